@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+TESTS ?= tests
+
+NATIVE := $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
+
+.PHONY: demo test lint bench install clean
+
+demo: install
+	$(BIN)/tracereel record --quiet -o demo.reel examples/indexer.py
+	$(BIN)/tracereel stats demo.reel --top 15
+
+test: install
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --python-version 3.13
+
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/recording.py
+
+install: $(VENV)/.installed
+
+clean:
+	rm -rf .venv* build dist demo.reel src/*.egg-info
+	find src -name '*.so' -delete
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(PIP) --editable '.[test]'
+	@touch $@
+
+$(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.installed
+	$(PIP) --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,72 @@
+"""Running commands for their time and memory, and printing results."""
+
+import os
+import platform
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+TRACEREEL = str(Path(sys.executable).with_name("tracereel"))
+# Installed packages have their bytecode cached, so a checkout should too.
+ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+
+
+class Run(NamedTuple):
+    seconds: float
+    output: str
+    #: Peak resident MB of the command itself, and of its largest child.
+    own_mb: float
+    child_mb: float
+
+
+def run(*command, one_core=False, watch_memory=False, cwd=None):
+    prefix = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if one_core else []
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [*prefix, *map(str, command)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=ENVIRONMENT,
+        cwd=cwd,
+    )
+    peaks = {}
+    if watch_memory:
+        threading.Thread(target=_watch, args=(process, peaks), daemon=True).start()
+    output, errors = process.communicate()
+    seconds = time.perf_counter() - start
+    if process.returncode:
+        sys.exit(f"{command} failed:\n{errors}")
+    return Run(seconds, output, peaks.pop(process.pid, 0), max(peaks.values(), default=0))
+
+
+def _watch(process, peaks):
+    """The kernel keeps each process's high-water mark, so sampling misses only the last moment."""
+    while process.returncode is None:
+        with suppress(OSError, IndexError):
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
+            for pid in [process.pid, *map(int, children.split()[:1])]:
+                status = Path(f"/proc/{pid}/status").read_text()
+                peaks[pid] = int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        time.sleep(0.02)
+
+
+def print_machine():
+    cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0].strip("\t: ")
+    print(f"Python {platform.python_version()}, {cpu}, {len(os.sched_getaffinity(0))} cores")
+
+
+def heading(title, *columns):
+    print(f"\n{title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def verdict(value, limit, digits=2):
+    return f"{value:.{digits}f} ({'met' if value <= limit else 'MISSED'}: {limit:g})"

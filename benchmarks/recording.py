@@ -1,0 +1,140 @@
+"""The cost of recording, beside VizTracer and cProfile. Arguments pick sections; none runs all."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from measure import TRACEREEL, heading, print_machine, row, run, verdict
+
+import tracereel
+
+HERE = Path(__file__).resolve().parent
+WORKLOADS = HERE / "workloads.py"
+IN_PROCESS = HERE / "in_process.py"
+SHORT = {"fib": 27, "pygments": 2, "sympy": 1}
+THREE_MILLION = {"fib": 30, "pygments": 27, "sympy": 4}
+
+
+def count_calls(path):
+    with tracereel.open(path, strict=True) as trace:
+        assert not trace.losses.num_rows, trace.losses.to_pylist()
+        return sum(trace.stats()["count"].to_pylist())
+
+
+def per_call(folder, one_core=False):
+    title = "Added ns per call" + (", program and collector on one core" if one_core else "")
+    heading(title, "Workload", "Calls", "tracereel", "VizTracer", "cProfile", "Ratio to VizTracer")
+    for name, size in SHORT.items():
+        output = folder / "calls.reel"
+        command = (sys.executable, IN_PROCESS, "per_call", output, name, size, 15)
+        times = json.loads(run(*command, one_core=one_core).output)
+        calls = count_calls(output) // 2
+        bare = times.pop("bare")
+        ours, viztracer, cprofile = ((time - bare) / calls for time in times.values())
+        limit = 0.5 if sys.version_info < (3, 12) else 0.8
+        ratio = f"{ours / viztracer:.2f}" if one_core else verdict(ours / viztracer, limit)
+        row(name, f"{calls:,}", f"{ours:.0f}", f"{viztracer:.0f}", f"{cprofile:.0f}", ratio)
+
+
+def wall_time(folder, one_core=False):
+    title = "Added seconds, launch to finished file and summary" + (", one core" * one_core)
+    tools = ("tracereel", "VizTracer", "cProfile")
+    heading(title, "Workload", "Calls", "Bare", *tools, "To VizTracer", "To cProfile", "Bytes/call")
+    output = folder / "wall.reel"
+    viztracer = ("-m", "viztracer", "--ignore_c_function", "-o", folder / "viz.json", "--")
+    launchers = {
+        "bare": ((sys.executable,), 7),
+        "tracereel": ((TRACEREEL, "record", "-o", output), 7),
+        "VizTracer": ((sys.executable, *viztracer), 2),
+        "cProfile": ((sys.executable, "-m", "cProfile", "-s", "tottime"), 7),
+    }
+    for name, size in THREE_MILLION.items():
+        times = {tool: [] for tool in launchers}
+        for round_ in range(7):
+            for tool, (launcher, rounds) in launchers.items():
+                if round_ < rounds:
+                    result = run(*launcher, WORKLOADS, name, size, one_core=one_core)
+                    times[tool].append(result.seconds)
+        bare = min(times.pop("bare"))
+        ours, viz, cprofile = added = [min(values) - bare for values in times.values()]
+        calls = count_calls(output)
+        checks = ((ours / viz, 0.05, 3), (ours / cprofile, 1), (output.stat().st_size / calls, 2.5))
+        ratios = [f"{check[0]:.3f}" if one_core else verdict(*check) for check in checks]
+        row(name, f"{calls:,}", *(f"{value:.2f}" for value in (bare, *added)), *ratios)
+
+
+def one_core(folder):
+    per_call(folder, one_core=True)
+    wall_time(folder, one_core=True)
+
+
+def zones(folder):
+    include = sysconfig.get_path("include")
+    source, library = HERE / "empty_manager.c", folder / "empty_manager.so"
+    subprocess.run(
+        ["cc", "-O3", "-shared", "-fPIC", "-I", include, source, "-o", library], check=True
+    )
+    ns = json.loads(run(sys.executable, IN_PROCESS, "zones", folder / "z.reel", folder, 10).output)
+    heading("Marks by hand, ns each", "Mark", "tracereel", "Beside", "Result")
+    fresh, reused, empty, log_event = (ns[k] for k in ("fresh", "reused", "empty", "log_event"))
+    row(
+        '`with zone("x")`',
+        f"{fresh:.0f}",
+        f"`log_event` {log_event:.0f}",
+        verdict(fresh / log_event, 0.125, 3),
+    )
+    row(
+        "a reused zone",
+        f"{reused:.0f}",
+        f"empty C manager {empty:.0f}",
+        verdict(reused - empty, 30, 0),
+    )
+    row('`with zone("x")`, not recording', f"{ns['idle']:.0f}", "", "")
+
+
+def long_run(folder):
+    columns = ("Calls", "Record s", "Program grows MB", "Collector MB", "`stats` s")
+    heading("100 million calls", "Workload", *columns, "To record", "`stats` MB", "File MB")
+    output = folder / "long.reel"
+    for name, size in {"fib": 38, "sympy": 160}.items():
+        program = (WORKLOADS, name, size)
+        bare = run(sys.executable, *program, watch_memory=True)
+        record = run(TRACEREEL, "record", "-o", output, *program, watch_memory=True)
+        stats = run(TRACEREEL, "stats", output, "--format", "json", watch_memory=True)
+        if name == "fib":
+            counts = {site["name"]: site["count"] for site in json.loads(stats.output)}
+            assert counts["fib.<locals>.fib"] == 2 * 63_245_986 - 1  # F(39)
+        row(
+            name,
+            f"{count_calls(output):,}",
+            f"{record.seconds:.1f}",
+            verdict(record.child_mb - bare.own_mb, 40, 0),
+            verdict(record.own_mb, 200, 0),
+            f"{stats.seconds:.1f}",
+            verdict(stats.seconds / record.seconds, 0.5),
+            verdict(stats.own_mb, 400, 0),
+            f"{output.stat().st_size / 1e6:.0f}",
+        )
+
+
+def compression(folder):
+    heading("Compression, on sympy", "Mode", "Record s", "Stalled s", "Bytes/call")
+    output = folder / "mode.reel"
+    for mode in ("fast", "slow", "extreme", "zstd", "zstd:9"):
+        command = (TRACEREEL, "record", "-o", output, "--compression", mode, WORKLOADS, "sympy", 4)
+        seconds = min(run(*command).seconds for _ in range(3))
+        stalled = sum(tracereel.open(output).stalls["dur_ns"].to_pylist()) / 1e9
+        size = output.stat().st_size / count_calls(output)
+        row(mode, f"{seconds:.2f}", f"{stalled:.2f}", f"{size:.2f}")
+
+
+SECTIONS = {f.__name__: f for f in (per_call, wall_time, zones, long_run, one_core, compression)}
+
+if __name__ == "__main__":
+    print_machine()
+    with tempfile.TemporaryDirectory() as scratch:
+        for section in sys.argv[1:] or SECTIONS:
+            SECTIONS[section](Path(scratch))

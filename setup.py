@@ -1,0 +1,42 @@
+"""The compiled modules. Everything else is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+PROBE = Path("src/tracereel/_probe/native")
+HEADERS = sorted(map(str, PROBE.glob("*.h")))
+# The loops count on integers that wrap, and on -O3 to vectorise them.
+FLAGS = ["-O3", "-g0", "-fwrapv"]
+
+probe = Extension(
+    "tracereel._probe._native",
+    sorted(map(str, PROBE.glob("*.c"))),
+    depends=HEADERS,
+    extra_compile_args=FLAGS,
+)
+loops = [
+    Extension(
+        ".".join(path.with_suffix("").parts[1:]),
+        [str(path)],
+        include_dirs=[str(PROBE)],
+        depends=HEADERS,
+        extra_compile_args=FLAGS,
+    )
+    for path in sorted(Path("src").rglob("*.pyx"))
+]
+
+setup(
+    ext_modules=[
+        probe,
+        *cythonize(
+            loops,
+            build_dir="build/cython",
+            include_path=["src"],
+            compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
+        ),
+    ],
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

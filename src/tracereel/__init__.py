@@ -1,0 +1,67 @@
+"""A tracing profiler and trace toolkit. The names in `__all__` are its public interface."""
+
+from tracereel._errors import (
+    DamageError,
+    FileError,
+    FormatError,
+    RecordingError,
+    TraceError,
+    TraceWarning,
+    UsageError,
+)
+from tracereel._probe._native import (
+    begin,
+    counter,
+    end,
+    frame,
+    message,
+    pause,
+    resume,
+    set_thread_name,
+    zone,
+)
+from tracereel._probe.recording import Recording, record, start, stop
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DamageError",
+    "FileError",
+    "FormatError",
+    "Recording",
+    "RecordingError",
+    "Trace",
+    "TraceError",
+    "TraceWarning",
+    "UsageError",
+    "Writer",
+    "begin",
+    "counter",
+    "end",
+    "frame",
+    "message",
+    "open",
+    "pause",
+    "record",
+    "resume",
+    "set_thread_name",
+    "start",
+    "stop",
+    "zone",
+]
+
+# A traced program imports this module, and should not pay for pyarrow or even for `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tracereel._analysis.trace import Trace, open
+    from tracereel._analysis.writer import Writer
+else:
+    _LAZY = {"Trace": "trace", "open": "trace", "Writer": "writer"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tracereel' has no attribute {name!r}")
+        return getattr(__import__(f"tracereel._analysis.{_LAZY[name]}", fromlist=[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

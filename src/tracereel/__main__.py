@@ -1,0 +1,3 @@
+from tracereel._cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Questions about a trace of any format."""

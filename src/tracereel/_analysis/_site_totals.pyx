@@ -1,0 +1,221 @@
+"""The loop behind `stats`: one pass over the zones, in memory that follows the number of sites."""
+
+from libc.math cimport sqrt
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdlib cimport free, malloc, qsort
+
+from tracereel._model.hash_table cimport Entry, Table, pair_key, take_value, value_at
+from tracereel._model.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
+
+
+cdef extern from *:
+    int __builtin_clzll(unsigned long long) nogil
+    ctypedef long long wide "__int128"
+
+
+COLUMNS = (
+    "count", "total_ns", "self_ns", "outer_ns", "mean_ns", "min_ns", "max_ns", "std_ns", "p50_ns",
+    "p99_ns", "unfinished",
+)
+
+cdef enum:
+    COUNT, TOTAL, SELF, OUTER, MEAN, MIN, MAX, STD, P50, P99, UNFINISHED, COLUMN_COUNT
+
+# Each doubling of the duration has 2**6 buckets, so a bucket's middle is within 0.8% of its edges.
+cdef enum:
+    PRECISION = 6
+
+
+cdef struct Total:
+    int64_t count, total, self, outer, least, most, unfinished
+    # Squares are of the distance from the first duration, which keeps them exact for longer.
+    int64_t first
+    double squares
+    # The track on which this key was last seen, and its newest Claim there.
+    int64_t track
+    int64_t claim
+
+
+# Finished siblings that wait for their parent's row. `first` numbers the first row under them.
+cdef struct Siblings:
+    int64_t first
+    int32_t depth
+
+
+# Time that a key's zones have added to `outer`, which a parent with that key would take over.
+# A key's claims on a track form a stack, with at most one for each group of siblings.
+cdef struct Claim:
+    int64_t row
+    int64_t time
+    int64_t older  # 0 for none
+    Py_ssize_t group  # no lower than that of its row
+
+
+cdef inline int64_t bucket_of(uint64_t dur) noexcept nogil:
+    cdef int shift = max(0, 63 - PRECISION - __builtin_clzll(dur | 1))
+    return (shift << PRECISION) + (dur >> shift)
+
+
+cdef inline int64_t middle_of(int64_t bucket) noexcept nogil:
+    cdef int shift = max(0, (bucket >> PRECISION) - 1)
+    return ((bucket - (shift << PRECISION)) << shift) + ((<int64_t>1 << shift) >> 1)
+
+
+cdef int compare_entries(const void *a, const void *b) noexcept nogil:
+    return ((<Entry *>a).key > (<Entry *>b).key) - ((<Entry *>a).key < (<Entry *>b).key)
+
+
+cdef class SiteTotals:
+    cdef Vector totals
+    cdef Table histogram  # (key, bucket) -> count
+    cdef Vector tracks  # of Vectors of Siblings
+    cdef Table newest_claims  # (track, key) -> claim, where the key's Total does not have it
+    cdef Vector claims
+    cdef int64_t free_claim
+    cdef int64_t row
+
+    def __dealloc__(self):
+        free(self.totals.items)
+        free(self.histogram.entries)
+        clear_vectors(&self.tracks)
+        free(self.newest_claims.entries)
+        free(self.claims.items)
+
+    def add(self, columns):
+        """Take zones in a Source's order, with keys in place of their sites."""
+        cdef Zones zones = zones_of(columns)
+        cdef Py_ssize_t row
+        cdef Total *total
+        cdef Vector *stack
+        cdef int64_t dur, first
+        cdef double distance
+        with nogil:
+            item_at(&self.claims, 0, sizeof(Claim))
+            for row in range(zones.rows):
+                self.row += 1
+                stack = <Vector *>item_at(&self.tracks, zones.track[row], sizeof(Vector))
+                first = join_siblings(stack, zones.depth[row], self.row)
+                total = <Total *>item_at(&self.totals, zones.site[row], sizeof(Total))
+                if not zones.finished[row]:
+                    total.unfinished += 1
+                    continue
+                dur = zones.dur[row]
+                if not total.count:
+                    total.first = total.least = dur
+                    total.track = zones.track[row]
+                total.count += 1
+                total.total += dur
+                total.self += zones.self[row]
+                total.least, total.most = min(total.least, dur), max(total.most, dur)
+                distance = dur - total.first
+                total.squares += distance * distance
+                value_at(&self.histogram, pair_key(zones.site[row], bucket_of(dur)))[0] += 1
+                if total.track != zones.track[row]:
+                    self.change_track(total, zones.site[row], zones.track[row])
+                self.claim(total, stack, first, dur)
+
+    cdef int change_track(self, Total *total, int32_t key, int32_t track) except -1 nogil:
+        if total.claim:
+            value_at(&self.newest_claims, pair_key(total.track, key))[0] = total.claim
+        total.track = track
+        total.claim = take_value(&self.newest_claims, pair_key(track, key))
+        return 0
+
+    cdef inline int claim(self, Total *total, Vector *stack, int64_t first, int64_t dur) except -1 nogil:
+        cdef Siblings *groups = <Siblings *>stack.items
+        cdef Claim *claims = <Claim *>self.claims.items
+        cdef Claim *top
+        cdef int64_t inner = 0
+        cdef Py_ssize_t group = stack.length - 1
+        while total.claim and claims[total.claim].row >= first:
+            inner += self.drop_claim(total)
+        dur = max(dur, inner)
+        total.outer += dur - inner
+        if not groups[group].depth:
+            return 0
+        while total.claim and claims[total.claim].row >= groups[group].first:
+            dur += self.drop_claim(total)
+        # Older claims whose groups have since become one are merged, which bounds the stack.
+        while total.claim and claims[total.claim].older:
+            top = &claims[total.claim]
+            top.group = min(top.group, group)
+            while top.group and groups[top.group].first > top.row:
+                top.group -= 1
+            if claims[top.older].row < groups[top.group].first:
+                break
+            claims[top.older].time += top.time
+            self.drop_claim(total)
+        if not self.free_claim:
+            (<Claim *>push(&self.claims, sizeof(Claim))).older = 0
+            self.free_claim = self.claims.length - 1
+        top = <Claim *>self.claims.items + self.free_claim
+        first, self.free_claim = self.free_claim, top.older
+        top[0] = Claim(self.row, dur, total.claim, group)
+        total.claim = first
+        return 0
+
+    cdef inline int64_t drop_claim(self, Total *total) noexcept nogil:
+        cdef int64_t index = total.claim
+        cdef Claim *claim = <Claim *>self.claims.items + index
+        total.claim = claim.older
+        claim.older, self.free_claim = self.free_claim, index
+        return claim.time
+
+    def fill(self, Py_ssize_t keys, table):
+        """Write the COLUMNS into a zeroed int64 array of shape (len(COLUMNS), keys)."""
+        cdef int64_t *out = <int64_t *>items_of(table, COLUMN_COUNT * keys, 8)
+        cdef Py_ssize_t key
+        cdef Total *total
+        cdef double shifted
+        if keys < self.totals.length:
+            raise ValueError("a zone's key is out of range")
+        for key in range(self.totals.length):
+            total = <Total *>self.totals.items + key
+            out[COUNT * keys + key], out[UNFINISHED * keys + key] = total.count, total.unfinished
+            out[TOTAL * keys + key], out[SELF * keys + key] = total.total, total.self
+            out[MIN * keys + key], out[MAX * keys + key] = total.least, total.most
+            out[OUTER * keys + key] = total.outer
+            out[MEAN * keys + key] = total.total // max(1, total.count)
+            if total.count > 1:
+                shifted = <double>(<wide>total.total - <wide>total.first * total.count)
+                shifted = max(0.0, total.squares - shifted * shifted / total.count)
+                out[STD * keys + key] = <int64_t>(sqrt(shifted / (total.count - 1)) + 0.5)
+        self.fill_percentiles(out + P50 * keys, out + P99 * keys)
+
+    cdef int fill_percentiles(self, int64_t *p50, int64_t *p99) except -1:
+        cdef Entry *entries = <Entry *>malloc((self.histogram.used + 1) * sizeof(Entry))
+        cdef uint64_t i, count = 0
+        cdef int64_t key, previous = -1, seen = 0, value
+        cdef Total *total
+        if not entries:
+            raise MemoryError()
+        for i in range(self.histogram.mask + 1 if self.histogram.entries else 0):
+            if self.histogram.entries[i].key:
+                entries[count] = self.histogram.entries[i]
+                count += 1
+        qsort(entries, count, sizeof(Entry), compare_entries)
+        for i in range(count):
+            key = (entries[i].key >> 32) - 1
+            if key != previous:
+                previous, seen = key, 0
+            total = <Total *>self.totals.items + key
+            value = min(max(middle_of(entries[i].key & 0xFFFFFFFFU), total.least), total.most)
+            # The nearest rank: the last bucket to start below it holds it.
+            if 2 * seen < total.count:
+                p50[key] = value
+            if 100 * seen < 99 * total.count:
+                p99[key] = value
+            seen += entries[i].value
+        free(entries)
+        return 0
+
+
+cdef inline int64_t join_siblings(Vector *stack, int32_t depth, int64_t row) except -1 nogil:
+    # Returns the number of the first row under this zone, or its own.
+    cdef Siblings *groups = <Siblings *>stack.items
+    while stack.length and groups[stack.length - 1].depth > depth:
+        stack.length -= 1
+        row = groups[stack.length].first
+    if not stack.length or groups[stack.length - 1].depth != depth:
+        (<Siblings *>push(stack, sizeof(Siblings)))[0] = Siblings(row, depth)
+    return row

@@ -1,0 +1,64 @@
+"""SQL over a trace. Tables are streamed to DuckDB, as often as a query scans them."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tracereel._analysis.public_tables import public_batches
+from tracereel._errors import TraceError, UsageError
+from tracereel._model.arrays import BatchStream
+from tracereel._model.database import connect
+from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.source import Source
+from tracereel._model.tables import SCHEMAS
+
+
+@contextmanager
+def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa.RecordBatchReader]:
+    failures: list[TraceError] = []
+
+    def scan(table: str) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from public_batches(source, table)
+        except TraceError as error:
+            failures.append(error)  # DuckDB would pass on only its text.
+            raise
+
+    def results(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from reader
+        except (OSError, pa.ArrowException) as error:
+            raise duckdb.Error(str(error)) from error
+
+    with connect() as database:
+        for table, schema in SCHEMAS.items():
+            database.register(table, BatchStream(schema, functools.partial(scan, table)))
+        try:
+            if not database.extract_statements(query):
+                raise UsageError("the query is empty; try: select * from zones limit 10")
+            relation = database.sql(query, params=parameters)
+            if relation is None:  # a statement that gives no rows, such as COPY
+                yield pa.table({}).to_reader()
+                return
+            reader = relation.to_arrow_reader(BATCH_ROWS)
+            yield pa.RecordBatchReader.from_batches(reader.schema, results(reader))
+        except (duckdb.Error, UnicodeError) as error:
+            if failures:
+                raise failures[0] from None
+            cause = " ".join(str(error).partition("\n\nLINE ")[0].split())
+            raise UsageError(f"{source.name}: the query failed: {cause}") from error
+
+
+def query_table(source: Source, query: str, parameters: Any = None) -> pa.Table:
+    with run_query(source, query, parameters) as reader:
+        table = reader.read_all()
+    # DuckDB sums integers in 128 bits, which Arrow can only carry as decimals.
+    for index, field in enumerate(table.schema):
+        if field.type == pa.decimal128(38, 0):
+            with suppress(pa.ArrowInvalid):
+                table = table.set_column(index, field.name, table.column(index).cast(pa.int64()))
+    return table

@@ -1,0 +1,169 @@
+"""`tracereel.open` and `Trace`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import pyarrow as pa
+
+from tracereel._analysis import calls
+from tracereel._analysis.public_tables import public_batches
+from tracereel._analysis.stats import site_stats
+from tracereel._errors import UsageError
+from tracereel._model.files import refuse_to_replace
+from tracereel._model.selection import Threads, Time, select
+from tracereel._model.source import Source
+from tracereel._model.tables import schema_of
+from tracereel.formats import _registry
+
+
+class _Table:
+    """A whole table as an attribute, read on first use."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, trace: "Trace", owner: type) -> pa.Table:
+        if trace is None:
+            return self
+        table = trace.__dict__[self._name] = trace.batches(self._name).read_all()
+        return table
+
+
+class Trace:
+    """A trace of any format. `tracereel.open` makes one.
+
+    Each table is an attribute that holds all of it as a `pyarrow.Table`. The methods stream.
+    """
+
+    tracks = _Table()
+    sites = _Table()
+    zones = _Table()
+    instants = _Table()
+    counters = _Table()
+    frames = _Table()
+    switches = _Table()
+    events = _Table()
+    flows = _Table()
+    locks = _Table()
+    allocations = _Table()
+    samples = _Table()
+    images = _Table()
+    stalls = _Table()
+    losses = _Table()
+
+    def __init__(self, source: Source) -> None:
+        self._open_source: Source | None = source
+        self.path = source.name
+        self.format = source.format
+        self.version = source.version
+        self.metadata = source.metadata
+
+    def __repr__(self) -> str:
+        return f"<tracereel.Trace {self.path!r} ({self.format} {self.version})>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the file now. Tables that were read stay usable."""
+        if self._open_source:
+            self._open_source.close()
+        self._open_source = None
+
+    @property
+    def _source(self) -> Source:
+        if not self._open_source:
+            raise UsageError(f"{self.path}: the trace has been closed")
+        return self._open_source
+
+    def batches(
+        self, table: str, *, since: Time = None, until: Time = None, thread: Threads = None
+    ) -> pa.RecordBatchReader:
+        """Stream a table in bounded memory.
+
+        `since` and `until` count from the trace's start, as "1.5s" or in nanoseconds. Zones are cut
+        to that range. `thread` takes a name, a pattern or a tid, or a list of them.
+        """
+        schema = schema_of(table)
+        source = select(self._source, since, until, thread)
+        return pa.RecordBatchReader.from_batches(schema, public_batches(source, table))
+
+    def stats(
+        self,
+        *,
+        by: str = "site",
+        sort: str = "self",
+        top: int | None = None,
+        match: str | None = None,
+        since: Time = None,
+        until: Time = None,
+        thread: Threads = None,
+    ) -> pa.Table:
+        """One row for each site or name, as `tracereel stats` gives."""
+        return site_stats([select(self._source, since, until, thread)], by, match, sort, top)
+
+    def tree(
+        self,
+        *,
+        by: str = "site",
+        sort: str = "total",
+        top: int | None = None,
+        match: str | None = None,
+        since: Time = None,
+        until: Time = None,
+        thread: Threads = None,
+    ) -> pa.Table:
+        """The call tree in depth-first order, as `tracereel stats --tree` gives."""
+        return calls.call_tree([select(self._source, since, until, thread)], by, match, sort, top)
+
+    def callers(
+        self,
+        name: str,
+        *,
+        by: str = "site",
+        sort: str = "total",
+        top: int | None = None,
+        match: str | None = None,
+        since: Time = None,
+        until: Time = None,
+        thread: Threads = None,
+    ) -> pa.Table:
+        """One row for each caller of `name`, as `tracereel stats --callers` gives."""
+        source = select(self._source, since, until, thread)
+        return calls.callers([source], name, by, match, sort, top)
+
+    def sql(
+        self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
+    ) -> pa.Table:
+        """Run a DuckDB query over the tables. Pass users' text through `?` and `parameters`."""
+        from tracereel._analysis.sql import query_table
+
+        return query_table(self._source, query, parameters)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        since: Time = None,
+        until: Time = None,
+        thread: Threads = None,
+        **options: Any,
+    ) -> None:
+        """Write the trace in `format`, or in the one that the extension names."""
+        path = os.fsdecode(path)
+        write = _registry.writer_for(path, format, options)
+        refuse_to_replace(path, self.path)
+        write(select(self._source, since, until, thread), path, **options)
+
+
+def open(path: str | os.PathLike[str], *, strict: bool = False) -> Trace:
+    """Open a trace of any format, recognised by its content.
+
+    A cut or damaged one gives what can be read and a TraceWarning; `strict` makes that an error.
+    """
+    return Trace(_registry.open_source(os.fsdecode(path), strict))

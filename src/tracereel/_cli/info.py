@@ -1,0 +1,121 @@
+"""`tracereel info`."""
+
+import itertools
+import json
+import os
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from tracereel._cli import options
+from tracereel._cli.options import OutputFormat
+from tracereel._cli.reading import reading
+from tracereel._cli.terminal import counted, duration, file_size, location, printable, table_lines
+
+_MOST_LISTED = 20
+_STACK_ENDS = (10, 30)
+
+
+def info(
+    trace: options.TraceArgument,
+    output: options.Format = OutputFormat.table,
+    strict: options.Strict = False,
+) -> None:
+    """Show what a trace holds, what it lacks, and what was running when it ended."""
+    from tracereel._analysis.overview import overview
+    from tracereel._cli.rows import plain, print_data
+
+    with reading(trace, strict, mention_losses=output != OutputFormat.table) as source:
+        facts = overview(source)
+    if output == OutputFormat.json:
+        print(json.dumps(plain(facts), indent=2))
+    elif output == OutputFormat.csv:
+        print_data(output, ("key", "value"), facts.items())
+    else:
+        sections = (_header(facts), _tracks(facts), _losses(facts), _stacks(facts))
+        print("\n".join(map(printable, itertools.chain(*sections))))
+
+
+def _header(facts: dict[str, Any]) -> Iterator[str]:
+    metadata = facts["metadata"]
+    lines = {"File": facts["file"], "Format": f"{facts['format']} {facts['version']}"}
+    if os.path.isfile(facts["file"]):
+        lines["File"] += f" ({file_size(os.path.getsize(facts['file']))})"
+    # Metadata is whatever the file says it is, so each entry may be missing or odd.
+    readers = {
+        "Program": lambda: shlex.join(metadata["command"]),
+        "Python": lambda: f"{metadata['python']}, hook: {metadata['hook']}",
+        "Started": lambda: time.strftime(
+            "%Y-%m-%d %H:%M:%S %Z",
+            time.localtime((metadata["unix_offset_ns"] + facts["start_ns"]) // 10**9),
+        ),
+        "Ended": lambda: metadata["ending"]["how"],
+        "Time span": lambda: duration(facts["end_ns"] - facts["start_ns"]),
+    }
+    for label, read in readers.items():
+        with suppress(KeyError, TypeError, ValueError, OverflowError, OSError):
+            lines[label] = read()
+    lines["Rows"] = ", ".join(f"{n:,} {table}" for table, n in facts["rows"].items() if n) or "none"
+    lines["Losses"] = counted(len(facts["losses"]), "gap") if facts["losses"] else "none"
+    if facts["stalled_ns"]:
+        lines["Stalls"] = f"{duration(facts['stalled_ns'])} of waiting for the collector"
+    for label, text in lines.items():
+        yield f"{label:<11}{text}"
+
+
+def _tracks(facts: dict[str, Any]) -> Iterator[str]:
+    header = ("id", "pid", "tid", "kind", "name", "process")
+    rows = [["" if t[name] is None else str(t[name]) for name in header] for t in facts["tracks"]]
+    yield from _listing("Tracks", header, rows, 3)
+
+
+def _losses(facts: dict[str, Any]) -> Iterator[str]:
+    def moment(ns: int | None) -> str:
+        return "?" if ns is None else duration(ns - (facts["start_ns"] or 0))
+
+    rows = [
+        [
+            moment(r["start_ns"]),
+            moment(r["end_ns"]),
+            "?" if r["count"] is None else f"{r['count']:,}",
+            r["reason"] or "",
+        ]
+        for r in facts["losses"]
+    ]
+    yield from _listing("Losses", ("from", "to", "count", "reason"), rows, 3)
+
+
+def _stacks(facts: dict[str, Any]) -> Iterator[str]:
+    outer, inner = _STACK_ENDS
+    for track, zones in itertools.groupby(facts["unfinished"], lambda zone: zone["track"]):
+        rows = [
+            [
+                duration(z["dur_ns"]),
+                z["name"] or "",
+                location(z["file"], z["line"]),
+                z["text"] or "",
+            ]
+            for z in zones
+        ]
+        if len(rows) > outer + inner + 1:
+            rows[outer:-inner] = [["", f"... {len(rows) - outer - inner:,} more", "", ""]]
+        yield ""
+        yield f"Still running on {facts['tracks'][track]['name']}, innermost last"
+        for line in table_lines(("for", "name", "where", ""), rows, [True, False, False, False]):
+            yield f"  {line}"
+
+
+def _listing(
+    title: str, header: tuple[str, ...], rows: list[list[str]], numbers: int
+) -> Iterator[str]:
+    if not rows:
+        return
+    yield ""
+    yield title
+    numeric = [index < numbers for index in range(len(header))]
+    for line in table_lines(header, rows[:_MOST_LISTED], numeric):
+        yield f"  {line}"
+    if len(rows) > _MOST_LISTED:
+        yield f"  ... {len(rows) - _MOST_LISTED:,} more; --format json lists all"

@@ -1,0 +1,87 @@
+"""Opening traces for a command: with progress bars, and a word on what they lack."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tracereel._cli.terminal import counted, duration, warn
+from tracereel._model import progress
+
+if TYPE_CHECKING:
+    from tracereel._model.source import Source
+
+_QUIET_SECONDS = 0.4
+_STALL_WORTH_A_WORD = 0.02
+
+
+@contextmanager
+def reading(path: str, strict: bool, mention_losses: bool = True) -> Iterator["Source"]:
+    from tracereel.formats._registry import open_source
+
+    show_progress()
+    with closing(open_source(path, strict)) as source:
+        yield source
+        if mention_losses:
+            _mention_losses(source)
+            _mention_stalls(source)
+
+
+def show_progress() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        progress.reporter = _Bar
+
+
+def _mention_losses(source: "Source") -> None:
+    # Damage has had its own warning.
+    losses = [row for batch in source.read("losses", None) for row in batch.to_pylist()]
+    if losses:
+        lost = sum(row["count"] or 0 for row in losses)
+        amount = f", with {counted(lost, 'event')} lost" if lost else ""
+        warn(
+            f"{source.name}: the trace has {counted(len(losses), 'gap')}{amount}"
+            f" ({losses[0]['reason']}); `tracereel info` lists them"
+        )
+
+
+def _mention_stalls(source: "Source") -> None:
+    stalled = sum(filter(None, source.table("stalls")["dur_ns"].to_pylist()))
+    start, end = (stalled and source.span()) or (0, 0)
+    if stalled > _STALL_WORTH_A_WORD * (end - start):
+        warn(f"{source.name}: the times include {duration(stalled)} of waiting for the collector")
+
+
+class _Bar:
+    """Appears only once the work has proved long. Of several tasks at once, one is drawn."""
+
+    _screen = threading.Lock()
+
+    def __init__(self, description: str, total: int) -> None:
+        self._description, self._total = description, total
+        self._done = 0
+        self._due = time.monotonic() + _QUIET_SECONDS
+        self._display: Any = None
+
+    def __enter__(self) -> progress.Advance:
+        return self._advance
+
+    def __exit__(self, *exception: object) -> None:
+        if self._display:
+            self._display.stop()
+            self._screen.release()
+
+    def _advance(self, amount: int) -> None:
+        self._done += amount
+        if not self._display and time.monotonic() > self._due and self._screen.acquire(False):
+            from rich.console import Console
+            from rich.progress import Progress
+
+            self._display = Progress(
+                console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+            )
+            self._task = self._display.add_task(self._description, total=self._total)
+            self._display.start()
+        if self._display:
+            self._display.update(self._task, completed=self._done)

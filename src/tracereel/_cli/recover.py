@@ -1,0 +1,46 @@
+"""`tracereel recover`."""
+
+import warnings
+from typing import Annotated
+
+import typer
+
+from tracereel._cli import options
+from tracereel._cli.reading import reading
+from tracereel._cli.terminal import counted, printable
+from tracereel._errors import TraceWarning, UsageError
+
+
+def recover(
+    trace: options.TraceArgument,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Where to write the result."),
+    ] = None,
+) -> None:
+    """Finish a recording whose collector died, or save the sound parts of a damaged one.
+
+    Without -o, an interrupted recording is finished under its own name. Any other file is left as
+    it is, and the result is NAME.recovered.reel.
+    """
+    from tracereel._collector import recovery
+    from tracereel.formats._reel.reader import ReelSource
+
+    warnings.simplefilter("ignore", TraceWarning)
+    with reading(trace, strict=False, mention_losses=False) as source:
+        if not isinstance(source, ReelSource):
+            raise UsageError(
+                f"{trace}: only a .reel is recovered; `convert` saves the sound parts of others"
+            )
+        result = recovery.recover(source.path, trace, output)
+    if result.path is None:
+        print(printable(f"{trace}: whole already; there is nothing to recover"))
+        return
+    for fault in result.faults:
+        print(printable(f"{trace}: {fault['reason']}"))
+    with reading(result.path, strict=False) as source:
+        zones = counted(source.row_count("zones"), "zone")
+    origin = (
+        f"{counted(result.kept_chunks, 'sound chunk')} and {counted(result.used_pools, 'pool')}"
+    )
+    print(printable(f"Wrote {result.path}: {zones}, from {origin}."))

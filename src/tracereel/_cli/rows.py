@@ -1,0 +1,94 @@
+"""Printing rows as a table, as CSV or as JSON."""
+
+import csv
+import decimal
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tracereel._cli.options import OutputFormat
+from tracereel._cli.terminal import printable, table_lines
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+Rows = Iterable[Sequence[Any]]
+
+
+def rows_of(batches: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    for batch in batches:
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def print_data(output: OutputFormat, names: Sequence[str], rows: Rows) -> None:
+    """Print CSV or JSON, a row at a time."""
+    if output == OutputFormat.csv:
+        _print_csv(names, rows)
+    else:
+        _print_json(names, rows)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]
+) -> None:
+    print("\n".join(table_lines(header, rows, numeric)))
+
+
+def as_text(value: Any) -> str:
+    value = plain(value)
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def plain(value: Any) -> Any:
+    """The value as one that JSON can hold."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, decimal.Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def _print_json(names: Sequence[str], rows: Rows) -> None:
+    unique: list[str] = []
+    for name in names:
+        unique.append(f"{name}_{len(unique)}" if name in unique else name)
+    separator = "\n"
+    sys.stdout.write("[")
+    for row in rows:
+        sys.stdout.write(separator + json.dumps(dict(zip(unique, map(plain, row), strict=True))))
+        separator = ",\n"
+    sys.stdout.write("\n]\n")
+
+
+def _print_csv(names: Sequence[str], rows: Rows) -> None:
+    to_terminal = sys.stdout.isatty()
+
+    def cell(value: Any) -> Any:
+        if type(value) is int:
+            return value
+        text = as_text(value)
+        if isinstance(value, str) and (
+            text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
+        ):
+            text = "'" + text
+        return printable(text) if to_terminal else text
+
+    writer = csv.writer(_NewlineEndings())
+    writer.writerow(map(cell, names))
+    writer.writerows(map(cell, row) for row in rows)
+
+
+class _NewlineEndings:
+    """With "\\n" as its line ending, the csv module would not quote a carriage return."""
+
+    def write(self, row: str) -> None:
+        sys.stdout.write(row[:-2] + "\n")

@@ -1,0 +1,40 @@
+"""`tracereel sql`."""
+
+import itertools
+from typing import Annotated
+
+import typer
+
+from tracereel._cli import options
+from tracereel._cli.options import OutputFormat
+from tracereel._cli.reading import reading
+from tracereel._cli.terminal import say
+
+_TABLE_ROWS = 1000
+
+
+def sql(
+    trace: options.TraceArgument,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB's SQL. Try: show tables")],
+    output: options.Format = OutputFormat.table,
+    strict: options.Strict = False,
+) -> None:
+    """Run SQL over a trace's tables: zones, sites, tracks, counters and the rest."""
+    import pyarrow as pa
+
+    from tracereel._analysis.sql import run_query
+    from tracereel._cli.rows import as_text, print_data, print_table, rows_of
+
+    with reading(trace, strict) as source, run_query(source, query) as reader:
+        names, rows = reader.schema.names, rows_of(reader)
+        if output != OutputFormat.table:
+            print_data(output, names, rows)
+            return
+        numeric = [
+            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+            for kind in reader.schema.types
+        ]
+        shown = [list(map(as_text, row)) for row in itertools.islice(rows, _TABLE_ROWS)]
+        print_table(names, shown, numeric)
+        if next(rows, None):
+            say(f"These are the first {_TABLE_ROWS:,} rows; --format csv gives all.")

@@ -1,0 +1,119 @@
+"""`tracereel stats`."""
+
+import enum
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+import typer
+
+from tracereel._cli import options
+from tracereel._cli.options import OutputFormat
+from tracereel._cli.reading import reading
+from tracereel._cli.terminal import counted, duration, location, say
+from tracereel._errors import UsageError
+
+_TABLE_ROWS = 30
+_TREE_ROWS = 60
+_DEEPEST_INDENT = 30
+_USUAL_COLUMNS = ("self_ns", "total_ns", "count", "mean_ns", "p50_ns", "p99_ns", "max_ns")
+
+
+class Grouping(enum.StrEnum):
+    site = "site"
+    name = "name"
+
+
+def stats(
+    traces: Annotated[
+        list[str], typer.Argument(metavar="TRACE...", help="Several traces are added up.")
+    ],
+    sort: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="self, total, outer, count, mean, max, p99, name and so on."
+        ),
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Only the first N rows; 0 for all.")
+    ] = None,
+    thread: options.Thread = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    match: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Only names that contain a match.")
+    ] = None,
+    by: Annotated[
+        Grouping, typer.Option(help="One row per source location, or per name.")
+    ] = Grouping.site,
+    tree: Annotated[bool, typer.Option("--tree", help="Print the call tree.")] = False,
+    callers: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Print who calls this function.")
+    ] = None,
+    output: options.Format = OutputFormat.table,
+    strict: options.Strict = False,
+) -> None:
+    """Show calls and times for each function or zone."""
+    from tracereel._analysis import calls
+    from tracereel._analysis.stats import site_stats
+    from tracereel._cli.rows import print_data, rows_of
+    from tracereel._model.selection import select
+
+    if tree and callers is not None:
+        raise UsageError("--tree and --callers are two different reports; choose one")
+    sort = sort or ("total" if tree or callers is not None else "self")
+    is_cut = top is None and output == OutputFormat.table
+    limit = (_TREE_ROWS if tree else _TABLE_ROWS) if is_cut else top or None
+    with ExitStack() as stack:
+        opened = (stack.enter_context(reading(path, strict)) for path in traces)
+        sources = [select(source, since, until, thread) for source in opened]
+        if tree:
+            table = calls.call_tree(sources, by, match, sort, limit)
+        elif callers is not None:
+            table = calls.callers(sources, callers, by, match, sort, limit)
+        else:
+            table = site_stats(sources, by, match, sort, limit)
+        if output != OutputFormat.table:
+            print_data(output, table.column_names, rows_of(table.to_batches(4096)))
+            return
+        _print_table(table.to_pylist(), _columns_to_show(table, sort))
+        if is_cut and len(table) == limit:
+            say(f"These are the top {counted(len(table), 'row')}; --top 0 shows all.")
+
+
+def _columns_to_show(table: Any, sort: str) -> list[str]:
+    names = [name for name in _USUAL_COLUMNS if name in table.column_names]
+    if "depth" in table.column_names or "mean_ns" not in names:
+        names[:2] = names[1::-1]
+    names += [
+        name for name in (sort, f"{sort}_ns") if name.endswith("_ns") and name in table.column_names
+    ]
+    if any(table["unfinished"].to_pylist()):
+        names.append("unfinished")
+    return list(dict.fromkeys(names))
+
+
+def _print_table(rows: Sequence[dict[str, Any]], numbers: Sequence[str]) -> None:
+    from tracereel._cli.rows import print_table
+
+    def number(row: dict[str, Any], name: str) -> str:
+        if not name.endswith("_ns"):
+            return f"{row[name]:,}"
+        return duration(row[name]) if row["count"] or row[name] else "-"
+
+    def label(row: dict[str, Any]) -> str:
+        depth = row.get("depth", 0)
+        return (
+            "  " * min(depth, _DEEPEST_INDENT)
+            + f"[{depth}] " * (depth > _DEEPEST_INDENT)
+            + row["name"]
+        )
+
+    print_table(
+        [*(name.removesuffix("_ns") for name in numbers), "name", "where"],
+        [
+            [*(number(r, name) for name in numbers), label(r), location(r["file"], r["line"])]
+            for r in rows
+        ],
+        [True] * len(numbers) + [False, False],
+    )

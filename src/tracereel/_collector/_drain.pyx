@@ -1,0 +1,503 @@
+"""The loops that read a pool and pair its events into zones."""
+
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memmove
+
+from tracereel._model.native cimport Cursor, Vector, item_at, items_of, push, take
+
+from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
+
+
+cdef extern from "pool.h" nogil:
+    const uint64_t POOL_MAGIC
+    enum:
+        POOL_HEADER_SIZE, CHUNK_SLOTS, KIND_BITS, NOTE_FIRST, NOTE_LAST
+        CHUNK_FREE, CHUNK_WRITING, CHUNK_SEALED, CHUNK_DRAINED
+        PROGRAM_RUNNING, PROGRAM_STOPPED
+        EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN, EVENT_ZONE_END, EVENT_NOTE, EVENT_THREAD_END
+        FIELD_NONE, FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT
+
+    ctypedef struct Slot:
+        uint64_t ticks
+        uint32_t id
+        int32_t head
+
+    ctypedef struct Chunk:
+        uint32_t state, length, stream, tid
+        uint64_t position
+        Slot *slots
+
+    ctypedef struct PoolHeader:
+        uint64_t magic, start_ticks, dropped
+        uint32_t pid, program_state
+
+    uint32_t LOAD_ACQUIRE(uint32_t field)
+    void STORE_RELEASE(uint32_t field, uint32_t value)
+    uint64_t monotonic_ns()
+    uint64_t read_ticks(int use_cycles)
+
+
+def read_clocks(bint use_cycles):
+    """The probe's ticks and the monotonic clock at one moment: the tightest of a few tries."""
+    cdef uint64_t before, after, ns, best = <uint64_t>-1, best_ticks = 0, best_ns = 0
+    if not use_cycles:
+        ns = monotonic_ns()
+        return ns, ns
+    for _ in range(5):
+        before, ns, after = read_ticks(True), monotonic_ns(), read_ticks(True)
+        if after - before < best:
+            best, best_ticks, best_ns = after - before, before + (after - before) // 2, ns
+    return best_ticks, best_ns
+
+
+cdef class Line:
+    """Ticks to nanoseconds."""
+
+    cdef readonly uint64_t ticks
+    cdef readonly int64_t ns
+    cdef readonly double slope
+
+    def __init__(self, ticks, ns, slope):
+        self.ticks, self.ns, self.slope = ticks, ns, slope
+
+    cdef inline int64_t convert(self, uint64_t ticks) noexcept:
+        return self.ns + <int64_t>(<int64_t>(ticks - self.ticks) * self.slope)
+
+    def to_ns(self, uint64_t ticks):
+        return self.convert(ticks)
+
+
+cdef class Pool:
+    """A mapped pool. Nothing in it is trusted: the program may have written anywhere."""
+
+    cdef Py_buffer view
+    cdef PoolHeader *header
+    cdef Chunk *chunks
+    cdef Py_ssize_t count
+
+    def __init__(self, memory):
+        PyObject_GetBuffer(memory, &self.view, PyBUF_WRITABLE)
+        self.header = <PoolHeader *>self.view.buf
+        if self.view.len < POOL_HEADER_SIZE or self.header.magic != POOL_MAGIC:
+            raise ValueError("it is not a pool of this release")
+        self.chunks = <Chunk *>(<char *>self.view.buf + POOL_HEADER_SIZE)
+        self.count = (self.view.len - POOL_HEADER_SIZE) // sizeof(Chunk)
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    @property
+    def pid(self):
+        return self.header.pid
+
+    @property
+    def start_ticks(self):
+        return self.header.start_ticks
+
+    @property
+    def dropped(self):
+        return self.header.dropped
+
+    @property
+    def is_leaving_in_order(self):
+        return LOAD_ACQUIRE(self.header.program_state) != PROGRAM_RUNNING
+
+    @property
+    def has_stopped(self):
+        return LOAD_ACQUIRE(self.header.program_state) == PROGRAM_STOPPED
+
+    def scan(self, bint drained_too):
+        """(stream, position, index, length, sealed, tid) for each chunk that holds events."""
+        cdef Py_ssize_t index
+        cdef Chunk *chunk
+        cdef uint32_t state
+        found = []
+        for index in range(self.count):
+            chunk = &self.chunks[index]
+            state = LOAD_ACQUIRE(chunk.state)
+            if state in (CHUNK_WRITING, CHUNK_SEALED) or (drained_too and state == CHUNK_DRAINED):
+                length = min(LOAD_ACQUIRE(chunk.length), <uint32_t>CHUNK_SLOTS)
+                sealed = state != CHUNK_WRITING
+                found.append((chunk.stream, chunk.position, index, length, sealed, chunk.tid))
+        return found
+
+    def mark_drained(self, Py_ssize_t index):
+        STORE_RELEASE(self.chunk_at(index).state, CHUNK_DRAINED)
+
+    def release(self, indexes):
+        for index in indexes:
+            STORE_RELEASE(self.chunk_at(index).state, CHUNK_FREE)
+
+    cdef Chunk *chunk_at(self, Py_ssize_t index) except NULL:
+        if not 0 <= index < self.count:
+            raise IndexError(index)
+        return &self.chunks[index]
+
+
+cdef list parse_note(bytes note):
+    cdef const uint8_t *data = note
+    cdef Cursor cursor = Cursor(data, data + len(note))
+    cdef uint8_t tag
+    cdef uint64_t number
+    cdef double real
+    fields = []
+    while cursor.at < cursor.end:
+        tag = take(&cursor, 1)[0]
+        if tag == FIELD_NONE:
+            fields.append(None)
+            continue
+        memcpy(&number, take(&cursor, 8), 8)
+        if tag == FIELD_TEXT:
+            fields.append(PyUnicode_DecodeUTF8(<char *>take(&cursor, number), number, "replace"))
+        elif tag == FIELD_FLOAT:
+            memcpy(&real, &number, 8)
+            fields.append(real)
+        elif tag == FIELD_INT:
+            fields.append(<int64_t>number)
+        elif tag == FIELD_UINT:
+            fields.append(number)
+        else:
+            raise ValueError("a note has a field of no known type")
+    return fields
+
+
+cdef struct Total:
+    int64_t count, total, self
+
+
+cdef class ZoneSink:
+    """The zones that have ended since they were last taken, and running totals by site."""
+
+    cdef list full  # of (ZoneColumns, details by row)
+    cdef object columns
+    cdef dict details
+    cdef Py_ssize_t length, capacity
+    cdef int64_t earlier_rows
+    cdef int32_t *track
+    cdef int32_t *site
+    cdef int64_t *start
+    cdef int64_t *dur
+    cdef int64_t *self_ns
+    cdef int32_t *depth
+    cdef uint8_t *finished
+    cdef Vector totals
+    cdef list spare
+
+    def __init__(self):
+        self.full, self.spare = [], []
+
+    def __dealloc__(self):
+        free(self.totals.items)
+
+    def take(self):
+        """[(columns, {row: details})]. Give each `columns` back to `recycle` when it is done."""
+        self.finish_batch()
+        full, self.full = self.full, []
+        return full
+
+    def recycle(self, columns):
+        self.spare.append(columns)
+
+    def count(self, int32_t site, int64_t dur, int64_t self_ns):
+        self.add_to_totals(site, dur, self_ns)
+
+    def site_totals(self):
+        """{site: (count, total_ns, self_ns)} over finished zones."""
+        cdef Total *totals = <Total *>self.totals.items
+        cdef Py_ssize_t site
+        return {
+            site: (totals[site].count, totals[site].total, totals[site].self)
+            for site in range(self.totals.length)
+            if totals[site].count
+        }
+
+    cdef inline int add_to_totals(self, int32_t site, int64_t dur, int64_t self_ns) except -1:
+        cdef Total *total = <Total *>item_at(&self.totals, site, sizeof(Total))
+        total.count += 1
+        total.total += dur
+        total.self += self_ns
+        return 0
+
+    cdef int finish_batch(self) except -1:
+        if self.length:
+            self.full.append((self.columns._replace(rows=self.length), self.details))
+            self.earlier_rows += self.length
+            self.length = self.capacity = 0
+        return 0
+
+    cdef int start_batch(self) except -1:
+        self.finish_batch()
+        if self.spare:
+            self.columns = self.spare.pop()
+        else:
+            self.columns = ZoneColumns(0, *[bytearray(BATCH_ROWS * n) for n in ZONE_COLUMN_SIZES])
+        self.details = {}
+        self.capacity = BATCH_ROWS
+        self.track = <int32_t *>items_of(self.columns.track, self.capacity, 4)
+        self.site = <int32_t *>items_of(self.columns.site, self.capacity, 4)
+        self.start = <int64_t *>items_of(self.columns.start_ns, self.capacity, 8)
+        self.dur = <int64_t *>items_of(self.columns.dur_ns, self.capacity, 8)
+        self.self_ns = <int64_t *>items_of(self.columns.self_ns, self.capacity, 8)
+        self.depth = <int32_t *>items_of(self.columns.depth, self.capacity, 4)
+        self.finished = <uint8_t *>items_of(self.columns.finished, self.capacity, 1)
+        return 0
+
+    cdef int lift(self, int32_t track, int64_t first_row) except -1:
+        """A track's rows from `first_row` on have lost an ancestor."""
+        cdef int64_t end = self.earlier_rows
+        lift_rows(self.track, self.depth, track, first_row - end, self.length)
+        for columns, _ in reversed(self.full):
+            if end <= first_row:
+                break
+            end -= columns.rows
+            lift_rows(<int32_t *>items_of(columns.track, columns.rows, 4),
+                      <int32_t *>items_of(columns.depth, columns.rows, 4),
+                      track, first_row - end, columns.rows)
+        return 0
+
+
+cdef void lift_rows(int32_t *tracks, int32_t *depths, int32_t track, int64_t first,
+                    Py_ssize_t rows) noexcept:
+    cdef Py_ssize_t row
+    for row in range(max(first, 0), rows):
+        depths[row] -= tracks[row] == track and depths[row] > 0
+
+
+# A call has the token NO_TOKEN, and a zone made by hand has the level NO_LEVEL.
+cdef enum:
+    NO_TOKEN = -1
+    NO_LEVEL = -(1 << 30)
+
+cdef struct Frame:
+    int64_t start
+    int64_t covered
+    int64_t first_row
+    int32_t site
+    int32_t level
+    int32_t token
+    bint has_details
+
+
+cdef class Stack:
+    """One stream's open zones. Whatever is not a plain begin or end goes to its listener."""
+
+    cdef Vector frames
+    cdef dict details  # by depth
+    cdef ZoneSink sink
+    cdef object listener
+    cdef list note_pieces
+    cdef Py_ssize_t unchanged
+    cdef Py_ssize_t reported
+    cdef readonly int32_t track
+    cdef readonly int64_t time
+    #: Events that made no sense, or calls whose return never came.
+    cdef public int64_t faults
+
+    def __init__(self, track, ZoneSink sink not None, listener):
+        self.track, self.sink, self.listener = track, sink, listener
+        self.details, self.note_pieces = {}, []
+
+    def __dealloc__(self):
+        free(self.frames.items)
+
+    def feed(self, Pool pool not None, Py_ssize_t index, Py_ssize_t first, Py_ssize_t end,
+             sites, Line line not None):
+        """Take a chunk's slots from `first` to `end`. `sites` maps the probe's ids to ours."""
+        cdef const Slot *slots = pool.chunk_at(index).slots
+        cdef size_t site_count = len(sites)
+        cdef const int32_t *site_of = <int32_t *>items_of(sites, site_count, 4)
+        cdef Slot slot
+        cdef int kind
+        cdef int32_t argument
+        cdef Frame *top
+        if first < 0 or end > CHUNK_SLOTS:
+            raise IndexError(end)
+        while first < end:
+            slot = slots[first]
+            first += 1
+            kind, argument = slot.head & ((1 << KIND_BITS) - 1), slot.head >> KIND_BITS
+            self.time = max(self.time, line.convert(slot.ticks))
+            if kind == EVENT_NOTE:
+                first += self.take_note(slots + first, end - first, slot.id, argument)
+                site_count = len(sites)
+                site_of = <int32_t *>items_of(sites, site_count, 4)
+            elif kind == EVENT_THREAD_END:
+                self.listener.thread_ended()
+            elif kind > EVENT_ZONE_END or not 0 < slot.id < site_count:
+                self.faults += 1
+            elif kind == EVENT_CALL:
+                self.open(site_of[slot.id], argument, NO_TOKEN)
+            elif kind == EVENT_ZONE_BEGIN:
+                self.open(site_of[slot.id], NO_LEVEL, argument)
+            else:
+                top = self.top()
+                if kind == EVENT_RETURN and top and top.level == argument:
+                    self.close(True)
+                elif kind == EVENT_RETURN:
+                    self.return_slowly(argument)
+                elif top and top.token == argument:
+                    self.close(True)
+                else:
+                    self.listener.zone_ended_out_of_turn(argument)
+
+    cdef inline Frame *top(self) noexcept:
+        return <Frame *>self.frames.items + self.frames.length - 1 if self.frames.length else NULL
+
+    cdef inline int open(self, int32_t site, int32_t level, int32_t token) except -1:
+        cdef int64_t row = self.sink.earlier_rows + self.sink.length
+        (<Frame *>push(&self.frames, sizeof(Frame)))[0] = Frame(
+            self.time, 0, row, site, level, token, False
+        )
+        return 0
+
+    cdef inline int close(self, bint finished) except -1:
+        if self.sink.length == self.sink.capacity:
+            self.sink.start_batch()
+        cdef Frame *frame = self.top()
+        cdef Py_ssize_t depth = self.frames.length - 1, row = self.sink.length
+        cdef int64_t dur = self.time - frame.start
+        self.sink.track[row], self.sink.site[row] = self.track, frame.site
+        self.sink.start[row], self.sink.dur[row] = frame.start, dur
+        self.sink.self_ns[row] = dur - frame.covered
+        self.sink.depth[row], self.sink.finished[row] = depth, finished
+        self.sink.length += 1
+        if finished:
+            self.sink.add_to_totals(frame.site, dur, dur - frame.covered)
+        if frame.has_details:
+            self.sink.details[row] = self.details.pop(depth)
+        self.frames.length = depth
+        if depth:
+            (frame - 1).covered += dur
+        self.touch(depth - 1)
+        return 0
+
+    cdef inline void touch(self, Py_ssize_t depth) noexcept:
+        self.unchanged = max(0, min(self.unchanged, depth))
+
+    cdef int return_slowly(self, int32_t level) except -1:
+        cdef Frame *frames = <Frame *>self.frames.items
+        cdef Py_ssize_t depth = self.frames.length - 1
+        while depth >= 0 and (frames[depth].level == NO_LEVEL or frames[depth].level > level):
+            depth -= 1
+        if depth < 0 or frames[depth].level != level:
+            return 0  # Its start was not recorded.
+        while self.frames.length - 1 > depth:
+            if self.top().level == NO_LEVEL:
+                self.listener.zone_escaped(*self.evict(self.frames.length - 1))
+            else:
+                self.faults += 1
+                self.close(False)
+        return self.close(True)
+
+    cdef Py_ssize_t take_note(self, const Slot *slots, Py_ssize_t available, size_t size,
+                              int32_t flags) except -1:
+        cdef Py_ssize_t count = (size + sizeof(Slot) - 1) // sizeof(Slot)
+        if count > available:
+            self.faults += 1
+            return available
+        cdef bytes note = (<const char *>slots)[:size]
+        if flags == NOTE_FIRST:
+            self.note_pieces = [note]
+        elif flags != NOTE_FIRST | NOTE_LAST and self.note_pieces:
+            self.note_pieces.append(note)
+        if flags == NOTE_LAST:
+            note, self.note_pieces = b"".join(self.note_pieces), []
+        if flags & NOTE_LAST and note:
+            try:
+                self.listener.note(*parse_note(note))
+            except (ValueError, TypeError, AttributeError, OverflowError):
+                self.faults += 1
+        return count
+
+    def depth_of(self, int32_t token):
+        """Where the innermost zone with this token lies, or None."""
+        cdef Py_ssize_t depth
+        for depth in range(self.frames.length - 1, -1, -1):
+            if (<Frame *>self.frames.items)[depth].token == token:
+                return depth
+        return None
+
+    def details_at(self, Py_ssize_t depth):
+        """The zone's texts, as a dict to change."""
+        self.frame_at(depth).has_details = True
+        self.touch(depth)
+        return self.details.setdefault(depth, {})
+
+    cpdef tuple evict(self, Py_ssize_t depth):
+        """Take out a zone that does not nest, and give its children to its parent.
+
+        Returns its token, site, start and details.
+        """
+        cdef Frame *place = self.frame_at(depth)
+        cdef Frame frame = place[0]
+        details = self.details.pop(depth, {})
+        if self.details:
+            self.details = {d - (d > depth): held for d, held in self.details.items()}
+        self.frames.length -= 1
+        memmove(place, place + 1, (self.frames.length - depth) * sizeof(Frame))
+        if depth:
+            (place - 1).covered += frame.covered
+        self.touch(depth - 1)
+        self.sink.lift(self.track, frame.first_row)
+        return frame.token, frame.site, frame.start, details
+
+    def evict_zones(self):
+        """Take out every zone made by hand: on another thread, it may yet end."""
+        cdef Py_ssize_t depth
+        for depth in range(self.frames.length - 1, -1, -1):
+            if self.frame_at(depth).level == NO_LEVEL:
+                self.listener.zone_escaped(*self.evict(depth))
+
+    def abandon(self, int64_t time, int32_t from_level=NO_LEVEL):
+        """End the calls from a level up, and all inside them, as unfinished."""
+        cdef Py_ssize_t depth = self.frames.length, keep = depth
+        cdef int32_t level
+        while depth:
+            depth -= 1
+            level = self.frame_at(depth).level
+            if level >= from_level:
+                keep = depth
+            elif level != NO_LEVEL:
+                break
+        for depth in range(self.frames.length):
+            time = max(time, self.frame_at(depth).start + self.frame_at(depth).covered)
+        cdef int64_t latest = max(self.time, time)
+        self.time = time
+        while self.frames.length > keep:
+            self.close(False)
+        self.time = latest
+
+    def changes(self):
+        """How many zones are as last reported, and the rest; or None if all are."""
+        cdef Py_ssize_t kept = min(self.unchanged, self.frames.length)
+        if kept == self.frames.length == self.reported:
+            return None
+        self.unchanged = self.reported = self.frames.length
+        return kept, self.zones(kept)
+
+    def zones(self, Py_ssize_t first=0):
+        """(site, start, covered, details, level, token) for the open zones, outermost first."""
+        cdef Frame *frames = <Frame *>self.frames.items
+        cdef Py_ssize_t d
+        return [
+            (frames[d].site, frames[d].start, frames[d].covered, self.details.get(d, {}),
+             frames[d].level, frames[d].token)
+            for d in range(max(first, 0), self.frames.length)
+        ]
+
+    def restore(self, site, start, covered, details, level, token):
+        """Push a zone that `zones` once gave."""
+        self.time = max(self.time, start + covered)
+        self.open(site, level, token)
+        self.top().start, self.top().covered = start, covered
+        self.reported = self.unchanged = self.frames.length
+        if details:
+            self.details_at(self.frames.length - 1).update(details)
+
+    cdef Frame *frame_at(self, Py_ssize_t depth) except NULL:
+        if not 0 <= depth < self.frames.length:
+            raise IndexError(depth)
+        return <Frame *>self.frames.items + depth

@@ -1,0 +1,43 @@
+"""Turning the probe's ticks into the monotonic clock's nanoseconds."""
+
+import os
+import time
+
+from tracereel._collector._drain import Line, read_clocks
+
+_CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+# Over less than this, the noise in two readings would tilt the line.
+_SHORTEST_STRETCH_NS = 1_000_000
+
+
+def kernel_trusts_cycles() -> bool:
+    """The kernel uses the cycle counter only if it is steady and the same on every core."""
+    try:
+        with open(_CLOCK_SOURCE) as file:
+            return file.read().strip() == "tsc" and os.uname().machine == "x86_64"
+    except OSError:
+        return False
+
+
+class Clock:
+    """Reads both clocks every round, and joins the readings by straight lines, so it never drifts."""
+
+    def __init__(self, use_cycles: bool) -> None:
+        self._use_cycles = use_cycles
+        self._reading = read_clocks(use_cycles)
+        self._line: Line | None = None
+
+    def calibrate(self) -> tuple[Line, int]:
+        """The line for the events since the last call, and the time now."""
+        if self._line is None:
+            time.sleep(max(0, self._reading[1] + _SHORTEST_STRETCH_NS - time.monotonic_ns()) / 1e9)
+        (old_ticks, old_ns), (ticks, ns) = self._reading, read_clocks(self._use_cycles)
+        if self._line is None or ns - old_ns >= _SHORTEST_STRETCH_NS:
+            slope = (ns - old_ns) / max(1, ticks - old_ticks)
+            if self._line and not 0.99 < slope / self._line.slope < 1.01:
+                # The machine slept, which only one of the clocks counts.
+                self._line = Line(ticks, ns, self._line.slope)
+            else:
+                self._line = Line(old_ticks, old_ns, slope)
+            self._reading = ticks, ns
+        return self._line, ns

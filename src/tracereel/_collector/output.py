@@ -1,0 +1,68 @@
+"""Choosing and claiming a recording's file."""
+
+import fcntl
+import itertools
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import BinaryIO
+
+from tracereel._errors import FormatError, UsageError
+from tracereel.formats._reel import recognises
+from tracereel.formats._reel.chunk_file import ChunkFile
+from tracereel.formats._reel.replay import read_metadata
+
+
+def default_name(command: Sequence[str]) -> str:
+    program = command[1] if command[:1] == ["-m"] and command[1:] else next(iter(command), "")
+    stem = os.path.basename(program.rstrip("/")).removesuffix(".py")
+    stem = re.sub(r"[^\w.-]+", "_", stem).strip("._")[:80]
+    return f"{stem if stem[:1] not in '-' else 'python'}-{time.strftime('%Y%m%d-%H%M%S')}.reel"
+
+
+def claim(wanted: str, may_replace: bool, warn: Callable[[str], None]) -> tuple[str, BinaryIO]:
+    """Open and lock `wanted`, or the next free name beside it if that must be kept."""
+    if os.path.exists(wanted) and not os.path.isfile(wanted):
+        return wanted, open(wanted, "wb", buffering=0)
+    stem, extension = os.path.splitext(wanted)
+    objection = None
+    if may_replace and os.path.isfile(wanted):
+        objection = _reason_to_keep(wanted)
+        if not objection:
+            # Not truncated: a reader may have it mapped.
+            os.unlink(os.path.realpath(wanted))
+    for number in itertools.count():
+        path = f"{stem}.{number}{extension}" if number else wanted
+        with suppress(FileExistsError):
+            file = open(os.path.realpath(path), "xb", buffering=0)  # noqa: SIM115
+            break
+    with suppress(OSError):  # Some network file systems have no locks.
+        fcntl.flock(file, fcntl.LOCK_EX)
+    if objection:
+        warn(f"{wanted} {objection}, so it is kept and this run goes to {path}")
+    return path, file
+
+
+def _reason_to_keep(path: str) -> str | None:
+    with open(path, "rb") as file:
+        head = file.read(16)
+    if not head:
+        return None
+    if not recognises(path, head):
+        raise UsageError(
+            f"{path}: it exists and is not a recording; remove it or pick another name"
+        )
+    try:
+        with closing(ChunkFile(path, path)) as old:
+            if old.is_being_written:
+                return "is being written by another recording"
+            if not old.is_finished:
+                old.scan()
+            ending = read_metadata(old, lambda chunk, error: None).get("ending", {})
+    except FormatError:
+        return "is a recording that this release cannot read"
+    if old.is_finished and isinstance(ending, dict) and ending.get("clean", True):
+        return None
+    return "holds a run that did not end cleanly"

@@ -1,0 +1,179 @@
+"""One traced process, as the collector sees it: a pool, and the streams in it."""
+
+from array import array
+from collections.abc import Callable
+from typing import Any
+
+from tracereel._collector._drain import Line, Pool
+from tracereel._collector.spans import Spans, checkpoint_zone
+from tracereel._collector.streams import POOL_WAS_FULL, DefinitionStream, Stream, ThreadStream
+from tracereel._collector.tables import Tables
+
+_DEFINITIONS = 0
+
+#: Applies something to a zone, if the zone is open on this thread or among the spans.
+ZoneAction = Callable[[ThreadStream], bool]
+FoundChunk = tuple[int, int, int, int, bool, int]
+
+
+class TracedProcess:
+    def __init__(self, pool_name: str, pool: Pool | None, tables: Tables) -> None:
+        """`pool` is None when a recording is recovered after its pool has gone."""
+        self.pool_name = pool_name
+        self.pool = pool
+        self.tables = tables
+        self.name: str | None = None
+        self.description: dict[str, str] = {}
+        self.line = Line(0, 0, 1.0)
+        self.start_ns = 0
+        #: From the probe's site numbers, which start at 1, to the file's.
+        self.sites = array("i", [0])
+        self.spans = Spans(tables)
+        self.frame_starts: dict[str, int] = {}
+        self.reported_drops = 0
+        self.definitions = DefinitionStream(self)
+        self.threads: dict[int, ThreadStream] = {}
+        self._early_names: dict[int, str] = {}
+        self._strays: list[ZoneAction] = []
+        self._older_strays: list[ZoneAction] = []
+        self._advanced: dict[int, Stream] = {}
+        self._drained: list[int] = []
+        self._saved_sites = 1
+
+    def scan(self, drained_too: bool = False) -> list[FoundChunk]:
+        """Definitions are looked at last and read first, so every site in use is known."""
+        if not self.pool:
+            return []
+        events = [chunk for chunk in self.pool.scan(drained_too) if chunk[0] != _DEFINITIONS]
+        return sorted(events + [c for c in self.pool.scan(drained_too) if c[0] == _DEFINITIONS])
+
+    def drain(self, chunks: list[FoundChunk], line: Line, is_last: bool) -> None:
+        self.line = line
+        if self.pool and not self.start_ns:
+            self.start_ns = line.to_ns(self.pool.start_ticks)
+        for chunk in chunks:
+            self._drain_chunk(*chunk, is_last)
+        # A zone's end can be seen a round before its begin on another thread is.
+        strays = [action for action in self._strays if not self._try_all_threads(action)]
+        for action in self._older_strays:
+            self._try_all_threads(action)
+        self._strays, self._older_strays = [], strays
+        for stream in self._advanced.values():
+            self._report_faults(stream)
+
+    def close(self, time_ns: int) -> None:
+        """What is still running becomes unfinished zones."""
+        for number, thread in self.threads.items():
+            thread.stack.abandon(max(time_ns, thread.stack.time))
+            self._advanced[number] = thread
+        self.spans.abandon()
+        unreported = self.pool.dropped - self.reported_drops if self.pool else 0
+        if 0 < unreported < 2**63:
+            self.tables.add_loss(None, None, time_ns, unreported, POOL_WAS_FULL)
+
+    def latest_ns(self) -> int:
+        streams = (*self._advanced.values(), *self.threads.values())
+        return max((stream.stack.time for stream in streams), default=0)
+
+    def take_drained(self) -> list[int]:
+        drained, self._drained = self._drained, []
+        return drained
+
+    def add_to_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """What has changed since the last one. `recovery.py` reads it back."""
+        checkpoint["spans"] += self.spans.changes()
+        advanced, self._advanced = self._advanced, {}
+        for stream in advanced.values():
+            if changes := stream.stack.changes():
+                zones = [checkpoint_zone(*zone) for zone in changes[1]]
+                checkpoint["stacks"].append([stream.stack.track, changes[0], zones])
+        if advanced:
+            checkpoint["pools"][self.pool_name] = {
+                "name": self.name,
+                "streams": [
+                    [n, stream.stack.track, stream.position] for n, stream in advanced.items()
+                ],
+                "description": self.description,
+                "sites": [self._saved_sites, self.sites[self._saved_sites :].tolist()],
+                "frames": dict(self.frame_starts),
+                "dropped": self.reported_drops,
+            }
+            self._saved_sites = len(self.sites)
+
+    def restore_sites(self, sites: list[int]) -> None:
+        self.sites.extend(sites)
+        self._saved_sites = len(self.sites)
+
+    def name_thread(self, number: int, name: str) -> None:
+        if number in self.threads:
+            self.threads[number].rename(name)
+        else:
+            self._early_names[number] = name
+
+    def on_zone(self, thread: ThreadStream, action: ZoneAction) -> None:
+        if not action(thread):
+            self._strays.append(action)
+
+    def _try_all_threads(self, action: ZoneAction) -> bool:
+        # Finished threads are among these for one more round, and all threads share the spans.
+        recent = {n: s for n, s in self._advanced.items() if isinstance(s, ThreadStream)}
+        for number, thread in (self.threads | recent).items():
+            if action(thread):
+                self._advanced[number] = thread
+                return True
+        return False
+
+    def _drain_chunk(
+        self,
+        number: int,
+        position: int,
+        index: int,
+        length: int,
+        sealed: bool,
+        tid: int,
+        is_last: bool,
+    ) -> None:
+        assert self.pool
+        stream = self.definitions if number == _DEFINITIONS else self._thread(number, tid)
+        if position > stream.position:
+            if not is_last:
+                return  # The chunk before this one grew after it was looked at.
+            self._skip_to(stream, position)
+        if position + length > stream.position:
+            first = stream.position - position
+            stream.stack.feed(self.pool, index, first, length, self.sites, self.line)
+            stream.position = position + length
+            self._advanced[number] = stream
+        if sealed:
+            self.pool.mark_drained(index)
+            self._drained.append(index)
+            if stream.has_ended:
+                del self.threads[number]
+
+    def _thread(self, number: int, tid: int) -> ThreadStream:
+        if number not in self.threads:
+            assert self.pool
+            pid = self.pool.pid
+            name = self._early_names.pop(number, "MainThread" if tid == pid else f"Thread {tid}")
+            track = self.tables.new_track(
+                kind="thread", name=name, pid=pid, tid=tid, process=self.name
+            )
+            self.threads[number] = ThreadStream(self, track)
+        return self.threads[number]
+
+    def _skip_to(self, stream: Stream, position: int) -> None:
+        time_ns = stream.stack.time or self.start_ns
+        track = None if stream is self.definitions else stream.stack.track
+        self.tables.add_loss(
+            track, time_ns, time_ns, None, "events are in neither the file nor the pool"
+        )
+        stream.stack.abandon(time_ns)
+        # With definitions missing, the later ones would get the wrong numbers.
+        stream.position = 2**63 if stream is self.definitions else position
+
+    def _report_faults(self, stream: Stream) -> None:
+        if stream.stack.faults:
+            track = None if stream is self.definitions else stream.stack.track
+            reason = "events did not pair up, or could not be read"
+            self.tables.add_loss(track, None, stream.stack.time, stream.stack.faults, reason)
+            stream.stack.faults = 0

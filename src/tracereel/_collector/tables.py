@@ -1,0 +1,87 @@
+"""The rows that one round of draining produces, and the ids that outlast it."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from tracereel._collector._drain import ZoneSink
+from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
+from tracereel.formats._reel.payloads import Payload, Texts, rows_payload, zones_payload
+
+SITE_FIELDS = ("name", "function", "file", "line", "color", "category")
+
+
+class Tables:
+    def __init__(self) -> None:
+        self.zones = ZoneSink()
+        self.site_ids: dict[tuple[Any, ...], int] = {}
+        self.site_count = 0
+        self.track_count = 0
+        #: For the summary.
+        self.lost = 0
+        self.loss_reasons: set[str] = set()
+        self.stalled_ns = 0
+        self._definitions: dict[str, dict[int, Row]] = defaultdict(dict)
+        self._rows: dict[str, list[Row]] = defaultdict(list)
+
+    def site(self, *fields: Any) -> int:
+        """The id of the site with these SITE_FIELDS, in whichever process it was met."""
+        if fields not in self.site_ids:
+            row = {"id": self.site_count, **dict(zip(SITE_FIELDS, fields, strict=True))}
+            self.site_ids[fields] = self.site_count
+            self._definitions["sites"][self.site_count] = row
+            self.site_count += 1
+        return self.site_ids[fields]
+
+    def new_track(self, **fields: Any) -> Row:
+        track = {"id": self.track_count, **fields}
+        self.track_count += 1
+        self.update_track(track)
+        return track
+
+    def update_track(self, track: Row, **fields: Any) -> None:
+        track |= fields
+        self._definitions["tracks"][track["id"]] = dict(track)
+
+    def add(self, table: str, **row: Any) -> None:
+        self._rows[table].append(row)
+
+    def add_loss(
+        self, track: int | None, start_ns: int | None, end_ns: int, count: int | None, reason: str
+    ) -> None:
+        self.lost += count or 0
+        self.loss_reasons.add(reason)
+        self.add(
+            "losses", track=track, start_ns=start_ns, end_ns=end_ns, count=count, reason=reason
+        )
+
+    def take_definitions(self) -> dict[str, list[Row]]:
+        taken, self._definitions = self._definitions, defaultdict(dict)
+        return {table: list(rows.values()) for table, rows in taken.items()}
+
+    def take_chunks(self) -> Iterator[tuple[Any, ...]]:
+        """For each chunk, the function that makes its payload and then that one's arguments."""
+        for columns, details in self.zones.take():
+            yield self._zones_payload, columns, details
+        taken, self._rows = self._rows, defaultdict(list)
+        for table, rows in taken.items():
+            for start in range(0, len(rows), BATCH_ROWS):
+                yield rows_payload, table, rows[start : start + BATCH_ROWS]
+
+    def _zones_payload(self, columns: ZoneColumns, details: dict[int, dict[str, str]]) -> Payload:
+        names = {name for held in details.values() for name in held}
+        payload = zones_payload(columns, {n: _texts(details, n, columns.rows) for n in names})
+        self.zones.recycle(columns)
+        return payload
+
+
+def _texts(details: dict[int, dict[str, str]], name: str, rows: int) -> Texts:
+    lengths = array("I", bytes(4 * rows))
+    data = bytearray()
+    for row, held in details.items():
+        if name in held:
+            text = held[name].encode()
+            lengths[row] = len(text) + 1
+            data += text
+    return lengths, bytes(data)

@@ -1,0 +1,103 @@
+"""Moving between Arrow batches and the plain buffers of the native loops, without copying."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
+from tracereel._model.tables import SCHEMAS
+
+ZONE_TEXTS = ("name", "text", "args")
+_NUMBERS = ZoneColumns._fields[1:-1]
+
+
+def to_numpy(array: Any) -> npt.NDArray[Any]:
+    """An array of signed integers or booleans that has no nulls."""
+    data = array.buffers()[1] or b""
+    if array.type == pa.bool_():
+        bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
+        return bits[array.offset : array.offset + len(array)].view(np.bool_)
+    size = array.type.byte_width
+    return np.frombuffer(data, f"i{size}", len(array), array.offset * size)
+
+
+def to_arrow(values: npt.NDArray[Any]) -> Any:
+    """Like `pa.array`, which would spend a third of a second importing pandas if it is there."""
+    data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else values
+    buffers: list[Any] = [None, pa.py_buffer(np.ascontiguousarray(data))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def new_zone_columns(rows: int) -> ZoneColumns:
+    # Arrow's allocator keeps its pages. Fresh ones from malloc would fault on every batch.
+    buffers: list[Any] = [pa.allocate_buffer(rows * size) for size in ZONE_COLUMN_SIZES]
+    pairs = zip(buffers, ZONE_COLUMN_SIZES, strict=True)
+    return ZoneColumns(rows, *(np.frombuffer(buffer, f"i{size}") for buffer, size in pairs))
+
+
+def zone_columns(batch: pa.RecordBatch) -> ZoneColumns:
+    return ZoneColumns(
+        batch.num_rows, *(to_numpy(batch.column(name)) for name in ZoneColumns._fields[1:])
+    )
+
+
+def zone_batch(columns: ZoneColumns, texts: Mapping[str, Any]) -> pa.RecordBatch:
+    arrays = {name: to_arrow(getattr(columns, name)) for name in _NUMBERS}
+    arrays["finished"] = to_arrow(columns.finished.view(np.bool_))
+    for name in ZONE_TEXTS:
+        arrays[name] = texts[name] if name in texts else _no_texts(columns.rows)
+    schema = SCHEMAS["zones"]
+    return pa.RecordBatch.from_arrays([arrays[name] for name in schema.names], schema=schema)
+
+
+def _no_texts(rows: int) -> Any:
+    return _null_strings(max(BATCH_ROWS, 1 << rows.bit_length())).slice(0, rows)
+
+
+@functools.cache
+def _null_strings(rows: int) -> Any:
+    return pa.nulls(rows, pa.string())
+
+
+def rebatch(batches: Iterable[pa.RecordBatch], most_bytes: int) -> Iterator[pa.RecordBatch]:
+    """The same rows, in batches of at most BATCH_ROWS rows and, where possible, `most_bytes`."""
+    waiting: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        for piece in _split(batch, most_bytes):
+            if waiting and (rows + len(piece) > BATCH_ROWS or size + piece.nbytes > most_bytes):
+                yield pa.concat_batches(waiting)
+                waiting, rows, size = [], 0, 0
+            waiting.append(piece)
+            rows += len(piece)
+            size += piece.nbytes
+    if waiting:
+        yield pa.concat_batches(waiting)
+
+
+def _split(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
+    if len(batch) > BATCH_ROWS or (len(batch) > 1 and batch.nbytes > most_bytes):
+        middle = BATCH_ROWS if len(batch) > BATCH_ROWS else len(batch) // 2
+        for start in range(0, len(batch), middle):
+            yield from _split(batch.slice(start, middle), most_bytes)
+    elif len(batch):
+        yield batch
+
+
+class BatchStream:
+    """A table that DuckDB can scan any number of times, each time as a fresh stream."""
+
+    def __init__(self, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> None:
+        self._schema = schema
+        self._batches = batches
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()  # type: ignore[operator]
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader: Any = pa.RecordBatchReader.from_batches(self._schema, self._batches())
+        return reader.__arrow_c_stream__(requested_schema)

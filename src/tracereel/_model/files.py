@@ -1,0 +1,42 @@
+"""Errors that name the file, and output that appears only when it is whole."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from tracereel._errors import FileError, UsageError
+
+
+@contextmanager
+def file_errors(path: str, action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"{path}: cannot {action}: {error.strerror or error}") from error
+
+
+def refuse_to_replace(output: str, source: str) -> None:
+    with suppress(OSError):
+        if os.path.samefile(output, source):
+            raise UsageError(f"{output}: this is also the input; give the output another name")
+
+
+@contextmanager
+def whole_file(path: str) -> Iterator[BinaryIO]:
+    """Write under a hidden name, and rename on success."""
+    with file_errors(path, "write"):
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A device or a pipe must not be replaced, and a folder is refused here.
+            with open(path, "wb") as file:
+                yield file
+            return
+        target = os.path.realpath(path)
+        partial = os.path.join(os.path.dirname(target), f".tracereel-{os.urandom(6).hex()}.part")
+        try:
+            with open(partial, "xb") as file:
+                yield file
+            os.replace(partial, target)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(partial)

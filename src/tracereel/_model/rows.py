@@ -1,0 +1,54 @@
+"""Rows as plain Python values and plain buffers, for code that runs without pyarrow."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+Span = tuple[int, int]
+
+#: Zones per batch: about 3 MB of columns.
+BATCH_ROWS = 65_536
+
+
+class ZoneColumns(NamedTuple):
+    """A batch of zones as the native loops take it. Each column is a contiguous buffer."""
+
+    rows: int
+    track: Any  # int32
+    site: Any  # int32
+    start_ns: Any  # int64
+    dur_ns: Any  # int64
+    self_ns: Any  # int64
+    depth: Any  # int32
+    finished: Any  # uint8
+
+
+#: Bytes per value of each column above.
+ZONE_COLUMN_SIZES = (4, 4, 8, 8, 8, 4, 1)
+
+
+def counter_values(value: int | float) -> Row:
+    """A counter's value in the columns that hold it exactly."""
+    is_integer = isinstance(value, int)
+    return {
+        "value": float(value),
+        "int_value": int(value) if is_integer and -(2**63) <= value < 2**63 else None,
+        "uint_value": value if is_integer and 2**63 <= value < 2**64 else None,
+    }
+
+
+def args_json(args: Mapping[str, Any] | None) -> str | None:
+    return json.dumps(args, default=str) if args else None
+
+
+def join_spans(spans: Iterable[Span | None]) -> Span | None:
+    known = [span for span in spans if span]
+    return (min(start for start, _ in known), max(end for _, end in known)) if known else None
+
+
+def span_of_row(row: Row) -> Span | None:
+    start = row.get("ts_ns", row.get("start_ns"))
+    if start is None:
+        return None
+    return start, row.get("end_ns") or start + (row.get("dur_ns") or 0)

@@ -1,0 +1,106 @@
+"""A trace cut down to a time range or to some tracks."""
+
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._errors import UsageError
+from tracereel._model._nesting import Clipper
+from tracereel._model.arrays import to_arrow, to_numpy, zone_columns
+from tracereel._model.rows import Span
+from tracereel._model.source import EARLIEST, LATEST, Source, times_of
+from tracereel._model.tables import DEFINITIONS, with_columns
+
+Time = int | str | None
+Threads = int | str | Iterable[int | str] | None
+
+_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
+_UNITS |= {"m": 60 * 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
+
+
+def parse_duration(value: int | str) -> int:
+    """Nanoseconds from an integer of them, or from a text such as "1.5s"."""
+    if isinstance(value, int | np.integer) and value >= 0:
+        return int(value)
+    match = re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*(\w*)\s*", str(value))
+    if match and isinstance(value, str) and (match[2] in _UNITS or not Decimal(match[1])):
+        return int(Decimal(match[1]) * _UNITS.get(match[2], 0))
+    raise UsageError(f"{value!r} is not a time; write a number and a unit, such as 1.5s or 200ms")
+
+
+def select(
+    source: Source, since: Time = None, until: Time = None, thread: Threads = None
+) -> Source:
+    """`since` and `until` count from the trace's start. `thread` takes names, patterns and tids."""
+    if since is None and until is None and thread is None:
+        return source
+    return _Selection(source, _window(source, since, until), _tracks(source, thread))
+
+
+def _window(source: Source, since: Time, until: Time) -> Span | None:
+    if since is None and until is None:
+        return None
+    origin, _ = source.span() or (0, 0)
+    low = EARLIEST if since is None else min(LATEST, origin + parse_duration(since))
+    high = LATEST if until is None else min(LATEST, origin + parse_duration(until))
+    if low > high:
+        raise UsageError(f"the range is empty: since ({since}) is later than until ({until})")
+    return low, high
+
+
+def _tracks(source: Source, thread: Threads) -> list[int] | None:
+    if thread is None:
+        return None
+    tracks = source.table("tracks").to_pylist()
+    chosen = []
+    for wanted in map(str, [thread] if isinstance(thread, int | str) else thread):
+        found = [t["id"] for t in tracks if wanted in (t["name"], str(t["tid"]))]
+        found = found or [t["id"] for t in tracks if fnmatchcase(t["name"] or "", wanted)]
+        if not found:
+            names = ", ".join(repr(t["name"]) for t in tracks[:8]) + ", ..." * (len(tracks) > 8)
+            raise UsageError(
+                f"{source.name}: no thread matches {wanted!r}; it has {names or 'none'}"
+            )
+        chosen += found
+    return chosen
+
+
+class _Selection(Source):
+    def __init__(self, source: Source, window: Span | None, tracks: list[int] | None) -> None:
+        super().__init__(source.name)
+        self.format, self.version, self.metadata = source.format, source.version, source.metadata
+        self._source, self._window, self._tracks = source, window, tracks
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        batches = self._source.batches(table, self._window)
+        if table in DEFINITIONS:
+            return batches
+        batches = filter(len, map(self._keep, batches))
+        return _clip(batches, self._window) if table == "zones" and self._window else batches
+
+    def _keep(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        keep = np.ones(len(batch), np.bool_)
+        if self._window:
+            low, high = self._window
+            start, end = times_of(batch)
+            keep &= (start < high) & ((end > low) | (start >= low))
+        if self._tracks is not None and "track" in batch.schema.names:
+            tracks = batch.column("track")
+            # A row without a track concerns them all.
+            filled = tracks.fill_null(-1) if tracks.null_count else tracks
+            keep &= np.isin(to_numpy(filled), [-1, *self._tracks])
+        return batch if keep.all() else batch.filter(to_arrow(keep))
+
+
+def _clip(batches: Iterator[pa.RecordBatch], window: Span) -> Iterator[pa.RecordBatch]:
+    """A zone that crosses an edge of the window keeps the part inside it."""
+    clipper = Clipper(*window)
+    for batch in batches:
+        old = zone_columns(batch)
+        times = {name: getattr(old, name).copy() for name in ("start_ns", "dur_ns", "self_ns")}
+        clipper.clip(old._replace(**times))
+        yield with_columns(batch, **{name: to_arrow(values) for name, values in times.items()})

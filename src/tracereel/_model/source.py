@@ -1,0 +1,117 @@
+"""What every reader gives and every writer takes."""
+
+import os
+import warnings
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._errors import DamageError, TraceWarning
+from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._model.rows import Row, Span, join_spans
+from tracereel._model.tables import DEFINITIONS, SCHEMAS, batch_from_rows
+
+EARLIEST, LATEST = -(2**63), 2**63 - 1
+
+
+class Source(ABC):
+    """A trace as streams of Arrow batches, in the schemas of `tables.py`.
+
+    The order of zones: within a track, each zone comes after the zones inside it, and siblings
+    come by their start. Tracks may interleave in any way. `nesting.nest` puts zones of any order
+    into this one. A zone's `name` is null here unless it differs from its site's.
+
+    A reader needs only `read`. The rest can be overridden where the format has a shortcut.
+    """
+
+    format = ""
+    version = ""
+
+    def __init__(self, name: str, strict: bool = False) -> None:
+        self.name = name
+        self.metadata: dict[str, Any] = {}
+        #: What is wrong with the file, each as a row of `losses`.
+        self.damage: list[Row] = []
+        self._strict = strict
+        self._temporary_files: list[Callable[[], object]] = []
+
+    @abstractmethod
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        """A table's rows. Those outside the window may be left out, but need not be."""
+
+    def batches(self, table: str, window: Span | None = None) -> Iterator[pa.RecordBatch]:
+        yield from self.read(table, window)
+        if table == "losses" and self.damage:
+            yield batch_from_rows(SCHEMAS[table], self.damage)
+
+    def table(self, table: str) -> pa.Table:
+        return pa.Table.from_batches(self.batches(table), SCHEMAS[table])
+
+    def row_count(self, table: str) -> int:
+        return sum(batch.num_rows for batch in self.batches(table))
+
+    def span(self) -> Span | None:
+        """From the first time in any table to the last."""
+        timed = [table for table in SCHEMAS if table not in (*DEFINITIONS, "losses")]
+        return join_spans(span_of_batch(batch) for t in timed for batch in self.batches(t))
+
+    def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
+        return map(only_unfinished, self.batches("zones"))
+
+    def verify(self) -> None:
+        """Report all the damage that can be found without decoding."""
+        return
+
+    def check(self) -> None:
+        """Decode everything, so that `damage` is complete."""
+        for table in SCHEMAS:
+            for _ in self.batches(table):
+                pass
+
+    def close(self) -> None:
+        for remove in self._temporary_files:
+            remove()
+
+    def remove_when_closed(self, path: str) -> None:
+        self._temporary_files.append(weakref.finalize(self, os.unlink, path))
+
+    def report_damage(self, found: list[Row], advice: str = "") -> None:
+        """Add to `losses`, and give one warning for all that is new."""
+        new = [row for row in found if row not in self.damage]
+        if not new:
+            return
+        self.damage += new
+        more = f" (and {len(new) - 1:,} more faults)" if len(new) > 1 else ""
+        text = f"{self.name}: {new[0]['reason']}{more}"
+        if self._strict:
+            raise DamageError(f"{text}; without strict, its sound parts are read")
+        warnings.warn(f"{text}; {advice or 'the rest is read'}", TraceWarning, stacklevel=2)
+
+
+def only_unfinished(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return batch.filter(to_arrow(~to_numpy(batch.column("finished"))))
+
+
+def times_of(batch: pa.RecordBatch) -> tuple[Any, Any]:
+    """Each row's start and end. An unknown start is EARLIEST and an unknown end LATEST."""
+    names = batch.schema.names
+    start = _filled(batch.column("ts_ns" if "ts_ns" in names else "start_ns"), EARLIEST)
+    if "end_ns" in names:
+        return start, _filled(batch.column("end_ns"), LATEST)
+    if "dur_ns" in names:
+        return start, start + _filled(batch.column("dur_ns"), 0)
+    return start, start
+
+
+def span_of_batch(batch: pa.RecordBatch) -> Span | None:
+    start, end = times_of(batch)
+    known = (start != EARLIEST) & (end != LATEST)
+    return (int(np.min(start[known])), int(np.max(end[known]))) if known.any() else None
+
+
+def _filled(array: Any, default: int) -> Any:
+    return to_numpy(array.fill_null(default) if array.null_count else array)

@@ -1,0 +1,63 @@
+"""A trace that is put together row by row, in any order."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import pyarrow as pa
+
+from tracereel._model.files import file_errors
+from tracereel._model.nesting import LOOSE_ZONES, nest
+from tracereel._model.rows import BATCH_ROWS, Span
+from tracereel._model.source import Source
+from tracereel._model.tables import SCHEMAS, batch_from_columns
+
+
+class SpilledSource(Source):
+    """Rows wait in temporary files, so memory does not grow with the trace."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.track_ends: dict[int, int] = {}
+        self._schemas = SCHEMAS | {"zones": LOOSE_ZONES}
+        self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in SCHEMAS}
+        self._spills: dict[str, tuple[Any, list[int]]] = {}
+        self._files = ExitStack()
+
+    def add(self, table: str, row: tuple[Any, ...]) -> None:
+        self._rows[table].append(row)
+        if len(self._rows[table]) == BATCH_ROWS:
+            self._spill(table)
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        batches = self._stored(table)
+        return nest(batches, self.track_ends) if table == "zones" else batches
+
+    def close(self) -> None:
+        self._files.close()
+
+    def _waiting(self, table: str) -> pa.RecordBatch:
+        schema = self._schemas[table]
+        columns = zip(*self._rows[table], strict=True)
+        return batch_from_columns(schema, dict(zip(schema.names, columns, strict=False)))
+
+    def _spill(self, table: str) -> None:
+        with file_errors(tempfile.gettempdir(), "write a temporary file"):
+            if table not in self._spills:
+                self._spills[table] = self._files.enter_context(tempfile.TemporaryFile()), []
+            file, sizes = self._spills[table]
+            sizes.append(file.write(self._waiting(table).serialize()))
+            file.flush()
+        self._rows[table] = []
+
+    def _stored(self, table: str) -> Iterator[pa.RecordBatch]:
+        file, sizes = self._spills.get(table, (None, []))
+        offset = 0
+        for size in sizes:
+            data = pa.py_buffer(os.pread(file.fileno(), size, offset))
+            yield pa.ipc.read_record_batch(data, self._schemas[table])
+            offset += size
+        if self._rows[table]:
+            yield self._waiting(table)

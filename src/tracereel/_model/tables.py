@@ -1,0 +1,93 @@
+"""The tables' schemas. docs/model.md says what each column means."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tracereel._errors import UsageError
+
+_TYPES: dict[str, pa.DataType] = {
+    "bool": pa.bool_(),
+    "i32": pa.int32(),
+    "i64": pa.int64(),
+    "u64": pa.uint64(),
+    "f64": pa.float64(),
+    "str": pa.string(),
+    "bytes": pa.binary(),
+    "sites": pa.list_(pa.int32()),
+}
+_COLUMNS = {
+    "tracks": "id:i32 kind:str name:str pid:i64 tid:i64 process:str",
+    "sites": "id:i32 name:str function:str file:str line:i64 color:i32 category:str",
+    "zones": "track:i32 site:i32 name:str start_ns:i64 dur_ns:i64 self_ns:i64 depth:i32"
+    " finished:bool text:str args:str",
+    "instants": "track:i32 name:str ts_ns:i64 level:str args:str",
+    "counters": "track:i32 name:str ts_ns:i64 value:f64 unit:str int_value:i64 uint_value:u64",
+    "frames": "name:str start_ns:i64 dur_ns:i64",
+    "switches": "track:i32 start_ns:i64 dur_ns:i64 cpu:i32 preempted:bool",
+    "events": "name:str ts_ns:i64 stream:str",
+    "flows": "id:i64 name:str track:i32 ts_ns:i64",
+    "locks": "track:i32 name:str start_ns:i64 dur_ns:i64",
+    "allocations": "track:i32 pool:str start_ns:i64 dur_ns:i64 address:u64 size:u64",
+    "samples": "track:i32 ts_ns:i64 stack:sites",
+    "images": "ts_ns:i64 width:i32 height:i32 data:bytes",
+    "stalls": "track:i32 start_ns:i64 dur_ns:i64",
+    "losses": "track:i32 start_ns:i64 end_ns:i64 count:i64 reason:str",
+}
+
+
+def make_schema(columns: str) -> pa.Schema:
+    pairs = (column.split(":") for column in columns.split())
+    return pa.schema([(name, _TYPES[kind]) for name, kind in pairs])
+
+
+SCHEMAS = {table: make_schema(columns) for table, columns in _COLUMNS.items()}
+
+#: Tables whose rows other tables refer to by `id`, which is the row's position.
+DEFINITIONS = ("tracks", "sites")
+
+
+def schema_of(table: str) -> pa.Schema:
+    if table not in SCHEMAS:
+        raise UsageError(f"there is no table {table!r}; the tables are {', '.join(SCHEMAS)}")
+    return SCHEMAS[table]
+
+
+def batch_from_columns(schema: pa.Schema, columns: Mapping[str, Sequence[Any]]) -> pa.RecordBatch:
+    """Missing columns become nulls, and unknown ones are passed over."""
+    rows = len(next(iter(columns.values()), ()))
+    arrays = {
+        field.name: pa.array(columns[field.name], field.type)
+        for field in schema
+        if field.name in columns
+    }
+    return _fill(schema, arrays, rows)
+
+
+def batch_from_rows(schema: pa.Schema, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+    return batch_from_columns(
+        schema, {name: [row.get(name) for row in rows] for name in schema.names}
+    )
+
+
+def conform(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The batch with this release's columns, whichever release wrote it."""
+    arrays = {
+        field.name: batch.column(field.name).cast(field.type)
+        for field in schema
+        if field.name in batch.schema.names
+    }
+    return _fill(schema, arrays, batch.num_rows)
+
+
+def with_columns(batch: pa.RecordBatch, **columns: Any) -> pa.RecordBatch:
+    arrays = [columns.get(name, batch.column(name)) for name in batch.schema.names]
+    return pa.RecordBatch.from_arrays(arrays, schema=batch.schema)
+
+
+def _fill(schema: pa.Schema, arrays: Mapping[str, Any], rows: int) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(
+        [arrays[f.name] if f.name in arrays else pa.nulls(rows, f.type) for f in schema],
+        schema=schema,
+    )

@@ -1,0 +1,203 @@
+/* Python 3.11's hooks: the frame evaluator (PEP 523), and the profile hook that stands in for it.
+ *
+ * Under an evaluator each Python call takes C stack. Once a thread has used a quarter of its
+ * stack, the evaluator steps aside until that call returns, and the profile hook records
+ * meanwhile. Each call's return is recorded by the hook that recorded its start.
+ */
+#include "probe.h"
+
+#if PY_VERSION_HEX < 0x030C0000
+
+#include <pthread.h>
+
+static enum { HOOK_NONE, HOOK_EVALUATOR, HOOK_PROFILE } chosen;
+static bool profiling; /* chosen, or standing in */
+static uint64_t newest_profiled_thread;
+
+static int profile_hook(PyObject *unused, PyFrameObject *frame, int what, PyObject *argument);
+static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int throwing);
+
+static _PyFrameEvalFunction installed_evaluator(void)
+{
+    return _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get());
+}
+
+static void set_evaluator(_PyFrameEvalFunction evaluator)
+{
+    _PyInterpreterState_SetEvalFrameFunc(PyInterpreterState_Get(), evaluator);
+}
+
+static void set_profile(PyThreadState *state, Py_tracefunc hook)
+{
+    SavedError saved = error_save();
+    _PyEval_SetProfile(state, hook, NULL);
+    error_restore(saved);
+}
+
+/* Threads are listed newest first. False if another profiler holds the hook of one of them. */
+static bool profile_new_threads(void)
+{
+    bool all = true;
+    PyThreadState *newest = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+    uint64_t known = newest_profiled_thread;
+    newest_profiled_thread = Py_MAX(known, newest->id);
+    for (PyThreadState *state = newest; state && state->id > known; state = state->next) {
+        if (!state->c_profilefunc)
+            set_profile(state, profile_hook);
+        all &= state->c_profilefunc == profile_hook;
+    }
+    return all;
+}
+
+static bool start_profiling(void)
+{
+    profiling = true;
+    newest_profiled_thread = 0;
+    return profile_new_threads();
+}
+
+static int profile_hook(PyObject *unused, PyFrameObject *frame, int what, PyObject *argument)
+{
+    Thread *thread = this_thread();
+    if (!thread)
+        return 0;
+    if (!profiling && !thread->profiled_frames)
+        set_profile(PyThreadState_Get(), NULL);
+    else if (what == PyTrace_CALL) {
+        thread->profiled_frames++;
+        record_call(thread, frame->f_frame->f_code, true);
+    }
+    else if (what == PyTrace_RETURN && thread->profiled_frames) {
+        thread->profiled_frames--;
+        record_return(thread, frame->f_frame->f_code);
+    }
+    else if (what == PyTrace_C_RETURN && profiling)
+        profile_new_threads(); /* a thread that was just started has not had the GIL yet */
+    return 0;
+}
+
+static void measure_stack(Thread *thread)
+{
+    pthread_attr_t attributes;
+    void *low;
+    size_t size;
+    thread->stack_guard = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes))
+        return;
+    if (!pthread_attr_getstack(&attributes, &low, &size)) {
+        thread->stack_low = (uintptr_t)low;
+        thread->stack_guard = size - Py_MIN(size / 4, 16 << 20);
+    }
+    pthread_attr_destroy(&attributes);
+}
+
+static inline bool past_guard(Thread *thread)
+{
+    return (uintptr_t)__builtin_frame_address(0) - thread->stack_low < thread->stack_guard;
+}
+
+static __attribute__((noinline)) PyObject *
+evaluate_aside(PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
+{
+    uint64_t start = now();
+    set_evaluator(_PyEval_EvalFrameDefault);
+    bool complete = start_profiling();
+    PyObject *result = _PyEval_EvalFrameDefault(state, frame, throwing);
+    if (chosen == HOOK_EVALUATOR && installed_evaluator() == _PyEval_EvalFrameDefault) {
+        profiling = false;
+        set_evaluator(evaluate);
+    }
+    if (!complete) {
+        SavedError saved = error_save();
+        note_send(note_pack("sis", "unrecorded", (int64_t)start,
+                            "deep recursion while another profiler held the profile hook"));
+        error_restore(saved);
+    }
+    return result;
+}
+
+static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
+{
+    PyCodeObject *code = frame->f_code;
+    Thread *thread = this_thread();
+    bool makes_generator = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)
+                           && frame->owner != FRAME_OWNED_BY_GENERATOR;
+    if (unlikely(makes_generator || !thread))
+        return _PyEval_EvalFrameDefault(state, frame, throwing);
+    if (unlikely(past_guard(thread))) {
+        if (thread->stack_guard == UINTPTR_MAX)
+            measure_stack(thread);
+        /* Under another tool's evaluator, which calls this one, stepping aside saves nothing. */
+        if (past_guard(thread) && installed_evaluator() == evaluate)
+            return evaluate_aside(state, frame, throwing);
+    }
+    if (unlikely((profiling || thread->profiled_frames) && state->c_profilefunc == profile_hook))
+        return _PyEval_EvalFrameDefault(state, frame, throwing);
+    record_call(thread, code, false);
+    PyObject *result = _PyEval_EvalFrameDefault(state, frame, throwing);
+    record_return(thread, code);
+    return result;
+}
+
+/* An `x[i]` that was specialised before the evaluator came calls __getitem__ behind its back,
+ * for as long as that function keeps its version. */
+static void forget_getitem_versions(PyTypeObject *type)
+{
+    if (type->tp_flags & Py_TPFLAGS_HEAPTYPE) {
+        PyObject *function = PyDict_GetItemString(type->tp_dict, "__getitem__");
+        if (function && PyFunction_Check(function))
+            ((PyFunctionObject *)function)->func_version = 0;
+    }
+    PyObject *reference;
+    for (Py_ssize_t i = 0; type->tp_subclasses && PyDict_Next(type->tp_subclasses, &i, NULL, &reference);) {
+        PyObject *subclass = PyWeakref_GET_OBJECT(reference);
+        if (subclass != Py_None && ((PyTypeObject *)subclass)->tp_base == type)
+            forget_getitem_versions((PyTypeObject *)subclass);
+    }
+}
+
+static PyObject *install_evaluator(PyObject *module, PyObject *unused)
+{
+    if (installed_evaluator() != _PyEval_EvalFrameDefault)
+        Py_RETURN_FALSE;
+    chosen = HOOK_EVALUATOR;
+    set_evaluator(evaluate);
+    forget_getitem_versions(&PyBaseObject_Type);
+    Py_RETURN_TRUE;
+}
+
+static PyObject *install_profile_hook(PyObject *module, PyObject *unused)
+{
+    chosen = HOOK_PROFILE;
+    return PyBool_FromLong(start_profiling());
+}
+
+static PyObject *hook_is_installed(PyObject *module, PyObject *unused)
+{
+    return PyBool_FromLong(profiling ? PyThreadState_Get()->c_profilefunc == profile_hook
+                                     : installed_evaluator() == evaluate);
+}
+
+/* Each thread's profile hook removes itself when its recorded calls have returned. */
+static PyObject *remove_hook(PyObject *module, PyObject *unused)
+{
+    if (installed_evaluator() == evaluate)
+        set_evaluator(_PyEval_EvalFrameDefault);
+    chosen = HOOK_NONE;
+    profiling = false;
+    Py_RETURN_NONE;
+}
+
+int hooks_init(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"install_evaluator", install_evaluator, METH_NOARGS, NULL},
+        {"install_profile_hook", install_profile_hook, METH_NOARGS, NULL},
+        {"hook_is_installed", hook_is_installed, METH_NOARGS, NULL},
+        {"remove_hook", remove_hook, METH_NOARGS, NULL},
+        {NULL},
+    };
+    return PyModule_AddFunctions(module, functions);
+}
+
+#endif

@@ -1,0 +1,145 @@
+/* Notes: the events of no fixed size. Packing one allocates nothing that the garbage collector
+ * tracks, so it never runs the program's finalizers from inside a hook. */
+#include "probe.h"
+
+typedef struct {
+    char tag;
+    union {
+        int64_t integer;
+        uint64_t unsigned_integer;
+        double real;
+    } number; /* for text, its length */
+    const char *text;
+    PyObject *owner;
+} Field;
+
+#define MOST_FIELDS 8
+
+static Field text_field(PyObject *text)
+{
+    Py_ssize_t size;
+    Field field = {.tag = FIELD_TEXT, .text = PyUnicode_AsUTF8AndSize(text, &size)};
+    if (!field.text) { /* lone surrogates, as in a file name that is not UTF-8 */
+        PyErr_Clear();
+        field.owner = PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace");
+        if (!field.owner)
+            return (Field){.tag = FIELD_NONE};
+        field.text = PyBytes_AS_STRING(field.owner);
+        size = PyBytes_GET_SIZE(field.owner);
+    }
+    field.number.integer = size;
+    return field;
+}
+
+static Field integer_field(PyObject *value)
+{
+    int overflow;
+    int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (!overflow)
+        return (Field){.tag = FIELD_INT, .number.integer = integer};
+    uint64_t large = PyLong_AsUnsignedLongLong(value);
+    if (!PyErr_Occurred())
+        return (Field){.tag = FIELD_UINT, .number.unsigned_integer = large};
+    PyErr_Clear();
+    double real = PyLong_AsDouble(value);
+    if (PyErr_Occurred())
+        real = overflow * Py_HUGE_VAL;
+    PyErr_Clear();
+    return (Field){.tag = FIELD_FLOAT, .number.real = real};
+}
+
+static Field object_field(PyObject *value)
+{
+    if (value && PyUnicode_Check(value))
+        return text_field(value);
+    if (value && PyLong_Check(value))
+        return integer_field(value);
+    if (value && PyFloat_Check(value))
+        return (Field){.tag = FIELD_FLOAT, .number.real = PyFloat_AS_DOUBLE(value)};
+    return (Field){.tag = FIELD_NONE};
+}
+
+static size_t text_size(const Field *field)
+{
+    return field->tag == FIELD_TEXT ? (size_t)field->number.integer : 0;
+}
+
+PyObject *note_pack(const char *format, ...)
+{
+    Field fields[MOST_FIELDS];
+    size_t count = strlen(format), size = 0;
+    assert(count <= MOST_FIELDS);
+    va_list arguments;
+    va_start(arguments, format);
+    for (size_t i = 0; i < count; i++) {
+        if (format[i] == 's') {
+            const char *text = va_arg(arguments, const char *);
+            fields[i] = (Field){FIELD_TEXT, {.integer = (int64_t)strlen(text)}, text, NULL};
+        }
+        else if (format[i] == 'i')
+            fields[i] = (Field){.tag = FIELD_INT, .number.integer = va_arg(arguments, int64_t)};
+        else
+            fields[i] = object_field(va_arg(arguments, PyObject *));
+        size += fields[i].tag == FIELD_NONE ? 1 : 9 + text_size(&fields[i]);
+    }
+    va_end(arguments);
+
+    PyObject *packed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+    char *out = packed ? PyBytes_AS_STRING(packed) : NULL;
+    for (Field *field = fields; field < fields + count; field++) {
+        if (out)
+            *out++ = field->tag;
+        if (out && field->tag != FIELD_NONE) {
+            memcpy(out, &field->number, 8);
+            if (field->text)
+                memcpy(out + 8, field->text, text_size(field));
+            out += 8 + text_size(field);
+        }
+        Py_XDECREF(field->owner);
+    }
+    PyErr_Clear();
+    return packed;
+}
+
+/* Like the two below, this takes over the reference to `packed`, which may be NULL. */
+bool note_write(Stream *stream, PyObject *packed)
+{
+    if (!packed)
+        return false;
+    const char *data = PyBytes_AS_STRING(packed);
+    size_t left = (size_t)PyBytes_GET_SIZE(packed);
+    for (int flags = NOTE_FIRST; left; flags = 0) {
+        /* A short note is never split: one that reports a stall may come between pieces. */
+        size_t wanted = 1 + (Py_MIN(left, 1024) + sizeof(Slot) - 1) / sizeof(Slot);
+        if ((size_t)(stream->limit - stream->cursor) < wanted && !stream_make_room(stream, true))
+            break;
+        Slot *slot = stream->cursor;
+        size_t size = Py_MIN(left, (size_t)(stream->limit - slot - 1) * sizeof(Slot));
+        *slot = make_slot(now(), EVENT_NOTE, (uint32_t)size, size == left ? flags | NOTE_LAST : flags);
+        memcpy(slot + 1, data, size);
+        stream_publish(stream, slot + 1 + (size + sizeof(Slot) - 1) / sizeof(Slot));
+        data += size;
+        left -= size;
+    }
+    Py_DECREF(packed);
+    return !left;
+}
+
+bool note_define(PyObject *packed) { return note_write(&probe.definitions, packed); }
+
+/* Writes to the calling thread's stream, or counts the note as dropped. */
+void note_send(PyObject *packed)
+{
+    Thread *thread = this_thread();
+    if (!thread || !probe.recording) {
+        Py_XDECREF(packed);
+        return;
+    }
+    thread_look_for_name(thread);
+    if (!thread_make_room(thread)) {
+        Py_XDECREF(packed);
+        thread_drop(thread, 1);
+    }
+    else if (!note_write(&thread->stream, packed))
+        thread_drop(thread, 1);
+}

@@ -1,0 +1,93 @@
+/* The pool: the file that one traced process and the collector both map.
+ *
+ *   | PoolHeader, padded to POOL_HEADER_SIZE | Chunk 0 | Chunk 1 | ... |
+ *
+ * Each thread writes one stream of 16-byte slots, cut into chunks. Stream 0 belongs to no thread
+ * and carries the definitions. A chunk goes round these states, each entered by one side only:
+ *
+ *   FREE -> CLAIMED -> WRITING -> SEALED -> DRAINED -> FREE
+ *           '------- the probe -------'    '- the collector -'
+ *
+ * The collector reads WRITING chunks too, up to their published length. A DRAINED chunk keeps its
+ * events until they are in the file, so that a dead collector loses none.
+ */
+#ifndef TRACEREEL_POOL_H
+#define TRACEREEL_POOL_H
+
+#include <stdint.h>
+#include <time.h>
+
+#define POOL_MAGIC 0x316c6f6f70726c74ULL /* its last character is the layout's version */
+#define POOL_HEADER_SIZE 4096
+#define CHUNK_SLOTS 1020
+#define DEFINITIONS_STREAM 0
+
+#define LOAD_ACQUIRE(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
+#define STORE_RELEASE(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELEASE)
+
+enum { CHUNK_FREE, CHUNK_CLAIMED, CHUNK_WRITING, CHUNK_SEALED, CHUNK_DRAINED };
+enum { PROGRAM_RUNNING, PROGRAM_EXITING, PROGRAM_STOPPED };
+
+/* A slot's `head` holds its kind in the low bits and a signed argument above them. */
+#define KIND_BITS 4
+enum {
+    EVENT_CALL,       /* id: site; argument: the call's level in the thread's stack */
+    EVENT_RETURN,     /* the same */
+    EVENT_ZONE_BEGIN, /* id: site; argument: the zone object's token */
+    EVENT_ZONE_END,   /* the same */
+    EVENT_NOTE,       /* id: the bytes in the slots that follow; argument: NOTE_FIRST, NOTE_LAST */
+    EVENT_THREAD_END,
+};
+
+/* A note is a list of fields, the first of which names it. A long one is sent in pieces. */
+enum { NOTE_FIRST = 1, NOTE_LAST = 2 };
+enum {
+    FIELD_NONE = 'n',
+    FIELD_INT = 'i',   /* then 8 bytes */
+    FIELD_UINT = 'u',  /* then 8 bytes */
+    FIELD_FLOAT = 'f', /* then 8 bytes */
+    FIELD_TEXT = 's',  /* then an 8-byte length, and UTF-8 */
+};
+
+typedef struct {
+    uint64_t ticks;
+    uint32_t id;
+    int32_t head;
+} Slot;
+
+typedef struct {
+    uint32_t state;
+    uint32_t length; /* slots published */
+    uint32_t stream;
+    uint32_t tid;
+    uint64_t position; /* slots of this stream in earlier chunks */
+    uint8_t padding[40];
+    Slot slots[CHUNK_SLOTS];
+} Chunk;
+
+typedef struct {
+    uint64_t magic;
+    uint32_t pid;
+    uint32_t program_state;
+    uint64_t start_ticks;
+    uint64_t dropped; /* zones and marks, including those that no "gap" note has reported yet */
+} PoolHeader;
+
+static inline uint64_t monotonic_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t read_ticks(int use_cycles)
+{
+#ifdef __x86_64__
+    if (__builtin_expect(use_cycles, 1))
+        return __builtin_ia32_rdtsc();
+#endif
+    (void)use_cycles;
+    return monotonic_ns();
+}
+
+#endif

@@ -1,0 +1,215 @@
+/* Getting chunks from the pool, and what happens when it has none. */
+#include "probe.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define LONGEST_WAIT_NS 5000000000ULL
+#define RINGS_PER_POOL 4
+
+static Chunk *chunks;
+static uint32_t chunk_count;
+/* Atomic, since an ending thread claims and seals without the GIL. */
+static _Atomic uint32_t next_chunk, claims, chunks_held;
+static bool gave_up_waiting;
+static uint64_t last_ring_ns;
+
+int pool_attach(int fd, size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (memory == MAP_FAILED)
+        return -1;
+#ifdef MADV_POPULATE_WRITE
+    /* Else each page's first fault is charged to one of the program's functions. */
+    madvise(memory, size, MADV_POPULATE_WRITE);
+#endif
+    chunks = (Chunk *)((char *)memory + POOL_HEADER_SIZE);
+    chunk_count = (uint32_t)((size - POOL_HEADER_SIZE) / sizeof(Chunk));
+    next_chunk = claims = chunks_held = 0;
+    gave_up_waiting = false;
+    probe.definitions = (Stream){.id = DEFINITIONS_STREAM};
+    probe.pool_size = size;
+    probe.pool = memory;
+    probe.pool->pid = (uint32_t)getpid();
+    probe.pool->start_ticks = now();
+    STORE_RELEASE(probe.pool->magic, POOL_MAGIC);
+    return 0;
+}
+
+void pool_detach(void)
+{
+    if (probe.pool)
+        munmap(probe.pool, probe.pool_size);
+    probe.pool = NULL;
+}
+
+/* Opened by name each time: programs close descriptors that they do not know. */
+static int open_in_folder(const char *name, int flags)
+{
+    char path[PATH_MAX + 16];
+    snprintf(path, sizeof path, "%s/%s", probe.folder, name);
+    return open(path, flags | O_CLOEXEC, 0600);
+}
+
+/* The first process to create "told" speaks for all of them. */
+static void tell_user_once(void)
+{
+    int told = open_in_folder("told", O_WRONLY | O_CREAT | O_EXCL);
+    if (told < 0)
+        return;
+    close(told);
+    char message[2 * PATH_MAX];
+    int source = open_in_folder("failure", O_RDONLY);
+    ssize_t size = source < 0 ? 0 : read(source, message, sizeof message);
+    if (source >= 0)
+        close(source);
+    if (size > 0 && write(STDERR_FILENO, message, (size_t)size) < 0)
+        return; /* there is nowhere else to say it */
+}
+
+/* Wakes the collector. False if it is gone, which shows as a FIFO without a reader. */
+bool ring_collector(void)
+{
+    int check = open_in_folder("doorbell", O_WRONLY | O_NONBLOCK);
+    if (check < 0) {
+        if (errno != ENXIO && errno != ENOENT)
+            return true;
+        tell_user_once();
+        return false;
+    }
+    close(check);
+    /* Being a reader too rules out SIGPIPE. */
+    int bell = open_in_folder("doorbell", O_RDWR | O_NONBLOCK);
+    if (bell >= 0) {
+        ssize_t ignored = write(bell, "", 1); /* a full FIFO has been rung already */
+        (void)ignored;
+        close(bell);
+    }
+    return true;
+}
+
+void stream_seal(Stream *stream)
+{
+    if (!stream->chunk)
+        return;
+    stream->position += (uint64_t)(stream->cursor - stream->chunk->slots);
+    STORE_RELEASE(stream->chunk->state, CHUNK_SEALED);
+    stream->chunk = NULL;
+    stream->cursor = stream->limit = NULL;
+    chunks_held--;
+}
+
+static bool claim_chunk(Stream *stream)
+{
+    for (uint32_t tried = 0, index = next_chunk; tried < chunk_count; tried++) {
+        Chunk *chunk = &chunks[index];
+        index = index + 1 == chunk_count ? 0 : index + 1;
+        uint32_t expected = CHUNK_FREE;
+        if (LOAD_ACQUIRE(chunk->state) != CHUNK_FREE
+            || !__atomic_compare_exchange_n(&chunk->state, &expected, CHUNK_CLAIMED, false,
+                                            __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
+            continue;
+        chunk->length = 0;
+        chunk->stream = stream->id;
+        chunk->tid = stream->tid;
+        chunk->position = stream->position;
+        STORE_RELEASE(chunk->state, CHUNK_WRITING);
+        stream->chunk = chunk;
+        stream->cursor = chunk->slots;
+        stream->limit = chunk->slots + CHUNK_SLOTS;
+        next_chunk = index;
+        chunks_held++;
+        return true;
+    }
+    return false;
+}
+
+/* Searching a full pool for each dropped event would cost more than recording it. */
+static bool time_to_search_again(void)
+{
+    uint64_t time = monotonic_ns();
+    if (time - last_ring_ns < 200000)
+        return false;
+    last_ring_ns = time;
+    return true;
+}
+
+static bool wait_for_chunk(Stream *stream)
+{
+    uint64_t deadline = monotonic_ns() + LONGEST_WAIT_NS;
+    for (unsigned naps = 0;; naps++) {
+        if (naps % 64 == 0 && !ring_collector()) {
+            probe.recording = false;
+            update_gate();
+            return false;
+        }
+        if (!probe.wait_when_full || gave_up_waiting || monotonic_ns() > deadline) {
+            gave_up_waiting = true;
+            return false;
+        }
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+        if (claim_chunk(stream))
+            return true;
+    }
+}
+
+/* Moves on to a new chunk. With `may_wait` unset it needs no GIL. */
+bool stream_make_room(Stream *stream, bool may_wait)
+{
+    stream_seal(stream);
+    if (!may_wait)
+        return claim_chunk(stream);
+    if (!probe.recording || (gave_up_waiting && !time_to_search_again()))
+        return false;
+    /* Thousands of idle threads must not hold the whole pool. */
+    if (chunks_held > chunk_count / 2)
+        threads_seal();
+    if (!claim_chunk(stream)) {
+        uint64_t start = now();
+        if (!wait_for_chunk(stream))
+            return false;
+        SavedError saved = error_save();
+        note_write(stream, note_pack("si", "stall", (int64_t)start));
+        error_restore(saved);
+    }
+    gave_up_waiting = false;
+    if (++claims % (chunk_count / RINGS_PER_POOL) == 0)
+        ring_collector();
+    return true;
+}
+
+/* True if the thread can take one more slot. Reports a gap that ends here. */
+bool thread_make_room(Thread *thread)
+{
+    if (likely(has_room(thread)))
+        return true;
+    thread_join_recording(thread);
+    if (!stream_make_room(&thread->stream, true))
+        return false;
+    if (thread->gap_start) {
+        SavedError saved = error_save();
+        note_write(&thread->stream, note_pack("siii", "gap", (int64_t)thread->gap_start,
+                                              (int64_t)thread->gap_count,
+                                              (int64_t)thread->gap_level));
+        error_restore(saved);
+        thread->gap_start = 0;
+    }
+    return true;
+}
+
+void thread_drop(Thread *thread, uint64_t count)
+{
+    if (!probe.recording)
+        return;
+    thread_join_recording(thread);
+    if (!thread->gap_start) {
+        stream_seal(&thread->stream); /* so that the next event reports the gap */
+        thread->gap_start = now();
+        thread->gap_count = 0;
+        thread->gap_level = INT32_MAX;
+    }
+    thread->gap_count += count;
+    probe.pool->dropped += count;
+}

@@ -1,0 +1,192 @@
+/* Each thread's state: its birth, its name, its end, and what a fork does to it. */
+#include "probe.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+/* `threading` registers a new thread after about ten calls of its own. */
+#define NAME_TRIES 64
+
+THREAD_LOCAL Thread *current_thread;
+
+/* Guards the list and the pool's lifetime against threads that end, which hold no GIL. */
+static pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_key_t end_key;
+static Thread *threads;
+static uint32_t last_stream;
+
+static void lock_threads(void) { pthread_mutex_lock(&threads_lock); }
+static void unlock_threads(void) { pthread_mutex_unlock(&threads_lock); }
+
+static void thread_ended(void *argument)
+{
+    Thread *thread = argument;
+    lock_threads();
+    if (probe.recording && thread->epoch == probe.epoch
+        && (has_room(thread) || stream_make_room(&thread->stream, false)))
+        stream_put(&thread->stream, EVENT_THREAD_END, 0, 0);
+    stream_seal(&thread->stream);
+    *(thread->previous ? &thread->previous->next : &threads) = thread->next;
+    if (thread->next)
+        thread->next->previous = thread->previous;
+    unlock_threads();
+    current_thread = NULL;
+    free(thread->given_name);
+    free(thread);
+}
+
+/* The child shares the parent's mapping, and must never write to it. */
+static void leave_pool_in_child(void)
+{
+    probe.recording = false;
+    update_gate();
+    pool_detach();
+    threads = current_thread;
+    if (threads) {
+        threads->previous = threads->next = NULL;
+        threads->stream = (Stream){0};
+    }
+    unlock_threads();
+}
+
+void threads_init(void)
+{
+    pthread_key_create(&end_key, thread_ended);
+    pthread_atfork(lock_threads, unlock_threads, leave_pool_in_child);
+}
+
+Thread *thread_create(void)
+{
+    Thread *thread = calloc(1, sizeof *thread);
+    if (!thread)
+        return NULL;
+    thread->ident = PyThread_get_thread_ident();
+    thread->paused_level = INT32_MIN;
+    thread->stack_guard = UINTPTR_MAX; /* not measured yet */
+    lock_threads();
+    thread->next = threads;
+    if (threads)
+        threads->previous = thread;
+    threads = thread;
+    unlock_threads();
+    pthread_setspecific(end_key, thread);
+    return current_thread = thread;
+}
+
+void thread_join_recording(Thread *thread)
+{
+    if (thread->epoch == probe.epoch)
+        return;
+    thread->epoch = probe.epoch;
+    thread->stream = (Stream){.id = ++last_stream, .tid = (uint32_t)PyThread_get_thread_native_id()};
+    thread->gap_start = 0;
+    thread->name_hash = -1;
+    thread->name_tries = NAME_TRIES;
+}
+
+void threads_seal(void)
+{
+    lock_threads();
+    for (Thread *thread = threads; thread; thread = thread->next)
+        stream_seal(&thread->stream);
+    unlock_threads();
+}
+
+void threads_leave_pool(void)
+{
+    lock_threads();
+    probe.recording = false;
+    update_gate();
+    for (Thread *thread = threads; thread; thread = thread->next)
+        stream_seal(&thread->stream);
+    unlock_threads();
+}
+
+void threads_mark_pause(void)
+{
+    lock_threads();
+    for (Thread *thread = threads; thread; thread = thread->next)
+        thread->paused_level = thread->level;
+    unlock_threads();
+}
+
+/* The name in `threading`'s own records. Asking current_thread() would import the module, run
+ * Python code inside a hook, and register dummy threads. */
+static PyObject *threading_name(unsigned long ident)
+{
+    PyObject *modules = PySys_GetObject("modules");
+    PyObject *module = modules && PyDict_Check(modules) ? PyDict_GetItemString(modules, "threading") : NULL;
+    if (!module || !PyModule_Check(module))
+        return NULL;
+    PyObject *active = PyDict_GetItemString(PyModule_GetDict(module), "_active");
+    PyObject *key = PyLong_FromUnsignedLong(ident), *attribute = PyUnicode_InternFromString("_name");
+    PyObject *thread = active && key && PyDict_Check(active) ? PyDict_GetItem(active, key) : NULL;
+    PyObject *name = thread && attribute ? PyObject_GenericGetAttr(thread, attribute) : NULL;
+    Py_XDECREF(key);
+    Py_XDECREF(attribute);
+    PyErr_Clear();
+    if (name && !PyUnicode_Check(name))
+        Py_CLEAR(name);
+    return name;
+}
+
+/* The note that gives a thread this name, or NULL if it has it already. */
+static PyObject *rename_note(Thread *thread, PyObject *name)
+{
+    Py_hash_t hash = PyUnicode_Type.tp_hash(name);
+    if (hash == thread->name_hash)
+        return NULL;
+    thread->name_hash = hash;
+    thread->name_tries = 0;
+    return note_pack("siO", "thread_name", (int64_t)thread->stream.id, name);
+}
+
+static PyObject *refresh_note(Thread *thread)
+{
+    PyObject *name = thread->given_name ? PyUnicode_FromString(thread->given_name)
+                                        : threading_name(thread->ident);
+    PyObject *note = name ? rename_note(thread, name) : NULL;
+    Py_XDECREF(name);
+    return note;
+}
+
+void thread_look_for_name(Thread *thread)
+{
+    thread_join_recording(thread);
+    if (thread->name_tries) {
+        thread->name_tries--;
+        note_define(refresh_note(thread));
+    }
+}
+
+int thread_set_name(Thread *thread, PyObject *name)
+{
+    PyObject *bytes = PyUnicode_AsEncodedString(name, "utf-8", "backslashreplace");
+    if (!bytes)
+        return -1;
+    free(thread->given_name);
+    thread->given_name = strdup(PyBytes_AS_STRING(bytes));
+    Py_DECREF(bytes);
+    if (probe.recording) {
+        thread_join_recording(thread);
+        note_define(refresh_note(thread));
+    }
+    return 0;
+}
+
+void threads_refresh_names(void)
+{
+    /* Writing may take the lock, so the notes are gathered first. */
+    size_t count = 0;
+    lock_threads();
+    for (Thread *thread = threads; thread; thread = thread->next)
+        count++;
+    PyObject **notes = calloc(count + 1, sizeof *notes), **note = notes;
+    for (Thread *thread = threads; notes && thread; thread = thread->next, note++)
+        if (thread->epoch == probe.epoch)
+            *note = refresh_note(thread);
+    unlock_threads();
+    for (size_t i = 0; notes && i < count; i++)
+        note_define(notes[i]);
+    free(notes);
+}

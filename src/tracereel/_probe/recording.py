@@ -1,0 +1,136 @@
+"""Recording from inside a program: `record`, `start` and `stop`."""
+
+import atexit
+import marshal
+import os
+import sys
+
+from tracereel import _errors
+from tracereel._errors import RecordingError
+from tracereel._probe import _native, attachment
+
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+# Run with -P and the program's own search path for packages, less the program's folder.
+_COLLECTOR_CODE = (
+    "import sys; sys.path.extend(sys.argv[1:]);"
+    "from tracereel._collector.detached import main; main()"
+)
+
+
+class Recording:
+    """A recording that `record` or `start` has set up. As a context manager, it runs it."""
+
+    def __init__(self, path: "str | os.PathLike[str] | None", options: "dict[str, object]") -> None:
+        #: The file. Once recording has started, it is the one really written.
+        self.path = None if path is None else os.fspath(path)
+        self._options = options
+        self._folder: str | None = None
+        self._pid = 0
+
+    def __enter__(self) -> "Recording":
+        if self is not _current:
+            self._start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self is _current:
+            stop()
+
+    def _start(self) -> None:
+        global _current
+        if _current is not None and _current._pid == os.getpid():
+            raise RecordingError(f"already recording to {_current.path}; call stop() first")
+        self._folder = None
+        if attachment.is_attached():
+            attachment.warn("the whole program is being recorded, so no second file is written")
+        else:
+            self._start_collector()
+        self._pid = os.getpid()
+        _current = self
+        atexit.unregister(stop)
+        atexit.register(stop)
+        if self._folder:
+            attachment.attach(self._folder)
+
+    def _start_collector(self) -> None:
+        import subprocess
+
+        request = {"path": self.path, "command": sys.argv, "pid": os.getpid(), **self._options}
+        search_path = [_PACKAGE_PARENT, *filter(None, map(str, sys.path[1:]))]
+        try:
+            launch = subprocess.run(
+                [sys.executable, "-P", "-c", _COLLECTOR_CODE, *search_path],
+                input=marshal.dumps(request),
+                capture_output=True,
+                start_new_session=True,
+                check=False,
+            )
+            reply = marshal.loads(launch.stdout[launch.stdout.rindex(b"\0reply\0") + 7 :])
+        except OSError as error:
+            raise RecordingError(f"the collector could not be started: {error}") from error
+        except ValueError:
+            cause = launch.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise RecordingError(f"the collector could not be started: {cause}") from None
+        if reply["error"]:
+            kind, text = reply["error"]
+            raise getattr(_errors, kind)(text)
+        for text in reply["warnings"]:
+            attachment.warn(text)
+        self.path, self._folder = reply["path"], reply["folder"]
+
+    def _finish(self) -> None:
+        import select
+
+        assert self._folder
+        attachment.detach()
+        try:
+            with open(os.path.join(self._folder, "stop"), "wb"):
+                bell = os.open(os.path.join(self._folder, "doorbell"), os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return  # The collector has finished, or has died and the user has been told.
+        try:
+            _native.ring()
+            # A FIFO reports an error once its reader, the collector, has gone.
+            poller = select.poll()
+            poller.register(bell, select.POLLERR)
+            poller.poll()
+        finally:
+            os.close(bell)
+        _native.ring()
+
+
+_current: Recording | None = None
+
+
+def record(
+    path: "str | os.PathLike[str] | None" = None,
+    *,
+    manual: bool = False,
+    compression: str = "zstd",
+    streams: int | None = None,
+    hook: str = "auto",
+) -> Recording:
+    """Record every call made during a `with` block, on every thread, into `path`.
+
+    The keywords are the options of `tracereel record`. The file is whole when the block ends.
+    """
+    options = {"manual": manual, "compression": compression, "streams": streams, "hook": hook}
+    return Recording(path, options)
+
+
+def start(path: "str | os.PathLike[str] | None" = None, **options: object) -> Recording:
+    """Start recording, until `stop` or the program's end. It takes the arguments of `record`."""
+    recording = record(path, **options)  # type: ignore[arg-type]
+    recording._start()
+    return recording
+
+
+def stop() -> str | None:
+    """Stop recording, wait until the file is whole, and return its path. None if not recording."""
+    global _current
+    recording, _current = _current, None
+    if recording is None or recording._pid != os.getpid():
+        return None
+    if recording._folder:
+        recording._finish()
+    return recording.path

@@ -1,0 +1,1 @@
+"""One package for each trace format. `_registry.py` lists them."""

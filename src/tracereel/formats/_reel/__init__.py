@@ -1,0 +1,11 @@
+"""The .reel format, as docs/reel-format.md specifies it.
+
+The collector writes it without pyarrow, which only `reader`, `writer` and `zones` import.
+"""
+
+from tracereel.formats._reel.layout import MAGIC
+
+
+def recognises(path: str, head: bytes) -> bool:
+    # The rest of the magic number shows a file that was mangled as text: the reader says so.
+    return head.startswith(MAGIC[:5])

@@ -1,0 +1,265 @@
+"""Zones to and from the byte planes of a zones chunk. See docs/reel-format.md.
+
+All arithmetic wraps at 64 bits, so any rows come back exactly, however they nest.
+"""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memset
+
+from tracereel._model.native cimport Cursor, Vector, Zones, items_of, push, take, zones_of
+
+# A column's section number is 1 more than its place here.
+cdef enum:
+    TRACK, SITE, DEPTH, LEAD, TAIL, SELF, UNFINISHED, COLUMNS
+
+# Rows are worked on in blocks that stay in the first-level cache.
+cdef enum:
+    BLOCK = 256
+
+
+# Finished siblings that wait for their parent's row.
+cdef struct Siblings:
+    int64_t depth
+    int64_t start
+    int64_t total
+
+
+# What earlier rows say about the next one.
+cdef struct History:
+    Vector stack
+    int64_t track
+    int64_t depth
+    int64_t end
+
+
+cdef inline uint64_t fold(int64_t value) noexcept nogil:
+    return <uint64_t>value << 1 ^ <uint64_t>(value >> 63)
+
+
+cdef inline int64_t unfold(uint64_t value) noexcept nogil:
+    return <int64_t>(value >> 1) ^ -<int64_t>(value & 1)
+
+
+cdef inline bint take_children(History *past, int64_t track, int64_t depth,
+                               Siblings *children) noexcept nogil:
+    cdef Siblings *stack = <Siblings *>past.stack.items
+    cdef Py_ssize_t before
+    if track != past.track:
+        past.stack.length = 0
+    before = past.stack.length
+    children.total = 0
+    while past.stack.length and stack[past.stack.length - 1].depth > depth:
+        past.stack.length -= 1
+        children.start = stack[past.stack.length].start
+        children.total += stack[past.stack.length].total
+    return past.stack.length < before
+
+
+cdef inline int remember(History *past, int64_t track, int64_t depth, int64_t start,
+                         int64_t dur) except -1 nogil:
+    cdef Siblings *stack = <Siblings *>past.stack.items
+    if past.stack.length and stack[past.stack.length - 1].depth == depth:
+        stack[past.stack.length - 1].total += dur
+    else:
+        (<Siblings *>push(&past.stack, sizeof(Siblings)))[0] = Siblings(depth, start, dur)
+    past.track, past.depth, past.end = track, depth, start + dur
+    return 0
+
+
+# A column's byte planes, least significant first. Only the first `width` are in use.
+cdef struct Planes:
+    uint8_t *data
+    int width
+
+
+cdef inline void scatter(Planes *planes, Py_ssize_t rows, Py_ssize_t first,
+                         const uint64_t *values, Py_ssize_t count) noexcept nogil:
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t i
+    cdef int plane, width = 0
+    cdef uint8_t *out
+    for i in range(count):
+        bits |= values[i]
+    while width < 8 and bits >> 8 * width:
+        width += 1
+    while planes.width < width:
+        memset(planes.data + planes.width * rows, 0, rows)
+        planes.width += 1
+    for plane in range(width):
+        out = planes.data + plane * rows + first
+        for i in range(count):
+            out[i] = <uint8_t>(values[i] >> 8 * plane)
+
+
+cdef inline void gather(const Planes *planes, Py_ssize_t rows, Py_ssize_t first,
+                        uint64_t *values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int plane
+    cdef uint8_t bits
+    cdef const uint8_t *source
+    memset(values, 0, count * 8)
+    for plane in range(planes.width):
+        source = planes.data + plane * rows + first
+        bits = 0
+        for i in range(count):
+            bits |= source[i]
+        if bits:
+            for i in range(count):
+                values[i] |= <uint64_t>source[i] << 8 * plane
+
+
+cdef int encode_rows(Zones *zones, Planes *planes, History *past, int64_t *span) except -1 nogil:
+    cdef uint64_t values[COLUMNS][BLOCK]
+    cdef Siblings children = Siblings(0, 0, 0)
+    cdef Py_ssize_t first = 0, count, i, row
+    cdef int64_t start, dur, track, depth
+    cdef int column
+    for row in range(zones.rows):
+        span[0] = min(span[0], zones.start[row])
+        span[1] = max(span[1], zones.start[row] + zones.dur[row])
+    past.end = span[0]
+    while first < zones.rows:
+        count = min(<Py_ssize_t>BLOCK, zones.rows - first)
+        for i in range(count):
+            row = first + i
+            track, depth = zones.track[row], zones.depth[row]
+            start, dur = zones.start[row], zones.dur[row]
+            if take_children(past, track, depth, &children):
+                values[<int>LEAD][i] = fold(children.start - start)
+                values[<int>TAIL][i] = fold(start + dur - past.end)
+            else:
+                values[<int>LEAD][i] = fold(start - past.end)
+                values[<int>TAIL][i] = fold(dur)
+            values[<int>TRACK][i] = fold(track - past.track)
+            values[<int>SITE][i] = <uint32_t>zones.site[row]
+            values[<int>DEPTH][i] = fold(depth - past.depth)
+            values[<int>SELF][i] = fold(dur - children.total - zones.self[row])
+            values[<int>UNFINISHED][i] = not zones.finished[row]
+            remember(past, track, depth, start, dur)
+        for column in range(COLUMNS):
+            scatter(&planes[column], zones.rows, first, values[column], count)
+        first += count
+    return 0
+
+
+def encode(columns):
+    """Returns the sections by number, the time range, and whether any zone is unfinished."""
+    cdef Zones zones = zones_of(columns)
+    cdef Planes planes[COLUMNS]
+    cdef History past = History(Vector(NULL, 0, 0), 0, 0, 0)
+    cdef int64_t span[2]
+    cdef int column
+    cdef uint8_t *scratch = <uint8_t *>malloc(COLUMNS * 8 * zones.rows + 1)
+    if not scratch:
+        raise MemoryError()
+    try:
+        span[0], span[1] = INT64_MAX, INT64_MIN
+        for column in range(COLUMNS):
+            planes[column] = Planes(scratch + column * 8 * zones.rows, 0)
+        with nogil:
+            encode_rows(&zones, planes, &past, span)
+        sections = {}
+        for column in range(COLUMNS):
+            sections[column + 1] = planes[column].data[:planes[column].width * zones.rows]
+        return sections, (span[0], span[1]), planes[<int>UNFINISHED].width > 0
+    finally:
+        free(scratch)
+        free(past.stack.items)
+
+
+def encode_lengths(lengths, Py_ssize_t rows):
+    cdef const uint32_t *length = <uint32_t *>items_of(lengths, rows, 4)
+    cdef bytes out = PyBytes_FromStringAndSize(NULL, 4 * rows)
+    cdef Planes planes = Planes(<uint8_t *>PyBytes_AS_STRING(out), 0)
+    cdef uint64_t value
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(rows):
+            value = length[row]
+            scatter(&planes, rows, row, &value, 1)
+    return out[:planes.width * rows]
+
+
+def split_sections(bytes payload):
+    """The payload's sections by number, as views into it."""
+    cdef const uint8_t *base = <const uint8_t *>PyBytes_AS_STRING(payload)
+    cdef Cursor cursor = Cursor(base, base + len(payload))
+    cdef const uint8_t *header
+    cdef size_t size, offset
+    view = memoryview(payload)
+    sections = {}
+    while cursor.at < cursor.end:
+        header = take(&cursor, 5)
+        size = header[1] | header[2] << 8 | header[3] << 16 | <size_t>header[4] << 24
+        offset = take(&cursor, size) - base
+        sections[header[0]] = view[offset:offset + size]
+    return sections
+
+
+cdef Planes planes_of(object section, Py_ssize_t rows) except *:
+    cdef Py_ssize_t size = len(section)
+    if size and (not rows or size % rows or size // rows > 8):
+        raise ValueError("a column does not fit its chunk's number of rows")
+    return Planes(<uint8_t *>items_of(section, size, 1), size // rows if size else 0)
+
+
+cdef int decode_rows(Zones *zones, Planes *planes, History *past, uint64_t last_track,
+                     uint64_t last_site) except -1 nogil:
+    cdef uint64_t values[COLUMNS][BLOCK]
+    cdef Siblings children = Siblings(0, 0, 0)
+    cdef Py_ssize_t first = 0, count, i, row, strays = 0
+    cdef int64_t start, dur, track, depth, signs = 0
+    cdef int column
+    while first < zones.rows:
+        count = min(<Py_ssize_t>BLOCK, zones.rows - first)
+        for column in range(COLUMNS):
+            gather(&planes[column], zones.rows, first, values[column], count)
+        for i in range(count):
+            row = first + i
+            track = past.track + unfold(values[<int>TRACK][i])
+            depth = past.depth + unfold(values[<int>DEPTH][i])
+            if take_children(past, track, depth, &children):
+                start = children.start - unfold(values[<int>LEAD][i])
+                dur = past.end + unfold(values[<int>TAIL][i]) - start
+            else:
+                start = past.end + unfold(values[<int>LEAD][i])
+                dur = unfold(values[<int>TAIL][i])
+            strays |= (<uint64_t>track >= last_track) | (values[<int>SITE][i] >= last_site)
+            signs |= dur | <int32_t>depth
+            zones.track[row] = min(<uint64_t>track, last_track)
+            zones.site[row] = min(values[<int>SITE][i], last_site)
+            zones.depth[row], zones.start[row], zones.dur[row] = depth, start, dur
+            zones.self[row] = dur - children.total - unfold(values[<int>SELF][i])
+            zones.finished[row] = not values[<int>UNFINISHED][i]
+            remember(past, track, depth, start, dur)
+        first += count
+    if signs < 0:
+        with gil:
+            raise ValueError("a zone has a negative length or depth")
+    return strays
+
+
+def decode(dict sections, int64_t start_ns, columns, uint64_t track_count, uint64_t site_count):
+    """Fill the columns. An id past its count becomes that count; returns whether any did."""
+    cdef Zones zones = zones_of(columns)
+    cdef Planes planes[COLUMNS]
+    cdef History past = History(Vector(NULL, 0, 0), 0, 0, start_ns)
+    cdef int column, strays
+    for column in range(COLUMNS):
+        planes[column] = planes_of(sections.get(column + 1, b""), zones.rows)
+    try:
+        with nogil:
+            strays = decode_rows(&zones, planes, &past, track_count, site_count)
+        return strays != 0
+    finally:
+        free(past.stack.items)
+
+
+def decode_lengths(section, lengths, Py_ssize_t rows):
+    """Fill `lengths`, which holds 64-bit integers."""
+    cdef Planes planes = planes_of(section, rows)
+    if planes.width > 4:
+        raise ValueError("a text is longer than a chunk")
+    gather(&planes, rows, 0, <uint64_t *>items_of(lengths, rows, 8), rows)

@@ -1,0 +1,194 @@
+"""Finding a file's sound chunks, and saying what is missing."""
+
+import fcntl
+import json
+import mmap
+import zlib
+from typing import Any
+
+from tracereel._model import progress
+from tracereel._model.rows import Row
+from tracereel.formats._reel import codecs, layout
+from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk, Kind
+
+_DESCRIPTIONS: dict[int, str] = {
+    Kind.METADATA: "one copy of the metadata",
+    Kind.CHECKPOINT: "a checkpoint",
+    Kind.INDEX: "the index",
+    Kind.END: "the end marker",
+}
+
+
+class ChunkFile:
+    """A mapped .reel file, as long as it was when it was opened."""
+
+    def __init__(self, path: str, name: str) -> None:
+        with open(path, "rb") as file:
+            self.version = layout.read_version(file.read(layout.FILE_HEADER_SIZE), name)
+            self.is_being_written = _is_locked(file.fileno())
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.size = len(self._map)
+        #: The chunks, as the index lists them or, after `scan`, the sound ones.
+        self.chunks: list[Chunk] = []
+        #: Whether the writer got as far as the index or the end marker.
+        self.is_finished = False
+        self.is_scanned = False
+        self._indexed = self._read_index()
+        if self._indexed:
+            self.chunks, self.is_finished = self._indexed, True
+
+    def close(self) -> None:
+        self._map.close()
+
+    def stored(self, chunk: Chunk) -> bytes:
+        """A chunk's stored bytes. Raises ValueError if they have changed."""
+        data = self._map[chunk.offset + CHUNK_HEADER_SIZE : chunk.end_offset]
+        self._release(chunk.offset, chunk.end_offset)
+        if len(data) != chunk.stored_size or zlib.crc32(data) != chunk.crc:
+            raise ValueError("its checksum does not match")
+        return data
+
+    def payload(self, chunk: Chunk) -> bytes:
+        return codecs.expand(self.stored(chunk), chunk)
+
+    def json(self, chunk: Chunk) -> dict[str, Any]:
+        try:
+            value = json.loads(self.payload(chunk))
+        except RecursionError:
+            value = None
+        if not isinstance(value, dict):
+            raise ValueError("it does not hold a JSON object")
+        return value
+
+    def scan(self) -> list[Row]:
+        """Walk the whole file, trusting no index. Returns its faults as rows of `losses`."""
+        sound: list[Chunk] = []
+        faults: list[Row] = []
+        offset, number = layout.FILE_HEADER_SIZE, 0
+        with progress.task("Verifying", self.size) as advance:
+            while chunk := self._next_sound_chunk(offset, number):
+                if chunk.offset != offset or chunk.number != number:
+                    faults += self._faults_between(
+                        offset, chunk.offset, range(number, chunk.number)
+                    )
+                sound.append(chunk)
+                advance(chunk.end_offset - offset)
+                offset, number = chunk.end_offset, chunk.number + 1
+                if chunk.kind == Kind.END:
+                    break
+        self.chunks, self.is_scanned = sound, True
+        self.is_finished = any(chunk.kind in (Kind.INDEX, Kind.END) for chunk in sound[-2:])
+        if not sound or sound[-1].kind != Kind.END:
+            faults.append(self._fault_at_end(offset))
+        elif offset < self.size:
+            faults.append({"reason": f"{self.size - offset:,} stray bytes follow its end marker"})
+        return faults
+
+    def _header_at(self, offset: int) -> Chunk | None:
+        return layout.unpack_chunk(self._map[offset : offset + CHUNK_HEADER_SIZE], offset)
+
+    def _next_sound_chunk(self, offset: int, lowest_number: int) -> Chunk | None:
+        while 0 <= offset < self.size:
+            chunk = self._header_at(offset)
+            if chunk and chunk.number >= lowest_number and chunk.end_offset <= self.size:
+                try:
+                    self.stored(chunk)
+                    return chunk
+                except ValueError:
+                    pass  # Bytes may be missing, so the next chunk can begin inside this one.
+            offset = self._find_sync(offset + 1)
+        return None
+
+    def _find_sync(self, offset: int) -> int:
+        step = 1 << 22
+        for start in range(offset, self.size, step):
+            found = self._map.find(layout.SYNC, start, start + step + len(layout.SYNC))
+            if found >= 0:
+                return found
+            self._release(start, start + step)
+        return -1
+
+    def _read_index(self) -> list[Chunk]:
+        """Empty unless there is a sound index that accounts for every byte."""
+        end = self._header_at(max(0, self.size - layout.END_CHUNK_SIZE))
+        try:
+            if not end or end.kind != Kind.END:
+                return []
+            index = self._header_at(int.from_bytes(self.stored(end), "little"))
+            if not index or index.kind != Kind.INDEX:
+                return []
+            headers = self.payload(index)
+        except (ValueError, OverflowError):
+            return []
+        chunks = []
+        offset = layout.FILE_HEADER_SIZE
+        for start in range(0, len(headers), CHUNK_HEADER_SIZE):
+            chunk = layout.unpack_chunk(headers[start : start + CHUNK_HEADER_SIZE], offset)
+            if not chunk:
+                return []
+            chunks.append(chunk)
+            offset = chunk.end_offset
+        return (
+            [*chunks, index, end]
+            if (offset, index.end_offset) == (index.offset, end.offset)
+            else []
+        )
+
+    def _faults_between(self, start: int, end: int, numbers: range) -> list[Row]:
+        header = self._header_at(start)
+        lost = self._indexed[numbers.start : numbers.stop]
+        if not lost and header and len(numbers) == 1 and header.number in numbers:
+            lost = [header]
+        if lost:
+            return [describe_damage(chunk, "its checksum does not match") for chunk in lost]
+        place = f"bytes {start:,} to {end:,} are damaged" if end > start else f"at byte {start:,}"
+        return [{"reason": f"{place}: {len(numbers):,} chunks of unknown content are missing"}]
+
+    def _fault_at_end(self, offset: int) -> Row:
+        torn = self._header_at(offset)
+        if self.is_being_written:
+            return {"reason": "the recording is still being written"}
+        if self.is_finished:
+            return {"reason": f"its end marker at byte {offset:,} is cut or damaged"}
+        reason = f"the file is cut short or was never finished: it is sound up to byte {offset:,}"
+        if torn and torn.rows:
+            reason += f", and {_contents(torn)} and whatever followed are missing"
+        else:
+            reason += ", and whatever followed is missing"
+        last = max((chunk.end_ns for chunk in self.chunks if chunk.span), default=None)
+        return {"start_ns": last, "reason": reason}
+
+    def _release(self, start: int, end: int) -> None:
+        """Mapped pages count as this process's memory until they are let go."""
+        # The kernel maps a fault's neighbours too, so this reaches back over them.
+        start = max(0, start - start % mmap.PAGESIZE - (2 << 20))
+        if self.size > 8 << 20:
+            self._map.madvise(mmap.MADV_DONTNEED, start, min(end, self.size) - start)
+
+
+def describe_damage(chunk: Chunk, cause: str) -> Row:
+    """The row of `losses` for a chunk that cannot be used."""
+    start, end = chunk.span or (None, None)
+    return {
+        "start_ns": start,
+        "end_ns": end,
+        "count": chunk.rows if chunk.span else 0,
+        "reason": f"chunk {chunk.number:,} at byte {chunk.offset:,} is damaged ({cause}):"
+        f" it held {_contents(chunk)}",
+    }
+
+
+def _contents(chunk: Chunk) -> str:
+    if chunk.table in ("tracks", "sites"):
+        return f"one copy of {chunk.rows:,} {chunk.table}"
+    return _DESCRIPTIONS.get(chunk.kind) or f"{chunk.rows:,} {chunk.table or 'rows'}"
+
+
+def _is_locked(descriptor: int) -> bool:
+    """A collector holds a lock on its file for as long as it lives."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False

@@ -1,0 +1,51 @@
+"""Making the payload of each kind of chunk that needs no pyarrow."""
+
+import json
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tracereel._model.rows import Row, Span, ZoneColumns, join_spans, span_of_row
+from tracereel.formats._reel import _zone_codec
+from tracereel.formats._reel.layout import HAS_UNFINISHED, Kind
+
+#: The sections of a zones chunk that hold each text column: its lengths, and its bytes.
+TEXT_SECTIONS = {"name": (8, 9), "text": (10, 11), "args": (12, 13)}
+SECTION_HEADER = struct.Struct("<BI")
+
+#: A text column: for each row a uint32, 0 for null and else 1 + its length; and all the bytes.
+Texts = tuple[Any, bytes]
+
+
+class Payload(NamedTuple):
+    kind: int
+    raw: bytes
+    table: str = ""
+    rows: int = 0
+    span: Span | None = None
+    flags: int = 0
+
+
+def json_payload(kind: Kind, value: Mapping[str, Any], flags: int = 0) -> Payload:
+    return Payload(kind, json.dumps(value, separators=(",", ":")).encode(), flags=flags)
+
+
+def rows_payload(table: str, rows: Sequence[Row], flags: int = 0) -> Payload:
+    names = dict.fromkeys(name for row in rows for name in row)
+    payload = json_payload(Kind.ROWS, {name: [row.get(name) for row in rows] for name in names})
+    span = join_spans(map(span_of_row, rows))
+    return payload._replace(table=table, rows=len(rows), span=span, flags=flags)
+
+
+def zones_payload(columns: ZoneColumns, texts: Mapping[str, Texts]) -> Payload:
+    sections, span, has_unfinished = _zone_codec.encode(columns)
+    for name, (lengths, data) in texts.items():
+        lengths_id, data_id = TEXT_SECTIONS[name]
+        sections[lengths_id] = _zone_codec.encode_lengths(lengths, columns.rows)
+        sections[data_id] = data
+    parts = []
+    for number, data in sections.items():
+        if data:
+            parts += [SECTION_HEADER.pack(number, len(data)), data]
+    flags = HAS_UNFINISHED if has_unfinished else 0
+    return Payload(Kind.ZONES, b"".join(parts), "zones", columns.rows, span, flags)

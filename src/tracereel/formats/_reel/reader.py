@@ -1,0 +1,224 @@
+"""A .reel file as a Source."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tracereel._errors import FormatError
+from tracereel._model import progress
+from tracereel._model.nesting import LOOSE_ZONES, nest
+from tracereel._model.parallel import map_ahead
+from tracereel._model.rows import Row, Span, join_spans
+from tracereel._model.source import Source, only_unfinished
+from tracereel._model.tables import (
+    DEFINITIONS,
+    SCHEMAS,
+    batch_from_columns,
+    batch_from_rows,
+    conform,
+)
+from tracereel.formats._reel import replay
+from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
+from tracereel.formats._reel.layout import HAS_UNFINISHED, Chunk, Kind
+from tracereel.formats._reel.replay import MALFORMED, OpenZones
+from tracereel.formats._reel.zones import decode_zones
+
+# A larger file is verified when a whole table of zones is first read, and not for a time range.
+_VERIFY_AT_ONCE_BYTES = 64 << 20
+_TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES)
+
+
+class ReelSource(Source):
+    format = "reel"
+
+    def __init__(self, path: str, name: str, strict: bool) -> None:
+        super().__init__(name, strict)
+        self.path = path
+        self._file = ChunkFile(path, name)
+        self.version = str(self._file.version)
+        self._scan_faults: list[Row] = []
+        if strict or not self._file.is_finished or self._file.size <= _VERIFY_AT_ONCE_BYTES:
+            self._scan_faults = self._file.scan()
+        self.metadata = replay.read_metadata(self._file, self._report_chunk)
+        self._report_scan()
+        self._definitions = {
+            table: replay.read_definitions(self._file, self._file.chunks, table, self._report_chunk)
+            for table in DEFINITIONS
+        }
+        self._id_counts = [len(self._definitions[table]) for table in DEFINITIONS]
+        self._has_spare_ids = self._may_have_lost_definitions()
+        if self._has_spare_ids:
+            for rows in self._definitions.values():
+                rows.append(replay.stand_in(len(rows)))
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        if table in DEFINITIONS:
+            yield self._from_rows(SCHEMAS[table], self._definitions[table])
+            return
+        if table == "zones" and window is None:
+            self.verify()
+        chunks = self._chunks_of(table)
+        if window and table != "losses":
+            chunks = [c for c in chunks if not c.span or _overlap(c.span, window)]
+        yield from self._decode_all(chunks)
+        if table == "zones":
+            yield from self._zones_outside_chunks()
+
+    def row_count(self, table: str) -> int:
+        if table in (*DEFINITIONS, "losses"):
+            return super().row_count(table)
+        count = sum(chunk.rows for chunk in self._chunks_of(table))
+        if table == "zones":
+            count += sum(chunk.rows for chunk in self._chunks_of("spans"))
+            count += sum(map(len, [*self._open.stacks.values(), *self._open.spans.values()]))
+        return count
+
+    def span(self) -> Span | None:
+        spans = [chunk.span for chunk in self._file.chunks if chunk.table != "losses"]
+        for zones in (*self._open.stacks.values(), *self._open.spans.values()):
+            spans += [(zone.start_ns, self._open.time_ns) for zone in zones]
+        return join_spans(spans)
+
+    def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
+        chunks = [chunk for chunk in self._chunks_of("zones") if chunk.flags & HAS_UNFINISHED]
+        yield from map(only_unfinished, self._decode_all(chunks))
+        yield from map(only_unfinished, self._zones_outside_chunks())
+
+    def verify(self) -> None:
+        if not self._file.is_scanned:
+            self._scan_faults = self._file.scan()
+            self._report_scan()
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+    def _report_scan(self) -> None:
+        advice = ""
+        if self._file.is_being_written:
+            advice = "what it holds so far is read"
+        elif not self._file.is_finished and "session" in self.metadata:
+            advice = "the rest is read, and `tracereel recover` may find more"
+        self.report_damage(self._scan_faults, advice)
+
+    def _report_chunk(self, chunk: Chunk, error: Exception) -> None:
+        self.report_damage([describe_damage(chunk, str(error))])
+
+    def _may_have_lost_definitions(self) -> bool:
+        """Definitions come before their use, and twice. One hole in a finished file loses none."""
+        chunks = self._file.chunks
+        missing = chunks[-1].number + 1 - len(chunks) if chunks else 0
+        missing += len(self.damage) - len(self._scan_faults)
+        return missing > self._file.is_finished
+
+    def _chunks_of(self, table: str) -> list[Chunk]:
+        return [c for c in self._file.chunks if c.table == table and c.kind in _TABLE_KINDS]
+
+    def _decode_all(self, chunks: list[Chunk]) -> Iterator[pa.RecordBatch]:
+        if not chunks:
+            return
+        with progress.task(f"Reading {chunks[0].table}", sum(c.rows for c in chunks)) as advance:
+            for chunk, result in zip(chunks, map_ahead(self._try_decode, chunks), strict=True):
+                if isinstance(result, Exception):
+                    self._report_chunk(chunk, result)
+                else:
+                    yield result
+                advance(chunk.rows)
+
+    def _try_decode(self, chunk: Chunk) -> pa.RecordBatch | Exception:
+        try:
+            batch = self._decode(chunk)
+            if len(batch) != chunk.rows:
+                raise ValueError("it does not hold its stated number of rows")
+            return batch
+        except (*MALFORMED, pa.ArrowException, OSError) as error:
+            return error
+
+    def _decode(self, chunk: Chunk) -> pa.RecordBatch:
+        if (chunk.kind == Kind.ZONES) != (chunk.table == "zones"):
+            raise ValueError("its kind does not suit its table")
+        if chunk.kind == Kind.ZONES:
+            batch, has_strays = decode_zones(self._file.payload(chunk), chunk, *self._id_counts)
+            if has_strays and not self._has_spare_ids:
+                raise ValueError("it refers to a track or site that is not defined")
+            return batch
+        schema = LOOSE_ZONES if chunk.table == "spans" else SCHEMAS[chunk.table]
+        if chunk.kind == Kind.ROWS:
+            return batch_from_columns(schema, self._file.json(chunk))
+        batch = pa.ipc.open_stream(self._file.payload(chunk)).read_next_batch()
+        batch.validate(full=True)
+        return conform(schema, batch)
+
+    @functools.cached_property
+    def _open(self) -> OpenZones:
+        """A finished file has its unfinished zones among the others, and needs no checkpoints."""
+        zones = OpenZones()
+        chunks = [] if self._file.is_finished else self._file.chunks
+        for checkpoint in replay.read_checkpoints(self._file, chunks, self._report_chunk):
+            try:
+                if checkpoint is None:
+                    zones = OpenZones()
+                else:
+                    zones.apply(checkpoint)
+            except MALFORMED as error:
+                self.report_damage([{"reason": f"a checkpoint is malformed ({error})"}])
+                zones = OpenZones()
+        return zones
+
+    def _zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
+        running = [row for item in self._open.stacks.items() for row in self._running_rows(*item)]
+        if running:
+            yield self._checked(self._from_rows(SCHEMAS["zones"], running))
+        if self._chunks_of("spans") or self._open.spans:
+            _, end_ns = self.span() or (0, 0)
+            track_ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
+            yield from nest(map(self._checked, self._spans()), track_ends)
+
+    def _running_rows(self, track: int, stack: list[replay.OpenZone]) -> Iterator[Row]:
+        inner_ns = 0
+        for depth, zone in reversed(list(enumerate(stack))):
+            dur_ns = max(0, self._open.time_ns - zone.start_ns)
+            self_ns = max(0, dur_ns - zone.covered_ns - inner_ns)
+            times = {"dur_ns": dur_ns, "self_ns": self_ns, "depth": depth, "finished": False}
+            yield {"track": track, **zone._asdict(), **times}
+            inner_ns = dur_ns
+
+    def _spans(self) -> Iterator[pa.RecordBatch]:
+        running = [
+            {"track": track, **zone._asdict()}
+            for track, zones in self._open.spans.items()
+            for zone in zones
+        ]
+        yield from self._decode_all(self._chunks_of("spans"))
+        yield self._from_rows(LOOSE_ZONES, running)
+
+    def _checked(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Without the rows that the native loops could not index."""
+        import pyarrow.compute as pc
+
+        usable: Any = pc.field("start_ns").is_valid()
+        usable &= pc.field("dur_ns").is_null() | (pc.field("dur_ns") >= 0)
+        for column, table in (("track", "tracks"), ("site", "sites")):
+            usable &= (pc.field(column) >= 0) & (pc.field(column) < len(self._definitions[table]))
+        kept = batch.filter(usable)
+        if len(kept) < len(batch):
+            count = len(batch) - len(kept)
+            self.report_damage([{"count": count, "reason": f"{count:,} zones have no definition"}])
+        return kept
+
+    def _from_rows(self, schema: pa.Schema, rows: list[Row]) -> pa.RecordBatch:
+        try:
+            return batch_from_rows(schema, rows)
+        except MALFORMED as error:
+            raise FormatError(
+                f"{self.name}: it holds a value of the wrong type: {error}"
+            ) from error
+
+
+def _overlap(span: Span, window: Span) -> bool:
+    return span[0] < window[1] and span[1] >= window[0]
+
+
+open_source = ReelSource

@@ -1,0 +1,42 @@
+"""Writing any trace as a .reel file."""
+
+import pyarrow as pa
+
+from tracereel._model.arrays import rebatch
+from tracereel._model.files import whole_file
+from tracereel._model.source import Source, span_of_batch
+from tracereel._model.tables import DEFINITIONS, SCHEMAS
+from tracereel.formats._reel.appender import Appender, parse_settings
+from tracereel.formats._reel.layout import Kind
+from tracereel.formats._reel.payloads import Payload
+from tracereel.formats._reel.zones import encode_zones
+
+_CHUNK_BYTES = 8 << 20
+
+
+def write(source: Source, path: str, compression: str = "zstd", streams: int | None = None) -> None:
+    settings = parse_settings(compression, streams)
+    with whole_file(path) as file, Appender(file, settings) as appender:
+        # Only the recording itself may lay claim to its pools.
+        appender.set_metadata(
+            {k: v for k, v in source.metadata.items() if k not in ("session", "clock")}
+        )
+        for table in SCHEMAS:
+            for batch in rebatch(source.batches(table), _CHUNK_BYTES):
+                if table in DEFINITIONS:
+                    appender.define(table, batch.to_pylist())
+                elif table == "zones":
+                    appender.add(encode_zones, batch)
+                else:
+                    appender.add(_encode_arrow, table, batch)
+                appender.copy_definitions_if_due()
+        appender.finish()
+
+
+def _encode_arrow(table: str, batch: pa.RecordBatch) -> Payload:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return Payload(
+        Kind.ARROW, sink.getvalue().to_pybytes(), table, len(batch), span_of_batch(batch)
+    )

@@ -1,0 +1,61 @@
+"""A zones chunk to and from an Arrow batch."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model.arrays import new_zone_columns, to_arrow, to_numpy, zone_batch, zone_columns
+from tracereel.formats._reel import _zone_codec
+from tracereel.formats._reel.layout import MOST_ZONES_PER_CHUNK, Chunk
+from tracereel.formats._reel.payloads import TEXT_SECTIONS, Payload, Texts, zones_payload
+
+
+def encode_zones(batch: pa.RecordBatch) -> Payload:
+    tracks = to_numpy(batch.column("track"))
+    if (tracks[1:] < tracks[:-1]).any():
+        # Each row is predicted from the one before, which works only within a track.
+        batch = batch.take(to_arrow(np.argsort(tracks, kind="stable")))
+    columns = {name: batch.column(name) for name in TEXT_SECTIONS}
+    texts = {name: _texts(c) for name, c in columns.items() if c.null_count < len(c)}
+    return zones_payload(zone_columns(batch), texts)
+
+
+def decode_zones(raw: bytes, chunk: Chunk, tracks: int, sites: int) -> tuple[pa.RecordBatch, bool]:
+    """The batch, and whether it has ids past these counts. Those become the count itself."""
+    if chunk.rows > MOST_ZONES_PER_CHUNK:
+        raise ValueError("it claims more zones than a chunk may hold")
+    sections = _zone_codec.split_sections(raw)
+    columns = new_zone_columns(chunk.rows)
+    has_strays = _zone_codec.decode(sections, chunk.start_ns, columns, tracks, sites)
+    texts = {
+        name: _strings(sections[lengths], sections.get(data, b""), chunk.rows)
+        for name, (lengths, data) in TEXT_SECTIONS.items()
+        if lengths in sections
+    }
+    return zone_batch(columns, texts), has_strays
+
+
+def _texts(strings: Any) -> Texts:
+    valid = to_numpy(strings.is_valid())
+    present = strings.drop_null()
+    _, offsets_buffer, data = present.buffers()
+    offsets = np.frombuffer(offsets_buffer, np.int32, len(present) + 1, 4 * present.offset)
+    lengths = np.zeros(len(strings), np.uint32)
+    lengths[valid] = np.diff(offsets) + 1
+    return lengths, data[offsets[0] : offsets[-1]].to_pybytes() if data else b""
+
+
+def _strings(section: memoryview, data: Any, rows: int) -> Any:
+    lengths = np.empty(rows, np.int64)
+    _zone_codec.decode_lengths(section, lengths, rows)
+    valid = lengths > 0
+    offsets = np.concatenate([[0], np.cumsum(lengths - valid)])
+    if offsets[-1] != len(data):
+        raise ValueError("its texts do not add up to their stated lengths")
+    # The bytes are copied, or the whole expanded chunk would live as long as they do.
+    parts = (np.packbits(valid, bitorder="little"), offsets.astype(np.int32), bytes(data))
+    buffers: list[Any] = [pa.py_buffer(part) for part in parts]
+    strings = pa.Array.from_buffers(pa.string(), rows, buffers)
+    strings.validate(full=True)
+    return strings

@@ -1,0 +1,110 @@
+"""The formats, and finding the right one. A new format is one package and one entry here.
+
+A format's package has, each imported only when needed:
+
+- `recognises(path, head)`, which looks at the first bytes of a file, or at a folder;
+- `reader.open_source(path, name, strict)`, which returns a Source;
+- `writer.write(source, path, **options)`, which names its options as keywords.
+"""
+
+import gzip
+import importlib
+import inspect
+import os
+import shutil
+import tempfile
+import zlib
+from typing import Any, NamedTuple
+
+from tracereel._errors import FormatError, UsageError
+from tracereel._model.files import file_errors
+from tracereel._model.source import Source
+
+_HEAD_BYTES = 4096
+_OTHER_CONTAINERS = {
+    b"PK\x03\x04": "a zip archive",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ\0": "compressed with xz",
+    b"BZh": "compressed with bzip2",
+    b"\x1f\x8b": "compressed with gzip more than once",
+}
+
+
+class Format(NamedTuple):
+    name: str
+    package: str
+    extensions: tuple[str, ...]
+
+    def module(self, part: str = "") -> Any:
+        return importlib.import_module(f"tracereel.formats.{self.package}{part}")
+
+
+FORMATS = (Format("reel", "_reel", (".reel",)),)
+
+
+def open_source(path: str, strict: bool = False) -> Source:
+    """Open a trace of any format, recognised by its content."""
+    with file_errors(path, "read"):
+        if not os.path.isdir(path) and not os.path.isfile(path):
+            os.stat(path)
+            raise FormatError(f"{path}: not a regular file; save the trace to one first")
+        if not _head(path).startswith(b"\x1f\x8b"):
+            return _open_as(path, path, strict)
+        return _open_gzipped(path, strict)
+
+
+def writer_for(path: str, name: str | None, options: dict[str, Any]) -> Any:
+    """The `write` function for a format's name, or else for the path's extension."""
+    for entry in FORMATS:
+        if name == entry.name or (name is None and path.lower().endswith(entry.extensions)):
+            write = entry.module(".writer").write
+            for option in options.keys() - list(inspect.signature(write).parameters)[2:]:
+                raise UsageError(f"{path}: the {entry.name} format has no option {option!r}")
+            return write
+    problem = f"there is no format {name!r}" if name else "its extension names no format"
+    known = ", ".join(f"{entry.name} ({' '.join(entry.extensions)})" for entry in FORMATS)
+    raise UsageError(f"{path}: {problem}; the formats are {known}")
+
+
+def _head(path: str) -> bytes:
+    if os.path.isdir(path):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _open_as(path: str, name: str, strict: bool) -> Source:
+    head = _head(path)
+    for entry in FORMATS:
+        if entry.module().recognises(path, head):
+            source: Source = entry.module(".reader").open_source(path, name, strict)
+            return source
+    if not head and not os.path.isdir(path):
+        raise FormatError(f"{name}: not a trace: the file is empty")
+    for magic, description in _OTHER_CONTAINERS.items():
+        if head.startswith(magic):
+            raise FormatError(f"{name}: not a trace: it is {description}; unpack it first")
+    known = ", ".join(entry.name for entry in FORMATS)
+    kind = "a folder with no" if os.path.isdir(path) else "not a"
+    raise FormatError(f"{name}: {kind} trace in a format that tracereel reads ({known})")
+
+
+def _open_gzipped(path: str, strict: bool) -> Source:
+    """Readers map their files, so they get an unpacked copy that lasts as long as they do."""
+    descriptor, copy = tempfile.mkstemp(prefix="tracereel-")
+    try:
+        fault = None
+        with open(descriptor, "wb") as unpacked, gzip.open(path) as packed:
+            try:
+                shutil.copyfileobj(packed, unpacked, 1 << 14)
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                fault = f"its gzip layer is damaged: {error}"
+        if fault and not os.path.getsize(copy):
+            raise FormatError(f"{path}: {fault}")
+        source = _open_as(copy, path, strict)
+        source.report_damage([{"reason": fault}] if fault else [])
+    except BaseException:
+        os.unlink(copy)
+        raise
+    source.remove_when_closed(copy)
+    return source
