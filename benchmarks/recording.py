@@ -15,7 +15,7 @@ HERE = Path(__file__).resolve().parent
 WORKLOADS = HERE / "workloads.py"
 IN_PROCESS = HERE / "in_process.py"
 SHORT = {"fib": 27, "pygments": 2, "sympy": 1}
-THREE_MILLION = {"fib": 30, "pygments": 27, "sympy": 4}
+THREE_MILLION = {"fib": 30, "pygments": 55, "sympy": 2}
 
 
 def count_calls(path):
@@ -99,7 +99,7 @@ def long_run(folder):
     columns = ("Calls", "Record s", "Program grows MB", "Collector MB", "`stats` s")
     heading("100 million calls", "Workload", *columns, "To record", "`stats` MB", "File MB")
     output = folder / "long.reel"
-    for name, size in {"fib": 38, "sympy": 160}.items():
+    for name, size in {"fib": 38, "sympy": 72}.items():
         program = (WORKLOADS, name, size)
         bare = run(sys.executable, *program, watch_memory=True)
         record = run(TRACEREEL, "record", "-o", output, *program, watch_memory=True)
@@ -124,7 +124,7 @@ def compression(folder):
     heading("Compression, on sympy", "Mode", "Record s", "Stalled s", "Bytes/call")
     output = folder / "mode.reel"
     for mode in ("fast", "slow", "extreme", "zstd", "zstd:9"):
-        command = (TRACEREEL, "record", "-o", output, "--compression", mode, WORKLOADS, "sympy", 4)
+        command = (TRACEREEL, "record", "-o", output, "--compression", mode, WORKLOADS, "sympy", 2)
         seconds = min(run(*command).seconds for _ in range(3))
         stalled = sum(tracereel.open(output).stalls["dur_ns"].to_pylist()) / 1e9
         size = output.stat().st_size / count_calls(output)

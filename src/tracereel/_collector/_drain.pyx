@@ -53,6 +53,11 @@ def read_clocks(bint use_cycles):
     return best_ticks, best_ns
 
 
+# Reading the clock takes longer than this. Finer digits are noise, and a fifth of a file's size.
+cdef enum:
+    RESOLUTION_NS = 10
+
+
 cdef class Line:
     """Ticks to nanoseconds."""
 
@@ -64,7 +69,8 @@ cdef class Line:
         self.ticks, self.ns, self.slope = ticks, ns, slope
 
     cdef inline int64_t convert(self, uint64_t ticks) noexcept:
-        return self.ns + <int64_t>(<int64_t>(ticks - self.ticks) * self.slope)
+        cdef uint64_t ns = self.ns + <int64_t>(<int64_t>(ticks - self.ticks) * self.slope)
+        return (ns + RESOLUTION_NS // 2) // RESOLUTION_NS * RESOLUTION_NS
 
     def to_ns(self, uint64_t ticks):
         return self.convert(ticks)

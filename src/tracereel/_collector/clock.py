@@ -40,4 +40,4 @@ class Clock:
             else:
                 self._line = Line(old_ticks, old_ns, slope)
             self._reading = ticks, ns
-        return self._line, ns
+        return self._line, self._line.to_ns(ticks)

@@ -6,6 +6,7 @@
 #include <Python.h>
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "compat.h"
 #include "pool.h"

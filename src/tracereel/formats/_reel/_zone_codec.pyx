@@ -1,6 +1,6 @@
 """Zones to and from the byte planes of a zones chunk. See docs/reel-format.md.
 
-All arithmetic wraps at 64 bits, so any rows come back exactly, however they nest.
+Predictions are corrected by stored differences, so rows come back exactly however they nest.
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
@@ -9,6 +9,8 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
 from tracereel._model.native cimport Cursor, Vector, Zones, items_of, push, take, zones_of
+
+UNIT_SECTION = 0
 
 # A column's section number is 1 more than its place here.
 cdef enum:
@@ -110,16 +112,59 @@ cdef inline void gather(const Planes *planes, Py_ssize_t rows, Py_ssize_t first,
                 values[i] |= <uint64_t>source[i] << 8 * plane
 
 
-cdef int encode_rows(Zones *zones, Planes *planes, History *past, int64_t *span) except -1 nogil:
+# A number that divides every time. Multiplying by an inverse divides exactly, and much faster.
+cdef struct Unit:
+    uint64_t size
+    int shift
+    uint64_t inverse  # of size >> shift, modulo 2**64
+    uint64_t largest  # quotient
+
+
+cdef Unit make_unit(uint64_t size) noexcept nogil:
+    cdef int shift = 0
+    while not size >> shift & 1:
+        shift += 1
+    cdef uint64_t odd = size >> shift, inverse = odd
+    while odd * inverse != 1:
+        inverse *= 2 - odd * inverse
+    return Unit(size, shift, inverse, <uint64_t>-1 // size)
+
+
+cdef inline void fit_unit(Unit *unit, uint64_t value) noexcept nogil:
+    cdef uint64_t divisor = unit.size
+    if value & (<uint64_t>1 << unit.shift) - 1 or (value >> unit.shift) * unit.inverse > unit.largest:
+        while value:
+            divisor, value = value, divisor % value
+        unit[0] = make_unit(divisor)
+
+
+cdef inline uint64_t in_units(int64_t value, const Unit *unit) noexcept nogil:
+    return fold(<int64_t>(<uint64_t>(value >> unit.shift) * unit.inverse))
+
+
+cdef Unit survey(Zones *zones, int64_t *span) noexcept nogil:
+    cdef Unit unit = make_unit(1_000_000)
+    cdef Py_ssize_t row
+    cdef int64_t first = INT64_MAX, last = INT64_MIN
+    for row in range(zones.rows):
+        first = min(first, zones.start[row])
+        last = max(last, zones.start[row] + zones.dur[row])
+    for row in range(zones.rows):
+        if unit.size == 1:
+            break
+        fit_unit(&unit, zones.start[row] - first)
+        fit_unit(&unit, zones.dur[row])
+        fit_unit(&unit, zones.self[row])
+    span[0], span[1] = first, last
+    return unit
+
+
+cdef int encode_rows(Zones *zones, Planes *planes, History *past, Unit unit) except -1 nogil:
     cdef uint64_t values[COLUMNS][BLOCK]
     cdef Siblings children = Siblings(0, 0, 0)
     cdef Py_ssize_t first = 0, count, i, row
     cdef int64_t start, dur, track, depth
     cdef int column
-    for row in range(zones.rows):
-        span[0] = min(span[0], zones.start[row])
-        span[1] = max(span[1], zones.start[row] + zones.dur[row])
-    past.end = span[0]
     while first < zones.rows:
         count = min(<Py_ssize_t>BLOCK, zones.rows - first)
         for i in range(count):
@@ -127,15 +172,15 @@ cdef int encode_rows(Zones *zones, Planes *planes, History *past, int64_t *span)
             track, depth = zones.track[row], zones.depth[row]
             start, dur = zones.start[row], zones.dur[row]
             if take_children(past, track, depth, &children):
-                values[<int>LEAD][i] = fold(children.start - start)
-                values[<int>TAIL][i] = fold(start + dur - past.end)
+                values[<int>LEAD][i] = in_units(children.start - start, &unit)
+                values[<int>TAIL][i] = in_units(start + dur - past.end, &unit)
             else:
-                values[<int>LEAD][i] = fold(start - past.end)
-                values[<int>TAIL][i] = fold(dur)
+                values[<int>LEAD][i] = in_units(start - past.end, &unit)
+                values[<int>TAIL][i] = in_units(dur, &unit)
             values[<int>TRACK][i] = fold(track - past.track)
             values[<int>SITE][i] = <uint32_t>zones.site[row]
             values[<int>DEPTH][i] = fold(depth - past.depth)
-            values[<int>SELF][i] = fold(dur - children.total - zones.self[row])
+            values[<int>SELF][i] = in_units(dur - children.total - zones.self[row], &unit)
             values[<int>UNFINISHED][i] = not zones.finished[row]
             remember(past, track, depth, start, dur)
         for column in range(COLUMNS):
@@ -150,17 +195,19 @@ def encode(columns):
     cdef Planes planes[COLUMNS]
     cdef History past = History(Vector(NULL, 0, 0), 0, 0, 0)
     cdef int64_t span[2]
+    cdef Unit unit
     cdef int column
     cdef uint8_t *scratch = <uint8_t *>malloc(COLUMNS * 8 * zones.rows + 1)
     if not scratch:
         raise MemoryError()
     try:
-        span[0], span[1] = INT64_MAX, INT64_MIN
         for column in range(COLUMNS):
             planes[column] = Planes(scratch + column * 8 * zones.rows, 0)
         with nogil:
-            encode_rows(&zones, planes, &past, span)
-        sections = {}
+            unit = survey(&zones, span)
+            past.end = span[0]
+            encode_rows(&zones, planes, &past, unit)
+        sections = {UNIT_SECTION: int(unit.size).to_bytes(8, "little")}
         for column in range(COLUMNS):
             sections[column + 1] = planes[column].data[:planes[column].width * zones.rows]
         return sections, (span[0], span[1]), planes[<int>UNFINISHED].width > 0
@@ -205,8 +252,8 @@ cdef Planes planes_of(object section, Py_ssize_t rows) except *:
     return Planes(<uint8_t *>items_of(section, size, 1), size // rows if size else 0)
 
 
-cdef int decode_rows(Zones *zones, Planes *planes, History *past, uint64_t last_track,
-                     uint64_t last_site) except -1 nogil:
+cdef int decode_rows(Zones *zones, Planes *planes, History *past, int64_t unit,
+                     uint64_t last_track, uint64_t last_site) except -1 nogil:
     cdef uint64_t values[COLUMNS][BLOCK]
     cdef Siblings children = Siblings(0, 0, 0)
     cdef Py_ssize_t first = 0, count, i, row, strays = 0
@@ -221,17 +268,17 @@ cdef int decode_rows(Zones *zones, Planes *planes, History *past, uint64_t last_
             track = past.track + unfold(values[<int>TRACK][i])
             depth = past.depth + unfold(values[<int>DEPTH][i])
             if take_children(past, track, depth, &children):
-                start = children.start - unfold(values[<int>LEAD][i])
-                dur = past.end + unfold(values[<int>TAIL][i]) - start
+                start = children.start - unit * unfold(values[<int>LEAD][i])
+                dur = past.end + unit * unfold(values[<int>TAIL][i]) - start
             else:
-                start = past.end + unfold(values[<int>LEAD][i])
-                dur = unfold(values[<int>TAIL][i])
+                start = past.end + unit * unfold(values[<int>LEAD][i])
+                dur = unit * unfold(values[<int>TAIL][i])
             strays |= (<uint64_t>track >= last_track) | (values[<int>SITE][i] >= last_site)
             signs |= dur | <int32_t>depth
             zones.track[row] = min(<uint64_t>track, last_track)
             zones.site[row] = min(values[<int>SITE][i], last_site)
             zones.depth[row], zones.start[row], zones.dur[row] = depth, start, dur
-            zones.self[row] = dur - children.total - unfold(values[<int>SELF][i])
+            zones.self[row] = dur - children.total - unit * unfold(values[<int>SELF][i])
             zones.finished[row] = not values[<int>UNFINISHED][i]
             remember(past, track, depth, start, dur)
         first += count
@@ -246,12 +293,13 @@ def decode(dict sections, int64_t start_ns, columns, uint64_t track_count, uint6
     cdef Zones zones = zones_of(columns)
     cdef Planes planes[COLUMNS]
     cdef History past = History(Vector(NULL, 0, 0), 0, 0, start_ns)
+    cdef int64_t unit = int.from_bytes(sections.get(UNIT_SECTION, b"\1"), "little")
     cdef int column, strays
     for column in range(COLUMNS):
         planes[column] = planes_of(sections.get(column + 1, b""), zones.rows)
     try:
         with nogil:
-            strays = decode_rows(&zones, planes, &past, track_count, site_count)
+            strays = decode_rows(&zones, planes, &past, unit, track_count, site_count)
         return strays != 0
     finally:
         free(past.stack.items)
