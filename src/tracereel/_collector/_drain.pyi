@@ -27,6 +27,7 @@ class Pool:
     pid: int
     start_ticks: int
     dropped: int
+    orphaned_ticks: int
     is_leaving_in_order: bool
     has_stopped: bool
     def __init__(self, memory: mmap.mmap) -> None: ...

@@ -31,7 +31,7 @@ cdef extern from "pool.h" nogil:
         Slot *slots
 
     ctypedef struct PoolHeader:
-        uint64_t magic, start_ticks, dropped
+        uint64_t magic, start_ticks, dropped, orphaned_ticks
         uint32_t pid, program_state
 
     uint32_t LOAD_ACQUIRE(uint32_t field)
@@ -106,6 +106,10 @@ cdef class Pool:
     @property
     def dropped(self):
         return self.header.dropped
+
+    @property
+    def orphaned_ticks(self):
+        return self.header.orphaned_ticks
 
     @property
     def is_leaving_in_order(self):

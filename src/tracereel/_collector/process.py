@@ -70,6 +70,9 @@ class TracedProcess:
         unreported = self.pool.dropped - self.reported_drops if self.pool else 0
         if 0 < unreported < 2**63:
             self.tables.add_loss(None, None, time_ns, unreported, POOL_WAS_FULL)
+        if self.pool and self.pool.orphaned_ticks:
+            reason = "the collector had gone, and the program ran on unrecorded"
+            self.tables.add_loss(None, self.line.to_ns(self.pool.orphaned_ticks), None, None, reason)
 
     def latest_ns(self) -> int:
         streams = (*self._advanced.values(), *self.threads.values())

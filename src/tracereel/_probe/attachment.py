@@ -34,13 +34,13 @@ def attach(folder: str, *, at_start_up: bool = False) -> None:
     _attached_pid = os.getpid()
     atexit.unregister(_before_exit)
     atexit.register(_before_exit)
-    hook = "none"
+    name, hook = _process_name(), "none"
     if not options["manual"]:
         hook, remark = hooks.install(options["hook"])
         _hooked = hook != "none"
         if remark:
             warn(remark)
-    _native.describe_process(_process_name(), sys.version.partition(" ")[0], hook)
+    _native.describe_process(name, sys.version.partition(" ")[0], hook)
 
 
 def detach() -> None:

@@ -71,6 +71,7 @@ typedef struct {
     uint32_t program_state;
     uint64_t start_ticks;
     uint64_t dropped; /* zones and marks, including those that no "gap" note has reported yet */
+    uint64_t orphaned_ticks; /* when the probe found its collector dead and gave up; else 0 */
 } PoolHeader;
 
 static inline uint64_t monotonic_ns(void)

@@ -141,6 +141,7 @@ static bool wait_for_chunk(Stream *stream)
     uint64_t deadline = monotonic_ns() + LONGEST_WAIT_NS;
     for (unsigned naps = 0;; naps++) {
         if (naps % 64 == 0 && !ring_collector()) {
+            probe.pool->orphaned_ticks = now();
             probe.recording = false;
             update_gate();
             return false;

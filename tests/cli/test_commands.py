@@ -1,0 +1,141 @@
+"""Each command's options and output, on a trace whose numbers are known."""
+
+import csv
+import io
+import os
+import pty
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from support import TRACEREEL, cli, cli_json, python
+
+import tracereel
+
+MS = 10**6
+
+
+@pytest.fixture(autouse=True)
+def known(pools):
+    with tracereel.Writer("known.reel") as writer:
+        writer.zone("main", "run", 0, 100 * MS, file="app.py", line=1)
+        for start in (10, 30, 50):
+            writer.zone("main", "Parser.parse", start * MS, 10 * MS, file="app.py", line=5)
+        writer.zone("worker", "Parser.parse", 0, 40 * MS, file="other.py", line=9)
+
+
+def column(name, *options):
+    return [row[name] for row in cli_json("stats", "known.reel", *options)]
+
+
+def test_stats_has_the_columns_of_the_contract():
+    lines = cli("stats", "known.reel", "--format", "csv").stdout.splitlines()
+    assert lines[0] == (
+        "name,file,line,count,total_ns,self_ns,outer_ns,mean_ns,min_ns,max_ns,std_ns,p50_ns,p99_ns,"
+        "unfinished"
+    )
+    assert lines[1].startswith("run,app.py,1,1,100000000,70000000,100000000,")
+
+
+@pytest.mark.parametrize(
+    ("options", "self_ms"),
+    [
+        ("", [70, 40, 30]),
+        ("--sort count --top 1", [30]),
+        ("--thread work*", [40]),
+        ("--by name --match ^Par", [70]),
+        ("--since 15ms --until 0.035s --thread main --sort name", [10, 10]),
+        ("known.reel", [140, 80, 60]),
+        ("--tree", [70, 30, 40]),
+        ("--callers parse", [40, 30]),
+    ],
+)
+def test_stats_options(options, self_ms):
+    assert column("self_ns", *options.split()) == [ms * MS for ms in self_ms]
+
+
+def test_tables_for_people():
+    assert re.search(r"70.0 ms +100 ms +1 .* run +app.py:1\n", cli("stats", "known.reel").stdout)
+    tree = cli("stats", "known.reel", "--tree").stdout.splitlines()
+    assert tree[2].index("Parser.parse") == tree[1].index("run") + 2
+    info = cli("info", "known.reel").stdout
+    assert all(fact in info for fact in ("reel 1", "100 ms", "5 zones", "worker"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("stats known.reel --sort speed", "speed"),
+        ("stats known.reel --since 5", "unit"),
+        ("stats known.reel --since 2s --until 1s", "empty"),
+        ("stats known.reel --match (", "regular expression"),
+        ("stats known.reel --thread nobody", "'main', 'worker'"),
+        ("stats known.reel --callers nobody", "nobody"),
+        ("sql known.reel selec", "syntax"),
+        ("convert known.reel out.xyz", "out.xyz"),
+        ("convert known.reel known.reel", "also the input"),
+        ("convert known.reel missing/out.reel", "missing/out.reel"),
+        ("record missing.py", "missing.py"),
+        ("record --compression gzip -c pass", "gzip"),
+    ],
+)
+def test_bad_usage_gets_one_line(arguments, cause):
+    (line,) = cli(*arguments.split(), status=2).stderr.splitlines()
+    assert cause in line
+    assert os.listdir() == ["known.reel"]
+
+
+def test_sql():
+    query = "select name, sum(dur_ns) as ns from zones group by 1 order by 2"
+    assert cli_json("sql", "known.reel", query) == [
+        {"name": "Parser.parse", "ns": 70 * MS},
+        {"name": "run", "ns": 100 * MS},
+    ]
+    cli("sql", "known.reel", "copy (select count(*) as n from zones) to 'n.csv'")
+    with open("n.csv") as file:
+        assert file.read() == "n\n5\n"
+
+
+def test_convert_cuts_a_part_out():
+    cli("convert", "known.reel", "part", "--to", "reel", "--until", "20ms", "--thread", "main")
+    assert tracereel.open("part").zones["dur_ns"].to_pylist() == [10 * MS, 20 * MS]
+
+
+def test_record_ends_with_the_hottest_function_and_a_command_that_works():
+    code = "import time\ndef slow(): time.sleep(0.1)\nslow()"
+    result = cli("record", "-o", "my run.reel", "-c", code)
+    lines = result.stderr.strip().splitlines()
+    assert result.stdout == ""
+    assert "slow" in lines[1]
+    assert re.search(r"my run.reel \([\d.]+ (kB|bytes)\)", lines[-2])
+    assert "slow" in cli(*shlex.split(lines[-1])[2:]).stdout
+
+
+def test_python_m():
+    assert python("-m", "tracereel", "--version").stdout == f"tracereel {tracereel.__version__}\n"
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    command = [TRACEREEL, "sql", "known.reel", "from range(1000000)", "--format", "csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("on_terminal", [True, False])
+def test_long_work_shows_a_bar_on_a_terminal_only(on_terminal):
+    code = "from tracereel._cli import main, reading; reading._QUIET_SECONDS = -1; main.main()"
+    reader, writer = pty.openpty() if on_terminal else os.pipe()
+    command = [sys.executable, "-c", code, "stats", "known.reel", "--format", "csv"]
+    environment = os.environ | {"TERM": "xterm"}
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=writer, env=environment)
+    os.close(writer)
+    shown = b""
+    with open(reader, "rb", buffering=0) as screen, suppress(OSError):
+        while piece := screen.read(4096):
+            shown += piece
+    assert (b"Reading zones" in shown) == on_terminal
+    assert len(list(csv.reader(io.StringIO(process.communicate()[0].decode())))) == 4

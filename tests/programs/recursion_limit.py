@@ -1,0 +1,8 @@
+def down(depth):
+    try:
+        return down(depth + 1)
+    except RecursionError:
+        return depth
+
+
+print(down(0))

@@ -1,0 +1,77 @@
+"""`record`, `start` and `stop`."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from support import counts, python, run_recorded, whole_trace
+
+import tracereel
+
+
+def step():
+    pass
+
+
+def test_one_recording_after_another(pools):
+    for count in (3, 5):
+        with tracereel.record(Path(f"{count}.reel"), compression="fast", streams=2):
+            for _ in range(count):
+                step()
+        step()
+    assert counts(whole_trace("3.reel")) == {"step": 3}
+    assert counts(whole_trace("5.reel")) == {"step": 5}
+    assert not os.listdir(pools)
+
+
+def test_start_and_stop_pick_a_name():
+    recording = tracereel.start()
+    step()
+    assert tracereel.stop() == recording.path
+    assert re.fullmatch(r".+-\d{8}-\d{6}\.reel", recording.path)
+    assert counts(whole_trace(recording.path)) == {"step": 1}
+    assert tracereel.stop() is None
+
+
+def test_the_file_is_whole_at_exit_without_stop():
+    python("-c", "import tracereel, os; tracereel.start('run.reel'); os.chdir('/'); (lambda: 0)()")
+    assert counts(whole_trace())["<lambda>"] == 1
+
+
+def test_a_second_start_is_refused():
+    with tracereel.record("a.reel"), pytest.raises(tracereel.RecordingError, match=r"a\.reel"):
+        tracereel.start("b.reel")
+    assert os.listdir() == ["a.reel"]
+
+
+def test_the_api_under_the_command_writes_no_second_file():
+    code = "import tracereel\nwith tracereel.record('inner.reel'): pass\n(lambda: 0)()"
+    assert "no second file" in run_recorded("-c", code).stderr
+    assert counts(whole_trace())["<lambda>"] == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "error", "words"),
+    [
+        ("missing/run.reel", {}, tracereel.FileError, "missing/run.reel.*No such file"),
+        ("notes.txt", {}, tracereel.UsageError, "notes.txt.*not a recording"),
+        ("run.reel", {"compression": "gzip"}, tracereel.UsageError, "gzip"),
+        ("run.reel", {"streams": 0}, tracereel.UsageError, "streams"),
+    ],
+)
+def test_a_recording_that_cannot_start(path, options, error, words, pools):
+    Path("notes.txt").write_text("keep me")
+    with pytest.raises(error, match=words):
+        tracereel.start(path, **options)
+    assert Path("notes.txt").read_text() == "keep me"
+    assert os.listdir() == ["notes.txt"]
+    assert not os.listdir(pools)
+
+
+def test_a_script_beside_modules_named_like_the_collectors():
+    for name in ("psutil", "json", "zstandard"):
+        Path(f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    Path("app.py").write_text("import tracereel\nwith tracereel.record('run.reel'): (lambda: 0)()")
+    python("app.py")
+    assert counts(whole_trace()) == {"<lambda>": 1}

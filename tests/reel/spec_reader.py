@@ -1,0 +1,85 @@
+"""A reader written from docs/reel-format.md alone. It shares no code with tracereel."""
+
+import json
+import struct
+import zlib
+from collections import namedtuple
+
+import lz4.block
+import zstandard
+
+Chunk = namedtuple("Chunk", "offset size kind flags table rows start end payload")
+
+
+def chunks(data):
+    magic, version, crc = struct.unpack_from("<8sII", data)
+    assert (magic, version, crc) == (b"\x89REEL\r\n\x1a", 1, zlib.crc32(data[:12]))
+    offset, expected_number = 16, 0
+    while offset < len(data):
+        sync, kind, codec, flags, table, number, rows, start, end, raw_size, size, crc, own_crc = (
+            struct.unpack_from("<4sBBB17sIIqqIIII", data, offset)
+        )
+        stored = data[offset + 64 : offset + 64 + size]
+        assert (sync, number) == (b"\xf7RL\x9e", expected_number)
+        assert (own_crc, crc) == (zlib.crc32(data[offset : offset + 60]), zlib.crc32(stored))
+        payload = stored
+        if codec == 1:
+            payload = lz4.block.decompress(stored, uncompressed_size=raw_size)
+        elif codec == 2:
+            payload = zstandard.decompress(stored)
+        assert len(payload) == raw_size
+        table = table.rstrip(b"\0").decode()
+        yield Chunk(offset, 64 + size, kind, flags, table, rows, start, end, payload)
+        offset, expected_number = offset + 64 + size, number + 1
+
+
+def definitions(data, table):
+    rows = {}
+    for chunk in chunks(data):
+        if (chunk.kind, chunk.table) == (2, table):
+            columns = json.loads(chunk.payload)
+            for index, id_ in enumerate(columns["id"]):
+                rows[id_] = {name: values[index] for name, values in columns.items()}
+    return rows
+
+
+def zones(chunk):
+    sections, offset = {}, 0
+    while offset < len(chunk.payload):
+        number, size = struct.unpack_from("<BI", chunk.payload, offset)
+        sections[number] = chunk.payload[offset + 5 : offset + 5 + size]
+        offset += 5 + size
+
+    def unsigned(number, row):
+        return int.from_bytes(sections.get(number, b"")[row :: chunk.rows], "little")
+
+    def signed(number, row):
+        return unsigned(number, row) >> 1 ^ -(unsigned(number, row) & 1)
+
+    def texts(number):
+        at = 0
+        for row in range(chunk.rows):
+            length = unsigned(number, row) - 1
+            yield None if length < 0 else sections.get(number + 1, b"")[at : at + length].decode()
+            at += max(0, length)
+
+    unit = int.from_bytes(sections.get(0, b"\1"), "little")
+    track, depth, end, waiting = 0, 0, chunk.start, []
+    for row, (text, args) in enumerate(zip(texts(10), texts(12), strict=True)):
+        if signed(1, row):
+            track, waiting = track + signed(1, row), []
+        depth += signed(3, row)
+        children = []
+        while waiting and waiting[-1]["depth"] > depth:
+            children.insert(0, waiting.pop())
+        if children:
+            start = children[0]["start_ns"] - unit * signed(4, row)
+            end += unit * signed(5, row)
+        else:
+            start = end + unit * signed(4, row)
+            end = start + unit * signed(5, row)
+        covered = sum(child["dur_ns"] for child in children)
+        zone = {"track": track, "site": unsigned(2, row), "start_ns": start, "dur_ns": end - start}
+        zone |= {"self_ns": end - start - covered - unit * signed(6, row), "depth": depth}
+        waiting.append(zone)
+        yield zone | {"finished": not unsigned(7, row), "text": text, "args": args}

@@ -1,0 +1,67 @@
+"""The files agree with their specification, and old ones still open."""
+
+import gzip
+import json
+import struct
+import zlib
+from pathlib import Path
+
+import pytest
+import spec_reader
+from support import DATA, OUTPUT, cli, program, record
+
+import tracereel
+from tracereel.formats._reel import reader
+
+
+def chunk_bytes(kind, number, payload):
+    fields = (b"\xf7RL\x9e", kind, 0, 0, b"", number, 0, 0, 0, len(payload), len(payload))
+    header = struct.pack("<4sBBB17sIIqqIII", *fields, zlib.crc32(payload))
+    return header + struct.pack("<I", zlib.crc32(header)) + payload
+
+
+@pytest.mark.parametrize("compression", ["zstd", "fast"])
+def test_a_reader_written_from_the_specification_agrees(compression):
+    trace = record("--compression", compression, program("marks"))
+    data = Path(OUTPUT).read_bytes()
+    chunks = list(spec_reader.chunks(data))
+    zones = [zone for chunk in chunks if chunk.kind == 4 for zone in spec_reader.zones(chunk)]
+    assert len(zones) > 50
+    assert zones == trace.zones.drop_columns("name").to_pylist()[: len(zones)]
+    assert len(trace.zones) == len(zones) + sum(c.rows for c in chunks if c.table == "spans")
+    assert list(spec_reader.definitions(data, "sites").values()) == trace.sites.to_pylist()
+    *listed, index, end = chunks
+    assert end.payload == struct.pack("<Q", index.offset)
+    assert index.payload == b"".join(data[c.offset : c.offset + 64] for c in listed)
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("version-*.reel")), ids=lambda path: path.name)
+def test_golden_files_open_whole(path):
+    trace = tracereel.open(path, strict=True)
+    expected = json.loads(gzip.decompress(path.with_suffix(".json.gz").read_bytes()))
+    for table, columns in expected.items():
+        assert getattr(trace, table).select(list(columns)).to_pydict() == columns
+
+
+def test_unknown_kinds_of_chunk_are_skipped():
+    header = b"\x89REEL\r\n\x1a\1\0\0\0"
+    chunks = [(1, b'{"a": 1}'), (99, b"from the future"), (1, b'{"b": 2}'), (7, bytes(8))]
+    body = b"".join(chunk_bytes(kind, n, payload) for n, (kind, payload) in enumerate(chunks))
+    Path(OUTPUT).write_bytes(header + struct.pack("<I", zlib.crc32(header)) + body)
+    assert tracereel.open(OUTPUT, strict=True).metadata == {"a": 1, "b": 2}
+
+
+def test_a_later_version_is_refused_by_name():
+    header = b"\x89REEL\r\n\x1a\x63\0\0\0"
+    Path(OUTPUT).write_bytes(header + struct.pack("<I", zlib.crc32(header)))
+    assert "version 99" in cli("info", OUTPUT, status=2).stderr
+
+
+def test_a_time_range_decodes_only_its_chunks(monkeypatch):
+    with tracereel.Writer(OUTPUT) as writer:
+        for number in range(3 * 65_536):
+            writer.zone("main", "job", 10 * number, 5)
+    decoded, decode = [], reader.decode_zones
+    monkeypatch.setattr(reader, "decode_zones", lambda *a: decoded.append(a) or decode(*a))
+    (row,) = tracereel.open(OUTPUT).stats(since="1ms", until="1.1ms").to_pylist()
+    assert (row["count"], len(decoded)) == (10_000, 1)

@@ -1,0 +1,115 @@
+"""Running the installed command, and reading what it wrote."""
+
+import json
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import tracereel
+
+TRACEREEL = str(Path(sys.executable).with_name("tracereel"))
+PROGRAMS = Path(__file__).parent / "programs"
+DATA = Path(__file__).parent / "data"
+OUTPUT = "run.reel"
+HOOKS = ("auto", "profile") if sys.version_info < (3, 12) else ("auto",)
+
+
+def program(name):
+    return str(PROGRAMS / f"{name}.py")
+
+
+def run(*command, status=0, **options):
+    """With a `status` of None, any will do."""
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=100, **options
+    )
+    assert status in (None, result.returncode), result.stderr
+    return result
+
+
+def python(*arguments, **options):
+    return run(sys.executable, *arguments, **options)
+
+
+def cli(*arguments, **options):
+    return run(TRACEREEL, *arguments, **options)
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--format", "json", **options).stdout)
+
+
+def run_recorded(*arguments, **options):
+    return cli("record", "--quiet", "-o", OUTPUT, *arguments, **options)
+
+
+def record(*arguments, **options):
+    """The trace of a run, which must be whole and must have printed no warning."""
+    assert "tracereel" not in run_recorded(*arguments, **options).stderr
+    return whole_trace()
+
+
+def whole_trace(path=OUTPUT):
+    trace = tracereel.open(path, strict=True)
+    assert trace.losses.to_pylist() == []
+    return trace
+
+
+def start(*command, **options):
+    """A process that has printed its first line, and that line."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    process = subprocess.Popen(list(map(str, command)), text=True, **pipes, **options)
+    line = process.stdout.readline()
+    assert line, process.stderr.read()
+    return process, line.strip()
+
+
+def start_recorded(*arguments, **options):
+    return start(TRACEREEL, "record", "-o", OUTPUT, *arguments, **options)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def counts(trace, **selection):
+    rows = trace.stats(by="name", **selection).to_pylist()
+    return Counter({row["name"]: row["count"] for row in rows})
+
+
+def zones_named(trace, name):
+    """By their start, each with its track's name and kind."""
+    tracks = trace.tracks.to_pylist()
+    found = [
+        zone | {"thread": tracks[zone["track"]]["name"], "kind": tracks[zone["track"]]["kind"]}
+        for zone in trace.zones.to_pylist()
+        if zone["name"] == name
+    ]
+    return sorted(found, key=lambda zone: zone["start_ns"])
+
+
+def end_of(zone):
+    return zone["start_ns"] + zone["dur_ns"]
+
+
+def assert_nested(trace):
+    """Each track's zones come in the model's order, with the right depths and self times."""
+    waiting = {}
+    for zone in trace.zones.to_pylist():
+        stack, children = waiting.setdefault(zone["track"], []), []
+        while stack and stack[-1]["depth"] > zone["depth"]:
+            children.insert(0, stack.pop())
+        reach, covered = zone["start_ns"], 0
+        for child in children:
+            assert child["depth"] == zone["depth"] + 1, (child, zone)
+            assert zone["start_ns"] <= child["start_ns"] <= end_of(child) <= end_of(zone)
+            covered += max(0, end_of(child) - max(reach, child["start_ns"]))
+            reach = max(reach, end_of(child))
+        assert zone["self_ns"] == zone["dur_ns"] - covered, zone
+        stack.append(zone)
+    assert {zone["depth"] for stack in waiting.values() for zone in stack} <= {0}
