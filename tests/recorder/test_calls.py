@@ -100,5 +100,7 @@ def test_times_are_the_monotonic_clocks():
     with open("t") as file:
         before, after = map(int, file.read().split())
     slack = 20_000
-    assert before - slack <= zone["start_ns"] <= after + slack - zone["dur_ns"] < time.monotonic_ns()
+    assert (
+        before - slack <= zone["start_ns"] <= after + slack - zone["dur_ns"] < time.monotonic_ns()
+    )
     assert zone["dur_ns"] >= 300_000_000 - slack

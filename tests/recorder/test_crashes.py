@@ -110,10 +110,22 @@ def test_recover_finishes_the_file_after_both_are_killed(calls_before, pools):
     cli("check", OUTPUT)
     trace = whole_trace()
     assert counts(trace)["step"] == calls_before + 60_000
-    assert [zone["name"] for zone in cli_json("info", OUTPUT)["unfinished"]] == ["<module>", "serve"]
+    assert [zone["name"] for zone in cli_json("info", OUTPUT)["unfinished"]] == [
+        "<module>",
+        "serve",
+    ]
     assert not os.listdir(pools)
     if not calls_before:
         assert_nested(trace)
+
+
+def test_recover_says_that_the_program_was_still_running():
+    process, _ = start_recorded(program("obeys"))
+    kill_and_wait(process.pid)
+    make_calls(process, 500)
+    assert "still running" in cli("recover", OUTPUT).stderr
+    assert process.communicate("1000000\n")[0] == "done\n"
+    assert counts(tracereel.open(OUTPUT, strict=True))["step"] == 500
 
 
 def test_recover_after_the_pools_are_gone_too(pools):
@@ -139,7 +151,9 @@ def test_the_program_outlives_its_collector_and_the_user_is_told_once():
     cli("recover", OUTPUT)
     trace = tracereel.open(OUTPUT)
     assert 200_000 < counts(trace)["step"] < 2_000_000
-    assert len(trace.losses), "the calls after the pool filled are missing, and the file must say so"
+    assert len(trace.losses), (
+        "the calls after the pool filled are missing, and the file must say so"
+    )
 
 
 def test_a_stopped_collector_costs_a_bounded_wait_and_a_counted_loss():
@@ -198,8 +212,7 @@ def test_fork_inside_a_zone_leaves_the_parent_whole(in_code):
     else:
         run_recorded(program("fork_inside_a_zone"))
     trace = whole_trace()
-    query = "select name, count(*) from zones where track = 0 and name ~ 'in_(parent|child)|around.*' group by 1"
-    assert dict(zip(*trace.sql(query).to_pydict().values(), strict=True)) == {
-        "in_parent": 300_000,
-        "around the fork": 1,
-    }
+    found = counts(
+        trace, match="^(in_parent|in_child|around)", thread=trace.tracks["tid"][0].as_py()
+    )
+    assert found == {"in_parent": 300_000, "around the fork": 1}

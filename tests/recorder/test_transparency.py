@@ -62,7 +62,10 @@ def test_ctrl_c_gives_the_programs_traceback_and_a_whole_file():
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait() == -signal.SIGINT
         errors = process.stderr.read().splitlines()
-        assert (errors[0], errors[-1]) == ("Traceback (most recent call last):", "KeyboardInterrupt")
+        assert (errors[0], errors[-1]) == (
+            "Traceback (most recent call last):",
+            "KeyboardInterrupt",
+        )
     assert counts(whole_trace())["serve"] == 1
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -44,7 +44,7 @@ def _header(facts: dict[str, Any]) -> Iterator[str]:
     if os.path.isfile(facts["file"]):
         lines["File"] += f" ({file_size(os.path.getsize(facts['file']))})"
     # Metadata is whatever the file says it is, so each entry may be missing or odd.
-    readers = {
+    readers: dict[str, Callable[[], str]] = {
         "Program": lambda: shlex.join(metadata["command"]),
         "Python": lambda: f"{metadata['python']}, hook: {metadata['hook']}",
         "Started": lambda: time.strftime(

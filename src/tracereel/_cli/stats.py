@@ -103,11 +103,8 @@ def _print_table(rows: Sequence[dict[str, Any]], numbers: Sequence[str]) -> None
 
     def label(row: dict[str, Any]) -> str:
         depth = row.get("depth", 0)
-        return (
-            "  " * min(depth, _DEEPEST_INDENT)
-            + f"[{depth}] " * (depth > _DEEPEST_INDENT)
-            + row["name"]
-        )
+        indent = "  " * min(depth, _DEEPEST_INDENT) + f"[{depth}] " * (depth > _DEEPEST_INDENT)
+        return f"{indent}{row['name']}"
 
     print_table(
         [*(name.removesuffix("_ns") for name in numbers), "name", "where"],

@@ -38,9 +38,8 @@ def print_summary(recorder: Recorder, ending: dict[str, Any]) -> None:
         amount = f"{counted(tables.lost, 'event')} lost" if tables.lost else "calls are missing"
         warn(f"{amount}: {'; '.join(sorted(tables.loss_reasons))}")
     if tables.stalled_ns > all_self_ns / 50:
-        warn(
-            f"the program waited {duration(tables.stalled_ns)} for the collector; try --compression fast"
-        )
+        waited = duration(tables.stalled_ns)
+        warn(f"the program waited {waited} for the collector; try --compression fast")
     calls = sum(count for count, _, _ in totals.values())
     say(f"Recorded {counted(calls, 'call')} into {recorder.path} ({file_size(recorder.size)}).")
     path = shlex.quote(f"./{recorder.path}" if recorder.path.startswith("-") else recorder.path)

@@ -461,9 +461,10 @@ cdef class Stack:
             if self.frame_at(depth).level == NO_LEVEL:
                 self.listener.zone_escaped(*self.evict(depth))
 
-    def abandon(self, int64_t time, int32_t from_level=NO_LEVEL):
-        """End the calls from a level up, and all inside them, as unfinished."""
-        cdef Py_ssize_t depth = self.frames.length, keep = depth
+    def abandon(self, int64_t time, int32_t from_level=NO_LEVEL, from_depth=None):
+        """End as unfinished the calls from a level up, the zone at a depth, and all inside them."""
+        cdef Py_ssize_t depth = self.frames.length if from_depth is None else from_depth
+        cdef Py_ssize_t keep = depth
         cdef int32_t level
         while depth:
             depth -= 1

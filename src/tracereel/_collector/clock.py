@@ -20,7 +20,7 @@ def kernel_trusts_cycles() -> bool:
 
 
 class Clock:
-    """Reads both clocks every round, and joins the readings by straight lines, so it never drifts."""
+    """Reads both clocks every round and joins the readings by lines, so it never drifts."""
 
     def __init__(self, use_cycles: bool) -> None:
         self._use_cycles = use_cycles

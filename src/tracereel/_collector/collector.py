@@ -78,7 +78,7 @@ class Collector:
         for thread in process.threads.values():
             if sites := [zone[0] for zone in thread.stack.zones()]:
                 self.last_stacks.append((thread.track["name"], sites))
-        process.close(time_ns)
+        process.close(time_ns, bool(self._session and self._session.is_in_use(process.pool_name)))
 
     def _commit(self, line: Line, time_ns: int) -> None:
         checkpoint: dict[str, Any] = {"time_ns": time_ns, "stacks": [], "spans": [], "pools": {}}

@@ -61,7 +61,7 @@ class TracedProcess:
         for stream in self._advanced.values():
             self._report_faults(stream)
 
-    def close(self, time_ns: int) -> None:
+    def close(self, time_ns: int, runs_on: bool) -> None:
         """What is still running becomes unfinished zones."""
         for number, thread in self.threads.items():
             thread.stack.abandon(max(time_ns, thread.stack.time))
@@ -72,7 +72,12 @@ class TracedProcess:
             self.tables.add_loss(None, None, time_ns, unreported, POOL_WAS_FULL)
         if self.pool and self.pool.orphaned_ticks:
             reason = "the collector had gone, and the program ran on unrecorded"
-            self.tables.add_loss(None, self.line.to_ns(self.pool.orphaned_ticks), None, None, reason)
+            self.tables.add_loss(
+                None, self.line.to_ns(self.pool.orphaned_ticks), None, None, reason
+            )
+        elif self.pool and runs_on and not self.pool.has_stopped:
+            reason = f"{self.name} (pid {self.pool.pid}) was still running when the recording ended"
+            self.tables.add_loss(None, time_ns, None, None, reason)
 
     def latest_ns(self) -> int:
         streams = (*self._advanced.values(), *self.threads.values())

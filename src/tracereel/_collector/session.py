@@ -17,6 +17,7 @@ import stat
 from contextlib import suppress
 from typing import Any
 
+from tracereel._model.files import is_locked
 from tracereel._probe.attachment import POOL_BYTES, POOL_SUFFIX
 
 _FOLDER_NAME = re.compile(r"tracereel-[0-9a-f]{16}")
@@ -66,6 +67,11 @@ class Session:
         with suppress(FileNotFoundError):
             return sorted(name for name in os.listdir(self.folder) if name.endswith(POOL_SUFFIX))
         return []
+
+    def is_in_use(self, pool_name: str) -> bool:
+        with suppress(OSError), open(self.path(pool_name), "rb", buffering=0) as file:
+            return is_locked(file.fileno())
+        return False
 
     def was_stopped(self) -> bool:
         return os.path.exists(self.path("stop"))

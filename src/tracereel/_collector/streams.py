@@ -121,9 +121,10 @@ class ThreadStream(Stream):
         end_ns = self.process.frame_starts[name] = max(start_ns, self.stack.time)
         self.tables.add("frames", name=name, start_ns=start_ns, dur_ns=end_ns - start_ns)
 
-    def on_gap(self, start_ticks: int, count: int, lowest_return: int) -> None:
+    def on_gap(self, start_ticks: int, count: int, lowest_return: int, last_token: int) -> None:
         start_ns = self.process.line.to_ns(start_ticks)
-        self.stack.abandon(start_ns, lowest_return)
+        ended_zone = self.stack.depth_of(last_token) if last_token >= 0 else None
+        self.stack.abandon(start_ns, lowest_return, ended_zone)
         self.process.reported_drops += count
         self.tables.add_loss(self.stack.track, start_ns, self.stack.time, count, POOL_WAS_FULL)
 

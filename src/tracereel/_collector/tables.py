@@ -48,7 +48,12 @@ class Tables:
         self._rows[table].append(row)
 
     def add_loss(
-        self, track: int | None, start_ns: int | None, end_ns: int | None, count: int | None, reason: str
+        self,
+        track: int | None,
+        start_ns: int | None,
+        end_ns: int | None,
+        count: int | None,
+        reason: str,
     ) -> None:
         self.lost += count or 0
         self.loss_reasons.add(reason)

@@ -96,7 +96,7 @@ class BatchStream:
         self._batches = batches
 
     def __arrow_c_schema__(self) -> object:
-        return self._schema.__arrow_c_schema__()  # type: ignore[operator]
+        return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         reader: Any = pa.RecordBatchReader.from_batches(self._schema, self._batches())

@@ -1,5 +1,6 @@
 """Errors that name the file, and output that appears only when it is whole."""
 
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,16 @@ def file_errors(path: str, action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise FileError(f"{path}: cannot {action}: {error.strerror or error}") from error
+
+
+def is_locked(descriptor: int) -> bool:
+    """A collector locks its file, and a probe its pool, for as long as it may write there."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
 
 
 def refuse_to_replace(output: str, source: str) -> None:

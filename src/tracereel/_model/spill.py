@@ -46,7 +46,8 @@ class SpilledSource(Source):
     def _spill(self, table: str) -> None:
         with file_errors(tempfile.gettempdir(), "write a temporary file"):
             if table not in self._spills:
-                self._spills[table] = self._files.enter_context(tempfile.TemporaryFile()), []
+                file = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                self._spills[table] = file, []
             file, sizes = self._spills[table]
             sizes.append(file.write(self._waiting(table).serialize()))
             file.flush()

@@ -9,6 +9,10 @@ from tracereel import _errors
 from tracereel._errors import RecordingError
 from tracereel._probe import _native, attachment
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # Run with -P and the program's own search path for packages, less the program's folder.
 _COLLECTOR_CODE = (
@@ -118,9 +122,9 @@ def record(
     return Recording(path, options)
 
 
-def start(path: "str | os.PathLike[str] | None" = None, **options: object) -> Recording:
+def start(path: "str | os.PathLike[str] | None" = None, **options: "Any") -> Recording:
     """Start recording, until `stop` or the program's end. It takes the arguments of `record`."""
-    recording = record(path, **options)  # type: ignore[arg-type]
+    recording = record(path, **options)
     recording._start()
     return recording
 

@@ -11,7 +11,6 @@ import gzip
 import importlib
 import inspect
 import os
-import shutil
 import tempfile
 import zlib
 from typing import Any, NamedTuple
@@ -96,7 +95,9 @@ def _open_gzipped(path: str, strict: bool) -> Source:
         fault = None
         with open(descriptor, "wb") as unpacked, gzip.open(path) as packed:
             try:
-                shutil.copyfileobj(packed, unpacked, 1 << 14)
+                # Unlike `read`, this gives up nothing that it had unpacked before a fault.
+                while data := packed.read1(1 << 20):
+                    unpacked.write(data)
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 fault = f"its gzip layer is damaged: {error}"
         if fault and not os.path.getsize(copy):

@@ -23,7 +23,7 @@ def _boot() -> None:
     # ImportError.
     del sys.modules["sitecustomize"]
     try:
-        import sitecustomize  # noqa: F401
+        import sitecustomize  # type: ignore[import-not-found]  # noqa: F401
     finally:
         if folder:
             from tracereel._probe import attachment

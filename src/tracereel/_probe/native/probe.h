@@ -31,6 +31,7 @@ typedef struct Thread {
 
     uint64_t gap_start, gap_count; /* events being dropped; gap_start is 0 when none are */
     int32_t gap_level;             /* the lowest level that returned during the gap */
+    int32_t gap_token;             /* the last zone that ended during the gap, or -1 */
 
     unsigned long ident;
     Py_hash_t name_hash;

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -21,6 +22,8 @@ int pool_attach(int fd, size_t size)
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return -1;
+    /* The mapping keeps the lock after the descriptor is closed, until exit or exec. */
+    flock(fd, LOCK_EX | LOCK_NB);
 #ifdef MADV_POPULATE_WRITE
     /* Else each page's first fault is charged to one of the program's functions. */
     madvise(memory, size, MADV_POPULATE_WRITE);
@@ -191,9 +194,10 @@ bool thread_make_room(Thread *thread)
         return false;
     if (thread->gap_start) {
         SavedError saved = error_save();
-        note_write(&thread->stream, note_pack("siii", "gap", (int64_t)thread->gap_start,
+        note_write(&thread->stream, note_pack("siiii", "gap", (int64_t)thread->gap_start,
                                               (int64_t)thread->gap_count,
-                                              (int64_t)thread->gap_level));
+                                              (int64_t)thread->gap_level,
+                                              (int64_t)thread->gap_token));
         error_restore(saved);
         thread->gap_start = 0;
     }
@@ -210,6 +214,7 @@ void thread_drop(Thread *thread, uint64_t count)
         thread->gap_start = now();
         thread->gap_count = 0;
         thread->gap_level = INT32_MAX;
+        thread->gap_token = -1;
     }
     thread->gap_count += count;
     probe.pool->dropped += count;

@@ -126,8 +126,10 @@ static inline void zone_end(Zone *zone)
     zone->open--;
     if (likely(has_room(thread)) || thread_make_room(thread))
         stream_put(&thread->stream, EVENT_ZONE_END, zone->site, zone->token);
-    else
+    else {
         thread_drop(thread, 0);
+        thread->gap_token = zone->token;
+    }
 }
 
 /* Arguments */

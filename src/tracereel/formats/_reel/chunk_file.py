@@ -1,12 +1,12 @@
 """Finding a file's sound chunks, and saying what is missing."""
 
-import fcntl
 import json
 import mmap
 import zlib
 from typing import Any
 
 from tracereel._model import progress
+from tracereel._model.files import is_locked
 from tracereel._model.rows import Row
 from tracereel.formats._reel import codecs, layout
 from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk, Kind
@@ -25,7 +25,7 @@ class ChunkFile:
     def __init__(self, path: str, name: str) -> None:
         with open(path, "rb") as file:
             self.version = layout.read_version(file.read(layout.FILE_HEADER_SIZE), name)
-            self.is_being_written = _is_locked(file.fileno())
+            self.is_being_written = is_locked(file.fileno())
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self.size = len(self._map)
         #: The chunks, as the index lists them or, after `scan`, the sound ones.
@@ -182,13 +182,3 @@ def _contents(chunk: Chunk) -> str:
     if chunk.table in ("tracks", "sites"):
         return f"one copy of {chunk.rows:,} {chunk.table}"
     return _DESCRIPTIONS.get(chunk.kind) or f"{chunk.rows:,} {chunk.table or 'rows'}"
-
-
-def _is_locked(descriptor: int) -> bool:
-    """A collector holds a lock on its file for as long as it lives."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
-    return False
