@@ -1,10 +1,11 @@
-"""The compiled modules. Everything else is in pyproject.toml."""
+"""The compiled modules and the start-up file. Everything else is in pyproject.toml."""
 
 import os
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 
 PROBE = Path("src/tracereel/_probe/native")
 HEADERS = sorted(map(str, PROBE.glob("*.h")))
@@ -28,7 +29,19 @@ loops = [
     for path in sorted(Path("src").rglob("*.pyx"))
 ]
 
+
+class BuildWithStartUpFile(build_py):
+    """A .pth file must lie beside the package, which package data cannot."""
+
+    def run(self):
+        super().run()
+        install = self.get_finalized_command("install")
+        target = install.install_lib if self.editable_mode else self.build_lib
+        self.copy_file("src/tracereel/_probe/boot/tracereel.pth", target)
+
+
 setup(
+    cmdclass={"build_py": BuildWithStartUpFile},
     ext_modules=[
         probe,
         *cythonize(

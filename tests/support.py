@@ -51,6 +51,12 @@ def record(*arguments, **options):
     return whole_trace()
 
 
+def record_in_code(name, *arguments, **options):
+    """The same for a program under `tracereel.record`, which takes the options."""
+    python(program("in_code"), repr(options), program(name), *arguments)
+    return whole_trace()
+
+
 def whole_trace(path=OUTPUT):
     trace = tracereel.open(path, strict=True)
     assert trace.losses.to_pylist() == []
@@ -80,6 +86,13 @@ def wait_until(condition):
 def counts(trace, **selection):
     rows = trace.stats(by="name", **selection).to_pylist()
     return Counter({row["name"]: row["count"] for row in rows})
+
+
+def counts_by(trace, name, column):
+    """How many finished zones have this name, for each value of a column of `tracks`."""
+    query = f"""select t.{column}, count(*) from zones z join tracks t on t.id = z.track
+                where z.name = ? and finished group by all"""
+    return dict(zip(*trace.sql(query, [name]).to_pydict().values(), strict=True))
 
 
 def zones_named(trace, name):

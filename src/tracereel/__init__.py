@@ -12,6 +12,8 @@ from tracereel._errors import (
 from tracereel._probe._native import (
     begin,
     counter,
+    disable_zones,
+    enable_zones,
     end,
     frame,
     message,
@@ -21,6 +23,7 @@ from tracereel._probe._native import (
     zone,
 )
 from tracereel._probe.recording import Recording, record, start, stop
+from tracereel._probe.snapshots import snapshot
 
 __version__ = "0.1.0"
 
@@ -37,6 +40,8 @@ __all__ = [
     "Writer",
     "begin",
     "counter",
+    "disable_zones",
+    "enable_zones",
     "end",
     "frame",
     "message",
@@ -45,10 +50,19 @@ __all__ = [
     "record",
     "resume",
     "set_thread_name",
+    "snapshot",
     "start",
     "stop",
     "zone",
 ]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext tracereel` calls this, and gains the cell magic `%%tracereel`."""
+    from tracereel._integrations.magic import register
+
+    register(shell)
+
 
 # A traced program imports this module, and should not pay for pyarrow or even for `typing`.
 TYPE_CHECKING = False

@@ -49,7 +49,12 @@ if sys.argv[1] == "cprofile":
         work()
     entries = [(entry.code, entry.callcount) for entry in profile.getstats()]
     print(json.dumps([(c.co_filename, c.co_firstlineno, c.co_qualname, n) for c, n in entries]))
+elif sys.argv[1] == "builtins":
+    with cProfile.Profile() as profile:
+        work()
+    print(json.dumps([(e.code, e.callcount) for e in profile.getstats() if type(e.code) is str]))
 else:
-    with tracereel.record("run.reel", hook=sys.argv[1]):
+    options = {"c_calls": True} if sys.argv[1] == "c_calls" else {"hook": sys.argv[1]}
+    with tracereel.record("run.reel", **options):
         work()
 loop.close()

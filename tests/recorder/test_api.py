@@ -34,6 +34,35 @@ def test_start_and_stop_pick_a_name():
     assert tracereel.stop() is None
 
 
+def test_stop_gives_a_path_that_holds_after_a_change_of_folder():
+    tracereel.start(b"run.reel")
+    os.chdir("/")
+    whole_trace(tracereel.stop())
+
+
+def test_the_environment_is_as_before(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "mine")
+    before = dict(os.environ)
+    with tracereel.record("run.reel"):
+        pass
+    assert dict(os.environ) == before
+
+
+def test_a_live_recording_is_not_replaced():
+    with tracereel.record("run.reel"), pytest.raises(tracereel.UsageError, match="being written"):
+        tracereel.Writer("run.reel").close()
+    whole_trace()
+
+
+def test_batches_cannot_be_read_once_the_trace_is_closed():
+    with tracereel.record("run.reel"):
+        step()
+    with tracereel.open("run.reel") as trace:
+        batches = trace.batches("zones")
+    with pytest.raises(tracereel.UsageError, match="closed"):
+        batches.read_all()
+
+
 def test_the_file_is_whole_at_exit_without_stop():
     python("-c", "import tracereel, os; tracereel.start('run.reel'); os.chdir('/'); (lambda: 0)()")
     assert counts(whole_trace())["<lambda>"] == 1
@@ -58,6 +87,13 @@ def test_the_api_under_the_command_writes_no_second_file():
         ("notes.txt", {}, tracereel.UsageError, "notes.txt.*not a recording"),
         ("run.reel", {"compression": "gzip"}, tracereel.UsageError, "gzip"),
         ("run.reel", {"streams": 0}, tracereel.UsageError, "streams"),
+        ("run.reel", {"streams": object()}, tracereel.UsageError, "options are"),
+        ("run.reel", {"last": "30"}, tracereel.UsageError, "30s or as 100MB"),
+        ("run.reel", {"max_depth": 0}, tracereel.UsageError, "depth"),
+        ("run.reel", {"min_duration": 0.5}, tracereel.UsageError, "not a time"),
+        ("run.reel", {"metrics_interval": "1us"}, tracereel.UsageError, "interval"),
+        ("run.reel", {"on_full": "crash"}, tracereel.UsageError, "wait or drop"),
+        ("run.reel", {"include": ""}, tracereel.UsageError, "module nor a path"),
     ],
 )
 def test_a_recording_that_cannot_start(path, options, error, words, pools):

@@ -76,6 +76,10 @@ def test_recursion_100_000_deep(hook):
     assert len(trace.tree(match="down")) > 200_000
 
 
+def test_deep_recursion_beside_a_busy_thread():
+    assert counts(record(program("deep_recursion_beside_a_thread")))["step"] == 1_000_000
+
+
 @pytest.mark.parametrize("compression", ["fast", "slow", "extreme", "zstd", "zstd:9"])
 def test_more_calls_than_the_pool_holds(compression):
     code = "def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nfib(27)"

@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import assert_nested, counts, end_of, program, record, whole_trace, zones_named
@@ -94,6 +96,85 @@ def test_a_decorated_function_keeps_its_kind_and_its_results():
     assert [counts(trace)[name] for name in ("generator", "coroutine", "stream")] == [1, 1, 1]
     assert zones_named(trace, "coroutine")[0]["dur_ns"] > 19_000_000
     assert_nested(trace)
+
+
+def step():
+    pass
+
+
+def test_a_span_that_escapes_after_its_children_were_stored():
+    def opener():
+        span = tracereel.begin("request")
+        for _ in range(300_000):  # more than the pool holds
+            step()
+        return span
+
+    with tracereel.record("run.reel"):
+        tracereel.end(opener())
+    trace = whole_trace()
+    assert trace.sql("select distinct depth from zones where name = 'step'")[0].to_pylist() == [1]
+    assert trace.callers("step")["count"].to_pylist() == [300_000]
+
+
+def test_a_bare_decorator_on_a_coroutine_is_counted_apart_from_its_resumes():
+    @tracereel.zone
+    async def job():
+        await asyncio.sleep(0)
+
+    with tracereel.record("run.reel"):
+        asyncio.run(job())
+    found = counts(whole_trace())
+    assert (found[job.__qualname__], found[f"{job.__qualname__} (running)"]) == (1, 2)
+
+
+@pytest.mark.parametrize("how", ["before the recording", "paused", "switched off"])
+def test_an_entry_that_was_not_recorded_ends_no_other(how):
+    zone, inside, may_leave = tracereel.zone("shared"), threading.Event(), threading.Event()
+
+    def unrecorded():
+        with zone:
+            inside.set()
+            may_leave.wait()
+
+    thread = threading.Thread(target=unrecorded)
+    if how != "before the recording":
+        tracereel.start("run.reel", manual=True)
+        tracereel.pause() if how == "paused" else tracereel.disable_zones("shared")
+    thread.start()
+    inside.wait()
+    if how == "before the recording":
+        tracereel.start("run.reel", manual=True)
+    tracereel.resume()
+    tracereel.enable_zones("shared")
+    with zone:
+        may_leave.set()
+        thread.join()
+        tracereel.message("still inside")
+    tracereel.stop()
+    trace = whole_trace()
+    (recorded,) = trace.zones.to_pylist()
+    assert end_of(recorded) >= trace.instants["ts_ns"][0].as_py()
+
+
+def test_zones_are_switched_off_and_on_by_name_or_category():
+    def work():
+        with tracereel.zone("outer"), tracereel.zone("query", category="db"):
+            pass
+
+    with tracereel.record("run.reel", manual=True):
+        for names in [(), ("outer",), ("db",), ("db",), ("outer", "query")]:
+            tracereel.disable_zones(*names)
+            work()
+            tracereel.enable_zones(*names)
+    assert counts(whole_trace()) == {"outer": 3, "query": 2}
+
+
+def test_frames_from_two_threads_follow_each_other():
+    with tracereel.record("run.reel", manual=True), ThreadPoolExecutor(1) as other:
+        for _ in range(10):
+            tracereel.frame()
+            other.submit(tracereel.frame).result()
+    assert len([dur for dur in whole_trace().frames["dur_ns"].to_pylist() if dur > 0]) >= 19
 
 
 def test_a_reused_zone_nests_in_itself_and_lets_exceptions_pass():

@@ -7,12 +7,13 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._analysis._calls import SUMS, Callers, CallTree
-from tracereel._analysis.keys import Keys, compile_match
 from tracereel._analysis.ranking import check_top, ranking, sort_column
 from tracereel._analysis.stats import ranked_table
 from tracereel._errors import UsageError
+from tracereel._model._calls import SUMS, Callers
 from tracereel._model.arrays import to_arrow
+from tracereel._model.call_paths import call_paths
+from tracereel._model.keys import Keys, compile_match
 from tracereel._model.source import Source
 
 NO_CALLER = "(no caller)"
@@ -24,18 +25,14 @@ def call_tree(
     """A row for each path of calls, parents before their children."""
     keys, pattern, column = Keys(by), compile_match(match), sort_column(sort, SUMS)
     check_top(top)
-    tree = CallTree()
-    for zones in keys.zones(sources):
-        tree.add(zones)
-    nodes = np.empty((tree.finish(), 3 + len(SUMS)), np.int64)
-    tree.fill(len(nodes), nodes)
+    nodes = call_paths(sources, keys)
     parents, node_keys, depths, *sums = nodes.T
     numbers = dict(zip(SUMS, sums, strict=True))
 
     rows = np.arange(len(nodes))
     if pattern:
         rows = _with_ancestors(np.flatnonzero(keys.matching(pattern)[node_keys]), parents)
-    if top is not None:
+    if top:
         # A parent is no shorter than its child and comes before it, so it is kept too.
         longest = rows[np.argsort(-numbers["total_ns"][rows], kind="stable")[:top]]
         rows = _with_ancestors(longest, parents)

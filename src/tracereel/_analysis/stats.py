@@ -1,32 +1,42 @@
 """One row of statistics for each site."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tracereel._analysis import waiting
 from tracereel._analysis._site_totals import COLUMNS, SiteTotals
-from tracereel._analysis.keys import Keys, compile_match
 from tracereel._analysis.ranking import check_top, ranking, sort_column
+from tracereel._errors import UsageError
 from tracereel._model.arrays import to_arrow
+from tracereel._model.keys import Keys, compile_match
 from tracereel._model.source import Source
 
 
 def site_stats(
-    sources: Iterable[Source], by: str, match: str | None, sort: str, top: int | None
+    sources: Sequence[Source], by: str, match: str | None, sort: str, top: int | None
 ) -> pa.Table:
-    keys, pattern, column = Keys(by), compile_match(match), sort_column(sort, COLUMNS)
+    has_switches = any(source.has_switches() for source in sources)
+    if not has_switches and f"{sort.removesuffix('_ns')}_ns" in waiting.COLUMNS:
+        raise UsageError(f"{sources[0].name}: it has no context switches; record with --switches")
+    keys, pattern = Keys(by), compile_match(match)
+    column = sort_column(sort, COLUMNS + waiting.COLUMNS)
     check_top(top)
-    totals = SiteTotals()
-    for zones in keys.zones(sources):
-        totals.add(zones)
+    totals, waits = SiteTotals(), waiting.Waiting()
+    for source in sources:
+        waits.turn_to(source, keys.track_count)
+        for zones in keys.zones([source]):
+            totals.add(zones)
+            waits.add(zones, len(keys))
     table = np.zeros((len(COLUMNS), len(keys)), np.int64)
     totals.fill(len(keys), table)
-    return ranked_table(
-        keys, dict(zip(COLUMNS, table, strict=True)), keys.matching(pattern), column, top
-    )
+    numbers = dict(zip(COLUMNS, table, strict=True))
+    if has_switches:
+        numbers |= waits.columns(len(keys))
+    return ranked_table(keys, numbers, keys.matching(pattern), column, top)
 
 
 def ranked_table(
@@ -39,5 +49,11 @@ def ranked_table(
     """From columns with a row for every key: the wanted keys that have zones, in order."""
     rows = np.flatnonzero(wanted & (numbers["count"] + numbers["unfinished"] > 0))
     columns = keys.columns(rows) | {name: values[rows] for name, values in numbers.items()}
-    rows = rows[ranking(columns, sort)[:top]]
-    return pa.table(keys.columns(rows) | {name: to_arrow(v[rows]) for name, v in numbers.items()})
+    rows = rows[ranking(columns, sort)[: top or None]]
+    return pa.table(keys.columns(rows) | {n: _column(n, v[rows]) for n, v in numbers.items()})
+
+
+def _column(name: str, values: npt.NDArray[Any]) -> Any:
+    if name in waiting.COLUMNS:
+        return pa.array(values, mask=values == waiting.UNKNOWN)
+    return to_arrow(values)

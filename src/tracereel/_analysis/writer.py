@@ -3,6 +3,7 @@
 import numbers
 import operator
 import os
+import re
 import threading
 from collections.abc import Mapping
 from typing import Any, Self
@@ -93,7 +94,7 @@ class Writer:
         args: Mapping[str, Any] | None = None,
         file: str | None = None,
         line: int | None = None,
-        color: int | None = None,
+        color: int | str | None = None,
         category: str | None = None,
     ) -> None:
         """A zone with a `dur_ns` of None never ended, and lasts to the end of its track."""
@@ -178,7 +179,7 @@ class Writer:
                 None,
                 _text(file),
                 _integer(line),
-                _integer(color, 24),
+                _color(color),
                 _text(category),
             )
             self._add("sites", (len(self._site_ids), *row))
@@ -201,6 +202,14 @@ def _interval(start_ns: int, dur_ns: int) -> tuple[int, int]:
 def _integer(value: int | None, bits: int = 63) -> int | None:
     if value is not None and not (isinstance(value, numbers.Integral) and abs(value) < 2**bits):
         raise UsageError(f"{value!r} is not an integer of at most {bits} bits")
+    return None if value is None else int(value)
+
+
+def _color(value: int | str | None) -> int | None:
+    if isinstance(value, str) and re.fullmatch(r"#[0-9a-fA-F]{6}", value):
+        return int(value[1:], 16)
+    if value is not None and not (isinstance(value, numbers.Integral) and 0 <= int(value) < 2**24):
+        raise UsageError(f"a color is 0xRRGGBB or '#rrggbb', not {value!r}")
     return None if value is None else int(value)
 
 

@@ -13,6 +13,8 @@ from tracereel._errors import TraceWarning
 
 def check(trace: options.TraceArgument) -> None:
     """Verify every byte of a trace. Exits with 1, and says what is missing, if it is not whole."""
+    from tracereel.formats._reel.chunk_file import STILL_BEING_WRITTEN
+
     warnings.simplefilter("ignore", TraceWarning)
     with reading(trace, strict=False) as source:
         source.check()
@@ -21,5 +23,6 @@ def check(trace: options.TraceArgument) -> None:
             return
         for fault in source.damage:
             print(printable(f"{trace}: {fault['reason']}"))
-        print(printable(f"`tracereel recover {shlex.quote(trace)}` saves the sound parts."))
+        if not any(fault["reason"] == STILL_BEING_WRITTEN for fault in source.damage):
+            print(printable(f"`tracereel recover {shlex.quote(trace)}` saves the sound parts."))
     raise typer.Exit(1)

@@ -15,6 +15,7 @@ from tracereel._cli.reading import reading
 from tracereel._cli.terminal import counted, duration, file_size, location, printable, table_lines
 
 _MOST_LISTED = 20
+_MOST_STACKS = 64
 _STACK_ENDS = (10, 30)
 
 
@@ -47,27 +48,29 @@ def _header(facts: dict[str, Any]) -> Iterator[str]:
     readers: dict[str, Callable[[], str]] = {
         "Program": lambda: shlex.join(metadata["command"]),
         "Python": lambda: f"{metadata['python']}, hook: {metadata['hook']}",
+        "Options": lambda: ", ".join(f"{k}={v}" for k, v in metadata["options"].items()),
         "Started": lambda: time.strftime(
             "%Y-%m-%d %H:%M:%S %Z",
             time.localtime((metadata["unix_offset_ns"] + facts["start_ns"]) // 10**9),
         ),
         "Ended": lambda: metadata["ending"]["how"],
         "Time span": lambda: duration(facts["end_ns"] - facts["start_ns"]),
+        "Kept": lambda: f"the last {duration(facts['end_ns'] - metadata['kept_since_ns'])}",
     }
     for label, read in readers.items():
-        with suppress(KeyError, TypeError, ValueError, OverflowError, OSError):
+        with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError, OSError):
             lines[label] = read()
     lines["Rows"] = ", ".join(f"{n:,} {table}" for table, n in facts["rows"].items() if n) or "none"
     lines["Losses"] = counted(len(facts["losses"]), "gap") if facts["losses"] else "none"
     if facts["stalled_ns"]:
         lines["Stalls"] = f"{duration(facts['stalled_ns'])} of waiting for the collector"
-    for label, text in lines.items():
-        yield f"{label:<11}{text}"
+    yield from (f"{label:<11}{text}" for label, text in lines.items() if text)
 
 
 def _tracks(facts: dict[str, Any]) -> Iterator[str]:
     header = ("id", "pid", "tid", "kind", "name", "process")
-    rows = [["" if t[name] is None else str(t[name]) for name in header] for t in facts["tracks"]]
+    tracks = [track for track in facts["tracks"] if track["kind"] != "unused"]
+    rows = [["" if t[name] is None else str(t[name]) for name in header] for t in tracks]
     yield from _listing("Tracks", header, rows, 3)
 
 
@@ -89,7 +92,11 @@ def _losses(facts: dict[str, Any]) -> Iterator[str]:
 
 def _stacks(facts: dict[str, Any]) -> Iterator[str]:
     outer, inner = _STACK_ENDS
-    for track, zones in itertools.groupby(facts["unfinished"], lambda zone: zone["track"]):
+    tracks = facts["tracks"]
+    has_processes = len({track["pid"] for track in tracks} - {None}) > 1
+    stacks = [(t, list(z)) for t, z in itertools.groupby(facts["unfinished"], lambda z: z["track"])]
+    stacks.sort(key=lambda stack: tracks[stack[0]]["kind"] != "thread")
+    for track, zones in stacks[:_MOST_STACKS]:
         rows = [
             [
                 duration(z["dur_ns"]),
@@ -102,9 +109,13 @@ def _stacks(facts: dict[str, Any]) -> Iterator[str]:
         if len(rows) > outer + inner + 1:
             rows[outer:-inner] = [["", f"... {len(rows) - outer - inner:,} more", "", ""]]
         yield ""
-        yield f"Still running on {facts['tracks'][track]['name']}, innermost last"
+        process = " of {process} (pid {pid})".format(**tracks[track]) if has_processes else ""
+        yield f"Still running on {tracks[track]['name']}{process}, innermost last"
         for line in table_lines(("for", "name", "where", ""), rows, [True, False, False, False]):
             yield f"  {line}"
+    if len(stacks) > _MOST_STACKS:
+        yield ""
+        yield f"... and on {len(stacks) - _MOST_STACKS:,} more tracks; --format json lists all"
 
 
 def _listing(

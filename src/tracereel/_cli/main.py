@@ -1,5 +1,6 @@
 """The `tracereel` command, and the one place where errors become a line and an exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -40,6 +41,8 @@ def main() -> NoReturn:
     stdout: Any = sys.stdout
     if stdout:
         stdout.reconfigure(errors="backslashreplace")
+    else:
+        sys.stdout = io.StringIO()  # It was closed, and stays so for a recorded program.
     try:
         status = _run()
     except BrokenPipeError:
@@ -62,8 +65,7 @@ def _run() -> int:
         if isinstance(exit_.__context__, BrokenPipeError):
             raise exit_.__context__ from None
         status = int(exit_.code or 0)
-    if sys.stdout:
-        sys.stdout.flush()
+    sys.stdout.flush()
     return status
 
 

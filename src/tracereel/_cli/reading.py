@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from tracereel._cli.terminal import counted, duration, warn
+from tracereel._cli.terminal import counted, duration, say, warn
 from tracereel._model import progress
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ def reading(path: str, strict: bool, mention_losses: bool = True) -> Iterator["S
         if mention_losses:
             _mention_losses(source)
             _mention_stalls(source)
+            _mention_forgotten_start(source)
 
 
 def show_progress() -> None:
@@ -51,6 +52,13 @@ def _mention_stalls(source: "Source") -> None:
     start, end = (stalled and source.span()) or (0, 0)
     if stalled > _STALL_WORTH_A_WORD * (end - start):
         warn(f"{source.name}: the times include {duration(stalled)} of waiting for the collector")
+
+
+def _mention_forgotten_start(source: "Source") -> None:
+    since_ns = source.metadata.get("kept_since_ns")
+    if isinstance(since_ns, int) and (span := source.span()):
+        kept = duration(max(0, span[1] - since_ns))
+        say(f"{source.name} holds the last {kept} of its run, and the zones around that.")
 
 
 class _Bar:

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from tracereel._cli.options import OutputFormat
 from tracereel._cli.terminal import printable, table_lines
 
@@ -18,7 +20,13 @@ Rows = Iterable[Sequence[Any]]
 
 def rows_of(batches: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
     for batch in batches:
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        yield from zip(*(_values(column) for column in batch.columns), strict=True)
+
+
+def _values(column: Any) -> Any:
+    # Python's dates hold neither nanoseconds nor all of DuckDB's range.
+    is_date = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+    return (column.cast(pa.string()) if is_date else column).to_pylist()
 
 
 def print_data(output: OutputFormat, names: Sequence[str], rows: Rows) -> None:

@@ -1,6 +1,8 @@
 """`tracereel sql`."""
 
 import itertools
+import signal
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Annotated
 
 import typer
@@ -20,6 +22,20 @@ def sql(
     strict: options.Strict = False,
 ) -> None:
     """Run SQL over a trace's tables: zones, sites, tracks, counters and the rest."""
+    from tracereel._model.database import interrupt_all
+
+    with ThreadPoolExecutor(1) as worker:
+        printing = worker.submit(_print_result, trace, query, output, strict)
+        try:
+            printing.result()
+        except KeyboardInterrupt:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second one ends us at once.
+            while wait([printing], 0.05).not_done:
+                interrupt_all()
+            raise
+
+
+def _print_result(trace: str, query: str, output: OutputFormat, strict: bool) -> None:
     import pyarrow as pa
 
     from tracereel._analysis.sql import run_query

@@ -16,7 +16,17 @@ from tracereel._errors import UsageError
 _TABLE_ROWS = 30
 _TREE_ROWS = 60
 _DEEPEST_INDENT = 30
-_USUAL_COLUMNS = ("self_ns", "total_ns", "count", "mean_ns", "p50_ns", "p99_ns", "max_ns")
+_USUAL_COLUMNS = (
+    "self_ns",
+    "total_ns",
+    "on_cpu_ns",
+    "off_cpu_ns",
+    "count",
+    "mean_ns",
+    "p50_ns",
+    "p99_ns",
+    "max_ns",
+)
 
 
 class Grouping(enum.StrEnum):
@@ -63,7 +73,7 @@ def stats(
         raise UsageError("--tree and --callers are two different reports; choose one")
     sort = sort or ("total" if tree or callers is not None else "self")
     is_cut = top is None and output == OutputFormat.table
-    limit = (_TREE_ROWS if tree else _TABLE_ROWS) if is_cut else top or None
+    limit = (_TREE_ROWS if tree else _TABLE_ROWS) if is_cut else top
     with ExitStack() as stack:
         opened = (stack.enter_context(reading(path, strict)) for path in traces)
         sources = [select(source, since, until, thread) for source in opened]
@@ -76,9 +86,13 @@ def stats(
         if output != OutputFormat.table:
             print_data(output, table.column_names, rows_of(table.to_batches(4096)))
             return
-        _print_table(table.to_pylist(), _columns_to_show(table, sort))
+        print_stats(table, sort)
         if is_cut and len(table) == limit:
             say(f"These are the top {counted(len(table), 'row')}; --top 0 shows all.")
+
+
+def print_stats(table: Any, sort: str) -> None:
+    _print_table(table.to_pylist(), _columns_to_show(table, sort))
 
 
 def _columns_to_show(table: Any, sort: str) -> list[str]:
@@ -99,7 +113,8 @@ def _print_table(rows: Sequence[dict[str, Any]], numbers: Sequence[str]) -> None
     def number(row: dict[str, Any], name: str) -> str:
         if not name.endswith("_ns"):
             return f"{row[name]:,}"
-        return duration(row[name]) if row["count"] or row[name] else "-"
+        is_known = row[name] is not None and (row["count"] or row[name])
+        return duration(row[name]) if is_known else "-"
 
     def label(row: dict[str, Any]) -> str:
         depth = row.get("depth", 0)

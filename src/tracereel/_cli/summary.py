@@ -1,6 +1,8 @@
 """What `tracereel record` prints when the program has ended."""
 
 import heapq
+import os
+import re
 import shlex
 from typing import Any
 
@@ -10,6 +12,29 @@ from tracereel._collector.recorder import Recorder
 _HOTTEST = 10
 _STACKS = 3
 _FRAMES = 4
+
+
+def warn_of_gaps(recorder: Recorder, command: list[str]) -> None:
+    tables = recorder.collector.tables
+    reasons = "; ".join(sorted(tables.loss_reasons))
+    if not recorder.collector.process_count:
+        warn(f"no Python process was traced: {reasons or _likely_cause(command)}")
+    elif reasons:
+        amount = f"{counted(tables.lost, 'event')} lost" if tables.lost else "calls are missing"
+        warn(f"{amount}: {reasons}")
+    elif recorder.options.include and not recorder.options.manual and not tables.site_count:
+        warn("nothing that ran matches --include; give a module's name, or a path")
+
+
+def _likely_cause(command: list[str]) -> str:
+    words = " ".join(command).split()
+    for word in words:
+        if re.fullmatch(r"-[A-Za-z]*[SIE][A-Za-z]*", word) and "python" in " ".join(words):
+            return f"with {word}, Python does not run the start-up code that begins a recording"
+    return (
+        f"either {os.path.basename(command[0])} ran no Python, or it ran it with -S, with another"
+        " environment (as env -i, sudo and tox do) or elsewhere (as docker and ssh do)"
+    )
 
 
 def print_summary(recorder: Recorder, ending: dict[str, Any]) -> None:
@@ -31,17 +56,21 @@ def print_summary(recorder: Recorder, ending: dict[str, Any]) -> None:
 
     if not ending["clean"]:
         say(f"The program ended abruptly: {ending['how']}.")
-        for thread, stack in recorder.collector.last_stacks[:_STACKS]:
+        collector = recorder.collector
+        stacks = [s for s in collector.last_stacks if s.track["pid"] == collector.main_pid]
+        for track, stack in (stacks or list(collector.last_stacks)[::-1])[:_STACKS]:
             names = [sites[id_][0] or "" for id_ in stack[-_FRAMES:]]
-            say(f"  {thread} was in {'... > ' * (len(stack) > _FRAMES)}{' > '.join(names)}")
-    if tables.loss_reasons:
-        amount = f"{counted(tables.lost, 'event')} lost" if tables.lost else "calls are missing"
-        warn(f"{amount}: {'; '.join(sorted(tables.loss_reasons))}")
+            say(f"  {track['name']} was in {'... > ' * (len(stack) > _FRAMES)}{' > '.join(names)}")
+        if tables.zones.unfinished:
+            say(f"  The table leaves out {counted(tables.zones.unfinished, 'unfinished call')}.")
     if tables.stalled_ns > all_self_ns / 50:
         waited = duration(tables.stalled_ns)
         warn(f"the program waited {waited} for the collector; try --compression fast")
     calls = sum(count for count, _, _ in totals.values())
-    say(f"Recorded {counted(calls, 'call')} into {recorder.path} ({file_size(recorder.size)}).")
+    processes = recorder.collector.process_count
+    recorded = counted(calls, "call") + (f" of {processes:,} processes" if processes > 1 else "")
+    kept = f", which keeps the last {recorder.options.last}" if recorder.options.last else ""
+    say(f"Recorded {recorded} into {recorder.path} ({file_size(recorder.size)}){kept}.")
     path = shlex.quote(f"./{recorder.path}" if recorder.path.startswith("-") else recorder.path)
     say(
         f"Next: tracereel stats {path} --tree"

@@ -17,7 +17,8 @@ cdef extern from "pool.h" nogil:
         POOL_HEADER_SIZE, CHUNK_SLOTS, KIND_BITS, NOTE_FIRST, NOTE_LAST
         CHUNK_FREE, CHUNK_WRITING, CHUNK_SEALED, CHUNK_DRAINED
         PROGRAM_RUNNING, PROGRAM_STOPPED
-        EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN, EVENT_ZONE_END, EVENT_NOTE, EVENT_THREAD_END
+        EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN, EVENT_ZONE_END, EVENT_SPAN_BEGIN
+        EVENT_TASK, EVENT_GREENLET, EVENT_NOTE, EVENT_THREAD_END
         FIELD_NONE, FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT
 
     ctypedef struct Slot:
@@ -32,7 +33,7 @@ cdef extern from "pool.h" nogil:
 
     ctypedef struct PoolHeader:
         uint64_t magic, start_ticks, dropped, orphaned_ticks
-        uint32_t pid, program_state
+        uint32_t pid, program_state, holds_lock, is_closed
 
     uint32_t LOAD_ACQUIRE(uint32_t field)
     void STORE_RELEASE(uint32_t field, uint32_t value)
@@ -119,6 +120,14 @@ cdef class Pool:
     def has_stopped(self):
         return LOAD_ACQUIRE(self.header.program_state) == PROGRAM_STOPPED
 
+    @property
+    def holds_lock(self):
+        return self.header.holds_lock != 0
+
+    def close(self):
+        """Tell the probe that nothing more will be read."""
+        STORE_RELEASE(self.header.is_closed, 1)
+
     def scan(self, bint drained_too):
         """(stream, position, index, length, sealed, tid) for each chunk that holds events."""
         cdef Py_ssize_t index
@@ -195,6 +204,10 @@ cdef class ZoneSink:
     cdef uint8_t *finished
     cdef Vector totals
     cdef list spare
+    cdef int64_t taken_rows
+    #: A finished zone that is shorter than this is left out, and its time is its parent's own.
+    cdef public int64_t shortest_ns
+    cdef readonly int64_t unfinished
 
     def __init__(self):
         self.full, self.spare = [], []
@@ -205,7 +218,7 @@ cdef class ZoneSink:
     def take(self):
         """[(columns, {row: details})]. Give each `columns` back to `recycle` when it is done."""
         self.finish_batch()
-        full, self.full = self.full, []
+        full, self.full, self.taken_rows = self.full, [], self.earlier_rows
         return full
 
     def recycle(self, columns):
@@ -288,6 +301,7 @@ cdef struct Frame:
     int32_t site
     int32_t level
     int32_t token
+    uint32_t task
     bint has_details
 
 
@@ -303,6 +317,7 @@ cdef class Stack:
     cdef Py_ssize_t reported
     cdef readonly int32_t track
     cdef readonly int64_t time
+    cdef readonly uint32_t task
     #: Events that made no sense, or calls whose return never came.
     cdef public int64_t faults
 
@@ -315,7 +330,10 @@ cdef class Stack:
 
     def feed(self, Pool pool not None, Py_ssize_t index, Py_ssize_t first, Py_ssize_t end,
              sites, Line line not None):
-        """Take a chunk's slots from `first` to `end`. `sites` maps the probe's ids to ours."""
+        """Take a chunk's slots from `first` to `end`. `sites` maps the probe's ids to ours.
+
+        It stops after a switch of greenlets. Returns where, and the greenlet or else None.
+        """
         cdef const Slot *slots = pool.chunk_at(index).slots
         cdef size_t site_count = len(sites)
         cdef const int32_t *site_of = <int32_t *>items_of(sites, site_count, 4)
@@ -330,28 +348,41 @@ cdef class Stack:
             first += 1
             kind, argument = slot.head & ((1 << KIND_BITS) - 1), slot.head >> KIND_BITS
             self.time = max(self.time, line.convert(slot.ticks))
-            if kind == EVENT_NOTE:
-                first += self.take_note(slots + first, end - first, slot.id, argument)
-                site_count = len(sites)
-                site_of = <int32_t *>items_of(sites, site_count, 4)
-            elif kind == EVENT_THREAD_END:
-                self.listener.thread_ended()
-            elif kind > EVENT_ZONE_END or not 0 < slot.id < site_count:
+            top = self.top()
+            if kind > EVENT_SPAN_BEGIN:
+                if kind == EVENT_NOTE:
+                    first += self.take_note(slots + first, end - first, slot.id, argument)
+                    site_count = len(sites)
+                    site_of = <int32_t *>items_of(sites, site_count, 4)
+                elif kind == EVENT_TASK:
+                    self.task = slot.id
+                elif kind == EVENT_GREENLET:
+                    return first, slot.id
+                elif kind == EVENT_THREAD_END:
+                    self.listener.thread_ended()
+                else:
+                    self.faults += 1
+            elif not 0 < slot.id < site_count:
                 self.faults += 1
             elif kind == EVENT_CALL:
+                if top and top.level >= argument:
+                    self.faults += 1
+                    self.abandon(self.time, argument)
                 self.open(site_of[slot.id], argument, NO_TOKEN)
-            elif kind == EVENT_ZONE_BEGIN:
-                self.open(site_of[slot.id], NO_LEVEL, argument)
-            else:
-                top = self.top()
-                if kind == EVENT_RETURN and top and top.level == argument:
-                    self.close(True)
-                elif kind == EVENT_RETURN:
-                    self.return_slowly(argument)
-                elif top and top.token == argument:
+            elif kind == EVENT_RETURN:
+                if top and top.level == argument:
                     self.close(True)
                 else:
-                    self.listener.zone_ended_out_of_turn(argument)
+                    self.return_slowly(argument)
+            elif kind == EVENT_ZONE_BEGIN:
+                self.open(site_of[slot.id], NO_LEVEL, argument)
+            elif kind == EVENT_SPAN_BEGIN:
+                self.listener.zone_escaped(argument, site_of[slot.id], self.time, {}, self.task)
+            elif top and top.token == argument:
+                self.close(True)
+            else:
+                self.listener.zone_ended_out_of_turn(argument)
+        return first, None
 
     cdef inline Frame *top(self) noexcept:
         return <Frame *>self.frames.items + self.frames.length - 1 if self.frames.length else NULL
@@ -359,7 +390,7 @@ cdef class Stack:
     cdef inline int open(self, int32_t site, int32_t level, int32_t token) except -1:
         cdef int64_t row = self.sink.earlier_rows + self.sink.length
         (<Frame *>push(&self.frames, sizeof(Frame)))[0] = Frame(
-            self.time, 0, row, site, level, token, False
+            self.time, 0, row, site, level, token, self.task, False
         )
         return 0
 
@@ -369,6 +400,12 @@ cdef class Stack:
         cdef Frame *frame = self.top()
         cdef Py_ssize_t depth = self.frames.length - 1, row = self.sink.length
         cdef int64_t dur = self.time - frame.start
+        if dur < self.sink.shortest_ns and finished:
+            if frame.has_details:
+                del self.details[depth]
+            self.frames.length = depth
+            self.touch(depth)
+            return 0
         self.sink.track[row], self.sink.site[row] = self.track, frame.site
         self.sink.start[row], self.sink.dur[row] = frame.start, dur
         self.sink.self_ns[row] = dur - frame.covered
@@ -376,6 +413,8 @@ cdef class Stack:
         self.sink.length += 1
         if finished:
             self.sink.add_to_totals(frame.site, dur, dur - frame.covered)
+        else:
+            self.sink.unfinished += 1
         if frame.has_details:
             self.sink.details[row] = self.details.pop(depth)
         self.frames.length = depth
@@ -439,7 +478,7 @@ cdef class Stack:
     cpdef tuple evict(self, Py_ssize_t depth):
         """Take out a zone that does not nest, and give its children to its parent.
 
-        Returns its token, site, start and details.
+        Returns its token, site, start, details and task.
         """
         cdef Frame *place = self.frame_at(depth)
         cdef Frame frame = place[0]
@@ -451,8 +490,11 @@ cdef class Stack:
         if depth:
             (place - 1).covered += frame.covered
         self.touch(depth - 1)
-        self.sink.lift(self.track, frame.first_row)
-        return frame.token, frame.site, frame.start, details
+        if frame.first_row < self.sink.taken_rows:
+            self.listener.stored_zones_lost_parent(frame.start, depth)
+        else:
+            self.sink.lift(self.track, frame.first_row)
+        return frame.token, frame.site, frame.start, details, frame.task
 
     def evict_zones(self):
         """Take out every zone made by hand: on another thread, it may yet end."""
@@ -481,8 +523,10 @@ cdef class Stack:
             self.close(False)
         self.time = latest
 
-    def changes(self):
+    def changes(self, bint all_again=False):
         """How many zones are as last reported, and the rest; or None if all are."""
+        if all_again:
+            return (0, self.zones()) if self.frames.length else None
         cdef Py_ssize_t kept = min(self.unchanged, self.frames.length)
         if kept == self.frames.length == self.reported:
             return None
@@ -503,7 +547,7 @@ cdef class Stack:
         """Push a zone that `zones` once gave."""
         self.time = max(self.time, start + covered)
         self.open(site, level, token)
-        self.top().start, self.top().covered = start, covered
+        self.top().start, self.top().covered, self.top().first_row = start, covered, -1
         self.reported = self.unchanged = self.frames.length
         if details:
             self.details_at(self.frames.length - 1).update(details)

@@ -2,18 +2,35 @@
 
 import functools
 import mmap
+import time
+from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from tracereel._collector._drain import Line, Pool
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import Session
 from tracereel._collector.tables import Tables
+from tracereel._model.rows import Row
 from tracereel.formats._reel.appender import Appender
 from tracereel.formats._reel.layout import Kind
 from tracereel.formats._reel.payloads import json_payload
 
 Calibrate = Callable[[], tuple[Line, int]]
+
+
+class Sampler(Protocol):
+    """Watches the processes from outside, and adds rows of its own in each round."""
+
+    def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
+        """Events up to `drained_ns` have been read from the pools."""
+
+    def live_tracks(self) -> list[Row]: ...
+
+
+class LastStack(NamedTuple):
+    track: Row
+    sites: list[int]  # outermost first
 
 
 class Collector:
@@ -25,47 +42,80 @@ class Collector:
         recovering: bool = False,
     ) -> None:
         self.tables = Tables()
+        self.samplers: list[Sampler] = []
         self.processes: dict[str, TracedProcess] = {}
-        #: For each thread that never finished: its name, and the sites it was in, outermost first.
-        self.last_stacks: list[tuple[str, list[int]]] = []
+        self.known_pools: set[str] = set()
+        self.process_count = 0
+        self.on_new_process: Callable[[int], object] = lambda pid: None
+        #: Of the first process.
+        self.description: dict[str, str] = {}
+        #: Where the latest threads that never finished were.
+        self.last_stacks: deque[LastStack] = deque(maxlen=256)
+        #: Whether the process with this pid, which someone else sets, shut down in order.
+        self.main_pid: int | None = None
+        self.main_left_in_order = True
+        self.time_ns = 0
+        self._line = Line(0, 0, 1.0)
         self._session = session
         self._appender = appender
         self._calibrate = calibrate
         self._recovering = recovering
-        self._known_pools: set[str] = set()
 
     def adopt_new_pools(self) -> None:
-        for name in self._session.pool_names() if self._session else ():
-            if name not in self._known_pools:
-                self._known_pools.add(name)
+        names = self._session.names() if self._session else []
+        new = []
+        for name in names:
+            if name not in self.known_pools:
                 try:
-                    self.processes[name] = TracedProcess(name, self._map_pool(name), self.tables)
+                    new.append(TracedProcess(name, self._map_pool(name), self.tables))
                 except (OSError, ValueError) as error:
-                    reason = f"the pool {name} cannot be read: {error}"
-                    self.tables.add_loss(None, None, self._calibrate()[1], None, reason)
+                    self._add_loss_now(f"the pool {name} cannot be read: {error}")
+        self.known_pools = set(names)
+        for process in sorted(
+            new, key=lambda process: process.pool.start_ticks if process.pool else 0
+        ):
+            self.processes[process.pool_name] = process
+            self.process_count += 1
+            self.on_new_process(process.pid)
 
     def run_round(self, is_last: bool = False) -> None:
+        started_ns = time.monotonic_ns()
         self.adopt_new_pools()
+        self._note_skipped_processes()
         processes = list(self.processes.values())
+        # Before the scans, so that nothing is written after them.
+        in_use = [self._is_in_use(process) for process in processes]
         scans = [process.scan(self._recovering) for process in processes]
         # After the scans, so that their events lie between two readings of the clocks.
-        line, time_ns = self._calibrate()
-        for process, chunks in zip(processes, scans, strict=True):
-            process.drain(chunks, line, is_last)
-        time_ns = max(time_ns, *(process.latest_ns() for process in processes), 0)
-        if is_last:
-            for process in processes:
-                self._close(process, time_ns)
-        self._commit(line, time_ns)
+        self._line, time_ns = self._calibrate()
+        for process, chunks, used in zip(processes, scans, in_use, strict=True):
+            process.drain(chunks, self._line, is_last or used is False)
+            self.description = self.description or process.description
+        self.time_ns = max(self.time_ns, time_ns, *(process.latest_ns() for process in processes))
+        for sampler in self.samplers:
+            sampler.sample(processes, self.time_ns if is_last else started_ns, is_last)
+        for process, used in zip(processes, in_use, strict=True):
+            if is_last or used is False:
+                self._close(process, bool(used))
+        self._commit()
+
+    def restate(self) -> None:
+        """Between rounds: append all that a new file must know to carry on from here."""
+        live = {track["id"]: dict(track) for track in self.live_tracks()}
+        unused = {"kind": "unused", "name": ""}
+        ids = range(self.tables.track_count)
+        self._appender.define("tracks", [live.get(id_) or {"id": id_, **unused} for id_ in ids])
+        self._appender.define("sites", self.tables.all_sites())
+        self._append_checkpoint(self._checkpoint(all_again=True), 0)
+
+    def live_tracks(self) -> list[Row]:
+        """Those that later rounds may add rows to."""
+        holders: list[Sampler | TracedProcess] = [*self.processes.values(), *self.samplers]
+        return [track for holder in holders for track in holder.live_tracks()]
 
     def finish(self, ending: dict[str, Any]) -> None:
-        descriptions = [process.description for process in self.processes.values()]
-        self._appender.set_metadata({**next(iter(descriptions), {}), "ending": ending})
+        self._appender.set_metadata({**self.description, "ending": ending})
         self._appender.finish()
-
-    def pool_of(self, pid: int) -> Pool | None:
-        pools = [process.pool for process in self.processes.values()]
-        return next((pool for pool in reversed(pools) if pool and pool.pid == pid), None)
 
     def _map_pool(self, name: str) -> Pool:
         assert self._session
@@ -74,27 +124,64 @@ class Collector:
         with open(self._session.path(name), "r+b") as file:
             return Pool(mmap.mmap(file.fileno(), 0, access=access))
 
-    def _close(self, process: TracedProcess, time_ns: int) -> None:
+    def _is_in_use(self, process: TracedProcess) -> bool | None:
+        """None where the file system has no locks to tell by."""
+        if self._session and process.pool and process.pool.holds_lock:
+            return self._session.is_in_use(process.pool_name)
+        return None
+
+    def _note_skipped_processes(self) -> None:
+        for name in self._session.names(".skipped") if self._session else ():
+            assert self._session
+            cause = self._session.take(name).decode(errors="backslashreplace")
+            pid = name.partition("-")[0]
+            self._add_loss_now(f"process {pid} was not recorded: {cause or 'it found no room'}")
+
+    def _add_loss_now(self, reason: str) -> None:
+        self.tables.add_loss(None, self.time_ns or None, None, None, reason)
+
+    def _close(self, process: TracedProcess, runs_on: bool) -> None:
         for thread in process.threads.values():
             if sites := [zone[0] for zone in thread.stack.zones()]:
-                self.last_stacks.append((thread.track["name"], sites))
-        process.close(time_ns, bool(self._session and self._session.is_in_use(process.pool_name)))
+                self.last_stacks.append(LastStack(thread.track, sites))
+        if process.pool and process.pid == self.main_pid:
+            self.main_left_in_order = process.pool.is_leaving_in_order
+        # After an exec, the process ended when its successor began, at the latest.
+        successors = [
+            other.start_ns
+            for other in self.processes.values()
+            if other.pid == process.pid and other.start_ns > process.start_ns
+        ]
+        was_stopped = bool(self._session and self._session.was_stopped())
+        process.close(min([self.time_ns, *successors]), runs_on and not was_stopped)
 
-    def _commit(self, line: Line, time_ns: int) -> None:
-        checkpoint: dict[str, Any] = {"time_ns": time_ns, "stacks": [], "spans": [], "pools": {}}
+    def _checkpoint(self, all_again: bool = False) -> dict[str, Any]:
+        checkpoint: dict[str, Any] = {"stacks": [], "spans": [], "pools": {}}
         for process in self.processes.values():
-            process.add_to_checkpoint(checkpoint)
+            process.add_to_checkpoint(checkpoint, all_again)
+        return checkpoint
+
+    def _append_checkpoint(self, checkpoint: dict[str, Any], chunks: int) -> None:
+        clock = [self._line.ticks, self._line.ns, self._line.slope]
+        checkpoint |= {"time_ns": self.time_ns, "clock": clock, "chunks": chunks}
+        self._appender.add(json_payload, Kind.CHECKPOINT, checkpoint)
+
+    def _commit(self) -> None:
+        checkpoint = self._checkpoint()
         for table, rows in self.tables.take_definitions().items():
             self._appender.define(table, rows)
         chunks = list(self.tables.take_chunks())
         if chunks or checkpoint["pools"] or checkpoint["spans"]:
             # First, so that a cut file never shows a zone both as running and as ended.
-            checkpoint |= {"clock": [line.ticks, line.ns, line.slope], "chunks": len(chunks)}
-            self._appender.add(json_payload, Kind.CHECKPOINT, checkpoint)
+            self._append_checkpoint(checkpoint, len(chunks))
             for chunk in chunks:
                 self._appender.add(*chunk)
-        for process in self.processes.values():
-            if process.pool and (drained := process.take_drained()):
+        for name, process in list(self.processes.items()):
+            if process.is_closed:
+                del self.processes[name]
+                if self._session and not self._recovering:
+                    self._appender.then(functools.partial(self._session.remove_file, name))
+            elif process.pool and (drained := process.take_drained()):
                 self._appender.then(functools.partial(process.pool.release, drained))
         self._appender.copy_definitions_if_due()
         self._appender.raise_failure()

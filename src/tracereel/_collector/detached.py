@@ -11,7 +11,8 @@ from typing import Any
 
 import psutil
 
-from tracereel._collector.recorder import CannotRecord, Options, Recorder
+from tracereel._collector.options import Options
+from tracereel._collector.recorder import CannotRecord, Recorder, allow_many_files
 from tracereel._errors import TraceError
 
 
@@ -23,11 +24,16 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     path, command, pid = request.pop("path"), request.pop("command"), request.pop("pid")
+    session_name = request.pop("session")
+    allow_many_files()
     reply: dict[str, Any] = {"path": path, "folder": None, "error": None, "warnings": []}
     program = _Watch(pid)
     recorder = None
     try:
-        recorder = Recorder(path, command, Options(**request), reply["warnings"].append)
+        recorder = Recorder(
+            path, command, Options(**request), reply["warnings"].append, session_name
+        )
+        recorder.follow_switches(pid)
         reply |= {"path": recorder.path, "folder": recorder.session.folder}
     except CannotRecord as error:
         reply["warnings"].append(f"running untraced: {error}")

@@ -8,6 +8,8 @@ from tracereel._collector._drain import Line, Pool
 from tracereel._collector.spans import Spans, checkpoint_zone
 from tracereel._collector.streams import POOL_WAS_FULL, DefinitionStream, Stream, ThreadStream
 from tracereel._collector.tables import Tables
+from tracereel._collector.tasks import Tasks
+from tracereel._model.rows import Row
 
 _DEFINITIONS = 0
 
@@ -21,6 +23,7 @@ class TracedProcess:
         """`pool` is None when a recording is recovered after its pool has gone."""
         self.pool_name = pool_name
         self.pool = pool
+        self.pid = pool.pid if pool else 0
         self.tables = tables
         self.name: str | None = None
         self.description: dict[str, str] = {}
@@ -29,9 +32,13 @@ class TracedProcess:
         #: From the probe's site numbers, which start at 1, to the file's.
         self.sites = array("i", [0])
         self.spans = Spans(tables)
+        self.tasks = Tasks(self)
         self.frame_starts: dict[str, int] = {}
+        self.frame_ends: list[tuple[int, str]] = []
+        self.is_closed = False
         self.reported_drops = 0
         self.definitions = DefinitionStream(self)
+        #: By the stream's number; greenlets by their own, negated.
         self.threads: dict[int, ThreadStream] = {}
         self._early_names: dict[int, str] = {}
         self._strays: list[ZoneAction] = []
@@ -39,6 +46,7 @@ class TracedProcess:
         self._advanced: dict[int, Stream] = {}
         self._drained: list[int] = []
         self._saved_sites = 1
+        self._has_greenlets = False
 
     def scan(self, drained_too: bool = False) -> list[FoundChunk]:
         """Definitions are looked at last and read first, so every site in use is known."""
@@ -60,46 +68,76 @@ class TracedProcess:
         self._strays, self._older_strays = [], strays
         for stream in self._advanced.values():
             self._report_faults(stream)
+        self._add_frames()
+        for number in self.tasks.expire():
+            if greenlet := self.threads.get(-number):
+                greenlet.wind_up(greenlet.stack.time)
+                self._advanced[-number] = self.threads.pop(-number)
 
     def close(self, time_ns: int, runs_on: bool) -> None:
         """What is still running becomes unfinished zones."""
+        self.is_closed = True
         for number, thread in self.threads.items():
             thread.stack.abandon(max(time_ns, thread.stack.time))
             self._advanced[number] = thread
-        self.spans.abandon()
-        unreported = self.pool.dropped - self.reported_drops if self.pool else 0
+        self.spans.abandon(time_ns)
+        if not self.pool:
+            return
+        self.pool.close()
+        unreported = self.pool.dropped - self.reported_drops
         if 0 < unreported < 2**63:
             self.tables.add_loss(None, None, time_ns, unreported, POOL_WAS_FULL)
-        if self.pool and self.pool.orphaned_ticks:
+        if self.pool.orphaned_ticks:
+            start_ns = self.line.to_ns(self.pool.orphaned_ticks)
             reason = "the collector had gone, and the program ran on unrecorded"
-            self.tables.add_loss(
-                None, self.line.to_ns(self.pool.orphaned_ticks), None, None, reason
-            )
-        elif self.pool and runs_on and not self.pool.has_stopped:
-            reason = f"{self.name} (pid {self.pool.pid}) was still running when the recording ended"
+            self.tables.add_loss(None, start_ns, None, None, reason)
+        elif runs_on and not self.pool.has_stopped:
+            reason = f"{self.name} (pid {self.pid}) was still running when the recording ended"
             self.tables.add_loss(None, time_ns, None, None, reason)
 
+    def recent_threads(self) -> dict[int, ThreadStream]:
+        """Those that are running, and those that ended in this round."""
+        recent = {n: s for n, s in self._advanced.items() if isinstance(s, ThreadStream)}
+        return self.threads | recent
+
+    def with_greenlets(self, thread: Stream) -> list[ThreadStream]:
+        """A thread and its greenlets, for a change that the next checkpoint must tell."""
+        if isinstance(thread, ThreadStream) and not self._has_greenlets:
+            return [thread]
+        found = {n: stream for n, stream in self.threads.items() if stream.thread is thread}
+        self._advanced |= found
+        return list(found.values())
+
+    def live_tracks(self) -> list[Row]:
+        tracks = [t for s in self.threads.values() for t in (s.track, s.span_track) if t]
+        return tracks + self.spans.tracks() + [t for t in self.tasks.tracks.values() if "id" in t]
+
     def latest_ns(self) -> int:
-        streams = (*self._advanced.values(), *self.threads.values())
-        return max((stream.stack.time for stream in streams), default=0)
+        return max((stream.stack.time for stream in self._advanced.values()), default=0)
 
     def take_drained(self) -> list[int]:
         drained, self._drained = self._drained, []
         return drained
 
-    def add_to_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """What has changed since the last one. `recovery.py` reads it back."""
-        checkpoint["spans"] += self.spans.changes()
+    def add_to_checkpoint(self, checkpoint: dict[str, Any], all_again: bool = False) -> None:
+        """What has changed since the last one. `resume.py` reads it back."""
+        checkpoint["spans"] += self.spans.changes(all_again)
         advanced, self._advanced = self._advanced, {}
+        if all_again:
+            advanced, self._saved_sites = {_DEFINITIONS: self.definitions, **self.threads}, 1
         for stream in advanced.values():
-            if changes := stream.stack.changes():
+            if changes := stream.stack.changes(all_again):
                 zones = [checkpoint_zone(*zone) for zone in changes[1]]
                 checkpoint["stacks"].append([stream.stack.track, changes[0], zones])
-        if advanced:
+        if self.is_closed:
+            checkpoint["pools"][self.pool_name] = None
+        elif advanced:
             checkpoint["pools"][self.pool_name] = {
                 "name": self.name,
+                "pid": self.pid,
                 "streams": [
-                    [n, stream.stack.track, stream.position] for n, stream in advanced.items()
+                    [n, s.stack.track, s.position, s.running.stack.track]
+                    for n, s in advanced.items()
                 ],
                 "description": self.description,
                 "sites": [self._saved_sites, self.sites[self._saved_sites :].tolist()],
@@ -123,9 +161,7 @@ class TracedProcess:
             self._strays.append(action)
 
     def _try_all_threads(self, action: ZoneAction) -> bool:
-        # Finished threads are among these for one more round, and all threads share the spans.
-        recent = {n: s for n, s in self._advanced.items() if isinstance(s, ThreadStream)}
-        for number, thread in (self.threads | recent).items():
+        for number, thread in self.recent_threads().items():
             if action(thread):
                 self._advanced[number] = thread
                 return True
@@ -148,25 +184,54 @@ class TracedProcess:
                 return  # The chunk before this one grew after it was looked at.
             self._skip_to(stream, position)
         if position + length > stream.position:
-            first = stream.position - position
-            stream.stack.feed(self.pool, index, first, length, self.sites, self.line)
+            self._feed(stream, index, stream.position - position, length)
             stream.position = position + length
             self._advanced[number] = stream
         if sealed:
             self.pool.mark_drained(index)
             self._drained.append(index)
             if stream.has_ended:
-                del self.threads[number]
+                for ended in self.with_greenlets(stream):
+                    del self.threads[ended.number]
+
+    def _feed(self, stream: Stream, index: int, first: int, end: int) -> None:
+        assert self.pool
+        while first < end:
+            running = stream.running
+            self._advanced[running.number] = running
+            first, greenlet = running.stack.feed(
+                self.pool, index, first, end, self.sites, self.line
+            )
+            if greenlet is not None:
+                stream.running = self._greenlet(greenlet, stream) if greenlet else stream
+
+    def _greenlet(self, number: int, thread: Stream) -> ThreadStream:
+        self._has_greenlets = True
+        if -number not in self.threads:
+            if number not in self.tasks.tracks:
+                self.tasks.begin(number, f"greenlet {number}", None, None, 0)
+            track = self.tasks.track_of(number)
+            assert track
+            self.threads[-number] = ThreadStream(self, -number, track)
+        self.threads[-number].thread = thread
+        return self.threads[-number]
+
+    def _add_frames(self) -> None:
+        # Any thread may end a frame, and threads are drained one after the other.
+        for time_ns, name in sorted(self.frame_ends):
+            start_ns = self.frame_starts.get(name, self.start_ns)
+            end_ns = self.frame_starts[name] = max(start_ns, time_ns)
+            self.tables.add("frames", name=name, start_ns=start_ns, dur_ns=end_ns - start_ns)
+        self.frame_ends.clear()
 
     def _thread(self, number: int, tid: int) -> ThreadStream:
         if number not in self.threads:
-            assert self.pool
-            pid = self.pool.pid
+            pid = self.pid
             name = self._early_names.pop(number, "MainThread" if tid == pid else f"Thread {tid}")
             track = self.tables.new_track(
                 kind="thread", name=name, pid=pid, tid=tid, process=self.name
             )
-            self.threads[number] = ThreadStream(self, track)
+            self.threads[number] = ThreadStream(self, number, track)
         return self.threads[number]
 
     def _skip_to(self, stream: Stream, position: int) -> None:

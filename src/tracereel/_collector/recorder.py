@@ -2,31 +2,34 @@
 
 import errno
 import os
-import select
+import resource
 import shlex
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING, Any
 
 import tracereel
 from tracereel._collector import output
+from tracereel._collector.alarm import Alarm
 from tracereel._collector.clock import Clock, kernel_trusts_cycles
 from tracereel._collector.collector import Collector
+from tracereel._collector.options import Options
+from tracereel._collector.retention import Retention
 from tracereel._collector.session import Session
+from tracereel._collector.snapshots import Snapshots
 from tracereel._errors import FileError, UsageError
 from tracereel.formats._reel.appender import Appender, parse_settings
+from tracereel.formats._reel.chunk_file import ChunkFile
+
+if TYPE_CHECKING:
+    from tracereel._collector.metrics import Metrics
 
 # The longest that an event waits in the pool before a reader of the file can see it.
 _ROUND_SECONDS = 0.2
+# How long children may take to follow the program out, as multiprocessing's helpers do.
+_GRACE_SECONDS = 1.0
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-class Options(NamedTuple):
-    manual: bool = False
-    compression: str = "zstd"
-    streams: int | None = None
-    hook: str = "auto"
 
 
 class CannotRecord(Exception):
@@ -40,42 +43,62 @@ class Recorder:
         command: Sequence[str],
         options: Options,
         warn: Callable[[str], None],
+        session_name: str | None = None,
     ) -> None:
-        settings = parse_settings(options.compression, options.streams)
-        if options.hook not in ("auto", "profile"):
-            raise UsageError(f"there is no hook {options.hook!r}; choose auto or profile")
-        use_cycles = kernel_trusts_cycles()
-        clock = Clock(use_cycles)
+        self.options, self._warn = options, warn
+        self._settings = parse_settings(options.compression, options.streams)
+        self._window, shortest_ns = options.window(), options.shortest_ns()
+        interval_ns, use_cycles = options.metrics_interval_ns(), kernel_trusts_cycles()
+        for_probe, clock = options.for_probe(use_cycles), Clock(use_cycles)
+        if self._window and path and os.path.exists(path) and not os.path.isfile(path):
+            raise UsageError(f"{path}: keeping only the last stretch needs a regular file")
         with ExitStack() as undo:
             try:
-                self.session = Session.create({**options._asdict(), "use_cycles": use_cycles})
+                self.session = Session.create(for_probe, session_name)
                 undo.callback(self.session.remove)
             except OSError as error:
                 place = os.path.dirname(error.filename or "") or "the temporary folder"
                 raise CannotRecord(f"no pool can be made in {place}: {error.strerror}") from error
             self.path = path or output.default_name(command)
             self._resources = undo.enter_context(ExitStack())
-            try:
-                self._open_file(path is not None, warn, undo)
-                self._appender = self._resources.enter_context(Appender(self._file, settings))
-                self._appender.set_metadata(self._describe(command, options, clock))
-                self._appender.flush()
-            except OSError as error:
-                if error.errno in _NO_ROOM:
-                    raise CannotRecord(f"{self.path}: cannot write: {error.strerror}") from error
-                raise FileError(f"{self.path}: cannot write: {error.strerror}") from error
-            self._doorbell = self.session.open_doorbell()
-            self._resources.callback(os.close, self._doorbell)
+            self._begin_file(path is not None, self._describe(command, clock), undo)
+            self._alarm = Alarm(self.session.open_doorbell())
+            self._resources.callback(self._alarm.close)
             undo.pop_all()
         self.session.set_failure(
             "the collector has died, so the program runs on unrecorded;"
             f" `tracereel recover {shlex.quote(self.path)}` finishes the file"
         )
         self.collector = Collector(self.session, self._appender, clock.calibrate)
+        self.collector.tables.zones.shortest_ns = shortest_ns
+        self.collector.on_new_process = self._alarm.watch_exit
+        self._retention = Retention(self.path, self._window, self.collector, self._appender)
+        self._snapshots = Snapshots(
+            self.session, self.path, self._window, self._settings, self._appender, self._retention
+        )
+        self._metrics = self._start_metrics(interval_ns) if interval_ns else None
 
     @property
     def size(self) -> int:
-        return self._appender.size
+        is_file = os.path.isfile(self.path)
+        return os.path.getsize(self.path) if is_file else self._appender.outputs[0].size
+
+    def follow_switches(self, pid: int | None) -> None:
+        """If they are wanted: those of this process, or else of the next one that is started."""
+        if not self.options.switches:
+            return
+        from tracereel._collector.switches import Switches, explain_refusal
+
+        try:
+            switches = Switches(self.collector.tables, pid)
+        except OSError as error:
+            self._warn(explain_refusal(error))
+            return
+        self._resources.callback(switches.close)
+        self.collector.samplers.append(switches)
+        for descriptor in switches.descriptors:
+            self._alarm.watch(descriptor)
+        self._appender.set_metadata({"switches": True})
 
     def record(
         self,
@@ -87,17 +110,16 @@ class Recorder:
 
         `wake_up` has descriptors that become readable when `has_ended` is worth asking.
         """
-        poller = select.poll()
-        for descriptor in (self._doorbell, *wake_up):
-            poller.register(descriptor, select.POLLIN)
         try:
+            for descriptor in wake_up:
+                self._alarm.watch(descriptor)
             while not has_ended():
-                self.collector.run_round()
-                poller.poll(_ROUND_SECONDS * 1000)
-                with suppress(BlockingIOError):
-                    os.read(self._doorbell, 65536)
-            self.collector.run_round(is_last=True)
-            self.collector.finish(ending())
+                self._run_round()
+                self._sleep(_ROUND_SECONDS)
+            for descriptor in wake_up:
+                self._alarm.forget(descriptor)
+            self._wait_for_children()
+            self._finish(ending)
         except Exception as error:
             # Whatever went wrong here, the program must run on.
             cause = error.strerror if isinstance(error, OSError) else repr(error)
@@ -106,28 +128,97 @@ class Recorder:
                 f" `tracereel recover {shlex.quote(self.path)} -o FILE` saves what was recorded"
             )
             self.session.set_failure(failure)
+            with suppress(Exception):
+                self._retention.drop_successor()
             return failure
         self.session.remove()
         return None
 
     def close(self) -> None:
-        """Closing the doorbell tells the probes that the collector has gone."""
         self._resources.close()
 
-    def _open_file(self, may_replace: bool, warn: Callable[[str], None], undo: ExitStack) -> None:
-        self.path, self._file = output.claim(self.path, may_replace, warn)
-        self._resources.enter_context(self._file)
+    def discard(self) -> None:
+        """For a program that could not be started."""
+        self.close()
+        self.session.remove()
         if os.path.isfile(self.path):
-            undo.callback(os.unlink, self.path)
+            os.unlink(self.path)
 
-    def _describe(self, command: Sequence[str], options: Options, clock: Clock) -> dict[str, Any]:
+    def _run_round(self) -> None:
+        request = self._snapshots.next_request()
+        self.collector.run_round()
+        if request:
+            self._snapshots.begin(request, self.collector.time_ns)
+        self._snapshots.finish()
+        if not self._snapshots.is_busy:
+            self._retention.after_round()
+
+    def _sleep(self, seconds: float) -> None:
+        if self._metrics:
+            seconds = min(seconds, (self._metrics.due_ns - time.monotonic_ns()) / 1e9)
+        self._alarm.sleep(seconds)
+
+    def _wait_for_children(self) -> None:
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while not self.session.was_stopped() and time.monotonic() < deadline:
+            self._run_round()
+            if not self.collector.processes:
+                return
+            self._sleep(0.05)
+
+    def _finish(self, ending: Callable[[], dict[str, Any]]) -> None:
+        self._snapshots.finish(waiting=True)
+        self._retention.drop_successor()
+        self.collector.run_round(is_last=True)
+        self.collector.finish(ending())
+        self._close_file()
+        if self._window:
+            from tracereel._collector.excerpt import write_excerpt
+
+            # Without room for the copy, the file is whole and merely longer.
+            with suppress(FileError), closing(ChunkFile(self.path, self.path)) as file:
+                write_excerpt(file, self.path, self._window, self.collector.time_ns, self._settings)
+
+    def _begin_file(self, may_replace: bool, metadata: dict[str, Any], undo: ExitStack) -> None:
+        try:
+            self.path, file = output.claim(self.path, may_replace, self._warn)
+            self._resources.enter_context(file)
+            if os.path.isfile(self.path):
+                undo.callback(os.unlink, self.path)
+            self._appender = Appender(file, self._settings)
+            self._resources.callback(self._close_file)
+            self._resources.enter_context(self._appender)
+            self._appender.set_metadata(metadata)
+            self._appender.flush()
+        except OSError as error:
+            kind = CannotRecord if error.errno in _NO_ROOM else FileError
+            raise kind(f"{self.path}: cannot write: {error.strerror}") from error
+
+    def _close_file(self) -> None:
+        self._appender.outputs[0].file.close()
+
+    def _start_metrics(self, interval_ns: int) -> "Metrics":
+        from tracereel._collector.metrics import Metrics
+
+        metrics = Metrics(self.collector.tables, interval_ns, self._warn)
+        self.collector.samplers.append(metrics)
+        return metrics
+
+    def _describe(self, command: Sequence[str], clock: Clock) -> dict[str, Any]:
         line, _ = clock.calibrate()
         return {
             "writer": f"tracereel {tracereel.__version__}",
             "command": list(command),
             "host": os.uname().nodename,
-            "manual": options.manual,
+            "options": self.options.changed(),
             "unix_offset_ns": time.time_ns() - time.monotonic_ns(),
             "session": self.session.folder,
             "clock": [line.ticks, line.ns, line.slope],
         }
+
+
+def allow_many_files() -> None:
+    """A collector holds two descriptors for each process. Its program must not inherit this."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -1,23 +1,19 @@
 """Finishing a recording whose collector died, or salvaging a damaged file."""
 
 import os
-from collections import defaultdict
-from contextlib import closing
-from typing import Any, NamedTuple
+from contextlib import closing, suppress
+from typing import NamedTuple
 
-from tracereel._collector._drain import Line
-from tracereel._collector.collector import Collector
-from tracereel._collector.process import TracedProcess
+from tracereel._collector.resume import resume
+from tracereel._collector.retention import successor_path
 from tracereel._collector.session import Session
-from tracereel._collector.streams import ThreadStream
-from tracereel._collector.tables import SITE_FIELDS
-from tracereel._errors import FormatError, UsageError
+from tracereel._errors import UsageError
 from tracereel._model import progress
 from tracereel._model.files import file_errors, refuse_to_replace, whole_file
 from tracereel._model.rows import Row
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender, parse_settings
-from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
+from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import Chunk, Kind
 from tracereel.formats._reel.payloads import rows_payload
 
@@ -45,7 +41,7 @@ def recover(path: str, name: str, output: str | None) -> Recovery:
             )
         if not faults and output is None:
             return Recovery(None, len(file.chunks), 0, [])
-        if session and session.pool_names():
+        if session and session.names():
             faults.pop()  # The pools hold what the missing end would have held.
         in_place = bool(session) and not faults and path == name
         if output is None:
@@ -61,9 +57,11 @@ def recover(path: str, name: str, output: str | None) -> Recovery:
             if file.is_finished:
                 appender.finish()
             else:
-                pools = _resume(file, name, kept, session, appender, metadata)
+                pools = resume(file, name, kept, session, appender, metadata)
     if session:
         session.remove()
+        with suppress(OSError):
+            os.unlink(successor_path(name))
     return Recovery(output, len(kept), pools, faults)
 
 
@@ -90,115 +88,3 @@ def _copy(file: ChunkFile, chunks: list[Chunk], appender: Appender) -> None:
             if chunk.kind not in (Kind.INDEX, Kind.END):
                 appender.add_stored(chunk, file.stored(chunk))
             advance(1)
-
-
-def _resume(
-    file: ChunkFile,
-    name: str,
-    chunks: list[Chunk],
-    session: Session | None,
-    appender: Appender,
-    metadata: dict[str, Any],
-) -> int:
-    """Carry on as the collector would have, for one last round. Returns the number of pools."""
-
-    def on_damage(chunk: Chunk, error: Exception) -> None:
-        appender.add(rows_payload, "losses", [describe_damage(chunk, str(error))])
-
-    try:
-        state = _SavedState(metadata)
-        for checkpoint in replay.read_checkpoints(file, chunks, on_damage):
-            state.apply(checkpoint)
-        collector = Collector(session, appender, state.calibrate, recovering=True)
-        collector.adopt_new_pools()
-        pools = len(collector.processes)
-        tracks, sites = (
-            replay.read_definitions(file, chunks, t, on_damage) for t in ("tracks", "sites")
-        )
-        state.restore(collector, tracks, sites)
-    except replay.MALFORMED as error:
-        raise FormatError(
-            f"{name}: its checkpoints are malformed ({error!r}); `tracereel convert` saves the rest"
-        ) from error
-    appender.define("tracks", tracks)
-    appender.define("sites", sites)
-    collector.run_round(is_last=True)
-    collector.finish(metadata.get("ending") or {"clean": False, "how": "unknown; it was recovered"})
-    return pools
-
-
-class _SavedState:
-    """What the checkpoints say of the collector's state after its last whole round."""
-
-    def __init__(self, metadata: dict[str, Any]) -> None:
-        self._open = replay.OpenZones()
-        self._line = Line(*metadata.get("clock", (0, 0, 1.0)))
-        self._pools: dict[str, dict[str, Any]] = defaultdict(lambda: {"streams": {}, "sites": []})
-
-    def calibrate(self) -> tuple[Line, int]:
-        return self._line, self._open.time_ns
-
-    def apply(self, checkpoint: dict[str, Any] | None) -> None:
-        if checkpoint is None:
-            self._open = replay.OpenZones()
-            return
-        self._open.apply(checkpoint)
-        self._line = Line(*checkpoint["clock"])
-        for pool_name, change in checkpoint["pools"].items():
-            saved = self._pools[pool_name]
-            saved["streams"] |= {number: (track, at) for number, track, at in change.pop("streams")}
-            first, added = change.pop("sites")
-            if first == 1 + len(saved["sites"]):
-                saved["sites"] += added
-            else:
-                saved["lost_sites"] = True
-            saved |= change
-
-    def restore(self, collector: Collector, tracks: list[Row], sites: list[Row]) -> None:
-        tables = collector.tables
-        tables.track_count, tables.site_count = len(tracks), len(sites)
-        tables.site_ids = {tuple(map(site.get, SITE_FIELDS)): site["id"] for site in sites}
-        for pool_name, saved in self._pools.items():
-            if pool_name not in collector.processes:
-                collector.processes[pool_name] = TracedProcess(pool_name, None, tables)
-            process = collector.processes[pool_name]
-            process.name, process.description = saved["name"], saved["description"]
-            process.frame_starts, process.reported_drops = saved["frames"], saved["dropped"]
-            process.restore_sites(saved["sites"])
-            for number, (track, position) in saved["streams"].items():
-                if track < 0:
-                    # Past a missing definition, the later ones would get the wrong numbers.
-                    process.definitions.position = 2**63 if "lost_sites" in saved else position
-                else:
-                    process.threads[number] = self._thread(process, tracks[track], position, sites)
-            self._restore_spans(process, tracks, sites)
-
-    def _thread(
-        self, process: TracedProcess, track: Row, position: int, sites: list[Row]
-    ) -> ThreadStream:
-        thread = ThreadStream(process, track)
-        thread.position = position
-        for zone in self._open.stacks.get(track["id"], ()):
-            site = sites[zone.site]["id"]
-            thread.stack.restore(
-                site, zone.start_ns, zone.covered_ns, _details(zone), zone.level, zone.token
-            )
-        return thread
-
-    def _restore_spans(self, process: TracedProcess, tracks: list[Row], sites: list[Row]) -> None:
-        threads = {(t.track.get("pid"), t.track.get("tid")): t for t in process.threads.values()}
-        for track in tracks:
-            thread = threads.get((track.get("pid"), track.get("tid")))
-            if thread and track.get("kind") == "span":
-                thread.span_track = track
-                for zone in self._open.spans.pop(track["id"], ()):
-                    site = sites[zone.site]["id"]
-                    process.spans.begin(
-                        track["id"], zone.token, site, zone.start_ns, _details(zone)
-                    )
-
-
-def _details(zone: replay.OpenZone) -> dict[str, str]:
-    return {
-        name: text for name, text in (("text", zone.text), ("args", zone.args)) if text is not None
-    }

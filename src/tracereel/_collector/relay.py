@@ -11,16 +11,19 @@ import signal
 from contextlib import suppress
 from typing import NoReturn
 
-_RELAYED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGWINCH")
+_NAMED = ("HUP", "INT", "QUIT", "ABRT", "TERM", "USR1", "USR2", "ALRM", "WINCH", "PWR")
+_RELAYED = (
+    *(signal.Signals[f"SIG{name}"] for name in _NAMED),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+)
 _WITNESS_WAIT_SECONDS = 0.02
 
 
 class SignalRelay:
     def __init__(self) -> None:
         """Holds signals back until `start`. A program's mask must be set to `old_mask`."""
-        numbers = (signal.Signals[name] for name in _RELAYED)
         # One that is ignored, as under nohup, stays so for the program.
-        self._signals = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]
+        self._signals = [n for n in _RELAYED if signal.getsignal(n) != signal.SIG_IGN]
         self.wake_up, writer = os.pipe()
         os.set_blocking(self.wake_up, False)
         os.set_blocking(writer, False)

@@ -1,13 +1,16 @@
 """The private folder through which a collector and its traced processes find each other.
 
-| File       | Written by    | Meaning                                                     |
-|------------|---------------|-------------------------------------------------------------|
-| `options`  | the collector | How to record                                               |
-| `*.pool`   | each process  | Its events                                                  |
-| `doorbell` | each process  | A FIFO that wakes the collector. With no reader, it is dead |
-| `stop`     | the program   | `tracereel.stop()` was called                               |
-| `failure`  | the collector | What to tell the user if the collector goes away            |
-| `told`     | either        | The user has been told                                      |
+| File        | Written by    | Meaning                                                      |
+|-------------|---------------|--------------------------------------------------------------|
+| `options`   | the collector | How to record                                                |
+| `*.pool`    | each process  | Its events, or a link to them. Locked while the process runs |
+| `*.skipped` | a process     | Why it is not recorded                                       |
+| `*.request` | a process     | It wants a snapshot                                          |
+| `*.reply`   | the collector | The snapshot is done, or why not                             |
+| `doorbell`  | each process  | A FIFO that wakes the collector. With no reader, it is dead  |
+| `stop`      | the program   | `tracereel.stop()` was called                                |
+| `failure`   | the collector | What to tell the user if the collector goes away             |
+| `told`      | either        | The user has been told                                       |
 """
 
 import marshal
@@ -18,10 +21,10 @@ from contextlib import suppress
 from typing import Any
 
 from tracereel._model.files import is_locked
-from tracereel._probe.attachment import POOL_BYTES, POOL_SUFFIX
+from tracereel._probe.pools import POOL_BYTES, POOL_SUFFIX, SPARE_PREFIX
 
 _FOLDER_NAME = re.compile(r"tracereel-[0-9a-f]{16}")
-_OWN_FILE = re.compile(r"options|doorbell|stop|failure|told|[0-9]+-[0-9a-f]{8}(\.pool)?")
+_OWN_FILE = re.compile(r"options|doorbell|stop|failure|told|[0-9]+-[0-9a-f]{8}(\.[a-z]+)?")
 
 
 class Session:
@@ -29,8 +32,13 @@ class Session:
         self.folder = folder
 
     @classmethod
-    def create(cls, options: dict[str, Any]) -> "Session":
-        session = cls(os.path.join(_roomiest_parent(), f"tracereel-{os.urandom(8).hex()}"))
+    def create(cls, options: dict[str, Any], wanted_name: str | None = None) -> "Session":
+        parent = _roomiest_parent()
+        if not wanted_name or os.path.lexists(os.path.join(parent, wanted_name)):
+            wanted_name = f"tracereel-{os.urandom(8).hex()}"
+        session = cls(os.path.join(parent, wanted_name))
+        spare = os.environ.get("TRACEREEL_POOL_DIR") or os.environ.get("TMPDIR") or "/tmp"
+        options = options | {"spare_folder": os.path.abspath(spare)}
         os.mkdir(session.folder, 0o700)
         try:
             os.mkfifo(session.path("doorbell"), 0o600)
@@ -63,15 +71,25 @@ class Session:
             return False
         return True
 
-    def pool_names(self) -> list[str]:
+    def names(self, suffix: str = POOL_SUFFIX) -> list[str]:
         with suppress(FileNotFoundError):
-            return sorted(name for name in os.listdir(self.folder) if name.endswith(POOL_SUFFIX))
+            return sorted(name for name in os.listdir(self.folder) if name.endswith(suffix))
         return []
 
+    def take(self, name: str) -> bytes:
+        with open(self.path(name), "rb") as file:
+            self.remove_file(name)
+            return file.read()
+
+    def ring(self) -> None:
+        with suppress(OSError), open(self.open_doorbell(), "wb", buffering=0) as bell:
+            bell.write(b"\0")
+
     def is_in_use(self, pool_name: str) -> bool:
+        """A pool that cannot be asked counts as in use."""
         with suppress(OSError), open(self.path(pool_name), "rb", buffering=0) as file:
             return is_locked(file.fileno())
-        return False
+        return True
 
     def was_stopped(self) -> bool:
         return os.path.exists(self.path("stop"))
@@ -86,15 +104,21 @@ class Session:
         with suppress(OSError):
             os.close(_create(self.path("told"), os.O_WRONLY))
 
-    def remove_pool(self, name: str) -> None:
+    def remove_file(self, name: str) -> None:
+        with suppress(OSError):
+            target = os.readlink(self.path(name))
+            if os.path.basename(target) == SPARE_PREFIX + name:
+                os.unlink(target)
         with suppress(FileNotFoundError):
             os.unlink(self.path(name))
 
     def remove(self) -> None:
-        with suppress(OSError):
-            for name in filter(_OWN_FILE.fullmatch, os.listdir(self.folder)):
-                os.unlink(self.path(name))
-            os.rmdir(self.folder)
+        for _ in range(3):  # A process that is just starting may add its pool meanwhile.
+            with suppress(OSError):
+                for name in filter(_OWN_FILE.fullmatch, os.listdir(self.folder)):
+                    self.remove_file(name)
+                os.rmdir(self.folder)
+                return
 
 
 def _create(path: str, flags: int) -> int:

@@ -1,15 +1,20 @@
-"""Zones that do not nest in their thread's calls. Each thread has a side track for them."""
+"""Zones that do not nest in their thread's calls. They lie on a task's or a side track."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from tracereel._collector.tables import Tables
+from tracereel._model.rows import Row
 
 
-class _Span(NamedTuple):
-    track: int
-    site: int
-    start_ns: int
-    details: dict[str, str]
+class _Span:
+    __slots__ = ("covered_ns", "details", "site", "start_ns", "token", "track")
+
+    def __init__(
+        self, track: Row, token: int, site: int, start_ns: int, details: dict[str, str]
+    ) -> None:
+        self.track, self.token, self.site = track, token, site
+        self.start_ns, self.details = start_ns, details
+        self.covered_ns = 0
 
 
 class Spans:
@@ -17,56 +22,94 @@ class Spans:
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        # A zone object can be entered again before it has ended, so a token may have several.
-        self._open: dict[int, list[_Span]] = {}
+        # By token and then by track: tasks can share a zone object, and each can enter it again.
+        self._by_token: dict[int, dict[int, list[_Span]]] = {}
+        self._by_track: dict[int, list[_Span]] = {}  # by their start
         self._changed_tracks: set[int] = set()
 
     def begin(
-        self, track: int, token: int, site: int, start_ns: int, details: dict[str, str]
+        self, track: Row, token: int, site: int, start_ns: int, details: dict[str, str]
     ) -> None:
-        self._open.setdefault(token, []).append(_Span(track, site, start_ns, details))
-        self._changed_tracks.add(track)
+        span = _Span(track, token, site, start_ns, details)
+        _insert(self._by_token.setdefault(token, {}).setdefault(track["id"], []), span)
+        _insert(self._by_track.setdefault(track["id"], []), span)
+        self._changed_tracks.add(track["id"])
 
-    def details_of(self, token: int) -> dict[str, str] | None:
-        if token not in self._open:
-            return None
-        span = self._open[token][-1]
-        self._changed_tracks.add(span.track)
-        return span.details
+    def details_of(self, token: int, near: int | None) -> dict[str, str] | None:
+        span = self._find(token, near)
+        return span.details if span else None
 
-    def end(self, token: int, time_ns: int) -> bool:
-        if token not in self._open:
+    def end(self, token: int, time_ns: int, near: int | None = None) -> bool:
+        """End the latest span with this token: on the track `near`, if it has one."""
+        span = self._find(token, near)
+        if not span:
             return False
-        span = self._open[token].pop()
-        if not self._open[token]:
-            del self._open[token]
+        parent = self._remove(span)
         dur_ns = max(0, time_ns - span.start_ns)
-        self._store(span, dur_ns)
-        self._tables.zones.count(span.site, dur_ns, dur_ns)
+        if dur_ns >= self._tables.zones.shortest_ns:
+            self._store(span, dur_ns)
+            if parent:
+                parent.covered_ns += dur_ns
+            if token >= 0:  # A task's life is no hot spot.
+                self._tables.zones.count(span.site, dur_ns, max(0, dur_ns - span.covered_ns))
         return True
 
-    def abandon(self) -> None:
-        for spans in self._open.values():
+    def abandon(self, time_ns: int) -> None:
+        for track, spans in self._by_track.items():
+            self._changed_tracks.add(track)
             for span in spans:
                 self._store(span, None)
-        self._open.clear()
+            self._tables.add("span_ends", track=track, ts_ns=time_ns)
+        self._by_token, self._by_track = {}, {}
 
-    def changes(self) -> list[Any]:
+    def tracks(self) -> list[Row]:
+        return [spans[0].track for spans in self._by_track.values()]
+
+    def changes(self, all_again: bool) -> list[Any]:
         """For a checkpoint: all the open spans of each track on which something happened."""
-        zones: dict[int, list[Any]] = {track: [] for track in self._changed_tracks}
-        self._changed_tracks = set()
-        for token, spans in self._open.items() if zones else ():
-            for span in spans:
-                if span.track in zones:
-                    zones[span.track].append(
-                        checkpoint_zone(span.site, span.start_ns, 0, span.details, 0, token)
-                    )
-        return [[track, 0, held] for track, held in zones.items()]
+        changed, self._changed_tracks = self._changed_tracks, set()
+        return [
+            [track, 0, list(map(_checkpoint_span, self._by_track.get(track, ())))]
+            for track in (self._by_track if all_again else changed)
+        ]
+
+    def _find(self, token: int, near: int | None) -> _Span | None:
+        tracks = self._by_token.get(token)
+        if not tracks:
+            return None
+        track = near if near is not None and near in tracks else next(reversed(tracks))
+        self._changed_tracks.add(track)
+        return tracks[track][-1]
+
+    def _remove(self, span: _Span) -> _Span | None:
+        """Returns the span that was open around it."""
+        track = span.track["id"]
+        entries, neighbours = self._by_token[span.token], self._by_track[track]
+        entries[track].pop()
+        place = neighbours.index(span)
+        del neighbours[place]
+        if not entries[track]:
+            del entries[track]
+        if not entries:
+            del self._by_token[span.token]
+        if not neighbours:
+            del self._by_track[track]
+        return neighbours[place - 1] if place else None
 
     def _store(self, span: _Span, dur_ns: int | None) -> None:
-        self._changed_tracks.add(span.track)
-        place = {"track": span.track, "site": span.site, "start_ns": span.start_ns}
+        place = {"track": span.track["id"], "site": span.site, "start_ns": span.start_ns}
         self._tables.add("spans", **place, dur_ns=dur_ns, **span.details)
+
+
+def _insert(spans: list[_Span], span: _Span) -> None:
+    place = len(spans)
+    while place and spans[place - 1].start_ns > span.start_ns:  # Inner zones escape first.
+        place -= 1
+    spans.insert(place, span)
+
+
+def _checkpoint_span(span: _Span) -> list[Any]:
+    return checkpoint_zone(span.site, span.start_ns, 0, span.details, 0, span.token)
 
 
 def checkpoint_zone(

@@ -10,6 +10,7 @@ from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
 from tracereel.formats._reel.payloads import Payload, Texts, rows_payload, zones_payload
 
 SITE_FIELDS = ("name", "function", "file", "line", "color", "category")
+_MOST_REASONS = 3
 
 
 class Tables:
@@ -22,21 +23,22 @@ class Tables:
         self.lost = 0
         self.loss_reasons: set[str] = set()
         self.stalled_ns = 0
+        #: Ids of tracks that no row of the file refers to any more, highest first.
+        self.free_tracks: list[int] = []
         self._definitions: dict[str, dict[int, Row]] = defaultdict(dict)
         self._rows: dict[str, list[Row]] = defaultdict(list)
 
     def site(self, *fields: Any) -> int:
         """The id of the site with these SITE_FIELDS, in whichever process it was met."""
         if fields not in self.site_ids:
-            row = {"id": self.site_count, **dict(zip(SITE_FIELDS, fields, strict=True))}
             self.site_ids[fields] = self.site_count
-            self._definitions["sites"][self.site_count] = row
+            self._definitions["sites"][self.site_count] = _site_row(self.site_count, fields)
             self.site_count += 1
         return self.site_ids[fields]
 
     def new_track(self, **fields: Any) -> Row:
-        track = {"id": self.track_count, **fields}
-        self.track_count += 1
+        track = {"id": self.free_tracks.pop() if self.free_tracks else self.track_count, **fields}
+        self.track_count = max(self.track_count, track["id"] + 1)
         self.update_track(track)
         return track
 
@@ -56,10 +58,14 @@ class Tables:
         reason: str,
     ) -> None:
         self.lost += count or 0
-        self.loss_reasons.add(reason)
+        if len(self.loss_reasons) < _MOST_REASONS:
+            self.loss_reasons.add(reason)
         self.add(
             "losses", track=track, start_ns=start_ns, end_ns=end_ns, count=count, reason=reason
         )
+
+    def all_sites(self) -> list[Row]:
+        return [_site_row(id_, fields) for fields, id_ in self.site_ids.items()]
 
     def take_definitions(self) -> dict[str, list[Row]]:
         taken, self._definitions = self._definitions, defaultdict(dict)
@@ -79,6 +85,10 @@ class Tables:
         payload = zones_payload(columns, {n: _texts(details, n, columns.rows) for n in names})
         self.zones.recycle(columns)
         return payload
+
+
+def _site_row(id_: int, fields: tuple[Any, ...]) -> Row:
+    return {"id": id_, **dict(zip(SITE_FIELDS, fields, strict=True))}
 
 
 def _texts(details: dict[int, dict[str, str]], name: str, rows: int) -> Texts:

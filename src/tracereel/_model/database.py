@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_connections: set[Any] = set()
+
 
 @contextmanager
 def connect(**settings: Any) -> Iterator[Any]:
@@ -20,4 +22,20 @@ def connect(**settings: Any) -> Iterator[Any]:
         }
         with duckdb.connect(config=config) as database:
             database.execute("set enable_progress_bar = false")
-            yield database
+            with _interruptible(database):
+                yield database
+
+
+@contextmanager
+def _interruptible(database: Any) -> Iterator[None]:
+    _connections.add(database)
+    try:
+        yield
+    finally:
+        _connections.remove(database)
+
+
+def interrupt_all() -> None:
+    """From another thread. While DuckDB streams a result, it does not look for Ctrl-C itself."""
+    for database in list(_connections):
+        database.interrupt()

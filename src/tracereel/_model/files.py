@@ -42,6 +42,9 @@ def whole_file(path: str) -> Iterator[BinaryIO]:
             with open(path, "wb") as file:
                 yield file
             return
+        with suppress(FileNotFoundError, PermissionError), open(path, "rb") as old:
+            if is_locked(old.fileno()):
+                raise UsageError(f"{path}: a recording is being written there; pick another name")
         target = os.path.realpath(path)
         partial = os.path.join(os.path.dirname(target), f".tracereel-{os.urandom(6).hex()}.part")
         try:

@@ -39,7 +39,11 @@ def counter_values(value: int | float) -> Row:
 
 
 def args_json(args: Mapping[str, Any] | None) -> str | None:
-    return json.dumps(args, default=str) if args else None
+    return json.dumps(args, default=_plain) if args else None
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's numbers have it.
 
 
 def join_spans(spans: Iterable[Span | None]) -> Span | None:

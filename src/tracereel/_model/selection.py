@@ -1,8 +1,6 @@
 """A trace cut down to a time range or to some tracks."""
 
-import re
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -14,22 +12,10 @@ from tracereel._model.arrays import to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import Span
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._model.tables import DEFINITIONS, with_columns
+from tracereel._model.units import parse_duration
 
 Time = int | str | None
 Threads = int | str | Iterable[int | str] | None
-
-_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
-_UNITS |= {"m": 60 * 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
-
-
-def parse_duration(value: int | str) -> int:
-    """Nanoseconds from an integer of them, or from a text such as "1.5s"."""
-    if isinstance(value, int | np.integer) and value >= 0:
-        return int(value)
-    match = re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*(\w*)\s*", str(value))
-    if match and isinstance(value, str) and (match[2] in _UNITS or not Decimal(match[1])):
-        return int(Decimal(match[1]) * _UNITS.get(match[2], 0))
-    raise UsageError(f"{value!r} is not a time; write a number and a unit, such as 1.5s or 200ms")
 
 
 def select(
@@ -81,6 +67,9 @@ class _Selection(Source):
             return batches
         batches = filter(len, map(self._keep, batches))
         return _clip(batches, self._window) if table == "zones" and self._window else batches
+
+    def has_switches(self) -> bool:
+        return self._source.has_switches()
 
     def _keep(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         keep = np.ones(len(batch), np.bool_)

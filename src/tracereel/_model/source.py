@@ -59,6 +59,10 @@ class Source(ABC):
         timed = [table for table in SCHEMAS if table not in (*DEFINITIONS, "losses")]
         return join_spans(span_of_batch(batch) for t in timed for batch in self.batches(t))
 
+    def has_switches(self) -> bool:
+        """If so, a thread without any was on the CPU all the time."""
+        return self.metadata.get("switches") is True or self.row_count("switches") > 0
+
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         return map(only_unfinished, self.batches("zones"))
 

@@ -5,52 +5,63 @@ import marshal
 import os
 import sys
 
-from tracereel._probe import _native, hooks
+from tracereel._probe import _native, environment, hooks, listeners, pools
 
-SESSION_VARIABLE = "TRACEREEL_SESSION"
-POOL_SUFFIX = ".pool"
-POOL_BYTES = 8 << 20
-_SMALLEST_POOL_BYTES = 256 << 10
-_OWN_PREFIX = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-_attached_pid: int | None = None
-_hooked = False
+#: The session that this process has joined, even if it is over: its children may find a new one.
+session_folder: str | None = None
+_hook = "none"
+_has_started_up = False
 
 
-def is_attached() -> bool:
-    return _attached_pid == os.getpid()
+def attach_at_start_up() -> None:
+    """Both `boot/sitecustomize.py` and `boot/tracereel.pth` call this."""
+    global _has_started_up
+    folder = os.environ.get(environment.SESSION_VARIABLE)
+    if folder and not _has_started_up:
+        _has_started_up = True
+        attach(folder, at_start_up=True)
 
 
-def attach(folder: str, *, at_start_up: bool = False) -> None:
+def attach(folder: str, *, at_start_up: bool = False, is_fork: bool = False) -> None:
     """Record this process into the session. If no pool can be made, warn and run untraced."""
-    global _attached_pid, _hooked
+    global session_folder, _hook
+    session_folder, name = folder, _process_name()
     try:
-        with open(os.path.join(folder, "options"), "rb") as file:
+        with open(f"{folder}/options", "rb") as file:
             options = marshal.load(file)
-        _map_pool(folder, options, at_start_up)
+        if not options["children"]:
+            environment.withdraw(os.environ)
+            if is_fork:
+                detach()
+                return
+        listeners.install(options["gc"], options["logging"])
+        pools.map_pool(folder, options["spare_folder"], at_start_up, options["native"])
     except OSError as error:
-        warn(f"running untraced: no pool could be made in {folder}: {error.strerror}")
+        detach()
+        session_folder = folder
+        if not isinstance(error, FileNotFoundError):  # Else the recording is over.
+            _run_untraced(folder, f"no pool could be made in {folder}: {error.strerror}")
         return
-    _attached_pid = os.getpid()
+    if not is_fork:
+        _native.resume()
     atexit.unregister(_before_exit)
     atexit.register(_before_exit)
-    name, hook = _process_name(), "none"
-    if not options["manual"]:
-        hook, remark = hooks.install(options["hook"])
-        _hooked = hook != "none"
-        if remark:
+    if options["hook"] != "none":
+        _hook, remark = hooks.install(options["hook"], options["native"]["c_calls"])
+        if remark and not is_fork:
             warn(remark)
-    _native.describe_process(name, sys.version.partition(" ")[0], hook)
+    _native.describe_process(name, sys.version.partition(" ")[0], _hook)
+    _native.ring()
 
 
 def detach() -> None:
-    global _attached_pid, _hooked
+    global session_folder, _hook
     _check_hook()
-    if _hooked:
+    if _hook != "none":
         hooks.remove()
     _native.detach()
-    _attached_pid = None
-    _hooked = False
+    listeners.remove()
+    session_folder, _hook = None, "none"
 
 
 def warn(text: str) -> None:
@@ -60,54 +71,30 @@ def warn(text: str) -> None:
         return  # A program without a stderr still runs.
 
 
-def _map_pool(folder: str, options: "dict[str, object]", at_start_up: bool) -> None:
-    # A pid is not enough of a name: exec keeps it, and containers share it.
-    path = os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}")
-    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+def _run_untraced(folder: str, reason: str) -> None:
+    warn(f"running untraced: {reason}")
     try:
-        _native.attach(
-            fd,
-            _reserve(fd),
-            os.fsencode(folder),
-            _OWN_PREFIX,
-            use_cycles=bool(options["use_cycles"]),
-            wait_when_full=True,
-            tracing_calls=not options["manual"],
-            awaiting_main=at_start_up and not options["manual"],
-        )
-        os.rename(path, path + POOL_SUFFIX)
+        with open(f"{folder}/{pools.new_name()}.skipped", "wb") as file:
+            file.write(os.fsencode(reason))
     except OSError:
-        _native.detach()
-        os.unlink(path)
-        raise
-    finally:
-        os.close(fd)
-
-
-def _reserve(fd: int) -> int:
-    """Allocate as large a pool as fits. Touching a page that was not allocated is SIGBUS."""
-    size = POOL_BYTES
-    while True:
-        try:
-            os.posix_fallocate(fd, 0, _native.POOL_HEADER_SIZE + size)
-            return _native.POOL_HEADER_SIZE + size
-        except OSError:
-            size //= 2
-            if size < _SMALLEST_POOL_BYTES:
-                raise
-            os.ftruncate(fd, 0)
+        return  # The warning will have to do.
 
 
 def _process_name() -> str:
-    arguments = sys.argv
-    if arguments[:1] == ["-m"]:
-        return sys.orig_argv[len(sys.orig_argv) - len(arguments)]
-    script = os.path.basename(arguments[0]) if arguments else ""
+    arguments = getattr(sys, "argv", [])
+    before = sys.orig_argv[: len(sys.orig_argv) - len(arguments) + 1]
+    if arguments[:1] == ["-m"] and before:
+        return before[-1]
+    if arguments[:1] == ["-c"] and before and "from multiprocessing." in before[-1]:
+        return before[-1].partition("from ")[2].partition(" ")[0]
+    folder, script = os.path.split(str(arguments[0])) if arguments else ("", "")
+    if script == "__main__.py":
+        return os.path.basename(folder)
     return "python" if script in ("", "-c", "-") else script
 
 
 def _check_hook() -> None:
-    if _hooked and is_attached() and not hooks.is_installed():
+    if _hook != "none" and _native.is_recording() and not hooks.is_installed():
         _native.note_unrecorded("another tool took the hook that reports calls")
 
 
@@ -116,10 +103,10 @@ def _before_exit() -> None:
     _native.note_orderly_exit()
 
 
-def _leave_in_child() -> None:
-    """The native side has already let go of the pool. This spares the child the hook's cost."""
-    if _attached_pid is not None:
-        detach()
+def _attach_in_child() -> None:
+    """The native side has already let go of the parent's pool."""
+    if session_folder:
+        attach(session_folder, is_fork=True)
 
 
-os.register_at_fork(after_in_child=_leave_in_child)
+os.register_at_fork(after_in_child=_attach_in_child)

@@ -26,8 +26,10 @@ def decorate(template: zone, function: Any) -> Any:
     inner = inspect.unwrap(function)
     code = getattr(inner, "__code__", None)
     is_plain = wrap is _wrap_plain and inner is function
+    module = str(getattr(function, "__module__", None)) if is_plain else None
+    covers_awaits = wrap in (_wrap_coroutine, _wrap_async_generator)
     # Calls of a coroutine overlap, and each needs a zone object of its own to end the right one.
-    make_zone = functools.partial(template._for_function, name, code, is_plain)
+    make_zone = functools.partial(template._for_function, name, code, module, covers_awaits)
     return functools.wraps(function)(wrap(function, make_zone))
 
 

@@ -9,49 +9,63 @@ if sys.version_info >= (3, 12):
     _CALLBACKS = {
         _EVENTS.PY_START: _native.on_call,
         _EVENTS.PY_RESUME: _native.on_call,
-        _EVENTS.PY_THROW: _native.on_call,
+        _EVENTS.PY_THROW: _native.on_throw,
         _EVENTS.PY_RETURN: _native.on_return,
         _EVENTS.PY_YIELD: _native.on_return,
-        _EVENTS.PY_UNWIND: _native.on_return,
+        _EVENTS.PY_UNWIND: _native.on_unwind,
+    }
+    _C_CALLBACKS = {
+        _EVENTS.CALL: _native.on_c_call,
+        _EVENTS.C_RETURN: _native.on_c_return,
+        _EVENTS.C_RAISE: _native.on_c_return,
     }
     # The ids that no kind of tool has a claim to come first.
     _TOOL_IDS = (4, 3, 5, 2)
+    _has_been_installed = False
 
-    def _own_tool() -> int | None:
-        return next((i for i in _TOOL_IDS if sys.monitoring.get_tool(i) == "tracereel"), None)
+    def _tool_named(name: str | None) -> int | None:
+        return next((i for i in _TOOL_IDS if sys.monitoring.get_tool(i) == name), None)
 
-    def install(wanted: str) -> tuple[str, str | None]:
+    def install(wanted: str, c_calls: bool) -> tuple[str, str | None]:
         """Return the hook's name, and what the user should know if it is not the best one."""
-        tool = next((i for i in _TOOL_IDS if sys.monitoring.get_tool(i) is None), None)
+        global _has_been_installed
+        tool = _tool_named("tracereel")  # A child of `fork` has it already.
         if tool is None:
-            return "none", "other tools hold every sys.monitoring id, so only marks are recorded"
-        sys.monitoring.use_tool_id(tool, "tracereel")
-        for event, callback in _CALLBACKS.items():
+            tool = _tool_named(None)
+            if tool is None:
+                return "none", "other tools hold every sys.monitoring id, so no calls are recorded"
+            sys.monitoring.use_tool_id(tool, "tracereel")
+        if _has_been_installed:
+            sys.monitoring.restart_events()  # for the code that an earlier recording left out
+        _has_been_installed = True
+        callbacks = _CALLBACKS | _C_CALLBACKS if c_calls else _CALLBACKS
+        for event, callback in callbacks.items():
             sys.monitoring.register_callback(tool, event, callback)
-        sys.monitoring.set_events(tool, sum(_CALLBACKS))
+        sys.monitoring.set_events(tool, sum(callbacks))
         return "monitoring", None
 
     def is_installed() -> bool:
-        tool = _own_tool()
+        tool = _tool_named("tracereel")
         return tool is not None and sys.monitoring.get_events(tool) != 0
 
     def remove() -> None:
-        tool = _own_tool()
+        tool = _tool_named("tracereel")
         if tool is not None:
             sys.monitoring.set_events(tool, 0)
-            for event in _CALLBACKS:
+            for event in _CALLBACKS | _C_CALLBACKS:
                 sys.monitoring.register_callback(tool, event, None)
             sys.monitoring.free_tool_id(tool)
 
 else:
 
-    def install(wanted: str) -> tuple[str, str | None]:
+    def install(wanted: str, c_calls: bool) -> tuple[str, str | None]:
         """Return the hook's name, and what the user should know if it is not the best one."""
-        if wanted != "profile" and _native.install_evaluator():
+        needs_profile = wanted == "profile" or c_calls  # An evaluator sees no built-ins.
+        if not needs_profile and _native.install_evaluator():
             return "evaluator", None
         if not _native.install_profile_hook():
             return "profile", "another profiler is active, and its threads are not recorded"
-        if wanted != "profile":
+        if not needs_profile:
             return "profile", "another tool evaluates frames, so the slower profile hook records"
         return "profile", None
 

@@ -6,12 +6,15 @@ import os
 import sys
 
 from tracereel import _errors
-from tracereel._errors import RecordingError
-from tracereel._probe import _native, attachment
+from tracereel._errors import RecordingError, UsageError
+from tracereel._probe import _native, attachment, environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
+
+    Patterns = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # Run with -P and the program's own search path for packages, less the program's folder.
@@ -26,7 +29,7 @@ class Recording:
 
     def __init__(self, path: "str | os.PathLike[str] | None", options: "dict[str, object]") -> None:
         #: The file. Once recording has started, it is the one really written.
-        self.path = None if path is None else os.fspath(path)
+        self.path = None if path is None else os.fsdecode(path)
         self._options = options
         self._folder: str | None = None
         self._pid = 0
@@ -45,26 +48,38 @@ class Recording:
         if _current is not None and _current._pid == os.getpid():
             raise RecordingError(f"already recording to {_current.path}; call stop() first")
         self._folder = None
-        if attachment.is_attached():
+        if _native.is_recording():
             attachment.warn("the whole program is being recorded, so no second file is written")
         else:
+            attachment.detach()  # from a parent's recording that is over
+            environment.withdraw(os.environ)
             self._start_collector()
         self._pid = os.getpid()
         _current = self
         atexit.unregister(stop)
         atexit.register(stop)
         if self._folder:
+            environment.pass_on(os.environ, self._folder)
             attachment.attach(self._folder)
 
     def _start_collector(self) -> None:
         import subprocess
 
-        request = {"path": self.path, "command": sys.argv, "pid": os.getpid(), **self._options}
+        request = {
+            "path": self.path,
+            "command": list(map(str, sys.argv)),
+            "pid": os.getpid(),
+            **self._options,
+        }
+        try:
+            packed = marshal.dumps(request | {"session": _session_names.get(os.getpid())})
+        except ValueError:
+            raise UsageError(f"options are texts, numbers or flags, not {self._options}") from None
         search_path = [_PACKAGE_PARENT, *filter(None, map(str, sys.path[1:]))]
         try:
             launch = subprocess.run(
                 [sys.executable, "-P", "-c", _COLLECTOR_CODE, *search_path],
-                input=marshal.dumps(request),
+                input=packed,
                 capture_output=True,
                 start_new_session=True,
                 check=False,
@@ -80,13 +95,19 @@ class Recording:
             raise getattr(_errors, kind)(text)
         for text in reply["warnings"]:
             attachment.warn(text)
+        self._start_folder = os.getcwd()
         self.path, self._folder = reply["path"], reply["folder"]
+        if self._folder:
+            _session_names[os.getpid()] = os.path.basename(self._folder)
 
     def _finish(self) -> None:
-        import select
-
         assert self._folder
         attachment.detach()
+        environment.withdraw(os.environ)
+        if self.path and not os.path.exists(self.path):
+            self.path = os.path.join(self._start_folder, self.path)  # The program has moved.
+        import select
+
         try:
             with open(os.path.join(self._folder, "stop"), "wb"):
                 bell = os.open(os.path.join(self._folder, "doorbell"), os.O_WRONLY | os.O_NONBLOCK)
@@ -104,6 +125,8 @@ class Recording:
 
 
 _current: Recording | None = None
+# A fork server outlasts a recording. Its children find the next one under the same name.
+_session_names: dict[int, str] = {}
 
 
 def record(
@@ -113,13 +136,35 @@ def record(
     compression: str = "zstd",
     streams: int | None = None,
     hook: str = "auto",
+    children: bool = True,
+    tasks: bool = False,
+    include: "Patterns" = (),
+    exclude: "Patterns" = (),
+    max_depth: int | None = None,
+    min_duration: str | int | None = None,
+    c_calls: bool = False,
+    gc: bool = False,
+    logging: bool = False,
+    switches: bool = False,
+    metrics: bool = False,
+    metrics_interval: str | int | None = None,
+    last: str | None = None,
+    on_full: str = "wait",
 ) -> Recording:
     """Record every call made during a `with` block, on every thread, into `path`.
 
     The keywords are the options of `tracereel record`. The file is whole when the block ends.
     """
-    options = {"manual": manual, "compression": compression, "streams": streams, "hook": hook}
+    options = dict(locals(), include=_texts(include), exclude=_texts(exclude))
+    del options["path"]
+    # The collector gets them through `marshal`, which takes no subclass, such as a StrEnum.
+    options |= {name: str.__str__(v) for name, v in options.items() if isinstance(v, str)}
     return Recording(path, options)
+
+
+def _texts(patterns: "Patterns") -> list[str]:
+    several = [patterns] if isinstance(patterns, str | os.PathLike) else patterns or ()
+    return list(map(os.fsdecode, several))
 
 
 def start(path: "str | os.PathLike[str] | None" = None, **options: "Any") -> Recording:

@@ -1,6 +1,6 @@
 """The formats, and finding the right one. A new format is one package and one entry here.
 
-A format's package has, each imported only when needed:
+A format's package has, each imported only when needed (the first two if it is readable):
 
 - `recognises(path, head)`, which looks at the first bytes of a file, or at a folder;
 - `reader.open_source(path, name, strict)`, which returns a Source;
@@ -33,12 +33,17 @@ class Format(NamedTuple):
     name: str
     package: str
     extensions: tuple[str, ...]
+    is_readable: bool = True
 
     def module(self, part: str = "") -> Any:
         return importlib.import_module(f"tracereel.formats.{self.package}{part}")
 
 
-FORMATS = (Format("reel", "_reel", (".reel",)),)
+FORMATS = (
+    Format("reel", "_reel", (".reel",)),
+    Format("pstats", "_pstats", (".pstats",), is_readable=False),
+    Format("folded", "_folded", (".folded",), is_readable=False),
+)
 
 
 def open_source(path: str, strict: bool = False) -> Source:
@@ -74,7 +79,8 @@ def _head(path: str) -> bytes:
 
 def _open_as(path: str, name: str, strict: bool) -> Source:
     head = _head(path)
-    for entry in FORMATS:
+    readable = [entry for entry in FORMATS if entry.is_readable]
+    for entry in readable:
         if entry.module().recognises(path, head):
             source: Source = entry.module(".reader").open_source(path, name, strict)
             return source
@@ -83,7 +89,7 @@ def _open_as(path: str, name: str, strict: bool) -> Source:
     for magic, description in _OTHER_CONTAINERS.items():
         if head.startswith(magic):
             raise FormatError(f"{name}: not a trace: it is {description}; unpack it first")
-    known = ", ".join(entry.name for entry in FORMATS)
+    known = ", ".join(entry.name for entry in readable)
     kind = "a folder with no" if os.path.isdir(path) else "not a"
     raise FormatError(f"{name}: {kind} trace in a format that tracereel reads ({known})")
 

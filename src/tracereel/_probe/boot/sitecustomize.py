@@ -1,34 +1,50 @@
-"""Starts the probe in a program that `tracereel record` runs.
+"""Starts the probe in each Python process of a recording.
 
-This folder is first on PYTHONPATH, so the interpreter itself runs the program, and its argv,
-`__main__`, tracebacks and exit are the real ones. All signs of that detour are removed here.
+This folder is on PYTHONPATH, so the interpreter itself runs the program, and its argv, `__main__`,
+tracebacks and exit are the real ones. Any Python may come here, one without tracereel included.
 """
 
 import os
 import sys
 
+_HERE = os.path.dirname(__file__)
+
+
+def _join(folder: str) -> None:
+    package_parent = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
+    sys.path.append(package_parent)
+    try:
+        from tracereel._probe import attachment
+    except Exception:
+        for name in [name for name in sys.modules if name.partition(".")[0] == "tracereel"]:
+            del sys.modules[name]
+        _say_why_not(folder)
+    else:
+        attachment.attach_at_start_up()
+    finally:
+        sys.path.pop()
+
+
+def _say_why_not(folder: str) -> None:
+    version = sys.version.partition(" ")[0]
+    try:
+        with open(os.path.join(folder, str(os.getpid()) + "-00000000.skipped"), "wb") as file:
+            reason = "tracereel is not installed in " + sys.executable + " (Python " + version + ")"
+            file.write(os.fsencode(reason))
+    except OSError:
+        return  # The recording is over.
+
 
 def _boot() -> None:
-    here = os.path.dirname(__file__)
-    sys.path[:] = [entry for entry in sys.path if entry != here]
-    sys.path_importer_cache.pop(here, None)
-    first, separator, rest = os.environ.get("PYTHONPATH", "").partition(os.pathsep)
-    if first == here and separator:
-        os.environ["PYTHONPATH"] = rest
-    elif first == here:
-        del os.environ["PYTHONPATH"]
-    folder = os.environ.pop("TRACEREEL_SESSION", None)
-
+    sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+    sys.path_importer_cache.pop(_HERE, None)
+    folder = os.environ.get("TRACEREEL_SESSION")
+    if folder:
+        _join(folder)
     # Hand over to the sitecustomize that this one hides. If there is none, `site` expects the
     # ImportError.
     del sys.modules["sitecustomize"]
-    try:
-        import sitecustomize  # type: ignore[import-not-found]  # noqa: F401
-    finally:
-        if folder:
-            from tracereel._probe import attachment
-
-            attachment.attach(folder, at_start_up=True)
+    import sitecustomize  # type: ignore[import-not-found]  # noqa: F401
 
 
 _boot()

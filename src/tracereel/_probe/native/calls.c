@@ -15,56 +15,86 @@ static bool starts_program(PyCodeObject *code, bool frame_is_current)
     return !caller;
 }
 
-static void put_call(Thread *thread, PyCodeObject *code)
+static void notice_pause(Calls *calls)
 {
-    uint64_t tag = code_define(code);
-    if (!tag_is_current(tag)) {
-        thread_drop(thread, 1);
-        return;
+    if (calls->pause != probe.pauses) {
+        calls->pause = probe.pauses;
+        calls->paused_level = calls->level;
     }
-    if (tag_flags(tag) & TAG_HIDDEN)
-        return;
+}
+
+/* Counts a call. True if it is to be recorded, with put_call. */
+bool enter_call(Thread *thread)
+{
+    if (probe.paused)
+        notice_pause(&thread->calls);
+    return ++thread->calls.level <= probe.max_depth && taking_marks();
+}
+
+void put_call(Thread *thread, uint32_t site)
+{
     thread_look_for_name(thread);
-    if (thread_make_room(thread))
-        stream_put(&thread->stream, EVENT_CALL, (uint32_t)tag, thread->level);
+    if (site && thread_make_room(thread))
+        stream_put(&thread->stream, EVENT_CALL, site, thread->calls.level);
     else
         thread_drop(thread, 1);
 }
 
-void record_call_slowly(Thread *thread, PyCodeObject *code, bool frame_is_current)
+void leave_call(Thread *thread, uint32_t site)
 {
-    if (!probe.recording || probe.paused || code_tag(code) >> 32 == (probe.epoch | TAG_HIDDEN))
-        return;
-    SavedError saved = error_save();
-    if (probe.awaiting_main && starts_program(code, frame_is_current)) {
-        probe.awaiting_main = false;
-        update_gate();
-    }
-    if (probe.recording && !probe.awaiting_main)
-        put_call(thread, code);
-    error_restore(saved);
-}
-
-void record_return_slowly(Thread *thread, PyCodeObject *code, int32_t level)
-{
+    Calls *calls = &thread->calls;
+    int32_t level = calls->level;
+    if (!level)
+        return; /* It began before the recording did. */
+    if (probe.paused)
+        notice_pause(calls);
+    calls->level--;
     if (probe.paused) {
         /* A call that began before the pause still gets its true end. */
-        if (level > thread->paused_level)
+        if (level > calls->paused_level)
             return;
-        thread->paused_level = level - 1;
+        calls->paused_level = level - 1;
     }
-    uint64_t tag = code_tag(code);
-    if (!probe.recording || !tag_is_current(tag) || tag_flags(tag) & TAG_HIDDEN)
+    if (level > probe.max_depth || !site || !probe.recording)
         return;
     if (thread_make_room(thread))
-        stream_put(&thread->stream, EVENT_RETURN, (uint32_t)tag, level);
+        stream_put(&thread->stream, EVENT_RETURN, site, level);
     else {
         thread_drop(thread, 0);
         thread->gap_level = Py_MIN(thread->gap_level, level);
     }
-    if (tag_flags(tag) & TAG_RENAMES_THREAD) {
+}
+
+void record_call_slowly(Thread *thread, PyCodeObject *code, PyObject *globals)
+{
+    if (!probe.recording || tag_is_idle(code_tag(code)))
+        return;
+    SavedError saved = error_save();
+    if (probe.awaiting_main && starts_program(code, !globals)) {
+        probe.awaiting_main = false;
+        update_gate();
+    }
+    uint32_t flags = probe.awaiting_main ? TAG_HIDDEN : tag_flags(code_classify(code, globals));
+    if (flags & TAG_RUNS_TASK && !probe.paused)
+        current_task(thread);
+    if (!(flags & TAG_HIDDEN) && enter_call(thread))
+        put_call(thread, code_site(code));
+    error_restore(saved);
+}
+
+void record_return_slowly(Thread *thread, PyCodeObject *code)
+{
+    uint64_t tag = code_tag(code);
+    if (!probe.recording || !tag_is_current(tag))
+        return;
+    if (!(tag_flags(tag) & TAG_HIDDEN))
+        leave_call(thread, (uint32_t)tag);
+    if (tag_flags(tag) & (TAG_RENAMES_THREAD | TAG_RUNS_TASK) && probe.recording) {
         SavedError saved = error_save();
-        threads_refresh_names();
+        if (tag_flags(tag) & TAG_RUNS_TASK)
+            task_was_running(thread);
+        else
+            threads_refresh_names();
         error_restore(saved);
     }
 }

@@ -61,18 +61,23 @@ static int profile_hook(PyObject *unused, PyFrameObject *frame, int what, PyObje
     Thread *thread = this_thread();
     if (!thread)
         return 0;
-    if (!profiling && !thread->profiled_frames)
-        set_profile(PyThreadState_Get(), NULL);
-    else if (what == PyTrace_CALL) {
-        thread->profiled_frames++;
-        record_call(thread, frame->f_frame->f_code, true);
+    /* Even once profiling is over: the call may have passed the evaluator before that. */
+    if (what == PyTrace_CALL) {
+        thread->calls.profiled_frames++;
+        record_call(thread, frame->f_frame->f_code, NULL);
     }
-    else if (what == PyTrace_RETURN && thread->profiled_frames) {
-        thread->profiled_frames--;
+    else if (what == PyTrace_RETURN && thread->calls.profiled_frames) {
+        thread->calls.profiled_frames--;
         record_return(thread, frame->f_frame->f_code);
     }
-    else if (what == PyTrace_C_RETURN && profiling)
-        profile_new_threads(); /* a thread that was just started has not had the GIL yet */
+    else if (what >= PyTrace_C_CALL && what <= PyTrace_C_RETURN && profiling) {
+        if (probe.c_calls)
+            record_builtin(thread, frame->f_frame->f_code, argument, what != PyTrace_C_CALL);
+        if (what == PyTrace_C_RETURN)
+            profile_new_threads(); /* a thread that was just started has not had the GIL yet */
+    }
+    if (!profiling && !thread->calls.profiled_frames)
+        set_profile(PyThreadState_Get(), NULL);
     return 0;
 }
 
@@ -131,10 +136,11 @@ static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int 
         if (past_guard(thread) && installed_evaluator() == evaluate)
             return evaluate_aside(state, frame, throwing);
     }
-    if (unlikely((profiling || thread->profiled_frames) && state->c_profilefunc == profile_hook))
+    if (unlikely(state->c_profilefunc == profile_hook || tag_is_idle(code_tag(code))))
         return _PyEval_EvalFrameDefault(state, frame, throwing);
-    record_call(thread, code, false);
+    record_call(thread, code, frame->f_globals);
     PyObject *result = _PyEval_EvalFrameDefault(state, frame, throwing);
+    follow_greenlets(thread);
     record_return(thread, code);
     return result;
 }
@@ -158,7 +164,8 @@ static void forget_getitem_versions(PyTypeObject *type)
 
 static PyObject *install_evaluator(PyObject *module, PyObject *unused)
 {
-    if (installed_evaluator() != _PyEval_EvalFrameDefault)
+    /* A tool that wrapped this evaluator may have put it back after the last recording. */
+    if (installed_evaluator() != _PyEval_EvalFrameDefault && installed_evaluator() != evaluate)
         Py_RETURN_FALSE;
     chosen = HOOK_EVALUATOR;
     set_evaluator(evaluate);

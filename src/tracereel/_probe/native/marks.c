@@ -1,8 +1,6 @@
 /* The marks that are not zones, and pausing. */
 #include "probe.h"
 
-static bool taking_marks(void) { return probe.recording && !probe.paused; }
-
 /* A new reference to an int or a float. NumPy's scalars are neither. */
 PyObject *as_number(PyObject *value)
 {
@@ -50,6 +48,16 @@ static PyObject *message(PyObject *module, PyObject *args, PyObject *keywords)
     Py_RETURN_NONE;
 }
 
+static PyObject *note_log(PyObject *module, PyObject *args)
+{
+    PyObject *text, *level, *logger, *file, *line, *error;
+    if (!PyArg_UnpackTuple(args, "note_log", 6, 6, &text, &level, &logger, &file, &line, &error))
+        return NULL;
+    if (taking_marks())
+        note_send(note_pack("sOOOOOO", "log", text, level, logger, file, line, error));
+    Py_RETURN_NONE;
+}
+
 static PyObject *frame(PyObject *module, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"name", NULL};
@@ -75,8 +83,7 @@ static PyObject *set_thread_name(PyObject *module, PyObject *args, PyObject *key
 
 static PyObject *pause_recording(PyObject *module, PyObject *unused)
 {
-    if (!probe.paused)
-        threads_mark_pause();
+    probe.pauses += !probe.paused;
     probe.paused = true;
     update_gate();
     Py_RETURN_NONE;
@@ -103,6 +110,7 @@ int marks_init(PyObject *module)
         {"pause", pause_recording, METH_NOARGS,
          "pause()\n--\n\nRecord nothing new on any thread until resume()."},
         {"resume", resume_recording, METH_NOARGS, "resume()\n--\n\nGo on recording after pause()."},
+        {"note_log", note_log, METH_VARARGS, NULL},
         {NULL},
     };
     return PyModule_AddFunctions(module, functions);

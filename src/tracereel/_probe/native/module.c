@@ -5,31 +5,35 @@ Probe probe = {.open_gate = UINT32_MAX, .code_slot = -1};
 
 static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"fd", "size", "folder", "own_prefix", "use_cycles", "wait_when_full",
-                            "tracing_calls", "awaiting_main", NULL};
-    int fd, use_cycles, wait_when_full, tracing_calls, awaiting_main;
+    static char *names[] = {"fd", "size", "folder", "own_prefix", "awaiting_main", "use_cycles",
+                            "wait_when_full", "tracing_calls", "c_calls", "tasks", "max_depth",
+                            "include", "exclude", NULL};
+    int fd, awaiting_main;
     Py_ssize_t size;
     const char *folder;
-    PyObject *own_prefix;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "inyUpppp", names, &fd, &size, &folder,
-                                     &own_prefix, &use_cycles, &wait_when_full, &tracing_calls,
-                                     &awaiting_main))
-        return NULL;
+    PyObject *own_prefix, *include, *exclude;
     if (probe.pool)
         return PyErr_Format(PyExc_RuntimeError, "the probe has a pool already");
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "inyUppppppiOO", names, &fd, &size, &folder,
+                                     &own_prefix, &awaiting_main, &probe.use_cycles,
+                                     &probe.wait_when_full, &probe.tracing_calls, &probe.c_calls,
+                                     &probe.tasks, &probe.max_depth, &include, &exclude))
+        return NULL;
     if (probe.code_slot < 0 && (probe.code_slot = PyUnstable_Eval_RequestCodeExtraIndex(NULL)) < 0)
         return PyErr_Format(PyExc_RuntimeError, "other tools have taken every slot on code objects");
-    if (sites_begin() < 0)
+    if (sites_begin() < 0 || tasks_begin() < 0)
         return NULL;
-    probe.use_cycles = use_cycles;
     if (pool_attach(fd, (size_t)size) < 0)
         return PyErr_SetFromErrno(PyExc_OSError);
     snprintf(probe.folder, sizeof probe.folder, "%s", folder);
     Py_XSETREF(probe.own_prefix, Py_NewRef(own_prefix));
-    probe.wait_when_full = wait_when_full;
-    probe.tracing_calls = tracing_calls;
-    probe.awaiting_main = awaiting_main;
-    probe.paused = false;
+    Py_XSETREF(probe.include, Py_NewRef(include));
+    Py_XSETREF(probe.exclude, Py_NewRef(exclude));
+    probe.sees_every_await = probe.tracing_calls && include == Py_None && exclude == Py_None
+                             && probe.max_depth == INT32_MAX;
+    probe.awaiting_main = awaiting_main && probe.tracing_calls;
+    threads_forget_calls();
+    look_for_greenlets();
     probe.epoch += EPOCH_STEP;
     probe.recording = true;
     update_gate();
@@ -40,6 +44,7 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
 static void settle(int program_state)
 {
     if (probe.recording) {
+        tasks_settle();
         threads_refresh_names();
         if (current_thread && current_thread->gap_start)
             thread_make_room(current_thread);
@@ -70,6 +75,11 @@ static PyObject *ring(PyObject *module, PyObject *unused)
     return PyBool_FromLong(ring_collector());
 }
 
+static PyObject *is_recording(PyObject *module, PyObject *unused)
+{
+    return PyBool_FromLong(probe.recording && !LOAD_ACQUIRE(probe.pool->is_closed));
+}
+
 static PyObject *describe_process(PyObject *module, PyObject *args)
 {
     PyObject *name, *python, *hook;
@@ -92,6 +102,7 @@ static PyMethodDef functions[] = {
     {"detach", detach, METH_NOARGS, NULL},
     {"note_orderly_exit", note_orderly_exit, METH_NOARGS, NULL},
     {"ring", ring, METH_NOARGS, NULL},
+    {"is_recording", is_recording, METH_NOARGS, NULL},
     {"describe_process", describe_process, METH_VARARGS, NULL},
     {"note_unrecorded", note_unrecorded, METH_O, NULL},
     {NULL},
@@ -107,6 +118,7 @@ PyMODINIT_FUNC PyInit__native(void)
     };
     PyObject *module = PyModule_Create(&definition);
     if (!module || hooks_init(module) < 0 || zone_init(module) < 0 || marks_init(module) < 0
+        || switching_init(module) < 0 || collections_init(module) < 0
         || PyModule_AddIntConstant(module, "POOL_HEADER_SIZE", POOL_HEADER_SIZE) < 0) {
         Py_XDECREF(module);
         return NULL;

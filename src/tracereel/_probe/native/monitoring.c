@@ -3,6 +3,8 @@
 
 #if PY_VERSION_HEX >= 0x030C0000
 
+#include <opcode.h>
+
 /* Called straight through its vectorcall slot: a built-in function would add a recursion check,
  * which costs time and fails in a program at its recursion limit. */
 typedef struct {
@@ -10,24 +12,62 @@ typedef struct {
     vectorcallfunc call;
 } Callback;
 
-static inline Thread *thread_for(PyObject *const *args, size_t nargsf)
+static PyObject *disable; /* sys.monitoring.DISABLE */
+
+static inline Thread *thread_for(PyObject *const *args, size_t nargsf, Py_ssize_t wanted)
 {
-    return likely(PyVectorcall_NARGS(nargsf) > 0 && PyCode_Check(args[0])) ? this_thread() : NULL;
+    return likely(PyVectorcall_NARGS(nargsf) >= wanted && PyCode_Check(args[0])) ? this_thread() : NULL;
 }
 
-static PyObject *on_call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)
+/* Code that is left out is not reported again, by the events that allow it. */
+#define CALLBACK(name, record, may_disable)                                                       \
+    static PyObject *name(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)  \
+    {                                                                                             \
+        Thread *thread = thread_for(args, nargsf, 1);                                             \
+        if (unlikely(!thread))                                                                    \
+            Py_RETURN_NONE;                                                                       \
+        PyCodeObject *code = (PyCodeObject *)args[0];                                             \
+        if (may_disable && unlikely(tag_is_idle(code_tag(code))))                                 \
+            return Py_NewRef(disable);                                                            \
+        record;                                                                                   \
+        Py_RETURN_NONE;                                                                           \
+    }
+
+CALLBACK(on_call, record_call(thread, code, NULL), true)
+CALLBACK(on_throw, record_call(thread, code, NULL), false)
+CALLBACK(on_return, record_return(thread, code), true)
+CALLBACK(on_unwind, record_return(thread, code), false)
+
+static bool passes_starred_arguments(PyCodeObject *code, PyObject *offset)
 {
-    Thread *thread = thread_for(args, nargsf);
-    if (likely(thread))
-        record_call(thread, (PyCodeObject *)args[0], true);
-    Py_RETURN_NONE;
+    PyObject *bytes = PyCode_GetCode(code);
+    Py_ssize_t at = PyLong_AsSsize_t(offset);
+    bool starred = bytes && at >= 0 && at < PyBytes_GET_SIZE(bytes)
+                   && (uint8_t)PyBytes_AS_STRING(bytes)[at] == CALL_FUNCTION_EX;
+    Py_XDECREF(bytes);
+    PyErr_Clear();
+    return starred;
 }
 
-static PyObject *on_return(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)
+static PyObject *on_c_call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)
 {
-    Thread *thread = thread_for(args, nargsf);
-    if (likely(thread))
-        record_return(thread, (PyCodeObject *)args[0]);
+    Thread *thread = thread_for(args, nargsf, 3);
+    if (!thread)
+        Py_RETURN_NONE;
+    PyCodeObject *code = (PyCodeObject *)args[0];
+    PyObject *callable = args[2];
+    /* The return of a bound method is reported as its function's, or with `*args` not at all. */
+    if (PyMethod_Check(callable) && !PyFunction_Check(PyMethod_GET_FUNCTION(callable))
+        && !passes_starred_arguments(code, args[1]))
+        callable = PyMethod_GET_FUNCTION(callable);
+    return Py_NewRef(record_builtin(thread, code, callable, false) ? Py_None : disable);
+}
+
+static PyObject *on_c_return(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)
+{
+    Thread *thread = thread_for(args, nargsf, 3);
+    if (thread)
+        record_builtin(thread, (PyCodeObject *)args[0], args[2], true);
     Py_RETURN_NONE;
 }
 
@@ -53,9 +93,16 @@ static int add_callback(PyObject *module, const char *name, vectorcallfunc call)
 
 int hooks_init(PyObject *module)
 {
-    if (PyType_Ready(&CallbackType) < 0 || add_callback(module, "on_call", on_call) < 0)
-        return -1;
-    return add_callback(module, "on_return", on_return);
+    PyObject *monitoring = PySys_GetObject("monitoring");
+    disable = PyObject_GetAttrString(monitoring ? monitoring : Py_None, "DISABLE");
+    bool failed = !disable || PyType_Ready(&CallbackType) < 0
+                  || add_callback(module, "on_call", on_call) < 0
+                  || add_callback(module, "on_throw", on_throw) < 0
+                  || add_callback(module, "on_return", on_return) < 0
+                  || add_callback(module, "on_unwind", on_unwind) < 0
+                  || add_callback(module, "on_c_call", on_c_call) < 0
+                  || add_callback(module, "on_c_return", on_c_return) < 0;
+    return failed ? -1 : 0;
 }
 
 #endif

@@ -35,6 +35,9 @@ enum {
     EVENT_RETURN,     /* the same */
     EVENT_ZONE_BEGIN, /* id: site; argument: the zone object's token */
     EVENT_ZONE_END,   /* the same */
+    EVENT_SPAN_BEGIN, /* the same, for a zone that goes straight to its task's track */
+    EVENT_TASK,       /* id: the asyncio task of the zones that follow, or 0 */
+    EVENT_GREENLET,   /* id: the greenlet of all that follows, or 0 for the thread's own */
     EVENT_NOTE,       /* id: the bytes in the slots that follow; argument: NOTE_FIRST, NOTE_LAST */
     EVENT_THREAD_END,
 };
@@ -72,6 +75,8 @@ typedef struct {
     uint64_t start_ticks;
     uint64_t dropped; /* zones and marks, including those that no "gap" note has reported yet */
     uint64_t orphaned_ticks; /* when the probe found its collector dead and gave up; else 0 */
+    uint32_t holds_lock;     /* if so, an unlocked pool shows that its process has gone */
+    uint32_t is_closed;      /* set by the collector when it has read the pool for the last time */
 } PoolHeader;
 
 static inline uint64_t monotonic_ns(void)

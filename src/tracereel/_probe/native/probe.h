@@ -23,11 +23,39 @@ typedef struct {
     uint32_t id, tid;
 } Stream;
 
+/* Where a thread, or one of its greenlets, is in its calls. Hidden code does not count. */
+typedef struct {
+    int32_t level;        /* open calls that began during this recording */
+    int32_t paused_level; /* calls up to this level began before pause number `pause` */
+    uint32_t pause;
+    int profiled_frames; /* open calls that the profile hook recorded */
+} Calls;
+
+/* An asyncio task or a greenlet. Its address may be stale, which the id then shows. */
+typedef struct {
+    void *address;
+    uint32_t id;
+} TaskHandle;
+
+/* One entering of a zone object. `epoch` is the recording that has its begin, or 0. */
+typedef struct {
+    int32_t token;
+    uint32_t epoch;
+} Entry;
+
+#define MOST_ENTRIES 64
+
 typedef struct Thread {
     Stream stream;
-    int32_t level;        /* calls less returns; below 0 once frames older than the hook return */
-    int32_t paused_level; /* calls up to this level began before the pause */
-    uint32_t epoch;       /* the recording that `stream` belongs to */
+    Calls calls;
+    uint32_t epoch; /* the recording that `stream` belongs to */
+    int name_tries; /* how many more events look for the name that `threading` gave it */
+
+    uint64_t context_version; /* changes with each step of a task and each switch of greenlets */
+    TaskHandle task, greenlet;
+    uint32_t told_task; /* as the stream last said */
+    bool task_is_stale;
+    Calls own_calls; /* kept here while a greenlet runs */
 
     uint64_t gap_start, gap_count; /* events being dropped; gap_start is 0 when none are */
     int32_t gap_level;             /* the lowest level that returned during the gap */
@@ -35,11 +63,12 @@ typedef struct Thread {
 
     unsigned long ident;
     Py_hash_t name_hash;
-    int name_tries; /* how many more events look for the name that `threading` gave it */
     char *given_name; /* not a Python object: it is freed without the GIL */
 
     uintptr_t stack_low, stack_guard; /* the frame evaluator leaves this much C stack alone */
-    int profiled_frames;              /* open calls that the profile hook recorded */
+
+    int entry_count;
+    Entry entries[MOST_ENTRIES]; /* the latest that are open; see entries.c */
 
     struct Thread *previous, *next;
 } Thread;
@@ -49,13 +78,17 @@ typedef struct {
     int use_cycles;
     Py_ssize_t code_slot;
     uint32_t epoch; /* tells this recording's cached site ids from earlier ones */
-    bool recording, paused, awaiting_main, tracing_calls;
-    bool wait_when_full;
+    int32_t max_depth;
+    uint32_t pauses;
+    bool recording, paused, awaiting_main, has_greenlets;
+    int tracing_calls, c_calls, tasks, wait_when_full;
+    bool sees_every_await; /* else a zone in a task cannot wait to see whether it spans one */
     PoolHeader *pool;
     size_t pool_size;
     Stream definitions;
     char folder[PATH_MAX];
     PyObject *own_prefix; /* the package's folder: calls into it are not recorded */
+    PyObject *include, *exclude; /* each None, or shell patterns as (for modules, for paths) */
 } Probe;
 
 extern Probe probe;
@@ -120,14 +153,43 @@ void thread_look_for_name(Thread *thread);
 int thread_set_name(Thread *thread, PyObject *name);
 void threads_refresh_names(void);
 void threads_seal(void);
-void threads_mark_pause(void);
+void threads_forget_calls(void);
 void threads_leave_pool(void);
+
+/* tasks.c: asyncio's tasks, and greenlets */
+
+int tasks_begin(void);
+void tasks_settle(void);
+void look_for_greenlets(void);
+void context_changed(Thread *thread);
+uint32_t current_task(Thread *thread);
+void task_was_running(Thread *thread);
+
+static inline void follow_context(Thread *thread)
+{
+    if (unlikely(PyThreadState_Get()->context_ver != thread->context_version))
+        context_changed(thread);
+}
+
+static inline void follow_greenlets(Thread *thread)
+{
+    if (unlikely(probe.has_greenlets))
+        follow_context(thread);
+}
 
 static inline Thread *this_thread(void)
 {
     Thread *thread = current_thread;
-    return likely(thread) ? thread : thread_create();
+    if (unlikely(!thread) && !(thread = thread_create()))
+        return NULL;
+    follow_greenlets(thread);
+    return thread;
 }
+
+/* filters.c */
+
+bool code_is_wanted(PyCodeObject *code, PyObject *globals);
+bool module_is_excluded(const char *name);
 
 /* sites.c: names and source locations. Site 0 means that none could be defined. */
 
@@ -137,13 +199,16 @@ typedef struct {
 } Site;
 
 uint32_t site_define(const Site *site);
+uint32_t site_define_named(PyObject *name, const char *category, PyCodeObject *code);
 int sites_begin(void);
 
 /* A code object's tag: its epoch and flags in the high half, its site in the low one. */
-enum { TAG_HIDDEN = 1, TAG_RENAMES_THREAD = 2, EPOCH_STEP = 4 };
+enum { TAG_HIDDEN = 1, TAG_NO_SITE = 2, TAG_RENAMES_THREAD = 4, TAG_RUNS_TASK = 8, EPOCH_STEP = 16 };
 
-uint64_t code_define(PyCodeObject *code);
-void code_set_tag(PyCodeObject *code, uint32_t flags, uint32_t site);
+uint64_t code_classify(PyCodeObject *code, PyObject *globals);
+uint32_t code_site(PyCodeObject *code);
+void code_give_up_name(PyCodeObject *code);
+void code_set_site(PyCodeObject *code, uint32_t site);
 
 static inline uint64_t code_tag(PyCodeObject *code) { return code_extra(code, probe.code_slot); }
 static inline uint32_t tag_flags(uint64_t tag) { return (uint32_t)(tag >> 32) % EPOCH_STEP; }
@@ -153,40 +218,67 @@ static inline bool tag_is_current(uint64_t tag)
     return (uint32_t)(tag >> 32) - tag_flags(tag) == probe.epoch;
 }
 
-/* calls.c: where all hooks meet */
+/* Whether a hook has nothing at all to do for this code. */
+static inline bool tag_is_idle(uint64_t tag) { return tag >> 32 == (probe.epoch | TAG_HIDDEN); }
 
-void record_call_slowly(Thread *thread, PyCodeObject *code, bool frame_is_current);
-void record_return_slowly(Thread *thread, PyCodeObject *code, int32_t level);
+/* calls.c: where all hooks meet. `globals` is NULL if the code's frame is the current one. */
 
-static inline void record_call(Thread *thread, PyCodeObject *code, bool frame_is_current)
+void record_call_slowly(Thread *thread, PyCodeObject *code, PyObject *globals);
+void record_return_slowly(Thread *thread, PyCodeObject *code);
+bool enter_call(Thread *thread);
+void put_call(Thread *thread, uint32_t site);
+void leave_call(Thread *thread, uint32_t site);
+
+static inline void record_call(Thread *thread, PyCodeObject *code, PyObject *globals)
 {
     uint64_t tag = code_tag(code);
-    int32_t level = ++thread->level;
-    if (likely(tag >> 32 == probe.open_gate && has_room(thread) && !thread->name_tries))
-        stream_put(&thread->stream, EVENT_CALL, (uint32_t)tag, level);
-    else
-        record_call_slowly(thread, code, frame_is_current);
+    if (unlikely(tag >> 32 != probe.open_gate || !has_room(thread) || thread->name_tries))
+        record_call_slowly(thread, code, globals);
+    else if (likely(++thread->calls.level <= probe.max_depth))
+        stream_put(&thread->stream, EVENT_CALL, (uint32_t)tag, thread->calls.level);
 }
 
 static inline void record_return(Thread *thread, PyCodeObject *code)
 {
     uint64_t tag = code_tag(code);
-    int32_t level = thread->level--;
-    if (likely(tag >> 32 == probe.open_gate && has_room(thread)))
+    int32_t level = thread->calls.level;
+    if (unlikely(tag >> 32 != probe.open_gate || !has_room(thread) || !level)) {
+        record_return_slowly(thread, code);
+        return;
+    }
+    thread->calls.level--;
+    if (likely(level <= probe.max_depth))
         stream_put(&thread->stream, EVENT_RETURN, (uint32_t)tag, level);
-    else
-        record_return_slowly(thread, code, level);
 }
+
+/* builtins.c. This one is false if `caller` is hidden, and its calls to built-ins with it. */
+
+bool record_builtin(Thread *thread, PyCodeObject *caller, PyObject *callable, bool is_return);
 
 /* Each of these adds its names to the module. */
 
 int hooks_init(PyObject *module); /* evaluator.c on 3.11, monitoring.c from 3.12 */
 int zone_init(PyObject *module);
 int marks_init(PyObject *module);
+int switching_init(PyObject *module);
+int collections_init(PyObject *module);
 
 /* marks.c */
 
 PyObject *as_number(PyObject *value);
+
+static inline bool taking_marks(void) { return probe.recording && !probe.paused; }
+
+/* entries.c */
+
+Entry *entry_find(Thread *thread, int32_t token);
+void entry_forget(Thread *thread, Entry *entry);
+
+/* switching.c */
+
+extern PyObject *switched_off; /* a set of names, or NULL while there are none */
+
+bool is_switched_off(PyObject *name);
 
 #pragma GCC visibility pop
 

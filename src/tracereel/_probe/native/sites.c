@@ -38,7 +38,25 @@ uint32_t site_define(const Site *site)
     return id;
 }
 
-void code_set_tag(PyCodeObject *code, uint32_t flags, uint32_t site)
+/* Takes over the reference to `name`. `code`, if given, says where the site is. */
+uint32_t site_define_named(PyObject *name, const char *category, PyCodeObject *code)
+{
+    Site site = {
+        .name = name,
+        .function = code ? code->co_qualname : name,
+        .file = code ? code->co_filename : NULL,
+        .category = category ? PyUnicode_FromString(category) : NULL,
+        .line = code ? code->co_firstlineno : -1,
+        .color = -1,
+    };
+    uint32_t id = name ? site_define(&site) : 0;
+    Py_XDECREF(name);
+    Py_XDECREF(site.category);
+    PyErr_Clear();
+    return id;
+}
+
+static void code_set_tag(PyCodeObject *code, uint32_t flags, uint32_t site)
 {
     uint64_t tag = (uint64_t)(probe.epoch | flags) << 32 | site;
     if (PyUnstable_Code_SetExtra((PyObject *)code, probe.code_slot, (void *)tag) < 0)
@@ -55,23 +73,54 @@ static bool is_thread_name_setter(PyCodeObject *code)
     return code->co_argcount == 2 && !PyUnicode_CompareWithASCIIString(code->co_qualname, "Thread.name");
 }
 
-/* The code's tag, which is not current if its definition had to be dropped. */
-uint64_t code_define(PyCodeObject *code)
+/* Gives the code its flags, if it has none for this recording, and returns its tag. */
+uint64_t code_classify(PyCodeObject *code, PyObject *globals)
 {
     if (tag_is_current(code_tag(code)))
         return code_tag(code);
-    if (is_own_code(code))
-        code_set_tag(code, TAG_HIDDEN, 0);
-    else {
-        uint32_t site = site_define(&(Site){
-            .name = code->co_qualname,
-            .function = code->co_qualname,
-            .file = code->co_filename,
-            .line = code->co_firstlineno,
-            .color = -1,
-        });
-        if (site)
-            code_set_tag(code, is_thread_name_setter(code) ? TAG_RENAMES_THREAD : 0, site);
-    }
+    look_for_greenlets();
+    bool is_wanted = probe.tracing_calls && !is_own_code(code) && code_is_wanted(code, globals);
+    uint32_t flags = is_wanted ? TAG_NO_SITE : TAG_HIDDEN;
+    if (is_thread_name_setter(code))
+        flags |= TAG_RENAMES_THREAD;
+    if (probe.tasks && code->co_flags & CO_COROUTINE)
+        flags |= TAG_RUNS_TASK;
+    code_set_tag(code, flags, 0);
     return code_tag(code);
+}
+
+void code_set_site(PyCodeObject *code, uint32_t site)
+{
+    code_set_tag(code, tag_flags(code_tag(code)) & ~(uint32_t)TAG_NO_SITE, site);
+}
+
+static PyObject *renamed; /* address -> code */
+
+/* A decorator's zone has this code's name. Under one name, their times would be added up. */
+void code_give_up_name(PyCodeObject *code)
+{
+    PyObject *key = PyLong_FromVoidPtr(code);
+    if (key && (renamed || (renamed = PyDict_New())))
+        PyDict_SetItem(renamed, key, (PyObject *)code);
+    Py_XDECREF(key);
+    PyErr_Clear();
+}
+
+static PyObject *name_of(PyCodeObject *code)
+{
+    PyObject *key = renamed ? PyLong_FromVoidPtr(code) : NULL;
+    bool is_renamed = key && PyDict_GetItem(renamed, key);
+    Py_XDECREF(key);
+    return is_renamed ? PyUnicode_FromFormat("%U (running)", code->co_qualname) : Py_NewRef(code->co_qualname);
+}
+
+/* The site of code that has been classified. It is defined only once a call needs it. */
+uint32_t code_site(PyCodeObject *code)
+{
+    if (tag_flags(code_tag(code)) & TAG_NO_SITE) {
+        uint32_t site = site_define_named(name_of(code), NULL, code);
+        if (site)
+            code_set_site(code, site);
+    }
+    return tag_is_current(code_tag(code)) ? (uint32_t)code_tag(code) : 0;
 }

@@ -23,7 +23,7 @@ int pool_attach(int fd, size_t size)
     if (memory == MAP_FAILED)
         return -1;
     /* The mapping keeps the lock after the descriptor is closed, until exit or exec. */
-    flock(fd, LOCK_EX | LOCK_NB);
+    ((PoolHeader *)memory)->holds_lock = !flock(fd, LOCK_EX | LOCK_NB);
 #ifdef MADV_POPULATE_WRITE
     /* Else each page's first fault is charged to one of the program's functions. */
     madvise(memory, size, MADV_POPULATE_WRITE);
@@ -139,10 +139,22 @@ static bool time_to_search_again(void)
     return true;
 }
 
+/* A process that outlives the recording runs on without one. */
+static bool stop_if_closed(void)
+{
+    if (LOAD_ACQUIRE(probe.pool->is_closed)) {
+        probe.recording = false;
+        update_gate();
+    }
+    return !probe.recording;
+}
+
 static bool wait_for_chunk(Stream *stream)
 {
     uint64_t deadline = monotonic_ns() + LONGEST_WAIT_NS;
     for (unsigned naps = 0;; naps++) {
+        if (stop_if_closed())
+            return false;
         if (naps % 64 == 0 && !ring_collector()) {
             probe.pool->orphaned_ticks = now();
             probe.recording = false;
@@ -165,7 +177,7 @@ bool stream_make_room(Stream *stream, bool may_wait)
     stream_seal(stream);
     if (!may_wait)
         return claim_chunk(stream);
-    if (!probe.recording || (gave_up_waiting && !time_to_search_again()))
+    if (!probe.recording || stop_if_closed() || (gave_up_waiting && !time_to_search_again()))
         return false;
     /* Thousands of idle threads must not hold the whole pool. */
     if (chunks_held > chunk_count / 2)
@@ -200,6 +212,9 @@ bool thread_make_room(Thread *thread)
                                               (int64_t)thread->gap_token));
         error_restore(saved);
         thread->gap_start = 0;
+        thread->told_task = UINT32_MAX;
+        if (probe.has_greenlets)
+            stream_put(&thread->stream, EVENT_GREENLET, thread->greenlet.id, 0);
     }
     return true;
 }

@@ -6,6 +6,8 @@
 
 /* `threading` registers a new thread after about ten calls of its own. */
 #define NAME_TRIES 64
+/* A thread that still has this one has run no task and no greenlet. */
+#define FIRST_CONTEXT_VERSION 1
 
 THREAD_LOCAL Thread *current_thread;
 
@@ -61,7 +63,7 @@ Thread *thread_create(void)
     if (!thread)
         return NULL;
     thread->ident = PyThread_get_thread_ident();
-    thread->paused_level = INT32_MIN;
+    thread->context_version = FIRST_CONTEXT_VERSION;
     thread->stack_guard = UINTPTR_MAX; /* not measured yet */
     lock_threads();
     thread->next = threads;
@@ -102,11 +104,15 @@ void threads_leave_pool(void)
     unlock_threads();
 }
 
-void threads_mark_pause(void)
+void threads_forget_calls(void)
 {
     lock_threads();
-    for (Thread *thread = threads; thread; thread = thread->next)
-        thread->paused_level = thread->level;
+    for (Thread *thread = threads; thread; thread = thread->next) {
+        thread->calls = thread->own_calls = (Calls){.profiled_frames = thread->calls.profiled_frames};
+        thread->task = thread->greenlet = (TaskHandle){0};
+        thread->told_task = 0;
+        thread->context_version = FIRST_CONTEXT_VERSION;
+    }
     unlock_threads();
 }
 

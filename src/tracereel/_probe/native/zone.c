@@ -7,7 +7,9 @@ typedef struct {
     PyCodeObject *code;                              /* where it was made, or what it decorates */
     int offset;                                      /* in `code`; -1 for its first line */
     int64_t line, color;                             /* -1 if not given */
-    bool replaces_call;
+    PyObject *module;     /* of the function whose call it replaces; else NULL */
+    bool covers_awaits;   /* it decorates a coroutine, whose wrapper no hook sees */
+    bool was_in_task;
     int32_t token;        /* pairs its begins with its ends, wherever those happen */
     uint32_t epoch, site; /* `site` and `open` hold for this recording only */
     uint32_t open;        /* recorded begins that await their end */
@@ -70,58 +72,120 @@ static inline bool is_open(Zone *zone)
     return zone->open && zone->epoch == probe.epoch && probe.recording;
 }
 
+/* Tasks can share a zone object, so its ends and details must say whose they are. */
+static void tell_task(Thread *thread, uint32_t task)
+{
+    if (task != thread->told_task && probe.recording && thread_make_room(thread)) {
+        stream_put(&thread->stream, EVENT_TASK, task, 0);
+        thread->told_task = task;
+    }
+}
+
 static void send_detail(Zone *zone, const char *kind, PyObject *detail)
 {
-    if (detail && is_open(zone))
-        note_send(note_pack("siO", kind, (int64_t)zone->token, detail));
+    Thread *thread = detail && is_open(zone) ? this_thread() : NULL;
+    Entry *entry = thread ? entry_find(thread, zone->token) : NULL;
+    if (!thread || (entry && entry->epoch != probe.epoch))
+        return;
+    if (zone->was_in_task)
+        tell_task(thread, current_task(thread));
+    note_send(note_pack("siO", kind, (int64_t)zone->token, detail));
 }
 
 /* A decorator that adds no name would double the function's own zone. It lends that zone its
  * site instead. */
-static bool lend_site_to_call(Zone *zone)
+static bool lend_site_to_call(Thread *thread, Zone *zone)
 {
-    uint64_t tag = probe.tracing_calls ? code_define(zone->code) : 0;
-    if (!tag_is_current(tag) || tag_flags(tag))
+    if (!probe.tracing_calls || thread->calls.level >= probe.max_depth)
+        return false;
+    uint64_t tag = code_tag(zone->code);
+    if (!tag_is_current(tag)) {
+        PyObject *module = PyDict_GetItem(PyImport_GetModuleDict(), zone->module);
+        tag = code_classify(zone->code, module && PyModule_Check(module) ? PyModule_GetDict(module) : Py_None);
+    }
+    if (!tag_is_current(tag) || tag_flags(tag) & TAG_HIDDEN)
         return false;
     if ((uint32_t)tag != zone->site)
-        code_set_tag(zone->code, 0, zone->site);
+        code_set_site(zone->code, zone->site);
+    return true;
+}
+
+/* The event with which a zone begins, where tasks run. */
+static int begin_among_tasks(Thread *thread, Zone *zone)
+{
+    uint32_t task = current_task(thread);
+    tell_task(thread, task);
+    zone->was_in_task |= task != 0;
+    return task && (zone->covers_awaits || !probe.sees_every_await) ? EVENT_SPAN_BEGIN : EVENT_ZONE_BEGIN;
+}
+
+/* True if the begin was recorded. */
+static inline bool put_begin(Thread *thread, Zone *zone)
+{
+    if (unlikely(switched_off)) {
+        PyObject *name = zone->name ? zone->name : zone->code ? zone->code->co_qualname : NULL;
+        if (is_switched_off(name) || is_switched_off(zone->category))
+            return false;
+    }
+    if (zone->epoch != probe.epoch || !zone->site) {
+        zone->epoch = probe.epoch;
+        zone->open = 0;
+        zone->site = find_site(zone);
+    }
+    if (unlikely(zone->module) && zone->site && lend_site_to_call(thread, zone))
+        return false;
+    int kind = EVENT_ZONE_BEGIN;
+    follow_context(thread);
+    if (unlikely(thread->task_is_stale || thread->task.id || thread->told_task))
+        kind = begin_among_tasks(thread, zone);
+    if (unlikely(!probe.recording))
+        return false;
+    if (unlikely(!has_room(thread) || thread->name_tries))
+        thread_look_for_name(thread);
+    if (unlikely(!zone->site || !(has_room(thread) || thread_make_room(thread)))) {
+        thread_drop(thread, 1);
+        return false;
+    }
+    zone->open++;
+    stream_put(&thread->stream, kind, zone->site, zone->token);
     return true;
 }
 
 static inline void zone_begin(Zone *zone)
 {
-    if (!probe.recording || probe.paused)
-        return;
     Thread *thread = this_thread();
     if (unlikely(!thread))
         return;
-    if (zone->epoch != probe.epoch || !zone->site) {
-        zone->epoch = probe.epoch;
-        zone->open = 0;
-        zone->site = find_site(zone);
-        if (!probe.recording)
-            return;
-    }
-    if (unlikely(zone->replaces_call) && zone->site && lend_site_to_call(zone))
-        return;
-    if (unlikely(!has_room(thread) || thread->name_tries))
-        thread_look_for_name(thread);
-    if (unlikely(!zone->site || !(has_room(thread) || thread_make_room(thread)))) {
-        thread_drop(thread, 1);
-        return;
-    }
-    zone->open++;
-    stream_put(&thread->stream, EVENT_ZONE_BEGIN, zone->site, zone->token);
-    if (unlikely(zone->text || zone->value)) {
+    bool is_recorded = taking_marks() && put_begin(thread, zone);
+    if (unlikely(thread->entry_count == MOST_ENTRIES))
+        entry_forget(thread, thread->entries);
+    thread->entries[thread->entry_count++] = (Entry){zone->token, is_recorded ? probe.epoch : 0};
+    if (unlikely(zone->text || zone->value) && is_recorded) {
         send_detail(zone, "text", zone->text);
         send_detail(zone, "value", zone->value);
     }
 }
 
+/* False if this thread's entry was not recorded. One that it does not know may have been. */
+static inline bool take_entry(Thread *thread, int32_t token)
+{
+    if (likely(thread->entry_count && thread->entries[thread->entry_count - 1].token == token))
+        return thread->entries[--thread->entry_count].epoch == probe.epoch;
+    Entry *entry = entry_find(thread, token);
+    bool is_recorded = !entry || entry->epoch == probe.epoch;
+    if (entry)
+        entry_forget(thread, entry);
+    return is_recorded;
+}
+
 static inline void zone_end(Zone *zone)
 {
-    Thread *thread = is_open(zone) ? this_thread() : NULL;
-    if (!thread)
+    Thread *thread = this_thread();
+    if (unlikely(!thread) || !take_entry(thread, zone->token))
+        return;
+    if (unlikely(zone->was_in_task))
+        tell_task(thread, current_task(thread));
+    if (!is_open(zone))
         return;
     zone->open--;
     if (likely(has_room(thread)) || thread_make_room(thread))
@@ -199,7 +263,7 @@ static Zone *zone_allocate(void)
     Zone *zone = PyObject_New(Zone, &ZoneType);
     if (zone) {
         *zone = (Zone){.ob_base = zone->ob_base, .line = -1, .color = -1};
-        zone->token = (int32_t)(++last_token % (1u << (31 - KIND_BITS)));
+        zone->token = (int32_t)(last_token++ % ((1u << (31 - KIND_BITS)) - 1)) + 1; /* 0 is gc's */
     }
     return zone;
 }
@@ -259,6 +323,7 @@ static void zone_dealloc(Zone *zone)
     Py_XDECREF(zone->text);
     Py_XDECREF(zone->value);
     Py_XDECREF(zone->code);
+    Py_XDECREF(zone->module);
     Py_XDECREF(zone->open_spans);
     PyObject_Free(zone);
 }
@@ -294,12 +359,14 @@ static PyObject *zone_value(Zone *zone, PyObject *value)
     return attach_detail(zone, "value", as_number(value));
 }
 
-/* _for_function(name, code, is_plain): this zone as the decorator of one function. */
+/* _for_function(name, code, module, covers_awaits): this zone as the decorator of one function.
+ * `module` is None unless the zone could stand for the function's own call. */
 static PyObject *zone_for_function(Zone *zone, PyObject *args)
 {
-    PyObject *name, *code;
-    int is_plain;
-    Zone *copy = PyArg_ParseTuple(args, "UOp", &name, &code, &is_plain) ? zone_allocate() : NULL;
+    PyObject *name, *code, *module;
+    int covers_awaits;
+    bool parsed = PyArg_ParseTuple(args, "UOOp", &name, &code, &module, &covers_awaits);
+    Zone *copy = parsed ? zone_allocate() : NULL;
     if (!copy)
         return NULL;
     bool has_code = PyCode_Check(code);
@@ -312,8 +379,14 @@ static PyObject *zone_for_function(Zone *zone, PyObject *args)
     copy->offset = has_code ? -1 : zone->offset;
     copy->line = zone->line;
     copy->color = zone->color;
-    copy->replaces_call = has_code && is_plain && !zone->text && !zone->value
-                          && !PyUnicode_Compare(copy->name, copy->code->co_qualname);
+    copy->covers_awaits = covers_awaits;
+    if (has_code && !PyUnicode_Compare(copy->name, copy->code->co_qualname)) {
+        bool resumes = copy->code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
+        if (!resumes && PyUnicode_CheckExact(module) && !zone->text && !zone->value)
+            copy->module = Py_NewRef(module);
+        else
+            code_give_up_name(copy->code);
+    }
     return (PyObject *)copy;
 }
 

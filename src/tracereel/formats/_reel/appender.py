@@ -29,24 +29,46 @@ def parse_settings(compression: str = "zstd", streams: int | None = None) -> Set
     return Settings(parse_compression(compression, 1), parse_streams(streams, 4))
 
 
+class Output:
+    """One file: its chunks' numbers and its index. Only the writing thread changes it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.size = 0
+        self.index = bytearray()
+        self._chunks = 0
+        self._write(layout.file_header())
+
+    def append(self, chunk: Chunk, stored: bytes) -> None:
+        header = chunk._replace(number=self._chunks).pack()
+        if len(self.index) < _MOST_INDEX_BYTES:
+            self.index += header
+        self._write(header + stored)
+        self._chunks += 1
+
+    def _write(self, data: bytes) -> None:
+        left = memoryview(data)
+        while left:  # an unbuffered file takes only part of the data when the disk fills
+            left = left[self.file.write(left) :]
+        self.size += len(data)
+
+
 class Appender:
     """Writes a .reel file. A failure on one of its threads is raised by the next call."""
 
     def __init__(self, file: BinaryIO, settings: Settings) -> None:
-        self._file = file
+        #: The files that get the chunks added from now on.
+        self.outputs: tuple[Output, ...] = (Output(file),)
+        self.metadata: dict[str, Any] = {}
+        self.has_definitions = False
         self._compression = settings.compression
         self._compressors = ThreadPoolExecutor(settings.streams, "tracereel-compress")
         self._writer = ThreadPoolExecutor(1, "tracereel-write")
         self._room = threading.Semaphore(16 + 2 * settings.streams)
         self._failure: BaseException | None = None
-        self._index = bytearray()
-        self._written_chunks = 0
         self._uncopied: dict[str, dict[Any, Any]] = {}
         self._uncopied_since = 0
-        #: Chunks handed over so far, and bytes written so far.
-        self.chunks = 0
-        self.size = 0
-        self._write_bytes(layout.file_header())
+        self._stored_bytes = 0
 
     def __enter__(self) -> "Appender":
         return self
@@ -58,28 +80,29 @@ class Appender:
 
     def add(self, make_payload: Callable[..., Payload], *arguments: Any) -> None:
         """Append the chunk that `make_payload(*arguments)` gives on a compressor's thread."""
-        self.chunks += 1
+        outputs = self.outputs
         packed = self._compressors.submit(lambda: self._pack(make_payload(*arguments)))
-        self.then(lambda: self._write_chunk(*packed.result()))
+        self.then(lambda: self._write_chunk(outputs, *packed.result()))
 
     def add_stored(self, chunk: Chunk, stored: bytes) -> None:
         """Append another file's chunk as it is."""
-        self.chunks += 1
-        self.then(functools.partial(self._write_chunk, chunk, stored))
+        self.then(functools.partial(self._write_chunk, self.outputs, chunk, stored))
 
     def set_metadata(self, metadata: Mapping[str, Any]) -> None:
+        self.metadata |= metadata
         self.add(json_payload, Kind.METADATA, dict(metadata))
         self._copy_later("", metadata)
 
     def define(self, table: str, rows: list[Row]) -> None:
         """Add rows to `tracks` or `sites`, or replace those with the same ids."""
+        self.has_definitions = True
         self._add_rows(table, rows, 0)
         self._copy_later(table, {row["id"]: row for row in rows})
 
     def copy_definitions_if_due(self) -> None:
         waiting = sum(map(len, self._uncopied.values()))
-        if self.size - self._uncopied_since >= _COPY_DISTANCE or waiting >= BATCH_ROWS:
-            self._copy_definitions()
+        if self._stored_bytes - self._uncopied_since >= _COPY_DISTANCE or waiting >= BATCH_ROWS:
+            self.copy_definitions()
 
     def then(self, action: Callable[[], object]) -> Future[None]:
         """Run `action` once all that was added is in the file. It is skipped after a failure."""
@@ -96,13 +119,14 @@ class Appender:
             raise self._failure
 
     def finish(self) -> None:
-        self._copy_definitions()
+        self.copy_definitions()
         self.flush()
+        (output,) = self.outputs
         index_offset = 0
-        if len(self._index) < _MOST_INDEX_BYTES:
-            index_offset = self.size
-            self._write_chunk(*self._pack(Payload(Kind.INDEX, bytes(self._index))))
-        self._write_chunk(*self._pack(Payload(Kind.END, layout.OFFSET.pack(index_offset))))
+        if len(output.index) < _MOST_INDEX_BYTES:
+            index_offset = output.size
+            output.append(*self._pack(Payload(Kind.INDEX, bytes(output.index))))
+        output.append(*self._pack(Payload(Kind.END, layout.OFFSET.pack(index_offset))))
 
     def _add_rows(self, table: str, rows: list[Row], flags: int) -> None:
         for start in range(0, len(rows), BATCH_ROWS):
@@ -110,11 +134,11 @@ class Appender:
 
     def _copy_later(self, table: str, items: Mapping[Any, Any]) -> None:
         if items and not self._uncopied:
-            self._uncopied_since = self.size
+            self._uncopied_since = self._stored_bytes
         if items:
             self._uncopied.setdefault(table, {}).update(items)
 
-    def _copy_definitions(self) -> None:
+    def copy_definitions(self) -> None:
         uncopied, self._uncopied = self._uncopied, {}
         for table, items in uncopied.items():
             if table:
@@ -144,15 +168,7 @@ class Appender:
         sizes = (len(raw), len(stored), zlib.crc32(stored))
         return Chunk(*header, *(payload.span or (0, 0)), *sizes), stored
 
-    def _write_chunk(self, chunk: Chunk, stored: bytes) -> None:
-        header = chunk._replace(number=self._written_chunks).pack()
-        if len(self._index) < _MOST_INDEX_BYTES:
-            self._index += header
-        self._write_bytes(header + stored)
-        self._written_chunks += 1
-
-    def _write_bytes(self, data: bytes) -> None:
-        left = memoryview(data)
-        while left:  # an unbuffered file takes only part of the data when the disk fills
-            left = left[self._file.write(left) :]
-        self.size += len(data)
+    def _write_chunk(self, outputs: tuple[Output, ...], chunk: Chunk, stored: bytes) -> None:
+        for output in outputs:
+            output.append(chunk, stored)
+        self._stored_bytes += len(stored)

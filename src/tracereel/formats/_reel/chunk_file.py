@@ -11,6 +11,7 @@ from tracereel._model.rows import Row
 from tracereel.formats._reel import codecs, layout
 from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk, Kind
 
+STILL_BEING_WRITTEN = "the recording is still being written"
 _DESCRIPTIONS: dict[int, str] = {
     Kind.METADATA: "one copy of the metadata",
     Kind.CHECKPOINT: "a checkpoint",
@@ -36,6 +37,10 @@ class ChunkFile:
         self._indexed = self._read_index()
         if self._indexed:
             self.chunks, self.is_finished = self._indexed, True
+
+    @property
+    def is_closed(self) -> bool:
+        return self._map.closed
 
     def close(self) -> None:
         self._map.close()
@@ -147,7 +152,7 @@ class ChunkFile:
     def _fault_at_end(self, offset: int) -> Row:
         torn = self._header_at(offset)
         if self.is_being_written:
-            return {"reason": "the recording is still being written"}
+            return {"reason": STILL_BEING_WRITTEN}
         if self.is_finished:
             return {"reason": f"its end marker at byte {offset:,} is cut or damaged"}
         reason = f"the file is cut short or was never finished: it is sound up to byte {offset:,}"

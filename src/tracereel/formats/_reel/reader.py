@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracereel._errors import FormatError
+from tracereel._errors import FormatError, UsageError
 from tracereel._model import progress
 from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.parallel import map_ahead
@@ -18,16 +18,23 @@ from tracereel._model.tables import (
     batch_from_columns,
     batch_from_rows,
     conform,
+    make_schema,
 )
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import HAS_UNFINISHED, Chunk, Kind
+from tracereel.formats._reel.lifts import LIFTS, Lifts
 from tracereel.formats._reel.replay import MALFORMED, OpenZones
 from tracereel.formats._reel.zones import decode_zones
 
 # A larger file is verified when a whole table of zones is first read, and not for a time range.
 _VERIFY_AT_ONCE_BYTES = 64 << 20
 _TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES)
+_OWN_SCHEMAS = {
+    "spans": LOOSE_ZONES,
+    "span_ends": make_schema("track:i32 ts_ns:i64"),
+    "lifts": LIFTS,
+}
 
 
 class ReelSource(Source):
@@ -62,7 +69,7 @@ class ReelSource(Source):
         chunks = self._chunks_of(table)
         if window and table != "losses":
             chunks = [c for c in chunks if not c.span or _overlap(c.span, window)]
-        yield from self._decode_all(chunks)
+        yield from self._decode_all(chunks, self._lifts if table == "zones" else None)
         if table == "zones":
             yield from self._zones_outside_chunks()
 
@@ -83,7 +90,7 @@ class ReelSource(Source):
 
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         chunks = [chunk for chunk in self._chunks_of("zones") if chunk.flags & HAS_UNFINISHED]
-        yield from map(only_unfinished, self._decode_all(chunks))
+        yield from map(only_unfinished, self._decode_all(chunks, self._lifts))
         yield from map(only_unfinished, self._zones_outside_chunks())
 
     def verify(self) -> None:
@@ -104,6 +111,8 @@ class ReelSource(Source):
         self.report_damage(self._scan_faults, advice)
 
     def _report_chunk(self, chunk: Chunk, error: Exception) -> None:
+        if self._file.is_closed:
+            raise UsageError(f"{self.name}: the trace has been closed")
         self.report_damage([describe_damage(chunk, str(error))])
 
     def _may_have_lost_definitions(self) -> bool:
@@ -116,7 +125,9 @@ class ReelSource(Source):
     def _chunks_of(self, table: str) -> list[Chunk]:
         return [c for c in self._file.chunks if c.table == table and c.kind in _TABLE_KINDS]
 
-    def _decode_all(self, chunks: list[Chunk]) -> Iterator[pa.RecordBatch]:
+    def _decode_all(
+        self, chunks: list[Chunk], lifts: Lifts | None = None
+    ) -> Iterator[pa.RecordBatch]:
         if not chunks:
             return
         with progress.task(f"Reading {chunks[0].table}", sum(c.rows for c in chunks)) as advance:
@@ -124,7 +135,7 @@ class ReelSource(Source):
                 if isinstance(result, Exception):
                     self._report_chunk(chunk, result)
                 else:
-                    yield result
+                    yield lifts.apply(result, chunk) if lifts else result
                 advance(chunk.rows)
 
     def _try_decode(self, chunk: Chunk) -> pa.RecordBatch | Exception:
@@ -144,12 +155,16 @@ class ReelSource(Source):
             if has_strays and not self._has_spare_ids:
                 raise ValueError("it refers to a track or site that is not defined")
             return batch
-        schema = LOOSE_ZONES if chunk.table == "spans" else SCHEMAS[chunk.table]
+        schema = _OWN_SCHEMAS.get(chunk.table) or SCHEMAS[chunk.table]
         if chunk.kind == Kind.ROWS:
             return batch_from_columns(schema, self._file.json(chunk))
         batch = pa.ipc.open_stream(self._file.payload(chunk)).read_next_batch()
         batch.validate(full=True)
         return conform(schema, batch)
+
+    @functools.cached_property
+    def _lifts(self) -> Lifts:
+        return Lifts(self._decode_all(self._chunks_of("lifts")))
 
     @functools.cached_property
     def _open(self) -> OpenZones:
@@ -174,7 +189,9 @@ class ReelSource(Source):
         if self._chunks_of("spans") or self._open.spans:
             _, end_ns = self.span() or (0, 0)
             track_ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
-            yield from nest(map(self._checked, self._spans()), track_ends)
+            for batch in self._decode_all(self._chunks_of("span_ends")):
+                track_ends.update(zip(*batch.to_pydict().values(), strict=True))
+            yield from nest(map(self._checked, filter(len, self._spans())), track_ends)
 
     def _running_rows(self, track: int, stack: list[replay.OpenZone]) -> Iterator[Row]:
         inner_ns = 0

@@ -25,6 +25,7 @@ class Keys:
         self._by_name = by == "name"
         self._numbers: dict[Any, int] = {}
         self.names: list[str] = []
+        self.track_count = 0
         # By name, a key whose zones come from several places has no file and line.
         self._places: list[tuple[str | None, int | None]] = []
 
@@ -32,9 +33,10 @@ class Keys:
         return len(self.names)
 
     def zones(self, sources: Iterable[Source]) -> Iterator[ZoneColumns]:
-        """The zones of all sources, with keys for sites, and with no track id in two of them."""
-        first_track = 0
+        """Their zones, with keys for sites. Tracks are numbered on from source to source."""
         for source in sources:
+            first_track = self.track_count
+            self.track_count += source.row_count("tracks")
             sites = source.table("sites").to_pylist()
             site_keys = np.array([self._key(site) for site in sites], np.int32)
             are_the_same = np.array_equal(site_keys, np.arange(len(sites)))
@@ -45,7 +47,6 @@ class Keys:
                     keys = self._rename(keys, batch.column("name"), columns.site, sites)
                 tracks = columns.track + np.int32(first_track) if first_track else columns.track
                 yield columns._replace(site=keys, track=tracks)
-            first_track += source.row_count("tracks")
 
     def columns(self, keys: npt.NDArray[Any]) -> dict[str, Any]:
         """The name, file and line of these keys."""

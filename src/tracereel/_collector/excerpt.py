@@ -1,0 +1,66 @@
+"""A finished copy of a recording's latest stretch, or of all that it holds so far."""
+
+from typing import Any
+
+from tracereel._collector.options import Window
+from tracereel._collector.resume import resume
+from tracereel._model.files import whole_file
+from tracereel.formats._reel import replay
+from tracereel.formats._reel.appender import Appender, Settings
+from tracereel.formats._reel.chunk_file import ChunkFile
+from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk
+
+# For the running zones, the last metadata and the end marker.
+_SPARE_BYTES = 4096
+
+
+def write_excerpt(
+    file: ChunkFile, path: str, window: Window | None, end_ns: int, settings: Settings
+) -> None:
+    """A zone is stored when it ends, so those around the stretch keep their start and self time."""
+    file.scan()
+    metadata = replay.read_metadata(file, _raise)
+    definitions = {
+        table: replay.read_definitions(file, file.chunks, table, _raise)
+        for table in ("tracks", "sites")
+    }
+    rows = [chunk for chunk in file.chunks if chunk.table and chunk.table not in definitions]
+    with whole_file(path) as target, Appender(target, settings) as appender:
+        appender.set_metadata(_without_pools(metadata))
+        for table, defined in definitions.items():
+            appender.define(table, defined)
+        appender.flush()
+        # Definitions are stored twice.
+        kept = _latest(rows, window, end_ns, 2 * appender.outputs[0].size + _SPARE_BYTES)
+        dropped_ends = [chunk.end_ns for chunk in {*rows} - {*kept} if chunk.span]
+        if dropped_ends:
+            appender.set_metadata({"kept_since_ns": max(dropped_ends)})
+        for chunk in kept:
+            appender.add_stored(chunk, file.stored(chunk))
+            appender.copy_definitions_if_due()
+        if file.is_finished:
+            appender.finish()
+        else:
+            ending = {"clean": True, "how": "a snapshot, while the program ran on"}
+            resume(file, path, file.chunks, None, appender, metadata | {"ending": ending})
+
+
+def _latest(chunks: list[Chunk], window: Window | None, end_ns: int, used: int) -> list[Chunk]:
+    if window and window.ns:
+        return [chunk for chunk in chunks if not chunk.span or chunk.end_ns >= end_ns - window.ns]
+    first = len(chunks) if window and window.size else 0
+    while window and window.size and first:
+        used += chunks[first - 1].stored_size + 2 * CHUNK_HEADER_SIZE  # with its place in the index
+        # The zones that enclose all others come last, and are kept whatever the size.
+        if used > window.size and any(chunk.table == "zones" for chunk in chunks[first:]):
+            break
+        first -= 1
+    return chunks[first:]
+
+
+def _without_pools(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in metadata.items() if key not in ("session", "clock")}
+
+
+def _raise(chunk: Chunk, error: Exception) -> None:
+    raise error

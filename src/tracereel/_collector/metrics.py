@@ -1,0 +1,114 @@
+"""Sampling what each process and each NVIDIA device uses, for `--metrics`."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from tracereel._collector.process import TracedProcess
+from tracereel._collector.tables import Tables
+from tracereel._model.rows import Row, counter_values
+
+Readings = list[tuple[str, int | float, str | None]]
+
+
+class Metrics:
+    def __init__(self, tables: Tables, interval_ns: int, warn: Callable[[str], None]) -> None:
+        self._tables = tables
+        self._interval_ns = interval_ns
+        self._processes: dict[str, _ProcessMeter] = {}
+        self._devices = _find_devices(tables, warn)
+        self.due_ns = 0
+
+    def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
+        now_ns = time.monotonic_ns()
+        is_due = now_ns >= self.due_ns
+        if is_due:
+            is_on_time = now_ns < self.due_ns + self._interval_ns
+            self.due_ns = (self.due_ns if is_on_time else now_ns) + self._interval_ns
+        known, self._processes = self._processes, {}
+        for process in processes:
+            if process.name is not None:  # Else it is still starting.
+                name = process.pool_name
+                self._processes[name] = known.get(name) or _ProcessMeter(process, self._tables)
+                if is_due or is_last or name not in known:
+                    self._store(self._processes[name])
+        for device in self._devices if is_due else ():
+            self._store(device)
+
+    def live_tracks(self) -> list[Row]:
+        return [meter.track for meter in self._processes.values()] + [
+            d.track for d in self._devices
+        ]
+
+    def _store(self, meter: "_ProcessMeter | _DeviceMeter") -> None:
+        place = {"track": meter.track["id"], "ts_ns": time.monotonic_ns()}
+        for name, value, unit in meter.read():
+            self._tables.add("counters", **place, name=name, unit=unit, **counter_values(value))
+
+
+class _ProcessMeter:
+    def __init__(self, process: TracedProcess, tables: Tables) -> None:
+        name, self._pid = process.name, process.pid
+        self.track = tables.new_track(kind="process", name=name, pid=self._pid, process=name)
+        self._process: psutil.Process | None = None
+        self._earlier: tuple[int, int] | None = None
+
+    def read(self) -> Readings:
+        readings: Readings = []
+        with suppress(psutil.Error, OSError, AttributeError):  # gone, or not ours to look at
+            self._process = self._process or psutil.Process(self._pid)
+            rss = self._process.memory_info().rss
+            if rss:  # Else it has exited, and waits to be reaped.
+                readings += [("rss", rss, "bytes"), ("threads", self._process.num_threads(), None)]
+                readings += self._load()
+                io = self._process.io_counters()
+                readings.append(("bytes_read", io.read_chars, "bytes"))
+                readings.append(("bytes_written", io.write_chars, "bytes"))
+        return readings
+
+    def _load(self) -> Readings:
+        # The clock of clock_getcpuclockid(3). psutil's times come in steps of 10 ms.
+        cpu_ns, wall_ns = time.clock_gettime_ns(~self._pid << 3 | 2), time.monotonic_ns()
+        earlier, self._earlier = self._earlier, (cpu_ns, wall_ns)
+        if not earlier:
+            return []
+        return [("cpu", round(100 * (cpu_ns - earlier[0]) / (wall_ns - earlier[1]), 1), "%")]
+
+
+class _DeviceMeter:
+    def __init__(self, nvml: Any, index: int, tables: Tables) -> None:
+        self._nvml = nvml
+        self._device = nvml.nvmlDeviceGetHandleByIndex(index)
+        name = f"GPU {index}: {nvml.nvmlDeviceGetName(self._device)}"
+        self.track = tables.new_track(kind="gpu", name=name)
+
+    def read(self) -> Readings:
+        nvml, device = self._nvml, self._device
+        readings: Readings = []
+        # A device may support only some of these: in MIG mode it reports no load.
+        with suppress(nvml.NVMLError):
+            readings.append(("gpu_load", nvml.nvmlDeviceGetUtilizationRates(device).gpu, "%"))
+        with suppress(nvml.NVMLError):
+            readings.append(("gpu_memory", nvml.nvmlDeviceGetMemoryInfo(device).used, "bytes"))
+        with suppress(nvml.NVMLError):
+            readings.append(("gpu_power", nvml.nvmlDeviceGetPowerUsage(device) / 1000, "W"))
+        return readings
+
+
+def _find_devices(tables: Tables, warn: Callable[[str], None]) -> list[_DeviceMeter]:
+    try:
+        import pynvml
+    except ImportError:
+        return []
+    devices = []
+    try:
+        pynvml.nvmlInit()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError_NoPermission):  # one that a container does not have
+                devices.append(_DeviceMeter(pynvml, index, tables))
+    except pynvml.NVMLError as error:
+        warn(f"no GPU is sampled: {error}; that needs NVIDIA's driver")
+    return devices

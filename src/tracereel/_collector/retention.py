@@ -1,0 +1,82 @@
+"""Forgetting the start of a recording, for `--last` and for a snapshot that clears.
+
+An append-only file cannot lose its start, and copying the rest would stall the program. So chunks
+go to a second, hidden file as well. Once that one holds enough, it replaces the first.
+"""
+
+import fcntl
+import functools
+import os
+from contextlib import suppress
+
+from tracereel._collector.collector import Collector
+from tracereel._collector.options import Window
+from tracereel.formats._reel.appender import Appender, Output
+
+
+def successor_path(path: str) -> str:
+    folder, name = os.path.split(os.path.realpath(path))
+    return os.path.join(folder, f".{name[-200:]}.next")
+
+
+class Retention:
+    def __init__(
+        self, path: str, window: Window | None, collector: Collector, appender: Appender
+    ) -> None:
+        self._path, self._successor_path = os.path.realpath(path), successor_path(path)
+        self._window = window
+        self._collector = collector
+        self._appender = appender
+        self._newest_since_ns = 0
+        self._dead_tracks: set[int] = set()
+
+    def after_round(self) -> None:
+        self._newest_since_ns = self._newest_since_ns or self._collector.time_ns
+        if self._window and self._newest_is_full(self._window):
+            self.promote_successor()
+            self.begin_successor()
+
+    def begin_successor(self) -> None:
+        """From here on, write a second file that knows nothing earlier but what is running."""
+        appender, collector = self._appender, self._collector
+        self.drop_successor()
+        appender.copy_definitions()
+        file = open(self._successor_path, "xb", buffering=0)  # noqa: SIM115
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        current, successor = appender.outputs[0], Output(file)
+        appender.outputs = (successor,)
+        appender.set_metadata(appender.metadata | {"kept_since_ns": collector.time_ns})
+        collector.restate()
+        appender.copy_definitions()
+        appender.outputs = (current, successor)
+        self._newest_since_ns = collector.time_ns
+        in_use = {track["id"] for track in collector.live_tracks()}
+        in_use.update(collector.tables.free_tracks)
+        self._dead_tracks = set(range(collector.tables.track_count)) - in_use
+
+    def promote_successor(self) -> None:
+        old, *successor = self._appender.outputs
+        if successor:
+            self._appender.outputs = tuple(successor)
+            self._appender.then(functools.partial(os.replace, self._successor_path, self._path))
+            self._appender.flush()
+            old.file.close()
+            # Their ids are used again, or a service's tracks would grow without bound.
+            tables = self._collector.tables
+            tables.free_tracks = sorted({*tables.free_tracks, *self._dead_tracks}, reverse=True)
+
+    def drop_successor(self) -> None:
+        current, *successor = self._appender.outputs
+        self._appender.outputs = (current,)
+        with suppress(FileNotFoundError):
+            os.unlink(self._successor_path)
+        for output in successor:
+            self._appender.flush()
+            output.file.close()
+
+    def _newest_is_full(self, window: Window) -> bool:
+        if window.ns:
+            return self._collector.time_ns - self._newest_since_ns >= window.ns
+        # The file that is replaced then holds two such stretches.
+        return 2 * self._appender.outputs[-1].size >= (window.size or 0)

@@ -1,0 +1,136 @@
+"""When each thread was off the CPU, for `--switches`.
+
+The kernel writes a ring for each CPU. Threads and processes inherit the events that fill them.
+"""
+
+import bisect
+import errno
+import fcntl
+import mmap
+import os
+from contextlib import ExitStack, suppress
+
+from tracereel._collector import _perf
+from tracereel._collector.process import TracedProcess
+from tracereel._collector.tables import Tables
+from tracereel._model.rows import Row
+
+_RING_BYTES = 512 << 10  # what a user may lock for each CPU by default
+_WAKE_BYTES = 32 << 10
+_SET_OUTPUT = 0x2405  # PERF_EVENT_IOC_SET_OUTPUT
+_PARANOIA = "/proc/sys/kernel/perf_event_paranoid"
+
+
+class Switches:
+    def __init__(self, tables: Tables, pid: int | None) -> None:
+        """Follows a running process or, without a pid, whatever this thread runs from now on."""
+        self._tables = tables
+        #: These become readable when a ring is worth emptying.
+        self.descriptors: list[int] = []
+        self._rings: dict[int, mmap.mmap] = {}
+        self._early: list[tuple[int, int, int, bool, bool]] = []
+        self._left: dict[int, tuple[int, int, bool]] = {}
+        self._threads: dict[int, tuple[Row, int]] = {}
+        self._drained_ns: int | None = None
+        with ExitStack() as self._resources:
+            for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
+                self._follow(pid, cpu)
+            self._resources = self._resources.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def live_tracks(self) -> list[Row]:
+        return [track for track, _ in self._threads.values()]
+
+    def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
+        current = {
+            thread.track["tid"]: (thread.track, process.start_ns)
+            for process in processes
+            for number, thread in process.recent_threads().items()
+            if number > 0
+        }
+        # A thread that ended in the last round may have had switches that were held back.
+        self._threads |= current
+        for time_ns, tid, cpu, left, preempted in self._records_until(drained_ns):
+            if left:
+                self._left[tid] = time_ns, cpu, preempted
+            elif tid in self._left:
+                self._store(tid, time_ns)
+        for tid in list(self._left) if is_last else self._threads.keys() - current:
+            if tid in self._left and tid in current:
+                self._store(tid, drained_ns)
+        self._threads, self._drained_ns = current, drained_ns
+
+    def _follow(self, pid: int | None, cpu: int) -> None:
+        try:
+            # An event of our own holds the ring, since a thread's event hangs up at its exit.
+            holder = self._open(0, cpu, idle=True)
+        except OSError as error:
+            if error.errno == errno.ENODEV and cpu:  # The CPU is offline.
+                return
+            raise
+        self._rings[cpu] = self._resources.enter_context(_map_ring(holder))
+        self.descriptors.append(holder)
+        for tid in map(int, os.listdir(f"/proc/{pid}/task")) if pid else [0]:
+            with suppress(ProcessLookupError):
+                fcntl.ioctl(self._open(tid, cpu, from_exec=not pid), _SET_OUTPUT, holder)
+
+    def _open(self, tid: int, cpu: int, from_exec: bool = False, idle: bool = False) -> int:
+        descriptor = _perf.open_event(tid, cpu, from_exec, _WAKE_BYTES, idle=idle)
+        self._resources.callback(os.close, descriptor)
+        return descriptor
+
+    def _records_until(self, time_ns: int) -> list[tuple[int, int, int, bool, bool]]:
+        """In order. Later ones wait: another CPU's ring may yet get one that comes before them."""
+        records = self._early
+        for cpu, ring in self._rings.items():
+            found, lost = _perf.read_ring(ring, cpu)
+            records += found
+            if lost:
+                self._left.clear()
+                reason = "context switches came faster than they were read"
+                self._tables.add_loss(None, self._drained_ns, time_ns, lost, reason)
+        records.sort()
+        count = bisect.bisect(records, (time_ns,))
+        self._early = records[count:]
+        return records[:count]
+
+    def _store(self, tid: int, end_ns: int) -> None:
+        start_ns, cpu, preempted = self._left.pop(tid)
+        track, first_ns = self._threads.get(tid, (None, 0))
+        if track and end_ns > first_ns:
+            start_ns = max(start_ns, first_ns)
+            times = {"start_ns": start_ns, "dur_ns": end_ns - start_ns}
+            self._tables.add("switches", track=track["id"], **times, cpu=cpu, preempted=preempted)
+
+
+def _map_ring(descriptor: int) -> mmap.mmap:
+    size = _RING_BYTES
+    while True:
+        try:
+            return mmap.mmap(descriptor, mmap.PAGESIZE + size)
+        except PermissionError:  # Other recordings have locked some of the allowance.
+            size //= 2
+            if size <= max(_WAKE_BYTES, mmap.PAGESIZE // 2):
+                raise OSError(errno.ENOMEM, "no more memory may be locked") from None
+
+
+def explain_refusal(error: OSError) -> str:
+    level = 0
+    with suppress(OSError, ValueError), open(_PARANOIA) as file:
+        level = int(file.read())
+    if error.errno in (errno.EACCES, errno.EPERM) and level > 2:
+        remedy = f"kernel.perf_event_paranoid is {level}; set it to 2 with sysctl"
+    elif error.errno in (errno.EACCES, errno.EPERM):
+        remedy = (
+            "a seccomp filter or a security module forbids it; in Docker add --cap-add PERFMON,"
+            " and elsewhere check that kernel.perf_event_paranoid is at most 2"
+        )
+    elif error.errno == errno.ENOMEM:
+        remedy = "raise kernel.perf_event_mlock_kb or `ulimit -l`"
+    elif error.errno == errno.EMFILE:
+        remedy = "it needs a descriptor for each thread and CPU; raise `ulimit -n`"
+    else:
+        remedy = "it needs Linux 4.17 or later with perf events, which some sandboxes lack"
+    return f"context switches are not recorded: perf_event_open: {error.strerror}; {remedy}"

@@ -1,0 +1,1 @@
+"""Recording from pytest and from IPython."""

@@ -1,0 +1,53 @@
+"""The cell magic `%%tracereel`."""
+
+import ast
+from typing import Any
+
+import tracereel
+from tracereel._cli.stats import print_stats
+from tracereel._cli.terminal import printable
+from tracereel._integrations.flags import parse_flags
+
+_HOTTEST = 10
+
+
+def register(shell: Any) -> None:
+    def magic(line: str, cell: str) -> Any:
+        """Record a cell, and show its hottest functions. It takes `tracereel record`'s options."""
+        from IPython.core.error import UsageError
+
+        statements, last_expression = _compile(shell, cell)
+        try:
+            options = parse_flags(line)
+            is_quiet = options.pop("quiet", False)
+            recording = tracereel.start(**options)
+        except tracereel.TraceError as error:
+            raise UsageError(str(error)) from None  # type: ignore[no-untyped-call, unused-ignore]
+        try:
+            exec(statements, shell.user_global_ns, shell.user_ns)
+            return last_expression and eval(last_expression, shell.user_global_ns, shell.user_ns)
+        finally:
+            recording.__exit__()
+            if not is_quiet and recording._folder and recording.path:
+                _report(recording.path)
+
+    shell.register_magic_function(magic, "cell", "tracereel")
+
+
+def _compile(shell: Any, cell: str) -> tuple[Any, Any]:
+    """The code of the statements, and that of the last one if the cell shows its value."""
+    source = shell.transform_cell(cell)
+    name = shell.compile.cache(source)  # so that tracebacks can show its lines
+    module = shell.transform_ast(shell.compile.ast_parse(source, name))
+    last = None
+    if module.body and isinstance(module.body[-1], ast.Expr):
+        last = shell.compile(ast.Expression(module.body.pop().value), name, "eval")
+    return shell.compile(module, name, "exec"), last
+
+
+def _report(path: str) -> None:
+    with tracereel.open(path) as trace:
+        print_stats(trace.stats(top=_HOTTEST), "self")
+        for reason in sorted(set(trace.losses["reason"].to_pylist())):
+            print(printable(f"The trace has a gap: {reason}."))
+    print(printable(f"Recorded into {path}. Next: tracereel.open({path!r})"))

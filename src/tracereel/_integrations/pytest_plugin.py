@@ -1,0 +1,37 @@
+"""`pytest --tracereel FILE`. Every run of pytest loads this module, so it does little."""
+
+import pytest
+
+import tracereel
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("tracereel")
+    group.addoption("--tracereel", metavar="FILE", help="Record the run into this .reel file.")
+    group.addoption(
+        "--tracereel-options",
+        metavar="OPTIONS",
+        default="",
+        help="Options of `tracereel record`, as in --tracereel-options='--include app --gc'.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    path = config.getoption("tracereel")
+    if not path:
+        return
+    from tracereel._integrations.flags import parse_flags
+    from tracereel._integrations.pytest_zones import Summary, Zones
+
+    config.pluginmanager.register(Zones())
+    if hasattr(config, "workerinput"):  # An xdist worker is recorded as a child.
+        return
+    try:
+        options = parse_flags(config.getoption("tracereel_options")) | {"path": path}
+        is_quiet = options.pop("quiet", False)
+        recording = tracereel.start(**options)
+    except tracereel.TraceError as error:
+        raise pytest.UsageError(f"--tracereel: {error}") from error
+    config.add_cleanup(recording.__exit__)
+    if not is_quiet:
+        config.pluginmanager.register(Summary(recording))

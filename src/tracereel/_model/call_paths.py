@@ -1,0 +1,49 @@
+"""Every distinct path of calls, for the call tree and for the formats that hold only totals."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from tracereel._errors import TraceWarning
+from tracereel._model._calls import SUMS, CallTree
+from tracereel._model.keys import Keys
+from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.source import Source
+from tracereel._model.tables import DEFINITIONS, SCHEMAS
+
+
+class CallPath(NamedTuple):
+    parent: int  # its row, or -1
+    key: int
+    depth: int
+    finished: int
+    total_ns: int
+    self_ns: int
+    unfinished: int
+
+
+def call_paths(sources: Iterable[Source], keys: Keys) -> npt.NDArray[np.int64]:
+    """A row for each path, depth first, with the fields of CallPath as its columns."""
+    tree = CallTree()
+    for zones in keys.zones(sources):
+        tree.add(zones)
+    paths = np.empty((tree.finish(), 3 + len(SUMS)), np.int64)
+    tree.fill(len(paths), paths)
+    return paths
+
+
+def each_path(paths: npt.NDArray[np.int64]) -> Iterator[CallPath]:
+    for start in range(0, len(paths), BATCH_ROWS):
+        yield from map(CallPath._make, paths[start : start + BATCH_ROWS].tolist())
+
+
+def warn_that_only_zones_are_kept(source: Source, path: str) -> None:
+    others = (table for table in SCHEMAS if table not in (*DEFINITIONS, "zones"))
+    counts = {table: source.row_count(table) for table in others}
+    left_out = ", ".join(f"{count:,} {table}" for table, count in counts.items() if count)
+    if left_out:
+        text = f"{path}: the format holds only the totals of zones; left out: {left_out}"
+        warnings.warn(text, TraceWarning, stacklevel=2)

@@ -1,0 +1,72 @@
+/* Garbage collections as zones. In Python, this callback could swallow a Ctrl-C. */
+#include "probe.h"
+
+#define GENERATIONS 3
+#define TOKEN 0
+
+static struct {
+    uint32_t epoch, site;
+} generations[GENERATIONS];
+
+static uint32_t open_epoch; /* of the collection whose begin was recorded, or 0 */
+
+static uint32_t site_of(long generation)
+{
+    if (generations[generation].epoch != probe.epoch || !generations[generation].site) {
+        PyObject *name = PyUnicode_FromFormat("gc generation %ld", generation);
+        generations[generation].site = site_define_named(name, "gc", NULL);
+        generations[generation].epoch = probe.epoch;
+    }
+    return generations[generation].site;
+}
+
+static void begin_collection(Thread *thread, uint32_t site)
+{
+    thread_look_for_name(thread);
+    if (site && thread_make_room(thread)) {
+        stream_put(&thread->stream, EVENT_ZONE_BEGIN, site, TOKEN);
+        open_epoch = probe.epoch;
+    }
+    else
+        thread_drop(thread, 1);
+}
+
+static void end_collection(Thread *thread, uint32_t site, PyObject *info)
+{
+    note_send(note_pack("siOO", "collected", (int64_t)TOKEN, PyDict_GetItemString(info, "collected"),
+                        PyDict_GetItemString(info, "uncollectable")));
+    if (thread_make_room(thread))
+        stream_put(&thread->stream, EVENT_ZONE_END, site, TOKEN);
+    else {
+        thread_drop(thread, 0);
+        thread->gap_token = TOKEN;
+    }
+}
+
+static PyObject *on_collection(PyObject *module, PyObject *args)
+{
+    PyObject *phase, *info;
+    if (!PyArg_ParseTuple(args, "UO!", &phase, &PyDict_Type, &info))
+        return NULL;
+    PyObject *number = PyDict_GetItemString(info, "generation");
+    long generation = number ? PyLong_AsLong(number) : -1;
+    PyErr_Clear();
+    bool was_open = open_epoch == probe.epoch;
+    open_epoch = 0;
+    Thread *thread = probe.recording && !probe.awaiting_main ? this_thread() : NULL;
+    if (!thread || generation < 0 || generation >= GENERATIONS)
+        Py_RETURN_NONE;
+    if (PyUnicode_CompareWithASCIIString(phase, "start")) {
+        if (was_open)
+            end_collection(thread, site_of(generation), info);
+    }
+    else if (taking_marks())
+        begin_collection(thread, site_of(generation));
+    Py_RETURN_NONE;
+}
+
+int collections_init(PyObject *module)
+{
+    static PyMethodDef functions[] = {{"on_collection", on_collection, METH_VARARGS, NULL}, {NULL}};
+    return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,275 @@
+/* Following asyncio's tasks and greenlets, without a change to either.
+ *
+ * Both give a thread another context when they run, which its `context_ver` counts. Only then is
+ * the library asked what is running. Each has a number for as long as the object lives.
+ */
+#include "probe.h"
+
+typedef struct {
+    PyObject_HEAD
+    TaskHandle handle;
+    PyObject *watch;   /* a weak reference to the object, which calls this one at its death */
+    uint64_t last_ran; /* with --tasks, when one of its coroutines last returned; else 0 */
+    Calls calls;       /* a greenlet's, while another runs */
+} Task;
+
+static PyTypeObject TaskType;
+static PyObject *tasks; /* address -> Task */
+static uint32_t last_id;
+
+static PyObject *imported(const char *name)
+{
+    PyObject *modules = PySys_GetObject("modules");
+    return modules && PyDict_Check(modules) ? PyDict_GetItemString(modules, name) : NULL;
+}
+
+static Task *task_at(void *address)
+{
+    PyObject *key = address ? PyLong_FromVoidPtr(address) : NULL;
+    PyObject *task = key ? PyDict_GetItem(tasks, key) : NULL;
+    Py_XDECREF(key);
+    return (Task *)task;
+}
+
+static Task *task_of(TaskHandle handle)
+{
+    Task *task = task_at(handle.address);
+    return task && task->handle.id == handle.id ? task : NULL;
+}
+
+/* Borrowed from `tasks`. The caller keeps the object alive. */
+static Task *add_task(PyObject *object)
+{
+    Task *task = PyObject_New(Task, &TaskType);
+    if (!task)
+        return NULL;
+    *task = (Task){.ob_base = task->ob_base, .handle = {object, last_id++ % INT32_MAX + 1}};
+    task->watch = PyWeakref_NewRef(object, (PyObject *)task);
+    PyObject *key = task->watch ? PyLong_FromVoidPtr(object) : NULL;
+    bool added = key && !PyDict_SetItem(tasks, key, (PyObject *)task);
+    if (!added)
+        Py_CLEAR(task->watch);
+    Py_XDECREF(key);
+    Py_DECREF(task);
+    return added ? task : NULL;
+}
+
+static void end_task(Task *task, PyObject *last_name)
+{
+    if (probe.recording)
+        note_define(note_pack("siiO", "task_end", (int64_t)task->handle.id,
+                              (int64_t)(task->last_ran ? task->last_ran : now()), last_name));
+    PyObject *key = PyLong_FromVoidPtr(task->handle.address);
+    Py_CLEAR(task->watch);
+    if (key)
+        PyDict_DelItem(tasks, key);
+    Py_XDECREF(key);
+    PyErr_Clear();
+}
+
+static PyObject *object_died(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    if (((Task *)self)->watch)
+        end_task((Task *)self, NULL);
+    Py_RETURN_NONE;
+}
+
+static PyTypeObject TaskType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "tracereel._probe._native.Task",
+    .tp_basicsize = sizeof(Task),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_call = object_died,
+};
+
+int tasks_begin(void)
+{
+    PyObject *task;
+    for (Py_ssize_t i = 0; tasks && PyDict_Next(tasks, &i, NULL, &task);)
+        Py_CLEAR(((Task *)task)->watch);
+    Py_XSETREF(tasks, PyDict_New());
+    return tasks ? PyType_Ready(&TaskType) : -1;
+}
+
+/* Each of these gives a new reference, or NULL and no error. */
+
+static PyObject *attribute(PyObject *object, const char *name)
+{
+    PyObject *value = object ? PyObject_GetAttrString(object, name) : NULL;
+    PyErr_Clear();
+    return value;
+}
+
+static PyObject *ask(PyObject *object, const char *method, PyObject *argument)
+{
+    PyObject *function = attribute(object, method);
+    PyObject *answer = function ? PyObject_CallFunctionObjArgs(function, argument, NULL) : NULL;
+    Py_XDECREF(function);
+    PyErr_Clear();
+    if (answer == Py_None)
+        Py_CLEAR(answer);
+    return answer;
+}
+
+static void announce(Task *task, PyObject *name, uint32_t life_site)
+{
+    if (probe.recording)
+        note_define(note_pack("siOii", "task", (int64_t)task->handle.id, name,
+                              (int64_t)PyThread_get_thread_native_id(), (int64_t)life_site));
+}
+
+/* Greenlets */
+
+void look_for_greenlets(void)
+{
+    probe.has_greenlets = probe.has_greenlets || imported("greenlet");
+}
+
+/* NULL for the thread's own. */
+static Task *running_greenlet(void)
+{
+    PyObject *greenlet = ask(imported("greenlet._greenlet"), "getcurrent", NULL);
+    Task *task = task_at(greenlet);
+    PyObject *parent = task ? NULL : attribute(greenlet, "parent");
+    if (parent && parent != Py_None && (task = add_task(greenlet))) {
+        /* gevent makes up a name when it is asked for one, so only a given name is looked up. */
+        PyObject *members = attribute(greenlet, "__dict__");
+        PyObject *name = members && PyDict_Check(members) ? PyDict_GetItemString(members, "name") : NULL;
+        name = name ? Py_NewRef(name) : PyUnicode_FromFormat("%s %u", _PyType_Name(Py_TYPE(greenlet)), task->handle.id);
+        announce(task, name, 0);
+        Py_XDECREF(name);
+        Py_XDECREF(members);
+    }
+    Py_XDECREF(parent);
+    Py_XDECREF(greenlet);
+    return task;
+}
+
+static void follow_switch(Thread *thread)
+{
+    Task *next = running_greenlet();
+    TaskHandle handle = next ? next->handle : (TaskHandle){0};
+    if (handle.id == thread->greenlet.id)
+        return;
+    Task *previous = task_of(thread->greenlet);
+    if (previous || !thread->greenlet.id)
+        *(previous ? &previous->calls : &thread->own_calls) = thread->calls;
+    thread->calls = next ? next->calls : thread->own_calls;
+    thread->greenlet = handle;
+    thread->told_task = UINT32_MAX;
+    if (thread_make_room(thread))
+        stream_put(&thread->stream, EVENT_GREENLET, handle.id, 0);
+    else
+        thread_drop(thread, 0);
+}
+
+void context_changed(Thread *thread)
+{
+    if (!probe.recording)
+        return;
+    thread->context_version = PyThreadState_Get()->context_ver;
+    thread->task_is_stale = true;
+    SavedError saved = error_save();
+    look_for_greenlets();
+    if (probe.has_greenlets)
+        follow_switch(thread);
+    error_restore(saved);
+}
+
+/* asyncio */
+
+static PyObject *running_task(void)
+{
+    PyObject *module = imported("_asyncio"), *loop = ask(module, "_get_running_loop", NULL);
+    if (!loop)
+        return NULL;
+#if PY_VERSION_HEX >= 0x030C0000
+    PyObject *task = ask(module, "current_task", loop);
+#else
+    PyObject *by_loop = attribute(module, "_current_tasks");
+    PyObject *task = by_loop ? Py_XNewRef(PyDict_GetItem(by_loop, loop)) : NULL;
+    Py_XDECREF(by_loop);
+#endif
+    Py_DECREF(loop);
+    return task;
+}
+
+static uint32_t site_of_life(PyObject *object)
+{
+    PyObject *coroutine = ask(object, "get_coro", NULL), *found = attribute(coroutine, "cr_code");
+    PyObject *name = attribute(coroutine, "__qualname__");
+    PyCodeObject *code = found && PyCode_Check(found) ? (PyCodeObject *)found : NULL;
+    bool has_name = name && PyUnicode_Check(name);
+    uint32_t site = site_define_named(
+        has_name ? PyUnicode_FromFormat("task %U", name) : PyUnicode_FromString("task"), "task", code);
+    Py_XDECREF(name);
+    Py_XDECREF(found);
+    Py_XDECREF(coroutine);
+    return site;
+}
+
+/* A task is done only after its coroutine's last return, so this is asked at the next chance. */
+static void end_if_done(Task *task)
+{
+    if (!task || !task->watch || !task->last_ran)
+        return;
+    Py_INCREF(task);
+    PyObject *object = PyObject_CallNoArgs(task->watch);
+    PyObject *done = ask(object, "done", NULL);
+    PyObject *name = done == Py_True ? ask(object, "get_name", NULL) : NULL;
+    if (done == Py_True && task->watch)
+        end_task(task, name);
+    Py_XDECREF(name);
+    Py_XDECREF(done);
+    Py_XDECREF(object);
+    Py_DECREF(task);
+}
+
+static void follow_task(Thread *thread)
+{
+    PyObject *object = running_task();
+    Task *task = task_at(object);
+    TaskHandle previous = thread->task;
+    thread->task = task ? task->handle : (TaskHandle){0};
+    if (object && !task) {
+        PyObject *name = ask(object, "get_name", NULL);
+        uint32_t site = probe.tasks ? site_of_life(object) : 0;
+        if ((task = add_task(object))) {
+            thread->task = task->handle;
+            announce(task, name, site);
+        }
+        Py_XDECREF(name);
+    }
+    if (probe.tasks && previous.id != thread->task.id)
+        end_if_done(task_of(previous));
+    Py_XDECREF(object);
+}
+
+/* The number of the task that this thread is running, or 0. */
+uint32_t current_task(Thread *thread)
+{
+    follow_context(thread);
+    if (thread->task_is_stale && probe.recording) {
+        thread->task_is_stale = false;
+        SavedError saved = error_save();
+        follow_task(thread);
+        error_restore(saved);
+    }
+    return thread->task.id;
+}
+
+void task_was_running(Thread *thread)
+{
+    Task *task = current_task(thread) ? task_of(thread->task) : NULL;
+    if (task)
+        task->last_ran = now();
+}
+
+void tasks_settle(void)
+{
+    PyObject *all = probe.tasks ? PyDict_Values(tasks) : NULL;
+    for (Py_ssize_t i = 0; all && i < PyList_GET_SIZE(all); i++)
+        end_if_done((Task *)PyList_GET_ITEM(all, i));
+    Py_XDECREF(all);
+    PyErr_Clear();
+}

@@ -1,0 +1,1 @@
+"""Folded stacks, which flame graph tools read. It is only written."""

@@ -1,0 +1,24 @@
+"""One line for each path of calls: its names joined by semicolons, and its self time in ns."""
+
+import re
+
+from tracereel._model.call_paths import call_paths, each_path, warn_that_only_zones_are_kept
+from tracereel._model.files import whole_file
+from tracereel._model.keys import Keys
+from tracereel._model.source import Source
+
+_BREAKS_A_LINE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def write(source: Source, path: str) -> None:
+    keys = Keys("name")
+    paths = call_paths([source], keys)
+    # The format has no escapes.
+    labels = [(_BREAKS_A_LINE.sub(" ", n).replace(";", ",").strip() or "?") for n in keys.names]
+    stack: list[str] = []
+    with whole_file(path) as file:
+        for call in each_path(paths):
+            stack[call.depth :] = [labels[call.key]]
+            if call.self_ns > 0:
+                file.write(f"{';'.join(stack)} {call.self_ns}\n".encode())
+    warn_that_only_zones_are_kept(source, path)

@@ -1,0 +1,1 @@
+"""The totals that `pstats` and snakeviz read. It is only written."""

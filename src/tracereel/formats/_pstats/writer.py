@@ -1,0 +1,80 @@
+"""A marshalled dict: {function: (primitive calls, calls, self, cumulative, callers)}.
+
+A call is primitive unless its function is running already, and only those add to the cumulative
+time. Each caller has (calls, primitive calls, self, cumulative), by the same rule for that pair.
+"""
+
+import marshal
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from tracereel._errors import UsageError
+from tracereel._model.call_paths import (
+    CallPath,
+    call_paths,
+    each_path,
+    warn_that_only_zones_are_kept,
+)
+from tracereel._model.files import whole_file
+from tracereel._model.keys import Keys
+from tracereel._model.source import Source
+
+Function = tuple[str, int, str]
+Edge = tuple[Function | None, Function]
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.calls = self.primitive_calls = self.self_ns = self.cumulative_ns = 0
+
+    def add(self, path: CallPath, is_primitive: bool) -> None:
+        self.calls += path.finished + path.unfinished
+        self.self_ns += path.self_ns
+        if is_primitive:
+            self.primitive_calls += path.finished + path.unfinished
+            self.cumulative_ns += path.total_ns
+
+    def seconds(self) -> tuple[float, float]:
+        return self.self_ns / 1e9, self.cumulative_ns / 1e9
+
+
+def write(source: Source, path: str) -> None:
+    by_function, by_edge = _add_up(source)
+    if not by_function:
+        raise UsageError(f"{path}: {source.name} has no zones, and pstats reads no empty profile")
+    stats: dict[Function, tuple[Any, ...]] = {
+        function: (totals.primitive_calls, totals.calls, *totals.seconds(), {})
+        for function, totals in by_function.items()
+    }
+    for (caller, function), totals in by_edge.items():
+        if caller:
+            stats[function][-1][caller] = (totals.calls, totals.primitive_calls, *totals.seconds())
+    with whole_file(path) as file:
+        marshal.dump(stats, file, 4)
+    warn_that_only_zones_are_kept(source, path)
+
+
+def _add_up(source: Source) -> tuple[dict[Function, _Totals], dict[Edge, _Totals]]:
+    keys = Keys("site")
+    paths = call_paths([source], keys)
+    names, files, lines = (c.to_pylist() for c in keys.columns(np.arange(len(keys))).values())
+    # "~" is what cProfile gives as the file of a built-in.
+    functions = [(f or "~", n or 0, name) for f, n, name in zip(files, lines, names, strict=True)]
+    by_function: dict[Function, _Totals] = defaultdict(_Totals)
+    by_edge: dict[Edge, _Totals] = defaultdict(_Totals)
+    stack: list[Edge] = []
+    running: Counter[Function | Edge] = Counter()
+    for path in each_path(paths):
+        while len(stack) > path.depth:
+            running[stack[-1][1]] -= 1
+            running[stack.pop()] -= 1
+        function = functions[path.key]
+        edge = (stack[-1][1] if stack else None, function)
+        by_function[function].add(path, not running[function])
+        by_edge[edge].add(path, not running[edge])
+        stack.append(edge)
+        running[function] += 1
+        running[edge] += 1
+    return by_function, by_edge

@@ -1,0 +1,111 @@
+"""Beside coverage.py, pdb and torch.compile; and inside pytest and IPython."""
+
+import importlib.util
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from support import (
+    OUTPUT,
+    counts,
+    counts_by,
+    program,
+    python,
+    record,
+    run_recorded,
+    whole_trace,
+)
+
+TESTS = """
+import pytest
+def step(): pass
+@pytest.fixture
+def prepared():
+    step()
+    yield
+    step(); step()
+@pytest.mark.parametrize("count", [10, 20, 30])
+def test_steps(prepared, count):
+    for _ in range(count): step()
+def test_fails(): assert False
+"""
+
+
+@pytest.mark.parametrize(
+    "core", ["ctrace", "pytrace", "sysmon"][: 2 + (sys.version_info >= (3, 12))]
+)
+def test_coverage(core, monkeypatch):
+    def report():
+        python("-m", "coverage", "json")
+        return json.loads(Path("coverage.json").read_text())["files"]
+
+    monkeypatch.setenv("COVERAGE_CORE", core)
+    command = ("-m", "coverage", "run", program("calls_libraries"))
+    python(*command)
+    expected = report()
+    assert counts(record(*command), match="^step$") == {"step": 21}
+    assert report() == expected
+
+
+def test_pdb():
+    Path("app.py").write_text(
+        "def f(x):\n    return x + 1\nbreakpoint()\nf(1)\nf(2)\nprint(f(3))\n"
+    )
+    commands = "break f\ncontinue\np x\nwhere\nnext\nstep\nclear 1\ncontinue\n"
+    expected = python("app.py", input=commands).stdout
+    assert run_recorded("app.py", input=commands).stdout == expected
+    assert counts(whole_trace())["f"] == 3
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
+def test_torch_compile():
+    expected = python(program("torch_compile")).stdout
+    assert run_recorded(program("torch_compile")).stdout == expected
+    assert counts(whole_trace(), match="^step$") == {"step": 20}
+
+
+@pytest.mark.parametrize("flags", ["", "-n2", "--tracereel-options=--manual"])
+def test_pytest(flags):
+    Path("test_it.py").write_text(TESTS)
+    result = python("-m", "pytest", "--tracereel", OUTPUT, *flags.split(), "test_it.py", status=1)
+    assert "1 failed, 3 passed" in result.stdout
+    assert f"tracereel stats {OUTPUT}" in result.stdout
+    trace = whole_trace()
+    query = """select z.name, text from zones z join sites s on s.id = site
+               where category = ? order by all"""
+    assert list(zip(*trace.sql(query, ["test"]).to_pydict().values(), strict=True)) == [
+        ("test_it.py::test_fails", "failed"),
+        *((f"test_it.py::test_steps[{count}]", "passed") for count in (10, 20, 30)),
+    ]
+    phases = trace.sql(query, ["pytest"]).to_pylist()
+    own = [row["name"] for row in phases if row["text"] == "test_it.py::test_fails"]
+    assert own == ["call", "setup", "teardown"]
+    assert set(counts_by(trace, "test_it.py::test_fails", "kind")) == {"thread"}
+    assert counts(trace, match="^step$")["step"] == (0 if "manual" in flags else 60 + 3 * 3)
+
+
+def test_pytest_with_bad_options():
+    for flags in (["missing/run.reel"], [OUTPUT, "--tracereel-options=--gcc"]):
+        assert "--tracereel: " in python("-m", "pytest", "--tracereel", *flags, status=4).stderr
+
+
+def test_the_cell_magic():
+    cells = [
+        "%load_ext tracereel",
+        "def step(): pass",
+        "%%tracereel -o run.reel --max-depth 5\nfor last in range(4): step()\nlast * 14",
+        "print('kept', last, _)",
+        "%%tracereel -o failed.reel -q\nstep()\n1 / 0",
+        "%%tracereel --nonsense\nprint('ran')",
+    ]
+    code = (
+        f"import IPython\nfor c in {cells}: IPython.InteractiveShell.instance().run_cell(c, True)"
+    )
+    result = python("-c", code, env={"IPYTHONDIR": "ipython"})
+    assert "kept 3 42" in result.stdout
+    assert " step " in result.stdout
+    assert "ZeroDivisionError" in result.stdout
+    assert "--nonsense" in result.stderr
+    assert counts(whole_trace()) == {"<module>": 2, "step": 4}
+    assert counts(whole_trace("failed.reel"))["step"] == 1

@@ -1,0 +1,102 @@
+"""Context switches and metrics."""
+
+import errno
+import os
+from pathlib import Path
+
+import pytest
+from support import OUTPUT, cli, counts, program, record, record_in_code, run_recorded, whole_trace
+
+from tracereel._collector import _perf, switches
+
+MS = 10**6
+MOCKS = Path(__file__).parents[1] / "mocks"
+
+
+@pytest.fixture(autouse=True)
+def mock_nvml(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(MOCKS))
+
+
+def perf_is_allowed():
+    try:
+        os.close(_perf.open_event(0, 0, False, 4096, idle=True))
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(not perf_is_allowed(), reason="this machine denies perf_event_open")
+@pytest.mark.parametrize("in_code", [False, True])
+def test_working_is_told_from_waiting(in_code):
+    if in_code:
+        trace = record_in_code("works_and_waits", switches=True)
+    else:
+        trace = record("--switches", program("works_and_waits"))
+    rows = {row["name"]: row for row in trace.stats().to_pylist()}
+    # The thread's own clock says how long it spun. A host may steal time, which only adds to ours.
+    assert rows["spin"]["on_cpu_ns"] > 190 * MS
+    for name, slept in {"nap": 300, "thread_nap": 200, "child_nap": 200}.items():
+        assert rows[name]["off_cpu_ns"] > 0.9 * slept * MS
+        assert rows[name]["on_cpu_ns"] + rows[name]["off_cpu_ns"] == rows[name]["total_ns"]
+    naps = "select count(*) from switches where not preempted and dur_ns between 25e6 and 190e6"
+    assert trace.sql(naps)[0][0].as_py() >= 10
+    assert "off_cpu" in cli("stats", OUTPUT).stdout
+
+
+def test_the_rest_is_recorded_where_switches_are_denied(monkeypatch):
+    """The collector starts in a Python whose `perf_event_open` fails as it does in Docker."""
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(
+        "from tracereel._collector import _perf\n"
+        "def refuse(*args, **keywords): raise OSError(1, 'Operation not permitted')\n"
+        "_perf.open_event = refuse\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", "site")
+    (line,) = run_recorded("--switches", program("work"), 5).stderr.splitlines()
+    assert "Operation not permitted" in line
+    assert "perf_event_paranoid" in line
+    assert counts(whole_trace())["step"] == 5
+    assert "--switches" in cli("stats", OUTPUT, "--sort", "off_cpu", status=2).stderr
+
+
+def test_a_strict_kernel_is_named_as_the_cause(monkeypatch):
+    Path("level").write_text("4\n")
+    monkeypatch.setattr(switches, "_PARANOIA", "level")
+    assert "is 4; set it to 2" in switches.explain_refusal(OSError(errno.EACCES, "Denied"))
+
+
+def test_metrics():
+    trace = record("--metrics", "--metrics-interval", "20ms", program("uses_resources"))
+    query = """select c.name, min(value), max(value), count(*), any_value(unit) from counters c
+               join tracks t on t.id = track where kind = 'process' group by all"""
+    found = {name: rest for name, *rest in zip(*trace.sql(query).to_pydict().values(), strict=True)}
+    assert 200e6 < found["rss"][1] < 320e6
+    assert found["rss"][3] == "bytes"
+    assert found["threads"][:2] == [1, 4]
+    assert 30e6 <= found["bytes_written"][1] < 31e6
+    assert 50e6 <= found["bytes_read"][1] < 55e6
+    assert found["cpu"][0] < 5 < 30 < found["cpu"][1] < 200
+    assert found["rss"][2] > 10
+
+
+def test_each_child_is_sampled():
+    trace = record("--metrics", program("works_and_waits"))
+    query = "select count(distinct pid) from counters c join tracks t on t.id = track"
+    assert trace.sql(f"{query} where c.name = 'rss'")[0][0].as_py() == 2
+
+
+def test_gpus_through_a_mock_of_nvml(monkeypatch):
+    query = """select distinct t.name, c.name, value, unit from counters c
+               join tracks t on t.id = track where kind = 'gpu' order by all"""
+    rows = record("--metrics", "-c", "pass").sql(query).to_batches()[0]
+    assert list(zip(*(column.to_pylist() for column in rows.columns), strict=True)) == [
+        ("GPU 0: Mock", "gpu_load", 40, "%"),
+        ("GPU 0: Mock", "gpu_memory", 2**30, "bytes"),
+        ("GPU 0: Mock", "gpu_power", 71.5, "W"),
+        ("GPU 1: Mock", "gpu_memory", 2**31, "bytes"),
+        ("GPU 1: Mock", "gpu_power", 71.5, "W"),
+    ]
+    monkeypatch.setenv("NO_DRIVER", "1")
+    assert "no GPU is sampled" in run_recorded("--metrics", "-c", "pass").stderr
+    whole_trace()
