@@ -48,6 +48,7 @@ if sys.argv[1] == "cprofile":
     with cProfile.Profile(builtins=False) as profile:
         work()
     entries = [(entry.code, entry.callcount) for entry in profile.getstats()]
+    entries = [entry for entry in entries if type(entry[0]) is not str]  # 3.14 has its own exit
     print(json.dumps([(c.co_filename, c.co_firstlineno, c.co_qualname, n) for c, n in entries]))
 elif sys.argv[1] == "builtins":
     with cProfile.Profile() as profile:

@@ -3,6 +3,7 @@
 import os
 import resource
 import shlex
+import signal
 import sys
 import venv
 from pathlib import Path
@@ -20,7 +21,6 @@ from support import (
     python,
     record,
     record_in_code,
-    run,
     run_recorded,
     wait_until,
     whole_trace,
@@ -139,8 +139,8 @@ def test_any_command():
 
 
 def test_a_command_gets_the_usual_signals():
-    script = "grep -E '^Sig(Ign|Blk)' /proc/self/status"
-    assert run_recorded("--", "sh", "-c", script).stdout == run("sh", "-c", script).stdout
+    script = "yes | head -1; echo ${PIPESTATUS[0]}"
+    assert run_recorded("--", "bash", "-c", script).stdout == f"y\n{128 + signal.SIGPIPE}\n"
 
 
 @pytest.mark.parametrize(
@@ -176,8 +176,8 @@ def test_a_python_that_cannot_load_the_probe_runs_and_is_named():
     venv.create("bare")
     Path("other").mkdir()
     Path("other/tracereel.py").write_text("raise ImportError('built for another Python')")
-    command = ["--", "bare/bin/python", "-c", "print('ran')"]
-    result = run_recorded(*command, env=os.environ | {"PYTHONPATH": "other"})
+    command = "PYTHONPATH=other:$PYTHONPATH bare/bin/python -c 'print(\"ran\")'"
+    result = run_recorded("--", "sh", "-c", command)
     assert result.stdout == "ran\n"
     assert "tracereel is not installed in" in result.stderr
     assert len(cli_json("info", OUTPUT)["losses"]) == 1

@@ -17,6 +17,7 @@ def register(shell: Any) -> None:
         from IPython.core.error import UsageError
 
         statements, last_expression = _compile(shell, cell)
+        namespaces = shell.user_global_ns, shell.user_ns
         try:
             options = parse_flags(line)
             is_quiet = options.pop("quiet", False)
@@ -24,8 +25,8 @@ def register(shell: Any) -> None:
         except tracereel.TraceError as error:
             raise UsageError(str(error)) from None  # type: ignore[no-untyped-call, unused-ignore]
         try:
-            exec(statements, shell.user_global_ns, shell.user_ns)
-            return last_expression and eval(last_expression, shell.user_global_ns, shell.user_ns)
+            exec(statements, *namespaces)
+            return last_expression and eval(last_expression, *namespaces)
         finally:
             recording.__exit__()
             if not is_quiet and recording._folder and recording.path:
