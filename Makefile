@@ -23,6 +23,7 @@ lint: $(VENV)/.lint
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/recording.py
+	$(BIN)/python benchmarks/whole_programs.py
 
 install: $(VENV)/.installed
 

@@ -4,10 +4,9 @@ import json
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from pathlib import Path
 
-from measure import TRACEREEL, heading, print_machine, row, run, verdict
+from measure import TRACEREEL, heading, row, run, run_sections, verdict
 
 import tracereel
 
@@ -131,10 +130,5 @@ def compression(folder):
         row(mode, f"{seconds:.2f}", f"{stalled:.2f}", f"{size:.2f}")
 
 
-SECTIONS = {f.__name__: f for f in (per_call, wall_time, zones, long_run, one_core, compression)}
-
 if __name__ == "__main__":
-    print_machine()
-    with tempfile.TemporaryDirectory() as scratch:
-        for section in sys.argv[1:] or SECTIONS:
-            SECTIONS[section](Path(scratch))
+    run_sections(per_call, wall_time, zones, long_run, one_core, compression)
