@@ -1,4 +1,7 @@
-"""A tracing profiler and trace toolkit. The names in `__all__` are its public interface."""
+"""A tracing profiler and trace toolkit. The names in `__all__` are its public interface.
+
+PYTEST_DONT_REWRITE: without this word, a recorded pytest warns that its plugin was imported early.
+"""
 
 from tracereel._errors import (
     DamageError,

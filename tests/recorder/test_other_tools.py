@@ -86,6 +86,11 @@ def test_pytest(flags):
     assert counts(trace, match="^step$")["step"] == (0 if "manual" in flags else 60 + 3 * 3)
 
 
+def test_pytest_under_the_command_gets_no_warning():
+    Path("test_it.py").write_text(TESTS)
+    assert "1 failed, 3 passed in" in run_recorded("-m", "pytest", "-Werror", status=1).stdout
+
+
 def test_pytest_with_bad_options():
     for flags in (["missing/run.reel"], [OUTPUT, "--tracereel-options=--gcc"]):
         assert "--tracereel: " in python("-m", "pytest", "--tracereel", *flags, status=4).stderr

@@ -33,14 +33,26 @@ def chunks(data):
         offset, expected_number = offset + 64 + size, number + 1
 
 
-def definitions(data, table):
-    rows = {}
+def rows(data, table):
     for chunk in chunks(data):
         if (chunk.kind, chunk.table) == (2, table):
             columns = json.loads(chunk.payload)
-            for index, id_ in enumerate(columns["id"]):
-                rows[id_] = {name: values[index] for name, values in columns.items()}
-    return rows
+            for index in range(chunk.rows):
+                yield {name: values[index] for name, values in columns.items()}
+
+
+def definitions(data, table):
+    return {row["id"]: row for row in rows(data, table)}
+
+
+def all_zones(data):
+    found = [zone for chunk in chunks(data) if chunk.kind == 4 for zone in zones(chunk)]
+    for lift in rows(data, "lifts"):
+        for zone in found:
+            is_within = lift["start_ns"] <= zone["start_ns"] <= lift["end_ns"] - zone["dur_ns"]
+            if zone["track"] == lift["track"] and is_within and zone["depth"] > lift["depth"]:
+                zone["depth"] -= 1
+    return found
 
 
 def zones(chunk):

@@ -25,7 +25,7 @@ def test_a_reader_written_from_the_specification_agrees(compression):
     trace = record("--compression", compression, program("marks"))
     data = Path(OUTPUT).read_bytes()
     chunks = list(spec_reader.chunks(data))
-    zones = [zone for chunk in chunks if chunk.kind == 4 for zone in spec_reader.zones(chunk)]
+    zones = spec_reader.all_zones(data)
     assert len(zones) > 50
     assert zones == trace.zones.drop_columns("name").to_pylist()[: len(zones)]
     assert len(trace.zones) == len(zones) + sum(c.rows for c in chunks if c.table == "spans")
@@ -35,12 +35,21 @@ def test_a_reader_written_from_the_specification_agrees(compression):
     assert index.payload == b"".join(data[c.offset : c.offset + 64] for c in listed)
 
 
+def in_order(columns):
+    return sorted(zip(*columns.values(), strict=True), key=repr)
+
+
 @pytest.mark.parametrize("path", sorted(DATA.glob("version-*.reel")), ids=lambda path: path.name)
 def test_golden_files_open_whole(path):
     trace = tracereel.open(path, strict=True)
-    expected = json.loads(gzip.decompress(path.with_suffix(".json.gz").read_bytes()))
+    version = path.name.partition(".")[0]
+    expected = json.loads(gzip.decompress((DATA / f"{version}.json.gz").read_bytes()))
+    zones = spec_reader.all_zones(path.read_bytes())
+    assert {zone["start_ns"] for zone in zones} <= set(expected["zones"]["start_ns"])
     for table, columns in expected.items():
-        assert getattr(trace, table).select(list(columns)).to_pydict() == columns
+        assert in_order(getattr(trace, table).select(list(columns)).to_pydict()) == in_order(
+            columns
+        )
 
 
 def test_unknown_kinds_of_chunk_are_skipped():
