@@ -1,6 +1,7 @@
 """Options that record less, and those that record more."""
 
 import json
+import logging
 import os
 import re
 from collections import Counter
@@ -153,7 +154,30 @@ def test_collections_and_log_records(flags):
         ("before any handler", "warning"),
         ("3 items in the basket", "info"),
         ("it failed", "error"),
+        ("%d", "info"),
     ]
     details = {"logger": "shop", "file": program("logs_and_collects"), "line": 17}
-    assert json.loads(messages[-1]["args"]) == details | {"error": "KeyError('sku')"}
+    assert json.loads(messages[2]["args"]) == details | {"error": "KeyError('sku')"}
     assert_nested(trace)
+
+
+def test_logging_hides_none_of_the_programs_modules():
+    Path("string.py").write_text("mine = True")
+    Path("app.py").write_text("import string\nprint(string.mine)")
+    assert run_recorded("--logging", "app.py").stdout == "True\n"
+
+
+def test_logging_under_the_api_keeps_the_programs_factory():
+    class Braces(logging.LogRecord):
+        def getMessage(self):
+            return self.msg.format(*self.args)
+
+    before = logging.getLogRecordFactory()
+    logging.setLogRecordFactory(Braces)
+    try:
+        with tracereel.record("run.reel", logging=True):
+            logging.getLogger().warning("{} items", 3)
+        assert logging.getLogRecordFactory() is Braces
+    finally:
+        logging.setLogRecordFactory(before)
+    assert whole_trace().instants["name"].to_pylist() == ["3 items"]

@@ -21,6 +21,7 @@ from support import (
     program,
     record,
     start_recorded,
+    wait_until,
     whole_trace,
     zones_named,
 )
@@ -93,6 +94,18 @@ def test_last_survives_the_death_of_program_and_collector():
     assert [z["name"] for z in cli_json("info", OUTPUT)["unfinished"]] == ["<module>", "serve"]
     assert zones_named(trace, "serve")[0]["dur_ns"] > 1.9e9
     assert os.listdir() == [OUTPUT]
+
+
+def test_the_last_stretch_is_the_programs_even_if_its_end_is_noticed_late():
+    process, pid = start_recorded("--last", "500ms", program("obeys"))
+    process.send_signal(signal.SIGSTOP)
+    print(100, file=process.stdin, flush=True)
+    process.stdin.close()
+    wait_until(lambda: psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE)
+    time.sleep(1.5)
+    process.send_signal(signal.SIGCONT)
+    process.wait()
+    assert counts(whole_trace())["step"] == 100
 
 
 def test_snapshots():

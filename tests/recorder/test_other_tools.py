@@ -91,6 +91,13 @@ def test_pytest_under_the_command_gets_no_warning():
     assert "1 failed, 3 passed in" in run_recorded("-m", "pytest", "-Werror", status=1).stdout
 
 
+def test_a_recorded_test_may_use_the_api_itself():
+    code = "import tracereel\ndef test_a():\n    with tracereel.record('own.reel'): pass\n"
+    Path("test_it.py").write_text(code + "def test_b(): tracereel.stop()\ndef test_c(): pass")
+    python("-m", "pytest", "--tracereel", OUTPUT)
+    assert counts(whole_trace())["test_c"] == 1
+
+
 def test_pytest_with_bad_options():
     for flags in (["missing/run.reel"], [OUTPUT, "--tracereel-options=--gcc"]):
         assert "--tracereel: " in python("-m", "pytest", "--tracereel", *flags, status=4).stderr

@@ -44,6 +44,13 @@ def test_working_is_told_from_waiting(in_code):
     assert "off_cpu" in cli("stats", OUTPUT).stdout
 
 
+@pytest.mark.skipif(not perf_is_allowed(), reason="this machine denies perf_event_open")
+def test_forgotten_waiting_does_not_become_work():
+    code = "import time\ndef nap():\n    for _ in range(150): time.sleep(0.01)\nnap()"
+    (nap,) = record("--switches", "--last", "300ms", "-c", code).stats(match="^nap$").to_pylist()
+    assert nap["on_cpu_ns"] < nap["off_cpu_ns"] < nap["total_ns"] * 0.7
+
+
 def test_the_rest_is_recorded_where_switches_are_denied(monkeypatch):
     """The collector starts in a Python whose `perf_event_open` fails as it does in Docker."""
     Path("site").mkdir()

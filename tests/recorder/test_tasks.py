@@ -1,10 +1,25 @@
 """asyncio and greenlets."""
 
+import asyncio
 import json
 from pathlib import Path
 
 import pytest
-from support import HOOKS, assert_nested, counts, counts_by, end_of, program, record, zones_named
+from support import (
+    HOOKS,
+    assert_nested,
+    counts,
+    counts_by,
+    end_of,
+    program,
+    record,
+    record_in_code,
+    run_recorded,
+    whole_trace,
+    zones_named,
+)
+
+import tracereel
 
 MS = 10**6
 SLACK = 20_000
@@ -68,3 +83,39 @@ def test_greenlets(flags):
         assert (steps.pop("MainThread"), list(steps.values())) == (7, [1] * 2000)
         callers = {row["name"]: row["count"] for row in trace.callers("nap").to_pylist()}
         assert callers == {"job zone": 9, "nap": 3 * (1 + 2 + 3), "victim": 1}
+
+
+def test_the_api_stops_under_gevents_patches():
+    assert counts(record_in_code("greenlets"))["job"] == 3
+
+
+def test_a_task_whose_entry_was_not_recorded_takes_no_others_end():
+    shared = tracereel.zone("shared")
+
+    async def wait(seconds):
+        with shared:
+            await asyncio.sleep(seconds)
+        tracereel.message(seconds)
+
+    async def main():
+        recorded = asyncio.create_task(wait(0.01))
+        await asyncio.sleep(0)
+        tracereel.pause()
+        unrecorded = asyncio.create_task(wait(0.05))
+        await asyncio.sleep(0)
+        tracereel.resume()
+        await asyncio.gather(recorded, unrecorded)
+
+    with tracereel.record("run.reel"):
+        asyncio.run(main())
+    trace = whole_trace()
+    (zone,) = zones_named(trace, "shared")
+    assert end_of(zone) <= trace.instants["ts_ns"][0].as_py()
+
+
+def test_a_zone_whose_end_was_dropped_ends_with_its_task():
+    run_recorded("--on-full", "drop", "--tasks", program("ends_are_dropped"))
+    trace = tracereel.open("run.reel")
+    (life,), (zone,) = zones_named(trace, "job"), zones_named(trace, "waiting")
+    assert (life["finished"], zone["finished"]) == (True, False)
+    assert end_of(zone) == end_of(life)

@@ -20,9 +20,13 @@ cdef struct Track:
 cdef class Timelines:
     cdef Vector stretches
     cdef Vector tracks
+    cdef int64_t since
 
-    def __init__(self, is_followed, tracks, starts, ends):
-        """`is_followed` has a byte for each track. The switches are sorted by track and start."""
+    def __init__(self, int64_t since, is_followed, tracks, starts, ends):
+        """`is_followed` has a byte for each track. The switches are sorted by track and start.
+
+        Nothing is known of the time before `since`.
+        """
         cdef Py_ssize_t row, rows = len(tracks)
         cdef const uint8_t *followed = <uint8_t *>items_of(is_followed, len(is_followed), 1)
         cdef const int32_t *track_ids = <int32_t *>items_of(tracks, rows, 4)
@@ -31,6 +35,7 @@ cdef class Timelines:
         cdef Track *track
         cdef Stretch *last
         cdef int64_t before
+        self.since = since
         for row in range(len(is_followed)):
             (<Track *>item_at(&self.tracks, row, sizeof(Track))).is_followed = followed[row]
         for row in range(rows):
@@ -56,17 +61,19 @@ cdef class Timelines:
         cdef Zones zones = zones_of(columns)
         cdef Py_ssize_t row, keys = len(totals)
         cdef int64_t *out = <int64_t *>items_of(totals, 3 * keys, 8)
-        cdef int64_t off
+        cdef int64_t start, end, off
         cdef Track *track
         with nogil:
             for row in range(zones.rows):
                 track = <Track *>item_at(&self.tracks, zones.track[row] - first_track, sizeof(Track))
                 if not (track.is_followed and zones.finished[row] and 0 <= zones.site[row] < keys):
                     continue
-                off = -self.off_until(track, zones.start[row])
-                off += self.off_until(track, zones.start[row] + zones.dur[row])
+                start = max(zones.start[row], self.since)
+                end = max(zones.start[row] + zones.dur[row], start)
+                off = -self.off_until(track, start)
+                off += self.off_until(track, end)
                 out[3 * zones.site[row]] += 1
-                out[3 * zones.site[row] + 1] += zones.dur[row] - off
+                out[3 * zones.site[row] + 1] += end - start - off
                 out[3 * zones.site[row] + 2] += off
 
     cdef inline int64_t off_until(self, Track *track, int64_t time) noexcept nogil:

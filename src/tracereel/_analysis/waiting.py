@@ -6,7 +6,7 @@ import numpy.typing as npt
 from tracereel._analysis._waiting import Timelines
 from tracereel._model.arrays import to_numpy
 from tracereel._model.rows import ZoneColumns
-from tracereel._model.source import Source
+from tracereel._model.source import EARLIEST, Source
 
 COLUMNS = ("on_cpu_ns", "off_cpu_ns")
 UNKNOWN = -1
@@ -53,4 +53,6 @@ def _timelines(source: Source) -> Timelines:
     # A task waits while its thread runs others, so the thread's switches say little about it.
     is_followed = np.array([kind == "thread" for kind in kinds], np.bool_)
     is_followed[tracks] = True
-    return Timelines(is_followed, tracks.astype(np.int32), starts, starts + lengths)
+    since = source.metadata.get("kept_since_ns")
+    since = since if isinstance(since, int) and abs(since) < 2**63 else EARLIEST
+    return Timelines(since, is_followed, tracks.astype(np.int32), starts, starts + lengths)

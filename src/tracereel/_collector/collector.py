@@ -54,7 +54,7 @@ class Collector:
         #: Whether the process with this pid, which someone else sets, shut down in order.
         self.main_pid: int | None = None
         self.main_left_in_order = True
-        self.time_ns = 0
+        self.time_ns = self.last_event_ns = 0
         self._line = Line(0, 0, 1.0)
         self._session = session
         self._appender = appender
@@ -91,7 +91,8 @@ class Collector:
         for process, chunks, used in zip(processes, scans, in_use, strict=True):
             process.drain(chunks, self._line, is_last or used is False)
             self.description = self.description or process.description
-        self.time_ns = max(self.time_ns, time_ns, *(process.latest_ns() for process in processes))
+            self.last_event_ns = max(self.last_event_ns, process.latest_ns())
+        self.time_ns = max(self.time_ns, time_ns, self.last_event_ns)
         for sampler in self.samplers:
             sampler.sample(processes, self.time_ns if is_last else started_ns, is_last)
         for process, used in zip(processes, in_use, strict=True):

@@ -113,13 +113,21 @@ class Recorder:
         try:
             for descriptor in wake_up:
                 self._alarm.watch(descriptor)
+            alive_ns, now_ns = 0, time.monotonic_ns()
             while not has_ended():
+                alive_ns = now_ns
                 self._run_round()
+                if not self._snapshots.is_busy:
+                    self._retention.after_round(alive_ns)
                 self._sleep(_ROUND_SECONDS)
+                now_ns = time.monotonic_ns()
+            ended_ns = time.monotonic_ns()
             for descriptor in wake_up:
                 self._alarm.forget(descriptor)
             self._wait_for_children()
             self._finish(ending)
+            # The end may have been noticed late, and the window must not slide past the program.
+            self._trim(min(ended_ns, max(alive_ns, self.collector.last_event_ns)))
         except Exception as error:
             # Whatever went wrong here, the program must run on.
             cause = error.strerror if isinstance(error, OSError) else repr(error)
@@ -148,10 +156,8 @@ class Recorder:
         request = self._snapshots.next_request()
         self.collector.run_round()
         if request:
-            self._snapshots.begin(request, self.collector.time_ns)
+            self._snapshots.begin(request)
         self._snapshots.finish()
-        if not self._snapshots.is_busy:
-            self._retention.after_round()
 
     def _sleep(self, seconds: float) -> None:
         if self._metrics:
@@ -172,12 +178,14 @@ class Recorder:
         self.collector.run_round(is_last=True)
         self.collector.finish(ending())
         self._close_file()
+
+    def _trim(self, end_ns: int) -> None:
         if self._window:
             from tracereel._collector.excerpt import write_excerpt
 
             # Without room for the copy, the file is whole and merely longer.
             with suppress(FileError), closing(ChunkFile(self.path, self.path)) as file:
-                write_excerpt(file, self.path, self._window, self.collector.time_ns, self._settings)
+                write_excerpt(file, self.path, self._window, end_ns, self._settings)
 
     def _begin_file(self, may_replace: bool, metadata: dict[str, Any], undo: ExitStack) -> None:
         try:

@@ -27,12 +27,13 @@ class Retention:
         self._window = window
         self._collector = collector
         self._appender = appender
-        self._newest_since_ns = 0
+        self._newest_since_ns = self._names_size = 0
         self._dead_tracks: set[int] = set()
 
-    def after_round(self) -> None:
+    def after_round(self, alive_ns: int) -> None:
+        """`alive_ns` is a time at which the program was still running."""
         self._newest_since_ns = self._newest_since_ns or self._collector.time_ns
-        if self._window and self._newest_is_full(self._window):
+        if self._window and self._newest_is_full(self._window, alive_ns):
             self.promote_successor()
             self.begin_successor()
 
@@ -50,6 +51,8 @@ class Retention:
         collector.restate()
         appender.copy_definitions()
         appender.outputs = (current, successor)
+        appender.flush()
+        self._names_size = successor.size
         self._newest_since_ns = collector.time_ns
         in_use = {track["id"] for track in collector.live_tracks()}
         in_use.update(collector.tables.free_tracks)
@@ -75,8 +78,10 @@ class Retention:
             self._appender.flush()
             output.file.close()
 
-    def _newest_is_full(self, window: Window) -> bool:
+    def _newest_is_full(self, window: Window, alive_ns: int) -> bool:
         if window.ns:
-            return self._collector.time_ns - self._newest_since_ns >= window.ns
-        # The file that is replaced then holds two such stretches.
-        return 2 * self._appender.outputs[-1].size >= (window.size or 0)
+            return alive_ns - self._newest_since_ns >= window.ns
+        # The file that is replaced then holds two such stretches. Where the names alone fill one,
+        # starting over in every round would only write them again and again.
+        least = max((window.size or 0) / 2, 1.5 * self._names_size)
+        return self._appender.outputs[-1].size >= least

@@ -113,6 +113,9 @@ class Session:
             os.unlink(self.path(name))
 
     def remove(self) -> None:
+        # This goes first, or a probe that finds the doorbell gone would report a failure.
+        with suppress(OSError):
+            os.unlink(self.path("failure"))
         for _ in range(3):  # A process that is just starting may add its pool meanwhile.
             with suppress(OSError):
                 for name in filter(_OWN_FILE.fullmatch, os.listdir(self.folder)):

@@ -44,8 +44,8 @@ class Snapshots:
         """Ask before a round, so that the round has all that happened before the request."""
         return None if self._job else next(iter(self._session.names(".request")), None)
 
-    def begin(self, request: str, time_ns: int) -> None:
-        target, clear = marshal.loads(self._session.take(request))
+    def begin(self, request: str) -> None:
+        target, clear, time_ns = marshal.loads(self._session.take(request))
         self._appender.flush()
         try:
             if not os.path.isfile(self._path):

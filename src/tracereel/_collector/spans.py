@@ -55,12 +55,18 @@ class Spans:
         return True
 
     def abandon(self, time_ns: int) -> None:
-        for track, spans in self._by_track.items():
+        for track in list(self._by_track):
+            self.abandon_track(track, time_ns, 2**63)
+
+    def abandon_track(self, track: int, time_ns: int, begun_by_ns: int) -> None:
+        """Leave unfinished the track's spans, if one of them began by the second time."""
+        spans = self._by_track.get(track)
+        if spans and spans[0].start_ns <= begun_by_ns:
             self._changed_tracks.add(track)
-            for span in spans:
-                self._store(span, None)
             self._tables.add("span_ends", track=track, ts_ns=time_ns)
-        self._by_token, self._by_track = {}, {}
+            for span in spans[::-1]:
+                self._remove(span)
+                self._store(span, None)
 
     def tracks(self) -> list[Row]:
         return [spans[0].track for spans in self._by_track.values()]

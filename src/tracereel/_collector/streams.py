@@ -160,6 +160,8 @@ class ThreadStream(Stream):
         if len(streams) > 1:  # Nothing says which of them the returns belonged to.
             for stream in streams:
                 stream.stack.abandon(start_ns)
+        if last_token >= 0:
+            self.process.tasks.dropped_end_ns = self.stack.time
         ended_zone = self.stack.depth_of(last_token) if last_token >= 0 else None
         self.stack.abandon(start_ns, lowest_return, ended_zone)
         self.process.reported_drops += count

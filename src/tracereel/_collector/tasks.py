@@ -17,7 +17,9 @@ class Tasks:
         self._process = process
         #: By the probe's number. A track that has not been needed yet has no `id`.
         self.tracks: dict[int, Row] = {}
-        self._ended: deque[list[int]] = deque([] for _ in range(_ROUNDS_KEPT))
+        #: When the end of some zone was last dropped.
+        self.dropped_end_ns = 0
+        self._ended: deque[list[tuple[int, int]]] = deque([] for _ in range(_ROUNDS_KEPT))
 
     def begin(
         self, number: int, name: str | None, tid: int | None, life_site: int | None, time_ns: int
@@ -35,7 +37,7 @@ class Tasks:
             self._process.tables.update_track(track, name=last_name)
             (self._process.spans.details_of(-number, None) or {})["name"] = last_name
         self._process.spans.end(-number, time_ns)
-        self._ended[-1].append(number)
+        self._ended[-1].append((number, time_ns))
 
     def track_of(self, number: int) -> Row | None:
         track = self.tracks.get(number)
@@ -47,6 +49,10 @@ class Tasks:
         """Once a round: forget the tasks that can have no more events, and return them."""
         self._ended.append([])
         expired = self._ended.popleft()
-        for number in expired:
-            self.tracks.pop(number, None)
-        return expired
+        for number, time_ns in expired:
+            track = self.tracks.pop(number, {})
+            if (
+                "id" in track
+            ):  # A span may outlive its task, but one whose end was dropped must not.
+                self._process.spans.abandon_track(track["id"], time_ns, self.dropped_end_ns)
+        return [number for number, _ in expired]

@@ -7,6 +7,7 @@ import tracereel
 from tracereel._cli.stats import print_stats
 from tracereel._cli.terminal import printable
 from tracereel._integrations.flags import parse_flags
+from tracereel._probe.recording import start_enclosing
 
 _HOTTEST = 10
 
@@ -21,14 +22,14 @@ def register(shell: Any) -> None:
         try:
             options = parse_flags(line)
             is_quiet = options.pop("quiet", False)
-            recording = tracereel.start(**options)
+            recording, stop = start_enclosing(**options)
         except tracereel.TraceError as error:
             raise UsageError(str(error)) from None  # type: ignore[no-untyped-call, unused-ignore]
         try:
             exec(statements, *namespaces)
             return last_expression and eval(last_expression, *namespaces)
         finally:
-            recording.__exit__()
+            stop()
             if not is_quiet and recording._folder and recording.path:
                 _report(recording.path)
 

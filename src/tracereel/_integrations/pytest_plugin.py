@@ -3,6 +3,7 @@
 import pytest
 
 import tracereel
+from tracereel._probe.recording import start_enclosing
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,9 +30,9 @@ def pytest_configure(config: pytest.Config) -> None:
     try:
         options = parse_flags(config.getoption("tracereel_options")) | {"path": path}
         is_quiet = options.pop("quiet", False)
-        recording = tracereel.start(**options)
+        recording, stop = start_enclosing(**options)
     except tracereel.TraceError as error:
         raise pytest.UsageError(f"--tracereel: {error}") from error
-    config.add_cleanup(recording.__exit__)
+    config.add_cleanup(stop)
     if not is_quiet:
         config.pluginmanager.register(Summary(recording))

@@ -46,10 +46,13 @@ class Zones:
         return (yield from self._phase("teardown", item))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        outcome: str = report.outcome
+        if hasattr(report, "wasxfail"):
+            outcome = "xpassed" if report.passed else "xfailed"
         if self._test and report.when == "call":
-            self._test.text(report.outcome)
-        elif self._test and report.outcome != "passed":
-            self._test.text(f"{report.outcome} in {report.when}")
+            self._test.text(outcome)
+        elif self._test and outcome != "passed":
+            self._test.text(f"{outcome} in {report.when}")
 
     def _phase(self, name: str, item: pytest.Item) -> Wrapper:
         with self._phases[name] as phase:

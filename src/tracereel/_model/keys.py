@@ -19,10 +19,12 @@ _IDENTITY = ("name", "file", "line", "category", "color")
 class Keys:
     """Numbers the sites, or the names. The same site in two traces gets one key."""
 
-    def __init__(self, by: str) -> None:
+    def __init__(self, by: str, own_names: bool = True) -> None:
+        """Without `own_names`, a zone that has a name of its own still counts as its site."""
         if by not in ("site", "name"):
             raise UsageError(f"cannot group by {by!r}; choose site or name")
         self._by_name = by == "name"
+        self._renames = self._by_name and own_names
         self._numbers: dict[Any, int] = {}
         self.names: list[str] = []
         self.track_count = 0
@@ -43,7 +45,7 @@ class Keys:
             for batch in source.batches("zones"):
                 columns = zone_columns(batch)
                 keys = columns.site if are_the_same else site_keys.take(columns.site)
-                if self._by_name and batch.column("name").null_count < len(batch):
+                if self._renames and batch.column("name").null_count < len(batch):
                     keys = self._rename(keys, batch.column("name"), columns.site, sites)
                 tracks = columns.track + np.int32(first_track) if first_track else columns.track
                 yield columns._replace(site=keys, track=tracks)

@@ -1,38 +1,80 @@
 """Recording what is not a call: garbage collections and log records."""
 
 import gc
+import sys
 
 from tracereel._probe import _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from logging import LogRecord
+    from typing import Any
 
 
 class _LogTap:
-    """A record factory. A handler would change what `basicConfig` and the last resort do."""
+    """A record factory. A handler would change what `basicConfig` and the last resort do.
 
-    def __init__(self, inner: "Callable[..., LogRecord]") -> None:
-        self.inner = inner
-        self.is_on = True
+    Until the program imports `logging`, it waits as an import hook: importing that module early
+    would hide the program's own modules behind those that it imports.
+    """
 
-    def __call__(self, *args: object, **kwargs: object) -> "LogRecord":
-        record = self.inner(*args, **kwargs)
-        if self.is_on and record.name is not None:  # Else it is a blank for `makeLogRecord`.
+    def __init__(self) -> None:
+        self._logging: Any = None
+        self._is_on = True
+        if "logging" in sys.modules:
+            self._wrap(sys.modules["logging"])
+        else:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Any":
+        if name != "logging":
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec: Any = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        if spec:
+            execute = spec.loader.exec_module
+
+            def execute_and_wrap(module: "Any") -> None:
+                execute(module)
+                if module.__name__ == name:  # A loader may serve other modules too.
+                    self._wrap(module)
+
+            spec.loader.exec_module = execute_and_wrap
+        return spec
+
+    def remove(self) -> None:
+        self._is_on = False  # The program may have wrapped it in a factory of its own.
+        self._stop_waiting()
+        if self._logging and self._logging.getLogRecordFactory() is self:
+            self._logging.setLogRecordFactory(self._inner)
+
+    def __call__(self, *args: object, **kwargs: object) -> "Any":
+        record = self._inner(*args, **kwargs)
+        if self._is_on and record.name is not None:  # Else it is a blank for `makeLogRecord`.
             try:
-                _note(record)
-            except Exception:
-                return record  # A bad format is for the program's handlers to report.
+                text = self._text_of(record)
+                error = repr(record.exc_info[1]) if record.exc_info and record.exc_info[1] else None
+            except Exception as failure:  # which is for the program's handlers to report
+                text = record.msg if isinstance(record.msg, str) else "(no text)"
+                error = f"it cannot be formatted: {type(failure).__name__}"
+            level = str(record.levelname).lower()
+            _native.note_log(text, level, record.name, record.pathname, record.lineno, error)
         return record
 
+    def _stop_waiting(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
 
-def _note(record: "LogRecord") -> None:
-    # Not `getMessage`, which would be counted among the program's calls.
-    text = str(record.msg) % record.args if record.args else str(record.msg)
-    error = repr(record.exc_info[1]) if record.exc_info and record.exc_info[1] else None
-    level = record.levelname.lower()
-    _native.note_log(text, level, record.name, record.pathname, record.lineno, error)
+    def _wrap(self, logging: "Any") -> None:
+        self._stop_waiting()
+        if hasattr(logging, "setLogRecordFactory") and self._is_on and not self._logging:
+            self._logging, self._inner = logging, logging.getLogRecordFactory()
+            logging.setLogRecordFactory(self)
+
+    def _text_of(self, record: "Any") -> str:
+        if type(record).getMessage is not self._logging.LogRecord.getMessage:
+            return str(record.getMessage())
+        # The same, without a call that would be counted among the program's.
+        return str(str(record.msg) % record.args if record.args else record.msg)
 
 
 _tap: _LogTap | None = None
@@ -43,10 +85,7 @@ def install(collections: bool, log_records: bool) -> None:
     if collections and _native.on_collection not in gc.callbacks:
         gc.callbacks.append(_native.on_collection)
     if log_records and not _tap:
-        import logging
-
-        _tap = _LogTap(logging.getLogRecordFactory())
-        logging.setLogRecordFactory(_tap)
+        _tap = _LogTap()
 
 
 def remove() -> None:
@@ -54,9 +93,5 @@ def remove() -> None:
     if _native.on_collection in gc.callbacks:
         gc.callbacks.remove(_native.on_collection)
     if _tap:
-        import logging
-
-        _tap.is_on = False  # The program may have wrapped it in a factory of its own.
-        if logging.getLogRecordFactory() is _tap:
-            logging.setLogRecordFactory(_tap.inner)
+        _tap.remove()
     _tap = None

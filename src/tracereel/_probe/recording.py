@@ -4,6 +4,7 @@ import atexit
 import marshal
 import os
 import sys
+import time
 
 from tracereel import _errors
 from tracereel._errors import RecordingError, UsageError
@@ -11,7 +12,7 @@ from tracereel._probe import _native, attachment, environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     Patterns = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -100,28 +101,21 @@ class Recording:
         if self._folder:
             _session_names[os.getpid()] = os.path.basename(self._folder)
 
-    def _finish(self) -> None:
-        assert self._folder
+    def _stop(self) -> None:
+        if not self._folder or self._pid != os.getpid():
+            return
         attachment.detach()
         environment.withdraw(os.environ)
         if self.path and not os.path.exists(self.path):
             self.path = os.path.join(self._start_folder, self.path)  # The program has moved.
-        import select
-
         try:
-            with open(os.path.join(self._folder, "stop"), "wb"):
-                bell = os.open(os.path.join(self._folder, "doorbell"), os.O_WRONLY | os.O_NONBLOCK)
+            with open(f"{self._folder}/stop", "wb"):
+                pass
         except OSError:
             return  # The collector has finished, or has died and the user has been told.
-        try:
-            _native.ring()
-            # A FIFO reports an error once its reader, the collector, has gone.
-            poller = select.poll()
-            poller.register(bell, select.POLLERR)
-            poller.poll()
-        finally:
-            os.close(bell)
-        _native.ring()
+        # Not a poll of the doorbell for its reader's end, which gevent's would never report.
+        while _native.ring():
+            time.sleep(0.002)
 
 
 _current: Recording | None = None
@@ -174,12 +168,22 @@ def start(path: "str | os.PathLike[str] | None" = None, **options: "Any") -> Rec
     return recording
 
 
+def start_enclosing(**options: "Any") -> "tuple[Recording, Callable[[], None]]":
+    """For a tool that records other people's code: `stop` in that code does not end it.
+
+    Returns the recording, and the function that ends it.
+    """
+    global _current
+    recording = start(**options)
+    _current = None
+    return recording, recording._stop
+
+
 def stop() -> str | None:
     """Stop recording, wait until the file is whole, and return its path. None if not recording."""
     global _current
     recording, _current = _current, None
     if recording is None or recording._pid != os.getpid():
         return None
-    if recording._folder:
-        recording._finish()
+    recording._stop()
     return recording.path

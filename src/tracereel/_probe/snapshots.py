@@ -21,7 +21,7 @@ def snapshot(path: "str | os.PathLike[str]", clear: bool = False) -> str:
     try:
         with open(stem, "wb") as file:
             whole_path = path if path[:1] == "/" else f"{os.getcwd()}/{path}"
-            marshal.dump((whole_path, bool(clear)), file)
+            marshal.dump((whole_path, bool(clear), time.monotonic_ns()), file)
         os.rename(stem, f"{stem}.request")
         while not os.access(f"{stem}.reply", os.F_OK):
             if not _native.ring():

@@ -2,12 +2,19 @@
  * Each thread remembers its own, so that the end of one that was not recorded ends no other. */
 #include "probe.h"
 
+/* The running task's latest, or else any other's: a zone may end where it did not begin. */
 Entry *entry_find(Thread *thread, int32_t token)
 {
-    for (int index = thread->entry_count - 1; index >= 0; index--)
-        if (thread->entries[index].token == token)
-            return &thread->entries[index];
-    return NULL;
+    Entry *latest = NULL;
+    uintptr_t owner = entry_owner(thread);
+    for (int index = thread->entry_count - 1; index >= 0; index--) {
+        Entry *entry = &thread->entries[index];
+        if (entry->token == token && entry->owner == owner)
+            return entry;
+        if (entry->token == token && !latest)
+            latest = entry;
+    }
+    return latest;
 }
 
 void entry_forget(Thread *thread, Entry *entry)

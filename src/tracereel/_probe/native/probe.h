@@ -41,6 +41,7 @@ typedef struct {
 typedef struct {
     int32_t token;
     uint32_t epoch;
+    uintptr_t owner; /* tells the thread's tasks and greenlets apart */
 } Entry;
 
 #define MOST_ENTRIES 64
@@ -273,6 +274,11 @@ static inline bool taking_marks(void) { return probe.recording && !probe.paused;
 
 Entry *entry_find(Thread *thread, int32_t token);
 void entry_forget(Thread *thread, Entry *entry);
+
+static inline uintptr_t entry_owner(Thread *thread)
+{
+    return (uintptr_t)PyThreadState_Get()->context + thread->greenlet.id;
+}
 
 /* switching.c */
 

@@ -233,7 +233,7 @@ static void follow_task(Thread *thread)
     thread->task = task ? task->handle : (TaskHandle){0};
     if (object && !task) {
         PyObject *name = ask(object, "get_name", NULL);
-        uint32_t site = probe.tasks ? site_of_life(object) : 0;
+        uint32_t site = probe.tasks && !probe.paused ? site_of_life(object) : 0;
         if ((task = add_task(object))) {
             thread->task = task->handle;
             announce(task, name, site);

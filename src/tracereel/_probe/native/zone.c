@@ -159,17 +159,27 @@ static inline void zone_begin(Zone *zone)
     bool is_recorded = taking_marks() && put_begin(thread, zone);
     if (unlikely(thread->entry_count == MOST_ENTRIES))
         entry_forget(thread, thread->entries);
-    thread->entries[thread->entry_count++] = (Entry){zone->token, is_recorded ? probe.epoch : 0};
+    uint32_t epoch = is_recorded ? probe.epoch : 0;
+    thread->entries[thread->entry_count++] = (Entry){zone->token, epoch, entry_owner(thread)};
     if (unlikely(zone->text || zone->value) && is_recorded) {
         send_detail(zone, "text", zone->text);
         send_detail(zone, "value", zone->value);
     }
 }
 
+/* Whether the latest entry is the one that entry_find would give. */
+static inline bool is_latest_entry(Thread *thread, int32_t token)
+{
+    if (!thread->entry_count)
+        return false;
+    Entry *latest = &thread->entries[thread->entry_count - 1];
+    return latest->token == token && (thread->entry_count == 1 || latest->owner == entry_owner(thread));
+}
+
 /* False if this thread's entry was not recorded. One that it does not know may have been. */
 static inline bool take_entry(Thread *thread, int32_t token)
 {
-    if (likely(thread->entry_count && thread->entries[thread->entry_count - 1].token == token))
+    if (likely(is_latest_entry(thread, token)))
         return thread->entries[--thread->entry_count].epoch == probe.epoch;
     Entry *entry = entry_find(thread, token);
     bool is_recorded = !entry || entry->epoch == probe.epoch;

@@ -11,7 +11,7 @@ _BREAKS_A_LINE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def write(source: Source, path: str) -> None:
-    keys = Keys("name")
+    keys = Keys("name", own_names=False)
     paths = call_paths([source], keys)
     # The format has no escapes.
     labels = [(_BREAKS_A_LINE.sub(" ", n).replace(";", ",").strip() or "?") for n in keys.names]
