@@ -33,10 +33,10 @@ def children(folder):
 
 def samplers(folder):
     heading("--metrics and --switches, seconds", "Workload", "Without", "With", "More, %")
-    for name, size in {"fib": 36, "sympy": 8}.items():
+    for name, size in {"fib": 35, "sympy": 4}.items():
         both = [recording(folder), recording(folder, "--metrics", "--switches")]
         pairs = []
-        for round_ in range(12):
+        for round_ in range(20):
             order = -1 if round_ % 2 else 1
             pairs.append(
                 [run(*how, WORKLOADS, name, size).seconds for how in both[::order]][::order]
@@ -50,7 +50,7 @@ def beside_viztracer(folder):
     heading("Added seconds", "Program", "Measured", "Bare", "tracereel", "VizTracer", "Ratio")
     viztracer = ("-m", "viztracer", "--ignore_c_function", "-o", folder / "viz.json", "--")
     launchers = [(sys.executable,), recording(folder), (sys.executable, *viztracer)]
-    for name, size in {"pool": 30, "server": 300}.items():
+    for name, size in {"pool": 12, "server": 200}.items():
         rounds = [[run(*how, PROGRAMS, name, size) for how in launchers] for _ in range(5)]
         measures = {
             "the work alone": lambda result: results(result.output)[0],

@@ -5,34 +5,10 @@ import os
 import signal
 import sys
 import warnings
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn
 
-import typer
-
-import tracereel
-from tracereel._cli import check, convert, info, record, recover, sql, stats
 from tracereel._cli.terminal import say, warn
 from tracereel._errors import TraceError, TraceWarning
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command(cls=record.RecordCommand)(record.record)
-for command in (info.info, stats.stats, sql.sql, convert.convert, check.check, recover.recover):
-    app.command()(command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"tracereel {tracereel.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Record every call of a Python program, and find out where its time went."""
 
 
 def main() -> NoReturn:
@@ -50,6 +26,8 @@ def main() -> NoReturn:
     except (TraceError, OSError) as error:
         say(f"tracereel: error: {error}")
         status = 2
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
     except MemoryError:
         say("tracereel: error: out of memory")
         status = 2
@@ -60,7 +38,14 @@ def main() -> NoReturn:
 def _run() -> int:
     status = 0
     try:
-        app(prog_name="tracereel")
+        if sys.argv[1:2] == ["record"]:
+            from tracereel._cli.record import record
+
+            record(sys.argv[2:])
+        else:
+            from tracereel._cli.app import app
+
+            app(prog_name="tracereel")
     except SystemExit as exit_:
         if isinstance(exit_.__context__, BrokenPipeError):
             raise exit_.__context__ from None

@@ -4,9 +4,9 @@ import ast
 from typing import Any
 
 import tracereel
+from tracereel._cli.record_options import parse_line
 from tracereel._cli.stats import print_stats
 from tracereel._cli.terminal import printable
-from tracereel._integrations.flags import parse_flags
 from tracereel._probe.recording import start_enclosing
 
 _HOTTEST = 10
@@ -20,7 +20,7 @@ def register(shell: Any) -> None:
         statements, last_expression = _compile(shell, cell)
         namespaces = shell.user_global_ns, shell.user_ns
         try:
-            options = parse_flags(line)
+            options = parse_line(line)
             is_quiet = options.pop("quiet", False)
             recording, stop = start_enclosing(**options)
         except tracereel.TraceError as error:

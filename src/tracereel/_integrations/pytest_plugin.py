@@ -21,14 +21,14 @@ def pytest_configure(config: pytest.Config) -> None:
     path = config.getoption("tracereel")
     if not path:
         return
-    from tracereel._integrations.flags import parse_flags
+    from tracereel._cli.record_options import parse_line
     from tracereel._integrations.pytest_zones import Summary, Zones
 
     config.pluginmanager.register(Zones())
     if hasattr(config, "workerinput"):  # An xdist worker is recorded as a child.
         return
     try:
-        options = parse_flags(config.getoption("tracereel_options")) | {"path": path}
+        options = parse_line(config.getoption("tracereel_options")) | {"path": path}
         is_quiet = options.pop("quiet", False)
         recording, stop = start_enclosing(**options)
     except tracereel.TraceError as error:
