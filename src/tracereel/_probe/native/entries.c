@@ -6,10 +6,9 @@
 Entry *entry_find(Thread *thread, int32_t token)
 {
     Entry *latest = NULL;
-    uintptr_t owner = entry_owner(thread);
     for (int index = thread->entry_count - 1; index >= 0; index--) {
         Entry *entry = &thread->entries[index];
-        if (entry->token == token && entry->owner == owner)
+        if (entry->token == token && entry->owner == thread->owner)
             return entry;
         if (entry->token == token && !latest)
             latest = entry;

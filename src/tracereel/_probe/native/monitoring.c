@@ -27,7 +27,8 @@ static inline Thread *thread_for(PyObject *const *args, size_t nargsf, Py_ssize_
         if (unlikely(!thread))                                                                    \
             Py_RETURN_NONE;                                                                       \
         PyCodeObject *code = (PyCodeObject *)args[0];                                             \
-        if (may_disable && unlikely(tag_is_idle(code_tag(code))))                                 \
+        uint64_t tag = code_tag(code);                                                            \
+        if (may_disable && unlikely(tag >> 32 != probe.open_gate) && tag_is_idle(tag))            \
             return Py_NewRef(disable);                                                            \
         record;                                                                                   \
         Py_RETURN_NONE;                                                                           \

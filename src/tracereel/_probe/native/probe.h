@@ -41,7 +41,7 @@ typedef struct {
 typedef struct {
     int32_t token;
     uint32_t epoch;
-    uintptr_t owner; /* tells the thread's tasks and greenlets apart */
+    uintptr_t owner;
 } Entry;
 
 #define MOST_ENTRIES 64
@@ -53,6 +53,7 @@ typedef struct Thread {
     int name_tries; /* how many more events look for the name that `threading` gave it */
 
     uint64_t context_version; /* changes with each step of a task and each switch of greenlets */
+    uintptr_t owner;          /* tells the thread's tasks and greenlets apart, without asking them */
     TaskHandle task, greenlet;
     uint32_t told_task; /* as the stream last said */
     bool task_is_stale;
@@ -274,11 +275,6 @@ static inline bool taking_marks(void) { return probe.recording && !probe.paused;
 
 Entry *entry_find(Thread *thread, int32_t token);
 void entry_forget(Thread *thread, Entry *entry);
-
-static inline uintptr_t entry_owner(Thread *thread)
-{
-    return (uintptr_t)PyThreadState_Get()->context + thread->greenlet.id;
-}
 
 /* switching.c */
 

@@ -173,6 +173,7 @@ void context_changed(Thread *thread)
     look_for_greenlets();
     if (probe.has_greenlets)
         follow_switch(thread);
+    thread->owner = (uintptr_t)PyThreadState_Get()->context + thread->greenlet.id;
     error_restore(saved);
 }
 

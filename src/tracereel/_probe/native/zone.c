@@ -72,7 +72,6 @@ static inline bool is_open(Zone *zone)
     return zone->open && zone->epoch == probe.epoch && probe.recording;
 }
 
-/* Tasks can share a zone object, so its ends and details must say whose they are. */
 static void tell_task(Thread *thread, uint32_t task)
 {
     if (task != thread->told_task && probe.recording && thread_make_room(thread)) {
@@ -81,14 +80,21 @@ static void tell_task(Thread *thread, uint32_t task)
     }
 }
 
+/* Tasks can share a zone object, so its ends and details must say whose they are. */
+static inline Thread *thread_in(Zone *zone)
+{
+    Thread *thread = this_thread();
+    if (unlikely(zone->was_in_task) && thread && is_open(zone))
+        tell_task(thread, current_task(thread));
+    return thread;
+}
+
 static void send_detail(Zone *zone, const char *kind, PyObject *detail)
 {
-    Thread *thread = detail && is_open(zone) ? this_thread() : NULL;
+    Thread *thread = detail && is_open(zone) ? thread_in(zone) : NULL;
     Entry *entry = thread ? entry_find(thread, zone->token) : NULL;
     if (!thread || (entry && entry->epoch != probe.epoch))
         return;
-    if (zone->was_in_task)
-        tell_task(thread, current_task(thread));
     note_send(note_pack("siO", kind, (int64_t)zone->token, detail));
 }
 
@@ -135,7 +141,6 @@ static inline bool put_begin(Thread *thread, Zone *zone)
     if (unlikely(zone->module) && zone->site && lend_site_to_call(thread, zone))
         return false;
     int kind = EVENT_ZONE_BEGIN;
-    follow_context(thread);
     if (unlikely(thread->task_is_stale || thread->task.id || thread->told_task))
         kind = begin_among_tasks(thread, zone);
     if (unlikely(!probe.recording))
@@ -156,30 +161,25 @@ static inline void zone_begin(Zone *zone)
     Thread *thread = this_thread();
     if (unlikely(!thread))
         return;
+    if (probe.recording)
+        follow_context(thread);
     bool is_recorded = taking_marks() && put_begin(thread, zone);
     if (unlikely(thread->entry_count == MOST_ENTRIES))
         entry_forget(thread, thread->entries);
     uint32_t epoch = is_recorded ? probe.epoch : 0;
-    thread->entries[thread->entry_count++] = (Entry){zone->token, epoch, entry_owner(thread)};
+    thread->entries[thread->entry_count++] = (Entry){zone->token, epoch, thread->owner};
     if (unlikely(zone->text || zone->value) && is_recorded) {
         send_detail(zone, "text", zone->text);
         send_detail(zone, "value", zone->value);
     }
 }
 
-/* Whether the latest entry is the one that entry_find would give. */
-static inline bool is_latest_entry(Thread *thread, int32_t token)
-{
-    if (!thread->entry_count)
-        return false;
-    Entry *latest = &thread->entries[thread->entry_count - 1];
-    return latest->token == token && (thread->entry_count == 1 || latest->owner == entry_owner(thread));
-}
-
 /* False if this thread's entry was not recorded. One that it does not know may have been. */
 static inline bool take_entry(Thread *thread, int32_t token)
 {
-    if (likely(is_latest_entry(thread, token)))
+    int latest = thread->entry_count - 1;
+    if (likely(latest >= 0 && thread->entries[latest].token == token
+               && thread->entries[latest].owner == thread->owner))
         return thread->entries[--thread->entry_count].epoch == probe.epoch;
     Entry *entry = entry_find(thread, token);
     bool is_recorded = !entry || entry->epoch == probe.epoch;
@@ -190,12 +190,8 @@ static inline bool take_entry(Thread *thread, int32_t token)
 
 static inline void zone_end(Zone *zone)
 {
-    Thread *thread = this_thread();
-    if (unlikely(!thread) || !take_entry(thread, zone->token))
-        return;
-    if (unlikely(zone->was_in_task))
-        tell_task(thread, current_task(thread));
-    if (!is_open(zone))
+    Thread *thread = thread_in(zone);
+    if (unlikely(!thread) || !take_entry(thread, zone->token) || !is_open(zone))
         return;
     zone->open--;
     if (likely(has_room(thread)) || thread_make_room(thread))
