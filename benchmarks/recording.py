@@ -38,8 +38,8 @@ def per_call(folder, one_core=False):
         row(name, f"{calls:,}", f"{ours:.0f}", f"{viztracer:.0f}", f"{cprofile:.0f}", ratio)
 
 
-def wall_time(folder, one_core=False):
-    title = "Added seconds, launch to finished file and summary" + (", one core" * one_core)
+def wall_time(folder):
+    title = "Added seconds, launch to finished file and summary"
     tools = ("tracereel", "VizTracer", "cProfile")
     heading(title, "Workload", "Calls", "Bare", *tools, "To VizTracer", "To cProfile", "Bytes/call")
     output = folder / "wall.reel"
@@ -55,19 +55,18 @@ def wall_time(folder, one_core=False):
         for round_ in range(7):
             for tool, (launcher, rounds) in launchers.items():
                 if round_ < rounds:
-                    result = run(*launcher, WORKLOADS, name, size, one_core=one_core)
+                    result = run(*launcher, WORKLOADS, name, size)
                     times[tool].append(result.seconds)
         bare = min(times.pop("bare"))
         ours, viz, cprofile = added = [min(values) - bare for values in times.values()]
         calls = count_calls(output)
         checks = ((ours / viz, 0.05, 3), (ours / cprofile, 1), (output.stat().st_size / calls, 2.5))
-        ratios = [f"{check[0]:.3f}" if one_core else verdict(*check) for check in checks]
+        ratios = [verdict(*check) for check in checks]
         row(name, f"{calls:,}", *(f"{value:.2f}" for value in (bare, *added)), *ratios)
 
 
 def one_core(folder):
     per_call(folder, one_core=True)
-    wall_time(folder, one_core=True)
 
 
 def zones(folder):
