@@ -29,7 +29,7 @@ def timed(function):
     return time.perf_counter_ns() - start
 
 
-def per_call(output, name, size, rounds):
+def per_call(output, name, size, rounds, repeats):
     """The best time of the workload alone under each tool. Starting and saving are left out."""
     run = WORKLOADS[name](int(size))
     tools = {
@@ -44,7 +44,7 @@ def per_call(output, name, size, rounds):
         for tool, make in tools.items():
             with make():
                 run()  # Lets the interpreter specialise under this hook, and fills the buffers.
-                times[tool].append(timed(run))
+                times[tool] += [timed(run) for _ in range(int(repeats))]
     return {tool: min(values) for tool, values in times.items()}
 
 

@@ -13,7 +13,9 @@ import tracereel
 HERE = Path(__file__).resolve().parent
 WORKLOADS = HERE / "workloads.py"
 IN_PROCESS = HERE / "in_process.py"
-SHORT = {"fib": 27, "pygments": 2, "sympy": 1}
+# The size of a run, and how many are timed in a round. Pygments makes so few calls for its time
+# that the difference is close to the noise, and needs more tries.
+SHORT = {"fib": (27, 1), "pygments": (1, 5), "sympy": (1, 1)}
 THREE_MILLION = {"fib": 30, "pygments": 55, "sympy": 2}
 
 
@@ -26,11 +28,11 @@ def count_calls(path):
 def per_call(folder, one_core=False):
     title = "Added ns per call" + (", program and collector on one core" if one_core else "")
     heading(title, "Workload", "Calls", "tracereel", "VizTracer", "cProfile", "Ratio to VizTracer")
-    for name, size in SHORT.items():
+    for name, (size, repeats) in SHORT.items():
         output = folder / "calls.reel"
-        command = (sys.executable, IN_PROCESS, "per_call", output, name, size, 15)
+        command = (sys.executable, IN_PROCESS, "per_call", output, name, size, 15, repeats)
         times = json.loads(run(*command, one_core=one_core).output)
-        calls = count_calls(output) // 2
+        calls = count_calls(output) // (1 + repeats)
         bare = times.pop("bare")
         ours, viztracer, cprofile = ((time - bare) / calls for time in times.values())
         limit = 0.5 if sys.version_info < (3, 12) else 0.8
