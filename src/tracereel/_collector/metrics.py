@@ -13,6 +13,9 @@ from tracereel._model.rows import Row, counter_values
 
 Readings = list[tuple[str, int | float, str | None]]
 
+# A running process's CPU clock moves at the scheduler's ticks, which would swamp a shorter stretch.
+_SHORTEST_LOAD_NS = 15_000_000
+
 
 class Metrics:
     def __init__(self, tables: Tables, interval_ns: int, warn: Callable[[str], None]) -> None:
@@ -72,7 +75,10 @@ class _ProcessMeter:
     def _load(self) -> Readings:
         # The clock of clock_getcpuclockid(3). psutil's times come in steps of 10 ms.
         cpu_ns, wall_ns = time.clock_gettime_ns(~self._pid << 3 | 2), time.monotonic_ns()
-        earlier, self._earlier = self._earlier, (cpu_ns, wall_ns)
+        earlier = self._earlier
+        if earlier and wall_ns - earlier[1] < _SHORTEST_LOAD_NS:
+            return []
+        self._earlier = cpu_ns, wall_ns
         if not earlier:
             return []
         return [("cpu", round(100 * (cpu_ns - earlier[0]) / (wall_ns - earlier[1]), 1), "%")]
