@@ -1,7 +1,5 @@
 """A finished copy of a recording's latest stretch, or of all that it holds so far."""
 
-from typing import Any
-
 from tracereel._collector.options import Window
 from tracereel._collector.resume import resume
 from tracereel._model.files import whole_file
@@ -26,7 +24,7 @@ def write_excerpt(
     }
     rows = [chunk for chunk in file.chunks if chunk.table and chunk.table not in definitions]
     with whole_file(path) as target, Appender(target, settings) as appender:
-        appender.set_metadata(_without_pools(metadata))
+        appender.set_metadata(replay.without_pools(metadata))
         for table, defined in definitions.items():
             appender.define(table, defined)
         appender.flush()
@@ -56,10 +54,6 @@ def _latest(chunks: list[Chunk], window: Window | None, end_ns: int, used: int) 
             break
         first -= 1
     return chunks[first:]
-
-
-def _without_pools(metadata: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in metadata.items() if key not in ("session", "clock")}
 
 
 def _raise(chunk: Chunk, error: Exception) -> None:

@@ -1,6 +1,5 @@
 """Choosing and claiming a recording's file."""
 
-import fcntl
 import itertools
 import os
 import re
@@ -10,6 +9,7 @@ from contextlib import closing, suppress
 from typing import BinaryIO
 
 from tracereel._errors import FormatError, UsageError
+from tracereel._model.files import lock
 from tracereel.formats._reel import recognises
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.replay import read_metadata
@@ -38,8 +38,7 @@ def claim(wanted: str, may_replace: bool, warn: Callable[[str], None]) -> tuple[
         with suppress(FileExistsError):
             file = open(os.path.realpath(path), "xb", buffering=0)  # noqa: SIM115
             break
-    with suppress(OSError):  # Some network file systems have no locks.
-        fcntl.flock(file, fcntl.LOCK_EX)
+    lock(file)
     if objection:
         warn(f"{wanted} {objection}, so it is kept and this run goes to {path}")
     return path, file

@@ -4,13 +4,13 @@ An append-only file cannot lose its start, and copying the rest would stall the 
 go to a second, hidden file as well. Once that one holds enough, it replaces the first.
 """
 
-import fcntl
 import functools
 import os
 from contextlib import suppress
 
 from tracereel._collector.collector import Collector
 from tracereel._collector.options import Window
+from tracereel._model.files import lock
 from tracereel.formats._reel.appender import Appender, Output
 
 
@@ -43,8 +43,7 @@ class Retention:
         self.drop_successor()
         appender.copy_definitions()
         file = open(self._successor_path, "xb", buffering=0)  # noqa: SIM115
-        with suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(file, fcntl.LOCK_EX)
+        lock(file)
         current, successor = appender.outputs[0], Output(file)
         appender.outputs = (successor,)
         appender.set_metadata(appender.metadata | {"kept_since_ns": collector.time_ns})

@@ -57,8 +57,8 @@ class Switches:
                 self._left[tid] = time_ns, cpu, preempted
             elif tid in self._left:
                 self._store(tid, time_ns)
-        for tid in list(self._left) if is_last else self._threads.keys() - current:
-            if tid in self._left and tid in current:
+        if is_last:
+            for tid in [tid for tid in self._left if tid in current]:
                 self._store(tid, drained_ns)
         self._threads, self._drained_ns = current, drained_ns
 

@@ -51,8 +51,7 @@ class Tasks:
         expired = self._ended.popleft()
         for number, time_ns in expired:
             track = self.tracks.pop(number, {})
-            if (
-                "id" in track
-            ):  # A span may outlive its task, but one whose end was dropped must not.
+            # A span may outlive its task, but one whose end was dropped must not.
+            if "id" in track:
                 self._process.spans.abandon_track(track["id"], time_ns, self.dropped_end_ns)
         return [number for number, _ in expired]

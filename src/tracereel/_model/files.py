@@ -17,6 +17,11 @@ def file_errors(path: str, action: str) -> Iterator[None]:
         raise FileError(f"{path}: cannot {action}: {error.strerror or error}") from error
 
 
+def lock(file: BinaryIO) -> None:
+    with suppress(OSError):  # Some network file systems have no locks.
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
 def is_locked(descriptor: int) -> bool:
     """A collector locks its file, and a probe its pool, for as long as it may write there."""
     try:

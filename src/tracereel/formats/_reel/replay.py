@@ -72,6 +72,11 @@ def read_metadata(file: ChunkFile, on_damage: OnDamage) -> dict[str, Any]:
     return metadata
 
 
+def without_pools(metadata: dict[str, Any]) -> dict[str, Any]:
+    """For a copy: only the recording itself may lay claim to its pools."""
+    return {key: value for key, value in metadata.items() if key not in ("session", "clock")}
+
+
 def read_definitions(
     file: ChunkFile, chunks: Iterable[Chunk], table: str, on_damage: OnDamage
 ) -> list[Row]:

@@ -9,6 +9,7 @@ from tracereel._model.tables import DEFINITIONS, SCHEMAS
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.layout import Kind
 from tracereel.formats._reel.payloads import Payload
+from tracereel.formats._reel.replay import without_pools
 from tracereel.formats._reel.zones import encode_zones
 
 _CHUNK_BYTES = 8 << 20
@@ -17,10 +18,7 @@ _CHUNK_BYTES = 8 << 20
 def write(source: Source, path: str, compression: str = "zstd", streams: int | None = None) -> None:
     settings = parse_settings(compression, streams)
     with whole_file(path) as file, Appender(file, settings) as appender:
-        # Only the recording itself may lay claim to its pools.
-        appender.set_metadata(
-            {k: v for k, v in source.metadata.items() if k not in ("session", "clock")}
-        )
+        appender.set_metadata(without_pools(source.metadata))
         for table in SCHEMAS:
             for batch in rebatch(source.batches(table), _CHUNK_BYTES):
                 if table in DEFINITIONS:
