@@ -62,8 +62,14 @@ def test_a_change_anywhere_costs_one_chunk_and_no_name(sound, change):
         flipped = bytes([byte[0] ^ 16])
         new = {"flip": flipped, "delete": b"", "insert": flipped + byte}[change]
         found = read_damaged(data[:place] + new + data[place + 1 :])
-        is_between_chunks = change == "insert" and place == chunk.offset
-        assert found.total() == zones_in(chunks) - (0 if is_between_chunks else zones_in([chunk]))
+        end = chunk.offset + chunk.size
+        lost = [chunk]
+        if change == "insert" and place == chunk.offset:
+            lost = []
+        elif change == "delete" and data[place:end] == data[place + 1 : end + 1]:
+            # The chunk ends as the next begins, so this is the same file as without that byte.
+            lost = [chunks[chunks.index(chunk) + 1]]
+        assert found.total() == zones_in(chunks) - zones_in(lost)
         assert not any(name.startswith("(unknown") for name in found)
 
 
