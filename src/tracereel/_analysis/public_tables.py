@@ -17,7 +17,7 @@ def public_batches(source: Source, table: str) -> Iterator[pa.RecordBatch]:
 def name_zones(source: Source, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     import pyarrow.compute as pc
 
-    site_names: Any = source.table("sites")["name"].combine_chunks()
+    site_names: Any = source.zone_sites()["name"].combine_chunks()
     for batch in batches:
         names = site_names.take(batch.column("site"))
         if batch.column("name").null_count < len(batch):

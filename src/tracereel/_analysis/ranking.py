@@ -11,9 +11,9 @@ from tracereel._errors import UsageError
 _PLACE = ("name", "file", "line")
 
 
-def sort_column(sort: str, numbers: Sequence[str]) -> str:
+def sort_column(sort: str, numbers: Sequence[str], labels: Sequence[str] = _PLACE) -> str:
     """The column that `sort` names, with or without its `_ns`."""
-    choices = {name.removesuffix("_ns"): name for name in (*numbers, *_PLACE)}
+    choices = {name.removesuffix("_ns"): name for name in (*numbers, *labels)}
     if sort.removesuffix("_ns") not in choices:
         raise UsageError(f"cannot sort by {sort!r}; choose one of {', '.join(choices)}")
     return choices[sort.removesuffix("_ns")]

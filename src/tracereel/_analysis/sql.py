@@ -9,9 +9,9 @@ import duckdb
 import pyarrow as pa
 
 from tracereel._analysis.public_tables import public_batches
-from tracereel._errors import TraceError, UsageError
+from tracereel._errors import UsageError
 from tracereel._model.arrays import BatchStream
-from tracereel._model.database import connect
+from tracereel._model.database import connect, raising_our_errors
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.source import Source
 from tracereel._model.tables import SCHEMAS
@@ -19,14 +19,10 @@ from tracereel._model.tables import SCHEMAS
 
 @contextmanager
 def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa.RecordBatchReader]:
-    failures: list[TraceError] = []
-
-    def scan(table: str) -> Iterator[pa.RecordBatch]:
-        try:
-            yield from public_batches(source, table)
-        except TraceError as error:
-            failures.append(error)  # DuckDB would pass on only its text.
-            raise
+    streams = {
+        table: BatchStream(schema, functools.partial(public_batches, source, table))
+        for table, schema in SCHEMAS.items()
+    }
 
     def results(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         try:
@@ -34,9 +30,9 @@ def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa
         except (OSError, pa.ArrowException) as error:
             raise duckdb.Error(str(error)) from error
 
-    with connect() as database:
-        for table, schema in SCHEMAS.items():
-            database.register(table, BatchStream(schema, functools.partial(scan, table)))
+    with connect() as database, raising_our_errors(streams.values()):
+        for table, stream in streams.items():
+            database.register(table, stream)
         try:
             if not database.extract_statements(query):
                 raise UsageError("the query is empty; try: select * from zones limit 10")
@@ -47,8 +43,6 @@ def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa
             reader = relation.to_arrow_reader(BATCH_ROWS)
             yield pa.RecordBatchReader.from_batches(reader.schema, results(reader))
         except (duckdb.Error, UnicodeError) as error:
-            if failures:
-                raise failures[0] from None
             cause = " ".join(str(error).partition("\n\nLINE ")[0].split())
             raise UsageError(f"{source.name}: the query failed: {cause}") from error
 

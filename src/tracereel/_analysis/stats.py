@@ -19,23 +19,20 @@ from tracereel._model.source import Source
 def site_stats(
     sources: Sequence[Source], by: str, match: str | None, sort: str, top: int | None
 ) -> pa.Table:
-    has_switches = any(source.has_switches() for source in sources)
-    if not has_switches and f"{sort.removesuffix('_ns')}_ns" in waiting.COLUMNS:
-        raise UsageError(f"{sources[0].name}: it has no context switches; record with --switches")
     keys, pattern = Keys(by), compile_match(match)
     column = sort_column(sort, COLUMNS + waiting.COLUMNS)
     check_top(top)
-    totals, waits = SiteTotals(), waiting.Waiting()
-    for source in sources:
-        waits.turn_to(source, keys.track_count)
-        for zones in keys.zones([source]):
-            totals.add(zones)
-            waits.add(zones, len(keys))
+    totals = SiteTotals()
+    for zones in keys.zones(sources):
+        totals.add(zones)
     table = np.zeros((len(COLUMNS), len(keys)), np.int64)
     totals.fill(len(keys), table)
     numbers = dict(zip(COLUMNS, table, strict=True))
-    if has_switches:
-        numbers |= waits.columns(len(keys))
+    # A pass of its own, since a format may keep its switches behind its zones.
+    if with_switches := [source for source in sources if source.has_switches()]:
+        numbers |= waiting.columns(with_switches, keys)
+    elif column in waiting.COLUMNS:
+        raise UsageError(f"{sources[0].name}: it has no context switches; record with --switches")
     return ranked_table(keys, numbers, keys.matching(pattern), column, top)
 
 

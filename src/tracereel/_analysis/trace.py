@@ -9,6 +9,7 @@ import pyarrow as pa
 from tracereel._analysis import calls
 from tracereel._analysis.public_tables import public_batches
 from tracereel._analysis.stats import site_stats
+from tracereel._analysis.table_stats import table_stats
 from tracereel._errors import UsageError
 from tracereel._model.files import refuse_to_replace
 from tracereel._model.selection import Threads, Time, select
@@ -48,6 +49,7 @@ class Trace:
     locks = _Table()
     allocations = _Table()
     samples = _Table()
+    stacks = _Table()
     images = _Table()
     stalls = _Table()
     losses = _Table()
@@ -57,7 +59,11 @@ class Trace:
         self.path = source.name
         self.format = source.format
         self.version = source.version
-        self.metadata = source.metadata
+        self._metadata = lambda: source.metadata
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._metadata()
 
     def __repr__(self) -> str:
         return f"<tracereel.Trace {self.path!r} ({self.format} {self.version})>"
@@ -95,16 +101,20 @@ class Trace:
     def stats(
         self,
         *,
+        of: str = "zones",
         by: str = "site",
-        sort: str = "self",
+        sort: str | None = None,
         top: int | None = None,
         match: str | None = None,
         since: Time = None,
         until: Time = None,
         thread: Threads = None,
     ) -> pa.Table:
-        """One row for each site or name, as `tracereel stats` gives."""
-        return site_stats([select(self._source, since, until, thread)], by, match, sort, top)
+        """What `tracereel stats` gives: of zones, frames, locks, allocations or samples."""
+        sources = [select(self._source, since, until, thread)]
+        if of != "zones":
+            return table_stats(sources, of, by, match, sort, top)
+        return site_stats(sources, by, match, sort or "self", top)
 
     def tree(
         self,

@@ -1,42 +1,28 @@
 """Splitting each site's time into working and waiting, by the threads' context switches."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import numpy.typing as npt
 
 from tracereel._analysis._waiting import Timelines
 from tracereel._model.arrays import to_numpy
-from tracereel._model.rows import ZoneColumns
+from tracereel._model.keys import Keys
 from tracereel._model.source import EARLIEST, Source
 
 COLUMNS = ("on_cpu_ns", "off_cpu_ns")
 UNKNOWN = -1
 
 
-class Waiting:
-    def __init__(self) -> None:
-        self._totals = np.zeros((0, 3), np.int64)
-        self._timelines: Timelines | None = None
-        self._first_track = 0
-
-    def turn_to(self, source: Source, first_track: int) -> None:
-        """Its zones come next, with its tracks numbered from `first_track`."""
-        self._first_track = first_track
-        self._timelines = _timelines(source) if source.has_switches() else None
-
-    def add(self, zones: ZoneColumns, key_count: int) -> None:
-        if self._timelines:
-            self._grow(key_count)
-            self._timelines.add(zones, self._first_track, self._totals)
-
-    def columns(self, key_count: int) -> dict[str, npt.NDArray[np.int64]]:
-        """A key with no zone on a track whose switches are known has UNKNOWN."""
-        self._grow(key_count)
-        zones, *times = self._totals.T
-        return {n: np.where(zones, t, UNKNOWN) for n, t in zip(COLUMNS, times, strict=True)}
-
-    def _grow(self, key_count: int) -> None:
-        if key_count > len(self._totals):
-            self._totals = np.pad(self._totals, ((0, key_count - len(self._totals)), (0, 0)))
+def columns(sources: Iterable[Source], keys: Keys) -> dict[str, npt.NDArray[np.int64]]:
+    """`keys` has seen these zones. One with none on a track whose switches are known is UNKNOWN."""
+    totals = np.zeros((len(keys), 3), np.int64)
+    for source in sources:
+        timelines, first_track = _timelines(source), keys.track_count
+        for zones in keys.zones([source]):
+            timelines.add(zones, first_track, totals)
+    counts, *times = totals.T
+    return {n: np.where(counts, t, UNKNOWN) for n, t in zip(COLUMNS, times, strict=True)}
 
 
 def _timelines(source: Source) -> Timelines:

@@ -24,5 +24,10 @@ def check(trace: options.TraceArgument) -> None:
         for fault in source.damage:
             print(printable(f"{trace}: {fault['reason']}"))
         if not any(fault["reason"] == STILL_BEING_WRITTEN for fault in source.damage):
-            print(printable(f"`tracereel recover {shlex.quote(trace)}` saves the sound parts."))
+            command = "recover {}" if source.format == "reel" else "convert {} OUT.reel"
+            print(
+                printable(
+                    f"`tracereel {command.format(shlex.quote(trace))}` saves the sound parts."
+                )
+            )
     raise typer.Exit(1)

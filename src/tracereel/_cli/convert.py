@@ -18,6 +18,10 @@ def convert(
     ] = None,
     compression: options.Compression = None,
     streams: options.Streams = None,
+    tracy_version: Annotated[
+        str | None,
+        typer.Option(metavar="VERSION", help="For a .tracy: the release to suit, such as 0.9.1."),
+    ] = None,
     thread: options.Thread = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -26,7 +30,7 @@ def convert(
     """Write a trace in another format, recompress it, or cut a part out of it."""
     from tracereel._analysis.trace import Trace
 
-    given = {"compression": compression, "streams": streams}
+    given = {"compression": compression, "streams": streams, "tracy_version": tracy_version}
     chosen = {name: value for name, value in given.items() if value is not None}
     with reading(trace, strict) as source:
         Trace(source).save(output, to, since=since, until=until, thread=thread, **chosen)

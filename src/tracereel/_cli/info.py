@@ -47,6 +47,7 @@ def _header(facts: dict[str, Any]) -> Iterator[str]:
     # Metadata is whatever the file says it is, so each entry may be missing or odd.
     readers: dict[str, Callable[[], str]] = {
         "Program": lambda: shlex.join(metadata["command"]),
+        "App info": lambda: "; ".join(metadata["app_info"]),
         "Python": lambda: f"{metadata['python']}, hook: {metadata['hook']}",
         "Options": lambda: ", ".join(f"{k}={v}" for k, v in metadata["options"].items()),
         "Started": lambda: time.strftime(
@@ -54,6 +55,7 @@ def _header(facts: dict[str, Any]) -> Iterator[str]:
             time.localtime((metadata["unix_offset_ns"] + facts["start_ns"]) // 10**9),
         ),
         "Ended": lambda: metadata["ending"]["how"],
+        "Sections": lambda: ", ".join(s["name"] for s in metadata["sections"][:_MOST_LISTED]),
         "Time span": lambda: duration(facts["end_ns"] - facts["start_ns"]),
         "Kept": lambda: f"the last {duration(facts['end_ns'] - metadata['kept_since_ns'])}",
     }

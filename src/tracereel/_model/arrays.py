@@ -1,6 +1,7 @@
 """Moving between Arrow batches and the plain buffers of the native loops, without copying."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tracereel._errors import TraceError
 from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
 from tracereel._model.tables import SCHEMAS
 
@@ -15,20 +17,24 @@ ZONE_TEXTS = ("name", "text", "args")
 _NUMBERS = ZoneColumns._fields[1:-1]
 
 
-def to_numpy(array: Any) -> npt.NDArray[Any]:
-    """An array of signed integers or booleans that has no nulls."""
+def to_numpy(array: Any, null: int | None = None) -> npt.NDArray[Any]:
+    """An array of numbers or booleans. It has no nulls, or they become `null`."""
+    if null is not None and array.null_count:
+        array = array.fill_null(null)
     data = array.buffers()[1] or b""
     if array.type == pa.bool_():
         bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
         return bits[array.offset : array.offset + len(array)].view(np.bool_)
     size = array.type.byte_width
-    return np.frombuffer(data, f"i{size}", len(array), array.offset * size)
+    kind = "f" if pa.types.is_floating(array.type) else "u" if array.type == pa.uint64() else "i"
+    return np.frombuffer(data, f"{kind}{size}", len(array), array.offset * size)
 
 
-def to_arrow(values: npt.NDArray[Any]) -> Any:
+def to_arrow(values: npt.NDArray[Any], valid: npt.NDArray[np.bool_] | None = None) -> Any:
     """Like `pa.array`, which would spend a third of a second importing pandas if it is there."""
     data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else values
-    buffers: list[Any] = [None, pa.py_buffer(np.ascontiguousarray(data))]
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers: list[Any] = [validity, pa.py_buffer(np.require(data, requirements="CA"))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
@@ -88,16 +94,53 @@ def _split(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
         yield batch
 
 
+def slices_within(sizes: npt.NDArray[Any], most: int) -> Iterator[slice]:
+    """Runs of rows whose sizes add up to at most `most`, unless one row alone is larger."""
+    ends = np.cumsum(sizes)
+    start = 0
+    while start < len(ends):
+        stop = max(
+            start + 1, int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right"))
+        )
+        yield slice(start, stop)
+        start = stop
+
+
+def runs(batch: pa.RecordBatch, column: str) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Each run of rows that have the same integer in a column."""
+    values = to_numpy(batch.column(column))
+    starts = np.flatnonzero(np.diff(values, prepend=~values[:1])).tolist()
+    for start, stop in itertools.pairwise([*starts, len(batch)]):
+        yield int(values[start]), batch.slice(start, stop - start)
+
+
+def groups(
+    batches: Iterable[pa.RecordBatch], column: str
+) -> Iterator[tuple[int, Iterator[pa.RecordBatch]]]:
+    """Like `itertools.groupby`, for batches that are sorted by an integer column."""
+    pieces = (run for batch in batches for run in runs(batch, column))
+    for value, group in itertools.groupby(pieces, lambda run: run[0]):
+        yield value, (piece for _, piece in group)
+
+
 class BatchStream:
     """A table that DuckDB can scan any number of times, each time as a fresh stream."""
 
     def __init__(self, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> None:
         self._schema = schema
         self._batches = batches
+        self.failure: TraceError | None = None
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        reader: Any = pa.RecordBatchReader.from_batches(self._schema, self._batches())
+        reader: Any = pa.RecordBatchReader.from_batches(self._schema, self._scan())
         return reader.__arrow_c_stream__(requested_schema)
+
+    def _scan(self) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self._batches()
+        except TraceError as error:
+            self.failure = error
+            raise

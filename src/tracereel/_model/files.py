@@ -1,6 +1,7 @@
 """Errors that name the file, and output that appears only when it is whole."""
 
 import fcntl
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,6 +31,14 @@ def is_locked(descriptor: int) -> bool:
         return isinstance(error, BlockingIOError)
     fcntl.flock(descriptor, fcntl.LOCK_UN)
     return False
+
+
+def release_pages(mapped: mmap.mmap, start: int, end: int) -> None:
+    """Mapped pages count as this process's memory until they are let go."""
+    # The kernel maps a fault's neighbours too, so this reaches back over them.
+    start = max(0, start - start % mmap.PAGESIZE - (2 << 20))
+    if len(mapped) > 8 << 20:
+        mapped.madvise(mmap.MADV_DONTNEED, start, min(end, len(mapped)) - start)
 
 
 def refuse_to_replace(output: str, source: str) -> None:

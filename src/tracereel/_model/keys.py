@@ -21,8 +21,7 @@ class Keys:
 
     def __init__(self, by: str, own_names: bool = True) -> None:
         """Without `own_names`, a zone that has a name of its own still counts as its site."""
-        if by not in ("site", "name"):
-            raise UsageError(f"cannot group by {by!r}; choose site or name")
+        check_grouping(by)
         self._by_name = by == "name"
         self._renames = self._by_name and own_names
         self._numbers: dict[Any, int] = {}
@@ -38,8 +37,7 @@ class Keys:
         """Their zones, with keys for sites. Tracks are numbered on from source to source."""
         for source in sources:
             first_track = self.track_count
-            self.track_count += source.row_count("tracks")
-            sites = source.table("sites").to_pylist()
+            sites = source.zone_sites().to_pylist()
             site_keys = np.array([self._key(site) for site in sites], np.int32)
             are_the_same = np.array_equal(site_keys, np.arange(len(sites)))
             for batch in source.batches("zones"):
@@ -49,6 +47,8 @@ class Keys:
                     keys = self._rename(keys, batch.column("name"), columns.site, sites)
                 tracks = columns.track + np.int32(first_track) if first_track else columns.track
                 yield columns._replace(site=keys, track=tracks)
+            # Asked last, as some formats know their tracks only once their zones have been read.
+            self.track_count += source.row_count("tracks")
 
     def columns(self, keys: npt.NDArray[Any]) -> dict[str, Any]:
         """The name, file and line of these keys."""
@@ -94,6 +94,11 @@ class Keys:
         keys = keys.copy()
         keys[named] = np.array(found, np.int32)[positions]
         return keys
+
+
+def check_grouping(by: str) -> None:
+    if by not in ("site", "name"):
+        raise UsageError(f"cannot group by {by!r}; choose site or name")
 
 
 def compile_match(match: str | None) -> re.Pattern[str] | None:

@@ -7,15 +7,13 @@ import pyarrow as pa
 
 from tracereel._model._nesting import Nester
 from tracereel._model.arrays import BatchStream, to_arrow, to_numpy
-from tracereel._model.database import connect
-from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.database import query
 from tracereel._model.tables import SCHEMAS, batch_from_columns, conform, make_schema, with_columns
 
 #: Zones that have not been nested. One that never ended has a null `dur_ns`.
 LOOSE_ZONES = make_schema("track:i32 site:i32 name:str start_ns:i64 dur_ns:i64 text:str args:str")
 
 _ENDS = make_schema("track:i32 end_ns:i64")
-_SORT_MEMORY = "256MB"
 _PARENTS_FIRST = """
     select track, site, name, start_ns, coalesce(dur_ns, greatest(0, end_ns - start_ns)) as length,
            dur_ns is not null as finished, text, args
@@ -52,13 +50,16 @@ def _parents_first(
             yield batch.append_column("arrival", to_arrow(np.arange(count, count + len(batch))))
             count += len(batch)
 
-    with connect(memory_limit=_SORT_MEMORY) as database:
-        schema = LOOSE_ZONES.append(pa.field("arrival", pa.int64()))
-        database.register("loose", BatchStream(schema, numbered))
-        ends = {"track": list(track_ends), "end_ns": list(track_ends.values())}
-        database.register("ends", BatchStream(_ENDS, lambda: [batch_from_columns(_ENDS, ends)]))
-        for batch in database.sql(_PARENTS_FIRST).to_arrow_reader(BATCH_ROWS):
-            yield batch.rename_columns({"length": "dur_ns"})
+    schema = LOOSE_ZONES.append(pa.field("arrival", pa.int64()))
+
+    def ends() -> Iterator[pa.RecordBatch]:
+        yield batch_from_columns(
+            _ENDS, {"track": list(track_ends), "end_ns": list(track_ends.values())}
+        )
+
+    streams = {"loose": BatchStream(schema, numbered), "ends": BatchStream(_ENDS, ends)}
+    for batch in query(_PARENTS_FIRST, **streams):
+        yield batch.rename_columns({"length": "dur_ns"})
 
 
 def _close(

@@ -11,7 +11,7 @@ from tracereel._model._nesting import Clipper
 from tracereel._model.arrays import to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import Span
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
-from tracereel._model.tables import DEFINITIONS, with_columns
+from tracereel._model.tables import TIMELESS, with_columns
 from tracereel._model.units import parse_duration
 
 Time = int | str | None
@@ -63,7 +63,7 @@ class _Selection(Source):
 
     def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
         batches = self._source.batches(table, self._window)
-        if table in DEFINITIONS:
+        if table in TIMELESS:
             return batches
         batches = filter(len, map(self._keep, batches))
         return _clip(batches, self._window) if table == "zones" and self._window else batches
@@ -78,10 +78,8 @@ class _Selection(Source):
             start, end = times_of(batch)
             keep &= (start < high) & ((end > low) | (start >= low))
         if self._tracks is not None and "track" in batch.schema.names:
-            tracks = batch.column("track")
             # A row without a track concerns them all.
-            filled = tracks.fill_null(-1) if tracks.null_count else tracks
-            keep &= np.isin(to_numpy(filled), [-1, *self._tracks])
+            keep &= np.isin(to_numpy(batch.column("track"), -1), [-1, *self._tracks])
         return batch if keep.all() else batch.filter(to_arrow(keep))
 
 

@@ -1,5 +1,6 @@
 """What every reader gives and every writer takes."""
 
+import functools
 import os
 import warnings
 import weakref
@@ -11,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._errors import DamageError, TraceWarning
-from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._model.arrays import BatchStream, to_arrow, to_numpy
 from tracereel._model.rows import Row, Span, join_spans
-from tracereel._model.tables import DEFINITIONS, SCHEMAS, batch_from_rows
+from tracereel._model.tables import SCHEMAS, TIMELESS, batch_from_rows
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
@@ -33,11 +34,15 @@ class Source(ABC):
 
     def __init__(self, name: str, strict: bool = False) -> None:
         self.name = name
-        self.metadata: dict[str, Any] = {}
         #: What is wrong with the file, each as a row of `losses`.
         self.damage: list[Row] = []
         self._strict = strict
         self._temporary_files: list[Callable[[], object]] = []
+
+    @functools.cached_property
+    def metadata(self) -> dict[str, Any]:
+        """A reader sets this, or overrides it if finding it takes time."""
+        return {}
 
     @abstractmethod
     def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
@@ -51,17 +56,25 @@ class Source(ABC):
     def table(self, table: str) -> pa.Table:
         return pa.Table.from_batches(self.batches(table), SCHEMAS[table])
 
+    def stream(self, table: str) -> BatchStream:
+        return BatchStream(SCHEMAS[table], lambda: self.batches(table))
+
+    def zone_sites(self) -> pa.Table:
+        """The first rows of `sites`, as many as the zones need."""
+        return self.table("sites")
+
     def row_count(self, table: str) -> int:
         return sum(batch.num_rows for batch in self.batches(table))
 
     def span(self) -> Span | None:
         """From the first time in any table to the last."""
-        timed = [table for table in SCHEMAS if table not in (*DEFINITIONS, "losses")]
+        timed = [table for table in SCHEMAS if table not in (*TIMELESS, "losses")]
         return join_spans(span_of_batch(batch) for t in timed for batch in self.batches(t))
 
     def has_switches(self) -> bool:
         """If so, a thread without any was on the CPU all the time."""
-        return self.metadata.get("switches") is True or self.row_count("switches") > 0
+        stated = self.metadata.get("switches")
+        return stated if isinstance(stated, bool) else self.row_count("switches") > 0
 
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         return map(only_unfinished, self.batches("zones"))
@@ -103,19 +116,18 @@ def only_unfinished(batch: pa.RecordBatch) -> pa.RecordBatch:
 def times_of(batch: pa.RecordBatch) -> tuple[Any, Any]:
     """Each row's start and end. An unknown start is EARLIEST and an unknown end LATEST."""
     names = batch.schema.names
-    start = _filled(batch.column("ts_ns" if "ts_ns" in names else "start_ns"), EARLIEST)
+    start = to_numpy(batch.column("ts_ns" if "ts_ns" in names else "start_ns"), EARLIEST)
     if "end_ns" in names:
-        return start, _filled(batch.column("end_ns"), LATEST)
+        return start, to_numpy(batch.column("end_ns"), LATEST)
     if "dur_ns" in names:
-        return start, start + _filled(batch.column("dur_ns"), 0)
+        end = start + to_numpy(batch.column("dur_ns"), 0)
+        return start - to_numpy(batch.column("wait_ns"), 0) if "wait_ns" in names else start, end
     return start, start
 
 
 def span_of_batch(batch: pa.RecordBatch) -> Span | None:
+    if not {"ts_ns", "start_ns"} & set(batch.schema.names):
+        return None
     start, end = times_of(batch)
     known = (start != EARLIEST) & (end != LATEST)
     return (int(np.min(start[known])), int(np.max(end[known]))) if known.any() else None
-
-
-def _filled(array: Any, default: int) -> Any:
-    return to_numpy(array.fill_null(default) if array.null_count else array)

@@ -1,17 +1,14 @@
 """A trace that is put together row by row, in any order."""
 
-import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
 
-from tracereel._model.files import file_errors
 from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.rows import BATCH_ROWS, Span
 from tracereel._model.source import Source
+from tracereel._model.spool import Place, Spool
 from tracereel._model.tables import SCHEMAS, batch_from_columns
 
 
@@ -23,8 +20,8 @@ class SpilledSource(Source):
         self.track_ends: dict[int, int] = {}
         self._schemas = SCHEMAS | {"zones": LOOSE_ZONES}
         self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in SCHEMAS}
-        self._spills: dict[str, tuple[Any, list[int]]] = {}
-        self._files = ExitStack()
+        self._places: dict[str, list[Place]] = {table: [] for table in SCHEMAS}
+        self._spool = Spool()
 
     def add(self, table: str, row: tuple[Any, ...]) -> None:
         self._rows[table].append(row)
@@ -36,7 +33,7 @@ class SpilledSource(Source):
         return nest(batches, self.track_ends) if table == "zones" else batches
 
     def close(self) -> None:
-        self._files.close()
+        self._spool.close()
 
     def _waiting(self, table: str) -> pa.RecordBatch:
         schema = self._schemas[table]
@@ -44,21 +41,11 @@ class SpilledSource(Source):
         return batch_from_columns(schema, dict(zip(schema.names, columns, strict=False)))
 
     def _spill(self, table: str) -> None:
-        with file_errors(tempfile.gettempdir(), "write a temporary file"):
-            if table not in self._spills:
-                file = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-                self._spills[table] = file, []
-            file, sizes = self._spills[table]
-            sizes.append(file.write(self._waiting(table).serialize()))
-            file.flush()
+        self._places[table].append(self._spool.add_batch(self._waiting(table)))
         self._rows[table] = []
 
     def _stored(self, table: str) -> Iterator[pa.RecordBatch]:
-        file, sizes = self._spills.get(table, (None, []))
-        offset = 0
-        for size in sizes:
-            data = pa.py_buffer(os.pread(file.fileno(), size, offset))
-            yield pa.ipc.read_record_batch(data, self._schemas[table])
-            offset += size
+        for place in self._places[table]:
+            yield self._spool.batch(place, self._schemas[table])
         if self._rows[table]:
             yield self._waiting(table)

@@ -28,10 +28,13 @@ _COLUMNS = {
     "switches": "track:i32 start_ns:i64 dur_ns:i64 cpu:i32 preempted:bool",
     "events": "name:str ts_ns:i64 stream:str",
     "flows": "id:i64 name:str track:i32 ts_ns:i64",
-    "locks": "track:i32 name:str start_ns:i64 dur_ns:i64",
-    "allocations": "track:i32 pool:str start_ns:i64 dur_ns:i64 address:u64 size:u64",
-    "samples": "track:i32 ts_ns:i64 stack:sites",
-    "images": "ts_ns:i64 width:i32 height:i32 data:bytes",
+    "locks": "track:i32 name:str start_ns:i64 dur_ns:i64 wait_ns:i64 shared:bool finished:bool"
+    " lock:i64 site:i32",
+    "allocations": "track:i32 pool:str start_ns:i64 dur_ns:i64 address:u64 size:u64 freed:bool"
+    " free_track:i32 stack_id:i32 free_stack_id:i32",
+    "samples": "track:i32 ts_ns:i64 stack:sites waiting:bool",
+    "stacks": "id:i32 stack:sites",
+    "images": "ts_ns:i64 width:i32 height:i32 data:bytes format:str flipped:bool",
     "stalls": "track:i32 start_ns:i64 dur_ns:i64",
     "losses": "track:i32 start_ns:i64 end_ns:i64 count:i64 reason:str",
 }
@@ -46,6 +49,8 @@ SCHEMAS = {table: make_schema(columns) for table, columns in _COLUMNS.items()}
 
 #: Tables whose rows other tables refer to by `id`, which is the row's position.
 DEFINITIONS = ("tracks", "sites")
+#: Tables that have no times, and are the same in every part of a trace.
+TIMELESS = (*DEFINITIONS, "stacks")
 
 
 def schema_of(table: str) -> pa.Schema:
@@ -69,6 +74,11 @@ def batch_from_rows(schema: pa.Schema, rows: Sequence[Mapping[str, Any]]) -> pa.
     return batch_from_columns(
         schema, {name: [row.get(name) for row in rows] for name in schema.names}
     )
+
+
+def batch_from_arrays(schema: pa.Schema, **arrays: Any) -> pa.RecordBatch:
+    """From Arrow arrays of any fitting type. Missing columns become nulls."""
+    return conform(schema, pa.record_batch(arrays))
 
 
 def conform(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -5,6 +5,8 @@ A format's package has, each imported only when needed (the first two if it is r
 - `recognises(path, head)`, which looks at the first bytes of a file, or at a folder;
 - `reader.open_source(path, name, strict)`, which returns a Source;
 - `writer.write(source, path, **options)`, which names its options as keywords.
+
+In a package with a public name, these modules are `_reader` and `_writer`.
 """
 
 import gzip
@@ -36,11 +38,14 @@ class Format(NamedTuple):
     is_readable: bool = True
 
     def module(self, part: str = "") -> Any:
+        if part:
+            part = f".{part}" if self.package.startswith("_") else f"._{part}"
         return importlib.import_module(f"tracereel.formats.{self.package}{part}")
 
 
 FORMATS = (
     Format("reel", "_reel", (".reel",)),
+    Format("tracy", "tracy", (".tracy",)),
     Format("pstats", "_pstats", (".pstats",), is_readable=False),
     Format("folded", "_folded", (".folded",), is_readable=False),
 )
@@ -61,7 +66,7 @@ def writer_for(path: str, name: str | None, options: dict[str, Any]) -> Any:
     """The `write` function for a format's name, or else for the path's extension."""
     for entry in FORMATS:
         if name == entry.name or (name is None and path.lower().endswith(entry.extensions)):
-            write = entry.module(".writer").write
+            write = entry.module("writer").write
             for option in options.keys() - list(inspect.signature(write).parameters)[2:]:
                 raise UsageError(f"{path}: the {entry.name} format has no option {option!r}")
             return write
@@ -82,7 +87,7 @@ def _open_as(path: str, name: str, strict: bool) -> Source:
     readable = [entry for entry in FORMATS if entry.is_readable]
     for entry in readable:
         if entry.module().recognises(path, head):
-            source: Source = entry.module(".reader").open_source(path, name, strict)
+            source: Source = entry.module("reader").open_source(path, name, strict)
             return source
     if not head and not os.path.isdir(path):
         raise FormatError(f"{name}: not a trace: the file is empty")

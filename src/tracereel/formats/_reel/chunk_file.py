@@ -6,7 +6,7 @@ import zlib
 from typing import Any
 
 from tracereel._model import progress
-from tracereel._model.files import is_locked
+from tracereel._model.files import is_locked, release_pages
 from tracereel._model.rows import Row
 from tracereel.formats._reel import codecs, layout
 from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk, Kind
@@ -48,7 +48,7 @@ class ChunkFile:
     def stored(self, chunk: Chunk) -> bytes:
         """A chunk's stored bytes. Raises ValueError if they have changed."""
         data = self._map[chunk.offset + CHUNK_HEADER_SIZE : chunk.end_offset]
-        self._release(chunk.offset, chunk.end_offset)
+        release_pages(self._map, chunk.offset, chunk.end_offset)
         if len(data) != chunk.stored_size or zlib.crc32(data) != chunk.crc:
             raise ValueError("its checksum does not match")
         return data
@@ -110,7 +110,7 @@ class ChunkFile:
             found = self._map.find(layout.SYNC, start, start + step + len(layout.SYNC))
             if found >= 0:
                 return found
-            self._release(start, start + step)
+            release_pages(self._map, start, start + step)
         return -1
 
     def _read_index(self) -> list[Chunk]:
@@ -162,13 +162,6 @@ class ChunkFile:
             reason += ", and whatever followed is missing"
         last = max((chunk.end_ns for chunk in self.chunks if chunk.span), default=None)
         return {"start_ns": last, "reason": reason}
-
-    def _release(self, start: int, end: int) -> None:
-        """Mapped pages count as this process's memory until they are let go."""
-        # The kernel maps a fault's neighbours too, so this reaches back over them.
-        start = max(0, start - start % mmap.PAGESIZE - (2 << 20))
-        if self.size > 8 << 20:
-            self._map.madvise(mmap.MADV_DONTNEED, start, min(end, self.size) - start)
 
 
 def describe_damage(chunk: Chunk, cause: str) -> Row:

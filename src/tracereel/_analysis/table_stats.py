@@ -1,0 +1,159 @@
+"""`stats --of`: frame times, waiting for locks, memory and sampled functions."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._analysis.ranking import check_top, sort_column
+from tracereel._errors import UsageError
+from tracereel._model.arrays import BatchStream, to_arrow
+from tracereel._model.database import query
+from tracereel._model.keys import check_grouping, compile_match
+from tracereel._model.source import Source
+from tracereel._model.tables import SCHEMAS, conform, make_schema
+
+
+class _Report(NamedTuple):
+    labels: str
+    numbers: str
+    default_sort: str
+    #: Its tables have a further column, `trace`. `by_site` is true or false.
+    sql: str
+
+
+# Percentiles are by nearest rank.
+_FRAMES = """
+    from (
+        select name, dur_ns, row_number() over (partition by name order by dur_ns) as rank,
+               count(*) over (partition by name) as n
+        from frames where dur_ns is not null
+    )
+    select name, count(*) as count, sum(dur_ns) as total_ns, sum(dur_ns) // count(*) as mean_ns,
+           min(dur_ns) as min_ns, max(dur_ns) as max_ns,
+           round(coalesce(stddev_samp(dur_ns), 0)) as std_ns,
+           min(dur_ns) filter (100 * rank >= 50 * n) as p50_ns,
+           min(dur_ns) filter (100 * rank >= 90 * n) as p90_ns,
+           min(dur_ns) filter (100 * rank >= 95 * n) as p95_ns,
+           min(dur_ns) filter (100 * rank >= 99 * n) as p99_ns
+    group by name
+"""
+_LOCKS = """
+    select l.name, case when {by_site} then s.file end as file,
+           case when {by_site} then s.line end as line,
+           count(dur_ns) as count, count(dur_ns) filter (shared) as shared,
+           count(distinct (l.trace, track)) as threads,
+           sum(coalesce(wait_ns, 0)) as wait_ns, max(wait_ns) as max_wait_ns,
+           sum(coalesce(dur_ns, 0)) as hold_ns, max(dur_ns) as max_hold_ns,
+           count(*) filter (not finished) as unfinished
+    from locks l left join sites s on s.id = l.site and s.trace = l.trace
+    group by all
+"""
+# At one moment, older blocks are freed before new ones are made.
+_ALLOCATIONS = """
+    with changes as (
+        select trace, pool, start_ns as ts_ns, 1 as turn, size::hugeint as change from allocations
+        union all
+        select trace, pool, start_ns + dur_ns, if(dur_ns > 0, 0, 2), -size::hugeint
+        from allocations where freed
+    ), peaks as (
+        select pool, max(live) as peak_bytes from (
+            select pool, sum(change) over (
+                partition by trace, pool order by ts_ns, turn rows unbounded preceding
+            ) as live from changes
+        ) group by pool
+    ), totals as (
+        select pool, count(*) as count, count(*) filter (freed) as freed,
+               count(*) filter (freed is not true) as leaked, sum(size) as total_bytes,
+               max(size) as max_bytes, sum(if(freed, 0, size)) as leaked_bytes
+        from allocations group by pool
+    )
+    select t.pool as name, * from totals t join peaks p on t.pool is not distinct from p.pool
+"""
+_SAMPLES = """
+    with distinct_stacks as materialized (
+        select trace, stack, count(*) as n, row_number() over () as number
+        from samples where waiting is not true group by trace, stack
+    ), steps as (
+        select trace, number, n, unnest(stack) as site, generate_subscripts(stack, 1) as level
+        from distinct_stacks
+    ), functions as (
+        select name, case when {by_site} then file end as file, number, n,
+               bool_or(level = 1) as is_innermost, min(line) as line
+        from steps join sites on sites.id = site and sites.trace = steps.trace group by all
+    )
+    select name, file, case when {by_site} then min(line) end as line,
+           sum(if(is_innermost, n, 0)) as self, sum(n) as total,
+           100 * self / (select sum(n) from distinct_stacks) as self_percent,
+           100 * total / (select sum(n) from distinct_stacks) as total_percent
+    from functions group by name, file
+"""
+_PLACE = "name:str file:str line:i64"
+_REPORTS = {
+    "frames": _Report(
+        "name:str",
+        "count:i64 total_ns:i64 mean_ns:i64 min_ns:i64 max_ns:i64 std_ns:i64 p50_ns:i64 p90_ns:i64"
+        " p95_ns:i64 p99_ns:i64",
+        "total_ns",
+        _FRAMES,
+    ),
+    "locks": _Report(
+        _PLACE,
+        "count:i64 shared:i64 threads:i64 wait_ns:i64 max_wait_ns:i64 hold_ns:i64 max_hold_ns:i64"
+        " unfinished:i64",
+        "wait_ns",
+        _LOCKS,
+    ),
+    "allocations": _Report(
+        "name:str",
+        "count:i64 freed:i64 leaked:i64 total_bytes:i64 max_bytes:i64 peak_bytes:i64"
+        " leaked_bytes:i64",
+        "peak_bytes",
+        _ALLOCATIONS,
+    ),
+    "samples": _Report(
+        _PLACE, "self:i64 total:i64 self_percent:f64 total_percent:f64", "self", _SAMPLES
+    ),
+}
+
+
+def table_stats(
+    sources: Sequence[Source],
+    of: str,
+    by: str,
+    match: str | None,
+    sort: str | None,
+    top: int | None,
+) -> pa.Table:
+    if of not in _REPORTS:
+        raise UsageError(f"there are no stats of {of!r}; choose zones, {', '.join(_REPORTS)}")
+    report, pattern = _REPORTS[of], compile_match(match)
+    labels, numbers = make_schema(report.labels), make_schema(report.numbers)
+    column = sort_column(sort or report.default_sort, numbers.names, labels.names)
+    check_top(top)
+    check_grouping(by)
+    # Only damage gives a sum beyond 64 bits, and it becomes null.
+    shown = [f'try_cast("{f.name}" as {_sql_type(f)}) as "{f.name}"' for f in numbers]
+    sql = f"""select {", ".join(labels.names + shown)} from ({report.sql.format(by_site=by == "site")})
+              order by "{column}" {"desc" * (column in numbers.names)}, {", ".join(labels.names)}"""
+    schema = pa.unify_schemas([labels, numbers])
+    batches = query(sql, **{table: _stream(sources, table) for table in (of, "sites")})
+    table = pa.Table.from_batches((conform(schema, batch) for batch in batches), schema)
+    if pattern:
+        wanted = [bool(pattern.search(name or "")) for name in table["name"].to_pylist()]
+        table = table.filter(to_arrow(np.array(wanted, np.bool_)))
+    return table.slice(0, top or None)
+
+
+def _sql_type(field: pa.Field) -> str:
+    return "double" if pa.types.is_floating(field.type) else "bigint"
+
+
+def _stream(sources: Sequence[Source], table: str) -> BatchStream:
+    def batches() -> Iterator[pa.RecordBatch]:
+        for number, source in enumerate(sources):
+            for batch in source.batches(table):
+                yield batch.append_column("trace", to_arrow(np.full(len(batch), number)))
+
+    return BatchStream(SCHEMAS[table].append(pa.field("trace", pa.int64())), batches)

@@ -1,0 +1,9 @@
+from typing import Any
+
+class LaneFinder:
+    open_count: int
+    overlapping: int
+    too_deep: int
+    def __init__(self, deepest: int) -> None: ...
+    def add(self, rows: int, zones: Any, edges: Any, still_open: Any, last: bool) -> int: ...
+    def found(self) -> list[tuple[int, int, int, int]]: ...

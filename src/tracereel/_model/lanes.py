@@ -1,0 +1,94 @@
+"""Zones as begins and ends in time order, for the formats in which they must nest strictly.
+
+A zone that overlaps a sibling moves, with all that is inside it, to a further lane of its track.
+Read backwards, a Source's order has parents first, so this needs no sorting.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model import progress
+from tracereel._model._lanes import LaneFinder
+from tracereel._model.arrays import runs, to_arrow, to_numpy
+from tracereel._model.spool import Place, Spool
+
+#: What a batch of zones must have. Its other columns are carried over to both of a zone's edges.
+SHAPE = ("track", "start_ns", "dur_ns", "depth")
+
+
+class Lane(NamedTuple):
+    track: int
+    number: int  # within its track, from 0
+    zones: int
+    roots: int
+    parents: int
+    places: list[Place]
+
+
+class Lanes:
+    """An edge has `ts_ns`, `begins`, `depth` in its lane and, if it begins, `children`."""
+
+    def __init__(self, zones: Iterable[pa.RecordBatch], deepest: int = 2**31 - 1) -> None:
+        """Zones that would lie below `deepest` levels go on in another lane."""
+        self._edges = Spool()
+        self._schema: pa.Schema = None
+        self._finder = LaneFinder(deepest)
+        places: dict[int, list[Place]] = defaultdict(list)
+        for edges in self._backward_edges(zones):
+            for lane, piece in runs(edges, "lane"):
+                piece = piece.drop_columns("lane")
+                self._schema = piece.schema
+                places[lane].append(self._edges.add_batch(piece))
+        numbers: dict[int, Iterator[int]] = defaultdict(itertools.count)
+        #: By track and number.
+        self.lanes = sorted(
+            Lane(track, next(numbers[track]), zones, roots, parents, places[lane])
+            for lane, (track, zones, roots, parents) in enumerate(self._finder.found())
+        )
+        #: How many zones left their parent's lane, for each reason.
+        self.overlapping, self.too_deep = self._finder.overlapping, self._finder.too_deep
+
+    def edges(self, lane: Lane) -> Iterator[pa.RecordBatch]:
+        for place in reversed(lane.places):
+            yield self._edges.batch(place, self._schema)
+
+    def close(self) -> None:
+        self._edges.close()
+
+    def _backward_edges(self, zones: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with closing(Spool()) as spool:
+            places = []
+            for batch in filter(len, zones):
+                places.append(spool.add_batch(batch))
+                still_open = batch.slice(0, 0)
+            with progress.task("Ordering zones", len(places)) as advance:
+                for place in reversed(places):
+                    batch = spool.batch(place, still_open.schema)
+                    rows = pa.concat_batches([still_open, batch.take(_downwards(len(batch)))])
+                    edges, still_open = self._find(rows, last=place is places[0])
+                    yield edges
+                    advance(1)
+
+    def _find(self, rows: pa.RecordBatch, last: bool) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+        shape = [to_numpy(rows.column(name)) for name in SHAPE]
+        found = [np.empty(2 * len(rows), kind) for kind in ("i8", "i4", "i4", "i4", "?")]
+        still_open = np.empty(len(rows), np.int64)
+        count = self._finder.add(len(rows), shape, found, still_open, last)
+        order = np.argsort(found[1][:count], kind="stable")[::-1]
+        row, lane, depth, children, begins = (column[order] for column in found)
+        ts_ns = shape[1][row] + np.where(begins, 0, shape[2][row])
+        own = {"lane": lane, "ts_ns": ts_ns, "begins": begins, "depth": depth, "children": children}
+        carried = rows.drop_columns(SHAPE)
+        columns = {name: carried.column(name).take(to_arrow(row)) for name in carried.column_names}
+        edges = pa.record_batch({name: to_arrow(values) for name, values in own.items()} | columns)
+        return edges, rows.take(to_arrow(still_open[: self._finder.open_count]))
+
+
+def _downwards(count: int) -> pa.Array:
+    return to_arrow(np.arange(count - 1, -1, -1))

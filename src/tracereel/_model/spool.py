@@ -1,0 +1,71 @@
+"""Bytes that wait in memory while they are few, and in a temporary file beyond that."""
+
+import mmap
+import os
+import tempfile
+import weakref
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+
+from tracereel._model.files import file_errors, release_pages
+
+_MOST_IN_MEMORY = 4 << 20
+
+
+class Place(NamedTuple):
+    offset: int
+    size: int
+
+
+class Spool:
+    def __init__(self) -> None:
+        self.size = 0
+        self._memory = bytearray()
+        self._file: BinaryIO | None = None
+        self._map: mmap.mmap | None = None
+
+    def add(self, data: Any) -> Place:
+        place = Place(self.size, memoryview(data).nbytes)
+        self.size += place.size
+        self._memory += memoryview(data)
+        if len(self._memory) > _MOST_IN_MEMORY:
+            self._flush()
+        return place
+
+    def read(self, offset: int, size: int) -> bytes:
+        written = self.size - len(self._memory)
+        from_file = b""
+        if self._file and offset < written:
+            from_file = os.pread(self._file.fileno(), min(size, written - offset), offset)
+        return from_file + self._memory[max(0, offset - written) : max(0, offset + size - written)]
+
+    def add_batch(self, batch: pa.RecordBatch) -> Place:
+        return self.add(batch.serialize())
+
+    def batch(self, place: Place, schema: pa.Schema) -> pa.RecordBatch:
+        return pa.ipc.read_record_batch(pa.py_buffer(self.read(*place)), schema)
+
+    def view(self) -> Any:
+        """All of it, once nothing more will be added. Call `release` after each use."""
+        if self._file and not self._map:
+            self._flush()
+            self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+        return self._map or self._memory
+
+    def release(self) -> None:
+        if self._map:
+            release_pages(self._map, 0, self.size)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _flush(self) -> None:
+        with file_errors(tempfile.gettempdir(), "write a temporary file"):
+            if not self._file:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            self._file.write(self._memory)
+            self._file.flush()
+        self._memory = bytearray()

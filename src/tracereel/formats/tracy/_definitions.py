@@ -1,0 +1,191 @@
+"""A capture's sites, tracks and call stacks."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model.arrays import to_arrow
+from tracereel._model.rows import Row
+from tracereel.formats.tracy import _layout
+from tracereel.formats.tracy._layout import RAGGED, Record, dtype_of, listed, whole, widen
+from tracereel.formats.tracy._parser import ragged_items
+from tracereel.formats.tracy._payload import Cursor
+from tracereel.formats.tracy._strings import Lookup, Numbers, Strings, decode
+
+_GPU_APIS = (
+    *("GPU", "OpenGL", "Vulkan", "OpenCL", "Direct3D 12", "Direct3D 11", "Metal", "custom", "CUDA"),
+    *("ROCm", "WebGPU"),
+)
+_MOST_LOCATIONS = 1 << 15
+_ADDRESS_BITS = 2**62 - 1
+# Without debug information, Tracy names a frame by its function and the offset in it.
+_OFFSET = re.compile(r" \+ \d+$")
+
+
+class Locations:
+    """The static locations in the order of their numbers, and then the dynamic ones, as sites."""
+
+    def __init__(self, capture: Record, strings: Strings) -> None:
+        static, keys = whole(capture, "static_locations"), whole(capture, "expansions")["key"]
+        places = Lookup(static["key"], np.arange(len(static)), -1)(keys[1:_MOST_LOCATIONS])
+        static = np.append(static, np.zeros(1, static.dtype))[places]
+        dynamic = whole(capture, "dynamic_locations")[:_MOST_LOCATIONS]
+        rows = np.concatenate([_layout.with_dtype(static, dynamic.dtype), dynamic])
+        #: By a location's 16 bits, signed or not: its site, or -1.
+        self.site_of = np.full(1 << 16, -1, np.int32)
+        self.site_of[1 + np.arange(len(static))] = np.arange(len(static))
+        self.site_of[~np.arange(len(dynamic))] = np.arange(len(static), len(rows))
+        texts = (
+            strings.texts(strings.of_refs(rows, name)) for name in ("name", "function", "file")
+        )
+        colors = _layout.swap_red_and_blue(rows["color"]).tolist()
+        self.sites: list[Row] = [
+            {"id": number, "name": name or function or "(unknown)", "function": function or None}
+            | {"file": file or None, "line": line if file or line else None, "color": color or None}
+            for number, (name, function, file, line, color) in enumerate(
+                zip(*texts, rows["line"].tolist(), colors, strict=True)
+            )
+        ]
+
+
+class Tracks:
+    """The threads in file order, the GPU timelines, and then threads that only others mention."""
+
+    def __init__(self, capture: Record, strings: Strings) -> None:
+        self.rows: list[Row] = []
+        self._capture = capture
+        names, external = whole(capture, "thread_names"), whole(capture, "external_names")
+        named = np.concatenate([names["id"], external["id"]])
+        self._names = Lookup(named, strings.of_keys(np.append(names["name"], external["name"])))
+        self._programs = Lookup(external["id"], strings.of_keys(external["process"]))
+        processes = whole(capture, "processes")
+        self._pids = Lookup(processes["id"], processes["pid"])
+        self._strings = strings
+        self._ids: dict[int, int] = {}
+
+        threads = [thread for thread in capture.get("threads", ()) if "id" in thread]
+        self._add_threads([t["id"] for t in threads], [t.get("is_fiber") for t in threads])
+        #: Each with its track.
+        self.gpu_timelines: list[tuple[int, Record]] = []
+        for number, context in enumerate(capture.get("gpu_contexts", ())):
+            self._add_context(number, context)
+        local = whole(capture, "local_threads")["id"][: 1 << 16]
+        others = {*local.tolist(), *(t.get("id", 0) for t in capture.get("switches", ()))}
+        for lock in capture.get("locks", ()):
+            others.update(whole(lock, "lock_threads")["id"][:256].tolist())
+        unlisted = sorted(others - self._ids.keys() - {0})
+        self._add_threads(unlisted, [False] * len(unlisted))
+        self.of_ids = Lookup(list(self._ids), list(self._ids.values()), -1)
+        self._local = np.append(self.of_ids(local), -1)
+
+    def of_local(self, positions: Numbers) -> Any:
+        """A column of tracks, from positions in the table of local threads."""
+        tracks = self._local.take(positions, mode="clip")
+        return to_arrow(tracks, tracks >= 0)
+
+    def _add_threads(self, ids: list[int], are_fibers: list[Any]) -> None:
+        names, programs = (self._strings.texts(f(ids)) for f in (self._names, self._programs))
+        for key, is_fiber, name, program, pid in zip(
+            ids, are_fibers, names, programs, self._pids(ids).tolist(), strict=True
+        ):
+            tid = key
+            if not (is_fiber or pid or self._capture.get("pid")):
+                pid, tid = divmod(key, 2**32)  # as Tracy's importers write them
+            self._ids.setdefault(key, len(self.rows))
+            self._add("fiber" if is_fiber else "thread", name or str(tid), tid, pid, program)
+
+    def _add_context(self, number: int, context: Record) -> None:
+        timelines = [timeline for timeline in context.get("timelines", ()) if "tree" in timeline]
+        api = _GPU_APIS[context["api"] * (context["api"] < len(_GPU_APIS))] if timelines else ""
+        (name,) = self._strings.texts([context.get("name", 0)])
+        name = name or f"{api} context {number}"
+        owners = [timeline["thread"] for timeline in timelines]
+        for timeline, owner in zip(
+            timelines, self._strings.texts(self._names(owners)), strict=True
+        ):
+            self.gpu_timelines.append((len(self.rows), timeline))
+            suffix = f" ({owner or timeline['thread']})" if len(timelines) > 1 else ""
+            self._add("gpu", name + suffix)
+
+    def _add(
+        self, kind: str, name: str, tid: int | None = None, pid: int = 0, program: str | None = None
+    ) -> None:
+        pid = pid or self._capture.get("pid", 0)
+        self.rows.append(
+            {"id": len(self.rows), "kind": kind, "name": name}
+            | {"pid": _signed(pid) or None, "tid": None if tid is None else _signed(tid)}
+            | {"process": program or decode(self._capture.get("program", b"")) or None}
+        )
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+class Stacks:
+    """Call stacks as lists of sites, innermost first. An inlined call is a site of its own."""
+
+    def __init__(self, capture: Record, strings: Strings, first_site: int) -> None:
+        _, depths, frame_ids = _heads_and_parts(capture, "stacks", "count:u16", "id:u64")
+        heads, lengths, parts = _heads_and_parts(
+            capture, "stack_frames", _layout.FRAME_HEAD, _layout.FRAME_PART
+        )
+        image = widen(heads["image"]).repeat(lengths)
+        described = np.stack(
+            [widen(parts["function"]), widen(parts["file"]), parts["line"], image], 1
+        )
+        places, site_of_part = np.unique(described, axis=0, return_inverse=True)
+        functions, files, images = (strings.texts(places[:, column]) for column in (0, 1, 3))
+        self.sites: list[Row] = [
+            {
+                "name": _OFFSET.sub("", function or "(unknown)"),
+                "function": function,
+                "file": file or None,
+            }
+            | {"line": line or None, "category": image or None}
+            for function, file, line, image in zip(
+                functions, files, places[:, 2].tolist(), images, strict=True
+            )
+        ]
+        nameless = np.setdiff1d(frame_ids["id"], heads["id"])
+        self.sites += [{"name": hex(key & _ADDRESS_BITS)} for key in nameless.tolist()]
+        for number, site in enumerate(self.sites, first_site):
+            site["id"] = number
+
+        sites = np.append(site_of_part, np.arange(len(places), len(self.sites))) + first_site
+        frames = _lists(np.append(lengths, np.ones(len(nameless), np.int64)), sites)
+        frame_of = Lookup(np.append(heads["id"], nameless), np.arange(len(frames)))
+        used = frames.take(to_arrow(frame_of(frame_ids["id"])))
+        ends = np.frombuffer(used.offsets.buffers()[1], np.int32, len(used) + 1)
+        #: By a stack's number. Number 0 is none, and is empty.
+        self.depths = np.diff(ends[np.cumsum(np.append([0, 0], depths))])
+        self._lists = _lists(self.depths, used.flatten())
+
+    def column(self, numbers: Numbers) -> Any:
+        return self._lists.take(to_arrow(self.known(numbers)))
+
+    def known(self, numbers: Numbers) -> Numbers:
+        return np.where(numbers < len(self.depths), numbers, 0)
+
+
+def _lists(lengths: Numbers, values: Any) -> Any:
+    values = to_arrow(values.astype(np.int32)) if isinstance(values, np.ndarray) else values
+    offsets = np.cumsum(np.append(0, lengths)).astype(np.int32)
+    return pa.ListArray.from_arrays(to_arrow(offsets), values)
+
+
+def _heads_and_parts(
+    capture: Record, name: str, head: str, part: str
+) -> tuple[Numbers, Numbers, Numbers]:
+    """A ragged list's heads, how many parts each has, and all the parts."""
+    extent, size = listed(capture, name), dtype_of(head).itemsize
+    heads, parts = bytearray(), bytearray()
+    for data, edges in ragged_items(Cursor(extent.pieces()), RAGGED[name], extent.rows):
+        is_head = np.zeros(len(data), np.bool_)
+        is_head[edges[:-1, None] + np.arange(size)] = True
+        heads += np.frombuffer(data, np.uint8)[is_head].data
+        parts += np.frombuffer(data, np.uint8)[~is_head].data
+    rows = np.frombuffer(heads, dtype_of(head))
+    return rows, rows["count"].astype(np.int64), np.frombuffer(parts, dtype_of(part))

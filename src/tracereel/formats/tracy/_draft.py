@@ -1,0 +1,262 @@
+"""A capture that is being put together from the model: its strings, locations and threads."""
+
+import itertools
+import os
+import shlex
+from contextlib import ExitStack, closing, suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._errors import UsageError
+from tracereel._model.arrays import to_numpy
+from tracereel._model.omissions import Omissions
+from tracereel._model.rows import Row
+from tracereel._model.source import Source
+from tracereel._model.spool import Place, Spool
+from tracereel.formats.tracy import _layout
+from tracereel.formats.tracy._layout import ROWS, Extent, Record, extent_of, make_rows
+from tracereel.formats.tracy._strings import Lookup, Numbers
+from tracereel.formats.tracy._tables import DEFAULT_FRAMES
+
+MOST_NUMBERED = 2**24 - 1
+#: Of each kind, static and dynamic.
+MOST_LOCATIONS = 2**15 - 1
+MOST_THREADS = 2**16 - 1
+OTHER_SITES = "(other sites)"
+#: Metadata is whatever a file says it is.
+ODD_METADATA = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
+
+_SHARED_SITE = {"name": OTHER_SITES}
+_TIME_LIMIT = 2**47
+_LATE_START_NS = 60 * 10**9
+_MOST_REMEMBERED_STRINGS = 200_000
+_FIRST_MADE_UP_THREAD = 0x7000_0000
+
+
+class RowList:
+    """Takes rows with their times as they are, and stores those as differences."""
+
+    def __init__(self, spool: Spool, name: str, time: int = 0) -> None:
+        self.rows = 0
+        self._spool, self._fields, self._time = spool, ROWS[name], time
+        self._places: list[Place] = []
+
+    def add(self, **columns: Any) -> None:
+        rows = make_rows(self._fields, **columns)
+        names = [name for name in rows.dtype.names or () if name.startswith("dt")]
+        if names and len(rows):
+            times = np.stack([rows[name] for name in names], axis=1)
+            deltas = np.diff(times.ravel(), prepend=self._time).reshape(times.shape)
+            self._time = times[-1, -1]
+            for name, column in zip(names, deltas.T, strict=True):
+                rows[name] = column
+        self.rows += len(rows)
+        self._places.append(self._spool.add(rows.tobytes()))
+
+    def extent(self) -> Extent:
+        return spooled(self._spool, self._places, self.rows, _layout.dtype_of(self._fields))
+
+
+def spooled(spool: Spool, places: list[Place], rows: int = 0, dtype: Any = None) -> Extent:
+    return Extent(rows, lambda: itertools.starmap(spool.read, places), dtype)
+
+
+class Draft:
+    def __init__(self, source: Source, omissions: Omissions) -> None:
+        self.source, self.omissions = source, omissions
+        self.tracks: list[Row] = source.table("tracks").to_pylist()
+        self.sites: list[Row] = source.table("sites").to_pylist()
+        self.resources = ExitStack()
+        self.spool = self.resources.enter_context(closing(Spool()))
+        #: From the trace's `stack_id` to the capture's number.
+        self.stack_numbers = Lookup([], [])
+        self.notes: list[str] = []
+        self._pool = self.resources.enter_context(closing(Spool()))
+        self._pool_size = 0
+        self._numbers: dict[str, int] = {}
+        self._literals = {0: self.string(DEFAULT_FRAMES)}
+        self._locations: dict[tuple[Any, ...], int] = {}
+        self._threads: dict[tuple[int, int], Record] = {}
+        self._taken_ids: set[int] = set()
+        self.origin, self.first_time, self.last_time = self._timeline()
+        self.capture: Record = {"multiplier": 1.0, "last_time": self.last_time, "frame_offset": 0}
+
+    def close(self) -> None:
+        self.resources.close()
+
+    def row_list(self, name: str, time: int = 0) -> RowList:
+        return RowList(self.spool, name, time)
+
+    def times(self, batch: pa.RecordBatch, column: str) -> Numbers:
+        return to_numpy(batch.column(column)) - self.origin
+
+    def string(self, text: str | None) -> int:
+        """Its number, from 1, which is also its key in the pool. None is 0."""
+        if text is None:
+            return 0
+        if text not in self._numbers:
+            if len(self._numbers) == _MOST_REMEMBERED_STRINGS:
+                self._numbers.clear()
+            self._pool_size += 1
+            self._numbers[text] = self._pool_size
+            data = text.encode(errors="backslashreplace")
+            head = self._pool_size.to_bytes(8, "little") + len(data).to_bytes(8, "little")
+            self._pool.add(head + data)
+        return self._numbers[text]
+
+    def strings(self, column: Any) -> Numbers:
+        encoded = column.dictionary_encode()
+        numbers = np.array([*map(self.string, encoded.dictionary.to_pylist()), 0])
+        return numbers.take(to_numpy(encoded.indices, -1))
+
+    def short_numbers(self, numbers: Any) -> Numbers:
+        """Strings' numbers for the fields of 24 bits."""
+        fit = np.asarray(numbers) <= MOST_NUMBERED
+        self.omissions.left_out("texts beyond the 16 million that Tracy holds", np.sum(~fit))
+        return np.where(fit, numbers, 0)
+
+    def short_string(self, text: str | None) -> int:
+        return int(self.short_numbers(self.string(text)))
+
+    def literal(self, text: str | None) -> int:
+        self._literals[len(self._literals)] = self.string(text or "")
+        return len(self._literals) - 1
+
+    @property
+    def free_locations(self) -> int:
+        """One more is kept for all the sites that find no room."""
+        return max(0, 2 * MOST_LOCATIONS - 1 - len(self._locations))
+
+    def location(self, site: Row) -> int | None:
+        """Dynamic locations are used first. None if there is no room."""
+        name, line = site.get("name") or "", min(max(0, site.get("line") or 0), 2**32 - 1)
+        key = (
+            name,
+            site.get("function") or name,
+            site.get("file") or "",
+            line,
+            site.get("color") or 0,
+        )
+        if key not in self._locations:
+            if not self.free_locations and site is not _SHARED_SITE:
+                return None
+            count = len(self._locations)
+            self._locations[key] = ~count if count < MOST_LOCATIONS else count - MOST_LOCATIONS + 1
+        return self._locations[key]
+
+    def shared_location(self) -> int:
+        return self.location(_SHARED_SITE) or 0
+
+    def has_room_for(self, track: int, lane: int) -> bool:
+        return (track, lane) in self._threads or len(self._threads) < MOST_THREADS - 1
+
+    def thread(self, track: int, lane: int = 0) -> Record:
+        """Rows without a track, or whose track finds no room, share a thread."""
+        if not (0 <= track < len(self.tracks) and self.has_room_for(track, lane)):
+            track, lane = len(self.tracks), 0
+        if (track, lane) not in self._threads:
+            row = self.tracks[track] if track < len(self.tracks) else {"name": "(no thread)"}
+            name = row["name"] or f"track {track}"
+            self._threads[track, lane] = {
+                "id": self._thread_id(row, lane),
+                "is_fiber": row.get("kind") == "fiber",
+                "position": len(self._threads) + 1,
+                "name": self.string(f"{name} ({lane + 1})" if lane else name),
+                "pid": max(0, row.get("pid") or 0),
+                "process": self.string(row.get("process") or ""),
+            }
+        return self._threads[track, lane]
+
+    def of_threads(self, column: Any, field: str) -> Numbers:
+        tracks, places = np.unique(to_numpy(column, -1), return_inverse=True)
+        return np.array([self.thread(track)[field] for track in tracks.tolist()], np.int64)[places]
+
+    def finish(self) -> Record:
+        self._describe_run()
+        self._list_threads()
+        self._list_locations()
+        literals = {"key": list(self._literals), "string": list(self._literals.values())}
+        self._set("literals", **literals)
+        step = 1 << 20
+        places = [Place(offset, step) for offset in range(0, self._pool.size, step)]
+        return self.capture | {"strings": spooled(self._pool, places, self._pool_size)}
+
+    def _set(self, list_name: str, /, **columns: Any) -> None:
+        self.capture[list_name] = extent_of(make_rows(ROWS[list_name], **columns))
+
+    def _timeline(self) -> tuple[int, int, int]:
+        start, end = self.source.span() or (0, 0)
+        if end - start >= _TIME_LIMIT:
+            raise UsageError(
+                f"{self.source.name}: it spans {(end - start) / 3600e9:,.0f} hours, and a Tracy"
+                " capture holds 39; cut out a part with --since and --until"
+            )
+        # Tracy shows everything from time 0, so a short trace that starts late would be a sliver.
+        if start < 0 or end >= _TIME_LIMIT or start > max(_LATE_START_NS, end - start):
+            self.notes.append(f"times were rebased: Tracy's time 0 is {start} ns in the trace")
+            self.omissions.changed(self.notes[-1])
+            return start, 0, max(1, end - start)
+        return 0, start, max(1, end)
+
+    def _thread_id(self, track: Row, lane: int) -> int:
+        """The thread's own id, unless another has it already."""
+        wanted = None if lane else track.get("tid")
+        made_up = itertools.count(_FIRST_MADE_UP_THREAD + len(self._threads))
+        ids = itertools.chain([wanted] if wanted and wanted > 0 else [], made_up)
+        key = next(key for key in ids if key not in self._taken_ids)
+        self._taken_ids.add(key)
+        return key
+
+    def _describe_run(self) -> None:
+        metadata, capture = self.source.metadata, self.capture
+        program = next((t["process"] for t in self.tracks if t["process"]), "")
+        app_info = []
+        with suppress(*ODD_METADATA):
+            program = program or shlex.join(metadata["command"])
+        with suppress(*ODD_METADATA):
+            capture["capture_time"] = int(metadata["unix_offset_ns"] + self.origin) // 10**9 % 2**63
+        with suppress(*ODD_METADATA):
+            app_info = [str(text) for text in metadata["app_info"]]
+        name = metadata.get("capture_name") or os.path.basename(self.source.name)
+        for field, text in {"name": name, "program": program, "host": metadata.get("host")}.items():
+            # Tracy reads each into 1,024 bytes.
+            data = str(text or "").encode(errors="backslashreplace")[:1023]
+            capture[field] = data.decode(errors="ignore").encode()
+        capture["pid"] = next((t["pid"] for t in self.tracks if (t["pid"] or 0) > 0), 0)
+        self._set("app_info", **refs("text", [self.string(text) for text in app_info + self.notes]))
+
+    def _list_threads(self) -> None:
+        for track in self.tracks:
+            if track["kind"] in ("thread", "fiber") and self.has_room_for(track["id"], 0):
+                self.thread(track["id"])
+        self.capture["threads"] = [self._threads[key] for key in sorted(self._threads)]
+        ids, names, pids, processes = (
+            np.array([thread[field] for thread in self._threads.values()], np.int64)
+            for field in ("id", "name", "pid", "process")
+        )
+        self._set("local_threads", id=np.append(0, ids))
+        self._set("external_threads", id=[0])
+        self._set("thread_names", id=ids, name=names)
+        self._set("processes", id=ids[pids > 0], pid=pids[pids > 0])
+        others = (pids > 0) & (pids != self.capture["pid"])
+        self._set("external_names", id=ids[others], process=processes[others], name=names[others])
+
+    def _list_locations(self) -> None:
+        name, function, file, line, color = list(zip(*self._locations, strict=True)) or [()] * 5
+        columns = {"line": np.array(line, np.int64)}
+        columns["color"] = _layout.swap_red_and_blue(np.array(color, np.int64))
+        for field, texts in {"name": name, "function": function, "file": file}.items():
+            columns |= refs(field, list(map(self.string, texts)))
+        keys = np.arange(1 + max(0, len(name) - MOST_LOCATIONS))
+        self._set("dynamic_locations", **{n: c[:MOST_LOCATIONS] for n, c in columns.items()})
+        static = {n: c[MOST_LOCATIONS:] for n, c in columns.items()}
+        self._set("static_locations", key=keys[1:], **static)
+        self._set("expansions", key=keys)
+
+
+def refs(field: str, numbers: Any) -> dict[str, Numbers]:
+    """The two columns of a `ref`, from strings' numbers."""
+    flags = np.full(len(numbers), _layout.IS_POSITION | _layout.IS_PRESENT)
+    return {field: np.asarray(numbers, np.int64) - 1, f"{field}_flags": flags}

@@ -1,0 +1,82 @@
+"""Writing a payload from records. A field that a record lacks is 0, and a list is empty."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tracereel.formats.tracy import _layout
+from tracereel.formats.tracy._layout import Extent, Record, Version, dtype_of, listed
+from tracereel.formats.tracy._parser import gpu_zones
+from tracereel.formats.tracy._payload import Cursor
+from tracereel.formats.tracy.container import Writer
+
+
+def emit(capture: Record, version: Version, file: Writer) -> None:
+    emitter = _Emitter(file, version)
+    file.write(_layout.SIGNATURE + bytes(version))
+    _layout.before_threads(emitter, capture)
+    for thread in _layout.threads(emitter, capture):
+        emitter.copy(listed(thread, "tree"))
+    _layout.after_threads(emitter, capture)
+
+
+class _Emitter:
+    def __init__(self, file: Writer, version: Version) -> None:
+        self.version = version
+        self._write = file.write
+
+    def copy(self, extent: Extent) -> None:
+        for piece in extent.pieces():
+            self._write(piece)
+
+    def fields(self, record: Record, fields: str) -> None:
+        dtype = dtype_of(fields, self.version)
+        values = []
+        for name in dtype.names or ():
+            value = record.setdefault(name, b"" if dtype[name].kind == "S" else 0)
+            values.append(value.to_bytes(3, "little") if dtype[name].kind == "V" else value)
+        self._write(np.array(tuple(values), dtype).tobytes())
+
+    def text(self, record: Record, name: str) -> None:
+        text = record.get(name, b"")
+        self._count(len(text))
+        self._write(text)
+
+    def blob(self, record: Record, name: str, size: int) -> None:
+        self.copy(listed(record, name))
+
+    def rows(self, record: Record, name: str, count: int | None = None) -> None:
+        extent = listed(record, name)
+        if count is None:
+            self._count(extent.rows)
+        dtype = dtype_of(_layout.ROWS[name], self.version)
+        for rows in extent.chunks():
+            self._write(_layout.with_dtype(rows, dtype).tobytes())
+
+    def ragged(self, record: Record, name: str) -> None:
+        self._count(listed(record, name).rows)
+        self.copy(listed(record, name))
+
+    def gpu_tree(self, timeline: Record) -> None:
+        adds_query_ids = self.version >= (0, 12, 4)
+        if adds_query_ids == (timeline["version"] >= (0, 12, 4)):
+            self.copy(timeline["tree"])
+            return
+        cursor = Cursor(timeline["tree"].pieces())
+        for data, zones in gpu_zones(cursor, timeline["roots"], timeline["version"]):
+            old, ends = np.frombuffer(data, np.uint8), zones["offset"]
+            if adds_query_ids:
+                self._write(np.insert(old, ends.repeat(2), 0))
+            else:
+                self._write(np.delete(old, np.concatenate([ends, ends + 1])))
+
+    def each(self, record: Record, name: str, count: int | None = None) -> Iterator[Record]:
+        items: list[Any] = record.get(name, [])
+        if count is None:
+            self._count(len(items))
+            return iter(items)
+        return iter(items + [{} for _ in range(count - len(items))])
+
+    def _count(self, count: int) -> None:
+        self._write(count.to_bytes(8, "little"))

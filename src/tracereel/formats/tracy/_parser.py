@@ -1,0 +1,207 @@
+"""Walking a payload. Single values are read, and lists are noted so that they can be read later."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tracereel._errors import FormatError
+from tracereel._model.progress import Advance
+from tracereel._model.rows import BATCH_ROWS
+from tracereel.formats.tracy import _layout, _versions
+from tracereel.formats.tracy._layout import Extent, Ragged, Record, dtype_of
+from tracereel.formats.tracy._loops import GPU_COLUMNS, GpuTree, whole_items
+from tracereel.formats.tracy._payload import Cursor, MappedContainer, Rereader
+from tracereel.formats.tracy._streams import BLOCK
+
+# Lists are kept in memory up to this size in all. Others are decompressed again when needed.
+_MOST_KEPT = 16 << 20
+_PIECE = 1 << 20
+_GPU_ZONE = np.dtype([(name, np.int64) for name in GPU_COLUMNS])
+
+
+class Stop(Exception):
+    """The walk cannot go on. Without a reason, the payload has ended."""
+
+
+class Parser:
+    def __init__(
+        self, container: MappedContainer, rereader: Rereader, advance: Advance = lambda size: None
+    ) -> None:
+        self.cursor = Cursor(container.blocks(advance))
+        self._rereader = rereader
+        self._room = _MOST_KEPT
+        # What a wrong count or length can make us hold stays in proportion to the file.
+        self._records_left = 65_536 + container.size
+        self._largest_item = (64 << 20) + 4 * container.size
+        self._place = "its signature"
+        self._name = container.name
+        self.version: _layout.Version = ()
+
+    def close(self) -> None:
+        self.cursor.close()
+
+    def signature(self) -> None:
+        if not _layout.SIGNATURE.startswith(self.cursor.peek(5)[:5]):
+            raise FormatError(f"{self._name}: a Tracy container, but what it holds is no capture")
+        self.version = tuple(self._take(8)[5:])
+        if not _versions.OLDEST <= self.version <= _versions.NEWEST:
+            raise FormatError(
+                f"{self._name}: it has Tracy's file version {_versions.dotted(self.version)}, and"
+                f" this release reads {_versions.RANGE}; "
+                + ("upgrade tracereel" if self.version > _versions.NEWEST else _versions.TOO_OLD)
+            )
+
+    def fault(self, stop: Stop | None) -> str | None:
+        """What is wrong, once the walk has stopped or has come to its end."""
+        offset = self.cursor.position
+        if stop and stop.args:
+            return f"it is damaged at byte {offset:,} of its payload: {stop}"
+        if stop:
+            cause = self.cursor.fault or "the file is cut short"
+            if not self._is_cut():
+                cause = "it is cut short, or a count or a length in it is wrong"
+            return f"{cause}: it ends in {self._place}, and whatever followed is missing"
+        stray = self.cursor.skip(2**62)
+        return f"{stray:,} stray bytes follow its last section" if stray else self.cursor.fault
+
+    def fields(self, record: Record, fields: str) -> None:
+        dtype = dtype_of(fields, self.version)
+        values = np.frombuffer(self._take(dtype.itemsize), dtype, 1).item() if dtype.names else ()
+        for name, value in zip(dtype.names or (), values, strict=True):
+            record[name] = int.from_bytes(value, "little") if dtype[name].kind == "V" else value
+
+    def text(self, record: Record, name: str) -> None:
+        record[name] = bytes(self._take(self._count()))
+
+    def blob(self, record: Record, name: str, size: int) -> None:
+        self._list(record, name, size, np.dtype(np.uint8))
+
+    def rows(self, record: Record, name: str, count: int | None = None) -> None:
+        self._enter(name)
+        dtype = dtype_of(_layout.ROWS[name], self.version)
+        self._list(record, name, self._count() if count is None else count, dtype)
+
+    def ragged(self, record: Record, name: str) -> None:
+        self._enter(name)
+        count = self._count()
+        items = ragged_items(self.cursor, _layout.RAGGED[name], count, self._largest_item)
+        record[name] = self._extent((data for data, _ in items), _PIECE)._replace(rows=count)
+
+    def gpu_tree(self, timeline: Record) -> None:
+        def pieces() -> Iterator[memoryview]:
+            for data, zones in gpu_zones(self.cursor, timeline["roots"], self.version):
+                summary["zones"] += len(zones)
+                summary["untimed"] += int(np.count_nonzero(zones["start"] < 0))
+                summary["locations"].update(np.unique(zones["location"]).tolist())
+                yield data
+
+        summary: Record = {"zones": 0, "untimed": 0, "locations": set()}
+        tree = self._extent(pieces(), _PIECE)
+        timeline.update(summary, tree=tree, version=self.version)
+
+    def each(self, record: Record, name: str, count: int | None = None) -> Iterator[Record]:
+        self._enter(name)
+        items = record[name] = []
+        for _ in range(self._count() if count is None else count):
+            self._records_left -= 1
+            if self._records_left < 0:
+                raise Stop(f"it claims more {name.replace('_', ' ')} than a file of its size holds")
+            self._enter(name)
+            items.append({})
+            yield items[-1]
+
+    def passed(self, offset: int) -> Extent:
+        """The bytes from `offset` to here, which the caller has walked."""
+        size = self.cursor.position - offset
+        return Extent(0, functools.partial(self._rereader.pieces, offset, size, _PIECE))
+
+    def _enter(self, name: str) -> None:
+        self._place = f"its {name.replace('_', ' ')}"
+
+    def _count(self) -> int:
+        return int.from_bytes(self._take(8), "little")
+
+    def _take(self, size: int) -> memoryview:
+        data = at_hand(self.cursor, size, self._largest_item)[:size]
+        self.cursor.advance(size)
+        return data
+
+    def _is_cut(self) -> bool:
+        """A whole file ends on a sound block that is seldom full."""
+        end = self.cursor.position + len(self.cursor.peek())
+        return bool(self.cursor.fault) or end % BLOCK == 0
+
+    def _list(self, record: Record, name: str, count: int, dtype: np.dtype[Any]) -> None:
+        if not count:
+            return
+        offset, size = self.cursor.position, dtype.itemsize
+        step = max(BATCH_ROWS * size, _PIECE * (size == 1))
+        extent = self._extent(self.cursor.pieces(count * size), step)
+        found = (self.cursor.position - offset) // size
+        if found == count:
+            record[name] = extent._replace(rows=count, dtype=dtype)
+            return
+        if self._is_cut() and size > 1:
+            pieces = functools.partial(self._rereader.pieces, offset, found * size, step)
+            record[name] = Extent(found, pieces, dtype)
+        raise Stop
+
+    def _extent(self, pieces: Iterable[memoryview], step: int) -> Extent:
+        offset = self.cursor.position
+        kept = bytearray()
+        for piece in pieces:
+            if len(kept) <= self._room:
+                kept += piece
+        if len(kept) > self._room:
+            size = self.cursor.position - offset
+            return Extent(0, functools.partial(self._rereader.pieces, offset, size, step))
+        self._room -= len(kept)
+        return Extent(0, functools.partial(_slices, kept, step))
+
+
+def _slices(data: bytearray, step: int) -> Iterator[memoryview]:
+    return (memoryview(data)[start : start + step] for start in range(0, len(data), step))
+
+
+def at_hand(cursor: Cursor, size: int, largest: int = 2**62) -> memoryview:
+    """At least `size` bytes."""
+    if size > largest:
+        raise Stop(f"an item claims to have {size:,} bytes")
+    data = cursor.peek(size)
+    if len(data) < size:
+        raise Stop
+    return data
+
+
+def ragged_items(
+    cursor: Cursor, shape: Ragged, count: int, largest: int = 2**62
+) -> Iterator[tuple[memoryview, npt.NDArray[np.int64]]]:
+    """Runs of whole items, each with its items' edges: one more than there are items."""
+    needed = 1
+    while count:
+        data = at_hand(cursor, needed, largest)
+        edges = np.zeros(1 + min(count, len(data) // 2), np.int64)
+        found, needed = whole_items(data, shape, len(edges) - 1, edges[1:])
+        if found:
+            cursor.advance(int(edges[found]))
+            count, needed = count - found, 1
+            yield data[: edges[found]], edges[: found + 1]
+        needed = max(needed, 2)
+
+
+def gpu_zones(
+    cursor: Cursor, roots: int, version: _layout.Version
+) -> Iterator[tuple[memoryview, npt.NDArray[Any]]]:
+    """Pieces of a tree's bytes, each with the zones that end in it."""
+    tree = GpuTree(roots, version >= (0, 12, 4))
+    while tree.needed:
+        data = at_hand(cursor, tree.needed)
+        zones = np.empty(len(data) // 16 + 1, _GPU_ZONE)
+        used, count = tree.read(data, zones)
+        if tree.is_too_deep:
+            raise Stop("GPU zones are nested without end")
+        cursor.advance(used)
+        yield data[:used], zones[:count]

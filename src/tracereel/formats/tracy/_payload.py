@@ -1,0 +1,151 @@
+"""Reading the payload of a mapped container."""
+
+import itertools
+import mmap
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+from tracereel._errors import DamageError, FileError, UsageError
+from tracereel._model.files import release_pages
+from tracereel._model.progress import Advance
+from tracereel.formats.tracy._streams import BLOCK, Streams, expander, parse_header
+
+_ROUNDS_AHEAD = 2
+# Neither codec grows a block by more than a hundredth.
+_MOST_STORED = 2 * BLOCK
+
+
+class MappedContainer:
+    def __init__(self, path: str, name: str) -> None:
+        self.name = name
+        with open(path, "rb") as file:
+            self.header = parse_header(file.read(6), name)
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.size = len(self._map)
+
+    def close(self) -> None:
+        self._map.close()
+
+    def has_more_blocks_than(self, count: int) -> bool:
+        return any(itertools.islice(self._stored(), count, None))
+
+    def blocks(self, advance: Advance = lambda size: None) -> Generator[bytes, None, None]:
+        """A DamageError follows the sound blocks. `advance` gets the stored size of each."""
+        ends: list[int] = [len(self.header.pack())]
+        number = 0
+        try:
+            for block in self._expanded(ends):
+                if len(block) < BLOCK and (not block or len(ends) > 2):
+                    raise ValueError(f"it expands to only {len(block):,} bytes")
+                advance(ends[1] - ends.pop(0))
+                yield block
+                number += 1
+        except UsageError:
+            raise
+        except ValueError as error:
+            raise DamageError(
+                f"block {number:,} at byte {ends[0]:,} is damaged ({error})"
+            ) from None
+        if ends[0] < self.size:
+            raise DamageError(f"the file is cut short or damaged after byte {ends[0]:,}")
+
+    def _expanded(self, ends: list[int]) -> Iterator[bytes]:
+        """Adds to `ends` as it reads ahead."""
+        stored = self._stored()
+        with closing(Streams(self.header.streams, lambda: expander(self.header.codec))) as streams:
+            while blocks := list(itertools.islice(stored, streams.round_size)):
+                for block in blocks:
+                    ends.append(ends[-1] + 4 + len(block))
+                streams.deal(blocks)
+                yield from streams.results(_ROUNDS_AHEAD)
+            yield from streams.results(0)
+
+    def _stored(self) -> Iterator[bytes]:
+        offset = released = len(self.header.pack())
+        while True:
+            if self._map.closed:
+                raise UsageError(f"{self.name}: the trace has been closed")
+            size = int.from_bytes(self._map[offset : offset + 4], "little")
+            offset += 4 + size
+            if not 0 < size <= _MOST_STORED or offset > self.size:
+                return
+            block = self._map[offset - size : offset]
+            if offset - released > 1 << 20:
+                release_pages(self._map, released, offset)
+                released = offset
+            yield block
+
+
+class Cursor:
+    """Moves forward through bytes that come in blocks. At damage it ends, and `fault` says why."""
+
+    def __init__(self, blocks: Iterator[Any]) -> None:
+        self.position = 0
+        self.fault: str | None = None
+        self._blocks = blocks
+        self._rest = memoryview(b"")
+
+    def close(self) -> None:
+        self._blocks = iter(())  # A generator's threads end with it.
+
+    def peek(self, least: int = 1) -> memoryview:
+        """What comes next: fewer than `least` bytes only at the end."""
+        size = len(self._rest)
+        if size < least:
+            parts: list[bytes | memoryview] = [self._rest] if size else []
+            while size < least and (block := self._next_block()):
+                parts.append(block)
+                size += len(block)
+            self._rest = memoryview(b"".join(parts))
+        return self._rest
+
+    def advance(self, size: int) -> None:
+        """Over bytes that `peek` gave."""
+        self._rest = self._rest[size:]
+        self.position += size
+
+    def pieces(self, size: int) -> Iterator[memoryview]:
+        """The next `size` bytes, or as many as there are, without copying them."""
+        while size > 0 and (piece := self.peek()[:size]):
+            self.advance(len(piece))
+            size -= len(piece)
+            yield piece
+
+    def skip(self, size: int) -> int:
+        return sum(map(len, self.pieces(size)))
+
+    def _next_block(self) -> bytes:
+        try:
+            block: bytes = next(self._blocks, b"")
+        except DamageError as error:
+            block, self.fault = b"", str(error)
+        return block
+
+
+class Rereader:
+    """Reads ranges of the payload again. One that follows the last goes on from there."""
+
+    def __init__(self, container: MappedContainer) -> None:
+        self._container = container
+        self._idle: list[Cursor] = []
+
+    def pieces(self, offset: int, size: int, step: int) -> Iterator[memoryview]:
+        idle, self._idle = self._idle, []
+        try:
+            cursor = idle.pop()
+        except IndexError:
+            cursor = None
+        if not cursor or cursor.position > offset:
+            cursor = Cursor(self._container.blocks())
+        cursor.skip(offset - cursor.position)
+        for left in range(size, 0, -step):
+            piece = cursor.peek(min(left, step))[: min(left, step)]
+            if len(piece) < min(left, step):
+                raise FileError(f"{self._container.name}: it changed while it was being read")
+            cursor.advance(len(piece))
+            yield piece
+        self._idle = [cursor]
+
+    def rest(self) -> None:
+        self._idle = []

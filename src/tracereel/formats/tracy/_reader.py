@@ -1,0 +1,160 @@
+"""A Tracy capture as a Source.
+
+The payload has no index, and what follows the zones is found only by walking them. So the first
+pass over the zones is also the survey of the file, and a command that needs no more makes only one.
+"""
+
+import functools
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+import pyarrow as pa
+
+from tracereel._model import progress
+from tracereel._model.arrays import rebatch
+from tracereel._model.nesting import nest
+from tracereel._model.rows import Row, Span, join_spans
+from tracereel._model.source import Source, only_unfinished, span_of_batch
+from tracereel._model.tables import SCHEMAS, TIMELESS, batch_from_rows
+from tracereel.formats.tracy import _layout, _versions, _zones
+from tracereel.formats.tracy._definitions import Locations
+from tracereel.formats.tracy._layout import Record
+from tracereel.formats.tracy._loops import ZoneTree
+from tracereel.formats.tracy._metadata import metadata
+from tracereel.formats.tracy._parser import Parser, Stop
+from tracereel.formats.tracy._payload import MappedContainer, Rereader
+from tracereel.formats.tracy._strings import Strings
+from tracereel.formats.tracy._tables import Tables
+
+# Up to 64 MiB of payload, a file is surveyed as it is opened, and damage is reported at once.
+_SURVEY_AT_ONCE_BLOCKS = 1024
+_BATCH_BYTES = 8 << 20
+
+
+class TracySource(Source):
+    format = "tracy"
+
+    def __init__(self, path: str, name: str, strict: bool) -> None:
+        super().__init__(name, strict)
+        self._container = MappedContainer(path, name)
+        self._rereader = Rereader(self._container)
+        self._head: Record = {}
+        with closing(Parser(self._container, self._rereader)) as parser, suppress(Stop):
+            parser.signature()
+            _layout.before_threads(parser, self._head)
+        self.file_version = parser.version
+        self.version = _versions.dotted(parser.version) or "unknown"
+        self._strings = Strings(self._head)
+        self._locations = Locations(self._head, self._strings)
+        self._rereader.rest()
+        self._surveyed: Tables | None = None
+        if strict or not self._container.has_more_blocks_than(_SURVEY_AT_ONCE_BLOCKS):
+            self.verify()
+
+    @property
+    def tables(self) -> Tables:
+        self.verify()
+        assert self._surveyed
+        return self._surveyed
+
+    @functools.cached_property
+    def metadata(self) -> dict[str, Any]:
+        return metadata(self.tables)
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        if table == "zones":
+            for filled in self._walk():
+                yield from self._extras.batches(*filled)
+            yield from self._gpu_zones()
+        elif hasattr(Tables, table):
+            yield from rebatch(getattr(self.tables, table)(), _BATCH_BYTES)
+        else:
+            self.verify()
+        self._rereader.rest()
+
+    def zone_sites(self) -> pa.Table:
+        return pa.Table.from_batches([batch_from_rows(SCHEMAS["sites"], self._locations.sites)])
+
+    def row_count(self, table: str) -> int:
+        if table != "zones":
+            return super().row_count(table)
+        return sum(tree.count for tree in self._trees()) + sum(map(len, self._loose_gpu_zones()))
+
+    def span(self) -> Span | None:
+        others = [table for table in SCHEMAS if table not in (*TIMELESS, "zones", "losses")]
+        spans: list[Span | None] = [(t.first, t.last) for t in self._trees() if t.count]
+        spans += [span_of_batch(batch) for table in others for batch in self.batches(table)]
+        return join_spans([*spans, *map(span_of_batch, self._loose_gpu_zones())])
+
+    def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
+        if any(tree.unfinished for tree in self._trees()):
+            return super().unfinished_zones()
+        return map(only_unfinished, self._gpu_zones())
+
+    def verify(self) -> None:
+        if not self._surveyed:
+            for _ in self._walk():
+                pass
+
+    def is_whole(self) -> bool:
+        self.verify()
+        return not self.damage
+
+    def close(self) -> None:
+        self._rereader.rest()
+        self._container.close()
+        super().close()
+
+    @functools.cached_property
+    def _extras(self) -> _zones.Extras:
+        return _zones.Extras(self._head, self._strings, self.file_version)
+
+    def _trees(self) -> list[ZoneTree]:
+        return [t["walked"] for t in self.tables.capture.get("threads", ()) if "walked" in t]
+
+    def _walk(self) -> Iterator[_zones.Filled]:
+        capture: Record = {}
+        stop = None
+        with (
+            progress.task("Reading", self._container.size) as advance,
+            closing(Parser(self._container, self._rereader, advance)) as parser,
+        ):
+            try:
+                parser.signature()
+                _layout.before_threads(parser, capture)
+                yield from _zones.walk_threads(parser, capture, self._locations.site_of)
+                if self._surveyed:
+                    return
+                _layout.after_threads(parser, capture)
+            except Stop as error:
+                stop = error
+            fault = parser.fault(stop)
+        if not self._surveyed:
+            self.report_damage([{"reason": fault}] if fault else _miscounts(capture))
+            self._surveyed = Tables(capture, self._strings, self._locations)
+
+    def _loose_gpu_zones(self) -> Iterator[pa.RecordBatch]:
+        for track, timeline in self.tables.all_tracks.gpu_timelines:
+            yield from _zones.loose_gpu_zones(track, timeline, self._locations.site_of)
+
+    def _gpu_zones(self) -> Iterator[pa.RecordBatch]:
+        tracks = [track for track, timeline in self.tables.all_tracks.gpu_timelines]
+        if tracks:
+            ends = dict.fromkeys(tracks, min(self.tables.last_time, 2**62))
+            yield from nest(self._loose_gpu_zones(), ends)
+
+
+def _miscounts(capture: Record) -> list[Row]:
+    """The container has no checksums, so this may be the only sign of damage."""
+    return [
+        {
+            "track": track,
+            "reason": f"thread {t['id']} states {t['zones']:,} zones, and has {found:,}",
+        }
+        for track, t in enumerate(capture["threads"])
+        if t["zones"] not in (0, found := t["walked"].count)
+    ]
+
+
+open_source = TracySource

@@ -1,0 +1,155 @@
+"""A container's header, and its streams: each has its own history, and they work in parallel."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from tracereel._errors import FormatError
+from tracereel._model.parallel import core_count
+from tracereel.formats._compression import Compression
+
+BLOCK = 65_536
+_MAGIC = b"tr\xfdP"
+_CODECS = ("lz4", "zstd")
+_LEGACY_MAGICS = (b"tlZ\x04", b"tZst")
+
+#: One stream's work on its next block. Expanding raises ValueError if the block is damaged.
+Codec = Callable[[Any], bytes]
+
+
+class Header(NamedTuple):
+    codec: str
+    streams: int
+    legacy: bool
+
+    def pack(self) -> bytes:
+        codec = _CODECS.index(self.codec)
+        return _LEGACY_MAGICS[codec] if self.legacy else _MAGIC + bytes([codec, self.streams])
+
+
+def parse_header(head: bytes, name: str) -> Header:
+    if head[:4] in _LEGACY_MAGICS:
+        return Header(_CODECS[_LEGACY_MAGICS.index(head[:4])], 1, legacy=True)
+    if head[:4] != _MAGIC:
+        raise FormatError(f"{name}: not a Tracy capture: it has none of the three headers")
+    if len(head) < 6:
+        raise FormatError(f"{name}: the file is cut inside its header, and holds no events")
+    if head[4] >= len(_CODECS) or not head[5]:
+        raise FormatError(f"{name}: its header is damaged: codec {head[4]}, {head[5]} streams")
+    return Header(_CODECS[head[4]], head[5], legacy=False)
+
+
+def compressor(compression: Compression) -> Codec:
+    if compression.codec == "zstd":
+        import zstandard
+
+        stream = zstandard.ZstdCompressor(compression.level).compressobj()
+        return lambda block: (
+            stream.compress(block) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+        )
+
+    import lz4.block
+
+    mode = "high_compression" if compression.level else "default"
+    previous = b""
+
+    def compress(block: bytes) -> bytes:
+        nonlocal previous
+        history, previous = previous, block
+        stored: bytes = lz4.block.compress(
+            block, mode=mode, compression=compression.level, store_size=False, dict=history
+        )
+        return stored
+
+    return compress
+
+
+def expander(codec: str) -> Codec:
+    return _ZstdExpander() if codec == "zstd" else _Lz4Expander()
+
+
+class _Lz4Expander:
+    _previous = b""
+
+    def __call__(self, stored: bytes) -> bytes:
+        import lz4.block
+
+        try:
+            self._previous = lz4.block.decompress(stored, BLOCK, dict=self._previous)
+        except lz4.block.LZ4BlockError:
+            raise ValueError("it is not valid LZ4") from None
+        return self._previous
+
+
+class _OneBlock(list[bytes]):
+    """Takes zstd's output, and stops it early if a block expands without bound."""
+
+    def write(self, data: bytes) -> None:
+        if self or len(data) > BLOCK:
+            raise ValueError("it expands to more than 64 KiB")
+        self.append(data)
+
+
+class _ZstdExpander:
+    def __init__(self) -> None:
+        import zstandard
+
+        self._error = zstandard.ZstdError
+        self._output: Any = _OneBlock()
+        self._stream = zstandard.ZstdDecompressor().stream_writer(self._output, BLOCK + 1)
+
+    def __call__(self, stored: bytes) -> bytes:
+        self._output.clear()
+        try:
+            self._stream.write(stored)
+        except self._error as error:
+            raise ValueError(str(error)) from None
+        return b"".join(self._output)
+
+
+class Streams:
+    """Deals blocks to the streams in turn, a round at a time, and gives the results in order."""
+
+    def __init__(self, count: int, make_codec: Callable[[], Codec]) -> None:
+        self._codecs = [make_codec() for _ in range(count)]
+        # A stream stays with one thread, which keeps its blocks in order.
+        threads = min(count, 2 * core_count())
+        self._threads = [ThreadPoolExecutor(1, "tracereel-stream") for _ in range(threads)]
+        self._rounds: deque[tuple[list[Any], list[Future[None]]]] = deque()
+        self._dealt = 0
+        self.round_size = max(32, 2 * threads)
+
+    def deal(self, blocks: Sequence[Any]) -> None:
+        results: list[Any] = list(blocks)
+        shares: list[list[tuple[int, Codec]]] = [[] for _ in self._threads]
+        for place in range(len(blocks)):
+            stream = (self._dealt + place) % len(self._codecs)
+            shares[stream % len(shares)].append((place, self._codecs[stream]))
+        self._dealt += len(blocks)
+        pairs = zip(self._threads, shares, strict=True)
+        jobs = [thread.submit(_work, share, results) for thread, share in pairs if share]
+        self._rounds.append((results, jobs))
+
+    def results(self, keep_ahead: int) -> Iterator[bytes]:
+        """Those of all rounds but the last `keep_ahead`. A block's error is raised in its turn."""
+        while len(self._rounds) > keep_ahead:
+            results, jobs = self._rounds.popleft()
+            for job in jobs:
+                job.result()
+            for result in results:
+                if isinstance(result, ValueError):
+                    raise result
+                yield result
+
+    def close(self) -> None:
+        for thread in self._threads:
+            thread.shutdown(wait=False, cancel_futures=True)
+
+
+def _work(share: list[tuple[int, Codec]], blocks: list[Any]) -> None:
+    for place, codec in share:
+        try:
+            blocks[place] = codec(blocks[place])
+        except ValueError as error:
+            blocks[place] = error

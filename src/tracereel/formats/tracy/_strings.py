@@ -1,0 +1,110 @@
+"""A capture's strings. Each has a number from 1, and 0 is none."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._model.arrays import slices_within, to_arrow
+from tracereel._model.spool import Spool
+from tracereel.formats.tracy._layout import IS_POSITION, IS_PRESENT, RAGGED, Record, listed, whole
+from tracereel.formats.tracy._parser import ragged_items
+from tracereel.formats.tracy._payload import Cursor
+
+Numbers = npt.NDArray[Any]
+
+_MOST_TEXT_PER_BATCH = 16 << 20
+_KEYS_AT_ONCE = 1 << 18
+
+
+class Lookup:
+    """A dict from integers to integers, for whole columns. Of equal keys, the first counts."""
+
+    def __init__(self, keys: Any, values: Any, missing: int = 0) -> None:
+        self._keys, first = np.unique(np.asarray(keys, np.uint64), return_index=True)
+        self._values = np.append(np.asarray(values, np.int64)[first], missing)
+
+    def __call__(self, keys: Any) -> Numbers:
+        keys = np.asarray(keys, np.uint64)
+        places = np.searchsorted(self._keys, keys)
+        is_found = self._keys.take(places, mode="clip") == keys if len(self._keys) else False
+        found: Numbers = self._values[np.where(is_found, places, -1)]
+        return found
+
+
+def decode(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+class Strings:
+    """A pool can hold a text for every zone, so it waits in spools."""
+
+    def __init__(self, capture: Record) -> None:
+        self._keys, self._offsets, self._data = Spool(), Spool(), Spool()
+        self._offsets.add(np.zeros(2, np.int64))
+        pool = listed(capture, "strings")
+        for data, edges in ragged_items(Cursor(pool.pieces()), RAGGED["strings"], pool.rows):
+            self._add(data, edges)
+        self._count = pool.rows
+        buffers = [None, *(pa.py_buffer(spool.view()) for spool in (self._offsets, self._data))]
+        self._array = pa.Array.from_buffers(pa.large_string(), 1 + self._count, buffers)
+        literals = whole(capture, "literals")
+        self.of_literals = Lookup(literals["key"], self.of_keys(literals["string"]))
+
+    def of_keys(self, keys: Numbers) -> Numbers:
+        numbers = np.zeros(len(keys), np.int64)
+        for first in range(0, self._count if len(keys) else 0, _KEYS_AT_ONCE):
+            some = np.frombuffer(self._keys.read(8 * first, 8 * _KEYS_AT_ONCE), np.uint64)
+            numbers = np.maximum(numbers, Lookup(some, first + 1 + np.arange(len(some)))(keys))
+        return numbers
+
+    def of_refs(self, rows: Numbers, name: str) -> Numbers:
+        values, flags = rows[name], rows[f"{name}_flags"]
+        numbers = np.where(
+            flags & IS_POSITION, values.astype(np.int64) + 1, self.of_literals(values)
+        )
+        return np.where(flags & IS_PRESENT, numbers, 0)
+
+    def column(self, numbers: Numbers) -> Any:
+        texts = self._array.take(to_arrow(numbers, self._exist(numbers))).cast(pa.string())
+        self._offsets.release()
+        self._data.release()
+        return texts
+
+    def texts(self, numbers: Any) -> list[str | None]:
+        """Rows that have the same string share one object."""
+        distinct, places = np.unique(np.asarray(numbers, np.int64), return_inverse=True)
+        texts = self.column(distinct).to_pylist()
+        return [texts[place] for place in places.tolist()]
+
+    def literal(self, key: int) -> str | None:
+        return self.texts(self.of_literals([key]))[0]
+
+    def portions(self, *columns: Numbers) -> Iterator[slice]:
+        """Runs of rows whose strings fit one batch, however often a long one is repeated."""
+        offsets = np.frombuffer(self._offsets.view(), np.int64)
+        known = [np.where(self._exist(numbers), numbers, 0) for numbers in columns]
+        sizes: Any = sum(offsets[numbers + 1] - offsets[numbers] for numbers in known)
+        return slices_within(sizes, _MOST_TEXT_PER_BATCH)
+
+    def _exist(self, numbers: Numbers) -> npt.NDArray[np.bool_]:
+        return (numbers > 0) & (numbers <= self._count)
+
+    def _add(self, data: memoryview, edges: Numbers) -> None:
+        keys = np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
+        self._keys.add(keys[edges[:-1]])
+        # Heads and bodies alternate, so as one array of binaries every second item is a string.
+        offsets = np.append(np.stack([edges[:-1], edges[:-1] + 16], axis=1), edges[-1])
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+        parts = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+        bodies = parts.take(to_arrow(np.arange(1, len(parts), 2)))
+        try:
+            texts = bodies.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            texts = pa.array(map(decode, bodies.to_pylist()), pa.large_string())
+        _, ends, characters = texts.buffers()
+        ends = np.frombuffer(ends, np.int64, len(texts), 8)
+        self._offsets.add(ends + self._data.size)
+        self._data.add(characters[: ends[-1]])

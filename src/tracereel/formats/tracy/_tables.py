@@ -1,0 +1,254 @@
+"""The model's tables, other than the zones, from a capture that has been walked."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model.arrays import slices_within, to_arrow
+from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows
+from tracereel.formats.tracy._definitions import Locations, Stacks, Tracks
+from tracereel.formats.tracy._layout import Record, listed, swap_red_and_blue, timed, whole, widen
+from tracereel.formats.tracy._loops import HOLD_COLUMNS, LockPairer
+from tracereel.formats.tracy._strings import Lookup, Numbers, Strings
+from tracereel.formats.tracy._versions import INFO, SEVERITIES
+from tracereel.formats.tracy._zones import args_column, timed_gpu_zones
+
+Batches = Iterator[pa.RecordBatch]
+
+DEFAULT_FRAMES = "Frame"
+DEFAULT_POOL = "default"
+UNITS = {1: "bytes", 2: "%", 3: "W"}
+NO_COLOR = 0xFFFFFFFF
+FIBER_REASON = 99
+#: Linux's R, and the ready, running, standby and deferred-ready states of Windows.
+RUNNABLE_STATES = (103, 1, 2, 3, 7)
+NO_STATE = 100
+
+_SYSTEM_LOAD = 2
+_HOLD = np.dtype([(name, np.int64) for name in HOLD_COLUMNS])
+_MOST_FRAMES_PER_BATCH = 4 << 20
+
+
+def _batch(table: str, **columns: Any) -> pa.RecordBatch:
+    """From NumPy arrays, Arrow arrays, and single values that hold for every row."""
+    arrays = {n: to_arrow(c) if isinstance(c, np.ndarray) else c for n, c in columns.items()}
+    rows = next(len(array) for array in arrays.values() if isinstance(array, pa.Array))
+    return batch_from_arrays(
+        SCHEMAS[table],
+        **{n: a if isinstance(a, pa.Array) else pa.repeat(a, rows) for n, a in arrays.items()},
+    )
+
+
+def _unless(missing: int, values: Numbers) -> Any:
+    return to_arrow(values, values != missing)
+
+
+class Tables:
+    """Each table is a method of its name."""
+
+    def __init__(self, capture: Record, strings: Strings, locations: Locations) -> None:
+        self.capture, self.strings, self._locations = capture, strings, locations
+        self.last_time = capture.get("last_time", 0)
+        self.all_tracks = Tracks(capture, strings)
+
+    @functools.cached_property
+    def all_stacks(self) -> Stacks:
+        return Stacks(self.capture, self.strings, len(self._locations.sites))
+
+    def _each(self, name: str, having: str) -> Iterator[Record]:
+        return (record for record in self.capture.get(name, ()) if having in record)
+
+    def tracks(self) -> Batches:
+        yield batch_from_rows(SCHEMAS["tracks"], self.all_tracks.rows)
+
+    def sites(self) -> Batches:
+        yield batch_from_rows(SCHEMAS["sites"], self._locations.sites + self.all_stacks.sites)
+
+    def stacks(self) -> Batches:
+        numbers = np.flatnonzero(self.all_stacks.depths)
+        yield _batch("stacks", id=numbers, stack=self.all_stacks.column(numbers))
+
+    def instants(self) -> Batches:
+        keys = [whole(thread, "message_keys")["key"] for thread in self._each("threads", "id")]
+        owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
+        track_of = Lookup(np.concatenate([np.zeros(0, np.uint64), *keys]), owners, -1)
+        levels = pa.array(SEVERITIES)
+        for messages, times in timed(listed(self.capture, "messages")):
+            texts = self.strings.of_refs(messages, "text")
+            for part in self.strings.portions(texts):
+                rows = messages[part]
+                has_levels = "severity" in rows.dtype.names
+                level = rows["severity"] if has_levels else np.full(len(rows), INFO)
+                color = rows["color"].astype(np.int64)
+                color = np.where(color == NO_COLOR, -1, swap_red_and_blue(color))
+                yield _batch(
+                    "instants",
+                    track=_unless(-1, track_of(rows["key"])),
+                    name=self.strings.column(texts[part]),
+                    ts_ns=times[part, 0],
+                    level=levels.take(to_arrow(level, level < len(levels))),
+                    args=args_column(
+                        widen(rows["stack"]), color, has_levels and rows["source"] > 0
+                    ),
+                )
+
+    def counters(self) -> Batches:
+        for plot in self._each("plots", "points"):
+            name = self.strings.literal(plot["name"])
+            name = "CPU usage" if plot["kind"] == _SYSTEM_LOAD else name
+            for points, times in timed(plot["points"]):
+                values = {"ts_ns": times[:, 0], "value": points["value"]}
+                yield _batch("counters", name=name, **values, unit=UNITS.get(plot["format"]))
+
+    def frames(self) -> Batches:
+        for frames in self._each("frame_sets", "name"):
+            name = self.strings.literal(frames["name"]) if frames["name"] else DEFAULT_FRAMES
+            for _, times in timed(listed(frames, "spans")):
+                ends = np.where(times[:, 1] < 0, self.last_time, times[:, 1])
+                lengths = np.maximum(0, ends - times[:, 0])
+                yield _batch("frames", name=name, start_ns=times[:, 0], dur_ns=lengths)
+            yield from self._continuous_frames(name, frames)
+
+    def _continuous_frames(self, name: str | None, frames: Record) -> Batches:
+        chunks = (times[:, 0] for _, times in timed(listed(frames, "marks")))
+        is_on_demand = self.capture.get("on_demand") or self.capture["frame_offset"]
+        end = [np.array([self.last_time])]
+        for number, (starts, later) in enumerate(itertools.pairwise(itertools.chain(chunks, end))):
+            lengths = np.maximum(0, np.diff(starts, append=later[0]))
+            is_known = np.ones(len(starts), np.bool_)
+            if not number and not frames["name"]:
+                # The default set's first two entries are made up. At time 0 they only fill a gap.
+                is_known[:2] = not is_on_demand
+                if not starts[:2].any():
+                    starts, lengths, is_known = starts[2:], lengths[2:], is_known[2:]
+            yield _batch("frames", name=name, start_ns=starts, dur_ns=to_arrow(lengths, is_known))
+
+    def switches(self) -> Batches:
+        """Tracy stores when a thread ran, and these are the gaps in between."""
+        for thread in self._each("switches", "runs"):
+            (track,) = self.all_tracks.of_ids([thread["id"]]).tolist()
+            last = None
+            for runs, times in timed(thread["runs"]):
+                if last:
+                    runs, times = np.append(last[0], runs), np.vstack([last[1], times])
+                last = runs[-1:], times[-1:]
+                left, returned = times[:-1, 2], times[1:, 1]
+                is_gap = (left >= 0) & (returned >= left) & (track >= 0)
+                runs = runs[:-1][is_gap]
+                is_thread = runs["reason"] != FIBER_REASON
+                has_state = is_thread & (runs["state"] >= 0) & (runs["state"] != NO_STATE)
+                yield _batch(
+                    "switches",
+                    track=track,
+                    start_ns=left[is_gap],
+                    dur_ns=(returned - left)[is_gap],
+                    cpu=to_arrow(runs["cpu"], is_thread),
+                    preempted=to_arrow(np.isin(runs["state"], RUNNABLE_STATES), has_state),
+                )
+
+    def has_scheduler_switches(self) -> bool:
+        fibers = {t["id"] for t in self._each("threads", "id") if t.get("is_fiber")}
+        return any(thread["id"] not in fibers for thread in self._each("switches", "runs"))
+
+    def flows(self) -> Batches:
+        """From where each GPU zone was sent to where it began."""
+        first = 0
+        for track, timeline in self.all_tracks.gpu_timelines:
+            for zones in timed_gpu_zones(timeline, self._locations.site_of):
+                same = {"id": first + zones["number"], "name": "GPU submission"}
+                sender = self.all_tracks.of_local(zones["thread"])
+                yield _batch("flows", **same, track=sender, ts_ns=zones["submitted"])
+                yield _batch("flows", **same, track=track, ts_ns=zones["start"])
+            first += timeline["zones"]
+
+    def locks(self) -> Batches:
+        locks = list(self._each("locks", "lock_events"))
+        site_of, sites = self._locations.site_of, self._locations.sites
+        for lock, name in zip(locks, self.strings.texts([k["name"] for k in locks]), strict=True):
+            site = int(site_of[lock["location"]])
+            name = name or (sites[site]["name"] if site >= 0 else f"lock {lock['id']}")
+            tracks = np.append(self.all_tracks.of_ids(whole(lock, "lock_threads")["id"][:256]), -1)
+            for holds in _holds(lock):
+                is_held = holds["obtained"] >= 0
+                starts = np.where(is_held, holds["obtained"], self.last_time)
+                ends = np.where(holds["released"] < 0, self.last_time, holds["released"])
+                yield _batch(
+                    "locks",
+                    track=_unless(-1, tracks.take(holds["thread"], mode="clip")),
+                    name=name,
+                    start_ns=starts,
+                    dur_ns=to_arrow(np.maximum(0, ends - starts), is_held),
+                    wait_ns=np.maximum(0, starts - holds["asked"]),
+                    shared=holds["shared"] > 0,
+                    finished=holds["released"] >= 0,
+                    lock=lock["id"],
+                    site=None if site < 0 else site,
+                )
+
+    def allocations(self) -> Batches:
+        for pool in self._each("pools", "allocations"):
+            name = self.strings.literal(pool["name"]) if pool["name"] else DEFAULT_POOL
+            for rows, times in timed(pool["allocations"]):
+                is_freed = rows["lifetime"] >= 0
+                so_far = np.maximum(0, self.last_time - times[:, 0])
+                freer = np.where(is_freed, rows["free_thread"], 1 << 16)
+                yield _batch(
+                    "allocations",
+                    track=self.all_tracks.of_local(rows["thread"]),
+                    pool=name,
+                    start_ns=times[:, 0],
+                    dur_ns=np.where(is_freed, rows["lifetime"], so_far),
+                    address=rows["address"],
+                    size=rows["size"],
+                    freed=is_freed,
+                    free_track=self.all_tracks.of_local(freer),
+                    stack_id=_unless(0, widen(rows["stack"])),
+                    free_stack_id=_unless(0, widen(rows["free_stack"])),
+                )
+
+    def samples(self) -> Batches:
+        for track, thread in enumerate(self._each("threads", "id")):
+            for name in ("samples", "waiting_samples"):
+                for rows, times in timed(listed(thread, name)):
+                    numbers = self.all_stacks.known(widen(rows["stack"]))
+                    depths = self.all_stacks.depths[numbers]
+                    for part in slices_within(depths, _MOST_FRAMES_PER_BATCH):
+                        stacks = self.all_stacks.column(numbers[part])
+                        where = {"track": track, "ts_ns": times[part, 0], "stack": stacks}
+                        yield _batch("samples", **where, waiting=name != "samples")
+
+    def images(self) -> Batches:
+        moments: dict[int, int] = {}
+        for frames in self.capture.get("frame_sets", [])[:1]:
+            for rows, times in timed(listed(frames, "marks" if "marks" in frames else "spans")):
+                shown = rows["image"] >= 0
+                moments.update(zip(rows["image"][shown].tolist(), times[shown, 0], strict=True))
+        for number, image in enumerate(self.capture.get("images", ())):
+            if "data" in image:
+                row = image | {"ts_ns": moments.get(number), "flipped": bool(image["flipped"])}
+                row |= {"data": b"".join(image["data"].pieces()), "format": "dxt1"}
+                yield batch_from_rows(SCHEMAS["images"], [row])
+
+    def losses(self) -> Batches:
+        reason = "the GPU had not reported these zones' times when the capture ended"
+        rows = [
+            {"track": track, "count": timeline["untimed"], "reason": reason}
+            for track, timeline in self.all_tracks.gpu_timelines
+            if timeline["untimed"]
+        ]
+        if rows:
+            yield batch_from_rows(SCHEMAS["losses"], rows)
+
+
+def _holds(lock: Record) -> Iterator[Numbers]:
+    pairer = LockPairer(lock["announced"])
+    for events in lock["lock_events"].pieces():
+        holds = np.empty(min(BATCH_ROWS, lock["lock_events"].rows), _HOLD)
+        yield holds[: pairer.add(events, holds)]
+    if unfinished := pairer.unfinished():
+        yield np.frombuffer(unfinished, _HOLD)

@@ -1,0 +1,239 @@
+"""What each file version can hold, and carrying a capture from one version to another."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from tracereel._errors import UsageError
+from tracereel._model.omissions import Omissions
+from tracereel.formats.tracy import _layout
+from tracereel.formats.tracy._layout import ROWS, Extent, Record, Version, extent_of, listed
+
+OLDEST, NEWEST = (0, 7, 5), (0, 14, 0)
+RANGE = "0.7.5 to 0.14.0"
+TOO_OLD = "pass it through `update` of Tracy 0.7.8 first"
+FIRST_WITH_STREAMS = (0, 11, 0)
+#: The releases that read the multi-stream container refuse anything older.
+OLDEST_WITH_STREAMS = (0, 9, 0)
+
+SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
+INFO = SEVERITIES.index("info")
+WATTS = 3
+
+_Rows = npt.NDArray[Any]
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def parse(text: str) -> Version:
+    found = re.fullmatch(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?", str(text))
+    version = tuple(int(part or 0) for part in found.groups()) if found else ()
+    if not OLDEST <= version <= NEWEST or max(version) > 255:
+        raise UsageError(f"Tracy's version {text!r} cannot be written; choose one from {RANGE}")
+    return version
+
+
+def _items(record: Record, *path: str) -> list[Record]:
+    found = [record]
+    for name in path:
+        found = [item for parent in found for item in parent.get(name, ())]
+    return found
+
+
+class _Feature(NamedTuple):
+    since: Version
+    what: str
+    path: tuple[str, ...]
+    count: Callable[[Record], Any]
+
+
+def _field(name: str) -> Callable[[Record], bool]:
+    return lambda record: bool(record.get(name))
+
+
+def _length(name: str) -> Callable[[Record], int]:
+    return lambda record: listed(record, name).rows
+
+
+def _rows_where(name: str, field: str, test: Callable[[_Rows], Any]) -> Callable[[Record], Any]:
+    def count(record: Record) -> Any:
+        extent = listed(record, name)
+        has_field = extent.rows and field in extent.dtype.names
+        return sum(np.count_nonzero(test(rows)) for rows in extent.chunks()) if has_field else 0
+
+    return count
+
+
+_FEATURES = (
+    _Feature((0, 7, 6), "names of GPU contexts", ("gpu_contexts",), _field("name")),
+    _Feature((0, 7, 9), "addresses with hardware samples", (), _length("hardware_samples")),
+    _Feature((0, 7, 11), "marks of fibers, which become threads", ("threads",), _field("is_fiber")),
+    _Feature((0, 7, 14), "samples at context switches", ("threads",), _length("waiting_samples")),
+    _Feature(
+        (0, 8, 3), "plot styles", ("plots",), lambda p: bool(p.get("steps") or p.get("color"))
+    ),
+    _Feature((0, 9, 2), "on-demand flags", (), lambda c: c.get("on_demand", 0) > c["frame_offset"]),
+    _Feature((0, 11, 1), "thread group hints", ("threads",), _field("group")),
+    _Feature((0, 11, 2), "CPU dies", ("packages", "dies"), _field("id")),
+    _Feature(
+        (0, 11, 3),
+        "wake-up CPUs",
+        ("switches",),
+        _rows_where("runs", "wake_cpu", lambda runs: runs["wake_cpu"] != runs["cpu"]),
+    ),
+    _Feature(
+        (0, 12, 4),
+        "GPU query ids",
+        ("gpu_contexts", "timelines"),
+        lambda timeline: timeline["zones"] * (timeline["version"] >= (0, 12, 4)),
+    ),
+    _Feature((0, 12, 4), "GPU notes", ("gpu_contexts",), _length("notes")),
+    _Feature((0, 12, 4), "names of GPU notes", ("gpu_contexts",), _length("note_names")),
+    _Feature(
+        (0, 13, 2),
+        "levels of messages",
+        (),
+        _rows_where("messages", "severity", lambda m: (m["severity"] != INFO) | (m["source"] > 0)),
+    ),
+    _Feature((0, 13, 4), "sections", ("categories",), _length("sections")),
+    _Feature((0, 13, 5), "categories of sections", ("categories",), _field("id")),
+    _Feature(
+        (0, 13, 5),
+        "names of section categories",
+        (),
+        _rows_where("category_names", "name", lambda rows: _layout.widen(rows["name"])),
+    ),
+)
+
+
+def _count(feature: _Feature, capture: Record) -> int:
+    return int(sum(map(feature.count, _items(capture, *feature.path))))
+
+
+def oldest_that_holds(capture: Record) -> Version:
+    newer = (feature for feature in reversed(_FEATURES) if feature.since > OLDEST_WITH_STREAMS)
+    return next((f.since for f in newer if _count(f, capture)), OLDEST_WITH_STREAMS)
+
+
+def adapt(capture: Record, old: Version, new: Version, omissions: Omissions) -> None:
+    """Change the records of one version, in place, so that they mean the same in another."""
+    for feature in _FEATURES:
+        if new < feature.since <= old:
+            omissions.left_out(feature.what, _count(feature, capture))
+    for since, upgrade in _UPGRADES.items():
+        if old < since <= new:
+            upgrade(capture)
+    if (old < (0, 7, 7)) != (new < (0, 7, 7)):
+        _change_rows(capture, "extras", _swap_colors)
+    if new < (0, 11, 2):
+        for package in _items(capture, "packages"):
+            package["dies"] = [{"cores": _items(package, "dies", "cores")}]
+    if new == (0, 13, 4) and _items(capture, "categories"):
+        sections = np.concatenate([_layout.whole(c, "sections") for c in capture["categories"]])
+        order = np.argsort(_layout.widen(sections["start"]), kind="stable")
+        capture["categories"] = [{"sections": extent_of(sections[order])}]
+
+
+def suit_release(capture: Record, release: Version) -> None:
+    """Steer clear of what the loaders before 0.10 mishandle."""
+    for plot in _items(capture, "plots"):
+        if release < (0, 10, 0) and plot["format"] == WATTS:
+            plot["format"] = 0
+            plot["kind"] = 0
+    stacks = listed(capture, "stacks")
+    if release < (0, 9, 1) and stacks.rows.bit_count() == 1:
+        # They overrun their heap when the number of call stacks is a power of two.
+        spare = 2 if stacks.rows == 1 else 1
+        capture["stacks"] = Extent(
+            stacks.rows + spare, lambda: _chain(stacks.pieces(), bytes(2 * spare))
+        )
+
+
+def _chain(pieces: Iterator[Any], last: bytes) -> Iterator[Any]:
+    yield from pieces
+    yield last
+
+
+def _change_rows(record: Record, name: str, change: Callable[[_Rows], None]) -> None:
+    old, dtype = listed(record, name), _layout.dtype_of(ROWS[name])
+
+    def pieces() -> Iterator[bytes]:
+        for rows in old.chunks():
+            rows = _layout.with_dtype(rows, dtype).copy()
+            change(rows)
+            yield rows.tobytes()
+
+    record[name] = Extent(old.rows, pieces, dtype)
+
+
+def _swap_colors(extras: _Rows) -> None:
+    extras["color"] = _layout.narrow(_layout.swap_red_and_blue(_layout.widen(extras["color"])), 3)
+
+
+def _sort_by_time(parents: str, name: str, capture: Record) -> None:
+    def pieces(old: Record) -> Iterator[bytes]:
+        rows = _layout.whole(old, name)
+        times = np.cumsum(rows["dt"])
+        order = np.argsort(times, kind="stable")
+        rows = rows[order]
+        rows["dt"] = np.diff(times[order], prepend=0)
+        yield rows.tobytes()
+
+    for record in _items(capture, parents):
+        if name in record:
+            record[name] = record[name]._replace(pieces=functools.partial(pieces, dict(record)))
+
+
+def _add_plot_sums(capture: Record) -> None:
+    for plot in capture["plots"]:
+        plot["sum"] = sum(float(rows["value"].sum()) for rows in listed(plot, "points").chunks())
+
+
+def _list_gpu_locations(capture: Record) -> None:
+    used = set().union(*(t["locations"] for t in _items(capture, "gpu_contexts", "timelines")))
+    rows = _layout.make_rows(ROWS["gpu_zone_counts"], location=sorted(used))
+    capture["gpu_zone_counts"] = extent_of(rows)
+
+
+def _fill_plots(capture: Record) -> None:
+    for plot in capture["plots"]:
+        plot["fill"] = 1
+
+
+def _add_on_demand(capture: Record) -> None:
+    capture["on_demand"] = capture["frame_offset"] > 0
+
+
+def _add_wake_cpus(capture: Record) -> None:
+    for thread in capture["switches"]:
+        _change_rows(thread, "runs", lambda runs: np.copyto(runs["wake_cpu"], runs["cpu"]))
+
+
+def _add_severities(capture: Record) -> None:
+    _change_rows(capture, "messages", lambda messages: messages["severity"].fill(INFO))
+
+
+def _name_the_category(capture: Record) -> None:
+    if "categories" in capture:
+        capture["category_names"] = extent_of(_layout.make_rows(ROWS["category_names"], id=[0]))
+
+
+#: What a reader of each version takes for granted, where that is not 0.
+_UPGRADES: dict[Version, Callable[[Record], None]] = {
+    (0, 7, 10): _add_plot_sums,
+    (0, 7, 13): functools.partial(_sort_by_time, "threads", "samples"),
+    (0, 7, 15): _list_gpu_locations,
+    (0, 8, 3): _fill_plots,
+    (0, 9, 2): _add_on_demand,
+    (0, 11, 3): _add_wake_cpus,
+    (0, 13, 2): _add_severities,
+    (0, 13, 3): functools.partial(_sort_by_time, "plots", "points"),
+    (0, 13, 5): _name_the_category,
+    (0, 13, 6): functools.partial(_sort_by_time, "threads", "waiting_samples"),
+}

@@ -1,0 +1,58 @@
+"""Writing any trace as a Tracy capture."""
+
+from contextlib import closing
+
+from tracereel._model.omissions import Omissions
+from tracereel._model.source import Source
+from tracereel.formats.tracy import _versions, container
+from tracereel.formats.tracy._draft import Draft
+from tracereel.formats.tracy._draft_tables import add_tables
+from tracereel.formats.tracy._draft_zones import add_zones
+from tracereel.formats.tracy._emitter import emit
+from tracereel.formats.tracy._layout import Record, Version
+from tracereel.formats.tracy._reader import TracySource
+
+
+def write(
+    source: Source,
+    path: str,
+    compression: str = "zstd",
+    streams: int | None = None,
+    tracy_version: str | None = None,
+) -> None:
+    release = None if tracy_version is None else _versions.parse(tracy_version)
+    legacy = release is not None and release < _versions.FIRST_WITH_STREAMS
+    omissions = Omissions()
+    with container.open(
+        path, "wb", compression=compression, streams=streams, legacy=legacy
+    ) as file:
+        if isinstance(source, TracySource) and source.is_whole():
+            _emit(_copied(source.tables.capture), source.file_version, release, file, omissions)
+        else:
+            with closing(Draft(source, omissions)) as draft:
+                add_tables(draft)
+                add_zones(draft)
+                _emit(draft.finish(), _versions.NEWEST, release, file, omissions)
+    omissions.warn(path)
+
+
+def _emit(
+    capture: Record,
+    old: Version,
+    release: Version | None,
+    file: container.Writer,
+    omissions: Omissions,
+) -> None:
+    new = release or _versions.oldest_that_holds(capture)
+    _versions.adapt(capture, old, new, omissions)
+    if release and release != old:
+        _versions.suit_release(capture, release)
+    emit(capture, new, file)
+
+
+def _copied(record: Record) -> Record:
+    """The records are changed for another version, and the source goes on using its own."""
+    return {
+        name: list(map(_copied, value)) if isinstance(value, list) else value
+        for name, value in record.items()
+    }
