@@ -13,4 +13,4 @@ print(threading.active_count(), os.listdir("/proc/self/task") == [str(os.getpid(
 print(os.listdir("/proc/self/fd"))
 print([signal.getsignal(number) for number in signal.valid_signals()])
 print(signal.pthread_sigmask(signal.SIG_BLOCK, []))
-print({"numpy", "pyarrow", "duckdb", "typer", "psutil"} & set(sys.modules))
+print({"numpy", "pyarrow", "duckdb", "psutil"} & set(sys.modules))

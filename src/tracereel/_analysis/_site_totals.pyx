@@ -2,7 +2,7 @@
 
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
-from libc.stdlib cimport free, malloc, qsort
+from libc.stdlib cimport calloc, free, malloc, qsort
 
 from tracereel._model.hash_table cimport Entry, Table, pair_key, take_value, value_at
 from tracereel._model.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
@@ -24,6 +24,10 @@ cdef enum:
 # Each doubling of the duration has 2**6 buckets, so a bucket's middle is within 0.8% of its edges.
 cdef enum:
     PRECISION = 6
+    BUCKETS = (64 - PRECISION + 1) << PRECISION
+    # From this many zones on, a key counts in an array, which is faster than the shared table.
+    BUSY = 4096
+    MERGE_EVERY = 32
 
 
 cdef struct Total:
@@ -34,6 +38,8 @@ cdef struct Total:
     # The track on which this key was last seen, and its newest Claim there.
     int64_t track
     int64_t claim
+    int64_t claims_until_merge
+    int64_t *buckets
 
 
 # Finished siblings that wait for their parent's row. `first` numbers the first row under them.
@@ -43,12 +49,11 @@ cdef struct Siblings:
 
 
 # Time that a key's zones have added to `outer`, which a parent with that key would take over.
-# A key's claims on a track form a stack, with at most one for each group of siblings.
+# A key's claims on a track form a stack. Now and then, those of one group of siblings are merged.
 cdef struct Claim:
     int64_t row
     int64_t time
     int64_t older  # 0 for none
-    Py_ssize_t group  # no lower than that of its row
 
 
 cdef inline int64_t bucket_of(uint64_t dur) noexcept nogil:
@@ -75,6 +80,9 @@ cdef class SiteTotals:
     cdef int64_t row
 
     def __dealloc__(self):
+        cdef Py_ssize_t key
+        for key in range(self.totals.length):
+            free((<Total *>self.totals.items)[key].buckets)
         free(self.totals.items)
         free(self.histogram.entries)
         clear_vectors(&self.tracks)
@@ -109,50 +117,59 @@ cdef class SiteTotals:
                 total.least, total.most = min(total.least, dur), max(total.most, dur)
                 distance = dur - total.first
                 total.squares += distance * distance
-                value_at(&self.histogram, pair_key(zones.site[row], bucket_of(dur)))[0] += 1
+                if total.buckets:
+                    total.buckets[bucket_of(dur)] += 1
+                else:
+                    value_at(&self.histogram, pair_key(zones.site[row], bucket_of(dur)))[0] += 1
+                    if total.count == BUSY:
+                        total.buckets = <int64_t *>calloc(BUCKETS, 8)
                 if total.track != zones.track[row]:
                     self.change_track(total, zones.site[row], zones.track[row])
-                self.claim(total, stack, first, dur)
+                self.claim(total, zones.depth[row], first, dur)
 
     cdef int change_track(self, Total *total, int32_t key, int32_t track) except -1 nogil:
         if total.claim:
+            self.merge_claims(total)
             value_at(&self.newest_claims, pair_key(total.track, key))[0] = total.claim
         total.track = track
         total.claim = take_value(&self.newest_claims, pair_key(track, key))
         return 0
 
-    cdef inline int claim(self, Total *total, Vector *stack, int64_t first, int64_t dur) except -1 nogil:
-        cdef Siblings *groups = <Siblings *>stack.items
-        cdef Claim *claims = <Claim *>self.claims.items
-        cdef Claim *top
-        cdef int64_t inner = 0
-        cdef Py_ssize_t group = stack.length - 1
-        while total.claim and claims[total.claim].row >= first:
+    cdef inline int claim(self, Total *total, int32_t depth, int64_t first, int64_t dur) except -1 nogil:
+        cdef Claim *claim
+        cdef int64_t index, inner = 0
+        while (<Claim *>self.claims.items)[total.claim].row >= first:
             inner += self.drop_claim(total)
         dur = max(dur, inner)
         total.outer += dur - inner
-        if not groups[group].depth:
+        if not depth:
             return 0
-        while total.claim and claims[total.claim].row >= groups[group].first:
-            dur += self.drop_claim(total)
-        # Older claims whose groups have since become one are merged, which bounds the stack.
-        while total.claim and claims[total.claim].older:
-            top = &claims[total.claim]
-            top.group = min(top.group, group)
-            while top.group and groups[top.group].first > top.row:
-                top.group -= 1
-            if claims[top.older].row < groups[top.group].first:
-                break
-            claims[top.older].time += top.time
-            self.drop_claim(total)
         if not self.free_claim:
             (<Claim *>push(&self.claims, sizeof(Claim))).older = 0
             self.free_claim = self.claims.length - 1
-        top = <Claim *>self.claims.items + self.free_claim
-        first, self.free_claim = self.free_claim, top.older
-        top[0] = Claim(self.row, dur, total.claim, group)
-        total.claim = first
+        claim = <Claim *>self.claims.items + self.free_claim
+        index, self.free_claim = self.free_claim, claim.older
+        claim[0] = Claim(self.row, dur, total.claim)
+        total.claim = index
+        total.claims_until_merge -= 1
+        if total.claims_until_merge < 0:
+            self.merge_claims(total)
         return 0
+
+    cdef void merge_claims(self, Total *total) noexcept nogil:
+        cdef Vector *stack = <Vector *>self.tracks.items + total.track
+        cdef Claim *claims = <Claim *>self.claims.items
+        cdef Claim *kept = &claims[total.claim]
+        cdef int64_t first, index
+        total.claims_until_merge = MERGE_EVERY
+        while kept.older:
+            first = first_of_group(stack, kept.row)
+            while claims[kept.older].row >= first:
+                index = kept.older
+                kept.time, kept.older = kept.time + claims[index].time, claims[index].older
+                claims[index].older, self.free_claim = self.free_claim, index
+            kept = &claims[kept.older]
+            total.claims_until_merge += 1
 
     cdef inline int64_t drop_claim(self, Total *total) noexcept nogil:
         cdef int64_t index = total.claim
@@ -164,7 +181,7 @@ cdef class SiteTotals:
     def fill(self, Py_ssize_t keys, table):
         """Write the COLUMNS into a zeroed int64 array of shape (len(COLUMNS), keys)."""
         cdef int64_t *out = <int64_t *>items_of(table, COLUMN_COUNT * keys, 8)
-        cdef Py_ssize_t key
+        cdef Py_ssize_t key, bucket
         cdef Total *total
         cdef double shifted
         if keys < self.totals.length:
@@ -180,6 +197,10 @@ cdef class SiteTotals:
                 shifted = <double>(<wide>total.total - <wide>total.first * total.count)
                 shifted = max(0.0, total.squares - shifted * shifted / total.count)
                 out[STD * keys + key] = <int64_t>(sqrt(shifted / (total.count - 1)) + 0.5)
+            for bucket in range(BUCKETS if total.buckets else 0):
+                if total.buckets[bucket]:
+                    value_at(&self.histogram, pair_key(key, bucket))[0] += total.buckets[bucket]
+                    total.buckets[bucket] = 0
         self.fill_percentiles(out + P50 * keys, out + P99 * keys)
 
     cdef int fill_percentiles(self, int64_t *p50, int64_t *p99) except -1:
@@ -208,6 +229,18 @@ cdef class SiteTotals:
             seen += entries[i].value
         free(entries)
         return 0
+
+
+cdef inline int64_t first_of_group(Vector *stack, int64_t row) noexcept nogil:
+    cdef Siblings *groups = <Siblings *>stack.items
+    cdef Py_ssize_t low = 0, high = stack.length, middle
+    while high - low > 1:
+        middle = (low + high) // 2
+        if groups[middle].first <= row:
+            low = middle
+        else:
+            high = middle
+    return groups[low].first
 
 
 cdef inline int64_t join_siblings(Vector *stack, int32_t depth, int64_t row) except -1 nogil:

@@ -135,7 +135,8 @@ def table_stats(
     check_grouping(by)
     # Only damage gives a sum beyond 64 bits, and it becomes null.
     shown = [f'try_cast("{f.name}" as {_sql_type(f)}) as "{f.name}"' for f in numbers]
-    sql = f"""select {", ".join(labels.names + shown)} from ({report.sql.format(by_site=by == "site")})
+    rows = report.sql.format(by_site=by == "site")
+    sql = f"""select {", ".join(labels.names + shown)} from ({rows})
               order by "{column}" {"desc" * (column in numbers.names)}, {", ".join(labels.names)}"""
     schema = pa.unify_schemas([labels, numbers])
     batches = query(sql, **{table: _stream(sources, table) for table in (of, "sites")})

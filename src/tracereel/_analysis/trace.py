@@ -1,7 +1,7 @@
 """`tracereel.open` and `Trace`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import pyarrow as pa
@@ -59,7 +59,7 @@ class Trace:
         self.path = source.name
         self.format = source.format
         self.version = source.version
-        self._metadata = lambda: source.metadata
+        self._metadata: Callable[[], dict[str, Any]] = lambda: source.metadata
 
     @property
     def metadata(self) -> dict[str, Any]:

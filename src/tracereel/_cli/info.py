@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any
 
 from tracereel._cli import options
-from tracereel._cli.options import OutputFormat
 from tracereel._cli.reading import reading
 from tracereel._cli.terminal import counted, duration, file_size, location, printable, table_lines
 
@@ -19,20 +18,18 @@ _MOST_STACKS = 64
 _STACK_ENDS = (10, 30)
 
 
-def info(
-    trace: options.TraceArgument,
-    output: options.Format = OutputFormat.table,
-    strict: options.Strict = False,
-) -> None:
-    """Show what a trace holds, what it lacks, and what was running when it ended."""
+ARGUMENTS = (options.TRACE, options.FORMAT, options.STRICT)
+
+
+def info(trace: str, output: str = "table", strict: bool = False) -> None:
     from tracereel._analysis.overview import overview
     from tracereel._cli.rows import plain, print_data
 
-    with reading(trace, strict, mention_losses=output != OutputFormat.table) as source:
+    with reading(trace, strict, mention_losses=output != "table") as source:
         facts = overview(source)
-    if output == OutputFormat.json:
+    if output == "json":
         print(json.dumps(plain(facts), indent=2))
-    elif output == OutputFormat.csv:
+    elif output == "csv":
         print_data(output, ("key", "value"), facts.items())
     else:
         sections = (_header(facts), _tracks(facts), _losses(facts), _stacks(facts))

@@ -7,6 +7,7 @@ import sys
 import warnings
 from typing import Any, NoReturn
 
+from tracereel._cli import commands
 from tracereel._cli.terminal import say, warn
 from tracereel._errors import TraceError, TraceWarning
 
@@ -36,19 +37,9 @@ def main() -> NoReturn:
 
 
 def _run() -> int:
-    status = 0
     try:
-        if sys.argv[1:2] == ["record"]:
-            from tracereel._cli.record import record
-
-            record(sys.argv[2:])
-        else:
-            from tracereel._cli.app import app
-
-            app(prog_name="tracereel")
+        status = commands.run(sys.argv[1:])
     except SystemExit as exit_:
-        if isinstance(exit_.__context__, BrokenPipeError):
-            raise exit_.__context__ from None
         status = int(exit_.code or 0)
     sys.stdout.flush()
     return status

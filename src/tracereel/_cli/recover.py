@@ -1,28 +1,19 @@
 """`tracereel recover`."""
 
 import warnings
-from typing import Annotated
-
-import typer
 
 from tracereel._cli import options
+from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import reading
 from tracereel._cli.terminal import counted, printable
 from tracereel._errors import TraceWarning, UsageError
 
+ARGUMENTS = (options.TRACE, Argument("-o --output", "FILE", "Where to write the result."))
 
-def recover(
-    trace: options.TraceArgument,
-    output: Annotated[
-        str | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Where to write the result."),
-    ] = None,
-) -> None:
-    """Finish a recording whose collector died, or save the sound parts of a damaged one.
 
-    Without -o, an interrupted recording is finished under its own name. Any other file is left as
-    it is, and the result is NAME.recovered.reel.
-    """
+def recover(trace: str, output: str | None = None) -> None:
+    """Without -o, an interrupted recording is finished under its own name. Any other file is left
+    as it is, and the result is NAME.recovered.reel."""
     from tracereel._collector import recovery
     from tracereel.formats._reel.reader import ReelSource
 

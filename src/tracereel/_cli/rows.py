@@ -10,7 +10,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracereel._cli.options import OutputFormat
 from tracereel._cli.terminal import printable, table_lines
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -29,9 +28,9 @@ def _values(column: Any) -> Any:
     return (column.cast(pa.string()) if is_date else column).to_pylist()
 
 
-def print_data(output: OutputFormat, names: Sequence[str], rows: Rows) -> None:
+def print_data(output: str, names: Sequence[str], rows: Rows) -> None:
     """Print CSV or JSON, a row at a time."""
-    if output == OutputFormat.csv:
+    if output == "csv":
         _print_csv(names, rows)
     else:
         _print_json(names, rows)

@@ -3,25 +3,24 @@
 import itertools
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Annotated
-
-import typer
 
 from tracereel._cli import options
-from tracereel._cli.options import OutputFormat
+from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import reading
 from tracereel._cli.terminal import say
 
 _TABLE_ROWS = 1000
 
 
-def sql(
-    trace: options.TraceArgument,
-    query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB's SQL. Try: show tables")],
-    output: options.Format = OutputFormat.table,
-    strict: options.Strict = False,
-) -> None:
-    """Run SQL over a trace's tables: zones, sites, tracks, counters and the rest."""
+ARGUMENTS = (
+    options.TRACE,
+    Argument("query", "QUERY", "DuckDB's SQL. Try: show tables"),
+    options.FORMAT,
+    options.STRICT,
+)
+
+
+def sql(trace: str, query: str, output: str = "table", strict: bool = False) -> None:
     from tracereel._model.database import interrupt_all
 
     with ThreadPoolExecutor(1) as worker:
@@ -35,7 +34,7 @@ def sql(
             raise
 
 
-def _print_result(trace: str, query: str, output: OutputFormat, strict: bool) -> None:
+def _print_result(trace: str, query: str, output: str, strict: bool) -> None:
     import pyarrow as pa
 
     from tracereel._analysis.sql import run_query
@@ -43,7 +42,7 @@ def _print_result(trace: str, query: str, output: OutputFormat, strict: bool) ->
 
     with reading(trace, strict) as source, run_query(source, query) as reader:
         names, rows = reader.schema.names, rows_of(reader)
-        if output != OutputFormat.table:
+        if output != "table":
             print_data(output, names, rows)
             return
         numeric = [

@@ -1,14 +1,11 @@
 """`tracereel stats`."""
 
-import enum
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from tracereel._cli import options
-from tracereel._cli.options import OutputFormat
+from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import reading
 from tracereel._cli.terminal import counted, duration, file_size, location, say
 from tracereel._errors import UsageError
@@ -29,53 +26,36 @@ _USUAL_COLUMNS = (
     "max_ns",
 )
 
-
-class Grouping(enum.StrEnum):
-    site = "site"
-    name = "name"
-
-
-class Subject(enum.StrEnum):
-    zones = "zones"
-    frames = "frames"
-    locks = "locks"
-    allocations = "allocations"
-    samples = "samples"
+ARGUMENTS = (
+    Argument("traces", "TRACE", "Several traces are added up.", nargs="+"),
+    options.choice("--of", "zones|frames|locks|allocations|samples", "The default is zones."),
+    Argument("--sort", "COLUMN", "self, total, outer, count, mean, max, p99, name and so on."),
+    Argument("--top", "N", "Only the first N rows; 0 for all.", type=int),
+    options.THREAD,
+    options.SINCE,
+    options.UNTIL,
+    Argument("--match", "REGEX", "Only names that contain a match."),
+    options.choice("--by", "site|name", "One row per source location (the default), or per name."),
+    Argument("--tree", None, "Print the call tree."),
+    Argument("--callers", "NAME", "Print who calls this function."),
+    options.FORMAT,
+    options.STRICT,
+)
 
 
 def stats(
-    traces: Annotated[
-        list[str], typer.Argument(metavar="TRACE...", help="Several traces are added up.")
-    ],
-    of: Annotated[
-        Subject, typer.Option(help="Frame times, lock waits, memory or samples in place of zones.")
-    ] = Subject.zones,
-    sort: Annotated[
-        str | None,
-        typer.Option(
-            metavar="COLUMN", help="self, total, outer, count, mean, max, p99, name and so on."
-        ),
-    ] = None,
-    top: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Only the first N rows; 0 for all.")
-    ] = None,
-    thread: options.Thread = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    match: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="Only names that contain a match.")
-    ] = None,
-    by: Annotated[
-        Grouping, typer.Option(help="One row per source location, or per name.")
-    ] = Grouping.site,
-    tree: Annotated[bool, typer.Option("--tree", help="Print the call tree.")] = False,
-    callers: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Print who calls this function.")
-    ] = None,
-    output: options.Format = OutputFormat.table,
-    strict: options.Strict = False,
+    traces: list[str],
+    of: str = "zones",
+    sort: str | None = None,
+    top: int | None = None,
+    match: str | None = None,
+    by: str = "site",
+    tree: bool = False,
+    callers: str | None = None,
+    output: str = "table",
+    strict: bool = False,
+    **selection: Any,
 ) -> None:
-    """Show calls and times for each function or zone."""
     from tracereel._analysis import calls
     from tracereel._analysis.stats import site_stats
     from tracereel._analysis.table_stats import table_stats
@@ -84,15 +64,15 @@ def stats(
 
     if tree and callers is not None:
         raise UsageError("--tree and --callers are two different reports; choose one")
-    if of != Subject.zones and (tree or callers is not None):
+    if of != "zones" and (tree or callers is not None):
         raise UsageError(f"--tree and --callers are reports of zones, not of {of}")
     zone_sort = sort or ("total" if tree or callers is not None else "self")
-    is_cut = top is None and output == OutputFormat.table
+    is_cut = top is None and output == "table"
     limit = (_TREE_ROWS if tree else _TABLE_ROWS) if is_cut else top
     with ExitStack() as stack:
         opened = (stack.enter_context(reading(path, strict)) for path in traces)
-        sources = [select(source, since, until, thread) for source in opened]
-        if of != Subject.zones:
+        sources = [select(source, **selection) for source in opened]
+        if of != "zones":
             table = table_stats(sources, of, by, match, sort, limit)
         elif tree:
             table = calls.call_tree(sources, by, match, zone_sort, limit)
@@ -100,10 +80,10 @@ def stats(
             table = calls.callers(sources, callers, by, match, zone_sort, limit)
         else:
             table = site_stats(sources, by, match, zone_sort, limit)
-        if output != OutputFormat.table:
+        if output != "table":
             print_data(output, table.column_names, rows_of(table.to_batches(4096)))
             return
-        if of == Subject.zones:
+        if of == "zones":
             print_stats(table, zone_sort)
         elif len(table):
             _print_table(table.to_pylist(), [n for n in table.column_names if n not in _PLACE])

@@ -34,7 +34,7 @@ def to_arrow(values: npt.NDArray[Any], valid: npt.NDArray[np.bool_] | None = Non
     """Like `pa.array`, which would spend a third of a second importing pandas if it is there."""
     data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else values
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    buffers: list[Any] = [validity, pa.py_buffer(np.require(data, requirements="CA"))]
+    buffers: list[Any] = [validity, pa.py_buffer(np.require(data, requirements=["C", "A"]))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 

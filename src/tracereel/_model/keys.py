@@ -9,7 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._errors import UsageError
-from tracereel._model.arrays import to_arrow, to_numpy, zone_columns
+from tracereel._model.arrays import to_numpy, zone_columns
 from tracereel._model.rows import Row, ZoneColumns
 from tracereel._model.source import Source
 
@@ -52,13 +52,12 @@ class Keys:
 
     def columns(self, keys: npt.NDArray[Any]) -> dict[str, Any]:
         """The name, file and line of these keys."""
-        files, lines = zip(*self._places, strict=True) if self._places else ((), ())
-        described = {
-            "name": pa.array(self.names, pa.string()),
-            "file": pa.array(files, pa.string()),
-            "line": pa.array(lines, pa.int64()),
+        rows = keys.tolist()
+        return {
+            "name": pa.array([self.names[key] for key in rows], pa.string()),
+            "file": pa.array([self._places[key][0] for key in rows], pa.string()),
+            "line": pa.array([self._places[key][1] for key in rows], pa.int64()),
         }
-        return {name: values.take(to_arrow(keys)) for name, values in described.items()}
 
     def add_label(self, name: str) -> int:
         """A key for a row that stands for no site."""

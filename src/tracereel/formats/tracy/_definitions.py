@@ -10,7 +10,7 @@ from tracereel._model.arrays import to_arrow
 from tracereel._model.rows import Row
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import RAGGED, Record, dtype_of, listed, whole, widen
-from tracereel.formats.tracy._parser import ragged_items
+from tracereel.formats.tracy._parser import ragged_items, split_items
 from tracereel.formats.tracy._payload import Cursor
 from tracereel.formats.tracy._strings import Lookup, Numbers, Strings, decode
 
@@ -132,19 +132,13 @@ class Stacks:
         heads, lengths, parts = _heads_and_parts(
             capture, "stack_frames", _layout.FRAME_HEAD, _layout.FRAME_PART
         )
-        image = widen(heads["image"]).repeat(lengths)
-        described = np.stack(
-            [widen(parts["function"]), widen(parts["file"]), parts["line"], image], 1
-        )
-        places, site_of_part = np.unique(described, axis=0, return_inverse=True)
+        described = [widen(parts["function"]), widen(parts["file"]), parts["line"]]
+        described.append(widen(heads["image"]).repeat(lengths))
+        places, site_of_part = np.unique(np.stack(described, 1), axis=0, return_inverse=True)
         functions, files, images = (strings.texts(places[:, column]) for column in (0, 1, 3))
         self.sites: list[Row] = [
-            {
-                "name": _OFFSET.sub("", function or "(unknown)"),
-                "function": function,
-                "file": file or None,
-            }
-            | {"line": line or None, "category": image or None}
+            {"name": _OFFSET.sub("", function or "(unknown)"), "function": function}
+            | {"file": file or None, "line": line or None, "category": image or None}
             for function, file, line, image in zip(
                 functions, files, places[:, 2].tolist(), images, strict=True
             )
@@ -183,9 +177,8 @@ def _heads_and_parts(
     extent, size = listed(capture, name), dtype_of(head).itemsize
     heads, parts = bytearray(), bytearray()
     for data, edges in ragged_items(Cursor(extent.pieces()), RAGGED[name], extent.rows):
-        is_head = np.zeros(len(data), np.bool_)
-        is_head[edges[:-1, None] + np.arange(size)] = True
-        heads += np.frombuffer(data, np.uint8)[is_head].data
-        parts += np.frombuffer(data, np.uint8)[~is_head].data
+        more_heads, more_parts = split_items(data, edges, size)
+        heads += more_heads.data
+        parts += more_parts.data
     rows = np.frombuffer(heads, dtype_of(head))
     return rows, rows["count"].astype(np.int64), np.frombuffer(parts, dtype_of(part))

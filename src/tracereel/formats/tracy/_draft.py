@@ -90,7 +90,7 @@ class Draft:
         return RowList(self.spool, name, time)
 
     def times(self, batch: pa.RecordBatch, column: str) -> Numbers:
-        return to_numpy(batch.column(column)) - self.origin
+        return np.asarray(to_numpy(batch.column(column)) - self.origin)
 
     def string(self, text: str | None) -> int:
         """Its number, from 1, which is also its key in the pool. None is 0."""

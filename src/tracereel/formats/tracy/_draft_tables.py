@@ -109,7 +109,8 @@ def _messages(draft: Draft) -> int:
 
 
 def _plots(draft: Draft) -> int:
-    plots, firsts = [], []
+    plots: list[Record] = []
+    firsts = []
     finite = "t where isfinite(value)"
     for first, batches in _grouped(draft, "counters", "track, name, unit", "ts_ns", finite):
         points, lows, highs, total = draft.row_list("points"), [], [], 0.0
@@ -160,7 +161,8 @@ def _frames(draft: Draft) -> int:
 
 def _images(draft: Draft) -> int:
     """Tracy hangs an image on a frame of the default set."""
-    default, images = draft.capture["frame_sets"][0], []
+    default = draft.capture["frame_sets"][0]
+    images: list[Record] = []
     starts = default.pop("starts")
     numbers = np.full(len(starts), -1)
     for image in (row for batch in draft.source.batches("images") for row in batch.to_pylist()):
@@ -178,7 +180,8 @@ def _images(draft: Draft) -> int:
 
 
 def _locks(draft: Draft) -> int:
-    locks, kept = [], 0
+    locks: list[Record] = []
+    kept = 0
     for first, batches in _grouped(draft, "locks", "lock, name", _LOCK_ORDER, _LOCK_EVENTS):
         announced = first["ts_ns"] - draft.origin
         events, is_shared = draft.row_list("lock_events", announced), False

@@ -84,7 +84,6 @@ RAGGED = {
     "hardware_samples": Ragged(prefix=8, count_size=8, unit=8, parts=6),
     "sources": Ragged(prefix=0, count_size=4, unit=1, parts=2),
 }
-STRING_HEAD = "key:u64 size:u64"
 FRAME_HEAD = "id:u64 count:u8 image:u24"
 FRAME_PART = "function:u24 file:u24 line:u32 symbol:u64"
 

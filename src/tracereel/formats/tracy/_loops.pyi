@@ -10,7 +10,6 @@ def whole_items(data: Any, shape: Any, most: int, ends: Any) -> tuple[int, int]:
 class ZoneTree:
     needed: int
     count: int
-    parents: int
     unfinished: int
     first: int
     last: int

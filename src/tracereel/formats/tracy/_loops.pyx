@@ -2,7 +2,7 @@
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport (
-    INT64_MAX, INT64_MIN, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+    INT64_MAX, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
 from libc.stdlib cimport free
 from libc.string cimport memcpy
@@ -98,14 +98,14 @@ cdef class ZoneTree:
     cdef int32_t track
     cdef uint64_t extra_count
     cdef int64_t time, last_time
-    cdef readonly int64_t count, parents, unfinished, first, last
+    cdef readonly int64_t count, unfinished, first
     cdef readonly str fault
 
     def __init__(self, track, roots, sites, extra_count, last_time):
         """`sites` has an int32 for each location's 16 bits: its site, or -1."""
         self.track, self.sites, self.last_time = track, sites, last_time
         self.extra_count = max(1, extra_count)
-        self.first, self.last = INT64_MAX, INT64_MIN
+        self.first = INT64_MAX
         (<OpenZone *>push(&self.stack, sizeof(OpenZone)))[0] = OpenZone(0, 0, 0, roots, 0, 0)
 
     def __dealloc__(self):
@@ -118,6 +118,10 @@ cdef class ZoneTree:
             return sizeof(ZoneHead)
         return sizeof(ZoneTail) if self.stack.length > 1 else 0
 
+    @property
+    def last(self):
+        return (<OpenZone *>self.stack.items).reach
+
     def read(self, data, columns, extras, Py_ssize_t row):
         """Fill the columns from `row` on. Returns the bytes used, and the next row."""
         cdef Zones zones = zones_of(columns)
@@ -125,6 +129,7 @@ cdef class ZoneTree:
         cdef const int32_t *sites = <int32_t *>items_of(self.sites, 1 << 16, 4)
         cdef Cursor cursor = cursor_over(data)
         cdef OpenZone *top = <OpenZone *>self.stack.items + self.stack.length - 1
+        cdef OpenZone zone
         cdef const ZoneHead *head = NULL
         cdef int64_t time = self.time, first = self.first
         cdef Py_ssize_t first_row = row
@@ -136,25 +141,32 @@ cdef class ZoneTree:
                         break
                     head = <ZoneHead *>take(&cursor, sizeof(ZoneHead))
                     time += head.start
-                    is_sound = (sites[head.location] >= 0) & (head.extra < self.extra_count) & is_time(time)
+                    zone = OpenZone(time, 0, time, head.children, head.extra, sites[head.location])
+                    is_sound = (zone.site >= 0) & (zone.extra < self.extra_count) & is_time(time)
                     if not is_sound or self.stack.length > DEEPEST:
                         is_sound = False
                         break
                     first = min(first, time)
-                    self.parents += head.children > 0
                     top.children_left -= 1
-                    top = <OpenZone *>push(&self.stack, sizeof(OpenZone))
-                    top[0] = OpenZone(time, 0, time, head.children, head.extra, sites[head.location])
-                    continue
-                if self.stack.length == 1 or left_in(&cursor) < sizeof(ZoneTail):
-                    break
+                    if zone.children_left or left_in(&cursor) < sizeof(ZoneTail):
+                        top = <OpenZone *>push(&self.stack, sizeof(OpenZone))
+                        top[0] = zone
+                        continue
+                else:
+                    if self.stack.length == 1 or left_in(&cursor) < sizeof(ZoneTail):
+                        break
+                    zone = top[0]
+                    top -= 1
+                    self.stack.length -= 1
                 time += (<ZoneTail *>take(&cursor, sizeof(ZoneTail))).end
-                is_sound = is_time(time)
+                if 0 <= time and is_time(time):
+                    self.close(&zone, top, &zones, extra, row, time, True)
+                else:
+                    is_sound = is_time(time)
+                    self.close(&zone, top, &zones, extra, row, max(self.last_time, zone.reach), False)
+                row += 1
                 if not is_sound:
                     break
-                self.close(top, &zones, extra, row, time if time >= 0 else max(self.last_time, top.reach), time >= 0)
-                top -= 1
-                row += 1
         self.time, self.first = time, first
         self.count += row - first_row
         if not is_sound:
@@ -172,24 +184,22 @@ cdef class ZoneTree:
         cdef OpenZone *top
         while self.stack.length > 1 and row < zones.rows:
             top = <OpenZone *>self.stack.items + self.stack.length - 1
-            self.close(top, &zones, extra, row, top.reach, False)
+            self.stack.length -= 1
+            self.close(top, top - 1, &zones, extra, row, top.reach, False)
             self.count += 1
             row += 1
         return row
 
-    cdef inline void close(self, OpenZone *zone, Zones *zones, uint32_t *extra, Py_ssize_t row,
-                           int64_t end, bint finished) noexcept nogil:
-        cdef OpenZone *parent = zone - 1
+    cdef inline void close(self, OpenZone *zone, OpenZone *parent, Zones *zones, uint32_t *extra,
+                           Py_ssize_t row, int64_t end, bint finished) noexcept nogil:
         end = max(end, zone.start)
-        self.stack.length -= 1
         zones.track[row], zones.site[row], extra[row] = self.track, zone.site, zone.extra
         zones.start[row], zones.dur[row] = zone.start, end - zone.start
         zones.self[row] = max(0, end - zone.start - zone.covered)
         zones.depth[row], zones.finished[row] = self.stack.length - 1, finished
         parent.covered += max(0, end - max(zone.start, parent.reach))
-        parent.reach = max(parent.reach, end)
+        parent.reach = max(parent.reach, end, zone.reach)
         self.unfinished += not finished
-        self.last = max(self.last, end)
 
 
 cdef inline bint is_time(int64_t time) noexcept nogil:

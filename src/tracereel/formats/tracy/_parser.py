@@ -131,8 +131,8 @@ class Parser:
 
     def _is_cut(self) -> bool:
         """A whole file ends on a sound block that is seldom full."""
-        end = self.cursor.position + len(self.cursor.peek())
-        return bool(self.cursor.fault) or end % BLOCK == 0
+        self.cursor.skip(2**62)
+        return bool(self.cursor.fault) or self.cursor.position % BLOCK == 0
 
     def _list(self, record: Record, name: str, count: int, dtype: np.dtype[Any]) -> None:
         if not count:
@@ -190,6 +190,16 @@ def ragged_items(
             count, needed = count - found, 1
             yield data[: edges[found]], edges[: found + 1]
         needed = max(needed, 2)
+
+
+def split_items(
+    data: memoryview, edges: npt.NDArray[np.int64], head_size: int
+) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.uint8]]:
+    """The bytes of the items' heads, and those of what follows them."""
+    is_head = np.zeros(len(data), np.bool_)
+    is_head[edges[:-1, None] + np.arange(head_size)] = True
+    whole = np.frombuffer(data, np.uint8)
+    return whole[is_head], whole[~is_head]
 
 
 def gpu_zones(

@@ -11,6 +11,7 @@ from tracereel._model.files import release_pages
 from tracereel._model.progress import Advance
 from tracereel.formats.tracy._streams import BLOCK, Streams, expander, parse_header
 
+_NOTHING = memoryview(b"")
 _ROUNDS_AHEAD = 2
 # Neither codec grows a block by more than a hundredth.
 _MOST_STORED = 2 * BLOCK
@@ -84,7 +85,7 @@ class Cursor:
         self.position = 0
         self.fault: str | None = None
         self._blocks = blocks
-        self._rest = memoryview(b"")
+        self._rest = self._beyond = _NOTHING
 
     def close(self) -> None:
         self._blocks = iter(())  # A generator's threads end with it.
@@ -93,11 +94,13 @@ class Cursor:
         """What comes next: fewer than `least` bytes only at the end."""
         size = len(self._rest)
         if size < least:
-            parts: list[bytes | memoryview] = [self._rest] if size else []
+            parts = [self._rest] if size else []
             while size < least and (block := self._next_block()):
+                if parts:  # Only what is needed is copied.
+                    block, self._beyond = block[: least - size], block[least - size :]
                 parts.append(block)
                 size += len(block)
-            self._rest = memoryview(b"".join(parts))
+            self._rest = parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
         return self._rest
 
     def advance(self, size: int) -> None:
@@ -115,12 +118,13 @@ class Cursor:
     def skip(self, size: int) -> int:
         return sum(map(len, self.pieces(size)))
 
-    def _next_block(self) -> bytes:
+    def _next_block(self) -> memoryview:
+        block, self._beyond = self._beyond, _NOTHING
         try:
-            block: bytes = next(self._blocks, b"")
+            return block or memoryview(next(self._blocks, b""))
         except DamageError as error:
-            block, self.fault = b"", str(error)
-        return block
+            self.fault = str(error)
+            return _NOTHING
 
 
 class Rereader:

@@ -85,10 +85,11 @@ class _Lz4Expander:
 class _OneBlock(list[bytes]):
     """Takes zstd's output, and stops it early if a block expands without bound."""
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> int:
         if self or len(data) > BLOCK:
             raise ValueError("it expands to more than 64 KiB")
         self.append(data)
+        return len(data)
 
 
 class _ZstdExpander:
@@ -96,7 +97,7 @@ class _ZstdExpander:
         import zstandard
 
         self._error = zstandard.ZstdError
-        self._output: Any = _OneBlock()
+        self._output = _OneBlock()
         self._stream = zstandard.ZstdDecompressor().stream_writer(self._output, BLOCK + 1)
 
     def __call__(self, stored: bytes) -> bytes:
@@ -114,7 +115,7 @@ class Streams:
     def __init__(self, count: int, make_codec: Callable[[], Codec]) -> None:
         self._codecs = [make_codec() for _ in range(count)]
         # A stream stays with one thread, which keeps its blocks in order.
-        threads = min(count, 2 * core_count())
+        threads = count if count < 2 * core_count() else core_count()
         self._threads = [ThreadPoolExecutor(1, "tracereel-stream") for _ in range(threads)]
         self._rounds: deque[tuple[list[Any], list[Future[None]]]] = deque()
         self._dealt = 0

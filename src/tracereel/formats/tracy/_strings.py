@@ -1,5 +1,6 @@
 """A capture's strings. Each has a number from 1, and 0 is none."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,13 +11,14 @@ import pyarrow as pa
 from tracereel._model.arrays import slices_within, to_arrow
 from tracereel._model.spool import Spool
 from tracereel.formats.tracy._layout import IS_POSITION, IS_PRESENT, RAGGED, Record, listed, whole
-from tracereel.formats.tracy._parser import ragged_items
+from tracereel.formats.tracy._parser import ragged_items, split_items
 from tracereel.formats.tracy._payload import Cursor
 
 Numbers = npt.NDArray[Any]
 
 _MOST_TEXT_PER_BATCH = 16 << 20
 _KEYS_AT_ONCE = 1 << 18
+_HEAD_SIZE = 16  # a key and a length
 
 
 class Lookup:
@@ -76,7 +78,9 @@ class Strings:
     def texts(self, numbers: Any) -> list[str | None]:
         """Rows that have the same string share one object."""
         distinct, places = np.unique(np.asarray(numbers, np.int64), return_inverse=True)
-        texts = self.column(distinct).to_pylist()
+        texts = [
+            self._array[n].as_py() if 0 < n <= self._count else None for n in distinct.tolist()
+        ]
         return [texts[place] for place in places.tolist()]
 
     def literal(self, key: int) -> str | None:
@@ -95,16 +99,15 @@ class Strings:
     def _add(self, data: memoryview, edges: Numbers) -> None:
         keys = np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
         self._keys.add(keys[edges[:-1]])
-        # Heads and bodies alternate, so as one array of binaries every second item is a string.
-        offsets = np.append(np.stack([edges[:-1], edges[:-1] + 16], axis=1), edges[-1])
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-        parts = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-        bodies = parts.take(to_arrow(np.arange(1, len(parts), 2)))
+        characters = split_items(data, edges, _HEAD_SIZE)[1]
+        offsets = edges - _HEAD_SIZE * np.arange(len(edges))
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(characters)]
         try:
-            texts = bodies.cast(pa.large_string())
+            pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers).validate(full=True)
         except pa.ArrowInvalid:
-            texts = pa.array(map(decode, bodies.to_pylist()), pa.large_string())
-        _, ends, characters = texts.buffers()
-        ends = np.frombuffer(ends, np.int64, len(texts), 8)
-        self._offsets.add(ends + self._data.size)
-        self._data.add(characters[: ends[-1]])
+            pairs = itertools.pairwise(offsets.tolist())
+            texts = [decode(characters[start:end].tobytes()).encode() for start, end in pairs]
+            offsets = np.cumsum([0, *map(len, texts)])
+            characters = np.frombuffer(b"".join(texts), np.uint8)
+        self._offsets.add(offsets[1:] + self._data.size)
+        self._data.add(characters)

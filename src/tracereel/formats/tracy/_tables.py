@@ -82,7 +82,7 @@ class Tables:
             texts = self.strings.of_refs(messages, "text")
             for part in self.strings.portions(texts):
                 rows = messages[part]
-                has_levels = "severity" in rows.dtype.names
+                has_levels = "severity" in (rows.dtype.names or ())
                 level = rows["severity"] if has_levels else np.full(len(rows), INFO)
                 color = rows["color"].astype(np.int64)
                 color = np.where(color == NO_COLOR, -1, swap_red_and_blue(color))

@@ -1,0 +1,50 @@
+"""The commands. Each is a module with its ARGUMENTS and a function of its name."""
+
+import importlib
+import os
+from collections.abc import Sequence
+
+import tracereel
+from tracereel._cli.parsing import Parser
+from tracereel._cli.record_options import DESCRIPTION
+from tracereel._errors import UsageError
+
+_SUMMARIES = {
+    "record": DESCRIPTION,
+    "info": "Show what a trace holds, what it lacks, and what was running when it ended.",
+    "stats": "Show calls and times for each function or zone; or frames, locks, memory or samples.",
+    "sql": "Run SQL over a trace's tables: zones, sites, tracks, counters and the rest.",
+    "convert": "Write a trace in another format, recompress it, or cut a part out of it.",
+    "check": "Verify every byte of a trace. Exit with 1 if it is not whole.",
+    "recover": "Finish a recording whose collector died, or save the sound parts of a damaged one.",
+}
+
+
+def run(words: Sequence[str]) -> int:
+    name = words[0] if words else None
+    if name == "--version":
+        print(f"tracereel {tracereel.__version__}")
+        return 0
+    if name in (None, "-h", "--help"):
+        _print_help()
+        return 0 if name else 2
+    if name not in _SUMMARIES:
+        raise UsageError(f"there is no command {name!r}; the commands are {', '.join(_SUMMARIES)}")
+    module = importlib.import_module(f"tracereel._cli.{name}")
+    command = getattr(module, name)
+    if name == "record":
+        return command(words[1:]) or 0  # Its options end where the program's begin.
+    # No command does linear algebra, and NumPy's idle threads would spin on a core that we need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    parser = Parser(
+        name, {"": module.ARGUMENTS}, description=_SUMMARIES[name], epilog=command.__doc__
+    )
+    return command(**parser.parse(words[1:])) or 0
+
+
+def _print_help() -> None:
+    print("usage: tracereel [--version] COMMAND [ARGS]...\n")
+    print("Record every call of a Python program, and find out where its time went.\n")
+    for name, summary in _SUMMARIES.items():
+        print(f"  {name:<9}{summary}")
+    print("\n`tracereel COMMAND --help` lists a command's options.")
