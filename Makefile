@@ -24,6 +24,7 @@ lint: $(VENV)/.lint
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/whole_programs.py
+	$(BIN)/python benchmarks/tracy_captures.py
 
 install: $(VENV)/.installed
 

@@ -6,6 +6,7 @@ version, whose threads are repeated until there are 20 million zones.
 
 import functools
 import os
+import shutil
 import statistics
 import sys
 
@@ -102,4 +103,7 @@ def size(scratch):
 
 
 if __name__ == "__main__":
+    if not shutil.which("tracy-csvexport") or "TRACY_CAPTURE" not in os.environ:
+        print(f"Skipped: {__doc__}")
+        sys.exit()
     run_sections(stats, batches, recompress, size)

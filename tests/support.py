@@ -1,11 +1,16 @@
 """Running the installed command, and reading what it wrote."""
 
 import json
+import os
 import subprocess
 import sys
 import time
+import warnings
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 import tracereel
 
@@ -126,3 +131,29 @@ def assert_nested(trace):
         assert zone["self_ns"] == zone["dur_ns"] - covered, zone
         stack.append(zone)
     assert {zone["depth"] for stack in waiting.values() for zone in stack} <= {0}
+
+
+def samples(format_name, pattern):
+    """Files in tests/data, and those of the larger corpus that TRACEREEL_CORPUS may name."""
+    folders = [DATA, *filter(None, [os.environ.get("TRACEREEL_CORPUS")])]
+    found = {
+        str(path.relative_to(Path(folder, format_name))): path
+        for folder in folders
+        for path in Path(folder, format_name).glob(pattern)
+    }
+    assert found
+    return [pytest.param(found[name], id=name) for name in sorted(found)]
+
+
+def rows(trace, query, *parameters):
+    return [tuple(row.values()) for row in trace.sql(query, parameters or None).to_pylist()]
+
+
+@contextmanager
+def warnings_said():
+    """A list that has the warnings' texts once the block has ended."""
+    texts = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield texts
+    texts += [str(warning.message) for warning in caught]

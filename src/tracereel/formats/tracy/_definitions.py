@@ -138,7 +138,8 @@ class Stacks:
         functions, files, images = (strings.texts(places[:, column]) for column in (0, 1, 3))
         self.sites: list[Row] = [
             {"name": _OFFSET.sub("", function or "(unknown)"), "function": function}
-            | {"file": file or None, "line": line or None, "category": image or None}
+            | {"file": (image if file == "[unknown]" else file) or None}
+            | {"line": line or None, "category": image or None}
             for function, file, line, image in zip(
                 functions, files, places[:, 2].tolist(), images, strict=True
             )

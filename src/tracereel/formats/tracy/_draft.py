@@ -21,8 +21,8 @@ from tracereel.formats.tracy._strings import Lookup, Numbers
 from tracereel.formats.tracy._tables import DEFAULT_FRAMES
 
 MOST_NUMBERED = 2**24 - 1
-#: Of each kind, static and dynamic.
-MOST_LOCATIONS = 2**15 - 1
+_MOST_DYNAMIC = 2**15 - 1
+_MOST_STATIC = 2**15 - 2  # The highest number stands for no location.
 MOST_THREADS = 2**16 - 1
 OTHER_SITES = "(other sites)"
 #: Metadata is whatever a file says it is.
@@ -127,7 +127,7 @@ class Draft:
     @property
     def free_locations(self) -> int:
         """One more is kept for all the sites that find no room."""
-        return max(0, 2 * MOST_LOCATIONS - 1 - len(self._locations))
+        return max(0, _MOST_DYNAMIC + _MOST_STATIC - 1 - len(self._locations))
 
     def location(self, site: Row) -> int | None:
         """Dynamic locations are used first. None if there is no room."""
@@ -143,7 +143,7 @@ class Draft:
             if not self.free_locations and site is not _SHARED_SITE:
                 return None
             count = len(self._locations)
-            self._locations[key] = ~count if count < MOST_LOCATIONS else count - MOST_LOCATIONS + 1
+            self._locations[key] = ~count if count < _MOST_DYNAMIC else count - _MOST_DYNAMIC + 1
         return self._locations[key]
 
     def shared_location(self) -> int:
@@ -249,9 +249,9 @@ class Draft:
         columns["color"] = _layout.swap_red_and_blue(np.array(color, np.int64))
         for field, texts in {"name": name, "function": function, "file": file}.items():
             columns |= refs(field, list(map(self.string, texts)))
-        keys = np.arange(1 + max(0, len(name) - MOST_LOCATIONS))
-        self._set("dynamic_locations", **{n: c[:MOST_LOCATIONS] for n, c in columns.items()})
-        static = {n: c[MOST_LOCATIONS:] for n, c in columns.items()}
+        keys = np.arange(1 + max(0, len(name) - _MOST_DYNAMIC))
+        self._set("dynamic_locations", **{n: c[:_MOST_DYNAMIC] for n, c in columns.items()})
+        static = {n: c[_MOST_DYNAMIC:] for n, c in columns.items()}
         self._set("static_locations", key=keys[1:], **static)
         self._set("expansions", key=keys)
 

@@ -12,10 +12,14 @@ from tracereel.formats.tracy._payload import Cursor
 from tracereel.formats.tracy.container import Writer
 
 
-def emit(capture: Record, version: Version, file: Writer) -> None:
-    emitter = _Emitter(file, version)
+def emit_head(capture: Record, version: Version, file: Writer) -> None:
     file.write(_layout.SIGNATURE + bytes(version))
-    _layout.before_threads(emitter, capture)
+    _layout.before_threads(_Emitter(file, version), capture)
+
+
+def emit(capture: Record, version: Version, file: Writer) -> None:
+    emit_head(capture, version, file)
+    emitter = _Emitter(file, version)
     for thread in _layout.threads(emitter, capture):
         emitter.copy(listed(thread, "tree"))
     _layout.after_threads(emitter, capture)

@@ -8,7 +8,6 @@ import numpy as np
 import numpy.typing as npt
 
 from tracereel._errors import FormatError
-from tracereel._model.progress import Advance
 from tracereel._model.rows import BATCH_ROWS
 from tracereel.formats.tracy import _layout, _versions
 from tracereel.formats.tracy._layout import Extent, Ragged, Record, dtype_of
@@ -28,9 +27,9 @@ class Stop(Exception):
 
 class Parser:
     def __init__(
-        self, container: MappedContainer, rereader: Rereader, advance: Advance = lambda size: None
+        self, container: MappedContainer, rereader: Rereader, blocks: Iterator[bytes]
     ) -> None:
-        self.cursor = Cursor(container.blocks(advance))
+        self.cursor = Cursor(blocks)
         self._rereader = rereader
         self._room = _MOST_KEPT
         # What a wrong count or length can make us hold stays in proportion to the file.

@@ -5,7 +5,7 @@ pass over the zones is also the survey of the file, and a command that needs no 
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
@@ -39,14 +39,18 @@ class TracySource(Source):
         super().__init__(name, strict)
         self._container = MappedContainer(path, name)
         self._rereader = Rereader(self._container)
-        self._head: Record = {}
-        with closing(Parser(self._container, self._rereader)) as parser, suppress(Stop):
+        #: The sections before the threads, and their size unless they are damaged.
+        self.head: Record = {}
+        self._head_size: int | None = None
+        parser = Parser(self._container, self._rereader, self._container.blocks())
+        with closing(parser), suppress(Stop):
             parser.signature()
-            _layout.before_threads(parser, self._head)
+            _layout.before_threads(parser, self.head)
+            self._head_size = parser.cursor.position
         self.file_version = parser.version
         self.version = _versions.dotted(parser.version) or "unknown"
-        self._strings = Strings(self._head)
-        self._locations = Locations(self._head, self._strings)
+        self._strings = Strings(self.head)
+        self._locations = Locations(self.head, self._strings)
         self._rereader.rest()
         self._surveyed: Tables | None = None
         if strict or not self._container.has_more_blocks_than(_SURVEY_AT_ONCE_BLOCKS):
@@ -101,6 +105,22 @@ class TracySource(Source):
         self.verify()
         return not self.damage
 
+    def awaits_survey(self) -> bool:
+        return self._head_size is not None and not self._surveyed
+
+    def survey_and_copy(self, write: Callable[[memoryview], object]) -> None:
+        """`write` gets all that follows the head, as it is."""
+
+        def copying(blocks: Iterator[bytes]) -> Iterator[bytes]:
+            offset = self._head_size or 0
+            for block in blocks:
+                write(memoryview(block)[offset:])
+                offset = max(0, offset - len(block))
+                yield block
+
+        for _ in self._walk(copying):
+            pass
+
     def close(self) -> None:
         self._rereader.rest()
         self._container.close()
@@ -108,23 +128,25 @@ class TracySource(Source):
 
     @functools.cached_property
     def _extras(self) -> _zones.Extras:
-        return _zones.Extras(self._head, self._strings, self.file_version)
+        return _zones.Extras(self.head, self._strings, self.file_version)
 
     def _trees(self) -> list[ZoneTree]:
         return [t["walked"] for t in self.tables.capture.get("threads", ()) if "walked" in t]
 
-    def _walk(self) -> Iterator[_zones.Filled]:
+    def _walk(self, through: Callable[[Any], Iterator[bytes]] = iter) -> Iterator[_zones.Filled]:
         capture: Record = {}
         stop = None
         with (
             progress.task("Reading", self._container.size) as advance,
-            closing(Parser(self._container, self._rereader, advance)) as parser,
+            closing(
+                Parser(self._container, self._rereader, through(self._container.blocks(advance)))
+            ) as parser,
         ):
             try:
                 parser.signature()
                 _layout.before_threads(parser, capture)
                 yield from _zones.walk_threads(parser, capture, self._locations.site_of)
-                if self._surveyed:
+                if self._surveyed and through is iter:
                     return
                 _layout.after_threads(parser, capture)
             except Stop as error:

@@ -137,7 +137,8 @@ class Tables:
                 if last:
                     runs, times = np.append(last[0], runs), np.vstack([last[1], times])
                 last = runs[-1:], times[-1:]
-                left, returned = times[:-1, 2], times[1:, 1]
+                # Tracy 0.12 gives a fiber's run a wake-up time, and a start of 0.
+                left, returned = times[:-1, 2], times[1:, :2].max(axis=1)
                 is_gap = (left >= 0) & (returned >= left) & (track >= 0)
                 runs = runs[:-1][is_gap]
                 is_thread = runs["reason"] != FIBER_REASON

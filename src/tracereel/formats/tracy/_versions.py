@@ -24,6 +24,11 @@ SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
 INFO = SEVERITIES.index("info")
 WATTS = 3
 
+_BODY_CHANGES = (
+    *((0, 7, patch) for patch in range(6, 16)),
+    *((0, 8, 3), (0, 8, 5), (0, 11, 1), (0, 11, 3), (0, 12, 4)),
+)
+
 _Rows = npt.NDArray[Any]
 
 
@@ -121,6 +126,12 @@ def oldest_that_holds(capture: Record) -> Version:
     return next((f.since for f in newer if _count(f, capture)), OLDEST_WITH_STREAMS)
 
 
+def have_same_body(old: Version, new: Version) -> bool:
+    """Whether the threads and all that follows them can be copied from one to the other."""
+    changes = _BODY_CHANGES + (((0, 13, 3), (0, 13, 6)) if new > old else ())
+    return not any(min(old, new) < version <= max(old, new) for version in changes)
+
+
 def adapt(capture: Record, old: Version, new: Version, omissions: Omissions) -> None:
     """Change the records of one version, in place, so that they mean the same in another."""
     for feature in _FEATURES:
@@ -140,10 +151,13 @@ def adapt(capture: Record, old: Version, new: Version, omissions: Omissions) -> 
         capture["categories"] = [{"sections": extent_of(sections[order])}]
 
 
-def suit_release(capture: Record, release: Version) -> None:
-    """Steer clear of what the loaders before 0.10 mishandle."""
+def needs_care(old: Version, release: Version | None) -> bool:
+    return release is not None and old != release < (0, 10, 0)
+
+
+def suit_old_loaders(capture: Record, release: Version) -> None:
     for plot in _items(capture, "plots"):
-        if release < (0, 10, 0) and plot["format"] == WATTS:
+        if plot["format"] == WATTS:
             plot["format"] = 0
             plot["kind"] = 0
     stacks = listed(capture, "stacks")

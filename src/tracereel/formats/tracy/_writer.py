@@ -1,5 +1,7 @@
 """Writing any trace as a Tracy capture."""
 
+import functools
+from collections.abc import Callable
 from contextlib import closing
 
 from tracereel._model.omissions import Omissions
@@ -8,7 +10,7 @@ from tracereel.formats.tracy import _versions, container
 from tracereel.formats.tracy._draft import Draft
 from tracereel.formats.tracy._draft_tables import add_tables
 from tracereel.formats.tracy._draft_zones import add_zones
-from tracereel.formats.tracy._emitter import emit
+from tracereel.formats.tracy._emitter import emit, emit_head
 from tracereel.formats.tracy._layout import Record, Version
 from tracereel.formats.tracy._reader import TracySource
 
@@ -22,10 +24,13 @@ def write(
 ) -> None:
     release = None if tracy_version is None else _versions.parse(tracy_version)
     legacy = release is not None and release < _versions.FIRST_WITH_STREAMS
+    create = functools.partial(
+        container.Writer, path, compression=compression, streams=streams, legacy=legacy
+    )
+    if isinstance(source, TracySource) and _copy_in_one_pass(source, release, create):
+        return
     omissions = Omissions()
-    with container.open(
-        path, "wb", compression=compression, streams=streams, legacy=legacy
-    ) as file:
+    with create() as file:
         if isinstance(source, TracySource) and source.is_whole():
             _emit(_copied(source.tables.capture), source.file_version, release, file, omissions)
         else:
@@ -34,6 +39,33 @@ def write(
                 add_zones(draft)
                 _emit(draft.finish(), _versions.NEWEST, release, file, omissions)
     omissions.warn(path)
+
+
+class _NotWhole(Exception):
+    pass
+
+
+def _copy_in_one_pass(
+    source: TracySource, release: Version | None, create: Callable[[], container.Writer]
+) -> bool:
+    """This is possible where the head settles the version, and the rest stays as it is."""
+    if not source.awaits_survey():
+        return False
+    head, old, omissions = _copied(source.head), source.file_version, Omissions()
+    new = release or _versions.oldest_that_holds(head)
+    if not _versions.have_same_body(old, new) or _versions.needs_care(old, release):
+        return False
+    _versions.adapt(head, old, new, omissions)
+    try:
+        with create() as file:
+            emit_head(head, new, file)
+            source.survey_and_copy(file.write)
+            if source.damage:
+                raise _NotWhole
+    except _NotWhole:
+        return False
+    omissions.warn(file.name)
+    return True
 
 
 def _emit(
@@ -45,8 +77,8 @@ def _emit(
 ) -> None:
     new = release or _versions.oldest_that_holds(capture)
     _versions.adapt(capture, old, new, omissions)
-    if release and release != old:
-        _versions.suit_release(capture, release)
+    if _versions.needs_care(old, release):
+        _versions.suit_old_loaders(capture, new)
     emit(capture, new, file)
 
 

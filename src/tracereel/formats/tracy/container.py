@@ -117,7 +117,8 @@ class Writer(io.BufferedIOBase):
             )
         #: The payload's size so far, and the file's. The second lags until the file is closed.
         self.bytes_in = self.bytes_out = 0
-        self._waiting = bytearray()
+        self._blocks: list[bytes] = []
+        self._partial = bytearray()
         with ExitStack() as resources:
             self._file = resources.enter_context(whole_file(self.name))
             self._streams = Streams(self.streams, lambda: compressor(mode))
@@ -136,17 +137,18 @@ class Writer(io.BufferedIOBase):
             raise UsageError(f"{self.name}: the file has been closed")
         view = memoryview(data)
         left = view.cast("B") if view.nbytes and view.c_contiguous else memoryview(view.tobytes())
-        round_bytes = self._streams.round_size * BLOCK
-        while len(left) >= (room := round_bytes - len(self._waiting)):
-            self._waiting += left[:room]
-            left = left[room:]
-            self._send(keep_ahead=2)
-        self._waiting += left
+        while len(left) >= (room := BLOCK - len(self._partial)):
+            self._blocks.append(b"".join((self._partial, left[:room])))
+            self._partial, left = bytearray(), left[room:]
+            if len(self._blocks) == self._streams.round_size:
+                self._send(keep_ahead=2)
+        self._partial += left
         self.bytes_in += view.nbytes
         return view.nbytes
 
     def close(self) -> None:
         if self._resources:
+            self._blocks += [bytes(self._partial)] if self._partial else []
             self._send(keep_ahead=0)
         self._end(None)
 
@@ -157,9 +159,8 @@ class Writer(io.BufferedIOBase):
 
     def _send(self, keep_ahead: int) -> None:
         try:
-            with memoryview(self._waiting) as view:
-                self._streams.deal([bytes(view[i : i + BLOCK]) for i in range(0, len(view), BLOCK)])
-            self._waiting = bytearray()
+            self._streams.deal(self._blocks)
+            self._blocks = []
             for stored in self._streams.results(keep_ahead):
                 self.bytes_out += self._file.write(len(stored).to_bytes(4, "little") + stored)
         except BaseException as error:
