@@ -25,6 +25,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/whole_programs.py
 	$(BIN)/python benchmarks/tracy_captures.py
+	$(BIN)/python benchmarks/ctf_traces.py
 
 install: $(VENV)/.installed
 

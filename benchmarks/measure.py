@@ -2,6 +2,7 @@
 
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -43,6 +44,16 @@ def run(*command, one_core=False, watch_memory=False, cwd=None):
     if process.returncode:
         sys.exit(f"{command} failed:\n{errors}")
     return Run(seconds, output, peaks.pop(process.pid, 0), max(peaks.values(), default=0))
+
+
+def medians(*commands, rounds):
+    """Seconds, of runs that take turns so that a busy moment costs every side."""
+    times = [[run(*command).seconds for command in commands] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def peak_mb(*command):
+    return run(*command, watch_memory=True).own_mb
 
 
 def _watch(process, peaks):

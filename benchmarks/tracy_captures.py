@@ -7,21 +7,19 @@ version, whose threads are repeated until there are 20 million zones.
 import functools
 import os
 import shutil
-import statistics
 import sys
 
-from measure import TRACEREEL, heading, row, run, run_sections, verdict
+from measure import TRACEREEL, heading, medians, peak_mb, row, run, run_sections, verdict
 
 import tracereel
 from tracereel.formats.tracy import container
 from tracereel.formats.tracy._emitter import emit
 
 ZONES = 20_000_000
-ROUNDS = 7
 BATCHES = """import sys, tracereel
 print(sum(len(batch) for batch in tracereel.open(sys.argv[1]).batches("zones")))"""
 #: Our name for each mode, the flags of `update`, and how often to run it.
-MODES = {"zstd:3": ("-z 3", 5), "zstd:9": ("-z 9", 3), "fast": ("-4", 5), "slow": ("-h", 1)}
+MODES = {"zstd:3": ("-z 3", 5), "zstd:9": ("-z 9", 1), "fast": ("-4", 5), "slow": ("-h", 1)}
 
 
 def repeated(path, zones):
@@ -47,16 +45,6 @@ def capture_in(scratch):
     run("tracy-update", "-z", "3", "-j", "4", repeated(scratch / "repeated.tracy", ZONES), path)
     print(f"\n{run(TRACEREEL, 'check', path).output.split(': ')[-1].strip()}")
     return path
-
-
-def medians(*commands, rounds=ROUNDS):
-    """Of runs that take turns, so that a busy moment costs both sides."""
-    times = [[run(*command).seconds for command in commands] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
-
-
-def peak_mb(*command):
-    return run(*command, watch_memory=True).own_mb
 
 
 def stats(scratch):

@@ -146,7 +146,8 @@ def samples(format_name, pattern):
 
 
 def rows(trace, query, *parameters):
-    return [tuple(row.values()) for row in trace.sql(query, parameters or None).to_pylist()]
+    columns = trace.sql(query, parameters or None).columns
+    return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
 
 @contextmanager

@@ -139,3 +139,15 @@ def test_long_work_shows_a_bar_on_a_terminal_only(on_terminal):
             shown += piece
     assert (b"Reading zones" in shown) == on_terminal
     assert len(list(csv.reader(io.StringIO(process.communicate()[0].decode())))) == 4
+
+
+def test_values_that_look_like_options():
+    with tracereel.Writer("-a.reel") as writer:
+        writer.zone("t", "--", 0, 1)
+        writer.zone("t", "other", 2, 1)
+    for match in (["--match", "--"], ["--match=--"], ["--match", "-+"]):
+        result = cli("stats", "--format", "csv", *match, "--", "-a.reel")
+        assert len(result.stdout.splitlines()) == 2
+    assert cli_json("sql", "./-a.reel", "--x=1\nselect 1 as one") == [{"one": 1}]
+    for words in (["stats", "./-a.reel", "--top", "--"], ["stats", "--bogus"], ["bogus"]):
+        assert len(cli(*words, status=2).stderr.splitlines()) == 1

@@ -24,6 +24,13 @@ def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa
         for table, schema in SCHEMAS.items()
     }
 
+    for name, schema in source.event_schemas().items():
+        # DuckDB's names ignore case. One that is taken gets a prefix.
+        table = name or "event:"
+        while table.lower() in map(str.lower, streams):
+            table = f"event:{table}"
+        streams[table] = BatchStream(schema, functools.partial(_typed_events, source, name))
+
     def results(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         try:
             yield from reader
@@ -45,6 +52,10 @@ def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa
         except (duckdb.Error, UnicodeError) as error:
             cause = " ".join(str(error).partition("\n\nLINE ")[0].split())
             raise UsageError(f"{source.name}: the query failed: {cause}") from error
+
+
+def _typed_events(source: Source, name: str) -> Iterator[pa.RecordBatch]:
+    return (batch for _, batch in source.event_batches([name]))
 
 
 def query_table(source: Source, query: str, parameters: Any = None) -> pa.Table:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tracereel._analysis import calls
 from tracereel._analysis.public_tables import public_batches
+from tracereel._analysis.raw_events import event_tables, no_such_event
 from tracereel._analysis.stats import site_stats
 from tracereel._analysis.table_stats import table_stats
 from tracereel._errors import UsageError
@@ -98,6 +99,24 @@ class Trace:
         source = select(self._source, since, until, thread)
         return pa.RecordBatchReader.from_batches(schema, public_batches(source, table))
 
+    def events_of(self, name: str, *, since: Time = None, until: Time = None) -> pa.Table:
+        """The raw events of one name by time, with a column for each field."""
+        return event_tables(select(self._source, since, until), [name])[name]
+
+    def events_by_name(self, *, since: Time = None, until: Time = None) -> dict[str, pa.Table]:
+        """`events_of` for every name that occurs, in one pass."""
+        return event_tables(select(self._source, since, until), self._source.event_schemas())
+
+    def event_batches(
+        self, name: str, *, since: Time = None, until: Time = None
+    ) -> pa.RecordBatchReader:
+        """`events_of` in bounded memory."""
+        source = select(self._source, since, until)
+        if name not in source.event_schemas():
+            raise no_such_event(source, name)
+        batches = (batch for _, batch in source.event_batches([name]))
+        return pa.RecordBatchReader.from_batches(source.event_schemas()[name], batches)
+
     def stats(
         self,
         *,
@@ -171,9 +190,10 @@ class Trace:
         write(select(self._source, since, until, thread), path, **options)
 
 
-def open(path: str | os.PathLike[str], *, strict: bool = False) -> Trace:
+def open(path: str | os.PathLike[str], *, strict: bool = False, **options: Any) -> Trace:
     """Open a trace of any format, recognised by its content.
 
     A cut or damaged one gives what can be read and a TraceWarning; `strict` makes that an error.
+    `options` are the format's. CTF has `pair`, `pair_key` and `symbols`.
     """
-    return Trace(_registry.open_source(os.fsdecode(path), strict))
+    return Trace(_registry.open_source(os.fsdecode(path), strict, **options))

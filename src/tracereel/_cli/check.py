@@ -18,7 +18,10 @@ def check(trace: str) -> int:
     with reading(trace, strict=False) as source:
         source.check()
         if not source.damage:
-            print(printable(f"{trace}: whole, with {counted(source.row_count('zones'), 'zone')}"))
+            events = source.row_count("events")
+            held = counted(source.row_count("zones"), "zone")
+            held += f" and {counted(events, 'event')}" if events else ""
+            print(printable(f"{trace}: whole, with {held}"))
             return 0
         for fault in source.damage:
             print(printable(f"{trace}: {fault['reason']}"))

@@ -14,6 +14,7 @@ _SUMMARIES = {
     "info": "Show what a trace holds, what it lacks, and what was running when it ended.",
     "stats": "Show calls and times for each function or zone; or frames, locks, memory or samples.",
     "sql": "Run SQL over a trace's tables: zones, sites, tracks, counters and the rest.",
+    "events": "Print a CTF trace's events in time order.",
     "convert": "Write a trace in another format, recompress it, or cut a part out of it.",
     "check": "Verify every byte of a trace. Exit with 1 if it is not whole.",
     "recover": "Finish a recording whose collector died, or save the sound parts of a damaged one.",

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import shlex
 import time
 from collections.abc import Callable, Iterator
@@ -12,20 +11,21 @@ from typing import Any
 from tracereel._cli import options
 from tracereel._cli.reading import reading
 from tracereel._cli.terminal import counted, duration, file_size, location, printable, table_lines
+from tracereel._model.files import size_on_disk
 
 _MOST_LISTED = 20
 _MOST_STACKS = 64
 _STACK_ENDS = (10, 30)
 
 
-ARGUMENTS = (options.TRACE, options.FORMAT, options.STRICT)
+ARGUMENTS = (options.TRACE, options.FORMAT, options.STRICT, *options.READING)
 
 
-def info(trace: str, output: str = "table", strict: bool = False) -> None:
+def info(trace: str, output: str = "table", strict: bool = False, **how: Any) -> None:
     from tracereel._analysis.overview import overview
     from tracereel._cli.rows import plain, print_data
 
-    with reading(trace, strict, mention_losses=output != "table") as source:
+    with reading(trace, strict, mention_losses=output != "table", **how) as source:
         facts = overview(source)
     if output == "json":
         print(json.dumps(plain(facts), indent=2))
@@ -39,11 +39,11 @@ def info(trace: str, output: str = "table", strict: bool = False) -> None:
 def _header(facts: dict[str, Any]) -> Iterator[str]:
     metadata = facts["metadata"]
     lines = {"File": facts["file"], "Format": f"{facts['format']} {facts['version']}"}
-    if os.path.isfile(facts["file"]):
-        lines["File"] += f" ({file_size(os.path.getsize(facts['file']))})"
+    lines["File"] += f" ({file_size(size_on_disk(facts['file']))})"
     # Metadata is whatever the file says it is, so each entry may be missing or odd.
     readers: dict[str, Callable[[], str]] = {
         "Program": lambda: shlex.join(metadata["command"]),
+        "Tracer": lambda: "{tracer_name} {tracer_major}.{tracer_minor}".format_map(metadata["env"]),
         "App info": lambda: "; ".join(metadata["app_info"]),
         "Python": lambda: f"{metadata['python']}, hook: {metadata['hook']}",
         "Options": lambda: ", ".join(f"{k}={v}" for k, v in metadata["options"].items()),

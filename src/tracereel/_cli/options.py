@@ -1,5 +1,7 @@
 """The arguments and options that several commands share."""
 
+from typing import Any
+
 from tracereel._cli.parsing import Argument
 
 
@@ -19,3 +21,23 @@ COMPRESSION = Argument(
     "--compression", "MODE", "fast, slow, extreme, zstd (the default) or zstd:LEVEL."
 )
 STREAMS = Argument("--streams", "N", "Compressors that work in parallel, from 1 to 255.", type=int)
+MATCH = Argument("--match", "REGEX", "Only names that contain a match.")
+TOP = Argument("--top", "N", "Only the first N rows; 0 for all.", type=int)
+
+#: How to read a format. `reader_options` takes them out of a command's keywords.
+READING = (
+    Argument(
+        "--pair",
+        "EVENT",
+        "CTF: make zones from the first event to the second. Repeatable.",
+        nargs=2,
+        action="append",
+    ),
+    Argument("--pair-key", "FIELD", "CTF: pair by this field's value, and not by thread."),
+    Argument("--symbols", "BINARY", "CTF: name functions from this. Repeatable.", action="append"),
+)
+
+
+def reader_options(given: dict[str, Any]) -> dict[str, Any]:
+    names = (argument.flags[0].removeprefix("--").replace("-", "_") for argument in READING)
+    return {name: given.pop(name) for name in names if name in given}

@@ -6,13 +6,24 @@ from typing import Any, NoReturn
 
 from tracereel._errors import UsageError
 
+# argparse drops a value that is two dashes. No word of a command line has a NUL.
+_TWO_DASHES = "\0"
+
+
+def _text(word: str) -> str:
+    return "--" if word == _TWO_DASHES else word
+
+
+def _guarded(word: str) -> str:
+    return _TWO_DASHES if word == "--" else word
+
 
 class Argument:
     def __init__(self, flags: str, value: str | None, text: str, **settings: Any) -> None:
         """`value` is what one looks like, such as TIME or a|b; a switch has None."""
         self.flags = flags.split()
-        self.takes_value = value is not None and flags.startswith("-")
-        kind = {"metavar": value} if value else {"action": "store_true"}
+        self.value_count = settings.get("nargs", 1) if value and flags.startswith("-") else 0
+        kind = {"metavar": value, "type": _text} if value else {"action": "store_true"}
         self.settings: dict[str, Any] = kind | {"help": text} | settings
 
 
@@ -28,30 +39,34 @@ class Parser(argparse.ArgumentParser):
             argument_default=argparse.SUPPRESS,
             **settings,
         )
-        #: For each flag that takes a value, its long form.
-        self.valued: dict[str, str] = {}
+        self._by_flag: dict[str, Argument] = {}
         for title, arguments in groups.items():
             group = self.add_argument_group(title) if title else self
             for argument in arguments:
                 group.add_argument(*argument.flags, **argument.settings)
-                if argument.takes_value:
-                    self.valued |= dict.fromkeys(argument.flags, argument.flags[-1])
+                self._by_flag |= dict.fromkeys(argument.flags, argument)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; `{self.prog} --help` lists the options")
 
-    def take_option(self, words: list[str]) -> str:
-        """Remove the first word, and its value. Joined to its flag, that may begin with a dash."""
-        word = words.pop(0)
-        return f"{self.valued[word]}={words.pop(0)}" if word in self.valued and words else word
+    def take_option(self, words: list[str]) -> list[str]:
+        """Remove the first word and its values. Joined to its flag, one may begin with a dash."""
+        flag, equals, value = words[0].partition("=")
+        if not (argument := self._by_flag.get(flag)) or not argument.value_count:
+            return [words.pop(0)]
+        taken = 1 if equals else 1 + argument.value_count
+        values = list(map(_guarded, [value] if equals else words[1:taken]))
+        del words[:taken]
+        return [f"{argument.flags[-1]}={values[0]}"] if len(values) == 1 else [flag, *values]
 
     def parse(self, words: Sequence[str]) -> dict[str, Any]:
         """Options may stand anywhere before a `--`."""
         options, others, rest = [], [], list(words)
         while rest and rest[0] != "--":
-            if rest[0].startswith("-") and not any(map(str.isspace, rest[0].partition("=")[0])):
-                options.append(self.take_option(rest))
+            is_known = rest[0].partition("=")[0] in self._by_flag
+            if rest[0].startswith("-") and (is_known or not any(map(str.isspace, rest[0]))):
+                options += self.take_option(rest)
             else:
                 others.append(rest.pop(0))
-        others += rest[1:]
+        others += map(_guarded, rest[1:])
         return vars(self.parse_args([*options, *["--"] * bool(others), *others]))

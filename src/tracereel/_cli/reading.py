@@ -18,11 +18,13 @@ _STALL_WORTH_A_WORD = 0.02
 
 
 @contextmanager
-def reading(path: str, strict: bool, mention_losses: bool = True) -> Iterator["Source"]:
+def reading(
+    path: str, strict: bool, mention_losses: bool = True, **options: Any
+) -> Iterator["Source"]:
     from tracereel.formats._registry import open_source
 
     show_progress()
-    with closing(open_source(path, strict)) as source:
+    with closing(open_source(path, strict, **options)) as source:
         yield source
         if mention_losses:
             _mention_losses(source)

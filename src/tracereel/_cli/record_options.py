@@ -62,7 +62,7 @@ def split_options(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     while (
         rest and rest[0].startswith("-") and rest[0] != "--" and rest[0][:2] not in _PROGRAM_STARTS
     ):
-        ours.append(parser.take_option(rest))
+        ours += parser.take_option(rest)
     return vars(parser.parse_args(ours)), rest
 
 

@@ -3,6 +3,7 @@
 import itertools
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
 
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
@@ -17,14 +18,15 @@ ARGUMENTS = (
     Argument("query", "QUERY", "DuckDB's SQL. Try: show tables"),
     options.FORMAT,
     options.STRICT,
+    *options.READING,
 )
 
 
-def sql(trace: str, query: str, output: str = "table", strict: bool = False) -> None:
+def sql(trace: str, query: str, output: str = "table", strict: bool = False, **how: Any) -> None:
     from tracereel._model.database import interrupt_all
 
     with ThreadPoolExecutor(1) as worker:
-        printing = worker.submit(_print_result, trace, query, output, strict)
+        printing = worker.submit(_print_result, trace, query, output, strict, how)
         try:
             printing.result()
         except KeyboardInterrupt:
@@ -34,13 +36,13 @@ def sql(trace: str, query: str, output: str = "table", strict: bool = False) -> 
             raise
 
 
-def _print_result(trace: str, query: str, output: str, strict: bool) -> None:
+def _print_result(trace: str, query: str, output: str, strict: bool, how: dict[str, Any]) -> None:
     import pyarrow as pa
 
     from tracereel._analysis.sql import run_query
     from tracereel._cli.rows import as_text, print_data, print_table, rows_of
 
-    with reading(trace, strict) as source, run_query(source, query) as reader:
+    with reading(trace, strict, **how) as source, run_query(source, query) as reader:
         names, rows = reader.schema.names, rows_of(reader)
         if output != "table":
             print_data(output, names, rows)

@@ -30,16 +30,17 @@ ARGUMENTS = (
     Argument("traces", "TRACE", "Several traces are added up.", nargs="+"),
     options.choice("--of", "zones|frames|locks|allocations|samples", "The default is zones."),
     Argument("--sort", "COLUMN", "self, total, outer, count, mean, max, p99, name and so on."),
-    Argument("--top", "N", "Only the first N rows; 0 for all.", type=int),
+    options.TOP,
     options.THREAD,
     options.SINCE,
     options.UNTIL,
-    Argument("--match", "REGEX", "Only names that contain a match."),
+    options.MATCH,
     options.choice("--by", "site|name", "One row per source location (the default), or per name."),
     Argument("--tree", None, "Print the call tree."),
     Argument("--callers", "NAME", "Print who calls this function."),
     options.FORMAT,
     options.STRICT,
+    *options.READING,
 )
 
 
@@ -69,8 +70,9 @@ def stats(
     zone_sort = sort or ("total" if tree or callers is not None else "self")
     is_cut = top is None and output == "table"
     limit = (_TREE_ROWS if tree else _TABLE_ROWS) if is_cut else top
+    how = options.reader_options(selection)
     with ExitStack() as stack:
-        opened = (stack.enter_context(reading(path, strict)) for path in traces)
+        opened = (stack.enter_context(reading(path, strict, **how)) for path in traces)
         sources = [select(source, **selection) for source in opened]
         if of != "zones":
             table = table_stats(sources, of, by, match, sort, limit)

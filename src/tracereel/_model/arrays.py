@@ -26,7 +26,8 @@ def to_numpy(array: Any, null: int | None = None) -> npt.NDArray[Any]:
         bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
         return bits[array.offset : array.offset + len(array)].view(np.bool_)
     size = array.type.byte_width
-    kind = "f" if pa.types.is_floating(array.type) else "u" if array.type == pa.uint64() else "i"
+    kind = "f" if pa.types.is_floating(array.type) else "i"
+    kind = "u" if pa.types.is_unsigned_integer(array.type) else kind
     return np.frombuffer(data, f"{kind}{size}", len(array), array.offset * size)
 
 
@@ -36,6 +37,18 @@ def to_arrow(values: npt.NDArray[Any], valid: npt.NDArray[np.bool_] | None = Non
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     buffers: list[Any] = [validity, pa.py_buffer(np.require(data, requirements=["C", "A"]))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def valid_utf8(kind: pa.DataType, offsets: npt.NDArray[Any], data: Any) -> Any:
+    """An array of strings. Bytes that are not UTF-8 become escapes, such as \\xe9."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    strings = pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+    try:
+        strings.validate(full=True)
+    except pa.ArrowInvalid:
+        pairs = itertools.pairwise(offsets.tolist())
+        return pa.array((str(data[a:b], "utf-8", "backslashreplace") for a, b in pairs), kind)
+    return strings
 
 
 def new_zone_columns(rows: int) -> ZoneColumns:

@@ -33,6 +33,12 @@ def is_locked(descriptor: int) -> bool:
     return False
 
 
+def size_on_disk(path: str) -> int:
+    """Of a file, or of all the files under a folder."""
+    paths = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    return sum(os.path.getsize(file) for file in (path, *paths) if os.path.isfile(file))
+
+
 def release_pages(mapped: mmap.mmap, start: int, end: int) -> None:
     """Mapped pages count as this process's memory until they are let go."""
     # The kernel maps a fault's neighbours too, so this reaches back over them.
@@ -45,6 +51,8 @@ def refuse_to_replace(output: str, source: str) -> None:
     with suppress(OSError):
         if os.path.samefile(output, source):
             raise UsageError(f"{output}: this is also the input; give the output another name")
+        if os.path.realpath(output).startswith(os.path.join(os.path.realpath(source), "")):
+            raise UsageError(f"{output}: this is a part of the input; give the output another name")
 
 
 @contextmanager
@@ -60,7 +68,7 @@ def whole_file(path: str) -> Iterator[BinaryIO]:
             if is_locked(old.fileno()):
                 raise UsageError(f"{path}: a recording is being written there; pick another name")
         target = os.path.realpath(path)
-        partial = os.path.join(os.path.dirname(target), f".tracereel-{os.urandom(6).hex()}.part")
+        partial = _hidden_beside(target)
         try:
             with open(partial, "xb") as file:
                 yield file
@@ -68,3 +76,34 @@ def whole_file(path: str) -> Iterator[BinaryIO]:
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(partial)
+
+
+def _refuse_unless_empty(folder: str) -> None:
+    if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
+        raise UsageError(f"{folder}: it exists and is not an empty folder; pick another name")
+
+
+def make_empty_folder(path: str) -> None:
+    with file_errors(path, "write"):
+        _refuse_unless_empty(path)
+        os.makedirs(path, exist_ok=True)
+
+
+@contextmanager
+def whole_folder(path: str) -> Iterator[str]:
+    """Give a hidden folder to write in, and rename it on success."""
+    import shutil
+
+    target = os.path.realpath(path)
+    with file_errors(path, "write"):
+        _refuse_unless_empty(path)
+        os.mkdir(partial := _hidden_beside(target))
+        try:
+            yield partial
+            os.rename(partial, target)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def _hidden_beside(target: str) -> str:
+    return os.path.join(os.path.dirname(target), f".tracereel-{os.urandom(6).hex()}.part")

@@ -16,6 +16,15 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
+def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    """Another thread makes each item while the one before is in use. None is no item."""
+    with ThreadPoolExecutor(1, "tracereel-read") as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+
 def map_ahead(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     workers = min(core_count(), 4)
     pending: deque[Future[_Result]] = deque()

@@ -23,6 +23,9 @@ class ZoneColumns(NamedTuple):
     depth: Any  # int32
     finished: Any  # uint8
 
+    def part(self, rows: slice) -> "ZoneColumns":
+        return ZoneColumns(rows.stop - rows.start, *(column[rows] for column in self[1:]))
+
 
 #: Bytes per value of each column above.
 ZONE_COLUMN_SIZES = (4, 4, 8, 8, 8, 4, 1)

@@ -65,13 +65,24 @@ class _Selection(Source):
         batches = self._source.batches(table, self._window)
         if table in TIMELESS:
             return batches
-        batches = filter(len, map(self._keep, batches))
+        batches = filter(len, (self._keep(batch, batch) for batch in batches))
         return _clip(batches, self._window) if table == "zones" and self._window else batches
+
+    def event_schemas(self) -> dict[str, pa.Schema]:
+        return self._source.event_schemas()
+
+    def event_batches(
+        self, names: Iterable[str], window: Span | None = None
+    ) -> Iterator[tuple[str, pa.RecordBatch]]:
+        for name, batch in self._source.event_batches(names, self._window):
+            if len(kept := self._keep(batch, batch.select(["ts_ns"]))):
+                yield name, kept
 
     def has_switches(self) -> bool:
         return self._source.has_switches()
 
-    def _keep(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def _keep(self, rows: pa.RecordBatch, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The rows for which `batch` has a time and a track that are selected."""
         keep = np.ones(len(batch), np.bool_)
         if self._window:
             low, high = self._window
@@ -80,7 +91,7 @@ class _Selection(Source):
         if self._tracks is not None and "track" in batch.schema.names:
             # A row without a track concerns them all.
             keep &= np.isin(to_numpy(batch.column("track"), -1), [-1, *self._tracks])
-        return batch if keep.all() else batch.filter(to_arrow(keep))
+        return rows if keep.all() else rows.filter(to_arrow(keep))
 
 
 def _clip(batches: Iterator[pa.RecordBatch], window: Span) -> Iterator[pa.RecordBatch]:

@@ -5,7 +5,7 @@ import os
 import warnings
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,16 @@ class Source(ABC):
         timed = [table for table in SCHEMAS if table not in (*TIMELESS, "losses")]
         return join_spans(span_of_batch(batch) for t in timed for batch in self.batches(t))
 
+    def event_schemas(self) -> dict[str, pa.Schema]:
+        """For each name in `events`: its `ts_ns`, its stream, and then its typed fields."""
+        return {}
+
+    def event_batches(
+        self, names: Iterable[str], window: Span | None = None
+    ) -> Iterator[tuple[str, pa.RecordBatch]]:
+        """Each name's come in the order of `events`, and no name runs far ahead of the others."""
+        return iter(())
+
     def has_switches(self) -> bool:
         """If so, a thread without any was on the CPU all the time."""
         stated = self.metadata.get("switches")
@@ -88,6 +98,8 @@ class Source(ABC):
         for table in SCHEMAS:
             for _ in self.batches(table):
                 pass
+        for _ in self.event_batches(self.event_schemas()):
+            pass
 
     def close(self) -> None:
         for remove in self._temporary_files:

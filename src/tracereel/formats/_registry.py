@@ -3,7 +3,7 @@
 A format's package has, each imported only when needed (the first two if it is readable):
 
 - `recognises(path, head)`, which looks at the first bytes of a file, or at a folder;
-- `reader.open_source(path, name, strict)`, which returns a Source;
+- `reader.open_source(path, name, strict, **options)`, which returns a Source;
 - `writer.write(source, path, **options)`, which names its options as keywords.
 
 In a package with a public name, these modules are `_reader` and `_writer`.
@@ -46,20 +46,21 @@ class Format(NamedTuple):
 FORMATS = (
     Format("reel", "_reel", (".reel",)),
     Format("tracy", "tracy", (".tracy",)),
+    Format("ctf", "ctf", ()),
     Format("pstats", "_pstats", (".pstats",), is_readable=False),
     Format("folded", "_folded", (".folded",), is_readable=False),
 )
 
 
-def open_source(path: str, strict: bool = False) -> Source:
+def open_source(path: str, strict: bool = False, **options: Any) -> Source:
     """Open a trace of any format, recognised by its content."""
     with file_errors(path, "read"):
         if not os.path.isdir(path) and not os.path.isfile(path):
             os.stat(path)
             raise FormatError(f"{path}: not a regular file; save the trace to one first")
         if not _head(path).startswith(b"\x1f\x8b"):
-            return _open_as(path, path, strict)
-        return _open_gzipped(path, strict)
+            return _open_as(path, path, strict, options)
+        return _open_gzipped(path, strict, options)
 
 
 def writer_for(path: str, name: str | None, options: dict[str, Any]) -> Any:
@@ -67,12 +68,24 @@ def writer_for(path: str, name: str | None, options: dict[str, Any]) -> Any:
     for entry in FORMATS:
         if name == entry.name or (name is None and path.lower().endswith(entry.extensions)):
             write = entry.module("writer").write
-            for option in options.keys() - list(inspect.signature(write).parameters)[2:]:
-                raise UsageError(f"{path}: the {entry.name} format has no option {option!r}")
+            _check_options(path, entry, write, 2, options)
             return write
-    problem = f"there is no format {name!r}" if name else "its extension names no format"
-    known = ", ".join(f"{entry.name} ({' '.join(entry.extensions)})" for entry in FORMATS)
+    problem = (
+        f"there is no format {name!r}"
+        if name
+        else "its extension names no format, so give one with --to"
+    )
+    known = ", ".join(
+        f"{entry.name} ({' '.join(entry.extensions) or 'a folder'})" for entry in FORMATS
+    )
     raise UsageError(f"{path}: {problem}; the formats are {known}")
+
+
+def _check_options(
+    path: str, entry: Format, function: Any, fixed: int, options: dict[str, Any]
+) -> None:
+    for option in options.keys() - list(inspect.signature(function).parameters)[fixed:]:
+        raise UsageError(f"{path}: the {entry.name} format has no option {option!r}")
 
 
 def _head(path: str) -> bytes:
@@ -82,24 +95,28 @@ def _head(path: str) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
-def _open_as(path: str, name: str, strict: bool) -> Source:
+def _open_as(path: str, name: str, strict: bool, options: dict[str, Any]) -> Source:
     head = _head(path)
     readable = [entry for entry in FORMATS if entry.is_readable]
     for entry in readable:
         if entry.module().recognises(path, head):
-            source: Source = entry.module("reader").open_source(path, name, strict)
+            open_source = entry.module("reader").open_source
+            _check_options(name, entry, open_source, 3, options)
+            source: Source = open_source(path, name, strict, **options)
             return source
     if not head and not os.path.isdir(path):
         raise FormatError(f"{name}: not a trace: the file is empty")
     for magic, description in _OTHER_CONTAINERS.items():
         if head.startswith(magic):
             raise FormatError(f"{name}: not a trace: it is {description}; unpack it first")
+    if head[257:262] == b"ustar":
+        raise FormatError(f"{name}: not a trace: it is a tar archive; unpack it first")
     known = ", ".join(entry.name for entry in readable)
     kind = "a folder with no" if os.path.isdir(path) else "not a"
     raise FormatError(f"{name}: {kind} trace in a format that tracereel reads ({known})")
 
 
-def _open_gzipped(path: str, strict: bool) -> Source:
+def _open_gzipped(path: str, strict: bool, options: dict[str, Any]) -> Source:
     """Readers map their files, so they get an unpacked copy that lasts as long as they do."""
     descriptor, copy = tempfile.mkstemp(prefix="tracereel-")
     try:
@@ -113,7 +130,7 @@ def _open_gzipped(path: str, strict: bool) -> Source:
                 fault = f"its gzip layer is damaged: {error}"
         if fault and not os.path.getsize(copy):
             raise FormatError(f"{path}: {fault}")
-        source = _open_as(copy, path, strict)
+        source = _open_as(copy, path, strict, options)
         source.report_damage([{"reason": fault}] if fault else [])
     except BaseException:
         os.unlink(copy)

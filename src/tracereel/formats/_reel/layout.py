@@ -23,6 +23,9 @@ END_CHUNK_SIZE = CHUNK_HEADER_SIZE + OFFSET.size
 MOST_RAW_BYTES = 1 << 30
 MOST_ZONES_PER_CHUNK = 1 << 20
 
+#: With a number after it, the table of one event name's fields.
+TYPED_EVENTS = "events/"
+
 HAS_TIMES, HAS_UNFINISHED, IS_COPY = 1, 2, 4
 STORED, LZ4, ZSTD = 0, 1, 2
 

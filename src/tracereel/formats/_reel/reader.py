@@ -1,7 +1,7 @@
 """A .reel file as a Source."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from tracereel._model import progress
 from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.parallel import map_ahead
 from tracereel._model.rows import Row, Span, join_spans
-from tracereel._model.source import Source, only_unfinished
+from tracereel._model.source import EARLIEST, LATEST, Source, only_unfinished
 from tracereel._model.tables import (
     DEFINITIONS,
     SCHEMAS,
@@ -22,7 +22,7 @@ from tracereel._model.tables import (
 )
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
-from tracereel.formats._reel.layout import HAS_UNFINISHED, Chunk, Kind
+from tracereel.formats._reel.layout import HAS_UNFINISHED, TYPED_EVENTS, Chunk, Kind
 from tracereel.formats._reel.lifts import LIFTS, Lifts
 from tracereel.formats._reel.replay import MALFORMED, OpenZones
 from tracereel.formats._reel.zones import decode_zones
@@ -66,9 +66,7 @@ class ReelSource(Source):
             return
         if table == "zones" and window is None:
             self.verify()
-        chunks = self._chunks_of(table)
-        if window and table != "losses":
-            chunks = [c for c in chunks if not c.span or _overlap(c.span, window)]
+        chunks = _within(self._chunks_of(table), None if table == "losses" else window)
         yield from self._decode_all(chunks, self._lifts if table == "zones" else None)
         if table == "zones":
             yield from self._zones_outside_chunks()
@@ -87,6 +85,18 @@ class ReelSource(Source):
         for zones in (*self._open.stacks.values(), *self._open.spans.values()):
             spans += [(zone.start_ns, self._open.time_ns) for zone in zones]
         return join_spans(spans)
+
+    def event_schemas(self) -> dict[str, pa.Schema]:
+        return dict(sorted(self._typed_events.values(), key=lambda pair: pair[0]))
+
+    def event_batches(
+        self, names: Iterable[str], window: Span | None = None
+    ) -> Iterator[tuple[str, pa.RecordBatch]]:
+        wanted = set(names)
+        tables = {table for table, (name, _) in self._typed_events.items() if name in wanted}
+        chunks = [c for c in self._file.chunks if c.table in tables and c.kind == Kind.ARROW]
+        for batch in self._decode_all(_within(chunks, window)):
+            yield batch.schema.metadata[b"name"].decode(), batch.replace_schema_metadata()
 
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         chunks = [chunk for chunk in self._chunks_of("zones") if chunk.flags & HAS_UNFINISHED]
@@ -155,12 +165,27 @@ class ReelSource(Source):
             if has_strays and not self._has_spare_ids:
                 raise ValueError("it refers to a track or site that is not defined")
             return batch
-        schema = _OWN_SCHEMAS.get(chunk.table) or SCHEMAS[chunk.table]
+        schema = _OWN_SCHEMAS.get(chunk.table) or SCHEMAS.get(chunk.table)
         if chunk.kind == Kind.ROWS:
             return batch_from_columns(schema, self._file.json(chunk))
         batch = pa.ipc.open_stream(self._file.payload(chunk)).read_next_batch()
         batch.validate(full=True)
-        return conform(schema, batch)
+        if schema:
+            return conform(schema, batch)
+        if batch.schema.types[0] != pa.int64() or not batch.schema.metadata[b"name"].decode():
+            raise ValueError("it is no table of events")
+        return batch
+
+    @functools.cached_property
+    def _typed_events(self) -> dict[str, tuple[str, pa.Schema]]:
+        """By table: the events' name and schema, from its first sound chunk."""
+        found = {}
+        for chunk in self._file.chunks:
+            if chunk.table.startswith(TYPED_EVENTS) and chunk.table not in found:
+                for batch in self._decode_all([chunk] * (chunk.kind == Kind.ARROW)):
+                    schema = batch.schema
+                    found[chunk.table] = schema.metadata[b"name"].decode(), schema.remove_metadata()
+        return found
 
     @functools.cached_property
     def _lifts(self) -> Lifts:
@@ -234,8 +259,9 @@ class ReelSource(Source):
             ) from error
 
 
-def _overlap(span: Span, window: Span) -> bool:
-    return span[0] < window[1] and span[1] >= window[0]
+def _within(chunks: list[Chunk], window: Span | None) -> list[Chunk]:
+    low, high = window or (EARLIEST, LATEST)
+    return [c for c in chunks if not c.span or (c.start_ns < high and c.end_ns >= low)]
 
 
 open_source = ReelSource

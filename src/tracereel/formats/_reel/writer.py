@@ -4,10 +4,11 @@ import pyarrow as pa
 
 from tracereel._model.arrays import rebatch
 from tracereel._model.files import whole_file
+from tracereel._model.rows import Span
 from tracereel._model.source import Source, span_of_batch
 from tracereel._model.tables import DEFINITIONS, SCHEMAS
 from tracereel.formats._reel.appender import Appender, parse_settings
-from tracereel.formats._reel.layout import Kind
+from tracereel.formats._reel.layout import TYPED_EVENTS, Kind
 from tracereel.formats._reel.payloads import Payload
 from tracereel.formats._reel.replay import without_pools
 from tracereel.formats._reel.zones import encode_zones
@@ -26,15 +27,18 @@ def write(source: Source, path: str, compression: str = "zstd", streams: int | N
                 elif table == "zones":
                     appender.add(encode_zones, batch)
                 else:
-                    appender.add(_encode_arrow, table, batch)
+                    appender.add(_encode_arrow, table, batch, span_of_batch(batch))
                 appender.copy_definitions_if_due()
+        numbers = {name: number for number, name in enumerate(source.event_schemas())}
+        for name, whole in source.event_batches(numbers):
+            for batch in rebatch([whole.replace_schema_metadata({"name": name})], _CHUNK_BYTES):
+                span = span_of_batch(batch.select(["ts_ns"]))
+                appender.add(_encode_arrow, f"{TYPED_EVENTS}{numbers[name]}", batch, span)
         appender.finish()
 
 
-def _encode_arrow(table: str, batch: pa.RecordBatch) -> Payload:
+def _encode_arrow(table: str, batch: pa.RecordBatch, span: Span | None) -> Payload:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write_batch(batch)
-    return Payload(
-        Kind.ARROW, sink.getvalue().to_pybytes(), table, len(batch), span_of_batch(batch)
-    )
+    return Payload(Kind.ARROW, sink.getvalue().to_pybytes(), table, len(batch), span)

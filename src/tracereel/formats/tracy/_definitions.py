@@ -91,8 +91,8 @@ class Tracks:
             ids, are_fibers, names, programs, self._pids(ids).tolist(), strict=True
         ):
             tid = key
-            if not (is_fiber or pid or self._capture.get("pid")):
-                pid, tid = divmod(key, 2**32)  # as Tracy's importers write them
+            if not (is_fiber or pid or self._capture["multiplier"]):
+                pid, tid = divmod(key, 2**32)  # Tracy's importers, which have no timer, do this.
             self._ids.setdefault(key, len(self.rows))
             self._add("fiber" if is_fiber else "thread", name or str(tid), tid, pid, program)
 

@@ -28,6 +28,8 @@ OTHER_SITES = "(other sites)"
 #: Metadata is whatever a file says it is.
 ODD_METADATA = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
+# As threads, these would seem to be on the CPU all the time.
+_NOT_SCHEDULED = ("fiber", "task", "span")
 _SHARED_SITE = {"name": OTHER_SITES}
 _TIME_LIMIT = 2**47
 _LATE_START_NS = 60 * 10**9
@@ -161,7 +163,7 @@ class Draft:
             name = row["name"] or f"track {track}"
             self._threads[track, lane] = {
                 "id": self._thread_id(row, lane),
-                "is_fiber": row.get("kind") == "fiber",
+                "is_fiber": row.get("kind") in _NOT_SCHEDULED,
                 "position": len(self._threads) + 1,
                 "name": self.string(f"{name} ({lane + 1})" if lane else name),
                 "pid": max(0, row.get("pid") or 0),
@@ -207,6 +209,8 @@ class Draft:
         ids = itertools.chain([wanted] if wanted and wanted > 0 else [], made_up)
         key = next(key for key in ids if key not in self._taken_ids)
         self._taken_ids.add(key)
+        is_renumbered = track.get("kind") == "thread" and wanted not in (None, key)
+        self.omissions.left_out("tids that an earlier thread has too", is_renumbered)
         return key
 
     def _describe_run(self) -> None:
@@ -224,7 +228,9 @@ class Draft:
             # Tracy reads each into 1,024 bytes.
             data = str(text or "").encode(errors="backslashreplace")[:1023]
             capture[field] = data.decode(errors="ignore").encode()
-        capture["pid"] = next((t["pid"] for t in self.tracks if (t["pid"] or 0) > 0), 0)
+        # A thread without a pid of its own would get this one.
+        pids = [max(0, track["pid"] or 0) for track in self.tracks]
+        capture["pid"] = pids[0] if pids and all(pids) else 0
         self._set("app_info", **refs("text", [self.string(text) for text in app_info + self.notes]))
 
     def _list_threads(self) -> None:

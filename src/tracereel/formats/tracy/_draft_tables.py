@@ -144,10 +144,11 @@ def _frames(draft: Draft) -> int:
         starts, lengths = draft.times(frames, "start_ns"), to_numpy(frames.column("dur_ns"), -1)
         ends, is_known = starts + lengths, lengths >= 0
         is_continuous = np.all((ends[:-1] == starts[1:]) | ~is_known[:-1])
+        # The default set's last frame lasts until the last time, whatever its own length.
+        is_continuous &= ends[-1] == draft.last_time
         if first["name"] == _tables.DEFAULT_FRAMES and is_continuous:
             has_made_up = len(starts) > 1 and starts[0] == 0 < starts[1]
-            closing = ends[-1:][is_known[-1:] & (ends[-1] < draft.last_time)]
-            marks = np.concatenate([marks[: 0 if has_made_up else 2], starts, closing])
+            marks = np.append(marks[: 0 if has_made_up else 2], starts)
             draft.capture["frame_offset"] = int(len(starts) > 2 and not is_known[:2].any())
             kept += len(starts)
         else:
@@ -169,7 +170,7 @@ def _images(draft: Draft) -> int:
         with suppress(TypeError):
             frame = np.searchsorted(starts, image["ts_ns"] - draft.origin, "right") - 1
             fits = len(image["data"]) == image["width"] * image["height"] // 2
-            if image["format"] == "dxt1" and fits and numbers[frame] < 0:
+            if image["format"] == "dxt1" and fits and starts.any() and numbers[frame] < 0:
                 numbers[frame] = len(images)
                 data = spooled(draft.spool, [draft.spool.add(image["data"])])
                 images.append(image | {"flipped": bool(image["flipped"]), "data": data})
@@ -297,7 +298,13 @@ def _samples(draft: Draft, stacks: StackList) -> int:
 
 
 def _crash(draft: Draft) -> None:
-    crash = draft.source.metadata["crash"]
+    metadata = draft.source.metadata
+    if "crash" in metadata:
+        crash = metadata["crash"]
+    elif metadata["ending"]["clean"]:
+        return
+    else:
+        crash = {"track": 0, "ts_ns": 2**63, "stack_id": 0, "message": metadata["ending"]["how"]}
     draft.capture.update(
         crash_time=min(max(0, int(crash["ts_ns"]) - draft.origin), draft.last_time),
         crash_stack=int(draft.stack_numbers([crash["stack_id"] or 0])[0]),
@@ -314,6 +321,8 @@ def _sections(draft: Draft) -> None:
             times = {"start": max(start, draft.first_time), "end": min(end, draft.last_time)}
             key = int(section["category_id"]) % 2**16, draft.short_string(section["category"])
             by_category[key].append(times | {"text": draft.short_string(section["name"])})
+    if not by_category:
+        return
     categories = [
         {"id": number, "sections": extent_of(make_rows(ROWS["sections"], **_columns(rows)))}
         for (number, _), rows in by_category.items()

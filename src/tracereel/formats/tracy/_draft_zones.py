@@ -65,7 +65,7 @@ def add_zones(draft: Draft) -> None:
     zones.finish()
     if lanes.overlapping:
         draft.omissions.changed(
-            f"{lanes.overlapping:,} zones overlap others without nesting, and were moved to"
+            f"{lanes.overlapping:,} of the zones overlap others without nesting, and were moved to"
             " further tracks, with what is inside them"
         )
     if lanes.too_deep:

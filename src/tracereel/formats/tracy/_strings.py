@@ -1,6 +1,5 @@
 """A capture's strings. Each has a number from 1, and 0 is none."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.arrays import slices_within, to_arrow
+from tracereel._model.arrays import slices_within, to_arrow, valid_utf8
 from tracereel._model.spool import Spool
 from tracereel.formats.tracy._layout import IS_POSITION, IS_PRESENT, RAGGED, Record, listed, whole
 from tracereel.formats.tracy._parser import ragged_items, split_items
@@ -101,13 +100,7 @@ class Strings:
         self._keys.add(keys[edges[:-1]])
         characters = split_items(data, edges, _HEAD_SIZE)[1]
         offsets = edges - _HEAD_SIZE * np.arange(len(edges))
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(characters)]
-        try:
-            pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers).validate(full=True)
-        except pa.ArrowInvalid:
-            pairs = itertools.pairwise(offsets.tolist())
-            texts = [decode(characters[start:end].tobytes()).encode() for start, end in pairs]
-            offsets = np.cumsum([0, *map(len, texts)])
-            characters = np.frombuffer(b"".join(texts), np.uint8)
-        self._offsets.add(offsets[1:] + self._data.size)
-        self._data.add(characters)
+        _, ends, characters = valid_utf8(pa.large_string(), offsets, characters).buffers()
+        ends = np.frombuffer(ends, np.int64, len(edges) - 1, 8)
+        self._offsets.add(ends + self._data.size)
+        self._data.add(characters[: ends[-1]])

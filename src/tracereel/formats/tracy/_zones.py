@@ -47,17 +47,13 @@ def walk_threads(parser: Parser, capture: Record, site_of: Numbers) -> Iterator[
             yield columns, extras
             columns, extras, row = *_empty(), 0
     if row:
-        yield _part(columns, slice(0, row)), extras[:row]
+        yield columns.part(slice(0, row)), extras[:row]
     if stop:
         raise stop
 
 
 def _empty() -> Filled:
     return new_zone_columns(BATCH_ROWS), np.frombuffer(pa.allocate_buffer(4 * BATCH_ROWS), "u4")
-
-
-def _part(columns: ZoneColumns, rows: slice) -> ZoneColumns:
-    return ZoneColumns(rows.stop - rows.start, *(column[rows] for column in columns[1:]))
 
 
 class Extras:
@@ -83,7 +79,7 @@ class Extras:
             texts = {"name": self._strings.column(name[rows])}
             texts["text"] = self._strings.column(text[rows])
             texts["args"] = args_column(stack[rows], np.where(color[rows], color[rows], -1))
-            yield zone_batch(_part(columns, rows), texts)
+            yield zone_batch(columns.part(rows), texts)
 
 
 def args_column(stacks: Numbers, colors: Any = -1, from_tracy: Any = 0) -> Any:

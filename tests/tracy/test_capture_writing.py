@@ -18,6 +18,7 @@ from support import (
     record,
     rows,
     run,
+    run_recorded,
     samples,
     warnings_said,
     whole_trace,
@@ -129,6 +130,29 @@ def test_a_recording_and_a_part_of_it():
     assert len(whole_trace("part.tracy").zones) == 75
 
 
+@pytest.mark.parametrize("part", [{"until": "100ms"}, {"since": "565ms", "until": "590ms"}])
+def test_a_part_has_just_its_frames(part):
+    trace = whole_trace(DEMO)
+    with warnings_said():
+        trace.save("part.tracy", **part)
+    assert whole_trace("part.tracy").stats(of="frames").equals(trace.stats(of="frames", **part))
+
+
+def test_a_crash_tasks_and_large_thread_ids():
+    code = "import asyncio, os; asyncio.run(asyncio.sleep(0.01)); os.abort()"
+    run_recorded("--tasks", "--switches", "-c", code, status=None)
+    cli("convert", "run.reel", "run.tracy")
+    assert "SIGABRT" in whole_trace("run.tracy").metadata["crash"]["message"]
+    assert "fiber" in whole_trace("run.tracy").tracks["kind"].to_pylist()
+    with tracereel.Writer("ids.tracy") as writer:
+        writer.track("a", tid=140_000_000_000_123)
+        writer.track("b", tid=2, pid=1)
+    assert rows(whole_trace("ids.tracy"), "select pid, tid from tracks") == [
+        (None, 140_000_000_000_123),
+        (1, 2),
+    ]
+
+
 def awkward_trace(path, **options):
     """Epoch times, overlaps, and more sites than Tracy has locations. Returns the warnings."""
     with warnings_said() as said, tracereel.Writer(path, **options) as writer:
@@ -144,7 +168,7 @@ def awkward_trace(path, **options):
 def test_the_formats_limits():
     said = awkward_trace("a.tracy")
     assert f"time 0 is {EPOCH} ns" in said
-    assert "2 zones overlap" in said
+    assert "2 of the zones overlap" in said
     assert f"{70_002 - 65_532:,} sites found no room" in said
     trace = whole_trace("a.tracy")
     assert_nested(trace)

@@ -1,0 +1,79 @@
+"""A trace's raw events: a table for one name, or all of them in time order."""
+
+import difflib
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+import pyarrow as pa
+
+from tracereel._errors import UsageError
+from tracereel._model.keys import compile_match
+from tracereel._model.rows import Row
+from tracereel._model.source import Source
+
+_ROWS_AT_ONCE = 1024
+
+
+def no_such_event(source: Source, name: str) -> UsageError:
+    names = list(source.event_schemas())
+    near = difflib.get_close_matches(name, names, 5, 0.4) or names[:5]
+    return UsageError(
+        f"{source.name}: it has no events {name!r}; it has {', '.join(near) or 'none'}"
+    )
+
+
+def event_tables(source: Source, names: Iterable[str]) -> dict[str, pa.Table]:
+    schemas = source.event_schemas()
+    batches: dict[str, list[pa.RecordBatch]] = {name: [] for name in names}
+    for name in batches.keys() - schemas.keys():
+        raise no_such_event(source, name)
+    for name, batch in source.event_batches(batches):
+        batches[name].append(batch)
+    return {name: pa.Table.from_batches(parts, schemas[name]) for name, parts in batches.items()}
+
+
+def chosen_names(source: Source, wanted: Sequence[str], match: str | None) -> list[str]:
+    """Each of `wanted` is a name or a shell pattern."""
+    names, chosen, pattern = list(source.event_schemas()), set(), compile_match(match)
+    for name in wanted:
+        found = [name] if name in names else [known for known in names if fnmatchcase(known, name)]
+        if not found:
+            raise no_such_event(source, name)
+        chosen.update(found)
+    names = [name for name in names if name in chosen or not wanted]
+    return [name for name in names if not pattern or pattern.search(name)]
+
+
+def in_order(source: Source, names: Sequence[str]) -> Iterator[tuple[int | None, str, str, Row]]:
+    """Each event's time, name, stream and fields. The order is that of the `events` table."""
+    import pyarrow.compute as pc
+
+    typed = source.event_batches(names)
+    batches: dict[str, deque[pa.RecordBatch]] = defaultdict(deque)
+    rows: dict[str, deque[Row]] = defaultdict(deque)
+
+    def waiting(name: str) -> deque[Row]:
+        while not rows[name]:
+            while not batches[name] and (found := next(typed, None)):
+                starts = range(0, len(found[1]), _ROWS_AT_ONCE)
+                batches[found[0]] += (found[1].slice(start, _ROWS_AT_ONCE) for start in starts)
+            if not batches[name]:
+                break
+            batch = batches[name].popleft()
+            rows[name] += batch.remove_column(1).to_pylist()
+        return rows[name]
+
+    def fields_at(name: str, time: int | None) -> Row:
+        # After damage, either table may lack rows that the other has.
+        while (own := waiting(name)) and (own[0]["ts_ns"] or 0) < (time or 0):
+            own.popleft()
+        fields = own.popleft() if own and own[0]["ts_ns"] == time else {}
+        fields.pop("ts_ns", None)
+        return fields
+
+    wanted = pa.array(names, pa.string())
+    for batch in source.batches("events"):
+        batch = batch.filter(pc.is_in(batch.column("name"), wanted))
+        for name, time, stream in zip(*batch.to_pydict().values(), strict=True):
+            yield time, name, stream, fields_at(name, time)

@@ -1,0 +1,255 @@
+"""Turning types into the decoder's operations, and into functions that build their arrays."""
+
+import copy
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tracereel.formats.ctf import _arrays
+from tracereel.formats.ctf._arrays import Build, Take
+from tracereel.formats.ctf._decoder import Code, Flag
+from tracereel.formats.ctf._types import (
+    Array,
+    BadMetadata,
+    Location,
+    Member,
+    Number,
+    Ranges,
+    Role,
+    Scope,
+    Struct,
+    Text,
+    Type,
+    Variant,
+)
+
+_Path = tuple[Any, ...]
+_UNITS = {"utf-16be": 2, "utf-16le": 2, "utf-32be": 4, "utf-32le": 4}
+
+
+@dataclass(eq=False)
+class Op:
+    """It first aligns, and makes sure of `size` bits. An Op as `target` becomes a distance."""
+
+    code: int
+    align: int = 1
+    size: int = 0
+    flags: int = 0
+    column: int = -1
+    slot: int = 0
+    role: int = 0
+    target: "int | Op" = 0
+    count: int = 0
+    #: Of a SWITCH: the lowest and the highest value of each choice, and where it leads.
+    choices: list[tuple[int, int, "Op"]] = field(default_factory=list)
+    is_target: bool = False
+
+
+class Field(NamedTuple):
+    name: str
+    type: Type
+    build: Build
+
+    def arrays(self, take: Take, count: int) -> list[tuple[str, Any]]:
+        """An enumeration has a second array, with its labels."""
+        found = [(self.name, self.build(take, count))]
+        if isinstance(self.type, Number) and self.type.labels:
+            found.append((f"{self.name}_label", _arrays.labels(found[0][1], self.type)))
+        return found
+
+
+class Compiler:
+    def __init__(self, big_endian: bool, new_columns: Callable[[int], int]) -> None:
+        self.ops: list[Op] = []
+        self.slot_count = len(Role)
+        self._big_endian, self._new_columns = big_endian, new_columns
+        self._known: dict[_Path, list[tuple[Op, Number]]] = {}
+        self._slots: dict[_Path, int] = {}
+        self._path: _Path = ()
+
+    def branch(self) -> "Compiler":
+        """A compiler for a later scope, which can refer to the fields so far."""
+        other = copy.copy(self)
+        other.ops, other._known, other._slots = [], dict(self._known), dict(self._slots)
+        return other
+
+    def scope(
+        self, scope: Scope, struct: Struct | None, wanted: Container[str] = ()
+    ) -> list[Field]:
+        self._path = (scope,)
+        fields = self._members(struct, wanted) if struct else []
+        if scope <= Scope.EVENT_HEADER:
+            # Their operations are laid down before it is known which fields events refer to.
+            for path in self._known:
+                self._slot(path)
+        return fields
+
+    def recall(self, context: Struct | None, wanted: Container[str]) -> list[Field]:
+        """The numbers in a packet's context, such as its CPU, as fields of each of its events."""
+        fields = []
+        for name, key, number, _ in context.members if context else ():
+            if isinstance(number, Number) and not number.role and name in wanted:
+                column, width = self._new_columns(1), _arrays.width_of(number)
+                slot = self._slot((Scope.PACKET_CONTEXT, key))
+                self._add(Code.RECALL, column=column, slot=slot, count=width)
+                fields.append(Field(name, number, _arrays.numbers(column, number)))
+        return fields
+
+    def _add(self, code: int, **settings: Any) -> Op:
+        self.ops.append(Op(code, **settings))
+        return self.ops[-1]
+
+    def _mark(self) -> Op:
+        return Op(Code.SKIP, is_target=True)
+
+    def _members(self, struct: Struct, wanted: Container[str]) -> list[Field]:
+        self._add(Code.SKIP, align=struct.align)
+        builds = [(m, self._member(m, m.name in wanted)) for m in struct.members]
+        return [Field(m.name, m.type, build) for m, build in builds if m.name in wanted]
+
+    def _member(self, member: Member, keep: bool) -> Build:
+        outer = self._path
+        self._path += () if member.key is None else (member.key,)
+        build = self._value(member.type, keep)
+        self._path = outer
+        return build
+
+    def _value(self, type_: Type, keep: bool) -> Build:
+        """The result is of use only if `keep`."""
+        if isinstance(type_, Number):
+            return self._number(type_, keep)
+        if isinstance(type_, Text):
+            return self._text(type_, keep)
+        if isinstance(type_, Array):
+            return self._array(type_, keep)
+        if isinstance(type_, Variant):
+            return self._variant(type_, keep)
+        assert isinstance(type_, Struct)
+        fields = self._members(type_, [member.name for member in type_.members] if keep else ())
+        return lambda take, count: _arrays.struct_of(
+            [pair for field in fields for pair in field.arrays(take, count)], count
+        )
+
+    def _columns(self, count: int, keep: bool) -> int:
+        return self._new_columns(count) if keep else -1
+
+    def _role(self, type_: Type) -> Role:
+        return type_.role if self._path[0] <= Scope.EVENT_HEADER else Role.NONE
+
+    def _is_big_endian(self, number: Number) -> bool:
+        return self._big_endian if number.big_endian is None else number.big_endian
+
+    def _number(self, number: Number, keep: bool) -> Build:
+        role = self._role(number)
+        flags = Flag.SIGNED * (number.kind == "signed") | Flag.IS_CLOCK * (role == Role.CLOCK)
+        flags |= (
+            Flag.BIG_ENDIAN * self._is_big_endian(number) | Flag.REVERSED * number.reversed_bits
+        )
+        op = self._add(
+            Code.NUMBER if number.bits else Code.VARINT,
+            align=number.align,
+            size=number.bits,
+            flags=flags,
+            column=self._columns(1, keep),
+            role=role,
+            count=_arrays.width_of(number),
+        )
+        self._known[self._path] = [*self._known.get(self._path, ()), (op, number)]
+        return _arrays.numbers(op.column, number)
+
+    def _text(self, text: Text, keep: bool) -> Build:
+        unit, column = _UNITS.get(text.encoding or "", 1), self._columns(2, keep)
+        if text.length is None:
+            self._add(Code.STRING, align=8, column=column, count=unit)
+        else:
+            flags = Flag.IS_TEXT | unit << 8 if text.encoding else 0
+            self._bytes(text, text.length, 1, column).flags = flags
+        return _arrays.texts(column, text.encoding)
+
+    def _bytes(self, type_: Type, length: int | Location, unit: int, column: int) -> Op:
+        role = Role.UUID if self._role(type_) == Role.UUID and length == 16 else Role.NONE
+        op = self._add(Code.BYTES, align=type_.align, column=column, role=role, count=unit)
+        if isinstance(length, Location):
+            op.slot = self._refer(length)[0]
+        else:
+            op.target = length
+        return op
+
+    def _array(self, array: Array, keep: bool) -> Build:
+        element = array.element
+        if isinstance(element, Number) and self._is_packed(element):
+            column = self._columns(2, keep)
+            self._bytes(array, array.length, element.bits // 8, column)
+            return _arrays.packed_lists(column, element)
+        loop = self._add(Code.LOOP, align=array.align, column=self._columns(1, keep))
+        if isinstance(array.length, Location):
+            loop.slot = self._refer(array.length)[0]
+        else:
+            loop.count = array.length
+        loop.role, loop.target, first = self.slot_count, self._mark(), self._mark()
+        self.slot_count += 2
+        self.ops.append(first)
+        build = self._value(element, keep)
+        self._add(Code.REPEAT, role=loop.role, target=first)
+        self.ops.append(loop.target)
+        return _arrays.lists(loop.column, build)
+
+    def _is_packed(self, number: Number) -> bool:
+        """Whether an array of these lies in the file as it would in Arrow."""
+        is_plain = not (number.reversed_bits or (self._is_big_endian(number) and number.bits > 8))
+        return is_plain and number.bits in (8, 16, 32, 64) and 8 <= number.align <= number.bits
+
+    def _variant(self, variant: Variant, keep: bool) -> Build:
+        if not variant.selector:
+            raise BadMetadata(1, f"the variant {self._path[-1]!r} has no tag")
+        slot, selector = self._refer(variant.selector)
+        bias = 2**63 * (selector.kind == "signed")
+        switch = self._add(Code.SWITCH, slot=slot, flags=Flag.SIGNED * bool(bias))
+        column, end, builds = self._columns(1, keep), self._mark(), []
+        options = [*variant.options, None] if variant.is_optional else variant.options
+        for number, option in enumerate(options):
+            self.ops.append(start := self._mark())
+            ranges = _ranges(option, selector, variant.selector) if option else ((-bias, 2**64),)
+            for low, high in ranges:
+                if (low := max(0, low + bias)) <= (high := min(2**64 - 1, high + bias)):
+                    switch.choices.append((low, high, start))
+            if keep:
+                self._add(Code.TAG, column=column, target=number)
+            if option:
+                builds.append((option.name, self._member(option, keep)))
+            if number < len(options) - 1:
+                self._add(Code.JUMP, target=end)
+        self.ops.append(end)
+        return _arrays.options(column, builds, variant.is_optional)
+
+    def _refer(self, location: Location) -> tuple[int, Number]:
+        scope, steps = location.scope, location.path
+        if scope is not None:
+            places = [(scope,)]
+        else:
+            places = [self._path[:length] for length in range(len(self._path) - 1, 0, -1)]
+            places += [(earlier,) for earlier in reversed(Scope) if earlier < self._path[0]]
+        for place in places:
+            path: _Path = place
+            for step in steps:
+                path = path[:-1] if step is None else (*path, step)
+            if path in self._known and (number := self._known[path][0][1]).kind != "float":
+                return self._slot(path), number
+        name = ".".join(step or ".." for step in steps)
+        raise BadMetadata(location.line, f"{name!r} is no integer field that comes before its use")
+
+    def _slot(self, path: _Path) -> int:
+        if path not in self._slots:
+            self._slots[path] = self.slot_count
+            self.slot_count += 1
+        for op, _ in self._known[path]:
+            op.slot = self._slots[path]
+        return self._slots[path]
+
+
+def _ranges(option: Member, selector: Number, location: Location) -> Ranges:
+    if option.ranges is not None:
+        return option.ranges
+    if selector.labels is None:
+        raise BadMetadata(location.line, f"the tag {location.path[-1]!r} is not an enumeration")
+    return selector.labels.get(option.key or "") or selector.labels.get(option.name, ())

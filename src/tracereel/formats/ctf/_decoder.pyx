@@ -1,0 +1,569 @@
+"""The one loop that runs a plan (see _plan.py) over stream files. Positions in a packet are in bits."""
+
+from libc.errno cimport errno
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memchr, memcmp, memcpy, memset
+from posix.mman cimport MADV_DONTNEED, MAP_FAILED, MAP_PRIVATE, PROT_READ, madvise, mmap, munmap
+
+from tracereel._model.hash_table cimport Table, probe, value_at
+from tracereel._model.native cimport Vector, grow, items_of, push
+
+import os
+
+
+cdef extern from *:
+    uint64_t __builtin_bswap64(uint64_t) nogil
+    ctypedef unsigned long long wide "unsigned __int128"
+
+
+cpdef enum Code:
+    END, SKIP, COPY, NUMBER, VARINT, STRING, BYTES, LOOP, REPEAT, SWITCH, JUMP, TAG, RECALL
+
+cpdef enum Flag:
+    SIGNED = 1
+    BIG_ENDIAN = 2
+    REVERSED = 4
+    IS_CLOCK = 8
+    IS_TEXT = 16
+
+cpdef enum Fault:
+    SOUND, OVERRUN, NO_OPTION, TOO_LONG, NO_CLASS, EMPTY_EVENT, BAD_TIME
+    BAD_MAGIC, BAD_UUID, NO_STREAM_CLASS, BAD_SIZE, CUT_HEADER, CUT
+
+# As Role in _types.py.
+cdef enum:
+    NO_ROLE, MAGIC, UUID_AT, STREAM_CLASS, STREAM, TOTAL_SIZE, CONTENT_SIZE, SEQUENCE, DISCARDED,
+    END_CLOCK, EVENT_CLASS, CLOCK
+
+cdef enum:
+    PACKET_MAGIC = 0x41FC1FC1  # and its top bit
+    MOST_IDLE_TURNS = 4096
+    MOST_EVENT_BYTES = 1 << 28
+    ID_SHIFT = 22
+
+OP_FIELDS = ("code", "align", "size", "flags", "column", "slot", "role", "target", "count")
+PACKET_FIELDS = (
+    "offset", "size", "content", "clock", "stream_class", "stream", "sequence", "discarded",
+    "begin_ns", "end_ns", "first_ns", "last_ns", "events", "classes", "fault", "fault_offset",
+)
+
+cdef uint64_t UNSET = <uint64_t>-1
+
+
+cdef struct Op:
+    int64_t code, align, size, flags, column, slot, role, target, count
+
+cdef struct Choice:
+    uint64_t low, high, target
+
+cdef struct TraceClass:
+    int64_t header, default_stream, has_uuid
+    uint8_t uuid[16]
+
+cdef struct StreamClass:
+    int64_t trace, id, context, header, default_event, frequency, seconds_ns, cycles
+
+cdef struct EventClass:
+    int64_t stream_class, id, body, is_wanted
+
+cdef struct Packet:
+    int64_t offset, size, content
+    uint64_t clock
+    int64_t stream_class, stream, sequence, discarded
+    int64_t begin_ns, end_ns, first_ns, last_ns, events
+    uint64_t classes  # a bit for each class's number, modulo 64
+    int64_t fault, fault_offset
+
+cdef struct Stream:
+    const uint8_t *file
+    int64_t file_size, released, trace
+    const uint8_t *base
+    uint64_t at, end, clock
+    uint64_t *slots
+    const StreamClass *kind
+    const Packet *packets
+    int64_t packets_left
+    # Of the event whose header has been read.
+    int64_t event_class, time
+
+
+cdef class MappedFile:
+    """Unlike `mmap.mmap`, it keeps no descriptor: a trace can have thousands of files."""
+
+    cdef const uint8_t *data
+    cdef readonly int64_t size
+
+    def __init__(self, file):
+        cdef int64_t size = os.fstat(file.fileno()).st_size
+        cdef void *data = mmap(NULL, max(1, size), PROT_READ, MAP_PRIVATE, file.fileno(), 0)
+        if data == MAP_FAILED:
+            raise OSError(errno, os.strerror(errno))
+        self.data, self.size = <uint8_t *>data, size
+
+    def __dealloc__(self):
+        if self.data:
+            munmap(<void *>self.data, max(1, self.size))
+
+    def read(self, int64_t offset, int64_t size):
+        offset = min(max(0, offset), self.size)
+        data = self.data[offset:offset + min(max(0, size), self.size - offset)]
+        let_go(self.data, offset, offset + len(data))
+        return data
+
+
+cdef inline void let_go(const uint8_t *file, int64_t start, int64_t end) noexcept nogil:
+    # The kernel maps a fault's neighbours too, so this reaches back over them.
+    start = max(0, start - (2 << 20)) & ~0xFFFF
+    madvise(<void *>(file + start), end - start, MADV_DONTNEED)
+
+
+cdef inline void release_behind(Stream *s, int64_t most) noexcept nogil:
+    cdef int64_t offset = s.base - s.file + (s.at >> 3)
+    if offset - s.released > most:
+        let_go(s.file, s.released, offset)
+        s.released = offset
+
+
+cdef inline uint8_t *extend(Vector *column, size_t size) except NULL nogil:
+    if column.length + <Py_ssize_t>size + 8 > column.capacity:
+        grow(column, column.length + size + 8, 1)
+    column.length += size
+    return <uint8_t *>column.items + column.length - size
+
+
+cdef inline int put(Vector *column, uint64_t value, size_t size) except -1 nogil:
+    memcpy(extend(column, size), &value, 8)  # There is room for the excess.
+    return 0
+
+
+cdef inline uint64_t load(const uint8_t *source, size_t size) noexcept nogil:
+    cdef uint64_t value = 0
+    cdef uint32_t four
+    cdef uint16_t two
+    if size == 4:
+        memcpy(&four, source, 4)
+        return four
+    if size == 8:
+        memcpy(&value, source, 8)
+    elif size == 2:
+        memcpy(&two, source, 2)
+        return two
+    elif size == 1:
+        return source[0]
+    else:
+        memcpy(&value, source, size)
+    return value
+
+
+cdef inline uint64_t read_bits(const uint8_t *base, uint64_t at, int size, int flags) noexcept nogil:
+    cdef const uint8_t *source = base + (at >> 3)
+    cdef int i, shift = at & 7, count = (shift + size + 7) >> 3
+    cdef uint64_t value, mirrored = 0
+    cdef wide bits = 0
+    if not (shift | size & 7):
+        value = load(source, count)
+        if flags & BIG_ENDIAN:
+            value = __builtin_bswap64(value) >> 64 - size
+    else:
+        for i in range(count):
+            bits = bits << 8 | source[i if flags & BIG_ENDIAN else count - 1 - i]
+        value = <uint64_t>(bits >> (8 * count - shift - size if flags & BIG_ENDIAN else shift))
+        value &= UNSET >> 64 - size
+    if flags & REVERSED:
+        for i in range(size):
+            mirrored = mirrored << 1 | value >> i & 1
+        return mirrored
+    return value
+
+
+cdef inline uint64_t text_length(const uint8_t *text, uint64_t size, uint64_t unit) noexcept nogil:
+    # The bytes before the first NUL, or `size` without one.
+    cdef const uint8_t *nul
+    cdef uint64_t length = 0
+    if unit == 1:
+        nul = <uint8_t *>memchr(text, 0, size)
+        return nul - text if nul else size
+    while length + unit <= size:
+        if not load(text + length, unit):
+            return length
+        length += unit
+    return size
+
+
+cdef inline uint64_t advanced(uint64_t clock, uint64_t value, int size) noexcept nogil:
+    if size >= 64:
+        return value
+    cdef uint64_t mask = (<uint64_t>1 << size) - 1
+    return (clock & ~mask | value) + (<uint64_t>(value < clock & mask) << size)
+
+
+cdef inline int64_t nanoseconds(const StreamClass *kind, uint64_t clock) noexcept nogil:
+    # INT64_MIN without a clock, and INT64_MAX for what does not fit.
+    if not kind.frequency:
+        return INT64_MIN
+    cdef wide ns = <wide>clock + <uint64_t>kind.cycles
+    if kind.frequency != 1_000_000_000:
+        ns = ns * 1_000_000_000 // <uint64_t>kind.frequency
+    if ns >= <uint64_t>INT64_MAX - <uint64_t>kind.seconds_ns:
+        return INT64_MAX
+    return <uint64_t>ns + kind.seconds_ns
+
+
+cdef class Decoder:
+    cdef object plan, files
+    cdef const Op *ops
+    cdef const Choice *choices
+    cdef const TraceClass *traces
+    cdef const StreamClass *stream_classes
+    cdef const EventClass *event_classes
+    cdef Py_ssize_t slot_count, column_count, class_count, trace_count
+    cdef Table stream_class_ids, event_class_ids
+    cdef Vector *columns
+    cdef Vector streams
+    cdef Vector heap  # of the streams that have an event to come
+
+    def __init__(self, plan):
+        """`plan` has int64 arrays that the compiler has made consistent."""
+        cdef Py_ssize_t i
+        self.plan, self.files = plan, []
+        self.slot_count, self.column_count = plan.slot_count, plan.column_count
+        self.class_count, self.trace_count = len(plan.event_classes), len(plan.traces)
+        self.ops = <Op *>items_of(plan.ops, len(plan.ops), sizeof(Op))
+        self.choices = <Choice *>items_of(plan.choices, len(plan.choices), sizeof(Choice))
+        self.traces = <TraceClass *>items_of(plan.traces, self.trace_count, sizeof(TraceClass))
+        self.stream_classes = <StreamClass *>items_of(plan.stream_classes, len(plan.stream_classes), sizeof(StreamClass))
+        self.event_classes = <EventClass *>items_of(plan.event_classes, self.class_count, sizeof(EventClass))
+        self.columns = <Vector *>calloc(self.column_count + 1, sizeof(Vector))
+        if not self.columns:
+            raise MemoryError()
+        value_at(&self.stream_class_ids, UNSET)
+        value_at(&self.event_class_ids, UNSET)
+        for i in range(len(plan.stream_classes)):
+            value_at(&self.stream_class_ids, id_key(self.stream_classes[i].id, self.stream_classes[i].trace))[0] = i + 1
+        for i in range(self.class_count):
+            if self.event_classes[i].body >= 0:
+                value_at(&self.event_class_ids, id_key(self.event_classes[i].id, self.event_classes[i].stream_class))[0] = i + 1
+
+    def __dealloc__(self):
+        cdef Py_ssize_t i
+        for i in range(self.column_count if self.columns else 0):
+            free(self.columns[i].items)
+        for i in range(self.streams.length):
+            free((<Stream *>self.streams.items)[i].slots)
+        free(self.columns)
+        free(self.streams.items)
+        free(self.heap.items)
+        free(self.stream_class_ids.entries)
+        free(self.event_class_ids.entries)
+
+    cdef Stream *new_stream(self, MappedFile file, Py_ssize_t trace) except NULL:
+        if not 0 <= trace < self.trace_count:
+            raise IndexError(trace)
+        cdef Stream *s = <Stream *>push(&self.streams, sizeof(Stream))
+        self.files.append(file)
+        s.file, s.base, s.file_size, s.trace = file.data, file.data, file.size, trace
+        s.slots = <uint64_t *>calloc(self.slot_count, 8)
+        if not s.slots:
+            raise MemoryError()
+        return s
+
+    cdef int run(self, Stream *s, int64_t start) except -1 nogil:
+        cdef const Op *op = self.ops + start - 1
+        cdef const uint8_t *base = s.base
+        cdef const uint8_t *source
+        cdef uint64_t *slots = s.slots
+        cdef uint64_t at = s.at, end = s.end, value, size, kept, idle_turns = 0
+        cdef const Choice *choice
+        cdef int64_t code, i
+        while True:
+            op += 1
+            code = op.code
+            at = (at + op.align - 1) & -op.align
+            if at + op.size > end:
+                return OVERRUN
+            if code == COPY:
+                put(&self.columns[op.column], load(base + (at >> 3), op.count), op.count)
+                at += op.size
+            elif code == SKIP:
+                at += op.size
+            elif code == END:
+                s.at = at
+                return SOUND
+            elif code == NUMBER or code == VARINT:
+                if code == NUMBER:
+                    size = op.size
+                    value = read_bits(base, at, size, op.flags)
+                    at += size
+                else:
+                    value = size = 0
+                    while True:
+                        if at + 8 > end:
+                            return OVERRUN
+                        if size > 63:
+                            return TOO_LONG
+                        value |= <uint64_t>(base[at >> 3] & 0x7F) << size
+                        size += 7
+                        at += 8
+                        if base[(at >> 3) - 1] < 0x80:
+                            break
+                if op.flags & IS_CLOCK:
+                    s.clock = advanced(s.clock, value, size)
+                if op.flags & SIGNED and size < 64:
+                    value = <int64_t>(value << 64 - size) >> 64 - size
+                slots[op.slot] = slots[op.role] = value
+                if op.column >= 0:
+                    put(&self.columns[op.column], value, op.count)
+            elif code == STRING or code == BYTES:
+                source, size = base + (at >> 3), (end - at) >> 3
+                if code == STRING:
+                    kept = text_length(source, size, op.count)
+                    if kept == size:
+                        return OVERRUN
+                    size = kept + op.count
+                else:
+                    value = slots[op.slot] if op.slot else op.target
+                    if value > size or value * op.count > size:
+                        return OVERRUN
+                    kept = size = value * op.count
+                    slots[op.role] = at >> 3
+                    if op.flags & IS_TEXT and op.column >= 0:
+                        kept = text_length(source, size, op.flags >> 8)
+                at += size << 3
+                if op.column >= 0:
+                    memcpy(extend(&self.columns[op.column + 1], kept), source, kept)
+                    put(&self.columns[op.column], self.columns[op.column + 1].length, 4)
+            elif code == SWITCH:
+                value = slots[op.slot] ^ <uint64_t>(op.flags & SIGNED) << 63
+                choice = self.choices + op.target
+                for i in range(op.count):
+                    if choice[i].low <= value <= choice[i].high:
+                        op += choice[i].target - 1
+                        break
+                else:
+                    return NO_OPTION
+            elif code == JUMP:
+                op += op.target - 1
+            elif code == RECALL:
+                put(&self.columns[op.column], slots[op.slot], op.count)
+            elif code == TAG:
+                put(&self.columns[op.column], op.target, 4)
+            elif code == LOOP:
+                # Its two slots, from `role` on, have the turns left and where this one began.
+                value = slots[op.slot] if op.slot else op.count
+                if value > end - at + MOST_IDLE_TURNS:
+                    return OVERRUN
+                if op.column >= 0:
+                    put(&self.columns[op.column], value, 4)
+                slots[op.role], slots[op.role + 1] = value, at
+                if not value:
+                    op += op.target - 1
+            else:  # REPEAT
+                idle_turns += slots[op.role + 1] == at
+                if idle_turns > MOST_IDLE_TURNS:
+                    return TOO_LONG
+                slots[op.role] -= 1
+                slots[op.role + 1] = at
+                if slots[op.role]:
+                    op += op.target - 1
+
+    cdef int open_packet(self, Stream *s, int64_t offset) except -1 nogil:
+        cdef const TraceClass *trace = self.traces + s.trace
+        cdef uint64_t *slots = s.slots
+        s.base, s.at, s.end = s.file + offset, 0, (s.file_size - offset) << 3
+        memset(slots, 0xFF, 8 * (CLOCK + 1))
+        slots[<int>STREAM_CLASS] = trace.default_stream
+        cdef int fault = self.run(s, trace.header)
+        if slots[<int>MAGIC] != UNSET and <uint32_t>slots[<int>MAGIC] != <uint32_t>PACKET_MAGIC | <uint32_t>1 << 31:
+            return BAD_MAGIC
+        if fault:
+            return CUT_HEADER
+        if trace.has_uuid and slots[<int>UUID_AT] != UNSET and memcmp(s.base + slots[<int>UUID_AT], trace.uuid, 16):
+            return BAD_UUID
+        cdef int64_t number = look_up(&self.stream_class_ids, slots[<int>STREAM_CLASS], s.trace)
+        if number < 0:
+            return NO_STREAM_CLASS
+        s.kind = self.stream_classes + number
+        return CUT_HEADER if self.run(s, s.kind.context) else SOUND
+
+    cdef inline int read_header(self, Stream *s) except -1 nogil:
+        s.slots[<int>EVENT_CLASS] = s.kind.default_event
+        cdef int fault = self.run(s, s.kind.header)
+        if fault:
+            return fault
+        s.event_class = look_up(&self.event_class_ids, s.slots[<int>EVENT_CLASS], s.kind - self.stream_classes)
+        s.time = nanoseconds(s.kind, s.clock)
+        return NO_CLASS if s.event_class < 0 else BAD_TIME if s.time == INT64_MAX else SOUND
+
+    def survey(self, MappedFile file, trace, int64_t offset, uint64_t clock, counts):
+        """The bytes of a Packet for each from `offset` on, up to one with a header that is of no use.
+
+        The plan has no columns. `counts` gains the sound packets' events, for each class.
+        """
+        cdef int64_t *count = <int64_t *>items_of(counts, self.class_count, 8)
+        cdef Stream *s = self.new_stream(file, trace)
+        cdef Vector packets = Vector(NULL, 0, 0)
+        cdef Packet *packet
+        s.clock, s.released = clock, offset
+        try:
+            with nogil:
+                while 0 <= offset < s.file_size:
+                    packet = <Packet *>push(&packets, sizeof(Packet))
+                    packet.offset, packet.clock = offset, s.clock
+                    packet.fault = self.open_packet(s, offset) or self.measure(s, packet)
+                    if packet.fault:
+                        break
+                    self.survey_events(s, packet, count)
+                    offset += packet.size
+                let_go(s.file, 0, s.file_size)
+            return (<char *>packets.items)[:packets.length * sizeof(Packet)] if packets.length else b""
+        finally:
+            free(packets.items)
+
+    cdef int measure(self, Stream *s, Packet *packet) noexcept nogil:
+        cdef uint64_t total = s.slots[<int>TOTAL_SIZE], content = s.slots[<int>CONTENT_SIZE]
+        packet.stream_class, packet.stream = s.kind - self.stream_classes, s.slots[<int>STREAM]
+        packet.sequence, packet.discarded = s.slots[<int>SEQUENCE], s.slots[<int>DISCARDED]
+        packet.begin_ns = nanoseconds(s.kind, s.clock) if s.slots[<int>CLOCK] != UNSET else INT64_MIN
+        packet.end_ns = nanoseconds(s.kind, s.slots[<int>END_CLOCK]) if s.slots[<int>END_CLOCK] != UNSET else INT64_MIN
+        if total == UNSET:
+            total = s.end if content == UNSET else content + 7 & ~7
+        if content == UNSET:
+            content = total
+        if total & 7 or not s.at <= content <= total or not 0 < total < <uint64_t>1 << 60:
+            return BAD_SIZE
+        packet.size, packet.content = total >> 3, content
+        if content > s.end:
+            return CUT
+        s.end = content
+        return SOUND
+
+    cdef int survey_events(self, Stream *s, Packet *packet, int64_t *count) except -1 nogil:
+        cdef uint64_t start = s.at, clock = s.clock
+        packet.first_ns, packet.last_ns = INT64_MAX, INT64_MIN
+        packet.fault = self.walk(s, packet, count, 1)
+        if not packet.fault:
+            return 0
+        if s.slots[<int>TOTAL_SIZE] == UNSET and s.slots[<int>CONTENT_SIZE] == UNSET:
+            packet.content = packet.fault_offset  # The file is one packet, so its start is kept.
+        else:
+            s.at, s.clock = start, clock
+            self.walk(s, packet, count, -1)
+            s.clock = clock
+        packet.fault_offset = packet.offset + (packet.fault_offset >> 3)
+        return 0
+
+    cdef int walk(self, Stream *s, Packet *packet, int64_t *count, int step) except -1 nogil:
+        cdef int fault
+        while s.at < s.end:
+            packet.fault_offset = s.at
+            fault = self.read_header(s) or self.run(s, self.event_classes[s.event_class].body)
+            if fault:
+                return fault
+            if not 0 < s.at - packet.fault_offset <= 8 * <uint64_t>MOST_EVENT_BYTES:
+                return TOO_LONG if s.at > <uint64_t>packet.fault_offset else EMPTY_EVENT
+            count[s.event_class] += step
+            packet.events += step
+            packet.classes |= <uint64_t>1 << (s.event_class & 63)
+            packet.first_ns, packet.last_ns = min(packet.first_ns, s.time), max(packet.last_ns, s.time)
+            release_behind(s, 4 << 20)
+        return SOUND
+
+    def add_stream(self, MappedFile file, trace, packets):
+        """`packets` are sound ones from the survey."""
+        cdef Stream *s = self.new_stream(file, trace)
+        self.files.append(packets)
+        s.packets, s.packets_left = <Packet *>items_of(packets, len(packets), sizeof(Packet)), len(packets)
+        cdef int32_t *heap
+        cdef Py_ssize_t place = self.heap.length
+        if self.next_event(s):
+            push(&self.heap, 4)
+            heap = <int32_t *>self.heap.items
+            while place and self.is_earlier(self.streams.length - 1, heap[(place - 1) // 2]):
+                heap[place] = heap[(place - 1) // 2]
+                place = (place - 1) // 2
+            heap[place] = self.streams.length - 1
+        let_go(s.file, 0, s.file_size)
+
+    def merge(self, Py_ssize_t most, classes, times, streams):
+        """Decode the next wanted events by time into the columns. Returns how many: 0 at the end."""
+        cdef int32_t *class_of = <int32_t *>items_of(classes, most, 4)
+        cdef int64_t *time_of = <int64_t *>items_of(times, most, 8)
+        cdef int32_t *stream_of = <int32_t *>items_of(streams, most, 4)
+        cdef int32_t *heap = <int32_t *>self.heap.items
+        cdef int64_t room = 8 * (16 << 20), resident = max(1 << 16, (16 << 20) // (self.streams.length + 1))
+        cdef Py_ssize_t count = 0
+        cdef const EventClass *kind
+        cdef Stream *s
+        cdef uint64_t start
+        with nogil:
+            while self.heap.length and count < most and room > 0:
+                s = <Stream *>self.streams.items + heap[0]
+                kind, start = self.event_classes + s.event_class, s.at
+                check(self.run(s, kind.body))
+                if kind.is_wanted:
+                    class_of[count], time_of[count], stream_of[count] = s.event_class, s.time, heap[0]
+                    count += 1
+                    room -= s.at - start
+                release_behind(s, resident)
+                if not self.next_event(s):
+                    let_go(s.file, 0, s.file_size)
+                    self.heap.length -= 1
+                    heap[0] = heap[self.heap.length]
+                self.sift_down()
+        return count
+
+    def take(self, Py_ssize_t index, allocate):
+        """Move a column into a buffer that `allocate(size)` makes."""
+        if not 0 <= index < self.column_count:
+            raise IndexError(index)
+        cdef Vector *column = &self.columns[index]
+        buffer = allocate(column.length)
+        cdef void *target = items_of(buffer, column.length, 1)
+        if column.length:
+            with nogil:
+                memcpy(target, column.items, column.length)
+        column.length = 0
+        return buffer
+
+    cdef inline bint next_event(self, Stream *s) except -1 nogil:
+        while s.at >= s.end:
+            if not s.packets_left:
+                return False
+            check(not 0 <= s.packets.offset < s.file_size)
+            s.clock = s.packets.clock
+            check(self.open_packet(s, s.packets.offset))
+            s.end = min(s.end, <uint64_t>s.packets.content)
+            s.packets += 1
+            s.packets_left -= 1
+        check(self.read_header(s))
+        return True
+
+    cdef inline bint is_earlier(self, int32_t a, int32_t b) noexcept nogil:
+        cdef Stream *streams = <Stream *>self.streams.items
+        return (streams[a].time < streams[b].time) | (streams[a].time == streams[b].time) & (a < b)
+
+    cdef inline void sift_down(self) noexcept nogil:
+        cdef int32_t *heap = <int32_t *>self.heap.items
+        cdef Py_ssize_t place = 0, child = 1
+        while child < self.heap.length:
+            child += child + 1 < self.heap.length and self.is_earlier(heap[child + 1], heap[child])
+            if not self.is_earlier(heap[child], heap[place]):
+                return
+            heap[place], heap[child] = heap[child], heap[place]
+            place, child = child, 2 * child + 1
+
+
+cdef inline uint64_t id_key(uint64_t id, int64_t owner) noexcept nogil:
+    return id << ID_SHIFT | owner + 1
+
+
+cdef inline int64_t look_up(Table *table, uint64_t id, int64_t owner) noexcept nogil:
+    return -1 if id >> 40 else probe(table, id_key(id, owner)).value - 1
+
+
+cdef inline int check(int fault) except -1 nogil:
+    if fault:
+        with gil:
+            raise ValueError("it changed while it was being read")
+    return 0

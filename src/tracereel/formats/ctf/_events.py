@@ -1,0 +1,151 @@
+"""Passes over the events of all stream files, merged by time."""
+
+import functools
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._errors import FileError
+from tracereel._model import progress
+from tracereel._model.arrays import to_arrow
+from tracereel._model.parallel import one_ahead
+from tracereel._model.rows import Span
+from tracereel._model.source import EARLIEST
+from tracereel.formats.ctf._arrays import Take
+from tracereel.formats.ctf._decoder import Decoder
+from tracereel.formats.ctf._folders import read_traces
+from tracereel.formats.ctf._plan import EVERYTHING, Fields, Kind, Plan, kinds_of
+from tracereel.formats.ctf._survey import StreamFile, survey
+
+_EVENTS_PER_PIECE = 1 << 17
+
+Numbers = npt.NDArray[Any]
+
+
+class Group(NamedTuple):
+    """A piece's events of one kind."""
+
+    kind: Kind
+    #: Their places in the piece.
+    rows: Numbers
+    context: list[tuple[str, Any]]
+    payload: list[tuple[str, Any]]
+
+    def get(self, *names: str) -> Any:
+        """The first of these fields that it has, or None. The payload hides the context."""
+        fields = dict(self.context + self.payload)
+        return next((fields[name] for name in names if name in fields), None)
+
+
+class Piece(NamedTuple):
+    kinds: Numbers
+    times: Numbers
+    files: Numbers
+    groups: list[Group]
+
+
+def time_column(times: Numbers) -> Any:
+    """Events without a clock come first, and their time is null."""
+    return to_arrow(times, times != EARLIEST if len(times) and times[0] == EARLIEST else None)
+
+
+class Events:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.traces = read_traces(root)
+        self.kinds = kinds_of(self.traces)
+        self.files: list[StreamFile] = survey(root, self.traces, Plan(self.traces, EVERYTHING, {}))
+        self.counts: Counter[int] = Counter()
+        for file in self.files:
+            self.counts.update(file.counts)
+        #: The kinds that occur.
+        self.present = [self.kinds[number] for number in sorted(self.counts)]
+
+    def named(self, *names: str) -> list[Kind]:
+        return [kind for kind in self.present if kind.event.name in names]
+
+    def env(self, kind: Kind) -> dict[str, Any]:
+        return self.traces[kind.trace].declared.env
+
+    def empty_groups(self, kinds: Iterable[Kind]) -> Iterator[Group]:
+        """They show each kind's fields."""
+        wanted = {kind.number: EVERYTHING for kind in kinds}
+        plan, rows = Plan(self.traces, wanted, wanted), np.zeros(0, np.int64)
+        for number in wanted:
+            yield _group(self.kinds[number], rows, plan.fields[number], lambda _: pa.py_buffer(b""))
+
+    def groups(
+        self, kinds: Iterable[Kind], fields: Container[str]
+    ) -> Iterator[tuple[Numbers, Group]]:
+        """Each with its times."""
+        for piece in self.pieces({kind.number: fields for kind in kinds}):
+            yield from ((piece.times[group.rows], group) for group in piece.groups)
+
+    def pieces(
+        self, wanted: Mapping[int, Container[str]], window: Span | None = None, grouped: bool = True
+    ) -> Iterator[Piece]:
+        """The events of the wanted kinds, with their wanted fields."""
+        if not wanted:
+            return
+        plan = Plan(self.traces, self.counts, wanted)
+        with progress.task("Reading events", sum(self.counts[n] for n in wanted)) as advance:
+            try:
+                for kinds, times, files, columns in one_ahead(self._decode(plan, wanted, window)):
+                    groups = [
+                        _group(self.kinds[number], rows, plan.fields[number], columns.__getitem__)
+                        for number, rows in (_rows_by_kind(kinds) if grouped else ())
+                    ]
+                    yield Piece(kinds, times, files, groups)
+                    advance(len(kinds))
+            except _Changed as error:
+                raise FileError(f"{self.root}: {error}") from None
+
+    def _decode(
+        self, plan: Plan, wanted: Iterable[int], window: Span | None
+    ) -> Iterator[tuple[Numbers, Numbers, Numbers, list[Any]]]:
+        mask = functools.reduce(int.__or__, (1 << number % 64 for number in wanted))
+        decoder = Decoder(plan)
+        try:
+            for file in self.files:
+                packets = file.packets
+                is_needed = (packets["events"] > 0) & (
+                    packets["classes"].view("u8") & np.uint64(mask) > 0
+                )
+                if window:
+                    is_needed &= (packets["first_ns"] < window[1]) & (
+                        packets["last_ns"] >= window[0]
+                    )
+                decoder.add_stream(file.mapped, file.trace, packets[is_needed])
+            while True:
+                kinds, times, files = (
+                    np.frombuffer(pa.allocate_buffer(size * _EVENTS_PER_PIECE), f"i{size}")
+                    for size in (4, 8, 4)
+                )
+                if not (count := decoder.merge(_EVENTS_PER_PIECE, kinds, times, files)):
+                    return
+                columns = [decoder.take(n, pa.allocate_buffer) for n in range(plan.column_count)]
+                yield kinds[:count], times[:count], files[:count], columns
+        except ValueError as error:
+            raise _Changed(error) from None
+
+
+class _Changed(Exception):
+    pass
+
+
+def _rows_by_kind(kinds: Numbers) -> Iterator[tuple[int, Numbers]]:
+    counts = np.bincount(kinds)
+    # Narrow integers are sorted by radix.
+    order = np.argsort(kinds.astype(np.min_scalar_type(len(counts))), kind="stable")
+    ends = np.cumsum(counts)
+    for number in np.flatnonzero(counts).tolist():
+        yield number, order[ends[number] - counts[number] : ends[number]]
+
+
+def _group(kind: Kind, rows: Numbers, fields: Fields, take: Take) -> Group:
+    context, payload = ([p for f in scope for p in f.arrays(take, len(rows))] for scope in fields)
+    return Group(kind, rows, context, payload)

@@ -1,0 +1,76 @@
+"""Finding the traces under a folder, and reading their metadata."""
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tracereel._errors import FormatError
+from tracereel._model.files import file_errors
+from tracereel.formats.ctf import _ctf2
+from tracereel.formats.ctf._tsdl import parse_tsdl
+from tracereel.formats.ctf._types import BadMetadata, TraceClass
+
+METADATA = "metadata"
+PACKET_MAGICS = {b"\x57\x1d\xd1\x75": "<", b"\x75\xd1\x1d\x57": ">"}
+_MOST_METADATA_BYTES = 64 << 20
+
+
+class Trace(NamedTuple):
+    """One folder with a metadata file."""
+
+    metadata_path: str
+    declared: TraceClass
+    files: list[str]
+
+
+def trace_folders(root: str) -> Iterator[tuple[str, list[str]]]:
+    """Each with the names of its stream files."""
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if METADATA in names:
+            yield folder, sorted(n for n in names if n != METADATA and not n.startswith("."))
+
+
+def read_traces(root: str) -> list[Trace]:
+    traces = []
+    for folder, names in trace_folders(root):
+        path = os.path.join(folder, METADATA)
+        paths = [os.path.join(folder, name) for name in names]
+        files = [path for path in paths if os.path.isfile(path) and os.path.getsize(path)]
+        traces.append(Trace(path, _read_metadata(path), files))
+    return traces
+
+
+def _read_metadata(path: str) -> TraceClass:
+    if not os.path.isfile(path):
+        raise FormatError(f"{path}: not a regular file")
+    with file_errors(path, "read"), open(path, "rb") as file:
+        data = file.read(_MOST_METADATA_BYTES + 1)
+    if len(data) > _MOST_METADATA_BYTES:
+        raise FormatError(f"{path}: it is larger than metadata may be (64 MiB)")
+    if data.startswith(b"\x1f\x8b"):
+        raise FormatError(f"{path}: it is compressed with gzip; unpack it first")
+    if data[:4] in PACKET_MAGICS:
+        data = b"".join(_packet_contents(path, data))
+    text = data.decode("utf-8-sig", errors="backslashreplace")
+    try:
+        is_json = text.lstrip(" \t\r\n").startswith(_ctf2.SEPARATOR)
+        return _ctf2.parse_fragments(text) if is_json else parse_tsdl(text)
+    except BadMetadata as error:
+        raise FormatError(f"{path}: {error}") from None
+
+
+def _packet_contents(path: str, data: bytes) -> Iterator[bytes]:
+    header = struct.Struct(PACKET_MAGICS[data[:4]] + "4s20xIIBBBBx")
+    offset = 0
+    # Fewer bytes than a header are left by some tools, and mean nothing.
+    while offset + header.size <= len(data):
+        magic, content, total, *schemes, major = header.unpack_from(data, offset)
+        start, end = offset + header.size + 7 * (major == 2), offset + content // 8
+        if magic != data[:4] or not start <= end <= min(len(data), offset + total // 8):
+            raise FormatError(f"{path}: its packet at byte {offset:,} is cut or damaged")
+        if any(schemes):
+            raise FormatError(f"{path}: its packets are compressed, encrypted or checksummed")
+        yield data[start:end]
+        offset += total // 8

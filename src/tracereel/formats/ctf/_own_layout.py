@@ -1,0 +1,110 @@
+"""How the model's tables lie in a trace that tracereel wrote, and reading them back.
+
+A table's row is one event, at the row's time. CTF 1.8 has no nulls, so `missing` has a bit for each
+of the table's columns. A zone is two events, and its end has all of its row.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._errors import FormatError
+from tracereel._model.arrays import BatchStream, to_arrow, to_numpy
+from tracereel._model.database import query
+from tracereel._model.rows import Row
+from tracereel._model.tables import DEFINITIONS, SCHEMAS, batch_from_rows, conform
+from tracereel.formats.ctf._definitions import integers
+from tracereel.formats.ctf._events import Events, Group, Numbers
+from tracereel.formats.ctf._plan import EVERYTHING
+
+PREFIX = "tracereel:"
+ZONE_BEGIN, ZONE_END = f"{PREFIX}zone_begin", f"{PREFIX}zone_end"
+#: Keys of the environment.
+LAYOUT, METADATA, IN_ORDER = "tracereel_layout", "tracereel_metadata", "tracereel_zones_in_order"
+VERSION = 1
+
+_NUMBERED_ZONES = SCHEMAS["zones"].append(pa.field("id", pa.int64()))
+
+
+def time_field(table: str) -> str | None:
+    return next((name for name in ("ts_ns", "start_ns") if name in SCHEMAS[table].names), None)
+
+
+def count_key(table: str) -> str:
+    return f"tracereel_{table}"
+
+
+class OwnTables:
+    def __init__(self, events: Events, report_damage: Callable[[list[Row]], None]) -> None:
+        self._events, self._report_damage = events, report_damage
+        self._env = events.traces[0].declared.env
+        if self._env[LAYOUT] != VERSION:
+            raise FormatError(f"{events.root}: a later release wrote it; upgrade tracereel")
+        self.metadata: dict[str, Any] = {}
+        with suppress(KeyError, TypeError, ValueError, RecursionError):
+            self.metadata = dict(json.loads(self._env[METADATA]))
+
+    def read(self, table: str) -> Iterator[pa.RecordBatch]:
+        if table in DEFINITIONS:
+            rows = {row["id"]: row for batch in self._rows(table) for row in batch.to_pylist()}
+            found = [
+                rows.get(n, {"id": n, "name": f"(unknown {n})"}) for n in range(self._count(table))
+            ]
+            yield batch_from_rows(SCHEMAS[table], found)
+        elif table != "zones":
+            yield from self._rows(table)
+        elif self._env.get(IN_ORDER):
+            yield from (zones.drop_columns("id") for zones in self._zones())
+        else:
+            stream = BatchStream(_NUMBERED_ZONES, self._zones)
+            yield from (conform(SCHEMAS[table], z) for z in query("from z order by id", z=stream))
+
+    def zone_count(self) -> int:
+        return sum(self._events.counts[kind.number] for kind in self._events.named(ZONE_END))
+
+    def _count(self, table: str) -> int:
+        """As stated, since some may be lost; but not more than the files could hold."""
+        stated = self._env.get(count_key(table))
+        most = 100_000 + sum(file.mapped.size for file in self._events.files) // 16
+        return min(stated, most) if isinstance(stated, int) else 0
+
+    def _groups(self, name: str) -> Iterator[tuple[Numbers, Group]]:
+        return self._events.groups(self._events.named(name), EVERYTHING)
+
+    def _rows(self, table: str) -> Iterator[pa.RecordBatch]:
+        for times, group in self._groups(PREFIX + table):
+            yield self._batch(SCHEMAS[table], group, {time_field(table): to_arrow(times)})
+
+    def _zones(self) -> Iterator[pa.RecordBatch]:
+        for times, group in self._groups(ZONE_END):
+            starts = to_arrow(times - integers(group, "dur_ns"))
+            zones = self._batch(_NUMBERED_ZONES, group, {"start_ns": starts})
+            limits = {"track": self._count("tracks"), "site": self._count("sites")}
+            is_sound = np.ones(len(zones), np.bool_)
+            for name in ("track", "site", "dur_ns", "depth"):
+                values = to_numpy(zones.column(name), -1)
+                is_sound &= (values >= 0) & (values < limits.get(name, 2**63 - 1))
+            if not is_sound.all():
+                reason = f"some zones that end from {times[0]} ns on are damaged"
+                self._report_damage([{"count": int(np.sum(~is_sound)), "reason": reason}])
+            yield zones.filter(to_arrow(is_sound))
+
+    def _batch(self, schema: pa.Schema, group: Group, more: dict[Any, Any]) -> pa.RecordBatch:
+        given, missing = dict(group.payload) | more, integers(group, "missing", missing=0)
+        arrays = {}
+        for bit, field in enumerate(schema):
+            if (values := given.get(field.name)) is not None:
+                is_valid = missing >> bit & 1 == 0
+                if field.type == pa.binary() and isinstance(values, pa.ListArray):
+                    buffers = [None, values.buffers()[1], values.buffers()[3]]
+                    values = pa.Array.from_buffers(pa.binary(), len(values), buffers)
+                rows = to_arrow(np.arange(len(values)), is_valid)
+                arrays[field.name] = values if is_valid.all() else values.take(rows)
+        try:
+            return conform(schema, pa.record_batch(arrays))
+        except pa.ArrowException as error:
+            raise FormatError(f"{self._events.root}: a field has the wrong type: {error}") from None

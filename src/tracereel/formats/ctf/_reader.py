@@ -1,0 +1,118 @@
+"""The CTF traces under a folder, as one Source."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tracereel._errors import FormatError, UsageError
+from tracereel._model.arrays import to_arrow
+from tracereel._model.rows import Span, join_spans
+from tracereel._model.source import EARLIEST, Source
+from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows
+from tracereel.formats.ctf._derived import DerivedTables
+from tracereel.formats.ctf._events import Events, time_column
+from tracereel.formats.ctf._folders import METADATA
+from tracereel.formats.ctf._own_layout import LAYOUT, OwnTables
+from tracereel.formats.ctf._rocprofiler import TIMELESS_EVENT
+from tracereel.formats.ctf._survey import tracer_losses
+from tracereel.formats.ctf._typed_tables import TypedTables
+
+_Path = str | os.PathLike[str]
+
+
+class CtfSource(Source):
+    format = "ctf"
+
+    def __init__(
+        self,
+        path: str,
+        name: str,
+        strict: bool,
+        pair: Sequence[Sequence[str]] = (),
+        pair_key: str | None = None,
+        symbols: _Path | Sequence[_Path] = (),
+    ) -> None:
+        super().__init__(name, strict)
+        pairs: Sequence[Any] = [pair] if pair and isinstance(pair[0], str) else pair
+        if any(len(names) != 2 for names in pairs) or (pair_key is not None and not pairs):
+            raise UsageError("a pair is the names of two events, and a pair's key needs a pair")
+        paths = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
+        self._events = events = Events(_root(path, name))
+        self.version = ", ".join(sorted({trace.declared.version for trace in events.traces}))
+        self.report_damage([row for file in events.files for row in file.damage])
+        self._tables: OwnTables | DerivedTables
+        is_own = any(LAYOUT in trace.declared.env for trace in events.traces)
+        if is_own and len(events.traces) > 1:
+            raise FormatError(
+                f"{name}: it holds several traces, one from tracereel; open each alone"
+            )
+        if is_own and not pairs and not paths:
+            self._tables = OwnTables(events, self.report_damage)
+            self.metadata = self._tables.metadata
+        else:
+            _, end = self.span() or (0, 0)
+            self._tables = DerivedTables(
+                events, end, pairs, pair_key, list(map(os.fsdecode, paths))
+            )
+            self.metadata = {"env": events.traces[0].declared.env, "traces": len(events.traces)}
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        if table == "events":
+            yield from self._event_rows(window)
+            return
+        if table == "losses":
+            losses = list(tracer_losses(self._events.traces, self._events.files))
+            yield batch_from_rows(SCHEMAS[table], losses)
+        yield from self._tables.read(table)
+
+    def row_count(self, table: str) -> int:
+        if table == "events":
+            return self._events.counts.total()
+        return self._tables.zone_count() if table == "zones" else super().row_count(table)
+
+    def span(self) -> Span | None:
+        timeless = {kind.number for kind in self._events.named(TIMELESS_EVENT)}
+        files = (file for file in self._events.files if file.counts.keys() - timeless)
+        parts = (file.packets[file.packets["events"] > 0] for file in files)
+        spans = ((int(part["first_ns"].min()), int(part["last_ns"].max())) for part in parts)
+        return join_spans(span for span in spans if span[0] != EARLIEST)
+
+    def event_schemas(self) -> dict[str, pa.Schema]:
+        return self._typed.schemas
+
+    def event_batches(
+        self, names: Iterable[str], window: Span | None = None
+    ) -> Iterator[tuple[str, pa.RecordBatch]]:
+        return self._typed.batches(names, window)
+
+    @functools.cached_property
+    def _typed(self) -> TypedTables:
+        return TypedTables(self._events)
+
+    def _event_rows(self, window: Span | None) -> Iterator[pa.RecordBatch]:
+        names = pa.array([kind.event.name for kind in self._events.kinds], pa.string())
+        files = pa.array([file.name for file in self._events.files], pa.string())
+        wanted = dict.fromkeys(self._events.counts, ())
+        for piece in self._events.pieces(wanted, window, grouped=False):
+            yield batch_from_arrays(
+                SCHEMAS["events"],
+                name=names.take(to_arrow(piece.kinds)),
+                ts_ns=time_column(piece.times),
+                stream=files.take(to_arrow(piece.files)),
+            )
+
+
+def _root(path: str, name: str) -> str:
+    if os.path.isdir(path):
+        return path
+    if path != name or os.path.basename(path) != METADATA:
+        raise FormatError(
+            f"{name}: it is one file of a CTF trace; give the folder, with its `metadata` unpacked"
+        )
+    return os.path.dirname(path) or "."
+
+
+open_source = CtfSource

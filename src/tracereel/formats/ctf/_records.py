@@ -1,0 +1,173 @@
+"""The field types that are written: their TSDL, and their bytes from a value or from a column.
+
+Everything is little-endian and aligned to bytes, so a record's bytes do not depend on its place.
+"""
+
+import re
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._errors import UsageError
+from tracereel._model.arrays import to_arrow, to_numpy
+
+#: Each type of number, as `struct` and NumPy spell it.
+_NUMBERS = dict(zip(
+    ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "ptr", "f32", "f64", "bool"),
+    "bhiqBHIQQfd?",
+    strict=True,
+))  # fmt: skip
+TYPES = (*_NUMBERS, "string")
+EVENT_HEADER = struct.Struct("<IQ")
+_LENGTH = struct.Struct("<I")
+
+
+class Field(NamedTuple):
+    name: str
+    element: str
+    is_list: bool
+
+
+def parse_fields(fields: Mapping[str, str]) -> list[Field]:
+    parsed = []
+    for name, spelled in fields.items():
+        if not is_field_name(name):
+            raise UsageError(f"{name!r} cannot name a field; use ASCII letters, digits and _")
+        element = "u8[]" if spelled == "bytes" else str(spelled)
+        parsed.append(Field(name, element.removesuffix("[]"), element.endswith("[]")))
+        if parsed[-1].element not in TYPES:
+            raise UsageError(
+                f"there is no type {spelled!r}; the types are {', '.join(TYPES)}, each also with []"
+                " for a list, and bytes"
+            )
+    return parsed
+
+
+def is_field_name(name: object) -> bool:
+    return isinstance(name, str) and bool(re.fullmatch(r"\w+", name, re.ASCII))
+
+
+def type_name(kind: pa.DataType) -> str | None:
+    """For a column of this type, if there is one."""
+    if pa.types.is_list(kind):
+        element = type_name(kind.value_type)
+        return f"{element}[]" if element in TYPES else None
+    names = {pa.from_numpy_dtype(np.dtype(code)): n for n, code in _NUMBERS.items() if n != "ptr"}
+    found: str | None = (names | {pa.string(): "string", pa.binary(): "bytes"}).get(kind)
+    return found
+
+
+def quoted(text: str) -> str:
+    """As a TSDL string."""
+    escaped = re.sub(r'[\\"]', r"\\\g<0>", text.encode(errors="backslashreplace").decode())
+    return '"' + re.sub(r"[\0-\x1f\x7f]", lambda found: f"\\{ord(found[0]):03o}", escaped) + '"'
+
+
+def declaration(element: str, more: str = "") -> str:
+    if element == "string":
+        return "string { encoding = UTF8; }"
+    if element in ("f32", "f64"):
+        exponent, mantissa = (8, 24) if element == "f32" else (11, 53)
+        return f"floating_point {{ exp_dig = {exponent}; mant_dig = {mantissa}; align = 8; }}"
+    size, signed = 8 * struct.calcsize(f"<{_NUMBERS[element]}"), str(element[0] == "i").lower()
+    more += " base = 16;" * (element == "ptr")
+    return f"integer {{ size = {size}; align = 8; signed = {signed};{more} }}"
+
+
+def declarations(fields: Sequence[Field]) -> list[str]:
+    """Readers drop one leading underscore, which keeps a name from being a keyword."""
+    lines, names = [], {field.name for field in fields}
+    for name, element, is_list in fields:
+        length = f"_{name}_length"
+        while length in names:
+            length += "_"
+        lines += [f"{declaration('u32')} _{length};"] * is_list
+        lines.append(f"{declaration(element)} _{name}{f'[_{length}]' * is_list};")
+    return lines
+
+
+def _string_bytes(text: str) -> bytes:
+    if "\0" in text:
+        raise ValueError("a string cannot hold a NUL")
+    return text.encode() + b"\0"
+
+
+def packer(field: Field) -> Callable[[Any], bytes]:
+    one = (
+        _string_bytes
+        if field.element == "string"
+        else struct.Struct(f"<{_NUMBERS[field.element]}").pack
+    )
+
+    def pack_list(values: Any) -> bytes:
+        if isinstance(values, str):
+            raise TypeError("a string is not a list")
+        return _LENGTH.pack(len(values)) + b"".join(map(one, values))
+
+    return pack_list if field.is_list else one
+
+
+def _binaries(offsets: Any, data: Any) -> Any:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def offsets_and_data(binaries: Any) -> tuple[Any, Any]:
+    _, offsets, data = binaries.buffers()
+    return np.frombuffer(offsets, np.int64, len(binaries) + 1, 8 * binaries.offset), data or b""
+
+
+def _joined(*parts: Any) -> Any:
+    import pyarrow.compute as pc
+
+    return pc.binary_join_element_wise(*parts, pa.scalar(b"", pa.large_binary()))
+
+
+def _of_numbers(values: Any) -> Any:
+    data = np.ascontiguousarray(values).view(np.uint8)
+    return _binaries(np.arange(len(values) + 1) * values.itemsize, data)
+
+
+def _of_elements(element: str, column: Any) -> Any:
+    if column.null_count:
+        raise ValueError("it has nulls")
+    if element != "string":
+        return _of_numbers(to_numpy(column.cast(pa.from_numpy_dtype(np.dtype(_NUMBERS[element])))))
+    texts = column.cast(pa.large_string()).cast(pa.large_binary())
+    offsets, data = offsets_and_data(texts)
+    if not np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]].all():
+        raise ValueError("a string cannot hold a NUL")
+    return _joined(texts, pa.scalar(b"\0", pa.large_binary()))
+
+
+def pack_column(field: Field, column: Any) -> Any:
+    """Each row's bytes."""
+    if not field.is_list:
+        return _of_elements(field.element, column)
+    if column.null_count:
+        raise ValueError("it has nulls")
+    if field.element == "u8" and not column.type.num_fields:
+        bodies = column.cast(pa.large_binary())
+        lengths = np.diff(offsets_and_data(bodies)[0])
+    else:
+        lengths = to_numpy(column.value_lengths())
+        offsets, data = offsets_and_data(_of_elements(field.element, column.flatten()))
+        bodies = _binaries(offsets[np.cumsum(np.append(0, lengths))], data)
+    return _joined(_of_numbers(lengths.astype(np.uint32)), bodies)
+
+
+def pack_records(event_id: int, clocks: Any, columns: Sequence[Any]) -> Any:
+    headers = np.empty(len(clocks), [("id", "<u4"), ("clock", "<u8")])
+    headers["id"], headers["clock"] = event_id, clocks
+    return _joined(_of_numbers(headers), *columns)
+
+
+def spilled_batch(clocks: bytes, ends: bytes, data: bytes, first: int) -> pa.RecordBatch:
+    records = _binaries(np.append(0, np.frombuffer(ends, np.int64)), data)
+    times, arrivals = np.frombuffer(clocks, np.int64), first + np.arange(len(records))
+    return pa.record_batch(
+        {"clock": to_arrow(times), "arrival": to_arrow(arrivals), "record": records}
+    )

@@ -1,0 +1,176 @@
+"""The first pass: it finds each file's sound packets, and what is lost or damaged."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from tracereel._model import progress
+from tracereel._model.files import file_errors
+from tracereel._model.parallel import map_ahead
+from tracereel._model.rows import Row
+from tracereel._model.source import EARLIEST, LATEST
+from tracereel.formats.ctf._decoder import PACKET_FIELDS, Decoder, Fault, MappedFile
+from tracereel.formats.ctf._folders import Trace
+from tracereel.formats.ctf._plan import Plan
+from tracereel.formats.ctf._types import Number, Role, StreamClass
+
+_PACKET = np.dtype([(name, np.int64) for name in PACKET_FIELDS])
+_CAUSES = {
+    Fault.OVERRUN: "a field or its length runs past the packet's end",
+    Fault.NO_OPTION: "a variant's tag selects no option",
+    Fault.TOO_LONG: "a field is impossibly long",
+    Fault.NO_CLASS: "an event's id is not in the metadata",
+    Fault.EMPTY_EVENT: "an event has no size",
+    Fault.BAD_TIME: "a time does not fit 64-bit nanoseconds",
+    Fault.BAD_MAGIC: "it lacks the magic number",
+    Fault.BAD_UUID: "it is of another trace",
+    Fault.NO_STREAM_CLASS: "its stream class is not in the metadata",
+    Fault.BAD_SIZE: "its sizes make no sense",
+    Fault.CUT_HEADER: "the file is cut short",
+    Fault.CUT: "the file is cut short, or its size is wrong",
+}
+_MAGICS = (b"\xc1\x1f\xfc\xc1", b"\xc1\xfc\x1f\xc1")
+_MOST_FAULTS_PER_FILE = 1000
+
+
+class StreamFile(NamedTuple):
+    name: str  # from the folder that was opened
+    trace: int
+    mapped: MappedFile
+    #: All whose headers are sound. A damaged one has no events.
+    packets: npt.NDArray[Any]
+    #: Events of each kind that occurs.
+    counts: dict[int, int]
+    damage: list[Row]
+
+
+def survey(root: str, traces: Sequence[Trace], plan: Plan) -> list[StreamFile]:
+    paths = [(number, path) for number, trace in enumerate(traces) for path in trace.files]
+
+    def survey_one(item: tuple[int, str]) -> StreamFile:
+        trace, path = item
+        with file_errors(path, "read"), open(path, "rb") as file:
+            mapped = MappedFile(file)
+        name = os.fsencode(os.path.relpath(path, root)).decode(errors="backslashreplace")
+        return _survey_file(name, trace, mapped, plan)
+
+    files = []
+    with progress.task("Verifying", len(paths)) as advance:
+        for file in map_ahead(survey_one, paths):
+            files.append(file)
+            advance(1)
+    return files
+
+
+def _survey_file(name: str, trace: int, mapped: MappedFile, plan: Plan) -> StreamFile:
+    decoder, counts = Decoder(plan), np.zeros(len(plan.event_classes), np.int64)
+    parts = [np.zeros(0, _PACKET)]
+    damage: list[Row] = []
+    offset = clock = 0
+    while offset < mapped.size and len(damage) < _MOST_FAULTS_PER_FILE:
+        packets = np.frombuffer(decoder.survey(mapped, trace, offset, clock, counts), _PACKET)
+        last = packets[-1]
+        is_lost = last["fault"] >= Fault.BAD_MAGIC
+        parts.append(packets[:-1] if is_lost else packets)
+        damage += [_damaged_events(name, p) for p in parts[-1][parts[-1]["fault"] > 0]]
+        end = int(last["offset"] + (0 if is_lost else last["size"]))
+        if end == mapped.size:
+            break
+        # The packet before may be the one at fault, with a size that covers others.
+        before = parts[-1][-1] if len(parts[-1]) else None
+        start = end + 1 if before is None else int(before["offset"] + (before["content"] + 7) // 8)
+        if (offset := _next_magic(mapped, start)) == end:
+            offset = _next_magic(mapped, end + 1)
+        clock = int(last["clock"]) % 2**64
+        if before is not None and offset < min(end, mapped.size):
+            reason = f"{name}: its packet at byte {before['offset']:,} has a wrong size"
+            damage.append({"count": 0, "reason": reason})
+        elif is_lost:
+            damage.append(_lost_bytes(name, mapped, last, offset))
+        else:
+            damage.append({"count": 0, "reason": f"{name} is cut short, in a packet's padding"})
+    present = np.flatnonzero(counts)
+    found = dict(zip(present.tolist(), counts[present].tolist(), strict=True))
+    return StreamFile(name, trace, mapped, np.concatenate(parts), found, damage)
+
+
+def _next_magic(mapped: MappedFile, offset: int) -> int:
+    step = 1 << 18
+    for start in range(offset, mapped.size, step):
+        data = mapped.read(start, step + 3)
+        if found := [place for magic in _MAGICS if (place := data.find(magic)) >= 0]:
+            return start + min(found)
+    return mapped.size
+
+
+def _time(ns: Any) -> int | None:
+    return int(ns) if EARLIEST < ns < LATEST else None
+
+
+def _damaged_events(name: str, packet: Any) -> Row:
+    lost = "the rest of the file" if packet["events"] else "its packet"
+    return {
+        "start_ns": _time(packet["begin_ns"]),
+        "end_ns": _time(packet["end_ns"]),
+        "reason": f"{name} is cut or damaged at byte {packet['fault_offset']:,}"
+        f" ({_CAUSES[Fault(packet['fault'])]}), and {lost} is left out",
+    }
+
+
+def _lost_bytes(name: str, mapped: MappedFile, packet: Any, end: int) -> Row:
+    start, cause = int(packet["offset"]), _CAUSES[Fault(packet["fault"])]
+    if not start and mapped.read(0, 2) == b"\x1f\x8b":
+        return {"reason": f"{name} is compressed with gzip, and is left out; unpack it first"}
+    return {
+        "start_ns": _time(packet["begin_ns"]) if packet["fault"] == Fault.CUT else None,
+        "reason": f"{name} has no whole packet at byte {start:,} ({cause}),"
+        f" and {end - start:,} bytes are left out",
+    }
+
+
+def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Iterator[Row]:
+    """Events that the tracer discarded, and packets that it lost. A stream may span files."""
+    classes = [stream for trace in traces for stream in trace.declared.streams.values()]
+    streams: dict[Any, list[StreamFile]] = defaultdict(list)
+    for file in files:
+        if len(file.packets):
+            declared, first = traces[file.trace].declared, file.packets[0]
+            own = classes[first["stream_class"]]
+            class_id = next(n for n, stream in declared.streams.items() if stream is own)
+            instance = file.name if first["stream"] == -1 else int(first["stream"])
+            streams[declared.uuid or file.trace, class_id, instance].append(file)
+    for parts in streams.values():
+        parts.sort(key=lambda file: tuple(file.packets[0][["begin_ns", "sequence"]]))
+        packets = np.concatenate([file.packets for file in parts])
+        names = np.repeat(np.arange(len(parts)), [len(file.packets) for file in parts])
+        stream = classes[packets[0]["stream_class"]]
+        gaps = _increases(packets["sequence"], _bits(stream, Role.SEQUENCE), packets["sequence"][0])
+        # A trace that begins in mid-stream did not lose what was discarded before it.
+        before = packets["discarded"][0] * (packets["sequence"][0] > 0)
+        discarded = _increases(packets["discarded"], _bits(stream, Role.DISCARDED), before)
+        for place in np.flatnonzero((gaps > 1) | (discarded > 0)).tolist():
+            packet, file = packets[place], parts[names[place]]
+            since = _time(packets[place - 1]["end_ns"] if place else packet["begin_ns"])
+            if gaps[place] > 1 and not file.damage:
+                reason = f"{gaps[place] - 1:,} packets of {file.name} were lost"
+                yield {"start_ns": since, "end_ns": _time(packet["begin_ns"]), "reason": reason}
+            if discarded[place] > 0:
+                reason = f"the tracer discarded events of {file.name}"
+                times = {"start_ns": since, "end_ns": _time(packet["end_ns"])}
+                yield times | {"count": int(discarded[place]), "reason": reason}
+
+
+def _bits(stream: StreamClass, role: Role) -> int:
+    members = stream.packet_context.members if stream.packet_context else ()
+    sizes = (m.type.bits for m in members if isinstance(m.type, Number) and m.type.role == role)
+    return next(sizes, 64) or 64
+
+
+def _increases(counter: npt.NDArray[Any], bits: int, before: Any) -> npt.NDArray[Any]:
+    """A narrow counter wraps. A missing one is always -1, and a wide one that falls was reset."""
+    steps = np.diff(counter, prepend=before) * (counter != -1)
+    return np.asarray(steps % (1 << bits) if bits < 63 else steps)

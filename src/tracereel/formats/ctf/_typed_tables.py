@@ -1,0 +1,97 @@
+"""A table for each event name, with a column for each field."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model.arrays import to_arrow
+from tracereel._model.rows import Span
+from tracereel._model.tables import conform
+from tracereel.formats.ctf._arrays import unique_names
+from tracereel.formats.ctf._events import Events, Group, time_column
+from tracereel.formats.ctf._plan import EVERYTHING
+from tracereel.formats.ctf._types import Number
+
+
+class TypedTables:
+    """Several traces or channels may have one name, and their columns are then united."""
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self._file_names = pa.array([file.name for file in events.files], pa.string())
+        self._column_names: dict[int, list[str]] = {}
+        fields: dict[str, dict[str, pa.Field]] = defaultdict(dict)
+        for group in events.empty_groups(events.present):
+            arrays = self._arrays(group, np.zeros(0, np.int64), np.zeros(0, np.int32))
+            united, hex_names = fields[group.kind.event.name], _hex_names(group)
+            self._column_names[group.kind.number] = [
+                _unite(
+                    united, pa.field(name, array.type, metadata=_HEX if name in hex_names else None)
+                )
+                for name, array in zip(_column_names(group), arrays, strict=True)
+            ]
+        self.schemas = {name: pa.schema(fields[name].values()) for name in sorted(fields)}
+
+    def batches(
+        self, names: Iterable[str], window: Span | None
+    ) -> Iterator[tuple[str, pa.RecordBatch]]:
+        wanted = {kind.number: EVERYTHING for kind in self._events.named(*names)}
+        for piece in self._events.pieces(wanted, window):
+            by_name = defaultdict(list)
+            for group in piece.groups:
+                by_name[group.kind.event.name].append(group)
+            for name, groups in by_name.items():
+                parts = [
+                    self._batch(group, piece.times[group.rows], piece.files[group.rows])
+                    for group in groups
+                ]
+                if len(parts) > 1:
+                    order = np.argsort(np.concatenate([group.rows for group in groups]))
+                    parts = [pa.concat_batches(parts).take(to_arrow(order))]
+                yield name, parts[0]
+
+    def _arrays(self, group: Group, times: Any, files: Any) -> list[Any]:
+        streams = pa.DictionaryArray.from_arrays(to_arrow(files), self._file_names, safe=False)
+        return [time_column(times), streams, *(a for _, a in group.context + group.payload)]
+
+    def _batch(self, group: Group, times: Any, files: Any) -> pa.RecordBatch:
+        names = self._column_names[group.kind.number]
+        batch = pa.RecordBatch.from_arrays(self._arrays(group, times, files), names)
+        return conform(self.schemas[group.kind.event.name], batch)
+
+
+_HEX = {"base": "16"}
+
+
+def _column_names(group: Group) -> list[str]:
+    """Where two fields have one name, the payload's keeps it."""
+    payload = ["payload_ts_ns" if name == "ts_ns" else name for name, _ in group.payload]
+    taken = {name.lower() for name in ("ts_ns", *payload)}
+    context = [f"context_{name}" if name.lower() in taken else name for name, _ in group.context]
+    stream = "stream_file" if "stream" in {*taken, *map(str.lower, context)} else "stream"
+    return unique_names(["ts_ns", stream, *context, *payload])
+
+
+def _hex_names(group: Group) -> set[str]:
+    structs = (group.kind.stream.event_context, group.kind.event.context, group.kind.event.payload)
+    members = (member for struct in structs if struct for member in struct.members)
+    return {m.name for m in members if isinstance(m.type, Number) and m.type.base == 16}
+
+
+def _unite(fields: dict[str, pa.Field], new: pa.Field) -> str:
+    """Returns the name that the field gets: another, if its type suits no earlier namesake."""
+    name = new.name
+    while fields.setdefault(name, new.with_name(name)).type != new.type:
+        old = fields[name]
+        pair = (old.type, new.type)
+        if any(all(map(test, pair)) for test in _WIDENABLE):
+            fields[name] = old.with_type(max(pair, key=lambda kind: kind.bit_width))
+            break
+        name += "_"
+    return str(name)
+
+
+_WIDENABLE = (pa.types.is_signed_integer, pa.types.is_unsigned_integer, pa.types.is_floating)
