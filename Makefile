@@ -26,6 +26,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/whole_programs.py
 	$(BIN)/python benchmarks/tracy_captures.py
 	$(BIN)/python benchmarks/ctf_traces.py
+	$(BIN)/python benchmarks/easy_profiler_peer.py
 
 install: $(VENV)/.installed
 

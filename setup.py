@@ -15,7 +15,8 @@ FLAGS = ["-O3", "-g0", "-fwrapv"]
 probe = Extension(
     "tracereel._probe._native",
     sorted(map(str, PROBE.glob("*.c"))),
-    depends=HEADERS,
+    depends=[*HEADERS, "src/tracereel/include/tracereel.h"],
+    libraries=["dl"],
     extra_compile_args=FLAGS,
 )
 loops = [

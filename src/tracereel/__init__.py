@@ -25,7 +25,7 @@ from tracereel._probe._native import (
     set_thread_name,
     zone,
 )
-from tracereel._probe.recording import Recording, record, start, stop
+from tracereel._probe.recording import Recording, listen, record, start, stop
 from tracereel._probe.snapshots import snapshot
 
 __version__ = "0.1.0"
@@ -42,11 +42,14 @@ __all__ = [
     "UsageError",
     "Writer",
     "begin",
+    "capture",
     "counter",
     "disable_zones",
     "enable_zones",
     "end",
     "frame",
+    "get_include",
+    "listen",
     "message",
     "open",
     "pause",
@@ -60,6 +63,11 @@ __all__ = [
 ]
 
 
+def get_include() -> str:
+    """The folder that has `tracereel.h`, for a C or C++ compiler's -I."""
+    return f"{__path__[0]}/include"
+
+
 def load_ipython_extension(shell: object) -> None:
     """`%load_ext tracereel` calls this, and gains the cell magic `%%tracereel`."""
     from tracereel._integrations.magic import register
@@ -70,10 +78,11 @@ def load_ipython_extension(shell: object) -> None:
 # A traced program imports this module, and should not pay for pyarrow or even for `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from tracereel._analysis.capture import capture
     from tracereel._analysis.trace import Trace, open
     from tracereel._analysis.writer import Writer
 else:
-    _LAZY = {"Trace": "trace", "open": "trace", "Writer": "writer"}
+    _LAZY = {"Trace": "trace", "open": "trace", "Writer": "writer", "capture": "capture"}
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:

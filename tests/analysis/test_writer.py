@@ -43,7 +43,7 @@ def test_the_other_tables(trace):
     assert only_row(trace.instants) == [0, "flush", EPOCH + 200, "warning", None]
     assert only_row(trace.counters) == [1, "bytes", EPOCH + 5, 2.0**62, "B", 2**62 + 1, None]
     assert only_row(trace.frames) == ["frame", EPOCH, 16]
-    assert only_row(trace.switches) == [1, EPOCH + 1, 2, 3, True]
+    assert only_row(trace.switches) == [1, EPOCH + 1, 2, 3, True, None]
 
 
 def test_sql_joins_and_takes_parameters(trace):

@@ -52,7 +52,7 @@ def test_every_version_is_read_and_can_be_made_from_the_newest(version):
     assert trace.tracks["name"].to_pylist() == ["main", "8", "CUDA context 0"]
     assert trace.counters["value"].to_pylist() == [1, 2, 9]
     assert trace.instants.select(["track", "name"]).to_pylist() == [{"track": 1, "name": "hello"}]
-    assert [tuple(s.values()) for s in trace.switches.to_pylist()] == [
+    assert [tuple(s.values()) for s in trace.switches.drop_columns("next_tid").to_pylist()] == [
         (0, 120, 15, 3, False),
         (0, 150, 10, 3, True),
     ]

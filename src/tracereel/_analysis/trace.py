@@ -181,13 +181,23 @@ class Trace:
         since: Time = None,
         until: Time = None,
         thread: Threads = None,
+        switch_log: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        """Write the trace in `format`, or in the one that the extension names."""
+        """Write the trace in `format`, or in the one that the extension names.
+
+        `switch_log` is a log of context switches to add, as easy_profiler's script writes it.
+        """
         path = os.fsdecode(path)
         write = _registry.writer_for(path, format, options)
         refuse_to_replace(path, self.path)
-        write(select(self._source, since, until, thread), path, **options)
+        source = self._source
+        if switch_log is not None:
+            from tracereel._analysis.switch_log import WithSwitchLog
+
+            refuse_to_replace(path, os.fsdecode(switch_log))
+            source = WithSwitchLog(source, os.fsdecode(switch_log))
+        write(select(source, since, until, thread), path, **options)
 
 
 def open(path: str | os.PathLike[str], *, strict: bool = False, **options: Any) -> Trace:

@@ -145,7 +145,7 @@ class Writer:
         start_ns, dur_ns = _interval(start_ns, dur_ns)
         reason = None if preempted is None else bool(preempted)
         self._add_on(
-            track, start_ns + dur_ns, "switches", start_ns, dur_ns, _integer(cpu, 31), reason
+            track, start_ns + dur_ns, "switches", start_ns, dur_ns, _integer(cpu, 31), reason, None
         )
 
     def _add_on(self, track: Track, end_ns: int, table: str, *values: Any) -> None:

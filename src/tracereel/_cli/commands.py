@@ -11,6 +11,7 @@ from tracereel._errors import UsageError
 
 _SUMMARIES = {
     "record": DESCRIPTION,
+    "capture": "Capture from a running program that listens: tracereel's, or easy_profiler's.",
     "info": "Show what a trace holds, what it lacks, and what was running when it ended.",
     "stats": "Show calls and times for each function or zone; or frames, locks, memory or samples.",
     "sql": "Run SQL over a trace's tables: zones, sites, tracks, counters and the rest.",

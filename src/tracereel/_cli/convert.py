@@ -11,10 +11,11 @@ from tracereel._model.files import size_on_disk
 ARGUMENTS = (
     Argument("trace", "IN", "A trace of any format."),
     Argument("output", "OUT", "Its extension picks the format."),
-    Argument("--to", "FORMAT", "The format, whatever the extension: ctf, say.", dest="format"),
+    options.TO,
     options.COMPRESSION,
     options.STREAMS,
     Argument("--tracy-version", "VERSION", "For a .tracy: the release to suit, such as 0.9.1."),
+    Argument("--switch-log", "FILE", "Add the context switches of easy_profiler's log."),
     options.THREAD,
     options.SINCE,
     options.UNTIL,

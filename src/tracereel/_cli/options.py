@@ -17,6 +17,7 @@ UNTIL = Argument("--until", "TIME", "Up to this long after the start, such as 20
 THREAD = Argument(
     "--thread", "NAME", "Only this thread: a name, a pattern or a tid. Repeatable.", action="append"
 )
+TO = Argument("--to", "FORMAT", "The format, whatever the extension: ctf, say.", dest="format")
 COMPRESSION = Argument(
     "--compression", "MODE", "fast, slow, extreme, zstd (the default) or zstd:LEVEL."
 )

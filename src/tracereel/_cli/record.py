@@ -5,7 +5,7 @@ import shutil
 import sys
 
 from tracereel._cli.record_options import split_options
-from tracereel._cli.terminal import warn
+from tracereel._cli.terminal import say, warn
 from tracereel._errors import FileError, UsageError
 
 _ADVICE = "give a Python file, -m MODULE, -c CODE or -- COMMAND"
@@ -27,10 +27,12 @@ def record(words: list[str]) -> None:
     except CannotRecord as error:
         warn(f"running untraced: {error}")
         launch.run_untraced(command)
+    if recorder.server and not quiet:
+        say(f"Listening on {recorder.server.address}; `tracereel capture` records from there.")
     returncode, ending = launch.record_program(recorder, command, warn)
     if ending:
         warn_of_gaps(recorder, command)
-    if ending and not quiet:
+    if ending and not quiet and not recorder.is_temporary:
         print_summary(recorder, ending)
     launch.end_as(returncode)
 

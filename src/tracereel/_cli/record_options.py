@@ -18,6 +18,7 @@ _OPTIONS = {
         Argument("-q --quiet", None, "Print no summary."),
         Argument("--last", "TIME|SIZE", "Keep only the last 30s, or 100MB."),
         Argument("--on-full", "wait|drop", "What the program does if the collector falls behind."),
+        Argument("--listen", "[HOST:]PORT", "Stay idle, and record only while a client captures."),
         options.COMPRESSION,
         options.STREAMS,
     ],

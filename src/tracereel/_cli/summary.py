@@ -22,7 +22,9 @@ def warn_of_gaps(recorder: Recorder, command: list[str]) -> None:
     elif reasons:
         amount = f"{counted(tables.lost, 'event')} lost" if tables.lost else "calls are missing"
         warn(f"{amount}: {reasons}")
-    elif recorder.options.include and not recorder.options.manual and not tables.site_count:
+    elif recorder.options.include and not (
+        recorder.options.manual or recorder.server or tables.site_count
+    ):
         warn("nothing that ran matches --include; give a module's name, or a path")
 
 
@@ -67,7 +69,7 @@ def print_summary(recorder: Recorder, ending: dict[str, Any]) -> None:
         waited = duration(tables.stalled_ns)
         warn(f"the program waited {waited} for the collector; try --compression fast")
     calls = sum(count for count, _, _ in totals.values())
-    processes = recorder.collector.process_count
+    processes = 0 if recorder.server else recorder.collector.process_count  # which counts pools
     recorded = counted(calls, "call") + (f" of {processes:,} processes" if processes > 1 else "")
     kept = f", which keeps the last {recorder.options.last}" if recorder.options.last else ""
     say(f"Recorded {recorded} into {recorder.path} ({file_size(recorder.size)}){kept}.")

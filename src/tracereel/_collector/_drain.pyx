@@ -14,7 +14,7 @@ from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
 cdef extern from "pool.h" nogil:
     const uint64_t POOL_MAGIC
     enum:
-        POOL_HEADER_SIZE, CHUNK_SLOTS, KIND_BITS, NOTE_FIRST, NOTE_LAST
+        POOL_HEADER_SIZE, CHUNK_SLOTS, FRAME_SOURCES, KIND_BITS, NOTE_FIRST, NOTE_LAST
         CHUNK_FREE, CHUNK_WRITING, CHUNK_SEALED, CHUNK_DRAINED
         PROGRAM_RUNNING, PROGRAM_STOPPED
         EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN, EVENT_ZONE_END, EVENT_SPAN_BEGIN
@@ -31,12 +31,17 @@ cdef extern from "pool.h" nogil:
         uint64_t position
         Slot *slots
 
+    ctypedef struct FrameTimes:
+        uint64_t total, count, longest
+
     ctypedef struct PoolHeader:
         uint64_t magic, start_ticks, dropped, orphaned_ticks
-        uint32_t pid, program_state, holds_lock, is_closed
+        uint32_t pid, program_state, holds_lock, is_closed, is_idle
+        FrameTimes *frames
 
     uint32_t LOAD_ACQUIRE(uint32_t field)
     void STORE_RELEASE(uint32_t field, uint32_t value)
+    uint64_t exchange "__atomic_exchange_n"(uint64_t *field, uint64_t value, int order)
     uint64_t monotonic_ns()
     uint64_t read_ticks(int use_cycles)
 
@@ -84,8 +89,10 @@ cdef class Pool:
     cdef PoolHeader *header
     cdef Chunk *chunks
     cdef Py_ssize_t count
+    cdef int frame_source
 
     def __init__(self, memory):
+        self.frame_source = FRAME_SOURCES
         PyObject_GetBuffer(memory, &self.view, PyBUF_WRITABLE)
         self.header = <PoolHeader *>self.view.buf
         if self.view.len < POOL_HEADER_SIZE or self.header.magic != POOL_MAGIC:
@@ -123,6 +130,22 @@ cdef class Pool:
     @property
     def holds_lock(self):
         return self.header.holds_lock != 0
+
+    @property
+    def is_idle(self):
+        return self.header.is_idle != 0
+
+    def take_frame_ticks(self):
+        """(longest, mean) since the last call, from frame marks if it has ever had one; or None."""
+        cdef FrameTimes *times
+        for source in range(FRAME_SOURCES):
+            times = &self.header.frames[source]
+            count, total = exchange(&times.count, 0, 0), exchange(&times.total, 0, 0)
+            if count:
+                self.frame_source = min(self.frame_source, source)
+                if source == self.frame_source:
+                    return exchange(&times.longest, 0, 0), total // count
+        return None
 
     def close(self):
         """Tell the probe that nothing more will be read."""

@@ -34,7 +34,11 @@ def main() -> None:
             path, command, Options(**request), reply["warnings"].append, session_name
         )
         recorder.follow_switches(pid)
-        reply |= {"path": recorder.path, "folder": recorder.session.folder}
+        reply |= {
+            "path": None if recorder.is_temporary else recorder.path,
+            "folder": recorder.session.folder,
+            "address": recorder.server and recorder.server.address,
+        }
     except CannotRecord as error:
         reply["warnings"].append(f"running untraced: {error}")
     except TraceError as error:

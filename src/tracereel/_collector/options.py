@@ -37,6 +37,7 @@ class Options(NamedTuple):
     metrics_interval: str | int | None = None
     last: str | None = None
     on_full: str = "wait"
+    listen: str | int | None = None
 
     def for_probe(self, use_cycles: bool) -> dict[str, Any]:
         """What `_probe/attachment.py` reads. `native` holds keywords of `_native.attach`."""
@@ -53,6 +54,7 @@ class Options(NamedTuple):
             "gc": bool(self.gc),
             "logging": bool(self.logging),
             "native": {
+                "is_listening": self.listen is not None,
                 "use_cycles": use_cycles,
                 "wait_when_full": self.on_full == "wait",
                 "tracing_calls": not self.manual,

@@ -23,7 +23,10 @@ from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 
 if TYPE_CHECKING:
+    import socket
+
     from tracereel._collector.metrics import Metrics
+    from tracereel._collector.server import Server
 
 # The longest that an event waits in the pool before a reader of the file can see it.
 _ROUND_SECONDS = 0.2
@@ -52,15 +55,19 @@ class Recorder:
         for_probe, clock = options.for_probe(use_cycles), Clock(use_cycles)
         if self._window and path and os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"{path}: keeping only the last stretch needs a regular file")
+        #: Whether the file is only there to hold the latest capture, until a client has it.
+        self.is_temporary = options.listen is not None and path is None
         with ExitStack() as undo:
+            self._resources = undo.enter_context(ExitStack())
+            listening = None if options.listen is None else self._bind(options.listen)
             try:
+                path = self._temporary_path() if self.is_temporary else path
                 self.session = Session.create(for_probe, session_name)
                 undo.callback(self.session.remove)
             except OSError as error:
                 place = os.path.dirname(error.filename or "") or "the temporary folder"
                 raise CannotRecord(f"no pool can be made in {place}: {error.strerror}") from error
             self.path = path or output.default_name(command)
-            self._resources = undo.enter_context(ExitStack())
             self._begin_file(path is not None, self._describe(command, clock), undo)
             self._alarm = Alarm(self.session.open_doorbell())
             self._resources.callback(self._alarm.close)
@@ -77,6 +84,7 @@ class Recorder:
             self.session, self.path, self._window, self._settings, self._appender, self._retention
         )
         self._metrics = self._start_metrics(interval_ns) if interval_ns else None
+        self.server = self._make_server(listening) if listening else None
 
     @property
     def size(self) -> int:
@@ -113,6 +121,8 @@ class Recorder:
         try:
             for descriptor in wake_up:
                 self._alarm.watch(descriptor)
+            if self.server:
+                self.server.start()
             alive_ns, now_ns = 0, time.monotonic_ns()
             while not has_ended():
                 alive_ns = now_ns
@@ -143,6 +153,8 @@ class Recorder:
         return None
 
     def close(self) -> None:
+        if self.server:
+            self.server.close()
         self._resources.close()
 
     def discard(self) -> None:
@@ -158,6 +170,8 @@ class Recorder:
         if request:
             self._snapshots.begin(request)
         self._snapshots.finish()
+        if self.server:
+            self.server.captures.after_round()
 
     def _sleep(self, seconds: float) -> None:
         if self._metrics:
@@ -204,6 +218,29 @@ class Recorder:
 
     def _close_file(self) -> None:
         self._appender.outputs[0].file.close()
+
+    def _bind(self, address: str | int) -> "socket.socket":
+        from tracereel._collector.server import bind
+
+        return self._resources.enter_context(bind(address, self._warn))
+
+    def _temporary_path(self) -> str:
+        import tempfile
+
+        folder = tempfile.TemporaryDirectory(prefix="tracereel-")
+        return os.path.join(self._resources.enter_context(folder), "captures.reel")
+
+    def _make_server(self, listening: "socket.socket") -> "Server":
+        from tracereel._collector.captures import Captures
+        from tracereel._collector.server import Server
+
+        def forget() -> None:
+            if self.is_temporary and not self._snapshots.is_busy:
+                self._retention.begin_successor()
+                self._retention.promote_successor()
+
+        captures = Captures(self.session, self.collector, self.path, self._appender.flush, forget)
+        return Server(listening, captures)
 
     def _start_metrics(self, interval_ns: int) -> "Metrics":
         from tracereel._collector.metrics import Metrics

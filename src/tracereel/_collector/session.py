@@ -8,6 +8,7 @@
 | `*.request` | a process     | It wants a snapshot                                          |
 | `*.reply`   | the collector | The snapshot is done, or why not                             |
 | `doorbell`  | each process  | A FIFO that wakes the collector. With no reader, it is dead  |
+| `capturing` | the collector | With `--listen`: a client wants events now                   |
 | `stop`      | the program   | `tracereel.stop()` was called                                |
 | `failure`   | the collector | What to tell the user if the collector goes away             |
 | `told`      | either        | The user has been told                                       |
@@ -24,7 +25,9 @@ from tracereel._model.files import is_locked
 from tracereel._probe.pools import POOL_BYTES, POOL_SUFFIX, SPARE_PREFIX
 
 _FOLDER_NAME = re.compile(r"tracereel-[0-9a-f]{16}")
-_OWN_FILE = re.compile(r"options|doorbell|stop|failure|told|[0-9]+-[0-9a-f]{8}(\.[a-z]+)?")
+_OWN_FILE = re.compile(
+    r"options|doorbell|capturing|stop|failure|told|[0-9]+-[0-9a-f]{8}(\.[a-z]+)?"
+)
 
 
 class Session:
@@ -93,6 +96,13 @@ class Session:
 
     def was_stopped(self) -> bool:
         return os.path.exists(self.path("stop"))
+
+    def set_capturing(self, is_on: bool) -> None:
+        with suppress(OSError):
+            if is_on:
+                os.close(_create(self.path("capturing"), os.O_WRONLY))
+            else:
+                os.unlink(self.path("capturing"))
 
     def set_failure(self, text: str) -> None:
         # Not truncated first: on a full disk, the old text's block is the only room there is.

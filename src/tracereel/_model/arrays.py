@@ -51,6 +51,16 @@ def valid_utf8(kind: pa.DataType, offsets: npt.NDArray[Any], data: Any) -> Any:
     return strings
 
 
+def counter_columns(numbers: npt.NDArray[Any]) -> dict[str, Any]:
+    """`value`, and for integers the columns that keep them exact."""
+    columns = {"value": to_arrow(numbers.astype(np.float64))}
+    if numbers.dtype.kind in "iu":
+        is_signed = numbers <= np.iinfo(np.int64).max
+        columns["int_value"] = to_arrow(numbers.astype(np.int64), is_signed)
+        columns["uint_value"] = to_arrow(numbers.astype(np.uint64), ~is_signed)
+    return columns
+
+
 def new_zone_columns(rows: int) -> ZoneColumns:
     # Arrow's allocator keeps its pages. Fresh ones from malloc would fault on every batch.
     buffers: list[Any] = [pa.allocate_buffer(rows * size) for size in ZONE_COLUMN_SIZES]

@@ -24,7 +24,7 @@ def select(
     """`since` and `until` count from the trace's start. `thread` takes names, patterns and tids."""
     if since is None and until is None and thread is None:
         return source
-    return _Selection(source, _window(source, since, until), _tracks(source, thread))
+    return Selection(source, _window(source, since, until), _tracks(source, thread))
 
 
 def _window(source: Source, since: Time, until: Time) -> Span | None:
@@ -55,7 +55,7 @@ def _tracks(source: Source, thread: Threads) -> list[int] | None:
     return chosen
 
 
-class _Selection(Source):
+class Selection(Source):
     def __init__(self, source: Source, window: Span | None, tracks: list[int] | None) -> None:
         super().__init__(source.name)
         self.format, self.version, self.metadata = source.format, source.version, source.metadata

@@ -36,7 +36,7 @@ class Source(ABC):
         self.name = name
         #: What is wrong with the file, each as a row of `losses`.
         self.damage: list[Row] = []
-        self._strict = strict
+        self.is_strict = strict
         self._temporary_files: list[Callable[[], object]] = []
 
     @functools.cached_property
@@ -116,7 +116,7 @@ class Source(ABC):
         self.damage += new
         more = f" (and {len(new) - 1:,} more faults)" if len(new) > 1 else ""
         text = f"{self.name}: {new[0]['reason']}{more}"
-        if self._strict:
+        if self.is_strict:
             raise DamageError(f"{text}; without strict, its sound parts are read")
         warnings.warn(f"{text}; {advice or 'the rest is read'}", TraceWarning, stacklevel=2)
 

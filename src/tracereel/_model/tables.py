@@ -25,7 +25,7 @@ _COLUMNS = {
     "instants": "track:i32 name:str ts_ns:i64 level:str args:str",
     "counters": "track:i32 name:str ts_ns:i64 value:f64 unit:str int_value:i64 uint_value:u64",
     "frames": "name:str start_ns:i64 dur_ns:i64",
-    "switches": "track:i32 start_ns:i64 dur_ns:i64 cpu:i32 preempted:bool",
+    "switches": "track:i32 start_ns:i64 dur_ns:i64 cpu:i32 preempted:bool next_tid:i64",
     "events": "name:str ts_ns:i64 stream:str",
     "flows": "id:i64 name:str track:i32 ts_ns:i64",
     "locks": "track:i32 name:str start_ns:i64 dur_ns:i64 wait_ns:i64 shared:bool finished:bool"

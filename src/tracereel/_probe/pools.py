@@ -21,7 +21,9 @@ def new_name() -> str:
     return f"{os.getpid()}-{os.urandom(4).hex()}"
 
 
-def map_pool(folder: str, spare_folder: str, at_start_up: bool, settings: "dict[str, Any]") -> None:
+def map_pool(
+    folder: str, spare_folder: str, at_start_up: bool, is_idle: bool, settings: "dict[str, Any]"
+) -> None:
     """Start the native side on a new pool. From then on, Python code elsewhere is recorded."""
     name = new_name()
     # Shared memory is 64 MB in Docker, and the program needs some of it too.
@@ -29,7 +31,8 @@ def map_pool(folder: str, spare_folder: str, at_start_up: bool, settings: "dict[
     path = f"{spare_folder}/{SPARE_PREFIX}{name}{POOL_SUFFIX}" if is_spare else f"{folder}/{name}"
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        _native.attach(fd, _reserve(fd), os.fsencode(folder), _OWN_PREFIX, at_start_up, **settings)
+        size = _reserve(fd, _SMALLEST_POOL_BYTES if is_idle else POOL_BYTES)
+        _native.attach(fd, size, os.fsencode(folder), _OWN_PREFIX, at_start_up, is_idle, **settings)
         (os.symlink if is_spare else os.rename)(path, f"{folder}/{name}{POOL_SUFFIX}")
     except OSError:
         _native.detach()
@@ -47,9 +50,8 @@ def _has_room(folder: str) -> bool:
     return usage.f_bavail * usage.f_frsize >= 3 * POOL_BYTES
 
 
-def _reserve(fd: int) -> int:
+def _reserve(fd: int, size: int) -> int:
     """Allocate as large a pool as fits. Touching a page that was not allocated is SIGBUS."""
-    size = POOL_BYTES
     while True:
         try:
             os.posix_fallocate(fd, 0, _native.POOL_HEADER_SIZE + size)

@@ -1,4 +1,4 @@
-"""Recording from inside a program: `record`, `start` and `stop`."""
+"""Recording from inside a program: `record`, `start`, `listen` and `stop`."""
 
 import atexit
 import marshal
@@ -31,6 +31,8 @@ class Recording:
     def __init__(self, path: "str | os.PathLike[str] | None", options: "dict[str, object]") -> None:
         #: The file. Once recording has started, it is the one really written.
         self.path = None if path is None else os.fsdecode(path)
+        #: HOST:PORT, if it listens for clients.
+        self.address: str | None = None
         self._options = options
         self._folder: str | None = None
         self._pid = 0
@@ -41,6 +43,10 @@ class Recording:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        """End it, if it is running."""
         if self is _current:
             stop()
 
@@ -98,6 +104,7 @@ class Recording:
             attachment.warn(text)
         self._start_folder = os.getcwd()
         self.path, self._folder = reply["path"], reply["folder"]
+        self.address = reply.get("address")
         if self._folder:
             _session_names[os.getpid()] = os.path.basename(self._folder)
 
@@ -144,6 +151,7 @@ def record(
     metrics_interval: str | int | None = None,
     last: str | None = None,
     on_full: str = "wait",
+    listen: str | int | None = None,
 ) -> Recording:
     """Record every call made during a `with` block, on every thread, into `path`.
 
@@ -166,6 +174,22 @@ def start(path: "str | os.PathLike[str] | None" = None, **options: "Any") -> Rec
     recording = record(path, **options)
     recording._start()
     return recording
+
+
+def listen(
+    port: int | str = 28077,
+    host: str | None = None,
+    *,
+    path: "str | os.PathLike[str] | None" = None,
+    **options: "Any",
+) -> Recording:
+    """Stay idle, and record only while a client captures, until the result's `stop` is called.
+
+    `port` may be "HOST:PORT", or 0 for any free one. `path` also keeps every capture. The other
+    keywords are those of `record`.
+    """
+    bracketed = f"[{host}]" if host and ":" in host else host
+    return start(path, listen=f"{bracketed}:{port}" if host else port, **options)
 
 
 def start_enclosing(**options: "Any") -> "tuple[Recording, Callable[[], None]]":

@@ -47,6 +47,7 @@ FORMATS = (
     Format("reel", "_reel", (".reel",)),
     Format("tracy", "tracy", (".tracy",)),
     Format("ctf", "ctf", ()),
+    Format("easy_profiler", "_easy_profiler", (".prof",)),
     Format("pstats", "_pstats", (".pstats",), is_readable=False),
     Format("folded", "_folded", (".folded",), is_readable=False),
 )

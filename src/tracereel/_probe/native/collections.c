@@ -35,12 +35,7 @@ static void end_collection(Thread *thread, uint32_t site, PyObject *info)
 {
     note_send(note_pack("siOO", "collected", (int64_t)TOKEN, PyDict_GetItemString(info, "collected"),
                         PyDict_GetItemString(info, "uncollectable")));
-    if (thread_make_room(thread))
-        stream_put(&thread->stream, EVENT_ZONE_END, site, TOKEN);
-    else {
-        thread_drop(thread, 0);
-        thread->gap_token = TOKEN;
-    }
+    thread_end_zone(thread, site, TOKEN);
 }
 
 static PyObject *on_collection(PyObject *module, PyObject *args)

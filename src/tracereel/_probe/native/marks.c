@@ -64,6 +64,8 @@ static PyObject *frame(PyObject *module, PyObject *args, PyObject *keywords)
     PyObject *name = NULL;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|U:frame", names, &name))
         return NULL;
+    if (probe.is_listening)
+        time_marked_frame(name);
     if (taking_marks())
         note_send(name ? note_pack("sO", "frame", name) : note_pack("ss", "frame", "frame"));
     Py_RETURN_NONE;

@@ -5,22 +5,24 @@ Probe probe = {.open_gate = UINT32_MAX, .code_slot = -1};
 
 static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"fd", "size", "folder", "own_prefix", "awaiting_main", "use_cycles",
-                            "wait_when_full", "tracing_calls", "c_calls", "tasks", "max_depth",
-                            "include", "exclude", NULL};
+    static char *names[] = {"fd", "size", "folder", "own_prefix", "awaiting_main", "is_idle",
+                            "is_listening", "use_cycles", "wait_when_full", "tracing_calls",
+                            "c_calls", "tasks", "max_depth", "include", "exclude", NULL};
     int fd, awaiting_main;
     Py_ssize_t size;
     const char *folder;
     PyObject *own_prefix, *include, *exclude;
     if (probe.pool)
         return PyErr_Format(PyExc_RuntimeError, "the probe has a pool already");
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "inyUppppppiOO", names, &fd, &size, &folder,
-                                     &own_prefix, &awaiting_main, &probe.use_cycles,
-                                     &probe.wait_when_full, &probe.tracing_calls, &probe.c_calls,
-                                     &probe.tasks, &probe.max_depth, &include, &exclude))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "inyUppppppppiOO", names, &fd, &size, &folder,
+                                     &own_prefix, &awaiting_main, &probe.is_idle, &probe.is_listening,
+                                     &probe.use_cycles, &probe.wait_when_full, &probe.tracing_calls,
+                                     &probe.c_calls, &probe.tasks, &probe.max_depth, &include, &exclude))
         return NULL;
     if (probe.code_slot < 0 && (probe.code_slot = PyUnstable_Eval_RequestCodeExtraIndex(NULL)) < 0)
         return PyErr_Format(PyExc_RuntimeError, "other tools have taken every slot on code objects");
+    probe.tracing_calls &= !probe.is_idle;
+    probe.tasks &= !probe.is_idle;
     if (sites_begin() < 0 || tasks_begin() < 0)
         return NULL;
     if (pool_attach(fd, (size_t)size) < 0)
@@ -35,7 +37,7 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     threads_forget_calls();
     look_for_greenlets();
     probe.epoch += EPOCH_STEP;
-    probe.recording = true;
+    STORE_RELEASE(probe.recording, true);
     update_gate();
     Py_RETURN_NONE;
 }
@@ -118,11 +120,13 @@ PyMODINIT_FUNC PyInit__native(void)
     };
     PyObject *module = PyModule_Create(&definition);
     if (!module || hooks_init(module) < 0 || zone_init(module) < 0 || marks_init(module) < 0
-        || switching_init(module) < 0 || collections_init(module) < 0
+        || switching_init(module) < 0 || collections_init(module) < 0 || listening_init(module) < 0
         || PyModule_AddIntConstant(module, "POOL_HEADER_SIZE", POOL_HEADER_SIZE) < 0) {
         Py_XDECREF(module);
         return NULL;
     }
     threads_init();
+    if (extensions_init() < 0)
+        Py_CLEAR(module);
     return module;
 }

@@ -2,6 +2,8 @@
  * tracks, so it never runs the program's finalizers from inside a hook. */
 #include "probe.h"
 
+#include <pthread.h>
+
 typedef struct {
     char tag;
     union {
@@ -14,6 +16,13 @@ typedef struct {
 } Field;
 
 #define MOST_FIELDS 8
+#define SHORT_NOTE 1024
+
+static pthread_mutex_t defining = PTHREAD_MUTEX_INITIALIZER;
+
+void definitions_lock(void) { pthread_mutex_lock(&defining); }
+void definitions_unlock(void) { pthread_mutex_unlock(&defining); }
+void definitions_unlock_in_child(void) { pthread_mutex_init(&defining, NULL); }
 
 static Field text_field(PyObject *text)
 {
@@ -64,53 +73,61 @@ static size_t text_size(const Field *field)
     return field->tag == FIELD_TEXT ? (size_t)field->number.integer : 0;
 }
 
+/* Returns the size of the note. */
+static size_t gather(Field *fields, const char *format, va_list arguments)
+{
+    size_t size = 0;
+    assert(strlen(format) <= MOST_FIELDS);
+    for (Field *field = fields; *format; field++, format++) {
+        if (*format == 's') {
+            const char *text = va_arg(arguments, const char *);
+            *field = (Field){FIELD_TEXT, {.integer = (int64_t)strlen(text)}, text, NULL};
+        }
+        else if (*format == 'i')
+            *field = (Field){.tag = FIELD_INT, .number.integer = va_arg(arguments, int64_t)};
+        else if (*format == 'd')
+            *field = (Field){.tag = FIELD_FLOAT, .number.real = va_arg(arguments, double)};
+        else
+            *field = object_field(va_arg(arguments, PyObject *));
+        size += field->tag == FIELD_NONE ? 1 : 9 + text_size(field);
+    }
+    return size;
+}
+
+static void lay_out(char *out, const Field *fields, size_t count)
+{
+    for (const Field *field = fields; field < fields + count; field++) {
+        *out++ = field->tag;
+        if (field->tag == FIELD_NONE)
+            continue;
+        memcpy(out, &field->number, 8);
+        if (field->text)
+            memcpy(out + 8, field->text, text_size(field));
+        out += 8 + text_size(field);
+    }
+}
+
 PyObject *note_pack(const char *format, ...)
 {
     Field fields[MOST_FIELDS];
-    size_t count = strlen(format), size = 0;
-    assert(count <= MOST_FIELDS);
+    size_t count = strlen(format);
     va_list arguments;
     va_start(arguments, format);
-    for (size_t i = 0; i < count; i++) {
-        if (format[i] == 's') {
-            const char *text = va_arg(arguments, const char *);
-            fields[i] = (Field){FIELD_TEXT, {.integer = (int64_t)strlen(text)}, text, NULL};
-        }
-        else if (format[i] == 'i')
-            fields[i] = (Field){.tag = FIELD_INT, .number.integer = va_arg(arguments, int64_t)};
-        else
-            fields[i] = object_field(va_arg(arguments, PyObject *));
-        size += fields[i].tag == FIELD_NONE ? 1 : 9 + text_size(&fields[i]);
-    }
+    PyObject *packed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)gather(fields, format, arguments));
     va_end(arguments);
-
-    PyObject *packed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
-    char *out = packed ? PyBytes_AS_STRING(packed) : NULL;
-    for (Field *field = fields; field < fields + count; field++) {
-        if (out)
-            *out++ = field->tag;
-        if (out && field->tag != FIELD_NONE) {
-            memcpy(out, &field->number, 8);
-            if (field->text)
-                memcpy(out + 8, field->text, text_size(field));
-            out += 8 + text_size(field);
-        }
-        Py_XDECREF(field->owner);
-    }
+    if (packed)
+        lay_out(PyBytes_AS_STRING(packed), fields, count);
+    for (size_t i = 0; i < count; i++)
+        Py_XDECREF(fields[i].owner);
     PyErr_Clear();
     return packed;
 }
 
-/* Like the two below, this takes over the reference to `packed`, which may be NULL. */
-bool note_write(Stream *stream, PyObject *packed)
+static bool write_bytes(Stream *stream, const char *data, size_t left)
 {
-    if (!packed)
-        return false;
-    const char *data = PyBytes_AS_STRING(packed);
-    size_t left = (size_t)PyBytes_GET_SIZE(packed);
     for (int flags = NOTE_FIRST; left; flags = 0) {
         /* A short note is never split: one that reports a stall may come between pieces. */
-        size_t wanted = 1 + (Py_MIN(left, 1024) + sizeof(Slot) - 1) / sizeof(Slot);
+        size_t wanted = 1 + (Py_MIN(left, SHORT_NOTE) + sizeof(Slot) - 1) / sizeof(Slot);
         if ((size_t)(stream->limit - stream->cursor) < wanted && !stream_make_room(stream, true))
             break;
         Slot *slot = stream->cursor;
@@ -121,11 +138,41 @@ bool note_write(Stream *stream, PyObject *packed)
         data += size;
         left -= size;
     }
-    Py_DECREF(packed);
     return !left;
 }
 
-bool note_define(PyObject *packed) { return note_write(&probe.definitions, packed); }
+bool note_write_plain(Stream *stream, const char *format, ...)
+{
+    Field fields[MOST_FIELDS];
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = gather(fields, format, arguments);
+    va_end(arguments);
+    char room[SHORT_NOTE], *data = size <= sizeof room ? room : malloc(size);
+    if (!data)
+        return false;
+    lay_out(data, fields, strlen(format));
+    bool is_written = write_bytes(stream, data, size);
+    if (data != room)
+        free(data);
+    return is_written;
+}
+
+/* Like the two below, this takes over the reference to `packed`, which may be NULL. */
+bool note_write(Stream *stream, PyObject *packed)
+{
+    bool is_written = packed && write_bytes(stream, PyBytes_AS_STRING(packed), (size_t)PyBytes_GET_SIZE(packed));
+    Py_XDECREF(packed);
+    return is_written;
+}
+
+bool note_define(PyObject *packed)
+{
+    definitions_lock();
+    bool is_written = note_write(&probe.definitions, packed);
+    definitions_unlock();
+    return is_written;
+}
 
 /* Writes to the calling thread's stream, or counts the note as dropped. */
 void note_send(PyObject *packed)

@@ -68,6 +68,12 @@ typedef struct {
     Slot slots[CHUNK_SLOTS];
 } Chunk;
 
+/* For a client's frame-rate display: in ticks, since the collector last took them. */
+enum { FRAMES_BY_MARK, FRAMES_BY_ZONE, FRAME_SOURCES };
+typedef struct {
+    uint64_t total, count, longest;
+} FrameTimes;
+
 typedef struct {
     uint64_t magic;
     uint32_t pid;
@@ -77,6 +83,8 @@ typedef struct {
     uint64_t orphaned_ticks; /* when the probe found its collector dead and gave up; else 0 */
     uint32_t holds_lock;     /* if so, an unlocked pool shows that its process has gone */
     uint32_t is_closed;      /* set by the collector when it has read the pool for the last time */
+    uint32_t is_idle;        /* its process waits for a client, and sends only definitions */
+    FrameTimes frames[FRAME_SOURCES];
 } PoolHeader;
 
 static inline uint64_t monotonic_ns(void)

@@ -5,6 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -46,6 +47,16 @@ typedef struct {
 
 #define MOST_ENTRIES 64
 
+/* A thread's open zones from tracereel.h. A site is 0 if the zone's begin was not recorded. */
+typedef struct {
+    uint32_t epoch, depth, capacity;
+    uint32_t *sites;
+} NativeZones;
+
+/* Token 0 is gc's, and zone objects have those from there up to these. */
+#define NATIVE_TOKENS (1 << 16)
+#define FIRST_NATIVE_TOKEN ((1 << (31 - KIND_BITS)) - NATIVE_TOKENS)
+
 typedef struct Thread {
     Stream stream;
     Calls calls;
@@ -62,6 +73,11 @@ typedef struct Thread {
     uint64_t gap_start, gap_count; /* events being dropped; gap_start is 0 when none are */
     int32_t gap_level;             /* the lowest level that returned during the gap */
     int32_t gap_token;             /* the last zone that ended during the gap, or -1 */
+
+    bool is_busy; /* a lock on `stream`, for when the GIL is not held; see extensions.c */
+    bool runs_python, is_main;
+    NativeZones native;
+    uint64_t frame_start; /* of its outermost zone, if a client may ask for frame times */
 
     unsigned long ident;
     Py_hash_t name_hash;
@@ -83,6 +99,8 @@ typedef struct {
     int32_t max_depth;
     uint32_t pauses;
     bool recording, paused, awaiting_main, has_greenlets;
+    int is_listening, is_idle; /* it records on a client's request; and there is none now */
+    uint32_t last_site;
     int tracing_calls, c_calls, tasks, wait_when_full;
     bool sees_every_await; /* else a zone in a task cannot wait to see whether it spans one */
     PoolHeader *pool;
@@ -94,17 +112,24 @@ typedef struct {
 } Probe;
 
 extern Probe probe;
-extern THREAD_LOCAL Thread *current_thread;
+extern THREAD_LOCAL Thread *own_thread;
+extern THREAD_LOCAL Thread *current_thread; /* the same, but NULL until it has run Python code */
 
 static inline uint64_t now(void) { return read_ticks(probe.use_cycles); }
+
+/* extensions.c */
+
+int extensions_init(void);
+void extensions_update(void);
 
 static inline void update_gate(void)
 {
     bool open = probe.recording && !probe.paused && !probe.awaiting_main;
     probe.open_gate = open ? probe.epoch : UINT32_MAX;
+    extensions_update();
 }
 
-/* stream.c: chunks, waiting and dropping */
+/* stream.c: chunks, waiting and dropping. A thread that holds its `is_busy` needs no GIL here. */
 
 int pool_attach(int fd, size_t size);
 void pool_detach(void);
@@ -138,18 +163,36 @@ static inline bool has_room(const Thread *thread)
     return thread->stream.cursor < thread->stream.limit;
 }
 
+static inline void thread_end_zone(Thread *thread, uint32_t site, int32_t token)
+{
+    if (likely(has_room(thread)) || thread_make_room(thread))
+        stream_put(&thread->stream, EVENT_ZONE_END, site, token);
+    else {
+        thread_drop(thread, 0);
+        thread->gap_token = token;
+    }
+}
+
 /* notes.c: everything that is not a call or a zone. In a format, `s` is a C string, `i` an
- * int64_t, and `O` a str, int, float, None or NULL. These raise nothing. */
+ * int64_t, `d` a double, and `O` a str, int, float, None or NULL. These raise nothing. */
 
 PyObject *note_pack(const char *format, ...);
 bool note_write(Stream *stream, PyObject *packed);
 bool note_define(PyObject *packed);
 void note_send(PyObject *packed);
 
+/* These need no GIL, and their `O` must be NULL. Sites are numbered in the order of their notes. */
+
+bool note_write_plain(Stream *stream, const char *format, ...);
+void definitions_lock(void);
+void definitions_unlock(void);
+void definitions_unlock_in_child(void);
+
 /* threads.c */
 
 void threads_init(void);
-Thread *thread_create(void);
+Thread *thread_create(bool runs_python);
+void thread_keep_name(Thread *thread, const char *name);
 void thread_join_recording(Thread *thread);
 void thread_look_for_name(Thread *thread);
 int thread_set_name(Thread *thread, PyObject *name);
@@ -157,6 +200,19 @@ void threads_refresh_names(void);
 void threads_seal(void);
 void threads_forget_calls(void);
 void threads_leave_pool(void);
+
+static inline bool thread_try_to_hold(Thread *thread)
+{
+    return !__atomic_exchange_n(&thread->is_busy, true, __ATOMIC_ACQUIRE);
+}
+
+static inline void thread_hold(Thread *thread)
+{
+    while (unlikely(!thread_try_to_hold(thread)))
+        sched_yield();
+}
+
+static inline void thread_release(Thread *thread) { STORE_RELEASE(thread->is_busy, false); }
 
 /* tasks.c: asyncio's tasks, and greenlets */
 
@@ -182,7 +238,7 @@ static inline void follow_greenlets(Thread *thread)
 static inline Thread *this_thread(void)
 {
     Thread *thread = current_thread;
-    if (unlikely(!thread) && !(thread = thread_create()))
+    if (unlikely(!thread) && !(thread = thread_create(true)))
         return NULL;
     follow_greenlets(thread);
     return thread;
@@ -264,12 +320,18 @@ int zone_init(PyObject *module);
 int marks_init(PyObject *module);
 int switching_init(PyObject *module);
 int collections_init(PyObject *module);
+int listening_init(PyObject *module);
+
+/* listening.c */
+
+void time_frame(int source, uint64_t start);
+void time_marked_frame(PyObject *name);
 
 /* marks.c */
 
 PyObject *as_number(PyObject *value);
 
-static inline bool taking_marks(void) { return probe.recording && !probe.paused; }
+static inline bool taking_marks(void) { return probe.recording && !probe.paused && !probe.is_idle; }
 
 /* entries.c */
 

@@ -5,13 +5,20 @@
 #define MOST_REMEMBERED 32768
 
 static PyObject *known; /* a site's packed note -> its number */
-static uint32_t last_site;
 
 int sites_begin(void)
 {
-    last_site = 0;
+    probe.last_site = 0;
     Py_XSETREF(known, PyDict_New());
     return known ? 0 : -1;
+}
+
+static uint32_t send_site(PyObject *note)
+{
+    definitions_lock();
+    uint32_t id = note_write(&probe.definitions, Py_NewRef(note)) ? ++probe.last_site : 0;
+    definitions_unlock();
+    return id;
 }
 
 uint32_t site_define(const Site *site)
@@ -26,8 +33,7 @@ uint32_t site_define(const Site *site)
     PyObject *number = PyDict_GetItem(known, note);
     if (number)
         id = (uint32_t)PyLong_AsUnsignedLong(number);
-    else if (note_define(Py_NewRef(note))) {
-        id = ++last_site;
+    else if ((id = send_site(note))) {
         number = PyLong_FromUnsignedLong(id);
         if (number)
             PyDict_SetItem(known, note, number);

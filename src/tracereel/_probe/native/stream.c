@@ -12,10 +12,10 @@
 
 static Chunk *chunks;
 static uint32_t chunk_count;
-/* Atomic, since an ending thread claims and seals without the GIL. */
+/* Atomic, since threads also claim and seal without the GIL. */
 static _Atomic uint32_t next_chunk, claims, chunks_held;
-static bool gave_up_waiting;
-static uint64_t last_ring_ns;
+static _Atomic bool gave_up_waiting;
+static _Atomic uint64_t last_ring_ns;
 
 int pool_attach(int fd, size_t size)
 {
@@ -36,6 +36,7 @@ int pool_attach(int fd, size_t size)
     probe.pool_size = size;
     probe.pool = memory;
     probe.pool->pid = (uint32_t)getpid();
+    probe.pool->is_idle = (uint32_t)probe.is_idle;
     probe.pool->start_ticks = now();
     STORE_RELEASE(probe.pool->magic, POOL_MAGIC);
     return 0;
@@ -171,7 +172,7 @@ static bool wait_for_chunk(Stream *stream)
     }
 }
 
-/* Moves on to a new chunk. With `may_wait` unset it needs no GIL. */
+/* Moves on to a new chunk. With `may_wait` unset it takes no lock. */
 bool stream_make_room(Stream *stream, bool may_wait)
 {
     stream_seal(stream);
@@ -186,9 +187,7 @@ bool stream_make_room(Stream *stream, bool may_wait)
         uint64_t start = now();
         if (!wait_for_chunk(stream))
             return false;
-        SavedError saved = error_save();
-        note_write(stream, note_pack("si", "stall", (int64_t)start));
-        error_restore(saved);
+        note_write_plain(stream, "si", "stall", (int64_t)start);
     }
     gave_up_waiting = false;
     if (++claims % (chunk_count / RINGS_PER_POOL) == 0)
@@ -205,12 +204,9 @@ bool thread_make_room(Thread *thread)
     if (!stream_make_room(&thread->stream, true))
         return false;
     if (thread->gap_start) {
-        SavedError saved = error_save();
-        note_write(&thread->stream, note_pack("siiii", "gap", (int64_t)thread->gap_start,
-                                              (int64_t)thread->gap_count,
-                                              (int64_t)thread->gap_level,
-                                              (int64_t)thread->gap_token));
-        error_restore(saved);
+        note_write_plain(&thread->stream, "siiii", "gap", (int64_t)thread->gap_start,
+                         (int64_t)thread->gap_count, (int64_t)thread->gap_level,
+                         (int64_t)thread->gap_token);
         thread->gap_start = 0;
         thread->told_task = UINT32_MAX;
         if (probe.has_greenlets)
@@ -232,5 +228,5 @@ void thread_drop(Thread *thread, uint64_t count)
         thread->gap_token = -1;
     }
     thread->gap_count += count;
-    probe.pool->dropped += count;
+    __atomic_fetch_add(&probe.pool->dropped, count, __ATOMIC_RELAXED);
 }

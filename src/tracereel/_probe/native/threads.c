@@ -2,6 +2,7 @@
 #include "probe.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* `threading` registers a new thread after about ten calls of its own. */
@@ -9,16 +10,18 @@
 /* A thread that still has this one has run no task and no greenlet. */
 #define FIRST_CONTEXT_VERSION 1
 
-THREAD_LOCAL Thread *current_thread;
+THREAD_LOCAL Thread *own_thread, *current_thread;
 
 /* Guards the list and the pool's lifetime against threads that end, which hold no GIL. */
 static pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t end_key;
 static Thread *threads;
-static uint32_t last_stream;
+static _Atomic uint32_t last_stream;
 
 static void lock_threads(void) { pthread_mutex_lock(&threads_lock); }
 static void unlock_threads(void) { pthread_mutex_unlock(&threads_lock); }
+
+static uint32_t native_id(void) { return (uint32_t)syscall(SYS_gettid); }
 
 static void thread_ended(void *argument)
 {
@@ -32,7 +35,8 @@ static void thread_ended(void *argument)
     if (thread->next)
         thread->next->previous = thread->previous;
     unlock_threads();
-    current_thread = NULL;
+    own_thread = current_thread = NULL;
+    free(thread->native.sites);
     free(thread->given_name);
     free(thread);
 }
@@ -43,10 +47,12 @@ static void leave_pool_in_child(void)
     probe.recording = false;
     update_gate();
     pool_detach();
-    threads = current_thread;
+    definitions_unlock_in_child();
+    threads = own_thread;
     if (threads) {
         threads->previous = threads->next = NULL;
         threads->stream = (Stream){0};
+        threads->is_main = true;
     }
     unlock_threads();
 }
@@ -57,22 +63,28 @@ void threads_init(void)
     pthread_atfork(lock_threads, unlock_threads, leave_pool_in_child);
 }
 
-Thread *thread_create(void)
+Thread *thread_create(bool runs_python)
 {
-    Thread *thread = calloc(1, sizeof *thread);
+    Thread *thread = own_thread ? own_thread : calloc(1, sizeof *thread);
     if (!thread)
         return NULL;
-    thread->ident = PyThread_get_thread_ident();
-    thread->context_version = FIRST_CONTEXT_VERSION;
-    thread->stack_guard = UINTPTR_MAX; /* not measured yet */
     lock_threads();
-    thread->next = threads;
-    if (threads)
-        threads->previous = thread;
-    threads = thread;
+    thread->runs_python = runs_python;
+    if (!own_thread) {
+        thread->ident = (unsigned long)pthread_self();
+        thread->is_main = native_id() == (uint32_t)getpid();
+        thread->context_version = FIRST_CONTEXT_VERSION;
+        thread->stack_guard = UINTPTR_MAX; /* not measured yet */
+        thread->next = threads;
+        if (threads)
+            threads->previous = thread;
+        threads = thread;
+    }
     unlock_threads();
     pthread_setspecific(end_key, thread);
-    return current_thread = thread;
+    if (runs_python)
+        current_thread = thread;
+    return own_thread = thread;
 }
 
 void thread_join_recording(Thread *thread)
@@ -80,17 +92,24 @@ void thread_join_recording(Thread *thread)
     if (thread->epoch == probe.epoch)
         return;
     thread->epoch = probe.epoch;
-    thread->stream = (Stream){.id = ++last_stream, .tid = (uint32_t)PyThread_get_thread_native_id()};
+    thread->stream = (Stream){.id = ++last_stream, .tid = native_id()};
     thread->gap_start = 0;
     thread->name_hash = -1;
     thread->name_tries = NAME_TRIES;
 }
 
+/* A caller that may lack the GIL leaves Python's threads alone. It waits for no lock either, since
+ * the holder may be waiting for it. */
 void threads_seal(void)
 {
-    lock_threads();
+    bool has_gil = !own_thread || !LOAD_ACQUIRE(own_thread->is_busy);
+    if (has_gil ? pthread_mutex_lock(&threads_lock) : pthread_mutex_trylock(&threads_lock))
+        return;
     for (Thread *thread = threads; thread; thread = thread->next)
-        stream_seal(&thread->stream);
+        if ((has_gil || !thread->runs_python) && thread_try_to_hold(thread)) {
+            stream_seal(&thread->stream);
+            thread_release(thread);
+        }
     unlock_threads();
 }
 
@@ -99,8 +118,11 @@ void threads_leave_pool(void)
     lock_threads();
     probe.recording = false;
     update_gate();
-    for (Thread *thread = threads; thread; thread = thread->next)
+    for (Thread *thread = threads; thread; thread = thread->next) {
+        thread_hold(thread);
         stream_seal(&thread->stream);
+        thread_release(thread);
+    }
     unlock_threads();
 }
 
@@ -149,8 +171,9 @@ static PyObject *rename_note(Thread *thread, PyObject *name)
 
 static PyObject *refresh_note(Thread *thread)
 {
-    PyObject *name = thread->given_name ? PyUnicode_FromString(thread->given_name)
-                                        : threading_name(thread->ident);
+    const char *given = thread->given_name;
+    PyObject *name = given ? PyUnicode_DecodeUTF8(given, (Py_ssize_t)strlen(given), "replace")
+                           : threading_name(thread->ident);
     PyObject *note = name ? rename_note(thread, name) : NULL;
     Py_XDECREF(name);
     return note;
@@ -165,13 +188,20 @@ void thread_look_for_name(Thread *thread)
     }
 }
 
+void thread_keep_name(Thread *thread, const char *name)
+{
+    lock_threads();
+    free(thread->given_name);
+    thread->given_name = strdup(name);
+    unlock_threads();
+}
+
 int thread_set_name(Thread *thread, PyObject *name)
 {
     PyObject *bytes = PyUnicode_AsEncodedString(name, "utf-8", "backslashreplace");
     if (!bytes)
         return -1;
-    free(thread->given_name);
-    thread->given_name = strdup(PyBytes_AS_STRING(bytes));
+    thread_keep_name(thread, PyBytes_AS_STRING(bytes));
     Py_DECREF(bytes);
     if (probe.recording) {
         thread_join_recording(thread);
@@ -188,9 +218,12 @@ void threads_refresh_names(void)
     for (Thread *thread = threads; thread; thread = thread->next)
         count++;
     PyObject **notes = calloc(count + 1, sizeof *notes), **note = notes;
-    for (Thread *thread = threads; notes && thread; thread = thread->next, note++)
-        if (thread->epoch == probe.epoch)
+    for (Thread *thread = threads; notes && thread; thread = thread->next, note++) {
+        thread_hold(thread);
+        if (thread->epoch == probe.epoch && thread->runs_python)
             *note = refresh_note(thread);
+        thread_release(thread);
+    }
     unlock_threads();
     for (size_t i = 0; notes && i < count; i++)
         note_define(notes[i]);

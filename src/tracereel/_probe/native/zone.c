@@ -28,6 +28,7 @@ typedef struct {
     uint32_t epoch, site;
 } CachedSite;
 
+#define MOST_IDLE_SITES 4096
 #define CACHED_SITES 1024
 static CachedSite cached_sites[CACHED_SITES];
 
@@ -65,6 +66,15 @@ static uint32_t find_site(Zone *zone)
         Py_XDECREF(old.category);
     }
     return site;
+}
+
+static inline void learn_site(Zone *zone)
+{
+    if (zone->epoch != probe.epoch || !zone->site) {
+        zone->epoch = probe.epoch;
+        zone->open = 0;
+        zone->site = find_site(zone);
+    }
 }
 
 static inline bool is_open(Zone *zone)
@@ -133,11 +143,7 @@ static inline bool put_begin(Thread *thread, Zone *zone)
         if (is_switched_off(name) || is_switched_off(zone->category))
             return false;
     }
-    if (zone->epoch != probe.epoch || !zone->site) {
-        zone->epoch = probe.epoch;
-        zone->open = 0;
-        zone->site = find_site(zone);
-    }
+    learn_site(zone);
     if (unlikely(zone->module) && zone->site && lend_site_to_call(thread, zone))
         return false;
     int kind = EVENT_ZONE_BEGIN;
@@ -156,6 +162,15 @@ static inline bool put_begin(Thread *thread, Zone *zone)
     return true;
 }
 
+/* A client lists the sites before it captures. Names made at run time must not fill that list. */
+static void begin_while_listening(Thread *thread, Zone *zone)
+{
+    if (probe.is_idle && probe.last_site < MOST_IDLE_SITES)
+        learn_site(zone);
+    if (thread->is_main && !thread->entry_count)
+        thread->frame_start = now();
+}
+
 static inline void zone_begin(Zone *zone)
 {
     Thread *thread = this_thread();
@@ -163,6 +178,8 @@ static inline void zone_begin(Zone *zone)
         return;
     if (probe.recording)
         follow_context(thread);
+    if (unlikely(probe.is_listening) && probe.recording)
+        begin_while_listening(thread, zone);
     bool is_recorded = taking_marks() && put_begin(thread, zone);
     if (unlikely(thread->entry_count == MOST_ENTRIES))
         entry_forget(thread, thread->entries);
@@ -191,15 +208,17 @@ static inline bool take_entry(Thread *thread, int32_t token)
 static inline void zone_end(Zone *zone)
 {
     Thread *thread = thread_in(zone);
-    if (unlikely(!thread) || !take_entry(thread, zone->token) || !is_open(zone))
+    if (unlikely(!thread))
+        return;
+    bool is_recorded = take_entry(thread, zone->token);
+    if (unlikely(thread->frame_start) && !thread->entry_count) {
+        time_frame(FRAMES_BY_ZONE, thread->frame_start);
+        thread->frame_start = 0;
+    }
+    if (!is_recorded || !is_open(zone))
         return;
     zone->open--;
-    if (likely(has_room(thread)) || thread_make_room(thread))
-        stream_put(&thread->stream, EVENT_ZONE_END, zone->site, zone->token);
-    else {
-        thread_drop(thread, 0);
-        thread->gap_token = zone->token;
-    }
+    thread_end_zone(thread, zone->site, zone->token);
 }
 
 /* Arguments */
@@ -269,7 +288,7 @@ static Zone *zone_allocate(void)
     Zone *zone = PyObject_New(Zone, &ZoneType);
     if (zone) {
         *zone = (Zone){.ob_base = zone->ob_base, .line = -1, .color = -1};
-        zone->token = (int32_t)(last_token++ % ((1u << (31 - KIND_BITS)) - 1)) + 1; /* 0 is gc's */
+        zone->token = (int32_t)(last_token++ % (FIRST_NATIVE_TOKEN - 1)) + 1;
     }
     return zone;
 }

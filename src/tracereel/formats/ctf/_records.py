@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tracereel._errors import UsageError
 from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._model.binaries import as_binaries, binaries, joined, offsets_and_data
 
 #: Each type of number, as `struct` and NumPy spell it.
 _NUMBERS = dict(zip(
@@ -110,37 +111,16 @@ def packer(field: Field) -> Callable[[Any], bytes]:
     return pack_list if field.is_list else one
 
 
-def _binaries(offsets: Any, data: Any) -> Any:
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-
-
-def offsets_and_data(binaries: Any) -> tuple[Any, Any]:
-    _, offsets, data = binaries.buffers()
-    return np.frombuffer(offsets, np.int64, len(binaries) + 1, 8 * binaries.offset), data or b""
-
-
-def _joined(*parts: Any) -> Any:
-    import pyarrow.compute as pc
-
-    return pc.binary_join_element_wise(*parts, pa.scalar(b"", pa.large_binary()))
-
-
-def _of_numbers(values: Any) -> Any:
-    data = np.ascontiguousarray(values).view(np.uint8)
-    return _binaries(np.arange(len(values) + 1) * values.itemsize, data)
-
-
 def _of_elements(element: str, column: Any) -> Any:
     if column.null_count:
         raise ValueError("it has nulls")
     if element != "string":
-        return _of_numbers(to_numpy(column.cast(pa.from_numpy_dtype(np.dtype(_NUMBERS[element])))))
+        return as_binaries(to_numpy(column.cast(pa.from_numpy_dtype(np.dtype(_NUMBERS[element])))))
     texts = column.cast(pa.large_string()).cast(pa.large_binary())
     offsets, data = offsets_and_data(texts)
     if not np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]].all():
         raise ValueError("a string cannot hold a NUL")
-    return _joined(texts, pa.scalar(b"\0", pa.large_binary()))
+    return joined(texts, pa.scalar(b"\0", pa.large_binary()))
 
 
 def pack_column(field: Field, column: Any) -> Any:
@@ -155,18 +135,18 @@ def pack_column(field: Field, column: Any) -> Any:
     else:
         lengths = to_numpy(column.value_lengths())
         offsets, data = offsets_and_data(_of_elements(field.element, column.flatten()))
-        bodies = _binaries(offsets[np.cumsum(np.append(0, lengths))], data)
-    return _joined(_of_numbers(lengths.astype(np.uint32)), bodies)
+        bodies = binaries(offsets[np.cumsum(np.append(0, lengths))], data)
+    return joined(as_binaries(lengths.astype(np.uint32)), bodies)
 
 
 def pack_records(event_id: int, clocks: Any, columns: Sequence[Any]) -> Any:
     headers = np.empty(len(clocks), [("id", "<u4"), ("clock", "<u8")])
     headers["id"], headers["clock"] = event_id, clocks
-    return _joined(_of_numbers(headers), *columns)
+    return joined(as_binaries(headers), *columns)
 
 
 def spilled_batch(clocks: bytes, ends: bytes, data: bytes, first: int) -> pa.RecordBatch:
-    records = _binaries(np.append(0, np.frombuffer(ends, np.int64)), data)
+    records = binaries(np.append(0, np.frombuffer(ends, np.int64)), data)
     times, arrivals = np.frombuffer(clocks, np.int64), first + np.arange(len(records))
     return pa.record_batch(
         {"clock": to_arrow(times), "arrival": to_arrow(arrivals), "record": records}

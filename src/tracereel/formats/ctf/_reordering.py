@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tracereel._errors import UsageError
 from tracereel._model.arrays import BatchStream, to_numpy
+from tracereel._model.binaries import offsets_and_data
 from tracereel._model.database import query
 from tracereel._model.files import file_errors, make_empty_folder, whole_file
 from tracereel._model.rows import BATCH_ROWS
@@ -198,7 +199,7 @@ class StreamType:
 
     def _offer(self, clocks: Any, records: Any, first_file: int = 0) -> None:
         clocks = np.ascontiguousarray(clocks, np.int64)
-        self._queues.add_all(len(records), clocks, *_records.offsets_and_data(records))
+        self._queues.add_all(len(records), clocks, *offsets_and_data(records))
         self._flush(first_file)
 
     def _flush(self, first_file: int = 0) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._model.arrays import counter_columns, to_arrow, to_numpy
 from tracereel._model.tables import SCHEMAS, batch_from_arrays
 from tracereel.formats.ctf._definitions import (
     THREAD_FIELDS,
@@ -92,18 +92,12 @@ class Rocprofiler:
             names, values = (
                 lists.filter(to_arrow(is_whole)).flatten() for lists in (names, values)
             )
-            numbers, exact = to_numpy(values), {}
-            if pa.types.is_integer(values.type):
-                is_signed = numbers <= np.iinfo(np.int64).max
-                exact["int_value"] = to_arrow(numbers.astype(np.int64), is_signed)
-                exact["uint_value"] = to_arrow(numbers.astype(np.uint64), ~is_signed)
             yield batch_from_arrays(
                 SCHEMAS["counters"],
                 track=to_arrow(self._queues(group, "gpu_id")[rows]),
                 name=names,
                 ts_ns=to_arrow(times[rows]),
-                value=to_arrow(numbers.astype(np.float64)),
-                **exact,
+                **counter_columns(to_numpy(values)),
             )
 
     def _named(self, *names: str) -> list[Kind]:

@@ -1,0 +1,36 @@
+"""`tracereel capture`."""
+
+import signal
+from typing import Any
+
+from tracereel._cli import options
+from tracereel._cli.parsing import Argument
+from tracereel._cli.terminal import file_size, say
+from tracereel._errors import UsageError
+from tracereel._model.files import size_on_disk
+
+ARGUMENTS = (
+    Argument("address", "HOST[:PORT]", "Where the program listens. The usual port is 28077."),
+    Argument("-o --output", "FILE", "Its extension picks the format.", required=True),
+    Argument("--seconds", "N", "Stop after this long, and not at Ctrl-C.", type=float),
+    Argument("--fetch", None, "Start nothing, and take what the program has recorded already."),
+    options.TO,
+    options.COMPRESSION,
+    options.STREAMS,
+)
+
+
+def capture(
+    address: str, output: str, seconds: float | None = None, fetch: bool = False, **choices: Any
+) -> None:
+    from tracereel._analysis.capture import capture
+
+    if fetch and seconds:
+        raise UsageError("--fetch takes no time; give either it or --seconds")
+
+    def on_start() -> None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        say(f"Capturing {'until Ctrl-C' if seconds is None else f'for {seconds:g} s'}.")
+
+    capture(address, output, seconds=0 if fetch else seconds, on_start=on_start, **choices)
+    say(f"Wrote {output} ({file_size(size_on_disk(output))}).")

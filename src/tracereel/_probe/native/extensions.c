@@ -1,0 +1,173 @@
+/* The other end of tracereel.h. Nothing here needs the GIL, and nothing may touch Python.
+ *
+ * A thread holds its `is_busy` while it writes, which keeps others from sealing its chunk or
+ * unmapping the pool. Python's own events have the GIL for that.
+ */
+#include "probe.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#define TRACEREEL_IMPLEMENTATION
+#include "../../include/tracereel.h"
+
+__attribute__((visibility("default"))) extern tracereel_api tracereel_api_v1;
+
+void extensions_update(void)
+{
+    STORE_RELEASE(tracereel_api_v1.is_idle, probe.is_idle);
+    STORE_RELEASE(tracereel_api_v1.recording, probe.recording ? probe.epoch : 0);
+}
+
+static void send_name(Thread *thread)
+{
+    thread->name_tries = 0;
+    definitions_lock();
+    note_write_plain(&probe.definitions, "sis", "thread_name", (int64_t)thread->stream.id, thread->given_name);
+    definitions_unlock();
+}
+
+static __attribute__((noinline)) void join_recording(Thread *thread)
+{
+    thread_join_recording(thread);
+    thread->native.epoch = probe.epoch;
+    thread->native.depth = 0;
+    if (thread->given_name)
+        send_name(thread);
+}
+
+/* NULL unless there is a recording. */
+static inline Thread *enter(void)
+{
+    Thread *thread = likely(own_thread) ? own_thread : thread_create(false);
+    if (unlikely(!thread))
+        return NULL;
+    thread_hold(thread);
+    if (unlikely(!LOAD_ACQUIRE(probe.recording))) {
+        thread_release(thread);
+        return NULL;
+    }
+    if (unlikely(thread->native.epoch != probe.epoch))
+        join_recording(thread);
+    return thread;
+}
+
+static __attribute__((noinline)) uint32_t define(tracereel_site *site)
+{
+    definitions_lock();
+    uint64_t key = site->key;
+    if (key >> 32 != probe.epoch) {
+        bool sent = note_write_plain(&probe.definitions, "ssssiis", "site", site->name, site->function,
+                                     site->file, (int64_t)site->line, (int64_t)-1, "native");
+        key = sent ? (uint64_t)probe.epoch << 32 | ++probe.last_site : 0;
+        STORE_RELEASE(site->key, key);
+    }
+    definitions_unlock();
+    return (uint32_t)key;
+}
+
+static inline int32_t token_at(uint32_t depth) { return FIRST_NATIVE_TOKEN + (int32_t)(depth % NATIVE_TOKENS); }
+
+static __attribute__((noinline)) void grow(NativeZones *zones)
+{
+    uint32_t *sites = realloc(zones->sites, (2 * (size_t)zones->capacity + 64) * sizeof *sites);
+    if (sites) {
+        zones->sites = sites;
+        zones->capacity = 2 * zones->capacity + 64;
+    }
+}
+
+static void begin_zone(tracereel_site *site)
+{
+    Thread *thread = enter();
+    if (unlikely(!thread))
+        return;
+    NativeZones *zones = &thread->native;
+    uint64_t key = LOAD_ACQUIRE(site->key);
+    uint32_t id = likely(key >> 32 == probe.epoch) ? (uint32_t)key : define(site);
+    if (unlikely(zones->depth == zones->capacity))
+        grow(zones);
+    if (unlikely(!taking_marks()))
+        id = 0;
+    else if (likely(id && zones->depth < zones->capacity) && (likely(has_room(thread)) || thread_make_room(thread)))
+        stream_put(&thread->stream, EVENT_ZONE_BEGIN, id, token_at(zones->depth));
+    else {
+        thread_drop(thread, 1);
+        id = 0;
+    }
+    if (likely(zones->depth < zones->capacity))
+        zones->sites[zones->depth] = id;
+    zones->depth += !probe.is_idle;
+    thread_release(thread);
+}
+
+static void end_zone(void)
+{
+    Thread *thread = enter();
+    if (unlikely(!thread))
+        return;
+    NativeZones *zones = &thread->native;
+    /* At depth 0, it began before the recording did. */
+    if (likely(zones->depth && --zones->depth < zones->capacity && zones->sites[zones->depth]))
+        thread_end_zone(thread, zones->sites[zones->depth], token_at(zones->depth));
+    thread_release(thread);
+}
+
+#define SEND(...)                                                                                  \
+    Thread *thread = enter();                                                                      \
+    if (!thread)                                                                                   \
+        return;                                                                                    \
+    if (taking_marks() && !(thread_make_room(thread) && note_write_plain(&thread->stream, __VA_ARGS__))) \
+        thread_drop(thread, 1);                                                                    \
+    thread_release(thread)
+
+static const char *or_empty(const char *text) { return text ? text : ""; }
+
+static void send_counter(const char *name, double value) { SEND("ssdO", "counter", or_empty(name), value, NULL); }
+static void send_integer(const char *name, int64_t value) { SEND("ssiO", "counter", or_empty(name), value, NULL); }
+static void send_message(const char *text) { SEND("sss", "message", or_empty(text), "info"); }
+
+static void name_thread(const char *name)
+{
+    Thread *thread = own_thread ? own_thread : thread_create(false);
+    if (!thread || !name)
+        return;
+    thread_keep_name(thread, name);
+    if (thread->given_name && enter()) {
+        send_name(thread);
+        thread_release(thread);
+    }
+}
+
+tracereel_api tracereel_api_v1 = {0, 0, begin_zone, end_zone, send_counter, send_integer, send_message, name_thread};
+
+static int list_library(struct dl_phdr_info *library, size_t size, void *names)
+{
+    PyObject *name = PyBytes_FromString(library->dlpi_name);
+    int failed = !name || PyList_Append(names, name) < 0;
+    Py_XDECREF(name);
+    return failed;
+}
+
+/* Code that is loaded later finds the API by its name. Code that is loaded already is told. */
+int extensions_init(void)
+{
+    Dl_info own;
+    if (dladdr(&tracereel_api_v1, &own))
+        dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
+    /* They are listed first, since the loader must not be called from inside its own walk. */
+    PyObject *names = PyList_New(0);
+    int failed = !names || dl_iterate_phdr(list_library, names);
+    for (Py_ssize_t i = 0; !failed && i < PyList_GET_SIZE(names); i++) {
+        const char *name = PyBytes_AS_STRING(PyList_GET_ITEM(names, i));
+        void *library = dlopen(*name ? name : NULL, RTLD_LAZY | RTLD_NOLOAD);
+        const tracereel_api **link = library ? dlsym(library, "tracereel_link_v1") : NULL;
+        if (link)
+            STORE_RELEASE(*link, &tracereel_api_v1);
+        if (library)
+            dlclose(library);
+    }
+    dlerror();
+    Py_XDECREF(names);
+    return failed ? -1 : 0;
+}

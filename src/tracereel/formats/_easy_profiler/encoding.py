@@ -1,0 +1,190 @@
+"""The model's rows as the records of a .prof file, each with its length before it."""
+
+import json
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tracereel._model.arrays import BatchStream, runs, to_arrow, to_numpy
+from tracereel._model.binaries import as_binaries, joined, offsets_and_data
+from tracereel._model.database import query
+from tracereel._model.omissions import Omissions
+from tracereel._model.source import Source
+from tracereel.formats._easy_profiler import layout
+from tracereel.formats._easy_profiler.layout import Descriptors
+from tracereel.formats._easy_profiler.points import NUMBER_TYPES, STRING, VALUE_FIELDS
+
+NO_TRACK = -1
+
+_HEAD = [("length", "<u2"), ("begin", "<u8"), ("end", "<u8"), ("descriptor", "<u4")]
+_POINTS = pa.schema([("track", pa.int64()), ("ts_ns", pa.int64()), ("record", pa.large_binary())])
+_NUL = pa.scalar(b"\0", pa.large_binary())
+_Numbers = npt.NDArray[Any]
+
+
+def _records(begins: Any, ends: Any, descriptors: Any, rest: Any) -> Any:
+    heads = np.empty(len(rest), _HEAD)
+    heads["length"] = heads.itemsize - 2 + np.diff(offsets_and_data(rest)[0])
+    heads["begin"], heads["end"], heads["descriptor"] = begins, ends, descriptors
+    return joined(as_binaries(heads), rest)
+
+
+def _values(types: Any, payloads: Any, series: Any) -> Any:
+    fields = np.zeros(len(payloads), VALUE_FIELDS)
+    fields["size"], fields["type"] = np.diff(offsets_and_data(payloads)[0]), types
+    fields["is_array"], fields["id"] = fields["type"] == STRING, series
+    return joined(as_binaries(fields), payloads)
+
+
+class SortedPoints:
+    """The records of events and values, by track and time."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._runs = (run for batch in batches for run in runs(batch, "track"))
+        self._next = next(self._runs, None)
+
+    def next_track(self) -> int | None:
+        return self._next[0] if self._next else None
+
+    def take(self, track: int, until: int, wanted: bool = True) -> tuple[_Numbers, Any]:
+        """The times and records of those up to a time, that time included."""
+        parts = []
+        while wanted and self._next and self._next[0] == track:
+            batch = self._next[1]
+            count = int(np.searchsorted(to_numpy(batch.column("ts_ns")), until, "right"))
+            parts.append(batch.slice(0, count))
+            self._next = (
+                (track, batch.slice(count)) if count < len(batch) else next(self._runs, None)
+            )
+            if count < len(batch) or until == 2**63 - 1:
+                break
+        if not parts:
+            return np.zeros(0, np.int64), pa.array([], pa.large_binary())
+        taken = pa.concat_batches(parts)
+        return to_numpy(taken.column("ts_ns")), taken.column("record").cast(pa.large_binary())
+
+
+class Encoder:
+    def __init__(
+        self, source: Source, descriptors: Descriptors, omissions: Omissions, origin: int
+    ) -> None:
+        self._source, self._descriptors = source, descriptors
+        self._omissions, self._origin = omissions, origin
+        self._sites = source.zone_sites().to_pylist()
+        self._descriptor_of = np.full(len(self._sites), -1, np.int32)
+        self._track_count = source.row_count("tracks")
+
+    def block_descriptors(self, zones: pa.RecordBatch) -> _Numbers:
+        sites = to_numpy(zones.column("site"))
+        for site in np.unique(sites[self._descriptor_of[sites] < 0]).tolist():
+            self._descriptor_of[site] = self._descriptors.id_of(layout.BLOCK, self._sites[site])
+        return self._descriptor_of.take(sites)
+
+    def blocks(self, ends: pa.RecordBatch) -> Any:
+        times, lengths, descriptors = (to_numpy(ends[n]) for n in ("ts_ns", "length", "descriptor"))
+        times = times - self._origin
+        return _records(times - lengths, times, descriptors, self._strings(ends.column("name")))
+
+    def event(self, time: int, name: str) -> Any:
+        return _records(time, time, self._descriptors.message, self._strings(pa.array([name])))
+
+    def switches(self) -> Iterator[tuple[int, Any]]:
+        if not self._source.row_count("switches"):
+            return
+        sql = "from t where start_ns is not null order by track, start_ns"
+        for batch in query(sql, t=self._source.stream("switches")):
+            starts = to_numpy(batch.column("start_ns")) - self._origin
+            rows = np.zeros(len(batch), [*_HEAD[:3], ("next_tid", "<i8"), ("name", "u1")])
+            rows["length"], rows["begin"] = rows.itemsize - 2, starts
+            rows["end"] = np.maximum(1, starts + to_numpy(batch.column("dur_ns"), 0))
+            rows["next_tid"] = to_numpy(batch.column("next_tid"), 0)
+            records = pa.record_batch({"track": self._tracks(batch), "record": as_binaries(rows)})
+            yield from ((track, run.column("record")) for track, run in runs(records, "track"))
+
+    def points(self) -> SortedPoints:
+        if not self._source.row_count("instants") + self._source.row_count("counters"):
+            return SortedPoints(iter(()))
+        stream = BatchStream(_POINTS, self._unsorted_points)
+        return SortedPoints(query("from t order by track, ts_ns", t=stream))
+
+    def bookmarks(self) -> list[bytes]:
+        found = []
+        for batch in self._source.batches("instants"):
+            for mark in batch.filter(pc.equal(batch.column("level"), layout.BOOKMARK)).to_pylist():
+                color = layout.DEFAULT_COLOR
+                with suppress(TypeError, ValueError, KeyError):
+                    color = int(json.loads(mark["args"])["color"][1:], 16) & 0xFFFFFF
+                time = max(0, (mark["ts_ns"] or 0) - self._origin)
+                record = struct.pack("<QI", time, color | 0xFF000000) + layout.to_string(
+                    mark["name"]
+                )
+                found.append((time, layout.to_record(record)))
+        return [record for _, record in sorted(found)]
+
+    def _unsorted_points(self) -> Iterator[pa.RecordBatch]:
+        for batch in self._source.batches("counters"):
+            yield self._counters(batch)
+        for batch in self._source.batches("instants"):
+            levels = batch.column("level").fill_null("")
+            is_text = pc.equal(levels, layout.TEXT_VALUE)
+            yield self._text_values(batch.filter(is_text))
+            events = batch.filter(pc.invert(pc.or_(is_text, pc.equal(levels, layout.BOOKMARK))))
+            self._omissions.left_out("args of instants", len(events) - events["args"].null_count)
+            messages = np.full(len(events), self._descriptors.message)
+            yield self._points(events, messages, self._strings(events.column("name")))
+
+    def _counters(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        bits = to_numpy(batch.column("value"), 0).view(np.uint64)
+        types = np.full(len(batch), NUMBER_TYPES.index("f8"))
+        for name, kind in (("int_value", "i8"), ("uint_value", "u8")):
+            is_exact = to_numpy(batch.column(name).is_valid())
+            bits = np.where(is_exact, to_numpy(batch.column(name), 0).view(np.uint64), bits)
+            types[is_exact] = NUMBER_TYPES.index(kind)
+        descriptors = self._value_descriptors(batch)
+        return self._points(batch, descriptors, _values(types, as_binaries(bits), descriptors))
+
+    def _text_values(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        texts = batch.column("args").to_pylist()
+        for row, args in enumerate(texts):
+            with suppress(TypeError, ValueError, KeyError):
+                texts[row] = str(json.loads(args)["value"]).encode(errors="replace").decode()
+        descriptors, payloads = self._value_descriptors(batch), pa.array(texts, pa.string())
+        return self._points(
+            batch, descriptors, _values(STRING, self._strings(payloads), descriptors)
+        )
+
+    def _value_descriptors(self, batch: pa.RecordBatch) -> _Numbers:
+        names = batch.column("name").fill_null("").dictionary_encode()
+        ids = [
+            self._descriptors.id_of(layout.VALUE, {"name": n}) for n in names.dictionary.to_pylist()
+        ]
+        return np.array(ids, np.int64).take(to_numpy(names.indices))
+
+    def _points(self, batch: pa.RecordBatch, descriptors: _Numbers, rest: Any) -> pa.RecordBatch:
+        times = to_numpy(batch.column("ts_ns"), 0)
+        records = _records(times - self._origin, times - self._origin, descriptors, rest)
+        is_on = np.array(self._descriptors.statuses)[descriptors] & layout.IS_ON > 0
+        points = pa.record_batch([self._tracks(batch), to_arrow(times), records], schema=_POINTS)
+        return points.filter(to_arrow(is_on & to_numpy(batch.column("ts_ns").is_valid())))
+
+    def _tracks(self, batch: pa.RecordBatch) -> Any:
+        tracks = to_numpy(batch.column("track"), NO_TRACK).astype(np.int64)
+        return to_arrow(np.where((tracks >= 0) & (tracks < self._track_count), tracks, NO_TRACK))
+
+    def _strings(self, column: Any) -> Any:
+        """Each with its NUL."""
+        texts = column.fill_null("")
+        is_odd = pc.or_(
+            pc.greater(pc.binary_length(texts), layout.LONGEST_STRING),
+            pc.match_substring(texts, "\0"),
+        )
+        if count := is_odd.true_count:
+            self._omissions.left_out("ends of very long names, or NULs in names", count)
+            return pa.array(map(layout.to_string, texts.to_pylist()), pa.large_binary())
+        return joined(texts.cast(pa.large_string()).cast(pa.large_binary()), _NUL)

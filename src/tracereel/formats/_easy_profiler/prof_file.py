@@ -1,0 +1,224 @@
+"""Finding the parts of a .prof file. Its counts say when to stop, and size nothing."""
+
+import mmap
+import struct
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._errors import FormatError, UsageError
+from tracereel._model.arrays import new_zone_columns, valid_utf8
+from tracereel._model.files import release_pages
+from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
+from tracereel.formats._easy_profiler import CPROFILE_DUMP, layout
+from tracereel.formats._easy_profiler._records import OTHER_FIELDS, RecordReader
+
+_OTHER = np.dtype([(name, np.int64) for name in OTHER_FIELDS])
+_SHORTEST_RECORD = 21
+_RUN_BYTES = 2 << 20
+_BOOKMARK = struct.Struct("<QI")
+
+
+class Run(NamedTuple):
+    """Records that follow each other."""
+
+    offset: int
+    end: int
+    records: int
+
+
+@dataclass
+class Thread:
+    tid: int
+    name: str = ""
+    switches: list[Run] = field(default_factory=list)
+    records: list[Run] = field(default_factory=list)
+
+
+class Records(NamedTuple):
+    #: With only their sites, which are descriptors, and their times.
+    blocks: ZoneColumns
+    #: Events, values, switches, and the blocks that have a name of their own.
+    others: npt.NDArray[Any]
+    unsound: int
+
+
+class _Stop(Exception):
+    pass
+
+
+class ProfFile:
+    def __init__(self, path: str, name: str) -> None:
+        self._name = name
+        with open(path, "rb") as file:
+            self.header = _read_header(file.read(128), name)
+            self._map: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.version, fields = self.header.version, self.header.fields
+        if fields["frequency"] < 0:
+            raise FormatError(f"{name}: its header is damaged: the clock's frequency is negative")
+        self.kinds = bytearray()
+        self.descriptors: list[Row] = []
+        self.threads: list[Thread] = []
+        self.bookmarks: list[Row] = []
+        self.fault: str | None = None
+        self._offset, self._place = self.header.size, "descriptors"
+        self.reader = RecordReader(
+            self._map,
+            self.kinds,
+            fields["frequency"],
+            fields.get("begin", 0),
+            self.version == layout.OF_2016,
+        )
+        try:
+            self._walk()
+        except _Stop:
+            self.fault = (
+                f"it is cut short or damaged at byte {self._offset:,}, in its {self._place},"
+                " and whatever followed is missing"
+            )
+
+    def close(self) -> None:
+        self._map = None
+
+    def read(self, run: Run, are_switches: bool = False) -> Records:
+        if self._map is None:
+            raise UsageError(f"{self._name}: the trace has been closed")
+        columns = new_zone_columns(run.records)
+        others = np.frombuffer(pa.allocate_buffer(run.records * _OTHER.itemsize), _OTHER)
+        blocks, other_count, unsound = self.reader.read(
+            run.offset,
+            run.records,
+            columns.site,
+            columns.start_ns,
+            columns.dur_ns,
+            others,
+            are_switches,
+        )
+        self.release(run)
+        return Records(columns.part(slice(0, blocks)), others[:other_count], unsound)
+
+    def release(self, run: Run) -> None:
+        release_pages(self._map, run.offset, run.end)
+
+    def numbers(self, offsets: npt.NDArray[Any], kind: str) -> npt.NDArray[Any]:
+        count = len(self._map) - np.dtype(kind).itemsize + 1
+        at_every_byte: npt.NDArray[Any] = np.ndarray(count, kind, self._map, strides=(1,))
+        return at_every_byte[offsets.astype(np.int64, copy=False)]
+
+    def strings(self, starts: npt.NDArray[Any], ends: npt.NDArray[Any]) -> Any:
+        """Those between these offsets, each up to its first NUL."""
+        sizes = np.maximum(0, ends - starts)
+        edges = np.cumsum(np.append(0, sizes))
+        data = self.numbers(np.repeat(starts - edges[:-1], sizes) + np.arange(edges[-1]), "u1")
+        nuls = np.cumsum(np.append(0, data == 0))
+        is_kept = nuls[1:] == np.repeat(nuls[edges[:-1]], sizes)
+        offsets = np.cumsum(np.append(0, is_kept))[edges].astype(np.int32)
+        return valid_utf8(pa.string(), offsets, data[is_kept])
+
+    def names(self, records: npt.NDArray[Any]) -> Any:
+        return self.strings(records["offset"] + 20, records["offset"] + records["size"])
+
+    def _take(self, size: int) -> bytes:
+        if self._offset + size > len(self._map):
+            raise _Stop
+        self._offset += size
+        return bytes(self._map[self._offset - size : self._offset])
+
+    def _number(self, size: int) -> int:
+        return int.from_bytes(self._take(size), "little")
+
+    def _walk(self) -> None:
+        fields = self.header.fields
+        for number in range(fields["descriptors"]):
+            if not self._is_at_descriptor(number):
+                claimed = fields["descriptors"]
+                self.fault = f"its header claims {claimed:,} descriptors, and it has {number:,}"
+                break
+            record = self._take(self._number(2))
+            kind, site = layout.parse_descriptor(record, self.version)
+            self.kinds.append(kind)
+            self.descriptors.append(site)
+        self._walk_threads()
+        if self.version >= layout.NEWEST:
+            self._place = "end"
+            self._take(len(layout.SIGNATURE))
+            self._walk_bookmarks()
+        found = sum(run.records for t in self.threads for run in t.switches + t.records)
+        if found != fields["records"] and not self.fault:
+            self.fault = f"its header claims {fields['records']:,} records, and it has {found:,}"
+
+    def _is_at_descriptor(self, number: int) -> bool:
+        """Each begins with its number, which shows a count that is too high."""
+        head = self._map[self._offset : self._offset + 6]
+        cannot_tell = self.version == layout.OF_2016 or len(head) < 6 or head[:2] == bytes(2)
+        return cannot_tell or head[2:] == number.to_bytes(4, "little")
+
+    def _has_more_threads(self, sections: int) -> bool:
+        if self.version < layout.NEWEST:
+            return self._offset < len(self._map)
+        rest = self._map[self._offset : self._offset + 5]
+        is_last = sections >= self.header.fields["threads"] or len(rest) == len(layout.SIGNATURE)
+        return not (is_last and rest.startswith(layout.SIGNATURE))
+
+    def _walk_threads(self) -> None:
+        by_tid: dict[int, Thread] = {}
+        sections = 0
+        while self._has_more_threads(sections):
+            self._place, sections = "threads", sections + 1
+            tid = self._number(8 if self.version >= (1, 3, 0) else 4)
+            name = (
+                ""
+                if self.version == layout.OF_2016
+                else layout.string_of(self._take(self._number(2)))
+            )
+            if tid not in by_tid:
+                self.threads.append(by_tid.setdefault(tid, Thread(tid, name)))
+            thread = by_tid[tid]
+            lists = [thread.switches, thread.records]
+            for runs in reversed(lists) if self.version == layout.OF_2016 else lists:
+                self._walk_records(runs, self._number(4))
+
+    def _walk_records(self, runs: list[Run], count: int) -> None:
+        while count:
+            start = self._offset
+            self._offset, passed, is_unsound = self.reader.skip(
+                start, min(count, BATCH_ROWS), _SHORTEST_RECORD, _RUN_BYTES
+            )
+            if passed:
+                runs.append(Run(start, self._offset, passed))
+                self.release(runs[-1])
+            if is_unsound:
+                raise _Stop
+            count -= passed
+
+    def _walk_bookmarks(self) -> None:
+        self._place = "bookmarks"
+        for _ in range(self.header.fields["bookmarks"]):
+            record = self._take(self._number(2))
+            if len(record) <= _BOOKMARK.size or record[7] >= 0x40:
+                raise _Stop
+            time, color = _BOOKMARK.unpack_from(record)
+            text = layout.string_of(record[_BOOKMARK.size :])
+            self.bookmarks.append({"ts_ns": time, "color": color & 0xFFFFFF, "name": text})
+        self._take(len(layout.SIGNATURE) * bool(self.bookmarks))
+
+
+def _read_header(head: bytes, name: str) -> layout.Header:
+    if CPROFILE_DUMP.match(head):
+        raise FormatError(
+            f"{name}: it is a dump of Python's cProfile, which has totals and no timeline; open it"
+            " with `python -m pstats` or snakeviz, or record the program with `tracereel record`"
+        )
+    if head.startswith(layout.SIGNATURE[::-1]):
+        raise FormatError(
+            f"{name}: it is from a big-endian machine, and only little-endian is read"
+        )
+    try:
+        return layout.parse_header(head)
+    except struct.error:
+        raise FormatError(
+            f"{name}: the file is cut inside its header, and holds no events"
+        ) from None

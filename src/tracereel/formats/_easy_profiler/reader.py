@@ -1,0 +1,213 @@
+"""A .prof file as a Source.
+
+A thread's records come as they ended, which is a Source's order, but with no depths. Those follow
+from what comes later, so the survey goes backwards, and leaves each run what it needs.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model import progress
+from tracereel._model.arrays import to_arrow, to_numpy, zone_batch
+from tracereel._model.nesting import LOOSE_ZONES, nest
+from tracereel._model.parallel import map_ahead
+from tracereel._model.rows import Row, Span, ZoneColumns, args_json, join_spans
+from tracereel._model.source import Source
+from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows, conform
+from tracereel.formats._easy_profiler import layout
+from tracereel.formats._easy_profiler._records import Ancestors, SelfTimes
+from tracereel.formats._easy_profiler.points import Points
+from tracereel.formats._easy_profiler.prof_file import ProfFile, Records, Run, Thread
+
+# Names given at run time to a descriptor that has none become sites, up to this many.
+_MOST_NAMED_SITES = 4096
+_NO_NAME = "(named at run time)"
+
+
+class ProfSource(Source):
+    format = "easy_profiler"
+
+    def __init__(self, path: str, name: str, strict: bool) -> None:
+        super().__init__(name, strict)
+        self._file = file = ProfFile(path, name)
+        self.version = (
+            "2016" if file.version == layout.OF_2016 else ".".join(map(str, file.version))
+        )
+        self._points = Points(file)
+        self._is_nameless = np.array([not site["name"] for site in file.descriptors], np.bool_)
+        self._named_sites: dict[tuple[int, str], int] = {}
+        #: For each run, the state of Ancestors at its end. A thread that is out of order has none.
+        self._states: dict[Run, tuple[int, bytes]] = {}
+        self._runs_with_points: set[Run] = set()
+        self._span: Span | None = None
+        self._zone_count = self._unsound = 0
+        runs = sum(len(thread.records) for thread in file.threads)
+        with progress.task("Verifying", runs) as advance:
+            for thread in file.threads:
+                self._survey(thread, advance)
+        self._describe()
+        faults: list[Row] = [{"reason": file.fault}] if file.fault else []
+        if self._unsound:
+            reason = f"{self._unsound:,} of its records are damaged, and are left out"
+            faults.append({"count": self._unsound, "reason": reason})
+        self.report_damage(faults)
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        threads = list(enumerate(self._file.threads))
+        if table in ("tracks", "sites"):
+            yield batch_from_rows(
+                SCHEMAS[table], self._tracks() if table == "tracks" else self._sites()
+            )
+        elif table == "zones":
+            yield from self._zones()
+        elif table == "switches":
+            yield from (self._switches(n, run) for n, thread in threads for run in thread.switches)
+        elif table in ("instants", "counters"):
+            for track, run in ((n, run) for n, thread in threads for run in thread.records):
+                if run in self._runs_with_points:
+                    yield from getattr(self._points, table)(track, self._file.read(run).others)
+                    self._file.release(run)
+        if table == "instants" and self._file.bookmarks:
+            marks = [
+                mark
+                | {"level": layout.BOOKMARK, "args": args_json({"color": f"#{mark['color']:06x}"})}
+                for mark in self._file.bookmarks
+            ]
+            yield batch_from_rows(SCHEMAS[table], marks)
+
+    def row_count(self, table: str) -> int:
+        return self._zone_count if table == "zones" else super().row_count(table)
+
+    def span(self) -> Span | None:
+        return join_spans([self._span, *((m["ts_ns"],) * 2 for m in self._file.bookmarks)])
+
+    def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
+        return iter(())
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+    def _describe(self) -> None:
+        fields, to_ns = self._file.header.fields, self._file.reader.to_ns
+        times = {f"{name}_ns": to_ns(fields[name]) for name in ("begin", "end") if name in fields}
+        self.metadata = {"pid": fields.get("pid"), "ticks_per_second": fields["frequency"], **times}
+
+    def _survey(self, thread: Thread, advance: progress.Advance) -> None:
+        ancestors, states = Ancestors(), {}
+        backwards = thread.records[::-1]
+        for run, records in zip(backwards, map_ahead(self._file.read, backwards), strict=True):
+            blocks = records.blocks
+            states[run] = ancestors.find_depths(
+                blocks.rows, blocks.start_ns, blocks.dur_ns, blocks.depth
+            )
+            self._tally(records)
+            if len(records.others):
+                self._survey_others(thread, run, records.others)
+            advance(1)
+        self._states |= {} if ancestors.is_disordered else states
+        for run in thread.switches:
+            self._tally(self._file.read(run, are_switches=True))
+
+    def _tally(self, records: Records) -> None:
+        blocks, others, unsound = records
+        pairs = (blocks.start_ns, blocks.start_ns + blocks.dur_ns), (others["start"], others["end"])
+        spans = [(int(starts.min()), int(ends.max())) for starts, ends in pairs if len(starts)]
+        self._span = join_spans([self._span, *spans])
+        self._zone_count += blocks.rows
+        self._unsound += unsound
+
+    def _survey_others(self, thread: Thread, run: Run, others: Any) -> None:
+        if (others["row"] < 0).any():
+            self._runs_with_points.add(run)
+            values = self._points.of_kind(others, layout.VALUE)
+            self._unsound += len(values) - len(self._points.values(values)[0])
+            for name in self._file.names(self._points.of_kind(others, layout.THREAD_NAME)):
+                thread.name = thread.name or name.as_py()
+        named = others[(others["row"] >= 0) & self._is_nameless[others["descriptor"]]]
+        if len(named) and len(self._named_sites) < _MOST_NAMED_SITES:
+            for key in _distinct(named["descriptor"], self._file.names(named))[0]:
+                if len(self._named_sites) < _MOST_NAMED_SITES:
+                    self._named_sites.setdefault(
+                        key, len(self._is_nameless) + len(self._named_sites)
+                    )
+        self._file.release(run)
+
+    def _tracks(self) -> list[Row]:
+        pid = self.metadata["pid"]
+        return [
+            {"id": number, "kind": "thread", "name": thread.name or f"Thread {thread.tid}"}
+            | {"pid": pid % 2**63 if pid else None, "tid": thread.tid % 2**63}
+            for number, thread in enumerate(self._file.threads)
+        ]
+
+    def _sites(self) -> list[Row]:
+        own = self._file.descriptors
+        sites = [site | {"name": site["name"] or _NO_NAME} for site in own]
+        sites += [own[descriptor] | {"name": name} for descriptor, name in self._named_sites]
+        return [site | {"id": number} for number, site in enumerate(sites)]
+
+    def _zones(self) -> Iterator[pa.RecordBatch]:
+        runs = [(n, run) for n, thread in enumerate(self._file.threads) for run in thread.records]
+        # A thread's last zone has depth 0, which leaves nothing behind for the next thread.
+        self_times = SelfTimes()
+        with progress.task("Reading zones", self._zone_count) as advance:
+            for blocks, texts in map_ahead(self._blocks, (r for r in runs if r[1] in self._states)):
+                self_times.fill(blocks.rows, blocks.dur_ns, blocks.depth, blocks.self_ns)
+                if blocks.rows:
+                    yield zone_batch(blocks, texts)
+                advance(blocks.rows)
+        if disordered := [item for item in runs if item[1] not in self._states]:
+            # Of two equal blocks the later is the parent, and `nest` takes the first for that.
+            batches = (zone_batch(*self._blocks(item)) for item in reversed(disordered))
+            loose = (
+                conform(LOOSE_ZONES, b).take(to_arrow(np.arange(len(b))[::-1])) for b in batches
+            )
+            yield from nest(loose, {})
+
+    def _blocks(self, item: tuple[int, Run]) -> tuple[ZoneColumns, dict[str, Any]]:
+        track, run = item
+        blocks, others, _ = self._file.read(run)
+        blocks.track.fill(track)
+        blocks.finished.fill(True)
+        if run in self._states:
+            ancestors = Ancestors(self._states[run])
+            ancestors.find_depths(blocks.rows, blocks.start_ns, blocks.dur_ns, blocks.depth)
+        if not len(named := others[others["row"] >= 0]):
+            return blocks, {}
+        names = self._file.names(named)
+        self._file.release(run)
+        keys, positions = _distinct(named["descriptor"], names)
+        sites = np.array([self._named_sites.get(key, key[0]) for key in keys])[positions]
+        blocks.site[named["row"]] = sites
+        places = np.full(blocks.rows, -1)
+        places[named["row"]] = np.where(sites == named["descriptor"], np.arange(len(named)), -1)
+        return blocks, {"name": names.take(to_arrow(places, places >= 0))}
+
+    def _switches(self, track: int, run: Run) -> pa.RecordBatch:
+        found, version = self._file.read(run, are_switches=True).others, self._file.version
+        is_wide = (found["size"] >= 24) & (version >= (1, 3, 0))
+        tids = self._file.numbers(found["offset"] + 16, "<u4").astype(np.int64)
+        tids[is_wide] = self._file.numbers(found["offset"][is_wide] + 16, "<i8")
+        return batch_from_arrays(
+            SCHEMAS["switches"],
+            track=to_arrow(np.full(len(found), track)),
+            start_ns=to_arrow(found["start"]),
+            dur_ns=to_arrow(found["end"] - found["start"]),
+            next_tid=to_arrow(tids, (tids > 0) & (version != layout.OF_2016)),
+        )
+
+
+def _distinct(descriptors: Any, names: Any) -> tuple[list[tuple[int, str]], Any]:
+    """Each pair of a descriptor and a name, and for each row which it has."""
+    encoded = names.dictionary_encode()
+    pairs = to_arrow(descriptors << 32 | to_numpy(encoded.indices)).dictionary_encode()
+    texts = encoded.dictionary.to_pylist()
+    keys = [(pair >> 32, texts[pair % 2**32]) for pair in pairs.dictionary.to_pylist()]
+    return keys, to_numpy(pairs.indices)
+
+
+open_source = ProfSource

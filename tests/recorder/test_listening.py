@@ -1,0 +1,303 @@
+"""Capture on request. Messages are written out here from the protocol's description."""
+
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from support import (
+    DATA,
+    TRACEREEL,
+    assert_nested,
+    cli,
+    counts,
+    counts_by,
+    program,
+    python,
+    rows,
+    start,
+    wait_until,
+    whole_trace,
+)
+
+import tracereel
+
+REMOTE = DATA / "easy_profiler/remote"
+REQUESTS, REPLIES = (
+    (REMOTE / f"{n}.bin").read_bytes() for n in ("client-to-server", "server-to-client")
+)
+MAGIC = b"\x8d\xa1\x33\x01"
+START, STARTED, STOP, BLOCKS, BLOCKS_END, GREETING, LIST, LISTED, LIST_END, SET_STATUS = range(
+    1, 11
+)
+ASK_FRAME_TIME, FRAME_TIME = 14, 15
+
+
+def read_message(file):
+    head = file.read(5)
+    assert head[:4] == MAGIC
+    fixed = file.read({GREETING: 3, FRAME_TIME: 8, BLOCKS: 4, LISTED: 4}.get(head[4], 0))
+    is_sized = head[4] in (BLOCKS, LISTED)
+    return head[4], file.read(int.from_bytes(fixed, "little")) if is_sized else fixed
+
+
+class Client:
+    def __init__(self, address):
+        host, port = address.split(":")
+        self.socket = socket.create_connection((host, int(port)), 60)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.file = self.socket.makefile("rb")
+        self.flags = self.expect(GREETING)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.file.close()
+        self.socket.close()
+
+    def send(self, kind, fields=b""):
+        self.socket.sendall(MAGIC + bytes([kind]) + fields)
+
+    def expect(self, kind):
+        found, payload = read_message(self.file)
+        assert found == kind
+        return payload
+
+    def ask(self, kind, *answers):
+        self.send(kind)
+        return [self.expect(answer) for answer in answers][0]  # noqa: RUF015
+
+    def sites(self):
+        data, at, ids = self.ask(LIST, LISTED, LIST_END), 20, {}
+        for _ in range(struct.unpack_from("<I", data, 8)[0]):
+            size, number = struct.unpack_from("<HI", data, at)
+            ids[data[at + 18 :].partition(b"\0")[0].decode()] = number
+            at += 2 + size
+        assert at == len(data)
+        return ids
+
+    def capture(self):
+        self.ask(START, STARTED)
+        time.sleep(0.3)
+        path = Path(f"{time.monotonic_ns()}.prof")
+        path.write_bytes(self.ask(STOP, BLOCKS, BLOCKS_END))
+        return whole_trace(path)
+
+
+@contextmanager
+def serving(*options, env=None, **keywords):
+    """The address of a program that `record` runs; or, without options, that listens by itself."""
+    if options:
+        process, _ = start(TRACEREEL, "record", *options, program("serves_frames"), env=env)
+        address = process.stderr.readline().split()[2].rstrip(";")
+    else:
+        process, address = start(sys.executable, program("serves_frames"), repr(keywords), env=env)
+    try:
+        yield address
+    finally:
+        output, errors = process.communicate(timeout=60)
+    assert (output, process.returncode) == ("unharmed\n", 0), errors
+    assert "warning" not in errors.lower()
+    assert "Traceback" not in errors
+
+
+def assert_has_frames(trace):
+    found = counts(trace)
+    assert found["frame"] > 0
+    assert all(abs(found[name] - found["frame"]) <= 2 for name in ("render", "update", "draw"))
+    assert_nested(trace)
+
+
+@pytest.mark.parametrize("piece", [1, len(REQUESTS)], ids=["singly", "at once"])
+def test_the_recorded_requests_get_the_recorded_kinds_of_answer(piece):
+    with (REMOTE / "server-to-client.bin").open("rb") as file:
+        wanted = [read_message(file)[0] for _ in range(10)]
+        assert not file.read()
+    with serving("--listen", "0") as address, Client(address) as client:
+        for offset in range(0, len(REQUESTS), piece):
+            client.socket.sendall(REQUESTS[offset : offset + piece])
+            time.sleep(0.002)
+        client.socket.shutdown(socket.SHUT_WR)
+        assert [GREETING] + [read_message(client.file)[0] for _ in range(9)] == wanted
+        assert not client.file.read()
+
+
+def test_a_session_as_the_gui_has_it(pools):
+    with serving() as address, Client(address) as client:
+        assert address.startswith("127.0.0.1:")
+        assert not client.flags[0]
+        ids = client.sites()
+        assert {"frame", "update", "render"} <= ids.keys()
+        assert "draw" not in ids
+        time.sleep(0.1)
+        longest, mean = struct.unpack("<II", client.ask(ASK_FRAME_TIME, FRAME_TIME))
+        assert 5000 <= mean <= longest
+        first = client.capture()
+        assert_has_frames(first)
+        assert set(rows(first, "select name, int_value from counters")) == {("entities", 7)}
+
+        client.send(SET_STATUS, struct.pack("<IB", ids["update"], 0))
+        client.send(SET_STATUS, struct.pack("<IB", ids["render"], 5))  # on, without children
+        second = client.capture()
+        assert counts(second).keys() & {"frame", "update", "render", "draw"} == {"frame", "render"}
+        assert min(second.zones["start_ns"].to_pylist()) > max(first.zones["start_ns"].to_pylist())
+        assert ids.items() < client.sites().items()
+    assert not list(pools.iterdir())
+    assert not list(Path().glob("*.reel"))
+
+
+def test_only_captures_are_recorded_and_a_named_file_keeps_them():
+    with serving("--listen", "127.0.0.1:0", "-o", "all.reel") as address:
+        time.sleep(0.3)
+        before_ns = time.monotonic_ns()
+        for name in ("1.reel", "2.tracy"):
+            cli("capture", address, "-o", name, "--seconds", "0.2")
+            assert_has_frames(whole_trace(name))
+    kept = whole_trace("all.reel")
+    assert min(kept.zones["start_ns"].to_pylist()) > before_ns
+    assert counts(kept)["draw"] == sum(
+        counts(whole_trace(n))["draw"] for n in ("1.reel", "2.tracy")
+    )
+
+
+def test_children_are_captured_too():
+    with serving(env=os.environ | {"WITH_CHILD": "1"}) as address:
+        tracereel.capture(address, "both.prof", seconds=0.5)
+    assert counts_by(whole_trace("both.prof"), "draw", "name").keys() == {"MainThread", "child"}
+
+
+def test_rude_clients_harm_nobody():
+    with serving(manual=False) as address, Client(address) as silent, Client(address) as halfway:
+        halfway.socket.sendall(MAGIC[:3])
+        for rubbish in (
+            b"GET / HTTP/1.1\r\n\r\n",
+            MAGIC + b"\xff",
+            MAGIC + bytes([BLOCKS]) + b"\xff" * 4,
+        ):
+            with Client(address) as client:
+                client.socket.sendall(rubbish)
+        with Client(address) as client:
+            client.send(SET_STATUS, b"\xff" * 5)
+            client.ask(START, STARTED)
+            client.send(STOP)
+            client.socket.recv(10)
+            client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        with Client(address) as client:
+            assert_has_frames(client.capture())
+        assert silent.ask(ASK_FRAME_TIME, FRAME_TIME)
+
+
+def test_a_capture_stops_when_its_client_leaves_and_can_be_fetched_once():
+    def is_capturing():
+        with Client(address) as client:
+            return client.flags[0]
+
+    with serving() as address:
+        with Client(address) as client:
+            client.ask(START, STARTED)
+            assert is_capturing()
+            time.sleep(0.3)
+        wait_until(lambda: not is_capturing())
+        cli("capture", address, "-o", "fetched.prof", "--fetch")
+        cli("capture", address, "-o", "again.prof", "--fetch")
+    assert_has_frames(whole_trace("fetched.prof"))
+    assert not len(whole_trace("again.prof").zones)
+
+
+@pytest.mark.parametrize("end", ["Ctrl-C", "the program's end"])
+def test_a_capture_without_a_time_ends_at(end):
+    with serving() as address:
+        capture = subprocess.Popen(
+            [TRACEREEL, "capture", address, "-o", "out.reel"],
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        assert b"Capturing" in capture.stderr.readline()
+        time.sleep(0.5)
+        if end == "Ctrl-C":
+            capture.send_signal(signal.SIGINT)
+            capture.wait(60)
+    assert b"Wrote" in capture.communicate(timeout=60)[1]
+    assert capture.returncode == 0
+    assert_has_frames(whole_trace("out.reel"))
+
+
+def test_the_handle_frees_its_port_and_a_taken_port_is_named():
+    code = """import socket, tracereel
+with tracereel.listen(0) as first:
+    pass
+tracereel.listen(first.address).stop()
+with socket.create_server(("127.0.0.1", 0)) as taken:
+    try:
+        tracereel.listen(taken.getsockname()[1], "127.0.0.1", path="kept.reel")
+    except tracereel.RecordingError as error:
+        print(error)"""
+    Path("kept.reel").touch()
+    assert "Address already in use" in python("-c", code).stdout
+    assert Path("kept.reel").exists()
+
+
+def test_another_host_gets_a_warning():
+    """In a network of its own, where nothing else can connect."""
+    isolate = ["unshare", "--map-root-user", "--net"]
+    if subprocess.run(["env", *isolate, "true"], capture_output=True).returncode:
+        pytest.skip("there are no network namespaces")
+    command = [*isolate, TRACEREEL, "record", "--listen", "0.0.0.0:0", "-c", "pass"]
+    assert "no authentication" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+@contextmanager
+def replaying(data, piece):
+    """The address of a server that sends these bytes, whatever it is asked."""
+
+    def serve():
+        with listening.accept()[0] as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for offset in range(0, len(data), piece):
+                connection.sendall(data[offset : offset + piece])
+            connection.shutdown(socket.SHUT_WR)
+            while connection.recv(100):
+                pass
+
+    def serve_until_it_leaves():
+        with suppress(OSError):
+            serve()
+
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        server = threading.Thread(target=serve_until_it_leaves, daemon=True)
+        server.start()
+        yield f"127.0.0.1:{listening.getsockname()[1]}"
+        server.join()
+
+
+@pytest.mark.parametrize("piece", [1, len(REPLIES)], ids=["singly", "at once"])
+def test_the_client_takes_a_real_servers_answers(piece):
+    with replaying(REPLIES, piece) as address:
+        tracereel.capture(address, "out.prof", seconds=0.01)
+    assert Path("out.prof").read_bytes() == (REMOTE / "capture.prof").read_bytes()
+
+
+def test_the_client_keeps_part_of_a_capture_and_names_other_failures():
+    with replaying(REPLIES[:2500], 1000) as address:
+        assert "ended early" in cli("capture", address, "-o", "part.reel").stderr
+    part = tracereel.open("part.reel")
+    assert 0 < len(part.zones) < 75
+    assert "cut short" in part.losses["reason"][0].as_py()
+    for data, cause in ((b"SSH-2.0-OpenSSH\r\n", "does not speak"), (REPLIES[:8], "closed")):
+        with replaying(data, 100) as address:
+            said = cli("capture", address, "-o", "none.prof", status=2).stderr
+        assert address in said
+        assert cause in said
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        said = cli("capture", closed.getsockname()[1], "-o", "none.prof", status=2).stderr
+    assert "cannot connect" in said
+    assert not Path("none.prof").exists()
