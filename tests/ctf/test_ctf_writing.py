@@ -13,7 +13,7 @@ import pytest
 from babeltrace_text import assert_babeltrace_agrees, babeltrace, needs_babeltrace
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DATA, cli, program, record, rows, warnings_said, whole_trace
+from support import DATA, cli, program, python, record, rows, run, warnings_said, whole_trace
 
 import tracereel
 from tracereel.formats import ctf
@@ -267,3 +267,42 @@ def test_convert_leaves_other_folders_alone_and_says_what_it_drops():
         in cli("convert", "out", "out/metadata", "--to", "reel", status=2).stderr
     )
     assert sorted(os.listdir()) == ["awkward.reel", "full", "out"]
+
+
+@needs_babeltrace
+def test_babeltrace_reads_field_names_that_look_alike():
+    fields = {"data": "bytes", "data_length": "u8", "_id": "u8", "id": "u8", "Bool": "u8"}
+    values = {"data": b"x", "data_length": 1, "_id": 2, "id": 3, "Bool": 4}
+    with ctf.Writer("alike", env={"hostname": 5}) as writer:
+        stream = writer.stream_type("s")
+        stream.event_type("e", fields).add(1, values)
+        with pytest.raises(tracereel.UsageError, match="both"):
+            stream.event_type("other", {"_int": "u8", "int": "u8"})
+    assert "data_length = 1, _id = 2, id = 3, Bool = 4" in run("babeltrace2", "alike").stdout
+    assert_babeltrace_agrees(whole_trace("alike"))
+
+
+def test_a_writer_loses_nothing_to_a_move_or_to_the_exit():
+    code = """import os; from tracereel.formats import ctf
+ctf.Writer("open").stream_type("s").event_type("e", {"n": "u64"}).add_batch([1], {"n": [2**64 - 1]})
+os.chdir("/")"""
+    python("-c", code)
+    assert whole_trace("open").events_of("e")["n"].to_pylist() == [2**64 - 1]
+
+
+def test_a_stream_that_fails_does_not_take_the_others():
+    writer = ctf.Writer("trace")
+    for name in "ab":
+        writer.stream_type(name).event_type(name).add(1)
+    os.mkdir("trace/a_0")
+    with pytest.raises(tracereel.FileError, match="a_0"):
+        writer.close()
+    assert whole_trace("trace").events["name"].to_pylist() == ["b"]
+
+
+def test_converting_into_the_working_folder_and_losing_a_file():
+    cli("convert", DATA / "version-1.reel", ".", "--to", "ctf")
+    assert len(tracereel.open(".", strict=True).zones)
+    for path in Path().glob("zones_*"):
+        path.unlink()
+    assert "zones are missing" in cli("check", ".", status=1).stdout

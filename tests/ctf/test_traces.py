@@ -236,3 +236,31 @@ def test_odd_names_nested_folders_and_the_metadata_file():
     assert "give the folder" in cli("info", next(TYPES.rglob("ch_0")), status=2).stderr
     run("tar", "czf", "trace.tgz", "-C", TYPES, ".")
     assert "tar archive" in cli("info", "trace.tgz", status=2).stderr
+
+
+def test_a_pair_leaves_rocprofilers_other_zones():
+    whole, _ = opened("rocprofiler/multi-stream")
+    paired, _ = opened("rocprofiler/multi-stream", pair=("hipMallocBegin", "hipMallocEnd"))
+    assert sorted(paired.zones["dur_ns"].to_pylist()) == sorted(whole.zones["dur_ns"].to_pylist())
+
+
+def test_a_key_pairs_recursive_calls_innermost_first():
+    pair = "lttng_ust_cyg_profile:func_entry", "lttng_ust_cyg_profile:func_exit"
+    query = "select start_ns, dur_ns, finished from zones order by all"
+    keyed = tracereel.open(FUNCTIONS, pair=pair, pair_key="addr")
+    assert rows(keyed, query) == rows(whole_trace(FUNCTIONS), query)
+    assert not keyed.losses.num_rows
+
+
+def test_linked_folders_are_followed_and_shared_packets_are_read_once():
+    discarded = DATA / "ctf/lttng-ust/discarded"
+    shutil.copytree(discarded, "session/snapshot-1")
+    for path in Path("session/snapshot-1").rglob("ch_?"):
+        path.write_bytes(path.read_bytes()[:8192])
+    next(Path("session").rglob("metadata")).with_name("metadata~").write_text("an editor's copy")
+    Path("session/snapshot-2").symlink_to(discarded)
+    Path("session/loop").symlink_to(".")
+    query = "select name, ts_ns from events order by all"
+    found = tracereel.open("session", strict=True)
+    assert rows(found, query) == rows(tracereel.open(discarded), query)
+    assert len({name.split("/")[0] for name in found.events["stream"].to_pylist()}) == 2

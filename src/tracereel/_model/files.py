@@ -100,7 +100,11 @@ def whole_folder(path: str) -> Iterator[str]:
         os.mkdir(partial := _hidden_beside(target))
         try:
             yield partial
-            os.rename(partial, target)
+            if not os.path.isdir(target):
+                os.rename(partial, target)
+                return
+            for name in os.listdir(partial):  # It may be a shell's working folder.
+                shutil.move(os.path.join(partial, name), target)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 

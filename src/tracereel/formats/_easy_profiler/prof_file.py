@@ -101,7 +101,8 @@ class ProfFile:
         return Records(columns.part(slice(0, blocks)), others[:other_count], unsound)
 
     def release(self, run: Run) -> None:
-        release_pages(self._map, run.offset, run.end)
+        # The survey goes backwards, so its faults map the next run again.
+        release_pages(self._map, run.offset, run.end + _RUN_BYTES)
 
     def numbers(self, offsets: npt.NDArray[Any], kind: str) -> npt.NDArray[Any]:
         count = len(self._map) - np.dtype(kind).itemsize + 1

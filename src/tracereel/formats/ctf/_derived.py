@@ -42,9 +42,14 @@ class DerivedTables:
             _rules.callback_rule(events, definitions),
             self._rocprofiler.rule(),
         ]
-        # A user's pair takes the place of a known rule for the same events.
+        # A user's pair takes the place of a known rule for the same events. A keyed rule is about
+        # many pairs of events, and keeps the others.
         taken = {number for rule in own for number in rule.wanted}
-        rules = own + [rule for rule in known if not taken & rule.wanted.keys()]
+        rules = own + [
+            rule._replace(wanted={n: f for n, f in rule.wanted.items() if n not in taken})
+            for rule in known
+            if rule.is_keyed or not taken & rule.wanted.keys()
+        ]
         self._rules = [
             rule._replace(wanted=timed)
             for rule in rules

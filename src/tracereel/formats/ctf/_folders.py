@@ -1,5 +1,6 @@
 """Finding the traces under a folder, and reading their metadata."""
 
+import codecs
 import os
 import struct
 from collections.abc import Iterator
@@ -26,10 +27,16 @@ class Trace(NamedTuple):
 
 def trace_folders(root: str) -> Iterator[tuple[str, list[str]]]:
     """Each with the names of its stream files."""
-    for folder, subfolders, names in os.walk(root):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        if METADATA in names:
-            yield folder, sorted(n for n in names if n != METADATA and not n.startswith("."))
+    seen = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        is_new = (place := os.path.realpath(folder)) not in seen
+        seen.add(place)
+        subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith("."))
+        if is_new and METADATA not in names and f"{METADATA}.gz" in names:
+            raise FormatError(f"{folder}: its files are compressed with gzip; unpack them first")
+        if is_new and METADATA in names:
+            others = (name for name in names if name != METADATA and not name.endswith("~"))
+            yield folder, sorted(name for name in others if not name.startswith("."))
 
 
 def read_traces(root: str) -> list[Trace]:
@@ -51,6 +58,8 @@ def _read_metadata(path: str) -> TraceClass:
         raise FormatError(f"{path}: it is larger than metadata may be (64 MiB)")
     if data.startswith(b"\x1f\x8b"):
         raise FormatError(f"{path}: it is compressed with gzip; unpack it first")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise FormatError(f"{path}: it is UTF-16; save it as UTF-8")
     if data[:4] in PACKET_MAGICS:
         data = b"".join(_packet_contents(path, data))
     text = data.decode("utf-8-sig", errors="backslashreplace")

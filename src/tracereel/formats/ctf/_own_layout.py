@@ -23,6 +23,7 @@ from tracereel.formats.ctf._plan import EVERYTHING
 
 PREFIX = "tracereel:"
 ZONE_BEGIN, ZONE_END = f"{PREFIX}zone_begin", f"{PREFIX}zone_end"
+NAMES = {ZONE_BEGIN, ZONE_END, *(PREFIX + table for table in SCHEMAS)}
 #: Keys of the environment.
 LAYOUT, METADATA, IN_ORDER = "tracereel_layout", "tracereel_metadata", "tracereel_zones_in_order"
 VERSION = 1
@@ -65,6 +66,13 @@ class OwnTables:
 
     def zone_count(self) -> int:
         return sum(self._events.counts[kind.number] for kind in self._events.named(ZONE_END))
+
+    def missing_zones(self) -> list[Row]:
+        """A file that is gone leaves no other sign."""
+        stated = self._env.get(count_key("zones"))
+        count = stated - self.zone_count() if isinstance(stated, int) else 0
+        reason = f"{count:,} of its zones are missing, as if a file were gone"
+        return [{"count": count, "reason": reason}] if 0 < count < 2**63 else []
 
     def _count(self, table: str) -> int:
         """As stated, since some may be lost; but not more than the files could hold."""

@@ -75,9 +75,13 @@ class Pairing:
                 to_numpy(rows.column(name)) for name in ("scope", "key", "ts_ns", "begins")
             )
             order = np.lexsort((~begins & self._rule.ends_may_lead, time, key, scope))
+            # A begin and its end are neighbours among the halves at their level of nesting.
+            level = np.empty(len(rows), np.int64)
+            level[order] = np.cumsum(np.where(begins[order], 1, -1)) + ~begins[order]
+            order = order[np.argsort(level[order], kind="stable")]
             first, second = order[:-1], order[1:]
             is_pair = (scope[first] == scope[second]) & (key[first] == key[second])
-            is_pair &= begins[first] & ~begins[second]
+            is_pair &= (level[first] == level[second]) & begins[first] & ~begins[second]
             first, second = first[is_pair], second[is_pair]
             is_left = np.ones(len(rows), np.bool_)
             is_left[first] = is_left[second] = False

@@ -2,12 +2,13 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from tracereel._errors import FormatError, UsageError
+from tracereel._errors import FormatError, TraceWarning, UsageError
 from tracereel._model.arrays import to_arrow
 from tracereel._model.rows import Span, join_spans
 from tracereel._model.source import EARLIEST, Source
@@ -52,7 +53,11 @@ class CtfSource(Source):
         if is_own and not pairs and not paths:
             self._tables = OwnTables(events, self.report_damage)
             self.metadata = self._tables.metadata
+            self.report_damage([] if self.damage else self._tables.missing_zones())
         else:
+            if is_own:
+                text = "with a pair or symbols, only its raw events are read, and no stored table"
+                warnings.warn(f"{name}: {text}", TraceWarning, stacklevel=2)
             _, end = self.span() or (0, 0)
             self._tables = DerivedTables(
                 events, end, pairs, pair_key, list(map(os.fsdecode, paths))

@@ -5,7 +5,7 @@ Everything is little-endian and aligned to bytes, so a record's bytes do not dep
 
 import re
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,12 @@ _NUMBERS = dict(zip(
     strict=True,
 ))  # fmt: skip
 TYPES = (*_NUMBERS, "string")
+KEYWORDS = frozenset((
+    "align", "callsite", "char", "clock", "const", "double", "enum", "env", "event", "float",
+    "floating_point", "int", "integer", "long", "short", "signed", "stream", "string", "struct",
+    "trace", "typealias", "typedef", "unsigned", "variant", "void",
+    "_Bool", "_Complex", "_Imaginary",
+))  # fmt: skip
 EVENT_HEADER = struct.Struct("<IQ")
 _LENGTH = struct.Struct("<I")
 
@@ -44,6 +50,7 @@ def parse_fields(fields: Mapping[str, str]) -> list[Field]:
                 f"there is no type {spelled!r}; the types are {', '.join(TYPES)}, each also with []"
                 " for a list, and bytes"
             )
+    declarations(parsed)  # to refuse now what the metadata could not say
     return parsed
 
 
@@ -79,15 +86,26 @@ def declaration(element: str, more: str = "") -> str:
 
 
 def declarations(fields: Sequence[Field]) -> list[str]:
-    """Readers drop one leading underscore, which keeps a name from being a keyword."""
     lines, names = [], {field.name for field in fields}
     for name, element, is_list in fields:
         length = f"_{name}_length"
-        while length in names:
+        while names & {length, length[1:], f"_{length}"}:
             length += "_"
         lines += [f"{declaration('u32')} _{length};"] * is_list
-        lines.append(f"{declaration(element)} _{name}{f'[_{length}]' * is_list};")
+        lines.append(f"{declaration(element)} {_spelled(name, names)}{f'[_{length}]' * is_list};")
     return lines
+
+
+def _spelled(name: str, names: Container[str]) -> str:
+    """Readers drop one leading underscore, which keeps a name from being a keyword.
+
+    Babeltrace takes the result for a duplicate if another field has it as its name.
+    """
+    if f"_{name}" not in names and f"_{name}" not in KEYWORDS:
+        return f"_{name}"
+    if not name[0].isalpha() or name in KEYWORDS:
+        raise UsageError(f"an event cannot have both of the fields {name!r} and '_{name}'")
+    return name
 
 
 def _string_bytes(text: str) -> bytes:
@@ -96,12 +114,21 @@ def _string_bytes(text: str) -> bytes:
     return text.encode() + b"\0"
 
 
+def _flag_bytes(flag: Any) -> bytes:
+    if flag not in (False, True):
+        raise ValueError("it is neither true nor false")
+    return b"\1" if flag else b"\0"
+
+
 def packer(field: Field) -> Callable[[Any], bytes]:
-    one = (
+    one: Callable[[Any], bytes] = (
         _string_bytes
         if field.element == "string"
         else struct.Struct(f"<{_NUMBERS[field.element]}").pack
     )
+
+    if field.element == "bool":
+        one = _flag_bytes
 
     def pack_list(values: Any) -> bytes:
         if isinstance(values, str):

@@ -1,11 +1,12 @@
 """`ctf.Writer`: typed events in any order, into stream files that are each in order."""
 
+import atexit
 import os
 import re
 import struct
 import threading
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any, Self
 
 import numpy as np
@@ -52,7 +53,7 @@ class Writer:
         clock_offset_ns: int = 0,
         env: Mapping[str, str | int] | None = None,
     ) -> None:
-        self.folder = os.fsdecode(folder)
+        self.folder = os.path.abspath(os.fsdecode(folder))
         self._packet_size = _number("packet_size", packet_size, _SMALLEST_PACKET, 1 << 30)
         self._queue_size = _number("queue_size", queue_size, 0, 1 << 40)
         self._most_files = _number("most_files", most_files, 1, 1 << 16)
@@ -62,13 +63,19 @@ class Writer:
         for key, value in self._env.items():
             if not _records.is_field_name(key) or key[0].isdigit():
                 raise UsageError(f"{key!r} cannot be a key of env; use ASCII letters, digits and _")
-            if not isinstance(value, str):
+            if key in _records.KEYWORDS:
+                raise UsageError(f"{key!r} cannot be a key of env, since it is a keyword of CTF")
+            if key == "hostname":
+                self._env[key] = str(value)  # Babeltrace crashes on a number.
+            elif not isinstance(value, str):
                 self._env[key] = _number(key, value, -(2**63) + 1, 2**63 - 1)
         self._stream_types: dict[str, StreamType] = {}
         self._lock = threading.RLock()
         self._is_closed, self._is_described = False, False
-        make_empty_folder(self.folder)
+        make_empty_folder(os.fsdecode(folder))
         self._describe()
+        self._pid = os.getpid()
+        atexit.register(self._close_at_exit)
 
     def __enter__(self) -> Self:
         return self
@@ -91,9 +98,15 @@ class Writer:
         with self._lock:
             was_closed, self._is_closed = self._is_closed, True
         if not was_closed:
-            for stream_type in self._stream_types.values():
-                stream_type._drain()
-            self._describe()
+            atexit.unregister(self._close_at_exit)
+            with ExitStack() as steps:  # One that fails does not stop the others.
+                steps.callback(self._describe)
+                for stream_type in reversed(self._stream_types.values()):
+                    steps.callback(stream_type._drain)
+
+    def _close_at_exit(self) -> None:
+        if os.getpid() == self._pid:
+            self.close()
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -273,8 +286,13 @@ class EventType:
 
         `clocks` is an array of integers, or the name of a further column that has them.
         """
-        table = pa.table(batch)
-        if isinstance(clocks, str) and clocks in table.column_names:
+        try:
+            table = pa.table(self._with_wide_integers(batch) if isinstance(batch, dict) else batch)
+        except _BAD_VALUE as error:
+            raise UsageError(f"{self.name}: the batch is not a table: {error}") from None
+        if isinstance(clocks, str):
+            if clocks not in table.column_names:
+                raise UsageError(f"{self.name}: the batch has no column {clocks!r} for the clocks")
             clocks, table = table[clocks], table.drop_columns(clocks)
         self._check_names(table.column_names)
         clocks = self._clocks(clocks, len(table) if self._fields else None)
@@ -285,6 +303,14 @@ class EventType:
         ]
         for start, records in zip(starts, parts, strict=True):
             self._stream._add_all(clocks[start : start + BATCH_ROWS], records)
+
+    def _with_wide_integers(self, columns: dict[str, Any]) -> dict[str, Any]:
+        """Arrow would guess that Python's integers are signed."""
+        return columns | {
+            name: pa.array(columns[name], pa.list_(pa.uint64()) if is_list else pa.uint64())
+            for name, element, is_list in self._fields
+            if element in ("u64", "ptr") and isinstance(columns.get(name), list)
+        }
 
     def _clocks(self, given: Any, rows: int | None) -> Any:
         clocks = np.asarray(given)

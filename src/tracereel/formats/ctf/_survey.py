@@ -63,14 +63,35 @@ def survey(root: str, traces: Sequence[Trace], plan: Plan) -> list[StreamFile]:
         for file in map_ahead(survey_one, paths):
             files.append(file)
             advance(1)
-    return files
+    fresh = dict(_first_new_packets(traces, files))
+    return [
+        _survey_file(*file[:3], plan, fresh[file.name]) if file.name in fresh else file
+        for file in files
+    ]
 
 
-def _survey_file(name: str, trace: int, mapped: MappedFile, plan: Plan) -> StreamFile:
+def _first_new_packets(
+    traces: Sequence[Trace], files: Sequence[StreamFile]
+) -> Iterator[tuple[str, int]]:
+    """Where to begin each file that repeats another's packets, as overlapping snapshots do."""
+    for parts in _streams(traces, files):
+        seen: set[tuple[int, ...]] = set()
+        for file in parts if len(parts) > 1 else ():
+            keys = file.packets[["sequence", "begin_ns", "content", "events"]].tolist()
+            known = [*(key[0] >= 0 and key in seen for key in keys), False].index(False)
+            seen.update(keys)
+            if known:
+                last = file.packets[known - 1]
+                yield file.name, int(last["offset"] + last["size"])
+
+
+def _survey_file(
+    name: str, trace: int, mapped: MappedFile, plan: Plan, offset: int = 0
+) -> StreamFile:
     decoder, counts = Decoder(plan), np.zeros(len(plan.event_classes), np.int64)
     parts = [np.zeros(0, _PACKET)]
     damage: list[Row] = []
-    offset = clock = 0
+    clock = 0
     while offset < mapped.size and len(damage) < _MOST_FAULTS_PER_FILE:
         packets = np.frombuffer(decoder.survey(mapped, trace, offset, clock, counts), _PACKET)
         last = packets[-1]
@@ -132,9 +153,13 @@ def _lost_bytes(name: str, mapped: MappedFile, packet: Any, end: int) -> Row:
     }
 
 
-def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Iterator[Row]:
-    """Events that the tracer discarded, and packets that it lost. A stream may span files."""
-    classes = [stream for trace in traces for stream in trace.declared.streams.values()]
+def _stream_classes(traces: Sequence[Trace]) -> list[StreamClass]:
+    return [stream for trace in traces for stream in trace.declared.streams.values()]
+
+
+def _streams(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Iterator[list[StreamFile]]:
+    """Each stream's files, in order."""
+    classes = _stream_classes(traces)
     streams: dict[Any, list[StreamFile]] = defaultdict(list)
     for file in files:
         if len(file.packets):
@@ -144,7 +169,13 @@ def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Itera
             instance = file.name if first["stream"] == -1 else int(first["stream"])
             streams[declared.uuid or file.trace, class_id, instance].append(file)
     for parts in streams.values():
-        parts.sort(key=lambda file: tuple(file.packets[0][["begin_ns", "sequence"]]))
+        yield sorted(parts, key=lambda file: tuple(file.packets[0][["begin_ns", "sequence"]]))
+
+
+def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Iterator[Row]:
+    """Events that the tracer discarded, and packets that it lost."""
+    classes = _stream_classes(traces)
+    for parts in _streams(traces, files):
         packets = np.concatenate([file.packets for file in parts])
         names = np.repeat(np.arange(len(parts)), [len(file.packets) for file in parts])
         stream = classes[packets[0]["stream_class"]]

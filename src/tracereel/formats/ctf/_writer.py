@@ -22,6 +22,8 @@ from tracereel.formats.ctf._reordering import EventType, Writer
 
 # babeltrace2 2.0.4 prints an earlier event's text in place of an empty string.
 _NO_TEXT = "-"
+# Each table and each name of raw events fills a packet at least.
+_PACKET_SIZE = 32_768
 _BEGIN_FIELDS = ("id", "track", "site", "name")
 
 
@@ -35,8 +37,8 @@ def write(source: Source, path: str) -> None:
             layout.IN_ORDER: not lanes.overlapping,
         }
         env[layout.METADATA] = json.dumps(source.metadata)
-        env |= {layout.count_key(table): source.row_count(table) for table in DEFINITIONS}
-        with Writer(folder, clock_offset_ns=min(0, start), env=env) as writer:
+        env |= {layout.count_key(t): source.row_count(t) for t in (*DEFINITIONS, "zones")}
+        with Writer(folder, _PACKET_SIZE, clock_offset_ns=min(0, start), env=env) as writer:
             conversion = _Conversion(source, writer, start, omissions)
             conversion.add_zones(lanes)
             for table in SCHEMAS:
@@ -98,7 +100,7 @@ class _Conversion:
     def add_events(self) -> None:
         """Raw events keep those of their fields that are numbers, strings, or lists of them."""
         schemas = self._source.event_schemas()
-        names = [name for name in schemas if name and not name.startswith(layout.PREFIX)]
+        names = [name for name in schemas if name and name not in layout.NAMES]
         types: dict[str, dict[str, str]] = {name: {} for name in names}
         for name in names:
             for field in list(schemas[name])[2:]:
