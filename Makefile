@@ -27,6 +27,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/tracy_captures.py
 	$(BIN)/python benchmarks/ctf_traces.py
 	$(BIN)/python benchmarks/easy_profiler_peer.py
+	$(BIN)/python benchmarks/oneprof_files.py
 
 install: $(VENV)/.installed
 

@@ -41,7 +41,7 @@ def test_the_other_tables(trace):
 
     assert list(trace.tracks.to_pylist()[0].values()) == [0, "gpu", "gpu 0", 7, 8, "sim"]
     assert only_row(trace.instants) == [0, "flush", EPOCH + 200, "warning", None]
-    assert only_row(trace.counters) == [1, "bytes", EPOCH + 5, 2.0**62, "B", 2**62 + 1, None]
+    assert only_row(trace.counters) == [1, "bytes", EPOCH + 5, 2.0**62, "B", 2**62 + 1, None, None]
     assert only_row(trace.frames) == ["frame", EPOCH, 16]
     assert only_row(trace.switches) == [1, EPOCH + 1, 2, 3, True, None]
 

@@ -30,7 +30,12 @@ void descend(int levels)
         descend(levels - 1);
 }
 
-void open_span(void) { TRACEREEL_BEGIN("span"); }
+void open_span(void)
+{
+    TRACEREEL_ZONE("scope");
+    TRACEREEL_BEGIN("span");
+}
+
 void close_span(void) { TRACEREEL_END(); }
 
 void marks(const char *text)

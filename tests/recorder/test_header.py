@@ -106,9 +106,22 @@ def test_a_span_outlives_the_call_that_began_it(library):
     code = """import time
 def begin(): lib.open_span()
 lib.close_span(); begin(); time.sleep(0.05); lib.close_span(); lib.close_span()"""
-    (span,) = zones_named(record("-c", LOAD + code), "span")
+    trace = record("-c", LOAD + code)
+    (span,), (scope,) = zones_named(trace, "span"), zones_named(trace, "scope")
+    assert span["dur_ns"] - scope["dur_ns"] > 40e6
     assert span["finished"]
     assert span["dur_ns"] >= 50e6
+
+
+def test_greenlets_end_their_own_zones(library):
+    code = """import greenlet, time
+callback, main = ctypes.CFUNCTYPE(None), greenlet.getcurrent()
+def switch(): main.switch()
+def enter(): lib.around(callback(switch))
+first, second = greenlet.greenlet(enter), greenlet.greenlet(enter)
+first.switch(); second.switch(); first.switch(); time.sleep(0.1); second.switch()"""
+    first, second = zones_named(record("-c", LOAD + code), "around")
+    assert second["dur_ns"] - first["dur_ns"] > 50e6
 
 
 def test_pausing_covers_native_zones(library):

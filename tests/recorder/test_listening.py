@@ -207,9 +207,29 @@ def test_a_capture_stops_when_its_client_leaves_and_can_be_fetched_once():
             time.sleep(0.3)
         wait_until(lambda: not is_capturing())
         cli("capture", address, "-o", "fetched.prof", "--fetch")
-        cli("capture", address, "-o", "again.prof", "--fetch")
+        again = cli("capture", address, "-o", "fetched.prof", "--fetch", status=2)
     assert_has_frames(whole_trace("fetched.prof"))
-    assert not len(whole_trace("again.prof").zones)
+    assert "recorded nothing" in again.stderr
+
+
+def test_a_second_client_does_not_end_the_firsts_capture():
+    with serving() as address, Client(address) as first, Client(address) as second:
+        first.ask(START, STARTED)
+        time.sleep(0.2)
+        inner = second.capture().zones["start_ns"].to_pylist()
+        time.sleep(0.2)
+        outer = first.capture().zones["start_ns"].to_pylist()
+    assert min(outer) < min(inner) < max(inner) < max(outer)
+
+
+def test_a_capture_does_not_slide_out_of_the_window_while_it_waits():
+    with serving(last="300ms") as address:
+        with Client(address) as client:
+            client.ask(START, STARTED)
+            time.sleep(0.3)
+        time.sleep(1.5)
+        tracereel.capture(address, "late.prof", seconds=0)
+    assert counts(whole_trace("late.prof"))["frame"] > 0
 
 
 @pytest.mark.parametrize("end", ["Ctrl-C", "the program's end"])
@@ -296,6 +316,10 @@ def test_the_client_keeps_part_of_a_capture_and_names_other_failures():
             said = cli("capture", address, "-o", "none.prof", status=2).stderr
         assert address in said
         assert cause in said
+    os.mkdir("taken.prof")
+    with replaying(REPLIES, 1000) as address:
+        kept = cli("capture", address, "-o", "taken.prof", status=2).stderr.split()[-1]
+    assert Path(kept).read_bytes() == (REMOTE / "capture.prof").read_bytes()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         said = cli("capture", closed.getsockname()[1], "-o", "none.prof", status=2).stderr

@@ -76,7 +76,7 @@ def test_a_strict_kernel_is_named_as_the_cause(monkeypatch):
 def test_metrics():
     trace = record("--metrics", "--metrics-interval", "20ms", program("uses_resources"))
     query = """select c.name, min(value), max(value), count(*), any_value(unit) from counters c
-               join tracks t on t.id = track where kind = 'process' group by all"""
+               join tracks t on t.id = track where t.kind = 'process' group by all"""
     found = {name: rest for name, *rest in zip(*trace.sql(query).to_pydict().values(), strict=True)}
     assert 200e6 < found["rss"][1] < 320e6
     assert found["rss"][3] == "bytes"
@@ -95,7 +95,7 @@ def test_each_child_is_sampled():
 
 def test_gpus_through_a_mock_of_nvml(monkeypatch):
     query = """select distinct t.name, c.name, value, unit from counters c
-               join tracks t on t.id = track where kind = 'gpu' order by all"""
+               join tracks t on t.id = track where t.kind = 'gpu' order by all"""
     rows = record("--metrics", "-c", "pass").sql(query).to_batches()[0]
     assert list(zip(*(column.to_pylist() for column in rows.columns), strict=True)) == [
         ("GPU 0: Mock", "gpu_load", 40, "%"),

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from tracereel._errors import TraceError, TraceWarning, UsageError
+from tracereel._errors import RecordingError, TraceError, TraceWarning, UsageError
 from tracereel._model.files import file_errors, whole_file
 from tracereel.formats import _registry
+from tracereel.formats._easy_profiler import writer as prof_writer
 from tracereel.formats._easy_profiler.client import receive_capture
 from tracereel.formats._easy_profiler.reader import ProfSource
 
@@ -43,17 +44,27 @@ def capture(
         if not is_whole:
             warnings.warn(f"{address}: the connection ended early", TraceWarning, stacklevel=2)
         with closing(ProfSource(file.name, str(address), strict=False)) as source:
-            if is_whole and not source.damage and write.__module__.endswith("easy_profiler.writer"):
-                _copy(file.name, path)
-                return
+            if _is_empty(source) and seconds == 0:
+                raise RecordingError(f"{address}: it has recorded nothing since the last capture")
+            if _is_empty(source):
+                warnings.warn(f"{address}: the capture is empty", TraceWarning, stacklevel=2)
             try:
-                write(source, path, **options)
+                if write is prof_writer.write and is_whole and not source.damage:
+                    _copy(file.name, path)
+                else:
+                    write(source, path, **options)
             except TraceError as error:
                 # A capture cannot be had again.
                 descriptor, kept = tempfile.mkstemp(".prof", "capture-", folder)
                 os.close(descriptor)
                 _copy(file.name, kept)
                 raise type(error)(f"{error}; the capture is kept as {kept}") from error
+
+
+def _is_empty(source: ProfSource) -> bool:
+    if source.row_count("zones") or source.row_count("counters"):
+        return False
+    return set(source.table("instants")["name"].to_pylist()) <= {prof_writer.EMPTY}
 
 
 def _copy(source: str, path: str) -> None:

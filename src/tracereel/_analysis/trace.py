@@ -1,7 +1,7 @@
 """`tracereel.open` and `Trace`."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import pyarrow as pa
@@ -165,6 +165,24 @@ class Trace:
         source = select(self._source, since, until, thread)
         return calls.callers([source], name, by, match, sort, top)
 
+    def metrics(
+        self,
+        *,
+        by: str = "name",
+        samples: bool = False,
+        metric: str | Iterable[str] = (),
+        top: int | None = None,
+        match: str | None = None,
+        since: Time = None,
+        until: Time = None,
+        thread: Threads = None,
+    ) -> pa.Table:
+        """What `tracereel metrics` gives: a column for each counter, by name, site or run."""
+        from tracereel._analysis.metrics import zone_metrics
+
+        selected = select(self._source, since, until, thread)
+        return zone_metrics(self._source, selected, by, samples, metric, match, top)
+
     def sql(
         self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
     ) -> pa.Table:
@@ -204,6 +222,6 @@ def open(path: str | os.PathLike[str], *, strict: bool = False, **options: Any) 
     """Open a trace of any format, recognised by its content.
 
     A cut or damaged one gives what can be read and a TraceWarning; `strict` makes that an error.
-    `options` are the format's. CTF has `pair`, `pair_key` and `symbols`.
+    `options` are the format's. CTF has `pair`, `pair_key` and `symbols`; oneprof `metric_list`.
     """
     return Trace(_registry.open_source(os.fsdecode(path), strict, **options))

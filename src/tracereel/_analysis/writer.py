@@ -125,7 +125,7 @@ class Writer:
         is_integer = isinstance(value, numbers.Integral)
         real, signed, unsigned = counter_values(int(value) if is_integer else float(value)).values()
         self._add_on(
-            track, ts_ns, "counters", _text(name), ts_ns, real, _text(unit), signed, unsigned
+            track, ts_ns, "counters", _text(name), ts_ns, real, _text(unit), signed, unsigned, None
         )
 
     def frame(self, name: str, start_ns: int, dur_ns: int) -> None:

@@ -36,6 +36,7 @@ READING = (
     ),
     Argument("--pair-key", "FIELD", "CTF: pair by this field's value, and not by thread."),
     Argument("--symbols", "BINARY", "CTF: name functions from this. Repeatable.", action="append"),
+    Argument("--metric-list", "FILE", "oneprof: what its --metric-list printed."),
 )
 
 

@@ -27,7 +27,7 @@ def record(words: list[str]) -> None:
     except CannotRecord as error:
         warn(f"running untraced: {error}")
         launch.run_untraced(command)
-    if recorder.server and not quiet:
+    if recorder.server:
         say(f"Listening on {recorder.server.address}; `tracereel capture` records from there.")
     returncode, ending = launch.record_program(recorder, command, warn)
     if ending:

@@ -77,19 +77,26 @@ class Captures:
                 self._between_rounds(self._flush)
 
     @contextmanager
-    def export(self) -> Iterator[BinaryIO]:
-        """Stop, and give the capture as a .prof. Unless the block raises, it is given only once."""
+    def export(self, own_start_ns: int | None, goes_on: bool) -> Iterator[BinaryIO]:
+        """The capture as a .prof, from a client's own start if it has one.
+
+        Unless it goes on for other clients, it is stopped; and, unless the block raises, used up.
+        """
         with tempfile.TemporaryFile() as file:
             with self._lock:
                 self.is_exporting = True
                 try:
-                    self.stop()
+                    if goes_on:
+                        self._between_rounds(self._flush)
+                    else:
+                        self.stop()
                     since_ns = self._since_ns
-                    self._convert(file)
+                    self._convert(file, since_ns if own_start_ns is None else own_start_ns)
                 finally:
                     self.is_exporting = False
             yield file
-        self._since_ns = None if self._since_ns == since_ns else self._since_ns
+        if not goes_on and self._since_ns == since_ns:
+            self._since_ns = None
 
     def list_descriptors(self) -> tuple[int, bytes, int]:
         self._between_rounds(lambda: None)
@@ -133,7 +140,7 @@ class Captures:
         for fields in sites:
             self._descriptors.id_of(layout.BLOCK, dict(zip(SITE_FIELDS, fields, strict=True)))
 
-    def _convert(self, file: BinaryIO) -> None:
+    def _convert(self, file: BinaryIO, since_ns: int | None) -> None:
         """In another process, which takes neither this one's GIL nor its memory."""
         environment = dict(os.environ)
         withdraw(environment)
@@ -141,7 +148,7 @@ class Captures:
             self._add_new_sites()
             request = (
                 self._path,
-                self._since_ns,
+                since_ns,
                 self._descriptors,
                 self.with_switches,
                 file.fileno(),

@@ -15,6 +15,7 @@ Readings = list[tuple[str, int | float, str | None]]
 
 # A running process's CPU clock moves at the scheduler's ticks, which would swamp a shorter stretch.
 _SHORTEST_LOAD_NS = 15_000_000
+_KINDS = dict.fromkeys(("bytes_read", "bytes_written"), "cumulative")
 
 
 class Metrics:
@@ -49,7 +50,8 @@ class Metrics:
     def _store(self, meter: "_ProcessMeter | _DeviceMeter") -> None:
         place = {"track": meter.track["id"], "ts_ns": time.monotonic_ns()}
         for name, value, unit in meter.read():
-            self._tables.add("counters", **place, name=name, unit=unit, **counter_values(value))
+            labels = {"name": name, "unit": unit, "kind": _KINDS.get(name)}
+            self._tables.add("counters", **place, **labels, **counter_values(value))
 
 
 class _ProcessMeter:

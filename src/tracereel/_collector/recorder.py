@@ -127,7 +127,9 @@ class Recorder:
             while not has_ended():
                 alive_ns = now_ns
                 self._run_round()
-                if not self._snapshots.is_busy:
+                # A capture that waits to be sent must not slide out of the window.
+                is_idle = self.server and not self.server.captures.is_capturing
+                if not self._snapshots.is_busy and not is_idle:
                     self._retention.after_round(alive_ns)
                 self._sleep(_ROUND_SECONDS)
                 now_ns = time.monotonic_ns()
@@ -137,6 +139,7 @@ class Recorder:
             self._wait_for_children()
             self._finish(ending)
             # The end may have been noticed late, and the window must not slide past the program.
+            alive_ns = 0 if self.server else alive_ns
             self._trim(min(ended_ns, max(alive_ns, self.collector.last_event_ns)))
         except Exception as error:
             # Whatever went wrong here, the program must run on.

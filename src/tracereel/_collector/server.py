@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -41,10 +42,15 @@ def bind(address: str | int, warn: Callable[[str], None]) -> socket.socket:
 class _Client:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
-        self.is_capturing = False
+        #: When it asked for the capture that it has not had yet.
+        self.start_ns: int | None = None
         #: The GUI never pings, and would hang on a capture that it has not asked for.
         self.has_pinged = False
         self.sending = threading.Lock()
+
+    @property
+    def is_capturing(self) -> bool:
+        return self.start_ns is not None
 
     def hang_up(self) -> None:
         with suppress(OSError):
@@ -84,7 +90,7 @@ class Server:
             try:
                 client = _Client(self._listening.accept()[0])
             except OSError:
-                threading.Event().wait(0.1)  # It is closed, or there are no descriptors just now.
+                time.sleep(0.1)  # It is closed, or there are no descriptors just now.
                 continue
             if len(clients := list(self._clients)) >= _MOST_CLIENTS:
                 min(clients, key=lambda other: other.is_capturing).hang_up()
@@ -116,7 +122,7 @@ class Server:
     def _answer(self, client: _Client, message: Message, values: tuple[int, ...]) -> None:
         send, captures = client.connection.sendall, self.captures
         if message == Message.START:
-            client.is_capturing = True
+            client.start_ns = client.start_ns or time.monotonic_ns()
             captures.start()
             send(pack(Message.STARTED))
         elif message == Message.STOP:
@@ -139,8 +145,9 @@ class Server:
             raise Rubbish
 
     def _send_capture(self, client: _Client) -> None:
-        client.is_capturing = False
-        with self.captures.export() as file:
+        start_ns, client.start_ns = client.start_ns, None
+        goes_on = any(other.is_capturing for other in self._clients)
+        with self.captures.export(start_ns, goes_on) as file:
             size = os.fstat(file.fileno()).st_size
             for offset in range(0, size, _LONGEST_MESSAGE):
                 count = min(_LONGEST_MESSAGE, size - offset)

@@ -129,6 +129,12 @@ def slices_within(sizes: npt.NDArray[Any], most: int) -> Iterator[slice]:
         start = stop
 
 
+def distinct(values: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """Like `np.unique`, which hashes, and is a hundred times slower on integers in order."""
+    ordered = np.sort(values, kind="stable")
+    return ordered.compress(np.diff(ordered, prepend=~ordered[:1]) != 0)
+
+
 def runs(batch: pa.RecordBatch, column: str) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Each run of rows that have the same integer in a column."""
     values = to_numpy(batch.column(column))

@@ -6,7 +6,7 @@ import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,9 @@ from tracereel._errors import DamageError, TraceWarning
 from tracereel._model.arrays import BatchStream, to_arrow, to_numpy
 from tracereel._model.rows import Row, Span, join_spans
 from tracereel._model.tables import SCHEMAS, TIMELESS, batch_from_rows
+
+if TYPE_CHECKING:
+    from tracereel._model.series import Series
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
@@ -80,6 +83,12 @@ class Source(ABC):
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         """Each name's come in the order of `events`, and no name runs far ahead of the others."""
         return iter(())
+
+    def series(self) -> "Series":
+        """The counters as columns."""
+        from tracereel._model.series import series_of
+
+        return series_of(self.stream("counters"), self.metadata.get("counter_types"))
 
     def has_switches(self) -> bool:
         """If so, a thread without any was on the CPU all the time."""

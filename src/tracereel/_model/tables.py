@@ -23,7 +23,8 @@ _COLUMNS = {
     "zones": "track:i32 site:i32 name:str start_ns:i64 dur_ns:i64 self_ns:i64 depth:i32"
     " finished:bool text:str args:str",
     "instants": "track:i32 name:str ts_ns:i64 level:str args:str",
-    "counters": "track:i32 name:str ts_ns:i64 value:f64 unit:str int_value:i64 uint_value:u64",
+    "counters": "track:i32 name:str ts_ns:i64 value:f64 unit:str int_value:i64 uint_value:u64"
+    " kind:str",
     "frames": "name:str start_ns:i64 dur_ns:i64",
     "switches": "track:i32 start_ns:i64 dur_ns:i64 cpu:i32 preempted:bool next_tid:i64",
     "events": "name:str ts_ns:i64 stream:str",

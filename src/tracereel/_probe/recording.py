@@ -53,10 +53,13 @@ class Recording:
     def _start(self) -> None:
         global _current
         if _current is not None and _current._pid == os.getpid():
-            raise RecordingError(f"already recording to {_current.path}; call stop() first")
+            doing = f"recording to {_current.path}" if _current.path else "recording or listening"
+            raise RecordingError(f"already {doing}; call stop() first")
         self._folder = None
         if _native.is_recording():
-            attachment.warn("the whole program is being recorded, so no second file is written")
+            listens = self._options.get("listen") is not None
+            outcome = "it does not listen" if listens else "no second file is written"
+            attachment.warn(f"the whole program is being recorded, so {outcome}")
         else:
             attachment.detach()  # from a parent's recording that is over
             environment.withdraw(os.environ)

@@ -48,6 +48,7 @@ FORMATS = (
     Format("tracy", "tracy", (".tracy",)),
     Format("ctf", "ctf", ()),
     Format("easy_profiler", "_easy_profiler", (".prof",)),
+    Format("oneprof", "oneprof", ()),
     Format("pstats", "_pstats", (".pstats",), is_readable=False),
     Format("folded", "_folded", (".folded",), is_readable=False),
 )
@@ -110,6 +111,8 @@ def _open_as(path: str, name: str, strict: bool, options: dict[str, Any]) -> Sou
     for magic, description in _OTHER_CONTAINERS.items():
         if head.startswith(magic):
             raise FormatError(f"{name}: not a trace: it is {description}; unpack it first")
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise FormatError(f"{name}: not a trace: it is UTF-16 text; save it as UTF-8")
     if head[257:262] == b"ustar":
         raise FormatError(f"{name}: not a trace: it is a tar archive; unpack it first")
     known = ", ".join(entry.name for entry in readable)

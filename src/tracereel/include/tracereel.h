@@ -27,7 +27,7 @@
 #define TRACEREEL_COUNTER_INT(name, value) ((void)0)
 #define TRACEREEL_MESSAGE(text) ((void)0)
 #define TRACEREEL_THREAD_NAME(name) ((void)0)
-#define tracereel_connect() ((void)0)
+static inline void tracereel_connect(void) {}
 
 #else
 
@@ -49,6 +49,8 @@ typedef struct {
 typedef struct {
     uint32_t recording; /* 0 while there is none */
     uint32_t is_idle;   /* it waits for a client, and wants to hear of each site just once */
+    uint64_t (*begin_scope)(tracereel_site *site); /* 0 if there is nothing to end */
+    void (*end_scope)(uint64_t zone);
     void (*begin)(tracereel_site *site);
     void (*end)(void);
     void (*counter)(const char *name, double value);
@@ -85,31 +87,33 @@ static inline int tracereel_is_on_(void)
            && !__atomic_load_n(&api->is_idle, __ATOMIC_RELAXED);
 }
 
-static inline int tracereel_begin_(tracereel_site *site)
+static inline int tracereel_wants_(const tracereel_site *site)
 {
     const tracereel_api *api = tracereel_linked_();
     uint32_t recording = api ? __atomic_load_n(&api->recording, __ATOMIC_RELAXED) : 0;
-    if (recording
-        && (!__atomic_load_n(&api->is_idle, __ATOMIC_RELAXED)
-            || __atomic_load_n(&site->key, __ATOMIC_RELAXED) >> 32 != recording))
-        api->begin(site);
-    return 0;
+    return recording
+           && (!__atomic_load_n(&api->is_idle, __ATOMIC_RELAXED)
+               || __atomic_load_n(&site->key, __ATOMIC_RELAXED) >> 32 != recording);
 }
 
-static inline void tracereel_end_(const int *scope)
+static inline uint64_t tracereel_begin_scope_(tracereel_site *site)
 {
-    (void)scope;
-    if (tracereel_is_on_())
-        tracereel_linked_()->end();
+    return tracereel_wants_(site) ? tracereel_linked_()->begin_scope(site) : 0;
+}
+
+static inline void tracereel_end_scope_(const uint64_t *zone)
+{
+    if (*zone)
+        tracereel_linked_()->end_scope(*zone);
 }
 
 #define TRACEREEL_JOIN_(a, b) a##b
 #define TRACEREEL_SITE_(variable, name) \
     static tracereel_site variable = {name, __func__, __FILE__, __LINE__, 0}
-#define TRACEREEL_ZONE_(name, number)                                                      \
-    TRACEREEL_SITE_(TRACEREEL_JOIN_(tracereel_site_, number), name);                       \
-    __attribute__((cleanup(tracereel_end_), unused)) const int TRACEREEL_JOIN_(            \
-        tracereel_scope_, number) = tracereel_begin_(&TRACEREEL_JOIN_(tracereel_site_, number))
+#define TRACEREEL_ZONE_(name, number)                                                     \
+    TRACEREEL_SITE_(TRACEREEL_JOIN_(tracereel_site_, number), name);                      \
+    __attribute__((cleanup(tracereel_end_scope_), unused)) const uint64_t TRACEREEL_JOIN_( \
+        tracereel_scope_, number) = tracereel_begin_scope_(&TRACEREEL_JOIN_(tracereel_site_, number))
 #define TRACEREEL_IF_(condition, call)  \
     do {                                \
         if (condition)                  \
@@ -118,12 +122,12 @@ static inline void tracereel_end_(const int *scope)
 
 #define TRACEREEL_ZONE(name) TRACEREEL_ZONE_("" name, __COUNTER__)
 #define TRACEREEL_FUNCTION() TRACEREEL_ZONE_(__func__, __COUNTER__)
-#define TRACEREEL_BEGIN(name)                      \
-    do {                                           \
-        TRACEREEL_SITE_(tracereel_site_, "" name); \
-        tracereel_begin_(&tracereel_site_);        \
+#define TRACEREEL_BEGIN(name)                                                       \
+    do {                                                                            \
+        TRACEREEL_SITE_(tracereel_site_, "" name);                                  \
+        TRACEREEL_IF_(tracereel_wants_(&tracereel_site_), begin(&tracereel_site_)); \
     } while (0)
-#define TRACEREEL_END() tracereel_end_(0)
+#define TRACEREEL_END() TRACEREEL_IF_(tracereel_is_on_(), end())
 #define TRACEREEL_COUNTER(name, value) TRACEREEL_IF_(tracereel_is_on_(), counter(name, value))
 #define TRACEREEL_COUNTER_INT(name, value) TRACEREEL_IF_(tracereel_is_on_(), counter_int(name, value))
 #define TRACEREEL_MESSAGE(text) TRACEREEL_IF_(tracereel_is_on_(), message(text))

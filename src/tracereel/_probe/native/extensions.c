@@ -32,6 +32,8 @@ static __attribute__((noinline)) void join_recording(Thread *thread)
     thread_join_recording(thread);
     thread->native.epoch = probe.epoch;
     thread->native.depth = 0;
+    /* Zones that outlive their call are found by token, so threads should not count in step. */
+    thread->native.last_token = (uint16_t)(thread->stream.id * 40503);
     if (thread->given_name)
         send_name(thread);
 }
@@ -66,50 +68,83 @@ static __attribute__((noinline)) uint32_t define(tracereel_site *site)
     return (uint32_t)key;
 }
 
-static inline int32_t token_at(uint32_t depth) { return FIRST_NATIVE_TOKEN + (int32_t)(depth % NATIVE_TOKENS); }
+/* A zone's handle has its site, then the low bits of its recording's number, then its token. */
+static inline uint16_t recording_bits(void) { return (uint16_t)(probe.epoch / EPOCH_STEP); }
+
+static inline uint64_t begin_in(Thread *thread, tracereel_site *site)
+{
+    uint64_t key = LOAD_ACQUIRE(site->key);
+    uint32_t id = likely(key >> 32 == probe.epoch) ? (uint32_t)key : define(site);
+    if (unlikely(!taking_marks()))
+        return 0;
+    if (unlikely(!id || !(has_room(thread) || thread_make_room(thread)))) {
+        thread_drop(thread, 1);
+        return 0;
+    }
+    uint16_t token = ++thread->native.last_token;
+    stream_put(&thread->stream, EVENT_ZONE_BEGIN, id, FIRST_NATIVE_TOKEN + token);
+    return (uint64_t)id << 32 | (uint64_t)recording_bits() << 16 | token;
+}
+
+static inline void end_in(Thread *thread, uint64_t zone)
+{
+    if (likely(zone && (uint16_t)(zone >> 16) == recording_bits()))
+        thread_end_zone(thread, (uint32_t)(zone >> 32), FIRST_NATIVE_TOKEN + (uint16_t)zone);
+}
+
+static uint64_t begin_scope(tracereel_site *site)
+{
+    Thread *thread = enter();
+    if (unlikely(!thread))
+        return 0;
+    uint64_t zone = begin_in(thread, site);
+    thread_release(thread);
+    return zone;
+}
+
+static void end_scope(uint64_t zone)
+{
+    Thread *thread = enter();
+    if (unlikely(!thread))
+        return;
+    end_in(thread, zone);
+    thread_release(thread);
+}
 
 static __attribute__((noinline)) void grow(NativeZones *zones)
 {
-    uint32_t *sites = realloc(zones->sites, (2 * (size_t)zones->capacity + 64) * sizeof *sites);
-    if (sites) {
-        zones->sites = sites;
+    uint64_t *open = realloc(zones->open, (2 * (size_t)zones->capacity + 64) * sizeof *open);
+    if (open) {
+        zones->open = open;
         zones->capacity = 2 * zones->capacity + 64;
     }
 }
 
-static void begin_zone(tracereel_site *site)
+static void begin_span(tracereel_site *site)
 {
     Thread *thread = enter();
     if (unlikely(!thread))
         return;
     NativeZones *zones = &thread->native;
-    uint64_t key = LOAD_ACQUIRE(site->key);
-    uint32_t id = likely(key >> 32 == probe.epoch) ? (uint32_t)key : define(site);
     if (unlikely(zones->depth == zones->capacity))
         grow(zones);
-    if (unlikely(!taking_marks()))
-        id = 0;
-    else if (likely(id && zones->depth < zones->capacity) && (likely(has_room(thread)) || thread_make_room(thread)))
-        stream_put(&thread->stream, EVENT_ZONE_BEGIN, id, token_at(zones->depth));
-    else {
-        thread_drop(thread, 1);
-        id = 0;
-    }
     if (likely(zones->depth < zones->capacity))
-        zones->sites[zones->depth] = id;
+        zones->open[zones->depth] = begin_in(thread, site);
+    else
+        thread_drop(thread, 1);
     zones->depth += !probe.is_idle;
     thread_release(thread);
 }
 
-static void end_zone(void)
+static void end_span(void)
 {
     Thread *thread = enter();
     if (unlikely(!thread))
         return;
     NativeZones *zones = &thread->native;
     /* At depth 0, it began before the recording did. */
-    if (likely(zones->depth && --zones->depth < zones->capacity && zones->sites[zones->depth]))
-        thread_end_zone(thread, zones->sites[zones->depth], token_at(zones->depth));
+    if (likely(zones->depth && --zones->depth < zones->capacity))
+        end_in(thread, zones->open[zones->depth]);
     thread_release(thread);
 }
 
@@ -139,7 +174,9 @@ static void name_thread(const char *name)
     }
 }
 
-tracereel_api tracereel_api_v1 = {0, 0, begin_zone, end_zone, send_counter, send_integer, send_message, name_thread};
+tracereel_api tracereel_api_v1 = {
+    0, 0, begin_scope, end_scope, begin_span, end_span, send_counter, send_integer, send_message, name_thread,
+};
 
 static int list_library(struct dl_phdr_info *library, size_t size, void *names)
 {

@@ -47,10 +47,11 @@ typedef struct {
 
 #define MOST_ENTRIES 64
 
-/* A thread's open zones from tracereel.h. A site is 0 if the zone's begin was not recorded. */
+/* A thread's state for tracereel.h. `open` has the zones of TRACEREEL_BEGIN that await their end. */
 typedef struct {
     uint32_t epoch, depth, capacity;
-    uint32_t *sites;
+    uint16_t last_token;
+    uint64_t *open;
 } NativeZones;
 
 /* Token 0 is gc's, and zone objects have those from there up to these. */

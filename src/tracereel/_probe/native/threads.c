@@ -36,7 +36,7 @@ static void thread_ended(void *argument)
         thread->next->previous = thread->previous;
     unlock_threads();
     own_thread = current_thread = NULL;
-    free(thread->native.sites);
+    free(thread->native.open);
     free(thread->given_name);
     free(thread);
 }

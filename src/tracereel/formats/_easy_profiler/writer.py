@@ -24,6 +24,8 @@ from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler.encoding import NO_TRACK, Encoder, SortedPoints
 from tracereel.formats._easy_profiler.layout import Descriptors
 
+#: The name of the one event in a file that would have none.
+EMPTY = "(empty)"
 _DEEPEST = 255
 _MOST_BOOKMARKS = 65_535
 _FIRST_MADE_UP_TID = 1 << 32
@@ -106,7 +108,7 @@ class _Capture:
             self._omissions.changed(
                 "easy_profiler opens no empty file, so one event says that it is"
             )
-            self._add(self._threads[NO_TRACK, 0][1], self._encoder.event(self._begin, "(empty)"))
+            self._add(self._threads[NO_TRACK, 0][1], self._encoder.event(self._begin, EMPTY))
         threads = {
             key: lists for key, lists in self._threads.items() if any(r.count for r in lists)
         }

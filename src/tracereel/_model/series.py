@@ -1,0 +1,142 @@
+"""A trace's counters as columns of numbers, and the rules by which they add up."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._model.arrays import BatchStream, groups, runs, to_numpy
+from tracereel._model.database import query
+from tracereel._model.rows import Row
+
+NO_TRACK = -1
+SUM, LEVEL, MEAN, FIRST, ZERO = range(5)
+
+_Numbers = npt.NDArray[Any]
+_WEIGHT = "GpuCoreClocks"
+# oneprof's rules. A name comes before a kind.
+_BY_NAME = {"GpuTime": SUM, "AvgGpuCoreFrequencyMHz": MEAN, "ReportReason": FIRST}
+_BY_KIND = {
+    **dict.fromkeys(("duration", "ratio"), MEAN),
+    **dict.fromkeys(("event", "throughput"), SUM),
+    **dict.fromkeys(("timestamp", "raw"), FIRST),
+    **dict.fromkeys(("flag", "event_with_range"), ZERO),
+}
+_SAMPLES = f"""
+    with samples as (
+        select coalesce(track, {NO_TRACK}) as track, coalesce(name, '') as name, ts_ns, value, unit,
+               kind, coalesce(int_value::hugeint, uint_value::hugeint) as exact
+        from c where ts_ns is not null and value is not null
+    )
+"""
+_METRICS = """
+    select name, min(unit), min(kind), count(exact) = count(*), min(exact) < 0,
+           max(exact) >= 1::hugeint << 63
+    from samples group by name order by name
+"""
+# A running total counts as what it has grown by since its last sample.
+_VALUES = f"""
+    , steps as (
+        from samples where kind is distinct from 'cumulative' union all
+        select * replace (greatest(0, coalesce(value - lag(value) over own, 0)) as value,
+                          greatest(0, coalesce(exact - lag(exact) over own, 0)) as exact)
+        from samples where kind = 'cumulative'
+        window own as (partition by track, name order by ts_ns)
+    ), weights as (
+        select track, ts_ns, max(try_cast(exact as ubigint)) as weight
+        from samples where name = '{_WEIGHT}' group by all
+    )
+    select track, number, ts_ns, value as f, try_cast(exact as bigint) as i,
+           try_cast(exact as ubigint) as u, weight
+    from steps join numbers using (name) left join weights using (track, ts_ns)
+    order by track, number, ts_ns
+"""
+
+
+class Metric(NamedTuple):
+    name: str
+    unit: str | None
+    kind: str | None
+    #: As NumPy spells it, such as "u8".
+    type: str
+
+
+class Block(NamedTuple):
+    """Some samples of one track, by time."""
+
+    track: int
+    times: _Numbers
+    weights: _Numbers | None
+    #: By the metric's number.
+    columns: Mapping[int, _Numbers]
+
+
+class Series(NamedTuple):
+    metrics: Sequence[Metric]
+    #: For each track that has samples, their distinct times in order.
+    times: Mapping[int, _Numbers]
+    blocks: Callable[[], Iterator[Block]]
+
+
+def rule_of(metric: Metric) -> int:
+    named = (rule for part, rule in _BY_NAME.items() if part in metric.name)
+    return next(named, _BY_KIND.get(metric.kind or "", LEVEL))
+
+
+def weight_column(metrics: Sequence[Metric]) -> int | None:
+    return next((number for number, metric in enumerate(metrics) if metric.name == _WEIGHT), None)
+
+
+def counter_tracks_seen(tracks: Sequence[Row], own: int, candidates: Iterable[int]) -> list[int]:
+    """A GPU's zones see that track's counters. Others see all but those of other processes."""
+
+    def is_seen(other: int) -> bool:
+        if other == own or not 0 <= other < len(tracks):
+            return True
+        pids = {tracks[own]["pid"], tracks[other]["pid"]} - {None}
+        return tracks[own]["kind"] != "gpu" and len(pids) < 2
+
+    return list(filter(is_seen, candidates))
+
+
+def series_of(counters: BatchStream, known_types: Any) -> Series:
+    """`known_types` may map names to their types, in the order that they are to have."""
+    known = known_types if isinstance(known_types, dict) else {}
+    found = {}
+    for batch in query(_SAMPLES + _METRICS, c=counters):
+        for name, unit, kind, is_exact, is_negative, is_huge in zip(
+            *batch.to_pydict().values(), strict=True
+        ):
+            code = (
+                "f8" if not is_exact or (is_negative and is_huge) else "i8" if is_negative else "u8"
+            )
+            if known.get(name) in {"f8": ("f4",), "u8": ("u4", "u1")}.get(code, ()):
+                code = known[name]
+            found[name] = Metric(name, unit, "event" if kind == "cumulative" else kind, code)
+    metrics = [found[name] for name in dict.fromkeys([*known, *found]) if name in found]
+    moments = query(
+        f"{_SAMPLES} select distinct track, ts_ns from samples order by all", c=counters
+    )
+    times = {
+        track: np.concatenate([to_numpy(batch.column("ts_ns")) for batch in batches])
+        for track, batches in groups(moments, "track")
+    }
+    names = pa.array([metric.name for metric in metrics], pa.string())
+    numbers = pa.record_batch({"name": names, "number": pa.array(range(len(names)), pa.int64())})
+
+    def blocks() -> Iterator[Block]:
+        named = BatchStream(numbers.schema, lambda: [numbers])
+        for batch in query(_SAMPLES + _VALUES, c=counters, numbers=named):
+            for track, own in runs(batch, "track"):
+                for number, run in runs(own, "number"):
+                    code, weights = metrics[number].type, run.column("weight")
+                    yield Block(
+                        track,
+                        to_numpy(run.column("ts_ns")),
+                        to_numpy(weights, 1) if weights.null_count < len(run) else None,
+                        {number: to_numpy(run.column(code[0])).astype(code, copy=False)},
+                    )
+
+    return Series(metrics, times, blocks)

@@ -1,0 +1,77 @@
+"""Writing counters as the rows of `.bin` files."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracereel._model.arrays import distinct
+from tracereel._model.omissions import Omissions
+from tracereel._model.series import SUM, Metric, Series, rule_of
+from tracereel.formats.oneprof._cells import CELL, rows_per_block, tags_of, typed
+from tracereel.formats.oneprof._metric_list import time_column
+
+
+def write_cells(
+    series: Series,
+    metrics: Sequence[Metric],
+    tracks_by_path: Mapping[str, Sequence[int]],
+    origin: int,
+    omissions: Omissions,
+) -> None:
+    """A file has a row for each moment at which any of its tracks has a value."""
+    times, paths_by_track = {}, {track: list[str]() for track in series.times}
+    for path, tracks in tracks_by_path.items():
+        parts = [np.zeros(0, np.int64), *(series.times[track] for track in tracks)]
+        times[path] = distinct(np.concatenate(parts))
+        with open(path, "wb") as file:
+            # Writing to a mapped page that the disk has no room for is SIGBUS.
+            if size := len(times[path]) * len(metrics) * CELL.itemsize:
+                os.posix_fallocate(file.fileno(), 0, size)
+        for track in tracks:
+            paths_by_track[track].append(path)
+    for block in series.blocks():
+        for path in paths_by_track[block.track]:
+            cells, rows = _mapped(path, len(metrics)), np.searchsorted(times[path], block.times)
+            omissions.left_out("values at the same moment as another", np.sum(np.diff(rows) == 0))
+            for number, values in block.columns.items():
+                wide = np.zeros(len(rows), np.uint64)
+                typed(wide, metrics[number].type)[:] = values
+                cells["value"][rows, number], cells["padding"][rows, number] = wide, 1
+    filled = sum(_finish(path, own - origin, metrics) for path, own in times.items() if len(own))
+    if filled:
+        omissions.changed(
+            f"a row has every metric, so {filled:,} values are filled in: an amount with 0, and"
+            " any other with the value before it, or else with its first"
+        )
+
+
+def _mapped(path: str, width: int) -> Any:
+    return np.memmap(path, CELL, "r+").reshape(-1, width)
+
+
+def _finish(path: str, times: Any, metrics: Sequence[Metric]) -> int:
+    """So far, a cell's padding says whether it has a value. Returns how many had none."""
+    time = time_column([metric.name for metric in metrics])
+    held = [number for number, metric in enumerate(metrics) if rule_of(metric) != SUM]
+    latest: dict[int, int] = {}
+    filled, step = 0, rows_per_block(metrics)
+    for start in range(0, len(times), step):
+        everything = _mapped(path, len(metrics))
+        cells = everything[start : start + step]
+        cells["value"][:, time], cells["padding"][:, time] = times[start : start + step], 1
+        is_set = cells["padding"] > 0
+        filled += int(np.sum(~is_set))
+        for number in held:
+            if number not in latest:
+                first = 0 if is_set[0, number] else np.argmax(everything["padding"][:, number])
+                latest[number] = everything["value"][first, number]
+            if not is_set[:, number].all():
+                sources = np.maximum.accumulate(is_set[:, number] * np.arange(1, len(cells) + 1))
+                cells["value"][:, number] = np.append(latest[number], cells["value"][:, number])[
+                    sources
+                ]
+            latest[number] = cells["value"][-1, number]
+        cells["tag"], cells["padding"] = tags_of(metrics), 0
+    return filled

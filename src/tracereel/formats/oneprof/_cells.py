@@ -1,0 +1,91 @@
+"""`data.<pid>.<i>.bin`: one sub-device's samples, as rows of typed cells."""
+
+import mmap
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tracereel._errors import FormatError
+from tracereel._model.files import file_errors, release_pages
+from tracereel._model.rows import Row
+from tracereel._model.series import Metric
+from tracereel.formats.oneprof._metric_list import TYPES, time_column
+
+CELL = np.dtype([("tag", "<u4"), ("padding", "<u4"), ("value", "<u8")])
+_BLOCK_BYTES = 8 << 20
+
+
+def tags_of(metrics: Sequence[Metric]) -> npt.NDArray[Any]:
+    return np.array([list(TYPES.values()).index(metric.type) for metric in metrics], np.uint32)
+
+
+def rows_per_block(metrics: Sequence[Metric]) -> int:
+    return max(1, _BLOCK_BYTES // (CELL.itemsize * len(metrics)))
+
+
+def typed(values: npt.NDArray[Any], code: str) -> npt.NDArray[Any]:
+    """The first bytes of each value. The others are whatever the driver left there."""
+    return values.view(f"<{code}")[:: 8 // np.dtype(code).itemsize]
+
+
+class CellFile:
+    def __init__(self, path: str, metrics: Sequence[Metric], list_path: str) -> None:
+        self._metrics, self._name = metrics, os.path.basename(path)
+        with file_errors(path, "read"), open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            self._map: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
+        count, rest = divmod(size, CELL.itemsize * len(metrics))
+        self._rows = np.frombuffer(self._map, CELL, count * len(metrics)).reshape(-1, len(metrics))
+        self._times, self._is_sound = np.empty(count, np.int64), np.empty(count, np.bool_)
+        if misfit := self._survey():
+            raise FormatError(f"{list_path}: it does not fit {path}: {misfit}")
+        self.times = self._times[self._is_sound]
+        self.damage: list[Row] = []
+        if unsound := count - len(self.times):
+            self.damage.append({"count": unsound, "reason": f"{self._name} has damaged rows"})
+        if rest:
+            self.damage.append({"reason": f"{self._name} is cut short, after {count:,} whole rows"})
+
+    def blocks(self) -> Iterator[tuple[npt.NDArray[Any], list[npt.NDArray[Any]]]]:
+        """The times of some rows, and each metric's values."""
+        for part, cells in self._parts():
+            times, values = self._times[part], cells["value"]
+            if not self._is_sound[part].all() or (np.diff(times) < 0).any():
+                rows = np.flatnonzero(self._is_sound[part])
+                rows = rows[np.argsort(times[rows], kind="stable")]
+                times, values = times[rows], values[rows]
+            columns = np.empty(values.shape[::-1], np.uint64)
+            for start in range(0, len(values), 256):  # A whole block would not stay in the cache.
+                columns[:, start : start + 256] = values[start : start + 256].T
+            if len(times):
+                yield times, [typed(c, m.type) for c, m in zip(columns, self._metrics, strict=True)]
+
+    def _parts(self) -> Iterator[tuple[slice, npt.NDArray[Any]]]:
+        step, row_size = rows_per_block(self._metrics), CELL.itemsize * len(self._metrics)
+        for start in range(0, len(self._rows), step):
+            yield slice(start, start + step), self._rows[start : start + step]
+            release_pages(self._map, start * row_size, (start + step) * row_size)
+
+    def _survey(self) -> str | None:
+        """Returns why the metrics cannot be this file's."""
+        tags, time = tags_of(self._metrics), time_column([m.name for m in self._metrics])
+        for part, cells in self._parts():
+            self._times[part] = cells["value"][:, time]
+            self._is_sound[part] = (cells["tag"] == tags).all(axis=1)
+        self._is_sound &= (self._times >= 0) & (self._times < 2**62)
+        count = len(self._rows)
+        if self._map[:2] == b"\x1f\x8b":
+            return "that file is compressed with gzip; unpack it first"
+        if count and self._is_sound.sum() * 2 <= count:
+            row = int(np.argmin(self._is_sound))
+            column = int(np.argmax(self._rows["tag"][row] != tags))
+            return (
+                f"with its {len(tags)} metrics, most rows have other types, as in row {row:,} at"
+                f" {self._metrics[column].name}; get the list on the GPU that made the run"
+            )
+        if (np.diff(self._times[self._is_sound]) < 0).sum() > 1 + count // 10:
+            return "the column that it gives for the time does not rise"
+        return None

@@ -1,0 +1,213 @@
+"""A result file and the data files beside it, as a Source."""
+
+import os
+import struct
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._errors import FileError, FormatError, TraceWarning, UsageError
+from tracereel._model.arrays import counter_columns, distinct, to_arrow
+from tracereel._model.files import file_errors
+from tracereel._model.nesting import LOOSE_ZONES, nest
+from tracereel._model.rows import BATCH_ROWS, Span, args_json, join_spans
+from tracereel._model.series import Block, Metric, Series, weight_column
+from tracereel._model.source import Source
+from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows
+from tracereel.formats.oneprof import _names, _result
+from tracereel.formats.oneprof._cells import CellFile
+from tracereel.formats.oneprof._kernels import gpu_track, kernel_site, launch_shape
+from tracereel.formats.oneprof._metric_list import read_group
+from tracereel.formats.oneprof._report import ReportSource
+
+_NEEDS_DRIVER = "only the driver can decode"
+
+
+def open_source(
+    path: str, name: str, strict: bool, metric_list: str | os.PathLike[str] | None = None
+) -> Source:
+    list_path = None if metric_list is None else os.fsdecode(metric_list)
+    if os.path.isdir(path):
+        first, *others = _names.results_in(path)
+        if others:
+            raise UsageError(
+                f"{name}: it has several runs; give one of {', '.join([first, *others])}"
+            )
+        return ResultSource(os.path.join(path, first), name, path, strict, list_path)
+    with open(path, "rb") as file:
+        if _result.likely_layouts(file.read(4096)):
+            return ResultSource(path, name, os.path.dirname(name), strict, list_path)
+    if _names.DATA.fullmatch(os.path.basename(name)):
+        raise FormatError(f"{name}: it is one file of a oneprof run; give its result.<pid>.bin")
+    return ReportSource(path, name, strict, list_path)
+
+
+class ResultSource(Source):
+    format = "oneprof"
+
+    def __init__(
+        self, path: str, name: str, folder: str, strict: bool, list_path: str | None
+    ) -> None:
+        super().__init__(name, strict)
+        self._result = result = _read_result(path)
+        self.version = result.layout
+        facts = ("layout", "pid", "device", "execution_ns", "group", "timers")
+        self.metadata = {"oneprof": {fact: getattr(result, fact) for fact in facts}}
+        self.report_damage([{"reason": result.fault}] if result.fault else [])
+        self._find_intervals()
+        self._metrics: list[Metric] = []
+        self._files: list[CellFile] = []
+        self._open_data(folder, list_path)
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        result = self._result
+        if table == "tracks":
+            rows = [gpu_track(n, f"sub-device {n}", result.pid) for n in range(len(result.timers))]
+            yield batch_from_rows(SCHEMAS[table], rows)
+        elif table == "sites":
+            yield batch_from_rows(
+                SCHEMAS[table], [kernel_site(*k) for k in enumerate(result.kernels)]
+            )
+        elif table == "zones" and len(self._runs):
+            yield from nest(self._loose_zones(), {})
+        elif table == "counters":
+            yield from self._counters()
+
+    def series(self) -> Series:
+        times = {n: distinct(file.times) for n, file in enumerate(self._files) if len(file.times)}
+        return Series(self._metrics, times, self._blocks)
+
+    def row_count(self, table: str) -> int:
+        if table == "counters":
+            return len(self._metrics) * sum(len(file.times) for file in self._files)
+        return len(self._runs) if table == "zones" else super().row_count(table)
+
+    def span(self) -> Span | None:
+        times = [self._intervals["start"], self._intervals["end"], *(f.times for f in self._files)]
+        return join_spans((int(own.min()), int(own.max())) for own in times if len(own))
+
+    def _find_intervals(self) -> None:
+        result = self._result
+        found, sizes = (
+            np.frombuffer(result.intervals, _result.INTERVAL),
+            np.array(result.run_sizes, np.int64),
+        )
+        runs = np.repeat(np.arange(len(sizes)), sizes)
+        parts = np.arange(len(runs)) - (np.cumsum(sizes) - sizes)[runs]
+        kernels = np.array(result.run_kernels, np.int64)[runs]
+        is_sound = (found["start"] <= found["end"]) & (found["end"] < 2**62)
+        is_sound &= (found["sub_device"] < len(result.timers)) & (kernels < len(result.kernels))
+        self._intervals, self._runs = found[is_sound], runs[is_sound]
+        self._parts, self._kernels = parts[is_sound], kernels[is_sound]
+        if unsound := int(np.sum(~is_sound)):
+            self.report_damage([{"count": unsound, "reason": "some of its intervals are damaged"}])
+
+    def _open_data(self, folder: str, list_path: str | None) -> None:
+        count, pid = len(self._result.timers), self._result.pid
+        computed, raw = (_names.data_paths(folder, count, pid, ext) for ext in ("bin", "raw"))
+        (query,) = _names.data_paths(folder, 0, pid, "query")
+        beside = os.path.join(folder, _names.METRIC_LIST)
+        is_named = list_path is not None
+        list_path = beside if not is_named and os.path.exists(beside) else list_path
+        if any(os.path.exists(path) or os.path.exists(f"{path}.gz") for path in computed):
+            self._open_samples(computed, list_path)
+        elif any(map(os.path.exists, raw)):
+            self._say(
+                f"the run was not finalised, and {_NEEDS_DRIVER} its samples; run `oneprof"
+                f" --finalize result.{pid}.bin -m` on the GPU's machine"
+            )
+        elif os.path.exists(query):
+            self._count_queries(query)
+        elif is_named:
+            raise FileError(
+                f"{computed[0]}: it is missing, so there is no data for the metric list"
+            )
+        elif list_path:
+            self._say(f"{os.path.basename(computed[0])} is missing, so there are no samples")
+
+    def _open_samples(self, paths: list[str], list_path: str | None) -> None:
+        for path in paths:
+            if not os.path.exists(path):
+                advice = "; unpack it first" * os.path.exists(f"{path}.gz")
+                raise FileError(f"{path}: this sub-device's file is missing{advice}")
+        if not list_path:
+            self._say(
+                "its samples have no names, so only its kernels are read; on the GPU's machine, run"
+                f" `oneprof --metric-list > {_names.METRIC_LIST}`, and put that beside the data or"
+                " give it with --metric-list"
+            )
+            return
+        self._metrics = read_group(list_path, self._result.group)
+        self._files = [CellFile(path, self._metrics, list_path) for path in paths]
+        self.metadata["counter_types"] = {metric.name: metric.type for metric in self._metrics}
+        self.report_damage([row for file in self._files for row in file.damage])
+
+    def _count_queries(self, path: str) -> None:
+        runs: Counter[str] = Counter()
+        with file_errors(path, "read"), open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            while head := file.read(8):
+                kernel, length = struct.unpack("<II", head.ljust(8, b"\xff"))
+                if kernel >= len(self._result.kernels) or file.seek(length, os.SEEK_CUR) > size:
+                    self.report_damage([{"reason": f"{os.path.basename(path)} is cut or damaged"}])
+                    break
+                runs[self._result.kernels[kernel]] += 1
+        self.metadata["query_runs"] = dict(runs)
+        self._say(
+            f"it has queries of {runs.total():,} runs of {len(runs):,} kernels, and {_NEEDS_DRIVER}"
+            " their times and values; open the report that `oneprof -q` printed instead"
+        )
+
+    def _say(self, text: str) -> None:
+        warnings.warn(f"{self.name}: {text}", TraceWarning, stacklevel=2)
+
+    def _loose_zones(self) -> Iterator[pa.RecordBatch]:
+        """`run` and `part` say where an interval is in the file."""
+        shapes = [(args_json(launch_shape(name)) or "{}")[1:] for name in self._result.kernels]
+        shapes = [f", {shape}" if len(shape) > 1 else shape for shape in shapes]
+        for start in range(0, len(self._runs), BATCH_ROWS):
+            rows = slice(start, start + BATCH_ROWS)
+            found = self._intervals[rows]
+            places = (column[rows].tolist() for column in (self._runs, self._parts, self._kernels))
+            args = [
+                f'{{"run": {r}, "part": {p}{shapes[k]}' for r, p, k in zip(*places, strict=True)
+            ]
+            yield batch_from_arrays(
+                LOOSE_ZONES,
+                track=to_arrow(found["sub_device"]),
+                site=to_arrow(self._kernels[rows]),
+                start_ns=to_arrow(found["start"]),
+                dur_ns=to_arrow(found["end"] - found["start"]),
+                args=pa.array(args, pa.string()),
+            )
+
+    def _blocks(self) -> Iterator[Block]:
+        weight = weight_column(self._metrics)
+        for track, file in enumerate(self._files):
+            for times, columns in file.blocks():
+                weights = None if weight is None else columns[weight]
+                yield Block(track, times, weights, dict(enumerate(columns)))
+
+    def _counters(self) -> Iterator[pa.RecordBatch]:
+        for block in self._blocks():
+            size = len(block.times)
+            shared: dict[str, Any] = {"track": to_arrow(np.full(size, block.track, np.int32))}
+            shared["ts_ns"] = to_arrow(block.times)
+            for number, (name, unit, kind, _) in enumerate(self._metrics):
+                labels = {"name": name, "unit": unit, "kind": kind}
+                texts = {k: pa.repeat(pa.scalar(v, pa.string()), size) for k, v in labels.items()}
+                values = counter_columns(block.columns[number])
+                yield batch_from_arrays(SCHEMAS["counters"], **shared, **texts, **values)
+
+
+def _read_result(path: str) -> _result.Result:
+    with file_errors(path, "read"), open(path, "rb") as file:
+        data = file.read()
+    results = [_result.parse(data, layout) for layout in _result.likely_layouts(data[:4096])]
+    if not results:
+        raise FormatError(f"{path}: it is not a result of oneprof, or its start is cut or damaged")
+    return min(results, key=lambda result: result.fault is not None)

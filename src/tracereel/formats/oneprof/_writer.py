@@ -1,0 +1,157 @@
+"""Writing any trace as a folder with a result file, `.bin` files and a metric list."""
+
+import os
+import shutil
+import struct
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._errors import UsageError
+from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._model.binaries import as_binaries, joined, offsets_and_data
+from tracereel._model.database import query
+from tracereel._model.files import whole_folder
+from tracereel._model.omissions import Omissions
+from tracereel._model.series import Metric, Series, counter_tracks_seen
+from tracereel._model.source import Source
+from tracereel._model.tables import SCHEMAS, TIMELESS
+from tracereel.formats.oneprof import _names, _result
+from tracereel.formats.oneprof._cell_writer import write_cells
+from tracereel.formats.oneprof._metric_list import TIME, TYPES, format_group, time_column
+
+_NANOSECOND_TIMER = 10**9, 2**64 - 1
+_RUNS_AS_THEY_WERE = """
+    from (from z select *, try_cast(try(args ->> 'run') as bigint) as run,
+                           try_cast(try(args ->> 'part') as bigint) as part)
+    select track, site, name, start_ns, dur_ns, finished,
+           if(run is null, 1, if(row_number() over own = 1, count(*) over (partition by run), 0))
+           as size
+    window own as (partition by run order by part, track) order by run, part, track
+"""
+
+
+def write(source: Source, path: str) -> None:
+    omissions = Omissions()
+    start, end = source.span() or (0, 0)
+    origin = min(0, start)
+    if origin:
+        omissions.changed(f"its times were negative, and are {-start:,} ns later")
+    series, tracks = source.series(), source.table("tracks").to_pylist()
+    result = _facts_from_oneprof(source, len(tracks))
+    is_foreign = result is None
+    if result is None:
+        pid = next((track["pid"] for track in tracks if track["pid"]), 0) % 2**32
+        result = _result.Result(pid=pid, execution_ns=end - start, group="tracereel")
+    with whole_folder(path) as folder, tempfile.TemporaryFile(dir=folder) as runs:
+        devices = {} if is_foreign else {number: number for number in range(len(tracks))}
+        count = _write_runs(source, result, devices, origin, is_foreign, runs, omissions)
+        seen = [counter_tracks_seen(tracks, track, series.times) for track in devices]
+        seen += [[track] for track in series.times if not any(track in own for own in seen)]
+        result.timers = result.timers or [_NANOSECOND_TIMER] * max(1, len(seen))
+        if len(result.timers) > _result.MOST_SUB_DEVICES:
+            raise UsageError(
+                f"{path}: it would have {len(seen):,} sub-devices; choose with --thread"
+            )
+        with open(os.path.join(folder, f"result.{result.pid}.bin"), "wb") as file:
+            file.write(_result.pack_head(result, count))
+            runs.seek(0)
+            shutil.copyfileobj(runs, file)
+        if series.times:
+            metrics = _columns(series)
+            with open(os.path.join(folder, _names.METRIC_LIST), "w", encoding="utf-8") as text:
+                text.write(format_group(result.group, metrics))
+            paths = _names.data_paths(folder, len(result.timers), result.pid, "bin")
+            write_cells(series, metrics, dict(zip(paths, seen, strict=False)), origin, omissions)
+    for table in SCHEMAS:
+        if table not in (*TIMELESS, "zones", "counters"):
+            omissions.left_out(table, source.row_count(table))
+    omissions.warn(path)
+
+
+def _facts_from_oneprof(source: Source, tracks: int) -> _result.Result | None:
+    with suppress(KeyError, TypeError, AttributeError, struct.error):
+        result = _result.Result(**source.metadata["oneprof"])
+        if len(result.timers) == tracks and _result.pack_head(result, 0):
+            return result
+    return None
+
+
+def _columns(series: Series) -> list[Metric]:
+    """A level has no kind in oneprof. DURATION is the one that is averaged too."""
+    metrics = [
+        m._replace(kind=m.kind or "duration", type=m.type if m.type in TYPES.values() else "f8")
+        for m in series.metrics
+    ]
+    has_time = time_column([metric.name for metric in metrics]) is not None
+    return metrics + [Metric(TIME, "ns", "timestamp", "u8")] * (not has_time)
+
+
+def _write_runs(
+    source: Source,
+    result: _result.Result,
+    devices: dict[int, int],
+    origin: int,
+    is_foreign: bool,
+    file: IO[bytes],
+    omissions: Omissions,
+) -> int:
+    """Fills `result.kernels`, and `devices` with each track's sub-device. Returns how many."""
+    result.kernels = [name or "" for name in source.zone_sites()["name"].to_pylist()]
+    ids = {name: number for number, name in enumerate(result.kernels)}
+    count = lengthened = 0
+    for zones, sizes in _intervals(source, is_foreign, omissions):
+        kernels = to_numpy(zones.column("site")).astype(np.uint32)
+        if (names := zones.column("name")).null_count < len(names):
+            encoded = names.drop_null().dictionary_encode()
+            for name in (own := encoded.dictionary.to_pylist()):
+                if ids.setdefault(name, len(result.kernels)) == len(result.kernels):
+                    result.kernels.append(name)
+            kernels[to_numpy(names.is_valid())] = np.array([ids[n] for n in own])[
+                to_numpy(encoded.indices)
+            ]
+        tracks, places = np.unique(to_numpy(zones.column("track")), return_inverse=True)
+        lengths = to_numpy(zones.column("dur_ns"))
+        lengthened += is_foreign * int(np.sum(lengths == 0))
+        rows = np.empty(len(zones), _result.INTERVAL)
+        rows["start"] = starts = to_numpy(zones.column("start_ns")) - origin
+        rows["end"] = starts + np.maximum(is_foreign, lengths)
+        rows["sub_device"] = np.array(
+            [devices.setdefault(t, len(devices)) for t in tracks.tolist()]
+        )[places]
+        heads = joined(_kernel_fields(result, kernels), as_binaries(sizes.astype(np.uint64)))
+        heads = heads.take(to_arrow(np.arange(len(sizes)), sizes > 0)).fill_null(b"")
+        offsets, data = offsets_and_data(joined(heads, as_binaries(rows)))
+        file.write(data[offsets[0] : offsets[-1]])
+        count += int(np.sum(sizes > 0))
+    if lengthened:
+        omissions.changed(f"oneprof has no empty intervals, so {lengthened:,} zones last 1 ns")
+    return count
+
+
+def _kernel_fields(result: _result.Result, kernels: Any) -> Any:
+    if result.layout == _result.NEWER:
+        return as_binaries(kernels)
+    names = pa.array(map(_result.pack_string, result.kernels), pa.large_binary())
+    return names.take(to_arrow(kernels))
+
+
+def _intervals(source: Source, is_foreign: bool, omissions: Omissions) -> Iterator[tuple[Any, Any]]:
+    """Zones; and for each how many make its run, or 0 if it is not the first of those."""
+    if not is_foreign:
+        for zones in query(_RUNS_AS_THEY_WERE, z=source.stream("zones")):
+            yield zones, to_numpy(zones.column("size"))
+        return
+    for zones in source.batches("zones"):
+        is_finished = to_numpy(zones.column("finished"))
+        omissions.left_out("zones that never ended", np.sum(~is_finished))
+        for name in ("text", "args"):
+            omissions.left_out(
+                f"{name.rstrip('s')}s of zones", len(zones) - zones.column(name).null_count
+            )
+        if is_finished.any():
+            yield zones.filter(to_arrow(is_finished)), np.ones(is_finished.sum(), np.int64)
