@@ -182,6 +182,8 @@ def test_several_runs_and_missing_files_are_refused():
     assert "gone.txt" in cli("info", folder, "--metric-list", "gone.txt", status=2).stderr
     (folder / "data.4102.1.bin").unlink()
     assert "data.4102.1.bin" in cli("info", folder, status=2).stderr
+    (folder / "data.4102.0.bin").unlink()
+    assert "data.4102.0.bin" in cli("info", folder, status=2).stderr
     shutil.copy(DATA / "oneprof/query/result.4103.bin", folder)
     assert "result.4102.bin, result.4103.bin" in cli("info", folder, status=2).stderr
 
@@ -209,6 +211,8 @@ def test_cut_files_give_their_whole_rows_and_runs():
     trace, said = opened(folder)
     assert "data.4102.1.bin is cut short" in said
     assert len(trace.counters) == 16 * (80 + 10)
+    os.truncate(folder / "data.4102.1.bin", 80 * 256)
+    assert "damaged rows" in opened(folder)[1]
     os.truncate(result := folder / "result.4102.bin", result.stat().st_size - 1)
     trace, said = opened(folder)
     assert "cut short or damaged" in said
@@ -262,6 +266,14 @@ def test_a_report_of_several_tables_gives_the_results_sums(path, tables):
     ):
         assert ours[name] == exact[name]
     np.testing.assert_allclose(*(np.array(t["EuActive"], float) for t in (ours, exact)), 1e-5)
+
+
+def test_totals_beside_raw_samples_stay_exact_also_behind_other_text():
+    raw, totals = (TILES / f"expected.{name}.txt" for name in ("raw-metrics", "aggregated"))
+    Path("both.txt").write_text(
+        raw.read_text() + totals.read_text().replace("Kernel,", "50%Kernel,")
+    )
+    assert_same(whole_trace("both.txt").metrics(by="run"), totals)
 
 
 def test_a_cut_row_is_named():

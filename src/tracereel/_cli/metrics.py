@@ -10,7 +10,7 @@ from tracereel._cli.terminal import counted, duration, file_size, say
 
 _TABLE_ROWS = 30
 _TABLE_METRICS = 8
-_TEXTS = ("name", "track")
+_NOT_NUMBERS = ("name", "track", "file", "line")
 
 ARGUMENTS = (
     options.TRACE,
@@ -50,16 +50,19 @@ def metrics(
     if output != "table":
         print_data(output, table.column_names, rows_of(table.to_batches(4096)))
     else:
-        _print_table(table, counters if metric else counters[:_TABLE_METRICS])
+        _print_table(table, None if metric else _TABLE_METRICS)
         if is_cut and len(table) == _TABLE_ROWS:
             say(f"These are the first {counted(len(table), 'row')}; --top 0 shows all.")
         if not metric and len(counters) > _TABLE_METRICS:
             say(f"It has {len(counters):,} counters; choose with --metric, or use --format csv.")
     if not counters:
-        say(f"{trace} has no counters; `tracereel record --metrics` samples some.")
+        advice = "; `tracereel record --metrics` samples some" * (source.format == "reel")
+        say(f"{trace} has no counters{advice}.")
+    elif not len(table) and not choices.get("samples"):
+        say("There are no zones to report on; --samples lists the samples.")
 
 
-def _print_table(table: Any, counters: list[Any]) -> None:
+def _print_table(table: Any, most_counters: int | None) -> None:
     from tracereel._cli.rows import print_table
 
     def cell(field: Any, value: Any) -> str:
@@ -75,8 +78,10 @@ def _print_table(table: Any, counters: list[Any]) -> None:
         unit = field.metadata[b"unit"].decode() if field.metadata else ""
         return f"{field.name}[{unit}]" if unit not in ("", "bytes") else str(field.name)
 
-    own = [f for f in table.schema if not f.metadata and f.name not in ("file", "line", *_TEXTS)]
-    texts = [table.field(name) for name in reversed(_TEXTS) if name in table.column_names]
-    fields = own + counters + texts
-    rows = [[cell(field, row[field.name]) for field in fields] for row in table.to_pylist()]
-    print_table(list(map(title, fields)), rows, [field not in texts for field in fields])
+    fields = list(table.schema)
+    own = [n for n, f in enumerate(fields) if not f.metadata and f.name not in _NOT_NUMBERS]
+    own += [n for n, field in enumerate(fields) if field.metadata][:most_counters]
+    texts = [n for n in (1, 0) if fields[n].name in ("name", "track") and not fields[n].metadata]
+    columns = [[cell(fields[n], value) for value in table[n].to_pylist()] for n in own + texts]
+    titles = [title(fields[n]) for n in own + texts]
+    print_table(titles, zip(*columns, strict=True), [True] * len(own) + [False] * len(texts))

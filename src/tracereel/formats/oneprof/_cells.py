@@ -79,7 +79,8 @@ class CellFile:
         count = len(self._rows)
         if self._map[:2] == b"\x1f\x8b":
             return "that file is compressed with gzip; unpack it first"
-        if count and self._is_sound.sum() * 2 <= count:
+        # A list that is wrong shows within the first rows. Later faults are damage.
+        if self._is_sound.sum() * 2 <= count and not self._is_sound[:8].all():
             row = int(np.argmin(self._is_sound))
             column = int(np.argmax(self._rows["tag"][row] != tags))
             return (

@@ -111,8 +111,7 @@ class ResultSource(Source):
         computed, raw = (_names.data_paths(folder, count, pid, ext) for ext in ("bin", "raw"))
         (query,) = _names.data_paths(folder, 0, pid, "query")
         beside = os.path.join(folder, _names.METRIC_LIST)
-        is_named = list_path is not None
-        list_path = beside if not is_named and os.path.exists(beside) else list_path
+        list_path = beside if list_path is None and os.path.exists(beside) else list_path
         if any(os.path.exists(path) or os.path.exists(f"{path}.gz") for path in computed):
             self._open_samples(computed, list_path)
         elif any(map(os.path.exists, raw)):
@@ -122,12 +121,9 @@ class ResultSource(Source):
             )
         elif os.path.exists(query):
             self._count_queries(query)
-        elif is_named:
-            raise FileError(
-                f"{computed[0]}: it is missing, so there is no data for the metric list"
-            )
         elif list_path:
-            self._say(f"{os.path.basename(computed[0])} is missing, so there are no samples")
+            advice = f"without {list_path}, the kernels alone are read"
+            raise FileError(f"{computed[0]}: the file with the samples is missing; {advice}")
 
     def _open_samples(self, paths: list[str], list_path: str | None) -> None:
         for path in paths:

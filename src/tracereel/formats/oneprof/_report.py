@@ -1,5 +1,6 @@
 """oneprof's printed tables and unitrace's device timeline, as a Source."""
 
+import functools
 import os
 import re
 from collections import defaultdict
@@ -44,7 +45,6 @@ class ReportSource(SpilledSource):
         self.is_strict = strict
         beside = os.path.join(os.path.dirname(name), _names.METRIC_LIST)
         self._list_path = list_path or (beside if os.path.exists(beside) else None)
-        self._groups = list(read_groups(self._list_path).values()) if self._list_path else []
         self._must_fit = list_path is not None
         self._tracks: dict[str, int] = {}
         self._timed: list[_Run] = []
@@ -61,20 +61,22 @@ class ReportSource(SpilledSource):
     def _read_lines(self, path: str) -> None:
         bad_lines, header, is_summary = [], "", False
         with open(path, encoding="utf-8-sig", errors="backslashreplace") as file:
-            for number, line in enumerate(map(str.strip, file), 1):
+            for number, text in enumerate(file, 1):
+                line, is_whole = text.strip(), text.endswith("\n")
                 is_summary |= line == SUMMARY
                 if line.startswith("== ") and line.endswith(" =="):
                     self._is_query, self._columns, header = "Query" in line, [], ""
-                elif found := HEADER.fullmatch(line):
+                elif found := HEADER.search(line):
                     if line != header:
                         self._has_kernels, self._columns = bool(found[1]), self._metrics(found[2])
                     self._starts_block, header = True, line
                 elif found := COMMAND.search(line):
                     if not self._add_command(found):
                         bad_lines.append(number)
-                elif (self._columns and not self._add_row(line) and _LIKE_A_ROW.search(line)) or (
-                    line.startswith("Thread ") and " Device " in line and ' : "' in line
-                ):
+                elif self._columns and line and not self._add_row(line):
+                    is_cut = not is_whole and (header.startswith(line) or "[SIMD" in line)
+                    bad_lines += [number] * bool(is_cut or _LIKE_A_ROW.search(line))
+                elif line.startswith("Thread ") and " Device " in line and ' : "' in line:
                     bad_lines.append(number)
         if not (self._timed or self._totalled or self._sample_times):
             cause = "it has no whole row of a table of oneprof's or of unitrace's timeline"
@@ -85,6 +87,10 @@ class ReportSource(SpilledSource):
             reason = f"line {bad_lines[0]} is cut or damaged"
             more = f", and so are {len(bad_lines) - 1:,} more" * (len(bad_lines) > 1)
             self.report_damage([{"count": len(bad_lines), "reason": reason + more}])
+
+    @functools.cached_property
+    def _groups(self) -> list[list[Metric]]:
+        return list(read_groups(self._list_path).values()) if self._list_path else []
 
     def _metrics(self, header: str) -> list[Metric]:
         guessed = [_guess(*split_label(label)) for label in header.split(",")]
@@ -143,11 +149,12 @@ class ReportSource(SpilledSource):
     def _add_runs(self) -> None:
         """Of several tables about the same runs, the most exact one counts."""
         runs = self._timed or self._sampled or self._totalled
-        has_totals = bool(self._totalled) and not self._sample_times
+        has_totals = runs is self._totalled or bool(self._totalled and not self._sample_times)
         if has_totals and runs is not self._totalled:
             _attach_totals(runs, self._totalled)
         sites: dict[str, int] = {}
-        lane_ends: dict[str, list[int]] = defaultdict(list)
+        # Totals keep off the track that has the samples, since their runs' starts are not exact.
+        lane_ends = defaultdict(list, {device: [2**63] for device in self._sample_times})
         for run in sorted(runs, key=lambda run: run.start):
             track = run.device
             if has_totals:

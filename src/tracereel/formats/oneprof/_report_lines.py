@@ -2,7 +2,7 @@
 
 import re
 
-HEADER = re.compile(r"(Kernel,)?SubDeviceId,(.+),")
+HEADER = re.compile(r"(Kernel,)?SubDeviceId,(.+),$")
 COMMAND = re.compile(
     r'Thread (\d{1,18}) Device (\w+) : "(.*)" \[ns\] (\d{1,18}) \(append\) (\d{1,18}) \(submit\)'
     r" (\d{1,18}) \(start\) (\d{1,18}) \(end\)",

@@ -52,6 +52,11 @@ def write(source: Source, path: str) -> None:
         count = _write_runs(source, result, devices, origin, is_foreign, runs, omissions)
         seen = [counter_tracks_seen(tracks, track, series.times) for track in devices]
         seen += [[track] for track in series.times if not any(track in own for own in seen)]
+        if sum(map(len, seen)) > len(series.times):
+            omissions.changed(
+                "each sub-device has a copy of the counters that it sees, so sums over several"
+                " sub-devices count them again"
+            )
         result.timers = result.timers or [_NANOSECOND_TIMER] * max(1, len(seen))
         if len(result.timers) > _result.MOST_SUB_DEVICES:
             raise UsageError(
