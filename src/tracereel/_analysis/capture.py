@@ -44,9 +44,11 @@ def capture(
         if not is_whole:
             warnings.warn(f"{address}: the connection ended early", TraceWarning, stacklevel=2)
         with closing(ProfSource(file.name, str(address), strict=False)) as source:
-            if _is_empty(source) and seconds == 0:
-                raise RecordingError(f"{address}: it has recorded nothing since the last capture")
             if _is_empty(source):
+                if seconds == 0:
+                    raise RecordingError(
+                        f"{address}: it has recorded nothing since the last capture"
+                    )
                 warnings.warn(f"{address}: the capture is empty", TraceWarning, stacklevel=2)
             try:
                 if write is prof_writer.write and is_whole and not source.damage:

@@ -130,7 +130,7 @@ def slices_within(sizes: npt.NDArray[Any], most: int) -> Iterator[slice]:
 
 
 def distinct(values: npt.NDArray[Any]) -> npt.NDArray[Any]:
-    """Like `np.unique`, which hashes, and is a hundred times slower on integers in order."""
+    """Like `np.unique`, which hashes, and is far slower on integers in order."""
     ordered = np.sort(values, kind="stable")
     return ordered.compress(np.diff(ordered, prepend=~ordered[:1]) != 0)
 

@@ -4,7 +4,10 @@ import warnings
 from collections import Counter
 from typing import SupportsInt
 
+import pyarrow as pa
+
 from tracereel._errors import TraceWarning
+from tracereel._model.arrays import to_arrow, to_numpy
 
 
 class Omissions:
@@ -17,6 +20,21 @@ class Omissions:
 
     def left_out(self, what: str, count: SupportsInt) -> None:
         self._left_out[what] += int(count)
+
+    def origin_for(self, start_ns: int) -> int:
+        """What to subtract from every time, in a format that has no negative ones."""
+        if start_ns < 0:
+            self.changed(f"its times were negative, and are {-start_ns:,} ns later")
+        return min(0, start_ns)
+
+    def finished_zones(self, zones: pa.RecordBatch) -> pa.RecordBatch:
+        """For a format that has neither open zones, nor their texts and args."""
+        is_finished = to_numpy(zones.column("finished"))
+        self.left_out("zones that never ended", (~is_finished).sum())
+        zones = zones if is_finished.all() else zones.filter(to_arrow(is_finished))
+        for name, what in (("text", "texts of zones"), ("args", "args of zones")):
+            self.left_out(what, len(zones) - zones.column(name).null_count)
+        return zones
 
     def warn(self, path: str) -> None:
         left_out = ", ".join(f"{n:,} {what}" for what, n in self._left_out.items() if n)

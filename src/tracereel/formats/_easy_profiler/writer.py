@@ -72,10 +72,8 @@ class _Capture:
         self._omissions, self._spool = omissions, spool
         self._tracks = source.table("tracks").to_pylist()
         start, end = source.span() or (0, 0)
-        self._origin = min(0, start)
+        self._origin = omissions.origin_for(start)
         self._begin, self._end = start - self._origin, end - self._origin
-        if self._origin:
-            omissions.changed(f"its times were negative, and are {-start:,} ns later")
         self._encoder = Encoder(source, descriptors, omissions, self._origin)
         #: By track and lane: the switches, and the other records.
         self._threads: dict[tuple[int, int], tuple[_RecordList, _RecordList]] = defaultdict(
@@ -158,12 +156,7 @@ class _Capture:
             target.places.append(self._spool.add(data[offsets[0] : offsets[-1]]))
 
     def _finished_zones(self) -> Iterator[pa.RecordBatch]:
-        for zones in self._source.batches("zones"):
-            is_finished = to_numpy(zones.column("finished"))
-            self._omissions.left_out("zones that never ended", np.sum(~is_finished))
-            zones = zones if is_finished.all() else zones.filter(to_arrow(is_finished))
-            for name, what in (("text", "texts of zones"), ("args", "args of zones")):
-                self._omissions.left_out(what, len(zones) - zones.column(name).null_count)
+        for zones in map(self._omissions.finished_zones, self._source.batches("zones")):
             kept = zones.select([*SHAPE, "name"]).append_column("length", zones.column("dur_ns"))
             yield kept.append_column("descriptor", to_arrow(self._encoder.block_descriptors(zones)))
 

@@ -38,9 +38,7 @@ _RUNS_AS_THEY_WERE = """
 def write(source: Source, path: str) -> None:
     omissions = Omissions()
     start, end = source.span() or (0, 0)
-    origin = min(0, start)
-    if origin:
-        omissions.changed(f"its times were negative, and are {-start:,} ns later")
+    origin = omissions.origin_for(start)
     series, tracks = source.series(), source.table("tracks").to_pylist()
     result = _facts_from_oneprof(source, len(tracks))
     is_foreign = result is None
@@ -151,12 +149,5 @@ def _intervals(source: Source, is_foreign: bool, omissions: Omissions) -> Iterat
         for zones in query(_RUNS_AS_THEY_WERE, z=source.stream("zones")):
             yield zones, to_numpy(zones.column("size"))
         return
-    for zones in source.batches("zones"):
-        is_finished = to_numpy(zones.column("finished"))
-        omissions.left_out("zones that never ended", np.sum(~is_finished))
-        for name in ("text", "args"):
-            omissions.left_out(
-                f"{name.rstrip('s')}s of zones", len(zones) - zones.column(name).null_count
-            )
-        if is_finished.any():
-            yield zones.filter(to_arrow(is_finished)), np.ones(is_finished.sum(), np.int64)
+    for zones in filter(len, map(omissions.finished_zones, source.batches("zones"))):
+        yield zones, np.ones(len(zones), np.int64)
