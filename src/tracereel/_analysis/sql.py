@@ -17,8 +17,8 @@ from tracereel._model.source import Source
 from tracereel._model.tables import SCHEMAS
 
 
-@contextmanager
-def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa.RecordBatchReader]:
+def streams_of(source: Source) -> dict[str, BatchStream]:
+    """The tables of a query, by name."""
     streams = {
         table: BatchStream(schema, functools.partial(public_batches, source, table))
         for table, schema in SCHEMAS.items()
@@ -30,6 +30,12 @@ def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa
         while table.lower() in map(str.lower, streams):
             table = f"event:{table}"
         streams[table] = BatchStream(schema, functools.partial(_typed_events, source, name))
+    return streams
+
+
+@contextmanager
+def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa.RecordBatchReader]:
+    streams = streams_of(source)
 
     def results(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         try:
