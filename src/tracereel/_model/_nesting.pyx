@@ -1,7 +1,6 @@
 """The loops of nesting.py and selection.py."""
 
-from libc.stdint cimport int32_t, int64_t
-from libc.stdlib cimport free
+from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t
 
 from tracereel._model.native cimport (
     Vector, Zones, clear_vectors, item_at, items_of, push, zones_of,
@@ -27,48 +26,72 @@ cdef struct Open:
 
 
 cdef class Nester:
-    cdef Vector stack
-    cdef int32_t track
+    cdef Vector stacks  # for each track, a Vector of Open
+    cdef Py_ssize_t open_count, closed
+    cdef Zones given, found
+    cdef int64_t *order
 
     def __dealloc__(self):
-        free(self.stack.items)
+        clear_vectors(&self.stacks)
 
-    def nest(self, Py_ssize_t rows, tracks, starts, durations, orders, selves, depths, bint last):
-        """Take rows sorted parents first, led by those that the last call left open.
+    def nest(self, loose, new_rows, columns, orders):
+        """`loose` are track, site, start, dur and finished, led by the rows that were left open.
 
-        Fills `orders` with the rows that closed and then the open ones. Returns how many closed.
+        `new_rows` numbers the others, parents first, and later calls' zones start later. Fills
+        `columns` with the zones that closed, and `orders` with their rows and then the open ones.
+        Returns how many closed, which with no `new_rows` is all.
         """
-        cdef int32_t *track = <int32_t *>items_of(tracks, rows, 4)
-        cdef int64_t *start = <int64_t *>items_of(starts, rows, 8)
-        cdef int64_t *dur = <int64_t *>items_of(durations, rows, 8)
-        cdef int64_t *order = <int64_t *>items_of(orders, rows, 8)
-        cdef int64_t *self_ns = <int64_t *>items_of(selves, rows, 8)
-        cdef int32_t *depth = <int32_t *>items_of(depths, rows, 4)
-        cdef Py_ssize_t row, closed = 0
-        cdef Open *top
-        if rows < self.stack.length:
+        self.found = zones_of(columns)
+        cdef Py_ssize_t rows = self.found.rows, count = len(new_rows), i, row
+        cdef const int64_t *new = <int64_t *>items_of(new_rows, count, 8)
+        self.given.track = <int32_t *>items_of(loose[0], rows, 4)
+        self.given.site = <int32_t *>items_of(loose[1], rows, 4)
+        self.given.start = <int64_t *>items_of(loose[2], rows, 8)
+        self.given.dur = <int64_t *>items_of(loose[3], rows, 8)
+        self.given.finished = <uint8_t *>items_of(loose[4], rows, 1)
+        self.order = <int64_t *>items_of(orders, rows, 8)
+        cdef int64_t start, end, latest = INT64_MIN
+        cdef Vector *stack
+        if rows != self.open_count + count:
             raise ValueError("the open rows are missing")
         with nogil:
-            for row in range(self.stack.length, rows + last):
-                while self.stack.length:
-                    top = <Open *>self.stack.items + self.stack.length - 1
-                    if row < rows and track[row] == self.track and start[row] + dur[row] <= top.end:
-                        cover(&top.children, start[row], start[row] + dur[row])
-                        break
-                    self.stack.length -= 1
-                    order[closed] = top.row
-                    self_ns[closed] = dur[top.row] - top.children.covered
-                    depth[closed] = self.stack.length
-                    closed += 1
-                if row < rows:
-                    self.track = track[row]
-                    top = <Open *>push(&self.stack, sizeof(Open))
-                    top[0] = Open(row, start[row] + dur[row], Cover(0, start[row]))
-            for row in range(self.stack.length):
-                top = <Open *>self.stack.items + row
-                order[closed + row] = top.row
-                top.row = row
-        return closed
+            self.closed = self.open_count = 0
+            for i in range(count):
+                row = new[i]
+                stack = <Vector *>item_at(&self.stacks, self.given.track[row], sizeof(Vector))
+                start = self.given.start[row]
+                end, latest = start + self.given.dur[row], max(latest, start)
+                while stack.length and innermost(stack).end < end:
+                    self.close(stack)
+                if stack.length:
+                    cover(&innermost(stack).children, start, end)
+                (<Open *>push(stack, sizeof(Open)))[0] = Open(row, end, Cover(0, start))
+            for i in range(self.stacks.length):
+                stack = <Vector *>self.stacks.items + i
+                while stack.length and (not count or innermost(stack).end <= latest):
+                    self.close(stack)
+            for i in range(self.stacks.length):
+                stack = <Vector *>self.stacks.items + i
+                for row in range(stack.length):
+                    self.order[self.closed + self.open_count] = (<Open *>stack.items)[row].row
+                    (<Open *>stack.items)[row].row = self.open_count
+                    self.open_count += 1
+        return self.closed
+
+    cdef inline void close(self, Vector *stack) noexcept nogil:
+        cdef Open *zone = innermost(stack)
+        cdef Py_ssize_t row = zone.row, at = self.closed
+        stack.length -= 1
+        self.closed += 1
+        self.order[at] = row
+        self.found.track[at], self.found.site[at] = self.given.track[row], self.given.site[row]
+        self.found.start[at], self.found.dur[at] = self.given.start[row], self.given.dur[row]
+        self.found.self[at] = self.given.dur[row] - zone.children.covered
+        self.found.depth[at], self.found.finished[at] = stack.length, self.given.finished[row]
+
+
+cdef inline Open *innermost(Vector *stack) noexcept nogil:
+    return <Open *>stack.items + stack.length - 1
 
 
 # Finished siblings that wait for their parent's row.

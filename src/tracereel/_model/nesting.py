@@ -1,25 +1,20 @@
-"""The one place that sorts zones, nests them, and works out their self times."""
+"""The one place that nests zones, and works out their self times."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._model._nesting import Nester
-from tracereel._model.arrays import BatchStream, to_arrow, to_numpy
-from tracereel._model.database import query
-from tracereel._model.tables import SCHEMAS, batch_from_columns, conform, make_schema, with_columns
+from tracereel._model.arrays import ZONE_TEXTS, new_zone_columns, to_arrow, to_numpy, zone_batch
+from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.sorter import Sorter
+from tracereel._model.tables import make_schema
 
 #: Zones that have not been nested. One that never ended has a null `dur_ns`.
 LOOSE_ZONES = make_schema("track:i32 site:i32 name:str start_ns:i64 dur_ns:i64 text:str args:str")
-
-_ENDS = make_schema("track:i32 end_ns:i64")
-_PARENTS_FIRST = """
-    select track, site, name, start_ns, coalesce(dur_ns, greatest(0, end_ns - start_ns)) as length,
-           dur_ns is not null as finished, text, args
-    from loose left join ends using (track)
-    order by track, start_ns, length desc, finished, arrival
-"""
 
 
 def nest(
@@ -30,48 +25,63 @@ def nest(
     A zone's parent is the innermost one that holds all of it. Of two equal zones, the first to
     arrive is the parent. A zone that never ended lasts until its track's time in `track_ends`.
     """
-    nester = Nester()
-    still_open = conform(SCHEMAS["zones"], pa.record_batch([]))
-    for batch in _parents_first(loose, track_ends):
-        rows = pa.concat_batches([still_open, conform(SCHEMAS["zones"], batch)])
-        closed, still_open = _close(nester, rows, last=False)
-        if len(closed):
-            yield closed
-    if len(still_open):
-        yield _close(nester, still_open, last=True)[0]
-
-
-def _parents_first(
-    loose: Iterable[pa.RecordBatch], track_ends: Mapping[int, int]
-) -> Iterator[pa.RecordBatch]:
-    def numbered() -> Iterator[pa.RecordBatch]:
-        count = 0
+    with closing(Sorter(LOOSE_ZONES, "start_ns")) as sorter:
         for batch in loose:
-            yield batch.append_column("arrival", to_arrow(np.arange(count, count + len(batch))))
-            count += len(batch)
-
-    schema = LOOSE_ZONES.append(pa.field("arrival", pa.int64()))
-
-    def ends() -> Iterator[pa.RecordBatch]:
-        yield batch_from_columns(
-            _ENDS, {"track": list(track_ends), "end_ns": list(track_ends.values())}
-        )
-
-    streams = {"loose": BatchStream(schema, numbered), "ends": BatchStream(_ENDS, ends)}
-    for batch in query(_PARENTS_FIRST, **streams):
-        yield batch.rename_columns({"length": "dur_ns"})
+            sorter.add(batch)
+        sorter.flush()
+        yield from nest_sorted(sorter.batches(), track_ends)
 
 
-def _close(
-    nester: Nester, rows: pa.RecordBatch, last: bool
-) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    order, self_ns = np.empty((2, len(rows)), np.int64)
-    depth = np.empty(len(rows), np.int32)
-    inputs = (to_numpy(rows.column(name)) for name in ("track", "start_ns", "dur_ns"))
-    count = nester.nest(len(rows), *inputs, order, self_ns, depth, last)
-    closed = with_columns(
-        rows.take(to_arrow(order[:count])),
-        self_ns=to_arrow(self_ns[:count]),
-        depth=to_arrow(depth[:count]),
+def nest_sorted(
+    by_start: Iterable[pa.RecordBatch], track_ends: Mapping[int, int]
+) -> Iterator[pa.RecordBatch]:
+    """The same, for the batches of a Sorter."""
+    nester, still_open = Nester(), None
+    for batch in by_start:
+        batch = _with_ends(batch, track_ends)
+        first = len(still_open) if still_open else 0
+        rows = pa.concat_batches([still_open, batch]) if first else batch
+        closed, still_open = _close(nester, rows, _parents_first(batch) + first)
+        yield from (closed.slice(row, BATCH_ROWS) for row in range(0, len(closed), BATCH_ROWS))
+    if still_open:
+        yield _close(nester, still_open, np.empty(0, np.int64))[0]
+
+
+def _with_ends(batch: pa.RecordBatch, track_ends: Mapping[int, int]) -> pa.RecordBatch:
+    columns = dict(zip(batch.column_names, batch.columns, strict=True))
+    lengths = columns.get("dur_ns", pa.nulls(len(batch), pa.int64()))
+    finished = np.ones(len(batch), np.bool_)
+    if lengths.null_count:
+        finished, dur_ns = to_numpy(lengths.is_valid()), to_numpy(lengths, 0).copy()
+        tracks, starts = (to_numpy(columns[name])[~finished] for name in ("track", "start_ns"))
+        pairs = zip(tracks.tolist(), starts.tolist(), strict=True)
+        dur_ns[~finished] = [min(max(0, track_ends.get(t, s) - s), 2**63 - 1) for t, s in pairs]
+        lengths = to_arrow(dur_ns)
+    return pa.record_batch(columns | {"dur_ns": lengths, "finished": to_arrow(finished.view("i1"))})
+
+
+def _parents_first(batch: pa.RecordBatch) -> Any:
+    """Row numbers by track. Of those that start together, the longest is first."""
+    track, start, dur, finished = (
+        to_numpy(batch.column(name)) for name in ("track", "start_ns", "dur_ns", "finished")
     )
-    return closed, rows.take(to_arrow(order[count:]))
+    order = np.arange(len(batch))
+    if (track[1:] < track[:-1]).any():
+        # NumPy sorts 16 bits by radix.
+        order = np.argsort(track.astype("u2") if track.max() < 2**16 else track, kind="stable")
+        track, start = track[order], start[order]
+    joins = (start[1:] == start[:-1]) & (track[1:] == track[:-1])
+    tied = np.flatnonzero(np.append(joins, False) | np.append(False, joins))
+    rows = order[tied]
+    order[tied] = rows[np.lexsort((finished[rows], -dur[rows], start[tied], track[tied]))]
+    return order
+
+
+def _close(nester: Nester, rows: pa.RecordBatch, new: Any) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    """The zones that can have no more children, and the other rows. With no `new` ones, all end."""
+    order, zones = np.empty(len(rows), np.int64), new_zone_columns(len(rows))
+    inputs = [to_numpy(rows.column(n)) for n in ("track", "site", "start_ns", "dur_ns", "finished")]
+    count = nester.nest(inputs, new, zones, order)
+    closed = to_arrow(order[:count])
+    texts = {n: rows.column(n).take(closed) for n in ZONE_TEXTS if n in rows.column_names}
+    return zone_batch(zones.part(slice(0, count)), texts), rows.take(to_arrow(order[count:]))

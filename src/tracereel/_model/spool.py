@@ -11,6 +11,7 @@ import pyarrow as pa
 from tracereel._model.files import file_errors, release_pages
 
 _MOST_IN_MEMORY = 4 << 20
+_LARGE = 64 << 10
 
 
 class Place(NamedTuple):
@@ -28,9 +29,12 @@ class Spool:
     def add(self, data: Any) -> Place:
         place = Place(self.size, memoryview(data).nbytes)
         self.size += place.size
-        self._memory += memoryview(data)
-        if len(self._memory) > _MOST_IN_MEMORY:
-            self._flush()
+        if self._file and place.size > _LARGE:
+            self._flush(data)
+        else:
+            self._memory += memoryview(data)
+            if len(self._memory) > _MOST_IN_MEMORY:
+                self._flush()
         return place
 
     def read(self, offset: int, size: int) -> bytes:
@@ -38,6 +42,8 @@ class Spool:
         from_file = b""
         if self._file and offset < written:
             from_file = os.pread(self._file.fileno(), min(size, written - offset), offset)
+        if len(from_file) == size:
+            return from_file
         return from_file + self._memory[max(0, offset - written) : max(0, offset + size - written)]
 
     def add_batch(self, batch: pa.RecordBatch) -> Place:
@@ -61,11 +67,12 @@ class Spool:
         if self._file:
             self._file.close()
 
-    def _flush(self) -> None:
+    def _flush(self, more: Any = b"") -> None:
         with file_errors(tempfile.gettempdir(), "write a temporary file"):
             if not self._file:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
             self._file.write(self._memory)
+            self._file.write(more)
             self._file.flush()
         self._memory = bytearray()
