@@ -15,11 +15,12 @@ demo: install
 test: install
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
 
-lint: $(VENV)/.lint
+lint: $(VENV)/.lint node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy --python-version 3.13
+	npm run --silent lint
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/recording.py
@@ -28,12 +29,18 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/ctf_traces.py
 	$(BIN)/python benchmarks/easy_profiler_peer.py
 	$(BIN)/python benchmarks/oneprof_files.py
+	$(BIN)/python benchmarks/exchange.py
+	$(BIN)/python benchmarks/many_traces.py
+	$(BIN)/python benchmarks/viewer.py
 
 install: $(VENV)/.installed
 
 clean:
-	rm -rf .venv* build dist demo.reel src/*.egg-info
+	rm -rf .venv* node_modules build dist demo.reel src/*.egg-info
 	find src -name '*.so' -delete
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --silent --no-audit --no-fund
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,10 +3,11 @@
 import os
 import shutil
 import sys
+from typing import Any
 
-from tracereel._cli.record_options import split_options
+from tracereel._cli.record_options import SERVING, VIEW, split_options
 from tracereel._cli.terminal import say, warn
-from tracereel._errors import FileError, UsageError
+from tracereel._errors import FileError, TraceError, UsageError
 
 _ADVICE = "give a Python file, -m MODULE, -c CODE or -- COMMAND"
 
@@ -17,8 +18,14 @@ def record(words: list[str]) -> None:
     from tracereel._collector.options import Options
     from tracereel._collector.recorder import CannotRecord, Recorder
 
-    options, program = split_options(words)
+    options, program = split_options(words, VIEW, *SERVING)
     path, quiet = options.pop("path", None), options.pop("quiet", False)
+    serving: dict[str, Any] = {n: options.pop(n) for n in ("port", "browser") if n in options}
+    views = options.pop("view", False)
+    if serving and not views:
+        raise UsageError("--port and --no-browser are for the viewer; add --view")
+    if views and "listen" in options and path is None:
+        raise UsageError("--listen keeps no file to view; name one with -o")
     is_python = program[:1] != ["--"]
     program = program if is_python else program[1:]
     command = _command(program, is_python)
@@ -29,12 +36,27 @@ def record(words: list[str]) -> None:
         launch.run_untraced(command)
     if recorder.server:
         say(f"Listening on {recorder.server.address}; `tracereel capture` records from there.")
+    # The program gets stdout to itself, and the viewer's URL needs it back.
+    stdout = os.dup(1) if views and sys.__stdout__ else None
     returncode, ending = launch.record_program(recorder, command, warn)
     if ending:
         warn_of_gaps(recorder, command)
     if ending and not quiet and not recorder.is_temporary:
         print_summary(recorder, ending)
+    if ending and views:
+        _view(recorder.path, stdout, serving)
     launch.end_as(returncode)
+
+
+def _view(path: str, stdout: int | None, serving: dict[str, Any]) -> None:
+    from tracereel._cli.view import view
+
+    if stdout is not None:
+        os.dup2(stdout, 1)
+    try:
+        view(path, **serving)
+    except TraceError as error:
+        warn(f"cannot show the recording: {error}")  # The status stays the program's.
 
 
 def _command(program: list[str], is_python: bool) -> list[str]:

@@ -49,16 +49,23 @@ _OPTIONS = {
         Argument("--hook", "auto|profile", "On Python 3.11, profile forces the slower hook."),
     ],
 }
+VIEW = Argument("--view", None, "Show the timeline when the recording ends.")
+SERVING = (
+    Argument("--port", "N", "Serve on this port, and not on any free one.", type=int),
+    Argument("--no-browser", None, "Only print the URL.", action="store_false", dest="browser"),
+)
 _PROGRAM_STARTS = ("-", "-m", "-c")
 
 
-def split_options(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """The keywords of `tracereel.record`, with `quiet`; and the words from the program on.
+def split_options(words: Sequence[str], *viewing: Argument) -> tuple[dict[str, Any], list[str]]:
+    """The keywords of `tracereel.record`, `quiet` and `viewing`; and the words from the program on.
 
     Our options end where the program begins: at its script, its -m, its -c or a `--`.
     """
     usage = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE | -c CODE | -- COMMAND) [ARGS]..."
-    parser = Parser("record", _OPTIONS, usage=usage, description=DESCRIPTION)
+    parser = Parser(
+        "record", {**_OPTIONS, "Viewing": viewing}, usage=usage, description=DESCRIPTION
+    )
     ours, rest = [], list(words)
     while (
         rest and rest[0].startswith("-") and rest[0] != "--" and rest[0][:2] not in _PROGRAM_STARTS
@@ -67,12 +74,12 @@ def split_options(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     return vars(parser.parse_args(ours)), rest
 
 
-def parse_line(line: str) -> dict[str, Any]:
+def parse_line(line: str, *viewing: Argument) -> dict[str, Any]:
     try:
         words = shlex.split(line)
     except ValueError as error:
         raise UsageError(f"{line}: {error}") from None
-    chosen, rest = split_options(words)
+    chosen, rest = split_options(words, *viewing)
     if rest:
         raise UsageError(f"{rest[0]} is not an option; name the file with -o")
     return chosen

@@ -4,7 +4,7 @@ import ast
 from typing import Any
 
 import tracereel
-from tracereel._cli.record_options import parse_line
+from tracereel._cli.record_options import VIEW, parse_line
 from tracereel._cli.stats import print_stats
 from tracereel._cli.terminal import printable
 from tracereel._probe.recording import start_enclosing
@@ -20,8 +20,8 @@ def register(shell: Any) -> None:
         statements, last_expression = _compile(shell, cell)
         namespaces = shell.user_global_ns, shell.user_ns
         try:
-            options = parse_line(line)
-            is_quiet = options.pop("quiet", False)
+            options = parse_line(line, VIEW)
+            is_quiet, views = options.pop("quiet", False), options.pop("view", False)
             recording, stop = start_enclosing(**options)
         except tracereel.TraceError as error:
             raise UsageError(str(error)) from None  # type: ignore[no-untyped-call, unused-ignore]
@@ -32,6 +32,8 @@ def register(shell: Any) -> None:
             stop()
             if not is_quiet and recording._folder and recording.path:
                 _report(recording.path)
+            if views and recording._folder and recording.path:
+                _display(recording.path)
 
     shell.register_magic_function(magic, "cell", "tracereel")
 
@@ -45,6 +47,13 @@ def _compile(shell: Any, cell: str) -> tuple[Any, Any]:
     if module.body and isinstance(module.body[-1], ast.Expr):
         last = shell.compile(ast.Expression(module.body.pop().value), name, "eval")
     return shell.compile(module, name, "exec"), last
+
+
+def _display(path: str) -> None:
+    from IPython.display import display
+
+    with tracereel.open(path) as trace:
+        display(trace)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def _report(path: str) -> None:

@@ -1,16 +1,18 @@
 """A .reel file as a Source."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tracereel._errors import FormatError, UsageError
 from tracereel._model import progress
+from tracereel._model.arrays import slices_within
 from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.parallel import map_ahead
-from tracereel._model.rows import Row, Span, join_spans
+from tracereel._model.rows import BATCH_ROWS, Row, Span, join_spans
 from tracereel._model.source import EARLIEST, LATEST, Source, only_unfinished
 from tracereel._model.tables import (
     DEFINITIONS,
@@ -69,7 +71,7 @@ class ReelSource(Source):
         chunks = _within(self._chunks_of(table), None if table == "losses" else window)
         yield from self._decode_all(chunks, self._lifts if table == "zones" else None)
         if table == "zones":
-            yield from self._zones_outside_chunks()
+            yield from self.zones_outside_chunks()
 
     def row_count(self, table: str) -> int:
         if table in (*DEFINITIONS, "losses"):
@@ -101,7 +103,18 @@ class ReelSource(Source):
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         chunks = [chunk for chunk in self._chunks_of("zones") if chunk.flags & HAS_UNFINISHED]
         yield from map(only_unfinished, self._decode_all(chunks, self._lifts))
-        yield from map(only_unfinished, self._zones_outside_chunks())
+        yield from map(only_unfinished, self.zones_outside_chunks())
+
+    def zone_parts(self) -> Iterator[tuple[Span, int, Callable[[], pa.RecordBatch]]]:
+        """Runs of chunks to read in any order, on any thread: their time, their rows and how.
+
+        `zones_outside_chunks` has the zones that follow them.
+        """
+        chunks, lifts = self._chunks_of("zones"), self._lifts
+        for run in slices_within(np.array([chunk.rows for chunk in chunks]), BATCH_ROWS):
+            span = join_spans((chunk.start_ns, chunk.end_ns) for chunk in chunks[run])
+            rows = sum(chunk.rows for chunk in chunks[run])
+            yield span or (0, 0), rows, functools.partial(self._read_part, chunks[run], lifts)
 
     def verify(self) -> None:
         if not self._file.is_scanned:
@@ -147,6 +160,17 @@ class ReelSource(Source):
                 else:
                     yield lifts.apply(result, chunk) if lifts else result
                 advance(chunk.rows)
+
+    def _read_part(self, chunks: list[Chunk], lifts: Lifts) -> pa.RecordBatch:
+        batches = []
+        for chunk in chunks:
+            if isinstance(result := self._try_decode(chunk), Exception):
+                self._report_chunk(chunk, result)
+            else:
+                batches.append(lifts.apply(result, chunk))
+        if len(batches) == 1:
+            return batches[0]
+        return pa.concat_batches(batches or [batch_from_rows(SCHEMAS["zones"], [])])
 
     def _try_decode(self, chunk: Chunk) -> pa.RecordBatch | Exception:
         try:
@@ -207,7 +231,7 @@ class ReelSource(Source):
                 zones = OpenZones()
         return zones
 
-    def _zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
+    def zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
         running = [row for item in self._open.stacks.items() for row in self._running_rows(*item)]
         if running:
             yield self._checked(self._from_rows(SCHEMAS["zones"], running))

@@ -25,11 +25,22 @@ def decode_zones(raw: bytes, chunk: Chunk, tracks: int, sites: int) -> tuple[pa.
     """The batch, and whether it has ids past these counts. Those become the count itself."""
     if chunk.rows > MOST_ZONES_PER_CHUNK:
         raise ValueError("it claims more zones than a chunk may hold")
+    return _decode(raw, chunk.rows, chunk.start_ns, tracks, sites)
+
+
+def restore_zones(raw: bytes, rows: int, start_ns: int) -> pa.RecordBatch:
+    """From a payload of `encode_zones` that never was in a file."""
+    return _decode(raw, rows, start_ns, 2**31, 2**31)[0]
+
+
+def _decode(
+    raw: bytes, rows: int, start_ns: int, tracks: int, sites: int
+) -> tuple[pa.RecordBatch, bool]:
     sections = _zone_codec.split_sections(raw)
-    columns = new_zone_columns(chunk.rows)
-    has_strays = _zone_codec.decode(sections, chunk.start_ns, columns, tracks, sites)
+    columns = new_zone_columns(rows)
+    has_strays = _zone_codec.decode(sections, start_ns, columns, tracks, sites)
     texts = {
-        name: _strings(sections[lengths], sections.get(data, b""), chunk.rows)
+        name: _strings(sections[lengths], sections.get(data, b""), rows)
         for name, (lengths, data) in TEXT_SECTIONS.items()
         if lengths in sections
     }

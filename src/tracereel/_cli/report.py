@@ -1,0 +1,25 @@
+"""`tracereel report`."""
+
+from typing import Any
+
+from tracereel._cli import options
+from tracereel._cli.parsing import Argument
+from tracereel._cli.reading import reading
+
+ARGUMENTS = (
+    options.TRACE,
+    Argument("-o --output", "FILE", "The page to write, such as run.html.", required=True),
+    options.THREAD,
+    options.SINCE,
+    options.UNTIL,
+    options.STRICT,
+    *options.READING,
+)
+
+
+def report(trace: str, output: str, strict: bool = False, **selection: Any) -> None:
+    from tracereel._model.selection import select
+    from tracereel._viewer.report import write_report
+
+    with reading(trace, strict, **options.reader_options(selection)) as source:
+        write_report(select(source, **selection), output)

@@ -1,0 +1,61 @@
+"""`tracereel view`."""
+
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from tracereel._cli import options
+from tracereel._cli.reading import mention_gaps, reading
+from tracereel._cli.record_options import SERVING
+from tracereel._cli.terminal import say
+
+ARGUMENTS = (options.TRACE, *SERVING, options.STRICT, *options.READING)
+
+
+def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, **how: Any) -> None:
+    from tracereel._viewer.index import Index
+    from tracereel._viewer.server import serve
+
+    # An ignored Ctrl-C is inherited from a shell's `&`, and there is no other way to end this.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), _own_temporary_folder(), ExitStack() as stack:
+        index = Index(stack.enter_context(reading(trace, strict, mention_losses=False, **how)))
+        if strict:
+            index.build()  # Only reading finds all the damage.
+        url = serve(index, port)
+        print(url, flush=True)
+        if browser:
+            _open_browser(url)
+        if not strict:
+            index.build()
+        mention_gaps(index.source)
+        say(f"Serving {trace}; Ctrl-C ends it.")
+        threading.Event().wait()
+
+
+def _open_browser(url: str) -> None:
+    import webbrowser
+
+    # Without a screen, `webbrowser` would give the terminal to a text browser.
+    if any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    else:
+        say("There is no screen here: open the URL yourself, through `ssh -L` if need be.")
+
+
+@contextmanager
+def _own_temporary_folder() -> Iterator[None]:
+    """Requests may still be at work when the command ends, and cannot tidy up themselves."""
+    with tempfile.TemporaryDirectory(prefix="tracereel-", ignore_cleanup_errors=True) as folder:
+        tempfile.tempdir = folder
+        try:
+            yield
+        finally:
+            tempfile.tempdir = None

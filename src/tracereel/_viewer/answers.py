@@ -1,0 +1,111 @@
+"""What the page can ask. Each public method is a route, with the request's JSON as keywords."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from tracereel._model.rows import Row
+from tracereel._model.selection import Selection
+from tracereel._model.source import Source
+from tracereel._viewer import details, outline, pictures
+from tracereel._viewer.index import Index
+from tracereel._viewer.indexed_source import Check, IndexedSource, wait_until_built
+from tracereel._viewer.search import Search
+
+_ROWS = 20_000
+_BOXES = 20_000
+_PATIENCE_SECONDS = 0.1
+_Result = TypeVar("_Result")
+
+
+class Answers:
+    """A `part` has `start` and `end`, and may have `tracks`. None is the whole trace."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._search: Search | None = None
+        self._of_whole_trace: dict[str, Row] = {}
+
+    def outline(self, check: Check) -> Row:
+        self._index.is_built.wait(_PATIENCE_SECONDS)
+        return outline.outline(self._index)
+
+    def picture(self, check: Check, **view: Any) -> bytes:
+        return pictures.picture(self._index, **view)
+
+    def details(self, check: Check, layer: str, piece: int, row: int) -> Row:
+        return details.details(self._index, layer, piece, row)
+
+    def locate(
+        self, check: Check, start: str, end: str, track: int | None = None, site: int | None = None
+    ) -> Row | None:
+        """The times are on the trace's own clock."""
+        wait_until_built(self._index, check)
+        return details.locate(self._index, (int(start), int(end)), track, site)
+
+    def locate_mark(self, check: Check, start: str, end: str, track: int | None) -> Row | None:
+        wait_until_built(self._index, check)
+        return details.locate_mark(self._index, (int(start), int(end)), track)
+
+    def search(self, check: Check, text: str, cursor: Sequence[str], backwards: bool) -> Row:
+        search = self._search
+        if not search or search.text != text:
+            search = self._search = _in_background(lambda: Search(self._index, text, check))
+        time, part, row = map(int, cursor)
+        return search.step((time, part, row), backwards)
+
+    def statistics(self, check: Check, part: Mapping[str, Any] | None) -> Row:
+        from tracereel._viewer.totals import Statistics
+
+        return self._totals("rows", lambda s: Statistics(self._index, s).top(_ROWS), part, check)
+
+    def flames(self, check: Check, part: Mapping[str, Any] | None) -> Row:
+        from tracereel._viewer.totals import FlameGraphs
+
+        return self._totals(
+            "flames", lambda source: FlameGraphs(self._index, source).widest(_BOXES), part, check
+        )
+
+    def histogram(self, check: Check, site: int, part: Mapping[str, Any] | None) -> Row:
+        from tracereel._viewer.totals import histogram, same_sites
+
+        wait_until_built(self._index, check)
+        source = self._cut(IndexedSource(self._index, check, same_sites(self._index, site)), part)
+        return _in_background(lambda: histogram(self._index, source, site))
+
+    def sql(self, check: Check, query: str) -> Row:
+        from tracereel._viewer.sql_box import run_sql
+
+        return _in_background(lambda: run_sql(IndexedSource(self._index, check), query, check))
+
+    def _totals(
+        self,
+        name: str,
+        compute: Callable[[Source], Row],
+        part: Mapping[str, Any] | None,
+        check: Check,
+    ) -> Row:
+        known = {} if part else self._of_whole_trace
+        if name not in known:
+            source = self._cut(IndexedSource(self._index, check), part)
+            known[name] = _in_background(lambda: compute(source))
+        return known[name]
+
+    def _cut(self, source: Source, part: Mapping[str, Any] | None) -> Source:
+        if part is None:
+            return source
+        return Selection(source, self._index.window(part["start"], part["end"]), part.get("tracks"))
+
+
+def _in_background(work: Callable[[], _Result]) -> _Result:
+    """On a thread of low priority, so that a pass over all zones does not slow panning down."""
+
+    def be_nice() -> None:
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+
+    with ThreadPoolExecutor(1, "tracereel-pass", be_nice) as thread:
+        return thread.submit(work).result()

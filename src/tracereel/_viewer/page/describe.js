@@ -1,0 +1,56 @@
+// A zone or a mark in words, for the tooltip and for the inspector.
+
+import { markKind } from "./draw-marks.js";
+import { counted, duration, moment } from "./format.js";
+import { holdsZones } from "./picture.js";
+
+/** @param {Details} details */
+export function titleOf({ layer, name, fields }) {
+  if (holdsZones(layer)) return name ?? "";
+  return name ?? markKind(layer, Number(fields.preempted === "True"));
+}
+
+/**
+ * @param {Span & {self?: number | null, finished: boolean}} zone
+ * @returns {[string, string | false][]}
+ */
+export function timesOf({ start, end, self = null, finished }) {
+  const isMoment = end === start && self === null;
+  const length = duration(end - start);
+  return [
+    ["Duration", !isMoment && (finished ? length : `at least ${length}: it never ended`)],
+    ["Self", self !== null && duration(self)],
+    [isMoment ? "At" : "Start", moment(start)],
+  ];
+}
+
+/**
+ * @param {Details} details
+ * @returns {[string, string][]}
+ */
+export function argumentsOf({ args }) {
+  if (!args) return [];
+  try {
+    const pairs = Object.entries(JSON.parse(args, keepDigits));
+    return pairs.map(([name, v]) => [name, typeof v === "string" ? v || '""' : JSON.stringify(v)]);
+  } catch {
+    return [["Arguments", args]]; // They were cut, or are no JSON.
+  }
+}
+
+/**
+ * An id of 64 bits would lose its last digits as a number.
+ * @param {string} _
+ * @param {unknown} value
+ * @param {{source?: string}} [parsed]
+ */
+function keepDigits(_, value, parsed) {
+  return Number.isInteger(value) && !Number.isSafeInteger(value)
+    ? (parsed?.source ?? value)
+    : value;
+}
+
+/** @param {Loss} loss */
+export function describeLoss({ count, why }) {
+  return count ? `${counted(count, "event")} lost: ${why}` : why;
+}

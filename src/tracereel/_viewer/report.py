@@ -1,0 +1,90 @@
+"""Self-contained pages: the report of one trace, and the comparison of two."""
+
+import base64
+import html
+import os
+from collections.abc import Callable
+from contextlib import closing
+
+from tracereel._model.files import refuse_to_replace, whole_file
+from tracereel._model.rows import Row
+from tracereel._model.source import Source
+from tracereel._viewer.index import Index
+from tracereel._viewer.indexed_source import IndexedSource
+from tracereel._viewer.outline import outline
+from tracereel._viewer.pages import page
+from tracereel._viewer.pictures import picture
+from tracereel._viewer.totals import FlameGraphs, Statistics
+
+_MOST_BYTES = 3_000_000
+_MOST_IN_NOTEBOOK = 1_500_000
+# At full size. A page that is too large has less of each, until it fits.
+_ROWS, _BOXES, _PIXELS, _LANES, _DEPTH, _LOSSES = 2000, 6000, 1600, 400, 160, 200
+_FEW_ZONES = 20_000
+_SHRINKING = 0.7
+
+
+def write_report(source: Source, path: str | os.PathLike[str]) -> None:
+    path = os.fsdecode(path)
+    refuse_to_replace(path, source.name)
+    with whole_file(path) as file:
+        file.write(_report(source, _MOST_BYTES).encode())
+
+
+def notebook_html(source: Source) -> str:
+    """In a frame of its own, where it can neither see nor restyle the notebook."""
+    document = html.escape(_report(source, _MOST_IN_NOTEBOOK))
+    style = "width: 100%; height: 720px; border: 0; resize: vertical"
+    return (
+        f'<iframe title="tracereel report" sandbox="allow-scripts" style="{style}"'
+        f' srcdoc="{document}"></iframe>'
+    )
+
+
+def _report(source: Source, most_bytes: int) -> str:
+    with closing(Index(source)) as index:
+        index.build()
+        indexed = IndexedSource(index, lambda: None)
+        whole = outline(index)
+        statistics, graphs = Statistics(index, indexed), FlameGraphs(index, indexed)
+
+        def at_scale(scale: float) -> str:
+            data = _timeline(index, whole, scale) | {
+                "statistics": statistics.top(_scaled(_ROWS, scale)),
+                "flames": graphs.widest(_scaled(_BOXES, scale)),
+            }
+            return page("report", f"{whole['name']} · tracereel", data)
+
+        return _fitting(at_scale, most_bytes)
+
+
+def _timeline(index: Index, whole: Row, scale: float) -> Row:
+    """One picture of everything. Lanes and rows go last, and pixels first."""
+    lanes, depth = (_scaled(most, min(1, 4 * scale)) for most in (_LANES, _DEPTH))
+    shown = [
+        lane | {"strips": [s | {"rows": min(s["rows"], depth)} for s in lane["strips"]]}
+        for lane in whole["lanes"][:lanes]
+    ]
+    strips: dict[str, list[tuple[int, int, int]]] = {}
+    for strip in (strip for lane in shown for strip in lane["strips"]):
+        strips.setdefault(strip["layer"], []).append((strip["track"], 0, strip["rows"]))
+    plots = [lane["plot"]["number"] for lane in shown if lane["plot"]]
+    pixels = _PIXELS * (4 if whole["zones"] < _FEW_ZONES else 1)
+    drawn = picture(index, 0, whole["duration"], _scaled(pixels, scale), strips, plots)
+    return {
+        "outline": whole | {"lanes": shown, "losses": whole["losses"][: _scaled(_LOSSES, scale)]},
+        "picture": base64.b64encode(drawn).decode(),
+        "lanesLeftOut": len(whole["lanes"]) - len(shown),
+        "deepestRow": depth if shown != whole["lanes"][:lanes] else None,
+    }
+
+
+def _fitting(page_at: Callable[[float], str], most_bytes: int) -> str:
+    scale = 1.0
+    while len(text := page_at(scale)) > most_bytes:
+        scale *= min(_SHRINKING, (most_bytes / len(text)) ** 0.5)
+    return text
+
+
+def _scaled(amount: int, scale: float) -> int:
+    return max(1, round(amount * scale))

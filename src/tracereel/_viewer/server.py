@@ -1,0 +1,98 @@
+"""The viewer's server: on loopback, and only for requests that have its token."""
+
+import json
+import logging
+import re
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+from typing import Any
+
+from waitress.server import create_server
+
+from tracereel._errors import TraceError, UsageError
+from tracereel._viewer.answers import Answers
+from tracereel._viewer.index import Index
+from tracereel._viewer.indexed_source import Abandoned
+from tracereel._viewer.pages import viewer_page
+
+_ADDRESS = "127.0.0.1"
+# With any port, since a tunnel may have another one. A rebound DNS name is none of these.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_HEADERS = [
+    ("Cache-Control", "no-store"),
+    ("Referrer-Policy", "no-referrer"),
+    ("X-Content-Type-Options", "nosniff"),
+    ("X-Frame-Options", "DENY"),
+    ("Cross-Origin-Resource-Policy", "same-origin"),
+]
+_ROUTES = [name for name in vars(Answers) if not name.startswith("_")]
+
+Response = tuple[HTTPStatus, str, bytes]
+
+
+def serve(index: Index, port: int) -> str:
+    """Serve from other threads until the process ends. Returns the page's URL."""
+    try:
+        listener = socket.create_server((_ADDRESS, port))
+    except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise UsageError(f"cannot listen on port {port}: {cause}; pick another --port") from None
+    token = secrets.token_urlsafe(24)
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    server = create_server(
+        _Application(Answers(index), token),
+        sockets=[listener],
+        threads=12,
+        # Reading ahead is how it learns that a page has given a request up.
+        channel_request_lookahead=1,
+        max_request_body_size=4 << 20,
+        outbuf_overflow=64 << 20,
+        asyncore_use_poll=True,
+        log_socket_errors=False,
+    )
+    threading.Thread(target=server.run, name="tracereel-server", daemon=True).start()
+    return f"http://{_ADDRESS}:{listener.getsockname()[1]}/{token}/"
+
+
+class _Application:
+    def __init__(self, answers: Answers, token: str) -> None:
+        self._answers, self._token = answers, token
+
+    def __call__(self, request: dict[str, Any], start: Callable[..., object]) -> Iterable[bytes]:
+        status, kind, body = self._respond(request)
+        headers = [("Content-Type", kind), ("Content-Length", str(len(body))), *_HEADERS]
+        start(f"{status.value} {status.phrase}", headers)
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
+
+    def _respond(self, request: dict[str, Any]) -> Response:
+        token, _, route = request["PATH_INFO"].removeprefix("/").partition("/")
+        if not _OWN_HOST.fullmatch(request.get("HTTP_HOST", "")):
+            return _refusal(HTTPStatus.FORBIDDEN, "this server answers only as localhost")
+        if not secrets.compare_digest(token.encode(), self._token.encode()):
+            return _refusal(HTTPStatus.FORBIDDEN, "open the URL that `tracereel view` printed")
+        if not route:
+            return HTTPStatus.OK, "text/html; charset=utf-8", viewer_page().encode()
+        if route not in _ROUTES or request["REQUEST_METHOD"] != "POST":
+            return _refusal(HTTPStatus.NOT_FOUND, "there is no such page")
+
+        def check() -> None:
+            if request["waitress.client_disconnected"]():
+                raise Abandoned("it was stopped")
+
+        try:
+            answer = getattr(self._answers, route)(check, **json.load(request["wsgi.input"]))
+        except TraceError as error:
+            return _refusal(HTTPStatus.BAD_REQUEST, str(error))
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            # An address that was edited, or that is from another trace, ends here.
+            return _refusal(HTTPStatus.BAD_REQUEST, f"the request does not fit the trace: {error}")
+        if isinstance(answer, bytes):
+            return HTTPStatus.OK, "application/octet-stream", answer
+        return HTTPStatus.OK, "application/json", json.dumps(answer).encode()
+
+
+def _refusal(status: HTTPStatus, reason: str) -> Response:
+    return status, "text/plain; charset=utf-8", reason.encode(errors="backslashreplace")

@@ -1,0 +1,73 @@
+"""The page's SQL: one query that only reads the trace, and ends when nobody waits for it."""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tracereel._analysis.sql import streams_of
+from tracereel._errors import UsageError
+from tracereel._model.database import connect, raising_our_errors
+from tracereel._model.rows import Row
+from tracereel._model.source import Source
+from tracereel._viewer.indexed_source import Abandoned, Check
+from tracereel._viewer.outline import cut
+
+_MOST_ROWS = 1000
+_LONGEST_CELL = 2000
+_SETTINGS = {
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "allow_persistent_secrets": False,
+    "memory_limit": "2GB",
+    "temp_directory": "",  # DuckDB would let a query read and write there.
+}
+_LOCKS = (
+    "set enable_external_access = false",
+    "set disabled_filesystems = 'LocalFileSystem'",
+    "set lock_configuration = true",
+)
+
+
+def run_sql(source: Source, query: str, check: Check) -> Row:
+    """Cells are text, which keeps integers of any size exact."""
+    streams = streams_of(source)
+    with connect(**_SETTINGS) as database, ThreadPoolExecutor(1, "tracereel-sql") as worker:
+        for table, stream in streams.items():
+            database.register(table, stream)
+        for lock in _LOCKS:
+            database.execute(lock)
+        running = worker.submit(_result, database, query)
+        try:
+            while wait([running], 0.05).not_done:
+                check()
+        except Abandoned:
+            while wait([running], 0.02).not_done:
+                database.interrupt()
+            raise
+        with raising_our_errors(streams.values()):
+            try:
+                return running.result()
+            except (duckdb.Error, UnicodeError, OSError, pa.ArrowException) as error:
+                raise UsageError(str(error).partition("\n\nLINE ")[0]) from error
+
+
+def _result(database: Any, query: str) -> Row:
+    statements = database.extract_statements(query)
+    if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+        raise UsageError("this box runs one SELECT at a time; `tracereel sql` runs any statement")
+    relation = database.sql(statements[0]).limit(_MOST_ROWS + 1)
+    numeric = [_is_number(str(kind)) for kind in relation.types]
+    cells = (f"left(#{n + 1}::varchar, {_LONGEST_CELL + 1})" for n in range(len(numeric)))
+    rows = relation.project(", ".join(cells)).fetchall()
+    return {
+        "columns": relation.columns,
+        "numeric": numeric,
+        "rows": [[cut(cell, _LONGEST_CELL) for cell in row] for row in rows[:_MOST_ROWS]],
+        "isCut": len(rows) > _MOST_ROWS,
+    }
+
+
+def _is_number(kind: str) -> bool:
+    return kind.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")) or kind.startswith("DECIMAL")

@@ -1,0 +1,97 @@
+"""Statistics, flame graphs and a site's histogram, of a whole trace or of a part."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tracereel._analysis.stats import site_numbers
+from tracereel._model.arrays import zone_columns
+from tracereel._model.call_paths import call_paths
+from tracereel._model.keys import Keys
+from tracereel._model.rows import Row
+from tracereel._model.source import Source
+from tracereel._viewer import flames
+from tracereel._viewer.details import locate, site_details
+from tracereel._viewer.index import Index
+from tracereel._viewer.pictures import site_looks
+
+_BUCKETS_PER_DOUBLING = 8
+
+
+class Statistics:
+    def __init__(self, index: Index, source: Source) -> None:
+        self._index = index
+        self._numbers = site_numbers([source], Keys("site"))
+
+    def top(self, most: int) -> Row:
+        numbers = self._numbers
+        keys = np.flatnonzero(numbers["count"] + numbers["unfinished"] > 0)
+        count = len(keys)
+        keys = keys[leading_rows([values[keys] for values in numbers.values()], most)]
+        columns = zip(*(values[keys].tolist() for values in numbers.values()), strict=True)
+        rows = [
+            {"site": site_details(self._index, site), "values": values}
+            for site, values in zip(_first_sites(self._index)[keys].tolist(), columns, strict=True)
+        ]
+        return {"columns": list(numbers), "rows": rows, "count": count}
+
+
+class FlameGraphs:
+    def __init__(self, index: Index, source: Source) -> None:
+        self._index = index
+        self._paths = call_paths([source], Keys("site"))
+
+    def widest(self, most: int) -> Row:
+        """A box has its parent, its site, its width, its self time and its number of calls."""
+        parents, keys, _, finished, total, self_, unfinished = self._paths.T
+        sites, calls = _first_sites(self._index)[keys], finished + unfinished
+        down = flames.top_down(parents, sites, np.column_stack([total, self_, calls]), most)
+        up = flames.bottom_up(parents, sites, np.column_stack([self_, self_, calls]), most)
+        looks = site_looks(self._index, np.union1d(down[:, 1], up[:, 1]))
+        return {"down": down.tolist(), "up": up.tolist(), "sites": looks}
+
+
+def leading_rows(columns: list[npt.NDArray[Any]], most: int) -> npt.NDArray[Any]:
+    """Those that are nearest to the top of any column, so that each way of sorting has its own."""
+    # Rows with equal values share the last of their ranks.
+    ranks = [np.searchsorted(np.sort(-values), -values, "right") for values in columns]
+    return np.sort(np.argsort(np.min(ranks, axis=0), kind="stable")[:most])
+
+
+def same_sites(index: Index, site: int) -> npt.NDArray[Any]:
+    return np.flatnonzero(index.site_keys == index.site_keys[site])
+
+
+def histogram(index: Index, source: Source, site: int) -> Row:
+    """The lengths of a site's finished zones in buckets of a log scale, and the slowest."""
+    is_wanted = index.site_keys == index.site_keys[site]
+    counts = np.zeros(64 * _BUCKETS_PER_DOUBLING, np.int64)
+    total, slowest = 0, [-1, 0, 0, 0]
+    for zones in map(zone_columns, source.batches("zones")):
+        rows = np.flatnonzero(is_wanted.take(zones.site) & zones.finished)
+        if len(rows):
+            lengths = zones.dur_ns[rows]
+            buckets = np.log2(np.maximum(lengths, 1)) * _BUCKETS_PER_DOUBLING
+            counts += np.bincount(buckets.astype(np.intp), minlength=len(counts))
+            total += int(lengths.sum())
+            row = rows[lengths.argmax()]
+            if zones.dur_ns[row] > slowest[0]:
+                fields = (zones.dur_ns, zones.start_ns, zones.track, zones.site)
+                slowest = [int(field[row]) for field in fields]
+    length, start, track, exact_site = slowest
+    used = np.flatnonzero(counts)
+    first, last = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 0)
+    return {
+        "site": site_details(index, site),
+        "count": int(counts.sum()),
+        "total": total,
+        "counts": counts[first:last].tolist(),
+        "edges": np.exp2(np.arange(first, last + 1) / _BUCKETS_PER_DOUBLING).tolist(),
+        "slowest": locate(index, (start, start + length), track, exact_site) if last else None,
+    }
+
+
+def _first_sites(index: Index) -> npt.NDArray[Any]:
+    """By key."""
+    return np.unique(index.site_keys, return_index=True)[1]
