@@ -31,6 +31,7 @@ from tracereel._probe.snapshots import snapshot
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "DamageError",
     "FileError",
     "FormatError",
@@ -39,19 +40,23 @@ __all__ = [
     "Trace",
     "TraceError",
     "TraceWarning",
+    "Traces",
     "UsageError",
     "Writer",
     "begin",
     "capture",
     "counter",
+    "diff",
     "disable_zones",
     "enable_zones",
     "end",
     "frame",
     "get_include",
     "listen",
+    "merge",
     "message",
     "open",
+    "open_many",
     "pause",
     "record",
     "resume",
@@ -79,10 +84,15 @@ def load_ipython_extension(shell: object) -> None:
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tracereel._analysis.capture import capture
+    from tracereel._analysis.diff import Comparison, diff
+    from tracereel._analysis.many import Traces, open_many
+    from tracereel._analysis.merge import merge
     from tracereel._analysis.trace import Trace, open
     from tracereel._analysis.writer import Writer
 else:
     _LAZY = {"Trace": "trace", "open": "trace", "Writer": "writer", "capture": "capture"}
+    _LAZY |= {"Comparison": "diff", "diff": "diff", "merge": "merge"}
+    _LAZY |= {"Traces": "many", "open_many": "many"}
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:

@@ -181,7 +181,7 @@ cdef class SiteTotals:
     def fill(self, Py_ssize_t keys, table):
         """Write the COLUMNS into a zeroed int64 array of shape (len(COLUMNS), keys)."""
         cdef int64_t *out = <int64_t *>items_of(table, COLUMN_COUNT * keys, 8)
-        cdef Py_ssize_t key, bucket
+        cdef Py_ssize_t key
         cdef Total *total
         cdef double shifted
         if keys < self.totals.length:
@@ -197,11 +197,48 @@ cdef class SiteTotals:
                 shifted = <double>(<wide>total.total - <wide>total.first * total.count)
                 shifted = max(0.0, total.squares - shifted * shifted / total.count)
                 out[STD * keys + key] = <int64_t>(sqrt(shifted / (total.count - 1)) + 0.5)
-            for bucket in range(BUCKETS if total.buckets else 0):
-                if total.buckets[bucket]:
-                    value_at(&self.histogram, pair_key(key, bucket))[0] += total.buckets[bucket]
-                    total.buckets[bucket] = 0
+        self.gather_buckets()
         self.fill_percentiles(out + P50 * keys, out + P99 * keys)
+
+    def exported(self):
+        """What `merge` takes, in another process perhaps."""
+        cdef uint64_t i
+        cdef Vector entries = Vector(NULL, 0, 0)
+        self.gather_buckets()
+        try:
+            for i in range(self.histogram.mask + 1 if self.histogram.entries else 0):
+                if self.histogram.entries[i].key:
+                    (<Entry *>push(&entries, sizeof(Entry)))[0] = self.histogram.entries[i]
+            totals = (<char *>self.totals.items)[:self.totals.length * sizeof(Total)]
+            return totals, (<char *>entries.items)[:entries.length * sizeof(Entry)]
+        finally:
+            free(entries.items)
+
+    def merge(self, exported, new_keys):
+        """Add another's totals. `new_keys` has the key here for each of its keys."""
+        cdef Py_ssize_t count = len(exported[0]) // sizeof(Total), size = len(exported[1]) // sizeof(Entry), i
+        cdef const Total *others = <Total *>items_of(exported[0], count, sizeof(Total))
+        cdef const Entry *entries = <Entry *>items_of(exported[1], size, sizeof(Entry))
+        cdef const int32_t *new_key = <int32_t *>items_of(new_keys, count, 4)
+        cdef uint64_t key
+        for i in range(count):
+            add_total(<Total *>item_at(&self.totals, new_key[i], sizeof(Total)), others + i)
+        for i in range(size):
+            key = (entries[i].key >> 32) - 1
+            if key >= <uint64_t>count:
+                raise ValueError("a zone's key is out of range")
+            value_at(&self.histogram, pair_key(new_key[key], entries[i].key & 0xFFFFFFFFU))[0] += entries[i].value
+
+    cdef int gather_buckets(self) except -1:
+        cdef Py_ssize_t key, bucket
+        cdef int64_t *buckets
+        for key in range(self.totals.length):
+            buckets = (<Total *>self.totals.items)[key].buckets
+            for bucket in range(BUCKETS if buckets else 0):
+                if buckets[bucket]:
+                    value_at(&self.histogram, pair_key(key, bucket))[0] += buckets[bucket]
+                    buckets[bucket] = 0
+        return 0
 
     cdef int fill_percentiles(self, int64_t *p50, int64_t *p99) except -1:
         cdef Entry *entries = <Entry *>malloc((self.histogram.used + 1) * sizeof(Entry))
@@ -229,6 +266,22 @@ cdef class SiteTotals:
             seen += entries[i].value
         free(entries)
         return 0
+
+
+cdef void add_total(Total *total, const Total *other) noexcept:
+    total.unfinished += other.unfinished
+    if not other.count:
+        return
+    if not total.count:
+        total.first, total.least = other.first, other.least
+    cdef double shift = other.first - total.first
+    cdef double distances = <double>(<wide>other.total - <wide>other.first * other.count)
+    total.squares += other.squares + shift * (2 * distances + other.count * shift)
+    total.count += other.count
+    total.total += other.total
+    total.self += other.self
+    total.outer += other.outer
+    total.least, total.most = min(total.least, other.least), max(total.most, other.most)
 
 
 cdef inline int64_t first_of_group(Vector *stack, int64_t row) noexcept nogil:

@@ -1,6 +1,6 @@
 """A Source's tables as users see them: every zone has a name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -15,11 +15,18 @@ def public_batches(source: Source, table: str) -> Iterator[pa.RecordBatch]:
 
 
 def name_zones(source: Source, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    yield from map(zone_namer(source), batches)
+
+
+def zone_namer(source: Source) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
     import pyarrow.compute as pc
 
     site_names: Any = source.zone_sites()["name"].combine_chunks()
-    for batch in batches:
+
+    def named(batch: pa.RecordBatch) -> pa.RecordBatch:
         names = site_names.take(batch.column("site"))
         if batch.column("name").null_count < len(batch):
             names = pc.coalesce(batch.column("name"), names)
-        yield with_columns(batch, name=names)
+        return with_columns(batch, name=names)
+
+    return named

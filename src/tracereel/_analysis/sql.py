@@ -8,10 +8,11 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from tracereel._analysis.public_tables import public_batches
+from tracereel._analysis.public_tables import public_batches, zone_namer
 from tracereel._errors import UsageError
 from tracereel._model.arrays import BatchStream
 from tracereel._model.database import connect, raising_our_errors
+from tracereel._model.joined import Joined
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.source import Source
 from tracereel._model.tables import SCHEMAS
@@ -24,6 +25,8 @@ def streams_of(source: Source) -> dict[str, BatchStream]:
         for table, schema in SCHEMAS.items()
     }
 
+    if isinstance(source, Joined):
+        streams = {table: _with_trace_column(source, table) for table in SCHEMAS}
     for name, schema in source.event_schemas().items():
         # DuckDB's names ignore case. One that is taken gets a prefix.
         table = name or "event:"
@@ -58,6 +61,15 @@ def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa
         except (duckdb.Error, UnicodeError) as error:
             cause = " ".join(str(error).partition("\n\nLINE ")[0].split())
             raise UsageError(f"{source.name}: the query failed: {cause}") from error
+
+
+def _with_trace_column(source: Joined, table: str) -> BatchStream:
+    def batches() -> Iterator[pa.RecordBatch]:
+        named = zone_namer(source) if table == "zones" else lambda batch: batch
+        for label, batch in source.labelled(table, None):
+            yield named(batch).append_column("trace", pa.repeat(label, len(batch)))
+
+    return BatchStream(SCHEMAS[table].append(pa.field("trace", pa.string())), batches)
 
 
 def _typed_events(source: Source, name: str) -> Iterator[pa.RecordBatch]:

@@ -1,7 +1,7 @@
 """One row of statistics for each site."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -15,25 +15,81 @@ from tracereel._model.arrays import to_arrow
 from tracereel._model.keys import Keys, compile_match
 from tracereel._model.source import Source
 
+Numbers = dict[str, npt.NDArray[np.int64]]
+
+
+class Subtotals(NamedTuple):
+    """One trace's share of the statistics, small enough to send."""
+
+    keys: Keys
+    totals: tuple[bytes, bytes]
+    waiting: Numbers
+
 
 def site_stats(
     sources: Sequence[Source], by: str, match: str | None, sort: str, top: int | None
 ) -> pa.Table:
-    keys, pattern = Keys(by), compile_match(match)
-    column = sort_column(sort, COLUMNS + waiting.COLUMNS)
+    keys, rank = Keys(by), ranker(match, sort, top)
+    return rank(sources[0].name, keys, site_numbers(sources, keys))
+
+
+def ranker(
+    match: str | None, sort: str, top: int | None
+) -> Callable[[str, Keys, Numbers], pa.Table]:
+    """The options are checked now, before the long part."""
+    pattern, column = compile_match(match), sort_column(sort, COLUMNS + waiting.COLUMNS)
     check_top(top)
+
+    def rank(name: str, keys: Keys, numbers: Numbers) -> pa.Table:
+        if column in waiting.COLUMNS and column not in numbers:
+            raise UsageError(f"{name}: it has no context switches; record with --switches")
+        return ranked_table(keys, numbers, keys.matching(pattern), column, top)
+
+    return rank
+
+
+def site_numbers(sources: Sequence[Source], keys: Keys) -> Numbers:
+    """Each column has a row for every key."""
+    totals, waits = _totals(sources, keys)
+    return _numbers(totals, keys) | waits
+
+
+def subtotals(source: Source, by: str) -> Subtotals:
+    keys = Keys(by)
+    totals, waits = _totals([source], keys)
+    return Subtotals(keys, totals.exported(), waits)
+
+
+def added_up(parts: Iterable[Subtotals], keys: Keys) -> Numbers:
+    totals, waits = SiteTotals(), dict[str, Any]()
+    for part in parts:
+        new_keys = keys.absorb(part.keys)
+        totals.merge(part.totals, new_keys)
+        for name, times in part.waiting.items():
+            is_known, sums = times != waiting.UNKNOWN, _padded(waits.get(name, []), len(keys))
+            rows = new_keys[is_known]
+            sums[rows] = np.maximum(0, sums[rows]) + times[is_known]
+            waits[name] = sums
+    return _numbers(totals, keys) | {name: _padded(sums, len(keys)) for name, sums in waits.items()}
+
+
+def _totals(sources: Sequence[Source], keys: Keys) -> tuple[SiteTotals, Numbers]:
     totals = SiteTotals()
     for zones in keys.zones(sources):
         totals.add(zones)
+    # A pass of its own, since a format may keep its switches behind its zones.
+    with_switches = [source for source in sources if source.has_switches()]
+    return totals, waiting.columns(with_switches, keys) if with_switches else {}
+
+
+def _numbers(totals: SiteTotals, keys: Keys) -> Numbers:
     table = np.zeros((len(COLUMNS), len(keys)), np.int64)
     totals.fill(len(keys), table)
-    numbers = dict(zip(COLUMNS, table, strict=True))
-    # A pass of its own, since a format may keep its switches behind its zones.
-    if with_switches := [source for source in sources if source.has_switches()]:
-        numbers |= waiting.columns(with_switches, keys)
-    elif column in waiting.COLUMNS:
-        raise UsageError(f"{sources[0].name}: it has no context switches; record with --switches")
-    return ranked_table(keys, numbers, keys.matching(pattern), column, top)
+    return dict(zip(COLUMNS, table, strict=True))
+
+
+def _padded(times: Any, count: int) -> npt.NDArray[np.int64]:
+    return np.append(np.array(times, np.int64), np.full(count - len(times), waiting.UNKNOWN))
 
 
 def ranked_table(

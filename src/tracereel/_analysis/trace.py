@@ -199,12 +199,14 @@ class Trace:
         since: Time = None,
         until: Time = None,
         thread: Threads = None,
+        min_duration: Time = None,
         switch_log: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
         """Write the trace in `format`, or in the one that the extension names.
 
-        `switch_log` is a log of context switches to add, as easy_profiler's script writes it.
+        Zones shorter than `min_duration` are left out. `switch_log` is a log of context switches to
+        add, as easy_profiler's script writes it.
         """
         path = os.fsdecode(path)
         write = _registry.writer_for(path, format, options)
@@ -215,7 +217,18 @@ class Trace:
 
             refuse_to_replace(path, os.fsdecode(switch_log))
             source = WithSwitchLog(source, os.fsdecode(switch_log))
-        write(select(source, since, until, thread), path, **options)
+        write(select(source, since, until, thread, min_duration), path, **options)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the self-contained page of `tracereel report`."""
+        from tracereel._viewer.report import write_report
+
+        write_report(self._source, os.fsdecode(path))
+
+    def _repr_html_(self) -> str:
+        from tracereel._viewer.report import notebook_html
+
+        return notebook_html(self._source)
 
 
 def open(path: str | os.PathLike[str], *, strict: bool = False, **options: Any) -> Trace:

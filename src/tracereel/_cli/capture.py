@@ -5,9 +5,8 @@ from typing import Any
 
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
-from tracereel._cli.terminal import file_size, say
+from tracereel._cli.terminal import say, say_written
 from tracereel._errors import UsageError
-from tracereel._model.files import size_on_disk
 
 ARGUMENTS = (
     Argument("address", "HOST[:PORT]", "Where the program listens. The usual port is 28077."),
@@ -33,4 +32,4 @@ def capture(
         say(f"Capturing {'until Ctrl-C' if seconds is None else f'for {seconds:g} s'}.")
 
     capture(address, output, seconds=0 if fetch else seconds, on_start=on_start, **choices)
-    say(f"Wrote {output} ({file_size(size_on_disk(output))}).")
+    say_written(output)

@@ -18,6 +18,10 @@ _SUMMARIES = {
     "sql": "Run SQL over a trace's tables: zones, sites, tracks, counters and the rest.",
     "events": "Print a CTF trace's events in time order.",
     "convert": "Write a trace in another format, recompress it, or cut a part out of it.",
+    "diff": "Show what became slower, faster, new or gone. Can fail on a regression.",
+    "merge": "Put several traces of any formats on one timeline.",
+    "view": "Open a trace's timeline in the browser.",
+    "report": "Write a self-contained page with a trace's summary, statistics and flame graph.",
     "check": "Verify every byte of a trace. Exit with 1 if it is not whole.",
     "recover": "Finish a recording whose collector died, or save the sound parts of a damaged one.",
 }

@@ -60,6 +60,8 @@ def _header(facts: dict[str, Any]) -> Iterator[str]:
         with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError, OSError):
             lines[label] = read()
     lines["Rows"] = ", ".join(f"{n:,} {table}" for table, n in facts["rows"].items() if n) or "none"
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        lines["Not read"] = ", ".join(f"{n:,} {what}" for what, n in metadata["skipped"].items())
     lines["Losses"] = counted(len(facts["losses"]), "gap") if facts["losses"] else "none"
     if facts["stalled_ns"]:
         lines["Stalls"] = f"{duration(facts['stalled_ns'])} of waiting for the collector"

@@ -24,6 +24,25 @@ COMPRESSION = Argument(
 STREAMS = Argument("--streams", "N", "Compressors that work in parallel, from 1 to 255.", type=int)
 MATCH = Argument("--match", "REGEX", "Only names that contain a match.")
 TOP = Argument("--top", "N", "Only the first N rows; 0 for all.", type=int)
+TRACES = Argument(
+    "traces", "TRACE", "Traces of any formats, folders of them, or patterns.", nargs="+"
+)
+
+WRITING = (
+    TO,
+    COMPRESSION,
+    STREAMS,
+    Argument("--tracy-version", "VERSION", "For a .tracy: the release to suit, such as 0.9.1."),
+    THREAD,
+    SINCE,
+    UNTIL,
+    Argument("--min-duration", "TIME", "Leave out zones that are shorter, such as 100us."),
+)
+#: Who reads many traces. `worker_options` takes them out of a command's keywords.
+WORKERS = (
+    Argument("--jobs", "N", "Processes for many traces; the default is one per core.", type=int),
+    Argument("--scheduler", "ADDRESS", "Use this Dask cluster, whose workers share the files."),
+)
 
 #: How to read a format. `reader_options` takes them out of a command's keywords.
 READING = (
@@ -41,5 +60,13 @@ READING = (
 
 
 def reader_options(given: dict[str, Any]) -> dict[str, Any]:
-    names = (argument.flags[0].removeprefix("--").replace("-", "_") for argument in READING)
+    return _taken(READING, given)
+
+
+def worker_options(given: dict[str, Any]) -> dict[str, Any]:
+    return _taken(WORKERS, given)
+
+
+def _taken(arguments: tuple[Argument, ...], given: dict[str, Any]) -> dict[str, Any]:
+    names = (argument.flags[0].removeprefix("--").replace("-", "_") for argument in arguments)
     return {name: given.pop(name) for name in names if name in given}

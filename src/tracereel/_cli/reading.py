@@ -3,14 +3,17 @@
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from tracereel._cli.terminal import counted, duration, say, warn
+from tracereel._cli.terminal import counted, duration, say
+from tracereel._errors import TraceWarning
 from tracereel._model import progress
 
 if TYPE_CHECKING:
+    from tracereel._analysis.many import Traces
     from tracereel._model.source import Source
 
 _QUIET_SECONDS = 0.4
@@ -27,14 +30,53 @@ def reading(
     with closing(open_source(path, strict, **options)) as source:
         yield source
         if mention_losses:
-            _mention_losses(source)
-            _mention_stalls(source)
-            _mention_forgotten_start(source)
+            mention_gaps(source)
+
+
+def many(
+    words: list[str], strict: bool, options: dict[str, Any], workers: dict[str, Any]
+) -> "Traces | None":
+    """None if the words are simply one trace, which is to be read here."""
+    from tracereel._analysis.finding import find_traces
+
+    if len(words) == 1 and "scheduler" not in workers and find_traces(words) == words:
+        return None
+    return traces_of(words, strict, options, workers)
+
+
+def traces_of(
+    words: list[str], strict: bool, options: dict[str, Any], workers: dict[str, Any]
+) -> "Traces":
+    from tracereel._analysis.finding import find_traces
+    from tracereel._analysis.many import Traces
+
+    show_progress()
+    allow_many_open_files()
+    jobs, scheduler = workers.get("jobs"), workers.get("scheduler")
+    return Traces(find_traces(words), strict, jobs, scheduler, options, mention_gaps)
+
+
+def allow_many_open_files() -> None:
+    import resource
+
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def mention_gaps(source: "Source") -> None:
+    _mention_losses(source)
+    _mention_stalls(source)
+    _mention_forgotten_start(source)
 
 
 def show_progress() -> None:
     if sys.stderr and sys.stderr.isatty():
         progress.reporter = _Bar
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, TraceWarning, stacklevel=2)  # A worker sends it back.
 
 
 def _mention_losses(source: "Source") -> None:
@@ -43,7 +85,7 @@ def _mention_losses(source: "Source") -> None:
     if losses:
         lost = sum(row["count"] or 0 for row in losses)
         amount = f", with {counted(lost, 'event')} lost" if lost else ""
-        warn(
+        _warn(
             f"{source.name}: the trace has {counted(len(losses), 'gap')}{amount}"
             f" ({losses[0]['reason']}); `tracereel info` lists them"
         )
@@ -53,7 +95,7 @@ def _mention_stalls(source: "Source") -> None:
     stalled = sum(filter(None, source.table("stalls")["dur_ns"].to_pylist()))
     start, end = (stalled and source.span()) or (0, 0)
     if stalled > _STALL_WORTH_A_WORD * (end - start):
-        warn(f"{source.name}: the times include {duration(stalled)} of waiting for the collector")
+        _warn(f"{source.name}: the times include {duration(stalled)} of waiting for the collector")
 
 
 def _mention_forgotten_start(source: "Source") -> None:

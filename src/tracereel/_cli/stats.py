@@ -6,7 +6,7 @@ from typing import Any
 
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
-from tracereel._cli.reading import reading
+from tracereel._cli.reading import many, reading, traces_of
 from tracereel._cli.terminal import counted, duration, file_size, location, say
 from tracereel._errors import UsageError
 
@@ -25,9 +25,11 @@ _USUAL_COLUMNS = (
     "p99_ns",
     "max_ns",
 )
+_BY_TRACE_COLUMNS = ("self_ns", "total_ns", "span_ns", "count", "mean_ns", "max_ns")
 
 ARGUMENTS = (
-    Argument("traces", "TRACE", "Several traces are added up.", nargs="+"),
+    options.TRACES,
+    Argument("--by-trace", None, "One row for each trace. Without it, several are added up."),
     options.choice("--of", "zones|frames|locks|allocations|samples", "The default is zones."),
     Argument("--sort", "COLUMN", "self, total, outer, count, mean, max, p99, name and so on."),
     options.TOP,
@@ -39,6 +41,7 @@ ARGUMENTS = (
     Argument("--tree", None, "Print the call tree."),
     Argument("--callers", "NAME", "Print who calls this function."),
     options.FORMAT,
+    *options.WORKERS,
     options.STRICT,
     *options.READING,
 )
@@ -53,6 +56,7 @@ def stats(
     by: str = "site",
     tree: bool = False,
     callers: str | None = None,
+    by_trace: bool = False,
     output: str = "table",
     strict: bool = False,
     **selection: Any,
@@ -63,32 +67,50 @@ def stats(
     from tracereel._cli.rows import print_data, rows_of
     from tracereel._model.selection import select
 
-    if tree and callers is not None:
-        raise UsageError("--tree and --callers are two different reports; choose one")
-    if of != "zones" and (tree or callers is not None):
+    is_of_calls = tree or callers is not None
+    if tree + (callers is not None) + by_trace > 1:
+        raise UsageError("--tree, --callers and --by-trace are different reports; choose one")
+    if of != "zones" and is_of_calls:
         raise UsageError(f"--tree and --callers are reports of zones, not of {of}")
-    zone_sort = sort or ("total" if tree or callers is not None else "self")
+    zone_sort = sort or ("total" if is_of_calls else "self")
     is_cut = top is None and output == "table"
     limit = (_TREE_ROWS if tree else _TABLE_ROWS) if is_cut else top
-    how = options.reader_options(selection)
+    how = options.reader_options(selection), options.worker_options(selection)
+    several = (traces_of if by_trace else many)(traces, strict, *how)
     with ExitStack() as stack:
-        opened = (stack.enter_context(reading(path, strict, **how)) for path in traces)
-        sources = [select(source, **selection) for source in opened]
-        if of != "zones":
-            table = table_stats(sources, of, by, match, sort, limit)
-        elif tree:
+        if not several:
+            sources = [
+                select(stack.enter_context(reading(traces[0], strict, **how[0])), **selection)
+            ]
+        elif is_of_calls:
+            sources = stack.enter_context(several._all_open("a report of calls", selection))
+        if tree:
             table = calls.call_tree(sources, by, match, zone_sort, limit)
         elif callers is not None:
             table = calls.callers(sources, callers, by, match, zone_sort, limit)
+        elif several:
+            choices: dict[str, Any] = {
+                "of": of,
+                "by": by,
+                "sort": sort,
+                "top": limit,
+                "match": match,
+            }
+            table = several.stats(by_trace=by_trace, **choices, **selection)
+        elif of != "zones":
+            table = table_stats(sources, of, by, match, sort, limit)
         else:
             table = site_stats(sources, by, match, zone_sort, limit)
         if output != "table":
             print_data(output, table.column_names, rows_of(table.to_batches(4096)))
             return
-        if of == "zones":
+        if of == "zones" and by_trace:
+            _print_table(table.to_pylist(), _BY_TRACE_COLUMNS, ("trace", "hottest"))
+        elif of == "zones":
             print_stats(table, zone_sort)
         elif len(table):
-            _print_table(table.to_pylist(), [n for n in table.column_names if n not in _PLACE])
+            numbers = [name for name in table.column_names if name not in ("trace", *_PLACE)]
+            _print_table(table.to_pylist(), numbers, ("trace", "name") if by_trace else ("name",))
         else:
             say(f"There are no {of} to report on.")
         if is_cut and len(table) == limit:
@@ -111,7 +133,9 @@ def _columns_to_show(table: Any, sort: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _print_table(rows: Sequence[dict[str, Any]], numbers: Sequence[str]) -> None:
+def _print_table(
+    rows: Sequence[dict[str, Any]], numbers: Sequence[str], labels: Sequence[str] = ("name",)
+) -> None:
     from tracereel._cli.rows import print_table
 
     def number(row: dict[str, Any], name: str) -> str:
@@ -124,17 +148,19 @@ def _print_table(rows: Sequence[dict[str, Any]], numbers: Sequence[str]) -> None
             return file_size(value)
         return duration(value) if name.endswith("_ns") else f"{value:,}"
 
-    def label(row: dict[str, Any]) -> str:
+    def cells(row: dict[str, Any]) -> list[str]:
         depth = row.get("depth", 0)
         indent = "  " * min(depth, _DEEPEST_INDENT) + f"[{depth}] " * (depth > _DEEPEST_INDENT)
-        return f"{indent}{row['name']}"
+        texts = [f"{indent}{row[name] or ''}" for name in labels]
+        return [
+            *(number(row, n) for n in numbers),
+            *texts,
+            location(row.get("file"), row.get("line")),
+        ]
 
     has_places = not rows or "file" in rows[0]
     print_table(
-        [*(name.removesuffix("_ns") for name in numbers), "name", "where" * has_places],
-        [
-            [*(number(r, n) for n in numbers), label(r), location(r.get("file"), r.get("line"))]
-            for r in rows
-        ],
-        [True] * len(numbers) + [False, False],
+        [*(name.removesuffix("_ns") for name in numbers), *labels, "where" * has_places],
+        list(map(cells, rows)),
+        [True] * len(numbers) + [False] * (len(labels) + 1),
     )

@@ -26,6 +26,12 @@ def warn(text: str) -> None:
     say(f"tracereel: warning: {text}")
 
 
+def say_written(path: str) -> None:
+    from tracereel._model.files import size_on_disk
+
+    say(f"Wrote {path} ({file_size(size_on_disk(path))}).")
+
+
 def duration(ns: int) -> str:
     for unit, size in (("s", 10**9), ("ms", 10**6), ("us", 10**3)):
         if abs(ns) >= size * 0.9995:

@@ -19,8 +19,9 @@ cdef struct Open:
 
 
 cdef struct Edges:
-    Py_ssize_t count
+    Py_ssize_t free  # They are filled from the back.
     int64_t *row
+    int64_t *ts
     int32_t *lane
     int32_t *depth
     int32_t *children
@@ -43,9 +44,10 @@ cdef class LaneFinder:
         clear_vectors(&self.stacks)
 
     def add(self, Py_ssize_t rows, zones, edges, still_open, bint last):
-        """`zones` are track, start, dur and depth, led by the rows that the last call left open.
+        """`zones` are track, start, dur and depth, and end with the rows that the last call left open.
 
-        Fills `edges` (row, lane, depth, children, begins) and `still_open`. Returns the edges' count.
+        Fills the end of `edges` (row, ts, lane, depth, children, begins), and `still_open` last to
+        first. Returns the edges' count.
         """
         cdef const int32_t *track = <int32_t *>items_of(zones[0], rows, 4)
         cdef const int64_t *start = <int64_t *>items_of(zones[1], rows, 8)
@@ -53,19 +55,24 @@ cdef class LaneFinder:
         cdef const int32_t *depth = <int32_t *>items_of(zones[3], rows, 4)
         cdef int64_t *open_rows = <int64_t *>items_of(still_open, rows, 8)
         cdef Edges out = Edges(
-            0,
+            2 * rows,
             <int64_t *>items_of(edges[0], 2 * rows, 8),
-            <int32_t *>items_of(edges[1], 2 * rows, 4),
+            <int64_t *>items_of(edges[1], 2 * rows, 8),
             <int32_t *>items_of(edges[2], 2 * rows, 4),
             <int32_t *>items_of(edges[3], 2 * rows, 4),
-            <uint8_t *>items_of(edges[4], 2 * rows, 1),
+            <int32_t *>items_of(edges[4], 2 * rows, 4),
+            <uint8_t *>items_of(edges[5], 2 * rows, 1),
         )
         cdef Py_ssize_t row, i
         cdef Vector *stack
         if rows < self.open_count:
             raise ValueError("the open rows are missing")
         with nogil:
-            for row in range(self.open_count, rows):
+            for i in range(self.stacks.length):
+                stack = <Vector *>self.stacks.items + i
+                for row in range(stack.length):
+                    (<Open *>stack.items)[row].row += rows
+            for row in range(rows - self.open_count - 1, -1, -1):
                 stack = <Vector *>item_at(&self.stacks, track[row], sizeof(Vector))
                 # A zone that lies wholly before the open one has lost its own parent.
                 while stack.length and (
@@ -81,9 +88,9 @@ cdef class LaneFinder:
                     self.begin(stack, &out)
                 for row in range(stack.length):
                     open_rows[self.open_count] = (<Open *>stack.items)[row].row
-                    (<Open *>stack.items)[row].row = self.open_count
                     self.open_count += 1
-        return out.count
+                    (<Open *>stack.items)[row].row = -self.open_count
+        return 2 * rows - out.free
 
     def found(self):
         """Each lane's track, and how many zones, outermost zones and parents it has."""
@@ -100,7 +107,7 @@ cdef class LaneFinder:
         lane.depth -= 1
         lane.earliest = zone.start
         lane.parents += zone.children > 0
-        emit(out, zone, lane.depth, True)
+        emit(out, zone, zone.start, lane.depth, True)
 
     cdef inline int end(self, Vector *stack, Open zone, int64_t end, int32_t track, Edges *out) except -1 nogil:
         cdef Open *parent = top_of(stack)
@@ -114,7 +121,7 @@ cdef class LaneFinder:
             self.too_deep += fits
             self.overlapping += not fits and zone.lane != (<int32_t *>(<Vector *>self.lanes_of.items)[track].items)[0]
         cdef Lane *lane = self.at(zone.lane)
-        emit(out, &zone, lane.depth, False)
+        emit(out, &zone, end, lane.depth, False)
         lane.earliest = end
         lane.depth += 1
         lane.zones += 1
@@ -139,7 +146,7 @@ cdef inline Open *top_of(Vector *stack) noexcept nogil:
     return <Open *>stack.items + stack.length - 1
 
 
-cdef inline void emit(Edges *out, Open *zone, int32_t depth, bint begins) noexcept nogil:
-    out.row[out.count], out.lane[out.count], out.depth[out.count] = zone.row, zone.lane, depth
-    out.children[out.count], out.begins[out.count] = zone.children, begins
-    out.count += 1
+cdef inline void emit(Edges *out, Open *zone, int64_t ts, int32_t depth, bint begins) noexcept nogil:
+    out.free -= 1
+    out.row[out.free], out.ts[out.free], out.lane[out.free] = zone.row, ts, zone.lane
+    out.depth[out.free], out.children[out.free], out.begins[out.free] = depth, zone.children, begins

@@ -1,8 +1,7 @@
 """Moving between Arrow batches and the plain buffers of the native loops, without copying."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from tracereel._errors import TraceError
 from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
-from tracereel._model.tables import SCHEMAS
+from tracereel._model.tables import SCHEMAS, nulls
 
 ZONE_TEXTS = ("name", "text", "args")
 _NUMBERS = ZoneColumns._fields[1:-1]
@@ -37,6 +36,31 @@ def to_arrow(values: npt.NDArray[Any], valid: npt.NDArray[np.bool_] | None = Non
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     buffers: list[Any] = [validity, pa.py_buffer(np.require(data, requirements=["C", "A"]))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def take(batch: pa.RecordBatch, rows: npt.NDArray[Any]) -> pa.RecordBatch:
+    """Like `batch.take`, which is as slow on a column of nulls as on a full one."""
+
+    def taken(column: Any) -> Any:
+        if column.null_count == len(column):
+            return nulls(len(rows), column.type)
+        if not column.null_count and pa.types.is_integer(column.type):
+            return to_arrow(to_numpy(column).take(rows))
+        return column.take(to_arrow(rows))
+
+    return pa.RecordBatch.from_arrays(list(map(taken, batch.columns)), schema=batch.schema)
+
+
+def concat(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """Likewise for `pa.concat_batches`."""
+    rows = sum(map(len, batches))
+    columns = [
+        nulls(rows, parts[0].type)
+        if sum(part.null_count for part in parts) == rows
+        else pa.concat_arrays(parts)
+        for parts in zip(*(batch.columns for batch in batches), strict=True)
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
 
 
 def valid_utf8(kind: pa.DataType, offsets: npt.NDArray[Any], data: Any) -> Any:
@@ -78,18 +102,9 @@ def zone_batch(columns: ZoneColumns, texts: Mapping[str, Any]) -> pa.RecordBatch
     arrays = {name: to_arrow(getattr(columns, name)) for name in _NUMBERS}
     arrays["finished"] = to_arrow(columns.finished.view(np.bool_))
     for name in ZONE_TEXTS:
-        arrays[name] = texts[name] if name in texts else _no_texts(columns.rows)
+        arrays[name] = texts[name] if name in texts else nulls(columns.rows, pa.string())
     schema = SCHEMAS["zones"]
     return pa.RecordBatch.from_arrays([arrays[name] for name in schema.names], schema=schema)
-
-
-def _no_texts(rows: int) -> Any:
-    return _null_strings(max(BATCH_ROWS, 1 << rows.bit_length())).slice(0, rows)
-
-
-@functools.cache
-def _null_strings(rows: int) -> Any:
-    return pa.nulls(rows, pa.string())
 
 
 def rebatch(batches: Iterable[pa.RecordBatch], most_bytes: int) -> Iterator[pa.RecordBatch]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tracereel._model.parallel import is_on_one_core
 from tracereel._model.rows import BATCH_ROWS
 
 _WORKING_MEMORY = "256MB"
@@ -21,6 +22,7 @@ def connect(**settings: Any) -> Iterator[Any]:
             "autoinstall_known_extensions": False,
             # Else a table's name is also looked up among our own local variables.
             "python_enable_replacements": False,
+            **({"threads": 1} if is_on_one_core() else {}),
             **settings,
         }
         with duckdb.connect(config=config) as database:

@@ -39,11 +39,16 @@ def size_on_disk(path: str) -> int:
     return sum(os.path.getsize(file) for file in (path, *paths) if os.path.isfile(file))
 
 
+def mapped_file(path: str) -> mmap.mmap:
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
 def release_pages(mapped: mmap.mmap, start: int, end: int) -> None:
     """Mapped pages count as this process's memory until they are let go."""
     # The kernel maps a fault's neighbours too, so this reaches back over them.
     start = max(0, start - start % mmap.PAGESIZE - (2 << 20))
-    if len(mapped) > 8 << 20:
+    if len(mapped) > max(start, 8 << 20):
         mapped.madvise(mmap.MADV_DONTNEED, start, min(end, len(mapped)) - start)
 
 

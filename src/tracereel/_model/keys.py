@@ -38,9 +38,9 @@ class Keys:
         for source in sources:
             first_track = self.track_count
             sites = source.zone_sites().to_pylist()
-            site_keys = np.array([self._key(site) for site in sites], np.int32)
+            site_keys = np.array([self.key(site) for site in sites], np.int32)
             are_the_same = np.array_equal(site_keys, np.arange(len(sites)))
-            for batch in source.batches("zones"):
+            for batch in source.zone_times():
                 columns = zone_columns(batch)
                 keys = columns.site if are_the_same else site_keys.take(columns.site)
                 if self._renames and batch.column("name").null_count < len(batch):
@@ -68,9 +68,17 @@ class Keys:
     def matching(self, pattern: re.Pattern[str] | None) -> npt.NDArray[np.bool_]:
         return np.array([not pattern or bool(pattern.search(n)) for n in self.names], np.bool_)
 
-    def _key(self, site: Row) -> int:
+    def key(self, site: Row) -> int:
         name, place = site["name"] or "", (site["file"], site["line"])
         identity = name if self._by_name else tuple(site[field] for field in _IDENTITY)
+        return self._numbered(identity, name, place)
+
+    def absorb(self, other: "Keys") -> npt.NDArray[np.int32]:
+        """Take in the keys of another trace. Returns the number here of each."""
+        entries = zip(other._numbers, other.names, other._places, strict=True)
+        return np.array([self._numbered(*entry) for entry in entries], np.int32)
+
+    def _numbered(self, identity: Any, name: str, place: tuple[str | None, int | None]) -> int:
         key = self._numbers.setdefault(identity, len(self))
         if key == len(self):
             self.names.append(name)
@@ -88,7 +96,7 @@ class Keys:
         distinct, positions = np.unique(pairs, return_inverse=True)
         texts = encoded.dictionary.to_pylist()
         found = [
-            self._key(sites[p & 0xFFFFFFFF] | {"name": texts[p >> 32]}) for p in distinct.tolist()
+            self.key(sites[p & 0xFFFFFFFF] | {"name": texts[p >> 32]}) for p in distinct.tolist()
         ]
         keys = keys.copy()
         keys[named] = np.array(found, np.int32)[positions]

@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from tracereel._model import progress
 from tracereel._model._lanes import LaneFinder
-from tracereel._model.arrays import runs, to_arrow, to_numpy
+from tracereel._model.arrays import concat, runs, take, to_arrow, to_numpy
+from tracereel._model.parallel import one_ahead
 from tracereel._model.spool import Place, Spool
 
 #: What a batch of zones must have. Its other columns are carried over to both of a zone's edges.
@@ -40,7 +41,7 @@ class Lanes:
         self._schema: pa.Schema = None
         self._finder = LaneFinder(deepest)
         places: dict[int, list[Place]] = defaultdict(list)
-        for edges in self._backward_edges(zones):
+        for edges in one_ahead(self._backward_edges(zones)):
             for lane, piece in runs(edges, "lane"):
                 piece = piece.drop_columns("lane")
                 self._schema = piece.schema
@@ -70,25 +71,22 @@ class Lanes:
             with progress.task("Ordering zones", len(places)) as advance:
                 for place in reversed(places):
                     batch = spool.batch(place, still_open.schema)
-                    rows = pa.concat_batches([still_open, batch.take(_downwards(len(batch)))])
+                    rows = concat([batch, still_open])
                     edges, still_open = self._find(rows, last=place is places[0])
                     yield edges
                     advance(1)
 
     def _find(self, rows: pa.RecordBatch, last: bool) -> tuple[pa.RecordBatch, pa.RecordBatch]:
         shape = [to_numpy(rows.column(name)) for name in SHAPE]
-        found = [np.empty(2 * len(rows), kind) for kind in ("i8", "i4", "i4", "i4", "?")]
+        found = [np.empty(2 * len(rows), kind) for kind in ("i8", "i8", "i4", "i4", "i4", "?")]
         still_open = np.empty(len(rows), np.int64)
         count = self._finder.add(len(rows), shape, found, still_open, last)
-        order = np.argsort(found[1][:count], kind="stable")[::-1]
-        row, lane, depth, children, begins = (column[order] for column in found)
-        ts_ns = shape[1][row] + np.where(begins, 0, shape[2][row])
-        own = {"lane": lane, "ts_ns": ts_ns, "begins": begins, "depth": depth, "children": children}
-        carried = rows.drop_columns(SHAPE)
-        columns = {name: carried.column(name).take(to_arrow(row)) for name in carried.column_names}
-        edges = pa.record_batch({name: to_arrow(values) for name, values in own.items()} | columns)
-        return edges, rows.take(to_arrow(still_open[: self._finder.open_count]))
-
-
-def _downwards(count: int) -> pa.Array:
-    return to_arrow(np.arange(count - 1, -1, -1))
+        found = [column[2 * len(rows) - count :] for column in found]
+        if (found[2][1:] > found[2][:-1]).any():
+            order = np.argsort(-found[2], kind="stable")
+            found = [column.take(order) for column in found]
+        edges = take(rows.drop_columns(SHAPE), found[0])
+        names = ("ts_ns", "lane", "depth", "children", "begins")
+        columns = dict(zip(names, map(to_arrow, found[1:]), strict=True))
+        columns |= dict(zip(edges.column_names, edges.columns, strict=True))
+        return pa.record_batch(columns), take(rows, still_open[: self._finder.open_count][::-1])

@@ -3,7 +3,7 @@
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport free, realloc
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 
 cdef inline void *items_of(object owner, Py_ssize_t count, Py_ssize_t size) except? NULL:
@@ -82,6 +82,15 @@ cdef inline void *push(Vector *vector, size_t size) except NULL nogil:
         grow(vector, vector.length + 1, size)
     vector.length += 1
     return <char *>vector.items + (vector.length - 1) * size
+
+
+cdef inline int append(Vector *text, const void *data, Py_ssize_t size) except -1 nogil:
+    if size > text.capacity - text.length:
+        grow(text, text.length + size, 1)
+    if size:
+        memcpy(<char *>text.items + text.length, data, size)
+    text.length += size
+    return 0
 
 
 cdef inline void *item_at(Vector *vector, Py_ssize_t index, size_t size) except NULL nogil:

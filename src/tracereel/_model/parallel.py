@@ -1,13 +1,31 @@
 """Working ahead on other threads, with results in order and memory bounded."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+_thread = threading.local()
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """What this thread does meanwhile starts no others."""
+    _thread.is_alone = True
+    try:
+        yield
+    finally:
+        _thread.is_alone = False
+
+
+def is_on_one_core() -> bool:
+    return getattr(_thread, "is_alone", False)
 
 
 def core_count() -> int:
@@ -18,6 +36,9 @@ def core_count() -> int:
 
 def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
     """Another thread makes each item while the one before is in use. None is no item."""
+    if is_on_one_core():
+        yield from items
+        return
     with ThreadPoolExecutor(1, "tracereel-read") as thread:
         coming = thread.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -26,6 +47,9 @@ def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
 
 
 def map_ahead(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    if is_on_one_core():
+        yield from map(function, items)
+        return
     workers = min(core_count(), 4)
     pending: deque[Future[_Result]] = deque()
     executor = ThreadPoolExecutor(workers, "tracereel-read")

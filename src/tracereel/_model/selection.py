@@ -1,4 +1,4 @@
-"""A trace cut down to a time range or to some tracks."""
+"""A trace cut down to a time range, to some tracks or to its longer zones."""
 
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tracereel._errors import UsageError
 from tracereel._model._nesting import Clipper
-from tracereel._model.arrays import to_arrow, to_numpy, zone_columns
+from tracereel._model.arrays import take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import Span
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._model.tables import TIMELESS, with_columns
@@ -19,12 +19,17 @@ Threads = int | str | Iterable[int | str] | None
 
 
 def select(
-    source: Source, since: Time = None, until: Time = None, thread: Threads = None
+    source: Source,
+    since: Time = None,
+    until: Time = None,
+    thread: Threads = None,
+    min_duration: Time = None,
 ) -> Source:
     """`since` and `until` count from the trace's start. `thread` takes names, patterns and tids."""
-    if since is None and until is None and thread is None:
+    if since is None and until is None and thread is None and min_duration is None:
         return source
-    return Selection(source, _window(source, since, until), _tracks(source, thread))
+    shortest_ns = min(LATEST, parse_duration(min_duration or 0))
+    return Selection(source, _window(source, since, until), _tracks(source, thread), shortest_ns)
 
 
 def _window(source: Source, since: Time, until: Time) -> Span | None:
@@ -56,17 +61,21 @@ def _tracks(source: Source, thread: Threads) -> list[int] | None:
 
 
 class Selection(Source):
-    def __init__(self, source: Source, window: Span | None, tracks: list[int] | None) -> None:
+    def __init__(
+        self, source: Source, window: Span | None, tracks: list[int] | None, shortest_ns: int = 0
+    ) -> None:
         super().__init__(source.name)
         self.format, self.version, self.metadata = source.format, source.version, source.metadata
         self._source, self._window, self._tracks = source, window, tracks
+        self._shortest_ns = shortest_ns
 
     def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
-        batches = self._source.batches(table, self._window)
-        if table in TIMELESS:
-            return batches
-        batches = filter(len, (self._keep(batch, batch) for batch in batches))
-        return _clip(batches, self._window) if table == "zones" and self._window else batches
+        return self._selected(table, self._source.batches(table, self._window))
+
+    def zone_times(self) -> Iterator[pa.RecordBatch]:
+        if self._window:
+            return self.batches("zones")
+        return self._selected("zones", self._source.zone_times())
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return self._source.event_schemas()
@@ -80,6 +89,18 @@ class Selection(Source):
 
     def has_switches(self) -> bool:
         return self._source.has_switches()
+
+    def _selected(self, table: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if table in TIMELESS:
+            return batches
+        if table == "zones" and self._shortest_ns:
+            batches = map(self._long_zones, batches)
+        batches = filter(len, (self._keep(batch, batch) for batch in batches))
+        return _clip(batches, self._window) if table == "zones" and self._window else batches
+
+    def _long_zones(self, zones: pa.RecordBatch) -> pa.RecordBatch:
+        """A parent is no shorter than its children, so none is left without one."""
+        return take(zones, np.flatnonzero(to_numpy(zones["dur_ns"]) >= self._shortest_ns))
 
     def _keep(self, rows: pa.RecordBatch, batch: pa.RecordBatch) -> pa.RecordBatch:
         """The rows for which `batch` has a time and a track that are selected."""

@@ -66,6 +66,10 @@ class Source(ABC):
         """The first rows of `sites`, as many as the zones need."""
         return self.table("sites")
 
+    def zone_times(self) -> Iterator[pa.RecordBatch]:
+        """The zones, perhaps without their texts and args."""
+        return self.batches("zones")
+
     def row_count(self, table: str) -> int:
         return sum(batch.num_rows for batch in self.batches(table))
 

@@ -1,5 +1,6 @@
 """Bytes that wait in memory while they are few, and in a temporary file beyond that."""
 
+import itertools
 import mmap
 import os
 import tempfile
@@ -9,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 
 from tracereel._model.files import file_errors, release_pages
+from tracereel._model.tables import conform
 
 _MOST_IN_MEMORY = 4 << 20
 _LARGE = 64 << 10
@@ -47,10 +49,17 @@ class Spool:
         return from_file + self._memory[max(0, offset - written) : max(0, offset + size - written)]
 
     def add_batch(self, batch: pa.RecordBatch) -> Place:
-        return self.add(batch.serialize())
+        """Columns that have only nulls take no room."""
+        is_kept = bytes(not n or c.null_count < len(c) for n, c in enumerate(batch.columns))
+        flags = self.add(is_kept.ljust(_flags_size(batch.schema), b"\0"))
+        data = batch.select([n for n, kept in enumerate(is_kept) if kept]).serialize()
+        return Place(flags.offset, flags.size + self.add(data).size)
 
     def batch(self, place: Place, schema: pa.Schema) -> pa.RecordBatch:
-        return pa.ipc.read_record_batch(pa.py_buffer(self.read(*place)), schema)
+        data = self.read(*place)
+        kept = pa.schema(itertools.compress(schema, data))
+        batch = pa.ipc.read_record_batch(pa.py_buffer(data)[_flags_size(schema) :], kept)
+        return batch if len(kept) == len(schema) else conform(schema, batch)
 
     def view(self) -> Any:
         """All of it, once nothing more will be added. Call `release` after each use."""
@@ -76,3 +85,7 @@ class Spool:
             self._file.write(more)
             self._file.flush()
         self._memory = bytearray()
+
+
+def _flags_size(schema: pa.Schema) -> int:
+    return -(-len(schema) // 16) * 16  # What follows must stay aligned.

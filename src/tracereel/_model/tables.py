@@ -1,11 +1,13 @@
 """The tables' schemas. docs/model.md says what each column means."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from tracereel._errors import UsageError
+from tracereel._model.rows import BATCH_ROWS
 
 _TYPES: dict[str, pa.DataType] = {
     "bool": pa.bool_(),
@@ -17,6 +19,7 @@ _TYPES: dict[str, pa.DataType] = {
     "bytes": pa.binary(),
     "sites": pa.list_(pa.int32()),
 }
+_SHARED_NULLS = 4 * BATCH_ROWS
 _COLUMNS = {
     "tracks": "id:i32 kind:str name:str pid:i64 tid:i64 process:str",
     "sites": "id:i32 name:str function:str file:str line:i64 color:i32 category:str",
@@ -84,10 +87,11 @@ def batch_from_arrays(schema: pa.Schema, **arrays: Any) -> pa.RecordBatch:
 
 def conform(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
     """The batch with this release's columns, whichever release wrote it."""
+    names = set(batch.schema.names)
     arrays = {
-        field.name: batch.column(field.name).cast(field.type)
+        field.name: _as_type(batch.column(field.name), field.type)
         for field in schema
-        if field.name in batch.schema.names
+        if field.name in names
     }
     return _fill(schema, arrays, batch.num_rows)
 
@@ -97,8 +101,22 @@ def with_columns(batch: pa.RecordBatch, **columns: Any) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, schema=batch.schema)
 
 
+def nulls(rows: int, kind: pa.DataType) -> Any:
+    """All share one buffer."""
+    return _shared_nulls(kind).slice(0, rows) if rows <= _SHARED_NULLS else pa.nulls(rows, kind)
+
+
+@functools.cache
+def _shared_nulls(kind: pa.DataType) -> Any:
+    return pa.nulls(_SHARED_NULLS, kind)
+
+
+def _as_type(column: Any, kind: pa.DataType) -> Any:
+    return column if column.type == kind else column.cast(kind)  # A cast imports pyarrow.compute.
+
+
 def _fill(schema: pa.Schema, arrays: Mapping[str, Any], rows: int) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(
-        [arrays[f.name] if f.name in arrays else pa.nulls(rows, f.type) for f in schema],
+        [arrays[f.name] if f.name in arrays else nulls(rows, f.type) for f in schema],
         schema=schema,
     )

@@ -15,6 +15,7 @@ import inspect
 import os
 import tempfile
 import zlib
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError, UsageError
@@ -22,12 +23,13 @@ from tracereel._model.files import file_errors
 from tracereel._model.source import Source
 
 _HEAD_BYTES = 4096
+_GZIP = b"\x1f\x8b"
 _OTHER_CONTAINERS = {
     b"PK\x03\x04": "a zip archive",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\xfd7zXZ\0": "compressed with xz",
     b"BZh": "compressed with bzip2",
-    b"\x1f\x8b": "compressed with gzip more than once",
+    _GZIP: "compressed with gzip more than once",
 }
 
 
@@ -46,8 +48,11 @@ class Format(NamedTuple):
 FORMATS = (
     Format("reel", "_reel", (".reel",)),
     Format("tracy", "tracy", (".tracy",)),
+    Format("parquet", "_parquet", (".parquet",)),
     Format("ctf", "ctf", ()),
     Format("easy_profiler", "_easy_profiler", (".prof",)),
+    Format("chrome", "_chrome", (".json", ".json.gz")),
+    Format("perfetto", "_perfetto", (".pftrace", ".perfetto-trace")),
     Format("oneprof", "oneprof", ()),
     Format("pstats", "_pstats", (".pstats",), is_readable=False),
     Format("folded", "_folded", (".folded",), is_readable=False),
@@ -60,18 +65,38 @@ def open_source(path: str, strict: bool = False, **options: Any) -> Source:
         if not os.path.isdir(path) and not os.path.isfile(path):
             os.stat(path)
             raise FormatError(f"{path}: not a regular file; save the trace to one first")
-        if not _head(path).startswith(b"\x1f\x8b"):
+        if not _head(path).startswith(_GZIP):
             return _open_as(path, path, strict, options)
         return _open_gzipped(path, strict, options)
 
 
+def is_one_trace(folder: str) -> bool:
+    """Else it is a folder of traces. A folder of CTF traces is one, unless it has others too."""
+    entry = _format_of(folder, b"")
+    if not entry or entry.name != "ctf":
+        return bool(entry)
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [] if "metadata" in names else folders
+        for path in (os.path.join(parent, name) for name in names if "metadata" not in names):
+            with suppress(OSError):
+                head = _head(path) if os.path.isfile(path) else b""
+                if head.startswith(_GZIP) or (head and _format_of(path, head)):
+                    return False
+    return True
+
+
 def writer_for(path: str, name: str | None, options: dict[str, Any]) -> Any:
-    """The `write` function for a format's name, or else for the path's extension."""
+    entry = format_for(path, name)
+    write = entry.module("writer").write
+    _check_options(path, entry, write, 2, options)
+    return write
+
+
+def format_for(path: str, name: str | None) -> Format:
+    """The format of this name, or else that of the path's extension."""
     for entry in FORMATS:
         if name == entry.name or (name is None and path.lower().endswith(entry.extensions)):
-            write = entry.module("writer").write
-            _check_options(path, entry, write, 2, options)
-            return write
+            return entry
     problem = (
         f"there is no format {name!r}"
         if name
@@ -97,15 +122,18 @@ def _head(path: str) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
+def _format_of(path: str, head: bytes) -> Format | None:
+    readable = (entry for entry in FORMATS if entry.is_readable)
+    return next((entry for entry in readable if entry.module().recognises(path, head)), None)
+
+
 def _open_as(path: str, name: str, strict: bool, options: dict[str, Any]) -> Source:
     head = _head(path)
-    readable = [entry for entry in FORMATS if entry.is_readable]
-    for entry in readable:
-        if entry.module().recognises(path, head):
-            open_source = entry.module("reader").open_source
-            _check_options(name, entry, open_source, 3, options)
-            source: Source = open_source(path, name, strict, **options)
-            return source
+    if entry := _format_of(path, head):
+        open_source = entry.module("reader").open_source
+        _check_options(name, entry, open_source, 3, options)
+        source: Source = open_source(path, name, strict, **options)
+        return source
     if not head and not os.path.isdir(path):
         raise FormatError(f"{name}: not a trace: the file is empty")
     for magic, description in _OTHER_CONTAINERS.items():
@@ -115,7 +143,7 @@ def _open_as(path: str, name: str, strict: bool, options: dict[str, Any]) -> Sou
         raise FormatError(f"{name}: not a trace: it is UTF-16 text; save it as UTF-8")
     if head[257:262] == b"ustar":
         raise FormatError(f"{name}: not a trace: it is a tar archive; unpack it first")
-    known = ", ".join(entry.name for entry in readable)
+    known = ", ".join(entry.name for entry in FORMATS if entry.is_readable)
     kind = "a folder with no" if os.path.isdir(path) else "not a"
     raise FormatError(f"{name}: {kind} trace in a format that tracereel reads ({known})")
 

@@ -1,0 +1,133 @@
+"""Doing a job on each of many traces: here, on the local cores, or on a Dask cluster."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import tracereel
+from tracereel._errors import DamageError, FormatError, TraceError, TraceWarning, UsageError
+from tracereel._model import parallel
+from tracereel._model.files import size_on_disk
+from tracereel._model.source import Source
+from tracereel.formats._registry import open_source
+
+# Below both, starting processes would take longer than the work.
+_MANY_TRACES, _MANY_BYTES = 32, 32 << 20
+
+_said = threading.local()
+
+
+class Task(NamedTuple):
+    path: str
+    strict: bool
+    options: dict[str, Any]
+    job: Callable[[Source], Any]
+    #: What to do with the trace once the job is done.
+    afterwards: Callable[[Source], object]
+
+
+class Outcome(NamedTuple):
+    result: Any = None
+    unreadable: TraceError | None = None
+    warnings: Sequence[str] = ()
+
+
+def outcomes(tasks: Sequence[Task], jobs: int | None, scheduler: str | None) -> Generator[Outcome]:
+    """In the order of the tasks."""
+    if scheduler is not None:
+        from tracereel._analysis.cluster import on_cluster
+
+        return on_cluster(tasks, scheduler)
+    if jobs is None and len(tasks) < _MANY_TRACES:
+        jobs = 1 if sum(size_on_disk(task.path) for task in tasks) < _MANY_BYTES else None
+    processes = min(len(tasks), jobs or parallel.core_count())
+    return _on_processes(tasks, processes) if processes > 1 else (attempt(task) for task in tasks)
+
+
+def attempt(task: Task) -> Outcome:
+    try:
+        source = open_source(task.path, task.strict, **task.options)
+    except TraceError as error:
+        return Outcome(unreadable=error)
+    with closing(source):
+        try:
+            result = task.job(source)
+        except (FormatError, DamageError) as error:
+            return Outcome(unreadable=error)
+        task.afterwards(source)
+    return Outcome(result)
+
+
+def attempt_as_worker(task: Task, version: str) -> Outcome:
+    """On one core, since other workers have the rest. The warnings go back with the result."""
+    if version != tracereel.__version__:
+        raise UsageError(f"a worker has tracereel {tracereel.__version__}; install {version} there")
+    _collect_warnings()
+    _said.texts = texts = list[str]()
+    try:
+        with parallel.on_one_core():
+            return attempt(task)._replace(warnings=texts)
+    finally:
+        del _said.texts
+
+
+def _collect_warnings() -> None:
+    # `catch_warnings` would mix up the warnings of a worker's threads.
+    if getattr(shown := warnings.showwarning, "collects", False):
+        return
+
+    def collect(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is TraceWarning and hasattr(_said, "texts"):
+            _said.texts.append(str(message))
+        else:
+            shown(message, category, *place, **more)
+
+    vars(collect)["collects"] = True
+    warnings.simplefilter("always", TraceWarning)
+    warnings.showwarning = collect
+
+
+def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
+    # Unlike multiprocessing, loky neither forks our threads nor runs the user's script again.
+    import loky
+
+    environment = {"OPENBLAS_NUM_THREADS": "1"}
+    executor = loky.ProcessPoolExecutor(
+        count, initializer=_follow, initargs=[os.getpid()], env=environment
+    )
+    try:
+        futures = [
+            executor.submit(attempt_as_worker, task, tracereel.__version__) for task in tasks
+        ]
+        for task, future in zip(tasks, handed_over(futures), strict=True):
+            try:
+                yield future.result()
+            except loky.BrokenProcessPool as error:
+                text = f"{task.path}: a worker was killed before this trace was done"
+                raise TraceError(f"{text}; if memory ran out, give fewer jobs") from error
+    finally:
+        executor.shutdown(kill_workers=True)
+
+
+def handed_over(items: list[Any]) -> Iterator[Any]:
+    """The list lets go of each, so that results do not pile up."""
+    items.reverse()
+    while items:
+        yield items.pop()
+
+
+def _follow(parent: int) -> None:
+    """A worker leaves Ctrl-C to its parent, and ends with it."""
+    import signal
+    import time
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,159 @@
+"""`tracereel diff`."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tracereel._cli import options
+from tracereel._cli.parsing import Argument
+from tracereel._cli.reading import traces_of
+from tracereel._cli.terminal import counted, duration, location, printable, say, say_written
+
+if TYPE_CHECKING:
+    from tracereel._analysis.diff import Comparison
+
+_TABLE_ROWS = 30
+_LONGEST_IN_MARKDOWN = 200
+_HEADER = ("change", "self", "", "total", "", "count", "", "name", "where")
+
+ARGUMENTS = (
+    Argument("old", "OLD", "A trace, or a folder or pattern of repeated runs."),
+    Argument("new", "NEW", "Likewise."),
+    Argument("--fail-above", "PERCENT", "Exit with 1 if anything became slower by more than this."),
+    Argument(
+        "--noise-floor",
+        "TIME|PERCENT",
+        "Smaller changes do not count: a time such as 5ms, or a share of the old run such as 5%%."
+        " The default is 2%%, and at least 1ms.",
+    ),
+    options.choice("--on", "time|self|total|count", "What --fail-above judges; time is either."),
+    options.choice("--by", "site|name", "Match by name and file (the default), or by name alone."),
+    options.MATCH,
+    options.TOP,
+    options.THREAD,
+    options.SINCE,
+    options.UNTIL,
+    options.choice(
+        "--format", "table|markdown|csv|json", "CSV and JSON hold every row.", dest="output"
+    ),
+    Argument("--html", "FILE", "Also write a page, with a differential flame graph."),
+    *options.WORKERS,
+    options.STRICT,
+    *options.READING,
+)
+
+
+def diff(
+    old: str,
+    new: str,
+    fail_above: str | None = None,
+    noise_floor: str | None = None,
+    on: str = "time",
+    by: str = "site",
+    match: str | None = None,
+    top: int | None = None,
+    output: str = "table",
+    html: str | None = None,
+    strict: bool = False,
+    **selection: Any,
+) -> int:
+    from tracereel._analysis.diff import Comparison, parse_percent
+    from tracereel._analysis.ranking import check_top
+    from tracereel._cli.rows import print_data, print_table, rows_of
+    from tracereel._model.files import refuse_to_replace
+
+    how = options.reader_options(selection), options.worker_options(selection)
+    sides = traces_of([old], strict, *how), traces_of([new], strict, *how)
+    for path in sides[0].paths + sides[1].paths if html else ():
+        refuse_to_replace(str(html), path)
+    check_top(top)
+    percent = None if fail_above is None else parse_percent(fail_above)
+    found = Comparison(sides, percent, noise_floor, on, by, match, selection)
+    if html:
+        from tracereel._viewer.report import write_comparison
+
+        write_comparison(found, html)
+        say_written(html)
+    if output in ("csv", "json"):
+        table = found.table.slice(0, top or None)
+        print_data(output, table.column_names, rows_of(table.to_batches()))
+        say(" ".join(_summary(found)))
+        return found.failed
+    changed = [row for row in found.table.to_pylist() if row["change"] != "same"]
+    shown = list(map(_cells, changed[: _TABLE_ROWS if top is None else top or None]))
+    notes = [f"{counted(len(changed) - len(shown), 'smaller change')} not shown."] * (
+        len(shown) < len(changed)
+    )
+    notes += ["Nothing changed by more than noise."] * (not changed)
+    if output == "markdown":
+        _print_markdown(_summary(found), shown, notes)
+    else:
+        if shown:
+            print_table(_HEADER, shown, [False, *[True] * 6, False, False])
+            print()
+        print("\n".join([*notes, *_summary(found)]))
+    return found.failed
+
+
+def _summary(found: "Comparison") -> list[str]:
+    change = f" ({100 * (found.new_ns / found.old_ns - 1):+.1f}%)" if found.old_ns else ""
+    lines = [f"Time in all zones: {duration(found.old_ns)} -> {duration(found.new_ns)}{change}."]
+    noise = f"Changes under the noise floor of {duration(found.noise_floor_ns)}"
+    if len(found.old_runs) + len(found.new_runs) > 2:
+        runs = f"{len(found.old_runs):,} old and {counted(len(found.new_runs), 'new run')}"
+        lines.append(f"These are the medians of {runs}.")
+        noise += ", or within the runs' spread,"
+    lines.append(f"{noise} do not count.")
+    if found.fail_above is not None:
+        count = sum(found.table["regression"].to_pylist())
+        what = (
+            counted(count, "site")
+            if count
+            else "the sum of all zones"
+            if found.failed
+            else "nothing"
+        )
+        how = "became slower" if found.on != "count" else "rose in count"
+        verdict = "Failed" if found.failed else "Passed"
+        lines.append(f"{verdict}: {what} {how} by more than {found.fail_above:g}%.")
+    return lines
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    cells = ["REGRESSION" if row["regression"] and row["change"] == "slower" else row["change"]]
+    cells[0] += ", REGRESSION" * (row["regression"] and row["change"] != "slower")
+    for name, text in (("self_ns", duration), ("total_ns", duration), ("count", "{:,}".format)):
+        old, new = (text(row[f"{side}_{name}"]) for side in ("old", "new"))
+        percent = row[f"{name.removesuffix('_ns')}_percent"]
+        if row["change"] in ("new", "gone") or row[f"old_{name}"] == row[f"new_{name}"]:
+            cells += [old if row["change"] == "gone" else new, ""]
+        else:
+            cells += [f"{old} -> {new}", "" if percent is None else f"{percent:+,.1f}%"]
+    return [*cells, row["name"], location(row["file"], row["line"])]
+
+
+def _print_markdown(summary: list[str], rows: Sequence[list[str]], notes: list[str]) -> None:
+    if summary[-1].startswith(("Failed", "Passed")):
+        print(f"**{summary.pop()}**\n")
+    print(" ".join(summary).replace("->", "→"))
+    if rows:
+        print("\n| Change | Name | Self | Total | Count | Where |\n|---|---|--:|--:|--:|---|")
+    for change, *numbers, name, where in rows:
+        pairs = zip(numbers[::2], numbers[1::2], strict=True)
+        cells = [
+            value.replace("->", "→") + f" ({percent})" * bool(percent) for value, percent in pairs
+        ]
+        change = change.replace("REGRESSION", "**regression**")
+        print(f"| {' | '.join([change, _code(name), *cells, _code(where)])} |")
+    for note in notes:
+        print(f"\n{note}")
+
+
+def _code(text: str) -> str:
+    """In a code span, neither HTML nor a mention has a meaning."""
+    text = printable(text[:_LONGEST_IN_MARKDOWN] + "…" * (len(text) > _LONGEST_IN_MARKDOWN))
+    # Some renderers take the backslash before an escaped bar for its escape.
+    text = re.sub(r"(\\*)\|", lambda found: found[1] + " " * bool(found[1]) + "\\|", text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    space = " " * ("`" in text)
+    return f"{fence}{space}{text}{space}{fence}" if text.strip() else ""

@@ -1,0 +1,37 @@
+"""`tracereel merge`."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from tracereel._cli import options
+from tracereel._cli.parsing import Argument
+from tracereel._cli.reading import allow_many_open_files, reading
+from tracereel._cli.terminal import say_written
+
+ARGUMENTS = (
+    Argument("traces", "IN", "Traces of any formats, folders of them, or patterns.", nargs="+"),
+    Argument("-o --output", "OUT", "Its extension picks the format.", required=True),
+    Argument(
+        "--align",
+        "wall|start|none|MARK",
+        "What the traces have in common: the wall clock, their starts, one clock as it is, or the"
+        " first mark or zone of this name. The default is wall if all know it, and else start.",
+    ),
+    *options.WRITING,
+    options.STRICT,
+    *options.READING,
+)
+
+
+def merge(
+    traces: list[str], output: str, align: str | None = None, strict: bool = False, **choices: Any
+) -> None:
+    from tracereel._analysis.finding import find_traces
+    from tracereel._analysis.merge import save_merged
+
+    how = options.reader_options(choices)
+    allow_many_open_files()
+    with ExitStack() as stack:
+        opened = (reading(path, strict, **how) for path in find_traces(traces))
+        save_merged(list(map(stack.enter_context, opened)), output, align, **choices)
+    say_written(output)

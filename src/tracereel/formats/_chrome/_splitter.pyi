@@ -1,0 +1,11 @@
+from typing import Any
+
+MISSING: int
+IS_LOCAL: int
+HAS_ID: int
+FLOWS_IN: int
+FLOWS_OUT: int
+
+class Splitter:
+    def split(self, data: Any, position: int, stop: int) -> tuple[int, bool]: ...
+    def take(self) -> list[bytes]: ...

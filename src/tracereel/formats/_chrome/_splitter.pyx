@@ -1,0 +1,308 @@
+"""Splitting an array of events into columns of JSON text. Only times are decoded here."""
+
+from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcmp, memcpy, memset, strchr
+
+from tracereel._model.native cimport Vector, append, items_of, push
+
+ctypedef const uint8_t *Text
+
+cdef enum:
+    DEEPEST = 200
+    LONGEST_EVENT = 1 << 29
+
+cdef enum:
+    OTHER, PH, TS, DUR, PID, TID, NAME, CAT, OWN, ARGS, ID, ID2, SCOPE, BIND_ID, FLOW_IN, FLOW_OUT, MEMBERS
+
+cdef enum:
+    ROWS, LABELS, PLACES, ARGUMENTS, COLUMNS
+
+MISSING = INT64_MIN
+HAS_ID, IS_LOCAL, FLOWS_IN, FLOWS_OUT = 1, 2, 4, 8
+
+
+cdef struct Value:
+    Text start
+    Text end
+
+
+# The three ends are offsets in the columns of text.
+cdef struct Row:
+    int64_t ts, dur
+    uint64_t id
+    int32_t label_end, place_end, args_end
+    uint8_t phase, flags
+
+
+cdef class Splitter:
+    """A label is `[name,cat,tr]`, and a place `[pid,tid]`. Args lose their white space."""
+
+    cdef Vector columns[COLUMNS]
+
+    def __dealloc__(self):
+        for column in range(COLUMNS):
+            free(self.columns[column].items)
+
+    def split(self, data, Py_ssize_t position, Py_ssize_t stop):
+        """Take the events that start before `stop`. Returns where it ended, and if it could go on."""
+        cdef Py_ssize_t size = len(data)
+        cdef Text base = <Text>items_of(data, size, 1)
+        cdef Text at, after
+        cdef Text end = base + size
+        cdef Value members[MEMBERS]
+        if not 0 <= position <= size:
+            raise ValueError("the position is outside the data")
+        at = base + position
+        with nogil:
+            while True:
+                while at < end and (is_space(at[0]) or at[0] == c','):
+                    at += 1
+                if at == end or at[0] != c'{' or at - base >= stop:
+                    break
+                memset(members, 0, sizeof(members))
+                after = skip_object(at, at + min(end - at, LONGEST_EVENT), members, 0)
+                if not after or not (members[TS].start or ends_an_event(skip_space(after, end), end)):
+                    break
+                self.add(members)
+                at = after
+        return at - base, at < end and at - base >= stop
+
+    def take(self):
+        """The bytes of the rows, labels, places and args so far."""
+        self.columns[ROWS].length *= sizeof(Row)
+        taken = []
+        for column in range(COLUMNS):
+            taken.append((<char *>self.columns[column].items)[:self.columns[column].length])
+            self.columns[column].length = 0
+        return taken
+
+    cdef int add(self, Value *members) except -1 nogil:
+        cdef Row *row = <Row *>push(&self.columns[ROWS], sizeof(Row))
+        cdef Value phase = members[PH], args = members[ARGS], id = members[ID]
+        row.phase = phase.start[1] if phase.end - phase.start == 3 and phase.start[0] == c'"' else 0
+        row.ts, row.dur = nanoseconds(members[TS]), nanoseconds(members[DUR])
+        row.flags = 4 * is_true(members[FLOW_IN]) + 8 * is_true(members[FLOW_OUT])
+        if row.flags and members[BIND_ID].start:
+            id = members[BIND_ID]
+        elif members[ID2].start:
+            id = members[ID2]
+            row.flags |= 2 * is_local(id)
+        row.flags |= id.start != NULL
+        row.id = hashed(members[SCOPE], hashed(id, 0xCBF29CE484222325ULL))
+        row.label_end = append_array(&self.columns[LABELS], &members[NAME], 3)
+        row.place_end = append_array(&self.columns[PLACES], &members[PID], 2)
+        if args.start and args.start[0] == c'{' and skip_space(args.start + 1, args.end)[0] != c'}':
+            append_compact(&self.columns[ARGUMENTS], args.start, args.end)
+        elif args.start and args.start[0] != c'{' and args.start[0] != c'n':
+            append(&self.columns[ARGUMENTS], <char *>b'{"args":', 8)
+            append_compact(&self.columns[ARGUMENTS], args.start, args.end)
+            append(&self.columns[ARGUMENTS], <char *>b'}', 1)
+        row.args_end = self.columns[ARGUMENTS].length
+        return 0
+
+
+cdef inline bint is_space(uint8_t byte) noexcept nogil:
+    return byte <= 32 and (byte == 32 or byte == 10 or byte == 13 or byte == 9)
+
+
+cdef inline bint is_digit(uint8_t byte) noexcept nogil:
+    return <uint8_t>(byte - 48) < 10
+
+
+cdef inline Text skip_space(Text at, Text end) noexcept nogil:
+    while at < end and is_space(at[0]):
+        at += 1
+    return at
+
+
+cdef inline bint ends_an_event(Text at, Text end) noexcept nogil:
+    # Else a brace in a name, after an unescaped quote, was taken for the event's.
+    return at == end or at[0] == c',' or at[0] == c']' or at[0] == c'{'
+
+
+# Each of these returns the end of what starts at `at`, or NULL if that is not JSON.
+
+cdef inline Text skip_string(Text at, Text end) noexcept nogil:
+    cdef uint64_t word, ones = 0x0101010101010101ULL
+    cdef int i
+    at += 1
+    while True:
+        while end - at >= 8:  # until one of eight bytes is a quote, a backslash or a control
+            memcpy(&word, at, 8)
+            if ((word ^ 34 * ones) - ones | (word ^ 92 * ones) - ones | word - 32 * ones) & ~word & 128 * ones:
+                break
+            at += 8
+        while at < end and at[0] >= 32 and at[0] != c'"' and at[0] != c'\\':
+            at += 1
+        if at < end and at[0] == c'"':
+            return at + 1
+        if end - at < 2 or at[0] < 32 or not at[1] or not strchr(b'"\\/bfnrtu', at[1]):
+            return NULL
+        for i in range(2, 6 if at[1] == c'u' else 2):
+            if end - at <= i or not (is_digit(at[i]) or c'a' <= at[i] | 32 <= c'f'):
+                return NULL
+        at += 2
+
+
+cdef inline Text skip_digits(Text at, Text end) noexcept nogil:
+    if at == end or not is_digit(at[0]):
+        return NULL
+    while at < end and is_digit(at[0]):
+        at += 1
+    return at
+
+
+cdef inline Text skip_number(Text at, Text end) noexcept nogil:
+    at += at < end and at[0] == c'-'
+    at = at + 1 if at < end and at[0] == c'0' else skip_digits(at, end)
+    if at and at < end and at[0] == c'.':
+        at = skip_digits(at + 1, end)
+    if at and at < end and at[0] | 32 == c'e':
+        at += 1
+        at = skip_digits(at + (at < end and (at[0] == c'+' or at[0] == c'-')), end)
+    return at
+
+
+cdef inline Text skip_word(Text at, Text end, const char *word, Py_ssize_t size) noexcept nogil:
+    return at + size if end - at >= size and not memcmp(at, word, size) else NULL
+
+
+cdef inline Text skip_value(Text at, Text end, int depth) noexcept nogil:
+    if at == end or depth > DEEPEST:
+        return NULL
+    if at[0] == c'"':
+        return skip_string(at, end)
+    if at[0] == c'{':
+        return skip_object(at, end, NULL, depth + 1)
+    if at[0] == c'[':
+        return skip_array(at, end, depth + 1)
+    return (
+        skip_number(at, end) or skip_word(at, end, b"true", 4) or skip_word(at, end, b"false", 5)
+        or skip_word(at, end, b"null", 4) or skip_word(at, end, b"NaN", 3)
+        or skip_word(at + (at[0] == c'-'), end, b"Infinity", 8)
+    )
+
+
+cdef Text skip_array(Text at, Text end, int depth) noexcept nogil:
+    at = skip_space(at + 1, end)
+    if at < end and at[0] == c']':
+        return at + 1
+    while True:
+        at = skip_value(at, end, depth)
+        at = skip_space(at, end) if at else end
+        if at == end or at[0] != c',':
+            return at + 1 if at < end and at[0] == c']' else NULL
+        at = skip_space(at + 1, end)
+
+
+cdef Text skip_object(Text at, Text end, Value *members, int depth) noexcept nogil:
+    cdef Text key, key_end, value
+    at = skip_space(at + 1, end)
+    if at < end and at[0] == c'}':
+        return at + 1
+    while at < end and at[0] == c'"':
+        key, key_end = at + 1, skip_string(at, end)
+        at = skip_space(key_end, end) if key_end else end
+        if at == end or at[0] != c':':
+            return NULL
+        value = skip_space(at + 1, end)
+        at = skip_value(value, end, depth)
+        if members and at:
+            members[member_named(key, key_end - 1)] = Value(value, at)
+        at = skip_space(at, end) if at else end
+        if at == end or at[0] != c',':
+            return at + 1 if at < end and at[0] == c'}' else NULL
+        at = skip_space(at + 1, end)
+    return NULL
+
+
+cdef inline bint spells(Text at, Text end, const char *word, Py_ssize_t size) noexcept nogil:
+    return end - at == size and not memcmp(at, word, size)
+
+
+cdef inline int member_named(Text at, Text end) noexcept nogil:
+    return (
+        PH if spells(at, end, b"ph", 2) else TS if spells(at, end, b"ts", 2)
+        else PID if spells(at, end, b"pid", 3) else TID if spells(at, end, b"tid", 3)
+        else DUR if spells(at, end, b"dur", 3) else CAT if spells(at, end, b"cat", 3)
+        else NAME if spells(at, end, b"name", 4) else ARGS if spells(at, end, b"args", 4)
+        else OWN if spells(at, end, b"tr", 2) else ID if spells(at, end, b"id", 2)
+        else ID2 if spells(at, end, b"id2", 3) else SCOPE if spells(at, end, b"scope", 5)
+        else BIND_ID if spells(at, end, b"bind_id", 7)
+        else FLOW_IN if spells(at, end, b"flow_in", 7)
+        else FLOW_OUT if spells(at, end, b"flow_out", 8) else OTHER
+    )
+
+
+cdef inline bint is_true(Value value) noexcept nogil:
+    return value.start and value.start[0] == c't'
+
+
+cdef inline bint is_local(Value id2) noexcept nogil:
+    return id2.start[0] == c'{' and skip_word(skip_space(id2.start + 1, id2.end), id2.end, b'"local"', 7) != NULL
+
+
+cdef inline uint64_t hashed(Value value, uint64_t hash) noexcept nogil:
+    # Without quotes, since 7 and "7" are one id.
+    cdef Py_ssize_t i
+    for i in range(value.end - value.start):
+        if value.start[i] > c'"':
+            hash = (hash ^ value.start[i]) * 0x100000001B3ULL
+    return hash * 0x100000001B3ULL
+
+
+cdef inline int64_t nanoseconds(Value value) noexcept nogil:
+    # From microseconds in decimal, which may be quoted, to the nearest. Past 2**63, the largest.
+    cdef Text at = value.start, end = value.end, digits_end
+    cdef int64_t wanted = 3, exponent = 0, i
+    cdef uint64_t ns = 0, most = 0x7FFFFFFFFFFFFFFFULL
+    if at and at[0] == c'"':
+        at, end = at + 1, end - 1
+        if skip_number(at, end) != end:
+            return INT64_MIN
+    if not at or not is_digit(end[-1]):
+        return INT64_MIN
+    cdef bint is_negative = at[0] == c'-'
+    at += is_negative
+    digits_end = skip_digits(at, end)
+    wanted += digits_end - at
+    if digits_end < end and digits_end[0] == c'.':
+        digits_end = skip_digits(digits_end + 1, end)
+    if digits_end < end:
+        for i in range(1, end - digits_end):
+            if is_digit(digits_end[i]):
+                exponent = min(1000, 10 * exponent + digits_end[i] - 48)
+        wanted += -exponent if digits_end[1] == c'-' else exponent
+    for i in range(wanted):
+        if ns > most // 10:
+            ns = most
+            break
+        ns = 10 * ns + (at[0] - 48 if at < digits_end else 0)
+        at += at < digits_end
+        at += at < digits_end and at[0] == c'.'
+    ns = min(most, ns + (wanted >= 0 and at < digits_end and at[0] >= c'5'))
+    return -<int64_t>ns if is_negative else <int64_t>ns
+
+
+cdef inline Py_ssize_t append_array(Vector *text, Value *values, int count) except -1 nogil:
+    cdef int i
+    for i in range(count):
+        (<char *>push(text, 1))[0] = c',' if i else c'['
+        if values[i].start:
+            append(text, values[i].start, values[i].end - values[i].start)
+        else:
+            append(text, <char *>b"null", 4)
+    (<char *>push(text, 1))[0] = c']'
+    return text.length
+
+
+cdef inline int append_compact(Vector *text, Text at, Text end) except -1 nogil:
+    cdef Text start
+    while at < end:
+        start = at
+        while at < end and at[0] > 32:
+            at = skip_string(at, end) if at[0] == c'"' else at + 1
+        append(text, start, at - start)
+        at = skip_space(at, end)
+    return 0

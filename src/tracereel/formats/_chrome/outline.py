@@ -1,0 +1,30 @@
+"""Where a file's events are, and what stands around them."""
+
+import re
+from typing import Any, NamedTuple
+
+_START = rb"(?:\xef\xbb\xbf)?\s*"
+_OBJECT = re.compile(_START + rb"\{")
+_ARRAY = re.compile(_START + rb"\[(?=\s*(?:\{|\]\s*\Z))")
+_EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_AN_EVENT = re.compile(rb'"ph"\s*:\s*"."|\A' + _START + rb"\[\s*\]")
+_TO_FIRST_EVENT = 1 << 20
+#: How much of what stands before the events, and after them, is looked at.
+MOST_AROUND = 64 << 20
+
+
+class Outline(NamedTuple):
+    start: int
+    form: str  # "object", "array" or "lines"
+
+
+def find_events(data: Any) -> Outline | None:
+    event = _AN_EVENT.search(data, 0, _TO_FIRST_EVENT)
+    if array := _ARRAY.match(data):
+        return Outline(array.end(), "array") if event else None
+    if not (opening := _OBJECT.match(data)):
+        return None
+    if key := _EVENTS_KEY.search(data, 0, MOST_AROUND):
+        return Outline(key.end(), "object")
+    is_in_first_line = event and data.find(b"\n", opening.end(), event.end()) < 0
+    return Outline(opening.end() - 1, "lines") if is_in_first_line else None

@@ -1,0 +1,3 @@
+from typing import Any
+
+def pair(rows: int, keys: Any, names: Any, groups: Any, lanes: Any, ends: Any) -> None: ...

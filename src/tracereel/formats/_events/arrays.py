@@ -1,0 +1,46 @@
+"""Looking up and hashing a column of events at a time."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+
+def among(phases: npt.NDArray[Any], letters: bytes) -> npt.NDArray[np.bool_]:
+    table = np.zeros(256, np.bool_)
+    table[list(letters)] = True
+    return table.take(phases)
+
+
+def mapped(numbers: Any, function: Callable[[int], int], kind: Any = np.int32) -> Any:
+    """`function` of each of these small numbers, called once for each that occurs."""
+    table = np.zeros(int(numbers.max(initial=0)) + 1, kind)
+    used = np.flatnonzero(np.bincount(numbers))
+    table[used] = np.array(list(map(function, used.tolist())), kind)
+    return table.take(numbers)
+
+
+def text_hash(text: str | None) -> int:
+    """0 for none. Unlike `hash`, it is the same in every process."""
+    digest = hashlib.blake2b(text.encode(), digest_size=8).digest() if text else b""
+    return int.from_bytes(digest, signed=True)
+
+
+def mixed(*numbers: Any) -> Any:
+    """One key of 64 bits from several."""
+    key: Any = np.zeros(1, np.uint64)
+    for number in numbers:
+        key = (key ^ np.asarray(number).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        key ^= key >> np.uint64(29)
+    return key | np.uint64(1 << 63)
+
+
+def mapped_pairs(high: Any, low: Any, function: Callable[[int, int], Any]) -> tuple[Any, list[Any]]:
+    """A number for each pair, and for each number `function` of its pair."""
+    highs, high = np.unique(high, return_inverse=True)
+    lows, low = np.unique(low, return_inverse=True)
+    used, numbers = np.unique(high * len(lows) + low, return_inverse=True)
+    pairs = highs[used // max(1, len(lows))].tolist(), lows[used % max(1, len(lows))].tolist()
+    return numbers, list(map(function, *pairs))

@@ -1,0 +1,285 @@
+"""A trace that is put together from blocks of events, which may come in any order."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._errors import FormatError, TraceWarning
+from tracereel._model.arrays import ZONE_TEXTS, BatchStream, to_arrow, to_numpy
+from tracereel._model.database import query
+from tracereel._model.nesting import LOOSE_ZONES, nest_sorted
+from tracereel._model.rows import Row, Span, join_spans
+from tracereel._model.sorter import Sorter
+from tracereel._model.source import Source
+from tracereel._model.spool import Place, Spool
+from tracereel._model.tables import (
+    SCHEMAS,
+    batch_from_arrays,
+    batch_from_rows,
+    conform,
+    make_schema,
+)
+from tracereel.formats._events import own
+from tracereel.formats._events.arrays import among, mapped, mapped_pairs, text_hash
+from tracereel.formats._events.pairing import EDGES, NONE, Pairing
+
+#: Chrome's letters for the kinds of events, by what they make. Old spellings are among them.
+WHOLE, BEGINS, ENDS, ASYNC = b"X", b"BbS", b"EeF", b"beSF"
+INSTANTS, FLOWS = b"iInRTp", b"stf"
+#: Times and lengths are below this, so that their sums and differences fit.
+TIME_LIMIT = 2**62
+
+_FLOW_POINTS = make_schema("key:u64 step:i32 name:str track:i32 ts_ns:i64")
+# A key is used again: with a new start or, in a flow that has none, after an end. An end does not
+# close a flow that has a start, since a clock's skew can put it first.
+_NUMBERED_FLOWS = """
+    from (
+        select *, if(
+            bool_or(step = 0) over (partition by key),
+            greatest(1, count(*) filter (step = 0) over earlier),
+            count(*) filter (step = 2) over earlier - (step = 2)::int
+        ) as turn from points
+        window earlier as (partition by key order by ts_ns, step rows unbounded preceding)
+    )
+    select dense_rank() over (order by key, turn) as id, name, track, ts_ns order by id, ts_ns, step
+"""
+
+
+class Label(NamedTuple):
+    name: str | None
+    category: str | None = None
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    level: str | None = None
+    site: int | None = None  # where the file defines its sites
+
+
+class Events(NamedTuple):
+    """Columns of NumPy, but for the last two, which are Arrow's strings."""
+
+    phase: Any
+    track: Any
+    label: Any  # its place in the block's labels
+    ts_ns: Any
+    dur_ns: Any  # negative for none
+    key: Any  # what ties it to others: its thread, or else its id
+    text: Any
+    args: Any
+
+    def where(self, is_wanted: npt.NDArray[np.bool_]) -> "Events":
+        if is_wanted.all():
+            return self
+        rows = np.flatnonzero(is_wanted)
+        texts = (column.take(to_arrow(rows)) for column in self[-2:])
+        return Events(*(column[rows] for column in self[:-2]), *texts)
+
+
+class Assembly(Source):
+    """A reader adds all its events and then calls `finish`. Rows wait in temporary files."""
+
+    def __init__(self, name: str, strict: bool) -> None:
+        super().__init__(name, strict)
+        self.tracks: list[Row] = []
+        self.sites: list[Row] = []
+        #: What the file holds that the model has no place for.
+        self.skipped: Counter[str] = Counter()
+        self.losses: list[Row] = []
+        self._track_ids: dict[Hashable, int] = {}
+        self._site_ids: dict[Label, int] = {}
+        self._frame_names: list[str | None] = []
+        self._groups: dict[tuple[Any, str | None], int] = {}
+        self._group_threads: list[tuple[Row, str | None]] = []
+        self._zones, self._edges = Sorter(LOOSE_ZONES, "start_ns"), Sorter(EDGES, "ts_ns")
+        self._spool = Spool()
+        self._stored: dict[str, list[tuple[Place, pa.Schema]]] = defaultdict(list)
+        self._span: Span | None = None
+
+    def track(self, key: Hashable, describe: Callable[[], Row]) -> int:
+        if key not in self._track_ids:
+            self._track_ids[key] = len(self.tracks)
+            self.tracks.append(describe() | {"id": len(self.tracks)})
+        return self._track_ids[key]
+
+    def take_header(self, header: Any) -> int:
+        """From what our writers note of the trace. Returns what to add to the file's times."""
+        self.metadata |= own.part(header, "metadata", dict)
+        self.losses += own.part(header, "losses", list)
+        origin_ns: int = own.part(header, "origin_ns", int)
+        return origin_ns if abs(origin_ns) < TIME_LIMIT else 0
+
+    def own_track(self, row: Row) -> int:
+        """From what our writers note of a lane. Frames and the lack of a track are negative."""
+        if row.get("kind") == own.FRAMES:
+            self._frame_names.append(own.as_text(row.get("name")))
+            return NONE - len(self._frame_names)
+        return self.track(("own", row["id"]), row.copy) if type(row.get("id")) is int else NONE
+
+    def add(self, events: Events, labels: Sequence[Label]) -> None:
+        for letters, add in (
+            (WHOLE, self._add_whole),
+            (BEGINS + ENDS, self._add_edges),
+            (INSTANTS, self._add_instants),
+            (FLOWS, self._add_flows),
+        ):
+            if (is_wanted := among(events.phase, letters)).any():
+                chosen = events.where(is_wanted)
+                self.extend_span(chosen.ts_ns)
+                add(chosen, labels)
+
+    def extend_span(self, times: npt.NDArray[np.int64]) -> None:
+        if len(times):
+            self._span = join_spans([self._span, (int(times.min()), int(times.max()))])
+
+    def store(self, table: str, batch: pa.RecordBatch) -> None:
+        self._stored[table].append((self._spool.add_batch(batch), batch.schema))
+
+    def stored(self, table: str) -> Iterator[pa.RecordBatch]:
+        return (self._spool.batch(*entry) for entry in self._stored[table])
+
+    def finish(self) -> None:
+        pairing = Pairing(self._lane_track)
+        with closing(self._edges):
+            self._edges.flush()
+            for zones in pairing.zones(self._edges.batches()):
+                self._add_zones(zones)
+        self._zones.flush()
+        self.skipped["ends without a begin"] += pairing.lone_ends
+        rows = {"tracks": self.tracks, "sites": self.sites, "losses": self.losses}
+        try:
+            for table in rows:
+                self.store(table, batch_from_rows(SCHEMAS[table], rows[table]))
+        except (TypeError, ValueError, OverflowError, AttributeError) as error:
+            raise FormatError(f"{self.name}: it has a value of the wrong type: {error}") from error
+        if skipped := dict((+self.skipped).most_common()):
+            self.metadata["skipped"] = skipped
+            listed = ", ".join(f"{count:,} {what}" for what, count in skipped.items())
+            warnings.warn(f"{self.name}: not read: {listed}", TraceWarning, stacklevel=2)
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        if table == "zones":
+            return self._nested()
+        if table == "flows" and self._stored[table]:
+            points = BatchStream(_FLOW_POINTS, lambda: self.stored(table))
+            return (conform(SCHEMAS[table], b) for b in query(_NUMBERED_FLOWS, points=points))
+        return self.stored(table)
+
+    def zone_times(self) -> Iterator[pa.RecordBatch]:
+        return self._nested("text", "args")
+
+    def row_count(self, table: str) -> int:
+        if table == "flows":
+            return sum(map(len, self.stored(table)))
+        return self._zones.rows if table == "zones" else super().row_count(table)
+
+    def span(self) -> Span | None:
+        return self._span
+
+    def close(self) -> None:
+        for part in (self._zones, self._edges, self._spool):
+            part.close()
+        super().close()
+
+    def _nested(self, *without: str) -> Iterator[pa.RecordBatch]:
+        _, end_ns = self._span or (0, 0)
+        ends = dict.fromkeys(range(len(self.tracks)), end_ns)
+        return nest_sorted(self._zones.batches(without), ends)
+
+    def _site(self, label: Label) -> int:
+        if label.site is not None:
+            return label.site
+        if label not in self._site_ids:
+            self._site_ids[label] = len(self.sites)
+            self.sites.append(label._asdict() | {"id": len(self.sites), "name": label.name or ""})
+        return self._site_ids[label]
+
+    def _zone_columns(self, events: Events, labels: Sequence[Label], starts: Any) -> dict[str, Any]:
+        """`starts` picks the rows that need a site."""
+        sites = np.zeros(len(events.label), np.int32)
+        sites[starts] = mapped(events.label[starts], lambda number: self._site(labels[number]))
+        columns = {"site": to_arrow(sites), "text": events.text, "args": events.args}
+        names = [
+            None if x.site is None or x.name == (self.sites[x.site].get("name") or "") else x.name
+            for x in labels
+        ]
+        if any(name is not None for name in names):
+            columns["name"] = _texts(names, events.label)
+        return columns | {"track": to_arrow(events.track)}
+
+    def _add_whole(self, events: Events, labels: Sequence[Label]) -> None:
+        self.extend_span(events.ts_ns + np.maximum(events.dur_ns, 0))
+        columns = self._zone_columns(events, labels, slice(None))
+        columns["dur_ns"] = to_arrow(events.dur_ns, events.dur_ns >= 0)
+        self._add_zones(pa.record_batch(columns | {"start_ns": to_arrow(events.ts_ns)}))
+
+    def _add_zones(self, zones: pa.RecordBatch) -> None:
+        tracks = to_numpy(zones.column("track"))
+        if (is_frame := tracks < 0).any():
+            names = _texts([None, *self._frame_names], NONE - tracks[is_frame])
+            frames = zones.filter(to_arrow(is_frame))
+            frames = frames.drop_columns([n for n in ZONE_TEXTS if n in frames.column_names])
+            self.store("frames", conform(SCHEMAS["frames"], frames.append_column("name", names)))
+            zones = zones.filter(to_arrow(~is_frame))
+        self._zones.add(zones)
+
+    def _add_edges(self, events: Events, labels: Sequence[Label]) -> None:
+        begins = among(events.phase, BEGINS)
+        groups = np.full(len(begins), NONE, np.int32)
+        if (is_async := begins & among(events.phase, ASYNC) & (events.track >= 0)).any():
+            numbers, found = mapped_pairs(
+                events.track[is_async],
+                events.label[is_async],
+                lambda track, label: self._group(track, labels[label].category),
+            )
+            groups[is_async] = np.array(found)[numbers]
+        own_columns: Mapping[str, Any] = {
+            "ts_ns": events.ts_ns,
+            "key": events.key,
+            "begins": begins,
+            "name_hash": mapped(events.label, lambda n: text_hash(labels[n].name), np.int64),
+            "group": groups,
+            "lane": np.full(len(begins), NONE, np.int32),
+        }
+        columns = {name: to_arrow(values) for name, values in own_columns.items()}
+        self._edges.add(pa.record_batch(columns | self._zone_columns(events, labels, begins)))
+
+    def _group(self, track: int, category: str | None) -> int:
+        key = self.tracks[track].get("pid"), category
+        if key not in self._groups:
+            self._groups[key] = len(self._groups)
+            self._group_threads.append((self.tracks[track], category))
+        return self._groups[key]
+
+    def _lane_track(self, group: int, lane: int) -> int:
+        thread, category = self._group_threads[group]
+        name = (category or "async") + f" ({lane + 1})" * bool(lane)
+        row = thread | {"kind": "async", "name": name, "tid": None}
+        return self.track(("lane", group, lane), row.copy)
+
+    def _add_instants(self, events: Events, labels: Sequence[Label]) -> None:
+        levels = _texts([label.level for label in labels], events.label)
+        columns = _point_columns(events, labels) | {"level": levels, "args": events.args}
+        self.store("instants", batch_from_arrays(SCHEMAS["instants"], **columns))
+
+    def _add_flows(self, events: Events, labels: Sequence[Label]) -> None:
+        steps = to_arrow(mapped(events.phase, FLOWS.index))
+        columns = _point_columns(events, labels) | {"key": to_arrow(events.key), "step": steps}
+        self.store("flows", batch_from_arrays(_FLOW_POINTS, **columns))
+
+
+def _point_columns(events: Events, labels: Sequence[Label]) -> dict[str, Any]:
+    return {
+        "track": to_arrow(events.track, events.track >= 0),
+        "name": _texts([label.name for label in labels], events.label),
+        "ts_ns": to_arrow(events.ts_ns),
+    }
+
+
+def _texts(texts: Sequence[str | None], rows: npt.NDArray[Any]) -> Any:
+    return pa.array(texts, pa.string()).take(to_arrow(rows))

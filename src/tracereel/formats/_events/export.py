@@ -1,0 +1,150 @@
+"""A trace as slices, instants and counters on lanes, which is what Perfetto can load."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model import progress
+from tracereel._model.arrays import ZONE_TEXTS, rebatch, to_arrow, to_numpy
+from tracereel._model.lanes import SHAPE, Lanes
+from tracereel._model.nesting import nest
+from tracereel._model.omissions import Omissions
+from tracereel._model.rows import Row
+from tracereel._model.source import Source
+from tracereel._model.tables import nulls
+from tracereel.formats._events import own
+from tracereel.formats._events.arrays import mapped
+from tracereel.formats._events.flows import FlowPoints
+from tracereel.formats._events.placement import Place, Placement
+
+_NOT_WRITTEN = (
+    "switches",
+    "events",
+    "locks",
+    "allocations",
+    "samples",
+    "stacks",
+    "images",
+    "stalls",
+)
+_BATCH_BYTES = 8 << 20
+
+
+class Export:
+    """Take `instants` before `slices`: a flow's point prefers an instant at its very time."""
+
+    def __init__(self, source: Source, omissions: Omissions) -> None:
+        self._source, self._omissions = source, omissions
+        tracks: list[Row] = source.table("tracks").to_pylist()
+        self.sites: list[Row] = source.zone_sites().to_pylist()
+        self._frame_ids: dict[str | None, tuple[int, int]] = {}
+        self._no_track = len(tracks)
+        tracks.append({"kind": "none", "name": "Global"})
+        for batch in source.batches("frames"):
+            for name in batch.column("name").unique().to_pylist():
+                if name not in self._frame_ids:
+                    self._frame_ids[name] = len(tracks), len(self.sites)
+                    tracks.append({"kind": own.FRAMES, "name": name, "process": "Frames"})
+                    self.sites.append({"name": f"frame: {name}"})
+        self._tracks = tracks
+        self.placement = Placement(tracks)
+        self.flows = FlowPoints(source)
+        self._unfinished = 0
+        # For each track, how many unfinished zones there were before its last finished one.
+        self._last_stray = np.zeros(len(tracks), np.int64)
+        for table in _NOT_WRITTEN:
+            omissions.left_out(table, source.row_count(table))
+
+    def instants(self) -> Iterator[tuple[Any, pa.RecordBatch]]:
+        """Each row's track, and the rows with their `flows`."""
+        for tracks, batch in self._points("instants"):
+            times = to_numpy(batch.column("ts_ns"))
+            flows = self.flows.bind(tracks, times, np.zeros_like(times))
+            yield tracks, batch.append_column("flows", flows)
+
+    def counters(self) -> Iterator[tuple[Any, list[Row], pa.RecordBatch]]:
+        """Each row's place in a list of series (track, name, unit and kind), that, and the rows."""
+        for tracks, batch in self._points("counters"):
+            keys, names = tracks.astype(np.int64), ["name", "unit", "kind"]
+            for name in names:
+                encoded = batch.column(name).dictionary_encode(null_encoding="encode")
+                keys = keys * len(encoded.dictionary) + to_numpy(encoded.indices)
+                _, first, keys = np.unique(keys, return_index=True, return_inverse=True)
+            series = batch.select(names).append_column("track", to_arrow(tracks))
+            yield keys, series.take(to_arrow(first)).to_pylist(), batch
+
+    def slices(self, *more: str) -> Iterator[tuple[Place, pa.RecordBatch]]:
+        """Each lane's edges by time. A zone that never ended has only its begin.
+
+        They have `ts_ns`, `begins`, `site`, `unfinished` (0 if not), `flows`, the three texts and,
+        if `more` has it, `length`.
+        """
+        with closing(Lanes(self._zones(more))) as lanes:
+            total = sum(2 * lane.zones for lane in lanes.lanes)
+            with progress.task("Writing zones", total) as advance:
+                for lane in lanes.lanes:
+                    for edges in lanes.edges(lane):
+                        yield from self._without_open_ends(lane.track, lane.number, edges)
+                        advance(len(edges))
+        if lanes.overlapping:
+            moved = f"{lanes.overlapping:,} zones overlap others without nesting"
+            self._omissions.changed(f"{moved}, and are on further tracks")
+        self._omissions.left_out("points of flows that lie in no zone", self.flows.unbound())
+
+    def place_numbers(self, tracks: Any, field: str) -> Any:
+        return mapped(tracks, lambda track: getattr(self.placement.place(track), field), np.int64)
+
+    def _points(self, table: str) -> Iterator[tuple[Any, pa.RecordBatch]]:
+        for batch in rebatch(self._source.batches(table), _BATCH_BYTES):
+            if timeless := batch.column("ts_ns").null_count:
+                self._omissions.left_out(f"{table} without a time", timeless)
+                batch = batch.filter(batch.column("ts_ns").is_valid())
+            tracks = to_numpy(batch.column("track"), -1)
+            is_known = (tracks >= 0) & (tracks < self._no_track)
+            if len(batch):
+                yield np.where(is_known, tracks, self._no_track), batch
+
+    def _frames(self) -> Iterator[pa.RecordBatch]:
+        for batch in filter(len, self._source.batches("frames")):
+            encoded = batch.column("name").dictionary_encode(null_encoding="encode")
+            ids = np.array([self._frame_ids[name] for name in encoded.dictionary.to_pylist()], "i4")
+            track, site = map(to_arrow, ids[to_numpy(encoded.indices)].T)
+            frames = batch.drop_columns("name").append_column("track", track)
+            yield frames.append_column("site", site).filter(frames["start_ns"].is_valid())
+
+    def _zones(self, more: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
+        _, end_ns = (self._frame_ids and self._source.span()) or (0, 0)
+        frames = nest(self._frames(), {track: end_ns for track, _ in self._frame_ids.values()})
+        for batches in (self._source.batches("zones"), frames):
+            for batch in filter(len, batches):
+                tracks, starts, lengths = (to_numpy(batch.column(name)) for name in SHAPE[:3])
+                columns = {name: batch.column(name) for name in (*SHAPE, "site", *ZONE_TEXTS)}
+                columns["unfinished"] = self._number_unfinished(tracks, batch.column("finished"))
+                columns["flows"] = self.flows.bind(tracks, starts, lengths)
+                yield pa.record_batch(columns | dict.fromkeys(more, columns["dur_ns"]))
+
+    def _number_unfinished(self, tracks: Any, finished: Any) -> Any:
+        if not self._unfinished and not finished.false_count:
+            return nulls(len(tracks), pa.int64())
+        is_open = ~to_numpy(finished)
+        numbers = self._unfinished + np.cumsum(is_open)
+        self._unfinished = int(numbers[-1])
+        np.maximum.at(self._last_stray, tracks[~is_open], numbers[~is_open])
+        return to_arrow(numbers, is_open)
+
+    def _without_open_ends(
+        self, track: int, lane: int, edges: pa.RecordBatch
+    ) -> Iterator[tuple[Place, pa.RecordBatch]]:
+        if edges.column("unfinished").null_count < len(edges):
+            numbers, begins = to_numpy(edges["unfinished"], 0), to_numpy(edges["begins"])
+            # On its own lane, one that finished zones follow would take the end of one of them.
+            is_stray = (numbers > 0) & (numbers <= self._last_stray[track])
+            if (is_stray & begins).any():
+                strays = edges.filter(to_arrow(is_stray & begins))
+                yield self.placement.place(track, "never ended"), strays
+            edges = edges.filter(to_arrow((numbers == 0) | begins & ~is_stray))
+        if len(edges):
+            yield self.placement.place(track, lane), edges

@@ -1,0 +1,201 @@
+"""A folder of Parquet as a Source. Files are open only while they are read."""
+
+import functools
+import heapq
+import json
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tracereel._errors import FormatError
+from tracereel._model import parallel, progress
+from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._model.joined import Joined, Part
+from tracereel._model.nesting import LOOSE_ZONES, nest
+from tracereel._model.rows import BATCH_ROWS, Row, Span
+from tracereel._model.source import Source
+from tracereel._model.tables import DEFINITIONS, SCHEMAS, conform, nulls, with_columns
+from tracereel.formats._parquet import MANIFEST, OWN_KEY, VERSION, is_dataset, part_name
+
+_FAULTS = (pa.ArrowException, OSError, ValueError)
+
+
+def open_source(path: str, name: str, strict: bool) -> Source:
+    if not is_dataset(path):
+        raise FormatError(
+            f"{name}: one Parquet file is no trace; give the folder that has {MANIFEST}"
+        )
+    try:
+        with open(os.path.join(path, MANIFEST), encoding="utf-8-sig") as file:
+            manifest = json.load(file)
+        if manifest["version"] > VERSION:
+            raise FormatError(
+                f"{name}: its layout is version {manifest['version']}; upgrade tracereel"
+            )
+        parts = [_Part(path, name, strict, entry) for entry in manifest["parts"]]
+        if parts[0].label is None:
+            return parts[0]
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise FormatError(f"{name}: its {MANIFEST} is damaged: {error!r}") from error
+    joined = Joined(name, [Part(part, str(part.label)) for part in parts], strict)
+    joined.format, joined.version = _Part.format, _Part.version
+    return joined
+
+
+class _Part(Source):
+    format, version = "parquet", str(VERSION)
+
+    def __init__(self, folder: str, name: str, strict: bool, entry: Row) -> None:
+        super().__init__(name, strict)
+        self.label, self.metadata = entry["trace"], dict(entry["metadata"])
+        self._span = entry["span"] and (int(entry["span"][0]), int(entry["span"][1]))
+        self._rows = {table: int(count) for table, count in dict(entry["rows"]).items()}
+        self._events = {event: str(dataset) for event, dataset in dict(entry["events"]).items()}
+        self._folder, self._file_name = os.path.abspath(folder), part_name(int(entry["number"]))
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        if table not in self._rows:
+            return iter(())
+        if table in DEFINITIONS:
+            return (batch for batch in self._definitions[table].to_batches())
+        batches = self._batches(table, SCHEMAS[table], None if table == "losses" else window)
+        return self._zones(batches) if table == "zones" else batches
+
+    def row_count(self, table: str) -> int:
+        if table == "losses" or table not in self._rows or not (footer := self._footer(table)):
+            return super().row_count(table)
+        return int(footer.num_rows)
+
+    def span(self) -> Span | None:
+        return self._span or None
+
+    def event_schemas(self) -> dict[str, pa.Schema]:
+        return self._event_schemas
+
+    def event_batches(
+        self, names: Iterable[str], window: Span | None = None
+    ) -> Iterator[tuple[str, pa.RecordBatch]]:
+        def of(name: str) -> Iterator[tuple[str, pa.RecordBatch]]:
+            batches = self._batches(self._events[name], None, window)
+            return ((name, batch.cast(self._event_schemas[name])) for batch in batches)
+
+        streams = [of(name) for name in names if name in self._event_schemas]
+        return heapq.merge(*streams, key=lambda pair: to_numpy(pair[1].column(0), 0)[0])
+
+    @functools.cached_property
+    def _event_schemas(self) -> dict[str, pa.Schema]:
+        footers = {name: self._footer(dataset) for name, dataset in self._events.items()}
+        schemas = {name: f.schema.to_arrow_schema() for name, f in footers.items() if f}
+        return {n: s.remove_metadata() for n, s in schemas.items() if s.types[:1] == [pa.int64()]}
+
+    @functools.cached_property
+    def _definitions(self) -> dict[str, pa.Table]:
+        tables = {}
+        for name in DEFINITIONS:
+            batches = self._batches(name, SCHEMAS[name], None) if name in self._rows else []
+            tables[name] = pa.Table.from_batches(batches, SCHEMAS[name]).sort_by("id")
+            if tables[name]["id"].to_pylist() != list(range(self._rows.get(name, 0))):
+                raise FormatError(
+                    f"{self.name}: its {name} are not all there, so no row has a meaning"
+                )
+        return tables
+
+    def _path(self, dataset: str) -> str:
+        return os.path.join(self._folder, dataset, self._file_name)
+
+    def _footer(self, dataset: str) -> Any:
+        try:
+            with open(self._path(dataset), "rb") as file:
+                return pq.read_metadata(file)
+        except _FAULTS as error:
+            return self._report(dataset, error)
+
+    def _report(self, dataset: str, error: Exception, count: int | None = None) -> None:
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+        self.report_damage(
+            [{"count": count, "reason": f"{dataset}/{self._file_name} is damaged: {cause}"}]
+        )
+
+    def _batches(self, dataset: str, schema: Any, window: Span | None) -> Iterator[pa.RecordBatch]:
+        if not (footer := self._footer(dataset)):
+            return
+        groups = [
+            n for n in range(footer.num_row_groups) if _may_touch(footer.row_group(n), window)
+        ]
+
+        def read(group: int) -> list[pa.RecordBatch] | Exception:
+            try:
+                with open(self._path(dataset), "rb") as file:
+                    parquet = pq.ParquetFile(file, metadata=footer, page_checksum_verification=True)
+                    columns = schema and [
+                        n for n in schema.names if n in parquet.schema_arrow.names
+                    ]
+                    rows = parquet.read_row_group(group, columns, use_threads=False)
+                rows.validate(full=True)
+                return [conform(schema, b) if schema else b for b in rows.to_batches(BATCH_ROWS)]
+            except _FAULTS as error:
+                return error
+
+        with progress.task(f"Reading {dataset}", len(groups)) as advance:
+            for group, found in zip(groups, parallel.one_ahead(map(read, groups)), strict=True):
+                if isinstance(found, Exception):
+                    self._report(dataset, found, footer.row_group(group).num_rows)
+                else:
+                    yield from filter(len, found)
+                advance(1)
+
+    def _zones(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        footer = self._footer("zones")
+        site_names = self._definitions["sites"]["name"].combine_chunks().fill_null("")
+        zones = (_with_own_names(batch, site_names) for batch in map(self._checked, batches))
+        if not footer or OWN_KEY in (footer.metadata or {}):
+            return zones
+        _, end_ns = self._span or (0, 0)
+        loose = (
+            with_columns(z, dur_ns=pc.if_else(z["finished"], z["dur_ns"], None)) for z in zones
+        )
+        ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
+        return nest((conform(LOOSE_ZONES, batch) for batch in loose), ends)
+
+    def _checked(self, zones: pa.RecordBatch) -> pa.RecordBatch:
+        """Without the rows that the native loops could not index."""
+        is_usable = np.ones(len(zones), np.bool_)
+        for name in ("track", "site", "start_ns", "dur_ns", "self_ns", "depth", "finished"):
+            is_usable &= to_numpy(zones[name].is_valid()) if zones[name].null_count else True
+        for name, limit in (("track", "tracks"), ("site", "sites")):
+            is_usable &= to_numpy(zones[name]).view(np.uint32) < len(self._definitions[limit])
+        is_usable &= (to_numpy(zones["dur_ns"]) >= 0) & (to_numpy(zones["depth"]) >= 0)
+        if is_usable.all():
+            return zones
+        self._report("zones", ValueError("some rows lack a value or a definition"))
+        return zones.filter(to_arrow(is_usable))
+
+
+def _with_own_names(zones: pa.RecordBatch, site_names: Any) -> pa.RecordBatch:
+    is_own = pc.not_equal(zones["name"], site_names.take(zones["site"]))
+    names = (
+        pc.if_else(is_own, zones["name"], None)
+        if is_own.true_count
+        else nulls(len(zones), pa.string())
+    )
+    return with_columns(zones, name=names)
+
+
+def _may_touch(group: Any, window: Span | None) -> bool:
+    columns = map(group.column, range(group.num_columns)) if window else ()
+    known = {
+        c.path_in_schema: c.statistics
+        for c in columns
+        if c.is_stats_set and c.physical_type == "INT64"
+    }
+    start, length = known.get("start_ns") or known.get("ts_ns"), known.get("dur_ns")
+    if not window or not start or not start.has_min_max or "wait_ns" in known:
+        return True
+    is_point = "start_ns" not in known
+    reach = 0 if is_point else length.max if length and length.has_min_max else 2**64
+    return bool(start.min < window[1] and start.max + reach >= window[0])

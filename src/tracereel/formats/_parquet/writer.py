@@ -1,0 +1,149 @@
+"""Writing traces as Parquet. Each is one part of every dataset, so many can be written at once."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._model.files import file_errors, whole_file, whole_folder
+from tracereel._model.omissions import Omissions
+from tracereel._model.parallel import one_ahead
+from tracereel._model.rows import Row
+from tracereel._model.source import Source
+from tracereel._model.tables import SCHEMAS
+from tracereel.formats._parquet import MANIFEST, OWN_KEY, TYPED_EVENTS, VERSION, part_name
+
+_GROUP_BYTES = 32 << 20
+
+
+def write(source: Source, path: str) -> None:
+    with whole_folder(path) as folder:
+        finish(folder, [write_part(source, folder, 0, None)], is_labelled=False)
+
+
+def write_part(source: Source, folder: str, number: int, label: str | None) -> Row:
+    """Returns its entry in the manifest. It may be done twice, as when a worker dies."""
+    rows: dict[str, int] = {}
+    for table in SCHEMAS:
+        batches = _named_zones(source) if table == "zones" else source.batches(table)
+        with ExitStack() as stack:
+            writer = None
+            for group in one_ahead(_groups(_labelled(batch, label) for batch in batches)):
+                writer = writer or stack.enter_context(_file(folder, table, number, group.schema))
+                writer.write_table(group, len(group))
+                rows[table] = rows.get(table, 0) + len(group)
+    metadata = {key: value for key, value in source.metadata.items() if key != "session"}
+    about = {"number": number, "trace": label, "metadata": metadata, "span": source.span()}
+    return about | {"rows": rows, "events": _write_events(source, folder, number)}
+
+
+def finish(folder: str, parts: Sequence[Row], is_labelled: bool) -> None:
+    """Every dataset has a file, and none is left from a trace that failed or a worker that died."""
+    kept = {
+        os.path.join(folder, dataset, part_name(part["number"]))
+        for part in parts
+        for dataset in (*part["rows"], *part["events"].values())
+    }
+    for parent, _, names in os.walk(folder):
+        for path in {os.path.join(parent, name) for name in names} - kept:
+            os.unlink(path)
+    for table in SCHEMAS.keys() - {table for part in parts for table in part["rows"]}:
+        schema = (
+            SCHEMAS[table].append(pa.field("trace", pa.string())) if is_labelled else SCHEMAS[table]
+        )
+        with _file(folder, table, parts[0]["number"], schema):
+            pass
+    with open(os.path.join(folder, MANIFEST), "w", encoding="utf-8") as file:
+        json.dump({"version": VERSION, "parts": parts}, file, indent=1)
+
+
+@contextmanager
+def _file(folder: str, dataset: str, number: int, schema: pa.Schema) -> Iterator[Any]:
+    with file_errors(folder, "write"):
+        os.stat(folder)  # A worker that does not share it must not make its own.
+        os.makedirs(os.path.join(folder, dataset), exist_ok=True)
+    is_typed = dataset.startswith(TYPED_EVENTS)
+    times = [name for name in schema.names if name in ("start_ns", "ts_ns") and not is_typed]
+    plain = (*times, "dur_ns", "self_ns", "wait_ns", "value", "args", "data", "address")
+    settings = {
+        "compression": "zstd",
+        "compression_level": 1,
+        "use_dictionary": [name for name in schema.names if name not in plain],
+        "column_encoding": dict.fromkeys(times, "DELTA_BINARY_PACKED"),
+        "write_statistics": [f.name for f in schema if pa.types.is_integer(f.type)],
+        "write_page_checksum": True,
+        # With it, pandas and Polars would read the names as categories.
+        "store_schema": is_typed,
+    }
+    with (
+        whole_file(os.path.join(folder, dataset, part_name(number))) as file,
+        pq.ParquetWriter(file, schema, **settings) as writer,
+    ):
+        writer.add_key_value_metadata({OWN_KEY: str(VERSION)})
+        yield writer
+
+
+def _named_zones(source: Source) -> Iterator[pa.RecordBatch]:
+    """Names stay numbers, which the file's dictionary takes as they are."""
+    site_names = source.zone_sites()["name"].combine_chunks()
+    encoded = site_names.fill_null("").dictionary_encode()
+    for batch in source.batches("zones"):
+        numbers = to_arrow(to_numpy(encoded.indices).take(to_numpy(batch["site"])))
+        names = pa.DictionaryArray.from_arrays(numbers, encoded.dictionary, safe=False)
+        if batch["name"].null_count < len(batch):
+            names = batch["name"].fill_null(names.dictionary_decode()).dictionary_encode()
+        yield batch.set_column(batch.schema.get_field_index("name"), "name", names)
+
+
+def _labelled(batch: pa.RecordBatch, label: str | None) -> pa.RecordBatch:
+    if label is None:
+        return batch
+    zeros = to_arrow(np.zeros(len(batch), np.int32))
+    return batch.append_column("trace", pa.DictionaryArray.from_arrays(zeros, pa.array([label])))
+
+
+def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    waiting, size = [], 0
+    for batch in filter(len, batches):
+        waiting.append(batch)
+        size += batch.nbytes
+        if size > _GROUP_BYTES:
+            yield pa.Table.from_batches(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def _write_events(source: Source, folder: str, number: int) -> dict[str, str]:
+    schemas, omissions = source.event_schemas(), Omissions()
+    datasets = {name: f"{TYPED_EVENTS}/{_folder_name(name)}" for name in schemas}
+    columns = {n: [i for i, f in enumerate(s) if _can_hold(f.type)] for n, s in schemas.items()}
+    with ExitStack() as stack:
+        writers = {}
+        for name, schema in schemas.items():
+            omissions.left_out("fields that are empty structures", len(schema) - len(columns[name]))
+            kept = pa.schema(map(schema.field, columns[name]))
+            writers[name] = stack.enter_context(_file(folder, datasets[name], number, kept))
+        for name, batch in source.event_batches(schemas):
+            writers[name].write_batch(batch.select(columns[name]))
+    omissions.warn(source.name)
+    return datasets
+
+
+def _can_hold(kind: pa.DataType) -> bool:
+    inner = [kind.field(number).type for number in range(kind.num_fields)]
+    return all(map(_can_hold, inner)) and (bool(inner) or not pa.types.is_struct(kind))
+
+
+def _folder_name(event: str) -> str:
+    """Safe on any file system, and different for each name."""
+    digest = hashlib.sha256(event.encode()).hexdigest()[:8]
+    return f"{re.sub('[^A-Za-z0-9]+', '_', event).strip('_')[:80]}-{digest}"

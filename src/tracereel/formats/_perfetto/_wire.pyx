@@ -1,0 +1,244 @@
+"""Protobuf's wire format, for many messages at a time."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+from tracereel._model.native cimport Cursor, Vector, append, items_of, push, take
+
+import pyarrow as pa
+
+cdef enum:
+    VARINT = 0
+    FIXED_64 = 1
+    BYTES = 2
+    FIXED_32 = 5
+    # A packet of an event, without its body and extras, is never longer.
+    FRAME_BYTES = 64
+
+
+# The value of bytes is where they start. Other fields have a negative `end`.
+cdef struct Field:
+    uint64_t value
+    int64_t end
+    int32_t owner, number
+
+
+cdef inline int read_varint(Cursor *cursor, uint64_t *value) except -1 nogil:
+    cdef int shift = 0
+    cdef uint8_t byte = 128
+    value[0] = 0
+    while byte >= 128:
+        byte = take(cursor, 1)[0]
+        if shift > 63:
+            with gil:
+                raise ValueError("a number is too long")
+        value[0] |= <uint64_t>(byte & 127) << shift
+        shift += 7
+    return 0
+
+
+cdef inline int read_field(Cursor *cursor, const uint8_t *base, Field *field) except -1 nogil:
+    cdef uint64_t tag, size
+    read_varint(cursor, &tag)
+    field.number, field.value, field.end = tag >> 3, 0, -1
+    if not 0 < tag >> 3 < 1 << 29 or tag & 7 not in (VARINT, FIXED_64, BYTES, FIXED_32):
+        with gil:
+            raise ValueError("a field has no valid tag")
+    if tag & 7 == VARINT:
+        return read_varint(cursor, &field.value)
+    if tag & 7 == BYTES:
+        read_varint(cursor, &size)
+        field.value = take(cursor, size) - base
+        field.end = cursor.at - base
+    else:
+        size = 8 if tag & 7 == FIXED_64 else 4
+        memcpy(&field.value, take(cursor, size), size)
+    return 0
+
+
+cdef Cursor cursor_of(data) except *:
+    cdef const uint8_t *base = <uint8_t *>items_of(data, len(data), 1)
+    return Cursor(base, base + <Py_ssize_t>len(data))
+
+
+def whole_packets(data, Py_ssize_t position, Py_ssize_t stop):
+    """The end of the whole packets that follow each other from `position`, and start before `stop`."""
+    cdef Cursor cursor = cursor_of(data)
+    cdef const uint8_t *base = cursor.at
+    cdef Field field
+    take(&cursor, position)
+    try:
+        with nogil:
+            while position < stop and cursor.at < cursor.end and cursor.at[0] == 10:
+                read_field(&cursor, base, &field)
+                position = field.end
+    except ValueError:
+        pass
+    return position
+
+
+def split(data, Py_ssize_t count, starts, ends):
+    """The Fields of all these messages, and the numbers of the malformed ones, which give none."""
+    cdef Cursor whole = cursor_of(data), cursor
+    cdef const int64_t *start = <int64_t *>items_of(starts, count, 8)
+    cdef const int64_t *end = <int64_t *>items_of(ends, count, 8)
+    cdef Vector found = Vector(NULL, 0, 0), malformed = Vector(NULL, 0, 0)
+    cdef Field *field
+    cdef Py_ssize_t owner = 0, sound = 0
+    try:
+        while owner < count:
+            try:
+                with nogil:
+                    while owner < count:
+                        sound, cursor = found.length, whole
+                        take(&cursor, start[owner])
+                        cursor.at = take(&cursor, end[owner] - start[owner])
+                        cursor.end = whole.at + end[owner]
+                        while cursor.at < cursor.end:
+                            field = <Field *>push(&found, sizeof(Field))
+                            field.owner = owner
+                            read_field(&cursor, whole.at, field)
+                        owner += 1
+            except ValueError:
+                (<int64_t *>push(&malformed, 8))[0] = owner
+                found.length, owner = sound, owner + 1
+        return (<char *>found.items)[:found.length * sizeof(Field)], (<char *>malformed.items)[:malformed.length * 8]
+    finally:
+        free(found.items)
+        free(malformed.items)
+
+
+def fields(data):
+    """One message, as pairs of a number and an unsigned integer or bytes."""
+    cdef Cursor cursor = cursor_of(data)
+    cdef const uint8_t *base = cursor.at
+    cdef Field field
+    found = []
+    while cursor.at < cursor.end:
+        read_field(&cursor, base, &field)
+        found.append((field.number, field.value if field.end < 0 else base[field.value:field.end]))
+    return found
+
+
+def unpacked(data):
+    cdef Cursor cursor = cursor_of(data)
+    cdef uint64_t value
+    found = []
+    while cursor.at < cursor.end:
+        read_varint(&cursor, &value)
+        found.append(value)
+    return found
+
+
+cdef inline uint8_t *put_varint(uint8_t *at, uint64_t value) noexcept nogil:
+    while value >= 128:
+        at[0], value = value | 128, value >> 7
+        at += 1
+    at[0] = value
+    return at + 1
+
+
+cdef inline int size_of(uint64_t value) noexcept nogil:
+    cdef int size = 1
+    while value >= 128:
+        size, value = size + 1, value >> 7
+    return size
+
+
+def gather(data, Py_ssize_t count, fields, Py_ssize_t messages, offsets):
+    """Messages that have only these Fields, in which every integer is a varint. Fills `offsets`."""
+    cdef Cursor whole = cursor_of(data), cursor
+    cdef const Field *field = <Field *>items_of(fields, count, sizeof(Field))
+    cdef const Field *last = field + count
+    cdef int64_t *offset = <int64_t *>items_of(offsets, messages + 1, 8)
+    cdef Vector text = Vector(NULL, 0, 0)
+    cdef uint8_t head[20]
+    cdef uint8_t *at
+    cdef Py_ssize_t owner, size
+    try:
+        with nogil:
+            offset[0] = 0
+            for owner in range(messages):
+                while field < last and field.owner == owner:
+                    size, cursor = field.end - field.value, whole
+                    at = put_varint(head, <uint64_t>field.number << 3 | BYTES * (field.end >= 0))
+                    append(&text, head, put_varint(at, field.value if field.end < 0 else size) - head)
+                    if field.end >= 0:
+                        take(&cursor, field.value)
+                        append(&text, take(&cursor, size), size)
+                    field += 1
+                offset[owner + 1] = text.length
+        return (<char *>text.items)[:text.length]
+    finally:
+        free(text.items)
+
+
+def varints(Py_ssize_t count, values, offsets):
+    """The bytes of 64-bit numbers. Fills `offsets` with where each starts, and the last ends."""
+    cdef const uint64_t *value = <uint64_t *>items_of(values, count, 8)
+    cdef int64_t *offset = <int64_t *>items_of(offsets, count + 1, 8)
+    data = bytearray(10 * count)
+    cdef uint8_t *base = <uint8_t *>items_of(data, 10 * count, 1)
+    cdef Py_ssize_t row
+    offset[0] = 0
+    for row in range(count):
+        offset[row + 1] = put_varint(base + offset[row], value[row]) - base
+    return base[:offset[count]]
+
+
+cdef struct Texts:
+    Py_ssize_t count
+    const int64_t *offsets
+    const uint8_t *data
+
+
+cdef Texts texts_of(pair) except *:
+    cdef Py_ssize_t row, count = len(pair[0]) - 1
+    cdef const int64_t *offsets = <int64_t *>items_of(pair[0], count + 1, 8)
+    for row in range(count):
+        if not 0 <= offsets[row] <= offsets[row + 1]:
+            raise ValueError("the offsets go back")
+    return Texts(count, offsets, <uint8_t *>items_of(pair[1], offsets[count], 1))
+
+
+def event_packets(Py_ssize_t count, times, tracks, bodies, table, extras):
+    """A packet of sequence 1 for each row. Its event has its track, a body and perhaps extras.
+
+    `bodies` are rows of `table`. That and `extras` are offsets and data.
+    """
+    cdef const uint64_t *time = <uint64_t *>items_of(times, count, 8)
+    cdef const uint64_t *track = <uint64_t *>items_of(tracks, count, 8)
+    cdef const int32_t *body = <int32_t *>items_of(bodies, count, 4)
+    cdef Texts known = texts_of(table), more = texts_of(extras) if extras else Texts(0, NULL, NULL)
+    cdef Py_ssize_t row, size = FRAME_BYTES * count, body_size, extra_size = 0, event_size
+    if extras and more.count != count:
+        raise ValueError("a column is shorter than its batch")
+    for row in range(count):
+        if not 0 <= body[row] < known.count:
+            raise ValueError("an id is out of range")
+        size += known.offsets[body[row] + 1] - known.offsets[body[row]]
+    size += more.offsets[count] - more.offsets[0] if extras else 0
+    packets = pa.allocate_buffer(size)
+    cdef uint8_t *base = <uint8_t *>items_of(packets, size, 1)
+    cdef uint8_t *at = base
+    with nogil:
+        for row in range(count):
+            body_size = known.offsets[body[row] + 1] - known.offsets[body[row]]
+            if more.offsets:
+                extra_size = more.offsets[row + 1] - more.offsets[row]
+            event_size = 1 + size_of(track[row]) + body_size + extra_size
+            at[0] = 1 << 3 | BYTES
+            at = put_varint(at + 1, 4 + size_of(time[row]) + size_of(event_size) + event_size)
+            at[0] = 8 << 3 | VARINT
+            at = put_varint(at + 1, time[row])
+            at[0], at[1], at[2] = 10 << 3 | VARINT, 1, 11 << 3 | BYTES
+            at = put_varint(at + 3, event_size)
+            at[0] = 11 << 3 | VARINT
+            at = put_varint(at + 1, track[row])
+            memcpy(at, known.data + known.offsets[body[row]], body_size)
+            at += body_size
+            if extra_size:
+                memcpy(at, more.data + more.offsets[row], extra_size)
+                at += extra_size
+    return packets[:at - base]

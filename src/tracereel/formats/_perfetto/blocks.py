@@ -1,0 +1,90 @@
+"""A file's packets in blocks, with the compressed ones expanded in their places."""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from tracereel._model import progress
+from tracereel._model.files import release_pages
+from tracereel._model.rows import Row
+from tracereel.formats._perfetto import _wire
+from tracereel.formats._perfetto.messages import Messages
+from tracereel.formats._perfetto.numbers import Packet
+
+_BLOCK_BYTES = 2 << 20
+_MOST_EXPANDED = 256 << 20
+# After damage, this much in sound packets shows where the file goes on.
+_PROOF_BYTES = 2048
+
+
+def packet_blocks(data: Any, faults: list[Row]) -> Iterator[Messages]:
+    position = 0
+    with progress.task("Reading packets", len(data)) as advance:
+        while position < len(data):
+            start, position = position, _wire.whole_packets(data, position, position + _BLOCK_BYTES)
+            if position > start:
+                yield from _expanded(data[start:position], faults)
+            elif (position := _next_packet(data, start + 1)) < len(data):
+                faults.append({"reason": f"bytes {start:,} to {position:,} are not packets"})
+            else:
+                reason = f"it is cut short or broken: its last whole packet ends at byte {start:,}"
+                faults.append({"reason": reason})
+            release_pages(data, start, position)
+            advance(position - start)
+
+
+def _packets(block: bytes) -> Messages:
+    return Messages(block, np.zeros(1), np.array([len(block)])).all_children(1)
+
+
+def _expanded(block: bytes, faults: list[Row]) -> Iterator[Messages]:
+    packets = _packets(block)
+    if not packets.has(Packet.DEFLATED, Packet.ZSTD).any():
+        yield packets
+        return
+    plain = bytearray()
+    position = 0
+    for row, is_packed in enumerate(packets.has(Packet.DEFLATED, Packet.ZSTD).tolist()):
+        start, position = position, _wire.whole_packets(block, position, position + 1)
+        try:
+            plain += (
+                _unpacked(dict(packets.one(row).fields)) if is_packed else block[start:position]
+            )
+        except (zlib.error, zstandard.ZstdError, ValueError, TypeError) as error:
+            faults.append({"reason": f"a packet of compressed packets is damaged ({error})"})
+        if len(plain) > _BLOCK_BYTES or position == len(block):
+            yield from _in_blocks(bytes(plain))
+            plain.clear()
+
+
+def _in_blocks(plain: bytes) -> Iterator[Messages]:
+    position = 0
+    while position < len(plain):
+        start, position = position, _wire.whole_packets(plain, position, position + _BLOCK_BYTES)
+        yield _packets(plain[start:position])
+
+
+def _unpacked(fields: dict[int, Any]) -> bytes:
+    if Packet.ZSTD in fields:
+        reader = zstandard.ZstdDecompressor().stream_reader(fields[Packet.ZSTD])
+        plain: bytes = reader.read(_MOST_EXPANDED)
+    else:
+        plain = zlib.decompressobj().decompress(fields[Packet.DEFLATED], _MOST_EXPANDED)
+    if _wire.whole_packets(plain, 0, len(plain)) != len(plain) or len(plain) == _MOST_EXPANDED:
+        raise ValueError("it does not hold whole packets, or is too large")
+    return plain
+
+
+def _next_packet(data: Any, position: int) -> int:
+    while (position := int(data.find(b"\n", position))) >= 0:
+        window = data[position : position + 16 * _PROOF_BYTES]
+        end = _wire.whole_packets(window, 0, _PROOF_BYTES)
+        if end >= _PROOF_BYTES or position + end == len(data):
+            packets = _packets(window[:end])
+            if not packets.malformed and packets.has(*Packet).all():
+                return position
+        position += 1
+    return len(data)

@@ -1,0 +1,76 @@
+"""Bringing a packet's time from its own clock to the trace's."""
+
+import bisect
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracereel.formats._perfetto import numbers
+from tracereel.formats._perfetto.messages import Message, signed
+from tracereel.formats._perfetto.numbers import Clock
+
+
+@dataclass
+class SequenceClock:
+    """A clock that one sequence defines, by another that all know."""
+
+    known: int
+    offset_ns: int
+    multiplier: int
+    #: An incremental clock's reading. Others have None.
+    reading: int | None
+
+    def on_known_clock(self, stamps: Any) -> Any:
+        if self.reading is not None:
+            stamps = np.cumsum(stamps) + self.reading
+            self.reading = int(stamps[-1])
+        return stamps * self.multiplier + self.offset_ns
+
+
+class Clocks:
+    def __init__(self) -> None:
+        self.primary = numbers.BOOTTIME
+        # For two clocks: readings of the first, each with what the second was ahead by then.
+        self._offsets: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+
+    def add_snapshot(self, snapshot: Message) -> dict[int, SequenceClock]:
+        """Returns the clocks that it defines for its sequence."""
+        self.primary = snapshot.integer(2) or self.primary
+        clocks = {clock.integer(Clock.ID): clock for clock in snapshot.children(1)}
+        units = {number: clock.signed(Clock.MULTIPLIER) or 1 for number, clock in clocks.items()}
+        ns = {number: c.integer(Clock.TIMESTAMP) * units[number] for number, c in clocks.items()}
+        shared = [
+            n for n in ns if not numbers.FIRST_OF_SEQUENCES <= n < 2 * numbers.FIRST_OF_SEQUENCES
+        ]
+        for source in shared[:32]:
+            for target in shared[:32]:
+                entry = _wrapped(ns[source]), _wrapped(ns[target] - ns[source])
+                bisect.insort(self._offsets[source, target], entry)
+        known = self.primary if self.primary in ns or not shared else shared[0]
+        return {
+            number: SequenceClock(
+                known,
+                _wrapped(ns.get(known, ns[number]) - ns[number]),
+                units[number],
+                clock.signed(Clock.TIMESTAMP) if clock.integer(Clock.IS_INCREMENTAL) else None,
+            )
+            for number, clock in clocks.items()
+            if number not in shared
+        }
+
+    def on_primary(self, clock: int, times: Any) -> Any:
+        """By the snapshot before each. A clock that no snapshot ties to it is taken as it is."""
+        if clock == self.primary or not (entries := self._offsets.get((clock, self.primary))):
+            return times
+        readings, offsets = np.array(entries, np.int64).T
+        return times + offsets[np.maximum(0, np.searchsorted(readings, times, "right") - 1)]
+
+    def unix_offset_ns(self) -> int | None:
+        entries = self._offsets.get((self.primary, numbers.REALTIME))
+        return entries[0][1] if entries else None
+
+
+def _wrapped(value: int) -> int:
+    return signed(value % 2**64)

@@ -1,0 +1,66 @@
+"""Protobuf's fields: one at a time, and for a column at a time."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model.arrays import to_numpy
+from tracereel._model.binaries import as_binaries, binaries, joined, offsets_and_data
+from tracereel.formats._perfetto import _wire
+
+_VARINT, _FIXED_64, _BYTES = 0, 1, 2
+BINARY = pa.large_binary()
+
+
+def field(number: int, value: int | str | bytes | None) -> bytes:
+    if value is None:
+        return b""
+    if isinstance(value, int):
+        return _varint(number << 3 | _VARINT) + _varint(value % 2**64)
+    data = value.encode() if isinstance(value, str) else value
+    return _varint(number << 3 | _BYTES) + _varint(len(data)) + data
+
+
+def integer_fields(number: int, values: Any) -> Any:
+    return joined(_tag(number, _VARINT), _varints(values))
+
+
+def fixed_fields(number: int, values: Any) -> Any:
+    return joined(_tag(number, _FIXED_64), as_binaries(values))
+
+
+def bytes_fields(number: int, values: Any) -> Any:
+    """A null stays null."""
+    values = values.cast(BINARY)
+    return joined(_tag(number, _BYTES), _varints(np.diff(offsets_and_data(values)[0])), values)
+
+
+def any_of(*columns: Any) -> Any:
+    """The fields that each row has, one after the other. A column may be None."""
+    present = [column.fill_null(b"") for column in columns if column is not None]
+    return joined(*present) if present else None
+
+
+def by_list(fields: Any, lists: Any) -> Any:
+    """From the fields of all the items of some lists, those of each list."""
+    offsets, data = offsets_and_data(fields)
+    counts = to_numpy(lists.value_lengths(), 0)
+    return binaries(offsets[np.append(0, np.cumsum(counts))], data)
+
+
+def _tag(number: int, kind: int) -> Any:
+    return pa.scalar(_varint(number << 3 | kind), BINARY)
+
+
+def _varints(values: Any) -> Any:
+    offsets = np.empty(len(values) + 1, np.int64)
+    return binaries(offsets, _wire.varints(len(values), values.astype(np.int64), offsets))
+
+
+def _varint(value: int) -> bytes:
+    data = bytearray()
+    while value > 127:
+        data.append(value & 127 | 128)
+        value >>= 7
+    return bytes([*data, value])

@@ -1,0 +1,180 @@
+"""Perfetto's track events as a Source. The file is read once, as it is opened."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model.arrays import to_arrow
+from tracereel._model.files import mapped_file
+from tracereel._model.parallel import one_ahead
+from tracereel._model.rows import Row
+from tracereel.formats._events import assembly, own
+from tracereel.formats._events.arrays import among, mapped, mapped_pairs, mixed, text_hash
+from tracereel.formats._events.assembly import Assembly, Events, Label
+from tracereel.formats._perfetto import details, numbers
+from tracereel.formats._perfetto.blocks import packet_blocks
+from tracereel.formats._perfetto.counters import counter_batches
+from tracereel.formats._perfetto.messages import Messages
+from tracereel.formats._perfetto.numbers import Event, Legacy, Packet
+from tracereel.formats._perfetto.sequences import Sequences, State
+from tracereel.formats._perfetto.tracks import Tracks
+
+# Chrome's letter for each type of event.
+_PHASES = np.frombuffer(b"\0BEiC?", np.uint8)
+_READ = assembly.WHOLE + assembly.BEGINS + assembly.ENDS + assembly.INSTANTS + assembly.FLOWS
+_FLOWS = (
+    (Event.FLOW, True, "t"),
+    (Event.LAST_FLOW, True, "f"),
+    (Event.OLD_FLOW, False, "t"),
+    (Event.OLD_LAST_FLOW, False, "f"),
+)
+
+
+class PerfettoSource(Assembly):
+    format = "perfetto"
+    version = "protobuf"
+
+    def __init__(self, path: str, name: str, strict: bool) -> None:
+        super().__init__(name, strict)
+        self._tracks = Tracks(self)
+        self._sequences = Sequences(self._tracks)
+        self._origin_ns: int | None = None  # until the header of one of our own files
+        self._malformed = self._unusable = 0
+        faults: list[Row] = []
+        with mapped_file(path) as data:
+            for packets in one_ahead(packet_blocks(data, faults)):
+                self._add_packets(packets)
+        if malformed := self._malformed + self._sequences.malformed:
+            faults.append({"count": malformed, "reason": f"{malformed:,} packets are malformed"})
+        self.report_damage(faults[:1000])
+        if gaps := self._sequences.gaps:
+            self.losses.append({"reason": f"its tracer dropped packets, in {gaps:,} places"})
+        if self._unusable:
+            reason = f"{self._unusable:,} events depend on packets that its tracer dropped"
+            self.losses.append({"count": self._unusable, "reason": reason})
+        if (offset_ns := self._sequences.clocks.unix_offset_ns()) is not None:
+            self.metadata["unix_offset_ns"] = offset_ns
+        self._tracks.name_tracks()
+        self.finish()
+
+    def _add_packets(self, packets: Messages) -> None:
+        if not len(packets):
+            return
+        state, states = self._sequences.follow(packets)
+        if self._origin_ns is None and self._sequences.own_header:
+            with suppress(ValueError, RecursionError):
+                self._origin_ns = self.take_header(json.loads(self._sequences.own_header))
+        events = packets.child(Packet.TRACK_EVENT)
+        times = self._sequences.times(packets, events, state, states) + (self._origin_ns or 0)
+        for number in packets.counts.keys() - set(Packet):
+            if what := numbers.OTHER_PACKETS.get(number, f"packets with field {number}"):
+                self.skipped[what] += packets.counts[number]
+        is_event = events.has(Event.TYPE, Event.LEGACY)
+        is_unusable = packets.integers(Packet.FLAGS) & numbers.NEEDS_STATE > 0
+        is_unusable &= is_event & ~np.array([each.is_valid for each in states])[state]
+        is_timeless = is_event & ((times <= -assembly.TIME_LIMIT) | (times >= assembly.TIME_LIMIT))
+        self._unusable += int(is_unusable.sum())
+        self._malformed += packets.malformed + events.malformed + int(is_timeless.sum())
+        if (is_kept := is_event & ~is_unusable & ~is_timeless).any():
+            self._add_events(events.where(is_kept), times[is_kept], state[is_kept], states)
+
+    def _add_events(self, events: Messages, times: Any, state: Any, states: list[State]) -> None:
+        legacy, uuids = events.child(Event.LEGACY), events.integers(Event.TRACK)
+        defaults = np.array([each.track() for each in states], np.int64)[state]
+        uuids = np.where(events.has(Event.TRACK), uuids, defaults)
+        phase = _PHASES.take(events.integers(Event.TYPE), mode="clip")
+        is_old = phase == 0
+        phase = np.where(is_old, legacy.integers(Legacy.PHASE).astype(np.uint8), phase)
+        is_read, unknown = among(phase, _READ), events.counts.keys() - set(Event)
+        self.skipped["track events of other kinds"] += int(
+            (~is_read & (is_old | (phase != ord("C")))).sum()
+        )
+        self.skipped["typed arguments of events"] += sum(events.counts[n] for n in unknown)
+        try:
+            for batch in counter_batches(events, times, uuids, state, states, self._tracks):
+                self.store("counters", batch)
+        except (ValueError, OverflowError):
+            self._malformed += 1
+        self.extend_span(times[is_read | ~is_old & (phase == ord("C"))])
+        label, labels = self._labels(events, legacy, state, states)
+        used, places = np.unique(uuids[is_read], return_inverse=True)
+        track = np.zeros(len(events), np.int32)
+        track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[places]
+        length = legacy.integers(Legacy.DURATION_US).clip(-1, assembly.TIME_LIMIT // 1000) * 1000
+        length[~legacy.has(Legacy.DURATION_US)] = -1
+        key = self._keys(legacy, phase, uuids, track, label, labels)
+        found = Events(phase, track, label, times, length, key, *self._args(events, state, states))
+        self.add(found.where(is_read), labels)
+        self._add_flows_of(events, legacy, found, labels, is_read)
+
+    def _labels(
+        self, events: Messages, legacy: Messages, state: Any, states: list[State]
+    ) -> tuple[Any, list[Label]]:
+        kinds, messages = events.distinct(*details.LABEL_FIELDS)
+
+        def label(key: int, old_name: int) -> Label:
+            message, its_state = messages[key & 0xFFFFFFFF], states[key >> 32]
+            return self._unless_malformed(details.label_of, message, its_state, old_name) or Label(
+                None
+            )
+
+        return mapped_pairs(state << 32 | kinds, legacy.integers(Legacy.NAME_IID), label)
+
+    def _args(self, events: Messages, state: Any, states: list[State]) -> tuple[Any, Any]:
+        nothing = pa.nulls(len(events), pa.string())
+        if not events.counts.keys() & set(details.ARGS_FIELDS):
+            return nothing, nothing
+        kinds, messages = events.distinct(*details.ARGS_FIELDS)
+        is_own = self._origin_ns is not None
+
+        def args(its_state: int, kind: int) -> Any:
+            return self._unless_malformed(
+                details.args_of, messages[kind], states[its_state], is_own
+            )
+
+        places, texts = mapped_pairs(state, kinds, args)
+        found = pa.array(texts, pa.string()).take(to_arrow(places))
+        return own.text_and_args(found) if is_own else (nothing, found)
+
+    def _unless_malformed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except ValueError:
+            self._malformed += 1
+            return None
+
+    def _keys(
+        self, legacy: Messages, phase: Any, uuids: Any, track: Any, label: Any, labels: Any
+    ) -> Any:
+        """Slices pair up on their track, and the old asynchronous events and flows by their id."""
+        if not (by_id := among(phase, assembly.ASYNC + assembly.FLOWS)).any():
+            return mixed(uuids)
+        ids = sum(map(legacy.integers, (Legacy.ID, Legacy.LOCAL_ID, Legacy.GLOBAL_ID)))
+        scopes, texts = legacy.distinct(Legacy.SCOPE)
+        scope = mapped(scopes, lambda n: text_hash(texts[n].text(Legacy.SCOPE)), np.int64)
+        category = mapped(label, lambda n: text_hash(labels[n].category), np.int64)
+        pids = mapped(track.clip(0), lambda n: hash(self.tracks[n].get("pid") or 0), np.int64)
+        key = mixed(ids, scope, category, pids * legacy.has(Legacy.LOCAL_ID))
+        return np.where(by_id, key, mixed(uuids))
+
+    def _add_flows_of(
+        self, events: Messages, legacy: Messages, found: Events, labels: list[Label], is_read: Any
+    ) -> None:
+        points = [(*events.repeated(number, is_fixed), step) for number, is_fixed, step in _FLOWS]
+        direction = legacy.integers(Legacy.FLOW_DIRECTION)
+        for number, step in enumerate("fst", 1):
+            rows = np.flatnonzero(direction == number)
+            points.append((rows, legacy.integers(Legacy.BIND_ID)[rows], step))
+        for rows, ids, step in points:
+            if len(rows):
+                phase, nothing = np.full(len(rows), ord(step), np.uint8), pa.nulls(len(rows))
+                track, label, times = (c[rows] for c in (found.track, found.label, found.ts_ns))
+                flows = Events(phase, track, label, times, times, mixed(ids), nothing, nothing)
+                self.add(flows.where(is_read[rows]), labels)
+
+
+open_source = PerfettoSource

@@ -1,0 +1,129 @@
+"""Tracks from descriptors, which may come late, or again with a name."""
+
+import json
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tracereel._model.rows import Row
+from tracereel.formats._events import own
+from tracereel.formats._events.arrays import text_hash
+from tracereel.formats._events.assembly import Assembly
+from tracereel.formats._perfetto import numbers
+from tracereel.formats._perfetto.messages import Message, text_of
+from tracereel.formats._perfetto.numbers import Counter, Owner, Packet, Track
+
+_DEEPEST = 64
+_BUILT_IN_COUNTERS = {1: ("thread_time", "ns"), 2: ("thread_instruction_count", "count")}
+
+
+class Series(NamedTuple):
+    track: int
+    name: str
+    unit: str | None
+    kind: str | None
+    multiplier: int
+    is_incremental: bool
+
+
+class Tracks:
+    def __init__(self, trace: Assembly) -> None:
+        self._trace = trace
+        # By uuid: kind, name, parent, pid, tid, counter and own, as far as they are known.
+        self._descriptors: dict[int, Row] = {}
+        self._ids: dict[int, int] = {}
+        self._process_names: dict[int, str | None] = {}
+        self._thread_names: dict[int, str | None] = {}
+
+    def describe(self, packet: Message) -> None:
+        if Packet.TRACK in packet:
+            self._add(packet.child(Packet.TRACK))
+        if Packet.PROCESS in packet:
+            self._add_process(packet.child(Packet.PROCESS))
+        tree = packet.child(Packet.PROCESS_TREE)
+        for process in tree.children(1):
+            words = (text_of(value) for number, value in process.fields if number == 3)
+            self._process_names.setdefault(process.signed(1), next(words, None))
+        self._thread_names |= {thread.signed(1): thread.text(2) for thread in tree.children(2)}
+
+    def add_old_thread(self, thread: Message) -> int:
+        """Returns the uuid that stands for it."""
+        about = self._thread(thread)
+        uuid = text_hash(f"{about['pid']} {about['tid']}")
+        self._update(uuid, about)
+        return uuid
+
+    def track(self, uuid: int) -> int:
+        if uuid not in self._ids:
+            about = self._descriptors.get(uuid, {})
+            key = (about["pid"], about["tid"]) if "tid" in about else uuid
+            self._ids[uuid] = self._trace.track(key, lambda: self._row(uuid))
+        return self._ids[uuid]
+
+    def series(self, uuid: int) -> Series:
+        about = self._descriptors.get(uuid, {})
+        counter: Message = about.get("counter") or Message(b"")
+        name, unit = _BUILT_IN_COUNTERS.get(
+            counter.integer(Counter.TYPE), (f"Counter {uuid}", None)
+        )
+        unit = counter.text(Counter.UNIT_NAME) or numbers.UNITS.get(
+            counter.integer(Counter.UNIT), unit
+        )
+        return Series(
+            self._ids[uuid] if "own" in about else self.track(about.get("parent", 0)),
+            about.get("name", name),
+            unit,
+            own.part(about.get("own"), "counter_kind", str) or None,
+            counter.signed(Counter.MULTIPLIER) or 1,
+            bool(counter.integer(Counter.IS_INCREMENTAL)),
+        )
+
+    def name_tracks(self) -> None:
+        for uuid, number in self._ids.items():
+            if "own" not in self._descriptors.get(uuid, {}):
+                self._trace.tracks[number] |= self._row(uuid)
+
+    def _add(self, track: Message) -> None:
+        uuid = track.signed(Track.UUID)
+        names = map(track.text, (Track.NAME, Track.STATIC_NAME, Track.ATRACE_NAME))
+        about: Row = {"name": next((name for name in names if name is not None), None)}
+        about["parent"] = track.signed(Track.PARENT) or None
+        if Track.THREAD in track:
+            about = about | self._thread(track.child(Track.THREAD))
+        elif Track.PROCESS in track:
+            about |= {"kind": "process", "pid": self._add_process(track.child(Track.PROCESS))}
+        elif Track.COUNTER in track:
+            about["counter"] = track.child(Track.COUNTER)
+        with suppress(ValueError, TypeError, RecursionError):
+            about["own"] = dict(json.loads(track.text(Track.OWN) or ""))
+            self._ids[uuid] = self._trace.own_track(about["own"])
+        self._update(uuid, about)
+
+    def _update(self, uuid: int, about: Row) -> None:
+        known = {key: value for key, value in about.items() if value is not None}
+        self._descriptors.setdefault(uuid, {}).update(known)
+
+    def _thread(self, thread: Message) -> Row:
+        ids = {"pid": thread.signed(Owner.PID), "tid": thread.signed(Owner.TID)}
+        name = thread.text(Owner.THREAD_NAME)
+        return {"kind": "thread", **ids} | ({"name": name} if name else {})
+
+    def _add_process(self, process: Message) -> int:
+        pid = process.signed(Owner.PID)
+        if name := process.text(Owner.PROCESS_NAME):
+            self._process_names[pid] = name
+        return pid
+
+    def _row(self, uuid: int) -> Row:
+        about = owner = self._descriptors.get(uuid, {})
+        for _ in range(_DEEPEST):
+            if "pid" not in owner:
+                owner = self._descriptors.get(owner.get("parent", 0), {})
+        pid, tid, kind = owner.get("pid"), owner.get("tid"), about.get("kind", "async")
+        process = self._process_names.get(pid) if pid is not None else None
+        unnamed: dict[str, Any] = {
+            "thread": self._thread_names.get(tid or 0) or f"Thread {tid}",
+            "process": process or f"Process {pid}",
+            "async": f"Track {uuid % 2**64:x}" if uuid else "Global",
+        }
+        name = about.get("name") or unnamed[kind]
+        return {"kind": kind, "name": name, "pid": pid, "tid": tid, "process": process}
