@@ -13,7 +13,7 @@ demo: install
 	$(BIN)/tracereel stats demo.reel --top 15
 
 test: install
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
+	$(BIN)/python -m pytest -q -rfEs -n auto --maxprocesses 4 $(TESTS)
 
 lint: $(VENV)/.lint node_modules/.package-lock.json
 	$(BIN)/ruff check .

@@ -1,11 +1,8 @@
 """What the page can ask. Each public method is a route, with the request's JSON as keywords."""
 
-import os
-import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from tracereel._model.rows import Row
 from tracereel._model.selection import Selection
@@ -18,7 +15,7 @@ from tracereel._viewer.search import Search
 _ROWS = 20_000
 _BOXES = 20_000
 _PATIENCE_SECONDS = 0.1
-_Result = TypeVar("_Result")
+_RIGHT_OF_WAY_SECONDS = 0.15
 
 
 class Answers:
@@ -28,12 +25,14 @@ class Answers:
         self._index = index
         self._search: Search | None = None
         self._of_whole_trace: dict[str, Row] = {}
+        self._last_picture = 0.0
 
     def outline(self, check: Check) -> Row:
         self._index.is_built.wait(_PATIENCE_SECONDS)
         return outline.outline(self._index)
 
     def picture(self, check: Check, **view: Any) -> bytes:
+        self._last_picture = time.monotonic()
         return pictures.picture(self._index, **view)
 
     def details(self, check: Check, layer: str, piece: int, row: int) -> Row:
@@ -53,9 +52,9 @@ class Answers:
     def search(self, check: Check, text: str, cursor: Sequence[str], backwards: bool) -> Row:
         search = self._search
         if not search or search.text != text:
-            search = self._search = _in_background(lambda: Search(self._index, text, check))
-        time, part, row = map(int, cursor)
-        return search.step((time, part, row), backwards)
+            search = self._search = Search(self._index, text, check)
+        start, part, row = map(int, cursor)
+        return search.step((start, part, row), backwards)
 
     def statistics(self, check: Check, part: Mapping[str, Any] | None) -> Row:
         from tracereel._viewer.totals import Statistics
@@ -73,13 +72,15 @@ class Answers:
         from tracereel._viewer.totals import histogram, same_sites
 
         wait_until_built(self._index, check)
-        source = self._cut(IndexedSource(self._index, check, same_sites(self._index, site)), part)
-        return _in_background(lambda: histogram(self._index, source, site))
+        source = self._cut(
+            IndexedSource(self._index, self._giving_way(check), same_sites(self._index, site)), part
+        )
+        return histogram(self._index, source, site)
 
     def sql(self, check: Check, query: str) -> Row:
         from tracereel._viewer.sql_box import run_sql
 
-        return _in_background(lambda: run_sql(IndexedSource(self._index, check), query, check))
+        return run_sql(IndexedSource(self._index, self._giving_way(check)), query, check)
 
     def _totals(
         self,
@@ -90,8 +91,8 @@ class Answers:
     ) -> Row:
         known = {} if part else self._of_whole_trace
         if name not in known:
-            source = self._cut(IndexedSource(self._index, check), part)
-            known[name] = _in_background(lambda: compute(source))
+            source = self._cut(IndexedSource(self._index, self._giving_way(check)), part)
+            known[name] = compute(source)
         return known[name]
 
     def _cut(self, source: Source, part: Mapping[str, Any] | None) -> Source:
@@ -99,13 +100,14 @@ class Answers:
             return source
         return Selection(source, self._index.window(part["start"], part["end"]), part.get("tracks"))
 
+    def _giving_way(self, check: Check) -> Check:
+        """A pass over the zones pauses while the user pans or zooms."""
+        began = time.monotonic()
 
-def _in_background(work: Callable[[], _Result]) -> _Result:
-    """On a thread of low priority, so that a pass over all zones does not slow panning down."""
+        def pause_and_check() -> None:
+            check()
+            # Not at once, or a small trace's answer would wait for nothing.
+            if time.monotonic() > began + _RIGHT_OF_WAY_SECONDS:
+                time.sleep(max(0, self._last_picture + _RIGHT_OF_WAY_SECONDS - time.monotonic()))
 
-    def be_nice() -> None:
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
-
-    with ThreadPoolExecutor(1, "tracereel-pass", be_nice) as thread:
-        return thread.submit(work).result()
+        return pause_and_check

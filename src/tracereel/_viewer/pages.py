@@ -31,17 +31,18 @@ _TEMPLATE = """<!doctype html>
 
 @functools.cache
 def viewer_page() -> str:
-    return page("viewer", "tracereel", None, may_connect=True)
+    return page("viewer", "tracereel", None, is_served=True)
 
 
-def page(entry: str, title: str, data: Any, may_connect: bool = False) -> str:
-    """`entry` names a module and a style sheet. The policy lets nothing else run or load."""
-    styles = "".join(_text(f"{name}.css") for name in ("base", "timeline", "panels", entry))
+def page(entry: str, title: str, data: Any, is_served: bool = False) -> str:
+    """`entry` names a module. The policy lets nothing else run or load."""
+    sheets = ("base", "timeline", "panels", "viewer" if is_served else "report")
+    styles = "".join(_text(f"{name}.css") for name in sheets)
     imports, start = json.dumps({"imports": _modules(f"{entry}.js")}), f'import "{entry}.js";'
     policy = (
         f"default-src 'none'; script-src data: {_hash(imports)} {_hash(start)};"
         f" style-src {_hash(styles)}; img-src data:; base-uri 'none'; form-action 'none'"
-    ) + "; connect-src 'self'" * may_connect
+    ) + "; connect-src 'self'" * is_served
     text = json.dumps(data, separators=(",", ":"), allow_nan=False)
     return _TEMPLATE.format(
         policy=policy,

@@ -5,16 +5,21 @@ import html
 import os
 from collections.abc import Callable
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from tracereel._model.files import refuse_to_replace, whole_file
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._viewer.differences import Differences
 from tracereel._viewer.index import Index
 from tracereel._viewer.indexed_source import IndexedSource
 from tracereel._viewer.outline import outline
 from tracereel._viewer.pages import page
 from tracereel._viewer.pictures import picture
 from tracereel._viewer.totals import FlameGraphs, Statistics
+
+if TYPE_CHECKING:
+    from tracereel._analysis.diff import Comparison
 
 _MOST_BYTES = 3_000_000
 _MOST_IN_NOTEBOOK = 1_500_000
@@ -29,6 +34,20 @@ def write_report(source: Source, path: str | os.PathLike[str]) -> None:
     refuse_to_replace(path, source.name)
     with whole_file(path) as file:
         file.write(_report(source, _MOST_BYTES).encode())
+
+
+def write_comparison(comparison: "Comparison", path: str | os.PathLike[str]) -> None:
+    path = os.fsdecode(path)
+    for run in comparison.old_runs + comparison.new_runs:
+        refuse_to_replace(path, run)
+    with whole_file(path) as file:
+        differences = Differences(comparison)
+
+        def at_scale(scale: float) -> str:
+            data = differences.largest(_scaled(_ROWS, scale), _scaled(_BOXES, scale))
+            return page("comparison", "Comparison · tracereel", data)
+
+        file.write(_fitting(at_scale, _MOST_BYTES).encode())
 
 
 def notebook_html(source: Source) -> str:

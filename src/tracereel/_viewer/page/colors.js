@@ -43,6 +43,19 @@ export const fadedPaint = () => ({
 });
 
 /**
+ * Red for a rise and blue for a fall, the stronger the larger it is.
+ * @param {number} change from -1 to 1
+ * @returns {Paint}
+ */
+export function changePaint(change) {
+  if (!change) return { ...fadedPaint(), ink: theme.text };
+  const strength = Math.round(8 * Math.sqrt(Math.abs(change))) / 8;
+  const lightness = theme.isDark ? 0.34 + 0.18 * strength : 0.93 - 0.22 * strength;
+  const rgb = fromOklch(lightness, 0.025 + 0.125 * strength, change > 0 ? 25 : 250);
+  return { fill: css(rgb), ink: theme.text, pixel: packed(rgb) };
+}
+
+/**
  * @param {string} name
  * @returns {Paint}
  */

@@ -36,6 +36,27 @@ export function button(content, action, classes = "", title = "") {
   return element;
 }
 
+/**
+ * Buttons of which one is pressed, at first the first.
+ * @param {string[]} titles
+ * @param {(position: number) => void} choose
+ */
+export function choice(titles, choose) {
+  const buttons = titles.map((title, position) =>
+    button(title, () => {
+      mark(position);
+      choose(position);
+    }),
+  );
+  /** @param {number} chosen */
+  const mark = (chosen) => {
+    for (const [position, each] of buttons.entries())
+      each.ariaPressed = String(position === chosen);
+  };
+  mark(0);
+  return make("div", "switch", ...buttons);
+}
+
 /** @param {string} name */
 export function searchBox(name) {
   return Object.assign(make("input"), {

@@ -1,7 +1,7 @@
 // The flame graph of a trace, top-down or bottom-up.
 
 import { paintOf } from "./colors.js";
-import { button, fill, make, notice } from "./dom.js";
+import { choice, fill, make, notice } from "./dom.js";
 import { Flame } from "./flame.js";
 import { duration, percent, whole } from "./format.js";
 
@@ -11,15 +11,11 @@ export class FlameView {
   /** @type {Flames | null} */
   #flames = null;
   #isBottomUp = false;
-  #buttons = [
-    button("Top-down", () => this.#turn(false)),
-    button("Bottom-up", () => this.#turn(true)),
-  ];
-  tools = make("div", "tools", make("div", "switch", ...this.#buttons));
-
-  constructor() {
-    this.#turn(false);
-  }
+  tools = make(
+    "div",
+    "tools",
+    choice(["Top-down", "Bottom-up"], (at) => this.#turn(at === 1)),
+  );
 
   /** @param {Flames} flames */
   show(flames) {
@@ -35,6 +31,7 @@ export class FlameView {
       name: ([, site]) => sites[site][0],
       paint: ([, site]) => paintOf(sites[site]),
       note: ([, , width]) => duration(width),
+      total: duration,
       facts: ([parent, , width, self, calls], all) => [
         [widthName(isBottomUp, parent), `${duration(width)} (${percent(width / all)})`],
         ["Self", !isBottomUp && `${duration(self)} (${percent(self / all)})`],
@@ -46,8 +43,6 @@ export class FlameView {
   /** @param {boolean} isBottomUp */
   #turn(isBottomUp) {
     this.#isBottomUp = isBottomUp;
-    this.#buttons[0].ariaPressed = String(!isBottomUp);
-    this.#buttons[1].ariaPressed = String(isBottomUp);
     if (this.#flames && this.element.ariaBusy !== "true") this.show(this.#flames);
   }
 }

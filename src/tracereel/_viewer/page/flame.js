@@ -3,7 +3,6 @@
 import { writeLabel } from "./brushes.js";
 import { fadedPaint } from "./colors.js";
 import { factList } from "./dom.js";
-import { duration } from "./format.js";
 import { ROW } from "./layout.js";
 import { Surface } from "./surface.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
@@ -16,6 +15,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
  * @property {(box: Box) => string} name
  * @property {(box: Box) => Paint} paint
  * @property {(box: Box) => string} note
+ * @property {(width: number) => string} total the note of the root
  * @property {(box: Box, all: number) => [string, string | false][]} facts
  */
 
@@ -112,7 +112,7 @@ export class Flame {
       if (width < 26) continue;
       const [name, note] = box
         ? [style.name(box), style.note(box)]
-        : ["All", duration(frame.width)];
+        : ["All", style.total(frame.width)];
       context.fillStyle = paint.ink;
       writeLabel(context, name, note, left, right, y + 9);
     }

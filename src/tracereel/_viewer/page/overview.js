@@ -76,15 +76,14 @@ export class Overview {
     const height = this.surface.bottom;
     const most = Math.max(1, ...outline.activity);
     const bin = scale.width / outline.activity.length;
-    const bars = new Path2D();
+    context.fillStyle = theme.accent;
+    context.globalAlpha = 0.55;
     outline.activity.forEach((count, i) => {
       // The root keeps quiet stretches visible beside a burst.
       const bar = count && Math.max(1.5, (height - 5) * Math.sqrt(count / most));
-      bars.rect(i * bin, height - bar, bin, bar);
+      const left = Math.round(i * bin);
+      context.fillRect(left, height, Math.round((i + 1) * bin) - left, -Math.round(bar));
     });
-    context.fillStyle = theme.accent;
-    context.globalAlpha = 0.55;
-    context.fill(bars);
     /**
      * @param {Span | null} span
      * @param {string} color

@@ -23,11 +23,14 @@ import { Ruler } from "./ruler.js";
 
 /** The share of the view that is also fetched on each side, so that a pan shows no blank edge. */
 const MARGIN = 0.125;
+/** Only if the new picture takes longer than this is the old one stretched in its place. */
+const STOPGAP_MS = 40;
 
 export class Timeline {
   #isFetching = false;
   #fetched = "";
   #anchor = 0.5;
+  #stopgap = 0;
   #length = make("div", "corner");
   #empty = notice("empty", "This trace has nothing to draw: no zones, marks or counters.");
 
@@ -48,10 +51,17 @@ export class Timeline {
     main.classList.add("lanes");
     this.#listen(ruler);
     state.on(["outline", "folds", "pinned"], () => this.#layOut());
-    state.on(["zoom"], () => this.#update());
-    state.on(["zoom", "range", "draft", "selected", "search", "showsArrows"], () => {
+    const redraw = () => {
       for (const pane of this.panes) pane.surface.redraw();
+    };
+    state.on(["zoom"], () => {
+      this.#stopgap ||= setTimeout(() => {
+        this.#stopgap = 0;
+        redraw();
+      }, STOPGAP_MS);
+      this.#update();
     });
+    state.on(["range", "draft", "selected", "search", "showsArrows"], redraw);
     state.on(["revealed"], () => this.#reveal());
     state.on(["scroll"], () => main.scrollTo(0, state.scroll));
   }
@@ -124,6 +134,8 @@ export class Timeline {
         this.element.ariaBusy = "true";
         const picture = await this.backend.picture(next.request);
         this.#fetched = next.key;
+        clearTimeout(this.#stopgap);
+        this.#stopgap = 0;
         for (const pane of this.panes) {
           pane.picture = picture;
           pane.surface.drawNow();

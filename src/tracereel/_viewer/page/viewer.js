@@ -12,7 +12,7 @@ import { State } from "./state.js";
 import { Timeline } from "./timeline.js";
 import { failureBanner, topBar } from "./top-bar.js";
 
-const POLL_MS = 250;
+const POLL_MS = 400;
 
 /** @param {State} state */
 function build(state) {

@@ -1,0 +1,318 @@
+"""The viewer's page, in Chromium."""
+
+import json
+import re
+from pathlib import Path
+from urllib.parse import parse_qs
+
+import pytest
+from playwright.sync_api import expect
+from support import DATA, cli_json, record
+from viewing import (
+    EPOCH,
+    HOSTILE,
+    MS,
+    assert_only_text,
+    assert_same_as_stats,
+    needs_chromium,
+    serving,
+    settle,
+    table_rows,
+)
+
+import tracereel
+
+pytestmark = needs_chromium
+expect.set_options(timeout=30_000)
+ROW = 18
+
+
+def visit(page, url):
+    page.goto(url)
+    settle(page)
+
+
+def point(page, lane, share, row=0, above=0):
+    """On a lane's row of zones, at a share of the width. `above` is the height of its marks."""
+    canvas = page.locator(".lanes canvas").bounding_box()
+    header = page.locator(".header", has=page.locator(f".name:text-is({lane!r})")).bounding_box()
+    return canvas["x"] + share * canvas["width"], header["y"] + above + ROW * row + 11
+
+
+def drag(page, start, end):
+    page.mouse.move(*start)
+    page.mouse.down()
+    page.mouse.move(*end, steps=2)
+    page.mouse.up()
+    settle(page)
+
+
+def in_address(page, name, before=None):
+    """Its numbers, once they are no longer those `before`."""
+    old = before and "_".join(map(str, before))
+    page.wait_for_function(
+        "([n, old]) => ![null, old].includes(new URLSearchParams(location.hash.slice(1)).get(n))",
+        arg=[name, old],
+    )
+    return list(map(int, parse_qs(page.evaluate("location.hash")[1:])[name][0].split("_")))
+
+
+def colors(page, x, y, width=1):
+    """Of the lanes' canvas, from a point of the page to the right."""
+    return page.locator(".lanes canvas").evaluate(
+        """(canvas, [x, y, width]) => {
+            const box = canvas.getBoundingClientRect();
+            const { data } = canvas.getContext("2d").getImageData(x - box.x, y - box.y, width, 1);
+            return [...new Uint32Array(data.buffer)];
+        }""",
+        [x, y, width],
+    )
+
+
+def test_a_recording_shows_every_zone_and_the_numbers_of_stats(page):
+    Path("app.py").write_text("def fib(n):\n  return n if n < 2 else fib(n-1) + fib(n-2)\nfib(23)")
+    record("app.py")
+    stats = cli_json("stats", "run.reel")
+    with serving("run.reel") as (_, url):
+        page.set_viewport_size({"width": 1300, "height": 1000})
+        visit(page, url)
+        zones = str(sum(row["count"] for row in stats))
+        expect(page.locator(".timeline")).to_have_attribute("data-zones", zones)
+        assert_same_as_stats(table_rows(page.locator(".statistics")), stats)
+        page.get_by_role("cell", name="fib", exact=True).click()
+        expect(page.locator(".inspector .site")).to_contain_text("92,735 calls")  # 2 F(24) - 1
+        expect(page.locator(".code .here")).to_have_text("1def fib(n):")
+
+
+def test_zooming_and_panning_and_a_reload(page, url):
+    visit(page, url)
+    page.mouse.move(*point(page, "main", 0.8))
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -554)
+    page.keyboard.up("Control")
+    start, end = view = in_address(page, "view")
+    assert end - start == pytest.approx(250 * MS, rel=0.01)
+    assert start + 0.8 * (end - start) == pytest.approx(800 * MS, rel=0.01)
+    for key, moves in {"a": (-1, -1), "d": (1, 1), "w": (1, -1), "s": (-1, 1)}.items():
+        page.keyboard.press(key)
+        old, view = view, in_address(page, "view", view)
+        assert all(sign * (b - a) > 0 for sign, a, b in zip(moves, old, view, strict=True))
+    page.keyboard.down("Shift")
+    drag(page, point(page, "main", 0.2), point(page, "main", 0.7))
+    page.keyboard.up("Shift")
+    old, view = view, in_address(page, "view", view)
+    assert old[0] - view[0] == pytest.approx((old[1] - old[0]) / 2, rel=0.02)
+
+    page.mouse.click(*point(page, "main", 0.5))
+    expect(page.locator(".zone h2")).to_have_text("run")
+    page.wait_for_url(re.compile("zone="))
+    before = page.locator(".ruler canvas").screenshot()
+    page.reload()
+    settle(page)
+    expect(page.locator(".zone h2")).to_have_text("run")
+    assert page.locator(".ruler canvas").screenshot() == before
+
+    box = page.locator(".overview canvas").bounding_box()
+    drag(page, *((box["x"] + share * box["width"], box["y"] + 9) for share in (0.1, 0.2)))
+    assert in_address(page, "view", view) == pytest.approx([100 * MS, 200 * MS], rel=0.02)
+
+
+def test_hovering_and_clicking_give_a_zones_details(page, url):
+    visit(page, url)
+    at = point(page, "main", 0.62, row=2)
+    page.mouse.move(*at)
+    for text in ("load", "70.0 ms", "601.000\u202f000 ms", "part 6.csv", "app.py:9"):
+        expect(page.get_by_role("tooltip")).to_contain_text(text)
+    page.mouse.click(*at)
+    for text in (str(2**63 - 7), str(EPOCH + 601 * MS), "part 6.csv", "app.py:9"):
+        expect(page.locator(".zone")).to_contain_text(text)
+    page.mouse.click(*point(page, "worker", 0.85, above=24))
+    expect(page.locator(".zone")).to_contain_text("at least 100 ms: it never ended")
+
+
+def test_marks_plots_and_overlapping_zones_can_all_be_pointed_at(page, url):
+    visit(page, url)
+    places = {
+        "Off the CPU: preempted": point(page, "worker", 0.15, above=-4),
+        "disk is full": point(page, "worker", 0.9, above=8),
+        "Duration100 ms": point(page, "tick", 0.35),
+        "Value49": point(page, "depth", 0.75),
+    } | {f"copy {k}": point(page, "queue", 0.3, row=2 - k) for k in range(3)}
+    for text, place in places.items():
+        page.mouse.move(*place)
+        expect(page.get_by_role("tooltip")).to_contain_text(text)
+        assert colors(page, place[0], place[1] + (20 if "Value" in text else 0)) != [0]
+
+
+def test_a_range_recomputes_the_table_and_the_flame_graph(page, url, scene):
+    visit(page, url)
+    drag(page, point(page, "main", 0.13), point(page, "main", 0.47, row=1))
+    since, until = (f"{ns}ns" for ns in in_address(page, "range"))
+    stats = cli_json("stats", scene, "--since", since, "--until", until, "--thread", "main")
+    table = page.locator(".statistics")
+    assert_same_as_stats(table_rows(table), stats)
+    for order in (["load", "run", "step"], ["step", "run", "load"]):
+        table.get_by_role("button", name="Name").click()
+        assert [row["Name"] for row in table_rows(table)] == order
+
+    page.get_by_role("tab", name="Flame graph").click()
+    settle(page)
+    # Of about 340 ms, `load` has the 20, 25 and 30 ms of steps 2 to 4.
+    for turn, x, row, name, text in (
+        ("Top-down", 0.1, 3, "load", "Total75.0 ms"),
+        ("Bottom-up", 0.9, 1, "load", "Self75.0 ms"),
+        ("Bottom-up", 0.9, 2, "step", "Through this caller75.0 ms"),
+    ):
+        page.get_by_role("button", name=turn).click()
+        settle(page)
+        box = page.locator(".flame canvas").bounding_box()
+        page.mouse.move(box["x"] + x * box["width"], box["y"] + ROW * row + 9)
+        expect(page.get_by_role("tooltip")).to_contain_text(name + text)
+
+
+def test_a_site_shows_its_histogram_and_its_slowest_call(page, url):
+    visit(page, url)
+    page.get_by_role("cell", name="load", exact=True).click()
+    expect(page.locator(".zone")).to_contain_text("part 6.csv")
+    start, end = in_address(page, "view")
+    assert 550 * MS < start < 601 * MS < 671 * MS < end < 720 * MS
+    titles = page.locator(".bars div").evaluate_all("(bars) => bars.map((bar) => bar.title)")
+    assert sum(int(title.split()[0]) for title in titles) == 10
+
+
+def test_search_goes_forwards_backwards_and_round(page, url):
+    visit(page, url)
+    page.keyboard.press("/")
+    page.keyboard.type(".CSV")
+    for key, k in (("Enter", 0), ("Enter", 1), ("Shift+Enter", 0), ("Shift+Enter", 9)):
+        page.keyboard.press(key)
+        expect(page.locator(".search output")).to_have_text(f"{k + 1} of 10")
+        expect(page.locator(".zone")).to_contain_text(f"part {k}.csv")
+    for text, count in (("disk", "1 of 1"), ("nothing like it", "No match")):
+        page.locator(".search input").fill(text)
+        page.get_by_role("button", name="Next match").click()
+        expect(page.locator(".search output")).to_have_text(count)
+    expect(page.locator(".zone h2")).to_have_text("disk is full")
+
+
+def test_sql_rows_are_exact_and_lead_to_the_timeline(page, url):
+    visit(page, url + "#tab=sql")
+
+    def run(query):
+        page.get_by_role("textbox", name="SQL").fill(query)
+        page.keyboard.press("Control+Enter")
+
+    run("select name, start_ns, dur_ns from zones where name like 'copy%' order by 2")
+    starts = [row["start_ns"] for row in table_rows(page.locator(".result"))]
+    assert starts == [str(EPOCH + ms * MS) for ms in (100, 150, 200)]
+    page.get_by_role("cell", name="copy 2").click()
+    expect(page.locator(".zone h2")).to_have_text("copy 2")
+    run("from instants")
+    page.get_by_role("cell", name="disk is full").click()
+    expect(page.locator(".zone h2")).to_have_text("disk is full")
+    run("select nonsense from zones")
+    expect(page.locator(".result [role=alert]")).to_contain_text("nonsense")
+    run("select sum(hash(i)) from range(1_000_000_000_000) t(i)")
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".result")).to_have_text("The query was stopped.")
+    run("select 6 * 7 as answer")
+    assert table_rows(page.locator(".result")) == [{"answer": "42"}]
+
+
+def test_lanes_collapse_and_pin_and_the_look_changes(page, url):
+    visit(page, url)
+    header = page.locator(".header", has_text="main")
+    height = header.bounding_box()["height"]
+    page.get_by_role("button", name="Collapse main").click()
+    expect(page.get_by_role("button", name="Expand main")).to_be_visible()
+    assert header.bounding_box()["height"] < height - ROW
+    page.locator(".header", has_text="queue").hover()
+    page.get_by_role("button", name="Pin queue").click()
+    page.get_by_role("button", name="Collapse app 7").click()
+    page.wait_for_url(re.compile("closed=group"))
+    page.reload()
+    expect(page.locator(".pinned .name")).to_have_text(["queue"])
+    expect(page.locator(".lanes .name")).to_have_text(["Whole trace", "tick", "app 7"])
+    expect(page.locator(".timeline")).to_have_attribute("data-zones", "4")
+
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    page.keyboard.press("t")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_contain_text("Zoom in and out")
+
+
+def test_a_hostile_name_is_only_text(page, url):
+    visit(page, url)
+    page.mouse.move(*point(page, "queue", 0.7))
+    expect(page.get_by_role("tooltip").get_by_text(HOSTILE)).to_have_count(5)
+    page.get_by_role("cell", name=HOSTILE).first.click()
+    expect(page.locator(".site h2")).to_have_text(HOSTILE)
+    expect(page.locator(".zone h2")).to_have_text(HOSTILE)
+    page.keyboard.press("3")
+    page.get_by_role("button", name="Run").click()
+    assert HOSTILE in [row["name"] for row in table_rows(page.locator(".result"))]
+    expect(page.locator(".group .name").last).to_have_text(f"{HOSTILE} 8")
+    assert_only_text(page)
+
+
+def test_a_rare_short_zone_shows_in_a_crowd_and_a_flow_as_an_arrow(page):
+    events = [{"ph": "X", "name": "tick", "tid": 1, "ts": 10 * i, "dur": 9} for i in range(30_000)]
+    events += [
+        {"ph": "X", "name": "rare", "tid": 1, "ts": 100_009.2, "dur": 0.01},
+        {"ph": "X", "name": "far", "tid": 2, "ts": 250_000, "dur": 40_000},
+        {"ph": "s", "name": "go", "cat": "c", "id": 1, "tid": 1, "ts": 150_001},
+        {"ph": "f", "name": "go", "cat": "c", "id": 1, "tid": 2, "ts": 250_001, "bp": "e"},
+    ]
+    names = [
+        {"ph": "M", "name": "thread_name", "tid": t, "args": {"name": f"t{t}"}} for t in (1, 2)
+    ]
+    Path("t.json").write_text(json.dumps([event | {"pid": 1} for event in events + names]))
+    with serving("t.json") as (_, url):
+        visit(page, url)
+        x, y = point(page, "t1", 1 / 3)
+        near = colors(page, x - 4, y, 9)
+        (odd,) = {color for color in near if color != near[0]}
+        page.mouse.click(x - 4 + near.index(odd) + 0.5, y)
+        expect(page.locator(".zone h2")).to_have_text("rare")
+        between = (*point(page, "t1", 0.55, above=16), 250)
+        with_arrow = colors(page, *between)
+        page.keyboard.press("l")
+        settle(page)
+        assert sum(map(bool, colors(page, *between))) < sum(map(bool, with_arrow))
+
+
+def test_thousands_of_tracks_and_a_very_deep_stack(page):
+    with tracereel.Writer("wide.reel") as writer:
+        for depth in range(20_000):
+            writer.zone("deep", "bottom" if depth == 19_999 else "down", depth, 50_000 - 2 * depth)
+        for number in range(3000):
+            writer.zone(f"task {number}", f"job {number}", number, 900)
+    with serving("wide.reel") as (_, url):
+        visit(page, url)
+        for text, lane in (("bottom", "deep"), ("job 2999", "task 2999")):
+            page.locator(".search input").fill(text)
+            page.keyboard.press("Enter")
+            expect(page.locator(".zone h2")).to_have_text(text)
+            settle(page)
+            expect(page.locator(".header").get_by_text(lane, exact=True)).to_be_in_viewport()
+            assert 0 < int(page.locator(".timeline").get_attribute("data-zones")) < 100
+            assert page.locator(".header").count() < 100
+
+
+def test_empty_damaged_and_gone(page):
+    with tracereel.Writer("empty.reel"):
+        pass
+    with serving("empty.reel") as (_, url):
+        visit(page, url)
+        expect(page.get_by_text("This trace has nothing to draw")).to_be_visible()
+        expect(page.get_by_text("There are no zones here")).to_be_visible()
+    data = (DATA / "version-1.reel").read_bytes()
+    Path("cut.reel").write_bytes(data[: len(data) * 3 // 4])
+    with serving("cut.reel") as (_, url):
+        visit(page, url)
+        page.get_by_role("button", name=re.compile(r"\d+ gaps?")).click()
+        expect(page.locator(".losses")).to_contain_text("the file is cut short")
+    page.keyboard.press("w")
+    expect(page.locator(".banner")).to_contain_text("The server has stopped")
