@@ -67,8 +67,7 @@ class ChromeSource(Assembly):
         return map(_counter_rows, batches) if table == "counters" else batches
 
     def _take_own_header(self, header: Any) -> None:
-        self._is_own = header is not None
-        self._origin_ns = self.take_header(header)
+        self.take_header(header)
         self.sites += [row for row in own.part(header, "sites", list) if isinstance(row, dict)]
         self._own_sites = len(self.sites)
 
@@ -92,7 +91,7 @@ class ChromeSource(Assembly):
 
     def _describe(self, members: Row) -> None:
         members.pop("traceEvents", None)
-        if self._is_own:
+        if self.is_own:
             return
         for key in _NOT_READ_BESIDE:
             self.skipped[f'section "{key}"'] += bool(members.get(key))
@@ -115,13 +114,13 @@ class ChromeSource(Assembly):
         for row in np.flatnonzero(phase == ord("M")).tolist():
             name, _, own_row = raw_labels[label[row]]
             args = decoded(block.args[row].as_py() or "{}")
-            self._threads.describe(name, places[place[row]], args, self._is_own and own_row)
-        limit = assembly.TIME_LIMIT - abs(self._origin_ns)
+            self._threads.describe(name, places[place[row]], args, self.is_own and own_row)
+        limit = assembly.TIME_LIMIT - abs(self.origin_ns)
         has_time = (ts_ns > -limit) & (ts_ns < limit) & (dur_ns < assembly.TIME_LIMIT)
         self._count_the_rest(phase, has_time)
-        ts_ns = ts_ns + self._origin_ns
+        ts_ns = ts_ns + self.origin_ns
         text, args = pa.nulls(len(rows), pa.string()), block.args
-        if self._is_own:
+        if self.is_own:
             text, args = own.text_and_args(args)
         # Until its tracks are found, an event has its place there.
         events = Events(phase, place, label, ts_ns, dur_ns, rows["id"], text, args)
@@ -145,10 +144,8 @@ class ChromeSource(Assembly):
 
     def _label(self, name: Any, category: Any, own_value: Any) -> Label:
         label = Label(own.as_text(name), own.as_text(category) or None)
-        if self._is_own and type(own_value) is int and 0 <= own_value < self._own_sites:
+        if self.is_own and type(own_value) is int and 0 <= own_value < self._own_sites:
             return label._replace(site=own_value)
-        if self._is_own and isinstance(own_value, str):
-            return label._replace(level=own.as_text(own_value))
         for pattern in _PLACED_NAMES if label.name and len(label.name) < 2000 else ():
             if found := pattern.fullmatch(label.name or ""):
                 function, file, line = found.group("function", "file", "line")
@@ -162,7 +159,7 @@ class ChromeSource(Assembly):
         tracks = mapped(events.track, lambda number: self._threads.counter_track(*places[number]))
         columns = {
             key: texts(own.part(about, key, str) or None for _, _, about in raw_labels)
-            for key in (("unit", "kind") if self._is_own else ())
+            for key in (("unit", "kind") if self.is_own else ())
         }
         columns |= {"name": texts(name for name, _, _ in raw_labels), "args": events.args}
         columns |= {"track": to_arrow(tracks, tracks >= 0), "ts_ns": to_arrow(events.ts_ns)}

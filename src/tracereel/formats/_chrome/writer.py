@@ -89,7 +89,7 @@ class _Conversion:
                 own.quoted(batch["name"].fill_null("")),
                 where,
                 self._times(to_numpy(batch["ts_ns"])),
-                _member("tr", own.quoted(batch["level"])),
+                _member("cat", own.quoted(batch["level"])),
                 _member("args", own.args_with_text(None, batch["args"])),
                 "}",
             )

@@ -57,7 +57,6 @@ class Label(NamedTuple):
     function: str | None = None
     file: str | None = None
     line: int | None = None
-    level: str | None = None
     site: int | None = None  # where the file defines its sites
 
 
@@ -91,6 +90,9 @@ class Assembly(Source):
         #: What the file holds that the model has no place for.
         self.skipped: Counter[str] = Counter()
         self.losses: list[Row] = []
+        self.is_own = False
+        #: What to add to the file's times.
+        self.origin_ns = 0
         self._track_ids: dict[Hashable, int] = {}
         self._site_ids: dict[Label, int] = {}
         self._frame_names: list[str | None] = []
@@ -107,12 +109,13 @@ class Assembly(Source):
             self.tracks.append(describe() | {"id": len(self.tracks)})
         return self._track_ids[key]
 
-    def take_header(self, header: Any) -> int:
-        """From what our writers note of the trace. Returns what to add to the file's times."""
+    def take_header(self, header: Any) -> None:
+        """What our writers note of the trace. Other files have None."""
+        self.is_own = header is not None
         self.metadata |= own.part(header, "metadata", dict)
         self.losses += own.part(header, "losses", list)
-        origin_ns: int = own.part(header, "origin_ns", int)
-        return origin_ns if abs(origin_ns) < TIME_LIMIT else 0
+        origin_ns = own.part(header, "origin_ns", int)
+        self.origin_ns = origin_ns if abs(origin_ns) < TIME_LIMIT else 0
 
     def own_track(self, row: Row) -> int:
         """From what our writers note of a lane. Frames and the lack of a track are negative."""
@@ -263,8 +266,9 @@ class Assembly(Source):
         return self.track(("lane", group, lane), row.copy)
 
     def _add_instants(self, events: Events, labels: Sequence[Label]) -> None:
-        levels = _texts([label.level for label in labels], events.label)
-        columns = _point_columns(events, labels) | {"level": levels, "args": events.args}
+        columns = _point_columns(events, labels) | {"args": events.args}
+        if self.is_own:
+            columns["level"] = _texts([label.category for label in labels], events.label)
         self.store("instants", batch_from_arrays(SCHEMAS["instants"], **columns))
 
     def _add_flows(self, events: Events, labels: Sequence[Label]) -> None:

@@ -12,7 +12,7 @@ from tracereel.formats._perfetto.sequences import State
 
 LABEL_FIELDS = (
     *(Event.NAME, Event.NAME_IID, Event.CATEGORY, Event.CATEGORY_IID),
-    *(Event.LOCATION, Event.LOCATION_IID, Event.OWN_LEVEL),
+    *(Event.LOCATION, Event.LOCATION_IID),
 )
 ARGS_FIELDS = (Event.ANNOTATION, Event.LOG)
 _DEEPEST = 100
@@ -29,7 +29,7 @@ def label_of(event: Message, state: State, legacy_name_iid: int) -> Label:
     line = place.signed(Location.LINE) if Location.LINE in place else None
     category = ",".join(filter(None, categories)) or None
     function, file = place.text(Location.FUNCTION), place.text(Location.FILE)
-    return Label(name, category, function, file, line, event.text(Event.OWN_LEVEL))
+    return Label(name, category, function, file, line)
 
 
 def args_of(event: Message, state: State, is_own: bool) -> str | None:

@@ -76,7 +76,6 @@ class Event(IntEnum):
     EXTRA_DOUBLE = 46
     FLOW = 47
     LAST_FLOW = 48
-    OWN_LEVEL = 9968
 
 
 BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4

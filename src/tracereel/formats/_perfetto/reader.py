@@ -42,7 +42,6 @@ class PerfettoSource(Assembly):
         super().__init__(name, strict)
         self._tracks = Tracks(self)
         self._sequences = Sequences(self._tracks)
-        self._origin_ns: int | None = None  # until the header of one of our own files
         self._malformed = self._unusable = 0
         faults: list[Row] = []
         with mapped_file(path) as data:
@@ -65,11 +64,11 @@ class PerfettoSource(Assembly):
         if not len(packets):
             return
         state, states = self._sequences.follow(packets)
-        if self._origin_ns is None and self._sequences.own_header:
+        if not self.is_own and self._sequences.own_header:
             with suppress(ValueError, RecursionError):
-                self._origin_ns = self.take_header(json.loads(self._sequences.own_header))
+                self.take_header(json.loads(self._sequences.own_header))
         events = packets.child(Packet.TRACK_EVENT)
-        times = self._sequences.times(packets, events, state, states) + (self._origin_ns or 0)
+        times = self._sequences.times(packets, events, state, states) + self.origin_ns
         for number in packets.counts.keys() - set(Packet):
             if what := numbers.OTHER_PACKETS.get(number, f"packets with field {number}"):
                 self.skipped[what] += packets.counts[number]
@@ -129,16 +128,15 @@ class PerfettoSource(Assembly):
         if not events.counts.keys() & set(details.ARGS_FIELDS):
             return nothing, nothing
         kinds, messages = events.distinct(*details.ARGS_FIELDS)
-        is_own = self._origin_ns is not None
 
         def args(its_state: int, kind: int) -> Any:
             return self._unless_malformed(
-                details.args_of, messages[kind], states[its_state], is_own
+                details.args_of, messages[kind], states[its_state], self.is_own
             )
 
         places, texts = mapped_pairs(state, kinds, args)
         found = pa.array(texts, pa.string()).take(to_arrow(places))
-        return own.text_and_args(found) if is_own else (nothing, found)
+        return own.text_and_args(found) if self.is_own else (nothing, found)
 
     def _unless_malformed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:

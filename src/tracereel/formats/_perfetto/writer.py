@@ -108,7 +108,7 @@ class _Conversion:
         for tracks, batch in self._export.instants():
             extras = any_of(
                 bytes_fields(Event.NAME, batch["name"].fill_null("")),
-                bytes_fields(Event.OWN_LEVEL, batch["level"]),
+                bytes_fields(Event.CATEGORY, batch["level"]),
                 _annotations(None, batch["args"]),
                 self._flows(batch["flows"]),
             )
