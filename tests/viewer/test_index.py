@@ -4,6 +4,7 @@ import itertools
 import random
 import warnings
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,6 +146,20 @@ def test_overlapping_zones_get_rows_on_which_none_overlap(extension):
                 rows[item["track"], item["depth"]].append((item["start"], item["end"]))
     assert sorted(b - a for row in rows.values() for a, b in row) == sorted(n for _, n in spans)
     assert all(a[1] <= b[0] for row in rows.values() for a, b in itertools.pairwise(sorted(row)))
+
+
+def test_a_damaged_chunk_that_is_found_late_is_a_gap(crowd, monkeypatch):
+    index, zones = crowd
+    data = bytearray(Path(index.source.name).read_bytes())
+    data[len(data) // 2] ^= 1
+    Path("damaged.reel").write_bytes(data)
+    monkeypatch.setattr("tracereel.formats._reel.reader._VERIFY_AT_ONCE_BYTES", 0)
+    with pytest.warns(tracereel.TraceWarning, match="checksum"):
+        damaged = index_of("damaged.reel")
+    outline = Answers(damaged).outline(keep_waiting)
+    (loss,) = outline["losses"]
+    drawn = all_items(damaged, "zones", damaged.span, 30)["count"].sum()
+    assert outline["zones"] == drawn == len(zones) - loss["count"]
 
 
 def test_a_plot_keeps_one_spike_among_very_many_values():

@@ -137,7 +137,7 @@ def test_marks_plots_and_overlapping_zones_can_all_be_pointed_at(page, url):
         "disk is full": point(page, "worker", 0.9, above=8),
         "Duration100 ms": point(page, "tick", 0.35),
         "Value49": point(page, "depth", 0.75),
-    } | {f"copy {k}": point(page, "queue", 0.3, row=2 - k) for k in range(3)}
+    } | {f"copy {k}": point(page, "queue", 0.3, row=k) for k in range(3)}
     for text, place in places.items():
         page.mouse.move(*place)
         expect(page.get_by_role("tooltip")).to_contain_text(text)

@@ -50,7 +50,7 @@ class Layer:
                 counts[tracks] = np.maximum(counts[tracks], rows)
                 self.row_counts = counts
                 self._overlapping.update(tracks[overlaps > 0].tolist())
-            piece.summary = summary
+            piece.rows, piece.summary = len(batch), summary  # fewer, if it is damaged
         return piece.summary
 
     def summaries(self, window: Span | None = None) -> Iterator[tuple[Piece, Summary]]:

@@ -1,0 +1,4 @@
+from tracereel._model.rows import ZoneColumns
+
+class Stacker:
+    def place(self, columns: ZoneColumns) -> None: ...
