@@ -83,7 +83,8 @@ def test_many_become_one_dataset():
     lengths = write_ranks(4)
     Path("ranks/bad").write_text("no trace")
     assert "ranks/bad" in cli("convert", "ranks", "all", "--to", "parquet").stderr
-    query = "select trace, sum(dur_ns) from read_parquet('all/zones') where name = 'step' group by 1 order by 1"
+    query = """select trace, sum(dur_ns) from 'all/zones/*.parquet'
+               where name = 'step' group by 1 order by 1"""
     assert duckdb.sql(query).fetchall() == [(path, sum(ns)) for path, ns in lengths.items()]
     assert cli_json("stats", "all") == cli_json("stats", "ranks")
     assert cli_json("stats", "all", "--tree") == cli_json("stats", "ranks", "--tree")

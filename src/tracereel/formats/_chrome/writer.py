@@ -48,7 +48,6 @@ class _Conversion:
         self._export = Export(source, omissions)
         start, end = source.span() or (0, 0)
         self._origin_ns = start if start < 0 or end > _LATEST_EXACT_NS else 0
-        self._flow_names = own.quoted(source.table("flows")["name"].combine_chunks().fill_null(""))
         self._named_processes: set[int] = set()
         self._counter_owners: dict[tuple[int, str], int] = {}
 
@@ -148,7 +147,7 @@ class _Conversion:
         kinds = pa.array([f',\n{{"ph":"{phase}","bp":"e","cat":"flow","name":' for phase in "stf"])
         more = _join(
             kinds.take(to_arrow(flows.step[points])),
-            self._flow_names.take(to_arrow(points)),
+            own.quoted(flows.names.take(to_arrow(flows.flow[points] - 1)).fill_null("")),
             ',"id":',
             to_arrow(flows.flow[points]),
             where if isinstance(where, str) else where.take(owners),

@@ -12,7 +12,7 @@ from tracereel._model.tables import nulls
 
 class FlowPoints:
     def __init__(self, source: Source) -> None:
-        points = source.table("flows").drop_columns("name").combine_chunks()
+        points = source.table("flows")
         ids, tracks, times = (
             to_numpy(points[name].combine_chunks(), -1) for name in ("id", "track", "ts_ns")
         )
@@ -23,6 +23,10 @@ class FlowPoints:
         self.flow[order] = np.cumsum(is_first)
         self.step[order] = np.where(is_first, 0, 1 + np.append(is_first[1:], True))
         self.ts_ns = times
+        #: By the flow's number less 1: the name of its first point.
+        self.names = (
+            points["name"].combine_chunks().take(to_arrow(order[is_first])) if len(ids) else None
+        )
         order = np.lexsort((times, tracks))
         used, starts = np.unique(tracks[order], return_index=True)
         # For each track, the points that have no slice yet, by time.
