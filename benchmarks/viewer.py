@@ -24,7 +24,7 @@ import tracereel
 
 WORKLOADS = Path(__file__).resolve().with_name("workloads.py")
 SMALL_ZONES, SMALL_SIZE, LARGE_SIZE = 5_000_000, 4, 71
-ROUNDS = 5
+ROUNDS = 3
 WINDOW = {"width": 1600, "height": 1000}
 FLAGS = (
     "--disable-gpu",

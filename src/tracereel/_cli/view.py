@@ -5,6 +5,7 @@ import signal
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -13,10 +14,13 @@ from tracereel._cli.reading import mention_gaps, reading
 from tracereel._cli.record_options import SERVING
 from tracereel._cli.terminal import say
 
+_PATIENCE_SECONDS = 2
+
 ARGUMENTS = (options.TRACE, *SERVING, options.STRICT, *options.READING)
 
 
 def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, **how: Any) -> None:
+    from tracereel._viewer.answers import Answers
     from tracereel._viewer.index import Index
     from tracereel._viewer.server import serve
 
@@ -26,18 +30,39 @@ def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, 
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _own_temporary_folder(), ExitStack() as stack:
-        index = Index(stack.enter_context(reading(trace, strict, mention_losses=False, **how)))
-        if strict:
-            index.build()  # Only reading finds all the damage.
-        url = serve(index, port)
-        print(url, flush=True)
-        if browser:
-            _open_browser(url)
+        answers: Future[Answers] = Future()
+        url = serve(answers, port)
+        with _then_announcing(url, browser, None if strict else _PATIENCE_SECONDS):
+            index = Index(stack.enter_context(reading(trace, strict, mention_losses=False, **how)))
+            answers.set_result(Answers(index))
+            if strict:
+                index.build()  # Only reading finds all the damage.
         if not strict:
             index.build()
         mention_gaps(index.source)
         say(f"Serving {trace}; Ctrl-C ends it.")
         threading.Event().wait()
+
+
+@contextmanager
+def _then_announcing(url: str, browser: bool, patience: float | None) -> Iterator[None]:
+    """Bad input gives an error and no URL. But a slow trace's page should not wait for it."""
+    ended, succeeded = threading.Event(), threading.Event()
+
+    def announce() -> None:
+        if not ended.wait(patience) or succeeded.is_set():
+            print(url, flush=True)
+            if browser:
+                _open_browser(url)
+
+    announcer = threading.Thread(target=announce, daemon=True)
+    announcer.start()
+    try:
+        yield
+        succeeded.set()
+    finally:
+        ended.set()
+        announcer.join()
 
 
 def _open_browser(url: str) -> None:

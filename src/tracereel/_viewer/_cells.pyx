@@ -103,14 +103,14 @@ cdef class Cells:
 
     def add_items(self, const uint8_t[::1] data):
         """Their cells must be no larger than these."""
-        cdef Py_ssize_t i
+        cdef size_t i
         for i in range(data.shape[0] // sizeof(Item)):
             if self.shows(<Item *>&data[0] + i):
                 self.add(<Item *>&data[0] + i)
 
     def shows_merged(self, const uint8_t[::1] data):
         """Whether any of these items is in view and stands for several zones."""
-        cdef Py_ssize_t i
+        cdef size_t i
         for i in range(data.shape[0] // sizeof(Item)):
             if (<Item *>&data[0])[i].count > 1 and self.shows(<Item *>&data[0] + i):
                 return True

@@ -7,6 +7,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from http import HTTPStatus
 from typing import Any
 
@@ -14,7 +15,6 @@ from waitress.server import create_server
 
 from tracereel._errors import TraceError, UsageError
 from tracereel._viewer.answers import Answers
-from tracereel._viewer.index import Index
 from tracereel._viewer.indexed_source import Abandoned
 from tracereel._viewer.pages import viewer_page
 
@@ -33,8 +33,11 @@ _ROUTES = [name for name in vars(Answers) if not name.startswith("_")]
 Response = tuple[HTTPStatus, str, bytes]
 
 
-def serve(index: Index, port: int) -> str:
-    """Serve from other threads until the process ends. Returns the page's URL."""
+def serve(answers: Future[Answers], port: int) -> str:
+    """Serve from other threads until the process ends. Returns the page's URL.
+
+    The page is there at once, and its questions wait until the trace has been opened.
+    """
     try:
         listener = socket.create_server((_ADDRESS, port))
     except (OSError, OverflowError) as error:
@@ -43,7 +46,7 @@ def serve(index: Index, port: int) -> str:
     token = secrets.token_urlsafe(24)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server = create_server(
-        _Application(Answers(index), token),
+        _Application(answers, token),
         sockets=[listener],
         threads=12,
         # Reading ahead is how it learns that a page has given a request up.
@@ -58,7 +61,7 @@ def serve(index: Index, port: int) -> str:
 
 
 class _Application:
-    def __init__(self, answers: Answers, token: str) -> None:
+    def __init__(self, answers: Future[Answers], token: str) -> None:
         self._answers, self._token = answers, token
 
     def __call__(self, request: dict[str, Any], start: Callable[..., object]) -> Iterable[bytes]:
@@ -83,7 +86,8 @@ class _Application:
                 raise Abandoned("it was stopped")
 
         try:
-            answer = getattr(self._answers, route)(check, **json.load(request["wsgi.input"]))
+            question = json.load(request["wsgi.input"])
+            answer = getattr(self._answers.result(), route)(check, **question)
         except TraceError as error:
             return _refusal(HTTPStatus.BAD_REQUEST, str(error))
         except (LookupError, TypeError, ValueError, OverflowError) as error:

@@ -2,7 +2,7 @@
 
 import { fill, notice } from "./dom.js";
 
-export class ServerGone extends Error {
+class ServerGone extends Error {
   message = "The server has stopped. Run `tracereel view` again; its terminal may say why.";
 }
 

@@ -4,7 +4,7 @@ import { Question } from "./api.js";
 import { swatch } from "./colors.js";
 import { argumentsOf, timesOf, titleOf } from "./describe.js";
 import { button, factList, fill, icon, make } from "./dom.js";
-import { counted, duration, place } from "./format.js";
+import { counted, duration, shortPlace } from "./format.js";
 import { histogramOf } from "./histogram.js";
 
 /** @import { State } from "./state.js" */
@@ -93,7 +93,7 @@ export class Inspector {
       ["Track", lane?.name],
       ["Site", site?.name !== selected.name && site?.name],
       ["Category", site?.category],
-      ["Source", site && place(site)],
+      ["Source", site && shortPlace(site)],
     ]);
     const lines = code.map(([number, text]) =>
       make("div", number === site?.line ? "here" : "", make("i", "", String(number)), text),
@@ -104,7 +104,7 @@ export class Inspector {
       actions,
       facts,
       lines.length > 0 && make("pre", "code", ...lines),
-      make("div", "exact", factList(Object.entries(fields))),
+      make("div", "exact", factList([...Object.entries(fields), ["file", site?.file]])),
     );
   }
 }

@@ -21,7 +21,7 @@ export function summaryOf(outline) {
 }
 
 /** @param {Outline} outline */
-export function lossesOf({ losses, lossCount }) {
+function lossesOf({ losses, lossCount }) {
   const listed = losses.slice(0, MOST_LISTED).map((loss) => {
     const when = loss.start === null ? "" : `At ${moment(loss.start, 1000)}: `;
     return make("li", "", when + describeLoss(loss));
