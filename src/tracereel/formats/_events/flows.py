@@ -24,9 +24,7 @@ class FlowPoints:
         self.step[order] = np.where(is_first, 0, 1 + np.append(is_first[1:], True))
         self.ts_ns = times
         #: By the flow's number less 1: the name of its first point.
-        self.names = (
-            points["name"].combine_chunks().take(to_arrow(order[is_first])) if len(ids) else None
-        )
+        self.names = points["name"].combine_chunks().take(to_arrow(order[is_first]))
         order = np.lexsort((times, tracks))
         used, starts = np.unique(tracks[order], return_index=True)
         # For each track, the points that have no slice yet, by time.
