@@ -177,6 +177,8 @@ def test_python_functions_get_their_place_and_what_is_skipped_is_named():
         'f("x", "b": "y")',
         'a"}b',
         'x["k"]',
+        '[{"a": "b"}, {"c": "d"}]',
+        '{"pid": 3}',
         "C:\\Users\\me\\",
         'größe "\\d"',
         "two\nlines",
@@ -202,6 +204,14 @@ def test_a_file_that_is_cut_reads_to_its_last_whole_event(opening):
         assert count == sum(text in whole[:size] for text in texts)
         assert len(said) == 1
         assert "cut short" in said[0] or "may have been killed" in said[0]
+
+
+def test_reading_goes_on_after_a_name_that_cannot_be_mended_and_after_a_bracket():
+    events = [event("X", name, ts, dur=1) for ts, name in enumerate(["@", "#", "#", "c"])]
+    text = json.dumps(events).replace("@", '[{"ph": "x"}], "').replace("#", 'd["k"]')
+    with warnings_said() as said:
+        assert opened(text + text).zones["name"].to_pylist().count('d["k"]') == 4
+    assert "are not events in JSON" in said[0]
 
 
 def test_a_broken_stretch_costs_only_its_events():

@@ -101,6 +101,19 @@ def test_perfetto_loads_every_format_without_a_fault_and_finds_the_same_totals(e
     assert unfinished == rows(trace, "select count(*)::text from zones where not finished")
 
 
+@needs_perfetto
+@pytest.mark.parametrize("path", ["out.json", "out.pftrace"])
+def test_a_flow_may_start_at_a_zones_end_and_end_before_the_next(path):
+    events = [("X", "a", 0, 1), ("s", "f", 5, 1), ("f", "f", 7, 2), ("X", "b", 9, 2)]
+    keys = "ph", "name", "ts", "tid"
+    events = [dict(zip(keys, e, strict=True), pid=1, dur=5, id=1) for e in events]
+    Path("in.json").write_text(json.dumps(events))
+    saved(tracereel.open("in.json"), path)
+    query = """select a.name, b.name from flow, slice a, slice b
+               where a.id = slice_out and b.id = slice_in"""
+    assert ask_perfetto(path, query) == [[("a", "b")]]
+
+
 def awkward_trace(start):
     with tracereel.Writer("awkward.reel") as writer:
         writer.zone("main", '"</script>\n\0é', start, 100, text='a "b"\\', args={"x": float("nan")})
@@ -109,7 +122,7 @@ def awkward_trace(start):
         writer.zone("main", "empty", start + 100, 0, text="")
         writer.zone("main", "open", start + 101, None)
         writer.zone("main", "last", start + 102, 1)
-        writer.instant("other", "mark", start + 5, level="error", args={"n": 1})
+        writer.instant("other", "mark", start + 500, level="error", args={"n": 1})
         writer.counter("main", "big", start, 2**60 + 1, unit="bytes")
         writer.counter("other", "big", start + 1, 2.0)
         writer.frame("Frame", start, 50)
@@ -207,7 +220,7 @@ def test_the_first_layout_of_parquet_opens_whole():
 def test_parquet_that_another_tool_sorted_is_nested_again_and_damage_is_named():
     shutil.copytree(DATA / "parquet-1", "out")
     path = Path("out/zones/part-00000.parquet")
-    pq.write_table(pq.read_table(path).sort_by("dur_ns").replace_schema_metadata(), path)
+    pq.write_table(pq.read_table(path).sort_by("dur_ns"), path)
     query = """select name, start_ns, dur_ns, self_ns from zones
                where finished and dur_ns > 0 order by all"""
     assert rows(tracereel.open("out", strict=True), query) == rows(source("reel"), query)

@@ -113,6 +113,15 @@ def test_folders_of_runs_are_compared_by_their_spread(old, new, status):
     assert "spread" in cli("diff", "old", "new", "--fail-above", "10", status=status).stdout
 
 
+def test_a_run_that_is_cut_short_does_not_pass_for_a_fast_one():
+    events = ",".join(f'{{"ph":"X","name":"f","ts":{n}e5,"dur":5e4}}' for n in range(10))
+    Path("old.json").write_text(f"[{events}]")
+    Path("new.json").write_text(f"[{events[:100]}")
+    result = cli("diff", "old.json", "new.json", "--fail-above", "10", status=1)
+    assert "Incomplete or unreadable: new.json.\nFailed: a new run is incomplete" in result.stdout
+    cli("diff", "new.json", "new.json", "--fail-above", "10")
+
+
 def test_markdown_keeps_names_as_text():
     name = "a|b `c` <img src=x> @all\n"
     write("old.reel", (name, 100))

@@ -86,8 +86,42 @@ def test_many_become_one_dataset():
     query = """select trace, sum(dur_ns) from 'all/zones/*.parquet'
                where name = 'step' group by 1 order by 1"""
     assert duckdb.sql(query).fetchall() == [(path, sum(ns)) for path, ns in lengths.items()]
+    cli("convert", "all", "again.parquet")
+    assert cli_json("stats", "again.parquet", "--by-trace") == cli_json(
+        "stats", "ranks", "--by-trace"
+    )
     assert cli_json("stats", "all") == cli_json("stats", "ranks")
     assert cli_json("stats", "all", "--tree") == cli_json("stats", "ranks", "--tree")
+
+
+def test_traces_without_the_thread_are_passed_over():
+    write_ranks(3)
+    with warnings_said() as said:
+        found = tracereel.open_many("ranks").stats(thread="thread of [02]")
+    assert found["count"].to_pylist() == [100]
+    assert [text.split(";")[0] for text in said] == [
+        "ranks/rank1.json: no thread matches 'thread of [02]'"
+    ]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_conversion_leaves_nothing(number):
+    os.mkdir("temporary")
+    words = (
+        "convert",
+        *[DATA / "chrome/torch_cpu_train.json.gz"] * 500,
+        "out.parquet",
+        "--jobs",
+        "2",
+    )
+    environment = os.environ | {"TMPDIR": os.path.abspath("temporary")}
+    process = subprocess.Popen(
+        [TRACEREEL, *words], env=environment, stderr=subprocess.PIPE, process_group=0
+    )
+    wait_until(lambda: any(Path().glob(".tracereel-*/zones/*")))
+    (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+    assert (process.communicate()[1], process.returncode) == (b"", 128 + number)
+    assert list(Path().rglob("*")) == [Path("temporary")]
 
 
 def test_a_folder_is_one_trace_or_many():

@@ -48,8 +48,10 @@ class Comparison:
 
     #: A row for each site, with regressions and then the largest changes first.
     table: pa.Table
-    #: Whether a site, or the time in all zones together, rose by more than `fail_above` percent.
+    #: Whether there is a regression beyond `fail_above`, or only the new side has losses.
     failed: bool
+    #: The same in a sentence, which is empty without `fail_above`.
+    verdict: str
     #: The time in all zones together.
     old_ns: int
     new_ns: int
@@ -57,6 +59,8 @@ class Comparison:
     #: The traces that were read.
     old_runs: list[str]
     new_runs: list[str]
+    #: The traces that are damaged, lost events, or could not be read.
+    incomplete: list[str]
 
     def __init__(
         self,
@@ -85,7 +89,16 @@ class Comparison:
             has_grown = bool(whole.rose(fail_above)[COUNT if on == "count" else SELF])
             # A new site may be an old one under another name, so it counts only with the whole.
             is_regression = _regressions(sites, fail_above, on) & (old.has_site | has_grown)
-        self.failed = has_grown or bool(is_regression.any())
+        self.incomplete = [
+            *old.with_losses,
+            *new.with_losses,
+            *sides[0].unreadable,
+            *sides[1].unreadable,
+        ]
+        # What a run lacks would pass for time saved.
+        has_lost = bool(new.with_losses) and not old.with_losses
+        self.verdict = _verdict(fail_above, on, int(is_regression.sum()), has_grown, has_lost)
+        self.failed = self.verdict.startswith("Failed")
         self.table = self._table(sites, _changes(sites, old.has_site, new.has_site), is_regression)
 
     def __repr__(self) -> str:
@@ -155,6 +168,21 @@ def _regressions(sites: _Change, percent: float, on: str) -> Any:
         return risen[{"self": SELF, "total": OUTER, "count": COUNT}[on]]
     # Work that only moved into a function from its callees is no regression.
     return risen[OUTER] | risen[SELF] & sites.rose()[OUTER]
+
+
+def _verdict(percent: float | None, on: str, sites: int, has_grown: bool, has_lost: bool) -> str:
+    if percent is None:
+        return ""
+    how = f"{'rose in count' if on == 'count' else 'became slower'} by more than {percent:g}%."
+    if sites:
+        return f"Failed: {sites:,} site{'s' * (sites > 1)} {how}"
+    if has_grown:
+        return f"Failed: the sum of all zones {how}"
+    return (
+        "Failed: a new run is incomplete, so it looks too fast."
+        if has_lost
+        else f"Passed: nothing {how}"
+    )
 
 
 def _changes(sites: _Change, is_in_old: Any, is_in_new: Any) -> Any:

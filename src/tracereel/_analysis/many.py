@@ -17,9 +17,11 @@ from tracereel._analysis.table_stats import table_stats
 from tracereel._errors import FormatError, TraceError, TraceWarning, UsageError
 from tracereel._model import progress
 from tracereel._model.files import refuse_to_replace, whole_folder
+from tracereel._model.joined import traces_in
 from tracereel._model.keys import Keys
 from tracereel._model.selection import Threads, Time, select
 from tracereel._model.source import Source
+from tracereel._model.units import parse_duration
 from tracereel.formats._registry import open_source
 
 
@@ -114,7 +116,7 @@ class Traces:
                 for n, trace in enumerate(self.paths)
             ]
             parts = [part for _, part in self._each(jobs, selection)]
-            writer.finish(folder, parts, is_labelled=True)
+            writer.finish(folder, parts)
 
     def _each(self, job: Any, selection: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         """The result of a job, or of each one's own job, for the traces that can be read."""
@@ -130,6 +132,7 @@ class Traces:
             for path, job in zip(self.paths, jobs, strict=True)
         ]
         self.unreadable = {}
+        _check_times(selection)
         with (
             progress.task("Reading traces", len(tasks)) as advance,
             closing(workers.outcomes(tasks, self._jobs, self._scheduler)) as outcomes,
@@ -146,8 +149,9 @@ class Traces:
 
     def _labelled_rows(self, job: Any, selection: Mapping[str, Any]) -> pa.Table:
         tables = [
-            table.add_column(0, "trace", pa.repeat(as_label(path), len(table)))
-            for path, table in self._each(job, selection)
+            table.add_column(0, "trace", pa.repeat(label or as_label(path), len(table)))
+            for path, found in self._each(functools.partial(_on_each_in, job, selection), {})
+            for label, table in found
         ]
         try:
             is_alike = all(table.schema == tables[0].schema for table in tables)
@@ -168,17 +172,19 @@ class Traces:
     @contextmanager
     def _all_open(self, what: str, selection: Mapping[str, Any]) -> Iterator[list[Source]]:
         self._refuse_scheduler(what)
+        _check_times(selection)
         self.unreadable, sources = {}, []
         with ExitStack() as stack:
             for path in self.paths:
                 try:
                     source = open_source(path, self._strict, **self._options)
-                    sources.append(stack.enter_context(closing(source)))
+                    stack.enter_context(closing(source))
+                    sources.append((source, select(source, **selection)))
                 except TraceError as error:
                     self._pass_over(path, error)
             self._check_that_some_were_read()
-            yield [select(source, **selection) for source in sources]
-            for source in sources:
+            yield [selected for _, selected in sources]
+            for source, _ in sources:
                 self._afterwards(source)
 
     def _refuse_scheduler(self, what: str) -> None:
@@ -195,7 +201,7 @@ class Traces:
         if len(self.unreadable) == len(set(self.paths)):
             shared = "; the workers must see them under the same paths" * bool(self._scheduler)
             raise FormatError(
-                f"{self.paths[0]}: neither it nor any other trace can be read{shared}"
+                f"{self.paths[0]}: neither it nor any other trace can be used{shared}"
             )
 
 
@@ -206,10 +212,19 @@ def _warn_of_losses(source: Source) -> None:
         warnings.warn(text, TraceWarning, stacklevel=2)
 
 
+def _check_times(selection: Mapping[str, Any]) -> None:
+    for key in selection.keys() - {"thread"}:
+        parse_duration(selection[key] or 0)
+
+
 def _on_selection(
     job: Callable[[Source], Any], selection: Mapping[str, Any], source: Source
 ) -> Any:
     return job(select(source, **selection))
+
+
+def _on_each_in(job: Any, selection: Mapping[str, Any], source: Source) -> list[tuple[Any, Any]]:
+    return [(label, _on_selection(job, selection, trace)) for label, trace in traces_in(source)]
 
 
 def open_many(

@@ -30,6 +30,14 @@ class Side(NamedTuple):
     numbers: Any  # by run, column and site
     has_site: Any
     spans_ns: list[int]
+    #: The runs that are damaged, or lost events.
+    with_losses: list[str]
+
+
+class _Run(NamedTuple):
+    stats: pa.Table
+    span_ns: int
+    has_losses: bool
 
 
 class Runs:
@@ -41,12 +49,9 @@ class Runs:
         self._sites: dict[Identity, int] = {}
         #: Each site's name, file and line, as the last run that has it gives them.
         self.places: list[Row] = []
-        job = functools.partial(_stats_and_span, by, match)
+        job = functools.partial(_run_of, by, match)
         found = [
-            [
-                (path, *self._numbered(table), span)
-                for path, (table, span) in side._each(job, selection)
-            ]
+            [(path, run, *self._numbered(run.stats)) for path, run in side._each(job, selection)]
             for side in sides
         ]
         self.old, self.new = (self._side(runs, match) for runs in found)
@@ -85,22 +90,25 @@ class Runs:
             self.places[site] = place
         return sites, np.array([table[name].to_pylist() for name in COLUMNS], np.int64)
 
-    def _side(self, runs: list[tuple[str, list[int], Any, int]], match: str | None) -> Side:
+    def _side(self, runs: list[tuple[str, _Run, list[int], Any]], match: str | None) -> Side:
         numbers = np.zeros((len(runs), len(COLUMNS), len(self.places)), np.int64)
         has_site = np.zeros(len(self.places), np.bool_)
-        for dense, (path, sites, columns, _) in zip(numbers, runs, strict=True):
+        for dense, (path, _, sites, columns) in zip(numbers, runs, strict=True):
             # Else a recording that went wrong would pass for a fast one.
             if not sites:
                 what = "no zones" if match is None else f"no zones that match {match!r}"
                 raise UsageError(f"{path}: it has {what}, so there is nothing to compare")
             np.add.at(dense.T, sites, columns.T)
             has_site[sites] = True
-        return Side([run[0] for run in runs], numbers, has_site, [run[3] for run in runs])
+        paths, spans_ns = [path for path, *_ in runs], [run.span_ns for _, run, *_ in runs]
+        with_losses = [path for path, run, *_ in runs if run.has_losses]
+        return Side(paths, numbers, has_site, spans_ns, with_losses)
 
 
-def _stats_and_span(by: str, match: str | None, source: Source) -> tuple[pa.Table, int]:
+def _run_of(by: str, match: str | None, source: Source) -> _Run:
     start, end = source.span() or (0, 0)
-    return site_stats([source], by, match, "self", None), end - start
+    stats = site_stats([source], by, match, "self", None)
+    return _Run(stats, end - start, source.row_count("losses") > 0)
 
 
 def _tree(by: str, source: Source) -> pa.Table:

@@ -1,16 +1,20 @@
 """Doing a job on each of many traces: here, on the local cores, or on a Dask cluster."""
 
 import os
+import signal
+import tempfile
 import threading
+import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
 import tracereel
 from tracereel._errors import DamageError, FormatError, TraceError, TraceWarning, UsageError
 from tracereel._model import parallel
 from tracereel._model.files import size_on_disk
+from tracereel._model.selection import NoSuchThreadError
 from tracereel._model.source import Source
 from tracereel.formats._registry import open_source
 
@@ -55,7 +59,7 @@ def attempt(task: Task) -> Outcome:
     with closing(source):
         try:
             result = task.job(source)
-        except (FormatError, DamageError) as error:
+        except (FormatError, DamageError, NoSuchThreadError) as error:
             return Outcome(unreadable=error)
         task.afterwards(source)
     return Outcome(result)
@@ -94,22 +98,28 @@ def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
     # Unlike multiprocessing, loky neither forks our threads nor runs the user's script again.
     import loky
 
-    environment = {"OPENBLAS_NUM_THREADS": "1"}
-    executor = loky.ProcessPoolExecutor(
-        count, initializer=_follow, initargs=[os.getpid()], env=environment
-    )
-    try:
-        futures = [
-            executor.submit(attempt_as_worker, task, tracereel.__version__) for task in tasks
-        ]
+    with ExitStack() as stack:
+        # A killed worker cannot remove its own files.
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracereel-"))
+        environment = {"OPENBLAS_NUM_THREADS": "1", "TMPDIR": scratch}
+        executor = loky.ProcessPoolExecutor(
+            count, initializer=_follow, initargs=[os.getpid()], env=environment
+        )
+        stack.callback(executor.shutdown, kill_workers=True)
+        # The workers inherit the mask, and so leave Ctrl-C to us from their very start.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            futures = [
+                executor.submit(attempt_as_worker, task, tracereel.__version__) for task in tasks
+            ]
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for task, future in zip(tasks, handed_over(futures), strict=True):
             try:
                 yield future.result()
             except loky.BrokenProcessPool as error:
                 text = f"{task.path}: a worker was killed before this trace was done"
                 raise TraceError(f"{text}; if memory ran out, give fewer jobs") from error
-    finally:
-        executor.shutdown(kill_workers=True)
 
 
 def handed_over(items: list[Any]) -> Iterator[Any]:
@@ -120,14 +130,11 @@ def handed_over(items: list[Any]) -> Iterator[Any]:
 
 
 def _follow(parent: int) -> None:
-    """A worker leaves Ctrl-C to its parent, and ends with it."""
-    import signal
-    import time
+    """A worker ends with its parent."""
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

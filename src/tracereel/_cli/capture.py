@@ -1,6 +1,5 @@
 """`tracereel capture`."""
 
-import signal
 from typing import Any
 
 from tracereel._cli import options
@@ -28,7 +27,6 @@ def capture(
         raise UsageError("--fetch takes no time; give either it or --seconds")
 
     def on_start() -> None:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         say(f"Capturing {'until Ctrl-C' if seconds is None else f'for {seconds:g} s'}.")
 
     capture(address, output, seconds=0 if fetch else seconds, on_start=on_start, **choices)

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 from collections.abc import Sequence
 
 import tracereel
@@ -27,6 +28,14 @@ _SUMMARIES = {
 }
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM unwinds a command as Ctrl-C does, so that it removes its temporary files."""
+
+
+def _terminate(*signal_and_frame: object) -> None:
+    raise Terminated
+
+
 def run(words: Sequence[str]) -> int:
     name = words[0] if words else None
     if name == "--version":
@@ -41,6 +50,7 @@ def run(words: Sequence[str]) -> int:
     command = getattr(module, name)
     if name == "record":
         return command(words[1:]) or 0  # Its options end where the program's begin.
+    signal.signal(signal.SIGTERM, _terminate)
     # No command does linear algebra, and NumPy's idle threads would spin on a core that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     parser = Parser(

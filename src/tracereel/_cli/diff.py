@@ -1,7 +1,7 @@
 """`tracereel diff`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tracereel._cli import options
@@ -86,7 +86,7 @@ def diff(
     )
     notes += ["Nothing changed by more than noise."] * (not changed)
     if output == "markdown":
-        _print_markdown(_summary(found), shown, notes)
+        _print_markdown(_summary(found, _code), shown, notes)
     else:
         if shown:
             print_table(_HEADER, shown, [False, *[True] * 6, False, False])
@@ -95,7 +95,7 @@ def diff(
     return found.failed
 
 
-def _summary(found: "Comparison") -> list[str]:
+def _summary(found: "Comparison", quote: Callable[[str], str] = printable) -> list[str]:
     change = f" ({100 * (found.new_ns / found.old_ns - 1):+.1f}%)" if found.old_ns else ""
     lines = [f"Time in all zones: {duration(found.old_ns)} -> {duration(found.new_ns)}{change}."]
     noise = f"Changes under the noise floor of {duration(found.noise_floor_ns)}"
@@ -104,19 +104,10 @@ def _summary(found: "Comparison") -> list[str]:
         lines.append(f"These are the medians of {runs}.")
         noise += ", or within the runs' spread,"
     lines.append(f"{noise} do not count.")
-    if found.fail_above is not None:
-        count = sum(found.table["regression"].to_pylist())
-        what = (
-            counted(count, "site")
-            if count
-            else "the sum of all zones"
-            if found.failed
-            else "nothing"
-        )
-        how = "became slower" if found.on != "count" else "rose in count"
-        verdict = "Failed" if found.failed else "Passed"
-        lines.append(f"{verdict}: {what} {how} by more than {found.fail_above:g}%.")
-    return lines
+    if found.incomplete:
+        more = f" and {len(found.incomplete) - 1:,} more" * (len(found.incomplete) > 1)
+        lines.append(f"Incomplete or unreadable: {quote(found.incomplete[0])}{more}.")
+    return lines + [found.verdict] * bool(found.verdict)
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

@@ -27,6 +27,8 @@ def main() -> NoReturn:
     except (TraceError, OSError) as error:
         say(f"tracereel: error: {error}")
         status = 2
+    except commands.Terminated:
+        status = 128 + signal.SIGTERM
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
     except MemoryError:

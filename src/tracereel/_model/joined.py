@@ -110,6 +110,13 @@ class Joined(Source):
         return schemas, renamings
 
 
+def traces_in(source: Source) -> list[tuple[str | None, Source]]:
+    """The labels and traces of a collection, or else only the trace. A merged one is one trace."""
+    if type(source) is Joined:
+        return [(part.label, part.source) for part in source.parts]
+    return [(None, source)]
+
+
 def _id_count(source: Source, table: str) -> int:
     if table in ("tracks", "sites"):
         return source.row_count(table)

@@ -18,6 +18,10 @@ Time = int | str | None
 Threads = int | str | Iterable[int | str] | None
 
 
+class NoSuchThreadError(UsageError):
+    """Among many traces, it is a reason to pass over one."""
+
+
 def select(
     source: Source,
     since: Time = None,
@@ -53,7 +57,7 @@ def _tracks(source: Source, thread: Threads) -> list[int] | None:
         found = found or [t["id"] for t in tracks if fnmatchcase(t["name"] or "", wanted)]
         if not found:
             names = ", ".join(repr(t["name"]) for t in tracks[:8]) + ", ..." * (len(tracks) > 8)
-            raise UsageError(
+            raise NoSuchThreadError(
                 f"{source.name}: no thread matches {wanted!r}; it has {names or 'none'}"
             )
         chosen += found

@@ -1,6 +1,7 @@
 """A file's events as blocks of columns, around whatever is cut or broken."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from tracereel.formats._chrome import mending
 from tracereel.formats._chrome._splitter import Splitter
 
 _BLOCK_BYTES = 8 << 20
+_ENDING = re.compile(rb'\]\s*(?:,\s*"[^"]*(?:"\s*(?::|\Z)|\Z)|[,}]?\s*\Z)')
+_NEXT_ARRAY = re.compile(rb"\]\s*\[")
 _ROW = np.dtype(
     [
         *((name, "i8") for name in ("ts", "dur")),
@@ -60,8 +63,11 @@ class Scan:
         while True:
             self.position, goes_on = self._splitter.split(self._data, self.position, stop)
             byte = self._data[self.position : self.position + 1]
-            if goes_on or byte in b"]":
+            if goes_on or not byte or _ENDING.match(self._data, self.position):
                 return goes_on
+            if joint := _NEXT_ARRAY.match(self._data, self.position):
+                self.position = joint.end()
+                continue
             found = mending.mended_event(self._data, self.position) if byte == b"{" else None
             if found and self._splitter.split(found[0], 0, 1)[0]:
                 self.mended += 1

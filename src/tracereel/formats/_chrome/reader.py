@@ -92,6 +92,7 @@ class ChromeSource(Assembly):
     def _describe(self, members: Row) -> None:
         members.pop("traceEvents", None)
         if self.is_own:
+            self.take_trailer(members.get("tracereel_trailer"))
             return
         for key in _NOT_READ_BESIDE:
             self.skipped[f'section "{key}"'] += bool(members.get(key))
@@ -153,6 +154,8 @@ class ChromeSource(Assembly):
         return label
 
     def _add_counters(self, events: Events, places: list[Any], raw_labels: list[Any]) -> None:
+        import pyarrow.compute as pc
+
         def texts(values: Iterator[Any]) -> Any:
             return pa.array(map(own.as_text, values), pa.string()).take(to_arrow(events.label))
 
@@ -163,6 +166,11 @@ class ChromeSource(Assembly):
         }
         columns |= {"name": texts(name for name, _, _ in raw_labels), "args": events.args}
         columns |= {"track": to_arrow(tracks, tracks >= 0), "ts_ns": to_arrow(events.ts_ns)}
+        odd = events.args.filter(pc.match_substring_regex(events.args, '":[^-0-9]')).to_pylist()
+        values = (value for args in odd for value in decoded(args).values())
+        self.skipped["counters' values that are no numbers"] += sum(
+            _number(v) is None for v in values
+        )
         self.extend_span(events.ts_ns)
         self.store("counters", batch_from_arrays(_COUNTER_EVENTS, **columns))
 

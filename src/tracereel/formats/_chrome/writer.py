@@ -38,7 +38,7 @@ def write(source: Source, path: str) -> None:
             offsets, data = offsets_and_data(lines)
             out.write(data[offsets[0] + is_first : offsets[-1]])  # Each begins with a comma.
             is_first = False
-        out.write(b"\n]}\n")
+        out.write(conversion.closing().encode())
     omissions.warn(path)
 
 
@@ -60,6 +60,9 @@ class _Conversion:
         header = own.header(self._source, self._origin_ns)
         members["tracereel"] = header | {"sites": [site for site in sites if "id" in site]}
         return own.strict_json(json.dumps(members))[:-1] + ',\n"traceEvents":['
+
+    def closing(self) -> str:
+        return f'\n],"tracereel_trailer":{json.dumps(self._export.trailer())}}}\n'
 
     def lines(self) -> Iterator[Any]:
         for events in (self._instants(), self._counters(), self._slices()):
@@ -92,7 +95,7 @@ class _Conversion:
                 _member("args", own.args_with_text(None, batch["args"])),
                 "}",
             )
-            yield self._with_flows(lines, batch["flows"], where)
+            yield self._with_flows(lines, batch, where)
 
     def _counters(self) -> Iterator[Any]:
         for numbers, series, batch in self._export.counters():
@@ -136,11 +139,11 @@ class _Conversion:
                 _member("args", own.args_with_text(zones["text"], zones["args"])),
                 "}",
             )
-            yield self._with_flows(lines, zones["flows"], where)
+            yield self._with_flows(lines, zones, where)
 
-    def _with_flows(self, lines: Any, bound: Any, where: Any) -> Any:
+    def _with_flows(self, lines: Any, slices: pa.RecordBatch, where: Any) -> Any:
         """A point follows its slice, since a viewer keeps the order of equal times."""
-        if bound.null_count == len(bound):
+        if (bound := slices["flows"]).null_count == len(bound):
             return lines
         flows, owners = self._export.flows, pc.list_parent_indices(bound)
         points = to_numpy(bound.flatten())
@@ -151,7 +154,7 @@ class _Conversion:
             ',"id":',
             to_arrow(flows.flow[points]),
             where if isinstance(where, str) else where.take(owners),
-            self._times(flows.ts_ns[points]),
+            self._times(np.maximum(flows.ts_ns[points], to_numpy(slices["ts_ns"].take(owners)))),
             "}",
         )
         order = np.argsort(np.append(np.arange(len(lines)), to_numpy(owners)), kind="stable")

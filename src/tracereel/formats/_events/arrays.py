@@ -39,8 +39,17 @@ def mixed(*numbers: Any) -> Any:
 
 def mapped_pairs(high: Any, low: Any, function: Callable[[int, int], Any]) -> tuple[Any, list[Any]]:
     """A number for each pair, and for each number `function` of its pair."""
-    highs, high = np.unique(high, return_inverse=True)
-    lows, low = np.unique(low, return_inverse=True)
-    used, numbers = np.unique(high * len(lows) + low, return_inverse=True)
+    (highs, high), (lows, low) = numbered(high), numbered(low)
+    used, numbers = numbered(high * len(lows) + low)
     pairs = highs[used // max(1, len(lows))].tolist(), lows[used % max(1, len(lows))].tolist()
     return numbers, list(map(function, *pairs))
+
+
+def numbered(values: Any) -> tuple[Any, Any]:
+    """The distinct integers in order, and each one's place among them."""
+    least = int(values.min()) if len(values) else 0
+    if not len(values) or int(values.max()) - least > 4 * len(values):
+        return np.unique(values, return_inverse=True)
+    offsets = values - least
+    is_used = np.bincount(offsets) > 0
+    return np.flatnonzero(is_used) + least, (np.cumsum(is_used) - 1).take(offsets)

@@ -102,6 +102,7 @@ class Assembly(Source):
         self._spool = Spool()
         self._stored: dict[str, list[tuple[Place, pa.Schema]]] = defaultdict(list)
         self._span: Span | None = None
+        self._track_ends: dict[int, int] = {}
 
     def track(self, key: Hashable, describe: Callable[[], Row]) -> int:
         if key not in self._track_ids:
@@ -117,12 +118,20 @@ class Assembly(Source):
         origin_ns = own.part(header, "origin_ns", int)
         self.origin_ns = origin_ns if abs(origin_ns) < TIME_LIMIT else 0
 
+    def take_trailer(self, trailer: Any) -> None:
+        """Where the zones end that never did."""
+        for track, end_ns in own.part(trailer, "track_ends", dict).items():
+            number = self._track_ids.get(("own", track))
+            if number is not None and type(end_ns) is int and abs(end_ns) < TIME_LIMIT:
+                self._track_ends[number] = end_ns
+                self.extend_span(np.array([end_ns]))
+
     def own_track(self, row: Row) -> int:
         """From what our writers note of a lane. Frames and the lack of a track are negative."""
         if row.get("kind") == own.FRAMES:
             self._frame_names.append(own.as_text(row.get("name")))
             return NONE - len(self._frame_names)
-        return self.track(("own", row["id"]), row.copy) if type(row.get("id")) is int else NONE
+        return self.track(("own", str(row["id"])), row.copy) if type(row.get("id")) is int else NONE
 
     def add(self, events: Events, labels: Sequence[Label]) -> None:
         for letters, add in (
@@ -191,7 +200,7 @@ class Assembly(Source):
 
     def _nested(self, *without: str) -> Iterator[pa.RecordBatch]:
         _, end_ns = self._span or (0, 0)
-        ends = dict.fromkeys(range(len(self.tracks)), end_ns)
+        ends = dict.fromkeys(range(len(self.tracks)), end_ns) | self._track_ends
         return nest_sorted(self._zones.batches(without), ends)
 
     def _site(self, label: Label) -> int:

@@ -13,7 +13,7 @@ from tracereel._model.lanes import SHAPE, Lanes
 from tracereel._model.nesting import nest
 from tracereel._model.omissions import Omissions
 from tracereel._model.rows import Row
-from tracereel._model.source import Source
+from tracereel._model.source import EARLIEST, Source
 from tracereel._model.tables import nulls
 from tracereel.formats._events import own
 from tracereel.formats._events.arrays import mapped
@@ -53,6 +53,7 @@ class Export:
         self.placement = Placement(tracks)
         self.flows = FlowPoints(source)
         self._unfinished = 0
+        self._track_ends: dict[int, int] = {}
         # For each track, how many unfinished zones there were before its last finished one.
         self._last_stray = np.zeros(len(tracks), np.int64)
         for table in _NOT_WRITTEN:
@@ -94,6 +95,10 @@ class Export:
             self._omissions.changed(f"{moved}, and are on further tracks")
         self._omissions.left_out("points of flows that lie in no zone", self.flows.unbound())
 
+    def trailer(self) -> Row:
+        """For our reader, once the slices have been taken."""
+        return {"track_ends": self._track_ends}
+
     def place_numbers(self, tracks: Any, field: str) -> Any:
         return mapped(tracks, lambda track: getattr(self.placement.place(track), field), np.int64)
 
@@ -123,7 +128,9 @@ class Export:
                 tracks, starts, lengths = (to_numpy(batch.column(name)) for name in SHAPE[:3])
                 columns = {name: batch.column(name) for name in (*SHAPE, "site", *ZONE_TEXTS)}
                 columns["unfinished"] = self._number_unfinished(tracks, batch.column("finished"))
-                columns["flows"] = self.flows.bind(tracks, starts, lengths)
+                columns["flows"] = self.flows.bind(
+                    tracks, starts, lengths, to_numpy(batch["depth"])
+                )
                 yield pa.record_batch(columns | dict.fromkeys(more, columns["dur_ns"]))
 
     def _number_unfinished(self, tracks: Any, finished: Any) -> Any:
@@ -140,6 +147,8 @@ class Export:
     ) -> Iterator[tuple[Place, pa.RecordBatch]]:
         if edges.column("unfinished").null_count < len(edges):
             numbers, begins = to_numpy(edges["unfinished"], 0), to_numpy(edges["begins"])
+            if len(ends := to_numpy(edges["ts_ns"])[(numbers > 0) & ~begins]):
+                self._track_ends[track] = max(int(ends[-1]), self._track_ends.get(track, EARLIEST))
             # On its own lane, one that finished zones follow would take the end of one of them.
             is_stray = (numbers > 0) & (numbers <= self._last_stray[track])
             if (is_stray & begins).any():

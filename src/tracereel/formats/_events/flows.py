@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.arrays import distinct, to_arrow, to_numpy
-from tracereel._model.source import Source
+from tracereel._model.source import EARLIEST, Source
 from tracereel._model.tables import nulls
 
 
@@ -33,18 +33,23 @@ class FlowPoints:
     def unbound(self) -> int:
         return sum(map(len, self._free.values()))
 
-    def bind(self, tracks: Any, starts: Any, lengths: Any) -> Any:
-        """For each slice, a list of points or null. Inner slices must come first."""
+    def bind(self, tracks: Any, starts: Any, lengths: Any, depths: Any = None) -> Any:
+        """For each slice, a list of points or null. Inner slices must come first.
+
+        A point that no slice holds may go to an outermost one: at its very end or, if it ends its
+        flow, before it, as Chrome's format has it.
+        """
         kind, found = pa.list_(pa.int64()), []
         for track in distinct(tracks).tolist() if self._free else ():
-            if (free := self._free.get(track)) is not None and len(free):
-                rows, times = np.flatnonzero(tracks == track), self.ts_ns[free]
-                low = np.searchsorted(times, starts[rows])
-                counts = np.searchsorted(times, starts[rows] + np.maximum(1, lengths[rows])) - low
-                held = np.arange(counts.sum()) + np.repeat(low - counts.cumsum() + counts, counts)
-                taken, first = np.unique(held, return_index=True)
-                found.append((np.repeat(rows, counts)[first], free[taken]))
-                self._free[track] = np.delete(free, taken)
+            if len(self._free.get(track, ())):
+                rows = np.flatnonzero(tracks == track)
+                first, last = starts[rows], starts[rows] + lengths[rows]
+                found.append(self._claim(track, rows, first, np.maximum(last, first + 1)))
+                if depths is not None and (is_root := depths[rows] == 0).any():
+                    rows, first, last = rows[is_root], first[is_root], last[is_root]
+                    before = np.append(EARLIEST, first[:-1])
+                    found.append(self._claim(track, rows, before, first, only_ends=True))
+                    found.append(self._claim(track, rows, last, last + 1))
         if not found:
             return nulls(len(tracks), kind)
         owners, points = map(np.concatenate, zip(*found, strict=True))
@@ -52,3 +57,16 @@ class FlowPoints:
         offsets = to_arrow(np.append(0, counts.cumsum()).astype(np.int32))
         points = to_arrow(points[np.argsort(owners, kind="stable")])
         return pa.ListArray.from_arrays(offsets, points, kind, mask=to_arrow(counts == 0))
+
+    def _claim(
+        self, track: int, rows: Any, lows: Any, highs: Any, only_ends: bool = False
+    ) -> tuple[Any, Any]:
+        """Each free point goes to the first row whose range has it. Returns rows and points."""
+        free = self._free[track]
+        first = np.searchsorted(self.ts_ns[free], lows)
+        counts = np.maximum(0, np.searchsorted(self.ts_ns[free], highs) - first)
+        held = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
+        taken, places = np.unique(held, return_index=True)
+        is_wanted = self.step[free[taken]] >= 2 * only_ends
+        self._free[track] = np.delete(free, taken[is_wanted])
+        return np.repeat(rows, counts)[places[is_wanted]], free[taken[is_wanted]]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import ZONE_TEXTS, to_arrow, to_numpy
+from tracereel._model.arrays import ZONE_TEXTS, take, to_arrow, to_numpy
 from tracereel._model.tables import make_schema, with_columns
 from tracereel.formats._events._pairer import pair
 from tracereel.formats._events.arrays import mapped_pairs
@@ -39,9 +39,10 @@ class Pairing:
             pair(len(rows), keys, names, groups, lanes, ends)
             rows = with_columns(rows, lane=to_arrow(lanes))
             closed = np.flatnonzero(ends >= 0)
+            of_ends = [name for name in ("ts_ns", "args") if name in rows.column_names]
             self.lone_ends += len(rows) - int(begins.sum()) - len(closed)
-            yield self._zones(rows.take(to_arrow(closed)), rows.take(to_arrow(ends[closed])))
-            still_open = rows.filter(to_arrow(ends == NONE))
+            yield self._zones(take(rows, closed), take(rows.select(of_ends), ends[closed]))
+            still_open = take(rows, np.flatnonzero(ends == NONE))
         if still_open:
             yield self._zones(still_open, None)
 

@@ -5,8 +5,6 @@ import os
 MANIFEST = "tracereel.json"
 VERSION = 1
 TYPED_EVENTS = "typed_events"
-#: A file that lacks this key was written by another tool, and its rows may be in any order.
-OWN_KEY = b"tracereel"
 
 
 def part_name(number: int) -> str:

@@ -20,7 +20,7 @@ from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.rows import BATCH_ROWS, Row, Span
 from tracereel._model.source import Source
 from tracereel._model.tables import DEFINITIONS, SCHEMAS, conform, nulls, with_columns
-from tracereel.formats._parquet import MANIFEST, OWN_KEY, VERSION, is_dataset, part_name
+from tracereel.formats._parquet import MANIFEST, VERSION, is_dataset, part_name
 
 _FAULTS = (pa.ArrowException, OSError, ValueError)
 
@@ -56,6 +56,7 @@ class _Part(Source):
         self._span = entry["span"] and (int(entry["span"][0]), int(entry["span"][1]))
         self._rows = {table: int(count) for table, count in dict(entry["rows"]).items()}
         self._events = {event: str(dataset) for event, dataset in dict(entry["events"]).items()}
+        self._zones_bytes = entry.get("zones_bytes")
         self._folder, self._file_name = os.path.abspath(folder), part_name(int(entry["number"]))
 
     def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
@@ -153,8 +154,9 @@ class _Part(Source):
         footer = self._footer("zones")
         site_names = self._definitions["sites"]["name"].combine_chunks().fill_null("")
         zones = (_with_own_names(batch, site_names) for batch in map(self._checked, batches))
-        if not footer or OWN_KEY in (footer.metadata or {}):
+        if not footer or os.path.getsize(self._path("zones")) == self._zones_bytes:
             return zones
+        # Another tool wrote it, in an order of its own.
         _, end_ns = self._span or (0, 0)
         loose = (
             with_columns(z, dur_ns=pc.if_else(z["finished"], z["dur_ns"], None)) for z in zones

@@ -14,19 +14,24 @@ import pyarrow.parquet as pq
 
 from tracereel._model.arrays import to_arrow, to_numpy
 from tracereel._model.files import file_errors, whole_file, whole_folder
+from tracereel._model.joined import traces_in
 from tracereel._model.omissions import Omissions
 from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._model.tables import SCHEMAS
-from tracereel.formats._parquet import MANIFEST, OWN_KEY, TYPED_EVENTS, VERSION, part_name
+from tracereel.formats._parquet import MANIFEST, TYPED_EVENTS, VERSION, part_name
 
 _GROUP_BYTES = 32 << 20
 
 
 def write(source: Source, path: str) -> None:
     with whole_folder(path) as folder:
-        finish(folder, [write_part(source, folder, 0, None)], is_labelled=False)
+        parts = [
+            write_part(trace, folder, n, label)
+            for n, (label, trace) in enumerate(traces_in(source))
+        ]
+        finish(folder, parts)
 
 
 def write_part(source: Source, folder: str, number: int, label: str | None) -> Row:
@@ -42,10 +47,12 @@ def write_part(source: Source, folder: str, number: int, label: str | None) -> R
                 rows[table] = rows.get(table, 0) + len(group)
     metadata = {key: value for key, value in source.metadata.items() if key != "session"}
     about = {"number": number, "trace": label, "metadata": metadata, "span": source.span()}
+    if "zones" in rows:
+        about["zones_bytes"] = os.path.getsize(os.path.join(folder, "zones", part_name(number)))
     return about | {"rows": rows, "events": _write_events(source, folder, number)}
 
 
-def finish(folder: str, parts: Sequence[Row], is_labelled: bool) -> None:
+def finish(folder: str, parts: Sequence[Row]) -> None:
     """Every dataset has a file, and none is left from a trace that failed or a worker that died."""
     kept = {
         os.path.join(folder, dataset, part_name(part["number"]))
@@ -57,7 +64,9 @@ def finish(folder: str, parts: Sequence[Row], is_labelled: bool) -> None:
             os.unlink(path)
     for table in SCHEMAS.keys() - {table for part in parts for table in part["rows"]}:
         schema = (
-            SCHEMAS[table].append(pa.field("trace", pa.string())) if is_labelled else SCHEMAS[table]
+            SCHEMAS[table].append(pa.field("trace", pa.string()))
+            if parts[0]["trace"] is not None
+            else SCHEMAS[table]
         )
         with _file(folder, table, parts[0]["number"], schema):
             pass
@@ -87,7 +96,6 @@ def _file(folder: str, dataset: str, number: int, schema: pa.Schema) -> Iterator
         whole_file(os.path.join(folder, dataset, part_name(number))) as file,
         pq.ParquetWriter(file, schema, **settings) as writer,
     ):
-        writer.add_key_value_metadata({OWN_KEY: str(VERSION)})
         yield writer
 
 

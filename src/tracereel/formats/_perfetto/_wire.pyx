@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
-from tracereel._model.native cimport Cursor, Vector, append, items_of, push, take
+from tracereel._model.native cimport Cursor, Vector, append, items_of, take
 
 import pyarrow as pa
 
@@ -15,6 +15,10 @@ cdef enum:
     FIXED_32 = 5
     # A packet of an event, without its body and extras, is never longer.
     FRAME_BYTES = 64
+
+cpdef enum:
+    # Higher numbers of fields count as the last of these.
+    NUMBERS = 2048
 
 
 # The value of bytes is where they start. Other fields have a negative `end`.
@@ -78,35 +82,106 @@ def whole_packets(data, Py_ssize_t position, Py_ssize_t stop):
     return position
 
 
-def split(data, Py_ssize_t count, starts, ends):
-    """The Fields of all these messages, and the numbers of the malformed ones, which give none."""
-    cdef Cursor whole = cursor_of(data), cursor
-    cdef const int64_t *start = <int64_t *>items_of(starts, count, 8)
-    cdef const int64_t *end = <int64_t *>items_of(ends, count, 8)
-    cdef Vector found = Vector(NULL, 0, 0), malformed = Vector(NULL, 0, 0)
-    cdef Field *field
-    cdef Py_ssize_t owner = 0, sound = 0
-    try:
-        while owner < count:
+cdef class Spans:
+    """Messages of one type: where each starts and ends in the data."""
+
+    cdef object owners
+    cdef Cursor whole
+    cdef Py_ssize_t count
+    cdef const int64_t *start
+    cdef int64_t *end
+
+    def __cinit__(self, data, starts, ends):
+        self.owners, self.whole, self.count = (data, starts, ends), cursor_of(data), len(starts)
+        self.start = <int64_t *>items_of(starts, self.count, 8)
+        self.end = <int64_t *>items_of(ends, self.count, 8)
+
+    cdef inline int enter(self, Cursor *cursor, Py_ssize_t row) except -1 nogil:
+        cursor[0] = self.whole
+        take(cursor, self.start[row])
+        cursor.at = take(cursor, self.end[row] - self.start[row])
+        cursor.end = self.whole.at + self.end[row]
+        return 0
+
+    def split(self, wanted, counts):
+        """For each wanted number that occurs: its last field's value in every row, then the ends.
+
+        Both arrays have an entry for each of NUMBERS. A malformed message becomes empty, and the
+        second result counts those.
+        """
+        cdef const uint8_t *is_wanted = <uint8_t *>items_of(wanted, NUMBERS, 1)
+        cdef int64_t *count = <int64_t *>items_of(counts, NUMBERS, 8)
+        cdef int64_t *cells[NUMBERS]
+        cdef Py_ssize_t row = 0, malformed = 0, number
+        cdef Cursor cursor
+        cdef Field field
+        memset(cells, 0, sizeof(cells))
+        columns = {}
+        while row < self.count:
             try:
                 with nogil:
-                    while owner < count:
-                        sound, cursor = found.length, whole
-                        take(&cursor, start[owner])
-                        cursor.at = take(&cursor, end[owner] - start[owner])
-                        cursor.end = whole.at + end[owner]
+                    while row < self.count:
+                        self.enter(&cursor, row)
                         while cursor.at < cursor.end:
-                            field = <Field *>push(&found, sizeof(Field))
-                            field.owner = owner
-                            read_field(&cursor, whole.at, field)
-                        owner += 1
+                            read_field(&cursor, self.whole.at, &field)
+                            number = min(field.number, NUMBERS - 1)
+                            count[number] += 1
+                            if not is_wanted[number]:
+                                continue
+                            if not cells[number]:
+                                with gil:
+                                    columns[number] = bytearray(16 * self.count)
+                                    cells[number] = <int64_t *>items_of(columns[number], self.count, 16)
+                            cells[number][row], cells[number][self.count + row] = field.value, field.end
+                        row += 1
             except ValueError:
-                (<int64_t *>push(&malformed, 8))[0] = owner
-                found.length, owner = sound, owner + 1
-        return (<char *>found.items)[:found.length * sizeof(Field)], (<char *>malformed.items)[:malformed.length * 8]
-    finally:
-        free(found.items)
-        free(malformed.items)
+                for number in columns:
+                    cells[number][row] = cells[number][self.count + row] = 0
+                self.end[row], row, malformed = self.start[row], row + 1, malformed + 1
+        return columns, malformed
+
+    def occurrences(self, int32_t number):
+        """The bytes of every Field of this number."""
+        cdef Vector found = Vector(NULL, 0, 0)
+        cdef Cursor cursor
+        cdef Field field
+        cdef Py_ssize_t row
+        try:
+            with nogil:
+                for row in range(self.count):
+                    self.enter(&cursor, row)
+                    field.owner = row
+                    while cursor.at < cursor.end:
+                        read_field(&cursor, self.whole.at, &field)
+                        if field.number == number:
+                            append(&found, &field, sizeof(Field))
+            return (<char *>found.items)[:found.length]
+        finally:
+            free(found.items)
+
+    def gather(self, wanted, offsets):
+        """The messages with only the fields whose entry in `wanted` is set. Fills `offsets`."""
+        cdef const uint8_t *is_wanted = <uint8_t *>items_of(wanted, NUMBERS, 1)
+        cdef int64_t *offset = <int64_t *>items_of(offsets, self.count + 1, 8)
+        cdef Vector text = Vector(NULL, 0, 0)
+        cdef const uint8_t *start
+        cdef Cursor cursor
+        cdef Field field
+        cdef Py_ssize_t row
+        try:
+            with nogil:
+                offset[0] = 0
+                for row in range(self.count):
+                    self.enter(&cursor, row)
+                    while cursor.at < cursor.end:
+                        start = cursor.at
+                        read_field(&cursor, self.whole.at, &field)
+                        if is_wanted[min(field.number, NUMBERS - 1)]:
+                            append(&text, start, cursor.at - start)
+                    offset[row + 1] = text.length
+            return (<char *>text.items)[:text.length]
+        finally:
+            free(text.items)
 
 
 def fields(data):
@@ -144,34 +219,6 @@ cdef inline int size_of(uint64_t value) noexcept nogil:
     while value >= 128:
         size, value = size + 1, value >> 7
     return size
-
-
-def gather(data, Py_ssize_t count, fields, Py_ssize_t messages, offsets):
-    """Messages that have only these Fields, in which every integer is a varint. Fills `offsets`."""
-    cdef Cursor whole = cursor_of(data), cursor
-    cdef const Field *field = <Field *>items_of(fields, count, sizeof(Field))
-    cdef const Field *last = field + count
-    cdef int64_t *offset = <int64_t *>items_of(offsets, messages + 1, 8)
-    cdef Vector text = Vector(NULL, 0, 0)
-    cdef uint8_t head[20]
-    cdef uint8_t *at
-    cdef Py_ssize_t owner, size
-    try:
-        with nogil:
-            offset[0] = 0
-            for owner in range(messages):
-                while field < last and field.owner == owner:
-                    size, cursor = field.end - field.value, whole
-                    at = put_varint(head, <uint64_t>field.number << 3 | BYTES * (field.end >= 0))
-                    append(&text, head, put_varint(at, field.value if field.end < 0 else size) - head)
-                    if field.end >= 0:
-                        take(&cursor, field.value)
-                        append(&text, take(&cursor, size), size)
-                    field += 1
-                offset[owner + 1] = text.length
-        return (<char *>text.items)[:text.length]
-    finally:
-        free(text.items)
 
 
 def varints(Py_ssize_t count, values, offsets):

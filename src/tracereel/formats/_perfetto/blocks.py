@@ -37,7 +37,7 @@ def packet_blocks(data: Any, faults: list[Row]) -> Iterator[Messages]:
 
 
 def _packets(block: bytes) -> Messages:
-    return Messages(block, np.zeros(1), np.array([len(block)])).all_children(1)
+    return Messages([1], block, np.zeros(1), np.array([len(block)])).all_children(1, Packet)
 
 
 def _expanded(block: bytes, faults: list[Row]) -> Iterator[Messages]:

@@ -1,6 +1,7 @@
 """Reading protobuf: one message, or many of one type as columns."""
 
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -60,15 +61,15 @@ def text_of(value: Any) -> str | None:
 
 
 class Messages:
-    def __init__(self, data: bytes, starts: Any, ends: Any) -> None:
-        self._data, self._starts, self._ends = data, starts.astype(np.int64), ends.astype(np.int64)
-        fields, malformed = _wire.split(data, len(starts), self._starts, self._ends)
-        #: How many are not protobuf. They have no fields.
-        self.malformed = len(malformed) // 8
-        self._fields = np.frombuffer(fields, _FIELD)
-        self._numbers = np.minimum(self._fields["number"], 2**16 - 1).astype(np.uint16)
-        self._by_number: dict[int, Any] = {}
-        counts = np.bincount(self._numbers)
+    """`kind` has the numbers of the fields that can be asked for by row."""
+
+    def __init__(self, kind: Iterable[int], data: bytes, starts: Any, ends: Any) -> None:
+        self._kind, self._data = kind, data
+        self._starts, self._ends = starts.astype(np.int64), ends.astype(np.int64)
+        self._spans = _wire.Spans(data, self._starts, self._ends)
+        counts = np.zeros(_wire.NUMBERS, np.int64)
+        #: `malformed` counts those that are not protobuf. They have no fields.
+        self._columns, self.malformed = self._spans.split(_flags(kind), counts)
         #: How often each field occurs.
         self.counts = {number: int(counts[number]) for number in np.flatnonzero(counts).tolist()}
 
@@ -80,15 +81,16 @@ class Messages:
 
     def has(self, *numbers: int) -> npt.NDArray[np.bool_]:
         found = np.zeros(len(self), np.bool_)
-        for number in numbers:
-            found[self._named(number)["owner"]] = True
+        for number in self._columns.keys() & numbers:
+            found |= self._column(number)[1] != 0
         return found
 
     def integers(self, number: int) -> npt.NDArray[np.int64]:
         """0 where it is missing. An unsigned one may wrap."""
-        fields, values = self._named(number), np.zeros(len(self), np.int64)
-        values[fields["owner"]] = np.where(fields["end"] < 0, fields["value"].view(np.int64), 0)
-        return values
+        if number not in self._columns:
+            return np.zeros(len(self), np.int64)
+        values, ends = self._column(number)
+        return np.where(ends < 0, values, 0)
 
     def repeated(self, number: int, is_fixed: bool = False) -> tuple[Any, Any]:
         """The row of each integer, and the integers. They may be packed."""
@@ -107,37 +109,40 @@ class Messages:
             owners += [owner] * (len(values) - len(owners))
         return np.array(owners, np.int32), np.array(values, np.uint64).view(np.int64)
 
-    def child(self, number: int) -> "Messages":
+    def child(self, number: int, kind: Iterable[int]) -> "Messages":
         """One for each row, which is empty where the field is missing."""
-        fields, (starts, ends) = self._with_bytes(number), np.zeros((2, len(self)), np.int64)
-        starts[fields["owner"]], ends[fields["owner"]] = fields["value"], fields["end"]
-        return Messages(self._data, starts, ends)
+        starts, ends = self._column(number)
+        return Messages(kind, self._data, starts * (ends > 0), np.maximum(ends, 0))
 
-    def all_children(self, number: int) -> "Messages":
-        fields = self._with_bytes(number)
-        return Messages(self._data, fields["value"], fields["end"])
+    def all_children(self, number: int, kind: Iterable[int]) -> "Messages":
+        """That field must have bytes."""
+        fields = self._named(number)
+        return Messages(kind, self._data, fields["value"], fields["end"])
 
     def where(self, is_wanted: npt.NDArray[np.bool_]) -> "Messages":
         if is_wanted.all():
             return self
-        return Messages(self._data, self._starts[is_wanted], self._ends[is_wanted])
+        return Messages(self._kind, self._data, self._starts[is_wanted], self._ends[is_wanted])
 
     def distinct(self, *numbers: int) -> tuple[Any, list[Message]]:
         """A number for each row, and what these are: the messages with only the given fields."""
-        wanted = np.zeros(2**16, np.bool_)
-        wanted[list(numbers)] = True
-        fields = self._fields.compress(wanted.take(self._numbers))
         offsets = np.empty(len(self) + 1, np.int64)
-        data = _wire.gather(self._data, len(fields), fields, len(self), offsets)
-        encoded = binaries(offsets, data).dictionary_encode()
+        encoded = binaries(
+            offsets, self._spans.gather(_flags(numbers), offsets)
+        ).dictionary_encode()
         return to_numpy(encoded.indices), list(map(Message, encoded.dictionary.to_pylist()))
 
-    def _named(self, number: int) -> Any:
-        if number not in self._by_number:
-            rows: Any = np.flatnonzero(self._numbers == number) if number in self.counts else []
-            self._by_number[number] = self._fields.take(rows)
-        return self._by_number[number]
+    def _column(self, number: int) -> Any:
+        """Its values; and 0 where it is missing, -1 for a number, or where its bytes end."""
+        data = self._columns.get(number) or bytes(16 * len(self))
+        return np.frombuffer(data, np.int64).reshape(2, len(self))
 
-    def _with_bytes(self, number: int) -> Any:
-        fields = self._named(number)
-        return fields if (fields["end"] >= 0).all() else fields.compress(fields["end"] >= 0)
+    def _named(self, number: int) -> Any:
+        found = self._spans.occurrences(number) if number in self.counts else b""
+        return np.frombuffer(found, _FIELD)
+
+
+def _flags(numbers: Iterable[int]) -> Any:
+    flags = np.zeros(_wire.NUMBERS, np.bool_)
+    flags[list(numbers)] = True
+    return flags

@@ -1,8 +1,6 @@
 """Perfetto's track events as a Source. The file is read once, as it is opened."""
 
-import json
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from tracereel._model.files import mapped_file
 from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Row
 from tracereel.formats._events import assembly, own
-from tracereel.formats._events.arrays import among, mapped, mapped_pairs, mixed, text_hash
+from tracereel.formats._events.arrays import among, mapped, mapped_pairs, mixed, numbered, text_hash
 from tracereel.formats._events.assembly import Assembly, Events, Label
 from tracereel.formats._perfetto import details, numbers
 from tracereel.formats._perfetto.blocks import packet_blocks
@@ -57,6 +55,8 @@ class PerfettoSource(Assembly):
             self.losses.append({"count": self._unusable, "reason": reason})
         if (offset_ns := self._sequences.clocks.unix_offset_ns()) is not None:
             self.metadata["unix_offset_ns"] = offset_ns
+        for trailer in self._sequences.own_notes[1:]:
+            self.take_trailer(trailer)
         self._tracks.name_tracks()
         self.finish()
 
@@ -64,10 +64,9 @@ class PerfettoSource(Assembly):
         if not len(packets):
             return
         state, states = self._sequences.follow(packets)
-        if not self.is_own and self._sequences.own_header:
-            with suppress(ValueError, RecursionError):
-                self.take_header(json.loads(self._sequences.own_header))
-        events = packets.child(Packet.TRACK_EVENT)
+        if not self.is_own and self._sequences.own_notes:
+            self.take_header(self._sequences.own_notes[0])
+        events = packets.child(Packet.TRACK_EVENT, Event)
         times = self._sequences.times(packets, events, state, states) + self.origin_ns
         for number in packets.counts.keys() - set(Packet):
             if what := numbers.OTHER_PACKETS.get(number, f"packets with field {number}"):
@@ -82,7 +81,7 @@ class PerfettoSource(Assembly):
             self._add_events(events.where(is_kept), times[is_kept], state[is_kept], states)
 
     def _add_events(self, events: Messages, times: Any, state: Any, states: list[State]) -> None:
-        legacy, uuids = events.child(Event.LEGACY), events.integers(Event.TRACK)
+        legacy, uuids = events.child(Event.LEGACY, Legacy), events.integers(Event.TRACK)
         defaults = np.array([each.track() for each in states], np.int64)[state]
         uuids = np.where(events.has(Event.TRACK), uuids, defaults)
         phase = _PHASES.take(events.integers(Event.TYPE), mode="clip")
@@ -100,7 +99,7 @@ class PerfettoSource(Assembly):
             self._malformed += 1
         self.extend_span(times[is_read | ~is_old & (phase == ord("C"))])
         label, labels = self._labels(events, legacy, state, states)
-        used, places = np.unique(uuids[is_read], return_inverse=True)
+        used, places = numbered(uuids[is_read])
         track = np.zeros(len(events), np.int32)
         track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[places]
         length = legacy.integers(Legacy.DURATION_US).clip(-1, assembly.TIME_LIMIT // 1000) * 1000

@@ -1,7 +1,9 @@
 """What a sequence of packets has said before each: interned texts, defaults and clocks."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -43,7 +45,8 @@ class State:
 class Sequences:
     def __init__(self, tracks: Tracks) -> None:
         self.clocks = Clocks()
-        self.own_header: str | None = None
+        #: The header and the trailer of one of our own files.
+        self.own_notes: list[Any] = []
         self.gaps = self.malformed = 0
         self._tracks = tracks
         self._current: dict[int, State] = {}
@@ -121,7 +124,9 @@ class Sequences:
                 entry = Message(data)
                 state.interned[table, entry.integer(1)] = entry
         self._tracks.describe(packet)
-        self.own_header = self.own_header or packet.text(Packet.OWN)
+        if Packet.OWN in packet:
+            with suppress(ValueError, RecursionError):
+                self.own_notes[1:] = [json.loads(packet.text(Packet.OWN) or "")]
         return state
 
 

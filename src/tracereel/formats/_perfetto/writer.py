@@ -66,6 +66,7 @@ class _Conversion:
         for descriptors, events in map_ahead(_encoded, ((self._new_tracks(), j) for j in jobs)):
             yield from (descriptors, events)
         yield self._new_tracks()
+        yield _packet(field(Packet.OWN, json.dumps(self._export.trailer())))
         self._omissions.left_out("colours of sites", sum(bool(s.get("color")) for s in sites))
         if len(self._export.flows.flow):
             self._omissions.changed("flows take the names and start times of the zones they join")
