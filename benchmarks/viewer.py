@@ -43,6 +43,7 @@ new MutationObserver(() => {
   const zones = Number(timeline.dataset.zones), isWhole = !document.querySelector(".top .loading");
   requestAnimationFrame(() => setTimeout(() => {
     pictures.push({ zones, isWhole, at: Date.now() / 1000, ms: performance.now() - window.asked });
+    window.onPicture?.(pictures.at(-1).ms);
   }));
 }).observe(document, { subtree: true, attributeFilter: ["data-zones"] });
 """
@@ -190,26 +191,28 @@ def roam(page):
     chance = random.Random(1)
 
     def timed(action, *arguments):
-        count = page.evaluate("pictures.length")
+        # Polling would take a core from what is measured.
+        page.evaluate(
+            "() => { window.next = new Promise((done) => { window.onPicture = done; }); }"
+        )
         action(*arguments)
-        page.wait_for_function("(count) => pictures.length > count", arg=count, polling=20)
-        return page.evaluate("pictures.at(-1).ms")
+        return page.evaluate("window.next")
 
-    def wheel(turn):
+    def zoom(turn):
         page.keyboard.down("Control")
-        page.mouse.wheel(0, turn)
+        yield timed(page.mouse.wheel, 0, turn)
         page.keyboard.up("Control")
 
     for _ in range(4):
         for level in range(20):
             page.mouse.move(chance.uniform(500, 1300), 300)
-            yield timed(wheel, -277)  # halves the view
+            yield from zoom(-277)  # halves the view
             yield timed(page.keyboard.press, chance.choice("ad"))
             if level >= 8:
                 yield timed(page.mouse.click, chance.uniform(300, 1500), 60)  # in the overview
         page.mouse.move(800, 300)
         for _ in range(20):
-            yield timed(wheel, 277)
+            yield from zoom(277)
         page.keyboard.press("0")
         page.wait_for_timeout(300)
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, 
     from tracereel._viewer.index import Index
     from tracereel._viewer.server import serve
 
+    # A picture takes the GIL many times, and should not wait 5 ms for it each time.
+    sys.setswitchinterval(0.0005)
     # An ignored Ctrl-C is inherited from a shell's `&`, and there is no other way to end this.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

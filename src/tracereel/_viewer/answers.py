@@ -14,7 +14,6 @@ from tracereel._viewer.search import Search
 
 _ROWS = 20_000
 _BOXES = 20_000
-_PATIENCE_SECONDS = 0.1
 _RIGHT_OF_WAY_SECONDS = 0.15
 
 
@@ -27,8 +26,9 @@ class Answers:
         self._of_whole_trace: dict[str, Row] = {}
         self._last_picture = 0.0
 
-    def outline(self, check: Check) -> Row:
-        self._index.is_built.wait(_PATIENCE_SECONDS)
+    def outline(self, check: Check, patience: float = 0) -> Row:
+        """It waits this many seconds for the index to be whole."""
+        self._index.is_built.wait(patience)
         return outline.outline(self._index)
 
     def picture(self, check: Check, **view: Any) -> bytes:

@@ -18,7 +18,6 @@ from tracereel._viewer.arrows import Arrows
 from tracereel._viewer.layer import Layer
 from tracereel._viewer.marks import ROW_COLUMNS, Marks
 from tracereel._viewer.overlaps import spread_out
-from tracereel._viewer.pieces import Piece
 from tracereel._viewer.plots import Plot, read_plots
 from tracereel._viewer.shelf import Shelf
 from tracereel.formats._reel.reader import ReelSource
@@ -117,7 +116,7 @@ class Index:
             layer.summarise(layer.add(span, len(batch), read), batch)
 
     def _zones_on(self, tracks: set[int]) -> Iterator[pa.RecordBatch]:
-        ids = np.array(sorted(tracks))
-        pieces: list[Piece] = [p for p, s in self.zones.summaries() if np.isin(s.tracks, ids).any()]
+        ids = sorted(tracks)
+        pieces = [piece for piece, summary in self.zones.summaries() if summary.may_have(ids)]
         for batch in map_ahead(lambda piece: piece.read(), pieces):
             yield batch.filter(to_arrow(np.isin(to_numpy(batch.column("track")), ids)))

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.arrays import zone_columns
+from tracereel._model.arrays import distinct, zone_columns
 from tracereel._model.parallel import map_ahead
 from tracereel._model.rows import Span, ZoneColumns
 from tracereel._viewer._cells import Cells
@@ -69,12 +69,11 @@ class Layer:
         missing = [p for p in self.pieces[:] if p.summary is None and p.touches(window)]
         if len(missing) <= _MOST_AWAITED:
             list(_each(self.summarise, missing))
-        is_wanted = np.zeros(max(len(wanted), len(self.row_counts)), np.bool_)
-        is_wanted[: len(wanted)] = wanted[:, 0] < wanted[:, 1]
+        tracks = np.flatnonzero(wanted[:, 0] < wanted[:, 1]).tolist()
         cells = Cells(shift, *window, wanted)
         too_coarse = []
         for piece, summary in self.summaries(window):
-            if is_wanted.take(summary.tracks, mode="clip").any():
+            if summary.may_have(tracks):
                 level = summary.level_for(shift)
                 items = self._items(level)
                 if level.shift > shift and cells.shows_merged(items):
@@ -92,7 +91,7 @@ class Layer:
     def labels(self, items: npt.NDArray[Any]) -> dict[int, Label]:
         """By position, for the items that have a name or a text of their own."""
         found: dict[int, Label] = {}
-        for number in np.unique(items["piece"]).tolist():
+        for number in distinct(items["piece"]).tolist():
             summary = self.summarise(self.pieces[number])
             if summary.has_texts:
                 positions = np.flatnonzero(items["piece"] == number)

@@ -14,6 +14,8 @@ from tracereel._viewer.outline import cut
 from tracereel._viewer.pieces import LONGEST_LABEL, Label
 
 _MOST_PIXELS = 8192
+# And at most twice that. The page draws no box that is thinner than three.
+_LEAST_CELL_PIXELS = 1.3
 _MOST_ARROWS = 400
 _LABELLED_PIXELS = 32
 _MOST_LABELLED_MARKS = 300
@@ -32,8 +34,8 @@ def picture(
 ) -> bytes:
     """The length of a header, that header in JSON, and the arrays that it describes."""
     window, origin = index.window(start, end), index.origin
-    pixel = max(1.0, (window[1] - window[0]) / min(max(width, 1), _MOST_PIXELS))
-    shift = min(62, math.ceil(math.log2(pixel)))
+    pixel = max(1, window[1] - window[0]) / min(max(width, 1), _MOST_PIXELS)
+    shift = min(62, max(0, math.ceil(math.log2(pixel * _LEAST_CELL_PIXELS))))
     header: Row = {"layers": [], "plots": [], "sites": {}}
     arrays = []
     for name, wanted in strips.items():

@@ -1,5 +1,6 @@
 """A batch of rows that can be read again, and its pictures at a few levels of detail."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -42,7 +43,8 @@ class Level(NamedTuple):
 class Summary(NamedTuple):
     #: Finest first.
     levels: list[Level]
-    tracks: npt.NDArray[np.int32]
+    #: From the first that it has to the last.
+    tracks: range
     sites: npt.NDArray[np.int32]
     site_counts: npt.NDArray[np.uint32]
     #: Evenly picked starts, for the overview strip.
@@ -53,6 +55,10 @@ class Summary(NamedTuple):
 
     def site_weights(self) -> npt.NDArray[np.float32]:
         return _site_weights(self.sites, self.site_counts)
+
+    def may_have(self, tracks: list[int]) -> bool:
+        """Any of these, which are in order."""
+        return bisect_left(tracks, self.tracks.start) < bisect_left(tracks, self.tracks.stop)
 
     def level_for(self, shift: int) -> Level:
         """The coarsest that is fine enough, or else the finest."""
@@ -95,7 +101,7 @@ def summarise(
     stride = zones.rows // (8192 if number < _FEW_PIECES else 256) + 1
     summary = Summary(
         _levels(finest, shift, length, shelf),
-        shapes[:, 0].copy(),
+        range(shapes[0, 0], shapes[-1, 0] + 1) if len(shapes) else range(0),
         sites,
         counts[sites],
         zones.start_ns[::stride].copy(),

@@ -7,7 +7,8 @@ import { onThemeChange, theme } from "./theme.js";
  * @typedef {object} Paint
  * @property {string} fill
  * @property {string} ink for text on the fill
- * @property {number} pixel as ImageData holds it, and stronger, since it marks thin things
+ * @property {number} pixel the fill, as ImageData holds it
+ * @property {number} strong likewise, but easier to see on something thin
  */
 
 const INK = "#101218";
@@ -36,11 +37,9 @@ export function swatch({ name, color }) {
 }
 
 /** For what a search or a choice leaves out. */
-export const fadedPaint = () => ({
-  fill: theme.isDark ? "#2a2e37" : "#e8eaee",
-  ink: theme.muted,
-  pixel: theme.isDark ? 0xff40362f : 0xffe2dcd9,
-});
+export function fadedPaint() {
+  return paintFrom(theme.isDark ? [44, 48, 57] : [228, 230, 235], theme.muted);
+}
 
 /**
  * Red for a rise and blue for a fall, the stronger the larger it is.
@@ -52,7 +51,7 @@ export function changePaint(change) {
   const strength = Math.round(8 * Math.sqrt(Math.abs(change))) / 8;
   const lightness = theme.isDark ? 0.34 + 0.18 * strength : 0.93 - 0.22 * strength;
   const rgb = fromOklch(lightness, 0.025 + 0.125 * strength, change > 0 ? 25 : 250);
-  return { fill: css(rgb), ink: theme.text, pixel: packed(rgb) };
+  return paintFrom(rgb, theme.text);
 }
 
 /**
@@ -62,7 +61,7 @@ export function changePaint(change) {
 function fromName(name) {
   const [lightness, hue] = shadeOf(name, theme.isDark);
   const strong = fromOklch(lightness + (theme.isDark ? -0.04 : -0.07), 0.1, hue);
-  return { fill: css(channels(name, null, theme.isDark)), ink: INK, pixel: packed(strong) };
+  return paintFrom(channels(name, null, theme.isDark), INK, strong);
 }
 
 /**
@@ -72,7 +71,16 @@ function fromName(name) {
 function fromColor(color) {
   const rgb = channels("", color, theme.isDark);
   const isBright = 0.3 * rgb[0] + 0.59 * rgb[1] + 0.11 * rgb[2] > 140;
-  return { fill: css(rgb), ink: isBright ? INK : "#ffffff", pixel: packed(rgb) };
+  return paintFrom(rgb, isBright ? INK : "#ffffff");
+}
+
+/**
+ * @param {number[]} rgb
+ * @param {string} ink
+ * @returns {Paint}
+ */
+function paintFrom(rgb, ink, strong = rgb) {
+  return { fill: css(rgb), ink, pixel: packed(rgb), strong: packed(strong) };
 }
 
 /**

@@ -1,4 +1,4 @@
-// Zones. The wide ones are boxes with labels, and the thin ones are pixels of a bitmap.
+// Zones. Those with room for a label are boxes, and all others are pixels of a bitmap.
 
 import { hatch, wash, writeLabel } from "./brushes.js";
 import { fadedPaint, paintOf } from "./colors.js";
@@ -35,11 +35,14 @@ export function drawZones(scene, band, items) {
     if (row < first || row >= last || right < 0 || left > scale.width) continue;
     count += items.count(item);
     const paint = paintFor(item);
-    if (items.isUnfinished(item) || (right - left >= THIN && items.count(item) === 1)) {
+    const isWide = right - left >= THIN && items.count(item) === 1;
+    if (items.isUnfinished(item) || (isWide && right - left >= LABELLED)) {
       drawBox(scene, band, items, item, paint);
+    } else if (isWide) {
+      pixels.paint(row - first, Math.round(left), right - 1, paint.pixel, 0);
     } else {
       const weight = paint === paintFor.faded ? 0 : items.weight(item);
-      pixels.paint(row - first, left, right, paint.pixel, weight);
+      pixels.paint(row - first, left, right, paint.strong, weight);
     }
   }
   pixels.copyTo(scene, band, first);
@@ -56,15 +59,15 @@ function painter({ picture, state }, items) {
   const faded = fadedPaint();
   /** @param {string | null} text */
   const matches = (text) => text?.toLowerCase().includes(wanted);
-  /** @type {Map<number, Paint>} */
-  const bySite = new Map();
+  /** @type {Paint[]} */
+  const bySite = [];
   /** @param {number} item */
   const paintFor = (item) => {
     const site = items.site(item);
-    let paint = bySite.get(site);
+    let paint = bySite[site];
     if (!paint) {
       paint = matches(picture.sites[site][0]) ? paintOf(picture.sites[site]) : faded;
-      bySite.set(site, paint);
+      bySite[site] = paint;
     }
     const isOwnMatch = paint === faded && items.labels[item]?.some(matches);
     return isOwnMatch ? paintOf(picture.sites[site]) : paint;

@@ -29,7 +29,7 @@ import { theme } from "./theme.js";
  */
 
 /** Rows this far out of view are fetched too, so that scrolling shows no blank edge. */
-const MARGIN = 90;
+const MARGIN = 54;
 const REACH = 4;
 
 export class Pane {

@@ -22,20 +22,53 @@ export class Items {
     this.#times = new Float64Array(buffer, offset, count * 6);
     this.#integers = new Int32Array(buffer, offset, count * 12);
     this.#floats = new Float32Array(buffer, offset, count * 12);
-    for (let item = 0; item < count; item++) {
+    for (let item = 0; item < count; ) {
       const track = this.#integers[12 * item + 4];
-      if (!this.#byTrack.get(track)?.push(item)) this.#byTrack.set(track, [item]);
+      const found = this.on(track);
+      this.#byTrack.set(track, found);
+      while (this.#integers[12 * item + 4] === track) found.push(item++);
     }
   }
 
-  on = (/** @type {number} */ track) => this.#byTrack.get(track) ?? [];
-  start = (/** @type {number} */ item) => this.#times[6 * item];
-  end = (/** @type {number} */ item) => this.#times[6 * item + 1];
-  depth = (/** @type {number} */ item) => this.#integers[12 * item + 5];
-  site = (/** @type {number} */ item) => this.#integers[12 * item + 6];
-  count = (/** @type {number} */ item) => this.#integers[12 * item + 9] >>> 0;
-  weight = (/** @type {number} */ item) => this.#floats[12 * item + 10];
-  isUnfinished = (/** @type {number} */ item) => this.#integers[12 * item + 11] !== 0;
+  /** @param {number} track */
+  on(track) {
+    return this.#byTrack.get(track) ?? [];
+  }
+
+  /** @param {number} item */
+  start(item) {
+    return this.#times[6 * item];
+  }
+
+  /** @param {number} item */
+  end(item) {
+    return this.#times[6 * item + 1];
+  }
+
+  /** @param {number} item */
+  depth(item) {
+    return this.#integers[12 * item + 5];
+  }
+
+  /** @param {number} item */
+  site(item) {
+    return this.#integers[12 * item + 6];
+  }
+
+  /** @param {number} item */
+  count(item) {
+    return this.#integers[12 * item + 9] >>> 0;
+  }
+
+  /** @param {number} item */
+  weight(item) {
+    return this.#floats[12 * item + 10];
+  }
+
+  /** @param {number} item */
+  isUnfinished(item) {
+    return this.#integers[12 * item + 11] !== 0;
+  }
 
   /**
    * @param {number} item

@@ -22,9 +22,9 @@ import { Ruler } from "./ruler.js";
  */
 
 /** The share of the view that is also fetched on each side, so that a pan shows no blank edge. */
-const MARGIN = 0.125;
+const MARGIN = 0.0625;
 /** Only if the new picture takes longer than this is the old one stretched in its place. */
-const STOPGAP_MS = 40;
+const STOPGAP_MS = 70;
 
 export class Timeline {
   #isFetching = false;

@@ -12,7 +12,8 @@ import { State } from "./state.js";
 import { Timeline } from "./timeline.js";
 import { failureBanner, topBar } from "./top-bar.js";
 
-const POLL_MS = 400;
+/** Seconds between pictures of a trace that is being read. Drawing them slows the reading. */
+const PATIENCE = 0.8;
 
 /** @param {State} state */
 function build(state) {
@@ -43,8 +44,8 @@ function build(state) {
 /** @param {State} state */
 async function followReading(state) {
   while (!state.outline.isBuilt) {
-    if (state.outline.lanes.length) await new Promise((wake) => setTimeout(wake, POLL_MS));
-    state.set({ outline: await ask("outline", {}) });
+    const patience = state.outline.lanes.length ? PATIENCE : 0.1;
+    state.set({ outline: await ask("outline", { patience }) });
   }
 }
 
