@@ -97,10 +97,8 @@ def test_a_query_that_is_given_up_stops_running(scene):
 
         def rests():
             before = sum(server.cpu_times()[:2])
-            time.sleep(0.2)
-            threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
-            states = [stat.read_text().rpartition(")")[2].split()[0] for stat in threads]
-            return sum(server.cpu_times()[:2]) - before < 0.02 and "R" not in states
+            time.sleep(0.4)
+            return sum(server.cpu_times()[:2]) - before < 0.01
 
         wait_until(rests)
         assert ask(url, "sql", query="select count(*) from zones")["rows"] == [["27"]]
