@@ -1,14 +1,16 @@
 """`diff` as a gate, and 64 traces on Dask."""
 
-import json
+import itertools
 import shutil
-import subprocess
+from collections import Counter
 from pathlib import Path
 
-from measure import ENVIRONMENT, TRACEREEL, heading, medians, row, run, run_sections, verdict
+from measure import TRACEREEL, heading, medians, row, run, run_sections, verdict
+
+import tracereel
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
-PAIRS, PERCENT, RUNS = 20, 15, 5
+PAIRS, PERCENT, RUNS = 20, 15, 3
 # A little indexer. `checksum` is about a third of it, and takes 13 turns in place of 10 if slowed.
 PROGRAM = """
 import json, re
@@ -33,7 +35,7 @@ def index(number):
     text = " ".join([f"Word{n * number % 997} and more" for n in range(1500)])
     return json.dumps(count_words(tokenize(text))), checksum(text[:1200].encode())
 
-for number in range(400):
+for number in range(200):
     index(number)
 """
 
@@ -45,29 +47,28 @@ def diff(folder):
         script.write_text(PROGRAM.replace("TURNS", str(turns)))
         run(TRACEREEL, "record", "--quiet", "-o", output, script)
 
-    def verdict_of(old, new):
-        command = TRACEREEL, "diff", old, new, "--fail-above", str(PERCENT), "--format", "json"
-        result = subprocess.run(command, capture_output=True, env=ENVIRONMENT)
-        flagged = {site["name"] for site in json.loads(result.stdout) if site["regression"]}
-        return result.returncode, "checksum" in flagged
+    def is_right(new, relative):
+        found = tracereel.diff(folder / "old", folder / new, fail_above=PERCENT, relative=relative)
+        flagged = found.table.filter(found.table["regression"])["name"].to_pylist()
+        return "checksum" in flagged if new == "slowed" else not found.failed
 
-    heading(f"diff --fail-above {PERCENT}", "Runs on a side", "Unchanged: passed", "Slowed: failed")
+    columns = "Runs on a side", "Times", "Unchanged: passed", "Slowed: failed"
+    heading(f"diff --fail-above {PERCENT}", *columns)
     sides = {"old": 10, "same": 10, "slowed": 13}
     for runs in (1, RUNS):
-        passed = caught = 0
+        right = Counter()
         for _ in range(PAIRS):
             for side in sides:
                 shutil.rmtree(folder / side, ignore_errors=True)
                 (folder / side).mkdir()
-            for number in range(runs):
-                for side, turns in sides.items():
-                    record(folder / side / f"{side}{number}.reel", turns)
-            passed += verdict_of(folder / "old", folder / "same") == (0, False)
-            caught += verdict_of(folder / "old", folder / "slowed") == (1, True)
-        row(
-            runs,
-            *(f"{n} of {PAIRS} ({'met' if n == PAIRS else 'MISSED'})" for n in (passed, caught)),
-        )
+            for number, side in itertools.product(range(runs), sides):
+                record(folder / side / f"{side}{number}.reel", sides[side])
+            for case in itertools.product(("same", "slowed"), (False, True)):
+                right[case] += is_right(*case)
+        for relative in (False, True):
+            counts = (right[new, relative] for new in ("same", "slowed"))
+            cells = (f"{n} of {PAIRS} ({'met' if n == PAIRS else 'MISSED'})" for n in counts)
+            row(runs, "--relative" if relative else "as they are", *cells)
 
 
 def dask(folder):

@@ -113,6 +113,23 @@ def test_folders_of_runs_are_compared_by_their_spread(old, new, status):
     assert "spread" in cli("diff", "old", "new", "--fail-above", "10", status=status).stdout
 
 
+def test_relative_takes_the_machines_pace_out():
+    def run(path, pace, hot=100):
+        return write(
+            path, *((n, ms * pace) for n, ms in zip("abcd", (hot, 40, 20, 10), strict=True))
+        )
+
+    old, busy, slowed = run("old.reel", 1), run("busy.reel", 1.5), run("slowed.reel", 0.5, 130)
+    cli("diff", old, busy, "--fail-above", "15", status=1)
+    assert "took 1.50 times" in cli("diff", old, busy, "--fail-above", "15", "--relative").stdout
+    found = tracereel.diff(old, slowed, fail_above=20, relative=True)
+    hot = found.table.to_pylist()[0]
+    assert (found.pace, hot["name"], hot["regression"], hot["self_percent"]) == (0.5, "a", True, 30)
+    assert 130 * MS in found.call_paths()["new_self_ns"].to_pylist()
+    with pytest.raises(tracereel.UsageError, match=r"few\.reel: it has 1 of"):
+        tracereel.diff(old, write("few.reel", ("a", 1)), relative=True)
+
+
 def test_a_run_that_is_cut_short_does_not_pass_for_a_fast_one():
     events = ",".join(f'{{"ph":"X","name":"f","ts":{n}e5,"dur":5e4}}' for n in range(10))
     Path("old.json").write_text(f"[{events}]")

@@ -56,6 +56,8 @@ class Comparison:
     old_ns: int
     new_ns: int
     noise_floor_ns: int
+    #: What `relative` has divided the new side's times by; else 1.
+    pace: float
     #: The traces that were read.
     old_runs: list[str]
     new_runs: list[str]
@@ -68,6 +70,7 @@ class Comparison:
         fail_above: float | None,
         noise_floor: Time,
         on: str,
+        relative: bool,
         by: str,
         match: str | None,
         selection: dict[str, Any],
@@ -75,7 +78,10 @@ class Comparison:
         _check_options(fail_above, noise_floor, on, by, match)
         self.fail_above, self.on = fail_above, on
         self._runs = Runs(sides, by, match, selection)
+        if relative:
+            self._runs.even_out_pace()
         old, new = self._runs.old, self._runs.new
+        self.pace = float(np.median(new.paces) / np.median(old.paces))
         self.old_runs, self.new_runs = old.paths, new.paths
         # Threads that wait would swell the sum, and idle time the span.
         run_ns = np.median(np.minimum(old.numbers[:, SELF].sum(1), old.spans_ns))
@@ -201,6 +207,7 @@ def diff(
     fail_above: float | None = None,
     noise_floor: Time = None,
     on: str = "time",
+    relative: bool = False,
     by: str = "site",
     match: str | None = None,
     since: Time = None,
@@ -215,4 +222,4 @@ def diff(
     """
     sides = open_many(old, strict=strict, **options), open_many(new, strict=strict, **options)
     selection = {"since": since, "until": until, "thread": thread}
-    return Comparison(sides, fail_above, noise_floor, on, by, match, selection)
+    return Comparison(sides, fail_above, noise_floor, on, relative, by, match, selection)

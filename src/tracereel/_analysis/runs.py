@@ -19,6 +19,7 @@ from tracereel._model.tables import batch_from_rows, make_schema
 COLUMNS = ("self_ns", "total_ns", "outer_ns", "count")
 SELF, TOTAL, OUTER, COUNT = range(4)
 _PLACE = ("name", "file", "line")
+_SHARE_OF_A_LARGE_SITE, _FEWEST_LARGE_SITES = 0.005, 3
 _PATHS = make_schema(
     "parent:i64 depth:i32 name:str file:str line:i64"
     " old_total_ns:i64 new_total_ns:i64 old_self_ns:i64 new_self_ns:i64"
@@ -32,6 +33,8 @@ class Side(NamedTuple):
     spans_ns: list[int]
     #: The runs that are damaged, or lost events.
     with_losses: list[str]
+    #: What each run's times have been divided by.
+    paces: Any
 
 
 class _Run(NamedTuple):
@@ -56,6 +59,28 @@ class Runs:
         ]
         self.old, self.new = (self._side(runs, match) for runs in found)
 
+    def even_out_pace(self) -> None:
+        """Scale each run, so that its typical site takes as long for a call as in the old runs."""
+        usual = np.median(self.old.numbers, 0)
+        is_large = usual[SELF] > _SHARE_OF_A_LARGE_SITE * usual[SELF].sum()
+
+        def scaled(side: Side) -> Side:
+            paces = []
+            for path, run in zip(side.paths, side.numbers, strict=True):
+                sites = np.flatnonzero(is_large & (run[SELF] > 0))
+                if len(sites) < _FEWEST_LARGE_SITES:
+                    raise UsageError(
+                        f"{path}: it has {len(sites)} of the old side's large sites, and telling the"
+                        f" machine's pace takes {_FEWEST_LARGE_SITES}; leave `relative` out"
+                    )
+                ratios = run[:, sites] / usual[:, sites].clip(1)
+                paces.append(np.median(ratios[SELF] / ratios[COUNT]))
+            numbers = side.numbers.astype(float)
+            numbers[:, :COUNT] /= np.reshape(paces, (-1, 1, 1))
+            return side._replace(numbers=numbers, paces=np.array(paces))
+
+        self.old, self.new = scaled(self.old), scaled(self.new)
+
     def call_paths(self) -> pa.Table:
         nodes: dict[tuple[int, Identity], int] = {}
         places: dict[int, Row] = {}
@@ -64,14 +89,16 @@ class Runs:
         for name, side, traces in zip(
             ("old", "new"), (self.old, self.new), self._traces, strict=True
         ):
-            for _, tree in traces._each(job, self._selection):
+            paces = dict(zip(side.paths, side.paces, strict=True))
+            for path, tree in traces._each(job, self._selection):
+                weight = 1 / len(side.paths) / paces.get(path, 1)
                 stack = [-1]
                 for row, identity in self._identified(tree):
                     del stack[row["depth"] + 1 :]
                     node = nodes.setdefault((stack[-1], identity), len(nodes))
                     places[node] = row | {"parent": stack[-1]}
                     for column in ("total_ns", "self_ns"):
-                        times[node][f"{name}_{column}"] += row[column] // len(side.paths)
+                        times[node][f"{name}_{column}"] += round(row[column] * weight)
                     stack.append(node)
         rows = [places[n] | {key: times[n][key] for key in _PATHS.names[-4:]} for n in places]
         return pa.table(batch_from_rows(_PATHS, rows))
@@ -102,7 +129,7 @@ class Runs:
             has_site[sites] = True
         paths, spans_ns = [path for path, *_ in runs], [run.span_ns for _, run, *_ in runs]
         with_losses = [path for path, run, *_ in runs if run.has_losses]
-        return Side(paths, numbers, has_site, spans_ns, with_losses)
+        return Side(paths, numbers, has_site, spans_ns, with_losses, np.ones(len(runs)))
 
 
 def _run_of(by: str, match: str | None, source: Source) -> _Run:

@@ -27,6 +27,7 @@ ARGUMENTS = (
         " The default is 2%%, and at least 1ms.",
     ),
     options.choice("--on", "time|self|total|count", "What --fail-above judges; time is either."),
+    Argument("--relative", None, "For a machine whose speed varies: ignore what all sites share."),
     options.choice("--by", "site|name", "Match by name and file (the default), or by name alone."),
     options.MATCH,
     options.TOP,
@@ -49,6 +50,7 @@ def diff(
     fail_above: str | None = None,
     noise_floor: str | None = None,
     on: str = "time",
+    relative: bool = False,
     by: str = "site",
     match: str | None = None,
     top: int | None = None,
@@ -68,7 +70,7 @@ def diff(
         refuse_to_replace(str(html), path)
     check_top(top)
     percent = None if fail_above is None else parse_percent(fail_above)
-    found = Comparison(sides, percent, noise_floor, on, by, match, selection)
+    found = Comparison(sides, percent, noise_floor, on, relative, by, match, selection)
     if html:
         from tracereel._viewer.report import write_comparison
 
@@ -98,6 +100,8 @@ def diff(
 def _summary(found: "Comparison", quote: Callable[[str], str] = printable) -> list[str]:
     change = f" ({100 * (found.new_ns / found.old_ns - 1):+.1f}%)" if found.old_ns else ""
     lines = [f"Time in all zones: {duration(found.old_ns)} -> {duration(found.new_ns)}{change}."]
+    if found.pace != 1:
+        lines.append(f"The typical site took {found.pace:.2f} times as long, which is taken out.")
     noise = f"Changes under the noise floor of {duration(found.noise_floor_ns)}"
     if len(found.old_runs) + len(found.new_runs) > 2:
         runs = f"{len(found.old_runs):,} old and {counted(len(found.new_runs), 'new run')}"

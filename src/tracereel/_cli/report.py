@@ -5,6 +5,7 @@ from typing import Any
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import reading
+from tracereel._cli.terminal import say_written
 
 ARGUMENTS = (
     options.TRACE,
@@ -23,3 +24,4 @@ def report(trace: str, output: str, strict: bool = False, **selection: Any) -> N
 
     with reading(trace, strict, **options.reader_options(selection)) as source:
         write_report(select(source, **selection), output)
+    say_written(output)

@@ -27,9 +27,11 @@ class Differences:
         return {
             "runs": [_named(found.old_runs), _named(found.new_runs)],
             "times": [found.old_ns, found.new_ns],
+            "pace": found.pace,
             "floor": found.noise_floor_ns,
             "failAbove": found.fail_above,
             "failed": found.failed,
+            "incomplete": _named(found.incomplete),
             "regressions": sum(found.table["regression"].to_pylist()),
             "changes": {change: changes.count(change) for change in set(changes)},
             "rows": list(map(_with_site, found.table.slice(0, rows).to_pylist())),

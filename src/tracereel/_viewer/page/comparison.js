@@ -14,7 +14,7 @@ import { Table } from "./table.js";
 /**
  * @type {{runs: string[], times: number[], floor: number, failAbove: number | null,
  *   failed: boolean, regressions: number, changes: Record<string, number>, rows: Row[],
- *   boxes: Box[], names: string[]}}
+ *   pace: number, incomplete: string, boxes: Box[], names: string[]}}
  */
 const data = embeddedData();
 /** @type {Record<string, string>} */
@@ -47,6 +47,8 @@ function figures() {
     ["New · gone", `${whole(added)} · ${whole(gone)}`],
     ["Noise floor", duration(data.floor)],
   ];
+  if (data.pace !== 1) tiles.push(["New times divided by", data.pace.toFixed(2)]);
+  if (data.incomplete) tiles.push([data.incomplete, "Incomplete", "danger"]);
   if (data.failAbove !== null) {
     const label = `Above ${data.failAbove}%: ${counted(data.regressions, "regression")}`;
     tiles.unshift(data.failed ? [label, "Failed", "danger"] : [label, "Passed", "better"]);
