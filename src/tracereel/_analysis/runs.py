@@ -70,8 +70,8 @@ class Runs:
                 sites = np.flatnonzero(is_large & (run[SELF] > 0))
                 if len(sites) < _FEWEST_LARGE_SITES:
                     raise UsageError(
-                        f"{path}: it has {len(sites)} of the old side's large sites, and telling the"
-                        f" machine's pace takes {_FEWEST_LARGE_SITES}; leave `relative` out"
+                        f"{path}: it has {len(sites)} of the old side's large sites, and telling"
+                        f" the machine's pace takes {_FEWEST_LARGE_SITES}; leave `relative` out"
                     )
                 ratios = run[:, sites] / usual[:, sites].clip(1)
                 paces.append(np.median(ratios[SELF] / ratios[COUNT]))

@@ -110,7 +110,7 @@ cdef class LaneFinder:
         emit(out, zone, zone.start, lane.depth, True)
 
     cdef inline int end(self, Vector *stack, Open zone, int64_t end, int32_t track, Edges *out) except -1 nogil:
-        cdef Open *parent = top_of(stack)
+        cdef Open *parent = top_of(stack) if stack.length else NULL
         cdef bint fits = stack.length and zone.start >= parent.start and end <= self.at(parent.lane).earliest
         if fits and self.at(parent.lane).depth < self.deepest:
             zone.lane = parent.lane

@@ -35,7 +35,10 @@ def label_of(event: Message, state: State, legacy_name_iid: int) -> Label:
 def args_of(event: Message, state: State, is_own: bool) -> str | None:
     annotations = event.children(Event.ANNOTATION)
     if is_own and len(annotations) == 1 and annotations[0].text(Annotation.NAME) == own.ARGS:
-        return annotations[0].text(Annotation.JSON)
+        text = annotations[0].text(Annotation.JSON) or ""
+        if not isinstance(json.loads(text), dict):
+            raise ValueError("its args are no object")
+        return text
     args = _entries(annotations, state, 0)
     if Event.LOG in event:
         args["message"] = state.text(Interned.LOG_BODY, event.child(Event.LOG).integer(2))

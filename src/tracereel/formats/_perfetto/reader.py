@@ -140,7 +140,7 @@ class PerfettoSource(Assembly):
     def _unless_malformed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return function(*arguments)
-        except ValueError:
+        except (ValueError, RecursionError):
             self._malformed += 1
             return None
 
