@@ -107,6 +107,11 @@ def test_a_report_takes_a_part_and_never_replaces_its_input(scene):
     assert "nowhere/x.html" in cli("report", scene, "-o", "nowhere/x.html", status=2).stderr
 
 
+def test_a_report_of_a_part_says_so(scene):
+    cli("report", scene, "-o", "part.html", "--since", "10ms", "--thread", "main")
+    assert data_of("part.html")["part"] == "since 10ms; thread main"
+
+
 def test_the_cell_magic_can_display_the_report():
     code = """
 from IPython import InteractiveShell

@@ -13,6 +13,8 @@ import pytest
 from support import TRACEREEL, cli, start, wait_until
 from viewing import EPOCH, ask, fetch, serving
 
+import tracereel
+
 ENDLESS = "select sum(hash(i)) from range(1_000_000_000_000) t(i)"
 
 
@@ -86,6 +88,30 @@ def test_sql_gives_exact_text_and_a_bounded_number_of_rows(url):
     result = ask(url, "sql", query="select i, i from range(5000) t(i) order by 1 desc;")
     assert (len(result["rows"]), result["rows"][0], result["isCut"]) == (1000, ["4999"] * 2, True)
     assert ["zones"] in ask(url, "sql", query="show tables")["rows"]
+
+
+def test_sql_may_end_with_a_semicolon_and_a_comment(url):
+    assert ask(url, "sql", query="select 'é;'; -- select 2;")["rows"] == [["é;"]]
+
+
+def test_search_finds_escaped_arguments_and_a_long_name_is_whole():
+    name = "x" * 400 + "tail"
+    with tracereel.Writer("t.reel") as writer:
+        writer.zone("t", name, 0, 5, args={"user": 'é"4\\.'})
+        writer.zone("t", "other", 5, 5, args={"user": "e4"})
+    with serving("t.reel") as (_, url):
+        step = ask(url, "search", text='É"4\\.', cursor=["-1", "0", "0"], backwards=False)
+    assert (step["total"], step["found"]["name"]) == (1, name)
+
+
+def test_each_trace_of_a_collection_has_processes_of_its_own():
+    for path in ("a.reel", "b.reel"):
+        with tracereel.Writer(path) as writer:
+            writer.zone(writer.track("named", pid=7, process="app"), "f", 0, 5)
+    tracereel.open_many("*.reel").save("both")
+    with serving("both") as (_, url):
+        groups = [lane["group"] for lane in ask(url, "outline", patience=30)["lanes"]]
+    assert groups == ["a.reel: app 7", "b.reel: app 10000007"]
 
 
 def test_a_query_that_is_given_up_stops_running(scene):

@@ -14,7 +14,7 @@ from tracereel._analysis.public_tables import public_batches
 from tracereel._analysis.trace import Trace
 from tracereel._errors import TraceWarning, UsageError
 from tracereel._model.files import refuse_to_replace
-from tracereel._model.joined import Joined, Part
+from tracereel._model.joined import Joined, Part, traces_in
 from tracereel._model.source import Source
 from tracereel._model.tables import with_columns
 from tracereel.formats import _registry
@@ -59,15 +59,27 @@ def save_merged(sources: Sequence[Source], output: str, align: str | None, **opt
     Trace(Merged(output, sources, align)).save(output, **options)
 
 
+def told_apart(source: Source) -> Source:
+    """A collection of traces with their names on their processes; any other trace as it is."""
+    labels, sources = zip(*traces_in(source), strict=True)
+    if labels[0] is None:
+        return source
+    merged = Merged(source.name, sources, "none", labels)
+    merged.name, merged.format, merged.version = source.name, source.format, source.version
+    return merged
+
+
 class Merged(Joined):
     """Its clock is that of the first trace."""
 
-    def __init__(self, output: str, sources: Sequence[Source], align: str | None) -> None:
+    def __init__(
+        self, output: str, sources: Sequence[Source], align: str | None, labels: Sequence[str] = ()
+    ) -> None:
         align = align or _default_alignment(sources)
         zeros = [_zero_of(source, align) for source in sources]
         first = next((zero for zero in zeros if zero is not None), 0)
         shifts = [0 if zero is None else first - zero for zero in zeros]
-        labels = _labels([source.name for source in sources])
+        labels = labels or _labels([source.name for source in sources])
         super().__init__(" + ".join(labels[:3]), list(map(Part, sources, labels, shifts)))
         start, end = self.span() or (0, 0)
         if start < -(2**63) or end >= 2**63 or end - start >= 2**63:

@@ -19,9 +19,12 @@ ARGUMENTS = (
 
 
 def report(trace: str, output: str, strict: bool = False, **selection: Any) -> None:
+    from tracereel._analysis.merge import told_apart
     from tracereel._model.selection import select
     from tracereel._viewer.report import write_report
 
     with reading(trace, strict, **options.reader_options(selection)) as source:
-        write_report(select(source, **selection), output)
+        words = {k: ", ".join(v) if k == "thread" else v for k, v in selection.items()}
+        part = "; ".join(f"{option} {value}" for option, value in words.items())
+        write_report(select(told_apart(source), **selection), output, part)
     say_written(output)

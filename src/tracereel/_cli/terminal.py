@@ -29,7 +29,8 @@ def warn(text: str) -> None:
 def say_written(path: str) -> None:
     from tracereel._model.files import size_on_disk
 
-    say(f"Wrote {path} ({file_size(size_on_disk(path))}).")
+    size = size_on_disk(path)  # A pipe has none.
+    say(f"Wrote {path}" + f" ({file_size(size)})" * bool(size) + ".")
 
 
 def duration(ns: int) -> str:

@@ -42,7 +42,9 @@ def details(index: Index, layer: str, piece: int, row: int) -> Row:
         "end": end - origin,
         "self": values.get("self_ns"),
         "finished": values.get("finished") is not False,
-        "name": cut(values.get("name") or (site["name"] if site else None), _LONGEST_TEXT),
+        "name": cut(
+            values.get("name") or (index.sites[site["id"]]["name"] if site else None), _LONGEST_TEXT
+        ),
         "text": cut(values.get("text"), _LONGEST_TEXT),
         "args": cut(values.get("args"), _LONGEST_TEXT),
         "fields": fields,

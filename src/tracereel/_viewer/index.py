@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.merge import told_apart
 from tracereel._model import progress
 from tracereel._model.arrays import rebatch, to_arrow, to_numpy
 from tracereel._model.keys import Keys
@@ -27,7 +28,7 @@ _PIECE_BYTES = 8 << 20
 
 class Index:
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source = source = told_apart(source)
         self.shelf = Shelf()
         self.zones = Layer(self.shelf)
         #: A second copy of the tracks whose zones overlap, with rows for depths.
@@ -38,6 +39,8 @@ class Index:
         self.plots: list[Plot] = []
         self.arrows = Arrows()
         self.tracks: list[Row] = []
+        #: Names by pid, since not every track of a process need know it.
+        self.processes: dict[int, str] = {}
         self.sites: list[Row] = []
         self.losses: list[Row] = []
         self.is_built = threading.Event()
@@ -93,6 +96,7 @@ class Index:
 
     def _describe(self) -> None:
         self.tracks = self.source.table("tracks").to_pylist()
+        self.processes = {t["pid"]: t["process"] for t in self.tracks if t["pid"] and t["process"]}
         self._span = self.source.span()
 
     def _add_reel(self, reel: ReelSource) -> None:

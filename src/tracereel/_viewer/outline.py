@@ -81,7 +81,10 @@ def _lanes(index: Index) -> list[Row]:
 def _track(index: Index, id_: int | None) -> Row | None:
     if id_ is None:
         return None
-    return index.tracks[id_] if 0 <= id_ < len(index.tracks) else {"name": None}
+    if not 0 <= id_ < len(index.tracks):
+        return {"name": None}
+    track = index.tracks[id_]
+    return track | {"process": track["process"] or index.processes.get(track["pid"])}
 
 
 def _lane(id_: str, track: Row | None, name: str, kind: str | None) -> Row:

@@ -29,11 +29,12 @@ _FEW_ZONES = 20_000
 _SHRINKING = 0.7
 
 
-def write_report(source: Source, path: str | os.PathLike[str]) -> None:
+def write_report(source: Source, path: str | os.PathLike[str], part: str = "") -> None:
+    """`part` says how the source was cut from its trace."""
     path = os.fsdecode(path)
     refuse_to_replace(path, source.name)
     with whole_file(path) as file:
-        file.write(_report(source, _MOST_BYTES).encode())
+        file.write(_report(source, _MOST_BYTES, part).encode())
 
 
 def write_comparison(comparison: "Comparison", path: str | os.PathLike[str]) -> None:
@@ -60,7 +61,7 @@ def notebook_html(source: Source) -> str:
     )
 
 
-def _report(source: Source, most_bytes: int) -> str:
+def _report(source: Source, most_bytes: int, part: str = "") -> str:
     with closing(Index(source)) as index:
         index.build()
         indexed = IndexedSource(index, lambda: None)
@@ -69,6 +70,7 @@ def _report(source: Source, most_bytes: int) -> str:
 
         def at_scale(scale: float) -> str:
             data = _timeline(index, whole, scale) | {
+                "part": part,
                 "statistics": statistics.top(_scaled(_ROWS, scale)),
                 "flames": graphs.widest(_scaled(_BOXES, scale)),
             }

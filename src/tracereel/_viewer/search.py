@@ -1,5 +1,6 @@
 """Finding zones and messages by a part of their name, text or arguments, one after another."""
 
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +71,8 @@ class Search:
             found = self._sites[to_numpy(batch.column("site"))]
         for name in {"name", "text", "args"} & set(batch.column_names):
             if batch.column(name).null_count < len(batch):
-                has = pc.match_substring(batch.column(name), self.text, ignore_case=True)
+                pattern = _pattern(self.text, in_json=name == "args")
+                has = pc.match_substring_regex(batch.column(name), pattern, ignore_case=True)
                 found |= to_numpy(has, False)
         return np.flatnonzero(found)
 
@@ -118,6 +120,17 @@ class Search:
             return found
         span = start, start + found["end"] - found["start"]
         return locate(self._index, span, found["track"], found["site"]["id"])
+
+
+def _pattern(text: str, in_json: bool) -> str:
+    """In JSON, a character may be written as an escape, which has no other case."""
+
+    def spellings(character: str) -> str:
+        escapes = (json.dumps(c)[1:-1] for c in (character.lower(), character.upper()) if in_json)
+        forms = ("".join(f"\\x{{{ord(c):x}}}" for c in form) for form in {character, *escapes})
+        return f"(?:{'|'.join(forms)})"
+
+    return "".join(map(spellings, text))
 
 
 def _compare(starts: npt.NDArray[Any], part: int, rows: npt.NDArray[Any], place: Place) -> Any:

@@ -57,7 +57,7 @@ def _result(database: Any, query: str) -> Row:
     statements = database.extract_statements(query)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         raise UsageError("this box runs one SELECT at a time; `tracereel sql` runs any statement")
-    relation = database.sql(statements[0]).limit(_MOST_ROWS + 1)
+    relation = database.sql(_without_semicolons(query)).limit(_MOST_ROWS + 1)
     numeric = [_is_number(str(kind)) for kind in relation.types]
     cells = (f"left(#{n + 1}::varchar, {_LONGEST_CELL + 1})" for n in range(len(numeric)))
     rows = relation.project(", ".join(cells)).fetchall()
@@ -67,6 +67,15 @@ def _result(database: Any, query: str) -> Row:
         "rows": [[cut(cell, _LONGEST_CELL) for cell in row] for row in rows[:_MOST_ROWS]],
         "isCut": len(rows) > _MOST_ROWS,
     }
+
+
+def _without_semicolons(query: str) -> str:
+    """DuckDB wraps the query in another, and overlooks a semicolon before a comment."""
+    text = bytearray(query.encode())
+    for offset, _ in duckdb.tokenize(query):
+        if text[offset : offset + 1] == b";":
+            text[offset] = ord(" ")
+    return text.decode()
 
 
 def _is_number(kind: str) -> bool:

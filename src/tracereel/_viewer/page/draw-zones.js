@@ -59,6 +59,9 @@ function painter({ picture, state }, items) {
   const faded = fadedPaint();
   /** @param {string | null} text */
   const matches = (text) => text?.toLowerCase().includes(wanted);
+  /** @param {number} item It may match by its arguments, which a picture lacks. */
+  const isSelected = (item) =>
+    state.selected?.start === items.start(item) && state.selected.end === items.end(item);
   /** @type {Paint[]} */
   const bySite = [];
   /** @param {number} item */
@@ -69,7 +72,7 @@ function painter({ picture, state }, items) {
       paint = matches(picture.sites[site][0]) ? paintOf(picture.sites[site]) : faded;
       bySite[site] = paint;
     }
-    const isOwnMatch = paint === faded && items.labels[item]?.some(matches);
+    const isOwnMatch = paint === faded && (items.labels[item]?.some(matches) || isSelected(item));
     return isOwnMatch ? paintOf(picture.sites[site]) : paint;
   };
   return Object.assign(paintFor, { faded });

@@ -62,7 +62,8 @@ function pin(state, { id, name }) {
 function note(state, { id, lane, bands }) {
   if (lane?.plot) {
     const { least, most, unit } = lane.plot;
-    const range = least === most ? "" : `${amount(least, unit)} to `;
+    const isScaled = ["ns", "bytes", "B"].includes(unit ?? "");
+    const range = least === most ? "" : `${amount(least, isScaled ? unit : null)} to `;
     return make("div", "note", range + amount(most, unit));
   }
   const squeezed = bands.find((band) => band.full < band.rows);

@@ -21,7 +21,8 @@ export function histogramOf({ counts, edges }) {
     bar.style.setProperty("--height", `${count && 4 + 96 * Math.sqrt(count / most)}%`);
     return bar;
   });
-  const [least, last] = [edges[0], edges[counts.length]];
+  // The first bucket also has the calls that took no time.
+  const [least, last] = [edges[0] > 1 ? edges[0] : 0, edges[counts.length]];
   const ticks = [least, Math.sqrt(least * last), last].map((ns) => make("span", "", duration(ns)));
   return make(
     "figure",

@@ -12,9 +12,9 @@ import { Timeline } from "./timeline.js";
 
 /**
  * @type {{outline: Outline, picture: string, statistics: Statistics, flames: Flames,
- *   lanesLeftOut: number, deepestRow: number | null}}
+ *   part: string, lanesLeftOut: number, deepestRow: number | null}}
  */
-const { outline, picture, statistics, flames, lanesLeftOut, deepestRow } = embeddedData();
+const { outline, picture, statistics, flames, part, lanesLeftOut, deepestRow } = embeddedData();
 const TALLEST_TIMELINE = 560;
 
 function timelineCard() {
@@ -51,7 +51,10 @@ const figures = keyFigures([
   ],
 ]);
 const parts = [
-  masthead(outline.name, facts.get("Program") ?? outline.format),
+  masthead(
+    part ? `A part of ${outline.name}: ${part}` : outline.name,
+    facts.get("Program") ?? outline.format,
+  ),
   figures,
   timelineCard(),
   card("Flame graph", "Click a box to widen it.", flame.tools, flame.element),

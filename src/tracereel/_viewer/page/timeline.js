@@ -8,6 +8,7 @@ import { followKeys } from "./keys.js";
 import { groupId, layOut, ROW } from "./layout.js";
 import { Overview } from "./overview.js";
 import { Pane } from "./pane.js";
+import { holdsZones } from "./picture.js";
 import { Ruler } from "./ruler.js";
 
 /** @import { DetailsOf } from "./hover.js" */
@@ -209,6 +210,7 @@ function tracksIn(pane) {
   return (top, bottom) => {
     const lanes = pane.between(top, bottom).flatMap((e) => e.lane ?? (e.isClosed ? e.members : []));
     const tracks = lanes.flatMap((lane) => lane.track ?? []);
-    return tracks.length ? tracks : null;
+    const hasZones = lanes.some(({ strips }) => strips.some(({ layer }) => holdsZones(layer)));
+    return hasZones ? tracks : null;
   };
 }
