@@ -35,7 +35,7 @@ def index(number):
     text = " ".join([f"Word{n * number % 997} and more" for n in range(1500)])
     return json.dumps(count_words(tokenize(text))), checksum(text[:1200].encode())
 
-for number in range(200):
+for number in range(400):
     index(number)
 """
 
@@ -47,28 +47,28 @@ def diff(folder):
         script.write_text(PROGRAM.replace("TURNS", str(turns)))
         run(TRACEREEL, "record", "--quiet", "-o", output, script)
 
-    def is_right(new, relative):
-        found = tracereel.diff(folder / "old", folder / new, fail_above=PERCENT, relative=relative)
+    def is_right(runs, relative, new):
+        paths = ([folder / f"{side}{n}.reel" for n in range(runs)] for side in ("old", new))
+        found = tracereel.diff(*paths, fail_above=PERCENT, relative=relative)
         flagged = found.table.filter(found.table["regression"])["name"].to_pylist()
         return "checksum" in flagged if new == "slowed" else not found.failed
 
+    sides, ways = (
+        {"old": 10, "same": 10, "slowed": 13},
+        [*itertools.product((1, RUNS), (False, True))],
+    )
+    right = Counter()
+    for _ in range(PAIRS):
+        for number, side in itertools.product(range(RUNS), sides):
+            record(folder / f"{side}{number}.reel", sides[side])
+        for way, new in itertools.product(ways, ("same", "slowed")):
+            right[way, new] += is_right(*way, new)
     columns = "Runs on a side", "Times", "Unchanged: passed", "Slowed: failed"
     heading(f"diff --fail-above {PERCENT}", *columns)
-    sides = {"old": 10, "same": 10, "slowed": 13}
-    for runs in (1, RUNS):
-        right = Counter()
-        for _ in range(PAIRS):
-            for side in sides:
-                shutil.rmtree(folder / side, ignore_errors=True)
-                (folder / side).mkdir()
-            for number, side in itertools.product(range(runs), sides):
-                record(folder / side / f"{side}{number}.reel", sides[side])
-            for case in itertools.product(("same", "slowed"), (False, True)):
-                right[case] += is_right(*case)
-        for relative in (False, True):
-            counts = (right[new, relative] for new in ("same", "slowed"))
-            cells = (f"{n} of {PAIRS} ({'met' if n == PAIRS else 'MISSED'})" for n in counts)
-            row(runs, "--relative" if relative else "as they are", *cells)
+    for runs, relative in ways:
+        counts = (right[(runs, relative), new] for new in ("same", "slowed"))
+        cells = (f"{n} of {PAIRS} ({'met' if n == PAIRS else 'MISSED'})" for n in counts)
+        row(runs, "--relative" if relative else "as they are", *cells)
 
 
 def dask(folder):
