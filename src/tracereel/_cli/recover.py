@@ -17,8 +17,10 @@ def recover(trace: str, output: str | None = None) -> None:
     from tracereel._collector import recovery
     from tracereel.formats._reel.reader import ReelSource
 
-    warnings.simplefilter("ignore", TraceWarning)
-    with reading(trace, strict=False, mention_losses=False) as source:
+    with (
+        warnings.catch_warnings(action="ignore", category=TraceWarning),  # Faults are listed below.
+        reading(trace, strict=False, mention_losses=False) as source,
+    ):
         if not isinstance(source, ReelSource):
             raise UsageError(
                 f"{trace}: only a .reel is recovered; `convert` saves the sound parts of others"
