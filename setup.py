@@ -1,6 +1,7 @@
 """The compiled modules and the start-up file. Everything else is in pyproject.toml."""
 
 import os
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -11,6 +12,8 @@ PROBE = Path("src/tracereel/_probe/native")
 HEADERS = sorted(map(str, PROBE.glob("*.h")))
 # The loops count on integers that wrap, and on -O3 to vectorise them.
 FLAGS = ["-O3", "-g0", "-fwrapv"]
+# Only recording needs Linux. Reading, converting and viewing are built everywhere.
+CAN_RECORD = sys.platform == "linux"
 
 probe = Extension(
     "tracereel._probe._native",
@@ -28,6 +31,7 @@ loops = [
         extra_compile_args=FLAGS,
     )
     for path in sorted(Path("src").rglob("*.pyx"))
+    if CAN_RECORD or "_collector" not in path.parts
 ]
 
 
@@ -36,6 +40,8 @@ class BuildWithStartUpFile(build_py):
 
     def run(self):
         super().run()
+        if not CAN_RECORD:
+            return
         install = self.get_finalized_command("install")
         target = install.install_lib if self.editable_mode else self.build_lib
         self.copy_file("src/tracereel/_probe/boot/tracereel.pth", target)
@@ -44,7 +50,7 @@ class BuildWithStartUpFile(build_py):
 setup(
     cmdclass={"build_py": BuildWithStartUpFile},
     ext_modules=[
-        probe,
+        *([probe] if CAN_RECORD else []),
         *cythonize(
             loops,
             build_dir="build/cython",
