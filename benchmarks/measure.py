@@ -70,13 +70,13 @@ def _watch(process, peaks):
 def run_sections(*sections):
     """Those that the command line names, or all. Each gets a scratch folder."""
     by_name = {section.__name__: section for section in sections}
-    _print_machine()
+    print_machine()
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or by_name:
             by_name[name](Path(scratch))
 
 
-def _print_machine():
+def print_machine():
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0].strip("\t: ")
     print(f"Python {platform.python_version()}, {cpu}, {len(os.sched_getaffinity(0))} cores")
 
