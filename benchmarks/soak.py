@@ -23,7 +23,7 @@ MODES = {"Whole": (), "`--last 30s`": ("--last", "30s")}
 MOST_GROWTH_MB, MOST_DESCRIPTORS, MOST_DRIFT_NS = 4, 2, 10_000
 DRIFT = """
     with marks as (
-        select name, ts_ns, value::bigint as clock, lead(value::bigint) over (order by ts_ns) as next
+        select name, ts_ns, value::bigint as clock, lead(clock) over (order by ts_ns) as next
         from counters where name in ('before', 'after'))
     select max(greatest(clock - ts_ns, ts_ns - next, 0)) from marks where name = 'before'"""
 

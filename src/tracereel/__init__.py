@@ -3,6 +3,8 @@
 PYTEST_DONT_REWRITE: without this word, a recorded pytest warns that its plugin was imported early.
 """
 
+import sys
+
 from tracereel._errors import (
     DamageError,
     FileError,
@@ -12,21 +14,23 @@ from tracereel._errors import (
     TraceWarning,
     UsageError,
 )
-from tracereel._probe._native import (
-    begin,
-    counter,
-    disable_zones,
-    enable_zones,
-    end,
-    frame,
-    message,
-    pause,
-    resume,
-    set_thread_name,
-    zone,
-)
-from tracereel._probe.recording import Recording, listen, record, start, stop
-from tracereel._probe.snapshots import snapshot
+
+if sys.platform == "linux":
+    from tracereel._probe._native import (
+        begin,
+        counter,
+        disable_zones,
+        enable_zones,
+        end,
+        frame,
+        message,
+        pause,
+        resume,
+        set_thread_name,
+        zone,
+    )
+    from tracereel._probe.recording import Recording, listen, record, start, stop
+    from tracereel._probe.snapshots import snapshot
 
 __version__ = "0.1.0"
 
@@ -96,7 +100,8 @@ else:
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
-            raise AttributeError(f"module 'tracereel' has no attribute {name!r}")
+            cause = ": recording needs Linux" if name in __all__ else ""
+            raise AttributeError(f"module 'tracereel' has no attribute {name!r}{cause}")
         return getattr(__import__(f"tracereel._analysis.{_LAZY[name]}", fromlist=[name]), name)
 
     def __dir__() -> list[str]:

@@ -3,6 +3,7 @@
 import importlib
 import os
 import signal
+import sys
 from collections.abc import Sequence
 
 import tracereel
@@ -29,11 +30,11 @@ _SUMMARIES = {
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM unwinds a command as Ctrl-C does, so that it removes its temporary files."""
+    """The signal in `args` unwinds a command as Ctrl-C does, so that it tidies up."""
 
 
-def _terminate(*signal_and_frame: object) -> None:
-    raise Terminated
+def _terminate(number: int, frame: object) -> None:
+    raise Terminated(number)
 
 
 def run(words: Sequence[str]) -> int:
@@ -46,11 +47,15 @@ def run(words: Sequence[str]) -> int:
         return 0 if name else 2
     if name not in _SUMMARIES:
         raise UsageError(f"there is no command {name!r}; the commands are {', '.join(_SUMMARIES)}")
+    if name in ("record", "recover") and sys.platform != "linux":
+        raise UsageError(f"{name} needs Linux; the commands that read a trace work here")
     module = importlib.import_module(f"tracereel._cli.{name}")
     command = getattr(module, name)
     if name == "record":
         return command(words[1:]) or 0  # Its options end where the program's begin.
-    signal.signal(signal.SIGTERM, _terminate)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _terminate)
     # No command does linear algebra, and NumPy's idle threads would spin on a core that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     parser = Parser(

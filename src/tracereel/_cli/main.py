@@ -9,17 +9,14 @@ from typing import Any, NoReturn
 
 from tracereel._cli import commands
 from tracereel._cli.terminal import say, warn
-from tracereel._errors import TraceError, TraceWarning
+from tracereel._errors import FileError, TraceError, TraceWarning
 
 
 def main() -> NoReturn:
     warnings.showwarning = _show_warning
     warnings.simplefilter("always", TraceWarning)
-    stdout: Any = sys.stdout
-    if stdout:
-        stdout.reconfigure(errors="backslashreplace")
-    else:
-        sys.stdout = io.StringIO()  # It was closed, and stays so for a recorded program.
+    # One that was closed stays so for a recorded program.
+    sys.stdout = _text_output() if sys.stdout else io.StringIO()
     try:
         status = _run()
     except BrokenPipeError:
@@ -27,8 +24,8 @@ def main() -> NoReturn:
     except (TraceError, OSError) as error:
         say(f"tracereel: error: {error}")
         status = 2
-    except commands.Terminated:
-        status = 128 + signal.SIGTERM
+    except commands.Terminated as ending:
+        status = 128 + ending.args[0]
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
     except MemoryError:
@@ -38,12 +35,29 @@ def main() -> NoReturn:
     os._exit(status)
 
 
+class _StandardOutput(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise FileError(f"standard output: cannot write: {error.strerror}") from error
+
+
+def _text_output() -> io.TextIOWrapper:
+    file = io.BufferedWriter(_StandardOutput(sys.stdout.fileno(), "w", closefd=False))
+    encoding, is_terminal = sys.stdout.encoding, file.isatty()
+    return io.TextIOWrapper(file, encoding, "backslashreplace", line_buffering=is_terminal)
+
+
 def _run() -> int:
     try:
         status = commands.run(sys.argv[1:])
     except SystemExit as exit_:
         status = int(exit_.code or 0)
-    sys.stdout.flush()
+    finally:
+        sys.stdout.flush()
     return status
 
 

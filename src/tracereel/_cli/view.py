@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -28,10 +28,7 @@ def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, 
     # A picture takes the GIL many times, and should not wait 5 ms for it each time.
     sys.setswitchinterval(0.0005)
     # An ignored Ctrl-C is inherited from a shell's `&`, and there is no other way to end this.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _own_temporary_folder(), ExitStack() as stack:
         answers: Future[Answers] = Future()
         url = serve(answers, port)
@@ -58,21 +55,22 @@ def _then_announcing(url: str, browser: bool, patience: float | None) -> Iterato
             if browser:
                 _open_browser(url)
 
-    announcer = threading.Thread(target=announce, daemon=True)
-    announcer.start()
-    try:
-        yield
-        succeeded.set()
-    finally:
-        ended.set()
-        announcer.join()
+    with ThreadPoolExecutor(1) as announcer:
+        announced = announcer.submit(announce)
+        try:
+            yield
+            succeeded.set()
+        finally:
+            ended.set()
+    announced.result()  # A server whose URL nobody can see is of no use.
 
 
 def _open_browser(url: str) -> None:
     import webbrowser
 
     # Without a screen, `webbrowser` would give the terminal to a text browser.
-    if any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+    screens = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
+    if sys.platform == "darwin" or any(map(os.environ.get, screens)):
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
     else:
         say("There is no screen here: open the URL yourself, through `ssh -L` if need be.")

@@ -117,7 +117,7 @@ class Session:
     def remove_file(self, name: str) -> None:
         with suppress(OSError):
             target = os.readlink(self.path(name))
-            if os.path.basename(target) == SPARE_PREFIX + name:
+            if os.path.basename(target) == SPARE_PREFIX + name.partition(".")[0] + POOL_SUFFIX:
                 os.unlink(target)
         with suppress(FileNotFoundError):
             os.unlink(self.path(name))

@@ -18,6 +18,19 @@ def file_errors(path: str, action: str) -> Iterator[None]:
         raise FileError(f"{path}: cannot {action}: {error.strerror or error}") from error
 
 
+@contextmanager
+def temporary_file_errors() -> Iterator[None]:
+    import tempfile
+
+    try:
+        yield
+    except OSError as error:
+        place, cause = tempfile.tempdir or "the temporary folder", error.strerror or error
+        raise FileError(
+            f"{place}: cannot write a temporary file: {cause}; set TMPDIR to another folder"
+        ) from error
+
+
 def lock(file: BinaryIO) -> None:
     with suppress(OSError):  # Some network file systems have no locks.
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -110,6 +123,8 @@ def whole_folder(path: str) -> Iterator[str]:
                 return
             for name in os.listdir(partial):  # It may be a shell's working folder.
                 shutil.move(os.path.join(partial, name), target)
+        except FileError as error:
+            raise FileError(str(error).replace(partial, path)) from error
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 

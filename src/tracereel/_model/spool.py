@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
-from tracereel._model.files import file_errors, release_pages
+from tracereel._model.files import release_pages, temporary_file_errors
 from tracereel._model.tables import conform
 
 _MOST_IN_MEMORY = 4 << 20
@@ -77,7 +77,7 @@ class Spool:
             self._file.close()
 
     def _flush(self, more: Any = b"") -> None:
-        with file_errors(tempfile.gettempdir(), "write a temporary file"):
+        with temporary_file_errors():
             if not self._file:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 weakref.finalize(self, self._file.close)

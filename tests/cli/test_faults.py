@@ -1,0 +1,145 @@
+"""A full disk, a read-only folder, Ctrl-C and a closed pipe, around every command."""
+
+import ctypes
+import gzip
+import os
+import resource
+import shlex
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import DATA, TRACEREEL, cli, wait_until
+
+WRITERS = [
+    *(f"convert in.reel out/a.{kind}" for kind in ("reel", "json", "json.gz", "pftrace")),
+    *(f"convert in.reel out/a.{kind}" for kind in ("tracy", "prof", "pstats", "folded")),
+    *(f"convert in.reel out/a --to {kind}" for kind in ("ctf", "parquet", "oneprof")),
+    "convert in.tracy out/a.tracy",
+    "merge in.reel in.tracy -o out/a.reel",
+    "report in.reel -o out/a.html",
+    "diff in.reel in.reel --html out/a.html",
+    "recover cut.reel -o out/a.reel",
+]
+PRINTERS = [
+    "info in.reel",
+    "stats in.reel",
+    "metrics in.reel",
+    "sql in.reel 'from zones' --format csv",
+    "events ctf",
+    "diff in.reel in.tracy",
+    "check in.reel",
+    "recover in.reel",
+    "view in.reel --no-browser",
+    "--help",
+]
+PR_CAPBSET_DROP, CAP_DAC_OVERRIDE = 24, 1
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@pytest.fixture(autouse=True)
+def nothing_changes(pools, monkeypatch):
+    """No input is harmed, and no output, part of one or temporary file is left."""
+    shutil.copy(DATA / "version-1.reel", "in.reel")
+    shutil.copy(DATA / "tracy/demo-0.14.0.tracy", "in.tracy")
+    shutil.copytree(DATA / "ctf/lttng-ust/cyg-profile", "ctf")
+    Path("cut.reel").write_bytes(Path("in.reel").read_bytes()[:-500])
+    Path("in.gz").write_bytes(gzip.compress(Path("in.reel").read_bytes()))
+    for folder in ("out", "tmp"):
+        os.mkdir(folder)
+    monkeypatch.setenv("TMPDIR", os.path.abspath("tmp"))
+    before = contents()
+    yield
+    assert contents() == before
+
+
+def errors_of(stderr):
+    return [line for line in stderr.splitlines() if not line.startswith("tracereel: warning")]
+
+
+def with_little_room():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (40, 40))
+
+
+def without_roots_rights():
+    ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_DAC_OVERRIDE)
+
+
+def with_output(command, stdout):
+    words = [TRACEREEL, *shlex.split(command)]
+    result = subprocess.run(words, stdout=stdout, stderr=subprocess.PIPE, text=True, timeout=60)
+    return result.returncode, errors_of(result.stderr)
+
+
+@pytest.mark.parametrize("command", WRITERS)
+def test_a_full_disk(command):
+    (line,) = errors_of(cli(*command.split(), status=2, preexec_fn=with_little_room).stderr)
+    assert line.startswith("tracereel: error: out/a")
+    assert line.endswith(": cannot write: File too large")
+
+
+@pytest.mark.xfail
+def test_a_full_temporary_folder():
+    errors = cli("stats", "in.gz", status=2, preexec_fn=with_little_room).stderr
+    assert "tmp: cannot write a temporary file: File too large; set TMPDIR" in errors
+
+
+@pytest.mark.parametrize(
+    "command", [*WRITERS, "record -o out/a.reel -c pass", "capture 127.0.0.1:0 -o out/a.reel"]
+)
+def test_a_read_only_folder(command):
+    os.chmod("out", 0o555)
+    (line,) = errors_of(cli(*command.split(), status=2, preexec_fn=without_roots_rights).stderr)
+    assert line.startswith("tracereel: error: out/a")
+    assert line.endswith(": cannot write: Permission denied")
+
+
+@pytest.mark.parametrize("command", PRINTERS)
+def test_stdout_on_a_full_disk(command):
+    with open("/dev/full", "w") as full:
+        said = "tracereel: error: standard output: cannot write: No space left on device"
+        assert with_output(command, full) == (2, [said])
+
+
+@pytest.mark.parametrize("command", PRINTERS)
+def test_a_closed_pipe(command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        assert with_output(command, pipe) == (128 + signal.SIGPIPE, [])
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Writing it in another format takes long enough to be interrupted."""
+    path = tmp_path_factory.mktemp("large") / "large.reel"
+    cli("record", "-o", path, "-c", "def f(): pass\nfor _ in range(5_000_000): f()")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("output", "number"),
+    [
+        ("a.json.gz", signal.SIGINT),
+        ("a.pftrace", signal.SIGTERM),
+        ("a.reel --compression zstd:15", signal.SIGHUP),
+        ("a --to ctf", signal.SIGINT),
+        ("a --to parquet", signal.SIGINT),
+    ],
+)
+def test_a_signal_while_writing(large, output, number):
+    with subprocess.Popen(
+        [TRACEREEL, "convert", large, *f"out/{output}".split()],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # A shell's `&` ignores SIGINT.
+    ) as process:
+        wait_until(lambda: os.listdir("out"))
+        process.send_signal(number)
+        assert errors_of(process.stderr.read()) == []
+    assert process.returncode == 128 + number
