@@ -3,10 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TESTS ?= tests
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS ?=
 
 NATIVE := $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test lint bench install clean
+SANITIZED := $(CURDIR)/build/sanitized
+# Python's and Arrow's own allocators would hide their blocks' edges from ASan.
+WITH_SANITIZERS := PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ARROW_DEFAULT_MEMORY_POOL=system
+# A preloaded libFuzzer finds a custom mutator only if that is preloaded too.
+FUZZ_LIBRARIES := asan_with_fuzzer.so atheris/custom_mutator.*.so
+
+.PHONY: demo test lint bench fuzz sanitize sanitized install clean
 
 demo: install
 	$(BIN)/tracereel record --quiet -o demo.reel examples/indexer.py
@@ -33,6 +41,28 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/many_traces.py
 	$(BIN)/python benchmarks/viewer.py
 
+fuzz: $(VENV)/.fuzz sanitized
+	$(BIN)/python fuzz/seeds.py build/fuzz/seeds
+	$(WITH_SANITIZERS) ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=32:malloc_context_size=0 \
+	LD_PRELOAD="$$(echo $(addprefix $(abspath $(VENV))/lib/*/site-packages/,$(FUZZ_LIBRARIES)))" \
+	$(BIN)/python fuzz/run.py build/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+# Each process writes its reports to a file, since a test may expect its program to die.
+sanitize: $(VENV)/.fuzz sanitized
+	rm -rf $(SANITIZED)/reports && mkdir $(SANITIZED)/reports
+	$(WITH_SANITIZERS) LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) \
+	ASAN_OPTIONS=detect_leaks=0:log_path=$(SANITIZED)/reports/asan \
+	UBSAN_OPTIONS=print_stacktrace=1:log_path=$(SANITIZED)/reports/ubsan \
+	$(BIN)/python -m pytest -q -rfEs $(if $(filter tests,$(TESTS)),tests/recorder,$(TESTS)); \
+	status=$$?; ! grep -r '' $(SANITIZED)/reports && exit $$status
+
+# setup.py's own flags come last, so clang is told to replace them.
+sanitized: $(VENV)/.fuzz
+	CC=clang LDSHARED='clang -shared' \
+	CFLAGS='-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fno-omit-frame-pointer' \
+	CCC_OVERRIDE_OPTIONS='# s/-O3/-O1/ s/-g0/-gline-tables-only/' \
+	$(BIN)/python -W ignore setup.py -q build -b $(SANITIZED) --build-lib $(SANITIZED)/lib
+
 install: $(VENV)/.installed
 
 clean:
@@ -49,6 +79,6 @@ $(VENV)/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 	$(PIP) --editable '.[test]'
 	@touch $@
 
-$(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.installed
+$(VENV)/.lint $(VENV)/.bench $(VENV)/.fuzz: $(VENV)/.%: pyproject.toml | $(VENV)/.installed
 	$(PIP) --editable '.[$*]'
 	@touch $@
