@@ -83,7 +83,6 @@ def test_a_full_disk(command):
     assert line.endswith(": cannot write: File too large")
 
 
-@pytest.mark.xfail
 def test_a_full_temporary_folder():
     errors = cli("stats", "in.gz", status=2, preexec_fn=with_little_room).stderr
     assert "tmp: cannot write a temporary file: File too large; set TMPDIR" in errors

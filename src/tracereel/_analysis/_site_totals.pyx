@@ -196,7 +196,7 @@ cdef class SiteTotals:
             if total.count > 1:
                 shifted = <double>(<wide>total.total - <wide>total.first * total.count)
                 shifted = max(0.0, total.squares - shifted * shifted / total.count)
-                out[STD * keys + key] = <int64_t>(sqrt(shifted / (total.count - 1)) + 0.5)
+                out[STD * keys + key] = <int64_t>min(sqrt(shifted / (total.count - 1)) + 0.5, 9e18)
         self.gather_buckets()
         self.fill_percentiles(out + P50 * keys, out + P99 * keys)
 

@@ -10,6 +10,7 @@ from tracereel._errors import DamageError, FormatError, TraceWarning
 from tracereel._model.arrays import BatchStream
 from tracereel._model.database import query
 from tracereel._model.files import file_errors
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Span, join_spans
 from tracereel._model.selection import Selection
 from tracereel._model.source import Source
@@ -17,7 +18,7 @@ from tracereel._model.spill import SpilledSource
 from tracereel._model.tables import SCHEMAS, conform
 
 # The time, the thread that leaves and the one that comes; then perhaps that one's name and pid.
-_LINE = re.compile(r"\s*(\d{1,19})\s+(\d{1,18})\s+(\d{1,18})(\s+(.*\s)?\d+)?\s*", re.ASCII)
+_LINE = re.compile(r"\s*(\d{1,19})\s+(\d{1,18})\s+(\d{1,18})(\s(.*\s)?\d++)?\s*+", re.ASCII)
 _NEW_SWITCHES = "from own union all (from logged anti join own using (track, start_ns, dur_ns))"
 
 
@@ -54,7 +55,7 @@ def _read_log(path: str, source: Source, logged: SpilledSource) -> tuple[int, in
     threads = [t for t in source.table("tracks").to_pylist() if t["kind"] == "thread"]
     track_of = {thread["tid"]: thread["id"] for thread in reversed(threads)}
     frequency, begin = (source.metadata.get(key) for key in ("ticks_per_second", "begin_ns"))
-    scale = 1e9 / frequency if isinstance(frequency, int) and frequency > 0 else None
+    scale = 1e9 / frequency if isinstance(frequency, int) and 0 < frequency < 2**63 else None
     first, last = source.span() or (0, 0)
     first = begin if isinstance(begin, int) else first
     left: dict[int, tuple[int, int]] = {}
@@ -70,7 +71,7 @@ def _read_log(path: str, source: Source, logged: SpilledSource) -> tuple[int, in
             time = int(ticks * scale) if scale else ticks
             if coming in left:
                 start, successor = left.pop(coming)
-                if max(start, first) < time < 2**62 and start <= last:
+                if max(start, first) < time < TIME_LIMIT and start <= last:
                     start = max(start, first)
                     row = track_of[coming], start, time - start, None, None, successor or None
                     logged.add("switches", row)

@@ -2,6 +2,7 @@
 
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memmove
@@ -63,6 +64,9 @@ def read_clocks(bint use_cycles):
 cdef enum:
     RESOLUTION_NS = 10
 
+# Twice this is within the model's limit on times, whatever ticks a pool has.
+cdef double FURTHEST_NS = 2.3e18
+
 
 cdef class Line:
     """Ticks to nanoseconds."""
@@ -73,10 +77,13 @@ cdef class Line:
 
     def __init__(self, ticks, ns, slope):
         self.ticks, self.ns, self.slope = ticks, ns, slope
+        if not (0 <= self.ns < FURTHEST_NS and isfinite(self.slope)):
+            raise ValueError("a clock is out of range")
 
     cdef inline int64_t convert(self, uint64_t ticks) noexcept:
-        cdef uint64_t ns = self.ns + <int64_t>(<int64_t>(ticks - self.ticks) * self.slope)
-        return (ns + RESOLUTION_NS // 2) // RESOLUTION_NS * RESOLUTION_NS
+        cdef double since = <int64_t>(ticks - self.ticks) * self.slope
+        cdef int64_t ns = self.ns + <int64_t>min(max(since, -FURTHEST_NS), FURTHEST_NS)
+        return <uint64_t>(max(ns, 0) + RESOLUTION_NS // 2) // RESOLUTION_NS * RESOLUTION_NS
 
     def to_ns(self, uint64_t ticks):
         return self.convert(ticks)
@@ -379,13 +386,13 @@ cdef class Stack:
                     site_of = <int32_t *>items_of(sites, site_count, 4)
                 elif kind == EVENT_TASK:
                     self.task = slot.id
-                elif kind == EVENT_GREENLET:
+                elif kind == EVENT_GREENLET and self.track >= 0:
                     return first, slot.id
                 elif kind == EVENT_THREAD_END:
                     self.listener.thread_ended()
                 else:
                     self.faults += 1
-            elif not 0 < slot.id < site_count:
+            elif not 0 < slot.id < site_count or self.track < 0:
                 self.faults += 1
             elif kind == EVENT_CALL:
                 if top and top.level >= argument:

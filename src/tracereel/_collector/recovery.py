@@ -76,9 +76,10 @@ def _whole_rounds(file: ChunkFile) -> list[Chunk]:
     """The chunks up to the last whole round. The pools still hold the events of any later one."""
     for chunk in reversed(file.chunks):
         if chunk.kind == Kind.CHECKPOINT:
-            last = chunk.number + file.json(chunk)["chunks"]
-            if last <= file.chunks[-1].number:
-                return [kept for kept in file.chunks if kept.number <= last]
+            with suppress(*replay.MALFORMED):
+                last = chunk.number + file.json(chunk)["chunks"]
+                if last <= file.chunks[-1].number:
+                    return [kept for kept in file.chunks if kept.number <= last]
     return [chunk for chunk in file.chunks if chunk.kind == Kind.METADATA]
 
 

@@ -10,12 +10,14 @@ from tracereel._collector.session import Session
 from tracereel._collector.streams import ThreadStream
 from tracereel._collector.tables import SITE_FIELDS
 from tracereel._errors import FormatError
-from tracereel._model.rows import Row
+from tracereel._model.limits import TIME_LIMIT
+from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import Chunk
 from tracereel.formats._reel.payloads import rows_payload
+from tracereel.formats._reel.replay import integer, text
 
 
 def resume(
@@ -80,7 +82,7 @@ class _SavedState:
                 self.closed_pools.add(pool_name)
                 continue
             saved = self._pools[pool_name]
-            self._description = self._description or change["description"]
+            self._description = self._description or dict(change["description"].items())
             saved["streams"] |= {number: place for number, *place in change.pop("streams")}
             first, added = change.pop("sites")
             if first <= 1 + len(saved["sites"]):
@@ -98,9 +100,14 @@ class _SavedState:
             if pool_name not in collector.processes:
                 collector.processes[pool_name] = TracedProcess(pool_name, None, tables)
             process = collector.processes[pool_name]
-            process.name, process.pid = saved["name"], saved["pid"]
-            process.frame_starts, process.reported_drops = saved["frames"], saved["dropped"]
-            process.restore_sites(saved["sites"])
+            process.name, process.pid = text(saved["name"]), integer(saved["pid"], below=2**32)
+            process.reported_drops = integer(saved["dropped"], below=2**64)
+            for name, start_ns in saved["frames"].items():
+                process.frame_starts[name] = integer(start_ns, below=TIME_LIMIT)
+            # The site of a process's last round may be lost in both copies.
+            process.restore_sites(
+                [integer(s, below=len(sites) + BATCH_ROWS) for s in saved["sites"]]
+            )
             self._restore_streams(process, saved, tracks, sites)
             self._restore_spans(process, tracks, sites)
 
@@ -108,6 +115,7 @@ class _SavedState:
         self, process: TracedProcess, saved: dict[str, Any], tracks: list[Row], sites: list[Row]
     ) -> None:
         for number, (track, position, _) in saved["streams"].items():
+            integer(number, -(2**32), 2**32), integer(position, below=2**65)
             if track < 0:
                 # Past a missing definition, the later ones would get the wrong numbers.
                 process.definitions.position = 2**63 if "lost_sites" in saved else position
@@ -139,10 +147,10 @@ class _SavedState:
                     thread.span_track = track
             for zone in self._open.spans.pop(id_):
                 site = sites[zone.site]["id"]
-                process.spans.begin(track, zone.token, site, zone.start_ns, _details(zone))
+                token = integer(zone.token, -(2**63), 2**63)
+                process.spans.begin(track, token, site, zone.start_ns, _details(zone))
 
 
 def _details(zone: replay.OpenZone) -> dict[str, str]:
-    return {
-        name: text for name, text in (("text", zone.text), ("args", zone.args)) if text is not None
-    }
+    details = {"text": zone.text, "args": zone.args}
+    return {name: value for name, value in details.items() if value is not None}

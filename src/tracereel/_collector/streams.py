@@ -1,5 +1,7 @@
 """What each stream's notes mean. The probe's `note_pack` calls are the other end of these."""
 
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracereel._collector._drain import Stack
@@ -9,6 +11,21 @@ if TYPE_CHECKING:
     from tracereel._collector.process import TracedProcess
 
 POOL_WAS_FULL = "the pool was full"
+
+
+@functools.lru_cache(256)
+def _handler(kind: str, stream: type, *given: type) -> Callable[..., None]:
+    """A field of the wrong type would spoil its whole chunk, so the annotations are enforced."""
+    handler: Callable[..., None] = getattr(stream, f"on_{kind}")
+    *wanted, _ = handler.__annotations__.values()
+    if not all(map(issubclass, given, wanted)):
+        raise TypeError(f"a field of the note {kind} has the wrong type")
+    return handler
+
+
+def _check_range(limit: int, *numbers: int) -> None:
+    if not all(-limit <= number < limit for number in numbers):
+        raise OverflowError
 
 
 class Stream:
@@ -26,7 +43,7 @@ class Stream:
         self.running: Stream = self
 
     def note(self, kind: str, *fields: Any) -> None:
-        getattr(self, f"on_{kind}")(*fields)
+        _handler(kind, *map(type, (self, *fields)))(self, *fields)
 
     def thread_ended(self) -> None:
         self.stack.faults += 1
@@ -56,9 +73,15 @@ class DefinitionStream(Stream):
         super().__init__(process, 0, -1)
 
     def on_site(
-        self, name: str, function: str, file: str, line: int, color: int, category: str
+        self,
+        name: str,
+        function: str | None,
+        file: str | None,
+        line: int,
+        color: int,
+        category: str | None,
     ) -> None:
-        numbers = (number if number >= 0 else None for number in (line, color))
+        numbers = (number if 0 <= number < 2**31 else None for number in (line, color))
         self.process.sites.append(self.tables.site(name, function, file, *numbers, category))
 
     def on_thread_name(self, stream: int, name: str) -> None:
@@ -69,6 +92,7 @@ class DefinitionStream(Stream):
         self.process.description = {"python": python, "hook": hook}
 
     def on_task(self, number: int, name: str | None, tid: int, life_site: int) -> None:
+        _check_range(2**32, number, tid)
         site = self.process.sites[life_site] if 0 < life_site < len(self.process.sites) else None
         self.process.tasks.begin(number, name, tid, site, self.stack.time)
 
@@ -129,24 +153,24 @@ class ThreadStream(Stream):
             details[name] = f"{details[name]}\n{text}" if is_added else text
         return details is not None
 
-    def on_text(self, token: int, text: str) -> None:
+    def on_text(self, token: int, text: object) -> None:
         self._send_detail(token, "text", text)
 
-    def on_value(self, token: int, value: float) -> None:
+    def on_value(self, token: int, value: object) -> None:
         self._send_detail(token, "args", args_json({"value": value}))
 
-    def on_collected(self, token: int, collected: int, uncollectable: int) -> None:
+    def on_collected(self, token: int, collected: object, uncollectable: object) -> None:
         counts = {"collected": collected, "uncollectable": uncollectable}
         self._send_detail(token, "args", args_json(counts))
 
-    def on_counter(self, name: str, value: float, unit: str | None) -> None:
+    def on_counter(self, name: str, value: int | float, unit: str | None) -> None:
         self._add_point("counters", name=name, unit=unit, **counter_values(value))
 
     def on_message(self, text: str, level: str) -> None:
         self._add_point("instants", name=text, level=level)
 
     def on_log(
-        self, text: str, level: str, logger: str, file: str, line: int, error: str | None
+        self, text: str, level: str, logger: object, file: object, line: object, error: str | None
     ) -> None:
         args = {"logger": logger, "file": file, "line": line} | ({"error": error} if error else {})
         self._add_point("instants", name=text, level=level, args=args_json(args))
@@ -155,6 +179,7 @@ class ThreadStream(Stream):
         self.process.frame_ends.append((self.stack.time, name))
 
     def on_gap(self, start_ticks: int, count: int, lowest_return: int, last_token: int) -> None:
+        _check_range(2**62, count)
         start_ns = self.process.line.to_ns(start_ticks)
         streams = self.process.with_greenlets(self.thread)
         if len(streams) > 1:  # Nothing says which of them the returns belonged to.
@@ -177,6 +202,7 @@ class ThreadStream(Stream):
         return track.get("id") if track else None
 
     def _send_detail(self, token: int, name: str, text: object) -> None:
+        _check_range(2**31, token)  # It may be looked for later, when no fault can be counted.
         near = self._side_track()
         self.process.on_zone(self, lambda owner: owner.add_detail(token, name, str(text), near))
 

@@ -11,6 +11,11 @@ from libc.stdlib cimport free
 from tracereel._model.hash_table cimport Table, pair_key, value_at
 from tracereel._model.native cimport Vector, Zones, item_at, items_of, push, zones_of
 
+from tracereel._errors import UsageError
+
+cdef enum:
+    MOST_ROWS = 1 << 22
+
 
 # The same as ITEM in pieces.py. `site`, `piece` and `row` name the zone that stands for the rest.
 cdef struct Item:
@@ -60,6 +65,7 @@ cdef class Cells:
     cdef Vector tracks
     cdef Table by_cell  # (row, cell) -> item, for zones that do not come in order
     cdef int32_t row_count
+    cdef int64_t rows_held
     cdef int shift
     cdef int64_t low, high
     cdef object wanted_owner
@@ -144,6 +150,8 @@ cdef class Cells:
 
     cdef inline int add(self, const Item *item) except -1 nogil:
         cdef Track *track = <Track *>item_at(&self.tracks, item.track, sizeof(Track))
+        if item.depth >= track.rows.length:
+            self.make_room(item.depth + 1 - track.rows.length)
         cdef Row *row = <Row *>item_at(&track.rows, item.depth, sizeof(Row))
         cdef int64_t cell = item.start >> self.shift
         cdef Item *target
@@ -163,6 +171,14 @@ cdef class Cells:
         if item.weight > target.weight:
             target.weight, target.site = item.weight, item.site
             target.piece, target.row = item.piece, item.row
+        return 0
+
+    cdef int make_room(self, int64_t rows) except -1 nogil:
+        # The rows above a zone take memory also where its parents are missing.
+        self.rows_held += rows
+        if self.rows_held > MOST_ROWS:
+            with gil:
+                raise UsageError(f"the zones lie on more rows than can be drawn ({MOST_ROWS:,})")
         return 0
 
     cdef int begin_cell(self, Row *row, int64_t cell, const Item *item) except -1 nogil:

@@ -19,7 +19,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError, UsageError
-from tracereel._model.files import file_errors
+from tracereel._model.files import file_errors, temporary_file_errors
 from tracereel._model.source import Source
 
 _HEAD_BYTES = 4096
@@ -150,10 +150,11 @@ def _open_as(path: str, name: str, strict: bool, options: dict[str, Any]) -> Sou
 
 def _open_gzipped(path: str, strict: bool, options: dict[str, Any]) -> Source:
     """Readers map their files, so they get an unpacked copy that lasts as long as they do."""
-    descriptor, copy = tempfile.mkstemp(prefix="tracereel-")
+    with temporary_file_errors():
+        descriptor, copy = tempfile.mkstemp(prefix="tracereel-")
     try:
         fault = None
-        with open(descriptor, "wb") as unpacked, gzip.open(path) as packed:
+        with temporary_file_errors(), open(descriptor, "wb") as unpacked, gzip.open(path) as packed:
             try:
                 # Unlike `read`, this gives up nothing that it had unpacked before a fault.
                 while data := packed.read1(1 << 20):

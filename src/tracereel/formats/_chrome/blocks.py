@@ -16,7 +16,7 @@ from tracereel.formats._chrome import mending
 from tracereel.formats._chrome._splitter import Splitter
 
 _BLOCK_BYTES = 8 << 20
-_ENDING = re.compile(rb'\]\s*(?:,\s*"[^"]*(?:"\s*(?::|\Z)|\Z)|[,}]?\s*\Z)')
+_ENDING = re.compile(rb'\]\s*+(?:,\s*"[^"]*(?:"\s*(?::|\Z)|\Z)|[,}]?\s*\Z)')
 _NEXT_ARRAY = re.compile(rb"\]\s*\[")
 _ROW = np.dtype(
     [
@@ -46,6 +46,7 @@ class Scan:
         self.faults: list[Row] = []
         self._data = data
         self._splitter = Splitter()
+        self._mender = mending.Mender(data)
 
     def blocks(self) -> Iterator[Block]:
         goes_on = True
@@ -68,7 +69,7 @@ class Scan:
             if joint := _NEXT_ARRAY.match(self._data, self.position):
                 self.position = joint.end()
                 continue
-            found = mending.mended_event(self._data, self.position) if byte == b"{" else None
+            found = self._mender.event_at(self.position) if byte == b"{" else None
             if found and self._splitter.split(found[0], 0, 1)[0]:
                 self.mended += 1
                 self.position = found[1]
@@ -76,7 +77,7 @@ class Scan:
                 self._skip_fault()
 
     def _skip_fault(self) -> None:
-        start, end = self.position, mending.next_event(self._data, self.position + 1)
+        start, end = self.position, self._mender.next_event(self.position + 1)
         self.position = end or len(self._data)
         if end:
             reason = f"bytes {start:,} to {end:,} are not events in JSON"

@@ -16,49 +16,66 @@ _AN_OBJECT = re.compile(rb'\{\s*"')
 _PHASE = re.compile(rb'"ph"\s*:')
 _WINDOWS = (1 << 11, 1 << 16, 1 << 20)
 _MOST_TRIES = 100
+_MOST_WAITING_BYTES = 32 << 20
+# In characters looked at. Mending an event costs a few times its length.
+_LEAST_EFFORT, _EFFORT_PER_BYTE = 2 << 20, 32
 # The numbers are not needed, and Python refuses very long ones.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
-def mended_event(data: Any, start: int) -> tuple[bytes, int] | None:
-    """The object at `start` as sound JSON, and where it ends in `data`."""
-    for size in _WINDOWS:
-        window = data[start : start + size]
-        if found := mended(window.decode(errors="surrogateescape"), _is_event):
-            text, rest = (part.encode(errors="surrogateescape") for part in found)
-            if rest.strip(b", \t\r\n") or len(window) < size:
-                return text, start + len(window) - len(rest)
-        if len(window) < size or len(_PHASE.findall(window)) > 2:
-            break
-    return None
+class Mender:
+    """Its effort is in proportion to the data. Once that is spent, it finds nothing more."""
 
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._effort_left = _LEAST_EFFORT + _EFFORT_PER_BYTE * len(data)
 
-def mended(text: str, is_whole: Callable[[Any], bool] = bool) -> tuple[str, str] | None:
-    """The object at its start, with the fewest texts changed, and what follows it."""
-    attempts = deque([text])
-    for _ in range(_MOST_TRIES):
-        if not attempts:
-            break
-        text = attempts.popleft()
-        try:
-            value, fault = _DECODER.raw_decode(text)
-            if is_whole(value) and _AFTER_AN_EVENT.match(text, fault):
-                return text[:fault], text[fault:]
-        except json.JSONDecodeError as error:
-            fault = error.pos
-        except RecursionError:
-            break
-        attempts += itertools.islice(
-            _with_one_text_escaped(text, fault), _MOST_TRIES - len(attempts)
-        )
-    return None
+    def event_at(self, start: int) -> tuple[bytes, int] | None:
+        """The object at `start` as sound JSON, and where it ends."""
+        for size in _WINDOWS:
+            window = self._data[start : start + size]
+            if found := self.mended(window.decode(errors="surrogateescape"), _is_event):
+                text, rest = (part.encode(errors="surrogateescape") for part in found)
+                if rest.strip(b", \t\r\n") or len(window) < size:
+                    return text, start + len(window) - len(rest)
+            if len(window) < size or self._effort_left < 0 or len(_PHASE.findall(window)) > 2:
+                break
+        return None
 
+    def mended(self, text: str, is_whole: Callable[[Any], bool] = bool) -> tuple[str, str] | None:
+        """The object at its start, with the fewest texts changed, and what follows it."""
+        attempts = deque([text])
+        most_waiting = min(_MOST_TRIES, 2 + _MOST_WAITING_BYTES // (1 + len(text)))
+        for _ in range(_MOST_TRIES):
+            if not attempts or self._effort_left < 0:
+                break
+            text = attempts.popleft()
+            self._effort_left -= 50 + len(text) // 32
+            try:
+                value, fault = _DECODER.raw_decode(text)
+                if is_whole(value) and _AFTER_AN_EVENT.match(text, fault):
+                    return text[:fault], text[fault:]
+            except json.JSONDecodeError as error:
+                fault = error.pos
+            except RecursionError:
+                break
+            self._effort_left -= fault
+            attempts += itertools.islice(
+                _with_one_text_escaped(text, fault), most_waiting - len(attempts)
+            )
+        return None
 
-def next_event(data: Any, start: int) -> int | None:
-    """Where the first event from `start` on begins that is sound, or can be mended."""
-    starts = (found.start() for found in _AN_OBJECT.finditer(data, start))
-    has_phase = (at for at in starts if _PHASE.search(data, at, at + _WINDOWS[1]))
-    return next((at for at in has_phase if mended_event(data, at)), None)
+    def next_event(self, start: int) -> int | None:
+        """Where the first event from `start` on begins that is sound, or can be mended."""
+        for phase in _PHASE.finditer(self._data, start):
+            first = max(start, phase.end() - _WINDOWS[1])
+            for found in _AN_OBJECT.finditer(self._data, first, phase.start() + 1):
+                if self._effort_left < 0:
+                    return None
+                if self.event_at(found.start()):
+                    return found.start()
+            start = phase.start()
+        return None
 
 
 def _is_event(value: Any) -> bool:
@@ -71,9 +88,10 @@ def _with_one_text_escaped(text: str, fault: int) -> Iterator[str]:
     values = [s for s in strings if text[max(0, s.start() - 16) : s.start()].rstrip()[-1:] in ":["]
     for value in values[::-1][:3]:
         start = value.start()
-        for quote in _CLOSING_QUOTE.finditer(text, start + 1):
-            content = text[start + 1 : quote.start()]
-            if _A_MEMBER.search(content):
-                break
+        member = _A_MEMBER.search(text, start + 1)
+        for quote in _CLOSING_QUOTE.finditer(
+            text, start + 1, member.end() if member else len(text)
+        ):
             if quote.end() > value.end() or value.start() <= fault < value.end() >= quote.end():
+                content = text[start + 1 : quote.start()]
                 yield text[:start] + json.dumps(content, ensure_ascii=False) + text[quote.end() :]

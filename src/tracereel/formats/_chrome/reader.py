@@ -12,6 +12,7 @@ import pyarrow as pa
 from tracereel._errors import TraceWarning
 from tracereel._model.arrays import to_arrow
 from tracereel._model.files import mapped_file, release_pages
+from tracereel._model.limits import TIME_LIMIT, shallow
 from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Row, Span, counter_values
 from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows, make_schema
@@ -68,7 +69,8 @@ class ChromeSource(Assembly):
 
     def _take_own_header(self, header: Any) -> None:
         self.take_header(header)
-        self.sites += [row for row in own.part(header, "sites", list) if isinstance(row, dict)]
+        rows = (row for row in own.part(header, "sites", list) if isinstance(row, dict))
+        self.sites += [row | {"id": number} for number, row in enumerate(rows)]
         self._own_sites = len(self.sites)
 
     def _read_ending(self, data: Any, outline: Outline, scan: Scan) -> Row:
@@ -116,8 +118,8 @@ class ChromeSource(Assembly):
             name, _, own_row = raw_labels[label[row]]
             args = decoded(block.args[row].as_py() or "{}")
             self._threads.describe(name, places[place[row]], args, self.is_own and own_row)
-        limit = assembly.TIME_LIMIT - abs(self.origin_ns)
-        has_time = (ts_ns > -limit) & (ts_ns < limit) & (dur_ns < assembly.TIME_LIMIT)
+        limit = TIME_LIMIT - abs(self.origin_ns)
+        has_time = (ts_ns > -limit) & (ts_ns < limit) & (dur_ns < TIME_LIMIT)
         self._count_the_rest(phase, has_time)
         ts_ns = ts_ns + self.origin_ns
         text, args = pa.nulls(len(rows), pa.string()), block.args
@@ -197,9 +199,11 @@ def _keys(events: Events, labels: list[Label], places: list[Any], flags: Any) ->
 
 
 def _members(text: bytes) -> Row | None:
-    found = mending.mended(as_utf8(text).lstrip("\ufeff \t\r\n"))
-    members: Row | None = decoded(found[0]) if found and not found[1].strip() else None
-    return members
+    found = mending.Mender(text).mended(as_utf8(text).lstrip("\ufeff \t\r\n"))
+    try:
+        return dict(shallow(decoded(found[0]))) if found and not found[1].strip() else None
+    except (ValueError, RecursionError):
+        return None
 
 
 def _counter_rows(events: pa.RecordBatch) -> pa.RecordBatch:

@@ -19,6 +19,10 @@ cdef enum:
 OTHER_FIELDS = ("offset", "size", "descriptor", "start", "end", "row")
 
 
+cdef packed struct Length:
+    uint16_t size
+
+
 cdef packed struct Head:
     uint64_t begin, end
     uint32_t descriptor
@@ -90,7 +94,7 @@ cdef class RecordReader:
         cdef int kind
         with nogil:
             for i in range(count):
-                size = (<uint16_t *>take(&cursor, 2))[0]
+                size = (<Length *>take(&cursor, 2)).size
                 head = <Head *>take(&cursor, max(size, <Py_ssize_t>sizeof(Head)))
                 begin, end = self.convert(head.begin), self.convert(head.end)
                 kind = 0 if are_switches else kinds[head.descriptor] if head.descriptor < kind_count else UNUSED

@@ -13,9 +13,11 @@ import pyarrow as pa
 from tracereel._errors import FormatError, TraceWarning
 from tracereel._model.arrays import ZONE_TEXTS, BatchStream, to_arrow, to_numpy
 from tracereel._model.database import query
+from tracereel._model.limits import TIME_LIMIT as TIME_LIMIT
 from tracereel._model.nesting import LOOSE_ZONES, nest_sorted
 from tracereel._model.rows import Row, Span, join_spans
 from tracereel._model.sorter import Sorter
+from tracereel._model.soundness import sound_rows
 from tracereel._model.source import Source
 from tracereel._model.spool import Place, Spool
 from tracereel._model.tables import (
@@ -32,8 +34,6 @@ from tracereel.formats._events.pairing import EDGES, NONE, Pairing
 #: Chrome's letters for the kinds of events, by what they make. Old spellings are among them.
 WHOLE, BEGINS, ENDS, ASYNC = b"X", b"BbS", b"EeF", b"beSF"
 INSTANTS, FLOWS = b"iInRTp", b"stf"
-#: Times and lengths are below this, so that their sums and differences fit.
-TIME_LIMIT = 2**62
 
 _FLOW_POINTS = make_schema("key:u64 step:i32 name:str track:i32 ts_ns:i64")
 # A key is used again: with a new start or, in a flow that has none, after an end. An end does not
@@ -180,6 +180,8 @@ class Assembly(Source):
         if table == "flows" and self._stored[table]:
             points = BatchStream(_FLOW_POINTS, lambda: self.stored(table))
             return (conform(SCHEMAS[table], b) for b in query(_NUMBERED_FLOWS, points=points))
+        if table == "losses":  # They are the header's.
+            return sound_rows(table, self.stored(table), self.report_damage)
         return self.stored(table)
 
     def zone_times(self) -> Iterator[pa.RecordBatch]:
@@ -225,6 +227,7 @@ class Assembly(Source):
         return columns | {"track": to_arrow(events.track)}
 
     def _add_whole(self, events: Events, labels: Sequence[Label]) -> None:
+        events = events._replace(dur_ns=np.minimum(events.dur_ns, TIME_LIMIT - 1 - events.ts_ns))
         self.extend_span(events.ts_ns + np.maximum(events.dur_ns, 0))
         columns = self._zone_columns(events, labels, slice(None))
         columns["dur_ns"] = to_arrow(events.dur_ns, events.dur_ns >= 0)
@@ -262,7 +265,7 @@ class Assembly(Source):
         self._edges.add(pa.record_batch(columns | self._zone_columns(events, labels, begins)))
 
     def _group(self, track: int, category: str | None) -> int:
-        key = self.tracks[track].get("pid"), category
+        key = repr(self.tracks[track].get("pid")), category
         if key not in self._groups:
             self._groups[key] = len(self._groups)
             self._group_threads.append((self.tracks[track], category))

@@ -7,17 +7,18 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tracereel._errors import FormatError
 from tracereel._model import parallel, progress
-from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._model.arrays import to_numpy
 from tracereel._model.joined import Joined, Part
+from tracereel._model.limits import is_span, shallow
 from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.rows import BATCH_ROWS, Row, Span
+from tracereel._model.soundness import is_event_schema, sound_rows
 from tracereel._model.source import Source
 from tracereel._model.tables import DEFINITIONS, SCHEMAS, conform, nulls, with_columns
 from tracereel.formats._parquet import MANIFEST, VERSION, is_dataset, part_name
@@ -32,7 +33,7 @@ def open_source(path: str, name: str, strict: bool) -> Source:
         )
     try:
         with open(os.path.join(path, MANIFEST), encoding="utf-8-sig") as file:
-            manifest = json.load(file)
+            manifest = shallow(json.load(file))
         if manifest["version"] > VERSION:
             raise FormatError(
                 f"{name}: its layout is version {manifest['version']}; upgrade tracereel"
@@ -40,7 +41,7 @@ def open_source(path: str, name: str, strict: bool) -> Source:
         parts = [_Part(path, name, strict, entry) for entry in manifest["parts"]]
         if parts[0].label is None:
             return parts[0]
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise FormatError(f"{name}: its {MANIFEST} is damaged: {error!r}") from error
     joined = Joined(name, [Part(part, str(part.label)) for part in parts], strict)
     joined.format, joined.version = _Part.format, _Part.version
@@ -55,7 +56,10 @@ class _Part(Source):
         self.label, self.metadata = entry["trace"], dict(entry["metadata"])
         self._span = entry["span"] and (int(entry["span"][0]), int(entry["span"][1]))
         self._rows = {table: int(count) for table, count in dict(entry["rows"]).items()}
-        self._events = {event: str(dataset) for event, dataset in dict(entry["events"]).items()}
+        self._events = {
+            str.encode(event).decode(): str(dataset)
+            for event, dataset in dict(entry["events"]).items()
+        }
         self._zones_bytes = entry.get("zones_bytes")
         self._folder, self._file_name = os.path.abspath(folder), part_name(int(entry["number"]))
 
@@ -65,7 +69,10 @@ class _Part(Source):
         if table in DEFINITIONS:
             return (batch for batch in self._definitions[table].to_batches())
         batches = self._batches(table, SCHEMAS[table], None if table == "losses" else window)
-        return self._zones(batches) if table == "zones" else batches
+        if table != "zones":
+            return sound_rows(table, batches, self.report_damage)
+        counts = {name: len(rows) for name, rows in self._definitions.items()}
+        return self._zones(sound_rows(table, batches, self.report_damage, counts))
 
     def row_count(self, table: str) -> int:
         if table == "losses" or table not in self._rows or not (footer := self._footer(table)):
@@ -73,7 +80,7 @@ class _Part(Source):
         return int(footer.num_rows)
 
     def span(self) -> Span | None:
-        return self._span or None
+        return self._span if self._span and is_span(self._span) else None
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return self._event_schemas
@@ -92,7 +99,7 @@ class _Part(Source):
     def _event_schemas(self) -> dict[str, pa.Schema]:
         footers = {name: self._footer(dataset) for name, dataset in self._events.items()}
         schemas = {name: f.schema.to_arrow_schema() for name, f in footers.items() if f}
-        return {n: s.remove_metadata() for n, s in schemas.items() if s.types[:1] == [pa.int64()]}
+        return {n: s.remove_metadata() for n, s in schemas.items() if is_event_schema(s)}
 
     @functools.cached_property
     def _definitions(self) -> dict[str, pa.Table]:
@@ -100,7 +107,8 @@ class _Part(Source):
         for name in DEFINITIONS:
             batches = self._batches(name, SCHEMAS[name], None) if name in self._rows else []
             tables[name] = pa.Table.from_batches(batches, SCHEMAS[name]).sort_by("id")
-            if tables[name]["id"].to_pylist() != list(range(self._rows.get(name, 0))):
+            ids = tables[name]["id"].to_pylist()
+            if len(ids) != self._rows.get(name, 0) or ids != list(range(len(ids))):
                 raise FormatError(
                     f"{self.name}: its {name} are not all there, so no row has a meaning"
                 )
@@ -153,29 +161,16 @@ class _Part(Source):
     def _zones(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         footer = self._footer("zones")
         site_names = self._definitions["sites"]["name"].combine_chunks().fill_null("")
-        zones = (_with_own_names(batch, site_names) for batch in map(self._checked, batches))
+        zones = (_with_own_names(batch, site_names) for batch in batches)
         if not footer or os.path.getsize(self._path("zones")) == self._zones_bytes:
             return zones
         # Another tool wrote it, in an order of its own.
-        _, end_ns = self._span or (0, 0)
+        _, end_ns = self.span() or (0, 0)
         loose = (
             with_columns(z, dur_ns=pc.if_else(z["finished"], z["dur_ns"], None)) for z in zones
         )
         ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
         return nest((conform(LOOSE_ZONES, batch) for batch in loose), ends)
-
-    def _checked(self, zones: pa.RecordBatch) -> pa.RecordBatch:
-        """Without the rows that the native loops could not index."""
-        is_usable = np.ones(len(zones), np.bool_)
-        for name in ("track", "site", "start_ns", "dur_ns", "self_ns", "depth", "finished"):
-            is_usable &= to_numpy(zones[name].is_valid()) if zones[name].null_count else True
-        for name, limit in (("track", "tracks"), ("site", "sites")):
-            is_usable &= to_numpy(zones[name]).view(np.uint32) < len(self._definitions[limit])
-        is_usable &= (to_numpy(zones["dur_ns"]) >= 0) & (to_numpy(zones["depth"]) >= 0)
-        if is_usable.all():
-            return zones
-        self._report("zones", ValueError("some rows lack a value or a definition"))
-        return zones.filter(to_arrow(is_usable))
 
 
 def _with_own_names(zones: pa.RecordBatch, site_names: Any) -> pa.RecordBatch:

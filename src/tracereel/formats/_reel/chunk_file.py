@@ -34,6 +34,7 @@ class ChunkFile:
         #: Whether the writer got as far as the index or the end marker.
         self.is_finished = False
         self.is_scanned = False
+        self._unsound_bytes = 0
         self._indexed = self._read_index()
         if self._indexed:
             self.chunks, self.is_finished = self._indexed, True
@@ -69,7 +70,7 @@ class ChunkFile:
         """Walk the whole file, trusting no index. Returns its faults as rows of `losses`."""
         sound: list[Chunk] = []
         faults: list[Row] = []
-        offset, number = layout.FILE_HEADER_SIZE, 0
+        offset, number, self._unsound_bytes = layout.FILE_HEADER_SIZE, 0, 0
         with progress.task("Verifying", self.size) as advance:
             while chunk := self._next_sound_chunk(offset, number):
                 if chunk.offset != offset or chunk.number != number:
@@ -100,7 +101,11 @@ class ChunkFile:
                     self.stored(chunk)
                     return chunk
                 except ValueError:
-                    pass  # Bytes may be missing, so the next chunk can begin inside this one.
+                    # Bytes may be missing, so the next chunk can begin inside this one. But
+                    # headers that all claim the same bytes would take a time that is squared.
+                    self._unsound_bytes += chunk.stored_size
+                    if self._unsound_bytes > 8 * self.size:
+                        offset = chunk.end_offset - 1
             offset = self._find_sync(offset + 1)
         return None
 

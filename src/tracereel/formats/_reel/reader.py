@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +9,11 @@ import pyarrow as pa
 from tracereel._errors import FormatError, UsageError
 from tracereel._model import progress
 from tracereel._model.arrays import slices_within
+from tracereel._model.limits import is_span
 from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.parallel import map_ahead
 from tracereel._model.rows import BATCH_ROWS, Row, Span, join_spans
+from tracereel._model.soundness import is_event_schema, sound_rows
 from tracereel._model.source import EARLIEST, LATEST, Source, only_unfinished
 from tracereel._model.tables import (
     DEFINITIONS,
@@ -69,9 +70,11 @@ class ReelSource(Source):
         if table == "zones" and window is None:
             self.verify()
         chunks = _within(self._chunks_of(table), None if table == "losses" else window)
-        yield from self._decode_all(chunks, self._lifts if table == "zones" else None)
         if table == "zones":
+            yield from self._decode_all(chunks, self._lifts)
             yield from self.zones_outside_chunks()
+        else:
+            yield from self._sound_rows(table, self._decode_all(chunks))
 
     def row_count(self, table: str) -> int:
         if table in (*DEFINITIONS, "losses"):
@@ -84,6 +87,7 @@ class ReelSource(Source):
 
     def span(self) -> Span | None:
         spans = [chunk.span for chunk in self._file.chunks if chunk.table != "losses"]
+        spans = [span for span in spans if span and is_span(span)]
         for zones in (*self._open.stacks.values(), *self._open.spans.values()):
             spans += [(zone.start_ns, self._open.time_ns) for zone in zones]
         return join_spans(spans)
@@ -97,8 +101,13 @@ class ReelSource(Source):
         wanted = set(names)
         tables = {table for table, (name, _) in self._typed_events.items() if name in wanted}
         chunks = [c for c in self._file.chunks if c.table in tables and c.kind == Kind.ARROW]
+        schemas = self.event_schemas()
         for batch in self._decode_all(_within(chunks, window)):
-            yield batch.schema.metadata[b"name"].decode(), batch.replace_schema_metadata()
+            name = batch.schema.metadata[b"name"].decode()
+            if name in wanted and batch.schema == schemas[name]:
+                yield name, batch.replace_schema_metadata()
+            else:
+                self.report_damage([{"reason": f"the fields of the event {name!r} change midway"}])
 
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         chunks = [chunk for chunk in self._chunks_of("zones") if chunk.flags & HAS_UNFINISHED]
@@ -185,6 +194,8 @@ class ReelSource(Source):
         if (chunk.kind == Kind.ZONES) != (chunk.table == "zones"):
             raise ValueError("its kind does not suit its table")
         if chunk.kind == Kind.ZONES:
+            if not is_span((chunk.start_ns, chunk.end_ns)):
+                raise ValueError("its times are out of range")
             batch, has_strays = decode_zones(self._file.payload(chunk), chunk, *self._id_counts)
             if has_strays and not self._has_spare_ids:
                 raise ValueError("it refers to a track or site that is not defined")
@@ -196,7 +207,7 @@ class ReelSource(Source):
         batch.validate(full=True)
         if schema:
             return conform(schema, batch)
-        if batch.schema.types[0] != pa.int64() or not batch.schema.metadata[b"name"].decode():
+        if not is_event_schema(batch.schema) or not batch.schema.metadata[b"name"].decode():
             raise ValueError("it is no table of events")
         return batch
 
@@ -213,7 +224,7 @@ class ReelSource(Source):
 
     @functools.cached_property
     def _lifts(self) -> Lifts:
-        return Lifts(self._decode_all(self._chunks_of("lifts")))
+        return Lifts(self._sound_rows("lifts", self._decode_all(self._chunks_of("lifts"))))
 
     @functools.cached_property
     def _open(self) -> OpenZones:
@@ -234,13 +245,14 @@ class ReelSource(Source):
     def zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
         running = [row for item in self._open.stacks.items() for row in self._running_rows(*item)]
         if running:
-            yield self._checked(self._from_rows(SCHEMAS["zones"], running))
+            yield from self._sound_rows("zones", [self._from_rows(SCHEMAS["zones"], running)])
         if self._chunks_of("spans") or self._open.spans:
             _, end_ns = self.span() or (0, 0)
             track_ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
-            for batch in self._decode_all(self._chunks_of("span_ends")):
+            ends = self._decode_all(self._chunks_of("span_ends"))
+            for batch in self._sound_rows("span_ends", ends):
                 track_ends.update(zip(*batch.to_pydict().values(), strict=True))
-            yield from nest(map(self._checked, filter(len, self._spans())), track_ends)
+            yield from nest(filter(len, self._sound_rows("zones", self._spans())), track_ends)
 
     def _running_rows(self, track: int, stack: list[replay.OpenZone]) -> Iterator[Row]:
         inner_ns = 0
@@ -260,19 +272,11 @@ class ReelSource(Source):
         yield from self._decode_all(self._chunks_of("spans"))
         yield self._from_rows(LOOSE_ZONES, running)
 
-    def _checked(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Without the rows that the native loops could not index."""
-        import pyarrow.compute as pc
-
-        usable: Any = pc.field("start_ns").is_valid()
-        usable &= pc.field("dur_ns").is_null() | (pc.field("dur_ns") >= 0)
-        for column, table in (("track", "tracks"), ("site", "sites")):
-            usable &= (pc.field(column) >= 0) & (pc.field(column) < len(self._definitions[table]))
-        kept = batch.filter(usable)
-        if len(kept) < len(batch):
-            count = len(batch) - len(kept)
-            self.report_damage([{"count": count, "reason": f"{count:,} zones have no definition"}])
-        return kept
+    def _sound_rows(
+        self, table: str, batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[pa.RecordBatch]:
+        counts = {name: len(rows) for name, rows in self._definitions.items()}
+        return sound_rows(table, batches, self.report_damage, counts)
 
     def _from_rows(self, schema: pa.Schema, rows: list[Row]) -> pa.RecordBatch:
         try:

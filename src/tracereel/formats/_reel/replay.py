@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from tracereel._model.rows import Row
+from tracereel._model.limits import TIME_LIMIT, shallow
+from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import Chunk, Kind
 
@@ -32,16 +33,36 @@ class OpenZones:
         self.spans: dict[int, list[OpenZone]] = {}
 
     def apply(self, checkpoint: dict[str, Any]) -> None:
-        self.time_ns = int(checkpoint["time_ns"])
+        self.time_ns = integer(checkpoint["time_ns"], -TIME_LIMIT, TIME_LIMIT)
         for held, changes in (
             (self.stacks, checkpoint["stacks"]),
             (self.spans, checkpoint["spans"]),
         ):
             for track, kept, zones in changes:
-                stack = held.setdefault(track, [])
-                stack[kept:] = [OpenZone(*zone[: len(OpenZone._fields)]) for zone in zones]
+                stack = held.setdefault(integer(track), [])
+                stack[kept:] = map(_open_zone, zones)
                 if not stack:
                     del held[track]
+
+
+def integer(value: Any, above: int = -1, below: int = 2**31) -> int:
+    """A checkpoint's number, which is an id unless the bounds say otherwise."""
+    if type(value) is not int or not above < value < below:
+        raise ValueError(f"{value!r:.30} is out of range")
+    return value
+
+
+def text(value: Any) -> str | None:
+    """A lone surrogate is JSON, but no UTF-8."""
+    return None if value is None else str.encode(value).decode()
+
+
+def _open_zone(fields: list[Any]) -> OpenZone:
+    zone = OpenZone(*fields[: len(OpenZone._fields)])
+    integer(zone.site), text(zone.text), text(zone.args)
+    start_ns = integer(zone.start_ns, -TIME_LIMIT, TIME_LIMIT)
+    integer(zone.covered_ns, below=TIME_LIMIT - start_ns)
+    return zone
 
 
 def read_checkpoints(
@@ -66,7 +87,7 @@ def read_metadata(file: ChunkFile, on_damage: OnDamage) -> dict[str, Any]:
     for chunk in file.chunks:
         if chunk.kind == Kind.METADATA:
             try:
-                metadata |= file.json(chunk)
+                metadata |= shallow(file.json(chunk))
             except MALFORMED as error:
                 on_damage(chunk, error)
     return metadata
@@ -87,13 +108,10 @@ def read_definitions(
             try:
                 columns = file.json(chunk)
                 # Stand-ins cost memory, so an id must be in proportion to the file.
-                if not all(
-                    0 <= id_ < len(rows) + chunk.raw_size + file.size for id_ in columns["id"]
-                ):
-                    raise ValueError("an id is out of range")
+                limit = len(rows) + len(columns["id"]) + BATCH_ROWS + file.size
                 for values in zip(*columns.values(), strict=True):
                     row = dict(zip(columns, values, strict=True))
-                    rows[int(row["id"])] = row
+                    rows[integer(row["id"], below=limit)] = row
             except MALFORMED as error:
                 on_damage(chunk, error)
     return [rows.get(id_) or stand_in(id_) for id_ in range(max(rows, default=-1) + 1)]

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.arrays import new_zone_columns, to_arrow, to_numpy, zone_batch, zone_columns
+from tracereel._model.limits import DEPTH_LIMIT
+from tracereel._model.rows import Span
 from tracereel.formats._reel import _zone_codec
 from tracereel.formats._reel.layout import MOST_ZONES_PER_CHUNK, Chunk
 from tracereel.formats._reel.payloads import TEXT_SECTIONS, Payload, Texts, zones_payload
@@ -25,20 +27,22 @@ def decode_zones(raw: bytes, chunk: Chunk, tracks: int, sites: int) -> tuple[pa.
     """The batch, and whether it has ids past these counts. Those become the count itself."""
     if chunk.rows > MOST_ZONES_PER_CHUNK:
         raise ValueError("it claims more zones than a chunk may hold")
-    return _decode(raw, chunk.rows, chunk.start_ns, tracks, sites)
+    return _decode(raw, chunk.rows, (chunk.start_ns, chunk.end_ns), tracks, sites)
 
 
 def restore_zones(raw: bytes, rows: int, start_ns: int) -> pa.RecordBatch:
     """From a payload of `encode_zones` that never was in a file."""
-    return _decode(raw, rows, start_ns, 2**31, 2**31)[0]
+    return _decode(
+        raw, rows, (start_ns, start_ns + min(2**63 - 1, 2**63 - 1 - start_ns)), 2**31, 2**31
+    )[0]
 
 
 def _decode(
-    raw: bytes, rows: int, start_ns: int, tracks: int, sites: int
+    raw: bytes, rows: int, span: Span, tracks: int, sites: int
 ) -> tuple[pa.RecordBatch, bool]:
     sections = _zone_codec.split_sections(raw)
     columns = new_zone_columns(rows)
-    has_strays = _zone_codec.decode(sections, start_ns, columns, tracks, sites)
+    has_strays = _zone_codec.decode(sections, span, columns, tracks, sites, DEPTH_LIMIT)
     texts = {
         name: _strings(sections[lengths], sections.get(data, b""), rows)
         for name, (lengths, data) in TEXT_SECTIONS.items()

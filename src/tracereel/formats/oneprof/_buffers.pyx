@@ -1,4 +1,4 @@
-"""The path of a small append: a copy under the GIL, which keeps threads apart."""
+"""The path of a small append: a copy, during which other threads are kept out."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
@@ -20,6 +20,7 @@ cdef class Buffers:
     def __dealloc__(self):
         self.release()
 
+    @cython.critical_section
     def append(self, data, storage_id=0):
         """Add any bytes-like object to the end of one file. Any thread may call it."""
         cdef Py_buffer view
@@ -43,6 +44,7 @@ cdef class Buffers:
                 PyBuffer_Release(&view)
         return self._write_through(data, storage_id)
 
+    @cython.critical_section
     def _make_buffers(self, Py_ssize_t count, Py_ssize_t size):
         self.release()
         self.buffers = <Vector *>calloc(count, sizeof(Vector))
@@ -50,9 +52,11 @@ cdef class Buffers:
             raise MemoryError
         self.count, self.size = count, size
 
+    @cython.critical_section
     def _stop_buffering(self):
         self.size = -1
 
+    @cython.critical_section
     def _take(self, Py_ssize_t index):
         if not 0 <= index < self.count:
             return b""
@@ -60,6 +64,7 @@ cdef class Buffers:
         self.buffers[index].length = 0
         return data
 
+    @cython.critical_section
     def _free_buffers(self):
         self.release()
 

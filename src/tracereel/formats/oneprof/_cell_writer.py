@@ -1,6 +1,5 @@
 """Writing counters as the rows of `.bin` files."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,8 @@ from tracereel._model.omissions import Omissions
 from tracereel._model.series import SUM, Metric, Series, rule_of
 from tracereel.formats.oneprof._cells import CELL, rows_per_block, tags_of, typed
 from tracereel.formats.oneprof._metric_list import time_column
+
+_ZEROS_AT_ONCE = 1 << 20
 
 
 def write_cells(
@@ -27,8 +28,8 @@ def write_cells(
         times[path] = distinct(np.concatenate(parts))
         with open(path, "wb") as file:
             # Writing to a mapped page that the disk has no room for is SIGBUS.
-            if size := len(times[path]) * len(metrics) * CELL.itemsize:
-                os.posix_fallocate(file.fileno(), 0, size)
+            for left in range(len(times[path]) * len(metrics) * CELL.itemsize, 0, -_ZEROS_AT_ONCE):
+                file.write(bytes(min(left, _ZEROS_AT_ONCE)))
         for track in tracks:
             paths_by_track[track].append(path)
     for block in series.blocks():

@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from tracereel._errors import FormatError
 from tracereel._model.files import file_errors, release_pages
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 from tracereel._model.series import Metric
 from tracereel.formats.oneprof._metric_list import TYPES, time_column
@@ -75,7 +76,7 @@ class CellFile:
         for part, cells in self._parts():
             self._times[part] = cells["value"][:, time]
             self._is_sound[part] = (cells["tag"] == tags).all(axis=1)
-        self._is_sound &= (self._times >= 0) & (self._times < 2**62)
+        self._is_sound &= (self._times >= 0) & (self._times < TIME_LIMIT)
         count = len(self._rows)
         if self._map[:2] == b"\x1f\x8b":
             return "that file is compressed with gzip; unpack it first"

@@ -10,7 +10,7 @@ from tracereel._model.series import Metric
 #: By a cell's tag, as the list and as NumPy spell them.
 TYPES = {"UINT32": "u4", "UINT64": "u8", "FLOAT32": "f4", "FLOAT64": "f8", "BOOL8": "u1"}
 TIME = "QueryBeginTime"
-_METRIC = re.compile(r"\s*Metric (\d+): (.+?) \(.*\) \[(\w+), (\w+), (.*)\]\s*")
+_METRIC = re.compile(r"(?=.*\]$)Metric (\d{1,9}): (?>(.+?) \().*\) \[(\w+), (\w+), (.*)\]")
 _LABEL = re.compile(r"(.*?)(?:\[([^\[\]]*)\])?", re.DOTALL)
 
 
@@ -28,7 +28,7 @@ def read_groups(path: str) -> dict[str, list[Metric]]:
     groups: dict[str, dict[int, Metric]] = {}
     with file_errors(path, "read"), open(path, encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
-            if found := _METRIC.fullmatch(line):
+            if found := _METRIC.fullmatch(line.strip()):
                 place, label, spelled, kind, group = found.groups()
                 if spelled not in TYPES:
                     raise FormatError(f"{path}: line {number}: there is no value type {spelled}")

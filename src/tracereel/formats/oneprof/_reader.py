@@ -13,6 +13,7 @@ import pyarrow as pa
 from tracereel._errors import FileError, FormatError, TraceWarning, UsageError
 from tracereel._model.arrays import counter_columns, distinct, to_arrow
 from tracereel._model.files import file_errors
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.rows import BATCH_ROWS, Span, args_json, join_spans
 from tracereel._model.series import Block, Metric, Series, weight_column
@@ -99,7 +100,7 @@ class ResultSource(Source):
         runs = np.repeat(np.arange(len(sizes)), sizes)
         parts = np.arange(len(runs)) - (np.cumsum(sizes) - sizes)[runs]
         kernels = np.array(result.run_kernels, np.int64)[runs]
-        is_sound = (found["start"] <= found["end"]) & (found["end"] < 2**62)
+        is_sound = (found["start"] <= found["end"]) & (found["end"] < TIME_LIMIT)
         is_sound &= (found["sub_device"] < len(result.timers)) & (kernels < len(result.kernels))
         self._intervals, self._runs = found[is_sound], runs[is_sound]
         self._parts, self._kernels = parts[is_sound], kernels[is_sound]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracereel._errors import FormatError
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row, args_json, counter_values
 from tracereel._model.series import Metric
 from tracereel._model.spill import SpilledSource
@@ -19,7 +20,7 @@ from tracereel.formats.oneprof._report_lines import COMMAND, HEADER, SUMMARY
 
 _INTERVAL = ["Time", "Start", "End"]
 _NUMBER = re.compile(r"-?(\d{1,20}(\.\d*)?(e[-+]?\d+)?|nan|inf)", re.ASCII)
-_LIKE_A_ROW = re.compile(r"\d+,\d+,|\],\d+,", re.ASCII)
+_LIKE_A_ROW = re.compile(r"\d,\d+,|\],\d+,", re.ASCII)
 _AMOUNTS = {"ns", "cycles", "bytes", "events", "messages", "pixels", "texels", "threads"}
 
 _Values = list[tuple[Metric, int | float]]
@@ -66,11 +67,11 @@ class ReportSource(SpilledSource):
                 is_summary |= line == SUMMARY
                 if line.startswith("== ") and line.endswith(" =="):
                     self._is_query, self._columns, header = "Query" in line, [], ""
-                elif found := HEADER.search(line):
+                elif "SubDeviceId," in line and (found := HEADER.match(line)):
                     if line != header:
                         self._has_kernels, self._columns = bool(found[1]), self._metrics(found[2])
                     self._starts_block, header = True, line
-                elif found := COMMAND.search(line):
+                elif "Thread " in line and (found := COMMAND.match(line)):
                     if not self._add_command(found):
                         bad_lines.append(number)
                 elif self._columns and line and not self._add_row(line):
@@ -184,7 +185,7 @@ class ReportSource(SpilledSource):
 
 
 def _is_time(value: int | float) -> bool:
-    return isinstance(value, int) and value < 2**62
+    return isinstance(value, int) and value < TIME_LIMIT
 
 
 def _add_run(

@@ -2,10 +2,11 @@
 
 import re
 
-HEADER = re.compile(r"(Kernel,)?SubDeviceId,(.+),$")
+# Only the first possible start is tried, or a long line could take a time that is squared.
+HEADER = re.compile(r"(?>.*?(Kernel,)?SubDeviceId,)(.+),$")
 COMMAND = re.compile(
-    r'Thread (\d{1,18}) Device (\w+) : "(.*)" \[ns\] (\d{1,18}) \(append\) (\d{1,18}) \(submit\)'
-    r" (\d{1,18}) \(start\) (\d{1,18}) \(end\)",
+    r'(?>.*?Thread (\d{1,18}) Device (\w+) : ")(.*)" \[ns\] (\d{1,18}) \(append\) (\d{1,18})'
+    r" \(submit\) (\d{1,18}) \(start\) (\d{1,18}) \(end\)",
     re.ASCII,
 )
 SUMMARY = "=== Device Timing Summary ==="

@@ -203,7 +203,7 @@ cdef class ZoneTree:
 
 
 cdef inline bint is_time(int64_t time) noexcept nogil:
-    return <uint64_t>(time + (<int64_t>1 << 62)) < <uint64_t>1 << 63
+    return <uint64_t>(time + (<int64_t>1 << 62) - 1) < (<uint64_t>1 << 63) - 1
 
 
 cdef struct GpuZone:

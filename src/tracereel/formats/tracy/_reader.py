@@ -15,6 +15,7 @@ from tracereel._model import progress
 from tracereel._model.arrays import rebatch
 from tracereel._model.nesting import nest
 from tracereel._model.rows import Row, Span, join_spans
+from tracereel._model.soundness import sound_rows
 from tracereel._model.source import Source, only_unfinished, span_of_batch
 from tracereel._model.tables import SCHEMAS, TIMELESS, batch_from_rows
 from tracereel.formats.tracy import _layout, _versions, _zones
@@ -72,7 +73,8 @@ class TracySource(Source):
                 yield from self._extras.batches(*filled)
             yield from self._gpu_zones()
         elif hasattr(Tables, table):
-            yield from rebatch(getattr(self.tables, table)(), _BATCH_BYTES)
+            batches = rebatch(getattr(self.tables, table)(), _BATCH_BYTES)
+            yield from sound_rows(table, batches, self.report_damage)
         else:
             self.verify()
         self._rereader.rest()
@@ -163,7 +165,7 @@ class TracySource(Source):
     def _gpu_zones(self) -> Iterator[pa.RecordBatch]:
         tracks = [track for track, timeline in self.tables.all_tracks.gpu_timelines]
         if tracks:
-            ends = dict.fromkeys(tracks, min(self.tables.last_time, 2**62))
+            ends = dict.fromkeys(tracks, self.tables.last_time)
             yield from nest(self._loose_gpu_zones(), ends)
 
 

@@ -16,7 +16,7 @@ from tracereel.formats.tracy._layout import Record, listed, swap_red_and_blue, t
 from tracereel.formats.tracy._loops import HOLD_COLUMNS, LockPairer
 from tracereel.formats.tracy._strings import Lookup, Numbers, Strings
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
-from tracereel.formats.tracy._zones import args_column, timed_gpu_zones
+from tracereel.formats.tracy._zones import args_column, last_time_of, timed_gpu_zones
 
 Batches = Iterator[pa.RecordBatch]
 
@@ -53,7 +53,7 @@ class Tables:
 
     def __init__(self, capture: Record, strings: Strings, locations: Locations) -> None:
         self.capture, self.strings, self._locations = capture, strings, locations
-        self.last_time = capture.get("last_time", 0)
+        self.last_time = last_time_of(capture)
         self.all_tracks = Tracks(capture, strings)
 
     @functools.cached_property

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.arrays import new_zone_columns, to_arrow, zone_batch
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.nesting import LOOSE_ZONES
 from tracereel._model.rows import BATCH_ROWS, ZoneColumns, args_json
 from tracereel._model.spool import Spool
@@ -25,7 +26,7 @@ Filled = tuple[ZoneColumns, Numbers]
 def walk_threads(parser: Parser, capture: Record, site_of: Numbers) -> Iterator[Filled]:
     """Each thread's record also gets its `tree`, and the ZoneTree that `walked` it."""
     cursor, extra_count = parser.cursor, listed(capture, "extras").rows
-    last_time = min(capture["last_time"], 2**62)
+    last_time = last_time_of(capture)
     columns, extras, row = *_empty(), 0
     tree = stop = None
     try:
@@ -50,6 +51,10 @@ def walk_threads(parser: Parser, capture: Record, site_of: Numbers) -> Iterator[
         yield columns.part(slice(0, row)), extras[:row]
     if stop:
         raise stop
+
+
+def last_time_of(capture: Record) -> int:
+    return min(max(0, int(capture.get("last_time", 0))), TIME_LIMIT - 1)
 
 
 def _empty() -> Filled:
@@ -102,7 +107,9 @@ def timed_gpu_zones(timeline: Record, site_of: Numbers) -> Iterator[Numbers]:
     cursor = Cursor(timeline["tree"].pieces())
     for _, zones in gpu_zones(cursor, timeline["roots"], timeline["version"]):
         times = np.maximum(zones["start"], zones["end"])
-        zones = zones[(zones["start"] >= 0) & (times < 2**62) & (site_of[zones["location"]] >= 0)]
+        zones = zones[
+            (zones["start"] >= 0) & (times < TIME_LIMIT) & (site_of[zones["location"]] >= 0)
+        ]
         if len(zones):
             yield zones[np.argsort(zones["number"])]
 
