@@ -111,7 +111,7 @@ def check_grouping(by: str) -> None:
 def compile_match(match: str | None) -> re.Pattern[str] | None:
     try:
         return None if match is None else re.compile(match)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError, ValueError) as error:
         raise UsageError(
             f"{match!r} is not a regular expression: {error}; put a backslash before a bracket"
         ) from None

@@ -39,6 +39,7 @@ class Source(ABC):
         self.name = name
         #: What is wrong with the file, each as a row of `losses`.
         self.damage: list[Row] = []
+        self._reported: set[tuple[Any, ...]] = set()
         self.is_strict = strict
         self._temporary_files: list[Callable[[], object]] = []
 
@@ -123,10 +124,11 @@ class Source(ABC):
 
     def report_damage(self, found: list[Row], advice: str = "") -> None:
         """Add to `losses`, and give one warning for all that is new."""
-        new = [row for row in found if row not in self.damage]
+        new = [row for row in found if tuple(row.items()) not in self._reported]
         if not new:
             return
         self.damage += new
+        self._reported.update(tuple(row.items()) for row in new)
         more = f" (and {len(new) - 1:,} more faults)" if len(new) > 1 else ""
         text = f"{self.name}: {new[0]['reason']}{more}"
         if self.is_strict:

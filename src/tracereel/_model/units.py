@@ -8,6 +8,7 @@ from tracereel._errors import UsageError
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _NANOSECONDS |= {"m": 60 * 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 _BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_AMOUNT = re.compile(r"\s*+([0-9]{0,40}+)\.?+([0-9]{0,40}+)\s*+([^\W\d]*+)\s*+")
 
 
 def parse_duration(value: int | str) -> int:
@@ -28,7 +29,7 @@ def parse_size(text: str) -> int | None:
 
 
 def _amount(text: object, units: dict[str, int]) -> int | None:
-    match = isinstance(text, str) and re.fullmatch(r"\s*([0-9]*)\.?([0-9]*)\s*(\w*)\s*", text)
+    match = isinstance(text, str) and _AMOUNT.fullmatch(text)
     if not match or not match[1] + match[2]:
         return None
     digits = int(match[1] + match[2])
