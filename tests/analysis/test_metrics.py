@@ -50,7 +50,7 @@ def test_a_zone_sees_its_own_process_and_a_kernel_its_own_track():
     assert trace.metrics()["level"].to_pylist() == [0, 1, 2, 3]
     assert trace.metrics(thread="p2")["level"].to_pylist() == [1]
     assert trace.metrics(by="run", match="[23]", top=1)["name"].to_pylist() == ["zone 2"]
-    with pytest.raises(tracereel.UsageError, match="it has level"):
+    with pytest.raises(tracereel.UsageError, match="it has 'level'"):
         trace.metrics(metric="nothing")
 
 

@@ -67,7 +67,7 @@ class Comparison:
     def __init__(
         self,
         sides: tuple[Traces, Traces],
-        fail_above: float | None,
+        fail_above: float | str | None,
         noise_floor: Time,
         on: str,
         relative: bool,
@@ -75,6 +75,7 @@ class Comparison:
         match: str | None,
         selection: dict[str, Any],
     ) -> None:
+        fail_above = _parse_percent(fail_above) if isinstance(fail_above, str) else fail_above
         _check_options(fail_above, noise_floor, on, by, match)
         self.fail_above, self.on = fail_above, on
         self._runs = Runs(sides, by, match, selection)
@@ -142,7 +143,7 @@ def _check_options(
     compile_match(match)
 
 
-def parse_percent(text: str) -> float:
+def _parse_percent(text: str) -> float:
     with suppress(ValueError):
         if 0 <= (percent := float(text.removesuffix("%"))) < math.inf:
             return percent
@@ -154,7 +155,7 @@ def _floor_ns(floor: Time, run_ns: int) -> int:
         return max(FLOOR_NS, run_ns * FLOOR_PERCENT // 100)
     is_share = isinstance(floor, str) and floor.endswith("%")
     return min(
-        2**62, int(run_ns * parse_percent(str(floor)) / 100) if is_share else parse_duration(floor)
+        2**62, int(run_ns * _parse_percent(str(floor)) / 100) if is_share else parse_duration(floor)
     )
 
 
@@ -204,7 +205,7 @@ def diff(
     old: Paths,
     new: Paths,
     *,
-    fail_above: float | None = None,
+    fail_above: float | str | None = None,
     noise_floor: Time = None,
     on: str = "time",
     relative: bool = False,

@@ -3,14 +3,14 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
 import pyarrow as pa
 
+from tracereel._analysis.alignment import default_alignment, unix_offset, zero_of
 from tracereel._analysis.finding import Paths, as_label, find_traces
-from tracereel._analysis.public_tables import public_batches
 from tracereel._analysis.trace import Trace
 from tracereel._errors import TraceWarning, UsageError
 from tracereel._model.files import refuse_to_replace
@@ -19,12 +19,11 @@ from tracereel._model.source import Source
 from tracereel._model.tables import with_columns
 from tracereel.formats import _registry
 
-# A time that lies between 2001 and 2096 if it counts from 1970 is taken to do so.
-_UNIX_TIMES = range(10**18, 4 * 10**18)
 # It is added to a pid or tid that is taken, and leaves its digits in sight. Linux's are lower.
 _ID_STEP = 10_000_000
 #: Columns of names that would make one row of statistics from things of several traces.
 _SHARED_NAMES = {"frames": "name", "allocations": "pool"}
+_READER_OPTIONS = ("pair", "pair_key", "symbols", "metric_list")
 
 
 def merge(
@@ -39,11 +38,12 @@ def merge(
     """Write several traces, of any formats, as one.
 
     `align` is "wall", "start", "none", or the name of a mark that each has. The default is "wall"
-    if every trace knows its date, and else "start". `options` are those of `Trace.save`.
+    if every trace knows its date, and else "start". `options` are those of `open` and `Trace.save`.
     """
     paths = find_traces(traces)
+    how = {name: options.pop(name) for name in _READER_OPTIONS if name in options}
     with ExitStack() as stack:
-        opened = (closing(_registry.open_source(path, strict)) for path in paths)
+        opened = (closing(_registry.open_source(path, strict, **how)) for path in paths)
         save_merged(
             list(map(stack.enter_context, opened)),
             os.fsdecode(output),
@@ -75,8 +75,8 @@ class Merged(Joined):
     def __init__(
         self, output: str, sources: Sequence[Source], align: str | None, labels: Sequence[str] = ()
     ) -> None:
-        align = align or _default_alignment(sources)
-        zeros = [_zero_of(source, align) for source in sources]
+        align = align or default_alignment(sources)
+        zeros = [zero_of(source, align) for source in sources]
         first = next((zero for zero in zeros if zero is not None), 0)
         shifts = [0 if zero is None else first - zero for zero in zeros]
         labels = labels or _labels([source.name for source in sources])
@@ -88,7 +88,7 @@ class Merged(Joined):
         if align == "wall" and end - start > max(100 * lengths, 10**9):
             text = f"{output}: the traces were made far apart in time; --align start overlays them"
             warnings.warn(text, TraceWarning, stacklevel=2)
-        if (offset_ns := _unix_offset(sources[0])) is not None:
+        if (offset_ns := unix_offset(sources[0])) is not None:
             self.metadata["unix_offset_ns"] = offset_ns + shifts[0]
         self._counts: dict[str, int] = {}
         tracks = [source.table("tracks") for source in sources]
@@ -162,47 +162,3 @@ def _labels(paths: list[str]) -> list[str]:
         turns[label] += 1
         labels[number] = as_label(label) + f" ({turns[label]})" * (turns[label] > 1)
     return labels
-
-
-def _default_alignment(sources: Iterable[Source]) -> str:
-    for source in sources:
-        if _unix_offset(source) is None and source.span():
-            text = f"{source.name}: it does not know its date, so the traces' starts are aligned"
-            warnings.warn(text, TraceWarning, stacklevel=2)
-            return "start"
-    return "wall"
-
-
-def _unix_offset(source: Source) -> int | None:
-    stated = source.metadata.get("unix_offset_ns")
-    start, _ = source.span() or (0, 0)
-    return stated if isinstance(stated, int) and stated else 0 if start in _UNIX_TIMES else None
-
-
-def _zero_of(source: Source, align: str) -> int | None:
-    """The time, on its own clock, that all the traces are to have in common."""
-    if not (span := source.span()):
-        return None
-    if align in ("none", "start", "starts"):
-        return 0 if align == "none" else span[0]
-    if align != "wall":
-        return _time_of_mark(source, align.removeprefix("mark:"))
-    if (offset_ns := _unix_offset(source)) is None:
-        raise UsageError(f"{source.name}: it does not know its date; align by start or by a mark")
-    return -offset_ns
-
-
-def _time_of_mark(source: Source, name: str) -> int:
-    import pyarrow.compute as pc
-
-    for table, column in (("instants", "ts_ns"), ("zones", "start_ns"), ("events", "ts_ns")):
-        batches = public_batches(source, table)
-        firsts = (
-            pc.min(b[column].filter(pc.equal(b["name"], as_label(name)))).as_py() for b in batches
-        )
-        if times := [time for time in firsts if time is not None]:
-            return int(min(times))
-    raise UsageError(
-        f"{source.name}: it has no mark, zone or event named {name!r};"
-        " align by wall, start, none, or a name that every trace has"
-    )

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,8 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._analysis.metric_totals import Stretches, Totals, sample_rows
-from tracereel._analysis.ranking import check_top
+from tracereel._analysis.names import named, no_such
+from tracereel._analysis.ranking import check_top, sorted_table
 from tracereel._errors import UsageError
 from tracereel._model.arrays import to_arrow
 from tracereel._model.keys import Keys, compile_match
@@ -35,6 +35,7 @@ def zone_metrics(
     samples: bool,
     metric: str | Iterable[str],
     match: str | None,
+    sort: str | None,
     top: int | None,
 ) -> pa.Table:
     """The zones are those of `selected`. Their counters may lie on any track of `whole`."""
@@ -42,9 +43,12 @@ def zone_metrics(
         raise UsageError(f"cannot group by {by!r}; choose name, site or run")
     check_top(top)
     report = _Report(whole, selected, "site" if by == "site" else "name", metric, match)
+    needed = top if sort is None else None
     if samples:
-        return report.samples(with_strays=selected is whole and match is None).slice(0, top or None)
-    return report.by_run(top) if by == "run" else report.by_key(top)
+        table = report.samples(with_strays=selected is whole and match is None)
+    else:
+        table = report.by_run(needed) if by == "run" else report.by_key(needed)
+    return (table if sort is None else sorted_table(table, sort)).slice(0, top or None)
 
 
 class _Report:
@@ -168,11 +172,7 @@ class _Report:
 def _chosen(source: Source, metrics: Sequence[Metric], patterns: str | Iterable[str]) -> list[int]:
     names, chosen = [metric.name for metric in metrics], []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        found = [n for n, name in enumerate(names) if name == pattern or fnmatchcase(name, pattern)]
-        if not found:
-            known = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
-            raise UsageError(
-                f"{source.name}: no counter matches {pattern!r}; it has {known or 'none'}"
-            )
-        chosen += found
+        if not (found := set(named(pattern, names))):
+            raise no_such(source, "counter", pattern, names)
+        chosen += [number for number, name in enumerate(names) if name in found]
     return list(dict.fromkeys(chosen or range(len(names))))

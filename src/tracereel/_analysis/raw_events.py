@@ -1,12 +1,11 @@
 """A trace's raw events: a table for one name, or all of them in time order."""
 
-import difflib
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 
 import pyarrow as pa
 
+from tracereel._analysis.names import named, no_such
 from tracereel._errors import UsageError
 from tracereel._model.keys import compile_match
 from tracereel._model.rows import Row
@@ -16,11 +15,7 @@ _ROWS_AT_ONCE = 1024
 
 
 def no_such_event(source: Source, name: str) -> UsageError:
-    names = list(source.event_schemas())
-    near = difflib.get_close_matches(name, names, 5, 0.4) or names[:5]
-    return UsageError(
-        f"{source.name}: it has no events {name!r}; it has {', '.join(near) or 'none'}"
-    )
+    return no_such(source, "event", name, source.event_schemas())
 
 
 def event_tables(source: Source, names: Iterable[str]) -> dict[str, pa.Table]:
@@ -37,8 +32,7 @@ def chosen_names(source: Source, wanted: Sequence[str], match: str | None) -> li
     """Each of `wanted` is a name or a shell pattern."""
     names, chosen, pattern = list(source.event_schemas()), set(), compile_match(match)
     for name in wanted:
-        found = [name] if name in names else [known for known in names if fnmatchcase(known, name)]
-        if not found:
+        if not (found := named(name, names)):
             raise no_such_event(source, name)
         chosen.update(found)
     names = [name for name in names if name in chosen or not wanted]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tracereel._analysis.calls import call_tree
 from tracereel._analysis.many import Traces
 from tracereel._analysis.matching import Files, Identity, bare_name
+from tracereel._analysis.ranking import PLACE
 from tracereel._analysis.stats import site_stats
 from tracereel._errors import UsageError
 from tracereel._model.rows import Row
@@ -18,7 +19,6 @@ from tracereel._model.tables import batch_from_rows, make_schema
 
 COLUMNS = ("self_ns", "total_ns", "outer_ns", "count")
 SELF, TOTAL, OUTER, COUNT = range(4)
-_PLACE = ("name", "file", "line")
 _SHARE_OF_A_LARGE_SITE, _FEWEST_LARGE_SITES = 0.005, 3
 _PATHS = make_schema(
     "parent:i64 depth:i32 name:str file:str line:i64"
@@ -110,7 +110,7 @@ class Runs:
 
     def _numbered(self, table: pa.Table) -> tuple[list[int], Any]:
         """The number of each row's site, and the rows' COLUMNS."""
-        found = self._identified(table.select(_PLACE))
+        found = self._identified(table.select(PLACE))
         sites = [self._sites.setdefault(identity, len(self._sites)) for _, identity in found]
         self.places += [{}] * (len(self._sites) - len(self.places))
         for site, (place, _) in zip(sites[::-1], found[::-1], strict=True):  # The hottest wins.

@@ -7,6 +7,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tracereel._analysis import calls
+from tracereel._analysis.part import part_of
 from tracereel._analysis.public_tables import public_batches
 from tracereel._analysis.raw_events import event_tables, no_such_event
 from tracereel._analysis.stats import site_stats
@@ -128,9 +129,15 @@ class Trace:
         since: Time = None,
         until: Time = None,
         thread: Threads = None,
+        slowest: str | None = None,
+        during: str | None = None,
     ) -> pa.Table:
-        """What `tracereel stats` gives: of zones, frames, locks, allocations or samples."""
-        sources = [select(self._source, since, until, thread)]
+        """What `tracereel stats` gives: of zones, frames, locks, allocations or samples.
+
+        `slowest` keeps only the longest zone or frame of that name, with the zones inside it, and
+        `during` what all threads did meanwhile.
+        """
+        sources = [part_of(self._source, since, until, thread, slowest, during)]
         if of != "zones":
             return table_stats(sources, of, by, match, sort, top)
         return site_stats(sources, by, match, sort or "self", top)
@@ -145,9 +152,12 @@ class Trace:
         since: Time = None,
         until: Time = None,
         thread: Threads = None,
+        slowest: str | None = None,
+        during: str | None = None,
     ) -> pa.Table:
         """The call tree in depth-first order, as `tracereel stats --tree` gives."""
-        return calls.call_tree([select(self._source, since, until, thread)], by, match, sort, top)
+        source = part_of(self._source, since, until, thread, slowest, during)
+        return calls.call_tree([source], by, match, sort, top)
 
     def callers(
         self,
@@ -160,10 +170,30 @@ class Trace:
         since: Time = None,
         until: Time = None,
         thread: Threads = None,
+        slowest: str | None = None,
+        during: str | None = None,
     ) -> pa.Table:
         """One row for each caller of `name`, as `tracereel stats --callers` gives."""
-        source = select(self._source, since, until, thread)
+        source = part_of(self._source, since, until, thread, slowest, during)
         return calls.callers([source], name, by, match, sort, top)
+
+    def callees(
+        self,
+        name: str,
+        *,
+        by: str = "site",
+        sort: str = "total",
+        top: int | None = None,
+        match: str | None = None,
+        since: Time = None,
+        until: Time = None,
+        thread: Threads = None,
+        slowest: str | None = None,
+        during: str | None = None,
+    ) -> pa.Table:
+        """The call tree from `name` down, as `tracereel stats --callees` gives."""
+        source = part_of(self._source, since, until, thread, slowest, during)
+        return calls.call_tree([source], by, match, sort, top, name)
 
     def metrics(
         self,
@@ -171,17 +201,20 @@ class Trace:
         by: str = "name",
         samples: bool = False,
         metric: str | Iterable[str] = (),
+        sort: str | None = None,
         top: int | None = None,
         match: str | None = None,
         since: Time = None,
         until: Time = None,
         thread: Threads = None,
+        slowest: str | None = None,
+        during: str | None = None,
     ) -> pa.Table:
         """What `tracereel metrics` gives: a column for each counter, by name, site or run."""
         from tracereel._analysis.metrics import zone_metrics
 
-        selected = select(self._source, since, until, thread)
-        return zone_metrics(self._source, selected, by, samples, metric, match, top)
+        selected = part_of(self._source, since, until, thread, slowest, during)
+        return zone_metrics(self._source, selected, by, samples, metric, match, sort, top)
 
     def sql(
         self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
@@ -199,6 +232,8 @@ class Trace:
         since: Time = None,
         until: Time = None,
         thread: Threads = None,
+        slowest: str | None = None,
+        during: str | None = None,
         min_duration: Time = None,
         switch_log: str | os.PathLike[str] | None = None,
         **options: Any,
@@ -217,13 +252,31 @@ class Trace:
 
             refuse_to_replace(path, os.fsdecode(switch_log))
             source = WithSwitchLog(source, os.fsdecode(switch_log))
-        write(select(source, since, until, thread, min_duration), path, **options)
+        write(part_of(source, since, until, thread, slowest, during, min_duration), path, **options)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        since: Time = None,
+        until: Time = None,
+        thread: Threads = None,
+        slowest: str | None = None,
+        during: str | None = None,
+    ) -> None:
         """Write the self-contained page of `tracereel report`."""
+        from tracereel._analysis.merge import told_apart
         from tracereel._viewer.report import write_report
 
-        write_report(self._source, os.fsdecode(path))
+        chosen = {"since": since, "until": until, "thread": thread}
+        chosen |= {"slowest": slowest, "during": during}
+        words = (
+            f"{option} {value if isinstance(value, str | int) else ', '.join(map(str, value))}"
+            for option, value in chosen.items()
+            if value is not None
+        )
+        part = part_of(told_apart(self._source), since, until, thread, slowest, during)
+        write_report(part, os.fsdecode(path), "; ".join(words))
 
     def _repr_html_(self) -> str:
         from tracereel._viewer.report import notebook_html

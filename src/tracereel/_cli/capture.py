@@ -6,15 +6,22 @@ from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.terminal import say, say_written
 from tracereel._errors import UsageError
+from tracereel._model.units import parse_duration
+
+
+def _seconds(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return parse_duration(text) / 1e9
+
 
 ARGUMENTS = (
     Argument("address", "HOST[:PORT]", "Where the program listens. The usual port is 28077."),
-    Argument("-o --output", "FILE", "Its extension picks the format.", required=True),
-    Argument("--seconds", "N", "Stop after this long, and not at Ctrl-C.", type=float),
+    options.output("Its extension picks the format.", required=True),
+    Argument("--seconds", "N|TIME", "Stop after this long, and not at Ctrl-C.", type=_seconds),
     Argument("--fetch", None, "Start nothing, and take what the program has recorded already."),
-    options.TO,
-    options.COMPRESSION,
-    options.STREAMS,
+    *options.WRITING,
 )
 
 

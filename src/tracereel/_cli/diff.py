@@ -1,19 +1,25 @@
 """`tracereel diff`."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracereel._cli import options
+from tracereel._cli.diff_markdown import as_code, print_markdown
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import traces_of
-from tracereel._cli.terminal import counted, duration, location, printable, say, say_written
+from tracereel._cli.terminal import (
+    counted,
+    duration,
+    location,
+    printable,
+    say,
+    say_written,
+    shortened,
+)
 
 if TYPE_CHECKING:
     from tracereel._analysis.diff import Comparison
 
-_TABLE_ROWS = 30
-_LONGEST_IN_MARKDOWN = 200
 _HEADER = ("change", "self", "", "total", "", "count", "", "name", "where")
 
 ARGUMENTS = (
@@ -59,9 +65,9 @@ def diff(
     strict: bool = False,
     **selection: Any,
 ) -> int:
-    from tracereel._analysis.diff import Comparison, parse_percent
+    from tracereel._analysis.diff import Comparison
     from tracereel._analysis.ranking import check_top
-    from tracereel._cli.rows import print_data, print_table, rows_of
+    from tracereel._cli.rows import print_arrow, print_table
     from tracereel._model.files import refuse_to_replace
 
     how = options.reader_options(selection), options.worker_options(selection)
@@ -69,29 +75,28 @@ def diff(
     for path in sides[0].paths + sides[1].paths if html else ():
         refuse_to_replace(str(html), path)
     check_top(top)
-    percent = None if fail_above is None else parse_percent(fail_above)
-    found = Comparison(sides, percent, noise_floor, on, relative, by, match, selection)
+    found = Comparison(sides, fail_above, noise_floor, on, relative, by, match, selection)
     if html:
         from tracereel._viewer.report import write_comparison
 
         write_comparison(found, html)
         say_written(html)
     if output in ("csv", "json"):
-        table = found.table.slice(0, top or None)
-        print_data(output, table.column_names, rows_of(table.to_batches()))
+        print_arrow(output, found.table.slice(0, top or None))
         say(" ".join(_summary(found)))
         return found.failed
     changed = [row for row in found.table.to_pylist() if row["change"] != "same"]
-    shown = list(map(_cells, changed[: _TABLE_ROWS if top is None else top or None]))
-    notes = [f"{counted(len(changed) - len(shown), 'smaller change')} not shown."] * (
-        len(shown) < len(changed)
-    )
+    shown = list(map(_cells, changed[: options.TABLE_ROWS if top is None else top or None]))
+    notes = [
+        f"{counted(len(changed) - len(shown), 'smaller change')} not shown; --top 0 shows all."
+    ] * (len(shown) < len(changed))
     notes += ["Nothing changed by more than noise."] * (not changed)
     if output == "markdown":
-        _print_markdown(_summary(found, _code), shown, notes)
+        print_markdown(_summary(found, as_code), shown, notes)
     else:
         if shown:
-            print_table(_HEADER, shown, [False, *[True] * 6, False, False])
+            rows = [[*cells, shortened(name), where] for *cells, name, where in shown]
+            print_table(_HEADER, rows, [False, *[True] * 6, False, False])
             print()
         print("\n".join([*notes, *_summary(found)]))
     return found.failed
@@ -125,30 +130,3 @@ def _cells(row: dict[str, Any]) -> list[str]:
         else:
             cells += [f"{old} -> {new}", "" if percent is None else f"{percent:+,.1f}%"]
     return [*cells, row["name"], location(row["file"], row["line"])]
-
-
-def _print_markdown(summary: list[str], rows: Sequence[list[str]], notes: list[str]) -> None:
-    if summary[-1].startswith(("Failed", "Passed")):
-        print(f"**{summary.pop()}**\n")
-    print(" ".join(summary).replace("->", "→"))
-    if rows:
-        print("\n| Change | Name | Self | Total | Count | Where |\n|---|---|--:|--:|--:|---|")
-    for change, *numbers, name, where in rows:
-        pairs = zip(numbers[::2], numbers[1::2], strict=True)
-        cells = [
-            value.replace("->", "→") + f" ({percent})" * bool(percent) for value, percent in pairs
-        ]
-        change = change.replace("REGRESSION", "**regression**")
-        print(f"| {' | '.join([change, _code(name), *cells, _code(where)])} |")
-    for note in notes:
-        print(f"\n{note}")
-
-
-def _code(text: str) -> str:
-    """In a code span, neither HTML nor a mention has a meaning."""
-    text = printable(text[:_LONGEST_IN_MARKDOWN] + "…" * (len(text) > _LONGEST_IN_MARKDOWN))
-    # Some renderers take the backslash before an escaped bar for its escape.
-    text = re.sub(r"(\\*)\|", lambda found: found[1] + " " * bool(found[1]) + "\\|", text)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    space = " " * ("`" in text)
-    return f"{fence}{space}{text}{space}{fence}" if text.strip() else ""

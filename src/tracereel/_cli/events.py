@@ -16,10 +16,10 @@ ARGUMENTS = (
         "--name", "NAME", "Only this event: a name or a pattern. Repeatable.", action="append"
     ),
     options.MATCH,
-    options.SINCE,
-    options.UNTIL,
     options.TOP,
     options.FORMAT,
+    options.SINCE,
+    options.UNTIL,
     options.STRICT,
 )
 

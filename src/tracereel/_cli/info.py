@@ -4,13 +4,22 @@ import itertools
 import json
 import shlex
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from tracereel._cli import options
 from tracereel._cli.reading import reading
-from tracereel._cli.terminal import counted, duration, file_size, location, printable, table_lines
+from tracereel._cli.terminal import (
+    counted,
+    duration,
+    file_size,
+    location,
+    printable,
+    shortened,
+    table_lines,
+)
 from tracereel._model.files import size_on_disk
 
 _MOST_LISTED = 20
@@ -59,13 +68,18 @@ def _header(facts: dict[str, Any]) -> Iterator[str]:
     for label, read in readers.items():
         with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError, OSError):
             lines[label] = read()
-    lines["Rows"] = ", ".join(f"{n:,} {table}" for table, n in facts["rows"].items() if n) or "none"
+    lines["Rows"] = ", ".join(_rows(n, table) for table, n in facts["rows"].items() if n) or "none"
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         lines["Not read"] = ", ".join(f"{n:,} {what}" for what, n in metadata["skipped"].items())
     lines["Losses"] = counted(len(facts["losses"]), "gap") if facts["losses"] else "none"
     if facts["stalled_ns"]:
         lines["Stalls"] = f"{duration(facts['stalled_ns'])} of waiting for the collector"
     yield from (f"{label:<11}{text}" for label, text in lines.items() if text)
+
+
+def _rows(count: int, table: str) -> str:
+    singular = {"losses": "loss", "switches": "switch"}.get(table, table.removesuffix("s"))
+    return f"{count:,} {singular if count == 1 else table}"
 
 
 def _tracks(facts: dict[str, Any]) -> Iterator[str]:
@@ -95,13 +109,24 @@ def _stacks(facts: dict[str, Any]) -> Iterator[str]:
     outer, inner = _STACK_ENDS
     tracks = facts["tracks"]
     has_processes = len({track["pid"] for track in tracks} - {None}) > 1
-    stacks = [(t, list(z)) for t, z in itertools.groupby(facts["unfinished"], lambda z: z["track"])]
-    stacks.sort(key=lambda stack: tracks[stack[0]]["kind"] != "thread")
-    for track, zones in stacks[:_MOST_STACKS]:
+
+    def label(track: int) -> str:
+        process = " of {process} (pid {pid})".format(**tracks[track]) if has_processes else ""
+        return f"{tracks[track]['name']}{process}"
+
+    stacks = [list(z) for _, z in itertools.groupby(facts["unfinished"], lambda z: z["track"])]
+    stacks.sort(key=lambda zones: tracks[zones[0]["track"]]["kind"] != "thread")
+    # A pool's idle threads would bury the one that matters.
+    alike = defaultdict(list)
+    for zones in stacks:
+        alike[tuple((z["name"], z["file"], z["line"], z["text"]) for z in zones)].append(zones)
+    groups = list(alike.values())
+    for group in groups[:_MOST_STACKS]:
+        zones = max(group, key=lambda zones: zones[-1]["dur_ns"])
         rows = [
             [
                 duration(z["dur_ns"]),
-                z["name"] or "",
+                shortened(z["name"] or ""),
                 location(z["file"], z["line"]),
                 z["text"] or "",
             ]
@@ -110,13 +135,13 @@ def _stacks(facts: dict[str, Any]) -> Iterator[str]:
         if len(rows) > outer + inner + 1:
             rows[outer:-inner] = [["", f"... {len(rows) - outer - inner:,} more", "", ""]]
         yield ""
-        process = " of {process} (pid {pid})".format(**tracks[track]) if has_processes else ""
-        yield f"Still running on {tracks[track]['name']}{process}, innermost last"
+        others = f" and {len(group) - 1:,} more with this stack" * (len(group) > 1)
+        yield f"Still running on {label(zones[0]['track'])}{others}, innermost last"
         for line in table_lines(("for", "name", "where", ""), rows, [True, False, False, False]):
             yield f"  {line}"
-    if len(stacks) > _MOST_STACKS:
+    if left_out := sum(map(len, groups[_MOST_STACKS:])):
         yield ""
-        yield f"... and on {len(stacks) - _MOST_STACKS:,} more tracks; --format json lists all"
+        yield f"... and on {left_out:,} more tracks; --format json lists all"
 
 
 def _listing(

@@ -9,8 +9,8 @@ from tracereel._cli.reading import allow_many_open_files, reading
 from tracereel._cli.terminal import say_written
 
 ARGUMENTS = (
-    Argument("traces", "IN", "Traces of any formats, folders of them, or patterns.", nargs="+"),
-    Argument("-o --output", "OUT", "Its extension picks the format.", required=True),
+    options.TRACES,
+    options.output("Its extension picks the format.", required=True),
     Argument(
         "--align",
         "wall|start|none|MARK",
@@ -18,6 +18,8 @@ ARGUMENTS = (
         " first mark or zone of this name. The default is wall if all know it, and else start.",
     ),
     *options.WRITING,
+    *options.PART,
+    options.MIN_DURATION,
     options.STRICT,
     *options.READING,
 )

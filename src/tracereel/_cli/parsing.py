@@ -19,12 +19,21 @@ def _guarded(word: str) -> str:
 
 
 class Argument:
-    def __init__(self, flags: str, value: str | None, text: str, **settings: Any) -> None:
+    def __init__(
+        self, flags: str, value: str | None, text: str, group: str = "", **settings: Any
+    ) -> None:
         """`value` is what one looks like, such as TIME or a|b; a switch has None."""
-        self.flags = flags.split()
+        self.flags, self.group = flags.split(), group
         self.value_count = settings.get("nargs", 1) if value and flags.startswith("-") else 0
         kind = {"metavar": value, "type": _text} if value else {"action": "store_true"}
         self.settings: dict[str, Any] = kind | {"help": text} | settings
+
+    def in_usage(self) -> list[str]:
+        """Only what must be given is spelled out."""
+        value = self.settings.get("metavar", "")
+        if self.flags[0].startswith("-"):
+            return [self.flags[0], value] if self.settings.get("required") else []
+        return [value + "..." * (self.settings.get("nargs") == "+")]
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,11 +49,16 @@ class Parser(argparse.ArgumentParser):
             **settings,
         )
         self._by_flag: dict[str, Argument] = {}
-        for title, arguments in groups.items():
-            group = self.add_argument_group(title) if title else self
+        sections: dict[str, Any] = {"": self}
+        needed = []
+        for outer, arguments in groups.items():
             for argument in arguments:
-                group.add_argument(*argument.flags, **argument.settings)
+                if (title := outer or argument.group) not in sections:
+                    sections[title] = self.add_argument_group(title)
+                sections[title].add_argument(*argument.flags, **argument.settings)
                 self._by_flag |= dict.fromkeys(argument.flags, argument)
+                needed += argument.in_usage()
+        self.usage = self.usage or " ".join(["%(prog)s [OPTIONS]", *needed])
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; `{self.prog} --help` lists the options")

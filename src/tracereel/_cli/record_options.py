@@ -12,9 +12,7 @@ DESCRIPTION = "Run a program, record every call of its Python processes, and say
 
 _OPTIONS = {
     "Output": [
-        Argument(
-            "-o --output", "FILE", "By default, named from the program and the time.", dest="path"
-        ),
+        options.output("By default, named from the program and the time.", dest="path"),
         Argument("-q --quiet", None, "Print no summary."),
         Argument("--last", "TIME|SIZE", "Keep only the last 30s, or 100MB."),
         Argument("--on-full", "wait|drop", "What the program does if the collector falls behind."),
@@ -27,7 +25,7 @@ _OPTIONS = {
         Argument("--include", "PATTERN", "Only this module or path. Repeatable.", action="append"),
         Argument("--exclude", "PATTERN", "Not this module or path. Repeatable.", action="append"),
         Argument("--max-depth", "N", "Only N levels of calls.", type=int),
-        Argument("--min-duration", "TIME", "No zones shorter than this, such as 10us."),
+        options.MIN_DURATION,
         Argument(
             "--no-children",
             None,

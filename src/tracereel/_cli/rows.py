@@ -36,6 +36,10 @@ def print_data(output: str, names: Sequence[str], rows: Rows) -> None:
         _print_json(names, rows)
 
 
+def print_arrow(output: str, table: pa.Table) -> None:
+    print_data(output, table.column_names, rows_of(table.to_batches(4096)))
+
+
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]
 ) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import many, reading, traces_of
-from tracereel._cli.terminal import say
+from tracereel._cli.terminal import say_cut
 
 _TABLE_ROWS = 1000
 
@@ -19,6 +19,7 @@ ARGUMENTS = (
     options.TRACES,
     Argument("query", "QUERY", "DuckDB's SQL. Try: show tables"),
     Argument("--by-trace", None, "Run the query on each trace alone."),
+    options.TOP,
     options.FORMAT,
     *options.WORKERS,
     options.STRICT,
@@ -26,14 +27,20 @@ ARGUMENTS = (
 )
 
 
-def sql(traces: list[str], query: str, output: str = "table", **choices: Any) -> None:
+def sql(
+    traces: list[str], query: str, top: int | None = None, output: str = "table", **choices: Any
+) -> None:
     """Over several traces, each table has a column `trace`, and ids are kept apart."""
+    from tracereel._analysis.ranking import check_top
+
+    check_top(top)
     with ExitStack() as stack:
         how, workers = options.reader_options(choices), options.worker_options(choices)
         strict = choices.get("strict", False)
         if choices.get("by_trace"):
             _print(
                 traces_of(traces, strict, how, workers).sql(query, by_trace=True).to_reader(),
+                top,
                 output,
             )
             return
@@ -41,7 +48,7 @@ def sql(traces: list[str], query: str, output: str = "table", **choices: Any) ->
         source = stack.enter_context(
             several._as_one() if several else reading(traces[0], strict, **how)
         )
-        _interruptibly(_print_result, source, query, output)
+        _interruptibly(_print_result, source, query, top, output)
 
 
 def _interruptibly(function: Callable[..., None], *arguments: Any) -> None:
@@ -58,27 +65,28 @@ def _interruptibly(function: Callable[..., None], *arguments: Any) -> None:
             raise
 
 
-def _print_result(source: Any, query: str, output: str) -> None:
+def _print_result(source: Any, query: str, top: int | None, output: str) -> None:
     from tracereel._analysis.sql import run_query
 
     with run_query(source, query) as reader:
-        _print(reader, output)
+        _print(reader, top, output)
 
 
-def _print(reader: Any, output: str) -> None:
+def _print(reader: Any, top: int | None, output: str) -> None:
     import pyarrow as pa
 
     from tracereel._cli.rows import as_text, print_data, print_table, rows_of
 
     names, rows = reader.schema.names, rows_of(reader)
     if output != "table":
-        print_data(output, names, rows)
+        print_data(output, names, itertools.islice(rows, top or None))
         return
     numeric = [
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
         for kind in reader.schema.types
     ]
-    shown = [list(map(as_text, row)) for row in itertools.islice(rows, _TABLE_ROWS)]
+    limit = _TABLE_ROWS if top is None else top or None
+    shown = [list(map(as_text, row)) for row in itertools.islice(rows, limit)]
     print_table(names, shown, numeric)
-    if next(rows, None):
-        say(f"These are the first {_TABLE_ROWS:,} rows; --format csv gives all.")
+    if top is None and next(rows, None):
+        say_cut(_TABLE_ROWS)

@@ -5,15 +5,14 @@ from contextlib import ExitStack
 from typing import Any
 
 from tracereel._cli import options
+from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
+from tracereel._cli.part import chosen_part, refuse_slowest
 from tracereel._cli.reading import many, reading, traces_of
-from tracereel._cli.terminal import counted, duration, file_size, location, say
+from tracereel._cli.terminal import say, say_cut
 from tracereel._errors import UsageError
 
-_TABLE_ROWS = 30
 _TREE_ROWS = 60
-_DEEPEST_INDENT = 30
-_PLACE = ("name", "file", "line")
 _USUAL_COLUMNS = (
     "self_ns",
     "total_ns",
@@ -29,18 +28,17 @@ _BY_TRACE_COLUMNS = ("self_ns", "total_ns", "span_ns", "count", "mean_ns", "max_
 
 ARGUMENTS = (
     options.TRACES,
-    Argument("--by-trace", None, "One row for each trace. Without it, several are added up."),
     options.choice("--of", "zones|frames|locks|allocations|samples", "The default is zones."),
+    Argument("--tree", None, "The call tree."),
+    Argument("--callees", "NAME", "The call tree from this function down."),
+    Argument("--callers", "NAME", "Who calls this function."),
+    options.choice("--by", "site|name", "One row for each site (the default), or for each name."),
+    Argument("--by-trace", None, "One row for each trace. Without it, several are added up."),
     Argument("--sort", "COLUMN", "self, total, outer, count, mean, max, p99, name and so on."),
-    options.TOP,
-    options.THREAD,
-    options.SINCE,
-    options.UNTIL,
     options.MATCH,
-    options.choice("--by", "site|name", "One row per source location (the default), or per name."),
-    Argument("--tree", None, "Print the call tree."),
-    Argument("--callers", "NAME", "Print who calls this function."),
+    options.TOP,
     options.FORMAT,
+    *options.PART,
     *options.WORKERS,
     options.STRICT,
     *options.READING,
@@ -56,6 +54,7 @@ def stats(
     by: str = "site",
     tree: bool = False,
     callers: str | None = None,
+    callees: str | None = None,
     by_trace: bool = False,
     output: str = "table",
     strict: bool = False,
@@ -64,57 +63,62 @@ def stats(
     from tracereel._analysis import calls
     from tracereel._analysis.stats import site_stats
     from tracereel._analysis.table_stats import table_stats
-    from tracereel._cli.rows import print_data, rows_of
-    from tracereel._model.selection import select
+    from tracereel._cli.rows import print_arrow
 
-    is_of_calls = tree or callers is not None
-    if tree + (callers is not None) + by_trace > 1:
-        raise UsageError("--tree, --callers and --by-trace are different reports; choose one")
+    is_tree = tree or callees is not None
+    is_of_calls = is_tree or callers is not None
+    if is_tree + (callers is not None) + by_trace > 1:
+        raise UsageError(
+            "--tree or --callees, --callers and --by-trace are different reports; choose one"
+        )
     if of != "zones" and is_of_calls:
-        raise UsageError(f"--tree and --callers are reports of zones, not of {of}")
+        raise UsageError(f"--tree, --callees and --callers are reports of zones, not of {of}")
     zone_sort = sort or ("total" if is_of_calls else "self")
     is_cut = top is None and output == "table"
-    limit = (_TREE_ROWS if tree else _TABLE_ROWS) if is_cut else top
+    limit = (_TREE_ROWS if is_tree else options.TABLE_ROWS) if is_cut else top
     how = options.reader_options(selection), options.worker_options(selection)
     several = (traces_of if by_trace else many)(traces, strict, *how)
     with ExitStack() as stack:
         if not several:
-            sources = [
-                select(stack.enter_context(reading(traces[0], strict, **how[0])), **selection)
-            ]
-        elif is_of_calls:
-            sources = stack.enter_context(several._all_open("a report of calls", selection))
-        if tree:
-            table = calls.call_tree(sources, by, match, zone_sort, limit)
+            source = stack.enter_context(reading(traces[0], strict, **how[0]))
+            sources = [chosen_part(source, selection)]
+        else:
+            refuse_slowest(selection)
+            if is_of_calls:
+                sources = stack.enter_context(several._all_open("a report of calls", selection))
+        if is_tree:
+            table = calls.call_tree(sources, by, match, zone_sort, limit, callees)
         elif callers is not None:
             table = calls.callers(sources, callers, by, match, zone_sort, limit)
         elif several:
-            choices: dict[str, Any] = {
-                "of": of,
-                "by": by,
-                "sort": sort,
-                "top": limit,
-                "match": match,
-            }
-            table = several.stats(by_trace=by_trace, **choices, **selection)
+            table = several.stats(
+                by_trace=by_trace, of=of, by=by, sort=sort, top=limit, match=match, **selection
+            )
         elif of != "zones":
             table = table_stats(sources, of, by, match, sort, limit)
         else:
             table = site_stats(sources, by, match, zone_sort, limit)
         if output != "table":
-            print_data(output, table.column_names, rows_of(table.to_batches(4096)))
-            return
-        if of == "zones" and by_trace:
-            _print_table(table.to_pylist(), _BY_TRACE_COLUMNS, ("trace", "hottest"))
-        elif of == "zones":
-            print_stats(table, zone_sort)
+            print_arrow(output, table)
         elif len(table):
-            numbers = [name for name in table.column_names if name not in ("trace", *_PLACE)]
-            _print_table(table.to_pylist(), numbers, ("trace", "name") if by_trace else ("name",))
+            _print_report(table, of, by_trace, zone_sort)
         else:
-            say(f"There are no {of} to report on.")
+            say(
+                f"There are no {of} {'to report on' if match is None else f'that match {match!r}'}."
+            )
         if is_cut and len(table) == limit:
-            say(f"These are the top {counted(len(table), 'row')}; --top 0 shows all.")
+            say_cut(len(table))
+
+
+def _print_report(table: Any, of: str, by_trace: bool, sort: str) -> None:
+    if of != "zones":
+        labels = ("trace", "name") if by_trace else ("name",)
+        numbers = [name for name in table.column_names if name not in (*labels, "file", "line")]
+        _print_table(table.to_pylist(), numbers, labels)
+    elif by_trace:
+        _print_table(table.to_pylist(), _BY_TRACE_COLUMNS, ("trace", "hottest"))
+    else:
+        print_stats(table, sort)
 
 
 def print_stats(table: Any, sort: str) -> None:
@@ -136,31 +140,9 @@ def _columns_to_show(table: Any, sort: str) -> list[str]:
 def _print_table(
     rows: Sequence[dict[str, Any]], numbers: Sequence[str], labels: Sequence[str] = ("name",)
 ) -> None:
-    from tracereel._cli.rows import print_table
+    def cell(row: dict[str, Any], name: str) -> str:
+        has_no_time = name.endswith("_ns") and not (row[name] or row["count"])
+        return figure(name, None if has_no_time else row[name])
 
-    def number(row: dict[str, Any], name: str) -> str:
-        value = row[name]
-        if value is None or (name.endswith("_ns") and not (value or row["count"])):
-            return "-"
-        if name.endswith("_percent"):
-            return f"{value:.1f}%"
-        if name.endswith("_bytes"):
-            return file_size(value)
-        return duration(value) if name.endswith("_ns") else f"{value:,}"
-
-    def cells(row: dict[str, Any]) -> list[str]:
-        depth = row.get("depth", 0)
-        indent = "  " * min(depth, _DEEPEST_INDENT) + f"[{depth}] " * (depth > _DEEPEST_INDENT)
-        texts = [f"{indent}{row[name] or ''}" for name in labels]
-        return [
-            *(number(row, n) for n in numbers),
-            *texts,
-            location(row.get("file"), row.get("line")),
-        ]
-
-    has_places = not rows or "file" in rows[0]
-    print_table(
-        [*(name.removesuffix("_ns") for name in numbers), *labels, "where" * has_places],
-        list(map(cells, rows)),
-        [True] * len(numbers) + [False] * (len(labels) + 1),
-    )
+    figures = [(name.removesuffix("_ns"), [cell(row, name) for row in rows]) for name in numbers]
+    print_figures(figures, rows, labels)

@@ -4,9 +4,19 @@ import heapq
 import os
 import re
 import shlex
+from collections import defaultdict
 from typing import Any
 
-from tracereel._cli.terminal import counted, duration, file_size, location, say, table_lines, warn
+from tracereel._cli.terminal import (
+    counted,
+    duration,
+    file_size,
+    location,
+    say,
+    shortened,
+    table_lines,
+    warn,
+)
 from tracereel._collector.recorder import Recorder
 
 _HOTTEST = 10
@@ -48,10 +58,10 @@ def print_summary(recorder: Recorder, ending: dict[str, Any]) -> None:
     for id_ in heapq.nlargest(_HOTTEST, totals, key=lambda id_: totals[id_][2]):
         (count, total_ns, self_ns), (name, _, file, line, *_) = totals[id_], sites[id_]
         times = (duration(self_ns), f"{self_ns / all_self_ns:.1%}", duration(total_ns))
-        rows.append((*times, f"{count:,}", name or "", location(file, line)))
+        rows.append((*times, f"{count:,}", shortened(name or ""), location(file, line)))
     say()
     if rows:
-        header = ("self", "share", "total", "calls", "name", "where")
+        header = ("self", "share", "total", "count", "name", "where")
         for text in table_lines(header, rows, [True] * 4 + [False] * 2):
             say(text)
         say()
@@ -60,9 +70,13 @@ def print_summary(recorder: Recorder, ending: dict[str, Any]) -> None:
         say(f"The program ended abruptly: {ending['how']}.")
         collector = recorder.collector
         stacks = [s for s in collector.last_stacks if s.track["pid"] == collector.main_pid]
-        for track, stack in (stacks or list(collector.last_stacks)[::-1])[:_STACKS]:
-            names = [sites[id_][0] or "" for id_ in stack[-_FRAMES:]]
-            say(f"  {track['name']} was in {'... > ' * (len(stack) > _FRAMES)}{' > '.join(names)}")
+        alike = defaultdict(list)
+        for track, stack in stacks or list(collector.last_stacks)[::-1]:
+            alike[tuple(stack)].append(track["name"])
+        for ids, (first, *others) in list(alike.items())[:_STACKS]:
+            names = ["..."] * (len(ids) > _FRAMES) + [sites[n][0] or "" for n in ids[-_FRAMES:]]
+            who = f"{first} and {len(others):,} more were" if others else f"{first} was"
+            say(f"  {who} in {' > '.join(names)}")
         if tables.zones.unfinished:
             say(f"  The table leaves out {counted(tables.zones.unfinished, 'unfinished call')}.")
     if tables.stalled_ns > all_self_ns / 50:

@@ -9,6 +9,7 @@ from contextlib import suppress
 # Control characters, those that reorder or break a line, and lone surrogates.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LIBRARY = re.compile(r".*/(?:site-packages|dist-packages|lib/python3\.\d+t?)/")
+_NAME_ENDS = (70, 27)
 
 
 def printable(text: str) -> str:
@@ -33,6 +34,10 @@ def say_written(path: str) -> None:
     say(f"Wrote {path}" + f" ({file_size(size)})" * bool(size) + ".")
 
 
+def say_cut(rows: int) -> None:
+    say(f"The table stops at {counted(rows, 'row')}; --top 0 shows all.")
+
+
 def duration(ns: int) -> str:
     for unit, size in (("s", 10**9), ("ms", 10**6), ("us", 10**3)):
         if abs(ns) >= size * 0.9995:
@@ -54,6 +59,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def shortened(name: str) -> str:
+    """For a table, where one name of a C++ template could fill the screen."""
+    head, tail = _NAME_ENDS
+    return name if len(name) <= head + tail + 3 else f"{name[:head]}...{name[-tail:]}"
+
+
 def location(file: str | None, line: int | None) -> str:
     """Short enough for a table: without the working folder or the folder of libraries."""
     short = _LIBRARY.sub("", file or "")
@@ -65,7 +76,7 @@ def location(file: str | None, line: int | None) -> str:
 def table_lines(
     header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]
 ) -> list[str]:
-    """Nothing is cut or wrapped, so the result is the same in a pipe and on any screen."""
+    """Nothing is fitted to the screen, so the result is the same in a pipe."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     # One very long name should not push every row's last column away.
     widths = [min(60, max(map(_width, column))) for column in zip(*cells, strict=True)]

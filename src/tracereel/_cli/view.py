@@ -11,16 +11,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from tracereel._cli import options
+from tracereel._cli.part import chosen_part
 from tracereel._cli.reading import mention_gaps, reading
 from tracereel._cli.record_options import SERVING
 from tracereel._cli.terminal import say
 
 _PATIENCE_SECONDS = 2
 
-ARGUMENTS = (options.TRACE, *SERVING, options.STRICT, *options.READING)
+ARGUMENTS = (options.TRACE, *SERVING, *options.PART, options.STRICT, *options.READING)
 
 
 def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, **how: Any) -> None:
+    from tracereel._analysis.merge import told_apart
     from tracereel._viewer.answers import Answers
     from tracereel._viewer.index import Index
     from tracereel._viewer.server import serve
@@ -33,7 +35,9 @@ def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, 
         answers: Future[Answers] = Future()
         url = serve(answers, port)
         with _then_announcing(url, browser, None if strict else _PATIENCE_SECONDS):
-            index = Index(stack.enter_context(reading(trace, strict, mention_losses=False, **how)))
+            selection = options.part_options(how)
+            source = stack.enter_context(reading(trace, strict, mention_losses=False, **how))
+            index = Index(chosen_part(told_apart(source), selection))
             answers.set_result(Answers(index))
             if strict:
                 index.build()  # Only reading finds all the damage.

@@ -1,0 +1,36 @@
+"""What a name given by a user stands for."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from tracereel._errors import UsageError
+from tracereel._model.source import Source
+
+_MOST_SUGGESTED = 5
+
+
+def named(wanted: str, names: Sequence[str]) -> list[str]:
+    """That very name, or else those that fit it as a shell pattern."""
+    return [wanted] if wanted in names else [name for name in names if fnmatchcase(name, wanted)]
+
+
+def zone_names(sources: Iterable[Source], wanted: str) -> set[str]:
+    """A method needs no class. `wanted` is always among them, as a zone may have its own name."""
+    names = site_names(sources)
+    methods = [] if wanted in names else [name for name in names if name.endswith(f".{wanted}")]
+    return {wanted, *(methods or named(wanted, names))}
+
+
+def site_names(sources: Iterable[Source]) -> list[str]:
+    return [name for s in sources for name in s.table("sites")["name"].to_pylist() if name]
+
+
+def no_such(source: Source, what: str, wanted: str, names: Iterable[str]) -> UsageError:
+    """The error lists the names that are most like `wanted`."""
+    known = list(dict.fromkeys(names))
+    near = [name for name in known if wanted.lower() in name.lower()]
+    near = near or difflib.get_close_matches(wanted, known, _MOST_SUGGESTED, 0.4) or known
+    shown = [repr(name) for name in near[:_MOST_SUGGESTED]]
+    listed = ", ".join(shown + ["..."] * (len(shown) < len(known))) or "none"
+    return UsageError(f"{source.name}: no {what} matches {wanted!r}; it has {listed}")

@@ -1,0 +1,250 @@
+"""The commands of docs/recipes.md, as that page has them, must show what was planted."""
+
+import importlib.util
+import json
+import os
+import re
+import shutil
+import statistics
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from support import DATA, cli, run
+
+import tracereel
+from tracereel.formats import ctf
+
+ROOT = Path(__file__).parents[2]
+MS = 10**6
+UNITS = {"ns": 1, "us": 10**3, "ms": MS, "s": 10**9}
+NEXT = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+
+
+@pytest.fixture(autouse=True)
+def as_a_user(pools, monkeypatch):
+    shutil.copytree(ROOT / "examples", "examples")
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+
+
+def script(heading, page="recipes.md"):
+    sections = re.split(r"^##+ ", (ROOT / "docs" / page).read_text(), flags=re.M)
+    (section,) = (text for text in sections if text.startswith(heading))
+    return "".join(re.findall(r"```sh\n(.*?)```", section, re.S))
+
+
+def commands(heading):
+    """A command goes on in indented lines."""
+    return re.split(r"\n(?! )", script(heading).strip())
+
+
+def shell(command, status=0):
+    return run("bash", "-ec", command, status=status)
+
+
+def table(command):
+    """The rows of a table for people, by their column's title."""
+    lines = shell(command).stdout.splitlines()
+    header, *rows = (re.split(r"  +", line.strip()) for line in lines)
+    return [dict(zip(header, row, strict=False)) for row in rows]
+
+
+def ns(text):
+    number, unit = text.split()
+    return float(number) * UNITS[unit]
+
+
+def hottest(rows):
+    return max(rows, key=lambda row: ns(row["self"]))["name"]
+
+
+def test_a_slow_web_request():
+    record, spread, usual, slowest, which = commands("Why is a web request slow")
+    shell(record)
+    (row,) = table(spread)
+    assert (row["count"], ns(row["max"]) >= 600 * MS) == ("200", True)
+    rows = table(usual)
+    assert (rows[0]["name"], rows[0]["count"]) == ("show_order", "200")
+    assert {row["name"]: row["count"] for row in rows}["download_rate"] == "1"
+    rows = table(slowest)
+    assert [row["name"] for row in rows[:3]] == ["show_order", "price", "download_rate"]
+    assert {row["count"] for row in rows} == {"1"}
+    assert hottest(rows) == "download_rate"
+    assert table(which)[0]["text"] == "/orders/137"
+
+
+@needs_torch
+def test_a_data_loader_that_is_recorded():
+    record, waits, cause = commands("Where does a PyTorch data loader stall")
+    shell(record)
+    found = {row["name"]: row["count"] for row in table(waits)}
+    # The last call finds that no batch is left.
+    assert found == {"_BaseDataLoaderIter.__next__": "33", "_MapDatasetFetcher.fetch": "32"}
+    assert hottest(table(cause)) == "read_from_archive"
+
+
+@pytest.mark.parametrize("is_live", [pytest.param(True, marks=needs_torch), False])
+def test_a_data_loader_in_pytorchs_trace(is_live):
+    profile, waits, longest = commands("From PyTorch's profiler")
+    if is_live:
+        shell(profile)
+    else:
+        events, now = [], 0
+        for batch in range(33):
+            for name, us in ((NEXT, 1_500_000 if batch == 18 else 200), ("aten::linear", 900)):
+                events.append({"ph": "X", "name": name, "pid": 1, "tid": 1, "ts": now, "dur": us})
+                now += us
+        Path("torch.json").write_text(json.dumps({"traceEvents": events}))
+    (row,) = table(waits)
+    (root, *_) = table(longest)
+    assert (row["name"], row["count"], root["name"], root["count"]) == (NEXT, "33", NEXT, "1")
+    assert root["total"] == row["max"]
+    assert ns(root["self"]) > 500 * MS
+
+
+def test_a_killed_service():
+    record, info, last_records = commands("What was a killed service doing")
+    assert "work > refund > post" in shell(record, status=None).stderr
+    header, *stacks = shell(info).stdout.split("Still running on ")
+    assert "killed by SIGKILL" in header
+    _, odd_one, idle = sorted(stacks, key=lambda s: (s.startswith("worker"), "6 more" in s))
+    assert re.findall(r"(\w+) +examples/ledger.py", odd_one) == ["work", "refund", "post"]
+    assert re.findall(r"(\w+) +examples/ledger.py", idle) == ["work"]
+    assert table(last_records)[0] == {"level": "info", "name": "refund of 42"}
+
+
+def test_a_gate_on_counts():
+    *preparing, gate = commands("Fail CI on a regression")
+    shell("\n".join(preparing))
+    (line,) = (line for line in shell(gate, status=1).stdout.splitlines() if "REGRESSION" in line)
+    assert re.search(r" 4 -> 5,000 .* tax_rate ", line)
+    assert "Passed" in shell(gate.replace("head.reel", "base.reel")).stdout
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_the_script_for_ci(monkeypatch):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", os.path.abspath("summary.md"))
+    for name in [name for name in os.environ if name.startswith("GIT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    shell(
+        """git init -q -b main upstream; cp examples/bench.py upstream; git -C upstream add .
+        git -C upstream -c user.name=a -c user.email=a@example.org commit -qm base
+        git clone -q upstream clone; sed -i /@functools.cache/d clone/bench.py"""
+    )
+    shell("cd clone\n" + script("In CI", "diff.md"), status=1)
+    summary = Path("summary.md").read_text()
+    assert summary.startswith("**Failed")
+    assert "| **regression** | `tax_rate` |" in summary
+
+
+def test_frames():
+    lengths = [700, *[10] * 400, 90, *[10] * 600, 3000]
+    with tracereel.Writer("game.tracy") as writer:
+        now = 0
+        for length in lengths:
+            writer.frame("Frame", now, length * MS)
+            writer.zone("main", "update", now, 4 * MS)
+            if length > 10:
+                name = "compile shader" if length == 90 else "load or save"
+                writer.zone("render", name, now + MS, (length - 5) * MS)
+            now += length * MS
+    spread, worst, late = commands("Frame statistics")
+    (row,) = table(spread)
+    # Of the 8 s in the range, the hitch takes the time of nine frames.
+    assert [row[name] for name in ("count", "p50", "max")] == ["792", "10.0 ms", "90.0 ms"]
+    found = [(row["name"], row["total"]) for row in table(worst)]
+    assert found == [("compile shader", "85.0 ms"), ("update", "4.00 ms")]
+    assert table(late) == [{"late": "3"}]
+
+
+def test_frames_that_tracy_itself_captured():
+    shutil.copy(DATA / "tracy" / "demo-0.14.0.tracy", "game.tracy")
+    spread, worst, _ = commands("Frame statistics")
+    assert "Frame" in [row["name"] for row in table(spread)]
+    # From 1 s on, this program only waits in a zone that it never closes.
+    assert [row["name"] for row in table(worst)] == ["never closed"]
+
+
+def write_ros_trace():
+    """A camera's timer of 10 ms, once 3 ms late, and a detector that takes its images."""
+    kinds = {}
+    with ctf.Writer("ros-trace") as writer:
+        stream = writer.stream_type("ros2")
+
+        def add(time, process, event, **fields):
+            pid = {"camera": 100, "detector": 200}[process]
+            fields |= {"vpid": pid, "vtid": pid, "procname": process}
+            if event not in kinds:
+                types = {k: "string" if isinstance(v, str) else "i64" for k, v in fields.items()}
+                kinds[event] = stream.event_type(f"ros2:{event}", types)
+            kinds[event].add(time, fields)
+
+        for node in ("camera", "detector"):
+            add(0, node, "rcl_node_init", node_handle=1, node_name=node, namespace="/")
+            add(1, node, "rclcpp_callback_register", callback=9, symbol=f"{node.title()}::run()")
+        add(2, "camera", "rcl_timer_init", timer_handle=2, period=10 * MS)
+        add(3, "camera", "rclcpp_timer_callback_added", timer_handle=2, callback=9)
+        add(4, "camera", "rclcpp_timer_link_node", timer_handle=2, node_handle=1)
+        handle = {"subscription_handle": 3}
+        add(5, "detector", "rcl_subscription_init", **handle, node_handle=1, topic_name="/image")
+        add(6, "detector", "rclcpp_subscription_init", **handle, subscription=4)
+        add(7, "detector", "rclcpp_subscription_callback_added", subscription=4, callback=9)
+        for turn in range(1, 51):
+            start = (10 * turn + 3 * (turn == 20)) * MS
+            taken = start + (4 if turn == 30 else 2) * MS
+            add(start, "camera", "callback_start", callback=9)
+            add(start + MS, "camera", "callback_end", callback=9)
+            add(taken - 1, "detector", "rmw_take", source_timestamp=0, taken=0)
+            add(taken, "detector", "rmw_take", source_timestamp=start + MS, taken=1)
+            add(taken, "detector", "callback_start", callback=9)
+            add(taken + (7 if turn == 40 else 2) * MS, "detector", "callback_end", callback=9)
+
+
+def test_ros_callbacks_with_known_latencies():
+    write_ros_trace()
+    lengths, gaps, ages = map(table, commands("Callback latencies"))
+    timer = "/camera timer 10 ms Camera::run()"
+    assert [(row["name"], row["count"], row["mean"], row["max"]) for row in lengths] == [
+        ("/detector /image Detector::run()", "50", "2.10 ms", "7.00 ms"),
+        (timer, "50", "1.00 ms", "1.00 ms"),
+    ]
+    assert gaps == [{"name": timer, "p50_ms": "10.0", "max_ms": "13.0"}]
+    assert ages == [{"procname": "detector", "p50_ms": "1.0", "max_ms": "3.0"}]
+
+
+def test_a_real_ros_trace_against_babeltrace():
+    folder = Path(os.environ.get("TRACEREEL_CORPUS", "none"), "ctf/tracecompass/ros2")
+    if not folder.is_dir() or not shutil.which("babeltrace2"):
+        pytest.skip("needs TRACEREEL_CORPUS and babeltrace2")
+    os.symlink(folder, "ros-trace")
+    starts, lengths, ages = (defaultdict(list) for _ in range(3))
+    for line in run("babeltrace2", "--clock-seconds", folder).stdout.splitlines():
+        time = int(line[1 : line.index("]")].replace(".", ""))
+        fields = dict(re.findall(r'(\w+) = "?(\w+)', line))
+        callback = fields["vpid"], fields.get("callback")
+        if "ros2:callback_start:" in line:
+            starts[callback].append(time)
+        elif "ros2:callback_end:" in line:
+            lengths[callback].append(time - starts[callback][-1])
+        elif "ros2:rmw_take:" in line and fields["taken"] == "1":
+            ages[fields["procname"]].append(time - int(fields["source_timestamp"]))
+
+    def in_ms(times):
+        return pytest.approx([statistics.median(times) / MS, max(times) / MS])
+
+    found, (timer,), taken = (
+        json.loads(shell(f"{command} --format json").stdout)
+        for command in commands("Callback latencies")
+    )
+    assert sorted((row["count"], row["total_ns"], row["max_ns"]) for row in found) == sorted(
+        (len(times), sum(times), max(times)) for times in lengths.values()
+    )
+    ticks = max(starts.values(), key=len)
+    assert [timer["p50_ms"], timer["max_ms"]] == in_ms(list(map(int.__sub__, ticks[1:], ticks)))
+    assert {row["procname"]: [row["p50_ms"], row["max_ms"]] for row in taken} == {
+        process: in_ms(times) for process, times in ages.items()
+    }
+    assert max(map(len, cli("stats", "ros-trace").stdout.splitlines())) < 170
