@@ -62,10 +62,12 @@ class Compiler:
     def __init__(self, big_endian: bool, new_columns: Callable[[int], int]) -> None:
         self.ops: list[Op] = []
         self.slot_count = len(Role)
+        self.clock_name: str | None = None
         self._big_endian, self._new_columns = big_endian, new_columns
         self._known: dict[_Path, list[tuple[Op, Number]]] = {}
         self._slots: dict[_Path, int] = {}
         self._path: _Path = ()
+        self._struct_paths: dict[int | None, _Path] = {}
 
     def branch(self) -> "Compiler":
         """A compiler for a later scope, which can refer to the fields so far."""
@@ -104,6 +106,7 @@ class Compiler:
 
     def _members(self, struct: Struct, wanted: Container[str]) -> list[Field]:
         self._add(Code.SKIP, align=struct.align)
+        self._struct_paths[struct.number] = self._path
         builds = [(m, self._member(m, m.name in wanted)) for m in struct.members]
         return [Field(m.name, m.type, build) for m, build in builds if m.name in wanted]
 
@@ -134,7 +137,10 @@ class Compiler:
         return self._new_columns(count) if keep else -1
 
     def _role(self, type_: Type) -> Role:
-        return type_.role if self._path[0] <= Scope.EVENT_HEADER else Role.NONE
+        if self._path[0] <= Scope.EVENT_HEADER:
+            return type_.role
+        is_time = self.clock_name and isinstance(type_, Number) and type_.clock == self.clock_name
+        return Role.CLOCK if is_time else Role.NONE
 
     def _is_big_endian(self, number: Number) -> bool:
         return self._big_endian if number.big_endian is None else number.big_endian
@@ -197,6 +203,7 @@ class Compiler:
     def _is_packed(self, number: Number) -> bool:
         """Whether an array of these lies in the file as it would in Arrow."""
         is_plain = not (number.reversed_bits or (self._is_big_endian(number) and number.bits > 8))
+        is_plain &= not self._role(number)
         return is_plain and number.bits in (8, 16, 32, 64) and 8 <= number.align <= number.bits
 
     def _variant(self, variant: Variant, keep: bool) -> Build:
@@ -226,6 +233,8 @@ class Compiler:
         scope, steps = location.scope, location.path
         if scope is not None:
             places = [(scope,)]
+        elif location.owner in self._struct_paths:
+            places = [self._struct_paths[location.owner]]
         else:
             places = [self._path[:length] for length in range(len(self._path) - 1, 0, -1)]
             places += [(earlier,) for earlier in reversed(Scope) if earlier < self._path[0]]

@@ -307,6 +307,9 @@ cdef class Decoder:
                         at += 8
                         if base[(at >> 3) - 1] < 0x80:
                             break
+                    # A tenth byte has the top bit, and above it only the sign.
+                    if size > 63 and base[(at >> 3) - 1] not in (0, 0x7F if op.flags & SIGNED else 1):
+                        return TOO_LONG
                 if op.flags & IS_CLOCK:
                     s.clock = advanced(s.clock, value, size)
                 if op.flags & SIGNED and size < 64:

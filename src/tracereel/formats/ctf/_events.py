@@ -49,8 +49,8 @@ class Piece(NamedTuple):
 
 
 def time_column(times: Numbers) -> Any:
-    """Events without a clock come first, and their time is null."""
-    return to_arrow(times, times != EARLIEST if len(times) and times[0] == EARLIEST else None)
+    """An event without a clock has a null time."""
+    return to_arrow(times, times != EARLIEST if times.min(initial=0) == EARLIEST else None)
 
 
 class Events:

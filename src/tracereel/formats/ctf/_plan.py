@@ -84,6 +84,7 @@ class Plan:
         self._rows["traces"].append((self._lay(compiler), first, bool(declared.uuid), *uuid))
         for stream_id, stream in declared.streams.items():
             packets = compiler.branch()
+            packets.clock_name = stream.clock_name
             packets.scope(Scope.PACKET_CONTEXT, stream.packet_context)
             headers = packets.branch()
             headers.scope(Scope.EVENT_HEADER, stream.event_header)

@@ -87,12 +87,15 @@ def _stream(block: Block, clocks: dict[Any, Clock]) -> StreamClass:
         _with_roles(_struct(block, "event.header"), _EVENT_HEADER, timestamps),
         _struct(block, "event.context"),
     )
-    for name in {number.clock for number in timestamps} - {None}:
+    names = sorted({number.clock for number in timestamps if number.clock})
+    if len(names) > 1:
+        raise BadMetadata(block.line, f"the stream's times are of several clocks: {names}")
+    for name in names:
         if name not in clocks:
             raise BadMetadata(
                 block.line, f"the stream's times are of a clock {name!r}, which is not declared"
             )
-        stream.clock = clocks[name]
+        stream.clock, stream.clock_name = clocks[name], name
     if timestamps and not stream.clock:
         stream.clock = next(iter(clocks.values()), Clock())
     return stream
@@ -124,6 +127,8 @@ def _with_roles(
         return type_
     if type_.clock and roles is _EVENT_HEADER:
         role = Role.CLOCK
+    if type_.clock and roles is _PACKET_CONTEXT:
+        role = roles.get(f"timestamp_{name.rpartition('_')[2]}", role)
     if role == Role.CLOCK:
         timestamps.append(type_)
     return dataclasses.replace(type_, role=role)

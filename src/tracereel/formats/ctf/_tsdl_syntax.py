@@ -23,7 +23,8 @@ from tracereel.formats.ctf._types import (
 )
 
 _TOKEN = re.compile(
-    r"""[ \t\r\f\v\0]*(\n|\w+|:=|\.\.\.|/\*.*?(?:\*/|\Z)|//[^\n]*|"(?:[^"\\]|\\.)*+"|[^\s\0])""",
+    r"""[ \t\r\f\v\0]*(?:L(?=["']))?(\n|\w+|:=|\.\.\.|/\*.*?(?:\*/|\Z)|//[^\n]*"""
+    r"""|"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.){1,32}+'|[^\s\0])""",
     re.DOTALL | re.ASCII,
 )
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]{1,32}|0[0-7]{0,32}|[1-9][0-9]{0,32})[uUlL]*")
@@ -60,10 +61,12 @@ def byte_order(line: int, name: Any) -> bool | None:
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self._tokens, self._lines = [], []
+        self._tokens: list[str] = []
+        self._lines: list[int] = []
         line = 1
         for token in _TOKEN.findall(text.rstrip(" \t\r\f\v\0")):
-            if token != "\n" and not token.startswith(("/*", "//")):
+            is_empty_statement = token == ";" and self._tokens[-1:] in ([], [";"], ["{"])
+            if token != "\n" and not token.startswith(("/*", "//")) and not is_empty_statement:
                 self._tokens.append(token)
                 self._lines.append(line)
             line += token.count("\n")
@@ -72,6 +75,8 @@ class _Parser:
         self._at = 0
         self._names: ChainMap[str, Type] = ChainMap()
         self._env: dict[str, Any] = {}
+        # The structures that are open, by their first token, with their fields so far.
+        self._structs: dict[int, dict[str, Type]] = {}
 
     def blocks(self) -> list[Block]:
         found = []
@@ -90,8 +95,7 @@ class _Parser:
 
     @property
     def _next(self) -> str:
-        token: str = self._tokens[self._at]
-        return token
+        return self._tokens[self._at]
 
     @property
     def _line(self) -> int:
@@ -107,7 +111,7 @@ class _Parser:
         return token
 
     def _accept(self, token: str) -> bool:
-        found: bool = self._tokens[self._at] == token
+        found = self._tokens[self._at] == token
         self._at += found
         return found
 
@@ -140,7 +144,7 @@ class _Parser:
     def _value(self) -> int | str:
         if self._next.isidentifier():
             return ".".join(self._path())
-        if self._next[0] != '"':
+        if self._next[0] not in "\"'":
             return self._integer()
         if len(self._next) < 2:
             raise BadMetadata(self._line, "a string has no closing quote")
@@ -174,7 +178,8 @@ class _Parser:
         if self._accept("typealias"):
             aliased = self._dimensions(self._type(is_named_next=False))
             self._expect(":=")
-            self._names[self._words(keep_last=False)] = aliased
+            name = self._words(keep_last=False)
+            self._names[name] = self._dimensions(aliased)
         elif self._accept("typedef"):
             self._names.update(self._declarators(self._type(is_named_next=True)))
         else:
@@ -218,7 +223,8 @@ class _Parser:
         for prefix, scope in _SCOPES.items():
             if path[: len(prefix)] == prefix and len(path) > len(prefix):
                 return Location(scope, path[len(prefix) :], line)
-        return Location(None, path, line)
+        owners = [number for number, fields in self._structs.items() if path[0] in fields]
+        return Location(None, path, line, max(owners, default=None))
 
     def _type(self, is_named_next: bool) -> Type:
         line = self._line
@@ -231,7 +237,8 @@ class _Parser:
             if self._next == "{":
                 self._entries()
             return Text("utf-8")
-        if self._next not in ("struct", "variant", "enum"):
+        is_pointer = self._tokens[self._at + 2 : self._at + 3] == ["*"]
+        if is_pointer or self._next not in ("struct", "variant", "enum"):
             return self._known(line, self._words(is_named_next))
         kind = self._take()
         name = f"{kind} {self._take()}" if self._next.isidentifier() else None
@@ -264,6 +271,8 @@ class _Parser:
 
     def _compound(self, line: int, kind: str, selector: Location | None) -> Type:
         fields: dict[str, Type] = {}
+        number = self._at
+        self._structs[number] = fields if kind == "struct" else {}
         with self._braces():
             while not self._accept("}"):
                 if not self._alias():
@@ -274,7 +283,10 @@ class _Parser:
                         if isinstance(declared, Variant) and not declared.selector:
                             raise BadMetadata(self._line, f"the variant {name!r} has no tag")
                         fields[name] = declared
+                if self._next == ":":
+                    raise BadMetadata(self._line, "C's bit fields are not read; give a size")
                 self._expect(";")
+        del self._structs[number]
         members = tuple(Member(key.removeprefix("_"), key, t) for key, t in fields.items())
         if kind == "variant":
             return Variant(members, selector, **_types.measures(line, fields.values()))
@@ -283,7 +295,7 @@ class _Parser:
             self._at += 2
             align = _types.check_align(line, self._integer())
             self._expect(")")
-        return Struct(members, **_types.measures(line, fields.values(), align))
+        return Struct(members, number, **_types.measures(line, fields.values(), align))
 
     def _enum(self, line: int, container: Type) -> Type:
         if not isinstance(container, Number) or container.kind == "float":
@@ -304,9 +316,15 @@ class _Parser:
 
 def _unescape(text: str) -> str:
     def character(found: re.Match[bytes]) -> bytes:
-        return codecs.decode(found[0], "unicode_escape").encode("latin-1")
+        if found[1] == b"?":
+            return b"?"
+        if found[1].startswith(b"x"):
+            return bytes([int(found[1][1:], 16)])
+        encoding = "utf-8" if found[1][0] in b"uU" else "latin-1"
+        return codecs.decode(found[0], "unicode_escape").encode(encoding, "backslashreplace")
 
-    escapes = rb"""\\([abfnrtv\\'"]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2})"""
+    escapes = rb"""\\([abfnrtv\\'"?]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{1,2}"""
+    escapes += rb"|(?:u|U000[0-9a-fA-F]|U0010)[0-9a-fA-F]{4})"
     return re.sub(escapes, character, text.encode()).decode(errors="backslashreplace")
 
 

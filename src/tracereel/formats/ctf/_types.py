@@ -49,6 +49,8 @@ class Location(NamedTuple):
     scope: Scope | None
     path: tuple[str | None, ...]  # None is a step up
     line: int
+    #: The `number` of the structure that has the field, where the type's definition can see one.
+    owner: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -99,6 +101,7 @@ class Member(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Struct(Type):
     members: tuple[Member, ...]
+    number: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +178,8 @@ class StreamClass:
     event_header: Struct | None = None
     event_context: Struct | None = None
     clock: Clock | None = None
+    #: In TSDL, any field of an event that is mapped to this clock moves it on.
+    clock_name: str | None = None
     events: dict[int, EventClass] = field(default_factory=dict)
 
 
