@@ -1,11 +1,17 @@
-"""The choices of `--compression` and `--streams`, which several formats share."""
+"""What several formats share: `--compression`, `--streams`, and the work on one block.
 
+Each library is imported when it is first needed.
+"""
+
+import threading
 from typing import NamedTuple
 
 from tracereel._errors import UsageError
 from tracereel._model.parallel import core_count
 
 _LZ4_LEVELS = {"fast": 0, "slow": 9, "extreme": 12}
+# A context of zstd is costly to make, and only one thread may use it at a time.
+_per_thread = threading.local()
 
 
 class Compression(NamedTuple):
@@ -32,3 +38,47 @@ def parse_streams(streams: int | None, most_by_default: int) -> int:
     if not isinstance(streams, int) or not 1 <= streams <= 255:
         raise UsageError(f"streams must be a number from 1 to 255, not {streams!r}")
     return streams
+
+
+def compress_lz4(raw: bytes, level: int, history: bytes = b"") -> bytes:
+    import lz4.block
+
+    mode = "high_compression" if level else "default"
+    stored: bytes = lz4.block.compress(raw, mode, False, compression=level, dict=history or None)
+    return stored
+
+
+def expand_lz4(stored: bytes, most: int, history: bytes = b"") -> bytes:
+    """Raises ValueError if it is damaged, or would have more than `most` bytes."""
+    import lz4.block
+
+    try:
+        raw: bytes = lz4.block.decompress(stored, most, dict=history)
+    except lz4.block.LZ4BlockError:
+        raise ValueError("it is not valid LZ4") from None
+    return raw
+
+
+def compress_zstd(raw: bytes, level: int) -> bytes:
+    import zstandard
+
+    if getattr(_per_thread, "level", None) != level:
+        _per_thread.compressor, _per_thread.level = zstandard.ZstdCompressor(level), level
+    stored: bytes = _per_thread.compressor.compress(raw)
+    return stored
+
+
+def expand_zstd(stored: bytes, most: int) -> bytes:
+    """One whole frame. Raises as `expand_lz4` does."""
+    import zstandard
+
+    if not hasattr(_per_thread, "decompressor"):
+        _per_thread.decompressor = zstandard.ZstdDecompressor()
+    try:
+        # The library trusts a size that the frame declares, whatever the limit.
+        if zstandard.frame_content_size(stored) > most:
+            raise ValueError(f"it expands to more than {most:,} bytes")
+        raw: bytes = _per_thread.decompressor.decompress(stored, max_output_size=most)
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from error
+    return raw

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import zstandard
 
 from tracereel._model import progress
 from tracereel._model.files import release_pages
 from tracereel._model.rows import Row
+from tracereel.formats._compression import expand_zstd
 from tracereel.formats._perfetto import _wire
 from tracereel.formats._perfetto.messages import Messages
 from tracereel.formats._perfetto.numbers import Packet
 
 _BLOCK_BYTES = 2 << 20
 _MOST_EXPANDED = 256 << 20
+_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 # After damage, this much in sound packets shows where the file goes on.
 _PROOF_BYTES = 2048
 
@@ -53,7 +54,7 @@ def _expanded(block: bytes, faults: list[Row]) -> Iterator[Messages]:
             plain += (
                 _unpacked(dict(packets.one(row).fields)) if is_packed else block[start:position]
             )
-        except (zlib.error, zstandard.ZstdError, ValueError, TypeError) as error:
+        except (zlib.error, ValueError, TypeError) as error:
             faults.append({"reason": f"a packet of compressed packets is damaged ({error})"})
         if len(plain) > _BLOCK_BYTES or position == len(block):
             yield from _in_blocks(bytes(plain))
@@ -69,12 +70,14 @@ def _in_blocks(plain: bytes) -> Iterator[Messages]:
 
 def _unpacked(fields: dict[int, Any]) -> bytes:
     if Packet.ZSTD in fields:
-        reader = zstandard.ZstdDecompressor().stream_reader(fields[Packet.ZSTD])
-        plain: bytes = reader.read(_MOST_EXPANDED)
+        plain = expand_zstd(fields[Packet.ZSTD], _MOST_EXPANDED)
     else:
-        plain = zlib.decompressobj().decompress(fields[Packet.DEFLATED], _MOST_EXPANDED)
-    if _wire.whole_packets(plain, 0, len(plain)) != len(plain) or len(plain) == _MOST_EXPANDED:
-        raise ValueError("it does not hold whole packets, or is too large")
+        stream = zlib.decompressobj(_ZLIB_OR_GZIP)
+        plain = stream.decompress(fields[Packet.DEFLATED], _MOST_EXPANDED)
+        if not stream.eof:
+            raise ValueError("it is cut short, or too large")
+    if _wire.whole_packets(plain, 0, len(plain)) != len(plain):
+        raise ValueError("it does not hold whole packets")
     return plain
 
 

@@ -33,7 +33,9 @@ class Clocks:
     def __init__(self) -> None:
         self.primary = numbers.BOOTTIME
         # For two clocks: readings of the first, each with what the second was ahead by then.
-        self._offsets: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+        self._offsets: dict[int, dict[int, list[tuple[int, int]]]] = defaultdict(dict)
+        self._units: dict[int, int] = {}
+        self._next_steps: dict[int, int] | None = None
 
     def add_snapshot(self, snapshot: Message) -> dict[int, SequenceClock]:
         """Returns the clocks that it defines for its sequence."""
@@ -44,10 +46,12 @@ class Clocks:
         shared = [
             n for n in ns if not numbers.FIRST_OF_SEQUENCES <= n < 2 * numbers.FIRST_OF_SEQUENCES
         ]
+        self._next_steps = None
         for source in shared[:32]:
+            self._units[source] = units[source]
             for target in shared[:32]:
                 entry = _wrapped(ns[source]), _wrapped(ns[target] - ns[source])
-                bisect.insort(self._offsets[source, target], entry)
+                bisect.insort(self._offsets[source].setdefault(target, []), entry)
         known = self.primary if self.primary in ns or not shared else shared[0]
         return {
             number: SequenceClock(
@@ -60,16 +64,30 @@ class Clocks:
             if number not in shared
         }
 
+    def unit_ns(self, clock: int) -> int:
+        return self._units.get(clock, 1)
+
     def on_primary(self, clock: int, times: Any) -> Any:
-        """By the snapshot before each. A clock that no snapshot ties to it is taken as it is."""
-        if clock == self.primary or not (entries := self._offsets.get((clock, self.primary))):
-            return times
-        readings, offsets = np.array(entries, np.int64).T
-        return times + offsets[np.maximum(0, np.searchsorted(readings, times, "right") - 1)]
+        """By the snapshot before each. A clock that no snapshots tie to it is taken as it is."""
+        while (nearer := self._toward_primary().get(clock, clock)) != clock:
+            readings, offsets = np.array(self._offsets[clock][nearer], np.int64).T
+            times = times + offsets[np.maximum(0, np.searchsorted(readings, times, "right") - 1)]
+            clock = nearer
+        return times
 
     def unix_offset_ns(self) -> int | None:
-        entries = self._offsets.get((self.primary, numbers.REALTIME))
+        entries = self._offsets[self.primary].get(numbers.REALTIME)
         return entries[0][1] if entries else None
+
+    def _toward_primary(self) -> dict[int, int]:
+        """For each clock, the next on its shortest way there."""
+        if self._next_steps is None:
+            self._next_steps, reached = {self.primary: self.primary}, [self.primary]
+            for clock in reached:
+                further = [n for n in self._offsets[clock] if n not in self._next_steps]
+                self._next_steps |= dict.fromkeys(further, clock)
+                reached += further
+        return self._next_steps
 
 
 def _wrapped(value: int) -> int:

@@ -15,19 +15,17 @@ from tracereel.formats._perfetto.numbers import Event
 from tracereel.formats._perfetto.sequences import State, rows_by
 from tracereel.formats._perfetto.tracks import Series, Tracks
 
-_EXTRAS = (
-    (Event.EXTRA_INTEGER, Event.EXTRA_INTEGER_TRACK, np.int64),
-    (Event.EXTRA_DOUBLE, Event.EXTRA_DOUBLE_TRACK, np.float64),
+_KINDS = (
+    (np.int64, Event.INTEGER, Event.EXTRA_INTEGER, Event.EXTRA_INTEGER_TRACK),
+    (np.float64, Event.DOUBLE, Event.EXTRA_DOUBLE, Event.EXTRA_DOUBLE_TRACK),
 )
 
 
 def counter_batches(
     events: Messages, times: Any, uuids: Any, own: Any, states: list[State], tracks: Tracks
 ) -> Iterator[pa.RecordBatch]:
-    for rows, counters, values in filter(
-        lambda part: len(part[0]), _values(events, uuids, own, states)
-    ):
-        values, series, places = values.copy(), list[Series](), np.empty(len(rows), np.int64)
+    for rows, counters, values in _values(events, uuids, own, states):
+        series, places = list[Series](), np.empty(len(rows), np.int64)
         for group in rows_by(own[rows], counters):
             uuid = int(counters[group[0]])
             places[group], one = len(series), tracks.series(uuid)
@@ -49,27 +47,30 @@ def counter_batches(
 def _values(
     events: Messages, uuids: Any, own: Any, states: list[State]
 ) -> Iterator[tuple[Any, ...]]:
-    """Rows of `events`, the uuids of their counters, and the values."""
-    is_counter, is_double = events.integers(Event.TYPE) == numbers.COUNTER, events.has(Event.DOUBLE)
-    for number, kind, is_wanted in (
-        (Event.INTEGER, np.int64, ~is_double),
-        (Event.DOUBLE, np.float64, is_double),
-    ):
-        rows = np.flatnonzero(is_counter & is_wanted)
-        yield rows, uuids[rows], events.integers(number)[rows].view(kind)
-    for number, of_tracks, kind in _EXTRAS:
-        rows, values = events.repeated(number, kind is np.float64)
-        if not len(rows):
-            continue
-        lists, listings = events.distinct(of_tracks)
-        positions = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    """For each type: rows of `events` in order, the uuids of their counters, and the values."""
+    is_counter = events.integers(Event.TYPE) == numbers.COUNTER
+    for kind, number, extra, of_tracks in _KINDS:
+        rows = np.flatnonzero(is_counter & events.has(number))
+        found = [rows, uuids[rows], events.integers(number)[rows]]
+        rows, values = events.repeated(extra, kind is np.float64)
+        if len(rows):
+            more = rows, _extra_uuids(events, of_tracks, rows, own, states), values
+            found = list(map(np.concatenate, zip(found, more, strict=True)))
+            order = np.argsort(found[0], kind="stable")
+            found = [column[order] for column in found]
+        if len(found[0]):
+            yield found[0], found[1], found[2].view(kind)
 
-        def counter(
-            key: int, position: int, listings: Any = listings, field: int = of_tracks
-        ) -> int:
-            state, listing = states[key >> 32], listings[key & 0xFFFFFFFF]
-            listed = (listing if listing.fields else state.event_defaults).integers(field)
-            return listed[position] if position < len(listed) else 0
 
-        places, found = mapped_pairs(own[rows] << 32 | lists[rows], positions, counter)
-        yield rows, np.array(found, np.uint64).view(np.int64)[places], values.view(kind)
+def _extra_uuids(events: Messages, field: int, rows: Any, own: Any, states: list[State]) -> Any:
+    """The event lists them in the order of its values, or else its sequence's defaults do."""
+    lists, listings = events.distinct(field)
+
+    def counter(key: int, position: int) -> int:
+        state, listing = states[key >> 32], listings[key & 0xFFFFFFFF]
+        listed = (listing if listing.fields else state.event_defaults).integers(field)
+        return listed[position] if position < len(listed) else 0
+
+    positions = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    places, found = mapped_pairs(own[rows] << 32 | lists[rows], positions, counter)
+    return np.array(found, np.uint64).view(np.int64)[places]

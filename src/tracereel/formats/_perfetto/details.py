@@ -19,9 +19,8 @@ _DEEPEST = 100
 
 
 def label_of(event: Message, state: State, legacy_name_iid: int) -> Label:
-    name = event.text(Event.NAME)
-    if name is None:
-        name = state.text(Interned.NAME, event.integer(Event.NAME_IID) or legacy_name_iid)
+    iid = event.integer(Event.NAME_IID) or legacy_name_iid
+    name = state.text(Interned.NAME, iid) if iid else event.text(Event.NAME)
     categories = [state.text(Interned.CATEGORY, iid) for iid in event.integers(Event.CATEGORY_IID)]
     categories += [text_of(value) for number, value in event.fields if number == Event.CATEGORY]
     place = state.interned.get((Interned.LOCATION, event.integer(Event.LOCATION_IID)))

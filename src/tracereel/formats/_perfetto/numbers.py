@@ -91,6 +91,12 @@ class Legacy(IntEnum):
     LOCAL_ID = 10
     GLOBAL_ID = 11
     FLOW_DIRECTION = 13
+    INSTANT_SCOPE = 14
+    PID = 18
+    TID = 19
+
+
+GLOBAL_SCOPE, PROCESS_SCOPE = 1, 2
 
 
 class Interned(IntEnum):
@@ -165,4 +171,4 @@ class Clock(IntEnum):
     MULTIPLIER = 4
 
 
-REALTIME, BOOTTIME, FIRST_OF_SEQUENCES = 1, 6, 64
+REALTIME, MONOTONIC, BOOTTIME, FIRST_OF_SEQUENCES = 1, 3, 6, 64

@@ -1,11 +1,13 @@
 """Perfetto's track events as a Source. The file is read once, as it is opened."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tracereel._errors import TraceWarning
 from tracereel._model.arrays import to_arrow
 from tracereel._model.files import mapped_file
 from tracereel._model.parallel import one_ahead
@@ -18,6 +20,7 @@ from tracereel.formats._perfetto.blocks import packet_blocks
 from tracereel.formats._perfetto.counters import counter_batches
 from tracereel.formats._perfetto.messages import Messages
 from tracereel.formats._perfetto.numbers import Event, Legacy, Packet
+from tracereel.formats._perfetto.placing import track_uuids
 from tracereel.formats._perfetto.sequences import Sequences, State
 from tracereel.formats._perfetto.tracks import Tracks
 
@@ -41,6 +44,7 @@ class PerfettoSource(Assembly):
         self._tracks = Tracks(self)
         self._sequences = Sequences(self._tracks)
         self._malformed = self._unusable = 0
+        self._machines: set[int] = set()
         faults: list[Row] = []
         with mapped_file(path) as data:
             for packets in one_ahead(packet_blocks(data, faults)):
@@ -53,6 +57,9 @@ class PerfettoSource(Assembly):
         if self._unusable:
             reason = f"{self._unusable:,} events depend on packets that its tracer dropped"
             self.losses.append({"count": self._unusable, "reason": reason})
+        if len(self._machines) > 1:
+            text = f"it has events of {len(self._machines):,} machines, whose clocks and ids mix"
+            warnings.warn(f"{name}: {text}", TraceWarning, stacklevel=2)
         if (offset_ns := self._sequences.clocks.unix_offset_ns()) is not None:
             self.metadata["unix_offset_ns"] = offset_ns
         for trailer in self._sequences.own_notes[1:]:
@@ -67,43 +74,51 @@ class PerfettoSource(Assembly):
         if not self.is_own and self._sequences.own_notes:
             self.take_header(self._sequences.own_notes[0])
         events = packets.child(Packet.TRACK_EVENT, Event)
-        times = self._sequences.times(packets, events, state, states) + self.origin_ns
+        times = self._sequences.times(packets, state, states)
+        baseless = self._sequences.put_old_times(times, events, state, states)
+        times += self.origin_ns
         for number in packets.counts.keys() - set(Packet):
             if what := numbers.OTHER_PACKETS.get(number, f"packets with field {number}"):
                 self.skipped[what] += packets.counts[number]
         is_event = events.has(Event.TYPE, Event.LEGACY)
         is_unusable = packets.integers(Packet.FLAGS) & numbers.NEEDS_STATE > 0
         is_unusable &= is_event & ~np.array([each.is_valid for each in states])[state]
-        is_timeless = is_event & ((times <= -assembly.TIME_LIMIT) | (times >= assembly.TIME_LIMIT))
+        is_unusable[baseless] = is_event[baseless]
+        is_timeless = ~packets.has(Packet.TIMESTAMP) & ~events.has(
+            Event.DELTA_US, Event.ABSOLUTE_US
+        )
+        is_timeless |= (times <= -assembly.TIME_LIMIT) | (times >= assembly.TIME_LIMIT)
+        is_timeless &= is_event
+        if Packet.MACHINE in packets.counts:
+            self._machines.update(np.unique(packets.integers(Packet.MACHINE)[is_event]).tolist())
+        elif is_event.any():
+            self._machines.add(0)
         self._unusable += int(is_unusable.sum())
         self._malformed += packets.malformed + events.malformed + int(is_timeless.sum())
         if (is_kept := is_event & ~is_unusable & ~is_timeless).any():
             self._add_events(events.where(is_kept), times[is_kept], state[is_kept], states)
 
     def _add_events(self, events: Messages, times: Any, state: Any, states: list[State]) -> None:
-        legacy, uuids = events.child(Event.LEGACY, Legacy), events.integers(Event.TRACK)
-        defaults = np.array([each.track() for each in states], np.int64)[state]
-        uuids = np.where(events.has(Event.TRACK), uuids, defaults)
+        legacy = events.child(Event.LEGACY, Legacy)
+        uuids = track_uuids(events, legacy, state, states, self._tracks)
         phase = _PHASES.take(events.integers(Event.TYPE), mode="clip")
-        is_old = phase == 0
+        is_old = legacy.has(Legacy.PHASE) & (phase != ord("C"))
+        is_counter = (phase == ord("C")) & events.has(Event.INTEGER, Event.DOUBLE)
         phase = np.where(is_old, legacy.integers(Legacy.PHASE).astype(np.uint8), phase)
         is_read, unknown = among(phase, _READ), events.counts.keys() - set(Event)
-        self.skipped["track events of other kinds"] += int(
-            (~is_read & (is_old | (phase != ord("C")))).sum()
-        )
+        self.skipped["track events of other kinds"] += int((~is_read & ~is_counter).sum())
         self.skipped["typed arguments of events"] += sum(events.counts[n] for n in unknown)
         try:
             for batch in counter_batches(events, times, uuids, state, states, self._tracks):
                 self.store("counters", batch)
         except (ValueError, OverflowError):
             self._malformed += 1
-        self.extend_span(times[is_read | ~is_old & (phase == ord("C"))])
+        self.extend_span(times[is_read | is_counter])
         label, labels = self._labels(events, legacy, state, states)
         used, places = numbered(uuids[is_read])
         track = np.zeros(len(events), np.int32)
         track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[places]
         length = legacy.integers(Legacy.DURATION_US).clip(-1, assembly.TIME_LIMIT // 1000) * 1000
-        length[~legacy.has(Legacy.DURATION_US)] = -1
         key = self._keys(legacy, phase, uuids, track, label, labels)
         found = Events(phase, track, label, times, length, key, *self._args(events, state, states))
         self.add(found.where(is_read), labels)
@@ -154,8 +169,10 @@ class PerfettoSource(Assembly):
         scopes, texts = legacy.distinct(Legacy.SCOPE)
         scope = mapped(scopes, lambda n: text_hash(texts[n].text(Legacy.SCOPE)), np.int64)
         category = mapped(label, lambda n: text_hash(labels[n].category), np.int64)
+        name = mapped(label, lambda n: text_hash(labels[n].name), np.int64)
+        name *= among(phase, b"SF" + assembly.FLOWS)  # These do not nest.
         pids = mapped(track.clip(0), lambda n: hash(self.tracks[n].get("pid") or 0), np.int64)
-        key = mixed(ids, scope, category, pids * legacy.has(Legacy.LOCAL_ID))
+        key = mixed(ids, scope, category, name, pids * legacy.has(Legacy.LOCAL_ID))
         return np.where(by_id, key, mixed(uuids))
 
     def _add_flows_of(

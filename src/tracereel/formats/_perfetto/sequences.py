@@ -12,11 +12,10 @@ import numpy as np
 from tracereel.formats._perfetto import numbers
 from tracereel.formats._perfetto.clocks import Clocks, SequenceClock
 from tracereel.formats._perfetto.messages import Message, Messages
-from tracereel.formats._perfetto.numbers import Event, Interned, Owner, Packet
+from tracereel.formats._perfetto.numbers import Event, Interned, Owner, Packet, Track
 from tracereel.formats._perfetto.tracks import Tracks
 
-#: The clock of the oldest events, which count microseconds from their thread's descriptor.
-THREAD_CLOCK = -1
+_MOST_US = 2**63 // 1000
 _INTERNED = frozenset(Interned)
 _CHANGE_STATE = (Packet.DEFAULTS, Packet.CLOCK_SNAPSHOT, Packet.THREAD, Packet.STATE_CLEARED)
 _DESCRIBE = (Packet.INTERNED, Packet.TRACK, Packet.PROCESS, Packet.PROCESS_TREE, Packet.OWN)
@@ -32,14 +31,14 @@ class State:
     event_defaults: Message = field(default_factory=lambda: Message(b""))
     clock: int = 0
     thread: int = 0  # a uuid
+    #: The oldest events count microseconds from their thread's descriptor.
+    thread_clock: SequenceClock | None = None
     is_valid: bool = True
+    was_cleared: bool = False
 
     def text(self, table: Interned, iid: int) -> str | None:
         entry = self.interned.get((table, iid))
         return entry.text(2) if entry else None
-
-    def track(self) -> int:
-        return self.event_defaults.signed(Event.TRACK) or self.thread
 
 
 class Sequences:
@@ -71,19 +70,36 @@ class Sequences:
         own[order] = own[order[latest]]
         return own, states
 
-    def times(self, packets: Messages, events: Messages, own: Any, states: list[State]) -> Any:
-        """Every packet's time on the trace's clock. Each moves an incremental clock on."""
+    def times(self, packets: Messages, own: Any, states: list[State]) -> Any:
+        """Every packet's time on the trace's clock. All but snapshots move an incremental one."""
         stamps, clock = packets.integers(Packet.TIMESTAMP), packets.integers(Packet.CLOCK)
+        stamps[packets.has(Packet.CLOCK_SNAPSHOT)] = 0
         clock = np.where(clock, clock, np.array([state.clock for state in states])[own])
-        if (is_old := events.has(Event.DELTA_US) & ~packets.has(Packet.TIMESTAMP)).any():
-            stamps[is_old], clock[is_old] = events.integers(Event.DELTA_US)[is_old], THREAD_CLOCK
         for rows in rows_by(own, clock):
             number = int(clock[rows[0]])
             if defined := states[own[rows[0]]].clocks.get(number):
                 stamps[rows], number = defined.on_known_clock(stamps[rows]), defined.known
-            stamps[rows] = self.clocks.on_primary(number or numbers.BOOTTIME, stamps[rows])
-        is_absolute = events.has(Event.ABSOLUTE_US) & ~packets.has(Packet.TIMESTAMP)
-        return np.where(is_absolute, 1000 * events.integers(Event.ABSOLUTE_US), stamps)
+            elif (unit_ns := self.clocks.unit_ns(number)) != 1:
+                stamps[rows] *= unit_ns
+            stamps[rows] = self.clocks.on_primary(number, stamps[rows])
+        return stamps
+
+    def put_old_times(self, times: Any, events: Messages, own: Any, states: list[State]) -> Any:
+        """An old event's own time replaces its packet's. Returns the rows that lack its base."""
+        old = np.flatnonzero(events.has(Event.DELTA_US, Event.ABSOLUTE_US))
+        if not len(old):
+            return old
+        monotonic, deltas = map(events.integers, (Event.ABSOLUTE_US, Event.DELTA_US))
+        monotonic = 1000 * monotonic.clip(-_MOST_US, _MOST_US)
+        relative, baseless = np.flatnonzero(events.has(Event.DELTA_US)), [old[:0]]
+        for group in rows_by(own[relative]):
+            rows = relative[group]
+            if clock := states[own[rows[0]]].thread_clock:
+                monotonic[rows] = clock.on_known_clock(deltas[rows])
+            else:
+                baseless.append(rows)
+        times[old] = self.clocks.on_primary(numbers.MONOTONIC, monotonic[old])
+        return np.concatenate(baseless)
 
     def _state_after(self, sequence: int, packets: Messages, row: int) -> State:
         is_new = sequence not in self._current
@@ -98,11 +114,10 @@ class Sequences:
         # A sequence's first packet also says that what came before it is missing.
         if packet.integer(Packet.PREVIOUS_DROPPED):
             self.gaps += not is_new and not packet.integer(Packet.FIRST_ON_SEQUENCE)
-            state = replace(state, is_valid=False)
-        if packet.integer(Packet.FLAGS) & numbers.CLEARS_STATE or packet.integer(
-            Packet.STATE_CLEARED
-        ):
-            state = State(clocks=state.clocks, thread=state.thread)
+            state = replace(state, is_valid=False, thread_clock=None)
+        flags = packet.integer(Packet.FLAGS)
+        if flags & numbers.CLEARS_STATE or packet.integer(Packet.STATE_CLEARED):
+            state = State(clocks=state.clocks, thread=state.thread, was_cleared=True)
         if Packet.DEFAULTS in packet:
             defaults = packet.child(Packet.DEFAULTS)
             clock = defaults.signed(Packet.CLOCK)
@@ -112,22 +127,28 @@ class Sequences:
         if Packet.CLOCK_SNAPSHOT in packet:
             defined = self.clocks.add_snapshot(packet.child(Packet.CLOCK_SNAPSHOT))
             state = replace(state, clocks=state.clocks | defined)
-        if Packet.THREAD in packet:
-            thread = packet.child(Packet.THREAD)
-            clock_of_thread = SequenceClock(0, 0, 1000, thread.signed(Owner.REFERENCE_US))
-            uuid = self._tracks.add_old_thread(thread)
-            state = replace(
-                state, thread=uuid, clocks=state.clocks | {THREAD_CLOCK: clock_of_thread}
-            )
         for table, data in packet.child(Packet.INTERNED).fields:
             if table in _INTERNED and isinstance(data, bytes):
                 entry = Message(data)
-                state.interned[table, entry.integer(1)] = entry
+                state.interned.setdefault((table, entry.integer(1)), entry)
         self._tracks.describe(packet)
+        track = packet.child(Packet.TRACK)
+        if Packet.THREAD in packet and state.is_valid:
+            state = self._on_thread(state, packet.child(Packet.THREAD))
+        # Our own events all name their tracks, and fewer states are less work.
+        elif (
+            Track.THREAD in track and Track.OWN not in track and state.is_valid & state.was_cleared
+        ):
+            state = self._on_thread(state, track.child(Track.THREAD))
         if Packet.OWN in packet:
             with suppress(ValueError, RecursionError):
                 self.own_notes[1:] = [json.loads(packet.text(Packet.OWN) or "")]
         return state
+
+    def _on_thread(self, state: State, thread: Message) -> State:
+        uuid = self._tracks.uuid_of(thread.signed(Owner.PID), thread.signed(Owner.TID))
+        clock = SequenceClock(numbers.MONOTONIC, 0, 1000, thread.signed(Owner.REFERENCE_US))
+        return replace(state, thread=uuid, thread_clock=clock)
 
 
 def rows_by(*keys: Any) -> Iterator[Any]:

@@ -31,26 +31,36 @@ class Tracks:
         # By uuid: kind, name, parent, pid, tid, counter and own, as far as they are known.
         self._descriptors: dict[int, Row] = {}
         self._ids: dict[int, int] = {}
+        self._uuids: dict[tuple[int, int | None], int] = {}
         self._process_names: dict[int, str | None] = {}
+        # By tid, from the system; and by pid and tid, from any of a thread's descriptors.
         self._thread_names: dict[int, str | None] = {}
+        self._described_names: dict[tuple[Any, Any], str] = {}
 
     def describe(self, packet: Message) -> None:
         if Packet.TRACK in packet:
             self._add(packet.child(Packet.TRACK))
         if Packet.PROCESS in packet:
             self._add_process(packet.child(Packet.PROCESS))
+        if Packet.THREAD in packet:
+            self._thread(packet.child(Packet.THREAD))
         tree = packet.child(Packet.PROCESS_TREE)
         for process in tree.children(1):
             words = (text_of(value) for number, value in process.fields if number == 3)
             self._process_names.setdefault(process.signed(1), next(words, None))
-        self._thread_names |= {thread.signed(1): thread.text(2) for thread in tree.children(2)}
+        self._thread_names |= {t.signed(1): t.text(2) for t in tree.children(2) if t.text(2)}
 
-    def add_old_thread(self, thread: Message) -> int:
-        """Returns the uuid that stands for it."""
-        about = self._thread(thread)
-        uuid = text_hash(f"{about['pid']} {about['tid']}")
-        self._update(uuid, about)
-        return uuid
+    def uuid_of(self, pid: int | None, tid: int | None) -> int:
+        """That of a thread or a process, which need have no descriptor. Without a pid, 0."""
+        if pid is None:
+            return 0
+        if (pid, tid) not in self._uuids:
+            about = {"kind": "process" if tid is None else "thread", "pid": pid, "tid": tid}
+            self._update(text_hash(f"{pid} {tid}"), about)
+        return self._uuids[pid, tid]
+
+    def pid(self, uuid: int) -> int | None:
+        return self._owner(uuid).get("pid")
 
     def track(self, uuid: int) -> int:
         if uuid not in self._ids:
@@ -73,7 +83,7 @@ class Tracks:
             about.get("name", name),
             unit,
             own.part(about.get("own"), "counter_kind", str) or None,
-            counter.signed(Counter.MULTIPLIER) or 1,
+            max(1, counter.signed(Counter.MULTIPLIER)),
             bool(counter.integer(Counter.IS_INCREMENTAL)),
         )
 
@@ -101,11 +111,14 @@ class Tracks:
     def _update(self, uuid: int, about: Row) -> None:
         known = {key: value for key, value in about.items() if value is not None}
         self._descriptors.setdefault(uuid, {}).update(known)
+        if "pid" in known:
+            self._uuids.setdefault((known["pid"], known.get("tid")), uuid)
 
     def _thread(self, thread: Message) -> Row:
-        ids = {"pid": thread.signed(Owner.PID), "tid": thread.signed(Owner.TID)}
-        name = thread.text(Owner.THREAD_NAME)
-        return {"kind": "thread", **ids} | ({"name": name} if name else {})
+        pid, tid = thread.signed(Owner.PID), thread.signed(Owner.TID)
+        if name := thread.text(Owner.THREAD_NAME):
+            self._described_names[pid, tid] = name
+        return {"kind": "thread", "pid": pid, "tid": tid}
 
     def _add_process(self, process: Message) -> int:
         pid = process.signed(Owner.PID)
@@ -113,11 +126,15 @@ class Tracks:
             self._process_names[pid] = name
         return pid
 
-    def _row(self, uuid: int) -> Row:
-        about = owner = self._descriptors.get(uuid, {})
+    def _owner(self, uuid: int) -> Row:
+        owner = self._descriptors.get(uuid, {})
         for _ in range(_DEEPEST):
             if "pid" not in owner:
                 owner = self._descriptors.get(owner.get("parent", 0), {})
+        return owner
+
+    def _row(self, uuid: int) -> Row:
+        about, owner = self._descriptors.get(uuid, {}), self._owner(uuid)
         pid, tid, kind = owner.get("pid"), owner.get("tid"), about.get("kind", "async")
         process = self._process_names.get(pid) if pid is not None else None
         unnamed: dict[str, Any] = {
@@ -125,5 +142,6 @@ class Tracks:
             "process": process or f"Process {pid}",
             "async": f"Track {uuid % 2**64:x}" if uuid else "Global",
         }
-        name = about.get("name") or unnamed[kind]
+        described = self._described_names.get((pid, tid)) if kind == "thread" else None
+        name = described or about.get("name") or unnamed[kind]
         return {"kind": kind, "name": name, "pid": pid, "tid": tid, "process": process}

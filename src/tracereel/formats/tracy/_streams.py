@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError
 from tracereel._model.parallel import core_count
-from tracereel.formats._compression import Compression
+from tracereel.formats._compression import Compression, compress_lz4, expand_lz4
 
 BLOCK = 65_536
 _MAGIC = b"tr\xfdP"
@@ -49,18 +49,12 @@ def compressor(compression: Compression) -> Codec:
             stream.compress(block) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
         )
 
-    import lz4.block
-
-    mode = "high_compression" if compression.level else "default"
     previous = b""
 
     def compress(block: bytes) -> bytes:
         nonlocal previous
         history, previous = previous, block
-        stored: bytes = lz4.block.compress(
-            block, mode=mode, compression=compression.level, store_size=False, dict=history
-        )
-        return stored
+        return compress_lz4(block, compression.level, history)
 
     return compress
 
@@ -73,12 +67,7 @@ class _Lz4Expander:
     _previous = b""
 
     def __call__(self, stored: bytes) -> bytes:
-        import lz4.block
-
-        try:
-            self._previous = lz4.block.decompress(stored, BLOCK, dict=self._previous)
-        except lz4.block.LZ4BlockError:
-            raise ValueError("it is not valid LZ4") from None
+        self._previous = expand_lz4(stored, BLOCK, self._previous)
         return self._previous
 
 
