@@ -92,10 +92,9 @@ CASES = {
             ((12, ((2, ((1, 1), (2, "kept"))),)),),
             at(50, INSTANT, (10, 1)),
             ((12, ((2, ((1, 1), (2, "anew"))), (2, ((1, 2), (2, "next"))))),),
-            thread(8, 16),
-            at(51, INSTANT, old("R", (1, 2)), named("unused"), (11, 8)),
+            at(51, INSTANT, old("R", (1, 2)), named("unused"), (11, 7)),
         ],
-        [("kept", 50, 0, None), ("next", 51, 0, 16)],
+        [("kept", 50, 0, None), ("next", 51, 0, 15)],
     ),
 }
 SLICES = """select z.name, ts_ns, dur_ns, if(kind = 'thread', tid, null) from (

@@ -40,11 +40,11 @@ def parse_streams(streams: int | None, most_by_default: int) -> int:
     return streams
 
 
-def compress_lz4(raw: bytes, level: int, history: bytes = b"") -> bytes:
+def compress_lz4(raw: bytes, level: int) -> bytes:
     import lz4.block
 
     mode = "high_compression" if level else "default"
-    stored: bytes = lz4.block.compress(raw, mode, False, compression=level, dict=history or None)
+    stored: bytes = lz4.block.compress(raw, mode, store_size=False, compression=level)
     return stored
 
 

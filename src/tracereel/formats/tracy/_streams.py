@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError
-from tracereel._model.parallel import core_count
+from tracereel._model.parallel import core_count, is_on_one_core
 from tracereel.formats._compression import Compression, compress_lz4, expand_lz4
 
 BLOCK = 65_536
@@ -49,12 +49,22 @@ def compressor(compression: Compression) -> Codec:
             stream.compress(block) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
         )
 
-    previous = b""
+    import lz4.frame
+
+    # The linked blocks of a frame are LZ4's stream, which keeps its tables from block to block.
+    context = lz4.frame.create_compression_context()
+    lz4.frame.compress_begin(
+        context,
+        compression_level=compression.level,
+        block_size=lz4.frame.BLOCKSIZE_MAX64KB,
+        block_linked=True,
+        auto_flush=True,
+    )
 
     def compress(block: bytes) -> bytes:
-        nonlocal previous
-        history, previous = previous, block
-        return compress_lz4(block, compression.level, history)
+        framed: bytes = lz4.frame.compress_chunk(context, block)
+        is_raw = framed[3] & 0x80  # Tracy's container has no such blocks.
+        return compress_lz4(block, 0) if is_raw else framed[4:]
 
     return compress
 
@@ -104,7 +114,8 @@ class Streams:
     def __init__(self, count: int, make_codec: Callable[[], Codec]) -> None:
         self._codecs = [make_codec() for _ in range(count)]
         # A stream stays with one thread, which keeps its blocks in order.
-        threads = count if count < 2 * core_count() else core_count()
+        cores = 1 if is_on_one_core() else core_count()
+        threads = count if count < 2 * cores else cores
         self._threads = [ThreadPoolExecutor(1, "tracereel-stream") for _ in range(threads)]
         self._rounds: deque[tuple[list[Any], list[Future[None]]]] = deque()
         self._dealt = 0
