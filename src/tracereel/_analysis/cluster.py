@@ -38,6 +38,8 @@ def on_cluster(tasks: Sequence[Task], address: str) -> Generator[Outcome]:
             except distributed.KilledWorker:
                 yield Outcome(unreadable=FileError(f"{task.path}: every worker that read it died"))
             except (CancelledError, OSError) as error:
+                if future.status == "error":
+                    raise FileError(f"{task.path}: a worker failed on it: {error}") from error
                 raise TraceError(f"{address}: the cluster was lost: {error}") from error
             except (ImportError, RuntimeError) as error:
                 cause = " ".join(str(error).split())
@@ -50,7 +52,7 @@ class _Parcel:
 
     def __init__(self, task: Task) -> None:
         paths = {k: _absolute(v) for k, v in task.options.items() if k in _OPTIONS_THAT_ARE_PATHS}
-        self._task = task._replace(path=os.path.abspath(task.path), options=task.options | paths)
+        self._task = task._replace(path=_absolute(task.path), options=task.options | paths)
         self._version = tracereel.__version__
 
     def attempt(self) -> Outcome:
@@ -59,5 +61,5 @@ class _Parcel:
 
 def _absolute(paths: Any) -> Any:
     if isinstance(paths, str | os.PathLike):
-        return os.path.abspath(paths)
-    return paths and list(map(os.path.abspath, paths))
+        return os.path.join(os.getcwd(), paths)  # `abspath` would undo a `..` after a link.
+    return paths and list(map(_absolute, paths))

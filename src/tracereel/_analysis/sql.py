@@ -11,7 +11,7 @@ import pyarrow as pa
 from tracereel._analysis.public_tables import public_batches, zone_namer
 from tracereel._errors import UsageError
 from tracereel._model.arrays import BatchStream
-from tracereel._model.database import connect, raising_our_errors
+from tracereel._model.database import connect
 from tracereel._model.joined import Joined
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.source import Source
@@ -21,12 +21,11 @@ from tracereel._model.tables import SCHEMAS
 def streams_of(source: Source) -> dict[str, BatchStream]:
     """The tables of a query, by name."""
     streams = {
-        table: BatchStream(schema, functools.partial(public_batches, source, table))
+        table: _with_trace_column(source, table)
+        if isinstance(source, Joined)
+        else BatchStream(schema, functools.partial(public_batches, source, table))
         for table, schema in SCHEMAS.items()
     }
-
-    if isinstance(source, Joined):
-        streams = {table: _with_trace_column(source, table) for table in SCHEMAS}
     for name, schema in source.event_schemas().items():
         # DuckDB's names ignore case. One that is taken gets a prefix.
         table = name or "event:"
@@ -38,7 +37,6 @@ def streams_of(source: Source) -> dict[str, BatchStream]:
 
 @contextmanager
 def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa.RecordBatchReader]:
-    streams = streams_of(source)
 
     def results(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         try:
@@ -46,9 +44,7 @@ def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa
         except (OSError, pa.ArrowException) as error:
             raise duckdb.Error(str(error)) from error
 
-    with connect() as database, raising_our_errors(streams.values()):
-        for table, stream in streams.items():
-            database.register(table, stream)
+    with connect(streams_of(source)) as database:
         try:
             if not database.extract_statements(query):
                 raise UsageError("the query is empty; try: select * from zones limit 10")

@@ -98,6 +98,8 @@ def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
     # Unlike multiprocessing, loky neither forks our threads nor runs the user's script again.
     import loky
 
+    # It replaces a worker that has grown by 300 MB, as on a large trace, and suspects a leak.
+    warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while", module="loky")
     with ExitStack() as stack:
         # A killed worker cannot remove its own files.
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracereel-"))
@@ -108,18 +110,20 @@ def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
         stack.callback(executor.shutdown, kill_workers=True)
         # The workers inherit the mask, and so leave Ctrl-C to us from their very start.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        done = 0
         try:
-            futures = [
-                executor.submit(attempt_as_worker, task, tracereel.__version__) for task in tasks
-            ]
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        for task, future in zip(tasks, handed_over(futures), strict=True):
             try:
+                futures = [
+                    executor.submit(attempt_as_worker, t, tracereel.__version__) for t in tasks
+                ]
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            for future in handed_over(futures):
                 yield future.result()
-            except loky.BrokenProcessPool as error:
-                text = f"{task.path}: a worker was killed before this trace was done"
-                raise TraceError(f"{text}; if memory ran out, give fewer jobs") from error
+                done += 1
+        except loky.BrokenProcessPool as error:
+            text = f"{tasks[done].path}: a worker was killed before this trace was done"
+            raise TraceError(f"{text}; if memory ran out, give fewer jobs") from error
 
 
 def handed_over(items: list[Any]) -> Iterator[Any]:

@@ -1,50 +1,71 @@
 """A DuckDB connection, set up the same way for sorting and for users' queries."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tracereel._model.parallel import is_on_one_core
+from tracereel._errors import TraceError
+from tracereel._model.parallel import core_count, is_on_one_core
 from tracereel._model.rows import BATCH_ROWS
 
-_WORKING_MEMORY = "256MB"
+_WORKING_MB = 256
+# With less, DuckDB runs out of memory where it could spill.
+_MB_PER_THREAD = 125
 _connections: set[Any] = set()
 
 
 @contextmanager
-def connect(**settings: Any) -> Iterator[Any]:
+def connect(
+    tables: Mapping[str, Any], memory_mb: int | None = None, **settings: Any
+) -> Iterator[Any]:
+    """`tables` are BatchStreams. An error in one of them comes out as it was raised."""
     import duckdb
 
+    if memory_mb:
+        settings["memory_limit"] = f"{memory_mb}MB"
+        settings["threads"] = min(core_count(), memory_mb // _MB_PER_THREAD)
+    if is_on_one_core():
+        settings["threads"] = 1
     with tempfile.TemporaryDirectory(prefix="tracereel-") as spill:
         config = {
             "temp_directory": spill,
             "autoinstall_known_extensions": False,
             # Else a table's name is also looked up among our own local variables.
             "python_enable_replacements": False,
-            **({"threads": 1} if is_on_one_core() else {}),
             **settings,
         }
         with duckdb.connect(config=config) as database:
             database.execute("set enable_progress_bar = false")
-            with _interruptible(database):
+            with _interruptible(database), _raising_our_errors(tables.values()):
+                for name, table in tables.items():
+                    database.register(name, table)
                 yield database
 
 
 def query(sql: str, **tables: Any) -> Iterator[Any]:
-    """The result's batches. `tables` are BatchStreams; what does not fit in memory is spilled."""
-    with connect(memory_limit=_WORKING_MEMORY) as database, raising_our_errors(tables.values()):
-        for name, table in tables.items():
-            database.register(name, table)
-        yield from database.sql(sql).to_arrow_reader(BATCH_ROWS)
+    """The result's batches. What does not fit in memory is spilled."""
+    import duckdb
+
+    with connect(tables, _WORKING_MB) as database:
+        try:
+            yield from database.sql(sql).to_arrow_reader(BATCH_ROWS)
+        # Once the result streams, Arrow raises DuckDB's errors as its own.
+        except (duckdb.OperationalError, OSError) as error:
+            cause = str(error).partition("\n")[0]
+            raise TraceError(
+                f"{tempfile.gettempdir()}: cannot sort in temporary files: {cause}"
+            ) from error
 
 
 @contextmanager
-def raising_our_errors(streams: Iterable[Any]) -> Iterator[None]:
-    """DuckDB passes on only the text of an error in a stream."""
+def _raising_our_errors(streams: Iterable[Any]) -> Iterator[None]:
+    """DuckDB passes on only the text of an error in a stream, and renames a Ctrl-C."""
     try:
         yield
-    except Exception:
+    except Exception as error:
+        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
+            raise error.__cause__ or KeyboardInterrupt from None
         for stream in streams:
             if stream.failure:
                 raise stream.failure from None
@@ -58,6 +79,7 @@ def _interruptible(database: Any) -> Iterator[None]:
         yield
     finally:
         _connections.remove(database)
+        database.interrupt()  # Closing would wait for a query that was abandoned.
 
 
 def interrupt_all() -> None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tracereel._analysis.sql import streams_of
 from tracereel._errors import UsageError
-from tracereel._model.database import connect, raising_our_errors
+from tracereel._model.database import connect
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._viewer.indexed_source import Abandoned, Check
@@ -16,11 +16,11 @@ from tracereel._viewer.outline import cut
 
 _MOST_ROWS = 1000
 _LONGEST_CELL = 2000
+_MEMORY_MB = 2000
 _SETTINGS = {
     "autoload_known_extensions": False,
     "allow_community_extensions": False,
     "allow_persistent_secrets": False,
-    "memory_limit": "2GB",
     "temp_directory": "",  # DuckDB would let a query read and write there.
 }
 _LOCKS = (
@@ -32,10 +32,10 @@ _LOCKS = (
 
 def run_sql(source: Source, query: str, check: Check) -> Row:
     """Cells are text, which keeps integers of any size exact."""
-    streams = streams_of(source)
-    with connect(**_SETTINGS) as database, ThreadPoolExecutor(1, "tracereel-sql") as worker:
-        for table, stream in streams.items():
-            database.register(table, stream)
+    with (
+        connect(streams_of(source), _MEMORY_MB, **_SETTINGS) as database,
+        ThreadPoolExecutor(1, "tracereel-sql") as worker,
+    ):
         for lock in _LOCKS:
             database.execute(lock)
         running = worker.submit(_result, database, query)
@@ -46,11 +46,10 @@ def run_sql(source: Source, query: str, check: Check) -> Row:
             while wait([running], 0.02).not_done:
                 database.interrupt()
             raise
-        with raising_our_errors(streams.values()):
-            try:
-                return running.result()
-            except (duckdb.Error, UnicodeError, OSError, pa.ArrowException) as error:
-                raise UsageError(str(error).partition("\n\nLINE ")[0]) from error
+        try:
+            return running.result()
+        except (duckdb.Error, UnicodeError, OSError, pa.ArrowException) as error:
+            raise UsageError(str(error).partition("\n\nLINE ")[0]) from error
 
 
 def _result(database: Any, query: str) -> Row:
