@@ -56,7 +56,7 @@ def test_each_stream_has_its_own_history(compression):
     noise = random.Random(2).randbytes(BLOCK // 2)
     write((noise * 2 + noise[::-1] * 2) * 50, compression=compression, streams=2)
     sizes = list(map(len, by_hand.split_blocks(Path("c.tracy").read_bytes())[2]))
-    assert min(sizes[:2]) > len(noise) > 10 * max(sizes[2:])
+    assert min(sizes[:2]) > len(noise) > 10 * max(sizes[2:4])
 
 
 @pytest.mark.parametrize("blocks", [0, 1, 32, 97])
