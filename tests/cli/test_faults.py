@@ -53,6 +53,7 @@ def nothing_changes(pools, monkeypatch):
     for folder in ("out", "tmp"):
         os.mkdir(folder)
     monkeypatch.setenv("TMPDIR", os.path.abspath("tmp"))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # With little room, Python cuts it short.
     before = contents()
     yield
     assert contents() == before
