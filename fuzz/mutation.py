@@ -48,7 +48,10 @@ def _mutated(part):
     if part.startswith(b"\n") and (fields := _protobuf_fields(part)):
         return _mutated_protobuf(part, fields)
     size = random.choice([1, 1, 2, 4, 8])
-    at = random.randrange(len(part))
+    # Near a byte that is not zero, since padding and empty lists teach little.
+    at = max(
+        random.choices(range(len(part)), k=3), key=lambda at: any(part[max(0, at - 7) : at + 1])
+    )
     at -= at % size * (random.random() < 0.5)
     number = _near(int.from_bytes(part[at : at + size], "little")) % 256**size
     return part[:at] + number.to_bytes(size, "little") + part[at + size :]

@@ -36,6 +36,8 @@ import numpy as np
 import targets
 from mutation import mutate
 
+sys.modules.setdefault("dateutil", None)  # Else pyarrow looks for it at every conversion.
+
 #: The caps on one input. The sanitizers and the coverage make the code some ten times slower.
 CPU_SECONDS, WALL_SECONDS, ALLOCATION_MB, MEMORY_MB, INPUT_BYTES = 10, 60, 300, 2500, 40_000
 

@@ -116,6 +116,12 @@ def _reel():
         yield "reel-file", path.read_bytes()
         yield "reel-chunks", *_chunks(path)
     yield "reel-file", gzip.compress(Path("scene.reel").read_bytes())
+    # Writers read back what other formats put into the metadata.
+    for path in (DATA / "tracy/demo-0.14.0-crash.tracy", DATA / "oneprof/two-tiles"):
+        with tracereel.open(path) as trace:
+            metadata = json.dumps(trace.metadata).encode()
+        head, _, *rest = _chunks(_write_scene(["zones", "counters"]), as_rows=True)
+        yield "reel-chunks", head, metadata, *rest
     for tables in _FEW_TABLES:
         yield "reel-chunks", *_chunks(_write_scene(tables), as_rows=True)
 
@@ -181,6 +187,7 @@ def _folder_of(parts):
 
 def _ctf():
     yield "ctf-tsdl", *_read(HERE / "samples", "tsdl*")
+    yield "ctf-tsdl", *_read(HERE / "samples", "rules*")
     yield "ctf-json", *_read(HERE / "samples", "ctf2*")
     for path in (DATA / "ctf").rglob("metadata"):
         packed, streams = path.read_bytes(), [data[:4096] for data in _read(path.parent, "ch_1")]
@@ -226,7 +233,7 @@ def _exchange():
         yield name, _converted(name).read_bytes()
     for data in map(gzip.decompress, _read(DATA / "chrome", "*.json.gz")):
         yield "chrome", data[:2500]
-        yield "chrome", data[: data.index(b"[") + 1] + data[len(data) // 2 :][:2000] + data[-500:]
+        yield "chrome", b'{"traceEvents":[' + data[len(data) // 2 :][:2000] + data[-500:]
     for data in map(gzip.decompress, _read(DATA / "chrome", "*.pftrace.gz")):
         yield "perfetto", data[: whole_packets(data, 0, 3000)]
     yield "chrome", *_read(HERE / "samples", "chrome.json")

@@ -15,14 +15,14 @@ _MOST_ZONES = 10_000
 
 def read_and_use(path, use):
     with tracereel.open(path) as trace:
-        if trace._source.row_count("zones") > _MOST_ZONES:
+        if trace.format == "reel" and trace._source.row_count("zones") > _MOST_ZONES:
             return
         for table in SCHEMAS:
             for batch in trace.batches(table):
                 batch.validate(full=True)
         for table in trace.events_by_name().values():
             table.validate(full=True)
-        trace.metadata, trace._source.span(), trace.stats(), trace.tree()
+        trace.metadata, trace.stats()
         if use in USES:
             USES[use](trace)
 
@@ -39,6 +39,7 @@ def _select(trace):
 
 
 def _other_statistics(trace):
+    trace.tree()
     for table in ("frames", "locks", "allocations", "samples"):
         if trace._source.row_count(table):
             trace.stats(of=table)

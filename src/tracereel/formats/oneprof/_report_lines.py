@@ -1,5 +1,6 @@
 """Telling the lines of oneprof's tables and unitrace's timeline from the rest of a console."""
 
+import os
 import re
 
 # Only the first possible start is tried, or a long line could take a time that is squared.
@@ -21,4 +22,4 @@ def is_report(path: str, head: bytes) -> bool:
     if b"\0" in head:
         return False
     with open(path, "rb") as file:
-        return bool(_SIGNS.search(file.read(_SEARCHED_BYTES) + b"\n"))
+        return bool(_SIGNS.search(file.read(min(os.path.getsize(path), _SEARCHED_BYTES)) + b"\n"))

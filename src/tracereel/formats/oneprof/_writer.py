@@ -66,8 +66,8 @@ def write(source: Source, path: str) -> None:
             shutil.copyfileobj(runs, file)
         if series.times:
             metrics = _columns(series)
-            with open(os.path.join(folder, _names.METRIC_LIST), "w", encoding="utf-8") as text:
-                text.write(format_group(result.group, metrics))
+            with open(os.path.join(folder, _names.METRIC_LIST), "wb") as file:
+                file.write(format_group(result.group, metrics).encode(errors="backslashreplace"))
             paths = _names.data_paths(folder, len(result.timers), result.pid, "bin")
             write_cells(series, metrics, dict(zip(paths, seen, strict=False)), origin, omissions)
     for table in SCHEMAS:
