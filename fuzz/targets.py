@@ -75,7 +75,7 @@ def any_file(use, *parts):
 
 
 def reel_chunks(use, *parts):
-    read_and_use(_reel_of(parts), use)
+    read_and_use(reel_of(parts), use)
 
 
 def reel_recover(use, *parts):
@@ -83,7 +83,7 @@ def reel_recover(use, *parts):
     pool = next((n for n, part in enumerate(parts) if part.startswith(POOL_MAGIC)), len(parts))
     if parts[pool:]:
         _session_with_pool(*parts[pool:])
-    path = _reel_of(parts[:pool])
+    path = reel_of(parts[:pool])
     read_and_use(recover(path, path, "recovered.reel").path, use)
 
 
@@ -232,7 +232,7 @@ def _write(path, data):
     return path
 
 
-def _reel_of(parts):
+def reel_of(parts):
     """In turn: a chunk's kind, flags, table, rows, start and end, in JSON; and its payload."""
     data = layout.file_header()
     for number, (head, raw) in enumerate(zip(parts[::2], parts[1::2], strict=False)):

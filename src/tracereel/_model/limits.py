@@ -6,8 +6,6 @@ from tracereel._model.rows import Span
 
 #: Times lie closer to zero than this, so that their sums and differences fit in 64 bits.
 TIME_LIMIT = 2**62
-#: A depth that a file states lies below this.
-DEPTH_LIMIT = 2**21
 #: Of lists and objects in metadata. Python's `json` and `pickle` recurse.
 MOST_NESTING = 200
 

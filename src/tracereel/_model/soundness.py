@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.arrays import to_arrow, to_numpy
-from tracereel._model.limits import DEPTH_LIMIT, TIME_LIMIT
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 
 _TIMES, _LENGTHS = ("ts_ns", "start_ns", "end_ns"), ("dur_ns", "wait_ns")
@@ -56,7 +56,7 @@ def _are_sound(table: str, batch: pa.RecordBatch, counts: Mapping[str, int]) -> 
     for name in set(names) & set(_TIMES):
         require(column(name), column("wait_ns") + 1 - TIME_LIMIT, TIME_LIMIT - column("dur_ns"))
     if "depth" in names:
-        require(column("depth"), 0, DEPTH_LIMIT)
+        require(column("depth"), 0, 2**31 - 1)
     for name in _needed(table, names):
         if batch.column(name).null_count:
             is_sound &= to_numpy(batch.column(name).is_valid())

@@ -151,7 +151,7 @@ cdef class Cells:
     cdef inline int add(self, const Item *item) except -1 nogil:
         cdef Track *track = <Track *>item_at(&self.tracks, item.track, sizeof(Track))
         if item.depth >= track.rows.length:
-            self.make_room(item.depth + 1 - track.rows.length)
+            self.make_room(<int64_t>item.depth + 1 - track.rows.length)
         cdef Row *row = <Row *>item_at(&track.rows, item.depth, sizeof(Row))
         cdef int64_t cell = item.start >> self.shift
         cdef Item *target

@@ -11,6 +11,5 @@ def decode(
     columns: ZoneColumns,
     track_count: int,
     site_count: int,
-    depth_limit: int,
 ) -> bool: ...
 def decode_lengths(section: memoryview, lengths: Any, rows: int) -> None: ...

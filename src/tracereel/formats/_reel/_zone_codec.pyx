@@ -253,13 +253,11 @@ cdef Planes planes_of(object section, Py_ssize_t rows) except *:
 
 
 cdef int decode_rows(Zones *zones, Planes *planes, History *past, int64_t unit,
-                     uint64_t last_track, uint64_t last_site, int64_t last_time,
-                     uint64_t depth_limit) except -1 nogil:
+                     uint64_t last_track, uint64_t last_site, int64_t last_time) except -1 nogil:
     cdef uint64_t values[COLUMNS][BLOCK]
     cdef Siblings children = Siblings(0, 0, 0)
     cdef Py_ssize_t first = 0, count, i, row, strays = 0
     cdef int64_t start, dur, track, depth, signs = 0, first_time = past.end
-    cdef uint64_t depths = 0
     cdef int column
     while first < zones.rows:
         count = min(<Py_ssize_t>BLOCK, zones.rows - first)
@@ -276,8 +274,8 @@ cdef int decode_rows(Zones *zones, Planes *planes, History *past, int64_t unit,
                 start = past.end + unit * unfold(values[<int>LEAD][i])
                 dur = unit * unfold(values[<int>TAIL][i])
             strays |= (<uint64_t>track >= last_track) | (values[<int>SITE][i] >= last_site)
-            signs |= dur | (start - first_time) | (last_time - start) | (last_time - start - dur)
-            depths |= depth
+            signs |= dur | <int32_t>depth
+            signs |= (start - first_time) | (last_time - start) | (last_time - start - dur)
             zones.track[row] = min(<uint64_t>track, last_track)
             zones.site[row] = min(values[<int>SITE][i], last_site)
             zones.depth[row], zones.start[row], zones.dur[row] = depth, start, dur
@@ -285,18 +283,14 @@ cdef int decode_rows(Zones *zones, Planes *planes, History *past, int64_t unit,
             zones.finished[row] = not values[<int>UNFINISHED][i]
             remember(past, track, depth, start, dur)
         first += count
-    if signs < 0 or depths >= depth_limit:
+    if signs < 0:
         with gil:
-            raise ValueError("a zone's time or depth is out of range")
+            raise ValueError("a zone has a negative length or depth, or lies outside its chunk's times")
     return strays
 
 
-def decode(dict sections, span, columns, uint64_t track_count, uint64_t site_count,
-           uint64_t depth_limit):
-    """Fill the columns. An id past its count becomes that count; returns whether any did.
-
-    `depth_limit` is a power of two.
-    """
+def decode(dict sections, span, columns, uint64_t track_count, uint64_t site_count):
+    """Fill the columns. An id past its count becomes that count; returns whether any did."""
     cdef int64_t start_ns = span[0], end_ns = span[1]
     cdef Zones zones = zones_of(columns)
     cdef Planes planes[COLUMNS]
@@ -307,7 +301,7 @@ def decode(dict sections, span, columns, uint64_t track_count, uint64_t site_cou
         planes[column] = planes_of(sections.get(column + 1, b""), zones.rows)
     try:
         with nogil:
-            strays = decode_rows(&zones, planes, &past, unit, track_count, site_count, end_ns, depth_limit)
+            strays = decode_rows(&zones, planes, &past, unit, track_count, site_count, end_ns)
         return strays != 0
     finally:
         free(past.stack.items)

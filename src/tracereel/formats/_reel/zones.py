@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.arrays import new_zone_columns, to_arrow, to_numpy, zone_batch, zone_columns
-from tracereel._model.limits import DEPTH_LIMIT
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Span
 from tracereel.formats._reel import _zone_codec
 from tracereel.formats._reel.layout import MOST_ZONES_PER_CHUNK, Chunk
@@ -32,9 +32,7 @@ def decode_zones(raw: bytes, chunk: Chunk, tracks: int, sites: int) -> tuple[pa.
 
 def restore_zones(raw: bytes, rows: int, start_ns: int) -> pa.RecordBatch:
     """From a payload of `encode_zones` that never was in a file."""
-    return _decode(
-        raw, rows, (start_ns, start_ns + min(2**63 - 1, 2**63 - 1 - start_ns)), 2**31, 2**31
-    )[0]
+    return _decode(raw, rows, (start_ns, TIME_LIMIT), 2**31, 2**31)[0]
 
 
 def _decode(
@@ -42,7 +40,7 @@ def _decode(
 ) -> tuple[pa.RecordBatch, bool]:
     sections = _zone_codec.split_sections(raw)
     columns = new_zone_columns(rows)
-    has_strays = _zone_codec.decode(sections, span, columns, tracks, sites, DEPTH_LIMIT)
+    has_strays = _zone_codec.decode(sections, span, columns, tracks, sites)
     texts = {
         name: _strings(sections[lengths], sections.get(data, b""), rows)
         for name, (lengths, data) in TEXT_SECTIONS.items()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._errors import FormatError
 from tracereel._model.arrays import to_arrow
 from tracereel._model.rows import Row
 from tracereel.formats.tracy import _layout
@@ -19,6 +20,7 @@ _GPU_APIS = (
     *("ROCm", "WebGPU"),
 )
 _MOST_LOCATIONS = 1 << 15
+_MOST_INLINED = 32  # on average
 _ADDRESS_BITS = 2**62 - 1
 # Without debug information, Tracy names a frame by its function and the offset in it.
 _OFFSET = re.compile(r" \+ \d+$")
@@ -127,7 +129,7 @@ def _signed(value: int) -> int:
 class Stacks:
     """Call stacks as lists of sites, innermost first. An inlined call is a site of its own."""
 
-    def __init__(self, capture: Record, strings: Strings, first_site: int) -> None:
+    def __init__(self, name: str, capture: Record, strings: Strings, first_site: int) -> None:
         _, depths, frame_ids = _heads_and_parts(capture, "stacks", "count:u16", "id:u64")
         heads, lengths, parts = _heads_and_parts(
             capture, "stack_frames", _layout.FRAME_HEAD, _layout.FRAME_PART
@@ -150,9 +152,14 @@ class Stacks:
             site["id"] = number
 
         sites = np.append(site_of_part, np.arange(len(places), len(self.sites))) + first_site
-        frames = _lists(np.append(lengths, np.ones(len(nameless), np.int64)), sites)
-        frame_of = Lookup(np.append(heads["id"], nameless), np.arange(len(frames)))
-        used = frames.take(to_arrow(frame_of(frame_ids["id"])))
+        lengths = np.append(lengths, np.ones(len(nameless), np.int64))
+        rows = Lookup(np.append(heads["id"], nameless), np.arange(len(lengths)))(frame_ids["id"])
+        if lengths[rows].sum() > min(2**31 - 1, (1 << 22) + _MOST_INLINED * len(rows)):
+            raise FormatError(
+                f"{name}: its call stacks have more than {_MOST_INLINED} inlined calls for each"
+                " frame, or 2**31 calls in all"
+            )
+        used = _lists(lengths, sites).take(to_arrow(rows))
         ends = np.frombuffer(used.offsets.buffers()[1], np.int32, len(used) + 1)
         #: By a stack's number. Number 0 is none, and is empty.
         self.depths = np.diff(ends[np.cumsum(np.append([0, 0], depths))])

@@ -156,7 +156,7 @@ class TracySource(Source):
             fault = parser.fault(stop)
         if not self._surveyed:
             self.report_damage([{"reason": fault}] if fault else _miscounts(capture))
-            self._surveyed = Tables(capture, self._strings, self._locations)
+            self._surveyed = Tables(self.name, capture, self._strings, self._locations)
 
     def _loose_gpu_zones(self) -> Iterator[pa.RecordBatch]:
         for track, timeline in self.tables.all_tracks.gpu_timelines:

@@ -51,14 +51,15 @@ def _unless(missing: int, values: Numbers) -> Any:
 class Tables:
     """Each table is a method of its name."""
 
-    def __init__(self, capture: Record, strings: Strings, locations: Locations) -> None:
+    def __init__(self, name: str, capture: Record, strings: Strings, locations: Locations) -> None:
+        self._name = name
         self.capture, self.strings, self._locations = capture, strings, locations
         self.last_time = last_time_of(capture)
         self.all_tracks = Tracks(capture, strings)
 
     @functools.cached_property
     def all_stacks(self) -> Stacks:
-        return Stacks(self.capture, self.strings, len(self._locations.sites))
+        return Stacks(self._name, self.capture, self.strings, len(self._locations.sites))
 
     def _each(self, name: str, having: str) -> Iterator[Record]:
         return (record for record in self.capture.get(name, ()) if having in record)
