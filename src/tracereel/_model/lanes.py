@@ -8,7 +8,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,8 @@ from tracereel._model.spool import Place, Spool
 
 #: What a batch of zones must have. Its other columns are carried over to both of a zone's edges.
 SHAPE = ("track", "start_ns", "dur_ns", "depth")
+_FEW_ROWS = 2048
+_Label = TypeVar("_Label")
 
 
 class Lane(NamedTuple):
@@ -90,3 +92,19 @@ class Lanes:
         columns = dict(zip(names, map(to_arrow, found[1:]), strict=True))
         columns |= dict(zip(edges.column_names, edges.columns, strict=True))
         return pa.record_batch(columns), take(rows, still_open[: self._finder.open_count][::-1])
+
+
+def gathered(
+    pieces: Iterable[tuple[_Label, pa.RecordBatch]],
+) -> Iterator[tuple[list[_Label], Any, pa.RecordBatch]]:
+    """Short pieces joined, since each batch has its price: labels, each row's label, and rows."""
+    labels, batches, rows = [], [], 0
+    for piece in itertools.chain(pieces, [None]):
+        if piece:
+            labels.append(piece[0])
+            batches.append(piece[1])
+            rows += len(piece[1])
+        if rows > (_FEW_ROWS if piece else 0):
+            owners = np.repeat(np.arange(len(batches), dtype=np.int32), list(map(len, batches)))
+            yield labels, to_arrow(owners), concat(batches) if batches[1:] else batches[0]
+            labels, batches, rows = [], [], 0

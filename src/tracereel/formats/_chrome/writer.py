@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from tracereel._model.arrays import to_arrow, to_numpy
 from tracereel._model.binaries import offsets_and_data
 from tracereel._model.files import whole_file
+from tracereel._model.lanes import gathered
 from tracereel._model.omissions import Omissions
 from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Row
@@ -124,9 +125,10 @@ class _Conversion:
         names = own.quoted(pa.array((site["name"] or "" for site in sites), pa.string()))
         categories = own.quoted(pa.array((site.get("category") for site in sites), pa.string()))
         about = _join(',"tr":', to_arrow(np.arange(len(sites))), _member("cat", categories))
-        for place, edges in self._export.slices("length"):
+        for places, owners, edges in gathered(self._export.slices("length")):
             zones = edges.filter(edges["begins"])
-            where = f',"pid":{place.pid},"tid":{place.tid}'
+            wheres = pa.array((f',"pid":{p.pid},"tid":{p.tid}' for p in places), _TEXT)
+            where = wheres.take(owners.filter(edges["begins"]))
             finished = zones["unfinished"].is_null()
             lengths = _join(',"dur":', _microseconds(to_numpy(zones["length"])))
             lines = _join(
@@ -153,7 +155,7 @@ class _Conversion:
             own.quoted(flows.names.take(to_arrow(flows.flow[points] - 1)).fill_null("")),
             ',"id":',
             to_arrow(flows.flow[points]),
-            where if isinstance(where, str) else where.take(owners),
+            where.take(owners),
             self._times(np.maximum(flows.ts_ns[points], to_numpy(slices["ts_ns"].take(owners)))),
             "}",
         )

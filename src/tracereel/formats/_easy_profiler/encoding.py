@@ -179,6 +179,8 @@ class Encoder:
 
     def _strings(self, column: Any) -> Any:
         """Each with its NUL."""
+        if column.null_count == len(column):
+            return pa.repeat(_NUL, len(column))
         texts = column.fill_null("")
         is_odd = pc.or_(
             pc.greater(pc.binary_length(texts), layout.LONGEST_STRING),

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tracereel._model.arrays import to_arrow, to_numpy
 from tracereel._model.binaries import offsets_and_data
 from tracereel._model.files import whole_file
-from tracereel._model.lanes import SHAPE, Lane, Lanes
+from tracereel._model.lanes import SHAPE, Lane, Lanes, gathered
 from tracereel._model.omissions import Omissions
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
@@ -91,7 +91,7 @@ class _Capture:
                     f"{lanes.overlapping:,} of the zones overlap others without nesting, and were"
                     " moved to further threads, with what is inside them"
                 )
-            points = self._encoder.points()
+            points, statuses = self._encoder.points(), np.array(self._descriptors.statuses)
             for lane in [*lanes.lanes, None]:
                 # Both come by track.
                 while (track := points.next_track()) is not None and (
@@ -99,7 +99,7 @@ class _Capture:
                 ):
                     self._add(self._threads[track, 0][1], points.take(track, 2**63 - 1)[1])
                 if lane:
-                    self._add_lane(lanes, lane, points)
+                    self._add_lane(lanes, lane, points, statuses)
 
     def write(self, file: BinaryIO) -> None:
         if not any(records.count for _, records in self._threads.values()):
@@ -160,11 +160,10 @@ class _Capture:
             kept = zones.select([*SHAPE, "name"]).append_column("length", zones.column("dur_ns"))
             yield kept.append_column("descriptor", to_arrow(self._encoder.block_descriptors(zones)))
 
-    def _add_lane(self, lanes: Lanes, lane: Lane, points: SortedPoints) -> None:
+    def _add_lane(self, lanes: Lanes, lane: Lane, points: SortedPoints, statuses: Any) -> None:
         target = self._threads[lane.track, lane.number][1]
-        statuses = np.array(self._descriptors.statuses)
         depth = hiders = 0
-        for edges in lanes.edges(lane):
+        for _, _, edges in gathered((lane, edges) for edges in lanes.edges(lane)):
             begins, times = (to_numpy(edges.column(name)) for name in ("begins", "ts_ns"))
             status, steps = statuses[to_numpy(edges.column("descriptor"))], np.where(begins, 1, -1)
             hides = steps * (status & layout.HIDES_CHILDREN > 0)

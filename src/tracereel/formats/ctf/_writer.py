@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tracereel._model.arrays import to_arrow, to_numpy
 from tracereel._model.files import whole_folder
-from tracereel._model.lanes import SHAPE, Lanes
+from tracereel._model.lanes import SHAPE, Lanes, gathered
 from tracereel._model.omissions import Omissions
 from tracereel._model.rows import join_spans
 from tracereel._model.source import Source, span_of_batch
@@ -70,22 +70,22 @@ class _Conversion:
         del types["start_ns"]
         end = stream.event_type(layout.ZONE_END, {"id": "i64"} | types | {"missing": "u16"})
         site_names = self._filled(self._source.zone_sites()["name"].combine_chunks())
-        for lane in lanes.lanes:
-            for edges in lanes.edges(lane):
-                columns = {n: edges.column(n) for n in schema.names if n not in SHAPE}
-                columns |= {name: edges.column(f"own_{name}") for name in ("dur_ns", "depth")}
-                columns["track"] = pa.repeat(pa.scalar(lane.track, pa.int32()), len(edges))
-                begins, clocks = to_numpy(edges.column("begins")), self._clocks(edges["ts_ns"])
-                missing = _missing(schema, columns)
-                columns["name"] = pc.coalesce(columns["name"], site_names.take(columns["site"]))
-                rows = pa.record_batch(columns | {"missing": missing})
-                starting = rows.select(_BEGIN_FIELDS).filter(to_arrow(begins))
-                records = [
-                    begin._pack(clocks[begins], self._without_nulls(starting)),
-                    end._pack(clocks[~begins], self._without_nulls(rows.filter(to_arrow(~begins)))),
-                ]
-                places = np.where(begins, np.cumsum(begins), begins.sum() + np.cumsum(~begins)) - 1
-                stream._add_all(clocks, pa.concat_arrays(records).take(to_arrow(places)))
+        pieces = ((lane.track, edges) for lane in lanes.lanes for edges in lanes.edges(lane))
+        for tracks, owners, edges in gathered(pieces):
+            columns = {n: edges.column(n) for n in schema.names if n not in SHAPE}
+            columns |= {name: edges.column(f"own_{name}") for name in ("dur_ns", "depth")}
+            columns["track"] = pa.array(tracks, pa.int32()).take(owners)
+            begins, clocks = to_numpy(edges.column("begins")), self._clocks(edges["ts_ns"])
+            missing = _missing(schema, columns)
+            columns["name"] = pc.coalesce(columns["name"], site_names.take(columns["site"]))
+            rows = pa.record_batch(columns | {"missing": missing})
+            starting = rows.select(_BEGIN_FIELDS).filter(to_arrow(begins))
+            records = [
+                begin._pack(clocks[begins], self._without_nulls(starting)),
+                end._pack(clocks[~begins], self._without_nulls(rows.filter(to_arrow(~begins)))),
+            ]
+            places = np.where(begins, np.cumsum(begins), begins.sum() + np.cumsum(~begins)) - 1
+            stream._add_all(clocks, pa.concat_arrays(records).take(to_arrow(places)))
 
     def add_table(self, table: str) -> None:
         schema, time = SCHEMAS[table], layout.time_field(table)
