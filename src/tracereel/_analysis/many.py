@@ -19,9 +19,8 @@ from tracereel._model import progress
 from tracereel._model.files import refuse_to_replace, whole_folder
 from tracereel._model.joined import traces_in
 from tracereel._model.keys import Keys
-from tracereel._model.selection import Threads, Time, select
+from tracereel._model.selection import Threads, Time, moment, select
 from tracereel._model.source import Source
-from tracereel._model.units import parse_duration
 from tracereel.formats._registry import open_source
 
 
@@ -214,7 +213,7 @@ def _warn_of_losses(source: Source) -> None:
 
 def _check_times(selection: Mapping[str, Any]) -> None:
     for key in selection.keys() - {"thread"}:
-        parse_duration(selection[key] or 0)
+        moment(selection[key] or 0, (0, 0))
 
 
 def _on_selection(

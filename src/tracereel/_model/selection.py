@@ -29,19 +29,26 @@ def select(
     thread: Threads = None,
     min_duration: Time = None,
 ) -> Source:
-    """`since` and `until` count from the trace's start. `thread` takes names, patterns and tids."""
+    """`since` and `until` are each a `moment`. `thread` takes names, patterns and tids."""
     if since is None and until is None and thread is None and min_duration is None:
         return source
     shortest_ns = min(LATEST, parse_duration(min_duration or 0))
     return Selection(source, _window(source, since, until), _tracks(source, thread), shortest_ns)
 
 
+def moment(time: int | str, span: Span) -> int:
+    """A time counts from the start or, with a minus, back from the end."""
+    if isinstance(time, str) and time.startswith("-"):
+        return max(EARLIEST, span[1] - parse_duration(time[1:]))
+    return min(LATEST, span[0] + parse_duration(time))
+
+
 def _window(source: Source, since: Time, until: Time) -> Span | None:
     if since is None and until is None:
         return None
-    origin, _ = source.span() or (0, 0)
-    low = EARLIEST if since is None else min(LATEST, origin + parse_duration(since))
-    high = LATEST if until is None else min(LATEST, origin + parse_duration(until))
+    span = source.span() or (0, 0)
+    low = EARLIEST if since is None else moment(since, span)
+    high = LATEST if until is None else moment(until, span)
     if low > high:
         raise UsageError(f"the range is empty: since ({since}) is later than until ({until})")
     return low, high
@@ -56,7 +63,8 @@ def _tracks(source: Source, thread: Threads) -> list[int] | None:
         found = [t["id"] for t in tracks if wanted in (t["name"], str(t["tid"]))]
         found = found or [t["id"] for t in tracks if fnmatchcase(t["name"] or "", wanted)]
         if not found:
-            names = ", ".join(repr(t["name"]) for t in tracks[:8]) + ", ..." * (len(tracks) > 8)
+            known = list(dict.fromkeys(repr(t["name"]) for t in tracks))
+            names = ", ".join(known[:8]) + ", ..." * (len(known) > 8)
             raise NoSuchThreadError(
                 f"{source.name}: no thread matches {wanted!r}; it has {names or 'none'}"
             )
