@@ -19,7 +19,8 @@ import tracereel
 from tracereel._model.spill import SpilledSource
 from tracereel.formats._easy_profiler.protocol import Message, pack
 from tracereel.formats._perfetto._wire import whole_packets
-from tracereel.formats._reel import writer
+from tracereel.formats._reel import codecs, writer
+from tracereel.formats._reel.appender import parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import IS_COPY, Kind
 from tracereel.formats._reel.payloads import rows_payload
@@ -116,6 +117,10 @@ def _reel():
         yield "reel-file", path.read_bytes()
         yield "reel-chunks", *_chunks(path)
     yield "reel-file", gzip.compress(Path("scene.reel").read_bytes())
+    for compression in ("fast", "zstd"):
+        raw = json.dumps({"a": [0] * 100}).encode()
+        codec, stored = codecs.compress(raw, parse_settings(compression).compression)
+        yield "reel-chunks", b'[1, 0, "", 0, 0, 0, %d, %d]' % (codec, len(raw)), stored
     # Writers read back what other formats put into the metadata.
     for path in (DATA / "tracy/demo-0.14.0-crash.tracy", DATA / "oneprof/two-tiles"):
         with tracereel.open(path) as trace:

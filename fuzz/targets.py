@@ -112,7 +112,7 @@ def tracy_container(use, *parts):
 
 
 def tracy_payload(use, *parts):
-    with container.open("trace", "wb", compression="fast", streams=1) as file:
+    with container.open("trace", "wb", compression="zstd:1", streams=1) as file:
         file.write(b"".join(parts))
     read_and_use("trace", use)
 
@@ -233,13 +233,17 @@ def _write(path, data):
 
 
 def reel_of(parts):
-    """In turn: a chunk's kind, flags, table, rows, start and end, in JSON; and its payload."""
+    """In turn: a chunk's kind, flags, table, rows, start and end, in JSON; and its payload.
+
+    A codec and a raw size may follow the end, and the payload is then as it is stored.
+    """
     data = layout.file_header()
     for number, (head, raw) in enumerate(zip(parts[::2], parts[1::2], strict=False)):
         try:
             kind, flags, table, *numbers = json.loads(head)
-            sizes = len(raw), len(raw), zlib.crc32(raw)
-            data += layout.Chunk(kind, 0, flags, table, number, *numbers, *sizes).pack() + raw
+            codec, raw_size = numbers[3:] or (layout.STORED, len(raw))
+            numbers = *numbers[:3], raw_size, len(raw), zlib.crc32(raw)
+            data += layout.Chunk(kind, codec, flags, table, number, *numbers).pack() + raw
         except (ValueError, TypeError, AttributeError, RecursionError, struct.error):
             raise Unusable from None
     return _write("trace", data)

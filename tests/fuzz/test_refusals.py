@@ -2,12 +2,16 @@
 
 import json
 import struct
+import tracemalloc
 from contextlib import closing
 
 import pytest
 from support import warnings_said
 
 import tracereel
+from tracereel._model.arrays import BatchStream
+from tracereel._model.database import query
+from tracereel._model.tables import SCHEMAS
 from tracereel._viewer.index import Index
 
 DEFINITIONS = (
@@ -60,3 +64,34 @@ def test_a_note_of_the_wrong_type_costs_only_itself(targets):
     trace = tracereel.open("trace")
     assert trace.instants["name"].to_pylist() == ["kept"]
     assert trace.losses["count"].to_pylist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("codec", "stored"),
+    [(1, b"\x10a"), (2, b"\x28\xb5\x2f\xfd\xa0" + struct.pack("<I", 2**30) + b"\1\0\0")],
+    ids=["lz4", "zstd"],
+)
+def test_a_stated_size_that_so_few_bytes_cannot_have_is_not_allocated(targets, codec, stored):
+    tracemalloc.start()
+    try:
+        trace = reel(targets, [1, 0, "", 0, 0, 0, codec, 2**30], stored)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 100 << 20
+    assert "chunk 0 at byte 16 is damaged" in trace.losses["reason"][0].as_py()
+
+
+@pytest.mark.parametrize("compression", ["fast", "extreme", "zstd", "zstd:19"])
+def test_the_best_ratio_that_a_codec_reaches_is_read(compression):
+    with tracereel.Writer("a.reel", compression=compression) as writer:
+        writer.instant("main", "\0" * 4_000_000, 1)
+    assert tracereel.open("a.reel").instants["name"].to_pylist() == ["\0" * 4_000_000]
+
+
+def test_ctrl_c_inside_a_query_stays_itself():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        list(query("from t order by ts_ns", t=BatchStream(SCHEMAS["events"], interrupted)))

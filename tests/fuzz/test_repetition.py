@@ -54,3 +54,20 @@ def test_a_line_of_a_switch_log():
     trace = tracereel.open(DATA / "version-1.reel")
     with pytest.raises(tracereel.FormatError, match="line 1 is not TIME"):
         trace.save("with.reel", switch_log="log")
+
+
+def tsdl(text):
+    Path("metadata").write_text("/* CTF 1.8 */ trace { byte_order = le; };\n" + text)
+    return tracereel.open("metadata")
+
+
+def test_quotes_in_an_open_string_of_tsdl():
+    with pytest.raises(tracereel.FormatError, match="line 2: a string has no closing quote"):
+        tsdl('env { a = "' + '\\"' * MANY)
+
+
+def test_streams_that_share_a_large_header():
+    doubling = (f"typedef struct {{ t{n} a, b; }} t{n + 1};" for n in range(15))
+    streams = (f"stream {{ id = {n}; event.header := t15; }};" for n in range(1000))
+    with pytest.raises(tracereel.FormatError, match="streams have more than 100,000 fields"):
+        tsdl("".join(["typedef integer { size = 8; } t0;", *doubling, *streams]))

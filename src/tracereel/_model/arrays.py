@@ -173,7 +173,7 @@ class BatchStream:
     def __init__(self, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> None:
         self._schema = schema
         self._batches = batches
-        self.failure: TraceError | None = None
+        self.failure: BaseException | None = None
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
@@ -185,6 +185,6 @@ class BatchStream:
     def _scan(self) -> Iterator[pa.RecordBatch]:
         try:
             yield from self._batches()
-        except TraceError as error:
+        except (TraceError, KeyboardInterrupt) as error:
             self.failure = error
             raise

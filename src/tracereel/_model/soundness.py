@@ -8,9 +8,14 @@ import pyarrow as pa
 
 from tracereel._model.arrays import to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.rows import Row
+from tracereel._model.rows import Row, Span
 
-_TIMES, _LENGTHS = ("ts_ns", "start_ns", "end_ns"), ("dur_ns", "wait_ns")
+#: Each column's least value, and one more than its greatest.
+_RANGES = {
+    **dict.fromkeys(("ts_ns", "start_ns", "end_ns"), (1 - TIME_LIMIT, TIME_LIMIT)),
+    **dict.fromkeys(("dur_ns", "wait_ns"), (0, 2**63 - 1)),
+    "depth": (0, 2**31 - 1),
+}
 _NEEDED_BY_ZONES = ("track", "site", "start_ns", "dur_ns", "self_ns", "depth", "finished")
 
 
@@ -22,18 +27,22 @@ def sound_rows(
 ) -> Iterator[pa.RecordBatch]:
     """Without the rows that break the limits.
 
-    `counts` has the numbers of tracks and sites, unless the reader has made the ids itself.
+    `counts` has the numbers of tracks and sites. Only zones make no sense without theirs.
     """
+    ranges: dict[str, Span] = dict(_RANGES)
     if table == "events":  # Raw ones keep any time, and match their tables of fields row for row.
-        yield from batches
-        return
+        ranges = {}
+    elif table == "zones" and counts:
+        ranges |= {"track": (0, counts["tracks"]), "site": (0, counts["sites"])}
     for number, batch in enumerate(batches):
-        is_sound = _are_sound(table, batch, counts or {})
-        if count := len(batch) - int(np.count_nonzero(is_sound)):
-            what = f"{count:,} {table} in batch {number:,}"
-            reason = f"{what} lack a value or a definition, or have one out of range"
-            report_damage([{"count": count, "reason": reason}])
-        yield batch.filter(to_arrow(is_sound)) if count else batch
+        if len(batch) and (faults := list(_faults(table, batch, ranges))):
+            is_unsound = np.logical_or.reduce(faults)
+            if count := int(np.count_nonzero(is_unsound)):
+                what = f"{count:,} {table} in batch {number:,}"
+                reason = f"{what} lack a value or a definition, or have one out of range"
+                report_damage([{"count": count, "reason": reason}])
+                batch = batch.filter(to_arrow(~is_unsound))
+        yield batch
 
 
 def is_event_schema(schema: pa.Schema) -> bool:
@@ -41,29 +50,23 @@ def is_event_schema(schema: pa.Schema) -> bool:
     return names[:1] == ["ts_ns"] and schema.types[0] == pa.int64() and len({*names}) == len(names)
 
 
-def _are_sound(table: str, batch: pa.RecordBatch, counts: Mapping[str, int]) -> Any:
+def _faults(table: str, batch: pa.RecordBatch, ranges: Mapping[str, Span]) -> Iterator[Any]:
+    """Masks of rows. A sound batch needs none, and costs only its columns' extremes."""
     names = batch.schema.names
-    is_sound = np.ones(len(batch), np.bool_)
-
-    def require(values: Any, least: Any, limit: Any) -> None:
-        is_sound[:] &= (values >= least) & (values < limit)
-
-    def column(name: str) -> Any:
-        return to_numpy(batch.column(name), 0) if name in names else np.int64(0)
-
-    for name in set(names) & set(_LENGTHS):
-        require(column(name), 0, 2**63 - 1)
-    for name in set(names) & set(_TIMES):
-        require(column(name), column("wait_ns") + 1 - TIME_LIMIT, TIME_LIMIT - column("dur_ns"))
-    if "depth" in names:
-        require(column("depth"), 0, 2**31 - 1)
     for name in _needed(table, names):
         if batch.column(name).null_count:
-            is_sound &= to_numpy(batch.column(name).is_valid())
-    if counts and table == "zones":  # Other tables make sense without their definitions.
-        require(column("track"), 0, counts["tracks"])
-        require(column("site"), 0, counts["sites"])
-    return is_sound
+            yield to_numpy(batch.column(name).is_null())
+    values = {name: to_numpy(batch.column(name), 0) for name in ranges if name in names}
+    least = {name: int(column.min()) for name, column in values.items()}
+    most = {name: int(column.max()) for name, column in values.items()}
+    for name, column in values.items():
+        low, high = ranges[name]
+        if least[name] < low or most[name] >= high:
+            yield (column < low) | (column >= high)
+    if "dur_ns" in values and most["start_ns"] + most["dur_ns"] >= TIME_LIMIT:
+        yield values["start_ns"] >= TIME_LIMIT - values["dur_ns"]
+    if "wait_ns" in values and least["start_ns"] - most["wait_ns"] <= -TIME_LIMIT:
+        yield values["start_ns"] <= values["wait_ns"] - TIME_LIMIT
 
 
 def _needed(table: str, names: list[str]) -> list[str]:

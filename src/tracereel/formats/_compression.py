@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tracereel._errors import UsageError
 from tracereel._model.parallel import core_count
 
+_LZ4_BEST_RATIO, _ZSTD_BEST_RATIO = 255, 32_768
 _LZ4_LEVELS = {"fast": 0, "slow": 9, "extreme": 12}
 # A context of zstd is costly to make, and only one thread may use it at a time.
 _per_thread = threading.local()
@@ -52,6 +53,7 @@ def expand_lz4(stored: bytes, most: int, history: bytes = b"") -> bytes:
     """Raises ValueError if it is damaged, or would have more than `most` bytes."""
     import lz4.block
 
+    most = min(most, _LZ4_BEST_RATIO * len(stored))  # This much is allocated.
     try:
         raw: bytes = lz4.block.decompress(stored, most, dict=history)
     except lz4.block.LZ4BlockError:
@@ -74,6 +76,7 @@ def expand_zstd(stored: bytes, most: int) -> bytes:
 
     if not hasattr(_per_thread, "decompressor"):
         _per_thread.decompressor = zstandard.ZstdDecompressor()
+    most = min(most, _ZSTD_BEST_RATIO * len(stored))
     try:
         # The library trusts a size that the frame declares, whatever the limit.
         if zstandard.frame_content_size(stored) > most:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tracereel._errors import FormatError, TraceWarning
 from tracereel._model.arrays import ZONE_TEXTS, BatchStream, to_arrow, to_numpy
 from tracereel._model.database import query
-from tracereel._model.limits import TIME_LIMIT as TIME_LIMIT
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.nesting import LOOSE_ZONES, nest_sorted
 from tracereel._model.rows import Row, Span, join_spans
 from tracereel._model.sorter import Sorter

@@ -30,11 +30,12 @@ def counter_batches(
             uuid = int(counters[group[0]])
             places[group], one = len(series), tracks.series(uuid)
             series.append(one)
-            values[group] *= one.multiplier
-            if one.is_incremental:
-                totals = states[own[rows[group[0]]]].totals
-                values[group] = np.cumsum(values[group]) + totals[uuid]
-                totals[uuid] = values[group[-1]].item()
+            with np.errstate(all="ignore"):  # Infinity is a value too.
+                values[group] *= one.multiplier
+                if one.is_incremental:
+                    totals = states[own[rows[group[0]]]].totals
+                    values[group] = np.cumsum(values[group]) + totals[uuid]
+                    totals[uuid] = values[group[-1]].item()
         track = np.array([one.track for one in series], np.int32)[places]
         texts = {
             key: pa.array([getattr(one, key) for one in series], pa.string()).take(to_arrow(places))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tracereel._errors import TraceWarning
 from tracereel._model.arrays import to_arrow
 from tracereel._model.files import mapped_file
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Row
 from tracereel.formats._events import assembly, own
@@ -87,7 +88,7 @@ class PerfettoSource(Assembly):
         is_timeless = ~packets.has(Packet.TIMESTAMP) & ~events.has(
             Event.DELTA_US, Event.ABSOLUTE_US
         )
-        is_timeless |= (times <= -assembly.TIME_LIMIT) | (times >= assembly.TIME_LIMIT)
+        is_timeless |= (times <= -TIME_LIMIT) | (times >= TIME_LIMIT)
         is_timeless &= is_event
         if Packet.MACHINE in packets.counts:
             self._machines.update(np.unique(packets.integers(Packet.MACHINE)[is_event]).tolist())
@@ -118,7 +119,7 @@ class PerfettoSource(Assembly):
         used, places = numbered(uuids[is_read])
         track = np.zeros(len(events), np.int32)
         track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[places]
-        length = legacy.integers(Legacy.DURATION_US).clip(-1, assembly.TIME_LIMIT // 1000) * 1000
+        length = legacy.integers(Legacy.DURATION_US).clip(-1, TIME_LIMIT // 1000) * 1000
         key = self._keys(legacy, phase, uuids, track, label, labels)
         found = Events(phase, track, label, times, length, key, *self._args(events, state, states))
         self.add(found.where(is_read), labels)
@@ -171,9 +172,17 @@ class PerfettoSource(Assembly):
         category = mapped(label, lambda n: text_hash(labels[n].category), np.int64)
         name = mapped(label, lambda n: text_hash(labels[n].name), np.int64)
         name *= among(phase, b"SF" + assembly.FLOWS)  # These do not nest.
-        pids = mapped(track.clip(0), lambda n: hash(self.tracks[n].get("pid") or 0), np.int64)
+        pids = mapped(track.clip(-1) + 1, self._process_key, np.int64)
         key = mixed(ids, scope, category, name, pids * legacy.has(Legacy.LOCAL_ID))
         return np.where(by_id, key, mixed(uuids))
+
+    def _process_key(self, track_plus_one: int) -> int:
+        pid = (
+            self.tracks[track_plus_one - 1].get("pid")
+            if 0 < track_plus_one <= len(self.tracks)
+            else 0
+        )
+        return text_hash(repr(pid or 0))
 
     def _add_flows_of(
         self, events: Messages, legacy: Messages, found: Events, labels: list[Label], is_read: Any

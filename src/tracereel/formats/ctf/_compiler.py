@@ -1,6 +1,7 @@
 """Turning types into the decoder's operations, and into functions that build their arrays."""
 
 import copy
+from collections import ChainMap
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -64,15 +65,15 @@ class Compiler:
         self.slot_count = len(Role)
         self.clock_name: str | None = None
         self._big_endian, self._new_columns = big_endian, new_columns
-        self._known: dict[_Path, list[tuple[Op, Number]]] = {}
-        self._slots: dict[_Path, int] = {}
+        self._known: ChainMap[_Path, list[tuple[Op, Number]]] = ChainMap()
+        self._slots: ChainMap[_Path, int] = ChainMap()
         self._path: _Path = ()
         self._struct_paths: dict[int | None, _Path] = {}
 
     def branch(self) -> "Compiler":
         """A compiler for a later scope, which can refer to the fields so far."""
         other = copy.copy(self)
-        other.ops, other._known, other._slots = [], dict(self._known), dict(self._slots)
+        other.ops, other._known, other._slots = [], self._known.new_child(), self._slots.new_child()
         return other
 
     def scope(

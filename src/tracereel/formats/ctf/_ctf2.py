@@ -89,7 +89,7 @@ class _Parser:
             _types.check_depth(self._line, _types.DEEPEST + 1)
         except KeyError as error:
             raise self._fail(f"the property {error} is missing") from None
-        except (TypeError, ValueError, AttributeError) as error:
+        except (TypeError, ValueError, AttributeError, OverflowError) as error:
             raise self._fail(f"a property has the wrong type ({error})") from None
 
     def _fail(self, cause: str) -> BadMetadata:
@@ -111,7 +111,10 @@ class _Parser:
         elif kind == "field-class-alias":
             self._aliases[fragment["name"]] = self._type(fragment["field-class"])
         elif kind == "trace-class":
-            trace.env = dict(fragment.get("environment", {}))
+            trace.env = {
+                _text(key): value if type(value) is int else _text(str(value))
+                for key, value in fragment.get("environment", {}).items()
+            }
             trace.packet_header = self._scope(fragment, "packet-header")
         elif kind == "clock-class":
             offset = fragment.get("offset-from-origin", {})

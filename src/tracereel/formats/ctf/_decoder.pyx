@@ -86,6 +86,8 @@ cdef struct Stream:
     int64_t packets_left
     # Of the event whose header has been read.
     int64_t event_class, time
+    # Of the last program: turns of loops that read nothing, and fill the columns all the same.
+    uint64_t idle_turns
 
 
 cdef class MappedFile:
@@ -288,7 +290,7 @@ cdef class Decoder:
             elif code == SKIP:
                 at += op.size
             elif code == END:
-                s.at = at
+                s.at, s.idle_turns = at, idle_turns
                 return SOUND
             elif code == NUMBER or code == VARINT:
                 if code == NUMBER:
@@ -507,7 +509,7 @@ cdef class Decoder:
                 if kind.is_wanted:
                     class_of[count], time_of[count], stream_of[count] = s.event_class, s.time, heap[0]
                     count += 1
-                    room -= s.at - start
+                    room -= s.at - start + 32 * s.idle_turns
                 release_behind(s, resident)
                 if not self.next_event(s):
                     let_go(s.file, 0, s.file_size)

@@ -53,7 +53,7 @@ def _read_metadata(path: str) -> TraceClass:
     if not os.path.isfile(path):
         raise FormatError(f"{path}: not a regular file")
     with file_errors(path, "read"), open(path, "rb") as file:
-        data = file.read(_MOST_METADATA_BYTES + 1)
+        data = file.read(min(os.path.getsize(path), _MOST_METADATA_BYTES + 1))
     if len(data) > _MOST_METADATA_BYTES:
         raise FormatError(f"{path}: it is larger than metadata may be (64 MiB)")
     if data.startswith(b"\x1f\x8b"):

@@ -13,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._errors import FormatError
-from tracereel._model.arrays import BatchStream, to_arrow, to_numpy
+from tracereel._model.arrays import BatchStream, to_arrow
 from tracereel._model.database import query
+from tracereel._model.limits import shallow
 from tracereel._model.rows import Row
+from tracereel._model.soundness import sound_rows
 from tracereel._model.tables import DEFINITIONS, SCHEMAS, batch_from_rows, conform
 from tracereel.formats.ctf._definitions import integers
 from tracereel.formats.ctf._events import Events, Group, Numbers
@@ -47,7 +49,7 @@ class OwnTables:
             raise FormatError(f"{events.root}: a later release wrote it; upgrade tracereel")
         self.metadata: dict[str, Any] = {}
         with suppress(KeyError, TypeError, ValueError, RecursionError):
-            self.metadata = dict(json.loads(self._env[METADATA]))
+            self.metadata = dict(shallow(json.loads(self._env[METADATA])))
 
     def read(self, table: str) -> Iterator[pa.RecordBatch]:
         if table in DEFINITIONS:
@@ -88,18 +90,12 @@ class OwnTables:
             yield self._batch(SCHEMAS[table], group, {time_field(table): to_arrow(times)})
 
     def _zones(self) -> Iterator[pa.RecordBatch]:
-        for times, group in self._groups(ZONE_END):
-            starts = to_arrow(times - integers(group, "dur_ns"))
-            zones = self._batch(_NUMBERED_ZONES, group, {"start_ns": starts})
-            limits = {"track": self._count("tracks"), "site": self._count("sites")}
-            is_sound = np.ones(len(zones), np.bool_)
-            for name in ("track", "site", "dur_ns", "depth"):
-                values = to_numpy(zones.column(name), -1)
-                is_sound &= (values >= 0) & (values < limits.get(name, 2**63 - 1))
-            if not is_sound.all():
-                reason = f"some zones that end from {times[0]} ns on are damaged"
-                self._report_damage([{"count": int(np.sum(~is_sound)), "reason": reason}])
-            yield zones.filter(to_arrow(is_sound))
+        zones = (
+            self._batch(_NUMBERED_ZONES, g, {"start_ns": to_arrow(ends - integers(g, "dur_ns"))})
+            for ends, g in self._groups(ZONE_END)
+        )
+        counts = {table: self._count(table) for table in DEFINITIONS}
+        return sound_rows("zones", zones, self._report_damage, counts)
 
     def _batch(self, schema: pa.Schema, group: Group, more: dict[Any, Any]) -> pa.RecordBatch:
         given, missing = dict(group.payload) | more, integers(group, "missing", missing=0)
@@ -107,7 +103,7 @@ class OwnTables:
         for bit, field in enumerate(schema):
             if (values := given.get(field.name)) is not None:
                 is_valid = missing >> bit & 1 == 0
-                if field.type == pa.binary() and isinstance(values, pa.ListArray):
+                if field.type == pa.binary() and values.type == pa.list_(pa.uint8()):
                     buffers = [None, values.buffers()[1], values.buffers()[3]]
                     values = pa.Array.from_buffers(pa.binary(), len(values), buffers)
                 rows = to_arrow(np.arange(len(values)), is_valid)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tracereel._errors import FormatError, TraceWarning, UsageError
 from tracereel._model.arrays import to_arrow
 from tracereel._model.rows import Span, join_spans
+from tracereel._model.soundness import sound_rows
 from tracereel._model.source import EARLIEST, Source
 from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel.formats.ctf._derived import DerivedTables
@@ -71,7 +72,7 @@ class CtfSource(Source):
         if table == "losses":
             losses = list(tracer_losses(self._events.traces, self._events.files))
             yield batch_from_rows(SCHEMAS[table], losses)
-        yield from self._tables.read(table)
+        yield from sound_rows(table, self._tables.read(table), self.report_damage)
 
     def row_count(self, table: str) -> int:
         if table == "events":

@@ -87,6 +87,10 @@ class Rocprofiler:
             names, values = group.get("counter_names"), group.get("counter_values")
             if not all(isinstance(lists, pa.ListArray) for lists in (names, values)):
                 continue
+            if names.type.value_type != pa.string() or not pa.types.is_primitive(
+                values.type.value_type
+            ):
+                continue
             is_whole = to_numpy(names.value_lengths()) == to_numpy(values.value_lengths())
             rows = np.repeat(np.arange(len(times)), to_numpy(names.value_lengths()) * is_whole)
             names, values = (

@@ -84,16 +84,17 @@ class _Addresses:
         file = loaded.get(base, {})
         size = file.get("memsz")
         file = file if isinstance(size, int) and address < base + size else {}
+        path = file["path"] if isinstance(file.get("path"), str) else None
         for binary in self._binaries:
             if binary.is_relocatable and not _is(binary, file):
                 continue
             if name := binary.name_of(address - base * binary.is_relocatable):
-                return {"name": name, "function": name, "file": file.get("path")}
+                return {"name": name, "function": name, "file": path}
         if file and file.get("is_pic", True):
             # This is the same in every run, and addr2line takes it.
-            name = f"{os.path.basename(str(file.get('path')))}+{address - base:#x}"
-            return {"name": name, "file": file.get("path")}
-        return {"name": hex(address), "file": file.get("path")}
+            name = f"{os.path.basename(str(path))}+{address - base:#x}"
+            return {"name": name, "file": path}
+        return {"name": hex(address), "file": path}
 
 
 def _is(binary: Symbols, file: Row) -> bool:

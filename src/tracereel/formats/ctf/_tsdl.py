@@ -6,6 +6,7 @@ from typing import Any
 
 from tracereel.formats.ctf._tsdl_syntax import Block, byte_order, parse_blocks
 from tracereel.formats.ctf._types import (
+    MOST_FIELDS,
     Array,
     BadMetadata,
     Clock,
@@ -50,6 +51,10 @@ def parse_tsdl(text: str) -> TraceClass:
     for block in of_kind("env"):
         trace.env |= {k: v for k, v in block.entries.items() if not isinstance(v, Type)}
     clocks = {block.entries.get("name"): _clock(block) for block in of_kind("clock")}
+    # An alias makes a large type cheap to name, and each use of it here is walked.
+    shared = (value for block in of_kind("stream") for value in block.entries.values())
+    if sum(value.weight for value in shared if isinstance(value, Type)) > MOST_FIELDS:
+        raise BadMetadata(1, f"its streams have more than {MOST_FIELDS:,} fields")
     for block in of_kind("stream") or [Block("stream", 1, {})]:
         trace.add_stream(block.line, block.entries.get("id", 0), _stream(block, clocks))
     for block in of_kind("event"):

@@ -24,9 +24,11 @@ from tracereel.formats.ctf._types import (
 
 _TOKEN = re.compile(
     r"""[ \t\r\f\v\0]*(?:L(?=["']))?(\n|\w+|:=|\.\.\.|/\*.*?(?:\*/|\Z)|//[^\n]*"""
-    r"""|"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.){1,32}+'|[^\s\0])""",
+    r"""|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\\n]|\\.){1,32}+'|[^\s\0])""",
     re.DOTALL | re.ASCII,
 )
+# An open string is one token too, or each quote in it would start a search to the end.
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'.+'""", re.DOTALL)
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]{1,32}|0[0-7]{0,32}|[1-9][0-9]{0,32})[uUlL]*")
 _BLOCKS = ("trace", "env", "clock", "stream", "event", "callsite")
 _SCOPES = {
@@ -146,7 +148,7 @@ class _Parser:
             return ".".join(self._path())
         if self._next[0] not in "\"'":
             return self._integer()
-        if len(self._next) < 2:
+        if not _STRING.fullmatch(self._next):
             raise BadMetadata(self._line, "a string has no closing quote")
         return _unescape(self._take()[1:-1])
 
@@ -247,6 +249,8 @@ class _Parser:
             selector = self._location()
             self._expect(">")
         if kind == "enum" and self._accept(":"):
+            while self._accept("const"):
+                pass
             if self._next == "enum":
                 raise self._fail("an integer type")
             container = self._type(is_named_next=False)
