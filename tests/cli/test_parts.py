@@ -147,3 +147,12 @@ def test_merge_takes_the_readers_options():
         stream.event_type("end", {"n": "i64"}).add(35, {"n": 1})
     tracereel.merge(["events"], "both.reel", align="none", pair=("begin", "end"))
     assert tracereel.open("both.reel").zones["dur_ns"].to_pylist() == [25]
+
+
+def test_long_names_make_for_short_batches():
+    with tracereel.Writer("n.reel") as writer:
+        for start in range(1000):
+            writer.zone("a", "k" * 40_000, start, 1)
+    batches = list(tracereel.open("n.reel").batches("zones"))
+    assert max(batch["name"].nbytes for batch in batches) < 20_000_000
+    assert [n for batch in batches for n in batch["start_ns"].to_pylist()] == list(range(1000))

@@ -105,7 +105,7 @@ def test_a_data_loader_in_pytorchs_trace(is_live):
 
 
 def test_a_killed_service():
-    record, info, last_records = commands("What was a killed service doing")
+    record, info, last_records, last_moments = commands("What was a killed service doing")
     assert "work > refund > post" in shell(record, status=None).stderr
     header, *stacks = shell(info).stdout.split("Still running on ")
     assert "killed by SIGKILL" in header
@@ -113,6 +113,8 @@ def test_a_killed_service():
     assert re.findall(r"(\w+) +examples/ledger.py", odd_one) == ["work", "refund", "post"]
     assert re.findall(r"(\w+) +examples/ledger.py", idle) == ["work"]
     assert table(last_records)[0] == {"level": "info", "name": "refund of 42"}
+    found = [(row["name"], row["count"], row["unfinished"]) for row in table(last_moments)]
+    assert found == [("work", "0", "8"), ("refund", "0", "1"), ("post", "0", "1")]
 
 
 def test_a_gate_on_counts():
@@ -141,7 +143,7 @@ def test_the_script_for_ci(monkeypatch):
 
 
 def test_frames():
-    lengths = [700, *[10] * 400, 90, *[10] * 600, 3000]
+    lengths = [700, *[10] * 400, 90, *[10] * 600, 800]
     with tracereel.Writer("game.tracy") as writer:
         now = 0
         for length in lengths:
@@ -153,8 +155,8 @@ def test_frames():
             now += length * MS
     spread, worst, late = commands("Frame statistics")
     (row,) = table(spread)
-    # Of the 8 s in the range, the hitch takes the time of nine frames.
-    assert [row[name] for name in ("count", "p50", "max")] == ["792", "10.0 ms", "90.0 ms"]
+    # Of the 9.59 s in the range, the hitch takes the time of nine frames.
+    assert [row[name] for name in ("count", "p50", "max")] == ["951", "10.0 ms", "90.0 ms"]
     found = [(row["name"], row["total"]) for row in table(worst)]
     assert found == [("compile shader", "85.0 ms"), ("update", "4.00 ms")]
     assert table(late) == [{"late": "3"}]

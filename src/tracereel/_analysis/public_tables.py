@@ -5,8 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from tracereel._model.arrays import slices_within, to_numpy
 from tracereel._model.source import Source
 from tracereel._model.tables import with_columns
+
+_MOST_NAME_BYTES = 16 << 20
 
 
 def public_batches(source: Source, table: str) -> Iterator[pa.RecordBatch]:
@@ -15,7 +18,18 @@ def public_batches(source: Source, table: str) -> Iterator[pa.RecordBatch]:
 
 
 def name_zones(source: Source, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    yield from map(zone_namer(source), batches)
+    """Each row gets its own copy of its name, so long names make for short batches."""
+    import pyarrow.compute as pc
+
+    named = zone_namer(source)
+    sizes = to_numpy(pc.binary_length(source.zone_sites()["name"].combine_chunks()), 0).astype("i8")
+    longest = int(sizes.max(initial=0))
+    for batch in batches:
+        if longest * len(batch) <= _MOST_NAME_BYTES:
+            yield named(batch)
+        else:
+            parts = slices_within(sizes[to_numpy(batch["site"])], _MOST_NAME_BYTES)
+            yield from (named(batch[part]) for part in parts)
 
 
 def zone_namer(source: Source) -> Callable[[pa.RecordBatch], pa.RecordBatch]:

@@ -18,7 +18,7 @@ ARGUMENTS = (
         " merged, but in Parquet.",
         nargs="+",
     ),
-    options.output("Its extension picks the format."),
+    options.output("Its extension picks the format.", usage="[-o] FILE"),
     Argument("--switch-log", "FILE", "Add the context switches of easy_profiler's log."),
     *options.WRITING,
     *options.PART,
@@ -40,7 +40,7 @@ def convert(
     if output is None:
         *traces, output = traces
     if not traces:
-        raise UsageError("name the file to write too: `tracereel convert TRACE OUT`")
+        raise UsageError("name the file to write too: `tracereel convert TRACE FILE`")
     how = options.reader_options(choices)
     workers = options.worker_options(choices)
     several = many(traces, strict, how, workers)

@@ -26,8 +26,8 @@ TOP = Argument("--top", "N", "Only the first N rows; 0 for all.", type=int)
 #: How many rows a table for people has without --top.
 TABLE_ROWS = 30
 
-SINCE = Argument("--since", "TIME", "From this long after the start, such as 1.5s.", _PART)
-UNTIL = Argument("--until", "TIME", "Up to this long after the start, such as 200ms.", _PART)
+SINCE = Argument("--since", "TIME", "From 1.5s after the start, say, or -10s from the end.", _PART)
+UNTIL = Argument("--until", "TIME", "Up to such a time.", _PART)
 THREAD = Argument(
     "--thread",
     "NAME",

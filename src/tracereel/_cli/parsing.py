@@ -24,12 +24,15 @@ class Argument:
     ) -> None:
         """`value` is what one looks like, such as TIME or a|b; a switch has None."""
         self.flags, self.group = flags.split(), group
+        self._usage: str | None = settings.pop("usage", None)
         self.value_count = settings.get("nargs", 1) if value and flags.startswith("-") else 0
         kind = {"metavar": value, "type": _text} if value else {"action": "store_true"}
         self.settings: dict[str, Any] = kind | {"help": text} | settings
 
     def in_usage(self) -> list[str]:
         """Only what must be given is spelled out."""
+        if self._usage:
+            return [self._usage]
         value = self.settings.get("metavar", "")
         if self.flags[0].startswith("-"):
             return [self.flags[0], value] if self.settings.get("required") else []
