@@ -18,8 +18,8 @@ _VALUES = [
     *(b'"\xff"', b'"x"', b"9" * 400, b"9" * 5000, b"[" * 150 + b"]" * 150),
     b"[" * 1100 + b"]" * 1100,
 ]
-_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"|-?[\d.]+|\w+')
-_GROUP = re.compile(rb"\[[^][]*\]|\{[^{}]*\}|[^\n;{}]*[\n;]")
+_TOKEN = re.compile(rb'"(?:[^"\\]|\\.){0,300}+"|-?[\d.]+|\w+')
+_GROUP = re.compile(rb"\[[^][]*+\]|\{[^{}]*+\}|(?<![^\n;{}])[^\n;{}]*+[\n;]")
 _NOT_TEXT = re.compile(rb"[\0-\x08]")
 
 
@@ -28,7 +28,7 @@ def mutate(data, most_bytes, seed):
     use, parts = data[:1] or b"-", data[1:].split(SEPARATOR)
     if random.random() < 0.7:
         use = random.choice([*USES]) if random.random() < 0.4 else b"-"
-    for _ in range(random.choice([1, 1, 2, 4])):
+    for _ in range(random.choice([1, 1, 1, 3])):
         (place,) = random.choices(range(len(parts)), [1 + len(part) ** 0.5 for part in parts])
         if len(parts) > 2 and random.random() < 0.05:
             parts[place : place + 2] = parts[place : place + 2] * random.choice([0, 2]) or [b""]
@@ -38,9 +38,11 @@ def mutate(data, most_bytes, seed):
 
 
 def _mutated(part):
-    if not part or random.random() < 0.25:
+    if not part or random.random() < 0.15:
         return atheris.Mutate(part, len(part) + 64)
-    if random.random() < 0.03:  # It shows what recurses, or takes a time that is squared.
+    if random.random() < 0.05:
+        return part[: random.randrange(len(part))]
+    if random.random() < 0.02:  # It shows what recurses, or takes a time that is squared.
         at = random.randrange(len(part))
         return part[:at] + part[at : at + random.choice([1, 2, 3, 8])] * 3000 + part[at:]
     if not _NOT_TEXT.search(part):

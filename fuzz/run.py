@@ -132,6 +132,7 @@ def _be_child(target, folder, seconds, log):
             "timeout": WALL_SECONDS,
             "malloc_limit_mb": ALLOCATION_MB,
             "rss_limit_mb": MEMORY_MB,
+            "mutate_depth": 2,
             "max_len": INPUT_BYTES,
             "artifact_prefix": f"{faults}/",
             "report_slow_units": WALL_SECONDS,

@@ -1,6 +1,7 @@
 """Writes each target's first inputs: our test files, and what our writers and the probe make."""
 
 import gzip
+import itertools
 import json
 import os
 import shutil
@@ -234,8 +235,8 @@ def _oneprof():
 
 
 def _exchange():
-    for name in ("chrome", "perfetto"):
-        yield name, _converted(name).read_bytes()
+    for name, tables in itertools.product(("chrome", "perfetto"), _FEW_TABLES[:3]):
+        yield name, _converted(name, _write_scene(tables)).read_bytes()
     for data in map(gzip.decompress, _read(DATA / "chrome", "*.json.gz")):
         yield "chrome", data[:2500]
         yield "chrome", b'{"traceEvents":[' + data[len(data) // 2 :][:2000] + data[-500:]
