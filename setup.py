@@ -55,7 +55,12 @@ setup(
             loops,
             build_dir="build/cython",
             include_path=["src"],
-            compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
+            compiler_directives={
+                "language_level": 3,
+                "cdivision": True,
+                "auto_pickle": False,
+                "freethreading_compatible": True,
+            },
         ),
     ],
     options={"build_ext": {"parallel": os.cpu_count()}},

@@ -47,13 +47,16 @@ def test_a_sort_that_cannot_spill_says_where(monkeypatch):
 
 CTRL_C = """
 import os, signal, threading
-from tracereel._model import database
+import tracereel
 
+with tracereel.Writer("t.reel") as writer:
+    writer.zone("main", "f", 0, 1)
+trace = tracereel.open("t.reel")
+trace.sql("select 1")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
-    with database.connect({}) as connection:
-        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
-        connection.sql("select sum(range) from range(1e15::int8)").fetchall()
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    trace.sql("select sum(range) from range(1e15::int8)")
 except KeyboardInterrupt:
     print("interrupted")
 """

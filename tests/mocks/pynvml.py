@@ -1,7 +1,12 @@
-"""Stands in for NVIDIA's bindings: two devices, of which the second reports no load."""
+"""Stands in for NVIDIA's bindings: device 0 is ordinary, and device 1 is in MIG mode.
+
+With BAD_DEVICES set, two come before them: one that is not ours, and one that has failed.
+"""
 
 import os
 from types import SimpleNamespace
+
+BAD = 2 if os.environ.get("BAD_DEVICES") else 0
 
 
 class NVMLError(Exception):
@@ -18,11 +23,17 @@ def nvmlInit():
 
 
 def nvmlDeviceGetCount():
-    return 2
+    return BAD + 2
 
 
 def nvmlDeviceGetHandleByIndex(index):
-    return index
+    if index < BAD:
+        raise (
+            NVMLError("GPU is lost")
+            if index
+            else NVMLError_NoPermission("Insufficient Permissions")
+        )
+    return index - BAD
 
 
 def nvmlDeviceGetName(device):
@@ -36,7 +47,9 @@ def nvmlDeviceGetUtilizationRates(device):
 
 
 def nvmlDeviceGetMemoryInfo(device):
-    return SimpleNamespace(used=(device + 1) << 30)
+    if device:
+        raise NVMLError_NoPermission("Insufficient Permissions")
+    return SimpleNamespace(used=1 << 30)
 
 
 def nvmlDeviceGetPowerUsage(device):

@@ -103,7 +103,8 @@ def test_terminated_and_killed_children_keep_their_events():
     hanging = zones_named(trace, "hang")
     assert [zone["finished"] for zone in hanging] == [False] * 3
     assert all(end_of(zone) < end_of(after) for zone in hanging)
-    assert cli("info", OUTPUT).stdout.count(" hang ") == 3
+    info = cli("info", OUTPUT).stdout
+    assert (info.count(" hang "), info.count("and 1 more with this stack")) == (2, 1)
 
 
 @pytest.mark.parametrize("in_code", [False, True])

@@ -1,11 +1,28 @@
 """Context switches and metrics."""
 
 import errno
+import mmap
 import os
+import sys
+import time
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
-from support import OUTPUT, cli, counts, program, record, record_in_code, run_recorded, whole_trace
+from support import (
+    OUTPUT,
+    cli,
+    counts,
+    end_of,
+    program,
+    record,
+    record_in_code,
+    run_recorded,
+    start,
+    whole_trace,
+)
 
 from tracereel._collector import _perf, switches
 
@@ -49,6 +66,33 @@ def test_forgotten_waiting_does_not_become_work():
     code = "import time\ndef nap():\n    for _ in range(150): time.sleep(0.01)\nnap()"
     (nap,) = record("--switches", "--last", "300ms", "-c", code).stats(match="^nap$").to_pylist()
     assert nap["on_cpu_ns"] < nap["off_cpu_ns"] < nap["total_ns"] * 0.7
+
+
+@pytest.mark.skipif(not perf_is_allowed(), reason="this machine denies perf_event_open")
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_full_ring_is_a_loss_and_makes_up_no_wait(goes_on, monkeypatch, request):
+    """The kernel tells of a loss only with its next record, of which there may be none."""
+    monkeypatch.setattr(switches, "_RING_BYTES", mmap.PAGESIZE)
+    tables = Mock()
+    request.addfinalizer(partial(os.sched_setaffinity, 0, os.sched_getaffinity(0)))
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    sampler = switches.Switches(tables, None)
+    request.addfinalizer(sampler.close)
+    naps = f"for _ in range({mmap.PAGESIZE // 4}): time.sleep(1e-5)"
+    child, _ = start(sys.executable, "-c", f"import time\n{naps}\nprint(flush=True); input()")
+    thread = SimpleNamespace(track={"id": 0, "tid": child.pid})
+    processes = [SimpleNamespace(start_ns=0, recent_threads=lambda: {1: thread})]
+    awake_ns = time.monotonic_ns()
+    if goes_on:
+        sampler.sample(processes, awake_ns, is_last=False)
+    child.communicate("\n")
+    sampler.sample(processes, time.monotonic_ns(), is_last=True)
+    _, start_ns, end_ns, count, _ = tables.add_loss.call_args_list[0].args
+    assert start_ns < awake_ns < end_ns
+    assert count > mmap.PAGESIZE // 8 if goes_on else count is None
+    waits = [call.kwargs for call in tables.add.call_args_list]
+    assert waits
+    assert not [w for w in waits if w["start_ns"] < end_ns and start_ns < end_of(w)]
 
 
 def test_the_rest_is_recorded_where_switches_are_denied(monkeypatch):
@@ -101,9 +145,16 @@ def test_gpus_through_a_mock_of_nvml(monkeypatch):
         ("GPU 0: Mock", "gpu_load", 40, "%"),
         ("GPU 0: Mock", "gpu_memory", 2**30, "bytes"),
         ("GPU 0: Mock", "gpu_power", 71.5, "W"),
-        ("GPU 1: Mock", "gpu_memory", 2**31, "bytes"),
         ("GPU 1: Mock", "gpu_power", 71.5, "W"),
     ]
     monkeypatch.setenv("NO_DRIVER", "1")
     assert "no GPU is sampled" in run_recorded("--metrics", "-c", "pass").stderr
     whole_trace()
+
+
+def test_a_failed_gpu_does_not_hide_the_others(monkeypatch):
+    monkeypatch.setenv("BAD_DEVICES", "1")
+    (line,) = run_recorded("--metrics", "-c", "pass").stderr.splitlines()
+    assert "GPU 1 is not sampled: GPU is lost" in line
+    names = {track["name"] for track in whole_trace().tracks.to_pylist() if track["kind"] == "gpu"}
+    assert names == {"GPU 2: Mock", "GPU 3: Mock"}

@@ -12,6 +12,7 @@ from support import (
     counts_by,
     end_of,
     program,
+    python,
     record,
     record_in_code,
     run_recorded,
@@ -119,3 +120,21 @@ def test_a_zone_whose_end_was_dropped_ends_with_its_task():
     (life,), (zone,) = zones_named(trace, "job"), zones_named(trace, "waiting")
     assert (life["finished"], zone["finished"]) == (True, False)
     assert end_of(zone) == end_of(life)
+
+
+def test_a_recording_stops_while_the_probe_asks_a_task():
+    """The probe runs the program's code there, and so another thread could do the same."""
+    code = """if True:
+        import asyncio, tracereel
+        class Task(asyncio.Task):
+            def get_coro(self):
+                tracereel.stop()
+                return super().get_coro()
+        async def inner(): pass
+        async def main(): await Task(inner())
+        tracereel.start("run.reel", tasks=True)
+        asyncio.run(main())
+        assert tracereel.stop() is None
+    """
+    python("-c", code)
+    whole_trace()

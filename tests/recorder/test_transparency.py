@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from support import (
+    OUTPUT,
     PROGRAMS,
     counts,
     program,
@@ -13,8 +14,11 @@ from support import (
     run_recorded,
     start,
     start_recorded,
+    warnings_said,
     whole_trace,
 )
+
+import tracereel
 
 FAILS = "def f(): raise ValueError('no')\nf()"
 
@@ -93,3 +97,13 @@ def test_the_api_adds_no_child_thread_or_heavy_import():
     assert result.stderr.splitlines()[-1].startswith("ChildProcessError")
     assert "1 True\n['0', '1', '2', '3']\n" in result.stdout
     assert result.stdout.endswith("set()\n")
+
+
+def test_sub_interpreters_run_undisturbed_and_are_said_to_be_missing():
+    result = run_recorded(program("sub_interpreters"))
+    assert result.stdout == "inside\n" * 2
+    assert all("ran a sub-interpreter" in line for line in result.stderr.splitlines())
+    with warnings_said():
+        trace = tracereel.open(OUTPUT)
+        assert counts(trace)["after"] == 1
+    assert "ran a sub-interpreter" in trace.losses["reason"][0].as_py()

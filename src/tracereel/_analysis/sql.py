@@ -11,7 +11,7 @@ import pyarrow as pa
 from tracereel._analysis.public_tables import public_batches, zone_namer
 from tracereel._errors import UsageError
 from tracereel._model.arrays import BatchStream
-from tracereel._model.database import connect
+from tracereel._model.database import connect, interruptibly
 from tracereel._model.joined import Joined
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.source import Source
@@ -73,8 +73,11 @@ def _typed_events(source: Source, name: str) -> Iterator[pa.RecordBatch]:
 
 
 def query_table(source: Source, query: str, parameters: Any = None) -> pa.Table:
-    with run_query(source, query, parameters) as reader:
-        table = reader.read_all()
+    def read() -> pa.Table:
+        with run_query(source, query, parameters) as reader:
+            return reader.read_all()
+
+    table = interruptibly(read)
     # DuckDB sums integers in 128 bits, which Arrow can only carry as decimals.
     for index, field in enumerate(table.schema):
         if field.type == pa.decimal128(38, 0):

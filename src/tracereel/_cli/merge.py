@@ -5,8 +5,9 @@ from typing import Any
 
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
-from tracereel._cli.reading import allow_many_open_files, reading
+from tracereel._cli.reading import reading
 from tracereel._cli.terminal import say_written
+from tracereel._model.files import allow_many_open_files
 
 ARGUMENTS = (
     options.TRACES,

@@ -5,12 +5,13 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tracereel._cli.terminal import counted, duration, say
 from tracereel._errors import TraceWarning
 from tracereel._model import progress
+from tracereel._model.files import allow_many_open_files
 
 if TYPE_CHECKING:
     from tracereel._analysis.many import Traces
@@ -54,14 +55,6 @@ def traces_of(
     allow_many_open_files()
     jobs, scheduler = workers.get("jobs"), workers.get("scheduler")
     return Traces(find_traces(words), strict, jobs, scheduler, options, mention_gaps)
-
-
-def allow_many_open_files() -> None:
-    import resource
-
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def mention_gaps(source: "Source") -> None:

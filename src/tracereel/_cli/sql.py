@@ -2,8 +2,6 @@
 
 import itertools
 import signal
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any
 
@@ -32,6 +30,7 @@ def sql(
 ) -> None:
     """Over several traces, each table has a column `trace`, and ids are kept apart."""
     from tracereel._analysis.ranking import check_top
+    from tracereel._model.database import interruptibly
 
     check_top(top)
     with ExitStack() as stack:
@@ -48,21 +47,14 @@ def sql(
         source = stack.enter_context(
             several._as_one() if several else reading(traces[0], strict, **how)
         )
-        _interruptibly(_print_result, source, query, top, output)
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            signal.signal(signal.SIGINT, _interrupt_once)
+        interruptibly(lambda: _print_result(source, query, top, output))
 
 
-def _interruptibly(function: Callable[..., None], *arguments: Any) -> None:
-    from tracereel._model.database import interrupt_all
-
-    with ThreadPoolExecutor(1) as worker:
-        printing = worker.submit(function, *arguments)
-        try:
-            printing.result()
-        except KeyboardInterrupt:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second one ends us at once.
-            while wait([printing], 0.05).not_done:
-                interrupt_all()
-            raise
+def _interrupt_once(number: int, frame: object) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second one ends us at once.
+    raise KeyboardInterrupt
 
 
 def _print_result(source: Any, query: str, top: int | None, output: str) -> None:

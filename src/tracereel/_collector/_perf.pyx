@@ -41,6 +41,11 @@ cdef extern from "<linux/perf_event.h>":
         uint16_t misc, size
 
 
+# Its header, then the pid and the tid, then the time.
+cdef enum:
+    SWITCH_BYTES = 24
+
+
 def open_event(int tid, int cpu, bint from_exec, uint32_t wake_bytes, *, bint idle=False):
     """An event that reports when a thread, or one that it starts, enters or leaves this CPU."""
     cdef perf_event_attr attr
@@ -60,12 +65,15 @@ def open_event(int tid, int cpu, bint from_exec, uint32_t wake_bytes, *, bint id
 
 
 def read_ring(ring, int cpu):
-    """Empty a ring. Returns its (time, tid, cpu, left, preempted), and how many were lost."""
+    """Empty a ring. Returns its (time, tid, cpu, left, preempted), how many were lost before
+    them, and whether it was full. The kernel counts a loss only when it next writes to that ring.
+    """
     cdef uint8_t *memory = <uint8_t *>items_of(ring, len(ring), 1)
     cdef perf_event_mmap_page *page = <perf_event_mmap_page *>memory
     cdef const uint8_t *data = memory + page.data_offset
     cdef uint64_t head = LOAD_ACQUIRE(page.data_head), tail = page.data_tail
     cdef uint64_t mask = page.data_size - 1, lost = 0
+    cdef uint64_t first = tail
     cdef perf_event_header header
     records = []
     # A record may wrap round the ring's end, but none of its 8-byte words does.
@@ -82,5 +90,7 @@ def read_ring(ring, int cpu):
         elif header.type == PERF_RECORD_LOST:
             lost += (<uint64_t *>(data + (tail + 16 & mask)))[0]
         tail += max(header.size, 8)
+        if tail >= head:  # It may fill up while it is read.
+            head = LOAD_ACQUIRE(page.data_head)
     STORE_RELEASE(page.data_tail, head)
-    return records, lost
+    return records, lost, head - first + SWITCH_BYTES >= page.data_size

@@ -12,8 +12,9 @@ from typing import Any
 import psutil
 
 from tracereel._collector.options import Options
-from tracereel._collector.recorder import CannotRecord, Recorder, allow_many_files
+from tracereel._collector.recorder import CannotRecord, Recorder
 from tracereel._errors import TraceError
+from tracereel._model.files import allow_many_open_files
 
 
 def main() -> None:
@@ -25,7 +26,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     path, command, pid = request.pop("path"), request.pop("command"), request.pop("pid")
     session_name = request.pop("session")
-    allow_many_files()
+    allow_many_open_files()
     reply: dict[str, Any] = {"path": path, "folder": None, "error": None, "warnings": []}
     program = _Watch(pid)
     recorder = None

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from tracereel._collector.recorder import Recorder, allow_many_files
+from tracereel._collector.recorder import Recorder
 from tracereel._collector.relay import SignalRelay
 from tracereel._errors import FileError
+from tracereel._model.files import allow_many_open_files
 from tracereel._probe.environment import pass_on
 
 # Python ignores these for itself, and a program would inherit that.
@@ -65,7 +66,7 @@ def record_program(
     except OSError as error:
         recorder.discard()
         raise FileError(f"{command[0]}: cannot run it: {error.strerror}") from error
-    allow_many_files()
+    allow_many_open_files()  # Two for each process. The program must not inherit this.
     recorder.collector.main_pid = program.pid
     ending: dict[str, Any] = {}
 

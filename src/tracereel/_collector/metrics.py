@@ -96,7 +96,8 @@ class _DeviceMeter:
     def read(self) -> Readings:
         nvml, device = self._nvml, self._device
         readings: Readings = []
-        # A device may support only some of these: in MIG mode it reports no load.
+        # A device may support only some of these: in MIG mode it reports no load, and its memory
+        # only to a privileged user.
         with suppress(nvml.NVMLError):
             readings.append(("gpu_load", nvml.nvmlDeviceGetUtilizationRates(device).gpu, "%"))
         with suppress(nvml.NVMLError):
@@ -111,12 +112,18 @@ def _find_devices(tables: Tables, warn: Callable[[str], None]) -> list[_DeviceMe
         import pynvml
     except ImportError:
         return []
-    devices = []
     try:
         pynvml.nvmlInit()
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            with suppress(pynvml.NVMLError_NoPermission):  # one that a container does not have
-                devices.append(_DeviceMeter(pynvml, index, tables))
+        count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         warn(f"no GPU is sampled: {error}; that needs NVIDIA's driver")
+        return []
+    devices = []
+    for index in range(count):
+        try:
+            devices.append(_DeviceMeter(pynvml, index, tables))
+        except pynvml.NVMLError_NoPermission:  # The count has those that a container does not.
+            continue
+        except pynvml.NVMLError as error:
+            warn(f"GPU {index} is not sampled: {error}")
     return devices

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import shlex
 import time
 from collections.abc import Callable, Sequence
@@ -263,10 +262,3 @@ class Recorder:
             "session": self.session.folder,
             "clock": [line.ticks, line.ns, line.slope],
         }
-
-
-def allow_many_files() -> None:
-    """A collector holds two descriptors for each process. Its program must not inherit this."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -8,6 +8,7 @@ import errno
 import fcntl
 import mmap
 import os
+import time
 from contextlib import ExitStack, suppress
 
 from tracereel._collector import _perf
@@ -19,6 +20,7 @@ _RING_BYTES = 512 << 10  # what a user may lock for each CPU by default
 _WAKE_BYTES = 32 << 10
 _SET_OUTPUT = 0x2405  # PERF_EVENT_IOC_SET_OUTPUT
 _PARANOIA = "/proc/sys/kernel/perf_event_paranoid"
+_TOO_FAST = "context switches came faster than they were read"
 
 
 class Switches:
@@ -32,6 +34,10 @@ class Switches:
         self._left: dict[int, tuple[int, int, bool]] = {}
         self._threads: dict[int, tuple[Row, int]] = {}
         self._drained_ns: int | None = None
+        # A gap is a stretch in which a CPU's ring was full.
+        self._uncounted_gaps: dict[int, tuple[int, int]] = {}
+        self._gaps_ahead: list[tuple[int, int]] = []
+        self._blind_until_ns = 0
         with ExitStack() as self._resources:
             for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
                 self._follow(pid, cpu)
@@ -53,11 +59,15 @@ class Switches:
         # A thread that ended in the last round may have had switches that were held back.
         self._threads |= current
         for time_ns, tid, cpu, left, preempted in self._records_until(drained_ns):
-            if left:
-                self._left[tid] = time_ns, cpu, preempted
-            elif tid in self._left:
+            self._pass_gaps(time_ns)
+            if not left and tid in self._left:
                 self._store(tid, time_ns)
+            elif left and time_ns >= self._blind_until_ns:
+                self._left[tid] = time_ns, cpu, preempted
         if is_last:
+            self._pass_gaps(drained_ns)
+            while self._uncounted_gaps:
+                self._tables.add_loss(None, *self._uncounted_gaps.popitem()[1], None, _TOO_FAST)
             for tid in [tid for tid in self._left if tid in current]:
                 self._store(tid, drained_ns)
         self._threads, self._drained_ns = current, drained_ns
@@ -85,16 +95,27 @@ class Switches:
         """In order. Later ones wait: another CPU's ring may yet get one that comes before them."""
         records = self._early
         for cpu, ring in self._rings.items():
-            found, lost = _perf.read_ring(ring, cpu)
+            found, lost, was_full = _perf.read_ring(ring, cpu)
             records += found
             if lost:
-                self._left.clear()
-                reason = "context switches came faster than they were read"
-                self._tables.add_loss(None, self._drained_ns, time_ns, lost, reason)
+                gap = self._uncounted_gaps.pop(cpu, None)
+                if not gap:  # It filled up in the instant before it was emptied.
+                    gap = self._drained_ns or 0, time_ns
+                    bisect.insort(self._gaps_ahead, gap)
+                self._tables.add_loss(None, gap[0] or None, gap[1], lost, _TOO_FAST)
+            if was_full:
+                self._uncounted_gaps[cpu] = found[-1][0], time.monotonic_ns()
+                bisect.insort(self._gaps_ahead, self._uncounted_gaps[cpu])
         records.sort()
         count = bisect.bisect(records, (time_ns,))
         self._early = records[count:]
         return records[:count]
+
+    def _pass_gaps(self, time_ns: int) -> None:
+        """In a gap, any thread may have run unseen on that CPU."""
+        while self._gaps_ahead and self._gaps_ahead[0][0] < time_ns:
+            self._blind_until_ns = max(self._blind_until_ns, self._gaps_ahead.pop(0)[1])
+            self._left.clear()
 
     def _store(self, tid: int, end_ns: int) -> None:
         start_ns, cpu, preempted = self._left.pop(tid)

@@ -1,9 +1,10 @@
 """`pytest --tracereel FILE`. Every run of pytest loads this module, so it does little."""
 
+import sys
+
 import pytest
 
 import tracereel
-from tracereel._probe.recording import start_enclosing
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,8 +22,11 @@ def pytest_configure(config: pytest.Config) -> None:
     path = config.getoption("tracereel")
     if not path:
         return
+    if sys.platform != "linux":
+        raise pytest.UsageError("--tracereel: recording needs Linux")
     from tracereel._cli.record_options import parse_line
     from tracereel._integrations.pytest_zones import Summary, Zones
+    from tracereel._probe.recording import start_enclosing
 
     config.pluginmanager.register(Zones())
     if hasattr(config, "workerinput"):  # An xdist worker is recorded as a child.

@@ -1,9 +1,10 @@
 """A DuckDB connection, set up the same way for sorting and for users' queries."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from tracereel._errors import TraceError
 from tracereel._model.parallel import core_count, is_on_one_core
@@ -13,6 +14,7 @@ _WORKING_MB = 256
 # With less, DuckDB runs out of memory where it could spill.
 _MB_PER_THREAD = 125
 _connections: set[Any] = set()
+_Result = TypeVar("_Result")
 
 
 @contextmanager
@@ -82,7 +84,16 @@ def _interruptible(database: Any) -> Iterator[None]:
         database.interrupt()  # Closing would wait for a query that was abandoned.
 
 
-def interrupt_all() -> None:
-    """From another thread. While DuckDB streams a result, it does not look for Ctrl-C itself."""
-    for database in list(_connections):
-        database.interrupt()
+def interruptibly(work: Callable[[], _Result]) -> _Result:
+    """DuckDB does not look for Ctrl-C while it streams or does a task, so another thread waits."""
+    if is_on_one_core():
+        return work()
+    with ThreadPoolExecutor(1, "tracereel-query") as worker:
+        outcome = worker.submit(work)
+        try:
+            return outcome.result()
+        except KeyboardInterrupt:
+            while wait([outcome], 0.05).not_done:
+                for database in list(_connections):
+                    database.interrupt()
+            raise

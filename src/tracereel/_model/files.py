@@ -3,6 +3,7 @@
 import fcntl
 import mmap
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -44,6 +45,12 @@ def is_locked(descriptor: int) -> bool:
         return isinstance(error, BlockingIOError)
     fcntl.flock(descriptor, fcntl.LOCK_UN)
     return False
+
+
+def allow_many_open_files() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def size_on_disk(path: str) -> int:

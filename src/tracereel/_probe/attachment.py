@@ -22,7 +22,8 @@ def attach_at_start_up() -> None:
     """Both `boot/sitecustomize.py` and `boot/tracereel.pth` call this."""
     global _has_started_up
     folder = os.environ.get(environment.SESSION_VARIABLE)
-    if folder and not _has_started_up:
+    # A sub-interpreter finds its process being recorded already.
+    if folder and not _has_started_up and not _native.is_recording():
         _has_started_up = True
         attach(folder, at_start_up=True)
 

@@ -28,12 +28,16 @@ def map_pool(
     name = new_name()
     # Shared memory is 64 MB in Docker, and the program needs some of it too.
     is_spare = not _has_room(folder) and _has_room(spare_folder)
-    path = f"{spare_folder}/{SPARE_PREFIX}{name}{POOL_SUFFIX}" if is_spare else f"{folder}/{name}"
+    path = entry = f"{folder}/{name}"
+    if is_spare:
+        # The link comes first: the collector finds the pool by it, however soon we are killed.
+        path = f"{spare_folder}/{SPARE_PREFIX}{name}{POOL_SUFFIX}"
+        os.symlink(path, entry)
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         size = _reserve(fd, _SMALLEST_POOL_BYTES if is_idle else POOL_BYTES)
         _native.attach(fd, size, os.fsencode(folder), _OWN_PREFIX, at_start_up, is_idle, **settings)
-        (os.symlink if is_spare else os.rename)(path, f"{folder}/{name}{POOL_SUFFIX}")
+        os.rename(entry, entry + POOL_SUFFIX)
     except OSError:
         _native.detach()
         os.unlink(path)

@@ -1,5 +1,6 @@
 """Recording from inside a program: `record`, `start`, `listen` and `stop`."""
 
+import _thread
 import atexit
 import marshal
 import os
@@ -47,10 +48,15 @@ class Recording:
 
     def stop(self) -> None:
         """End it, if it is running."""
-        if self is _current:
-            stop()
+        with _lock:
+            if self is _current:
+                stop()
 
     def _start(self) -> None:
+        with _lock:
+            self._start_alone()
+
+    def _start_alone(self) -> None:
         global _current
         if _current is not None and _current._pid == os.getpid():
             doing = f"recording to {_current.path}" if _current.path else "recording or listening"
@@ -131,6 +137,9 @@ class Recording:
 _current: Recording | None = None
 # A fork server outlasts a recording. Its children find the next one under the same name.
 _session_names: dict[int, str] = {}
+# Threads take turns to start and stop. In a child of `fork`, the holder may not exist.
+_lock = _thread.RLock()
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def record(
@@ -209,8 +218,9 @@ def start_enclosing(**options: "Any") -> "tuple[Recording, Callable[[], None]]":
 def stop() -> str | None:
     """Stop recording, wait until the file is whole, and return its path. None if not recording."""
     global _current
-    recording, _current = _current, None
-    if recording is None or recording._pid != os.getpid():
-        return None
-    recording._stop()
+    with _lock:
+        recording, _current = _current, None
+        if recording is None or recording._pid != os.getpid():
+            return None
+        recording._stop()
     return recording.path

@@ -9,7 +9,10 @@ typedef struct {
     bool is_hidden;
 } Builtin;
 
-static Builtin cache[CACHED_BUILTINS];
+static struct {
+    Builtin builtin;
+    BriefLock lock;
+} cache[CACHED_BUILTINS];
 
 static const PyMethodDef *method_of(PyObject *callable)
 {
@@ -55,6 +58,21 @@ static Builtin describe(PyObject *callable, const PyMethodDef *method)
     return builtin;
 }
 
+static inline Builtin look_up(PyObject *callable, const PyMethodDef *method)
+{
+    size_t place = ((uintptr_t)method * 0x9E3779B97F4A7C15u >> 40) % CACHED_BUILTINS;
+    brief_lock(&cache[place].lock);
+    Builtin builtin = cache[place].builtin;
+    brief_unlock(&cache[place].lock);
+    if (unlikely(builtin.method != method || builtin.epoch != probe.epoch || !(builtin.site || builtin.is_hidden))) {
+        builtin = describe(callable, method);
+        brief_lock(&cache[place].lock);
+        cache[place].builtin = builtin;
+        brief_unlock(&cache[place].lock);
+    }
+    return builtin;
+}
+
 bool record_builtin(Thread *thread, PyCodeObject *caller, PyObject *callable, bool is_return)
 {
     if (!probe.recording || probe.awaiting_main)
@@ -68,14 +86,12 @@ bool record_builtin(Thread *thread, PyCodeObject *caller, PyObject *callable, bo
     const PyMethodDef *method = method_of(callable);
     if (!method || tag_flags(tag) & TAG_HIDDEN)
         return !(tag_flags(tag) & TAG_HIDDEN);
-    Builtin *entry = &cache[((uintptr_t)method * 0x9E3779B97F4A7C15u >> 40) % CACHED_BUILTINS];
-    if (entry->method != method || entry->epoch != probe.epoch || !(entry->site || entry->is_hidden))
-        *entry = describe(callable, method);
-    if (entry->is_hidden)
+    Builtin builtin = look_up(callable, method);
+    if (builtin.is_hidden)
         return true;
     if (is_return)
-        leave_call(thread, entry->site);
+        leave_call(thread, builtin.site);
     else if (enter_call(thread))
-        put_call(thread, entry->site);
+        put_call(thread, builtin.site);
     return true;
 }

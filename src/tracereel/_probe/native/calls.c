@@ -75,8 +75,11 @@ void record_call_slowly(Thread *thread, PyCodeObject *code, PyObject *globals)
         update_gate();
     }
     uint32_t flags = probe.awaiting_main ? TAG_HIDDEN : tag_flags(code_classify(code, globals));
-    if (flags & TAG_RUNS_TASK && !probe.paused)
+    if (flags & TAG_RUNS_TASK && !probe.paused) {
         current_task(thread);
+        if (!tag_is_current(code_tag(code))) /* Meanwhile, another thread began a new recording. */
+            flags = TAG_HIDDEN;
+    }
     if (!(flags & TAG_HIDDEN) && enter_call(thread))
         put_call(thread, code_site(code));
     error_restore(saved);

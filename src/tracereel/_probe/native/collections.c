@@ -1,4 +1,7 @@
-/* Garbage collections as zones. In Python, this callback could swallow a Ctrl-C. */
+/* Garbage collections as zones. In Python, this callback could swallow a Ctrl-C.
+ *
+ * Even without the GIL there is one collection at a time, whose thread runs the callbacks.
+ */
 #include "probe.h"
 
 #define GENERATIONS 3
@@ -33,8 +36,8 @@ static void begin_collection(Thread *thread, uint32_t site)
 
 static void end_collection(Thread *thread, uint32_t site, PyObject *info)
 {
-    note_send(note_pack("siOO", "collected", (int64_t)TOKEN, PyDict_GetItemString(info, "collected"),
-                        PyDict_GetItemString(info, "uncollectable")));
+    note_send(thread, note_pack("siOO", "collected", (int64_t)TOKEN, PyDict_GetItemString(info, "collected"),
+                                PyDict_GetItemString(info, "uncollectable")));
     thread_end_zone(thread, site, TOKEN);
 }
 
@@ -46,10 +49,10 @@ static PyObject *on_collection(PyObject *module, PyObject *args)
     PyObject *number = PyDict_GetItemString(info, "generation");
     long generation = number ? PyLong_AsLong(number) : -1;
     PyErr_Clear();
+    ENTER(thread);
     bool was_open = open_epoch == probe.epoch;
     open_epoch = 0;
-    Thread *thread = probe.recording && !probe.awaiting_main ? this_thread() : NULL;
-    if (!thread || generation < 0 || generation >= GENERATIONS)
+    if (!thread || !probe.recording || probe.awaiting_main || generation < 0 || generation >= GENERATIONS)
         Py_RETURN_NONE;
     if (PyUnicode_CompareWithASCIIString(phase, "start")) {
         if (was_open)

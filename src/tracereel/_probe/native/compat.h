@@ -21,14 +21,54 @@ _Static_assert(sizeof(void *) == 8, "tracereel needs a 64-bit platform");
 #include <internal/pycore_frame.h>
 #endif
 
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_IsFinalizing _Py_IsFinalizing
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+#endif
+
+/* Each of these three gives a new reference, or NULL and no error. Without the GIL, another thread
+ * could free a borrowed one. The container may be NULL, or not be a dict. */
+
+static inline PyObject *dict_get(PyObject *dict, PyObject *key)
+{
+    if (!dict || !key || !PyDict_Check(dict))
+        return NULL;
+#if PY_VERSION_HEX >= 0x030D0000
+    PyObject *value;
+    if (PyDict_GetItemRef(dict, key, &value) < 0)
+        PyErr_Clear();
+    return value;
+#else
+    return Py_XNewRef(PyDict_GetItem(dict, key));
+#endif
+}
+
+static inline PyObject *dict_get_named(PyObject *dict, const char *name)
+{
+    PyObject *key = PyUnicode_FromString(name), *value = dict_get(dict, key);
+    if (!key)
+        PyErr_Clear();
+    Py_XDECREF(key);
+    return value;
+}
+
+static inline PyObject *imported(const char *name) { return dict_get_named(PySys_GetObject("modules"), name); }
+
 /* PyUnstable_Code_GetExtra, without its call and its checks. */
 static inline uint64_t code_extra(PyCodeObject *code, Py_ssize_t index)
 {
     struct {
         Py_ssize_t size;
         uintptr_t values[];
-    } *extra = code->co_extra;
+    } *extra;
+#ifdef Py_GIL_DISABLED
+    extra = __atomic_load_n(&code->co_extra, __ATOMIC_ACQUIRE);
+    return extra && index < extra->size ? __atomic_load_n(&extra->values[index], __ATOMIC_ACQUIRE) : 0;
+#else
+    extra = code->co_extra;
     return extra && index < extra->size ? extra->values[index] : 0;
+#endif
 }
 
 /* A new reference to the running Python code, or NULL. Unlike PyEval_GetFrame, it does not

@@ -58,7 +58,7 @@ static bool start_profiling(void)
 
 static int profile_hook(PyObject *unused, PyFrameObject *frame, int what, PyObject *argument)
 {
-    Thread *thread = this_thread();
+    ENTER(thread);
     if (!thread)
         return 0;
     /* Even once profiling is over: the call may have passed the evaluator before that. */
@@ -102,7 +102,7 @@ static inline bool past_guard(Thread *thread)
 }
 
 static __attribute__((noinline)) PyObject *
-evaluate_aside(PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
+evaluate_aside(Thread *thread, PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
 {
     uint64_t start = now();
     set_evaluator(_PyEval_EvalFrameDefault);
@@ -113,9 +113,10 @@ evaluate_aside(PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
         set_evaluator(evaluate);
     }
     if (!complete) {
+        follow_greenlets(thread);
         SavedError saved = error_save();
-        note_send(note_pack("sis", "unrecorded", (int64_t)start,
-                            "deep recursion while another profiler held the profile hook"));
+        note_send(thread, note_pack("sis", "unrecorded", (int64_t)start,
+                                    "deep recursion while another profiler held the profile hook"));
         error_restore(saved);
     }
     return result;
@@ -124,7 +125,7 @@ evaluate_aside(PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
 static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
 {
     PyCodeObject *code = frame->f_code;
-    Thread *thread = this_thread();
+    ENTER(thread);
     bool makes_generator = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)
                            && frame->owner != FRAME_OWNED_BY_GENERATOR;
     if (unlikely(makes_generator || !thread))
@@ -134,7 +135,7 @@ static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int 
             measure_stack(thread);
         /* Under another tool's evaluator, which calls this one, stepping aside saves nothing. */
         if (past_guard(thread) && installed_evaluator() == evaluate)
-            return evaluate_aside(state, frame, throwing);
+            return evaluate_aside(thread, state, frame, throwing);
     }
     if (unlikely(state->c_profilefunc == profile_hook || tag_is_idle(code_tag(code))))
         return _PyEval_EvalFrameDefault(state, frame, throwing);

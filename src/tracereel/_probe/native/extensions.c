@@ -1,7 +1,7 @@
 /* The other end of tracereel.h. Nothing here needs the GIL, and nothing may touch Python.
  *
- * A thread holds its `is_busy` while it writes, which keeps others from sealing its chunk or
- * unmapping the pool. Python's own events have the GIL for that.
+ * A thread holds its own lock while it writes, which keeps others from sealing its chunk or
+ * unmapping the pool. Python's own events have the GIL for that, if there is one.
  */
 #include "probe.h"
 
@@ -44,9 +44,10 @@ static inline Thread *enter(void)
     Thread *thread = likely(own_thread) ? own_thread : thread_create(false);
     if (unlikely(!thread))
         return NULL;
-    thread_hold(thread);
-    if (unlikely(!LOAD_ACQUIRE(probe.recording))) {
-        thread_release(thread);
+    if (!FREE_THREADED || !thread->depth++) /* Else a finalizer that the probe set off has come here. */
+        thread_hold(thread, HELD_BRIEFLY);
+    if (unlikely(!probe.recording)) {
+        thread_release_own(thread);
         return NULL;
     }
     if (unlikely(thread->native.epoch != probe.epoch))
@@ -98,7 +99,7 @@ static uint64_t begin_scope(tracereel_site *site)
     if (unlikely(!thread))
         return 0;
     uint64_t zone = begin_in(thread, site);
-    thread_release(thread);
+    thread_release_own(thread);
     return zone;
 }
 
@@ -108,7 +109,7 @@ static void end_scope(uint64_t zone)
     if (unlikely(!thread))
         return;
     end_in(thread, zone);
-    thread_release(thread);
+    thread_release_own(thread);
 }
 
 static __attribute__((noinline)) void grow(NativeZones *zones)
@@ -133,7 +134,7 @@ static void begin_span(tracereel_site *site)
     else
         thread_drop(thread, 1);
     zones->depth += !probe.is_idle;
-    thread_release(thread);
+    thread_release_own(thread);
 }
 
 static void end_span(void)
@@ -145,7 +146,7 @@ static void end_span(void)
     /* At depth 0, it began before the recording did. */
     if (likely(zones->depth && --zones->depth < zones->capacity))
         end_in(thread, zones->open[zones->depth]);
-    thread_release(thread);
+    thread_release_own(thread);
 }
 
 #define SEND(...)                                                                                  \
@@ -154,7 +155,7 @@ static void end_span(void)
         return;                                                                                    \
     if (taking_marks() && !(thread_make_room(thread) && note_write_plain(&thread->stream, __VA_ARGS__))) \
         thread_drop(thread, 1);                                                                    \
-    thread_release(thread)
+    thread_release_own(thread)
 
 static const char *or_empty(const char *text) { return text ? text : ""; }
 
@@ -170,7 +171,7 @@ static void name_thread(const char *name)
     thread_keep_name(thread, name);
     if (thread->given_name && enter()) {
         send_name(thread);
-        thread_release(thread);
+        thread_release_own(thread);
     }
 }
 

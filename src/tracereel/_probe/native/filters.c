@@ -27,7 +27,7 @@ static const char *text_of(PyObject *text)
 /* The main module also answers to the name under which it would be imported. */
 static bool matches_main(PyObject *filter, PyObject *globals, const char *path)
 {
-    PyObject *spec = PyDict_GetItemString(globals, "__spec__");
+    PyObject *spec = dict_get_named(globals, "__spec__");
     PyObject *name = spec ? PyObject_GetAttrString(spec, "name") : NULL;
     const char *file = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     char stem[NAME_MAX + 1];
@@ -36,18 +36,20 @@ static bool matches_main(PyObject *filter, PyObject *globals, const char *path)
     bool found = matches(filter, MODULES, "__main__")
                  || matches(filter, MODULES, imported_as ? imported_as : stem);
     Py_XDECREF(name);
+    Py_XDECREF(spec);
     return found;
 }
 
 static bool matches_code(PyObject *filter, PyObject *globals, const char *path, const char *real_path)
 {
-    bool has_globals = globals && PyDict_Check(globals);
-    const char *module = has_globals ? text_of(PyDict_GetItemString(globals, "__name__")) : NULL;
     if (matches(filter, PATHS, path) || matches(filter, PATHS, real_path))
         return true;
-    if (module && (!strcmp(module, "__main__") || !strcmp(module, "__mp_main__")))
-        return matches_main(filter, globals, path);
-    return matches(filter, MODULES, module);
+    PyObject *name = dict_get_named(globals, "__name__");
+    const char *module = text_of(name);
+    bool is_main = module && (!strcmp(module, "__main__") || !strcmp(module, "__mp_main__"));
+    bool found = is_main ? matches_main(filter, globals, path) : matches(filter, MODULES, module);
+    Py_XDECREF(name);
+    return found;
 }
 
 bool code_is_wanted(PyCodeObject *code, PyObject *globals)

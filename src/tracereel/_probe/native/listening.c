@@ -14,11 +14,11 @@ typedef struct {
     sem_t alarm;
     _Atomic bool must_stop;
     bool exists;
+    pid_t pid;
     PyObject *path, *callback;
 } Watcher;
 
-static Watcher *running;
-static pid_t running_in;
+static Watcher *_Atomic running;
 
 static void *watch_file(void *argument)
 {
@@ -43,24 +43,28 @@ static void *watch_file(void *argument)
 }
 
 /* It returns when a callback that has begun is over, unless that is the caller. */
+static void stop_watcher(Watcher *watcher)
+{
+    if (!watcher || watcher->pid != getpid())
+        return;
+    watcher->must_stop = true;
+    if (pthread_equal(watcher->thread, pthread_self())) {
+        pthread_detach(watcher->thread);
+        return;
+    }
+    sem_post(&watcher->alarm);
+    Py_BEGIN_ALLOW_THREADS
+    pthread_join(watcher->thread, NULL);
+    Py_END_ALLOW_THREADS
+    Py_DECREF(watcher->path);
+    Py_DECREF(watcher->callback);
+    free(watcher);
+}
+
 static PyObject *stop_watching(PyObject *module, PyObject *unused)
 {
-    while (running && running_in == getpid()) {
-        Watcher *watcher = running;
-        running = NULL;
-        watcher->must_stop = true;
-        if (pthread_equal(watcher->thread, pthread_self())) {
-            pthread_detach(watcher->thread);
-            break;
-        }
-        sem_post(&watcher->alarm);
-        Py_BEGIN_ALLOW_THREADS
-        pthread_join(watcher->thread, NULL);
-        Py_END_ALLOW_THREADS
-        Py_DECREF(watcher->path);
-        Py_DECREF(watcher->callback);
-        free(watcher);
-    }
+    while (running)
+        stop_watcher(atomic_exchange(&running, NULL));
     Py_RETURN_NONE;
 }
 
@@ -75,7 +79,7 @@ static PyObject *watch(PyObject *module, PyObject *args)
     Watcher *watcher = malloc(sizeof *watcher);
     if (!watcher)
         return PyErr_NoMemory();
-    *watcher = (Watcher){.exists = !probe.is_idle, .path = path, .callback = callback};
+    *watcher = (Watcher){.exists = !probe.is_idle, .pid = getpid(), .path = path, .callback = callback};
     sem_init(&watcher->alarm, 0, 0);
     /* The program's signals must go to its own threads. */
     sigset_t all, old;
@@ -90,8 +94,7 @@ static PyObject *watch(PyObject *module, PyObject *args)
     }
     Py_INCREF(path);
     Py_INCREF(callback);
-    running = watcher;
-    running_in = getpid();
+    stop_watcher(atomic_exchange(&running, watcher)); /* Another thread may have started one. */
     Py_RETURN_NONE;
 }
 
@@ -112,12 +115,16 @@ void time_marked_frame(PyObject *name)
 {
     static Py_hash_t timed_name;
     static uint64_t start;
+    static BriefLock lock;
     Py_hash_t hash = name ? PyUnicode_Type.tp_hash(name) : 0;
-    if (start && hash != timed_name)
-        return;
-    time_frame(FRAMES_BY_MARK, start);
-    timed_name = hash;
-    start = now();
+    ENTER(thread);
+    brief_lock(&lock);
+    if (thread && (!start || hash == timed_name)) {
+        time_frame(FRAMES_BY_MARK, start);
+        timed_name = hash;
+        start = now();
+    }
+    brief_unlock(&lock);
 }
 
 int listening_init(PyObject *module)

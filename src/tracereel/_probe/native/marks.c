@@ -14,6 +14,15 @@ PyObject *as_number(PyObject *value)
     return PyErr_Occurred() ? NULL : PyFloat_FromDouble(real);
 }
 
+static void send_mark(PyObject *note)
+{
+    ENTER(thread);
+    if (thread && taking_marks())
+        note_send(thread, note);
+    else
+        Py_XDECREF(note);
+}
+
 static PyObject *counter(PyObject *module, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"name", "value", "unit", NULL};
@@ -26,7 +35,7 @@ static PyObject *counter(PyObject *module, PyObject *args, PyObject *keywords)
     if (!number)
         return NULL;
     if (taking_marks())
-        note_send(note_pack("sOOO", "counter", name, number, unit));
+        send_mark(note_pack("sOOO", "counter", name, number, unit));
     Py_DECREF(number);
     Py_RETURN_NONE;
 }
@@ -43,7 +52,7 @@ static PyObject *message(PyObject *module, PyObject *args, PyObject *keywords)
     PyObject *text = PyObject_Str(subject);
     if (!text)
         return NULL;
-    note_send(note_pack("sOs", "message", text, level));
+    send_mark(note_pack("sOs", "message", text, level));
     Py_DECREF(text);
     Py_RETURN_NONE;
 }
@@ -54,7 +63,7 @@ static PyObject *note_log(PyObject *module, PyObject *args)
     if (!PyArg_UnpackTuple(args, "note_log", 6, 6, &text, &level, &logger, &file, &line, &error))
         return NULL;
     if (taking_marks())
-        note_send(note_pack("sOOOOOO", "log", text, level, logger, file, line, error));
+        send_mark(note_pack("sOOOOOO", "log", text, level, logger, file, line, error));
     Py_RETURN_NONE;
 }
 
@@ -67,7 +76,7 @@ static PyObject *frame(PyObject *module, PyObject *args, PyObject *keywords)
     if (probe.is_listening)
         time_marked_frame(name);
     if (taking_marks())
-        note_send(name ? note_pack("sO", "frame", name) : note_pack("ss", "frame", "frame"));
+        send_mark(name ? note_pack("sO", "frame", name) : note_pack("ss", "frame", "frame"));
     Py_RETURN_NONE;
 }
 
@@ -77,7 +86,7 @@ static PyObject *set_thread_name(PyObject *module, PyObject *args, PyObject *key
     PyObject *name;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "U:set_thread_name", names, &name))
         return NULL;
-    Thread *thread = this_thread();
+    ENTER(thread);
     if (thread && thread_set_name(thread, name) < 0)
         return NULL;
     Py_RETURN_NONE;
@@ -85,6 +94,7 @@ static PyObject *set_thread_name(PyObject *module, PyObject *args, PyObject *key
 
 static PyObject *pause_recording(PyObject *module, PyObject *unused)
 {
+    EXCLUDE_OTHERS();
     probe.pauses += !probe.paused;
     probe.paused = true;
     update_gate();
@@ -93,6 +103,7 @@ static PyObject *pause_recording(PyObject *module, PyObject *unused)
 
 static PyObject *resume_recording(PyObject *module, PyObject *unused)
 {
+    EXCLUDE_OTHERS();
     probe.paused = false;
     update_gate();
     Py_RETURN_NONE;

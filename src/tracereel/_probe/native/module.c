@@ -8,23 +8,26 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     static char *names[] = {"fd", "size", "folder", "own_prefix", "awaiting_main", "is_idle",
                             "is_listening", "use_cycles", "wait_when_full", "tracing_calls",
                             "c_calls", "tasks", "max_depth", "include", "exclude", NULL};
-    int fd, awaiting_main;
+    int fd, awaiting_main, is_idle, is_listening;
     Py_ssize_t size;
     const char *folder;
     PyObject *own_prefix, *include, *exclude;
+    EXCLUDE_OTHERS();
     if (probe.pool)
         return PyErr_Format(PyExc_RuntimeError, "the probe has a pool already");
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "inyUppppppppiOO", names, &fd, &size, &folder,
-                                     &own_prefix, &awaiting_main, &probe.is_idle, &probe.is_listening,
+                                     &own_prefix, &awaiting_main, &is_idle, &is_listening,
                                      &probe.use_cycles, &probe.wait_when_full, &probe.tracing_calls,
                                      &probe.c_calls, &probe.tasks, &probe.max_depth, &include, &exclude))
         return NULL;
     if (probe.code_slot < 0 && (probe.code_slot = PyUnstable_Eval_RequestCodeExtraIndex(NULL)) < 0)
         return PyErr_Format(PyExc_RuntimeError, "other tools have taken every slot on code objects");
-    probe.tracing_calls &= !probe.is_idle;
-    probe.tasks &= !probe.is_idle;
-    if (sites_begin() < 0 || tasks_begin() < 0)
-        return NULL;
+    probe.is_idle = is_idle;
+    probe.is_listening = is_listening;
+    probe.tracing_calls &= !is_idle;
+    probe.tasks &= !is_idle;
+    sites_begin();
+    tasks_begin();
     if (pool_attach(fd, (size_t)size) < 0)
         return PyErr_SetFromErrno(PyExc_OSError);
     snprintf(probe.folder, sizeof probe.folder, "%s", folder);
@@ -37,49 +40,59 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     threads_forget_calls();
     look_for_greenlets();
     probe.epoch += EPOCH_STEP;
-    STORE_RELEASE(probe.recording, true);
+    probe.recording = true;
     update_gate();
     Py_RETURN_NONE;
 }
 
-/* Sends what is still owed: names that changed, and the calling thread's gap. */
+/* Sends what is still owed: tasks that are done, names that changed, and the calling thread's gap. */
+static void send_what_is_owed(void)
+{
+    ENTER(thread);
+    if (!thread || !probe.recording)
+        return;
+    tasks_settle();
+    threads_refresh_names();
+    if (thread->gap_start)
+        thread_make_room(thread);
+}
+
 static void settle(int program_state)
 {
-    if (probe.recording) {
-        tasks_settle();
-        threads_refresh_names();
-        if (current_thread && current_thread->gap_start)
-            thread_make_room(current_thread);
-    }
+    send_what_is_owed();
+    EXCLUDE_OTHERS();
+    if (!probe.pool)
+        return;
     if (program_state == PROGRAM_STOPPED)
         threads_leave_pool();
     STORE_RELEASE(probe.pool->program_state, program_state);
     ring_collector();
+    if (program_state == PROGRAM_STOPPED)
+        pool_detach();
 }
 
 static PyObject *detach(PyObject *module, PyObject *unused)
 {
-    if (probe.pool)
-        settle(PROGRAM_STOPPED);
-    pool_detach();
+    settle(PROGRAM_STOPPED);
     Py_RETURN_NONE;
 }
 
 static PyObject *note_orderly_exit(PyObject *module, PyObject *unused)
 {
-    if (probe.pool)
-        settle(PROGRAM_EXITING);
+    settle(PROGRAM_EXITING);
     Py_RETURN_NONE;
 }
 
 static PyObject *ring(PyObject *module, PyObject *unused)
 {
+    ENTER(thread);
     return PyBool_FromLong(ring_collector());
 }
 
 static PyObject *is_recording(PyObject *module, PyObject *unused)
 {
-    return PyBool_FromLong(probe.recording && !LOAD_ACQUIRE(probe.pool->is_closed));
+    ENTER(thread);
+    return PyBool_FromLong(thread && probe.recording && !LOAD_ACQUIRE(probe.pool->is_closed));
 }
 
 static PyObject *describe_process(PyObject *module, PyObject *args)
@@ -87,15 +100,17 @@ static PyObject *describe_process(PyObject *module, PyObject *args)
     PyObject *name, *python, *hook;
     if (!PyArg_ParseTuple(args, "UUU", &name, &python, &hook))
         return NULL;
-    if (probe.recording)
+    ENTER(thread);
+    if (thread && probe.recording)
         note_define(note_pack("sOOO", "process", name, python, hook));
     Py_RETURN_NONE;
 }
 
 static PyObject *note_unrecorded(PyObject *module, PyObject *reason)
 {
-    if (probe.recording)
-        note_send(note_pack("siO", "unrecorded", (int64_t)probe.pool->start_ticks, reason));
+    ENTER(thread);
+    if (thread && probe.recording)
+        note_send(thread, note_pack("siO", "unrecorded", (int64_t)probe.pool->start_ticks, reason));
     Py_RETURN_NONE;
 }
 
@@ -119,12 +134,16 @@ PyMODINIT_FUNC PyInit__native(void)
         .m_methods = functions,
     };
     PyObject *module = PyModule_Create(&definition);
-    if (!module || hooks_init(module) < 0 || zone_init(module) < 0 || marks_init(module) < 0
-        || switching_init(module) < 0 || collections_init(module) < 0 || listening_init(module) < 0
+    if (!module || hooks_init(module) < 0 || zone_init(module) < 0 || spans_init(module) < 0
+        || marks_init(module) < 0 || switching_init(module) < 0 || collections_init(module) < 0
+        || listening_init(module) < 0 || sites_init() < 0 || tasks_init() < 0
         || PyModule_AddIntConstant(module, "POOL_HEADER_SIZE", POOL_HEADER_SIZE) < 0) {
         Py_XDECREF(module);
         return NULL;
     }
+#ifdef Py_GIL_DISABLED
+    PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
     threads_init();
     if (extensions_init() < 0)
         Py_CLEAR(module);

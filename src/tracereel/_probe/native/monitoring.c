@@ -14,16 +14,18 @@ typedef struct {
 
 static PyObject *disable; /* sys.monitoring.DISABLE */
 
-static inline Thread *thread_for(PyObject *const *args, size_t nargsf, Py_ssize_t wanted)
+static inline bool is_event(PyObject *const *args, size_t nargsf, Py_ssize_t wanted)
 {
-    return likely(PyVectorcall_NARGS(nargsf) >= wanted && PyCode_Check(args[0])) ? this_thread() : NULL;
+    return likely(PyVectorcall_NARGS(nargsf) >= wanted && PyCode_Check(args[0]));
 }
 
 /* Code that is left out is not reported again, by the events that allow it. */
 #define CALLBACK(name, record, may_disable)                                                       \
     static PyObject *name(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)  \
     {                                                                                             \
-        Thread *thread = thread_for(args, nargsf, 1);                                             \
+        if (!is_event(args, nargsf, 1))                                                           \
+            Py_RETURN_NONE;                                                                       \
+        ENTER(thread);                                                                            \
         if (unlikely(!thread))                                                                    \
             Py_RETURN_NONE;                                                                       \
         PyCodeObject *code = (PyCodeObject *)args[0];                                             \
@@ -52,7 +54,9 @@ static bool passes_starred_arguments(PyCodeObject *code, PyObject *offset)
 
 static PyObject *on_c_call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)
 {
-    Thread *thread = thread_for(args, nargsf, 3);
+    if (!is_event(args, nargsf, 3))
+        Py_RETURN_NONE;
+    ENTER(thread);
     if (!thread)
         Py_RETURN_NONE;
     PyCodeObject *code = (PyCodeObject *)args[0];
@@ -66,7 +70,9 @@ static PyObject *on_c_call(PyObject *self, PyObject *const *args, size_t nargsf,
 
 static PyObject *on_c_return(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)
 {
-    Thread *thread = thread_for(args, nargsf, 3);
+    if (!is_event(args, nargsf, 3))
+        Py_RETURN_NONE;
+    ENTER(thread);
     if (thread)
         record_builtin(thread, (PyCodeObject *)args[0], args[2], true);
     Py_RETURN_NONE;

@@ -158,35 +158,30 @@ bool note_write_plain(Stream *stream, const char *format, ...)
     return is_written;
 }
 
-/* Like the two below, this takes over the reference to `packed`, which may be NULL. */
 bool note_write(Stream *stream, PyObject *packed)
 {
-    bool is_written = packed && write_bytes(stream, PyBytes_AS_STRING(packed), (size_t)PyBytes_GET_SIZE(packed));
-    Py_XDECREF(packed);
-    return is_written;
+    return packed && write_bytes(stream, PyBytes_AS_STRING(packed), (size_t)PyBytes_GET_SIZE(packed));
 }
 
+/* Like the next, this takes over the reference to `packed`, which may be NULL. */
 bool note_define(PyObject *packed)
 {
+    if (!packed)
+        return false;
     definitions_lock();
     bool is_written = note_write(&probe.definitions, packed);
     definitions_unlock();
+    Py_DECREF(packed);
     return is_written;
 }
 
 /* Writes to the calling thread's stream, or counts the note as dropped. */
-void note_send(PyObject *packed)
+void note_send(Thread *thread, PyObject *packed)
 {
-    Thread *thread = this_thread();
-    if (!thread || !probe.recording) {
-        Py_XDECREF(packed);
-        return;
+    if (probe.recording) {
+        thread_look_for_name(thread);
+        if (!thread_make_room(thread) || !note_write(&thread->stream, packed))
+            thread_drop(thread, 1);
     }
-    thread_look_for_name(thread);
-    if (!thread_make_room(thread)) {
-        Py_XDECREF(packed);
-        thread_drop(thread, 1);
-    }
-    else if (!note_write(&thread->stream, packed))
-        thread_drop(thread, 1);
+    Py_XDECREF(packed);
 }

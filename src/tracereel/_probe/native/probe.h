@@ -1,4 +1,5 @@
-/* What the probe's files share. Everything runs under the GIL unless it says otherwise. */
+/* What the probe's files share. Everything runs under the GIL unless it says otherwise, or on a
+ * free-threaded build under what locks.h puts in its place. */
 #ifndef TRACEREEL_PROBE_H
 #define TRACEREEL_PROBE_H
 
@@ -6,10 +7,12 @@
 #include <Python.h>
 #include <limits.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 
 #include "compat.h"
+#include "locks.h"
 #include "pool.h"
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
@@ -58,11 +61,14 @@ typedef struct {
 #define NATIVE_TOKENS (1 << 16)
 #define FIRST_NATIVE_TOKEN ((1 << (31 - KIND_BITS)) - NATIVE_TOKENS)
 
+/* Only a thread that is inside the probe holds itself as Python, and only where there is no GIL. */
+enum { HELD_BY_NOBODY, HELD_BRIEFLY, HELD_BY_PYTHON };
+
 typedef struct Thread {
     Stream stream;
     Calls calls;
-    uint32_t epoch; /* the recording that `stream` belongs to */
-    int name_tries; /* how many more events look for the name that `threading` gave it */
+    _Atomic uint32_t epoch; /* the recording that `stream` belongs to */
+    int name_tries;         /* how many more events look for the name that `threading` gave it */
 
     uint64_t context_version; /* changes with each step of a task and each switch of greenlets */
     uintptr_t owner;          /* tells the thread's tasks and greenlets apart, without asking them */
@@ -75,13 +81,14 @@ typedef struct Thread {
     int32_t gap_level;             /* the lowest level that returned during the gap */
     int32_t gap_token;             /* the last zone that ended during the gap, or -1 */
 
-    bool is_busy; /* a lock on `stream`, for when the GIL is not held; see extensions.c */
+    uint8_t holder; /* a lock on `stream`, for when the GIL is not held; see extensions.c */
+    int depth;      /* on a free-threaded build, how many times over it holds that lock itself */
     bool runs_python, is_main;
     NativeZones native;
     uint64_t frame_start; /* of its outermost zone, if a client may ask for frame times */
 
     unsigned long ident;
-    Py_hash_t name_hash;
+    _Atomic Py_hash_t name_hash;
     char *given_name; /* not a Python object: it is freed without the GIL */
 
     uintptr_t stack_low, stack_guard; /* the frame evaluator leaves this much C stack alone */
@@ -93,15 +100,16 @@ typedef struct Thread {
 } Thread;
 
 typedef struct {
-    uint32_t open_gate; /* equals `epoch` while calls may take the fast path */
+    SHARED uint32_t open_gate; /* equals `epoch` while calls may take the fast path */
     int use_cycles;
     Py_ssize_t code_slot;
-    uint32_t epoch; /* tells this recording's cached site ids from earlier ones */
+    SHARED uint32_t epoch; /* tells this recording's cached site ids from earlier ones */
     int32_t max_depth;
     uint32_t pauses;
-    bool recording, paused, awaiting_main, has_greenlets;
-    int is_listening, is_idle; /* it records on a client's request; and there is none now */
-    uint32_t last_site;
+    _Atomic bool recording;
+    SHARED bool paused, awaiting_main, has_greenlets;
+    SHARED int is_listening, is_idle; /* it records on a client's request; and there is none now */
+    SHARED uint32_t last_site;
     int tracing_calls, c_calls, tasks, wait_when_full;
     bool sees_every_await; /* else a zone in a task cannot wait to see whether it spans one */
     PoolHeader *pool;
@@ -130,7 +138,7 @@ static inline void update_gate(void)
     extensions_update();
 }
 
-/* stream.c: chunks, waiting and dropping. A thread that holds its `is_busy` needs no GIL here. */
+/* stream.c: chunks, waiting and dropping. A thread that holds its own lock needs no GIL here. */
 
 int pool_attach(int fd, size_t size);
 void pool_detach(void);
@@ -180,7 +188,7 @@ static inline void thread_end_zone(Thread *thread, uint32_t site, int32_t token)
 PyObject *note_pack(const char *format, ...);
 bool note_write(Stream *stream, PyObject *packed);
 bool note_define(PyObject *packed);
-void note_send(PyObject *packed);
+void note_send(Thread *thread, PyObject *packed);
 
 /* These need no GIL, and their `O` must be NULL. Sites are numbered in the order of their notes. */
 
@@ -191,33 +199,81 @@ void definitions_unlock_in_child(void);
 
 /* threads.c */
 
+extern Thread *threads;
+
+/* Guards the list and the pool's lifetime against threads that end, which hold no GIL. */
+void lock_threads(void);
+void unlock_threads(void);
+
 void threads_init(void);
 Thread *thread_create(bool runs_python);
-void thread_keep_name(Thread *thread, const char *name);
 void thread_join_recording(Thread *thread);
-void thread_look_for_name(Thread *thread);
-int thread_set_name(Thread *thread, PyObject *name);
-void threads_refresh_names(void);
 void threads_seal(void);
 void threads_forget_calls(void);
 void threads_leave_pool(void);
+bool threads_are_inside(void);
 
-static inline bool thread_try_to_hold(Thread *thread)
+static inline bool thread_try_to_hold(Thread *thread, uint8_t holder)
 {
-    return !__atomic_exchange_n(&thread->is_busy, true, __ATOMIC_ACQUIRE);
+    uint8_t nobody = HELD_BY_NOBODY;
+    return __atomic_compare_exchange_n(&thread->holder, &nobody, holder, false, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);
 }
 
-static inline void thread_hold(Thread *thread)
+static inline void thread_hold(Thread *thread, uint8_t holder)
 {
-    while (unlikely(!thread_try_to_hold(thread)))
+    while (unlikely(!thread_try_to_hold(thread, holder)))
         sched_yield();
 }
 
-static inline void thread_release(Thread *thread) { STORE_RELEASE(thread->is_busy, false); }
+static inline void thread_release(Thread *thread) { STORE_RELEASE(thread->holder, HELD_BY_NOBODY); }
+
+static inline void thread_release_own(Thread *thread)
+{
+    if (!FREE_THREADED || !--thread->depth)
+        thread_release(thread);
+}
+
+/* thread_names.c */
+
+void thread_keep_name(Thread *thread, const char *name);
+void thread_look_for_name(Thread *thread);
+int thread_set_name(Thread *thread, PyObject *name);
+void threads_refresh_names(void);
+
+/* exclusion.c. A thread steps outside to run the program's code, as it might lose the GIL there. */
+
+extern _Atomic bool is_excluding;
+
+void thread_wait_to_enter(Thread *thread);
+int exclusion_begin(void);
+void exclusion_end(const int *depth);
+void exclusion_end_in_child(void);
+
+static inline int step_outside(void)
+{
+    int depth = FREE_THREADED && own_thread ? own_thread->depth : 0;
+    if (depth) {
+        own_thread->depth = 0;
+        thread_release(own_thread);
+    }
+    return depth;
+}
+
+static inline void step_inside(int depth)
+{
+    if (!FREE_THREADED || !depth)
+        return;
+    Thread *thread = own_thread;
+    thread_hold(thread, HELD_BY_PYTHON);
+    thread->depth = depth;
+    if (unlikely(is_excluding))
+        thread_wait_to_enter(thread);
+}
 
 /* tasks.c: asyncio's tasks, and greenlets */
 
-int tasks_begin(void);
+int tasks_init(void);
+void tasks_begin(void);
 void tasks_settle(void);
 void look_for_greenlets(void);
 void context_changed(Thread *thread);
@@ -236,13 +292,23 @@ static inline void follow_greenlets(Thread *thread)
         follow_context(thread);
 }
 
-static inline Thread *this_thread(void)
+/* These two are for ENTER. */
+
+static inline Thread *thread_enter(void)
 {
     Thread *thread = current_thread;
     if (unlikely(!thread) && !(thread = thread_create(true)))
         return NULL;
+    if (FREE_THREADED && !thread->depth++)
+        step_inside(1);
     follow_greenlets(thread);
     return thread;
+}
+
+static inline void thread_leave(Thread *const *thread)
+{
+    if (likely(*thread))
+        thread_release_own(*thread);
 }
 
 /* filters.c */
@@ -259,7 +325,8 @@ typedef struct {
 
 uint32_t site_define(const Site *site);
 uint32_t site_define_named(PyObject *name, const char *category, PyCodeObject *code);
-int sites_begin(void);
+int sites_init(void);
+void sites_begin(void);
 
 /* A code object's tag: its epoch and flags in the high half, its site in the low one. */
 enum { TAG_HIDDEN = 1, TAG_NO_SITE = 2, TAG_RENAMES_THREAD = 4, TAG_RUNS_TASK = 8, EPOCH_STEP = 16 };
@@ -318,6 +385,7 @@ bool record_builtin(Thread *thread, PyCodeObject *caller, PyObject *callable, bo
 
 int hooks_init(PyObject *module); /* evaluator.c on 3.11, monitoring.c from 3.12 */
 int zone_init(PyObject *module);
+int spans_init(PyObject *module);
 int marks_init(PyObject *module);
 int switching_init(PyObject *module);
 int collections_init(PyObject *module);
@@ -341,7 +409,7 @@ void entry_forget(Thread *thread, Entry *entry);
 
 /* switching.c */
 
-extern PyObject *switched_off; /* a set of names, or NULL while there are none */
+extern PyObject *SHARED switched_off; /* a set of names, or NULL while there are none */
 
 bool is_switched_off(PyObject *name);
 

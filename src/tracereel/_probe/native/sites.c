@@ -4,23 +4,26 @@
 /* Past this many, a site may be defined again. The collector still gives it one id. */
 #define MOST_REMEMBERED 32768
 
-static PyObject *known; /* a site's packed note -> its number */
+static PyObject *known;   /* a site's packed note -> its number */
+static PyObject *renamed; /* address -> code */
 
-int sites_begin(void)
+int sites_init(void) { return (known = PyDict_New()) && (renamed = PyDict_New()) ? 0 : -1; }
+
+void sites_begin(void)
 {
     probe.last_site = 0;
-    Py_XSETREF(known, PyDict_New());
-    return known ? 0 : -1;
+    PyDict_Clear(known);
 }
 
 static uint32_t send_site(PyObject *note)
 {
     definitions_lock();
-    uint32_t id = note_write(&probe.definitions, Py_NewRef(note)) ? ++probe.last_site : 0;
+    uint32_t id = note_write(&probe.definitions, note) ? ++probe.last_site : 0;
     definitions_unlock();
     return id;
 }
 
+/* Threads that come at once may each define it, which does no harm either. */
 uint32_t site_define(const Site *site)
 {
     if (PyDict_GET_SIZE(known) >= MOST_REMEMBERED)
@@ -30,15 +33,15 @@ uint32_t site_define(const Site *site)
     if (!note)
         return 0;
     uint32_t id = 0;
-    PyObject *number = PyDict_GetItem(known, note);
+    PyObject *number = dict_get(known, note);
     if (number)
         id = (uint32_t)PyLong_AsUnsignedLong(number);
     else if ((id = send_site(note))) {
         number = PyLong_FromUnsignedLong(id);
         if (number)
             PyDict_SetItem(known, note, number);
-        Py_XDECREF(number);
     }
+    Py_XDECREF(number);
     Py_DECREF(note);
     PyErr_Clear();
     return id;
@@ -62,11 +65,15 @@ uint32_t site_define_named(PyObject *name, const char *category, PyCodeObject *c
     return id;
 }
 
-static void code_set_tag(PyCodeObject *code, uint32_t flags, uint32_t site)
+/* If another thread has changed the tag since it was `old`, that one's stands: a call that has
+ * been recorded must still find its site when it returns. */
+static void code_replace_tag(PyCodeObject *code, uint64_t old, uint32_t flags, uint32_t site)
 {
     uint64_t tag = (uint64_t)(probe.epoch | flags) << 32 | site;
-    if (PyUnstable_Code_SetExtra((PyObject *)code, probe.code_slot, (void *)tag) < 0)
+    Py_BEGIN_CRITICAL_SECTION(code);
+    if (code_tag(code) == old && PyUnstable_Code_SetExtra((PyObject *)code, probe.code_slot, (void *)tag) < 0)
         PyErr_Clear();
+    Py_END_CRITICAL_SECTION();
 }
 
 static bool is_own_code(PyCodeObject *code)
@@ -82,8 +89,9 @@ static bool is_thread_name_setter(PyCodeObject *code)
 /* Gives the code its flags, if it has none for this recording, and returns its tag. */
 uint64_t code_classify(PyCodeObject *code, PyObject *globals)
 {
-    if (tag_is_current(code_tag(code)))
-        return code_tag(code);
+    uint64_t tag = code_tag(code);
+    if (tag_is_current(tag))
+        return tag;
     look_for_greenlets();
     bool is_wanted = probe.tracing_calls && !is_own_code(code) && code_is_wanted(code, globals);
     uint32_t flags = is_wanted ? TAG_NO_SITE : TAG_HIDDEN;
@@ -91,22 +99,21 @@ uint64_t code_classify(PyCodeObject *code, PyObject *globals)
         flags |= TAG_RENAMES_THREAD;
     if (probe.tasks && code->co_flags & CO_COROUTINE)
         flags |= TAG_RUNS_TASK;
-    code_set_tag(code, flags, 0);
+    code_replace_tag(code, tag, flags, 0);
     return code_tag(code);
 }
 
 void code_set_site(PyCodeObject *code, uint32_t site)
 {
-    code_set_tag(code, tag_flags(code_tag(code)) & ~(uint32_t)TAG_NO_SITE, site);
+    uint64_t tag = code_tag(code);
+    code_replace_tag(code, tag, tag_flags(tag) & ~(uint32_t)TAG_NO_SITE, site);
 }
-
-static PyObject *renamed; /* address -> code */
 
 /* A decorator's zone has this code's name. Under one name, their times would be added up. */
 void code_give_up_name(PyCodeObject *code)
 {
     PyObject *key = PyLong_FromVoidPtr(code);
-    if (key && (renamed || (renamed = PyDict_New())))
+    if (key)
         PyDict_SetItem(renamed, key, (PyObject *)code);
     Py_XDECREF(key);
     PyErr_Clear();
@@ -114,8 +121,8 @@ void code_give_up_name(PyCodeObject *code)
 
 static PyObject *name_of(PyCodeObject *code)
 {
-    PyObject *key = renamed ? PyLong_FromVoidPtr(code) : NULL;
-    bool is_renamed = key && PyDict_GetItem(renamed, key);
+    PyObject *key = PyLong_FromVoidPtr(code);
+    bool is_renamed = key && PyDict_Contains(renamed, key) > 0;
     Py_XDECREF(key);
     return is_renamed ? PyUnicode_FromFormat("%U (running)", code->co_qualname) : Py_NewRef(code->co_qualname);
 }

@@ -32,7 +32,6 @@ int pool_attach(int fd, size_t size)
     chunk_count = (uint32_t)((size - POOL_HEADER_SIZE) / sizeof(Chunk));
     next_chunk = claims = chunks_held = 0;
     gave_up_waiting = false;
-    probe.definitions = (Stream){.id = DEFINITIONS_STREAM};
     probe.pool_size = size;
     probe.pool = memory;
     probe.pool->pid = (uint32_t)getpid();
@@ -47,6 +46,7 @@ void pool_detach(void)
     if (probe.pool)
         munmap(probe.pool, probe.pool_size);
     probe.pool = NULL;
+    probe.definitions = (Stream){.id = DEFINITIONS_STREAM};
 }
 
 /* Opened by name each time: programs close descriptors that they do not know. */
@@ -162,6 +162,8 @@ static bool wait_for_chunk(Stream *stream)
             update_gate();
             return false;
         }
+        if (naps % 64 == 63)
+            threads_seal(); /* The last try may have found the list of threads locked. */
         if (!probe.wait_when_full || gave_up_waiting || monotonic_ns() > deadline) {
             gave_up_waiting = true;
             return false;

@@ -1,11 +1,12 @@
 /* Switching zones off and on by name. */
 #include "probe.h"
 
-PyObject *switched_off;
+PyObject *SHARED switched_off;
+static PyObject *all_names; /* the same set, which is never freed */
 
 bool is_switched_off(PyObject *name)
 {
-    int found = name && switched_off ? PySet_Contains(switched_off, name) : 0;
+    int found = name ? PySet_Contains(all_names, name) : 0;
     if (found < 0)
         PyErr_Clear();
     return found > 0;
@@ -13,15 +14,17 @@ bool is_switched_off(PyObject *name)
 
 static PyObject *change(PyObject *names, int (*apply)(PyObject *, PyObject *))
 {
+    static BriefLock lock;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(names); i++) {
         PyObject *name = PyTuple_GET_ITEM(names, i);
         if (!PyUnicode_Check(name))
             return PyErr_Format(PyExc_TypeError, "a name must be a str, not %s", Py_TYPE(name)->tp_name);
-        if ((!switched_off && !(switched_off = PySet_New(NULL))) || apply(switched_off, name) < 0)
+        if (apply(all_names, name) < 0)
             return NULL;
+        brief_lock(&lock);
+        switched_off = PySet_GET_SIZE(all_names) ? all_names : NULL;
+        brief_unlock(&lock);
     }
-    if (switched_off && !PySet_GET_SIZE(switched_off))
-        Py_CLEAR(switched_off);
     Py_RETURN_NONE;
 }
 
@@ -37,5 +40,5 @@ int switching_init(PyObject *module)
          "enable_zones(*names)\n--\n\nUndo disable_zones() for these names or categories."},
         {NULL},
     };
-    return PyModule_AddFunctions(module, functions);
+    return (all_names = PySet_New(NULL)) ? PyModule_AddFunctions(module, functions) : -1;
 }

@@ -8,25 +8,22 @@
 typedef struct {
     PyObject_HEAD
     TaskHandle handle;
-    PyObject *watch;   /* a weak reference to the object, which calls this one at its death */
-    uint64_t last_ran; /* with --tasks, when one of its coroutines last returned; else 0 */
-    Calls calls;       /* a greenlet's, while another runs */
+    PyObject *watch;          /* a weak reference to the object, which calls this one at its death */
+    BriefLock lock;           /* on `watch`, which is NULL once the task has ended */
+    SHARED uint64_t last_ran; /* with --tasks, when one of its coroutines last returned; else 0 */
+    Calls calls;              /* a greenlet's, while another runs */
 } Task;
 
 static PyTypeObject TaskType;
 static PyObject *tasks; /* address -> Task */
-static uint32_t last_id;
+static SHARED uint32_t last_id;
 
-static PyObject *imported(const char *name)
-{
-    PyObject *modules = PySys_GetObject("modules");
-    return modules && PyDict_Check(modules) ? PyDict_GetItemString(modules, name) : NULL;
-}
+/* A Task is always given as a new reference: another thread may end it at any moment. */
 
 static Task *task_at(void *address)
 {
     PyObject *key = address ? PyLong_FromVoidPtr(address) : NULL;
-    PyObject *task = key ? PyDict_GetItem(tasks, key) : NULL;
+    PyObject *task = dict_get(tasks, key);
     Py_XDECREF(key);
     return (Task *)task;
 }
@@ -34,10 +31,23 @@ static Task *task_at(void *address)
 static Task *task_of(TaskHandle handle)
 {
     Task *task = task_at(handle.address);
-    return task && task->handle.id == handle.id ? task : NULL;
+    if (task && task->handle.id != handle.id)
+        Py_CLEAR(task);
+    return task;
 }
 
-/* Borrowed from `tasks`. The caller keeps the object alive. */
+/* False if it had ended already. */
+static bool stop_watching(Task *task)
+{
+    brief_lock(&task->lock);
+    PyObject *watch = task->watch;
+    task->watch = NULL;
+    brief_unlock(&task->lock);
+    Py_XDECREF(watch);
+    return watch;
+}
+
+/* The caller keeps the object alive. */
 static Task *add_task(PyObject *object)
 {
     Task *task = PyObject_New(Task, &TaskType);
@@ -47,20 +57,22 @@ static Task *add_task(PyObject *object)
     task->watch = PyWeakref_NewRef(object, (PyObject *)task);
     PyObject *key = task->watch ? PyLong_FromVoidPtr(object) : NULL;
     bool added = key && !PyDict_SetItem(tasks, key, (PyObject *)task);
-    if (!added)
-        Py_CLEAR(task->watch);
+    if (!added) {
+        stop_watching(task);
+        Py_CLEAR(task);
+    }
     Py_XDECREF(key);
-    Py_DECREF(task);
-    return added ? task : NULL;
+    return task;
 }
 
 static void end_task(Task *task, PyObject *last_name)
 {
+    if (!stop_watching(task))
+        return;
     if (probe.recording)
         note_define(note_pack("siiO", "task_end", (int64_t)task->handle.id,
                               (int64_t)(task->last_ran ? task->last_ran : now()), last_name));
     PyObject *key = PyLong_FromVoidPtr(task->handle.address);
-    Py_CLEAR(task->watch);
     if (key)
         PyDict_DelItem(tasks, key);
     Py_XDECREF(key);
@@ -69,7 +81,8 @@ static void end_task(Task *task, PyObject *last_name)
 
 static PyObject *object_died(PyObject *self, PyObject *args, PyObject *keywords)
 {
-    if (((Task *)self)->watch)
+    ENTER(thread);
+    if (thread)
         end_task((Task *)self, NULL);
     Py_RETURN_NONE;
 }
@@ -82,32 +95,37 @@ static PyTypeObject TaskType = {
     .tp_call = object_died,
 };
 
-int tasks_begin(void)
+int tasks_init(void) { return (tasks = PyDict_New()) ? PyType_Ready(&TaskType) : -1; }
+
+void tasks_begin(void)
 {
     PyObject *task;
-    for (Py_ssize_t i = 0; tasks && PyDict_Next(tasks, &i, NULL, &task);)
-        Py_CLEAR(((Task *)task)->watch);
-    Py_XSETREF(tasks, PyDict_New());
-    return tasks ? PyType_Ready(&TaskType) : -1;
+    for (Py_ssize_t i = 0; PyDict_Next(tasks, &i, NULL, &task);)
+        stop_watching((Task *)task);
+    PyDict_Clear(tasks);
 }
 
-/* Each of these gives a new reference, or NULL and no error. */
+/* Each of these gives a new reference, or NULL and no error. It may run the program's code. */
 
 static PyObject *attribute(PyObject *object, const char *name)
 {
+    int depth = step_outside();
     PyObject *value = object ? PyObject_GetAttrString(object, name) : NULL;
     PyErr_Clear();
+    step_inside(depth);
     return value;
 }
 
 static PyObject *ask(PyObject *object, const char *method, PyObject *argument)
 {
+    int depth = step_outside();
     PyObject *function = attribute(object, method);
     PyObject *answer = function ? PyObject_CallFunctionObjArgs(function, argument, NULL) : NULL;
     Py_XDECREF(function);
     PyErr_Clear();
     if (answer == Py_None)
         Py_CLEAR(answer);
+    step_inside(depth);
     return answer;
 }
 
@@ -122,38 +140,43 @@ static void announce(Task *task, PyObject *name, uint32_t life_site)
 
 void look_for_greenlets(void)
 {
-    probe.has_greenlets = probe.has_greenlets || imported("greenlet");
+    PyObject *module = probe.has_greenlets ? NULL : imported("greenlet");
+    if (module)
+        probe.has_greenlets = true;
+    Py_XDECREF(module);
 }
 
 /* NULL for the thread's own. */
 static Task *running_greenlet(void)
 {
-    PyObject *greenlet = ask(imported("greenlet._greenlet"), "getcurrent", NULL);
+    PyObject *module = imported("greenlet._greenlet"), *greenlet = ask(module, "getcurrent", NULL);
     Task *task = task_at(greenlet);
     PyObject *parent = task ? NULL : attribute(greenlet, "parent");
-    if (parent && parent != Py_None && (task = add_task(greenlet))) {
-        /* gevent makes up a name when it is asked for one, so only a given name is looked up. */
-        PyObject *members = attribute(greenlet, "__dict__");
-        PyObject *name = members && PyDict_Check(members) ? PyDict_GetItemString(members, "name") : NULL;
-        name = name ? Py_NewRef(name) : PyUnicode_FromFormat("%s %u", _PyType_Name(Py_TYPE(greenlet)), task->handle.id);
+    bool is_new = parent && parent != Py_None;
+    /* gevent makes up a name when it is asked for one, so only a given name is looked up. */
+    PyObject *members = is_new ? attribute(greenlet, "__dict__") : NULL;
+    if (is_new && (task = add_task(greenlet))) {
+        PyObject *name = dict_get_named(members, "name");
+        name = name ? name : PyUnicode_FromFormat("%s %u", _PyType_Name(Py_TYPE(greenlet)), task->handle.id);
         announce(task, name, 0);
         Py_XDECREF(name);
-        Py_XDECREF(members);
     }
+    Py_XDECREF(members);
     Py_XDECREF(parent);
     Py_XDECREF(greenlet);
+    Py_XDECREF(module);
     return task;
 }
 
-static void follow_switch(Thread *thread)
+static void follow_switch(Thread *thread, Task *next)
 {
-    Task *next = running_greenlet();
     TaskHandle handle = next ? next->handle : (TaskHandle){0};
     if (handle.id == thread->greenlet.id)
         return;
     Task *previous = task_of(thread->greenlet);
     if (previous || !thread->greenlet.id)
         *(previous ? &previous->calls : &thread->own_calls) = thread->calls;
+    Py_XDECREF(previous);
     thread->calls = next ? next->calls : thread->own_calls;
     thread->greenlet = handle;
     thread->told_task = UINT32_MAX;
@@ -171,8 +194,11 @@ void context_changed(Thread *thread)
     thread->task_is_stale = true;
     SavedError saved = error_save();
     look_for_greenlets();
-    if (probe.has_greenlets)
-        follow_switch(thread);
+    if (probe.has_greenlets) {
+        Task *greenlet = running_greenlet();
+        follow_switch(thread, greenlet);
+        Py_XDECREF(greenlet);
+    }
     thread->owner = (uintptr_t)PyThreadState_Get()->context + thread->greenlet.id;
     error_restore(saved);
 }
@@ -182,16 +208,15 @@ void context_changed(Thread *thread)
 static PyObject *running_task(void)
 {
     PyObject *module = imported("_asyncio"), *loop = ask(module, "_get_running_loop", NULL);
-    if (!loop)
-        return NULL;
 #if PY_VERSION_HEX >= 0x030C0000
-    PyObject *task = ask(module, "current_task", loop);
+    PyObject *task = loop ? ask(module, "current_task", loop) : NULL;
 #else
-    PyObject *by_loop = attribute(module, "_current_tasks");
-    PyObject *task = by_loop ? Py_XNewRef(PyDict_GetItem(by_loop, loop)) : NULL;
+    PyObject *by_loop = loop ? attribute(module, "_current_tasks") : NULL;
+    PyObject *task = dict_get(by_loop, loop);
     Py_XDECREF(by_loop);
 #endif
-    Py_DECREF(loop);
+    Py_XDECREF(loop);
+    Py_XDECREF(module);
     return task;
 }
 
@@ -212,18 +237,20 @@ static uint32_t site_of_life(PyObject *object)
 /* A task is done only after its coroutine's last return, so this is asked at the next chance. */
 static void end_if_done(Task *task)
 {
-    if (!task || !task->watch || !task->last_ran)
+    if (!task || !task->last_ran)
         return;
-    Py_INCREF(task);
-    PyObject *object = PyObject_CallNoArgs(task->watch);
+    brief_lock(&task->lock);
+    PyObject *watch = Py_XNewRef(task->watch);
+    brief_unlock(&task->lock);
+    PyObject *object = watch ? PyObject_CallNoArgs(watch) : NULL;
     PyObject *done = ask(object, "done", NULL);
     PyObject *name = done == Py_True ? ask(object, "get_name", NULL) : NULL;
-    if (done == Py_True && task->watch)
+    if (done == Py_True)
         end_task(task, name);
     Py_XDECREF(name);
     Py_XDECREF(done);
     Py_XDECREF(object);
-    Py_DECREF(task);
+    Py_XDECREF(watch);
 }
 
 static void follow_task(Thread *thread)
@@ -241,8 +268,10 @@ static void follow_task(Thread *thread)
         }
         Py_XDECREF(name);
     }
-    if (probe.tasks && previous.id != thread->task.id)
-        end_if_done(task_of(previous));
+    Task *left = probe.tasks && previous.id != thread->task.id ? task_of(previous) : NULL;
+    end_if_done(left);
+    Py_XDECREF(left);
+    Py_XDECREF(task);
     Py_XDECREF(object);
 }
 
@@ -264,6 +293,7 @@ void task_was_running(Thread *thread)
     Task *task = current_task(thread) ? task_of(thread->task) : NULL;
     if (task)
         task->last_ran = now();
+    Py_XDECREF(task);
 }
 
 void tasks_settle(void)

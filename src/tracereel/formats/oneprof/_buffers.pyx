@@ -20,29 +20,33 @@ cdef class Buffers:
     def __dealloc__(self):
         self.release()
 
-    @cython.critical_section
     def append(self, data, storage_id=0):
         """Add any bytes-like object to the end of one file. Any thread may call it."""
         cdef Py_buffer view
-        cdef Vector *buffer
         cdef Py_ssize_t index = storage_id if type(storage_id) is int and 0 <= storage_id < 65_536 else -1
-        if 0 <= index < self.count:
-            try:
-                PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
-            except (BufferError, ValueError, TypeError):
-                return self._write_through(data, storage_id)
-            try:
-                buffer = self.buffers + index if index < self.count else NULL
-                if buffer and view.len < LARGE and buffer.length + view.len <= self.size:
-                    if buffer.length + view.len > buffer.capacity:
-                        grow(buffer, buffer.length + view.len, 1)
-                    if view.len:
-                        memcpy(<char *>buffer.items + buffer.length, view.buf, view.len)
-                    buffer.length += view.len
-                    return None
-            finally:
-                PyBuffer_Release(&view)
+        try:
+            PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+        except (BufferError, ValueError, TypeError):
+            return self._write_through(data, storage_id)
+        try:
+            if self.copy(&view, index):
+                return None
+        finally:
+            PyBuffer_Release(&view)
         return self._write_through(data, storage_id)
+
+    @cython.final
+    @cython.critical_section
+    cdef bint copy(self, Py_buffer *view, Py_ssize_t index) except -1:
+        cdef Vector *buffer = self.buffers + index if 0 <= index < self.count else NULL
+        if not buffer or view.len >= LARGE or buffer.length + view.len > self.size:
+            return False
+        if buffer.length + view.len > buffer.capacity:
+            grow(buffer, buffer.length + view.len, 1)
+        if view.len:
+            memcpy(<char *>buffer.items + buffer.length, view.buf, view.len)
+        buffer.length += view.len
+        return True
 
     @cython.critical_section
     def _make_buffers(self, Py_ssize_t count, Py_ssize_t size):
