@@ -1,9 +1,13 @@
 import os
+import pickle
+import subprocess
 from contextlib import suppress
 
 import psutil
 import pytest
 from hypothesis import settings
+
+import tracereel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -20,3 +24,22 @@ def pools(tmp_path, tmp_path_factory, monkeypatch):
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             child.kill()
+
+
+_QUERY = """
+import pickle, sys, tracereel
+path, *arguments = pickle.load(sys.stdin.buffer)
+pickle.dump(tracereel.open(path).sql(*arguments), sys.stdout.buffer)
+"""
+
+
+@pytest.fixture(autouse=True)
+def sql_in_another_python(monkeypatch):
+    """For a Python that has no DuckDB, as the free-threaded one."""
+
+    def sql(trace, *arguments):
+        request = pickle.dumps([trace.path, *arguments])
+        return pickle.loads(subprocess.check_output([other, "-c", _QUERY], input=request))
+
+    if other := os.environ.get("SQL_PYTHON"):
+        monkeypatch.setattr(tracereel.Trace, "sql", sql)

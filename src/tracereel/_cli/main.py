@@ -28,6 +28,9 @@ def main() -> NoReturn:
         status = 128 + ending.args[0]
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
+    except ModuleNotFoundError as error:
+        say(f"tracereel: error: this needs the package {error.name}, which is not installed")
+        status = 2
     except MemoryError:
         say("tracereel: error: out of memory")
         status = 2

@@ -8,12 +8,14 @@
 #include <unistd.h>
 
 #define LONGEST_WAIT_NS 5000000000ULL
+#define NAP_NS 100000
+#define MOST_NAPS_AT_ONCE 1000
 #define RINGS_PER_POOL 4
 
 static Chunk *chunks;
 static uint32_t chunk_count;
 /* Atomic, since threads also claim and seal without the GIL. */
-static _Atomic uint32_t next_chunk, claims, chunks_held;
+static _Atomic uint32_t next_chunk, claims, chunks_held, waiters;
 static _Atomic bool gave_up_waiting;
 static _Atomic uint64_t last_ring_ns;
 
@@ -46,6 +48,7 @@ void pool_detach(void)
     if (probe.pool)
         munmap(probe.pool, probe.pool_size);
     probe.pool = NULL;
+    waiters = 0; /* In a child of fork, the parent's are gone. */
     probe.definitions = (Stream){.id = DEFINITIONS_STREAM};
 }
 
@@ -150,28 +153,39 @@ static bool stop_if_closed(void)
     return !probe.recording;
 }
 
-static bool wait_for_chunk(Stream *stream)
+/* Without the GIL, hundreds may wait at once. Together they look no more often than one would, or
+ * they would starve the collector. */
+static bool nap_until_chunk(Stream *stream)
 {
+    static _Atomic unsigned naps;
     uint64_t deadline = monotonic_ns() + LONGEST_WAIT_NS;
-    for (unsigned naps = 0;; naps++) {
+    for (bool must_ring = true;;) {
         if (stop_if_closed())
             return false;
-        if (naps % 64 == 0 && !ring_collector()) {
+        if (must_ring && !ring_collector()) {
             probe.pool->orphaned_ticks = now();
             probe.recording = false;
             update_gate();
             return false;
         }
-        if (naps % 64 == 63)
-            threads_seal(); /* The last try may have found the list of threads locked. */
         if (!probe.wait_when_full || gave_up_waiting || monotonic_ns() > deadline) {
             gave_up_waiting = true;
             return false;
         }
-        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS * Py_MIN(waiters, MOST_NAPS_AT_ONCE)}, NULL);
         if (claim_chunk(stream))
             return true;
+        if ((must_ring = ++naps % 64 == 0))
+            threads_seal(); /* The last try may have found the list of threads locked. */
     }
+}
+
+static bool wait_for_chunk(Stream *stream)
+{
+    waiters++;
+    bool has_chunk = nap_until_chunk(stream);
+    waiters--;
+    return has_chunk;
 }
 
 /* Moves on to a new chunk. With `may_wait` unset it takes no lock. */
