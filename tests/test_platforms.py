@@ -21,7 +21,7 @@ import os, sys
 import duckdb, numpy, pyarrow.compute, pyarrow.parquet, waitress
 sys.platform = "darwin"
 for name in ("sched_getaffinity", "posix_fallocate", "posix_fadvise", "pidfd_open"):
-    delattr(os, name)
+    vars(os).pop(name, None)
 sys.modules["tracereel._probe"] = sys.modules["tracereel._collector"] = None
 from tracereel._cli.main import main
 main()

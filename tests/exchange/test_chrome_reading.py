@@ -221,7 +221,7 @@ def test_a_broken_stretch_costs_only_its_events():
     result = cli("sql", "t.json", "select start_ns from zones order by 1", "--format", "csv")
     assert result.stdout.split() == ["start_ns", "0", "2000", "4000"]
     assert "t.json: bytes" in result.stderr
-    assert "have no kind, no time" in cli("check", "t.json", status=1).stdout
+    assert "with no kind, no time" in cli("check", "t.json", status=1).stdout
     assert "t.json" in cli("stats", "t.json", "--strict", status=2).stderr
 
 

@@ -152,7 +152,7 @@ def test_events_whose_time_is_unknown_are_left_out():
     with warnings_said() as said:
         trace = opened(*sequences([start, delta, ((42, 1),), delta, ((11, (INSTANT,)),)]))
     assert rows(trace, SLICES) == [("m", 102_000, 0, 11)]
-    assert "1 packets are malformed" in said[0]
+    assert "malformed, nested over 100 deep or timed out of range: 1;" in said[0]
     assert (
         "1 events depend on packets that its tracer dropped" in trace.losses["reason"].to_pylist()
     )

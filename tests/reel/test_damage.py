@@ -1,8 +1,10 @@
 """Cut and changed files give their sound chunks, and say what is missing."""
 
+import functools
 import gzip
 import os
 import random
+import resource
 from pathlib import Path
 
 import pytest
@@ -89,6 +91,12 @@ def test_check_and_recover_say_what_is_missing(sound):
     facts = cli_json("info", "a.recovered.reel")
     assert facts["rows"]["zones"] == zones_in(chunks) - chunk.rows
     assert [loss["count"] for loss in facts["losses"]] == [chunk.rows]
+
+
+def test_a_large_archive_of_something_else_is_not_unpacked():
+    Path("zeros.gz").write_bytes(gzip.compress(bytes(1 << 20)) * 500)
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100 << 20, 100 << 20))
+    assert "zeros.gz: not a trace" in cli("info", "zeros.gz", status=2, preexec_fn=limit).stderr
 
 
 def test_gzipped_and_renamed(sound):

@@ -165,6 +165,7 @@ def test_the_demos_other_tables(path):
         ("default", 22, 17, 585),
     ]
     assert rows(trace, "select size from allocations where stack_id > 0") == [(4096,)] * 2
+    assert rows(trace, "from allocations where freed = (free_track is null)") == []
 
     starts = [start for (start,) in rows(trace, "select start_ns from frames where name = 'Frame'")]
     images = trace.images.to_pylist()

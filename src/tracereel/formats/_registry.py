@@ -23,6 +23,8 @@ from tracereel._model.files import file_errors, temporary_file_errors
 from tracereel._model.source import Source
 
 _HEAD_BYTES = 4096
+# By now every format has shown itself, so a large archive of something else is not unpacked.
+_PROOF_BYTES = 80 << 20
 _GZIP = b"\x1f\x8b"
 _OTHER_CONTAINERS = {
     b"PK\x03\x04": "a zip archive",
@@ -159,6 +161,10 @@ def _open_gzipped(path: str, strict: bool, options: dict[str, Any]) -> Source:
                 # Unlike `read`, this gives up nothing that it had unpacked before a fault.
                 while data := packed.read1(1 << 20):
                     unpacked.write(data)
+                    if 0 <= unpacked.tell() - _PROOF_BYTES < len(data):
+                        unpacked.flush()
+                        if not _format_of(copy, _head(copy)):
+                            break
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 fault = f"its gzip layer is damaged: {error}"
         if fault and not os.path.getsize(copy):

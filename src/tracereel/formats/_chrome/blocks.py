@@ -81,6 +81,10 @@ class Scan:
         self.position = end or len(self._data)
         if end:
             reason = f"bytes {start:,} to {end:,} are not events in JSON"
+            if end - start > 512 << 20:
+                reason += ", or are one of more than 512 MiB"
+            elif max(map(bytes(self._data[start : min(end, start + 10_000)]).count, b"[{")) > 200:
+                reason += ", or are one nested more than 200 deep"
         else:
             reason = f"it is cut short or broken: its last whole event ends before byte {start:,}"
         self.faults.append({"reason": reason})

@@ -55,7 +55,7 @@ class ChromeSource(Assembly):
         self._describe((around or {}) | after)
         self._threads.name_tracks()
         if self._timeless:
-            reason = f"{self._timeless:,} events have no kind, no time, or one out of range"
+            reason = f"events with no kind, no time, or one out of range: {self._timeless:,}"
             scan.faults.append({"count": self._timeless, "reason": reason})
         self.report_damage(scan.faults[:1000])
         if scan.mended:

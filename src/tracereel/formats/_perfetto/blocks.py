@@ -75,7 +75,7 @@ def _unpacked(fields: dict[int, Any]) -> bytes:
         stream = zlib.decompressobj(_ZLIB_OR_GZIP)
         plain = stream.decompress(fields[Packet.DEFLATED], _MOST_EXPANDED)
         if not stream.eof:
-            raise ValueError("it is cut short, or too large")
+            raise ValueError(f"it is cut short, or expands to more than {_MOST_EXPANDED >> 20} MiB")
     if _wire.whole_packets(plain, 0, len(plain)) != len(plain):
         raise ValueError("it does not hold whole packets")
     return plain

@@ -51,7 +51,8 @@ class PerfettoSource(Assembly):
             for packets in one_ahead(packet_blocks(data, faults)):
                 self._add_packets(packets)
         if malformed := self._malformed + self._sequences.malformed:
-            faults.append({"count": malformed, "reason": f"{malformed:,} packets are malformed"})
+            reason = "packets that are malformed, nested over 100 deep or timed out of range"
+            faults.append({"count": malformed, "reason": f"{reason}: {malformed:,}"})
         self.report_damage(faults[:1000])
         if gaps := self._sequences.gaps:
             self.losses.append({"reason": f"its tracer dropped packets, in {gaps:,} places"})

@@ -22,7 +22,7 @@ def compress(raw: bytes, compression: Compression) -> tuple[int, bytes]:
 def expand(stored: bytes, chunk: Chunk) -> bytes:
     """Raises ValueError unless the bytes expand to the size that the header states."""
     if chunk.raw_size > MOST_RAW_BYTES:
-        raise ValueError("it claims to be larger than a chunk may be")
+        raise ValueError("it claims to be larger than a chunk may be, 1 GiB")
     if chunk.codec == STORED:
         raw = stored
     elif chunk.codec == LZ4:

@@ -198,7 +198,7 @@ class Tables:
             for rows, times in timed(pool["allocations"]):
                 is_freed = rows["lifetime"] >= 0
                 so_far = np.maximum(0, self.last_time - times[:, 0])
-                freer = np.where(is_freed, rows["free_thread"], 1 << 16)
+                freer = np.where(is_freed, rows["free_thread"], np.int64(1 << 16))
                 yield _batch(
                     "allocations",
                     track=self.all_tracks.of_local(rows["thread"]),
