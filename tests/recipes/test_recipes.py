@@ -199,7 +199,7 @@ def write_ros_trace():
             taken = start + (4 if turn == 30 else 2) * MS
             add(start, "camera", "callback_start", callback=9)
             add(start + MS, "camera", "callback_end", callback=9)
-            add(taken - 1, "detector", "rmw_take", source_timestamp=0, taken=0)
+            add(taken - 1, "detector", "rmw_take", source_timestamp=0, taken=turn % 2)
             add(taken, "detector", "rmw_take", source_timestamp=start + MS, taken=1)
             add(taken, "detector", "callback_start", callback=9)
             add(taken + (7 if turn == 40 else 2) * MS, "detector", "callback_end", callback=9)
@@ -231,7 +231,11 @@ def test_a_real_ros_trace_against_babeltrace():
             starts[callback].append(time)
         elif "ros2:callback_end:" in line:
             lengths[callback].append(time - starts[callback][-1])
-        elif "ros2:rmw_take:" in line and fields["taken"] == "1":
+        elif (
+            "ros2:rmw_take:" in line
+            and fields["taken"] == "1"
+            and fields["source_timestamp"] != "0"
+        ):
             ages[fields["procname"]].append(time - int(fields["source_timestamp"]))
 
     def in_ms(times):
@@ -249,4 +253,5 @@ def test_a_real_ros_trace_against_babeltrace():
     assert {row["procname"]: [row["p50_ms"], row["max_ms"]] for row in taken} == {
         process: in_ms(times) for process, times in ages.items()
     }
+    assert max(row["max_ms"] for row in taken) < 100
     assert max(map(len, cli("stats", "ros-trace").stdout.splitlines())) < 170

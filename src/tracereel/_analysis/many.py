@@ -85,9 +85,10 @@ class Traces:
         by_trace: bool = False,
     ) -> pa.Table:
         """One query over all, whose tables gain a column `trace`; or with `by_trace`, one each."""
-        from tracereel._analysis.sql import query_table
+        from tracereel._analysis.sql import query_table, refuse_copy
 
         if by_trace:
+            refuse_copy(query)
             job = functools.partial(query_table, query=query, parameters=parameters)
             return self._labelled_rows(job, {})
         with self._as_one() as source:

@@ -17,6 +17,9 @@ from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.source import Source
 from tracereel._model.tables import SCHEMAS
 
+# Arrow would get their raw bytes, or wrap their upper half round.
+_OPAQUE = ("uhugeint", "bignum", "bit", "variant")
+
 
 def streams_of(source: Source) -> dict[str, BatchStream]:
     """The tables of a query, by name."""
@@ -46,17 +49,49 @@ def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa
 
     with connect(streams_of(source)) as database:
         try:
-            if not database.extract_statements(query):
+            if not (statements := database.extract_statements(query)):
                 raise UsageError("the query is empty; try: select * from zones limit 10")
             relation = database.sql(query, params=parameters)
-            if relation is None:  # a statement that gives no rows, such as COPY
+            if relation is not None and _is_receipt(statements[-1], relation):
+                relation.fetchall()
+                relation = None
+            if relation is None:
                 yield pa.table({}).to_reader()
                 return
-            reader = relation.to_arrow_reader(BATCH_ROWS)
+            reader = _with_texts(relation).to_arrow_reader(BATCH_ROWS)
             yield pa.RecordBatchReader.from_batches(reader.schema, results(reader))
         except (duckdb.Error, UnicodeError) as error:
             cause = " ".join(str(error).partition("\n\nLINE ")[0].split())
             raise UsageError(f"{source.name}: the query failed: {cause}") from error
+
+
+def _is_receipt(statement: Any, relation: Any) -> bool:
+    """From 2.0 on, DuckDB answers statements that have no rows, such as COPY and SET."""
+    is_query = statement.type == duckdb.StatementType.SELECT
+    return not is_query and relation.columns in (["Success"], ["Count"])
+
+
+def _with_texts(relation: Any) -> Any:
+    def is_opaque(kind: Any) -> bool:
+        parts = kind.children if kind.id in ("list", "array", "struct", "map", "union") else ()
+        return kind.id in _OPAQUE or any(is_opaque(x) for _, x in parts if hasattr(x, "id"))
+
+    if not any(map(is_opaque, relation.types)):
+        return relation
+    columns = (
+        f'#{number}{"::varchar" * is_opaque(kind)} as "{name}"'
+        for number, (name, kind) in enumerate(
+            zip((n.replace('"', '""') for n in relation.columns), relation.types, strict=True), 1
+        )
+    )
+    return relation.project(", ".join(columns))
+
+
+def refuse_copy(query: str) -> None:
+    """For a query that runs on each of several traces."""
+    with suppress(duckdb.Error, UnicodeError):  # Running it gives the error.
+        if any(s.type == duckdb.StatementType.COPY for s in duckdb.extract_statements(query)):
+            raise UsageError("each trace's COPY would replace the last; leave out --by-trace")
 
 
 def _with_trace_column(source: Joined, table: str) -> BatchStream:

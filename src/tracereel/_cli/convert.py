@@ -15,7 +15,7 @@ ARGUMENTS = (
         "traces",
         "TRACE",
         "Traces of any formats, and then the file to write, unless -o names it. Several are"
-        " merged, but in Parquet.",
+        " merged, except in Parquet.",
         nargs="+",
     ),
     options.output("Its extension picks the format.", usage="[-o] FILE"),

@@ -107,12 +107,12 @@ def _summary(found: "Comparison", quote: Callable[[str], str] = printable) -> li
     lines = [f"Time in all zones: {duration(found.old_ns)} -> {duration(found.new_ns)}{change}."]
     if found.pace != 1:
         lines.append(f"The typical site took {found.pace:.2f} times as long, which is taken out.")
-    noise = f"Changes under the noise floor of {duration(found.noise_floor_ns)}"
+    noise = f"Changes in time under the noise floor of {duration(found.noise_floor_ns)}"
     if len(found.old_runs) + len(found.new_runs) > 2:
         runs = f"{len(found.old_runs):,} old and {counted(len(found.new_runs), 'new run')}"
         lines.append(f"These are the medians of {runs}.")
         noise += ", or within the runs' spread,"
-    lines.append(f"{noise} do not count.")
+    lines.append(f"{noise} are ignored.")
     if found.incomplete:
         more = f" and {len(found.incomplete) - 1:,} more" * (len(found.incomplete) > 1)
         lines.append(f"Incomplete or unreadable: {quote(found.incomplete[0])}{more}.")

@@ -11,7 +11,7 @@ from tracereel._cli.reading import reading
 from tracereel._cli.terminal import printable, say
 
 ARGUMENTS = (
-    options.TRACE,
+    Argument("trace", "TRACE", "A CTF trace, or one converted from CTF."),
     Argument(
         "--name", "NAME", "Only this event: a name or a pattern. Repeatable.", action="append"
     ),

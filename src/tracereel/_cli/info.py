@@ -27,7 +27,12 @@ _MOST_STACKS = 64
 _STACK_ENDS = (10, 30)
 
 
-ARGUMENTS = (options.TRACE, options.FORMAT, options.STRICT, *options.READING)
+ARGUMENTS = (
+    options.TRACE,
+    options.choice("--format", "table|csv|json", "CSV has a row for each key.", dest="output"),
+    options.STRICT,
+    *options.READING,
+)
 
 
 def info(trace: str, output: str = "table", strict: bool = False, **how: Any) -> None:

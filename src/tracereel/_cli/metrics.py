@@ -16,7 +16,9 @@ _MOMENTS = ("start_ns", "ts_ns")
 
 ARGUMENTS = (
     options.TRACE,
-    options.choice("--by", "name|site|run", "One row for each name (the default), site or zone."),
+    options.choice(
+        "--by", "name|site|run", "One row for each name (the default), site, or run of a zone."
+    ),
     Argument("--samples", None, "List each zone's samples, and those outside all zones."),
     Argument(
         "--metric", "NAME", "Only this counter: a name or a pattern. Repeatable.", action="append"
@@ -54,7 +56,7 @@ def metrics(
     counters = [field for field in table.schema if field.metadata]
     if output != "table":
         print_arrow(output, table)
-    elif len(table):
+    elif len(table) and counters:
         _print_table(table, counters if metric else counters[:_TABLE_METRICS], sort)
         if is_cut and len(table) == limit:
             say_cut(len(table))

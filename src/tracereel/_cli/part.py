@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 def chosen_part(source: "Source", selection: dict[str, Any]) -> "Source":
     from tracereel._analysis.part import part_of
+    from tracereel._model.selection import moment
 
     def tell(found: "Slowest") -> None:
         origin, _ = source.span() or (0, 0)
@@ -23,7 +24,11 @@ def chosen_part(source: "Source", selection: dict[str, Any]) -> "Source":
         name, length = shortened(found.name or ""), duration(found.dur_ns)
         say(f"The slowest {name} took {length}{where}: --since {since} --until {until}")
 
-    return part_of(source, **selection, on_found=tell)
+    part = part_of(source, **selection, on_found=tell)
+    span = source.span() if selection.get("since") else None
+    if span and moment(selection["since"], span) > span[1]:
+        say(f"{source.name} lasts {duration(span[1] - span[0])}, and so ends before --since.")
+    return part
 
 
 def refuse_slowest(selection: dict[str, Any]) -> None:

@@ -8,7 +8,10 @@ from tracereel._cli.reading import reading
 from tracereel._cli.terminal import counted, printable
 from tracereel._errors import TraceWarning, UsageError
 
-ARGUMENTS = (options.TRACE, Argument("-o --output", "FILE", "Where to write the result."))
+ARGUMENTS = (
+    Argument("trace", "TRACE", "A .reel file."),
+    options.output("Where to write the result."),
+)
 
 
 def recover(trace: str, output: str | None = None) -> None:

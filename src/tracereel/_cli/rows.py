@@ -23,9 +23,21 @@ def rows_of(batches: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
 
 
 def _values(column: Any) -> Any:
-    # Python's dates hold neither nanoseconds nor all of DuckDB's range.
-    is_date = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
-    return (column.cast(pa.string()) if is_date else column).to_pylist()
+    kind = _with_times_as_text(column.type)
+    return (column if kind == column.type else column.cast(kind)).to_pylist()
+
+
+def _with_times_as_text(kind: Any) -> Any:
+    """Python's dates and times hold neither nanoseconds nor all of DuckDB's range."""
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or kind == pa.time64("ns"):
+        return pa.string()
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_with_times_as_text(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_with_times_as_text(kind.key_type), _with_times_as_text(kind.item_type))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(_with_times_as_text(kind.value_type))
+    return kind
 
 
 def print_data(output: str, names: Sequence[str], rows: Rows) -> None:
@@ -47,6 +59,8 @@ def print_table(
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, decimal.Decimal) and decimal.Decimal(str(plain(value))) != value:
+        return f"{value:f}"  # A float has too few digits.
     value = plain(value)
     if value is None or isinstance(value, str):
         return value or ""
@@ -61,6 +75,10 @@ def plain(value: Any) -> Any:
         return int(value) if value == value.to_integral_value() else float(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, pa.MonthDayNano):
+        seconds = decimal.Decimal(value.nanoseconds).scaleb(-9).normalize()
+        parts = zip((value.months, value.days, seconds), ("months", "days", "s"), strict=True)
+        return " ".join(f"{decimal.Decimal(n):f} {unit}" for n, unit in parts if n) or "0 s"
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -79,7 +79,8 @@ def table_lines(
     """Nothing is fitted to the screen, so the result is the same in a pipe."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     # One very long name should not push every row's last column away.
-    widths = [min(60, max(map(_width, column))) for column in zip(*cells, strict=True)]
+    columns = (list(map(_width, column)) for column in zip(*cells, strict=True))
+    widths = [min(max(column), max(60, min(column[1:], default=0))) for column in columns]
     lines = []
     for row in cells:
         padded = []

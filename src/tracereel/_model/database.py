@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from tracereel._errors import TraceError
@@ -93,7 +93,9 @@ def interruptibly(work: Callable[[], _Result]) -> _Result:
         try:
             return outcome.result()
         except KeyboardInterrupt:
-            while wait([outcome], 0.05).not_done:
-                for database in list(_connections):
-                    database.interrupt()
+            while not outcome.done():
+                with suppress(KeyboardInterrupt):  # Leaving now would wait for the whole query.
+                    for database in list(_connections):
+                        database.interrupt()
+                    wait([outcome], 0.05)
             raise

@@ -50,7 +50,10 @@ def _window(source: Source, since: Time, until: Time) -> Span | None:
     low = EARLIEST if since is None else moment(since, span)
     high = LATEST if until is None else moment(until, span)
     if low > high:
-        raise UsageError(f"the range is empty: since ({since}) is later than until ({until})")
+        raise UsageError(
+            f"{source.name}: the range is empty: since ({since}) is later than until ({until}),"
+            f" in a trace of {(span[1] - span[0]) / 1e9:.9g}s"
+        )
     return low, high
 
 
