@@ -9,7 +9,12 @@ from tracereel._collector.retention import successor_path
 from tracereel._collector.session import Session
 from tracereel._errors import UsageError
 from tracereel._model import progress
-from tracereel._model.files import file_errors, refuse_to_replace, whole_file
+from tracereel._model.files import (
+    file_errors,
+    refuse_to_replace,
+    remove_abandoned_parts,
+    whole_file,
+)
 from tracereel._model.rows import Row
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender, parse_settings
@@ -39,6 +44,7 @@ def recover(path: str, name: str, output: str | None) -> Recovery:
             raise UsageError(
                 f"{name}: it is still being written; recover it once its collector ends"
             )
+        remove_abandoned_parts(name)
         if not faults and output is None:
             return Recovery(None, len(file.chunks), 0, [])
         if session and session.names():

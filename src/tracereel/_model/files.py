@@ -4,6 +4,7 @@ import fcntl
 import mmap
 import os
 import resource
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -93,10 +94,14 @@ def whole_file(path: str) -> Iterator[BinaryIO]:
             if is_locked(old.fileno()):
                 raise UsageError(f"{path}: a recording is being written there; pick another name")
         target = os.path.realpath(path)
+        remove_abandoned_parts(target)
         partial = _hidden_beside(target)
         try:
             with open(partial, "xb") as file:
+                lock(file)
                 yield file
+                with suppress(OSError, ValueError):  # A forked child would keep the lock.
+                    fcntl.flock(file, fcntl.LOCK_UN)
             os.replace(partial, target)
         finally:
             with suppress(FileNotFoundError):
@@ -136,5 +141,22 @@ def whole_folder(path: str) -> Iterator[str]:
             shutil.rmtree(partial, ignore_errors=True)
 
 
+def remove_abandoned_parts(path: str) -> None:
+    """Those that a killed writer of this file left behind."""
+    folder, name = os.path.split(os.path.realpath(path))
+    prefix = _hidden_prefix(name)
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(prefix) and entry.is_file(follow_symlinks=False):
+                with open(entry, "rb") as part:
+                    if not is_locked(part.fileno()):
+                        os.unlink(entry)
+
+
 def _hidden_beside(target: str) -> str:
-    return os.path.join(os.path.dirname(target), f".tracereel-{os.urandom(6).hex()}.part")
+    folder, name = os.path.split(target)
+    return os.path.join(folder, f"{_hidden_prefix(name)}{os.urandom(6).hex()}.part")
+
+
+def _hidden_prefix(name: str) -> str:
+    return f".tracereel-{zlib.crc32(os.fsencode(name)):08x}-"

@@ -8,6 +8,10 @@ from tracereel._model.native cimport Vector, append, items_of, push
 
 ctypedef const uint8_t *Text
 
+cdef extern from *:
+    enum: PY_LITTLE_ENDIAN
+    int __builtin_ctzll(unsigned long long) nogil
+
 cdef enum:
     DEEPEST = 200
     LONGEST_EVENT = 1 << 29
@@ -124,13 +128,15 @@ cdef inline bint ends_an_event(Text at, Text end) noexcept nogil:
 # Each of these returns the end of what starts at `at`, or NULL if that is not JSON.
 
 cdef inline Text skip_string(Text at, Text end) noexcept nogil:
-    cdef uint64_t word, ones = 0x0101010101010101ULL
+    cdef uint64_t word, found, ones = 0x0101010101010101ULL
     cdef int i
     at += 1
     while True:
         while end - at >= 8:  # until one of eight bytes is a quote, a backslash or a control
             memcpy(&word, at, 8)
-            if ((word ^ 34 * ones) - ones | (word ^ 92 * ones) - ones | word - 32 * ones) & ~word & 128 * ones:
+            found = ((word ^ 34 * ones) - ones | (word ^ 92 * ones) - ones | word - 32 * ones) & ~word & 128 * ones
+            if found:
+                at += (__builtin_ctzll(found) >> 3) * PY_LITTLE_ENDIAN
                 break
             at += 8
         while at < end and at[0] >= 32 and at[0] != c'"' and at[0] != c'\\':
@@ -253,6 +259,17 @@ cdef inline uint64_t hashed(Value value, uint64_t hash) noexcept nogil:
 
 
 cdef inline int64_t nanoseconds(Value value) noexcept nogil:
+    # Most times have three decimals, and too few digits to overflow.
+    cdef Text at = value.start, end = value.end
+    cdef int64_t ns = 0
+    if not 4 < end - at < 20 or end[-4] != c'.' or not is_digit(at[0]) or not is_digit(end[-2]):
+        return any_nanoseconds(value)
+    while at < end - 4:
+        ns, at = 10 * ns + at[0] - 48, at + 1
+    return 1000 * ns + 100 * end[-3] + 10 * end[-2] + end[-1] - 111 * 48
+
+
+cdef int64_t any_nanoseconds(Value value) noexcept nogil:
     # From microseconds in decimal, which may be quoted, to the nearest. Past 2**63, the largest.
     cdef Text at = value.start, end = value.end, digits_end
     cdef int64_t wanted = 3, exponent = 0, i

@@ -1,5 +1,6 @@
 """Looking up and hashing a column of events at a time."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,7 @@ def mapped(numbers: Any, function: Callable[[int], int], kind: Any = np.int32) -
     return table.take(numbers)
 
 
+@functools.lru_cache(4096)
 def text_hash(text: str | None) -> int:
     """0 for none. Unlike `hash`, it is the same in every process."""
     digest = hashlib.blake2b(text.encode(), digest_size=8).digest() if text else b""
@@ -40,6 +42,8 @@ def mixed(*numbers: Any) -> Any:
 def mapped_pairs(high: Any, low: Any, function: Callable[[int, int], Any]) -> tuple[Any, list[Any]]:
     """A number for each pair, and for each number `function` of its pair."""
     (highs, high), (lows, low) = numbered(high), numbered(low)
+    if len(lows) == 1:
+        return high, [function(value, int(lows[0])) for value in highs.tolist()]
     used, numbers = numbered(high * len(lows) + low)
     pairs = highs[used // max(1, len(lows))].tolist(), lows[used % max(1, len(lows))].tolist()
     return numbers, list(map(function, *pairs))
@@ -48,8 +52,10 @@ def mapped_pairs(high: Any, low: Any, function: Callable[[int, int], Any]) -> tu
 def numbered(values: Any) -> tuple[Any, Any]:
     """The distinct integers in order, and each one's place among them."""
     least = int(values.min()) if len(values) else 0
-    if not len(values) or int(values.max()) - least > 4 * len(values):
+    if not len(values) or (width := int(values.max()) - least) > 4 * len(values):
         return np.unique(values, return_inverse=True)
+    if not width:
+        return values[:1], np.zeros(len(values), np.int64)
     offsets = values - least
     is_used = np.bincount(offsets) > 0
     return np.flatnonzero(is_used) + least, (np.cumsum(is_used) - 1).take(offsets)

@@ -49,6 +49,8 @@ def _values(
     events: Messages, uuids: Any, own: Any, states: list[State]
 ) -> Iterator[tuple[Any, ...]]:
     """For each type: rows of `events` in order, the uuids of their counters, and the values."""
+    if not events.counts.keys() & {number for kind in _KINDS for number in kind[1:]}:
+        return
     is_counter = events.integers(Event.TYPE) == numbers.COUNTER
     for kind, number, extra, of_tracks in _KINDS:
         rows = np.flatnonzero(is_counter & events.has(number))

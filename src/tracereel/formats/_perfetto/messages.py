@@ -67,6 +67,7 @@ class Messages:
         self._kind, self._data = kind, data
         self._starts, self._ends = starts.astype(np.int64), ends.astype(np.int64)
         self._spans = _wire.Spans(data, self._starts, self._ends)
+        self._distinct: dict[tuple[int, ...], tuple[Any, list[Message]]] = {}
         counts = np.zeros(_wire.NUMBERS, np.int64)
         #: `malformed` counts those that are not protobuf. They have no fields.
         self._columns, self.malformed = self._spans.split(_flags(kind), counts)
@@ -111,6 +112,8 @@ class Messages:
 
     def child(self, number: int, kind: Iterable[int]) -> "Messages":
         """One for each row, which is empty where the field is missing."""
+        if number not in self._columns:
+            return Messages(kind, b"", *np.zeros((2, len(self)), np.int64))
         starts, ends = self._column(number)
         return Messages(kind, self._data, starts * (ends > 0), np.maximum(ends, 0))
 
@@ -126,11 +129,13 @@ class Messages:
 
     def distinct(self, *numbers: int) -> tuple[Any, list[Message]]:
         """A number for each row, and what these are: the messages with only the given fields."""
-        offsets = np.empty(len(self) + 1, np.int64)
-        encoded = binaries(
-            offsets, self._spans.gather(_flags(numbers), offsets)
-        ).dictionary_encode()
-        return to_numpy(encoded.indices), list(map(Message, encoded.dictionary.to_pylist()))
+        if numbers not in self._distinct:
+            offsets = np.empty(len(self) + 1, np.int64)
+            fields = binaries(offsets, self._spans.gather(_flags(numbers), offsets))
+            encoded = fields.dictionary_encode()
+            messages = list(map(Message, encoded.dictionary.to_pylist()))
+            self._distinct[numbers] = to_numpy(encoded.indices), messages
+        return self._distinct[numbers]
 
     def _column(self, number: int) -> Any:
         """Its values; and 0 where it is missing, -1 for a number, or where its bytes end."""

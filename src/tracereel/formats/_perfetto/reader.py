@@ -48,8 +48,8 @@ class PerfettoSource(Assembly):
         self._machines: set[int] = set()
         faults: list[Row] = []
         with mapped_file(path) as data:
-            for packets in one_ahead(packet_blocks(data, faults)):
-                self._add_packets(packets)
+            for packets, events in one_ahead(map(_with_events, packet_blocks(data, faults))):
+                self._add_packets(packets, events)
         if malformed := self._malformed + self._sequences.malformed:
             reason = "packets that are malformed, nested over 100 deep or timed out of range"
             faults.append({"count": malformed, "reason": f"{reason}: {malformed:,}"})
@@ -69,13 +69,12 @@ class PerfettoSource(Assembly):
         self._tracks.name_tracks()
         self.finish()
 
-    def _add_packets(self, packets: Messages) -> None:
+    def _add_packets(self, packets: Messages, events: Messages) -> None:
         if not len(packets):
             return
         state, states = self._sequences.follow(packets)
         if not self.is_own and self._sequences.own_notes:
             self.take_header(self._sequences.own_notes[0])
-        events = packets.child(Packet.TRACK_EVENT, Event)
         times = self._sequences.times(packets, state, states)
         baseless = self._sequences.put_old_times(times, events, state, states)
         times += self.origin_ns
@@ -97,16 +96,21 @@ class PerfettoSource(Assembly):
             self._machines.add(0)
         self._unusable += int(is_unusable.sum())
         self._malformed += packets.malformed + events.malformed + int(is_timeless.sum())
-        if (is_kept := is_event & ~is_unusable & ~is_timeless).any():
+        if (is_kept := is_event & ~is_unusable & ~is_timeless).all():
+            self._add_events(events, times, state, states)
+        elif is_kept.any():
             self._add_events(events.where(is_kept), times[is_kept], state[is_kept], states)
 
     def _add_events(self, events: Messages, times: Any, state: Any, states: list[State]) -> None:
         legacy = events.child(Event.LEGACY, Legacy)
         uuids = track_uuids(events, legacy, state, states, self._tracks)
         phase = _PHASES.take(events.integers(Event.TYPE), mode="clip")
-        is_old = legacy.has(Legacy.PHASE) & (phase != ord("C"))
         is_counter = (phase == ord("C")) & events.has(Event.INTEGER, Event.DOUBLE)
-        phase = np.where(is_old, legacy.integers(Legacy.PHASE).astype(np.uint8), phase)
+        length = legacy.integers(Legacy.DURATION_US)
+        if legacy.counts:
+            is_old = legacy.has(Legacy.PHASE) & (phase != ord("C"))
+            phase = np.where(is_old, legacy.integers(Legacy.PHASE).astype(np.uint8), phase)
+            length = length.clip(-1, TIME_LIMIT // 1000) * 1000
         is_read, unknown = among(phase, _READ), events.counts.keys() - set(Event)
         self.skipped["track events of other kinds"] += int((~is_read & ~is_counter).sum())
         self.skipped["typed arguments of events"] += sum(events.counts[n] for n in unknown)
@@ -120,7 +124,6 @@ class PerfettoSource(Assembly):
         used, places = numbered(uuids[is_read])
         track = np.zeros(len(events), np.int32)
         track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[places]
-        length = legacy.integers(Legacy.DURATION_US).clip(-1, TIME_LIMIT // 1000) * 1000
         key = self._keys(legacy, phase, uuids, track, label, labels)
         found = Events(phase, track, label, times, length, key, *self._args(events, state, states))
         self.add(found.where(is_read), labels)
@@ -190,7 +193,7 @@ class PerfettoSource(Assembly):
     ) -> None:
         points = [(*events.repeated(number, is_fixed), step) for number, is_fixed, step in _FLOWS]
         direction = legacy.integers(Legacy.FLOW_DIRECTION)
-        for number, step in enumerate("fst", 1):
+        for number, step in enumerate("fst" * (Legacy.FLOW_DIRECTION in legacy.counts), 1):
             rows = np.flatnonzero(direction == number)
             points.append((rows, legacy.integers(Legacy.BIND_ID)[rows], step))
         for rows, ids, step in points:
@@ -199,6 +202,15 @@ class PerfettoSource(Assembly):
                 track, label, times = (c[rows] for c in (found.track, found.label, found.ts_ns))
                 flows = Events(phase, track, label, times, times, mixed(ids), nothing, nothing)
                 self.add(flows.where(is_read[rows]), labels)
+
+
+def _with_events(packets: Messages) -> tuple[Messages, Messages]:
+    """The work that needs no state, which another thread can do ahead."""
+    events = packets.child(Packet.TRACK_EVENT, Event)
+    for fields in (details.LABEL_FIELDS, details.ARGS_FIELDS):
+        if events.counts.keys() & fields:
+            events.distinct(*fields)
+    return packets, events
 
 
 open_source = PerfettoSource

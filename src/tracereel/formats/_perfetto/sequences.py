@@ -56,8 +56,11 @@ class Sequences:
         sequence, flags = packets.integers(Packet.SEQUENCE), packets.integers(Packet.FLAGS)
         is_special = packets.has(*_CHANGE_STATE, *_DESCRIBE, Packet.PREVIOUS_DROPPED)
         is_special |= flags & numbers.CLEARS_STATE > 0
-        order = np.argsort(sequence, kind="stable")
-        is_special[order[np.diff(sequence[order], prepend=~sequence[order[:1]]) != 0]] = True
+        order: Any = slice(None)
+        is_special[0] = True
+        if (sequence != sequence[0]).any():
+            order = np.argsort(sequence, kind="stable")
+            is_special[order[1:][np.diff(sequence[order]) != 0]] = is_special[order[0]] = True
         states: list[State] = []
         known: dict[int, int] = {}
         own = np.zeros(len(packets), np.int64)
@@ -67,8 +70,8 @@ class Sequences:
                 known[id(state)] = len(states)
                 states.append(state)
             own[row] = known[id(state)]
-        latest = np.maximum.accumulate(np.where(is_special[order], np.arange(len(order)), 0))
-        own[order] = own[order[latest]]
+        changes = np.flatnonzero(is_special[order])
+        own[order] = np.repeat(own[order][changes], np.diff(changes, append=len(own)))
         return own, states
 
     def times(self, packets: Messages, own: Any, states: list[State]) -> Any:
@@ -77,8 +80,10 @@ class Sequences:
         stamps[packets.has(Packet.CLOCK_SNAPSHOT)] = 0
         clock = np.where(clock, clock, np.array([state.clock for state in states])[own])
         for rows in rows_by(own, clock):
-            number = int(clock[rows[0]])
-            if defined := states[own[rows[0]]].clocks.get(number):
+            number, state = int(clock[rows[0]]), states[own[rows[0]]]
+            if len(rows) == len(stamps):
+                rows = slice(None)  # It copies nothing.
+            if defined := state.clocks.get(number):
                 stamps[rows], number = defined.on_known_clock(stamps[rows]), defined.known
             elif (unit_ns := self.clocks.unit_ns(number)) != 1:
                 stamps[rows] *= unit_ns
