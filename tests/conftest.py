@@ -1,5 +1,6 @@
 import os
 import pickle
+import signal
 import subprocess
 from contextlib import suppress
 
@@ -12,6 +13,9 @@ import tracereel
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
+# A shell's background job ignores these, and the tests' programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

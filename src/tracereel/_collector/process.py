@@ -183,7 +183,7 @@ class TracedProcess:
             if not is_last:
                 return  # The chunk before this one grew after it was looked at.
             self._skip_to(stream, position)
-        if position + length > stream.position:
+        if position <= stream.position < position + length:
             self._feed(stream, index, stream.position - position, length)
             stream.position = position + length
             self._advanced[number] = stream
