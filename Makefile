@@ -14,7 +14,7 @@ WITH_SANITIZERS := PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ARROW_DEFAULT
 # A preloaded libFuzzer finds a custom mutator only if that is preloaded too.
 FUZZ_LIBRARIES := asan_with_fuzzer.so atheris/custom_mutator.*.so
 
-.PHONY: demo test lint bench fuzz sanitize sanitized install clean
+.PHONY: demo test lint bench endurance fuzz sanitize sanitized install clean
 
 demo: install
 	$(BIN)/tracereel record --quiet -o demo.reel examples/indexer.py
@@ -40,6 +40,12 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/exchange.py
 	$(BIN)/python benchmarks/many_traces.py
 	$(BIN)/python benchmarks/viewer.py
+
+endurance: install
+	$(BIN)/python benchmarks/limits.py
+	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python benchmarks/soak.py
+	$(BIN)/python benchmarks/scaling.py
 
 fuzz: $(VENV)/.fuzz sanitized
 	$(BIN)/python fuzz/seeds.py build/fuzz/seeds

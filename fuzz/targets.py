@@ -22,7 +22,7 @@ from uses import read_and_use
 
 import tracereel
 from tracereel._collector import server
-from tracereel._collector._drain import Line
+from tracereel._collector._pool import Line
 from tracereel._collector.captures import Captures
 from tracereel._collector.collector import Collector
 from tracereel._collector.options import Options

@@ -1,8 +1,7 @@
-import mmap
 from array import array
-from collections.abc import Iterable
 from typing import Any, Protocol
 
+from tracereel._collector._pool import Line, Pool
 from tracereel._model.rows import ZoneColumns
 
 _Details = dict[str, str]
@@ -16,31 +15,6 @@ class _Listener(Protocol):
         self, token: int, site: int, start_ns: int, details: _Details, task: int
     ) -> None: ...
     def stored_zones_lost_parent(self, start_ns: int, depth: int) -> None: ...
-
-def read_clocks(use_cycles: bool) -> tuple[int, int]: ...
-
-class Line:
-    ticks: int
-    ns: int
-    slope: float
-    def __init__(self, ticks: int, ns: int, slope: float) -> None: ...
-    def to_ns(self, ticks: int) -> int: ...
-
-class Pool:
-    pid: int
-    start_ticks: int
-    dropped: int
-    orphaned_ticks: int
-    is_leaving_in_order: bool
-    has_stopped: bool
-    holds_lock: bool
-    is_idle: bool
-    def __init__(self, memory: mmap.mmap) -> None: ...
-    def take_frame_ticks(self) -> tuple[int, int] | None: ...
-    def close(self) -> None: ...
-    def scan(self, drained_too: bool) -> list[tuple[int, int, int, int, bool, int]]: ...
-    def mark_drained(self, index: int) -> None: ...
-    def release(self, indexes: Iterable[int]) -> None: ...
 
 class ZoneSink:
     shortest_ns: int

@@ -1,189 +1,18 @@
-"""The loops that read a pool and pair its events into zones."""
+"""The loop that pairs a pool's events into zones."""
 
-from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memmove
 
+from tracereel._collector._pool cimport (
+    CHUNK_SLOTS, KIND_BITS, NOTE_FIRST, NOTE_LAST, EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN,
+    EVENT_SPAN_BEGIN, EVENT_TASK, EVENT_GREENLET, EVENT_NOTE, EVENT_THREAD_END, FIELD_NONE,
+    FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT, Line, Pool, Slot, ns_at,
+)
 from tracereel._model.native cimport Cursor, Vector, item_at, items_of, push, take
 
 from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
-
-
-cdef extern from "pool.h" nogil:
-    const uint64_t POOL_MAGIC
-    enum:
-        POOL_HEADER_SIZE, CHUNK_SLOTS, FRAME_SOURCES, KIND_BITS, NOTE_FIRST, NOTE_LAST
-        CHUNK_FREE, CHUNK_WRITING, CHUNK_SEALED, CHUNK_DRAINED
-        PROGRAM_RUNNING, PROGRAM_STOPPED
-        EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN, EVENT_ZONE_END, EVENT_SPAN_BEGIN
-        EVENT_TASK, EVENT_GREENLET, EVENT_NOTE, EVENT_THREAD_END
-        FIELD_NONE, FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT
-
-    ctypedef struct Slot:
-        uint64_t ticks
-        uint32_t id
-        int32_t head
-
-    ctypedef struct Chunk:
-        uint32_t state, length, stream, tid
-        uint64_t position
-        Slot *slots
-
-    ctypedef struct FrameTimes:
-        uint64_t total, count, longest
-
-    ctypedef struct PoolHeader:
-        uint64_t magic, start_ticks, dropped, orphaned_ticks
-        uint32_t pid, program_state, holds_lock, is_closed, is_idle
-        FrameTimes *frames
-
-    uint32_t LOAD_ACQUIRE(uint32_t field)
-    void STORE_RELEASE(uint32_t field, uint32_t value)
-    uint64_t exchange "__atomic_exchange_n"(uint64_t *field, uint64_t value, int order)
-    uint64_t monotonic_ns()
-    uint64_t read_ticks(int use_cycles)
-
-
-def read_clocks(bint use_cycles):
-    """The probe's ticks and the monotonic clock at one moment: the tightest of a few tries."""
-    cdef uint64_t before, after, ns, best = <uint64_t>-1, best_ticks = 0, best_ns = 0
-    if not use_cycles:
-        ns = monotonic_ns()
-        return ns, ns
-    for _ in range(5):
-        before, ns, after = read_ticks(True), monotonic_ns(), read_ticks(True)
-        if after - before < best:
-            best, best_ticks, best_ns = after - before, before + (after - before) // 2, ns
-    return best_ticks, best_ns
-
-
-# Reading the clock takes longer than this. Finer digits are noise, and a fifth of a file's size.
-cdef enum:
-    RESOLUTION_NS = 10
-
-# Twice this is within the model's limit on times, whatever ticks a pool has.
-cdef double FURTHEST_NS = 2.3e18
-
-
-cdef class Line:
-    """Ticks to nanoseconds."""
-
-    cdef readonly uint64_t ticks
-    cdef readonly int64_t ns
-    cdef readonly double slope
-
-    def __init__(self, ticks, ns, slope):
-        self.ticks, self.ns, self.slope = ticks, ns, slope
-        if not (0 <= self.ns < FURTHEST_NS and isfinite(self.slope)):
-            raise ValueError("a clock is out of range")
-
-    cdef inline int64_t convert(self, uint64_t ticks) noexcept:
-        cdef double since = <int64_t>(ticks - self.ticks) * self.slope
-        cdef int64_t ns = self.ns + <int64_t>min(max(since, -FURTHEST_NS), FURTHEST_NS)
-        return <uint64_t>(max(ns, 0) + RESOLUTION_NS // 2) // RESOLUTION_NS * RESOLUTION_NS
-
-    def to_ns(self, uint64_t ticks):
-        return self.convert(ticks)
-
-
-cdef class Pool:
-    """A mapped pool. Nothing in it is trusted: the program may have written anywhere."""
-
-    cdef Py_buffer view
-    cdef PoolHeader *header
-    cdef Chunk *chunks
-    cdef Py_ssize_t count
-    cdef int frame_source
-
-    def __init__(self, memory):
-        self.frame_source = FRAME_SOURCES
-        PyObject_GetBuffer(memory, &self.view, PyBUF_WRITABLE)
-        self.header = <PoolHeader *>self.view.buf
-        if self.view.len < POOL_HEADER_SIZE or self.header.magic != POOL_MAGIC:
-            raise ValueError("it is not a pool of this release")
-        self.chunks = <Chunk *>(<char *>self.view.buf + POOL_HEADER_SIZE)
-        self.count = (self.view.len - POOL_HEADER_SIZE) // sizeof(Chunk)
-
-    def __dealloc__(self):
-        PyBuffer_Release(&self.view)
-
-    @property
-    def pid(self):
-        return self.header.pid
-
-    @property
-    def start_ticks(self):
-        return self.header.start_ticks
-
-    @property
-    def dropped(self):
-        return self.header.dropped
-
-    @property
-    def orphaned_ticks(self):
-        return self.header.orphaned_ticks
-
-    @property
-    def is_leaving_in_order(self):
-        return LOAD_ACQUIRE(self.header.program_state) != PROGRAM_RUNNING
-
-    @property
-    def has_stopped(self):
-        return LOAD_ACQUIRE(self.header.program_state) == PROGRAM_STOPPED
-
-    @property
-    def holds_lock(self):
-        return self.header.holds_lock != 0
-
-    @property
-    def is_idle(self):
-        return self.header.is_idle != 0
-
-    def take_frame_ticks(self):
-        """(longest, mean) since the last call, from frame marks if it has ever had one; or None."""
-        cdef FrameTimes *times
-        for source in range(FRAME_SOURCES):
-            times = &self.header.frames[source]
-            count, total = exchange(&times.count, 0, 0), exchange(&times.total, 0, 0)
-            if count:
-                self.frame_source = min(self.frame_source, source)
-                if source == self.frame_source:
-                    return exchange(&times.longest, 0, 0), total // count
-        return None
-
-    def close(self):
-        """Tell the probe that nothing more will be read."""
-        STORE_RELEASE(self.header.is_closed, 1)
-
-    def scan(self, bint drained_too):
-        """(stream, position, index, length, sealed, tid) for each chunk that holds events."""
-        cdef Py_ssize_t index
-        cdef Chunk *chunk
-        cdef uint32_t state
-        found = []
-        for index in range(self.count):
-            chunk = &self.chunks[index]
-            state = LOAD_ACQUIRE(chunk.state)
-            if state in (CHUNK_WRITING, CHUNK_SEALED) or (drained_too and state == CHUNK_DRAINED):
-                length = min(LOAD_ACQUIRE(chunk.length), <uint32_t>CHUNK_SLOTS)
-                sealed = state != CHUNK_WRITING
-                found.append((chunk.stream, chunk.position, index, length, sealed, chunk.tid))
-        return found
-
-    def mark_drained(self, Py_ssize_t index):
-        STORE_RELEASE(self.chunk_at(index).state, CHUNK_DRAINED)
-
-    def release(self, indexes):
-        for index in indexes:
-            STORE_RELEASE(self.chunk_at(index).state, CHUNK_FREE)
-
-    cdef Chunk *chunk_at(self, Py_ssize_t index) except NULL:
-        if not 0 <= index < self.count:
-            raise IndexError(index)
-        return &self.chunks[index]
 
 
 cdef list parse_note(bytes note):
@@ -377,7 +206,7 @@ cdef class Stack:
             slot = slots[first]
             first += 1
             kind, argument = slot.head & ((1 << KIND_BITS) - 1), slot.head >> KIND_BITS
-            self.time = max(self.time, line.convert(slot.ticks))
+            self.time = max(self.time, ns_at(line, slot.ticks))
             top = self.top()
             if kind > EVENT_SPAN_BEGIN:
                 if kind == EVENT_NOTE:

@@ -3,7 +3,7 @@
 import os
 import time
 
-from tracereel._collector._drain import Line, read_clocks
+from tracereel._collector._pool import Line, read_clocks
 
 _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 # Over less than this, the noise in two readings would tilt the line.

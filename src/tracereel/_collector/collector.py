@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from tracereel._collector._drain import Line, Pool
+from tracereel._collector._pool import Line, Pool
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import Session
 from tracereel._collector.tables import Tables

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable
 from typing import Any
 
-from tracereel._collector._drain import Line, Pool
+from tracereel._collector._pool import Line, Pool
 from tracereel._collector.spans import Spans, checkpoint_zone
 from tracereel._collector.streams import POOL_WAS_FULL, DefinitionStream, Stream, ThreadStream
 from tracereel._collector.tables import Tables

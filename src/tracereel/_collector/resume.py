@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from tracereel._collector._drain import Line
+from tracereel._collector._pool import Line
 from tracereel._collector.collector import Collector
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import Session

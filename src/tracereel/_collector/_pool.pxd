@@ -1,0 +1,68 @@
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+
+
+cdef extern from "pool.h" nogil:
+    const uint64_t POOL_MAGIC
+    enum:
+        POOL_HEADER_SIZE, CHUNK_SLOTS, FRAME_SOURCES, KIND_BITS, NOTE_FIRST, NOTE_LAST
+        CHUNK_FREE, CHUNK_WRITING, CHUNK_SEALED, CHUNK_DRAINED
+        PROGRAM_RUNNING, PROGRAM_STOPPED
+        EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN, EVENT_ZONE_END, EVENT_SPAN_BEGIN
+        EVENT_TASK, EVENT_GREENLET, EVENT_NOTE, EVENT_THREAD_END
+        FIELD_NONE, FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT
+
+    ctypedef struct Slot:
+        uint64_t ticks
+        uint32_t id
+        int32_t head
+
+    ctypedef struct Chunk:
+        uint32_t state, length, stream, tid
+        uint64_t position
+        Slot *slots
+
+    ctypedef struct FrameTimes:
+        uint64_t total, count, longest
+
+    ctypedef struct PoolHeader:
+        uint64_t magic, start_ticks, dropped, orphaned_ticks
+        uint32_t pid, program_state, holds_lock, is_closed, is_idle
+        FrameTimes *frames
+
+    uint32_t LOAD_ACQUIRE(uint32_t field)
+    void STORE_RELEASE(uint32_t field, uint32_t value)
+    uint64_t exchange "__atomic_exchange_n"(uint64_t *field, uint64_t value, int order)
+    uint64_t monotonic_ns()
+    uint64_t read_ticks(int use_cycles)
+
+
+# Reading the clock takes longer than this. Finer digits are noise, and a fifth of a file's size.
+cdef enum:
+    RESOLUTION_NS = 10
+
+
+cdef class Line:
+    cdef readonly uint64_t ticks
+    cdef readonly int64_t ns
+    cdef readonly double slope
+
+
+cdef class Pool:
+    cdef Py_buffer view
+    cdef PoolHeader *header
+    cdef Chunk *chunks
+    cdef Py_ssize_t count
+    cdef int frame_source
+
+    cdef Chunk *chunk_at(self, Py_ssize_t index) except NULL
+
+
+cdef inline double furthest_ns() noexcept:
+    # Twice this is within the model's limit on times, whatever ticks a pool has.
+    return 2.3e18
+
+
+cdef inline int64_t ns_at(Line line, uint64_t ticks) noexcept:
+    cdef double since = <int64_t>(ticks - line.ticks) * line.slope
+    cdef int64_t ns = line.ns + <int64_t>min(max(since, -furthest_ns()), furthest_ns())
+    return <uint64_t>(max(ns, 0) + RESOLUTION_NS // 2) // RESOLUTION_NS * RESOLUTION_NS

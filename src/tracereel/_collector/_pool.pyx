@@ -1,0 +1,120 @@
+"""The collector's side of a pool: its chunks, and the clock of its events."""
+
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.math cimport isfinite
+
+
+def read_clocks(bint use_cycles):
+    """The probe's ticks and the monotonic clock at one moment: the tightest of a few tries."""
+    cdef uint64_t before, after, ns, best = <uint64_t>-1, best_ticks = 0, best_ns = 0
+    if not use_cycles:
+        ns = monotonic_ns()
+        return ns, ns
+    for _ in range(5):
+        before, ns, after = read_ticks(True), monotonic_ns(), read_ticks(True)
+        if after - before < best:
+            best, best_ticks, best_ns = after - before, before + (after - before) // 2, ns
+    return best_ticks, best_ns
+
+
+cdef class Line:
+    """Ticks to nanoseconds."""
+
+    def __init__(self, ticks, ns, slope):
+        self.ticks, self.ns, self.slope = ticks, ns, slope
+        if not (0 <= self.ns < furthest_ns() and isfinite(self.slope)):
+            raise ValueError("a clock is out of range")
+
+    def to_ns(self, uint64_t ticks):
+        return ns_at(self, ticks)
+
+
+cdef class Pool:
+    """A mapped pool. Nothing in it is trusted: the program may have written anywhere."""
+
+    def __init__(self, memory):
+        self.frame_source = FRAME_SOURCES
+        PyObject_GetBuffer(memory, &self.view, PyBUF_WRITABLE)
+        self.header = <PoolHeader *>self.view.buf
+        if self.view.len < POOL_HEADER_SIZE or self.header.magic != POOL_MAGIC:
+            raise ValueError("it is not a pool of this release")
+        self.chunks = <Chunk *>(<char *>self.view.buf + POOL_HEADER_SIZE)
+        self.count = (self.view.len - POOL_HEADER_SIZE) // sizeof(Chunk)
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    @property
+    def pid(self):
+        return self.header.pid
+
+    @property
+    def start_ticks(self):
+        return self.header.start_ticks
+
+    @property
+    def dropped(self):
+        return self.header.dropped
+
+    @property
+    def orphaned_ticks(self):
+        return self.header.orphaned_ticks
+
+    @property
+    def is_leaving_in_order(self):
+        return LOAD_ACQUIRE(self.header.program_state) != PROGRAM_RUNNING
+
+    @property
+    def has_stopped(self):
+        return LOAD_ACQUIRE(self.header.program_state) == PROGRAM_STOPPED
+
+    @property
+    def holds_lock(self):
+        return self.header.holds_lock != 0
+
+    @property
+    def is_idle(self):
+        return self.header.is_idle != 0
+
+    def take_frame_ticks(self):
+        """(longest, mean) since the last call, from frame marks if it has ever had one; or None."""
+        cdef FrameTimes *times
+        for source in range(FRAME_SOURCES):
+            times = &self.header.frames[source]
+            count, total = exchange(&times.count, 0, 0), exchange(&times.total, 0, 0)
+            if count:
+                self.frame_source = min(self.frame_source, source)
+                if source == self.frame_source:
+                    return exchange(&times.longest, 0, 0), total // count
+        return None
+
+    def close(self):
+        """Tell the probe that nothing more will be read."""
+        STORE_RELEASE(self.header.is_closed, 1)
+
+    def scan(self, bint drained_too):
+        """(stream, position, index, length, sealed, tid) for each chunk that holds events."""
+        cdef Py_ssize_t index
+        cdef Chunk *chunk
+        cdef uint32_t state
+        found = []
+        for index in range(self.count):
+            chunk = &self.chunks[index]
+            state = LOAD_ACQUIRE(chunk.state)
+            if state in (CHUNK_WRITING, CHUNK_SEALED) or (drained_too and state == CHUNK_DRAINED):
+                length = min(LOAD_ACQUIRE(chunk.length), <uint32_t>CHUNK_SLOTS)
+                sealed = state != CHUNK_WRITING
+                found.append((chunk.stream, chunk.position, index, length, sealed, chunk.tid))
+        return found
+
+    def mark_drained(self, Py_ssize_t index):
+        STORE_RELEASE(self.chunk_at(index).state, CHUNK_DRAINED)
+
+    def release(self, indexes):
+        for index in indexes:
+            STORE_RELEASE(self.chunk_at(index).state, CHUNK_FREE)
+
+    cdef Chunk *chunk_at(self, Py_ssize_t index) except NULL:
+        if not 0 <= index < self.count:
+            raise IndexError(index)
+        return &self.chunks[index]
