@@ -40,7 +40,7 @@ def work(name):
             time.sleep(0.001)
 
 
-def main():
+def run_workers():
     if sys.argv[3:] == ["child"]:
         return work("spawned")
     if sys.argv[3:]:
@@ -59,4 +59,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_workers()

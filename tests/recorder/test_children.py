@@ -124,8 +124,9 @@ def test_pools_are_let_go_as_children_end():
     def limit_files():
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
 
-    trace = record(program("many_short_children"), preexec_fn=limit_files)
-    assert steps_by_process(trace) == [10] * 150
+    result = run_recorded(program("many_short_children"), preexec_fn=limit_files)
+    assert steps_by_process(whole_trace()) == [10] * 150
+    assert result.stdout == "1\n"
 
 
 def test_a_fork_server_outlasts_a_recording():

@@ -111,7 +111,7 @@ class Captures:
     def frame_times_us(self) -> tuple[int, int]:
         """The longest and the mean since the last call, of the first process that has any."""
         for process in list(self._collector.processes.values()):
-            if process.pool and (ticks := process.pool.take_frame_ticks()):
+            if (pool := process.pool) and (ticks := pool.take_frame_ticks()):
                 longest, mean = (min(int(t * process.line.slope / 1000), 2**32 - 1) for t in ticks)
                 return longest, mean
         return 0, 0

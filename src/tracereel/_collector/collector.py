@@ -180,6 +180,7 @@ class Collector:
         for name, process in list(self.processes.items()):
             if process.is_closed:
                 del self.processes[name]
+                process.pool = None  # Its memory must not wait for the garbage collector.
                 if self._session and not self._recovering:
                     self._appender.then(functools.partial(self._session.remove_file, name))
             elif process.pool and (drained := process.take_drained()):
