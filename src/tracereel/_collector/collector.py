@@ -80,9 +80,15 @@ class Collector:
 
     def run_round(self, is_last: bool = False) -> None:
         started_ns = time.monotonic_ns()
+        # A process that still finds itself recorded can count on the last round to read that far.
+        if is_last and self._session and not self._recovering:
+            self._session.remove_file("options")
         self.adopt_new_pools()
         self._note_skipped_processes()
         processes = list(self.processes.values())
+        for process in processes:
+            if is_last and process.pool:
+                process.pool.close()
         # Before the scans, so that nothing is written after them.
         in_use = [self._is_in_use(process) for process in processes]
         scans = [process.scan(self._recovering) for process in processes]

@@ -2,7 +2,7 @@
 
 | File        | Written by    | Meaning                                                      |
 |-------------|---------------|--------------------------------------------------------------|
-| `options`   | the collector | How to record                                                |
+| `options`   | the collector | How to record. It goes before the last round                 |
 | `*.pool`    | each process  | Its events, or a link to them. Locked while the process runs |
 | `*.skipped` | a process     | Why it is not recorded                                       |
 | `*.request` | a process     | It wants a snapshot                                          |

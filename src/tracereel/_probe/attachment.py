@@ -71,6 +71,7 @@ def _take_pool(folder: str, at_start_up: bool, is_quiet: bool) -> None:
         else:
             listeners.install(options["gc"], options["logging"])
         pools.map_pool(folder, options["spare_folder"], at_start_up, is_idle, native)
+        os.stat(f"{folder}/options")  # Else the collector's last look may have missed the pool.
     except OSError as error:
         _give_up(folder, error)
         return
