@@ -57,7 +57,7 @@ fuzz: $(VENV)/.fuzz sanitized
 sanitize: $(VENV)/.fuzz sanitized
 	rm -rf $(SANITIZED)/reports && mkdir $(SANITIZED)/reports
 	$(WITH_SANITIZERS) LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) \
-	ASAN_OPTIONS=detect_leaks=0:log_path=$(SANITIZED)/reports/asan \
+	ASAN_OPTIONS=detect_leaks=0:handle_segv=0:log_path=$(SANITIZED)/reports/asan \
 	UBSAN_OPTIONS=print_stacktrace=1:log_path=$(SANITIZED)/reports/ubsan \
 	$(BIN)/python -m pytest -q -rfEs $(if $(filter tests,$(TESTS)),tests/recorder,$(TESTS)); \
 	status=$$?; ! grep -r '' $(SANITIZED)/reports && exit $$status

@@ -122,6 +122,7 @@ def one_run(folder, target, chance):
         tally["recovered"] = 1
         recover = subprocess.run([TRACEREEL, "recover", path], capture_output=True, text=True)
         faults += [recover.stderr] * bool(recover.returncode)
+        path = next(folder.glob("run.recovered.reel"), path)  # if no pool was left to vouch for it
     try:
         faults += missing_events(path, batches) if any(batches) else []
     except tracereel.TraceError as error:

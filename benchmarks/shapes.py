@@ -55,6 +55,7 @@ def marks(count):
             zone.text(f"/items/{number}")
             tracereel.counter("queue", number % 100)
             tracereel.message(f"served {number}")
+            leaf()
         tracereel.frame()
 
 
