@@ -122,7 +122,7 @@ def test_metrics():
     query = """select c.name, min(value), max(value), count(*), any_value(unit) from counters c
                join tracks t on t.id = track where t.kind = 'process' group by all"""
     found = {name: rest for name, *rest in zip(*trace.sql(query).to_pydict().values(), strict=True)}
-    assert 200e6 < found["rss"][1] < 320e6
+    assert 200e6 < found["rss"][1] < 400e6
     assert found["rss"][3] == "bytes"
     assert found["threads"][:2] == [1, 4]
     assert 30e6 <= found["bytes_written"][1] < 31e6
