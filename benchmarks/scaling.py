@@ -5,7 +5,6 @@ Times are CPU seconds, which a busy machine changes little. Memory is the peak r
 
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -50,7 +49,7 @@ def cost(words, folder):
             process.terminate()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"{words} failed: {line}")
+        print(f"{' '.join(words)} failed: {line}", end="")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
