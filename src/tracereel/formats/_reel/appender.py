@@ -11,13 +11,12 @@ from tracereel._errors import UsageError
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._compression import Compression, parse_compression, parse_streams
 from tracereel.formats._reel import codecs, layout
+from tracereel.formats._reel.index_log import IndexLog
 from tracereel.formats._reel.layout import Chunk, Kind
 from tracereel.formats._reel.payloads import Payload, json_payload, rows_payload
 
 # A definition's copy is written this far from it, so that one bad sector cannot take both.
 _COPY_DISTANCE = 256 << 10
-# The index is only a shortcut. A recording of days does without, and its memory stays bounded.
-_MOST_INDEX_BYTES = 16 << 20
 
 
 class Settings(NamedTuple):
@@ -35,14 +34,13 @@ class Output:
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
         self.size = 0
-        self.index = bytearray()
+        self.index = IndexLog()
         self._chunks = 0
         self._write(layout.file_header())
 
     def append(self, chunk: Chunk, stored: bytes) -> None:
         header = chunk._replace(number=self._chunks).pack()
-        if len(self.index) < _MOST_INDEX_BYTES:
-            self.index += header
+        self.index.add(header)
         self._write(header + stored)
         self._chunks += 1
 
@@ -123,9 +121,9 @@ class Appender:
         self.flush()
         (output,) = self.outputs
         index_offset = 0
-        if len(output.index) < _MOST_INDEX_BYTES:
+        if (index := output.index.whole()) is not None:
             index_offset = output.size
-            output.append(*self._pack(Payload(Kind.INDEX, bytes(output.index))))
+            output.append(*self._pack(Payload(Kind.INDEX, index)))
         output.append(*self._pack(Payload(Kind.END, layout.OFFSET.pack(index_offset))))
 
     def _add_rows(self, table: str, rows: list[Row], flags: int) -> None:
