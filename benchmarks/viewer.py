@@ -148,8 +148,7 @@ def beside_perfetto(folder):
     with chromium() as browser:
         theirs = {name: perfetto_time(browser, paths[name]) for name in ("pftrace", "json")}
         for name, path in paths.items():
-            rounds = ROUNDS if name == "reel" else 1
-            first, whole, _ = medians(our_times(browser, path) for _ in range(rounds))
+            first, whole, _ = medians(our_times(browser, path) for _ in range(ROUNDS))
             peer = theirs.get(name) or min(theirs.values())
             seen = f"{peer:.1f}" + " (its faster format)" * (name == "reel")
             row(f".{name}", f"{first:.2f}", f"{whole:.2f}", seen, verdict(first / peer, 0.1, 3))

@@ -125,7 +125,7 @@ cdef class SiteTotals:
                         total.buckets = <int64_t *>calloc(BUCKETS, 8)
                 if total.track != zones.track[row]:
                     self.change_track(total, zones.site[row], zones.track[row])
-                self.claim(total, zones.depth[row], first, dur)
+                self.claim(total, stack, zones.depth[row], first, dur)
 
     cdef int change_track(self, Total *total, int32_t key, int32_t track) except -1 nogil:
         if total.claim:
@@ -135,7 +135,8 @@ cdef class SiteTotals:
         total.claim = take_value(&self.newest_claims, pair_key(track, key))
         return 0
 
-    cdef inline int claim(self, Total *total, int32_t depth, int64_t first, int64_t dur) except -1 nogil:
+    cdef inline int claim(self, Total *total, Vector *stack, int32_t depth, int64_t first, int64_t dur) except -1 nogil:
+        cdef Siblings *groups = <Siblings *>stack.items
         cdef Claim *claim
         cdef int64_t index, inner = 0
         while (<Claim *>self.claims.items)[total.claim].row >= first:
@@ -143,6 +144,13 @@ cdef class SiteTotals:
         dur = max(dur, inner)
         total.outer += dur - inner
         if not depth:
+            return 0
+        claim = <Claim *>self.claims.items + total.claim
+        if claim.row >= groups[stack.length - 1].first:  # It is a sibling's, or under one.
+            claim.time += dur
+            return 0
+        if total.claim and not groups[0].depth and claim.row < groups[1].first:  # Its root has ended.
+            claim.row, claim.time = self.row, dur
             return 0
         if not self.free_claim:
             (<Claim *>push(&self.claims, sizeof(Claim))).older = 0

@@ -13,6 +13,7 @@ from tracereel._analysis.ranking import check_top, ranking, sort_column
 from tracereel._errors import UsageError
 from tracereel._model.arrays import to_arrow
 from tracereel._model.keys import Keys, compile_match
+from tracereel._model.parallel import one_ahead
 from tracereel._model.source import Source
 
 Numbers = dict[str, npt.NDArray[np.int64]]
@@ -75,7 +76,7 @@ def added_up(parts: Iterable[Subtotals], keys: Keys) -> Numbers:
 
 def _totals(sources: Sequence[Source], keys: Keys) -> tuple[SiteTotals, Numbers]:
     totals = SiteTotals()
-    for zones in keys.zones(sources):
+    for zones in one_ahead(keys.zones(sources)):
         totals.add(zones)
     # A pass of its own, since a format may keep its switches behind its zones.
     with_switches = [source for source in sources if source.has_switches()]

@@ -56,7 +56,7 @@ def metrics(
     counters = [field for field in table.schema if field.metadata]
     if output != "table":
         print_arrow(output, table)
-    elif len(table) and counters:
+    elif len(table):
         _print_table(table, counters if metric else counters[:_TABLE_METRICS], sort)
         if is_cut and len(table) == limit:
             say_cut(len(table))

@@ -119,7 +119,7 @@ class Streams:
         self._threads = [ThreadPoolExecutor(1, "tracereel-stream") for _ in range(threads)]
         self._rounds: deque[tuple[list[Any], list[Future[None]]]] = deque()
         self._dealt = 0
-        self.round_size = max(32, 2 * threads)
+        self.round_size = max(64, 2 * threads)
 
     def deal(self, blocks: Sequence[Any]) -> None:
         results: list[Any] = list(blocks)
