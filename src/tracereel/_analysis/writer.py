@@ -10,14 +10,12 @@ from typing import Any, Self
 
 from tracereel._errors import UsageError
 from tracereel._model.files import file_errors
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import args_json, counter_values
 from tracereel._model.spill import SpilledSource
 from tracereel.formats import _registry
 
 Track = str | int
-
-# Within these bounds, the difference of any two times fits 64 bits as well.
-_TIME_LIMIT = 2**62
 
 
 class Writer:
@@ -194,7 +192,7 @@ def _interval(start_ns: int, dur_ns: int) -> tuple[int, int]:
         raise UsageError(f"times are whole nanoseconds, not {start_ns!r} and {dur_ns!r}") from None
     if length < 0:
         raise UsageError(f"a duration cannot be negative: {length} ns at {start}")
-    if not -_TIME_LIMIT < start <= start + length < _TIME_LIMIT:
+    if not -TIME_LIMIT < start <= start + length < TIME_LIMIT:
         raise UsageError(f"times must lie within 2**62 ns of zero, not at {start + length}")
     return start, length
 
