@@ -1,6 +1,5 @@
 """`data.<pid>.<i>.bin`: one sub-device's samples, as rows of typed cells."""
 
-import mmap
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tracereel._errors import FormatError
-from tracereel._model.files import file_errors, release_pages
+from tracereel._model.files import file_errors
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 from tracereel._model.series import Metric
@@ -35,11 +34,10 @@ def typed(values: npt.NDArray[Any], code: str) -> npt.NDArray[Any]:
 class CellFile:
     def __init__(self, path: str, metrics: Sequence[Metric], list_path: str) -> None:
         self._metrics, self._name = metrics, os.path.basename(path)
+        self._path = os.path.abspath(path)
         with file_errors(path, "read"), open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            self._map: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
+            size, self._head = os.fstat(file.fileno()).st_size, file.read(2)
         count, rest = divmod(size, CELL.itemsize * len(metrics))
-        self._rows = np.frombuffer(self._map, CELL, count * len(metrics)).reshape(-1, len(metrics))
         self._times, self._is_sound = np.empty(count, np.int64), np.empty(count, np.bool_)
         if misfit := self._survey():
             raise FormatError(f"{list_path}: it does not fit {path}: {misfit}")
@@ -65,10 +63,19 @@ class CellFile:
                 yield times, [typed(c, m.type) for c, m in zip(columns, self._metrics, strict=True)]
 
     def _parts(self) -> Iterator[tuple[slice, npt.NDArray[Any]]]:
-        step, row_size = rows_per_block(self._metrics), CELL.itemsize * len(self._metrics)
-        for start in range(0, len(self._rows), step):
-            yield slice(start, start + step), self._rows[start : start + step]
-            release_pages(self._map, start * row_size, (start + step) * row_size)
+        step, count = rows_per_block(self._metrics), len(self._times)
+        for start in range(0, count, step):
+            yield slice(start, start + step), self._rows(start, min(step, count - start))
+
+    def _rows(self, start: int, count: int) -> npt.NDArray[Any]:
+        """Mapped only while in use: a run may have more files than a process can keep open."""
+        width = len(self._metrics)
+        with file_errors(self._path, "read"), open(self._path, "rb") as file:
+            if os.fstat(file.fileno()).st_size < (start + count) * width * CELL.itemsize:
+                raise FormatError(f"{self._path}: it became shorter while it was being read")
+            return np.asarray(
+                np.memmap(file, CELL, "r", start * width * CELL.itemsize, (count, width))
+            )
 
     def _survey(self) -> str | None:
         """Returns why the metrics cannot be this file's."""
@@ -77,13 +84,13 @@ class CellFile:
             self._times[part] = cells["value"][:, time]
             self._is_sound[part] = (cells["tag"] == tags).all(axis=1)
         self._is_sound &= (self._times >= 0) & (self._times < TIME_LIMIT)
-        count = len(self._rows)
-        if self._map[:2] == b"\x1f\x8b":
+        count = len(self._times)
+        if self._head == b"\x1f\x8b":
             return "that file is compressed with gzip; unpack it first"
         # A list that is wrong shows within the first rows. Later faults are damage.
         if self._is_sound.sum() * 2 <= count and not self._is_sound[:8].all():
             row = int(np.argmin(self._is_sound))
-            column = int(np.argmax(self._rows["tag"][row] != tags))
+            column = int(np.argmax(self._rows(row, 1)["tag"][0] != tags))
             return (
                 f"with its {len(tags)} metrics, most rows have other types, as in row {row:,} at"
                 f" {self._metrics[column].name}; get the list on the GPU that made the run"

@@ -13,14 +13,14 @@ import pyarrow as pa
 from tracereel._errors import FileError, FormatError, TraceWarning, UsageError
 from tracereel._model.arrays import counter_columns, distinct, to_arrow
 from tracereel._model.files import file_errors
-from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.nesting import LOOSE_ZONES, nest
-from tracereel._model.rows import BATCH_ROWS, Span, args_json, join_spans
+from tracereel._model.rows import Span, args_json, join_spans
 from tracereel._model.series import Block, Metric, Series, weight_column
 from tracereel._model.source import Source
 from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel.formats.oneprof import _names, _result
 from tracereel.formats.oneprof._cells import CellFile
+from tracereel.formats.oneprof._intervals import read_intervals
 from tracereel.formats.oneprof._kernels import gpu_track, kernel_site, launch_shape
 from tracereel.formats.oneprof._metric_list import read_group
 from tracereel.formats.oneprof._report import ReportSource
@@ -40,7 +40,7 @@ def open_source(
             )
         return ResultSource(os.path.join(path, first), name, path, strict, list_path)
     with open(path, "rb") as file:
-        if _result.likely_layouts(file.read(4096)):
+        if _result.likely_layouts(file.read(_result.HEAD_BYTES)):
             return ResultSource(path, name, os.path.dirname(name), strict, list_path)
     if _names.DATA.fullmatch(os.path.basename(name)):
         raise FormatError(f"{name}: it is one file of a oneprof run; give its result.<pid>.bin")
@@ -54,12 +54,14 @@ class ResultSource(Source):
         self, path: str, name: str, folder: str, strict: bool, list_path: str | None
     ) -> None:
         super().__init__(name, strict)
-        self._result = result = _read_result(path)
+        self._intervals = read_intervals(path)
+        self._result = result = self._intervals.result
         self.version = result.layout
         facts = ("layout", "pid", "device", "execution_ns", "group", "timers")
         self.metadata = {"oneprof": {fact: getattr(result, fact) for fact in facts}}
         self.report_damage([{"reason": result.fault}] if result.fault else [])
-        self._find_intervals()
+        if unsound := self._intervals.unsound:
+            self.report_damage([{"count": unsound, "reason": "some of its intervals are damaged"}])
         self._metrics: list[Metric] = []
         self._files: list[CellFile] = []
         self._open_data(folder, list_path)
@@ -73,7 +75,7 @@ class ResultSource(Source):
             yield batch_from_rows(
                 SCHEMAS[table], [kernel_site(*k) for k in enumerate(result.kernels)]
             )
-        elif table == "zones" and len(self._runs):
+        elif table == "zones" and self._intervals.count:
             yield from nest(self._loose_zones(), {})
         elif table == "counters":
             yield from self._counters()
@@ -85,27 +87,15 @@ class ResultSource(Source):
     def row_count(self, table: str) -> int:
         if table == "counters":
             return len(self._metrics) * sum(len(file.times) for file in self._files)
-        return len(self._runs) if table == "zones" else super().row_count(table)
+        return self._intervals.count if table == "zones" else super().row_count(table)
 
     def span(self) -> Span | None:
-        times = [self._intervals["start"], self._intervals["end"], *(f.times for f in self._files)]
-        return join_spans((int(own.min()), int(own.max())) for own in times if len(own))
+        sampled = [(int(f.times.min()), int(f.times.max())) for f in self._files if len(f.times)]
+        return join_spans([self._intervals.span, *sampled])
 
-    def _find_intervals(self) -> None:
-        result = self._result
-        found, sizes = (
-            np.frombuffer(result.intervals, _result.INTERVAL),
-            np.array(result.run_sizes, np.int64),
-        )
-        runs = np.repeat(np.arange(len(sizes)), sizes)
-        parts = np.arange(len(runs)) - (np.cumsum(sizes) - sizes)[runs]
-        kernels = np.array(result.run_kernels, np.int64)[runs]
-        is_sound = (found["start"] <= found["end"]) & (found["end"] < TIME_LIMIT)
-        is_sound &= (found["sub_device"] < len(result.timers)) & (kernels < len(result.kernels))
-        self._intervals, self._runs = found[is_sound], runs[is_sound]
-        self._parts, self._kernels = parts[is_sound], kernels[is_sound]
-        if unsound := int(np.sum(~is_sound)):
-            self.report_damage([{"count": unsound, "reason": "some of its intervals are damaged"}])
+    def close(self) -> None:
+        self._intervals.close()
+        super().close()
 
     def _open_data(self, folder: str, list_path: str | None) -> None:
         count, pid = len(self._result.timers), self._result.pid
@@ -163,20 +153,17 @@ class ResultSource(Source):
         warnings.warn(f"{self.name}: {text}", TraceWarning, stacklevel=2)
 
     def _loose_zones(self) -> Iterator[pa.RecordBatch]:
-        """`run` and `part` say where an interval is in the file."""
         shapes = [(args_json(launch_shape(name)) or "{}")[1:] for name in self._result.kernels]
         shapes = [f", {shape}" if len(shape) > 1 else shape for shape in shapes]
-        for start in range(0, len(self._runs), BATCH_ROWS):
-            rows = slice(start, start + BATCH_ROWS)
-            found = self._intervals[rows]
-            places = (column[rows].tolist() for column in (self._runs, self._parts, self._kernels))
+        for found in self._intervals.blocks():
+            places = (found[column].tolist() for column in ("run", "part", "kernel"))
             args = [
                 f'{{"run": {r}, "part": {p}{shapes[k]}' for r, p, k in zip(*places, strict=True)
             ]
             yield batch_from_arrays(
                 LOOSE_ZONES,
                 track=to_arrow(found["sub_device"]),
-                site=to_arrow(self._kernels[rows]),
+                site=to_arrow(found["kernel"]),
                 start_ns=to_arrow(found["start"]),
                 dur_ns=to_arrow(found["end"] - found["start"]),
                 args=pa.array(args, pa.string()),
@@ -199,12 +186,3 @@ class ResultSource(Source):
                 texts = {k: pa.repeat(pa.scalar(v, pa.string()), size) for k, v in labels.items()}
                 values = counter_columns(block.columns[number])
                 yield batch_from_arrays(SCHEMAS["counters"], **shared, **texts, **values)
-
-
-def _read_result(path: str) -> _result.Result:
-    with file_errors(path, "read"), open(path, "rb") as file:
-        data = file.read()
-    results = [_result.parse(data, layout) for layout in _result.likely_layouts(data[:4096])]
-    if not results:
-        raise FormatError(f"{path}: it is not a result of oneprof, or its start is cut or damaged")
-    return min(results, key=lambda result: result.fault is not None)

@@ -1,15 +1,22 @@
 """`result.<pid>.bin`: a run's facts, its kernels and their intervals, in both layouts."""
 
+import io
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, BinaryIO
+
+from tracereel._model.rows import BATCH_ROWS
 
 #: The older one has its sub-devices before its group, and a name in each run.
 NEWER, OLDER = "2022-03", "2022-02"
 INTERVAL = [("start", "<u8"), ("end", "<u8"), ("sub_device", "<u4")]
 _INTERVAL_SIZE = 20
 _FACTS = struct.Struct("<IIQ")
+_RUN_HEAD = struct.Struct("<IQ")
 MOST_SUB_DEVICES = 65_535
+#: Enough to tell the layout by.
+HEAD_BYTES = 4096
 
 
 @dataclass
@@ -22,22 +29,29 @@ class Result:
     #: Each sub-device's frequency, and its mask of valid bits.
     timers: list[Any] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)
-    #: For each run: its kernel, and how many of `intervals` it has.
-    run_kernels: list[int] = field(default_factory=list)
-    run_sizes: list[int] = field(default_factory=list)
-    intervals: bytearray = field(default_factory=bytearray)
     fault: str | None = None
 
 
+@dataclass
+class Runs:
+    """Some that follow one another."""
+
+    first: int
+    #: For each: its kernel, and how many of `intervals` it has.
+    kernels: list[int] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    intervals: bytearray = field(default_factory=bytearray)
+
+
 class _Cursor:
-    def __init__(self, data: bytes) -> None:
-        self.data, self.offset = data, 0
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.size, self.offset = file, file.seek(0, io.SEEK_END), file.seek(0)
 
     def take(self, size: int) -> bytes:
-        if self.offset + size > len(self.data):
+        if self.offset + size > self.size or len(data := self._file.read(size)) < size:
             raise EOFError
         self.offset += size
-        return self.data[self.offset - size : self.offset]
+        return data
 
     def number(self, size: int = 8) -> int:
         return int.from_bytes(self.take(size), "little")
@@ -66,7 +80,7 @@ def likely_layouts(head: bytes) -> list[str]:
     for layout in (NEWER, OLDER):
         result = Result(layout)
         try:
-            _parse_head(_Cursor(head), result)
+            _parse_head(_Cursor(io.BytesIO(head)), result)
         except ValueError:
             continue
         except EOFError:
@@ -77,29 +91,32 @@ def likely_layouts(head: bytes) -> list[str]:
     return found
 
 
-def parse(data: bytes, layout: str) -> Result:
-    result, cursor = Result(layout), _Cursor(data)
+def parse(file: BinaryIO, result: Result) -> Iterator[Runs]:
+    """It fills `result` as it goes, in that one's layout."""
+    cursor, runs = _Cursor(file), Runs(0)
     ids: dict[str, int] = {}
     try:
         _parse_head(cursor, result)
-        for _ in range(cursor.number() if layout == NEWER else 0):
+        for _ in range(cursor.number() if result.layout == NEWER else 0):
             result.kernels.append(cursor.string())
-        for _ in range(cursor.number()):
-            if layout == NEWER:
-                kernel = cursor.number(4)
-            elif (kernel := ids.setdefault(name := cursor.string(), len(ids))) == len(
-                result.kernels
-            ):
-                result.kernels.append(name)
-            size = cursor.number()
-            result.intervals += cursor.take(size * _INTERVAL_SIZE)
-            result.run_kernels.append(kernel)
-            result.run_sizes.append(size)
+        for number in range(cursor.number()):
+            if result.layout == NEWER:
+                kernel, size = _RUN_HEAD.unpack(cursor.take(_RUN_HEAD.size))
+            else:
+                name, size = cursor.string(), cursor.number()
+                if (kernel := ids.setdefault(name, len(ids))) == len(result.kernels):
+                    result.kernels.append(name)
+            runs.intervals += cursor.take(size * _INTERVAL_SIZE)
+            runs.kernels.append(kernel)
+            runs.sizes.append(size)
+            if len(runs.sizes) == BATCH_ROWS:
+                yield runs
+                runs = Runs(number + 1)
     except (EOFError, ValueError):
         result.fault = f"it is cut short or damaged at byte {cursor.offset:,}"
-    if not result.fault and cursor.offset < len(data):
-        result.fault = f"it has {len(data) - cursor.offset:,} bytes after its last run"
-    return result
+    if not result.fault and cursor.offset < cursor.size:
+        result.fault = f"it has {cursor.size - cursor.offset:,} bytes after its last run"
+    yield runs
 
 
 def pack_string(text: str) -> bytes:
