@@ -6,7 +6,7 @@ from decimal import ROUND_HALF_UP, Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import DATA, assert_nested, cli, cli_json, rows, samples, warnings_said, zones_named
 
@@ -51,11 +51,25 @@ def test_real_files_give_their_expected_totals(path):
     assert_nested(trace)
 
 
-@given(st.lists(st.decimals(-(10**15), 4 * 10**15, places=5), min_size=1), st.sampled_from("feE"))
+TIMES = st.integers(0, 5).flatmap(lambda n: st.decimals(-(10**15), 4 * 10**15, places=n))
+
+
+@given(st.lists(TIMES, min_size=1), st.sampled_from("ffeE"))
+@example([Decimal(text) for text in ("1.5e3", "2e1", "1.25e3")], "e")
+@example([Decimal(text) for text in ("0", "7", "0.1", "4.17", "3999999999999999.999")], "f")
 def test_times_are_rounded_to_the_nearest_nanosecond_without_a_float(values, style):
     events = ",".join(f'{{"ph":"i","name":"a","ts":{value:{style}}}}' for value in values)
     wanted = [int((1000 * value).quantize(Decimal(1), ROUND_HALF_UP)) for value in values]
     assert opened(f"[{events}]").instants["ts_ns"].to_pylist() == wanted
+
+
+def test_a_short_exponent_is_not_taken_for_decimals():
+    events = ",".join(f'{{"ph":"i","name":"a","ts":{text}}}' for text in ("1.5e3", "2e3", "3E10"))
+    assert opened(f"[{events}]").instants["ts_ns"].to_pylist() == [
+        15 * 10**5,
+        2 * 10**6,
+        3 * 10**13,
+    ]
 
 
 def test_times_and_ids_may_be_texts():

@@ -191,3 +191,10 @@ def test_compressed_packets_must_reach_their_end(number, compress):
     assert len(opened(start, packet((number, packed)), strict=True).instants) == 1
     with pytest.raises(tracereel.DamageError, match="compressed packets is damaged"):
         opened(start, packet((number, packed[:-1])), strict=True)
+
+
+def test_a_name_that_is_interned_late_holds_from_then_on():
+    filler = packet(*at(2, INSTANT, named("x" * 3_000_000)))  # It ends the first block.
+    late = packet((12, ((2, ((1, 1), (2, "late"))),)), *at(3, INSTANT, (10, 1)))
+    names = opened(packet(*CLEAR, *at(1, INSTANT, (10, 1))) + filler + late).instants["name"]
+    assert [names[0].as_py(), names[2].as_py()] == [None, "late"]

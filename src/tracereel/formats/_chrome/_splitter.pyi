@@ -1,6 +1,8 @@
 from typing import Any
 
 MISSING: int
+MOST_LEVELS: int
+MOST_EVENT_BYTES: int
 IS_LOCAL: int
 HAS_ID: int
 FLOWS_IN: int

@@ -16,6 +16,8 @@ cdef enum:
     DEEPEST = 200
     LONGEST_EVENT = 1 << 29
 
+MOST_LEVELS, MOST_EVENT_BYTES = DEEPEST, LONGEST_EVENT
+
 cdef enum:
     OTHER, PH, TS, DUR, PID, TID, NAME, CAT, OWN, ARGS, ID, ID2, SCOPE, BIND_ID, FLOW_IN, FLOW_OUT, MEMBERS
 
@@ -259,14 +261,19 @@ cdef inline uint64_t hashed(Value value, uint64_t hash) noexcept nogil:
 
 
 cdef inline int64_t nanoseconds(Value value) noexcept nogil:
-    # Most times have three decimals, and too few digits to overflow.
+    # Most times have at most three decimals, no sign and no exponent, and cannot overflow.
     cdef Text at = value.start, end = value.end
-    cdef int64_t ns = 0
-    if not 4 < end - at < 20 or end[-4] != c'.' or not is_digit(at[0]) or not is_digit(end[-2]):
+    cdef uint64_t us = 0
+    while at < end and is_digit(at[0]):
+        us, at = 10 * us + at[0] - 48, at + 1
+    cdef Py_ssize_t rest = end - at
+    if not 0 < at - value.start < 17 or us >> 53 or rest > 4:
         return any_nanoseconds(value)
-    while at < end - 4:
-        ns, at = 10 * ns + at[0] - 48, at + 1
-    return 1000 * ns + 100 * end[-3] + 10 * end[-2] + end[-1] - 111 * 48
+    if not rest:
+        return 1000 * us
+    if at[0] != c'.' or (rest == 4 and not is_digit(at[2])):
+        return any_nanoseconds(value)
+    return 1000 * us + 100 * (at[1] - 48) + 10 * (rest > 2) * (at[1 + (rest > 2)] - 48) + (rest > 3) * (end[-1] - 48)
 
 
 cdef int64_t any_nanoseconds(Value value) noexcept nogil:

@@ -13,7 +13,7 @@ from tracereel._model.arrays import to_numpy
 from tracereel._model.files import release_pages
 from tracereel._model.rows import Row
 from tracereel.formats._chrome import mending
-from tracereel.formats._chrome._splitter import Splitter
+from tracereel.formats._chrome._splitter import MOST_EVENT_BYTES, MOST_LEVELS, Splitter
 
 _BLOCK_BYTES = 8 << 20
 _ENDING = re.compile(rb'\]\s*+(?:,\s*"[^"]*(?:"\s*(?::|\Z)|\Z)|[,}]?\s*\Z)')
@@ -81,10 +81,11 @@ class Scan:
         self.position = end or len(self._data)
         if end:
             reason = f"bytes {start:,} to {end:,} are not events in JSON"
-            if end - start > 512 << 20:
-                reason += ", or are one of more than 512 MiB"
-            elif max(map(bytes(self._data[start : min(end, start + 10_000)]).count, b"[{")) > 200:
-                reason += ", or are one nested more than 200 deep"
+            head = bytes(self._data[start : min(end, start + 10_000)])
+            if end - start > MOST_EVENT_BYTES:
+                reason += f", or are one of more than {MOST_EVENT_BYTES >> 20} MiB"
+            elif max(map(head.count, b"[{")) > MOST_LEVELS:
+                reason += f", or are one nested more than {MOST_LEVELS} deep"
         else:
             reason = f"it is cut short or broken: its last whole event ends before byte {start:,}"
         self.faults.append({"reason": reason})

@@ -1,5 +1,6 @@
 """Chrome's JSON as a Source. The file is read once, as it is opened."""
 
+import functools
 import json
 import re
 import warnings
@@ -146,14 +147,11 @@ class ChromeSource(Assembly):
             self.skipped[next(known, f"events of kind {chr(letter)!r}")] += int(counts[letter])
 
     def _label(self, name: Any, category: Any, own_value: Any) -> Label:
-        label = Label(own.as_text(name), own.as_text(category) or None)
+        name, category = own.as_text(name), own.as_text(category) or None
         if self.is_own and type(own_value) is int and 0 <= own_value < self._own_sites:
-            return label._replace(site=own_value)
-        for pattern in _PLACED_NAMES if label.name and len(label.name) < 2000 else ():
-            if found := pattern.fullmatch(label.name or ""):
-                function, file, line = found.group("function", "file", "line")
-                return label._replace(function=function, file=file, line=int(line))
-        return label
+            return Label(name, category, site=own_value)
+        label = Label(name, category)
+        return _placed(label) if label.name and len(label.name) < 2000 else label
 
     def _add_counters(self, events: Events, places: list[Any], raw_labels: list[Any]) -> None:
         import pyarrow.compute as pc
@@ -182,6 +180,15 @@ class ChromeSource(Assembly):
         if (is_bound := (enters | leaves) & (flags & _splitter.HAS_ID > 0)).any():
             phase = np.frombuffer(assembly.FLOWS, np.uint8)[enters * (2 - leaves)]
             self.add(events._replace(phase=phase, key=mixed(events.key)).where(is_bound), labels)
+
+
+@functools.lru_cache(4096)
+def _placed(label: Label) -> Label:
+    for pattern in _PLACED_NAMES:
+        if found := pattern.fullmatch(label.name or ""):
+            function, file, line = found.group("function", "file", "line")
+            return label._replace(function=function, file=file, line=int(line))
+    return label
 
 
 def _keys(events: Events, labels: list[Label], places: list[Any], flags: Any) -> Any:

@@ -15,10 +15,20 @@ LABEL_FIELDS = (
     *(Event.LOCATION, Event.LOCATION_IID),
 )
 ARGS_FIELDS = (Event.ANNOTATION, Event.LOG)
-_DEEPEST = 100
+DEEPEST = 100
+_MOST_LABELS = 4096
 
 
 def label_of(event: Message, state: State, legacy_name_iid: int) -> Label:
+    key = event.data, legacy_name_iid
+    if key not in state.labels:
+        if len(state.labels) == _MOST_LABELS:
+            state.labels.clear()
+        state.labels[key] = _label(event, state, legacy_name_iid)
+    return state.labels[key]
+
+
+def _label(event: Message, state: State, legacy_name_iid: int) -> Label:
     iid = event.integer(Event.NAME_IID) or legacy_name_iid
     name = state.text(Interned.NAME, iid) if iid else event.text(Event.NAME)
     categories = [state.text(Interned.CATEGORY, iid) for iid in event.integers(Event.CATEGORY_IID)]
@@ -53,7 +63,7 @@ def _entries(annotations: list[Message], state: State, depth: int) -> dict[str, 
 
 
 def _value(annotation: Message, state: State, depth: int) -> Any:
-    if depth > _DEEPEST:
+    if depth > DEEPEST:
         raise ValueError("its annotations nest too deeply")
     for number, _ in annotation.fields:
         match number:
@@ -86,7 +96,7 @@ def _value(annotation: Message, state: State, depth: int) -> Any:
 
 def _nested(value: Message, depth: int) -> Any:
     """The older form of dictionaries and arrays."""
-    if depth > _DEEPEST:
+    if depth > DEEPEST:
         raise ValueError("its annotations nest too deeply")
     kind, keys, values, items, integer, number, boolean, text = range(1, 9)
     if value.integer(kind) == 1:

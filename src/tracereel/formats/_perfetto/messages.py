@@ -18,7 +18,7 @@ class Message:
     """A field that is missing, or of another type than asked for, has its default."""
 
     def __init__(self, data: bytes) -> None:
-        self.fields = _wire.fields(data)
+        self.data, self.fields = data, _wire.fields(data)
         self._last = dict(self.fields)
 
     def __contains__(self, number: int) -> bool:

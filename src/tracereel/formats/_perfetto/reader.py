@@ -51,8 +51,10 @@ class PerfettoSource(Assembly):
             for packets, events in one_ahead(map(_with_events, packet_blocks(data, faults))):
                 self._add_packets(packets, events)
         if malformed := self._malformed + self._sequences.malformed:
-            reason = "packets that are malformed, nested over 100 deep or timed out of range"
-            faults.append({"count": malformed, "reason": f"{reason}: {malformed:,}"})
+            kinds = f"malformed, nested over {details.DEEPEST} deep or timed out of range"
+            faults.append(
+                {"count": malformed, "reason": f"packets that are {kinds}: {malformed:,}"}
+            )
         self.report_damage(faults[:1000])
         if gaps := self._sequences.gaps:
             self.losses.append({"reason": f"its tracer dropped packets, in {gaps:,} places"})

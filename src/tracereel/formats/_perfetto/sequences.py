@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracereel._model.limits import shallow
+from tracereel.formats._events.assembly import Label
 from tracereel.formats._perfetto import numbers
 from tracereel.formats._perfetto.clocks import Clocks, SequenceClock
 from tracereel.formats._perfetto.messages import Message, Messages
@@ -27,6 +28,8 @@ class State:
     """A later state of the sequence shares the dictionaries, until they are cleared."""
 
     interned: dict[tuple[int, int], Message] = field(default_factory=dict)
+    #: Those already worked out from `interned` as it is now.
+    labels: dict[tuple[bytes, int], Label] = field(default_factory=dict)
     totals: dict[int, Any] = field(default_factory=lambda: defaultdict(int))
     clocks: dict[int, SequenceClock] = field(default_factory=dict)
     event_defaults: Message = field(default_factory=lambda: Message(b""))
@@ -137,6 +140,7 @@ class Sequences:
             if table in _INTERNED and isinstance(data, bytes):
                 entry = Message(data)
                 state.interned.setdefault((table, entry.integer(1)), entry)
+                state.labels.clear()
         self._tracks.describe(packet)
         track = packet.child(Packet.TRACK)
         if Packet.THREAD in packet and state.is_valid:
