@@ -1,5 +1,6 @@
 """Capture on request. Messages are written out here from the protocol's description."""
 
+import importlib.util
 import os
 import signal
 import socket
@@ -38,6 +39,7 @@ START, STARTED, STOP, BLOCKS, BLOCKS_END, GREETING, LIST, LISTED, LIST_END, SET_
     1, 11
 )
 ASK_FRAME_TIME, FRAME_TIME = 14, 15
+needs_duckdb = pytest.mark.skipif(not importlib.util.find_spec("duckdb"), reason="needs DuckDB")
 
 
 def read_message(file):
@@ -117,6 +119,7 @@ def assert_has_frames(trace):
 
 
 @pytest.mark.parametrize("piece", [1, len(REQUESTS)], ids=["singly", "at once"])
+@needs_duckdb
 def test_the_recorded_requests_get_the_recorded_kinds_of_answer(piece):
     with (REMOTE / "server-to-client.bin").open("rb") as file:
         wanted = [read_message(file)[0] for _ in range(10)]
@@ -130,6 +133,7 @@ def test_the_recorded_requests_get_the_recorded_kinds_of_answer(piece):
         assert not client.file.read()
 
 
+@needs_duckdb
 def test_a_session_as_the_gui_has_it(pools):
     with serving() as address, Client(address) as client:
         assert address.startswith("127.0.0.1:")
@@ -154,6 +158,7 @@ def test_a_session_as_the_gui_has_it(pools):
     assert not list(Path().glob("*.reel"))
 
 
+@needs_duckdb
 def test_only_captures_are_recorded_and_a_named_file_keeps_them():
     with serving("--listen", "127.0.0.1:0", "-o", "all.reel") as address:
         time.sleep(0.3)
@@ -168,12 +173,14 @@ def test_only_captures_are_recorded_and_a_named_file_keeps_them():
     )
 
 
+@needs_duckdb
 def test_children_are_captured_too():
     with serving(env=os.environ | {"WITH_CHILD": "1"}) as address:
         tracereel.capture(address, "both.prof", seconds=0.5)
     assert counts_by(whole_trace("both.prof"), "draw", "name").keys() == {"MainThread", "child"}
 
 
+@needs_duckdb
 def test_rude_clients_harm_nobody():
     with serving(manual=False) as address, Client(address) as silent, Client(address) as halfway:
         halfway.socket.sendall(MAGIC[:3])
@@ -195,6 +202,7 @@ def test_rude_clients_harm_nobody():
         assert silent.ask(ASK_FRAME_TIME, FRAME_TIME)
 
 
+@needs_duckdb
 def test_a_capture_stops_when_its_client_leaves_and_can_be_fetched_once():
     def is_capturing():
         with Client(address) as client:
@@ -212,6 +220,28 @@ def test_a_capture_stops_when_its_client_leaves_and_can_be_fetched_once():
     assert "recorded nothing" in again.stderr
 
 
+@needs_duckdb
+def test_a_capture_that_cannot_be_converted_is_said_and_kept():
+    Path("broken").mkdir()
+    Path("broken/duckdb.py").write_text("raise OSError('the disk is full')")
+    command = TRACEREEL, "record", "--listen", "0", program("serves_frames")
+    process, _ = start(*command, env={"PYTHONPATH": str(Path("broken").resolve())})
+    try:
+        address = process.stderr.readline().split()[2].rstrip(";")
+        with Client(address) as client:
+            client.ask(START, STARTED)
+            time.sleep(0.3)
+            client.send(STOP)
+            assert not client.file.read()
+        Path("broken/duckdb.py").unlink()
+        cli("capture", address, "-o", "fetched.prof", "--fetch")
+    finally:
+        errors = process.communicate(timeout=60)[1]
+    assert "can still be fetched: OSError: the disk is full" in errors
+    assert_has_frames(whole_trace("fetched.prof"))
+
+
+@needs_duckdb
 def test_a_second_client_does_not_end_the_firsts_capture():
     with serving() as address, Client(address) as first, Client(address) as second:
         first.ask(START, STARTED)
@@ -222,6 +252,7 @@ def test_a_second_client_does_not_end_the_firsts_capture():
     assert min(outer) < min(inner) < max(inner) < max(outer)
 
 
+@needs_duckdb
 def test_a_capture_does_not_slide_out_of_the_window_while_it_waits():
     with serving(last="300ms") as address:
         with Client(address) as client:
@@ -233,6 +264,7 @@ def test_a_capture_does_not_slide_out_of_the_window_while_it_waits():
 
 
 @pytest.mark.parametrize("end", ["Ctrl-C", "the program's end"])
+@needs_duckdb
 def test_a_capture_without_a_time_ends_at(end):
     with serving() as address:
         capture = subprocess.Popen(

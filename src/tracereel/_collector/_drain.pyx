@@ -12,6 +12,8 @@ from tracereel._collector._pool cimport (
 )
 from tracereel._model.native cimport Cursor, Vector, item_at, items_of, push, take
 
+from mmap import MAP_PRIVATE, mmap
+
 from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
 
 
@@ -115,7 +117,9 @@ cdef class ZoneSink:
         if self.spare:
             self.columns = self.spare.pop()
         else:
-            self.columns = ZoneColumns(0, *[bytearray(BATCH_ROWS * n) for n in ZONE_COLUMN_SIZES])
+            # Spares are kept for good. Mapped, they take only the pages that were ever filled.
+            sizes = [BATCH_ROWS * size for size in ZONE_COLUMN_SIZES]
+            self.columns = ZoneColumns(0, *[mmap(-1, size, MAP_PRIVATE) for size in sizes])
         self.details = {}
         self.capacity = BATCH_ROWS
         self.track = <int32_t *>items_of(self.columns.track, self.capacity, 4)

@@ -38,10 +38,11 @@ class Captures:
         path: str,
         flush: Callable[[], None],
         forget: Callable[[], None],
+        warn: Callable[[str], None],
     ) -> None:
         """`flush` puts all that was drained into the file, and `forget` may empty that."""
         self._session, self._collector, self._path = session, collector, os.path.abspath(path)
-        self._flush, self._forget = flush, forget
+        self._flush, self._forget, self._warn = flush, forget, warn
         self.is_capturing = self.is_exporting = False
         self.with_switches = True
         self._since_ns: int | None = None
@@ -163,7 +164,10 @@ class Captures:
                 check=False,
             )
             if done.returncode:
-                raise OSError(done.stderr.decode(errors="replace"))
+                cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                cause = cause or f"its conversion ended with status {done.returncode}"
+                self._warn(f"a capture was not sent, and can still be fetched: {cause}")
+                raise OSError(cause)
             statuses = self._descriptors.statuses
             self._descriptors = pickle.loads(done.stdout[done.stdout.index(b"\0reply\0") + 7 :])
             self._descriptors.statuses[: len(statuses)] = statuses

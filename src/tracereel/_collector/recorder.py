@@ -241,7 +241,9 @@ class Recorder:
                 self._retention.begin_successor()
                 self._retention.promote_successor()
 
-        captures = Captures(self.session, self.collector, self.path, self._appender.flush, forget)
+        captures = Captures(
+            self.session, self.collector, self.path, self._appender.flush, forget, self._warn
+        )
         return Server(listening, captures)
 
     def _start_metrics(self, interval_ns: int) -> "Metrics":
