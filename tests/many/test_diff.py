@@ -113,6 +113,16 @@ def test_folders_of_runs_are_compared_by_their_spread(old, new, status):
     assert "spread" in cli("diff", "old", "new", "--fail-above", "10", status=status).stdout
 
 
+def test_a_rise_that_only_the_spread_hides_is_mentioned():
+    for folder, times in (("old", (100, 140, 60)), ("new", (130, 170, 90))):
+        for number, ms in enumerate(times):
+            write(f"{folder}/{number}.reel", ("work", ms))
+    assert tracereel.diff("old", "new", fail_above=35).verdict.endswith("more than 35%.")
+    found = tracereel.diff("old", "new", fail_above=25)
+    assert not found.failed
+    assert "vary too much to tell for 2 sites" in found.verdict  # It and its caller.
+
+
 def test_relative_takes_the_machines_pace_out():
     def run(path, pace, hot=100):
         return write(

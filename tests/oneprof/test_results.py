@@ -4,7 +4,9 @@ import gzip
 import json
 import os
 import re
+import resource
 import shutil
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -219,6 +221,31 @@ def test_cut_files_give_their_whole_rows_and_runs():
     assert len(trace.zones) == 6
 
 
+def test_runs_keep_their_numbers_across_batches():
+    count = 70_000
+    head = struct.pack("<IIQQ1sQQQQQ1sQ", 1, 0, 9, 1, b"G", 1, 10**9, 2**32 - 1, 1, 1, b"k", count)
+    runs = (struct.pack("<IQQQI", 0, 1, 10 * n, 10 * n + 3, 0) for n in range(count))
+    Path("result.1.bin").write_bytes(head + b"".join(runs))
+    query = "select count(*), sum(dur_ns) from zones where (args ->> 'run')::int * 10 = start_ns"
+    assert rows(whole_trace("result.1.bin"), query) == [(count, 3 * count)]
+
+
+def test_more_sub_devices_than_files_may_be_open():
+    with warnings_said(), tracereel.Writer("many", format="oneprof") as writer:
+        for number in range(300):
+            writer.zone(f"thread {number}", "work", start_ns=0, dur_ns=10)
+        writer.counter("thread 0", "load", ts_ns=5, value=2)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 100, limits[1]))
+    try:
+        loads = rows(
+            whole_trace("many"), "select count(*), sum(value) from counters where name = 'load'"
+        )
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert loads == [(300, 600)]
+
+
 def test_a_result_may_be_renamed_and_gzipped():
     folder = copy_of_tiles()
     (folder / "saved").write_bytes(gzip.compress((folder / "result.4102.bin").read_bytes()))
@@ -244,6 +271,21 @@ def test_a_printed_table_is_read_back(path):
     is_total = re.search("aggregated|query", path.name)
     for trace in (whole_trace(path), as_people_save_it(path)):
         assert_same(trace.metrics(by="run") if is_total else trace.metrics(samples=True), path)
+
+
+@pytest.mark.parametrize("prefix", ["[0] ", "2025-01-02T03:04:{:02}Z ", "[1,0]<stdout>:"])
+@pytest.mark.parametrize("path", REPORTS[:4])
+def test_lines_may_have_a_prefix(path, prefix):
+    lines = enumerate(path.read_text().splitlines(keepends=True))
+    Path("job.log").write_text("".join(prefix.format(n % 60) + line for n, line in lines))
+    trace, is_total = whole_trace("job.log"), re.search("aggregated|query", path.name)
+    assert_same(trace.metrics(by="run") if is_total else trace.metrics(samples=True), path)
+
+
+def test_queries_without_their_heading_do_not_pass_for_samples():
+    text = (DATA / "oneprof/query/expected.query-metrics.txt").read_text()
+    Path("q.txt").write_text(re.sub("==.*==", "", text))
+    assert "heading" in opened("q.txt")[1]
 
 
 @pytest.mark.parametrize(

@@ -153,21 +153,26 @@ def test_frames():
                 name = "compile shader" if length == 90 else "load or save"
                 writer.zone("render", name, now + MS, (length - 5) * MS)
             now += length * MS
-    spread, worst, late = commands("Frame statistics")
+    spread, late, worst = commands("Frame statistics")
     (row,) = table(spread)
-    # Of the 9.59 s in the range, the hitch takes the time of nine frames.
-    assert [row[name] for name in ("count", "p50", "max")] == ["951", "10.0 ms", "90.0 ms"]
-    found = [(row["name"], row["total"]) for row in table(worst)]
+    assert [row[name] for name in ("count", "p50", "max")] == ["1,003", "10.0 ms", "800 ms"]
+    assert table(late) == [{"frames": "1001", "late": "1", "worst_ms": "90.0"}]
+    assert "--since 10.790000s --until 11.590000s" in shell(worst).stderr
+    assert "--until 0.700000s" in shell(f"{worst} --until 10.790000s").stderr
+    hitch = table(f"{worst} --until 10.790000s --since 0.700000s")
+    found = [(row["name"], row["total"]) for row in hitch]
     assert found == [("compile shader", "85.0 ms"), ("update", "4.00 ms")]
-    assert table(late) == [{"late": "3"}]
 
 
 def test_frames_that_tracy_itself_captured():
     shutil.copy(DATA / "tracy" / "demo-0.14.0.tracy", "game.tracy")
-    spread, worst, _ = commands("Frame statistics")
-    assert "Frame" in [row["name"] for row in table(spread)]
-    # From 1 s on, this program only waits in a zone that it never closes.
-    assert [row["name"] for row in table(worst)] == ["never closed"]
+    spread, late, _ = commands("Frame statistics")
+    (row,) = (row for row in table(spread) if row["name"] == "Frame")
+    (between,) = table(late)
+    assert int(between["frames"]) == int(row["count"]) - 2
+    # The last frame, in which this program only waits, takes more than a second.
+    assert row["max"].endswith(" s")
+    assert float(between["worst_ms"]) < 1000
 
 
 def write_ros_trace():

@@ -91,11 +91,13 @@ class Comparison:
         sites = _compare(old.numbers, new.numbers, floors[:, np.newaxis])
         whole = _compare(old.numbers.sum(2), new.numbers.sum(2), floors)
         self.old_ns, self.new_ns = round(whole.old[SELF]), round(whole.new[SELF])
-        has_grown, is_regression = False, np.zeros_like(old.has_site)
+        has_grown, is_regression, unsure = False, np.zeros_like(old.has_site), 0
         if fail_above is not None:
             has_grown = bool(whole.rose(fail_above)[COUNT if on == "count" else SELF])
             # A new site may be an old one under another name, so it counts only with the whole.
             is_regression = _regressions(sites, fail_above, on) & (old.has_site | has_grown)
+            unspread = sites._replace(noise=floors[:, np.newaxis])
+            unsure = int(np.sum(_regressions(unspread, fail_above, on) & old.has_site))
         self.incomplete = [
             *old.with_losses,
             *new.with_losses,
@@ -106,6 +108,12 @@ class Comparison:
         has_lost = bool(new.with_losses) and not old.with_losses
         self.verdict = _verdict(fail_above, on, int(is_regression.sum()), has_grown, has_lost)
         self.failed = self.verdict.startswith("Failed")
+        if unsure and not self.failed:
+            advice = "record more runs" + ", or try --relative" * (not relative and on != "count")
+            self.verdict += (
+                f" But the runs vary too much to tell for {unsure:,} site{'s' * (unsure > 1)};"
+                f" {advice}."
+            )
         self.table = self._table(sites, _changes(sites, old.has_site, new.has_site), is_regression)
 
     def __repr__(self) -> str:

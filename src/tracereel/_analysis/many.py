@@ -21,7 +21,7 @@ from tracereel._model.joined import traces_in
 from tracereel._model.keys import Keys
 from tracereel._model.selection import Threads, Time, moment, select
 from tracereel._model.source import Source
-from tracereel.formats._registry import open_source
+from tracereel.formats._registry import open_among_others, open_source
 
 
 class Traces:
@@ -177,7 +177,7 @@ class Traces:
         with ExitStack() as stack:
             for path in self.paths:
                 try:
-                    source = open_source(path, self._strict, **self._options)
+                    source = open_among_others(path, self._strict, self._options)
                     stack.enter_context(closing(source))
                     sources.append((source, select(source, **selection)))
                 except TraceError as error:

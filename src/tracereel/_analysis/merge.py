@@ -13,7 +13,6 @@ from tracereel._analysis.alignment import default_alignment, unix_offset, zero_o
 from tracereel._analysis.finding import Paths, as_label, find_traces
 from tracereel._analysis.trace import Trace
 from tracereel._errors import TraceWarning, UsageError
-from tracereel._model.files import refuse_to_replace
 from tracereel._model.joined import Joined, Part, traces_in
 from tracereel._model.source import Source
 from tracereel._model.tables import with_columns
@@ -23,7 +22,6 @@ from tracereel.formats import _registry
 _ID_STEP = 10_000_000
 #: Columns of names that would make one row of statistics from things of several traces.
 _SHARED_NAMES = {"frames": "name", "allocations": "pool"}
-_READER_OPTIONS = ("pair", "pair_key", "symbols", "metric_list")
 
 
 def merge(
@@ -41,9 +39,9 @@ def merge(
     if every trace knows its date, and else "start". `options` are those of `open` and `Trace.save`.
     """
     paths = find_traces(traces)
-    how = {name: options.pop(name) for name in _READER_OPTIONS if name in options}
+    how = {name: options.pop(name) for name in _registry.READER_OPTIONS if name in options}
     with ExitStack() as stack:
-        opened = (closing(_registry.open_source(path, strict, **how)) for path in paths)
+        opened = (closing(_registry.open_among_others(path, strict, how)) for path in paths)
         save_merged(
             list(map(stack.enter_context, opened)),
             os.fsdecode(output),
@@ -55,7 +53,7 @@ def merge(
 
 def save_merged(sources: Sequence[Source], output: str, align: str | None, **options: Any) -> None:
     for source in sources:
-        refuse_to_replace(output, source.name)
+        source.refuse_to_be_replaced(output)
     Trace(Merged(output, sources, align)).save(output, **options)
 
 

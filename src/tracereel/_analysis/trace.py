@@ -245,7 +245,7 @@ class Trace:
         """
         path = os.fsdecode(path)
         write = _registry.writer_for(path, format, options)
-        refuse_to_replace(path, self.path)
+        self._source.refuse_to_be_replaced(path)
         source = self._source
         if switch_log is not None:
             from tracereel._analysis.switch_log import WithSwitchLog
@@ -275,6 +275,7 @@ class Trace:
             for option, value in chosen.items()
             if value is not None
         )
+        self._source.refuse_to_be_replaced(os.fsdecode(path))
         part = part_of(told_apart(self._source), since, until, thread, slowest, during)
         write_report(part, os.fsdecode(path), "; ".join(words))
 

@@ -16,7 +16,7 @@ from tracereel._model import parallel
 from tracereel._model.files import size_on_disk
 from tracereel._model.selection import NoSuchThreadError
 from tracereel._model.source import Source
-from tracereel.formats._registry import open_source
+from tracereel.formats._registry import open_among_others
 
 # Below both, starting processes would take longer than the work.
 _MANY_TRACES, _MANY_BYTES = 32, 32 << 20
@@ -53,7 +53,7 @@ def outcomes(tasks: Sequence[Task], jobs: int | None, scheduler: str | None) -> 
 
 def attempt(task: Task) -> Outcome:
     try:
-        source = open_source(task.path, task.strict, **task.options)
+        source = open_among_others(task.path, task.strict, task.options)
     except TraceError as error:
         return Outcome(unreadable=error)
     with closing(source):

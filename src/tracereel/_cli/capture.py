@@ -19,22 +19,23 @@ def _seconds(text: str) -> float:
 ARGUMENTS = (
     Argument("address", "HOST[:PORT]", "Where the program listens. The usual port is 28077."),
     options.output("Its extension picks the format.", required=True),
-    Argument("--seconds", "N|TIME", "Stop after this long, and not at Ctrl-C.", type=_seconds),
+    Argument("--seconds", "N|TIME", "Stop after this long, and not at Ctrl-C."),
     Argument("--fetch", None, "Start nothing, and take what the program has recorded already."),
     *options.WRITING,
 )
 
 
 def capture(
-    address: str, output: str, seconds: float | None = None, fetch: bool = False, **choices: Any
+    address: str, output: str, seconds: str | None = None, fetch: bool = False, **choices: Any
 ) -> None:
     from tracereel._analysis.capture import capture
 
-    if fetch and seconds:
+    length = None if seconds is None else _seconds(seconds)
+    if fetch and length:
         raise UsageError("--fetch takes no time; give either it or --seconds")
 
     def on_start() -> None:
-        say(f"Capturing {'until Ctrl-C' if seconds is None else f'for {seconds:g} s'}.")
+        say(f"Capturing {'until Ctrl-C' if length is None else f'for {length:g} s'}.")
 
-    capture(address, output, seconds=0 if fetch else seconds, on_start=on_start, **choices)
+    capture(address, output, seconds=0 if fetch else length, on_start=on_start, **choices)
     say_written(output)

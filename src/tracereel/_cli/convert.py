@@ -34,7 +34,7 @@ def convert(
     traces: list[str], output: str | None = None, strict: bool = False, **choices: Any
 ) -> None:
     from tracereel._analysis.trace import Trace
-    from tracereel.formats._registry import format_for
+    from tracereel.formats._registry import format_for, refuse_options
 
     is_named = output is not None
     if output is None:
@@ -49,8 +49,7 @@ def convert(
             Trace(source).save(output, **choices)
     elif format_for(output, choices.get("format")).name == "parquet":
         refuse_slowest(choices)
-        for option in choices.keys() - set(_FOR_MANY):
-            raise UsageError(f"{output}: the parquet format has no option {option!r}")
+        refuse_options(output, "parquet", choices.keys() - set(_FOR_MANY))
         several.save(output, **{name: choices[name] for name in _FOR_MANY[1:] if name in choices})
     elif "scheduler" in workers:
         raise UsageError(f"{output}: a cluster writes only Parquet; add --to parquet")

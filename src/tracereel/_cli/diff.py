@@ -103,7 +103,7 @@ def diff(
 
 
 def _summary(found: "Comparison", quote: Callable[[str], str] = printable) -> list[str]:
-    change = f" ({100 * (found.new_ns / found.old_ns - 1):+.1f}%)" if found.old_ns else ""
+    change = f" ({100 * (found.new_ns / found.old_ns - 1):+,.1f}%)" if found.old_ns else ""
     lines = [f"Time in all zones: {duration(found.old_ns)} -> {duration(found.new_ns)}{change}."]
     if found.pace != 1:
         lines.append(f"The typical site took {found.pace:.2f} times as long, which is taken out.")

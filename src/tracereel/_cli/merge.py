@@ -1,11 +1,11 @@
 """`tracereel merge`."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
-from tracereel._cli.reading import reading
+from tracereel._cli.reading import mention_gaps, show_progress
 from tracereel._cli.terminal import say_written
 from tracereel._model.files import allow_many_open_files
 
@@ -31,10 +31,15 @@ def merge(
 ) -> None:
     from tracereel._analysis.finding import find_traces
     from tracereel._analysis.merge import save_merged
+    from tracereel.formats._registry import open_among_others
 
     how = options.reader_options(choices)
     allow_many_open_files()
+    show_progress()
     with ExitStack() as stack:
-        opened = (reading(path, strict, **how) for path in find_traces(traces))
-        save_merged(list(map(stack.enter_context, opened)), output, align, **choices)
+        opened = (closing(open_among_others(path, strict, how)) for path in find_traces(traces))
+        sources = list(map(stack.enter_context, opened))
+        save_merged(sources, output, align, **choices)
+        for source in sources:
+            mention_gaps(source)
     say_written(output)

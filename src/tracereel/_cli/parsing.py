@@ -81,7 +81,8 @@ class Parser(argparse.ArgumentParser):
         options, others, rest = [], [], list(words)
         while rest and rest[0] != "--":
             is_known = rest[0].partition("=")[0] in self._by_flag
-            if rest[0].startswith("-") and (is_known or not any(map(str.isspace, rest[0]))):
+            is_dashed = rest[0].startswith("-") and rest[0] != "-"
+            if is_dashed and (is_known or not any(map(str.isspace, rest[0]))):
                 options += self.take_option(rest)
             else:
                 others.append(rest.pop(0))

@@ -44,7 +44,7 @@ class Options(NamedTuple):
         if self.hook not in ("auto", "profile"):
             raise UsageError(f"there is no hook {self.hook!r}; choose auto or profile")
         if self.on_full not in ("wait", "drop"):
-            raise UsageError(f"a full pool cannot {self.on_full!r}; choose wait or drop")
+            raise UsageError(f"--on-full is wait or drop, not {self.on_full!r}")
         depth = _NO_DEPTH_LIMIT if self.max_depth is None else self.max_depth
         if not isinstance(depth, int) or depth < 1:
             raise UsageError(f"the greatest depth must be a number from 1 up, not {depth!r}")

@@ -11,6 +11,8 @@ from typing import BinaryIO
 
 from tracereel._errors import FileError, UsageError
 
+_INHERITED = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+
 
 @contextmanager
 def file_errors(path: str, action: str) -> Iterator[None]:
@@ -85,9 +87,10 @@ def refuse_to_replace(output: str, source: str) -> None:
 def whole_file(path: str) -> Iterator[BinaryIO]:
     """Write under a hidden name, and rename on success."""
     with file_errors(path, "write"):
-        if os.path.exists(path) and not os.path.isfile(path):
-            # A device or a pipe must not be replaced, and a folder is refused here.
-            with open(path, "wb") as file:
+        is_inherited = os.path.abspath(path).startswith(_INHERITED)
+        if is_inherited or (os.path.exists(path) and not os.path.isfile(path)):
+            # A device, a pipe or a shell's file must not be replaced. A folder is refused here.
+            with open(path, "ab" if is_inherited else "wb") as file:
                 yield file
             return
         with suppress(FileNotFoundError, PermissionError), open(path, "rb") as old:
@@ -99,6 +102,8 @@ def whole_file(path: str) -> Iterator[BinaryIO]:
         try:
             with open(partial, "xb") as file:
                 lock(file)
+                with suppress(OSError):  # A private file stays so.
+                    os.fchmod(file.fileno(), os.stat(target).st_mode & 0o777)
                 yield file
                 with suppress(OSError, ValueError):  # A forked child would keep the lock.
                     fcntl.flock(file, fcntl.LOCK_UN)

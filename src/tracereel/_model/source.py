@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tracereel._errors import DamageError, TraceWarning
 from tracereel._model.arrays import BatchStream, to_arrow, to_numpy
+from tracereel._model.files import refuse_to_replace
 from tracereel._model.rows import Row, Span, join_spans
 from tracereel._model.tables import SCHEMAS, TIMELESS, batch_from_rows
 
@@ -37,6 +38,8 @@ class Source(ABC):
 
     def __init__(self, name: str, strict: bool = False) -> None:
         self.name = name
+        #: Other files that it was made from, such as those with its symbols.
+        self.side_files: list[str] = []
         #: What is wrong with the file, each as a row of `losses`.
         self.damage: list[Row] = []
         self._reported: set[tuple[Any, ...]] = set()
@@ -118,6 +121,10 @@ class Source(ABC):
     def close(self) -> None:
         for remove in self._temporary_files:
             remove()
+
+    def refuse_to_be_replaced(self, output: str) -> None:
+        for path in (self.name, *self.side_files):
+            refuse_to_replace(output, path)
 
     def remove_when_closed(self, path: str) -> None:
         self._temporary_files.append(weakref.finalize(self, os.unlink, path))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from tracereel._errors import UsageError
 from tracereel._model.files import refuse_to_replace, whole_file
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
@@ -17,6 +18,7 @@ from tracereel._viewer.outline import outline
 from tracereel._viewer.pages import page
 from tracereel._viewer.pictures import picture
 from tracereel._viewer.totals import FlameGraphs, Statistics
+from tracereel.formats._registry import is_trace
 
 if TYPE_CHECKING:
     from tracereel._analysis.diff import Comparison
@@ -32,7 +34,7 @@ _SHRINKING = 0.7
 def write_report(source: Source, path: str | os.PathLike[str], part: str = "") -> None:
     """`part` says how the source was cut from its trace."""
     path = os.fsdecode(path)
-    refuse_to_replace(path, source.name)
+    _keep_a_trace(path)
     with whole_file(path) as file:
         file.write(_report(source, _MOST_BYTES, part).encode())
 
@@ -41,6 +43,7 @@ def write_comparison(comparison: "Comparison", path: str | os.PathLike[str]) -> 
     path = os.fsdecode(path)
     for run in comparison.old_runs + comparison.new_runs:
         refuse_to_replace(path, run)
+    _keep_a_trace(path)
     with whole_file(path) as file:
         differences = Differences(comparison)
 
@@ -49,6 +52,11 @@ def write_comparison(comparison: "Comparison", path: str | os.PathLike[str]) -> 
             return page("comparison", "Comparison · tracereel", data)
 
         file.write(_fitting(at_scale, _MOST_BYTES).encode())
+
+
+def _keep_a_trace(path: str) -> None:
+    if not path.lower().endswith((".html", ".htm")) and is_trace(path):
+        raise UsageError(f"{path}: it is a trace, which a page would replace; pick another name")
 
 
 def notebook_html(source: Source) -> str:

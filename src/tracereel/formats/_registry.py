@@ -15,6 +15,7 @@ import inspect
 import os
 import tempfile
 import zlib
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -61,15 +62,26 @@ FORMATS = (
 )
 
 
+#: The keywords that some format's reader takes.
+READER_OPTIONS = ("pair", "pair_key", "symbols", "metric_list")
+
+
 def open_source(path: str, strict: bool = False, **options: Any) -> Source:
     """Open a trace of any format, recognised by its content."""
-    with file_errors(path, "read"):
-        if not os.path.isdir(path) and not os.path.isfile(path):
-            os.stat(path)
-            raise FormatError(f"{path}: not a regular file; save the trace to one first")
-        if not _head(path).startswith(_GZIP):
-            return _open_as(path, path, strict, options)
-        return _open_gzipped(path, strict, options)
+    return _open(path, lambda plain: _open_as(plain, path, strict, options))
+
+
+def open_among_others(path: str, strict: bool, options: dict[str, Any]) -> Source:
+    """The options are for all the traces, so its format passes over those of other formats."""
+    return _open(path, lambda plain: _open_as(plain, path, strict, options, READER_OPTIONS))
+
+
+def is_trace(path: str) -> bool:
+    """Of a file, by its first bytes. A gzipped one is taken for a trace."""
+    with suppress(OSError):
+        head = _head(path) if os.path.isfile(path) else b""
+        return head.startswith(_GZIP) or bool(head and _format_of(path, head))
+    return False
 
 
 def is_one_trace(folder: str) -> bool:
@@ -79,18 +91,15 @@ def is_one_trace(folder: str) -> bool:
         return bool(entry)
     for parent, folders, names in os.walk(folder):
         folders[:] = [] if "metadata" in names else folders
-        for path in (os.path.join(parent, name) for name in names if "metadata" not in names):
-            with suppress(OSError):
-                head = _head(path) if os.path.isfile(path) else b""
-                if head.startswith(_GZIP) or (head and _format_of(path, head)):
-                    return False
+        if "metadata" not in names and any(is_trace(os.path.join(parent, n)) for n in names):
+            return False
     return True
 
 
 def writer_for(path: str, name: str | None, options: dict[str, Any]) -> Any:
     entry = format_for(path, name)
     write = entry.module("writer").write
-    _check_options(path, entry, write, 2, options)
+    refuse_options(path, entry.name, options.keys() - _keywords(write, 2))
     return write
 
 
@@ -110,11 +119,14 @@ def format_for(path: str, name: str | None) -> Format:
     raise UsageError(f"{path}: {problem}; the formats are {known}")
 
 
-def _check_options(
-    path: str, entry: Format, function: Any, fixed: int, options: dict[str, Any]
-) -> None:
-    for option in options.keys() - list(inspect.signature(function).parameters)[fixed:]:
-        raise UsageError(f"{path}: the {entry.name} format has no option {option!r}")
+def refuse_options(path: str, format_name: str, unknown: Iterable[str]) -> None:
+    for option in unknown:
+        flag = f" (--{option.replace('_', '-')})" * ("_" in option)
+        raise UsageError(f"{path}: the {format_name} format has no option {option!r}{flag}")
+
+
+def _keywords(function: Any, fixed: int) -> list[str]:
+    return list(inspect.signature(function).parameters)[fixed:]
 
 
 def _head(path: str) -> bytes:
@@ -129,13 +141,32 @@ def _format_of(path: str, head: bytes) -> Format | None:
     return next((entry for entry in readable if entry.module().recognises(path, head)), None)
 
 
-def _open_as(path: str, name: str, strict: bool, options: dict[str, Any]) -> Source:
+def _open(path: str, open_plain: Callable[[str], Source]) -> Source:
+    with file_errors(path, "read"):
+        if not os.path.isdir(path) and not os.path.isfile(path):
+            os.stat(path)
+            raise FormatError(f"{path}: not a regular file; save the trace to one first")
+        if not _head(path).startswith(_GZIP):
+            return open_plain(path)
+        return _open_gzipped(path, open_plain)
+
+
+def _open_as(
+    path: str, name: str, strict: bool, options: dict[str, Any], optional: Iterable[str] = ()
+) -> Source:
     head = _head(path)
     if entry := _format_of(path, head):
         open_source = entry.module("reader").open_source
-        _check_options(name, entry, open_source, 3, options)
-        source: Source = open_source(path, name, strict, **options)
+        foreign = options.keys() - _keywords(open_source, 3)
+        refuse_options(name, entry.name, foreign - {*optional})
+        own = {option: options[option] for option in options.keys() - foreign}
+        source: Source = open_source(path, name, strict, **own)
         return source
+    if os.path.isdir(path):
+        for inner in sorted(os.path.join(name, file) for file in os.listdir(path)):
+            if is_trace(inner):
+                advice = f"name one, such as {inner}, or `merge` them first"
+                raise FormatError(f"{name}: it is a folder of traces, and not one; {advice}")
     if not head and not os.path.isdir(path):
         raise FormatError(f"{name}: not a trace: the file is empty")
     for magic, description in _OTHER_CONTAINERS.items():
@@ -150,7 +181,7 @@ def _open_as(path: str, name: str, strict: bool, options: dict[str, Any]) -> Sou
     raise FormatError(f"{name}: {kind} trace in a format that tracereel reads ({known})")
 
 
-def _open_gzipped(path: str, strict: bool, options: dict[str, Any]) -> Source:
+def _open_gzipped(path: str, open_plain: Callable[[str], Source]) -> Source:
     """Readers map their files, so they get an unpacked copy that lasts as long as they do."""
     with temporary_file_errors():
         descriptor, copy = tempfile.mkstemp(prefix="tracereel-")
@@ -169,7 +200,7 @@ def _open_gzipped(path: str, strict: bool, options: dict[str, Any]) -> Source:
                 fault = f"its gzip layer is damaged: {error}"
         if fault and not os.path.getsize(copy):
             raise FormatError(f"{path}: {fault}")
-        source = _open_as(copy, path, strict, options)
+        source = open_plain(copy)
         source.report_damage([{"reason": fault}] if fault else [])
     except BaseException:
         os.unlink(copy)

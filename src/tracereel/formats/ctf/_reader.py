@@ -39,9 +39,12 @@ class CtfSource(Source):
     ) -> None:
         super().__init__(name, strict)
         pairs: Sequence[Any] = [pair] if pair and isinstance(pair[0], str) else pair
-        if any(len(names) != 2 for names in pairs) or (pair_key is not None and not pairs):
-            raise UsageError("a pair is the names of two events, and a pair's key needs a pair")
+        if any(len(names) != 2 for names in pairs):
+            raise UsageError("a pair is the names of two events")
+        if pair_key is not None and not pairs:
+            raise UsageError("--pair-key needs a pair of events; give one with --pair")
         paths = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
+        self.side_files += map(os.fsdecode, paths)
         self._events = events = Events(_root(path, name))
         self.version = ", ".join(sorted({trace.declared.version for trace in events.traces}))
         self.report_damage([row for file in events.files for row in file.damage])

@@ -41,12 +41,16 @@ def read_symbols(path: str) -> Symbols:
 
 def _from_json(path: str, file: Any) -> Symbols:
     try:
-        named = json.load(file).items()
-        return Symbols(path, sorted((int(a, 0), 0, name.encode().decode()) for a, name in named))
-    except (ValueError, AttributeError, RecursionError):
+        named = json.load(file)
+        if not isinstance(named, dict) or not all(isinstance(n, str) for n in named.values()):
+            raise ValueError("it is not an object whose values are all texts")
+        functions = [(int(at, 0), 0, name.encode().decode()) for at, name in named.items()]
+    except (ValueError, RecursionError) as error:
+        like = '{"0x401176": "main"}'
         raise FormatError(
-            f'{path}: neither an ELF binary nor JSON such as {{"0x401176": "main"}}'
+            f"{path}: neither an ELF binary nor JSON such as {like}: {error}"
         ) from None
+    return Symbols(path, sorted(functions))
 
 
 def _from_elf(path: str, file: Any) -> Symbols:

@@ -48,7 +48,9 @@ class Intervals:
         self.unsound += len(found) - len(rows)
         for start in range(0, len(rows), BATCH_ROWS):
             block = rows[start : start + BATCH_ROWS]
-            self.span = join_spans([self.span, (int(block["start"].min()), int(block["end"].max()))])
+            self.span = join_spans(
+                [self.span, (int(block["start"].min()), int(block["end"].max()))]
+            )
             self._places.append(self._spool.add(block.tobytes()))
 
 

@@ -103,6 +103,7 @@ class ResultSource(Source):
         (query,) = _names.data_paths(folder, 0, pid, "query")
         beside = os.path.join(folder, _names.METRIC_LIST)
         list_path = beside if list_path is None and os.path.exists(beside) else list_path
+        self.side_files += [*computed, *raw, query, *filter(None, [list_path])]
         if any(os.path.exists(path) or os.path.exists(f"{path}.gz") for path in computed):
             self._open_samples(computed, list_path)
         elif any(map(os.path.exists, raw)):

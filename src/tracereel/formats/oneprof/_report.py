@@ -21,6 +21,7 @@ from tracereel.formats.oneprof._report_lines import COMMAND, HEADER, SUMMARY
 _INTERVAL = ["Time", "Start", "End"]
 _NUMBER = re.compile(r"-?(\d{1,20}(\.\d*)?(e[-+]?\d+)?|nan|inf)", re.ASCII)
 _LIKE_A_ROW = re.compile(r"\d,\d+,|\],\d+,", re.ASCII)
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _AMOUNTS = {"ns", "cycles", "bytes", "events", "messages", "pixels", "texels", "threads"}
 
 _Values = list[tuple[Metric, int | float]]
@@ -46,6 +47,7 @@ class ReportSource(SpilledSource):
         self.is_strict = strict
         beside = os.path.join(os.path.dirname(name), _names.METRIC_LIST)
         self._list_path = list_path or (beside if os.path.exists(beside) else None)
+        self.side_files += filter(None, [self._list_path])
         self._must_fit = list_path is not None
         self._tracks: dict[str, int] = {}
         self._timed: list[_Run] = []
@@ -60,17 +62,23 @@ class ReportSource(SpilledSource):
             self._define("tracks", gpu_track(number, track))
 
     def _read_lines(self, path: str) -> None:
-        bad_lines, header, is_summary = [], "", False
+        bad_lines, header, prefix, is_summary, has_headings = [], "", "", False, False
         with open(path, encoding="utf-8-sig", errors="backslashreplace") as file:
             for number, text in enumerate(file, 1):
                 line, is_whole = text.strip(), text.endswith("\n")
+                # mpirun and CI put a rank or a time before each line, as they did at the header.
+                if prefix and text[: len(prefix)].translate(_ZEROS) == prefix:
+                    line = text[len(prefix) :].strip()
                 is_summary |= line == SUMMARY
-                if line.startswith("== ") and line.endswith(" =="):
+                if "== " in line and line.endswith(" =="):
                     self._is_query, self._columns, header = "Query" in line, [], ""
+                    has_headings = True
                 elif "SubDeviceId," in line and (found := HEADER.match(line)):
                     if line != header:
                         self._has_kernels, self._columns = bool(found[1]), self._metrics(found[2])
                     self._starts_block, header = True, line
+                    before = text.partition(f"{found[1] or ''}SubDeviceId,")[0]
+                    prefix = before.translate(_ZEROS) if before.endswith((" ", ":")) else ""
                 elif "Thread " in line and (found := COMMAND.match(line)):
                     if not self._add_command(found):
                         bad_lines.append(number)
@@ -84,6 +92,9 @@ class ReportSource(SpilledSource):
             if is_summary:
                 cause = "it is unitrace's summary, which has no timeline; run unitrace with -t"
             raise FormatError(f"{self.name}: {cause}")
+        if self._sampled and not has_headings and all(r.start == r.end for r in self._sampled):
+            reason = "its table's heading, such as `== Query Metrics ==`, is missing"
+            self.report_damage([{"reason": reason}], "each run is read as one sample, of no length")
         if bad_lines:
             reason = f"line {bad_lines[0]} is cut or damaged"
             more = f", and so are {len(bad_lines) - 1:,} more" * (len(bad_lines) > 1)
