@@ -94,7 +94,7 @@ def pool(use, header, *chunks):
         collector = Collector(session, appender, lambda: (Line(0, 0, 2.5), 0))
         for _ in range(4):
             collector.run_round()
-        Captures(session, collector, "trace", print, print).frame_times_us()
+        Captures(session, collector, "trace", print, print, print).frame_times_us()
         collector.run_round(is_last=True)
         collector.finish({"clean": True})
     try:

@@ -11,8 +11,6 @@ from typing import BinaryIO
 
 from tracereel._errors import FileError, UsageError
 
-_INHERITED = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
-
 
 @contextmanager
 def file_errors(path: str, action: str) -> Iterator[None]:
@@ -87,7 +85,7 @@ def refuse_to_replace(output: str, source: str) -> None:
 def whole_file(path: str) -> Iterator[BinaryIO]:
     """Write under a hidden name, and rename on success."""
     with file_errors(path, "write"):
-        is_inherited = os.path.abspath(path).startswith(_INHERITED)
+        is_inherited = _names_a_descriptor(path)
         if is_inherited or (os.path.exists(path) and not os.path.isfile(path)):
             # A device, a pipe or a shell's file must not be replaced. A folder is refused here.
             with open(path, "ab" if is_inherited else "wb") as file:
@@ -111,6 +109,12 @@ def whole_file(path: str) -> Iterator[BinaryIO]:
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(partial)
+
+
+def _names_a_descriptor(path: str) -> bool:
+    path = os.path.abspath(path)
+    folder = os.path.realpath(os.path.dirname(path))
+    return path in ("/dev/stdout", "/dev/stderr") or folder == os.path.realpath("/dev/fd")
 
 
 def _refuse_unless_empty(folder: str) -> None:
