@@ -6,6 +6,7 @@ It needs 3 GB of disk and 12 GB of memory, most of it for the peers.
 import gzip
 import itertools
 import json
+import statistics
 import sys
 from pathlib import Path
 
@@ -113,8 +114,11 @@ def parquet(folder):
     for workload in CALLS:
         reel, count = calls_of(folder, workload)
         command = sys.executable, "-c", PYARROW, reel, folder / "table.parquet"
-        theirs = sorted(float(run(*command).output) for _ in range(5))[2]
-        ours = median_conversion(reel, folder / "out.parquet")
+        rounds = [
+            (float(run(*command).output), median_conversion(reel, folder / "out.parquet", 1))
+            for _ in range(15)
+        ]
+        theirs, ours = map(statistics.median, zip(*rounds, strict=True))
         row(workload, f"{count:,}", f"{theirs:.2f}", f"{ours:.2f}", verdict(ours / theirs, 2))
 
 

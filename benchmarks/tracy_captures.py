@@ -51,7 +51,7 @@ def stats(scratch):
     path = capture_in(scratch)
     ours, theirs = (TRACEREEL, "stats", path, "--format", "csv"), ("tracy-csvexport", path)
     heading("Statistics, whole process", "", "tracereel", "csvexport", "ratio")
-    our_time, their_time = medians(ours, theirs, rounds=15)
+    our_time, their_time = medians(ours, theirs, rounds=31)
     row("Time", f"{our_time:.2f} s", f"{their_time:.2f} s", verdict(our_time / their_time, 0.8))
     our_mb, their_mb = peak_mb(*ours), peak_mb(*theirs)
     row("Memory", f"{our_mb:.0f} MB", f"{their_mb:.0f} MB", verdict(our_mb / their_mb, 0.333))

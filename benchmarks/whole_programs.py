@@ -32,18 +32,21 @@ def children(folder):
 
 
 def samplers(folder):
-    heading("--metrics and --switches, seconds", "Workload", "Without", "With", "More, %")
-    for name, size in {"fib": 35, "sympy": 4}.items():
+    columns = "Workload", "Without", "With", "More, %", "Its 95% interval"
+    heading("--metrics and --switches, seconds", *columns)
+    for name, size in {"fib": 33, "sympy": 1}.items():
         both = [recording(folder), recording(folder, "--metrics", "--switches")]
         pairs = []
-        for round_ in range(20):
+        for round_ in range(100):
             order = -1 if round_ % 2 else 1
             pairs.append(
                 [run(*how, WORKLOADS, name, size).seconds for how in both[::order]][::order]
             )
-        more = statistics.median(100 * (sampled / plain - 1) for plain, sampled in pairs)
-        medians = map(statistics.median, zip(*pairs, strict=True))
-        row(name, *(f"{seconds:.2f}" for seconds in medians), verdict(more, 3, 1))
+        more = sorted(100 * (sampled / plain - 1) for plain, sampled in pairs)
+        medians = (f"{statistics.median(side):.2f}" for side in zip(*pairs, strict=True))
+        # The median of 100 lies between the 40th and the 61st.
+        interval = f"{more[39]:.1f} to {more[60]:.1f}"
+        row(name, *medians, verdict(statistics.median(more), 3, 1), interval)
 
 
 def beside_viztracer(folder):

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row, counter_values
@@ -56,12 +54,16 @@ class Metrics:
 
 class _ProcessMeter:
     def __init__(self, process: TracedProcess, tables: Tables) -> None:
+        import psutil  # Here it delays neither the program's launch nor a reading.
+
+        self._psutil: Any = psutil
         name, self._pid = process.name, process.pid
         self.track = tables.new_track(kind="process", name=name, pid=self._pid, process=name)
-        self._process: psutil.Process | None = None
+        self._process: Any = None
         self._earlier: tuple[int, int] | None = None
 
     def read(self) -> Readings:
+        psutil = self._psutil
         readings: Readings = []
         with suppress(psutil.Error, OSError, AttributeError):  # gone, or not ours to look at
             self._process = self._process or psutil.Process(self._pid)

@@ -101,11 +101,14 @@ def _file(folder: str, dataset: str, number: int, schema: pa.Schema) -> Iterator
 
 def _named_zones(source: Source) -> Iterator[pa.RecordBatch]:
     """Names stay numbers, which the file's dictionary takes as they are."""
-    site_names = source.zone_sites()["name"].combine_chunks()
-    encoded = site_names.fill_null("").dictionary_encode()
+    # Not `dictionary_encode`: importing Arrow's functions would be a tenth of a short export.
+    places: dict[str, int] = {}
+    site_names = source.zone_sites()["name"].to_pylist()
+    place_of = np.array([places.setdefault(n or "", len(places)) for n in site_names], np.int32)
+    dictionary = pa.array(list(places), pa.string())
     for batch in source.batches("zones"):
-        numbers = to_arrow(to_numpy(encoded.indices).take(to_numpy(batch["site"])))
-        names = pa.DictionaryArray.from_arrays(numbers, encoded.dictionary, safe=False)
+        numbers = to_arrow(place_of.take(to_numpy(batch["site"])))
+        names = pa.DictionaryArray.from_arrays(numbers, dictionary, safe=False)
         if batch["name"].null_count < len(batch):
             names = batch["name"].fill_null(names.dictionary_decode()).dictionary_encode()
         yield batch.set_column(batch.schema.get_field_index("name"), "name", names)
