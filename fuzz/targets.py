@@ -195,7 +195,8 @@ class _CapturesOfNothing(Captures):
 
 
 def remote_server(use, *parts):
-    captures = _CapturesOfNothing(Session("."), Collector(None, None, None), "trace", None, None)
+    collector = Collector(None, None, None)
+    captures = _CapturesOfNothing(Session("."), collector, "trace", None, None, None)
     listener = server.Server(_Connection([]), captures)
     listener._clients.append(peer := server._Client(_Connection(parts)))
     listener._serve(peer)

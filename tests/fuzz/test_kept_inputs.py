@@ -11,3 +11,8 @@ INPUTS = sorted(path for path in HERE.glob("*/*") if path.parent.name != "__pyca
 @pytest.mark.parametrize("path", INPUTS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_only_a_trace_error_comes_out(targets, path):
     targets.run(path.parent.name, path.read_bytes())
+
+
+def test_every_target_still_fits_the_code_that_it_calls(targets):
+    for name in targets.TARGETS:
+        targets.run(name, b"-rubbish")
