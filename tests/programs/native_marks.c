@@ -1,5 +1,6 @@
 /* A plain library for ctypes, which releases the GIL around each call. */
 #include <pthread.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <tracereel.h>
@@ -7,6 +8,7 @@
 static volatile int must_stop;
 static pthread_t threads[1000];
 static int thread_count;
+static long pairs_done;
 static pthread_barrier_t everyone;
 
 void pairs(long count)
@@ -14,6 +16,7 @@ void pairs(long count)
     for (long i = 0; i < count && !must_stop; i++) {
         TRACEREEL_ZONE("outer");
         TRACEREEL_ZONE("inner");
+        __atomic_add_fetch(&pairs_done, 1, __ATOMIC_SEQ_CST);
     }
 }
 
@@ -61,6 +64,14 @@ void start_threads(int count, long pairs_each)
     for (thread_count = 0; thread_count < count; thread_count++)
         if (pthread_create(&threads[thread_count], NULL, work, (void *)pairs_each))
             abort();
+}
+
+/* Each thread may be inside one pair, so only more than that show a new one. */
+void wait_for_a_new_pair(void)
+{
+    long before = __atomic_load_n(&pairs_done, __ATOMIC_SEQ_CST);
+    while (__atomic_load_n(&pairs_done, __ATOMIC_SEQ_CST) <= before + thread_count)
+        sched_yield();
 }
 
 void join_threads(int stop_them)

@@ -141,7 +141,7 @@ lib.join_threads(0)"""
 
 
 def test_recordings_and_forks_come_and_go_under_running_threads(library):
-    code = """import os, time, tracereel, warnings
+    code = """import os, tracereel, warnings
 warnings.simplefilter("ignore")
 lib.start_threads(2, ctypes.c_long(2**60))
 for number in range(4):
@@ -150,7 +150,7 @@ for number in range(4):
             lib.descend(3)
             os._exit(0)
         os.waitpid(child, 0)
-        time.sleep(0.02)
+        lib.wait_for_a_new_pair()
 lib.join_threads(1)"""
     python("-c", LOAD + code)
     for number in range(4):

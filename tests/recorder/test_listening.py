@@ -112,7 +112,9 @@ def serving(*options, env=None, **keywords):
 
 
 def assert_has_frames(trace):
-    found = counts(trace)
+    # On a busy machine, calls begin some frames after the marks.
+    since_calls = "start_ns >= (select min(start_ns) from zones where name = 'draw')"
+    found = dict(rows(trace, f"select name, count(*) from zones where {since_calls} group by name"))
     assert found["frame"] > 0
     assert all(abs(found[name] - found["frame"]) <= 2 for name in ("render", "update", "draw"))
     assert_nested(trace)
