@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from measure import TRACEREEL, heading, medians, peak_mb, row, run, run_sections, verdict
+from measure import TRACEREEL, heading, interval, medians, peak_mb, row, run, run_sections, verdict
 from workloads import WORKLOADS
 
 import tracereel
@@ -78,11 +78,12 @@ def seconds_of(work):
 
 def listening(scratch):
     """After a capture, in case that leaves anything behind. The sides take turns to go first."""
-    heading("A program that listens", "Workload", "Untraced", "Listening", "Median of 40 pairs")
+    columns = "Workload", "Untraced", "Listening", "Median of 100 pairs", "Its 95% interval"
+    heading("A program that listens", *columns)
     for name, size in (("fib", 30), ("pygments", 1)):
         work, pairs = WORKLOADS[name](size), []
         work()
-        for number in range(40):
+        for number in range(100):
             bare = seconds_of(work) if number % 2 else None
             with tracereel.listen(0) as listener:
                 if not number:
@@ -98,8 +99,9 @@ def listening(scratch):
                 idle = seconds_of(work)
             pairs.append((bare or seconds_of(work), idle))
         bare, idle = map(statistics.median, zip(*pairs, strict=True))
-        ratio = statistics.median(idle / bare for bare, idle in pairs)
-        row(name, f"{bare:.3f} s", f"{idle:.3f} s", verdict(ratio, 1.02, digits=3))
+        ratios = sorted(idle / bare for bare, idle in pairs)
+        ratio, (low, high) = verdict(statistics.median(ratios), 1.02, digits=3), interval(ratios)
+        row(name, f"{bare:.3f} s", f"{idle:.3f} s", ratio, f"{low:.3f} to {high:.3f}")
 
 
 if __name__ == "__main__":

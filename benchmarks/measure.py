@@ -52,6 +52,12 @@ def medians(*commands, rounds):
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
+def interval(ordered):
+    """Where the true median of sorted values lies, with a confidence of 95%."""
+    outside = round(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5) - 1
+    return ordered[outside], ordered[-1 - outside]
+
+
 def peak_mb(*command):
     return run(*command, watch_memory=True).own_mb
 

@@ -4,7 +4,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from measure import TRACEREEL, heading, row, run, run_sections, verdict
+from measure import TRACEREEL, heading, interval, row, run, run_sections, verdict
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = HERE / "programs.py"
@@ -44,9 +44,8 @@ def samplers(folder):
             )
         more = sorted(100 * (sampled / plain - 1) for plain, sampled in pairs)
         medians = (f"{statistics.median(side):.2f}" for side in zip(*pairs, strict=True))
-        # The median of 100 lies between the 40th and the 61st.
-        interval = f"{more[39]:.1f} to {more[60]:.1f}"
-        row(name, *medians, verdict(statistics.median(more), 3, 1), interval)
+        low, high = interval(more)
+        row(name, *medians, verdict(statistics.median(more), 3, 1), f"{low:.1f} to {high:.1f}")
 
 
 def beside_viztracer(folder):
