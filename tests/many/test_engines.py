@@ -85,6 +85,24 @@ def test_a_worker_that_grew_is_replaced_in_silence(recwarn):
     assert not recwarn.list
 
 
+MASKS = """
+import signal
+from tracereel._analysis import workers
+
+def is_deaf(source):
+    return signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+tasks = [workers.Task("t.reel", False, {}, is_deaf, id)] * 2
+print(*(outcome.result for outcome in workers.outcomes(tasks, 2, None)), is_deaf(None))
+"""
+
+
+def test_workers_leave_ctrl_c_to_their_parent():
+    """In a new process, since the first pool also starts multiprocessing's helper."""
+    tasks(id)
+    assert subprocess.check_output([sys.executable, "-c", MASKS]) == b"True True False\n"
+
+
 def test_a_cluster_finds_the_same_file_and_tells_its_faults_from_a_tasks():
     distributed = pytest.importorskip("distributed")
     os.makedirs("deep/er")

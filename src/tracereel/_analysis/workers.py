@@ -95,6 +95,8 @@ def _collect_warnings() -> None:
 
 
 def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
+    from multiprocessing import resource_tracker
+
     # Unlike multiprocessing, loky neither forks our threads nor runs the user's script again.
     import loky
 
@@ -108,6 +110,8 @@ def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
             count, initializer=_follow, initargs=[os.getpid()], env=environment
         )
         stack.callback(executor.shutdown, kill_workers=True)
+        # Else the first worker starts it, and starting it unblocks SIGINT.
+        resource_tracker.ensure_running()
         # The workers inherit the mask, and so leave Ctrl-C to us from their very start.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         done = 0
