@@ -8,10 +8,18 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
+import threading
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support import DATA, TRACEREEL, cli, wait_until
+
+import tracereel
+from tracereel._model.lanes import Lanes
+from tracereel._model.parallel import one_ahead
 
 WRITERS = [
     *(f"convert in.reel out/a.{kind}" for kind in ("reel", "json", "json.gz", "pftrace")),
@@ -143,3 +151,74 @@ def test_a_signal_while_writing(large, output, number):
         process.send_signal(number)
         assert errors_of(process.stderr.read()) == []
     assert process.returncode == 128 + number
+
+
+AT_A_BAD_MOMENT = """
+import signal, sys, time
+from tracereel._cli import info, main
+
+def send():
+    signal.raise_signal({number})
+
+def in_an_import():
+    import swallows
+
+def in_a_finalizer():
+    type("Dying", (), dict(__del__=lambda self: send()))()
+
+def while_ctrl_c_is_blocked():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    send()
+    print("reached")
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+def before_an_error():
+    in_an_import()
+    raise OSError("a worker is gone")
+
+info.info = lambda **options: {moment}() or time.sleep(20)
+sys.argv[1:] = ["info", "in.reel"]
+main.main()
+"""
+SWALLOWS = """
+import __main__
+try:
+    __main__.send()
+except BaseException:
+    pass
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "moment", ["in_an_import", "in_a_finalizer", "while_ctrl_c_is_blocked", "before_an_error"]
+)
+def test_a_signal_at_a_bad_moment_is_not_lost(moment, number, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("modules")
+    (folder / "swallows.py").write_text(SWALLOWS)
+    program = AT_A_BAD_MOMENT.format(moment=moment, number=number)
+    ended = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True)
+    assert (ended.returncode, ended.stderr) == (128 + number, b"")
+    assert (b"reached" in ended.stdout) == (moment == "while_ctrl_c_is_blocked")
+
+
+def test_ordering_zones_on_another_thread_ends_when_nobody_waits():
+    with tracereel.open("in.reel") as trace:
+        zones = next(iter(trace.batches("zones"))).slice(0, 1)
+    is_ordering, read = threading.Event(), []
+
+    def long_trace():
+        for number in range(2000):
+            is_ordering.set()
+            read.append(number)
+            time.sleep(0.01)
+            yield zones
+
+    def lines():
+        yield "opening"
+        yield Lanes(long_trace())
+
+    with closing(one_ahead(lines())) as written:
+        assert next(written) == "opening"
+        is_ordering.wait()
+    assert len(read) < 2000

@@ -7,7 +7,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, NamedTuple
 
 import tracereel
@@ -95,39 +95,46 @@ def _collect_warnings() -> None:
 
 
 def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
-    from multiprocessing import resource_tracker
+    import multiprocessing.resource_tracker
 
     # Unlike multiprocessing, loky neither forks our threads nor runs the user's script again.
-    import loky
+    import loky.backend.resource_tracker
 
     # It replaces a worker that has grown by 300 MB, as on a large trace, and suspects a leak.
     warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while", module="loky")
+    # Else the pool starts them, and starting one unblocks SIGINT.
+    multiprocessing.resource_tracker.ensure_running()
+    loky.backend.resource_tracker.ensure_running()
     with ExitStack() as stack:
         # A killed worker cannot remove its own files.
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracereel-"))
         environment = {"OPENBLAS_NUM_THREADS": "1", "TMPDIR": scratch}
-        executor = loky.ProcessPoolExecutor(
-            count, initializer=_follow, initargs=[os.getpid()], env=environment
-        )
-        stack.callback(executor.shutdown, kill_workers=True)
-        # Else the first worker starts it, and starting it unblocks SIGINT.
-        resource_tracker.ensure_running()
-        # The workers inherit the mask, and so leave Ctrl-C to us from their very start.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         done = 0
         try:
-            try:
+            # The workers inherit the mask, and so leave Ctrl-C to us from their very start.
+            with _blocking_ctrl_c():
+                executor = loky.ProcessPoolExecutor(
+                    count, initializer=_follow, initargs=[os.getpid()], env=environment
+                )
+                stack.callback(executor.shutdown, kill_workers=True)
                 futures = [
                     executor.submit(attempt_as_worker, t, tracereel.__version__) for t in tasks
                 ]
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             for future in handed_over(futures):
                 yield future.result()
                 done += 1
         except loky.BrokenProcessPool as error:
             text = f"{tasks[done].path}: a worker was killed before this trace was done"
             raise TraceError(f"{text}; if memory ran out, give fewer jobs") from error
+
+
+@contextmanager
+def _blocking_ctrl_c() -> Iterator[None]:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def handed_over(items: list[Any]) -> Iterator[Any]:

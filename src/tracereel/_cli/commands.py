@@ -2,13 +2,13 @@
 
 import importlib
 import os
-import signal
 import sys
 from collections.abc import Sequence
 
 import tracereel
 from tracereel._cli.parsing import Parser
 from tracereel._cli.record_options import DESCRIPTION
+from tracereel._cli.signals import unwinding_on_signals
 from tracereel._errors import UsageError
 
 _SUMMARIES = {
@@ -29,14 +29,6 @@ _SUMMARIES = {
 }
 
 
-class Terminated(KeyboardInterrupt):
-    """The signal in `args` unwinds a command as Ctrl-C does, so that it tidies up."""
-
-
-def _terminate(number: int, frame: object) -> None:
-    raise Terminated(number)
-
-
 def run(words: Sequence[str]) -> int:
     name = words[0] if words else None
     if name == "--version":
@@ -53,15 +45,15 @@ def run(words: Sequence[str]) -> int:
     command = getattr(module, name)
     if name == "record":
         return command(words[1:]) or 0  # Its options end where the program's begin.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _terminate)
     # No command does linear algebra, and NumPy's idle threads would spin on a core that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # We exit without shutting down, and leave a pool's semaphores to its tracker, which would warn.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     parser = Parser(
         name, {"": module.ARGUMENTS}, description=_SUMMARIES[name], epilog=command.__doc__
     )
-    return command(**parser.parse(words[1:])) or 0
+    with unwinding_on_signals():
+        return command(**parser.parse(words[1:])) or 0
 
 
 def _print_help() -> None:

@@ -8,6 +8,7 @@ import warnings
 from typing import Any, NoReturn
 
 from tracereel._cli import commands
+from tracereel._cli.signals import Terminated
 from tracereel._cli.terminal import say, warn
 from tracereel._errors import FileError, TraceError, TraceWarning
 
@@ -24,7 +25,7 @@ def main() -> NoReturn:
     except (TraceError, OSError) as error:
         say(f"tracereel: error: {error}")
         status = 2
-    except commands.Terminated as ending:
+    except Terminated as ending:
         status = 128 + ending.args[0]
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT

@@ -14,6 +14,7 @@ from tracereel._cli import options
 from tracereel._cli.part import chosen_part
 from tracereel._cli.reading import mention_gaps, reading
 from tracereel._cli.record_options import SERVING
+from tracereel._cli.signals import unwind
 from tracereel._cli.terminal import say
 
 _PATIENCE_SECONDS = 2
@@ -30,7 +31,7 @@ def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, 
     # A picture takes the GIL many times, and should not wait 5 ms for it each time.
     sys.setswitchinterval(0.0005)
     # An ignored Ctrl-C is inherited from a shell's `&`, and there is no other way to end this.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGINT, unwind)
     with suppress(KeyboardInterrupt), _own_temporary_folder(), ExitStack() as stack:
         answers: Future[Answers] = Future()
         url = serve(answers, port)

@@ -136,8 +136,9 @@ def whole_folder(path: str) -> Iterator[str]:
     target = os.path.realpath(path)
     with file_errors(path, "write"):
         _refuse_unless_empty(path)
-        os.mkdir(partial := _hidden_beside(target))
+        partial = _hidden_beside(target)
         try:
+            os.mkdir(partial)
             yield partial
             if not os.path.isdir(target):
                 os.rename(partial, target)

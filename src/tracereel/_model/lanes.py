@@ -16,7 +16,7 @@ import pyarrow as pa
 from tracereel._model import progress
 from tracereel._model._lanes import LaneFinder
 from tracereel._model.arrays import concat, runs, take, to_arrow, to_numpy
-from tracereel._model.parallel import one_ahead
+from tracereel._model.parallel import one_ahead, while_wanted
 from tracereel._model.spool import Place, Spool
 
 #: What a batch of zones must have. Its other columns are carried over to both of a zone's edges.
@@ -67,11 +67,11 @@ class Lanes:
     def _backward_edges(self, zones: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with closing(Spool()) as spool:
             places = []
-            for batch in filter(len, zones):
+            for batch in while_wanted(filter(len, zones)):
                 places.append(spool.add_batch(batch))
                 still_open = batch.slice(0, 0)
             with progress.task("Ordering zones", len(places)) as advance:
-                for place in reversed(places):
+                for place in while_wanted(reversed(places)):
                     batch = spool.batch(place, still_open.schema)
                     rows = concat([batch, still_open])
                     edges, still_open = self._find(rows, last=place is places[0])

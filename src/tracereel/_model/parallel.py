@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -39,11 +39,24 @@ def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
     if is_on_one_core():
         yield from items
         return
-    with ThreadPoolExecutor(1, "tracereel-read") as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
+    has_left = threading.Event()
+    takers = (*getattr(_thread, "takers", ()), has_left)
+    with ThreadPoolExecutor(1, "tracereel-read", setattr, (_thread, "takers", takers)) as thread:
+        try:
             coming = thread.submit(next, items, None)
-            yield item
+            while (item := coming.result()) is not None:
+                coming = thread.submit(next, items, None)
+                yield item
+        finally:
+            has_left.set()
+
+
+def while_wanted(items: Iterable[_Item]) -> Iterator[_Item]:
+    """For a long pass that makes one item of `one_ahead`: else Ctrl-C would wait for its end."""
+    for item in items:
+        if any(has_left.is_set() for has_left in getattr(_thread, "takers", ())):
+            raise CancelledError
+        yield item
 
 
 def map_ahead(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:

@@ -1,0 +1,60 @@
+"""Ctrl-C, SIGTERM and SIGHUP unwind a command, so that it tidies up."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+_RETRY_SECONDS = 0.03
+_waiting: set[int] = set()
+
+
+class Terminated(KeyboardInterrupt):
+    """The signal's number is in `args`."""
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, unwind)
+    sys.unraisablehook = _retry_if_dropped
+    try:
+        yield
+    finally:
+        if _waiting:  # It may be the cause of an error, as when it killed our workers too.
+            raise Terminated(_waiting.pop())
+
+
+def unwind(number: int, frame: FrameType | None) -> None:
+    """While this thread blocks Ctrl-C, all three signals wait."""
+    if _is_importing(frame) or signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, []):
+        _retry(number)
+    else:
+        _waiting.discard(number)
+        raise Terminated(number)
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """Native modules swallow an exception while they load, or blame their installation for it."""
+    while frame and (module := frame.f_globals.get("__name__")) != "tracereel._cli.main":
+        if module == "importlib._bootstrap":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _retry_if_dropped(unraisable: Any) -> None:
+    """Python prints an exception that is raised in a finalizer, and goes on."""
+    if isinstance(unraisable.exc_value, Terminated):
+        _retry(unraisable.exc_value.args[0])
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
+def _retry(number: int) -> None:
+    _waiting.add(number)
+    threading.Timer(_RETRY_SECONDS, signal.pthread_kill, [threading.get_ident(), number]).start()
