@@ -195,7 +195,8 @@ def test_it_works_on_the_zones_of_ctf():
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["empty.reel"], "empty.reel: it has no zones"),
+        (["empty.reel"], "empty.reel: it has no zones, so"),
+        (["old.reel", "--since", "9s"], "old.reel: it has no zones in the chosen part"),
         (["missing.reel"], "missing.reel: cannot read"),
         (["old.reel", "--fail-above", "nan"], "not a percentage"),
         (["old.reel", "--noise-floor", "5"], "not a time"),

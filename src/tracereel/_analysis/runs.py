@@ -124,6 +124,7 @@ class Runs:
             # Else a recording that went wrong would pass for a fast one.
             if not sites:
                 what = "no zones" if match is None else f"no zones that match {match!r}"
+                what += " in the chosen part" * any(self._selection.values())
                 raise UsageError(f"{path}: it has {what}, so there is nothing to compare")
             np.add.at(dense.T, sites, columns.T)
             has_site[sites] = True
