@@ -222,3 +222,18 @@ def test_ordering_zones_on_another_thread_ends_when_nobody_waits():
         assert next(written) == "opening"
         is_ordering.wait()
     assert len(read) < 2000
+
+
+def test_sigterm_ends_a_command_that_was_started_with_ctrl_c_blocked():
+    with subprocess.Popen(
+        [TRACEREEL, "sql", "in.reel", "from range(1e15::int8)", "--format", "csv"],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]),
+    ) as process:
+        try:
+            process.stdout.readline()
+            process.terminate()
+            process.communicate(timeout=20)
+            assert process.returncode == 128 + signal.SIGTERM
+        finally:
+            process.kill()

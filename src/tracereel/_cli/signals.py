@@ -21,6 +21,7 @@ def unwinding_on_signals() -> Iterator[None]:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, unwind)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # Masks are inherited.
     sys.unraisablehook = _retry_if_dropped
     try:
         yield
