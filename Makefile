@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TESTS ?= tests
+EXTRAS ?= test
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS ?=
 
@@ -82,8 +83,8 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
-	$(PIP) --editable '.[test]'
-	@touch $@
+	$(PIP) --editable '.[$(EXTRAS)]'
+	@touch $@ $(if $(findstring lint,$(EXTRAS)),$(VENV)/.lint)
 
 $(VENV)/.lint $(VENV)/.bench $(VENV)/.fuzz: $(VENV)/.%: pyproject.toml | $(VENV)/.installed
 	$(PIP) --editable '.[$*]'
