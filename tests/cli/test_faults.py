@@ -154,7 +154,7 @@ def test_a_signal_while_writing(large, output, number):
 
 
 AT_A_BAD_MOMENT = """
-import signal, sys, time
+import signal, sys, threading, time
 from tracereel._cli import info, main
 
 def send():
@@ -166,11 +166,14 @@ def in_an_import():
 def in_a_finalizer():
     type("Dying", (), dict(__del__=lambda self: send()))()
 
-def while_ctrl_c_is_blocked():
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    send()
+def while_it_is_blocked():
+    other = threading.Thread(target=time.sleep, args=[20])
+    other.start()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
+    signal.pthread_kill(other.ident, {number})
+    time.sleep(0.1)
     print("reached")
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [{number}])
 
 def before_an_error():
     in_an_import()
@@ -191,7 +194,7 @@ except BaseException:
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
-    "moment", ["in_an_import", "in_a_finalizer", "while_ctrl_c_is_blocked", "before_an_error"]
+    "moment", ["in_an_import", "in_a_finalizer", "while_it_is_blocked", "before_an_error"]
 )
 def test_a_signal_at_a_bad_moment_is_not_lost(moment, number, tmp_path_factory):
     folder = tmp_path_factory.mktemp("modules")
@@ -199,7 +202,7 @@ def test_a_signal_at_a_bad_moment_is_not_lost(moment, number, tmp_path_factory):
     program = AT_A_BAD_MOMENT.format(moment=moment, number=number)
     ended = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True)
     assert (ended.returncode, ended.stderr) == (128 + number, b"")
-    assert (b"reached" in ended.stdout) == (moment == "while_ctrl_c_is_blocked")
+    assert (b"reached" in ended.stdout) == (moment == "while_it_is_blocked")
 
 
 def test_ordering_zones_on_another_thread_ends_when_nobody_waits():

@@ -90,14 +90,15 @@ import signal
 from tracereel._analysis import workers
 
 def is_deaf(source):
-    return signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    return [number in mask for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
 
 tasks = [workers.Task("t.reel", False, {}, is_deaf, id)] * 2
-print(*(outcome.result for outcome in workers.outcomes(tasks, 2, None)), is_deaf(None))
+print(*(all(outcome.result) for outcome in workers.outcomes(tasks, 2, None)), any(is_deaf(None)))
 """
 
 
-def test_workers_leave_ctrl_c_to_their_parent():
+def test_workers_leave_signals_to_their_parent():
     """In a new process, since the first pool also starts multiprocessing's helper."""
     tasks(id)
     assert subprocess.check_output([sys.executable, "-c", MASKS]) == b"True True False\n"

@@ -104,8 +104,16 @@ def test_traces_without_the_thread_are_passed_over():
     ]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_conversion_leaves_nothing(number):
+@pytest.mark.parametrize(
+    ("send", "number"),
+    [
+        (os.killpg, signal.SIGINT),
+        (os.kill, signal.SIGTERM),
+        (os.killpg, signal.SIGTERM),
+        (os.killpg, signal.SIGHUP),
+    ],
+)
+def test_an_interrupted_conversion_leaves_nothing(send, number):
     os.mkdir("temporary")
     words = (
         "convert",
@@ -116,10 +124,14 @@ def test_an_interrupted_conversion_leaves_nothing(number):
     )
     environment = os.environ | {"TMPDIR": os.path.abspath("temporary")}
     process = subprocess.Popen(
-        [TRACEREEL, *words], env=environment, stderr=subprocess.PIPE, process_group=0
+        [TRACEREEL, *words],
+        env=environment,
+        stderr=subprocess.PIPE,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # `nohup` ignores SIGHUP.
     )
     wait_until(lambda: any(Path().glob(".tracereel-*/zones/*")))
-    (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+    send(process.pid, number)
     assert (process.communicate()[1], process.returncode) == (b"", 128 + number)
     assert list(Path().rglob("*")) == [Path("temporary")]
 

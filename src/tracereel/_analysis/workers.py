@@ -102,17 +102,19 @@ def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
 
     # It replaces a worker that has grown by 300 MB, as on a large trace, and suspects a leak.
     warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while", module="loky")
-    # Else the pool starts them, and starting one unblocks SIGINT.
-    multiprocessing.resource_tracker.ensure_running()
-    loky.backend.resource_tracker.ensure_running()
+    # Else the pool starts them, and starting one unblocks SIGINT and SIGTERM.
+    with _blocking_signals():  # They ignore those two, but SIGHUP would kill them.
+        multiprocessing.resource_tracker.ensure_running()
+        loky.backend.resource_tracker.ensure_running()
     with ExitStack() as stack:
         # A killed worker cannot remove its own files.
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracereel-"))
         environment = {"OPENBLAS_NUM_THREADS": "1", "TMPDIR": scratch}
         done = 0
         try:
-            # The workers inherit the mask, and so leave Ctrl-C to us from their very start.
-            with _blocking_ctrl_c():
+            # The workers inherit the mask, and so leave signals to us from their very start.
+            # loky would wait for ever for the rest of a result whose sender had died.
+            with _blocking_signals():
                 executor = loky.ProcessPoolExecutor(
                     count, initializer=_follow, initargs=[os.getpid()], env=environment
                 )
@@ -129,8 +131,8 @@ def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
 
 
 @contextmanager
-def _blocking_ctrl_c() -> Iterator[None]:
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+def _blocking_signals() -> Iterator[None]:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
     try:
         yield
     finally:

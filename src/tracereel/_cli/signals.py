@@ -21,18 +21,17 @@ def unwinding_on_signals() -> Iterator[None]:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, unwind)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # Masks are inherited.
     sys.unraisablehook = _retry_if_dropped
     try:
         yield
     finally:
-        if _waiting:  # It may be the cause of an error, as when it killed our workers too.
+        if _waiting:  # It may be the cause of an error, as when it killed a helper too.
             raise Terminated(_waiting.pop())
 
 
 def unwind(number: int, frame: FrameType | None) -> None:
-    """While this thread blocks Ctrl-C, all three signals wait."""
-    if _is_importing(frame) or signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, []):
+    """A signal that this thread blocks still comes here, by way of another thread."""
+    if _is_importing(frame) or number in signal.pthread_sigmask(signal.SIG_BLOCK, []):
         _retry(number)
     else:
         _waiting.discard(number)
