@@ -85,6 +85,44 @@ def test_a_worker_that_grew_is_replaced_in_silence(recwarn):
     assert not recwarn.list
 
 
+KILLED = """
+import multiprocessing.connection, os, signal
+import tracereel
+from tracereel._analysis import workers
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+class Fatal:
+    __reduce__ = staticmethod(die)
+
+def die_in_a_long_message(source):
+    def send(self, data):
+        os.write(self.fileno(), data[:4096])  # A pipe takes this much at once.
+        if len(data) > 4096:
+            die()
+
+    multiprocessing.connection.Connection._send = send
+    return bytes(9999)
+
+def die_while_saving(source):
+    return [bytes(1 << 20), Fatal()]
+
+for job in (die_in_a_long_message, die_while_saving):
+    try:
+        tasks = [workers.Task("t.reel", False, {}, job, id)] * 2
+        print(*(len(outcome.result) for outcome in workers.outcomes(tasks, 2, None)))
+    except tracereel.TraceError as error:
+        print(error)
+"""
+
+
+def test_half_a_result_is_never_awaited():
+    tasks(id)
+    output = subprocess.check_output([sys.executable, "-c", KILLED], text=True, timeout=60)
+    assert output.startswith("9999 9999\nt.reel: a worker was killed")
+
+
 MASKS = """
 import signal
 from tracereel._analysis import workers

@@ -2,12 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
 import tracereel
-from tracereel._analysis.workers import Outcome, Task, attempt_as_worker, handed_over
+from tracereel._analysis.workers import Outcome, Task, attempt_as_worker
 from tracereel._errors import FileError, TraceError, TraceWarning, UsageError
 
 _CONNECT_SECONDS = 10
@@ -32,7 +32,7 @@ def on_cluster(tasks: Sequence[Task], address: str) -> Generator[Outcome]:
         # Dask would look inside a tuple for tasks of its own.
         parcels = [_Parcel(task) for task in tasks]
         futures = client.map(_Parcel.attempt, parcels, key="tracereel", pure=False)
-        for task, future in zip(tasks, handed_over(futures), strict=True):
+        for task, future in zip(tasks, _handed_over(futures), strict=True):
             try:
                 yield future.result()
             except distributed.KilledWorker:
@@ -45,6 +45,13 @@ def on_cluster(tasks: Sequence[Task], address: str) -> Generator[Outcome]:
                 cause = " ".join(str(error).split())
                 text = f"{address}: {cause}; the scheduler and its workers need tracereel installed"
                 raise TraceError(text) from error
+
+
+def _handed_over(items: list[Any]) -> Iterator[Any]:
+    """The list lets go of each, so that results do not pile up."""
+    items.reverse()
+    while items:
+        yield items.pop()
 
 
 class _Parcel:

@@ -1,6 +1,7 @@
 """Doing a job on each of many traces: here, on the local cores, or on a Dask cluster."""
 
 import os
+import pickle
 import signal
 import tempfile
 import threading
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import tracereel
 from tracereel._errors import DamageError, FormatError, TraceError, TraceWarning, UsageError
 from tracereel._model import parallel
-from tracereel._model.files import size_on_disk
+from tracereel._model.files import size_on_disk, temporary_file_errors
 from tracereel._model.selection import NoSuchThreadError
 from tracereel._model.source import Source
 from tracereel.formats._registry import open_among_others
@@ -113,21 +114,36 @@ def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
         done = 0
         try:
             # The workers inherit the mask, and so leave signals to us from their very start.
-            # loky would wait for ever for the rest of a result whose sender had died.
             with _blocking_signals():
                 executor = loky.ProcessPoolExecutor(
                     count, initializer=_follow, initargs=[os.getpid()], env=environment
                 )
                 stack.callback(executor.shutdown, kill_workers=True)
                 futures = [
-                    executor.submit(attempt_as_worker, t, tracereel.__version__) for t in tasks
+                    executor.submit(_save_outcome, task, tracereel.__version__, f"{scratch}/{n}")
+                    for n, task in enumerate(tasks)
                 ]
-            for future in handed_over(futures):
-                yield future.result()
+            for future in futures:
+                yield _take_outcome(future.result())
                 done += 1
         except loky.BrokenProcessPool as error:
             text = f"{tasks[done].path}: a worker was killed before this trace was done"
             raise TraceError(f"{text}; if memory ran out, give fewer jobs") from error
+
+
+def _save_outcome(task: Task, version: str, path: str) -> str:
+    """Through loky's pipe, the rest of one whose sender was killed would be awaited for ever."""
+    outcome = attempt_as_worker(task, version)
+    with temporary_file_errors(), open(path, "wb") as file:
+        pickle.dump(outcome, file, pickle.HIGHEST_PROTOCOL)
+    return path
+
+
+def _take_outcome(path: str) -> Outcome:
+    with open(path, "rb") as file:
+        os.unlink(path)
+        outcome: Outcome = pickle.load(file)
+    return outcome
 
 
 @contextmanager
@@ -137,13 +153,6 @@ def _blocking_signals() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def handed_over(items: list[Any]) -> Iterator[Any]:
-    """The list lets go of each, so that results do not pile up."""
-    items.reverse()
-    while items:
-        yield items.pop()
 
 
 def _follow(parent: int) -> None:
