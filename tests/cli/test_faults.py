@@ -1,9 +1,11 @@
 """A full disk, a read-only folder, Ctrl-C and a closed pipe, around every command."""
 
 import ctypes
+import fcntl
 import gzip
 import os
 import resource
+import select
 import shlex
 import shutil
 import signal
@@ -11,13 +13,14 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 from support import DATA, TRACEREEL, cli, wait_until
 
 import tracereel
+from tracereel._model.files import whole_folder
 from tracereel._model.lanes import Lanes
 from tracereel._model.parallel import one_ahead
 
@@ -153,6 +156,45 @@ def test_a_signal_while_writing(large, output, number):
     assert process.returncode == 128 + number
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["events ctf", "sql in.reel 'from range(1e15::int8)' --format csv"],
+)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_nobody_reads_the_pipe(command, number):
+    reader, writer = os.pipe()
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    with (
+        open(reader),
+        open(writer, "w") as pipe,
+        subprocess.Popen(
+            [TRACEREEL, *shlex.split(command)],
+            stdout=pipe,
+            preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+        ) as process,
+    ):
+        try:
+            wait_until(lambda: not select.select([], [pipe], [], 0)[1])
+            time.sleep(0.2)
+            process.send_signal(number)
+            assert process.wait(20) == 128 + number
+        finally:
+            process.kill()
+
+
+def test_a_folder_is_given_up_while_a_worker_adds_to_it(monkeypatch):
+    def remove_after_a_late_write(*path, remove=os.rmdir, **options):
+        with suppress(FileNotFoundError):
+            Path(folder, "late").touch()
+        remove(*path, **options)
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(os, "rmdir", remove_after_a_late_write)
+        with whole_folder("out/a") as folder:
+            raise KeyboardInterrupt
+    assert os.listdir("out") == []
+
+
 AT_A_BAD_MOMENT = """
 import signal, sys, threading, time
 from tracereel._cli import info, main
@@ -172,8 +214,15 @@ def while_it_is_blocked():
     signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
     signal.pthread_kill(other.ident, {number})
     time.sleep(0.1)
-    print("reached")
+    print("reached", flush=True)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [{number}])
+
+def twice():
+    try:
+        send()
+    finally:
+        send()
+        print("reached", flush=True)
 
 def before_an_error():
     in_an_import()
@@ -194,7 +243,7 @@ except BaseException:
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
-    "moment", ["in_an_import", "in_a_finalizer", "while_it_is_blocked", "before_an_error"]
+    "moment", ["in_an_import", "in_a_finalizer", "while_it_is_blocked", "twice", "before_an_error"]
 )
 def test_a_signal_at_a_bad_moment_is_not_lost(moment, number, tmp_path_factory):
     folder = tmp_path_factory.mktemp("modules")
@@ -202,7 +251,7 @@ def test_a_signal_at_a_bad_moment_is_not_lost(moment, number, tmp_path_factory):
     program = AT_A_BAD_MOMENT.format(moment=moment, number=number)
     ended = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True)
     assert (ended.returncode, ended.stderr) == (128 + number, b"")
-    assert (b"reached" in ended.stdout) == (moment == "while_it_is_blocked")
+    assert (b"reached" in ended.stdout) == (moment in ("while_it_is_blocked", "twice"))
 
 
 def test_ordering_zones_on_another_thread_ends_when_nobody_waits():

@@ -48,7 +48,7 @@ def run(words: Sequence[str]) -> int:
     # No command does linear algebra, and NumPy's idle threads would spin on a core that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # We exit without shutting down, and leave a pool's semaphores to its tracker, which would warn.
-    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
+    os.environ["PYTHONWARNINGS"] = os.getenv("PYTHONWARNINGS", "") + ",ignore:resource_tracker"
     parser = Parser(
         name, {"": module.ARGUMENTS}, description=_SUMMARIES[name], epilog=command.__doc__
     )

@@ -57,12 +57,13 @@ def _text_output() -> io.TextIOWrapper:
 
 def _run() -> int:
     try:
-        status = commands.run(sys.argv[1:])
+        return commands.run(sys.argv[1:])
     except SystemExit as exit_:
-        status = int(exit_.code or 0)
+        return int(exit_.code or 0)
     finally:
-        sys.stdout.flush()
-    return status
+        # A signal must not wait for a pager to read the rest.
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            sys.stdout.flush()
 
 
 def _show_warning(message: Warning | str, *place: object, **more: object) -> None:

@@ -3,13 +3,17 @@
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
 _RETRY_SECONDS = 0.03
+# `timeout` signals a command and then its group. The echo must not cut the tidying up short.
+_ECHO_SECONDS = 0.2
 _waiting: set[int] = set()
+_echoes_until: dict[int, float] = {}
 
 
 class Terminated(KeyboardInterrupt):
@@ -31,9 +35,12 @@ def unwinding_on_signals() -> Iterator[None]:
 
 def unwind(number: int, frame: FrameType | None) -> None:
     """A signal that this thread blocks still comes here, by way of another thread."""
+    if number not in _waiting and time.monotonic() < _echoes_until.get(number, 0):
+        return
     if _is_importing(frame) or number in signal.pthread_sigmask(signal.SIG_BLOCK, []):
         _retry(number)
     else:
+        _echoes_until[number] = time.monotonic() + _ECHO_SECONDS
         _waiting.discard(number)
         raise Terminated(number)
 

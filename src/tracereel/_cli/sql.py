@@ -2,12 +2,15 @@
 
 import itertools
 import signal
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from types import FrameType
 from typing import Any
 
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import many, reading, traces_of
+from tracereel._cli.signals import Terminated, unwind
 from tracereel._cli.terminal import say_cut
 
 _TABLE_ROWS = 1000
@@ -30,6 +33,7 @@ def sql(
 ) -> None:
     """Over several traces, each table has a column `trace`, and ids are kept apart."""
     from tracereel._analysis.ranking import check_top
+    from tracereel._analysis.sql import run_query
     from tracereel._model.database import interruptibly
 
     check_top(top)
@@ -37,11 +41,8 @@ def sql(
         how, workers = options.reader_options(choices), options.worker_options(choices)
         strict = choices.get("strict", False)
         if choices.get("by_trace"):
-            _print(
-                traces_of(traces, strict, how, workers).sql(query, by_trace=True).to_reader(),
-                top,
-                output,
-            )
+            table = traces_of(traces, strict, how, workers).sql(query, by_trace=True)
+            _print(table.schema, table.to_batches(), top, output)
             return
         several = many(traces, strict, how, workers)
         source = stack.enter_context(
@@ -49,33 +50,38 @@ def sql(
         )
         if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
             signal.signal(signal.SIGINT, _interrupt_once)
-        interruptibly(lambda: _print_result(source, query, top, output))
+        reader = interruptibly(lambda: stack.enter_context(run_query(source, query)))
+        _print(reader.schema, _fetched(reader), top, output)
 
 
-def _interrupt_once(number: int, frame: object) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second one ends us at once.
-    raise KeyboardInterrupt
+def _fetched(reader: Any) -> Iterator[Any]:
+    """Printing stays on this thread, since no signal would end another's wait for a full pipe."""
+    from tracereel._model.database import interruptibly
+
+    while (batch := interruptibly(lambda: next(reader, None))) is not None:
+        yield batch
 
 
-def _print_result(source: Any, query: str, top: int | None, output: str) -> None:
-    from tracereel._analysis.sql import run_query
+def _interrupt_once(number: int, frame: FrameType | None) -> None:
+    try:
+        unwind(number, frame)
+    except Terminated:
+        signal.signal(number, signal.SIG_DFL)  # DuckDB may not stop, so a second ends us at once.
+        raise
 
-    with run_query(source, query) as reader:
-        _print(reader, top, output)
 
-
-def _print(reader: Any, top: int | None, output: str) -> None:
+def _print(schema: Any, batches: Iterable[Any], top: int | None, output: str) -> None:
     import pyarrow as pa
 
     from tracereel._cli.rows import as_text, print_data, print_table, rows_of
 
-    names, rows = reader.schema.names, rows_of(reader)
+    names, rows = schema.names, rows_of(batches)
     if output != "table":
         print_data(output, names, itertools.islice(rows, top or None))
         return
     numeric = [
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-        for kind in reader.schema.types
+        for kind in schema.types
     ]
     limit = _TABLE_ROWS if top is None else top or None
     shown = [list(map(as_text, row)) for row in itertools.islice(rows, limit)]

@@ -148,6 +148,9 @@ def whole_folder(path: str) -> Iterator[str]:
         except FileError as error:
             raise FileError(str(error).replace(partial, path)) from error
         finally:
+            with suppress(OSError):  # Else a cluster's workers could go on adding to it.
+                os.rename(partial, elsewhere := _hidden_beside(target))
+                partial = elsewhere
             shutil.rmtree(partial, ignore_errors=True)
 
 

@@ -1,11 +1,12 @@
 """Writing traces as Parquet. Each is one part of every dataset, so many can be written at once."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,10 @@ def finish(folder: str, parts: Sequence[Row]) -> None:
 @contextmanager
 def _file(folder: str, dataset: str, number: int, schema: pa.Schema) -> Iterator[Any]:
     with file_errors(folder, "write"):
-        os.stat(folder)  # A worker that does not share it must not make its own.
-        os.makedirs(os.path.join(folder, dataset), exist_ok=True)
+        # Not `folder` itself: a worker may not share it, or the command may have given it up.
+        for below in itertools.accumulate(dataset.split("/"), os.path.join):
+            with suppress(FileExistsError):
+                os.mkdir(os.path.join(folder, below))
     is_typed = dataset.startswith(TYPED_EVENTS)
     times = [name for name in schema.names if name in ("start_ns", "ts_ns") and not is_typed]
     plain = (*times, "dur_ns", "self_ns", "wait_ns", "value", "args", "data", "address")
