@@ -196,7 +196,7 @@ def test_a_folder_is_given_up_while_a_worker_adds_to_it(monkeypatch):
 
 
 AT_A_BAD_MOMENT = """
-import signal, sys, threading, time
+import logging, signal, sys, threading, time
 from tracereel._cli import info, main
 
 def send():
@@ -224,6 +224,12 @@ def twice():
         send()
         print("reached", flush=True)
 
+def in_a_library_that_complains():
+    try:
+        send()
+    finally:
+        logging.getLogger("distributed.comm.tcp").warning("Closing dangling stream")
+
 def before_an_error():
     in_an_import()
     raise OSError("a worker is gone")
@@ -243,7 +249,15 @@ except BaseException:
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
-    "moment", ["in_an_import", "in_a_finalizer", "while_it_is_blocked", "twice", "before_an_error"]
+    "moment",
+    [
+        "in_an_import",
+        "in_a_finalizer",
+        "while_it_is_blocked",
+        "twice",
+        "in_a_library_that_complains",
+        "before_an_error",
+    ],
 )
 def test_a_signal_at_a_bad_moment_is_not_lost(moment, number, tmp_path_factory):
     folder = tmp_path_factory.mktemp("modules")

@@ -42,6 +42,8 @@ def unwind(number: int, frame: FrameType | None) -> None:
     else:
         _echoes_until[number] = time.monotonic() + _ECHO_SECONDS
         _waiting.discard(number)
+        if logging := sys.modules.get("logging"):
+            logging.disable()  # Dask logs tracebacks when it is cut short while it connects.
         raise Terminated(number)
 
 
