@@ -95,8 +95,9 @@ def test_a_full_disk(command):
     assert line.endswith(": cannot write: File too large")
 
 
-def test_a_full_temporary_folder():
-    errors = cli("stats", "in.gz", status=2, preexec_fn=with_little_room).stderr
+@pytest.mark.parametrize("command", ["stats in.gz", "stats in.reel in.reel --jobs 2"])
+def test_a_full_temporary_folder(command):
+    errors = cli(*command.split(), status=2, preexec_fn=with_little_room).stderr
     assert "tmp: cannot write a temporary file: File too large; set TMPDIR" in errors
 
 
@@ -180,6 +181,42 @@ def test_a_signal_while_nobody_reads_the_pipe(command, number):
             assert process.wait(20) == 128 + number
         finally:
             process.kill()
+
+
+ECHO_IN_A_QUERY = """
+import signal, sys
+from tracereel._cli import main, signals, sql
+
+def interrupt(*rows):
+    def echo(*alarm):
+        print("echoed", flush=True)
+        signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGALRM, echo)
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    try:
+        signal.raise_signal(signal.SIGINT)
+    finally:
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            pass
+        if {again}:
+            signal.raise_signal(signal.SIGINT)
+
+signals._ECHO_SECONDS = 2
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sql._print = interrupt
+sys.argv[1:] = ["sql", "in.reel", "select 1"]
+main.main()
+"""
+
+
+@pytest.mark.parametrize(("again", "status"), [(False, 130), (True, -signal.SIGINT)])
+def test_a_query_is_killed_by_a_second_ctrl_c_but_not_by_an_echo(again, status):
+    program = ECHO_IN_A_QUERY.format(again=again)
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (status, b"echoed\n", b"")
+    for folder in Path("tmp").iterdir() if again else ():
+        folder.rmdir()
 
 
 def test_a_folder_is_given_up_while_a_worker_adds_to_it(monkeypatch):

@@ -134,7 +134,8 @@ def _on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:
 def _save_outcome(task: Task, version: str, path: str) -> str:
     """Through loky's pipe, the rest of one whose sender was killed would be awaited for ever."""
     outcome = attempt_as_worker(task, version)
-    with temporary_file_errors(), open(path, "wb") as file:
+    users_folder = os.path.dirname(os.path.dirname(path))
+    with temporary_file_errors(users_folder), open(path, "wb") as file:
         pickle.dump(outcome, file, pickle.HIGHEST_PROTOCOL)
     return path
 

@@ -47,6 +47,16 @@ def unwind(number: int, frame: FrameType | None) -> None:
         raise Terminated(number)
 
 
+def unwind_once(number: int, frame: FrameType | None) -> None:
+    """For native code that may not stop: a second signal kills the process."""
+    try:
+        unwind(number, frame)
+    except Terminated:
+        time.sleep(_ECHO_SECONDS)
+        signal.signal(number, signal.SIG_DFL)
+        raise
+
+
 def _is_importing(frame: FrameType | None) -> bool:
     """Native modules swallow an exception while they load, or blame their installation for it."""
     while frame and (module := frame.f_globals.get("__name__")) != "tracereel._cli.main":

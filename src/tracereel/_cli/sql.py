@@ -4,13 +4,12 @@ import itertools
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from types import FrameType
 from typing import Any
 
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import many, reading, traces_of
-from tracereel._cli.signals import Terminated, unwind
+from tracereel._cli.signals import unwind_once
 from tracereel._cli.terminal import say_cut
 
 _TABLE_ROWS = 1000
@@ -49,7 +48,7 @@ def sql(
             several._as_one() if several else reading(traces[0], strict, **how)
         )
         if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-            signal.signal(signal.SIGINT, _interrupt_once)
+            signal.signal(signal.SIGINT, unwind_once)
         reader = interruptibly(lambda: stack.enter_context(run_query(source, query)))
         _print(reader.schema, _fetched(reader), top, output)
 
@@ -60,14 +59,6 @@ def _fetched(reader: Any) -> Iterator[Any]:
 
     while (batch := interruptibly(lambda: next(reader, None))) is not None:
         yield batch
-
-
-def _interrupt_once(number: int, frame: FrameType | None) -> None:
-    try:
-        unwind(number, frame)
-    except Terminated:
-        signal.signal(number, signal.SIG_DFL)  # DuckDB may not stop, so a second ends us at once.
-        raise
 
 
 def _print(schema: Any, batches: Iterable[Any], top: int | None, output: str) -> None:

@@ -21,13 +21,14 @@ def file_errors(path: str, action: str) -> Iterator[None]:
 
 
 @contextmanager
-def temporary_file_errors() -> Iterator[None]:
+def temporary_file_errors(folder: str | None = None) -> Iterator[None]:
     import tempfile
 
     try:
         yield
     except OSError as error:
-        place, cause = tempfile.tempdir or "the temporary folder", error.strerror or error
+        place = folder or tempfile.tempdir or "the temporary folder"
+        cause = error.strerror or error
         raise FileError(
             f"{place}: cannot write a temporary file: {cause}; set TMPDIR to another folder"
         ) from error
