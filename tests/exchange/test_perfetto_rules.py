@@ -193,6 +193,28 @@ def test_compressed_packets_must_reach_their_end(number, compress):
         opened(start, packet((number, packed[:-1])), strict=True)
 
 
+SKIPPABLE_FRAME = bytes.fromhex("502a4d18 02000000 abcd")
+
+
+@pytest.mark.parametrize(
+    ("number", "compress", "first"),
+    [
+        (50, gzip.compress, b""),
+        (133, unsized_zstd, b""),
+        (133, zstandard.compress, b""),
+        (133, zstandard.compress, SKIPPABLE_FRAME),
+    ],
+)
+def test_compressed_packets_may_have_several_frames(number, compress, first):
+    names = ["a", "".join(str(n * n) for n in range(3000)), "c"]
+    start, *marks = sequences([at(1 + n, INSTANT, named(name)) for n, name in enumerate(names)])
+    packed = first + b"".join(map(compress, marks))
+    trace = opened(start, packet((number, packed)), strict=True)
+    assert trace.instants["name"].to_pylist() == names
+    with pytest.raises(tracereel.DamageError, match="compressed packets is damaged"):
+        opened(start, packet((number, packed + b"more")), strict=True)
+
+
 def test_a_name_that_is_interned_late_holds_from_then_on():
     filler = packet(*at(2, INSTANT, named("x" * 3_000_000)))  # It ends the first block.
     late = packet((12, ((2, ((1, 1), (2, "late"))),)), *at(3, INSTANT, (10, 1)))

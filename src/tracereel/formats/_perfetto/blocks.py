@@ -1,21 +1,23 @@
 """A file's packets in blocks, with the compressed ones expanded in their places."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import zstandard
 
 from tracereel._model import progress
 from tracereel._model.files import release_pages
 from tracereel._model.rows import Row
-from tracereel.formats._compression import expand_zstd
 from tracereel.formats._perfetto import _wire
 from tracereel.formats._perfetto.messages import Messages
 from tracereel.formats._perfetto.numbers import Packet
 
 _BLOCK_BYTES = 2 << 20
 _MOST_EXPANDED = 256 << 20
+# zstd takes no limit on its output, but makes at most 32 MiB of this much.
+_PIECE_BYTES = 1024
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 # After damage, this much in sound packets shows where the file goes on.
 _PROOF_BYTES = 2048
@@ -54,7 +56,7 @@ def _expanded(block: bytes, faults: list[Row]) -> Iterator[Messages]:
             plain += (
                 _unpacked(dict(packets.one(row).fields)) if is_packed else block[start:position]
             )
-        except (zlib.error, ValueError, TypeError) as error:
+        except (zlib.error, zstandard.ZstdError, ValueError, TypeError) as error:
             faults.append({"reason": f"a packet of compressed packets is damaged ({error})"})
         if len(plain) > _BLOCK_BYTES or position == len(block):
             yield from _in_blocks(bytes(plain))
@@ -70,15 +72,25 @@ def _in_blocks(plain: bytes) -> Iterator[Messages]:
 
 def _unpacked(fields: dict[int, Any]) -> bytes:
     if Packet.ZSTD in fields:
-        plain = expand_zstd(fields[Packet.ZSTD], _MOST_EXPANDED)
+        plain = _all_frames(fields[Packet.ZSTD], zstandard.ZstdDecompressor().decompressobj)
     else:
-        stream = zlib.decompressobj(_ZLIB_OR_GZIP)
-        plain = stream.decompress(fields[Packet.DEFLATED], _MOST_EXPANDED)
-        if not stream.eof:
-            raise ValueError(f"it is cut short, or expands to more than {_MOST_EXPANDED >> 20} MiB")
+        plain = _all_frames(fields[Packet.DEFLATED], lambda: zlib.decompressobj(_ZLIB_OR_GZIP))
     if _wire.whole_packets(plain, 0, len(plain)) != len(plain):
         raise ValueError("it does not hold whole packets")
     return plain
+
+
+def _all_frames(stored: bytes, new_frame: Callable[[], Any]) -> bytes:
+    """Both libraries stop at the end of a frame, and say nothing of what follows."""
+    plain, position, frame = bytearray(), 0, new_frame()
+    while position < len(stored) and len(plain) <= _MOST_EXPANDED:
+        frame = new_frame() if frame.eof else frame
+        piece = stored[position : position + _PIECE_BYTES]
+        plain += frame.decompress(piece)
+        position += len(piece) - len(frame.unused_data)
+    if not frame.eof or len(plain) > _MOST_EXPANDED:
+        raise ValueError(f"it is cut short, or expands to more than {_MOST_EXPANDED >> 20} MiB")
+    return bytes(plain)
 
 
 def _next_packet(data: Any, position: int) -> int:
