@@ -36,6 +36,10 @@ def tsdl(fields, stream=b"", order="le", more=""):
     )
 
 
+def trace_of(parts, stream):
+    return make("".join(f"\x1e{json.dumps(part)}\n" for part in parts), stream)
+
+
 def fragments(*members, stream=b""):
     payload = {
         "type": "structure",
@@ -43,7 +47,7 @@ def fragments(*members, stream=b""):
     }
     parts = [{"type": "preamble", "version": 2}, {"type": "data-stream-class"}]
     parts.append({"type": "event-record-class", "name": "e", "payload-field-class": payload})
-    return make("".join(f"\x1e{json.dumps(part)}\n" for part in parts), stream)
+    return trace_of(parts, stream)
 
 
 def values(folder):

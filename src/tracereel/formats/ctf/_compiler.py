@@ -161,6 +161,8 @@ class Compiler:
             role=role,
             count=_arrays.width_of(number),
         )
+        for other in number.other_roles if role else ():
+            self._add(Code.ASSIGN, slot=role, role=other)
         self._known[self._path] = [*self._known.get(self._path, ()), (op, number)]
         return _arrays.numbers(op.column, number)
 
@@ -243,7 +245,8 @@ class Compiler:
             path: _Path = place
             for step in steps:
                 path = path[:-1] if step is None else (*path, step)
-            if path in self._known and (number := self._known[path][0][1]).kind != "float":
+            # The options of a variant share their paths, and the last is the one that we are in.
+            if path in self._known and (number := self._known[path][-1][1]).kind != "float":
                 return self._slot(path), number
         name = ".".join(step or ".." for step in steps)
         raise BadMetadata(location.line, f"{name!r} is no integer field that comes before its use")

@@ -105,7 +105,7 @@ class _Parser:
         if (kind == "preamble") == self.has_preamble:
             raise self._fail("the preamble must come first, and once")
         if kind == "preamble":
-            if fragment["version"] != 2 or fragment.get("extensions"):
+            if fragment["version"] != 2 or any((fragment.get("extensions") or {}).values()):
                 raise self._fail("the version is not 2, or needs an extension")
             self.has_preamble, trace.uuid = True, bytes(list(fragment.get("uuid", ()))) or None
         elif kind == "field-class-alias":
@@ -152,17 +152,15 @@ class _Parser:
             aliased: Type = self._one_of(self._aliases, "field class alias", given)
             return aliased
         kind = given["type"]
-        # One field may be both the total and the content length, and then the first does for both.
-        roles = [self._one_of(_ROLES, "role", name) for name in given.get("roles", ())]
-        role = min(roles, default=Role.NONE)
+        roles = {self._one_of(_ROLES, "role", name) for name in given.get("roles", ())}
         align = _types.check_align(line, given.get("minimum-alignment", 1))
         if kind in _NUMBERS:
-            return self._number(given, role)
+            return self._number(given, roles)
         if kind in ("null-terminated-string", "static-length-string", "dynamic-length-string"):
             encoding = self._one_of(_ENCODINGS, "encoding", given.get("encoding", "utf-8"))
             return Text(encoding, None if kind.startswith("null") else self._length(given))
         if kind in ("static-length-blob", "dynamic-length-blob"):
-            return Text(None, self._length(given), role=role)
+            return Text(None, self._length(given), role=min(roles, default=Role.NONE))
         if kind in ("static-length-array", "dynamic-length-array"):
             element = self._type(given["element-field-class"], depth + 1)
             return Array(element, self._length(given), **_types.measures(line, [element], align))
@@ -176,10 +174,14 @@ class _Parser:
             return self._variant(given, depth)
         raise self._fail(f"there is no type of field class {kind!r}")
 
-    def _number(self, given: _Json, role: Role) -> Number:
+    def _number(self, given: _Json, roles: set[Role]) -> Number:
+        if Role.UUID in roles:
+            raise self._fail("a UUID must be a BLOB, and not a number")
+        role = max(roles, default=Role.NONE)
         kind, mappings = _NUMBERS[given["type"]], given.get("mappings", given.get("flags"))
         common: dict[str, Any] = {
             "role": role,
+            "other_roles": tuple(roles - {role}),
             "base": 16 if given.get("preferred-display-base") == 16 or "flags" in given else 10,
             "labels": mappings and {_text(name): _ranges(r) for name, r in mappings.items()},
             "is_bit_map": "flags" in given,

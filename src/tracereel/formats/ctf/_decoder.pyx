@@ -18,7 +18,7 @@ cdef extern from *:
 
 
 cpdef enum Code:
-    END, SKIP, COPY, NUMBER, VARINT, STRING, BYTES, LOOP, REPEAT, SWITCH, JUMP, TAG, RECALL
+    END, SKIP, COPY, NUMBER, VARINT, STRING, BYTES, LOOP, REPEAT, SWITCH, JUMP, TAG, RECALL, ASSIGN
 
 cpdef enum Flag:
     SIGNED = 1
@@ -363,6 +363,8 @@ cdef class Decoder:
                 slots[op.role], slots[op.role + 1] = value, at
                 if not value:
                     op += op.target - 1
+            elif code == ASSIGN:
+                slots[op.role] = slots[op.slot]
             else:  # REPEAT
                 idle_turns += slots[op.role + 1] == at
                 if idle_turns > MOST_IDLE_TURNS:

@@ -16,7 +16,7 @@ from tracereel._model.source import EARLIEST, LATEST
 from tracereel.formats.ctf._decoder import PACKET_FIELDS, Decoder, Fault, MappedFile
 from tracereel.formats.ctf._folders import Trace
 from tracereel.formats.ctf._plan import Plan
-from tracereel.formats.ctf._types import Number, Role, StreamClass
+from tracereel.formats.ctf._types import Role, StreamClass, numbers_in
 
 _PACKET = np.dtype([(name, np.int64) for name in PACKET_FIELDS])
 _CAUSES = {
@@ -196,9 +196,8 @@ def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Itera
 
 
 def _bits(stream: StreamClass, role: Role) -> int:
-    members = stream.packet_context.members if stream.packet_context else ()
-    sizes = (m.type.bits for m in members if isinstance(m.type, Number) and m.type.role == role)
-    return next(sizes, 64) or 64
+    numbers = numbers_in(stream.packet_context)
+    return max((n.bits or 64 for n in numbers if role in (n.role, *n.other_roles)), default=64)
 
 
 def _increases(counter: npt.NDArray[Any], bits: int, before: Any) -> npt.NDArray[Any]:

@@ -1,7 +1,7 @@
 """What metadata declares, whether it is TSDL or CTF 2."""
 
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -73,6 +73,8 @@ class Number(Type):
     is_bit_map: bool = False
     is_character: bool = False
     clock: str | None = None
+    #: Those beside `role`, which is the clock if it has that one.
+    other_roles: tuple[Role, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +112,16 @@ class Variant(Type):
     selector: Location | None
     #: It has one option, and is absent unless that is selected.
     is_optional: bool = False
+
+
+def numbers_in(type_: Type | None) -> Iterator[Number]:
+    if isinstance(type_, Number):
+        yield type_
+    elif isinstance(type_, Array):
+        yield from numbers_in(type_.element)
+    elif isinstance(type_, Struct | Variant):
+        for member in type_.members if isinstance(type_, Struct) else type_.options:
+            yield from numbers_in(member.type)
 
 
 def measures(line: int, parts: Iterable[Type], align: int | None = None) -> dict[str, Any]:
