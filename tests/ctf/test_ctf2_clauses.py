@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from support import whole_trace
+from support import warnings_said, whole_trace
 from test_layouts import fragments, trace_of, values
 
 import tracereel
@@ -35,8 +35,8 @@ def blob(*path):
     return {"type": "dynamic-length-blob", "length-field-location": {"path": path}}
 
 
-def packets(stream, context, header=None, extensions=None):
-    """Events of the classes 0 and 7 have only their header, by default a byte of the time."""
+def packets(stream, context, header=None, extensions=None, payload=None):
+    """Events of the classes 0 and 7 have a header, by default a byte of the time."""
     parts = [
         {"type": "preamble", "version": 2, "extensions": extensions or {}},
         {"type": "clock-class", "id": "c", "frequency": 10**9},
@@ -48,7 +48,7 @@ def packets(stream, context, header=None, extensions=None):
                 at=header or byte("default-clock-timestamp")
             ),
         },
-        {"type": "event-record-class", "name": "zero"},
+        {"type": "event-record-class", "name": "zero", "payload-field-class": payload},
         {"type": "event-record-class", "name": "seven", "id": 7},
     ]
     return trace_of(parts, bytes(stream))
@@ -91,6 +91,12 @@ def test_a_narrow_counter_wraps_however_deep_it_lies(nested):
     assert discarded(packets([24, 250, 1, 24, 4, 2], context)) == [250, 10]
 
 
+def test_a_counter_of_several_widths_invents_no_loss():
+    counters = [byte("discarded-event-record-counter-snapshot", length=n) for n in (8, 16)]
+    context = structure(size=SIZE, lost=variant(["size"], *zip((24, 32), counters, strict=True)))
+    assert discarded(packets([24, 250, 1, 24, 4, 2], context)) == [250]
+
+
 def test_a_location_finds_the_field_of_its_own_option():
     """6.4.2: an earlier option has fields of the same names, and of other types."""
     first = structure(n=byte(kind="floating-point-number", length=16), tag=byte())
@@ -112,6 +118,63 @@ def test_a_length_may_be_in_whichever_option_was_chosen():
     members = ("tag", byte()), ("v", variant(["tag"], *options)), ("inner", inner)
     events = values(fragments(*members, stream=b"\0\1a" + b"\1\2\0xybc"))
     assert [event["inner"]["data"] for event in events] == [b"a", b"bc"]
+
+
+SOMETIMES = variant(["tag"], (0, structure()), (1, structure(n=byte())))
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        SOMETIMES,
+        {
+            "type": "dynamic-length-array",
+            "length-field-location": {"path": ["tag"]},
+            "element-field-class": structure(n=byte()),
+        },
+    ],
+)
+def test_a_length_that_the_event_lacks_is_not_an_earlier_events(holder):
+    """6.4.2."""
+    members = ("tag", byte()), ("v", holder), ("data", blob("v", "n"))
+    assert values(fragments(*members, stream=b"\1\2ab"))[0]["data"] == b"ab"
+    with pytest.raises(tracereel.DamageError, match="at byte 4"):
+        tracereel.open(fragments(*members, stream=b"\1\2ab" + b"\0cd"), strict=True)
+
+
+def test_a_length_that_the_packet_lacks_is_not_an_earlier_packets():
+    data = blob() | {"length-field-location": {"origin": "packet-context", "path": ["v", "n"]}}
+    context = structure(size=SIZE, tag=byte(), v=SOMETIMES)
+    folder = packets([40, 1, 1, 5, 65, 32, 0, 6, 66], context, payload=structure(data=data))
+    with warnings_said() as said:
+        assert tracereel.open(folder).events_of("zero")["data"].to_pylist() == [b"A"]
+    assert "damaged at byte 7" in said[0]
+
+
+def hundreds_of(given, *counts, scopes=("payload",)):
+    """Aliases multiply a class, by each count in turn."""
+    parts = [{"type": "preamble", "version": 2}]
+    for count in counts:
+        parts.append({"type": "field-class-alias", "name": str(len(parts)), "field-class": given})
+        given = structure(**{f"f{n}": parts[-1]["name"] for n in range(count)})
+    classes = {f"{scope}-field-class": structure(n=byte(), many=given) for scope in scopes}
+    event = {"type": "event-record-class", "name": "e"}
+    return [*parts, {"type": "data-stream-class"} | classes, event | classes]
+
+
+def test_fields_without_bytes_count_towards_a_batchs_size():
+    parts = hundreds_of({"type": "static-length-blob", "length": 0}, 100, 20)
+    sizes = [b.nbytes for b in tracereel.open(trace_of(parts, bytes(10_000))).event_batches("e")]
+    assert sum(sizes) > 10_000 * 2000 * 4
+    assert max(sizes) < 20 << 20
+
+
+def test_fields_of_more_than_2_to_the_63_bits_are_damage():
+    element = byte(length=64) | {"alignment": 8}
+    huge = {"type": "static-length-array", "length": 2**40 - 1, "element-field-class": element}
+    scopes = "event-record-common-context", "specific-context", "payload"
+    with pytest.raises(tracereel.DamageError, match="runs past the packet's end"):
+        tracereel.open(trace_of(hundreds_of(huge, 220, 220, scopes=scopes), b"x"), strict=True)
 
 
 def test_only_a_declared_extension_is_refused():

@@ -215,6 +215,13 @@ def test_compressed_packets_may_have_several_frames(number, compress, first):
         opened(start, packet((number, packed + b"more")), strict=True)
 
 
+def test_a_frame_that_claims_too_much_is_not_expanded():
+    header = bytes.fromhex("28b52ffd 80 00") + (300 << 20).to_bytes(4, "little")
+    start, mark = sequences([at(1, INSTANT, named("m"))])
+    with pytest.raises(tracereel.DamageError, match="claims to expand to more than 256 MiB"):
+        opened(start, mark, packet((133, header)), strict=True)
+
+
 def test_a_name_that_is_interned_late_holds_from_then_on():
     filler = packet(*at(2, INSTANT, named("x" * 3_000_000)))  # It ends the first block.
     late = packet((12, ((2, ((1, 1), (2, "late"))),)), *at(3, INSTANT, (10, 1)))

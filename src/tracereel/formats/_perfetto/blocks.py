@@ -48,14 +48,14 @@ def _expanded(block: bytes, faults: list[Row]) -> Iterator[Messages]:
     if not packets.has(Packet.DEFLATED, Packet.ZSTD).any():
         yield packets
         return
-    plain = bytearray()
-    position = 0
+    plain, position, zstd = bytearray(), 0, zstandard.ZstdDecompressor()
     for row, is_packed in enumerate(packets.has(Packet.DEFLATED, Packet.ZSTD).tolist()):
         start, position = position, _wire.whole_packets(block, position, position + 1)
         try:
-            plain += (
-                _unpacked(dict(packets.one(row).fields)) if is_packed else block[start:position]
-            )
+            if is_packed:
+                plain += _unpacked(dict(packets.one(row).fields), zstd)
+            else:
+                plain += block[start:position]
         except (zlib.error, zstandard.ZstdError, ValueError, TypeError) as error:
             faults.append({"reason": f"a packet of compressed packets is damaged ({error})"})
         if len(plain) > _BLOCK_BYTES or position == len(block):
@@ -70,9 +70,11 @@ def _in_blocks(plain: bytes) -> Iterator[Messages]:
         yield _packets(plain[start:position])
 
 
-def _unpacked(fields: dict[int, Any]) -> bytes:
+def _unpacked(fields: dict[int, Any], zstd: zstandard.ZstdDecompressor) -> bytes:
     if Packet.ZSTD in fields:
-        plain = _all_frames(fields[Packet.ZSTD], zstandard.ZstdDecompressor().decompressobj)
+        if zstandard.frame_content_size(fields[Packet.ZSTD]) > _MOST_EXPANDED:
+            raise ValueError(f"it claims to expand to more than {_MOST_EXPANDED >> 20} MiB")
+        plain = _all_frames(fields[Packet.ZSTD], zstd.decompressobj)
     else:
         plain = _all_frames(fields[Packet.DEFLATED], lambda: zlib.decompressobj(_ZLIB_OR_GZIP))
     if _wire.whole_packets(plain, 0, len(plain)) != len(plain):

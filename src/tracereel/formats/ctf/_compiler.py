@@ -2,7 +2,8 @@
 
 import copy
 from collections import ChainMap
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -44,6 +45,15 @@ class Op:
     #: Of a SWITCH: the lowest and the highest value of each choice, and where it leads.
     choices: list[tuple[int, int, "Op"]] = field(default_factory=list)
     is_target: bool = False
+    #: Of a SWITCH or a LOOP: slots that it may not fill, and that must not keep an old value.
+    forgotten: set[int] = field(default_factory=set)
+
+
+class _Known(NamedTuple):
+    op: Op
+    number: Number
+    #: The switches and loops around it.
+    within: tuple[Op, ...]
 
 
 class Field(NamedTuple):
@@ -65,9 +75,10 @@ class Compiler:
         self.slot_count = len(Role)
         self.clock_name: str | None = None
         self._big_endian, self._new_columns = big_endian, new_columns
-        self._known: ChainMap[_Path, list[tuple[Op, Number]]] = ChainMap()
+        self._known: ChainMap[_Path, list[_Known]] = ChainMap()
         self._slots: ChainMap[_Path, int] = ChainMap()
         self._path: _Path = ()
+        self._within: tuple[Op, ...] = ()
         self._struct_paths: dict[int | None, _Path] = {}
 
     def branch(self) -> "Compiler":
@@ -82,7 +93,7 @@ class Compiler:
         self._path = (scope,)
         fields = self._members(struct, wanted) if struct else []
         if scope <= Scope.EVENT_HEADER:
-            # Their operations are laid down before it is known which fields events refer to.
+            # Each event has its own slots, and must find these in the same ones.
             for path in self._known:
                 self._slot(path)
         return fields
@@ -104,6 +115,12 @@ class Compiler:
 
     def _mark(self) -> Op:
         return Op(Code.SKIP, is_target=True)
+
+    @contextmanager
+    def _inside(self, op: Op) -> Iterator[None]:
+        self._within += (op,)
+        yield
+        self._within = self._within[:-1]
 
     def _members(self, struct: Struct, wanted: Container[str]) -> list[Field]:
         self._add(Code.SKIP, align=struct.align)
@@ -163,7 +180,8 @@ class Compiler:
         )
         for other in number.other_roles if role else ():
             self._add(Code.ASSIGN, slot=role, role=other)
-        self._known[self._path] = [*self._known.get(self._path, ()), (op, number)]
+        known = _Known(op, number, self._within)
+        self._known[self._path] = [*self._known.get(self._path, ()), known]
         return _arrays.numbers(op.column, number)
 
     def _text(self, text: Text, keep: bool) -> Build:
@@ -198,7 +216,8 @@ class Compiler:
         loop.role, loop.target, first = self.slot_count, self._mark(), self._mark()
         self.slot_count += 2
         self.ops.append(first)
-        build = self._value(element, keep)
+        with self._inside(loop):
+            build = self._value(element, keep)
         self._add(Code.REPEAT, role=loop.role, target=first)
         self.ops.append(loop.target)
         return _arrays.lists(loop.column, build)
@@ -226,7 +245,8 @@ class Compiler:
             if keep:
                 self._add(Code.TAG, column=column, target=number)
             if option:
-                builds.append((option.name, self._member(option, keep)))
+                with self._inside(switch):
+                    builds.append((option.name, self._member(option, keep)))
             if number < len(options) - 1:
                 self._add(Code.JUMP, target=end)
         self.ops.append(end)
@@ -245,9 +265,13 @@ class Compiler:
             path: _Path = place
             for step in steps:
                 path = path[:-1] if step is None else (*path, step)
-            # The options of a variant share their paths, and the last is the one that we are in.
-            if path in self._known and (number := self._known[path][-1][1]).kind != "float":
-                return self._slot(path), number
+            if found := [k for k in self._known.get(path, ()) if k.number.kind != "float"]:
+                slot = self._slot(path)
+                for known in found:
+                    for op in known.within:
+                        op.forgotten.add(slot)
+                # Options share their paths. Inside one it is the last, and outside all must agree.
+                return slot, found[-1].number
         name = ".".join(step or ".." for step in steps)
         raise BadMetadata(location.line, f"{name!r} is no integer field that comes before its use")
 
@@ -255,8 +279,8 @@ class Compiler:
         if path not in self._slots:
             self._slots[path] = self.slot_count
             self.slot_count += 1
-        for op, _ in self._known[path]:
-            op.slot = self._slots[path]
+        for known in self._known[path]:
+            known.op.slot = self._slots[path]
         return self._slots[path]
 
 

@@ -18,7 +18,7 @@ cdef extern from *:
 
 
 cpdef enum Code:
-    END, SKIP, COPY, NUMBER, VARINT, STRING, BYTES, LOOP, REPEAT, SWITCH, JUMP, TAG, RECALL, ASSIGN
+    END, SKIP, COPY, NUMBER, VARINT, STRING, BYTES, LOOP, REPEAT, SWITCH, JUMP, TAG, RECALL, ASSIGN, FORGET
 
 cpdef enum Flag:
     SIGNED = 1
@@ -86,8 +86,8 @@ cdef struct Stream:
     int64_t packets_left
     # Of the event whose header has been read.
     int64_t event_class, time
-    # Of the last program: turns of loops that read nothing, and fill the columns all the same.
-    uint64_t idle_turns
+    # Of the last program. One that reads nothing can fill a column all the same.
+    uint64_t steps
 
 
 cdef class MappedFile:
@@ -275,11 +275,12 @@ cdef class Decoder:
         cdef const uint8_t *base = s.base
         cdef const uint8_t *source
         cdef uint64_t *slots = s.slots
-        cdef uint64_t at = s.at, end = s.end, value, size, kept, idle_turns = 0
+        cdef uint64_t at = s.at, end = s.end, value, size, kept, idle_turns = 0, steps = 0
         cdef const Choice *choice
         cdef int64_t code, i
         while True:
             op += 1
+            steps += 1
             code = op.code
             at = (at + op.align - 1) & -op.align
             if at + op.size > end:
@@ -290,7 +291,7 @@ cdef class Decoder:
             elif code == SKIP:
                 at += op.size
             elif code == END:
-                s.at, s.idle_turns = at, idle_turns
+                s.at, s.steps = at, steps
                 return SOUND
             elif code == NUMBER or code == VARINT:
                 if code == NUMBER:
@@ -365,6 +366,8 @@ cdef class Decoder:
                     op += op.target - 1
             elif code == ASSIGN:
                 slots[op.role] = slots[op.slot]
+            elif code == FORGET:
+                slots[op.slot] = UNSET
             else:  # REPEAT
                 idle_turns += slots[op.role + 1] == at
                 if idle_turns > MOST_IDLE_TURNS:
@@ -511,7 +514,7 @@ cdef class Decoder:
                 if kind.is_wanted:
                     class_of[count], time_of[count], stream_of[count] = s.event_class, s.time, heap[0]
                     count += 1
-                    room -= s.at - start + 32 * s.idle_turns
+                    room -= max(s.at - start, 32 * s.steps)
                 release_behind(s, resident)
                 if not self.next_event(s):
                     let_go(s.file, 0, s.file_size)

@@ -12,6 +12,7 @@ from tracereel.formats.ctf._folders import Trace
 from tracereel.formats.ctf._types import BadMetadata, Clock, EventClass, Role, Scope, StreamClass
 
 _MOST_FIELDS = 1_000_000
+_MORE_BITS_THAN_A_PACKET = 1 << 60
 
 
 class Kind(NamedTuple):
@@ -79,20 +80,21 @@ class Plan:
         declared, number = trace.declared, len(self._rows["traces"])
         compiler = Compiler(declared.big_endian, self._new_columns)
         compiler.scope(Scope.PACKET_HEADER, declared.packet_header)
-        uuid = np.frombuffer((declared.uuid or b"").ljust(16, b"\0"), np.int64, 2)
-        first = min(declared.streams, default=0)
-        self._rows["traces"].append((self._lay(compiler), first, bool(declared.uuid), *uuid))
+        # A scope is laid after those that follow it, since their references add to it.
         for stream_id, stream in declared.streams.items():
             packets = compiler.branch()
             packets.clock_name = stream.clock_name
             packets.scope(Scope.PACKET_CONTEXT, stream.packet_context)
             headers = packets.branch()
             headers.scope(Scope.EVENT_HEADER, stream.event_header)
-            programs = self._lay(packets), self._lay(headers), min(stream.events, default=0)
             for event_id, event in stream.events.items():
                 self._add_event(headers, stream, event_id, event)
+            programs = self._lay(packets), self._lay(headers), min(stream.events, default=0)
             clock = stream.clock or Clock(frequency=0)
             self._rows["stream_classes"].append((number, stream_id, *programs, *clock))
+        uuid = np.frombuffer((declared.uuid or b"").ljust(16, b"\0"), np.int64, 2)
+        first = min(declared.streams, default=0)
+        self._rows["traces"].append((self._lay(compiler), first, bool(declared.uuid), *uuid))
 
     def _add_event(
         self, headers: Compiler, stream: StreamClass, event_id: int, event: EventClass
@@ -146,10 +148,11 @@ def _tighten(ops: list[Op]) -> tuple[list[Op], dict[Op, int]]:
             kept += [Op(Code.SKIP, pending_align)] if pending_align > 1 else []
             places[op], pending_align, may_join = len(kept), 1, False
             continue
+        kept += [Op(Code.FORGET, slot=slot) for slot in op.forgotten]
         op.align, pending_align = max(op.align, pending_align), 1
         last = kept[-1] if may_join else None
         if last and last.code == op.code == Code.SKIP and not (last.align | last.size) % op.align:
-            last.size += op.size
+            last.size = min(last.size + op.size, _MORE_BITS_THAN_A_PACKET)
         else:
             kept.append(op)
         may_join = True

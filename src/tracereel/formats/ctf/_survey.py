@@ -196,8 +196,10 @@ def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Itera
 
 
 def _bits(stream: StreamClass, role: Role) -> int:
+    """Where options give a counter several widths, it is not known when it wraps."""
     numbers = numbers_in(stream.packet_context)
-    return max((n.bits or 64 for n in numbers if role in (n.role, *n.other_roles)), default=64)
+    widths = {n.bits or 64 for n in numbers if role in (n.role, *n.other_roles)}
+    return widths.pop() if len(widths) == 1 else 64
 
 
 def _increases(counter: npt.NDArray[Any], bits: int, before: Any) -> npt.NDArray[Any]:
