@@ -191,6 +191,9 @@ def test_compressed_packets_must_reach_their_end(number, compress):
     assert len(opened(start, packet((number, packed)), strict=True).instants) == 1
     with pytest.raises(tracereel.DamageError, match="compressed packets is damaged"):
         opened(start, packet((number, packed[:-1])), strict=True)
+    with warnings_said():
+        trace = opened(start, packet((number, packed[:-9])), packet((number, packed)))
+    assert len(trace.instants) == 1
 
 
 SKIPPABLE_FRAME = bytes.fromhex("502a4d18 02000000 abcd")
