@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from support import warnings_said, whole_trace
-from test_layouts import fragments, trace_of, values
+from test_layouts import fragments, times, trace_of, values
 
 import tracereel
 
@@ -52,10 +52,6 @@ def packets(stream, context, header=None, extensions=None, payload=None):
         {"type": "event-record-class", "name": "seven", "id": 7},
     ]
     return trace_of(parts, bytes(stream))
-
-
-def times(folder):
-    return whole_trace(folder).events["ts_ns"].to_pylist()
 
 
 def discarded(folder):

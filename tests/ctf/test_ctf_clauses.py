@@ -5,7 +5,7 @@ import struct
 import pytest
 from babeltrace_text import babeltrace, needs_babeltrace
 from support import whole_trace
-from test_layouts import fragments, make, tsdl, values
+from test_layouts import fragments, make, times, tsdl, values
 
 import tracereel
 
@@ -19,10 +19,6 @@ typealias integer { size = 8; map = clock.d.value; } := d8;
 def timed(fields, stream, header="c8 timestamp;", context=""):
     scopes = f"event.header := struct {{ {header} }}; packet.context := struct {{ {context} }};"
     return tsdl(fields, stream, more=f"{CLOCKS} stream {{ {scopes} }};")
-
-
-def times(folder):
-    return whole_trace(folder).events["ts_ns"].to_pylist()
 
 
 def clock_in_payload():

@@ -54,6 +54,10 @@ def values(folder):
     return whole_trace(folder).events_of("e").drop_columns(["ts_ns", "stream"]).to_pylist()
 
 
+def times(folder):
+    return whole_trace(folder).events["ts_ns"].to_pylist()
+
+
 def bit_fields(order):
     numbers, sizes = [5, 2**64 - 2, -3, 1], [3, 64, 12, 1]
     bits = [f"{number % 2**size:0{size}b}" for number, size in zip(numbers, sizes, strict=True)]
