@@ -17,6 +17,10 @@ from mmap import MAP_PRIVATE, mmap
 from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
 
 
+class BadNote(Exception):
+    """A note is not as the probe writes it. The program may have written over its pool."""
+
+
 cdef list parse_note(bytes note):
     cdef const uint8_t *data = note
     cdef Cursor cursor = Cursor(data, data + len(note))
@@ -29,8 +33,12 @@ cdef list parse_note(bytes note):
         if tag == FIELD_NONE:
             fields.append(None)
             continue
+        if cursor.end - cursor.at < 8:
+            raise BadNote("it ends inside a field")
         memcpy(&number, take(&cursor, 8), 8)
         if tag == FIELD_TEXT:
+            if <uint64_t>(cursor.end - cursor.at) < number:
+                raise BadNote("it ends inside a text")
             fields.append(PyUnicode_DecodeUTF8(<char *>take(&cursor, number), number, "replace"))
         elif tag == FIELD_FLOAT:
             memcpy(&real, &number, 8)
@@ -40,7 +48,7 @@ cdef list parse_note(bytes note):
         elif tag == FIELD_UINT:
             fields.append(number)
         else:
-            raise ValueError("a note has a field of no known type")
+            raise BadNote("it has a field of no known type")
     return fields
 
 
@@ -161,6 +169,10 @@ cdef struct Frame:
     int64_t start
     int64_t covered
     int64_t first_row
+    # While a call inside it runs whose start was dropped, its self time stays at `own`, until the
+    # call at `hidden_level` returns. That level is 0 otherwise.
+    int64_t own
+    int32_t hidden_level
     int32_t site
     int32_t level
     int32_t token
@@ -203,6 +215,7 @@ cdef class Stack:
         cdef Slot slot
         cdef int kind
         cdef int32_t argument
+        cdef int64_t previous_time
         cdef Frame *top
         if first < 0 or end > CHUNK_SLOTS:
             raise IndexError(end)
@@ -210,7 +223,7 @@ cdef class Stack:
             slot = slots[first]
             first += 1
             kind, argument = slot.head & ((1 << KIND_BITS) - 1), slot.head >> KIND_BITS
-            self.time = max(self.time, ns_at(line, slot.ticks))
+            previous_time, self.time = self.time, max(self.time, ns_at(line, slot.ticks))
             top = self.top()
             if kind > EVENT_SPAN_BEGIN:
                 if kind == EVENT_NOTE:
@@ -229,14 +242,13 @@ cdef class Stack:
                 self.faults += 1
             elif kind == EVENT_CALL:
                 if top and top.level >= argument:
-                    self.faults += 1
-                    self.abandon(self.time, argument)
+                    self.lose_returns(previous_time, argument)
                 self.open(site_of[slot.id], argument, NO_TOKEN)
             elif kind == EVENT_RETURN:
                 if top and top.level == argument:
                     self.close(True)
                 else:
-                    self.return_slowly(argument)
+                    self.return_slowly(argument, previous_time)
             elif kind == EVENT_ZONE_BEGIN:
                 self.open(site_of[slot.id], NO_LEVEL, argument)
             elif kind == EVENT_SPAN_BEGIN:
@@ -253,7 +265,7 @@ cdef class Stack:
     cdef inline int open(self, int32_t site, int32_t level, int32_t token) except -1:
         cdef int64_t row = self.sink.earlier_rows + self.sink.length
         (<Frame *>push(&self.frames, sizeof(Frame)))[0] = Frame(
-            self.time, 0, row, site, level, token, self.task, False
+            self.time, 0, row, 0, 0, site, level, token, self.task, False
         )
         return 0
 
@@ -263,6 +275,8 @@ cdef class Stack:
         cdef Frame *frame = self.top()
         cdef Py_ssize_t depth = self.frames.length - 1, row = self.sink.length
         cdef int64_t dur = self.time - frame.start
+        if frame.hidden_level:
+            self.stop_hiding(frame)
         if dur < self.sink.shortest_ns and finished:
             if frame.has_details:
                 del self.details[depth]
@@ -289,20 +303,58 @@ cdef class Stack:
     cdef inline void touch(self, Py_ssize_t depth) noexcept:
         self.unchanged = max(0, min(self.unchanged, depth))
 
-    cdef int return_slowly(self, int32_t level) except -1:
+    cdef int lose_returns(self, int64_t last_seen, int32_t from_level) except -1:
+        """The calls from this level up are over. When they ended, nobody said."""
+        self.faults += 1
+        self.abandon(last_seen, from_level)
+        return 0
+
+    cdef int return_slowly(self, int32_t level, int64_t previous_time) except -1:
         cdef Frame *frames = <Frame *>self.frames.items
         cdef Py_ssize_t depth = self.frames.length - 1
+        cdef bint has_inner_calls = False
         while depth >= 0 and (frames[depth].level == NO_LEVEL or frames[depth].level > level):
+            has_inner_calls |= frames[depth].level != NO_LEVEL
+            if frames[depth].hidden_level >= level:
+                self.stop_hiding(frames + depth)
             depth -= 1
-        if depth < 0 or frames[depth].level != level:
-            return 0  # Its start was not recorded.
+        if depth < 0:
+            return 0
+        if frames[depth].level != level:  # Its start was not recorded.
+            if frames[depth].hidden_level >= level:
+                self.stop_hiding(frames + depth)
+            return 0
+        if has_inner_calls:
+            self.lose_returns(previous_time, level + 1)
         while self.frames.length - 1 > depth:
-            if self.top().level == NO_LEVEL:
-                self.listener.zone_escaped(*self.evict(self.frames.length - 1))
-            else:
-                self.faults += 1
-                self.close(False)
+            self.listener.zone_escaped(*self.evict(self.frames.length - 1))
         return self.close(True)
+
+    cdef void stop_hiding(self, Frame *frame) noexcept:
+        cdef Frame *inner = frame + 1
+        cdef int64_t end = inner.start if inner <= self.top() else self.time
+        frame.covered = max(frame.covered, end - frame.start - frame.own)
+        frame.hidden_level = 0
+        self.touch(frame - <Frame *>self.frames.items)
+
+    def hide(self, int64_t start, int64_t end, int32_t level=0):
+        """A stretch went unrecorded, so it is not the innermost zone's self time.
+
+        At its end, `level` calls were open. The time in those that began in it is hidden too.
+        """
+        cdef Frame *top = self.top()
+        if not top:
+            return
+        cdef int64_t own = max(0, min(start, self.time) - top.start - top.covered)
+        if top.hidden_level:
+            own = top.own
+        top.covered = max(top.covered, min(end, self.time) - top.start - own)
+        cdef int32_t known_level = 0
+        cdef Py_ssize_t depth
+        for depth in range(self.frames.length):
+            known_level = max(known_level, self.frame_at(depth).level)
+        top.own, top.hidden_level = own, known_level + 1 if level > known_level else 0
+        self.touch(self.frames.length - 1)
 
     cdef Py_ssize_t take_note(self, const Slot *slots, Py_ssize_t available, size_t size,
                               int32_t flags) except -1:
@@ -320,7 +372,7 @@ cdef class Stack:
         if flags & NOTE_LAST and note:
             try:
                 self.listener.note(*parse_note(note))
-            except (ValueError, TypeError, AttributeError, OverflowError):
+            except BadNote:
                 self.faults += 1
         return count
 
@@ -344,6 +396,8 @@ cdef class Stack:
         Returns its token, site, start, details and task.
         """
         cdef Frame *place = self.frame_at(depth)
+        if place.hidden_level:
+            self.stop_hiding(place)
         cdef Frame frame = place[0]
         details = self.details.pop(depth, {})
         if self.details:

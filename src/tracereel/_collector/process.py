@@ -12,6 +12,7 @@ from tracereel._collector.tasks import Tasks
 from tracereel._model.rows import Row
 
 _DEFINITIONS = 0
+_ANY_LEVEL = 2**31 - 1
 
 #: Applies something to a zone, if the zone is open on this thread or among the spans.
 ZoneAction = Callable[[ThreadStream], bool]
@@ -77,14 +78,16 @@ class TracedProcess:
     def close(self, time_ns: int, runs_on: bool) -> None:
         """What is still running becomes unfinished zones."""
         self.is_closed = True
+        unreported = self.pool.dropped - self.reported_drops if self.pool else 0
         for number, thread in self.threads.items():
+            if unreported > 0:  # Any of them may have been in a gap since its last event.
+                thread.stack.hide(thread.stack.time, thread.stack.time, _ANY_LEVEL)
             thread.stack.abandon(max(time_ns, thread.stack.time))
             self._advanced[number] = thread
         self.spans.abandon(time_ns)
         if not self.pool:
             return
         self.pool.close()
-        unreported = self.pool.dropped - self.reported_drops
         if 0 < unreported < 2**63:
             self.tables.add_loss(None, None, time_ns, unreported, POOL_WAS_FULL)
         if self.pool.orphaned_ticks:

@@ -1,31 +1,15 @@
 """What each stream's notes mean. The probe's `note_pack` calls are the other end of these."""
 
-import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracereel._collector._drain import Stack
+from tracereel._collector.notes import Count, Id, Int32, Ticks, handler_of
 from tracereel._model.rows import Row, args_json, counter_values
 
 if TYPE_CHECKING:
     from tracereel._collector.process import TracedProcess
 
 POOL_WAS_FULL = "the pool was full"
-
-
-@functools.lru_cache(256)
-def _handler(kind: str, stream: type, *given: type) -> Callable[..., None]:
-    """A field of the wrong type would spoil its whole chunk, so the annotations are enforced."""
-    handler: Callable[..., None] = getattr(stream, f"on_{kind}")
-    *wanted, _ = handler.__annotations__.values()
-    if not all(map(issubclass, given, wanted)):
-        raise TypeError(f"a field of the note {kind} has the wrong type")
-    return handler
-
-
-def _check_range(limit: int, *numbers: int) -> None:
-    if not all(-limit <= number < limit for number in numbers):
-        raise OverflowError
 
 
 class Stream:
@@ -42,8 +26,8 @@ class Stream:
         #: What takes this stream's events now: itself, or one of its greenlets.
         self.running: Stream = self
 
-    def note(self, kind: str, *fields: Any) -> None:
-        _handler(kind, *map(type, (self, *fields)))(self, *fields)
+    def note(self, *fields: Any) -> None:
+        handler_of(type(self), fields)(self, *fields[1:])
 
     def thread_ended(self) -> None:
         self.stack.faults += 1
@@ -60,7 +44,7 @@ class Stream:
         times = {"start_ns": start_ns, "end_ns": self.stack.time}
         self.tables.add("lifts", track=self.stack.track, **times, depth=depth)
 
-    def on_stall(self, start_ticks: int) -> None:
+    def on_stall(self, start_ticks: Ticks) -> None:
         start_ns = min(self.process.line.to_ns(start_ticks), self.stack.time)
         dur_ns = self.stack.time - start_ns
         track = self.stack.track if self.stack.track >= 0 else None
@@ -91,12 +75,11 @@ class DefinitionStream(Stream):
         self.process.name = name
         self.process.description = {"python": python, "hook": hook}
 
-    def on_task(self, number: int, name: str | None, tid: int, life_site: int) -> None:
-        _check_range(2**32, number, tid)
+    def on_task(self, number: Id, name: str | None, tid: Id, life_site: int) -> None:
         site = self.process.sites[life_site] if 0 < life_site < len(self.process.sites) else None
         self.process.tasks.begin(number, name, tid, site, self.stack.time)
 
-    def on_task_end(self, number: int, end_ticks: int, name: str | None) -> None:
+    def on_task_end(self, number: Id, end_ticks: Ticks, name: str | None) -> None:
         self.process.tasks.end(number, self.process.line.to_ns(end_ticks), name)
 
 
@@ -153,13 +136,13 @@ class ThreadStream(Stream):
             details[name] = f"{details[name]}\n{text}" if is_added else text
         return details is not None
 
-    def on_text(self, token: int, text: object) -> None:
+    def on_text(self, token: Int32, text: object) -> None:
         self._send_detail(token, "text", text)
 
-    def on_value(self, token: int, value: object) -> None:
+    def on_value(self, token: Int32, value: object) -> None:
         self._send_detail(token, "args", args_json({"value": value}))
 
-    def on_collected(self, token: int, collected: object, uncollectable: object) -> None:
+    def on_collected(self, token: Int32, collected: object, uncollectable: object) -> None:
         counts = {"collected": collected, "uncollectable": uncollectable}
         self._send_detail(token, "args", args_json(counts))
 
@@ -178,9 +161,18 @@ class ThreadStream(Stream):
     def on_frame(self, name: str) -> None:
         self.process.frame_ends.append((self.stack.time, name))
 
-    def on_gap(self, start_ticks: int, count: int, lowest_return: int, last_token: int) -> None:
-        _check_range(2**62, count)
-        start_ns = self.process.line.to_ns(start_ticks)
+    def on_gap(
+        self,
+        start_ticks: Ticks,
+        count: Count,
+        lowest_return: Int32,
+        last_token: Int32,
+        end_ticks: Ticks = 0,  # An older release's pool lacks these two.
+        level: Int32 = 0,
+    ) -> None:
+        start_ns, end_ns = self.process.line.to_ns(start_ticks), self.stack.time
+        if end_ticks:
+            end_ns = min(end_ns, max(start_ns, self.process.line.to_ns(end_ticks)))
         streams = self.process.with_greenlets(self.thread)
         if len(streams) > 1:  # Nothing says which of them the returns belonged to.
             for stream in streams:
@@ -189,11 +181,13 @@ class ThreadStream(Stream):
             self.process.tasks.dropped_end_ns = self.stack.time
         ended_zone = self.stack.depth_of(last_token) if last_token >= 0 else None
         self.stack.abandon(start_ns, lowest_return, ended_zone)
+        self.stack.hide(start_ns, end_ns, level)
         self.process.reported_drops += count
-        self.tables.add_loss(self.stack.track, start_ns, self.stack.time, count, POOL_WAS_FULL)
+        self.tables.add_loss(self.stack.track, start_ns, end_ns, count, POOL_WAS_FULL)
 
-    def on_unrecorded(self, start_ticks: int, reason: str) -> None:
+    def on_unrecorded(self, start_ticks: Ticks, reason: str) -> None:
         start_ns = self.process.line.to_ns(start_ticks)
+        self.stack.hide(start_ns, self.stack.time)
         self.tables.add_loss(self.stack.track, start_ns, self.stack.time, None, reason)
 
     def _side_track(self) -> int | None:
@@ -202,7 +196,6 @@ class ThreadStream(Stream):
         return track.get("id") if track else None
 
     def _send_detail(self, token: int, name: str, text: object) -> None:
-        _check_range(2**31, token)  # It may be looked for later, when no fault can be counted.
         near = self._side_track()
         self.process.on_zone(self, lambda owner: owner.add_detail(token, name, str(text), near))
 

@@ -73,7 +73,7 @@ static inline Builtin look_up(PyObject *callable, const PyMethodDef *method)
     return builtin;
 }
 
-bool record_builtin(Thread *thread, PyCodeObject *caller, PyObject *callable, bool is_return)
+bool record_builtin(Thread *thread, Frame *frame, PyCodeObject *caller, PyObject *callable, bool is_return)
 {
     if (!probe.recording || probe.awaiting_main)
         return true;
@@ -89,9 +89,12 @@ bool record_builtin(Thread *thread, PyCodeObject *caller, PyObject *callable, bo
     Builtin builtin = look_up(callable, method);
     if (builtin.is_hidden)
         return true;
-    if (is_return)
-        leave_call(thread, builtin.site);
-    else if (enter_call(thread))
+    if (is_return) {
+        leave_call(thread, builtin_id(frame), builtin.site);
+        return true;
+    }
+    check_caller(thread, builtin_id(frame), frame);
+    if (enter_call(thread, builtin_id(frame)))
         put_call(thread, builtin.site);
     return true;
 }

@@ -24,11 +24,17 @@ static void notice_pause(Calls *calls)
 }
 
 /* Counts a call. True if it is to be recorded, with put_call. */
-bool enter_call(Thread *thread)
+bool enter_call(Thread *thread, FrameId frame)
 {
+    Calls *calls = &thread->calls;
+    if (!calls_make_room(calls)) {
+        thread_drop(thread, 1);
+        return false;
+    }
     if (probe.paused)
-        notice_pause(&thread->calls);
-    return ++thread->calls.level <= probe.max_depth && taking_marks();
+        notice_pause(calls);
+    calls->frames[calls->level++] = frame;
+    return calls->level <= probe.max_depth && taking_marks();
 }
 
 void put_call(Thread *thread, uint32_t site)
@@ -40,12 +46,12 @@ void put_call(Thread *thread, uint32_t site)
         thread_drop(thread, 1);
 }
 
-void leave_call(Thread *thread, uint32_t site)
+void leave_call(Thread *thread, FrameId frame, uint32_t site)
 {
     Calls *calls = &thread->calls;
+    if (!calls_return_to(calls, frame))
+        return; /* Its start was not reported, or came before the recording's. */
     int32_t level = calls->level;
-    if (!level)
-        return; /* It began before the recording did. */
     if (probe.paused)
         notice_pause(calls);
     calls->level--;
@@ -61,11 +67,11 @@ void leave_call(Thread *thread, uint32_t site)
         stream_put(&thread->stream, EVENT_RETURN, site, level);
     else {
         thread_drop(thread, 0);
-        thread->gap_level = Py_MIN(thread->gap_level, level);
+        thread->gap.lowest_return = Py_MIN(thread->gap.lowest_return, level);
     }
 }
 
-void record_call_slowly(Thread *thread, PyCodeObject *code, PyObject *globals)
+void record_call_slowly(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *globals)
 {
     if (!probe.recording || tag_is_idle(code_tag(code)))
         return;
@@ -80,18 +86,25 @@ void record_call_slowly(Thread *thread, PyCodeObject *code, PyObject *globals)
         if (!tag_is_current(code_tag(code))) /* Meanwhile, another thread began a new recording. */
             flags = TAG_HIDDEN;
     }
-    if (!(flags & TAG_HIDDEN) && enter_call(thread))
+    if (!(flags & TAG_HIDDEN) && enter_call(thread, frame_id(frame)))
         put_call(thread, code_site(code));
     error_restore(saved);
 }
 
-void record_return_slowly(Thread *thread, PyCodeObject *code)
+void record_return_slowly(Thread *thread, Frame *frame, PyCodeObject *code)
 {
-    uint64_t tag = code_tag(code);
-    if (!probe.recording || !tag_is_current(tag))
+    if (!probe.recording)
         return;
+    uint64_t tag = code_tag(code);
+    if (!tag_is_current(tag)) {
+        /* Another tool that takes a slot on running code wipes out our tag. A return is paired by
+         * its level, so any site will do. */
+        if (is_innermost(&thread->calls, frame_id(frame)))
+            leave_call(thread, frame_id(frame), probe.last_site);
+        return;
+    }
     if (!(tag_flags(tag) & TAG_HIDDEN))
-        leave_call(thread, (uint32_t)tag);
+        leave_call(thread, frame_id(frame), (uint32_t)tag);
     if (tag_flags(tag) & (TAG_RENAMES_THREAD | TAG_RUNS_TASK) && probe.recording) {
         SavedError saved = error_save();
         if (tag_flags(tag) & TAG_RUNS_TASK)

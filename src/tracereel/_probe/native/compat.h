@@ -4,6 +4,7 @@
 
 #include <Python.h>
 #include <stdint.h>
+#include <sys/mman.h>
 
 _Static_assert(sizeof(void *) == 8, "tracereel needs a 64-bit platform");
 
@@ -18,7 +19,22 @@ _Static_assert(sizeof(void *) == 8, "tracereel needs a 64-bit platform");
 #if PY_VERSION_HEX < 0x030C0000
 #define PyUnstable_Eval_RequestCodeExtraIndex _PyEval_RequestCodeExtraIndex
 #define PyUnstable_Code_SetExtra _PyCode_SetExtra
+#endif
+
+#define Py_BUILD_CORE
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe_structs.h>
+#else
 #include <internal/pycore_frame.h>
+#endif
+#undef Py_BUILD_CORE
+
+/* The interpreter's own frame. Unlike a frame object, it exists without being asked for. */
+typedef struct _PyInterpreterFrame Frame;
+
+/* Linux 5.14 has this, but the headers of glibc before 2.35, which wheels are built on, do not. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
 #endif
 
 #if PY_VERSION_HEX < 0x030D0000
@@ -55,31 +71,25 @@ static inline PyObject *dict_get_named(PyObject *dict, const char *name)
 
 static inline PyObject *imported(const char *name) { return dict_get_named(PySys_GetObject("modules"), name); }
 
-/* PyUnstable_Code_GetExtra, without its call and its checks. */
-static inline uint64_t code_extra(PyCodeObject *code, Py_ssize_t index)
+/* What a code object's `co_extra` points to. */
+typedef struct {
+    Py_ssize_t size;
+    uintptr_t values[];
+} CodeExtra;
+
+static inline Frame *running_frame(void)
 {
-    struct {
-        Py_ssize_t size;
-        uintptr_t values[];
-    } *extra;
-#ifdef Py_GIL_DISABLED
-    extra = __atomic_load_n(&code->co_extra, __ATOMIC_ACQUIRE);
-    return extra && index < extra->size ? __atomic_load_n(&extra->values[index], __ATOMIC_ACQUIRE) : 0;
+#if PY_VERSION_HEX >= 0x030D0000
+    return PyThreadState_Get()->current_frame;
 #else
-    extra = code->co_extra;
-    return extra && index < extra->size ? extra->values[index] : 0;
+    return PyThreadState_Get()->cframe->current_frame;
 #endif
 }
 
-/* A new reference to the running Python code, or NULL. Unlike PyEval_GetFrame, it does not
- * allocate a frame object. */
+/* A new reference to the running Python code, or NULL. */
 static inline PyCodeObject *running_code(int *offset)
 {
-#if PY_VERSION_HEX >= 0x030D0000
-    struct _PyInterpreterFrame *frame = PyThreadState_Get()->current_frame;
-#else
-    struct _PyInterpreterFrame *frame = PyThreadState_Get()->cframe->current_frame;
-#endif
+    Frame *frame = running_frame();
     if (!frame)
         return NULL;
 #if PY_VERSION_HEX >= 0x030C0000

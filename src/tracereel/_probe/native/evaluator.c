@@ -2,7 +2,7 @@
  *
  * Under an evaluator each Python call takes C stack. Once a thread has used a quarter of its
  * stack, the evaluator steps aside until that call returns, and the profile hook records
- * meanwhile. Each call's return is recorded by the hook that recorded its start.
+ * meanwhile. It stays until the calls whose start it recorded have returned.
  */
 #include "probe.h"
 
@@ -56,27 +56,31 @@ static bool start_profiling(void)
     return profile_new_threads();
 }
 
-static int profile_hook(PyObject *unused, PyFrameObject *frame, int what, PyObject *argument)
+static int profile_hook(PyObject *unused, PyFrameObject *frame_object, int what, PyObject *argument)
 {
     ENTER(thread);
     if (!thread)
         return 0;
+    Frame *frame = frame_object->f_frame;
+    Calls *calls = &thread->calls;
     /* Even once profiling is over: the call may have passed the evaluator before that. */
     if (what == PyTrace_CALL) {
-        thread->calls.profiled_frames++;
-        record_call(thread, frame->f_frame->f_code, NULL);
+        check_caller(thread, frame_id(frame), frame->previous);
+        record_call(thread, frame, frame->f_code, NULL);
+        if (!calls->profiled_level && is_innermost(calls, frame_id(frame)))
+            calls->profiled_level = calls->level;
     }
-    else if (what == PyTrace_RETURN && thread->calls.profiled_frames) {
-        thread->calls.profiled_frames--;
-        record_return(thread, frame->f_frame->f_code);
-    }
+    else if (what == PyTrace_RETURN)
+        record_return(thread, frame, frame->f_code);
     else if (what >= PyTrace_C_CALL && what <= PyTrace_C_RETURN && profiling) {
         if (probe.c_calls)
-            record_builtin(thread, frame->f_frame->f_code, argument, what != PyTrace_C_CALL);
+            record_builtin(thread, frame, frame->f_code, argument, what != PyTrace_C_CALL);
         if (what == PyTrace_C_RETURN)
             profile_new_threads(); /* a thread that was just started has not had the GIL yet */
     }
-    if (!profiling && !thread->calls.profiled_frames)
+    if (calls->level < calls->profiled_level || !probe.recording)
+        calls->profiled_level = 0;
+    if (!profiling && !calls->profiled_level)
         set_profile(PyThreadState_Get(), NULL);
     return 0;
 }
@@ -139,10 +143,10 @@ static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int 
     }
     if (unlikely(state->c_profilefunc == profile_hook || tag_is_idle(code_tag(code))))
         return _PyEval_EvalFrameDefault(state, frame, throwing);
-    record_call(thread, code, frame->f_globals);
+    record_call(thread, frame, code, frame->f_globals);
     PyObject *result = _PyEval_EvalFrameDefault(state, frame, throwing);
     follow_greenlets(thread);
-    record_return(thread, code);
+    record_return(thread, frame, code);
     return result;
 }
 

@@ -40,16 +40,36 @@ static bool matches_main(PyObject *filter, PyObject *globals, const char *path)
     return found;
 }
 
-static bool matches_code(PyObject *filter, PyObject *globals, const char *path, const char *real_path)
+/* Where a piece of code comes from. All but `path` may be NULL. */
+typedef struct {
+    const char *path, *real_path;
+    const char *frozen_module;
+} Origin;
+
+static bool matches_code(PyObject *filter, PyObject *globals, const Origin *origin)
 {
-    if (matches(filter, PATHS, path) || matches(filter, PATHS, real_path))
+    if (matches(filter, PATHS, origin->path) || matches(filter, PATHS, origin->real_path)
+        || matches(filter, MODULES, origin->frozen_module))
         return true;
     PyObject *name = dict_get_named(globals, "__name__");
     const char *module = text_of(name);
     bool is_main = module && (!strcmp(module, "__main__") || !strcmp(module, "__mp_main__"));
-    bool found = is_main ? matches_main(filter, globals, path) : matches(filter, MODULES, module);
+    bool found = is_main ? matches_main(filter, globals, origin->path) : matches(filter, MODULES, module);
     Py_XDECREF(name);
     return found;
+}
+
+/* The file that a frozen module of the standard library was made from. The caller frees it. */
+static char *source_of_frozen(const char *module)
+{
+    const char *library = text_of(PySys_GetObject("_stdlib_dir"));
+    char path[PATH_MAX];
+    int length = library ? snprintf(path, sizeof path, "%s/%s.py", library, module) : -1;
+    if (length < 0 || (size_t)length >= sizeof path)
+        return NULL;
+    for (char *at = path + strlen(library); at < path + length - strlen(".py"); at++)
+        *at = *at == '.' ? '/' : *at;
+    return realpath(path, NULL);
 }
 
 bool code_is_wanted(PyCodeObject *code, PyObject *globals)
@@ -59,9 +79,13 @@ bool code_is_wanted(PyCodeObject *code, PyObject *globals)
     globals = globals ? globals : PyEval_GetGlobals();
     PyObject *file = PyUnicode_EncodeFSDefault(code->co_filename);
     const char *path = file ? PyBytes_AS_STRING(file) : "";
-    char *real_path = realpath(path, NULL);
-    bool wanted = (probe.include == Py_None || matches_code(probe.include, globals, path, real_path))
-                  && (probe.exclude == Py_None || !matches_code(probe.exclude, globals, path, real_path));
+    /* A frozen module has no path, and may run under another name, as `_frozen_importlib` does. */
+    char module[256];
+    bool is_frozen = sscanf(path, "<frozen %255[^>]", module) == 1;
+    char *real_path = is_frozen ? source_of_frozen(module) : realpath(path, NULL);
+    Origin origin = {path, real_path, is_frozen ? module : NULL};
+    bool wanted = (probe.include == Py_None || matches_code(probe.include, globals, &origin))
+                  && (probe.exclude == Py_None || !matches_code(probe.exclude, globals, &origin));
     free(real_path);
     Py_XDECREF(file);
     PyErr_Clear();

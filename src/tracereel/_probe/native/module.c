@@ -53,7 +53,7 @@ static void send_what_is_owed(void)
         return;
     tasks_settle();
     threads_refresh_names();
-    if (thread->gap_start)
+    if (thread->gap.start)
         thread_make_room(thread);
 }
 

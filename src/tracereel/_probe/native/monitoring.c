@@ -19,6 +19,15 @@ static inline bool is_event(PyObject *const *args, size_t nargsf, Py_ssize_t wan
     return likely(PyVectorcall_NARGS(nargsf) >= wanted && PyCode_Check(args[0]));
 }
 
+static inline void record_start(Thread *thread, PyCodeObject *code)
+{
+    Frame *frame = running_frame();
+    if (unlikely(!frame)) /* Code that is not Python's can fire events too. */
+        return;
+    check_caller(thread, frame_id(frame), frame->previous);
+    record_call(thread, frame, code, NULL);
+}
+
 /* Code that is left out is not reported again, by the events that allow it. */
 #define CALLBACK(name, record, may_disable)                                                       \
     static PyObject *name(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)  \
@@ -36,10 +45,10 @@ static inline bool is_event(PyObject *const *args, size_t nargsf, Py_ssize_t wan
         Py_RETURN_NONE;                                                                           \
     }
 
-CALLBACK(on_call, record_call(thread, code, NULL), true)
-CALLBACK(on_throw, record_call(thread, code, NULL), false)
-CALLBACK(on_return, record_return(thread, code), true)
-CALLBACK(on_unwind, record_return(thread, code), false)
+CALLBACK(on_call, record_start(thread, code), true)
+CALLBACK(on_throw, record_start(thread, code), false)
+CALLBACK(on_return, record_return(thread, running_frame(), code), true)
+CALLBACK(on_unwind, record_return(thread, running_frame(), code), false)
 
 static bool passes_starred_arguments(PyCodeObject *code, PyObject *offset)
 {
@@ -65,7 +74,7 @@ static PyObject *on_c_call(PyObject *self, PyObject *const *args, size_t nargsf,
     if (PyMethod_Check(callable) && !PyFunction_Check(PyMethod_GET_FUNCTION(callable))
         && !passes_starred_arguments(code, args[1]))
         callable = PyMethod_GET_FUNCTION(callable);
-    return Py_NewRef(record_builtin(thread, code, callable, false) ? Py_None : disable);
+    return Py_NewRef(record_builtin(thread, running_frame(), code, callable, false) ? Py_None : disable);
 }
 
 static PyObject *on_c_return(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)
@@ -74,7 +83,7 @@ static PyObject *on_c_return(PyObject *self, PyObject *const *args, size_t nargs
         Py_RETURN_NONE;
     ENTER(thread);
     if (thread)
-        record_builtin(thread, (PyCodeObject *)args[0], args[2], true);
+        record_builtin(thread, running_frame(), (PyCodeObject *)args[0], args[2], true);
     Py_RETURN_NONE;
 }
 

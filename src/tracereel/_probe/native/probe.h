@@ -27,13 +27,30 @@ typedef struct {
     uint32_t id, tid;
 } Stream;
 
+/* Tells the open calls apart. A built-in has no frame, and is known by its caller's. */
+typedef uintptr_t FrameId;
+
+static inline FrameId frame_id(const Frame *frame) { return (FrameId)frame; }
+static inline FrameId builtin_id(const Frame *caller) { return (FrameId)caller + 1; }
+
 /* Where a thread, or one of its greenlets, is in its calls. Hidden code does not count. */
 typedef struct {
     int32_t level;        /* open calls that began during this recording */
+    int32_t capacity;
+    FrameId *frames;      /* of those calls, outermost first */
     int32_t paused_level; /* calls up to this level began before pause number `pause` */
     uint32_t pause;
-    int profiled_frames; /* open calls that the profile hook recorded */
+    int32_t profiled_level; /* of the outermost open call that the profile hook recorded, or 0 */
 } Calls;
+
+/* A stretch in which a thread's events are dropped. Times are in ticks. */
+typedef struct {
+    uint64_t start, end; /* `start` is 0 when nothing is being dropped */
+    uint64_t count;
+    int32_t lowest_return; /* the lowest level that returned meanwhile */
+    int32_t last_token;    /* the last zone that ended meanwhile, or -1 */
+    int32_t level;         /* of the open calls at `end` */
+} Gap;
 
 /* An asyncio task or a greenlet. Its address may be stale, which the id then shows. */
 typedef struct {
@@ -77,9 +94,7 @@ typedef struct Thread {
     bool task_is_stale;
     Calls own_calls; /* kept here while a greenlet runs */
 
-    uint64_t gap_start, gap_count; /* events being dropped; gap_start is 0 when none are */
-    int32_t gap_level;             /* the lowest level that returned during the gap */
-    int32_t gap_token;             /* the last zone that ended during the gap, or -1 */
+    Gap gap;
 
     uint8_t holder; /* a lock on `stream`, for when the GIL is not held; see extensions.c */
     int depth;      /* on a free-threaded build, how many times over it holds that lock itself */
@@ -146,6 +161,7 @@ void stream_seal(Stream *stream);
 bool stream_make_room(Stream *stream, bool may_wait);
 bool thread_make_room(Thread *thread);
 void thread_drop(Thread *thread, uint64_t count);
+void thread_report_gap(Thread *thread);
 bool ring_collector(void);
 
 static inline void stream_publish(Stream *stream, Slot *end)
@@ -178,7 +194,7 @@ static inline void thread_end_zone(Thread *thread, uint32_t site, int32_t token)
         stream_put(&thread->stream, EVENT_ZONE_END, site, token);
     else {
         thread_drop(thread, 0);
-        thread->gap_token = token;
+        thread->gap.last_token = token;
     }
 }
 
@@ -336,7 +352,21 @@ uint32_t code_site(PyCodeObject *code);
 void code_give_up_name(PyCodeObject *code);
 void code_set_site(PyCodeObject *code, uint32_t site);
 
-static inline uint64_t code_tag(PyCodeObject *code) { return code_extra(code, probe.code_slot); }
+/* PyUnstable_Code_GetExtra, without its call and its checks. sites.c explains the size of 0. */
+static inline uint64_t code_tag(PyCodeObject *code)
+{
+    CodeExtra *extra = FREE_THREADED ? LOAD_ACQUIRE(code->co_extra) : code->co_extra;
+    if (unlikely(!extra))
+        return 0;
+    uintptr_t *tag = extra->values;
+    if (unlikely(extra->size)) {
+        if (probe.code_slot >= extra->size)
+            return 0;
+        tag += probe.code_slot;
+    }
+    return FREE_THREADED ? LOAD_ACQUIRE(*tag) : *tag;
+}
+
 static inline uint32_t tag_flags(uint64_t tag) { return (uint32_t)(tag >> 32) % EPOCH_STEP; }
 
 static inline bool tag_is_current(uint64_t tag)
@@ -347,39 +377,65 @@ static inline bool tag_is_current(uint64_t tag)
 /* Whether a hook has nothing at all to do for this code. */
 static inline bool tag_is_idle(uint64_t tag) { return tag >> 32 == (probe.epoch | TAG_HIDDEN); }
 
-/* calls.c: where all hooks meet. `globals` is NULL if the code's frame is the current one. */
+/* frames.c */
 
-void record_call_slowly(Thread *thread, PyCodeObject *code, PyObject *globals);
-void record_return_slowly(Thread *thread, PyCodeObject *code);
-bool enter_call(Thread *thread);
-void put_call(Thread *thread, uint32_t site);
-void leave_call(Thread *thread, uint32_t site);
+bool calls_make_room(Calls *calls);
+void calls_clear(Calls *calls);
+void calls_move(Calls *to, Calls *from);
+bool calls_return_to(Calls *calls, FrameId frame);
+void calls_drop_ended(Calls *calls, FrameId starting, Frame *caller);
 
-static inline void record_call(Thread *thread, PyCodeObject *code, PyObject *globals)
+static inline bool is_innermost(const Calls *calls, FrameId frame)
 {
-    uint64_t tag = code_tag(code);
-    if (unlikely(tag >> 32 != probe.open_gate || !has_room(thread) || thread->name_tries))
-        record_call_slowly(thread, code, globals);
-    else if (likely(++thread->calls.level <= probe.max_depth))
-        stream_put(&thread->stream, EVENT_CALL, (uint32_t)tag, thread->calls.level);
+    return calls->level && calls->frames[calls->level - 1] == frame;
 }
 
-static inline void record_return(Thread *thread, PyCodeObject *code)
+/* For a hook that can miss a return, which an evaluator cannot. */
+static inline void check_caller(Thread *thread, FrameId starting, Frame *caller)
+{
+    if (!is_innermost(&thread->calls, frame_id(caller)))
+        calls_drop_ended(&thread->calls, starting, caller);
+}
+
+/* calls.c: where all hooks meet. `globals` is NULL if the code's frame is the current one. */
+
+void record_call_slowly(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *globals);
+void record_return_slowly(Thread *thread, Frame *frame, PyCodeObject *code);
+bool enter_call(Thread *thread, FrameId frame);
+void put_call(Thread *thread, uint32_t site);
+void leave_call(Thread *thread, FrameId frame, uint32_t site);
+
+static inline void record_call(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *globals)
 {
     uint64_t tag = code_tag(code);
-    int32_t level = thread->calls.level;
-    if (unlikely(tag >> 32 != probe.open_gate || !has_room(thread) || !level)) {
-        record_return_slowly(thread, code);
+    int32_t level = thread->calls.level + 1;
+    if (unlikely(tag >> 32 != probe.open_gate || !has_room(thread) || thread->name_tries
+                 || level > thread->calls.capacity)) {
+        record_call_slowly(thread, frame, code, globals);
         return;
     }
-    thread->calls.level--;
+    thread->calls.frames[level - 1] = frame_id(frame);
+    thread->calls.level = level;
+    if (likely(level <= probe.max_depth))
+        stream_put(&thread->stream, EVENT_CALL, (uint32_t)tag, level);
+}
+
+static inline void record_return(Thread *thread, Frame *frame, PyCodeObject *code)
+{
+    uint64_t tag = code_tag(code);
+    if (unlikely(tag >> 32 != probe.open_gate || !has_room(thread)
+                 || !is_innermost(&thread->calls, frame_id(frame)))) {
+        record_return_slowly(thread, frame, code);
+        return;
+    }
+    int32_t level = thread->calls.level--;
     if (likely(level <= probe.max_depth))
         stream_put(&thread->stream, EVENT_RETURN, (uint32_t)tag, level);
 }
 
 /* builtins.c. This one is false if `caller` is hidden, and its calls to built-ins with it. */
 
-bool record_builtin(Thread *thread, PyCodeObject *caller, PyObject *callable, bool is_return);
+bool record_builtin(Thread *thread, Frame *frame, PyCodeObject *caller, PyObject *callable, bool is_return);
 
 /* Each of these adds its names to the module. */
 

@@ -65,14 +65,33 @@ uint32_t site_define_named(PyObject *name, const char *category, PyCodeObject *c
     return id;
 }
 
+/* At a code object's death, CPython calls the free function of every slot that it has, used or
+ * not, and another tool's may not expect that. So while no other tool has a slot on this code, the
+ * tag lies in a block that claims to have none. */
+static void code_store_tag(PyCodeObject *code, uint64_t tag)
+{
+    CodeExtra *extra = code->co_extra;
+    if (!extra) {
+        if (!(extra = PyMem_Malloc(sizeof *extra + sizeof *extra->values)))
+            return;
+        extra->size = 0;
+        extra->values[0] = tag;
+        STORE_RELEASE(code->co_extra, extra);
+    }
+    else if (!extra->size)
+        STORE_RELEASE(extra->values[0], tag);
+    else if (PyUnstable_Code_SetExtra((PyObject *)code, probe.code_slot, (void *)tag) < 0)
+        PyErr_Clear();
+}
+
 /* If another thread has changed the tag since it was `old`, that one's stands: a call that has
  * been recorded must still find its site when it returns. */
 static void code_replace_tag(PyCodeObject *code, uint64_t old, uint32_t flags, uint32_t site)
 {
     uint64_t tag = (uint64_t)(probe.epoch | flags) << 32 | site;
     Py_BEGIN_CRITICAL_SECTION(code);
-    if (code_tag(code) == old && PyUnstable_Code_SetExtra((PyObject *)code, probe.code_slot, (void *)tag) < 0)
-        PyErr_Clear();
+    if (code_tag(code) == old)
+        code_store_tag(code, tag);
     Py_END_CRITICAL_SECTION();
 }
 

@@ -19,6 +19,15 @@ static _Atomic uint32_t next_chunk, claims, chunks_held, waiters;
 static _Atomic bool gave_up_waiting;
 static _Atomic uint64_t last_ring_ns;
 
+/* Else each page's first fault is charged to one of the program's functions. */
+static void fault_in(char *memory, size_t size)
+{
+    if (!madvise(memory, size, MADV_POPULATE_WRITE))
+        return;
+    for (size_t offset = 0, page = (size_t)getpagesize(); offset < size; offset += page)
+        ((volatile char *)memory)[offset] = 0; /* The kernel is older than 5.14. */
+}
+
 int pool_attach(int fd, size_t size)
 {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -26,10 +35,7 @@ int pool_attach(int fd, size_t size)
         return -1;
     /* The mapping keeps the lock after the descriptor is closed, until exit or exec. */
     ((PoolHeader *)memory)->holds_lock = !flock(fd, LOCK_EX | LOCK_NB);
-#ifdef MADV_POPULATE_WRITE
-    /* Else each page's first fault is charged to one of the program's functions. */
-    madvise(memory, size, MADV_POPULATE_WRITE);
-#endif
+    fault_in(memory, size);
     chunks = (Chunk *)((char *)memory + POOL_HEADER_SIZE);
     chunk_count = (uint32_t)((size - POOL_HEADER_SIZE) / sizeof(Chunk));
     next_chunk = claims = chunks_held = 0;
@@ -211,38 +217,55 @@ bool stream_make_room(Stream *stream, bool may_wait)
     return true;
 }
 
+static void begin_gap(Thread *thread, uint64_t start)
+{
+    if (thread->gap.start)
+        return;
+    stream_seal(&thread->stream); /* so that the next event reports the gap */
+    thread->gap = (Gap){.start = start, .end = start, .lowest_return = INT32_MAX, .last_token = -1};
+}
+
+/* A thread in a gap has no chunk, so the one that it has now is new, and has room for this. */
+void thread_report_gap(Thread *thread)
+{
+    Gap *gap = &thread->gap;
+    if (!gap->start)
+        return;
+    note_write_plain(&thread->stream, "siiiiii", "gap", (int64_t)gap->start, (int64_t)gap->count,
+                     (int64_t)gap->lowest_return, (int64_t)gap->last_token, (int64_t)gap->end,
+                     (int64_t)gap->level);
+    gap->start = 0;
+    thread->told_task = UINT32_MAX;
+    if (probe.has_greenlets)
+        stream_put(&thread->stream, EVENT_GREENLET, thread->greenlet.id, 0);
+}
+
 /* True if the thread can take one more slot. Reports a gap that ends here. */
 bool thread_make_room(Thread *thread)
 {
     if (likely(has_room(thread)))
         return true;
     thread_join_recording(thread);
-    if (!stream_make_room(&thread->stream, true))
-        return false;
-    if (thread->gap_start) {
-        note_write_plain(&thread->stream, "siiii", "gap", (int64_t)thread->gap_start,
-                         (int64_t)thread->gap_count, (int64_t)thread->gap_level,
-                         (int64_t)thread->gap_token);
-        thread->gap_start = 0;
-        thread->told_task = UINT32_MAX;
-        if (probe.has_greenlets)
-            stream_put(&thread->stream, EVENT_GREENLET, thread->greenlet.id, 0);
+    uint64_t start = thread->gap.start ? 0 : now();
+    if (stream_make_room(&thread->stream, true)) {
+        thread_report_gap(thread);
+        return true;
     }
-    return true;
+    if (probe.recording)
+        begin_gap(thread, start); /* A wait that was in vain is a part of it. */
+    return false;
 }
 
+/* The thread's level already counts the event that is dropped. */
 void thread_drop(Thread *thread, uint64_t count)
 {
     if (!probe.recording)
         return;
     thread_join_recording(thread);
-    if (!thread->gap_start) {
-        stream_seal(&thread->stream); /* so that the next event reports the gap */
-        thread->gap_start = now();
-        thread->gap_count = 0;
-        thread->gap_level = INT32_MAX;
-        thread->gap_token = -1;
-    }
-    thread->gap_count += count;
+    uint64_t ticks = now();
+    begin_gap(thread, ticks);
+    thread->gap.end = ticks;
+    thread->gap.level = Py_MIN(thread->calls.level, probe.max_depth);
+    thread->gap.count += count;
     __atomic_fetch_add(&probe.pool->dropped, count, __ATOMIC_RELAXED);
 }

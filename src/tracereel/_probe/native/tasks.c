@@ -87,11 +87,18 @@ static PyObject *object_died(PyObject *self, PyObject *args, PyObject *keywords)
     Py_RETURN_NONE;
 }
 
+static void free_task(PyObject *self)
+{
+    calls_clear(&((Task *)self)->calls);
+    PyObject_Free(self);
+}
+
 static PyTypeObject TaskType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "tracereel._probe._native.Task",
     .tp_basicsize = sizeof(Task),
     .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = free_task,
     .tp_call = object_died,
 };
 
@@ -175,9 +182,9 @@ static void follow_switch(Thread *thread, Task *next)
         return;
     Task *previous = task_of(thread->greenlet);
     if (previous || !thread->greenlet.id)
-        *(previous ? &previous->calls : &thread->own_calls) = thread->calls;
+        calls_move(previous ? &previous->calls : &thread->own_calls, &thread->calls);
     Py_XDECREF(previous);
-    thread->calls = next ? next->calls : thread->own_calls;
+    calls_move(&thread->calls, next ? &next->calls : &thread->own_calls);
     thread->greenlet = handle;
     thread->told_task = UINT32_MAX;
     if (thread_make_room(thread))

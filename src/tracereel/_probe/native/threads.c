@@ -27,14 +27,18 @@ static void thread_ended(void *argument)
     Thread *thread = argument;
     lock_threads();
     if (probe.recording && thread->epoch == probe.epoch
-        && (has_room(thread) || stream_make_room(&thread->stream, false)))
+        && (has_room(thread) || stream_make_room(&thread->stream, false))) {
+        thread_report_gap(thread);
         stream_put(&thread->stream, EVENT_THREAD_END, 0, 0);
+    }
     stream_seal(&thread->stream);
     *(thread->previous ? &thread->previous->next : &threads) = thread->next;
     if (thread->next)
         thread->next->previous = thread->previous;
     unlock_threads();
     own_thread = current_thread = NULL;
+    calls_clear(&thread->calls);
+    calls_clear(&thread->own_calls);
     free(thread->native.open);
     free(thread->given_name);
     free(thread);
@@ -93,7 +97,7 @@ void thread_join_recording(Thread *thread)
     if (thread->epoch == probe.epoch)
         return;
     thread->stream = (Stream){.id = ++last_stream, .tid = native_id()};
-    thread->gap_start = 0;
+    thread->gap.start = 0;
     thread->name_hash = -1;
     thread->name_tries = NAME_TRIES;
     thread->epoch = probe.epoch; /* last, since others then read the stream's id */
@@ -150,7 +154,8 @@ void threads_forget_calls(void)
 {
     lock_threads();
     for (Thread *thread = threads; thread; thread = thread->next) {
-        thread->calls = thread->own_calls = (Calls){.profiled_frames = thread->calls.profiled_frames};
+        calls_clear(&thread->calls);
+        calls_clear(&thread->own_calls);
         thread->task = thread->greenlet = (TaskHandle){0};
         thread->told_task = 0;
         thread->context_version = FIRST_CONTEXT_VERSION;
