@@ -5,7 +5,7 @@ import shutil
 import sys
 from typing import Any
 
-from tracereel._cli.record_options import SERVING, VIEW, split_options
+from tracereel._cli.record_options import EXEC, SERVING, VIEW, split_options
 from tracereel._cli.terminal import say, warn
 from tracereel._errors import FileError, TraceError, UsageError
 
@@ -15,13 +15,16 @@ _ADVICE = "give a Python file, -m MODULE, -c CODE or -- COMMAND"
 def record(words: list[str]) -> None:
     from tracereel._cli.summary import print_summary, warn_of_gaps
     from tracereel._collector import launch
+    from tracereel._collector.endings import Ending
     from tracereel._collector.options import Options
-    from tracereel._collector.recorder import CannotRecord, Recorder
+    from tracereel._collector.recorder import CannotRecord, Owner, Recorder
 
-    options, program = split_options(words, VIEW, *SERVING)
+    options, program = split_options(words, EXEC, VIEW, *SERVING)
     path, quiet = options.pop("path", None), options.pop("quiet", False)
     serving: dict[str, Any] = {n: options.pop(n) for n in ("port", "browser") if n in options}
-    views = options.pop("view", False)
+    views, keeps_pid = options.pop("view", False), options.pop("exec", False)
+    if views and keeps_pid:
+        raise UsageError("--exec leaves no process to show the viewer; run `tracereel view` later")
     if serving and not views:
         raise UsageError("--port and --no-browser are for the viewer; add --view")
     if views and "listen" in options and path is None:
@@ -29,20 +32,32 @@ def record(words: list[str]) -> None:
     is_python = program[:1] != ["--"]
     program = program if is_python else program[1:]
     command = _command(program, is_python)
+
+    def make_recorder(owner: Owner | None = None) -> Recorder:
+        recorder = Recorder(path, program, Options(**options), warn, owner)
+        if recorder.address:
+            say(f"Listening on {recorder.address}; `tracereel capture` records from there.")
+        return recorder
+
+    def report(recorder: Recorder, ending: Ending) -> None:
+        warn_of_gaps(recorder, command)
+        if not quiet and not recorder.is_temporary:
+            print_summary(recorder, ending)
+
+    if keeps_pid:
+        from tracereel._collector.detached import record_and_exec
+
+        record_and_exec(make_recorder, command, warn, report)
     try:
-        recorder = Recorder(path, program, Options(**options), warn)
+        recorder = make_recorder()
     except CannotRecord as error:
         warn(f"running untraced: {error}")
-        launch.run_untraced(command)
-    if recorder.server:
-        say(f"Listening on {recorder.server.address}; `tracereel capture` records from there.")
+        launch.become(command, None)
     # The program gets stdout to itself, and the viewer's URL needs it back.
     stdout = os.dup(1) if views and sys.__stdout__ else None
     returncode, ending = launch.record_program(recorder, command, warn)
     if ending:
-        warn_of_gaps(recorder, command)
-    if ending and not quiet and not recorder.is_temporary:
-        print_summary(recorder, ending)
+        report(recorder, ending)
     if ending and views:
         _view(recorder.path, stdout, serving)
     launch.end_as(returncode)

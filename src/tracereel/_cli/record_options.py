@@ -48,6 +48,7 @@ _OPTIONS = {
     ],
 }
 VIEW = Argument("--view", None, "Show the timeline when the recording ends.")
+EXEC = Argument("--exec", None, "Give the program this command's pid, for a supervisor.")
 SERVING = (
     Argument("--port", "N", "Serve on this port, and not on any free one.", type=int),
     Argument("--no-browser", None, "Only print the URL.", action="store_false", dest="browser"),
@@ -55,15 +56,14 @@ SERVING = (
 _PROGRAM_STARTS = ("-", "-m", "-c")
 
 
-def split_options(words: Sequence[str], *viewing: Argument) -> tuple[dict[str, Any], list[str]]:
-    """The keywords of `tracereel.record`, `quiet` and `viewing`; and the words from the program on.
+def split_options(words: Sequence[str], *more: Argument) -> tuple[dict[str, Any], list[str]]:
+    """The keywords of `tracereel.record`, `quiet` and `more`; and the words from the program on.
 
     Our options end where the program begins: at its script, its -m, its -c or a `--`.
     """
     usage = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE | -c CODE | -- COMMAND) [ARGS]..."
-    parser = Parser(
-        "record", {**_OPTIONS, "Viewing": viewing}, usage=usage, description=DESCRIPTION
-    )
+    groups = {**_OPTIONS, "Running and viewing": more}
+    parser = Parser("record", groups, usage=usage, description=DESCRIPTION)
     ours, rest = [], list(words)
     while (
         rest and rest[0].startswith("-") and rest[0] != "--" and rest[0][:2] not in _PROGRAM_STARTS
@@ -72,12 +72,12 @@ def split_options(words: Sequence[str], *viewing: Argument) -> tuple[dict[str, A
     return vars(parser.parse_args(ours)), rest
 
 
-def parse_line(line: str, *viewing: Argument) -> dict[str, Any]:
+def parse_line(line: str, *more: Argument) -> dict[str, Any]:
     try:
         words = shlex.split(line)
     except ValueError as error:
         raise UsageError(f"{line}: {error}") from None
-    chosen, rest = split_options(words, *viewing)
+    chosen, rest = split_options(words, *more)
     if rest:
         raise UsageError(f"{rest[0]} is not an option; name the file with -o")
     return chosen

@@ -25,7 +25,7 @@ cdef extern from "pool.h" nogil:
         uint64_t total, count, longest
 
     ctypedef struct PoolHeader:
-        uint64_t magic, start_ticks, dropped, orphaned_ticks
+        uint64_t magic, start_ticks, dropped, orphaned_ticks, pid_namespace
         uint32_t pid, program_state, holds_lock, is_closed, is_idle
         FrameTimes *frames
 

@@ -29,6 +29,10 @@ cdef class Line:
         return ns_at(self, ticks)
 
 
+class NotAPool(Exception):
+    pass
+
+
 cdef class Pool:
     """A mapped pool. Nothing in it is trusted: the program may have written anywhere."""
 
@@ -37,7 +41,7 @@ cdef class Pool:
         PyObject_GetBuffer(memory, &self.view, PyBUF_WRITABLE)
         self.header = <PoolHeader *>self.view.buf
         if self.view.len < POOL_HEADER_SIZE or self.header.magic != POOL_MAGIC:
-            raise ValueError("it is not a pool of this release")
+            raise NotAPool("it is not a pool of this release")
         self.chunks = <Chunk *>(<char *>self.view.buf + POOL_HEADER_SIZE)
         self.count = (self.view.len - POOL_HEADER_SIZE) // sizeof(Chunk)
 
@@ -47,6 +51,10 @@ cdef class Pool:
     @property
     def pid(self):
         return self.header.pid
+
+    @property
+    def pid_namespace(self):
+        return self.header.pid_namespace
 
     @property
     def start_ticks(self):

@@ -4,13 +4,17 @@ import os
 import select
 from contextlib import suppress
 
+from tracereel._collector import procfs
+from tracereel._collector.descriptors import is_one_of_the_last
+
 
 class Alarm:
-    def __init__(self, doorbell: int) -> None:
-        self._doorbell = doorbell
+    def __init__(self, doorbells: list[int]) -> None:
+        self._doorbells = doorbells
         self._poller = select.poll()
         self._exits: set[int] = set()
-        self.watch(doorbell)
+        for doorbell in doorbells:
+            self.watch(doorbell)
 
     def watch(self, descriptor: int) -> None:
         self._poller.register(descriptor, select.POLLIN)
@@ -19,8 +23,11 @@ class Alarm:
         self._poller.unregister(descriptor)
 
     def watch_exit(self, pid: int) -> None:
-        with suppress(AttributeError, OSError):  # Without it, the next round notices.
-            descriptor = os.pidfd_open(pid)
+        """Where this cannot be done, the next round notices the exit."""
+        descriptor = procfs.open_process(pid)
+        if descriptor is not None and is_one_of_the_last(descriptor):
+            os.close(descriptor)
+        elif descriptor is not None:
             self._exits.add(descriptor)
             self.watch(descriptor)
 
@@ -30,10 +37,11 @@ class Alarm:
                 self.forget(descriptor)
                 self._exits.remove(descriptor)
                 os.close(descriptor)
-        with suppress(BlockingIOError):
-            os.read(self._doorbell, 65536)
+            elif descriptor in self._doorbells:
+                with suppress(BlockingIOError):
+                    os.read(descriptor, 65536)
 
     def close(self) -> None:
-        """Closing the doorbell tells the probes that the collector has gone."""
-        for descriptor in (*self._exits, self._doorbell):
+        """Closing the doorbells tells the probes that the collector has gone."""
+        for descriptor in (*self._exits, *self._doorbells):
             os.close(descriptor)

@@ -1,22 +1,29 @@
 """Rounds: each drains every pool, appends what it found, and only then frees the chunks."""
 
 import functools
-import mmap
+import os
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from tracereel._collector._pool import Line, Pool
+from tracereel._collector._pool import Line, NotAPool, Pool
+from tracereel._collector.presence import Presence
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import Session
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
+from tracereel._probe._native import map_file
 from tracereel.formats._reel.appender import Appender
 from tracereel.formats._reel.layout import Kind
 from tracereel.formats._reel.payloads import json_payload
 
 Calibrate = Callable[[], tuple[Line, int]]
+
+# While nothing happens, a checkpoint still says how long the running calls have lasted. It comes
+# ever more seldom, so that an idle service's file hardly grows.
+_SHORTEST_QUIET_NS = 300_000_000
+_QUIET_SHARE = 0.01
 
 
 class Sampler(Protocol):
@@ -55,6 +62,7 @@ class Collector:
         self.main_pid: int | None = None
         self.main_left_in_order = True
         self.time_ns = self.last_event_ns = 0
+        self._changed_ns = self._checkpoint_ns = 0
         self._line = Line(0, 0, 1.0)
         self._session = session
         self._appender = appender
@@ -67,22 +75,25 @@ class Collector:
         for name in names:
             if name not in self.known_pools:
                 try:
-                    new.append(TracedProcess(name, self._map_pool(name), self.tables))
-                except (OSError, ValueError) as error:
+                    pool = self._map_pool(name)
+                except (OSError, NotAPool) as error:
                     self._add_loss_now(f"the pool {name} cannot be read: {error}")
+                else:
+                    new.append(TracedProcess(name, pool, self.tables, Presence(name, pool)))
         self.known_pools = set(names)
         for process in sorted(
             new, key=lambda process: process.pool.start_ticks if process.pool else 0
         ):
             self.processes[process.pool_name] = process
             self.process_count += 1
-            self.on_new_process(process.pid)
+            if process.presence and process.presence.pid:
+                self.on_new_process(process.presence.pid)
 
     def run_round(self, is_last: bool = False) -> None:
         started_ns = time.monotonic_ns()
         # A process that still finds itself recorded can count on the last round to read that far.
         if is_last and self._session and not self._recovering:
-            self._session.remove_file("options")
+            self._session.withdraw_options()
         self.adopt_new_pools()
         self._note_skipped_processes()
         processes = list(self.processes.values())
@@ -126,23 +137,29 @@ class Collector:
 
     def _map_pool(self, name: str) -> Pool:
         assert self._session
-        # Recovery must leave a pool as it was, in case it fails.
-        access = mmap.ACCESS_COPY if self._recovering else mmap.ACCESS_WRITE
-        with open(self._session.path(name), "r+b") as file:
-            return Pool(mmap.mmap(file.fileno(), 0, access=access))
+        descriptor = self._session.open_pool(name, os.O_RDWR)
+        try:
+            # Recovery must leave a pool as it was, in case it fails.
+            return Pool(map_file(descriptor, self._recovering))
+        finally:
+            os.close(descriptor)
 
     def _is_in_use(self, process: TracedProcess) -> bool | None:
-        """None where the file system has no locks to tell by."""
-        if self._session and process.pool and process.pool.holds_lock:
+        """None if nothing can tell."""
+        pool, presence = process.pool, process.presence
+        if not self._session or not pool or not presence:
+            return None
+        if pool.holds_lock:
             return self._session.is_in_use(process.pool_name)
-        return None
+        return False if pool.has_stopped else presence.uses_pool()
 
     def _note_skipped_processes(self) -> None:
         for name in self._session.names(".skipped") if self._session else ():
             assert self._session
-            cause = self._session.take(name).decode(errors="backslashreplace")
-            pid = name.partition("-")[0]
-            self._add_loss_now(f"process {pid} was not recorded: {cause or 'it found no room'}")
+            cause = self._session.take_message(name) or "it did not say why"
+            pid = int(os.path.basename(name).partition("-")[0])
+            readable = os.fsencode(cause).decode(errors="backslashreplace")
+            self.tables.add_unrecorded(pid, readable, self.time_ns or None)
 
     def _add_loss_now(self, reason: str) -> None:
         self.tables.add_loss(None, self.time_ns or None, None, None, reason)
@@ -151,13 +168,14 @@ class Collector:
         for thread in process.threads.values():
             if sites := [zone[0] for zone in thread.stack.zones()]:
                 self.last_stacks.append(LastStack(thread.track, sites))
-        if process.pool and process.pid == self.main_pid:
-            self.main_left_in_order = process.pool.is_leaving_in_order
+        if process.pool and process.presence and process.presence.pid == self.main_pid:
+            has_called_exec = not runs_on and process.presence.is_alive()
+            self.main_left_in_order = process.pool.is_leaving_in_order or has_called_exec
         # After an exec, the process ended when its successor began, at the latest.
         successors = [
             other.start_ns
             for other in self.processes.values()
-            if other.pid == process.pid and other.start_ns > process.start_ns
+            if other.identity == process.identity and other.start_ns > process.start_ns
         ]
         was_stopped = bool(self._session and self._session.was_stopped())
         process.close(min([self.time_ns, *successors]), runs_on and not was_stopped)
@@ -173,12 +191,20 @@ class Collector:
         checkpoint |= {"time_ns": self.time_ns, "clock": clock, "chunks": chunks}
         self._appender.add(json_payload, Kind.CHECKPOINT, checkpoint)
 
+    def _has_been_quiet_too_long(self) -> bool:
+        interval_ns = max(_SHORTEST_QUIET_NS, _QUIET_SHARE * (self.time_ns - self._changed_ns))
+        is_due = self.time_ns - self._checkpoint_ns >= interval_ns
+        return is_due and any(process.threads for process in self.processes.values())
+
     def _commit(self) -> None:
         checkpoint = self._checkpoint()
         for table, rows in self.tables.take_definitions().items():
             self._appender.define(table, rows)
         chunks = list(self.tables.take_chunks())
         if chunks or checkpoint["pools"] or checkpoint["spans"]:
+            self._changed_ns = self.time_ns
+        if self._changed_ns == self.time_ns or self._has_been_quiet_too_long():
+            self._checkpoint_ns = self.time_ns
             # First, so that a cut file never shows a zone both as running and as ended.
             self._append_checkpoint(checkpoint, len(chunks))
             for chunk in chunks:

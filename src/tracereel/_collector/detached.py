@@ -1,88 +1,168 @@
-"""The collector that `tracereel.record` starts. It is no child of the program, and holds none of
-its pipes, so `os.wait()` and shell pipelines behave as they would without it.
+"""A collector that is no child of the program: that of `tracereel.record`, or of `record --exec`.
+
+`os.wait()`, signals and shell pipelines then behave as they would without it.
 """
 
 import marshal
 import os
 import signal
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
-import psutil
-
+from tracereel import _errors
+from tracereel._bugs import report_bug
+from tracereel._collector import descriptors, launch
+from tracereel._collector.endings import Ending, describe_exit, describe_unknown_exit
 from tracereel._collector.options import Options
-from tracereel._collector.recorder import CannotRecord, Recorder
-from tracereel._errors import TraceError
+from tracereel._collector.recorder import CannotRecord, Owner, Recorder
+from tracereel._collector.watch import Watch
+from tracereel._errors import FileError, TraceError
 from tracereel._model.files import allow_many_open_files
+from tracereel._probe.folders import Folders
+
+_Reply = dict[str, Any]
+_Warn = Callable[[str], None]
+_NO_RECORDING: _Reply = {"whole_path": None, "folders": None, "address": None, "error": None}
+_SENT_BY_SUPERVISORS = [
+    signal.Signals[f"SIG{name}"] for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2")
+]
 
 
-def main() -> None:
+def main() -> NoReturn:
+    """For `tracereel.record`, which sends its request to standard input."""
     request = marshal.load(sys.stdin.buffer)
-    if os.fork():
-        os._exit(0)
-    # A service manager signals every process at once. This one ends when the program has.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+    _leave_parent()
     path, command, pid = request.pop("path"), request.pop("command"), request.pop("pid")
-    session_name = request.pop("session")
-    allow_many_open_files()
-    reply: dict[str, Any] = {"path": path, "folder": None, "error": None, "warnings": []}
-    program = _Watch(pid)
-    recorder = None
-    try:
-        recorder = Recorder(
-            path, command, Options(**request), reply["warnings"].append, session_name
-        )
-        recorder.follow_switches(pid)
-        reply |= {
-            "path": None if recorder.is_temporary else recorder.path,
-            "folder": recorder.session.folder,
-            "address": recorder.server and recorder.server.address,
-        }
-    except CannotRecord as error:
-        reply["warnings"].append(f"running untraced: {error}")
-    except TraceError as error:
-        reply["error"] = type(error).__name__, str(error)
-    _reply_and_let_go(reply)
+    owner = Owner(pid, may_stop=True, session_name=request.pop("session"))
+    warnings: list[str] = []
+    program = Watch(pid)
+    recorder, reply = _begin(
+        lambda: Recorder(path, command, Options(**request), warnings.append, owner),
+        pid,
+        warnings.append,
+    )
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+        os.write(1, b"\0reply\0" + marshal.dumps({"path": path, **reply, "warnings": warnings}))
+    descriptors.let_go_of_inherited()
+    os.dup2(1, 2)
     if recorder:
-        _record(recorder, program)
+        _record(recorder, program, lambda: None)
+        recorder.close()
     os._exit(0)
 
 
-def _reply_and_let_go(reply: dict[str, Any]) -> None:
-    with suppress(BrokenPipeError):
-        sys.stdout.flush()
-        os.write(1, b"\0reply\0" + marshal.dumps(reply))
-    null = os.open(os.devnull, os.O_RDWR)
-    for descriptor in (0, 1, 2):
-        os.dup2(null, descriptor)
+def record_and_exec(
+    make_recorder: Callable[[Owner | None], Recorder],
+    command: Sequence[str],
+    warn: _Warn,
+    report: Callable[[Recorder, Ending], None],
+) -> NoReturn:
+    """Become the program. The collector calls `make_recorder` first, and `report` at the end."""
+    pid = os.getpid()
+    # The end of a container's first process kills the collector, so that one must wait for it.
+    owner = Owner(pid, may_stop=False) if pid == 1 else None
+    replies, reply_end = os.pipe()
+    exec_failures, failure_end = os.pipe()
+    if not (middle := os.fork()):
+        try:
+            os.close(failure_end)
+            os.setsid()
+            _leave_parent()
+            _collect_for_exec(
+                lambda: make_recorder(owner), pid, reply_end, exec_failures, warn, report
+            )
+        except Exception as error:
+            warn(report_bug(error))
+        finally:
+            os._exit(0)
+    os.close(reply_end)
+    with suppress(ChildProcessError):  # SIGCHLD may be ignored.
+        os.waitpid(middle, 0)
+    with open(replies, "rb") as file:
+        reply = marshal.loads(file.read() or marshal.dumps(_NO_RECORDING))
+    if reply["error"]:
+        kind, text = reply["error"]
+        raise getattr(_errors, kind)(text)
+    try:
+        launch.become(command, Folders(*reply["folders"]) if reply["folders"] else None)
+    except OSError as error:
+        os.write(failure_end, b"!")
+        raise FileError(f"{command[0]}: cannot run it: {error.strerror}") from error
 
 
-def _record(recorder: Recorder, program: "_Watch") -> None:
-    def describe_ending() -> dict[str, Any]:
-        if recorder.session.was_stopped():
-            return {"clean": True, "how": "stopped by the program"}
-        return {"clean": False, "how": "the program died while recording"}
-
-    def has_ended() -> bool:
-        return recorder.session.was_stopped() or program.has_ended()
-
-    recorder.record(program.wake_up, has_ended, describe_ending)
+def _collect_for_exec(
+    make_recorder: Callable[[], Recorder],
+    pid: int,
+    reply_end: int,
+    exec_failures: int,
+    warn: _Warn,
+    report: Callable[[Recorder, Ending], None],
+) -> None:
+    program, standard_error = Watch(pid), descriptors.StandardError(pid)
+    recorder, reply = _begin(make_recorder, pid, warn)
+    descriptors.let_go_of_inherited()
+    with suppress(BrokenPipeError), open(reply_end, "wb") as file:
+        marshal.dump(reply, file)
+    if not recorder:
+        return
+    if os.read(exec_failures, 1):
+        recorder.discard()
+        return
+    ending = _record(recorder, program, standard_error.follow_program)
+    if ending:
+        report(recorder, ending)
+    elif recorder.failure:
+        recorder.session.mark_told()
+        warn(recorder.failure)
     recorder.close()
 
 
-class _Watch:
-    """Notices the death of a process that is not our child."""
+def _leave_parent() -> None:
+    if os.fork():
+        os._exit(0)
+    # A service manager signals every process at once. This one ends when the program has.
+    for number in _SENT_BY_SUPERVISORS:
+        signal.signal(number, signal.SIG_IGN)
+    allow_many_open_files()
 
-    def __init__(self, pid: int) -> None:
-        self._process = psutil.Process(pid)
-        self.wake_up = []
-        with suppress(AttributeError, OSError):  # Without it, the next round notices.
-            self.wake_up.append(os.pidfd_open(pid))
 
-    def has_ended(self) -> bool:
-        try:
-            return not self._process.is_running() or self._process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
+def _begin(
+    make_recorder: Callable[[], Recorder], pid: int, warn: _Warn
+) -> tuple[Recorder | None, _Reply]:
+    try:
+        recorder = make_recorder()
+        recorder.follow_running_program(pid)
+    except CannotRecord as error:
+        warn(f"running untraced: {error}")
+    except TraceError as error:
+        return None, _NO_RECORDING | {"error": (type(error).__name__, str(error))}
+    except Exception as error:
+        warn(f"running untraced: {report_bug(error)}")
+    else:
+        folders = recorder.session.folder, recorder.session.guest_folder
+        return recorder, _NO_RECORDING | recorder.whereabouts() | {"folders": folders}
+    return None, _NO_RECORDING
+
+
+def _record(recorder: Recorder, program: Watch, each_round: Callable[[], None]) -> Ending | None:
+    returncode = None
+
+    def has_ended() -> bool:
+        nonlocal returncode
+        each_round()
+        if program.has_ended():
+            returncode = program.returncode()
             return True
+        return recorder.session.was_stopped()
+
+    def describe_ending() -> Ending:
+        if recorder.session.was_stopped():
+            return {"clean": True, "how": "stopped by the program"}
+        code = program.returncode() if returncode is None else returncode
+        in_order = recorder.collector.main_left_in_order
+        return describe_unknown_exit(in_order) if code is None else describe_exit(code, in_order)
+
+    return recorder.record(program.wake_up, has_ended, describe_ending)

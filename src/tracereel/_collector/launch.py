@@ -3,48 +3,50 @@
 import os
 import resource
 import signal
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from tracereel._collector import descriptors
+from tracereel._collector.endings import Ending, describe_exit
 from tracereel._collector.recorder import Recorder
 from tracereel._collector.relay import SignalRelay
 from tracereel._errors import FileError
 from tracereel._model.files import allow_many_open_files
 from tracereel._probe.environment import pass_on
+from tracereel._probe.folders import Folders
 
 # Python ignores these for itself, and a program would inherit that.
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Program:
-    """A running program. Signals meant for it reach it, and it alone holds stdin and stdout."""
+    """A running program. Signals meant for it reach it, and it alone holds what it inherited."""
 
-    def __init__(self, command: Sequence[str], session_folder: str) -> None:
-        environment = _own_environment()
-        pass_on(environment, session_folder)
+    def __init__(self, command: Sequence[str], session: Folders) -> None:
         #: As `subprocess` gives it: negative for death by a signal.
         self.returncode: int | None = None
         self.relay = SignalRelay()
         self.pid = os.posix_spawnp(
             command[0],
             list(command),
-            environment,
+            _environment(session),
             setsigmask=self.relay.old_mask,
             setsigdef=_IGNORED_BY_PYTHON,
         )
+        allow_many_open_files()  # The program must not inherit this.
+        descriptors.let_go_of_inherited()
+        self._standard_error = descriptors.StandardError(self.pid)
         self.relay.start(self.pid)
-        null = os.open(os.devnull, os.O_RDWR)
-        for stream in (sys.__stdin__, sys.__stdout__):
-            if stream:
-                os.dup2(null, stream.fileno())
 
     def has_ended(self) -> bool:
-        self.relay.pass_on_signals()
         if self.returncode is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-            if pid:
+            self.relay.pass_on_signals()
+            self._standard_error.follow_program()
+            pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED)
+            if pid and os.WIFSTOPPED(status):
+                self.relay.stop_with_program(os.WSTOPSIG(status))
+            elif pid:
                 self.returncode = os.waitstatus_to_exitcode(status)
         return self.returncode is not None
 
@@ -58,40 +60,32 @@ class Program:
 
 def record_program(
     recorder: Recorder, command: Sequence[str], warn: Callable[[str], None]
-) -> tuple[int, dict[str, Any] | None]:
+) -> tuple[int, Ending | None]:
     """The program's return code, and how it ended: None if the file could not be finished."""
-    recorder.follow_switches(None)
+    recorder.expect_program()
     try:
-        program = Program(command, recorder.session.folder)
+        program = Program(command, recorder.session.folders)
     except OSError as error:
         recorder.discard()
         raise FileError(f"{command[0]}: cannot run it: {error.strerror}") from error
-    allow_many_open_files()  # Two for each process. The program must not inherit this.
-    recorder.collector.main_pid = program.pid
-    ending: dict[str, Any] = {}
+    recorder.follow_started_program(program.pid)
 
-    def describe_ending() -> dict[str, Any]:
-        code = program.returncode or 0
-        # After a KeyboardInterrupt, Python shuts down in order and then dies by SIGINT.
-        in_order = recorder.collector.main_left_in_order and (code >= 0 or code == -signal.SIGINT)
-        how = f"exit status {code}" if code >= 0 else f"killed by {_signal_name(-code)}"
-        if code >= 0 and not in_order:
-            how += ", without Python's shutdown"
-        ending.update(clean=in_order, how=how)
-        return ending
+    def describe_ending() -> Ending:
+        return describe_exit(program.returncode or 0, recorder.collector.main_left_in_order)
 
-    failure = recorder.record([program.relay.wake_up], program.has_ended, describe_ending)
-    if failure:
+    ending = recorder.record([program.relay.wake_up], program.has_ended, describe_ending)
+    if recorder.failure:
         recorder.session.mark_told()
-        warn(failure)
+        warn(recorder.failure)
     recorder.close()
-    return program.wait(), None if failure else ending
+    return program.wait(), ending
 
 
-def run_untraced(command: Sequence[str]) -> NoReturn:
+def become(command: Sequence[str], session: Folders | None) -> NoReturn:
+    """Without a session, the program runs untraced."""
     for number in _IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
-    os.execvpe(command[0], list(command), _own_environment())
+    os.execvpe(command[0], list(command), _environment(session))
 
 
 def end_as(returncode: int) -> NoReturn:
@@ -105,18 +99,13 @@ def end_as(returncode: int) -> NoReturn:
     os._exit(returncode if returncode >= 0 else 128 - returncode)
 
 
-def _own_environment() -> dict[str, str]:
-    """As this process got it. In the C locale, Python sets LC_CTYPE while it starts."""
+def _environment(session: Folders | None) -> dict[str, str]:
+    """As this process got it, and the session. In the C locale, Python sets LC_CTYPE itself."""
     environment = dict(os.environ)
     with suppress(OSError), open("/proc/self/environ", "rb") as file:
         given = [os.fsdecode(v) for v in file.read().split(b"\0") if v.startswith(b"LC_CTYPE=")]
         environment.pop("LC_CTYPE", None)
         environment.update(entry.partition("=")[::2] for entry in given)
+    if session:
+        pass_on(environment, session)
     return environment
-
-
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"

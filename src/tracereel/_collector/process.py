@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracereel._collector._pool import Line, Pool
+from tracereel._collector.presence import Presence
 from tracereel._collector.spans import Spans, checkpoint_zone
 from tracereel._collector.streams import POOL_WAS_FULL, DefinitionStream, Stream, ThreadStream
 from tracereel._collector.tables import Tables
@@ -20,11 +21,17 @@ FoundChunk = tuple[int, int, int, int, bool, int]
 
 
 class TracedProcess:
-    def __init__(self, pool_name: str, pool: Pool | None, tables: Tables) -> None:
+    def __init__(
+        self, pool_name: str, pool: Pool | None, tables: Tables, presence: Presence | None = None
+    ) -> None:
         """`pool` is None when a recording is recovered after its pool has gone."""
         self.pool_name = pool_name
         self.pool = pool
-        self.pid = pool.pid if pool else 0
+        self.presence = presence
+        #: As the collector knows it, or else as the process does.
+        self.pid = (presence and presence.pid) or (pool.pid if pool else 0)
+        #: What a process keeps when it calls `exec`.
+        self.identity = (pool.pid_namespace, pool.pid) if pool else None
         self.tables = tables
         self.name: str | None = None
         self.description: dict[str, str] = {}
@@ -153,6 +160,10 @@ class TracedProcess:
         self.sites.extend(sites)
         self._saved_sites = len(self.sites)
 
+    def known_tid(self, own_tid: int) -> int | None:
+        """The id by which the collector knows one of its threads, if it does."""
+        return self.presence.tid_of(own_tid) if self.presence else None
+
     def name_thread(self, number: int, name: str) -> None:
         if number in self.threads:
             self.threads[number].rename(name)
@@ -229,12 +240,14 @@ class TracedProcess:
 
     def _thread(self, number: int, tid: int) -> ThreadStream:
         if number not in self.threads:
-            pid = self.pid
-            name = self._early_names.pop(number, "MainThread" if tid == pid else f"Thread {tid}")
+            assert self.pool
+            unnamed = "MainThread" if tid == self.pool.pid else f"Thread {tid}"
+            name, known_tid = self._early_names.pop(number, unnamed), self.known_tid(tid)
             track = self.tables.new_track(
-                kind="thread", name=name, pid=pid, tid=tid, process=self.name
+                kind="thread", name=name, pid=self.pid, tid=known_tid or tid, process=self.name
             )
             self.threads[number] = ThreadStream(self, number, track)
+            self.threads[number].known_tid = known_tid
         return self.threads[number]
 
     def _skip_to(self, stream: Stream, position: int) -> None:

@@ -4,20 +4,24 @@ import errno
 import os
 import shlex
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tracereel
+from tracereel._bugs import report_bug
 from tracereel._collector import output
 from tracereel._collector.alarm import Alarm
+from tracereel._collector.census import Census
 from tracereel._collector.clock import Clock, kernel_trusts_cycles
 from tracereel._collector.collector import Collector
+from tracereel._collector.endings import Ending
 from tracereel._collector.options import Options
 from tracereel._collector.retention import Retention
 from tracereel._collector.session import Session
 from tracereel._collector.snapshots import Snapshots
-from tracereel._errors import FileError, UsageError
+from tracereel._errors import FileError, TraceError, UsageError
+from tracereel._probe.folders import pid_namespace
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 
@@ -32,10 +36,22 @@ _ROUND_SECONDS = 0.2
 # How long children may take to follow the program out, as multiprocessing's helpers do.
 _GRACE_SECONDS = 1.0
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_CANNOT_WRITE = (*_NO_ROOM, errno.EIO, errno.EPIPE, errno.EROFS, errno.ESTALE, errno.ENOTCONN)
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class CannotRecord(Exception):
     """There is no room for a recording. The program should run without one."""
+
+
+class Owner(NamedTuple):
+    """The process that waits for the file to be whole, at its exit at the latest."""
+
+    pid: int
+    #: Whether `tracereel.stop` ends the recording there.
+    may_stop: bool
+    #: The name that its previous recording's session had.
+    session_name: str | None = None
 
 
 class Recorder:
@@ -45,9 +61,12 @@ class Recorder:
         command: Sequence[str],
         options: Options,
         warn: Callable[[str], None],
-        session_name: str | None = None,
+        owner: Owner | None = None,
     ) -> None:
         self.options, self._warn = options, warn
+        #: What to tell the user, if the file could not be finished.
+        self.failure: str | None = None
+        self._census: Census | None = None
         self._settings = parse_settings(options.compression, options.streams)
         self._window, shortest_ns = options.window(), options.shortest_ns()
         interval_ns, use_cycles = options.metrics_interval_ns(), kernel_trusts_cycles()
@@ -59,16 +78,20 @@ class Recorder:
         with ExitStack() as undo:
             self._resources = undo.enter_context(ExitStack())
             listening = None if options.listen is None else self._bind(options.listen)
-            try:
+            self.address = _address_of(listening) if listening else None
+            wanted_path = path and os.path.abspath(path)
+            with _without_room_run_untraced():
                 path = self._temporary_path() if self.is_temporary else path
-                self.session = Session.create(for_probe, session_name)
+                self.session = Session.create(owner.session_name if owner else None)
                 undo.callback(self.session.remove)
-            except OSError as error:
-                place = os.path.dirname(error.filename or "") or "the temporary folder"
-                raise CannotRecord(f"no pool can be made in {place}: {error.strerror}") from error
             self.path = path or output.default_name(command)
             self._begin_file(path is not None, self._describe(command, clock), undo)
-            self._alarm = Alarm(self.session.open_doorbell())
+            for_probe["collector"] = pid_namespace(), os.getpid()
+            known = {**self.whereabouts(), "wanted_path": wanted_path}
+            for_probe["owner"] = owner._asdict() | known if owner else None
+            with _without_room_run_untraced():
+                self.session.set_options(for_probe)
+                self._alarm = Alarm(self.session.open_doorbells())
             self._resources.callback(self._alarm.close)
             undo.pop_all()
         self.session.set_failure(
@@ -90,7 +113,32 @@ class Recorder:
         is_file = os.path.isfile(self.path)
         return os.path.getsize(self.path) if is_file else self._appender.outputs[0].size
 
-    def follow_switches(self, pid: int | None) -> None:
+    def whereabouts(self) -> dict[str, str | None]:
+        """What a `Recording` tells its user."""
+        path = None if self.is_temporary else self.path
+        return {"path": path, "whole_path": path and os.path.abspath(path), "address": self.address}
+
+    def expect_program(self) -> None:
+        """Before this process starts it. `follow_started_program` comes next."""
+        self._follow_switches(None)
+        self._take_census(None)
+
+    def follow_started_program(self, pid: int) -> None:
+        self.collector.main_pid = pid
+        if self._census:
+            self._census.follow(pid)
+
+    def follow_running_program(self, pid: int) -> None:
+        self.collector.main_pid = pid
+        self._follow_switches(pid)
+        self._take_census(pid)
+
+    def _take_census(self, running_pid: int | None) -> None:
+        if self.options.children:
+            self._census = Census(self.collector.tables, self.session.folder, running_pid)
+            self.collector.samplers.append(self._census)
+
+    def _follow_switches(self, pid: int | None) -> None:
         """If they are wanted: those of this process, or else of the next one that is started."""
         if not self.options.switches:
             return
@@ -111,9 +159,9 @@ class Recorder:
         self,
         wake_up: Sequence[int],
         has_ended: Callable[[], bool],
-        ending: Callable[[], dict[str, Any]],
-    ) -> str | None:
-        """Drain until `has_ended`, and finish the file. On failure, returns what to tell the user.
+        describe_ending: Callable[[], Ending],
+    ) -> Ending | None:
+        """Drain until `has_ended`, and finish the file. None if that fails: see `failure`.
 
         `wake_up` has descriptors that become readable when `has_ended` is worth asking.
         """
@@ -136,28 +184,30 @@ class Recorder:
             for descriptor in wake_up:
                 self._alarm.forget(descriptor)
             self._wait_for_children()
-            self._finish(ending)
+            ending = self._finish(describe_ending)
             # The end may have been noticed late, and the window must not slide past the program.
             alive_ns = 0 if self.server else alive_ns
             self._trim(min(ended_ns, max(alive_ns, self.collector.last_event_ns)))
         except Exception as error:
             # Whatever went wrong here, the program must run on.
-            cause = error.strerror if isinstance(error, OSError) else repr(error)
-            failure = (
-                f"{self.path}: cannot write: {cause}; the program runs on unrecorded, and"
+            self.failure = (
+                f"{self.path}: {_explain(error)}; the program runs on unrecorded, and"
                 f" `tracereel recover {shlex.quote(self.path)} -o FILE` saves what was recorded"
             )
-            self.session.set_failure(failure)
-            with suppress(Exception):
-                self._retention.drop_successor()
-            return failure
+            self.session.set_failure(self.failure)
+            self._retention.abandon_successor()
+            return None
+        if self.session.control:
+            self.session.control.set_remark(self.collector.tables.describe_unrecorded())
         self.session.remove()
-        return None
+        return ending
 
     def close(self) -> None:
         if self.server:
             self.server.close()
         self._resources.close()
+        if self.session.control:
+            self.session.control.mark_finished()
 
     def discard(self) -> None:
         """For a program that could not be started."""
@@ -184,16 +234,17 @@ class Recorder:
         deadline = time.monotonic() + _GRACE_SECONDS
         while not self.session.was_stopped() and time.monotonic() < deadline:
             self._run_round()
-            if not self.collector.processes:
+            if not self.collector.processes and not (self._census and self._census.expects_more()):
                 return
             self._sleep(0.05)
 
-    def _finish(self, ending: Callable[[], dict[str, Any]]) -> None:
+    def _finish(self, describe_ending: Callable[[], Ending]) -> Ending:
         self._snapshots.finish(waiting=True)
         self._retention.drop_successor()
         self.collector.run_round(is_last=True)
-        self.collector.finish(ending())
+        self.collector.finish(ending := describe_ending())
         self._close_file()
+        return ending
 
     def _trim(self, end_ns: int) -> None:
         if self._window:
@@ -264,3 +315,26 @@ class Recorder:
             "session": self.session.folder,
             "clock": [line.ticks, line.ns, line.slope],
         }
+
+
+@contextmanager
+def _without_room_run_untraced() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        place = os.path.dirname(error.filename or "") or "the temporary folder"
+        raise CannotRecord(f"no pool can be made in {place}: {error.strerror}") from error
+
+
+def _address_of(listening: "socket.socket") -> str:
+    from tracereel.formats._easy_profiler.protocol import spell_address
+
+    return spell_address(*listening.getsockname()[:2])
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
+        return f"cannot write: {error.strerror}"
+    if isinstance(error, OSError) and (error.errno in _OUT_OF_RESOURCES or error.filename):
+        return f"the collector cannot go on: {error}"
+    return str(error) if isinstance(error, TraceError) else report_bug(error)

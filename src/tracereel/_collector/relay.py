@@ -1,86 +1,87 @@
-"""Making a signal to `tracereel record` reach the program exactly once.
+"""Standing between the program and its parent, as if `tracereel record` were not there.
 
-A signal sent to this process alone must be passed on. One sent to the whole process group, as
-Ctrl-C is, has reached the program already. The two look the same from here, so a witness in the
-same group, which does nothing but block signals, is asked whether it got the signal too.
+A signal for this process reaches the program exactly once, and one from the program goes on to our
+parent. When the program stops, so do we, since a shell watches its own child alone.
 """
 
 import os
 import select
 import signal
+import struct
 from contextlib import suppress
-from typing import NoReturn
 
-_NAMED = ("HUP", "INT", "QUIT", "ABRT", "TERM", "USR1", "USR2", "ALRM", "WINCH", "PWR")
-_RELAYED = (
-    *(signal.Signals[f"SIG{name}"] for name in _NAMED),
-    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
-)
-_WITNESS_WAIT_SECONDS = 0.02
+from tracereel._collector import _signals, procfs
+from tracereel._collector.witness import Witness
+
+_RELAYED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
+_STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_FROM_KERNEL = -1
+_CAUGHT = struct.Struct("ii")
 
 
 class SignalRelay:
     def __init__(self) -> None:
         """Holds signals back until `start`. A program's mask must be set to `old_mask`."""
-        # One that is ignored, as under nohup, stays so for the program.
-        self._signals = [n for n in _RELAYED if signal.getsignal(n) != signal.SIG_IGN]
-        self.wake_up, writer = os.pipe()
+        self.wake_up, self._writer = os.pipe()
         os.set_blocking(self.wake_up, False)
-        os.set_blocking(writer, False)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        for number in (*self._signals, signal.SIGCHLD):
-            signal.signal(number, lambda number, frame: None)
-        self.old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
+        os.set_blocking(self._writer, False)
+        # One that is ignored, as under nohup, must still be when the program inherits it.
+        self._ignored = {n for n in _RELAYED if signal.getsignal(n) == signal.SIG_IGN}
+        _signals.catch([*_RELAYED - self._ignored, signal.SIGCHLD], self._writer)
+        self.old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
+        self._owes_continue = False
 
     def start(self, program: int) -> None:
         self._program = program
-        questions, self._ask = os.pipe()
-        self._answers, answer = os.pipe()
-        self._witness = _start_witness(questions, answer)
-        os.close(questions)
-        os.close(answer)
-        signal.pthread_sigmask(signal.SIG_SETMASK, self.old_mask)
+        _signals.catch(self._ignored, self._writer)  # The program may set a handler of its own.
+        self._witness = Witness(program)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _RELAYED)
 
     def pass_on_signals(self) -> None:
         with suppress(BlockingIOError):
-            for number in os.read(self.wake_up, 4096):
-                if number in self._signals and not self._group_got(number):
-                    os.kill(self._program, number)
+            for number, sender in _CAUGHT.iter_unpack(os.read(self.wake_up, 512 * _CAUGHT.size)):
+                # Our own writes raise SIGPIPE and SIGXFSZ, and our own CPU time SIGXCPU.
+                is_ours = sender in (os.getpid(), self._witness.pid)
+                is_ours |= number == signal.SIGXCPU and sender == _FROM_KERNEL
+                if number != signal.SIGCHLD and not is_ours:
+                    self._pass_on(number, sender)
+
+    def stop_with_program(self, number: int) -> None:
+        """Returns when we are continued, or the program is."""
+        self._witness.watch_program(True)
+        if number in _STOPPING:
+            signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        _signals.catch(_STOPPING, self._writer)
+        self._witness.watch_program(False)
 
     def wait(self) -> None:
-        select.select([self.wake_up], [], [], 1)
+        select.select([self.wake_up], [], [], 0.2)
 
     def close(self) -> None:
-        self._signals = []
-        os.kill(self._witness, signal.SIGKILL)
-        os.waitpid(self._witness, 0)
+        self._witness.close()
+        for number in _STOPPING:
+            signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
 
-    def _group_got(self, number: int) -> bool:
-        try:
-            os.write(self._ask, bytes([number]))
-            got = os.read(self._answers, 1) == b"y"
-            return got and os.getpgid(self._program) == os.getpgrp()
-        except OSError:
-            return False
-
-
-def _start_witness(questions: int, answer: int) -> int:
-    import warnings
-
-    with warnings.catch_warnings():
-        # Our threads are idle, and the child takes none of their locks.
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return os.fork() or _witness(questions, answer)
+    def _pass_on(self, number: int, sender: int) -> None:
+        group_got_it = self._witness.got(number)
+        if sender == self._program:
+            if not group_got_it:
+                _pass_to_parent(number)
+            return
+        has_arrived = group_got_it and os.getpgid(self._program) == os.getpgrp()
+        # A SIGCONT makes the witness forget a stop, which we may then have passed on late.
+        if number == signal.SIGCONT and self._owes_continue:
+            has_arrived = self._owes_continue = False
+        if not has_arrived:
+            self._owes_continue |= number in _STOPPING
+            with suppress(PermissionError):  # It has become another user, as sudo does.
+                os.kill(self._program, number)
 
 
-def _witness(questions: int, answer: int) -> NoReturn:
-    try:
-        low, high = sorted((questions, answer))
-        for start, end in ((0, low), (low + 1, high), (high + 1, os.sysconf("SC_OPEN_MAX"))):
-            if start < end:
-                os.closerange(start, end)
-        while question := os.read(questions, 1):
-            got = signal.sigtimedwait(question, _WITNESS_WAIT_SECONDS)
-            os.write(answer, b"y" if got else b"n")
-    finally:
-        os._exit(0)
+def _pass_to_parent(number: int) -> None:
+    """Only to one that expects it. One that does not would be killed or stopped in our stead."""
+    parent = os.getppid()
+    if parent and procfs.expects_signal(procfs.number_of(parent), number):
+        with suppress(OSError):
+            os.kill(parent, number)

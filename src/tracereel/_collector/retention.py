@@ -77,6 +77,11 @@ class Retention:
             self._appender.flush()
             output.file.close()
 
+    def abandon_successor(self) -> None:
+        """After a failure, when nothing more can be written."""
+        with suppress(OSError):
+            os.unlink(self._successor_path)
+
     def _newest_is_full(self, window: Window, alive_ns: int) -> bool:
         if window.ns:
             return alive_ns - self._newest_since_ns >= window.ns

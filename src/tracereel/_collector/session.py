@@ -3,15 +3,20 @@
 | File        | Written by    | Meaning                                                      |
 |-------------|---------------|--------------------------------------------------------------|
 | `options`   | the collector | How to record. It goes before the last round                 |
-| `*.pool`    | each process  | Its events, or a link to them. Locked while the process runs |
+| `*.pool`    | each process  | Its events, or a link to them                                |
 | `*.skipped` | a process     | Why it is not recorded                                       |
 | `*.request` | a process     | It wants a snapshot                                          |
 | `*.reply`   | the collector | The snapshot is done, or why not                             |
 | `doorbell`  | each process  | A FIFO that wakes the collector. With no reader, it is dead  |
 | `capturing` | the collector | With `--listen`: a client wants events now                   |
-| `stop`      | the program   | `tracereel.stop()` was called                                |
+| `control`   | both          | The program wants to stop; the file is whole                 |
 | `failure`   | the collector | What to tell the user if the collector goes away             |
 | `told`      | either        | The user has been told                                       |
+| `guest`     | the collector | A link to the guests' folder                                 |
+
+The processes of a program that runs as root can become other users, who cannot enter that folder.
+These guests get a second one, without `control`, that anyone may add to who knows its secret name.
+The collector trusts nothing there: it follows no link, and writes no file for a guest as root.
 """
 
 import marshal
@@ -19,34 +24,43 @@ import os
 import re
 import stat
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tracereel._model.files import is_locked
-from tracereel._probe.pools import POOL_BYTES, POOL_SUFFIX, SPARE_PREFIX
+from tracereel._probe.control import CONTROL_BYTES, Control
+from tracereel._probe.folders import Folders, leave_message
+from tracereel._probe.pools import POOL_SUFFIX, SHARED_MEMORY, SPARE_PREFIX, pool_size_in
 
+_GUEST = "guest"
 _FOLDER_NAME = re.compile(r"tracereel-[0-9a-f]{16}")
+_GUEST_FOLDER = re.compile(r".*/tracereel-guests-[0-9a-f]{16}/[0-9a-f]{32}", re.DOTALL)
 _OWN_FILE = re.compile(
-    r"options|doorbell|capturing|stop|failure|told|[0-9]+-[0-9a-f]{8}(\.[a-z]+)?"
+    r"options|doorbell|capturing|control|stop|failure|told|guest|[0-9]+-[0-9a-f]{8}(\.[a-z]+)?"
 )
 
 
 class Session:
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self.guest_folder: str | None = None
+        #: None in recovery.
+        self.control: Control | None = None
 
     @classmethod
-    def create(cls, options: dict[str, Any], wanted_name: str | None = None) -> "Session":
-        parent = _roomiest_parent()
+    def create(cls, wanted_name: str | None = None) -> "Session":
+        chosen = os.environ.get("TRACEREEL_POOL_DIR")
+        parent = os.path.abspath(chosen) if chosen else _roomiest(_usual_parents())
         if not wanted_name or os.path.lexists(os.path.join(parent, wanted_name)):
             wanted_name = f"tracereel-{os.urandom(8).hex()}"
         session = cls(os.path.join(parent, wanted_name))
-        spare = os.environ.get("TRACEREEL_POOL_DIR") or os.environ.get("TMPDIR") or "/tmp"
-        options = options | {"spare_folder": os.path.abspath(spare)}
         os.mkdir(session.folder, 0o700)
         try:
             os.mkfifo(session.path("doorbell"), 0o600)
-            with open(session.path("options"), "wb") as file:
-                marshal.dump(options, file, 4)
+            Path(session.path("control")).write_bytes(bytes(CONTROL_BYTES))
+            session.control = Control(session.folder)
+            if os.geteuid() == 0:
+                session._make_guest_folder([parent, *_usual_parents()])
         except OSError:
             session.remove()
             raise
@@ -58,14 +72,37 @@ class Session:
         if isinstance(folder, str) and _FOLDER_NAME.fullmatch(os.path.basename(folder)):
             with suppress(OSError, ValueError):
                 if stat.S_ISDIR(os.lstat(folder).st_mode):
-                    return cls(folder)
+                    session = cls(folder)
+                    session._find_guest_folder()
+                    return session
         return None
 
+    @property
+    def folders(self) -> Folders:
+        return Folders(self.folder, self.guest_folder)
+
     def path(self, name: str) -> str:
+        """A guest's file is named `guest/NAME`."""
         return os.path.join(self.folder, name)
 
-    def open_doorbell(self) -> int:
-        return os.open(self.path("doorbell"), os.O_RDWR | os.O_NONBLOCK)
+    @staticmethod
+    def is_guests(name: str) -> bool:
+        return name.startswith(f"{_GUEST}/")
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        spare = os.environ.get("TRACEREEL_POOL_DIR") or os.environ.get("TMPDIR") or "/tmp"
+        places = {"spare_folder": os.path.abspath(spare), "guest_folder": self.guest_folder}
+        for path in self._everywhere("options"):
+            with open(path, "wb", opener=_create) as file:
+                marshal.dump(options | places, file, 4)
+
+    def withdraw_options(self) -> None:
+        for path in self._everywhere("options"):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+
+    def open_doorbells(self) -> list[int]:
+        return [os.open(path, os.O_RDWR | os.O_NONBLOCK) for path in self._everywhere("doorbell")]
 
     def has_collector(self) -> bool:
         try:
@@ -75,77 +112,152 @@ class Session:
         return True
 
     def names(self, suffix: str = POOL_SUFFIX) -> list[str]:
-        with suppress(FileNotFoundError):
-            return sorted(name for name in os.listdir(self.folder) if name.endswith(suffix))
-        return []
+        found = []
+        for prefix in ("", f"{_GUEST}/") if self.guest_folder else ("",):
+            with suppress(FileNotFoundError):
+                names = filter(_OWN_FILE.fullmatch, os.listdir(self.path(prefix)))
+                found += [prefix + name for name in names if name.endswith(suffix)]
+        return sorted(found)
 
-    def take(self, name: str) -> bytes:
-        with open(self.path(name), "rb") as file:
-            self.remove_file(name)
-            return file.read()
+    def open_pool(self, name: str, flags: int) -> int:
+        if not self.is_guests(name):
+            return os.open(self.path(name), flags)
+        return open_guests_file(self.path(name), flags)
+
+    def take_message(self, name: str) -> str:
+        """Empty if it cannot be read."""
+        try:
+            return os.readlink(self.path(name))
+        except OSError:
+            return ""
+        finally:
+            self._unlink(name)
+
+    def leave_message(self, name: str, text: str, uid: int) -> None:
+        with suppress(OSError):
+            unfinished = self.path(name.partition(".")[0])
+            leave_message(unfinished, text)
+            with suppress(OSError):  # So that a guest can remove it.
+                os.chown(unfinished, uid, -1, follow_symlinks=False)
+            os.rename(unfinished, self.path(name))
 
     def ring(self) -> None:
-        with suppress(OSError), open(self.open_doorbell(), "wb", buffering=0) as bell:
-            bell.write(b"\0")
+        with suppress(OSError):
+            descriptor = os.open(self.path("doorbell"), os.O_RDWR | os.O_NONBLOCK)
+            with open(descriptor, "wb", buffering=0) as bell:
+                bell.write(b"\0")
 
     def is_in_use(self, pool_name: str) -> bool:
         """A pool that cannot be asked counts as in use."""
-        with suppress(OSError), open(self.path(pool_name), "rb", buffering=0) as file:
+        with suppress(OSError), open(self.open_pool(pool_name, os.O_RDONLY), "rb", 0) as file:
             return is_locked(file.fileno())
         return True
 
     def was_stopped(self) -> bool:
-        return os.path.exists(self.path("stop"))
+        return bool(self.control and self.control.wants_to_stop)
 
     def set_capturing(self, is_on: bool) -> None:
-        with suppress(OSError):
-            if is_on:
-                os.close(_create(self.path("capturing"), os.O_WRONLY))
-            else:
-                os.unlink(self.path("capturing"))
+        for path in self._everywhere("capturing"):
+            with suppress(OSError):
+                if is_on:
+                    os.close(_create(path, os.O_WRONLY))
+                else:
+                    os.unlink(path)
 
     def set_failure(self, text: str) -> None:
-        # Not truncated first: on a full disk, the old text's block is the only room there is.
-        with suppress(OSError), open(self.path("failure"), "r+b", opener=_create) as file:
-            file.write(f"tracereel: warning: {text}\n".encode(errors="backslashreplace"))
-            file.truncate()
+        for path in self._everywhere("failure"):
+            # Not truncated first: on a full disk, the old text's block is the only room there is.
+            with suppress(OSError), open(path, "r+b", opener=_create) as file:
+                file.write(f"tracereel: warning: {text}\n".encode(errors="backslashreplace"))
+                file.truncate()
 
     def mark_told(self) -> None:
-        with suppress(OSError):
-            os.close(_create(self.path("told"), os.O_WRONLY))
+        for path in self._everywhere("told"):
+            with suppress(OSError):
+                os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
 
     def remove_file(self, name: str) -> None:
         with suppress(OSError):
             target = os.readlink(self.path(name))
+            # A guest's name has a slash, and so never passes this.
             if os.path.basename(target) == SPARE_PREFIX + name.partition(".")[0] + POOL_SUFFIX:
                 os.unlink(target)
-        with suppress(FileNotFoundError):
-            os.unlink(self.path(name))
+        self._unlink(name)
 
     def remove(self) -> None:
         # This goes first, or a probe that finds the doorbell gone would report a failure.
-        with suppress(OSError):
-            os.unlink(self.path("failure"))
+        for path in self._everywhere("failure"):
+            with suppress(OSError):
+                os.unlink(path)
+        if self.guest_folder:
+            self._remove_folder(self.guest_folder, f"{_GUEST}/")
+            with suppress(OSError):
+                os.rmdir(os.path.dirname(self.guest_folder))
+        self._remove_folder(self.folder, "")
+
+    def _remove_folder(self, folder: str, prefix: str) -> None:
         for _ in range(3):  # A process that is just starting may add its pool meanwhile.
             with suppress(OSError):
-                for name in filter(_OWN_FILE.fullmatch, os.listdir(self.folder)):
-                    self.remove_file(name)
-                os.rmdir(self.folder)
+                for name in filter(_OWN_FILE.fullmatch, os.listdir(folder)):
+                    self.remove_file(prefix + name)
+                os.rmdir(folder)
                 return
+
+    def _unlink(self, name: str) -> None:
+        with suppress(FileNotFoundError, IsADirectoryError):
+            os.unlink(self.path(name))
+
+    def _everywhere(self, name: str) -> list[str]:
+        return [os.path.join(folder, name) for folder in (self.folder, self.guest_folder) if folder]
+
+    def _make_guest_folder(self, parents: list[str]) -> None:
+        public = [parent for parent in parents if _anyone_can_enter(parent)]
+        if not public:
+            return
+        outer = os.path.join(_roomiest(public), f"tracereel-guests-{os.urandom(8).hex()}")
+        self.guest_folder = os.path.join(outer, os.urandom(16).hex())
+        os.symlink(self.guest_folder, self.path(_GUEST))
+        # Neither can be listed, and a guest cannot replace another user's file.
+        for folder, mode in ((outer, 0o711), (self.guest_folder, 0o1733)):
+            os.mkdir(folder, 0o700)
+            os.chmod(folder, mode)
+        os.mkfifo(doorbell := os.path.join(self.guest_folder, "doorbell"))
+        os.chmod(doorbell, 0o666)
+
+    def _find_guest_folder(self) -> None:
+        with suppress(OSError):
+            folder = os.readlink(self.path(_GUEST))
+            if _GUEST_FOLDER.fullmatch(folder) and stat.S_ISDIR(os.lstat(folder).st_mode):
+                self.guest_folder = folder
+
+
+def open_guests_file(path: str, flags: int, uid: int | None = None) -> int:
+    """It must be a plain file that a guest made, and not a way to reach one of root's."""
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1 or uid not in (None, status.st_uid):
+        os.close(descriptor)
+        raise PermissionError(1, "it is not a plain file of that user's", path)
+    return descriptor
 
 
 def _create(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_CREAT, 0o600)
+    """A file that guests can read, whatever the umask."""
+    descriptor = open_guests_file(path, flags | os.O_CREAT)
+    os.fchmod(descriptor, 0o644)
+    return descriptor
 
 
-def _roomiest_parent() -> str:
-    """Memory if it has room, since pools on a disk are written back for nothing."""
-    chosen = os.environ.get("TRACEREEL_POOL_DIR")
-    if chosen:
-        return os.path.abspath(chosen)
-    room = {}
-    for folder in ("/dev/shm", os.environ.get("TMPDIR") or "/tmp", "/tmp", "."):
-        if os.access(folder, os.W_OK | os.X_OK):
-            usage = os.statvfs(folder)
-            room[os.path.abspath(folder)] = min(usage.f_bavail * usage.f_frsize, 4 * POOL_BYTES)
-    return max(room, key=room.__getitem__, default="/tmp")
+def _usual_parents() -> list[str]:
+    """Memory comes first, since pools on a disk are written back for nothing."""
+    folders = (SHARED_MEMORY, os.environ.get("TMPDIR") or "/tmp", "/tmp", ".")
+    return [os.path.abspath(folder) for folder in folders if os.access(folder, os.W_OK | os.X_OK)]
+
+
+def _roomiest(folders: list[str]) -> str:
+    return max(folders, key=pool_size_in, default="/tmp")
+
+
+def _anyone_can_enter(folder: str) -> bool:
+    path = Path(folder).resolve()
+    return all(place.stat().st_mode & stat.S_IXOTH for place in (path, *path.parents))

@@ -1,22 +1,35 @@
 """Serving `tracereel.snapshot`. The copy is made on a thread, so rounds go on meanwhile."""
 
-import marshal
 import os
+import re
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import NamedTuple
 
+from tracereel._bugs import report_bug
 from tracereel._collector.options import Window
 from tracereel._collector.retention import Retention
-from tracereel._collector.session import Session
-from tracereel._errors import RecordingError, TraceError
+from tracereel._collector.session import Session, open_guests_file
+from tracereel._errors import FileError, RecordingError, TraceError, UsageError
+from tracereel._model.files import file_errors
+from tracereel._probe.snapshots import SAVED, part_for
 from tracereel.formats._reel.appender import Appender, Settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 
+_REQUEST = re.compile(r"([01]) ([0-9]{1,18}) (/.*)", re.DOTALL)
+
+
+class _Request(NamedTuple):
+    name: str
+    uid: int
+    target: str
+    clear: bool
+    time_ns: int
+
 
 class _Job(NamedTuple):
-    request: str
-    clear: bool
+    request: _Request
     copy: Future[None]
 
 
@@ -44,20 +57,24 @@ class Snapshots:
         """Ask before a round, so that the round has all that happened before the request."""
         return None if self._job else next(iter(self._session.names(".request")), None)
 
-    def begin(self, request: str) -> None:
-        target, clear, time_ns = marshal.loads(self._session.take(request))
+    def begin(self, name: str) -> None:
+        request = self._take_request(name)
+        if not request:
+            return
         self._appender.flush()
         try:
             if not os.path.isfile(self._path):
-                raise RecordingError(f"{target}: the recording, {self._path}, is not a file")
-            file = ChunkFile(self._path, self._path)
-        except (TraceError, OSError) as error:
+                cause = f"the recording, {self._path}, is not a file"
+                raise RecordingError(f"{request.target}: {cause}")
+            with file_errors(self._path, "read"):
+                file = ChunkFile(self._path, self._path)
+        except TraceError as error:
             self._reply(request, error)
             return
-        copy = self._copier.submit(self._copy, file, target, time_ns)
+        copy = self._copier.submit(self._copy, file, request)
         copy.add_done_callback(lambda _: self._session.ring())
-        self._job = _Job(request, clear, copy)
-        if clear:
+        self._job = _Job(request, copy)
+        if request.clear:
             self._retention.begin_successor()
 
     def finish(self, waiting: bool = False) -> None:
@@ -65,24 +82,53 @@ class Snapshots:
         if not job or not wait([job.copy], None if waiting else 0).done:
             return
         self._job, failure = None, job.copy.exception()
-        if job.clear and failure:
+        if job.request.clear and failure:
             self._retention.drop_successor()  # Nothing was saved, so nothing is forgotten.
-        elif job.clear:
+        elif job.request.clear:
             self._retention.promote_successor()
         self._reply(job.request, failure)
         self._session.ring()  # Another request may be waiting.
 
-    def _copy(self, file: ChunkFile, target: str, time_ns: int) -> None:
+    def _take_request(self, name: str) -> _Request | None:
+        try:
+            uid = os.lstat(self._session.path(name)).st_uid
+        except OSError:
+            return None
+        if found := _REQUEST.fullmatch(self._session.take_message(name)):
+            return _Request(name, uid, found[3], found[1] == "1", int(found[2]))
+        unreadable = RecordingError("the collector is of another release, and takes no snapshot")
+        self._reply(_Request(name, uid, "", False, 0), unreadable)
+        return None
+
+    def _copy(self, file: ChunkFile, request: _Request) -> None:
         from tracereel._collector.excerpt import write_excerpt
 
-        with closing(file):
-            write_excerpt(file, target, self._window, time_ns, self._settings)
+        def write(path: str) -> None:
+            write_excerpt(file, path, self._window, request.time_ns, self._settings)
 
-    def _reply(self, request: str, failure: BaseException | None) -> None:
+        with closing(file):
+            if self._session.is_guests(request.name):
+                self._write_for_guest(request, write)
+            else:
+                write(request.target)
+
+    def _write_for_guest(self, request: _Request, write: Callable[[str], None]) -> None:
+        """Into the file that the guest has made, and will rename."""
+        target, stem = request.target, os.path.basename(request.name).removesuffix(".request")
+        if os.path.realpath(target) == os.path.realpath(self._path):
+            raise UsageError(f"{target}: a recording is being written there; pick another name")
+        with file_errors(target, "write"):
+            descriptor = open_guests_file(part_for(target, stem), os.O_WRONLY, request.uid)
+        try:
+            write(place := f"/dev/fd/{descriptor}")
+        except FileError as error:
+            raise FileError(str(error).replace(place, target)) from error
+        finally:
+            os.close(descriptor)
+
+    def _reply(self, request: _Request, failure: BaseException | None) -> None:
         if failure and not isinstance(failure, TraceError):
-            failure = RecordingError(f"the snapshot failed: {failure}")
-        stem = self._session.path(request.removesuffix(".request"))
-        with suppress(OSError):
-            with open(stem, "wb") as file:
-                marshal.dump((type(failure).__name__, str(failure)) if failure else None, file, 4)
-            os.rename(stem, f"{stem}.reply")
+            failure = RecordingError(f"the snapshot failed: {report_bug(failure)}")
+        text = f"{type(failure).__name__} {failure}" if failure else SAVED
+        name = request.name.removesuffix(".request") + ".reply"
+        self._session.leave_message(name, text, request.uid)

@@ -77,6 +77,7 @@ class DefinitionStream(Stream):
 
     def on_task(self, number: Id, name: str | None, tid: Id, life_site: int) -> None:
         site = self.process.sites[life_site] if 0 < life_site < len(self.process.sites) else None
+        tid = self.process.known_tid(tid) or tid
         self.process.tasks.begin(number, name, tid, site, self.stack.time)
 
     def on_task_end(self, number: Id, end_ticks: Ticks, name: str | None) -> None:
@@ -90,6 +91,8 @@ class ThreadStream(Stream):
         super().__init__(process, number, track["id"])
         self.track = track
         self.span_track: Row | None = None
+        #: Its id as the collector's system calls give it, if that could be found.
+        self.known_tid: int | None = None
         self.thread: Stream = self
 
     def rename(self, name: str) -> None:

@@ -11,7 +11,8 @@ import os
 import time
 from contextlib import ExitStack, suppress
 
-from tracereel._collector import _perf
+from tracereel._collector import _perf, procfs
+from tracereel._collector.descriptors import is_one_of_the_last
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
@@ -21,6 +22,11 @@ _WAKE_BYTES = 32 << 10
 _SET_OUTPUT = 0x2405  # PERF_EVENT_IOC_SET_OUTPUT
 _PARANOIA = "/proc/sys/kernel/perf_event_paranoid"
 _TOO_FAST = "context switches came faster than they were read"
+_UNKNOWN_THREAD = (
+    "a thread in another pid namespace was not found, as when it ends at once, so its context"
+    " switches are missing"
+)
+_ONLINE_CPUS = "/sys/devices/system/cpu/online"
 
 
 class Switches:
@@ -33,13 +39,14 @@ class Switches:
         self._early: list[tuple[int, int, int, bool, bool]] = []
         self._left: dict[int, tuple[int, int, bool]] = {}
         self._threads: dict[int, tuple[Row, int]] = {}
+        self._unknown_tracks: set[int] = set()
         self._drained_ns: int | None = None
         # A gap is a stretch in which a CPU's ring was full.
         self._uncounted_gaps: dict[int, tuple[int, int]] = {}
         self._gaps_ahead: list[tuple[int, int]] = []
         self._blind_until_ns = 0
         with ExitStack() as self._resources:
-            for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
+            for cpu in _online_cpus():
                 self._follow(pid, cpu)
             self._resources = self._resources.pop_all()
 
@@ -50,12 +57,7 @@ class Switches:
         return [track for track, _ in self._threads.values()]
 
     def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
-        current = {
-            thread.track["tid"]: (thread.track, process.start_ns)
-            for process in processes
-            for number, thread in process.recent_threads().items()
-            if number > 0
-        }
+        current = self._threads_of(processes)
         # A thread that ended in the last round may have had switches that were held back.
         self._threads |= current
         for time_ns, tid, cpu, left, preempted in self._records_until(drained_ns):
@@ -72,23 +74,39 @@ class Switches:
                 self._store(tid, drained_ns)
         self._threads, self._drained_ns = current, drained_ns
 
+    def _threads_of(self, processes: list[TracedProcess]) -> dict[int, tuple[Row, int]]:
+        """By tid: each one's track, and when its process began to be recorded."""
+        threads, unknown = {}, set()
+        for process in processes:
+            for number, thread in process.recent_threads().items():
+                if number > 0 and thread.known_tid:
+                    threads[thread.known_tid] = thread.track, process.start_ns
+                elif number > 0:
+                    unknown.add(thread.track["id"])
+        for track in unknown - self._unknown_tracks:
+            self._tables.add_loss(track, None, None, None, _UNKNOWN_THREAD)
+        self._unknown_tracks = unknown
+        return threads
+
     def _follow(self, pid: int | None, cpu: int) -> None:
         try:
             # An event of our own holds the ring, since a thread's event hangs up at its exit.
             holder = self._open(0, cpu, idle=True)
         except OSError as error:
-            if error.errno == errno.ENODEV and cpu:  # The CPU is offline.
+            if error.errno == errno.ENODEV and self._rings:  # The CPU has just gone offline.
                 return
             raise
         self._rings[cpu] = self._resources.enter_context(_map_ring(holder))
         self.descriptors.append(holder)
-        for tid in map(int, os.listdir(f"/proc/{pid}/task")) if pid else [0]:
+        for tid in _tids_of(pid) if pid else [0]:
             with suppress(ProcessLookupError):
                 fcntl.ioctl(self._open(tid, cpu, from_exec=not pid), _SET_OUTPUT, holder)
 
     def _open(self, tid: int, cpu: int, from_exec: bool = False, idle: bool = False) -> int:
         descriptor = _perf.open_event(tid, cpu, from_exec, _WAKE_BYTES, idle=idle)
         self._resources.callback(os.close, descriptor)
+        if is_one_of_the_last(descriptor):
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         return descriptor
 
     def _records_until(self, time_ns: int) -> list[tuple[int, int, int, bool, bool]]:
@@ -124,6 +142,21 @@ class Switches:
             start_ns = max(start_ns, first_ns)
             times = {"start_ns": start_ns, "dur_ns": end_ns - start_ns}
             self._tables.add("switches", track=track["id"], **times, cpu=cpu, preempted=preempted)
+
+
+def _online_cpus() -> list[int]:
+    """They need not be numbered from 0, or without holes."""
+    try:
+        with open(_ONLINE_CPUS) as file:
+            stretches = [stretch.split("-") for stretch in file.read().strip().split(",")]
+    except OSError:
+        return sorted(os.sched_getaffinity(0))
+    return [cpu for ends in stretches for cpu in range(int(ends[0]), int(ends[-1]) + 1)]
+
+
+def _tids_of(pid: int) -> list[int]:
+    threads = procfs.numbers_in(f"{procfs.number_of(pid)}/task") or ()
+    return list(filter(None, map(procfs.pid_of, threads))) or [pid]
 
 
 def _map_ring(descriptor: int) -> mmap.mmap:

@@ -11,6 +11,7 @@ from tracereel.formats._reel.payloads import Payload, Texts, rows_payload, zones
 
 SITE_FIELDS = ("name", "function", "file", "line", "color", "category")
 _MOST_REASONS = 3
+_MOST_UNRECORDED = 4096
 
 
 class Tables:
@@ -23,6 +24,9 @@ class Tables:
         self.lost = 0
         self.loss_reasons: set[str] = set()
         self.stalled_ns = 0
+        #: Why the latest processes that were not recorded were not, by pid.
+        self.unrecorded: dict[int, str] = {}
+        self._unrecorded_count = 0
         #: Ids of tracks that no row of the file refers to any more, highest first.
         self.free_tracks: list[int] = []
         self._definitions: dict[str, dict[int, Row]] = defaultdict(dict)
@@ -63,6 +67,20 @@ class Tables:
         self.add(
             "losses", track=track, start_ns=start_ns, end_ns=end_ns, count=count, reason=reason
         )
+
+    def add_unrecorded(self, pid: int, cause: str, time_ns: int | None) -> None:
+        self._unrecorded_count += 1
+        self.unrecorded[pid] = cause
+        if len(self.unrecorded) > _MOST_UNRECORDED:
+            del self.unrecorded[next(iter(self.unrecorded))]
+        self.add_loss(None, time_ns, None, None, f"process {pid} was not recorded: {cause}")
+
+    def describe_unrecorded(self) -> str:
+        """Empty if every process was recorded."""
+        causes = "; ".join(list(dict.fromkeys(self.unrecorded.values()))[:_MOST_REASONS])
+        count = self._unrecorded_count
+        who = "a process was" if count == 1 else f"{count:,} processes were"
+        return f"{who} not recorded: {causes}" if count else ""
 
     def all_sites(self) -> list[Row]:
         return [_site_row(id_, fields) for fields, id_ in self.site_ids.items()]

@@ -30,9 +30,9 @@ def register(shell: Any) -> None:
             return last_expression and eval(last_expression, *namespaces)
         finally:
             stop()
-            if not is_quiet and recording._folder and recording.path:
+            if not is_quiet and recording._whole_path and recording.path:
                 _report(recording.path)
-            if views and recording._folder and recording.path:
+            if views and recording._whole_path and recording.path:
                 _display(recording.path)
 
     shell.register_magic_function(magic, "cell", "tracereel")

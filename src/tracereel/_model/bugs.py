@@ -1,20 +1,3 @@
-"""Reporting our own bugs where a traceback cannot simply be printed, as in a server."""
+from tracereel._bugs import report_bug
 
-import sys
-import tempfile
-import traceback
-
-import tracereel
-
-
-def report_bug(error: BaseException) -> str:
-    """Save the traceback, and return the words that tell the user where it is."""
-    summary = f"a bug in tracereel ({type(error).__name__}: {error})"
-    trace = "".join(traceback.format_exception(error))
-    try:
-        descriptor, path = tempfile.mkstemp(".txt", "tracereel-bug-")
-        with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(f"tracereel {tracereel.__version__}, Python {sys.version}\n{trace}")
-    except OSError:
-        return f"{summary}; its traceback could not be saved:\n{trace}"
-    return f"{summary}; its traceback is in {path}"
+__all__ = ["report_bug"]

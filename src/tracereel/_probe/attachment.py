@@ -5,14 +5,18 @@ import marshal
 import os
 import sys
 
-from tracereel._probe import _native, environment, hooks, listeners, pools
+from tracereel._probe import _native, environment, folders, hooks, listeners, pools
+from tracereel._probe.control import Control
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 #: The session that this process has joined, even if it is over: its children may find a new one.
-session_folder: str | None = None
+session: folders.Folders | None = None
+#: If this process began the recording and then called `exec`: how to end it, and what it is.
+inherited: "tuple[Control, dict[str, Any]] | None" = None
 _options: "dict[str, Any]" = {}
 _hook = "none"
 _has_started_up = False
@@ -21,23 +25,56 @@ _has_started_up = False
 def attach_at_start_up() -> None:
     """Both `boot/sitecustomize.py` and `boot/tracereel.pth` call this."""
     global _has_started_up
-    folder = os.environ.get(environment.SESSION_VARIABLE)
+    found = environment.session_in(os.environ)
     # A sub-interpreter finds its process being recorded already.
-    if folder and not _has_started_up and not _native.is_recording():
+    if found and not _has_started_up and not _native.is_recording():
         _has_started_up = True
-        attach(folder, at_start_up=True)
+        attach(found, at_start_up=True)
 
 
-def attach(folder: str, *, at_start_up: bool = False, is_fork: bool = False) -> None:
-    """Record this process into the session. If no pool can be made, warn and run untraced."""
-    global session_folder, _options
-    session_folder = folder
+def attach(joined: folders.Folders, *, at_start_up: bool = False, is_fork: bool = False) -> None:
+    """Record this process into the session. If that fails, warn and run untraced."""
+    global session
+    session = joined
+    if not _attempt(lambda: _join(joined, at_start_up, is_fork)):
+        detach()
+        session = joined
+
+
+def detach() -> None:
+    global session, inherited, _options
+    _options = {}
+    _native.stop_watching()
+    _check_hook()
+    _leave_pool()
+    session = inherited = None
+
+
+def end_recording(control: Control) -> None:
+    """Leave the session, and wait until its file is whole."""
+    detach()
+    environment.withdraw(os.environ)
+    if remark := control.stop():
+        warn(remark)
+
+
+def warn(text: str) -> None:
     try:
-        with open(f"{folder}/options", "rb") as file:
-            _options = marshal.load(file)
-    except OSError as error:
-        _give_up(folder, error)
-        return
+        os.write(2, os.fsencode(f"tracereel: warning: {text}\n"))
+    except OSError:
+        return  # A program without a stderr still runs.
+
+
+def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
+    global inherited, _options
+    inherited = None
+    with open(f"{joined.reachable()}/options", "rb") as file:
+        _options = marshal.load(file)
+    joined.guest = _options["guest_folder"]
+    namespace, collector_pid = _options["collector"]
+    is_beside_collector = namespace == folders.pid_namespace()
+    places = os.fsencode(joined.main), os.fsencode(joined.guest or "")
+    _native.find_collector(*places, collector_pid if is_beside_collector else 0)
     if not _options["children"]:
         environment.withdraw(os.environ)
         if is_fork:
@@ -45,36 +82,27 @@ def attach(folder: str, *, at_start_up: bool = False, is_fork: bool = False) -> 
             return
     if not is_fork:
         _native.resume()
+    owner = _options["owner"]
+    is_owner = owner and is_beside_collector and owner["pid"] == os.getpid()
+    if at_start_up and is_owner and joined.reachable() == joined.main:
+        inherited = Control(joined.main), owner
     atexit.unregister(_before_exit)
     atexit.register(_before_exit)
-    _take_pool(folder, at_start_up, is_quiet=is_fork)
+    _take_pool(joined, at_start_up, is_quiet=is_fork)
     _watch_for_clients()
 
 
-def detach() -> None:
-    global session_folder, _options
-    _options = {}
-    _native.stop_watching()
-    _check_hook()
-    _leave_pool()
-    session_folder = None
-
-
-def _take_pool(folder: str, at_start_up: bool, is_quiet: bool) -> None:
+def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool) -> None:
     global _hook
     name, options = _process_name(), _options
     native = options["native"]
-    is_idle = native["is_listening"] and not os.access(f"{folder}/capturing", os.F_OK)
-    try:
-        if is_idle:
-            _leave_pool()  # A child of `fork` has its parent's hook.
-        else:
-            listeners.install(options["gc"], options["logging"])
-        pools.map_pool(folder, options["spare_folder"], at_start_up, is_idle, native)
-        os.stat(f"{folder}/options")  # Else the collector's last look may have missed the pool.
-    except OSError as error:
-        _give_up(folder, error)
-        return
+    is_idle = native["is_listening"] and not os.access(f"{joined.lasting()}/capturing", os.F_OK)
+    if is_idle:
+        _leave_pool()  # A child of `fork` has its parent's hook.
+    else:
+        listeners.install(options["gc"], options["logging"])
+    pools.map_pool(joined, options["spare_folder"], at_start_up, is_idle, native)
+    os.stat(f"{joined.reachable()}/options")  # Else the collector's last look may have missed it.
     if options["hook"] != "none" and not is_idle:
         _hook, remark = hooks.install(options["hook"], native["c_calls"])
         if remark and not is_quiet:
@@ -92,42 +120,52 @@ def _leave_pool() -> None:
     _hook = "none"
 
 
-def _give_up(folder: str, error: OSError) -> None:
-    global session_folder
-    detach()
-    session_folder = folder
-    if not isinstance(error, FileNotFoundError):  # Else the recording is over.
-        _run_untraced(folder, f"no pool could be made in {folder}: {error.strerror}")
+def _attempt(step: "Callable[[], None]") -> bool:
+    """Whatever goes wrong in a step, the program runs on, and the user and the file are told."""
+    try:
+        step()
+    except FileNotFoundError:
+        _leave_pool()  # The recording is over.
+    except OSError as error:
+        _leave_pool()
+        place = session.reachable() if session else "the session's folder"
+        _say_why_not(f"no pool could be made in {place}: {error.strerror}")
+    except Exception as error:
+        _leave_pool()
+        from tracereel._bugs import report_bug
+
+        _say_why_not(report_bug(error))
+    else:
+        return True
+    return False
+
+
+def _say_why_not(reason: str) -> None:
+    warn(f"running untraced: {reason}")
+    try:
+        if session:
+            folders.leave_message(f"{session.reachable()}/{folders.new_name()}.skipped", reason)
+    except OSError:
+        return  # The warning will have to do.
 
 
 def _watch_for_clients() -> None:
-    if _options and _options["native"]["is_listening"]:
+    if session and _options and _options["native"]["is_listening"]:
         try:
-            _native.watch(os.fsencode(f"{session_folder}/capturing"), _start_or_stop_capture)
+            _native.watch(os.fsencode(f"{session.lasting()}/capturing"), _start_or_stop_capture)
         except OSError as error:
-            warn(f"this process cannot be captured: no thread could be started: {error.strerror}")
+            _say_why_not(f"no thread could be started to wait for captures: {error.strerror}")
 
 
 def _start_or_stop_capture() -> None:
-    if session_folder and _options:
-        _leave_pool()
-        _take_pool(session_folder, at_start_up=False, is_quiet=True)
+    """After a failure the thread goes on watching, since the next capture may fare better."""
 
+    def change_pools() -> None:
+        if session and _options:
+            _leave_pool()
+            _take_pool(session, at_start_up=False, is_quiet=True)
 
-def warn(text: str) -> None:
-    try:
-        os.write(2, os.fsencode(f"tracereel: warning: {text}\n"))
-    except OSError:
-        return  # A program without a stderr still runs.
-
-
-def _run_untraced(folder: str, reason: str) -> None:
-    warn(f"running untraced: {reason}")
-    try:
-        with open(f"{folder}/{pools.new_name()}.skipped", "wb") as file:
-            file.write(os.fsencode(reason))
-    except OSError:
-        return  # The warning will have to do.
+    _attempt(change_pools)
 
 
 def _process_name() -> str:
@@ -149,6 +187,8 @@ def _check_hook() -> None:
 
 
 def _before_exit() -> None:
+    if inherited:
+        end_recording(inherited[0])
     _native.stop_watching()
     _check_hook()
     _native.note_orderly_exit()
@@ -156,8 +196,8 @@ def _before_exit() -> None:
 
 def _attach_in_child() -> None:
     """The native side has already let go of the parent's pool."""
-    if session_folder:
-        attach(session_folder, is_fork=True)
+    if session:
+        attach(session, is_fork=True)
 
 
 # Python warns of a fork with a second thread, which might also be between two pools just then.

@@ -1,8 +1,9 @@
 """Making this process's pool."""
 
+import errno
 import os
 
-from tracereel._probe import _native
+from tracereel._probe import _native, folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,56 +13,72 @@ POOL_SUFFIX = ".pool"
 POOL_BYTES = 8 << 20
 #: Starts the name of a pool that lies outside its session's folder, where a link stands for it.
 SPARE_PREFIX = "tracereel-"
+SHARED_MEMORY = "/dev/shm"
 _SMALLEST_POOL_BYTES = 256 << 10
+_PLENTY_OF_SHARED_MEMORY = 2 << 30
 _OWN_PREFIX = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def new_name() -> str:
-    # A pid is not enough of a name: exec keeps it, and containers share it.
-    return f"{os.getpid()}-{os.urandom(4).hex()}"
-
-
 def map_pool(
-    folder: str, spare_folder: str, at_start_up: bool, is_idle: bool, settings: "dict[str, Any]"
+    session: folders.Folders,
+    spare_folder: str,
+    at_start_up: bool,
+    is_idle: bool,
+    settings: "dict[str, Any]",
 ) -> None:
     """Start the native side on a new pool. From then on, Python code elsewhere is recorded."""
-    name = new_name()
-    # Shared memory is 64 MB in Docker, and the program needs some of it too.
-    is_spare = not _has_room(folder) and _has_room(spare_folder)
+    folder, name = session.reachable(), folders.new_name()
+    is_guest = folder != session.main  # The collector follows no link of another user's.
     path = entry = f"{folder}/{name}"
-    if is_spare:
+    size = pool_size_in(folder)
+    if size < POOL_BYTES and not is_guest and (spare_size := pool_size_in(spare_folder)) > size:
         # The link comes first: the collector finds the pool by it, however soon we are killed.
-        path = f"{spare_folder}/{SPARE_PREFIX}{name}{POOL_SUFFIX}"
+        path, size = f"{spare_folder}/{SPARE_PREFIX}{name}{POOL_SUFFIX}", spare_size
         os.symlink(path, entry)
-    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    if not size:
+        os.stat(folder)  # It is gone if the recording is over.
+        raise OSError(errno.ENOSPC, "what room is left is the program's")
     try:
-        size = _reserve(fd, _SMALLEST_POOL_BYTES if is_idle else POOL_BYTES)
-        _native.attach(fd, size, os.fsencode(folder), _OWN_PREFIX, at_start_up, is_idle, **settings)
+        _create(path, _SMALLEST_POOL_BYTES if is_idle else size, is_guest)
+        place = os.fsencode(path), folders.pid_namespace()
+        _native.attach(*place, _OWN_PREFIX, at_start_up, is_idle, **settings)
         os.rename(entry, entry + POOL_SUFFIX)
     except OSError:
         _native.detach()
-        os.unlink(path)
+        if os.path.lexists(path):
+            os.unlink(path)
         raise
-    finally:
-        os.close(fd)
 
 
-def _has_room(folder: str) -> bool:
+def pool_size_in(folder: str) -> int:
+    """How large a new pool may be there, so that the program keeps the room that it counts on."""
     try:
         usage = os.statvfs(folder)
     except OSError:
+        return 0
+    free = usage.f_bavail * usage.f_frsize
+    size = free // 8
+    # A program gets no error when shared memory runs out, but SIGBUS. Docker gives it 64 MB.
+    if free < _PLENTY_OF_SHARED_MEMORY and _is_shared_memory(folder):
+        size = _SMALLEST_POOL_BYTES if usage.f_bavail > 0.9 * usage.f_blocks else 0
+    elif free >= 2 * _SMALLEST_POOL_BYTES:
+        size = max(size, _SMALLEST_POOL_BYTES)
+    return min(POOL_BYTES, size - size % _SMALLEST_POOL_BYTES)
+
+
+def _is_shared_memory(folder: str) -> bool:
+    try:
+        return os.stat(folder).st_dev == os.stat(SHARED_MEMORY).st_dev != os.stat("/").st_dev
+    except OSError:
         return False
-    return usage.f_bavail * usage.f_frsize >= 3 * POOL_BYTES
 
 
-def _reserve(fd: int, size: int) -> int:
-    """Allocate as large a pool as fits. Touching a page that was not allocated is SIGBUS."""
-    while True:
-        try:
-            os.posix_fallocate(fd, 0, _native.POOL_HEADER_SIZE + size)
-            return _native.POOL_HEADER_SIZE + size
-        except OSError:
-            size //= 2
-            if size < _SMALLEST_POOL_BYTES:
-                raise
-            os.ftruncate(fd, 0)
+def _create(path: str, size: int, is_guest: bool) -> None:
+    """Touching a page that was not allocated would be SIGBUS."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        if is_guest:
+            os.fchmod(fd, 0o666)  # In a container, root may be bound by permissions too.
+        os.posix_fallocate(fd, 0, _native.POOL_HEADER_SIZE + size)
+    finally:
+        os.close(fd)

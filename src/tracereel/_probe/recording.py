@@ -1,15 +1,16 @@
 """Recording from inside a program: `record`, `start`, `listen` and `stop`."""
 
-import _thread
 import atexit
 import marshal
 import os
 import sys
-import time
 
 from tracereel import _errors
 from tracereel._errors import RecordingError, UsageError
 from tracereel._probe import _native, attachment, environment
+from tracereel._probe.control import Control
+from tracereel._probe.folders import Folders
+from tracereel._probe.turns import Turns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +36,9 @@ class Recording:
         #: HOST:PORT, if it listens for clients.
         self.address: str | None = None
         self._options = options
-        self._folder: str | None = None
+        #: None unless it has a collector of its own.
+        self._control: Control | None = None
+        self._whole_path: str | None = None
         self._pid = 0
 
     def __enter__(self) -> "Recording":
@@ -61,24 +64,37 @@ class Recording:
         if _current is not None and _current._pid == os.getpid():
             doing = f"recording to {_current.path}" if _current.path else "recording or listening"
             raise RecordingError(f"already {doing}; call stop() first")
-        self._folder = None
-        if _native.is_recording():
+        self._control = session = None
+        if attachment.inherited and self._is_the_inherited_one(attachment.inherited[1]):
+            self._take_over()
+        elif _native.is_recording() and not _stop_inherited():
             listens = self._options.get("listen") is not None
             outcome = "it does not listen" if listens else "no second file is written"
             attachment.warn(f"the whole program is being recorded, so {outcome}")
         else:
             attachment.detach()  # from a parent's recording that is over
             environment.withdraw(os.environ)
-            self._start_collector()
+            session = self._start_collector()
         self._pid = os.getpid()
         _current = self
         atexit.unregister(stop)
         atexit.register(stop)
-        if self._folder:
-            environment.pass_on(os.environ, self._folder)
-            attachment.attach(self._folder)
+        if session:
+            environment.pass_on(os.environ, session)
+            attachment.attach(session)
 
-    def _start_collector(self) -> None:
+    def _is_the_inherited_one(self, owner: "dict[str, Any]") -> bool:
+        wanted = self.path and os.path.abspath(self.path)
+        return bool(owner["may_stop"] and owner["wanted_path"] == wanted)
+
+    def _take_over(self) -> None:
+        """Carry on with the recording that this process began before it called `exec`."""
+        assert attachment.inherited
+        self._control, owner = attachment.inherited
+        self.path, self._whole_path = owner["path"], owner["whole_path"]
+        self.address, self._pid = owner["address"], os.getpid()
+
+    def _start_collector(self) -> Folders | None:
         import subprocess
 
         request = {
@@ -111,35 +127,40 @@ class Recording:
             raise getattr(_errors, kind)(text)
         for text in reply["warnings"]:
             attachment.warn(text)
-        self._start_folder = os.getcwd()
-        self.path, self._folder = reply["path"], reply["folder"]
-        self.address = reply.get("address")
-        if self._folder:
-            _session_names[os.getpid()] = os.path.basename(self._folder)
+        self.path, self._whole_path = reply["path"], reply["whole_path"]
+        self.address = reply["address"]
+        if not reply["folders"]:
+            return None
+        session = Folders(*reply["folders"])
+        _session_names[os.getpid()] = os.path.basename(session.main)
+        try:
+            self._control = Control(session.main)
+        except OSError as error:
+            raise RecordingError(f"the collector cannot be reached: {error}") from error
+        return session
 
     def _stop(self) -> None:
-        if not self._folder or self._pid != os.getpid():
-            return
-        attachment.detach()
-        environment.withdraw(os.environ)
-        if self.path and not os.path.exists(self.path):
-            self.path = os.path.join(self._start_folder, self.path)  # The program has moved.
-        try:
-            with open(f"{self._folder}/stop", "wb"):
-                pass
-        except OSError:
-            return  # The collector has finished, or has died and the user has been told.
-        # Not a poll of the doorbell for its reader's end, which gevent's would never report.
-        while _native.ring():
-            time.sleep(0.002)
+        if self._control and self._pid == os.getpid():
+            control, self._control = self._control, None
+            attachment.end_recording(control)
+            if self.path and not os.path.exists(self.path):
+                self.path = self._whole_path  # The program has moved.
 
 
 _current: Recording | None = None
 # A fork server outlasts a recording. Its children find the next one under the same name.
 _session_names: dict[int, str] = {}
-# Threads take turns to start and stop. In a child of `fork`, the holder may not exist.
-_lock = _thread.RLock()
-os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+# Threads take turns to start and stop.
+_lock = Turns()
+
+
+def _stop_inherited() -> Recording | None:
+    if not attachment.inherited or not attachment.inherited[1]["may_stop"]:
+        return None
+    recording = Recording(None, {})
+    recording._take_over()
+    recording._stop()
+    return recording
 
 
 def record(
@@ -220,7 +241,8 @@ def stop() -> str | None:
     global _current
     with _lock:
         recording, _current = _current, None
-        if recording is None or recording._pid != os.getpid():
-            return None
-        recording._stop()
-    return recording.path
+        if recording and recording._pid == os.getpid():
+            recording._stop()
+        else:
+            recording = _stop_inherited()
+    return recording.path if recording else None

@@ -1,12 +1,13 @@
 """`tracereel.snapshot`. `_collector/snapshots.py` does the work."""
 
-import marshal
 import os
 import time
 
 from tracereel import _errors
-from tracereel._errors import RecordingError
-from tracereel._probe import _native, attachment, pools
+from tracereel._errors import FileError, RecordingError
+from tracereel._probe import _native, attachment, folders
+
+SAVED = "saved"
 
 
 def snapshot(path: "str | os.PathLike[str]", clear: bool = False) -> str:
@@ -14,24 +15,42 @@ def snapshot(path: "str | os.PathLike[str]", clear: bool = False) -> str:
 
     With `clear`, the recording then forgets what was saved, and goes on from here.
     """
-    path = os.fspath(path)
-    if not _native.is_recording():
+    path, session = os.fspath(path), attachment.session
+    if not session or not _native.is_recording():
         raise RecordingError(f"{path}: nothing is being recorded; call tracereel.start() first")
-    stem = f"{attachment.session_folder}/{pools.new_name()}"
+    folder, name = session.reachable(), folders.new_name()
+    if folder == session.main:
+        _ask(f"{folder}/{name}", path, clear)
+        return path
+    # The collector is root, and writes for another user only into a file that this user has made.
+    part = part_for(path, name)
     try:
-        with open(stem, "wb") as file:
-            whole_path = path if path[:1] == "/" else f"{os.getcwd()}/{path}"
-            marshal.dump((whole_path, bool(clear), time.monotonic_ns()), file)
-        os.rename(stem, f"{stem}.request")
-        while not os.access(f"{stem}.reply", os.F_OK):
-            if not _native.ring():
+        os.close(os.open(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+        _ask(f"{folder}/{name}", path, clear)
+        os.replace(part, path)
+    except OSError as error:
+        raise FileError(f"{path}: cannot write: {error.strerror}") from error
+    finally:
+        if os.path.lexists(part):
+            os.unlink(part)
+    return path
+
+
+def part_for(path: str, request_name: str) -> str:
+    return os.path.join(os.path.dirname(path), f".tracereel-{request_name}.snapshot")
+
+
+def _ask(stem: str, path: str, clear: bool) -> None:
+    try:
+        whole_path = path if path[:1] == "/" else f"{os.getcwd()}/{path}"
+        os.symlink(f"{bool(clear):d} {time.monotonic_ns()} {whole_path}", f"{stem}.request")
+        while not os.path.lexists(f"{stem}.reply"):
+            if not _native.ring() or not os.path.isdir(os.path.dirname(stem)):
                 raise RecordingError(f"{path}: the recording ended before the snapshot was taken")
             time.sleep(0.01)
-        with open(f"{stem}.reply", "rb") as reply:
-            failure = marshal.load(reply)
+        outcome, _, text = os.readlink(f"{stem}.reply").partition(" ")
         os.unlink(f"{stem}.reply")
     except OSError as error:
         raise RecordingError(f"{path}: the collector cannot be reached: {error}") from error
-    if failure:
-        raise getattr(_errors, failure[0])(failure[1])
-    return path
+    if outcome != SAVED:
+        raise getattr(_errors, outcome)(text)

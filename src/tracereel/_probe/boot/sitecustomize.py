@@ -9,23 +9,51 @@ import os
 import sys
 
 _HERE = os.path.dirname(__file__)
+_OLDEST_PYTHON = (3, 11)
+_SESSION_VARIABLES = ("TRACEREEL_SESSION", "TRACEREEL_GUEST_SESSION")
 
 
-def _join(folder: str) -> None:
+def _join() -> None:
     package_parent = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
     sys.path.append(package_parent)
     try:
         from tracereel._probe import attachment
-    except Exception:
+    except Exception as error:
         for name in [name for name in sys.modules if name.partition(".")[0] == "tracereel"]:
             del sys.modules[name]
-        version = sys.version.partition(" ")[0]
-        where = sys.executable + " (Python " + version + ")"
-        _say_why_not(folder, "tracereel is not installed in " + where)
+        _say_why_not(_explain(error))
     else:
         attachment.attach_at_start_up()
     finally:
         sys.path.pop()
+
+
+def _explain(error: Exception) -> str:
+    python = sys.executable + " (Python " + sys.version.partition(" ")[0] + ")"
+    if sys.version_info[:2] < _OLDEST_PYTHON:
+        return python + " is too old for tracereel"
+    if isinstance(error, OSError):
+        return "tracereel's files cannot be read: " + str(error)
+    if isinstance(error, ImportError):
+        missing = "tracereel is not installed in " + python
+        if isinstance(error, ModuleNotFoundError) and str(error.name).startswith("tracereel"):
+            return missing
+        return missing + ", and the recorder's own copy does not load there: " + str(error)
+    return "a bug in tracereel (" + repr(error) + "); " + _save_traceback()
+
+
+def _save_traceback() -> str:
+    """As `tracereel._bugs` does, which cannot be imported when tracereel cannot."""
+    import tempfile
+    import traceback
+
+    try:
+        descriptor, path = tempfile.mkstemp(".txt", "tracereel-bug-")
+        with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as file:
+            traceback.print_exc(file=file)
+    except OSError:
+        return "its traceback could not be saved:\n" + traceback.format_exc()
+    return "its traceback is in " + path
 
 
 def _is_sub_interpreter() -> bool:
@@ -37,12 +65,14 @@ def _is_sub_interpreter() -> bool:
     return False
 
 
-def _say_why_not(folder: str, reason: str) -> None:
-    try:
-        with open(os.path.join(folder, str(os.getpid()) + "-00000000.skipped"), "wb") as file:
-            file.write(os.fsencode(reason))
-    except OSError:
-        return  # The recording is over.
+def _say_why_not(reason: str) -> None:
+    name = str(os.getpid()) + "-00000000.skipped"
+    for folder in filter(None, map(os.environ.get, _SESSION_VARIABLES)):
+        try:
+            os.symlink(os.fsencode(reason)[:4000], os.path.join(folder, name))
+        except OSError:
+            continue  # It is another user's, or the recording is over.
+        return
 
 
 def _boot() -> None:
@@ -50,9 +80,9 @@ def _boot() -> None:
     sys.path_importer_cache.pop(_HERE, None)
     folder = os.environ.get("TRACEREEL_SESSION")
     if folder and _is_sub_interpreter():
-        _say_why_not(folder, "only its main interpreter was, and it ran a sub-interpreter")
+        _say_why_not("only its main interpreter was, and it ran a sub-interpreter")
     elif folder:
-        _join(folder)
+        _join()
     # Hand over to the sitecustomize that this one hides. If there is none, `site` expects the
     # ImportError.
     del sys.modules["sitecustomize"]

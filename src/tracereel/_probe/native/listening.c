@@ -29,7 +29,8 @@ static void *watch_file(void *argument)
             PyGILState_STATE state = PyGILState_Ensure();
             if (!watcher->must_stop)
                 Py_XDECREF(PyObject_CallNoArgs(watcher->callback));
-            PyErr_Clear();
+            if (PyErr_Occurred())
+                PyErr_WriteUnraisable(watcher->callback);
             PyGILState_Release(state);
         }
         struct timespec until;

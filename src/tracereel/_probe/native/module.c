@@ -5,17 +5,17 @@ Probe probe = {.open_gate = UINT32_MAX, .code_slot = -1};
 
 static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"fd", "size", "folder", "own_prefix", "awaiting_main", "is_idle",
+    static char *names[] = {"path", "pid_namespace", "own_prefix", "awaiting_main", "is_idle",
                             "is_listening", "use_cycles", "wait_when_full", "tracing_calls",
                             "c_calls", "tasks", "max_depth", "include", "exclude", NULL};
-    int fd, awaiting_main, is_idle, is_listening;
-    Py_ssize_t size;
-    const char *folder;
+    int awaiting_main, is_idle, is_listening;
+    const char *path;
+    unsigned long long pid_namespace;
     PyObject *own_prefix, *include, *exclude;
     EXCLUDE_OTHERS();
     if (probe.pool)
         return PyErr_Format(PyExc_RuntimeError, "the probe has a pool already");
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "inyUppppppppiOO", names, &fd, &size, &folder,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yKUppppppppiOO", names, &path, &pid_namespace,
                                      &own_prefix, &awaiting_main, &is_idle, &is_listening,
                                      &probe.use_cycles, &probe.wait_when_full, &probe.tracing_calls,
                                      &probe.c_calls, &probe.tasks, &probe.max_depth, &include, &exclude))
@@ -28,9 +28,8 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     probe.tasks &= !is_idle;
     sites_begin();
     tasks_begin();
-    if (pool_attach(fd, (size_t)size) < 0)
+    if (pool_attach(path, pid_namespace) < 0)
         return PyErr_SetFromErrno(PyExc_OSError);
-    snprintf(probe.folder, sizeof probe.folder, "%s", folder);
     Py_XSETREF(probe.own_prefix, Py_NewRef(own_prefix));
     Py_XSETREF(probe.include, Py_NewRef(include));
     Py_XSETREF(probe.exclude, Py_NewRef(exclude));
@@ -83,12 +82,6 @@ static PyObject *note_orderly_exit(PyObject *module, PyObject *unused)
     Py_RETURN_NONE;
 }
 
-static PyObject *ring(PyObject *module, PyObject *unused)
-{
-    ENTER(thread);
-    return PyBool_FromLong(ring_collector());
-}
-
 static PyObject *is_recording(PyObject *module, PyObject *unused)
 {
     ENTER(thread);
@@ -118,7 +111,6 @@ static PyMethodDef functions[] = {
     {"attach", _PyCFunction_CAST(attach), METH_VARARGS | METH_KEYWORDS, NULL},
     {"detach", detach, METH_NOARGS, NULL},
     {"note_orderly_exit", note_orderly_exit, METH_NOARGS, NULL},
-    {"ring", ring, METH_NOARGS, NULL},
     {"is_recording", is_recording, METH_NOARGS, NULL},
     {"describe_process", describe_process, METH_VARARGS, NULL},
     {"note_unrecorded", note_unrecorded, METH_O, NULL},
@@ -136,7 +128,8 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = PyModule_Create(&definition);
     if (!module || hooks_init(module) < 0 || zone_init(module) < 0 || spans_init(module) < 0
         || marks_init(module) < 0 || switching_init(module) < 0 || collections_init(module) < 0
-        || listening_init(module) < 0 || sites_init() < 0 || tasks_init() < 0
+        || listening_init(module) < 0 || doorbell_init(module) < 0 || shared_memory_init(module) < 0
+        || sites_init() < 0 || tasks_init() < 0
         || PyModule_AddIntConstant(module, "POOL_HEADER_SIZE", POOL_HEADER_SIZE) < 0) {
         Py_XDECREF(module);
         return NULL;

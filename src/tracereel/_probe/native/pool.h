@@ -85,6 +85,7 @@ typedef struct {
     uint32_t is_closed;      /* set by the collector when it has read the pool for the last time */
     uint32_t is_idle;        /* its process waits for a client, and sends only definitions */
     FrameTimes frames[FRAME_SOURCES];
+    uint64_t pid_namespace; /* in which `pid` and the chunks' `tid` hold, or 0 if it is unknown */
 } PoolHeader;
 
 static inline uint64_t monotonic_ns(void)

@@ -130,7 +130,6 @@ typedef struct {
     PoolHeader *pool;
     size_t pool_size;
     Stream definitions;
-    char folder[PATH_MAX];
     PyObject *own_prefix; /* the package's folder: calls into it are not recorded */
     PyObject *include, *exclude; /* each None, or shell patterns as (for modules, for paths) */
 } Probe;
@@ -153,16 +152,19 @@ static inline void update_gate(void)
     extensions_update();
 }
 
+/* doorbell.c */
+
+bool ring_collector(void);
+
 /* stream.c: chunks, waiting and dropping. A thread that holds its own lock needs no GIL here. */
 
-int pool_attach(int fd, size_t size);
+int pool_attach(const char *path, uint64_t pid_namespace);
 void pool_detach(void);
 void stream_seal(Stream *stream);
 bool stream_make_room(Stream *stream, bool may_wait);
 bool thread_make_room(Thread *thread);
 void thread_drop(Thread *thread, uint64_t count);
 void thread_report_gap(Thread *thread);
-bool ring_collector(void);
 
 static inline void stream_publish(Stream *stream, Slot *end)
 {
@@ -446,6 +448,8 @@ int marks_init(PyObject *module);
 int switching_init(PyObject *module);
 int collections_init(PyObject *module);
 int listening_init(PyObject *module);
+int doorbell_init(PyObject *module);
+int shared_memory_init(PyObject *module);
 
 /* listening.c */
 

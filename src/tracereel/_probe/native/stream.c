@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define LONGEST_WAIT_NS 5000000000ULL
@@ -28,13 +28,33 @@ static void fault_in(char *memory, size_t size)
         ((volatile char *)memory)[offset] = 0; /* The kernel is older than 5.14. */
 }
 
-int pool_attach(int fd, size_t size)
+/* Most file systems let a mapping keep the lock of a closed descriptor, until exit or exec.
+ * overlayfs does not. */
+static bool is_still_locked(const char *path)
 {
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (memory == MAP_FAILED)
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool is_locked = flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    close(fd);
+    return is_locked;
+}
+
+int pool_attach(const char *path, uint64_t pid_namespace)
+{
+    struct stat status;
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
         return -1;
-    /* The mapping keeps the lock after the descriptor is closed, until exit or exec. */
-    ((PoolHeader *)memory)->holds_lock = !flock(fd, LOCK_EX | LOCK_NB);
+    size_t size = fstat(fd, &status) < 0 ? 0 : (size_t)status.st_size;
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    int error = errno;
+    flock(fd, LOCK_EX | LOCK_NB);
+    close(fd);
+    if (memory == MAP_FAILED) {
+        errno = error;
+        return -1;
+    }
     fault_in(memory, size);
     chunks = (Chunk *)((char *)memory + POOL_HEADER_SIZE);
     chunk_count = (uint32_t)((size - POOL_HEADER_SIZE) / sizeof(Chunk));
@@ -42,7 +62,9 @@ int pool_attach(int fd, size_t size)
     gave_up_waiting = false;
     probe.pool_size = size;
     probe.pool = memory;
+    probe.pool->holds_lock = is_still_locked(path);
     probe.pool->pid = (uint32_t)getpid();
+    probe.pool->pid_namespace = pid_namespace;
     probe.pool->is_idle = (uint32_t)probe.is_idle;
     probe.pool->start_ticks = now();
     STORE_RELEASE(probe.pool->magic, POOL_MAGIC);
@@ -56,51 +78,6 @@ void pool_detach(void)
     probe.pool = NULL;
     waiters = 0; /* In a child of fork, the parent's are gone. */
     probe.definitions = (Stream){.id = DEFINITIONS_STREAM};
-}
-
-/* Opened by name each time: programs close descriptors that they do not know. */
-static int open_in_folder(const char *name, int flags)
-{
-    char path[PATH_MAX + 16];
-    snprintf(path, sizeof path, "%s/%s", probe.folder, name);
-    return open(path, flags | O_CLOEXEC, 0600);
-}
-
-/* The first process to create "told" speaks for all of them. */
-static void tell_user_once(void)
-{
-    int told = open_in_folder("told", O_WRONLY | O_CREAT | O_EXCL);
-    if (told < 0)
-        return;
-    close(told);
-    char message[2 * PATH_MAX];
-    int source = open_in_folder("failure", O_RDONLY);
-    ssize_t size = source < 0 ? 0 : read(source, message, sizeof message);
-    if (source >= 0)
-        close(source);
-    if (size > 0 && write(STDERR_FILENO, message, (size_t)size) < 0)
-        return; /* there is nowhere else to say it */
-}
-
-/* Wakes the collector. False if it is gone, which shows as a FIFO without a reader. */
-bool ring_collector(void)
-{
-    int check = open_in_folder("doorbell", O_WRONLY | O_NONBLOCK);
-    if (check < 0) {
-        if (errno != ENXIO && errno != ENOENT)
-            return true;
-        tell_user_once();
-        return false;
-    }
-    close(check);
-    /* Being a reader too rules out SIGPIPE. */
-    int bell = open_in_folder("doorbell", O_RDWR | O_NONBLOCK);
-    if (bell >= 0) {
-        ssize_t ignored = write(bell, "", 1); /* a full FIFO has been rung already */
-        (void)ignored;
-        close(bell);
-    }
-    return true;
 }
 
 void stream_seal(Stream *stream)

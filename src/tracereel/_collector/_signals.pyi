@@ -1,0 +1,3 @@
+from collections.abc import Iterable
+
+def catch(numbers: Iterable[int], descriptor: int) -> None: ...

@@ -1,0 +1,212 @@
+"""The program's descendants that have no pool: those still starting, and those that are missed.
+
+A process that cannot reach the collector cannot say so, and so /proc is searched for it.
+"""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from tracereel._collector import procfs
+from tracereel._collector.process import TracedProcess
+from tracereel._collector.tables import Tables
+from tracereel._model.rows import Row
+from tracereel._probe.environment import SESSION_VARIABLE
+
+_SEARCH_INTERVAL_NS = 500_000_000
+# A Python that has had no pool for this long is no longer starting.
+_START_UP_NS = 400_000_000
+_MOST_SEARCHES_AT_ONCE = 3
+_PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?( \(deleted\))?")
+_RUNS_PYTHON = re.compile(r"python|\.py\b")
+# These do none of the program's work.
+_HELPER = re.compile(r"\.resource_tracker import|\.forkserver import|tracereel\._collector")
+_STILL_STARTING = "it was still starting when the recording ended"
+_STARTED_EARLIER = "it was started before the recording, as a reused pool's workers are"
+
+
+@dataclass
+class _Member:
+    status: procfs.Status
+    #: If it is older than the recording, the CPU time that it had used by then.
+    earlier_cpu_ns: int | None = None
+    has_had_pool: bool = False
+    #: When it was first seen to be a Python without a pool.
+    missed_since_ns: int | None = None
+    #: Why it is not recorded, once that is known. It may yet join, on a very busy machine.
+    cause: str | None = None
+
+
+class Census:
+    def __init__(self, tables: Tables, session_folder: str, running_pid: int | None) -> None:
+        """Without `running_pid`, the program has not been started yet, and `follow` names it."""
+        self._tables = tables
+        self._variable = f"{SESSION_VARIABLE}={session_folder}"
+        self._members: dict[int, _Member] = {}
+        self._departed: list[_Member] = []
+        self._strangers = {procfs.number_of(os.getpid())}
+        self._program_stack = 0
+        self._searched_ns = time.monotonic_ns()
+        if running_pid is None:
+            self._strangers.update(procfs.numbers_in() or ())
+        else:
+            self._begin_beside(running_pid)
+
+    def follow(self, pid: int) -> None:
+        if status := procfs.status(procfs.number_of(pid)):
+            self._members[status.number] = _Member(status)
+
+    def live_tracks(self) -> list[Row]:
+        return []
+
+    def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
+        with_pools = {process.presence.number for process in processes if process.presence}
+        for member in (*self._members.values(), *self._departed):
+            if member.status.number in with_pools:
+                member.has_had_pool, member.missed_since_ns, member.cause = True, None, None
+        # These have had a round in which to show a pool.
+        departed, self._departed = self._departed, []
+        for member in departed:
+            self._report(member, member.cause)
+        if is_last or time.monotonic_ns() - self._searched_ns >= _SEARCH_INTERVAL_NS:
+            self._search(with_pools)
+        for member in self._departed if is_last else ():
+            self._report(member, member.cause)
+        for number, member in self._members.items() if is_last else ():
+            if number not in with_pools:
+                self._report(member, member.cause or self._cause_at_the_end(member))
+
+    def expects_more(self) -> bool:
+        """With no pool left: whether a process may yet make one, or start a Python that does."""
+        self._search(set())
+        return any(
+            member.earlier_cpu_ns is None and not member.cause and not self._has_told(member)
+            for member in self._members.values()
+        )
+
+    def _begin_beside(self, pid: int) -> None:
+        self.follow(pid)
+        program = next(iter(self._members.values()), None)
+        self._find_new(by_parent_alone=True)
+        for number, member in self._members.items():
+            if member is not program:
+                member.earlier_cpu_ns = _cpu_ns(number)
+        if program:
+            program.has_had_pool, self._program_stack = True, program.status.stack
+
+    def _search(self, with_pools: set[int | None]) -> None:
+        for _ in range(_MOST_SEARCHES_AT_ONCE):
+            if self._find_new():
+                break
+        self._searched_ns = time.monotonic_ns()
+        for number, member in list(self._members.items()):
+            if number in with_pools:
+                member.has_had_pool = True
+                continue
+            status = procfs.status(number)
+            if status and status.is_alive and status.start == member.status.start:
+                member.status = status
+                self._examine(member)
+            else:
+                self._departed.append(self._members.pop(number))
+
+    def _find_new(self, by_parent_alone: bool = False) -> bool:
+        """False if a new process ended before it was seen, since it may have left a child."""
+        listed = set(procfs.numbers_in() or ())
+        self._strangers &= listed
+        new = listed - self._strangers - self._members.keys()
+        alive = [status for status in map(procfs.status, new) if status and status.is_alive]
+        for status in sorted(alive, key=lambda status: (status.start, status.number)):
+            if status.parent in self._members or (not by_parent_alone and self._is_orphan(status)):
+                self._members[status.number] = _Member(status)
+        self._strangers |= new - self._members.keys()
+        return len(alive) == len(new)
+
+    def _is_orphan(self, status: procfs.Status) -> bool:
+        """Whether a process whose parent is none of the program's descends from it even so."""
+        if status.is_kernel_thread:
+            return False
+        if status.stack and status.stack == self._program_stack:
+            parent = procfs.status(status.parent)
+            return not parent or parent.stack != status.stack  # Else it is the program's sibling.
+        for _ in range(50):  # In the middle of an `exec` it has neither a command nor variables.
+            if procfs.words(status.number, "cmdline") != []:
+                break
+            time.sleep(0.001)
+        return self._variable in (procfs.words(status.number, "environ") or ())
+
+    def _examine(self, member: _Member) -> None:
+        number = member.status.number
+        command = procfs.words(number, "cmdline") or [""]
+        is_helper = not member.status.is_fork and _HELPER.search(" ".join(command))
+        if member.cause or is_helper or not _is_python(number, command):
+            member.missed_since_ns = None
+        elif member.earlier_cpu_ns is not None:
+            if (_cpu_ns(number) or 0) > member.earlier_cpu_ns:  # Else it has only waited.
+                member.cause = _STARTED_EARLIER
+        elif member.missed_since_ns is None:
+            member.missed_since_ns = self._searched_ns
+        elif self._searched_ns - member.missed_since_ns >= _START_UP_NS:
+            member.cause = self._explain(member.status, command)
+
+    def _cause_at_the_end(self, member: _Member) -> str | None:
+        if member.has_had_pool or member.earlier_cpu_ns is not None:
+            return None
+        number = member.status.number
+        command = procfs.words(number, "cmdline") or [""]
+        if member.missed_since_ns is not None:
+            return self._explain(member.status, command, otherwise=_STILL_STARTING)
+        if not _is_python(number, command) and _RUNS_PYTHON.search(" ".join(command)):
+            name = os.path.basename(command[0])
+            return f"it is {name}, and the recording ended before it had started its Python"
+        return None
+
+    def _explain(self, status: procfs.Status, command: list[str], otherwise: str = "") -> str:
+        parent = self._members.get(status.parent)
+        variables = procfs.words(status.number, "environ")
+        if status.is_fork:
+            if parent and (parent.cause or parent.earlier_cpu_ns is not None):
+                return "it is a fork of a process that is not recorded"
+            return otherwise or "it was forked by native code, or cannot reach the collector"
+        if variables is not None and self._variable not in variables:
+            return (
+                f"its environment lacks this recording's {SESSION_VARIABLE},"
+                " as after env -i, sudo or tox"
+            )
+        flags = "".join(re.findall(r" -([A-Za-z]+)", _interpreter_options(command)))
+        if "S" in flags:
+            return "with -S, Python does not run the start-up code that begins a recording"
+        if otherwise:
+            return otherwise
+        if "I" in flags or "E" in flags:
+            return "with -I or -E, Python needs tracereel installed in its own environment"
+        return "it cannot read tracereel's files or reach the collector, as another user may not"
+
+    def _has_told(self, member: _Member) -> bool:
+        return next(reversed(procfs.ids(member.status.number)), member.status.number) in (
+            self._tables.unrecorded
+        )
+
+    def _report(self, member: _Member, cause: str | None) -> None:
+        if cause and not self._has_told(member):
+            number = member.status.number
+            self._tables.add_unrecorded(procfs.pid_of(number) or number, cause, self._searched_ns)
+
+
+def _is_python(number: int, command: list[str]) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(procfs.link(number, "exe") or command[0])))
+
+
+def _interpreter_options(command: list[str]) -> str:
+    options = ""
+    for word in command[1:]:
+        if not word.startswith("-"):
+            break
+        options += f" {word}"
+    return options
+
+
+def _cpu_ns(number: int) -> int | None:
+    pid = procfs.pid_of(number)
+    return procfs.cpu_ns(pid) if pid else None

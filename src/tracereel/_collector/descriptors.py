@@ -1,0 +1,65 @@
+"""The collector's descriptors: keeping some in reserve, and holding none of the program's open."""
+
+import os
+import resource
+import stat
+import sys
+import time
+from contextlib import suppress
+
+from tracereel._collector import procfs
+
+# For what a round opens briefly, snapshots, and a server's clients.
+_RESERVE = 64
+# Some programs close their standard error just before they exit.
+_CLOSED_FOR_GOOD_SECONDS = 0.1
+
+
+def is_one_of_the_last(descriptor: int) -> bool:
+    """A new descriptor is the lowest that is free, and so says how many are in use."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return descriptor >= limit - min(_RESERVE, limit // 2)
+
+
+def let_go_of_inherited() -> None:
+    """All but standard error. Else a pipe that the program closes would give no end of file."""
+    for descriptor in procfs.numbers_in("self/fd") or ():
+        with suppress(OSError):  # One of them was the listing's own.
+            if descriptor > 2 and os.get_inheritable(descriptor):  # Python's own never are.
+                os.close(descriptor)
+    for stream in (sys.__stdin__, sys.__stdout__):
+        if stream:
+            _point_at_nothing(stream.fileno())
+
+
+class StandardError:
+    """Kept for the summary, unless it is a pipe or a socket and the program has closed it."""
+
+    def __init__(self, program: int) -> None:
+        self._number = procfs.number_of(program)
+        mode = os.fstat(2).st_mode if sys.__stderr__ else 0
+        has_reader = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+        self._name = procfs.link("self", "fd/2") if has_reader else None
+        self._closed_since: float | None = None
+
+    def follow_program(self) -> None:
+        if not self._name or not self._number or not self._program_has_closed_it(self._number):
+            self._closed_since = None
+        elif self._closed_since is None:
+            self._closed_since = time.monotonic()
+        elif time.monotonic() - self._closed_since >= _CLOSED_FOR_GOOD_SECONDS:
+            self._name = None
+            _point_at_nothing(2)
+
+    def _program_has_closed_it(self, number: int) -> bool:
+        if procfs.link(number, "fd/2") == self._name:
+            return False
+        held = procfs.numbers_in(f"{number}/fd") or ()
+        if any(procfs.link(number, f"fd/{descriptor}") == self._name for descriptor in held):
+            return False
+        return procfs.link(number, "exe") is not None  # Else it has ended, or we may not look.
+
+
+def _point_at_nothing(descriptor: int) -> None:
+    with open(os.devnull, "r+b", buffering=0) as null:
+        os.dup2(null.fileno(), descriptor)

@@ -1,0 +1,31 @@
+"""How a program ended, as the file's `ending` has it."""
+
+import signal
+from typing import Any
+
+Ending = dict[str, Any]
+
+
+def describe_exit(returncode: int, left_in_order: bool) -> Ending:
+    """`returncode` is negative for death by a signal."""
+    if returncode < 0:
+        # After a KeyboardInterrupt, Python shuts down in order and then dies by SIGINT.
+        is_clean = left_in_order and returncode == -signal.SIGINT
+        return {"clean": is_clean, "how": f"killed by {_signal_name(-returncode)}"}
+    how = f"exit status {returncode}"
+    if left_in_order:
+        return {"clean": True, "how": how}
+    # A daemon's launcher leaves in this way, and so does a program that calls `exec`.
+    return {"clean": returncode == 0, "how": f"{how}, without Python's shutdown"}
+
+
+def describe_unknown_exit(left_in_order: bool) -> Ending:
+    how = "the program ended" if left_in_order else "the program died while recording"
+    return {"clean": left_in_order, "how": how}
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

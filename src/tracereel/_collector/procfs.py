@@ -1,0 +1,143 @@
+"""What /proc says of a process. Each answer is None if it has gone, or is not ours to look at.
+
+A `number` is a process's name in /proc. That is its pid, unless /proc was mounted for an outer pid
+namespace, as it is after a bare `unshare --pid`.
+"""
+
+import functools
+import os
+import time
+from typing import NamedTuple
+
+_IS_EXITING, _HAS_NOT_CALLED_EXEC, _IS_KERNEL_THREAD = 0x4, 0x40, 0x200000
+
+
+class Status(NamedTuple):
+    number: int
+    state: str
+    parent: int
+    flags: int
+    threads: int
+    start: int
+    #: Where its stack begins, which `fork` keeps and `exec` changes. 0 if that is hidden from us.
+    stack: int
+    exit_status: int
+
+    @property
+    def is_alive(self) -> bool:
+        if self.state == "Z":  # Its first thread may have ended before the others.
+            return self.threads > 1
+        return not self.flags & _IS_EXITING
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.state == "T"
+
+    @property
+    def is_fork(self) -> bool:
+        return bool(self.flags & _HAS_NOT_CALLED_EXEC)
+
+    @property
+    def is_kernel_thread(self) -> bool:
+        return bool(self.flags & _IS_KERNEL_THREAD)
+
+
+def read(number: int | str, name: str) -> bytes | None:
+    try:
+        with open(f"/proc/{number}/{name}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return None
+
+
+def link(number: int | str, name: str) -> str | None:
+    try:
+        return os.readlink(f"/proc/{number}/{name}")
+    except OSError:
+        return None
+
+
+def numbers_in(folder: str = "") -> list[int] | None:
+    """Those of all processes, or of the threads or descriptors in a folder such as 1/task."""
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{folder}") if name.isdecimal()]
+    except OSError:
+        return None
+
+
+def words(number: int, name: str) -> list[str] | None:
+    """Of `cmdline` or `environ`."""
+    data = read(number, name)
+    return None if data is None else [os.fsdecode(word) for word in data.split(b"\0") if word]
+
+
+def status(number: int | None) -> Status | None:
+    data = read(number, "stat") if number else None
+    if not number or not data:
+        return None
+    # The fields are counted from 1, and the second, the name, may hold anything.
+    fields = dict(enumerate(data.rpartition(b")")[2].split(), 3))
+    values = (int(fields.get(place, 0)) for place in (4, 9, 20, 22, 28, 52))
+    return Status(number, fields[3].decode(), *values)
+
+
+def ids(number: int | str) -> list[int]:
+    """A thread's id in each pid namespace, from /proc's inwards. Empty if it has gone."""
+    return _field(read(number, "status"), b"NSpid")
+
+
+def pid_of(number: int) -> int | None:
+    """The id by which this process's system calls know a thread."""
+    found = ids(number)
+    return found[_own_depth()] if len(found) > _own_depth() else None
+
+
+def number_of(pid: int) -> int | None:
+    if not _own_depth():
+        return pid
+    if (descriptor := open_process(pid)) is None:
+        return None
+    found = _field(read("self", f"fdinfo/{descriptor}"), b"Pid")
+    os.close(descriptor)
+    return found[0] if found else None
+
+
+def open_process(pid: int) -> int | None:
+    """A descriptor that becomes readable when it ends. Old kernels and C libraries have none."""
+    try:
+        return os.pidfd_open(pid) if hasattr(os, "pidfd_open") and 0 < pid < 2**31 else None
+    except OSError:
+        return None
+
+
+def may_look_at(number: int) -> bool:
+    """If not, the private fields of its status read 0."""
+    try:
+        os.readlink(f"/proc/{number}/cwd")
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
+
+
+def expects_signal(number: int | None, signal_number: int) -> bool:
+    """Whether it has a handler for the signal, or blocks it in order to wait for it."""
+    lines = read(number, "status") if number else None
+    masks = [mask for name in (b"SigCgt", b"SigBlk") for mask in _field(lines, name, 16)]
+    return any(mask >> signal_number - 1 & 1 for mask in masks)
+
+
+def cpu_ns(pid: int) -> int | None:
+    try:
+        return time.clock_gettime_ns(~pid << 3 | 2)  # The clock of clock_getcpuclockid(3).
+    except OSError:
+        return None
+
+
+@functools.cache
+def _own_depth() -> int:
+    return max(0, len(ids("self")) - 1)
+
+
+def _field(lines: bytes | None, name: bytes, base: int = 10) -> list[int]:
+    values = (lines or b"").partition(b"\n" + name + b":")[2].partition(b"\n")[0]
+    return [int(value, base) for value in values.split()]

@@ -1,0 +1,46 @@
+"""Noticing the end of a program that is not the collector's child."""
+
+import fcntl
+import os
+import select
+import struct
+from contextlib import suppress
+
+from tracereel._collector import procfs
+
+# PIDFD_GET_INFO, of Linux 6.15: a mask of what is wanted and then of what is known, and the status.
+_GET_INFO, _HAS_EXITED = 0xC040FF0B, 8
+_INFO = struct.Struct("Q52xi")
+
+
+class Watch:
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._first_status = procfs.status(procfs.number_of(pid))
+        descriptor = procfs.open_process(pid)
+        #: Readable once it has ended. Without one, the next round notices.
+        self.wake_up = [] if descriptor is None else [descriptor]
+
+    def has_ended(self) -> bool:
+        if self.wake_up:
+            return bool(select.select(self.wake_up, [], [], 0)[0])
+        status = self._status()
+        return not status or not status.is_alive
+
+    def returncode(self) -> int | None:
+        """Before Linux 6.15, that is known only until the program's parent has waited for it."""
+        status = self._status()
+        if status and status.state == "Z" and procfs.may_look_at(status.number):
+            return os.waitstatus_to_exitcode(status.exit_status)
+        for descriptor in self.wake_up:
+            with suppress(OSError):
+                reply = fcntl.ioctl(descriptor, _GET_INFO, _INFO.pack(_HAS_EXITED, 0))
+                known, exit_status = _INFO.unpack(reply)
+                if known & _HAS_EXITED:
+                    return os.waitstatus_to_exitcode(exit_status)
+        return None
+
+    def _status(self) -> procfs.Status | None:
+        first = self._first_status
+        status = procfs.status(first.number) if first else None
+        return status if first and status and status.start == first.start else None

@@ -1,0 +1,79 @@
+"""A process in the launcher's group that does nothing but block signals.
+
+A signal to the launcher alone looks the same as one to its whole group, so the witness is asked
+whether it got the signal too. It also wakes a stopped launcher when the program runs again.
+"""
+
+import os
+import select
+import signal
+import warnings
+from contextlib import suppress
+from typing import NoReturn
+
+from tracereel._collector import procfs
+
+_WAIT_SECONDS = 0.02
+# A question is a signal's number, or one of these.
+_WATCH_PROGRAM, _STOP_WATCHING = 254, 255
+
+
+class Witness:
+    def __init__(self, program: int) -> None:
+        """The caller has blocked the signals that it will ask about."""
+        questions, self._ask = os.pipe()
+        self._answers, answer = os.pipe()
+        number = procfs.number_of(program)
+        with warnings.catch_warnings():
+            # Our threads are idle, and the child takes none of their locks.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            self.pid = os.fork() or _serve(questions, answer, number)
+        os.close(questions)
+        os.close(answer)
+
+    def got(self, number: int) -> bool:
+        try:
+            self._send(number)
+            return os.read(self._answers, 1) == b"y"
+        except OSError:
+            return False
+
+    def watch_program(self, is_on: bool) -> None:
+        with suppress(OSError):
+            self._send(_WATCH_PROGRAM if is_on else _STOP_WATCHING)
+
+    def close(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+
+    def _send(self, question: int) -> None:
+        if os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
+            os.kill(self.pid, signal.SIGCONT)  # The group was stopped, and the launcher continued.
+        os.write(self._ask, bytes([question]))
+
+
+def _serve(questions: int, answer: int, program_number: int | None) -> NoReturn:
+    try:
+        low, high = sorted((questions, answer))
+        for start, end in ((0, low), (low + 1, high), (high + 1, os.sysconf("SC_OPEN_MAX"))):
+            if start < end:
+                os.closerange(start, end)
+        launcher = os.getppid()
+        while question := os.read(questions, 1):
+            if question[0] == _WATCH_PROGRAM:
+                _wake_with_program(questions, launcher, program_number)
+            elif question[0] != _STOP_WATCHING:
+                got = signal.sigtimedwait(question, _WAIT_SECONDS)
+                os.write(answer, b"y" if got and got.si_pid != launcher else b"n")
+    finally:
+        os._exit(0)
+
+
+def _wake_with_program(questions: int, launcher: int, program_number: int | None) -> None:
+    """Only a parent is told that a process runs again, and this one's is stopped."""
+    next_question = select.poll()
+    next_question.register(questions, select.POLLIN)
+    while not next_question.poll(_WAIT_SECONDS * 1000):
+        status = procfs.status(program_number)
+        if status and not status.is_stopped:
+            os.kill(launcher, signal.SIGCONT)

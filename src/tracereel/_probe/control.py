@@ -1,0 +1,41 @@
+"""The page of memory through which a program ends the recording that it started.
+
+Once it is mapped it needs no path, permission or descriptor, all of which a program can lose.
+"""
+
+import os
+import time
+
+from tracereel._probe import _native
+
+CONTROL_BYTES = 4096
+_WANTS_TO_STOP, _IS_FINISHED, _REMARK = range(3)
+
+
+class Control:
+    def __init__(self, folder: str) -> None:
+        fd = os.open(f"{folder}/control", os.O_RDWR)
+        try:
+            self._page = _native.map_file(fd)
+        finally:
+            os.close(fd)
+
+    def stop(self) -> str:
+        """For the program: wait until the collector is done. Returns what it has to say."""
+        self._page[_WANTS_TO_STOP] = True
+        # Not a poll of the doorbell for its reader's end, which gevent's would never report.
+        while not self._page[_IS_FINISHED] and _native.ring():
+            time.sleep(0.002)
+        _native.ring()  # If the collector has failed, this tells the user.
+        return bytes(self._page[_REMARK:]).partition(b"\0")[0].decode(errors="replace")
+
+    @property
+    def wants_to_stop(self) -> bool:
+        return bool(self._page[_WANTS_TO_STOP])
+
+    def set_remark(self, text: str) -> None:
+        data = text.encode(errors="backslashreplace")[: CONTROL_BYTES - _REMARK]
+        self._page[_REMARK : _REMARK + len(data)] = data
+
+    def mark_finished(self) -> None:
+        self._page[_IS_FINISHED] = True
