@@ -9,7 +9,10 @@ import pyarrow as pa
 
 from tracereel._analysis.finding import Paths
 from tracereel._analysis.many import Traces, open_many
-from tracereel._analysis.runs import COLUMNS, COUNT, OUTER, SELF, TOTAL, Runs
+from tracereel._analysis.run_summary import COLUMNS, COUNT, OUTER, SELF, TOTAL
+from tracereel._analysis.runs import Runs
+from tracereel._analysis.unfinished import OpenStacks, cut_short
+from tracereel._analysis.verdict import Verdict
 from tracereel._errors import UsageError
 from tracereel._model.keys import check_grouping, compile_match
 from tracereel._model.selection import Threads, Time
@@ -44,13 +47,17 @@ class _Change(NamedTuple):
 
 
 class Comparison:
-    """What `tracereel.diff` found. Times and counts are the medians of each side's runs."""
+    """What `tracereel.diff` found. Times and counts are the medians of each side's runs.
+
+    A call that never finished counts, with the time that it had run.
+    """
 
     #: A row for each site, with regressions and then the largest changes first.
     table: pa.Table
-    #: Whether there is a regression beyond `fail_above`, or only the new side has losses.
+    #: Whether there is a regression beyond `fail_above`, or only the new side hung, was killed or
+    #: has losses.
     failed: bool
-    #: The same in a sentence, which is empty without `fail_above`.
+    #: The same in words, which is empty without `fail_above`.
     verdict: str
     #: The time in all zones together.
     old_ns: int
@@ -61,7 +68,7 @@ class Comparison:
     #: The traces that were read.
     old_runs: list[str]
     new_runs: list[str]
-    #: The traces that are damaged, lost events, or could not be read.
+    #: The traces that are damaged, lost events, were cut short, or could not be read.
     incomplete: list[str]
 
     def __init__(
@@ -82,39 +89,38 @@ class Comparison:
         if relative:
             self._runs.even_out_pace()
         old, new = self._runs.old, self._runs.new
-        self.pace = float(np.median(new.paces) / np.median(old.paces))
+        self.pace = new.pace / old.pace
         self.old_runs, self.new_runs = old.paths, new.paths
+        stacks = OpenStacks(old, new)
         # Threads that wait would swell the sum, and idle time the span.
-        run_ns = np.median(np.minimum(old.numbers[:, SELF].sum(1), old.spans_ns))
+        spans_ns = [run.span_ns for run in old.runs]
+        run_ns = np.median(np.minimum(stacks.old_busy_ns(), spans_ns))
         self.noise_floor_ns = _floor_ns(noise_floor, int(run_ns))
+        self.old_ns, self.new_ns = (round(np.median(s.numbers[:, SELF].sum(1))) for s in (old, new))
+
         floors = np.array([self.noise_floor_ns * name.endswith("_ns") for name in COLUMNS])
         sites = _compare(old.numbers, new.numbers, floors[:, np.newaxis])
-        whole = _compare(old.numbers.sum(2), new.numbers.sum(2), floors)
-        self.old_ns, self.new_ns = round(whole.old[SELF]), round(whole.new[SELF])
+        changes = _changes(sites, old.has_site, new.has_site)
         has_grown, is_regression, unsure = False, np.zeros_like(old.has_site), 0
         if fail_above is not None:
+            judged = stacks.without_idle_time()
+            whole = _compare(judged[0].sum(2), judged[1].sum(2), floors)
             has_grown = bool(whole.rose(fail_above)[COUNT if on == "count" else SELF])
+            busy = _compare(*judged, floors[:, np.newaxis])
             # A new site may be an old one under another name, so it counts only with the whole.
-            is_regression = _regressions(sites, fail_above, on) & (old.has_site | has_grown)
-            unspread = sites._replace(noise=floors[:, np.newaxis])
+            is_regression = _regressions(busy, fail_above, on) & (old.has_site | has_grown)
+            unspread = busy._replace(noise=floors[:, np.newaxis])
             unsure = int(np.sum(_regressions(unspread, fail_above, on) & old.has_site))
-        self.incomplete = [
-            *old.with_losses,
-            *new.with_losses,
-            *sides[0].unreadable,
-            *sides[1].unreadable,
-        ]
-        # What a run lacks would pass for time saved.
-        has_lost = bool(new.with_losses) and not old.with_losses
-        self.verdict = _verdict(fail_above, on, int(is_regression.sum()), has_grown, has_lost)
-        self.failed = self.verdict.startswith("Failed")
-        if unsure and not self.failed:
-            advice = "record more runs" + ", or try --relative" * (not relative and on != "count")
-            self.verdict += (
-                f" But the runs vary too much to tell for {unsure:,} site{'s' * (unsure > 1)};"
-                f" {advice}."
-            )
-        self.table = self._table(sites, _changes(sites, old.has_site, new.has_site), is_regression)
+            # A shorter idle wait must not make a regression read "faster".
+            changes = np.where(is_regression, _changes(busy, old.has_site, new.has_site), changes)
+        self.table = self._table(sites, changes, is_regression)
+
+        self._verdict = self._judge(stacks, relative, is_regression, unsure, has_grown)
+        self.failed = self._verdict.failed
+        self.verdict = "" if fail_above is None else self._verdict.words()
+        short = [run.path for run in self._verdict.cut_short if not run.has_losses]
+        unreadable = [*sides[0].unreadable, *sides[1].unreadable]
+        self.incomplete = [*old.with_losses, *new.with_losses, *short, *unreadable]
 
     def __repr__(self) -> str:
         return f"<tracereel.Comparison of {len(self.table):,} sites{', failed' * self.failed}>"
@@ -122,6 +128,32 @@ class Comparison:
     def call_paths(self) -> pa.Table:
         """Both sides' call trees as one, with their runs' means. A parent's row comes earlier."""
         return self._runs.call_paths()
+
+    def _judge(
+        self, stacks: OpenStacks, relative: bool, is_regression: Any, unsure: int, has_grown: bool
+    ) -> Verdict:
+        old, new = self._runs.old, self._runs.new
+        percent, floor_ns = self.fail_above or 0, self.noise_floor_ns
+        short, hangs = cut_short(old, new), stacks.hangs(percent, floor_ns)
+        in_regressions = [
+            found
+            for found in stacks.busy(floor_ns)
+            if is_regression[found.stack.sites[found.stack.sites >= 0]].any()
+        ]
+        return Verdict(
+            percent=self.fail_above,
+            on=self.on,
+            is_relative=relative,
+            regressions=int(is_regression.sum()),
+            unsure=unsure,
+            has_grown=has_grown,
+            # What a run lacks would pass for time saved.
+            has_lost=bool(new.with_losses) and not old.with_losses,
+            cut_short=short,
+            has_hung=bool(hangs),
+            unfinished=stacks.of(short[0]) if short else hangs or in_regressions,
+            longer_idle=[] if self.on == "count" else stacks.longer_idle(percent, floor_ns),
+        )
 
     def _table(self, sites: _Change, changes: Any, is_regression: Any) -> pa.Table:
         columns = {"change": changes, "regression": is_regression}
@@ -183,21 +215,6 @@ def _regressions(sites: _Change, percent: float, on: str) -> Any:
         return risen[{"self": SELF, "total": OUTER, "count": COUNT}[on]]
     # Work that only moved into a function from its callees is no regression.
     return risen[OUTER] | risen[SELF] & sites.rose()[OUTER]
-
-
-def _verdict(percent: float | None, on: str, sites: int, has_grown: bool, has_lost: bool) -> str:
-    if percent is None:
-        return ""
-    how = f"{'rose in count' if on == 'count' else 'became slower'} by more than {percent:g}%."
-    if sites:
-        return f"Failed: {sites:,} site{'s' * (sites > 1)} {how}"
-    if has_grown:
-        return f"Failed: the sum of all zones {how}"
-    return (
-        "Failed: a new run is incomplete, so it looks too fast."
-        if has_lost
-        else f"Passed: nothing {how}"
-    )
 
 
 def _changes(sites: _Change, is_in_old: Any, is_in_new: Any) -> Any:

@@ -10,15 +10,20 @@ import pyarrow as pa
 from tracereel._analysis.calls import call_tree
 from tracereel._analysis.many import Traces
 from tracereel._analysis.matching import Files, Identity, bare_name
-from tracereel._analysis.ranking import PLACE
-from tracereel._analysis.stats import site_stats
+from tracereel._analysis.run_summary import (
+    COLUMNS,
+    COUNT,
+    SELF,
+    OpenStack,
+    RunSummary,
+    summarise_run,
+)
 from tracereel._errors import UsageError
+from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._model.tables import batch_from_rows, make_schema
 
-COLUMNS = ("self_ns", "total_ns", "outer_ns", "count")
-SELF, TOTAL, OUTER, COUNT = range(4)
 _SHARE_OF_A_LARGE_SITE, _FEWEST_LARGE_SITES = 0.005, 3
 _PATHS = make_schema(
     "parent:i64 depth:i32 name:str file:str line:i64"
@@ -26,21 +31,36 @@ _PATHS = make_schema(
 )
 
 
-class Side(NamedTuple):
-    paths: list[str]
-    numbers: Any  # by run, column and site
-    has_site: Any
-    spans_ns: list[int]
-    #: The runs that are damaged, or lost events.
-    with_losses: list[str]
-    #: What each run's times have been divided by.
-    paces: Any
-
-
-class _Run(NamedTuple):
-    stats: pa.Table
+class Run(NamedTuple):
+    path: str
     span_ns: int
+    #: Whether it is damaged, or lost events.
     has_losses: bool
+    ending: Ending | None
+    finished_by_name: Counter[str]
+    #: Their `sites` are numbered as both sides' are.
+    stacks: list[OpenStack]
+    #: What its times in `Side.numbers` have been divided by.
+    pace: float = 1
+
+
+class Side(NamedTuple):
+    runs: list[Run]
+    numbers: Any  # by run, column and site
+    finished: Any  # likewise, as `RunSummary.finished`
+    has_site: Any
+
+    @property
+    def paths(self) -> list[str]:
+        return [run.path for run in self.runs]
+
+    @property
+    def pace(self) -> float:
+        return float(np.median([run.pace for run in self.runs]))
+
+    @property
+    def with_losses(self) -> list[str]:
+        return [run.path for run in self.runs if run.has_losses]
 
 
 class Runs:
@@ -52,32 +72,38 @@ class Runs:
         self._sites: dict[Identity, int] = {}
         #: Each site's name, file and line, as the last run that has it gives them.
         self.places: list[Row] = []
-        job = functools.partial(_run_of, by, match)
+        job = functools.partial(summarise_run, by, match)
         found = [
-            [(path, run, *self._numbered(run.stats)) for path, run in side._each(job, selection)]
+            [(path, run, self._numbered(run.places)) for path, run in side._each(job, selection)]
             for side in sides
         ]
         self.old, self.new = (self._side(runs, match) for runs in found)
 
     def even_out_pace(self) -> None:
         """Scale each run, so that its typical site takes as long for a call as in the old runs."""
-        usual = np.median(self.old.numbers, 0)
+        # Only a finished call's length tells the machine's speed.
+        usual = np.median(self.old.finished, 0)
         is_large = usual[SELF] > _SHARE_OF_A_LARGE_SITE * usual[SELF].sum()
 
+        def pace_of(run: Run, finished: Any) -> float:
+            sites = np.flatnonzero(is_large & (finished[SELF] > 0))
+            if len(sites) >= _FEWEST_LARGE_SITES:
+                ratios = finished[:, sites] / usual[:, sites].clip(1)
+                return float(np.median(ratios[SELF] / ratios[COUNT]))
+            was_stopped_early = run.stacks or (run.ending and run.ending.is_abnormal)
+            if was_stopped_early and is_large.sum() >= _FEWEST_LARGE_SITES:
+                return 1  # It never came to those sites, which is no fault of the options.
+            raise UsageError(
+                f"{run.path}: it has {len(sites)} of the old side's large sites, and telling"
+                f" the machine's pace takes {_FEWEST_LARGE_SITES}; leave `relative` out"
+            )
+
         def scaled(side: Side) -> Side:
-            paces = []
-            for path, run in zip(side.paths, side.numbers, strict=True):
-                sites = np.flatnonzero(is_large & (run[SELF] > 0))
-                if len(sites) < _FEWEST_LARGE_SITES:
-                    raise UsageError(
-                        f"{path}: it has {len(sites)} of the old side's large sites, and telling"
-                        f" the machine's pace takes {_FEWEST_LARGE_SITES}; leave `relative` out"
-                    )
-                ratios = run[:, sites] / usual[:, sites].clip(1)
-                paces.append(np.median(ratios[SELF] / ratios[COUNT]))
+            pairs = zip(side.runs, side.finished, strict=True)
+            runs = [run._replace(pace=pace_of(run, finished)) for run, finished in pairs]
             numbers = side.numbers.astype(float)
-            numbers[:, :COUNT] /= np.reshape(paces, (-1, 1, 1))
-            return side._replace(numbers=numbers, paces=np.array(paces))
+            numbers[:, :COUNT] /= np.reshape([run.pace for run in runs], (-1, 1, 1))
+            return side._replace(runs=runs, numbers=numbers)
 
         self.old, self.new = scaled(self.old), scaled(self.new)
 
@@ -89,7 +115,7 @@ class Runs:
         for name, side, traces in zip(
             ("old", "new"), (self.old, self.new), self._traces, strict=True
         ):
-            paces = dict(zip(side.paths, side.paces, strict=True))
+            paces = {run.path: run.pace for run in side.runs}
             for path, tree in traces._each(job, self._selection):
                 weight = 1 / len(side.paths) / paces.get(path, 1)
                 stack = [-1]
@@ -108,35 +134,41 @@ class Runs:
         sites = [(row["name"], row["file"] if self._by == "site" else None) for row in rows]
         return list(zip(rows, self._files.identities(sites), strict=True))
 
-    def _numbered(self, table: pa.Table) -> tuple[list[int], Any]:
-        """The number of each row's site, and the rows' COLUMNS."""
-        found = self._identified(table.select(PLACE))
+    def _numbered(self, places: pa.Table) -> list[int]:
+        """The number of each row's site."""
+        found = self._identified(places)
         sites = [self._sites.setdefault(identity, len(self._sites)) for _, identity in found]
         self.places += [{}] * (len(self._sites) - len(self.places))
         for site, (place, _) in zip(sites[::-1], found[::-1], strict=True):  # The hottest wins.
             self.places[site] = place
-        return sites, np.array([table[name].to_pylist() for name in COLUMNS], np.int64)
+        return sites
 
-    def _side(self, runs: list[tuple[str, _Run, list[int], Any]], match: str | None) -> Side:
-        numbers = np.zeros((len(runs), len(COLUMNS), len(self.places)), np.int64)
+    def _side(self, found: list[tuple[str, RunSummary, list[int]]], match: str | None) -> Side:
+        numbers, finished = np.zeros((2, len(found), len(COLUMNS), len(self.places)), np.int64)
         has_site = np.zeros(len(self.places), np.bool_)
-        for dense, (path, _, sites, columns) in zip(numbers, runs, strict=True):
+        runs = []
+        for row, (path, run, sites) in enumerate(found):
             # Else a recording that went wrong would pass for a fast one.
             if not sites:
-                what = "no zones" if match is None else f"no zones that match {match!r}"
-                what += " in the chosen part" * any(self._selection.values())
-                raise UsageError(f"{path}: it has {what}, so there is nothing to compare")
-            np.add.at(dense.T, sites, columns.T)
+                raise self._nothing_to_compare(path, run.ending, match)
+            np.add.at(numbers[row].T, sites, run.numbers.T)
+            np.add.at(finished[row].T, sites, run.finished.T)
             has_site[sites] = True
-        paths, spans_ns = [path for path, *_ in runs], [run.span_ns for _, run, *_ in runs]
-        with_losses = [path for path, run, *_ in runs if run.has_losses]
-        return Side(paths, numbers, has_site, spans_ns, with_losses, np.ones(len(runs)))
+            renumbered = np.array([*sites, -1])  # So that -1 stays -1.
+            stacks = [stack._replace(sites=renumbered[stack.sites]) for stack in run.stacks]
+            runs.append(
+                Run(path, run.span_ns, run.has_losses, run.ending, run.finished_by_name, stacks)
+            )
+        return Side(runs, numbers, finished, has_site)
 
-
-def _run_of(by: str, match: str | None, source: Source) -> _Run:
-    start, end = source.span() or (0, 0)
-    stats = site_stats([source], by, match, "self", None)
-    return _Run(stats, end - start, source.row_count("losses") > 0)
+    def _nothing_to_compare(
+        self, path: str, ending: Ending | None, match: str | None
+    ) -> UsageError:
+        what = "no zones" if match is None else f"no zones that match {match!r}"
+        if any(self._selection.values()):
+            what += " in the chosen part"
+        cause = f"; it ended abnormally ({ending.how})" if ending and ending.is_abnormal else ""
+        return UsageError(f"{path}: it has {what}, so there is nothing to compare{cause}")
 
 
 def _tree(by: str, source: Source) -> pa.Table:

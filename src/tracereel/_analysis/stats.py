@@ -52,7 +52,7 @@ def ranker(
 def site_numbers(sources: Sequence[Source], keys: Keys) -> Numbers:
     """Each column has a row for every key."""
     totals, waits = _totals(sources, keys)
-    return _numbers(totals, keys) | waits
+    return columns_of(totals, keys) | waits
 
 
 def subtotals(source: Source, by: str) -> Subtotals:
@@ -71,7 +71,9 @@ def added_up(parts: Iterable[Subtotals], keys: Keys) -> Numbers:
             rows = new_keys[is_known]
             sums[rows] = np.maximum(0, sums[rows]) + times[is_known]
             waits[name] = sums
-    return _numbers(totals, keys) | {name: _padded(sums, len(keys)) for name, sums in waits.items()}
+    return columns_of(totals, keys) | {
+        name: _padded(sums, len(keys)) for name, sums in waits.items()
+    }
 
 
 def _totals(sources: Sequence[Source], keys: Keys) -> tuple[SiteTotals, Numbers]:
@@ -83,7 +85,7 @@ def _totals(sources: Sequence[Source], keys: Keys) -> tuple[SiteTotals, Numbers]
     return totals, waiting.columns(with_switches, keys) if with_switches else {}
 
 
-def _numbers(totals: SiteTotals, keys: Keys) -> Numbers:
+def columns_of(totals: SiteTotals, keys: Keys) -> Numbers:
     table = np.zeros((len(COLUMNS), len(keys)), np.int64)
     totals.fill(len(keys), table)
     return dict(zip(COLUMNS, table, strict=True))

@@ -12,7 +12,7 @@ ARGUMENTS = (options.TRACE,)
 
 
 def check(trace: str) -> int:
-    from tracereel.formats._reel.chunk_file import STILL_BEING_WRITTEN
+    from tracereel.formats._reel.reader import ReelSource
 
     warnings.simplefilter("ignore", TraceWarning)
     with reading(trace, strict=False) as source:
@@ -25,7 +25,7 @@ def check(trace: str) -> int:
             return 0
         for fault in source.damage:
             print(printable(f"{trace}: {fault['reason']}"))
-        if not any(fault["reason"] == STILL_BEING_WRITTEN for fault in source.damage):
+        if not (isinstance(source, ReelSource) and source._file.is_being_written):
             command = "recover {}" if source.format == "reel" else "convert {} OUT.reel"
             print(
                 printable(

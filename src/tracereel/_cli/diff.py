@@ -25,7 +25,11 @@ _HEADER = ("change", "self", "", "total", "", "count", "", "name", "where")
 ARGUMENTS = (
     Argument("old", "OLD", "A trace, or a folder or pattern of repeated runs."),
     Argument("new", "NEW", "Likewise."),
-    Argument("--fail-above", "PERCENT", "Exit with 1 if anything became slower by more than this."),
+    Argument(
+        "--fail-above",
+        "PERCENT",
+        "Exit with 1 if anything became slower by more than this, or a new run hung or was killed.",
+    ),
     Argument(
         "--noise-floor",
         "TIME|PERCENT",
@@ -83,7 +87,7 @@ def diff(
         say_written(html)
     if output in ("csv", "json"):
         print_arrow(output, found.table.slice(0, top or None))
-        say(" ".join(_summary(found)))
+        say(" ".join(_summary(found) + _verdict(found)))
         return found.failed
     changed = [row for row in found.table.to_pylist() if row["change"] != "same"]
     shown = list(map(_cells, changed[: options.TABLE_ROWS if top is None else top or None]))
@@ -92,13 +96,13 @@ def diff(
     ] * (len(shown) < len(changed))
     notes += ["Nothing changed by more than noise."] * (not changed)
     if output == "markdown":
-        print_markdown(_summary(found, as_code), shown, notes)
+        print_markdown(found._verdict.words(as_code), _summary(found, as_code), shown, notes)
     else:
         if shown:
             rows = [[*cells, shortened(name), where] for *cells, name, where in shown]
             print_table(_HEADER, rows, [False, *[True] * 6, False, False])
             print()
-        print("\n".join([*notes, *_summary(found)]))
+        print("\n".join([*notes, *_summary(found), *_verdict(found)]))
     return found.failed
 
 
@@ -116,7 +120,12 @@ def _summary(found: "Comparison", quote: Callable[[str], str] = printable) -> li
     if found.incomplete:
         more = f" and {len(found.incomplete) - 1:,} more" * (len(found.incomplete) > 1)
         lines.append(f"Incomplete or unreadable: {quote(found.incomplete[0])}{more}.")
-    return lines + [found.verdict] * bool(found.verdict)
+    return lines
+
+
+def _verdict(found: "Comparison") -> list[str]:
+    words = found._verdict.words(printable)
+    return [words] if words else []
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

@@ -8,9 +8,11 @@ from tracereel._cli.terminal import printable
 _LONGEST = 200
 
 
-def print_markdown(summary: list[str], rows: Sequence[list[str]], notes: list[str]) -> None:
-    if summary[-1].startswith(("Failed", "Passed")):
-        print(f"**{summary.pop()}**\n")
+def print_markdown(
+    verdict: str, summary: list[str], rows: Sequence[list[str]], notes: list[str]
+) -> None:
+    if verdict:
+        print(f"**{verdict}**\n")
     print(" ".join(summary).replace("->", "→"))
     if rows:
         print("\n| Change | Name | Self | Total | Count | Where |\n|---|---|--:|--:|--:|---|")

@@ -31,6 +31,7 @@ class Differences:
             "floor": found.noise_floor_ns,
             "failAbove": found.fail_above,
             "failed": found.failed,
+            "verdict": found._verdict.words(),
             "incomplete": _named(found.incomplete),
             "regressions": sum(found.table["regression"].to_pylist()),
             "changes": {change: changes.count(change) for change in set(changes)},

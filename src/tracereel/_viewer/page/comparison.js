@@ -14,7 +14,7 @@ import { Table } from "./table.js";
 /**
  * @type {{runs: string[], times: number[], floor: number, failAbove: number | null,
  *   failed: boolean, regressions: number, changes: Record<string, number>, rows: Row[],
- *   pace: number, incomplete: string, boxes: Box[], names: string[]}}
+ *   pace: number, incomplete: string, boxes: Box[], names: string[], verdict: string}}
  */
 const data = embeddedData();
 /** @type {Record<string, string>} */
@@ -140,4 +140,5 @@ function tableCard() {
 }
 
 const title = masthead("Comparison", data.runs.join(" → "));
-fill(document.body, make("main", "", title, figures(), flameCard(), tableCard()));
+const verdict = data.verdict && make("p", data.failed ? "danger" : "", data.verdict);
+fill(document.body, make("main", "", title, figures(), verdict, flameCard(), tableCard()));
