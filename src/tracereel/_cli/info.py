@@ -2,11 +2,9 @@
 
 import itertools
 import json
-import shlex
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 from tracereel._cli import options
@@ -21,6 +19,7 @@ from tracereel._cli.terminal import (
     table_lines,
 )
 from tracereel._model.files import size_on_disk
+from tracereel._model.metadata import command_line, ending_of, entry, texts
 
 _MOST_LISTED = 20
 _MOST_STACKS = 64
@@ -51,35 +50,53 @@ def info(trace: str, output: str = "table", strict: bool = False, **how: Any) ->
 
 
 def _header(facts: dict[str, Any]) -> Iterator[str]:
-    metadata = facts["metadata"]
-    lines = {"File": facts["file"], "Format": f"{facts['format']} {facts['version']}"}
-    lines["File"] += f" ({file_size(size_on_disk(facts['file']))})"
-    # Metadata is whatever the file says it is, so each entry may be missing or odd.
-    readers: dict[str, Callable[[], str]] = {
-        "Program": lambda: shlex.join(metadata["command"]),
-        "Tracer": lambda: "{tracer_name} {tracer_major}.{tracer_minor}".format_map(metadata["env"]),
-        "App info": lambda: "; ".join(metadata["app_info"]),
-        "Python": lambda: f"{metadata['python']}, hook: {metadata['hook']}",
-        "Options": lambda: ", ".join(f"{k}={v}" for k, v in metadata["options"].items()),
-        "Started": lambda: time.strftime(
-            "%Y-%m-%d %H:%M:%S %Z",
-            time.localtime((metadata["unix_offset_ns"] + facts["start_ns"]) // 10**9),
-        ),
-        "Ended": lambda: metadata["ending"]["how"],
-        "Sections": lambda: ", ".join(s["name"] for s in metadata["sections"][:_MOST_LISTED]),
-        "Time span": lambda: duration(facts["end_ns"] - facts["start_ns"]),
-        "Kept": lambda: f"the last {duration(facts['end_ns'] - metadata['kept_since_ns'])}",
+    metadata, start_ns, end_ns = facts["metadata"], facts["start_ns"], facts["end_ns"]
+    python, hook = entry(metadata, "python", str), entry(metadata, "hook", str)
+    settings, ending = entry(metadata, "options", dict) or {}, ending_of(metadata)
+    sections = (entry(metadata, "sections", list) or [])[:_MOST_LISTED]
+    section_names = (entry(s, "name", str) for s in sections if isinstance(s, dict))
+    skipped = entry(metadata, "skipped", dict) or {}
+    rows = ", ".join(_rows(n, table) for table, n in facts["rows"].items() if n)
+    lines = {
+        "File": f"{facts['file']} ({file_size(size_on_disk(facts['file']))})",
+        "Format": f"{facts['format']} {facts['version']}",
+        "Program": command_line(metadata),
+        "Tracer": _tracer(entry(metadata, "env", dict) or {}),
+        "App info": "; ".join(texts(metadata, "app_info")),
+        "Python": f"{python}, hook: {hook}" if python and hook else None,
+        "Options": ", ".join(f"{name}={value}" for name, value in settings.items()),
+        "Started": _date(_time(metadata, "unix_offset_ns"), start_ns),
+        "Ended": ending.how if ending else None,
+        "Sections": ", ".join(name for name in section_names if name is not None),
+        "Time span": None if start_ns is None else duration(end_ns - start_ns),
+        "Kept": _kept(_time(metadata, "kept_since_ns"), end_ns),
+        "Rows": rows or "none",
+        "Not read": ", ".join(f"{n:,} {what}" for what, n in skipped.items() if isinstance(n, int)),
+        "Losses": counted(len(facts["losses"]), "gap") if facts["losses"] else "none",
     }
-    for label, read in readers.items():
-        with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError, OSError):
-            lines[label] = read()
-    lines["Rows"] = ", ".join(_rows(n, table) for table, n in facts["rows"].items() if n) or "none"
-    with suppress(KeyError, TypeError, ValueError, AttributeError):
-        lines["Not read"] = ", ".join(f"{n:,} {what}" for what, n in metadata["skipped"].items())
-    lines["Losses"] = counted(len(facts["losses"]), "gap") if facts["losses"] else "none"
     if facts["stalled_ns"]:
         lines["Stalls"] = f"{duration(facts['stalled_ns'])} of waiting for the collector"
     yield from (f"{label:<11}{text}" for label, text in lines.items() if text)
+
+
+def _tracer(environment: dict[str, Any]) -> str | None:
+    name, major, minor = (environment.get(f"tracer_{key}") for key in ("name", "major", "minor"))
+    return None if None in (name, major, minor) else f"{name} {major}.{minor}"
+
+
+def _time(metadata: dict[str, Any], key: str) -> int | None:
+    ns = entry(metadata, key, int)
+    return ns if ns is not None and abs(ns) < 2**63 else None
+
+
+def _date(offset_ns: int | None, start_ns: int | None) -> str | None:
+    if offset_ns is None or start_ns is None:
+        return None
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime((offset_ns + start_ns) // 10**9))
+
+
+def _kept(since_ns: int | None, end_ns: int | None) -> str | None:
+    return None if since_ns is None or end_ns is None else f"the last {duration(end_ns - since_ns)}"
 
 
 def _rows(count: int, table: str) -> str:

@@ -1,15 +1,14 @@
 """What the page lays out before it asks for a picture: lanes, losses and a summary."""
 
 import os
-import shlex
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tracereel._model.files import size_on_disk
+from tracereel._model.metadata import command_line, ending_of, entry
 from tracereel._model.rows import Row
 from tracereel._viewer.index import Index
 from tracereel._viewer.marks import ROW_COLUMNS
@@ -95,6 +94,8 @@ def _lane(id_: str, track: Row | None, name: str, kind: str | None) -> Row:
     return {
         "id": id_,
         "group": group or (_WHOLE_TRACE if track is None else "Tracks"),
+        # Where all lanes are such tracks, the page needs no heading for them.
+        "isUngrouped": not group and track is not None,
         "name": cut(name),
         "kind": cut(kind) or "",
         "detail": "" if tid is None else str(tid),
@@ -124,18 +125,18 @@ def _activity(index: Index, start: int, end: int) -> list[int]:
 
 def _facts(index: Index) -> list[tuple[str, Any]]:
     metadata = index.source.metadata
-    # Metadata is whatever the file says it is, so each entry may be missing or odd.
-    readers: dict[str, Callable[[], object]] = {
-        "File": lambda: index.source.name,
-        "Size": lambda: f"{size_on_disk(index.source.name) / 1e6:,.2f} MB",
-        "Program": lambda: shlex.join(metadata["command"]),
-        "Python": lambda: metadata["python"],
-        "Ended": lambda: metadata["ending"]["how"],
+    ending = ending_of(metadata)
+    size = None
+    with suppress(OSError):  # It may have been removed since.
+        size = f"{size_on_disk(index.source.name) / 1e6:,.2f} MB"
+    known = {
+        "File": index.source.name,
+        "Size": size,
+        "Program": command_line(metadata),
+        "Python": entry(metadata, "python", str),
+        "Ended": ending.how if ending else None,
     }
-    facts = []
-    for label, read in readers.items():
-        with suppress(KeyError, TypeError, OSError):
-            facts.append((label, cut(str(read()))))
+    facts = [(label, cut(text)) for label, text in known.items() if text]
     counts = {name: sum(p.rows for p in marks.pieces) for name, marks in index.marks.items()}
     counts |= {"counters": len(index.plots), "flow arrows": len(index.arrows)}
     return facts + [(name.capitalize(), f"{count:,}") for name, count in counts.items() if count]

@@ -115,7 +115,7 @@ export class Timeline {
     const [top, main] = this.panes;
     const kept = pinned.flatMap((id) => outline.lanes.filter((lane) => lane.id === id));
     const rest = outline.lanes.filter((lane) => !pinned.includes(lane.id));
-    const hasGroups = outline.lanes.some(({ group }) => group !== "Tracks");
+    const hasGroups = outline.lanes.some((lane) => !lane.isUngrouped);
     top.setEntries(layOut(kept, folds, false));
     main.setEntries(layOut(rest, folds, hasGroups));
     top.surface.element.hidden = !kept.length;

@@ -16,6 +16,7 @@ interface PlotScale {
 interface Lane {
   id: string;
   group: string;
+  isUngrouped: boolean;
   name: string;
   kind: string;
   detail: string;

@@ -2,7 +2,6 @@
 
 import functools
 import heapq
-import json
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -15,13 +14,13 @@ from tracereel._errors import FormatError
 from tracereel._model import parallel, progress
 from tracereel._model.arrays import to_numpy
 from tracereel._model.joined import Joined, Part
-from tracereel._model.limits import is_span, shallow
 from tracereel._model.nesting import LOOSE_ZONES, nest
-from tracereel._model.rows import BATCH_ROWS, Row, Span
+from tracereel._model.rows import BATCH_ROWS, Span
 from tracereel._model.soundness import is_event_schema, sound_rows
 from tracereel._model.source import Source
 from tracereel._model.tables import DEFINITIONS, SCHEMAS, conform, nulls, with_columns
 from tracereel.formats._parquet import MANIFEST, VERSION, is_dataset, part_name
+from tracereel.formats._parquet.manifest import Entry, read_manifest
 
 _FAULTS = (pa.ArrowException, OSError, ValueError)
 
@@ -31,18 +30,9 @@ def open_source(path: str, name: str, strict: bool) -> Source:
         raise FormatError(
             f"{name}: one Parquet file is no trace; give the folder that has {MANIFEST}"
         )
-    try:
-        with open(os.path.join(path, MANIFEST), encoding="utf-8-sig") as file:
-            manifest = shallow(json.load(file))
-        if manifest["version"] > VERSION:
-            raise FormatError(
-                f"{name}: its layout is version {manifest['version']}; upgrade tracereel"
-            )
-        parts = [_Part(path, name, strict, entry) for entry in manifest["parts"]]
-        if parts[0].label is None:
-            return parts[0]
-    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
-        raise FormatError(f"{name}: its {MANIFEST} is damaged: {error!r}") from error
+    parts = [_Part(path, name, strict, entry) for entry in read_manifest(path, name)]
+    if parts[0].label is None:
+        return parts[0]
     joined = Joined(name, [Part(part, str(part.label)) for part in parts], strict)
     joined.format, joined.version = _Part.format, _Part.version
     return joined
@@ -51,17 +41,12 @@ def open_source(path: str, name: str, strict: bool) -> Source:
 class _Part(Source):
     format, version = "parquet", str(VERSION)
 
-    def __init__(self, folder: str, name: str, strict: bool, entry: Row) -> None:
+    def __init__(self, folder: str, name: str, strict: bool, entry: Entry) -> None:
         super().__init__(name, strict)
-        self.label, self.metadata = entry["trace"], dict(entry["metadata"])
-        self._span = entry["span"] and (int(entry["span"][0]), int(entry["span"][1]))
-        self._rows = {table: int(count) for table, count in dict(entry["rows"]).items()}
-        self._events = {
-            str.encode(event).decode(): str(dataset)
-            for event, dataset in dict(entry["events"]).items()
-        }
-        self._zones_bytes = entry.get("zones_bytes")
-        self._folder, self._file_name = os.path.abspath(folder), part_name(int(entry["number"]))
+        self.label, self.metadata = entry.label, entry.metadata
+        self._span, self._rows, self._events = entry.span, entry.rows, entry.events
+        self._zones_bytes = entry.zones_bytes
+        self._folder, self._file_name = os.path.abspath(folder), part_name(entry.number)
 
     def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
         if table not in self._rows:
@@ -80,7 +65,7 @@ class _Part(Source):
         return int(footer.num_rows)
 
     def span(self) -> Span | None:
-        return self._span if self._span and is_span(self._span) else None
+        return self._span
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return self._event_schemas
