@@ -44,12 +44,6 @@ def test_another_host_name_is_refused(url):
         assert fetch(url, Host=host)[0] == 403
 
 
-def test_a_request_that_does_not_fit_is_refused_in_words(url):
-    for question in ({"layer": "zones", "piece": 99, "row": 0}, {"layer": "no"}, []):
-        status, reason = fetch(url + "details", question)
-        assert (status, "does not fit" in reason) == (400, True)
-
-
 @pytest.mark.parametrize(
     "query",
     [

@@ -1,5 +1,6 @@
 """`tracereel view`."""
 
+import functools
 import os
 import signal
 import sys
@@ -32,9 +33,11 @@ def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, 
     sys.setswitchinterval(0.0005)
     # An ignored Ctrl-C is inherited from a shell's `&`, and there is no other way to end this.
     signal.signal(signal.SIGINT, unwind)
+    # Not in the command's own temporary folder, which goes when it ends.
+    report = functools.partial(_report_bug, tempfile.gettempdir())
     with suppress(KeyboardInterrupt), _own_temporary_folder(), ExitStack() as stack:
         answers: Future[Answers] = Future()
-        url = serve(answers, port)
+        url = serve(answers, port, report)
         with _then_announcing(url, browser, None if strict else _PATIENCE_SECONDS):
             selection = options.part_options(how)
             source = stack.enter_context(reading(trace, strict, mention_losses=False, **how))
@@ -47,6 +50,15 @@ def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, 
         mention_gaps(index.source)
         say(f"Serving {trace}; Ctrl-C ends it.")
         threading.Event().wait()
+
+
+def _report_bug(folder: str, error: Exception) -> str:
+    from tracereel._model.bugs import report_bug
+
+    words = report_bug(error, folder)
+    for line in f"tracereel: error: a request failed through {words}".splitlines():
+        say(line)
+    return words
 
 
 @contextmanager

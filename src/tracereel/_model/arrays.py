@@ -8,7 +8,6 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._errors import TraceError
 from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
 from tracereel._model.tables import SCHEMAS, nulls
 
@@ -24,10 +23,17 @@ def to_numpy(array: Any, null: int | None = None) -> npt.NDArray[Any]:
     if array.type == pa.bool_():
         bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
         return bits[array.offset : array.offset + len(array)].view(np.bool_)
-    size = array.type.byte_width
-    kind = "f" if pa.types.is_floating(array.type) else "i"
-    kind = "u" if pa.types.is_unsigned_integer(array.type) else kind
-    return np.frombuffer(data, f"{kind}{size}", len(array), array.offset * size)
+    dtype = numpy_type(array.type)
+    return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
+
+
+def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
+    """Of numbers or booleans. Arrow's own `to_pandas_dtype` needs pandas before version 26."""
+    if kind == pa.bool_():
+        return np.dtype(np.bool_)
+    letter = "f" if pa.types.is_floating(kind) else "i"
+    letter = "u" if pa.types.is_unsigned_integer(kind) else letter
+    return np.dtype(f"{letter}{kind.byte_width}")
 
 
 def to_arrow(values: npt.NDArray[Any], valid: npt.NDArray[np.bool_] | None = None) -> Any:
@@ -185,6 +191,7 @@ class BatchStream:
     def _scan(self) -> Iterator[pa.RecordBatch]:
         try:
             yield from self._batches()
-        except (TraceError, KeyboardInterrupt) as error:
+        # DuckDB would pass on only its text, and a bug of ours would seem a fault of the query.
+        except (Exception, KeyboardInterrupt) as error:
             self.failure = error
             raise

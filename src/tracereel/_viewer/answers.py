@@ -1,4 +1,4 @@
-"""What the page can ask. Each public method is a route, with the request's JSON as keywords."""
+"""What the page can ask. Each public method is a route, whose keywords `parameters.py` checks."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,11 +10,13 @@ from tracereel._model.source import Source
 from tracereel._viewer import details, outline, pictures
 from tracereel._viewer.index import Index
 from tracereel._viewer.indexed_source import Check, IndexedSource, wait_until_built
+from tracereel._viewer.parameters import check_position, misfit
 from tracereel._viewer.search import Search
 
 _ROWS = 20_000
 _BOXES = 20_000
 _RIGHT_OF_WAY_SECONDS = 0.15
+_MOST_PATIENCE_SECONDS = 3600
 
 
 class Answers:
@@ -28,14 +30,31 @@ class Answers:
 
     def outline(self, check: Check, patience: float = 0) -> Row:
         """It waits this many seconds for the index to be whole."""
-        self._index.is_built.wait(patience)
+        self._index.is_built.wait(min(patience, _MOST_PATIENCE_SECONDS))
         return outline.outline(self._index)
 
-    def picture(self, check: Check, **view: Any) -> bytes:
+    def picture(
+        self,
+        check: Check,
+        start: float,
+        end: float,
+        width: int,
+        strips: Mapping[str, Sequence[pictures.Rows]],
+        plots: Sequence[int] = (),
+    ) -> bytes:
+        for layer in strips:
+            self._check_layer("strips", layer)
+        for number in plots:
+            check_position("plots", number, len(self._index.plots))
+        if end < start:
+            raise misfit("end", "is before `start`")
         self._last_picture = time.monotonic()
-        return pictures.picture(self._index, **view)
+        return pictures.picture(self._index, start, end, width, strips, plots)
 
     def details(self, check: Check, layer: str, piece: int, row: int) -> Row:
+        self._check_layer("layer", layer)
+        check_position("piece", piece, len(self._index.layers[layer].pieces))
+        check_position("row", row, len(self._index.layers[layer].batch(piece)))
         return details.details(self._index, layer, piece, row)
 
     def locate(
@@ -72,6 +91,7 @@ class Answers:
         from tracereel._viewer.totals import histogram, same_sites
 
         wait_until_built(self._index, check)
+        check_position("site", site, len(self._index.sites))
         source = self._cut(
             IndexedSource(self._index, self._giving_way(check), same_sites(self._index, site)), part
         )
@@ -81,6 +101,10 @@ class Answers:
         from tracereel._viewer.sql_box import run_sql
 
         return run_sql(IndexedSource(self._index, self._giving_way(check)), query, check)
+
+    def _check_layer(self, name: str, layer: str) -> None:
+        if layer not in self._index.layers:
+            raise misfit(name, f"names no layer; the layers are {', '.join(self._index.layers)}")
 
     def _totals(
         self,
@@ -98,6 +122,8 @@ class Answers:
     def _cut(self, source: Source, part: Mapping[str, Any] | None) -> Source:
         if part is None:
             return source
+        if part["end"] < part["start"]:
+            raise misfit("part", "ends before its start")
         return Selection(source, self._index.window(part["start"], part["end"]), part.get("tracks"))
 
     def _giving_way(self, check: Check) -> Check:

@@ -30,7 +30,12 @@ def details(index: Index, layer: str, piece: int, row: int) -> Row:
     arrows = index.arrows.of_zone(values["track"] if is_zone else -1, (start, end), _MOST_ARROWS)
     fields = {k: str(v) for k, v in values.items() if k not in _SHOWN_ELSEWHERE and v is not None}
     if values.get("stack"):
-        names = index.source.table("sites")["name"].take(values["stack"]).to_pylist()
+        known = index.source.table("sites")["name"]
+        # In a damaged file, a frame's site may be missing.
+        names = (
+            known[n].as_py() if n is not None and 0 <= n < len(known) else None
+            for n in values["stack"]
+        )
         values["text"] = "\n".join(name or "?" for name in names)
     return {
         "layer": layer,

@@ -6,6 +6,7 @@ import re
 import secrets
 import socket
 import threading
+import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from http import HTTPStatus
@@ -17,6 +18,7 @@ from tracereel._errors import TraceError, UsageError
 from tracereel._viewer.answers import Answers
 from tracereel._viewer.indexed_source import Abandoned
 from tracereel._viewer.pages import viewer_page
+from tracereel._viewer.parameters import ROUTES, read_parameters
 
 _ADDRESS = "127.0.0.1"
 # With any port, since a tunnel may have another one. A rebound DNS name is none of these.
@@ -28,12 +30,13 @@ _HEADERS = [
     ("X-Frame-Options", "DENY"),
     ("Cross-Origin-Resource-Policy", "same-origin"),
 ]
-_ROUTES = [name for name in vars(Answers) if not name.startswith("_")]
 
 Response = tuple[HTTPStatus, str, bytes]
+#: Tells the user of a bug of ours, and returns the words for the page.
+ReportBug = Callable[[Exception], str]
 
 
-def serve(answers: Future[Answers], port: int) -> str:
+def serve(answers: Future[Answers], port: int, report_bug: ReportBug) -> str:
     """Serve from other threads until the process ends. Returns the page's URL.
 
     The page is there at once, and its questions wait until the trace has been opened.
@@ -46,7 +49,7 @@ def serve(answers: Future[Answers], port: int) -> str:
     token = secrets.token_urlsafe(24)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server = create_server(
-        _Application(answers, token),
+        _Application(answers, token, report_bug),
         sockets=[listener],
         threads=12,
         # Reading ahead is how it learns that a page has given a request up.
@@ -61,14 +64,28 @@ def serve(answers: Future[Answers], port: int) -> str:
 
 
 class _Application:
-    def __init__(self, answers: Future[Answers], token: str) -> None:
-        self._answers, self._token = answers, token
+    def __init__(self, answers: Future[Answers], token: str, report_bug: ReportBug) -> None:
+        self._answers, self._token, self._report_bug = answers, token, report_bug
+        self._reported: dict[tuple[object, ...], str] = {}
 
     def __call__(self, request: dict[str, Any], start: Callable[..., object]) -> Iterable[bytes]:
-        status, kind, body = self._respond(request)
+        try:
+            status, kind, body = self._respond(request)
+        except TraceError as error:
+            status, kind, body = _refusal(HTTPStatus.BAD_REQUEST, str(error))
+        except Exception as error:
+            status, kind, body = _refusal(HTTPStatus.INTERNAL_SERVER_ERROR, self._on_bug(error))
         headers = [("Content-Type", kind), ("Content-Length", str(len(body))), *_HEADERS]
         start(f"{status.value} {status.phrase}", headers)
         return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
+
+    def _on_bug(self, error: Exception) -> str:
+        """Each bug is reported once, since panning repeats a request many times a second."""
+        frames = traceback.extract_tb(error.__traceback__)
+        key = (type(error), *((frame.filename, frame.lineno) for frame in frames))
+        if key not in self._reported:
+            self._reported[key] = f"The request failed through {self._report_bug(error)}"
+        return self._reported[key]
 
     def _respond(self, request: dict[str, Any]) -> Response:
         token, _, route = request["PATH_INFO"].removeprefix("/").partition("/")
@@ -78,21 +95,15 @@ class _Application:
             return _refusal(HTTPStatus.FORBIDDEN, "open the URL that `tracereel view` printed")
         if not route:
             return HTTPStatus.OK, "text/html; charset=utf-8", viewer_page().encode()
-        if route not in _ROUTES or request["REQUEST_METHOD"] != "POST":
+        if route not in ROUTES or request["REQUEST_METHOD"] != "POST":
             return _refusal(HTTPStatus.NOT_FOUND, "there is no such page")
 
         def check() -> None:
             if request["waitress.client_disconnected"]():
                 raise Abandoned("it was stopped")
 
-        try:
-            question = json.load(request["wsgi.input"])
-            answer = getattr(self._answers.result(), route)(check, **question)
-        except TraceError as error:
-            return _refusal(HTTPStatus.BAD_REQUEST, str(error))
-        except (LookupError, TypeError, ValueError, OverflowError) as error:
-            # An address that was edited, or that is from another trace, ends here.
-            return _refusal(HTTPStatus.BAD_REQUEST, f"the request does not fit the trace: {error}")
+        method = getattr(self._answers.result(), route)
+        answer = method(check, **read_parameters(route, method, request["wsgi.input"].read()))
         if isinstance(answer, bytes):
             return HTTPStatus.OK, "application/octet-stream", answer
         return HTTPStatus.OK, "application/json", json.dumps(answer).encode()

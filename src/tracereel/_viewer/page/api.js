@@ -6,6 +6,17 @@ class ServerGone extends Error {
   message = "The server has stopped. Run `tracereel view` again; its terminal may say why.";
 }
 
+/** @type {(failure: Error) => void} */
+let onBug = () => {};
+
+/**
+ * A bug in the server must show even where the asker passes over failures, as a tooltip does.
+ * @param {typeof onBug} show
+ */
+export function showBugsWith(show) {
+  onBug = show;
+}
+
 /**
  * @param {string} route
  * @param {object} question
@@ -17,8 +28,10 @@ export async function post(route, question, signal) {
   const response = await fetch(url, options).catch((error) => {
     throw signal?.aborted ? error : new ServerGone();
   });
-  if (!response.ok) throw new Error(await response.text());
-  return response;
+  if (response.ok) return response;
+  const failure = new Error(await response.text());
+  if (response.status === 500) onBug(failure);
+  throw failure;
 }
 
 /**

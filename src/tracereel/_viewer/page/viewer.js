@@ -1,7 +1,7 @@
 // The page of `tracereel view`.
 
 import { keepInAddress } from "./address.js";
-import { ask, post } from "./api.js";
+import { ask, post, showBugsWith } from "./api.js";
 import { dockOf, TABS } from "./dock.js";
 import { fill, notice } from "./dom.js";
 import { helpDialog } from "./help.js";
@@ -52,6 +52,7 @@ async function followReading(state) {
 fill(document.body, notice("loading", "Opening the trace…"));
 try {
   const state = new State(await ask("outline", {}));
+  showBugsWith((failure) => state.set({ failure }));
   keepInAddress(state);
   build(state);
   followReading(state).catch((failure) => state.set({ failure }));
