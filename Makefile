@@ -9,13 +9,15 @@ FUZZ_TARGETS ?=
 
 NATIVE := $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
 
+LOWEST := $(abspath $(VENV))/lowest
+
 SANITIZED := $(CURDIR)/build/sanitized
 # Python's and Arrow's own allocators would hide their blocks' edges from ASan.
 WITH_SANITIZERS := PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ARROW_DEFAULT_MEMORY_POOL=system
 # A preloaded libFuzzer finds a custom mutator only if that is preloaded too.
 FUZZ_LIBRARIES := asan_with_fuzzer.so atheris/custom_mutator.*.so
 
-.PHONY: demo test lint bench endurance fuzz sanitize sanitized install clean
+.PHONY: demo test lowest lint bench endurance fuzz sanitize sanitized install clean
 
 demo: install
 	$(BIN)/tracereel record --quiet -o demo.reel examples/indexer.py
@@ -23,6 +25,14 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest -q -rfEs -n auto --maxprocesses 4 $(TESTS)
+
+# The old packages shadow the environment's, so nothing is compiled again. The second run has the
+# oldest numpy beside the newest pyarrow, a pair that pip is free to pick.
+lowest: $(VENV)/.lowest
+	PYTHONPATH=$(LOWEST)/numpy:$(LOWEST)/rest $(BIN)/python -m pytest -q -rfEs -n auto --maxprocesses 4 \
+		tests/cli/test_every_format.py tests/viewer/test_requests.py tests/many \
+		-k 'every_format or refusal or dask or cluster'
+	PYTHONPATH=$(LOWEST)/numpy $(BIN)/python -m pytest -q -rfEs tests/cli/test_every_format.py -k ctf
 
 lint: $(VENV)/.lint node_modules/.package-lock.json
 	$(BIN)/ruff check .
@@ -85,6 +95,15 @@ $(BIN)/python:
 $(VENV)/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 	$(PIP) --editable '.[$(EXTRAS)]'
 	@touch $@ $(if $(findstring lint,$(EXTRAS)),$(VENV)/.lint)
+
+# pandas is no requirement, so it is hidden even if the environment has it.
+$(VENV)/.lowest: pyproject.toml .ci/lowest_versions.py | $(VENV)/.installed
+	rm -rf $(LOWEST) && mkdir $(LOWEST)
+	$(BIN)/python .ci/lowest_versions.py > $(LOWEST)/pins.txt
+	$(PIP) --no-compile --no-warn-conflicts --target $(LOWEST)/numpy $$(grep '^numpy=' $(LOWEST)/pins.txt)
+	$(PIP) --no-compile --no-warn-conflicts --target $(LOWEST)/rest $$(grep -v '^numpy=' $(LOWEST)/pins.txt)
+	echo 'raise ModuleNotFoundError("pandas is hidden", name="pandas")' > $(LOWEST)/rest/pandas.py
+	@touch $@
 
 $(VENV)/.lint $(VENV)/.bench $(VENV)/.fuzz: $(VENV)/.%: pyproject.toml | $(VENV)/.installed
 	$(PIP) --editable '.[$*]'

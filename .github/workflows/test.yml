@@ -34,6 +34,9 @@ jobs:
       - run: make test
         env:
           CHROMIUM: /usr/bin/google-chrome
+      # The lowest versions have no wheels for the newer Pythons.
+      - if: matrix.python == '3.11'
+        run: make lowest
 
   fuzz:
     runs-on: ubuntu-24.04

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import ZONE_TEXTS, new_zone_columns, to_arrow, to_numpy, zone_batch
+from tracereel._model.arrays import (
+    ZONE_TEXTS,
+    new_zone_columns,
+    numpy_type,
+    to_arrow,
+    to_numpy,
+    zone_batch,
+)
 from tracereel._model.nesting import LOOSE_ZONES
 from tracereel._model.tables import conform, make_schema, with_columns
 from tracereel.formats.ctf._events import Events, Group, Numbers, Piece
@@ -100,7 +107,7 @@ class Pairing:
 
     def _in_order(self, piece: Piece) -> pa.RecordBatch:
         count = len(piece.times)
-        numbers = {f.name: np.zeros(count, f.type.to_pandas_dtype()) for f in _NUMBERS}
+        numbers = {f.name: np.zeros(count, numpy_type(f.type)) for f in _NUMBERS}
         numbers["ts_ns"] = piece.times
         texts: dict[str, list[tuple[Numbers, Any]]] = {}
         for group in piece.groups:
