@@ -28,6 +28,7 @@ test: install
 
 # The old packages shadow the environment's, so nothing is compiled again. The second run has the
 # oldest numpy beside the newest pyarrow, a pair that pip is free to pick.
+lowest: export PYTHONDONTWRITEBYTECODE :=
 lowest: $(VENV)/.lowest
 	PYTHONPATH=$(LOWEST)/numpy:$(LOWEST)/rest $(BIN)/python -m pytest -q -rfEs -n auto --maxprocesses 4 \
 		tests/cli/test_every_format.py tests/viewer/test_requests.py tests/many \
