@@ -82,8 +82,11 @@ def test_a_run_that_is_killed_in_a_hang_fails_and_says_where(number):
     assert min(query["new_self_ns"], query["new_total_ns"]) > 790 * MS
     assert found.new_ns > (150 + 790) * MS
     assert found.incomplete == [new]
-    if number != signal.SIGINT:  # Python unwinds that one, and so its calls are finished.
-        assert "MainThread had been in <module> > main > query (may_hang.py:" in found.verdict
+    # Python unwinds on SIGINT, and so leaves no stack.
+    where = (
+        "rose most in" if number == signal.SIGINT else "MainThread had been in <module> > main >"
+    )
+    assert f"{where} query (may_hang.py:" in found.verdict
     assert not tracereel.diff(new, old, **GATE).failed
 
 
@@ -93,7 +96,6 @@ def test_every_output_tells_of_the_hang():
         result = cli("diff", old, new, *FLAGS, "--format", output, "--html", "d.html", status=1)
         for words in ("Failed: the new run", "killed by SIGTERM", "main > query"):
             assert words in result.stdout + result.stderr
-        assert "faster" not in result.stdout
     assert "killed by SIGTERM" in Path("d.html").read_text()
     assert "killed by SIGTERM" in cli("diff", old, new).stdout
     assert tracereel.diff(old, new).verdict == ""
@@ -147,6 +149,13 @@ def test_unfinished_time_is_exact_and_recursion_counts_once():
     assert rows_of(found)["main"]["new_total_ns"] == 360 * MS + 1
     assert sum(found.call_paths()["new_self_ns"].to_pylist()) == found.new_ns
     assert not tracereel.diff(old, new, fail_above=16, on="total").failed
+
+
+def test_a_call_that_was_cut_short_is_not_called_faster():
+    old = write("old.reel", [("a", 100), ("b", 100)])
+    found = tracereel.diff(old, write("new.reel", [("a", 50), ("b", 10)], killed(9)))
+    changes = {name: row["change"] for name, row in rows_of(found).items()}
+    assert changes == {"a": "faster", "b": "unfinished", "main": "unfinished"}
 
 
 def test_a_main_thread_that_leaves_by_itself_is_never_idle():

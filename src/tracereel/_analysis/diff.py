@@ -10,11 +10,12 @@ import pyarrow as pa
 from tracereel._analysis.finding import Paths
 from tracereel._analysis.many import Traces, open_many
 from tracereel._analysis.run_summary import COLUMNS, COUNT, OUTER, SELF, TOTAL
-from tracereel._analysis.runs import Runs
+from tracereel._analysis.runs import Run, Runs
 from tracereel._analysis.unfinished import OpenStacks, cut_short
 from tracereel._analysis.verdict import Verdict
 from tracereel._errors import UsageError
 from tracereel._model.keys import check_grouping, compile_match
+from tracereel._model.rows import Row
 from tracereel._model.selection import Threads, Time
 from tracereel._model.tables import batch_from_columns, make_schema
 from tracereel._model.units import parse_duration
@@ -113,9 +114,13 @@ class Comparison:
             unsure = int(np.sum(_regressions(unspread, fail_above, on) & old.has_site))
             # A shorter idle wait must not make a regression read "faster".
             changes = np.where(is_regression, _changes(busy, old.has_site, new.has_site), changes)
-        self.table = self._table(sites, changes, is_regression)
 
         self._verdict = self._judge(stacks, relative, is_regression, unsure, has_grown)
+        # Nobody knows how long those calls would have taken.
+        for stack in (stack for run in self._verdict.cut_short for stack in run.stacks):
+            open_sites = stack.sites[stack.sites >= 0]
+            changes[open_sites[changes[open_sites] == "faster"]] = "unfinished"
+        self.table = self._table(sites, changes, is_regression)
         self.failed = self._verdict.failed
         self.verdict = "" if fail_above is None else self._verdict.words()
         short = [run.path for run in self._verdict.cut_short if not run.has_losses]
@@ -152,8 +157,17 @@ class Comparison:
             cut_short=short,
             has_hung=bool(hangs),
             unfinished=stacks.of(short[0]) if short else hangs or in_regressions,
+            most_grown=self._most_grown(short[0]) if short else None,
             longer_idle=[] if self.on == "count" else stacks.longer_idle(percent, floor_ns),
         )
+
+    def _most_grown(self, run: Run) -> Row | None:
+        """Where a run was, if no stack tells: Python unwinds on SIGINT, and on an error."""
+        if any(stack.is_main_thread for stack in run.stacks):
+            return None
+        old, new = self._runs.old, self._runs.new
+        gains = new.numbers[new.paths.index(run.path), SELF] - np.median(old.numbers[:, SELF], 0)
+        return self._runs.places[gains.argmax()] if gains.max() > self.noise_floor_ns else None
 
     def _table(self, sites: _Change, changes: Any, is_regression: Any) -> pa.Table:
         columns = {"change": changes, "regression": is_regression}
@@ -223,7 +237,8 @@ def _changes(sites: _Change, is_in_old: Any, is_in_new: Any) -> Any:
     for column in (OUTER, SELF):
         cases += [(rose[column], "slower"), (fell[column], "faster")]
     cases += [(rose[COUNT], "more calls"), (fell[COUNT], "fewer calls")]
-    return np.select([case[0] for case in cases], [case[1] for case in cases], "same")
+    changes = np.select([case[0] for case in cases], [case[1] for case in cases], "same")
+    return changes.astype(object)
 
 
 def diff(

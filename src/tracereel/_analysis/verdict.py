@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tracereel._analysis.runs import Run
 from tracereel._analysis.unfinished import StackInRun
+from tracereel._model.rows import Row
 
 #: Makes a name or a path safe for where the words go.
 Quote = Callable[[str], str]
@@ -30,6 +31,8 @@ class Verdict:
     has_hung: bool
     #: Where the new runs were at their end, as far as that may be to blame.
     unfinished: list[StackInRun]
+    #: For a run that unwound its main thread as it was cut short: the site that gained most time.
+    most_grown: Row | None
     #: Where both sides waited at their end, and the new side for longer.
     longer_idle: list[StackInRun]
 
@@ -44,6 +47,9 @@ class Verdict:
             sentences = [f"The new run {self._how_cut(quote)}."] if self.cut_short else []
         else:
             sentences = [f"{'Failed' if self.failed else 'Passed'}: {self._reason(quote)}."]
+        if self.most_grown:
+            where = _shortened(self.most_grown["name"]) + _file_and_line(self.most_grown)
+            sentences.append(f"Its time rose most in {quote(where)}.")
         if self.unfinished:
             sentences.append(f"At the end, {_whereabouts(self.unfinished, quote)}.")
         if self.percent is not None and not self.failed:
@@ -97,6 +103,11 @@ def _shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
 
 
+def _file_and_line(place: Row) -> str:
+    line = f":{place['line']}" if place["line"] else ""
+    return f" ({_shortened(os.path.basename(place['file']))}{line})" if place["file"] else ""
+
+
 def _whereabouts(stacks: list[StackInRun], quote: Quote) -> str:
     parts = [_where(found, quote) for found in stacks[:_MOST_STACKS]]
     if len(stacks) > _MOST_STACKS:
@@ -111,7 +122,5 @@ def _where(found: StackInRun, quote: Quote) -> str:
         who += f" of process {track['pid']}"
     names = [_shortened(name) for name in stack.names[-_MOST_CALLS:]]
     calls = " > ".join(["...", *names] if len(stack.names) > _MOST_CALLS else names)
-    if file := stack.place["file"]:
-        line = f":{stack.place['line']}" if stack.place["line"] else ""
-        calls += f" ({_shortened(os.path.basename(file))}{line})"
+    calls += _file_and_line(stack.place)
     return f"{who} had been in {quote(calls)} for {stack.last_ns / 1e9:,.3f} s"
