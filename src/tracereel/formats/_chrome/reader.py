@@ -70,7 +70,7 @@ class ChromeSource(Assembly):
 
     def _take_own_header(self, header: Any) -> None:
         self.take_header(header)
-        rows = (row for row in own.part(header, "sites", list) if isinstance(row, dict))
+        rows = (own.checked_row(self.name, "sites", row) for row in own.part(header, "sites", list))
         self.sites += [row | {"id": number} for number, row in enumerate(rows)]
         self._own_sites = len(self.sites)
 
@@ -226,9 +226,11 @@ def _counter_rows(events: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _number(value: Any) -> int | float | None:
+    if not isinstance(value, str):
+        return value if isinstance(value, int | float) else None
     try:
-        return value if isinstance(value, int | float) else float(value)
-    except (TypeError, ValueError):
+        return float(value)
+    except ValueError:
         return None
 
 

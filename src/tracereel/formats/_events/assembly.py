@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._errors import FormatError, TraceWarning
+from tracereel._errors import TraceWarning
 from tracereel._model.arrays import ZONE_TEXTS, BatchStream, to_arrow, to_numpy
 from tracereel._model.database import query
 from tracereel._model.limits import TIME_LIMIT
@@ -114,7 +114,8 @@ class Assembly(Source):
         """What our writers note of the trace. Other files have None."""
         self.is_own = header is not None
         self.metadata |= own.part(header, "metadata", dict)
-        self.losses += own.part(header, "losses", list)
+        losses = own.part(header, "losses", list)
+        self.losses += [own.checked_row(self.name, "losses", row) for row in losses]
         origin_ns = own.part(header, "origin_ns", int)
         self.origin_ns = origin_ns if abs(origin_ns) < TIME_LIMIT else 0
 
@@ -131,7 +132,9 @@ class Assembly(Source):
         if row.get("kind") == own.FRAMES:
             self._frame_names.append(own.as_text(row.get("name")))
             return NONE - len(self._frame_names)
-        return self.track(("own", str(row["id"])), row.copy) if type(row.get("id")) is int else NONE
+        if type(row.get("id")) is not int:
+            return NONE
+        return self.track(("own", str(row["id"])), own.checked_row(self.name, "tracks", row).copy)
 
     def add(self, events: Events, labels: Sequence[Label]) -> None:
         for letters, add in (
@@ -164,11 +167,8 @@ class Assembly(Source):
         self._zones.flush()
         self.skipped["ends without a begin"] += pairing.lone_ends
         rows = {"tracks": self.tracks, "sites": self.sites, "losses": self.losses}
-        try:
-            for table in rows:
-                self.store(table, batch_from_rows(SCHEMAS[table], rows[table]))
-        except (TypeError, ValueError, OverflowError, AttributeError) as error:
-            raise FormatError(f"{self.name}: it has a value of the wrong type: {error}") from error
+        for table in rows:
+            self.store(table, batch_from_rows(SCHEMAS[table], rows[table]))
         if skipped := dict((+self.skipped).most_common()):
             self.metadata["skipped"] = skipped
             listed = ", ".join(f"{count:,} {what}" for what, count in skipped.items())

@@ -6,8 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from tracereel._errors import FormatError
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._model.tables import SCHEMAS
 
 #: The kind of a lane whose slices are frames.
 FRAMES = "frames"
@@ -32,6 +34,26 @@ def part(header: Any, key: str, kind: type) -> Any:
     """An entry of a header that was read, or an empty one if it is missing or odd."""
     value = header.get(key) if isinstance(header, dict) else None
     return value if isinstance(value, kind) else kind()
+
+
+def checked_row(file_name: str, table: str, row: Any) -> Row:
+    """A row from a file's notes, which is refused unless each value fits its column."""
+    where = f"{file_name}: a row of {table} in its notes"
+    if not isinstance(row, dict):
+        raise FormatError(f"{where} is not an object")
+    for column in SCHEMAS[table]:
+        value = row.get(column.name)
+        if value is None:
+            continue
+        if column.type == pa.string():
+            wanted, fits = "a text", isinstance(value, str) and as_text(value) == value
+        else:
+            bits = column.type.bit_width
+            wanted = f"an integer of {bits} bits"
+            fits = type(value) is int and -(2 ** (bits - 1)) <= value < 2 ** (bits - 1)
+        if not fits:
+            raise FormatError(f'{where} has a "{column.name}" that is not {wanted}')
+    return row
 
 
 def quoted(strings: Any) -> Any:

@@ -56,7 +56,7 @@ def _expanded(block: bytes, faults: list[Row]) -> Iterator[Messages]:
                 plain += _unpacked(dict(packets.one(row).fields), zstd)
             else:
                 plain += block[start:position]
-        except (zlib.error, zstandard.ZstdError, ValueError, TypeError) as error:
+        except (zlib.error, zstandard.ZstdError, ValueError) as error:
             faults.append({"reason": f"a packet of compressed packets is damaged ({error})"})
         if len(plain) > _BLOCK_BYTES or position == len(block):
             yield from _in_blocks(bytes(plain))
@@ -71,12 +71,15 @@ def _in_blocks(plain: bytes) -> Iterator[Messages]:
 
 
 def _unpacked(fields: dict[int, Any], zstd: zstandard.ZstdDecompressor) -> bytes:
+    stored = fields.get(Packet.ZSTD, fields.get(Packet.DEFLATED))
+    if not isinstance(stored, bytes):
+        raise ValueError("it has a number in place of its bytes")
     if Packet.ZSTD in fields:
-        if zstandard.frame_content_size(fields[Packet.ZSTD]) > _MOST_EXPANDED:
+        if zstandard.frame_content_size(stored) > _MOST_EXPANDED:
             raise ValueError(f"it claims to expand to more than {_MOST_EXPANDED >> 20} MiB")
-        plain = _all_frames(fields[Packet.ZSTD], zstd.decompressobj)
+        plain = _all_frames(stored, zstd.decompressobj)
     else:
-        plain = _all_frames(fields[Packet.DEFLATED], lambda: zlib.decompressobj(_ZLIB_OR_GZIP))
+        plain = _all_frames(stored, lambda: zlib.decompressobj(_ZLIB_OR_GZIP))
     if _wire.whole_packets(plain, 0, len(plain)) != len(plain):
         raise ValueError("it does not hold whole packets")
     return plain

@@ -1,7 +1,6 @@
 """Tracks from descriptors, which may come late, or again with a name."""
 
 import json
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tracereel._model.rows import Row
@@ -103,9 +102,9 @@ class Tracks:
             about |= {"kind": "process", "pid": self._add_process(track.child(Track.PROCESS))}
         elif Track.COUNTER in track:
             about["counter"] = track.child(Track.COUNTER)
-        with suppress(ValueError, TypeError, RecursionError):
-            about["own"] = dict(json.loads(track.text(Track.OWN) or ""))
-            self._ids[uuid] = self._trace.own_track(about["own"])
+        if (note := _own_note(track)) is not None:
+            about["own"] = note
+            self._ids[uuid] = self._trace.own_track(note)
         self._update(uuid, about)
 
     def _update(self, uuid: int, about: Row) -> None:
@@ -145,3 +144,12 @@ class Tracks:
         described = self._described_names.get((pid, tid)) if kind == "thread" else None
         name = described or about.get("name") or unnamed[kind]
         return {"kind": kind, "name": name, "pid": pid, "tid": tid, "process": process}
+
+
+def _own_note(track: Message) -> Row | None:
+    """Another writer may use our field's number for something else."""
+    try:
+        note = json.loads(track.text(Track.OWN) or "null")
+    except (ValueError, RecursionError):
+        return None
+    return note if isinstance(note, dict) else None
