@@ -12,6 +12,7 @@ class Packet(IntEnum):
     TRACK_EVENT = 11
     INTERNED = 12
     FLAGS = 13
+    STATS = 35
     STATE_CLEARED = 41
     PREVIOUS_DROPPED = 42
     PROCESS = 43
@@ -30,7 +31,7 @@ class Packet(IntEnum):
 CLEARS_STATE, NEEDS_STATE = 1, 2
 
 #: What else a packet may hold. Those without a name are about the tracing, and not the program.
-OTHER_PACKETS = dict.fromkeys((33, 34, 35, 36, 45, 51, 67, 69, 72, 78, 89, 90, 124, 126), "") | {
+OTHER_PACKETS = dict.fromkeys((33, 34, 36, 45, 51, 67, 69, 72, 78, 89, 90, 124, 126), "") | {
     1: "ftrace bundles",
     5: "bundles of Chrome's metadata and old events",
     7: "system statistics",
@@ -121,6 +122,8 @@ class Track(IntEnum):
     PROCESS = 3
     THREAD = 4
     PARENT = 5
+    CHROME_PROCESS = 6
+    CHROME_THREAD = 7
     COUNTER = 8
     STATIC_NAME = 10
     ATRACE_NAME = 13
@@ -132,6 +135,7 @@ class Owner(IntEnum):
 
     PID = 1
     TID = 2
+    CHROME_TYPE = 4
     THREAD_NAME = 5
     PROCESS_NAME = 6
     REFERENCE_US = 6

@@ -19,7 +19,8 @@ from tracereel.formats._events.assembly import Assembly, Events, Label
 from tracereel.formats._perfetto import details, numbers
 from tracereel.formats._perfetto.blocks import packet_blocks
 from tracereel.formats._perfetto.counters import counter_batches
-from tracereel.formats._perfetto.messages import Messages
+from tracereel.formats._perfetto.losses import stated_losses
+from tracereel.formats._perfetto.messages import Message, Messages
 from tracereel.formats._perfetto.numbers import Event, Legacy, Packet
 from tracereel.formats._perfetto.placing import track_uuids
 from tracereel.formats._perfetto.sequences import Sequences, State
@@ -46,6 +47,7 @@ class PerfettoSource(Assembly):
         self._sequences = Sequences(self._tracks)
         self._malformed = self._unusable = 0
         self._machines: set[int] = set()
+        self._stated_losses: dict[int, list[Row]] = {}  # by machine
         faults: list[Row] = []
         with mapped_file(path) as data:
             for packets, events in one_ahead(map(_with_events, packet_blocks(data, faults))):
@@ -56,6 +58,7 @@ class PerfettoSource(Assembly):
                 {"count": malformed, "reason": f"packets that are {kinds}: {malformed:,}"}
             )
         self.report_damage(faults[:1000])
+        self.losses += [row for rows in self._stated_losses.values() for row in rows]
         if gaps := self._sequences.gaps:
             self.losses.append({"reason": f"its tracer dropped packets, in {gaps:,} places"})
         if self._unusable:
@@ -83,6 +86,8 @@ class PerfettoSource(Assembly):
         for number in packets.counts.keys() - set(Packet):
             if what := numbers.OTHER_PACKETS.get(number, f"packets with field {number}"):
                 self.skipped[what] += packets.counts[number]
+        for row in np.flatnonzero(packets.has(Packet.STATS)).tolist():
+            self._unless_malformed(self._take_stats, packets.one(row))
         is_event = events.has(Event.TYPE, Event.LEGACY)
         is_unusable = packets.integers(Packet.FLAGS) & numbers.NEEDS_STATE > 0
         is_unusable &= is_event & ~np.array([each.is_valid for each in states])[state]
@@ -102,6 +107,10 @@ class PerfettoSource(Assembly):
             self._add_events(events, times, state, states)
         elif is_kept.any():
             self._add_events(events.where(is_kept), times[is_kept], state[is_kept], states)
+
+    def _take_stats(self, packet: Message) -> None:
+        losses = list(stated_losses(packet.child(Packet.STATS)))
+        self._stated_losses[packet.integer(Packet.MACHINE)] = losses
 
     def _add_events(self, events: Messages, times: Any, state: Any, states: list[State]) -> None:
         legacy = events.child(Event.LEGACY, Legacy)

@@ -7,11 +7,12 @@ from tracereel._model.rows import Row
 from tracereel.formats._events import own
 from tracereel.formats._events.arrays import text_hash
 from tracereel.formats._events.assembly import Assembly
-from tracereel.formats._perfetto import numbers
+from tracereel.formats._perfetto import chrome_names, numbers
 from tracereel.formats._perfetto.messages import Message, text_of
 from tracereel.formats._perfetto.numbers import Counter, Owner, Packet, Track
 
 _DEEPEST = 64
+_CHROME_TYPE = 1  # in Chrome's descriptors of both threads and processes
 _BUILT_IN_COUNTERS = {1: ("thread_time", "ns"), 2: ("thread_instruction_count", "count")}
 
 
@@ -31,18 +32,22 @@ class Tracks:
         self._descriptors: dict[int, Row] = {}
         self._ids: dict[int, int] = {}
         self._uuids: dict[tuple[int, int | None], int] = {}
-        self._process_names: dict[int, str | None] = {}
-        # By tid, from the system; and by pid and tid, from any of a thread's descriptors.
-        self._thread_names: dict[int, str | None] = {}
+        # From the system, by pid and by tid.
+        self._process_names: dict[int | None, str | None] = {}
+        self._thread_names: dict[int | None, str | None] = {}
+        # From descriptors, by pid and tid: stated, or known from a type. A process has no tid.
         self._described_names: dict[tuple[Any, Any], str] = {}
+        self._typed_names: dict[tuple[Any, Any], str] = {}
+        # For a track and a name, the counters that have them, each with its number from 1.
+        self._namesakes: dict[tuple[int, str], dict[int, int]] = {}
 
     def describe(self, packet: Message) -> None:
         if Packet.TRACK in packet:
             self._add(packet.child(Packet.TRACK))
         if Packet.PROCESS in packet:
-            self._add_process(packet.child(Packet.PROCESS))
+            self._add_process(packet.child(Packet.PROCESS), 0)
         if Packet.THREAD in packet:
-            self._thread(packet.child(Packet.THREAD))
+            self._thread(packet.child(Packet.THREAD), 0)
         tree = packet.child(Packet.PROCESS_TREE)
         for process in tree.children(1):
             words = (text_of(value) for number, value in process.fields if number == 3)
@@ -77,9 +82,14 @@ class Tracks:
         unit = counter.text(Counter.UNIT_NAME) or numbers.UNITS.get(
             counter.integer(Counter.UNIT), unit
         )
+        track = self._ids[uuid] if "own" in about else self.track(about.get("parent", 0))
+        name = about.get("name", name)
+        # A thread has one of each built-in counter, however often that is described.
+        if "own" not in about and not counter.integer(Counter.TYPE):
+            name = self._distinct_name(track, name, uuid)
         return Series(
-            self._ids[uuid] if "own" in about else self.track(about.get("parent", 0)),
-            about.get("name", name),
+            track,
+            name,
             unit,
             own.part(about.get("own"), "counter_kind", str) or None,
             max(1, counter.signed(Counter.MULTIPLIER)),
@@ -91,15 +101,24 @@ class Tracks:
             if "own" not in self._descriptors.get(uuid, {}):
                 self._trace.tracks[number] |= self._row(uuid)
 
+    def _distinct_name(self, track: int, name: str, uuid: int) -> str:
+        """The model tells series apart by track and name, and Perfetto by uuid."""
+        namesakes = self._namesakes.setdefault((track, name), {})
+        number = namesakes.setdefault(uuid, len(namesakes) + 1)
+        return name if number == 1 else f"{name} ({number})"
+
     def _add(self, track: Message) -> None:
         uuid = track.signed(Track.UUID)
         names = map(track.text, (Track.NAME, Track.STATIC_NAME, Track.ATRACE_NAME))
         about: Row = {"name": next((name for name in names if name is not None), None)}
         about["parent"] = track.signed(Track.PARENT) or None
         if Track.THREAD in track:
-            about = about | self._thread(track.child(Track.THREAD))
+            chrome_type = track.child(Track.CHROME_THREAD).integer(_CHROME_TYPE)
+            about |= self._thread(track.child(Track.THREAD), chrome_type)
         elif Track.PROCESS in track:
-            about |= {"kind": "process", "pid": self._add_process(track.child(Track.PROCESS))}
+            chrome_type = track.child(Track.CHROME_PROCESS).integer(_CHROME_TYPE)
+            pid = self._add_process(track.child(Track.PROCESS), chrome_type)
+            about |= {"kind": "process", "pid": pid}
         elif Track.COUNTER in track:
             about["counter"] = track.child(Track.COUNTER)
         if (note := _own_note(track)) is not None:
@@ -113,16 +132,20 @@ class Tracks:
         if "pid" in known:
             self._uuids.setdefault((known["pid"], known.get("tid")), uuid)
 
-    def _thread(self, thread: Message) -> Row:
+    def _thread(self, thread: Message, chrome_type: int) -> Row:
         pid, tid = thread.signed(Owner.PID), thread.signed(Owner.TID)
         if name := thread.text(Owner.THREAD_NAME):
             self._described_names[pid, tid] = name
+        if name := chrome_names.THREADS.get(thread.integer(Owner.CHROME_TYPE) or chrome_type):
+            self._typed_names[pid, tid] = name
         return {"kind": "thread", "pid": pid, "tid": tid}
 
-    def _add_process(self, process: Message) -> int:
+    def _add_process(self, process: Message, chrome_type: int) -> int:
         pid = process.signed(Owner.PID)
         if name := process.text(Owner.PROCESS_NAME):
-            self._process_names[pid] = name
+            self._described_names[pid, None] = name
+        if name := chrome_names.PROCESSES.get(chrome_type or process.integer(Owner.CHROME_TYPE)):
+            self._typed_names[pid, None] = name
         return pid
 
     def _owner(self, uuid: int) -> Row:
@@ -132,17 +155,21 @@ class Tracks:
                 owner = self._descriptors.get(owner.get("parent", 0), {})
         return owner
 
+    def _descriptors_name(self, pid: int | None, tid: int | None) -> str | None:
+        return self._described_names.get((pid, tid)) or self._typed_names.get((pid, tid))
+
     def _row(self, uuid: int) -> Row:
         about, owner = self._descriptors.get(uuid, {}), self._owner(uuid)
         pid, tid, kind = owner.get("pid"), owner.get("tid"), about.get("kind", "async")
-        process = self._process_names.get(pid) if pid is not None else None
+        # As in Perfetto, the system's name comes first for a process, and last for a thread.
+        process = self._process_names.get(pid) or self._descriptors_name(pid, None)
+        thread = self._descriptors_name(pid, tid) or self._thread_names.get(tid)
         unnamed: dict[str, Any] = {
-            "thread": self._thread_names.get(tid or 0) or f"Thread {tid}",
+            "thread": f"Thread {tid}",
             "process": process or f"Process {pid}",
             "async": f"Track {uuid % 2**64:x}" if uuid else "Global",
         }
-        described = self._described_names.get((pid, tid)) if kind == "thread" else None
-        name = described or about.get("name") or unnamed[kind]
+        name = (thread if kind == "thread" else None) or about.get("name") or unnamed[kind]
         return {"kind": kind, "name": name, "pid": pid, "tid": tid, "process": process}
 
 
