@@ -152,8 +152,8 @@ def test_counters_have_a_series_for_each_arg_and_stay_exact():
 
 def test_flows_are_told_apart_by_category_and_by_each_new_start():
     trace = trace_of(
-        *(event(ph, "f", ts, id=7, cat="a") for ph, ts in zip("stfsf", range(5), strict=True)),
-        event("f", "f", 10, id="7", cat="b"),
+        *(event(ph, "f", ts, id=7, cat="a", bp="e") for ts, ph in enumerate("stfsf")),
+        event("f", "f", 10, id="7", cat="b", bp="e"),
         event("s", "f", 11, id=7, cat="b"),
         event("X", "post", 20, dur=1, bind_id="0x7", flow_out=True),
         event("X", "run", 30, dur=1, bind_id="0x7", flow_in=True),

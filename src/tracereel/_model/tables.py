@@ -31,7 +31,7 @@ _COLUMNS = {
     "frames": "name:str start_ns:i64 dur_ns:i64",
     "switches": "track:i32 start_ns:i64 dur_ns:i64 cpu:i32 preempted:bool next_tid:i64",
     "events": "name:str ts_ns:i64 stream:str",
-    "flows": "id:i64 name:str track:i32 ts_ns:i64",
+    "flows": "id:i64 name:str track:i32 ts_ns:i64 site:i32",
     "locks": "track:i32 name:str start_ns:i64 dur_ns:i64 wait_ns:i64 shared:bool finished:bool"
     " lock:i64 site:i32",
     "allocations": "track:i32 pool:str start_ns:i64 dur_ns:i64 address:u64 size:u64 freed:bool"

@@ -7,7 +7,13 @@ IS_LOCAL: int
 HAS_ID: int
 FLOWS_IN: int
 FLOWS_OUT: int
+BINDS_ENCLOSING: int
+OF_PROCESS: int
+IS_GLOBAL: int
 
 class Splitter:
+    def __len__(self) -> int: ...
     def split(self, data: Any, position: int, stop: int) -> tuple[int, bool]: ...
     def take(self) -> list[bytes]: ...
+
+def count_backslashes(data: Any, position: int, stop: int) -> tuple[int, int, int]: ...

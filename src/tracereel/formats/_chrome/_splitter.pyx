@@ -2,7 +2,7 @@
 
 from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
-from libc.string cimport memcmp, memcpy, memset, strchr
+from libc.string cimport memchr, memcmp, memcpy, memset, strchr
 
 from tracereel._model.native cimport Vector, append, items_of, push
 
@@ -15,22 +15,33 @@ cdef extern from *:
 cdef enum:
     DEEPEST = 200
     LONGEST_EVENT = 1 << 29
+    MOST_UNKNOWN = 32
 
 MOST_LEVELS, MOST_EVENT_BYTES = DEEPEST, LONGEST_EVENT
 
+# The members of a label, of a place and of a note each follow one another.
 cdef enum:
-    OTHER, PH, TS, DUR, PID, TID, NAME, CAT, OWN, ARGS, ID, ID2, SCOPE, BIND_ID, FLOW_IN, FLOW_OUT, MEMBERS
+    OTHER, PH, TS, DUR, PID, TID, NAME, CAT, OWN, ARGS, ID, ID2, SCOPE, BIND_ID, FLOW_IN, FLOW_OUT
+    BINDING, INSTANT_SCOPE, THREAD_TS, THREAD_DUR
+    COUNTER_ID, FRAME, STACK, END_FRAME, END_STACK, MEMBERS
 
 cdef enum:
-    ROWS, LABELS, PLACES, ARGUMENTS, COLUMNS
+    ROWS, EXTRAS, LABELS, PLACES, ARGUMENTS, NOTES, COLUMNS
 
 MISSING = INT64_MIN
 HAS_ID, IS_LOCAL, FLOWS_IN, FLOWS_OUT = 1, 2, 4, 8
+BINDS_ENCLOSING, OF_PROCESS, IS_GLOBAL = 16, 32, 64
 
 
 cdef struct Value:
     Text start
     Text end
+
+
+# The keys of unknown members follow the values of the known ones.
+cdef struct Event:
+    int known, unknown
+    Value members[<int>MEMBERS + <int>MOST_UNKNOWN]
 
 
 # The three ends are offsets in the columns of text.
@@ -41,8 +52,17 @@ cdef struct Row:
     uint8_t phase, flags
 
 
+# What most files lack, so that only the rows that have it pay for it.
+cdef struct Extra:
+    int64_t thread_ts, thread_dur
+    int32_t row, note_end
+
+
 cdef class Splitter:
-    """A label is `[name,cat,tr]`, and a place `[pid,tid]`. Args lose their white space."""
+    """A label is `[name,cat,tr]`, and a place `[pid,tid]`. Args lose their white space.
+
+    A note is `[a counter's id,sf,stack,esf,estack]`, followed by the keys of unknown members.
+    """
 
     cdef Vector columns[COLUMNS]
 
@@ -50,13 +70,16 @@ cdef class Splitter:
         for column in range(COLUMNS):
             free(self.columns[column].items)
 
+    def __len__(self):
+        return self.columns[ROWS].length
+
     def split(self, data, Py_ssize_t position, Py_ssize_t stop):
         """Take the events that start before `stop`. Returns where it ended, and if it could go on."""
         cdef Py_ssize_t size = len(data)
         cdef Text base = <Text>items_of(data, size, 1)
         cdef Text at, after
         cdef Text end = base + size
-        cdef Value members[MEMBERS]
+        cdef Event event
         if not 0 <= position <= size:
             raise ValueError("the position is outside the data")
         at = base + position
@@ -66,16 +89,19 @@ cdef class Splitter:
                     at += 1
                 if at == end or at[0] != c'{' or at - base >= stop:
                     break
-                memset(members, 0, sizeof(members))
-                after = skip_object(at, at + min(end - at, LONGEST_EVENT), members, 0)
-                if not after or not (members[TS].start or ends_an_event(skip_space(after, end), end)):
+                event.known = event.unknown = 0
+                memset(event.members, 0, MEMBERS * sizeof(Value))
+                after = skip_object(at, at + min(end - at, LONGEST_EVENT), &event, 0)
+                if not after or not (event.members[TS].start or ends_an_event(skip_space(after, end), end)):
                     break
-                self.add(members)
+                if event.known or event.unknown:  # JAX ends every trace with an empty object.
+                    self.add(&event)
                 at = after
         return at - base, at < end and at - base >= stop
 
     def take(self):
-        """The bytes of the rows, labels, places and args so far."""
+        """The bytes of the rows, extras, labels, places, args and notes so far."""
+        self.columns[EXTRAS].length *= sizeof(Extra)
         self.columns[ROWS].length *= sizeof(Row)
         taken = []
         for column in range(COLUMNS):
@@ -83,10 +109,11 @@ cdef class Splitter:
             self.columns[column].length = 0
         return taken
 
-    cdef int add(self, Value *members) except -1 nogil:
+    cdef int add(self, Event *event) except -1 nogil:
+        cdef Value *members = event.members
         cdef Row *row = <Row *>push(&self.columns[ROWS], sizeof(Row))
-        cdef Value phase = members[PH], args = members[ARGS], id = members[ID]
-        row.phase = phase.start[1] if phase.end - phase.start == 3 and phase.start[0] == c'"' else 0
+        cdef Value args = members[ARGS], id = members[ID]
+        row.phase = letter(members[PH])
         row.ts, row.dur = nanoseconds(members[TS]), nanoseconds(members[DUR])
         row.flags = 4 * is_true(members[FLOW_IN]) + 8 * is_true(members[FLOW_OUT])
         if row.flags and members[BIND_ID].start:
@@ -95,6 +122,8 @@ cdef class Splitter:
             id = members[ID2]
             row.flags |= 2 * is_local(id)
         row.flags |= id.start != NULL
+        cdef uint8_t scope = letter(members[INSTANT_SCOPE])
+        row.flags |= 16 * (letter(members[BINDING]) == c'e') + 32 * (scope == c'p') + 64 * (scope == c'g')
         row.id = hashed(members[SCOPE], hashed(id, 0xCBF29CE484222325ULL))
         row.label_end = append_array(&self.columns[LABELS], &members[NAME], 3)
         row.place_end = append_array(&self.columns[PLACES], &members[PID], 2)
@@ -105,7 +134,50 @@ cdef class Splitter:
             append_compact(&self.columns[ARGUMENTS], args.start, args.end)
             append(&self.columns[ARGUMENTS], <char *>b'}', 1)
         row.args_end = self.columns[ARGUMENTS].length
+        if row.phase == c'C':
+            members[COUNTER_ID] = id
+        return self.add_extra(event)
+
+    cdef inline int add_extra(self, Event *event) except -1 nogil:
+        cdef Value *members = event.members
+        cdef bint has_note = event.unknown
+        cdef int i
+        for i in range(<int>COUNTER_ID, <int>MEMBERS):
+            has_note |= members[i].start != NULL
+        if not (has_note or members[THREAD_TS].start or members[THREAD_DUR].start):
+            return 0
+        cdef Extra *extra = <Extra *>push(&self.columns[EXTRAS], sizeof(Extra))
+        extra.row = self.columns[ROWS].length - 1
+        extra.thread_ts, extra.thread_dur = nanoseconds(members[THREAD_TS]), nanoseconds(members[THREAD_DUR])
+        if has_note:
+            append_array(&self.columns[NOTES], &members[COUNTER_ID], MEMBERS - COUNTER_ID + event.unknown)
+        extra.note_end = self.columns[NOTES].length
         return 0
+
+
+def count_backslashes(data, Py_ssize_t position, Py_ssize_t stop):
+    """Where it ended, how many before `stop` are escaped, and how many start no escape of JSON."""
+    cdef Py_ssize_t size = len(data), escaped = 0, stray = 0
+    cdef Text base = <Text>items_of(data, size, 1)
+    cdef Text found
+    if not 0 <= position <= size:
+        raise ValueError("the position is outside the data")
+    stop = min(stop, size)
+    with nogil:
+        while position < stop:
+            found = <Text>memchr(base + position, c'\\', stop - position)
+            if not found or found + 1 == base + size:
+                position = stop
+                break
+            # Two at the start of a text may be those of a network path.
+            escaped += found[1] == c'\\' and found > base and found[-1] != c'"'
+            stray += not is_escape(found, base + size)
+            position = found + 2 - base
+    return position, escaped, stray
+
+
+cdef inline uint8_t letter(Value value) noexcept nogil:
+    return value.start[1] if value.end - value.start == 3 and value.start[0] == c'"' else 0
 
 
 cdef inline bint is_space(uint8_t byte) noexcept nogil:
@@ -127,11 +199,20 @@ cdef inline bint ends_an_event(Text at, Text end) noexcept nogil:
     return at == end or at[0] == c',' or at[0] == c']' or at[0] == c'{'
 
 
+cdef inline bint is_escape(Text at, Text end) noexcept nogil:
+    cdef int i
+    if end - at < 2 or not at[1] or not strchr(b'"\\/bfnrtu', at[1]):
+        return False
+    for i in range(2, 6 if at[1] == c'u' else 2):
+        if end - at <= i or not (is_digit(at[i]) or c'a' <= at[i] | 32 <= c'f'):
+            return False
+    return True
+
+
 # Each of these returns the end of what starts at `at`, or NULL if that is not JSON.
 
 cdef inline Text skip_string(Text at, Text end) noexcept nogil:
     cdef uint64_t word, found, ones = 0x0101010101010101ULL
-    cdef int i
     at += 1
     while True:
         while end - at >= 8:  # until one of eight bytes is a quote, a backslash or a control
@@ -145,11 +226,8 @@ cdef inline Text skip_string(Text at, Text end) noexcept nogil:
             at += 1
         if at < end and at[0] == c'"':
             return at + 1
-        if end - at < 2 or at[0] < 32 or not at[1] or not strchr(b'"\\/bfnrtu', at[1]):
+        if at == end or at[0] < 32 or not is_escape(at, end):
             return NULL
-        for i in range(2, 6 if at[1] == c'u' else 2):
-            if end - at <= i or not (is_digit(at[i]) or c'a' <= at[i] | 32 <= c'f'):
-                return NULL
         at += 2
 
 
@@ -204,7 +282,7 @@ cdef Text skip_array(Text at, Text end, int depth) noexcept nogil:
         at = skip_space(at + 1, end)
 
 
-cdef Text skip_object(Text at, Text end, Value *members, int depth) noexcept nogil:
+cdef Text skip_object(Text at, Text end, Event *event, int depth) noexcept nogil:
     cdef Text key, key_end, value
     at = skip_space(at + 1, end)
     if at < end and at[0] == c'}':
@@ -216,13 +294,23 @@ cdef Text skip_object(Text at, Text end, Value *members, int depth) noexcept nog
             return NULL
         value = skip_space(at + 1, end)
         at = skip_value(value, end, depth)
-        if members and at:
-            members[member_named(key, key_end - 1)] = Value(value, at)
+        if event and at:
+            keep_member(event, Value(key - 1, key_end), Value(value, at))
         at = skip_space(at, end) if at else end
         if at == end or at[0] != c',':
             return at + 1 if at < end and at[0] == c'}' else NULL
         at = skip_space(at + 1, end)
     return NULL
+
+
+cdef inline void keep_member(Event *event, Value key, Value value) noexcept nogil:
+    cdef int member = member_named(key.start + 1, key.end - 1)
+    if member != OTHER:
+        event.members[member] = value
+        event.known += 1
+    elif event.unknown < MOST_UNKNOWN:
+        event.members[MEMBERS + event.unknown] = key
+        event.unknown += 1
 
 
 cdef inline bint spells(Text at, Text end, const char *word, Py_ssize_t size) noexcept nogil:
@@ -239,7 +327,13 @@ cdef inline int member_named(Text at, Text end) noexcept nogil:
         else ID2 if spells(at, end, b"id2", 3) else SCOPE if spells(at, end, b"scope", 5)
         else BIND_ID if spells(at, end, b"bind_id", 7)
         else FLOW_IN if spells(at, end, b"flow_in", 7)
-        else FLOW_OUT if spells(at, end, b"flow_out", 8) else OTHER
+        else FLOW_OUT if spells(at, end, b"flow_out", 8)
+        else THREAD_TS if spells(at, end, b"tts", 3)
+        else THREAD_DUR if spells(at, end, b"tdur", 4)
+        else INSTANT_SCOPE if spells(at, end, b"s", 1) else BINDING if spells(at, end, b"bp", 2)
+        else FRAME if spells(at, end, b"sf", 2) else STACK if spells(at, end, b"stack", 5)
+        else END_FRAME if spells(at, end, b"esf", 3)
+        else END_STACK if spells(at, end, b"estack", 6) else OTHER
     )
 
 

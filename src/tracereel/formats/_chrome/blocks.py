@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ from tracereel._model.arrays import to_numpy
 from tracereel._model.files import release_pages
 from tracereel._model.rows import Row
 from tracereel.formats._chrome import mending
-from tracereel.formats._chrome._splitter import MOST_EVENT_BYTES, MOST_LEVELS, Splitter
+from tracereel.formats._chrome._splitter import MISSING, MOST_EVENT_BYTES, MOST_LEVELS, Splitter
+from tracereel.formats._chrome.backslashes import Backslashes, may_hide_one
 
 _BLOCK_BYTES = 8 << 20
 _ENDING = re.compile(rb'\]\s*+(?:,\s*"[^"]*(?:"\s*(?::|\Z)|\Z)|[,}]?\s*\Z)')
@@ -27,6 +28,7 @@ _ROW = np.dtype(
     ],
     align=True,
 )
+_EXTRA = np.dtype([("thread_ts", "i8"), ("thread_dur", "i8"), ("row", "i4"), ("note", "i4")])
 # A byte that is not UTF-8 becomes the text \xe9, within a string of JSON.
 _ESCAPES = {0xDC00 + byte: f"\\\\x{byte:02x}" for byte in range(128, 256)}
 
@@ -36,10 +38,14 @@ class Block(NamedTuple):
     labels: Any
     places: Any
     args: Any
+    #: Each of these is None if no event of the block has it.
+    notes: Any = None
+    thread_ts: Any = None
+    thread_dur: Any = None
 
 
 class Scan:
-    def __init__(self, data: Any, start: int) -> None:
+    def __init__(self, data: Any, start: int, backslashes: Backslashes | None) -> None:
         #: In the end: at the closing bracket, or at the end of the data.
         self.position = start
         self.mended = 0
@@ -47,6 +53,8 @@ class Scan:
         self._data = data
         self._splitter = Splitter()
         self._mender = mending.Mender(data)
+        self._backslashes = backslashes
+        self._mended_rows: list[int] = []  # of the block that is being split
 
     def blocks(self) -> Iterator[Block]:
         goes_on = True
@@ -56,9 +64,22 @@ class Scan:
                 goes_on = self._split_up_to(start + _BLOCK_BYTES)
                 release_pages(self._data, start, self.position)
                 advance(self.position - start)
-                rows, *texts = self._splitter.take()
-                if rows:
-                    yield _block(np.frombuffer(rows, _ROW), *texts)
+                if len(self._splitter):
+                    yield self._take_block()
+
+    def _take_block(self) -> Block:
+        row_bytes, extra_bytes, label_text, place_text, args_text, note_text = self._splitter.take()
+        rows, extras = np.frombuffer(row_bytes, _ROW), np.frombuffer(extra_bytes, _EXTRA)
+        labels, args = _texts(rows["label"], label_text), _texts(rows["args"], args_text)
+        is_mended = np.zeros(len(rows), np.bool_)
+        is_mended[self._mended_rows], self._mended_rows = True, []
+        if self._backslashes and may_hide_one(label_text):
+            labels = _changed(labels, self._backslashes.in_label, is_mended)
+        if self._backslashes and self._backslashes.may_change_values(args_text):
+            args = _changed(args, self._backslashes.in_values, is_mended)
+        self.mended += int(is_mended.sum())
+        block = Block(rows, labels, _texts(rows["place"], place_text), _as_strings(args))
+        return _with_extras(block, extras, note_text)
 
     def _split_up_to(self, stop: int) -> bool:
         while True:
@@ -71,7 +92,7 @@ class Scan:
                 continue
             found = self._mender.event_at(self.position) if byte == b"{" else None
             if found and self._splitter.split(found[0], 0, 1)[0]:
-                self.mended += 1
+                self._mended_rows.append(len(self._splitter) - 1)
                 self.position = found[1]
             else:
                 self._skip_fault()
@@ -113,17 +134,47 @@ def _integer(digits: str) -> int | float:
     return int(digits) if len(digits) < 100 else float(digits)
 
 
-def _block(rows: Any, *texts: bytes) -> Block:
-    arrays = []
-    for name, data in zip(("label", "place", "args"), texts, strict=True):
-        offsets = np.append(np.int32(0), rows[name])
-        valid = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
-        buffers = [pa.py_buffer(part) for part in (valid, offsets, data)]
-        arrays.append(pa.Array.from_buffers(pa.binary(), len(rows), buffers))
-    labels, places, args = arrays[0], arrays[1], arrays[2].view(pa.string())
+def _texts(ends: Any, data: bytes) -> Any:
+    """An empty one is null."""
+    offsets = np.append(np.int32(0), ends)
+    valid = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
+    buffers = [pa.py_buffer(part) for part in (valid, offsets, data)]
+    return pa.Array.from_buffers(pa.binary(), len(ends), buffers)
+
+
+def _as_strings(texts: Any) -> Any:
+    strings = texts.view(pa.string())
     try:
-        args.validate(full=True)
+        strings.validate(full=True)
     except pa.ArrowInvalid:
-        raw = args.view(pa.binary()).to_pylist()
-        args = pa.array((text and as_utf8(text) for text in raw), pa.string())
-    return Block(rows, labels, places, args)
+        return pa.array((text and as_utf8(text) for text in texts.to_pylist()), pa.string())
+    return strings
+
+
+def _changed(texts: Any, change: Callable[[bytes], bytes], is_changed: Any) -> Any:
+    """Only the distinct texts that have a backslash are looked at. It marks their rows."""
+    import pyarrow.compute as pc
+
+    has_backslash = pc.match_substring(texts, "\\").fill_null(False)
+    encoded = texts.filter(has_backslash).dictionary_encode()
+    old = encoded.dictionary
+    new = pa.array(map(change, old.to_pylist()), pa.binary())
+    if new.equals(old):
+        return texts
+    is_changed[to_numpy(has_backslash)] |= to_numpy(pc.not_equal(old, new).take(encoded.indices))
+    return pc.replace_with_mask(texts, has_backslash, new.take(encoded.indices))
+
+
+def _with_extras(block: Block, extras: Any, note_text: bytes) -> Block:
+    def column(values: Any, default: int) -> Any:
+        full = np.full(len(block.rows), default, values.dtype)
+        full[extras["row"]] = values
+        return full
+
+    if note_text:
+        ends = np.maximum.accumulate(column(extras["note"], 0))
+        block = block._replace(notes=_texts(ends, note_text))
+    times = ("thread_ts", "thread_dur")
+    return block._replace(
+        **{name: column(extras[name], MISSING) for name in times if (extras[name] != MISSING).any()}
+    )

@@ -14,6 +14,8 @@ _AFTER_AN_EVENT = re.compile(r"\s*(?:[,\]{]|\Z)")
 _A_MEMBER = re.compile(r'"ph"\s*:|,\s*"(?:ts|pid|tid)"\s*:')
 _AN_OBJECT = re.compile(rb'\{\s*"')
 _PHASE = re.compile(rb'"ph"\s*:')
+# Not the short escapes, which could later be taken for the backslashes of a path.
+_ESCAPES = {code: f"\\u{code:04x}" for code in range(32)} | {ord('"'): '\\"', ord("\\"): "\\\\"}
 _WINDOWS = (1 << 11, 1 << 16, 1 << 20)
 _MOST_TRIES = 100
 _MOST_WAITING_BYTES = 32 << 20
@@ -94,4 +96,4 @@ def _with_one_text_escaped(text: str, fault: int) -> Iterator[str]:
         ):
             if quote.end() > value.end() or value.start() <= fault < value.end() >= quote.end():
                 content = text[start + 1 : quote.start()]
-                yield text[:start] + json.dumps(content, ensure_ascii=False) + text[quote.end() :]
+                yield f'{text[:start]}"{content.translate(_ESCAPES)}"{text[quote.end() :]}'

@@ -30,11 +30,15 @@ class Threads:
             return self._own[pid, tid]
         return self._track(pid, tid, "thread")
 
-    def counter_track(self, pid: Id, tid: Id) -> int:
-        """A counter belongs to its process."""
+    def process_track(self, pid: Id, tid: Id) -> int:
+        """For counters, and for instants of the whole process."""
         return self._own[pid, tid] if (pid, tid) in self._own else self._track(pid, None, "process")
 
-    def describe(self, what: Any, place: tuple[Id, Id], args: Row, own_row: Any) -> None:
+    def is_own(self, place: tuple[Id, Id]) -> bool:
+        return place in self._own
+
+    def describe(self, what: Any, place: tuple[Id, Id], args: Row, own_row: Any) -> bool:
+        """Returns whether this kind of metadata is read."""
         pid, tid = place
         if what == "thread_name" and isinstance(own_row, dict):
             self._own[pid, tid] = self._trace.own_track(own_row)
@@ -42,6 +46,9 @@ class Threads:
             self._thread_names[pid, tid] = as_text(args.get("name"))
         elif what in ("process_name", "process_labels"):
             self._processes[pid][what] = as_text(args.get("name", args.get("labels")))
+        else:
+            return False
+        return True
 
     def name_tracks(self) -> None:
         for number, (pid, tid) in self._rows.items():

@@ -19,11 +19,14 @@ from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel.formats._events import own
+from tracereel.formats._events.arrays import mapped
 from tracereel.formats._events.export import Export
 
 # Viewers read microseconds into a double, which past this no longer holds each nanosecond.
 _LATEST_EXACT_NS = 2**50
 _TEXT = pa.large_string()
+# An instant's scope, by the kind of its track. Others have that of a thread.
+_SCOPES = {"process": "p", "none": "g"}
 
 
 def write(source: Source, path: str) -> None:
@@ -51,6 +54,7 @@ class _Conversion:
         self._origin_ns = start if start < 0 or end > _LATEST_EXACT_NS else 0
         self._named_processes: set[int] = set()
         self._counter_owners: dict[tuple[int, str], int] = {}
+        self._last_start: tuple[int, int] | None = None  # a place's number, and a time
 
     def opening(self) -> str:
         members: Row = {"displayTimeUnit": "ns"}
@@ -88,7 +92,7 @@ class _Conversion:
             pids, tids = (self._export.place_numbers(tracks, field) for field in ("pid", "tid"))
             where = _join(',"pid":', to_arrow(pids), ',"tid":', to_arrow(tids))
             lines = _join(
-                ',\n{"ph":"i","s":"t","name":',
+                self._instant_heads(tracks, batch["flows"]),
                 own.quoted(batch["name"].fill_null("")),
                 where,
                 self._times(to_numpy(batch["ts_ns"])),
@@ -97,6 +101,16 @@ class _Conversion:
                 "}",
             )
             yield self._with_flows(lines, batch, where)
+
+    def _instant_heads(self, tracks: Any, flows: Any) -> Any:
+        def scope(track: int) -> int:
+            kind = self._export.placement.place(track).track.get("kind")
+            return "tpg".index(_SCOPES.get(kind or "", "t"))
+
+        # A viewer looks for a flow's slice only on a thread.
+        scopes = mapped(tracks, scope) * to_numpy(flows.is_null())
+        heads = pa.array([f',\n{{"ph":"i","s":"{letter}","name":' for letter in "tpg"], _TEXT)
+        return heads.take(to_arrow(scopes))
 
     def _counters(self) -> Iterator[Any]:
         for numbers, series, batch in self._export.counters():
@@ -128,7 +142,8 @@ class _Conversion:
         for places, owners, edges in gathered(self._export.slices("length")):
             zones = edges.filter(edges["begins"])
             wheres = pa.array((f',"pid":{p.pid},"tid":{p.tid}' for p in places), _TEXT)
-            where = wheres.take(owners.filter(edges["begins"]))
+            owners = owners.filter(edges["begins"])
+            where = wheres.take(owners)
             finished = zones["unfinished"].is_null()
             lengths = _join(',"dur":', _microseconds(to_numpy(zones["length"])))
             lines = _join(
@@ -141,22 +156,47 @@ class _Conversion:
                 _member("args", own.args_with_text(zones["text"], zones["args"])),
                 "}",
             )
-            yield self._with_flows(lines, zones, where)
+            is_hidden = None
+            if len(zones) and len(self._export.flows.flow):
+                numbers = np.array([place.number for place in places])[to_numpy(owners)]
+                is_hidden = self._hidden_starts(numbers, to_numpy(zones["ts_ns"]))
+                is_hidden &= to_numpy(finished)
+            yield self._with_flows(lines, zones, where, is_hidden)
 
-    def _with_flows(self, lines: Any, slices: pa.RecordBatch, where: Any) -> Any:
-        """A point follows its slice, since a viewer keeps the order of equal times."""
+    def _hidden_starts(self, places: Any, starts: Any) -> Any:
+        """Which zones are the outermost of several that start together, or may be."""
+        with_next = (starts[1:] == starts[:-1]) & (places[1:] == places[:-1])
+        with_last = np.append(self._last_start == (places[0], starts[0]), with_next)
+        self._last_start = int(places[-1]), int(starts[-1])
+        return np.append(with_next, True) & ~with_last & (starts > self._origin_ns)
+
+    def _with_flows(
+        self, lines: Any, slices: pa.RecordBatch, where: Any, is_hidden: Any = None
+    ) -> Any:
+        """A point follows its slice, since a viewer keeps the order of equal times.
+
+        At a start that a zone shares with its child, a viewer takes the child. So a flow that ends
+        in the parent ends 1 ns earlier, and is bound to the next slice.
+        """
         if (bound := slices["flows"]).null_count == len(bound):
             return lines
         flows, owners = self._export.flows, pc.list_parent_indices(bound)
         points = to_numpy(bound.flatten())
-        kinds = pa.array([f',\n{{"ph":"{phase}","bp":"e","cat":"flow","name":' for phase in "stf"])
+        steps, sites = flows.step[points], flows.site[points]
+        starts = to_numpy(slices["ts_ns"].take(owners))
+        times = np.maximum(flows.ts_ns[points], starts)
+        is_early = (steps == 2) & (sites >= 0) & (times == starts) & flows.is_later[points]
+        is_early &= is_hidden is not None and is_hidden[to_numpy(owners)]
+        phases = *(f'"{phase}","bp":"e"' for phase in "stf"), '"f"'
+        kinds = pa.array([f',\n{{"ph":{phase},"cat":"flow","name":' for phase in phases])
         more = _join(
-            kinds.take(to_arrow(flows.step[points])),
+            kinds.take(to_arrow(steps + is_early)),
             own.quoted(flows.names.take(to_arrow(flows.flow[points] - 1)).fill_null("")),
             ',"id":',
             to_arrow(flows.flow[points]),
             where.take(owners),
-            self._times(np.maximum(flows.ts_ns[points], to_numpy(slices["ts_ns"].take(owners)))),
+            self._times(times - is_early),
+            _member("tr", to_arrow(sites, sites >= 0).cast(pa.string())),
             "}",
         )
         order = np.argsort(np.append(np.arange(len(lines)), to_numpy(owners)), kind="stable")

@@ -26,16 +26,22 @@ from tracereel._model.tables import (
     batch_from_rows,
     conform,
     make_schema,
+    with_columns,
 )
 from tracereel.formats._events import own
+from tracereel.formats._events.arguments import THREAD_TIMES, with_thread_times
 from tracereel.formats._events.arrays import among, mapped, mapped_pairs, text_hash
+from tracereel.formats._events.next_zones import NextZones
 from tracereel.formats._events.pairing import EDGES, NONE, Pairing
 
 #: Chrome's letters for the kinds of events, by what they make. Old spellings are among them.
 WHOLE, BEGINS, ENDS, ASYNC = b"X", b"BbS", b"EeF", b"beSF"
 INSTANTS, FLOWS = b"iInRTp", b"stf"
+ON_TRACKS = WHOLE + BEGINS + ENDS + INSTANTS + FLOWS
 
-_FLOW_POINTS = make_schema("key:u64 step:i32 name:str track:i32 ts_ns:i64")
+_ZONES = pa.schema([*LOOSE_ZONES, *((name, pa.int64()) for name in THREAD_TIMES)])
+# Only a point that belongs to the next zone has `next_ns`. In the end it is that zone's start.
+_FLOW_POINTS = make_schema("key:u64 step:i32 name:str track:i32 ts_ns:i64 site:i32 next_ns:i64")
 # A key is used again: with a new start or, in a flow that has none, after an end. An end does not
 # close a flow that has a start, since a clock's skew can put it first.
 _NUMBERED_FLOWS = """
@@ -47,7 +53,9 @@ _NUMBERED_FLOWS = """
         ) as turn from points
         window earlier as (partition by key order by ts_ns, step rows unbounded preceding)
     )
-    select dense_rank() over (order by key, turn) as id, name, track, ts_ns order by id, ts_ns, step
+    select dense_rank() over (order by key, turn) as id, name, track,
+           coalesce(next_ns, ts_ns) as ts_ns, site
+    order by id, 4, step
 """
 
 
@@ -61,7 +69,7 @@ class Label(NamedTuple):
 
 
 class Events(NamedTuple):
-    """Columns of NumPy, but for the last two, which are Arrow's strings."""
+    """Columns of NumPy, but for `text` and `args`, which are Arrow's strings."""
 
     phase: Any
     track: Any
@@ -71,13 +79,20 @@ class Events(NamedTuple):
     key: Any  # what ties it to others: its thread, or else its id
     text: Any
     args: Any
+    # These are None if no event has them.
+    thread_ns: Any = None  # the thread's CPU clock; out of range for none
+    thread_dur_ns: Any = None
+    ends_in_next: Any = None  # for the end of a flow: not in the zone around it
 
     def where(self, is_wanted: npt.NDArray[np.bool_]) -> "Events":
         if is_wanted.all():
             return self
         rows = np.flatnonzero(is_wanted)
-        texts = (column.take(to_arrow(rows)) for column in self[-2:])
-        return Events(*(column[rows] for column in self[:-2]), *texts)
+
+        def taken(column: Any) -> Any:
+            return column.take(to_arrow(rows) if isinstance(column, pa.Array) else rows)
+
+        return Events(*(None if column is None else taken(column) for column in self))
 
 
 class Assembly(Source):
@@ -89,6 +104,8 @@ class Assembly(Source):
         self.sites: list[Row] = []
         #: What the file holds that the model has no place for.
         self.skipped: Counter[str] = Counter()
+        #: Likewise, but most files have some and no number depends on it, so it gets no warning.
+        self.skipped_details: Counter[str] = Counter()
         self.losses: list[Row] = []
         self.is_own = False
         #: What to add to the file's times.
@@ -98,11 +115,12 @@ class Assembly(Source):
         self._frame_names: list[str | None] = []
         self._groups: dict[tuple[Any, str | None], int] = {}
         self._group_threads: list[tuple[Row, str | None]] = []
-        self._zones, self._edges = Sorter(LOOSE_ZONES, "start_ns"), Sorter(EDGES, "ts_ns")
+        self._zones, self._edges = Sorter(_ZONES, "start_ns"), Sorter(EDGES, "ts_ns")
         self._spool = Spool()
         self._stored: dict[str, list[tuple[Place, pa.Schema]]] = defaultdict(list)
         self._span: Span | None = None
         self._track_ends: dict[int, int] = {}
+        self._has_ends_in_next = False
 
     def track(self, key: Hashable, describe: Callable[[], Row]) -> int:
         if key not in self._track_ids:
@@ -148,6 +166,21 @@ class Assembly(Source):
                 self.extend_span(chosen.ts_ns)
                 add(chosen, labels)
 
+    def add_carried_flows(self, slices: Events, steps: Any, labels: Sequence[Label]) -> None:
+        """Points that slices and instants have themselves. `steps` are letters of FLOWS."""
+        sites = np.full(len(steps), NONE, np.int32)
+        starts = among(slices.phase, b"XB")
+        sites[starts] = mapped(slices.label[starts], lambda number: self.site(labels[number]))
+        self._store_flows(slices._replace(phase=steps, ends_in_next=None), labels, sites)
+
+    def site(self, label: Label) -> int:
+        if label.site is not None:
+            return label.site
+        if label not in self._site_ids:
+            self._site_ids[label] = len(self.sites)
+            self.sites.append(label._asdict() | {"id": len(self.sites), "name": label.name or ""})
+        return self._site_ids[label]
+
     def extend_span(self, times: npt.NDArray[np.int64]) -> None:
         if len(times):
             self._span = join_spans([self._span, (int(times.min()), int(times.max()))])
@@ -166,11 +199,16 @@ class Assembly(Source):
                 self._add_zones(zones)
         self._zones.flush()
         self.skipped["ends without a begin"] += pairing.lone_ends
+        self.skipped_details["thread times of ends on another thread"] += pairing.lone_thread_times
+        if self._has_ends_in_next:
+            self._move_ends_to_next_zones()
         rows = {"tracks": self.tracks, "sites": self.sites, "losses": self.losses}
         for table in rows:
             self.store(table, batch_from_rows(SCHEMAS[table], rows[table]))
-        if skipped := dict((+self.skipped).most_common()):
-            self.metadata["skipped"] = skipped
+        skipped = dict((+self.skipped).most_common())
+        if everything := skipped | dict((+self.skipped_details).most_common()):
+            self.metadata["skipped"] = everything
+        if skipped:
             listed = ", ".join(f"{count:,} {what}" for what, count in skipped.items())
             warnings.warn(f"{self.name}: not read: {listed}", TraceWarning, stacklevel=2)
 
@@ -180,15 +218,17 @@ class Assembly(Source):
         if table == "flows" and self._stored[table]:
             points = BatchStream(_FLOW_POINTS, lambda: self.stored(table))
             return (conform(SCHEMAS[table], b) for b in query(_NUMBERED_FLOWS, points=points))
+        if table == "instants":
+            return (conform(SCHEMAS[table], with_thread_times(b)) for b in self.stored(table))
         if table == "losses":  # They are the header's.
             return sound_rows(table, self.stored(table), self.report_damage)
         return self.stored(table)
 
     def zone_times(self) -> Iterator[pa.RecordBatch]:
-        return self._nested("text", "args")
+        return self._nested("text", "args", *THREAD_TIMES)
 
     def row_count(self, table: str) -> int:
-        if table == "flows":
+        if table in ("flows", "instants"):
             return sum(map(len, self.stored(table)))
         return self._zones.rows if table == "zones" else super().row_count(table)
 
@@ -203,20 +243,32 @@ class Assembly(Source):
     def _nested(self, *without: str) -> Iterator[pa.RecordBatch]:
         _, end_ns = self._span or (0, 0)
         ends = dict.fromkeys(range(len(self.tracks)), end_ns) | self._track_ends
-        return nest_sorted(self._zones.batches(without), ends)
+        return nest_sorted(map(with_thread_times, self._zones.batches(without)), ends)
 
-    def _site(self, label: Label) -> int:
-        if label.site is not None:
-            return label.site
-        if label not in self._site_ids:
-            self._site_ids[label] = len(self.sites)
-            self.sites.append(label._asdict() | {"id": len(self.sites), "name": label.name or ""})
-        return self._site_ids[label]
+    def _move_ends_to_next_zones(self) -> None:
+        points = [(b["track"], b["next_ns"]) for b in map(_ending_in_next, self.stored("flows"))]
+        tracks, times = (pa.concat_arrays(parts) for parts in zip(*points, strict=True))
+        search = NextZones(to_numpy(tracks, NONE), to_numpy(times))
+        for zones in self._zones.batches((*ZONE_TEXTS, *THREAD_TIMES)):
+            search.see_zones(zones)
+        for instants in self.stored("instants"):
+            search.see_instants(instants)
+        starts, sites, is_misplaced = search.found()
+        self.skipped["ends of flows that no zone follows"] += int(is_misplaced.sum())
+        first = 0
+        for entry in self._stored.pop("flows"):
+            batch = self._spool.batch(*entry)
+            self.store("flows", batch.filter(batch["next_ns"].is_null()))
+            ends = _ending_in_next(batch)
+            part, first = slice(first, first + len(ends)), first + len(ends)
+            site = to_arrow(sites[part], sites[part] >= 0)
+            ends = with_columns(ends, next_ns=to_arrow(starts[part]), site=site)
+            self.store("flows", ends.filter(to_arrow(~is_misplaced[part])))
 
     def _zone_columns(self, events: Events, labels: Sequence[Label], starts: Any) -> dict[str, Any]:
         """`starts` picks the rows that need a site."""
         sites = np.zeros(len(events.label), np.int32)
-        sites[starts] = mapped(events.label[starts], lambda number: self._site(labels[number]))
+        sites[starts] = mapped(events.label[starts], lambda number: self.site(labels[number]))
         columns = {"site": to_arrow(sites), "text": events.text, "args": events.args}
         names = [
             None if x.site is None or x.name == (self.sites[x.site].get("name") or "") else x.name
@@ -224,13 +276,14 @@ class Assembly(Source):
         ]
         if any(name is not None for name in names):
             columns["name"] = _texts(names, events.label)
-        return columns | {"track": to_arrow(events.track)}
+        return columns | {"track": to_arrow(events.track)} | _thread_times(events, "thread_ns")
 
     def _add_whole(self, events: Events, labels: Sequence[Label]) -> None:
         events = events._replace(dur_ns=np.minimum(events.dur_ns, TIME_LIMIT - 1 - events.ts_ns))
         self.extend_span(events.ts_ns + np.maximum(events.dur_ns, 0))
         columns = self._zone_columns(events, labels, slice(None))
         columns["dur_ns"] = to_arrow(events.dur_ns, events.dur_ns >= 0)
+        columns |= _thread_times(events, "thread_dur_ns")
         self._add_zones(pa.record_batch(columns | {"start_ns": to_arrow(events.ts_ns)}))
 
     def _add_zones(self, zones: pa.RecordBatch) -> None:
@@ -281,12 +334,30 @@ class Assembly(Source):
         columns = _point_columns(events, labels) | {"args": events.args}
         if self.is_own:
             columns["level"] = _texts([label.category for label in labels], events.label)
-        self.store("instants", batch_from_arrays(SCHEMAS["instants"], **columns))
+        self.store("instants", pa.record_batch(columns | _thread_times(events, "thread_ns")))
 
     def _add_flows(self, events: Events, labels: Sequence[Label]) -> None:
+        sites = np.array([NONE if label.site is None else label.site for label in labels], np.int32)
+        self._store_flows(events, labels, sites[events.label])
+
+    def _store_flows(self, events: Events, labels: Sequence[Label], sites: Any) -> None:
         steps = to_arrow(mapped(events.phase, FLOWS.index))
         columns = _point_columns(events, labels) | {"key": to_arrow(events.key), "step": steps}
+        columns["site"] = to_arrow(sites, sites >= 0)
+        if events.ends_in_next is not None and events.ends_in_next.any():
+            columns["next_ns"] = to_arrow(events.ts_ns, events.ends_in_next)
+            self._has_ends_in_next = True
         self.store("flows", batch_from_arrays(_FLOW_POINTS, **columns))
+
+
+def _ending_in_next(points: pa.RecordBatch) -> pa.RecordBatch:
+    return points.filter(points["next_ns"].is_valid())
+
+
+def _thread_times(events: Events, name: str) -> dict[str, Any]:
+    if (times := getattr(events, name)) is None:
+        return {}
+    return {name: to_arrow(times, (times > -TIME_LIMIT) & (times < TIME_LIMIT))}
 
 
 def _point_columns(events: Events, labels: Sequence[Label]) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class Export:
         """Each row's track, and the rows with their `flows`."""
         for tracks, batch in self._points("instants"):
             times = to_numpy(batch.column("ts_ns"))
-            flows = self.flows.bind(tracks, times, np.zeros_like(times))
+            flows = self.flows.bind(tracks, times, np.zeros_like(times), np.full(len(times), -1))
             yield tracks, batch.append_column("flows", flows)
 
     def counters(self) -> Iterator[tuple[Any, list[Row], pa.RecordBatch]]:
@@ -128,9 +128,8 @@ class Export:
                 tracks, starts, lengths = (to_numpy(batch.column(name)) for name in SHAPE[:3])
                 columns = {name: batch.column(name) for name in (*SHAPE, "site", *ZONE_TEXTS)}
                 columns["unfinished"] = self._number_unfinished(tracks, batch.column("finished"))
-                columns["flows"] = self.flows.bind(
-                    tracks, starts, lengths, to_numpy(batch["depth"])
-                )
+                sites, depths = to_numpy(batch["site"]), to_numpy(batch["depth"])
+                columns["flows"] = self.flows.bind(tracks, starts, lengths, sites, depths)
                 yield pa.record_batch(columns | dict.fromkeys(more, columns["dur_ns"]))
 
     def _number_unfinished(self, tracks: Any, finished: Any) -> Any:

@@ -13,8 +13,8 @@ from tracereel._model.tables import nulls
 class FlowPoints:
     def __init__(self, source: Source) -> None:
         points = source.table("flows")
-        ids, tracks, times = (
-            to_numpy(points[name].combine_chunks(), -1) for name in ("id", "track", "ts_ns")
+        ids, tracks, times, sites = (
+            to_numpy(points[name].combine_chunks(), -1) for name in ("id", "track", "ts_ns", "site")
         )
         order = np.lexsort((times, ids))
         is_first = np.diff(ids[order], prepend=~ids[order[:1]]) != 0
@@ -22,7 +22,10 @@ class FlowPoints:
         self.flow, self.step = np.empty((2, len(ids)), np.int64)
         self.flow[order] = np.cumsum(is_first)
         self.step[order] = np.where(is_first, 0, 1 + np.append(is_first[1:], True))
-        self.ts_ns = times
+        self.ts_ns, self.site = times, sites
+        #: Whether a point is later than the one before it in its flow.
+        self.is_later = np.zeros(len(ids), np.bool_)
+        self.is_later[order[1:]] = np.diff(times[order]) > 0
         #: By the flow's number less 1: the name of its first point.
         self.names = points["name"].combine_chunks().take(to_arrow(order[is_first]))
         order = np.lexsort((times, tracks))
@@ -33,23 +36,23 @@ class FlowPoints:
     def unbound(self) -> int:
         return sum(map(len, self._free.values()))
 
-    def bind(self, tracks: Any, starts: Any, lengths: Any, depths: Any = None) -> Any:
+    def bind(self, tracks: Any, starts: Any, lengths: Any, sites: Any, depths: Any = None) -> Any:
         """For each slice, a list of points or null. Inner slices must come first.
 
-        A point that no slice holds may go to an outermost one: at its very end or, if it ends its
-        flow, before it, as Chrome's format has it.
+        A point with a site goes only to a slice of that site. One that no slice holds may go to an
+        outermost one: at its very end or, if it ends its flow, before it.
         """
         kind, found = pa.list_(pa.int64()), []
         for track in distinct(tracks).tolist() if self._free else ():
             if len(self._free.get(track, ())):
                 rows = np.flatnonzero(tracks == track)
                 first, last = starts[rows], starts[rows] + lengths[rows]
-                found.append(self._claim(track, rows, first, np.maximum(last, first + 1)))
+                found.append(self._claim(track, rows, sites, first, np.maximum(last, first + 1)))
                 if depths is not None and (is_root := depths[rows] == 0).any():
                     rows, first, last = rows[is_root], first[is_root], last[is_root]
                     before = np.append(EARLIEST, first[:-1])
-                    found.append(self._claim(track, rows, before, first, only_ends=True))
-                    found.append(self._claim(track, rows, last, last + 1))
+                    found.append(self._claim(track, rows, sites, before, first, only_ends=True))
+                    found.append(self._claim(track, rows, sites, last, last + 1))
         if not found:
             return nulls(len(tracks), kind)
         owners, points = map(np.concatenate, zip(*found, strict=True))
@@ -59,14 +62,17 @@ class FlowPoints:
         return pa.ListArray.from_arrays(offsets, points, kind, mask=to_arrow(counts == 0))
 
     def _claim(
-        self, track: int, rows: Any, lows: Any, highs: Any, only_ends: bool = False
+        self, track: int, rows: Any, sites: Any, lows: Any, highs: Any, only_ends: bool = False
     ) -> tuple[Any, Any]:
         """Each free point goes to the first row whose range has it. Returns rows and points."""
         free = self._free[track]
         first = np.searchsorted(self.ts_ns[free], lows)
         counts = np.maximum(0, np.searchsorted(self.ts_ns[free], highs) - first)
         held = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
+        holders, wanted = np.repeat(rows, counts), self.site[free[held]]
+        if not (fits := (wanted < 0) | (wanted == sites[holders])).all():
+            held, holders = held[fits], holders[fits]
         taken, places = np.unique(held, return_index=True)
         is_wanted = self.step[free[taken]] >= 2 * only_ends
         self._free[track] = np.delete(free, taken[is_wanted])
-        return np.repeat(rows, counts)[places[is_wanted]], free[taken[is_wanted]]
+        return holders[places[is_wanted]], free[taken[is_wanted]]

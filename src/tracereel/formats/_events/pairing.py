@@ -17,15 +17,18 @@ from tracereel.formats._events.arrays import mapped_pairs
 #: else the innermost. An asynchronous begin has a `group` of lanes, and others a `track`.
 EDGES = make_schema(
     "ts_ns:i64 key:u64 begins:bool name_hash:i64 track:i32 group:i32 lane:i32 site:i32"
-    " name:str text:str args:str"
+    " name:str text:str args:str thread_ns:i64"
 )
 NONE = -1
 _IS_END = -2
+_OF_ENDS = ("ts_ns", "track", "args", "thread_ns")
 
 
 class Pairing:
     def __init__(self, lane_track: Callable[[int, int], int]) -> None:
         self.lone_ends = 0
+        #: Ends whose thread time cannot be compared with their begin's.
+        self.lone_thread_times = 0
         self._lane_track = lane_track
 
     def zones(self, by_time: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -39,7 +42,7 @@ class Pairing:
             pair(len(rows), keys, names, groups, lanes, ends)
             rows = with_columns(rows, lane=to_arrow(lanes))
             closed = np.flatnonzero(ends >= 0)
-            of_ends = [name for name in ("ts_ns", "args") if name in rows.column_names]
+            of_ends = [name for name in _OF_ENDS if name in rows.column_names]
             self.lone_ends += len(rows) - int(begins.sum()) - len(closed)
             yield self._zones(take(rows, closed), take(rows.select(of_ends), ends[closed]))
             still_open = take(rows, np.flatnonzero(ends == NONE))
@@ -58,7 +61,19 @@ class Pairing:
             columns["dur_ns"] = to_arrow(to_numpy(ends["ts_ns"]) - to_numpy(begins["ts_ns"]))
             if "args" in columns and ends["args"].null_count < len(ends):
                 columns["args"] = _both_args(columns["args"], ends["args"])
+        if "thread_ns" in begins.column_names:
+            columns["thread_ns"] = begins["thread_ns"]
+            if ends is not None:
+                columns["thread_dur_ns"] = self._thread_lengths(begins, ends)
         return pa.record_batch(columns)
+
+    def _thread_lengths(self, begins: pa.RecordBatch, ends: pa.RecordBatch) -> Any:
+        """An asynchronous zone may end on another thread, which has another clock."""
+        first, last = begins["thread_ns"], ends["thread_ns"]
+        is_known = to_numpy(begins["track"]) == to_numpy(ends["track"])
+        is_known &= to_numpy(first.is_valid()) & to_numpy(last.is_valid())
+        self.lone_thread_times += len(last) - last.null_count - int(is_known.sum())
+        return to_arrow(to_numpy(last, 0) - to_numpy(first, 0), is_known)
 
 
 def _both_args(first: Any, second: Any) -> Any:

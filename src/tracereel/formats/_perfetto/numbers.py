@@ -79,6 +79,15 @@ class Event(IntEnum):
     LAST_FLOW = 48
 
 
+#: What else an event may hold, and its old part. All other fields are typed arguments.
+OTHER_EVENT_FIELDS = {
+    **dict.fromkeys((2, 17), "thread times of old events"),
+    **dict.fromkeys((8, 20), "instruction counts of old events"),
+    **dict.fromkeys((52, 53, 54), "correlation ids"),
+    **dict.fromkeys((55, 56), "stacks of events"),
+}
+OTHER_LEGACY_FIELDS = {4: "thread times of old events", 15: "instruction counts of old events"}
+
 BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4
 
 
@@ -91,6 +100,7 @@ class Legacy(IntEnum):
     BIND_ID = 8
     LOCAL_ID = 10
     GLOBAL_ID = 11
+    BINDS_ENCLOSING = 12
     FLOW_DIRECTION = 13
     INSTANT_SCOPE = 14
     PID = 18

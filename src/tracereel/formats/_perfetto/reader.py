@@ -28,7 +28,6 @@ from tracereel.formats._perfetto.tracks import Tracks
 
 # Chrome's letter for each type of event.
 _PHASES = np.frombuffer(b"\0BEiC?", np.uint8)
-_READ = assembly.WHOLE + assembly.BEGINS + assembly.ENDS + assembly.INSTANTS + assembly.FLOWS
 _FLOWS = (
     (Event.FLOW, True, "t"),
     (Event.LAST_FLOW, True, "f"),
@@ -122,9 +121,13 @@ class PerfettoSource(Assembly):
             is_old = legacy.has(Legacy.PHASE) & (phase != ord("C"))
             phase = np.where(is_old, legacy.integers(Legacy.PHASE).astype(np.uint8), phase)
             length = length.clip(-1, TIME_LIMIT // 1000) * 1000
-        is_read, unknown = among(phase, _READ), events.counts.keys() - set(Event)
+        is_read = among(phase, assembly.ON_TRACKS)
         self.skipped["track events of other kinds"] += int((~is_read & ~is_counter).sum())
-        self.skipped["typed arguments of events"] += sum(events.counts[n] for n in unknown)
+        for number in sorted(events.counts.keys() - set(Event)):
+            what = numbers.OTHER_EVENT_FIELDS.get(number, "typed arguments of events")
+            self.skipped[what] += events.counts[number]
+        for number, what in numbers.OTHER_LEGACY_FIELDS.items():
+            self.skipped[what] += legacy.counts.get(number, 0)
         try:
             for batch in counter_batches(events, times, uuids, state, states, self._tracks):
                 self.store("counters", batch)
@@ -137,6 +140,9 @@ class PerfettoSource(Assembly):
         track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[places]
         key = self._keys(legacy, phase, uuids, track, label, labels)
         found = Events(phase, track, label, times, length, key, *self._args(events, state, states))
+        if legacy.counts:
+            in_next = (phase == ord("f")) & (legacy.integers(Legacy.BINDS_ENCLOSING) == 0)
+            found = found._replace(ends_in_next=in_next)
         self.add(found.where(is_read), labels)
         self._add_flows_of(events, legacy, found, labels, is_read)
 
@@ -208,11 +214,12 @@ class PerfettoSource(Assembly):
             rows = np.flatnonzero(direction == number)
             points.append((rows, legacy.integers(Legacy.BIND_ID)[rows], step))
         for rows, ids, step in points:
+            rows, ids = rows[is_read[rows]], ids[is_read[rows]]
             if len(rows):
-                phase, nothing = np.full(len(rows), ord(step), np.uint8), pa.nulls(len(rows))
-                track, label, times = (c[rows] for c in (found.track, found.label, found.ts_ns))
-                flows = Events(phase, track, label, times, times, mixed(ids), nothing, nothing)
-                self.add(flows.where(is_read[rows]), labels)
+                columns = found.phase, found.track, found.label, found.ts_ns, found.dur_ns
+                phase, track, label, times, lengths = (column[rows] for column in columns)
+                slices = Events(phase, track, label, times, lengths, mixed(ids), None, None)
+                self.add_carried_flows(slices, np.full(len(rows), ord(step), np.uint8), labels)
 
 
 def _with_events(packets: Messages) -> tuple[Messages, Messages]:

@@ -1,0 +1,68 @@
+"""Events' stacks: a frame of the file's `stackFrames`, or a list of addresses or names."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tracereel._model.rows import BATCH_ROWS, Row
+from tracereel._model.tables import SCHEMAS, batch_from_rows
+from tracereel.formats._chrome.names import placed
+from tracereel.formats._events.assembly import Assembly, Label
+from tracereel.formats._events.own import as_text
+
+_DEEPEST = 1024
+
+
+class Stacks:
+    """The frames may follow the events, so a stack gets its id first and its sites last."""
+
+    def __init__(self, trace: Assembly) -> None:
+        self._trace = trace
+        # By a frame's id, or by the sites themselves.
+        self._ids: dict[str | tuple[int, ...], int] = {}
+
+    def id_of(self, frame: Any, listed: Any) -> int | None:
+        """From 1, since other formats take 0 for no stack."""
+        key: str | tuple[int, ...]
+        if frame is not None:
+            key = as_text(frame) or ""
+        elif listed is not None:
+            outermost_first = listed if isinstance(listed, list) else [listed]
+            key = tuple(self._site(entry) for entry in reversed(outermost_first))
+        else:
+            return None
+        return self._ids.setdefault(key, len(self._ids) + 1)
+
+    def store(self, frames: Any) -> None:
+        if isinstance(frames, list):
+            frames = {str(number): frame for number, frame in enumerate(frames)}
+        frames = frames if isinstance(frames, dict) else {}
+        used: dict[str, int] = {}
+        rows: list[Row] = []
+        for key, number in self._ids.items():
+            sites = self._sites_from(key, frames, used) if isinstance(key, str) else key
+            rows.append({"id": number, "stack": list(sites)})
+            if len(rows) == BATCH_ROWS or number == len(self._ids):
+                self._trace.store("stacks", batch_from_rows(SCHEMAS["stacks"], rows))
+                rows.clear()
+        self._trace.skipped["stack frames that no zone or instant uses"] += len(frames) - len(used)
+
+    def _sites_from(self, key: str | None, frames: Row, used: dict[str, int]) -> Iterator[int]:
+        seen: set[str] = set()
+        while key is not None:
+            frame = frames.get(key)
+            if not isinstance(frame, dict) or key in seen or len(seen) == _DEEPEST:
+                why = f"a frame that is not defined, a loop, or {_DEEPEST:,} frames"
+                self._trace.skipped[f"rests of stacks after {why}"] += 1
+                return
+            seen.add(key)
+            if key not in used:
+                used[key] = self._site(frame)
+            yield used[key]
+            key = as_text(frame.get("parent"))
+
+    def _site(self, frame: Any) -> int:
+        if isinstance(frame, dict):
+            label = Label(as_text(frame.get("name")), as_text(frame.get("category")) or None)
+        else:
+            label = Label(hex(frame) if type(frame) is int else as_text(frame))
+        return self._trace.site(placed(label))
