@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tracereel._model.arrays import to_numpy
 from tracereel.formats._chrome import _splitter
 from tracereel.formats._events import assembly
 from tracereel.formats._events.arrays import among
@@ -13,7 +14,7 @@ from tracereel.formats._events.own import as_text
 
 _KINDS = {"object events": b"NOD", "samples": b"P", "memory dumps": b"Vv", "clock syncs": b"c"}
 _READ = assembly.ON_TRACKS + b"CM\0"
-_SLICES = b"XBEiIR"
+_WITHOUT_IDS = b"XBE" + assembly.INSTANTS
 # So that a file cannot make the warning endless.
 _MOST_NAMES, _LONGEST_NAME = 20, 40
 
@@ -50,7 +51,7 @@ class Unread:
         phase, details = events.phase, {}
         has_id = flags & (_splitter.HAS_ID | _splitter.FLOWS_IN | _splitter.FLOWS_OUT)
         if (has_id := has_id == _splitter.HAS_ID).any():
-            details["ids of zones and instants"] = has_id & among(phase, _SLICES + b"nTp")
+            details["ids of zones and instants"] = has_id & among(phase, _WITHOUT_IDS)
         if (phase != ord("X")).any():
             is_point = among(phase, assembly.FLOWS + b"C")
             is_instant = among(phase, assembly.INSTANTS)
@@ -62,8 +63,11 @@ class Unread:
                 is_timed = events.thread_ns != _splitter.MISSING
                 details["thread times of counters and flows"] = is_timed & is_point
             self.count("lengths of instants", is_instant & (events.dur_ns > 0))
-            if (is_flow := among(phase, assembly.FLOWS)).any():
-                self._trace.skipped["args of flows"] += len(events.where(is_flow).args.drop_null())
+            if (
+                events.args.null_count < len(phase)
+                and (is_flow := among(phase, assembly.FLOWS)).any()
+            ):
+                self.count("args of flows", is_flow & to_numpy(events.args.is_valid()))
         for what, is_unread in details.items():
             self._trace.skipped_details[what] += int(np.count_nonzero(is_unread))
 

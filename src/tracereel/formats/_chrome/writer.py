@@ -157,7 +157,7 @@ class _Conversion:
                 "}",
             )
             is_hidden = None
-            if len(zones) and len(self._export.flows.flow):
+            if len(zones) and self._export.flows.has_sites:
                 numbers = np.array([place.number for place in places])[to_numpy(owners)]
                 is_hidden = self._hidden_starts(numbers, to_numpy(zones["ts_ns"]))
                 is_hidden &= to_numpy(finished)
@@ -196,7 +196,7 @@ class _Conversion:
             to_arrow(flows.flow[points]),
             where.take(owners),
             self._times(times - is_early),
-            _member("tr", to_arrow(sites, sites >= 0).cast(pa.string())),
+            _member("tr", to_arrow(sites, sites >= 0).cast(pa.string())) if flows.has_sites else "",
             "}",
         )
         order = np.argsort(np.append(np.arange(len(lines)), to_numpy(owners)), kind="stable")

@@ -23,6 +23,7 @@ class FlowPoints:
         self.flow[order] = np.cumsum(is_first)
         self.step[order] = np.where(is_first, 0, 1 + np.append(is_first[1:], True))
         self.ts_ns, self.site = times, sites
+        self.has_sites = bool((sites >= 0).any())
         #: Whether a point is later than the one before it in its flow.
         self.is_later = np.zeros(len(ids), np.bool_)
         self.is_later[order[1:]] = np.diff(times[order]) > 0
@@ -69,8 +70,10 @@ class FlowPoints:
         first = np.searchsorted(self.ts_ns[free], lows)
         counts = np.maximum(0, np.searchsorted(self.ts_ns[free], highs) - first)
         held = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
-        holders, wanted = np.repeat(rows, counts), self.site[free[held]]
-        if not (fits := (wanted < 0) | (wanted == sites[holders])).all():
+        holders = np.repeat(rows, counts)
+        if self.has_sites:
+            wanted = self.site[free[held]]
+            fits = (wanted < 0) | (wanted == sites[holders])
             held, holders = held[fits], holders[fits]
         taken, places = np.unique(held, return_index=True)
         is_wanted = self.step[free[taken]] >= 2 * only_ends
