@@ -12,6 +12,7 @@ class Packet(IntEnum):
     TRACK_EVENT = 11
     INTERNED = 12
     FLAGS = 13
+    STATS = 35
     STATE_CLEARED = 41
     PREVIOUS_DROPPED = 42
     PROCESS = 43
@@ -30,7 +31,7 @@ class Packet(IntEnum):
 CLEARS_STATE, NEEDS_STATE = 1, 2
 
 #: What else a packet may hold. Those without a name are about the tracing, and not the program.
-OTHER_PACKETS = dict.fromkeys((33, 34, 35, 36, 45, 51, 67, 69, 72, 78, 89, 90, 124, 126), "") | {
+OTHER_PACKETS = dict.fromkeys((33, 34, 36, 45, 51, 67, 69, 72, 78, 89, 90, 124, 126), "") | {
     1: "ftrace bundles",
     5: "bundles of Chrome's metadata and old events",
     7: "system statistics",
@@ -78,6 +79,15 @@ class Event(IntEnum):
     LAST_FLOW = 48
 
 
+#: What else an event may hold, and its old part. All other fields are typed arguments.
+OTHER_EVENT_FIELDS = {
+    **dict.fromkeys((2, 17), "thread times of old events"),
+    **dict.fromkeys((8, 20), "instruction counts of old events"),
+    **dict.fromkeys((52, 53, 54), "correlation ids"),
+    **dict.fromkeys((55, 56), "stacks of events"),
+}
+OTHER_LEGACY_FIELDS = {4: "thread times of old events", 15: "instruction counts of old events"}
+
 BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4
 
 
@@ -90,6 +100,7 @@ class Legacy(IntEnum):
     BIND_ID = 8
     LOCAL_ID = 10
     GLOBAL_ID = 11
+    BINDS_ENCLOSING = 12
     FLOW_DIRECTION = 13
     INSTANT_SCOPE = 14
     PID = 18
@@ -121,6 +132,8 @@ class Track(IntEnum):
     PROCESS = 3
     THREAD = 4
     PARENT = 5
+    CHROME_PROCESS = 6
+    CHROME_THREAD = 7
     COUNTER = 8
     STATIC_NAME = 10
     ATRACE_NAME = 13
@@ -132,6 +145,7 @@ class Owner(IntEnum):
 
     PID = 1
     TID = 2
+    CHROME_TYPE = 4
     THREAD_NAME = 5
     PROCESS_NAME = 6
     REFERENCE_US = 6

@@ -19,7 +19,8 @@ from tracereel.formats._events.assembly import Assembly, Events, Label
 from tracereel.formats._perfetto import details, numbers
 from tracereel.formats._perfetto.blocks import packet_blocks
 from tracereel.formats._perfetto.counters import counter_batches
-from tracereel.formats._perfetto.messages import Messages
+from tracereel.formats._perfetto.losses import stated_losses
+from tracereel.formats._perfetto.messages import Message, Messages
 from tracereel.formats._perfetto.numbers import Event, Legacy, Packet
 from tracereel.formats._perfetto.placing import track_uuids
 from tracereel.formats._perfetto.sequences import Sequences, State
@@ -27,7 +28,6 @@ from tracereel.formats._perfetto.tracks import Tracks
 
 # Chrome's letter for each type of event.
 _PHASES = np.frombuffer(b"\0BEiC?", np.uint8)
-_READ = assembly.WHOLE + assembly.BEGINS + assembly.ENDS + assembly.INSTANTS + assembly.FLOWS
 _FLOWS = (
     (Event.FLOW, True, "t"),
     (Event.LAST_FLOW, True, "f"),
@@ -46,6 +46,7 @@ class PerfettoSource(Assembly):
         self._sequences = Sequences(self._tracks)
         self._malformed = self._unusable = 0
         self._machines: set[int] = set()
+        self._stated_losses: dict[int, list[Row]] = {}  # by machine
         faults: list[Row] = []
         with mapped_file(path) as data:
             for packets, events in one_ahead(map(_with_events, packet_blocks(data, faults))):
@@ -56,6 +57,7 @@ class PerfettoSource(Assembly):
                 {"count": malformed, "reason": f"packets that are {kinds}: {malformed:,}"}
             )
         self.report_damage(faults[:1000])
+        self.losses += [row for rows in self._stated_losses.values() for row in rows]
         if gaps := self._sequences.gaps:
             self.losses.append({"reason": f"its tracer dropped packets, in {gaps:,} places"})
         if self._unusable:
@@ -83,6 +85,8 @@ class PerfettoSource(Assembly):
         for number in packets.counts.keys() - set(Packet):
             if what := numbers.OTHER_PACKETS.get(number, f"packets with field {number}"):
                 self.skipped[what] += packets.counts[number]
+        for row in np.flatnonzero(packets.has(Packet.STATS)).tolist():
+            self._unless_malformed(self._take_stats, packets.one(row))
         is_event = events.has(Event.TYPE, Event.LEGACY)
         is_unusable = packets.integers(Packet.FLAGS) & numbers.NEEDS_STATE > 0
         is_unusable &= is_event & ~np.array([each.is_valid for each in states])[state]
@@ -103,6 +107,10 @@ class PerfettoSource(Assembly):
         elif is_kept.any():
             self._add_events(events.where(is_kept), times[is_kept], state[is_kept], states)
 
+    def _take_stats(self, packet: Message) -> None:
+        losses = list(stated_losses(packet.child(Packet.STATS)))
+        self._stated_losses[packet.integer(Packet.MACHINE)] = losses
+
     def _add_events(self, events: Messages, times: Any, state: Any, states: list[State]) -> None:
         legacy = events.child(Event.LEGACY, Legacy)
         uuids = track_uuids(events, legacy, state, states, self._tracks)
@@ -113,9 +121,13 @@ class PerfettoSource(Assembly):
             is_old = legacy.has(Legacy.PHASE) & (phase != ord("C"))
             phase = np.where(is_old, legacy.integers(Legacy.PHASE).astype(np.uint8), phase)
             length = length.clip(-1, TIME_LIMIT // 1000) * 1000
-        is_read, unknown = among(phase, _READ), events.counts.keys() - set(Event)
+        is_read = among(phase, assembly.ON_TRACKS)
         self.skipped["track events of other kinds"] += int((~is_read & ~is_counter).sum())
-        self.skipped["typed arguments of events"] += sum(events.counts[n] for n in unknown)
+        for number in sorted(events.counts.keys() - set(Event)):
+            what = numbers.OTHER_EVENT_FIELDS.get(number, "typed arguments of events")
+            self.skipped[what] += events.counts[number]
+        for number, what in numbers.OTHER_LEGACY_FIELDS.items():
+            self.skipped[what] += legacy.counts.get(number, 0)
         try:
             for batch in counter_batches(events, times, uuids, state, states, self._tracks):
                 self.store("counters", batch)
@@ -128,6 +140,9 @@ class PerfettoSource(Assembly):
         track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[places]
         key = self._keys(legacy, phase, uuids, track, label, labels)
         found = Events(phase, track, label, times, length, key, *self._args(events, state, states))
+        if legacy.counts:
+            in_next = (phase == ord("f")) & (legacy.integers(Legacy.BINDS_ENCLOSING) == 0)
+            found = found._replace(ends_in_next=in_next)
         self.add(found.where(is_read), labels)
         self._add_flows_of(events, legacy, found, labels, is_read)
 
@@ -199,11 +214,12 @@ class PerfettoSource(Assembly):
             rows = np.flatnonzero(direction == number)
             points.append((rows, legacy.integers(Legacy.BIND_ID)[rows], step))
         for rows, ids, step in points:
+            rows, ids = rows[is_read[rows]], ids[is_read[rows]]
             if len(rows):
-                phase, nothing = np.full(len(rows), ord(step), np.uint8), pa.nulls(len(rows))
-                track, label, times = (c[rows] for c in (found.track, found.label, found.ts_ns))
-                flows = Events(phase, track, label, times, times, mixed(ids), nothing, nothing)
-                self.add(flows.where(is_read[rows]), labels)
+                columns = found.phase, found.track, found.label, found.ts_ns, found.dur_ns
+                phase, track, label, times, lengths = (column[rows] for column in columns)
+                slices = Events(phase, track, label, times, lengths, mixed(ids), None, None)
+                self.add_carried_flows(slices, np.full(len(rows), ord(step), np.uint8), labels)
 
 
 def _with_events(packets: Messages) -> tuple[Messages, Messages]:
