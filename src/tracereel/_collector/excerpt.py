@@ -2,10 +2,12 @@
 
 from tracereel._collector.options import Window
 from tracereel._collector.resume import resume
+from tracereel._errors import FormatError
+from tracereel._model.checks import Malformed
 from tracereel._model.files import whole_file
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender, Settings
-from tracereel.formats._reel.chunk_file import ChunkFile
+from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk
 
 # For the running zones, the last metadata and the end marker.
@@ -16,10 +18,14 @@ def write_excerpt(
     file: ChunkFile, path: str, window: Window | None, end_ns: int, settings: Settings
 ) -> None:
     """A zone is stored when it ends, so those around the stretch keep their start and self time."""
+
+    def refuse(chunk: Chunk, error: Malformed) -> None:
+        raise FormatError(f"{file.name}: {describe_damage(chunk, str(error))['reason']}")
+
     file.scan()
-    metadata = replay.read_metadata(file, _raise)
+    metadata = replay.read_metadata(file, refuse)
     definitions = {
-        table: replay.read_definitions(file, file.chunks, table, _raise)
+        table: replay.read_definitions(file, file.chunks, table, refuse)
         for table in ("tracks", "sites")
     }
     rows = [chunk for chunk in file.chunks if chunk.table and chunk.table not in definitions]
@@ -54,7 +60,3 @@ def _latest(chunks: list[Chunk], window: Window | None, end_ns: int, used: int) 
             break
         first -= 1
     return chunks[first:]
-
-
-def _raise(chunk: Chunk, error: Exception) -> None:
-    raise error

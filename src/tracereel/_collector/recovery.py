@@ -9,6 +9,7 @@ from tracereel._collector.retention import successor_path
 from tracereel._collector.session import Session
 from tracereel._errors import UsageError
 from tracereel._model import progress
+from tracereel._model.checks import Malformed, as_integer, required
 from tracereel._model.files import (
     file_errors,
     refuse_to_replace,
@@ -82,8 +83,8 @@ def _whole_rounds(file: ChunkFile) -> list[Chunk]:
     """The chunks up to the last whole round. The pools still hold the events of any later one."""
     for chunk in reversed(file.chunks):
         if chunk.kind == Kind.CHECKPOINT:
-            with suppress(*replay.MALFORMED):
-                last = chunk.number + file.json(chunk)["chunks"]
+            with suppress(Malformed):
+                last = chunk.number + as_integer(required(file.json(chunk), "chunks"), "'chunks'")
                 if last <= file.chunks[-1].number:
                     return [kept for kept in file.chunks if kept.number <= last]
     return [chunk for chunk in file.chunks if chunk.kind == Kind.METADATA]

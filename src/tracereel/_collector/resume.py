@@ -1,5 +1,6 @@
 """Carrying on from a file's checkpoints, as its collector would have."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -10,6 +11,15 @@ from tracereel._collector.session import Session
 from tracereel._collector.streams import ThreadStream
 from tracereel._collector.tables import SITE_FIELDS
 from tracereel._errors import FormatError
+from tracereel._model.checks import (
+    Malformed,
+    as_integer,
+    as_list,
+    as_object,
+    as_utf8,
+    required,
+    wrong_type,
+)
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel import replay
@@ -17,7 +27,9 @@ from tracereel.formats._reel.appender import Appender
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import Chunk
 from tracereel.formats._reel.payloads import rows_payload
-from tracereel.formats._reel.replay import integer, text
+
+# `Line` takes no later one.
+_LATEST_CLOCK_NS = 2 * 10**18
 
 
 def resume(
@@ -30,7 +42,7 @@ def resume(
 ) -> int:
     """Run one last round and finish the file. Returns the number of pools that were read."""
 
-    def on_damage(chunk: Chunk, error: Exception) -> None:
+    def on_damage(chunk: Chunk, error: Malformed) -> None:
         appender.add(rows_payload, "losses", [describe_damage(chunk, str(error))])
 
     try:
@@ -45,9 +57,9 @@ def resume(
             replay.read_definitions(file, chunks, t, on_damage) for t in ("tracks", "sites")
         )
         state.restore(collector, tracks, sites)
-    except replay.MALFORMED as error:
+    except Malformed as error:
         raise FormatError(
-            f"{name}: its checkpoints are malformed ({error!r}); `tracereel convert` saves the rest"
+            f"{name}: its checkpoints are malformed ({error}); `tracereel convert` saves the rest"
         ) from error
     if not appender.has_definitions:
         appender.define("tracks", tracks)
@@ -62,7 +74,7 @@ class _SavedState:
 
     def __init__(self, metadata: dict[str, Any]) -> None:
         self._open = replay.OpenZones()
-        self._line = Line(*metadata.get("clock", (0, 0, 1.0)))
+        self._line = _line(metadata.get("clock", [0, 0, 1.0]))
         self._pools: dict[str, dict[str, Any]] = defaultdict(lambda: {"streams": {}, "sites": []})
         self.closed_pools: set[str] = set()
         self._description: dict[str, str] = {}
@@ -75,14 +87,15 @@ class _SavedState:
             self._open = replay.OpenZones()
             return
         self._open.apply(checkpoint)
-        self._line = Line(*checkpoint["clock"])
-        for pool_name, change in checkpoint["pools"].items():
+        self._line = _line(required(checkpoint, "clock"))
+        for pool_name, change in as_object(required(checkpoint, "pools"), "'pools'").items():
             if change is None:
                 self._pools.pop(pool_name, None)
                 self.closed_pools.add(pool_name)
                 continue
+            _check_pool(as_object(change, "an entry of 'pools'"))
             saved = self._pools[pool_name]
-            self._description = self._description or dict(change["description"].items())
+            self._description = self._description or change["description"]
             saved["streams"] |= {number: place for number, *place in change.pop("streams")}
             first, added = change.pop("sites")
             if first <= 1 + len(saved["sites"]):
@@ -100,13 +113,13 @@ class _SavedState:
             if pool_name not in collector.processes:
                 collector.processes[pool_name] = TracedProcess(pool_name, None, tables)
             process = collector.processes[pool_name]
-            process.name, process.pid = text(saved["name"]), integer(saved["pid"], below=2**32)
-            process.reported_drops = integer(saved["dropped"], below=2**64)
-            for name, start_ns in saved["frames"].items():
-                process.frame_starts[name] = integer(start_ns, below=TIME_LIMIT)
+            process.name, process.pid = saved["name"], saved["pid"]
+            process.reported_drops = saved["dropped"]
+            process.frame_starts.update(saved["frames"])
             # The site of a process's last round may be lost in both copies.
+            limit = len(sites) + BATCH_ROWS
             process.restore_sites(
-                [integer(s, below=len(sites) + BATCH_ROWS) for s in saved["sites"]]
+                [as_integer(s, "a pool's site", 0, limit) for s in saved["sites"]]
             )
             self._restore_streams(process, saved, tracks, sites)
             self._restore_spans(process, tracks, sites)
@@ -115,12 +128,12 @@ class _SavedState:
         self, process: TracedProcess, saved: dict[str, Any], tracks: list[Row], sites: list[Row]
     ) -> None:
         for number, (track, position, _) in saved["streams"].items():
-            integer(number, -(2**32), 2**32), integer(position, below=2**65)
             if track < 0:
                 # Past a missing definition, the later ones would get the wrong numbers.
                 process.definitions.position = 2**63 if "lost_sites" in saved else position
             else:
-                thread = self._thread(process, number, tracks[track], position, sites)
+                row = _defined(tracks, track, "a stream's track")
+                thread = self._thread(process, number, row, position, sites)
                 process.threads[number] = thread
         by_track = {thread.track["id"]: thread for thread in process.threads.values()}
         for number, thread in process.threads.items():
@@ -133,22 +146,62 @@ class _SavedState:
         thread = ThreadStream(process, number, track)
         thread.position = position
         for zone in self._open.stacks.get(track["id"], ()):
-            site = sites[zone.site]["id"]
-            thread.stack.restore(
-                site, zone.start_ns, zone.covered_ns, _details(zone), zone.level, zone.token
-            )
+            site = _defined(sites, zone.site, "a running zone's site")["id"]
+            level = as_integer(zone.level, "a running zone's level", -(2**31))
+            token = as_integer(zone.token, "a running zone's token", -(2**31))
+            thread.stack.restore(site, zone.start_ns, zone.covered_ns, _details(zone), level, token)
         return thread
 
     def _restore_spans(self, process: TracedProcess, tracks: list[Row], sites: list[Row]) -> None:
-        for id_ in [id_ for id_ in self._open.spans if tracks[id_].get("pid") == process.pid]:
-            track = tracks[id_]
+        for id_ in list(self._open.spans):
+            track = _defined(tracks, id_, "a running span's track")
+            if track.get("pid") != process.pid:
+                continue
             for thread in process.threads.values():
                 if track.get("name") == f"{thread.track.get('name')} spans":
                     thread.span_track = track
             for zone in self._open.spans.pop(id_):
-                site = sites[zone.site]["id"]
-                token = integer(zone.token, -(2**63), 2**63)
+                site = _defined(sites, zone.site, "a running span's site")["id"]
+                token = as_integer(zone.token, "a running span's token", -(2**63), 2**63)
                 process.spans.begin(track, token, site, zone.start_ns, _details(zone))
+
+
+def _line(clock: Any) -> Line:
+    ticks, ns, slope = as_list(clock, "'clock'", 3)
+    if type(slope) is int:
+        slope = float(as_integer(slope, "the slope of 'clock'", -(2**63), 2**63))
+    if type(slope) is not float or not math.isfinite(slope):
+        raise wrong_type(slope, "the slope of 'clock'", "a finite number")
+    as_integer(ticks, "the tick count of 'clock'", 0, 2**64)
+    return Line(ticks, as_integer(ns, "the time of 'clock'", 0, _LATEST_CLOCK_NS), slope)
+
+
+def _check_pool(pool: dict[str, Any]) -> None:
+    """What `TracedProcess.add_to_checkpoint` wrote, but for the ids, which need the definitions."""
+    if required(pool, "name") is not None:
+        as_utf8(pool["name"], "a pool's 'name'")
+    as_integer(required(pool, "pid"), "a pool's 'pid'", 0, 2**32)
+    as_integer(required(pool, "dropped"), "a pool's 'dropped'", 0, 2**64)
+    for text in as_object(required(pool, "description"), "a pool's 'description'").values():
+        as_utf8(text, "a value of a pool's 'description'")
+    for name, start_ns in as_object(required(pool, "frames"), "a pool's 'frames'").items():
+        as_utf8(name, "a name in a pool's 'frames'")
+        as_integer(start_ns, "a time in a pool's 'frames'", 0, TIME_LIMIT)
+    first, added = as_list(required(pool, "sites"), "a pool's 'sites'", 2)
+    as_integer(first, "the first number of a pool's 'sites'", 1)
+    as_list(added, "the second item of a pool's 'sites'")
+    for stream in as_list(required(pool, "streams"), "a pool's 'streams'"):
+        number, track, position, running = as_list(stream, "an entry of a pool's 'streams'", 4)
+        as_integer(number, "a stream's number", 1 - 2**32, 2**32)
+        as_integer(track, "a stream's track", -1)
+        as_integer(position, "a stream's position", 0, 2**65)
+        as_integer(running, "a stream's running track", -1)
+
+
+def _defined(rows: list[Row], id_: int, what: str) -> Row:
+    if id_ >= len(rows):
+        raise Malformed(f"{what}, {id_}, is not defined")
+    return rows[id_]
 
 
 def _details(zone: replay.OpenZone) -> dict[str, str]:

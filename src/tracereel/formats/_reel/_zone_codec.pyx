@@ -10,6 +10,8 @@ from libc.string cimport memset
 
 from tracereel._model.native cimport Cursor, Vector, Zones, items_of, push, take, zones_of
 
+from tracereel._model.checks import Malformed
+
 UNIT_SECTION = 0
 
 # A column's section number is 1 more than its place here.
@@ -238,8 +240,12 @@ def split_sections(bytes payload):
     view = memoryview(payload)
     sections = {}
     while cursor.at < cursor.end:
+        if cursor.end - cursor.at < 5:
+            raise Malformed("it ends in the middle of a section's header")
         header = take(&cursor, 5)
         size = header[1] | header[2] << 8 | header[3] << 16 | <size_t>header[4] << 24
+        if size > <size_t>(cursor.end - cursor.at):
+            raise Malformed(f"it ends in the middle of section {header[0]}")
         offset = take(&cursor, size) - base
         sections[header[0]] = view[offset:offset + size]
     return sections
@@ -248,7 +254,7 @@ def split_sections(bytes payload):
 cdef Planes planes_of(object section, Py_ssize_t rows) except *:
     cdef Py_ssize_t size = len(section)
     if size and (not rows or size % rows or size // rows > 8):
-        raise ValueError("a column does not fit its chunk's number of rows")
+        raise Malformed("a column does not fit its chunk's number of rows")
     return Planes(<uint8_t *>items_of(section, size, 1), size // rows if size else 0)
 
 
@@ -285,7 +291,7 @@ cdef int decode_rows(Zones *zones, Planes *planes, History *past, int64_t unit,
         first += count
     if signs < 0:
         with gil:
-            raise ValueError("a zone has a negative length or depth, or lies outside its chunk's times")
+            raise Malformed("a zone has a negative length or depth, or lies outside its chunk's times")
     return strays
 
 
@@ -295,8 +301,11 @@ def decode(dict sections, span, columns, uint64_t track_count, uint64_t site_cou
     cdef Zones zones = zones_of(columns)
     cdef Planes planes[COLUMNS]
     cdef History past = History(Vector(NULL, 0, 0), 0, 0, start_ns)
-    cdef int64_t unit = int.from_bytes(sections.get(UNIT_SECTION, b"\1"), "little")
     cdef int column, strays
+    stated_unit = int.from_bytes(sections.get(UNIT_SECTION, b"\1"), "little")
+    if stated_unit > INT64_MAX:
+        raise Malformed("its unit is out of range")
+    cdef int64_t unit = stated_unit
     for column in range(COLUMNS):
         planes[column] = planes_of(sections.get(column + 1, b""), zones.rows)
     try:
@@ -311,5 +320,5 @@ def decode_lengths(section, lengths, Py_ssize_t rows):
     """Fill `lengths`, which holds 64-bit integers."""
     cdef Planes planes = planes_of(section, rows)
     if planes.width > 4:
-        raise ValueError("a text is longer than a chunk")
+        raise Malformed("a text is longer than a chunk")
     gather(&planes, rows, 0, <uint64_t *>items_of(lengths, rows, 8), rows)

@@ -1,11 +1,12 @@
 """Finding a file's sound chunks, and saying what is missing."""
 
-import json
 import mmap
 import zlib
 from typing import Any
 
+from tracereel._errors import UsageError
 from tracereel._model import progress
+from tracereel._model.checks import Malformed, as_list, parse_object
 from tracereel._model.files import is_locked, release_pages
 from tracereel._model.rows import Row
 from tracereel.formats._reel import codecs, layout
@@ -23,11 +24,13 @@ _DESCRIPTIONS: dict[int, str] = {
 class ChunkFile:
     """A mapped .reel file, as long as it was when it was opened."""
 
-    def __init__(self, path: str, name: str) -> None:
+    def __init__(self, path: str, name: str, size: int = 0) -> None:
+        """A `size` is one that its collector gave between two rounds. It ends there, uncut."""
+        self.name, self._ends_between_rounds = name, size > 0
         with open(path, "rb") as file:
             self.version = layout.read_version(file.read(layout.FILE_HEADER_SIZE), name)
             self.is_being_written = is_locked(file.fileno())
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._map = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
         self.size = len(self._map)
         #: The chunks, as the index lists them or, after `scan`, the sound ones.
         self.chunks: list[Chunk] = []
@@ -39,32 +42,34 @@ class ChunkFile:
         if self._indexed:
             self.chunks, self.is_finished = self._indexed, True
 
-    @property
-    def is_closed(self) -> bool:
-        return self._map.closed
-
     def close(self) -> None:
         self._map.close()
 
     def stored(self, chunk: Chunk) -> bytes:
-        """A chunk's stored bytes. Raises ValueError if they have changed."""
-        data = self._map[chunk.offset + CHUNK_HEADER_SIZE : chunk.end_offset]
-        release_pages(self._map, chunk.offset, chunk.end_offset)
+        """A chunk's stored bytes. Raises Malformed if they have changed."""
+        try:
+            data = self._map[chunk.offset + CHUNK_HEADER_SIZE : chunk.end_offset]
+            release_pages(self._map, chunk.offset, chunk.end_offset)
+        except ValueError:
+            if self._map.closed:  # Another thread may do that at any moment.
+                raise UsageError(f"{self.name}: the trace has been closed") from None
+            raise
         if len(data) != chunk.stored_size or zlib.crc32(data) != chunk.crc:
-            raise ValueError("its checksum does not match")
+            raise Malformed("its checksum does not match")
         return data
 
     def payload(self, chunk: Chunk) -> bytes:
         return codecs.expand(self.stored(chunk), chunk)
 
     def json(self, chunk: Chunk) -> dict[str, Any]:
-        try:
-            value = json.loads(self.payload(chunk))
-        except RecursionError:
-            value = None
-        if not isinstance(value, dict):
-            raise ValueError("it does not hold a JSON object")
-        return value
+        return parse_object(self.payload(chunk))
+
+    def columns(self, chunk: Chunk) -> dict[str, list[Any]]:
+        """Those of a chunk of rows, which have one length."""
+        columns, length = self.json(chunk), None
+        for name, values in columns.items():
+            length = len(as_list(values, f"the column {name!r:.60}", length))
+        return columns
 
     def scan(self) -> list[Row]:
         """Walk the whole file, trusting no index. Returns its faults as rows of `losses`."""
@@ -85,7 +90,8 @@ class ChunkFile:
         self.chunks, self.is_scanned = sound, True
         self.is_finished = any(chunk.kind in (Kind.INDEX, Kind.END) for chunk in sound[-2:])
         if not sound or sound[-1].kind != Kind.END:
-            faults.append(self._fault_at_end(offset))
+            if offset < self.size or not self._ends_between_rounds:
+                faults.append(self._fault_at_end(offset))
         elif offset < self.size:
             faults.append({"reason": f"{self.size - offset:,} stray bytes follow its end marker"})
         return faults
@@ -100,7 +106,7 @@ class ChunkFile:
                 try:
                     self.stored(chunk)
                     return chunk
-                except ValueError:
+                except Malformed:
                     # Bytes may be missing, so the next chunk can begin inside this one. But
                     # headers that all claim the same bytes would take a time that is squared.
                     self._unsound_bytes += chunk.stored_size
@@ -128,7 +134,7 @@ class ChunkFile:
             if not index or index.kind != Kind.INDEX:
                 return []
             headers = self.payload(index)
-        except (ValueError, OverflowError):
+        except Malformed:
             return []
         chunks = []
         offset = layout.FILE_HEADER_SIZE

@@ -1,5 +1,6 @@
 """Compressing and expanding one chunk."""
 
+from tracereel._model.checks import Malformed
 from tracereel.formats._compression import (
     Compression,
     compress_lz4,
@@ -20,17 +21,18 @@ def compress(raw: bytes, compression: Compression) -> tuple[int, bytes]:
 
 
 def expand(stored: bytes, chunk: Chunk) -> bytes:
-    """Raises ValueError unless the bytes expand to the size that the header states."""
+    """Raises Malformed unless the bytes expand to the size that the header states."""
     if chunk.raw_size > MOST_RAW_BYTES:
-        raise ValueError("it claims to be larger than a chunk may be, 1 GiB")
+        raise Malformed("it claims to be larger than a chunk may be, 1 GiB")
     if chunk.codec == STORED:
         raw = stored
-    elif chunk.codec == LZ4:
-        raw = expand_lz4(stored, chunk.raw_size)
-    elif chunk.codec == ZSTD:
-        raw = expand_zstd(stored, chunk.raw_size)
+    elif chunk.codec in (LZ4, ZSTD):
+        try:
+            raw = (expand_lz4 if chunk.codec == LZ4 else expand_zstd)(stored, chunk.raw_size)
+        except ValueError as error:
+            raise Malformed(str(error)) from None
     else:
-        raise ValueError(f"its codec, {chunk.codec}, is unknown")
+        raise Malformed(f"its codec, {chunk.codec}, is unknown")
     if len(raw) != chunk.raw_size:
-        raise ValueError("it does not expand to its stated size")
+        raise Malformed("it does not expand to its stated size")
     return raw

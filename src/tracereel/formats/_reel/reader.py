@@ -6,28 +6,22 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from tracereel._errors import FormatError, UsageError
 from tracereel._model import progress
 from tracereel._model.arrays import slices_within
+from tracereel._model.checks import Malformed
 from tracereel._model.limits import is_span
 from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.parallel import map_ahead
 from tracereel._model.rows import BATCH_ROWS, Row, Span, join_spans
-from tracereel._model.soundness import is_event_schema, sound_rows
+from tracereel._model.soundness import sound_rows
 from tracereel._model.source import EARLIEST, LATEST, Source, only_unfinished
-from tracereel._model.tables import (
-    DEFINITIONS,
-    SCHEMAS,
-    batch_from_columns,
-    batch_from_rows,
-    conform,
-    make_schema,
-)
+from tracereel._model.tables import DEFINITIONS, SCHEMAS, batch_from_rows, make_schema
 from tracereel.formats._reel import replay
+from tracereel.formats._reel.batches import event_name, from_arrow, from_json
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import HAS_UNFINISHED, TYPED_EVENTS, Chunk, Kind
 from tracereel.formats._reel.lifts import LIFTS, Lifts
-from tracereel.formats._reel.replay import MALFORMED, OpenZones
+from tracereel.formats._reel.replay import OpenZones
 from tracereel.formats._reel.zones import decode_zones
 
 # A larger file is verified when a whole table of zones is first read, and not for a time range.
@@ -43,10 +37,11 @@ _OWN_SCHEMAS = {
 class ReelSource(Source):
     format = "reel"
 
-    def __init__(self, path: str, name: str, strict: bool) -> None:
+    def __init__(self, path: str, name: str, strict: bool, size: int = 0) -> None:
+        """`size` is as for a ChunkFile."""
         super().__init__(name, strict)
         self.path = path
-        self._file = ChunkFile(path, name)
+        self._file = ChunkFile(path, name, size)
         self.version = str(self._file.version)
         self._scan_faults: list[Row] = []
         if strict or not self._file.is_finished or self._file.size <= _VERIFY_AT_ONCE_BYTES:
@@ -65,7 +60,7 @@ class ReelSource(Source):
 
     def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
         if table in DEFINITIONS:
-            yield self._from_rows(SCHEMAS[table], self._definitions[table])
+            yield batch_from_rows(SCHEMAS[table], self._definitions[table])
             return
         if table == "zones" and window is None:
             self.verify()
@@ -103,7 +98,7 @@ class ReelSource(Source):
         chunks = [c for c in self._file.chunks if c.table in tables and c.kind == Kind.ARROW]
         schemas = self.event_schemas()
         for batch in self._decode_all(_within(chunks, window)):
-            name = batch.schema.metadata[b"name"].decode()
+            name = event_name(batch.schema)
             if name in wanted and batch.schema == schemas[name]:
                 yield name, batch.replace_schema_metadata()
             else:
@@ -142,9 +137,7 @@ class ReelSource(Source):
             advice = "the rest is read, and `tracereel recover` may find more"
         self.report_damage(self._scan_faults, advice)
 
-    def _report_chunk(self, chunk: Chunk, error: Exception) -> None:
-        if self._file.is_closed:
-            raise UsageError(f"{self.name}: the trace has been closed")
+    def _report_chunk(self, chunk: Chunk, error: Malformed) -> None:
         self.report_damage([describe_damage(chunk, str(error))])
 
     def _may_have_lost_definitions(self) -> bool:
@@ -164,7 +157,7 @@ class ReelSource(Source):
             return
         with progress.task(f"Reading {chunks[0].table}", sum(c.rows for c in chunks)) as advance:
             for chunk, result in zip(chunks, map_ahead(self._try_decode, chunks), strict=True):
-                if isinstance(result, Exception):
+                if isinstance(result, Malformed):
                     self._report_chunk(chunk, result)
                 else:
                     yield lifts.apply(result, chunk) if lifts else result
@@ -173,7 +166,7 @@ class ReelSource(Source):
     def _read_part(self, chunks: list[Chunk], lifts: Lifts) -> pa.RecordBatch:
         batches = []
         for chunk in chunks:
-            if isinstance(result := self._try_decode(chunk), Exception):
+            if isinstance(result := self._try_decode(chunk), Malformed):
                 self._report_chunk(chunk, result)
             else:
                 batches.append(lifts.apply(result, chunk))
@@ -181,35 +174,29 @@ class ReelSource(Source):
             return batches[0]
         return pa.concat_batches(batches or [batch_from_rows(SCHEMAS["zones"], [])])
 
-    def _try_decode(self, chunk: Chunk) -> pa.RecordBatch | Exception:
+    def _try_decode(self, chunk: Chunk) -> pa.RecordBatch | Malformed:
         try:
             batch = self._decode(chunk)
             if len(batch) != chunk.rows:
-                raise ValueError("it does not hold its stated number of rows")
+                raise Malformed("it does not hold its stated number of rows")
             return batch
-        except (*MALFORMED, pa.ArrowException, OSError) as error:
+        except Malformed as error:
             return error
 
     def _decode(self, chunk: Chunk) -> pa.RecordBatch:
         if (chunk.kind == Kind.ZONES) != (chunk.table == "zones"):
-            raise ValueError("its kind does not suit its table")
+            raise Malformed("its kind does not suit its table")
         if chunk.kind == Kind.ZONES:
             if not is_span((chunk.start_ns, chunk.end_ns)):
-                raise ValueError("its times are out of range")
+                raise Malformed("its times are out of range")
             batch, has_strays = decode_zones(self._file.payload(chunk), chunk, *self._id_counts)
             if has_strays and not self._has_spare_ids:
-                raise ValueError("it refers to a track or site that is not defined")
+                raise Malformed("it refers to a track or site that is not defined")
             return batch
         schema = _OWN_SCHEMAS.get(chunk.table) or SCHEMAS.get(chunk.table)
-        if chunk.kind == Kind.ROWS:
-            return batch_from_columns(schema, self._file.json(chunk))
-        batch = pa.ipc.open_stream(self._file.payload(chunk)).read_next_batch()
-        batch.validate(full=True)
-        if schema:
-            return conform(schema, batch)
-        if not is_event_schema(batch.schema) or not batch.schema.metadata[b"name"].decode():
-            raise ValueError("it is no table of events")
-        return batch
+        if schema and chunk.kind == Kind.ROWS:
+            return from_json(schema, self._file.columns(chunk))
+        return from_arrow(schema, self._file.payload(chunk))
 
     @functools.cached_property
     def _typed_events(self) -> dict[str, tuple[str, pa.Schema]]:
@@ -219,7 +206,7 @@ class ReelSource(Source):
             if chunk.table.startswith(TYPED_EVENTS) and chunk.table not in found:
                 for batch in self._decode_all([chunk] * (chunk.kind == Kind.ARROW)):
                     schema = batch.schema
-                    found[chunk.table] = schema.metadata[b"name"].decode(), schema.remove_metadata()
+                    found[chunk.table] = event_name(schema), schema.remove_metadata()
         return found
 
     @functools.cached_property
@@ -237,7 +224,7 @@ class ReelSource(Source):
                     zones = OpenZones()
                 else:
                     zones.apply(checkpoint)
-            except MALFORMED as error:
+            except Malformed as error:
                 self.report_damage([{"reason": f"a checkpoint is malformed ({error})"}])
                 zones = OpenZones()
         return zones
@@ -245,7 +232,7 @@ class ReelSource(Source):
     def zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
         running = [row for item in self._open.stacks.items() for row in self._running_rows(*item)]
         if running:
-            yield from self._sound_rows("zones", [self._from_rows(SCHEMAS["zones"], running)])
+            yield from self._sound_rows("zones", [batch_from_rows(SCHEMAS["zones"], running)])
         if self._chunks_of("spans") or self._open.spans:
             _, end_ns = self.span() or (0, 0)
             track_ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
@@ -270,7 +257,7 @@ class ReelSource(Source):
             for zone in zones
         ]
         yield from self._decode_all(self._chunks_of("spans"))
-        yield self._from_rows(LOOSE_ZONES, running)
+        yield batch_from_rows(LOOSE_ZONES, running)
 
     def _sound_rows(
         self, table: str, batches: Iterable[pa.RecordBatch]
@@ -278,18 +265,11 @@ class ReelSource(Source):
         counts = {name: len(rows) for name, rows in self._definitions.items()}
         return sound_rows(table, batches, self.report_damage, counts)
 
-    def _from_rows(self, schema: pa.Schema, rows: list[Row]) -> pa.RecordBatch:
-        try:
-            return batch_from_rows(schema, rows)
-        except MALFORMED as error:
-            raise FormatError(
-                f"{self.name}: it holds a value of the wrong type: {error}"
-            ) from error
-
 
 def _within(chunks: list[Chunk], window: Span | None) -> list[Chunk]:
     low, high = window or (EARLIEST, LATEST)
     return [c for c in chunks if not c.span or (c.start_ns < high and c.end_ns >= low)]
 
 
-open_source = ReelSource
+def open_source(path: str, name: str, strict: bool) -> ReelSource:
+    return ReelSource(path, name, strict)

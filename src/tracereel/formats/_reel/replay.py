@@ -3,15 +3,34 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from tracereel._model.limits import TIME_LIMIT, shallow
+from tracereel._model.checks import (
+    Malformed,
+    as_integer,
+    as_list,
+    as_utf8,
+    parse_metadata,
+    required,
+)
+from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import Chunk, Kind
 
-#: What a chunk with sound checksums can still raise, if its content is not what its kind says.
-MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, AttributeError)
+OnDamage = Callable[[Chunk, Malformed], None]
 
-OnDamage = Callable[[Chunk, Exception], None]
+#: The columns of `tracks` and `sites` beside `id`, for code without pyarrow and its schemas.
+#: An integer has its number of bits, and a text None.
+DEFINITION_COLUMNS: dict[str, dict[str, int | None]] = {
+    "tracks": {"kind": None, "name": None, "pid": 64, "tid": 64, "process": None},
+    "sites": {
+        "name": None,
+        "function": None,
+        "file": None,
+        "line": 64,
+        "color": 32,
+        "category": None,
+    },
+}
 
 
 class OpenZone(NamedTuple):
@@ -20,8 +39,8 @@ class OpenZone(NamedTuple):
     covered_ns: int  # by the children that have ended
     text: str | None
     args: str | None
-    level: int  # these two are the probe's, and only `recover` needs them
-    token: int
+    level: Any = None  # these two are the probe's, and only `recover` needs and checks them
+    token: Any = None
 
 
 class OpenZones:
@@ -33,35 +52,32 @@ class OpenZones:
         self.spans: dict[int, list[OpenZone]] = {}
 
     def apply(self, checkpoint: dict[str, Any]) -> None:
-        self.time_ns = integer(checkpoint["time_ns"], -TIME_LIMIT, TIME_LIMIT)
-        for held, changes in (
-            (self.stacks, checkpoint["stacks"]),
-            (self.spans, checkpoint["spans"]),
-        ):
-            for track, kept, zones in changes:
-                stack = held.setdefault(integer(track), [])
-                stack[kept:] = map(_open_zone, zones)
+        self.time_ns = as_time(required(checkpoint, "time_ns"), "'time_ns'")
+        for key, held in (("stacks", self.stacks), ("spans", self.spans)):
+            for change in as_list(required(checkpoint, key), repr(key)):
+                track, kept, zones = as_list(change, f"an entry of {key!r}", 3)
+                stack = held.setdefault(as_integer(track, f"a track in {key!r}"), [])
+                del stack[as_integer(kept, f"a count of kept zones in {key!r}") :]
+                stack += map(_open_zone, as_list(zones, f"a list of zones in {key!r}"))
                 if not stack:
                     del held[track]
 
 
-def integer(value: Any, above: int = -1, below: int = 2**31) -> int:
-    """A checkpoint's number, which is an id unless the bounds say otherwise."""
-    if type(value) is not int or not above < value < below:
-        raise ValueError(f"{value!r:.30} is out of range")
-    return value
+def as_time(value: Any, what: str) -> int:
+    return as_integer(value, what, 1 - TIME_LIMIT, TIME_LIMIT)
 
 
-def text(value: Any) -> str | None:
-    """A lone surrogate is JSON, but no UTF-8."""
-    return None if value is None else str.encode(value).decode()
-
-
-def _open_zone(fields: list[Any]) -> OpenZone:
+def _open_zone(fields: Any) -> OpenZone:
+    if len(as_list(fields, "a running zone")) < 5:
+        raise Malformed(f"a running zone has {len(fields)} fields, and not at least 5")
     zone = OpenZone(*fields[: len(OpenZone._fields)])
-    integer(zone.site), text(zone.text), text(zone.args)
-    start_ns = integer(zone.start_ns, -TIME_LIMIT, TIME_LIMIT)
-    integer(zone.covered_ns, below=TIME_LIMIT - start_ns)
+    as_integer(zone.site, "a running zone's site")
+    start_ns = as_time(zone.start_ns, "a running zone's start_ns")
+    as_integer(zone.covered_ns, "a running zone's covered_ns", limit=TIME_LIMIT - start_ns)
+    if zone.text is not None:
+        as_utf8(zone.text, "a running zone's text")
+    if zone.args is not None:
+        as_utf8(zone.args, "a running zone's args")
     return zone
 
 
@@ -77,7 +93,7 @@ def read_checkpoints(
         if chunk.kind == Kind.CHECKPOINT:
             try:
                 yield file.json(chunk)
-            except MALFORMED as error:
+            except Malformed as error:
                 on_damage(chunk, error)
                 yield None
 
@@ -87,8 +103,8 @@ def read_metadata(file: ChunkFile, on_damage: OnDamage) -> dict[str, Any]:
     for chunk in file.chunks:
         if chunk.kind == Kind.METADATA:
             try:
-                metadata |= shallow(file.json(chunk))
-            except MALFORMED as error:
+                metadata |= parse_metadata(file.payload(chunk))
+            except Malformed as error:
                 on_damage(chunk, error)
     return metadata
 
@@ -106,16 +122,38 @@ def read_definitions(
     for chunk in chunks:
         if chunk.kind == Kind.ROWS and chunk.table == table:
             try:
-                columns = file.json(chunk)
+                columns = file.columns(chunk)
                 # Stand-ins cost memory, so an id must be in proportion to the file.
-                limit = len(rows) + len(columns["id"]) + BATCH_ROWS + file.size
-                for values in zip(*columns.values(), strict=True):
-                    row = dict(zip(columns, values, strict=True))
-                    rows[integer(row["id"], below=limit)] = row
-            except MALFORMED as error:
+                _check_definitions(table, columns, len(rows) + BATCH_ROWS + file.size)
+            except Malformed as error:
                 on_damage(chunk, error)
+                continue
+            for values in zip(*columns.values(), strict=True):
+                row = dict(zip(columns, values, strict=True))
+                rows[row["id"]] = row
     return [rows.get(id_) or stand_in(id_) for id_ in range(max(rows, default=-1) + 1)]
 
 
 def stand_in(id_: int) -> Row:
     return {"id": id_, "name": f"(unknown {id_})"}
+
+
+def _check_definitions(table: str, columns: dict[str, list[Any]], spare_ids: int) -> None:
+    ids = required(columns, "id")
+    _check_integers(ids, "a value of the column 'id'", 0, min(len(ids) + spare_ids, 2**31))
+    for name, bits in DEFINITION_COLUMNS[table].items():
+        values = [value for value in columns.get(name, ()) if value is not None]
+        what = f"a value of the column {name!r}"
+        if bits:
+            _check_integers(values, what, -(2 ** (bits - 1)), 2 ** (bits - 1))
+        elif set(map(type, values)) <= {str}:
+            as_utf8("".join(values), what)
+        else:
+            for value in values:
+                as_utf8(value, what)
+
+
+def _check_integers(values: list[Any], what: str, low: int, limit: int) -> None:
+    """A sound column costs only its extremes."""
+    for value in (min(values), max(values)) if set(map(type, values)) == {int} else values:
+        as_integer(value, what, low, limit)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.arrays import new_zone_columns, to_arrow, to_numpy, zone_batch, zone_columns
+from tracereel._model.checks import Malformed
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Span
 from tracereel.formats._reel import _zone_codec
@@ -26,7 +27,7 @@ def encode_zones(batch: pa.RecordBatch) -> Payload:
 def decode_zones(raw: bytes, chunk: Chunk, tracks: int, sites: int) -> tuple[pa.RecordBatch, bool]:
     """The batch, and whether it has ids past these counts. Those become the count itself."""
     if chunk.rows > MOST_ZONES_PER_CHUNK:
-        raise ValueError("it claims more zones than a chunk may hold")
+        raise Malformed("it claims more zones than a chunk may hold")
     return _decode(raw, chunk.rows, (chunk.start_ns, chunk.end_ns), tracks, sites)
 
 
@@ -42,7 +43,7 @@ def _decode(
     columns = new_zone_columns(rows)
     has_strays = _zone_codec.decode(sections, span, columns, tracks, sites)
     texts = {
-        name: _strings(sections[lengths], sections.get(data, b""), rows)
+        name: _strings(name, sections[lengths], sections.get(data, b""), rows)
         for name, (lengths, data) in TEXT_SECTIONS.items()
         if lengths in sections
     }
@@ -59,16 +60,19 @@ def _texts(strings: Any) -> Texts:
     return lengths, data[offsets[0] : offsets[-1]].to_pybytes() if data else b""
 
 
-def _strings(section: memoryview, data: Any, rows: int) -> Any:
+def _strings(name: str, section: memoryview, data: Any, rows: int) -> Any:
     lengths = np.empty(rows, np.int64)
     _zone_codec.decode_lengths(section, lengths, rows)
     valid = lengths > 0
     offsets = np.concatenate([[0], np.cumsum(lengths - valid)])
     if offsets[-1] != len(data):
-        raise ValueError("its texts do not add up to their stated lengths")
+        raise Malformed(f"the column {name!r} does not add up to its stated lengths")
     # The bytes are copied, or the whole expanded chunk would live as long as they do.
     parts = (np.packbits(valid, bitorder="little"), offsets.astype(np.int32), bytes(data))
     buffers: list[Any] = [pa.py_buffer(part) for part in parts]
     strings = pa.Array.from_buffers(pa.string(), rows, buffers)
-    strings.validate(full=True)
+    try:
+        strings.validate(full=True)
+    except pa.ArrowInvalid:
+        raise Malformed(f"the column {name!r} is no UTF-8") from None
     return strings

@@ -1,0 +1,65 @@
+"""A chunk of rows, in JSON or in Arrow's stream format, as a batch.
+
+Only calls into pyarrow stand inside a `try`, since it reports bad input with common exceptions.
+"""
+
+from typing import Any
+
+import pyarrow as pa
+
+from tracereel._model.checks import Malformed
+from tracereel._model.soundness import is_event_schema
+from tracereel._model.tables import batch_from_rows, conform
+
+
+def from_json(schema: pa.Schema, columns: dict[str, list[Any]]) -> pa.RecordBatch:
+    if not columns:
+        return batch_from_rows(schema, [])
+    # This one gives the length, also when no column is known to this release.
+    arrays = {"": pa.nulls(len(next(iter(columns.values()))))}
+    for field in schema:
+        if (values := columns.get(field.name)) is not None:
+            try:
+                arrays[field.name] = pa.array(values, field.type)
+            except (pa.ArrowException, TypeError, ValueError, OverflowError, RecursionError):
+                raise _wrong_column(field) from None
+    return conform(schema, pa.record_batch(arrays))
+
+
+def from_arrow(schema: pa.Schema | None, payload: bytes) -> pa.RecordBatch:
+    """Without a schema, it is a table of typed events."""
+    try:
+        batch = pa.ipc.open_stream(payload).read_next_batch()
+        batch.validate(full=True)
+        names, _ = batch.schema.names, batch.columns
+    except (pa.ArrowException, OSError, StopIteration, ValueError, KeyError) as error:
+        raise Malformed(f"it is no sound Arrow batch: {error}") from None
+    if schema is None:
+        if not is_event_schema(batch.schema):
+            raise Malformed("it is no table of events")
+        event_name(batch.schema)
+        return batch
+    for field in schema:
+        if names.count(field.name) > 1:
+            raise Malformed(f"it has the column {field.name!r} twice")
+        if field.name in names and (column := batch.column(field.name)).type != field.type:
+            try:
+                column = column.cast(field.type)
+            except pa.ArrowException:
+                raise _wrong_column(field) from None
+            batch = batch.set_column(names.index(field.name), field, column)
+    return conform(schema, batch)
+
+
+def event_name(schema: pa.Schema) -> str:
+    name: bytes = (schema.metadata or {}).get(b"name", b"")
+    if not name:
+        raise Malformed("the key 'name' is missing from its schema")
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        raise Malformed("the key 'name' of its schema is no UTF-8") from None
+
+
+def _wrong_column(field: "pa.Field[Any]") -> Malformed:
+    return Malformed(f"the column {field.name!r} has a value that is no {field.type}")
