@@ -3,6 +3,15 @@
 import json
 from typing import Any
 
+from tracereel._model.checks import (
+    Malformed,
+    as_integer,
+    as_list,
+    as_object,
+    as_text,
+    required,
+    wrong_type,
+)
 from tracereel.formats.ctf import _types
 from tracereel.formats.ctf._types import (
     Array,
@@ -82,44 +91,53 @@ class _Parser:
     def add(self, line: int, text: str) -> None:
         self._line = line + text[: len(text) - len(text.lstrip())].count("\n")
         try:
-            self._fragment(json.loads(text))
+            fragment = json.loads(text)
         except json.JSONDecodeError as error:
             raise BadMetadata(line + error.lineno - 1, f"it is not JSON: {error.msg}") from None
         except RecursionError:
-            _types.check_depth(self._line, _types.DEEPEST + 1)
-        except KeyError as error:
-            raise self._fail(f"the property {error} is missing") from None
-        except (TypeError, ValueError, AttributeError, OverflowError) as error:
-            raise self._fail(f"a property has the wrong type ({error})") from None
+            raise BadMetadata(
+                self._line, f"types are nested more than {_types.DEEPEST} deep"
+            ) from None
+        except ValueError:
+            raise self._fail("a number has too many digits") from None
+        try:
+            self._fragment(as_object(fragment, "the fragment"))
+        except Malformed as error:
+            raise self._fail(str(error)) from None
 
     def _fail(self, cause: str) -> BadMetadata:
         return BadMetadata(self._line, f"in the fragment that begins here, {cause}")
 
-    def _one_of(self, choices: dict[Any, Any], what: str, name: Any) -> Any:
-        if name not in choices:
+    def _one_of(self, choices: dict[str, Any], what: str, name: Any) -> Any:
+        if as_text(name, f"the {what}") not in choices:
             raise self._fail(f"there is no {what} {name!r}")
         return choices[name]
 
     def _fragment(self, fragment: _Json) -> None:
-        kind, line, trace = fragment["type"], self._line, self.trace
+        kind, line, trace = _string(fragment, "type"), self._line, self.trace
         if (kind == "preamble") == self.has_preamble:
             raise self._fail("the preamble must come first, and once")
         if kind == "preamble":
-            if fragment["version"] != 2 or any((fragment.get("extensions") or {}).values()):
+            extensions = as_object(fragment.get("extensions") or {}, "'extensions'")
+            if required(fragment, "version") != 2 or any(extensions.values()):
                 raise self._fail("the version is not 2, or needs an extension")
-            self.has_preamble, trace.uuid = True, bytes(list(fragment.get("uuid", ()))) or None
+            uuid = (as_integer(n, "a byte of 'uuid'", 0, 256) for n in _list(fragment, "uuid", []))
+            self.has_preamble, trace.uuid = True, bytes(uuid) or None
         elif kind == "field-class-alias":
-            self._aliases[fragment["name"]] = self._type(fragment["field-class"])
+            self._aliases[_string(fragment, "name")] = self._inner(fragment, "field-class", 0)
         elif kind == "trace-class":
             trace.env = {
-                _text(key): value if type(value) is int else _text(str(value))
-                for key, value in fragment.get("environment", {}).items()
+                _text(key): value if type(value) is int else _text(str(_scalar(value, repr(key))))
+                for key, value in _object(fragment, "environment", {}).items()
             }
             trace.packet_header = self._scope(fragment, "packet-header")
         elif kind == "clock-class":
-            offset = fragment.get("offset-from-origin", {})
-            self._clocks[fragment["id"]] = _types.make_clock(
-                line, fragment["frequency"], offset.get("seconds", 0), offset.get("cycles", 0)
+            offset = _object(fragment, "offset-from-origin", {})
+            self._clocks[_string(fragment, "id")] = _types.make_clock(
+                line,
+                _integer(fragment, "frequency"),
+                _integer(offset, "seconds", 0),
+                _integer(offset, "cycles", 0),
             )
         elif kind == "data-stream-class":
             scopes = ("packet-context", "event-record-header", "event-record-common-context")
@@ -129,31 +147,39 @@ class _Parser:
                 stream.clock = self._one_of(
                     self._clocks, "clock", fragment["default-clock-class-id"]
                 )
-            trace.add_stream(line, fragment.get("id", 0), stream)
+            trace.add_stream(line, _integer(fragment, "id", 0), stream)
         elif kind == "event-record-class":
-            number = fragment.get("id", 0)
+            number = _integer(fragment, "id", 0)
             context, payload = (self._scope(fragment, n) for n in ("specific-context", "payload"))
-            event = EventClass(_text(fragment.get("name", f"event {number}")), context, payload)
-            trace.add_event(line, fragment.get("data-stream-class-id", 0), number, event)
+            event = EventClass(
+                _text(_string(fragment, "name", f"event {number}")), context, payload
+            )
+            trace.add_event(line, _integer(fragment, "data-stream-class-id", 0), number, event)
         else:
             raise self._fail(f"there is no type of fragment {kind!r}")
 
     def _scope(self, fragment: _Json, name: str) -> Struct | None:
-        given = fragment.get(f"{name}-field-class")
-        found = None if given is None else self._type(given)
+        key = f"{name}-field-class"
+        found = None if fragment.get(key) is None else self._inner(fragment, key, 0)
         if found is not None and not isinstance(found, Struct):
             raise self._fail(f"the {name} must be a structure")
         return found
 
-    def _type(self, given: _Json | str, depth: int = 1) -> Type:
+    def _inner(self, holder: _Json, key: str, holder_depth: int) -> Type:
+        given = required(holder, key)
+        if not isinstance(given, dict | str):
+            raise wrong_type(given, repr(key), "an object or an alias")
+        return self._type(given, holder_depth + 1)
+
+    def _type(self, given: _Json | str, depth: int) -> Type:
         line = self._line
         _types.check_depth(line, depth)
         if isinstance(given, str):
             aliased: Type = self._one_of(self._aliases, "field class alias", given)
             return aliased
-        kind = given["type"]
-        roles = {self._one_of(_ROLES, "role", name) for name in given.get("roles", ())}
-        align = _types.check_align(line, given.get("minimum-alignment", 1))
+        kind = _string(given, "type")
+        roles = {self._one_of(_ROLES, "role", name) for name in _list(given, "roles", [])}
+        align = _types.check_align(line, _integer(given, "minimum-alignment", 1))
         if kind in _NUMBERS:
             return self._number(given, roles)
         if kind in ("null-terminated-string", "static-length-string", "dynamic-length-string"):
@@ -162,12 +188,12 @@ class _Parser:
         if kind in ("static-length-blob", "dynamic-length-blob"):
             return Text(None, self._length(given), role=min(roles, default=Role.NONE))
         if kind in ("static-length-array", "dynamic-length-array"):
-            element = self._type(given["element-field-class"], depth + 1)
+            element = self._inner(given, "element-field-class", depth)
             return Array(element, self._length(given), **_types.measures(line, [element], align))
         if kind == "structure":
             members = tuple(
-                Member(_text(m["name"]), m["name"], self._type(m["field-class"], depth + 1))
-                for m in given.get("member-classes", ())
+                Member(_text(_string(m, "name")), m["name"], self._inner(m, "field-class", depth))
+                for m in _objects(given, "member-classes", [])
             )
             return Struct(members, **_types.measures(line, (m.type for m in members), align))
         if kind in ("variant", "optional"):
@@ -178,24 +204,28 @@ class _Parser:
         if Role.UUID in roles:
             raise self._fail("a UUID must be a BLOB, and not a number")
         role = max(roles, default=Role.NONE)
-        kind, mappings = _NUMBERS[given["type"]], given.get("mappings", given.get("flags"))
+        kind, key = _NUMBERS[given["type"]], "mappings" if "mappings" in given else "flags"
+        labels = None
+        if given.get(key) is not None:
+            mappings = _object(given, key)
+            labels = {_text(name): _ranges(mappings, name) for name in mappings}
         common: dict[str, Any] = {
             "role": role,
             "other_roles": tuple(roles - {role}),
             "base": 16 if given.get("preferred-display-base") == 16 or "flags" in given else 10,
-            "labels": mappings and {_text(name): _ranges(r) for name, r in mappings.items()},
+            "labels": labels,
             "is_bit_map": "flags" in given,
         }
         if given["type"].startswith("variable"):
             return Number(kind, 0, **common)
-        big_endian = self._one_of(_BYTE_ORDERS, "byte order", given["byte-order"])
+        big_endian = self._one_of(_BYTE_ORDERS, "byte order", required(given, "byte-order"))
         usual_order = "last-to-first" if big_endian else "first-to-last"
         return Number(
             kind,
-            _types.check_bits(self._line, kind, given["length"]),
+            _types.check_bits(self._line, kind, _integer(given, "length")),
             big_endian,
-            reversed_bits=given.get("bit-order", usual_order) != usual_order,
-            align=_types.check_align(self._line, given.get("alignment", 1)),
+            reversed_bits=_string(given, "bit-order", usual_order) != usual_order,
+            align=_types.check_align(self._line, _integer(given, "alignment", 1)),
             **common,
         )
 
@@ -204,32 +234,73 @@ class _Parser:
         when_true: _Json = {"selector-field-ranges": [[1, 2**64 - 1]]}
         options = tuple(
             Member(
-                _text(option.get("name", f"option_{number}")),
+                _text(_string(option, "name", f"option_{number}")),
                 None,
-                self._type(option["field-class"], depth + 1),
-                _ranges(option["selector-field-ranges"]),
+                self._inner(option, "field-class", depth),
+                _ranges(option, "selector-field-ranges"),
             )
             for number, option in enumerate(
-                [when_true | given] if is_optional else given["options"]
+                [when_true | given] if is_optional else _objects(given, "options")
             )
         )
-        selector = self._location(given["selector-field-location"])
+        selector = self._location(_object(given, "selector-field-location"))
         measures = _types.measures(self._line, (option.type for option in options))
         return Variant(options, selector, is_optional, **measures)
 
     def _length(self, given: _Json) -> int | Location:
         if given["type"].startswith("static"):
-            return _types.check_count(self._line, "a length", given["length"])
-        return self._location(given["length-field-location"])
+            return _types.check_count(self._line, "a length", _integer(given, "length"))
+        return self._location(_object(given, "length-field-location"))
 
     def _location(self, given: _Json) -> Location:
         scope = self._one_of(_SCOPES, "origin", given["origin"]) if "origin" in given else None
-        path = tuple(None if step is None else str(step) for step in given["path"])
+        path = tuple(
+            None if step is None else as_text(step, "a step of 'path'")
+            for step in _list(given, "path")
+        )
         return Location(scope, path, self._line)
 
 
-def _ranges(given: Any) -> _types.Ranges:
-    return tuple((int(low), int(high)) for low, high in given)
+def _property(holder: _Json, key: str, default: Any) -> Any:
+    """Without a default, it is required."""
+    return required(holder, key) if default is None else holder.get(key, default)
+
+
+def _string(holder: _Json, key: str, default: str | None = None) -> str:
+    return as_text(_property(holder, key, default), repr(key))
+
+
+def _integer(holder: _Json, key: str, default: int | None = None) -> int:
+    """Its range is left to `_types`, which knows what the number is for."""
+    if type(value := _property(holder, key, default)) is not int:
+        raise wrong_type(value, repr(key), "an integer")
+    return value
+
+
+def _list(holder: _Json, key: str, default: list[Any] | None = None) -> list[Any]:
+    return as_list(_property(holder, key, default), repr(key))
+
+
+def _object(holder: _Json, key: str, default: _Json | None = None) -> _Json:
+    return as_object(_property(holder, key, default), repr(key))
+
+
+def _objects(holder: _Json, key: str, default: list[Any] | None = None) -> list[_Json]:
+    return [as_object(item, f"an item of {key!r}") for item in _list(holder, key, default)]
+
+
+def _scalar(value: Any, what: str) -> Any:
+    if isinstance(value, list | dict):
+        raise wrong_type(value, what, "a text or an integer")
+    return value
+
+
+def _ranges(holder: _Json, key: str) -> _types.Ranges:
+    ranges = [as_list(pair, f"a range of {key!r}", 2) for pair in _list(holder, key)]
+    for bound in (bound for pair in ranges for bound in pair):
+        if type(bound) is not int:
+            raise wrong_type(bound, f"a bound of {key!r}", "an integer")
+    return tuple((low, high) for low, high in ranges)
 
 
 def _text(value: str) -> str:

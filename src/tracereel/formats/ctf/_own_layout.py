@@ -4,9 +4,7 @@ A table's row is one event, at the row's time. CTF 1.8 has no nulls, so `missing
 of the table's columns. A zone is two events, and its end has all of its row.
 """
 
-import json
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,8 +12,8 @@ import pyarrow as pa
 
 from tracereel._errors import FormatError
 from tracereel._model.arrays import BatchStream, to_arrow
+from tracereel._model.checks import Malformed, as_text, parse_metadata
 from tracereel._model.database import query
-from tracereel._model.limits import shallow
 from tracereel._model.rows import Row
 from tracereel._model.soundness import sound_rows
 from tracereel._model.tables import DEFINITIONS, SCHEMAS, batch_from_rows, conform
@@ -48,8 +46,10 @@ class OwnTables:
         if self._env[LAYOUT] != VERSION:
             raise FormatError(f"{events.root}: a later release wrote it; upgrade tracereel")
         self.metadata: dict[str, Any] = {}
-        with suppress(KeyError, TypeError, ValueError, RecursionError):
-            self.metadata = dict(shallow(json.loads(self._env[METADATA])))
+        try:
+            self.metadata = parse_metadata(as_text(self._env.get(METADATA, "{}"), "it"))
+        except Malformed as error:
+            report_damage([{"reason": f"{METADATA} in its environment is damaged ({error})"}])
 
     def read(self, table: str) -> Iterator[pa.RecordBatch]:
         if table in DEFINITIONS:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
+from tracereel._model.checks import Malformed
 from tracereel._model.rows import BATCH_ROWS
 
 #: The older one has its sub-devices before its group, and a name in each run.
@@ -58,7 +59,7 @@ class _Cursor:
 
     def string(self) -> str:
         if not (data := self.take(self.number())) or b"\0" in data:
-            raise ValueError
+            raise Malformed("a string is empty, or has a NUL")
         return data.decode(errors="backslashreplace")
 
 
@@ -67,7 +68,7 @@ def _parse_head(cursor: _Cursor, result: Result) -> None:
     if result.layout == NEWER:
         result.group = cursor.string()
     if not 0 < (count := cursor.number()) <= MOST_SUB_DEVICES:
-        raise ValueError
+        raise Malformed("the number of sub-devices is out of range")
     for _ in range(count):
         result.timers.append((cursor.number(), cursor.number()))
     if result.layout == OLDER:
@@ -81,7 +82,7 @@ def likely_layouts(head: bytes) -> list[str]:
         result = Result(layout)
         try:
             _parse_head(_Cursor(io.BytesIO(head)), result)
-        except ValueError:
+        except Malformed:
             continue
         except EOFError:
             pass
@@ -112,7 +113,7 @@ def parse(file: BinaryIO, result: Result) -> Iterator[Runs]:
             if len(runs.sizes) == BATCH_ROWS:
                 yield runs
                 runs = Runs(number + 1)
-    except (EOFError, ValueError):
+    except (EOFError, Malformed):
         result.fault = f"it is cut short or damaged at byte {cursor.offset:,}"
     if not result.fault and cursor.offset < cursor.size:
         result.fault = f"it has {cursor.size - cursor.offset:,} bytes after its last run"

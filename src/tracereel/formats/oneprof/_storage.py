@@ -4,7 +4,7 @@ import operator
 import os
 import threading
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from io import FileIO
 from typing import Any, Self
 
@@ -17,9 +17,12 @@ _Path = str | os.PathLike[str]
 
 
 def _natural(what: str, value: Any, limit: int = 2**63) -> int:
-    with suppress(TypeError):
-        if 0 <= (number := operator.index(value)) < limit:
-            return number
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = -1
+    if 0 <= number < limit:
+        return number
     raise UsageError(f"{what} must be an integer from 0 to {limit - 1:,}, not {value!r}")
 
 

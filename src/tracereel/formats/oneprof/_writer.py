@@ -2,10 +2,8 @@
 
 import os
 import shutil
-import struct
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
@@ -14,6 +12,7 @@ import pyarrow as pa
 from tracereel._errors import UsageError
 from tracereel._model.arrays import to_arrow, to_numpy
 from tracereel._model.binaries import as_binaries, joined, offsets_and_data
+from tracereel._model.checks import Malformed, as_integer, as_list, as_object, as_text, required
 from tracereel._model.database import query
 from tracereel._model.files import whole_folder
 from tracereel._model.omissions import Omissions
@@ -40,7 +39,7 @@ def write(source: Source, path: str) -> None:
     start, end = source.span() or (0, 0)
     origin = omissions.origin_for(start)
     series, tracks = source.series(), source.table("tracks").to_pylist()
-    result = _facts_from_oneprof(source, len(tracks))
+    result = _facts_from_oneprof(source, len(tracks), omissions)
     is_foreign = result is None
     if result is None:
         pid = next((track["pid"] for track in tracks if track["pid"]), 0) % 2**32
@@ -76,12 +75,35 @@ def write(source: Source, path: str) -> None:
     omissions.warn(path)
 
 
-def _facts_from_oneprof(source: Source, tracks: int) -> _result.Result | None:
-    with suppress(KeyError, TypeError, AttributeError, struct.error):
-        result = _result.Result(**source.metadata["oneprof"])
-        if len(result.timers) == tracks and _result.pack_head(result, 0):
-            return result
-    return None
+def _facts_from_oneprof(source: Source, tracks: int, omissions: Omissions) -> _result.Result | None:
+    """None unless the trace was read from oneprof's files, and still has those sub-devices."""
+    if "oneprof" not in source.metadata:
+        return None
+    try:
+        result = _parse_facts(as_object(source.metadata["oneprof"], "it"))
+    except Malformed as error:
+        omissions.changed(f"'oneprof' in the trace's metadata is not used ({error})")
+        return None
+    return result if len(result.timers) == tracks else None
+
+
+def _parse_facts(facts: dict[str, Any]) -> _result.Result:
+    layout = as_text(required(facts, "layout"), "'layout'")
+    if layout not in (_result.NEWER, _result.OLDER):
+        raise Malformed(f"there is no 'layout' {layout!r:.30}")
+    timers = []
+    for timer in as_list(required(facts, "timers"), "'timers'"):
+        # A tuple, unless it has been through JSON.
+        pair = as_list(list(timer) if type(timer) is tuple else timer, "an item of 'timers'", 2)
+        timers.append([as_integer(n, "a number in 'timers'", 0, 2**64) for n in pair])
+    return _result.Result(
+        layout,
+        pid=as_integer(required(facts, "pid"), "'pid'", 0, 2**32),
+        device=as_integer(required(facts, "device"), "'device'", 0, 2**32),
+        execution_ns=as_integer(required(facts, "execution_ns"), "'execution_ns'", 0, 2**64),
+        group=as_text(required(facts, "group"), "'group'"),
+        timers=timers,
+    )
 
 
 def _columns(series: Series) -> list[Metric]:
