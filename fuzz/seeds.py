@@ -18,7 +18,7 @@ from targets import DATA, POOL_CHUNK_BYTES, POOL_HEADER_BYTES, SEPARATOR
 
 import tracereel
 from tracereel._model.spill import SpilledSource
-from tracereel.formats._easy_profiler.protocol import Message, pack
+from tracereel.formats._easy_profiler.protocol import HELLO_DESCRIPTOR, Message, pack, pack_text
 from tracereel.formats._perfetto._wire import whole_packets
 from tracereel.formats._reel import codecs, writer
 from tracereel.formats._reel.appender import parse_settings
@@ -219,6 +219,12 @@ def _easy_profiler():
     yield "remote-client", *_read(folder, "remote/server-to-client.bin")
     yield "remote-server", *_read(folder, "remote/client-to-server.bin")
     yield "remote-server", pack(Message.SET_STATUS, 0, 1), pack(Message.ASK_FRAME_TIME)
+    hello = pack(Message.SET_STATUS, HELLO_DESCRIPTOR, 1)
+    yield "remote-server", hello, pack(Message.START), pack(Message.STOP)
+    welcome, reel = pack(Message.GREETING, 0, 0, 0) + pack(Message.WELCOME), Path("scene.reel")
+    yield "remote-client", welcome, pack_text(Message.FAILURE, "why")
+    blocks = pack(Message.BLOCKS, reel.stat().st_size), reel.read_bytes(), pack(Message.BLOCKS_END)
+    yield "remote-client", welcome, pack_text(Message.WARNING, "what"), *blocks
 
 
 def _oneprof():

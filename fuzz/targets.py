@@ -25,6 +25,7 @@ from tracereel._collector import server
 from tracereel._collector._pool import Line
 from tracereel._collector.captures import Captures
 from tracereel._collector.collector import Collector
+from tracereel._collector.export import Reply
 from tracereel._collector.options import Options
 from tracereel._collector.patterns import compile_patterns
 from tracereel._collector.recovery import recover
@@ -181,7 +182,7 @@ class _Connection:
     def _do_nothing(self, *arguments):
         pass
 
-    sendall = sendfile = setsockopt = settimeout = close = _do_nothing
+    sendall = sendfile = setsockopt = settimeout = shutdown = close = _do_nothing
 
 
 class _CapturesOfNothing(Captures):
@@ -190,22 +191,30 @@ class _CapturesOfNothing(Captures):
     def _between_rounds(self, job):
         return None
 
-    def _convert(self, file, since_ns):
+    def _convert(self, file, since_ns, as_reel):
         os.write(file.fileno(), b"capture")
+        return Reply(remarks=("a remark",))
 
 
 def remote_server(use, *parts):
-    collector = Collector(None, None, None)
-    captures = _CapturesOfNothing(Session("."), collector, "trace", None, None, None)
+    collector, said = Collector(None, None, None), []
+    captures = _CapturesOfNothing(Session("."), collector, "trace", None, None, said.append)
     listener = server.Server(_Connection([]), captures)
     listener._clients.append(peer := server._Client(_Connection(parts)))
     listener._serve(peer)
+    assert set(said) <= {"a remark"}, said  # The server catches its bugs, and says them.
+
+
+class _HastyClient(client._Client):
+    def _wait(self, seconds):
+        return True
 
 
 def remote_client(use, *parts):
     file = io.BytesIO()
-    with suppress(protocol.Rubbish, EOFError):  # `receive_capture` explains these.
-        client._Client(_Connection(parts), file).capture(0, print)
+    # `receive_capture` explains these.
+    with suppress(protocol.Rubbish, EOFError, client.ServerFailure):
+        _HastyClient(_Connection(parts), file).capture(0, print)
     read_and_use(_write("trace", file.getvalue()), use)
 
 

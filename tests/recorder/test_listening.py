@@ -107,7 +107,8 @@ def serving(*options, env=None, **keywords):
     finally:
         output, errors = process.communicate(timeout=60)
     assert (output, process.returncode) == ("unharmed\n", 0), errors
-    assert "warning" not in errors.lower()
+    said = [line for line in errors.lower().splitlines() if "warning" in line]
+    assert all(line.endswith(" zones that never ended") for line in said), said
     assert "Traceback" not in errors
 
 
@@ -178,8 +179,8 @@ def test_only_captures_are_recorded_and_a_named_file_keeps_them():
 @needs_duckdb
 def test_children_are_captured_too():
     with serving(env=os.environ | {"WITH_CHILD": "1"}) as address:
-        tracereel.capture(address, "both.prof", seconds=0.5)
-    assert counts_by(whole_trace("both.prof"), "draw", "name").keys() == {"MainThread", "child"}
+        tracereel.capture(address, "both.reel", seconds=0.5)
+    assert counts_by(whole_trace("both.reel"), "draw", "name").keys() == {"MainThread", "child"}
 
 
 @needs_duckdb
@@ -261,8 +262,8 @@ def test_a_capture_does_not_slide_out_of_the_window_while_it_waits():
             client.ask(START, STARTED)
             time.sleep(0.3)
         time.sleep(1.5)
-        tracereel.capture(address, "late.prof", seconds=0)
-    assert counts(whole_trace("late.prof"))["frame"] > 0
+        tracereel.capture(address, "late.reel", seconds=0)
+    assert counts(whole_trace("late.reel"))["frame"] > 0
 
 
 @pytest.mark.parametrize("end", ["Ctrl-C", "the program's end"])

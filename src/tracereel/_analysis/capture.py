@@ -11,10 +11,21 @@ from typing import Any
 
 from tracereel._errors import RecordingError, TraceError, TraceWarning, UsageError
 from tracereel._model.files import file_errors, whole_file
+from tracereel._model.source import Source
+from tracereel._model.tables import SCHEMAS, TIMELESS
 from tracereel.formats import _registry
 from tracereel.formats._easy_profiler import writer as prof_writer
 from tracereel.formats._easy_profiler.client import receive_capture
 from tracereel.formats._easy_profiler.reader import ProfSource
+from tracereel.formats._reel import writer as reel_writer
+from tracereel.formats._reel.reader import ReelSource
+
+_MOST_REASONS = 3
+_OLDER_SERVER = (
+    "it runs an older tracereel, which sends only a .prof: any texts and args, zones that never"
+    " ended or are deeper than 255 levels, frames and losses are left out; upgrade it, or have it"
+    " keep its captures with -o"
+)
 
 
 def capture(
@@ -39,34 +50,65 @@ def capture(
         file_errors(path, "write"),
         tempfile.NamedTemporaryFile(dir=folder, prefix=".tracereel-") as file,
     ):
-        is_whole = receive_capture(address, file, seconds, on_start)
+        received = receive_capture(address, file, seconds, on_start)
         file.flush()
-        if not is_whole:
-            warnings.warn(f"{address}: the connection ended early", TraceWarning, stacklevel=2)
-        with closing(ProfSource(file.name, str(address), strict=False)) as source:
+        said = received.warnings + ([] if received.is_whole else ["the connection ended early"])
+        open_source = ReelSource if received.is_reel else ProfSource
+        own_write = reel_writer.write if received.is_reel else prof_writer.write
+        with closing(open_source(file.name, str(address), strict=False)) as source:
+            gaps = _describe_gaps(source)
             if _is_empty(source):
-                if seconds == 0:
+                if seconds == 0 and not gaps:
                     raise RecordingError(
                         f"{address}: it has recorded nothing since the last capture"
                     )
-                warnings.warn(f"{address}: the capture is empty", TraceWarning, stacklevel=2)
+                said.append("the capture is empty")
+            if _is_from_older_tracereel(source):
+                said.append(_OLDER_SERVER)
             try:
-                if write is prof_writer.write and is_whole and not source.damage:
+                if write is own_write and received.is_whole and not source.damage and not options:
                     _copy(file.name, path)
                 else:
                     write(source, path, **options)
             except TraceError as error:
                 # A capture cannot be had again.
-                descriptor, kept = tempfile.mkstemp(".prof", "capture-", folder)
+                extension = ".reel" if received.is_reel else ".prof"
+                descriptor, kept = tempfile.mkstemp(extension, "capture-", folder)
                 os.close(descriptor)
                 _copy(file.name, kept)
                 raise type(error)(f"{error}; the capture is kept as {kept}") from error
+    # Last, so that the capture is saved also where warnings are errors.
+    for text in said + gaps:
+        warnings.warn(f"{address}: {text}", TraceWarning, stacklevel=2)
 
 
-def _is_empty(source: ProfSource) -> bool:
-    if source.row_count("zones") or source.row_count("counters"):
+def _is_empty(source: Source) -> bool:
+    if any(map(source.row_count, SCHEMAS.keys() - {*TIMELESS, "instants", "losses"})):
         return False
-    return set(source.table("instants")["name"].to_pylist()) <= {prof_writer.EMPTY}
+    names = (batch.column("name").unique().to_pylist() for batch in source.batches("instants"))
+    return all(found in ([], [prof_writer.EMPTY]) for found in names)
+
+
+def _is_from_older_tracereel(source: Source) -> bool:
+    """easy_profiler's servers send ticks, and their first descriptor has a source file."""
+    if source.metadata.get("ticks_per_second") != 0:
+        return False
+    first = source.table("sites").slice(0, 1).to_pylist()
+    return any(site["name"] == "message" and not site["file"] for site in first)
+
+
+def _describe_gaps(source: Source) -> list[str]:
+    """Those that the program's recording has. Damage on the way has had its own warning."""
+    losses = [row for batch in source.read("losses", None) for row in batch.to_pylist()]
+    if not losses:
+        return []
+    reasons = list(dict.fromkeys(str(row["reason"]) for row in losses))
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS:] = ["and more"]
+    gaps = "a gap" if len(losses) == 1 else f"{len(losses):,} gaps"
+    lost = sum(row["count"] or 0 for row in losses)
+    amount = f", with {lost:,} of its events lost" if lost else ""
+    return [f"the capture has {gaps}{amount}: {'; '.join(reasons)}"]
 
 
 def _copy(source: str, path: str) -> None:

@@ -5,29 +5,33 @@ an idle one, which gets only the sites of its zones and the times of its frames.
 """
 
 import os
-import pickle
 import queue
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, BinaryIO
 
 from tracereel._collector.collector import Collector
+from tracereel._collector.export import Reply, Request, export
+from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import Session
 from tracereel._collector.tables import SITE_FIELDS
-from tracereel._probe.environment import withdraw
+from tracereel._errors import TraceError
+from tracereel._model.checks import Malformed
+from tracereel._model.rows import Row
 from tracereel.formats._easy_profiler import layout
+from tracereel.formats._reel.chunk_file import ChunkFile
 
 # Processes look for the file every 20 ms. One whose GIL is held this long is not waited for.
 _SWITCH_SECONDS = 2.0
-_EXPORT = (
-    "import sys; sys.path[:] = sys.argv[1:]; from tracereel._collector.export import main; main()"
-)
+_MOST_OPEN_GAPS = 100
+
+
+class CaptureError(Exception):
+    """A capture could not be started or sent. Its text is for the user."""
 
 
 class Captures:
@@ -42,62 +46,94 @@ class Captures:
     ) -> None:
         """`flush` puts all that was drained into the file, and `forget` may empty that."""
         self._session, self._collector, self._path = session, collector, os.path.abspath(path)
-        self._flush, self._forget, self._warn = flush, forget, warn
-        self.is_capturing = self.is_exporting = False
+        self._flush, self._forget, self.warn = flush, forget, warn
+        self.is_capturing = False
         self.with_switches = True
         self._since_ns: int | None = None
+        #: The processes that should be recording and are still idle, and since when that is unsaid.
+        self._late: list[TracedProcess] = []
+        self._late_since_ns = 0
+        #: Of a process while it recorded. An idle one has no hook.
+        self._description: dict[str, str] = {}
         self._descriptors = layout.Descriptors()
         self._sites_listed = 0
         self._lock, self._descriptors_lock = threading.RLock(), threading.Lock()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self._rounds = 0
         self._has_ended = False
 
     def after_round(self) -> None:
+        self._rounds += 1
+        for process in self._late:
+            if process.is_closed:
+                self._add_gap_of(process)
+        self._late = [process for process in self._late if not process.is_closed]
+        if self.is_capturing and not self._description:
+            recording = (p for p in self._processes() if p.pool and not p.pool.is_idle)
+            self._description = next((p.description for p in recording if p.description), {})
         while not self._jobs.empty():
             job, future = self._jobs.get()
-            future.set_result(job())
+            try:
+                future.set_result(job())
+            except (OSError, TraceError) as error:
+                future.set_exception(error)
+            except Exception as error:
+                future.set_exception(error)
+                raise  # After a bug, the collector's state is unknown.
 
     def end(self) -> None:
         """There are no more rounds."""
         self._has_ended = True
 
     def start(self) -> None:
-        with self._lock:
-            if not self.is_capturing and not self._has_ended:
-                self._between_rounds(self._forget)
-                self._since_ns, self.is_capturing = time.monotonic_ns(), True
-                self._session.set_capturing(True)
-                self._wait_for_processes()
-
-    def stop(self) -> None:
-        with self._lock:
+        with self._lock, _failing_as("a capture could not be started"):
+            if self._has_ended:
+                raise CaptureError("the recording has ended")
             if self.is_capturing:
+                return
+            self._forget_earlier_captures()
+            since_ns = time.monotonic_ns()
+            self._session.set_capturing(True)
+            if not os.path.exists(self._session.path("capturing")):
+                raise CaptureError(f"no file can be made in {self._session.folder}")
+            self._since_ns, self.is_capturing = since_ns, True
+            if not self._wait_for_processes():
+                self._between_rounds(lambda: self._find_late_processes(since_ns))
+
+    def stop(self, unless: Callable[[], bool] = lambda: False) -> None:
+        with self._lock:
+            if self.is_capturing and not unless():
+                self._note_late_processes(is_last=True)
                 self.is_capturing = False
                 self._session.set_capturing(False)
                 self._wait_for_processes()
-                self._between_rounds(self._flush)
 
     @contextmanager
-    def export(self, own_start_ns: int | None, goes_on: bool) -> Iterator[BinaryIO]:
-        """The capture as a .prof, from a client's own start if it has one.
+    def export(
+        self, own_start_ns: int | None, leave: Callable[[], bool], as_reel: bool
+    ) -> Iterator[tuple[BinaryIO, tuple[str, ...]]]:
+        """The capture, from a client's own start if it has one, and remarks about it.
 
-        Unless it goes on for other clients, it is stopped; and, unless the block raises, used up.
+        `leave` takes the client out of the capture, and says whether that goes on for others. If
+        not, it is stopped; and, unless the block raises, used up.
         """
-        with tempfile.TemporaryFile() as file:
-            with self._lock:
-                self.is_exporting = True
-                try:
-                    if goes_on:
-                        self._between_rounds(self._flush)
-                    else:
-                        self.stop()
-                    since_ns = self._since_ns
-                    self._convert(file, since_ns if own_start_ns is None else own_start_ns)
-                finally:
-                    self.is_exporting = False
-            yield file
-        if not goes_on and self._since_ns == since_ns:
-            self._since_ns = None
+        advice = "" if self._has_ended else ", and can still be fetched"
+        with ExitStack() as files:
+            with self._lock, _failing_as(f"a capture was not sent{advice}"):
+                if goes_on := leave():
+                    self._note_late_processes(is_last=False)
+                else:
+                    self.stop()
+                began_ns = self._since_ns
+                since_ns = began_ns and max(began_ns, own_start_ns or 0)
+                file = files.enter_context(tempfile.TemporaryFile())
+                reply = self._convert(file, since_ns, as_reel)
+                if reply.failure:
+                    raise CaptureError(reply.failure)
+            yield file, reply.remarks
+        with self._lock:
+            if not goes_on and self._since_ns == began_ns and not self.is_capturing:
+                self._since_ns = None
 
     def list_descriptors(self) -> tuple[int, bytes, int]:
         self._between_rounds(lambda: None)
@@ -122,18 +158,77 @@ class Captures:
         self._jobs.put((job, future))
         self._session.ring()
         while not self._has_ended:
-            with suppress(TimeoutError):
-                return future.result(0.1)
+            if wait([future], 0.1).done:
+                return future.result()
         return None
 
-    def _wait_for_processes(self) -> None:
+    def _processes(self) -> list[TracedProcess]:
+        return list(self._collector.processes.values())
+
+    def _wait_for_processes(self) -> bool:
+        """Returns whether all have switched in time."""
+
         def have_switched() -> bool:
-            pools = [process.pool for process in self._collector.processes.values() if process.pool]
+            pools = [process.pool for process in self._processes() if process.pool]
             return bool(pools) and all(pool.is_idle != self.is_capturing for pool in pools)
 
         deadline = time.monotonic() + _SWITCH_SECONDS
-        while self._between_rounds(have_switched) is False and time.monotonic() < deadline:
+        while self._between_rounds(have_switched) is False:
+            if time.monotonic() > deadline:
+                return False
             time.sleep(0.01)
+        return True
+
+    def _find_late_processes(self, since_ns: int) -> None:
+        self._late = [p for p in self._processes() if p.pool and p.pool.is_idle]
+        self._late_since_ns = since_ns
+
+    def _note_late_processes(self, is_last: bool) -> None:
+        def add_gaps() -> int:
+            for process in self._late:
+                self._add_gap_of(process)
+            self._late_since_ns = self._collector.time_ns
+            if is_last:
+                self._late = []
+            return self._rounds
+
+        if self._late:
+            added_after = self._between_rounds(add_gaps)
+            while self._between_rounds(lambda: self._rounds == added_after):
+                pass  # The next round stores them.
+
+    def _add_gap_of(self, late: TracedProcess) -> None:
+        reason = f"{late.name} (pid {late.pid}) had not begun to record; it may have held the GIL"
+        end_ns = max(self._late_since_ns, self._collector.time_ns)
+        self._collector.tables.add_loss(None, self._late_since_ns, end_ns, None, reason)
+
+    def _forget_earlier_captures(self) -> None:
+        """A gap that has no end, such as a process that is not recorded, concerns the next too."""
+
+        def forget() -> ChunkFile | None:
+            with self._open_recording()[0] as old:
+                self._forget()
+                if os.path.samestat(os.fstat(old.fileno()), os.stat(self._path)):
+                    return None
+                return ChunkFile(f"/dev/fd/{old.fileno()}", self._path)
+
+        def add_again(gaps: list[Row]) -> None:
+            for gap in gaps:
+                self._collector.tables.add("losses", **gap)
+
+        if forgotten := self._between_rounds(forget):
+            with closing(forgotten):
+                gaps = _open_gaps(forgotten)
+            self._between_rounds(lambda: add_again(gaps))
+
+    def _open_recording(self) -> tuple[BinaryIO, int]:
+        """Between rounds: the file, which may be replaced later, and its size with whole rounds."""
+        if not self._has_ended:
+            self._flush()
+        if not os.path.isfile(self._path):
+            raise TraceError(f"the recording, {self._path}, is not a file")
+        file = open(self._path, "rb", buffering=0)  # noqa: SIM115
+        return file, os.fstat(file.fileno()).st_size
 
     def _add_new_sites(self) -> None:
         sites = list(self._collector.tables.site_ids)[self._sites_listed :]
@@ -141,33 +236,46 @@ class Captures:
         for fields in sites:
             self._descriptors.id_of(layout.BLOCK, dict(zip(SITE_FIELDS, fields, strict=True)))
 
-    def _convert(self, file: BinaryIO, since_ns: int | None) -> None:
-        """In another process, which takes neither this one's GIL nor its memory."""
-        environment = dict(os.environ)
-        withdraw(environment)
-        with self._descriptors_lock:
+    def _convert(self, file: BinaryIO, since_ns: int | None, as_reel: bool) -> Reply:
+        live = self._between_rounds(self._open_recording)
+        recording, size = live or self._open_recording()
+        with recording, self._descriptors_lock:
             self._add_new_sites()
-            request = (
-                self._path,
-                since_ns,
-                self._descriptors,
-                self.with_switches,
-                file.fileno(),
+            request = Request(
+                path=self._path,
+                recording=recording.fileno(),
+                size=size,
+                output=file.fileno(),
+                began_ns=self._since_ns,
+                since_ns=since_ns,
+                description=self._description,
+                has_ended=live is None,
+                descriptors=None if as_reel else self._descriptors,
+                with_switches=self.with_switches,
             )
-            done = subprocess.run(
-                [sys.executable, "-P", "-c", _EXPORT, *sys.path],
-                input=pickle.dumps(request),
-                capture_output=True,
-                pass_fds=[file.fileno()],
-                env=environment,
-                start_new_session=True,
-                check=False,
-            )
-            if done.returncode:
-                cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-                cause = cause or f"its conversion ended with status {done.returncode}"
-                self._warn(f"a capture was not sent, and can still be fetched: {cause}")
-                raise OSError(cause)
-            statuses = self._descriptors.statuses
-            self._descriptors = pickle.loads(done.stdout[done.stdout.index(b"\0reply\0") + 7 :])
-            self._descriptors.statuses[: len(statuses)] = statuses
+            reply = export(request)
+            if reply.descriptors:
+                statuses, self._descriptors = self._descriptors.statuses, reply.descriptors
+                self._descriptors.statuses[: len(statuses)] = statuses
+            return reply
+
+
+@contextmanager
+def _failing_as(outcome: str) -> Iterator[None]:
+    try:
+        yield
+    except (CaptureError, OSError, TraceError, Malformed) as error:
+        raise CaptureError(f"{outcome}: {error}") from error
+
+
+def _open_gaps(file: ChunkFile) -> list[Row]:
+    file.scan()
+    gaps = {}
+    for chunk in file.chunks:
+        if chunk.table == "losses":
+            columns = file.columns(chunk)
+            for values in zip(*columns.values(), strict=True):
+                row = dict(zip(columns, values, strict=True))
+                if row.get("end_ns") is None and row.get("track") is None:
+                    gaps[row.get("reason")] = row
+    return list(gaps.values())[-_MOST_OPEN_GAPS:]

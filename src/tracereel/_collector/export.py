@@ -1,24 +1,82 @@
-"""The process that turns a recording's latest stretch into a .prof, for `captures.py`."""
+"""Turning a capture into what its client is sent, in a process of its own.
+
+That process takes neither the collector's GIL nor its memory.
+"""
 
 import os
 import pickle
+import subprocess
 import sys
-import warnings
+from typing import Any, NamedTuple
 
-from tracereel._model.omissions import Omissions
-from tracereel._model.selection import Selection
-from tracereel._model.source import LATEST
-from tracereel.formats._easy_profiler.writer import write_capture
-from tracereel.formats._reel.reader import ReelSource
+from tracereel._errors import TraceError
+from tracereel._model.bugs import report_bug
+from tracereel._probe.environment import withdraw
+from tracereel.formats._easy_profiler.layout import Descriptors
+
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[1:]; from tracereel._collector.export import main; main()"
+)
+_REPLY_MARK = b"\0reply\0"
+
+
+class Request(NamedTuple):
+    #: The recording's name, an open file of it, and its size between two rounds.
+    path: str
+    recording: int
+    size: int
+    output: int
+    #: When the capture began, and when it did for this client. None if there is no capture.
+    began_ns: int | None
+    since_ns: int | None
+    #: What the recording would say of itself only at its end.
+    description: dict[str, Any]
+    has_ended: bool
+    #: These are for a .prof. Without descriptors, a .reel is made.
+    descriptors: Descriptors | None
+    with_switches: bool
+
+
+class Reply(NamedTuple):
+    failure: str | None = None
+    #: What the user should know about the capture.
+    remarks: tuple[str, ...] = ()
+    descriptors: Descriptors | None = None
+
+
+def export(request: Request) -> Reply:
+    environment = dict(os.environ)
+    withdraw(environment)
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", _PROGRAM, *sys.path],
+        input=pickle.dumps(request),
+        capture_output=True,
+        pass_fds=[request.recording, request.output],
+        env=environment,
+        start_new_session=True,
+        check=False,
+    )
+    if done.returncode == 0 and _REPLY_MARK in done.stdout:
+        reply: Reply = pickle.loads(done.stdout.partition(_REPLY_MARK)[2])
+        return reply
+    if done.returncode < 0 and not done.stderr:
+        return Reply(f"its conversion was killed by signal {-done.returncode}")
+    crash = RuntimeError(f"the conversion of a capture ended with status {done.returncode}")
+    crash.add_note(done.stderr.decode(errors="backslashreplace"))
+    return Reply(report_bug(crash))
 
 
 def main() -> None:
-    path, since_ns, descriptors, with_switches, output = pickle.load(sys.stdin.buffer)
-    warnings.simplefilter("ignore")  # The file is still being written.
-    window = LATEST if since_ns is None else since_ns, LATEST
-    source = Selection(ReelSource(path, path, strict=False), window, None)
-    with open(output, "wb") as file:
-        write_capture(source, file, descriptors, Omissions(), with_switches)
-    sys.stdout.buffer.write(b"\0reply\0" + pickle.dumps(descriptors))
+    try:
+        # Only here, since it needs numpy and pyarrow, which the collector does without.
+        from tracereel._collector.capture_writing import write
+
+        reply = write(pickle.load(sys.stdin.buffer))
+    except (TraceError, OSError, MemoryError, ModuleNotFoundError) as error:
+        reply = Reply(f"{type(error).__name__}: {error}")
+    except Exception as error:
+        reply = Reply(report_bug(error))
+    sys.stdout.flush()
+    sys.stdout.buffer.write(_REPLY_MARK + pickle.dumps(reply))
     sys.stdout.flush()
     os._exit(0)

@@ -6,11 +6,13 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
-from tracereel._collector.captures import Captures
+from tracereel._collector.captures import CaptureError, Captures
 from tracereel._errors import RecordingError
+from tracereel._model.bugs import report_bug
 from tracereel.formats._easy_profiler import layout, protocol
 from tracereel.formats._easy_profiler.protocol import Message, Rubbish, pack
 
@@ -46,6 +48,9 @@ class _Client:
         self.start_ns: int | None = None
         #: The GUI never pings, and would hang on a capture that it has not asked for.
         self.has_pinged = False
+        #: It has said HELLO, so it takes a .reel, warnings and failures.
+        self.is_tracereel = False
+        self.is_being_sent_capture = self.has_had_farewell = False
         self.sending = threading.Lock()
 
     @property
@@ -74,54 +79,89 @@ class Server:
             self._listening.shutdown(socket.SHUT_RDWR)
         self._listening.close()
         for client in list(self._clients):
-            # This also waits for a capture that is on its way.
-            if client.sending.acquire(
-                timeout=_STALL_SECONDS if self.captures.is_exporting else _FAREWELL_SECONDS
-            ):
-                with suppress(OSError):
-                    if client.is_capturing and client.has_pinged:
-                        client.connection.settimeout(_FAREWELL_SECONDS)
-                        self._send_capture(client)
-                client.sending.release()
+            self._say_farewell(client)
             client.hang_up()
+
+    def _say_farewell(self, client: _Client) -> None:
+        while not client.sending.acquire(timeout=_FAREWELL_SECONDS):
+            if not client.is_being_sent_capture:  # Else it ends by itself, or stalls and fails.
+                return
+        with suppress(OSError), self._reporting_failures(client):
+            if client.is_capturing and (client.is_tracereel or client.has_pinged):
+                client.connection.settimeout(_FAREWELL_SECONDS)
+                self._send_capture(client)
+        client.has_had_farewell = True
+        client.sending.release()
+
+    @contextmanager
+    def _reporting_failures(self, client: _Client | None) -> Iterator[None]:
+        """Say ours, here and to a client that can hear it, and hang up. Its own go through."""
+        try:
+            yield
+        except (OSError, EOFError, Rubbish):
+            raise
+        except Exception as error:
+            is_bug = not isinstance(error, CaptureError)
+            text = f"serving captures failed: {report_bug(error)}" if is_bug else str(error)
+            self.captures.warn(text)
+            if client:
+                if client.is_tracereel:
+                    with suppress(OSError):
+                        client.connection.sendall(protocol.pack_text(Message.FAILURE, text))
+                client.hang_up()
+            raise ConnectionAbortedError from error
 
     def _accept(self) -> None:
         while self._listening.fileno() >= 0:
             try:
-                client = _Client(self._listening.accept()[0])
+                with self._reporting_failures(None):
+                    self._admit(_Client(self._listening.accept()[0]))
             except OSError:
                 time.sleep(0.1)  # It is closed, or there are no descriptors just now.
-                continue
-            if len(clients := list(self._clients)) >= _MOST_CLIENTS:
-                min(clients, key=lambda other: other.is_capturing).hang_up()
-            self._clients.append(client)
+
+    def _admit(self, client: _Client) -> None:
+        if len(clients := list(self._clients)) >= _MOST_CLIENTS:
+            min(clients, key=lambda other: other.is_capturing).hang_up()
+        self._clients.append(client)
+        try:
             threading.Thread(target=self._serve, args=[client], daemon=True).start()
+        except RuntimeError as error:
+            self._clients.remove(client)
+            client.connection.close()
+            raise CaptureError(f"a client was turned away: {error}") from error
 
     def _serve(self, client: _Client) -> None:
-        connection, captures = client.connection, self.captures
-        try:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            flags = captures.is_capturing, captures.with_switches, self._is_low_priority
-            connection.sendall(pack(Message.GREETING, *flags))
-            while connection.recv(1, socket.MSG_PEEK):
-                connection.settimeout(_STALL_SECONDS)
-                message, values = protocol.receive(connection)
-                with client.sending:
-                    self._answer(client, message, values)
-                connection.settimeout(None)
-        except (OSError, EOFError, Rubbish):
-            pass
-        finally:
-            self._clients.remove(client)
-            connection.close()
+        with suppress(OSError, EOFError, Rubbish), self._reporting_failures(client):
+            self._converse(client)
+        self._clients.remove(client)
+        client.connection.close()
+        if client.is_capturing:
             # What was recorded can still be fetched.
-            if client.is_capturing and not any(other.is_capturing for other in self._clients):
-                captures.stop()
+            with suppress(OSError), self._reporting_failures(None):
+                self.captures.stop(unless=self._has_capturing_clients)
+
+    def _has_capturing_clients(self) -> bool:
+        return any(client.is_capturing for client in list(self._clients))
+
+    def _converse(self, client: _Client) -> None:
+        connection, captures = client.connection, self.captures
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        flags = captures.is_capturing, captures.with_switches, self._is_low_priority
+        connection.sendall(pack(Message.GREETING, *flags))
+        while connection.recv(1, socket.MSG_PEEK):
+            connection.settimeout(_STALL_SECONDS)
+            message, values = protocol.receive(connection)
+            # A failure is said under the lock, since the collector may exit once that is free.
+            with client.sending, self._reporting_failures(client):
+                if not client.has_had_farewell:
+                    self._answer(client, message, values)
+            connection.settimeout(None)
 
     def _answer(self, client: _Client, message: Message, values: tuple[int, ...]) -> None:
         send, captures = client.connection.sendall, self.captures
         if message == Message.START:
+            # Set first, so that a client that leaves meanwhile does not stop the capture.
             client.start_ns = client.start_ns or time.monotonic_ns()
             captures.start()
             send(pack(Message.STARTED))
@@ -133,6 +173,9 @@ class Server:
             send(pack(Message.DESCRIPTORS, len(data)) + data + pack(Message.DESCRIPTORS_END))
         elif message == Message.ASK_FRAME_TIME:
             send(pack(Message.FRAME_TIME, *captures.frame_times_us()))
+        elif message == Message.SET_STATUS and values[0] == protocol.HELLO_DESCRIPTOR:
+            client.is_tracereel = True
+            send(pack(Message.WELCOME))
         elif message == Message.SET_STATUS:
             captures.set_status(*values)
         elif message == Message.SET_EVENT_TRACING:
@@ -145,12 +188,26 @@ class Server:
             raise Rubbish
 
     def _send_capture(self, client: _Client) -> None:
-        start_ns, client.start_ns = client.start_ns, None
-        goes_on = any(other.is_capturing for other in self._clients)
-        with self.captures.export(start_ns, goes_on) as file:
-            size = os.fstat(file.fileno()).st_size
-            for offset in range(0, size, _LONGEST_MESSAGE):
-                count = min(_LONGEST_MESSAGE, size - offset)
-                client.connection.sendall(pack(Message.BLOCKS, count))
-                client.connection.sendfile(file, offset, count)
-            client.connection.sendall(pack(Message.BLOCKS_END))
+        def leave() -> bool:
+            client.start_ns = None
+            return self._has_capturing_clients()
+
+        client.is_being_sent_capture = True
+        try:
+            with self.captures.export(client.start_ns, leave, client.is_tracereel) as capture:
+                self._transfer(client, *capture)
+        finally:
+            client.is_being_sent_capture = False
+
+    def _transfer(self, client: _Client, file: BinaryIO, remarks: tuple[str, ...]) -> None:
+        for remark in remarks:
+            if client.is_tracereel:
+                client.connection.sendall(protocol.pack_text(Message.WARNING, remark))
+            else:
+                self.captures.warn(remark)
+        size = os.fstat(file.fileno()).st_size
+        for offset in range(0, size, _LONGEST_MESSAGE):
+            count = min(_LONGEST_MESSAGE, size - offset)
+            client.connection.sendall(pack(Message.BLOCKS, count))
+            client.connection.sendfile(file, offset, count)
+        client.connection.sendall(pack(Message.BLOCKS_END))

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO
+from typing import IO, NamedTuple
 
 from tracereel._errors import RecordingError
 from tracereel.formats._easy_profiler import protocol
@@ -14,14 +14,25 @@ from tracereel.formats._easy_profiler.protocol import Message, Rubbish
 _ANSWER_SECONDS = 10
 # A large capture takes a while to be made ready.
 _TRANSFER_SECONDS = 300
-# The C++ server handles only the first message of each read, and a ping has no answer to wait for.
+# The C++ server handles only the first message of each read, and some have no answer to wait for.
 _PAUSE_SECONDS = 0.25
+
+
+class Received(NamedTuple):
+    is_whole: bool
+    #: Else it is a .prof.
+    is_reel: bool
+    warnings: list[str]
+
+
+class ServerFailure(Exception):
+    """tracereel's server has said why there is no capture."""
 
 
 def receive_capture(
     address: str | int, file: IO[bytes], seconds: float | None, on_start: Callable[[], object]
-) -> bool:
-    """Write a .prof, and return whether all of it came. With 0 seconds, only fetch."""
+) -> Received:
+    """Write the capture into the file. With 0 seconds, only fetch."""
     host, port = protocol.parse_address(address)
     name = protocol.spell_address(host, port)
     try:
@@ -36,35 +47,36 @@ def receive_capture(
         client = _Client(connection, file)
         try:
             client.capture(seconds, on_start)
+        except ServerFailure as error:
+            raise RecordingError(f"{name}: {error}") from None
         except (Rubbish, EOFError, ConnectionError, TimeoutError) as error:
             if not file.tell():
                 raise RecordingError(f"{name}: {client.explain(error)}") from None
-        return client.has_all
+        return Received(client.has_all, client.is_welcome, client.warnings)
 
 
 class _Client:
     def __init__(self, connection: socket.socket, file: IO[bytes]) -> None:
         self._connection, self._file = connection, file
         self._seen: set[Message] = set()
+        self.warnings: list[str] = []
 
     @property
     def has_all(self) -> bool:
         return Message.BLOCKS_END in self._seen
 
+    @property
+    def is_welcome(self) -> bool:
+        return Message.WELCOME in self._seen
+
     def capture(self, seconds: float | None, on_start: Callable[[], object]) -> None:
         self._receive_until(Message.GREETING)
-        if seconds != 0:
-            self._send(Message.START)
-            self._receive_until(Message.STARTED)
-            # To tracereel's server, this asks for the capture also if the program should end first.
-            self._send(Message.PING)
-            pinged = time.monotonic()
-            with suppress(KeyboardInterrupt):
-                on_start()
-                self._wait(seconds)
-            time.sleep(max(0, pinged + _PAUSE_SECONDS - time.monotonic()))
+        self._send(Message.SET_STATUS, protocol.HELLO_DESCRIPTOR, 1)
+        # This is only the pause. A WELCOME that takes longer still comes before any other answer.
+        self._wait(_PAUSE_SECONDS)
+        if seconds == 0 or not self._record(seconds, on_start):
+            self._send(Message.STOP)
         self._connection.settimeout(_TRANSFER_SECONDS)
-        self._send(Message.STOP)
         self._receive_until(Message.BLOCKS_END)
 
     def explain(self, error: Exception) -> str:
@@ -75,17 +87,39 @@ class _Client:
         busy = "; easy_profiler serves one client at a time" * (not self._seen)
         return f"it does not answer{busy}"
 
-    def _wait(self, seconds: float | None) -> None:
-        """Anything that comes now is a capture, or the connection's end."""
-        select.select([self._connection], [], [], seconds)
+    def _record(self, seconds: float | None, on_start: Callable[[], object]) -> bool:
+        """Returns whether the capture is coming unasked, since the program has ended."""
+        self._send(Message.START)
+        self._receive_until(Message.STARTED)
+        pause_until = 0.0
+        if not self.is_welcome:
+            # To an older tracereel, this asks for the capture also if the program should end first.
+            self._send(Message.PING)
+            pause_until = time.monotonic() + _PAUSE_SECONDS
+        is_coming = False
+        with suppress(KeyboardInterrupt):
+            on_start()
+            is_coming = self._wait(seconds) and self.is_welcome
+        time.sleep(max(0, pause_until - time.monotonic()))
+        return is_coming
 
-    def _send(self, message: Message) -> None:
+    def _wait(self, seconds: float | None) -> bool:
+        """Until there is something to read, or the connection has ended."""
+        return bool(select.select([self._connection], [], [], seconds)[0])
+
+    def _send(self, message: Message, *values: int) -> None:
         with suppress(ConnectionError):  # What it sent before it left can still be read.
-            self._connection.sendall(protocol.pack(message))
+            self._connection.sendall(protocol.pack(message, *values))
 
     def _receive_until(self, wanted: Message) -> None:
         while wanted not in self._seen and not self.has_all:
             message, values = protocol.receive(self._connection)
+            if message == Message.FAILURE:
+                raise ServerFailure(protocol.receive_text(self._connection, values[0]))
+            if message == Message.WARNING:
+                self.warnings.append(protocol.receive_text(self._connection, values[0]))
+            if message == Message.WELCOME:  # A start waits for another client's conversion.
+                self._connection.settimeout(_TRANSFER_SECONDS)
             left = values[0] if message in (Message.BLOCKS, Message.DESCRIPTORS) else 0
             while left:
                 data = protocol.some_bytes(self._connection, left)

@@ -1,4 +1,9 @@
-"""The messages of remote capture, for both of its ends."""
+"""The messages of remote capture, for both of its ends.
+
+tracereel adds to easy_profiler's protocol. Its client first sends HELLO, which any other server
+takes for a change to a block that does not exist, and passes over. Its server answers WELCOME, and
+from then on sends that client a .reel in place of a .prof, and its warnings and failures.
+"""
 
 import enum
 import re
@@ -30,9 +35,17 @@ class Message(enum.IntEnum):
     PING = 13
     ASK_FRAME_TIME = 14
     FRAME_TIME = 15
+    # These are tracereel's, and far from the numbers that easy_profiler might take next.
+    WELCOME = 128
+    WARNING = 129
+    FAILURE = 130
 
 
-#: After BLOCKS and DESCRIPTORS come as many bytes as their field says.
+#: The descriptor of the SET_STATUS that is a HELLO. Its status is 1, and is not looked at.
+HELLO_DESCRIPTOR = int.from_bytes(b"REEL", "little")
+_TYPES = frozenset(Message)
+_LONGEST_TEXT = 0xFFFF
+#: After BLOCKS, DESCRIPTORS, WARNING and FAILURE come as many bytes as their field says.
 _FIELDS = {
     Message.BLOCKS: "<I",
     Message.GREETING: "<BBB",
@@ -41,6 +54,8 @@ _FIELDS = {
     Message.SET_EVENT_TRACING: "<B",
     Message.SET_PRIORITY: "<B",
     Message.FRAME_TIME: "<II",
+    Message.WARNING: "<H",
+    Message.FAILURE: "<H",
 }
 
 
@@ -52,10 +67,21 @@ def pack(message: Message, *values: int) -> bytes:
     return _MAGIC + bytes([message]) + struct.pack(_FIELDS.get(message, ""), *values)
 
 
+def pack_text(message: Message, text: str) -> bytes:
+    data = text.encode(errors="backslashreplace")[:_LONGEST_TEXT]
+    return pack(message, len(data)) + data
+
+
+def receive_text(connection: socket.socket, size: int) -> str:
+    """It goes to a terminal, so control characters but for line ends are spelled out."""
+    text = _exactly(connection, size).decode(errors="backslashreplace")
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def receive(connection: socket.socket) -> tuple[Message, tuple[Any, ...]]:
     """Raises EOFError once the other end has closed."""
     head = _exactly(connection, 5)
-    if head[:4] != _MAGIC or not min(Message) <= head[4] <= max(Message):
+    if head[:4] != _MAGIC or head[4] not in _TYPES:
         raise Rubbish
     fields = struct.Struct(_FIELDS.get(Message(head[4]), ""))
     return Message(head[4]), fields.unpack(_exactly(connection, fields.size))

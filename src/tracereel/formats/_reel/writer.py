@@ -1,5 +1,7 @@
 """Writing any trace as a .reel file."""
 
+from typing import BinaryIO
+
 import pyarrow as pa
 
 from tracereel._model.arrays import rebatch
@@ -7,7 +9,7 @@ from tracereel._model.files import whole_file
 from tracereel._model.rows import Span
 from tracereel._model.source import Source, span_of_batch
 from tracereel._model.tables import DEFINITIONS, SCHEMAS
-from tracereel.formats._reel.appender import Appender, parse_settings
+from tracereel.formats._reel.appender import Appender, Settings, parse_settings
 from tracereel.formats._reel.layout import TYPED_EVENTS, Kind
 from tracereel.formats._reel.payloads import Payload
 from tracereel.formats._reel.replay import without_pools
@@ -18,7 +20,12 @@ _CHUNK_BYTES = 8 << 20
 
 def write(source: Source, path: str, compression: str = "zstd", streams: int | None = None) -> None:
     settings = parse_settings(compression, streams)
-    with whole_file(path) as file, Appender(file, settings) as appender:
+    with whole_file(path) as file:
+        write_into(source, file, settings)
+
+
+def write_into(source: Source, file: BinaryIO, settings: Settings) -> None:
+    with Appender(file, settings) as appender:
         appender.set_metadata(without_pools(source.metadata))
         for table in SCHEMAS:
             for batch in rebatch(source.batches(table), _CHUNK_BYTES):

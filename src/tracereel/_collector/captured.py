@@ -1,0 +1,78 @@
+"""One capture, cut out of the recording's file, as a Source."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._model.rows import Span, join_spans
+from tracereel._model.source import LATEST, Source, span_of_batch, times_of
+from tracereel._model.tables import SCHEMAS, TIMELESS, with_columns
+
+_TRACK_COLUMNS = ("track", "free_track")
+
+
+class CapturedSource(Source):
+    """The rows that end at `since_ns` or later, each whole, and the tracks that they are on.
+
+    The file also has the tracks of earlier captures, so these get new ids. Without a time, there
+    has been no capture, and no row is in it.
+    """
+
+    def __init__(self, recording: Source, since_ns: int | None) -> None:
+        super().__init__(recording.name)
+        self._recording, self._since_ns = recording, since_ns
+        self.metadata = dict(recording.metadata)
+
+    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+        if table == "tracks":
+            for batch in self._recording.table(table).take(to_arrow(self._tracks)).to_batches():
+                ids = np.searchsorted(self._tracks, to_numpy(batch.column("id")))
+                yield with_columns(batch, id=to_arrow(ids.astype(np.int32)))
+        elif table in TIMELESS:
+            yield from self._recording.batches(table)
+        else:
+            yield from map(self._with_new_tracks, self._rows(table))
+
+    def span(self) -> Span | None:
+        return self._survey[1]
+
+    def _rows(self, table: str) -> Iterator[pa.RecordBatch]:
+        if self._since_ns is None:
+            return
+        for batch in self._recording.batches(table, (self._since_ns, LATEST)):
+            is_kept = times_of(batch)[1] >= self._since_ns
+            if is_kept.any():
+                yield batch if is_kept.all() else batch.filter(to_arrow(is_kept))
+
+    @property
+    def _tracks(self) -> npt.NDArray[Any]:
+        return self._survey[0]
+
+    @functools.cached_property
+    def _survey(self) -> tuple[npt.NDArray[Any], Span | None]:
+        """The old ids of the tracks in use, in order; and the time that the rows cover."""
+        # The last place takes the rows that have no track.
+        is_used, spans = np.zeros(self._recording.row_count("tracks") + 1, np.bool_), []
+        for table in SCHEMAS.keys() - TIMELESS:
+            for batch in self._rows(table):
+                spans.append(None if table == "losses" else span_of_batch(batch))
+                for name in _track_columns(batch):
+                    is_used[np.minimum(to_numpy(batch.column(name), -1), len(is_used) - 1)] = True
+        return np.flatnonzero(is_used[:-1]), join_spans(spans)
+
+    def _with_new_tracks(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = {}
+        for name in _track_columns(batch):
+            old = to_numpy(batch.column(name), -1)
+            new = np.searchsorted(self._tracks, old).astype(np.int32)
+            columns[name] = to_arrow(new, (old >= 0) & (new < len(self._tracks)))
+        return with_columns(batch, **columns)
+
+
+def _track_columns(batch: pa.RecordBatch) -> list[str]:
+    return [name for name in _TRACK_COLUMNS if name in batch.schema.names]
