@@ -50,7 +50,7 @@ class Captures:
         self.is_capturing = False
         self.with_switches = True
         self._since_ns: int | None = None
-        #: The processes that should be recording and are still idle, and since when that is unsaid.
+        #: The processes that should be recording and are still idle, and when their gap began.
         self._late: list[TracedProcess] = []
         self._late_since_ns = 0
         #: Of a process while it recorded. An idle one has no hook.
@@ -103,7 +103,7 @@ class Captures:
     def stop(self, unless: Callable[[], bool] = lambda: False) -> None:
         with self._lock:
             if self.is_capturing and not unless():
-                self._note_late_processes(is_last=True)
+                self._catch_up(is_last=True)
                 self.is_capturing = False
                 self._session.set_capturing(False)
                 self._wait_for_processes()
@@ -121,7 +121,7 @@ class Captures:
         with ExitStack() as files:
             with self._lock, _failing_as(f"a capture was not sent{advice}"):
                 if goes_on := leave():
-                    self._note_late_processes(is_last=False)
+                    self._catch_up(is_last=False)
                 else:
                     self.stop()
                 began_ns = self._since_ns
@@ -183,7 +183,9 @@ class Captures:
         self._late = [p for p in self._processes() if p.pool and p.pool.is_idle]
         self._late_since_ns = since_ns
 
-    def _note_late_processes(self, is_last: bool) -> None:
+    def _catch_up(self, is_last: bool) -> None:
+        """Wait for a whole round, which stores all events so far, and the late processes' gaps."""
+
         def add_gaps() -> int:
             for process in self._late:
                 self._add_gap_of(process)
@@ -192,10 +194,9 @@ class Captures:
                 self._late = []
             return self._rounds
 
-        if self._late:
-            added_after = self._between_rounds(add_gaps)
-            while self._between_rounds(lambda: self._rounds == added_after):
-                pass  # The next round stores them.
+        rounds = self._between_rounds(add_gaps)
+        while self._between_rounds(lambda: self._rounds == rounds):
+            pass
 
     def _add_gap_of(self, late: TracedProcess) -> None:
         reason = f"{late.name} (pid {late.pid}) had not begun to record; it may have held the GIL"
