@@ -255,3 +255,18 @@ def test_a_capture_that_cannot_start_is_said_at_both_ends():
         running.do("work")
     for text in (said, running.errors):
         assert re.search(r"a capture could not be started: .*captures\.reel", text)
+
+
+def test_a_recording_that_fails_midway_sends_what_it_has_and_says_so():
+    def work_and_fail():
+        with Client(running.address) as other:
+            running.do("work")
+            other.ask(STOP, BLOCKS, BLOCKS_END)  # So the work is in the file.
+        Path("bug").touch()
+
+    environment = planted("tracereel._collector.collector:Collector.run_round")
+    os.unlink("bug")
+    with listening(env=environment) as running, warnings_said() as said:
+        tracereel.capture(running.address, "out.reel", on_start=work_and_fail)
+    assert "the recording failed, and whatever followed is missing" in said[0]
+    assert_has_the_work(tracereel.open("out.reel", strict=True))
