@@ -72,9 +72,11 @@ def test_in_its_own_version_a_capture_keeps_every_byte(path):
 @pytest.mark.parametrize(
     ("name", "version"),
     [
-        ("demo-0.7.5", "0.9.0"),
-        ("demo-0.12.2", "0.9.0"),
-        ("import-0.14.0", "0.9.0"),
+        ("demo-0.7.5", "0.11.0"),
+        ("demo-0.8.2", "0.11.0"),
+        ("demo-0.9.1", "0.11.0"),
+        ("demo-0.12.2", "0.11.0"),
+        ("import-0.14.0", "0.11.0"),
         ("engine-0.14.0-lz4hc-j8", "0.13.2"),  # It has a message from Tracy itself.
         ("demo-0.14.0", "0.13.5"),  # It has sections in two categories.
     ],
@@ -85,6 +87,16 @@ def test_by_default_it_is_the_oldest_version_that_holds_all(name, version):
     assert Path("new.tracy").read_bytes()[:6] == b"tr\xfdP\1\3"
     assert whole_trace("new.tracy").version == version
     assert contents(whole_trace("new.tracy")) == contents(whole_trace(path))
+
+
+def test_another_tools_trace_opens_in_every_release_from_0_11_on():
+    with tracereel.Writer("in.reel") as writer:
+        writer.instant("main", "disk is full", 5, level="error")
+    assert "left out: 1 levels of messages" in cli("convert", "in.reel", "out.tracy").stderr
+    assert by_hand.payload_of("out.tracy")[:8] == b"tracy\0\x0b\0"
+    cli("convert", "in.reel", "new.tracy", "--tracy-version", "0.14.1")
+    assert by_hand.payload_of("new.tracy")[:8] == b"tracy\0\x0e\0"
+    assert whole_trace("new.tracy").instants["level"].to_pylist() == ["error"]
 
 
 def test_an_upgrade_and_a_downgrade():
@@ -121,7 +133,7 @@ def test_a_recording_and_a_part_of_it():
     trace = record("--switches", "--metrics", program("work"), 200)
     cli("convert", "run.reel", "run.tracy")
     capture = whole_trace("run.tracy")
-    assert capture.version == "0.9.0"
+    assert capture.version == "0.11.0"
     columns = ["name", "count", "total_ns", "self_ns", "outer_ns"]
     ours, theirs = (t.stats(by="name", sort="name").select(columns) for t in (capture, trace))
     assert ours.equals(theirs)
@@ -215,11 +227,11 @@ def release(tmp_path_factory):
     if not shutil.which("tracy-csvexport") or not shutil.which("tracy-update"):
         pytest.skip("tracy-csvexport and tracy-update are not on PATH")
     output = tmp_path_factory.mktemp("release") / "updated.tracy"
-    for version in ("0.9.0", "0.7.5"):
+    for version in ("0.11.0", "0.9.0", "0.7.5"):
         tracereel.Writer(output.with_stem(version), tracy_version=version).close()
         if not run("tracy-update", output.with_stem(version), output, status=None).returncode:
             return whole_trace(output).version
-    raise AssertionError("tracy-update reads neither file")
+    raise AssertionError("tracy-update reads none of the files")
 
 
 def assert_tracy_agrees(path):
@@ -259,6 +271,14 @@ def test_tracy_loads_captures_converted_directly_and_by_way_of_the_model(release
     for source in (path, "between.reel"):
         cli("convert", source, "c.tracy", "--tracy-version", release)
         assert_tracy_agrees("c.tracy")
+
+
+@pytest.mark.parametrize("path", samples("tracy", "demo-0.[789].*.tracy"))
+def test_tracy_loads_an_old_capture_converted_with_no_option(release, path):
+    if int(release.split(".")[1]) < 11:
+        pytest.skip("Tracy before 0.11 needs --tracy-version")
+    cli("convert", path, "new.tracy")
+    assert_tracy_agrees("new.tracy")
 
 
 def test_tracy_loads_other_traces(release):

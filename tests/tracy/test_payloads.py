@@ -75,7 +75,28 @@ def test_an_upgrade_sorts_plots_and_fills_new_fields():
     assert whole_trace("new.tracy").counters["ts_ns"].to_pylist() == [1, 2, 9]
 
 
-@pytest.mark.parametrize("version", [(0, 7, 4), (0, 14, 1), (1, 0, 0)], ids=dotted)
+@pytest.mark.parametrize(
+    "version",
+    [(0, 9, 7), (0, 10, 1), (0, 11, 9), (0, 12, 9), (0, 13, 9), (0, 14, 1), (0, 14, 255)],
+    ids=dotted,
+)
+def test_a_later_patch_release_is_read_as_the_last_of_its_series(version):
+    payload = capture(version, **CONTENTS)
+    trace = whole_trace(save(payload))
+    assert trace.version == dotted(version)
+    assert trace.zones["dur_ns"].to_pylist() == [30, 100, 150, 100]
+    trace.save("copy.tracy", tracy_version=trace.version)
+    assert by_hand.payload_of("copy.tracy") == payload
+    trace.save("default.tracy")
+    assert whole_trace("default.tracy").zones.equals(trace.zones)
+
+
+def test_a_later_patch_release_with_another_layout_is_not_just_called_damaged():
+    with pytest.raises(tracereel.DamageError, match=r"Tracy 0\.14\.3 has changed the layout"):
+        tracereel.open(save(capture((0, 14, 3), **CONTENTS) + bytes(8)), strict=True)
+
+
+@pytest.mark.parametrize("version", [(0, 7, 4), (0, 15, 0), (1, 0, 0)], ids=dotted)
 def test_other_versions_are_refused_by_name(version):
     (line,) = cli("info", save(capture(version)), status=2).stderr.splitlines()
     assert f"hand.tracy: it has Tracy's file version {dotted(version)}" in line
@@ -192,7 +213,7 @@ def test_a_large_file_reports_its_cut_when_it_is_read():
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [((0, 14, 0), (0, 13, 4)), ((0, 13, 1), (0, 12, 4)), ((0, 10, 0), (0, 9, 0))]
+    ("old", "new"), [((0, 14, 0), (0, 13, 4)), ((0, 13, 1), (0, 12, 4)), ((0, 10, 0), (0, 11, 0))]
 )
 def test_a_large_file_gets_its_oldest_version(old, new):
     tracereel.open(save(large(old))).save("new.tracy")

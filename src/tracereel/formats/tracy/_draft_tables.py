@@ -150,6 +150,7 @@ def _frames(draft: Draft) -> int:
             has_made_up = len(starts) > 1 and starts[0] == 0 < starts[1]
             marks = np.append(marks[: 0 if has_made_up else 2], starts)
             draft.capture["frame_offset"] = int(len(starts) > 2 and not is_known[:2].any())
+            draft.capture["on_demand"] = draft.capture["frame_offset"]
             kept += len(starts)
         else:
             spans = draft.row_list("spans")

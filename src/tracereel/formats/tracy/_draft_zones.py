@@ -17,7 +17,7 @@ from tracereel.formats.tracy._draft import MOST_THREADS, OTHER_SITES, Draft
 from tracereel.formats.tracy._layout import ROWS, Extent, extent_of, make_rows, swap_red_and_blue
 from tracereel.formats.tracy._loops import encode_edges
 from tracereel.formats.tracy._strings import Numbers
-from tracereel.formats.tracy._versions import OLDEST_WITH_STREAMS
+from tracereel.formats.tracy._versions import PORTABLE
 
 # Tracy's loader recurses, and has been seen to load this many levels.
 _DEEPEST = 10_000
@@ -96,7 +96,7 @@ def _add_gpu_context(draft: Draft, lane: Lane, tree: Extent, locations: set[int]
     draft.capture["gpu_contexts"].append(
         {"calibrated": 1, "zones": lane.zones, "period": 1.0, "api": _CUSTOM_API}
         | {"name": draft.short_string(name)}
-        | {"timelines": [timeline | {"version": OLDEST_WITH_STREAMS}]}
+        | {"timelines": [timeline | {"version": PORTABLE}]}
     )
 
 

@@ -46,7 +46,7 @@ class Parser:
         if not _layout.SIGNATURE.startswith(self.cursor.peek(5)[:5]):
             raise FormatError(f"{self._name}: a Tracy container, but what it holds is no capture")
         self.version = tuple(self._take(8)[5:])
-        if not _versions.OLDEST <= self.version <= _versions.NEWEST:
+        if not _versions.is_supported(self.version):
             raise FormatError(
                 f"{self._name}: it has Tracy's file version {_versions.dotted(self.version)}, and"
                 f" this release reads {_versions.RANGE}; "
@@ -55,6 +55,15 @@ class Parser:
 
     def fault(self, stop: Stop | None) -> str | None:
         """What is wrong, once the walk has stopped or has come to its end."""
+        fault = self._describe_fault(stop)
+        if fault and self.version > _versions.NEWEST:
+            return (
+                f"{fault} (or Tracy {_versions.dotted(self.version)} has changed the layout of"
+                f" {_versions.dotted(_versions.NEWEST)}, and it needs a newer tracereel)"
+            )
+        return fault
+
+    def _describe_fault(self, stop: Stop | None) -> str | None:
         offset = self.cursor.position
         if stop and stop.args:
             return f"it is damaged at byte {offset:,} of its payload: {stop}"

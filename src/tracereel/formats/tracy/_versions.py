@@ -13,12 +13,13 @@ from tracereel._model.omissions import Omissions
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import ROWS, Extent, Record, Version, extent_of, listed
 
+#: NEWEST is the last version whose layout is known. Its patch releases are read as if they had it.
 OLDEST, NEWEST = (0, 7, 5), (0, 14, 0)
-RANGE = "0.7.5 to 0.14.0"
+RANGE = "0.7.5 to 0.14.x"
 TOO_OLD = "pass it through `update` of Tracy 0.7.8 first"
 FIRST_WITH_STREAMS = (0, 11, 0)
-#: The releases that read the multi-stream container refuse anything older.
-OLDEST_WITH_STREAMS = (0, 9, 0)
+#: Every release from 0.11.0 on opens it: those refuse a newer file, and 0.14.1 an older one.
+PORTABLE = (0, 11, 0)
 
 SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
 INFO = SEVERITIES.index("info")
@@ -36,10 +37,14 @@ def dotted(version: Version) -> str:
     return ".".join(map(str, version))
 
 
+def is_supported(version: Version) -> bool:
+    return version >= OLDEST and version[:2] <= NEWEST[:2]
+
+
 def parse(text: str) -> Version:
     found = re.fullmatch(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?", str(text))
     version = tuple(int(part or 0) for part in found.groups()) if found else ()
-    if not OLDEST <= version <= NEWEST or max(version) > 255:
+    if not is_supported(version) or max(version) > 255:
         raise UsageError(f"Tracy's version {text!r} cannot be written; choose one from {RANGE}")
     return version
 
@@ -122,8 +127,8 @@ def _count(feature: _Feature, capture: Record) -> int:
 
 
 def oldest_that_holds(capture: Record) -> Version:
-    newer = (feature for feature in reversed(_FEATURES) if feature.since > OLDEST_WITH_STREAMS)
-    return next((f.since for f in newer if _count(f, capture)), OLDEST_WITH_STREAMS)
+    newer = (feature for feature in reversed(_FEATURES) if feature.since > PORTABLE)
+    return next((f.since for f in newer if _count(f, capture)), PORTABLE)
 
 
 def have_same_body(old: Version, new: Version) -> bool:

@@ -22,7 +22,7 @@ def write(
     streams: int | None = None,
     tracy_version: str | None = None,
 ) -> None:
-    release = None if tracy_version is None else _versions.parse(tracy_version)
+    release = _release(source, tracy_version)
     legacy = release is not None and release < _versions.FIRST_WITH_STREAMS
     create = functools.partial(
         container.Writer, path, compression=compression, streams=streams, legacy=legacy
@@ -39,6 +39,19 @@ def write(
                 add_zones(draft)
                 _emit(draft.finish(), _versions.NEWEST, release, file, omissions)
     omissions.warn(path)
+
+
+def _release(source: Source, tracy_version: str | None) -> Version | None:
+    """The version to write. None stands for the oldest that holds all of the trace."""
+    if tracy_version is None:
+        # What Tracy itself recorded stays whole: the release that opened it will open the result.
+        is_from_tracy = source.format == TracySource.format or "capture_name" in source.metadata
+        return None if is_from_tracy else _versions.PORTABLE
+    release = _versions.parse(tracy_version)
+    if isinstance(source, TracySource) and release == source.file_version:
+        return release
+    # A later patch release opens the newest layout that we know, whatever its own is.
+    return min(release, _versions.NEWEST)
 
 
 class _NotWhole(Exception):
