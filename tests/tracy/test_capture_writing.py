@@ -281,6 +281,16 @@ def test_tracy_loads_an_old_capture_converted_with_no_option(release, path):
     assert_tracy_agrees("new.tracy")
 
 
+def test_tracy_takes_a_zone_that_stops_early_for_open_and_keeps_its_length(release):
+    with tracereel.Writer("open.tracy", tracy_version=release) as writer:
+        writer.zone("short", "main", 100, None)
+        writer.zone("short", "work", 110, 20)
+        writer.zone("long", "other", 0, 10**9)
+    assert_tracy_agrees("open.tracy")
+    query = "select dur_ns, finished from zones where name = 'main'"
+    assert rows(whole_trace("updated.tracy"), query) == [(30, False)]
+
+
 def test_tracy_loads_other_traces(release):
     options = {} if int(release.split(".")[1]) >= 11 else {"tracy_version": release}
     awkward_trace("awkward.tracy", **options)

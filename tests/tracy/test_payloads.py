@@ -136,6 +136,19 @@ def test_lock_events_are_paired(events, holds):
     assert rows(whole_trace("copy.tracy"), query) == holds
 
 
+def test_a_deadlock_keeps_its_length_beside_a_longer_trace():
+    with tracereel.Writer("long.reel") as writer:
+        writer.zone("other", "long", 0, 10**9)
+    deadlock = save(capture(lock_events=[(1, 0, 1), (4, 1, 0)]))
+    with warnings_said():
+        tracereel.merge([deadlock, "long.reel"], "both.tracy", align="none")
+    query = "select start_ns, dur_ns, wait_ns, finished from locks order by start_ns"
+    assert rows(whole_trace("both.tracy"), query) == [
+        (1, 999_999, 0, False),
+        (10**6, None, 999_996, False),
+    ]
+
+
 def test_gpu_zones_without_times_are_losses():
     trace = tracereel.open(save(capture(gpu_zones=[(5, 9), (20, -1), (-1, -1)])), strict=True)
     assert rows(trace, "select start_ns, finished from zones") == [(5, True), (20, False)]

@@ -17,7 +17,7 @@ from tracereel.formats.tracy import _tables
 from tracereel.formats.tracy._draft import ODD_METADATA, Draft, refs, spooled
 from tracereel.formats.tracy._draft_stacks import StackList
 from tracereel.formats.tracy._draft_zones import split_args
-from tracereel.formats.tracy._layout import ROWS, Record, extent_of, make_rows
+from tracereel.formats.tracy._layout import ROWS, Record, as_open, extent_of, make_rows
 from tracereel.formats.tracy._strings import Lookup
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
 
@@ -188,6 +188,7 @@ def _locks(draft: Draft) -> int:
         announced = first["ts_ns"] - draft.origin
         events, is_shared = draft.row_list("lock_events", announced), False
         slots: dict[int, int] = defaultdict(itertools.count().__next__)
+        ended, has_open = 0, False
         for batch in batches:
             ids, places = np.unique(
                 draft.of_threads(batch.column("track"), "id"), return_inverse=True
@@ -201,6 +202,9 @@ def _locks(draft: Draft) -> int:
             )
             is_shared |= bool(shared.any())
             kept += int(np.sum(fit & (steps == 0)))
+            lengths = to_numpy(batch.column("dur_ns"), -1)
+            ended = max(ended, int(np.max(draft.times(batch, "start_ns") + lengths.clip(0))))
+            has_open |= bool(np.any((lengths < 0) | ~to_numpy(batch.column("finished"), True)))
         is_placed = first["site"] in range(len(draft.sites))
         site = draft.sites[first["site"]] if is_placed else {"name": first["name"]}
         threads = make_rows(ROWS["lock_threads"], id=list(slots)[:_MOST_THREADS_PER_LOCK])
@@ -208,6 +212,8 @@ def _locks(draft: Draft) -> int:
             {"id": len(locks), "name": draft.short_string(first["name"])}
             | {"location": draft.location(site) or draft.shared_location(), "shared": is_shared}
             | {"valid": 1, "announced": announced}
+            # Open waits and holds last until the lock ends, or else as long as the capture.
+            | {"ended": ended if has_open and ended < draft.last_time else 0}
             | {"lock_threads": extent_of(threads), "lock_events": events.extent()}
         )
     draft.capture["locks"] = locks
@@ -228,6 +234,10 @@ def _pools(draft: Draft) -> int:
                 for name in ("address", "size", "dur_ns", "stack_id", "free_stack_id")
             )
             is_freed = to_numpy(batch.column("freed"), False)
+            starts = draft.times(batch, "start_ns")
+            so_far = as_open(
+                to_numpy(batch.column("dur_ns"), draft.last_time), draft.last_time - starts
+            )
             freers = np.zeros(len(batch), np.int64)
             freeing = batch.column("free_track").filter(to_arrow(is_freed))
             freers[is_freed] = draft.of_threads(freeing, "position")
@@ -236,8 +246,8 @@ def _pools(draft: Draft) -> int:
                 size=size,
                 stack=draft.stack_numbers(stack),
                 free_stack=draft.stack_numbers(free_stack),
-                dt=draft.times(batch, "start_ns"),
-                lifetime=np.where(is_freed, length, -1),
+                dt=starts,
+                lifetime=np.where(is_freed, length, so_far),
                 thread=draft.of_threads(batch.column("track"), "position"),
                 free_thread=freers,
             )

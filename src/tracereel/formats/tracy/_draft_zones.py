@@ -14,7 +14,14 @@ import pyarrow.compute as pc
 from tracereel._model.arrays import to_arrow, to_numpy
 from tracereel._model.lanes import Lane, Lanes
 from tracereel.formats.tracy._draft import MOST_THREADS, OTHER_SITES, Draft
-from tracereel.formats.tracy._layout import ROWS, Extent, extent_of, make_rows, swap_red_and_blue
+from tracereel.formats.tracy._layout import (
+    ROWS,
+    Extent,
+    as_open,
+    extent_of,
+    make_rows,
+    swap_red_and_blue,
+)
 from tracereel.formats.tracy._loops import encode_edges
 from tracereel.formats.tracy._strings import Numbers
 from tracereel.formats.tracy._versions import PORTABLE
@@ -76,7 +83,7 @@ def add_zones(draft: Draft) -> None:
     ranked = sorted(lanes.lanes, key=lambda lane: -lane.zones * (len(lanes.lanes) >= MOST_THREADS))
     for lane in ranked:
         is_gpu = zones.is_gpu[lane.track]
-        tree = Extent(0, functools.partial(_tree, lanes, lane, is_gpu))
+        tree = Extent(0, functools.partial(_tree, lanes, lane, is_gpu, draft.last_time))
         if is_gpu:
             _add_gpu_context(draft, lane, tree, zones.locations[True])
         elif draft.has_room_for(lane.track, lane.number):
@@ -100,14 +107,15 @@ def _add_gpu_context(draft: Draft, lane: Lane, tree: Extent, locations: set[int]
     )
 
 
-def _tree(lanes: Lanes, lane: Lane, is_gpu: bool) -> Iterator[bytes]:
+def _tree(lanes: Lanes, lane: Lane, is_gpu: bool, last_time: int) -> Iterator[bytes]:
     time = 0
     for edges in lanes.edges(lane):
         begins, finished, times, *others = (
             to_numpy(edges.column(name))
             for name in ("begins", "finished", "ts_ns", "location", "extra", "children")
         )
-        times = np.where(begins | finished, times, -1)
+        if not finished.all():
+            times = np.where(begins | finished, times, as_open(times, last_time))
         locations, extras, children = others
         yield encode_edges(
             len(edges), begins, np.diff(times, prepend=time), locations, extras, children, is_gpu

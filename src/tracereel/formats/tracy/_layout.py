@@ -318,6 +318,20 @@ def with_dtype(rows: npt.NDArray[Any], dtype: np.dtype[Any]) -> npt.NDArray[Any]
     return changed
 
 
+def as_open(values: Any, latest: Any) -> npt.NDArray[np.int64]:
+    """What to store for the ends or lifetimes of things that never ended.
+
+    Tracy stores -1, which is read as `latest`. That is too late in a merged trace or a part of one.
+    Tracy takes any negative number for -1, and saves it unchanged, so the number can hold the rest.
+    """
+    return np.where(values < latest, -2 - values, -1)
+
+
+def of_open(stored: Any, latest: Any) -> npt.NDArray[np.int64]:
+    """The reverse of `as_open`. ZoneTree does the same for the zones of threads."""
+    return np.where(stored == -1, latest, np.minimum(-2 - stored, latest))
+
+
 def swap_red_and_blue(color: Any) -> Any:
     """Tracy has red in the low byte."""
     return (color & 0xFF) << 16 | color & 0xFF00 | color >> 16 & 0xFF

@@ -131,7 +131,7 @@ cdef class ZoneTree:
         cdef OpenZone *top = <OpenZone *>self.stack.items + self.stack.length - 1
         cdef OpenZone zone
         cdef const ZoneHead *head = NULL
-        cdef int64_t time = self.time, first = self.first
+        cdef int64_t time = self.time, first = self.first, open_end
         cdef Py_ssize_t first_row = row
         cdef bint is_sound = True
         with nogil:
@@ -163,7 +163,9 @@ cdef class ZoneTree:
                     self.close(&zone, top, &zones, extra, row, time, True)
                 else:
                     is_sound = is_time(time)
-                    self.close(&zone, top, &zones, extra, row, max(self.last_time, zone.reach), False)
+                    # See `as_open` in _layout.py.
+                    open_end = min(-2 - time, self.last_time) if is_sound and time < -1 else self.last_time
+                    self.close(&zone, top, &zones, extra, row, max(open_end, zone.reach), False)
                 row += 1
                 if not is_sound:
                     break

@@ -103,10 +103,12 @@ class Parser:
             for data, zones in gpu_zones(self.cursor, timeline["roots"], self.version):
                 summary["zones"] += len(zones)
                 summary["untimed"] += int(np.count_nonzero(zones["start"] < 0))
+                is_open = (zones["start"] >= 0) & (zones["end"] < 0)
+                summary["open_ends"].update(np.unique(zones["end"][is_open]).tolist())
                 summary["locations"].update(np.unique(zones["location"]).tolist())
                 yield data
 
-        summary: Record = {"zones": 0, "untimed": 0, "locations": set()}
+        summary: Record = {"zones": 0, "untimed": 0, "open_ends": set(), "locations": set()}
         tree = self._extent(pieces(), _PIECE)
         timeline.update(summary, tree=tree, version=self.version)
 

@@ -163,9 +163,8 @@ class TracySource(Source):
             yield from _zones.loose_gpu_zones(track, timeline, self._locations.site_of)
 
     def _gpu_zones(self) -> Iterator[pa.RecordBatch]:
-        tracks = [track for track, timeline in self.tables.all_tracks.gpu_timelines]
-        if tracks:
-            ends = dict.fromkeys(tracks, self.tables.last_time)
+        if timelines := self.tables.all_tracks.gpu_timelines:
+            ends = {track: _zones.open_gpu_end(t, self.tables.last_time) for track, t in timelines}
             yield from nest(self._loose_gpu_zones(), ends)
 
 

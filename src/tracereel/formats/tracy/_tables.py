@@ -12,7 +12,15 @@ from tracereel._model.arrays import slices_within, to_arrow
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel.formats.tracy._definitions import Locations, Stacks, Tracks
-from tracereel.formats.tracy._layout import Record, listed, swap_red_and_blue, timed, whole, widen
+from tracereel.formats.tracy._layout import (
+    Record,
+    listed,
+    of_open,
+    swap_red_and_blue,
+    timed,
+    whole,
+    widen,
+)
 from tracereel.formats.tracy._loops import HOLD_COLUMNS, LockPairer
 from tracereel.formats.tracy._strings import Lookup, Numbers, Strings
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
@@ -175,10 +183,12 @@ class Tables:
             site = int(site_of[lock["location"]])
             name = name or (sites[site]["name"] if site >= 0 else f"lock {lock['id']}")
             tracks = np.append(self.all_tracks.of_ids(whole(lock, "lock_threads")["id"][:256]), -1)
+            # No wait or hold outlasts its lock.
+            last_time = lock["ended"] if 0 < lock["ended"] < self.last_time else self.last_time
             for holds in _holds(lock):
                 is_held = holds["obtained"] >= 0
-                starts = np.where(is_held, holds["obtained"], self.last_time)
-                ends = np.where(holds["released"] < 0, self.last_time, holds["released"])
+                starts = np.where(is_held, holds["obtained"], np.maximum(holds["asked"], last_time))
+                ends = np.where(holds["released"] < 0, last_time, holds["released"])
                 yield _batch(
                     "locks",
                     track=_unless(-1, tracks.take(holds["thread"], mode="clip")),
@@ -197,7 +207,7 @@ class Tables:
             name = self.strings.literal(pool["name"]) if pool["name"] else DEFAULT_POOL
             for rows, times in timed(pool["allocations"]):
                 is_freed = rows["lifetime"] >= 0
-                so_far = np.maximum(0, self.last_time - times[:, 0])
+                so_far = of_open(rows["lifetime"], np.maximum(0, self.last_time - times[:, 0]))
                 freer = np.where(is_freed, rows["free_thread"], np.int64(1 << 16))
                 yield _batch(
                     "allocations",

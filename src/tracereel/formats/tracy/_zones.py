@@ -114,6 +114,12 @@ def timed_gpu_zones(timeline: Record, site_of: Numbers) -> Iterator[Numbers]:
             yield zones[np.argsort(zones["number"])]
 
 
+def open_gpu_end(timeline: Record, last_time: int) -> int:
+    """Until when a timeline's open zones last."""
+    stored = np.array(list(timeline["open_ends"]), np.int64)
+    return int(_layout.of_open(stored, last_time).max(initial=0))
+
+
 def loose_gpu_zones(track: int, timeline: Record, site_of: Numbers) -> Iterator[pa.RecordBatch]:
     """A GPU need not run zones in the order that they were sent in, so they are nested by time."""
     for zones in timed_gpu_zones(timeline, site_of):
