@@ -4,14 +4,16 @@ A thread's records come as they ended, which is a Source's order, but with no de
 from what comes later, so the survey goes backwards, and leaves each run what it needs.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tracereel._errors import TraceWarning
 from tracereel._model import progress
-from tracereel._model.arrays import to_arrow, to_numpy, zone_batch
+from tracereel._model.arrays import to_arrow, zone_batch
 from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.parallel import map_ahead
 from tracereel._model.rows import Row, Span, ZoneColumns, args_json, join_spans
@@ -19,11 +21,10 @@ from tracereel._model.source import Source
 from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows, conform
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler._records import Ancestors, SelfTimes
+from tracereel.formats._easy_profiler.named_sites import MOST_SITES, NamedSites
 from tracereel.formats._easy_profiler.points import Points
 from tracereel.formats._easy_profiler.prof_file import ProfFile, Records, Run, Thread
 
-# Names given at run time to a descriptor that has none become sites, up to this many.
-_MOST_NAMED_SITES = 4096
 _NO_NAME = "(named at run time)"
 
 
@@ -37,8 +38,7 @@ class ProfSource(Source):
             "2016" if file.version == layout.OF_2016 else ".".join(map(str, file.version))
         )
         self._points = Points(file)
-        self._is_nameless = np.array([not site["name"] for site in file.descriptors], np.bool_)
-        self._named_sites: dict[tuple[int, str], int] = {}
+        self._named = NamedSites(first_site=len(file.descriptors))
         #: For each run, the state of Ancestors at its end. A thread that is out of order has none.
         self._states: dict[Run, tuple[int, bytes]] = {}
         self._runs_with_points: set[Run] = set()
@@ -48,6 +48,13 @@ class ProfSource(Source):
         with progress.task("Verifying", runs) as advance:
             for thread in file.threads:
                 self._survey(thread, advance)
+        self._named.settle()
+        if self._named.has_overflowed:
+            text = (
+                f"{name}: its blocks have more than {MOST_SITES:,} names; those with the least time"
+                " are added up under their source line, except with --by name"
+            )
+            warnings.warn(text, TraceWarning, stacklevel=2)
         self._describe()
         faults: list[Row] = [{"reason": file.fault}] if file.fault else []
         if self._unsound:
@@ -127,13 +134,9 @@ class ProfSource(Source):
             self._unsound += len(values) - len(self._points.values(values)[0])
             for name in self._file.names(self._points.of_kind(others, layout.THREAD_NAME)):
                 thread.name = thread.name or name.as_py()
-        named = others[(others["row"] >= 0) & self._is_nameless[others["descriptor"]]]
-        if len(named) and len(self._named_sites) < _MOST_NAMED_SITES:
-            for key in _distinct(named["descriptor"], self._file.names(named))[0]:
-                if len(self._named_sites) < _MOST_NAMED_SITES:
-                    self._named_sites.setdefault(
-                        key, len(self._is_nameless) + len(self._named_sites)
-                    )
+        if len(named := others[others["row"] >= 0]):
+            lengths = named["end"] - named["start"]
+            self._named.count(named["descriptor"], self._file.names(named), lengths)
         self._file.release(run)
 
     def _tracks(self) -> list[Row]:
@@ -147,7 +150,7 @@ class ProfSource(Source):
     def _sites(self) -> list[Row]:
         own = self._file.descriptors
         sites = [site | {"name": site["name"] or _NO_NAME} for site in own]
-        sites += [own[descriptor] | {"name": name} for descriptor, name in self._named_sites]
+        sites += [own[descriptor] | {"name": name} for descriptor, name in self._named.sites]
         return [site | {"id": number} for number, site in enumerate(sites)]
 
     def _zones(self) -> Iterator[pa.RecordBatch]:
@@ -180,8 +183,7 @@ class ProfSource(Source):
             return blocks, {}
         names = self._file.names(named)
         self._file.release(run)
-        keys, positions = _distinct(named["descriptor"], names)
-        sites = np.array([self._named_sites.get(key, key[0]) for key in keys])[positions]
+        sites = self._named.sites_of(named["descriptor"], names)
         blocks.site[named["row"]] = sites
         places = np.full(blocks.rows, -1)
         places[named["row"]] = np.where(sites == named["descriptor"], np.arange(len(named)), -1)
@@ -199,15 +201,6 @@ class ProfSource(Source):
             dur_ns=to_arrow(found["end"] - found["start"]),
             next_tid=to_arrow(tids, (tids > 0) & (version != layout.OF_2016)),
         )
-
-
-def _distinct(descriptors: Any, names: Any) -> tuple[list[tuple[int, str]], Any]:
-    """Each pair of a descriptor and a name, and for each row which it has."""
-    encoded = names.dictionary_encode()
-    pairs = to_arrow(descriptors << 32 | to_numpy(encoded.indices)).dictionary_encode()
-    texts = encoded.dictionary.to_pylist()
-    keys = [(pair >> 32, texts[pair % 2**32]) for pair in pairs.dictionary.to_pylist()]
-    return keys, to_numpy(pairs.indices)
 
 
 open_source = ProfSource

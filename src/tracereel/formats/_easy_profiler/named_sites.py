@@ -1,0 +1,74 @@
+"""Names that blocks got at run time, as sites.
+
+easy_profiler shows a block under such a name, and its descriptor's is only `FILE:LINE`, or empty.
+"""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._model.arrays import to_arrow, to_numpy
+
+#: A program may put a number into every name, and each site is an object in every report.
+MOST_SITES = 65_536
+_SCHEMA = pa.schema([("descriptor", pa.int64()), ("name", pa.string()), ("time", pa.float64())])
+
+_Numbers = npt.NDArray[Any]
+
+
+class NamedSites:
+    """A site for each pair of a descriptor and a name. Of too many, those with the most time."""
+
+    def __init__(self, first_site: int) -> None:
+        self._first_site = first_site
+        self._tallies: list[pa.RecordBatch] = []
+        self._rows = 0
+        #: By descriptor and name, once `settle` has chosen them.
+        self.sites: dict[tuple[int, str], int] = {}
+        self.has_overflowed = False
+
+    def count(self, descriptors: _Numbers, names: Any, lengths: _Numbers) -> None:
+        self._tallies.append(_added_up(descriptors, names, lengths)[0])
+        self._rows += len(self._tallies[-1])
+        if self._rows > 8 * MOST_SITES:
+            self._keep_longest(2 * MOST_SITES)
+
+    def settle(self) -> None:
+        if self._tallies:
+            self._keep_longest(MOST_SITES)
+            pairs = sorted(_pairs(self._tallies.pop()))
+            self.sites = {pair: site for site, pair in enumerate(pairs, self._first_site)}
+
+    def sites_of(self, descriptors: _Numbers, names: Any) -> _Numbers:
+        """A name that has no site stays with its descriptor."""
+        distinct, positions = _added_up(descriptors, names, None)
+        return np.array([self.sites.get(pair, pair[0]) for pair in _pairs(distinct)])[positions]
+
+    def _keep_longest(self, most: int) -> None:
+        descriptors, names, times = pa.concat_batches(self._tallies).columns
+        tally, _ = _added_up(to_numpy(descriptors), names, to_numpy(times))
+        if len(tally) > most:
+            self.has_overflowed = True
+            tally = tally.take(to_arrow(np.argsort(-to_numpy(tally["time"]), kind="stable")[:most]))
+        self._tallies, self._rows = [tally], len(tally)
+
+
+def _added_up(
+    descriptors: _Numbers, names: Any, times: _Numbers | None
+) -> tuple[pa.RecordBatch, _Numbers]:
+    """A row for each distinct pair, and the row that each block belongs to."""
+    encoded = names.dictionary_encode()
+    pairs = to_arrow(descriptors << 32 | to_numpy(encoded.indices)).dictionary_encode()
+    keys, positions = to_numpy(pairs.dictionary), to_numpy(pairs.indices)
+    columns = [
+        to_arrow(keys >> 32),
+        encoded.dictionary.take(to_arrow(keys % 2**32)),
+        to_arrow(np.bincount(positions, times).astype(np.float64)),
+    ]
+    return pa.record_batch(columns, schema=_SCHEMA), positions
+
+
+def _pairs(tally: pa.RecordBatch) -> list[tuple[int, str]]:
+    return list(zip(tally["descriptor"].to_pylist(), tally["name"].to_pylist(), strict=True))
