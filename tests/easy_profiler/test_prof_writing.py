@@ -144,3 +144,14 @@ def test_the_converter_loads_overlaps_and_depth():
     assert Counter(node["depth"] for node in blocks_by_converter("out.prof")) == Counter(
         [0, 0, *range(255)]
     )
+
+
+def test_odd_args_of_bookmarks_and_values():
+    with tracereel.Writer("odd.prof") as writer:
+        for time, args in enumerate([None, {"color": 5}, {"color": "red"}, {"color": "#102030"}]):
+            writer.instant("main", "mark", time, level="bookmark", args=args)
+        writer.instant("main", "text", 8, level="value", args={"other": 1})
+    query = "select args ->> ? from instants where level = ? order by ts_ns"
+    trace = whole_trace("odd.prof")
+    assert rows(trace, query, "color", "bookmark") == [("#ffecb3",)] * 3 + [("#102030",)]
+    assert rows(trace, query, "value", "value") == [('{"other": 1}',)]

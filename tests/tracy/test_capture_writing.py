@@ -1,5 +1,6 @@
 """Writing captures. The tests that need Tracy's own tools run where those are on PATH."""
 
+import json
 import os
 import shutil
 import sys
@@ -163,6 +164,60 @@ def test_a_crash_tasks_and_large_thread_ids():
         (None, 140_000_000_000_123),
         (1, 2),
     ]
+
+
+def trace_with_metadata(**metadata):
+    event = {"ph": "X", "name": "work", "ts": 0, "dur": 5, "pid": 1, "tid": 1}
+    Path("in.json").write_text(json.dumps([event]))
+    trace = tracereel.open("in.json")
+    trace._source.metadata.update(metadata)
+    return trace
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("command", [1]),
+        ("unix_offset_ns", "noon"),
+        ("app_info", 7),
+        ("crash", {"ts_ns": 1}),
+        ("crash", "yes"),
+        ("ending", {"clean": False}),
+        ("ending", []),
+        ("sections", [{"name": "intro"}]),
+    ],
+)
+def test_metadata_of_the_wrong_shape_is_named_and_left_out(key, value):
+    with warnings_said() as said:
+        trace_with_metadata(**{key: value}).save("out.tracy")
+    assert said == [f"out.tracy: the metadata's {key!r} has the wrong shape, and is left out"]
+    assert whole_trace("out.tracy").zones["dur_ns"].to_pylist() == [5000]
+
+
+def test_numbers_of_any_size_in_metadata_are_made_to_fit():
+    section = {"name": "all", "category": None, "category_id": -(2**70)}
+    trace = trace_with_metadata(
+        unix_offset_ns=-(2**90),
+        crash={"track": 2**70, "ts_ns": 2**70, "stack_id": -1, "message": "boom"},
+        sections=[
+            section | {"start_ns": -(2**70), "end_ns": 2**70},
+            section | {"start_ns": 2**70, "end_ns": -(2**70)},
+        ],
+    )
+    trace.save("out.tracy", tracy_version="0.14")
+    metadata = whole_trace("out.tracy").metadata
+    assert (metadata["crash"]["ts_ns"], metadata["crash"]["message"]) == (5000, "boom")
+    assert [(s["start_ns"], s["end_ns"]) for s in metadata["sections"]] == [(0, 5000)]
+
+
+@pytest.mark.parametrize("bug", [TypeError, AttributeError, KeyError])
+def test_a_bug_while_writing_metadata_is_not_taken_for_bad_input(monkeypatch, bug):
+    def broken(*_):
+        raise bug
+
+    monkeypatch.setattr("tracereel.formats.tracy._draft.Draft.literal", broken)
+    with pytest.raises(bug):
+        trace_with_metadata(ending={"clean": False, "how": "killed"}).save("out.tracy")
 
 
 def awkward_trace(path, **options):

@@ -1,9 +1,9 @@
 """The model's rows as the records of a .prof file, each with its length before it."""
 
 import json
+import re
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,21 @@ def _values(types: Any, payloads: Any, series: Any) -> Any:
     fields["size"], fields["type"] = np.diff(offsets_and_data(payloads)[0]), types
     fields["is_array"], fields["id"] = fields["type"] == STRING, series
     return joined(as_binaries(fields), payloads)
+
+
+def _parsed(args: str | None) -> dict[str, Any]:
+    """Empty unless they are a JSON object: a file may hold any text as args."""
+    try:
+        members = json.loads(args or "{}")
+    except (ValueError, RecursionError):
+        return {}
+    return members if isinstance(members, dict) else {}
+
+
+def _color(text: object) -> int:
+    if isinstance(text, str) and re.fullmatch("#[0-9a-fA-F]+", text):
+        return int(text[1:], 16) & 0xFFFFFF
+    return layout.DEFAULT_COLOR
 
 
 class SortedPoints:
@@ -117,9 +132,7 @@ class Encoder:
         found = []
         for batch in self._source.batches("instants"):
             for mark in batch.filter(pc.equal(batch.column("level"), layout.BOOKMARK)).to_pylist():
-                color = layout.DEFAULT_COLOR
-                with suppress(TypeError, ValueError, KeyError):
-                    color = int(json.loads(mark["args"])["color"][1:], 16) & 0xFFFFFF
+                color = _color(_parsed(mark["args"]).get("color"))
                 time = max(0, (mark["ts_ns"] or 0) - self._origin)
                 record = struct.pack("<QI", time, color | 0xFF000000) + layout.to_string(
                     mark["name"]
@@ -152,8 +165,8 @@ class Encoder:
     def _text_values(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         texts = batch.column("args").to_pylist()
         for row, args in enumerate(texts):
-            with suppress(TypeError, ValueError, KeyError):
-                texts[row] = str(json.loads(args)["value"]).encode(errors="replace").decode()
+            if "value" in (members := _parsed(args)):
+                texts[row] = str(members["value"]).encode(errors="replace").decode()
         descriptors, payloads = self._value_descriptors(batch), pa.array(texts, pa.string())
         return self._points(
             batch, descriptors, _values(STRING, self._strings(payloads), descriptors)

@@ -1,9 +1,7 @@
 """A capture that is being put together from the model: its strings, locations and threads."""
 
 import itertools
-import os
-import shlex
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -25,8 +23,6 @@ _MOST_DYNAMIC = 2**15 - 1
 _MOST_STATIC = 2**15 - 2  # The highest number stands for no location.
 MOST_THREADS = 2**16 - 1
 OTHER_SITES = "(other sites)"
-#: Metadata is whatever a file says it is.
-ODD_METADATA = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 # As threads, these would seem to be on the CPU all the time.
 _NOT_SCHEDULED = ("fiber", "task", "span")
@@ -74,7 +70,7 @@ class Draft:
         self.spool = self.resources.enter_context(closing(Spool()))
         #: From the trace's `stack_id` to the capture's number.
         self.stack_numbers = Lookup([], [])
-        self.notes: list[str] = []
+        self.app_info: list[str] = []
         self._pool = self.resources.enter_context(closing(Spool()))
         self._pool_size = 0
         self._numbers: dict[str, int] = {}
@@ -176,7 +172,7 @@ class Draft:
         return np.array([self.thread(track)[field] for track in tracks.tolist()], np.int64)[places]
 
     def finish(self) -> Record:
-        self._describe_run()
+        self._set("app_info", **refs("text", list(map(self.string, self.app_info))))
         self._list_threads()
         self._list_locations()
         literals = {"key": list(self._literals), "string": list(self._literals.values())}
@@ -197,8 +193,8 @@ class Draft:
             )
         # Tracy shows everything from time 0, so a short trace that starts late would be a sliver.
         if start < 0 or end >= _TIME_LIMIT or start > max(_LATE_START_NS, end - start):
-            self.notes.append(f"times were rebased: Tracy's time 0 is {start} ns in the trace")
-            self.omissions.changed(self.notes[-1])
+            self.app_info.append(f"times were rebased: Tracy's time 0 is {start} ns in the trace")
+            self.omissions.changed(self.app_info[-1])
             return start, 0, max(1, end - start)
         return 0, start, max(1, end)
 
@@ -213,27 +209,10 @@ class Draft:
         self.omissions.left_out("tids that an earlier thread has too", is_renumbered)
         return key
 
-    def _describe_run(self) -> None:
-        metadata, capture = self.source.metadata, self.capture
-        program = next((t["process"] for t in self.tracks if t["process"]), "")
-        app_info = []
-        with suppress(*ODD_METADATA):
-            program = program or shlex.join(metadata["command"])
-        with suppress(*ODD_METADATA):
-            capture["capture_time"] = int(metadata["unix_offset_ns"] + self.origin) // 10**9 % 2**63
-        with suppress(*ODD_METADATA):
-            app_info = [str(text) for text in metadata["app_info"]]
-        name = metadata.get("capture_name") or os.path.basename(self.source.name)
-        for field, text in {"name": name, "program": program, "host": metadata.get("host")}.items():
-            # Tracy reads each into 1,024 bytes.
-            data = str(text or "").encode(errors="backslashreplace")[:1023]
-            capture[field] = data.decode(errors="ignore").encode()
-        # A thread without a pid of its own would get this one.
-        pids = [max(0, track["pid"] or 0) for track in self.tracks]
-        capture["pid"] = pids[0] if pids and all(pids) else 0
-        self._set("app_info", **refs("text", [self.string(text) for text in app_info + self.notes]))
-
     def _list_threads(self) -> None:
+        # A thread without a pid of its own would get the capture's.
+        known = [max(0, track["pid"] or 0) for track in self.tracks]
+        self.capture["pid"] = known[0] if known and all(known) else 0
         for track in self.tracks:
             if track["kind"] in ("thread", "fiber") and self.has_room_for(track["id"], 0):
                 self.thread(track["id"])

@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from tracereel._model.database import query
 from tracereel._model.rows import Row
 from tracereel._model.tables import SCHEMAS, TIMELESS
 from tracereel.formats.tracy import _tables
-from tracereel.formats.tracy._draft import ODD_METADATA, Draft, refs, spooled
+from tracereel.formats.tracy._draft import Draft, refs, spooled
 from tracereel.formats.tracy._draft_stacks import StackList
 from tracereel.formats.tracy._draft_zones import split_args
 from tracereel.formats.tracy._layout import ROWS, Record, as_open, extent_of, make_rows
@@ -25,6 +24,7 @@ _FORMATS = {unit: number for number, unit in _tables.UNITS.items()}
 _LEVELS = {name: number for number, name in enumerate(SEVERITIES)} | {"warn": 3, "critical": 5}
 _MOST_THREADS_PER_LOCK = 64
 _SLEEPING = 104
+_NEEDED_BY_IMAGES = ("ts_ns", "width", "height", "data")
 
 # At one moment, a lock is let go before it is taken, unless that very hold has no length.
 _LOCK_EVENTS = """(
@@ -56,9 +56,6 @@ def add_tables(draft: Draft) -> None:
     for table in SCHEMAS:
         if table not in (*TIMELESS, "zones"):
             draft.omissions.left_out(table, draft.source.row_count(table) - kept.get(table, 0))
-    for add in (_crash, _sections):
-        with suppress(*ODD_METADATA):
-            add(draft)
 
 
 def _grouped(
@@ -168,10 +165,9 @@ def _images(draft: Draft) -> int:
     starts = default.pop("starts")
     numbers = np.full(len(starts), -1)
     for image in (row for batch in draft.source.batches("images") for row in batch.to_pylist()):
-        with suppress(TypeError):
+        if _fits_tracy(image):
             frame = np.searchsorted(starts, image["ts_ns"] - draft.origin, "right") - 1
-            fits = len(image["data"]) == image["width"] * image["height"] // 2
-            if image["format"] == "dxt1" and fits and starts.any() and numbers[frame] < 0:
+            if starts.any() and numbers[frame] < 0:
                 numbers[frame] = len(images)
                 data = spooled(draft.spool, [draft.spool.add(image["data"])])
                 images.append(image | {"flipped": bool(image["flipped"]), "data": data})
@@ -179,6 +175,14 @@ def _images(draft: Draft) -> int:
     marks.add(dt=starts, image=numbers)
     default["marks"], draft.capture["images"] = marks.extent(), images
     return len(images)
+
+
+def _fits_tracy(image: Row) -> bool:
+    if image["format"] != "dxt1" or any(image[name] is None for name in _NEEDED_BY_IMAGES):
+        return False
+    width, height = image["width"], image["height"]
+    is_in_range = 0 <= width < 2**16 and 0 <= height < 2**16
+    return bool(is_in_range and len(image["data"]) == width * height // 2)
 
 
 def _locks(draft: Draft) -> int:
@@ -306,42 +310,3 @@ def _samples(draft: Draft, stacks: StackList) -> int:
             thread[name] = samples.extent()
             kept += samples.rows
     return kept
-
-
-def _crash(draft: Draft) -> None:
-    metadata = draft.source.metadata
-    if "crash" in metadata:
-        crash = metadata["crash"]
-    elif metadata["ending"]["clean"]:
-        return
-    else:
-        crash = {"track": 0, "ts_ns": 2**63, "stack_id": 0, "message": metadata["ending"]["how"]}
-    draft.capture.update(
-        crash_time=min(max(0, int(crash["ts_ns"]) - draft.origin), draft.last_time),
-        crash_stack=int(draft.stack_numbers([crash["stack_id"] or 0])[0]),
-        crash_message=draft.literal(str(crash["message"])),
-        crash_thread=draft.thread(int(-1 if crash["track"] is None else crash["track"]))["id"],
-    )
-
-
-def _sections(draft: Draft) -> None:
-    by_category = defaultdict(list)
-    for section in draft.source.metadata["sections"]:
-        start, end = (int(section[name]) - draft.origin for name in ("start_ns", "end_ns"))
-        if start <= draft.last_time and end >= draft.first_time:
-            times = {"start": max(start, draft.first_time), "end": min(end, draft.last_time)}
-            key = int(section["category_id"]) % 2**16, draft.short_string(section["category"])
-            by_category[key].append(times | {"text": draft.short_string(section["name"])})
-    if not by_category:
-        return
-    categories = [
-        {"id": number, "sections": extent_of(make_rows(ROWS["sections"], **_columns(rows)))}
-        for (number, _), rows in by_category.items()
-    ]
-    names = _columns([{"id": number, "name": name} for number, name in by_category])
-    rows = make_rows(ROWS["category_names"], **names)
-    draft.capture.update(categories=categories, category_names=extent_of(rows))
-
-
-def _columns(rows: list[Row]) -> dict[str, list[Any]]:
-    return {name: [row[name] for row in rows] for name in rows[0]}

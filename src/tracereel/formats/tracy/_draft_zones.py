@@ -53,8 +53,10 @@ def split_args(draft: Draft, column: Any) -> Args:
 
 def _split(text: str) -> tuple[int, int, bool, str | None]:
     try:
-        args = dict(json.loads(text))
-    except (ValueError, TypeError, RecursionError):
+        args = json.loads(text)
+    except (ValueError, RecursionError):
+        args = None
+    if not isinstance(args, dict):
         return -1, 0, False, text
     color, stack = -1, 0
     if re.fullmatch("#[0-9a-fA-F]{6}", str(args.get("color"))):

@@ -329,7 +329,7 @@ def as_open(values: Any, latest: Any) -> npt.NDArray[np.int64]:
 
 def of_open(stored: Any, latest: Any) -> npt.NDArray[np.int64]:
     """The reverse of `as_open`. ZoneTree does the same for the zones of threads."""
-    return np.where(stored == -1, latest, np.minimum(-2 - stored, latest))
+    return np.asarray(np.where(stored == -1, latest, np.minimum(-2 - stored, latest)), np.int64)
 
 
 def swap_red_and_blue(color: Any) -> Any:

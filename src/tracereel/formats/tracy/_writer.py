@@ -8,6 +8,7 @@ from tracereel._model.omissions import Omissions
 from tracereel._model.source import Source
 from tracereel.formats.tracy import _versions, container
 from tracereel.formats.tracy._draft import Draft
+from tracereel.formats.tracy._draft_metadata import add_metadata
 from tracereel.formats.tracy._draft_tables import add_tables
 from tracereel.formats.tracy._draft_zones import add_zones
 from tracereel.formats.tracy._emitter import emit, emit_head
@@ -36,6 +37,7 @@ def write(
         else:
             with closing(Draft(source, omissions)) as draft:
                 add_tables(draft)
+                add_metadata(draft)
                 add_zones(draft)
                 _emit(draft.finish(), _versions.NEWEST, release, file, omissions)
     omissions.warn(path)

@@ -1,0 +1,124 @@
+"""Adding a trace's metadata to a Draft.
+
+Metadata is whatever a file says it is, so each entry is checked before use. One of the wrong shape
+is left out, and the warning names it.
+"""
+
+import os
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from types import NoneType
+from typing import Any
+
+from tracereel._model.rows import Row
+from tracereel.formats.tracy._draft import Draft
+from tracereel.formats.tracy._layout import ROWS, extent_of, make_rows
+
+_Shape = Mapping[str, tuple[type, ...]]
+
+_CRASH: _Shape = {
+    "track": (int, NoneType),
+    "ts_ns": (int,),
+    "message": (str,),
+    "stack_id": (int, NoneType),
+}
+_SECTION: _Shape = {
+    "name": (str, NoneType),
+    "start_ns": (int,),
+    "end_ns": (int,),
+    "category_id": (int,),
+    "category": (str, NoneType),
+}
+# Tracy reads each into 1,024 bytes.
+_LONGEST_NAME = 1023
+
+
+def _has_shape(value: object, shape: _Shape) -> bool:
+    return isinstance(value, dict) and all(
+        name in value and type(value[name]) in types for name, types in shape.items()
+    )
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple)
+
+
+def _is_ending(value: object) -> bool:
+    return isinstance(value, dict) and "clean" in value and bool(value["clean"] or "how" in value)
+
+
+_CHECKS: dict[str, Callable[[Any], bool]] = {
+    "command": lambda words: _is_list(words) and all(isinstance(word, str) for word in words),
+    "unix_offset_ns": lambda offset: type(offset) is int,
+    "app_info": _is_list,
+    "crash": lambda crash: _has_shape(crash, _CRASH),
+    "ending": _is_ending,
+    "sections": lambda rows: _is_list(rows) and all(_has_shape(row, _SECTION) for row in rows),
+}
+
+
+def add_metadata(draft: Draft) -> None:
+    """The call stacks must have been added, since a crash has one."""
+    metadata = {key: value for key, value in draft.source.metadata.items() if value is not None}
+    for key, is_sound in _CHECKS.items():
+        if key in metadata and not is_sound(metadata[key]):
+            draft.omissions.changed(f"the metadata's {key!r} has the wrong shape, and is left out")
+            del metadata[key]
+    _describe_run(draft, metadata)
+    if "crash" in metadata:
+        _add_crash(draft, metadata["crash"])
+    elif "ending" in metadata and not metadata["ending"]["clean"]:
+        how = str(metadata["ending"]["how"])
+        _add_crash(draft, {"track": 0, "ts_ns": 2**63, "stack_id": None, "message": how})
+    _add_sections(draft, metadata.get("sections", []))
+
+
+def _describe_run(draft: Draft, metadata: Row) -> None:
+    capture = draft.capture
+    if "unix_offset_ns" in metadata:
+        capture["capture_time"] = (metadata["unix_offset_ns"] + draft.origin) // 10**9 % 2**63
+    program = next((track["process"] for track in draft.tracks if track["process"]), "")
+    texts = {
+        "name": metadata.get("capture_name") or os.path.basename(draft.source.name),
+        "program": program or shlex.join(metadata.get("command", [])),
+        "host": metadata.get("host") or "",
+    }
+    for field, text in texts.items():
+        data = str(text).encode(errors="backslashreplace")[:_LONGEST_NAME]
+        capture[field] = data.decode(errors="ignore").encode()
+    draft.app_info[:0] = map(str, metadata.get("app_info", []))
+
+
+def _add_crash(draft: Draft, crash: Row) -> None:
+    stack_id = crash["stack_id"] or 0
+    draft.capture.update(
+        crash_time=min(max(0, crash["ts_ns"] - draft.origin), draft.last_time),
+        crash_stack=int(draft.stack_numbers([stack_id])[0]) if 0 <= stack_id < 2**63 else 0,
+        crash_message=draft.literal(crash["message"]),
+        crash_thread=draft.thread(-1 if crash["track"] is None else crash["track"])["id"],
+    )
+
+
+def _add_sections(draft: Draft, sections: list[Row]) -> None:
+    by_category = defaultdict(list)
+    for section in sections:
+        start = max(section["start_ns"] - draft.origin, draft.first_time)
+        end = min(section["end_ns"] - draft.origin, draft.last_time)
+        if start <= end:
+            key = section["category_id"] % 2**16, draft.short_string(section["category"])
+            text = draft.short_string(section["name"])
+            by_category[key].append({"start": start, "end": end, "text": text})
+    if not by_category:
+        return
+    categories = [
+        {"id": number, "sections": extent_of(make_rows(ROWS["sections"], **_columns(rows)))}
+        for (number, _), rows in by_category.items()
+    ]
+    names = _columns([{"id": number, "name": name} for number, name in by_category])
+    rows = make_rows(ROWS["category_names"], **names)
+    draft.capture.update(categories=categories, category_names=extent_of(rows))
+
+
+def _columns(rows: list[Row]) -> dict[str, list[Any]]:
+    return {name: [row[name] for row in rows] for name in rows[0]}
