@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from tracereel._model.database import query
 from tracereel._model.rows import Row
 from tracereel._model.tables import SCHEMAS, TIMELESS
 from tracereel.formats.tracy import _tables
-from tracereel.formats.tracy._draft import ODD_METADATA, Draft, refs, spooled
+from tracereel.formats.tracy._draft import Draft, refs, spooled
 from tracereel.formats.tracy._draft_stacks import StackList
 from tracereel.formats.tracy._draft_zones import split_args
-from tracereel.formats.tracy._layout import ROWS, Record, extent_of, make_rows
+from tracereel.formats.tracy._layout import ROWS, Record, as_open, extent_of, make_rows
 from tracereel.formats.tracy._strings import Lookup
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
 
@@ -25,6 +24,7 @@ _FORMATS = {unit: number for number, unit in _tables.UNITS.items()}
 _LEVELS = {name: number for number, name in enumerate(SEVERITIES)} | {"warn": 3, "critical": 5}
 _MOST_THREADS_PER_LOCK = 64
 _SLEEPING = 104
+_NEEDED_BY_IMAGES = ("ts_ns", "width", "height", "data")
 
 # At one moment, a lock is let go before it is taken, unless that very hold has no length.
 _LOCK_EVENTS = """(
@@ -56,9 +56,6 @@ def add_tables(draft: Draft) -> None:
     for table in SCHEMAS:
         if table not in (*TIMELESS, "zones"):
             draft.omissions.left_out(table, draft.source.row_count(table) - kept.get(table, 0))
-    for add in (_crash, _sections):
-        with suppress(*ODD_METADATA):
-            add(draft)
 
 
 def _grouped(
@@ -150,6 +147,7 @@ def _frames(draft: Draft) -> int:
             has_made_up = len(starts) > 1 and starts[0] == 0 < starts[1]
             marks = np.append(marks[: 0 if has_made_up else 2], starts)
             draft.capture["frame_offset"] = int(len(starts) > 2 and not is_known[:2].any())
+            draft.capture["on_demand"] = draft.capture["frame_offset"]
             kept += len(starts)
         else:
             spans = draft.row_list("spans")
@@ -167,10 +165,9 @@ def _images(draft: Draft) -> int:
     starts = default.pop("starts")
     numbers = np.full(len(starts), -1)
     for image in (row for batch in draft.source.batches("images") for row in batch.to_pylist()):
-        with suppress(TypeError):
+        if _fits_tracy(image):
             frame = np.searchsorted(starts, image["ts_ns"] - draft.origin, "right") - 1
-            fits = len(image["data"]) == image["width"] * image["height"] // 2
-            if image["format"] == "dxt1" and fits and starts.any() and numbers[frame] < 0:
+            if starts.any() and numbers[frame] < 0:
                 numbers[frame] = len(images)
                 data = spooled(draft.spool, [draft.spool.add(image["data"])])
                 images.append(image | {"flipped": bool(image["flipped"]), "data": data})
@@ -180,6 +177,14 @@ def _images(draft: Draft) -> int:
     return len(images)
 
 
+def _fits_tracy(image: Row) -> bool:
+    if image["format"] != "dxt1" or any(image[name] is None for name in _NEEDED_BY_IMAGES):
+        return False
+    width, height = image["width"], image["height"]
+    is_in_range = 0 <= width < 2**16 and 0 <= height < 2**16
+    return bool(is_in_range and len(image["data"]) == width * height // 2)
+
+
 def _locks(draft: Draft) -> int:
     locks: list[Record] = []
     kept = 0
@@ -187,6 +192,7 @@ def _locks(draft: Draft) -> int:
         announced = first["ts_ns"] - draft.origin
         events, is_shared = draft.row_list("lock_events", announced), False
         slots: dict[int, int] = defaultdict(itertools.count().__next__)
+        ended, has_open = 0, False
         for batch in batches:
             ids, places = np.unique(
                 draft.of_threads(batch.column("track"), "id"), return_inverse=True
@@ -200,6 +206,9 @@ def _locks(draft: Draft) -> int:
             )
             is_shared |= bool(shared.any())
             kept += int(np.sum(fit & (steps == 0)))
+            lengths = to_numpy(batch.column("dur_ns"), -1)
+            ended = max(ended, int(np.max(draft.times(batch, "start_ns") + lengths.clip(0))))
+            has_open |= bool(np.any((lengths < 0) | ~to_numpy(batch.column("finished"), True)))
         is_placed = first["site"] in range(len(draft.sites))
         site = draft.sites[first["site"]] if is_placed else {"name": first["name"]}
         threads = make_rows(ROWS["lock_threads"], id=list(slots)[:_MOST_THREADS_PER_LOCK])
@@ -207,6 +216,8 @@ def _locks(draft: Draft) -> int:
             {"id": len(locks), "name": draft.short_string(first["name"])}
             | {"location": draft.location(site) or draft.shared_location(), "shared": is_shared}
             | {"valid": 1, "announced": announced}
+            # Open waits and holds last until the lock ends, or else as long as the capture.
+            | {"ended": ended if has_open and ended < draft.last_time else 0}
             | {"lock_threads": extent_of(threads), "lock_events": events.extent()}
         )
     draft.capture["locks"] = locks
@@ -227,6 +238,10 @@ def _pools(draft: Draft) -> int:
                 for name in ("address", "size", "dur_ns", "stack_id", "free_stack_id")
             )
             is_freed = to_numpy(batch.column("freed"), False)
+            starts = draft.times(batch, "start_ns")
+            so_far = as_open(
+                to_numpy(batch.column("dur_ns"), draft.last_time), draft.last_time - starts
+            )
             freers = np.zeros(len(batch), np.int64)
             freeing = batch.column("free_track").filter(to_arrow(is_freed))
             freers[is_freed] = draft.of_threads(freeing, "position")
@@ -235,8 +250,8 @@ def _pools(draft: Draft) -> int:
                 size=size,
                 stack=draft.stack_numbers(stack),
                 free_stack=draft.stack_numbers(free_stack),
-                dt=draft.times(batch, "start_ns"),
-                lifetime=np.where(is_freed, length, -1),
+                dt=starts,
+                lifetime=np.where(is_freed, length, so_far),
                 thread=draft.of_threads(batch.column("track"), "position"),
                 free_thread=freers,
             )
@@ -295,42 +310,3 @@ def _samples(draft: Draft, stacks: StackList) -> int:
             thread[name] = samples.extent()
             kept += samples.rows
     return kept
-
-
-def _crash(draft: Draft) -> None:
-    metadata = draft.source.metadata
-    if "crash" in metadata:
-        crash = metadata["crash"]
-    elif metadata["ending"]["clean"]:
-        return
-    else:
-        crash = {"track": 0, "ts_ns": 2**63, "stack_id": 0, "message": metadata["ending"]["how"]}
-    draft.capture.update(
-        crash_time=min(max(0, int(crash["ts_ns"]) - draft.origin), draft.last_time),
-        crash_stack=int(draft.stack_numbers([crash["stack_id"] or 0])[0]),
-        crash_message=draft.literal(str(crash["message"])),
-        crash_thread=draft.thread(int(-1 if crash["track"] is None else crash["track"]))["id"],
-    )
-
-
-def _sections(draft: Draft) -> None:
-    by_category = defaultdict(list)
-    for section in draft.source.metadata["sections"]:
-        start, end = (int(section[name]) - draft.origin for name in ("start_ns", "end_ns"))
-        if start <= draft.last_time and end >= draft.first_time:
-            times = {"start": max(start, draft.first_time), "end": min(end, draft.last_time)}
-            key = int(section["category_id"]) % 2**16, draft.short_string(section["category"])
-            by_category[key].append(times | {"text": draft.short_string(section["name"])})
-    if not by_category:
-        return
-    categories = [
-        {"id": number, "sections": extent_of(make_rows(ROWS["sections"], **_columns(rows)))}
-        for (number, _), rows in by_category.items()
-    ]
-    names = _columns([{"id": number, "name": name} for number, name in by_category])
-    rows = make_rows(ROWS["category_names"], **names)
-    draft.capture.update(categories=categories, category_names=extent_of(rows))
-
-
-def _columns(rows: list[Row]) -> dict[str, list[Any]]:
-    return {name: [row[name] for row in rows] for name in rows[0]}

@@ -14,10 +14,17 @@ import pyarrow.compute as pc
 from tracereel._model.arrays import to_arrow, to_numpy
 from tracereel._model.lanes import Lane, Lanes
 from tracereel.formats.tracy._draft import MOST_THREADS, OTHER_SITES, Draft
-from tracereel.formats.tracy._layout import ROWS, Extent, extent_of, make_rows, swap_red_and_blue
+from tracereel.formats.tracy._layout import (
+    ROWS,
+    Extent,
+    as_open,
+    extent_of,
+    make_rows,
+    swap_red_and_blue,
+)
 from tracereel.formats.tracy._loops import encode_edges
 from tracereel.formats.tracy._strings import Numbers
-from tracereel.formats.tracy._versions import OLDEST_WITH_STREAMS
+from tracereel.formats.tracy._versions import PORTABLE
 
 # Tracy's loader recurses, and has been seen to load this many levels.
 _DEEPEST = 10_000
@@ -46,8 +53,10 @@ def split_args(draft: Draft, column: Any) -> Args:
 
 def _split(text: str) -> tuple[int, int, bool, str | None]:
     try:
-        args = dict(json.loads(text))
-    except (ValueError, TypeError, RecursionError):
+        args = json.loads(text)
+    except (ValueError, RecursionError):
+        args = None
+    if not isinstance(args, dict):
         return -1, 0, False, text
     color, stack = -1, 0
     if re.fullmatch("#[0-9a-fA-F]{6}", str(args.get("color"))):
@@ -76,7 +85,7 @@ def add_zones(draft: Draft) -> None:
     ranked = sorted(lanes.lanes, key=lambda lane: -lane.zones * (len(lanes.lanes) >= MOST_THREADS))
     for lane in ranked:
         is_gpu = zones.is_gpu[lane.track]
-        tree = Extent(0, functools.partial(_tree, lanes, lane, is_gpu))
+        tree = Extent(0, functools.partial(_tree, lanes, lane, is_gpu, draft.last_time))
         if is_gpu:
             _add_gpu_context(draft, lane, tree, zones.locations[True])
         elif draft.has_room_for(lane.track, lane.number):
@@ -96,18 +105,19 @@ def _add_gpu_context(draft: Draft, lane: Lane, tree: Extent, locations: set[int]
     draft.capture["gpu_contexts"].append(
         {"calibrated": 1, "zones": lane.zones, "period": 1.0, "api": _CUSTOM_API}
         | {"name": draft.short_string(name)}
-        | {"timelines": [timeline | {"version": OLDEST_WITH_STREAMS}]}
+        | {"timelines": [timeline | {"version": PORTABLE}]}
     )
 
 
-def _tree(lanes: Lanes, lane: Lane, is_gpu: bool) -> Iterator[bytes]:
+def _tree(lanes: Lanes, lane: Lane, is_gpu: bool, last_time: int) -> Iterator[bytes]:
     time = 0
     for edges in lanes.edges(lane):
         begins, finished, times, *others = (
             to_numpy(edges.column(name))
             for name in ("begins", "finished", "ts_ns", "location", "extra", "children")
         )
-        times = np.where(begins | finished, times, -1)
+        if not finished.all():
+            times = np.where(begins | finished, times, as_open(times, last_time))
         locations, extras, children = others
         yield encode_edges(
             len(edges), begins, np.diff(times, prepend=time), locations, extras, children, is_gpu

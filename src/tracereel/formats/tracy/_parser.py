@@ -46,7 +46,7 @@ class Parser:
         if not _layout.SIGNATURE.startswith(self.cursor.peek(5)[:5]):
             raise FormatError(f"{self._name}: a Tracy container, but what it holds is no capture")
         self.version = tuple(self._take(8)[5:])
-        if not _versions.OLDEST <= self.version <= _versions.NEWEST:
+        if not _versions.is_supported(self.version):
             raise FormatError(
                 f"{self._name}: it has Tracy's file version {_versions.dotted(self.version)}, and"
                 f" this release reads {_versions.RANGE}; "
@@ -55,6 +55,15 @@ class Parser:
 
     def fault(self, stop: Stop | None) -> str | None:
         """What is wrong, once the walk has stopped or has come to its end."""
+        fault = self._describe_fault(stop)
+        if fault and self.version > _versions.NEWEST:
+            return (
+                f"{fault} (or Tracy {_versions.dotted(self.version)} has changed the layout of"
+                f" {_versions.dotted(_versions.NEWEST)}, and it needs a newer tracereel)"
+            )
+        return fault
+
+    def _describe_fault(self, stop: Stop | None) -> str | None:
         offset = self.cursor.position
         if stop and stop.args:
             return f"it is damaged at byte {offset:,} of its payload: {stop}"
@@ -94,10 +103,12 @@ class Parser:
             for data, zones in gpu_zones(self.cursor, timeline["roots"], self.version):
                 summary["zones"] += len(zones)
                 summary["untimed"] += int(np.count_nonzero(zones["start"] < 0))
+                is_open = (zones["start"] >= 0) & (zones["end"] < 0)
+                summary["open_ends"].update(np.unique(zones["end"][is_open]).tolist())
                 summary["locations"].update(np.unique(zones["location"]).tolist())
                 yield data
 
-        summary: Record = {"zones": 0, "untimed": 0, "locations": set()}
+        summary: Record = {"zones": 0, "untimed": 0, "open_ends": set(), "locations": set()}
         tree = self._extent(pieces(), _PIECE)
         timeline.update(summary, tree=tree, version=self.version)
 

@@ -8,6 +8,7 @@ from tracereel._model.omissions import Omissions
 from tracereel._model.source import Source
 from tracereel.formats.tracy import _versions, container
 from tracereel.formats.tracy._draft import Draft
+from tracereel.formats.tracy._draft_metadata import add_metadata
 from tracereel.formats.tracy._draft_tables import add_tables
 from tracereel.formats.tracy._draft_zones import add_zones
 from tracereel.formats.tracy._emitter import emit, emit_head
@@ -22,7 +23,7 @@ def write(
     streams: int | None = None,
     tracy_version: str | None = None,
 ) -> None:
-    release = None if tracy_version is None else _versions.parse(tracy_version)
+    release = _release(source, tracy_version)
     legacy = release is not None and release < _versions.FIRST_WITH_STREAMS
     create = functools.partial(
         container.Writer, path, compression=compression, streams=streams, legacy=legacy
@@ -36,9 +37,23 @@ def write(
         else:
             with closing(Draft(source, omissions)) as draft:
                 add_tables(draft)
+                add_metadata(draft)
                 add_zones(draft)
                 _emit(draft.finish(), _versions.NEWEST, release, file, omissions)
     omissions.warn(path)
+
+
+def _release(source: Source, tracy_version: str | None) -> Version | None:
+    """The version to write. None stands for the oldest that holds all of the trace."""
+    if tracy_version is None:
+        # What Tracy itself recorded stays whole: the release that opened it will open the result.
+        is_from_tracy = source.format == TracySource.format or "capture_name" in source.metadata
+        return None if is_from_tracy else _versions.PORTABLE
+    release = _versions.parse(tracy_version)
+    if isinstance(source, TracySource) and release == source.file_version:
+        return release
+    # A later patch release opens the newest layout that we know, whatever its own is.
+    return min(release, _versions.NEWEST)
 
 
 class _NotWhole(Exception):
