@@ -10,7 +10,7 @@ import sys
 from typing import Any, NamedTuple
 
 from tracereel._errors import TraceError
-from tracereel._model.bugs import report_bug
+from tracereel._bugs import report_bug
 from tracereel._probe.environment import withdraw
 from tracereel.formats._easy_profiler.layout import Descriptors
 
