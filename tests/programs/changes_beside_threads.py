@@ -78,7 +78,7 @@ def capture(times):
     """Does what the watching thread does for a client, but without waiting for one."""
     recording = tracereel.listen(0, path="run.reel", tasks=True)
     tracereel._probe._native.stop_watching()
-    flag = f"{attachment.session_folder}/capturing"
+    flag = f"{attachment.session.lasting()}/capturing"
     for _ in range(times):
         open(flag, "w").close()
         attachment._start_or_stop_capture()

@@ -7,7 +7,6 @@ import shutil
 import socket
 import struct
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -149,7 +148,6 @@ def test_a_process_that_holds_the_gil_throughout_is_a_gap():
         running.process.stdin.write("\n")
         running.process.stdin.flush()
         running.process.stdout.readline()
-        time.sleep(0.5)  # for its watcher to catch up with the first capture
         assert running.capture("later.reel", "work")[1] == []
     (loss,) = trace.losses.to_pylist()
     assert "had not begun to record" in loss["reason"]

@@ -77,7 +77,7 @@ def _mention_losses(source: "Source") -> None:
     losses = [row for batch in source.read("losses", None) for row in batch.to_pylist()]
     if losses:
         lost = sum(row["count"] or 0 for row in losses)
-        amount = f", with {counted(lost, 'event')} lost" if lost else ""
+        amount = f", with {lost:,} lost" if lost else ""
         _warn(
             f"{source.name}: the trace has {counted(len(losses), 'gap')}{amount}"
             f" ({losses[0]['reason']}); `tracereel info` lists them"

@@ -29,7 +29,7 @@ def let_go_of_inherited() -> None:
                 os.close(descriptor)
     for stream in (sys.__stdin__, sys.__stdout__):
         if stream:
-            _point_at_nothing(stream.fileno())
+            point_at_nothing(stream.fileno())
 
 
 class StandardError:
@@ -49,7 +49,7 @@ class StandardError:
             self._closed_since = time.monotonic()
         elif time.monotonic() - self._closed_since >= _CLOSED_FOR_GOOD_SECONDS:
             self._name = None
-            _point_at_nothing(2)
+            point_at_nothing(2)
 
     def _program_has_closed_it(self, number: int) -> bool:
         if procfs.link(number, "fd/2") == self._name:
@@ -60,6 +60,6 @@ class StandardError:
         return procfs.link(number, "exe") is not None  # Else it has ended, or we may not look.
 
 
-def _point_at_nothing(descriptor: int) -> None:
+def point_at_nothing(descriptor: int) -> None:
     with open(os.devnull, "r+b", buffering=0) as null:
         os.dup2(null.fileno(), descriptor)

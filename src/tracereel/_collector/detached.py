@@ -20,6 +20,7 @@ from tracereel._collector.recorder import CannotRecord, Owner, Recorder
 from tracereel._collector.watch import Watch
 from tracereel._errors import FileError, TraceError
 from tracereel._model.files import allow_many_open_files
+from tracereel._probe import attachment
 from tracereel._probe.folders import Folders
 
 _Reply = dict[str, Any]
@@ -36,20 +37,31 @@ def main() -> NoReturn:
     _leave_parent()
     path, command, pid = request.pop("path"), request.pop("command"), request.pop("pid")
     owner = Owner(pid, may_stop=True, session_name=request.pop("session"))
+    programs_stderr = request.pop("stderr")
     warnings: list[str] = []
+    has_replied = False
+
+    def warn(text: str) -> None:
+        if has_replied:
+            attachment.warn(text)
+        else:
+            warnings.append(text)
+
     program = Watch(pid)
     recorder, reply = _begin(
-        lambda: Recorder(path, command, Options(**request), warnings.append, owner),
-        pid,
-        warnings.append,
+        lambda: Recorder(path, command, Options(**request), warn, owner), pid, warn
     )
     with suppress(BrokenPipeError):
         sys.stdout.flush()
         os.write(1, b"\0reply\0" + marshal.dumps({"path": path, **reply, "warnings": warnings}))
+    has_replied = True
+    if programs_stderr is None:
+        descriptors.point_at_nothing(2)
+    else:
+        os.dup2(programs_stderr, 2)
     descriptors.let_go_of_inherited()
-    os.dup2(1, 2)
     if recorder:
-        _record(recorder, program, lambda: None)
+        _record(recorder, program, descriptors.StandardError(pid).follow_program)
         recorder.close()
     os._exit(0)
 

@@ -11,12 +11,13 @@ def describe_exit(returncode: int, left_in_order: bool) -> Ending:
     if returncode < 0:
         # After a KeyboardInterrupt, Python shuts down in order and then dies by SIGINT.
         is_clean = left_in_order and returncode == -signal.SIGINT
-        return {"clean": is_clean, "how": f"killed by {_signal_name(-returncode)}"}
-    how = f"exit status {returncode}"
-    if left_in_order:
-        return {"clean": True, "how": how}
-    # A daemon's launcher leaves in this way, and so does a program that calls `exec`.
-    return {"clean": returncode == 0, "how": f"{how}, without Python's shutdown"}
+        how = f"killed by {_signal_name(-returncode)}"
+    elif left_in_order:
+        is_clean, how = True, f"exit status {returncode}"
+    else:
+        # A daemon's launcher leaves in this way, and so does a program that calls `exec`.
+        is_clean, how = returncode == 0, f"exit status {returncode}, without Python's shutdown"
+    return {"clean": is_clean, "how": how, "returncode": returncode}
 
 
 def describe_unknown_exit(left_in_order: bool) -> Ending:

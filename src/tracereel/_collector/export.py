@@ -9,8 +9,8 @@ import subprocess
 import sys
 from typing import Any, NamedTuple
 
-from tracereel._errors import TraceError
 from tracereel._bugs import report_bug
+from tracereel._errors import TraceError
 from tracereel._probe.environment import withdraw
 from tracereel.formats._easy_profiler.layout import Descriptors
 

@@ -103,15 +103,19 @@ class Recording:
             "pid": os.getpid(),
             **self._options,
         }
+        request["session"] = _session_names.get(os.getpid())
         try:
-            packed = marshal.dumps(request | {"session": _session_names.get(os.getpid())})
+            marshal.dumps(request)
         except ValueError:
             raise UsageError(f"options are texts, numbers or flags, not {self._options}") from None
         search_path = [_PACKAGE_PARENT, *filter(None, map(str, sys.path[1:]))]
+        # Only a collector that serves clients has anything to say before the end.
+        stderr = _copy_of_stderr() if self._options.get("listen") is not None else None
         try:
             launch = subprocess.run(
                 [sys.executable, "-P", "-c", _COLLECTOR_CODE, *search_path],
-                input=packed,
+                input=marshal.dumps(request | {"stderr": stderr}),
+                pass_fds=() if stderr is None else (stderr,),
                 capture_output=True,
                 start_new_session=True,
                 check=False,
@@ -122,6 +126,9 @@ class Recording:
         except ValueError:
             cause = launch.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise RecordingError(f"the collector could not be started: {cause}") from None
+        finally:
+            if stderr is not None:
+                os.close(stderr)
         if reply["error"]:
             kind, text = reply["error"]
             raise getattr(_errors, kind)(text)
@@ -152,6 +159,15 @@ _current: Recording | None = None
 _session_names: dict[int, str] = {}
 # Threads take turns to start and stop.
 _lock = Turns()
+
+
+def _copy_of_stderr() -> int | None:
+    import fcntl
+
+    try:
+        return fcntl.fcntl(2, fcntl.F_DUPFD_CLOEXEC, 3)
+    except OSError:
+        return None  # The program has closed it.
 
 
 def _stop_inherited() -> Recording | None:

@@ -7,6 +7,9 @@ from _thread import allocate_lock, get_ident
 class Turns:
     """Not an RLock: eventlet replaces each one that it finds, and complains of the rest."""
 
+    _holder: int | None
+    _depth: int
+
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)  # There, the holder may not exist.
@@ -25,5 +28,5 @@ class Turns:
 
     def _reset(self) -> None:
         self._lock = allocate_lock()
-        self._holder: int | None = None
+        self._holder = None
         self._depth = 0

@@ -31,6 +31,9 @@ static void *watch_file(void *argument)
                 Py_XDECREF(PyObject_CallNoArgs(watcher->callback));
             if (PyErr_Occurred())
                 PyErr_WriteUnraisable(watcher->callback);
+            /* The file may have changed again while this thread waited for the GIL. */
+            if (probe.recording)
+                watcher->exists = !probe.is_idle;
             PyGILState_Release(state);
         }
         struct timespec until;

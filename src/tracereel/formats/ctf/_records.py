@@ -108,7 +108,9 @@ def _spelled(name: str, names: Container[str]) -> str:
     return name
 
 
-def _string_bytes(text: str) -> bytes:
+def _string_bytes(text: object) -> bytes:
+    if not isinstance(text, str):
+        raise ValueError("it is not a string")
     if "\0" in text:
         raise ValueError("a string cannot hold a NUL")
     return text.encode() + b"\0"
@@ -159,6 +161,8 @@ def pack_column(field: Field, column: Any) -> Any:
     if field.element == "u8" and not column.type.num_fields:
         bodies = column.cast(pa.large_binary())
         lengths = np.diff(offsets_and_data(bodies)[0])
+    elif not hasattr(column, "value_lengths"):
+        raise ValueError(f"it holds {column.type}, and not lists")
     else:
         lengths = to_numpy(column.value_lengths())
         offsets, data = offsets_and_data(_of_elements(field.element, column.flatten()))

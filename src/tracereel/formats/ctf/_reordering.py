@@ -24,7 +24,7 @@ from tracereel.formats.ctf._queues import PACKET_HEADER_SIZE, Queues
 from tracereel.formats.ctf._records import declaration, quoted
 
 _SMALLEST_PACKET = PACKET_HEADER_SIZE + 24
-_BAD_VALUE = (struct.error, TypeError, ValueError, AttributeError, OverflowError, pa.ArrowException)
+_BAD_VALUE = (struct.error, TypeError, ValueError, OverflowError, pa.ArrowException)
 
 
 def _number(what: str, value: int, lowest: int, highest: int) -> int:
