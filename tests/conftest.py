@@ -1,5 +1,6 @@
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
@@ -28,6 +29,8 @@ def pools(tmp_path, tmp_path_factory, monkeypatch):
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             child.kill()
+    for link in folder.glob("*/guest"):  # of a collector that ran as root, and was killed
+        shutil.rmtree(link.readlink().parent, ignore_errors=True)
 
 
 _QUERY = """

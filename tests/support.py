@@ -158,3 +158,20 @@ def warnings_said():
         warnings.simplefilter("always")
         yield texts
     texts += [str(warning.message) for warning in caught]
+
+
+def planted(place):
+    """An environment in which this function of ours has a bug, while `bug` exists."""
+    module, _, name = place.partition(":")
+    Path("plant").mkdir()
+    Path("bug").touch()
+    Path("plant/sitecustomize.py").write_text(f"""
+import os, {module}
+sound = {module}.{name}
+def faulty(*arguments, **keywords):
+    if os.path.exists({os.path.abspath("bug")!r}):
+        None.planted
+    return sound(*arguments, **keywords)
+{module}.{name} = faulty
+""")
+    return os.environ | {"PYTHONPATH": os.path.abspath("plant"), "TMPDIR": os.getcwd()}

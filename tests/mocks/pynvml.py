@@ -1,6 +1,7 @@
 """Stands in for NVIDIA's bindings: device 0 is ordinary, and device 1 is in MIG mode.
 
 With BAD_DEVICES set, two come before them: one that is not ours, and one that has failed.
+NOT_UTF8 names a function that fails as nvmlDeviceGetName does on WSL2.
 """
 
 import os
@@ -54,3 +55,7 @@ def nvmlDeviceGetMemoryInfo(device):
 
 def nvmlDeviceGetPowerUsage(device):
     return 71_500
+
+
+if "NOT_UTF8" in os.environ:
+    globals()[os.environ["NOT_UTF8"]] = lambda *arguments: b"\xf8".decode()

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from support import TRACEREEL, cli, counts, program, start, warnings_said, zones_named
+from support import TRACEREEL, cli, counts, planted, program, start, warnings_said, zones_named
 from test_listening import (
     BLOCKS,
     BLOCKS_END,
@@ -208,23 +208,6 @@ def test_a_capture_that_is_cut_on_its_way_keeps_its_sound_chunks():
     assert "ended early" in said
     assert_has_the_work(tracereel.open("cut.reel"))
     assert "cut short" in tracereel.open("cut.reel").losses["reason"][0].as_py()
-
-
-def planted(place):
-    """An environment in which this function of the collector has a bug, while `bug` exists."""
-    module, _, name = place.partition(":")
-    Path("plant").mkdir()
-    Path("bug").touch()
-    Path("plant/sitecustomize.py").write_text(f"""
-import os, {module}
-sound = {module}.{name}
-def faulty(*arguments, **keywords):
-    if os.path.exists({os.path.abspath("bug")!r}):
-        None.planted
-    return sound(*arguments, **keywords)
-{module}.{name} = faulty
-""")
-    return os.environ | {"PYTHONPATH": os.path.abspath("plant"), "TMPDIR": os.getcwd()}
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,22 @@ def test_include_and_exclude(flags, expected, hook):
     assert_nested(trace)
 
 
+@pytest.mark.parametrize("hook", HOOKS)
+def test_frozen_modules_are_excluded_by_their_names(hook):
+    code = "import colorsys, os.path; os.path.join('a', 'b')"
+    files = set(
+        record("--hook", hook, "--exclude", "importlib", "-c", code).sites["file"].to_pylist()
+    )
+    assert not [file for file in files if "importlib" in file]
+    assert {os.path.basename(file) for file in files} >= {"colorsys.py", "<frozen posixpath>"}
+
+
+def test_a_frozen_module_is_excluded_by_its_folder():
+    library = os.path.join(os.path.dirname(json.__path__[0]), "")
+    trace = record("--exclude", library, "-c", "import colorsys, os.path; os.path.join('a', 'b')")
+    assert {f for f in trace.sites["file"].to_pylist() if f.startswith("<")} == {"<string>"}
+
+
 def test_what_excluded_code_calls_belongs_to_its_caller():
     callers = record("--exclude", "json", LIBRARIES).callers("encode")
     assert callers["name"].to_pylist() == ["main"]

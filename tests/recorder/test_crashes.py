@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -93,6 +94,17 @@ def test_a_recording_is_read_while_it_is_written():
     assert "still being written" in cli("recover", OUTPUT, status=2).stderr
     process.communicate("1\n")
     assert counts(whole_trace())["step"] == 1235
+
+
+def test_a_stuck_call_has_its_length_so_far():
+    process, _ = start_recorded(program("obeys"))
+    began_ns = time.monotonic_ns()
+    time.sleep(2)
+    with warnings.catch_warnings(action="ignore"):
+        least_ns = time.monotonic_ns() - began_ns - 10**9
+        (serve,) = zones_named(tracereel.open(OUTPUT), "serve")
+    assert least_ns < serve["dur_ns"] <= time.monotonic_ns() - serve["start_ns"]
+    process.communicate()
 
 
 @pytest.mark.parametrize("calls_before", [0, 700_000])

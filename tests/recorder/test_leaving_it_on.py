@@ -22,6 +22,7 @@ from support import (
     record,
     start_recorded,
     wait_until,
+    warnings_said,
     whole_trace,
     zones_named,
 )
@@ -162,3 +163,16 @@ def test_on_full_drop_never_waits_and_counts_what_it_drops():
     assert lost > 300_000
     assert row["count"] + row["unfinished"] + lost == 600_010
     assert len(trace.stalls) == 0
+
+
+def test_time_in_a_gap_is_nobodys_self_time():
+    process, _ = start_recorded("--on-full", "drop", program("naps_in_a_gap"))
+    process.send_signal(signal.SIGSTOP)
+    print(file=process.stdin, flush=True)
+    process.stdout.readline()
+    process.send_signal(signal.SIGCONT)
+    own_seconds = float(process.communicate()[0])
+    with warnings_said():
+        (outer,) = zones_named(tracereel.open(OUTPUT), "outer")
+    assert outer["dur_ns"] / 1e9 > own_seconds + 1
+    assert outer["self_ns"] / 1e9 == pytest.approx(own_seconds, abs=0.3)

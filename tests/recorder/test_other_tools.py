@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -122,3 +123,22 @@ def test_the_cell_magic():
     assert "--nonsense" in result.stderr
     assert counts(whole_trace()) == {"<module>": 2, "step": 4}
     assert counts(whole_trace("failed.reel"))["step"] == 1
+
+
+def test_another_tools_slot_on_code_objects_is_not_freed_for_ours():
+    result = run_recorded(program("has_a_code_slot"))
+    assert result.stdout == python(program("has_a_code_slot")).stdout == "[]\n[7]\n"
+    assert counts(whole_trace())["shared"] == 3
+
+
+@pytest.mark.parametrize("in_code", [False, True])
+def test_eventlet_finds_no_lock_of_ours(in_code):
+    pytest.importorskip("eventlet")
+    Path("green.py").write_text("import eventlet\neventlet.monkey_patch()\ndef f(): pass\nf()")
+    if in_code:
+        errors = python(program("in_code"), "{}", "green.py").stderr
+    else:
+        errors = run_recorded("green.py").stderr
+    complaints = re.compile(r"\d+ RLock").findall
+    assert complaints(errors) == complaints(python("green.py").stderr)
+    assert counts(whole_trace())["f"] == 1

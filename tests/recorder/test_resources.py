@@ -43,7 +43,10 @@ def perf_is_allowed():
     return True
 
 
-@pytest.mark.skipif(not perf_is_allowed(), reason="this machine denies perf_event_open")
+needs_perf = pytest.mark.skipif(not perf_is_allowed(), reason="this machine denies perf_event_open")
+
+
+@needs_perf
 @pytest.mark.parametrize("in_code", [False, True])
 def test_working_is_told_from_waiting(in_code):
     if in_code:
@@ -61,14 +64,14 @@ def test_working_is_told_from_waiting(in_code):
     assert "off_cpu" in cli("stats", OUTPUT).stdout
 
 
-@pytest.mark.skipif(not perf_is_allowed(), reason="this machine denies perf_event_open")
+@needs_perf
 def test_forgotten_waiting_does_not_become_work():
     code = "import time\ndef nap():\n    for _ in range(150): time.sleep(0.01)\nnap()"
     (nap,) = record("--switches", "--last", "300ms", "-c", code).stats(match="^nap$").to_pylist()
     assert nap["on_cpu_ns"] < nap["off_cpu_ns"] < nap["total_ns"] * 0.7
 
 
-@pytest.mark.skipif(not perf_is_allowed(), reason="this machine denies perf_event_open")
+@needs_perf
 @pytest.mark.parametrize("goes_on", [False, True])
 def test_a_full_ring_is_a_loss_and_makes_up_no_wait(goes_on, monkeypatch, request):
     """The kernel tells of a loss only with its next record, of which there may be none."""
@@ -158,3 +161,40 @@ def test_a_failed_gpu_does_not_hide_the_others(monkeypatch):
     assert "GPU 1 is not sampled: GPU is lost" in line
     names = {track["name"] for track in whole_trace().tracks.to_pylist() if track["kind"] == "gpu"}
     assert names == {"GPU 2: Mock", "GPU 3: Mock"}
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        ("nvmlInit", []),
+        ("nvmlDeviceGetHandleByIndex", []),
+        ("nvmlDeviceGetName", ["GPU 0", "GPU 1"]),
+        ("nvmlDeviceGetMemoryInfo", ["GPU 0: Mock", "GPU 1: Mock"]),
+    ],
+)
+def test_any_error_of_nvmls_costs_only_what_that_call_gives(function, expected, monkeypatch):
+    monkeypatch.setenv("NOT_UTF8", function)
+    assert run_recorded("--metrics", "-c", "print('ran')").stdout == "ran\n"
+    query = """select distinct t.name from counters c join tracks t on t.id = track
+               where c.name = 'gpu_power' order by all"""
+    assert whole_trace().sql(query)[0].to_pylist() == expected
+
+
+def test_only_the_cpus_that_are_online_are_opened(monkeypatch):
+    Path("online").write_text("1,4-6,9\n")
+    monkeypatch.setattr(switches, "_ONLINE_CPUS", "online")
+    monkeypatch.setattr(switches.Switches, "_follow", follow := Mock())
+    switches.Switches(Mock(), None)
+    assert [call.args[1] for call in follow.call_args_list] == [1, 4, 5, 6, 9]
+
+
+def test_calls_fault_in_no_page_of_the_pool():
+    code = """
+import resource
+def step(): pass
+def faults(): return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+before = faults()
+for _ in range(200_000): step()
+print(faults() - before)
+"""
+    assert int(run_recorded("-c", code).stdout) < 200  # The calls fill 1,560 pages.

@@ -1,0 +1,148 @@
+"""A child is recorded, or is a loss with the true reason; and a clean run ends clean."""
+
+import os
+import resource
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import (
+    OUTPUT,
+    PROGRAMS,
+    counts,
+    counts_by,
+    program,
+    python,
+    record,
+    run_recorded,
+    warnings_said,
+    whole_trace,
+)
+
+import tracereel
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+
+
+@pytest.fixture(autouse=True)
+def importable_programs(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(PROGRAMS))
+
+
+@pytest.fixture
+def public_folder(monkeypatch):
+    folder = tempfile.mkdtemp(dir="/tmp")
+    os.chmod(folder, 0o777)
+    monkeypatch.chdir(folder)
+    yield
+    shutil.rmtree(folder)
+
+
+def reasons(path=OUTPUT):
+    with warnings_said():
+        return tracereel.open(path, strict=True).losses["reason"].to_pylist()
+
+
+def test_a_child_whose_parent_exits_at_once():
+    child = [sys.executable, program("work"), "5"]
+    assert counts(record("-c", f"import subprocess; subprocess.Popen({child})"))["step"] == 5
+
+
+def test_a_daemon():
+    trace = record(program("becomes_a_daemon"))
+    assert (counts(trace)["step"], trace.metadata["ending"]["clean"]) == (5, True)
+
+
+def test_a_child_that_starts_after_the_end_is_a_loss():
+    script = f"sleep 3; {sys.executable} -c pass"
+    quiet = "stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL"
+    run_recorded("-c", f"import subprocess; subprocess.Popen({script!r}, shell=True, {quiet})")
+    (reason,) = reasons()
+    assert "the recording ended before it had started its Python" in reason
+
+
+@pytest.mark.parametrize(
+    ("flags", "environment", "cause"),
+    [([], {}, "its environment lacks"), (["-S"], None, "with -S")],
+)
+def test_a_child_that_cannot_hear_of_the_recording_is_a_loss(flags, environment, cause):
+    child = [sys.executable, *flags, "-c", "import time; time.sleep(2)"]
+    result = run_recorded("-c", f"import subprocess; subprocess.run({child}, env={environment})")
+    (reason,) = reasons()
+    assert cause in reason
+    assert cause in result.stderr
+
+
+def test_workers_that_an_earlier_recording_started_are_a_loss():
+    code = """
+import concurrent.futures, tracereel, work
+pool = concurrent.futures.ProcessPoolExecutor(1)
+for path in ("one.reel", "two.reel"):
+    with tracereel.record(path):
+        pool.submit(work.steps, 10).result()
+"""
+    assert "started before the recording" in python("-c", code).stderr
+    assert counts(whole_trace("one.reel"))["step"] == 10
+    (reason,) = reasons("two.reel")
+    assert "started before the recording" in reason
+
+
+@needs_root
+def test_a_program_that_becomes_another_user(public_folder, pools):
+    result = python(program("drops_privileges"))
+    assert (int(result.stdout), result.stderr) == (os.path.getsize("whole.reel"), "")
+    whole = whole_trace("whole.reel")
+    assert sorted(counts_by(whole, "step", "pid").values()) == [20, 301]
+    assert whole.metadata["ending"]["clean"]
+    assert counts(whole_trace("part.reel"))["step"] == 21
+    assert (os.stat("part.reel").st_uid, os.listdir(pools)) == (65534, [])
+
+
+@needs_root
+def test_a_snapshot_gives_another_user_none_of_roots_rights(public_folder):
+    os.mkdir("roots")
+    code = "import os, tracereel; os.setuid(65534); tracereel.snapshot('roots/part.reel')"
+    assert "Permission denied" in run_recorded("-c", code, status=1).stderr
+    assert not os.listdir("roots")
+
+
+@pytest.mark.parametrize("flags", [[], ["--metrics"]], ids=" ".join)
+def test_more_children_than_descriptors(flags, pools):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+    trace = record(*flags, program("many_children_at_once"), preexec_fn=limit_files)
+    assert list(counts_by(trace, "step", "pid").values()) == [1] * 120
+    assert not os.listdir(pools)
+
+
+def test_a_program_that_has_used_up_its_descriptors_is_recorded_and_can_stop():
+    code = """
+import contextlib, os, resource, tracereel, work
+tracereel.start("run.reel")
+resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))
+with contextlib.suppress(OSError):
+    while True:
+        os.dup(1)
+work.steps(1_000_000)
+print(os.path.getsize(tracereel.stop()))
+"""
+    assert int(python("-c", code).stdout) == os.path.getsize(OUTPUT)
+    trace = whole_trace()
+    assert (counts(trace)["step"], trace.metadata["ending"]["clean"]) == (1_000_000, True)
+
+
+def test_a_program_that_executes_itself_carries_its_recording_on():
+    Path("again.py").write_text("""
+import os, sys, tracereel, work
+tracereel.start("run.reel")
+work.steps(10)
+if len(sys.argv) == 1:
+    os.execv(sys.executable, [sys.executable, __file__, "again"])
+print(os.path.getsize(tracereel.stop()))
+""")
+    assert int(python("again.py").stdout) == os.path.getsize(OUTPUT)
+    trace = whole_trace()
+    assert (counts(trace)["step"], trace.metadata["ending"]["clean"]) == (20, True)

@@ -1,0 +1,120 @@
+"""To the program and to its parent, `tracereel record` is not there."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support import (
+    OUTPUT,
+    TRACEREEL,
+    cli,
+    counts,
+    program,
+    run,
+    run_recorded,
+    start,
+    start_recorded,
+    wait_until,
+    whole_trace,
+)
+
+both_ways = pytest.mark.parametrize("flags", [[], ["--exec"]], ids=" ".join)
+
+
+@pytest.mark.parametrize("name", ["SIGTTIN", "SIGTTOU", "SIGTSTP", "SIGALRM", "SIGRTMIN"])
+def test_a_signal_that_the_program_handles_does_not_stop_the_recording(name):
+    number = signal.Signals[name]
+    code = f"""
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
+print(flush=True)
+signal.sigwait([{number}])
+def step(): pass
+for _ in range(1_000_000): step()
+"""
+    process, _ = start_recorded("--quiet", "-c", code, process_group=0)
+    process.send_signal(number)
+    assert process.communicate(timeout=60) == ("", "")
+    assert counts(whole_trace())["step"] == 1_000_000
+
+
+@both_ways
+def test_a_signal_to_the_parent_reaches_it_and_does_not_come_back(flags):
+    child = "import os, time; os.kill(os.getppid(), 10); time.sleep(0.3)"
+    command = [TRACEREEL, "record", "--quiet", "-o", OUTPUT, *flags, "-c", child]
+    parent = f"""
+import signal, subprocess
+signal.signal(10, lambda *_: print("ready"))
+print(subprocess.run({command}).returncode)
+"""
+    assert run(sys.executable, "-c", parent).stdout == "ready\n0\n"
+
+
+@both_ways
+@pytest.mark.parametrize("name", ["SIGSTOP", "SIGTSTP"])
+@pytest.mark.parametrize("continued", ["job", "launcher", "program"])
+def test_a_program_that_suspends_itself_stops_its_job(name, continued, flags):
+    number = signal.Signals[name]
+    code = f"import os\nprint(os.getpid(), flush=True)\nos.kill(os.getpid(), {number})"
+    code += "\ndef woke(): print('woke')\nwoke()"
+    process, pid = start_recorded("--quiet", *flags, "-c", code, process_group=0)
+    assert os.WSTOPSIG(os.waitpid(process.pid, os.WUNTRACED)[1]) == number
+    targets = {"job": -process.pid, "launcher": process.pid, "program": int(pid)}
+    os.kill(targets[continued], signal.SIGCONT)
+    assert process.communicate(timeout=60) == ("woke\n", "")
+    assert counts(whole_trace())["woke"] == 1
+
+
+@both_ways
+@pytest.mark.parametrize("which", ["stdout", "stderr", "another"])
+def test_a_pipe_that_the_program_closes_ends(which, flags):
+    reader, writer = os.pipe()
+    number = {"stdout": 1, "stderr": 2, "another": writer}[which]
+    code = f"import os; os.write({number}, b'last'); os.close({number}); os.read(0, 1)"
+    given = {"pass_fds": [writer]} if which == "another" else {which: writer}
+    command = [TRACEREEL, "record", "--quiet", "-o", OUTPUT, *flags, "-c", code]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, **given)
+    os.close(writer)
+    with open(reader) as pipe:
+        assert pipe.read() == "last"
+    assert process.poll() is None
+    process.communicate()
+    assert process.returncode == 0
+
+
+def test_with_exec_the_program_keeps_the_pid_and_has_no_child():
+    code = "import os\ndef check(): print(os.environ['LISTEN_PID'] == str(os.getpid()))\ncheck()"
+    code += "\ntry: os.wait()\nexcept ChildProcessError: raise SystemExit(7)"
+    supervisor = ["sh", "-c", 'LISTEN_PID=$$ exec "$@"', "sh"]
+    result = run(*supervisor, TRACEREEL, "record", "--exec", "-o", OUTPUT, "-c", code, status=7)
+    assert result.stdout == "True\n"
+    assert f"into {OUTPUT}" in result.stderr
+    trace = whole_trace()
+    assert (counts(trace)["check"], trace.metadata["ending"]["clean"]) == (1, True)
+
+
+def test_with_exec_a_supervisor_may_signal_every_process():
+    process, _ = start(TRACEREEL, "record", "--exec", "-o", OUTPUT, program("obeys"))
+    print(1000, file=process.stdin, flush=True)
+    process.stdout.readline()
+    ours = [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == os.getcwd()]
+    ours.remove(psutil.Process())
+    assert len(ours) == 2
+    for each in ours:
+        each.terminate()
+    assert process.wait() == -signal.SIGTERM
+    assert "ended abruptly" in process.stderr.read()
+    trace = whole_trace()
+    assert (counts(trace)["step"], trace.metadata["ending"]["clean"]) == (1000, False)
+
+
+def test_with_exec_what_cannot_start_is_an_error_and_leaves_nothing(pools):
+    with open("no-shebang", "wb", opener=lambda *arguments: os.open(*arguments, 0o755)) as file:
+        file.write(b"\0")
+    assert "cannot run it" in run_recorded("--exec", "--", "./no-shebang", status=2).stderr
+    refused = cli("record", "--exec", "-o", "no/such.reel", "-c", "print('ran')", status=2)
+    assert (refused.stdout, "no/such.reel" in refused.stderr) == ("", True)
+    wait_until(lambda: (os.listdir(), os.listdir(pools)) == (["no-shebang"], []))
