@@ -224,6 +224,45 @@ def test_one_hung_thread_among_idle_ones_and_sound_runs_fails():
     assert "helper 1 had been in loop > job > wait for 1.000 s" in found.verdict
 
 
+def write_retries(path, tries, finished):
+    """While `main` runs for 1 s, a helper's `retry` calls `poll` for 10 ms at a time."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with tracereel.Writer(path) as writer:
+        writer.zone("main", "main", 0, 1000 * MS)
+        writer.zone("helper", "retry", 0, tries * 10 * MS if finished else None)
+        writer.instant("helper", "the end", 1000 * MS)
+        for number in range(tries):
+            writer.zone("helper", "poll", number * 10 * MS, 10 * MS)
+        if finished is None:
+            writer.zone("helper", "poll", tries * 10 * MS, None)
+
+
+@pytest.mark.parametrize("finished", [False, None], ids=["between polls", "in a poll"])
+def test_one_run_that_retries_for_ever_fails_unless_the_old_runs_do_so_too(finished):
+    for number in range(3):
+        write_retries(f"old/{number}.reel", 5, True)
+        write_retries(f"new/{number}.reel", 5, True)
+    write_retries("new/2.reel", 99, finished)
+    for on in MEASURES:
+        found = tracereel.diff("old", "new", fail_above=10, on=on)
+        assert found.failed
+        assert "helper had been in retry for 1.000 s" in found.verdict
+    write_retries("daemon/0.reel", 99, None if finished is False else False)
+    assert not tracereel.diff("daemon", "new", fail_above=10).failed
+
+
+def test_a_child_that_dies_early_is_not_called_faster():
+    for path, length in (("old.reel", 300 * MS), ("new.reel", None)):
+        with tracereel.Writer(path) as writer:
+            writer.zone(writer.track("parent", pid=1, tid=1), "main", 0, 1000 * MS)
+            child = writer.track("child", pid=2, tid=2)
+            writer.zone(child, "job", 0, length)
+            writer.instant(child, "the last sign of life", 10 * MS)
+    found = tracereel.diff("old.reel", "new.reel", fail_above=10)
+    assert rows_of(found)["job"]["change"] == "unfinished"
+    assert "too short: child of process 2 had been in job for 0.010 s" in found.verdict
+
+
 def test_relative_takes_its_pace_from_finished_calls_and_needs_none_of_a_killed_run():
     old = write("old.reel", [(name, 100) for name in "abcd"])
     new = write("new.reel", [("a", 200), ("b", 200), ("c", 200), ("d", 900)], killed(15))

@@ -115,9 +115,10 @@ class Comparison:
             # A shorter idle wait must not make a regression read "faster".
             changes = np.where(is_regression, _changes(busy, old.has_site, new.has_site), changes)
 
-        self._verdict = self._judge(stacks, relative, is_regression, unsure, has_grown)
+        self._verdict = self._judge(stacks, relative, changes, is_regression, unsure, has_grown)
         # Nobody knows how long those calls would have taken.
-        for stack in (stack for run in self._verdict.cut_short for stack in run.stacks):
+        cut = [stack for run in self._verdict.cut_short for stack in run.stacks]
+        for stack in cut + [child.stack for child in self._verdict.cut_children]:
             open_sites = stack.sites[stack.sites >= 0]
             changes[open_sites[changes[open_sites] == "faster"]] = "unfinished"
         self.table = self._table(sites, changes, is_regression)
@@ -135,7 +136,13 @@ class Comparison:
         return self._runs.call_paths()
 
     def _judge(
-        self, stacks: OpenStacks, relative: bool, is_regression: Any, unsure: int, has_grown: bool
+        self,
+        stacks: OpenStacks,
+        relative: bool,
+        changes: Any,
+        is_regression: Any,
+        unsure: int,
+        has_grown: bool,
     ) -> Verdict:
         old, new = self._runs.old, self._runs.new
         percent, floor_ns = self.fail_above or 0, self.noise_floor_ns
@@ -158,6 +165,7 @@ class Comparison:
             has_hung=bool(hangs),
             unfinished=stacks.of(short[0]) if short else hangs or in_regressions,
             most_grown=self._most_grown(short[0]) if short else None,
+            cut_children=stacks.children_cut_short(changes == "faster"),
             longer_idle=[] if self.on == "count" else stacks.longer_idle(percent, floor_ns),
         )
 

@@ -29,12 +29,29 @@ class OpenStack(NamedTuple):
     names: tuple[str, ...]
     #: For each of those, its position among the run's sites; -1 if `match` leaves it out.
     sites: npt.NDArray[Any]
+    #: For each of those, how long it had run; and its name, file and line.
+    lengths_ns: npt.NDArray[np.int64]
+    places: list[Row]
     #: The innermost call's self time. Every call on the stack has it in its total.
     last_ns: int
-    #: The innermost call's name, file and line.
-    place: Row
     track: Row
     is_main_thread: bool
+
+    @property
+    def is_childs_main_thread(self) -> bool:
+        pid = self.track["pid"]
+        return bool(pid) and pid == self.track["tid"] and not self.is_main_thread
+
+    def down_to(self, depth: int) -> "OpenStack":
+        """As if the call at that depth were the innermost, and had spent all its time itself."""
+        calls = slice(depth + 1)
+        return self._replace(
+            names=self.names[calls],
+            sites=self.sites[calls],
+            lengths_ns=self.lengths_ns[calls],
+            places=self.places[calls],
+            last_ns=int(self.lengths_ns[depth]),
+        )
 
 
 class RunSummary(NamedTuple):
@@ -58,7 +75,7 @@ def summarise_run(by: str, match: str | None, source: Source) -> RunSummary:
     numbers, unfinished = _totals(source, keys)
     finished = np.zeros_like(numbers)
     finished[[SELF, COUNT]] = numbers[[SELF, COUNT]]
-    _, _, open_keys, open_self_ns = unfinished
+    _, _, open_keys, open_self_ns, _ = unfinished
     np.subtract.at(finished[SELF], open_keys, open_self_ns)
     np.subtract.at(finished[COUNT], open_keys, 1)
 
@@ -87,12 +104,12 @@ def summarise_run(by: str, match: str | None, source: Source) -> RunSummary:
 
 
 def _totals(source: Source, keys: Keys) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
-    """The COLUMNS by key; and the track, depth, key and self time of each unfinished zone."""
-    totals, unfinished = SiteTotals(), [np.zeros((4, 0), np.int64)]
+    """The COLUMNS by key; and each unfinished zone's track, depth, key, self time and length."""
+    totals, unfinished = SiteTotals(), [np.zeros((5, 0), np.int64)]
     for zones in one_ahead(keys.zones([source])):
         if not zones.finished.all():
             rows = np.flatnonzero(zones.finished == 0)
-            columns = zones.track, zones.depth, zones.site, zones.self_ns
+            columns = zones.track, zones.depth, zones.site, zones.self_ns, zones.dur_ns
             unfinished.append(np.array([column[rows] for column in columns], np.int64))
             zones = zones._replace(finished=np.ones_like(zones.finished))
         totals.add(zones)
@@ -110,7 +127,7 @@ def _open_stacks(
     """`places`, `names` and `positions` are by key."""
     if not unfinished.size:
         return
-    track_ids, _, open_keys, self_ns = unfinished[:, np.lexsort(unfinished[1::-1])]
+    track_ids, _, open_keys, self_ns, lengths_ns = unfinished[:, np.lexsort(unfinished[1::-1])]
     tracks = source.table("tracks").to_pylist()
     main_id = next((t["id"] for t in tracks if t["tid"] and t["tid"] == t["pid"]), 0)
     ids, firsts, depths = np.unique(track_ids, return_index=True, return_counts=True)
@@ -119,8 +136,9 @@ def _open_stacks(
         yield OpenStack(
             tuple(map(names.__getitem__, stack)),
             positions[stack],
+            lengths_ns[first:stop],
+            list(map(places.__getitem__, stack)),
             int(self_ns[stop - 1]),
-            places[stack[-1]],
             tracks[id_],
             id_ == main_id,
         )

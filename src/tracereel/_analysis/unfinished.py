@@ -5,8 +5,10 @@ for as long as they are left to. That time says nothing of the code. It is told 
 other side: a track is idle if the old runs ended in the same stack.
 """
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +53,7 @@ class OpenStacks:
 
     def __init__(self, old: Side, new: Side) -> None:
         self._old, self._new = old, new
+        self._in_old = {names for run in old.runs for names in _names(run.stacks)}
         in_old = Counter(names for run in old.runs for names in _names(_may_be_idle(run)))
         in_new = {names for run in new.runs for names in _names(_may_be_idle(run))}
         # One old run that hung must not excuse the new ones.
@@ -117,21 +120,46 @@ class OpenStacks:
         )
 
     def hangs(self, percent: float, floor_ns: int) -> list[StackInRun]:
-        """New stacks that no old run ended in, and that ran far longer than in any old run.
+        """New calls that no old run ended in, and that ran far longer than in any old run.
 
-        Neither a median nor a count would show them.
+        Neither a median nor a count would show them. Each stack ends with the call that hung.
         """
-        in_old = {names for run in self._old.runs for names in _names(run.stacks)}
-        longest_ns = self._old.numbers[:, OUTER].max(0)
+        # A site that `match` leaves out is -1. Like a new one, it has no time to compare with.
+        longest_ns = np.append(self._old.numbers[:, OUTER].max(0), 0).astype(float)
+        longest_ns[longest_ns == 0] = np.inf
         factor = max(_HANG_FACTOR, 1 + percent / 100)
         found = []
-        for run, stack in self.busy(max(floor_ns, _SHORTEST_HANG_NS)):
-            # Any call on the stack may tell: the innermost is often new, or one that all use.
-            used_ns = longest_ns[stack.sites[stack.sites >= 0]]
-            is_longer = (used_ns > 0) & (stack.last_ns / run.pace > factor * used_ns)
-            if stack.names not in in_old and is_longer.any():
-                found.append(StackInRun(run, stack))
-        return found
+        for run in self._new.runs:
+            for stack in run.stacks:
+                # Any of a call's callers may tell: it may be new itself, or one that all use.
+                limits_ns = factor * np.minimum.accumulate(longest_ns[stack.sites])
+                limits_ns = run.pace * limits_ns.clip(max(floor_ns, _SHORTEST_HANG_NS))
+                if stack.names not in self._in_old and stack.last_ns > limits_ns[-1]:
+                    found.append(StackInRun(run, stack))
+                    continue
+                # A loop that retries for ever is never long in its innermost call.
+                depths = np.flatnonzero(stack.lengths_ns > limits_ns)
+                if len(depths) and depths[-1] >= self._depth_shared_with_old(stack):
+                    found.append(StackInRun(run, stack.down_to(depths[-1])))
+        return _ranked(found)
+
+    def children_cut_short(self, is_faster: Any) -> list[StackInRun]:
+        """Children that ended in a call which looks faster, and which no old run ended in."""
+        return _ranked(
+            StackInRun(run, stack)
+            for run in self._new.runs
+            for stack in run.stacks
+            if stack.is_childs_main_thread
+            and np.append(is_faster, False)[stack.sites[self._depth_shared_with_old(stack) :]].any()
+        )
+
+    def _depth_shared_with_old(self, stack: OpenStack) -> int:
+        """How many of its outer calls some old run ended in too."""
+
+        def shared(names: Names) -> int:
+            return sum(takewhile(bool, map(operator.eq, names, stack.names)))
+
+        return max(map(shared, self._in_old), default=0)
 
     def _is_idle(self, run: Run, stack: OpenStack) -> bool:
         return stack.names in self._idle and not _sets_its_own_end(run, stack)
@@ -174,8 +202,8 @@ def _ranked(stacks: Iterable[StackInRun]) -> list[StackInRun]:
     """One of each: the main thread's, then those of children's main threads, then the longest."""
 
     def rank(found: StackInRun) -> tuple[bool, bool, int]:
-        track = found.stack.track
-        return not found.stack.is_main_thread, track["tid"] != track["pid"], -found.stack.last_ns
+        stack = found.stack
+        return not stack.is_main_thread, not stack.is_childs_main_thread, -stack.last_ns
 
     distinct: dict[Names, StackInRun] = {}
     for found in sorted(stacks, key=rank):

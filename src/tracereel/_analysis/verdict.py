@@ -33,6 +33,9 @@ class Verdict:
     unfinished: list[StackInRun]
     #: For a run that unwound its main thread as it was cut short: the site that gained most time.
     most_grown: Row | None
+    #: Children that ended in a call which therefore looks faster. It does not fail the gate,
+    #: since a pool that shuts down ends its workers wherever they are.
+    cut_children: list[StackInRun]
     #: Where both sides waited at their end, and the new side for longer.
     longer_idle: list[StackInRun]
 
@@ -87,6 +90,11 @@ class Verdict:
             doubts.append(
                 f"But the runs vary too much to tell for {_sites(self.unsure)}; {advice}."
             )
+        if self.cut_children:
+            doubts.append(
+                "A child ended in a call that the old side finished, so its time is too short:"
+                f" {_whereabouts(self.cut_children, quote)}."
+            )
         if self.longer_idle:
             doubts.append(
                 "A wait that both sides ended in is not judged, though it grew:"
@@ -122,5 +130,5 @@ def _where(found: StackInRun, quote: Quote) -> str:
         who += f" of process {track['pid']}"
     names = [_shortened(name) for name in stack.names[-_MOST_CALLS:]]
     calls = " > ".join(["...", *names] if len(stack.names) > _MOST_CALLS else names)
-    calls += _file_and_line(stack.place)
+    calls += _file_and_line(stack.places[-1])
     return f"{who} had been in {quote(calls)} for {stack.last_ns / 1e9:,.3f} s"
