@@ -21,7 +21,9 @@ def test_discarded_chunks_and_dropped_packets_are_losses():
     assert (chunks, packets) == (900, 3)
     assert "900 chunks" in why_chunks
     assert "3 packets" in why_packets
-    assert "900 chunks" in cli("stats", "t.pftrace").stderr
+    warning = cli("stats", "t.pftrace").stderr
+    assert "900 chunks" in warning
+    assert "903" not in warning  # Chunks and packets do not add up.
 
 
 @pytest.mark.parametrize(

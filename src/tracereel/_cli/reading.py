@@ -77,7 +77,9 @@ def _mention_losses(source: "Source") -> None:
     losses = [row for batch in source.read("losses", None) for row in batch.to_pylist()]
     if losses:
         lost = sum(row["count"] or 0 for row in losses)
-        amount = f", with {lost:,} lost" if lost else ""
+        # Each reason has its own unit, such as events, packets or chunks of packets.
+        has_one_unit = len({row["reason"] for row in losses}) == 1
+        amount = f", with {lost:,} lost" if lost and has_one_unit else ""
         _warn(
             f"{source.name}: the trace has {counted(len(losses), 'gap')}{amount}"
             f" ({losses[0]['reason']}); `tracereel info` lists them"
