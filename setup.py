@@ -20,7 +20,7 @@ probe = Extension(
     sorted(map(str, PROBE.glob("*.c"))),
     depends=[*HEADERS, "src/tracereel/include/tracereel.h"],
     libraries=["dl"],
-    extra_compile_args=FLAGS,
+    extra_compile_args=[*FLAGS, "-fno-plt"],  # Each event calls the interpreter.
 )
 loops = [
     Extension(

@@ -19,36 +19,46 @@ static inline bool is_event(PyObject *const *args, size_t nargsf, Py_ssize_t wan
     return likely(PyVectorcall_NARGS(nargsf) >= wanted && PyCode_Check(args[0]));
 }
 
-static inline void record_start(Thread *thread, PyCodeObject *code)
+static inline bool try_start(Thread *thread, Frame *frame, uint64_t tag)
 {
-    Frame *frame = running_frame();
-    if (unlikely(!frame)) /* Code that is not Python's can fire events too. */
+    Frame *caller = likely(frame) ? frame->previous : NULL;
+    if (unlikely(!caller))
+        return false;
+    /* A call from C has a frame of the interpreter's own between it and its caller. */
+    bool follows_on = is_innermost(&thread->calls, frame_id(caller))
+                      || is_innermost(&thread->calls, frame_id(caller->previous));
+    return likely(follows_on) && try_call(thread, frame, tag);
+}
+
+static void record_start(Thread *thread, Frame *frame, PyCodeObject *code)
+{
+    if (!frame) /* Code that is not Python's can fire events too. */
         return;
     check_caller(thread, frame_id(frame), frame->previous);
     record_call(thread, frame, code, NULL);
 }
 
 /* Code that is left out is not reported again, by the events that allow it. */
-#define CALLBACK(name, record, may_disable)                                                       \
+#define CALLBACK(name, try_usual, record, may_disable)                                            \
     static PyObject *name(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)  \
     {                                                                                             \
         if (!is_event(args, nargsf, 1))                                                           \
             Py_RETURN_NONE;                                                                       \
-        ENTER(thread);                                                                            \
-        if (unlikely(!thread))                                                                    \
-            Py_RETURN_NONE;                                                                       \
         PyCodeObject *code = (PyCodeObject *)args[0];                                             \
-        uint64_t tag = code_tag(code);                                                            \
-        if (may_disable && unlikely(tag >> 32 != probe.open_gate) && tag_is_idle(tag))            \
+        Frame *frame = running_frame();                                                           \
+        ENTER(thread);                                                                            \
+        if (unlikely(!thread) || likely(try_usual(thread, frame, code_tag(code))))                \
+            Py_RETURN_NONE;                                                                       \
+        if (may_disable && tag_is_idle(code_tag(code)))                                           \
             return Py_NewRef(disable);                                                            \
-        record;                                                                                   \
+        record(thread, frame, code);                                                              \
         Py_RETURN_NONE;                                                                           \
     }
 
-CALLBACK(on_call, record_start(thread, code), true)
-CALLBACK(on_throw, record_start(thread, code), false)
-CALLBACK(on_return, record_return(thread, running_frame(), code), true)
-CALLBACK(on_unwind, record_return(thread, running_frame(), code), false)
+CALLBACK(on_call, try_start, record_start, true)
+CALLBACK(on_throw, try_start, record_start, false)
+CALLBACK(on_return, try_return, record_return_slowly, true)
+CALLBACK(on_unwind, try_return, record_return_slowly, false)
 
 static bool passes_starred_arguments(PyCodeObject *code, PyObject *offset)
 {

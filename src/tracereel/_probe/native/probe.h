@@ -389,7 +389,7 @@ void calls_drop_ended(Calls *calls, FrameId starting, Frame *caller);
 
 static inline bool is_innermost(const Calls *calls, FrameId frame)
 {
-    return calls->level && calls->frames[calls->level - 1] == frame;
+    return likely(calls->level) && likely(calls->frames[calls->level - 1] == frame);
 }
 
 /* For a hook that can miss a return, which an evaluator cannot. */
@@ -407,32 +407,42 @@ bool enter_call(Thread *thread, FrameId frame);
 void put_call(Thread *thread, uint32_t site);
 void leave_call(Thread *thread, FrameId frame, uint32_t site);
 
-static inline void record_call(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *globals)
+/* These two do the usual case, and are false in any other. `tag` is that of the frame's code. */
+
+static inline bool try_call(Thread *thread, Frame *frame, uint64_t tag)
 {
-    uint64_t tag = code_tag(code);
     int32_t level = thread->calls.level + 1;
-    if (unlikely(tag >> 32 != probe.open_gate || !has_room(thread) || thread->name_tries
-                 || level > thread->calls.capacity)) {
-        record_call_slowly(thread, frame, code, globals);
-        return;
-    }
+    if (unlikely(tag >> 32 != probe.open_gate) || unlikely(!has_room(thread)) || unlikely(thread->name_tries)
+        || unlikely(level > thread->calls.capacity))
+        return false;
     thread->calls.frames[level - 1] = frame_id(frame);
     thread->calls.level = level;
     if (likely(level <= probe.max_depth))
         stream_put(&thread->stream, EVENT_CALL, (uint32_t)tag, level);
+    return true;
+}
+
+static inline bool try_return(Thread *thread, Frame *frame, uint64_t tag)
+{
+    if (unlikely(tag >> 32 != probe.open_gate) || unlikely(!has_room(thread))
+        || !is_innermost(&thread->calls, frame_id(frame)))
+        return false;
+    int32_t level = thread->calls.level--;
+    if (likely(level <= probe.max_depth))
+        stream_put(&thread->stream, EVENT_RETURN, (uint32_t)tag, level);
+    return true;
+}
+
+static inline void record_call(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *globals)
+{
+    if (unlikely(!try_call(thread, frame, code_tag(code))))
+        record_call_slowly(thread, frame, code, globals);
 }
 
 static inline void record_return(Thread *thread, Frame *frame, PyCodeObject *code)
 {
-    uint64_t tag = code_tag(code);
-    if (unlikely(tag >> 32 != probe.open_gate || !has_room(thread)
-                 || !is_innermost(&thread->calls, frame_id(frame)))) {
+    if (unlikely(!try_return(thread, frame, code_tag(code))))
         record_return_slowly(thread, frame, code);
-        return;
-    }
-    int32_t level = thread->calls.level--;
-    if (likely(level <= probe.max_depth))
-        stream_put(&thread->stream, EVENT_RETURN, (uint32_t)tag, level);
 }
 
 /* builtins.c. This one is false if `caller` is hidden, and its calls to built-ins with it. */
