@@ -11,6 +11,7 @@ import psutil
 import pytest
 from support import (
     OUTPUT,
+    PROGRAMS,
     TRACEREEL,
     assert_nested,
     cli,
@@ -26,6 +27,7 @@ from support import (
     whole_trace,
     zones_named,
 )
+from test_header import compile_library
 
 import tracereel
 
@@ -176,3 +178,20 @@ def test_time_in_a_gap_is_nobodys_self_time():
         (outer,) = zones_named(tracereel.open(OUTPUT), "outer")
     assert outer["dur_ns"] / 1e9 > own_seconds + 1
     assert outer["self_ns"] / 1e9 == pytest.approx(own_seconds, abs=0.3)
+
+
+@pytest.mark.parametrize("kind", ["python", "native", "gc"])
+def test_time_in_a_zone_whose_begin_was_dropped_is_nobodys_self_time(kind):
+    if kind == "native":
+        compile_library(PROGRAMS / "native_marks.c", "marks.so")
+    flags = "--manual", "--gc", "--on-full", "drop"
+    process, _ = start_recorded(*flags, program("naps_in_a_dropped_zone"), kind)
+    process.send_signal(signal.SIGSTOP)
+    print(file=process.stdin, flush=True)
+    process.stdout.readline()
+    process.send_signal(signal.SIGCONT)
+    own_seconds = float(process.communicate()[0])
+    with warnings_said():
+        (outer,) = zones_named(tracereel.open(OUTPUT), "outer")
+    assert outer["dur_ns"] / 1e9 > own_seconds + 1.8
+    assert own_seconds <= outer["self_ns"] / 1e9 < own_seconds + 0.4

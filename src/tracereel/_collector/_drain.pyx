@@ -173,6 +173,8 @@ cdef struct Frame:
     # call at `hidden_level` returns. That level is 0 otherwise.
     int64_t own
     int32_t hidden_level
+    # It also stays there while this many zones inside it run whose begin was dropped.
+    int32_t hidden_zones
     int32_t site
     int32_t level
     int32_t token
@@ -265,7 +267,7 @@ cdef class Stack:
     cdef inline int open(self, int32_t site, int32_t level, int32_t token) except -1:
         cdef int64_t row = self.sink.earlier_rows + self.sink.length
         (<Frame *>push(&self.frames, sizeof(Frame)))[0] = Frame(
-            self.time, 0, row, 0, 0, site, level, token, self.task, False
+            self.time, 0, row, 0, 0, 0, site, level, token, self.task, False
         )
         return 0
 
@@ -275,7 +277,7 @@ cdef class Stack:
         cdef Frame *frame = self.top()
         cdef Py_ssize_t depth = self.frames.length - 1, row = self.sink.length
         cdef int64_t dur = self.time - frame.start
-        if frame.hidden_level:
+        if frame.hidden_level or frame.hidden_zones:
             self.stop_hiding(frame)
         if dur < self.sink.shortest_ns and finished:
             if frame.has_details:
@@ -331,22 +333,26 @@ cdef class Stack:
         return self.close(True)
 
     cdef void stop_hiding(self, Frame *frame) noexcept:
+        self.hide_until_now(frame)
+        frame.hidden_level = 0
+
+    cdef void hide_until_now(self, Frame *frame) noexcept:
         cdef Frame *inner = frame + 1
         cdef int64_t end = inner.start if inner <= self.top() else self.time
         frame.covered = max(frame.covered, end - frame.start - frame.own)
-        frame.hidden_level = 0
         self.touch(frame - <Frame *>self.frames.items)
 
-    def hide(self, int64_t start, int64_t end, int32_t level=0):
+    def hide(self, int64_t start, int64_t end, int32_t level=0, int32_t zones=0):
         """A stretch went unrecorded, so it is not the innermost zone's self time.
 
-        At its end, `level` calls were open. The time in those that began in it is hidden too.
+        At its end, `level` calls were open. The time in those that began in it is hidden too,
+        and so is that in the `zones` which it began and did not end.
         """
         cdef Frame *top = self.top()
         if not top:
             return
         cdef int64_t own = max(0, min(start, self.time) - top.start - top.covered)
-        if top.hidden_level:
+        if top.hidden_level or top.hidden_zones:
             own = top.own
         top.covered = max(top.covered, min(end, self.time) - top.start - own)
         cdef int32_t known_level = 0
@@ -354,7 +360,14 @@ cdef class Stack:
         for depth in range(self.frames.length):
             known_level = max(known_level, self.frame_at(depth).level)
         top.own, top.hidden_level = own, known_level + 1 if level > known_level else 0
+        top.hidden_zones = max(0, top.hidden_zones + zones)
         self.touch(self.frames.length - 1)
+
+    def end_hidden_zone(self):
+        cdef Frame *top = self.top()
+        if top and top.hidden_zones:
+            self.hide_until_now(top)
+            top.hidden_zones -= 1
 
     cdef Py_ssize_t take_note(self, const Slot *slots, Py_ssize_t available, size_t size,
                               int32_t flags) except -1:
@@ -396,7 +409,7 @@ cdef class Stack:
         Returns its token, site, start, details and task.
         """
         cdef Frame *place = self.frame_at(depth)
-        if place.hidden_level:
+        if place.hidden_level or place.hidden_zones:
             self.stop_hiding(place)
         cdef Frame frame = place[0]
         details = self.details.pop(depth, {})

@@ -170,8 +170,9 @@ class ThreadStream(Stream):
         count: Count,
         lowest_return: Int32,
         last_token: Int32,
-        end_ticks: Ticks = 0,  # An older release's pool lacks these two.
+        end_ticks: Ticks = 0,  # An older release's pool lacks these three.
         level: Int32 = 0,
+        zones: Int32 = 0,
     ) -> None:
         start_ns, end_ns = self.process.line.to_ns(start_ticks), self.stack.time
         if end_ticks:
@@ -184,9 +185,12 @@ class ThreadStream(Stream):
             self.process.tasks.dropped_end_ns = self.stack.time
         ended_zone = self.stack.depth_of(last_token) if last_token >= 0 else None
         self.stack.abandon(start_ns, lowest_return, ended_zone)
-        self.stack.hide(start_ns, end_ns, level)
+        self.stack.hide(start_ns, end_ns, level, zones)
         self.process.reported_drops += count
         self.tables.add_loss(self.stack.track, start_ns, end_ns, count, POOL_WAS_FULL)
+
+    def on_dropped_zone_end(self) -> None:
+        self.stack.end_hidden_zone()
 
     def on_unrecorded(self, start_ticks: Ticks, reason: str) -> None:
         start_ns = self.process.line.to_ns(start_ticks)

@@ -11,7 +11,7 @@ static struct {
     uint32_t epoch, site;
 } generations[GENERATIONS];
 
-static uint32_t open_epoch; /* of the collection whose begin was recorded, or 0 */
+static uint32_t open_epoch; /* of the running collection, as an Entry has it */
 
 static uint32_t site_of(long generation)
 {
@@ -30,8 +30,10 @@ static void begin_collection(Thread *thread, uint32_t site)
         stream_put(&thread->stream, EVENT_ZONE_BEGIN, site, TOKEN);
         open_epoch = probe.epoch;
     }
-    else
-        thread_drop(thread, 1);
+    else {
+        thread_drop_zone(thread);
+        open_epoch = dropped_epoch();
+    }
 }
 
 static void end_collection(Thread *thread, uint32_t site, PyObject *info)
@@ -50,13 +52,15 @@ static PyObject *on_collection(PyObject *module, PyObject *args)
     long generation = number ? PyLong_AsLong(number) : -1;
     PyErr_Clear();
     ENTER(thread);
-    bool was_open = open_epoch == probe.epoch;
+    bool was_open = open_epoch == probe.epoch, was_dropped = open_epoch == dropped_epoch();
     open_epoch = 0;
     if (!thread || !probe.recording || probe.awaiting_main || generation < 0 || generation >= GENERATIONS)
         Py_RETURN_NONE;
     if (PyUnicode_CompareWithASCIIString(phase, "start")) {
         if (was_open)
             end_collection(thread, site_of(generation), info);
+        else if (was_dropped)
+            thread_end_dropped_zone(thread);
     }
     else if (taking_marks())
         begin_collection(thread, site_of(generation));

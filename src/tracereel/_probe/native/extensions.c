@@ -69,7 +69,8 @@ static __attribute__((noinline)) uint32_t define(tracereel_site *site)
     return (uint32_t)key;
 }
 
-/* A zone's handle has its site, then the low bits of its recording's number, then its token. */
+/* A zone's handle has its site, then the low bits of its recording's number, then its token.
+ * If its begin was dropped, it has no site. */
 static inline uint16_t recording_bits(void) { return (uint16_t)(probe.epoch / EPOCH_STEP); }
 
 static inline uint64_t begin_in(Thread *thread, tracereel_site *site)
@@ -79,8 +80,8 @@ static inline uint64_t begin_in(Thread *thread, tracereel_site *site)
     if (unlikely(!taking_marks()))
         return 0;
     if (unlikely(!id || !(has_room(thread) || thread_make_room(thread)))) {
-        thread_drop(thread, 1);
-        return 0;
+        thread_drop_zone(thread);
+        return (uint64_t)recording_bits() << 16 | 1;
     }
     uint16_t token = ++thread->native.last_token;
     stream_put(&thread->stream, EVENT_ZONE_BEGIN, id, FIRST_NATIVE_TOKEN + token);
@@ -89,8 +90,11 @@ static inline uint64_t begin_in(Thread *thread, tracereel_site *site)
 
 static inline void end_in(Thread *thread, uint64_t zone)
 {
-    if (likely(zone && (uint16_t)(zone >> 16) == recording_bits()))
+    bool is_current = (uint16_t)(zone >> 16) == recording_bits();
+    if (likely(zone >> 32 && is_current))
         thread_end_zone(thread, (uint32_t)(zone >> 32), FIRST_NATIVE_TOKEN + (uint16_t)zone);
+    else if (zone && is_current)
+        thread_end_dropped_zone(thread);
 }
 
 static uint64_t begin_scope(tracereel_site *site)

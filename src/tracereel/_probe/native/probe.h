@@ -50,6 +50,7 @@ typedef struct {
     int32_t lowest_return; /* the lowest level that returned meanwhile */
     int32_t last_token;    /* the last zone that ended meanwhile, or -1 */
     int32_t level;         /* of the open calls at `end` */
+    int32_t zones;         /* zones whose begin it dropped, less such zones that ended in it */
 } Gap;
 
 /* An asyncio task or a greenlet. Its address may be stale, which the id then shows. */
@@ -58,7 +59,8 @@ typedef struct {
     uint32_t id;
 } TaskHandle;
 
-/* One entering of a zone object. `epoch` is the recording that has its begin, or 0. */
+/* One entering of a zone object. `epoch` is the recording that has its begin, or 0, or
+ * `dropped_epoch()`. */
 typedef struct {
     int32_t token;
     uint32_t epoch;
@@ -165,6 +167,11 @@ bool stream_make_room(Stream *stream, bool may_wait);
 bool thread_make_room(Thread *thread);
 void thread_drop(Thread *thread, uint64_t count);
 void thread_report_gap(Thread *thread);
+void thread_drop_zone(Thread *thread);
+void thread_end_dropped_zone(Thread *thread);
+
+/* Stands for the recording of a zone whose begin was dropped. No epoch is odd. */
+static inline uint32_t dropped_epoch(void) { return probe.epoch + 1; }
 
 static inline void stream_publish(Stream *stream, Slot *end)
 {

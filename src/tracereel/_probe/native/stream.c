@@ -208,9 +208,9 @@ void thread_report_gap(Thread *thread)
     Gap *gap = &thread->gap;
     if (!gap->start)
         return;
-    note_write_plain(&thread->stream, "siiiiii", "gap", (int64_t)gap->start, (int64_t)gap->count,
+    note_write_plain(&thread->stream, "siiiiiii", "gap", (int64_t)gap->start, (int64_t)gap->count,
                      (int64_t)gap->lowest_return, (int64_t)gap->last_token, (int64_t)gap->end,
-                     (int64_t)gap->level);
+                     (int64_t)gap->level, (int64_t)gap->zones);
     gap->start = 0;
     thread->told_task = UINT32_MAX;
     if (probe.has_greenlets)
@@ -245,4 +245,20 @@ void thread_drop(Thread *thread, uint64_t count)
     thread->gap.level = Py_MIN(thread->calls.level, probe.max_depth);
     thread->gap.count += count;
     __atomic_fetch_add(&probe.pool->dropped, count, __ATOMIC_RELAXED);
+}
+
+/* The time until `thread_end_dropped_zone` is not that of the zone around this one. */
+void thread_drop_zone(Thread *thread)
+{
+    thread_drop(thread, 1);
+    thread->gap.zones++;
+}
+
+void thread_end_dropped_zone(Thread *thread)
+{
+    if (!probe.recording
+        || (thread_make_room(thread) && note_write_plain(&thread->stream, "s", "dropped_zone_end")))
+        return;
+    thread_drop(thread, 0);
+    thread->gap.zones--;
 }

@@ -126,31 +126,39 @@ static int begin_among_tasks(Thread *thread, Zone *zone)
     return task && (zone->covers_awaits || !probe.sees_every_await) ? EVENT_SPAN_BEGIN : EVENT_ZONE_BEGIN;
 }
 
-/* True if the begin was recorded. */
-static inline bool put_begin(Thread *thread, Zone *zone)
+static uint32_t drop_begin(Thread *thread, Zone *zone)
+{
+    if (zone->open_spans || zone->was_in_task) { /* It need not end within what is running now. */
+        thread_drop(thread, 1);
+        return 0;
+    }
+    thread_drop_zone(thread);
+    return dropped_epoch();
+}
+
+/* Returns the epoch for its entry. */
+static inline uint32_t put_begin(Thread *thread, Zone *zone)
 {
     if (unlikely(switched_off)) {
         PyObject *name = zone->name ? zone->name : zone->code ? zone->code->co_qualname : NULL;
         if (is_switched_off(name) || is_switched_off(zone->category))
-            return false;
+            return 0;
     }
     learn_site(zone);
     if (unlikely(zone->module) && zone->site && lend_site_to_call(thread, zone))
-        return false;
+        return 0;
     int kind = EVENT_ZONE_BEGIN;
     if (unlikely(thread->task_is_stale || thread->task.id || thread->told_task))
         kind = begin_among_tasks(thread, zone);
     if (unlikely(!probe.recording || zone->epoch != probe.epoch)) /* Asking a task lets others run. */
-        return false;
+        return 0;
     if (unlikely(!has_room(thread) || thread->name_tries))
         thread_look_for_name(thread);
-    if (unlikely(!zone->site || !(has_room(thread) || thread_make_room(thread)))) {
-        thread_drop(thread, 1);
-        return false;
-    }
+    if (unlikely(!zone->site || !(has_room(thread) || thread_make_room(thread))))
+        return drop_begin(thread, zone);
     zone->open++;
     stream_put(&thread->stream, kind, zone->site, zone->token);
-    return true;
+    return probe.epoch;
 }
 
 /* A client lists the sites before it captures. Names made at run time must not fill that list. */
@@ -171,29 +179,28 @@ static inline void begin(Zone *zone)
         follow_context(thread);
     if (unlikely(probe.is_listening) && probe.recording)
         begin_while_listening(thread, zone);
-    bool is_recorded = taking_marks() && put_begin(thread, zone);
+    uint32_t epoch = taking_marks() ? put_begin(thread, zone) : 0;
     if (unlikely(thread->entry_count == MOST_ENTRIES))
         entry_forget(thread, thread->entries);
-    uint32_t epoch = is_recorded ? probe.epoch : 0;
     thread->entries[thread->entry_count++] = (Entry){zone->token, epoch, thread->owner};
-    if (unlikely(zone->text || zone->value) && is_recorded) {
+    if (unlikely(zone->text || zone->value) && epoch && epoch == probe.epoch) {
         zone_add_detail(zone, "text", zone->text);
         zone_add_detail(zone, "value", zone->value);
     }
 }
 
-/* False if this thread's entry was not recorded. One that it does not know may have been. */
-static inline bool take_entry(Thread *thread, int32_t token)
+/* Returns the entry's epoch. One that this thread does not know may have been recorded. */
+static inline uint32_t take_entry(Thread *thread, int32_t token)
 {
     int latest = thread->entry_count - 1;
     if (likely(latest >= 0 && thread->entries[latest].token == token
                && thread->entries[latest].owner == thread->owner))
-        return thread->entries[--thread->entry_count].epoch == probe.epoch;
+        return thread->entries[--thread->entry_count].epoch;
     Entry *entry = entry_find(thread, token);
-    bool is_recorded = !entry || entry->epoch == probe.epoch;
+    uint32_t epoch = entry ? entry->epoch : probe.epoch;
     if (entry)
         entry_forget(thread, entry);
-    return is_recorded;
+    return epoch;
 }
 
 static inline void end(Zone *zone)
@@ -202,13 +209,16 @@ static inline void end(Zone *zone)
     if (unlikely(!thread))
         return;
     tell_task_of(thread, zone);
-    bool is_recorded = take_entry(thread, zone->token);
+    uint32_t epoch = take_entry(thread, zone->token);
     if (unlikely(thread->frame_start) && !thread->entry_count) {
         time_frame(FRAMES_BY_ZONE, thread->frame_start);
         thread->frame_start = 0;
     }
-    if (!is_recorded)
+    if (epoch != probe.epoch) {
+        if (epoch == dropped_epoch())
+            thread_end_dropped_zone(thread);
         return;
+    }
     brief_lock(&zone->lock);
     bool was_open = zone_is_open(zone);
     if (was_open)
