@@ -60,7 +60,27 @@ def test_a_child_that_starts_after_the_end_is_a_loss():
     quiet = "stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL"
     run_recorded("-c", f"import subprocess; subprocess.Popen({script!r}, shell=True, {quiet})")
     (reason,) = reasons()
-    assert "the recording ended before it had started its Python" in reason
+    assert "may have had a Python yet to start" in reason
+
+
+def test_a_child_with_python_only_in_its_folders_name_is_no_loss():
+    os.makedirs("lib/python3.11")
+    shutil.copy(shutil.which("sleep"), "lib/python3.11/sleep")
+    quiet = "stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL"
+    record("-c", f"import subprocess; subprocess.Popen(['lib/python3.11/sleep', '3'], {quiet})")
+
+
+def test_a_shell_whose_python_is_recorded_is_no_loss():
+    script = f"{sys.executable} -c 'print(flush=True); input()'; true"
+    code = f"""
+import subprocess, tracereel
+with tracereel.record("run.reel"):
+    child = subprocess.Popen({script!r}, shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    child.stdout.readline()
+child.communicate(b"\\n")
+"""
+    assert python("-c", code).stderr == ""
+    assert reasons() == []
 
 
 @pytest.mark.parametrize(
@@ -87,6 +107,60 @@ for path in ("one.reel", "two.reel"):
     assert counts(whole_trace("one.reel"))["step"] == 10
     (reason,) = reasons("two.reel")
     assert "started before the recording" in reason
+
+
+def test_earlier_workers_that_work_and_end_at_once_are_a_loss():
+    code = """
+import concurrent.futures, multiprocessing, tracereel, work
+pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+pool.submit(work.steps, 1).result()
+with tracereel.record("run.reel"):
+    pool.submit(work.steps, 10).result()
+    pool.shutdown()
+"""
+    python("-c", code)
+    (reason,) = reasons()
+    assert "started before the recording" in reason
+
+
+@pytest.mark.parametrize("children", [0, 1])
+def test_an_earlier_fork_server_is_a_loss_once_it_is_used(children):
+    code = f"""
+import multiprocessing, tracereel, work
+def run_child():
+    child = multiprocessing.get_context("forkserver").Process(target=work.steps, args=[10])
+    child.start()
+    child.join()
+run_child()
+with tracereel.record("run.reel"):
+    for _ in range({children}):
+        run_child()
+"""
+    python("-c", code)
+    assert sum("fork server" in reason for reason in reasons()) == children
+
+
+@pytest.mark.parametrize("way", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_a_child_that_runs_on_when_the_programs_exit_ends_the_recording_is_a_loss(way, is_joined):
+    Path("leaves.py").write_text(f"""
+import atexit, multiprocessing.util, tracereel
+def wait(pipe):
+    pipe.send(None)
+    pipe.recv()
+if __name__ == "__main__":
+    ours, theirs = multiprocessing.Pipe()
+    atexit.register(ours.send, None)
+    tracereel.start("run.reel")
+    child = multiprocessing.get_context({way!r}).Process(target=wait, args=[theirs])
+    child.start()
+    ours.recv()
+    if {is_joined}:
+        ours.send(None)
+        child.join()
+""")
+    python("leaves.py")
+    assert ["was still running" in reason for reason in reasons()] == ([] if is_joined else [True])
 
 
 @needs_root

@@ -19,11 +19,14 @@ _SEARCH_INTERVAL_NS = 500_000_000
 _START_UP_NS = 400_000_000
 _MOST_SEARCHES_AT_ONCE = 3
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?( \(deleted\))?")
-_RUNS_PYTHON = re.compile(r"python|\.py\b")
+# A word of a command that names a Python or a script, and not just a folder on the way.
+_RUNS_PYTHON = re.compile(r"((?<![\w.-])python[\d.]*[a-z]?|\.py)(?![\w./-])")
 # These do none of the program's work.
 _HELPER = re.compile(r"\.resource_tracker import|\.forkserver import|tracereel\._collector")
+_FORK_SERVER = ".forkserver import"
 _STILL_STARTING = "it was still starting when the recording ended"
 _STARTED_EARLIER = "it was started before the recording, as a reused pool's workers are"
+_FORKS_UNRECORDED = "it is a fork server from before the recording, and nor were its children"
 
 
 @dataclass
@@ -31,6 +34,8 @@ class _Member:
     status: procfs.Status
     #: If it is older than the recording, the CPU time that it had used by then.
     earlier_cpu_ns: int | None = None
+    #: If it is an older Python, why it is a loss once it has run.
+    cause_if_it_runs: str | None = None
     has_had_pool: bool = False
     #: When it was first seen to be a Python without a pool.
     missed_since_ns: int | None = None
@@ -64,7 +69,8 @@ class Census:
         with_pools = {process.presence.number for process in processes if process.presence}
         for member in (*self._members.values(), *self._departed):
             if member.status.number in with_pools:
-                member.has_had_pool, member.missed_since_ns, member.cause = True, None, None
+                member.has_had_pool, member.missed_since_ns = True, None
+                member.cause = member.cause_if_it_runs = None
         # These have had a round in which to show a pool.
         departed, self._departed = self._departed, []
         for member in departed:
@@ -88,12 +94,27 @@ class Census:
     def _begin_beside(self, pid: int) -> None:
         self.follow(pid)
         program = next(iter(self._members.values()), None)
+        # The process through which the collector left the program may not have ended yet.
+        self._strangers.add(procfs.number_of(os.getppid()))
         self._find_new(by_parent_alone=True)
         for number, member in self._members.items():
             if member is not program:
                 member.earlier_cpu_ns = _cpu_ns(number)
+                member.cause_if_it_runs = self._explain_earlier(member.status)
         if program:
             program.has_had_pool, self._program_stack = True, program.status.stack
+
+    def _explain_earlier(self, status: procfs.Status) -> str | None:
+        command = procfs.words(status.number, "cmdline") or [""]
+        if not _is_python(status.number, command):
+            return None
+        if not is_helper(status):
+            return _STARTED_EARLIER
+        # The children of one that an earlier recording started find this one under the same name.
+        variables = procfs.words(status.number, "environ") or ()
+        if _FORK_SERVER in " ".join(command) and self._variable not in variables:
+            return _FORKS_UNRECORDED
+        return None
 
     def _search(self, with_pools: set[int | None]) -> None:
         for _ in range(_MOST_SEARCHES_AT_ONCE):
@@ -109,6 +130,8 @@ class Census:
                 member.status = status
                 self._examine(member)
             else:
+                # What it did since the last search can no longer be asked.
+                member.cause = member.cause or member.cause_if_it_runs
                 self._departed.append(self._members.pop(number))
 
     def _find_new(self, by_parent_alone: bool = False) -> bool:
@@ -139,12 +162,13 @@ class Census:
     def _examine(self, member: _Member) -> None:
         number = member.status.number
         command = procfs.words(number, "cmdline") or [""]
-        is_helper = not member.status.is_fork and _HELPER.search(" ".join(command))
-        if member.cause or is_helper or not _is_python(number, command):
+        if member.cause_if_it_runs:
+            if (_cpu_ns(number) or 0) > (member.earlier_cpu_ns or 0):  # Else it has only waited.
+                member.cause = member.cause_if_it_runs
+        elif member.cause or is_helper(member.status) or not _is_python(number, command):
             member.missed_since_ns = None
         elif member.earlier_cpu_ns is not None:
-            if (_cpu_ns(number) or 0) > member.earlier_cpu_ns:  # Else it has only waited.
-                member.cause = _STARTED_EARLIER
+            member.cause = _STARTED_EARLIER  # It has become a Python since.
         elif member.missed_since_ns is None:
             member.missed_since_ns = self._searched_ns
         elif self._searched_ns - member.missed_since_ns >= _START_UP_NS:
@@ -157,10 +181,22 @@ class Census:
         command = procfs.words(number, "cmdline") or [""]
         if member.missed_since_ns is not None:
             return self._explain(member.status, command, otherwise=_STILL_STARTING)
-        if not _is_python(number, command) and _RUNS_PYTHON.search(" ".join(command)):
+        if _is_python(number, command) or self._has_python_below(member):
+            return None
+        if _RUNS_PYTHON.search(" ".join(command)):
             name = os.path.basename(command[0])
-            return f"it is {name}, and the recording ended before it had started its Python"
+            return f"it is {name}, and may have had a Python yet to start when the recording ended"
         return None
+
+    def _has_python_below(self, member: _Member) -> bool:
+        return any(
+            child.has_had_pool
+            or child.cause
+            or child.missed_since_ns is not None
+            or self._has_python_below(child)
+            for child in self._members.values()
+            if child.status.parent == member.status.number
+        )
 
     def _explain(self, status: procfs.Status, command: list[str], otherwise: str = "") -> str:
         parent = self._members.get(status.parent)
@@ -192,6 +228,13 @@ class Census:
         if cause and not self._has_told(member):
             number = member.status.number
             self._tables.add_unrecorded(procfs.pid_of(number) or number, cause, self._searched_ns)
+
+
+def is_helper(status: procfs.Status | None) -> bool:
+    """A fork has its parent's command, so the children of a fork server are told by that."""
+    if not status or status.is_fork:
+        return False
+    return bool(_HELPER.search(" ".join(procfs.words(status.number, "cmdline") or ())))
 
 
 def _is_python(number: int, command: list[str]) -> bool:

@@ -7,7 +7,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+from tracereel._collector import procfs
 from tracereel._collector._pool import Line, NotAPool, Pool
+from tracereel._collector.census import is_helper
 from tracereel._collector.presence import Presence
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import Session
@@ -177,8 +179,16 @@ class Collector:
             for other in self.processes.values()
             if other.identity == process.identity and other.start_ns > process.start_ns
         ]
-        was_stopped = bool(self._session and self._session.was_stopped())
-        process.close(min([self.time_ns, *successors]), runs_on and not was_stopped)
+        process.close(min([self.time_ns, *successors]), runs_on and self._is_cut_short(process))
+
+    def _is_cut_short(self, process: TracedProcess) -> bool:
+        """For one that runs on. After `stop`, what follows was not asked for."""
+        control = self._session.control if self._session else None
+        if not control or not control.wants_to_stop:
+            return True
+        # Helpers end only once the program has, and that waits for the file.
+        number = process.presence.number if process.presence else None
+        return control.is_exiting and not is_helper(procfs.status(number))
 
     def _checkpoint(self, all_again: bool = False) -> dict[str, Any]:
         checkpoint: dict[str, Any] = {"stacks": [], "spans": [], "pools": {}}

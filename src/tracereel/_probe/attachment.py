@@ -50,11 +50,11 @@ def detach() -> None:
     session = inherited = None
 
 
-def end_recording(control: Control) -> None:
+def end_recording(control: Control, is_exiting: bool) -> None:
     """Leave the session, and wait until its file is whole."""
     detach()
     environment.withdraw(os.environ)
-    if remark := control.stop():
+    if remark := control.stop(is_exiting):
         warn(remark)
 
 
@@ -188,7 +188,7 @@ def _check_hook() -> None:
 
 def _before_exit() -> None:
     if inherited:
-        end_recording(inherited[0])
+        end_recording(inherited[0], is_exiting=True)
     _native.stop_watching()
     _check_hook()
     _native.note_orderly_exit()

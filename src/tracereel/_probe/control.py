@@ -10,6 +10,7 @@ from tracereel._probe import _native
 
 CONTROL_BYTES = 4096
 _WANTS_TO_STOP, _IS_FINISHED, _REMARK = range(3)
+_BY_REQUEST, _BY_EXIT = 1, 2
 
 
 class Control:
@@ -20,9 +21,9 @@ class Control:
         finally:
             os.close(fd)
 
-    def stop(self) -> str:
+    def stop(self, is_exiting: bool) -> str:
         """For the program: wait until the collector is done. Returns what it has to say."""
-        self._page[_WANTS_TO_STOP] = True
+        self._page[_WANTS_TO_STOP] = _BY_EXIT if is_exiting else _BY_REQUEST
         # Not a poll of the doorbell for its reader's end, which gevent's would never report.
         while not self._page[_IS_FINISHED] and _native.ring():
             time.sleep(0.002)
@@ -32,6 +33,11 @@ class Control:
     @property
     def wants_to_stop(self) -> bool:
         return bool(self._page[_WANTS_TO_STOP])
+
+    @property
+    def is_exiting(self) -> bool:
+        """Whether it stops only because it is about to end."""
+        return self._page[_WANTS_TO_STOP] == _BY_EXIT
 
     def set_remark(self, text: str) -> None:
         data = text.encode(errors="backslashreplace")[: CONTROL_BYTES - _REMARK]

@@ -77,8 +77,8 @@ class Recording:
             session = self._start_collector()
         self._pid = os.getpid()
         _current = self
-        atexit.unregister(stop)
-        atexit.register(stop)
+        atexit.unregister(_stop_current)
+        atexit.register(_stop_current, is_exiting=True)
         if session:
             environment.pass_on(os.environ, session)
             attachment.attach(session)
@@ -146,10 +146,10 @@ class Recording:
             raise RecordingError(f"the collector cannot be reached: {error}") from error
         return session
 
-    def _stop(self) -> None:
+    def _stop(self, is_exiting: bool = False) -> None:
         if self._control and self._pid == os.getpid():
             control, self._control = self._control, None
-            attachment.end_recording(control)
+            attachment.end_recording(control, is_exiting)
             if self.path and not os.path.exists(self.path):
                 self.path = self._whole_path  # The program has moved.
 
@@ -254,11 +254,15 @@ def start_enclosing(**options: "Any") -> "tuple[Recording, Callable[[], None]]":
 
 def stop() -> str | None:
     """Stop recording, wait until the file is whole, and return its path. None if not recording."""
+    return _stop_current(is_exiting=False)
+
+
+def _stop_current(is_exiting: bool) -> str | None:
     global _current
     with _lock:
         recording, _current = _current, None
         if recording and recording._pid == os.getpid():
-            recording._stop()
+            recording._stop(is_exiting)
         else:
             recording = _stop_inherited()
     return recording.path if recording else None
