@@ -360,3 +360,24 @@ def test_the_client_keeps_part_of_a_capture_and_names_other_failures():
         said = cli("capture", closed.getsockname()[1], "-o", "none.prof", status=2).stderr
     assert "cannot connect" in said
     assert not Path("none.prof").exists()
+
+
+def test_captures_cost_the_collector_no_descriptors():
+    def watched_exits():
+        links = []
+        for entry in Path(f"/proc/{process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                links.append(os.readlink(entry))
+        return sum("pidfd" in link for link in links)
+
+    code = "print(flush=True); input()"
+    process, _ = start(TRACEREEL, "record", "--listen", "0", "-c", code)
+    address = process.stderr.readline().split()[2].rstrip(";")
+    for _ in range(2):
+        with Client(address) as client:
+            client.send(START)
+            client.expect(STARTED)
+            client.send(STOP)
+            client.expect(BLOCKS)
+    assert watched_exits() <= 1
+    process.communicate("\n")

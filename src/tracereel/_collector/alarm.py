@@ -12,7 +12,8 @@ class Alarm:
     def __init__(self, doorbells: list[int]) -> None:
         self._doorbells = doorbells
         self._poller = select.poll()
-        self._exits: set[int] = set()
+        #: The pid that each descriptor watches.
+        self._exits: dict[int, int] = {}
         for doorbell in doorbells:
             self.watch(doorbell)
 
@@ -24,18 +25,20 @@ class Alarm:
 
     def watch_exit(self, pid: int) -> None:
         """Where this cannot be done, the next round notices the exit."""
+        if pid in self._exits.values():  # A process has a new pool for each capture and `exec`.
+            return
         descriptor = procfs.open_process(pid)
         if descriptor is not None and is_one_of_the_last(descriptor):
             os.close(descriptor)
         elif descriptor is not None:
-            self._exits.add(descriptor)
+            self._exits[descriptor] = pid
             self.watch(descriptor)
 
     def sleep(self, seconds: float) -> None:
         for descriptor, _ in self._poller.poll(max(0, seconds) * 1000):
             if descriptor in self._exits:
                 self.forget(descriptor)
-                self._exits.remove(descriptor)
+                del self._exits[descriptor]
                 os.close(descriptor)
             elif descriptor in self._doorbells:
                 with suppress(BlockingIOError):
