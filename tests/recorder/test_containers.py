@@ -109,6 +109,14 @@ def test_a_containers_first_process_leaves_a_whole_file(own_pids, flags):
     assert (counts(trace)["f"], trace.metadata["ending"]["clean"]) == (1, True)
 
 
+@pytest.mark.parametrize("flags", [[], ["--exec"]], ids=" ".join)
+@pytest.mark.parametrize("handler", ["lambda *_: print('handled')", "signal.SIG_DFL"])
+def test_a_program_that_signals_its_containers_first_process_means_itself(own_pids, handler, flags):
+    code = f"import os, signal, time; signal.signal(15, {handler}); os.kill(1, 15); time.sleep(0.5)"
+    plain = run(*own_pids, "--mount-proc", sys.executable, "-c", code)
+    assert run(*own_pids, "--mount-proc", *RECORD, *flags, "-c", code).stdout == plain.stdout
+
+
 @pytest.mark.parametrize("proc", [[], ["--mount-proc"]], ids=" ".join)
 def test_a_child_with_its_own_pids_has_its_own_metrics(own_pids, proc):
     command = *own_pids, *proc, sys.executable, program("uses_resources")

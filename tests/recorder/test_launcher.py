@@ -1,6 +1,7 @@
 """To the program and to its parent, `tracereel record` is not there."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -83,6 +84,39 @@ def test_a_pipe_that_the_program_closes_ends(which, flags):
     assert process.poll() is None
     process.communicate()
     assert process.returncode == 0
+
+
+@both_ways
+def test_a_program_that_inherits_over_a_thousand_descriptors(flags):
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 2048:
+        pytest.skip("this machine allows too few descriptors")
+    parent = """
+import os, resource, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048))
+for number in range(3, 1100):
+    os.dup2(0, number)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+    command = TRACEREEL, "record", "--quiet", "-o", OUTPUT, *flags, program("work"), 5
+    assert run(sys.executable, "-c", parent, *command).stderr == ""
+    assert counts(whole_trace())["step"] == 5
+
+
+@both_ways
+def test_a_working_folder_that_has_been_removed(flags, monkeypatch):
+    monkeypatch.delenv("TRACEREEL_POOL_DIR")
+    shell = "sh", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "sh"
+    command = TRACEREEL, "record", "--quiet", "-o", os.path.abspath(OUTPUT), *flags
+    assert run(*shell, *command, program("work"), 5).stderr == ""
+    assert counts(whole_trace())["step"] == 5
+
+
+@both_ways
+def test_an_output_that_the_shell_has_opened(flags):
+    shell = "sh", "-c", f'exec "$@" 7>{OUTPUT}', "sh"
+    command = TRACEREEL, "record", "--quiet", "-o", "/dev/fd/7", "--last", "1h", *flags
+    assert run(*shell, *command, program("work"), 5).stderr == ""
+    assert (counts(whole_trace())["step"], os.listdir()) == (5, [OUTPUT])
 
 
 def test_with_exec_the_program_keeps_the_pid_and_has_no_child():

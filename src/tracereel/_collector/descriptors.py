@@ -2,6 +2,7 @@
 
 import os
 import resource
+import select
 import stat
 import sys
 import time
@@ -19,6 +20,13 @@ def is_one_of_the_last(descriptor: int) -> bool:
     """A new descriptor is the lowest that is free, and so says how many are in use."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return descriptor >= limit - min(_RESERVE, limit // 2)
+
+
+def is_readable(descriptor: int, within_seconds: float = 0) -> bool:
+    """Not with `select`, which refuses numbers from 1,024 on."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(within_seconds * 1000))
 
 
 def let_go_of_inherited() -> None:

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import BinaryIO
 
 from tracereel._errors import FormatError, UsageError
-from tracereel._model.files import lock
+from tracereel._model.files import lock, names_a_descriptor
 from tracereel.formats._reel import recognises
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.replay import read_metadata
@@ -26,6 +26,8 @@ def claim(wanted: str, may_replace: bool, warn: Callable[[str], None]) -> tuple[
     """Open and lock `wanted`, or the next free name beside it if that must be kept."""
     if os.path.exists(wanted) and not os.path.isfile(wanted):
         return wanted, open(wanted, "wb", buffering=0)
+    if names_a_descriptor(wanted):  # It would go on naming the file that is replaced here.
+        wanted = os.path.realpath(wanted)
     stem, extension = os.path.splitext(wanted)
     objection = None
     if may_replace and os.path.isfile(wanted):

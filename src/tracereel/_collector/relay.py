@@ -5,12 +5,11 @@ parent. When the program stops, so do we, since a shell watches its own child al
 """
 
 import os
-import select
 import signal
 import struct
 from contextlib import suppress
 
-from tracereel._collector import _signals, procfs
+from tracereel._collector import _signals, descriptors, procfs
 from tracereel._collector.witness import Witness
 
 _RELAYED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
@@ -56,7 +55,7 @@ class SignalRelay:
         self._witness.watch_program(False)
 
     def wait(self) -> None:
-        select.select([self.wake_up], [], [], 0.2)
+        descriptors.is_readable(self.wake_up, within_seconds=0.2)
 
     def close(self) -> None:
         self._witness.close()
@@ -67,7 +66,7 @@ class SignalRelay:
         group_got_it = self._witness.got(number)
         if sender == self._program:
             if not group_got_it:
-                _pass_to_parent(number)
+                self._pass_to_parent(number)
             return
         has_arrived = group_got_it and os.getpgid(self._program) == os.getpgrp()
         # A SIGCONT makes the witness forget a stop, which we may then have passed on late.
@@ -78,10 +77,12 @@ class SignalRelay:
             with suppress(PermissionError):  # It has become another user, as sudo does.
                 os.kill(self._program, number)
 
+    def _pass_to_parent(self, number: int) -> None:
+        """Only to one that expects it. Another would be killed or stopped in our stead.
 
-def _pass_to_parent(number: int) -> None:
-    """Only to one that expects it. One that does not would be killed or stopped in our stead."""
-    parent = os.getppid()
-    if parent and procfs.expects_signal(procfs.number_of(parent), number):
-        with suppress(OSError):
-            os.kill(parent, number)
+        A container's first process has no parent, and but for us the program would be that process.
+        """
+        target = self._program if os.getpid() == 1 else os.getppid()
+        if target and procfs.expects_signal(procfs.number_of(target), number):
+            with suppress(OSError):
+                os.kill(target, number)

@@ -250,8 +250,12 @@ def _create(path: str, flags: int) -> int:
 
 def _usual_parents() -> list[str]:
     """Memory comes first, since pools on a disk are written back for nothing."""
-    folders = (SHARED_MEMORY, os.environ.get("TMPDIR") or "/tmp", "/tmp", ".")
-    return [os.path.abspath(folder) for folder in folders if os.access(folder, os.W_OK | os.X_OK)]
+    parents = []
+    for folder in (SHARED_MEMORY, os.environ.get("TMPDIR") or "/tmp", "/tmp", "."):
+        with suppress(FileNotFoundError):  # The working folder may have been removed.
+            if os.access(folder, os.W_OK | os.X_OK):
+                parents.append(os.path.abspath(folder))
+    return parents
 
 
 def _roomiest(folders: list[str]) -> str:

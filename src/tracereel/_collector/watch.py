@@ -2,11 +2,10 @@
 
 import fcntl
 import os
-import select
 import struct
 from contextlib import suppress
 
-from tracereel._collector import procfs
+from tracereel._collector import descriptors, procfs
 
 # PIDFD_GET_INFO, of Linux 6.15: a mask of what is wanted and then of what is known, and the status.
 _GET_INFO, _HAS_EXITED = 0xC040FF0B, 8
@@ -23,7 +22,7 @@ class Watch:
 
     def has_ended(self) -> bool:
         if self.wake_up:
-            return bool(select.select(self.wake_up, [], [], 0)[0])
+            return descriptors.is_readable(self.wake_up[0])
         status = self._status()
         return not status or not status.is_alive
 

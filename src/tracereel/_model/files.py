@@ -86,7 +86,7 @@ def refuse_to_replace(output: str, source: str) -> None:
 def whole_file(path: str) -> Iterator[BinaryIO]:
     """Write under a hidden name, and rename on success."""
     with file_errors(path, "write"):
-        is_inherited = _names_a_descriptor(path)
+        is_inherited = names_a_descriptor(path)
         if is_inherited or (os.path.exists(path) and not os.path.isfile(path)):
             # A device, a pipe or a shell's file must not be replaced. A folder is refused here.
             with open(path, "ab" if is_inherited else "wb") as file:
@@ -112,7 +112,7 @@ def whole_file(path: str) -> Iterator[BinaryIO]:
                 os.unlink(partial)
 
 
-def _names_a_descriptor(path: str) -> bool:
+def names_a_descriptor(path: str) -> bool:
     path = os.path.abspath(path)
     folder = os.path.realpath(os.path.dirname(path))
     return path in ("/dev/stdout", "/dev/stderr") or folder == os.path.realpath("/dev/fd")
