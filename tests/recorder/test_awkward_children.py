@@ -20,6 +20,7 @@ from support import (
     warnings_said,
     whole_trace,
 )
+from test_listening import needs_duckdb
 
 import tracereel
 
@@ -93,6 +94,28 @@ def test_a_child_that_cannot_hear_of_the_recording_is_a_loss(flags, environment,
     (reason,) = reasons()
     assert cause in reason
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "snapshot('part.reel', clear=True)",
+        pytest.param("capture(recording.address, 'part.reel', seconds=0.1)", marks=needs_duckdb),
+    ],
+    ids=["snapshot", "capture"],
+)
+def test_a_missed_child_that_still_runs_is_a_loss_in_a_copy_too(copy):
+    code = f"""
+import subprocess, sys, time, tracereel
+with tracereel.record("run.reel", listen={0 if "capture" in copy else None}) as recording:
+    child = subprocess.Popen([sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE)
+    time.sleep(2.5)
+    tracereel.{copy}
+    child.communicate(b"\\n")
+"""
+    python("-c", code)
+    assert ["with -S" in reason for reason in reasons("part.reel")] == [True]
+    assert ["with -S" in reason for reason in reasons()] == [True]
 
 
 def test_workers_that_an_earlier_recording_started_are_a_loss():

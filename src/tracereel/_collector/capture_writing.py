@@ -28,6 +28,7 @@ def write(request: Request) -> Reply:
         _, end_ns = recording.span() or (None, None)
         reason = "the recording failed, and whatever followed is missing"
         recording.report_damage([{"start_ns": end_ns, "reason": reason}])
+    recording.report_damage(request.more_losses)
     source = CapturedSource(recording, request.since_ns)
     remarks = _describe(source, request)
     with open(request.output, "r+b") as file:

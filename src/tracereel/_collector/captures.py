@@ -42,11 +42,13 @@ class Captures:
         path: str,
         flush: Callable[[], None],
         forget: Callable[[], None],
+        unwritten_losses: Callable[[], list[Row]],
         warn: Callable[[str], None],
     ) -> None:
         """`flush` puts all that was drained into the file, and `forget` may empty that."""
         self._session, self._collector, self._path = session, collector, os.path.abspath(path)
         self._flush, self._forget, self.warn = flush, forget, warn
+        self._unwritten_losses = unwritten_losses
         self.is_capturing = False
         self.with_switches = True
         self._since_ns: int | None = None
@@ -238,8 +240,8 @@ class Captures:
             self._descriptors.id_of(layout.BLOCK, dict(zip(SITE_FIELDS, fields, strict=True)))
 
     def _convert(self, file: BinaryIO, since_ns: int | None, as_reel: bool) -> Reply:
-        live = self._between_rounds(self._open_recording)
-        recording, size = live or self._open_recording()
+        live = self._between_rounds(lambda: (*self._open_recording(), self._unwritten_losses()))
+        recording, size, more_losses = live or (*self._open_recording(), [])
         with recording, self._descriptors_lock:
             self._add_new_sites()
             request = Request(
@@ -250,6 +252,7 @@ class Captures:
                 began_ns=self._since_ns,
                 since_ns=since_ns,
                 description=self._description,
+                more_losses=more_losses,
                 has_ended=live is None,
                 descriptors=None if as_reel else self._descriptors,
                 with_switches=self.with_switches,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tracereel._collector import procfs
 from tracereel._collector.process import TracedProcess
-from tracereel._collector.tables import Tables
+from tracereel._collector.tables import Tables, unrecorded_reason
 from tracereel._model.rows import Row
 from tracereel._probe.environment import SESSION_VARIABLE
 
@@ -90,6 +90,14 @@ class Census:
             member.earlier_cpu_ns is None and not member.cause and not self._has_told(member)
             for member in self._members.values()
         )
+
+    def unwritten_losses(self) -> list[Row]:
+        """For a copy of the running recording, which gets these only as each process ends."""
+        return [
+            {"reason": unrecorded_reason(_pid_of(member), member.cause)}
+            for member in (*self._members.values(), *self._departed)
+            if member.cause and not self._has_told(member)
+        ]
 
     def _begin_beside(self, pid: int) -> None:
         self.follow(pid)
@@ -181,9 +189,9 @@ class Census:
         command = procfs.words(number, "cmdline") or [""]
         if member.missed_since_ns is not None:
             return self._explain(member.status, command, otherwise=_STILL_STARTING)
-        if _is_python(number, command) or self._has_python_below(member):
+        if _is_python(number, command):
             return None
-        if _RUNS_PYTHON.search(" ".join(command)):
+        if _RUNS_PYTHON.search(" ".join(command)) and not self._has_python_below(member):
             name = os.path.basename(command[0])
             return f"it is {name}, and may have had a Python yet to start when the recording ended"
         return None
@@ -226,8 +234,11 @@ class Census:
 
     def _report(self, member: _Member, cause: str | None) -> None:
         if cause and not self._has_told(member):
-            number = member.status.number
-            self._tables.add_unrecorded(procfs.pid_of(number) or number, cause, self._searched_ns)
+            self._tables.add_unrecorded(_pid_of(member), cause, self._searched_ns)
+
+
+def _pid_of(member: _Member) -> int:
+    return procfs.pid_of(member.status.number) or member.status.number
 
 
 def is_helper(status: procfs.Status | None) -> bool:

@@ -1,21 +1,30 @@
 """A finished copy of a recording's latest stretch, or of all that it holds so far."""
 
+from collections.abc import Sequence
+
 from tracereel._collector.options import Window
 from tracereel._collector.resume import resume
 from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed
 from tracereel._model.files import whole_file
+from tracereel._model.rows import Row
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender, Settings
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk
+from tracereel.formats._reel.payloads import rows_payload
 
 # For the running zones, the last metadata and the end marker.
 _SPARE_BYTES = 4096
 
 
 def write_excerpt(
-    file: ChunkFile, path: str, window: Window | None, end_ns: int, settings: Settings
+    file: ChunkFile,
+    path: str,
+    window: Window | None,
+    end_ns: int,
+    settings: Settings,
+    more_losses: Sequence[Row] = (),
 ) -> None:
     """A zone is stored when it ends, so those around the stretch keep their start and self time."""
 
@@ -42,6 +51,8 @@ def write_excerpt(
         for chunk in kept:
             appender.add_stored(chunk, file.stored(chunk))
             appender.copy_definitions_if_due()
+        if more_losses:
+            appender.add(rows_payload, "losses", more_losses)
         if file.is_finished:
             appender.finish()
         else:

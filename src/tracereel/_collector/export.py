@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tracereel._bugs import report_bug
 from tracereel._errors import TraceError
+from tracereel._model.rows import Row
 from tracereel._probe.environment import withdraw
 from tracereel.formats._easy_profiler.layout import Descriptors
 
@@ -31,6 +32,7 @@ class Request(NamedTuple):
     since_ns: int | None
     #: What the recording would say of itself only at its end.
     description: dict[str, Any]
+    more_losses: list[Row]
     has_ended: bool
     #: These are for a .prof. Without descriptors, a .reel is made.
     descriptors: Descriptors | None

@@ -21,6 +21,7 @@ from tracereel._collector.retention import Retention
 from tracereel._collector.session import Session
 from tracereel._collector.snapshots import Snapshots
 from tracereel._errors import FileError, TraceError, UsageError
+from tracereel._model.rows import Row
 from tracereel._probe.folders import pid_namespace
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
@@ -220,10 +221,13 @@ class Recorder:
         request = self._snapshots.next_request()
         self.collector.run_round()
         if request:
-            self._snapshots.begin(request)
+            self._snapshots.begin(request, self._unwritten_losses())
         self._snapshots.finish()
         if self.server:
             self.server.captures.after_round()
+
+    def _unwritten_losses(self) -> list[Row]:
+        return self._census.unwritten_losses() if self._census else []
 
     def _sleep(self, seconds: float) -> None:
         if self._metrics:
@@ -293,7 +297,13 @@ class Recorder:
                 self._retention.promote_successor()
 
         captures = Captures(
-            self.session, self.collector, self.path, self._appender.flush, forget, self._warn
+            self.session,
+            self.collector,
+            self.path,
+            self._appender.flush,
+            forget,
+            self._unwritten_losses,
+            self._warn,
         )
         return Server(listening, captures)
 

@@ -13,6 +13,7 @@ from tracereel._collector.retention import Retention
 from tracereel._collector.session import Session, open_guests_file
 from tracereel._errors import FileError, RecordingError, TraceError, UsageError
 from tracereel._model.files import file_errors
+from tracereel._model.rows import Row
 from tracereel._probe.snapshots import SAVED, part_for
 from tracereel.formats._reel.appender import Appender, Settings
 from tracereel.formats._reel.chunk_file import ChunkFile
@@ -57,7 +58,8 @@ class Snapshots:
         """Ask before a round, so that the round has all that happened before the request."""
         return None if self._job else next(iter(self._session.names(".request")), None)
 
-    def begin(self, name: str) -> None:
+    def begin(self, name: str, losses: list[Row]) -> None:
+        """`losses` are those that the file does not have yet."""
         request = self._take_request(name)
         if not request:
             return
@@ -71,7 +73,7 @@ class Snapshots:
         except TraceError as error:
             self._reply(request, error)
             return
-        copy = self._copier.submit(self._copy, file, request)
+        copy = self._copier.submit(self._copy, file, request, losses)
         copy.add_done_callback(lambda _: self._session.ring())
         self._job = _Job(request, copy)
         if request.clear:
@@ -100,11 +102,11 @@ class Snapshots:
         self._reply(_Request(name, uid, "", False, 0), unreadable)
         return None
 
-    def _copy(self, file: ChunkFile, request: _Request) -> None:
+    def _copy(self, file: ChunkFile, request: _Request, losses: list[Row]) -> None:
         from tracereel._collector.excerpt import write_excerpt
 
         def write(path: str) -> None:
-            write_excerpt(file, path, self._window, request.time_ns, self._settings)
+            write_excerpt(file, path, self._window, request.time_ns, self._settings, losses)
 
         with closing(file):
             if self._session.is_guests(request.name):

@@ -73,7 +73,7 @@ class Tables:
         self.unrecorded[pid] = cause
         if len(self.unrecorded) > _MOST_UNRECORDED:
             del self.unrecorded[next(iter(self.unrecorded))]
-        self.add_loss(None, time_ns, None, None, f"process {pid} was not recorded: {cause}")
+        self.add_loss(None, time_ns, None, None, unrecorded_reason(pid, cause))
 
     def describe_unrecorded(self) -> str:
         """Empty if every process was recorded."""
@@ -103,6 +103,10 @@ class Tables:
         payload = zones_payload(columns, {n: _texts(details, n, columns.rows) for n in names})
         self.zones.recycle(columns)
         return payload
+
+
+def unrecorded_reason(pid: int, cause: str) -> str:
+    return f"process {pid} was not recorded: {cause}"
 
 
 def _site_row(id_: int, fields: tuple[Any, ...]) -> Row:
