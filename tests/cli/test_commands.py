@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import pty
 import re
@@ -9,6 +10,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from support import TRACEREEL, cli, cli_json, python
@@ -55,6 +57,18 @@ def test_stats_has_the_columns_of_the_contract():
 )
 def test_stats_options(options, self_ms):
     assert column("self_ns", *options.split()) == [ms * MS for ms in self_ms]
+
+
+@pytest.mark.parametrize(("traces", "told"), [(1, "1 unfinished zone;"), (2, "2 unfinished zones")])
+def test_a_stuck_call_is_mentioned_though_its_row_is_cut(traces, told):
+    events = [{"ph": "B", "name": "stuck", "ts": 0, "pid": 1, "tid": 1}]
+    events += [{**events[0], "ph": "X", "name": f"f{n}", "ts": n, "dur": 1} for n in range(40)]
+    for n in range(traces):
+        Path(f"stuck{n}.json").write_text(json.dumps(events))
+    result = cli("stats", *(f"stuck{n}.json" for n in range(traces)))
+    assert (len(result.stdout.splitlines()), "stuck" in result.stdout) == (1 + 30, False)
+    assert told in result.stderr
+    assert "unfinished" not in cli("stats", "known.reel").stderr
 
 
 def test_tables_for_people():

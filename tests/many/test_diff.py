@@ -145,7 +145,7 @@ def test_a_run_that_is_cut_short_does_not_pass_for_a_fast_one():
     Path("old.json").write_text(f"[{events}]")
     Path("new.json").write_text(f"[{events[:100]}")
     result = cli("diff", "old.json", "new.json", "--fail-above", "10", status=1)
-    assert "Incomplete or unreadable: new.json.\nFailed: a new run is incomplete" in result.stdout
+    assert "incomplete or unreadable: new.json.\nFailed: a new run is incomplete" in result.stdout
     cli("diff", "new.json", "new.json", "--fail-above", "10")
 
 

@@ -119,7 +119,7 @@ def _summary(found: "Comparison", quote: Callable[[str], str] = printable) -> li
     lines.append(f"{noise} are ignored.")
     if found.incomplete:
         more = f" and {len(found.incomplete) - 1:,} more" * (len(found.incomplete) > 1)
-        lines.append(f"Incomplete or unreadable: {quote(found.incomplete[0])}{more}.")
+        lines.append(f"Cut short, incomplete or unreadable: {quote(found.incomplete[0])}{more}.")
     return lines
 
 

@@ -9,7 +9,7 @@ from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import chosen_part, refuse_slowest
 from tracereel._cli.reading import many, reading, traces_of
-from tracereel._cli.terminal import say, say_cut
+from tracereel._cli.terminal import counted, say, say_cut
 from tracereel._errors import UsageError
 
 _TREE_ROWS = 60
@@ -61,6 +61,7 @@ def stats(
     **selection: Any,
 ) -> None:
     from tracereel._analysis import calls
+    from tracereel._analysis.ranking import check_top
     from tracereel._analysis.stats import site_stats
     from tracereel._analysis.table_stats import table_stats
     from tracereel._cli.rows import print_arrow
@@ -76,6 +77,10 @@ def stats(
     zone_sort = sort or ("total" if is_of_calls else "self")
     is_cut = top is None and output == "table"
     limit = (_TREE_ROWS if is_tree else options.TABLE_ROWS) if is_cut else top
+    check_top(top)
+    # A call that is stuck has no time yet, so its row comes last, and is the first to be cut.
+    tells_unfinished = output == "table" and of == "zones" and not is_of_calls and not by_trace
+    wanted = None if tells_unfinished else limit
     how = options.reader_options(selection), options.worker_options(selection)
     several = (traces_of if by_trace else many)(traces, strict, *how)
     with ExitStack() as stack:
@@ -92,12 +97,14 @@ def stats(
             table = calls.callers(sources, callers, by, match, zone_sort, limit)
         elif several:
             table = several.stats(
-                by_trace=by_trace, of=of, by=by, sort=sort, top=limit, match=match, **selection
+                by_trace=by_trace, of=of, by=by, sort=sort, top=wanted, match=match, **selection
             )
         elif of != "zones":
             table = table_stats(sources, of, by, match, sort, limit)
         else:
-            table = site_stats(sources, by, match, zone_sort, limit)
+            table = site_stats(sources, by, match, zone_sort, wanted)
+        unfinished = sum(table["unfinished"].to_pylist()) if tells_unfinished else 0
+        table = table.slice(0, limit or None) if tells_unfinished else table
         if output != "table":
             print_arrow(output, table)
         elif len(table):
@@ -108,6 +115,8 @@ def stats(
             )
         if is_cut and len(table) == limit:
             say_cut(len(table))
+        if unfinished:
+            say(f"The times leave out {counted(unfinished, 'unfinished zone')}; --tree has them.")
 
 
 def _print_report(table: Any, of: str, by_trace: bool, sort: str) -> None:
