@@ -117,6 +117,26 @@ def test_a_program_that_signals_its_containers_first_process_means_itself(own_pi
     assert run(*own_pids, "--mount-proc", *RECORD, *flags, "-c", code).stdout == plain.stdout
 
 
+@pytest.mark.parametrize("flags", [[], ["--exec"]], ids=" ".join)
+def test_a_containers_program_waits_for_its_own_children_and_keeps_its_status(own_pids, flags):
+    code = """import os
+os.fork() or os._exit(0)
+os.wait()
+try: os.wait()
+except ChildProcessError: raise SystemExit(3)"""
+    run(*own_pids, "--kill-child", "--mount-proc", *RECORD, *flags, "-c", code, status=3)
+    assert whole_trace().metadata["ending"]["returncode"] == 3
+
+
+def test_the_launcher_as_a_containers_first_process_reaps_orphans(own_pids):
+    code = """import os, subprocess, time
+orphans = subprocess.check_output("sleep 0.1 & echo $!", shell=True, text=True).split()
+deadline = time.monotonic() + 20
+while {*orphans} & {*os.listdir("/proc")} and time.monotonic() < deadline: time.sleep(0.01)
+print(len({*orphans} & {*os.listdir("/proc")}))"""
+    assert run(*own_pids, "--mount-proc", *RECORD, "-c", code).stdout == "0\n"
+
+
 @pytest.mark.parametrize("proc", [[], ["--mount-proc"]], ids=" ".join)
 def test_a_child_with_its_own_pids_has_its_own_metrics(own_pids, proc):
     command = *own_pids, *proc, sys.executable, program("uses_resources")

@@ -14,6 +14,7 @@ from support import (
     cli,
     counts,
     program,
+    python,
     run,
     run_recorded,
     start,
@@ -128,6 +129,17 @@ def test_with_exec_the_program_keeps_the_pid_and_has_no_child():
     assert f"into {OUTPUT}" in result.stderr
     trace = whole_trace()
     assert (counts(trace)["check"], trace.metadata["ending"]["clean"]) == (1, True)
+
+
+@pytest.mark.parametrize(("code", "status"), [("pass", 0), ("exit(3)", 3), ("1 / 0", 1)])
+def test_with_exec_the_exit_status_is_known_where_the_kernel_does_not_tell(code, status):
+    launcher = """from tracereel._cli.main import main
+from tracereel._collector.watch import Watch
+Watch.returncode = lambda self: None
+main()"""
+    forks = "import os\nos.fork() or exit(9)\nos.wait()\n"
+    python("-c", launcher, "record", "--exec", "-o", OUTPUT, "-c", forks + code, status=status)
+    assert whole_trace().metadata["ending"]["returncode"] == status
 
 
 def test_with_exec_a_supervisor_may_signal_every_process():

@@ -132,8 +132,8 @@ def test_another_tools_slot_on_code_objects_is_not_freed_for_ours():
 
 
 @pytest.mark.parametrize("in_code", [False, True])
+@pytest.mark.skipif(not importlib.util.find_spec("eventlet"), reason="eventlet is not installed")
 def test_eventlet_finds_no_lock_of_ours(in_code):
-    pytest.importorskip("eventlet")
     Path("green.py").write_text("import eventlet\neventlet.monkey_patch()\ndef f(): pass\nf()")
     if in_code:
         errors = python(program("in_code"), "{}", "green.py").stderr

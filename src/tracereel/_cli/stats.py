@@ -9,7 +9,7 @@ from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import chosen_part, refuse_slowest
 from tracereel._cli.reading import many, reading, traces_of
-from tracereel._cli.terminal import counted, say, say_cut
+from tracereel._cli.terminal import counted, say, say_after_table, say_cut
 from tracereel._errors import UsageError
 
 _TREE_ROWS = 60
@@ -116,7 +116,8 @@ def stats(
         if is_cut and len(table) == limit:
             say_cut(len(table))
         if unfinished:
-            say(f"The times leave out {counted(unfinished, 'unfinished zone')}; --tree has them.")
+            zones = counted(unfinished, "unfinished zone")
+            say_after_table(f"The times leave out {zones}; those of --tree do not.")
 
 
 def _print_report(table: Any, of: str, by_trace: bool, sort: str) -> None:

@@ -34,8 +34,14 @@ def say_written(path: str) -> None:
     say(f"Wrote {path}" + f" ({file_size(size)})" * bool(size) + ".")
 
 
+def say_after_table(line: str) -> None:
+    if sys.stdout:
+        sys.stdout.flush()  # The two may share a log.
+    say(line)
+
+
 def say_cut(rows: int) -> None:
-    say(f"The table stops at {counted(rows, 'row')}; --top 0 shows all.")
+    say_after_table(f"The table stops at {counted(rows, 'row')}; --top 0 shows all.")
 
 
 def duration(ns: int) -> str:

@@ -44,9 +44,11 @@ class _Member:
 
 
 class Census:
-    def __init__(self, tables: Tables, session_folder: str, running_pid: int | None) -> None:
+    def __init__(
+        self, tables: Tables, session_folder: str, running_pid: int | None, file_forgets: bool
+    ) -> None:
         """Without `running_pid`, the program has not been started yet, and `follow` names it."""
-        self._tables = tables
+        self._tables, self._file_forgets = tables, file_forgets
         self._variable = f"{SESSION_VARIABLE}={session_folder}"
         self._members: dict[int, _Member] = {}
         self._departed: list[_Member] = []
@@ -87,16 +89,16 @@ class Census:
         """With no pool left: whether a process may yet make one, or start a Python that does."""
         self._search(set())
         return any(
-            member.earlier_cpu_ns is None and not member.cause and not self._has_told(member)
+            member.earlier_cpu_ns is None and not member.cause and not self._told_cause(member)
             for member in self._members.values()
         )
 
     def unwritten_losses(self) -> list[Row]:
         """For a copy of the running recording, which gets these only as each process ends."""
         return [
-            {"reason": unrecorded_reason(_pid_of(member), member.cause)}
+            {"reason": unrecorded_reason(_pid_of(member), cause)}
             for member in (*self._members.values(), *self._departed)
-            if member.cause and not self._has_told(member)
+            if (cause := self._cause_to_write(member, member.cause))
         ]
 
     def _begin_beside(self, pid: int) -> None:
@@ -227,13 +229,22 @@ class Census:
             return "with -I or -E, Python needs tracereel installed in its own environment"
         return "it cannot read tracereel's files or reach the collector, as another user may not"
 
-    def _has_told(self, member: _Member) -> bool:
-        return next(reversed(procfs.ids(member.status.number)), member.status.number) in (
-            self._tables.unrecorded
-        )
+    def _told_cause(self, member: _Member) -> str | None:
+        own_pid = next(reversed(procfs.ids(member.status.number)), member.status.number)
+        return self._tables.unrecorded.get(own_pid)
+
+    def _cause_to_write(self, member: _Member, cause: str | None) -> str | None:
+        """One that the process told has its row already, unless `--last` has dropped that."""
+        told = self._told_cause(member)
+        return cause if told is None else told if self._file_forgets else None
 
     def _report(self, member: _Member, cause: str | None) -> None:
-        if cause and not self._has_told(member):
+        if not (cause := self._cause_to_write(member, cause)):
+            return
+        if self._told_cause(member):
+            reason = unrecorded_reason(_pid_of(member), cause)
+            self._tables.add_loss(None, self._searched_ns, None, None, reason)
+        else:
             self._tables.add_unrecorded(_pid_of(member), cause, self._searched_ns)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from tracereel import _errors
 from tracereel._bugs import report_bug
-from tracereel._collector import descriptors, launch
+from tracereel._collector import _system, descriptors, launch
 from tracereel._collector.endings import Ending, describe_exit, describe_unknown_exit
 from tracereel._collector.options import Options
 from tracereel._collector.recorder import CannotRecord, Owner, Recorder
@@ -67,22 +67,23 @@ def main() -> NoReturn:
 
 
 def record_and_exec(
-    make_recorder: Callable[[Owner | None], Recorder],
+    make_recorder: Callable[[Owner], Recorder],
     command: Sequence[str],
     warn: _Warn,
     report: Callable[[Recorder, Ending], None],
 ) -> NoReturn:
     """Become the program. The collector calls `make_recorder` first, and `report` at the end."""
     pid = os.getpid()
-    # The end of a container's first process kills the collector, so that one must wait for it.
-    owner = Owner(pid, may_stop=False) if pid == 1 else None
+    owner = Owner(pid, may_stop=False)
+    # A container's first process adopts every orphan, so there the middle process has to stay.
+    fork = _system.fork_unseen_by_wait if pid == 1 else os.fork
     replies, reply_end = os.pipe()
     exec_failures, failure_end = os.pipe()
-    if not (middle := os.fork()):
+    if not (middle := fork()):
         try:
             os.close(failure_end)
             os.setsid()
-            _leave_parent()
+            _leave_parent(stays_behind=pid == 1)
             _collect_for_exec(
                 lambda: make_recorder(owner), pid, reply_end, exec_failures, warn, report
             )
@@ -91,7 +92,7 @@ def record_and_exec(
         finally:
             os._exit(0)
     os.close(reply_end)
-    with suppress(ChildProcessError):  # SIGCHLD may be ignored.
+    with suppress(ChildProcessError):  # It is unseen, or SIGCHLD is ignored.
         os.waitpid(middle, 0)
     with open(replies, "rb") as file:
         reply = marshal.loads(file.read() or marshal.dumps(_NO_RECORDING))
@@ -132,12 +133,16 @@ def _collect_for_exec(
     recorder.close()
 
 
-def _leave_parent() -> None:
-    if os.fork():
-        os._exit(0)
+def _leave_parent(stays_behind: bool = False) -> None:
     # A service manager signals every process at once. This one ends when the program has.
     for number in _SENT_BY_SUPERVISORS:
         signal.signal(number, signal.SIG_IGN)
+    if os.fork():
+        if stays_behind:
+            os.closerange(0, os.sysconf("SC_OPEN_MAX"))
+            with suppress(ChildProcessError):
+                os.wait()
+        os._exit(0)
     allow_many_open_files()
 
 
@@ -171,9 +176,11 @@ def _record(recorder: Recorder, program: Watch, each_round: Callable[[], None]) 
         return recorder.session.was_stopped()
 
     def describe_ending() -> Ending:
-        if recorder.session.was_stopped():
+        told = recorder.session.control.exit_status if recorder.session.control else None
+        if recorder.session.was_stopped() and told is None:
             return {"clean": True, "how": "stopped by the program"}
-        code = program.returncode() if returncode is None else returncode
+        seen = program.returncode() if returncode is None else returncode
+        code = told if seen is None else seen
         in_order = recorder.collector.main_left_in_order
         return describe_unknown_exit(in_order) if code is None else describe_exit(code, in_order)
 

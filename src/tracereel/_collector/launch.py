@@ -18,6 +18,8 @@ from tracereel._probe.folders import Folders
 
 # Python ignores these for itself, and a program would inherit that.
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+# __WNOTHREAD: another thread's children are that thread's to wait for.
+_OF_THIS_THREAD = 0x20000000
 
 
 class Program:
@@ -43,6 +45,7 @@ class Program:
         if self.returncode is None:
             self.relay.pass_on_signals()
             self._standard_error.follow_program()
+            self._reap_orphans()
             pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED)
             if pid and os.WIFSTOPPED(status):
                 self.relay.stop_with_program(os.WSTOPSIG(status))
@@ -56,6 +59,14 @@ class Program:
         self.relay.close()
         assert self.returncode is not None
         return self.returncode
+
+    def _reap_orphans(self) -> None:
+        """A container's first process adopts them, and they would stay as zombies."""
+        just_look = os.WEXITED | os.WNOHANG | os.WNOWAIT | _OF_THIS_THREAD
+        while ended := os.waitid(os.P_ALL, 0, just_look):
+            if ended.si_pid in (self.pid, self.relay.witness_pid):
+                return
+            os.waitpid(ended.si_pid, 0)
 
 
 def record_program(

@@ -9,6 +9,8 @@ import os
 import time
 from typing import NamedTuple
 
+from tracereel._collector import _system
+
 _IS_EXITING, _HAS_NOT_CALLED_EXEC, _IS_KERNEL_THREAD = 0x4, 0x40, 0x200000
 
 
@@ -103,9 +105,9 @@ def number_of(pid: int) -> int | None:
 
 
 def open_process(pid: int) -> int | None:
-    """A descriptor that becomes readable when it ends. Old kernels and C libraries have none."""
+    """A descriptor that becomes readable when it ends. Old kernels have none."""
     try:
-        return os.pidfd_open(pid) if hasattr(os, "pidfd_open") and 0 < pid < 2**31 else None
+        return _system.pidfd_open(pid) if 0 < pid < 2**31 else None
     except OSError:
         return None
 

@@ -46,7 +46,7 @@ class CannotRecord(Exception):
 
 
 class Owner(NamedTuple):
-    """The process that waits for the file to be whole, at its exit at the latest."""
+    """The program, if it is the one that started the collector."""
 
     pid: int
     #: Whether `tracereel.stop` ends the recording there.
@@ -136,7 +136,8 @@ class Recorder:
 
     def _take_census(self, running_pid: int | None) -> None:
         if self.options.children:
-            self._census = Census(self.collector.tables, self.session.folder, running_pid)
+            tables, folder = self.collector.tables, self.session.folder
+            self._census = Census(tables, folder, running_pid, file_forgets=bool(self._window))
             self.collector.samplers.append(self._census)
 
     def _follow_switches(self, pid: int | None) -> None:

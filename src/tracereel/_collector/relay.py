@@ -9,7 +9,7 @@ import signal
 import struct
 from contextlib import suppress
 
-from tracereel._collector import _signals, descriptors, procfs
+from tracereel._collector import _system, descriptors, procfs
 from tracereel._collector.witness import Witness
 
 _RELAYED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
@@ -26,15 +26,20 @@ class SignalRelay:
         os.set_blocking(self._writer, False)
         # One that is ignored, as under nohup, must still be when the program inherits it.
         self._ignored = {n for n in _RELAYED if signal.getsignal(n) == signal.SIG_IGN}
-        _signals.catch([*_RELAYED - self._ignored, signal.SIGCHLD], self._writer)
+        _system.catch_signals([*_RELAYED - self._ignored, signal.SIGCHLD], self._writer)
         self.old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
         self._owes_continue = False
 
     def start(self, program: int) -> None:
         self._program = program
-        _signals.catch(self._ignored, self._writer)  # The program may set a handler of its own.
+        # The program may set a handler of its own.
+        _system.catch_signals(self._ignored, self._writer)
         self._witness = Witness(program)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _RELAYED)
+
+    @property
+    def witness_pid(self) -> int:
+        return self._witness.pid
 
     def pass_on_signals(self) -> None:
         with suppress(BlockingIOError):
@@ -51,7 +56,7 @@ class SignalRelay:
         if number in _STOPPING:
             signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
-        _signals.catch(_STOPPING, self._writer)
+        _system.catch_signals(_STOPPING, self._writer)
         self._witness.watch_program(False)
 
     def wait(self) -> None:

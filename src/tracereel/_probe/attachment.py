@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 #: The session that this process has joined, even if it is over: its children may find a new one.
 session: folders.Folders | None = None
-#: If this process began the recording and then called `exec`: how to end it, and what it is.
+#: If this process began the recording and then called `exec`: its control, and what it is.
 inherited: "tuple[Control, dict[str, Any]] | None" = None
 _options: "dict[str, Any]" = {}
 _hook = "none"
@@ -86,6 +86,9 @@ def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
     is_owner = owner and is_beside_collector and owner["pid"] == os.getpid()
     if at_start_up and is_owner and joined.reachable() == joined.main:
         inherited = Control(joined.main), owner
+        if not owner["may_stop"]:
+            # The end of a container's first process kills the collector.
+            inherited[0].tell_exit(waits_for_file=os.getpid() == 1)
     atexit.unregister(_before_exit)
     atexit.register(_before_exit)
     _take_pool(joined, at_start_up, is_quiet=is_fork)
@@ -187,11 +190,13 @@ def _check_hook() -> None:
 
 
 def _before_exit() -> None:
-    if inherited:
+    if inherited and inherited[1]["may_stop"]:
         end_recording(inherited[0], is_exiting=True)
     _native.stop_watching()
     _check_hook()
     _native.note_orderly_exit()
+    if inherited and os.getpid() == 1:
+        detach()  # It outlives the recording, which must not count it as running on.
 
 
 def _attach_in_child() -> None:

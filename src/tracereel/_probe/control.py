@@ -1,4 +1,4 @@
-"""The page of memory through which a program ends the recording that it started.
+"""The page of memory through which a program ends its recording, and says how it ended.
 
 Once it is mapped it needs no path, permission or descriptor, all of which a program can lose.
 """
@@ -9,7 +9,8 @@ import time
 from tracereel._probe import _native
 
 CONTROL_BYTES = 4096
-_WANTS_TO_STOP, _IS_FINISHED, _REMARK = range(3)
+# native/exit.c knows these places too.
+_WANTS_TO_STOP, _IS_FINISHED, _HAS_STATUS, _STATUS, _REMARK = range(5)
 _BY_REQUEST, _BY_EXIT = 1, 2
 
 
@@ -29,6 +30,14 @@ class Control:
             time.sleep(0.002)
         _native.ring()  # If the collector has failed, this tells the user.
         return bytes(self._page[_REMARK:]).partition(b"\0")[0].decode(errors="replace")
+
+    def tell_exit(self, waits_for_file: bool) -> None:
+        """For the program: leave its exit status here when it ends."""
+        _native.tell_exit(self._page, _BY_EXIT if waits_for_file else 0)
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._page[_STATUS] if self._page[_HAS_STATUS] else None
 
     @property
     def wants_to_stop(self) -> bool:

@@ -466,6 +466,7 @@ int switching_init(PyObject *module);
 int collections_init(PyObject *module);
 int listening_init(PyObject *module);
 int doorbell_init(PyObject *module);
+int exit_init(PyObject *module);
 int shared_memory_init(PyObject *module);
 
 /* listening.c */

@@ -1,11 +1,20 @@
-"""Catching signals together with who sent them, which Python's handlers are not told."""
+"""System calls that Python lacks."""
 
+from cpython.exc cimport PyErr_SetFromErrno
 from libc.errno cimport errno
 from libc.signal cimport SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIG_DFL, signal
 from libc.string cimport memset
 from posix.signal cimport SA_RESTART, SA_SIGINFO, sigaction, sigaction_t, siginfo_t
 from posix.unistd cimport write
 
+cdef extern from "<unistd.h>":
+    long syscall(long number, ...)
+
+cdef extern from "<sys/syscall.h>":
+    long SYS_clone
+
+# The same on every architecture, and missing from the headers that some Pythons are built with.
+cdef long SYS_PIDFD_OPEN = 434
 cdef int destination = -1
 
 
@@ -21,8 +30,11 @@ cdef void on_signal(int number, siginfo_t *info, void *context) noexcept nogil:
         errno = saved_errno
 
 
-def catch(numbers, int descriptor):
-    """From now on, each writes two C ints: its number, and its sender's pid or else -1."""
+def catch_signals(numbers, int descriptor):
+    """From now on, each writes two C ints: its number, and its sender's pid or else -1.
+
+    Python's own handlers are not told the sender.
+    """
     global destination
     cdef sigaction_t action
     memset(&action, 0, sizeof(action))
@@ -30,3 +42,18 @@ def catch(numbers, int descriptor):
     destination = descriptor
     for number in numbers:
         sigaction(number, &action, NULL)
+
+
+def pidfd_open(long pid):
+    return checked(syscall(SYS_PIDFD_OPEN, pid, 0L))
+
+
+def fork_unseen_by_wait():
+    """`wait` overlooks a child that has no exit signal. The caller must have only one thread."""
+    return checked(syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L))
+
+
+cdef long checked(long result) except -1:
+    if result < 0:
+        PyErr_SetFromErrno(OSError)
+    return result

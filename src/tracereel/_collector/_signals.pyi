@@ -1,3 +1,0 @@
-from collections.abc import Iterable
-
-def catch(numbers: Iterable[int], descriptor: int) -> None: ...
