@@ -95,7 +95,7 @@ def pool(use, header, *chunks):
         collector = Collector(session, appender, lambda: (Line(0, 0, 2.5), 0))
         for _ in range(4):
             collector.run_round()
-        Captures(session, collector, "trace", print, print, print).frame_times_us()
+        Captures(session, collector, "trace", print, print, list, print).frame_times_us()
         collector.run_round(is_last=True)
         collector.finish({"clean": True})
     try:
@@ -198,7 +198,7 @@ class _CapturesOfNothing(Captures):
 
 def remote_server(use, *parts):
     collector, said = Collector(None, None, None), []
-    captures = _CapturesOfNothing(Session("."), collector, "trace", None, None, said.append)
+    captures = _CapturesOfNothing(Session("."), collector, "trace", None, None, list, said.append)
     listener = server.Server(_Connection([]), captures)
     listener._clients.append(peer := server._Client(_Connection(parts)))
     listener._serve(peer)
