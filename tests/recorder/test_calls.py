@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 from support import (
     HOOKS,
+    PROGRAMS,
     assert_nested,
     counts,
     program,
@@ -15,6 +16,7 @@ from support import (
     whole_trace,
     zones_named,
 )
+from test_header import compile_library
 
 each_hook = pytest.mark.parametrize("hook", HOOKS)
 
@@ -55,6 +57,13 @@ def test_thousands_of_short_threads(hook):
     trace = record("--hook", hook, program("thousands_of_short_threads"))
     assert counts(trace)["step"] == 60 * 50 * 10
     assert len(set(trace.tracks["name"].to_pylist())) == len(trace.tracks) == 3001
+
+
+def test_a_c_thread_whose_python_state_comes_and_goes():
+    compile_library(PROGRAMS / "calls_back.c", "calls_back.so")
+    trace = record(program("is_called_back"))
+    for name, depth, count in (("callback", 0, 1000), ("leaf", 1, 2000)):
+        assert [zone["depth"] for zone in zones_named(trace, name)] == [depth] * count
 
 
 def test_more_idle_threads_than_chunks():

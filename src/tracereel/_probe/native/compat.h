@@ -77,14 +77,16 @@ typedef struct {
     uintptr_t values[];
 } CodeExtra;
 
-static inline Frame *running_frame(void)
+static inline Frame *current_frame(PyThreadState *state)
 {
 #if PY_VERSION_HEX >= 0x030D0000
-    return PyThreadState_Get()->current_frame;
+    return state->current_frame;
 #else
-    return PyThreadState_Get()->cframe->current_frame;
+    return state->cframe->current_frame;
 #endif
 }
+
+static inline Frame *running_frame(void) { return current_frame(PyThreadState_Get()); }
 
 /* A new reference to the running Python code, or NULL. */
 static inline PyCodeObject *running_code(int *offset)

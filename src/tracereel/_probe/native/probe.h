@@ -88,6 +88,7 @@ typedef struct Thread {
     Calls calls;
     _Atomic uint32_t epoch; /* the recording that `stream` belongs to */
     int name_tries;         /* how many more events look for the name that `threading` gave it */
+    PyThreadState **state;  /* its `state_variable()` */
 
     uint64_t context_version; /* changes with each step of a task and each switch of greenlets */
     uintptr_t owner;          /* tells the thread's tasks and greenlets apart, without asking them */
@@ -221,6 +222,11 @@ bool note_write_plain(Stream *stream, const char *format, ...);
 void definitions_lock(void);
 void definitions_unlock(void);
 void definitions_unlock_in_child(void);
+
+/* state_variable.c */
+
+void state_variable_init(void);
+PyThreadState **state_variable(void); /* the calling thread's, or NULL if it was not found */
 
 /* threads.c */
 

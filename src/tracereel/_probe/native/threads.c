@@ -64,6 +64,7 @@ static void leave_pool_in_child(void)
 
 void threads_init(void)
 {
+    state_variable_init();
     pthread_key_create(&end_key, thread_ended);
     pthread_atfork(lock_threads, unlock_threads, leave_pool_in_child);
 }
@@ -87,8 +88,10 @@ Thread *thread_create(bool runs_python)
     }
     unlock_threads();
     pthread_setspecific(end_key, thread);
-    if (runs_python)
+    if (runs_python) {
+        thread->state = state_variable();
         current_thread = thread;
+    }
     return own_thread = thread;
 }
 

@@ -1,0 +1,18 @@
+"""Is called 1,000 times by a thread of `calls_back.so`, with a new thread state each time."""
+
+import ctypes
+
+ballast = []
+
+
+def leaf():
+    # Takes up the memory of freed states, so that the next has another address.
+    ballast.extend(map(bytearray, range(256, 1200, 32)))
+
+
+def callback():
+    leaf()
+    leaf()
+
+
+ctypes.CDLL("./calls_back.so").call_back_from_a_thread(ctypes.CFUNCTYPE(None)(callback))
