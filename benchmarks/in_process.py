@@ -48,6 +48,14 @@ def per_call(output, name, size, rounds, repeats):
     return {tool: min(values) for tool, values in times.items()}
 
 
+def on_request(output, name, size):
+    """For each line of input, the time of one recorded run."""
+    run = WORKLOADS[name](int(size))
+    with tracereel.record(output):
+        for _ in sys.stdin:
+            print(timed(run), flush=True)
+
+
 def zones(output, extension_folder, rounds):
     """Nanoseconds for one `with` statement of each kind, less the empty loop."""
     sys.path.insert(0, extension_folder)
@@ -95,4 +103,5 @@ def zones(output, extension_folder, rounds):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"per_call": per_call, "zones": zones}[sys.argv[1]](*sys.argv[2:])))
+    measures = {"per_call": per_call, "on_request": on_request, "zones": zones}
+    print(json.dumps(measures[sys.argv[1]](*sys.argv[2:])))

@@ -1,12 +1,17 @@
-"""The cost of recording, beside VizTracer and cProfile. Arguments pick sections; none runs all."""
+"""The cost of recording, beside VizTracer and cProfile. Arguments pick sections; none runs all.
+
+RELEASE_PYTHON names the Python of an environment that has the last release, with its `bench` extra.
+"""
 
 import json
+import os
+import statistics
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
-from measure import TRACEREEL, heading, row, run, run_sections, verdict
+from measure import TRACEREEL, heading, interval, row, run, run_sections, verdict
 
 import tracereel
 
@@ -38,6 +43,39 @@ def per_call(folder, one_core=False):
         limit = 0.5 if sys.version_info < (3, 12) else 0.8
         ratio = f"{ours / viztracer:.2f}" if one_core else verdict(ours / viztracer, limit)
         row(name, f"{calls:,}", f"{ours:.0f}", f"{viztracer:.0f}", f"{cprofile:.0f}", ratio)
+
+
+def beside_release(folder):
+    if "RELEASE_PYTHON" not in os.environ:
+        print("\nRELEASE_PYTHON is not set, so there is no release to compare with.")
+        return
+    release = os.environ["RELEASE_PYTHON"]
+    heading("Recorded fib, rise in ns per call", "Over the release", "Median", "95% interval")
+    for name, python in {"tracereel": sys.executable, "the release itself": release}.items():
+        rises = sorted(rise_per_call(folder, release, python) for _ in range(20))
+        median = verdict(statistics.median(rises), 5, 1)
+        row(name, median, "{:.1f} to {:.1f}".format(*interval(rises)))
+
+
+def rise_per_call(folder, *pythons, turns=100):
+    """Two processes take turns of a few milliseconds, since the machine's speed keeps changing."""
+    outputs = (folder / "before.reel", folder / "after.reel")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    before, after = (
+        subprocess.Popen([python, IN_PROCESS, "on_request", output, "fib", "22"], **pipes)
+        for python, output in zip(pythons, outputs, strict=True)
+    )
+
+    def turn(process):
+        process.stdin.write(b"\n")
+        return int(process.stdout.readline())
+
+    rise = statistics.median(-turn(before) + turn(after) for _ in range(turns))
+    for process in (before, after):
+        process.communicate()
+    calls = 2 * 28_657 - 1  # F(23)
+    assert all(count_calls(output) >= turns * calls for output in outputs)
+    return rise / calls
 
 
 def wall_time(folder):
@@ -132,4 +170,4 @@ def compression(folder):
 
 
 if __name__ == "__main__":
-    run_sections(per_call, wall_time, zones, long_run, one_core, compression)
+    run_sections(per_call, beside_release, wall_time, zones, long_run, one_core, compression)
