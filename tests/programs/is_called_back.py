@@ -15,4 +15,5 @@ def callback():
     leaf()
 
 
-ctypes.CDLL("./calls_back.so").call_back_from_a_thread(ctypes.CFUNCTYPE(None)(callback))
+library = ctypes.CDLL("./calls_back.so")
+assert library.call_back_from_a_thread(ctypes.CFUNCTYPE(None)(callback)), "dlerror() was cleared"

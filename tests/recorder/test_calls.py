@@ -60,7 +60,7 @@ def test_thousands_of_short_threads(hook):
 
 
 def test_a_c_thread_whose_python_state_comes_and_goes():
-    compile_library(PROGRAMS / "calls_back.c", "calls_back.so")
+    compile_library(PROGRAMS / "calls_back.c", "calls_back.so", "-ldl")
     trace = record(program("is_called_back"))
     for name, depth, count in (("callback", 0, 1000), ("leaf", 1, 2000)):
         assert [zone["depth"] for zone in zones_named(trace, name)] == [depth] * count

@@ -6,19 +6,18 @@
  */
 #include "probe.h"
 
-#if PY_VERSION_HEX >= 0x030C0000 && defined(__GLIBC__)
+#if PY_VERSION_HEX >= 0x030C0000 && defined(__GLIBC__) && defined(__x86_64__)
 
-#include <dlfcn.h>
 #include <link.h>
 
+/* As the ELF ABI has them. `dlinfo` would do too, but it clears the program's `dlerror()`. */
 typedef struct {
-    const char *library; /* empty for the program itself */
-    PyThreadState **block;
-    size_t index;
+    unsigned long module, offset;
 } Place;
 
-static void *library;
-static size_t variable_index;
+void *__tls_get_addr(Place *place);
+
+static Place variable; /* its module is 0 if it was not found */
 
 static int search_library(struct dl_phdr_info *info, size_t info_size, void *found)
 {
@@ -29,7 +28,7 @@ static int search_library(struct dl_phdr_info *info, size_t info_size, void *fou
             continue;
         for (size_t index = 0; index < header->p_memsz / sizeof state; index++)
             if (block[index] == state) {
-                *(Place *)found = (Place){info->dlpi_name, block, index};
+                *(Place *)found = (Place){info->dlpi_tls_modid, index * sizeof state};
                 return true;
             }
     }
@@ -42,21 +41,12 @@ void state_variable_init(void)
     if (!dl_iterate_phdr(search_library, &place))
         return;
     PyThreadState *state = PyEval_SaveThread();
-    bool follows_the_state = !place.block[place.index];
+    if (!*(PyThreadState **)__tls_get_addr(&place))
+        variable = place;
     PyEval_RestoreThread(state);
-    if (follows_the_state) {
-        variable_index = place.index;
-        library = dlopen(*place.library ? place.library : NULL, RTLD_LAZY | RTLD_NOLOAD);
-    }
 }
 
-PyThreadState **state_variable(void)
-{
-    PyThreadState **block = NULL;
-    if (library)
-        dlinfo(library, RTLD_DI_TLS_DATA, &block);
-    return block ? block + variable_index : NULL;
-}
+PyThreadState **state_variable(void) { return variable.module ? __tls_get_addr(&variable) : NULL; }
 
 #else
 
