@@ -87,8 +87,8 @@ class Census:
 
     def expects_more(self) -> bool:
         """With no pool left: whether a process may yet make one, or start a Python that does."""
-        self._search(set())
-        return any(
+        has_seen_all = self._search(set())
+        return not has_seen_all or any(
             member.earlier_cpu_ns is None and not member.cause and not self._told_cause(member)
             for member in self._members.values()
         )
@@ -126,35 +126,45 @@ class Census:
             return _FORKS_UNRECORDED
         return None
 
-    def _search(self, with_pools: set[int | None]) -> None:
-        for _ in range(_MOST_SEARCHES_AT_ONCE):
-            if self._find_new():
-                break
+    def _search(self, with_pools: set[int | None]) -> bool:
+        """False if processes kept ending before they could be told from strangers."""
+        # In this order, the child that a departed member left is in the listing.
+        self._find_departed(with_pools)
+        has_seen_all = any(self._find_new() for _ in range(_MOST_SEARCHES_AT_ONCE))
         self._searched_ns = time.monotonic_ns()
-        for number, member in list(self._members.items()):
+        for number, member in self._members.items():
             if number in with_pools:
                 member.has_had_pool = True
-                continue
-            status = procfs.status(number)
-            if status and status.is_alive and status.start == member.status.start:
-                member.status = status
+            else:
                 self._examine(member)
+        return has_seen_all
+
+    def _find_departed(self, with_pools: set[int | None]) -> None:
+        for number, member in list(self._members.items()):
+            if number in with_pools:
+                continue
+            status = _status_if_alive(number)
+            if status and status.start == member.status.start:
+                member.status = status
             else:
                 # What it did since the last search can no longer be asked.
                 member.cause = member.cause or member.cause_if_it_runs
                 self._departed.append(self._members.pop(number))
 
     def _find_new(self, by_parent_alone: bool = False) -> bool:
-        """False if a new process ended before it was seen, since it may have left a child."""
+        """False if a new process ended before it was judged, since it may have left a child."""
         listed = set(procfs.numbers_in() or ())
         self._strangers &= listed
         new = listed - self._strangers - self._members.keys()
-        alive = [status for status in map(procfs.status, new) if status and status.is_alive]
+        alive = list(filter(None, map(_status_if_alive, new)))
+        has_judged_all = len(alive) == len(new)
         for status in sorted(alive, key=lambda status: (status.start, status.number)):
             if status.parent in self._members or (not by_parent_alone and self._is_orphan(status)):
                 self._members[status.number] = _Member(status)
+            elif not by_parent_alone and not _status_if_alive(status.number):
+                has_judged_all = False
         self._strangers |= new - self._members.keys()
-        return len(alive) == len(new)
+        return has_judged_all
 
     def _is_orphan(self, status: procfs.Status) -> bool:
         """Whether a process whose parent is none of the program's descends from it even so."""
@@ -163,11 +173,7 @@ class Census:
         if status.stack and status.stack == self._program_stack:
             parent = procfs.status(status.parent)
             return not parent or parent.stack != status.stack  # Else it is the program's sibling.
-        for _ in range(50):  # In the middle of an `exec` it has neither a command nor variables.
-            if procfs.words(status.number, "cmdline") != []:
-                break
-            time.sleep(0.001)
-        return self._variable in (procfs.words(status.number, "environ") or ())
+        return self._variable in _variables_after_exec(status.number)
 
     def _examine(self, member: _Member) -> None:
         number = member.status.number
@@ -246,6 +252,22 @@ class Census:
             self._tables.add_loss(None, self._searched_ns, None, None, reason)
         else:
             self._tables.add_unrecorded(_pid_of(member), cause, self._searched_ns)
+
+
+def _status_if_alive(number: int) -> procfs.Status | None:
+    status = procfs.status(number)
+    return status if status and status.is_alive else None
+
+
+def _variables_after_exec(number: int) -> list[str]:
+    """In the middle of an `exec`, a process has neither a command nor variables."""
+    if variables := procfs.words(number, "environ"):
+        return variables
+    for _ in range(50):
+        if procfs.words(number, "cmdline") or not _status_if_alive(number):
+            break
+        time.sleep(0.001)
+    return procfs.words(number, "environ") or []
 
 
 def _pid_of(member: _Member) -> int:
