@@ -56,6 +56,15 @@ def test_a_daemon():
     assert (counts(trace)["step"], trace.metadata["ending"]["clean"]) == (5, True)
 
 
+def test_a_resource_tracker_that_is_slow_to_end_is_no_loss():
+    # It ends when its pipe is closed, and `sleep` holds that open.
+    code = """
+import multiprocessing.resource_tracker as tracker, subprocess
+subprocess.Popen(["sleep", "3"], pass_fds=[tracker.getfd()])
+"""
+    assert len(counts_by(record("-c", code), "<module>", "pid")) == 2
+
+
 def test_a_child_that_starts_after_the_end_is_a_loss():
     script = f"sleep 3; {sys.executable} -c pass"
     quiet = "stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL"

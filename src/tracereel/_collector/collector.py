@@ -81,7 +81,10 @@ class Collector:
                 except (OSError, NotAPool) as error:
                     self._add_loss_now(f"the pool {name} cannot be read: {error}")
                 else:
-                    new.append(TracedProcess(name, pool, self.tables, Presence(name, pool)))
+                    presence = Presence(name, pool)
+                    process = TracedProcess(name, pool, self.tables, presence)
+                    process.is_helper = is_helper(procfs.status(presence.number))
+                    new.append(process)
         self.known_pools = set(names)
         for process in sorted(
             new, key=lambda process: process.pool.start_ticks if process.pool else 0
@@ -183,12 +186,10 @@ class Collector:
 
     def _is_cut_short(self, process: TracedProcess) -> bool:
         """For one that runs on. After `stop`, what follows was not asked for."""
+        if process.is_helper:  # It begins to end only once the program has ended.
+            return False
         control = self._session.control if self._session else None
-        if not control or not control.wants_to_stop:
-            return True
-        # Helpers end only once the program has, and that waits for the file.
-        number = process.presence.number if process.presence else None
-        return control.is_exiting and not is_helper(procfs.status(number))
+        return not control or not control.wants_to_stop or control.is_exiting
 
     def _checkpoint(self, all_again: bool = False) -> dict[str, Any]:
         checkpoint: dict[str, Any] = {"stacks": [], "spans": [], "pools": {}}
