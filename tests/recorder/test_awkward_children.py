@@ -57,12 +57,23 @@ def test_a_daemon():
 
 
 def test_a_resource_tracker_that_is_slow_to_end_is_no_loss():
-    # It ends when its pipe is closed, and `sleep` holds that open.
+    # It ends when its pipe is closed, which `sleep` holds. Some Pythons wait for that as they exit.
     code = """
-import multiprocessing.resource_tracker as tracker, subprocess
+import multiprocessing.resource_tracker as tracker, os, subprocess
 subprocess.Popen(["sleep", "3"], pass_fds=[tracker.getfd()])
+os._exit(0)
 """
-    assert len(counts_by(record("-c", code), "<module>", "pid")) == 2
+    assert run_recorded("-c", code).stderr == ""
+    assert reasons() == []
+
+
+def test_a_child_that_merely_imports_the_resource_tracker_is_a_loss():
+    work = "from multiprocessing.resource_tracker import unregister; print(); time.sleep(5)"
+    child = [sys.executable, "-uc", f"import time; {work}"]
+    pipes = "stdout=subprocess.PIPE, stderr=subprocess.DEVNULL"
+    run_recorded("-c", f"import subprocess; subprocess.Popen({child}, {pipes}).stdout.readline()")
+    (reason,) = reasons()
+    assert "was still running" in reason
 
 
 def test_a_child_that_starts_after_the_end_is_a_loss():

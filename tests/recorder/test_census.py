@@ -1,12 +1,15 @@
 """Reading /proc takes many steps. A descendant is found whichever step it changes at."""
 
 import os
+import shlex
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 from itertools import count
 
 import pytest
+from support import wait_until
 
 from tracereel._collector import procfs
 from tracereel._collector.census import Census
@@ -19,13 +22,14 @@ def new_census():
 
 
 @contextmanager
-def descendant():
-    """A shell that, when its input is closed, leaves a child behind and ends."""
+def shell_running(script, **variables):
+    """Once it has printed a line."""
     with subprocess.Popen(
-        ["sh", "-c", "echo; read line; sleep 60 &"],
-        env=os.environ | {SESSION_VARIABLE: os.getcwd()},
+        ["sh", "-c", script],
+        env=os.environ | variables,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        bufsize=0,
         start_new_session=True,
     ) as shell:
         shell.stdout.readline()
@@ -33,6 +37,11 @@ def descendant():
             yield shell
         finally:
             os.killpg(shell.pid, signal.SIGKILL)
+
+
+def descendant():
+    """It runs the first line that it is sent."""
+    return shell_running('echo; read line; eval "$line"', **{SESSION_VARIABLE: os.getcwd()})
 
 
 class Steps:
@@ -66,12 +75,14 @@ class Steps:
 
 
 def fork_and_exit(shell, patch):
-    shell.stdin.close()
+    shell.stdin.write(b"sleep 60 &\n")
     os.waitid(os.P_PID, shell.pid, os.WEXITED | os.WNOWAIT)
 
 
-def begin_an_exec(shell, patch):
-    """A real one cannot be held halfway, where the command and the variables read as empty."""
+def call_exec(shell, patch):
+    """An `exec` cannot be held halfway, so the command and the variables are blanked a while."""
+    shell.stdin.write(b"exec sh -c 'echo; read line'\n")
+    shell.stdout.readline()
     read, readings = procfs.read, count()
 
     def read_during_exec(number, name):
@@ -82,8 +93,9 @@ def begin_an_exec(shell, patch):
     patch.setattr(procfs, "read", read_during_exec)
 
 
-@pytest.mark.parametrize("change", [fork_and_exit, begin_an_exec])
-@pytest.mark.parametrize("is_known", [True, False], ids=["known", "orphan"])
+@pytest.mark.parametrize(
+    ("change", "is_known"), [(fork_and_exit, True), (fork_and_exit, False), (call_exec, False)]
+)
 def test_a_descendant_that_changes_during_the_search_is_still_expected(change, is_known):
     for step in count(1):
         census = new_census()
@@ -95,3 +107,41 @@ def test_a_descendant_that_changes_during_the_search_is_still_expected(change, i
         if not steps.has_acted:
             break
     assert step > 3
+
+
+def test_a_stranger_is_not_waited_for():
+    census = new_census()
+    with shell_running("echo; read line"):
+        wait_until(lambda: not census.expects_more())
+
+
+def test_a_search_that_keeps_coming_too_late_is_no_proof(monkeypatch):
+    census, beyond_any_pid = new_census(), count(2**22 + 1)
+    monkeypatch.setattr(procfs, "numbers_in", lambda: [next(beyond_any_pid)])
+    assert census.expects_more()
+
+
+def test_the_child_of_an_exiting_member_is_followed_without_its_environment(monkeypatch):
+    census, status = new_census(), procfs.status
+    with shell_running("sleep 60 & echo; wait") as shell:
+        census.follow(shell.pid)
+        exiting = status(shell.pid)._replace(flags=0x4)
+        monkeypatch.setattr(procfs, "status", lambda n: exiting if n == shell.pid else status(n))
+        # Other tests' processes would make the search unsure, which also gives True.
+        family = [n for n in procfs.numbers_in() if (s := status(n)) and s.parent == shell.pid]
+        monkeypatch.setattr(procfs, "numbers_in", lambda: [shell.pid, *family])
+        assert census.expects_more()
+
+
+def test_an_earlier_python_that_ends_during_the_last_search_is_a_loss(monkeypatch):
+    with shell_running(f"{shlex.quote(sys.executable)} -uc 'print(); input()'; echo; read x") as sh:
+        tables = Tables()
+        census = Census(tables, os.getcwd(), sh.pid, file_forgets=False)
+
+        def let_it_end():
+            sh.stdin.write(b"\n")
+            sh.stdout.readline()
+
+        Steps(monkeypatch, None, 1, let_it_end)
+        census.sample([], 0, is_last=True)
+    assert ["started before the recording" in why for why in tables.unrecorded.values()] == [True]

@@ -21,9 +21,10 @@ _MOST_SEARCHES_AT_ONCE = 3
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?( \(deleted\))?")
 # A word of a command that names a Python or a script, and not just a folder on the way.
 _RUNS_PYTHON = re.compile(r"((?<![\w.-])python[\d.]*[a-z]?|\.py)(?![\w./-])")
-# These do none of the program's work.
-_HELPER = re.compile(r"\.resource_tracker import|\.forkserver import|tracereel\._collector")
-_FORK_SERVER = ".forkserver import"
+# Helpers serve the program, and end only once it has. A fork server also imports its modules.
+_RESOURCE_TRACKER = re.compile(r"\.resource_tracker import main; ?main\(")
+_FORK_SERVER = re.compile(r"\.forkserver import main; ?main\(")
+_COLLECTOR = re.compile(r"tracereel\._collector")
 _STILL_STARTING = "it was still starting when the recording ended"
 _STARTED_EARLIER = "it was started before the recording, as a reused pool's workers are"
 _FORKS_UNRECORDED = "it is a fork server from before the recording, and nor were its children"
@@ -122,12 +123,12 @@ class Census:
             return _STARTED_EARLIER
         # The children of one that an earlier recording started find this one under the same name.
         variables = procfs.words(status.number, "environ") or ()
-        if _FORK_SERVER in " ".join(command) and self._variable not in variables:
+        if _FORK_SERVER.search(" ".join(command)) and self._variable not in variables:
             return _FORKS_UNRECORDED
         return None
 
     def _search(self, with_pools: set[int | None]) -> bool:
-        """False if processes kept ending before they could be told from strangers."""
+        """False if processes kept ending or changing before they could be told from strangers."""
         # In this order, the child that a departed member left is in the listing.
         self._find_departed(with_pools)
         has_seen_all = any(self._find_new() for _ in range(_MOST_SEARCHES_AT_ONCE))
@@ -152,18 +153,24 @@ class Census:
                 self._departed.append(self._members.pop(number))
 
     def _find_new(self, by_parent_alone: bool = False) -> bool:
-        """False if a new process ended before it was judged, since it may have left a child."""
+        """False if a new process ended, and may have left a child, or changed as it was read."""
         listed = set(procfs.numbers_in() or ())
         self._strangers &= listed
         new = listed - self._strangers - self._members.keys()
         alive = list(filter(None, map(_status_if_alive, new)))
-        has_judged_all = len(alive) == len(new)
+        ended = new - {status.number for status in alive}
+        self._strangers |= ended
+        has_judged_all = not ended
+        # One that is exiting stays its children's parent until its memory is freed.
+        parents = self._members.keys() | {member.status.number for member in self._departed}
         for status in sorted(alive, key=lambda status: (status.start, status.number)):
-            if status.parent in self._members or (not by_parent_alone and self._is_orphan(status)):
+            if status.parent in parents or (not by_parent_alone and self._is_orphan(status)):
                 self._members[status.number] = _Member(status)
-            elif not by_parent_alone and not _status_if_alive(status.number):
+                parents.add(status.number)
+            elif by_parent_alone or _runs_the_same_program(status):
+                self._strangers.add(status.number)
+            else:
                 has_judged_all = False
-        self._strangers |= new - self._members.keys()
         return has_judged_all
 
     def _is_orphan(self, status: procfs.Status) -> bool:
@@ -173,13 +180,18 @@ class Census:
         if status.stack and status.stack == self._program_stack:
             parent = procfs.status(status.parent)
             return not parent or parent.stack != status.stack  # Else it is the program's sibling.
-        return self._variable in _variables_after_exec(status.number)
+        for _ in range(50):  # In the middle of an `exec` it has neither a command nor variables.
+            if procfs.words(status.number, "cmdline") or not _status_if_alive(status.number):
+                break
+            time.sleep(0.001)
+        return self._variable in (procfs.words(status.number, "environ") or ())
 
     def _examine(self, member: _Member) -> None:
         number = member.status.number
         command = procfs.words(number, "cmdline") or [""]
         if member.cause_if_it_runs:
-            if (_cpu_ns(number) or 0) > (member.earlier_cpu_ns or 0):  # Else it has only waited.
+            has_run = (_cpu_ns(number) or 0) > (member.earlier_cpu_ns or 0)
+            if has_run or not _status_if_alive(number):  # Else it has only waited.
                 member.cause = member.cause_if_it_runs
         elif member.cause or is_helper(member.status) or not _is_python(number, command):
             member.missed_since_ns = None
@@ -259,15 +271,10 @@ def _status_if_alive(number: int) -> procfs.Status | None:
     return status if status and status.is_alive else None
 
 
-def _variables_after_exec(number: int) -> list[str]:
-    """In the middle of an `exec`, a process has neither a command nor variables."""
-    if variables := procfs.words(number, "environ"):
-        return variables
-    for _ in range(50):
-        if procfs.words(number, "cmdline") or not _status_if_alive(number):
-            break
-        time.sleep(0.001)
-    return procfs.words(number, "environ") or []
+def _runs_the_same_program(status: procfs.Status) -> bool:
+    """If it has ended or called `exec` since, what was read of it meanwhile may be cut short."""
+    now = _status_if_alive(status.number)
+    return now is not None and now.stack == status.stack
 
 
 def _pid_of(member: _Member) -> int:
@@ -275,10 +282,19 @@ def _pid_of(member: _Member) -> int:
 
 
 def is_helper(status: procfs.Status | None) -> bool:
-    """A fork has its parent's command, so the children of a fork server are told by that."""
+    command = _own_command(status)
+    return any(helper.search(command) for helper in (_RESOURCE_TRACKER, _FORK_SERVER, _COLLECTOR))
+
+
+def is_resource_tracker(status: procfs.Status | None) -> bool:
+    return bool(_RESOURCE_TRACKER.search(_own_command(status)))
+
+
+def _own_command(status: procfs.Status | None) -> str:
+    """Empty for a fork, such as a fork server's child, which only has its parent's command."""
     if not status or status.is_fork:
-        return False
-    return bool(_HELPER.search(" ".join(procfs.words(status.number, "cmdline") or ())))
+        return ""
+    return " ".join(procfs.words(status.number, "cmdline") or ())
 
 
 def _is_python(number: int, command: list[str]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tracereel._collector import procfs
 from tracereel._collector._pool import Line, NotAPool, Pool
-from tracereel._collector.census import is_helper
+from tracereel._collector.census import is_helper, is_resource_tracker
 from tracereel._collector.presence import Presence
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import Session
@@ -83,7 +83,8 @@ class Collector:
                 else:
                     presence = Presence(name, pool)
                     process = TracedProcess(name, pool, self.tables, presence)
-                    process.is_helper = is_helper(procfs.status(presence.number))
+                    status = procfs.status(presence.number)
+                    process.is_resource_tracker = is_resource_tracker(status)
                     new.append(process)
         self.known_pools = set(names)
         for process in sorted(
@@ -186,10 +187,14 @@ class Collector:
 
     def _is_cut_short(self, process: TracedProcess) -> bool:
         """For one that runs on. After `stop`, what follows was not asked for."""
-        if process.is_helper:  # It begins to end only once the program has ended.
+        if process.is_resource_tracker:  # It runs none of the program's code, and is slow to end.
             return False
         control = self._session.control if self._session else None
-        return not control or not control.wants_to_stop or control.is_exiting
+        if not control or not control.wants_to_stop:
+            return True
+        # Helpers end only once the program has, and that waits for the file.
+        number = process.presence.number if process.presence else None
+        return control.is_exiting and not is_helper(procfs.status(number))
 
     def _checkpoint(self, all_again: bool = False) -> dict[str, Any]:
         checkpoint: dict[str, Any] = {"stacks": [], "spans": [], "pools": {}}

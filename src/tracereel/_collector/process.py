@@ -32,8 +32,8 @@ class TracedProcess:
         self.pid = (presence and presence.pid) or (pool.pid if pool else 0)
         #: What a process keeps when it calls `exec`.
         self.identity = (pool.pid_namespace, pool.pid) if pool else None
-        #: Whether it only serves the program, as multiprocessing's resource tracker does.
-        self.is_helper = False
+        #: Multiprocessing's or loky's. Asked at the start, since an ending process has no command.
+        self.is_resource_tracker = False
         self.tables = tables
         self.name: str | None = None
         self.description: dict[str, str] = {}
