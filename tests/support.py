@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import time
 import warnings
 from collections import Counter
@@ -44,6 +45,12 @@ def cli(*arguments, **options):
 
 def cli_json(*arguments, **options):
     return json.loads(cli(*arguments, "--format", "json", **options).stdout)
+
+
+def compile_library(source, output, *flags, compiler="cc"):
+    folders = tracereel.get_include(), sysconfig.get_path("include")
+    options = ["-shared", "-fPIC", "-pthread", "-O2", "-Wall", "-Werror", *flags]
+    run(compiler, *options, *(f"-I{folder}" for folder in folders), source, "-o", output)
 
 
 def run_recorded(*arguments, **options):

@@ -9,6 +9,7 @@ from support import (
     HOOKS,
     PROGRAMS,
     assert_nested,
+    compile_library,
     counts,
     program,
     python,
@@ -16,7 +17,6 @@ from support import (
     whole_trace,
     zones_named,
 )
-from test_header import compile_library
 
 each_hook = pytest.mark.parametrize("hook", HOOKS)
 

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from support import (
     OUTPUT,
     PROGRAMS,
     assert_nested,
+    compile_library,
     counts,
     counts_by,
     python,
@@ -27,12 +27,6 @@ EXAMPLE = Path(__file__).parents[2] / "examples/extension"
 LOAD = "import ctypes; lib = ctypes.CDLL('./marks.so')\n"
 # The longest chain below 10,000 starts at 6171 (OEIS A006877).
 SEARCH = "import collatz\ndef main(): assert collatz.longest(10_000) == 262\nmain()"
-
-
-def compile_library(source, output, *flags, compiler="cc"):
-    folders = tracereel.get_include(), sysconfig.get_path("include")
-    options = ["-shared", "-fPIC", "-pthread", "-O2", "-Wall", "-Werror", *flags]
-    run(compiler, *options, *(f"-I{folder}" for folder in folders), source, "-o", output)
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from support import (
     assert_nested,
     cli,
     cli_json,
+    compile_library,
     counts,
     counts_by,
     end_of,
@@ -27,7 +28,6 @@ from support import (
     whole_trace,
     zones_named,
 )
-from test_header import compile_library
 
 import tracereel
 

@@ -144,7 +144,7 @@ class Census:
         for number, member in list(self._members.items()):
             if number in with_pools:
                 continue
-            status = _status_if_alive(number)
+            status = procfs.status_if_alive(number)
             if status and status.start == member.status.start:
                 member.status = status
             else:
@@ -157,7 +157,7 @@ class Census:
         listed = set(procfs.numbers_in() or ())
         self._strangers &= listed
         new = listed - self._strangers - self._members.keys()
-        alive = list(filter(None, map(_status_if_alive, new)))
+        alive = list(filter(None, map(procfs.status_if_alive, new)))
         ended = new - {status.number for status in alive}
         self._strangers |= ended
         has_judged_all = not ended
@@ -181,7 +181,7 @@ class Census:
             parent = procfs.status(status.parent)
             return not parent or parent.stack != status.stack  # Else it is the program's sibling.
         for _ in range(50):  # In the middle of an `exec` it has neither a command nor variables.
-            if procfs.words(status.number, "cmdline") or not _status_if_alive(status.number):
+            if procfs.words(status.number, "cmdline") or not procfs.status_if_alive(status.number):
                 break
             time.sleep(0.001)
         return self._variable in (procfs.words(status.number, "environ") or ())
@@ -191,7 +191,7 @@ class Census:
         command = procfs.words(number, "cmdline") or [""]
         if member.cause_if_it_runs:
             has_run = (_cpu_ns(number) or 0) > (member.earlier_cpu_ns or 0)
-            if has_run or not _status_if_alive(number):  # Else it has only waited.
+            if has_run or not procfs.status_if_alive(number):  # Else it has only waited.
                 member.cause = member.cause_if_it_runs
         elif member.cause or is_helper(member.status) or not _is_python(number, command):
             member.missed_since_ns = None
@@ -266,14 +266,9 @@ class Census:
             self._tables.add_unrecorded(_pid_of(member), cause, self._searched_ns)
 
 
-def _status_if_alive(number: int) -> procfs.Status | None:
-    status = procfs.status(number)
-    return status if status and status.is_alive else None
-
-
 def _runs_the_same_program(status: procfs.Status) -> bool:
     """If it has ended or called `exec` since, what was read of it meanwhile may be cut short."""
-    now = _status_if_alive(status.number)
+    now = procfs.status_if_alive(status.number)
     return now is not None and now.stack == status.stack
 
 

@@ -33,14 +33,13 @@ class Presence:
         """For a pool without a lock to tell by. None if /proc cannot tell either."""
         if self.number is None or procfs.link("self", "exe") is None:
             return None
-        first, now = self._first_status, procfs.status(self.number)
-        if self._has_left or not first or not now or not now.is_alive or now.start != first.start:
+        first, now = self._first_status, procfs.status_if_alive(self.number)
+        if self._has_left or not first or not now or now.start != first.start:
             return False
         return not (first.stack and now.stack and first.stack != now.stack)
 
     def is_alive(self) -> bool:
-        now = procfs.status(self.number)
-        return bool(now and now.is_alive)
+        return procfs.status_if_alive(self.number) is not None
 
     def tid_of(self, own_tid: int) -> int | None:
         """One of its threads, as our system calls know it. None if it ended before we looked."""

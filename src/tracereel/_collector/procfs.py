@@ -83,6 +83,11 @@ def status(number: int | None) -> Status | None:
     return Status(number, fields[3].decode(), *values)
 
 
+def status_if_alive(number: int | None) -> Status | None:
+    found = status(number)
+    return found if found and found.is_alive else None
+
+
 def ids(number: int | str) -> list[int]:
     """A thread's id in each pid namespace, from /proc's inwards. Empty if it has gone."""
     return _field(read(number, "status"), b"NSpid")
