@@ -17,7 +17,7 @@ import targets
 from targets import DATA, POOL_CHUNK_BYTES, POOL_HEADER_BYTES, SEPARATOR
 
 import tracereel
-from tracereel._model.spill import SpilledSource
+from tracereel._columnar.trace_builder import SpilledSource
 from tracereel.formats._easy_profiler.protocol import HELLO_DESCRIPTOR, Message, pack, pack_text
 from tracereel.formats._perfetto._wire import whole_packets
 from tracereel.formats._reel import codecs, writer

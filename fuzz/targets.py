@@ -30,9 +30,9 @@ from tracereel._collector.options import Options
 from tracereel._collector.patterns import compile_patterns
 from tracereel._collector.recovery import recover
 from tracereel._collector.session import Session
-from tracereel._model.keys import compile_match
-from tracereel._model.parallel import on_one_core
-from tracereel._model.tables import SCHEMAS
+from tracereel._columnar.keys import compile_match
+from tracereel._model.schemas import SCHEMAS
+from tracereel._util.parallel import on_one_core
 from tracereel.formats._easy_profiler import client, protocol
 from tracereel.formats._reel import layout
 from tracereel.formats._reel.appender import Appender, parse_settings

@@ -5,7 +5,7 @@ from contextlib import closing, redirect_stderr, redirect_stdout, suppress
 
 import tracereel
 from tracereel._cli import commands
-from tracereel._model.tables import SCHEMAS
+from tracereel._model.schemas import SCHEMAS
 from tracereel._viewer.answers import Answers
 from tracereel._viewer.index import Index
 

@@ -41,7 +41,7 @@ def test_no_other_package_names_a_call_of_linux():
         if LINUX_ONLY.search(path.read_text(encoding="utf-8"))
     }
     others = {name for name in naming if not name.startswith(("_probe/", "_collector/"))}
-    assert others == {"_model/parallel.py"}  # It asks first whether the system has the call.
+    assert others == {"_util/parallel.py"}  # It asks first whether the system has the call.
 
 
 def test_reading_and_converting_without_linux():

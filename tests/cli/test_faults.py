@@ -20,9 +20,9 @@ import pytest
 from support import DATA, TRACEREEL, cli, wait_until
 
 import tracereel
-from tracereel._model.files import whole_folder
-from tracereel._model.lanes import Lanes
-from tracereel._model.parallel import one_ahead
+from tracereel._columnar.lanes import Lanes
+from tracereel._util.files import whole_folder
+from tracereel._util.parallel import one_ahead
 
 WRITERS = [
     *(f"convert in.reel out/a.{kind}" for kind in ("reel", "json", "json.gz", "pftrace")),

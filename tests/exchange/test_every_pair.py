@@ -204,14 +204,14 @@ def test_parquet_keeps_every_table(origin):
     trace = source(origin)
     assert saved(trace, "out.parquet") == ""
     copy = tracereel.open("out.parquet", strict=True)
-    for table in tracereel._model.tables.SCHEMAS:
+    for table in tracereel._model.schemas.SCHEMAS:
         assert getattr(copy, table) == getattr(trace, table)
     assert copy.events_by_name() == trace.events_by_name()
 
 
 def test_the_first_layout_of_parquet_opens_whole():
     golden, original = source("parquet"), source("reel")
-    for table in tracereel._model.tables.SCHEMAS:
+    for table in tracereel._model.schemas.SCHEMAS:
         assert repr(getattr(golden, table).to_pylist()) == repr(
             getattr(original, table).to_pylist()
         )

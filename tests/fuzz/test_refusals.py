@@ -9,9 +9,9 @@ import pytest
 from support import warnings_said
 
 import tracereel
-from tracereel._model.arrays import BatchStream
-from tracereel._model.database import query
-from tracereel._model.tables import SCHEMAS
+from tracereel._columnar.arrays import BatchStream
+from tracereel._columnar.database import query
+from tracereel._model.schemas import SCHEMAS
 from tracereel._viewer.index import Index
 
 DEFINITIONS = (

@@ -12,8 +12,9 @@ import pytest
 
 import tracereel
 from tracereel._analysis import workers
-from tracereel._model import database, parallel
-from tracereel._model.arrays import BatchStream
+from tracereel._columnar import database
+from tracereel._columnar.arrays import BatchStream
+from tracereel._util import parallel
 
 
 def test_duckdb_gets_its_125_mb_for_each_thread(monkeypatch):

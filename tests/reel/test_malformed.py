@@ -11,7 +11,7 @@ from support import warnings_said
 import tracereel
 from tracereel._collector import resume
 from tracereel._collector.recovery import recover
-from tracereel._model.tables import DEFINITIONS, SCHEMAS
+from tracereel._model.schemas import DEFINITIONS, SCHEMAS
 from tracereel.formats._reel import chunk_file, layout, reader, replay, zones
 
 METADATA, ROWS, ZONES, CHECKPOINT = 1, 2, 4, 5

@@ -4,8 +4,8 @@ from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, qsort
 
-from tracereel._model.hash_table cimport Entry, Table, pair_key, take_value, value_at
-from tracereel._model.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
+from tracereel._util.hash_table cimport Entry, Table, pair_key, take_value, value_at
+from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
 
 
 cdef extern from *:

@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport free
 
-from tracereel._model.native cimport Vector, Zones, item_at, items_of, push, zones_of
+from tracereel._util.native cimport Vector, Zones, item_at, items_of, push, zones_of
 
 
 # A stretch off the CPU, and how long its track had been off before it.

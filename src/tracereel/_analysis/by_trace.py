@@ -8,9 +8,9 @@ import pyarrow as pa
 from tracereel._analysis.ranking import check_top, sort_column
 from tracereel._analysis.stats import site_numbers
 from tracereel._analysis.table_stats import table_stats
-from tracereel._model.keys import Keys, compile_match
+from tracereel._columnar.keys import Keys, compile_match
+from tracereel._model.schemas import batch_from_rows, make_schema
 from tracereel._model.source import Source
-from tracereel._model.tables import batch_from_rows, make_schema
 
 _SUMS = ("count", "total_ns", "self_ns", "unfinished")
 _ROW = make_schema(

@@ -10,9 +10,9 @@ from contextlib import closing
 from typing import Any
 
 from tracereel._errors import RecordingError, TraceError, TraceWarning, UsageError
-from tracereel._model.files import file_errors, whole_file
+from tracereel._model.schemas import SCHEMAS, TIMELESS
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS, TIMELESS
+from tracereel._util.files import file_errors, whole_file
 from tracereel.formats import _registry
 from tracereel.formats._easy_profiler import writer as prof_writer
 from tracereel.formats._easy_profiler.client import receive_capture

@@ -13,12 +13,12 @@ from tracereel._analysis.run_summary import COLUMNS, COUNT, OUTER, SELF, TOTAL
 from tracereel._analysis.runs import Run, Runs
 from tracereel._analysis.unfinished import OpenStacks, cut_short
 from tracereel._analysis.verdict import Verdict
+from tracereel._columnar.keys import check_grouping, compile_match
 from tracereel._errors import UsageError
-from tracereel._model.keys import check_grouping, compile_match
 from tracereel._model.rows import Row
+from tracereel._model.schemas import batch_from_columns, make_schema
 from tracereel._model.selection import Threads, Time
-from tracereel._model.tables import batch_from_columns, make_schema
-from tracereel._model.units import parse_duration
+from tracereel._util.units import parse_duration
 
 #: The default noise floor is the larger of these.
 FLOOR_NS, FLOOR_PERCENT = 1_000_000, 2

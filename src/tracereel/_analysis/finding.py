@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tracereel._errors import FileError, UsageError
-from tracereel._model.files import file_errors
+from tracereel._util.files import file_errors
 from tracereel.formats import _registry
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

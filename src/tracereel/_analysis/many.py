@@ -14,13 +14,13 @@ from tracereel._analysis import by_trace as per_trace
 from tracereel._analysis import stats, workers
 from tracereel._analysis.finding import Paths, as_label, find_traces
 from tracereel._analysis.table_stats import table_stats
+from tracereel._columnar.joined import traces_in
+from tracereel._columnar.keys import Keys
 from tracereel._errors import FormatError, TraceError, TraceWarning, UsageError
-from tracereel._model import progress
-from tracereel._model.files import refuse_to_replace, whole_folder
-from tracereel._model.joined import traces_in
-from tracereel._model.keys import Keys
 from tracereel._model.selection import Threads, Time, moment, select
 from tracereel._model.source import Source
+from tracereel._util import progress
+from tracereel._util.files import refuse_to_replace, whole_folder
 from tracereel.formats._registry import open_among_others, open_source
 
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 from tracereel._analysis.alignment import default_alignment, unix_offset, zero_of
 from tracereel._analysis.finding import Paths, as_label, find_traces
 from tracereel._analysis.trace import Trace
+from tracereel._columnar.joined import Joined, Part, traces_in
 from tracereel._errors import TraceWarning, UsageError
-from tracereel._model.joined import Joined, Part, traces_in
+from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
-from tracereel._model.tables import with_columns
 from tracereel.formats import _registry
 
 # It is added to a pid or tid that is taken, and leaves its digits in sight. Linux's are lower.

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from tracereel._model.arrays import to_arrow
-from tracereel._model.parallel import one_ahead
-from tracereel._model.series import FIRST, LEVEL, MEAN, ZERO, Block, Metric, Series, rule_of
+from tracereel._columnar.arrays import to_arrow
+from tracereel._columnar.series import FIRST, LEVEL, MEAN, ZERO, Block, Metric, Series, rule_of
 from tracereel._model.source import LATEST
+from tracereel._util.parallel import one_ahead
 
 _Numbers = npt.NDArray[Any]
 

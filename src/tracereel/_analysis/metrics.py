@@ -11,11 +11,11 @@ import pyarrow as pa
 from tracereel._analysis.metric_totals import Stretches, Totals, sample_rows
 from tracereel._analysis.names import named, no_such
 from tracereel._analysis.ranking import check_top, sorted_table
+from tracereel._columnar.arrays import to_arrow
+from tracereel._columnar.keys import Keys, compile_match
+from tracereel._columnar.series import Metric, Series, counter_tracks_seen
 from tracereel._errors import UsageError
-from tracereel._model.arrays import to_arrow
-from tracereel._model.keys import Keys, compile_match
 from tracereel._model.rows import ZoneColumns
-from tracereel._model.series import Metric, Series, counter_tracks_seen
 from tracereel._model.source import Source
 
 _Numbers = npt.NDArray[Any]

@@ -4,8 +4,8 @@ from typing import Any
 
 from tracereel._analysis.public_tables import name_zones
 from tracereel._model.rows import Row
+from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS
 
 
 def overview(source: Source) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracereel._model.arrays import slices_within, to_numpy
+from tracereel._columnar.arrays import slices_within, to_numpy
+from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
-from tracereel._model.tables import with_columns
 
 _MOST_NAME_BYTES = 16 << 20
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from tracereel._analysis.names import named, no_such
+from tracereel._columnar.keys import compile_match
 from tracereel._errors import UsageError
-from tracereel._model.keys import compile_match
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 from tracereel._analysis._site_totals import SiteTotals
 from tracereel._analysis.matching import bare_name
 from tracereel._analysis.stats import columns_of
-from tracereel._model.keys import Keys, compile_match
+from tracereel._columnar.keys import Keys, compile_match
 from tracereel._model.metadata import Ending, ending_of
-from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._util.parallel import one_ahead
 
 COLUMNS = ("self_ns", "total_ns", "outer_ns", "count")
 SELF, TOTAL, OUTER, COUNT = range(4)

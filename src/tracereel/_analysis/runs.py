@@ -21,8 +21,8 @@ from tracereel._analysis.run_summary import (
 from tracereel._errors import UsageError
 from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
+from tracereel._model.schemas import batch_from_rows, make_schema
 from tracereel._model.source import Source
-from tracereel._model.tables import batch_from_rows, make_schema
 
 _SHARE_OF_A_LARGE_SITE, _FEWEST_LARGE_SITES = 0.005, 3
 _PATHS = make_schema(

@@ -9,13 +9,13 @@ import duckdb
 import pyarrow as pa
 
 from tracereel._analysis.public_tables import public_batches, zone_namer
+from tracereel._columnar.arrays import BatchStream
+from tracereel._columnar.database import connect, interruptibly
+from tracereel._columnar.joined import Joined
 from tracereel._errors import UsageError
-from tracereel._model.arrays import BatchStream
-from tracereel._model.database import connect, interruptibly
-from tracereel._model.joined import Joined
 from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS
 
 # Arrow would get their raw bytes, or wrap their upper half round.
 _OPAQUE = ("uhugeint", "bignum", "bit", "variant")

@@ -10,11 +10,11 @@ import pyarrow as pa
 from tracereel._analysis import waiting
 from tracereel._analysis._site_totals import COLUMNS, SiteTotals
 from tracereel._analysis.ranking import check_top, ranking, sort_column
+from tracereel._columnar.arrays import to_arrow
+from tracereel._columnar.keys import Keys, compile_match
 from tracereel._errors import UsageError
-from tracereel._model.arrays import to_arrow
-from tracereel._model.keys import Keys, compile_match
-from tracereel._model.parallel import one_ahead
 from tracereel._model.source import Source
+from tracereel._util.parallel import one_ahead
 
 Numbers = dict[str, npt.NDArray[np.int64]]
 

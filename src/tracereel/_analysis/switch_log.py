@@ -6,16 +6,16 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from tracereel._columnar.arrays import BatchStream
+from tracereel._columnar.database import query
+from tracereel._columnar.trace_builder import SpilledSource
 from tracereel._errors import DamageError, FormatError, TraceWarning
-from tracereel._model.arrays import BatchStream
-from tracereel._model.database import query
-from tracereel._model.files import file_errors
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Span, join_spans
+from tracereel._model.schemas import SCHEMAS, conform
 from tracereel._model.selection import Selection
 from tracereel._model.source import Source
-from tracereel._model.spill import SpilledSource
-from tracereel._model.tables import SCHEMAS, conform
+from tracereel._util.files import file_errors
 
 # The time, the thread that leaves and the one that comes; then perhaps that one's name and pid.
 _LINE = re.compile(r"\s*(\d{1,19})\s+(\d{1,18})\s+(\d{1,18})(\s(.*\s)?\d++)?\s*+", re.ASCII)

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.ranking import check_top, sort_column
+from tracereel._columnar.arrays import BatchStream, to_arrow
+from tracereel._columnar.database import query
+from tracereel._columnar.keys import check_grouping, compile_match
 from tracereel._errors import UsageError
-from tracereel._model.arrays import BatchStream, to_arrow
-from tracereel._model.database import query
-from tracereel._model.keys import check_grouping, compile_match
+from tracereel._model.schemas import SCHEMAS, conform, make_schema
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS, conform, make_schema
 
 
 class _Report(NamedTuple):

@@ -13,10 +13,10 @@ from tracereel._analysis.raw_events import event_tables, no_such_event
 from tracereel._analysis.stats import site_stats
 from tracereel._analysis.table_stats import table_stats
 from tracereel._errors import UsageError
-from tracereel._model.files import refuse_to_replace
+from tracereel._model.schemas import schema_of
 from tracereel._model.selection import Threads, Time, select
 from tracereel._model.source import Source
-from tracereel._model.tables import schema_of
+from tracereel._util.files import refuse_to_replace
 from tracereel.formats import _registry
 
 

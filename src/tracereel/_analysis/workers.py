@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import tracereel
 from tracereel._errors import DamageError, FormatError, TraceError, TraceWarning, UsageError
-from tracereel._model import parallel
-from tracereel._model.files import size_on_disk, temporary_file_errors
 from tracereel._model.selection import NoSuchThreadError
 from tracereel._model.source import Source
+from tracereel._util import parallel
+from tracereel._util.files import size_on_disk, temporary_file_errors
 from tracereel.formats._registry import open_among_others
 
 # Below both, starting processes would take longer than the work.

@@ -8,11 +8,11 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
+from tracereel._columnar.trace_builder import SpilledSource
 from tracereel._errors import UsageError
-from tracereel._model.files import file_errors
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import args_json, counter_values
-from tracereel._model.spill import SpilledSource
+from tracereel._util.files import file_errors
 from tracereel.formats import _registry
 
 Track = str | int

@@ -6,7 +6,7 @@ from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.terminal import say, say_written
 from tracereel._errors import UsageError
-from tracereel._model.units import parse_duration
+from tracereel._util.units import parse_duration
 
 
 def _seconds(text: str) -> float:

@@ -72,7 +72,7 @@ def diff(
     from tracereel._analysis.diff import Comparison
     from tracereel._analysis.ranking import check_top
     from tracereel._cli.rows import print_arrow, print_table
-    from tracereel._model.files import refuse_to_replace
+    from tracereel._util.files import refuse_to_replace
 
     how = options.reader_options(selection), options.worker_options(selection)
     sides = traces_of([old], strict, *how), traces_of([new], strict, *how)

@@ -18,8 +18,8 @@ from tracereel._cli.terminal import (
     shortened,
     table_lines,
 )
-from tracereel._model.files import size_on_disk
 from tracereel._model.metadata import command_line, ending_of, entry, texts
+from tracereel._util.files import size_on_disk
 
 _MOST_LISTED = 20
 _MOST_STACKS = 64

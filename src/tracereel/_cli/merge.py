@@ -7,7 +7,7 @@ from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import mention_gaps, show_progress
 from tracereel._cli.terminal import say_written
-from tracereel._model.files import allow_many_open_files
+from tracereel._util.files import allow_many_open_files
 
 ARGUMENTS = (
     options.TRACES,

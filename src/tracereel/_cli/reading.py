@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from tracereel._cli.terminal import counted, duration, say
 from tracereel._errors import TraceWarning
-from tracereel._model import progress
-from tracereel._model.files import allow_many_open_files
+from tracereel._util import progress
+from tracereel._util.files import allow_many_open_files
 
 if TYPE_CHECKING:
     from tracereel._analysis.many import Traces

@@ -33,7 +33,7 @@ def sql(
     """Over several traces, each table has a column `trace`, and ids are kept apart."""
     from tracereel._analysis.ranking import check_top
     from tracereel._analysis.sql import run_query
-    from tracereel._model.database import interruptibly
+    from tracereel._columnar.database import interruptibly
 
     check_top(top)
     with ExitStack() as stack:
@@ -55,7 +55,7 @@ def sql(
 
 def _fetched(reader: Any) -> Iterator[Any]:
     """Printing stays on this thread, since no signal would end another's wait for a full pipe."""
-    from tracereel._model.database import interruptibly
+    from tracereel._columnar.database import interruptibly
 
     while (batch := interruptibly(lambda: next(reader, None))) is not None:
         yield batch

@@ -28,7 +28,7 @@ def warn(text: str) -> None:
 
 
 def say_written(path: str) -> None:
-    from tracereel._model.files import size_on_disk
+    from tracereel._util.files import size_on_disk
 
     size = size_on_disk(path)  # A pipe has none.
     say(f"Wrote {path}" + f" ({file_size(size)})" * bool(size) + ".")

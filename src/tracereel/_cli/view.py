@@ -53,7 +53,7 @@ def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, 
 
 
 def _report_bug(folder: str, error: Exception) -> str:
-    from tracereel._bugs import report_bug
+    from tracereel._util.bugs import report_bug
 
     words = report_bug(error, folder)
     for line in f"tracereel: error: a request failed through {words}".splitlines():

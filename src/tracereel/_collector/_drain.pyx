@@ -10,7 +10,7 @@ from tracereel._collector._pool cimport (
     EVENT_SPAN_BEGIN, EVENT_TASK, EVENT_GREENLET, EVENT_NOTE, EVENT_THREAD_END, FIELD_NONE,
     FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT, Line, Pool, Slot, ns_at,
 )
-from tracereel._model.native cimport Cursor, Vector, item_at, items_of, push, take
+from tracereel._util.native cimport Cursor, Vector, item_at, items_of, push, take
 
 from mmap import MAP_PRIVATE, mmap
 

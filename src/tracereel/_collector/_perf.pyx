@@ -6,7 +6,7 @@ from libc.errno cimport errno
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from tracereel._model.native cimport items_of
+from tracereel._util.native cimport items_of
 
 
 cdef extern from "<sys/syscall.h>":

@@ -8,7 +8,6 @@ from typing import BinaryIO
 from tracereel._collector.captured import CapturedSource
 from tracereel._collector.export import Reply, Request
 from tracereel._errors import TraceWarning
-from tracereel._model.omissions import Omissions
 from tracereel._model.selection import Selection
 from tracereel._model.source import LATEST, Source
 from tracereel.formats._easy_profiler import layout
@@ -16,6 +15,7 @@ from tracereel.formats._easy_profiler.writer import write_capture
 from tracereel.formats._reel.appender import parse_settings
 from tracereel.formats._reel.reader import ReelSource
 from tracereel.formats._reel.writer import write_into
+from tracereel.formats._shared.omissions import Omissions
 
 _BOOKMARK_COLOR = 0xFFE53935
 _HEADER_BYTES = 72

@@ -12,16 +12,16 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from tracereel import _errors
-from tracereel._bugs import report_bug
 from tracereel._collector import _system, descriptors, launch
 from tracereel._collector.endings import Ending, describe_exit, describe_unknown_exit
 from tracereel._collector.options import Options
 from tracereel._collector.recorder import CannotRecord, Owner, Recorder
 from tracereel._collector.watch import Watch
 from tracereel._errors import FileError, TraceError
-from tracereel._model.files import allow_many_open_files
 from tracereel._probe import attachment
 from tracereel._probe.folders import Folders
+from tracereel._util.bugs import report_bug
+from tracereel._util.files import allow_many_open_files
 
 _Reply = dict[str, Any]
 _Warn = Callable[[str], None]

@@ -6,8 +6,8 @@ from tracereel._collector.options import Window
 from tracereel._collector.resume import resume
 from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed
-from tracereel._model.files import whole_file
 from tracereel._model.rows import Row
+from tracereel._util.files import whole_file
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender, Settings
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage

@@ -9,10 +9,10 @@ import subprocess
 import sys
 from typing import Any, NamedTuple
 
-from tracereel._bugs import report_bug
 from tracereel._errors import TraceError
 from tracereel._model.rows import Row
 from tracereel._probe.environment import withdraw
+from tracereel._util.bugs import report_bug
 from tracereel.formats._easy_profiler.layout import Descriptors
 
 _PROGRAM = (

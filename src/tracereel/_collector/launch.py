@@ -12,9 +12,9 @@ from tracereel._collector.endings import Ending, describe_exit
 from tracereel._collector.recorder import Recorder
 from tracereel._collector.relay import SignalRelay
 from tracereel._errors import FileError
-from tracereel._model.files import allow_many_open_files
 from tracereel._probe.environment import pass_on
 from tracereel._probe.folders import Folders
+from tracereel._util.files import allow_many_open_files
 
 # Python ignores these for itself, and a program would inherit that.
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)

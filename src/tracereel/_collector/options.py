@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tracereel._collector.patterns import compile_patterns
 from tracereel._errors import UsageError
-from tracereel._model.units import parse_duration, parse_size
+from tracereel._util.units import parse_duration, parse_size
 
 _NO_DEPTH_LIMIT = 2**31 - 1
 _SHORTEST_INTERVAL_NS = 1_000_000

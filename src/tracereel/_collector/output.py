@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import BinaryIO
 
 from tracereel._errors import FormatError, UsageError
-from tracereel._model.files import lock, names_a_descriptor
+from tracereel._util.files import lock, names_a_descriptor
 from tracereel.formats._reel import recognises
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.replay import read_metadata

@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tracereel
-from tracereel._bugs import report_bug
 from tracereel._collector import output
 from tracereel._collector.alarm import Alarm
 from tracereel._collector.census import Census
@@ -23,6 +22,7 @@ from tracereel._collector.snapshots import Snapshots
 from tracereel._errors import FileError, TraceError, UsageError
 from tracereel._model.rows import Row
 from tracereel._probe.folders import pid_namespace
+from tracereel._util.bugs import report_bug
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 

@@ -8,15 +8,15 @@ from tracereel._collector.resume import resume
 from tracereel._collector.retention import successor_path
 from tracereel._collector.session import Session
 from tracereel._errors import UsageError
-from tracereel._model import progress
 from tracereel._model.checks import Malformed, as_integer, required
-from tracereel._model.files import (
+from tracereel._model.rows import Row
+from tracereel._util import progress
+from tracereel._util.files import (
     file_errors,
     refuse_to_replace,
     remove_abandoned_parts,
     whole_file,
 )
-from tracereel._model.rows import Row
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from tracereel._collector.collector import Collector
 from tracereel._collector.options import Window
-from tracereel._model.files import lock
+from tracereel._util.files import lock
 from tracereel.formats._reel.appender import Appender, Output
 
 

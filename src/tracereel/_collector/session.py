@@ -27,10 +27,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tracereel._model.files import is_locked
 from tracereel._probe.control import CONTROL_BYTES, Control
 from tracereel._probe.folders import Folders, leave_message
 from tracereel._probe.pools import POOL_SUFFIX, SHARED_MEMORY, SPARE_PREFIX, pool_size_in
+from tracereel._util.files import is_locked
 
 _GUEST = "guest"
 _FOLDER_NAME = re.compile(r"tracereel-[0-9a-f]{16}")

@@ -7,14 +7,14 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import NamedTuple
 
-from tracereel._bugs import report_bug
 from tracereel._collector.options import Window
 from tracereel._collector.retention import Retention
 from tracereel._collector.session import Session, open_guests_file
 from tracereel._errors import FileError, RecordingError, TraceError, UsageError
-from tracereel._model.files import file_errors
 from tracereel._model.rows import Row
 from tracereel._probe.snapshots import SAVED, part_for
+from tracereel._util.bugs import report_bug
+from tracereel._util.files import file_errors
 from tracereel.formats._reel.appender import Appender, Settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 

@@ -6,13 +6,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar._nesting import Clipper
+from tracereel._columnar.arrays import take, to_arrow, to_numpy, zone_columns
 from tracereel._errors import UsageError
-from tracereel._model._nesting import Clipper
-from tracereel._model.arrays import take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import Span
+from tracereel._model.schemas import TIMELESS, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
-from tracereel._model.tables import TIMELESS, with_columns
-from tracereel._model.units import parse_duration
+from tracereel._util.units import parse_duration
 
 Time = int | str | None
 Threads = int | str | Iterable[int | str] | None

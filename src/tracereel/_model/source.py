@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar.arrays import BatchStream, to_arrow, to_numpy
 from tracereel._errors import DamageError, TraceWarning
-from tracereel._model.arrays import BatchStream, to_arrow, to_numpy
-from tracereel._model.files import refuse_to_replace
 from tracereel._model.rows import Row, Span, join_spans
-from tracereel._model.tables import SCHEMAS, TIMELESS, batch_from_rows
+from tracereel._model.schemas import SCHEMAS, TIMELESS, batch_from_rows
+from tracereel._util.files import refuse_to_replace
 
 if TYPE_CHECKING:
-    from tracereel._model.series import Series
+    from tracereel._columnar.series import Series
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
@@ -94,7 +94,7 @@ class Source(ABC):
 
     def series(self) -> "Series":
         """The counters as columns."""
-        from tracereel._model.series import series_of
+        from tracereel._columnar.series import series_of
 
         return series_of(self.stream("counters"), self.metadata.get("counter_types"))
 

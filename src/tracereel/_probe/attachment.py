@@ -135,7 +135,7 @@ def _attempt(step: "Callable[[], None]") -> bool:
         _say_why_not(f"no pool could be made in {place}: {error.strerror}")
     except Exception as error:
         _leave_pool()
-        from tracereel._bugs import report_bug
+        from tracereel._util.bugs import report_bug
 
         _say_why_not(report_bug(error))
     else:

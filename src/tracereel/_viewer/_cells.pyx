@@ -8,8 +8,8 @@ Items merge further in the same way, so a coarse picture can be made from a fine
 from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
-from tracereel._model.hash_table cimport Table, pair_key, value_at
-from tracereel._model.native cimport Vector, Zones, item_at, items_of, push, zones_of
+from tracereel._util.hash_table cimport Table, pair_key, value_at
+from tracereel._util.native cimport Vector, Zones, item_at, items_of, push, zones_of
 
 from tracereel._errors import UsageError
 

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from tracereel._model.native cimport Vector, Zones, clear_vectors, item_at, push, zones_of
+from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, push, zones_of
 
 
 cdef class Stacker:

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.merge import told_apart
-from tracereel._model import progress
-from tracereel._model.arrays import rebatch, to_arrow, to_numpy
-from tracereel._model.keys import Keys
-from tracereel._model.parallel import map_ahead
+from tracereel._columnar.arrays import rebatch, to_arrow, to_numpy
+from tracereel._columnar.keys import Keys
 from tracereel._model.rows import Row, Span, join_spans
 from tracereel._model.source import EARLIEST, LATEST, Source, span_of_batch
+from tracereel._util import progress
+from tracereel._util.parallel import map_ahead
 from tracereel._viewer.arrows import Arrows
 from tracereel._viewer.layer import Layer
 from tracereel._viewer.marks import ROW_COLUMNS, Marks

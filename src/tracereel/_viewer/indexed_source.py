@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._errors import TraceError
-from tracereel._model.parallel import map_ahead
 from tracereel._model.rows import Span
+from tracereel._model.schemas import SCHEMAS, batch_from_rows
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS, batch_from_rows
+from tracereel._util.parallel import map_ahead
 from tracereel._viewer.index import Index
 
 #: Raises Abandoned once nobody waits for the answer.

@@ -9,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.arrays import distinct, zone_columns
-from tracereel._model.parallel import map_ahead
+from tracereel._columnar.arrays import distinct, zone_columns
 from tracereel._model.rows import Span, ZoneColumns
+from tracereel._util.parallel import map_ahead
 from tracereel._viewer._cells import Cells
 from tracereel._viewer.pieces import ITEM, Label, Level, Piece, Summary, labels_of, summarise
 from tracereel._viewer.shelf import Reader, Shelf

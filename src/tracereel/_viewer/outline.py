@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._model.files import size_on_disk
 from tracereel._model.metadata import command_line, ending_of, entry
 from tracereel._model.rows import Row
+from tracereel._util.files import size_on_disk
 from tracereel._viewer.index import Index
 from tracereel._viewer.marks import ROW_COLUMNS
 

@@ -9,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.arrays import to_arrow
+from tracereel._columnar.arrays import to_arrow
+from tracereel._columnar.spill_buffer import Place
 from tracereel._model.rows import Span, ZoneColumns
-from tracereel._model.spool import Place
 from tracereel._viewer._cells import Cells, survey
 from tracereel._viewer.shelf import Reader, Shelf
 

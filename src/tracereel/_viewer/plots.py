@@ -7,9 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.arrays import to_numpy
+from tracereel._columnar.arrays import to_numpy
+from tracereel._columnar.spill_buffer import Place
 from tracereel._model.rows import Span
-from tracereel._model.spool import Place
 from tracereel._viewer.marks import encoded
 from tracereel._viewer.shelf import Shelf
 

@@ -8,9 +8,9 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from tracereel._errors import UsageError
-from tracereel._model.files import refuse_to_replace, whole_file
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._util.files import refuse_to_replace, whole_file
 from tracereel._viewer.differences import Differences
 from tracereel._viewer.index import Index
 from tracereel._viewer.indexed_source import IndexedSource

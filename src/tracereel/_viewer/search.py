@@ -7,10 +7,10 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.arrays import to_numpy
-from tracereel._model.parallel import map_ahead
+from tracereel._columnar.arrays import to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import EARLIEST, LATEST
+from tracereel._util.parallel import map_ahead
 from tracereel._viewer.details import details, locate
 from tracereel._viewer.index import Index
 from tracereel._viewer.indexed_source import Check, wait_until_built

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from tracereel._model.spool import Place, Spool
+from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel.formats._reel.zones import encode_zones, restore_zones
 
 Reader = Callable[[], pa.RecordBatch]

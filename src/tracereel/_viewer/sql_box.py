@@ -7,8 +7,8 @@ import duckdb
 import pyarrow as pa
 
 from tracereel._analysis.sql import streams_of
+from tracereel._columnar.database import connect
 from tracereel._errors import UsageError
-from tracereel._model.database import connect
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._viewer.indexed_source import Abandoned, Check

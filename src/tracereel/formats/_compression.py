@@ -7,7 +7,7 @@ import threading
 from typing import NamedTuple
 
 from tracereel._errors import UsageError
-from tracereel._model.parallel import core_count
+from tracereel._util.parallel import core_count
 
 _LZ4_BEST_RATIO, _ZSTD_BEST_RATIO = 255, 32_768
 _LZ4_LEVELS = {"fast": 0, "slow": 9, "extreme": 12}

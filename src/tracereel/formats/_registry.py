@@ -20,8 +20,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError, UsageError
-from tracereel._model.files import file_errors, temporary_file_errors
 from tracereel._model.source import Source
+from tracereel._util.files import file_errors, temporary_file_errors
 
 _HEAD_BYTES = 4096
 # By now every format has shown itself, so a large archive of something else is not unpacked.

@@ -43,7 +43,7 @@ def _explain(error: Exception) -> str:
 
 
 def _save_traceback() -> str:
-    """As `tracereel._bugs` does, which cannot be imported when tracereel cannot."""
+    """As `tracereel._util.bugs` does, which cannot be imported when tracereel cannot."""
     import tempfile
     import traceback
 

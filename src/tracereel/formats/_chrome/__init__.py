@@ -1,6 +1,6 @@
 """Chrome's trace event JSON, as PyTorch, VizTracer, compilers and browsers write it."""
 
-from tracereel._model.files import mapped_file
+from tracereel._util.files import mapped_file
 from tracereel.formats._chrome.outline import find_events
 
 

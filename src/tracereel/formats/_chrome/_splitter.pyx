@@ -4,7 +4,7 @@ from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memchr, memcmp, memcpy, memset, strchr
 
-from tracereel._model.native cimport Vector, append, items_of, push
+from tracereel._util.native cimport Vector, append, items_of, push
 
 ctypedef const uint8_t *Text
 

@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Any
 
-from tracereel._model.files import release_pages
+from tracereel._util.files import release_pages
 from tracereel.formats._chrome._splitter import count_backslashes
 
 _PIECE_BYTES = 8 << 20

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model import progress
-from tracereel._model.arrays import to_numpy
-from tracereel._model.files import release_pages
+from tracereel._columnar.arrays import to_numpy
 from tracereel._model.rows import Row
+from tracereel._util import progress
+from tracereel._util.files import release_pages
 from tracereel.formats._chrome import mending
 from tracereel.formats._chrome._splitter import MISSING, MOST_EVENT_BYTES, MOST_LEVELS, Splitter
 from tracereel.formats._chrome.backslashes import Backslashes, may_hide_one

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar.arrays import to_arrow
 from tracereel._errors import TraceWarning
-from tracereel._model.arrays import to_arrow
-from tracereel._model.files import mapped_file, release_pages
 from tracereel._model.limits import TIME_LIMIT, shallow
-from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Row, Span, counter_values
-from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows, make_schema
+from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, make_schema
+from tracereel._util.files import mapped_file, release_pages
+from tracereel._util.parallel import one_ahead
 from tracereel.formats._chrome import _splitter, mending
 from tracereel.formats._chrome.backslashes import Backslashes
 from tracereel.formats._chrome.blocks import Block, Scan, as_utf8, decoded, distinct_values

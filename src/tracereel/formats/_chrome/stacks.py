@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracereel._model.rows import BATCH_ROWS, Row
-from tracereel._model.tables import SCHEMAS, batch_from_rows
+from tracereel._model.schemas import SCHEMAS, batch_from_rows
 from tracereel.formats._chrome.names import placed
 from tracereel.formats._events.assembly import Assembly, Label
 from tracereel.formats._events.own import as_text

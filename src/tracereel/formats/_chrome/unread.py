@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._model.arrays import to_numpy
+from tracereel._columnar.arrays import to_numpy
 from tracereel.formats._chrome import _splitter
 from tracereel.formats._events import assembly
 from tracereel.formats._events.arrays import among

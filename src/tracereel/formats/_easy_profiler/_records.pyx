@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
-from tracereel._model.native cimport Cursor, Vector, item_at, items_of, push, take
+from tracereel._util.native cimport Cursor, Vector, item_at, items_of, push, take
 
 
 cdef extern from *:

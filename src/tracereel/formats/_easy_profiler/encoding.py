@@ -11,14 +11,14 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracereel._model.arrays import BatchStream, runs, to_arrow, to_numpy
-from tracereel._model.binaries import as_binaries, joined, offsets_and_data
-from tracereel._model.database import query
-from tracereel._model.omissions import Omissions
+from tracereel._columnar.arrays import BatchStream, runs, to_arrow, to_numpy
+from tracereel._columnar.binaries import as_binaries, joined, offsets_and_data
+from tracereel._columnar.database import query
 from tracereel._model.source import Source
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler.layout import Descriptors
 from tracereel.formats._easy_profiler.points import NUMBER_TYPES, STRING, VALUE_FIELDS
+from tracereel.formats._shared.omissions import Omissions
 
 NO_TRACK = -1
 

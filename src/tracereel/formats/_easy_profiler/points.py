@@ -7,9 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.arrays import counter_columns, slices_within, to_arrow
+from tracereel._columnar.arrays import counter_columns, slices_within, to_arrow
 from tracereel._model.rows import BATCH_ROWS, args_json
-from tracereel._model.tables import SCHEMAS, batch_from_arrays
+from tracereel._model.schemas import SCHEMAS, batch_from_arrays
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler.prof_file import ProfFile
 

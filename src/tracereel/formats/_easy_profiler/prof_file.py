@@ -9,10 +9,10 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tracereel._columnar.arrays import new_zone_columns, valid_utf8
 from tracereel._errors import FormatError, UsageError
-from tracereel._model.arrays import new_zone_columns, valid_utf8
-from tracereel._model.files import release_pages
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
+from tracereel._util.files import release_pages
 from tracereel.formats._easy_profiler import CPROFILE_DUMP, layout
 from tracereel.formats._easy_profiler._records import OTHER_FIELDS, RecordReader
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar.arrays import to_arrow, zone_batch
+from tracereel._columnar.nesting import LOOSE_ZONES, nest
 from tracereel._errors import TraceWarning
-from tracereel._model import progress
-from tracereel._model.arrays import to_arrow, zone_batch
-from tracereel._model.nesting import LOOSE_ZONES, nest
-from tracereel._model.parallel import map_ahead
 from tracereel._model.rows import Row, Span, ZoneColumns, args_json, join_spans
+from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, conform
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows, conform
+from tracereel._util import progress
+from tracereel._util.parallel import map_ahead
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler._records import Ancestors, SelfTimes
 from tracereel.formats._easy_profiler.named_sites import MOST_SITES, NamedSites

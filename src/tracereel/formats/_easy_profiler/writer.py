@@ -11,18 +11,18 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import to_arrow, to_numpy
-from tracereel._model.binaries import offsets_and_data
-from tracereel._model.files import whole_file
-from tracereel._model.lanes import SHAPE, Lane, Lanes, gathered
-from tracereel._model.omissions import Omissions
+from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._columnar.binaries import offsets_and_data
+from tracereel._columnar.lanes import SHAPE, Lane, Lanes, gathered
+from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._model.rows import Row
+from tracereel._model.schemas import SCHEMAS, TIMELESS
 from tracereel._model.source import Source
-from tracereel._model.spool import Place, Spool
-from tracereel._model.tables import SCHEMAS, TIMELESS
+from tracereel._util.files import whole_file
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler.encoding import NO_TRACK, Encoder, SortedPoints
 from tracereel.formats._easy_profiler.layout import Descriptors
+from tracereel.formats._shared.omissions import Omissions
 
 #: The name of the one event in a file that would have none.
 EMPTY = "(empty)"

@@ -3,8 +3,8 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport free
 
-from tracereel._model.hash_table cimport Table, value_at
-from tracereel._model.native cimport Vector, clear_vectors, item_at, items_of
+from tracereel._util.hash_table cimport Table, value_at
+from tracereel._util.native cimport Vector, clear_vectors, item_at, items_of
 
 cdef enum:
     IS_END = -2

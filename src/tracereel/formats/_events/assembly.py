@@ -10,17 +10,15 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tracereel._columnar.arrays import ZONE_TEXTS, BatchStream, to_arrow, to_numpy
+from tracereel._columnar.database import query
+from tracereel._columnar.nesting import LOOSE_ZONES, nest_sorted
+from tracereel._columnar.sorter import Sorter
+from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._errors import TraceWarning
-from tracereel._model.arrays import ZONE_TEXTS, BatchStream, to_arrow, to_numpy
-from tracereel._model.database import query
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.nesting import LOOSE_ZONES, nest_sorted
 from tracereel._model.rows import Row, Span, join_spans
-from tracereel._model.sorter import Sorter
-from tracereel._model.soundness import sound_rows
-from tracereel._model.source import Source
-from tracereel._model.spool import Place, Spool
-from tracereel._model.tables import (
+from tracereel._model.schemas import (
     SCHEMAS,
     batch_from_arrays,
     batch_from_rows,
@@ -28,6 +26,8 @@ from tracereel._model.tables import (
     make_schema,
     with_columns,
 )
+from tracereel._model.source import Source
+from tracereel._model.validation import sound_rows
 from tracereel.formats._events import own
 from tracereel.formats._events.arguments import THREAD_TIMES, with_thread_times
 from tracereel.formats._events.arrays import among, mapped, mapped_pairs, text_hash

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model import progress
-from tracereel._model.arrays import ZONE_TEXTS, rebatch, to_arrow, to_numpy
-from tracereel._model.lanes import SHAPE, Lanes
-from tracereel._model.nesting import nest
-from tracereel._model.omissions import Omissions
+from tracereel._columnar.arrays import ZONE_TEXTS, rebatch, to_arrow, to_numpy
+from tracereel._columnar.lanes import SHAPE, Lanes
+from tracereel._columnar.nesting import nest
 from tracereel._model.rows import Row
+from tracereel._model.schemas import nulls
 from tracereel._model.source import EARLIEST, Source
-from tracereel._model.tables import nulls
+from tracereel._util import progress
 from tracereel.formats._events import own
 from tracereel.formats._events.arrays import mapped
 from tracereel.formats._events.flows import FlowPoints
 from tracereel.formats._events.placement import Place, Placement
+from tracereel.formats._shared.omissions import Omissions
 
 _NOT_WRITTEN = (
     "switches",

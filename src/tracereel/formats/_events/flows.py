@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import distinct, to_arrow, to_numpy
+from tracereel._columnar.arrays import distinct, to_arrow, to_numpy
+from tracereel._model.schemas import nulls
 from tracereel._model.source import EARLIEST, Source
-from tracereel._model.tables import nulls
 
 
 class FlowPoints:

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tracereel._errors import FormatError
 from tracereel._model.rows import Row
+from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS
 
 #: The kind of a lane whose slices are frames.
 FRAMES = "frames"

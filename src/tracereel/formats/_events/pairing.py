@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import ZONE_TEXTS, take, to_arrow, to_numpy
-from tracereel._model.tables import make_schema, with_columns
+from tracereel._columnar.arrays import ZONE_TEXTS, take, to_arrow, to_numpy
+from tracereel._model.schemas import make_schema, with_columns
 from tracereel.formats._events._pairer import pair
 from tracereel.formats._events.arrays import mapped_pairs
 

@@ -2,10 +2,10 @@
 
 import re
 
-from tracereel._model.call_paths import call_paths, each_path, warn_that_only_zones_are_kept
-from tracereel._model.files import whole_file
-from tracereel._model.keys import Keys
+from tracereel._columnar.call_paths import call_paths, each_path, warn_that_only_zones_are_kept
+from tracereel._columnar.keys import Keys
 from tracereel._model.source import Source
+from tracereel._util.files import whole_file
 
 _BREAKS_A_LINE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
 

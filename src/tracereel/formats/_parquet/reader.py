@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tracereel._columnar.arrays import to_numpy
+from tracereel._columnar.joined import Joined, Part
+from tracereel._columnar.nesting import LOOSE_ZONES, nest
 from tracereel._errors import FormatError
-from tracereel._model import parallel, progress
-from tracereel._model.arrays import to_numpy
-from tracereel._model.joined import Joined, Part
-from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.rows import BATCH_ROWS, Span
-from tracereel._model.soundness import is_event_schema, sound_rows
+from tracereel._model.schemas import DEFINITIONS, SCHEMAS, conform, nulls, with_columns
 from tracereel._model.source import Source
-from tracereel._model.tables import DEFINITIONS, SCHEMAS, conform, nulls, with_columns
+from tracereel._model.validation import is_event_schema, sound_rows
+from tracereel._util import parallel, progress
 from tracereel.formats._parquet import MANIFEST, VERSION, is_dataset, part_name
 from tracereel.formats._parquet.manifest import Entry, read_manifest
 

@@ -13,15 +13,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tracereel._model.arrays import to_arrow, to_numpy
-from tracereel._model.files import file_errors, whole_file, whole_folder
-from tracereel._model.joined import traces_in
-from tracereel._model.omissions import Omissions
-from tracereel._model.parallel import one_ahead
+from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._columnar.joined import traces_in
 from tracereel._model.rows import Row
+from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS
+from tracereel._util.files import file_errors, whole_file, whole_folder
+from tracereel._util.parallel import one_ahead
 from tracereel.formats._parquet import MANIFEST, TYPED_EVENTS, VERSION, part_name
+from tracereel.formats._shared.omissions import Omissions
 
 _GROUP_BYTES = 32 << 20
 

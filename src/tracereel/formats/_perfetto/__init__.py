@@ -2,7 +2,7 @@
 
 import re
 
-from tracereel._model.files import mapped_file
+from tracereel._util.files import mapped_file
 
 _PACKETS_TO_SEE = 4
 _NOT_TEXT = re.compile(rb"[\0-\x08\x0e-\x1a]")

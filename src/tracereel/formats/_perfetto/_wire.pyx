@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
-from tracereel._model.native cimport Cursor, Vector, append, items_of, take
+from tracereel._util.native cimport Cursor, Vector, append, items_of, take
 
 import pyarrow as pa
 

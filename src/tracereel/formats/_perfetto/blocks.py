@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from tracereel._model import progress
-from tracereel._model.files import release_pages
 from tracereel._model.rows import Row
+from tracereel._util import progress
+from tracereel._util.files import release_pages
 from tracereel.formats._perfetto import _wire
 from tracereel.formats._perfetto.messages import Messages
 from tracereel.formats._perfetto.numbers import Packet

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import counter_columns, to_arrow
-from tracereel._model.tables import SCHEMAS, batch_from_arrays
+from tracereel._columnar.arrays import counter_columns, to_arrow
+from tracereel._model.schemas import SCHEMAS, batch_from_arrays
 from tracereel.formats._events.arrays import mapped_pairs
 from tracereel.formats._perfetto import numbers
 from tracereel.formats._perfetto.messages import Messages

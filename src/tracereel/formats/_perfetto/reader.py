@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar.arrays import to_arrow
 from tracereel._errors import TraceWarning
-from tracereel._model.arrays import to_arrow
-from tracereel._model.files import mapped_file
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Row
+from tracereel._util.files import mapped_file
+from tracereel._util.parallel import one_ahead
 from tracereel.formats._events import assembly, own
 from tracereel.formats._events.arrays import among, mapped, mapped_pairs, mixed, numbered, text_hash
 from tracereel.formats._events.assembly import Assembly, Events, Label

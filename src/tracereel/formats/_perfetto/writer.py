@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import to_arrow, to_numpy
-from tracereel._model.binaries import joined, offsets_and_data
-from tracereel._model.files import whole_file
-from tracereel._model.omissions import Omissions
-from tracereel._model.parallel import map_ahead
+from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._columnar.binaries import joined, offsets_and_data
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._util.files import whole_file
+from tracereel._util.parallel import map_ahead
 from tracereel.formats._events import own
 from tracereel.formats._events.export import Export
 from tracereel.formats._perfetto import _wire, encoding, numbers
@@ -29,6 +28,7 @@ from tracereel.formats._perfetto.numbers import (
     Packet,
     Track,
 )
+from tracereel.formats._shared.omissions import Omissions
 
 _SITES_PER_PACKET = 1000
 _UNIT_NUMBERS = {name: number for number, name in numbers.UNITS.items()}

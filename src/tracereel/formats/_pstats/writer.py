@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._errors import UsageError
-from tracereel._model.call_paths import (
+from tracereel._columnar.call_paths import (
     CallPath,
     call_paths,
     each_path,
     warn_that_only_zones_are_kept,
 )
-from tracereel._model.files import whole_file
-from tracereel._model.keys import Keys
+from tracereel._columnar.keys import Keys
+from tracereel._errors import UsageError
 from tracereel._model.source import Source
+from tracereel._util.files import whole_file
 
 Function = tuple[str, int, str]
 Edge = tuple[Function | None, Function]

@@ -8,7 +8,7 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-from tracereel._model.native cimport Cursor, Vector, Zones, items_of, push, take, zones_of
+from tracereel._util.native cimport Cursor, Vector, Zones, items_of, push, take, zones_of
 
 from tracereel._model.checks import Malformed
 

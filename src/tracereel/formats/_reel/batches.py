@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from tracereel._model.checks import Malformed
-from tracereel._model.soundness import is_event_schema
-from tracereel._model.tables import batch_from_rows, conform
+from tracereel._model.schemas import batch_from_rows, conform
+from tracereel._model.validation import is_event_schema
 
 
 def from_json(schema: pa.Schema, columns: dict[str, list[Any]]) -> pa.RecordBatch:

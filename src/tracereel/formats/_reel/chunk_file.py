@@ -5,10 +5,10 @@ import zlib
 from typing import Any
 
 from tracereel._errors import UsageError
-from tracereel._model import progress
 from tracereel._model.checks import Malformed, as_list, parse_object
-from tracereel._model.files import is_locked, release_pages
 from tracereel._model.rows import Row
+from tracereel._util import progress
+from tracereel._util.files import is_locked, release_pages
 from tracereel.formats._reel import codecs, layout
 from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk, Kind
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import to_arrow, to_numpy, zone_columns
-from tracereel._model.tables import make_schema, with_columns
+from tracereel._columnar.arrays import to_arrow, to_numpy, zone_columns
+from tracereel._model.schemas import make_schema, with_columns
 from tracereel.formats._reel.layout import Chunk
 
 LIFTS = make_schema("track:i32 start_ns:i64 end_ns:i64 depth:i32")

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model import progress
-from tracereel._model.arrays import slices_within
+from tracereel._columnar.arrays import slices_within
+from tracereel._columnar.nesting import LOOSE_ZONES, nest
 from tracereel._model.checks import Malformed
 from tracereel._model.limits import is_span
-from tracereel._model.nesting import LOOSE_ZONES, nest
-from tracereel._model.parallel import map_ahead
 from tracereel._model.rows import BATCH_ROWS, Row, Span, join_spans
-from tracereel._model.soundness import sound_rows
+from tracereel._model.schemas import DEFINITIONS, SCHEMAS, batch_from_rows, make_schema
 from tracereel._model.source import EARLIEST, LATEST, Source, only_unfinished
-from tracereel._model.tables import DEFINITIONS, SCHEMAS, batch_from_rows, make_schema
+from tracereel._model.validation import sound_rows
+from tracereel._util import progress
+from tracereel._util.parallel import map_ahead
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.batches import event_name, from_arrow, from_json
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage

@@ -4,11 +4,11 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from tracereel._model.arrays import rebatch
-from tracereel._model.files import whole_file
+from tracereel._columnar.arrays import rebatch
 from tracereel._model.rows import Span
+from tracereel._model.schemas import DEFINITIONS, SCHEMAS
 from tracereel._model.source import Source, span_of_batch
-from tracereel._model.tables import DEFINITIONS, SCHEMAS
+from tracereel._util.files import whole_file
 from tracereel.formats._reel.appender import Appender, Settings, parse_settings
 from tracereel.formats._reel.layout import TYPED_EVENTS, Kind
 from tracereel.formats._reel.payloads import Payload

@@ -6,8 +6,8 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memchr, memcmp, memcpy, memset
 from posix.mman cimport MADV_DONTNEED, MAP_FAILED, MAP_PRIVATE, PROT_READ, madvise, mmap, munmap
 
-from tracereel._model.hash_table cimport Table, probe, value_at
-from tracereel._model.native cimport Vector, grow, items_of, push
+from tracereel._util.hash_table cimport Table, probe, value_at
+from tracereel._util.native cimport Vector, grow, items_of, push
 
 import os
 

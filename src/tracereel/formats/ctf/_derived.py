@@ -7,10 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from tracereel._columnar.nesting import nest
 from tracereel._errors import UsageError
-from tracereel._model.nesting import nest
 from tracereel._model.rows import Row
-from tracereel._model.tables import DEFINITIONS, SCHEMAS, batch_from_rows
+from tracereel._model.schemas import DEFINITIONS, SCHEMAS, batch_from_rows
 from tracereel.formats.ctf import _rules
 from tracereel.formats.ctf._definitions import Definitions
 from tracereel.formats.ctf._events import Events

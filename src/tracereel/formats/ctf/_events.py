@@ -9,12 +9,12 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tracereel._columnar.arrays import to_arrow
 from tracereel._errors import FileError
-from tracereel._model import progress
-from tracereel._model.arrays import to_arrow
-from tracereel._model.parallel import one_ahead
 from tracereel._model.rows import Span
 from tracereel._model.source import EARLIEST
+from tracereel._util import progress
+from tracereel._util.parallel import one_ahead
 from tracereel.formats.ctf._arrays import Take
 from tracereel.formats.ctf._decoder import Decoder
 from tracereel.formats.ctf._folders import read_traces

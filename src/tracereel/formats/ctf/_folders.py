@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracereel._errors import FormatError
-from tracereel._model.files import file_errors
+from tracereel._util.files import file_errors
 from tracereel.formats.ctf import _ctf2
 from tracereel.formats.ctf._tsdl import parse_tsdl
 from tracereel.formats.ctf._types import BadMetadata, TraceClass

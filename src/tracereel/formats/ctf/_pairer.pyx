@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from tracereel._model.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
+from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
 
 cdef enum:
     ANY_KEY = -1

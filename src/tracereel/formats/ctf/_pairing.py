@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import (
+from tracereel._columnar.arrays import (
     ZONE_TEXTS,
     new_zone_columns,
     numpy_type,
@@ -14,8 +14,8 @@ from tracereel._model.arrays import (
     to_numpy,
     zone_batch,
 )
-from tracereel._model.nesting import LOOSE_ZONES
-from tracereel._model.tables import conform, make_schema, with_columns
+from tracereel._columnar.nesting import LOOSE_ZONES
+from tracereel._model.schemas import conform, make_schema, with_columns
 from tracereel.formats.ctf._events import Events, Group, Numbers, Piece
 from tracereel.formats.ctf._pairer import StackPairer
 

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
-from tracereel._model.native cimport Vector, grow, items_of, push
+from tracereel._util.native cimport Vector, grow, items_of, push
 
 
 cdef packed struct PacketHeader:

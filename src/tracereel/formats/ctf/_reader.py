@@ -8,12 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from tracereel._columnar.arrays import to_arrow
 from tracereel._errors import FormatError, TraceWarning, UsageError
-from tracereel._model.arrays import to_arrow
 from tracereel._model.rows import Span, join_spans
-from tracereel._model.soundness import sound_rows
+from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel._model.source import EARLIEST, Source
-from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows
+from tracereel._model.validation import sound_rows
 from tracereel.formats.ctf._derived import DerivedTables
 from tracereel.formats.ctf._events import Events, time_column
 from tracereel.formats.ctf._folders import METADATA

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from tracereel._model import progress
-from tracereel._model.files import file_errors
-from tracereel._model.parallel import map_ahead
 from tracereel._model.rows import Row
 from tracereel._model.source import EARLIEST, LATEST
+from tracereel._util import progress
+from tracereel._util.files import file_errors
+from tracereel._util.parallel import map_ahead
 from tracereel.formats.ctf._decoder import PACKET_FIELDS, Decoder, Fault, MappedFile
 from tracereel.formats.ctf._folders import Trace
 from tracereel.formats.ctf._plan import Plan

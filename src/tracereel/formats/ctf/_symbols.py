@@ -8,7 +8,7 @@ import os
 from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError
-from tracereel._model.files import file_errors
+from tracereel._util.files import file_errors
 
 
 class Symbols(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import to_arrow
+from tracereel._columnar.arrays import to_arrow
 from tracereel._model.rows import Span
-from tracereel._model.tables import conform
+from tracereel._model.schemas import conform
 from tracereel.formats.ctf._arrays import unique_names
 from tracereel.formats.ctf._events import Events, Group, time_column
 from tracereel.formats.ctf._plan import EVERYTHING

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracereel._model.arrays import to_arrow, to_numpy
-from tracereel._model.files import whole_folder
-from tracereel._model.lanes import SHAPE, Lanes, gathered
-from tracereel._model.omissions import Omissions
+from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._columnar.lanes import SHAPE, Lanes, gathered
 from tracereel._model.rows import join_spans
+from tracereel._model.schemas import DEFINITIONS, SCHEMAS
 from tracereel._model.source import Source, span_of_batch
-from tracereel._model.tables import DEFINITIONS, SCHEMAS
+from tracereel._util.files import whole_folder
+from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.ctf import _own_layout as layout
 from tracereel.formats.ctf._records import is_field_name, type_name
 from tracereel.formats.ctf._reordering import EventType, Writer

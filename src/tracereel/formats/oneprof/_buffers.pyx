@@ -6,7 +6,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
-from tracereel._model.native cimport Vector, grow
+from tracereel._util.native cimport Vector, grow
 
 # From this size on, a copy costs more than a write of its own.
 cdef enum:

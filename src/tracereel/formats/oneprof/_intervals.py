@@ -6,11 +6,11 @@ from typing import Any, BinaryIO
 import numpy as np
 import numpy.typing as npt
 
+from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._errors import FormatError
-from tracereel._model.files import file_errors
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, Span, join_spans
-from tracereel._model.spool import Place, Spool
+from tracereel._util.files import file_errors
 from tracereel.formats.oneprof import _result
 
 #: `run` and `part` say where an interval is in the file.

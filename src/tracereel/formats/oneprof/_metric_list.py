@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from tracereel._columnar.series import Metric
 from tracereel._errors import FormatError
-from tracereel._model.files import file_errors
-from tracereel._model.series import Metric
+from tracereel._util.files import file_errors
 
 #: By a cell's tag, as the list and as NumPy spell them.
 TYPES = {"UINT32": "u4", "UINT64": "u8", "FLOAT32": "f4", "FLOAT64": "f8", "BOOL8": "u1"}

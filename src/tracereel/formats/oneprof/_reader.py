@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar.arrays import counter_columns, distinct, to_arrow
+from tracereel._columnar.nesting import LOOSE_ZONES, nest
+from tracereel._columnar.series import Block, Metric, Series, weight_column
 from tracereel._errors import FileError, FormatError, TraceWarning, UsageError
-from tracereel._model.arrays import counter_columns, distinct, to_arrow
-from tracereel._model.files import file_errors
-from tracereel._model.nesting import LOOSE_ZONES, nest
 from tracereel._model.rows import Span, args_json, join_spans
-from tracereel._model.series import Block, Metric, Series, weight_column
+from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS, batch_from_arrays, batch_from_rows
+from tracereel._util.files import file_errors
 from tracereel.formats.oneprof import _names, _result
 from tracereel.formats.oneprof._cells import CellFile
 from tracereel.formats.oneprof._intervals import read_intervals

@@ -9,7 +9,7 @@ from io import FileIO
 from typing import Any, Self
 
 from tracereel._errors import FileError, FormatError, TraceWarning, UsageError
-from tracereel._model.files import file_errors
+from tracereel._util.files import file_errors
 from tracereel.formats.oneprof._buffers import Buffers
 from tracereel.formats.oneprof._names import data_paths
 

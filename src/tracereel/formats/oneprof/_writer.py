@@ -9,16 +9,16 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._columnar.binaries import as_binaries, joined, offsets_and_data
+from tracereel._columnar.database import query
+from tracereel._columnar.series import Metric, Series, counter_tracks_seen
 from tracereel._errors import UsageError
-from tracereel._model.arrays import to_arrow, to_numpy
-from tracereel._model.binaries import as_binaries, joined, offsets_and_data
 from tracereel._model.checks import Malformed, as_integer, as_list, as_object, as_text, required
-from tracereel._model.database import query
-from tracereel._model.files import whole_folder
-from tracereel._model.omissions import Omissions
-from tracereel._model.series import Metric, Series, counter_tracks_seen
+from tracereel._model.schemas import SCHEMAS, TIMELESS
 from tracereel._model.source import Source
-from tracereel._model.tables import SCHEMAS, TIMELESS
+from tracereel._util.files import whole_folder
+from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.oneprof import _names, _result
 from tracereel.formats.oneprof._cell_writer import write_cells
 from tracereel.formats.oneprof._metric_list import TIME, TYPES, format_group, time_column

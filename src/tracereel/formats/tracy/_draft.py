@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar.arrays import to_numpy
+from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._errors import UsageError
-from tracereel._model.arrays import to_numpy
-from tracereel._model.omissions import Omissions
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
-from tracereel._model.spool import Place, Spool
+from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import ROWS, Extent, Record, extent_of, make_rows
 from tracereel.formats.tracy._strings import Lookup, Numbers

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import groups, to_arrow, to_numpy
-from tracereel._model.database import query
+from tracereel._columnar.arrays import groups, to_arrow, to_numpy
+from tracereel._columnar.database import query
 from tracereel._model.rows import Row
-from tracereel._model.tables import SCHEMAS, TIMELESS
+from tracereel._model.schemas import SCHEMAS, TIMELESS
 from tracereel.formats.tracy import _tables
 from tracereel.formats.tracy._draft import Draft, refs, spooled
 from tracereel.formats.tracy._draft_stacks import StackList

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracereel._model.arrays import to_arrow, to_numpy
-from tracereel._model.lanes import Lane, Lanes
+from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._columnar.lanes import Lane, Lanes
 from tracereel.formats.tracy._draft import MOST_THREADS, OTHER_SITES, Draft
 from tracereel.formats.tracy._layout import (
     ROWS,

@@ -7,7 +7,7 @@ from libc.stdint cimport (
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from tracereel._model.native cimport (
+from tracereel._util.native cimport (
     Cursor, Vector, Zones, clear_vectors, item_at, items_of, push, take, zones_of,
 )
 

@@ -7,8 +7,8 @@ from contextlib import closing
 from typing import Any
 
 from tracereel._errors import DamageError, FileError, UsageError
-from tracereel._model.files import release_pages
-from tracereel._model.progress import Advance
+from tracereel._util.files import release_pages
+from tracereel._util.progress import Advance
 from tracereel.formats.tracy._streams import BLOCK, Streams, expander, parse_header
 
 _NOTHING = memoryview(b"")

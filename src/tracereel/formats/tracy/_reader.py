@@ -11,13 +11,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracereel._model import progress
-from tracereel._model.arrays import rebatch
-from tracereel._model.nesting import nest
+from tracereel._columnar.arrays import rebatch
+from tracereel._columnar.nesting import nest
 from tracereel._model.rows import Row, Span, join_spans
-from tracereel._model.soundness import sound_rows
+from tracereel._model.schemas import SCHEMAS, TIMELESS, batch_from_rows
 from tracereel._model.source import Source, only_unfinished, span_of_batch
-from tracereel._model.tables import SCHEMAS, TIMELESS, batch_from_rows
+from tracereel._model.validation import sound_rows
+from tracereel._util import progress
 from tracereel.formats.tracy import _layout, _versions, _zones
 from tracereel.formats.tracy._definitions import Locations
 from tracereel.formats.tracy._layout import Record

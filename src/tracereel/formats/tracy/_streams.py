@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError
-from tracereel._model.parallel import core_count, is_on_one_core
+from tracereel._util.parallel import core_count, is_on_one_core
 from tracereel.formats._compression import Compression, compress_lz4, expand_lz4
 
 BLOCK = 65_536

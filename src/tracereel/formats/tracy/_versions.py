@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tracereel._errors import UsageError
-from tracereel._model.omissions import Omissions
+from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import ROWS, Extent, Record, Version, extent_of, listed
 

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from contextlib import closing
 
-from tracereel._model.omissions import Omissions
 from tracereel._model.source import Source
+from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.tracy import _versions, container
 from tracereel.formats.tracy._draft import Draft
 from tracereel.formats.tracy._draft_metadata import add_metadata

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import new_zone_columns, to_arrow, zone_batch
+from tracereel._columnar.arrays import new_zone_columns, to_arrow, zone_batch
+from tracereel._columnar.nesting import LOOSE_ZONES
+from tracereel._columnar.spill_buffer import Spool
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.nesting import LOOSE_ZONES
 from tracereel._model.rows import BATCH_ROWS, ZoneColumns, args_json
-from tracereel._model.spool import Spool
-from tracereel._model.tables import batch_from_arrays
+from tracereel._model.schemas import batch_from_arrays
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import Record, listed, widen
 from tracereel.formats.tracy._loops import ZoneTree

@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from typing import Any, Literal, overload
 
 from tracereel._errors import DamageError, UsageError
-from tracereel._model.files import file_errors, whole_file
+from tracereel._util.files import file_errors, whole_file
 from tracereel.formats._compression import parse_compression, parse_streams
 from tracereel.formats.tracy._payload import Cursor, MappedContainer
 from tracereel.formats.tracy._streams import BLOCK, Header, Streams, compressor

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model._nesting import Nester
-from tracereel._model.arrays import ZONE_TEXTS, new_zone_columns, to_arrow, to_numpy, zone_batch
+from tracereel._columnar._nesting import Nester
+from tracereel._columnar.arrays import ZONE_TEXTS, new_zone_columns, to_arrow, to_numpy, zone_batch
+from tracereel._columnar.sorter import Sorter
 from tracereel._model.rows import BATCH_ROWS
-from tracereel._model.sorter import Sorter
-from tracereel._model.tables import make_schema
+from tracereel._model.schemas import make_schema
 
 #: Zones that have not been nested. One that never ended has a null `dur_ns`.
 LOOSE_ZONES = make_schema("track:i32 site:i32 name:str start_ns:i64 dur_ns:i64 text:str args:str")

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from tracereel._columnar._calls import SUMS, CallTree
+from tracereel._columnar.keys import Keys
 from tracereel._errors import TraceWarning
-from tracereel._model._calls import SUMS, CallTree
-from tracereel._model.keys import Keys
 from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.schemas import DEFINITIONS, SCHEMAS
 from tracereel._model.source import Source
-from tracereel._model.tables import DEFINITIONS, SCHEMAS
 
 
 class CallPath(NamedTuple):

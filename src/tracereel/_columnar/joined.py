@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._model.rows import Span, join_spans
+from tracereel._model.schemas import with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source
-from tracereel._model.tables import with_columns
 
 _TIMES = ("ts_ns", "start_ns", "end_ns")
 #: For each kind of id: the table and column that have them all, and the columns that use them.

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
-from tracereel._model.files import release_pages, temporary_file_errors
-from tracereel._model.tables import conform
+from tracereel._model.schemas import conform
+from tracereel._util.files import release_pages, temporary_file_errors
 
 _MOST_IN_MEMORY = 4 << 20
 _LARGE = 64 << 10

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.arrays import to_arrow, to_numpy
+from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._model.rows import BATCH_ROWS
-from tracereel._model.spool import Place, Spool
-from tracereel._model.tables import conform
+from tracereel._model.schemas import conform
 
 _RUN_BYTES = 24 << 20
 # Merging holds up to one piece of every run.

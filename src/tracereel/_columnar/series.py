@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.arrays import BatchStream, groups, runs, to_numpy
-from tracereel._model.database import query
+from tracereel._columnar.arrays import BatchStream, groups, runs, to_numpy
+from tracereel._columnar.database import query
 from tracereel._model.rows import Row
 
 NO_TRACK = -1

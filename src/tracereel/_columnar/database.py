@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from tracereel._errors import TraceError
-from tracereel._model.parallel import core_count, is_on_one_core
 from tracereel._model.rows import BATCH_ROWS
+from tracereel._util.parallel import core_count, is_on_one_core
 
 _WORKING_MB = 256
 # With less, DuckDB runs out of memory where it could spill.

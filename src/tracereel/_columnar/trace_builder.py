@@ -5,11 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracereel._model.nesting import LOOSE_ZONES, nest
+from tracereel._columnar.nesting import LOOSE_ZONES, nest
+from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._model.rows import BATCH_ROWS, Span
+from tracereel._model.schemas import SCHEMAS, batch_from_columns
 from tracereel._model.source import Source
-from tracereel._model.spool import Place, Spool
-from tracereel._model.tables import SCHEMAS, batch_from_columns
 
 
 class SpilledSource(Source):

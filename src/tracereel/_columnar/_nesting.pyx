@@ -2,7 +2,7 @@
 
 from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t
 
-from tracereel._model.native cimport (
+from tracereel._util.native cimport (
     Vector, Zones, clear_vectors, item_at, items_of, push, zones_of,
 )
 

@@ -3,7 +3,7 @@
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 from libc.stdlib cimport free
 
-from tracereel._model.native cimport Vector, clear_vectors, item_at, items_of, push
+from tracereel._util.native cimport Vector, clear_vectors, item_at, items_of, push
 
 
 cdef struct Lane:

@@ -7,8 +7,8 @@ a zone of less depth takes them.
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport free
 
-from tracereel._model.hash_table cimport Table, pair_key, take_value, value_at
-from tracereel._model.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
+from tracereel._util.hash_table cimport Table, pair_key, take_value, value_at
+from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
 
 SUMS = ("count", "total_ns", "self_ns", "unfinished")
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model import progress
-from tracereel._model._lanes import LaneFinder
-from tracereel._model.arrays import concat, runs, take, to_arrow, to_numpy
-from tracereel._model.parallel import one_ahead, while_wanted
-from tracereel._model.spool import Place, Spool
+from tracereel._columnar._lanes import LaneFinder
+from tracereel._columnar.arrays import concat, runs, take, to_arrow, to_numpy
+from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._util import progress
+from tracereel._util.parallel import one_ahead, while_wanted
 
 #: What a batch of zones must have. Its other columns are carried over to both of a zone's edges.
 SHAPE = ("track", "start_ns", "dur_ns", "depth")

@@ -9,7 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
-from tracereel._model.tables import SCHEMAS, nulls
+from tracereel._model.schemas import SCHEMAS, nulls
 
 ZONE_TEXTS = ("name", "text", "args")
 _NUMBERS = ZoneColumns._fields[1:-1]

@@ -1,0 +1,1 @@
+"""What several formats need. It is no format itself."""
