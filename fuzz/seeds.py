@@ -19,12 +19,13 @@ from targets import DATA, POOL_CHUNK_BYTES, POOL_HEADER_BYTES, SEPARATOR
 import tracereel
 from tracereel._columnar.trace_builder import SpilledSource
 from tracereel.formats._easy_profiler.protocol import HELLO_DESCRIPTOR, Message, pack, pack_text
-from tracereel.formats._perfetto._wire import whole_packets
-from tracereel.formats._reel import codecs, writer
+from tracereel.formats._reel import _writer as writer
+from tracereel.formats._reel import codecs
 from tracereel.formats._reel.appender import parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import IS_COPY, Kind
 from tracereel.formats._reel.payloads import rows_payload
+from tracereel.formats._shared.protobuf._wire import whole_packets
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(DATA.parent / "tracy"))

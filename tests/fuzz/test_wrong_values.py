@@ -7,7 +7,8 @@ import pytest
 from support import DATA, warnings_said
 
 import tracereel
-from tracereel.formats.ctf import _ctf2, _own_layout, _types
+from tracereel.formats.ctf import _ctf2, _types
+from tracereel.formats.ctf import _roundtrip as _own_layout
 from tracereel.formats.oneprof import _result
 
 SAMPLES = Path(__file__).parents[2] / "fuzz" / "samples"

@@ -11,7 +11,7 @@ import spec_reader
 from support import DATA, OUTPUT, cli, program, record
 
 import tracereel
-from tracereel.formats._reel import reader
+from tracereel.formats._reel import _reader as reader
 
 
 def chunk_bytes(kind, number, payload):

@@ -12,7 +12,8 @@ import tracereel
 from tracereel._collector import resume
 from tracereel._collector.recovery import recover
 from tracereel._model.schemas import DEFINITIONS, SCHEMAS
-from tracereel.formats._reel import chunk_file, layout, reader, replay, zones
+from tracereel.formats._reel import _reader as reader
+from tracereel.formats._reel import chunk_file, layout, replay, zones
 
 METADATA, ROWS, ZONES, CHECKPOINT = 1, 2, 4, 5
 RUNNING = [0, 100, 0, "text", None, 0, -1]

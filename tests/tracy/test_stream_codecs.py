@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from tracereel.formats._compression import expand_zstd
+from tracereel.formats._shared.compression import expand_zstd
 from tracereel.formats.tracy import container
 
 

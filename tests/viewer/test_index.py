@@ -153,7 +153,7 @@ def test_a_damaged_chunk_that_is_found_late_is_a_gap(crowd, monkeypatch):
     data = bytearray(Path(index.source.name).read_bytes())
     data[len(data) // 2] ^= 1
     Path("damaged.reel").write_bytes(data)
-    monkeypatch.setattr("tracereel.formats._reel.reader._VERIFY_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr("tracereel.formats._reel._reader._VERIFY_AT_ONCE_BYTES", 0)
     with pytest.warns(tracereel.TraceWarning, match="checksum"):
         damaged = index_of("damaged.reel")
     outline = Answers(damaged).outline(keep_waiting)

@@ -14,11 +14,11 @@ from tracereel._model.schemas import SCHEMAS, TIMELESS
 from tracereel._model.source import Source
 from tracereel._util.files import file_errors, whole_file
 from tracereel.formats import _registry
-from tracereel.formats._easy_profiler import writer as prof_writer
+from tracereel.formats._easy_profiler import _writer as prof_writer
+from tracereel.formats._easy_profiler._reader import ProfSource
 from tracereel.formats._easy_profiler.client import receive_capture
-from tracereel.formats._easy_profiler.reader import ProfSource
-from tracereel.formats._reel import writer as reel_writer
-from tracereel.formats._reel.reader import ReelSource
+from tracereel.formats._reel import _writer as reel_writer
+from tracereel.formats._reel._reader import ReelSource
 
 _MOST_REASONS = 3
 _OLDER_SERVER = (

@@ -104,7 +104,7 @@ class Traces:
         min_duration: Time = None,
     ) -> None:
         """Write them all into one folder of Parquet, with a column `trace`."""
-        from tracereel.formats._parquet import writer
+        from tracereel.formats._parquet import _writer as writer
 
         path = os.fsdecode(path)
         for trace in self.paths:

@@ -12,7 +12,7 @@ ARGUMENTS = (options.TRACE,)
 
 
 def check(trace: str) -> int:
-    from tracereel.formats._reel.reader import ReelSource
+    from tracereel.formats._reel._reader import ReelSource
 
     warnings.simplefilter("ignore", TraceWarning)
     with reading(trace, strict=False) as source:

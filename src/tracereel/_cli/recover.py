@@ -18,7 +18,7 @@ def recover(trace: str, output: str | None = None) -> None:
     """Without -o, an interrupted recording is finished under its own name. Any other file is left
     as it is, and the result is NAME.recovered.reel."""
     from tracereel._collector import recovery
-    from tracereel.formats._reel.reader import ReelSource
+    from tracereel.formats._reel._reader import ReelSource
 
     with (
         warnings.catch_warnings(action="ignore", category=TraceWarning),  # Faults are listed below.

@@ -11,10 +11,10 @@ from tracereel._errors import TraceWarning
 from tracereel._model.selection import Selection
 from tracereel._model.source import LATEST, Source
 from tracereel.formats._easy_profiler import layout
-from tracereel.formats._easy_profiler.writer import write_capture
+from tracereel.formats._easy_profiler._writer import write_capture
+from tracereel.formats._reel._reader import ReelSource
+from tracereel.formats._reel._writer import write_into
 from tracereel.formats._reel.appender import parse_settings
-from tracereel.formats._reel.reader import ReelSource
-from tracereel.formats._reel.writer import write_into
 from tracereel.formats._shared.omissions import Omissions
 
 _BOOKMARK_COLOR = 0xFFE53935

@@ -21,7 +21,7 @@ from tracereel._viewer.marks import ROW_COLUMNS, Marks
 from tracereel._viewer.overlaps import spread_out
 from tracereel._viewer.plots import Plot, read_plots
 from tracereel._viewer.shelf import Shelf
-from tracereel.formats._reel.reader import ReelSource
+from tracereel.formats._reel._reader import ReelSource
 
 _PIECE_BYTES = 8 << 20
 

@@ -43,8 +43,7 @@ class Format(NamedTuple):
     is_readable: bool = True
 
     def module(self, part: str = "") -> Any:
-        if part:
-            part = f".{part}" if self.package.startswith("_") else f"._{part}"
+        part = f"._{part}" if part else ""
         return importlib.import_module(f"tracereel.formats.{self.package}{part}")
 
 

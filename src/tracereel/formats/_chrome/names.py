@@ -3,7 +3,7 @@
 import functools
 import re
 
-from tracereel.formats._events.assembly import Label
+from tracereel.formats._shared.trace_events.importer import Label
 
 _LONGEST = 2000
 _PLACED_NAMES = (

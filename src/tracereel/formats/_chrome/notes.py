@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import to_arrow
+from tracereel._columnar.lookup import among, mapped_pairs
 from tracereel.formats._chrome.blocks import distinct_values
 from tracereel.formats._chrome.stacks import Stacks
 from tracereel.formats._chrome.unread import Unread
-from tracereel.formats._events import assembly
-from tracereel.formats._events.arguments import with_members
-from tracereel.formats._events.arrays import among, mapped_pairs
-from tracereel.formats._events.own import as_text
+from tracereel.formats._shared.trace_events import importer as assembly
+from tracereel.formats._shared.trace_events.arguments import with_members
+from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 _EMPTY = b"[null,null,null,null,null]"
 _COUNTER_ID, _STACKS, _UNKNOWN_KEYS = 0, slice(1, 5), slice(5, None)

@@ -6,8 +6,8 @@ from typing import Any
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
 from tracereel.formats._chrome.names import placed
-from tracereel.formats._events.assembly import Assembly, Label
-from tracereel.formats._events.own import as_text
+from tracereel.formats._shared.trace_events.importer import Assembly, Label
+from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 _DEEPEST = 1024
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import Any
 
 from tracereel._model.rows import Row
-from tracereel.formats._events.assembly import Assembly
-from tracereel.formats._events.own import as_text
+from tracereel.formats._shared.trace_events.importer import Assembly
+from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 Id = int | str | None
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tracereel._columnar.arrays import to_numpy
+from tracereel._columnar.lookup import among
 from tracereel.formats._chrome import _splitter
-from tracereel.formats._events import assembly
-from tracereel.formats._events.arrays import among
-from tracereel.formats._events.assembly import Assembly, Events, Label
-from tracereel.formats._events.own import as_text
+from tracereel.formats._shared.trace_events import importer as assembly
+from tracereel.formats._shared.trace_events.importer import Assembly, Events, Label
+from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 _KINDS = {"object events": b"NOD", "samples": b"P", "memory dumps": b"Vv", "clock syncs": b"c"}
 _READ = assembly.ON_TRACKS + b"CM\0"

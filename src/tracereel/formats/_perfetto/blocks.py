@@ -10,9 +10,9 @@ import zstandard
 from tracereel._model.rows import Row
 from tracereel._util import progress
 from tracereel._util.files import release_pages
-from tracereel.formats._perfetto import _wire
-from tracereel.formats._perfetto.messages import Messages
 from tracereel.formats._perfetto.numbers import Packet
+from tracereel.formats._shared.protobuf import _wire
+from tracereel.formats._shared.protobuf.decoding import Messages
 
 _BLOCK_BYTES = 2 << 20
 _MOST_EXPANDED = 256 << 20

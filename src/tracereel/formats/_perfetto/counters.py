@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import counter_columns, to_arrow
+from tracereel._columnar.lookup import mapped_pairs
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays
-from tracereel.formats._events.arrays import mapped_pairs
 from tracereel.formats._perfetto import numbers
-from tracereel.formats._perfetto.messages import Messages
 from tracereel.formats._perfetto.numbers import Event
 from tracereel.formats._perfetto.sequences import State, rows_by
 from tracereel.formats._perfetto.tracks import Series, Tracks
+from tracereel.formats._shared.protobuf.decoding import Messages
 
 _KINDS = (
     (np.int64, Event.INTEGER, Event.EXTRA_INTEGER, Event.EXTRA_INTEGER_TRACK),

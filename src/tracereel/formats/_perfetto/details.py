@@ -4,11 +4,11 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from tracereel.formats._events import own
-from tracereel.formats._events.assembly import Label
-from tracereel.formats._perfetto.messages import Message, double, text_of
 from tracereel.formats._perfetto.numbers import Annotation, Event, Interned, Location
 from tracereel.formats._perfetto.sequences import State
+from tracereel.formats._shared.protobuf.decoding import Message, double, text_of
+from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events.importer import Label
 
 LABEL_FIELDS = (
     *(Event.NAME, Event.NAME_IID, Event.CATEGORY, Event.CATEGORY_IID),

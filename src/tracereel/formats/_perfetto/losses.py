@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tracereel._model.rows import Row
-from tracereel.formats._perfetto.messages import Message
+from tracereel.formats._shared.protobuf.decoding import Message
 
 _BUFFERS, _FILTER, _FINAL_FLUSH = 1, 11, 15
 _FLUSH_FAILED = 2

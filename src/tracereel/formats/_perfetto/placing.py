@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tracereel.formats._events.arrays import among
+from tracereel._columnar.lookup import among
 from tracereel.formats._perfetto import numbers
-from tracereel.formats._perfetto.messages import Messages
 from tracereel.formats._perfetto.numbers import Event, Legacy
 from tracereel.formats._perfetto.sequences import State, rows_by
 from tracereel.formats._perfetto.tracks import Tracks
+from tracereel.formats._shared.protobuf.decoding import Messages
 
 
 def track_uuids(

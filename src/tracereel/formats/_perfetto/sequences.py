@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from tracereel._model.limits import shallow
-from tracereel.formats._events.assembly import Label
 from tracereel.formats._perfetto import numbers
 from tracereel.formats._perfetto.clocks import Clocks, SequenceClock
-from tracereel.formats._perfetto.messages import Message, Messages
 from tracereel.formats._perfetto.numbers import Event, Interned, Owner, Packet, Track
 from tracereel.formats._perfetto.tracks import Tracks
+from tracereel.formats._shared.protobuf.decoding import Message, Messages
+from tracereel.formats._shared.trace_events.importer import Label
 
 _MOST_US = 2**63 // 1000
 _INTERNED = frozenset(Interned)

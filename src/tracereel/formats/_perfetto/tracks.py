@@ -3,13 +3,13 @@
 import json
 from typing import Any, NamedTuple
 
+from tracereel._columnar.lookup import text_hash
 from tracereel._model.rows import Row
-from tracereel.formats._events import own
-from tracereel.formats._events.arrays import text_hash
-from tracereel.formats._events.assembly import Assembly
 from tracereel.formats._perfetto import chrome_names, numbers
-from tracereel.formats._perfetto.messages import Message, text_of
 from tracereel.formats._perfetto.numbers import Counter, Owner, Packet, Track
+from tracereel.formats._shared.protobuf.decoding import Message, text_of
+from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events.importer import Assembly
 
 _DEEPEST = 64
 _CHROME_TYPE = 1  # in Chrome's descriptors of both threads and processes

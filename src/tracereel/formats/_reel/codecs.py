@@ -1,14 +1,14 @@
 """Compressing and expanding one chunk."""
 
 from tracereel._model.checks import Malformed
-from tracereel.formats._compression import (
+from tracereel.formats._reel.layout import LZ4, MOST_RAW_BYTES, STORED, ZSTD, Chunk
+from tracereel.formats._shared.compression import (
     Compression,
     compress_lz4,
     compress_zstd,
     expand_lz4,
     expand_zstd,
 )
-from tracereel.formats._reel.layout import LZ4, MOST_RAW_BYTES, STORED, ZSTD, Chunk
 
 
 def compress(raw: bytes, compression: Compression) -> tuple[int, bytes]:

@@ -11,12 +11,12 @@ from tracereel._columnar.nesting import nest
 from tracereel._errors import UsageError
 from tracereel._model.rows import Row
 from tracereel._model.schemas import DEFINITIONS, SCHEMAS, batch_from_rows
+from tracereel.formats._shared.symbols import read_symbols
 from tracereel.formats.ctf import _rules
 from tracereel.formats.ctf._definitions import Definitions
 from tracereel.formats.ctf._events import Events
 from tracereel.formats.ctf._pairing import Pairing
 from tracereel.formats.ctf._rocprofiler import Rocprofiler
-from tracereel.formats.ctf._symbols import read_symbols
 
 _ROCPROFILER_TABLES = ("flows", "instants", "counters")
 

@@ -17,8 +17,8 @@ from tracereel._model.validation import sound_rows
 from tracereel.formats.ctf._derived import DerivedTables
 from tracereel.formats.ctf._events import Events, time_column
 from tracereel.formats.ctf._folders import METADATA
-from tracereel.formats.ctf._own_layout import LAYOUT, OwnTables
 from tracereel.formats.ctf._rocprofiler import TIMELESS_EVENT
+from tracereel.formats.ctf._roundtrip import LAYOUT, OwnTables
 from tracereel.formats.ctf._survey import tracer_losses
 from tracereel.formats.ctf._typed_tables import TypedTables
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from tracereel._errors import TraceWarning, UsageError
 from tracereel._model.rows import Row
+from tracereel.formats._shared.symbols import Symbols
 from tracereel.formats.ctf._definitions import (
     THREAD_FIELDS,
     Definitions,
@@ -23,7 +24,6 @@ from tracereel.formats.ctf._definitions import (
 from tracereel.formats.ctf._events import Events, Group, Numbers
 from tracereel.formats.ctf._pairing import ANY_KEY, Rule
 from tracereel.formats.ctf._plan import EVERYTHING
-from tracereel.formats.ctf._symbols import Symbols
 
 FUNCTION_EVENTS = [
     f"lttng_ust_cyg_profile{variant}:func_{half}"

@@ -16,7 +16,7 @@ from tracereel._model.schemas import DEFINITIONS, SCHEMAS
 from tracereel._model.source import Source, span_of_batch
 from tracereel._util.files import whole_folder
 from tracereel.formats._shared.omissions import Omissions
-from tracereel.formats.ctf import _own_layout as layout
+from tracereel.formats.ctf import _roundtrip as layout
 from tracereel.formats.ctf._records import is_field_name, type_name
 from tracereel.formats.ctf._reordering import EventType, Writer
 

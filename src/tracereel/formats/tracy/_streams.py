@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError
 from tracereel._util.parallel import core_count, is_on_one_core
-from tracereel.formats._compression import Compression, compress_lz4, expand_lz4
+from tracereel.formats._shared.compression import Compression, compress_lz4, expand_lz4
 
 BLOCK = 65_536
 _MAGIC = b"tr\xfdP"

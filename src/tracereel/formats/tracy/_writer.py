@@ -7,10 +7,10 @@ from contextlib import closing
 from tracereel._model.source import Source
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.tracy import _versions, container
-from tracereel.formats.tracy._draft import Draft
-from tracereel.formats.tracy._draft_metadata import add_metadata
-from tracereel.formats.tracy._draft_tables import add_tables
-from tracereel.formats.tracy._draft_zones import add_zones
+from tracereel.formats.tracy._build_metadata import add_metadata
+from tracereel.formats.tracy._build_tables import add_tables
+from tracereel.formats.tracy._build_zones import add_zones
+from tracereel.formats.tracy._capture_builder import Draft
 from tracereel.formats.tracy._emitter import emit, emit_head
 from tracereel.formats.tracy._layout import Record, Version
 from tracereel.formats.tracy._reader import TracySource

@@ -15,7 +15,7 @@ from typing import Any, Literal, overload
 
 from tracereel._errors import DamageError, UsageError
 from tracereel._util.files import file_errors, whole_file
-from tracereel.formats._compression import parse_compression, parse_streams
+from tracereel.formats._shared.compression import parse_compression, parse_streams
 from tracereel.formats.tracy._payload import Cursor, MappedContainer
 from tracereel.formats.tracy._streams import BLOCK, Header, Streams, compressor
 

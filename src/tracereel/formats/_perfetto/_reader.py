@@ -8,23 +8,24 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import to_arrow
+from tracereel._columnar.lookup import among, mapped, mapped_pairs, mixed, numbered, text_hash
 from tracereel._errors import TraceWarning
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 from tracereel._util.files import mapped_file
 from tracereel._util.parallel import one_ahead
-from tracereel.formats._events import assembly, own
-from tracereel.formats._events.arrays import among, mapped, mapped_pairs, mixed, numbered, text_hash
-from tracereel.formats._events.assembly import Assembly, Events, Label
 from tracereel.formats._perfetto import details, numbers
 from tracereel.formats._perfetto.blocks import packet_blocks
 from tracereel.formats._perfetto.counters import counter_batches
 from tracereel.formats._perfetto.losses import stated_losses
-from tracereel.formats._perfetto.messages import Message, Messages
 from tracereel.formats._perfetto.numbers import Event, Legacy, Packet
 from tracereel.formats._perfetto.placing import track_uuids
 from tracereel.formats._perfetto.sequences import Sequences, State
 from tracereel.formats._perfetto.tracks import Tracks
+from tracereel.formats._shared.protobuf.decoding import Message, Messages
+from tracereel.formats._shared.trace_events import importer as assembly
+from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events.importer import Assembly, Events, Label
 
 # Chrome's letter for each type of event.
 _PHASES = np.frombuffer(b"\0BEiC?", np.uint8)

@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.binaries import binaries
-from tracereel.formats._perfetto import _wire
+from tracereel.formats._shared.protobuf import _wire
 
 _FIELD = np.dtype([("value", "u8"), ("end", "i8"), ("owner", "i4"), ("number", "i4")])
 

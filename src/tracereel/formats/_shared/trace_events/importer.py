@@ -12,7 +12,9 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import ZONE_TEXTS, BatchStream, to_arrow, to_numpy
 from tracereel._columnar.database import query
+from tracereel._columnar.lookup import among, mapped, mapped_pairs, text_hash
 from tracereel._columnar.nesting import LOOSE_ZONES, nest_sorted
+from tracereel._columnar.pairing import EDGES, NONE, Pairing
 from tracereel._columnar.sorter import Sorter
 from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._errors import TraceWarning
@@ -28,11 +30,9 @@ from tracereel._model.schemas import (
 )
 from tracereel._model.source import Source
 from tracereel._model.validation import sound_rows
-from tracereel.formats._events import own
-from tracereel.formats._events.arguments import THREAD_TIMES, with_thread_times
-from tracereel.formats._events.arrays import among, mapped, mapped_pairs, text_hash
-from tracereel.formats._events.next_zones import NextZones
-from tracereel.formats._events.pairing import EDGES, NONE, Pairing
+from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events.arguments import THREAD_TIMES, with_thread_times
+from tracereel.formats._shared.trace_events.next_zones import NextZones
 
 #: Chrome's letters for the kinds of events, by what they make. Old spellings are among them.
 WHOLE, BEGINS, ENDS, ASYNC = b"X", b"BbS", b"EeF", b"beSF"

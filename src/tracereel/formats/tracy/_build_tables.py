@@ -13,9 +13,9 @@ from tracereel._columnar.database import query
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS, TIMELESS
 from tracereel.formats.tracy import _tables
-from tracereel.formats.tracy._draft import Draft, refs, spooled
-from tracereel.formats.tracy._draft_stacks import StackList
-from tracereel.formats.tracy._draft_zones import split_args
+from tracereel.formats.tracy._build_stacks import StackList
+from tracereel.formats.tracy._build_zones import split_args
+from tracereel.formats.tracy._capture_builder import Draft, refs, spooled
 from tracereel.formats.tracy._layout import ROWS, Record, as_open, extent_of, make_rows
 from tracereel.formats.tracy._strings import Lookup
 from tracereel.formats.tracy._versions import INFO, SEVERITIES

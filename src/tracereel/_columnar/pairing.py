@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar._pairer import pair
 from tracereel._columnar.arrays import ZONE_TEXTS, take, to_arrow, to_numpy
+from tracereel._columnar.lookup import mapped_pairs
 from tracereel._model.schemas import make_schema, with_columns
-from tracereel.formats._events._pairer import pair
-from tracereel.formats._events.arrays import mapped_pairs
 
 #: Those with one `key` form a stack. An end closes the innermost begin with its `name_hash`, or
 #: else the innermost. An asynchronous begin has a `group` of lanes, and others a `track`.

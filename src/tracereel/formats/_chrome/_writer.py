@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.lanes import gathered
+from tracereel._columnar.lookup import mapped
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.files import whole_file
 from tracereel._util.parallel import one_ahead
-from tracereel.formats._events import own
-from tracereel.formats._events.arrays import mapped
-from tracereel.formats._events.export import Export
 from tracereel.formats._shared.omissions import Omissions
+from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events.export import Export
 
 # Viewers read microseconds into a double, which past this no longer holds each nanosecond.
 _LATEST_EXACT_NS = 2**50

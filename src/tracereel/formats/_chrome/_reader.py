@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import to_arrow
+from tracereel._columnar.lookup import among, mapped, mixed, text_hash
+from tracereel._columnar.pairing import NONE
 from tracereel._errors import TraceWarning
 from tracereel._model.limits import TIME_LIMIT, shallow
 from tracereel._model.rows import Row, Span, counter_values
@@ -24,10 +26,9 @@ from tracereel.formats._chrome.outline import MOST_AROUND, Outline, find_events
 from tracereel.formats._chrome.stacks import Stacks
 from tracereel.formats._chrome.threads import Threads, plain_id
 from tracereel.formats._chrome.unread import Unread
-from tracereel.formats._events import assembly, own
-from tracereel.formats._events.arrays import among, mapped, mixed, text_hash
-from tracereel.formats._events.assembly import Assembly, Events, Label
-from tracereel.formats._events.pairing import NONE
+from tracereel.formats._shared.trace_events import importer as assembly
+from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events.importer import Assembly, Events, Label
 
 _NOT_READ_BESIDE = ("samples", "systemTraceEvents", "powerTraceAsString")
 _LARGEST_METADATA = 16_384

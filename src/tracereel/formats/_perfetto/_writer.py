@@ -14,10 +14,7 @@ from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.files import whole_file
 from tracereel._util.parallel import map_ahead
-from tracereel.formats._events import own
-from tracereel.formats._events.export import Export
-from tracereel.formats._perfetto import _wire, encoding, numbers
-from tracereel.formats._perfetto.encoding import any_of, bytes_fields, field, fixed_fields
+from tracereel.formats._perfetto import numbers
 from tracereel.formats._perfetto.numbers import (
     Annotation,
     Counter,
@@ -29,6 +26,10 @@ from tracereel.formats._perfetto.numbers import (
     Track,
 )
 from tracereel.formats._shared.omissions import Omissions
+from tracereel.formats._shared.protobuf import _wire, encoding
+from tracereel.formats._shared.protobuf.encoding import any_of, bytes_fields, field, fixed_fields
+from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events.export import Export
 
 _SITES_PER_PACKET = 1000
 _UNIT_NUMBERS = {name: number for number, name in numbers.UNITS.items()}

@@ -12,7 +12,7 @@ from types import NoneType
 from typing import Any
 
 from tracereel._model.rows import Row
-from tracereel.formats.tracy._draft import Draft
+from tracereel.formats.tracy._capture_builder import Draft
 from tracereel.formats.tracy._layout import ROWS, extent_of, make_rows
 
 _Shape = Mapping[str, tuple[type, ...]]

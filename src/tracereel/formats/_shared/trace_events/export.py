@@ -9,16 +9,16 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import ZONE_TEXTS, rebatch, to_arrow, to_numpy
 from tracereel._columnar.lanes import SHAPE, Lanes
+from tracereel._columnar.lookup import mapped
 from tracereel._columnar.nesting import nest
 from tracereel._model.rows import Row
 from tracereel._model.schemas import nulls
 from tracereel._model.source import EARLIEST, Source
 from tracereel._util import progress
-from tracereel.formats._events import own
-from tracereel.formats._events.arrays import mapped
-from tracereel.formats._events.flows import FlowPoints
-from tracereel.formats._events.placement import Place, Placement
 from tracereel.formats._shared.omissions import Omissions
+from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events.flows import FlowPoints
+from tracereel.formats._shared.trace_events.placement import Place, Placement
 
 _NOT_WRITTEN = (
     "switches",

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.binaries import as_binaries, binaries, joined, offsets_and_data
-from tracereel.formats._perfetto import _wire
+from tracereel.formats._shared.protobuf import _wire
 
 _VARINT, _FIXED_64, _BYTES = 0, 1, 2
 BINARY = pa.large_binary()

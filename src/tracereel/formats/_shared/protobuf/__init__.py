@@ -1,0 +1,1 @@
+"""Protobuf's wire format, for one message or for a column of them at a time."""
