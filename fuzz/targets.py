@@ -21,14 +21,14 @@ import pyarrow.parquet as pq
 from uses import read_and_use
 
 import tracereel
-from tracereel._collector import server
 from tracereel._collector._pool import Line
-from tracereel._collector.captures import Captures
 from tracereel._collector.collector import Collector
-from tracereel._collector.export import Reply
 from tracereel._collector.options import Options
 from tracereel._collector.patterns import compile_patterns
-from tracereel._collector.recovery import recover
+from tracereel._collector.recovery.recover import recover
+from tracereel._collector.remote import server
+from tracereel._collector.remote.captures import Captures
+from tracereel._collector.remote.export import Reply
 from tracereel._collector.session import Session
 from tracereel._columnar.keys import compile_match
 from tracereel._model.schemas import SCHEMAS

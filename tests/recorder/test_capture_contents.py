@@ -213,9 +213,9 @@ def test_a_capture_that_is_cut_on_its_way_keeps_its_sound_chunks():
 @pytest.mark.parametrize(
     "place",
     [
-        "tracereel._collector.captures:Captures.start",
-        "tracereel._collector.captures:Captures._add_new_sites",
-        "tracereel._collector.captured:CapturedSource.read",
+        "tracereel._collector.remote.captures:Captures.start",
+        "tracereel._collector.remote.captures:Captures._add_new_sites",
+        "tracereel._collector.remote.captured:CapturedSource.read",
     ],
 )
 def test_a_bug_is_said_at_both_ends_with_its_traceback(place):

@@ -61,7 +61,7 @@ def test_a_bug_while_the_probe_is_imported_is_not_called_a_missing_install():
 
 def test_a_program_that_listens_tells_its_user_of_a_failed_capture():
     code = "import tracereel; print(tracereel.listen(0).address, flush=True); input()"
-    environment = planted("tracereel._collector.captures:Captures.start")
+    environment = planted("tracereel._collector.remote.captures:Captures.start")
     process, address = start(sys.executable, "-c", code, env=environment)
     cli("capture", address, "-o", "out.reel", "--seconds", "0.1", status=2)
     assert_names_the_traceback(process.stderr.readline())

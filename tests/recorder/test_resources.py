@@ -24,7 +24,7 @@ from support import (
     whole_trace,
 )
 
-from tracereel._collector import _perf, switches
+from tracereel._collector.samplers import _perf, switches
 
 MS = 10**6
 MOCKS = Path(__file__).parents[1] / "mocks"

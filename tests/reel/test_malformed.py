@@ -9,8 +9,8 @@ import pytest
 from support import warnings_said
 
 import tracereel
-from tracereel._collector import resume
-from tracereel._collector.recovery import recover
+from tracereel._collector.recovery import resume
+from tracereel._collector.recovery.recover import recover
 from tracereel._model.schemas import DEFINITIONS, SCHEMAS
 from tracereel.formats._reel import _reader as reader
 from tracereel.formats._reel import chunk_file, layout, replay, zones

@@ -16,8 +16,8 @@ def record(words: list[str]) -> None:
     from tracereel._cli.summary import print_summary, warn_of_gaps
     from tracereel._collector import launch
     from tracereel._collector.endings import Ending
+    from tracereel._collector.launch.recorder import CannotRecord, Owner, Recorder
     from tracereel._collector.options import Options
-    from tracereel._collector.recorder import CannotRecord, Owner, Recorder
 
     options, program = split_options(words, EXEC, VIEW, *SERVING)
     path, quiet = options.pop("path", None), options.pop("quiet", False)
@@ -45,7 +45,7 @@ def record(words: list[str]) -> None:
             print_summary(recorder, ending)
 
     if keeps_pid:
-        from tracereel._collector.detached import record_and_exec
+        from tracereel._collector.launch.detached import record_and_exec
 
         record_and_exec(make_recorder, command, warn, report)
     try:

@@ -17,7 +17,7 @@ from tracereel._cli.terminal import (
     table_lines,
     warn,
 )
-from tracereel._collector.recorder import Recorder
+from tracereel._collector.launch.recorder import Recorder
 
 _HOTTEST = 10
 _STACKS = 3

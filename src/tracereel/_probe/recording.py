@@ -23,7 +23,7 @@ _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # Run with -P and the program's own search path for packages, less the program's folder.
 _COLLECTOR_CODE = (
     "import sys; sys.path.extend(sys.argv[1:]);"
-    "from tracereel._collector.detached import main; main()"
+    "from tracereel._collector.launch.detached import main; main()"
 )
 
 

@@ -1,4 +1,4 @@
-"""`tracereel.snapshot`. `_collector/snapshots.py` does the work."""
+"""`tracereel.snapshot`. `_collector/remote/snapshots.py` does the work."""
 
 import os
 import time

@@ -15,8 +15,8 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any, BinaryIO
 
 from tracereel._collector.collector import Collector
-from tracereel._collector.export import Reply, Request, export
 from tracereel._collector.process import TracedProcess
+from tracereel._collector.remote.export import Reply, Request, export
 from tracereel._collector.session import Session
 from tracereel._collector.tables import SITE_FIELDS
 from tracereel._errors import TraceError

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from tracereel._collector import procfs
-from tracereel._collector.gpus import DeviceMeter, find_devices
 from tracereel._collector.process import TracedProcess
+from tracereel._collector.samplers.gpus import DeviceMeter, find_devices
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row, counter_values
 

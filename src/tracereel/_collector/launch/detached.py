@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 from tracereel import _errors
 from tracereel._collector import _system, descriptors, launch
 from tracereel._collector.endings import Ending, describe_exit, describe_unknown_exit
+from tracereel._collector.launch.recorder import CannotRecord, Owner, Recorder
+from tracereel._collector.launch.watch import Watch
 from tracereel._collector.options import Options
-from tracereel._collector.recorder import CannotRecord, Owner, Recorder
-from tracereel._collector.watch import Watch
 from tracereel._errors import FileError, TraceError
 from tracereel._probe import attachment
 from tracereel._probe.folders import Folders

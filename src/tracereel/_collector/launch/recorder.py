@@ -16,9 +16,9 @@ from tracereel._collector.clock import Clock, kernel_trusts_cycles
 from tracereel._collector.collector import Collector
 from tracereel._collector.endings import Ending
 from tracereel._collector.options import Options
+from tracereel._collector.remote.snapshots import Snapshots
 from tracereel._collector.retention import Retention
 from tracereel._collector.session import Session
-from tracereel._collector.snapshots import Snapshots
 from tracereel._errors import FileError, TraceError, UsageError
 from tracereel._model.rows import Row
 from tracereel._probe.folders import pid_namespace
@@ -29,8 +29,8 @@ from tracereel.formats._reel.chunk_file import ChunkFile
 if TYPE_CHECKING:
     import socket
 
-    from tracereel._collector.metrics import Metrics
-    from tracereel._collector.server import Server
+    from tracereel._collector.remote.server import Server
+    from tracereel._collector.samplers.metrics import Metrics
 
 # The longest that an event waits in the pool before a reader of the file can see it.
 _ROUND_SECONDS = 0.2
@@ -144,7 +144,7 @@ class Recorder:
         """If they are wanted: those of this process, or else of the next one that is started."""
         if not self.options.switches:
             return
-        from tracereel._collector.switches import Switches, explain_refusal
+        from tracereel._collector.samplers.switches import Switches, explain_refusal
 
         try:
             switches = Switches(self.collector.tables, pid)
@@ -253,7 +253,7 @@ class Recorder:
 
     def _trim(self, end_ns: int) -> None:
         if self._window:
-            from tracereel._collector.excerpt import write_excerpt
+            from tracereel._collector.recovery.excerpt import write_excerpt
 
             # Without room for the copy, the file is whole and merely longer.
             with suppress(FileError), closing(ChunkFile(self.path, self.path)) as file:
@@ -278,7 +278,7 @@ class Recorder:
         self._appender.outputs[0].file.close()
 
     def _bind(self, address: str | int) -> "socket.socket":
-        from tracereel._collector.server import bind
+        from tracereel._collector.remote.server import bind
 
         return self._resources.enter_context(bind(address, self._warn))
 
@@ -289,8 +289,8 @@ class Recorder:
         return os.path.join(self._resources.enter_context(folder), "captures.reel")
 
     def _make_server(self, listening: "socket.socket") -> "Server":
-        from tracereel._collector.captures import Captures
-        from tracereel._collector.server import Server
+        from tracereel._collector.remote.captures import Captures
+        from tracereel._collector.remote.server import Server
 
         def forget() -> None:
             if self.is_temporary and not self._snapshots.is_busy:
@@ -309,7 +309,7 @@ class Recorder:
         return Server(listening, captures)
 
     def _start_metrics(self, interval_ns: int) -> "Metrics":
-        from tracereel._collector.metrics import Metrics
+        from tracereel._collector.samplers.metrics import Metrics
 
         metrics = Metrics(self.collector.tables, interval_ns, self._warn)
         self.collector.samplers.append(metrics)

@@ -10,7 +10,7 @@ import struct
 from contextlib import suppress
 
 from tracereel._collector import _system, descriptors, procfs
-from tracereel._collector.witness import Witness
+from tracereel._collector.launch.witness import Witness
 
 _RELAYED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
 _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}

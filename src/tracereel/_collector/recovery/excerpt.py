@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tracereel._collector.options import Window
-from tracereel._collector.resume import resume
+from tracereel._collector.recovery.resume import resume
 from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed
 from tracereel._model.rows import Row

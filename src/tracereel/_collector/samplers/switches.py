@@ -11,9 +11,10 @@ import os
 import time
 from contextlib import ExitStack, suppress
 
-from tracereel._collector import _perf, procfs
+from tracereel._collector import procfs
 from tracereel._collector.descriptors import is_one_of_the_last
 from tracereel._collector.process import TracedProcess
+from tracereel._collector.samplers import _perf
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
 

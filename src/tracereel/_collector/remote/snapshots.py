@@ -103,7 +103,7 @@ class Snapshots:
         return None
 
     def _copy(self, file: ChunkFile, request: _Request, losses: list[Row]) -> None:
-        from tracereel._collector.excerpt import write_excerpt
+        from tracereel._collector.recovery.excerpt import write_excerpt
 
         def write(path: str) -> None:
             write_excerpt(file, path, self._window, request.time_ns, self._settings, losses)

@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from tracereel._collector import descriptors
 from tracereel._collector.endings import Ending, describe_exit
-from tracereel._collector.recorder import Recorder
-from tracereel._collector.relay import SignalRelay
+from tracereel._collector.launch.recorder import Recorder
+from tracereel._collector.launch.relay import SignalRelay
 from tracereel._errors import FileError
 from tracereel._probe.environment import pass_on
 from tracereel._probe.folders import Folders

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from tracereel._collector.captures import CaptureError, Captures
+from tracereel._collector.remote.captures import CaptureError, Captures
 from tracereel._errors import RecordingError
 from tracereel._util.bugs import report_bug
 from tracereel.formats._easy_profiler import layout, protocol

@@ -5,8 +5,8 @@ import struct
 import warnings
 from typing import BinaryIO
 
-from tracereel._collector.captured import CapturedSource
-from tracereel._collector.export import Reply, Request
+from tracereel._collector.remote.captured import CapturedSource
+from tracereel._collector.remote.export import Reply, Request
 from tracereel._errors import TraceWarning
 from tracereel._model.selection import Selection
 from tracereel._model.source import LATEST, Source

@@ -15,9 +15,7 @@ from tracereel._probe.environment import withdraw
 from tracereel._util.bugs import report_bug
 from tracereel.formats._easy_profiler.layout import Descriptors
 
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[1:]; from tracereel._collector.export import main; main()"
-)
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from tracereel._collector.remote.export import main; main()"
 _REPLY_MARK = b"\0reply\0"
 
 
@@ -71,7 +69,7 @@ def export(request: Request) -> Reply:
 def main() -> None:
     try:
         # Only here, since it needs numpy and pyarrow, which the collector does without.
-        from tracereel._collector.capture_writing import write
+        from tracereel._collector.remote.capture_writing import write
 
         reply = write(pickle.load(sys.stdin.buffer))
     except (TraceError, OSError, MemoryError, ModuleNotFoundError) as error:

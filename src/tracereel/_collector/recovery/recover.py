@@ -4,7 +4,7 @@ import os
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from tracereel._collector.resume import resume
+from tracereel._collector.recovery.resume import resume
 from tracereel._collector.retention import successor_path
 from tracereel._collector.session import Session
 from tracereel._errors import UsageError

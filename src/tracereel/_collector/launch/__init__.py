@@ -1,0 +1,1 @@
+"""Starting a collector for a program, and running it until the program ends."""

@@ -1,0 +1,1 @@
+"""Finishing a recording from its file's checkpoints."""

@@ -1,0 +1,1 @@
+"""Answering requests to a running recording: captures over the network, and snapshots."""

@@ -1,0 +1,1 @@
+"""What the collector measures from outside the program: resources, GPUs and context switches."""
