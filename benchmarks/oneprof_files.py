@@ -17,7 +17,7 @@ RATIOS = range(3, 18)
 
 # Each prints its seconds from the files to the result, and two figures of that result.
 OURS = """import json, sys, time, duckdb
-import tracereel.formats.oneprof._reader, tracereel._analysis.metrics
+import tracereel.formats.oneprof._reader, tracereel._analysis.metrics.zone_metrics
 start = time.perf_counter()
 table = tracereel.open(sys.argv[1]).metrics(by="run")
 """

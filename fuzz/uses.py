@@ -6,8 +6,8 @@ from contextlib import closing, redirect_stderr, redirect_stdout, suppress
 import tracereel
 from tracereel._cli import commands
 from tracereel._model.schemas import SCHEMAS
-from tracereel._viewer.answers import Answers
 from tracereel._viewer.index import Index
+from tracereel._viewer.routes import Answers
 
 # A small .reel can truly hold a million equal zones, and they take their time.
 _MOST_ZONES = 10_000

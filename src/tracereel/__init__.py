@@ -87,22 +87,30 @@ def load_ipython_extension(shell: object) -> None:
 # A traced program imports this module, and should not pay for pyarrow or even for `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tracereel._analysis.capture import capture
-    from tracereel._analysis.diff import Comparison, diff
-    from tracereel._analysis.many import Traces, open_many
-    from tracereel._analysis.merge import merge
-    from tracereel._analysis.trace import Trace, open
-    from tracereel._analysis.writer import Writer
+    from tracereel._analysis.diff.comparison import Comparison, diff
+    from tracereel._analysis.many.merge import merge
+    from tracereel._api.capture import capture
+    from tracereel._api.trace import Trace, open
+    from tracereel._api.traces import Traces, open_many
+    from tracereel._api.writer import Writer
 else:
-    _LAZY = {"Trace": "trace", "open": "trace", "Writer": "writer", "capture": "capture"}
-    _LAZY |= {"Comparison": "diff", "diff": "diff", "merge": "merge"}
-    _LAZY |= {"Traces": "many", "open_many": "many"}
+    _LAZY = {
+        "Comparison": "_analysis.diff.comparison",
+        "Trace": "_api.trace",
+        "Traces": "_api.traces",
+        "Writer": "_api.writer",
+        "capture": "_api.capture",
+        "diff": "_analysis.diff.comparison",
+        "merge": "_analysis.many.merge",
+        "open": "_api.trace",
+        "open_many": "_api.traces",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             cause = ": recording needs Linux" if name in __all__ else ""
             raise AttributeError(f"module 'tracereel' has no attribute {name!r}{cause}")
-        return getattr(__import__(f"tracereel._analysis.{_LAZY[name]}", fromlist=[name]), name)
+        return getattr(__import__(f"tracereel.{_LAZY[name]}", fromlist=[name]), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

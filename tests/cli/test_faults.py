@@ -185,7 +185,8 @@ def test_a_signal_while_nobody_reads_the_pipe(command, number):
 
 ECHO_IN_A_QUERY = """
 import signal, sys
-from tracereel._cli import main, signals, sql
+from tracereel._cli import main, signals
+from tracereel._cli.commands import sql
 
 def interrupt(*rows):
     def echo(*alarm):
@@ -234,7 +235,8 @@ def test_a_folder_is_given_up_while_a_worker_adds_to_it(monkeypatch):
 
 AT_A_BAD_MOMENT = """
 import logging, signal, sys, threading, time
-from tracereel._cli import info, main
+from tracereel._cli import main
+from tracereel._cli.commands import info
 
 def send():
     signal.raise_signal({number})

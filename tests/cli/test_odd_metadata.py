@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tracereel
-from tracereel._cli.info import info
+from tracereel._cli.commands.info import info
 
 KEYS = (
     "command env app_info python hook options unix_offset_ns ending sections kept_since_ns skipped"

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import tracereel
-from tracereel._analysis import workers
+from tracereel._analysis.many import workers
 from tracereel._columnar import database
 from tracereel._columnar.arrays import BatchStream
 from tracereel._util import parallel
@@ -89,7 +89,7 @@ def test_a_worker_that_grew_is_replaced_in_silence(recwarn):
 KILLED = """
 import multiprocessing.connection, os, signal
 import tracereel
-from tracereel._analysis import workers
+from tracereel._analysis.many import workers
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
@@ -126,7 +126,7 @@ def test_half_a_result_is_never_awaited():
 
 MASKS = """
 import signal
-from tracereel._analysis import workers
+from tracereel._analysis.many import workers
 
 def is_deaf(source):
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])

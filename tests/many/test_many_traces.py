@@ -161,7 +161,7 @@ def test_waiting_is_added_up_over_those_that_know_it():
 # The third time that a worker is about to read a trace, the one that has this preloaded stops.
 STOPPER = """
 import itertools, os, signal
-from tracereel._analysis import workers
+from tracereel._analysis.many import workers
 
 def attempt(task, turns=itertools.count(1), plain=workers.attempt):
     if os.path.exists({armed!r}) and next(turns) == 3:

@@ -12,10 +12,10 @@ from support import DATA
 
 import tracereel
 from tracereel._viewer import flames
-from tracereel._viewer.answers import Answers
+from tracereel._viewer.detail_levels import ITEM
 from tracereel._viewer.index import Index
-from tracereel._viewer.pieces import ITEM
 from tracereel._viewer.report import notebook_html
+from tracereel._viewer.routes import Answers
 from tracereel.formats._registry import open_source
 
 SAMPLES = (

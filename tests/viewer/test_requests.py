@@ -11,8 +11,8 @@ import pytest
 from support import start
 from viewing import EPOCH, fetch, needs_chromium
 
-from tracereel._viewer.answers import Answers
 from tracereel._viewer.parameters import ROUTES
+from tracereel._viewer.routes import Answers
 
 PART = {"start": 0, "end": 5e8, "tracks": [0]}
 TIMES = {"start": str(EPOCH), "end": str(EPOCH + 5)}

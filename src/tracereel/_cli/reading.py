@@ -14,7 +14,7 @@ from tracereel._util import progress
 from tracereel._util.files import allow_many_open_files
 
 if TYPE_CHECKING:
-    from tracereel._analysis.many import Traces
+    from tracereel._api.traces import Traces
     from tracereel._model.source import Source
 
 _QUIET_SECONDS = 0.4
@@ -38,7 +38,7 @@ def many(
     words: list[str], strict: bool, options: dict[str, Any], workers: dict[str, Any]
 ) -> "Traces | None":
     """None if the words are simply one trace, which is to be read here."""
-    from tracereel._analysis.finding import find_traces
+    from tracereel._analysis.many.discovery import find_traces
 
     if len(words) == 1 and "scheduler" not in workers and find_traces(words) == words:
         return None
@@ -48,8 +48,8 @@ def many(
 def traces_of(
     words: list[str], strict: bool, options: dict[str, Any], workers: dict[str, Any]
 ) -> "Traces":
-    from tracereel._analysis.finding import find_traces
-    from tracereel._analysis.many import Traces
+    from tracereel._analysis.many.discovery import find_traces
+    from tracereel._api.traces import Traces
 
     show_progress()
     allow_many_open_files()

@@ -4,8 +4,8 @@ import ast
 from typing import Any
 
 import tracereel
+from tracereel._cli.commands.stats import print_stats
 from tracereel._cli.record_options import VIEW, parse_line
-from tracereel._cli.stats import print_stats
 from tracereel._cli.terminal import printable
 from tracereel._probe.recording import start_enclosing
 

@@ -10,7 +10,7 @@ from tracereel._model.rows import Row, Span
 from tracereel._model.source import times_of
 from tracereel._viewer.index import Index
 from tracereel._viewer.outline import cut
-from tracereel._viewer.pictures import arrows_from_origin
+from tracereel._viewer.viewport import arrows_from_origin
 
 _LONGEST_TEXT = 20_000
 _MOST_ARROWS = 50

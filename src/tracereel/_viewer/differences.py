@@ -10,7 +10,7 @@ from tracereel._viewer import flames
 from tracereel._viewer.outline import cut
 
 if TYPE_CHECKING:
-    from tracereel._analysis.diff import Comparison
+    from tracereel._analysis.diff.comparison import Comparison
 
 _TIMES = ("old_total_ns", "new_total_ns", "old_self_ns", "new_self_ns")
 _MOST_RUNS_NAMED = 3

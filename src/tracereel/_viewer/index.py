@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.merge import told_apart
+from tracereel._analysis.many.merge import told_apart
 from tracereel._columnar.arrays import rebatch, to_arrow, to_numpy
 from tracereel._columnar.keys import Keys
 from tracereel._model.rows import Row, Span, join_spans
@@ -16,11 +16,11 @@ from tracereel._model.source import EARLIEST, LATEST, Source, span_of_batch
 from tracereel._util import progress
 from tracereel._util.parallel import map_ahead
 from tracereel._viewer.arrows import Arrows
+from tracereel._viewer.index_store import Shelf
 from tracereel._viewer.layer import Layer
 from tracereel._viewer.marks import ROW_COLUMNS, Marks
 from tracereel._viewer.overlaps import spread_out
 from tracereel._viewer.plots import Plot, read_plots
-from tracereel._viewer.shelf import Shelf
 from tracereel.formats._reel._reader import ReelSource
 
 _PIECE_BYTES = 8 << 20

@@ -13,8 +13,8 @@ from tracereel._columnar.arrays import distinct, zone_columns
 from tracereel._model.rows import Span, ZoneColumns
 from tracereel._util.parallel import map_ahead
 from tracereel._viewer._cells import Cells
-from tracereel._viewer.pieces import ITEM, Label, Level, Piece, Summary, labels_of, summarise
-from tracereel._viewer.shelf import Reader, Shelf
+from tracereel._viewer.detail_levels import ITEM, Label, Level, Piece, Summary, labels_of, summarise
+from tracereel._viewer.index_store import Reader, Shelf
 
 # A piece of zones is about 2.5 MB once it is read.
 _CACHED_PIECES = 48

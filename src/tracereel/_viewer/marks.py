@@ -9,8 +9,8 @@ import pyarrow as pa
 from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._model.rows import ZoneColumns
 from tracereel._model.source import EARLIEST, span_of_batch, times_of
+from tracereel._viewer.index_store import Shelf
 from tracereel._viewer.layer import Layer
-from tracereel._viewer.shelf import Shelf
 
 #: For each table, the column whose values each have a row.
 ROW_COLUMNS = {

@@ -10,8 +10,8 @@ import pyarrow as pa
 from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.spill_buffer import Place
 from tracereel._model.rows import Span
+from tracereel._viewer.index_store import Shelf
 from tracereel._viewer.marks import encoded
-from tracereel._viewer.shelf import Shelf
 
 _POINT = np.dtype([("time", "<i8"), ("value", "<f8")])
 #: A run of points. page/picture.js reads it too.

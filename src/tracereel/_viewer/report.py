@@ -16,12 +16,12 @@ from tracereel._viewer.index import Index
 from tracereel._viewer.indexed_source import IndexedSource
 from tracereel._viewer.outline import outline
 from tracereel._viewer.pages import page
-from tracereel._viewer.pictures import picture
 from tracereel._viewer.totals import FlameGraphs, Statistics
+from tracereel._viewer.viewport import picture
 from tracereel.formats._registry import is_trace
 
 if TYPE_CHECKING:
-    from tracereel._analysis.diff import Comparison
+    from tracereel._analysis.diff.comparison import Comparison
 
 _MOST_BYTES = 3_000_000
 _MOST_IN_NOTEBOOK = 1_500_000

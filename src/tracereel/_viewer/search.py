@@ -11,10 +11,10 @@ from tracereel._columnar.arrays import to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import EARLIEST, LATEST
 from tracereel._util.parallel import map_ahead
+from tracereel._viewer.detail_levels import Piece
 from tracereel._viewer.details import details, locate
 from tracereel._viewer.index import Index
 from tracereel._viewer.indexed_source import Check, wait_until_built
-from tracereel._viewer.pieces import Piece
 
 _LAYERS = ("zones", "instants", "events")
 

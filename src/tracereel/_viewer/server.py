@@ -15,10 +15,10 @@ from typing import Any
 from waitress.server import create_server
 
 from tracereel._errors import TraceError, UsageError
-from tracereel._viewer.answers import Answers
 from tracereel._viewer.indexed_source import Abandoned
 from tracereel._viewer.pages import viewer_page
 from tracereel._viewer.parameters import ROUTES, read_parameters
+from tracereel._viewer.routes import Answers
 
 _ADDRESS = "127.0.0.1"
 # With any port, since a tunnel may have another one. A rebound DNS name is none of these.

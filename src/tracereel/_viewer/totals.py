@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tracereel._analysis.stats import site_numbers
+from tracereel._analysis.stats.site_stats import site_numbers
 from tracereel._columnar.arrays import zone_columns
 from tracereel._columnar.call_paths import call_paths
 from tracereel._columnar.keys import Keys
@@ -14,7 +14,7 @@ from tracereel._model.source import Source
 from tracereel._viewer import flames
 from tracereel._viewer.details import locate, site_details
 from tracereel._viewer.index import Index
-from tracereel._viewer.pictures import site_looks
+from tracereel._viewer.viewport import site_looks
 
 _BUCKETS_PER_DOUBLING = 8
 

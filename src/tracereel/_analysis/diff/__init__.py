@@ -1,0 +1,1 @@
+"""Comparing two sets of runs, and judging whether the new one is a regression."""

@@ -1,0 +1,274 @@
+"""`tracereel.diff`: what became slower or faster, and whether that is more than noise."""
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._analysis.diff.run_summary import COLUMNS, COUNT, OUTER, SELF, TOTAL
+from tracereel._analysis.diff.runs import Run, Runs
+from tracereel._analysis.diff.unfinished import OpenStacks, cut_short
+from tracereel._analysis.diff.verdict import Verdict
+from tracereel._analysis.many.discovery import Paths
+from tracereel._api.traces import Traces, open_many
+from tracereel._columnar.keys import check_grouping, compile_match
+from tracereel._errors import UsageError
+from tracereel._model.rows import Row
+from tracereel._model.schemas import batch_from_columns, make_schema
+from tracereel._model.selection import Threads, Time
+from tracereel._util.units import parse_duration
+
+#: The default noise floor is the larger of these.
+FLOOR_NS, FLOOR_PERCENT = 1_000_000, 2
+MEASURES = ("time", "self", "total", "count")
+# A median's standard error is near its runs' interquartile range over the root of their number.
+_STANDARD_ERRORS = 3
+_TABLE = make_schema(
+    "name:str file:str line:i64 change:str regression:bool"
+    " old_self_ns:i64 new_self_ns:i64 self_percent:f64"
+    " old_total_ns:i64 new_total_ns:i64 total_percent:f64"
+    " old_count:i64 new_count:i64 count_percent:f64 noise_ns:i64"
+)
+
+
+class _Change(NamedTuple):
+    """Arrays of any one shape: the two sides' medians, and the most that noise explains."""
+
+    old: Any
+    new: Any
+    noise: Any
+
+    def rose(self, percent: float = 0) -> Any:
+        return self.new - self.old > np.maximum(self.noise, self.old * percent / 100)
+
+    def fell(self) -> Any:
+        return self.old - self.new > self.noise
+
+
+class Comparison:
+    """What `tracereel.diff` found. Times and counts are the medians of each side's runs.
+
+    A call that never finished counts, with the time that it had run.
+    """
+
+    #: A row for each site, with regressions and then the largest changes first.
+    table: pa.Table
+    #: Whether there is a regression beyond `fail_above`, or only the new side hung, was killed or
+    #: has losses.
+    failed: bool
+    #: The same in words, which is empty without `fail_above`.
+    verdict: str
+    #: The time in all zones together.
+    old_ns: int
+    new_ns: int
+    noise_floor_ns: int
+    #: What `relative` has divided the new side's times by; else 1.
+    pace: float
+    #: The traces that were read.
+    old_runs: list[str]
+    new_runs: list[str]
+    #: The traces that are damaged, lost events, were cut short, or could not be read.
+    incomplete: list[str]
+
+    def __init__(
+        self,
+        sides: tuple[Traces, Traces],
+        fail_above: float | str | None,
+        noise_floor: Time,
+        on: str,
+        relative: bool,
+        by: str,
+        match: str | None,
+        selection: dict[str, Any],
+    ) -> None:
+        fail_above = _parse_percent(fail_above) if isinstance(fail_above, str) else fail_above
+        _check_options(fail_above, noise_floor, on, by, match)
+        self.fail_above, self.on = fail_above, on
+        self._runs = Runs(sides, by, match, selection)
+        if relative:
+            self._runs.even_out_pace()
+        old, new = self._runs.old, self._runs.new
+        self.pace = new.pace / old.pace
+        self.old_runs, self.new_runs = old.paths, new.paths
+        stacks = OpenStacks(old, new)
+        # Threads that wait would swell the sum, and idle time the span.
+        spans_ns = [run.span_ns for run in old.runs]
+        run_ns = np.median(np.minimum(stacks.old_busy_ns(), spans_ns))
+        self.noise_floor_ns = _floor_ns(noise_floor, int(run_ns))
+        self.old_ns, self.new_ns = (round(np.median(s.numbers[:, SELF].sum(1))) for s in (old, new))
+
+        floors = np.array([self.noise_floor_ns * name.endswith("_ns") for name in COLUMNS])
+        sites = _compare(old.numbers, new.numbers, floors[:, np.newaxis])
+        changes = _changes(sites, old.has_site, new.has_site)
+        has_grown, is_regression, unsure = False, np.zeros_like(old.has_site), 0
+        if fail_above is not None:
+            judged = stacks.without_idle_time()
+            whole = _compare(judged[0].sum(2), judged[1].sum(2), floors)
+            has_grown = bool(whole.rose(fail_above)[COUNT if on == "count" else SELF])
+            busy = _compare(*judged, floors[:, np.newaxis])
+            # A new site may be an old one under another name, so it counts only with the whole.
+            is_regression = _regressions(busy, fail_above, on) & (old.has_site | has_grown)
+            unspread = busy._replace(noise=floors[:, np.newaxis])
+            unsure = int(np.sum(_regressions(unspread, fail_above, on) & old.has_site))
+            # A shorter idle wait must not make a regression read "faster".
+            changes = np.where(is_regression, _changes(busy, old.has_site, new.has_site), changes)
+
+        self._verdict = self._judge(stacks, relative, changes, is_regression, unsure, has_grown)
+        # Nobody knows how long those calls would have taken.
+        cut = [stack for run in self._verdict.cut_short for stack in run.stacks]
+        for stack in cut + [child.stack for child in self._verdict.cut_children]:
+            open_sites = stack.sites[stack.sites >= 0]
+            changes[open_sites[changes[open_sites] == "faster"]] = "unfinished"
+        self.table = self._table(sites, changes, is_regression)
+        self.failed = self._verdict.failed
+        self.verdict = "" if fail_above is None else self._verdict.words()
+        short = [run.path for run in self._verdict.cut_short if not run.has_losses]
+        unreadable = [*sides[0].unreadable, *sides[1].unreadable]
+        self.incomplete = [*old.with_losses, *new.with_losses, *short, *unreadable]
+
+    def __repr__(self) -> str:
+        return f"<tracereel.Comparison of {len(self.table):,} sites{', failed' * self.failed}>"
+
+    def call_paths(self) -> pa.Table:
+        """Both sides' call trees as one, with their runs' means. A parent's row comes earlier."""
+        return self._runs.call_paths()
+
+    def _judge(
+        self,
+        stacks: OpenStacks,
+        relative: bool,
+        changes: Any,
+        is_regression: Any,
+        unsure: int,
+        has_grown: bool,
+    ) -> Verdict:
+        old, new = self._runs.old, self._runs.new
+        percent, floor_ns = self.fail_above or 0, self.noise_floor_ns
+        short, hangs = cut_short(old, new), stacks.hangs(percent, floor_ns)
+        in_regressions = [
+            found
+            for found in stacks.busy(floor_ns)
+            if is_regression[found.stack.sites[found.stack.sites >= 0]].any()
+        ]
+        return Verdict(
+            percent=self.fail_above,
+            on=self.on,
+            is_relative=relative,
+            regressions=int(is_regression.sum()),
+            unsure=unsure,
+            has_grown=has_grown,
+            # What a run lacks would pass for time saved.
+            has_lost=bool(new.with_losses) and not old.with_losses,
+            cut_short=short,
+            has_hung=bool(hangs),
+            unfinished=stacks.of(short[0]) if short else hangs or in_regressions,
+            most_grown=self._most_grown(short[0]) if short else None,
+            cut_children=stacks.children_cut_short(changes == "faster"),
+            longer_idle=[] if self.on == "count" else stacks.longer_idle(percent, floor_ns),
+        )
+
+    def _most_grown(self, run: Run) -> Row | None:
+        """Where a run was, if no stack tells: Python unwinds on SIGINT, and on an error."""
+        if any(stack.is_main_thread for stack in run.stacks):
+            return None
+        old, new = self._runs.old, self._runs.new
+        gains = new.numbers[new.paths.index(run.path), SELF] - np.median(old.numbers[:, SELF], 0)
+        return self._runs.places[gains.argmax()] if gains.max() > self.noise_floor_ns else None
+
+    def _table(self, sites: _Change, changes: Any, is_regression: Any) -> pa.Table:
+        columns = {"change": changes, "regression": is_regression}
+        columns["noise_ns"] = sites.noise[SELF].astype(int)
+        for column in (SELF, TOTAL, COUNT):
+            name, old, new = COLUMNS[column], sites.old[column], sites.new[column]
+            columns[f"old_{name}"], columns[f"new_{name}"] = np.round([old, new]).astype(int)
+            percent = np.round(100 * (new - old) / np.where(old, old, 1), 1)
+            columns[f"{name.removesuffix('_ns')}_percent"] = percent.astype(object)
+            columns[f"{name.removesuffix('_ns')}_percent"][old == 0] = None
+        lists = {name: values.tolist() for name, values in columns.items()}
+        lists |= {key: [place[key] for place in self._runs.places] for key in _TABLE.names[:3]}
+        sizes = np.abs(sites.new - sites.old)
+        order = np.lexsort((-sizes[OUTER], -sizes[SELF], changes == "same", ~is_regression))
+        return pa.table(batch_from_columns(_TABLE, lists)).take(order)
+
+
+def _check_options(
+    fail_above: float | None, floor: Time, on: str, by: str, match: str | None
+) -> None:
+    if fail_above is not None and not 0 <= fail_above < math.inf:
+        raise UsageError(f"cannot fail above {fail_above} percent; give a number such as 10")
+    if on not in MEASURES:
+        raise UsageError(f"cannot judge by {on!r}; choose one of {', '.join(MEASURES)}")
+    _floor_ns(floor, 0)
+    check_grouping(by)
+    compile_match(match)
+
+
+def _parse_percent(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (percent := float(text.removesuffix("%"))) < math.inf:
+            return percent
+    raise UsageError(f"{text!r} is not a percentage; write one such as 10%")
+
+
+def _floor_ns(floor: Time, run_ns: int) -> int:
+    if floor is None:
+        return max(FLOOR_NS, run_ns * FLOOR_PERCENT // 100)
+    is_share = isinstance(floor, str) and floor.endswith("%")
+    return min(
+        2**62, int(run_ns * _parse_percent(str(floor)) / 100) if is_share else parse_duration(floor)
+    )
+
+
+def _compare(old: Any, new: Any, floors: Any) -> _Change:
+    """The first axis is of runs. A side with one run is taken to vary as the other does."""
+    spreads = [np.ptp(np.percentile(side, [25, 75], axis=0), axis=0) for side in (old, new)]
+    old_spread, new_spread = spreads[len(old) == 1], spreads[len(new) > 1]
+    error = np.sqrt(old_spread**2 / len(old) + new_spread**2 / len(new))
+    noise = np.maximum(floors, _STANDARD_ERRORS * error)
+    return _Change(np.median(old, 0), np.median(new, 0), noise)
+
+
+def _regressions(sites: _Change, percent: float, on: str) -> Any:
+    """Total time is judged with recursion counted once."""
+    risen = sites.rose(percent)
+    if on != "time":
+        return risen[{"self": SELF, "total": OUTER, "count": COUNT}[on]]
+    # Work that only moved into a function from its callees is no regression.
+    return risen[OUTER] | risen[SELF] & sites.rose()[OUTER]
+
+
+def _changes(sites: _Change, is_in_old: Any, is_in_new: Any) -> Any:
+    rose, fell = sites.rose(), sites.fell()
+    cases = [(~is_in_old, "new"), (~is_in_new, "gone")]
+    for column in (OUTER, SELF):
+        cases += [(rose[column], "slower"), (fell[column], "faster")]
+    cases += [(rose[COUNT], "more calls"), (fell[COUNT], "fewer calls")]
+    changes = np.select([case[0] for case in cases], [case[1] for case in cases], "same")
+    return changes.astype(object)
+
+
+def diff(
+    old: Paths,
+    new: Paths,
+    *,
+    fail_above: float | str | None = None,
+    noise_floor: Time = None,
+    on: str = "time",
+    relative: bool = False,
+    by: str = "site",
+    match: str | None = None,
+    since: Time = None,
+    until: Time = None,
+    thread: Threads = None,
+    strict: bool = False,
+    **options: Any,
+) -> Comparison:
+    """Compare two traces, or two sets of repeated runs, as `tracereel diff` does.
+
+    `noise_floor` is a time, or a share of the old run such as "5%". `options` are `open_many`'s.
+    """
+    sides = open_many(old, strict=strict, **options), open_many(new, strict=strict, **options)
+    selection = {"since": since, "until": until, "thread": thread}
+    return Comparison(sides, fail_above, noise_floor, on, relative, by, match, selection)

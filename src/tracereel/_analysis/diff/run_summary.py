@@ -1,0 +1,144 @@
+"""All that a comparison needs of one run, from one pass over its zones. A worker can send it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._analysis.diff.matching import bare_name
+from tracereel._analysis.stats._site_totals import SiteTotals
+from tracereel._analysis.stats.site_stats import columns_of
+from tracereel._columnar.keys import Keys, compile_match
+from tracereel._model.metadata import Ending, ending_of
+from tracereel._model.rows import Row
+from tracereel._model.source import Source
+from tracereel._util.parallel import one_ahead
+
+COLUMNS = ("self_ns", "total_ns", "outer_ns", "count")
+SELF, TOTAL, OUTER, COUNT = range(4)
+_NO_END = Ending(False, None, "its file has no end")
+
+
+class OpenStack(NamedTuple):
+    """The calls that one track was in when its recording ended."""
+
+    #: Outermost first. Stacks with the same names are the same place in the program.
+    names: tuple[str, ...]
+    #: For each of those, its position among the run's sites; -1 if `match` leaves it out.
+    sites: npt.NDArray[Any]
+    #: For each of those, how long it had run; and its name, file and line.
+    lengths_ns: npt.NDArray[np.int64]
+    places: list[Row]
+    #: The innermost call's self time. Every call on the stack has it in its total.
+    last_ns: int
+    track: Row
+    is_main_thread: bool
+
+    @property
+    def is_childs_main_thread(self) -> bool:
+        pid = self.track["pid"]
+        return bool(pid) and pid == self.track["tid"] and not self.is_main_thread
+
+    def down_to(self, depth: int) -> "OpenStack":
+        """As if the call at that depth were the innermost, and had spent all its time itself."""
+        calls = slice(depth + 1)
+        return self._replace(
+            names=self.names[calls],
+            sites=self.sites[calls],
+            lengths_ns=self.lengths_ns[calls],
+            places=self.places[calls],
+            last_ns=int(self.lengths_ns[depth]),
+        )
+
+
+class RunSummary(NamedTuple):
+    #: Each site's name, file and line, the hottest first.
+    places: pa.Table
+    #: By column and site. An unfinished call counts, with the time that it had run.
+    numbers: npt.NDArray[np.int64]
+    #: The same for finished calls alone, but only SELF and COUNT.
+    finished: npt.NDArray[np.int64]
+    #: The self time of finished calls by their name, even if `match` leaves them out.
+    finished_by_name: Counter[str]
+    stacks: list[OpenStack]
+    span_ns: int
+    has_losses: bool
+    ending: Ending | None
+
+
+def summarise_run(by: str, match: str | None, source: Source) -> RunSummary:
+    start, end = source.span() or (0, 0)
+    keys = Keys(by)
+    numbers, unfinished = _totals(source, keys)
+    finished = np.zeros_like(numbers)
+    finished[[SELF, COUNT]] = numbers[[SELF, COUNT]]
+    _, _, open_keys, open_self_ns, _ = unfinished
+    np.subtract.at(finished[SELF], open_keys, open_self_ns)
+    np.subtract.at(finished[COUNT], open_keys, 1)
+
+    places = pa.table(keys.columns(np.arange(len(keys)))).to_pylist()
+    names = [bare_name(**place) for place in places]
+    finished_by_name = Counter[str]()
+    for name, self_ns in zip(names, finished[SELF].tolist(), strict=True):
+        finished_by_name[name] += self_ns
+
+    kept = np.flatnonzero(keys.matching(compile_match(match)) & (numbers[COUNT] > 0))
+    kept = kept[np.argsort(-numbers[SELF, kept], kind="stable")]
+    positions = np.full(len(keys), -1)
+    positions[kept] = np.arange(len(kept))
+    # Only a recording in progress has a session and no ending.
+    ending = ending_of(source.metadata) or (_NO_END if "session" in source.metadata else None)
+    return RunSummary(
+        pa.table(keys.columns(kept)),
+        numbers[:, kept],
+        finished[:, kept],
+        finished_by_name,
+        list(_open_stacks(source, unfinished, places, names, positions)),
+        end - start,
+        source.row_count("losses") > 0,
+        ending,
+    )
+
+
+def _totals(source: Source, keys: Keys) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
+    """The COLUMNS by key; and each unfinished zone's track, depth, key, self time and length."""
+    totals, unfinished = SiteTotals(), [np.zeros((5, 0), np.int64)]
+    for zones in one_ahead(keys.zones([source])):
+        if not zones.finished.all():
+            rows = np.flatnonzero(zones.finished == 0)
+            columns = zones.track, zones.depth, zones.site, zones.self_ns, zones.dur_ns
+            unfinished.append(np.array([column[rows] for column in columns], np.int64))
+            zones = zones._replace(finished=np.ones_like(zones.finished))
+        totals.add(zones)
+    by_name = columns_of(totals, keys)
+    return np.array([by_name[name] for name in COLUMNS]), np.hstack(unfinished)
+
+
+def _open_stacks(
+    source: Source,
+    unfinished: npt.NDArray[np.int64],
+    places: list[Row],
+    names: list[str],
+    positions: npt.NDArray[Any],
+) -> Iterator[OpenStack]:
+    """`places`, `names` and `positions` are by key."""
+    if not unfinished.size:
+        return
+    track_ids, _, open_keys, self_ns, lengths_ns = unfinished[:, np.lexsort(unfinished[1::-1])]
+    tracks = source.table("tracks").to_pylist()
+    main_id = next((t["id"] for t in tracks if t["tid"] and t["tid"] == t["pid"]), 0)
+    ids, firsts, depths = np.unique(track_ids, return_index=True, return_counts=True)
+    for id_, first, stop in np.column_stack([ids, firsts, firsts + depths]).tolist():
+        stack = open_keys[first:stop].tolist()
+        yield OpenStack(
+            tuple(map(names.__getitem__, stack)),
+            positions[stack],
+            lengths_ns[first:stop],
+            list(map(places.__getitem__, stack)),
+            int(self_ns[stop - 1]),
+            tracks[id_],
+            id_ == main_id,
+        )

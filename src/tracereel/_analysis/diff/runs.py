@@ -1,0 +1,175 @@
+"""The runs on the two sides of a comparison, with their sites matched."""
+
+import functools
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._analysis.diff.matching import Files, Identity, bare_name
+from tracereel._analysis.diff.run_summary import (
+    COLUMNS,
+    COUNT,
+    SELF,
+    OpenStack,
+    RunSummary,
+    summarise_run,
+)
+from tracereel._analysis.stats.calls import call_tree
+from tracereel._api.traces import Traces
+from tracereel._errors import UsageError
+from tracereel._model.metadata import Ending
+from tracereel._model.rows import Row
+from tracereel._model.schemas import batch_from_rows, make_schema
+from tracereel._model.source import Source
+
+_SHARE_OF_A_LARGE_SITE, _FEWEST_LARGE_SITES = 0.005, 3
+_PATHS = make_schema(
+    "parent:i64 depth:i32 name:str file:str line:i64"
+    " old_total_ns:i64 new_total_ns:i64 old_self_ns:i64 new_self_ns:i64"
+)
+
+
+class Run(NamedTuple):
+    path: str
+    span_ns: int
+    #: Whether it is damaged, or lost events.
+    has_losses: bool
+    ending: Ending | None
+    finished_by_name: Counter[str]
+    #: Their `sites` are numbered as both sides' are.
+    stacks: list[OpenStack]
+    #: What its times in `Side.numbers` have been divided by.
+    pace: float = 1
+
+
+class Side(NamedTuple):
+    runs: list[Run]
+    numbers: Any  # by run, column and site
+    finished: Any  # likewise, as `RunSummary.finished`
+    has_site: Any
+
+    @property
+    def paths(self) -> list[str]:
+        return [run.path for run in self.runs]
+
+    @property
+    def pace(self) -> float:
+        return float(np.median([run.pace for run in self.runs]))
+
+    @property
+    def with_losses(self) -> list[str]:
+        return [run.path for run in self.runs if run.has_losses]
+
+
+class Runs:
+    def __init__(
+        self, sides: tuple[Traces, Traces], by: str, match: str | None, selection: dict[str, Any]
+    ) -> None:
+        self._traces, self._by, self._selection = sides, by, selection
+        self._files = Files()
+        self._sites: dict[Identity, int] = {}
+        #: Each site's name, file and line, as the last run that has it gives them.
+        self.places: list[Row] = []
+        job = functools.partial(summarise_run, by, match)
+        found = [
+            [(path, run, self._numbered(run.places)) for path, run in side._each(job, selection)]
+            for side in sides
+        ]
+        self.old, self.new = (self._side(runs, match) for runs in found)
+
+    def even_out_pace(self) -> None:
+        """Scale each run, so that its typical site takes as long for a call as in the old runs."""
+        # Only a finished call's length tells the machine's speed.
+        usual = np.median(self.old.finished, 0)
+        is_large = usual[SELF] > _SHARE_OF_A_LARGE_SITE * usual[SELF].sum()
+
+        def pace_of(run: Run, finished: Any) -> float:
+            sites = np.flatnonzero(is_large & (finished[SELF] > 0))
+            if len(sites) >= _FEWEST_LARGE_SITES:
+                ratios = finished[:, sites] / usual[:, sites].clip(1)
+                return float(np.median(ratios[SELF] / ratios[COUNT]))
+            was_stopped_early = run.stacks or (run.ending and run.ending.is_abnormal)
+            if was_stopped_early and is_large.sum() >= _FEWEST_LARGE_SITES:
+                return 1  # It never came to those sites, which is no fault of the options.
+            raise UsageError(
+                f"{run.path}: it has {len(sites)} of the old side's large sites, and telling"
+                f" the machine's pace takes {_FEWEST_LARGE_SITES}; leave `relative` out"
+            )
+
+        def scaled(side: Side) -> Side:
+            pairs = zip(side.runs, side.finished, strict=True)
+            runs = [run._replace(pace=pace_of(run, finished)) for run, finished in pairs]
+            numbers = side.numbers.astype(float)
+            numbers[:, :COUNT] /= np.reshape([run.pace for run in runs], (-1, 1, 1))
+            return side._replace(runs=runs, numbers=numbers)
+
+        self.old, self.new = scaled(self.old), scaled(self.new)
+
+    def call_paths(self) -> pa.Table:
+        nodes: dict[tuple[int, Identity], int] = {}
+        places: dict[int, Row] = {}
+        times: dict[int, Counter[str]] = defaultdict(Counter)
+        job = functools.partial(_tree, self._by)
+        for name, side, traces in zip(
+            ("old", "new"), (self.old, self.new), self._traces, strict=True
+        ):
+            paces = {run.path: run.pace for run in side.runs}
+            for path, tree in traces._each(job, self._selection):
+                weight = 1 / len(side.paths) / paces.get(path, 1)
+                stack = [-1]
+                for row, identity in self._identified(tree):
+                    del stack[row["depth"] + 1 :]
+                    node = nodes.setdefault((stack[-1], identity), len(nodes))
+                    places[node] = row | {"parent": stack[-1]}
+                    for column in ("total_ns", "self_ns"):
+                        times[node][f"{name}_{column}"] += round(row[column] * weight)
+                    stack.append(node)
+        rows = [places[n] | {key: times[n][key] for key in _PATHS.names[-4:]} for n in places]
+        return pa.table(batch_from_rows(_PATHS, rows))
+
+    def _identified(self, table: pa.Table) -> list[tuple[Row, Identity]]:
+        rows = [r | {"name": bare_name(r["name"], r["file"], r["line"])} for r in table.to_pylist()]
+        sites = [(row["name"], row["file"] if self._by == "site" else None) for row in rows]
+        return list(zip(rows, self._files.identities(sites), strict=True))
+
+    def _numbered(self, places: pa.Table) -> list[int]:
+        """The number of each row's site."""
+        found = self._identified(places)
+        sites = [self._sites.setdefault(identity, len(self._sites)) for _, identity in found]
+        self.places += [{}] * (len(self._sites) - len(self.places))
+        for site, (place, _) in zip(sites[::-1], found[::-1], strict=True):  # The hottest wins.
+            self.places[site] = place
+        return sites
+
+    def _side(self, found: list[tuple[str, RunSummary, list[int]]], match: str | None) -> Side:
+        numbers, finished = np.zeros((2, len(found), len(COLUMNS), len(self.places)), np.int64)
+        has_site = np.zeros(len(self.places), np.bool_)
+        runs = []
+        for row, (path, run, sites) in enumerate(found):
+            # Else a recording that went wrong would pass for a fast one.
+            if not sites:
+                raise self._nothing_to_compare(path, run.ending, match)
+            np.add.at(numbers[row].T, sites, run.numbers.T)
+            np.add.at(finished[row].T, sites, run.finished.T)
+            has_site[sites] = True
+            renumbered = np.array([*sites, -1])  # So that -1 stays -1.
+            stacks = [stack._replace(sites=renumbered[stack.sites]) for stack in run.stacks]
+            runs.append(
+                Run(path, run.span_ns, run.has_losses, run.ending, run.finished_by_name, stacks)
+            )
+        return Side(runs, numbers, finished, has_site)
+
+    def _nothing_to_compare(
+        self, path: str, ending: Ending | None, match: str | None
+    ) -> UsageError:
+        what = "no zones" if match is None else f"no zones that match {match!r}"
+        if any(self._selection.values()):
+            what += " in the chosen part"
+        cause = f"; it ended abnormally ({ending.how})" if ending and ending.is_abnormal else ""
+        return UsageError(f"{path}: it has {what}, so there is nothing to compare{cause}")
+
+
+def _tree(by: str, source: Source) -> pa.Table:
+    return call_tree([source], by, None, "total", None)

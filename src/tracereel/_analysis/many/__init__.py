@@ -1,0 +1,1 @@
+"""Finding many traces, working on them in parallel, and merging them."""

@@ -1,0 +1,1 @@
+"""Statistics of sites, call trees, and reports on the other tables."""

@@ -1,0 +1,122 @@
+"""The call tree, and who calls a function. Times here include what unfinished zones had run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracereel._analysis.names import no_such, site_names, zone_names
+from tracereel._analysis.ranking import check_top, ranking, sort_column
+from tracereel._analysis.stats.site_stats import ranked_table
+from tracereel._columnar._calls import SUMS, Callers
+from tracereel._columnar.arrays import to_arrow
+from tracereel._columnar.call_paths import call_paths, each_path
+from tracereel._columnar.keys import Keys, compile_match
+from tracereel._model.source import Source
+
+NO_CALLER = "(no caller)"
+
+
+def call_tree(
+    sources: Sequence[Source],
+    by: str,
+    match: str | None,
+    sort: str,
+    top: int | None,
+    root: str | None = None,
+) -> pa.Table:
+    """A row for each path of calls, parents first. With `root`, the paths begin at that name."""
+    keys, pattern, column = Keys(by), compile_match(match), sort_column(sort, SUMS)
+    check_top(top)
+    nodes = call_paths(sources, keys)
+    if root is not None:
+        wanted = zone_names(sources, root)
+        _check_that_it_exists(sources, root, wanted, keys)
+        nodes = _from_roots(nodes, [name in wanted for name in keys.names])
+    parents, node_keys, depths, *sums = nodes.T
+    numbers = dict(zip(SUMS, sums, strict=True))
+
+    rows = np.arange(len(nodes))
+    if pattern:
+        rows = _with_ancestors(np.flatnonzero(keys.matching(pattern)[node_keys]), parents)
+    if top:
+        # A parent is no shorter than its child and comes before it, so it is kept too.
+        longest = rows[np.argsort(-numbers["total_ns"][rows], kind="stable")[:top]]
+        rows = _with_ancestors(longest, parents)
+    shown = {name: values[rows] for name, values in numbers.items()}
+    if column not in shown:
+        shown = keys.columns(node_keys[rows])
+    rows = _depth_first(rows[ranking(shown, column)], parents)
+    return pa.table(
+        {"depth": to_arrow(depths[rows])}
+        | keys.columns(node_keys[rows])
+        | {name: to_arrow(values[rows]) for name, values in numbers.items()}
+    )
+
+
+def callers(
+    sources: Sequence[Source], name: str, by: str, match: str | None, sort: str, top: int | None
+) -> pa.Table:
+    """A row for each caller, with the calls that it made to `name` and their times."""
+    keys, pattern, column = Keys(by), compile_match(match), sort_column(sort, SUMS)
+    check_top(top)
+    wanted = zone_names(sources, name)
+    is_wanted = np.zeros(0, np.bool_)
+    totals = Callers()
+    for zones in keys.zones(sources):
+        new = [known in wanted for known in keys.names[len(is_wanted) :]]
+        is_wanted = np.append(is_wanted, new) if new else is_wanted
+        totals.add(zones, is_wanted.take(zones.site))
+    _check_that_it_exists(sources, name, wanted, keys)
+    table = np.empty((len(keys) + 1, len(SUMS)), np.int64)
+    totals.fill(len(keys), table)
+    keys.add_label(NO_CALLER)
+    numbers = dict(zip(SUMS, np.roll(table, -1, axis=0).T, strict=True))
+    return ranked_table(keys, numbers, keys.matching(pattern), column, top)
+
+
+def _check_that_it_exists(
+    sources: Sequence[Source], name: str, wanted: set[str], keys: Keys
+) -> None:
+    known = [*keys.names, *site_names(sources)]
+    if wanted.isdisjoint(known):
+        raise no_such(sources[0], "zone", name, known)
+
+
+def _from_roots(nodes: npt.NDArray[np.int64], is_root: Sequence[bool]) -> npt.NDArray[np.int64]:
+    """The subtrees of the outermost nodes with those keys, added up whoever called them."""
+    new_rows = [-1] * len(nodes)
+    paths: dict[tuple[int, int], int] = {}
+    heads: list[tuple[int, int, int]] = []
+    for row, path in enumerate(each_path(nodes)):
+        parent = new_rows[path.parent] if path.parent >= 0 else -1
+        if parent >= 0 or is_root[path.key]:
+            new_rows[row] = paths.setdefault((parent, path.key), len(paths))
+            if len(heads) < len(paths):
+                heads.append((parent, path.key, heads[parent][2] + 1 if parent >= 0 else 0))
+    targets, sums = np.array(new_rows, np.int64), np.zeros((len(heads), len(SUMS)), np.int64)
+    np.add.at(sums, targets[targets >= 0], nodes[targets >= 0, -len(SUMS) :])
+    return np.hstack([np.array(heads, np.int64).reshape(-1, 3), sums])
+
+
+def _with_ancestors(rows: npt.NDArray[Any], parents: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    kept = np.zeros(len(parents), np.bool_)
+    while len(rows):
+        kept[rows] = True
+        rows = np.unique(parents[rows])
+        rows = rows[(rows >= 0) & ~kept[rows]]
+    return np.flatnonzero(kept)
+
+
+def _depth_first(ranked: npt.NDArray[Any], parents: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    children: dict[int, list[int]] = {}
+    for row, parent in zip(ranked[::-1].tolist(), parents[ranked[::-1]].tolist(), strict=True):
+        children.setdefault(parent, []).append(row)
+    order = []
+    waiting = children.get(-1, [])
+    while waiting:
+        order.append(waiting.pop())
+        waiting += children.get(order[-1], ())
+    return np.array(order, np.int64)

@@ -1,0 +1,44 @@
+"""Splitting each site's time into working and waiting, by the threads' context switches."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import numpy.typing as npt
+
+from tracereel._analysis.stats._waiting import Timelines
+from tracereel._columnar.arrays import to_numpy
+from tracereel._columnar.keys import Keys
+from tracereel._model.source import EARLIEST, Source
+
+COLUMNS = ("on_cpu_ns", "off_cpu_ns")
+UNKNOWN = -1
+
+
+def columns(sources: Iterable[Source], keys: Keys) -> dict[str, npt.NDArray[np.int64]]:
+    """`keys` has seen these zones. One with none on a track whose switches are known is UNKNOWN."""
+    totals = np.zeros((len(keys), 3), np.int64)
+    for source in sources:
+        timelines, first_track = _timelines(source), keys.track_count
+        for zones in keys.zones([source]):
+            timelines.add(zones, first_track, totals)
+    counts, *times = totals.T
+    return {n: np.where(counts, t, UNKNOWN) for n, t in zip(COLUMNS, times, strict=True)}
+
+
+def _timelines(source: Source) -> Timelines:
+    names = ["track", "start_ns", "dur_ns"]
+    parts = [np.zeros((3, 0), np.int64)]
+    for batch in source.batches("switches"):
+        parts.append(np.array([to_numpy(c) for c in batch.select(names).drop_null().columns]))
+    switches = np.concatenate(parts, axis=1)
+    del parts
+    kinds = source.table("tracks")["kind"].to_pylist()
+    order = np.lexsort((switches[1], switches[0]))
+    order = order[(switches[0, order] >= 0) & (switches[0, order] < len(kinds))]
+    tracks, starts, lengths = (column[order] for column in switches)
+    # A task waits while its thread runs others, so the thread's switches say little about it.
+    is_followed = np.array([kind == "thread" for kind in kinds], np.bool_)
+    is_followed[tracks] = True
+    since = source.metadata.get("kept_since_ns")
+    since = since if isinstance(since, int) and abs(since) < 2**63 else EARLIEST
+    return Timelines(since, is_followed, tracks.astype(np.int32), starts, starts + lengths)

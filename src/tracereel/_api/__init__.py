@@ -1,0 +1,1 @@
+"""The public classes and functions that read, write and compare traces."""

@@ -1,0 +1,64 @@
+"""The commands. Each is a module with its ARGUMENTS and a function of its name."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import tracereel
+from tracereel._cli.parsing import Parser
+from tracereel._cli.record_options import DESCRIPTION
+from tracereel._cli.signals import unwinding_on_signals
+from tracereel._errors import UsageError
+
+_SUMMARIES = {
+    "record": DESCRIPTION,
+    "capture": "Capture from a running program that listens: tracereel's, or easy_profiler's.",
+    "info": "Show what a trace holds, what it lacks, and what was running when it ended.",
+    "stats": "Show calls and times for each function or zone; or frames, locks, memory or samples.",
+    "metrics": "Show what the counters did during each function, zone or kernel.",
+    "sql": "Run SQL over a trace's tables: zones, sites, tracks, counters and the rest.",
+    "events": "Print a CTF trace's events in time order.",
+    "convert": "Write a trace in another format, recompress it, or cut a part out of it.",
+    "diff": "Show what became slower, faster, new or gone. Can fail on a regression.",
+    "merge": "Put several traces of any formats on one timeline.",
+    "view": "Open a trace's timeline in the browser.",
+    "report": "Write a self-contained page with a trace's summary, statistics and flame graph.",
+    "check": "Verify every byte of a trace. Exit with 1 if it is not whole.",
+    "recover": "Finish a recording whose collector died, or save the sound parts of a damaged one.",
+}
+
+
+def run(words: Sequence[str]) -> int:
+    name = words[0] if words else None
+    if name == "--version":
+        print(f"tracereel {tracereel.__version__}")
+        return 0
+    if name in (None, "-h", "--help"):
+        _print_help()
+        return 0 if name else 2
+    if name not in _SUMMARIES:
+        raise UsageError(f"there is no command {name!r}; the commands are {', '.join(_SUMMARIES)}")
+    if name in ("record", "recover") and sys.platform != "linux":
+        raise UsageError(f"{name} needs Linux; the commands that read a trace work here")
+    module = importlib.import_module(f"tracereel._cli.commands.{name}")
+    command = getattr(module, name)
+    if name == "record":
+        return command(words[1:]) or 0  # Its options end where the program's begin.
+    # No command does linear algebra, and NumPy's idle threads would spin on a core that we need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # We exit without shutting down, and leave a pool's semaphores to its tracker, which would warn.
+    os.environ["PYTHONWARNINGS"] = os.getenv("PYTHONWARNINGS", "") + ",ignore:resource_tracker"
+    parser = Parser(
+        name, {"": module.ARGUMENTS}, description=_SUMMARIES[name], epilog=command.__doc__
+    )
+    with unwinding_on_signals():
+        return command(**parser.parse(words[1:])) or 0
+
+
+def _print_help() -> None:
+    print("usage: tracereel [--version] COMMAND [ARGS]...\n")
+    print("Record every call of a Python program, and find out where its time went.\n")
+    for name, summary in _SUMMARIES.items():
+        print(f"  {name:<9}{summary}")
+    print("\n`tracereel COMMAND --help` lists a command's options.")

@@ -1,0 +1,141 @@
+"""`tracereel diff`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tracereel._cli import options
+from tracereel._cli.diff_markdown import as_code, print_markdown
+from tracereel._cli.parsing import Argument
+from tracereel._cli.reading import traces_of
+from tracereel._cli.terminal import (
+    counted,
+    duration,
+    location,
+    printable,
+    say,
+    say_written,
+    shortened,
+)
+
+if TYPE_CHECKING:
+    from tracereel._analysis.diff.comparison import Comparison
+
+_HEADER = ("change", "self", "", "total", "", "count", "", "name", "where")
+
+ARGUMENTS = (
+    Argument("old", "OLD", "A trace, or a folder or pattern of repeated runs."),
+    Argument("new", "NEW", "Likewise."),
+    Argument(
+        "--fail-above",
+        "PERCENT",
+        "Exit with 1 if anything became slower by more than this, or a new run hung or was killed.",
+    ),
+    Argument(
+        "--noise-floor",
+        "TIME|PERCENT",
+        "Smaller changes do not count: a time such as 5ms, or a share of the old run such as 5%%."
+        " The default is 2%%, and at least 1ms.",
+    ),
+    options.choice("--on", "time|self|total|count", "What --fail-above judges; time is either."),
+    Argument("--relative", None, "For a machine whose speed varies: ignore what all sites share."),
+    options.choice("--by", "site|name", "Match by name and file (the default), or by name alone."),
+    options.MATCH,
+    options.TOP,
+    options.THREAD,
+    options.SINCE,
+    options.UNTIL,
+    options.choice(
+        "--format", "table|markdown|csv|json", "CSV and JSON hold every row.", dest="output"
+    ),
+    Argument("--html", "FILE", "Also write a page, with a differential flame graph."),
+    *options.WORKERS,
+    options.STRICT,
+    *options.READING,
+)
+
+
+def diff(
+    old: str,
+    new: str,
+    fail_above: str | None = None,
+    noise_floor: str | None = None,
+    on: str = "time",
+    relative: bool = False,
+    by: str = "site",
+    match: str | None = None,
+    top: int | None = None,
+    output: str = "table",
+    html: str | None = None,
+    strict: bool = False,
+    **selection: Any,
+) -> int:
+    from tracereel._analysis.diff.comparison import Comparison
+    from tracereel._analysis.ranking import check_top
+    from tracereel._cli.rows import print_arrow, print_table
+    from tracereel._util.files import refuse_to_replace
+
+    how = options.reader_options(selection), options.worker_options(selection)
+    sides = traces_of([old], strict, *how), traces_of([new], strict, *how)
+    for path in sides[0].paths + sides[1].paths if html else ():
+        refuse_to_replace(str(html), path)
+    check_top(top)
+    found = Comparison(sides, fail_above, noise_floor, on, relative, by, match, selection)
+    if html:
+        from tracereel._viewer.report import write_comparison
+
+        write_comparison(found, html)
+        say_written(html)
+    if output in ("csv", "json"):
+        print_arrow(output, found.table.slice(0, top or None))
+        say(" ".join(_summary(found) + _verdict(found)))
+        return found.failed
+    changed = [row for row in found.table.to_pylist() if row["change"] != "same"]
+    shown = list(map(_cells, changed[: options.TABLE_ROWS if top is None else top or None]))
+    notes = [
+        f"{counted(len(changed) - len(shown), 'smaller change')} not shown; --top 0 shows all."
+    ] * (len(shown) < len(changed))
+    notes += ["Nothing changed by more than noise."] * (not changed)
+    if output == "markdown":
+        print_markdown(found._verdict.words(as_code), _summary(found, as_code), shown, notes)
+    else:
+        if shown:
+            rows = [[*cells, shortened(name), where] for *cells, name, where in shown]
+            print_table(_HEADER, rows, [False, *[True] * 6, False, False])
+            print()
+        print("\n".join([*notes, *_summary(found), *_verdict(found)]))
+    return found.failed
+
+
+def _summary(found: "Comparison", quote: Callable[[str], str] = printable) -> list[str]:
+    change = f" ({100 * (found.new_ns / found.old_ns - 1):+,.1f}%)" if found.old_ns else ""
+    lines = [f"Time in all zones: {duration(found.old_ns)} -> {duration(found.new_ns)}{change}."]
+    if found.pace != 1:
+        lines.append(f"The typical site took {found.pace:.2f} times as long, which is taken out.")
+    noise = f"Changes in time under the noise floor of {duration(found.noise_floor_ns)}"
+    if len(found.old_runs) + len(found.new_runs) > 2:
+        runs = f"{len(found.old_runs):,} old and {counted(len(found.new_runs), 'new run')}"
+        lines.append(f"These are the medians of {runs}.")
+        noise += ", or within the runs' spread,"
+    lines.append(f"{noise} are ignored.")
+    if found.incomplete:
+        more = f" and {len(found.incomplete) - 1:,} more" * (len(found.incomplete) > 1)
+        lines.append(f"Cut short, incomplete or unreadable: {quote(found.incomplete[0])}{more}.")
+    return lines
+
+
+def _verdict(found: "Comparison") -> list[str]:
+    words = found._verdict.words(printable)
+    return [words] if words else []
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    cells = ["REGRESSION" if row["regression"] and row["change"] == "slower" else row["change"]]
+    cells[0] += ", REGRESSION" * (row["regression"] and row["change"] != "slower")
+    for name, text in (("self_ns", duration), ("total_ns", duration), ("count", "{:,}".format)):
+        old, new = (text(row[f"{side}_{name}"]) for side in ("old", "new"))
+        percent = row[f"{name.removesuffix('_ns')}_percent"]
+        if row["change"] in ("new", "gone") or row[f"old_{name}"] == row[f"new_{name}"]:
+            cells += [old if row["change"] == "gone" else new, ""]
+        else:
+            cells += [f"{old} -> {new}", "" if percent is None else f"{percent:+,.1f}%"]
+    return [*cells, row["name"], location(row["file"], row["line"])]

@@ -1,0 +1,104 @@
+"""`tracereel view`."""
+
+import functools
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from tracereel._cli import options
+from tracereel._cli.part import chosen_part
+from tracereel._cli.reading import mention_gaps, reading
+from tracereel._cli.record_options import SERVING
+from tracereel._cli.signals import unwind
+from tracereel._cli.terminal import say
+
+_PATIENCE_SECONDS = 2
+
+ARGUMENTS = (options.TRACE, *SERVING, *options.PART, options.STRICT, *options.READING)
+
+
+def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, **how: Any) -> None:
+    from tracereel._analysis.many.merge import told_apart
+    from tracereel._viewer.index import Index
+    from tracereel._viewer.routes import Answers
+    from tracereel._viewer.server import serve
+
+    # A picture takes the GIL many times, and should not wait 5 ms for it each time.
+    sys.setswitchinterval(0.0005)
+    # An ignored Ctrl-C is inherited from a shell's `&`, and there is no other way to end this.
+    signal.signal(signal.SIGINT, unwind)
+    # Not in the command's own temporary folder, which goes when it ends.
+    report = functools.partial(_report_bug, tempfile.gettempdir())
+    with suppress(KeyboardInterrupt), _own_temporary_folder(), ExitStack() as stack:
+        answers: Future[Answers] = Future()
+        url = serve(answers, port, report)
+        with _then_announcing(url, browser, None if strict else _PATIENCE_SECONDS):
+            selection = options.part_options(how)
+            source = stack.enter_context(reading(trace, strict, mention_losses=False, **how))
+            index = Index(chosen_part(told_apart(source), selection))
+            answers.set_result(Answers(index))
+            if strict:
+                index.build()  # Only reading finds all the damage.
+        if not strict:
+            index.build()
+        mention_gaps(index.source)
+        say(f"Serving {trace}; Ctrl-C ends it.")
+        threading.Event().wait()
+
+
+def _report_bug(folder: str, error: Exception) -> str:
+    from tracereel._util.bugs import report_bug
+
+    words = report_bug(error, folder)
+    for line in f"tracereel: error: a request failed through {words}".splitlines():
+        say(line)
+    return words
+
+
+@contextmanager
+def _then_announcing(url: str, browser: bool, patience: float | None) -> Iterator[None]:
+    """Bad input gives an error and no URL. But a slow trace's page should not wait for it."""
+    ended, succeeded = threading.Event(), threading.Event()
+
+    def announce() -> None:
+        if not ended.wait(patience) or succeeded.is_set():
+            print(url, flush=True)
+            if browser:
+                _open_browser(url)
+
+    with ThreadPoolExecutor(1) as announcer:
+        announced = announcer.submit(announce)
+        try:
+            yield
+            succeeded.set()
+        finally:
+            ended.set()
+    announced.result()  # A server whose URL nobody can see is of no use.
+
+
+def _open_browser(url: str) -> None:
+    import webbrowser
+
+    # Without a screen, `webbrowser` would give the terminal to a text browser.
+    screens = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
+    if sys.platform == "darwin" or any(map(os.environ.get, screens)):
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    else:
+        say("There is no screen here: open the URL yourself, through `ssh -L` if need be.")
+
+
+@contextmanager
+def _own_temporary_folder() -> Iterator[None]:
+    """Requests may still be at work when the command ends, and cannot tidy up themselves."""
+    with tempfile.TemporaryDirectory(prefix="tracereel-", ignore_cleanup_errors=True) as folder:
+        tempfile.tempdir = folder
+        try:
+            yield
+        finally:
+            tempfile.tempdir = None
