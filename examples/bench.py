@@ -1,4 +1,4 @@
-"""A small benchmark to compare with a changed copy of itself: see docs/recipes.md."""
+"""A small benchmark to compare with a changed copy of itself: see docs/using/recipes.md."""
 
 import functools
 

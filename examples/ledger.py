@@ -1,4 +1,4 @@
-"""A service that hangs, until its watchdog kills it with SIGKILL: see docs/recipes.md."""
+"""A service that hangs, until its watchdog kills it with SIGKILL: see docs/using/recipes.md."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""A web service that sends itself 200 requests. One of them is slow: see docs/recipes.md."""
+"""A web service that sends itself 200 requests. One of them is slow: see docs/using/recipes.md."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""The commands of docs/recipes.md, as that page has them, must show what was planted."""
+"""The commands of docs/using/recipes.md, as that page has them, must show what was planted."""
 
 import importlib.util
 import json
@@ -29,7 +29,7 @@ def as_a_user(pools, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
 
 
-def script(heading, page="recipes.md"):
+def script(heading, page="using/recipes.md"):
     sections = re.split(r"^##+ ", (ROOT / "docs" / page).read_text(), flags=re.M)
     (section,) = (text for text in sections if text.startswith(heading))
     return "".join(re.findall(r"```sh\n(.*?)```", section, re.S))
@@ -136,7 +136,7 @@ def test_the_script_for_ci(monkeypatch):
         git -C upstream -c user.name=a -c user.email=a@example.org commit -qm base
         git clone -q upstream clone; sed -i /@functools.cache/d clone/bench.py"""
     )
-    shell("cd clone\n" + script("In CI", "diff.md"), status=1)
+    shell("cd clone\n" + script("In CI", "using/diff.md"), status=1)
     summary = Path("summary.md").read_text()
     assert summary.startswith("**Failed")
     assert "| **regression** | `tax_rate` |" in summary

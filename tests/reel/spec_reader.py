@@ -1,4 +1,4 @@
-"""A reader written from docs/reel-format.md alone. It shares no code with tracereel."""
+"""A reader written from docs/formats/reel.md alone. It shares no code with tracereel."""
 
 import json
 import struct

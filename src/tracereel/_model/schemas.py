@@ -1,4 +1,4 @@
-"""The tables' schemas. docs/model.md says what each column means."""
+"""The tables' schemas. docs/formats/model.md says what each column means."""
 
 import functools
 from collections.abc import Mapping, Sequence

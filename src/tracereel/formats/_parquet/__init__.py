@@ -1,4 +1,4 @@
-"""A folder with a Parquet dataset for each table, as docs/parquet.md describes it."""
+"""A folder with a Parquet dataset for each table, as docs/formats/parquet.md describes it."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The .reel format, as docs/reel-format.md specifies it.
+"""The .reel format, as docs/formats/reel.md specifies it.
 
 The collector writes it without pyarrow, which only `reader`, `writer` and `zones` import.
 """

@@ -1,4 +1,4 @@
-"""Zones to and from the byte planes of a zones chunk. See docs/reel-format.md.
+"""Zones to and from the byte planes of a zones chunk. See docs/formats/reel.md.
 
 Predictions are corrected by stored differences, so rows come back exactly however they nest.
 """
