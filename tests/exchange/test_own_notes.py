@@ -57,7 +57,11 @@ def test_a_number_in_place_of_compressed_packets_is_damage(number):
 
 @pytest.mark.parametrize(
     "function",
-    ["_events.assembly.batch_from_rows", "_events.own.checked_row", "_perfetto.blocks._all_frames"],
+    [
+        "_shared.trace_events.importer.batch_from_rows",
+        "_shared.trace_events.roundtrip.checked_row",
+        "_perfetto.blocks._all_frames",
+    ],
 )
 @pytest.mark.parametrize("kind", [TypeError, AttributeError, KeyError])
 def test_our_own_bug_comes_out_as_it_is(monkeypatch, function, kind):

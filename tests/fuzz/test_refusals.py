@@ -9,8 +9,7 @@ import pytest
 from support import warnings_said
 
 import tracereel
-from tracereel._columnar.arrays import BatchStream
-from tracereel._columnar.database import query
+from tracereel._columnar.database import BatchStream, query
 from tracereel._model.schemas import SCHEMAS
 from tracereel._viewer.index import Index
 

@@ -13,7 +13,7 @@ import pytest
 import tracereel
 from tracereel._analysis.many import workers
 from tracereel._columnar import database
-from tracereel._columnar.arrays import BatchStream
+from tracereel._columnar.database import BatchStream
 from tracereel._util import parallel
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.names import named, no_such, site_names, zone_names
-from tracereel._columnar.arrays import take, to_arrow, to_numpy, zone_columns
 from tracereel._errors import UsageError
+from tracereel._model.columns import take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import Span
 from tracereel._model.schemas import with_columns
 from tracereel._model.selection import Selection, Threads, Time, select

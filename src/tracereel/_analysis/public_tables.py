@@ -5,7 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracereel._columnar.arrays import slices_within, to_numpy
+from tracereel._columnar.arrays import slices_within
+from tracereel._model.columns import to_numpy
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
 

@@ -9,8 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from tracereel._analysis.public_tables import public_batches, zone_namer
-from tracereel._columnar.arrays import BatchStream
-from tracereel._columnar.database import connect, interruptibly
+from tracereel._columnar.database import BatchStream, connect, interruptibly
 from tracereel._columnar.joined import Joined
 from tracereel._errors import UsageError
 from tracereel._model.rows import BATCH_ROWS

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tracereel._columnar.arrays import BatchStream
-from tracereel._columnar.database import query
+from tracereel._columnar.database import BatchStream, query, stream_of
 from tracereel._columnar.trace_builder import SpilledSource
 from tracereel._errors import DamageError, FormatError, TraceWarning
 from tracereel._model.limits import TIME_LIMIT
@@ -43,7 +42,7 @@ class WithSwitchLog(Selection):
         if table != "switches":
             return super().read(table, window)
         own = BatchStream(SCHEMAS[table], lambda: self._source.batches(table))
-        batches = query(_NEW_SWITCHES, own=own, logged=self._logged.stream(table))
+        batches = query(_NEW_SWITCHES, own=own, logged=stream_of(self._logged, table))
         return (conform(SCHEMAS[table], batch) for batch in batches)
 
     def span(self) -> Span | None:

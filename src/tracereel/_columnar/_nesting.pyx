@@ -1,22 +1,11 @@
-"""The loops of nesting.py and selection.py."""
+"""The loop of nesting.py."""
 
 from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t
 
+from tracereel._model.coverage cimport Cover, cover
 from tracereel._util.native cimport (
     Vector, Zones, clear_vectors, item_at, items_of, push, zones_of,
 )
-
-
-# Time that a run of siblings covers. They come by their start, and may overlap.
-cdef struct Cover:
-    int64_t covered
-    int64_t reach
-
-
-cdef inline void cover(Cover *siblings, int64_t start, int64_t end) noexcept nogil:
-    if end > siblings.reach:
-        siblings.covered += end - max(start, siblings.reach)
-        siblings.reach = end
 
 
 cdef struct Open:
@@ -92,48 +81,3 @@ cdef class Nester:
 
 cdef inline Open *innermost(Vector *stack) noexcept nogil:
     return <Open *>stack.items + stack.length - 1
-
-
-# Finished siblings that wait for their parent's row.
-cdef struct Siblings:
-    int32_t depth
-    Cover cover
-
-
-cdef class Clipper:
-    cdef int64_t low, high
-    cdef Vector tracks  # of Vectors of Siblings
-
-    def __init__(self, low, high):
-        self.low, self.high = low, high
-
-    def __dealloc__(self):
-        clear_vectors(&self.tracks)
-
-    def clip(self, columns):
-        """Cut zones to the window, in place. All of them must touch it."""
-        cdef Zones zones = zones_of(columns)
-        cdef Py_ssize_t row
-        cdef int64_t start, end, covered
-        cdef Vector *stack
-        cdef Siblings *top
-        with nogil:
-            for row in range(zones.rows):
-                stack = <Vector *>item_at(&self.tracks, zones.track[row], sizeof(Vector))
-                covered = 0
-                while stack.length and last_of(stack).depth > zones.depth[row]:
-                    covered += last_of(stack).cover.covered
-                    stack.length -= 1
-                start = max(zones.start[row], self.low)
-                end = min(zones.start[row] + zones.dur[row], self.high)
-                if end - start != zones.dur[row]:
-                    zones.start[row], zones.dur[row] = start, end - start
-                    zones.self[row] = max(0, min(zones.self[row], end - start - covered))
-                if not stack.length or last_of(stack).depth != zones.depth[row]:
-                    top = <Siblings *>push(stack, sizeof(Siblings))
-                    top[0] = Siblings(zones.depth[row], Cover(0, start))
-                cover(&last_of(stack).cover, start, end)
-
-
-cdef inline Siblings *last_of(Vector *stack) noexcept nogil:
-    return <Siblings *>stack.items + stack.length - 1

@@ -6,8 +6,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from tracereel._errors import TraceError
 from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.schemas import SCHEMAS
+from tracereel._model.source import Source
 from tracereel._util.parallel import core_count, is_on_one_core
 
 _WORKING_MB = 256
@@ -15,6 +19,34 @@ _WORKING_MB = 256
 _MB_PER_THREAD = 125
 _connections: set[Any] = set()
 _Result = TypeVar("_Result")
+
+
+class BatchStream:
+    """A table that DuckDB can scan any number of times, each time as a fresh stream."""
+
+    def __init__(self, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> None:
+        self._schema = schema
+        self._batches = batches
+        self.failure: BaseException | None = None
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader: Any = pa.RecordBatchReader.from_batches(self._schema, self._scan())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _scan(self) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self._batches()
+        # DuckDB would pass on only its text, and a bug of ours would seem a fault of the query.
+        except (Exception, KeyboardInterrupt) as error:
+            self.failure = error
+            raise
+
+
+def stream_of(source: Source, table: str) -> BatchStream:
+    return BatchStream(SCHEMAS[table], lambda: source.batches(table))
 
 
 @contextmanager

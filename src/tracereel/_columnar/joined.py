@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Span, join_spans
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source

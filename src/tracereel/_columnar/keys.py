@@ -8,8 +8,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_numpy, zone_columns
 from tracereel._errors import UsageError
+from tracereel._model.columns import to_numpy, zone_columns
 from tracereel._model.rows import Row, ZoneColumns
 from tracereel._model.source import Source
 

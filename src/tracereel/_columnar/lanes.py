@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar._lanes import LaneFinder
-from tracereel._columnar.arrays import concat, runs, take, to_arrow, to_numpy
+from tracereel._columnar.arrays import concat, runs
 from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._model.columns import take, to_arrow, to_numpy
 from tracereel._util import progress
 from tracereel._util.parallel import one_ahead, while_wanted
 

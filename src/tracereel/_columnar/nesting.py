@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar._nesting import Nester
-from tracereel._columnar.arrays import ZONE_TEXTS, new_zone_columns, to_arrow, to_numpy, zone_batch
 from tracereel._columnar.sorter import Sorter
+from tracereel._model.columns import ZONE_TEXTS, new_zone_columns, to_arrow, to_numpy, zone_batch
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import make_schema
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar._pairer import pair
-from tracereel._columnar.arrays import ZONE_TEXTS, take, to_arrow, to_numpy
 from tracereel._columnar.lookup import mapped_pairs
+from tracereel._model.columns import ZONE_TEXTS, take, to_arrow, to_numpy
 from tracereel._model.schemas import make_schema, with_columns
 
 #: Those with one `key` form a stack. An end closes the innermost begin with its `name_hash`, or

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import conform
 

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar._nesting import Clipper
-from tracereel._columnar.arrays import take, to_arrow, to_numpy, zone_columns
 from tracereel._errors import UsageError
+from tracereel._model._clipping import Clipper
+from tracereel._model.columns import take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import Span
 from tracereel._model.schemas import TIMELESS, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of

@@ -6,19 +6,17 @@ import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import BatchStream, to_arrow, to_numpy
 from tracereel._errors import DamageError, TraceWarning
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row, Span, join_spans
 from tracereel._model.schemas import SCHEMAS, TIMELESS, batch_from_rows
+from tracereel._model.series import Series
 from tracereel._util.files import refuse_to_replace
-
-if TYPE_CHECKING:
-    from tracereel._columnar.series import Series
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
@@ -63,9 +61,6 @@ class Source(ABC):
     def table(self, table: str) -> pa.Table:
         return pa.Table.from_batches(self.batches(table), SCHEMAS[table])
 
-    def stream(self, table: str) -> BatchStream:
-        return BatchStream(SCHEMAS[table], lambda: self.batches(table))
-
     def zone_sites(self) -> pa.Table:
         """The first rows of `sites`, as many as the zones need."""
         return self.table("sites")
@@ -92,11 +87,9 @@ class Source(ABC):
         """Each name's come in the order of `events`, and no name runs far ahead of the others."""
         return iter(())
 
-    def series(self) -> "Series":
-        """The counters as columns."""
-        from tracereel._columnar.series import series_of
-
-        return series_of(self.stream("counters"), self.metadata.get("counter_types"))
+    def stored_series(self) -> Series | None:
+        """The counters as columns, if the format stores them so."""
+        return None
 
     def has_switches(self) -> bool:
         """If so, a thread without any was on the CPU all the time."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row, Span
 

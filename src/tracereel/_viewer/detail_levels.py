@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow
 from tracereel._columnar.spill_buffer import Place
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import Span, ZoneColumns
 from tracereel._viewer._cells import Cells, survey
 from tracereel._viewer.index_store import Reader, Shelf

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tracereel._columnar.arrays import to_numpy
+from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Row
 from tracereel._viewer import flames
 from tracereel._viewer.outline import cut

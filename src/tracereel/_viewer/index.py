@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.many.merge import told_apart
-from tracereel._columnar.arrays import rebatch, to_arrow, to_numpy
+from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.keys import Keys
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row, Span, join_spans
 from tracereel._model.source import EARLIEST, LATEST, Source, span_of_batch
 from tracereel._util import progress

@@ -9,7 +9,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import distinct, zone_columns
+from tracereel._columnar.arrays import distinct
+from tracereel._model.columns import zone_columns
 from tracereel._model.rows import Span, ZoneColumns
 from tracereel._util.parallel import map_ahead
 from tracereel._viewer._cells import Cells

@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import ZoneColumns
 from tracereel._model.source import EARLIEST, span_of_batch, times_of
 from tracereel._viewer.index_store import Shelf

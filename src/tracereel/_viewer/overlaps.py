@@ -6,8 +6,8 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, zone_columns
 from tracereel._columnar.sorter import Sorter
+from tracereel._model.columns import to_arrow, zone_columns
 from tracereel._model.schemas import SCHEMAS, conform, with_columns
 from tracereel._viewer._stacker import Stacker
 

@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.spill_buffer import Place
+from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Span
 from tracereel._viewer.index_store import Shelf
 from tracereel._viewer.marks import encoded

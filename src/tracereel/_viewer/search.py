@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_numpy
+from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import EARLIEST, LATEST
 from tracereel._util.parallel import map_ahead

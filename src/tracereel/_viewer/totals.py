@@ -6,9 +6,9 @@ import numpy as np
 import numpy.typing as npt
 
 from tracereel._analysis.stats.site_stats import site_numbers
-from tracereel._columnar.arrays import zone_columns
 from tracereel._columnar.call_paths import call_paths
 from tracereel._columnar.keys import Keys
+from tracereel._model.columns import zone_columns
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._viewer import flames

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from tracereel._columnar.arrays import to_arrow
-from tracereel._columnar.series import FIRST, LEVEL, MEAN, ZERO, Block, Metric, Series, rule_of
+from tracereel._model.columns import to_arrow
+from tracereel._model.series import Block, Metric, Series
 from tracereel._model.source import LATEST
 from tracereel._util.parallel import one_ahead
+from tracereel.formats._shared.metric_rules import FIRST, LEVEL, MEAN, ZERO, rule_of
 
 _Numbers = npt.NDArray[Any]
 

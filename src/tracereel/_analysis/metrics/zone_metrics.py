@@ -11,12 +11,14 @@ import pyarrow as pa
 from tracereel._analysis.metrics.metric_totals import Stretches, Totals, sample_rows
 from tracereel._analysis.names import named, no_such
 from tracereel._analysis.ranking import check_top, sorted_table
-from tracereel._columnar.arrays import to_arrow
 from tracereel._columnar.keys import Keys, compile_match
-from tracereel._columnar.series import Metric, Series, counter_tracks_seen
 from tracereel._errors import UsageError
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import ZoneColumns
+from tracereel._model.series import Metric
 from tracereel._model.source import Source
+from tracereel.formats._shared.metric_rules import counter_tracks_seen
+from tracereel.formats._shared.series import series_of
 
 _Numbers = npt.NDArray[Any]
 
@@ -61,7 +63,7 @@ class _Report:
         match: str | None,
     ) -> None:
         self._source, self._keys, self._pattern = selected, Keys(by), compile_match(match)
-        self._series: Series = whole.series()
+        self._series = series_of(whole)
         self._wanted = _chosen(whole, self._series.metrics, patterns)
         self._tracks = whole.table("tracks").to_pylist()
         self._seen: dict[int, list[int]] = {}

@@ -11,9 +11,9 @@ from tracereel._analysis.names import no_such, site_names, zone_names
 from tracereel._analysis.ranking import check_top, ranking, sort_column
 from tracereel._analysis.stats.site_stats import ranked_table
 from tracereel._columnar._calls import SUMS, Callers
-from tracereel._columnar.arrays import to_arrow
 from tracereel._columnar.call_paths import call_paths, each_path
 from tracereel._columnar.keys import Keys, compile_match
+from tracereel._model.columns import to_arrow
 from tracereel._model.source import Source
 
 NO_CALLER = "(no caller)"

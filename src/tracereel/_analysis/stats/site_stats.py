@@ -10,9 +10,9 @@ import pyarrow as pa
 from tracereel._analysis.ranking import check_top, ranking, sort_column
 from tracereel._analysis.stats import waiting
 from tracereel._analysis.stats._site_totals import COLUMNS, SiteTotals
-from tracereel._columnar.arrays import to_arrow
 from tracereel._columnar.keys import Keys, compile_match
 from tracereel._errors import UsageError
+from tracereel._model.columns import to_arrow
 from tracereel._model.source import Source
 from tracereel._util.parallel import one_ahead
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.ranking import check_top, sort_column
-from tracereel._columnar.arrays import BatchStream, to_arrow
-from tracereel._columnar.database import query
+from tracereel._columnar.database import BatchStream, query
 from tracereel._columnar.keys import check_grouping, compile_match
 from tracereel._errors import UsageError
+from tracereel._model.columns import to_arrow
 from tracereel._model.schemas import SCHEMAS, conform, make_schema
 from tracereel._model.source import Source
 

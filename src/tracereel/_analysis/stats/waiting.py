@@ -6,8 +6,8 @@ import numpy as np
 import numpy.typing as npt
 
 from tracereel._analysis.stats._waiting import Timelines
-from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.keys import Keys
+from tracereel._model.columns import to_numpy
 from tracereel._model.source import EARLIEST, Source
 
 COLUMNS = ("on_cpu_ns", "off_cpu_ns")

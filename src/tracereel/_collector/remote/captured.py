@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Span, join_spans
 from tracereel._model.schemas import SCHEMAS, TIMELESS, with_columns
 from tracereel._model.source import LATEST, Source, span_of_batch, times_of

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow
 from tracereel._columnar.lookup import among, mapped, mixed, text_hash
 from tracereel._columnar.pairing import NONE
 from tracereel._errors import TraceWarning
+from tracereel._model.columns import to_arrow
 from tracereel._model.limits import TIME_LIMIT, shallow
 from tracereel._model.rows import Row, Span, counter_values
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, make_schema

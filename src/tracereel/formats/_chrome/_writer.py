@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.lanes import gathered
 from tracereel._columnar.lookup import mapped
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.files import whole_file

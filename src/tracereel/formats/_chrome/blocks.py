@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_numpy
+from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Row
 from tracereel._util import progress
 from tracereel._util.files import release_pages

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow
 from tracereel._columnar.lookup import among, mapped_pairs
+from tracereel._model.columns import to_arrow
 from tracereel.formats._chrome.blocks import distinct_values
 from tracereel.formats._chrome.stacks import Stacks
 from tracereel.formats._chrome.unread import Unread

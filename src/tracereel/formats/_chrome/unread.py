@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.lookup import among
+from tracereel._model.columns import to_numpy
 from tracereel.formats._chrome import _splitter
 from tracereel.formats._shared.trace_events import importer as assembly
 from tracereel.formats._shared.trace_events.importer import Assembly, Events, Label

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, zone_batch
 from tracereel._columnar.nesting import LOOSE_ZONES, nest
 from tracereel._errors import TraceWarning
+from tracereel._model.columns import to_arrow, zone_batch
 from tracereel._model.rows import Row, Span, ZoneColumns, args_json, join_spans
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, conform
 from tracereel._model.source import Source

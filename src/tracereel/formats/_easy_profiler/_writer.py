@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.lanes import SHAPE, Lane, Lanes, gathered
 from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS, TIMELESS
 from tracereel._model.source import Source

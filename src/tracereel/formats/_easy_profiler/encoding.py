@@ -11,9 +11,10 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracereel._columnar.arrays import BatchStream, runs, to_arrow, to_numpy
+from tracereel._columnar.arrays import runs
 from tracereel._columnar.binaries import as_binaries, joined, offsets_and_data
-from tracereel._columnar.database import query
+from tracereel._columnar.database import BatchStream, query, stream_of
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.source import Source
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler.layout import Descriptors
@@ -113,7 +114,7 @@ class Encoder:
         if not self._source.row_count("switches"):
             return
         sql = "from t where start_ns is not null order by track, start_ns"
-        for batch in query(sql, t=self._source.stream("switches")):
+        for batch in query(sql, t=stream_of(self._source, "switches")):
             starts = to_numpy(batch.column("start_ns")) - self._origin
             rows = np.zeros(len(batch), [*_HEAD[:3], ("next_tid", "<i8"), ("name", "u1")])
             rows["length"], rows["begin"] = rows.itemsize - 2, starts

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
+from tracereel._model.columns import to_arrow, to_numpy
 
 #: A program may put a number into every name, and each site is an object in every report.
 MOST_SITES = 65_536

@@ -7,7 +7,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import counter_columns, slices_within, to_arrow
+from tracereel._columnar.arrays import counter_columns, slices_within
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import BATCH_ROWS, args_json
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays
 from tracereel.formats._easy_profiler import layout

@@ -9,8 +9,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import new_zone_columns, valid_utf8
+from tracereel._columnar.arrays import valid_utf8
 from tracereel._errors import FormatError, UsageError
+from tracereel._model.columns import new_zone_columns
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
 from tracereel._util.files import release_pages
 from tracereel.formats._easy_profiler import CPROFILE_DUMP, layout

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.joined import Joined, Part
 from tracereel._columnar.nesting import LOOSE_ZONES, nest
 from tracereel._errors import FormatError
+from tracereel._model.columns import to_numpy
 from tracereel._model.rows import BATCH_ROWS, Span
 from tracereel._model.schemas import DEFINITIONS, SCHEMAS, conform, nulls, with_columns
 from tracereel._model.source import Source

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.joined import traces_in
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source

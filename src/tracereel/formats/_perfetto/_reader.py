@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow
 from tracereel._columnar.lookup import among, mapped, mapped_pairs, mixed, numbered, text_hash
 from tracereel._errors import TraceWarning
+from tracereel._model.columns import to_arrow
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 from tracereel._util.files import mapped_file

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.binaries import joined, offsets_and_data
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.files import whole_file

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import counter_columns, to_arrow
+from tracereel._columnar.arrays import counter_columns
 from tracereel._columnar.lookup import mapped_pairs
+from tracereel._model.columns import to_arrow
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays
 from tracereel.formats._perfetto import numbers
 from tracereel.formats._perfetto.numbers import Event

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy, zone_columns
+from tracereel._model.columns import to_arrow, to_numpy, zone_columns
 from tracereel._model.schemas import make_schema, with_columns
 from tracereel.formats._reel.layout import Chunk
 

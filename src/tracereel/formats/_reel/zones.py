@@ -5,14 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import (
-    new_zone_columns,
-    to_arrow,
-    to_numpy,
-    zone_batch,
-    zone_columns,
-)
 from tracereel._model.checks import Malformed
+from tracereel._model.columns import new_zone_columns, to_arrow, to_numpy, zone_batch, zone_columns
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Span
 from tracereel.formats._reel import _zone_codec

@@ -6,8 +6,8 @@ from typing import SupportsInt
 
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._errors import TraceWarning
+from tracereel._model.columns import to_arrow, to_numpy
 
 
 class Omissions:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, valid_utf8
+from tracereel._columnar.arrays import valid_utf8
+from tracereel._model.columns import to_arrow
 from tracereel.formats.ctf._types import Number
 
 #: Gives a column's bytes by its number.

@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow
 from tracereel._errors import FileError
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import Span
 from tracereel._model.source import EARLIEST
 from tracereel._util import progress

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import (
+from tracereel._columnar.nesting import LOOSE_ZONES
+from tracereel._model.columns import (
     ZONE_TEXTS,
     new_zone_columns,
     numpy_type,
@@ -14,7 +15,6 @@ from tracereel._columnar.arrays import (
     to_numpy,
     zone_batch,
 )
-from tracereel._columnar.nesting import LOOSE_ZONES
 from tracereel._model.schemas import conform, make_schema, with_columns
 from tracereel.formats.ctf._events import Events, Group, Numbers, Piece
 from tracereel.formats.ctf._pairer import StackPairer

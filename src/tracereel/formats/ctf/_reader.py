@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow
 from tracereel._errors import FormatError, TraceWarning, UsageError
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import Span, join_spans
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel._model.source import EARLIEST, Source

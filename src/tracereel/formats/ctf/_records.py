@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.binaries import as_binaries, binaries, joined, offsets_and_data
 from tracereel._errors import UsageError
+from tracereel._model.columns import to_arrow, to_numpy
 
 #: Each type of number, as `struct` and NumPy spell it.
 _NUMBERS = dict(zip(

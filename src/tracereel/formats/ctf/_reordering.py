@@ -12,11 +12,11 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import BatchStream, to_numpy
 from tracereel._columnar.binaries import offsets_and_data
-from tracereel._columnar.database import query
+from tracereel._columnar.database import BatchStream, query
 from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._errors import UsageError
+from tracereel._model.columns import to_numpy
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._util.files import file_errors, make_empty_folder, whole_file
 from tracereel.formats.ctf import _records

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import counter_columns, to_arrow, to_numpy
+from tracereel._columnar.arrays import counter_columns
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays
 from tracereel.formats.ctf._definitions import (
     THREAD_FIELDS,

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import BatchStream, to_arrow
-from tracereel._columnar.database import query
+from tracereel._columnar.database import BatchStream, query
 from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed, as_text, parse_metadata
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import Row
 from tracereel._model.schemas import DEFINITIONS, SCHEMAS, batch_from_rows, conform
 from tracereel._model.validation import sound_rows

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import Span
 from tracereel._model.schemas import conform
 from tracereel.formats.ctf._arrays import unique_names

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.lanes import SHAPE, Lanes, gathered
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import join_spans
 from tracereel._model.schemas import DEFINITIONS, SCHEMAS
 from tracereel._model.source import Source, span_of_batch

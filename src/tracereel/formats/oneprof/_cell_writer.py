@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tracereel._columnar.arrays import distinct
-from tracereel._columnar.series import SUM, Metric, Series, rule_of
+from tracereel._model.series import Metric, Series
+from tracereel.formats._shared.metric_rules import SUM, rule_of
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.oneprof._cells import CELL, rows_per_block, tags_of, typed
 from tracereel.formats.oneprof._metric_list import time_column

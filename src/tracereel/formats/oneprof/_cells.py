@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tracereel._columnar.series import Metric
 from tracereel._errors import FormatError
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
+from tracereel._model.series import Metric
 from tracereel._util.files import file_errors
 from tracereel.formats.oneprof._metric_list import TYPES, time_column
 

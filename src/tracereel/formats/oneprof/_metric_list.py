@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from tracereel._columnar.series import Metric
 from tracereel._errors import FormatError
+from tracereel._model.series import Metric
 from tracereel._util.files import file_errors
 
 #: By a cell's tag, as the list and as NumPy spell them.

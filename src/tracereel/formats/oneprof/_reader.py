@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import counter_columns, distinct, to_arrow
+from tracereel._columnar.arrays import counter_columns, distinct
 from tracereel._columnar.nesting import LOOSE_ZONES, nest
-from tracereel._columnar.series import Block, Metric, Series, weight_column
 from tracereel._errors import FileError, FormatError, TraceWarning, UsageError
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import Span, args_json, join_spans
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
+from tracereel._model.series import Block, Metric, Series
 from tracereel._model.source import Source
 from tracereel._util.files import file_errors
+from tracereel.formats._shared.metric_rules import weight_column
 from tracereel.formats.oneprof import _names, _result
 from tracereel.formats.oneprof._cells import CellFile
 from tracereel.formats.oneprof._intervals import read_intervals
@@ -80,7 +82,7 @@ class ResultSource(Source):
         elif table == "counters":
             yield from self._counters()
 
-    def series(self) -> Series:
+    def stored_series(self) -> Series:
         times = {n: distinct(file.times) for n, file in enumerate(self._files) if len(file.times)}
         return Series(self._metrics, times, self._blocks)
 

@@ -7,12 +7,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracereel._columnar.series import Metric
 from tracereel._columnar.trace_builder import SpilledSource
 from tracereel._errors import FormatError
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row, args_json, counter_values
 from tracereel._model.schemas import SCHEMAS
+from tracereel._model.series import Metric
 from tracereel.formats.oneprof import _names
 from tracereel.formats.oneprof._kernels import gpu_track, kernel_site, launch_shape
 from tracereel.formats.oneprof._metric_list import TIME, read_groups, split_label, time_column

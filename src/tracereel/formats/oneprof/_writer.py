@@ -9,16 +9,18 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.binaries import as_binaries, joined, offsets_and_data
-from tracereel._columnar.database import query
-from tracereel._columnar.series import Metric, Series, counter_tracks_seen
+from tracereel._columnar.database import query, stream_of
 from tracereel._errors import UsageError
 from tracereel._model.checks import Malformed, as_integer, as_list, as_object, as_text, required
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.schemas import SCHEMAS, TIMELESS
+from tracereel._model.series import Metric, Series
 from tracereel._model.source import Source
 from tracereel._util.files import whole_folder
+from tracereel.formats._shared.metric_rules import counter_tracks_seen
 from tracereel.formats._shared.omissions import Omissions
+from tracereel.formats._shared.series import series_of
 from tracereel.formats.oneprof import _names, _result
 from tracereel.formats.oneprof._cell_writer import write_cells
 from tracereel.formats.oneprof._metric_list import TIME, TYPES, format_group, time_column
@@ -38,7 +40,7 @@ def write(source: Source, path: str) -> None:
     omissions = Omissions()
     start, end = source.span() or (0, 0)
     origin = omissions.origin_for(start)
-    series, tracks = source.series(), source.table("tracks").to_pylist()
+    series, tracks = series_of(source), source.table("tracks").to_pylist()
     result = _facts_from_oneprof(source, len(tracks), omissions)
     is_foreign = result is None
     if result is None:
@@ -168,7 +170,7 @@ def _kernel_fields(result: _result.Result, kernels: Any) -> Any:
 def _intervals(source: Source, is_foreign: bool, omissions: Omissions) -> Iterator[tuple[Any, Any]]:
     """Zones; and for each how many make its run, or 0 if it is not the first of those."""
     if not is_foreign:
-        for zones in query(_RUNS_AS_THEY_WERE, z=source.stream("zones")):
+        for zones in query(_RUNS_AS_THEY_WERE, z=stream_of(source, "zones")):
             yield zones, to_numpy(zones.column("size"))
         return
     for zones in filter(len, map(omissions.finished_zones, source.batches("zones"))):

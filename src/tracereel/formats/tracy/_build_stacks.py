@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._columnar.arrays import to_numpy
+from tracereel._model.columns import to_numpy
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._capture_builder import MOST_NUMBERED, Draft
 from tracereel.formats.tracy._layout import ROWS, Extent, extent_of, make_rows

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import groups, to_arrow, to_numpy
-from tracereel._columnar.database import query
+from tracereel._columnar.arrays import groups
+from tracereel._columnar.database import query, stream_of
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS, TIMELESS
 from tracereel.formats.tracy import _tables
@@ -67,7 +68,7 @@ def _grouped(
     sql = f"""select *, dense_rank() over (order by {keys}) as part
               from (select * from {rows}) where {order.split(",")[0]} is not null
               order by part, {order}"""
-    for _, batches in groups(query(sql, t=draft.source.stream(table)), "part"):
+    for _, batches in groups(query(sql, t=stream_of(draft.source, table)), "part"):
         first = next(batches)
         yield first.slice(0, 1).to_pylist()[0], itertools.chain([first], batches)
 

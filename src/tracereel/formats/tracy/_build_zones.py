@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracereel._columnar.arrays import to_arrow, to_numpy
 from tracereel._columnar.lanes import Lane, Lanes
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel.formats.tracy._capture_builder import MOST_THREADS, OTHER_SITES, Draft
 from tracereel.formats.tracy._layout import (
     ROWS,

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._errors import UsageError
+from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel.formats._shared.omissions import Omissions

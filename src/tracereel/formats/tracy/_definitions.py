@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_arrow
 from tracereel._errors import FormatError
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import Row
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import RAGGED, Record, dtype_of, listed, whole, widen

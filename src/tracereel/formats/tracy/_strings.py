@@ -7,8 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import slices_within, to_arrow, valid_utf8
+from tracereel._columnar.arrays import slices_within, valid_utf8
 from tracereel._columnar.spill_buffer import Spool
+from tracereel._model.columns import to_arrow
 from tracereel.formats.tracy._layout import IS_POSITION, IS_PRESENT, RAGGED, Record, listed, whole
 from tracereel.formats.tracy._parser import ragged_items, split_items
 from tracereel.formats.tracy._payload import Cursor

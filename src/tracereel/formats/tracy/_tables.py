@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import slices_within, to_arrow
+from tracereel._columnar.arrays import slices_within
+from tracereel._model.columns import to_arrow
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel.formats.tracy._definitions import Locations, Stacks, Tracks

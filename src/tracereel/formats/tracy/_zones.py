@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import new_zone_columns, to_arrow, zone_batch
 from tracereel._columnar.nesting import LOOSE_ZONES
 from tracereel._columnar.spill_buffer import Spool
+from tracereel._model.columns import new_zone_columns, to_arrow, zone_batch
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, ZoneColumns, args_json
 from tracereel._model.schemas import batch_from_arrays

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.binaries import binaries
+from tracereel._model.columns import to_numpy
 from tracereel.formats._shared.protobuf import _wire
 
 _FIELD = np.dtype([("value", "u8"), ("end", "i8"), ("owner", "i4"), ("number", "i4")])

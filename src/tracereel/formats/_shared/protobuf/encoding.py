@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import to_numpy
 from tracereel._columnar.binaries import as_binaries, binaries, joined, offsets_and_data
+from tracereel._model.columns import to_numpy
 from tracereel.formats._shared.protobuf import _wire
 
 _VARINT, _FIXED_64, _BYTES = 0, 1, 2

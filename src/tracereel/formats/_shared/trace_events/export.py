@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import ZONE_TEXTS, rebatch, to_arrow, to_numpy
+from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.lanes import SHAPE, Lanes
 from tracereel._columnar.lookup import mapped
 from tracereel._columnar.nesting import nest
+from tracereel._model.columns import ZONE_TEXTS, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import nulls
 from tracereel._model.source import EARLIEST, Source

@@ -10,14 +10,14 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import ZONE_TEXTS, BatchStream, to_arrow, to_numpy
-from tracereel._columnar.database import query
+from tracereel._columnar.database import BatchStream, query
 from tracereel._columnar.lookup import among, mapped, mapped_pairs, text_hash
 from tracereel._columnar.nesting import LOOSE_ZONES, nest_sorted
 from tracereel._columnar.pairing import EDGES, NONE, Pairing
 from tracereel._columnar.sorter import Sorter
 from tracereel._columnar.spill_buffer import Place, Spool
 from tracereel._errors import TraceWarning
+from tracereel._model.columns import ZONE_TEXTS, to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row, Span, join_spans
 from tracereel._model.schemas import (

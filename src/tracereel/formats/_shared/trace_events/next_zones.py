@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import distinct, to_numpy
+from tracereel._columnar.arrays import distinct
+from tracereel._model.columns import to_numpy
 from tracereel._model.source import LATEST
 
 

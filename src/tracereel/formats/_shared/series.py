@@ -1,29 +1,22 @@
-"""A trace's counters as columns of numbers, and the rules by which they add up."""
+"""Any trace's counters as columns of numbers, by sorting its table of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import BatchStream, groups, runs, to_numpy
-from tracereel._columnar.database import query
-from tracereel._model.rows import Row
+from tracereel._columnar.arrays import groups, runs
+from tracereel._columnar.database import BatchStream, query, stream_of
+from tracereel._model.columns import to_numpy
+from tracereel._model.series import Block, Metric, Series
+from tracereel._model.source import Source
+from tracereel.formats._shared.metric_rules import WEIGHT
 
 NO_TRACK = -1
-SUM, LEVEL, MEAN, FIRST, ZERO = range(5)
 
 _Numbers = npt.NDArray[Any]
-_WEIGHT = "GpuCoreClocks"
-# oneprof's rules. A name comes before a kind.
-_BY_NAME = {"GpuTime": SUM, "AvgGpuCoreFrequencyMHz": MEAN, "ReportReason": FIRST}
-_BY_KIND = {
-    **dict.fromkeys(("duration", "ratio"), MEAN),
-    **dict.fromkeys(("event", "throughput"), SUM),
-    **dict.fromkeys(("timestamp", "raw"), FIRST),
-    **dict.fromkeys(("flag", "event_with_range"), ZERO),
-}
 _SAMPLES = f"""
     with samples as (
         select coalesce(track, {NO_TRACK}) as track, coalesce(name, '') as name, ts_ns, value, unit,
@@ -46,7 +39,7 @@ _VALUES = f"""
         window own as (partition by track, name order by ts_ns)
     ), weights as (
         select track, ts_ns, max(try_cast(exact as ubigint)) as weight
-        from samples where name = '{_WEIGHT}' group by all
+        from samples where name = '{WEIGHT}' group by all
     )
     select track, number, ts_ns, value as f, try_cast(exact as bigint) as i,
            try_cast(exact as ubigint) as u, weight
@@ -55,54 +48,12 @@ _VALUES = f"""
 """
 
 
-class Metric(NamedTuple):
-    name: str
-    unit: str | None
-    kind: str | None
-    #: As NumPy spells it, such as "u8".
-    type: str
+def series_of(source: Source) -> Series:
+    return source.stored_series() or _sorted_series(source)
 
 
-class Block(NamedTuple):
-    """Some samples of one track, by time."""
-
-    track: int
-    times: _Numbers
-    weights: _Numbers | None
-    #: By the metric's number.
-    columns: Mapping[int, _Numbers]
-
-
-class Series(NamedTuple):
-    metrics: Sequence[Metric]
-    #: For each track that has samples, their distinct times in order.
-    times: Mapping[int, _Numbers]
-    blocks: Callable[[], Iterator[Block]]
-
-
-def rule_of(metric: Metric) -> int:
-    named = (rule for part, rule in _BY_NAME.items() if part in metric.name)
-    return next(named, _BY_KIND.get(metric.kind or "", LEVEL))
-
-
-def weight_column(metrics: Sequence[Metric]) -> int | None:
-    return next((number for number, metric in enumerate(metrics) if metric.name == _WEIGHT), None)
-
-
-def counter_tracks_seen(tracks: Sequence[Row], own: int, candidates: Iterable[int]) -> list[int]:
-    """A GPU's zones see that track's counters. Others see all but those of other processes."""
-
-    def is_seen(other: int) -> bool:
-        if other == own or not 0 <= other < len(tracks):
-            return True
-        pids = {tracks[own]["pid"], tracks[other]["pid"]} - {None}
-        return tracks[own]["kind"] != "gpu" and len(pids) < 2
-
-    return list(filter(is_seen, candidates))
-
-
-def series_of(counters: BatchStream, known_types: Any) -> Series:
-    """`known_types` may map names to their types, in the order that they are to have."""
+def _sorted_series(source: Source) -> Series:
+    counters, known_types = stream_of(source, "counters"), source.metadata.get("counter_types")
     known = known_types if isinstance(known_types, dict) else {}
     found = {}
     for batch in query(_SAMPLES + _METRICS, c=counters):
