@@ -17,7 +17,7 @@ import targets
 from targets import DATA, POOL_CHUNK_BYTES, POOL_HEADER_BYTES, SEPARATOR
 
 import tracereel
-from tracereel._columnar.trace_builder import SpilledSource
+from tracereel._columnar.trace_builder import TraceBuilder
 from tracereel.formats._easy_profiler.protocol import HELLO_DESCRIPTOR, Message, pack, pack_text
 from tracereel.formats._reel import _writer as writer
 from tracereel.formats._reel import codecs
@@ -80,7 +80,7 @@ def main(folder):
 
 
 def _write_scene(tables=SCENE, path="part.reel"):
-    with closing(SpilledSource("scene")) as source:
+    with closing(TraceBuilder("scene")) as source:
         source.metadata = {"command": ["app"], "ending": {"clean": True, "how": "exit"}}
         source.metadata |= {"pid": 7, "unix_offset_ns": 10**18, "kept_since_ns": 5}
         for table in {"tracks", "sites", *tables}:

@@ -213,7 +213,7 @@ class _HastyClient(client._Client):
 def remote_client(use, *parts):
     file = io.BytesIO()
     # `receive_capture` explains these.
-    with suppress(protocol.Rubbish, EOFError, client.ServerFailure):
+    with suppress(protocol.ProtocolError, EOFError, client.ServerFailure):
         _HastyClient(_Connection(parts), file).capture(0, print)
     read_and_use(_write("trace", file.getvalue()), use)
 

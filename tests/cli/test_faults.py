@@ -21,8 +21,8 @@ from support import DATA, TRACEREEL, cli, wait_until
 
 import tracereel
 from tracereel._columnar.lanes import Lanes
-from tracereel._util.files import whole_folder
-from tracereel._util.parallel import one_ahead
+from tracereel._util.files import atomic_folder
+from tracereel._util.parallel import prefetch
 
 WRITERS = [
     *(f"convert in.reel out/a.{kind}" for kind in ("reel", "json", "json.gz", "pftrace")),
@@ -228,7 +228,7 @@ def test_a_folder_is_given_up_while_a_worker_adds_to_it(monkeypatch):
 
     with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
         patch.setattr(os, "rmdir", remove_after_a_late_write)
-        with whole_folder("out/a") as folder:
+        with atomic_folder("out/a") as folder:
             raise KeyboardInterrupt
     assert os.listdir("out") == []
 
@@ -323,7 +323,7 @@ def test_ordering_zones_on_another_thread_ends_when_nobody_waits():
         yield "opening"
         yield Lanes(long_trace())
 
-    with closing(one_ahead(lines())) as written:
+    with closing(prefetch(lines())) as written:
         assert next(written) == "opening"
         is_ordering.wait()
     assert len(read) < 2000

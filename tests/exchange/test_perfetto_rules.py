@@ -111,19 +111,19 @@ def sequences(*lists):
     ]
 
 
-def whole_file():
+def atomic_file():
     wanted = sorted((row for _, found in CASES.values() for row in found), key=lambda row: row[1])
     return sequences(SNAPSHOTS, *(packets for packets, _ in CASES.values())), wanted
 
 
 def test_slices_are_where_perfetto_puts_them():
-    packets, wanted = whole_file()
+    packets, wanted = atomic_file()
     assert rows(opened(*packets, strict=True), SLICES) == wanted
 
 
 @needs_perfetto
 def test_perfetto_puts_them_there():
-    packets, wanted = whole_file()
+    packets, wanted = atomic_file()
     Path("t.pftrace").write_bytes(message((1, ((50, gzip.compress(b"".join(packets))),))))
     query = """select s.name, ts, dur, tid from slice s
         left join thread_track t on t.id = track_id left join thread using (utid) order by ts"""

@@ -11,7 +11,7 @@ from support import warnings_said
 import tracereel
 from tracereel._collector.recovery import resume
 from tracereel._collector.recovery.recover import recover
-from tracereel._model.schemas import DEFINITIONS, SCHEMAS
+from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS
 from tracereel.formats._reel import _reader as reader
 from tracereel.formats._reel import chunk_file, layout, replay, zones
 
@@ -113,6 +113,6 @@ def test_a_bug_surfaces(monkeypatch, owner, name, bug):
 
 
 def test_the_checks_of_definitions_know_every_column():
-    for table in DEFINITIONS:
+    for table in DEFINITION_TABLES:
         bits = {f.name: None if f.type == "string" else f.type.bit_width for f in SCHEMAS[table]}
         assert {"id": 32} | replay.DEFINITION_COLUMNS[table] == bits

@@ -215,7 +215,7 @@ def test_a_bug_while_writing_metadata_is_not_taken_for_bad_input(monkeypatch, bu
     def broken(*_):
         raise bug
 
-    monkeypatch.setattr("tracereel.formats.tracy._capture_builder.Draft.literal", broken)
+    monkeypatch.setattr("tracereel.formats.tracy._capture_builder.CaptureBuilder.literal", broken)
     with pytest.raises(bug):
         trace_with_metadata(ending={"clean": False, "how": "killed"}).save("out.tracy")
 

@@ -105,7 +105,7 @@ def test_a_refusal_says_which_parameter_and_why(url, question, words):
     [
         ("details", SOUND["details"], ("_viewer.details", "details", "KeyError")),
         ("picture", SOUND["picture"], ("_viewer.pictures", "picture", "TypeError")),
-        ("sql", {"query": "from zones"}, ("_analysis.sql", "public_batches", "ValueError")),
+        ("sql", {"query": "from zones"}, ("_analysis.sql", "named_batches", "ValueError")),
     ],
 )
 def test_a_bug_is_a_500_whose_traceback_outlasts_the_server(scene, route, question, place):

@@ -10,7 +10,7 @@ from tracereel._model.source import Source
 
 def overview(source: Source) -> dict[str, Any]:
     source.verify()
-    start_ns, end_ns = source.span() or (None, None)
+    start_ns, end_ns = source.time_range() or (None, None)
     unfinished = _unfinished(source)
     return {
         "file": source.name,

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tracereel._analysis.names import named, no_such, site_names, zone_names
 from tracereel._errors import UsageError
 from tracereel._model.columns import take, to_arrow, to_numpy, zone_columns
-from tracereel._model.rows import Span
+from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import with_columns
 from tracereel._model.selection import Selection, Threads, Time, select
 from tracereel._model.source import Source
@@ -23,7 +23,7 @@ class Slowest(NamedTuple):
     depth: int = 0
 
     @property
-    def window(self) -> Span:
+    def window(self) -> TimeRange:
         # A window excludes its end, so one of no length would hold nothing.
         return self.start_ns, self.start_ns + max(1, self.dur_ns)
 
@@ -111,7 +111,7 @@ class _OneZone(Selection):
         super().__init__(source, root.window, [track])
         self._track, self._root = track, root
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table != "zones":
             return super().read(table, window)
         return filter(len, map(self._inside, self._source.batches(table, self._root.window)))

@@ -13,7 +13,7 @@ from tracereel._model.source import Source
 _MOST_NAME_BYTES = 16 << 20
 
 
-def public_batches(source: Source, table: str) -> Iterator[pa.RecordBatch]:
+def named_batches(source: Source, table: str) -> Iterator[pa.RecordBatch]:
     batches = source.batches(table)
     return name_zones(source, batches) if table == "zones" else batches
 

@@ -8,9 +8,9 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from tracereel._analysis.public_tables import public_batches, zone_namer
+from tracereel._analysis.public_tables import named_batches, zone_namer
 from tracereel._columnar.database import BatchStream, connect, interruptibly
-from tracereel._columnar.joined import Joined
+from tracereel._columnar.joined import JoinedSource
 from tracereel._errors import UsageError
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import SCHEMAS
@@ -24,8 +24,8 @@ def streams_of(source: Source) -> dict[str, BatchStream]:
     """The tables of a query, by name."""
     streams = {
         table: _with_trace_column(source, table)
-        if isinstance(source, Joined)
-        else BatchStream(schema, functools.partial(public_batches, source, table))
+        if isinstance(source, JoinedSource)
+        else BatchStream(schema, functools.partial(named_batches, source, table))
         for table, schema in SCHEMAS.items()
     }
     for name, schema in source.event_schemas().items():
@@ -93,7 +93,7 @@ def refuse_copy(query: str) -> None:
             raise UsageError("each trace's COPY would replace the last; leave out --by-trace")
 
 
-def _with_trace_column(source: Joined, table: str) -> BatchStream:
+def _with_trace_column(source: JoinedSource, table: str) -> BatchStream:
     def batches() -> Iterator[pa.RecordBatch]:
         named = zone_namer(source) if table == "zones" else lambda batch: batch
         for label, batch in source.labelled(table, None):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tracereel._columnar.database import BatchStream, query, stream_of
-from tracereel._columnar.trace_builder import SpilledSource
+from tracereel._columnar.trace_builder import TraceBuilder
 from tracereel._errors import DamageError, FormatError, TraceWarning
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.rows import Span, join_spans
+from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, conform
 from tracereel._model.selection import Selection
 from tracereel._model.source import Source
@@ -25,7 +25,7 @@ class WithSwitchLog(Selection):
     def __init__(self, source: Source, path: str) -> None:
         super().__init__(source, None, None)
         self.metadata = source.metadata | {"switches": True}
-        self._logged = SpilledSource(path)
+        self._logged = TraceBuilder(path)
         bad_lines = _read_log(path, source, self._logged)
         if bad_lines:
             more = f", and so are {bad_lines[1] - 1:,} more" if bad_lines[1] > 1 else ""
@@ -38,24 +38,24 @@ class WithSwitchLog(Selection):
             warnings.warn(text, TraceWarning, stacklevel=2)
             self.metadata = source.metadata
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table != "switches":
             return super().read(table, window)
         own = BatchStream(SCHEMAS[table], lambda: self._source.batches(table))
         batches = query(_NEW_SWITCHES, own=own, logged=stream_of(self._logged, table))
         return (conform(SCHEMAS[table], batch) for batch in batches)
 
-    def span(self) -> Span | None:
-        return join_spans([self._source.span(), self._logged.span()])
+    def time_range(self) -> TimeRange | None:
+        return join_ranges([self._source.time_range(), self._logged.time_range()])
 
 
-def _read_log(path: str, source: Source, logged: SpilledSource) -> tuple[int, int] | None:
+def _read_log(path: str, source: Source, logged: TraceBuilder) -> tuple[int, int] | None:
     """Returns the number of the first bad line, and how many there are."""
     threads = [t for t in source.table("tracks").to_pylist() if t["kind"] == "thread"]
     track_of = {thread["tid"]: thread["id"] for thread in reversed(threads)}
     frequency, begin = (source.metadata.get(key) for key in ("ticks_per_second", "begin_ns"))
     scale = 1e9 / frequency if isinstance(frequency, int) and 0 < frequency < 2**63 else None
-    first, last = source.span() or (0, 0)
+    first, last = source.time_range() or (0, 0)
     first = begin if isinstance(begin, int) else first
     left: dict[int, tuple[int, int]] = {}
     good, bad, first_bad = 0, 0, 0

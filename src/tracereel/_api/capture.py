@@ -10,9 +10,9 @@ from contextlib import closing
 from typing import Any
 
 from tracereel._errors import RecordingError, TraceError, TraceWarning, UsageError
-from tracereel._model.schemas import SCHEMAS, TIMELESS
+from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
-from tracereel._util.files import file_errors, whole_file
+from tracereel._util.files import atomic_file, file_errors
 from tracereel.formats import _registry
 from tracereel.formats._easy_profiler import _writer as prof_writer
 from tracereel.formats._easy_profiler._reader import ProfSource
@@ -83,7 +83,7 @@ def capture(
 
 
 def _is_empty(source: Source) -> bool:
-    if any(map(source.row_count, SCHEMAS.keys() - {*TIMELESS, "instants", "losses"})):
+    if any(map(source.row_count, SCHEMAS.keys() - {*UNTIMED_TABLES, "instants", "losses"})):
         return False
     names = (batch.column("name").unique().to_pylist() for batch in source.batches("instants"))
     return all(found in ([], [prof_writer.EMPTY]) for found in names)
@@ -112,5 +112,5 @@ def _describe_gaps(source: Source) -> list[str]:
 
 
 def _copy(source: str, path: str) -> None:
-    with open(source, "rb") as file, whole_file(path) as target:
+    with open(source, "rb") as file, atomic_file(path) as target:
         shutil.copyfileobj(file, target)

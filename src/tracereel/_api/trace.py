@@ -7,7 +7,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tracereel._analysis.part import part_of
-from tracereel._analysis.public_tables import public_batches
+from tracereel._analysis.public_tables import named_batches
 from tracereel._analysis.raw_events import event_tables, no_such_event
 from tracereel._analysis.stats import calls
 from tracereel._analysis.stats.site_stats import site_stats
@@ -98,7 +98,7 @@ class Trace:
         """
         schema = schema_of(table)
         source = select(self._source, since, until, thread)
-        return pa.RecordBatchReader.from_batches(schema, public_batches(source, table))
+        return pa.RecordBatchReader.from_batches(schema, named_batches(source, table))
 
     def events_of(self, name: str, *, since: Time = None, until: Time = None) -> pa.Table:
         """The raw events of one name by time, with a column for each field."""
@@ -265,7 +265,7 @@ class Trace:
         during: str | None = None,
     ) -> None:
         """Write the self-contained page of `tracereel report`."""
-        from tracereel._analysis.many.merge import told_apart
+        from tracereel._analysis.many.merge import label_processes
         from tracereel._viewer.report import write_report
 
         chosen = {"since": since, "until": until, "thread": thread}
@@ -276,7 +276,7 @@ class Trace:
             if value is not None
         )
         self._source.refuse_to_be_replaced(os.fsdecode(path))
-        part = part_of(told_apart(self._source), since, until, thread, slowest, during)
+        part = part_of(label_processes(self._source), since, until, thread, slowest, during)
         write_report(part, os.fsdecode(path), "; ".join(words))
 
     def _repr_html_(self) -> str:

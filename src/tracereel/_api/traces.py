@@ -12,16 +12,17 @@ import pyarrow as pa
 
 from tracereel._analysis.many import by_trace as per_trace
 from tracereel._analysis.many import workers
-from tracereel._analysis.many.discovery import Paths, as_label, find_traces
+from tracereel._analysis.many.discovery import Paths, find_traces
 from tracereel._analysis.stats import site_stats as stats
 from tracereel._analysis.stats.table_stats import table_stats
 from tracereel._columnar.joined import traces_in
-from tracereel._columnar.keys import Keys
+from tracereel._columnar.keys import SiteKeys
 from tracereel._errors import FormatError, TraceError, TraceWarning, UsageError
-from tracereel._model.selection import Threads, Time, moment, select
+from tracereel._model.selection import Threads, Time, resolve_time, select
 from tracereel._model.source import Source
 from tracereel._util import progress
-from tracereel._util.files import refuse_to_replace, whole_folder
+from tracereel._util.files import atomic_folder, refuse_to_replace
+from tracereel._util.text import path_as_text
 from tracereel.formats._registry import open_among_others, open_source
 
 
@@ -72,7 +73,7 @@ class Traces:
         if by_trace:
             rank = per_trace.ranker(match, sort or "self", top)
             return rank(self._labelled_rows(functools.partial(per_trace.row, by, match), selection))
-        keys, rank_sites = Keys(by), stats.ranker(match, sort or "self", top)
+        keys, rank_sites = SiteKeys(by), stats.ranker(match, sort or "self", top)
         parts = (
             part for _, part in self._each(functools.partial(stats.subtotals, by=by), selection)
         )
@@ -111,9 +112,11 @@ class Traces:
         for trace in self.paths:
             refuse_to_replace(path, trace)
         selection = {"since": since, "until": until, "thread": thread, "min_duration": min_duration}
-        with whole_folder(path) as folder:
+        with atomic_folder(path) as folder:
             jobs = [
-                functools.partial(writer.write_part, folder=folder, number=n, label=as_label(trace))
+                functools.partial(
+                    writer.write_part, folder=folder, number=n, label=path_as_text(trace)
+                )
                 for n, trace in enumerate(self.paths)
             ]
             parts = [part for _, part in self._each(jobs, selection)]
@@ -150,7 +153,7 @@ class Traces:
 
     def _labelled_rows(self, job: Any, selection: Mapping[str, Any]) -> pa.Table:
         tables = [
-            table.add_column(0, "trace", pa.repeat(label or as_label(path), len(table)))
+            table.add_column(0, "trace", pa.repeat(label or path_as_text(path), len(table)))
             for path, found in self._each(functools.partial(_on_each_in, job, selection), {})
             for label, table in found
         ]
@@ -215,7 +218,7 @@ def _warn_of_losses(source: Source) -> None:
 
 def _check_times(selection: Mapping[str, Any]) -> None:
     for key in selection.keys() - {"thread"}:
-        moment(selection[key] or 0, (0, 0))
+        resolve_time(selection[key] or 0, (0, 0))
 
 
 def _on_selection(

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
-from tracereel._columnar.trace_builder import SpilledSource
+from tracereel._columnar.trace_builder import TraceBuilder
 from tracereel._errors import UsageError
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import args_json, counter_values
@@ -33,7 +33,7 @@ class Writer:
         self._options = options
         with file_errors(self.path, "write"):
             os.listdir(os.path.dirname(self.path) or ".")  # Fail now, not after hours of events.
-        self._source: SpilledSource | None = SpilledSource(self.path)
+        self._source: TraceBuilder | None = TraceBuilder(self.path)
         self._lock = threading.RLock()
         self._track_ids: dict[str, int] = {}
         self._track_count = 0
@@ -153,7 +153,7 @@ class Writer:
     def _add(self, table: str, row: tuple[Any, ...]) -> None:
         self._open_source().add(table, row)
 
-    def _open_source(self) -> SpilledSource:
+    def _open_source(self) -> TraceBuilder:
         if not self._source:
             raise UsageError(f"{self.path}: the writer has been closed")
         return self._source

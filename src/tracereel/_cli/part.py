@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 
 def chosen_part(source: "Source", selection: dict[str, Any]) -> "Source":
     from tracereel._analysis.part import part_of
-    from tracereel._model.selection import moment
+    from tracereel._model.selection import resolve_time
 
     def tell(found: "Slowest") -> None:
-        origin, _ = source.span() or (0, 0)
+        origin, _ = source.time_range() or (0, 0)
         since, until = (f"{(ns - origin) / 1e9:.6f}s" for ns in found.window)
         where = ""
         if found.track is not None:
@@ -25,8 +25,8 @@ def chosen_part(source: "Source", selection: dict[str, Any]) -> "Source":
         say(f"The slowest {name} took {length}{where}: --since {since} --until {until}")
 
     part = part_of(source, **selection, on_found=tell)
-    span = source.span() if selection.get("since") else None
-    if span and moment(selection["since"], span) > span[1]:
+    span = source.time_range() if selection.get("since") else None
+    if span and resolve_time(selection["since"], span) > span[1]:
         say(f"{source.name} lasts {duration(span[1] - span[0])}, and so ends before --since.")
     return part
 

@@ -88,14 +88,14 @@ def _mention_losses(source: "Source") -> None:
 
 def _mention_stalls(source: "Source") -> None:
     stalled = sum(filter(None, source.table("stalls")["dur_ns"].to_pylist()))
-    start, end = (stalled and source.span()) or (0, 0)
+    start, end = (stalled and source.time_range()) or (0, 0)
     if stalled > _STALL_WORTH_A_WORD * (end - start):
         _warn(f"{source.name}: the times include {duration(stalled)} of waiting for the collector")
 
 
 def _mention_forgotten_start(source: "Source") -> None:
     since_ns = source.metadata.get("kept_since_ns")
-    if isinstance(since_ns, int) and (span := source.span()):
+    if isinstance(since_ns, int) and (span := source.time_range()):
         kept = duration(max(0, span[1] - since_ns))
         say(f"{source.name} holds the last {kept} of its run, and the zones around that.")
 

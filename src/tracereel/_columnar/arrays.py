@@ -84,13 +84,13 @@ def slices_within(sizes: npt.NDArray[Any], most: int) -> Iterator[slice]:
         start = stop
 
 
-def distinct(values: npt.NDArray[Any]) -> npt.NDArray[Any]:
+def sorted_unique(values: npt.NDArray[Any]) -> npt.NDArray[Any]:
     """Like `np.unique`, which hashes, and is far slower on integers in order."""
     ordered = np.sort(values, kind="stable")
     return ordered.compress(np.diff(ordered, prepend=~ordered[:1]) != 0)
 
 
-def runs(batch: pa.RecordBatch, column: str) -> Iterator[tuple[int, pa.RecordBatch]]:
+def split_by(batch: pa.RecordBatch, column: str) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Each run of rows that have the same integer in a column."""
     values = to_numpy(batch.column(column))
     starts = np.flatnonzero(np.diff(values, prepend=~values[:1])).tolist()
@@ -98,10 +98,10 @@ def runs(batch: pa.RecordBatch, column: str) -> Iterator[tuple[int, pa.RecordBat
         yield int(values[start]), batch.slice(start, stop - start)
 
 
-def groups(
+def group_by(
     batches: Iterable[pa.RecordBatch], column: str
 ) -> Iterator[tuple[int, Iterator[pa.RecordBatch]]]:
     """Like `itertools.groupby`, for batches that are sorted by an integer column."""
-    pieces = (run for batch in batches for run in runs(batch, column))
+    pieces = (run for batch in batches for run in split_by(batch, column))
     for value, group in itertools.groupby(pieces, lambda run: run[0]):
         yield value, (piece for _, piece in group)

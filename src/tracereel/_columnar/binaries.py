@@ -22,7 +22,7 @@ def offsets_and_data(array: Any) -> tuple[Any, Any]:
     return np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset), data or b""
 
 
-def joined(*parts: Any) -> Any:
+def join_binaries(*parts: Any) -> Any:
     import pyarrow.compute as pc
 
     return pc.binary_join_element_wise(*parts, pa.scalar(b"", pa.large_binary()))

@@ -8,10 +8,10 @@ import numpy as np
 import numpy.typing as npt
 
 from tracereel._columnar._calls import SUMS, CallTree
-from tracereel._columnar.keys import Keys
+from tracereel._columnar.keys import SiteKeys
 from tracereel._errors import TraceWarning
 from tracereel._model.rows import BATCH_ROWS
-from tracereel._model.schemas import DEFINITIONS, SCHEMAS
+from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS
 from tracereel._model.source import Source
 
 
@@ -25,7 +25,7 @@ class CallPath(NamedTuple):
     unfinished: int
 
 
-def call_paths(sources: Iterable[Source], keys: Keys) -> npt.NDArray[np.int64]:
+def call_paths(sources: Iterable[Source], keys: SiteKeys) -> npt.NDArray[np.int64]:
     """A row for each path, depth first, with the fields of CallPath as its columns."""
     tree = CallTree()
     for zones in keys.zones(sources):
@@ -41,7 +41,7 @@ def each_path(paths: npt.NDArray[np.int64]) -> Iterator[CallPath]:
 
 
 def warn_that_only_zones_are_kept(source: Source, path: str) -> None:
-    others = (table for table in SCHEMAS if table not in (*DEFINITIONS, "zones"))
+    others = (table for table in SCHEMAS if table not in (*DEFINITION_TABLES, "zones"))
     counts = {table: source.row_count(table) for table in others}
     left_out = ", ".join(f"{count:,} {table}" for table, count in counts.items() if count)
     if left_out:

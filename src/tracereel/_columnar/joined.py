@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.rows import Span, join_spans
+from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source
 
@@ -26,14 +26,14 @@ _IDS = {
 _STACK_ID = r'("stack_id": ?)(\d+)'
 
 
-class Part(NamedTuple):
+class Member(NamedTuple):
     source: Source
     label: str
     shift_ns: int = 0
 
 
-class Joined(Source):
-    def __init__(self, name: str, parts: Sequence[Part], strict: bool = False) -> None:
+class JoinedSource(Source):
+    def __init__(self, name: str, parts: Sequence[Member], strict: bool = False) -> None:
         super().__init__(name, strict)
         self.parts = parts
         types = (part.source.metadata.get("counter_types") for part in parts)
@@ -44,10 +44,12 @@ class Joined(Source):
         self.metadata["switches"] = all(part.source.has_switches() for part in parts)
         self._offsets: dict[str, list[int]] = {}
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         return (batch for _, batch in self.labelled(table, window))
 
-    def labelled(self, table: str, window: Span | None) -> Iterator[tuple[str, pa.RecordBatch]]:
+    def labelled(
+        self, table: str, window: TimeRange | None
+    ) -> Iterator[tuple[str, pa.RecordBatch]]:
         for number, part in enumerate(self.parts):
             for batch in part.source.batches(table, _before_shift(window, part)):
                 yield part.label, self.adapted(number, table, batch)
@@ -55,15 +57,15 @@ class Joined(Source):
     def row_count(self, table: str) -> int:
         return sum(part.source.row_count(table) for part in self.parts)
 
-    def span(self) -> Span | None:
-        spans = ((part.source.span(), part.shift_ns) for part in self.parts)
-        return join_spans((span[0] + shift, span[1] + shift) for span, shift in spans if span)
+    def time_range(self) -> TimeRange | None:
+        spans = ((part.source.time_range(), part.shift_ns) for part in self.parts)
+        return join_ranges((span[0] + shift, span[1] + shift) for span, shift in spans if span)
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return self._events[0]
 
     def event_batches(
-        self, names: Iterable[str], window: Span | None = None
+        self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         wanted = set(names)
         for part, new_names in zip(self.parts, self._events[1], strict=True):
@@ -112,7 +114,7 @@ class Joined(Source):
 
 def traces_in(source: Source) -> list[tuple[str | None, Source]]:
     """The labels and traces of a collection, or else only the trace. A merged one is one trace."""
-    if type(source) is Joined:
+    if type(source) is JoinedSource:
         return [(part.label, part.source) for part in source.parts]
     return [(None, source)]
 
@@ -124,7 +126,7 @@ def _id_count(source: Source, table: str) -> int:
     return 1 + max((int(ids.max(initial=0)) for ids in columns), default=-1)
 
 
-def _before_shift(window: Span | None, part: Part) -> Span | None:
+def _before_shift(window: TimeRange | None, part: Member) -> TimeRange | None:
     low, high = (min(LATEST, max(EARLIEST, edge - part.shift_ns)) for edge in window or (0, 0))
     return window and (low, high)
 

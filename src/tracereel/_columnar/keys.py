@@ -16,7 +16,7 @@ from tracereel._model.source import Source
 _IDENTITY = ("name", "file", "line", "category", "color")
 
 
-class Keys:
+class SiteKeys:
     """Numbers the sites, or the names. The same site in two traces gets one key."""
 
     def __init__(self, by: str, own_names: bool = True) -> None:
@@ -73,7 +73,7 @@ class Keys:
         identity = name if self._by_name else tuple(site[field] for field in _IDENTITY)
         return self._numbered(identity, name, place)
 
-    def absorb(self, other: "Keys") -> npt.NDArray[np.int32]:
+    def absorb(self, other: "SiteKeys") -> npt.NDArray[np.int32]:
         """Take in the keys of another trace. Returns the number here of each."""
         entries = zip(other._numbers, other.names, other._places, strict=True)
         return np.array([self._numbered(*entry) for entry in entries], np.int32)

@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar._lanes import LaneFinder
-from tracereel._columnar.arrays import concat, runs
-from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._columnar.arrays import concat, split_by
+from tracereel._columnar.spill_buffer import Extent, SpillBuffer
 from tracereel._model.columns import take, to_arrow, to_numpy
 from tracereel._util import progress
-from tracereel._util.parallel import one_ahead, while_wanted
+from tracereel._util.parallel import cancellable, prefetch
 
 #: What a batch of zones must have. Its other columns are carried over to both of a zone's edges.
 SHAPE = ("track", "start_ns", "dur_ns", "depth")
@@ -32,7 +32,7 @@ class Lane(NamedTuple):
     zones: int
     roots: int
     parents: int
-    places: list[Place]
+    places: list[Extent]
 
 
 class Lanes:
@@ -40,12 +40,12 @@ class Lanes:
 
     def __init__(self, zones: Iterable[pa.RecordBatch], deepest: int = 2**31 - 1) -> None:
         """Zones that would lie below `deepest` levels go on in another lane."""
-        self._edges = Spool()
+        self._edges = SpillBuffer()
         self._schema: pa.Schema = None
         self._finder = LaneFinder(deepest)
-        places: dict[int, list[Place]] = defaultdict(list)
-        for edges in one_ahead(self._backward_edges(zones)):
-            for lane, piece in runs(edges, "lane"):
+        places: dict[int, list[Extent]] = defaultdict(list)
+        for edges in prefetch(self._backward_edges(zones)):
+            for lane, piece in split_by(edges, "lane"):
                 piece = piece.drop_columns("lane")
                 self._schema = piece.schema
                 places[lane].append(self._edges.add_batch(piece))
@@ -66,13 +66,13 @@ class Lanes:
         self._edges.close()
 
     def _backward_edges(self, zones: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        with closing(Spool()) as spool:
+        with closing(SpillBuffer()) as spool:
             places = []
-            for batch in while_wanted(filter(len, zones)):
+            for batch in cancellable(filter(len, zones)):
                 places.append(spool.add_batch(batch))
                 still_open = batch.slice(0, 0)
             with progress.task("Ordering zones", len(places)) as advance:
-                for place in while_wanted(reversed(places)):
+                for place in cancellable(reversed(places)):
                     batch = spool.batch(place, still_open.schema)
                     rows = concat([batch, still_open])
                     edges, still_open = self._find(rows, last=place is places[0])
@@ -95,7 +95,7 @@ class Lanes:
         return pa.record_batch(columns), take(rows, still_open[: self._finder.open_count][::-1])
 
 
-def gathered(
+def coalesce_batches(
     pieces: Iterable[tuple[_Label, pa.RecordBatch]],
 ) -> Iterator[tuple[list[_Label], Any, pa.RecordBatch]]:
     """Short pieces joined, since each batch has its price: labels, each row's label, and rows."""

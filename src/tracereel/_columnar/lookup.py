@@ -9,13 +9,13 @@ import numpy as np
 import numpy.typing as npt
 
 
-def among(phases: npt.NDArray[Any], letters: bytes) -> npt.NDArray[np.bool_]:
+def is_in(phases: npt.NDArray[Any], letters: bytes) -> npt.NDArray[np.bool_]:
     table = np.zeros(256, np.bool_)
     table[list(letters)] = True
     return table.take(phases)
 
 
-def mapped(numbers: Any, function: Callable[[int], int], kind: Any = np.int32) -> Any:
+def map_numbers(numbers: Any, function: Callable[[int], int], kind: Any = np.int32) -> Any:
     """`function` of each of these small numbers, called once for each that occurs."""
     table = np.zeros(int(numbers.max(initial=0)) + 1, kind)
     used = np.flatnonzero(np.bincount(numbers))
@@ -30,7 +30,7 @@ def text_hash(text: str | None) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-def mixed(*numbers: Any) -> Any:
+def hash_combine(*numbers: Any) -> Any:
     """One key of 64 bits from several."""
     key: Any = np.zeros(1, np.uint64)
     for number in numbers:
@@ -39,17 +39,17 @@ def mixed(*numbers: Any) -> Any:
     return key | np.uint64(1 << 63)
 
 
-def mapped_pairs(high: Any, low: Any, function: Callable[[int, int], Any]) -> tuple[Any, list[Any]]:
+def map_pairs(high: Any, low: Any, function: Callable[[int, int], Any]) -> tuple[Any, list[Any]]:
     """A number for each pair, and for each number `function` of its pair."""
-    (highs, high), (lows, low) = numbered(high), numbered(low)
+    (highs, high), (lows, low) = factorize(high), factorize(low)
     if len(lows) == 1:
         return high, [function(value, int(lows[0])) for value in highs.tolist()]
-    used, numbers = numbered(high * len(lows) + low)
+    used, numbers = factorize(high * len(lows) + low)
     pairs = highs[used // max(1, len(lows))].tolist(), lows[used % max(1, len(lows))].tolist()
     return numbers, list(map(function, *pairs))
 
 
-def numbered(values: Any) -> tuple[Any, Any]:
+def factorize(values: Any) -> tuple[Any, Any]:
     """The distinct integers in order, and each one's place among them."""
     least = int(values.min()) if len(values) else 0
     if not len(values) or (width := int(values.max()) - least) > 4 * len(values):

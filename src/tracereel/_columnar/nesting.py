@@ -14,18 +14,20 @@ from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import make_schema
 
 #: Zones that have not been nested. One that never ended has a null `dur_ns`.
-LOOSE_ZONES = make_schema("track:i32 site:i32 name:str start_ns:i64 dur_ns:i64 text:str args:str")
+UNNESTED_ZONES = make_schema(
+    "track:i32 site:i32 name:str start_ns:i64 dur_ns:i64 text:str args:str"
+)
 
 
 def nest(
     loose: Iterable[pa.RecordBatch], track_ends: Mapping[int, int]
 ) -> Iterator[pa.RecordBatch]:
-    """Turn LOOSE_ZONES of any order into the zones of a Source.
+    """Turn UNNESTED_ZONES of any order into the zones of a Source.
 
     A zone's parent is the innermost one that holds all of it. Of two equal zones, the first to
     arrive is the parent. A zone that never ended lasts until its track's time in `track_ends`.
     """
-    with closing(Sorter(LOOSE_ZONES, "start_ns")) as sorter:
+    with closing(Sorter(UNNESTED_ZONES, "start_ns")) as sorter:
         for batch in loose:
             sorter.add(batch)
         sorter.flush()

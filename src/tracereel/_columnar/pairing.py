@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar._pairer import pair
-from tracereel._columnar.lookup import mapped_pairs
+from tracereel._columnar.lookup import map_pairs
 from tracereel._model.columns import ZONE_TEXTS, take, to_arrow, to_numpy
 from tracereel._model.schemas import make_schema, with_columns
 
@@ -52,7 +52,7 @@ class Pairing:
     def _zones(self, begins: pa.RecordBatch, ends: pa.RecordBatch | None) -> pa.RecordBatch:
         track, group, lane = (to_numpy(begins.column(n)) for n in ("track", "group", "lane"))
         if (is_async := group != NONE).any():
-            numbers, found = mapped_pairs(group[is_async], lane[is_async], self._lane_track)
+            numbers, found = map_pairs(group[is_async], lane[is_async], self._lane_track)
             track = track.copy()
             track[is_async] = np.array(found)[numbers]
         columns = {name: begins.column(name) for name in ZONE_TEXTS if name in begins.column_names}

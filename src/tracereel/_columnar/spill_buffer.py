@@ -16,20 +16,20 @@ _MOST_IN_MEMORY = 4 << 20
 _LARGE = 64 << 10
 
 
-class Place(NamedTuple):
+class Extent(NamedTuple):
     offset: int
     size: int
 
 
-class Spool:
+class SpillBuffer:
     def __init__(self) -> None:
         self.size = 0
         self._memory = bytearray()
         self._file: BinaryIO | None = None
         self._map: mmap.mmap | None = None
 
-    def add(self, data: Any) -> Place:
-        place = Place(self.size, memoryview(data).nbytes)
+    def add(self, data: Any) -> Extent:
+        place = Extent(self.size, memoryview(data).nbytes)
         self.size += place.size
         if self._file and place.size > _LARGE:
             self._flush(data)
@@ -48,14 +48,14 @@ class Spool:
             return from_file
         return from_file + self._memory[max(0, offset - written) : max(0, offset + size - written)]
 
-    def add_batch(self, batch: pa.RecordBatch) -> Place:
+    def add_batch(self, batch: pa.RecordBatch) -> Extent:
         """Columns that have only nulls take no room."""
         is_kept = bytes(not n or c.null_count < len(c) for n, c in enumerate(batch.columns))
         flags = self.add(is_kept.ljust(_flags_size(batch.schema), b"\0"))
         data = batch.select([n for n, kept in enumerate(is_kept) if kept]).serialize()
-        return Place(flags.offset, flags.size + self.add(data).size)
+        return Extent(flags.offset, flags.size + self.add(data).size)
 
-    def batch(self, place: Place, schema: pa.Schema) -> pa.RecordBatch:
+    def batch(self, place: Extent, schema: pa.Schema) -> pa.RecordBatch:
         data = self.read(*place)
         kept = pa.schema(itertools.compress(schema, data))
         batch = pa.ipc.read_record_batch(pa.py_buffer(data)[_flags_size(schema) :], kept)

@@ -5,30 +5,30 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracereel._columnar.nesting import LOOSE_ZONES, nest
-from tracereel._columnar.spill_buffer import Place, Spool
-from tracereel._model.rows import BATCH_ROWS, Span
+from tracereel._columnar.nesting import UNNESTED_ZONES, nest
+from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._model.rows import BATCH_ROWS, TimeRange
 from tracereel._model.schemas import SCHEMAS, batch_from_columns
 from tracereel._model.source import Source
 
 
-class SpilledSource(Source):
+class TraceBuilder(Source):
     """Rows wait in temporary files, so memory does not grow with the trace."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.track_ends: dict[int, int] = {}
-        self._schemas = SCHEMAS | {"zones": LOOSE_ZONES}
+        self._schemas = SCHEMAS | {"zones": UNNESTED_ZONES}
         self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in SCHEMAS}
-        self._places: dict[str, list[Place]] = {table: [] for table in SCHEMAS}
-        self._spool = Spool()
+        self._places: dict[str, list[Extent]] = {table: [] for table in SCHEMAS}
+        self._spool = SpillBuffer()
 
     def add(self, table: str, row: tuple[Any, ...]) -> None:
         self._rows[table].append(row)
         if len(self._rows[table]) == BATCH_ROWS:
             self._spill(table)
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         batches = self._stored(table)
         return nest(batches, self.track_ends) if table == "zones" else batches
 

@@ -6,7 +6,7 @@ A reader takes only `Malformed` for damage, so any other exception is a bug of o
 import json
 from typing import Any
 
-from tracereel._model.limits import shallow
+from tracereel._model.limits import check_nesting
 
 
 class Malformed(Exception):
@@ -27,7 +27,7 @@ def parse_metadata(data: bytes | str) -> dict[str, Any]:
     """Unlike other objects it is passed on whole, so its depth has a limit."""
     metadata = parse_object(data)
     try:
-        return shallow(metadata)
+        return check_nesting(metadata)
     except ValueError as error:
         raise Malformed(str(error)) from None
 

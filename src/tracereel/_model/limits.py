@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from tracereel._model.rows import Span
+from tracereel._model.rows import TimeRange
 
 #: Times lie closer to zero than this, so that their sums and differences fit in 64 bits.
 TIME_LIMIT = 2**62
@@ -12,11 +12,11 @@ MOST_NESTING = 200
 _Value = TypeVar("_Value")
 
 
-def is_span(span: Span) -> bool:
+def is_valid_range(span: TimeRange) -> bool:
     return -TIME_LIMIT < span[0] <= span[1] < TIME_LIMIT
 
 
-def shallow(value: _Value) -> _Value:
+def check_nesting(value: _Value) -> _Value:
     """Raises ValueError if this value of JSON is nested too deeply."""
     level: list[Any] = [value]
     for _ in range(MOST_NESTING + 1):

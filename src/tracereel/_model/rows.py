@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 Row = dict[str, Any]
-Span = tuple[int, int]
+TimeRange = tuple[int, int]
 
 #: Zones per batch: about 3 MB of columns.
 BATCH_ROWS = 65_536
@@ -49,12 +49,12 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's numbers have it.
 
 
-def join_spans(spans: Iterable[Span | None]) -> Span | None:
+def join_ranges(spans: Iterable[TimeRange | None]) -> TimeRange | None:
     known = [span for span in spans if span]
     return (min(start for start, _ in known), max(end for _, end in known)) if known else None
 
 
-def span_of_row(row: Row) -> Span | None:
+def time_range_of_row(row: Row) -> TimeRange | None:
     start = row.get("ts_ns", row.get("start_ns"))
     if start is None:
         return None

@@ -52,9 +52,9 @@ def make_schema(columns: str) -> pa.Schema:
 SCHEMAS = {table: make_schema(columns) for table, columns in _COLUMNS.items()}
 
 #: Tables whose rows other tables refer to by `id`, which is the row's position.
-DEFINITIONS = ("tracks", "sites")
+DEFINITION_TABLES = ("tracks", "sites")
 #: Tables that have no times, and are the same in every part of a trace.
-TIMELESS = (*DEFINITIONS, "stacks")
+UNTIMED_TABLES = (*DEFINITION_TABLES, "stacks")
 
 
 def schema_of(table: str) -> pa.Schema:

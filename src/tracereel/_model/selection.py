@@ -9,8 +9,8 @@ import pyarrow as pa
 from tracereel._errors import UsageError
 from tracereel._model._clipping import Clipper
 from tracereel._model.columns import take, to_arrow, to_numpy, zone_columns
-from tracereel._model.rows import Span
-from tracereel._model.schemas import TIMELESS, with_columns
+from tracereel._model.rows import TimeRange
+from tracereel._model.schemas import UNTIMED_TABLES, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._util.units import parse_duration
 
@@ -36,19 +36,19 @@ def select(
     return Selection(source, _window(source, since, until), _tracks(source, thread), shortest_ns)
 
 
-def moment(time: int | str, span: Span) -> int:
+def resolve_time(time: int | str, span: TimeRange) -> int:
     """A time counts from the start or, with a minus, back from the end."""
     if isinstance(time, str) and time.startswith("-"):
         return max(EARLIEST, span[1] - parse_duration(time[1:]))
     return min(LATEST, span[0] + parse_duration(time))
 
 
-def _window(source: Source, since: Time, until: Time) -> Span | None:
+def _window(source: Source, since: Time, until: Time) -> TimeRange | None:
     if since is None and until is None:
         return None
-    span = source.span() or (0, 0)
-    low = EARLIEST if since is None else moment(since, span)
-    high = LATEST if until is None else moment(until, span)
+    span = source.time_range() or (0, 0)
+    low = EARLIEST if since is None else resolve_time(since, span)
+    high = LATEST if until is None else resolve_time(until, span)
     if low > high:
         raise UsageError(
             f"{source.name}: the range is empty: since ({since}) is later than until ({until}),"
@@ -77,14 +77,18 @@ def _tracks(source: Source, thread: Threads) -> list[int] | None:
 
 class Selection(Source):
     def __init__(
-        self, source: Source, window: Span | None, tracks: list[int] | None, shortest_ns: int = 0
+        self,
+        source: Source,
+        window: TimeRange | None,
+        tracks: list[int] | None,
+        shortest_ns: int = 0,
     ) -> None:
         super().__init__(source.name)
         self.format, self.version, self.metadata = source.format, source.version, source.metadata
         self._source, self._window, self._tracks = source, window, tracks
         self._shortest_ns = shortest_ns
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         return self._selected(table, self._source.batches(table, self._window))
 
     def zone_times(self) -> Iterator[pa.RecordBatch]:
@@ -96,7 +100,7 @@ class Selection(Source):
         return self._source.event_schemas()
 
     def event_batches(
-        self, names: Iterable[str], window: Span | None = None
+        self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         for name, batch in self._source.event_batches(names, self._window):
             if len(kept := self._keep(batch, batch.select(["ts_ns"]))):
@@ -106,7 +110,7 @@ class Selection(Source):
         return self._source.has_switches()
 
     def _selected(self, table: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if table in TIMELESS:
+        if table in UNTIMED_TABLES:
             return batches
         if table == "zones" and self._shortest_ns:
             batches = map(self._long_zones, batches)
@@ -130,7 +134,7 @@ class Selection(Source):
         return rows if keep.all() else rows.filter(to_arrow(keep))
 
 
-def _clip(batches: Iterator[pa.RecordBatch], window: Span) -> Iterator[pa.RecordBatch]:
+def _clip(batches: Iterator[pa.RecordBatch], window: TimeRange) -> Iterator[pa.RecordBatch]:
     """A zone that crosses an edge of the window keeps the part inside it."""
     clipper = Clipper(*window)
     for batch in batches:

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from tracereel._errors import DamageError, TraceWarning
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.rows import Row, Span, join_spans
-from tracereel._model.schemas import SCHEMAS, TIMELESS, batch_from_rows
+from tracereel._model.rows import Row, TimeRange, join_ranges
+from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, batch_from_rows
 from tracereel._model.series import Series
 from tracereel._util.files import refuse_to_replace
 
@@ -50,10 +50,10 @@ class Source(ABC):
         return {}
 
     @abstractmethod
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         """A table's rows. Those outside the window may be left out, but need not be."""
 
-    def batches(self, table: str, window: Span | None = None) -> Iterator[pa.RecordBatch]:
+    def batches(self, table: str, window: TimeRange | None = None) -> Iterator[pa.RecordBatch]:
         yield from self.read(table, window)
         if table == "losses" and self.damage:
             yield batch_from_rows(SCHEMAS[table], self.damage)
@@ -72,17 +72,17 @@ class Source(ABC):
     def row_count(self, table: str) -> int:
         return sum(batch.num_rows for batch in self.batches(table))
 
-    def span(self) -> Span | None:
+    def time_range(self) -> TimeRange | None:
         """From the first time in any table to the last."""
-        timed = [table for table in SCHEMAS if table not in (*TIMELESS, "losses")]
-        return join_spans(span_of_batch(batch) for t in timed for batch in self.batches(t))
+        timed = [table for table in SCHEMAS if table not in (*UNTIMED_TABLES, "losses")]
+        return join_ranges(time_range_of_batch(batch) for t in timed for batch in self.batches(t))
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         """For each name in `events`: its `ts_ns`, its stream, and then its typed fields."""
         return {}
 
     def event_batches(
-        self, names: Iterable[str], window: Span | None = None
+        self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         """Each name's come in the order of `events`, and no name runs far ahead of the others."""
         return iter(())
@@ -152,7 +152,7 @@ def times_of(batch: pa.RecordBatch) -> tuple[Any, Any]:
     return start, start
 
 
-def span_of_batch(batch: pa.RecordBatch) -> Span | None:
+def time_range_of_batch(batch: pa.RecordBatch) -> TimeRange | None:
     if not {"ts_ns", "start_ns"} & set(batch.schema.names):
         return None
     start, end = times_of(batch)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.rows import Row, Span
+from tracereel._model.rows import Row, TimeRange
 
 #: Each column's least value, and one more than its greatest.
 _RANGES = {
@@ -19,7 +19,7 @@ _RANGES = {
 _NEEDED_BY_ZONES = ("track", "site", "start_ns", "dur_ns", "self_ns", "depth", "finished")
 
 
-def sound_rows(
+def valid_rows(
     table: str,
     batches: Iterable[pa.RecordBatch],
     report_damage: Callable[[list[Row]], None],
@@ -29,7 +29,7 @@ def sound_rows(
 
     `counts` has the numbers of tracks and sites. Only zones make no sense without theirs.
     """
-    ranges: dict[str, Span] = dict(_RANGES)
+    ranges: dict[str, TimeRange] = dict(_RANGES)
     if table == "events":  # Raw ones keep any time, and match their tables of fields row for row.
         ranges = {}
     elif table == "zones" and counts:
@@ -50,7 +50,7 @@ def is_event_schema(schema: pa.Schema) -> bool:
     return names[:1] == ["ts_ns"] and schema.types[0] == pa.int64() and len({*names}) == len(names)
 
 
-def _faults(table: str, batch: pa.RecordBatch, ranges: Mapping[str, Span]) -> Iterator[Any]:
+def _faults(table: str, batch: pa.RecordBatch, ranges: Mapping[str, TimeRange]) -> Iterator[Any]:
     """Masks of rows. A sound batch needs none, and costs only its columns' extremes."""
     names = batch.schema.names
     for name in _needed(table, names):

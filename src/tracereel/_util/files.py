@@ -83,7 +83,7 @@ def refuse_to_replace(output: str, source: str) -> None:
 
 
 @contextmanager
-def whole_file(path: str) -> Iterator[BinaryIO]:
+def atomic_file(path: str) -> Iterator[BinaryIO]:
     """Write under a hidden name, and rename on success."""
     with file_errors(path, "write"):
         is_inherited = names_a_descriptor(path)
@@ -130,7 +130,7 @@ def make_empty_folder(path: str) -> None:
 
 
 @contextmanager
-def whole_folder(path: str) -> Iterator[str]:
+def atomic_folder(path: str) -> Iterator[str]:
     """Give a hidden folder to write in, and rename it on success."""
     import shutil
 

@@ -34,7 +34,7 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+def prefetch(items: Iterator[_Item]) -> Iterator[_Item]:
     """Another thread makes each item while the one before is in use. None is no item."""
     if is_on_one_core():
         yield from items
@@ -51,15 +51,15 @@ def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
             has_left.set()
 
 
-def while_wanted(items: Iterable[_Item]) -> Iterator[_Item]:
-    """For a long pass that makes one item of `one_ahead`: else Ctrl-C would wait for its end."""
+def cancellable(items: Iterable[_Item]) -> Iterator[_Item]:
+    """For a long pass that makes one item of `prefetch`: else Ctrl-C would wait for its end."""
     for item in items:
         if any(has_left.is_set() for has_left in getattr(_thread, "takers", ())):
             raise CancelledError
         yield item
 
 
-def map_ahead(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+def parallel_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     if is_on_one_core():
         yield from map(function, items)
         return

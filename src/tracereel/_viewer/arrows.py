@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._model.columns import to_numpy
-from tracereel._model.rows import Span
+from tracereel._model.rows import TimeRange
 
 
 class Arrows:
@@ -28,20 +28,20 @@ class Arrows:
     def __len__(self) -> int:
         return len(self._reach)
 
-    def within(self, window: Span, most: int) -> npt.NDArray[Any]:
+    def within(self, window: TimeRange, most: int) -> npt.NDArray[Any]:
         """A row for each arrow. Of more than `most`, an even choice."""
         arrows = self._near(window)
         arrows = arrows[:, :: arrows.shape[1] // (most * 256) + 1]
         arrows = arrows[:, (arrows[3] >= window[0])]
         return arrows[:, :: (arrows.shape[1] - 1) // most + 1 or 1].T
 
-    def of_zone(self, track: int, span: Span, most: int) -> npt.NDArray[Any]:
+    def of_zone(self, track: int, span: TimeRange, most: int) -> npt.NDArray[Any]:
         """The first that leave or reach the track in this time."""
         arrows = self._near(span)
         tracks, times = arrows[::2], arrows[1::2]
         touches = (tracks == track) & (times >= span[0]) & (times <= span[1])
         return arrows[:, np.flatnonzero(touches.any(axis=0))[:most]].T
 
-    def _near(self, window: Span) -> npt.NDArray[Any]:
+    def _near(self, window: TimeRange) -> npt.NDArray[Any]:
         first = np.searchsorted(self._reach, window[0])
         return self._arrows[:, first : np.searchsorted(self._arrows[1], window[1], "right")]

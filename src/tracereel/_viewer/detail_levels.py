@@ -9,11 +9,11 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import Place
+from tracereel._columnar.spill_buffer import Extent
 from tracereel._model.columns import to_arrow
-from tracereel._model.rows import Span, ZoneColumns
+from tracereel._model.rows import TimeRange, ZoneColumns
 from tracereel._viewer._cells import Cells, survey
-from tracereel._viewer.index_store import Reader, Shelf
+from tracereel._viewer.index_store import IndexStore, Reader
 
 #: A zone, or all the short zones that start in one cell of a row. page/picture.js reads it too.
 ITEM = np.dtype(
@@ -37,7 +37,7 @@ Label = tuple[str | None, str | None]
 
 class Level(NamedTuple):
     shift: int
-    items: bytes | Place
+    items: bytes | Extent
 
 
 class Summary(NamedTuple):
@@ -71,17 +71,17 @@ class Summary(NamedTuple):
 @dataclass(eq=False)
 class Piece:
     number: int
-    span: Span
+    span: TimeRange
     rows: int
     read: Reader
     summary: Summary | None = None
 
-    def touches(self, window: Span | None) -> bool:
+    def touches(self, window: TimeRange | None) -> bool:
         return not window or (self.span[0] <= window[1] and self.span[1] >= window[0])
 
 
 def summarise(
-    number: int, batch: pa.RecordBatch, zones: ZoneColumns, shelf: Shelf
+    number: int, batch: pa.RecordBatch, zones: ZoneColumns, shelf: IndexStore
 ) -> tuple[Summary, npt.NDArray[np.int32]]:
     """Also gives the rows of `Cells.shapes`."""
     counted, first_end, last_end, rows = survey(zones)
@@ -128,7 +128,7 @@ def _site_weights(sites: npt.NDArray[Any], counts: npt.NDArray[Any]) -> npt.NDAr
     return weights
 
 
-def _levels(items: bytes, shift: int, length: int, shelf: Shelf) -> list[Level]:
+def _levels(items: bytes, shift: int, length: int, shelf: IndexStore) -> list[Level]:
     def level() -> Level:
         return Level(shift, shelf.put(items) if len(items) > _MOST_BYTES_IN_MEMORY else items)
 

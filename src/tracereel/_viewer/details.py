@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._model.rows import Row, Span
+from tracereel._model.rows import Row, TimeRange
 from tracereel._model.source import times_of
 from tracereel._viewer.index import Index
 from tracereel._viewer.outline import cut
@@ -66,7 +66,7 @@ def site_details(index: Index, id_: int) -> Row:
 
 
 def locate(
-    index: Index, span: Span, track: int | None = None, site: int | None = None
+    index: Index, span: TimeRange, track: int | None = None, site: int | None = None
 ) -> Row | None:
     """The zone that holds the span and fits it best."""
     best: tuple[Any, ...] | None = None
@@ -94,7 +94,7 @@ def locate(
     return details(index, *best[2:]) if best else None
 
 
-def locate_mark(index: Index, span: Span, track: int | None) -> Row | None:
+def locate_mark(index: Index, span: TimeRange, track: int | None) -> Row | None:
     """The first mark with just these times."""
     for name, marks in index.marks.items():
         for piece, _ in marks.summaries(span) if track is None or track in marks.owners else ():

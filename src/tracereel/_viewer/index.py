@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.many.merge import told_apart
+from tracereel._analysis.many.merge import label_processes
 from tracereel._columnar.arrays import rebatch
-from tracereel._columnar.keys import Keys
+from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.rows import Row, Span, join_spans
-from tracereel._model.source import EARLIEST, LATEST, Source, span_of_batch
+from tracereel._model.rows import Row, TimeRange, join_ranges
+from tracereel._model.source import EARLIEST, LATEST, Source, time_range_of_batch
 from tracereel._util import progress
-from tracereel._util.parallel import map_ahead
+from tracereel._util.parallel import parallel_map
 from tracereel._viewer.arrows import Arrows
-from tracereel._viewer.index_store import Shelf
+from tracereel._viewer.index_store import IndexStore
 from tracereel._viewer.layer import Layer
 from tracereel._viewer.marks import ROW_COLUMNS, Marks
 from tracereel._viewer.overlaps import spread_out
@@ -29,8 +29,8 @@ _PIECE_BYTES = 8 << 20
 
 class Index:
     def __init__(self, source: Source) -> None:
-        self.source = source = told_apart(source)
-        self.shelf = Shelf()
+        self.source = source = label_processes(source)
+        self.shelf = IndexStore()
         self.zones = Layer(self.shelf)
         #: A second copy of the tracks whose zones overlap, with rows for depths.
         self.spread = Layer(self.shelf)
@@ -47,19 +47,19 @@ class Index:
         self.is_built = threading.Event()
         #: Whether the number of zones is known before they are read.
         self.knows_size = isinstance(source, ReelSource)
-        self._span: Span | None = None
+        self._span: TimeRange | None = None
 
     @property
-    def span(self) -> Span:
+    def span(self) -> TimeRange:
         """Until a format without an index has been read, that of the zones so far."""
-        return self._span or join_spans(piece.span for piece in self.zones.pieces[:]) or (0, 0)
+        return self._span or join_ranges(piece.span for piece in self.zones.pieces[:]) or (0, 0)
 
     @property
     def origin(self) -> int:
         """The page counts time from here, since its numbers cannot hold 64 bits."""
         return self.span[0]
 
-    def window(self, start: float, end: float) -> Span:
+    def window(self, start: float, end: float) -> TimeRange:
         """From the page's times."""
         origin = self.origin
         low, high = (min(max(origin + round(time), EARLIEST), LATEST) for time in (start, end))
@@ -89,7 +89,7 @@ class Index:
     @functools.cached_property
     def site_keys(self) -> np.ndarray[Any, Any]:
         """Sites that are one row of statistics have the same key."""
-        keys = Keys("site")
+        keys = SiteKeys("site")
         return np.array([keys.key(site) for site in self.sites], np.int32)
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ class Index:
     def _describe(self) -> None:
         self.tracks = self.source.table("tracks").to_pylist()
         self.processes = {t["pid"]: t["process"] for t in self.tracks if t["pid"] and t["process"]}
-        self._span = self.source.span()
+        self._span = self.source.time_range()
 
     def _add_reel(self, reel: ReelSource) -> None:
         """Its chunks can be read in any order, and are not copied."""
@@ -107,7 +107,7 @@ class Index:
         # The pieces that span most time hold the longest zones, which shape the first picture.
         pieces.sort(key=lambda piece: piece.span[0] - piece.span[1])
         with progress.task("Indexing", len(pieces)) as advance:
-            for _ in map_ahead(self.zones.summarise, pieces):
+            for _ in parallel_map(self.zones.summarise, pieces):
                 advance(1)
 
     def _add_zones(self, layer: Layer, batches: Iterable[pa.RecordBatch]) -> None:
@@ -115,13 +115,13 @@ class Index:
             tracks = to_numpy(batch.column("track"))
             if (tracks[1:] < tracks[:-1]).any():
                 batch = batch.take(to_arrow(np.argsort(tracks, kind="stable")))
-            return batch, span_of_batch(batch) or (0, 0), self.shelf.keep_zones(batch)
+            return batch, time_range_of_batch(batch) or (0, 0), self.shelf.keep_zones(batch)
 
-        for batch, span, read in map_ahead(shelve, rebatch(batches, _PIECE_BYTES)):
+        for batch, span, read in parallel_map(shelve, rebatch(batches, _PIECE_BYTES)):
             layer.summarise(layer.add(span, len(batch), read), batch)
 
     def _zones_on(self, tracks: set[int]) -> Iterator[pa.RecordBatch]:
         ids = sorted(tracks)
         pieces = [piece for piece, summary in self.zones.summaries() if summary.may_have(ids)]
-        for batch in map_ahead(lambda piece: piece.read(), pieces):
+        for batch in parallel_map(lambda piece: piece.read(), pieces):
             yield batch.filter(to_arrow(np.isin(to_numpy(batch.column("track")), ids)))

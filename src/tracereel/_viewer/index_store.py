@@ -5,22 +5,22 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._columnar.spill_buffer import Extent, SpillBuffer
 from tracereel.formats._reel.zones import encode_zones, restore_zones
 
 Reader = Callable[[], pa.RecordBatch]
 
 
-class Shelf:
+class IndexStore:
     def __init__(self) -> None:
-        self._spool = Spool()
+        self._spool = SpillBuffer()
         self._lock = threading.Lock()
 
-    def put(self, data: object) -> Place:
+    def put(self, data: object) -> Extent:
         with self._lock:
             return self._spool.add(data)
 
-    def get(self, place: Place) -> bytes:
+    def get(self, place: Extent) -> bytes:
         with self._lock:
             return self._spool.read(*place)
 

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._errors import TraceError
-from tracereel._model.rows import Span
+from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
 from tracereel._model.source import Source
-from tracereel._util.parallel import map_ahead
+from tracereel._util.parallel import parallel_map
 from tracereel._viewer.index import Index
 
 #: Raises Abandoned once nobody waits for the answer.
@@ -34,7 +34,7 @@ class IndexedSource(Source):
         self._index, self._check = index, check
         self._sites = None if sites is None else np.array(list(sites))
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         for batch in self._batches(table, window):
             self._check()
             yield batch
@@ -46,11 +46,11 @@ class IndexedSource(Source):
         return self._index.source.event_schemas()
 
     def event_batches(
-        self, names: Iterable[str], window: Span | None = None
+        self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         return self._index.source.event_batches(names, window)
 
-    def _batches(self, table: str, window: Span | None) -> Iterable[pa.RecordBatch]:
+    def _batches(self, table: str, window: TimeRange | None) -> Iterable[pa.RecordBatch]:
         if table == "tracks":
             return [batch_from_rows(SCHEMAS[table], self._index.tracks)]
         if table not in ("zones", "switches"):
@@ -60,4 +60,4 @@ class IndexedSource(Source):
             for piece, summary in self._index.layers[table].summaries(window)
             if self._sites is None or np.isin(summary.sites, self._sites).any()
         ]
-        return map_ahead(lambda piece: piece.read(), pieces)
+        return parallel_map(lambda piece: piece.read(), pieces)

@@ -9,13 +9,13 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import distinct
+from tracereel._columnar.arrays import sorted_unique
 from tracereel._model.columns import zone_columns
-from tracereel._model.rows import Span, ZoneColumns
-from tracereel._util.parallel import map_ahead
+from tracereel._model.rows import TimeRange, ZoneColumns
+from tracereel._util.parallel import parallel_map
 from tracereel._viewer._cells import Cells
 from tracereel._viewer.detail_levels import ITEM, Label, Level, Piece, Summary, labels_of, summarise
-from tracereel._viewer.index_store import Reader, Shelf
+from tracereel._viewer.index_store import IndexStore, Reader
 
 # A piece of zones is about 2.5 MB once it is read.
 _CACHED_PIECES = 48
@@ -25,7 +25,7 @@ _MOST_AWAITED = 24
 
 class Layer:
     def __init__(
-        self, shelf: Shelf, as_zones: Callable[[pa.RecordBatch], ZoneColumns] = zone_columns
+        self, shelf: IndexStore, as_zones: Callable[[pa.RecordBatch], ZoneColumns] = zone_columns
     ) -> None:
         self.pieces: list[Piece] = []
         self.as_zones = as_zones
@@ -36,7 +36,7 @@ class Layer:
         self._lock = threading.Lock()
         self.batch = functools.lru_cache(_CACHED_PIECES)(self._read)
 
-    def add(self, span: Span, rows: int, read: Reader) -> Piece:
+    def add(self, span: TimeRange, rows: int, read: Reader) -> Piece:
         self.pieces.append(Piece(len(self.pieces), span, rows, read))
         return self.pieces[-1]
 
@@ -54,7 +54,7 @@ class Layer:
             piece.rows, piece.summary = len(batch), summary  # fewer, if it is damaged
         return piece.summary
 
-    def summaries(self, window: Span | None = None) -> Iterator[tuple[Piece, Summary]]:
+    def summaries(self, window: TimeRange | None = None) -> Iterator[tuple[Piece, Summary]]:
         return ((p, p.summary) for p in self.pieces[:] if p.summary and p.touches(window))
 
     def overlapping_tracks(self) -> set[int]:
@@ -65,7 +65,9 @@ class Layer:
         tracks, _, overlaps = np.frombuffer(cells.shapes(), np.int32).reshape(-1, 3).T
         return self._overlapping | set(tracks[overlaps > 0].tolist())
 
-    def picture(self, window: Span, shift: int, wanted: npt.NDArray[np.int32]) -> npt.NDArray[Any]:
+    def picture(
+        self, window: TimeRange, shift: int, wanted: npt.NDArray[np.int32]
+    ) -> npt.NDArray[Any]:
         """The items in the window, with cells of 2**shift ns. `wanted` is as `Cells` takes it."""
         missing = [p for p in self.pieces[:] if p.summary is None and p.touches(window)]
         if len(missing) <= _MOST_AWAITED:
@@ -92,7 +94,7 @@ class Layer:
     def labels(self, items: npt.NDArray[Any]) -> dict[int, Label]:
         """By position, for the items that have a name or a text of their own."""
         found: dict[int, Label] = {}
-        for number in distinct(items["piece"]).tolist():
+        for number in sorted_unique(items["piece"]).tolist():
             summary = self.summarise(self.pieces[number])
             if summary.has_texts:
                 positions = np.flatnonzero(items["piece"] == number)
@@ -112,4 +114,4 @@ class Layer:
 
 
 def _each(function: Callable[[Any], Any], values: list[Any]) -> Iterable[Any]:
-    return map_ahead(function, values) if len(values) > 2 else map(function, values)
+    return parallel_map(function, values) if len(values) > 2 else map(function, values)

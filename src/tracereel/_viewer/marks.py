@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import ZoneColumns
-from tracereel._model.source import EARLIEST, span_of_batch, times_of
-from tracereel._viewer.index_store import Shelf
+from tracereel._model.source import EARLIEST, time_range_of_batch, times_of
+from tracereel._viewer.index_store import IndexStore
 from tracereel._viewer.layer import Layer
 
 #: For each table, the column whose values each have a row.
@@ -28,7 +28,7 @@ _SEVERITIES = {"warn": 1, "warning": 1, "error": 2, "critical": 2, "fatal": 2}
 class Marks(Layer):
     """A mark's `track` is its row's number in `owners`, and its `site` a shade from 0 to 2."""
 
-    def __init__(self, table: str, shelf: Shelf) -> None:
+    def __init__(self, table: str, shelf: IndexStore) -> None:
         super().__init__(shelf, self._as_zones)
         self._table = table
         #: By the track's id or the name that a row is for.
@@ -37,7 +37,7 @@ class Marks(Layer):
     def add_batch(self, batch: pa.RecordBatch) -> None:
         is_timed = times_of(batch)[0] != EARLIEST
         batch = batch if is_timed.all() else batch.filter(to_arrow(is_timed))
-        if span := span_of_batch(batch):
+        if span := time_range_of_batch(batch):
             values, _ = encoded(batch.column(ROW_COLUMNS[self._table]))
             new = [value for value in values if value not in self.owners]
             self.owners = self.owners | {v: len(self.owners) + i for i, v in enumerate(new)}

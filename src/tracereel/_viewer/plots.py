@@ -7,10 +7,10 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import Place
+from tracereel._columnar.spill_buffer import Extent
 from tracereel._model.columns import to_numpy
-from tracereel._model.rows import Span
-from tracereel._viewer.index_store import Shelf
+from tracereel._model.rows import TimeRange
+from tracereel._viewer.index_store import IndexStore
 from tracereel._viewer.marks import encoded
 
 _POINT = np.dtype([("time", "<i8"), ("value", "<f8")])
@@ -25,26 +25,26 @@ class Plot(NamedTuple):
     name: str | None
     unit: str | None
     #: Its points by time, and a step for each block of them.
-    points: Place
+    points: Extent
     blocks: npt.NDArray[Any]
 
-    def steps(self, shelf: Shelf, window: Span, shift: int) -> npt.NDArray[Any]:
+    def steps(self, shelf: IndexStore, window: TimeRange, shift: int) -> npt.NDArray[Any]:
         """With one before the window and one after, where there are any."""
         blocks = _around(self.blocks["time"], window)
         if (blocks.stop - blocks.start) * _BLOCK > _MOST_POINTS_READ:
             steps = self.blocks[blocks]
         else:
             start, stop = (edge * _BLOCK * _POINT.itemsize for edge in (blocks.start, blocks.stop))
-            place = Place(self.points.offset + start, min(stop, self.points.size) - start)
+            place = Extent(self.points.offset + start, min(stop, self.points.size) - start)
             points = np.frombuffer(shelf.get(place), _POINT)
             steps = _as_steps(points[_around(points["time"], window)])
         cells = steps["time"] >> shift
         return _merge(steps, np.flatnonzero(np.diff(cells, prepend=~cells[:1])))
 
 
-def read_plots(batches: Iterable[pa.RecordBatch], shelf: Shelf) -> list[Plot]:
+def read_plots(batches: Iterable[pa.RecordBatch], shelf: IndexStore) -> list[Plot]:
     """Only one counter at a time is in memory."""
-    parts: dict[tuple[Any, ...], list[Place]] = {}
+    parts: dict[tuple[Any, ...], list[Extent]] = {}
     for batch in batches:
         points = np.empty(len(batch), _POINT)
         points["time"] = to_numpy(batch.column("ts_ns"), 0)
@@ -61,7 +61,7 @@ def read_plots(batches: Iterable[pa.RecordBatch], shelf: Shelf) -> list[Plot]:
     return [_plot(key, places, shelf) for key, places in parts.items()]
 
 
-def _plot(key: tuple[Any, ...], places: list[Place], shelf: Shelf) -> Plot:
+def _plot(key: tuple[Any, ...], places: list[Extent], shelf: IndexStore) -> Plot:
     points = np.frombuffer(b"".join(map(shelf.get, places)), _POINT)
     points = points[np.argsort(points["time"], kind="stable")]
     blocks = _merge(_as_steps(points), np.arange(0, len(points), _BLOCK))
@@ -69,7 +69,7 @@ def _plot(key: tuple[Any, ...], places: list[Place], shelf: Shelf) -> Plot:
     return Plot(track, name, unit, shelf.put(points.tobytes()), blocks)
 
 
-def _around(times: npt.NDArray[Any], window: Span) -> slice:
+def _around(times: npt.NDArray[Any], window: TimeRange) -> slice:
     first, last = np.searchsorted(times, window, "right").tolist()
     return slice(max(0, first - 1), min(len(times), last + 1))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tracereel._errors import UsageError
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
-from tracereel._util.files import refuse_to_replace, whole_file
+from tracereel._util.files import atomic_file, refuse_to_replace
 from tracereel._viewer.differences import Differences
 from tracereel._viewer.index import Index
 from tracereel._viewer.indexed_source import IndexedSource
@@ -35,7 +35,7 @@ def write_report(source: Source, path: str | os.PathLike[str], part: str = "") -
     """`part` says how the source was cut from its trace."""
     path = os.fsdecode(path)
     _keep_a_trace(path)
-    with whole_file(path) as file:
+    with atomic_file(path) as file:
         file.write(_report(source, _MOST_BYTES, part).encode())
 
 
@@ -44,7 +44,7 @@ def write_comparison(comparison: "Comparison", path: str | os.PathLike[str]) -> 
     for run in comparison.old_runs + comparison.new_runs:
         refuse_to_replace(path, run)
     _keep_a_trace(path)
-    with whole_file(path) as file:
+    with atomic_file(path) as file:
         differences = Differences(comparison)
 
         def at_scale(scale: float) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import EARLIEST, LATEST
-from tracereel._util.parallel import map_ahead
+from tracereel._util.parallel import parallel_map
 from tracereel._viewer.detail_levels import Piece
 from tracereel._viewer.details import details, locate
 from tracereel._viewer.index import Index
@@ -37,7 +37,7 @@ class Search:
         names = (site["name"] or "" for site in index.sites)
         self._sites = np.array([text.lower() in name.lower() for name in names], np.bool_)
         self._parts = []
-        for part in map_ahead(
+        for part in parallel_map(
             self._count, [(name, piece) for name in _LAYERS for piece in index.layers[name].pieces]
         ):
             check()

@@ -7,7 +7,7 @@ import numpy.typing as npt
 
 from tracereel._analysis.stats.site_stats import site_numbers
 from tracereel._columnar.call_paths import call_paths
-from tracereel._columnar.keys import Keys
+from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import zone_columns
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
@@ -22,7 +22,7 @@ _BUCKETS_PER_DOUBLING = 8
 class Statistics:
     def __init__(self, index: Index, source: Source) -> None:
         self._index = index
-        self._numbers = site_numbers([source], Keys("site"))
+        self._numbers = site_numbers([source], SiteKeys("site"))
 
     def top(self, most: int) -> Row:
         numbers = self._numbers
@@ -40,7 +40,7 @@ class Statistics:
 class FlameGraphs:
     def __init__(self, index: Index, source: Source) -> None:
         self._index = index
-        self._paths = call_paths([source], Keys("site"))
+        self._paths = call_paths([source], SiteKeys("site"))
 
     def widest(self, most: int) -> Row:
         """A box has its parent, its site, its width, its self time and its number of calls."""

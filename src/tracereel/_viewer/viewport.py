@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tracereel._model.rows import Row, Span
+from tracereel._model.rows import Row, TimeRange
 from tracereel._viewer.detail_levels import LONGEST_LABEL, Label
 from tracereel._viewer.index import Index
 from tracereel._viewer.outline import cut
@@ -89,9 +89,9 @@ def _from_origin(rows: npt.NDArray[Any], origin: int, *times: str) -> npt.NDArra
     return words
 
 
-def _unread(index: Index, window: Span) -> list[Span]:
+def _unread(index: Index, window: TimeRange) -> list[TimeRange]:
     """Where the index still lacks zones. They are stored as they end, so after the piece before."""
-    spans: list[Span] = []
+    spans: list[TimeRange] = []
     reach = window[0]
     for piece in [] if index.is_built.is_set() else index.zones.pieces[:]:
         start, end = piece.span

@@ -11,11 +11,11 @@ import pyarrow as pa
 from tracereel._analysis.diff.matching import bare_name
 from tracereel._analysis.stats._site_totals import SiteTotals
 from tracereel._analysis.stats.site_stats import columns_of
-from tracereel._columnar.keys import Keys, compile_match
+from tracereel._columnar.keys import SiteKeys, compile_match
 from tracereel._model.metadata import Ending, ending_of
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
-from tracereel._util.parallel import one_ahead
+from tracereel._util.parallel import prefetch
 
 COLUMNS = ("self_ns", "total_ns", "outer_ns", "count")
 SELF, TOTAL, OUTER, COUNT = range(4)
@@ -70,8 +70,8 @@ class RunSummary(NamedTuple):
 
 
 def summarise_run(by: str, match: str | None, source: Source) -> RunSummary:
-    start, end = source.span() or (0, 0)
-    keys = Keys(by)
+    start, end = source.time_range() or (0, 0)
+    keys = SiteKeys(by)
     numbers, unfinished = _totals(source, keys)
     finished = np.zeros_like(numbers)
     finished[[SELF, COUNT]] = numbers[[SELF, COUNT]]
@@ -103,10 +103,10 @@ def summarise_run(by: str, match: str | None, source: Source) -> RunSummary:
     )
 
 
-def _totals(source: Source, keys: Keys) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
+def _totals(source: Source, keys: SiteKeys) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
     """The COLUMNS by key; and each unfinished zone's track, depth, key, self time and length."""
     totals, unfinished = SiteTotals(), [np.zeros((5, 0), np.int64)]
-    for zones in one_ahead(keys.zones([source])):
+    for zones in prefetch(keys.zones([source])):
         if not zones.finished.all():
             rows = np.flatnonzero(zones.finished == 0)
             columns = zones.track, zones.depth, zones.site, zones.self_ns, zones.dur_ns

@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Iterable
 
-from tracereel._analysis.many.discovery import as_label
-from tracereel._analysis.public_tables import public_batches
+from tracereel._analysis.public_tables import named_batches
 from tracereel._errors import TraceWarning, UsageError
 from tracereel._model.source import Source
+from tracereel._util.text import path_as_text
 
 # A time that lies between 2001 and 2096 if it counts from 1970 is taken to do so.
 _UNIX_TIMES = range(10**18, 4 * 10**18)
@@ -14,7 +14,7 @@ _UNIX_TIMES = range(10**18, 4 * 10**18)
 
 def default_alignment(sources: Iterable[Source]) -> str:
     for source in sources:
-        if unix_offset(source) is None and source.span():
+        if unix_offset(source) is None and source.time_range():
             text = f"{source.name}: it does not know its date, so the traces' starts are aligned"
             warnings.warn(text, TraceWarning, stacklevel=2)
             return "start"
@@ -23,13 +23,13 @@ def default_alignment(sources: Iterable[Source]) -> str:
 
 def unix_offset(source: Source) -> int | None:
     stated = source.metadata.get("unix_offset_ns")
-    start, _ = source.span() or (0, 0)
+    start, _ = source.time_range() or (0, 0)
     return stated if isinstance(stated, int) and stated else 0 if start in _UNIX_TIMES else None
 
 
 def zero_of(source: Source, align: str) -> int | None:
     """The time, on its own clock, that all the traces are to have in common."""
-    if not (span := source.span()):
+    if not (span := source.time_range()):
         return None
     if align in ("none", "start", "starts"):
         return 0 if align == "none" else span[0]
@@ -44,9 +44,10 @@ def _time_of_mark(source: Source, name: str) -> int:
     import pyarrow.compute as pc
 
     for table, column in (("instants", "ts_ns"), ("zones", "start_ns"), ("events", "ts_ns")):
-        batches = public_batches(source, table)
+        batches = named_batches(source, table)
         firsts = (
-            pc.min(b[column].filter(pc.equal(b["name"], as_label(name)))).as_py() for b in batches
+            pc.min(b[column].filter(pc.equal(b["name"], path_as_text(name)))).as_py()
+            for b in batches
         )
         if times := [time for time in firsts if time is not None]:
             return int(min(times))

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tracereel._analysis.ranking import check_top, sort_column
 from tracereel._analysis.stats.site_stats import site_numbers
 from tracereel._analysis.stats.table_stats import table_stats
-from tracereel._columnar.keys import Keys, compile_match
+from tracereel._columnar.keys import SiteKeys, compile_match
 from tracereel._model.schemas import batch_from_rows, make_schema
 from tracereel._model.source import Source
 
@@ -20,10 +20,10 @@ _ROW = make_schema(
 
 
 def row(by: str, match: str | None, source: Source) -> pa.Table:
-    keys = Keys(by)
+    keys = SiteKeys(by)
     numbers = site_numbers([source], keys)
     is_wanted = keys.matching(compile_match(match))
-    start, end = source.span() or (0, 0)
+    start, end = source.time_range() or (0, 0)
     found: dict[str, object] = {"span_ns": end - start}
     sums = {name: int(numbers[name][is_wanted].sum()) for name in _SUMS}
     if len(seen := np.flatnonzero(is_wanted & (numbers["count"] > 0))):

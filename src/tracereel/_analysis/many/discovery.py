@@ -19,11 +19,6 @@ def find_traces(given: Paths) -> list[str]:
     return [trace for word in words for trace in _traces_of(word)]
 
 
-def as_label(path: str) -> str:
-    """A file's name need not be UTF-8, and a column's text must."""
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
 def _traces_of(word: str) -> list[str]:
     if os.path.lexists(word) or glob.escape(word) == word:
         with file_errors(word, "read"):

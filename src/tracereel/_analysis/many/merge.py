@@ -10,12 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from tracereel._analysis.many.alignment import default_alignment, unix_offset, zero_of
-from tracereel._analysis.many.discovery import Paths, as_label, find_traces
+from tracereel._analysis.many.discovery import Paths, find_traces
 from tracereel._api.trace import Trace
-from tracereel._columnar.joined import Joined, Part, traces_in
+from tracereel._columnar.joined import JoinedSource, Member, traces_in
 from tracereel._errors import TraceWarning, UsageError
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
+from tracereel._util.text import path_as_text
 from tracereel.formats import _registry
 
 # It is added to a pid or tid that is taken, and leaves its digits in sight. Linux's are lower.
@@ -57,7 +58,7 @@ def save_merged(sources: Sequence[Source], output: str, align: str | None, **opt
     Trace(Merged(output, sources, align)).save(output, **options)
 
 
-def told_apart(source: Source) -> Source:
+def label_processes(source: Source) -> Source:
     """A collection of traces with their names on their processes; any other trace as it is."""
     labels, sources = zip(*traces_in(source), strict=True)
     if labels[0] is None:
@@ -67,7 +68,7 @@ def told_apart(source: Source) -> Source:
     return merged
 
 
-class Merged(Joined):
+class Merged(JoinedSource):
     """Its clock is that of the first trace."""
 
     def __init__(
@@ -78,11 +79,11 @@ class Merged(Joined):
         first = next((zero for zero in zeros if zero is not None), 0)
         shifts = [0 if zero is None else first - zero for zero in zeros]
         labels = labels or _labels([source.name for source in sources])
-        super().__init__(" + ".join(labels[:3]), list(map(Part, sources, labels, shifts)))
-        start, end = self.span() or (0, 0)
+        super().__init__(" + ".join(labels[:3]), list(map(Member, sources, labels, shifts)))
+        start, end = self.time_range() or (0, 0)
         if start < -(2**63) or end >= 2**63 or end - start >= 2**63:
             raise UsageError(f"{output}: the traces lie too far apart; try --align start")
-        lengths = sum(span[1] - span[0] for source in sources if (span := source.span()))
+        lengths = sum(span[1] - span[0] for source in sources if (span := source.time_range()))
         if align == "wall" and end - start > max(100 * lengths, 10**9):
             text = f"{output}: the traces were made far apart in time; --align start overlays them"
             warnings.warn(text, TraceWarning, stacklevel=2)
@@ -158,5 +159,5 @@ def _labels(paths: list[str]) -> list[str]:
     turns: Counter[str] = Counter()
     for number, label in enumerate(labels):
         turns[label] += 1
-        labels[number] = as_label(label) + f" ({turns[label]})" * (turns[label] > 1)
+        labels[number] = path_as_text(label) + f" ({turns[label]})" * (turns[label] > 1)
     return labels

@@ -9,7 +9,7 @@ import numpy.typing as npt
 from tracereel._model.columns import to_arrow
 from tracereel._model.series import Block, Metric, Series
 from tracereel._model.source import LATEST
-from tracereel._util.parallel import one_ahead
+from tracereel._util.parallel import prefetch
 from tracereel.formats._shared.metric_rules import FIRST, LEVEL, MEAN, ZERO, rule_of
 
 _Numbers = npt.NDArray[Any]
@@ -99,7 +99,7 @@ class Totals:
             owner, first, end = own.take(np.argsort(own.first, kind="stable"))
             by_start[track] = owner, series.times[track][first], series.times[track][end - 1]
         with np.errstate(all="ignore"):
-            for block in one_ahead(series.blocks()):
+            for block in prefetch(series.blocks()):
                 if block.track in by_start and not self._totals.keys().isdisjoint(block.columns):
                     self._add(block, *by_start[block.track])
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tracereel._analysis.metrics.metric_totals import Stretches, Totals, sample_rows
 from tracereel._analysis.names import named, no_such
 from tracereel._analysis.ranking import check_top, sorted_table
-from tracereel._columnar.keys import Keys, compile_match
+from tracereel._columnar.keys import SiteKeys, compile_match
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_arrow
 from tracereel._model.rows import ZoneColumns
@@ -62,7 +62,7 @@ class _Report:
         patterns: str | Iterable[str],
         match: str | None,
     ) -> None:
-        self._source, self._keys, self._pattern = selected, Keys(by), compile_match(match)
+        self._source, self._keys, self._pattern = selected, SiteKeys(by), compile_match(match)
         self._series = series_of(whole)
         self._wanted = _chosen(whole, self._series.metrics, patterns)
         self._tracks = whole.table("tracks").to_pylist()

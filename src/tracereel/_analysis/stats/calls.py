@@ -12,7 +12,7 @@ from tracereel._analysis.ranking import check_top, ranking, sort_column
 from tracereel._analysis.stats.site_stats import ranked_table
 from tracereel._columnar._calls import SUMS, Callers
 from tracereel._columnar.call_paths import call_paths, each_path
-from tracereel._columnar.keys import Keys, compile_match
+from tracereel._columnar.keys import SiteKeys, compile_match
 from tracereel._model.columns import to_arrow
 from tracereel._model.source import Source
 
@@ -28,7 +28,7 @@ def call_tree(
     root: str | None = None,
 ) -> pa.Table:
     """A row for each path of calls, parents first. With `root`, the paths begin at that name."""
-    keys, pattern, column = Keys(by), compile_match(match), sort_column(sort, SUMS)
+    keys, pattern, column = SiteKeys(by), compile_match(match), sort_column(sort, SUMS)
     check_top(top)
     nodes = call_paths(sources, keys)
     if root is not None:
@@ -60,7 +60,7 @@ def callers(
     sources: Sequence[Source], name: str, by: str, match: str | None, sort: str, top: int | None
 ) -> pa.Table:
     """A row for each caller, with the calls that it made to `name` and their times."""
-    keys, pattern, column = Keys(by), compile_match(match), sort_column(sort, SUMS)
+    keys, pattern, column = SiteKeys(by), compile_match(match), sort_column(sort, SUMS)
     check_top(top)
     wanted = zone_names(sources, name)
     is_wanted = np.zeros(0, np.bool_)
@@ -78,7 +78,7 @@ def callers(
 
 
 def _check_that_it_exists(
-    sources: Sequence[Source], name: str, wanted: set[str], keys: Keys
+    sources: Sequence[Source], name: str, wanted: set[str], keys: SiteKeys
 ) -> None:
     known = [*keys.names, *site_names(sources)]
     if wanted.isdisjoint(known):

@@ -10,11 +10,11 @@ import pyarrow as pa
 from tracereel._analysis.ranking import check_top, ranking, sort_column
 from tracereel._analysis.stats import waiting
 from tracereel._analysis.stats._site_totals import COLUMNS, SiteTotals
-from tracereel._columnar.keys import Keys, compile_match
+from tracereel._columnar.keys import SiteKeys, compile_match
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_arrow
 from tracereel._model.source import Source
-from tracereel._util.parallel import one_ahead
+from tracereel._util.parallel import prefetch
 
 Numbers = dict[str, npt.NDArray[np.int64]]
 
@@ -22,7 +22,7 @@ Numbers = dict[str, npt.NDArray[np.int64]]
 class Subtotals(NamedTuple):
     """One trace's share of the statistics, small enough to send."""
 
-    keys: Keys
+    keys: SiteKeys
     totals: tuple[bytes, bytes]
     waiting: Numbers
 
@@ -30,18 +30,18 @@ class Subtotals(NamedTuple):
 def site_stats(
     sources: Sequence[Source], by: str, match: str | None, sort: str, top: int | None
 ) -> pa.Table:
-    keys, rank = Keys(by), ranker(match, sort, top)
+    keys, rank = SiteKeys(by), ranker(match, sort, top)
     return rank(sources[0].name, keys, site_numbers(sources, keys))
 
 
 def ranker(
     match: str | None, sort: str, top: int | None
-) -> Callable[[str, Keys, Numbers], pa.Table]:
+) -> Callable[[str, SiteKeys, Numbers], pa.Table]:
     """The options are checked now, before the long part."""
     pattern, column = compile_match(match), sort_column(sort, COLUMNS + waiting.COLUMNS)
     check_top(top)
 
-    def rank(name: str, keys: Keys, numbers: Numbers) -> pa.Table:
+    def rank(name: str, keys: SiteKeys, numbers: Numbers) -> pa.Table:
         if column in waiting.COLUMNS and column not in numbers:
             raise UsageError(f"{name}: it has no context switches; record with --switches")
         return ranked_table(keys, numbers, keys.matching(pattern), column, top)
@@ -49,19 +49,19 @@ def ranker(
     return rank
 
 
-def site_numbers(sources: Sequence[Source], keys: Keys) -> Numbers:
+def site_numbers(sources: Sequence[Source], keys: SiteKeys) -> Numbers:
     """Each column has a row for every key."""
     totals, waits = _totals(sources, keys)
     return columns_of(totals, keys) | waits
 
 
 def subtotals(source: Source, by: str) -> Subtotals:
-    keys = Keys(by)
+    keys = SiteKeys(by)
     totals, waits = _totals([source], keys)
     return Subtotals(keys, totals.exported(), waits)
 
 
-def added_up(parts: Iterable[Subtotals], keys: Keys) -> Numbers:
+def added_up(parts: Iterable[Subtotals], keys: SiteKeys) -> Numbers:
     totals, waits = SiteTotals(), dict[str, Any]()
     for part in parts:
         new_keys = keys.absorb(part.keys)
@@ -76,16 +76,16 @@ def added_up(parts: Iterable[Subtotals], keys: Keys) -> Numbers:
     }
 
 
-def _totals(sources: Sequence[Source], keys: Keys) -> tuple[SiteTotals, Numbers]:
+def _totals(sources: Sequence[Source], keys: SiteKeys) -> tuple[SiteTotals, Numbers]:
     totals = SiteTotals()
-    for zones in one_ahead(keys.zones(sources)):
+    for zones in prefetch(keys.zones(sources)):
         totals.add(zones)
     # A pass of its own, since a format may keep its switches behind its zones.
     with_switches = [source for source in sources if source.has_switches()]
     return totals, waiting.columns(with_switches, keys) if with_switches else {}
 
 
-def columns_of(totals: SiteTotals, keys: Keys) -> Numbers:
+def columns_of(totals: SiteTotals, keys: SiteKeys) -> Numbers:
     table = np.zeros((len(COLUMNS), len(keys)), np.int64)
     totals.fill(len(keys), table)
     return dict(zip(COLUMNS, table, strict=True))
@@ -96,7 +96,7 @@ def _padded(times: Any, count: int) -> npt.NDArray[np.int64]:
 
 
 def ranked_table(
-    keys: Keys,
+    keys: SiteKeys,
     numbers: Mapping[str, npt.NDArray[Any]],
     wanted: npt.NDArray[np.bool_],
     sort: str,

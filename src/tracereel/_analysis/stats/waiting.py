@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tracereel._analysis.stats._waiting import Timelines
-from tracereel._columnar.keys import Keys
+from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import to_numpy
 from tracereel._model.source import EARLIEST, Source
 
@@ -14,7 +14,7 @@ COLUMNS = ("on_cpu_ns", "off_cpu_ns")
 UNKNOWN = -1
 
 
-def columns(sources: Iterable[Source], keys: Keys) -> dict[str, npt.NDArray[np.int64]]:
+def columns(sources: Iterable[Source], keys: SiteKeys) -> dict[str, npt.NDArray[np.int64]]:
     """`keys` has seen these zones. One with none on a track whose switches are known is UNKNOWN."""
     totals = np.zeros((len(keys), 3), np.int64)
     for source in sources:

@@ -24,7 +24,7 @@ ARGUMENTS = (options.TRACE, *SERVING, *options.PART, options.STRICT, *options.RE
 
 
 def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, **how: Any) -> None:
-    from tracereel._analysis.many.merge import told_apart
+    from tracereel._analysis.many.merge import label_processes
     from tracereel._viewer.index import Index
     from tracereel._viewer.routes import Answers
     from tracereel._viewer.server import serve
@@ -41,7 +41,7 @@ def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, 
         with _then_announcing(url, browser, None if strict else _PATIENCE_SECONDS):
             selection = options.part_options(how)
             source = stack.enter_context(reading(trace, strict, mention_losses=False, **how))
-            index = Index(chosen_part(told_apart(source), selection))
+            index = Index(chosen_part(label_processes(source), selection))
             answers.set_result(Answers(index))
             if strict:
                 index.build()  # Only reading finds all the damage.

@@ -7,7 +7,7 @@ from tracereel._collector.recovery.resume import resume
 from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed
 from tracereel._model.rows import Row
-from tracereel._util.files import whole_file
+from tracereel._util.files import atomic_file
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender, Settings
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
@@ -38,7 +38,7 @@ def write_excerpt(
         for table in ("tracks", "sites")
     }
     rows = [chunk for chunk in file.chunks if chunk.table and chunk.table not in definitions]
-    with whole_file(path) as target, Appender(target, settings) as appender:
+    with atomic_file(path) as target, Appender(target, settings) as appender:
         appender.set_metadata(replay.without_pools(metadata))
         for table, defined in definitions.items():
             appender.define(table, defined)

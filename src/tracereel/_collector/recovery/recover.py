@@ -12,10 +12,10 @@ from tracereel._model.checks import Malformed, as_integer, required
 from tracereel._model.rows import Row
 from tracereel._util import progress
 from tracereel._util.files import (
+    atomic_file,
     file_errors,
     refuse_to_replace,
     remove_abandoned_parts,
-    whole_file,
 )
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender, parse_settings
@@ -55,7 +55,7 @@ def recover(path: str, name: str, output: str | None) -> Recovery:
             output = name if in_place else _unused_name(name)
         elif not in_place:
             refuse_to_replace(output, name)
-        with whole_file(output) as target, Appender(target, parse_settings()) as appender:
+        with atomic_file(output) as target, Appender(target, parse_settings()) as appender:
             kept = _whole_rounds(file) if session else file.chunks
             _copy(file, kept, appender)
             if faults:

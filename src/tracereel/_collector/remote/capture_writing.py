@@ -25,7 +25,7 @@ def write(request: Request) -> Reply:
     warnings.simplefilter("ignore")  # Damage is in `losses` too.
     recording = ReelSource(f"/dev/fd/{request.recording}", request.path, False, request.size)
     if request.has_ended and "ending" not in recording.metadata:
-        _, end_ns = recording.span() or (None, None)
+        _, end_ns = recording.time_range() or (None, None)
         reason = "the recording failed, and whatever followed is missing"
         recording.report_damage([{"start_ns": end_ns, "reason": reason}])
     recording.report_damage(request.more_losses)
@@ -66,7 +66,7 @@ def _write_prof(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TraceWarning)
         # An empty one says so itself.
-        if source.span():
+        if source.time_range():
             omissions.warn("the capture was sent as a .prof")
     remarks = [str(warning.message) for warning in caught]
     if reasons := source.table("losses")["reason"].to_pylist():

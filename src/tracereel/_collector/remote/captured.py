@@ -9,9 +9,9 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.rows import Span, join_spans
-from tracereel._model.schemas import SCHEMAS, TIMELESS, with_columns
-from tracereel._model.source import LATEST, Source, span_of_batch, times_of
+from tracereel._model.rows import TimeRange, join_ranges
+from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, with_columns
+from tracereel._model.source import LATEST, Source, time_range_of_batch, times_of
 
 _TRACK_COLUMNS = ("track", "free_track")
 
@@ -28,17 +28,17 @@ class CapturedSource(Source):
         self._recording, self._since_ns = recording, since_ns
         self.metadata = dict(recording.metadata)
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "tracks":
             for batch in self._recording.table(table).take(to_arrow(self._tracks)).to_batches():
                 ids = np.searchsorted(self._tracks, to_numpy(batch.column("id")))
                 yield with_columns(batch, id=to_arrow(ids.astype(np.int32)))
-        elif table in TIMELESS:
+        elif table in UNTIMED_TABLES:
             yield from self._recording.batches(table)
         else:
             yield from map(self._with_new_tracks, self._rows(table))
 
-    def span(self) -> Span | None:
+    def time_range(self) -> TimeRange | None:
         return self._survey[1]
 
     def _rows(self, table: str) -> Iterator[pa.RecordBatch]:
@@ -54,16 +54,16 @@ class CapturedSource(Source):
         return self._survey[0]
 
     @functools.cached_property
-    def _survey(self) -> tuple[npt.NDArray[Any], Span | None]:
+    def _survey(self) -> tuple[npt.NDArray[Any], TimeRange | None]:
         """The old ids of the tracks in use, in order; and the time that the rows cover."""
         # The last place takes the rows that have no track.
         is_used, spans = np.zeros(self._recording.row_count("tracks") + 1, np.bool_), []
-        for table in SCHEMAS.keys() - TIMELESS:
+        for table in SCHEMAS.keys() - UNTIMED_TABLES:
             for batch in self._rows(table):
-                spans.append(None if table == "losses" else span_of_batch(batch))
+                spans.append(None if table == "losses" else time_range_of_batch(batch))
                 for name in _track_columns(batch):
                     is_used[np.minimum(to_numpy(batch.column(name), -1), len(is_used) - 1)] = True
-        return np.flatnonzero(is_used[:-1]), join_spans(spans)
+        return np.flatnonzero(is_used[:-1]), join_ranges(spans)
 
     def _with_new_tracks(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = {}

@@ -14,7 +14,7 @@ from tracereel._collector.remote.captures import CaptureError, Captures
 from tracereel._errors import RecordingError
 from tracereel._util.bugs import report_bug
 from tracereel.formats._easy_profiler import layout, protocol
-from tracereel.formats._easy_profiler.protocol import Message, Rubbish, pack
+from tracereel.formats._easy_profiler.protocol import Message, ProtocolError, pack
 
 _MOST_CLIENTS = 32
 # For a client to take some of what is sent, or to finish a message that it has begun.
@@ -98,7 +98,7 @@ class Server:
         """Say ours, here and to a client that can hear it, and hang up. Its own go through."""
         try:
             yield
-        except (OSError, EOFError, Rubbish):
+        except (OSError, EOFError, ProtocolError):
             raise
         except Exception as error:
             is_bug = not isinstance(error, CaptureError)
@@ -131,7 +131,7 @@ class Server:
             raise CaptureError(f"a client was turned away: {error}") from error
 
     def _serve(self, client: _Client) -> None:
-        with suppress(OSError, EOFError, Rubbish), self._reporting_failures(client):
+        with suppress(OSError, EOFError, ProtocolError), self._reporting_failures(client):
             self._converse(client)
         self._clients.remove(client)
         client.connection.close()
@@ -185,7 +185,7 @@ class Server:
         elif message == Message.PING:
             client.has_pinged = True
         else:
-            raise Rubbish
+            raise ProtocolError
 
     def _send_capture(self, client: _Client) -> None:
         def leave() -> bool:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.lookup import among, mapped, mixed, text_hash
+from tracereel._columnar.lookup import hash_combine, is_in, map_numbers, text_hash
 from tracereel._columnar.pairing import NONE
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import to_arrow
-from tracereel._model.limits import TIME_LIMIT, shallow
-from tracereel._model.rows import Row, Span, counter_values
+from tracereel._model.limits import TIME_LIMIT, check_nesting
+from tracereel._model.rows import Row, TimeRange, counter_values
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, make_schema
 from tracereel._util.files import mapped_file, release_pages
-from tracereel._util.parallel import one_ahead
+from tracereel._util.parallel import prefetch
 from tracereel.formats._chrome import _splitter, mending
 from tracereel.formats._chrome.backslashes import Backslashes
 from tracereel.formats._chrome.blocks import Block, Scan, as_utf8, decoded, distinct_values
@@ -28,7 +28,7 @@ from tracereel.formats._chrome.threads import Threads, plain_id
 from tracereel.formats._chrome.unread import Unread
 from tracereel.formats._shared.trace_events import importer as assembly
 from tracereel.formats._shared.trace_events import roundtrip as own
-from tracereel.formats._shared.trace_events.importer import Assembly, Events, Label
+from tracereel.formats._shared.trace_events.importer import EventImporter, Events, Label
 
 _NOT_READ_BESIDE = ("samples", "systemTraceEvents", "powerTraceAsString")
 _LARGEST_METADATA = 16_384
@@ -36,7 +36,7 @@ _COUNTER_EVENTS = make_schema("track:i32 name:str id:str ts_ns:i64 unit:str kind
 _OF_THREAD, _OF_PROCESS, _GLOBAL = _SCOPES = range(3)
 
 
-class ChromeSource(Assembly):
+class ChromeSource(EventImporter):
     format = "chrome"
     version = "JSON"
 
@@ -53,7 +53,7 @@ class ChromeSource(Assembly):
             if backslashes and backslashes.may_change_values(opening):
                 before = _members(opening, backslashes) or {}
             scan = Scan(data, outline.start, backslashes)
-            for block in one_ahead(scan.blocks()):
+            for block in prefetch(scan.blocks()):
                 self._add_block(block)
             after = self._read_ending(data, outline, scan, backslashes)
         self._describe(before | after)
@@ -67,7 +67,7 @@ class ChromeSource(Assembly):
             warnings.warn(f"{text}, and were mended", TraceWarning, stacklevel=2)
         self.finish()
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         batches = super().read(table, window)
         return map(_counter_rows, batches) if table == "counters" else batches
 
@@ -134,7 +134,7 @@ class ChromeSource(Assembly):
                 self._unread.count_metadata_event(name)
         limit = TIME_LIMIT - abs(self.origin_ns)
         has_time = (ts_ns > -limit) & (ts_ns < limit) & (dur_ns < TIME_LIMIT)
-        needs_time = among(phase, assembly.ON_TRACKS + b"C")
+        needs_time = is_in(phase, assembly.ON_TRACKS + b"C")
         self._timeless += int((needs_time & ~has_time | (phase == 0)).sum())
         self._unread.count_kinds(phase)
         ts_ns = ts_ns + self.origin_ns
@@ -153,7 +153,7 @@ class ChromeSource(Assembly):
         if (is_counter := has_time & (phase == ord("C"))).any():
             ids = notes.counter_ids().filter(to_arrow(is_counter)) if notes else None
             self._add_counters(events.where(is_counter), ids, places, raw_labels)
-        is_kept = has_time & among(phase, assembly.ON_TRACKS)
+        is_kept = has_time & is_in(phase, assembly.ON_TRACKS)
         self._add_on_tracks(events.where(is_kept), flags[is_kept], labels, places)
 
     def _add_on_tracks(
@@ -181,12 +181,12 @@ class ChromeSource(Assembly):
             return self._threads.process_track(*place) if scope == _OF_PROCESS else NONE
 
         if not (flags & (_splitter.OF_PROCESS | _splitter.IS_GLOBAL)).any():
-            return mapped(events.track, track)
+            return map_numbers(events.track, track)
         scopes = np.where(flags & _splitter.OF_PROCESS, _OF_PROCESS, _OF_THREAD)
         scopes[flags & _splitter.IS_GLOBAL > 0] = _GLOBAL
-        scopes[~among(events.phase, b"iIR")] = _OF_THREAD
+        scopes[~is_in(events.phase, b"iIR")] = _OF_THREAD
         both = events.track * len(_SCOPES) + scopes
-        return mapped(both, lambda number: track(*divmod(number, len(_SCOPES))))
+        return map_numbers(both, lambda number: track(*divmod(number, len(_SCOPES))))
 
     def _label(self, name: Any, category: Any, own_value: Any) -> Label:
         name, category = own.as_text(name), own.as_text(category) or None
@@ -202,7 +202,9 @@ class ChromeSource(Assembly):
         def texts(values: Iterator[Any]) -> Any:
             return pa.array(map(own.as_text, values), pa.string()).take(to_arrow(events.label))
 
-        tracks = mapped(events.track, lambda number: self._threads.process_track(*places[number]))
+        tracks = map_numbers(
+            events.track, lambda number: self._threads.process_track(*places[number])
+        )
         columns = {
             key: texts(own.part(about, key, str) or None for _, _, about in raw_labels)
             for key in (("unit", "kind") if self.is_own else ())
@@ -225,22 +227,24 @@ class ChromeSource(Assembly):
         enters, leaves = flags & _splitter.FLOWS_IN > 0, flags & _splitter.FLOWS_OUT > 0
         if (is_bound := (enters | leaves) & (flags & _splitter.HAS_ID > 0)).any():
             phase = np.frombuffer(assembly.FLOWS, np.uint8)[enters * (2 - leaves)]
-            slices = events._replace(key=mixed(events.key)).where(is_bound)
+            slices = events._replace(key=hash_combine(events.key)).where(is_bound)
             self.add_carried_flows(slices, phase[is_bound], labels)
 
 
 def _keys(events: Events, labels: list[Label], places: list[Any], flags: Any) -> Any:
-    if among(events.phase, assembly.WHOLE + assembly.INSTANTS).all():
+    if is_in(events.phase, assembly.WHOLE + assembly.INSTANTS).all():
         return events.key
 
     def hashes(numbers: Any, value: Any) -> Any:
-        return mapped(numbers, lambda number: text_hash(repr(value(number))), np.int64)
+        return map_numbers(numbers, lambda number: text_hash(repr(value(number))), np.int64)
 
     process = hashes(events.track, lambda n: places[n][0]) * (flags & _splitter.IS_LOCAL > 0)
-    name = hashes(events.label, lambda n: labels[n].name) * among(events.phase, assembly.FLOWS)
-    by_id = mixed(events.key, hashes(events.label, lambda n: labels[n].category), process, name)
-    by_thread = mixed(hashes(events.track, places.__getitem__))
-    return np.where(among(events.phase, assembly.ASYNC + assembly.FLOWS), by_id, by_thread)
+    name = hashes(events.label, lambda n: labels[n].name) * is_in(events.phase, assembly.FLOWS)
+    by_id = hash_combine(
+        events.key, hashes(events.label, lambda n: labels[n].category), process, name
+    )
+    by_thread = hash_combine(hashes(events.track, places.__getitem__))
+    return np.where(is_in(events.phase, assembly.ASYNC + assembly.FLOWS), by_id, by_thread)
 
 
 def _members(text: bytes, backslashes: Backslashes | None) -> Row | None:
@@ -249,7 +253,7 @@ def _members(text: bytes, backslashes: Backslashes | None) -> Row | None:
         return None
     sound = backslashes.in_values(found[0].encode()) if backslashes else found[0]
     try:
-        return dict(shallow(decoded(sound)))
+        return dict(check_nesting(decoded(sound)))
     except (ValueError, RecursionError):
         return None
 

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracereel._columnar.binaries import offsets_and_data
-from tracereel._columnar.lanes import gathered
-from tracereel._columnar.lookup import mapped
+from tracereel._columnar.lanes import coalesce_batches
+from tracereel._columnar.lookup import map_numbers
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
-from tracereel._util.files import whole_file
-from tracereel._util.parallel import one_ahead
+from tracereel._util.files import atomic_file
+from tracereel._util.parallel import prefetch
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.trace_events import roundtrip as own
 from tracereel.formats._shared.trace_events.export import Export
@@ -31,14 +31,14 @@ _SCOPES = {"process": "p", "none": "g"}
 
 def write(source: Source, path: str) -> None:
     omissions = Omissions()
-    with whole_file(path) as file, ExitStack() as stack:
+    with atomic_file(path) as file, ExitStack() as stack:
         out: Any = file
         if path.lower().endswith(".gz"):
             out = stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0))
         conversion = _Conversion(source, omissions)
         out.write(conversion.opening().encode())
         is_first = True
-        for lines in filter(len, one_ahead(conversion.lines())):
+        for lines in filter(len, prefetch(conversion.lines())):
             offsets, data = offsets_and_data(lines)
             out.write(data[offsets[0] + is_first : offsets[-1]])  # Each begins with a comma.
             is_first = False
@@ -50,7 +50,7 @@ class _Conversion:
     def __init__(self, source: Source, omissions: Omissions) -> None:
         self._source, self._omissions = source, omissions
         self._export = Export(source, omissions)
-        start, end = source.span() or (0, 0)
+        start, end = source.time_range() or (0, 0)
         self._origin_ns = start if start < 0 or end > _LATEST_EXACT_NS else 0
         self._named_processes: set[int] = set()
         self._counter_owners: dict[tuple[int, str], int] = {}
@@ -108,7 +108,7 @@ class _Conversion:
             return "tpg".index(_SCOPES.get(kind or "", "t"))
 
         # A viewer looks for a flow's slice only on a thread.
-        scopes = mapped(tracks, scope) * to_numpy(flows.is_null())
+        scopes = map_numbers(tracks, scope) * to_numpy(flows.is_null())
         heads = pa.array([f',\n{{"ph":"i","s":"{letter}","name":' for letter in "tpg"], _TEXT)
         return heads.take(to_arrow(scopes))
 
@@ -139,7 +139,7 @@ class _Conversion:
         names = own.quoted(pa.array((site["name"] or "" for site in sites), pa.string()))
         categories = own.quoted(pa.array((site.get("category") for site in sites), pa.string()))
         about = _join(',"tr":', to_arrow(np.arange(len(sites))), _member("cat", categories))
-        for places, owners, edges in gathered(self._export.slices("length")):
+        for places, owners, edges in coalesce_batches(self._export.slices("length")):
             zones = edges.filter(edges["begins"])
             wheres = pa.array((f',"pid":{p.pid},"tid":{p.tid}' for p in places), _TEXT)
             owners = owners.filter(edges["begins"])

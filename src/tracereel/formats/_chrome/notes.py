@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.lookup import among, mapped_pairs
+from tracereel._columnar.lookup import is_in, map_pairs
 from tracereel._model.columns import to_arrow
 from tracereel.formats._chrome.blocks import distinct_values
 from tracereel.formats._chrome.stacks import Stacks
@@ -39,8 +39,8 @@ class Notes:
         has_stack = np.array([note[_STACKS] != [None] * 4 for note in self._notes])
         if not has_stack.any():
             return args
-        where = np.where(among(phase, assembly.ENDS), _AT_END, _AT_START)
-        where[~among(phase, _HAVE_ARGS)] = _NOWHERE
+        where = np.where(is_in(phase, assembly.ENDS), _AT_END, _AT_START)
+        where[~is_in(phase, _HAVE_ARGS)] = _NOWHERE
         unread.count("stacks of other events", has_stack[self._numbers] & (where == _NOWHERE))
 
         def members(number: int, where: int) -> str | None:
@@ -55,7 +55,7 @@ class Notes:
             found += [f'"zone end":{{"stack_id":{end}}}'] if end else []
             return ",".join(found) or None
 
-        places, texts = mapped_pairs(self._numbers.astype(np.int64), where, members)
+        places, texts = map_pairs(self._numbers.astype(np.int64), where, members)
         return with_members(args, pa.array(texts, pa.string()).take(to_arrow(places)))
 
 

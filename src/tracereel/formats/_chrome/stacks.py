@@ -6,7 +6,7 @@ from typing import Any
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
 from tracereel.formats._chrome.names import placed
-from tracereel.formats._shared.trace_events.importer import Assembly, Label
+from tracereel.formats._shared.trace_events.importer import EventImporter, Label
 from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 _DEEPEST = 1024
@@ -15,7 +15,7 @@ _DEEPEST = 1024
 class Stacks:
     """The frames may follow the events, so a stack gets its id first and its sites last."""
 
-    def __init__(self, trace: Assembly) -> None:
+    def __init__(self, trace: EventImporter) -> None:
         self._trace = trace
         # By a frame's id, or by the sites themselves.
         self._ids: dict[str | tuple[int, ...], int] = {}

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from tracereel._model.rows import Row
-from tracereel.formats._shared.trace_events.importer import Assembly
+from tracereel.formats._shared.trace_events.importer import EventImporter
 from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 Id = int | str | None
@@ -18,7 +18,7 @@ def plain_id(value: Any) -> Id:
 
 
 class Threads:
-    def __init__(self, trace: Assembly) -> None:
+    def __init__(self, trace: EventImporter) -> None:
         self._trace = trace
         self._own: dict[tuple[Id, Id], int] = {}
         self._rows: dict[int, tuple[Id, Id]] = {}

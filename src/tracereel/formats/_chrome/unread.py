@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._columnar.lookup import among
+from tracereel._columnar.lookup import is_in
 from tracereel._model.columns import to_numpy
 from tracereel.formats._chrome import _splitter
 from tracereel.formats._shared.trace_events import importer as assembly
-from tracereel.formats._shared.trace_events.importer import Assembly, Events, Label
+from tracereel.formats._shared.trace_events.importer import EventImporter, Events, Label
 from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 _KINDS = {"object events": b"NOD", "samples": b"P", "memory dumps": b"Vv", "clock syncs": b"c"}
@@ -20,7 +20,7 @@ _MOST_NAMES, _LONGEST_NAME = 20, 40
 
 
 class Unread:
-    def __init__(self, trace: Assembly) -> None:
+    def __init__(self, trace: EventImporter) -> None:
         self._trace = trace
         self._names: dict[str, set[str]] = {}
 
@@ -51,10 +51,10 @@ class Unread:
         phase, details = events.phase, {}
         has_id = flags & (_splitter.HAS_ID | _splitter.FLOWS_IN | _splitter.FLOWS_OUT)
         if (has_id := has_id == _splitter.HAS_ID).any():
-            details["ids of zones and instants"] = has_id & among(phase, _WITHOUT_IDS)
+            details["ids of zones and instants"] = has_id & is_in(phase, _WITHOUT_IDS)
         if (phase != ord("X")).any():
-            is_point = among(phase, assembly.FLOWS + b"C")
-            is_instant = among(phase, assembly.INSTANTS)
+            is_point = is_in(phase, assembly.FLOWS + b"C")
+            is_instant = is_in(phase, assembly.INSTANTS)
             has_category = np.array([bool(label.category) for label in labels])[events.label]
             details["categories of instants, counters and flows"] = has_category & (
                 is_point | is_instant
@@ -65,7 +65,7 @@ class Unread:
             self.count("lengths of instants", is_instant & (events.dur_ns > 0))
             if (
                 events.args.null_count < len(phase)
-                and (is_flow := among(phase, assembly.FLOWS)).any()
+                and (is_flow := is_in(phase, assembly.FLOWS)).any()
             ):
                 self.count("args of flows", is_flow & to_numpy(events.args.is_valid()))
         for what, is_unread in details.items():

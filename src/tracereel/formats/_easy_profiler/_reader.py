@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.nesting import LOOSE_ZONES, nest
+from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import to_arrow, zone_batch
-from tracereel._model.rows import Row, Span, ZoneColumns, args_json, join_spans
+from tracereel._model.rows import Row, TimeRange, ZoneColumns, args_json, join_ranges
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, conform
 from tracereel._model.source import Source
 from tracereel._util import progress
-from tracereel._util.parallel import map_ahead
+from tracereel._util.parallel import parallel_map
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler._records import Ancestors, SelfTimes
 from tracereel.formats._easy_profiler.named_sites import MOST_SITES, NamedSites
@@ -42,7 +42,7 @@ class ProfSource(Source):
         #: For each run, the state of Ancestors at its end. A thread that is out of order has none.
         self._states: dict[Run, tuple[int, bytes]] = {}
         self._runs_with_points: set[Run] = set()
-        self._span: Span | None = None
+        self._span: TimeRange | None = None
         self._zone_count = self._unsound = 0
         runs = sum(len(thread.records) for thread in file.threads)
         with progress.task("Verifying", runs) as advance:
@@ -62,7 +62,7 @@ class ProfSource(Source):
             faults.append({"count": self._unsound, "reason": reason})
         self.report_damage(faults)
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         threads = list(enumerate(self._file.threads))
         if table in ("tracks", "sites"):
             yield batch_from_rows(
@@ -88,8 +88,8 @@ class ProfSource(Source):
     def row_count(self, table: str) -> int:
         return self._zone_count if table == "zones" else super().row_count(table)
 
-    def span(self) -> Span | None:
-        return join_spans([self._span, *((m["ts_ns"],) * 2 for m in self._file.bookmarks)])
+    def time_range(self) -> TimeRange | None:
+        return join_ranges([self._span, *((m["ts_ns"],) * 2 for m in self._file.bookmarks)])
 
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         return iter(())
@@ -106,7 +106,7 @@ class ProfSource(Source):
     def _survey(self, thread: Thread, advance: progress.Advance) -> None:
         ancestors, states = Ancestors(), {}
         backwards = thread.records[::-1]
-        for run, records in zip(backwards, map_ahead(self._file.read, backwards), strict=True):
+        for run, records in zip(backwards, parallel_map(self._file.read, backwards), strict=True):
             blocks = records.blocks
             states[run] = ancestors.find_depths(
                 blocks.rows, blocks.start_ns, blocks.dur_ns, blocks.depth
@@ -123,7 +123,7 @@ class ProfSource(Source):
         blocks, others, unsound = records
         pairs = (blocks.start_ns, blocks.start_ns + blocks.dur_ns), (others["start"], others["end"])
         spans = [(int(starts.min()), int(ends.max())) for starts, ends in pairs if len(starts)]
-        self._span = join_spans([self._span, *spans])
+        self._span = join_ranges([self._span, *spans])
         self._zone_count += blocks.rows
         self._unsound += unsound
 
@@ -158,7 +158,9 @@ class ProfSource(Source):
         # A thread's last zone has depth 0, which leaves nothing behind for the next thread.
         self_times = SelfTimes()
         with progress.task("Reading zones", self._zone_count) as advance:
-            for blocks, texts in map_ahead(self._blocks, (r for r in runs if r[1] in self._states)):
+            for blocks, texts in parallel_map(
+                self._blocks, (r for r in runs if r[1] in self._states)
+            ):
                 self_times.fill(blocks.rows, blocks.dur_ns, blocks.depth, blocks.self_ns)
                 if blocks.rows:
                     yield zone_batch(blocks, texts)
@@ -167,7 +169,7 @@ class ProfSource(Source):
             # Of two equal blocks the later is the parent, and `nest` takes the first for that.
             batches = (zone_batch(*self._blocks(item)) for item in reversed(disordered))
             loose = (
-                conform(LOOSE_ZONES, b).take(to_arrow(np.arange(len(b))[::-1])) for b in batches
+                conform(UNNESTED_ZONES, b).take(to_arrow(np.arange(len(b))[::-1])) for b in batches
             )
             yield from nest(loose, {})
 

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.binaries import offsets_and_data
-from tracereel._columnar.lanes import SHAPE, Lane, Lanes, gathered
-from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._columnar.lanes import SHAPE, Lane, Lanes, coalesce_batches
+from tracereel._columnar.spill_buffer import Extent, SpillBuffer
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
-from tracereel._model.schemas import SCHEMAS, TIMELESS
+from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
-from tracereel._util.files import whole_file
+from tracereel._util.files import atomic_file
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler.encoding import NO_TRACK, Encoder, SortedPoints
 from tracereel.formats._easy_profiler.layout import Descriptors
@@ -29,12 +29,12 @@ EMPTY = "(empty)"
 _DEEPEST = 255
 _MOST_BOOKMARKS = 65_535
 _FIRST_MADE_UP_TID = 1 << 32
-_WRITTEN = (*TIMELESS, "zones", "instants", "counters", "switches")
+_WRITTEN = (*UNTIMED_TABLES, "zones", "instants", "counters", "switches")
 
 
 def write(source: Source, path: str) -> None:
     omissions = Omissions()
-    with whole_file(path) as file:
+    with atomic_file(path) as file:
         write_capture(source, file, Descriptors(), omissions)
     omissions.warn(path)
 
@@ -47,7 +47,7 @@ def write_capture(
     with_switches: bool = True,
 ) -> None:
     """The descriptors' statuses say what to leave out."""
-    with closing(Spool()) as spool:
+    with closing(SpillBuffer()) as spool:
         capture = _Capture(source, descriptors, omissions, spool)
         if with_switches:
             capture.add_switches()
@@ -61,17 +61,17 @@ def write_capture(
 @dataclass
 class _RecordList:
     count: int = 0
-    places: list[Place] = field(default_factory=list)
+    places: list[Extent] = field(default_factory=list)
 
 
 class _Capture:
     def __init__(
-        self, source: Source, descriptors: Descriptors, omissions: Omissions, spool: Spool
+        self, source: Source, descriptors: Descriptors, omissions: Omissions, spool: SpillBuffer
     ) -> None:
         self._source, self._descriptors = source, descriptors
         self._omissions, self._spool = omissions, spool
         self._tracks = source.table("tracks").to_pylist()
-        start, end = source.span() or (0, 0)
+        start, end = source.time_range() or (0, 0)
         self._origin = omissions.origin_for(start)
         self._begin, self._end = start - self._origin, end - self._origin
         self._encoder = Encoder(source, descriptors, omissions, self._origin)
@@ -163,7 +163,7 @@ class _Capture:
     def _add_lane(self, lanes: Lanes, lane: Lane, points: SortedPoints, statuses: Any) -> None:
         target = self._threads[lane.track, lane.number][1]
         depth = hiders = 0
-        for _, _, edges in gathered((lane, edges) for edges in lanes.edges(lane)):
+        for _, _, edges in coalesce_batches((lane, edges) for edges in lanes.edges(lane)):
             begins, times = (to_numpy(edges.column(name)) for name in ("begins", "ts_ns"))
             status, steps = statuses[to_numpy(edges.column("descriptor"))], np.where(begins, 1, -1)
             hides = steps * (status & layout.HIDES_CHILDREN > 0)

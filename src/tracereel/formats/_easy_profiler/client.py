@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 
 from tracereel._errors import RecordingError
 from tracereel.formats._easy_profiler import protocol
-from tracereel.formats._easy_profiler.protocol import Message, Rubbish
+from tracereel.formats._easy_profiler.protocol import Message, ProtocolError
 
 _ANSWER_SECONDS = 10
 # A large capture takes a while to be made ready.
@@ -49,7 +49,7 @@ def receive_capture(
             client.capture(seconds, on_start)
         except ServerFailure as error:
             raise RecordingError(f"{name}: {error}") from None
-        except (Rubbish, EOFError, ConnectionError, TimeoutError) as error:
+        except (ProtocolError, EOFError, ConnectionError, TimeoutError) as error:
             if not file.tell():
                 raise RecordingError(f"{name}: {client.explain(error)}") from None
         return Received(client.has_all, client.is_welcome, client.warnings)
@@ -80,7 +80,7 @@ class _Client:
         self._receive_until(Message.BLOCKS_END)
 
     def explain(self, error: Exception) -> str:
-        if isinstance(error, Rubbish):
+        if isinstance(error, ProtocolError):
             return "it does not speak easy_profiler's protocol"
         if not isinstance(error, TimeoutError):
             return "it closed the connection before it sent a capture"

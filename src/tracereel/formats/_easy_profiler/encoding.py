@@ -11,8 +11,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracereel._columnar.arrays import runs
-from tracereel._columnar.binaries import as_binaries, joined, offsets_and_data
+from tracereel._columnar.arrays import split_by
+from tracereel._columnar.binaries import as_binaries, join_binaries, offsets_and_data
 from tracereel._columnar.database import BatchStream, query, stream_of
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.source import Source
@@ -33,14 +33,14 @@ def _records(begins: Any, ends: Any, descriptors: Any, rest: Any) -> Any:
     heads = np.empty(len(rest), _HEAD)
     heads["length"] = heads.itemsize - 2 + np.diff(offsets_and_data(rest)[0])
     heads["begin"], heads["end"], heads["descriptor"] = begins, ends, descriptors
-    return joined(as_binaries(heads), rest)
+    return join_binaries(as_binaries(heads), rest)
 
 
 def _values(types: Any, payloads: Any, series: Any) -> Any:
     fields = np.zeros(len(payloads), VALUE_FIELDS)
     fields["size"], fields["type"] = np.diff(offsets_and_data(payloads)[0]), types
     fields["is_array"], fields["id"] = fields["type"] == STRING, series
-    return joined(as_binaries(fields), payloads)
+    return join_binaries(as_binaries(fields), payloads)
 
 
 def _parsed(args: str | None) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class SortedPoints:
     """The records of events and values, by track and time."""
 
     def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
-        self._runs = (run for batch in batches for run in runs(batch, "track"))
+        self._runs = (run for batch in batches for run in split_by(batch, "track"))
         self._next = next(self._runs, None)
 
     def next_track(self) -> int | None:
@@ -121,7 +121,7 @@ class Encoder:
             rows["end"] = np.maximum(1, starts + to_numpy(batch.column("dur_ns"), 0))
             rows["next_tid"] = to_numpy(batch.column("next_tid"), 0)
             records = pa.record_batch({"track": self._tracks(batch), "record": as_binaries(rows)})
-            yield from ((track, run.column("record")) for track, run in runs(records, "track"))
+            yield from ((track, run.column("record")) for track, run in split_by(records, "track"))
 
     def points(self) -> SortedPoints:
         if not self._source.row_count("instants") + self._source.row_count("counters"):
@@ -203,4 +203,4 @@ class Encoder:
         if count := is_odd.true_count:
             self._omissions.left_out("ends of very long names, or NULs in names", count)
             return pa.array(map(layout.to_string, texts.to_pylist()), pa.large_binary())
-        return joined(texts.cast(pa.large_string()).cast(pa.large_binary()), _NUL)
+        return join_binaries(texts.cast(pa.large_string()).cast(pa.large_binary()), _NUL)

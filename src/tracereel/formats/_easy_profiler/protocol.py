@@ -59,7 +59,7 @@ _FIELDS = {
 }
 
 
-class Rubbish(Exception):
+class ProtocolError(Exception):
     """The other end does not speak this protocol."""
 
 
@@ -82,7 +82,7 @@ def receive(connection: socket.socket) -> tuple[Message, tuple[Any, ...]]:
     """Raises EOFError once the other end has closed."""
     head = _exactly(connection, 5)
     if head[:4] != _MAGIC or head[4] not in _TYPES:
-        raise Rubbish
+        raise ProtocolError
     fields = struct.Struct(_FIELDS.get(Message(head[4]), ""))
     return Message(head[4]), fields.unpack(_exactly(connection, fields.size))
 

@@ -3,20 +3,20 @@
 import re
 
 from tracereel._columnar.call_paths import call_paths, each_path, warn_that_only_zones_are_kept
-from tracereel._columnar.keys import Keys
+from tracereel._columnar.keys import SiteKeys
 from tracereel._model.source import Source
-from tracereel._util.files import whole_file
+from tracereel._util.files import atomic_file
 
 _BREAKS_A_LINE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def write(source: Source, path: str) -> None:
-    keys = Keys("name", own_names=False)
+    keys = SiteKeys("name", own_names=False)
     paths = call_paths([source], keys)
     # The format has no escapes.
     labels = [(_BREAKS_A_LINE.sub(" ", n).replace(";", ",").strip() or "?") for n in keys.names]
     stack: list[str] = []
-    with whole_file(path) as file:
+    with atomic_file(path) as file:
         for call in each_path(paths):
             stack[call.depth :] = [labels[call.key]]
             if call.self_ns > 0:

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tracereel._columnar.joined import Joined, Part
-from tracereel._columnar.nesting import LOOSE_ZONES, nest
+from tracereel._columnar.joined import JoinedSource, Member
+from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._errors import FormatError
 from tracereel._model.columns import to_numpy
-from tracereel._model.rows import BATCH_ROWS, Span
-from tracereel._model.schemas import DEFINITIONS, SCHEMAS, conform, nulls, with_columns
+from tracereel._model.rows import BATCH_ROWS, TimeRange
+from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, conform, nulls, with_columns
 from tracereel._model.source import Source
-from tracereel._model.validation import is_event_schema, sound_rows
+from tracereel._model.validation import is_event_schema, valid_rows
 from tracereel._util import parallel, progress
 from tracereel.formats._parquet import MANIFEST, VERSION, is_dataset, part_name
 from tracereel.formats._parquet.manifest import Entry, read_manifest
@@ -33,7 +33,7 @@ def open_source(path: str, name: str, strict: bool) -> Source:
     parts = [_Part(path, name, strict, entry) for entry in read_manifest(path, name)]
     if parts[0].label is None:
         return parts[0]
-    joined = Joined(name, [Part(part, str(part.label)) for part in parts], strict)
+    joined = JoinedSource(name, [Member(part, str(part.label)) for part in parts], strict)
     joined.format, joined.version = _Part.format, _Part.version
     return joined
 
@@ -48,30 +48,30 @@ class _Part(Source):
         self._zones_bytes = entry.zones_bytes
         self._folder, self._file_name = os.path.abspath(folder), part_name(entry.number)
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table not in self._rows:
             return iter(())
-        if table in DEFINITIONS:
+        if table in DEFINITION_TABLES:
             return (batch for batch in self._definitions[table].to_batches())
         batches = self._batches(table, SCHEMAS[table], None if table == "losses" else window)
         if table != "zones":
-            return sound_rows(table, batches, self.report_damage)
+            return valid_rows(table, batches, self.report_damage)
         counts = {name: len(rows) for name, rows in self._definitions.items()}
-        return self._zones(sound_rows(table, batches, self.report_damage, counts))
+        return self._zones(valid_rows(table, batches, self.report_damage, counts))
 
     def row_count(self, table: str) -> int:
         if table == "losses" or table not in self._rows or not (footer := self._footer(table)):
             return super().row_count(table)
         return int(footer.num_rows)
 
-    def span(self) -> Span | None:
+    def time_range(self) -> TimeRange | None:
         return self._span
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return self._event_schemas
 
     def event_batches(
-        self, names: Iterable[str], window: Span | None = None
+        self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         def of(name: str) -> Iterator[tuple[str, pa.RecordBatch]]:
             batches = self._batches(self._events[name], None, window)
@@ -89,7 +89,7 @@ class _Part(Source):
     @functools.cached_property
     def _definitions(self) -> dict[str, pa.Table]:
         tables = {}
-        for name in DEFINITIONS:
+        for name in DEFINITION_TABLES:
             batches = self._batches(name, SCHEMAS[name], None) if name in self._rows else []
             tables[name] = pa.Table.from_batches(batches, SCHEMAS[name]).sort_by("id")
             ids = tables[name]["id"].to_pylist()
@@ -115,7 +115,9 @@ class _Part(Source):
             [{"count": count, "reason": f"{dataset}/{self._file_name} is damaged: {cause}"}]
         )
 
-    def _batches(self, dataset: str, schema: Any, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def _batches(
+        self, dataset: str, schema: Any, window: TimeRange | None
+    ) -> Iterator[pa.RecordBatch]:
         if not (footer := self._footer(dataset)):
             return
         groups = [
@@ -136,7 +138,7 @@ class _Part(Source):
                 return error
 
         with progress.task(f"Reading {dataset}", len(groups)) as advance:
-            for group, found in zip(groups, parallel.one_ahead(map(read, groups)), strict=True):
+            for group, found in zip(groups, parallel.prefetch(map(read, groups)), strict=True):
                 if isinstance(found, Exception):
                     self._report(dataset, found, footer.row_group(group).num_rows)
                 else:
@@ -150,12 +152,12 @@ class _Part(Source):
         if not footer or os.path.getsize(self._path("zones")) == self._zones_bytes:
             return zones
         # Another tool wrote it, in an order of its own.
-        _, end_ns = self.span() or (0, 0)
+        _, end_ns = self.time_range() or (0, 0)
         loose = (
             with_columns(z, dur_ns=pc.if_else(z["finished"], z["dur_ns"], None)) for z in zones
         )
         ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
-        return nest((conform(LOOSE_ZONES, batch) for batch in loose), ends)
+        return nest((conform(UNNESTED_ZONES, batch) for batch in loose), ends)
 
 
 def _with_own_names(zones: pa.RecordBatch, site_names: Any) -> pa.RecordBatch:
@@ -168,7 +170,7 @@ def _with_own_names(zones: pa.RecordBatch, site_names: Any) -> pa.RecordBatch:
     return with_columns(zones, name=names)
 
 
-def _may_touch(group: Any, window: Span | None) -> bool:
+def _may_touch(group: Any, window: TimeRange | None) -> bool:
     columns = map(group.column, range(group.num_columns)) if window else ()
     known = {
         c.path_in_schema: c.statistics

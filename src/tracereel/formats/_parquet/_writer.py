@@ -18,8 +18,8 @@ from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
-from tracereel._util.files import file_errors, whole_file, whole_folder
-from tracereel._util.parallel import one_ahead
+from tracereel._util.files import atomic_file, atomic_folder, file_errors
+from tracereel._util.parallel import prefetch
 from tracereel.formats._parquet import MANIFEST, TYPED_EVENTS, VERSION, part_name
 from tracereel.formats._shared.omissions import Omissions
 
@@ -27,7 +27,7 @@ _GROUP_BYTES = 32 << 20
 
 
 def write(source: Source, path: str) -> None:
-    with whole_folder(path) as folder:
+    with atomic_folder(path) as folder:
         parts = [
             write_part(trace, folder, n, label)
             for n, (label, trace) in enumerate(traces_in(source))
@@ -42,12 +42,12 @@ def write_part(source: Source, folder: str, number: int, label: str | None) -> R
         batches = _named_zones(source) if table == "zones" else source.batches(table)
         with ExitStack() as stack:
             writer = None
-            for group in one_ahead(_groups(_labelled(batch, label) for batch in batches)):
+            for group in prefetch(_groups(_labelled(batch, label) for batch in batches)):
                 writer = writer or stack.enter_context(_file(folder, table, number, group.schema))
                 writer.write_table(group, len(group))
                 rows[table] = rows.get(table, 0) + len(group)
     metadata = {key: value for key, value in source.metadata.items() if key != "session"}
-    about = {"number": number, "trace": label, "metadata": metadata, "span": source.span()}
+    about = {"number": number, "trace": label, "metadata": metadata, "span": source.time_range()}
     if "zones" in rows:
         about["zones_bytes"] = os.path.getsize(os.path.join(folder, "zones", part_name(number)))
     return about | {"rows": rows, "events": _write_events(source, folder, number)}
@@ -96,7 +96,7 @@ def _file(folder: str, dataset: str, number: int, schema: pa.Schema) -> Iterator
         "store_schema": is_typed,
     }
     with (
-        whole_file(os.path.join(folder, dataset, part_name(number))) as file,
+        atomic_file(os.path.join(folder, dataset, part_name(number))) as file,
         pq.ParquetWriter(file, schema, **settings) as writer,
     ):
         yield writer

@@ -5,8 +5,8 @@ import os
 from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError
-from tracereel._model.limits import is_span, shallow
-from tracereel._model.rows import Span
+from tracereel._model.limits import check_nesting, is_valid_range
+from tracereel._model.rows import TimeRange
 from tracereel.formats._parquet import MANIFEST, VERSION
 
 _KINDS = {int: "an integer", str: "a text", list: "a list", dict: "an object", type(None): "null"}
@@ -18,7 +18,7 @@ class Entry(NamedTuple):
     number: int
     label: str | None
     metadata: dict[str, Any]
-    span: Span | None
+    span: TimeRange | None
     #: How many each table has.
     rows: dict[str, int]
     #: The dataset of each name of raw events.
@@ -45,7 +45,7 @@ def read_manifest(folder: str, name: str) -> list[Entry]:
 def _load(path: str) -> Any:
     with open(path, encoding="utf-8-sig") as file:
         try:
-            return shallow(json.load(file))
+            return check_nesting(json.load(file))
         except (ValueError, RecursionError) as error:
             raise _Damage(error) from error
 
@@ -63,7 +63,7 @@ def _entry(part: Any) -> Entry:
         _field(part, "number", int),
         _field(part, "trace", str, type(None)),
         _field(part, "metadata", dict),
-        (span[0], span[1]) if span and is_span((span[0], span[1])) else None,
+        (span[0], span[1]) if span and is_valid_range((span[0], span[1])) else None,
         rows,
         events,
         _field(part, "zones_bytes", int, type(None)) if "zones_bytes" in part else None,

@@ -7,13 +7,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.lookup import among, mapped, mapped_pairs, mixed, numbered, text_hash
+from tracereel._columnar.lookup import (
+    factorize,
+    hash_combine,
+    is_in,
+    map_numbers,
+    map_pairs,
+    text_hash,
+)
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import to_arrow
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 from tracereel._util.files import mapped_file
-from tracereel._util.parallel import one_ahead
+from tracereel._util.parallel import prefetch
 from tracereel.formats._perfetto import details, numbers
 from tracereel.formats._perfetto.blocks import packet_blocks
 from tracereel.formats._perfetto.counters import counter_batches
@@ -25,7 +32,7 @@ from tracereel.formats._perfetto.tracks import Tracks
 from tracereel.formats._shared.protobuf.decoding import Message, Messages
 from tracereel.formats._shared.trace_events import importer as assembly
 from tracereel.formats._shared.trace_events import roundtrip as own
-from tracereel.formats._shared.trace_events.importer import Assembly, Events, Label
+from tracereel.formats._shared.trace_events.importer import EventImporter, Events, Label
 
 # Chrome's letter for each type of event.
 _PHASES = np.frombuffer(b"\0BEiC?", np.uint8)
@@ -37,7 +44,7 @@ _FLOWS = (
 )
 
 
-class PerfettoSource(Assembly):
+class PerfettoSource(EventImporter):
     format = "perfetto"
     version = "protobuf"
 
@@ -50,7 +57,7 @@ class PerfettoSource(Assembly):
         self._stated_losses: dict[int, list[Row]] = {}  # by machine
         faults: list[Row] = []
         with mapped_file(path) as data:
-            for packets, events in one_ahead(map(_with_events, packet_blocks(data, faults))):
+            for packets, events in prefetch(map(_with_events, packet_blocks(data, faults))):
                 self._add_packets(packets, events)
         if malformed := self._malformed + self._sequences.malformed:
             kinds = f"malformed, nested over {details.DEEPEST} deep or timed out of range"
@@ -122,7 +129,7 @@ class PerfettoSource(Assembly):
             is_old = legacy.has(Legacy.PHASE) & (phase != ord("C"))
             phase = np.where(is_old, legacy.integers(Legacy.PHASE).astype(np.uint8), phase)
             length = length.clip(-1, TIME_LIMIT // 1000) * 1000
-        is_read = among(phase, assembly.ON_TRACKS)
+        is_read = is_in(phase, assembly.ON_TRACKS)
         self.skipped["track events of other kinds"] += int((~is_read & ~is_counter).sum())
         for number in sorted(events.counts.keys() - set(Event)):
             what = numbers.OTHER_EVENT_FIELDS.get(number, "typed arguments of events")
@@ -136,7 +143,7 @@ class PerfettoSource(Assembly):
             self._malformed += 1
         self.extend_span(times[is_read | is_counter])
         label, labels = self._labels(events, legacy, state, states)
-        used, places = numbered(uuids[is_read])
+        used, places = factorize(uuids[is_read])
         track = np.zeros(len(events), np.int32)
         track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[places]
         key = self._keys(legacy, phase, uuids, track, label, labels)
@@ -158,7 +165,7 @@ class PerfettoSource(Assembly):
                 None
             )
 
-        return mapped_pairs(state << 32 | kinds, legacy.integers(Legacy.NAME_IID), label)
+        return map_pairs(state << 32 | kinds, legacy.integers(Legacy.NAME_IID), label)
 
     def _args(self, events: Messages, state: Any, states: list[State]) -> tuple[Any, Any]:
         nothing = pa.nulls(len(events), pa.string())
@@ -171,7 +178,7 @@ class PerfettoSource(Assembly):
                 details.args_of, messages[kind], states[its_state], self.is_own
             )
 
-        places, texts = mapped_pairs(state, kinds, args)
+        places, texts = map_pairs(state, kinds, args)
         found = pa.array(texts, pa.string()).take(to_arrow(places))
         return own.text_and_args(found) if self.is_own else (nothing, found)
 
@@ -186,17 +193,17 @@ class PerfettoSource(Assembly):
         self, legacy: Messages, phase: Any, uuids: Any, track: Any, label: Any, labels: Any
     ) -> Any:
         """Slices pair up on their track, and the old asynchronous events and flows by their id."""
-        if not (by_id := among(phase, assembly.ASYNC + assembly.FLOWS)).any():
-            return mixed(uuids)
+        if not (by_id := is_in(phase, assembly.ASYNC + assembly.FLOWS)).any():
+            return hash_combine(uuids)
         ids = sum(map(legacy.integers, (Legacy.ID, Legacy.LOCAL_ID, Legacy.GLOBAL_ID)))
         scopes, texts = legacy.distinct(Legacy.SCOPE)
-        scope = mapped(scopes, lambda n: text_hash(texts[n].text(Legacy.SCOPE)), np.int64)
-        category = mapped(label, lambda n: text_hash(labels[n].category), np.int64)
-        name = mapped(label, lambda n: text_hash(labels[n].name), np.int64)
-        name *= among(phase, b"SF" + assembly.FLOWS)  # These do not nest.
-        pids = mapped(track.clip(-1) + 1, self._process_key, np.int64)
-        key = mixed(ids, scope, category, name, pids * legacy.has(Legacy.LOCAL_ID))
-        return np.where(by_id, key, mixed(uuids))
+        scope = map_numbers(scopes, lambda n: text_hash(texts[n].text(Legacy.SCOPE)), np.int64)
+        category = map_numbers(label, lambda n: text_hash(labels[n].category), np.int64)
+        name = map_numbers(label, lambda n: text_hash(labels[n].name), np.int64)
+        name *= is_in(phase, b"SF" + assembly.FLOWS)  # These do not nest.
+        pids = map_numbers(track.clip(-1) + 1, self._process_key, np.int64)
+        key = hash_combine(ids, scope, category, name, pids * legacy.has(Legacy.LOCAL_ID))
+        return np.where(by_id, key, hash_combine(uuids))
 
     def _process_key(self, track_plus_one: int) -> int:
         pid = (
@@ -219,7 +226,7 @@ class PerfettoSource(Assembly):
             if len(rows):
                 columns = found.phase, found.track, found.label, found.ts_ns, found.dur_ns
                 phase, track, label, times, lengths = (column[rows] for column in columns)
-                slices = Events(phase, track, label, times, lengths, mixed(ids), None, None)
+                slices = Events(phase, track, label, times, lengths, hash_combine(ids), None, None)
                 self.add_carried_flows(slices, np.full(len(rows), ord(step), np.uint8), labels)
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.binaries import joined, offsets_and_data
+from tracereel._columnar.binaries import join_binaries, offsets_and_data
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
-from tracereel._util.files import whole_file
-from tracereel._util.parallel import map_ahead
+from tracereel._util.files import atomic_file
+from tracereel._util.parallel import parallel_map
 from tracereel.formats._perfetto import numbers
 from tracereel.formats._perfetto.numbers import (
     Annotation,
@@ -39,7 +39,7 @@ _LANE, _PROCESS, _SERIES = 1, 2, 3
 
 def write(source: Source, path: str) -> None:
     omissions = Omissions()
-    with whole_file(path) as file:
+    with atomic_file(path) as file:
         file.writelines(_Conversion(source, omissions).packets())
     omissions.warn(path)
 
@@ -48,7 +48,7 @@ class _Conversion:
     def __init__(self, source: Source, omissions: Omissions) -> None:
         self._source, self._omissions = source, omissions
         self._export = Export(source, omissions)
-        self._origin_ns = omissions.origin_for((source.span() or (0, 0))[0])
+        self._origin_ns = omissions.origin_for((source.time_range() or (0, 0))[0])
         self._processes: set[int] = set()
         self._series: dict[tuple[Any, ...], int] = {}
         self._categories: dict[str, int] = {}
@@ -64,7 +64,7 @@ class _Conversion:
             )
             yield _packet(field(Packet.INTERNED, b"".join(entries)))
         jobs = itertools.chain(self._instants(), self._counters(), self._slices())
-        for descriptors, events in map_ahead(_encoded, ((self._new_tracks(), j) for j in jobs)):
+        for descriptors, events in parallel_map(_encoded, ((self._new_tracks(), j) for j in jobs)):
             yield from (descriptors, events)
         yield self._new_tracks()
         yield _packet(field(Packet.OWN, json.dumps(self._export.trailer())))
@@ -191,7 +191,7 @@ def _annotations(text: Any, args: Any) -> Any:
     if args.null_count == len(args):
         return None
     name = pa.scalar(field(Annotation.NAME, own.ARGS), encoding.BINARY)
-    return bytes_fields(Event.ANNOTATION, joined(name, bytes_fields(Annotation.JSON, args)))
+    return bytes_fields(Event.ANNOTATION, join_binaries(name, bytes_fields(Annotation.JSON, args)))
 
 
 def _has_location(site: Row) -> bool:

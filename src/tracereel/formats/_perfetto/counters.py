@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import counter_columns
-from tracereel._columnar.lookup import mapped_pairs
+from tracereel._columnar.lookup import map_pairs
 from tracereel._model.columns import to_arrow
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays
 from tracereel.formats._perfetto import numbers
@@ -76,5 +76,5 @@ def _extra_uuids(events: Messages, field: int, rows: Any, own: Any, states: list
         return listed[position] if position < len(listed) else 0
 
     positions = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    places, found = mapped_pairs(own[rows] << 32 | lists[rows], positions, counter)
+    places, found = map_pairs(own[rows] << 32 | lists[rows], positions, counter)
     return np.array(found, np.uint64).view(np.int64)[places]

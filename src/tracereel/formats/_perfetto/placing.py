@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._columnar.lookup import among
+from tracereel._columnar.lookup import is_in
 from tracereel.formats._perfetto import numbers
 from tracereel.formats._perfetto.numbers import Event, Legacy
 from tracereel.formats._perfetto.sequences import State, rows_by
@@ -34,7 +34,7 @@ def track_uuids(
         uuids[moved[rows]] = tracks.uuid_of(pid, int(tids[first]) or None)
 
     scope = legacy.integers(Legacy.INSTANT_SCOPE)
-    scope *= among(legacy.integers(Legacy.PHASE).astype(np.uint8), b"iI")
+    scope *= is_in(legacy.integers(Legacy.PHASE).astype(np.uint8), b"iI")
     uuids[scope == numbers.GLOBAL_SCOPE] = 0
     wide = np.flatnonzero(scope == numbers.PROCESS_SCOPE)
     for rows in rows_by(uuids[wide]):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._model.limits import shallow
+from tracereel._model.limits import check_nesting
 from tracereel.formats._perfetto import numbers
 from tracereel.formats._perfetto.clocks import Clocks, SequenceClock
 from tracereel.formats._perfetto.numbers import Event, Interned, Owner, Packet, Track
@@ -152,7 +152,7 @@ class Sequences:
             state = self._on_thread(state, track.child(Track.THREAD))
         if Packet.OWN in packet:
             with suppress(ValueError, RecursionError):
-                self.own_notes[1:] = [shallow(json.loads(packet.text(Packet.OWN) or ""))]
+                self.own_notes[1:] = [check_nesting(json.loads(packet.text(Packet.OWN) or ""))]
         return state
 
     def _on_thread(self, state: State, thread: Message) -> State:

@@ -9,7 +9,7 @@ from tracereel.formats._perfetto import chrome_names, numbers
 from tracereel.formats._perfetto.numbers import Counter, Owner, Packet, Track
 from tracereel.formats._shared.protobuf.decoding import Message, text_of
 from tracereel.formats._shared.trace_events import roundtrip as own
-from tracereel.formats._shared.trace_events.importer import Assembly
+from tracereel.formats._shared.trace_events.importer import EventImporter
 
 _DEEPEST = 64
 _CHROME_TYPE = 1  # in Chrome's descriptors of both threads and processes
@@ -26,7 +26,7 @@ class Series(NamedTuple):
 
 
 class Tracks:
-    def __init__(self, trace: Assembly) -> None:
+    def __init__(self, trace: EventImporter) -> None:
         self._trace = trace
         # By uuid: kind, name, parent, pid, tid, counter and own, as far as they are known.
         self._descriptors: dict[int, Row] = {}

@@ -16,10 +16,10 @@ from tracereel._columnar.call_paths import (
     each_path,
     warn_that_only_zones_are_kept,
 )
-from tracereel._columnar.keys import Keys
+from tracereel._columnar.keys import SiteKeys
 from tracereel._errors import UsageError
 from tracereel._model.source import Source
-from tracereel._util.files import whole_file
+from tracereel._util.files import atomic_file
 
 Function = tuple[str, int, str]
 Edge = tuple[Function | None, Function]
@@ -51,13 +51,13 @@ def write(source: Source, path: str) -> None:
     for (caller, function), totals in by_edge.items():
         if caller:
             stats[function][-1][caller] = (totals.calls, totals.primitive_calls, *totals.seconds())
-    with whole_file(path) as file:
+    with atomic_file(path) as file:
         marshal.dump(stats, file, 4)
     warn_that_only_zones_are_kept(source, path)
 
 
 def _add_up(source: Source) -> tuple[dict[Function, _Totals], dict[Edge, _Totals]]:
-    keys = Keys("site")
+    keys = SiteKeys("site")
     paths = call_paths([source], keys)
     names, files, lines = (c.to_pylist() for c in keys.columns(np.arange(len(keys))).values())
     # "~" is what cProfile gives as the file of a built-in.

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import slices_within
-from tracereel._columnar.nesting import LOOSE_ZONES, nest
+from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._model.checks import Malformed
-from tracereel._model.limits import is_span
-from tracereel._model.rows import BATCH_ROWS, Row, Span, join_spans
-from tracereel._model.schemas import DEFINITIONS, SCHEMAS, batch_from_rows, make_schema
+from tracereel._model.limits import is_valid_range
+from tracereel._model.rows import BATCH_ROWS, Row, TimeRange, join_ranges
+from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, batch_from_rows, make_schema
 from tracereel._model.source import EARLIEST, LATEST, Source, only_unfinished
-from tracereel._model.validation import sound_rows
+from tracereel._model.validation import valid_rows
 from tracereel._util import progress
-from tracereel._util.parallel import map_ahead
+from tracereel._util.parallel import parallel_map
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.batches import event_name, from_arrow, from_json
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
@@ -28,7 +28,7 @@ from tracereel.formats._reel.zones import decode_zones
 _VERIFY_AT_ONCE_BYTES = 64 << 20
 _TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES)
 _OWN_SCHEMAS = {
-    "spans": LOOSE_ZONES,
+    "spans": UNNESTED_ZONES,
     "span_ends": make_schema("track:i32 ts_ns:i64"),
     "lifts": LIFTS,
 }
@@ -50,16 +50,16 @@ class ReelSource(Source):
         self._report_scan()
         self._definitions = {
             table: replay.read_definitions(self._file, self._file.chunks, table, self._report_chunk)
-            for table in DEFINITIONS
+            for table in DEFINITION_TABLES
         }
-        self._id_counts = [len(self._definitions[table]) for table in DEFINITIONS]
+        self._id_counts = [len(self._definitions[table]) for table in DEFINITION_TABLES]
         self._has_spare_ids = self._may_have_lost_definitions()
         if self._has_spare_ids:
             for rows in self._definitions.values():
                 rows.append(replay.stand_in(len(rows)))
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
-        if table in DEFINITIONS:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        if table in DEFINITION_TABLES:
             yield batch_from_rows(SCHEMAS[table], self._definitions[table])
             return
         if table == "zones" and window is None:
@@ -72,7 +72,7 @@ class ReelSource(Source):
             yield from self._sound_rows(table, self._decode_all(chunks))
 
     def row_count(self, table: str) -> int:
-        if table in (*DEFINITIONS, "losses"):
+        if table in (*DEFINITION_TABLES, "losses"):
             return super().row_count(table)
         count = sum(chunk.rows for chunk in self._chunks_of(table))
         if table == "zones":
@@ -80,18 +80,18 @@ class ReelSource(Source):
             count += sum(map(len, [*self._open.stacks.values(), *self._open.spans.values()]))
         return count
 
-    def span(self) -> Span | None:
+    def time_range(self) -> TimeRange | None:
         spans = [chunk.span for chunk in self._file.chunks if chunk.table != "losses"]
-        spans = [span for span in spans if span and is_span(span)]
+        spans = [span for span in spans if span and is_valid_range(span)]
         for zones in (*self._open.stacks.values(), *self._open.spans.values()):
             spans += [(zone.start_ns, self._open.time_ns) for zone in zones]
-        return join_spans(spans)
+        return join_ranges(spans)
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return dict(sorted(self._typed_events.values(), key=lambda pair: pair[0]))
 
     def event_batches(
-        self, names: Iterable[str], window: Span | None = None
+        self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         wanted = set(names)
         tables = {table for table, (name, _) in self._typed_events.items() if name in wanted}
@@ -109,14 +109,14 @@ class ReelSource(Source):
         yield from map(only_unfinished, self._decode_all(chunks, self._lifts))
         yield from map(only_unfinished, self.zones_outside_chunks())
 
-    def zone_parts(self) -> Iterator[tuple[Span, int, Callable[[], pa.RecordBatch]]]:
+    def zone_parts(self) -> Iterator[tuple[TimeRange, int, Callable[[], pa.RecordBatch]]]:
         """Runs of chunks to read in any order, on any thread: their time, their rows and how.
 
         `zones_outside_chunks` has the zones that follow them.
         """
         chunks, lifts = self._chunks_of("zones"), self._lifts
         for run in slices_within(np.array([chunk.rows for chunk in chunks]), BATCH_ROWS):
-            span = join_spans((chunk.start_ns, chunk.end_ns) for chunk in chunks[run])
+            span = join_ranges((chunk.start_ns, chunk.end_ns) for chunk in chunks[run])
             rows = sum(chunk.rows for chunk in chunks[run])
             yield span or (0, 0), rows, functools.partial(self._read_part, chunks[run], lifts)
 
@@ -156,7 +156,7 @@ class ReelSource(Source):
         if not chunks:
             return
         with progress.task(f"Reading {chunks[0].table}", sum(c.rows for c in chunks)) as advance:
-            for chunk, result in zip(chunks, map_ahead(self._try_decode, chunks), strict=True):
+            for chunk, result in zip(chunks, parallel_map(self._try_decode, chunks), strict=True):
                 if isinstance(result, Malformed):
                     self._report_chunk(chunk, result)
                 else:
@@ -187,7 +187,7 @@ class ReelSource(Source):
         if (chunk.kind == Kind.ZONES) != (chunk.table == "zones"):
             raise Malformed("its kind does not suit its table")
         if chunk.kind == Kind.ZONES:
-            if not is_span((chunk.start_ns, chunk.end_ns)):
+            if not is_valid_range((chunk.start_ns, chunk.end_ns)):
                 raise Malformed("its times are out of range")
             batch, has_strays = decode_zones(self._file.payload(chunk), chunk, *self._id_counts)
             if has_strays and not self._has_spare_ids:
@@ -234,7 +234,7 @@ class ReelSource(Source):
         if running:
             yield from self._sound_rows("zones", [batch_from_rows(SCHEMAS["zones"], running)])
         if self._chunks_of("spans") or self._open.spans:
-            _, end_ns = self.span() or (0, 0)
+            _, end_ns = self.time_range() or (0, 0)
             track_ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
             ends = self._decode_all(self._chunks_of("span_ends"))
             for batch in self._sound_rows("span_ends", ends):
@@ -257,16 +257,16 @@ class ReelSource(Source):
             for zone in zones
         ]
         yield from self._decode_all(self._chunks_of("spans"))
-        yield batch_from_rows(LOOSE_ZONES, running)
+        yield batch_from_rows(UNNESTED_ZONES, running)
 
     def _sound_rows(
         self, table: str, batches: Iterable[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
         counts = {name: len(rows) for name, rows in self._definitions.items()}
-        return sound_rows(table, batches, self.report_damage, counts)
+        return valid_rows(table, batches, self.report_damage, counts)
 
 
-def _within(chunks: list[Chunk], window: Span | None) -> list[Chunk]:
+def _within(chunks: list[Chunk], window: TimeRange | None) -> list[Chunk]:
     low, high = window or (EARLIEST, LATEST)
     return [c for c in chunks if not c.span or (c.start_ns < high and c.end_ns >= low)]
 

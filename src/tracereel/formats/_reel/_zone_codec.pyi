@@ -1,13 +1,13 @@
 from typing import Any
 
-from tracereel._model.rows import Span, ZoneColumns
+from tracereel._model.rows import TimeRange, ZoneColumns
 
-def encode(columns: ZoneColumns) -> tuple[dict[int, bytes], Span, bool]: ...
+def encode(columns: ZoneColumns) -> tuple[dict[int, bytes], TimeRange, bool]: ...
 def encode_lengths(lengths: Any, rows: int) -> bytes: ...
 def split_sections(payload: bytes) -> dict[int, memoryview]: ...
 def decode(
     sections: dict[int, memoryview],
-    span: Span,
+    span: TimeRange,
     columns: ZoneColumns,
     track_count: int,
     site_count: int,

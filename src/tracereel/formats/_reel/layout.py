@@ -6,7 +6,7 @@ import zlib
 from typing import NamedTuple
 
 from tracereel._errors import FormatError
-from tracereel._model.rows import Span
+from tracereel._model.rows import TimeRange
 
 MAGIC = b"\x89REEL\r\n\x1a"
 VERSION = 1
@@ -57,7 +57,7 @@ class Chunk(NamedTuple):
     offset: int = 0
 
     @property
-    def span(self) -> Span | None:
+    def span(self) -> TimeRange | None:
         return (self.start_ns, self.end_ns) if self.flags & HAS_TIMES else None
 
     @property

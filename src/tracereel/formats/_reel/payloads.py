@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tracereel._model.rows import Row, Span, ZoneColumns, join_spans, span_of_row
+from tracereel._model.rows import Row, TimeRange, ZoneColumns, join_ranges, time_range_of_row
 from tracereel.formats._reel import _zone_codec
 from tracereel.formats._reel.layout import HAS_UNFINISHED, Kind
 
@@ -22,7 +22,7 @@ class Payload(NamedTuple):
     raw: bytes
     table: str = ""
     rows: int = 0
-    span: Span | None = None
+    span: TimeRange | None = None
     flags: int = 0
 
 
@@ -33,7 +33,7 @@ def json_payload(kind: Kind, value: Mapping[str, Any], flags: int = 0) -> Payloa
 def rows_payload(table: str, rows: Sequence[Row], flags: int = 0) -> Payload:
     names = dict.fromkeys(name for row in rows for name in row)
     payload = json_payload(Kind.ROWS, {name: [row.get(name) for row in rows] for name in names})
-    span = join_spans(map(span_of_row, rows))
+    span = join_ranges(map(time_range_of_row, rows))
     return payload._replace(table=table, rows=len(rows), span=span, flags=flags)
 
 

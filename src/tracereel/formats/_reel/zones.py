@@ -8,7 +8,7 @@ import pyarrow as pa
 from tracereel._model.checks import Malformed
 from tracereel._model.columns import new_zone_columns, to_arrow, to_numpy, zone_batch, zone_columns
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.rows import Span
+from tracereel._model.rows import TimeRange
 from tracereel.formats._reel import _zone_codec
 from tracereel.formats._reel.layout import MOST_ZONES_PER_CHUNK, Chunk
 from tracereel.formats._reel.payloads import TEXT_SECTIONS, Payload, Texts, zones_payload
@@ -37,7 +37,7 @@ def restore_zones(raw: bytes, rows: int, start_ns: int) -> pa.RecordBatch:
 
 
 def _decode(
-    raw: bytes, rows: int, span: Span, tracks: int, sites: int
+    raw: bytes, rows: int, span: TimeRange, tracks: int, sites: int
 ) -> tuple[pa.RecordBatch, bool]:
     sections = _zone_codec.split_sections(raw)
     columns = new_zone_columns(rows)

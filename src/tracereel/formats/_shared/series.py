@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.arrays import groups, runs
+from tracereel._columnar.arrays import group_by, split_by
 from tracereel._columnar.database import BatchStream, query, stream_of
 from tracereel._model.columns import to_numpy
 from tracereel._model.series import Block, Metric, Series
@@ -72,7 +72,7 @@ def _sorted_series(source: Source) -> Series:
     )
     times = {
         track: np.concatenate([to_numpy(batch.column("ts_ns")) for batch in batches])
-        for track, batches in groups(moments, "track")
+        for track, batches in group_by(moments, "track")
     }
     names = pa.array([metric.name for metric in metrics], pa.string())
     numbers = pa.record_batch({"name": names, "number": pa.array(range(len(names)), pa.int64())})
@@ -80,8 +80,8 @@ def _sorted_series(source: Source) -> Series:
     def blocks() -> Iterator[Block]:
         named = BatchStream(numbers.schema, lambda: [numbers])
         for batch in query(_SAMPLES + _VALUES, c=counters, numbers=named):
-            for track, own in runs(batch, "track"):
-                for number, run in runs(own, "number"):
+            for track, own in split_by(batch, "track"):
+                for number, run in split_by(own, "number"):
                     code, weights = metrics[number].type, run.column("weight")
                     yield Block(
                         track,

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tracereel._columnar.nesting import nest
 from tracereel._errors import UsageError
 from tracereel._model.rows import Row
-from tracereel._model.schemas import DEFINITIONS, SCHEMAS, batch_from_rows
+from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, batch_from_rows
 from tracereel.formats._shared.symbols import read_symbols
 from tracereel.formats.ctf import _rules
 from tracereel.formats.ctf._definitions import Definitions
@@ -60,10 +60,10 @@ class DerivedTables:
         self._lock = threading.Lock()
 
     def read(self, table: str) -> Iterator[pa.RecordBatch]:
-        if table not in (*DEFINITIONS, *_ROCPROFILER_TABLES, "zones", "losses"):
+        if table not in (*DEFINITION_TABLES, *_ROCPROFILER_TABLES, "zones", "losses"):
             return
         losses = self._discover()
-        if table in DEFINITIONS:
+        if table in DEFINITION_TABLES:
             yield batch_from_rows(SCHEMAS[table], self._definitions.rows[table])
         elif table == "losses":
             yield batch_from_rows(SCHEMAS[table], losses)

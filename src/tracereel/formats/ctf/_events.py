@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from tracereel._errors import FileError
 from tracereel._model.columns import to_arrow
-from tracereel._model.rows import Span
+from tracereel._model.rows import TimeRange
 from tracereel._model.source import EARLIEST
 from tracereel._util import progress
-from tracereel._util.parallel import one_ahead
+from tracereel._util.parallel import prefetch
 from tracereel.formats.ctf._arrays import Take
 from tracereel.formats.ctf._decoder import Decoder
 from tracereel.formats.ctf._folders import read_traces
@@ -86,7 +86,10 @@ class Events:
             yield from ((piece.times[group.rows], group) for group in piece.groups)
 
     def pieces(
-        self, wanted: Mapping[int, Container[str]], window: Span | None = None, grouped: bool = True
+        self,
+        wanted: Mapping[int, Container[str]],
+        window: TimeRange | None = None,
+        grouped: bool = True,
     ) -> Iterator[Piece]:
         """The events of the wanted kinds, with their wanted fields."""
         if not wanted:
@@ -94,7 +97,7 @@ class Events:
         plan = Plan(self.traces, self.counts, wanted)
         with progress.task("Reading events", sum(self.counts[n] for n in wanted)) as advance:
             try:
-                for kinds, times, files, columns in one_ahead(self._decode(plan, wanted, window)):
+                for kinds, times, files, columns in prefetch(self._decode(plan, wanted, window)):
                     groups = [
                         _group(self.kinds[number], rows, plan.fields[number], columns.__getitem__)
                         for number, rows in (_rows_by_kind(kinds) if grouped else ())
@@ -105,7 +108,7 @@ class Events:
                 raise FileError(f"{self.root}: {error}") from None
 
     def _decode(
-        self, plan: Plan, wanted: Iterable[int], window: Span | None
+        self, plan: Plan, wanted: Iterable[int], window: TimeRange | None
     ) -> Iterator[tuple[Numbers, Numbers, Numbers, list[Any]]]:
         mask = functools.reduce(int.__or__, (1 << number % 64 for number in wanted))
         decoder = Decoder(plan)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.nesting import LOOSE_ZONES
+from tracereel._columnar.nesting import UNNESTED_ZONES
 from tracereel._model.columns import (
     ZONE_TEXTS,
     new_zone_columns,
@@ -72,7 +72,7 @@ class Pairing:
             lengths = to_arrow(to_numpy(zones.column("dur_ns")), to_numpy(zones.column("finished")))
             # Of two equal zones, the first to arrive becomes the parent.
             backwards = to_arrow(np.arange(len(zones))[::-1])
-            yield conform(LOOSE_ZONES, with_columns(zones, dur_ns=lengths)).take(backwards)
+            yield conform(UNNESTED_ZONES, with_columns(zones, dur_ns=lengths)).take(backwards)
 
     def _keyed(self) -> Iterator[pa.RecordBatch]:
         waiting = conform(_HALVES, pa.record_batch([]))
@@ -127,4 +127,4 @@ class Pairing:
 
 def _loose(begins: pa.RecordBatch, lengths: Any) -> pa.RecordBatch:
     zones = begins.rename_columns({"ts_ns": "start_ns"}).append_column("dur_ns", lengths)
-    return conform(LOOSE_ZONES, zones)
+    return conform(UNNESTED_ZONES, zones)

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from tracereel._errors import FormatError, TraceWarning, UsageError
 from tracereel._model.columns import to_arrow
-from tracereel._model.rows import Span, join_spans
+from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel._model.source import EARLIEST, Source
-from tracereel._model.validation import sound_rows
+from tracereel._model.validation import valid_rows
 from tracereel.formats.ctf._derived import DerivedTables
 from tracereel.formats.ctf._events import Events, time_column
 from tracereel.formats.ctf._folders import METADATA
@@ -62,38 +62,38 @@ class CtfSource(Source):
             if is_own:
                 text = "with a pair or symbols, only its raw events are read, and no stored table"
                 warnings.warn(f"{name}: {text}", TraceWarning, stacklevel=2)
-            _, end = self.span() or (0, 0)
+            _, end = self.time_range() or (0, 0)
             self._tables = DerivedTables(
                 events, end, pairs, pair_key, list(map(os.fsdecode, paths))
             )
             self.metadata = {"env": events.traces[0].declared.env, "traces": len(events.traces)}
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "events":
             yield from self._event_rows(window)
             return
         if table == "losses":
             losses = list(tracer_losses(self._events.traces, self._events.files))
             yield batch_from_rows(SCHEMAS[table], losses)
-        yield from sound_rows(table, self._tables.read(table), self.report_damage)
+        yield from valid_rows(table, self._tables.read(table), self.report_damage)
 
     def row_count(self, table: str) -> int:
         if table == "events":
             return self._events.counts.total()
         return self._tables.zone_count() if table == "zones" else super().row_count(table)
 
-    def span(self) -> Span | None:
+    def time_range(self) -> TimeRange | None:
         timeless = {kind.number for kind in self._events.named(TIMELESS_EVENT)}
         files = (file for file in self._events.files if file.counts.keys() - timeless)
         parts = (file.packets[file.packets["events"] > 0] for file in files)
         spans = ((int(part["first_ns"].min()), int(part["last_ns"].max())) for part in parts)
-        return join_spans(span for span in spans if span[0] != EARLIEST)
+        return join_ranges(span for span in spans if span[0] != EARLIEST)
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return self._typed.schemas
 
     def event_batches(
-        self, names: Iterable[str], window: Span | None = None
+        self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         return self._typed.batches(names, window)
 
@@ -101,7 +101,7 @@ class CtfSource(Source):
     def _typed(self) -> TypedTables:
         return TypedTables(self._events)
 
-    def _event_rows(self, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def _event_rows(self, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         names = pa.array([kind.event.name for kind in self._events.kinds], pa.string())
         files = pa.array([file.name for file in self._events.files], pa.string())
         wanted = dict.fromkeys(self._events.counts, ())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.binaries import as_binaries, binaries, joined, offsets_and_data
+from tracereel._columnar.binaries import as_binaries, binaries, join_binaries, offsets_and_data
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_arrow, to_numpy
 
@@ -149,7 +149,7 @@ def _of_elements(element: str, column: Any) -> Any:
     offsets, data = offsets_and_data(texts)
     if not np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]].all():
         raise ValueError("a string cannot hold a NUL")
-    return joined(texts, pa.scalar(b"\0", pa.large_binary()))
+    return join_binaries(texts, pa.scalar(b"\0", pa.large_binary()))
 
 
 def pack_column(field: Field, column: Any) -> Any:
@@ -167,13 +167,13 @@ def pack_column(field: Field, column: Any) -> Any:
         lengths = to_numpy(column.value_lengths())
         offsets, data = offsets_and_data(_of_elements(field.element, column.flatten()))
         bodies = binaries(offsets[np.cumsum(np.append(0, lengths))], data)
-    return joined(as_binaries(lengths.astype(np.uint32)), bodies)
+    return join_binaries(as_binaries(lengths.astype(np.uint32)), bodies)
 
 
 def pack_records(event_id: int, clocks: Any, columns: Sequence[Any]) -> Any:
     headers = np.empty(len(clocks), [("id", "<u4"), ("clock", "<u8")])
     headers["id"], headers["clock"] = event_id, clocks
-    return joined(as_binaries(headers), *columns)
+    return join_binaries(as_binaries(headers), *columns)
 
 
 def spilled_batch(clocks: bytes, ends: bytes, data: bytes, first: int) -> pa.RecordBatch:

@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.database import BatchStream, query
-from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._columnar.spill_buffer import Extent, SpillBuffer
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_numpy
 from tracereel._model.rows import BATCH_ROWS
-from tracereel._util.files import file_errors, make_empty_folder, whole_file
+from tracereel._util.files import atomic_file, file_errors, make_empty_folder
 from tracereel.formats.ctf import _records
 from tracereel.formats.ctf._queues import PACKET_HEADER_SIZE, Queues
 from tracereel.formats.ctf._records import declaration, quoted
@@ -120,7 +120,7 @@ class Writer:
         """The metadata is kept ahead of the packets, so that a crash leaves a trace that opens."""
         with self._lock:
             if not self._is_described:
-                with whole_file(os.path.join(self.folder, "metadata")) as file:
+                with atomic_file(os.path.join(self.folder, "metadata")) as file:
                     file.write(self._metadata().encode())
                 self._is_described = True
 
@@ -159,8 +159,8 @@ class StreamType:
         self._event_types: dict[str, EventType] = {}
         self._queues = Queues(number, writer._packet_size, writer._queue_size, writer._most_files)
         self._lock = threading.Lock()
-        self._spool, self._spilled_count = Spool(), 0
-        self._spilled: list[Place] = []
+        self._spool, self._spilled_count = SpillBuffer(), 0
+        self._spilled: list[Extent] = []
         self._failure: BaseException | None = None
 
     def event_type(self, name: str, fields: Mapping[str, str] | None = None) -> "EventType":

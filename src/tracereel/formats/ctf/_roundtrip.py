@@ -15,8 +15,8 @@ from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed, as_text, parse_metadata
 from tracereel._model.columns import to_arrow
 from tracereel._model.rows import Row
-from tracereel._model.schemas import DEFINITIONS, SCHEMAS, batch_from_rows, conform
-from tracereel._model.validation import sound_rows
+from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, batch_from_rows, conform
+from tracereel._model.validation import valid_rows
 from tracereel.formats.ctf._definitions import integers
 from tracereel.formats.ctf._events import Events, Group, Numbers
 from tracereel.formats.ctf._plan import EVERYTHING
@@ -52,7 +52,7 @@ class OwnTables:
             report_damage([{"reason": f"{METADATA} in its environment is damaged ({error})"}])
 
     def read(self, table: str) -> Iterator[pa.RecordBatch]:
-        if table in DEFINITIONS:
+        if table in DEFINITION_TABLES:
             rows = {row["id"]: row for batch in self._rows(table) for row in batch.to_pylist()}
             found = [
                 rows.get(n, {"id": n, "name": f"(unknown {n})"}) for n in range(self._count(table))
@@ -94,8 +94,8 @@ class OwnTables:
             self._batch(_NUMBERED_ZONES, g, {"start_ns": to_arrow(ends - integers(g, "dur_ns"))})
             for ends, g in self._groups(ZONE_END)
         )
-        counts = {table: self._count(table) for table in DEFINITIONS}
-        return sound_rows("zones", zones, self._report_damage, counts)
+        counts = {table: self._count(table) for table in DEFINITION_TABLES}
+        return valid_rows("zones", zones, self._report_damage, counts)
 
     def _batch(self, schema: pa.Schema, group: Group, more: dict[Any, Any]) -> pa.RecordBatch:
         given, missing = dict(group.payload) | more, integers(group, "missing", missing=0)

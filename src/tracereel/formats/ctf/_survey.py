@@ -12,7 +12,7 @@ from tracereel._model.rows import Row
 from tracereel._model.source import EARLIEST, LATEST
 from tracereel._util import progress
 from tracereel._util.files import file_errors
-from tracereel._util.parallel import map_ahead
+from tracereel._util.parallel import parallel_map
 from tracereel.formats.ctf._decoder import PACKET_FIELDS, Decoder, Fault, MappedFile
 from tracereel.formats.ctf._folders import Trace
 from tracereel.formats.ctf._plan import Plan
@@ -60,7 +60,7 @@ def survey(root: str, traces: Sequence[Trace], plan: Plan) -> list[StreamFile]:
 
     files = []
     with progress.task("Verifying", len(paths)) as advance:
-        for file in map_ahead(survey_one, paths):
+        for file in parallel_map(survey_one, paths):
             files.append(file)
             advance(1)
     fresh = dict(_first_new_packets(traces, files))

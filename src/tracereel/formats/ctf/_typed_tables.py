@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.columns import to_arrow
-from tracereel._model.rows import Span
+from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import conform
 from tracereel.formats.ctf._arrays import unique_names
 from tracereel.formats.ctf._events import Events, Group, time_column
@@ -36,7 +36,7 @@ class TypedTables:
         self.schemas = {name: pa.schema(fields[name].values()) for name in sorted(fields)}
 
     def batches(
-        self, names: Iterable[str], window: Span | None
+        self, names: Iterable[str], window: TimeRange | None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         wanted = {kind.number: EVERYTHING for kind in self._events.named(*names)}
         for piece in self._events.pieces(wanted, window):

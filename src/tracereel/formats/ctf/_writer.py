@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracereel._columnar.lanes import SHAPE, Lanes, gathered
+from tracereel._columnar.lanes import SHAPE, Lanes, coalesce_batches
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.rows import join_spans
-from tracereel._model.schemas import DEFINITIONS, SCHEMAS
-from tracereel._model.source import Source, span_of_batch
-from tracereel._util.files import whole_folder
+from tracereel._model.rows import join_ranges
+from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS
+from tracereel._model.source import Source, time_range_of_batch
+from tracereel._util.files import atomic_folder
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.ctf import _roundtrip as layout
 from tracereel.formats.ctf._records import is_field_name, type_name
@@ -29,15 +29,15 @@ _BEGIN_FIELDS = ("id", "track", "site", "name")
 
 def write(source: Source, path: str) -> None:
     omissions = Omissions()
-    with whole_folder(path) as folder, closing(Lanes(_numbered_zones(source))) as lanes:
-        losses = map(span_of_batch, source.batches("losses"))
-        start, _ = join_spans([source.span(), *losses]) or (0, 0)
+    with atomic_folder(path) as folder, closing(Lanes(_numbered_zones(source))) as lanes:
+        losses = map(time_range_of_batch, source.batches("losses"))
+        start, _ = join_ranges([source.time_range(), *losses]) or (0, 0)
         env: dict[str, Any] = {
             layout.LAYOUT: layout.VERSION,
             layout.IN_ORDER: not lanes.overlapping,
         }
         env[layout.METADATA] = json.dumps(source.metadata)
-        env |= {layout.count_key(t): source.row_count(t) for t in (*DEFINITIONS, "zones")}
+        env |= {layout.count_key(t): source.row_count(t) for t in (*DEFINITION_TABLES, "zones")}
         with Writer(folder, _PACKET_SIZE, clock_offset_ns=min(0, start), env=env) as writer:
             conversion = _Conversion(source, writer, start, omissions)
             conversion.add_zones(lanes)
@@ -71,7 +71,7 @@ class _Conversion:
         end = stream.event_type(layout.ZONE_END, {"id": "i64"} | types | {"missing": "u16"})
         site_names = self._filled(self._source.zone_sites()["name"].combine_chunks())
         pieces = ((lane.track, edges) for lane in lanes.lanes for edges in lanes.edges(lane))
-        for tracks, owners, edges in gathered(pieces):
+        for tracks, owners, edges in coalesce_batches(pieces):
             columns = {n: edges.column(n) for n in schema.names if n not in SHAPE}
             columns |= {name: edges.column(f"own_{name}") for name in ("dur_ns", "depth")}
             columns["track"] = pa.array(tracks, pa.int32()).take(owners)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracereel._columnar.arrays import distinct
+from tracereel._columnar.arrays import sorted_unique
 from tracereel._model.series import Metric, Series
 from tracereel.formats._shared.metric_rules import SUM, rule_of
 from tracereel.formats._shared.omissions import Omissions
@@ -26,7 +26,7 @@ def write_cells(
     times, paths_by_track = {}, {track: list[str]() for track in series.times}
     for path, tracks in tracks_by_path.items():
         parts = [np.zeros(0, np.int64), *(series.times[track] for track in tracks)]
-        times[path] = distinct(np.concatenate(parts))
+        times[path] = sorted_unique(np.concatenate(parts))
         with open(path, "wb") as file:
             # Writing to a mapped page that the disk has no room for is SIGBUS.
             for left in range(len(times[path]) * len(metrics) * CELL.itemsize, 0, -_ZEROS_AT_ONCE):

@@ -6,10 +6,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import numpy.typing as npt
 
-from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._columnar.spill_buffer import Extent, SpillBuffer
 from tracereel._errors import FormatError
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.rows import BATCH_ROWS, Span, join_spans
+from tracereel._model.rows import BATCH_ROWS, TimeRange, join_ranges
 from tracereel._util.files import file_errors
 from tracereel.formats.oneprof import _result
 
@@ -21,9 +21,9 @@ class Intervals:
     def __init__(self, file: BinaryIO, layout: str) -> None:
         self.result = _result.Result(layout)
         self.count = self.unsound = 0
-        self.span: Span | None = None
-        self._spool = Spool()
-        self._places: list[Place] = []
+        self.span: TimeRange | None = None
+        self._spool = SpillBuffer()
+        self._places: list[Extent] = []
         for runs in _result.parse(file, self.result):
             self._add(runs)
 
@@ -48,7 +48,7 @@ class Intervals:
         self.unsound += len(found) - len(rows)
         for start in range(0, len(rows), BATCH_ROWS):
             block = rows[start : start + BATCH_ROWS]
-            self.span = join_spans(
+            self.span = join_ranges(
                 [self.span, (int(block["start"].min()), int(block["end"].max()))]
             )
             self._places.append(self._spool.add(block.tobytes()))

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import counter_columns, distinct
-from tracereel._columnar.nesting import LOOSE_ZONES, nest
+from tracereel._columnar.arrays import counter_columns, sorted_unique
+from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._errors import FileError, FormatError, TraceWarning, UsageError
 from tracereel._model.columns import to_arrow
-from tracereel._model.rows import Span, args_json, join_spans
+from tracereel._model.rows import TimeRange, args_json, join_ranges
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel._model.series import Block, Metric, Series
 from tracereel._model.source import Source
@@ -68,7 +68,7 @@ class ResultSource(Source):
         self._files: list[CellFile] = []
         self._open_data(folder, list_path)
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         result = self._result
         if table == "tracks":
             rows = [gpu_track(n, f"sub-device {n}", result.pid) for n in range(len(result.timers))]
@@ -83,7 +83,9 @@ class ResultSource(Source):
             yield from self._counters()
 
     def stored_series(self) -> Series:
-        times = {n: distinct(file.times) for n, file in enumerate(self._files) if len(file.times)}
+        times = {
+            n: sorted_unique(file.times) for n, file in enumerate(self._files) if len(file.times)
+        }
         return Series(self._metrics, times, self._blocks)
 
     def row_count(self, table: str) -> int:
@@ -91,9 +93,9 @@ class ResultSource(Source):
             return len(self._metrics) * sum(len(file.times) for file in self._files)
         return self._intervals.count if table == "zones" else super().row_count(table)
 
-    def span(self) -> Span | None:
+    def time_range(self) -> TimeRange | None:
         sampled = [(int(f.times.min()), int(f.times.max())) for f in self._files if len(f.times)]
-        return join_spans([self._intervals.span, *sampled])
+        return join_ranges([self._intervals.span, *sampled])
 
     def close(self) -> None:
         self._intervals.close()
@@ -164,7 +166,7 @@ class ResultSource(Source):
                 f'{{"run": {r}, "part": {p}{shapes[k]}' for r, p, k in zip(*places, strict=True)
             ]
             yield batch_from_arrays(
-                LOOSE_ZONES,
+                UNNESTED_ZONES,
                 track=to_arrow(found["sub_device"]),
                 site=to_arrow(found["kernel"]),
                 start_ns=to_arrow(found["start"]),

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracereel._columnar.trace_builder import SpilledSource
+from tracereel._columnar.trace_builder import TraceBuilder
 from tracereel._errors import FormatError
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row, args_json, counter_values
@@ -38,7 +38,7 @@ class _Run:
     total: tuple[int, _Values] | None = None
 
 
-class ReportSource(SpilledSource):
+class ReportSource(TraceBuilder):
     format = "oneprof"
     version = "text"
 

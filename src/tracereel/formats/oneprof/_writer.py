@@ -9,15 +9,15 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.binaries import as_binaries, joined, offsets_and_data
+from tracereel._columnar.binaries import as_binaries, join_binaries, offsets_and_data
 from tracereel._columnar.database import query, stream_of
 from tracereel._errors import UsageError
 from tracereel._model.checks import Malformed, as_integer, as_list, as_object, as_text, required
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.schemas import SCHEMAS, TIMELESS
+from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel._model.series import Metric, Series
 from tracereel._model.source import Source
-from tracereel._util.files import whole_folder
+from tracereel._util.files import atomic_folder
 from tracereel.formats._shared.metric_rules import counter_tracks_seen
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.series import series_of
@@ -38,7 +38,7 @@ _RUNS_AS_THEY_WERE = """
 
 def write(source: Source, path: str) -> None:
     omissions = Omissions()
-    start, end = source.span() or (0, 0)
+    start, end = source.time_range() or (0, 0)
     origin = omissions.origin_for(start)
     series, tracks = series_of(source), source.table("tracks").to_pylist()
     result = _facts_from_oneprof(source, len(tracks), omissions)
@@ -46,7 +46,7 @@ def write(source: Source, path: str) -> None:
     if result is None:
         pid = next((track["pid"] for track in tracks if track["pid"]), 0) % 2**32
         result = _result.Result(pid=pid, execution_ns=end - start, group="tracereel")
-    with whole_folder(path) as folder, tempfile.TemporaryFile(dir=folder) as runs:
+    with atomic_folder(path) as folder, tempfile.TemporaryFile(dir=folder) as runs:
         devices = {} if is_foreign else {number: number for number in range(len(tracks))}
         count = _write_runs(source, result, devices, origin, is_foreign, runs, omissions)
         seen = [counter_tracks_seen(tracks, track, series.times) for track in devices]
@@ -72,7 +72,7 @@ def write(source: Source, path: str) -> None:
             paths = _names.data_paths(folder, len(result.timers), result.pid, "bin")
             write_cells(series, metrics, dict(zip(paths, seen, strict=False)), origin, omissions)
     for table in SCHEMAS:
-        if table not in (*TIMELESS, "zones", "counters"):
+        if table not in (*UNTIMED_TABLES, "zones", "counters"):
             omissions.left_out(table, source.row_count(table))
     omissions.warn(path)
 
@@ -150,9 +150,9 @@ def _write_runs(
         rows["sub_device"] = np.array(
             [devices.setdefault(t, len(devices)) for t in tracks.tolist()]
         )[places]
-        heads = joined(_kernel_fields(result, kernels), as_binaries(sizes.astype(np.uint64)))
+        heads = join_binaries(_kernel_fields(result, kernels), as_binaries(sizes.astype(np.uint64)))
         heads = heads.take(to_arrow(np.arange(len(sizes)), sizes > 0)).fill_null(b"")
-        offsets, data = offsets_and_data(joined(heads, as_binaries(rows)))
+        offsets, data = offsets_and_data(join_binaries(heads, as_binaries(rows)))
         file.write(data[offsets[0] : offsets[-1]])
         count += int(np.sum(sizes > 0))
     if lengthened:

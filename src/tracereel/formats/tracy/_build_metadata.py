@@ -1,4 +1,4 @@
-"""Adding a trace's metadata to a Draft.
+"""Adding a trace's metadata to a CaptureBuilder.
 
 Metadata is whatever a file says it is, so each entry is checked before use. One of the wrong shape
 is left out, and the warning names it.
@@ -12,7 +12,7 @@ from types import NoneType
 from typing import Any
 
 from tracereel._model.rows import Row
-from tracereel.formats.tracy._capture_builder import Draft
+from tracereel.formats.tracy._capture_builder import CaptureBuilder
 from tracereel.formats.tracy._layout import ROWS, extent_of, make_rows
 
 _Shape = Mapping[str, tuple[type, ...]]
@@ -58,7 +58,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
 }
 
 
-def add_metadata(draft: Draft) -> None:
+def add_metadata(draft: CaptureBuilder) -> None:
     """The call stacks must have been added, since a crash has one."""
     metadata = {key: value for key, value in draft.source.metadata.items() if value is not None}
     for key, is_sound in _CHECKS.items():
@@ -74,7 +74,7 @@ def add_metadata(draft: Draft) -> None:
     _add_sections(draft, metadata.get("sections", []))
 
 
-def _describe_run(draft: Draft, metadata: Row) -> None:
+def _describe_run(draft: CaptureBuilder, metadata: Row) -> None:
     capture = draft.capture
     if "unix_offset_ns" in metadata:
         capture["capture_time"] = (metadata["unix_offset_ns"] + draft.origin) // 10**9 % 2**63
@@ -90,7 +90,7 @@ def _describe_run(draft: Draft, metadata: Row) -> None:
     draft.app_info[:0] = map(str, metadata.get("app_info", []))
 
 
-def _add_crash(draft: Draft, crash: Row) -> None:
+def _add_crash(draft: CaptureBuilder, crash: Row) -> None:
     stack_id = crash["stack_id"] or 0
     draft.capture.update(
         crash_time=min(max(0, crash["ts_ns"] - draft.origin), draft.last_time),
@@ -100,7 +100,7 @@ def _add_crash(draft: Draft, crash: Row) -> None:
     )
 
 
-def _add_sections(draft: Draft, sections: list[Row]) -> None:
+def _add_sections(draft: CaptureBuilder, sections: list[Row]) -> None:
     by_category = defaultdict(list)
     for section in sections:
         start = max(section["start_ns"] - draft.origin, draft.first_time)

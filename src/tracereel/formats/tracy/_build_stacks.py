@@ -1,4 +1,4 @@
-"""Call stacks for a Draft. Each site in one gets a made-up address, and each function a symbol."""
+"""Call stacks for a CaptureBuilder. Each site in one gets a made-up address, and each function a symbol."""
 
 import itertools
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from tracereel._model.columns import to_numpy
 from tracereel.formats.tracy import _layout
-from tracereel.formats.tracy._capture_builder import MOST_NUMBERED, Draft
+from tracereel.formats.tracy._capture_builder import MOST_NUMBERED, CaptureBuilder
 from tracereel.formats.tracy._layout import ROWS, Extent, extent_of, make_rows
 from tracereel.formats.tracy._strings import Numbers
 
@@ -19,7 +19,7 @@ def _address(site: Any) -> Any:
 
 
 class StackList:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: CaptureBuilder) -> None:
         self._draft = draft
         self._numbers: dict[bytes, int] = {}
         self._is_used = np.zeros(len(draft.sites), np.bool_)

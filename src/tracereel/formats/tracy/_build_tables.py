@@ -1,4 +1,4 @@
-"""Adding a trace's tables, other than its zones, to a Draft. Each says how many rows it kept."""
+"""Adding a trace's tables, other than its zones, to a CaptureBuilder. Each says how many rows it kept."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import groups
+from tracereel._columnar.arrays import group_by
 from tracereel._columnar.database import query, stream_of
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
-from tracereel._model.schemas import SCHEMAS, TIMELESS
+from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel.formats.tracy import _tables
 from tracereel.formats.tracy._build_stacks import StackList
 from tracereel.formats.tracy._build_zones import split_args
-from tracereel.formats.tracy._capture_builder import Draft, refs, spooled
+from tracereel.formats.tracy._capture_builder import CaptureBuilder, refs, spooled
 from tracereel.formats.tracy._layout import ROWS, Record, as_open, extent_of, make_rows
 from tracereel.formats.tracy._strings import Lookup
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
@@ -36,7 +36,7 @@ _LOCK_EVENTS = """(
 _LOCK_ORDER = "ts_ns, start_ns, dur_ns, step"
 
 
-def add_tables(draft: Draft) -> None:
+def add_tables(draft: CaptureBuilder) -> None:
     stacks = StackList(draft)
     ids, numbers = [np.zeros(0, int)], [np.zeros(0, int)]
     for batch in draft.source.batches("stacks"):
@@ -55,12 +55,12 @@ def add_tables(draft: Draft) -> None:
     }
     stacks.finish()
     for table in SCHEMAS:
-        if table not in (*TIMELESS, "zones"):
+        if table not in (*UNTIMED_TABLES, "zones"):
             draft.omissions.left_out(table, draft.source.row_count(table) - kept.get(table, 0))
 
 
 def _grouped(
-    draft: Draft, table: str, keys: str, order: str, rows: str = "t where true"
+    draft: CaptureBuilder, table: str, keys: str, order: str, rows: str = "t where true"
 ) -> Iterator[tuple[Row, Iterator[pa.RecordBatch]]]:
     """Each group's first row and its batches. `order` begins with a time, which must be known."""
     if not draft.source.row_count(table):
@@ -68,12 +68,12 @@ def _grouped(
     sql = f"""select *, dense_rank() over (order by {keys}) as part
               from (select * from {rows}) where {order.split(",")[0]} is not null
               order by part, {order}"""
-    for _, batches in groups(query(sql, t=stream_of(draft.source, table)), "part"):
+    for _, batches in group_by(query(sql, t=stream_of(draft.source, table)), "part"):
         first = next(batches)
         yield first.slice(0, 1).to_pylist()[0], itertools.chain([first], batches)
 
 
-def _messages(draft: Draft) -> int:
+def _messages(draft: CaptureBuilder) -> int:
     messages, owners = draft.row_list("messages"), []
     threads: dict[int, Record] = {}
     for _, batches in _grouped(draft, "instants", "null", "ts_ns"):
@@ -106,7 +106,7 @@ def _messages(draft: Draft) -> int:
     return messages.rows
 
 
-def _plots(draft: Draft) -> int:
+def _plots(draft: CaptureBuilder) -> int:
     plots: list[Record] = []
     firsts = []
     finite = "t where isfinite(value)"
@@ -134,7 +134,7 @@ def _plots(draft: Draft) -> int:
     return sum(plot["points"].rows for plot in plots)
 
 
-def _frames(draft: Draft) -> int:
+def _frames(draft: CaptureBuilder) -> int:
     """Frames that came from Tracy's default set go back there. Other sets keep their ends."""
     marks, named, kept = np.zeros(2, np.int64), [], 0
     for first, batches in _grouped(draft, "frames", "name", "start_ns"):
@@ -159,7 +159,7 @@ def _frames(draft: Draft) -> int:
     return kept
 
 
-def _images(draft: Draft) -> int:
+def _images(draft: CaptureBuilder) -> int:
     """Tracy hangs an image on a frame of the default set."""
     default = draft.capture["frame_sets"][0]
     images: list[Record] = []
@@ -186,7 +186,7 @@ def _fits_tracy(image: Row) -> bool:
     return bool(is_in_range and len(image["data"]) == width * height // 2)
 
 
-def _locks(draft: Draft) -> int:
+def _locks(draft: CaptureBuilder) -> int:
     locks: list[Record] = []
     kept = 0
     for first, batches in _grouped(draft, "locks", "lock, name", _LOCK_ORDER, _LOCK_EVENTS):
@@ -225,7 +225,7 @@ def _locks(draft: Draft) -> int:
     return kept
 
 
-def _pools(draft: Draft) -> int:
+def _pools(draft: CaptureBuilder) -> int:
     empty = {"count": 0, "live": 0, "freed": 0, "live_bytes": 0, "highest": 0, "lowest": 2**64 - 1}
     pools: dict[int, Record] = {0: dict(empty)}
     keys = f"coalesce(pool, '{_tables.DEFAULT_POOL}')"
@@ -267,7 +267,7 @@ def _pools(draft: Draft) -> int:
     return int(count)
 
 
-def _switches(draft: Draft) -> int:
+def _switches(draft: CaptureBuilder) -> int:
     """Tracy stores when a thread ran: before its first switch, between them, and after its last."""
     threads, kept = [], 0
     for first, batches in _grouped(draft, "switches", "track", "start_ns, dur_ns"):
@@ -298,7 +298,7 @@ def _runs(starts: Any, ends: Any, cpus: Any, states: Any) -> dict[str, Any]:
     return times | {"cpu": cpus, "wake_cpu": cpus, "state": states}
 
 
-def _samples(draft: Draft, stacks: StackList) -> int:
+def _samples(draft: CaptureBuilder, stacks: StackList) -> int:
     kept = 0
     for first, batches in _grouped(draft, "samples", "track, waiting is true", "ts_ns"):
         thread = draft.thread(-1 if first["track"] is None else first["track"])

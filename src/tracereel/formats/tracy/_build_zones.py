@@ -1,4 +1,4 @@
-"""Adding a trace's zones to a Draft, as the trees of threads and of GPU contexts."""
+"""Adding a trace's zones to a CaptureBuilder, as the trees of threads and of GPU contexts."""
 
 import functools
 import json
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tracereel._columnar.lanes import Lane, Lanes
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel.formats.tracy._capture_builder import MOST_THREADS, OTHER_SITES, Draft
+from tracereel.formats.tracy._capture_builder import MOST_THREADS, OTHER_SITES, CaptureBuilder
 from tracereel.formats.tracy._layout import (
     ROWS,
     Extent,
@@ -40,7 +40,7 @@ class Args(NamedTuple):
     rest: Any
 
 
-def split_args(draft: Draft, column: Any) -> Args:
+def split_args(draft: CaptureBuilder, column: Any) -> Args:
     encoded = column.dictionary_encode()
     colors, stacks, from_tracy, rest = zip(
         *map(_split, [*encoded.dictionary.to_pylist(), "{}"]), strict=True
@@ -68,7 +68,7 @@ def _split(text: str) -> tuple[int, int, bool, str | None]:
     return color, stack, from_tracy, rest if args else None
 
 
-def add_zones(draft: Draft) -> None:
+def add_zones(draft: CaptureBuilder) -> None:
     zones = _Zones(draft)
     lanes = draft.resources.enter_context(closing(Lanes(zones.batches(), _DEEPEST)))
     zones.finish()
@@ -98,7 +98,7 @@ def add_zones(draft: Draft) -> None:
         capture["gpu_parents" if is_gpu else "parents"] += lane.parents
 
 
-def _add_gpu_context(draft: Draft, lane: Lane, tree: Extent, locations: set[int]) -> None:
+def _add_gpu_context(draft: CaptureBuilder, lane: Lane, tree: Extent, locations: set[int]) -> None:
     name = draft.tracks[lane.track]["name"] or f"track {lane.track}"
     name = f"{name} ({lane.number + 1})" if lane.number else name
     timeline = {"roots": lane.roots, "zones": lane.zones, "tree": tree, "locations": locations}
@@ -128,7 +128,7 @@ def _tree(lanes: Lanes, lane: Lane, is_gpu: bool, last_time: int) -> Iterator[by
 class _Zones:
     """Gives each zone its location, and an extra if it needs one."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: CaptureBuilder) -> None:
         self._draft = draft
         self.is_gpu = np.array([track["kind"] == "gpu" for track in draft.tracks], np.bool_)
         #: Those in use, by whether GPU zones use them.

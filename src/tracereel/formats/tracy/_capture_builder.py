@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._columnar.spill_buffer import Extent, SpillBuffer
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Row
@@ -36,10 +36,10 @@ _FIRST_MADE_UP_THREAD = 0x7000_0000
 class RowList:
     """Takes rows with their times as they are, and stores those as differences."""
 
-    def __init__(self, spool: Spool, name: str, time: int = 0) -> None:
+    def __init__(self, spool: SpillBuffer, name: str, time: int = 0) -> None:
         self.rows = 0
         self._spool, self._fields, self._time = spool, ROWS[name], time
-        self._places: list[Place] = []
+        self._places: list[Extent] = []
 
     def add(self, **columns: Any) -> None:
         rows = make_rows(self._fields, **columns)
@@ -57,21 +57,21 @@ class RowList:
         return spooled(self._spool, self._places, self.rows, _layout.dtype_of(self._fields))
 
 
-def spooled(spool: Spool, places: list[Place], rows: int = 0, dtype: Any = None) -> Extent:
+def spooled(spool: SpillBuffer, places: list[Extent], rows: int = 0, dtype: Any = None) -> Extent:
     return Extent(rows, lambda: itertools.starmap(spool.read, places), dtype)
 
 
-class Draft:
+class CaptureBuilder:
     def __init__(self, source: Source, omissions: Omissions) -> None:
         self.source, self.omissions = source, omissions
         self.tracks: list[Row] = source.table("tracks").to_pylist()
         self.sites: list[Row] = source.table("sites").to_pylist()
         self.resources = ExitStack()
-        self.spool = self.resources.enter_context(closing(Spool()))
+        self.spool = self.resources.enter_context(closing(SpillBuffer()))
         #: From the trace's `stack_id` to the capture's number.
         self.stack_numbers = Lookup([], [])
         self.app_info: list[str] = []
-        self._pool = self.resources.enter_context(closing(Spool()))
+        self._pool = self.resources.enter_context(closing(SpillBuffer()))
         self._pool_size = 0
         self._numbers: dict[str, int] = {}
         self._literals = {0: self.string(DEFAULT_FRAMES)}
@@ -178,14 +178,14 @@ class Draft:
         literals = {"key": list(self._literals), "string": list(self._literals.values())}
         self._set("literals", **literals)
         step = 1 << 20
-        places = [Place(offset, step) for offset in range(0, self._pool.size, step)]
+        places = [Extent(offset, step) for offset in range(0, self._pool.size, step)]
         return self.capture | {"strings": spooled(self._pool, places, self._pool_size)}
 
     def _set(self, list_name: str, /, **columns: Any) -> None:
         self.capture[list_name] = extent_of(make_rows(ROWS[list_name], **columns))
 
     def _timeline(self) -> tuple[int, int, int]:
-        start, end = self.source.span() or (0, 0)
+        start, end = self.source.time_range() or (0, 0)
         if end - start >= _TIME_LIMIT:
             raise UsageError(
                 f"{self.source.name}: it spans {(end - start) / 3600e9:,.0f} hours, and a Tracy"

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.nesting import nest
-from tracereel._model.rows import Row, Span, join_spans
-from tracereel._model.schemas import SCHEMAS, TIMELESS, batch_from_rows
-from tracereel._model.source import Source, only_unfinished, span_of_batch
-from tracereel._model.validation import sound_rows
+from tracereel._model.rows import Row, TimeRange, join_ranges
+from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, batch_from_rows
+from tracereel._model.source import Source, only_unfinished, time_range_of_batch
+from tracereel._model.validation import valid_rows
 from tracereel._util import progress
 from tracereel.formats.tracy import _layout, _versions, _zones
 from tracereel.formats.tracy._definitions import Locations
@@ -67,14 +67,14 @@ class TracySource(Source):
     def metadata(self) -> dict[str, Any]:
         return metadata(self.tables)
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "zones":
             for filled in self._walk():
                 yield from self._extras.batches(*filled)
             yield from self._gpu_zones()
         elif hasattr(Tables, table):
             batches = rebatch(getattr(self.tables, table)(), _BATCH_BYTES)
-            yield from sound_rows(table, batches, self.report_damage)
+            yield from valid_rows(table, batches, self.report_damage)
         else:
             self.verify()
         self._rereader.rest()
@@ -87,11 +87,11 @@ class TracySource(Source):
             return super().row_count(table)
         return sum(tree.count for tree in self._trees()) + sum(map(len, self._loose_gpu_zones()))
 
-    def span(self) -> Span | None:
-        others = [table for table in SCHEMAS if table not in (*TIMELESS, "zones", "losses")]
-        spans: list[Span | None] = [(t.first, t.last) for t in self._trees() if t.count]
-        spans += [span_of_batch(batch) for table in others for batch in self.batches(table)]
-        return join_spans([*spans, *map(span_of_batch, self._loose_gpu_zones())])
+    def time_range(self) -> TimeRange | None:
+        others = [table for table in SCHEMAS if table not in (*UNTIMED_TABLES, "zones", "losses")]
+        spans: list[TimeRange | None] = [(t.first, t.last) for t in self._trees() if t.count]
+        spans += [time_range_of_batch(batch) for table in others for batch in self.batches(table)]
+        return join_ranges([*spans, *map(time_range_of_batch, self._loose_gpu_zones())])
 
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         if any(tree.unfinished for tree in self._trees()):

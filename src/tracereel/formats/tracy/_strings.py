@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.arrays import slices_within, valid_utf8
-from tracereel._columnar.spill_buffer import Spool
+from tracereel._columnar.spill_buffer import SpillBuffer
 from tracereel._model.columns import to_arrow
 from tracereel.formats.tracy._layout import IS_POSITION, IS_PRESENT, RAGGED, Record, listed, whole
 from tracereel.formats.tracy._parser import ragged_items, split_items
@@ -44,7 +44,7 @@ class Strings:
     """A pool can hold a text for every zone, so it waits in spools."""
 
     def __init__(self, capture: Record) -> None:
-        self._keys, self._offsets, self._data = Spool(), Spool(), Spool()
+        self._keys, self._offsets, self._data = SpillBuffer(), SpillBuffer(), SpillBuffer()
         self._offsets.add(np.zeros(2, np.int64))
         pool = listed(capture, "strings")
         for data, edges in ragged_items(Cursor(pool.pieces()), RAGGED["strings"], pool.rows):

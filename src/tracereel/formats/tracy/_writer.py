@@ -10,7 +10,7 @@ from tracereel.formats.tracy import _versions, container
 from tracereel.formats.tracy._build_metadata import add_metadata
 from tracereel.formats.tracy._build_tables import add_tables
 from tracereel.formats.tracy._build_zones import add_zones
-from tracereel.formats.tracy._capture_builder import Draft
+from tracereel.formats.tracy._capture_builder import CaptureBuilder
 from tracereel.formats.tracy._emitter import emit, emit_head
 from tracereel.formats.tracy._layout import Record, Version
 from tracereel.formats.tracy._reader import TracySource
@@ -35,7 +35,7 @@ def write(
         if isinstance(source, TracySource) and source.is_whole():
             _emit(_copied(source.tables.capture), source.file_version, release, file, omissions)
         else:
-            with closing(Draft(source, omissions)) as draft:
+            with closing(CaptureBuilder(source, omissions)) as draft:
                 add_tables(draft)
                 add_metadata(draft)
                 add_zones(draft)

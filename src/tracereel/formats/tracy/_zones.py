@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.nesting import LOOSE_ZONES
-from tracereel._columnar.spill_buffer import Spool
+from tracereel._columnar.nesting import UNNESTED_ZONES
+from tracereel._columnar.spill_buffer import SpillBuffer
 from tracereel._model.columns import new_zone_columns, to_arrow, zone_batch
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, ZoneColumns, args_json
@@ -67,7 +67,7 @@ class Extras:
     def __init__(self, capture: Record, strings: Strings, version: _layout.Version) -> None:
         self._strings = strings
         self._has_red_low = version >= (0, 7, 7)
-        self._spool = Spool()
+        self._spool = SpillBuffer()
         for piece in listed(capture, "extras").pieces():
             self._spool.add(piece)
 
@@ -124,7 +124,7 @@ def loose_gpu_zones(track: int, timeline: Record, site_of: Numbers) -> Iterator[
     """A GPU need not run zones in the order that they were sent in, so they are nested by time."""
     for zones in timed_gpu_zones(timeline, site_of):
         yield batch_from_arrays(
-            LOOSE_ZONES,
+            UNNESTED_ZONES,
             track=to_arrow(np.full(len(zones), track)),
             site=to_arrow(site_of[zones["location"]]),
             start_ns=to_arrow(zones["start"]),

@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from typing import Any, Literal, overload
 
 from tracereel._errors import DamageError, UsageError
-from tracereel._util.files import file_errors, whole_file
+from tracereel._util.files import atomic_file, file_errors
 from tracereel.formats._shared.compression import parse_compression, parse_streams
 from tracereel.formats.tracy._payload import Cursor, MappedContainer
 from tracereel.formats.tracy._streams import BLOCK, Header, Streams, compressor
@@ -120,7 +120,7 @@ class Writer(io.BufferedIOBase):
         self._blocks: list[bytes] = []
         self._partial = bytearray()
         with ExitStack() as resources:
-            self._file = resources.enter_context(whole_file(self.name))
+            self._file = resources.enter_context(atomic_file(self.name))
             self._streams = Streams(self.streams, lambda: compressor(mode))
             resources.callback(self._streams.close)
             self.bytes_out = self._file.write(Header(self.codec, self.streams, legacy).pack())

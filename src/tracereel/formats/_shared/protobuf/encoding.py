@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.binaries import as_binaries, binaries, joined, offsets_and_data
+from tracereel._columnar.binaries import as_binaries, binaries, join_binaries, offsets_and_data
 from tracereel._model.columns import to_numpy
 from tracereel.formats._shared.protobuf import _wire
 
@@ -23,23 +23,25 @@ def field(number: int, value: int | str | bytes | None) -> bytes:
 
 
 def integer_fields(number: int, values: Any) -> Any:
-    return joined(_tag(number, _VARINT), _varints(values))
+    return join_binaries(_tag(number, _VARINT), _varints(values))
 
 
 def fixed_fields(number: int, values: Any) -> Any:
-    return joined(_tag(number, _FIXED_64), as_binaries(values))
+    return join_binaries(_tag(number, _FIXED_64), as_binaries(values))
 
 
 def bytes_fields(number: int, values: Any) -> Any:
     """A null stays null."""
     values = values.cast(BINARY)
-    return joined(_tag(number, _BYTES), _varints(np.diff(offsets_and_data(values)[0])), values)
+    return join_binaries(
+        _tag(number, _BYTES), _varints(np.diff(offsets_and_data(values)[0])), values
+    )
 
 
 def any_of(*columns: Any) -> Any:
     """The fields that each row has, one after the other. A column may be None."""
     present = [column.fill_null(b"") for column in columns if column is not None]
-    return joined(*present) if present else None
+    return join_binaries(*present) if present else None
 
 
 def by_list(fields: Any, lists: Any) -> Any:

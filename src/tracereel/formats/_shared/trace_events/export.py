@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.lanes import SHAPE, Lanes
-from tracereel._columnar.lookup import mapped
+from tracereel._columnar.lookup import map_numbers
 from tracereel._columnar.nesting import nest
 from tracereel._model.columns import ZONE_TEXTS, to_arrow, to_numpy
 from tracereel._model.rows import Row
@@ -101,7 +101,9 @@ class Export:
         return {"track_ends": self._track_ends}
 
     def place_numbers(self, tracks: Any, field: str) -> Any:
-        return mapped(tracks, lambda track: getattr(self.placement.place(track), field), np.int64)
+        return map_numbers(
+            tracks, lambda track: getattr(self.placement.place(track), field), np.int64
+        )
 
     def _points(self, table: str) -> Iterator[tuple[Any, pa.RecordBatch]]:
         for batch in rebatch(self._source.batches(table), _BATCH_BYTES):
@@ -122,7 +124,7 @@ class Export:
             yield frames.append_column("site", site).filter(frames["start_ns"].is_valid())
 
     def _zones(self, more: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
-        _, end_ns = (self._frame_ids and self._source.span()) or (0, 0)
+        _, end_ns = (self._frame_ids and self._source.time_range()) or (0, 0)
         frames = nest(self._frames(), {track: end_ns for track, _ in self._frame_ids.values()})
         for batches in (self._source.batches("zones"), frames):
             for batch in filter(len, batches):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import distinct
+from tracereel._columnar.arrays import sorted_unique
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.schemas import nulls
 from tracereel._model.source import EARLIEST, Source
@@ -45,7 +45,7 @@ class FlowPoints:
         outermost one: at its very end or, if it ends its flow, before it.
         """
         kind, found = pa.list_(pa.int64()), []
-        for track in distinct(tracks).tolist() if self._free else ():
+        for track in sorted_unique(tracks).tolist() if self._free else ():
             if len(self._free.get(track, ())):
                 rows = np.flatnonzero(tracks == track)
                 first, last = starts[rows], starts[rows] + lengths[rows]

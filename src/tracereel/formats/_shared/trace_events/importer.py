@@ -11,15 +11,15 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.database import BatchStream, query
-from tracereel._columnar.lookup import among, mapped, mapped_pairs, text_hash
-from tracereel._columnar.nesting import LOOSE_ZONES, nest_sorted
+from tracereel._columnar.lookup import is_in, map_numbers, map_pairs, text_hash
+from tracereel._columnar.nesting import UNNESTED_ZONES, nest_sorted
 from tracereel._columnar.pairing import EDGES, NONE, Pairing
 from tracereel._columnar.sorter import Sorter
-from tracereel._columnar.spill_buffer import Place, Spool
+from tracereel._columnar.spill_buffer import Extent, SpillBuffer
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import ZONE_TEXTS, to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.rows import Row, Span, join_spans
+from tracereel._model.rows import Row, TimeRange, join_ranges
 from tracereel._model.schemas import (
     SCHEMAS,
     batch_from_arrays,
@@ -29,7 +29,7 @@ from tracereel._model.schemas import (
     with_columns,
 )
 from tracereel._model.source import Source
-from tracereel._model.validation import sound_rows
+from tracereel._model.validation import valid_rows
 from tracereel.formats._shared.trace_events import roundtrip as own
 from tracereel.formats._shared.trace_events.arguments import THREAD_TIMES, with_thread_times
 from tracereel.formats._shared.trace_events.next_zones import NextZones
@@ -39,7 +39,7 @@ WHOLE, BEGINS, ENDS, ASYNC = b"X", b"BbS", b"EeF", b"beSF"
 INSTANTS, FLOWS = b"iInRTp", b"stf"
 ON_TRACKS = WHOLE + BEGINS + ENDS + INSTANTS + FLOWS
 
-_ZONES = pa.schema([*LOOSE_ZONES, *((name, pa.int64()) for name in THREAD_TIMES)])
+_ZONES = pa.schema([*UNNESTED_ZONES, *((name, pa.int64()) for name in THREAD_TIMES)])
 # Only a point that belongs to the next zone has `next_ns`. In the end it is that zone's start.
 _FLOW_POINTS = make_schema("key:u64 step:i32 name:str track:i32 ts_ns:i64 site:i32 next_ns:i64")
 # A key is used again: with a new start or, in a flow that has none, after an end. An end does not
@@ -95,7 +95,7 @@ class Events(NamedTuple):
         return Events(*(None if column is None else taken(column) for column in self))
 
 
-class Assembly(Source):
+class EventImporter(Source):
     """A reader adds all its events and then calls `finish`. Rows wait in temporary files."""
 
     def __init__(self, name: str, strict: bool) -> None:
@@ -116,9 +116,9 @@ class Assembly(Source):
         self._groups: dict[tuple[Any, str | None], int] = {}
         self._group_threads: list[tuple[Row, str | None]] = []
         self._zones, self._edges = Sorter(_ZONES, "start_ns"), Sorter(EDGES, "ts_ns")
-        self._spool = Spool()
-        self._stored: dict[str, list[tuple[Place, pa.Schema]]] = defaultdict(list)
-        self._span: Span | None = None
+        self._spool = SpillBuffer()
+        self._stored: dict[str, list[tuple[Extent, pa.Schema]]] = defaultdict(list)
+        self._span: TimeRange | None = None
         self._track_ends: dict[int, int] = {}
         self._has_ends_in_next = False
 
@@ -161,7 +161,7 @@ class Assembly(Source):
             (INSTANTS, self._add_instants),
             (FLOWS, self._add_flows),
         ):
-            if (is_wanted := among(events.phase, letters)).any():
+            if (is_wanted := is_in(events.phase, letters)).any():
                 chosen = events.where(is_wanted)
                 self.extend_span(chosen.ts_ns)
                 add(chosen, labels)
@@ -169,8 +169,8 @@ class Assembly(Source):
     def add_carried_flows(self, slices: Events, steps: Any, labels: Sequence[Label]) -> None:
         """Points that slices and instants have themselves. `steps` are letters of FLOWS."""
         sites = np.full(len(steps), NONE, np.int32)
-        starts = among(slices.phase, b"XB")
-        sites[starts] = mapped(slices.label[starts], lambda number: self.site(labels[number]))
+        starts = is_in(slices.phase, b"XB")
+        sites[starts] = map_numbers(slices.label[starts], lambda number: self.site(labels[number]))
         self._store_flows(slices._replace(phase=steps, ends_in_next=None), labels, sites)
 
     def site(self, label: Label) -> int:
@@ -183,7 +183,7 @@ class Assembly(Source):
 
     def extend_span(self, times: npt.NDArray[np.int64]) -> None:
         if len(times):
-            self._span = join_spans([self._span, (int(times.min()), int(times.max()))])
+            self._span = join_ranges([self._span, (int(times.min()), int(times.max()))])
 
     def store(self, table: str, batch: pa.RecordBatch) -> None:
         self._stored[table].append((self._spool.add_batch(batch), batch.schema))
@@ -212,7 +212,7 @@ class Assembly(Source):
             listed = ", ".join(f"{count:,} {what}" for what, count in skipped.items())
             warnings.warn(f"{self.name}: not read: {listed}", TraceWarning, stacklevel=2)
 
-    def read(self, table: str, window: Span | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "zones":
             return self._nested()
         if table == "flows" and self._stored[table]:
@@ -221,7 +221,7 @@ class Assembly(Source):
         if table == "instants":
             return (conform(SCHEMAS[table], with_thread_times(b)) for b in self.stored(table))
         if table == "losses":  # They are the header's.
-            return sound_rows(table, self.stored(table), self.report_damage)
+            return valid_rows(table, self.stored(table), self.report_damage)
         return self.stored(table)
 
     def zone_times(self) -> Iterator[pa.RecordBatch]:
@@ -232,7 +232,7 @@ class Assembly(Source):
             return sum(map(len, self.stored(table)))
         return self._zones.rows if table == "zones" else super().row_count(table)
 
-    def span(self) -> Span | None:
+    def time_range(self) -> TimeRange | None:
         return self._span
 
     def close(self) -> None:
@@ -268,7 +268,7 @@ class Assembly(Source):
     def _zone_columns(self, events: Events, labels: Sequence[Label], starts: Any) -> dict[str, Any]:
         """`starts` picks the rows that need a site."""
         sites = np.zeros(len(events.label), np.int32)
-        sites[starts] = mapped(events.label[starts], lambda number: self.site(labels[number]))
+        sites[starts] = map_numbers(events.label[starts], lambda number: self.site(labels[number]))
         columns = {"site": to_arrow(sites), "text": events.text, "args": events.args}
         names = [
             None if x.site is None or x.name == (self.sites[x.site].get("name") or "") else x.name
@@ -297,10 +297,10 @@ class Assembly(Source):
         self._zones.add(zones)
 
     def _add_edges(self, events: Events, labels: Sequence[Label]) -> None:
-        begins = among(events.phase, BEGINS)
+        begins = is_in(events.phase, BEGINS)
         groups = np.full(len(begins), NONE, np.int32)
-        if (is_async := begins & among(events.phase, ASYNC) & (events.track >= 0)).any():
-            numbers, found = mapped_pairs(
+        if (is_async := begins & is_in(events.phase, ASYNC) & (events.track >= 0)).any():
+            numbers, found = map_pairs(
                 events.track[is_async],
                 events.label[is_async],
                 lambda track, label: self._group(track, labels[label].category),
@@ -310,7 +310,7 @@ class Assembly(Source):
             "ts_ns": events.ts_ns,
             "key": events.key,
             "begins": begins,
-            "name_hash": mapped(events.label, lambda n: text_hash(labels[n].name), np.int64),
+            "name_hash": map_numbers(events.label, lambda n: text_hash(labels[n].name), np.int64),
             "group": groups,
             "lane": np.full(len(begins), NONE, np.int32),
         }
@@ -341,7 +341,7 @@ class Assembly(Source):
         self._store_flows(events, labels, sites[events.label])
 
     def _store_flows(self, events: Events, labels: Sequence[Label], sites: Any) -> None:
-        steps = to_arrow(mapped(events.phase, FLOWS.index))
+        steps = to_arrow(map_numbers(events.phase, FLOWS.index))
         columns = _point_columns(events, labels) | {"key": to_arrow(events.key), "step": steps}
         columns["site"] = to_arrow(sites, sites >= 0)
         if events.ends_in_next is not None and events.ends_in_next.any():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import distinct
+from tracereel._columnar.arrays import sorted_unique
 from tracereel._model.columns import to_numpy
 from tracereel._model.source import LATEST
 
@@ -16,7 +16,7 @@ class NextZones:
     def __init__(self, tracks: Any, times: Any) -> None:
         self._order = np.lexsort((times, tracks))
         self._tracks, self._times = tracks[self._order], times[self._order]
-        self._used_tracks = distinct(self._tracks)
+        self._used_tracks = sorted_unique(self._tracks)
         self._starts = np.full(len(times), LATEST)
         self._sites = np.full(len(times), -1, np.int32)
         self._last_ends: dict[int, int] = {}
@@ -48,7 +48,7 @@ class NextZones:
     def _see(self, tracks: Any, starts: Any, ends: Any, sites: Any) -> None:
         order = np.lexsort((-ends, starts, tracks))
         tracks = tracks[order]
-        for track in np.intersect1d(distinct(tracks), self._used_tracks).tolist():
+        for track in np.intersect1d(sorted_unique(tracks), self._used_tracks).tolist():
             rows = order[slice(*np.searchsorted(tracks, [track, track + 1]))]
             points, own_starts = self._points_on(track), starts[rows]
             last_end = int(ends[rows].max())
