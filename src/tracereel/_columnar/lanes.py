@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tracereel._columnar._lanes import LaneFinder
 from tracereel._columnar.arrays import concat, split_by
-from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._model.columns import take, to_arrow, to_numpy
 from tracereel._util import progress
 from tracereel._util.parallel import cancellable, prefetch
@@ -32,7 +32,7 @@ class Lane(NamedTuple):
     zones: int
     roots: int
     parents: int
-    places: list[Extent]
+    places: list[ByteRange]
 
 
 class Lanes:
@@ -43,7 +43,7 @@ class Lanes:
         self._edges = SpillBuffer()
         self._schema: pa.Schema = None
         self._finder = LaneFinder(deepest)
-        places: dict[int, list[Extent]] = defaultdict(list)
+        places: dict[int, list[ByteRange]] = defaultdict(list)
         for edges in prefetch(self._backward_edges(zones)):
             for lane, piece in split_by(edges, "lane"):
                 piece = piece.drop_columns("lane")

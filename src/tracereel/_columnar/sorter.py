@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import conform
@@ -20,7 +20,7 @@ _ROUND_BYTES = 4 << 20
 class _Piece(NamedTuple):
     first_ns: int
     run: int
-    place: Extent
+    place: ByteRange
     schema: pa.Schema
 
 

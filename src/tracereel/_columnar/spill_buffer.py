@@ -5,6 +5,7 @@ import mmap
 import os
 import tempfile
 import weakref
+from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ _MOST_IN_MEMORY = 4 << 20
 _LARGE = 64 << 10
 
 
-class Extent(NamedTuple):
+class ByteRange(NamedTuple):
     offset: int
     size: int
 
@@ -28,8 +29,8 @@ class SpillBuffer:
         self._file: BinaryIO | None = None
         self._map: mmap.mmap | None = None
 
-    def add(self, data: Any) -> Extent:
-        place = Extent(self.size, memoryview(data).nbytes)
+    def add(self, data: Any) -> ByteRange:
+        place = ByteRange(self.size, memoryview(data).nbytes)
         self.size += place.size
         if self._file and place.size > _LARGE:
             self._flush(data)
@@ -48,14 +49,14 @@ class SpillBuffer:
             return from_file
         return from_file + self._memory[max(0, offset - written) : max(0, offset + size - written)]
 
-    def add_batch(self, batch: pa.RecordBatch) -> Extent:
+    def add_batch(self, batch: pa.RecordBatch) -> ByteRange:
         """Columns that have only nulls take no room."""
         is_kept = bytes(not n or c.null_count < len(c) for n, c in enumerate(batch.columns))
         flags = self.add(is_kept.ljust(_flags_size(batch.schema), b"\0"))
         data = batch.select([n for n, kept in enumerate(is_kept) if kept]).serialize()
-        return Extent(flags.offset, flags.size + self.add(data).size)
+        return ByteRange(flags.offset, flags.size + self.add(data).size)
 
-    def batch(self, place: Extent, schema: pa.Schema) -> pa.RecordBatch:
+    def batch(self, place: ByteRange, schema: pa.Schema) -> pa.RecordBatch:
         data = self.read(*place)
         kept = pa.schema(itertools.compress(schema, data))
         batch = pa.ipc.read_record_batch(pa.py_buffer(data)[_flags_size(schema) :], kept)
@@ -85,6 +86,29 @@ class SpillBuffer:
             self._file.write(more)
             self._file.flush()
         self._memory = bytearray()
+
+
+class SpilledBatches:
+    """A list of batches that are kept in a SpillBuffer. Several lists may share one."""
+
+    def __init__(self, buffer: SpillBuffer) -> None:
+        self._buffer = buffer
+        self._entries: list[tuple[ByteRange, pa.Schema]] = []
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        schema = batch.schema
+        if self._entries and schema == self._entries[-1][1]:
+            schema = self._entries[-1][1]  # Else each entry would hold a copy.
+        self._entries.append((self._buffer.add_batch(batch), schema))
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, number: int) -> pa.RecordBatch:
+        return self._buffer.batch(*self._entries[number])
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (self._buffer.batch(*entry) for entry in self._entries)
 
 
 def _flags_size(schema: pa.Schema) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from tracereel._columnar.nesting import UNNESTED_ZONES, nest
-from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._model.rows import BATCH_ROWS, TimeRange
 from tracereel._model.schemas import SCHEMAS, batch_from_columns
 from tracereel._model.source import Source
@@ -20,7 +20,7 @@ class TraceBuilder(Source):
         self.track_ends: dict[int, int] = {}
         self._schemas = SCHEMAS | {"zones": UNNESTED_ZONES}
         self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in SCHEMAS}
-        self._places: dict[str, list[Extent]] = {table: [] for table in SCHEMAS}
+        self._places: dict[str, list[ByteRange]] = {table: [] for table in SCHEMAS}
         self._spool = SpillBuffer()
 
     def add(self, table: str, row: tuple[Any, ...]) -> None:

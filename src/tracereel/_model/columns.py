@@ -10,6 +10,9 @@ import pyarrow as pa
 from tracereel._model.rows import ZONE_COLUMN_SIZES, ZoneColumns
 from tracereel._model.schemas import SCHEMAS, nulls
 
+#: A NumPy array of any type.
+NumpyArray = npt.NDArray[Any]
+
 ZONE_TEXTS = ("name", "text", "args")
 
 

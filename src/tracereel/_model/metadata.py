@@ -1,10 +1,14 @@
-"""Reading a trace's metadata. It is whatever the file says, so any entry may be missing or odd."""
+"""A trace's metadata is whatever its file says. This is the one place that checks its entries."""
 
 import re
 import shlex
 import signal
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
+
+#: An object of JSON, as the file has it.
+Metadata = dict[str, Any]
 
 _Value = TypeVar("_Value")
 
@@ -25,6 +29,74 @@ class Ending(NamedTuple):
     @property
     def is_abnormal(self) -> bool:
         return not self.is_clean if self.returncode is None else self.returncode != 0
+
+
+@dataclass(frozen=True)
+class CheckedMetadata:
+    """The entries that tracereel acts on. One that is missing or odd is None or empty."""
+
+    #: What to add to a time of the trace to count it from 1970.
+    unix_offset_ns: int | None
+    #: From when on the trace is complete, if its start was left out on purpose.
+    kept_since_ns: int | None
+    #: When a capture of easy_profiler began, and the frequency of its clock.
+    begin_ns: int | None
+    ticks_per_second: int | None
+    #: Whether context switches were recorded.
+    switches: bool | None
+    #: Counters' types as NumPy spells them, in the order of their columns.
+    counter_types: dict[str, str]
+    command_line: str
+    python: str | None
+    hook: str | None
+    #: The options of the recording.
+    options: dict[str, Any]
+    #: The name and version of a CTF trace's tracer.
+    tracer: str | None
+    app_info: list[str]
+    section_names: list[str]
+    #: How many things of each kind the reader passed over.
+    skipped: dict[str, int]
+    ending: Ending | None
+    #: Whether its collector has not finished it: it is running, or it died.
+    is_unfinished_recording: bool
+
+
+def check_metadata(metadata: Metadata) -> CheckedMetadata:
+    sections = (s for s in entry(metadata, "sections", list) or [] if isinstance(s, dict))
+    return CheckedMetadata(
+        unix_offset_ns=_int64(metadata, "unix_offset_ns"),
+        kept_since_ns=_int64(metadata, "kept_since_ns"),
+        begin_ns=_int64(metadata, "begin_ns"),
+        ticks_per_second=_int64(metadata, "ticks_per_second"),
+        switches=entry(metadata, "switches", bool),
+        counter_types=_mapping(metadata, "counter_types", str),
+        command_line=command_line(metadata),
+        python=entry(metadata, "python", str),
+        hook=entry(metadata, "hook", str),
+        options=entry(metadata, "options", dict) or {},
+        tracer=_tracer(entry(metadata, "env", dict) or {}),
+        app_info=texts(metadata, "app_info"),
+        section_names=[s["name"] for s in sections if isinstance(s.get("name"), str)],
+        skipped=_mapping(metadata, "skipped", int),
+        ending=ending_of(metadata),
+        is_unfinished_recording="session" in metadata,
+    )
+
+
+def _int64(metadata: Metadata, key: str) -> int | None:
+    number = entry(metadata, key, int)
+    return number if number is not None and abs(number) < 2**63 else None
+
+
+def _mapping(metadata: Metadata, key: str, kind: type[_Value]) -> dict[str, _Value]:
+    items = (entry(metadata, key, dict) or {}).items()
+    return {name: value for name, value in items if type(value) is kind}
+
+
+def _tracer(environment: Metadata) -> str | None:
+    name, major, minor = (environment.get(f"tracer_{key}") for key in ("name", "major", "minor"))
+    return None if None in (name, major, minor) else f"{name} {major}.{minor}"
 
 
 def entry(values: Mapping[str, Any], key: str, kind: type[_Value]) -> _Value | None:

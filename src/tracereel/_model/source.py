@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tracereel._errors import DamageError, TraceWarning
 from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.metadata import CheckedMetadata, Metadata, check_metadata
 from tracereel._model.rows import Row, TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, batch_from_rows
 from tracereel._model.series import Series
@@ -45,9 +46,13 @@ class Source(ABC):
         self._temporary_files: list[Callable[[], object]] = []
 
     @functools.cached_property
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> Metadata:
         """A reader sets this, or overrides it if finding it takes time."""
         return {}
+
+    @property
+    def checked_metadata(self) -> CheckedMetadata:
+        return check_metadata(self.metadata)
 
     @abstractmethod
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
@@ -93,8 +98,8 @@ class Source(ABC):
 
     def has_switches(self) -> bool:
         """If so, a thread without any was on the CPU all the time."""
-        stated = self.metadata.get("switches")
-        return stated if isinstance(stated, bool) else self.row_count("switches") > 0
+        stated = self.checked_metadata.switches
+        return self.row_count("switches") > 0 if stated is None else stated
 
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         return map(only_unfinished, self.batches("zones"))

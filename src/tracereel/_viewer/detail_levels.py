@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import Extent
+from tracereel._columnar.spill_buffer import ByteRange
 from tracereel._model.columns import to_arrow
 from tracereel._model.rows import TimeRange, ZoneColumns
 from tracereel._viewer._cells import Cells, survey
@@ -37,7 +37,7 @@ Label = tuple[str | None, str | None]
 
 class Level(NamedTuple):
     shift: int
-    items: bytes | Extent
+    items: bytes | ByteRange
 
 
 class Summary(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel.formats._reel.zones import encode_zones, restore_zones
 
 Reader = Callable[[], pa.RecordBatch]
@@ -16,11 +16,11 @@ class IndexStore:
         self._spool = SpillBuffer()
         self._lock = threading.Lock()
 
-    def put(self, data: object) -> Extent:
+    def put(self, data: object) -> ByteRange:
         with self._lock:
             return self._spool.add(data)
 
-    def get(self, place: Extent) -> bytes:
+    def get(self, place: ByteRange) -> bytes:
         with self._lock:
             return self._spool.read(*place)
 

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import Extent
+from tracereel._columnar.spill_buffer import ByteRange
 from tracereel._model.columns import to_numpy
 from tracereel._model.rows import TimeRange
 from tracereel._viewer.index_store import IndexStore
@@ -25,7 +25,7 @@ class Plot(NamedTuple):
     name: str | None
     unit: str | None
     #: Its points by time, and a step for each block of them.
-    points: Extent
+    points: ByteRange
     blocks: npt.NDArray[Any]
 
     def steps(self, shelf: IndexStore, window: TimeRange, shift: int) -> npt.NDArray[Any]:
@@ -35,7 +35,7 @@ class Plot(NamedTuple):
             steps = self.blocks[blocks]
         else:
             start, stop = (edge * _BLOCK * _POINT.itemsize for edge in (blocks.start, blocks.stop))
-            place = Extent(self.points.offset + start, min(stop, self.points.size) - start)
+            place = ByteRange(self.points.offset + start, min(stop, self.points.size) - start)
             points = np.frombuffer(shelf.get(place), _POINT)
             steps = _as_steps(points[_around(points["time"], window)])
         cells = steps["time"] >> shift
@@ -44,7 +44,7 @@ class Plot(NamedTuple):
 
 def read_plots(batches: Iterable[pa.RecordBatch], shelf: IndexStore) -> list[Plot]:
     """Only one counter at a time is in memory."""
-    parts: dict[tuple[Any, ...], list[Extent]] = {}
+    parts: dict[tuple[Any, ...], list[ByteRange]] = {}
     for batch in batches:
         points = np.empty(len(batch), _POINT)
         points["time"] = to_numpy(batch.column("ts_ns"), 0)
@@ -61,7 +61,7 @@ def read_plots(batches: Iterable[pa.RecordBatch], shelf: IndexStore) -> list[Plo
     return [_plot(key, places, shelf) for key, places in parts.items()]
 
 
-def _plot(key: tuple[Any, ...], places: list[Extent], shelf: IndexStore) -> Plot:
+def _plot(key: tuple[Any, ...], places: list[ByteRange], shelf: IndexStore) -> Plot:
     points = np.frombuffer(b"".join(map(shelf.get, places)), _POINT)
     points = points[np.argsort(points["time"], kind="stable")]
     blocks = _merge(_as_steps(points), np.arange(0, len(points), _BLOCK))

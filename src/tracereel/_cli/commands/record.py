@@ -14,8 +14,8 @@ _ADVICE = "give a Python file, -m MODULE, -c CODE or -- COMMAND"
 
 def record(words: list[str]) -> None:
     from tracereel._cli.summary import print_summary, warn_of_gaps
-    from tracereel._collector import launch
     from tracereel._collector.endings import Ending
+    from tracereel._collector.launch import launcher
     from tracereel._collector.launch.recorder import CannotRecord, Owner, Recorder
     from tracereel._collector.options import Options
 
@@ -52,15 +52,15 @@ def record(words: list[str]) -> None:
         recorder = make_recorder()
     except CannotRecord as error:
         warn(f"running untraced: {error}")
-        launch.become(command, None)
+        launcher.become(command, None)
     # The program gets stdout to itself, and the viewer's URL needs it back.
     stdout = os.dup(1) if views and sys.__stdout__ else None
-    returncode, ending = launch.record_program(recorder, command, warn)
+    returncode, ending = launcher.record_program(recorder, command, warn)
     if ending:
         report(recorder, ending)
     if ending and views:
         _view(recorder.path, stdout, serving)
-    launch.end_as(returncode)
+    launcher.end_as(returncode)
 
 
 def _view(path: str, stdout: int | None, serving: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ ARGUMENTS = (
 def recover(trace: str, output: str | None = None) -> None:
     """Without -o, an interrupted recording is finished under its own name. Any other file is left
     as it is, and the result is NAME.recovered.reel."""
-    from tracereel._collector import recovery
+    from tracereel._collector.recovery import recover as recovery
     from tracereel.formats._reel._reader import ReelSource
 
     with (

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from tracereel import _errors
-from tracereel._collector import _system, descriptors, launch
+from tracereel._collector import _system, descriptors
 from tracereel._collector.endings import Ending, describe_exit, describe_unknown_exit
 from tracereel._collector.launch.recorder import CannotRecord, Owner, Recorder
 from tracereel._collector.launch.watch import Watch
@@ -100,7 +100,7 @@ def record_and_exec(
         kind, text = reply["error"]
         raise getattr(_errors, kind)(text)
     try:
-        launch.become(command, Folders(*reply["folders"]) if reply["folders"] else None)
+        launcher.become(command, Folders(*reply["folders"]) if reply["folders"] else None)
     except OSError as error:
         os.write(failure_end, b"!")
         raise FileError(f"{command[0]}: cannot run it: {error.strerror}") from error

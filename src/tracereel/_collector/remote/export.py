@@ -15,7 +15,10 @@ from tracereel._probe.environment import withdraw
 from tracereel._util.bugs import report_bug
 from tracereel.formats._easy_profiler.layout import Descriptors
 
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from tracereel._collector.remote.export import main; main()"
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[1:]; "
+    "from tracereel._collector.remote.export import main; main()"
+)
 _REPLY_MARK = b"\0reply\0"
 
 

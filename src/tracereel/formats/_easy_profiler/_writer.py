@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.lanes import SHAPE, Lane, Lanes, coalesce_batches
-from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
@@ -61,7 +61,7 @@ def write_capture(
 @dataclass
 class _RecordList:
     count: int = 0
-    places: list[Extent] = field(default_factory=list)
+    places: list[ByteRange] = field(default_factory=list)
 
 
 class _Capture:

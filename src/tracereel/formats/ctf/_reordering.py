@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.database import BatchStream, query
-from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_numpy
 from tracereel._model.rows import BATCH_ROWS
@@ -160,7 +160,7 @@ class StreamType:
         self._queues = Queues(number, writer._packet_size, writer._queue_size, writer._most_files)
         self._lock = threading.Lock()
         self._spool, self._spilled_count = SpillBuffer(), 0
-        self._spilled: list[Extent] = []
+        self._spilled: list[ByteRange] = []
         self._failure: BaseException | None = None
 
     def event_type(self, name: str, fields: Mapping[str, str] | None = None) -> "EventType":

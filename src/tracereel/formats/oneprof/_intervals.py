@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import numpy.typing as npt
 
-from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._errors import FormatError
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, TimeRange, join_ranges
@@ -23,7 +23,7 @@ class Intervals:
         self.count = self.unsound = 0
         self.span: TimeRange | None = None
         self._spool = SpillBuffer()
-        self._places: list[Extent] = []
+        self._places: list[ByteRange] = []
         for runs in _result.parse(file, self.result):
             self._add(runs)
 

@@ -1,4 +1,4 @@
-"""Call stacks for a CaptureBuilder. Each site in one gets a made-up address, and each function a symbol."""
+"""Call stacks for a capture. Each site in one gets a made-up address, each function a symbol."""
 
 import itertools
 from typing import Any

@@ -1,4 +1,4 @@
-"""Adding a trace's tables, other than its zones, to a CaptureBuilder. Each says how many rows it kept."""
+"""Adding a trace's tables, other than its zones, to a capture. Each says how many rows it kept."""
 
 import itertools
 from collections import Counter, defaultdict

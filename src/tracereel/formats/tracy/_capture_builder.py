@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Row
@@ -39,7 +39,7 @@ class RowList:
     def __init__(self, spool: SpillBuffer, name: str, time: int = 0) -> None:
         self.rows = 0
         self._spool, self._fields, self._time = spool, ROWS[name], time
-        self._places: list[Extent] = []
+        self._places: list[ByteRange] = []
 
     def add(self, **columns: Any) -> None:
         rows = make_rows(self._fields, **columns)
@@ -57,7 +57,9 @@ class RowList:
         return spooled(self._spool, self._places, self.rows, _layout.dtype_of(self._fields))
 
 
-def spooled(spool: SpillBuffer, places: list[Extent], rows: int = 0, dtype: Any = None) -> Extent:
+def spooled(
+    spool: SpillBuffer, places: list[ByteRange], rows: int = 0, dtype: Any = None
+) -> Extent:
     return Extent(rows, lambda: itertools.starmap(spool.read, places), dtype)
 
 
@@ -178,7 +180,7 @@ class CaptureBuilder:
         literals = {"key": list(self._literals), "string": list(self._literals.values())}
         self._set("literals", **literals)
         step = 1 << 20
-        places = [Extent(offset, step) for offset in range(0, self._pool.size, step)]
+        places = [ByteRange(offset, step) for offset in range(0, self._pool.size, step)]
         return self.capture | {"strings": spooled(self._pool, places, self._pool_size)}
 
     def _set(self, list_name: str, /, **columns: Any) -> None:

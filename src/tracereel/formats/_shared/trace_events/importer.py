@@ -15,7 +15,7 @@ from tracereel._columnar.lookup import is_in, map_numbers, map_pairs, text_hash
 from tracereel._columnar.nesting import UNNESTED_ZONES, nest_sorted
 from tracereel._columnar.pairing import EDGES, NONE, Pairing
 from tracereel._columnar.sorter import Sorter
-from tracereel._columnar.spill_buffer import Extent, SpillBuffer
+from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import ZONE_TEXTS, to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
@@ -117,7 +117,7 @@ class EventImporter(Source):
         self._group_threads: list[tuple[Row, str | None]] = []
         self._zones, self._edges = Sorter(_ZONES, "start_ns"), Sorter(EDGES, "ts_ns")
         self._spool = SpillBuffer()
-        self._stored: dict[str, list[tuple[Extent, pa.Schema]]] = defaultdict(list)
+        self._stored: dict[str, list[tuple[ByteRange, pa.Schema]]] = defaultdict(list)
         self._span: TimeRange | None = None
         self._track_ends: dict[int, int] = {}
         self._has_ends_in_next = False
