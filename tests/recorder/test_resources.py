@@ -102,7 +102,7 @@ def test_the_rest_is_recorded_where_switches_are_denied(monkeypatch):
     """The collector starts in a Python whose `perf_event_open` fails as it does in Docker."""
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text(
-        "from tracereel._collector import _perf\n"
+        "from tracereel._collector.samplers import _perf\n"
         "def refuse(*args, **keywords): raise OSError(1, 'Operation not permitted')\n"
         "_perf.open_event = refuse\n"
     )

@@ -104,7 +104,7 @@ def test_a_refusal_says_which_parameter_and_why(url, question, words):
     ("route", "question", "place"),
     [
         ("details", SOUND["details"], ("_viewer.details", "details", "KeyError")),
-        ("picture", SOUND["picture"], ("_viewer.pictures", "picture", "TypeError")),
+        ("picture", SOUND["picture"], ("_viewer.viewport", "picture", "TypeError")),
         ("sql", {"query": "from zones"}, ("_analysis.sql", "named_batches", "ValueError")),
     ],
 )
