@@ -7,6 +7,9 @@ EXTRAS ?= test
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS ?=
 
+# Without cached bytecode, every process would compile what it imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 NATIVE := $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
 
 LOWEST := $(abspath $(VENV))/lowest
@@ -28,7 +31,6 @@ test: install
 
 # The old packages shadow the environment's, so nothing is compiled again. The second run has the
 # oldest numpy beside the newest pyarrow, a pair that pip is free to pick.
-lowest: export PYTHONDONTWRITEBYTECODE :=
 lowest: $(VENV)/.lowest
 	PYTHONPATH=$(LOWEST)/numpy:$(LOWEST)/rest $(BIN)/python -m pytest -q -rfEs -n auto --maxprocesses 4 \
 		tests/cli/test_every_format.py tests/viewer/test_requests.py tests/many \

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
@@ -17,6 +18,9 @@ pytest.register_assert_rewrite("support")
 # A shell's background job ignores these, and the tests' programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+# Without cached bytecode, each of thousands of subprocesses would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 @pytest.fixture(autouse=True)
