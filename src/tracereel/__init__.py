@@ -87,9 +87,10 @@ def load_ipython_extension(shell: object) -> None:
 # A traced program imports this module, and should not pay for pyarrow or even for `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tracereel._analysis.diff.comparison import Comparison, diff
-    from tracereel._analysis.many.merge import merge
+    from tracereel._analysis.diff.comparison import Comparison
     from tracereel._api.capture import capture
+    from tracereel._api.diff import diff
+    from tracereel._api.merge import merge
     from tracereel._api.trace import Trace, open
     from tracereel._api.traces import Traces, open_many
     from tracereel._api.writer import Writer
@@ -100,8 +101,8 @@ else:
         "Traces": "_api.traces",
         "Writer": "_api.writer",
         "capture": "_api.capture",
-        "diff": "_analysis.diff.comparison",
-        "merge": "_analysis.many.merge",
+        "diff": "_api.diff",
+        "merge": "_api.merge",
         "open": "_api.trace",
         "open_many": "_api.traces",
     }

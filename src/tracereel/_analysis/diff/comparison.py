@@ -11,13 +11,12 @@ from tracereel._analysis.diff.run_summary import COLUMNS, COUNT, OUTER, SELF, TO
 from tracereel._analysis.diff.runs import Run, Runs
 from tracereel._analysis.diff.unfinished import OpenStacks, cut_short
 from tracereel._analysis.diff.verdict import Verdict
-from tracereel._analysis.many.discovery import Paths
-from tracereel._api.traces import Traces, open_many
+from tracereel._analysis.many.trace_set import TraceSet
 from tracereel._columnar.keys import check_grouping, compile_match
 from tracereel._errors import UsageError
 from tracereel._model.rows import Row
 from tracereel._model.schemas import batch_from_columns, make_schema
-from tracereel._model.selection import Threads, Time
+from tracereel._model.selection import Time
 from tracereel._util.units import parse_duration
 
 #: The default noise floor is the larger of these.
@@ -74,7 +73,7 @@ class Comparison:
 
     def __init__(
         self,
-        sides: tuple[Traces, Traces],
+        sides: tuple[TraceSet, TraceSet],
         fail_above: float | str | None,
         noise_floor: Time,
         on: str,
@@ -247,28 +246,3 @@ def _changes(sites: _Change, is_in_old: Any, is_in_new: Any) -> Any:
     cases += [(rose[COUNT], "more calls"), (fell[COUNT], "fewer calls")]
     changes = np.select([case[0] for case in cases], [case[1] for case in cases], "same")
     return changes.astype(object)
-
-
-def diff(
-    old: Paths,
-    new: Paths,
-    *,
-    fail_above: float | str | None = None,
-    noise_floor: Time = None,
-    on: str = "time",
-    relative: bool = False,
-    by: str = "site",
-    match: str | None = None,
-    since: Time = None,
-    until: Time = None,
-    thread: Threads = None,
-    strict: bool = False,
-    **options: Any,
-) -> Comparison:
-    """Compare two traces, or two sets of repeated runs, as `tracereel diff` does.
-
-    `noise_floor` is a time, or a share of the old run such as "5%". `options` are `open_many`'s.
-    """
-    sides = open_many(old, strict=strict, **options), open_many(new, strict=strict, **options)
-    selection = {"since": since, "until": until, "thread": thread}
-    return Comparison(sides, fail_above, noise_floor, on, relative, by, match, selection)

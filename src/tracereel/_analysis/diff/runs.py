@@ -16,8 +16,8 @@ from tracereel._analysis.diff.run_summary import (
     RunSummary,
     summarise_run,
 )
+from tracereel._analysis.many.trace_set import TraceSet, run_on_each
 from tracereel._analysis.stats.calls import call_tree
-from tracereel._api.traces import Traces
 from tracereel._errors import UsageError
 from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
@@ -65,7 +65,11 @@ class Side(NamedTuple):
 
 class Runs:
     def __init__(
-        self, sides: tuple[Traces, Traces], by: str, match: str | None, selection: dict[str, Any]
+        self,
+        sides: tuple[TraceSet, TraceSet],
+        by: str,
+        match: str | None,
+        selection: dict[str, Any],
     ) -> None:
         self._traces, self._by, self._selection = sides, by, selection
         self._files = Files()
@@ -74,7 +78,10 @@ class Runs:
         self.places: list[Row] = []
         job = functools.partial(summarise_run, by, match)
         found = [
-            [(path, run, self._numbered(run.places)) for path, run in side._each(job, selection)]
+            [
+                (path, run, self._numbered(run.places))
+                for path, run in run_on_each(side, job, selection)
+            ]
             for side in sides
         ]
         self.old, self.new = (self._side(runs, match) for runs in found)
@@ -116,7 +123,7 @@ class Runs:
             ("old", "new"), (self.old, self.new), self._traces, strict=True
         ):
             paces = {run.path: run.pace for run in side.runs}
-            for path, tree in traces._each(job, self._selection):
+            for path, tree in run_on_each(traces, job, self._selection):
                 weight = 1 / len(side.paths) / paces.get(path, 1)
                 stack = [-1]
                 for row, identity in self._identified(tree):

@@ -4,58 +4,21 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 from typing import Any
 
 import pyarrow as pa
 
 from tracereel._analysis.many.alignment import default_alignment, unix_offset, zero_of
-from tracereel._analysis.many.discovery import Paths, find_traces
-from tracereel._api.trace import Trace
 from tracereel._columnar.joined import JoinedSource, Member, traces_in
 from tracereel._errors import TraceWarning, UsageError
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
 from tracereel._util.text import path_as_text
-from tracereel.formats import _registry
 
 # It is added to a pid or tid that is taken, and leaves its digits in sight. Linux's are lower.
 _ID_STEP = 10_000_000
 #: Columns of names that would make one row of statistics from things of several traces.
 _SHARED_NAMES = {"frames": "name", "allocations": "pool"}
-
-
-def merge(
-    traces: Paths,
-    output: str | os.PathLike[str],
-    format: str | None = None,
-    *,
-    align: str | None = None,
-    strict: bool = False,
-    **options: Any,
-) -> None:
-    """Write several traces, of any formats, as one.
-
-    `align` is "wall", "start", "none", or the name of a mark that each has. The default is "wall"
-    if every trace knows its date, and else "start". `options` are those of `open` and `Trace.save`.
-    """
-    paths = find_traces(traces)
-    how = {name: options.pop(name) for name in _registry.READER_OPTIONS if name in options}
-    with ExitStack() as stack:
-        opened = (closing(_registry.open_among_others(path, strict, how)) for path in paths)
-        save_merged(
-            list(map(stack.enter_context, opened)),
-            os.fsdecode(output),
-            align,
-            format=format,
-            **options,
-        )
-
-
-def save_merged(sources: Sequence[Source], output: str, align: str | None, **options: Any) -> None:
-    for source in sources:
-        source.refuse_to_be_replaced(output)
-    Trace(Merged(output, sources, align)).save(output, **options)
 
 
 def label_processes(source: Source) -> Source:

@@ -30,7 +30,7 @@ def merge(
     traces: list[str], output: str, align: str | None = None, strict: bool = False, **choices: Any
 ) -> None:
     from tracereel._analysis.many.discovery import find_traces
-    from tracereel._analysis.many.merge import save_merged
+    from tracereel._api.merge import save_merged
     from tracereel.formats._registry import open_among_others
 
     how = options.reader_options(choices)

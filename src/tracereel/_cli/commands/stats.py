@@ -60,6 +60,7 @@ def stats(
     strict: bool = False,
     **selection: Any,
 ) -> None:
+    from tracereel._analysis.many.trace_set import open_all
     from tracereel._analysis.ranking import check_top
     from tracereel._analysis.stats import calls
     from tracereel._analysis.stats.site_stats import site_stats
@@ -90,7 +91,7 @@ def stats(
         else:
             refuse_slowest(selection)
             if is_of_calls:
-                sources = stack.enter_context(several._all_open("a report of calls", selection))
+                sources = stack.enter_context(open_all(several, "a report of calls", selection))
         if is_tree:
             table = calls.call_tree(sources, by, match, zone_sort, limit, callees)
         elif callers is not None:
