@@ -73,8 +73,8 @@ def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
     joined.guest = _options["guest_folder"]
     namespace, collector_pid = _options["collector"]
     is_beside_collector = namespace == folders.pid_namespace()
-    places = os.fsencode(joined.main), os.fsencode(joined.guest or "")
-    _native.find_collector(*places, collector_pid if is_beside_collector else 0)
+    paths = os.fsencode(joined.main), os.fsencode(joined.guest or "")
+    _native.find_collector(*paths, collector_pid if is_beside_collector else 0)
     if not _options["children"]:
         environment.withdraw(os.environ)
         if is_fork:
@@ -131,8 +131,8 @@ def _attempt(step: "Callable[[], None]") -> bool:
         _leave_pool()  # The recording is over.
     except OSError as error:
         _leave_pool()
-        place = session.reachable() if session else "the session's folder"
-        _say_why_not(f"no pool could be made in {place}: {error.strerror}")
+        folder = session.reachable() if session else "the session's folder"
+        _say_why_not(f"no pool could be made in {folder}: {error.strerror}")
     except Exception as error:
         _leave_pool()
         from tracereel._util.bugs import report_bug

@@ -9,13 +9,16 @@ import os
 import sys
 
 _HERE = os.path.dirname(__file__)
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
+#: The file that each leaves in a tool's environment, and its command that builds a tool again.
+_TOOL_INSTALLERS = {"uv-receipt.toml": "uv tool upgrade", "pipx_metadata.json": "pipx reinstall"}
 _OLDEST_PYTHON = (3, 11)
 _SESSION_VARIABLES = ("TRACEREEL_SESSION", "TRACEREEL_GUEST_SESSION")
 
 
 def _join() -> None:
-    package_parent = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
-    sys.path.append(package_parent)
+    """The program gets `tracereel`, and none of the libraries that lie beside it."""
+    sys.path.append(_PACKAGE_PARENT)
     try:
         from tracereel._probe import attachment
     except Exception as error:
@@ -37,9 +40,28 @@ def _explain(error: Exception) -> str:
     if isinstance(error, ImportError):
         missing = "tracereel is not installed in " + python
         if isinstance(error, ModuleNotFoundError) and str(error.name).startswith("tracereel"):
-            return missing
+            return missing + _advice_for_another_version()
         return missing + ", and the recorder's own copy does not load there: " + str(error)
     return "a bug in tracereel (" + repr(error) + "); " + _save_traceback()
+
+
+def _advice_for_another_version() -> str:
+    """The probe is compiled for one version of Python, which its file's name gives."""
+    import shlex
+
+    tags = [
+        name.split("-")[1]
+        for name in sorted(os.listdir(os.path.dirname(_HERE)))
+        if name.startswith("_native.cpython-")
+    ]
+    versions = " and ".join(tag[0] + "." + tag[1:] for tag in tags)
+    python = shlex.quote(sys.executable)
+    prefix = os.path.join(_PACKAGE_PARENT, os.pardir, os.pardir, os.pardir)
+    advice = "install it there with pip"
+    for receipt, command in _TOOL_INSTALLERS.items():
+        if os.path.exists(os.path.join(prefix, receipt)):
+            advice = "run `" + command + " --python " + python + " tracereel`, or " + advice
+    return ", and the tracereel command was built for Python " + versions + "; " + advice
 
 
 def _save_traceback() -> str:

@@ -1,0 +1,90 @@
+"""A tracereel that pipx or uv installed records a project's own environment."""
+
+import os
+import shutil
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from support import OUTPUT, counts, run, whole_trace
+
+import tracereel
+
+APP = """
+import importlib.util, multiprocessing, sys
+import tracereel
+
+@tracereel.zone("marked")
+def work():
+    tracereel.counter("depth", 3)
+
+if __name__ == "__main__":
+    with tracereel.zone("request"):
+        work()
+    child = multiprocessing.get_context("spawn").Process(target=work)
+    child.start()
+    child.join()
+    import numpy
+    print(numpy.__version__, importlib.util.find_spec("pyarrow"), sys.prefix)
+"""
+PROJECT_PYTHON = "my project/bin/python"
+
+
+def site_packages(prefix):
+    return Path(sysconfig.get_path("purelib", "venv", {"base": os.path.abspath(prefix)}))
+
+
+@pytest.fixture(autouse=True)
+def project():
+    """It has no tracereel, and a numpy that tracereel could not work with."""
+    venv.create("my project", symlinks=True)
+    (site_packages("my project") / "numpy.py").write_text("__version__ = 'its own'")
+    Path("app.py").write_text(APP)
+
+
+def install_tool(receipt):
+    """As those installers lay it out: a copy of the package, beside its libraries."""
+    venv.create("tool", symlinks=True)
+    Path("tool", receipt).touch()
+    packages = site_packages("tool")
+    shutil.copytree(Path(tracereel.__file__).parent, packages / "tracereel")
+    (packages / "pyarrow.py").touch()
+    libraries = (entry for entry in sys.path if entry.endswith("site-packages"))
+    (packages / "libraries.pth").write_text("\n".join(libraries))
+    return packages / "tracereel"
+
+
+def record_with_tool(*words, **options):
+    return run(
+        "tool/bin/python", "-m", "tracereel", "record", "-q", "-o", OUTPUT, *words, **options
+    )
+
+
+def test_marks_work_and_the_program_has_only_its_own_libraries():
+    install_tool("uv-receipt.toml")
+    result = record_with_tool("--", PROJECT_PYTHON, "app.py")
+    assert result.stdout == f"its own None {os.path.abspath('my project')}\n"
+    assert result.stderr == ""
+    trace = whole_trace()
+    assert (counts(trace)["request"], counts(trace)["marked"]) == (1, 2)
+    assert trace.counters["value"].to_pylist() == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("receipt", "advice"),
+    [
+        ("uv-receipt.toml", "run `uv tool upgrade --python '{}' tracereel`, or install it there"),
+        ("pipx_metadata.json", "run `pipx reinstall --python '{}' tracereel`, or install it there"),
+        ("none", "install it there with pip"),
+    ],
+)
+def test_another_version_of_python_is_told_what_to_do(receipt, advice):
+    probe = install_tool(receipt) / "_probe"
+    # The command has loaded the probe by then. The program finds only one for another version.
+    spoil = f"rm {probe}/_native.*.so; touch {probe}/_native.cpython-399-x86_64-linux-gnu.so"
+    result = record_with_tool("--", "sh", "-c", f"{spoil}; '{PROJECT_PYTHON}' -c 'print(1)'")
+    assert result.stdout == "1\n"
+    advice = advice.format(os.path.abspath(PROJECT_PYTHON))
+    assert f"the tracereel command was built for Python 3.99; {advice}" in result.stderr
