@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass
 
 from tracereel._collector import procfs
+from tracereel._collector.helper_processes import is_fork_server, is_helper
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.tables import Tables, unrecorded_reason
 from tracereel._model.rows import Row
@@ -21,10 +22,6 @@ _MOST_SEARCHES_AT_ONCE = 3
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?( \(deleted\))?")
 # A word of a command that names a Python or a script, and not just a folder on the way.
 _RUNS_PYTHON = re.compile(r"((?<![\w.-])python[\d.]*[a-z]?|\.py)(?![\w./-])")
-# Helpers serve the program, and end only once it has. A fork server also imports its modules.
-_RESOURCE_TRACKER = re.compile(r"\.resource_tracker import main; ?main\(")
-_FORK_SERVER = re.compile(r"\.forkserver import main; ?main\(")
-_COLLECTOR = re.compile(r"tracereel\._collector")
 _STILL_STARTING = "it was still starting when the recording ended"
 _STARTED_EARLIER = "it was started before the recording, as a reused pool's workers are"
 _FORKS_UNRECORDED = "it is a fork server from before the recording, and nor were its children"
@@ -123,7 +120,7 @@ class Census:
             return _STARTED_EARLIER
         # The children of one that an earlier recording started find this one under the same name.
         variables = procfs.words(status.number, "environ") or ()
-        if _FORK_SERVER.search(" ".join(command)) and self._variable not in variables:
+        if is_fork_server(status) and self._variable not in variables:
             return _FORKS_UNRECORDED
         return None
 
@@ -274,22 +271,6 @@ def _runs_the_same_program(status: procfs.Status) -> bool:
 
 def _pid_of(member: _Member) -> int:
     return procfs.pid_of(member.status.number) or member.status.number
-
-
-def is_helper(status: procfs.Status | None) -> bool:
-    command = _own_command(status)
-    return any(helper.search(command) for helper in (_RESOURCE_TRACKER, _FORK_SERVER, _COLLECTOR))
-
-
-def is_resource_tracker(status: procfs.Status | None) -> bool:
-    return bool(_RESOURCE_TRACKER.search(_own_command(status)))
-
-
-def _own_command(status: procfs.Status | None) -> str:
-    """Empty for a fork, such as a fork server's child, which only has its parent's command."""
-    if not status or status.is_fork:
-        return ""
-    return " ".join(procfs.words(status.number, "cmdline") or ())
 
 
 def _is_python(number: int, command: list[str]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tracereel._collector import procfs
 from tracereel._collector._pool import Line, NotAPool, Pool
-from tracereel._collector.census import is_helper, is_resource_tracker
+from tracereel._collector.helper_processes import is_helper, is_resource_tracker
 from tracereel._collector.presence import Presence
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import Session
