@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol
 from tracereel._collector import procfs
 from tracereel._collector._pool import Line, NotAPool, Pool
 from tracereel._collector.helper_processes import is_helper, is_resource_tracker
-from tracereel._collector.presence import Presence
 from tracereel._collector.process import TracedProcess
+from tracereel._collector.process_ids import Presence
 from tracereel._collector.session import Session
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracereel._collector._pool import Line, Pool
-from tracereel._collector.presence import Presence
+from tracereel._collector.process_ids import Presence
 from tracereel._collector.spans import Spans, checkpoint_zone
 from tracereel._collector.streams import POOL_WAS_FULL, DefinitionStream, Stream, ThreadStream
 from tracereel._collector.tables import Tables

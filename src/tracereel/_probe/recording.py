@@ -10,7 +10,7 @@ from tracereel._errors import RecordingError, UsageError
 from tracereel._probe import _native, attachment, environment
 from tracereel._probe.control import Control
 from tracereel._probe.folders import Folders
-from tracereel._probe.turns import Turns
+from tracereel._probe.reentrant_lock import Turns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

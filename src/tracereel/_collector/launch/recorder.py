@@ -9,15 +9,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tracereel
-from tracereel._collector import output
-from tracereel._collector.alarm import Alarm
-from tracereel._collector.census import Census
 from tracereel._collector.clock import Clock, kernel_trusts_cycles
 from tracereel._collector.collector import Collector
 from tracereel._collector.endings import Ending
+from tracereel._collector.launch import output
+from tracereel._collector.launch.sleeper import Alarm
 from tracereel._collector.options import Options
 from tracereel._collector.remote.snapshots import Snapshots
 from tracereel._collector.retention import Retention
+from tracereel._collector.samplers.descendants import Census
 from tracereel._collector.session import Session
 from tracereel._errors import FileError, TraceError, UsageError
 from tracereel._model.rows import Row

@@ -12,7 +12,7 @@ import pytest
 from support import wait_until
 
 from tracereel._collector import procfs
-from tracereel._collector.census import Census
+from tracereel._collector.samplers.descendants import Census
 from tracereel._collector.tables import Tables
 from tracereel._probe.environment import SESSION_VARIABLE
 
