@@ -12,13 +12,13 @@ import pytest
 from support import wait_until
 
 from tracereel._collector import procfs
-from tracereel._collector.samplers.descendants import Census
+from tracereel._collector.samplers.descendants import DescendantTracker
 from tracereel._collector.tables import Tables
 from tracereel._probe.environment import SESSION_VARIABLE
 
 
-def new_census():
-    return Census(Tables(), os.getcwd(), None, file_forgets=False)
+def new_tracker():
+    return DescendantTracker(Tables(), os.getcwd(), None, file_forgets=False)
 
 
 @contextmanager
@@ -98,50 +98,50 @@ def call_exec(shell, patch):
 )
 def test_a_descendant_that_changes_during_the_search_is_still_expected(change, is_known):
     for step in count(1):
-        census = new_census()
+        tracker = new_tracker()
         with descendant() as shell, pytest.MonkeyPatch.context() as patch:
             if is_known:
-                census.follow(shell.pid)
+                tracker.follow(shell.pid)
             steps = Steps(patch, shell.pid, step, lambda: change(shell, patch))
-            assert census.expects_more(), f"it was lost by a change after step {step}"
+            assert tracker.expects_more(), f"it was lost by a change after step {step}"
         if not steps.has_acted:
             break
     assert step > 3
 
 
 def test_a_stranger_is_not_waited_for():
-    census = new_census()
+    tracker = new_tracker()
     with shell_running("echo; read line"):
-        wait_until(lambda: not census.expects_more())
+        wait_until(lambda: not tracker.expects_more())
 
 
 def test_a_search_that_keeps_coming_too_late_is_no_proof(monkeypatch):
-    census, beyond_any_pid = new_census(), count(2**22 + 1)
+    tracker, beyond_any_pid = new_tracker(), count(2**22 + 1)
     monkeypatch.setattr(procfs, "numbers_in", lambda: [next(beyond_any_pid)])
-    assert census.expects_more()
+    assert tracker.expects_more()
 
 
 def test_the_child_of_an_exiting_member_is_followed_without_its_environment(monkeypatch):
-    census, status = new_census(), procfs.status
+    tracker, status = new_tracker(), procfs.status
     with shell_running("sleep 60 & echo; wait") as shell:
-        census.follow(shell.pid)
+        tracker.follow(shell.pid)
         exiting = status(shell.pid)._replace(flags=0x4)
         monkeypatch.setattr(procfs, "status", lambda n: exiting if n == shell.pid else status(n))
         # Other tests' processes would make the search unsure, which also gives True.
         family = [n for n in procfs.numbers_in() if (s := status(n)) and s.parent == shell.pid]
         monkeypatch.setattr(procfs, "numbers_in", lambda: [shell.pid, *family])
-        assert census.expects_more()
+        assert tracker.expects_more()
 
 
 def test_an_earlier_python_that_ends_during_the_last_search_is_a_loss(monkeypatch):
     with shell_running(f"{shlex.quote(sys.executable)} -uc 'print(); input()'; echo; read x") as sh:
         tables = Tables()
-        census = Census(tables, os.getcwd(), sh.pid, file_forgets=False)
+        tracker = DescendantTracker(tables, os.getcwd(), sh.pid, file_forgets=False)
 
         def let_it_end():
             sh.stdin.write(b"\n")
             sh.stdout.readline()
 
         Steps(monkeypatch, None, 1, let_it_end)
-        census.sample([], 0, is_last=True)
+        tracker.sample([], 0, is_last=True)
     assert ["started before the recording" in why for why in tables.unrecorded.values()] == [True]

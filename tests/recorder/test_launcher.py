@@ -134,8 +134,8 @@ def test_with_exec_the_program_keeps_the_pid_and_has_no_child():
 @pytest.mark.parametrize(("code", "status"), [("pass", 0), ("exit(3)", 3), ("1 / 0", 1)])
 def test_with_exec_the_exit_status_is_known_where_the_kernel_does_not_tell(code, status):
     launcher = """from tracereel._cli.main import main
-from tracereel._collector.launch.exit_watcher import Watch
-Watch.returncode = lambda self: None
+from tracereel._collector.launch.exit_watcher import ExitWatcher
+ExitWatcher.returncode = lambda self: None
 main()"""
     forks = "import os\nos.fork() or exit(9)\nos.wait()\n"
     python("-c", launcher, "record", "--exec", "-o", OUTPUT, "-c", forks + code, status=status)

@@ -21,7 +21,7 @@ def assert_names_the_traceback(errors):
     "place",
     [
         "tracereel._collector.collector:Collector._commit",
-        "tracereel._collector.process:TracedProcess.name_thread",
+        "tracereel._collector.threads:Threads.rename",
         "tracereel._collector.tables:Tables.new_track",
         "tracereel._collector.collector:Collector.finish",
     ],

@@ -83,8 +83,9 @@ def test_a_full_ring_is_a_loss_and_makes_up_no_wait(goes_on, monkeypatch, reques
     request.addfinalizer(sampler.close)
     naps = f"for _ in range({mmap.PAGESIZE // 4}): time.sleep(1e-5)"
     child, _ = start(sys.executable, "-c", f"import time\n{naps}\nprint(flush=True); input()")
-    thread = SimpleNamespace(track={"id": 0, "tid": child.pid}, known_tid=child.pid)
-    processes = [SimpleNamespace(start_ns=0, recent_threads=lambda: {1: thread})]
+    thread = SimpleNamespace(track={"id": 0, "tid": child.pid}, outer_tid=child.pid)
+    threads = SimpleNamespace(recent=lambda: {1: thread})
+    processes = [SimpleNamespace(state=SimpleNamespace(start_ns=0), threads=threads)]
     awake_ns = time.monotonic_ns()
     if goes_on:
         sampler.sample(processes, awake_ns, is_last=False)

@@ -33,7 +33,7 @@ def warn_of_gaps(recorder: Recorder, command: list[str]) -> None:
         amount = f"{counted(tables.lost, 'event')} lost" if tables.lost else "calls are missing"
         warn(f"{amount}: {reasons}")
     elif recorder.options.include and not (
-        recorder.options.manual or recorder.server or tables.site_count
+        recorder.options.manual or recorder.server or tables.site_ids
     ):
         warn("nothing that ran matches --include; give a module's name, or a path")
 

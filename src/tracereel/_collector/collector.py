@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol
 from tracereel._collector import procfs
 from tracereel._collector._pool import Line, NotAPool, Pool
 from tracereel._collector.helper_processes import is_helper, is_resource_tracker
-from tracereel._collector.process import TracedProcess
-from tracereel._collector.process_ids import Presence
+from tracereel._collector.process import Checkpoint, TracedProcess
+from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.session import Session
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
@@ -81,9 +81,9 @@ class Collector:
                 except (OSError, NotAPool) as error:
                     self._add_loss_now(f"the pool {name} cannot be read: {error}")
                 else:
-                    presence = Presence(name, pool)
-                    process = TracedProcess(name, pool, self.tables, presence)
-                    status = procfs.status(presence.number)
+                    ids = ProcessIds(name, pool)
+                    process = TracedProcess(name, pool, self.tables, ids)
+                    status = procfs.status(ids.proc_id)
                     process.is_resource_tracker = is_resource_tracker(status)
                     new.append(process)
         self.known_pools = set(names)
@@ -92,8 +92,8 @@ class Collector:
         ):
             self.processes[process.pool_name] = process
             self.process_count += 1
-            if process.presence and process.presence.pid:
-                self.on_new_process(process.presence.pid)
+            if process.ids and process.ids.pid:
+                self.on_new_process(process.ids.pid)
 
     def run_round(self, is_last: bool = False) -> None:
         started_ns = time.monotonic_ns()
@@ -113,7 +113,7 @@ class Collector:
         self._line, time_ns = self._calibrate()
         for process, chunks, used in zip(processes, scans, in_use, strict=True):
             process.drain(chunks, self._line, is_last or used is False)
-            self.description = self.description or process.description
+            self.description = self.description or process.state.description
             self.last_event_ns = max(self.last_event_ns, process.latest_ns())
         self.time_ns = max(self.time_ns, time_ns, self.last_event_ns)
         for sampler in self.samplers:
@@ -130,7 +130,7 @@ class Collector:
         ids = range(self.tables.track_count)
         self._appender.define("tracks", [live.get(id_) or {"id": id_, **unused} for id_ in ids])
         self._appender.define("sites", self.tables.all_sites())
-        self._append_checkpoint(self._checkpoint(all_again=True), 0)
+        self._append_checkpoint(self._checkpoint(in_full=True), 0)
 
     def live_tracks(self) -> list[Row]:
         """Those that later rounds may add rows to."""
@@ -152,12 +152,12 @@ class Collector:
 
     def _is_in_use(self, process: TracedProcess) -> bool | None:
         """None if nothing can tell."""
-        pool, presence = process.pool, process.presence
-        if not self._session or not pool or not presence:
+        pool, ids = process.pool, process.ids
+        if not self._session or not pool or not ids:
             return None
         if pool.holds_lock:
             return self._session.is_in_use(process.pool_name)
-        return False if pool.has_stopped else presence.uses_pool()
+        return False if pool.has_stopped else ids.uses_pool()
 
     def _note_skipped_processes(self) -> None:
         for name in self._session.names(".skipped") if self._session else ():
@@ -171,17 +171,17 @@ class Collector:
         self.tables.add_loss(None, self.time_ns or None, None, None, reason)
 
     def _close(self, process: TracedProcess, runs_on: bool) -> None:
-        for thread in process.threads.values():
+        for thread in process.threads.live.values():
             if sites := [zone[0] for zone in thread.stack.zones()]:
                 self.last_stacks.append(LastStack(thread.track, sites))
-        if process.pool and process.presence and process.presence.pid == self.main_pid:
-            has_called_exec = not runs_on and process.presence.is_alive()
+        if process.pool and process.ids and process.ids.pid == self.main_pid:
+            has_called_exec = not runs_on and process.ids.is_alive()
             self.main_left_in_order = process.pool.is_leaving_in_order or has_called_exec
         # After an exec, the process ended when its successor began, at the latest.
         successors = [
-            other.start_ns
+            other.state.start_ns
             for other in self.processes.values()
-            if other.identity == process.identity and other.start_ns > process.start_ns
+            if other.identity == process.identity and other.state.start_ns > process.state.start_ns
         ]
         process.close(min([self.time_ns, *successors]), runs_on and self._is_cut_short(process))
 
@@ -193,16 +193,16 @@ class Collector:
         if not control or not control.wants_to_stop:
             return True
         # Helpers end only once the program has, and that waits for the file.
-        number = process.presence.number if process.presence else None
-        return control.is_exiting and not is_helper(procfs.status(number))
+        proc_id = process.ids.proc_id if process.ids else None
+        return control.is_exiting and not is_helper(procfs.status(proc_id))
 
-    def _checkpoint(self, all_again: bool = False) -> dict[str, Any]:
-        checkpoint: dict[str, Any] = {"stacks": [], "spans": [], "pools": {}}
+    def _checkpoint(self, in_full: bool = False) -> Checkpoint:
+        checkpoint: Checkpoint = {"stacks": [], "spans": [], "pools": {}}
         for process in self.processes.values():
-            process.add_to_checkpoint(checkpoint, all_again)
+            process.add_to_checkpoint(checkpoint, in_full)
         return checkpoint
 
-    def _append_checkpoint(self, checkpoint: dict[str, Any], chunks: int) -> None:
+    def _append_checkpoint(self, checkpoint: Checkpoint, chunks: int) -> None:
         clock = [self._line.ticks, self._line.ns, self._line.slope]
         checkpoint |= {"time_ns": self.time_ns, "clock": clock, "chunks": chunks}
         self._appender.add(json_payload, Kind.CHECKPOINT, checkpoint)
@@ -210,7 +210,7 @@ class Collector:
     def _has_been_quiet_too_long(self) -> bool:
         interval_ns = max(_SHORTEST_QUIET_NS, _QUIET_SHARE * (self.time_ns - self._changed_ns))
         is_due = self.time_ns - self._checkpoint_ns >= interval_ns
-        return is_due and any(process.threads for process in self.processes.values())
+        return is_due and any(process.threads.live for process in self.processes.values())
 
     def _commit(self) -> None:
         checkpoint = self._checkpoint()
@@ -231,7 +231,7 @@ class Collector:
                 process.pool = None  # Its memory must not wait for the garbage collector.
                 if self._session and not self._recovering:
                     self._appender.then(functools.partial(self._session.remove_file, name))
-            elif process.pool and (drained := process.take_drained()):
+            elif process.pool and (drained := process.take_drained_chunks()):
                 self._appender.then(functools.partial(process.pool.release, drained))
         self._appender.copy_definitions_if_due()
         self._appender.raise_failure()

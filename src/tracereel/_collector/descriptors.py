@@ -44,14 +44,14 @@ class StandardError:
     """Kept for the summary, unless it is a pipe or a socket and the program has closed it."""
 
     def __init__(self, program: int) -> None:
-        self._number = procfs.number_of(program)
+        self._proc_id = procfs.proc_id_of(program)
         mode = os.fstat(2).st_mode if sys.__stderr__ else 0
         has_reader = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
         self._name = procfs.link("self", "fd/2") if has_reader else None
         self._closed_since: float | None = None
 
     def follow_program(self) -> None:
-        if not self._name or not self._number or not self._program_has_closed_it(self._number):
+        if not self._name or not self._proc_id or not self._program_has_closed_it(self._proc_id):
             self._closed_since = None
         elif self._closed_since is None:
             self._closed_since = time.monotonic()
@@ -59,13 +59,13 @@ class StandardError:
             self._name = None
             point_at_nothing(2)
 
-    def _program_has_closed_it(self, number: int) -> bool:
-        if procfs.link(number, "fd/2") == self._name:
+    def _program_has_closed_it(self, proc_id: int) -> bool:
+        if procfs.link(proc_id, "fd/2") == self._name:
             return False
-        held = procfs.numbers_in(f"{number}/fd") or ()
-        if any(procfs.link(number, f"fd/{descriptor}") == self._name for descriptor in held):
+        held = procfs.numbers_in(f"{proc_id}/fd") or ()
+        if any(procfs.link(proc_id, f"fd/{descriptor}") == self._name for descriptor in held):
             return False
-        return procfs.link(number, "exe") is not None  # Else it has ended, or we may not look.
+        return procfs.link(proc_id, "exe") is not None  # Else it has ended, or we may not look.
 
 
 def point_at_nothing(descriptor: int) -> None:

@@ -26,4 +26,4 @@ def _command_of(status: procfs.Status | None) -> str:
     """Its command line. Empty for a fork, such as a fork server's child, which has its parent's."""
     if not status or status.is_fork:
         return ""
-    return " ".join(procfs.words(status.number, "cmdline") or ())
+    return " ".join(procfs.words(status.proc_id, "cmdline") or ())

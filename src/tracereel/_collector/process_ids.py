@@ -1,7 +1,7 @@
 """Which of the machine's processes a pool belongs to, and whether it still uses that pool.
 
-A pool has the ids that its process knows. In a pid namespace of its own, they name other processes
-to the collector.
+A pool has the inner ids: those that its process knows. If that process is in another pid namespace,
+the collector knows it and its threads by other, outer ids.
 """
 
 from tracereel._collector import procfs
@@ -9,57 +9,59 @@ from tracereel._collector._pool import Pool
 from tracereel._probe.folders import pid_namespace
 
 
-class Presence:
+class ProcessIds:
     def __init__(self, pool_name: str, pool: Pool) -> None:
-        self._stem = pool_name.rpartition("/")[2].partition(".")[0].encode()
-        self._own_pid = pool.pid
+        self._pool_stem = pool_name.rpartition("/")[2].partition(".")[0].encode()
+        self._inner_pid = pool.pid
         self._shares_our_ids = pool.pid_namespace == pid_namespace()
-        #: Its name in /proc, and its pid for our system calls. None if it cannot be found.
-        self.number: int | None
+        #: Its name in /proc, and its outer pid. None if it cannot be found.
+        self.proc_id: int | None
         self.pid: int | None
         if self._shares_our_ids:
-            self.number, self.pid = procfs.number_of(pool.pid), pool.pid
+            self.proc_id, self.pid = procfs.proc_id_of(pool.pid), pool.pid
         else:
-            self.number = self._search()
-            self.pid = procfs.pid_of(self.number) if self.number else None
-        self._tids: dict[int, int | None] = {}
-        self._has_left = False
+            self.proc_id = self._search()
+            self.pid = procfs.pid_of(self.proc_id) if self.proc_id else None
+        self._outer_tids: dict[int, int | None] = {}
+        self._has_left_pool = False
         if not pool.holds_lock:
             # In this order, an `exec` between the two readings is noticed.
-            self._first_status = procfs.status(self.number)
-            self._has_left = self.number is not None and self._maps_pool(self.number) is False
+            self._first_status = procfs.status(self.proc_id)
+            if self.proc_id is not None:
+                self._has_left_pool = self._maps_pool(self.proc_id) is False
 
     def uses_pool(self) -> bool | None:
-        """For a pool without a lock to tell by. None if /proc cannot tell either."""
-        if self.number is None or procfs.link("self", "exe") is None:
+        """Ask /proc, for a pool that has no lock to tell by. None if /proc cannot tell either."""
+        if self.proc_id is None or procfs.link("self", "exe") is None:
             return None
-        first, now = self._first_status, procfs.status_if_alive(self.number)
-        if self._has_left or not first or not now or now.start != first.start:
+        first, now = self._first_status, procfs.status_if_alive(self.proc_id)
+        if self._has_left_pool or not first or not now or now.start_time != first.start_time:
             return False
-        return not (first.stack and now.stack and first.stack != now.stack)
+        has_called_exec = first.stack and now.stack and first.stack != now.stack
+        return not has_called_exec
 
     def is_alive(self) -> bool:
-        return procfs.status_if_alive(self.number) is not None
+        return procfs.status_if_alive(self.proc_id) is not None
 
-    def tid_of(self, own_tid: int) -> int | None:
-        """One of its threads, as our system calls know it. None if it ended before we looked."""
+    def tid_of(self, inner_tid: int) -> int | None:
+        """The outer id of one of its threads. None if that ended before we looked."""
         if self._shares_our_ids:
-            return own_tid
-        if own_tid == self._own_pid:
+            return inner_tid
+        if inner_tid == self._inner_pid:
             return self.pid
-        if own_tid not in self._tids and self.number:
-            self._tids = {own_tid: None}
-            for thread in procfs.numbers_in(f"{self.number}/task") or ():
-                if ids := procfs.ids(thread):
-                    self._tids[ids[-1]] = procfs.pid_of(thread)
-        return self._tids.get(own_tid)
+        if inner_tid not in self._outer_tids and self.proc_id:
+            self._outer_tids = {inner_tid: None}
+            for thread in procfs.numbers_in(f"{self.proc_id}/task") or ():
+                if ids := procfs.namespace_ids(thread):
+                    self._outer_tids[ids[-1]] = procfs.pid_of(thread)
+        return self._outer_tids.get(inner_tid)
 
     def _search(self) -> int | None:
-        for number in reversed(procfs.numbers_in() or []):  # The newest are likeliest.
-            if procfs.ids(number)[-1:] == [self._own_pid] and self._maps_pool(number):
-                return number
+        for proc_id in reversed(procfs.numbers_in() or []):  # The newest are likeliest.
+            if procfs.namespace_ids(proc_id)[-1:] == [self._inner_pid] and self._maps_pool(proc_id):
+                return proc_id
         return None
 
-    def _maps_pool(self, number: int) -> bool | None:
-        maps = procfs.read(number, "maps")
-        return None if maps is None else self._stem in maps
+    def _maps_pool(self, proc_id: int) -> bool | None:
+        maps = procfs.read(proc_id, "maps")
+        return None if maps is None else self._pool_stem in maps

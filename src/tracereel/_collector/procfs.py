@@ -1,6 +1,6 @@
 """What /proc says of a process. Each answer is None if it has gone, or is not ours to look at.
 
-A `number` is a process's name in /proc. That is its pid, unless /proc was mounted for an outer pid
+A `proc_id` is a process's name in /proc. That is its pid, unless /proc was mounted for an outer pid
 namespace, as it is after a bare `unshare --pid`.
 """
 
@@ -15,12 +15,12 @@ _IS_EXITING, _HAS_NOT_CALLED_EXEC, _IS_KERNEL_THREAD = 0x4, 0x40, 0x200000
 
 
 class Status(NamedTuple):
-    number: int
+    proc_id: int
     state: str
     parent: int
     flags: int
     threads: int
-    start: int
+    start_time: int
     #: Where its stack begins, which `fork` keeps and `exec` changes. 0 if that is hidden from us.
     stack: int
     exit_status: int
@@ -44,63 +44,63 @@ class Status(NamedTuple):
         return bool(self.flags & _IS_KERNEL_THREAD)
 
 
-def read(number: int | str, name: str) -> bytes | None:
+def read(proc_id: int | str, name: str) -> bytes | None:
     try:
-        with open(f"/proc/{number}/{name}", "rb", buffering=0) as file:
+        with open(f"/proc/{proc_id}/{name}", "rb", buffering=0) as file:
             return file.readall()
     except OSError:
         return None
 
 
-def link(number: int | str, name: str) -> str | None:
+def link(proc_id: int | str, name: str) -> str | None:
     try:
-        return os.readlink(f"/proc/{number}/{name}")
+        return os.readlink(f"/proc/{proc_id}/{name}")
     except OSError:
         return None
 
 
 def numbers_in(folder: str = "") -> list[int] | None:
-    """Those of all processes, or of the threads or descriptors in a folder such as 1/task."""
+    """The ids of all processes, or of the threads or descriptors in a folder such as 1/task."""
     try:
         return [int(name) for name in os.listdir(f"/proc/{folder}") if name.isdecimal()]
     except OSError:
         return None
 
 
-def words(number: int, name: str) -> list[str] | None:
-    """Of `cmdline` or `environ`."""
-    data = read(number, name)
+def words(proc_id: int, name: str) -> list[str] | None:
+    """The entries of the file `cmdline` or `environ`."""
+    data = read(proc_id, name)
     return None if data is None else [os.fsdecode(word) for word in data.split(b"\0") if word]
 
 
-def status(number: int | None) -> Status | None:
-    data = read(number, "stat") if number else None
-    if not number or not data:
+def status(proc_id: int | None) -> Status | None:
+    data = read(proc_id, "stat") if proc_id else None
+    if not proc_id or not data:
         return None
     # The fields are counted from 1, and the second, the name, may hold anything.
     fields = dict(enumerate(data.rpartition(b")")[2].split(), 3))
-    values = (int(fields.get(place, 0)) for place in (4, 9, 20, 22, 28, 52))
-    return Status(number, fields[3].decode(), *values)
+    values = (int(fields.get(field, 0)) for field in (4, 9, 20, 22, 28, 52))
+    return Status(proc_id, fields[3].decode(), *values)
 
 
-def status_if_alive(number: int | None) -> Status | None:
-    found = status(number)
+def status_if_alive(proc_id: int | None) -> Status | None:
+    found = status(proc_id)
     return found if found and found.is_alive else None
 
 
-def ids(number: int | str) -> list[int]:
+def namespace_ids(proc_id: int | str) -> list[int]:
     """A thread's id in each pid namespace, from /proc's inwards. Empty if it has gone."""
-    return _field(read(number, "status"), b"NSpid")
+    return _field(read(proc_id, "status"), b"NSpid")
 
 
-def pid_of(number: int) -> int | None:
+def pid_of(proc_id: int) -> int | None:
     """The id by which this process's system calls know a thread."""
-    found = ids(number)
-    return found[_own_depth()] if len(found) > _own_depth() else None
+    found = namespace_ids(proc_id)
+    return found[_namespace_depth()] if len(found) > _namespace_depth() else None
 
 
-def number_of(pid: int) -> int | None:
-    if not _own_depth():
+def proc_id_of(pid: int) -> int | None:
+    if not _namespace_depth():
         return pid
     if (descriptor := open_process(pid)) is None:
         return None
@@ -117,20 +117,20 @@ def open_process(pid: int) -> int | None:
         return None
 
 
-def may_look_at(number: int) -> bool:
-    """If not, the private fields of its status read 0."""
+def may_look_at(proc_id: int) -> bool:
+    """Whether we have the right to inspect it. If not, the private fields of its status read 0."""
     try:
-        os.readlink(f"/proc/{number}/cwd")
+        os.readlink(f"/proc/{proc_id}/cwd")
     except OSError as error:
         return not isinstance(error, PermissionError)
     return True
 
 
-def expects_signal(number: int | None, signal_number: int) -> bool:
+def expects_signal(proc_id: int | None, signal_number: int) -> bool:
     """Whether it has a handler for the signal, or blocks it in order to wait for it."""
-    lines = read(number, "status") if number else None
+    lines = read(proc_id, "status") if proc_id else None
     masks = [mask for name in (b"SigCgt", b"SigBlk") for mask in _field(lines, name, 16)]
-    return any(mask >> signal_number - 1 & 1 for mask in masks)
+    return any(mask & (1 << (signal_number - 1)) for mask in masks)
 
 
 def cpu_ns(pid: int) -> int | None:
@@ -141,8 +141,9 @@ def cpu_ns(pid: int) -> int | None:
 
 
 @functools.cache
-def _own_depth() -> int:
-    return max(0, len(ids("self")) - 1)
+def _namespace_depth() -> int:
+    """How many pid namespaces lie between that of /proc and ours."""
+    return max(0, len(namespace_ids("self")) - 1)
 
 
 def _field(lines: bytes | None, name: bytes, base: int = 10) -> list[int]:

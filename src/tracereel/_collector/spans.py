@@ -35,13 +35,13 @@ class Spans:
         _insert(self._by_track.setdefault(track["id"], []), span)
         self._changed_tracks.add(track["id"])
 
-    def details_of(self, token: int, near: int | None) -> dict[str, str] | None:
-        span = self._find(token, near)
+    def details_of(self, token: int, likely_track: int | None) -> dict[str, str] | None:
+        span = self._find(token, likely_track)
         return span.details if span else None
 
-    def end(self, token: int, time_ns: int, near: int | None = None) -> bool:
-        """End the latest span with this token: on the track `near`, if it has one."""
-        span = self._find(token, near)
+    def end(self, token: int, time_ns: int, likely_track: int | None = None) -> bool:
+        """End the latest span with this token: on the track `likely_track`, if it has one."""
+        span = self._find(token, likely_track)
         if not span:
             return False
         parent = self._remove(span)
@@ -71,19 +71,23 @@ class Spans:
     def tracks(self) -> list[Row]:
         return [spans[0].track for spans in self._by_track.values()]
 
-    def changes(self, all_again: bool) -> list[Any]:
+    def changes(self, in_full: bool) -> list[Any]:
         """For a checkpoint: all the open spans of each track on which something happened."""
         changed, self._changed_tracks = self._changed_tracks, set()
         return [
             [track, 0, list(map(_checkpoint_span, self._by_track.get(track, ())))]
-            for track in (self._by_track if all_again else changed)
+            for track in (self._by_track if in_full else changed)
         ]
 
-    def _find(self, token: int, near: int | None) -> _Span | None:
+    def _find(self, token: int, likely_track: int | None) -> _Span | None:
         tracks = self._by_token.get(token)
         if not tracks:
             return None
-        track = near if near is not None and near in tracks else next(reversed(tracks))
+        track = (
+            likely_track
+            if likely_track is not None and likely_track in tracks
+            else next(reversed(tracks))
+        )
         self._changed_tracks.add(track)
         return tracks[track][-1]
 
@@ -92,26 +96,26 @@ class Spans:
         track = span.track["id"]
         entries, neighbours = self._by_token[span.token], self._by_track[track]
         entries[track].pop()
-        place = neighbours.index(span)
-        del neighbours[place]
+        index = neighbours.index(span)
+        del neighbours[index]
         if not entries[track]:
             del entries[track]
         if not entries:
             del self._by_token[span.token]
         if not neighbours:
             del self._by_track[track]
-        return neighbours[place - 1] if place else None
+        return neighbours[index - 1] if index else None
 
     def _store(self, span: _Span, dur_ns: int | None) -> None:
-        place = {"track": span.track["id"], "site": span.site, "start_ns": span.start_ns}
-        self._tables.add("spans", **place, dur_ns=dur_ns, **span.details)
+        index = {"track": span.track["id"], "site": span.site, "start_ns": span.start_ns}
+        self._tables.add("spans", **index, dur_ns=dur_ns, **span.details)
 
 
 def _insert(spans: list[_Span], span: _Span) -> None:
-    place = len(spans)
-    while place and spans[place - 1].start_ns > span.start_ns:  # Inner zones escape first.
-        place -= 1
-    spans.insert(place, span)
+    index = len(spans)
+    while index and spans[index - 1].start_ns > span.start_ns:  # Inner zones escape first.
+        index -= 1
+    spans.insert(index, span)
 
 
 def _checkpoint_span(span: _Span) -> list[Any]:

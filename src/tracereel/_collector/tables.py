@@ -7,9 +7,12 @@ from typing import Any
 
 from tracereel._collector._drain import ZoneSink
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
+from tracereel._util.ids import Interner
 from tracereel.formats._reel.payloads import Payload, Texts, rows_payload, zones_payload
 
 SITE_FIELDS = ("name", "function", "file", "line", "color", "category")
+#: The values of SITE_FIELDS.
+Site = tuple[Any, ...]
 _MOST_REASONS = 3
 _MOST_UNRECORDED = 4096
 
@@ -17,8 +20,8 @@ _MOST_UNRECORDED = 4096
 class Tables:
     def __init__(self) -> None:
         self.zones = ZoneSink()
-        self.site_ids: dict[tuple[Any, ...], int] = {}
-        self.site_count = 0
+        #: Looking a new site up defines it. All processes share the ids.
+        self.site_ids = Interner[Site](on_new=self._define_site)
         self.track_count = 0
         #: For the summary.
         self.lost = 0
@@ -32,13 +35,13 @@ class Tables:
         self._definitions: dict[str, dict[int, Row]] = defaultdict(dict)
         self._rows: dict[str, list[Row]] = defaultdict(list)
 
-    def site(self, *fields: Any) -> int:
-        """The id of the site with these SITE_FIELDS, in whichever process it was met."""
-        if fields not in self.site_ids:
-            self.site_ids[fields] = self.site_count
-            self._definitions["sites"][self.site_count] = _site_row(self.site_count, fields)
-            self.site_count += 1
-        return self.site_ids[fields]
+    def restore(self, tracks: list[Row], sites: list[Row]) -> None:
+        """Carry on after the tracks and sites that a file has already."""
+        self.track_count = len(tracks)
+        known = {tuple(map(site.get, SITE_FIELDS)): site["id"] for site in sites}
+        # The stand-ins for lost sites are all alike, but each has taken an id.
+        self.site_ids = Interner(len(sites) - len(known), self._define_site)
+        self.site_ids.update(known)
 
     def new_track(self, **fields: Any) -> Row:
         track = {"id": self.free_tracks.pop() if self.free_tracks else self.track_count, **fields}
@@ -83,7 +86,7 @@ class Tables:
         return f"{who} not recorded: {causes}" if count else ""
 
     def all_sites(self) -> list[Row]:
-        return [_site_row(id_, fields) for fields, id_ in self.site_ids.items()]
+        return [_site_row(id_, site) for site, id_ in self.site_ids.items()]
 
     def take_definitions(self) -> dict[str, list[Row]]:
         taken, self._definitions = self._definitions, defaultdict(dict)
@@ -98,6 +101,9 @@ class Tables:
             for start in range(0, len(rows), BATCH_ROWS):
                 yield rows_payload, table, rows[start : start + BATCH_ROWS]
 
+    def _define_site(self, site: Site, id_: int) -> None:
+        self._definitions["sites"][id_] = _site_row(id_, site)
+
     def _zones_payload(self, columns: ZoneColumns, details: dict[int, dict[str, str]]) -> Payload:
         names = {name for held in details.values() for name in held}
         payload = zones_payload(columns, {n: _texts(details, n, columns.rows) for n in names})
@@ -109,8 +115,8 @@ def unrecorded_reason(pid: int, cause: str) -> str:
     return f"process {pid} was not recorded: {cause}"
 
 
-def _site_row(id_: int, fields: tuple[Any, ...]) -> Row:
-    return {"id": id_, **dict(zip(SITE_FIELDS, fields, strict=True))}
+def _site_row(id_: int, site: Site) -> Row:
+    return {"id": id_, **dict(zip(SITE_FIELDS, site, strict=True))}
 
 
 def _texts(details: dict[int, dict[str, str]], name: str, rows: int) -> Texts:

@@ -10,7 +10,7 @@ from tracereel._errors import RecordingError, UsageError
 from tracereel._probe import _native, attachment, environment
 from tracereel._probe.control import Control
 from tracereel._probe.folders import Folders
-from tracereel._probe.reentrant_lock import Turns
+from tracereel._probe.reentrant_lock import ReentrantLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ _current: Recording | None = None
 # A fork server outlasts a recording. Its children find the next one under the same name.
 _session_names: dict[int, str] = {}
 # Threads take turns to start and stop.
-_lock = Turns()
+_lock = ReentrantLock()
 
 
 def _copy_of_stderr() -> int | None:

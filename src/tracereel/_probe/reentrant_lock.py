@@ -4,7 +4,7 @@ import os
 from _thread import allocate_lock, get_ident
 
 
-class Turns:
+class ReentrantLock:
     """Not an RLock: eventlet replaces each one that it finds, and complains of the rest."""
 
     _holder: int | None

@@ -15,7 +15,7 @@ from tracereel import _errors
 from tracereel._collector import _system, descriptors
 from tracereel._collector.endings import Ending, describe_exit, describe_unknown_exit
 from tracereel._collector.launch import launcher
-from tracereel._collector.launch.exit_watcher import Watch
+from tracereel._collector.launch.exit_watcher import ExitWatcher
 from tracereel._collector.launch.recorder import CannotRecord, Owner, Recorder
 from tracereel._collector.options import Options
 from tracereel._errors import FileError, TraceError
@@ -48,7 +48,7 @@ def main() -> NoReturn:
         else:
             warnings.append(text)
 
-    program = Watch(pid)
+    program = ExitWatcher(pid)
     recorder, reply = _begin(
         lambda: Recorder(path, command, Options(**request), warn, owner), pid, warn
     )
@@ -115,7 +115,7 @@ def _collect_for_exec(
     warn: _Warn,
     report: Callable[[Recorder, Ending], None],
 ) -> None:
-    program, standard_error = Watch(pid), descriptors.StandardError(pid)
+    program, standard_error = ExitWatcher(pid), descriptors.StandardError(pid)
     recorder, reply = _begin(make_recorder, pid, warn)
     descriptors.let_go_of_inherited()
     with suppress(BrokenPipeError), open(reply_end, "wb") as file:
@@ -165,7 +165,9 @@ def _begin(
     return None, _NO_RECORDING
 
 
-def _record(recorder: Recorder, program: Watch, each_round: Callable[[], None]) -> Ending | None:
+def _record(
+    recorder: Recorder, program: ExitWatcher, each_round: Callable[[], None]
+) -> Ending | None:
     returncode = None
 
     def has_ended() -> bool:

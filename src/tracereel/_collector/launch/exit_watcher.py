@@ -12,10 +12,10 @@ _GET_INFO, _HAS_EXITED = 0xC040FF0B, 8
 _INFO = struct.Struct("Q52xi")
 
 
-class Watch:
+class ExitWatcher:
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._first_status = procfs.status(procfs.number_of(pid))
+        self._first_status = procfs.status(procfs.proc_id_of(pid))
         descriptor = procfs.open_process(pid)
         #: Readable once it has ended. Without one, the next round notices.
         self.wake_up = [] if descriptor is None else [descriptor]
@@ -29,7 +29,7 @@ class Watch:
     def returncode(self) -> int | None:
         """Before Linux 6.15, that is known only until the program's parent has waited for it."""
         status = self._status()
-        if status and status.state == "Z" and procfs.may_look_at(status.number):
+        if status and status.state == "Z" and procfs.may_look_at(status.proc_id):
             return os.waitstatus_to_exitcode(status.exit_status)
         for descriptor in self.wake_up:
             with suppress(OSError):
@@ -41,5 +41,5 @@ class Watch:
 
     def _status(self) -> procfs.Status | None:
         first = self._first_status
-        status = procfs.status(first.number) if first else None
-        return status if first and status and status.start == first.start else None
+        status = procfs.status(first.proc_id) if first else None
+        return status if first and status and status.start_time == first.start_time else None

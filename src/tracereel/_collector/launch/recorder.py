@@ -13,11 +13,11 @@ from tracereel._collector.clock import Clock, kernel_trusts_cycles
 from tracereel._collector.collector import Collector
 from tracereel._collector.endings import Ending
 from tracereel._collector.launch import output
-from tracereel._collector.launch.sleeper import Alarm
+from tracereel._collector.launch.sleeper import Sleeper
 from tracereel._collector.options import Options
 from tracereel._collector.remote.snapshots import Snapshots
 from tracereel._collector.retention import Retention
-from tracereel._collector.samplers.descendants import Census
+from tracereel._collector.samplers.descendants import DescendantTracker
 from tracereel._collector.session import Session
 from tracereel._errors import FileError, TraceError, UsageError
 from tracereel._model.rows import Row
@@ -67,7 +67,7 @@ class Recorder:
         self.options, self._warn = options, warn
         #: What to tell the user, if the file could not be finished.
         self.failure: str | None = None
-        self._census: Census | None = None
+        self._descendants: DescendantTracker | None = None
         self._settings = parse_settings(options.compression, options.streams)
         self._window, shortest_ns = options.window(), options.shortest_ns()
         interval_ns, use_cycles = options.metrics_interval_ns(), kernel_trusts_cycles()
@@ -92,8 +92,8 @@ class Recorder:
             for_probe["owner"] = owner._asdict() | known if owner else None
             with _without_room_run_untraced():
                 self.session.set_options(for_probe)
-                self._alarm = Alarm(self.session.open_doorbells())
-            self._resources.callback(self._alarm.close)
+                self._sleeper = Sleeper(self.session.open_doorbells())
+            self._resources.callback(self._sleeper.close)
             undo.pop_all()
         self.session.set_failure(
             "the collector has died, so the program runs on unrecorded;"
@@ -101,7 +101,7 @@ class Recorder:
         )
         self.collector = Collector(self.session, self._appender, clock.calibrate)
         self.collector.tables.zones.shortest_ns = shortest_ns
-        self.collector.on_new_process = self._alarm.watch_exit
+        self.collector.on_new_process = self._sleeper.watch_exit
         self._retention = Retention(self.path, self._window, self.collector, self._appender)
         self._snapshots = Snapshots(
             self.session, self.path, self._window, self._settings, self._appender, self._retention
@@ -122,23 +122,25 @@ class Recorder:
     def expect_program(self) -> None:
         """Before this process starts it. `follow_started_program` comes next."""
         self._follow_switches(None)
-        self._take_census(None)
+        self._track_descendants(None)
 
     def follow_started_program(self, pid: int) -> None:
         self.collector.main_pid = pid
-        if self._census:
-            self._census.follow(pid)
+        if self._descendants:
+            self._descendants.follow(pid)
 
     def follow_running_program(self, pid: int) -> None:
         self.collector.main_pid = pid
         self._follow_switches(pid)
-        self._take_census(pid)
+        self._track_descendants(pid)
 
-    def _take_census(self, running_pid: int | None) -> None:
+    def _track_descendants(self, running_pid: int | None) -> None:
         if self.options.children:
             tables, folder = self.collector.tables, self.session.folder
-            self._census = Census(tables, folder, running_pid, file_forgets=bool(self._window))
-            self.collector.samplers.append(self._census)
+            self._descendants = DescendantTracker(
+                tables, folder, running_pid, file_forgets=bool(self._window)
+            )
+            self.collector.samplers.append(self._descendants)
 
     def _follow_switches(self, pid: int | None) -> None:
         """If they are wanted: those of this process, or else of the next one that is started."""
@@ -154,7 +156,7 @@ class Recorder:
         self._resources.callback(switches.close)
         self.collector.samplers.append(switches)
         for descriptor in switches.descriptors:
-            self._alarm.watch(descriptor)
+            self._sleeper.watch(descriptor)
         self._appender.set_metadata({"switches": True})
 
     def record(
@@ -169,7 +171,7 @@ class Recorder:
         """
         try:
             for descriptor in wake_up:
-                self._alarm.watch(descriptor)
+                self._sleeper.watch(descriptor)
             if self.server:
                 self.server.start()
             alive_ns, now_ns = 0, time.monotonic_ns()
@@ -184,7 +186,7 @@ class Recorder:
                 now_ns = time.monotonic_ns()
             ended_ns = time.monotonic_ns()
             for descriptor in wake_up:
-                self._alarm.forget(descriptor)
+                self._sleeper.forget(descriptor)
             self._wait_for_children()
             ending = self._finish(describe_ending)
             # The end may have been noticed late, and the window must not slide past the program.
@@ -228,18 +230,20 @@ class Recorder:
             self.server.captures.after_round()
 
     def _unwritten_losses(self) -> list[Row]:
-        return self._census.unwritten_losses() if self._census else []
+        return self._descendants.unwritten_losses() if self._descendants else []
 
     def _sleep(self, seconds: float) -> None:
         if self._metrics:
             seconds = min(seconds, (self._metrics.due_ns - time.monotonic_ns()) / 1e9)
-        self._alarm.sleep(seconds)
+        self._sleeper.sleep(seconds)
 
     def _wait_for_children(self) -> None:
         deadline = time.monotonic() + _GRACE_SECONDS
         while not self.session.was_stopped() and time.monotonic() < deadline:
             self._run_round()
-            if not self.collector.processes and not (self._census and self._census.expects_more()):
+            if not self.collector.processes and not (
+                self._descendants and self._descendants.expects_more()
+            ):
                 return
             self._sleep(0.05)
 

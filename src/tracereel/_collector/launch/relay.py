@@ -88,6 +88,6 @@ class SignalRelay:
         A container's first process has no parent, and but for us the program would be that process.
         """
         target = self._program if os.getpid() == 1 else os.getppid()
-        if target and procfs.expects_signal(procfs.number_of(target), number):
+        if target and procfs.expects_signal(procfs.proc_id_of(target), number):
             with suppress(OSError):
                 os.kill(target, number)

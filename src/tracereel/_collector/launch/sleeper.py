@@ -8,7 +8,7 @@ from tracereel._collector import procfs
 from tracereel._collector.descriptors import is_one_of_the_last
 
 
-class Alarm:
+class Sleeper:
     def __init__(self, doorbells: list[int]) -> None:
         self._doorbells = doorbells
         self._poller = select.poll()

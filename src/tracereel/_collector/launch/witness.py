@@ -23,11 +23,11 @@ class Witness:
         """The caller has blocked the signals that it will ask about."""
         questions, self._ask = os.pipe()
         self._answers, answer = os.pipe()
-        number = procfs.number_of(program)
+        proc_id = procfs.proc_id_of(program)
         with warnings.catch_warnings():
             # Our threads are idle, and the child takes none of their locks.
             warnings.simplefilter("ignore", DeprecationWarning)
-            self.pid = os.fork() or _serve(questions, answer, number)
+            self.pid = os.fork() or _serve(questions, answer, proc_id)
         os.close(questions)
         os.close(answer)
 
@@ -52,7 +52,7 @@ class Witness:
         os.write(self._ask, bytes([question]))
 
 
-def _serve(questions: int, answer: int, program_number: int | None) -> NoReturn:
+def _serve(questions: int, answer: int, program_proc_id: int | None) -> NoReturn:
     try:
         low, high = sorted((questions, answer))
         for start, end in ((0, low), (low + 1, high), (high + 1, os.sysconf("SC_OPEN_MAX"))):
@@ -61,7 +61,7 @@ def _serve(questions: int, answer: int, program_number: int | None) -> NoReturn:
         launcher = os.getppid()
         while question := os.read(questions, 1):
             if question[0] == _WATCH_PROGRAM:
-                _wake_with_program(questions, launcher, program_number)
+                _wake_with_program(questions, launcher, program_proc_id)
             elif question[0] != _STOP_WATCHING:
                 got = signal.sigtimedwait(question, _WAIT_SECONDS)
                 os.write(answer, b"y" if got and got.si_pid != launcher else b"n")
@@ -69,11 +69,11 @@ def _serve(questions: int, answer: int, program_number: int | None) -> NoReturn:
         os._exit(0)
 
 
-def _wake_with_program(questions: int, launcher: int, program_number: int | None) -> None:
+def _wake_with_program(questions: int, launcher: int, program_proc_id: int | None) -> None:
     """Only a parent is told that a process runs again, and this one's is stopped."""
     next_question = select.poll()
     next_question.register(questions, select.POLLIN)
     while not next_question.poll(_WAIT_SECONDS * 1000):
-        status = procfs.status(program_number)
+        status = procfs.status(program_proc_id)
         if status and not status.is_stopped:
             os.kill(launcher, signal.SIGCONT)

@@ -8,8 +8,8 @@ from tracereel._collector._pool import Line
 from tracereel._collector.collector import Collector
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import Session
-from tracereel._collector.streams import ThreadStream
-from tracereel._collector.tables import SITE_FIELDS
+from tracereel._collector.streams import DefinitionStream
+from tracereel._collector.threads import ThreadStream
 from tracereel._errors import FormatError
 from tracereel._model.checks import (
     Malformed,
@@ -106,16 +106,15 @@ class _SavedState:
 
     def restore(self, collector: Collector, tracks: list[Row], sites: list[Row]) -> None:
         tables = collector.tables
-        tables.track_count, tables.site_count = len(tracks), len(sites)
-        tables.site_ids = {tuple(map(site.get, SITE_FIELDS)): site["id"] for site in sites}
+        tables.restore(tracks, sites)
         collector.description = self._description
         for pool_name, saved in self._pools.items():
             if pool_name not in collector.processes:
                 collector.processes[pool_name] = TracedProcess(pool_name, None, tables)
             process = collector.processes[pool_name]
-            process.name, process.pid = saved["name"], saved["pid"]
-            process.reported_drops = saved["dropped"]
-            process.frame_starts.update(saved["frames"])
+            process.state.name, process.state.pid = saved["name"], saved["pid"]
+            process.state.reported_drops = saved["dropped"]
+            process.state.frame_starts.update(saved["frames"])
             # The site of a process's last round may be lost in both copies.
             limit = len(sites) + BATCH_ROWS
             process.restore_sites(
@@ -129,41 +128,36 @@ class _SavedState:
     ) -> None:
         for number, (track, position, _) in saved["streams"].items():
             if track < 0:
-                # Past a missing definition, the later ones would get the wrong numbers.
-                process.definitions.position = 2**63 if "lost_sites" in saved else position
+                is_broken = "lost_sites" in saved
+                process.definitions.position = DefinitionStream.BROKEN if is_broken else position
             else:
-                row = _defined(tracks, track, "a stream's track")
-                thread = self._thread(process, number, row, position, sites)
-                process.threads[number] = thread
-        by_track = {thread.track["id"]: thread for thread in process.threads.values()}
-        for number, thread in process.threads.items():
+                thread = process.threads.add(number, _defined(tracks, track, "a stream's track"))
+                thread.position = position
+                self._restore_stack(thread, sites)
+        by_track = {thread.track["id"]: thread for thread in process.threads.live.values()}
+        for number, thread in process.threads.live.items():
             if number > 0:
                 thread.running = by_track.get(saved["streams"][number][2], thread)
 
-    def _thread(
-        self, process: TracedProcess, number: int, track: Row, position: int, sites: list[Row]
-    ) -> ThreadStream:
-        thread = ThreadStream(process, number, track)
-        thread.position = position
-        for zone in self._open.stacks.get(track["id"], ()):
+    def _restore_stack(self, thread: ThreadStream, sites: list[Row]) -> None:
+        for zone in self._open.stacks.get(thread.track["id"], ()):
             site = _defined(sites, zone.site, "a running zone's site")["id"]
             level = as_integer(zone.level, "a running zone's level", -(2**31))
             token = as_integer(zone.token, "a running zone's token", -(2**31))
             thread.stack.restore(site, zone.start_ns, zone.covered_ns, _details(zone), level, token)
-        return thread
 
     def _restore_spans(self, process: TracedProcess, tracks: list[Row], sites: list[Row]) -> None:
         for id_ in list(self._open.spans):
             track = _defined(tracks, id_, "a running span's track")
-            if track.get("pid") != process.pid:
+            if track.get("pid") != process.state.pid:
                 continue
-            for thread in process.threads.values():
+            for thread in process.threads.live.values():
                 if track.get("name") == f"{thread.track.get('name')} spans":
                     thread.span_track = track
             for zone in self._open.spans.pop(id_):
                 site = _defined(sites, zone.site, "a running span's site")["id"]
                 token = as_integer(zone.token, "a running span's token", -(2**63), 2**63)
-                process.spans.begin(track, token, site, zone.start_ns, _details(zone))
+                process.state.spans.begin(track, token, site, zone.start_ns, _details(zone))
 
 
 def _line(clock: Any) -> Line:

@@ -71,7 +71,7 @@ class Captures:
                 self._add_gap_of(process)
         self._late = [process for process in self._late if not process.is_closed]
         if self.is_capturing and not self._description:
-            recording = (p for p in self._processes() if p.pool and not p.pool.is_idle)
+            recording = (p.state for p in self._processes() if p.pool and not p.pool.is_idle)
             self._description = next((p.description for p in recording if p.description), {})
         while not self._jobs.empty():
             job, future = self._jobs.get()
@@ -151,7 +151,8 @@ class Captures:
         """The longest and the mean since the last call, of the first process that has any."""
         for process in list(self._collector.processes.values()):
             if (pool := process.pool) and (ticks := pool.take_frame_ticks()):
-                longest, mean = (min(int(t * process.line.slope / 1000), 2**32 - 1) for t in ticks)
+                slope = process.state.line.slope
+                longest, mean = (min(int(t * slope / 1000), 2**32 - 1) for t in ticks)
                 return longest, mean
         return 0, 0
 
@@ -200,7 +201,8 @@ class Captures:
         while self._between_rounds(lambda: self._rounds == rounds):
             pass
 
-    def _add_gap_of(self, late: TracedProcess) -> None:
+    def _add_gap_of(self, process: TracedProcess) -> None:
+        late = process.state
         reason = f"{late.name} (pid {late.pid}) had not begun to record; it may have held the GIL"
         end_ns = max(self._late_since_ns, self._collector.time_ns)
         self._collector.tables.add_loss(None, self._late_since_ns, end_ns, None, reason)

@@ -9,7 +9,6 @@ import subprocess
 import sys
 from typing import Any, NamedTuple
 
-from tracereel._errors import TraceError
 from tracereel._model.rows import Row
 from tracereel._probe.environment import withdraw
 from tracereel._util.bugs import report_bug
@@ -17,9 +16,10 @@ from tracereel.formats._easy_profiler.layout import Descriptors
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[1:]; "
-    "from tracereel._collector.remote.export import main; main()"
+    "from tracereel._collector.remote.export_main import main; main()"
 )
-_REPLY_MARK = b"\0reply\0"
+#: Precedes the reply, since start-up code may have printed something.
+REPLY_MARK = b"\0reply\0"
 
 
 class Request(NamedTuple):
@@ -59,27 +59,11 @@ def export(request: Request) -> Reply:
         start_new_session=True,
         check=False,
     )
-    if done.returncode == 0 and _REPLY_MARK in done.stdout:
-        reply: Reply = pickle.loads(done.stdout.partition(_REPLY_MARK)[2])
+    if done.returncode == 0 and REPLY_MARK in done.stdout:
+        reply: Reply = pickle.loads(done.stdout.partition(REPLY_MARK)[2])
         return reply
     if done.returncode < 0 and not done.stderr:
         return Reply(f"its conversion was killed by signal {-done.returncode}")
     crash = RuntimeError(f"the conversion of a capture ended with status {done.returncode}")
     crash.add_note(done.stderr.decode(errors="backslashreplace"))
     return Reply(report_bug(crash))
-
-
-def main() -> None:
-    try:
-        # Only here, since it needs numpy and pyarrow, which the collector does without.
-        from tracereel._collector.remote.capture_writing import write
-
-        reply = write(pickle.load(sys.stdin.buffer))
-    except (TraceError, OSError, MemoryError, ModuleNotFoundError) as error:
-        reply = Reply(f"{type(error).__name__}: {error}")
-    except Exception as error:
-        reply = Reply(report_bug(error))
-    sys.stdout.flush()
-    sys.stdout.buffer.write(_REPLY_MARK + pickle.dumps(reply))
-    sys.stdout.flush()
-    os._exit(0)

@@ -41,7 +41,7 @@ class _Member:
     cause: str | None = None
 
 
-class Census:
+class DescendantTracker:
     def __init__(
         self, tables: Tables, session_folder: str, running_pid: int | None, file_forgets: bool
     ) -> None:
@@ -50,7 +50,7 @@ class Census:
         self._variable = f"{SESSION_VARIABLE}={session_folder}"
         self._members: dict[int, _Member] = {}
         self._departed: list[_Member] = []
-        self._strangers = {procfs.number_of(os.getpid())}
+        self._strangers = {procfs.proc_id_of(os.getpid())}
         self._program_stack = 0
         self._searched_ns = time.monotonic_ns()
         if running_pid is None:
@@ -59,16 +59,16 @@ class Census:
             self._begin_beside(running_pid)
 
     def follow(self, pid: int) -> None:
-        if status := procfs.status(procfs.number_of(pid)):
-            self._members[status.number] = _Member(status)
+        if status := procfs.status(procfs.proc_id_of(pid)):
+            self._members[status.proc_id] = _Member(status)
 
     def live_tracks(self) -> list[Row]:
         return []
 
     def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
-        with_pools = {process.presence.number for process in processes if process.presence}
+        with_pools = {process.ids.proc_id for process in processes if process.ids}
         for member in (*self._members.values(), *self._departed):
-            if member.status.number in with_pools:
+            if member.status.proc_id in with_pools:
                 member.has_had_pool, member.missed_since_ns = True, None
                 member.cause = member.cause_if_it_runs = None
         # These have had a round in which to show a pool.
@@ -79,8 +79,8 @@ class Census:
             self._search(with_pools)
         for member in self._departed if is_last else ():
             self._report(member, member.cause)
-        for number, member in self._members.items() if is_last else ():
-            if number not in with_pools:
+        for proc_id, member in self._members.items() if is_last else ():
+            if proc_id not in with_pools:
                 self._report(member, member.cause or self._cause_at_the_end(member))
 
     def expects_more(self) -> bool:
@@ -103,23 +103,23 @@ class Census:
         self.follow(pid)
         program = next(iter(self._members.values()), None)
         # The process through which the collector left the program may not have ended yet.
-        self._strangers.add(procfs.number_of(os.getppid()))
+        self._strangers.add(procfs.proc_id_of(os.getppid()))
         self._find_new(by_parent_alone=True)
-        for number, member in self._members.items():
+        for proc_id, member in self._members.items():
             if member is not program:
-                member.earlier_cpu_ns = _cpu_ns(number)
+                member.earlier_cpu_ns = _cpu_ns(proc_id)
                 member.cause_if_it_runs = self._explain_earlier(member.status)
         if program:
             program.has_had_pool, self._program_stack = True, program.status.stack
 
     def _explain_earlier(self, status: procfs.Status) -> str | None:
-        command = procfs.words(status.number, "cmdline") or [""]
-        if not _is_python(status.number, command):
+        command = procfs.words(status.proc_id, "cmdline") or [""]
+        if not _is_python(status.proc_id, command):
             return None
         if not is_helper(status):
             return _STARTED_EARLIER
         # The children of one that an earlier recording started find this one under the same name.
-        variables = procfs.words(status.number, "environ") or ()
+        variables = procfs.words(status.proc_id, "environ") or ()
         if is_fork_server(status) and self._variable not in variables:
             return _FORKS_UNRECORDED
         return None
@@ -130,24 +130,24 @@ class Census:
         self._find_departed(with_pools)
         has_seen_all = any(self._find_new() for _ in range(_MOST_SEARCHES_AT_ONCE))
         self._searched_ns = time.monotonic_ns()
-        for number, member in self._members.items():
-            if number in with_pools:
+        for proc_id, member in self._members.items():
+            if proc_id in with_pools:
                 member.has_had_pool = True
             else:
                 self._examine(member)
         return has_seen_all
 
     def _find_departed(self, with_pools: set[int | None]) -> None:
-        for number, member in list(self._members.items()):
-            if number in with_pools:
+        for proc_id, member in list(self._members.items()):
+            if proc_id in with_pools:
                 continue
-            status = procfs.status_if_alive(number)
-            if status and status.start == member.status.start:
+            status = procfs.status_if_alive(proc_id)
+            if status and status.start_time == member.status.start_time:
                 member.status = status
             else:
                 # What it did since the last search can no longer be asked.
                 member.cause = member.cause or member.cause_if_it_runs
-                self._departed.append(self._members.pop(number))
+                self._departed.append(self._members.pop(proc_id))
 
     def _find_new(self, by_parent_alone: bool = False) -> bool:
         """False if a new process ended, and may have left a child, or changed as it was read."""
@@ -155,17 +155,17 @@ class Census:
         self._strangers &= listed
         new = listed - self._strangers - self._members.keys()
         alive = list(filter(None, map(procfs.status_if_alive, new)))
-        ended = new - {status.number for status in alive}
+        ended = new - {status.proc_id for status in alive}
         self._strangers |= ended
         has_judged_all = not ended
         # One that is exiting stays its children's parent until its memory is freed.
-        parents = self._members.keys() | {member.status.number for member in self._departed}
-        for status in sorted(alive, key=lambda status: (status.start, status.number)):
+        parents = self._members.keys() | {member.status.proc_id for member in self._departed}
+        for status in sorted(alive, key=lambda status: (status.start_time, status.proc_id)):
             if status.parent in parents or (not by_parent_alone and self._is_orphan(status)):
-                self._members[status.number] = _Member(status)
-                parents.add(status.number)
+                self._members[status.proc_id] = _Member(status)
+                parents.add(status.proc_id)
             elif by_parent_alone or _runs_the_same_program(status):
-                self._strangers.add(status.number)
+                self._strangers.add(status.proc_id)
             else:
                 has_judged_all = False
         return has_judged_all
@@ -178,19 +178,21 @@ class Census:
             parent = procfs.status(status.parent)
             return not parent or parent.stack != status.stack  # Else it is the program's sibling.
         for _ in range(50):  # In the middle of an `exec` it has neither a command nor variables.
-            if procfs.words(status.number, "cmdline") or not procfs.status_if_alive(status.number):
+            if procfs.words(status.proc_id, "cmdline") or not procfs.status_if_alive(
+                status.proc_id
+            ):
                 break
             time.sleep(0.001)
-        return self._variable in (procfs.words(status.number, "environ") or ())
+        return self._variable in (procfs.words(status.proc_id, "environ") or ())
 
     def _examine(self, member: _Member) -> None:
-        number = member.status.number
-        command = procfs.words(number, "cmdline") or [""]
+        proc_id = member.status.proc_id
+        command = procfs.words(proc_id, "cmdline") or [""]
         if member.cause_if_it_runs:
-            has_run = (_cpu_ns(number) or 0) > (member.earlier_cpu_ns or 0)
-            if has_run or not procfs.status_if_alive(number):  # Else it has only waited.
+            has_run = (_cpu_ns(proc_id) or 0) > (member.earlier_cpu_ns or 0)
+            if has_run or not procfs.status_if_alive(proc_id):  # Else it has only waited.
                 member.cause = member.cause_if_it_runs
-        elif member.cause or is_helper(member.status) or not _is_python(number, command):
+        elif member.cause or is_helper(member.status) or not _is_python(proc_id, command):
             member.missed_since_ns = None
         elif member.earlier_cpu_ns is not None:
             member.cause = _STARTED_EARLIER  # It has become a Python since.
@@ -202,11 +204,11 @@ class Census:
     def _cause_at_the_end(self, member: _Member) -> str | None:
         if member.has_had_pool or member.earlier_cpu_ns is not None:
             return None
-        number = member.status.number
-        command = procfs.words(number, "cmdline") or [""]
+        proc_id = member.status.proc_id
+        command = procfs.words(proc_id, "cmdline") or [""]
         if member.missed_since_ns is not None:
             return self._explain(member.status, command, otherwise=_STILL_STARTING)
-        if _is_python(number, command):
+        if _is_python(proc_id, command):
             return None
         if _RUNS_PYTHON.search(" ".join(command)) and not self._has_python_below(member):
             name = os.path.basename(command[0])
@@ -220,12 +222,12 @@ class Census:
             or child.missed_since_ns is not None
             or self._has_python_below(child)
             for child in self._members.values()
-            if child.status.parent == member.status.number
+            if child.status.parent == member.status.proc_id
         )
 
     def _explain(self, status: procfs.Status, command: list[str], otherwise: str = "") -> str:
         parent = self._members.get(status.parent)
-        variables = procfs.words(status.number, "environ")
+        variables = procfs.words(status.proc_id, "environ")
         if status.is_fork:
             if parent and (parent.cause or parent.earlier_cpu_ns is not None):
                 return "it is a fork of a process that is not recorded"
@@ -245,7 +247,7 @@ class Census:
         return "it cannot read tracereel's files or reach the collector, as another user may not"
 
     def _told_cause(self, member: _Member) -> str | None:
-        own_pid = next(reversed(procfs.ids(member.status.number)), member.status.number)
+        own_pid = next(reversed(procfs.namespace_ids(member.status.proc_id)), member.status.proc_id)
         return self._tables.unrecorded.get(own_pid)
 
     def _cause_to_write(self, member: _Member, cause: str | None) -> str | None:
@@ -265,16 +267,16 @@ class Census:
 
 def _runs_the_same_program(status: procfs.Status) -> bool:
     """If it has ended or called `exec` since, what was read of it meanwhile may be cut short."""
-    now = procfs.status_if_alive(status.number)
+    now = procfs.status_if_alive(status.proc_id)
     return now is not None and now.stack == status.stack
 
 
 def _pid_of(member: _Member) -> int:
-    return procfs.pid_of(member.status.number) or member.status.number
+    return procfs.pid_of(member.status.proc_id) or member.status.proc_id
 
 
-def _is_python(number: int, command: list[str]) -> bool:
-    return bool(_PYTHON.fullmatch(os.path.basename(procfs.link(number, "exe") or command[0])))
+def _is_python(proc_id: int, command: list[str]) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(procfs.link(proc_id, "exe") or command[0])))
 
 
 def _interpreter_options(command: list[str]) -> str:
@@ -286,6 +288,6 @@ def _interpreter_options(command: list[str]) -> str:
     return options
 
 
-def _cpu_ns(number: int) -> int | None:
-    pid = procfs.pid_of(number)
+def _cpu_ns(proc_id: int) -> int | None:
+    pid = procfs.pid_of(proc_id)
     return procfs.cpu_ns(pid) if pid else None

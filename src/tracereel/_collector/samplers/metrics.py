@@ -34,7 +34,7 @@ class Metrics:
             self.due_ns = (self.due_ns if is_on_time else now_ns) + self._interval_ns
         known, self._processes = self._processes, {}
         for process in processes:
-            if process.name is not None:  # Else it is still starting.
+            if process.state.name is not None:  # Else it is still starting.
                 name = process.pool_name
                 meter = known[name] if name in known else self._meter_for(process)
                 self._processes[name] = meter
@@ -48,11 +48,11 @@ class Metrics:
         return [meter.track for meter in (*meters, *self._devices) if meter]
 
     def _meter_for(self, process: TracedProcess) -> "_ProcessMeter | None":
-        presence = process.presence
-        if presence and presence.number and presence.pid:
-            return _ProcessMeter(process, presence.number, self._tables)
-        reason = f"{process.name} was not found in its pid namespace, so it has no metrics"
-        self._tables.add_loss(None, process.start_ns, None, None, reason)
+        ids = process.ids
+        if ids and ids.proc_id and ids.pid:
+            return _ProcessMeter(process, ids.proc_id, self._tables)
+        reason = f"{process.state.name} was not found in its pid namespace, so it has no metrics"
+        self._tables.add_loss(None, process.state.start_ns, None, None, reason)
         return None
 
     def _store(self, meter: "_ProcessMeter | DeviceMeter") -> None:
@@ -63,11 +63,11 @@ class Metrics:
 
 
 class _ProcessMeter:
-    def __init__(self, process: TracedProcess, number: int, tables: Tables) -> None:
+    def __init__(self, process: TracedProcess, proc_id: int, tables: Tables) -> None:
         import psutil  # Here it delays neither the program's launch nor a reading.
 
         self._psutil: Any = psutil
-        name, self._pid, self._number = process.name, process.pid, number
+        name, self._pid, self._proc_id = process.state.name, process.state.pid, proc_id
         self.track = tables.new_track(kind="process", name=name, pid=self._pid, process=name)
         self._process: Any = None
         self._earlier: tuple[int, int] | None = None
@@ -76,7 +76,7 @@ class _ProcessMeter:
         psutil = self._psutil
         readings: Readings = []
         with suppress(psutil.Error, OSError):  # gone, or not ours to look at
-            self._process = self._process or psutil.Process(self._number)
+            self._process = self._process or psutil.Process(self._proc_id)
             rss = self._process.memory_info().rss
             if rss:  # Else it has exited, and waits to be reaped.
                 readings += [("rss", rss, "bytes"), ("threads", self._process.num_threads(), None)]

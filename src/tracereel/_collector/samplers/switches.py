@@ -79,9 +79,9 @@ class Switches:
         """By tid: each one's track, and when its process began to be recorded."""
         threads, unknown = {}, set()
         for process in processes:
-            for number, thread in process.recent_threads().items():
-                if number > 0 and thread.known_tid:
-                    threads[thread.known_tid] = thread.track, process.start_ns
+            for number, thread in process.threads.recent().items():
+                if number > 0 and thread.outer_tid:
+                    threads[thread.outer_tid] = thread.track, process.state.start_ns
                 elif number > 0:
                     unknown.add(thread.track["id"])
         for track in unknown - self._unknown_tracks:
@@ -156,7 +156,7 @@ def _online_cpus() -> list[int]:
 
 
 def _tids_of(pid: int) -> list[int]:
-    threads = procfs.numbers_in(f"{procfs.number_of(pid)}/task") or ()
+    threads = procfs.numbers_in(f"{procfs.proc_id_of(pid)}/task") or ()
     return list(filter(None, map(procfs.pid_of, threads))) or [pid]
 
 

@@ -1,0 +1,239 @@
+"""The streams of a process's threads and greenlets, and what their notes mean."""
+
+from collections.abc import Callable
+
+from tracereel._collector.notes import Count, Int32, Ticks
+from tracereel._collector.process_state import ProcessState
+from tracereel._collector.streams import Stream
+from tracereel._model.rows import Row, args_json, counter_values
+
+POOL_WAS_FULL = "the pool was full"
+
+#: Acts on a zone, and returns True, if the zone is open on this thread or is among the spans.
+_ZoneAction = Callable[["ThreadStream"], bool]
+
+
+class ThreadStream(Stream):
+    """A thread's events. Each of its greenlets has one of these too, fed from the thread's."""
+
+    def __init__(self, process: ProcessState, threads: "Threads", number: int, track: Row) -> None:
+        super().__init__(process, number, track["id"])
+        self._threads = threads
+        self.track = track
+        #: For its spans that belong to no task.
+        self.span_track: Row | None = None
+        #: Its id as the collector's system calls give it, if that could be found.
+        self.outer_tid: int | None = None
+        #: For a greenlet, the thread that runs it.
+        self.thread: Stream = self
+
+    def rename(self, name: str) -> None:
+        self.tables.update_track(self.track, name=name)
+        if self.span_track:
+            self.tables.update_track(self.span_track, name=f"{name} spans")
+
+    def thread_ended(self) -> None:
+        self.thread.has_ended = True
+        for stream in self._threads.with_greenlets(self.thread):
+            stream.finish(self.stack.time)
+
+    def finish(self, time_ns: int) -> None:
+        """Its open zones become spans, which others may still end, and its calls unfinished."""
+        self.stack.evict_zones()
+        self.stack.abandon(time_ns)
+
+    def zone_escaped(
+        self, token: int, site: int, start_ns: int, details: dict[str, str], task: int
+    ) -> None:
+        track = self.process.tasks.track_of(task) or self.span_track
+        if not track:
+            fields = {name: value for name, value in self.track.items() if name != "id"}
+            fields |= {"kind": "span", "name": f"{self.track['name']} spans"}
+            track = self.span_track = self.tables.new_track(**fields)
+        self.process.spans.begin(track, token, site, start_ns, details)
+
+    def zone_ended_out_of_turn(self, token: int) -> None:
+        time_ns, track = self.stack.time, self._current_span_track()
+        self._threads.act_on_zone(self, lambda owner: owner.end_zone(token, time_ns, track))
+
+    def end_zone(self, token: int, time_ns: int, likely_track: int | None) -> bool:
+        depth = self.stack.depth_of(token)
+        if depth is not None:
+            self.zone_escaped(*self.stack.evict(depth))
+            likely_track = self._current_span_track()
+        return self.process.spans.end(token, time_ns, likely_track)
+
+    def add_detail(self, token: int, name: str, text: str, likely_track: int | None) -> bool:
+        depth = self.stack.depth_of(token)
+        if depth is None:
+            details = self.process.spans.details_of(token, likely_track)
+        else:
+            details = self.stack.details_at(depth)
+        if details is None:
+            return False
+        is_next_line = name == "text" and name in details
+        details[name] = f"{details[name]}\n{text}" if is_next_line else text
+        return True
+
+    def on_text(self, token: Int32, text: object) -> None:
+        self._send_detail(token, "text", text)
+
+    def on_value(self, token: Int32, value: object) -> None:
+        self._send_detail(token, "args", args_json({"value": value}))
+
+    def on_collected(self, token: Int32, collected: object, uncollectable: object) -> None:
+        counts = {"collected": collected, "uncollectable": uncollectable}
+        self._send_detail(token, "args", args_json(counts))
+
+    def on_counter(self, name: str, value: int | float, unit: str | None) -> None:
+        self._add_point("counters", name=name, unit=unit, **counter_values(value))
+
+    def on_message(self, text: str, level: str) -> None:
+        self._add_point("instants", name=text, level=level)
+
+    def on_log(
+        self, text: str, level: str, logger: object, file: object, line: object, error: str | None
+    ) -> None:
+        args = {"logger": logger, "file": file, "line": line}
+        if error:
+            args["error"] = error
+        self._add_point("instants", name=text, level=level, args=args_json(args))
+
+    def on_frame(self, name: str) -> None:
+        self.process.frame_ends.append((self.stack.time, name))
+
+    def on_gap(
+        self,
+        start_ticks: Ticks,
+        count: Count,
+        lowest_return: Int32,
+        last_token: Int32,
+        end_ticks: Ticks = 0,  # An older release's pool lacks these three.
+        level: Int32 = 0,
+        zones: Int32 = 0,
+    ) -> None:
+        """The pool was full, and `count` events were dropped. `Gap` in probe.h has the fields."""
+        start_ns, end_ns = self.process.line.to_ns(start_ticks), self.stack.time
+        if end_ticks:
+            end_ns = min(end_ns, max(start_ns, self.process.line.to_ns(end_ticks)))
+        streams = self._threads.with_greenlets(self.thread)
+        if len(streams) > 1:  # Nothing says which of them the returns belonged to.
+            for stream in streams:
+                stream.stack.abandon(start_ns)
+        ended_depth = None
+        if last_token >= 0:
+            self.process.tasks.dropped_end_ns = self.stack.time
+            ended_depth = self.stack.depth_of(last_token)
+        self.stack.abandon(start_ns, lowest_return, ended_depth)
+        self.stack.hide(start_ns, end_ns, level, zones)
+        self.process.reported_drops += count
+        self.tables.add_loss(self.stack.track, start_ns, end_ns, count, POOL_WAS_FULL)
+
+    def on_dropped_zone_end(self) -> None:
+        self.stack.end_hidden_zone()
+
+    def on_unrecorded(self, start_ticks: Ticks, reason: str) -> None:
+        start_ns = self.process.line.to_ns(start_ticks)
+        self.stack.hide(start_ns, self.stack.time)
+        self.tables.add_loss(self.stack.track, start_ns, self.stack.time, None, reason)
+
+    def _current_span_track(self) -> int | None:
+        """Where the running code's spans lie. A zone object may have some elsewhere too."""
+        track = self.process.tasks.tracks.get(self.stack.task) or self.span_track
+        return track.get("id") if track else None
+
+    def _send_detail(self, token: int, name: str, text: object) -> None:
+        track = self._current_span_track()
+        self._threads.act_on_zone(
+            self, lambda owner: owner.add_detail(token, name, str(text), track)
+        )
+
+    def _add_point(self, table: str, **row: object) -> None:
+        self.tables.add(table, track=self.stack.track, ts_ns=self.stack.time, **row)
+
+
+class Threads:
+    """One process's ThreadStreams, and all that concerns more than one of them."""
+
+    def __init__(self, process: ProcessState) -> None:
+        self._process = process
+        #: By the stream's number. A greenlet's is its number as a task, negated.
+        self.live: dict[int, ThreadStream] = {}
+        #: The streams that the next checkpoint must describe, that of the definitions included.
+        self.changed: dict[int, Stream] = {}
+        #: The names of threads whose first event has not been read yet.
+        self._early_names: dict[int, str] = {}
+        #: The actions of this round, and of the one before, whose zone has not been found.
+        self._pending: list[_ZoneAction] = []
+        self._last_pending: list[_ZoneAction] = []
+        self._has_greenlets = False
+
+    def add(self, number: int, track: Row) -> ThreadStream:
+        stream = self.live[number] = ThreadStream(self._process, self, number, track)
+        return stream
+
+    def thread(self, number: int, tid: int, is_main: bool) -> ThreadStream:
+        """The stream with this number, which gets a track if it is new."""
+        if number not in self.live:
+            name = self._early_names.pop(number, "MainThread" if is_main else f"Thread {tid}")
+            outer_tid = self._process.outer_tid(tid)
+            fields = self._process.track_fields("thread", name, outer_tid or tid)
+            self.add(number, self._process.tables.new_track(**fields)).outer_tid = outer_tid
+        return self.live[number]
+
+    def greenlet(self, number: int, thread: Stream) -> ThreadStream:
+        """The stream of the greenlet that a thread has switched to."""
+        self._has_greenlets = True
+        if -number not in self.live:
+            tasks = self._process.tasks
+            if number not in tasks.tracks:
+                fields = self._process.track_fields("task", f"greenlet {number}", None)
+                tasks.begin(number, fields, None, 0)
+            track = tasks.track_of(number)
+            assert track
+            self.add(-number, track)
+        self.live[-number].thread = thread
+        return self.live[-number]
+
+    def rename(self, number: int, name: str) -> None:
+        if number in self.live:
+            self.live[number].rename(name)
+        else:
+            self._early_names[number] = name
+
+    def recent(self) -> dict[int, ThreadStream]:
+        """The live ones, and those that ended in this round."""
+        return self.live | {n: s for n, s in self.changed.items() if isinstance(s, ThreadStream)}
+
+    def with_greenlets(self, thread: Stream) -> list[ThreadStream]:
+        """A thread and its greenlets, which the caller is about to change."""
+        if isinstance(thread, ThreadStream) and not self._has_greenlets:
+            return [thread]
+        found = {n: stream for n, stream in self.live.items() if stream.thread is thread}
+        self.changed |= found
+        return list(found.values())
+
+    def act_on_zone(self, thread: ThreadStream, action: _ZoneAction) -> None:
+        """Act at once if the zone is this thread's or a span, and else in `retry_pending`."""
+        if not action(thread):
+            self._pending.append(action)
+
+    def retry_pending(self) -> None:
+        # A zone's end can be seen a round before its begin on another thread is.
+        still_pending = [action for action in self._pending if not self._try_each(action)]
+        for action in self._last_pending:
+            self._try_each(action)
+        self._pending, self._last_pending = [], still_pending
+
+    def finish_expired_greenlets(self) -> None:
+        for number in self._process.tasks.expire():
+            if greenlet := self.live.pop(-number, None):
+                greenlet.finish(greenlet.stack.time)
+                self.changed[-number] = greenlet
+
+    def _try_each(self, action: _ZoneAction) -> bool:
+        for number, thread in self.recent().items():
+            if action(thread):
+                self.changed[number] = thread
+                return True
+        return False
