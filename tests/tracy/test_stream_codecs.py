@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from tracereel.formats._shared.compression import expand_zstd
+from tracereel.formats._shared.compression import decompress_zstd
 from tracereel.formats.tracy import container
 
 
@@ -24,6 +24,6 @@ def test_lz4_refers_back_to_a_block_that_it_could_not_compress(compression):
 @pytest.mark.parametrize("is_declared", [True, False])
 def test_zstd_keeps_to_a_limit_whether_or_not_the_frame_declares_its_size(is_declared):
     stored = zstandard.ZstdCompressor(write_content_size=is_declared).compress(bytes(1000))
-    assert expand_zstd(stored, 1000) == bytes(1000)
+    assert decompress_zstd(stored, 1000) == bytes(1000)
     with pytest.raises(ValueError, match=r"more than 999 bytes|did not decompress full frame"):
-        expand_zstd(stored, 999)
+        decompress_zstd(stored, 999)

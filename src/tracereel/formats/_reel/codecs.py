@@ -6,8 +6,8 @@ from tracereel.formats._shared.compression import (
     Compression,
     compress_lz4,
     compress_zstd,
-    expand_lz4,
-    expand_zstd,
+    decompress_lz4,
+    decompress_zstd,
 )
 
 
@@ -28,7 +28,9 @@ def expand(stored: bytes, chunk: Chunk) -> bytes:
         raw = stored
     elif chunk.codec in (LZ4, ZSTD):
         try:
-            raw = (expand_lz4 if chunk.codec == LZ4 else expand_zstd)(stored, chunk.raw_size)
+            raw = (decompress_lz4 if chunk.codec == LZ4 else decompress_zstd)(
+                stored, chunk.raw_size
+            )
         except ValueError as error:
             raise Malformed(str(error)) from None
     else:

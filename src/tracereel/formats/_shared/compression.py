@@ -1,4 +1,4 @@
-"""What several formats share: `--compression`, `--streams`, and the work on one block.
+"""The options `--compression` and `--streams`, and compressing or decompressing one block.
 
 Each library is imported when it is first needed.
 """
@@ -49,8 +49,8 @@ def compress_lz4(raw: bytes, level: int) -> bytes:
     return stored
 
 
-def expand_lz4(stored: bytes, most: int, history: bytes = b"") -> bytes:
-    """Raises ValueError if it is damaged, or would have more than `most` bytes."""
+def decompress_lz4(stored: bytes, most: int, history: bytes = b"") -> bytes:
+    """One raw block. Raises ValueError if it is damaged, or would have more than `most` bytes."""
     import lz4.block
 
     most = min(most, _LZ4_BEST_RATIO * len(stored))  # This much is allocated.
@@ -70,8 +70,8 @@ def compress_zstd(raw: bytes, level: int) -> bytes:
     return stored
 
 
-def expand_zstd(stored: bytes, most: int) -> bytes:
-    """One whole frame. Raises as `expand_lz4` does."""
+def decompress_zstd(stored: bytes, most: int) -> bytes:
+    """One whole frame. Raises as `decompress_lz4` does."""
     import zstandard
 
     if not hasattr(_per_thread, "decompressor"):

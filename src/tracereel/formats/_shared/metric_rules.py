@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from tracereel._model.rows import Row
 from tracereel._model.series import Metric
 
+#: How samples make one value. Each sample of a LEVEL holds until the next.
 SUM, LEVEL, MEAN, FIRST, ZERO = range(5)
 #: The counter by which the others are weighted in a mean.
 WEIGHT = "GpuCoreClocks"
-# A name comes before a kind.
+# A metric whose name contains one of these has that rule, whatever its kind.
 _BY_NAME = {"GpuTime": SUM, "AvgGpuCoreFrequencyMHz": MEAN, "ReportReason": FIRST}
-
 
 _BY_KIND = {
     **dict.fromkeys(("duration", "ratio"), MEAN),
@@ -21,7 +21,7 @@ _BY_KIND = {
 
 
 def rule_of(metric: Metric) -> int:
-    named = (rule for part, rule in _BY_NAME.items() if part in metric.name)
+    named = (rule for word, rule in _BY_NAME.items() if word in metric.name)
     return next(named, _BY_KIND.get(metric.kind or "", LEVEL))
 
 
@@ -29,13 +29,16 @@ def weight_column(metrics: Sequence[Metric]) -> int | None:
     return next((number for number, metric in enumerate(metrics) if metric.name == WEIGHT), None)
 
 
-def counter_tracks_seen(tracks: Sequence[Row], own: int, candidates: Iterable[int]) -> list[int]:
-    """A GPU's zones see that track's counters. Others see all but those of other processes."""
+def counter_tracks_seen(tracks: Sequence[Row], track: int, candidates: Iterable[int]) -> list[int]:
+    """The candidates whose counters apply to the zones of `track`.
+
+    A GPU's zones get only that track's counters. Others get all but those of other processes.
+    """
 
     def is_seen(other: int) -> bool:
-        if other == own or not 0 <= other < len(tracks):
+        if other == track or not 0 <= other < len(tracks):
             return True
-        pids = {tracks[own]["pid"], tracks[other]["pid"]} - {None}
-        return tracks[own]["kind"] != "gpu" and len(pids) < 2
+        pids = {tracks[track]["pid"], tracks[other]["pid"]} - {None}
+        return tracks[track]["kind"] != "gpu" and len(pids) < 2
 
     return list(filter(is_seen, candidates))

@@ -21,6 +21,14 @@ class Omissions:
     def left_out(self, what: str, count: SupportsInt) -> None:
         self._left_out[what] += int(count)
 
+    def moved_overlapping_zones(self, count: int, destination: str) -> None:
+        """For a format whose zones must nest. `destination` is its word for tracks."""
+        if count:
+            self.changed(
+                f"{count:,} of the zones overlap others without nesting, and were moved to further"
+                f" {destination}, with what is inside them"
+            )
+
     def origin_for(self, start_ns: int) -> int:
         """What to subtract from every time, in a format that has no negative ones."""
         if start_ns < 0:
@@ -28,7 +36,7 @@ class Omissions:
         return min(0, start_ns)
 
     def finished_zones(self, zones: pa.RecordBatch) -> pa.RecordBatch:
-        """For a format that has neither open zones, nor their texts and args."""
+        """The zones that ended, for a format that has neither open zones nor texts and args."""
         is_finished = to_numpy(zones.column("finished"))
         self.left_out("zones that never ended", (~is_finished).sum())
         zones = zones if is_finished.all() else zones.filter(to_arrow(is_finished))
@@ -37,6 +45,8 @@ class Omissions:
         return zones
 
     def warn(self, path: str) -> None:
-        left_out = ", ".join(f"{n:,} {what}" for what, n in self._left_out.items() if n)
-        for text in self._changes + ([f"left out: {left_out}"] if left_out else []):
+        texts = list(self._changes)
+        if left_out := ", ".join(f"{n:,} {what}" for what, n in self._left_out.items() if n):
+            texts.append(f"left out: {left_out}")
+        for text in texts:
             warnings.warn(f"{path}: {text}", TraceWarning, stacklevel=2)

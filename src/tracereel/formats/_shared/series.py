@@ -1,10 +1,8 @@
 """Any trace's counters as columns of numbers, by sorting its table of them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.arrays import group_by, split_by
@@ -16,7 +14,7 @@ from tracereel.formats._shared.metric_rules import WEIGHT
 
 NO_TRACK = -1
 
-_Numbers = npt.NDArray[Any]
+_NARROWER_TYPES = {"f8": ("f4",), "u8": ("u4", "u1")}
 _SAMPLES = f"""
     with samples as (
         select coalesce(track, {NO_TRACK}) as track, coalesce(name, '') as name, ts_ns, value, unit,
@@ -33,10 +31,10 @@ _METRICS = """
 _VALUES = f"""
     , steps as (
         from samples where kind is distinct from 'cumulative' union all
-        select * replace (greatest(0, coalesce(value - lag(value) over own, 0)) as value,
-                          greatest(0, coalesce(exact - lag(exact) over own, 0)) as exact)
+        select * replace (greatest(0, coalesce(value - lag(value) over series, 0)) as value,
+                          greatest(0, coalesce(exact - lag(exact) over series, 0)) as exact)
         from samples where kind = 'cumulative'
-        window own as (partition by track, name order by ts_ns)
+        window series as (partition by track, name order by ts_ns)
     ), weights as (
         select track, ts_ns, max(try_cast(exact as ubigint)) as weight
         from samples where name = '{WEIGHT}' group by all
@@ -52,21 +50,25 @@ def series_of(source: Source) -> Series:
     return source.stored_series() or _sorted_series(source)
 
 
-def _sorted_series(source: Source) -> Series:
-    counters, known_types = stream_of(source, "counters"), source.metadata.get("counter_types")
-    known = known_types if isinstance(known_types, dict) else {}
+def _metrics_of(counters: BatchStream, stated_types: dict[str, str]) -> list[Metric]:
+    """A type that holds each counter's values. The metadata may narrow it, and give the order."""
     found = {}
     for batch in query(_SAMPLES + _METRICS, c=counters):
-        for name, unit, kind, is_exact, is_negative, is_huge in zip(
-            *batch.to_pydict().values(), strict=True
-        ):
-            code = (
-                "f8" if not is_exact or (is_negative and is_huge) else "i8" if is_negative else "u8"
-            )
-            if known.get(name) in {"f8": ("f4",), "u8": ("u4", "u1")}.get(code, ()):
-                code = known[name]
+        rows = zip(*batch.to_pydict().values(), strict=True)
+        for name, unit, kind, is_exact, is_negative, is_huge in rows:
+            if not is_exact or (is_negative and is_huge):
+                code = "f8"
+            else:
+                code = "i8" if is_negative else "u8"
+            if stated_types.get(name) in _NARROWER_TYPES.get(code, ()):
+                code = stated_types[name]
             found[name] = Metric(name, unit, "event" if kind == "cumulative" else kind, code)
-    metrics = [found[name] for name in dict.fromkeys([*known, *found]) if name in found]
+    return [found[name] for name in dict.fromkeys([*stated_types, *found]) if name in found]
+
+
+def _sorted_series(source: Source) -> Series:
+    counters = stream_of(source, "counters")
+    metrics = _metrics_of(counters, source.checked_metadata.counter_types)
     moments = query(
         f"{_SAMPLES} select distinct track, ts_ns from samples order by all", c=counters
     )
@@ -80,14 +82,14 @@ def _sorted_series(source: Source) -> Series:
     def blocks() -> Iterator[Block]:
         named = BatchStream(numbers.schema, lambda: [numbers])
         for batch in query(_SAMPLES + _VALUES, c=counters, numbers=named):
-            for track, own in split_by(batch, "track"):
-                for number, run in split_by(own, "number"):
-                    code, weights = metrics[number].type, run.column("weight")
+            for track, of_track in split_by(batch, "track"):
+                for number, samples in split_by(of_track, "number"):
+                    code, weights = metrics[number].type, samples.column("weight")
                     yield Block(
                         track,
-                        to_numpy(run.column("ts_ns")),
-                        to_numpy(weights, 1) if weights.null_count < len(run) else None,
-                        {number: to_numpy(run.column(code[0])).astype(code, copy=False)},
+                        to_numpy(samples.column("ts_ns")),
+                        to_numpy(weights, 1) if weights.null_count < len(samples) else None,
+                        {number: to_numpy(samples.column(code[0])).astype(code, copy=False)},
                     )
 
     return Series(metrics, times, blocks)

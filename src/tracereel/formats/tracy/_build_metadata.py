@@ -1,19 +1,18 @@
 """Adding a trace's metadata to a CaptureBuilder.
 
-Metadata is whatever a file says it is, so each entry is checked before use. One of the wrong shape
-is left out, and the warning names it.
+Metadata is whatever a file says it is. An entry of the wrong shape is left out, with a warning.
 """
 
 import os
-import shlex
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import NoneType
 from typing import Any
 
+from tracereel._model.metadata import CheckedMetadata, Metadata
 from tracereel._model.rows import Row
 from tracereel.formats.tracy._capture_builder import CaptureBuilder
-from tracereel.formats.tracy._layout import ROWS, extent_of, make_rows
+from tracereel.formats.tracy._layout import ROWS, lazy_list_of, make_rows
 
 _Shape = Mapping[str, tuple[type, ...]]
 
@@ -30,7 +29,7 @@ _SECTION: _Shape = {
     "category_id": (int,),
     "category": (str, NoneType),
 }
-# Tracy reads each into 1,024 bytes.
+# Tracy reads the names of the capture, its program and its host into 1,024 bytes each.
 _LONGEST_NAME = 1023
 
 
@@ -44,81 +43,89 @@ def _is_list(value: object) -> bool:
     return isinstance(value, list | tuple)
 
 
-def _is_ending(value: object) -> bool:
-    return isinstance(value, dict) and "clean" in value and bool(value["clean"] or "how" in value)
+def _is_usable(key: str, value: Any, checked: CheckedMetadata) -> bool:
+    match key:
+        case "command":
+            return bool(checked.command_line) or value in ([], ())
+        case "ending":  # One that is not clean becomes a crash, which needs a message.
+            ending = checked.ending
+            if ending is None or ending.is_clean != value.get("clean"):
+                return False
+            return ending.is_clean or bool(ending.how)
+        case "unix_offset_ns":  # Unlike elsewhere, any size will do: it is made to fit.
+            return type(value) is int
+        case "app_info":  # Unlike elsewhere, any items will do: they are written as text.
+            return _is_list(value)
+        case "crash":
+            return _has_shape(value, _CRASH)
+        case _:
+            return _is_list(value) and all(_has_shape(row, _SECTION) for row in value)
 
 
-_CHECKS: dict[str, Callable[[Any], bool]] = {
-    "command": lambda words: _is_list(words) and all(isinstance(word, str) for word in words),
-    "unix_offset_ns": lambda offset: type(offset) is int,
-    "app_info": _is_list,
-    "crash": lambda crash: _has_shape(crash, _CRASH),
-    "ending": _is_ending,
-    "sections": lambda rows: _is_list(rows) and all(_has_shape(row, _SECTION) for row in rows),
-}
-
-
-def add_metadata(draft: CaptureBuilder) -> None:
-    """The call stacks must have been added, since a crash has one."""
-    metadata = {key: value for key, value in draft.source.metadata.items() if value is not None}
-    for key, is_sound in _CHECKS.items():
-        if key in metadata and not is_sound(metadata[key]):
-            draft.omissions.changed(f"the metadata's {key!r} has the wrong shape, and is left out")
+def add_metadata(builder: CaptureBuilder) -> None:
+    """Call this after the call stacks have been added, since a crash has one."""
+    metadata = {key: value for key, value in builder.source.metadata.items() if value is not None}
+    checked = builder.source.checked_metadata
+    for key in ("command", "unix_offset_ns", "app_info", "crash", "ending", "sections"):
+        if key in metadata and not _is_usable(key, metadata[key], checked):
+            builder.omissions.changed(
+                f"the metadata's {key!r} has the wrong shape, and is left out"
+            )
             del metadata[key]
-    _describe_run(draft, metadata)
+    _describe_run(builder, metadata, checked.command_line)
     if "crash" in metadata:
-        _add_crash(draft, metadata["crash"])
-    elif "ending" in metadata and not metadata["ending"]["clean"]:
-        how = str(metadata["ending"]["how"])
-        _add_crash(draft, {"track": 0, "ts_ns": 2**63, "stack_id": None, "message": how})
-    _add_sections(draft, metadata.get("sections", []))
+        _add_crash(builder, metadata["crash"])
+    elif "ending" in metadata and checked.ending and not checked.ending.is_clean:
+        at_the_end = {"track": 0, "ts_ns": 2**63, "stack_id": None}
+        _add_crash(builder, at_the_end | {"message": checked.ending.how})
+    _add_sections(builder, metadata.get("sections", []))
 
 
-def _describe_run(draft: CaptureBuilder, metadata: Row) -> None:
-    capture = draft.capture
+def _describe_run(builder: CaptureBuilder, metadata: Metadata, command_line: str) -> None:
+    capture = builder.capture
     if "unix_offset_ns" in metadata:
-        capture["capture_time"] = (metadata["unix_offset_ns"] + draft.origin) // 10**9 % 2**63
-    program = next((track["process"] for track in draft.tracks if track["process"]), "")
+        capture["capture_time"] = (metadata["unix_offset_ns"] + builder.origin) // 10**9 % 2**63
+    program = next((track["process"] for track in builder.tracks if track["process"]), "")
     texts = {
-        "name": metadata.get("capture_name") or os.path.basename(draft.source.name),
-        "program": program or shlex.join(metadata.get("command", [])),
+        "name": metadata.get("capture_name") or os.path.basename(builder.source.name),
+        "program": program or command_line,
         "host": metadata.get("host") or "",
     }
     for field, text in texts.items():
         data = str(text).encode(errors="backslashreplace")[:_LONGEST_NAME]
         capture[field] = data.decode(errors="ignore").encode()
-    draft.app_info[:0] = map(str, metadata.get("app_info", []))
+    builder.app_info[:0] = map(str, metadata.get("app_info", []))
 
 
-def _add_crash(draft: CaptureBuilder, crash: Row) -> None:
+def _add_crash(builder: CaptureBuilder, crash: Row) -> None:
     stack_id = crash["stack_id"] or 0
-    draft.capture.update(
-        crash_time=min(max(0, crash["ts_ns"] - draft.origin), draft.last_time),
-        crash_stack=int(draft.stack_numbers([stack_id])[0]) if 0 <= stack_id < 2**63 else 0,
-        crash_message=draft.literal(crash["message"]),
-        crash_thread=draft.thread(-1 if crash["track"] is None else crash["track"])["id"],
+    builder.capture.update(
+        crash_time=min(max(0, crash["ts_ns"] - builder.origin), builder.last_time),
+        crash_stack=int(builder.stack_numbers([stack_id])[0]) if 0 <= stack_id < 2**63 else 0,
+        crash_message=builder.literal(crash["message"]),
+        crash_thread=builder.thread(-1 if crash["track"] is None else crash["track"])["id"],
     )
 
 
-def _add_sections(draft: CaptureBuilder, sections: list[Row]) -> None:
+def _add_sections(builder: CaptureBuilder, sections: list[Row]) -> None:
     by_category = defaultdict(list)
     for section in sections:
-        start = max(section["start_ns"] - draft.origin, draft.first_time)
-        end = min(section["end_ns"] - draft.origin, draft.last_time)
+        start = max(section["start_ns"] - builder.origin, builder.first_time)
+        end = min(section["end_ns"] - builder.origin, builder.last_time)
         if start <= end:
-            key = section["category_id"] % 2**16, draft.short_string(section["category"])
-            text = draft.short_string(section["name"])
+            key = section["category_id"] % 2**16, builder.short_string(section["category"])
+            text = builder.short_string(section["name"])
             by_category[key].append({"start": start, "end": end, "text": text})
     if not by_category:
         return
     categories = [
-        {"id": number, "sections": extent_of(make_rows(ROWS["sections"], **_columns(rows)))}
+        {"id": number, "sections": lazy_list_of(make_rows(ROWS["sections"], **_columns(rows)))}
         for (number, _), rows in by_category.items()
     ]
     names = _columns([{"id": number, "name": name} for number, name in by_category])
     rows = make_rows(ROWS["category_names"], **names)
-    draft.capture.update(categories=categories, category_names=extent_of(rows))
+    builder.capture.update(categories=categories, category_names=lazy_list_of(rows))
 
 
-def _columns(rows: list[Row]) -> dict[str, list[Any]]:
+def _columns(rows: list[Row]) -> dict[str, list[int]]:
     return {name: [row[name] for row in rows] for name in rows[0]}

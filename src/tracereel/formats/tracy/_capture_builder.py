@@ -5,17 +5,19 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._errors import UsageError
-from tracereel._model.columns import to_numpy
+from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._util.ids import UniqueIds
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.tracy import _layout
-from tracereel.formats.tracy._layout import ROWS, Extent, Record, extent_of, make_rows
-from tracereel.formats.tracy._strings import Lookup, Numbers
+from tracereel.formats.tracy._layout import ROWS, LazyList, Record, lazy_list_of, make_rows
+from tracereel.formats.tracy._strings import IntegerMap
 from tracereel.formats.tracy._tables import DEFAULT_FRAMES
 
 MOST_NUMBERED = 2**24 - 1
@@ -24,7 +26,7 @@ _MOST_STATIC = 2**15 - 2  # The highest number stands for no location.
 MOST_THREADS = 2**16 - 1
 OTHER_SITES = "(other sites)"
 
-# As threads, these would seem to be on the CPU all the time.
+# Tracks of these kinds become fibers. As threads, they would seem to be on the CPU all the time.
 _NOT_SCHEDULED = ("fiber", "task", "span")
 _SHARED_SITE = {"name": OTHER_SITES}
 _TIME_LIMIT = 2**47
@@ -34,16 +36,16 @@ _FIRST_MADE_UP_THREAD = 0x7000_0000
 
 
 class RowList:
-    """Takes rows with their times as they are, and stores those as differences."""
+    """One of a capture's lists, being filled. It takes absolute times, and stores differences."""
 
-    def __init__(self, spool: SpillBuffer, name: str, time: int = 0) -> None:
+    def __init__(self, spill_buffer: SpillBuffer, name: str, time: int = 0) -> None:
         self.rows = 0
-        self._spool, self._fields, self._time = spool, ROWS[name], time
-        self._places: list[ByteRange] = []
+        self._spill_buffer, self._fields, self._time = spill_buffer, ROWS[name], time
+        self._byte_ranges: list[ByteRange] = []
 
-    def add(self, **columns: Any) -> None:
+    def add(self, **columns: npt.ArrayLike) -> None:
         rows = make_rows(self._fields, **columns)
-        names = [name for name in rows.dtype.names or () if name.startswith("dt")]
+        names = _layout.time_fields(rows)
         if names and len(rows):
             times = np.stack([rows[name] for name in names], axis=1)
             deltas = np.diff(times.ravel(), prepend=self._time).reshape(times.shape)
@@ -51,16 +53,21 @@ class RowList:
             for name, column in zip(names, deltas.T, strict=True):
                 rows[name] = column
         self.rows += len(rows)
-        self._places.append(self._spool.add(rows.tobytes()))
+        self._byte_ranges.append(self._spill_buffer.add(rows.tobytes()))
 
-    def extent(self) -> Extent:
-        return spooled(self._spool, self._places, self.rows, _layout.dtype_of(self._fields))
+    def finish(self) -> LazyList:
+        return spilled_list(
+            self._spill_buffer, self._byte_ranges, self.rows, _layout.dtype_of(self._fields)
+        )
 
 
-def spooled(
-    spool: SpillBuffer, places: list[ByteRange], rows: int = 0, dtype: Any = None
-) -> Extent:
-    return Extent(rows, lambda: itertools.starmap(spool.read, places), dtype)
+def spilled_list(
+    spill_buffer: SpillBuffer,
+    byte_ranges: list[ByteRange],
+    rows: int = 0,
+    dtype: np.dtype[Any] = _layout.BYTE,
+) -> LazyList:
+    return LazyList(rows, lambda: itertools.starmap(spill_buffer.read, byte_ranges), dtype)
 
 
 class CaptureBuilder:
@@ -69,31 +76,33 @@ class CaptureBuilder:
         self.tracks: list[Row] = source.table("tracks").to_pylist()
         self.sites: list[Row] = source.table("sites").to_pylist()
         self.resources = ExitStack()
-        self.spool = self.resources.enter_context(closing(SpillBuffer()))
+        self.spill_buffer = self.resources.enter_context(closing(SpillBuffer()))
         #: From the trace's `stack_id` to the capture's number.
-        self.stack_numbers = Lookup([], [])
+        self.stack_numbers = IntegerMap([], [])
         self.app_info: list[str] = []
         self._pool = self.resources.enter_context(closing(SpillBuffer()))
         self._pool_size = 0
         self._numbers: dict[str, int] = {}
         self._literals = {0: self.string(DEFAULT_FRAMES)}
-        self._locations: dict[tuple[Any, ...], int] = {}
+        self._locations: dict[tuple[str, str, str, int, int], int] = {}
         self._threads: dict[tuple[int, int], Record] = {}
-        self._taken_ids: set[int] = set()
-        self.origin, self.first_time, self.last_time = self._timeline()
+        self._thread_ids = UniqueIds()
+        #: The trace's time at Tracy's time 0, and the trace's first and last time in Tracy's.
+        self.origin, self.first_time, self.last_time = self._choose_timeline()
         self.capture: Record = {"multiplier": 1.0, "last_time": self.last_time, "frame_offset": 0}
 
     def close(self) -> None:
         self.resources.close()
 
     def row_list(self, name: str, time: int = 0) -> RowList:
-        return RowList(self.spool, name, time)
+        return RowList(self.spill_buffer, name, time)
 
-    def times(self, batch: pa.RecordBatch, column: str) -> Numbers:
+    def times(self, batch: pa.RecordBatch, column: str) -> NumpyArray:
+        """A column of the trace's times, on the capture's timeline."""
         return np.asarray(to_numpy(batch.column(column)) - self.origin)
 
     def string(self, text: str | None) -> int:
-        """Its number, from 1, which is also its key in the pool. None is 0."""
+        """Add a string. Returns its number from 1, which is also its key in the pool. None is 0."""
         if text is None:
             return 0
         if text not in self._numbers:
@@ -106,13 +115,13 @@ class CaptureBuilder:
             self._pool.add(head + data)
         return self._numbers[text]
 
-    def strings(self, column: Any) -> Numbers:
+    def strings(self, column: pa.Array) -> NumpyArray:
         encoded = column.dictionary_encode()
         numbers = np.array([*map(self.string, encoded.dictionary.to_pylist()), 0])
         return numbers.take(to_numpy(encoded.indices, -1))
 
-    def short_numbers(self, numbers: Any) -> Numbers:
-        """Strings' numbers for the fields of 24 bits."""
+    def short_numbers(self, numbers: NumpyArray | int) -> NumpyArray:
+        """Strings' numbers for a field of 24 bits. Those that do not fit become 0."""
         fit = np.asarray(numbers) <= MOST_NUMBERED
         self.omissions.left_out("texts beyond the 16 million that Tracy holds", np.sum(~fit))
         return np.where(fit, numbers, 0)
@@ -121,24 +130,20 @@ class CaptureBuilder:
         return int(self.short_numbers(self.string(text)))
 
     def literal(self, text: str | None) -> int:
+        """Add a string that Tracy refers to by its address in the program. Returns that address."""
         self._literals[len(self._literals)] = self.string(text or "")
         return len(self._literals) - 1
 
     @property
     def free_locations(self) -> int:
-        """One more is kept for all the sites that find no room."""
+        """How many more fit, apart from the one that all the sites without room share."""
         return max(0, _MOST_DYNAMIC + _MOST_STATIC - 1 - len(self._locations))
 
     def location(self, site: Row) -> int | None:
-        """Dynamic locations are used first. None if there is no room."""
+        """A site's location, or None if there is no room. The dynamic, negative ones come first."""
         name, line = site.get("name") or "", min(max(0, site.get("line") or 0), 2**32 - 1)
-        key = (
-            name,
-            site.get("function") or name,
-            site.get("file") or "",
-            line,
-            site.get("color") or 0,
-        )
+        function, file = site.get("function") or name, site.get("file") or ""
+        key = name, function, file, line, site.get("color") or 0
         if key not in self._locations:
             if not self.free_locations and site is not _SHARED_SITE:
                 return None
@@ -153,7 +158,7 @@ class CaptureBuilder:
         return (track, lane) in self._threads or len(self._threads) < MOST_THREADS - 1
 
     def thread(self, track: int, lane: int = 0) -> Record:
-        """Rows without a track, or whose track finds no room, share a thread."""
+        """The thread of a track's lane. Rows without a track, or without room, share one."""
         if not (0 <= track < len(self.tracks) and self.has_room_for(track, lane)):
             track, lane = len(self.tracks), 0
         if (track, lane) not in self._threads:
@@ -169,24 +174,25 @@ class CaptureBuilder:
             }
         return self._threads[track, lane]
 
-    def of_threads(self, column: Any, field: str) -> Numbers:
-        tracks, places = np.unique(to_numpy(column, -1), return_inverse=True)
-        return np.array([self.thread(track)[field] for track in tracks.tolist()], np.int64)[places]
+    def thread_field(self, column: pa.Array, field: str) -> NumpyArray:
+        """For a column of tracks, one field of each one's thread."""
+        tracks, indices = np.unique(to_numpy(column, -1), return_inverse=True)
+        return np.array([self.thread(track)[field] for track in tracks.tolist()], np.int64)[indices]
 
     def finish(self) -> Record:
-        self._set("app_info", **refs("text", list(map(self.string, self.app_info))))
+        self._set_list("app_info", **ref_columns("text", list(map(self.string, self.app_info))))
         self._list_threads()
         self._list_locations()
         literals = {"key": list(self._literals), "string": list(self._literals.values())}
-        self._set("literals", **literals)
+        self._set_list("literals", **literals)
         step = 1 << 20
-        places = [ByteRange(offset, step) for offset in range(0, self._pool.size, step)]
-        return self.capture | {"strings": spooled(self._pool, places, self._pool_size)}
+        byte_ranges = [ByteRange(offset, step) for offset in range(0, self._pool.size, step)]
+        return self.capture | {"strings": spilled_list(self._pool, byte_ranges, self._pool_size)}
 
-    def _set(self, list_name: str, /, **columns: Any) -> None:
-        self.capture[list_name] = extent_of(make_rows(ROWS[list_name], **columns))
+    def _set_list(self, list_name: str, /, **columns: npt.ArrayLike) -> None:
+        self.capture[list_name] = lazy_list_of(make_rows(ROWS[list_name], **columns))
 
-    def _timeline(self) -> tuple[int, int, int]:
+    def _choose_timeline(self) -> tuple[int, int, int]:
         start, end = self.source.time_range() or (0, 0)
         if end - start >= _TIME_LIMIT:
             raise UsageError(
@@ -203,10 +209,8 @@ class CaptureBuilder:
     def _thread_id(self, track: Row, lane: int) -> int:
         """The thread's own id, unless another has it already."""
         wanted = None if lane else track.get("tid")
-        made_up = itertools.count(_FIRST_MADE_UP_THREAD + len(self._threads))
-        ids = itertools.chain([wanted] if wanted and wanted > 0 else [], made_up)
-        key = next(key for key in ids if key not in self._taken_ids)
-        self._taken_ids.add(key)
+        usable = wanted if wanted and wanted > 0 else None
+        key = self._thread_ids.claim(usable, _FIRST_MADE_UP_THREAD + len(self._threads))
         is_renumbered = track.get("kind") == "thread" and wanted not in (None, key)
         self.omissions.left_out("tids that an earlier thread has too", is_renumbered)
         return key
@@ -223,27 +227,29 @@ class CaptureBuilder:
             np.array([thread[field] for thread in self._threads.values()], np.int64)
             for field in ("id", "name", "pid", "process")
         )
-        self._set("local_threads", id=np.append(0, ids))
-        self._set("external_threads", id=[0])
-        self._set("thread_names", id=ids, name=names)
-        self._set("processes", id=ids[pids > 0], pid=pids[pids > 0])
+        self._set_list("local_threads", id=np.append(0, ids))
+        self._set_list("external_threads", id=[0])
+        self._set_list("thread_names", id=ids, name=names)
+        self._set_list("processes", id=ids[pids > 0], pid=pids[pids > 0])
         others = (pids > 0) & (pids != self.capture["pid"])
-        self._set("external_names", id=ids[others], process=processes[others], name=names[others])
+        self._set_list(
+            "external_names", id=ids[others], process=processes[others], name=names[others]
+        )
 
     def _list_locations(self) -> None:
         name, function, file, line, color = list(zip(*self._locations, strict=True)) or [()] * 5
         columns = {"line": np.array(line, np.int64)}
         columns["color"] = _layout.swap_red_and_blue(np.array(color, np.int64))
         for field, texts in {"name": name, "function": function, "file": file}.items():
-            columns |= refs(field, list(map(self.string, texts)))
+            columns |= ref_columns(field, list(map(self.string, texts)))
         keys = np.arange(1 + max(0, len(name) - _MOST_DYNAMIC))
-        self._set("dynamic_locations", **{n: c[:_MOST_DYNAMIC] for n, c in columns.items()})
+        self._set_list("dynamic_locations", **{n: c[:_MOST_DYNAMIC] for n, c in columns.items()})
         static = {n: c[_MOST_DYNAMIC:] for n, c in columns.items()}
-        self._set("static_locations", key=keys[1:], **static)
-        self._set("expansions", key=keys)
+        self._set_list("static_locations", key=keys[1:], **static)
+        self._set_list("expansions", key=keys)
 
 
-def refs(field: str, numbers: Any) -> dict[str, Numbers]:
+def ref_columns(field: str, numbers: NumpyArray | list[int]) -> dict[str, NumpyArray]:
     """The two columns of a `ref`, from strings' numbers."""
     flags = np.full(len(numbers), _layout.IS_POSITION | _layout.IS_PRESENT)
     return {field: np.asarray(numbers, np.int64) - 1, f"{field}_flags": flags}

@@ -1,19 +1,18 @@
 """A capture's sites, tracks and call stacks."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._errors import FormatError
-from tracereel._model.columns import to_arrow
+from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import Row
 from tracereel.formats.tracy import _layout
-from tracereel.formats.tracy._layout import RAGGED, Record, dtype_of, listed, whole, widen
+from tracereel.formats.tracy._layout import RAGGED, Record, all_rows, dtype_of, get_list, widen
 from tracereel.formats.tracy._parser import ragged_items, split_items
 from tracereel.formats.tracy._payload import Cursor
-from tracereel.formats.tracy._strings import Lookup, Numbers, Strings, decode
+from tracereel.formats.tracy._strings import IntegerMap, Strings, decode
 
 _GPU_APIS = (
     *("GPU", "OpenGL", "Vulkan", "OpenCL", "Direct3D 12", "Direct3D 11", "Metal", "custom", "CUDA"),
@@ -30,10 +29,10 @@ class Locations:
     """The static locations in the order of their numbers, and then the dynamic ones, as sites."""
 
     def __init__(self, capture: Record, strings: Strings) -> None:
-        static, keys = whole(capture, "static_locations"), whole(capture, "expansions")["key"]
-        places = Lookup(static["key"], np.arange(len(static)), -1)(keys[1:_MOST_LOCATIONS])
-        static = np.append(static, np.zeros(1, static.dtype))[places]
-        dynamic = whole(capture, "dynamic_locations")[:_MOST_LOCATIONS]
+        static, keys = all_rows(capture, "static_locations"), all_rows(capture, "expansions")["key"]
+        order = IntegerMap(static["key"], np.arange(len(static)), -1)(keys[1:_MOST_LOCATIONS])
+        static = np.append(static, np.zeros(1, static.dtype))[order]  # An unknown key is blank.
+        dynamic = all_rows(capture, "dynamic_locations")[:_MOST_LOCATIONS]
         rows = np.concatenate([_layout.with_dtype(static, dynamic.dtype), dynamic])
         #: By a location's 16 bits, signed or not: its site, or -1.
         self.site_of = np.full(1 << 16, -1, np.int32)
@@ -58,36 +57,36 @@ class Tracks:
     def __init__(self, capture: Record, strings: Strings) -> None:
         self.rows: list[Row] = []
         self._capture = capture
-        names, external = whole(capture, "thread_names"), whole(capture, "external_names")
+        names, external = all_rows(capture, "thread_names"), all_rows(capture, "external_names")
         named = np.concatenate([names["id"], external["id"]])
-        self._names = Lookup(named, strings.of_keys(np.append(names["name"], external["name"])))
-        self._programs = Lookup(external["id"], strings.of_keys(external["process"]))
-        processes = whole(capture, "processes")
-        self._pids = Lookup(processes["id"], processes["pid"])
+        self._names = IntegerMap(named, strings.of_keys(np.append(names["name"], external["name"])))
+        self._programs = IntegerMap(external["id"], strings.of_keys(external["process"]))
+        processes = all_rows(capture, "processes")
+        self._pids = IntegerMap(processes["id"], processes["pid"])
         self._strings = strings
         self._ids: dict[int, int] = {}
 
         threads = [thread for thread in capture.get("threads", ()) if "id" in thread]
         self._add_threads([t["id"] for t in threads], [t.get("is_fiber") for t in threads])
-        #: Each with its track.
+        #: Each GPU timeline, with the id of its track.
         self.gpu_timelines: list[tuple[int, Record]] = []
         for number, context in enumerate(capture.get("gpu_contexts", ())):
             self._add_context(number, context)
-        local = whole(capture, "local_threads")["id"][: 1 << 16]
+        local = all_rows(capture, "local_threads")["id"][: 1 << 16]
         others = {*local.tolist(), *(t.get("id", 0) for t in capture.get("switches", ()))}
         for lock in capture.get("locks", ()):
-            others.update(whole(lock, "lock_threads")["id"][:256].tolist())
+            others.update(all_rows(lock, "lock_threads")["id"][:256].tolist())
         unlisted = sorted(others - self._ids.keys() - {0})
         self._add_threads(unlisted, [False] * len(unlisted))
-        self.of_ids = Lookup(list(self._ids), list(self._ids.values()), -1)
+        self.of_ids = IntegerMap(list(self._ids), list(self._ids.values()), -1)
         self._local = np.append(self.of_ids(local), -1)
 
-    def of_local(self, positions: Numbers) -> Any:
+    def of_local(self, positions: NumpyArray) -> pa.Array:
         """A column of tracks, from positions in the table of local threads."""
         tracks = self._local.take(positions, mode="clip")
         return to_arrow(tracks, tracks >= 0)
 
-    def _add_threads(self, ids: list[int], are_fibers: list[Any]) -> None:
+    def _add_threads(self, ids: list[int], are_fibers: list[bool]) -> None:
         names, programs = (self._strings.texts(f(ids)) for f in (self._names, self._programs))
         for key, is_fiber, name, program, pid in zip(
             ids, are_fibers, names, programs, self._pids(ids).tolist(), strict=True
@@ -100,7 +99,9 @@ class Tracks:
 
     def _add_context(self, number: int, context: Record) -> None:
         timelines = [timeline for timeline in context.get("timelines", ()) if "tree" in timeline]
-        api = _GPU_APIS[context["api"] * (context["api"] < len(_GPU_APIS))] if timelines else ""
+        if not timelines:
+            return
+        api = _GPU_APIS[context["api"]] if context["api"] < len(_GPU_APIS) else "GPU"
         (name,) = self._strings.texts([context.get("name", 0)])
         name = name or f"{api} context {number}"
         owners = [timeline["thread"] for timeline in timelines]
@@ -123,6 +124,7 @@ class Tracks:
 
 
 def _signed(value: int) -> int:
+    """A u64 as the int64 with the same bits."""
     return (value + 2**63) % 2**64 - 2**63
 
 
@@ -130,20 +132,20 @@ class Stacks:
     """Call stacks as lists of sites, innermost first. An inlined call is a site of its own."""
 
     def __init__(self, name: str, capture: Record, strings: Strings, first_site: int) -> None:
-        _, depths, frame_ids = _heads_and_parts(capture, "stacks", "count:u16", "id:u64")
-        heads, lengths, parts = _heads_and_parts(
-            capture, "stack_frames", _layout.FRAME_HEAD, _layout.FRAME_PART
+        _, depths, frame_ids = _heads_and_elements(capture, "stacks", "count:u16", "id:u64")
+        heads, lengths, calls = _heads_and_elements(
+            capture, "stack_frames", _layout.FRAME_HEAD, _layout.FRAME_CALL
         )
-        described = [widen(parts["function"]), widen(parts["file"]), parts["line"]]
+        described = [widen(calls["function"]), widen(calls["file"]), calls["line"]]
         described.append(widen(heads["image"]).repeat(lengths))
-        places, site_of_part = np.unique(np.stack(described, 1), axis=0, return_inverse=True)
-        functions, files, images = (strings.texts(places[:, column]) for column in (0, 1, 3))
+        distinct, site_of_call = np.unique(np.stack(described, 1), axis=0, return_inverse=True)
+        functions, files, images = (strings.texts(distinct[:, column]) for column in (0, 1, 3))
         self.sites: list[Row] = [
             {"name": _OFFSET.sub("", function or "(unknown)"), "function": function}
             | {"file": (image if file == "[unknown]" else file) or None}
             | {"line": line or None, "category": image or None}
             for function, file, line, image in zip(
-                functions, files, places[:, 2].tolist(), images, strict=True
+                functions, files, distinct[:, 2].tolist(), images, strict=True
             )
         ]
         nameless = np.setdiff1d(frame_ids["id"], heads["id"])
@@ -151,42 +153,45 @@ class Stacks:
         for number, site in enumerate(self.sites, first_site):
             site["id"] = number
 
-        sites = np.append(site_of_part, np.arange(len(places), len(self.sites))) + first_site
+        # A frame is one address. It stands for several calls where some were inlined.
+        sites = np.append(site_of_call, np.arange(len(distinct), len(self.sites))) + first_site
         lengths = np.append(lengths, np.ones(len(nameless), np.int64))
-        rows = Lookup(np.append(heads["id"], nameless), np.arange(len(lengths)))(frame_ids["id"])
+        rows = IntegerMap(np.append(heads["id"], nameless), np.arange(len(lengths)))(
+            frame_ids["id"]
+        )
         if lengths[rows].sum() > min(2**31 - 1, (1 << 22) + _MOST_INLINED * len(rows)):
             raise FormatError(
                 f"{name}: its call stacks have more than {_MOST_INLINED} inlined calls for each"
                 " frame, or 2**31 calls in all"
             )
-        used = _lists(lengths, sites).take(to_arrow(rows))
+        used = _lists(lengths, to_arrow(sites.astype(np.int32))).take(to_arrow(rows))
         ends = np.frombuffer(used.offsets.buffers()[1], np.int32, len(used) + 1)
-        #: By a stack's number. Number 0 is none, and is empty.
+        #: Each stack's depth, by its number. Number 0 stands for no stack, and is empty.
         self.depths = np.diff(ends[np.cumsum(np.append([0, 0], depths))])
         self._lists = _lists(self.depths, used.flatten())
 
-    def column(self, numbers: Numbers) -> Any:
+    def column(self, numbers: NumpyArray) -> pa.Array:
         return self._lists.take(to_arrow(self.known(numbers)))
 
-    def known(self, numbers: Numbers) -> Numbers:
+    def known(self, numbers: NumpyArray) -> NumpyArray:
+        """The numbers, with 0 for each that names no stack."""
         return np.where(numbers < len(self.depths), numbers, 0)
 
 
-def _lists(lengths: Numbers, values: Any) -> Any:
-    values = to_arrow(values.astype(np.int32)) if isinstance(values, np.ndarray) else values
+def _lists(lengths: NumpyArray, values: pa.Array) -> pa.ListArray:
     offsets = np.cumsum(np.append(0, lengths)).astype(np.int32)
     return pa.ListArray.from_arrays(to_arrow(offsets), values)
 
 
-def _heads_and_parts(
-    capture: Record, name: str, head: str, part: str
-) -> tuple[Numbers, Numbers, Numbers]:
-    """A ragged list's heads, how many parts each has, and all the parts."""
-    extent, size = listed(capture, name), dtype_of(head).itemsize
-    heads, parts = bytearray(), bytearray()
-    for data, edges in ragged_items(Cursor(extent.pieces()), RAGGED[name], extent.rows):
-        more_heads, more_parts = split_items(data, edges, size)
+def _heads_and_elements(
+    capture: Record, name: str, head: str, element: str
+) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+    """A ragged list's heads, how many elements follow each, and all those elements."""
+    lazy_list, size = get_list(capture, name), dtype_of(head).itemsize
+    heads, elements = bytearray(), bytearray()
+    for data, edges in ragged_items(Cursor(lazy_list.pieces()), RAGGED[name], lazy_list.rows):
+        more_heads, more_elements = split_items(data, edges, size)
         heads += more_heads.data
-        parts += more_parts.data
+        elements += more_elements.data
     rows = np.frombuffer(heads, dtype_of(head))
-    return rows, rows["count"].astype(np.int64), np.frombuffer(parts, dtype_of(part))
+    return rows, rows["count"].astype(np.int64), np.frombuffer(elements, dtype_of(element))

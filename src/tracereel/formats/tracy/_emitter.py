@@ -1,18 +1,18 @@
 """Writing a payload from records. A field that a record lacks is 0, and a list is empty."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from tracereel.formats.tracy import _layout
-from tracereel.formats.tracy._layout import Extent, Record, Version, dtype_of, listed
+from tracereel.formats.tracy._layout import LazyList, Record, Version, dtype_of, get_list
 from tracereel.formats.tracy._parser import gpu_zones
 from tracereel.formats.tracy._payload import Cursor
 from tracereel.formats.tracy.container import Writer
 
 
 def emit_head(capture: Record, version: Version, file: Writer) -> None:
+    """Write only what comes before the threads."""
     file.write(_layout.SIGNATURE + bytes(version))
     _layout.before_threads(_Emitter(file, version), capture)
 
@@ -21,7 +21,7 @@ def emit(capture: Record, version: Version, file: Writer) -> None:
     emit_head(capture, version, file)
     emitter = _Emitter(file, version)
     for thread in _layout.threads(emitter, capture):
-        emitter.copy(listed(thread, "tree"))
+        emitter.copy(get_list(thread, "tree"))
     _layout.after_threads(emitter, capture)
 
 
@@ -30,8 +30,8 @@ class _Emitter:
         self.version = version
         self._write = file.write
 
-    def copy(self, extent: Extent) -> None:
-        for piece in extent.pieces():
+    def copy(self, lazy_list: LazyList) -> None:
+        for piece in lazy_list.pieces():
             self._write(piece)
 
     def fields(self, record: Record, fields: str) -> None:
@@ -48,21 +48,22 @@ class _Emitter:
         self._write(text)
 
     def blob(self, record: Record, name: str, size: int) -> None:
-        self.copy(listed(record, name))
+        self.copy(get_list(record, name))
 
     def rows(self, record: Record, name: str, count: int | None = None) -> None:
-        extent = listed(record, name)
+        lazy_list = get_list(record, name)
         if count is None:
-            self._count(extent.rows)
+            self._count(lazy_list.rows)
         dtype = dtype_of(_layout.ROWS[name], self.version)
-        for rows in extent.chunks():
+        for rows in lazy_list.chunks():
             self._write(_layout.with_dtype(rows, dtype).tobytes())
 
     def ragged(self, record: Record, name: str) -> None:
-        self._count(listed(record, name).rows)
-        self.copy(listed(record, name))
+        self._count(get_list(record, name).rows)
+        self.copy(get_list(record, name))
 
     def gpu_tree(self, timeline: Record) -> None:
+        """From 0.12.4 on each zone ends with a query id of two bytes."""
         adds_query_ids = self.version >= (0, 12, 4)
         if adds_query_ids == (timeline["version"] >= (0, 12, 4)):
             self.copy(timeline["tree"])
@@ -76,7 +77,7 @@ class _Emitter:
                 self._write(np.delete(old, np.concatenate([ends, ends + 1])))
 
     def each(self, record: Record, name: str, count: int | None = None) -> Iterator[Record]:
-        items: list[Any] = record.get(name, [])
+        items: list[Record] = record.get(name, [])
         if count is None:
             self._count(len(items))
             return iter(items)

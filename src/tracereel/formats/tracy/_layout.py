@@ -7,28 +7,32 @@ u64 and its u8 `name_flags`. Fields called `dt...` are differences from the time
 import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
+from tracereel._model.columns import NumpyArray
+
 Version = tuple[int, ...]
 #: A section or one of its items, by field. What a cut file or an old version lacks is missing.
 Record = dict[str, Any]
+_Color = TypeVar("_Color", int, NumpyArray)
 
 SIGNATURE = b"tracy"
 CPU_COUNT = 256
+BYTE = np.dtype(np.uint8)
 IS_POSITION, IS_PRESENT = 1, 2  # a ref's flags
 
 _LOCATION = "name:ref function:ref file:ref line:u32 color:u32"
 _SAMPLE = "dt:i64 stack:u24"
 _SECTION = "start:i48 end:i48 text:u24"
 
-#: The lists of rows of one size.
+#: The fields of each list whose rows have one size. Messages about damage quote the lists' names.
 ROWS = {
     "cpus": "id:u32",
     "marks": "dt:i64 image:i32",
-    "spans": "dt:i64 dt_end:i64 image:i32",
+    "spans": "dt:i64 dt_end:i64 image:i32",  # frames that have ends of their own
     "sections": _SECTION,
     "category_names": "id:u16 name:u24",
     "literals": "key:u64 string:u64",
@@ -54,7 +58,7 @@ ROWS = {
     " free_thread:u16",
     "app_info": "text:ref",
     "runs": "dt_wake:i64 dt:i64 dt_end:i64 cpu:u8 reason:i8 state:i8 host:u64>=0.7.12"
-    " wake_cpu:u8>=0.11.3",
+    " wake_cpu:u8>=0.11.3",  # a thread's turns on a CPU
     "cpu_runs": "dt:i64 dt_end:i64 thread:u16",
     "processes": "id:u64 pid:u64",
     "scheduler_totals": "id:u64 time:i64 runs:u32 migrations:u32",
@@ -65,7 +69,11 @@ ROWS = {
 
 
 class Ragged(NamedTuple):
-    """Items of many sizes. Each is a prefix and some parts: a count, a gap, and that many units."""
+    """The shape of a list whose items vary in size.
+
+    An item is `prefix` bytes and then `parts` arrays. An array is a count, `gap` bytes, and that
+    many units. All sizes are in bytes.
+    """
 
     prefix: int
     count_size: int
@@ -85,10 +93,12 @@ RAGGED = {
     "sources": Ragged(prefix=0, count_size=4, unit=1, parts=2),
 }
 FRAME_HEAD = "id:u64 count:u8 image:u24"
-FRAME_PART = "function:u24 file:u24 line:u32 symbol:u64"
+FRAME_CALL = "function:u24 file:u24 line:u32 symbol:u64"
 
 
 class Walker(Protocol):
+    """Reads the file into a record, or writes the record to the file."""
+
     version: Version
 
     def fields(self, record: Record, fields: str) -> None: ...
@@ -251,7 +261,7 @@ def dtype_of(fields: str, version: Version = (0, 14, 0)) -> np.dtype[Any]:
     return np.dtype(kept)
 
 
-def widen(column: npt.NDArray[Any]) -> npt.NDArray[np.int64]:
+def widen(column: NumpyArray) -> npt.NDArray[np.int64]:
     """A u24 or an i48 as int64."""
     wide = np.zeros(len(column), [("low", column.dtype), ("high", f"V{8 - column.itemsize}")])
     wide["low"] = column
@@ -259,56 +269,64 @@ def widen(column: npt.NDArray[Any]) -> npt.NDArray[np.int64]:
     return values << 16 >> 16 if column.itemsize == 6 else values
 
 
-def narrow(values: Any, size: int) -> npt.NDArray[Any]:
+def narrow(values: npt.ArrayLike, size: int) -> NumpyArray:
+    """Integers as raw bytes, `size` for each."""
     wide = np.array(values, np.int64, ndmin=1)
     return wide.view([("low", f"V{size}"), ("high", f"V{8 - size}")])["low"]
 
 
-def make_rows(fields: str, **columns: Any) -> npt.NDArray[Any]:
+def make_rows(fields: str, **columns: npt.ArrayLike) -> NumpyArray:
     """Rows of the newest version. The first column gives their number, and missing ones are 0."""
-    rows = np.zeros(len(next(iter(columns.values()))), dtype_of(fields))
+    rows = np.zeros(np.size(next(iter(columns.values()))), dtype_of(fields))
     for name, values in columns.items():
         is_raw = rows[name].dtype.kind == "V"
         rows[name] = narrow(values, rows[name].itemsize) if is_raw else values
     return rows
 
 
-class Extent(NamedTuple):
+class LazyList(NamedTuple):
     """A list that is read when it is needed. Each of its pieces holds whole rows."""
 
     rows: int = 0
-    pieces: Callable[[], Iterator[Any]] = lambda: iter(())
-    dtype: Any = None
+    pieces: Callable[[], Iterator[bytes | memoryview]] = lambda: iter(())
+    dtype: np.dtype[Any] = BYTE
 
-    def chunks(self) -> Iterator[npt.NDArray[Any]]:
+    def chunks(self) -> Iterator[NumpyArray]:
         return (np.frombuffer(piece, self.dtype) for piece in self.pieces())
 
 
-def extent_of(rows: npt.NDArray[Any]) -> Extent:
-    return Extent(len(rows), lambda: iter([rows.tobytes()] if len(rows) else []), rows.dtype)
+def lazy_list_of(rows: NumpyArray) -> LazyList:
+    return LazyList(len(rows), lambda: iter([rows.tobytes()] if len(rows) else []), rows.dtype)
 
 
-def listed(record: Record, name: str) -> Extent:
-    extent: Extent = record.get(name, Extent())
-    return extent
+def get_list(record: Record, name: str) -> LazyList:
+    """One of a record's lists, which is empty if the record lacks it."""
+    lazy_list: LazyList = record.get(name, LazyList())
+    return lazy_list
 
 
-def whole(record: Record, name: str) -> npt.NDArray[Any]:
+def all_rows(record: Record, name: str) -> NumpyArray:
     """All the rows of a list that does not grow with the trace's length."""
-    chunks = list(listed(record, name).chunks())
+    chunks = list(get_list(record, name).chunks())
     return np.concatenate(chunks) if chunks else np.zeros(0, dtype_of(ROWS[name]))
 
 
-def timed(extent: Extent, time: int = 0) -> Iterator[tuple[npt.NDArray[Any], npt.NDArray[Any]]]:
+def time_fields(rows: NumpyArray) -> list[str]:
+    return [name for name in rows.dtype.names or () if name.startswith("dt")]
+
+
+def chunks_with_times(
+    lazy_list: LazyList, time: int = 0
+) -> Iterator[tuple[NumpyArray, NumpyArray]]:
     """Each chunk, and its times: a column for each `dt` field."""
-    for rows in extent.chunks():
-        deltas = np.stack([rows[name] for name in extent.dtype.names if name[:2] == "dt"], axis=1)
+    for rows in lazy_list.chunks():
+        deltas = np.stack([rows[name] for name in time_fields(rows)], axis=1)
         times = np.cumsum(deltas).reshape(deltas.shape) + time
         time = times[-1, -1]
         yield rows, times
 
 
-def with_dtype(rows: npt.NDArray[Any], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+def with_dtype(rows: NumpyArray, dtype: np.dtype[Any]) -> NumpyArray:
     """The rows as another version has them. New fields are 0."""
     if rows.dtype == dtype:
         return rows
@@ -318,7 +336,7 @@ def with_dtype(rows: npt.NDArray[Any], dtype: np.dtype[Any]) -> npt.NDArray[Any]
     return changed
 
 
-def as_open(values: Any, latest: Any) -> npt.NDArray[np.int64]:
+def encode_open_end(values: NumpyArray, latest: NumpyArray | int) -> npt.NDArray[np.int64]:
     """What to store for the ends or lifetimes of things that never ended.
 
     Tracy stores -1, which is read as `latest`. That is too late in a merged trace or a part of one.
@@ -327,11 +345,11 @@ def as_open(values: Any, latest: Any) -> npt.NDArray[np.int64]:
     return np.where(values < latest, -2 - values, -1)
 
 
-def of_open(stored: Any, latest: Any) -> npt.NDArray[np.int64]:
-    """The reverse of `as_open`. ZoneTree does the same for the zones of threads."""
+def decode_open_end(stored: NumpyArray, latest: NumpyArray | int) -> npt.NDArray[np.int64]:
+    """The reverse of `encode_open_end`. ZoneTree does the same for the zones of threads."""
     return np.asarray(np.where(stored == -1, latest, np.minimum(-2 - stored, latest)), np.int64)
 
 
-def swap_red_and_blue(color: Any) -> Any:
-    """Tracy has red in the low byte."""
+def swap_red_and_blue(color: _Color) -> _Color:
+    """Convert between 0xRRGGBB and Tracy's colours, which have red in the low byte."""
     return (color & 0xFF) << 16 | color & 0xFF00 | color >> 16 & 0xFF

@@ -1,23 +1,22 @@
-"""What a capture says about its run, as `Trace.metadata`."""
-
-from typing import Any
+"""What a capture says about its program's run, as `Trace.metadata`."""
 
 import numpy as np
 
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
-from tracereel.formats.tracy._layout import whole, widen
+from tracereel.formats.tracy._layout import all_rows, widen
 from tracereel.formats.tracy._strings import decode
 from tracereel.formats.tracy._tables import Tables
 
 _ARCHITECTURES = {1: "x86", 2: "x86-64", 3: "arm32", 4: "arm64"}
 
 
-def metadata(tables: Tables) -> dict[str, Any]:
+def read_metadata(tables: Tables) -> Metadata:
     capture, strings = tables.capture, tables.strings
     texts = {name: decode(capture.get(name, b"")) for name in ("name", "program", "host", "vendor")}
     crash = _crash(tables)
-    found = {
-        "command": texts["program"] and [texts["program"]],
+    found: Metadata = {
+        "command": [texts["program"]] if texts["program"] else None,
         "capture_name": texts["name"],
         "host": texts["host"],
         "pid": capture.get("pid"),
@@ -28,13 +27,13 @@ def metadata(tables: Tables) -> dict[str, Any]:
         "sampling_period_ns": capture.get("sampling_period"),
         "on_demand": bool(capture.get("on_demand") or capture.get("frame_offset")),
         "frame_offset": capture.get("frame_offset"),
-        "app_info": strings.texts(strings.of_refs(whole(capture, "app_info"), "text")),
+        "app_info": strings.texts(strings.of_refs(all_rows(capture, "app_info"), "text")),
         "sections": _sections(tables),
         "crash": crash,
-        "ending": crash
-        and {"clean": False, "how": " ".join(["crashed:", *crash["message"].split()])},
     }
-    # A fiber's switches say nothing of whether the threads were on the CPU.
+    if crash:
+        how = " ".join(["crashed:", *crash["message"].split()])
+        found["ending"] = {"clean": False, "how": how}
     switches = {"switches": tables.has_scheduler_switches()}
     return {name: value for name, value in found.items() if value} | switches
 
@@ -53,11 +52,11 @@ def _crash(tables: Tables) -> Row | None:
 
 
 def _sections(tables: Tables) -> list[Row]:
-    rows = whole(tables.capture, "category_names")
+    rows = all_rows(tables.capture, "category_names")
     names = dict(zip(rows["id"].tolist(), tables.strings.texts(widen(rows["name"])), strict=True))
     found = []
     for category in tables.capture.get("categories", ()):
-        sections, number = whole(category, "sections"), category.get("id", 0)
+        sections, number = all_rows(category, "sections"), category.get("id", 0)
         starts, ends = widen(sections["start"]), widen(sections["end"])
         found += [
             {"name": name, "start_ns": start, "end_ns": end}

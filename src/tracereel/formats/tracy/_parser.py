@@ -8,34 +8,37 @@ import numpy as np
 import numpy.typing as npt
 
 from tracereel._errors import FormatError
+from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import BATCH_ROWS
 from tracereel.formats.tracy import _layout, _versions
-from tracereel.formats.tracy._layout import Extent, Ragged, Record, dtype_of
+from tracereel.formats.tracy._layout import LazyList, Ragged, Record, dtype_of
 from tracereel.formats.tracy._loops import GPU_COLUMNS, GpuTree, whole_items
 from tracereel.formats.tracy._payload import Cursor, MappedContainer, Rereader
 from tracereel.formats.tracy._streams import BLOCK
 
 # Lists are kept in memory up to this size in all. Others are decompressed again when needed.
-_MOST_KEPT = 16 << 20
-_PIECE = 1 << 20
+_MOST_KEPT_BYTES = 16 << 20
+_PIECE_BYTES = 1 << 20
 _GPU_ZONE = np.dtype([(name, np.int64) for name in GPU_COLUMNS])
 
 
-class Stop(Exception):
+class StopParsing(Exception):
     """The walk cannot go on. Without a reason, the payload has ended."""
 
 
 class Parser:
+    """The Walker that reads. It raises StopParsing at damage, and leaves what it has read."""
+
     def __init__(
         self, container: MappedContainer, rereader: Rereader, blocks: Iterator[bytes]
     ) -> None:
         self.cursor = Cursor(blocks)
         self._rereader = rereader
-        self._room = _MOST_KEPT
+        self._memory_left = _MOST_KEPT_BYTES
         # What a wrong count or length can make us hold stays in proportion to the file.
         self._records_left = 65_536 + container.size
         self._largest_item = (64 << 20) + 4 * container.size
-        self._place = "its signature"
+        self._section = "its signature"
         self._name = container.name
         self.version: _layout.Version = ()
 
@@ -47,23 +50,26 @@ class Parser:
             raise FormatError(f"{self._name}: a Tracy container, but what it holds is no capture")
         self.version = tuple(self._take(8)[5:])
         if not _versions.is_supported(self.version):
+            is_newer = self.version > _versions.NEWEST
+            advice = "upgrade tracereel" if is_newer else _versions.TOO_OLD_ADVICE
+            version = _versions.format_version(self.version)
             raise FormatError(
-                f"{self._name}: it has Tracy's file version {_versions.dotted(self.version)}, and"
-                f" this release reads {_versions.RANGE}; "
-                + ("upgrade tracereel" if self.version > _versions.NEWEST else _versions.TOO_OLD)
+                f"{self._name}: it has Tracy's file version {version}, and this release reads"
+                f" {_versions.SUPPORTED_RANGE}; {advice}"
             )
 
-    def fault(self, stop: Stop | None) -> str | None:
+    def fault(self, stop: StopParsing | None) -> str | None:
         """What is wrong, once the walk has stopped or has come to its end."""
         fault = self._describe_fault(stop)
         if fault and self.version > _versions.NEWEST:
+            version, newest = map(_versions.format_version, (self.version, _versions.NEWEST))
             return (
-                f"{fault} (or Tracy {_versions.dotted(self.version)} has changed the layout of"
-                f" {_versions.dotted(_versions.NEWEST)}, and it needs a newer tracereel)"
+                f"{fault} (or Tracy {version} has changed the layout of {newest}, and it needs a"
+                " newer tracereel)"
             )
         return fault
 
-    def _describe_fault(self, stop: Stop | None) -> str | None:
+    def _describe_fault(self, stop: StopParsing | None) -> str | None:
         offset = self.cursor.position
         if stop and stop.args:
             return f"it is damaged at byte {offset:,} of its payload: {stop}"
@@ -71,7 +77,7 @@ class Parser:
             cause = self.cursor.fault or "the file is cut short"
             if not self._is_cut():
                 cause = "it is cut short, or a count or a length in it is wrong"
-            return f"{cause}: it ends in {self._place}, and whatever followed is missing"
+            return f"{cause}: it ends in {self._section}, and whatever followed is missing"
         stray = self.cursor.skip(2**62)
         return f"{stray:,} stray bytes follow its last section" if stray else self.cursor.fault
 
@@ -85,7 +91,7 @@ class Parser:
         record[name] = bytes(self._take(self._count()))
 
     def blob(self, record: Record, name: str, size: int) -> None:
-        self._list(record, name, size, np.dtype(np.uint8))
+        self._list(record, name, size, _layout.BYTE)
 
     def rows(self, record: Record, name: str, count: int | None = None) -> None:
         self._enter(name)
@@ -96,7 +102,9 @@ class Parser:
         self._enter(name)
         count = self._count()
         items = ragged_items(self.cursor, _layout.RAGGED[name], count, self._largest_item)
-        record[name] = self._extent((data for data, _ in items), _PIECE)._replace(rows=count)
+        record[name] = self._lazy_list((data for data, _ in items), _PIECE_BYTES)._replace(
+            rows=count
+        )
 
     def gpu_tree(self, timeline: Record) -> None:
         def pieces() -> Iterator[memoryview]:
@@ -109,7 +117,7 @@ class Parser:
                 yield data
 
         summary: Record = {"zones": 0, "untimed": 0, "open_ends": set(), "locations": set()}
-        tree = self._extent(pieces(), _PIECE)
+        tree = self._lazy_list(pieces(), _PIECE_BYTES)
         timeline.update(summary, tree=tree, version=self.version)
 
     def each(self, record: Record, name: str, count: int | None = None) -> Iterator[Record]:
@@ -118,29 +126,31 @@ class Parser:
         for _ in range(self._count() if count is None else count):
             self._records_left -= 1
             if self._records_left < 0:
-                raise Stop(f"it claims more {name.replace('_', ' ')} than a file of its size holds")
+                raise StopParsing(
+                    f"it claims more {name.replace('_', ' ')} than a file of its size holds"
+                )
             self._enter(name)
             items.append({})
             yield items[-1]
 
-    def passed(self, offset: int) -> Extent:
+    def bytes_since(self, offset: int) -> LazyList:
         """The bytes from `offset` to here, which the caller has walked."""
         size = self.cursor.position - offset
-        return Extent(0, functools.partial(self._rereader.pieces, offset, size, _PIECE))
+        return LazyList(0, functools.partial(self._rereader.pieces, offset, size, _PIECE_BYTES))
 
     def _enter(self, name: str) -> None:
-        self._place = f"its {name.replace('_', ' ')}"
+        self._section = f"its {name.replace('_', ' ')}"
 
     def _count(self) -> int:
         return int.from_bytes(self._take(8), "little")
 
     def _take(self, size: int) -> memoryview:
-        data = at_hand(self.cursor, size, self._largest_item)[:size]
+        data = peek_at_least(self.cursor, size, self._largest_item)[:size]
         self.cursor.advance(size)
         return data
 
     def _is_cut(self) -> bool:
-        """A whole file ends on a sound block that is seldom full."""
+        """Whether the file ends early. A whole one ends on a sound block that is seldom full."""
         self.cursor.skip(2**62)
         return bool(self.cursor.fault) or self.cursor.position % BLOCK == 0
 
@@ -148,51 +158,52 @@ class Parser:
         if not count:
             return
         offset, size = self.cursor.position, dtype.itemsize
-        step = max(BATCH_ROWS * size, _PIECE * (size == 1))
-        extent = self._extent(self.cursor.pieces(count * size), step)
+        step = _PIECE_BYTES if size == 1 else BATCH_ROWS * size
+        items = self._lazy_list(self.cursor.pieces(count * size), step)
         found = (self.cursor.position - offset) // size
         if found == count:
-            record[name] = extent._replace(rows=count, dtype=dtype)
+            record[name] = items._replace(rows=count, dtype=dtype)
             return
         if self._is_cut() and size > 1:
             pieces = functools.partial(self._rereader.pieces, offset, found * size, step)
-            record[name] = Extent(found, pieces, dtype)
-        raise Stop
+            record[name] = LazyList(found, pieces, dtype)
+        raise StopParsing
 
-    def _extent(self, pieces: Iterable[memoryview], step: int) -> Extent:
+    def _lazy_list(self, pieces: Iterable[memoryview], step: int) -> LazyList:
+        """Pass over the pieces. They are kept while memory allows, and else read again later."""
         offset = self.cursor.position
         kept = bytearray()
         for piece in pieces:
-            if len(kept) <= self._room:
+            if len(kept) <= self._memory_left:
                 kept += piece
-        if len(kept) > self._room:
+        if len(kept) > self._memory_left:
             size = self.cursor.position - offset
-            return Extent(0, functools.partial(self._rereader.pieces, offset, size, step))
-        self._room -= len(kept)
-        return Extent(0, functools.partial(_slices, kept, step))
+            return LazyList(0, functools.partial(self._rereader.pieces, offset, size, step))
+        self._memory_left -= len(kept)
+        return LazyList(0, functools.partial(_slices, kept, step))
 
 
 def _slices(data: bytearray, step: int) -> Iterator[memoryview]:
     return (memoryview(data)[start : start + step] for start in range(0, len(data), step))
 
 
-def at_hand(cursor: Cursor, size: int, largest: int = 2**62) -> memoryview:
-    """At least `size` bytes."""
+def peek_at_least(cursor: Cursor, size: int, largest: int = 2**62) -> memoryview:
+    """The next bytes, of which there must be at least `size`."""
     if size > largest:
-        raise Stop(f"an item claims to have {size:,} bytes")
+        raise StopParsing(f"an item claims to have {size:,} bytes")
     data = cursor.peek(size)
     if len(data) < size:
-        raise Stop
+        raise StopParsing
     return data
 
 
 def ragged_items(
     cursor: Cursor, shape: Ragged, count: int, largest: int = 2**62
 ) -> Iterator[tuple[memoryview, npt.NDArray[np.int64]]]:
-    """Runs of whole items, each with its items' edges: one more than there are items."""
+    """A ragged list in pieces of whole items, each with the offsets at which they start and end."""
     needed = 1
     while count:
-        data = at_hand(cursor, needed, largest)
+        data = peek_at_least(cursor, needed, largest)
         edges = np.zeros(1 + min(count, len(data) // 2), np.int64)
         found, needed = whole_items(data, shape, len(edges) - 1, edges[1:])
         if found:
@@ -208,20 +219,20 @@ def split_items(
     """The bytes of the items' heads, and those of what follows them."""
     is_head = np.zeros(len(data), np.bool_)
     is_head[edges[:-1, None] + np.arange(head_size)] = True
-    whole = np.frombuffer(data, np.uint8)
-    return whole[is_head], whole[~is_head]
+    all_bytes = np.frombuffer(data, np.uint8)
+    return all_bytes[is_head], all_bytes[~is_head]
 
 
 def gpu_zones(
     cursor: Cursor, roots: int, version: _layout.Version
-) -> Iterator[tuple[memoryview, npt.NDArray[Any]]]:
+) -> Iterator[tuple[memoryview, NumpyArray]]:
     """Pieces of a tree's bytes, each with the zones that end in it."""
     tree = GpuTree(roots, version >= (0, 12, 4))
     while tree.needed:
-        data = at_hand(cursor, tree.needed)
+        data = peek_at_least(cursor, tree.needed)
         zones = np.empty(len(data) // 16 + 1, _GPU_ZONE)
         used, count = tree.read(data, zones)
         if tree.is_too_deep:
-            raise Stop("GPU zones are nested without end")
+            raise StopParsing("GPU zones are nested without end")
         cursor.advance(used)
         yield data[:used], zones[:count]

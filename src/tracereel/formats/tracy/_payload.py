@@ -4,12 +4,11 @@ import itertools
 import mmap
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any
 
 from tracereel._errors import DamageError, FileError, UsageError
 from tracereel._util.files import release_pages
 from tracereel._util.progress import Advance
-from tracereel.formats.tracy._streams import BLOCK, Streams, expander, parse_header
+from tracereel.formats.tracy._streams import BLOCK, Streams, decompressor, parse_header
 
 _NOTHING = memoryview(b"")
 _ROUNDS_AHEAD = 2
@@ -29,14 +28,17 @@ class MappedContainer:
         self._map.close()
 
     def has_more_blocks_than(self, count: int) -> bool:
-        return any(itertools.islice(self._stored(), count, None))
+        return any(itertools.islice(self._stored_blocks(), count, None))
 
     def blocks(self, advance: Advance = lambda size: None) -> Generator[bytes, None, None]:
-        """A DamageError follows the sound blocks. `advance` gets the stored size of each."""
+        """The payload's blocks, decompressed. At damage, a DamageError follows the sound ones.
+
+        `advance` gets the stored size of each.
+        """
         ends: list[int] = [len(self.header.pack())]
         number = 0
         try:
-            for block in self._expanded(ends):
+            for block in self._decompressed(ends):
                 if len(block) < BLOCK and (not block or len(ends) > 2):
                     raise ValueError(f"it expands to only {len(block):,} bytes")
                 advance(ends[1] - ends.pop(0))
@@ -51,18 +53,20 @@ class MappedContainer:
         if ends[0] < self.size:
             raise DamageError(f"the file is cut short or damaged after byte {ends[0]:,}")
 
-    def _expanded(self, ends: list[int]) -> Iterator[bytes]:
-        """Adds to `ends` as it reads ahead."""
-        stored = self._stored()
-        with closing(Streams(self.header.streams, lambda: expander(self.header.codec))) as streams:
+    def _decompressed(self, ends: list[int]) -> Iterator[bytes]:
+        """Decompress ahead on other threads, adding to `ends` where each stored block ends."""
+        stored = self._stored_blocks()
+        with closing(
+            Streams(self.header.streams, lambda: decompressor(self.header.codec))
+        ) as streams:
             while blocks := list(itertools.islice(stored, streams.round_size)):
                 for block in blocks:
                     ends.append(ends[-1] + 4 + len(block))
-                streams.deal(blocks)
+                streams.submit(blocks)
                 yield from streams.results(_ROUNDS_AHEAD)
             yield from streams.results(0)
 
-    def _stored(self) -> Iterator[bytes]:
+    def _stored_blocks(self) -> Iterator[bytes]:
         offset = released = len(self.header.pack())
         while True:
             if self._map.closed:
@@ -81,30 +85,31 @@ class MappedContainer:
 class Cursor:
     """Moves forward through bytes that come in blocks. At damage it ends, and `fault` says why."""
 
-    def __init__(self, blocks: Iterator[Any]) -> None:
+    def __init__(self, blocks: Iterator[bytes | memoryview]) -> None:
         self.position = 0
         self.fault: str | None = None
         self._blocks = blocks
+        # `_beyond` is what is left of a block whose start was joined to `_rest`.
         self._rest = self._beyond = _NOTHING
 
     def close(self) -> None:
         self._blocks = iter(())  # A generator's threads end with it.
 
     def peek(self, least: int = 1) -> memoryview:
-        """What comes next: fewer than `least` bytes only at the end."""
+        """The next bytes, without moving. There are fewer than `least` only at the end."""
         size = len(self._rest)
         if size < least:
-            parts = [self._rest] if size else []
+            pieces = [self._rest] if size else []
             while size < least and (block := self._next_block()):
-                if parts:  # Only what is needed is copied.
+                if pieces:  # Only what is needed is copied.
                     block, self._beyond = block[: least - size], block[least - size :]
-                parts.append(block)
+                pieces.append(block)
                 size += len(block)
-            self._rest = parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
+            self._rest = pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
         return self._rest
 
     def advance(self, size: int) -> None:
-        """Over bytes that `peek` gave."""
+        """Move over bytes that `peek` gave."""
         self._rest = self._rest[size:]
         self.position += size
 
@@ -128,13 +133,17 @@ class Cursor:
 
 
 class Rereader:
-    """Reads ranges of the payload again. One that follows the last goes on from there."""
+    """Reads ranges of the payload again.
+
+    It keeps its last cursor, so a later range does not decompress the file from its start.
+    """
 
     def __init__(self, container: MappedContainer) -> None:
         self._container = container
         self._idle: list[Cursor] = []
 
     def pieces(self, offset: int, size: int, step: int) -> Iterator[memoryview]:
+        """`size` bytes from `offset` on, `step` at a time."""
         idle, self._idle = self._idle, []
         try:
             cursor = idle.pop()
@@ -151,5 +160,6 @@ class Rereader:
             yield piece
         self._idle = [cursor]
 
-    def rest(self) -> None:
+    def drop_cursor(self) -> None:
+        """Let its threads and buffers go."""
         self._idle = []

@@ -7,12 +7,12 @@ pass over the zones is also the survey of the file, and a command that needs no 
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from typing import Any
 
 import pyarrow as pa
 
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.nesting import nest
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row, TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, batch_from_rows
 from tracereel._model.source import Source, only_unfinished, time_range_of_batch
@@ -22,8 +22,8 @@ from tracereel.formats.tracy import _layout, _versions, _zones
 from tracereel.formats.tracy._definitions import Locations
 from tracereel.formats.tracy._layout import Record
 from tracereel.formats.tracy._loops import ZoneTree
-from tracereel.formats.tracy._metadata import metadata
-from tracereel.formats.tracy._parser import Parser, Stop
+from tracereel.formats.tracy._metadata import read_metadata
+from tracereel.formats.tracy._parser import Parser, StopParsing
 from tracereel.formats.tracy._payload import MappedContainer, Rereader
 from tracereel.formats.tracy._strings import Strings
 from tracereel.formats.tracy._tables import Tables
@@ -31,6 +31,10 @@ from tracereel.formats.tracy._tables import Tables
 # Up to 64 MiB of payload, a file is surveyed as it is opened, and damage is reported at once.
 _SURVEY_AT_ONCE_BLOCKS = 1024
 _BATCH_BYTES = 8 << 20
+
+
+def open_source(path: str, name: str, strict: bool) -> Source:
+    return TracySource(path, name, strict)
 
 
 class TracySource(Source):
@@ -44,15 +48,15 @@ class TracySource(Source):
         self.head: Record = {}
         self._head_size: int | None = None
         parser = Parser(self._container, self._rereader, self._container.blocks())
-        with closing(parser), suppress(Stop):
+        with closing(parser), suppress(StopParsing):
             parser.signature()
             _layout.before_threads(parser, self.head)
             self._head_size = parser.cursor.position
         self.file_version = parser.version
-        self.version = _versions.dotted(parser.version) or "unknown"
+        self.version = _versions.format_version(parser.version) or "unknown"
         self._strings = Strings(self.head)
         self._locations = Locations(self.head, self._strings)
-        self._rereader.rest()
+        self._rereader.drop_cursor()
         self._surveyed: Tables | None = None
         if strict or not self._container.has_more_blocks_than(_SURVEY_AT_ONCE_BLOCKS):
             self.verify()
@@ -64,8 +68,8 @@ class TracySource(Source):
         return self._surveyed
 
     @functools.cached_property
-    def metadata(self) -> dict[str, Any]:
-        return metadata(self.tables)
+    def metadata(self) -> Metadata:
+        return read_metadata(self.tables)
 
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "zones":
@@ -77,7 +81,7 @@ class TracySource(Source):
             yield from valid_rows(table, batches, self.report_damage)
         else:
             self.verify()
-        self._rereader.rest()
+        self._rereader.drop_cursor()
 
     def zone_sites(self) -> pa.Table:
         return pa.Table.from_batches([batch_from_rows(SCHEMAS["sites"], self._locations.sites)])
@@ -85,13 +89,13 @@ class TracySource(Source):
     def row_count(self, table: str) -> int:
         if table != "zones":
             return super().row_count(table)
-        return sum(tree.count for tree in self._trees()) + sum(map(len, self._loose_gpu_zones()))
+        return sum(tree.count for tree in self._trees()) + sum(map(len, self._unnested_gpu_zones()))
 
     def time_range(self) -> TimeRange | None:
         others = [table for table in SCHEMAS if table not in (*UNTIMED_TABLES, "zones", "losses")]
-        spans: list[TimeRange | None] = [(t.first, t.last) for t in self._trees() if t.count]
-        spans += [time_range_of_batch(batch) for table in others for batch in self.batches(table)]
-        return join_ranges([*spans, *map(time_range_of_batch, self._loose_gpu_zones())])
+        ranges: list[TimeRange | None] = [(t.first, t.last) for t in self._trees() if t.count]
+        ranges += [time_range_of_batch(batch) for table in others for batch in self.batches(table)]
+        return join_ranges([*ranges, *map(time_range_of_batch, self._unnested_gpu_zones())])
 
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         if any(tree.unfinished for tree in self._trees()):
@@ -103,7 +107,7 @@ class TracySource(Source):
             for _ in self._walk():
                 pass
 
-    def is_whole(self) -> bool:
+    def is_undamaged(self) -> bool:
         self.verify()
         return not self.damage
 
@@ -111,7 +115,7 @@ class TracySource(Source):
         return self._head_size is not None and not self._surveyed
 
     def survey_and_copy(self, write: Callable[[memoryview], object]) -> None:
-        """`write` gets all that follows the head, as it is."""
+        """Survey the file, and give `write` all the payload that follows the head, unchanged."""
 
         def copying(blocks: Iterator[bytes]) -> Iterator[bytes]:
             offset = self._head_size or 0
@@ -124,7 +128,7 @@ class TracySource(Source):
             pass
 
     def close(self) -> None:
-        self._rereader.rest()
+        self._rereader.drop_cursor()
         self._container.close()
         super().close()
 
@@ -135,7 +139,10 @@ class TracySource(Source):
     def _trees(self) -> list[ZoneTree]:
         return [t["walked"] for t in self.tables.capture.get("threads", ()) if "walked" in t]
 
-    def _walk(self, through: Callable[[Any], Iterator[bytes]] = iter) -> Iterator[_zones.Filled]:
+    def _walk(
+        self, through: Callable[[Iterator[bytes]], Iterator[bytes]] = iter
+    ) -> Iterator[_zones.ZonesAndExtras]:
+        """The threads' zones. The first walk goes on to the file's end, and so is the survey."""
         capture: Record = {}
         stop = None
         with (
@@ -151,25 +158,28 @@ class TracySource(Source):
                 if self._surveyed and through is iter:
                     return
                 _layout.after_threads(parser, capture)
-            except Stop as error:
+            except StopParsing as error:
                 stop = error
             fault = parser.fault(stop)
         if not self._surveyed:
-            self.report_damage([{"reason": fault}] if fault else _miscounts(capture))
+            self.report_damage([{"reason": fault}] if fault else _wrong_zone_counts(capture))
             self._surveyed = Tables(self.name, capture, self._strings, self._locations)
 
-    def _loose_gpu_zones(self) -> Iterator[pa.RecordBatch]:
+    def _unnested_gpu_zones(self) -> Iterator[pa.RecordBatch]:
         for track, timeline in self.tables.all_tracks.gpu_timelines:
-            yield from _zones.loose_gpu_zones(track, timeline, self._locations.site_of)
+            yield from _zones.unnested_gpu_zones(track, timeline, self._locations.site_of)
 
     def _gpu_zones(self) -> Iterator[pa.RecordBatch]:
         if timelines := self.tables.all_tracks.gpu_timelines:
             ends = {track: _zones.open_gpu_end(t, self.tables.last_time) for track, t in timelines}
-            yield from nest(self._loose_gpu_zones(), ends)
+            yield from nest(self._unnested_gpu_zones(), ends)
 
 
-def _miscounts(capture: Record) -> list[Row]:
-    """The container has no checksums, so this may be the only sign of damage."""
+def _wrong_zone_counts(capture: Record) -> list[Row]:
+    """Threads with another number of zones than they state.
+
+    The container has no checksums, so this may be the only sign of damage.
+    """
     return [
         {
             "track": track,
@@ -178,6 +188,3 @@ def _miscounts(capture: Record) -> list[Row]:
         for track, t in enumerate(capture["threads"])
         if t["zones"] not in (0, found := t["walked"].count)
     ]
-
-
-open_source = TracySource

@@ -3,19 +3,20 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tracereel._errors import FormatError
 from tracereel._util.parallel import core_count, is_on_one_core
-from tracereel.formats._shared.compression import Compression, compress_lz4, expand_lz4
+from tracereel.formats._shared.compression import Compression, compress_lz4, decompress_lz4
+from tracereel.formats.tracy import _LEGACY_MAGICS, _MAGIC
 
 BLOCK = 65_536
-_MAGIC = b"tr\xfdP"
 _CODECS = ("lz4", "zstd")
-_LEGACY_MAGICS = (b"tlZ\x04", b"tZst")
 
-#: One stream's work on its next block. Expanding raises ValueError if the block is damaged.
-Codec = Callable[[Any], bytes]
+#: One stream's work on its next block. Decompressing raises ValueError if the block is damaged.
+Codec = Callable[[bytes], bytes]
+#: A round's blocks. Each is replaced by its result, or by its error.
+_Round = list[bytes | ValueError]
 
 
 class Header(NamedTuple):
@@ -69,15 +70,15 @@ def compressor(compression: Compression) -> Codec:
     return compress
 
 
-def expander(codec: str) -> Codec:
-    return _ZstdExpander() if codec == "zstd" else _Lz4Expander()
+def decompressor(codec: str) -> Codec:
+    return _ZstdDecompressor() if codec == "zstd" else _Lz4Decompressor()
 
 
-class _Lz4Expander:
+class _Lz4Decompressor:
     _previous = b""
 
     def __call__(self, stored: bytes) -> bytes:
-        self._previous = expand_lz4(stored, BLOCK, self._previous)
+        self._previous = decompress_lz4(stored, BLOCK, self._previous)
         return self._previous
 
 
@@ -91,7 +92,7 @@ class _OneBlock(list[bytes]):
         return len(data)
 
 
-class _ZstdExpander:
+class _ZstdDecompressor:
     def __init__(self) -> None:
         import zstandard
 
@@ -109,7 +110,7 @@ class _ZstdExpander:
 
 
 class Streams:
-    """Deals blocks to the streams in turn, a round at a time, and gives the results in order."""
+    """Gives blocks to the streams in turn, a round at a time, and their results back in order."""
 
     def __init__(self, count: int, make_codec: Callable[[], Codec]) -> None:
         self._codecs = [make_codec() for _ in range(count)]
@@ -117,23 +118,24 @@ class Streams:
         cores = 1 if is_on_one_core() else core_count()
         threads = count if count < 2 * cores else cores
         self._threads = [ThreadPoolExecutor(1, "tracereel-stream") for _ in range(threads)]
-        self._rounds: deque[tuple[list[Any], list[Future[None]]]] = deque()
-        self._dealt = 0
+        self._rounds: deque[tuple[_Round, list[Future[None]]]] = deque()
+        self._submitted = 0
         self.round_size = max(64, 2 * threads)
 
-    def deal(self, blocks: Sequence[Any]) -> None:
-        results: list[Any] = list(blocks)
-        shares: list[list[tuple[int, Codec]]] = [[] for _ in self._threads]
-        for place in range(len(blocks)):
-            stream = (self._dealt + place) % len(self._codecs)
-            shares[stream % len(shares)].append((place, self._codecs[stream]))
-        self._dealt += len(blocks)
+    def submit(self, blocks: Sequence[bytes]) -> None:
+        """Start work on a round of blocks."""
+        results: _Round = list(blocks)
+        shares: list[list[tuple[int, Codec, bytes]]] = [[] for _ in self._threads]
+        for index, block in enumerate(blocks):
+            stream = (self._submitted + index) % len(self._codecs)
+            shares[stream % len(shares)].append((index, self._codecs[stream], block))
+        self._submitted += len(blocks)
         pairs = zip(self._threads, shares, strict=True)
         jobs = [thread.submit(_work, share, results) for thread, share in pairs if share]
         self._rounds.append((results, jobs))
 
     def results(self, keep_ahead: int) -> Iterator[bytes]:
-        """Those of all rounds but the last `keep_ahead`. A block's error is raised in its turn."""
+        """The blocks of all rounds but the last `keep_ahead`. An error is raised in its turn."""
         while len(self._rounds) > keep_ahead:
             results, jobs = self._rounds.popleft()
             for job in jobs:
@@ -148,9 +150,10 @@ class Streams:
             thread.shutdown(wait=False, cancel_futures=True)
 
 
-def _work(share: list[tuple[int, Codec]], blocks: list[Any]) -> None:
-    for place, codec in share:
+def _work(share: list[tuple[int, Codec, bytes]], results: _Round) -> None:
+    while share:
+        index, codec, block = share.pop(0)  # Each block is let go as soon as it is done.
         try:
-            blocks[place] = codec(blocks[place])
+            results[index] = codec(block)
         except ValueError as error:
-            blocks[place] = error
+            results[index] = error

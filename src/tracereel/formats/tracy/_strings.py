@@ -1,7 +1,6 @@
 """A capture's strings. Each has a number from 1, and 0 is none."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -9,30 +8,35 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import slices_within, valid_utf8
 from tracereel._columnar.spill_buffer import SpillBuffer
-from tracereel._model.columns import to_arrow
-from tracereel.formats.tracy._layout import IS_POSITION, IS_PRESENT, RAGGED, Record, listed, whole
+from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel.formats.tracy._layout import (
+    IS_POSITION,
+    IS_PRESENT,
+    RAGGED,
+    Record,
+    all_rows,
+    get_list,
+)
 from tracereel.formats.tracy._parser import ragged_items, split_items
 from tracereel.formats.tracy._payload import Cursor
-
-Numbers = npt.NDArray[Any]
 
 _MOST_TEXT_PER_BATCH = 16 << 20
 _KEYS_AT_ONCE = 1 << 18
 _HEAD_SIZE = 16  # a key and a length
 
 
-class Lookup:
+class IntegerMap:
     """A dict from integers to integers, for whole columns. Of equal keys, the first counts."""
 
-    def __init__(self, keys: Any, values: Any, missing: int = 0) -> None:
+    def __init__(self, keys: npt.ArrayLike, values: npt.ArrayLike, missing: int = 0) -> None:
         self._keys, first = np.unique(np.asarray(keys, np.uint64), return_index=True)
         self._values = np.append(np.asarray(values, np.int64)[first], missing)
 
-    def __call__(self, keys: Any) -> Numbers:
+    def __call__(self, keys: npt.ArrayLike) -> NumpyArray:
         keys = np.asarray(keys, np.uint64)
-        places = np.searchsorted(self._keys, keys)
-        is_found = self._keys.take(places, mode="clip") == keys if len(self._keys) else False
-        found: Numbers = self._values[np.where(is_found, places, -1)]
+        indices = np.searchsorted(self._keys, keys)
+        is_found = self._keys.take(indices, mode="clip") == keys if len(self._keys) else False
+        found: NumpyArray = self._values[np.where(is_found, indices, -1)]
         return found
 
 
@@ -41,62 +45,66 @@ def decode(data: bytes) -> str:
 
 
 class Strings:
-    """A pool can hold a text for every zone, so it waits in spools."""
+    """A capture's pool of strings. It can hold a text for every zone, so it may spill to disk."""
 
     def __init__(self, capture: Record) -> None:
         self._keys, self._offsets, self._data = SpillBuffer(), SpillBuffer(), SpillBuffer()
         self._offsets.add(np.zeros(2, np.int64))
-        pool = listed(capture, "strings")
+        pool = get_list(capture, "strings")
         for data, edges in ragged_items(Cursor(pool.pieces()), RAGGED["strings"], pool.rows):
             self._add(data, edges)
         self._count = pool.rows
-        buffers = [None, *(pa.py_buffer(spool.view()) for spool in (self._offsets, self._data))]
+        buffers = [None, *(pa.py_buffer(buffer.view()) for buffer in (self._offsets, self._data))]
         self._array = pa.Array.from_buffers(pa.large_string(), 1 + self._count, buffers)
-        literals = whole(capture, "literals")
-        self.of_literals = Lookup(literals["key"], self.of_keys(literals["string"]))
+        literals = all_rows(capture, "literals")
+        self.of_literals = IntegerMap(literals["key"], self.of_keys(literals["string"]))
 
-    def of_keys(self, keys: Numbers) -> Numbers:
+    def of_keys(self, keys: NumpyArray) -> NumpyArray:
+        """The numbers of the strings with these keys, which were their addresses in the server."""
         numbers = np.zeros(len(keys), np.int64)
-        for first in range(0, self._count if len(keys) else 0, _KEYS_AT_ONCE):
+        if not len(keys):
+            return numbers
+        for first in range(0, self._count, _KEYS_AT_ONCE):
             some = np.frombuffer(self._keys.read(8 * first, 8 * _KEYS_AT_ONCE), np.uint64)
-            numbers = np.maximum(numbers, Lookup(some, first + 1 + np.arange(len(some)))(keys))
+            numbers = np.maximum(numbers, IntegerMap(some, first + 1 + np.arange(len(some)))(keys))
         return numbers
 
-    def of_refs(self, rows: Numbers, name: str) -> Numbers:
+    def of_refs(self, rows: NumpyArray, name: str) -> NumpyArray:
+        """The numbers of the strings that a `ref` field of these rows names."""
         values, flags = rows[name], rows[f"{name}_flags"]
         numbers = np.where(
             flags & IS_POSITION, values.astype(np.int64) + 1, self.of_literals(values)
         )
         return np.where(flags & IS_PRESENT, numbers, 0)
 
-    def column(self, numbers: Numbers) -> Any:
+    def column(self, numbers: NumpyArray) -> pa.Array:
         texts = self._array.take(to_arrow(numbers, self._exist(numbers))).cast(pa.string())
         self._offsets.release()
         self._data.release()
         return texts
 
-    def texts(self, numbers: Any) -> list[str | None]:
-        """Rows that have the same string share one object."""
-        distinct, places = np.unique(np.asarray(numbers, np.int64), return_inverse=True)
+    def texts(self, numbers: npt.ArrayLike) -> list[str | None]:
+        """These strings as Python's. Rows that have the same string share one object."""
+        distinct, indices = np.unique(np.asarray(numbers, np.int64), return_inverse=True)
         texts = [
             self._array[n].as_py() if 0 < n <= self._count else None for n in distinct.tolist()
         ]
-        return [texts[place] for place in places.tolist()]
+        return [texts[index] for index in indices.tolist()]
 
     def literal(self, key: int) -> str | None:
         return self.texts(self.of_literals([key]))[0]
 
-    def portions(self, *columns: Numbers) -> Iterator[slice]:
-        """Runs of rows whose strings fit one batch, however often a long one is repeated."""
+    def batch_slices(self, *columns: NumpyArray) -> Iterator[slice]:
+        """Slices of rows whose strings fit one batch, however often a long one is repeated."""
         offsets = np.frombuffer(self._offsets.view(), np.int64)
         known = [np.where(self._exist(numbers), numbers, 0) for numbers in columns]
-        sizes: Any = sum(offsets[numbers + 1] - offsets[numbers] for numbers in known)
+        sizes = np.sum([offsets[numbers + 1] - offsets[numbers] for numbers in known], axis=0)
         return slices_within(sizes, _MOST_TEXT_PER_BATCH)
 
-    def _exist(self, numbers: Numbers) -> npt.NDArray[np.bool_]:
+    def _exist(self, numbers: NumpyArray) -> npt.NDArray[np.bool_]:
         return (numbers > 0) & (numbers <= self._count)
 
-    def _add(self, data: memoryview, edges: Numbers) -> None:
+    def _add(self, data: memoryview, edges: NumpyArray) -> None:
         keys = np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
         self._keys.add(keys[edges[:-1]])
         characters = split_items(data, edges, _HEAD_SIZE)[1]

@@ -3,27 +3,26 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import slices_within
-from tracereel._model.columns import to_arrow
+from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel.formats.tracy._definitions import Locations, Stacks, Tracks
 from tracereel.formats.tracy._layout import (
     Record,
-    listed,
-    of_open,
+    all_rows,
+    chunks_with_times,
+    decode_open_end,
+    get_list,
     swap_red_and_blue,
-    timed,
-    whole,
     widen,
 )
 from tracereel.formats.tracy._loops import HOLD_COLUMNS, LockPairer
-from tracereel.formats.tracy._strings import Lookup, Numbers, Strings
+from tracereel.formats.tracy._strings import IntegerMap, Strings
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
 from tracereel.formats.tracy._zones import args_column, last_time_of, timed_gpu_zones
 
@@ -43,8 +42,8 @@ _HOLD = np.dtype([(name, np.int64) for name in HOLD_COLUMNS])
 _MOST_FRAMES_PER_BATCH = 4 << 20
 
 
-def _batch(table: str, **columns: Any) -> pa.RecordBatch:
-    """From NumPy arrays, Arrow arrays, and single values that hold for every row."""
+def _batch(table: str, **columns: NumpyArray | pa.Array | str | int | None) -> pa.RecordBatch:
+    """A batch from arrays, and from single values that hold for every row."""
     arrays = {n: to_arrow(c) if isinstance(c, np.ndarray) else c for n, c in columns.items()}
     rows = next(len(array) for array in arrays.values() if isinstance(array, pa.Array))
     return batch_from_arrays(
@@ -53,12 +52,12 @@ def _batch(table: str, **columns: Any) -> pa.RecordBatch:
     )
 
 
-def _unless(missing: int, values: Numbers) -> Any:
+def _null_where(missing: int, values: NumpyArray) -> pa.Array:
     return to_arrow(values, values != missing)
 
 
 class Tables:
-    """Each table is a method of its name."""
+    """A surveyed capture. Each table comes from the method of its name."""
 
     def __init__(self, name: str, capture: Record, strings: Strings, locations: Locations) -> None:
         self._name = name
@@ -71,6 +70,7 @@ class Tables:
         return Stacks(self._name, self.capture, self.strings, len(self._locations.sites))
 
     def _each(self, name: str, having: str) -> Iterator[Record]:
+        """The records of a list that were read as far as the field `having`."""
         return (record for record in self.capture.get(name, ()) if having in record)
 
     def tracks(self) -> Batches:
@@ -84,48 +84,48 @@ class Tables:
         yield _batch("stacks", id=numbers, stack=self.all_stacks.column(numbers))
 
     def instants(self) -> Batches:
-        keys = [whole(thread, "message_keys")["key"] for thread in self._each("threads", "id")]
+        keys = [all_rows(thread, "message_keys")["key"] for thread in self._each("threads", "id")]
         owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
-        track_of = Lookup(np.concatenate([np.zeros(0, np.uint64), *keys]), owners, -1)
+        track_of = IntegerMap(np.concatenate([np.zeros(0, np.uint64), *keys]), owners, -1)
         levels = pa.array(SEVERITIES)
-        for messages, times in timed(listed(self.capture, "messages")):
+        for messages, times in chunks_with_times(get_list(self.capture, "messages")):
             texts = self.strings.of_refs(messages, "text")
-            for part in self.strings.portions(texts):
-                rows = messages[part]
-                has_levels = "severity" in (rows.dtype.names or ())
-                level = rows["severity"] if has_levels else np.full(len(rows), INFO)
+            for some in self.strings.batch_slices(texts):
+                rows = messages[some]
+                level, is_from_tracy = np.full(len(rows), INFO), np.zeros(len(rows), np.bool_)
+                if "severity" in (rows.dtype.names or ()):
+                    level, is_from_tracy = rows["severity"], rows["source"] > 0
                 color = rows["color"].astype(np.int64)
                 color = np.where(color == NO_COLOR, -1, swap_red_and_blue(color))
                 yield _batch(
                     "instants",
-                    track=_unless(-1, track_of(rows["key"])),
-                    name=self.strings.column(texts[part]),
-                    ts_ns=times[part, 0],
+                    track=_null_where(-1, track_of(rows["key"])),
+                    name=self.strings.column(texts[some]),
+                    ts_ns=times[some, 0],
                     level=levels.take(to_arrow(level, level < len(levels))),
-                    args=args_column(
-                        widen(rows["stack"]), color, has_levels and rows["source"] > 0
-                    ),
+                    args=args_column(widen(rows["stack"]), color, is_from_tracy),
                 )
 
     def counters(self) -> Batches:
         for plot in self._each("plots", "points"):
             name = self.strings.literal(plot["name"])
             name = "CPU usage" if plot["kind"] == _SYSTEM_LOAD else name
-            for points, times in timed(plot["points"]):
+            for points, times in chunks_with_times(plot["points"]):
                 values = {"ts_ns": times[:, 0], "value": points["value"]}
                 yield _batch("counters", name=name, **values, unit=UNITS.get(plot["format"]))
 
     def frames(self) -> Batches:
         for frames in self._each("frame_sets", "name"):
             name = self.strings.literal(frames["name"]) if frames["name"] else DEFAULT_FRAMES
-            for _, times in timed(listed(frames, "spans")):
+            for _, times in chunks_with_times(get_list(frames, "spans")):
                 ends = np.where(times[:, 1] < 0, self.last_time, times[:, 1])
                 lengths = np.maximum(0, ends - times[:, 0])
                 yield _batch("frames", name=name, start_ns=times[:, 0], dur_ns=lengths)
             yield from self._continuous_frames(name, frames)
 
     def _continuous_frames(self, name: str | None, frames: Record) -> Batches:
-        chunks = (times[:, 0] for _, times in timed(listed(frames, "marks")))
+        """Frames that each last until the next begins."""
+        chunks = (times[:, 0] for _, times in chunks_with_times(get_list(frames, "marks")))
         is_on_demand = self.capture.get("on_demand") or self.capture["frame_offset"]
         end = [np.array([self.last_time])]
         for number, (starts, later) in enumerate(itertools.pairwise(itertools.chain(chunks, end))):
@@ -139,42 +139,43 @@ class Tables:
             yield _batch("frames", name=name, start_ns=starts, dur_ns=to_arrow(lengths, is_known))
 
     def switches(self) -> Batches:
-        """Tracy stores when a thread ran, and these are the gaps in between."""
+        """When threads were off the CPU. Tracy stores their turns on it, and these are the gaps."""
         for thread in self._each("switches", "runs"):
             (track,) = self.all_tracks.of_ids([thread["id"]]).tolist()
             last = None
-            for runs, times in timed(thread["runs"]):
+            for turns, times in chunks_with_times(thread["runs"]):
                 if last:
-                    runs, times = np.append(last[0], runs), np.vstack([last[1], times])
-                last = runs[-1:], times[-1:]
-                # Tracy 0.12 gives a fiber's run a wake-up time, and a start of 0.
-                left, returned = times[:-1, 2], times[1:, :2].max(axis=1)
-                is_gap = (left >= 0) & (returned >= left) & (track >= 0)
-                runs = runs[:-1][is_gap]
-                is_thread = runs["reason"] != FIBER_REASON
-                has_state = is_thread & (runs["state"] >= 0) & (runs["state"] != NO_STATE)
+                    turns, times = np.append(last[0], turns), np.vstack([last[1], times])
+                last = turns[-1:], times[-1:]
+                # Tracy 0.12 gives a fiber's turn a wake-up time, and a start of 0.
+                left, resumed = times[:-1, 2], times[1:, :2].max(axis=1)
+                is_gap = (left >= 0) & (resumed >= left) & (track >= 0)
+                turns = turns[:-1][is_gap]
+                is_thread = turns["reason"] != FIBER_REASON
+                has_state = is_thread & (turns["state"] >= 0) & (turns["state"] != NO_STATE)
                 yield _batch(
                     "switches",
                     track=track,
                     start_ns=left[is_gap],
-                    dur_ns=(returned - left)[is_gap],
-                    cpu=to_arrow(runs["cpu"], is_thread),
-                    preempted=to_arrow(np.isin(runs["state"], RUNNABLE_STATES), has_state),
+                    dur_ns=(resumed - left)[is_gap],
+                    cpu=to_arrow(turns["cpu"], is_thread),
+                    preempted=to_arrow(np.isin(turns["state"], RUNNABLE_STATES), has_state),
                 )
 
     def has_scheduler_switches(self) -> bool:
+        """A fiber's switches do not count: they say nothing of when threads were on the CPU."""
         fibers = {t["id"] for t in self._each("threads", "id") if t.get("is_fiber")}
         return any(thread["id"] not in fibers for thread in self._each("switches", "runs"))
 
     def flows(self) -> Batches:
-        """From where each GPU zone was sent to where it began."""
+        """An arrow for each GPU zone, from where it was submitted to where it began."""
         first = 0
         for track, timeline in self.all_tracks.gpu_timelines:
             for zones in timed_gpu_zones(timeline, self._locations.site_of):
-                same = {"id": first + zones["number"], "name": "GPU submission"}
+                flow = {"id": first + zones["number"], "name": "GPU submission"}
                 sender = self.all_tracks.of_local(zones["thread"])
-                yield _batch("flows", **same, track=sender, ts_ns=zones["submitted"])
-                yield _batch("flows", **same, track=track, ts_ns=zones["start"])
+                yield _batch("flows", **flow, track=sender, ts_ns=zones["submitted"])
+                yield _batch("flows", **flow, track=track, ts_ns=zones["start"])
             first += timeline["zones"]
 
     def locks(self) -> Batches:
@@ -183,7 +184,9 @@ class Tables:
         for lock, name in zip(locks, self.strings.texts([k["name"] for k in locks]), strict=True):
             site = int(site_of[lock["location"]])
             name = name or (sites[site]["name"] if site >= 0 else f"lock {lock['id']}")
-            tracks = np.append(self.all_tracks.of_ids(whole(lock, "lock_threads")["id"][:256]), -1)
+            tracks = np.append(
+                self.all_tracks.of_ids(all_rows(lock, "lock_threads")["id"][:256]), -1
+            )
             # No wait or hold outlasts its lock.
             last_time = lock["ended"] if 0 < lock["ended"] < self.last_time else self.last_time
             for holds in _holds(lock):
@@ -192,7 +195,7 @@ class Tables:
                 ends = np.where(holds["released"] < 0, last_time, holds["released"])
                 yield _batch(
                     "locks",
-                    track=_unless(-1, tracks.take(holds["thread"], mode="clip")),
+                    track=_null_where(-1, tracks.take(holds["thread"], mode="clip")),
                     name=name,
                     start_ns=starts,
                     dur_ns=to_arrow(np.maximum(0, ends - starts), is_held),
@@ -206,9 +209,11 @@ class Tables:
     def allocations(self) -> Batches:
         for pool in self._each("pools", "allocations"):
             name = self.strings.literal(pool["name"]) if pool["name"] else DEFAULT_POOL
-            for rows, times in timed(pool["allocations"]):
+            for rows, times in chunks_with_times(pool["allocations"]):
                 is_freed = rows["lifetime"] >= 0
-                so_far = of_open(rows["lifetime"], np.maximum(0, self.last_time - times[:, 0]))
+                so_far = decode_open_end(
+                    rows["lifetime"], np.maximum(0, self.last_time - times[:, 0])
+                )
                 freer = np.where(is_freed, rows["free_thread"], np.int64(1 << 16))
                 yield _batch(
                     "allocations",
@@ -220,25 +225,27 @@ class Tables:
                     size=rows["size"],
                     freed=is_freed,
                     free_track=self.all_tracks.of_local(freer),
-                    stack_id=_unless(0, widen(rows["stack"])),
-                    free_stack_id=_unless(0, widen(rows["free_stack"])),
+                    stack_id=_null_where(0, widen(rows["stack"])),
+                    free_stack_id=_null_where(0, widen(rows["free_stack"])),
                 )
 
     def samples(self) -> Batches:
         for track, thread in enumerate(self._each("threads", "id")):
             for name in ("samples", "waiting_samples"):
-                for rows, times in timed(listed(thread, name)):
+                for rows, times in chunks_with_times(get_list(thread, name)):
                     numbers = self.all_stacks.known(widen(rows["stack"]))
                     depths = self.all_stacks.depths[numbers]
-                    for part in slices_within(depths, _MOST_FRAMES_PER_BATCH):
-                        stacks = self.all_stacks.column(numbers[part])
-                        where = {"track": track, "ts_ns": times[part, 0], "stack": stacks}
+                    for some in slices_within(depths, _MOST_FRAMES_PER_BATCH):
+                        stacks = self.all_stacks.column(numbers[some])
+                        where = {"track": track, "ts_ns": times[some, 0], "stack": stacks}
                         yield _batch("samples", **where, waiting=name != "samples")
 
     def images(self) -> Batches:
         moments: dict[int, int] = {}
         for frames in self.capture.get("frame_sets", [])[:1]:
-            for rows, times in timed(listed(frames, "marks" if "marks" in frames else "spans")):
+            for rows, times in chunks_with_times(
+                get_list(frames, "marks" if "marks" in frames else "spans")
+            ):
                 shown = rows["image"] >= 0
                 moments.update(zip(rows["image"][shown].tolist(), times[shown, 0], strict=True))
         for number, image in enumerate(self.capture.get("images", ())):
@@ -258,7 +265,8 @@ class Tables:
             yield batch_from_rows(SCHEMAS["losses"], rows)
 
 
-def _holds(lock: Record) -> Iterator[Numbers]:
+def _holds(lock: Record) -> Iterator[NumpyArray]:
+    """A row of HOLD_COLUMNS for each time that a thread wanted the lock."""
     pairer = LockPairer(lock["announced"])
     for events in lock["lock_events"].pieces():
         holds = np.empty(min(BATCH_ROWS, lock["lock_events"].rows), _HOLD)

@@ -32,14 +32,16 @@ def write(
         return
     omissions = Omissions()
     with create() as file:
-        if isinstance(source, TracySource) and source.is_whole():
-            _emit(_copied(source.tables.capture), source.file_version, release, file, omissions)
+        if isinstance(source, TracySource) and source.is_undamaged():
+            _emit(
+                _copy_records(source.tables.capture), source.file_version, release, file, omissions
+            )
         else:
-            with closing(CaptureBuilder(source, omissions)) as draft:
-                add_tables(draft)
-                add_metadata(draft)
-                add_zones(draft)
-                _emit(draft.finish(), _versions.NEWEST, release, file, omissions)
+            with closing(CaptureBuilder(source, omissions)) as builder:
+                add_tables(builder)
+                add_metadata(builder)
+                add_zones(builder)
+                _emit(builder.finish(), _versions.NEWEST, release, file, omissions)
     omissions.warn(path)
 
 
@@ -56,19 +58,22 @@ def _release(source: Source, tracy_version: str | None) -> Version | None:
     return min(release, _versions.NEWEST)
 
 
-class _NotWhole(Exception):
-    pass
+class _SourceIsDamaged(Exception):
+    """Abandons a copy whose source turns out to be damaged."""
 
 
 def _copy_in_one_pass(
     source: TracySource, release: Version | None, create: Callable[[], container.Writer]
 ) -> bool:
-    """This is possible where the head settles the version, and the rest stays as it is."""
+    """Recompress a capture while it is surveyed, and say whether that was done.
+
+    It can be where the head settles the version, and the rest stays as it is.
+    """
     if not source.awaits_survey():
         return False
-    head, old, omissions = _copied(source.head), source.file_version, Omissions()
+    head, old, omissions = _copy_records(source.head), source.file_version, Omissions()
     new = release or _versions.oldest_that_holds(head)
-    if not _versions.have_same_body(old, new) or _versions.needs_care(old, release):
+    if not _versions.have_same_body(old, new) or _versions.needs_old_loader_fixes(old, release):
         return False
     _versions.adapt(head, old, new, omissions)
     try:
@@ -76,8 +81,8 @@ def _copy_in_one_pass(
             emit_head(head, new, file)
             source.survey_and_copy(file.write)
             if source.damage:
-                raise _NotWhole
-    except _NotWhole:
+                raise _SourceIsDamaged
+    except _SourceIsDamaged:
         return False
     omissions.warn(file.name)
     return True
@@ -92,14 +97,14 @@ def _emit(
 ) -> None:
     new = release or _versions.oldest_that_holds(capture)
     _versions.adapt(capture, old, new, omissions)
-    if _versions.needs_care(old, release):
-        _versions.suit_old_loaders(capture, new)
+    if _versions.needs_old_loader_fixes(old, release):
+        _versions.fix_for_old_loaders(capture, new)
     emit(capture, new, file)
 
 
-def _copied(record: Record) -> Record:
-    """The records are changed for another version, and the source goes on using its own."""
+def _copy_records(record: Record) -> Record:
+    """A copy of the records for `adapt` to change, since the source goes on using its own."""
     return {
-        name: list(map(_copied, value)) if isinstance(value, list) else value
+        name: list(map(_copy_records, value)) if isinstance(value, list) else value
         for name, value in record.items()
     }

@@ -50,7 +50,7 @@ class Reader(io.BufferedIOBase):
         return bytes(self._next(1)[: max(size, 256)])
 
     def read(self, size: int | None = -1) -> bytes:
-        """Shorter than `size` only at the end."""
+        """The next `size` bytes, or fewer at the end."""
         size = sys.maxsize if size is None or size < 0 else size
         data = self._next(size)[:size]
         self._cursor.advance(len(data))
@@ -61,7 +61,7 @@ class Reader(io.BufferedIOBase):
         return self.read(available if size < 0 else min(size, available))
 
     def skip(self, size: int) -> int:
-        """Returns how many bytes there were to skip."""
+        """Move forward by `size` bytes. Returns how many there were to skip."""
         if size < 0:
             raise UsageError(f"{self.name}: a container is read forwards; cannot skip {size} bytes")
         skipped = self._open_cursor().skip(size)
@@ -148,18 +148,19 @@ class Writer(io.BufferedIOBase):
 
     def close(self) -> None:
         if self._resources:
-            self._blocks += [bytes(self._partial)] if self._partial else []
+            if self._partial:
+                self._blocks.append(bytes(self._partial))
             self._send(keep_ahead=0)
         self._end(None)
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error:
             self._end(error)
         self.close()
 
     def _send(self, keep_ahead: int) -> None:
         try:
-            self._streams.deal(self._blocks)
+            self._streams.submit(self._blocks)
             self._blocks = []
             for stored in self._streams.results(keep_ahead):
                 self.bytes_out += self._file.write(len(stored).to_bytes(4, "little") + stored)
