@@ -4,7 +4,8 @@ import re
 
 from tracereel.formats._easy_profiler import layout
 
-#: A marshalled dict whose first key is a triple, or that is empty.
+#: cProfile's dumps are also called .prof, and are recognised so that the error can say so. One is
+#: a marshalled dict whose first key is a triple, or that is empty.
 CPROFILE_DUMP = re.compile(rb"[{\xfb]([)\xa9(\xa8]\x03|0\Z)")
 
 

@@ -1,19 +1,20 @@
 """A .prof file as a Source.
 
 A thread's records come as they ended, which is a Source's order, but with no depths. Those follow
-from what comes later, so the survey goes backwards, and leaves each run what it needs.
+from what comes later, so the survey goes backwards. It keeps for each chunk of records what is
+needed to find that chunk's depths alone.
 """
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._errors import TraceWarning
-from tracereel._model.columns import to_arrow, zone_batch
+from tracereel._model.columns import NumpyArray, to_arrow, zone_batch
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row, TimeRange, ZoneColumns, args_json, join_ranges
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, conform
 from tracereel._model.source import Source
@@ -23,9 +24,13 @@ from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler._records import Ancestors, SelfTimes
 from tracereel.formats._easy_profiler.named_sites import MOST_SITES, NamedSites
 from tracereel.formats._easy_profiler.points import Points
-from tracereel.formats._easy_profiler.prof_file import ProfFile, Records, Run, Thread
+from tracereel.formats._easy_profiler.prof_file import ProfFile, RecordChunk, Records, Thread
 
 _NO_NAME = "(named at run time)"
+
+
+def open_source(path: str, name: str, strict: bool) -> Source:
+    return ProfSource(path, name, strict)
 
 
 class ProfSource(Source):
@@ -39,23 +44,23 @@ class ProfSource(Source):
         )
         self._points = Points(file)
         self._named = NamedSites(first_site=len(file.descriptors))
-        #: For each run, the state of Ancestors at its end. A thread that is out of order has none.
-        self._states: dict[Run, tuple[int, bytes]] = {}
-        self._runs_with_points: set[Run] = set()
-        self._span: TimeRange | None = None
+        #: The state of Ancestors at each chunk's end. A thread that is out of order has none.
+        self._states: dict[RecordChunk, tuple[int, bytes]] = {}
+        self._chunks_with_points: set[RecordChunk] = set()
+        self._time_range: TimeRange | None = None
         self._zone_count = self._unsound = 0
-        runs = sum(len(thread.records) for thread in file.threads)
-        with progress.task("Verifying", runs) as advance:
+        chunks = sum(len(thread.records) for thread in file.threads)
+        with progress.task("Verifying", chunks) as advance:
             for thread in file.threads:
                 self._survey(thread, advance)
-        self._named.settle()
+        self._named.choose_sites()
         if self._named.has_overflowed:
             text = (
                 f"{name}: its blocks have more than {MOST_SITES:,} names; those with the least time"
                 " are added up under their source line, except with --by name"
             )
             warnings.warn(text, TraceWarning, stacklevel=2)
-        self._describe()
+        self.metadata = self._read_metadata()
         faults: list[Row] = [{"reason": file.fault}] if file.fault else []
         if self._unsound:
             reason = f"{self._unsound:,} of its records are damaged, and are left out"
@@ -64,19 +69,21 @@ class ProfSource(Source):
 
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         threads = list(enumerate(self._file.threads))
-        if table in ("tracks", "sites"):
-            yield batch_from_rows(
-                SCHEMAS[table], self._tracks() if table == "tracks" else self._sites()
-            )
+        if table == "tracks":
+            yield batch_from_rows(SCHEMAS[table], self._tracks())
+        elif table == "sites":
+            yield batch_from_rows(SCHEMAS[table], self._sites())
         elif table == "zones":
             yield from self._zones()
         elif table == "switches":
-            yield from (self._switches(n, run) for n, thread in threads for run in thread.switches)
+            yield from (
+                self._switches(n, chunk) for n, thread in threads for chunk in thread.switches
+            )
         elif table in ("instants", "counters"):
-            for track, run in ((n, run) for n, thread in threads for run in thread.records):
-                if run in self._runs_with_points:
-                    yield from getattr(self._points, table)(track, self._file.read(run).others)
-                    self._file.release(run)
+            for track, chunk in ((n, chunk) for n, thread in threads for chunk in thread.records):
+                if chunk in self._chunks_with_points:
+                    yield from getattr(self._points, table)(track, self._file.read(chunk).others)
+                    self._file.release(chunk)
         if table == "instants" and self._file.bookmarks:
             marks = [
                 mark
@@ -89,7 +96,7 @@ class ProfSource(Source):
         return self._zone_count if table == "zones" else super().row_count(table)
 
     def time_range(self) -> TimeRange | None:
-        return join_ranges([self._span, *((m["ts_ns"],) * 2 for m in self._file.bookmarks)])
+        return join_ranges([self._time_range, *((m["ts_ns"],) * 2 for m in self._file.bookmarks)])
 
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         return iter(())
@@ -98,38 +105,40 @@ class ProfSource(Source):
         self._file.close()
         super().close()
 
-    def _describe(self) -> None:
+    def _read_metadata(self) -> Metadata:
         fields, to_ns = self._file.header.fields, self._file.reader.to_ns
         times = {f"{name}_ns": to_ns(fields[name]) for name in ("begin", "end") if name in fields}
-        self.metadata = {"pid": fields.get("pid"), "ticks_per_second": fields["frequency"], **times}
+        return {"pid": fields.get("pid"), "ticks_per_second": fields["frequency"], **times}
 
     def _survey(self, thread: Thread, advance: progress.Advance) -> None:
         ancestors, states = Ancestors(), {}
         backwards = thread.records[::-1]
-        for run, records in zip(backwards, parallel_map(self._file.read, backwards), strict=True):
+        for chunk, records in zip(backwards, parallel_map(self._file.read, backwards), strict=True):
             blocks = records.blocks
-            states[run] = ancestors.find_depths(
+            states[chunk] = ancestors.find_depths(
                 blocks.rows, blocks.start_ns, blocks.dur_ns, blocks.depth
             )
             self._tally(records)
             if len(records.others):
-                self._survey_others(thread, run, records.others)
+                self._survey_others(thread, chunk, records.others)
             advance(1)
-        self._states |= {} if ancestors.is_disordered else states
-        for run in thread.switches:
-            self._tally(self._file.read(run, are_switches=True))
+        if not ancestors.is_disordered:
+            self._states |= states
+        for chunk in thread.switches:
+            self._tally(self._file.read(chunk, are_switches=True))
 
     def _tally(self, records: Records) -> None:
         blocks, others, unsound = records
         pairs = (blocks.start_ns, blocks.start_ns + blocks.dur_ns), (others["start"], others["end"])
-        spans = [(int(starts.min()), int(ends.max())) for starts, ends in pairs if len(starts)]
-        self._span = join_ranges([self._span, *spans])
+        ranges = [(int(starts.min()), int(ends.max())) for starts, ends in pairs if len(starts)]
+        self._time_range = join_ranges([self._time_range, *ranges])
         self._zone_count += blocks.rows
         self._unsound += unsound
 
-    def _survey_others(self, thread: Thread, run: Run, others: Any) -> None:
+    def _survey_others(self, thread: Thread, chunk: RecordChunk, others: NumpyArray) -> None:
+        """Check the values, and take the thread's name and the names that blocks got."""
         if (others["row"] < 0).any():
-            self._runs_with_points.add(run)
+            self._chunks_with_points.add(chunk)
             values = self._points.of_kind(others, layout.VALUE)
             self._unsound += len(values) - len(self._points.values(values)[0])
             for name in self._file.names(self._points.of_kind(others, layout.THREAD_NAME)):
@@ -137,7 +146,7 @@ class ProfSource(Source):
         if len(named := others[others["row"] >= 0]):
             lengths = named["end"] - named["start"]
             self._named.count(named["descriptor"], self._file.names(named), lengths)
-        self._file.release(run)
+        self._file.release(chunk)
 
     def _tracks(self) -> list[Row]:
         pid = self.metadata["pid"]
@@ -148,51 +157,57 @@ class ProfSource(Source):
         ]
 
     def _sites(self) -> list[Row]:
-        own = self._file.descriptors
-        sites = [site | {"name": site["name"] or _NO_NAME} for site in own]
-        sites += [own[descriptor] | {"name": name} for descriptor, name in self._named.sites]
+        """One for each descriptor, and then those for the names that blocks got at run time."""
+        descriptors = self._file.descriptors
+        sites = [site | {"name": site["name"] or _NO_NAME} for site in descriptors]
+        sites += [
+            descriptors[descriptor] | {"name": name} for descriptor, name in self._named.sites
+        ]
         return [site | {"id": number} for number, site in enumerate(sites)]
 
     def _zones(self) -> Iterator[pa.RecordBatch]:
-        runs = [(n, run) for n, thread in enumerate(self._file.threads) for run in thread.records]
+        chunks = [
+            (n, chunk) for n, thread in enumerate(self._file.threads) for chunk in thread.records
+        ]
         # A thread's last zone has depth 0, which leaves nothing behind for the next thread.
         self_times = SelfTimes()
         with progress.task("Reading zones", self._zone_count) as advance:
-            for blocks, texts in parallel_map(
-                self._blocks, (r for r in runs if r[1] in self._states)
-            ):
+            in_order = (item for item in chunks if item[1] in self._states)
+            for blocks, texts in parallel_map(self._blocks, in_order):
                 self_times.fill(blocks.rows, blocks.dur_ns, blocks.depth, blocks.self_ns)
                 if blocks.rows:
                     yield zone_batch(blocks, texts)
                 advance(blocks.rows)
-        if disordered := [item for item in runs if item[1] not in self._states]:
+        if disordered := [item for item in chunks if item[1] not in self._states]:
             # Of two equal blocks the later is the parent, and `nest` takes the first for that.
             batches = (zone_batch(*self._blocks(item)) for item in reversed(disordered))
-            loose = (
+            unnested = (
                 conform(UNNESTED_ZONES, b).take(to_arrow(np.arange(len(b))[::-1])) for b in batches
             )
-            yield from nest(loose, {})
+            yield from nest(unnested, {})
 
-    def _blocks(self, item: tuple[int, Run]) -> tuple[ZoneColumns, dict[str, Any]]:
-        track, run = item
-        blocks, others, _ = self._file.read(run)
+    def _blocks(self, item: tuple[int, RecordChunk]) -> tuple[ZoneColumns, dict[str, pa.Array]]:
+        """A chunk's zones without their self times, and the names that have no site."""
+        track, chunk = item
+        blocks, others, _ = self._file.read(chunk)
         blocks.track.fill(track)
         blocks.finished.fill(True)
-        if run in self._states:
-            ancestors = Ancestors(self._states[run])
+        if chunk in self._states:
+            ancestors = Ancestors(self._states[chunk])
             ancestors.find_depths(blocks.rows, blocks.start_ns, blocks.dur_ns, blocks.depth)
         if not len(named := others[others["row"] >= 0]):
             return blocks, {}
         names = self._file.names(named)
-        self._file.release(run)
+        self._file.release(chunk)
         sites = self._named.sites_of(named["descriptor"], names)
         blocks.site[named["row"]] = sites
-        places = np.full(blocks.rows, -1)
-        places[named["row"]] = np.where(sites == named["descriptor"], np.arange(len(named)), -1)
-        return blocks, {"name": names.take(to_arrow(places, places >= 0))}
+        indices = np.full(blocks.rows, -1)
+        indices[named["row"]] = np.where(sites == named["descriptor"], np.arange(len(named)), -1)
+        return blocks, {"name": names.take(to_arrow(indices, indices >= 0))}
 
-    def _switches(self, track: int, run: Run) -> pa.RecordBatch:
-        found, version = self._file.read(run, are_switches=True).others, self._file.version
+    def _switches(self, track: int, chunk: RecordChunk) -> pa.RecordBatch:
+        found, version = self._file.read(chunk, are_switches=True).others, self._file.version
+        # The next thread's id has 64 bits from 1.3.0 on, and 32 before.
         is_wide = (found["size"] >= 24) & (version >= (1, 3, 0))
         tids = self._file.numbers(found["offset"] + 16, "<u4").astype(np.int64)
         tids[is_wide] = self._file.numbers(found["offset"][is_wide] + 16, "<i8")
@@ -203,6 +218,3 @@ class ProfSource(Source):
             dur_ns=to_arrow(found["end"] - found["start"]),
             next_tid=to_arrow(tids, (tids > 0) & (version != layout.OF_2016)),
         )
-
-
-open_source = ProfSource

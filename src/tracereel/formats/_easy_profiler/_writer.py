@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +14,12 @@ import pyarrow as pa
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.lanes import SHAPE, Lane, Lanes, coalesce_batches
 from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
-from tracereel._model.source import Source
+from tracereel._model.source import LATEST, Source
 from tracereel._util.files import atomic_file
+from tracereel._util.ids import UniqueIds
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler.encoding import NO_TRACK, Encoder, SortedPoints
 from tracereel.formats._easy_profiler.layout import Descriptors
@@ -29,6 +30,7 @@ EMPTY = "(empty)"
 _DEEPEST = 255
 _MOST_BOOKMARKS = 65_535
 _FIRST_MADE_UP_TID = 1 << 32
+_NO_THREAD: Row = {"name": "(no thread)", "tid": None}
 _WRITTEN = (*UNTIMED_TABLES, "zones", "instants", "counters", "switches")
 
 
@@ -46,9 +48,9 @@ def write_capture(
     omissions: Omissions,
     with_switches: bool = True,
 ) -> None:
-    """The descriptors' statuses say what to leave out."""
-    with closing(SpillBuffer()) as spool:
-        capture = _Capture(source, descriptors, omissions, spool)
+    """Write into an open file. Blocks that the descriptors' statuses turn off are left out."""
+    with closing(SpillBuffer()) as spill_buffer:
+        capture = _CaptureWriter(source, descriptors, omissions, spill_buffer)
         if with_switches:
             capture.add_switches()
         capture.add_records()
@@ -61,52 +63,53 @@ def write_capture(
 @dataclass
 class _RecordList:
     count: int = 0
-    places: list[ByteRange] = field(default_factory=list)
+    byte_ranges: list[ByteRange] = field(default_factory=list)
 
 
-class _Capture:
+class _ThreadLists(NamedTuple):
+    switches: _RecordList
+    records: _RecordList
+
+
+class _CaptureWriter:
     def __init__(
-        self, source: Source, descriptors: Descriptors, omissions: Omissions, spool: SpillBuffer
+        self,
+        source: Source,
+        descriptors: Descriptors,
+        omissions: Omissions,
+        spill_buffer: SpillBuffer,
     ) -> None:
         self._source, self._descriptors = source, descriptors
-        self._omissions, self._spool = omissions, spool
+        self._omissions, self._spill_buffer = omissions, spill_buffer
         self._tracks = source.table("tracks").to_pylist()
         start, end = source.time_range() or (0, 0)
         self._origin = omissions.origin_for(start)
         self._begin, self._end = start - self._origin, end - self._origin
         self._encoder = Encoder(source, descriptors, omissions, self._origin)
-        #: By track and lane: the switches, and the other records.
-        self._threads: dict[tuple[int, int], tuple[_RecordList, _RecordList]] = defaultdict(
-            lambda: (_RecordList(), _RecordList())
+        #: The file has a thread for each track and lane.
+        self._threads: dict[tuple[int, int], _ThreadLists] = defaultdict(
+            lambda: _ThreadLists(_RecordList(), _RecordList())
         )
 
     def add_switches(self) -> None:
         for track, records in self._encoder.switches():
-            self._add(self._threads[track, 0][0], records)
+            self._add(self._threads[track, 0].switches, records)
 
     def add_records(self) -> None:
         with closing(Lanes(self._finished_zones())) as lanes:
-            if lanes.overlapping:
-                self._omissions.changed(
-                    f"{lanes.overlapping:,} of the zones overlap others without nesting, and were"
-                    " moved to further threads, with what is inside them"
-                )
+            self._omissions.moved_overlapping_zones(lanes.overlapping, "threads")
             points, statuses = self._encoder.points(), np.array(self._descriptors.statuses)
-            for lane in [*lanes.lanes, None]:
-                # Both come by track.
-                while (track := points.next_track()) is not None and (
-                    not lane or track < lane.track
-                ):
-                    self._add(self._threads[track, 0][1], points.take(track, 2**63 - 1)[1])
-                if lane:
-                    self._add_lane(lanes, lane, points, statuses)
+            for lane in lanes.lanes:  # Lanes and points both come by track.
+                self._add_points(points, before_track=lane.track)
+                self._add_lane(lanes, lane, points, statuses)
+            self._add_points(points, before_track=len(self._tracks))
 
     def write(self, file: BinaryIO) -> None:
         if not any(records.count for _, records in self._threads.values()):
             self._omissions.changed(
                 "easy_profiler opens no empty file, so one event says that it is"
             )
-            self._add(self._threads[NO_TRACK, 0][1], self._encoder.event(self._begin, EMPTY))
+            self._add(self._threads[NO_TRACK, 0].records, self._encoder.event(self._begin, EMPTY))
         threads = {
             key: lists for key, lists in self._threads.items() if any(r.count for r in lists)
         }
@@ -123,46 +126,50 @@ class _Capture:
             begin=max(0, self._begin - 1),
             end=self._end,
             records=count,
-            bytes=sum(place.size for records in lists for place in records.places) - 2 * count,
+            bytes=sum(stored.size for records in lists for stored in records.byte_ranges)
+            - 2 * count,
             descriptors=len(self._descriptors.statuses),
             more=descriptor_bytes,
             threads=len(threads),
             bookmarks=len(bookmarks),
         )
         file.write(header + descriptors)
-        taken: set[int] = set()
-        for (track, lane), own in sorted(threads.items()):
-            file.write(self._thread_head(track, lane, taken))
-            for records in own:
+        tids = UniqueIds()  # Sections that have one id would be read as one thread.
+        for number, ((track, lane), thread) in enumerate(sorted(threads.items())):
+            row = _NO_THREAD if track == NO_TRACK else self._tracks[track]
+            wanted = row["tid"] if not lane and (row["tid"] or 0) > 0 else None
+            tid = tids.claim(wanted, _FIRST_MADE_UP_TID + number)
+            name = f"{row['name']} ({lane + 1})" if lane else row["name"]
+            file.write(struct.pack("<Q", tid) + layout.to_record(layout.to_string(name)))
+            for records in thread:
                 file.write(struct.pack("<I", records.count))
-                file.writelines(itertools.starmap(self._spool.read, records.places))
-        file.write(layout.SIGNATURE + b"".join(bookmarks) + layout.SIGNATURE * bool(bookmarks))
+                file.writelines(itertools.starmap(self._spill_buffer.read, records.byte_ranges))
+        file.write(layout.SIGNATURE)
+        if bookmarks:
+            file.write(b"".join(bookmarks) + layout.SIGNATURE)
 
-    def _thread_head(self, track: int, lane: int, taken: set[int]) -> bytes:
-        """Sections that have one id would be read as one thread."""
-        row: Row = (
-            self._tracks[track] if track != NO_TRACK else {"name": "(no thread)", "tid": None}
-        )
-        wanted = [row["tid"]] if not lane and (row["tid"] or 0) > 0 else []
-        made_up = itertools.count(_FIRST_MADE_UP_TID + len(taken))
-        taken.add(tid := next(n for n in itertools.chain(wanted, made_up) if n not in taken))
-        name = f"{row['name']} ({lane + 1})" if lane else row["name"]
-        return struct.pack("<Q", tid) + layout.to_record(layout.to_string(name))
+    def _add_points(self, points: SortedPoints, before_track: int) -> None:
+        """Add the events and values that no lane has taken."""
+        while (track := points.next_track()) is not None and track < before_track:
+            self._add(self._threads[track, 0].records, points.take(track, LATEST)[1])
 
-    def _add(self, target: _RecordList, records: Any) -> None:
+    def _add(self, target: _RecordList, records: pa.Array) -> None:
         if len(records):
             offsets, data = offsets_and_data(records)
             target.count += len(records)
-            target.places.append(self._spool.add(data[offsets[0] : offsets[-1]]))
+            target.byte_ranges.append(self._spill_buffer.add(data[offsets[0] : offsets[-1]]))
 
     def _finished_zones(self) -> Iterator[pa.RecordBatch]:
         for zones in map(self._omissions.finished_zones, self._source.batches("zones")):
             kept = zones.select([*SHAPE, "name"]).append_column("length", zones.column("dur_ns"))
             yield kept.append_column("descriptor", to_arrow(self._encoder.block_descriptors(zones)))
 
-    def _add_lane(self, lanes: Lanes, lane: Lane, points: SortedPoints, statuses: Any) -> None:
-        target = self._threads[lane.track, lane.number][1]
-        depth = hiders = 0
+    def _add_lane(
+        self, lanes: Lanes, lane: Lane, points: SortedPoints, statuses: NumpyArray
+    ) -> None:
+        """Add a lane's blocks as they end, with its track's events and values among them."""
+        target = self._threads[lane.track, lane.number].records
+        depth = hiders = 0  # How many open blocks are written, and how many hide their children.
         for _, _, edges in coalesce_batches((lane, edges) for edges in lanes.edges(lane)):
             begins, times = (to_numpy(edges.column(name)) for name in ("begins", "ts_ns"))
             status, steps = statuses[to_numpy(edges.column("descriptor"))], np.where(begins, 1, -1)
@@ -173,16 +180,15 @@ class _Capture:
             depths = depth + np.cumsum(steps * is_on)
             is_ending = is_on & ~begins
             rows = np.flatnonzero(is_ending & (depths < _DEEPEST))
-            records = [self._encoder.blocks(edges.take(to_arrow(rows)))]
+            blocks = self._encoder.blocks(edges.take(to_arrow(rows)))
             # Events and values are leaves of the tree, and lie between the blocks' ends.
+            # They all go into the track's first lane.
             moments, leaves = points.take(lane.track, times[-1] - 1, wanted=not lane.number)
             after = np.searchsorted(times, moments, "right")
             fits = np.append(depth, depths)[after] < _DEEPEST
             order = np.argsort(np.append(2 * after[fits], 2 * rows + 1), kind="stable")
-            self._add(
-                target,
-                pa.concat_arrays([leaves.filter(to_arrow(fits)), *records]).take(to_arrow(order)),
-            )
+            records = pa.concat_arrays([leaves.filter(to_arrow(fits)), blocks])
+            self._add(target, records.take(to_arrow(order)))
             too_deep = is_ending.sum() - len(rows) + np.sum(~fits)
             self._omissions.left_out(f"zones and marks deeper than {_DEEPEST} levels", too_deep)
             depth, hiders = depths[-1], hidden[-1]

@@ -20,7 +20,7 @@ _PAUSE_SECONDS = 0.25
 
 class Received(NamedTuple):
     is_whole: bool
-    #: Else it is a .prof.
+    #: Whether it is a .reel, and not a .prof.
     is_reel: bool
     warnings: list[str]
 
@@ -72,7 +72,7 @@ class _Client:
     def capture(self, seconds: float | None, on_start: Callable[[], object]) -> None:
         self._receive_until(Message.GREETING)
         self._send(Message.SET_STATUS, protocol.HELLO_DESCRIPTOR, 1)
-        # This is only the pause. A WELCOME that takes longer still comes before any other answer.
+        # No need to wait for a WELCOME: if one is sent, it comes before any other answer.
         self._wait(_PAUSE_SECONDS)
         if seconds == 0 or not self._record(seconds, on_start):
             self._send(Message.STOP)
@@ -84,11 +84,12 @@ class _Client:
             return "it does not speak easy_profiler's protocol"
         if not isinstance(error, TimeoutError):
             return "it closed the connection before it sent a capture"
-        busy = "; easy_profiler serves one client at a time" * (not self._seen)
-        return f"it does not answer{busy}"
+        if self._seen:
+            return "it does not answer"
+        return "it does not answer; easy_profiler serves one client at a time"
 
     def _record(self, seconds: float | None, on_start: Callable[[], object]) -> bool:
-        """Returns whether the capture is coming unasked, since the program has ended."""
+        """Record for a while. Returns whether the program has ended, and its capture is coming."""
         self._send(Message.START)
         self._receive_until(Message.STARTED)
         pause_until = 0.0
@@ -104,7 +105,7 @@ class _Client:
         return is_coming
 
     def _wait(self, seconds: float | None) -> bool:
-        """Until there is something to read, or the connection has ended."""
+        """Wait for something to read or the connection's end, and say whether either came."""
         return bool(select.select([self._connection], [], [], seconds)[0])
 
     def _send(self, message: Message, *values: int) -> None:

@@ -4,6 +4,7 @@ import struct
 from typing import NamedTuple
 
 from tracereel._model.rows import Row
+from tracereel._util.ids import Interner
 
 SIGNATURE = b"ysaE"
 NEWEST = (2, 1, 0)
@@ -12,7 +13,7 @@ EVENT, BLOCK, VALUE, THREAD_NAME, UNUSED = range(5)
 #: The bits of a descriptor's status.
 IS_ON, IS_FORCED, HIDES_CHILDREN = 1, 2, 4
 DEFAULT_COLOR = 0xFFECB3
-#: The `level` of the instants that stand for these.
+#: The `level` of an instant that stands for a bookmark, or for a value that is a text.
 BOOKMARK, TEXT_VALUE = "bookmark", "value"
 #: Leaves room in a record for two strings and its numbers.
 LONGEST_STRING = 32_000
@@ -29,6 +30,8 @@ _HEADERS = {
     (0, 0, 1): ("<qQQIQIQ", "frequency begin end records bytes descriptors more"),
     OF_2016: ("<qIQIQ", "frequency records bytes descriptors more"),
 }
+#: A bookmark's time and colour, which its text follows.
+BOOKMARK_HEAD = struct.Struct("<QI")
 _VERSION = struct.Struct("<4sHBB")
 _DESCRIPTOR = struct.Struct("<IiIBBH")
 _DESCRIPTOR_OF_2016 = struct.Struct("<iIBH")
@@ -42,7 +45,7 @@ class Header(NamedTuple):
 
 
 def parse_header(head: bytes) -> Header:
-    """Raises struct.error if it is cut."""
+    """The header of any version. Raises struct.error if it is cut."""
     version, offset = OF_2016, 0
     if head.startswith(SIGNATURE):
         _, patch, minor, major = _VERSION.unpack_from(head)
@@ -62,7 +65,7 @@ def pack_version() -> bytes:
 
 
 def is_of_2016(head: bytes) -> bool:
-    """It has no signature, so its counts and its first descriptor must make sense."""
+    """The first layout has no signature, so its counts and first descriptor must make sense."""
     try:
         frequency, records, record_bytes, count, size, length = struct.unpack_from("<qIQIQH", head)
         *_, kind, name_size = _DESCRIPTOR_OF_2016.unpack_from(head, 34)
@@ -93,7 +96,7 @@ def to_record(data: bytes) -> bytes:
 
 
 def parse_descriptor(record: bytes, version: tuple[int, ...]) -> tuple[int, Row]:
-    """Its kind, and it as a site. One that makes no sense is UNUSED."""
+    """A descriptor's kind, and its row of `sites`. One that makes no sense is UNUSED."""
     fields = _DESCRIPTOR_OF_2016 if version == OF_2016 else _DESCRIPTOR
     if len(record) < fields.size:
         return UNUSED, {"name": "(unused)"}
@@ -109,24 +112,24 @@ def parse_descriptor(record: bytes, version: tuple[int, ...]) -> tuple[int, Row]
 
 
 class Descriptors:
-    """Those to be written. Each keeps its id, so a server can use one list for all its captures."""
+    """The descriptors to write. Each keeps its id, so one list serves all a server's captures."""
 
     def __init__(self) -> None:
         self.statuses: list[int] = []
-        self._ids: dict[tuple[int, str, str, int, int], int] = {}
-        #: Of the events that have their names with them. It also keeps the list from being empty.
+        self._ids = Interner[tuple[int, str, str, int, int]]()
+        #: The descriptor of events that carry their names. It also keeps the list from being empty.
         self.message = self.id_of(EVENT, {"name": "message"})
 
     def id_of(self, kind: int, site: Row) -> int:
         color, line = site.get("color"), min(max(0, site.get("line") or 0), 2**31 - 1)
         color = DEFAULT_COLOR if color is None else color & 0xFFFFFF
         key = kind, site.get("name") or "", site.get("file") or "", line, color
-        if self._ids.setdefault(key, len(self._ids)) == len(self.statuses):
+        if self._ids[key] == len(self.statuses):
             self.statuses.append(IS_ON)
         return self._ids[key]
 
     def pack(self) -> tuple[bytes, int]:
-        """Their records, and the size of those without their lengths."""
+        """All their records, and the size of those without their lengths."""
         records = []
         for (kind, name, file, line, color), number in self._ids.items():
             numbers = number, line, color | 0xFF000000, kind, self.statuses[number]

@@ -1,4 +1,4 @@
-"""Finding the parts of a .prof file. Its counts say when to stop, and size nothing."""
+"""Finding the sections of a .prof file. Its counts only say when to stop, and size no buffer."""
 
 import mmap
 import struct
@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.arrays import valid_utf8
 from tracereel._errors import FormatError, UsageError
-from tracereel._model.columns import new_zone_columns
+from tracereel._model.columns import NumpyArray, new_zone_columns
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
 from tracereel._util.files import release_pages
 from tracereel.formats._easy_profiler import CPROFILE_DUMP, layout
@@ -19,12 +18,11 @@ from tracereel.formats._easy_profiler._records import OTHER_FIELDS, RecordReader
 
 _OTHER = np.dtype([(name, np.int64) for name in OTHER_FIELDS])
 _SHORTEST_RECORD = 21
-_RUN_BYTES = 2 << 20
-_BOOKMARK = struct.Struct("<QI")
+_CHUNK_BYTES = 2 << 20
 
 
-class Run(NamedTuple):
-    """Records that follow each other."""
+class RecordChunk(NamedTuple):
+    """Consecutive records of one thread, few enough to be decoded at once."""
 
     offset: int
     end: int
@@ -35,20 +33,22 @@ class Run(NamedTuple):
 class Thread:
     tid: int
     name: str = ""
-    switches: list[Run] = field(default_factory=list)
-    records: list[Run] = field(default_factory=list)
+    switches: list[RecordChunk] = field(default_factory=list)
+    records: list[RecordChunk] = field(default_factory=list)
 
 
 class Records(NamedTuple):
-    #: With only their sites, which are descriptors, and their times.
+    """A decoded chunk."""
+
+    #: Only their times and their sites are filled in. The sites are numbers of descriptors.
     blocks: ZoneColumns
-    #: Events, values, switches, and the blocks that have a name of their own.
-    others: npt.NDArray[Any]
+    #: Events, values, switches, and blocks with a name of their own, whose `row` is in `blocks`.
+    others: NumpyArray
     unsound: int
 
 
-class _Stop(Exception):
-    pass
+class _StopWalking(Exception):
+    """The file is cut short or damaged here."""
 
 
 class ProfFile:
@@ -65,7 +65,7 @@ class ProfFile:
         self.threads: list[Thread] = []
         self.bookmarks: list[Row] = []
         self.fault: str | None = None
-        self._offset, self._place = self.header.size, "descriptors"
+        self._offset, self._section = self.header.size, "descriptors"
         self.reader = RecordReader(
             self._map,
             self.kinds,
@@ -75,43 +75,44 @@ class ProfFile:
         )
         try:
             self._walk()
-        except _Stop:
+        except _StopWalking:
             self.fault = (
-                f"it is cut short or damaged at byte {self._offset:,}, in its {self._place},"
+                f"it is cut short or damaged at byte {self._offset:,}, in its {self._section},"
                 " and whatever followed is missing"
             )
 
     def close(self) -> None:
         self._map = None
 
-    def read(self, run: Run, are_switches: bool = False) -> Records:
+    def read(self, chunk: RecordChunk, are_switches: bool = False) -> Records:
         if self._map is None:
             raise UsageError(f"{self._name}: the trace has been closed")
-        columns = new_zone_columns(run.records)
-        others = np.frombuffer(pa.allocate_buffer(run.records * _OTHER.itemsize), _OTHER)
+        columns = new_zone_columns(chunk.records)
+        others = np.frombuffer(pa.allocate_buffer(chunk.records * _OTHER.itemsize), _OTHER)
         blocks, other_count, unsound = self.reader.read(
-            run.offset,
-            run.records,
+            chunk.offset,
+            chunk.records,
             columns.site,
             columns.start_ns,
             columns.dur_ns,
             others,
             are_switches,
         )
-        self.release(run)
+        self.release(chunk)
         return Records(columns.part(slice(0, blocks)), others[:other_count], unsound)
 
-    def release(self, run: Run) -> None:
-        # The survey goes backwards, so its faults map the next run again.
-        release_pages(self._map, run.offset, run.end + _RUN_BYTES)
+    def release(self, chunk: RecordChunk) -> None:
+        # The survey goes backwards, so its faults map the next chunk again.
+        release_pages(self._map, chunk.offset, chunk.end + _CHUNK_BYTES)
 
-    def numbers(self, offsets: npt.NDArray[Any], kind: str) -> npt.NDArray[Any]:
+    def numbers(self, offsets: NumpyArray, kind: str) -> NumpyArray:
+        """The number of this NumPy type at each of these offsets in the file."""
         count = len(self._map) - np.dtype(kind).itemsize + 1
-        at_every_byte: npt.NDArray[Any] = np.ndarray(count, kind, self._map, strides=(1,))
+        at_every_byte: NumpyArray = np.ndarray(count, kind, self._map, strides=(1,))
         return at_every_byte[offsets.astype(np.int64, copy=False)]
 
-    def strings(self, starts: npt.NDArray[Any], ends: npt.NDArray[Any]) -> Any:
-        """Those between these offsets, each up to its first NUL."""
+    def strings(self, starts: NumpyArray, ends: NumpyArray) -> pa.Array:
+        """The strings between these offsets, each up to its first NUL."""
         sizes = np.maximum(0, ends - starts)
         edges = np.cumsum(np.append(0, sizes))
         data = self.numbers(np.repeat(starts - edges[:-1], sizes) + np.arange(edges[-1]), "u1")
@@ -120,12 +121,12 @@ class ProfFile:
         offsets = np.cumsum(np.append(0, is_kept))[edges].astype(np.int32)
         return valid_utf8(pa.string(), offsets, data[is_kept])
 
-    def names(self, records: npt.NDArray[Any]) -> Any:
+    def names(self, records: NumpyArray) -> pa.Array:
         return self.strings(records["offset"] + 20, records["offset"] + records["size"])
 
     def _take(self, size: int) -> bytes:
         if self._offset + size > len(self._map):
-            raise _Stop
+            raise _StopWalking
         self._offset += size
         return bytes(self._map[self._offset - size : self._offset])
 
@@ -145,15 +146,15 @@ class ProfFile:
             self.descriptors.append(site)
         self._walk_threads()
         if self.version >= layout.NEWEST:
-            self._place = "end"
+            self._section = "end"
             self._take(len(layout.SIGNATURE))
             self._walk_bookmarks()
-        found = sum(run.records for t in self.threads for run in t.switches + t.records)
+        found = sum(chunk.records for t in self.threads for chunk in t.switches + t.records)
         if found != fields["records"] and not self.fault:
             self.fault = f"its header claims {fields['records']:,} records, and it has {found:,}"
 
     def _is_at_descriptor(self, number: int) -> bool:
-        """Each begins with its number, which shows a count that is too high."""
+        """A descriptor begins with its number, which shows if the header's count is too high."""
         head = self._map[self._offset : self._offset + 6]
         cannot_tell = self.version == layout.OF_2016 or len(head) < 6 or head[:2] == bytes(2)
         return cannot_tell or head[2:] == number.to_bytes(4, "little")
@@ -169,43 +170,42 @@ class ProfFile:
         by_tid: dict[int, Thread] = {}
         sections = 0
         while self._has_more_threads(sections):
-            self._place, sections = "threads", sections + 1
+            self._section, sections = "threads", sections + 1
             tid = self._number(8 if self.version >= (1, 3, 0) else 4)
-            name = (
-                ""
-                if self.version == layout.OF_2016
-                else layout.string_of(self._take(self._number(2)))
-            )
+            name = ""
+            if self.version != layout.OF_2016:
+                name = layout.string_of(self._take(self._number(2)))
             if tid not in by_tid:
                 self.threads.append(by_tid.setdefault(tid, Thread(tid, name)))
             thread = by_tid[tid]
             lists = [thread.switches, thread.records]
-            for runs in reversed(lists) if self.version == layout.OF_2016 else lists:
-                self._walk_records(runs, self._number(4))
+            for chunks in reversed(lists) if self.version == layout.OF_2016 else lists:
+                self._walk_records(chunks, self._number(4))
 
-    def _walk_records(self, runs: list[Run], count: int) -> None:
+    def _walk_records(self, chunks: list[RecordChunk], count: int) -> None:
         while count:
             start = self._offset
             self._offset, passed, is_unsound = self.reader.skip(
-                start, min(count, BATCH_ROWS), _SHORTEST_RECORD, _RUN_BYTES
+                start, min(count, BATCH_ROWS), _SHORTEST_RECORD, _CHUNK_BYTES
             )
             if passed:
-                runs.append(Run(start, self._offset, passed))
-                self.release(runs[-1])
+                chunks.append(RecordChunk(start, self._offset, passed))
+                self.release(chunks[-1])
             if is_unsound:
-                raise _Stop
+                raise _StopWalking
             count -= passed
 
     def _walk_bookmarks(self) -> None:
-        self._place = "bookmarks"
+        self._section = "bookmarks"
         for _ in range(self.header.fields["bookmarks"]):
             record = self._take(self._number(2))
-            if len(record) <= _BOOKMARK.size or record[7] >= 0x40:
-                raise _Stop
-            time, color = _BOOKMARK.unpack_from(record)
-            text = layout.string_of(record[_BOOKMARK.size :])
+            if len(record) <= layout.BOOKMARK_HEAD.size or record[7] >= 0x40:
+                raise _StopWalking
+            time, color = layout.BOOKMARK_HEAD.unpack_from(record)
+            text = layout.string_of(record[layout.BOOKMARK_HEAD.size :])
             self.bookmarks.append({"ts_ns": time, "color": color & 0xFFFFFF, "name": text})
-        self._take(len(layout.SIGNATURE) * bool(self.bookmarks))
+        if self.bookmarks:
+            self._take(len(layout.SIGNATURE))
 
 
 def _read_header(head: bytes, name: str) -> layout.Header:

@@ -9,7 +9,6 @@ import enum
 import re
 import socket
 import struct
-from typing import Any
 
 from tracereel._errors import UsageError
 
@@ -43,7 +42,7 @@ class Message(enum.IntEnum):
 
 #: The descriptor of the SET_STATUS that is a HELLO. Its status is 1, and is not looked at.
 HELLO_DESCRIPTOR = int.from_bytes(b"REEL", "little")
-_TYPES = frozenset(Message)
+_MESSAGE_CODES = frozenset(Message)
 _LONGEST_TEXT = 0xFFFF
 #: After BLOCKS, DESCRIPTORS, WARNING and FAILURE come as many bytes as their field says.
 _FIELDS = {
@@ -73,18 +72,18 @@ def pack_text(message: Message, text: str) -> bytes:
 
 
 def receive_text(connection: socket.socket, size: int) -> str:
-    """It goes to a terminal, so control characters but for line ends are spelled out."""
-    text = _exactly(connection, size).decode(errors="backslashreplace")
+    """A text for the terminal: control characters, other than line ends, are spelled out."""
+    text = _receive_exactly(connection, size).decode(errors="backslashreplace")
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def receive(connection: socket.socket) -> tuple[Message, tuple[Any, ...]]:
-    """Raises EOFError once the other end has closed."""
-    head = _exactly(connection, 5)
-    if head[:4] != _MAGIC or head[4] not in _TYPES:
+def receive(connection: socket.socket) -> tuple[Message, tuple[int, ...]]:
+    """The next message and its fields. Raises EOFError once the other end has closed."""
+    head = _receive_exactly(connection, 5)
+    if head[:4] != _MAGIC or head[4] not in _MESSAGE_CODES:
         raise ProtocolError
     fields = struct.Struct(_FIELDS.get(Message(head[4]), ""))
-    return Message(head[4]), fields.unpack(_exactly(connection, fields.size))
+    return Message(head[4]), fields.unpack(_receive_exactly(connection, fields.size))
 
 
 def some_bytes(connection: socket.socket, most: int) -> bytes:
@@ -93,7 +92,7 @@ def some_bytes(connection: socket.socket, most: int) -> bytes:
     return data
 
 
-def _exactly(connection: socket.socket, size: int) -> bytes:
+def _receive_exactly(connection: socket.socket, size: int) -> bytes:
     data = b""
     while len(data) < size:
         data += some_bytes(connection, size - len(data))
@@ -101,7 +100,7 @@ def _exactly(connection: socket.socket, size: int) -> bytes:
 
 
 def parse_address(address: str | int) -> tuple[str, int]:
-    """From PORT, HOST or HOST:PORT. A host of IPv6 is in brackets."""
+    """The host and port of PORT, HOST or HOST:PORT. An IPv6 host is in brackets."""
     text = str(address)
     text = f":{text}" if text.isdecimal() else text
     found = re.fullmatch(r"(?:\[(.+)\]|([\w.-]*))(?::([0-9]{1,5}))?", text)
