@@ -1,6 +1,8 @@
 """`record`, `start` and `stop`."""
 
+import inspect
 import os
+import pydoc
 import re
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 from support import counts, python, run_recorded, whole_trace
 
 import tracereel
+from tracereel._probe.options import OPTIONS
 
 
 def step():
@@ -93,6 +96,7 @@ def test_the_api_under_the_command_writes_no_second_file():
         ("run.reel", {"min_duration": 0.5}, tracereel.UsageError, "not a time"),
         ("run.reel", {"metrics_interval": "1us"}, tracereel.UsageError, "interval"),
         ("run.reel", {"on_full": "crash"}, tracereel.UsageError, "wait or drop"),
+        ("run.reel", {"hook": "trace"}, tracereel.UsageError, "no hook 'trace'; choose auto or"),
         ("run.reel", {"include": ""}, tracereel.UsageError, "module nor a path"),
     ],
 )
@@ -103,6 +107,28 @@ def test_a_recording_that_cannot_start(path, options, error, words, pools):
     assert Path("notes.txt").read_text() == "keep me"
     assert os.listdir() == ["notes.txt"]
     assert not os.listdir(pools)
+
+
+@pytest.mark.parametrize("function", [tracereel.record, tracereel.start])
+def test_help_shows_each_option_as_a_keyword(function):
+    path, *keywords = inspect.signature(function).parameters.values()
+    assert (path.name, path.kind, path.default) == ("path", path.POSITIONAL_OR_KEYWORD, None)
+    assert {keyword.kind for keyword in keywords} == {path.KEYWORD_ONLY}
+    assert {k.name: k.default for k in keywords} == {n: o.default for n, o in OPTIONS.items()}
+    assert "on_full='wait'" in pydoc.render_doc(function)
+
+
+@pytest.mark.parametrize("function", [tracereel.record, tracereel.start, tracereel.listen])
+def test_an_unknown_keyword_is_a_type_error(function):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'c_call'"):
+        function(path="run.reel", c_call=True)
+
+
+def test_a_traced_program_imports_no_slow_module_for_tracereel():
+    code = "import sys, tracereel; tracereel.record(include='app'); print(*sys.modules)"
+    source = {"PYTHONPATH": os.path.dirname(tracereel.__path__[0])}
+    loaded = python("-S", "-c", code, env=os.environ | source).stdout.split()
+    assert not {"typing", "dataclasses", "re", "inspect"}.intersection(loaded)
 
 
 def test_a_script_beside_modules_named_like_the_collectors():

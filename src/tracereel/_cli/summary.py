@@ -1,11 +1,10 @@
-"""What `tracereel record` prints when the program has ended."""
+"""What `tracereel record` prints before the program starts, and when it has ended."""
 
 import heapq
 import os
 import re
 import shlex
 from collections import defaultdict
-from typing import Any
 
 from tracereel._cli.terminal import (
     counted,
@@ -17,31 +16,43 @@ from tracereel._cli.terminal import (
     table_lines,
     warn,
 )
+from tracereel._collector.collector import Collector
+from tracereel._collector.endings import Ending
 from tracereel._collector.launch.recorder import Recorder
+from tracereel._collector.tables import Site
 
-_HOTTEST = 10
-_STACKS = 3
-_FRAMES = 4
+_MOST_ROWS = 10
+_MOST_STACKS = 3
+_MOST_FRAMES = 4
 
 
-def warn_of_gaps(recorder: Recorder, command: list[str]) -> None:
-    tables = recorder.collector.tables
+def announce_address(recorder: Recorder) -> None:
+    if recorder.address:
+        say(f"Listening on {recorder.address}; `tracereel capture` records from there.")
+
+
+def report_ending(recorder: Recorder, ending: Ending, command: list[str], is_quiet: bool) -> None:
+    _warn_of_gaps(recorder, command)
+    if not is_quiet and not recorder.is_temporary:
+        _print_summary(recorder, ending)
+
+
+def _warn_of_gaps(recorder: Recorder, command: list[str]) -> None:
+    tables, options = recorder.collector.tables, recorder.options
     reasons = "; ".join(sorted(tables.loss_reasons))
-    if not recorder.collector.process_count:
-        warn(f"no Python process was traced: {reasons or _likely_cause(command)}")
+    if not recorder.collector.pool_count:
+        warn(f"no Python process was traced: {reasons or _why_nothing_was_traced(command)}")
     elif reasons:
         amount = f"{counted(tables.lost, 'event')} lost" if tables.lost else "calls are missing"
         warn(f"{amount}: {reasons}")
-    elif recorder.options.include and not (
-        recorder.options.manual or recorder.server or tables.site_ids
-    ):
+    elif options.include and not (options.manual or recorder.server or tables.site_ids):
         warn("nothing that ran matches --include; give a module's name, or a path")
 
 
-def _likely_cause(command: list[str]) -> str:
-    words = " ".join(command).split()
-    for word in words:
-        if re.fullmatch(r"-[A-Za-z]*[SIE][A-Za-z]*", word) and "python" in " ".join(words):
+def _why_nothing_was_traced(command: list[str]) -> str:
+    line = " ".join(command)
+    for word in line.split():
+        if re.fullmatch(r"-[A-Za-z]*[SIE][A-Za-z]*", word) and "python" in line:
             return f"with {word}, Python does not run the start-up code that begins a recording"
     return (
         f"either {os.path.basename(command[0])} ran no Python, or it ran it with -S, with another"
@@ -49,47 +60,57 @@ def _likely_cause(command: list[str]) -> str:
     )
 
 
-def print_summary(recorder: Recorder, ending: dict[str, Any]) -> None:
+def _print_summary(recorder: Recorder, ending: Ending) -> None:
     tables = recorder.collector.tables
     sites = {id_: site for site, id_ in tables.site_ids.items()}
     totals = tables.zones.site_totals()
     all_self_ns = max(1, sum(self_ns for _, _, self_ns in totals.values()))
-    rows = []
-    for id_ in heapq.nlargest(_HOTTEST, totals, key=lambda id_: totals[id_][2]):
-        (count, total_ns, self_ns), (name, _, file, line, *_) = totals[id_], sites[id_]
-        times = (duration(self_ns), f"{self_ns / all_self_ns:.1%}", duration(total_ns))
-        rows.append((*times, f"{count:,}", shortened(name or ""), location(file, line)))
     say()
-    if rows:
-        header = ("self", "share", "total", "count", "name", "where")
-        for text in table_lines(header, rows, [True] * 4 + [False] * 2):
-            say(text)
-        say()
-
+    if totals:
+        _print_hottest(totals, sites, all_self_ns)
     if not ending["clean"]:
         say(f"The program ended abruptly: {ending['how']}.")
-        collector = recorder.collector
-        stacks = [s for s in collector.last_stacks if s.track["pid"] == collector.main_pid]
-        alike = defaultdict(list)
-        for track, stack in stacks or list(collector.last_stacks)[::-1]:
-            alike[tuple(stack)].append(track["name"])
-        for ids, (first, *others) in list(alike.items())[:_STACKS]:
-            names = ["..."] * (len(ids) > _FRAMES) + [sites[n][0] or "" for n in ids[-_FRAMES:]]
-            who = f"{first} and {len(others):,} more were" if others else f"{first} was"
-            say(f"  {who} in {' > '.join(names)}")
+        _print_last_stacks(recorder.collector, sites)
         if tables.zones.unfinished:
             say(f"  The table leaves out {counted(tables.zones.unfinished, 'unfinished call')}.")
     if tables.stalled_ns > all_self_ns / 50:
         waited = duration(tables.stalled_ns)
         warn(f"the program waited {waited} for the collector; try --compression fast")
-    calls = sum(count for count, _, _ in totals.values())
-    processes = 0 if recorder.server else recorder.collector.process_count  # which counts pools
-    recorded = counted(calls, "call") + (f" of {processes:,} processes" if processes > 1 else "")
+    recorded = counted(sum(count for count, _, _ in totals.values()), "call")
+    # A process that listens has a new pool for each capture.
+    if recorder.collector.pool_count > 1 and not recorder.server:
+        recorded += f" of {recorder.collector.pool_count:,} processes"
     kept = f", which keeps the last {recorder.options.last}" if recorder.options.last else ""
     say(f"Recorded {recorded} into {recorder.path} ({file_size(recorder.size)}){kept}.")
     path = shlex.quote(f"./{recorder.path}" if recorder.path.startswith("-") else recorder.path)
-    say(
-        f"Next: tracereel stats {path} --tree"
-        if ending["clean"]
-        else f"Next: tracereel info {path}"
-    )
+    next_command = f"stats {path} --tree" if ending["clean"] else f"info {path}"
+    say(f"Next: tracereel {next_command}")
+
+
+def _print_hottest(
+    totals: dict[int, tuple[int, int, int]], sites: dict[int, Site], all_self_ns: int
+) -> None:
+    rows = []
+    for id_ in heapq.nlargest(_MOST_ROWS, totals, key=lambda id_: totals[id_][2]):
+        (count, total_ns, self_ns), site = totals[id_], sites[id_]
+        times = (duration(self_ns), f"{self_ns / all_self_ns:.1%}", duration(total_ns))
+        where = location(site.file, site.line)
+        rows.append((*times, f"{count:,}", shortened(site.name or ""), where))
+    header = ("self", "share", "total", "count", "name", "where")
+    for text in table_lines(header, rows, [True] * 4 + [False] * 2):
+        say(text)
+    say()
+
+
+def _print_last_stacks(collector: Collector, sites: dict[int, Site]) -> None:
+    """Say where the main process's threads were, or else where the latest ones to end were."""
+    stacks = [stack for stack in collector.last_stacks if stack.track["pid"] == collector.main_pid]
+    threads_by_stack = defaultdict(list)
+    for track, site_ids in stacks or reversed(collector.last_stacks):
+        threads_by_stack[tuple(site_ids)].append(track["name"])
+    for ids, (first, *others) in list(threads_by_stack.items())[:_MOST_STACKS]:
+        names = [sites[id_].name or "" for id_ in ids[-_MOST_FRAMES:]]
+        if len(ids) > _MOST_FRAMES:
+            names.insert(0, "...")
+        who = f"{first} and {len(others):,} more were" if others else f"{first} was"
+        say(f"  {who} in {' > '.join(names)}")

@@ -1,11 +1,11 @@
-"""Rounds: each drains every pool, appends what it found, and only then frees the chunks."""
+"""The collector's rounds. Each drains every pool, appends to the file, and then frees chunks."""
 
 import functools
 import os
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from tracereel._collector import procfs
 from tracereel._collector._pool import Line, NotAPool, Pool
@@ -24,17 +24,18 @@ Calibrate = Callable[[], tuple[Line, int]]
 
 # While nothing happens, a checkpoint still says how long the running calls have lasted. It comes
 # ever more seldom, so that an idle service's file hardly grows.
-_SHORTEST_QUIET_NS = 300_000_000
-_QUIET_SHARE = 0.01
+_SHORTEST_IDLE_INTERVAL_NS = 300_000_000
+_IDLE_INTERVAL_SHARE = 0.01
 
 
 class Sampler(Protocol):
     """Watches the processes from outside, and adds rows of its own in each round."""
 
     def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
-        """Events up to `drained_ns` have been read from the pools."""
+        """Add this round's rows. Events up to `drained_ns` have been read from the pools."""
 
-    def live_tracks(self) -> list[Row]: ...
+    def live_tracks(self) -> list[Row]:
+        """The tracks that later rounds may add rows to."""
 
 
 class LastStack(NamedTuple):
@@ -54,13 +55,13 @@ class Collector:
         self.samplers: list[Sampler] = []
         self.processes: dict[str, TracedProcess] = {}
         self.known_pools: set[str] = set()
-        self.process_count = 0
+        self.pool_count = 0
         self.on_new_process: Callable[[int], object] = lambda pid: None
-        #: Of the first process.
+        #: The first process's Python and hook.
         self.description: dict[str, str] = {}
         #: Where the latest threads that never finished were.
         self.last_stacks: deque[LastStack] = deque(maxlen=256)
-        #: Whether the process with this pid, which someone else sets, shut down in order.
+        #: The program's first process, which the recorder sets, and whether it shut down in order.
         self.main_pid: int | None = None
         self.main_left_in_order = True
         self.time_ns = self.last_event_ns = 0
@@ -79,21 +80,18 @@ class Collector:
                 try:
                     pool = self._map_pool(name)
                 except (OSError, NotAPool) as error:
-                    self._add_loss_now(f"the pool {name} cannot be read: {error}")
+                    reason = f"the pool {name} cannot be read: {error}"
+                    self.tables.add_loss(None, self.time_ns or None, None, None, reason)
                 else:
-                    ids = ProcessIds(name, pool)
-                    process = TracedProcess(name, pool, self.tables, ids)
-                    status = procfs.status(ids.proc_id)
-                    process.is_resource_tracker = is_resource_tracker(status)
-                    new.append(process)
+                    new.append((pool.start_ticks, name, pool))
         self.known_pools = set(names)
-        for process in sorted(
-            new, key=lambda process: process.pool.start_ticks if process.pool else 0
-        ):
-            self.processes[process.pool_name] = process
-            self.process_count += 1
-            if process.ids and process.ids.pid:
-                self.on_new_process(process.ids.pid)
+        for _, name, pool in sorted(new):
+            ids = ProcessIds(name, pool)
+            process = self.processes[name] = TracedProcess(name, pool, self.tables, ids)
+            process.is_resource_tracker = is_resource_tracker(procfs.status(ids.proc_id))
+            self.pool_count += 1
+            if ids.pid:
+                self.on_new_process(ids.pid)
 
     def run_round(self, is_last: bool = False) -> None:
         started_ns = time.monotonic_ns()
@@ -123,7 +121,7 @@ class Collector:
                 self._close(process, bool(used))
         self._commit()
 
-    def restate(self) -> None:
+    def append_full_state(self) -> None:
         """Between rounds: append all that a new file must know to carry on from here."""
         live = {track["id"]: dict(track) for track in self.live_tracks()}
         unused = {"kind": "unused", "name": ""}
@@ -133,11 +131,11 @@ class Collector:
         self._append_checkpoint(self._checkpoint(in_full=True), 0)
 
     def live_tracks(self) -> list[Row]:
-        """Those that later rounds may add rows to."""
+        """The tracks that later rounds may add rows to."""
         holders: list[Sampler | TracedProcess] = [*self.processes.values(), *self.samplers]
         return [track for holder in holders for track in holder.live_tracks()]
 
-    def finish(self, ending: dict[str, Any]) -> None:
+    def finish(self, ending: object) -> None:
         self._appender.set_metadata({**self.description, "ending": ending})
         self._appender.finish()
 
@@ -151,7 +149,7 @@ class Collector:
             os.close(descriptor)
 
     def _is_in_use(self, process: TracedProcess) -> bool | None:
-        """None if nothing can tell."""
+        """Whether the process may still write to its pool. None if nothing can tell."""
         pool, ids = process.pool, process.ids
         if not self._session or not pool or not ids:
             return None
@@ -160,15 +158,13 @@ class Collector:
         return False if pool.has_stopped else ids.uses_pool()
 
     def _note_skipped_processes(self) -> None:
-        for name in self._session.names(".skipped") if self._session else ():
-            assert self._session
+        if not self._session:
+            return
+        for name in self._session.names(".skipped"):
             cause = self._session.take_message(name) or "it did not say why"
             pid = int(os.path.basename(name).partition("-")[0])
             readable = os.fsencode(cause).decode(errors="backslashreplace")
             self.tables.add_unrecorded(pid, readable, self.time_ns or None)
-
-    def _add_loss_now(self, reason: str) -> None:
-        self.tables.add_loss(None, self.time_ns or None, None, None, reason)
 
     def _close(self, process: TracedProcess, runs_on: bool) -> None:
         for thread in process.threads.live.values():
@@ -186,7 +182,7 @@ class Collector:
         process.close(min([self.time_ns, *successors]), runs_on and self._is_cut_short(process))
 
     def _is_cut_short(self, process: TracedProcess) -> bool:
-        """For one that runs on. After `stop`, what follows was not asked for."""
+        """Whether it is a loss that this process runs on. What follows `stop` was not asked for."""
         if process.is_resource_tracker:  # It runs none of the program's code, and is slow to end.
             return False
         control = self._session.control if self._session else None
@@ -207,24 +203,27 @@ class Collector:
         checkpoint |= {"time_ns": self.time_ns, "clock": clock, "chunks": chunks}
         self._appender.add(json_payload, Kind.CHECKPOINT, checkpoint)
 
-    def _has_been_quiet_too_long(self) -> bool:
-        interval_ns = max(_SHORTEST_QUIET_NS, _QUIET_SHARE * (self.time_ns - self._changed_ns))
+    def _is_idle_checkpoint_due(self) -> bool:
+        interval_ns = max(
+            _SHORTEST_IDLE_INTERVAL_NS, _IDLE_INTERVAL_SHARE * (self.time_ns - self._changed_ns)
+        )
         is_due = self.time_ns - self._checkpoint_ns >= interval_ns
         return is_due and any(process.threads.live for process in self.processes.values())
 
     def _commit(self) -> None:
+        """Append the round to the file, and free the pools' chunks once that is done."""
         checkpoint = self._checkpoint()
         for table, rows in self.tables.take_definitions().items():
             self._appender.define(table, rows)
         chunks = list(self.tables.take_chunks())
         if chunks or checkpoint["pools"] or checkpoint["spans"]:
             self._changed_ns = self.time_ns
-        if self._changed_ns == self.time_ns or self._has_been_quiet_too_long():
+        if self._changed_ns == self.time_ns or self._is_idle_checkpoint_due():
             self._checkpoint_ns = self.time_ns
             # First, so that a cut file never shows a zone both as running and as ended.
             self._append_checkpoint(checkpoint, len(chunks))
             for chunk in chunks:
-                self._appender.add(*chunk)
+                self._appender.add(chunk)
         for name, process in list(self.processes.items()):
             if process.is_closed:
                 del self.processes[name]

@@ -1,13 +1,18 @@
 """How a program ended, as the file's `ending` has it."""
 
 import signal
-from typing import Any
+from typing import NotRequired, TypedDict
 
-Ending = dict[str, Any]
+
+class Ending(TypedDict):
+    #: Whether the program shut down in order.
+    clean: bool
+    how: str
+    returncode: NotRequired[int]
 
 
 def describe_exit(returncode: int, left_in_order: bool) -> Ending:
-    """`returncode` is negative for death by a signal."""
+    """The ending of a program whose return code is known. It is negative for death by a signal."""
     if returncode < 0:
         # After a KeyboardInterrupt, Python shuts down in order and then dies by SIGINT.
         is_clean = left_in_order and returncode == -signal.SIGINT

@@ -1,17 +1,24 @@
 """Forgetting the start of a recording, for `--last` and for a snapshot that clears.
 
 An append-only file cannot lose its start, and copying the rest would stall the program. So chunks
-go to a second, hidden file as well. Once that one holds enough, it replaces the first.
+go to a second, hidden file as well: the successor. Once that holds enough, it replaces the first.
 """
 
 import functools
 import os
 from contextlib import suppress
+from typing import NamedTuple
 
 from tracereel._collector.collector import Collector
-from tracereel._collector.options import Window
 from tracereel._util.files import lock
 from tracereel.formats._reel.appender import Appender, Output
+
+
+class Window(NamedTuple):
+    """How much `--last` keeps: a time or a number of bytes."""
+
+    ns: int | None = None
+    size: int | None = None
 
 
 def successor_path(path: str) -> str:
@@ -27,11 +34,11 @@ class Retention:
         self._window = window
         self._collector = collector
         self._appender = appender
-        self._newest_since_ns = self._names_size = 0
+        self._newest_since_ns = self._definitions_size = 0
         self._dead_tracks: set[int] = set()
 
     def after_round(self, alive_ns: int) -> None:
-        """`alive_ns` is a time at which the program was still running."""
+        """Switch files if that is due. At `alive_ns`, the program was still running."""
         self._newest_since_ns = self._newest_since_ns or self._collector.time_ns
         if self._window and self._newest_is_full(self._window, alive_ns):
             self.promote_successor()
@@ -47,17 +54,18 @@ class Retention:
         current, successor = appender.outputs[0], Output(file)
         appender.outputs = (successor,)
         appender.set_metadata(appender.metadata | {"kept_since_ns": collector.time_ns})
-        collector.restate()
+        collector.append_full_state()
         appender.copy_definitions()
         appender.outputs = (current, successor)
         appender.flush()
-        self._names_size = successor.size
+        self._definitions_size = successor.size
         self._newest_since_ns = collector.time_ns
         in_use = {track["id"] for track in collector.live_tracks()}
         in_use.update(collector.tables.free_tracks)
         self._dead_tracks = set(range(collector.tables.track_count)) - in_use
 
     def promote_successor(self) -> None:
+        """Let it replace the file, if there is a successor."""
         old, *successor = self._appender.outputs
         if successor:
             self._appender.outputs = tuple(successor)
@@ -78,14 +86,14 @@ class Retention:
             output.file.close()
 
     def abandon_successor(self) -> None:
-        """After a failure, when nothing more can be written."""
+        """Remove its file after a failure, when nothing more can be written."""
         with suppress(OSError):
             os.unlink(self._successor_path)
 
     def _newest_is_full(self, window: Window, alive_ns: int) -> bool:
         if window.ns:
             return alive_ns - self._newest_since_ns >= window.ns
-        # The file that is replaced then holds two such stretches. Where the names alone fill one,
-        # starting over in every round would only write them again and again.
-        least = max((window.size or 0) / 2, 1.5 * self._names_size)
+        # The file that is replaced is then twice as large. Where the definitions alone are that
+        # large, starting over in every round would only write them again and again.
+        least = max((window.size or 0) / 2, 1.5 * self._definitions_size)
         return self._appender.outputs[-1].size >= least

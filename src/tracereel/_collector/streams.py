@@ -9,6 +9,7 @@ from collections.abc import Callable
 from tracereel._collector._drain import Stack
 from tracereel._collector.notes import Id, Ticks, handler_of
 from tracereel._collector.process_state import ProcessState
+from tracereel._collector.tables import Site
 
 #: The number of a process's DefinitionStream.
 DEFINITIONS = 0
@@ -80,7 +81,7 @@ class DefinitionStream(Stream):
         color: int,
         category: str | None,
     ) -> None:
-        site = name, function, file, _if_valid(line), _if_valid(color), category
+        site = Site(name, function, file, _if_valid(line), _if_valid(color), category)
         self.process.sites.append(self.tables.site_ids[site])
 
     def on_thread_name(self, stream: int, name: str) -> None:

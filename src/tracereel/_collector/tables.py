@@ -2,19 +2,28 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from tracereel._collector._drain import ZoneSink
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
 from tracereel._util.ids import Interner
 from tracereel.formats._reel.payloads import Payload, Texts, rows_payload, zones_payload
 
-SITE_FIELDS = ("name", "function", "file", "line", "color", "category")
-#: The values of SITE_FIELDS.
-Site = tuple[Any, ...]
 _MOST_REASONS = 3
 _MOST_UNRECORDED = 4096
+
+
+class Site(NamedTuple):
+    """A row of `sites` without its id."""
+
+    name: str | None
+    function: str | None
+    file: str | None
+    line: int | None
+    color: int | None
+    category: str | None
 
 
 class Tables:
@@ -23,11 +32,11 @@ class Tables:
         #: Looking a new site up defines it. All processes share the ids.
         self.site_ids = Interner[Site](on_new=self._define_site)
         self.track_count = 0
-        #: For the summary.
+        #: For the summary: how many events were lost, a few reasons, and how long threads waited.
         self.lost = 0
         self.loss_reasons: set[str] = set()
         self.stalled_ns = 0
-        #: Why the latest processes that were not recorded were not, by pid.
+        #: For the latest processes that were not recorded: the cause, by pid.
         self.unrecorded: dict[int, str] = {}
         self._unrecorded_count = 0
         #: Ids of tracks that no row of the file refers to any more, highest first.
@@ -38,22 +47,23 @@ class Tables:
     def restore(self, tracks: list[Row], sites: list[Row]) -> None:
         """Carry on after the tracks and sites that a file has already."""
         self.track_count = len(tracks)
-        known = {tuple(map(site.get, SITE_FIELDS)): site["id"] for site in sites}
+        known = {Site(*map(site.get, Site._fields)): site["id"] for site in sites}
         # The stand-ins for lost sites are all alike, but each has taken an id.
         self.site_ids = Interner(len(sites) - len(known), self._define_site)
         self.site_ids.update(known)
 
-    def new_track(self, **fields: Any) -> Row:
-        track = {"id": self.free_tracks.pop() if self.free_tracks else self.track_count, **fields}
-        self.track_count = max(self.track_count, track["id"] + 1)
+    def new_track(self, **fields: object) -> Row:
+        id_ = self.free_tracks.pop() if self.free_tracks else self.track_count
+        self.track_count = max(self.track_count, id_ + 1)
+        track = {"id": id_, **fields}
         self.update_track(track)
         return track
 
-    def update_track(self, track: Row, **fields: Any) -> None:
+    def update_track(self, track: Row, **fields: object) -> None:
         track |= fields
         self._definitions["tracks"][track["id"]] = dict(track)
 
-    def add(self, table: str, **row: Any) -> None:
+    def add(self, table: str, **row: object) -> None:
         self._rows[table].append(row)
 
     def add_loss(
@@ -79,33 +89,33 @@ class Tables:
         self.add_loss(None, time_ns, None, None, unrecorded_reason(pid, cause))
 
     def describe_unrecorded(self) -> str:
-        """Empty if every process was recorded."""
+        """A warning about the processes that were not recorded. Empty if there were none."""
         causes = "; ".join(list(dict.fromkeys(self.unrecorded.values()))[:_MOST_REASONS])
         count = self._unrecorded_count
         who = "a process was" if count == 1 else f"{count:,} processes were"
         return f"{who} not recorded: {causes}" if count else ""
 
     def all_sites(self) -> list[Row]:
-        return [_site_row(id_, site) for site, id_ in self.site_ids.items()]
+        return [{"id": id_, **site._asdict()} for site, id_ in self.site_ids.items()]
 
     def take_definitions(self) -> dict[str, list[Row]]:
         taken, self._definitions = self._definitions, defaultdict(dict)
         return {table: list(rows.values()) for table, rows in taken.items()}
 
-    def take_chunks(self) -> Iterator[tuple[Any, ...]]:
-        """For each chunk, the function that makes its payload and then that one's arguments."""
+    def take_chunks(self) -> Iterator[Callable[[], Payload]]:
+        """For each of the file's next chunks, a function that makes its payload."""
         for columns, details in self.zones.take():
-            yield self._zones_payload, columns, details
+            yield partial(self._zones_payload, columns, details)
         taken, self._rows = self._rows, defaultdict(list)
         for table, rows in taken.items():
             for start in range(0, len(rows), BATCH_ROWS):
-                yield rows_payload, table, rows[start : start + BATCH_ROWS]
+                yield partial(rows_payload, table, rows[start : start + BATCH_ROWS])
 
     def _define_site(self, site: Site, id_: int) -> None:
-        self._definitions["sites"][id_] = _site_row(id_, site)
+        self._definitions["sites"][id_] = {"id": id_, **site._asdict()}
 
     def _zones_payload(self, columns: ZoneColumns, details: dict[int, dict[str, str]]) -> Payload:
-        names = {name for held in details.values() for name in held}
+        names = {name for texts in details.values() for name in texts}
         payload = zones_payload(columns, {n: _texts(details, n, columns.rows) for n in names})
         self.zones.recycle(columns)
         return payload
@@ -115,16 +125,13 @@ def unrecorded_reason(pid: int, cause: str) -> str:
     return f"process {pid} was not recorded: {cause}"
 
 
-def _site_row(id_: int, site: Site) -> Row:
-    return {"id": id_, **dict(zip(SITE_FIELDS, site, strict=True))}
-
-
 def _texts(details: dict[int, dict[str, str]], name: str, rows: int) -> Texts:
+    """One column of the zones' details. A length counts one more, since 0 stands for null."""
     lengths = array("I", bytes(4 * rows))
     data = bytearray()
-    for row, held in details.items():
-        if name in held:
-            text = held[name].encode()
+    for row, texts in details.items():
+        if name in texts:
+            text = texts[name].encode()
             lengths[row] = len(text) + 1
             data += text
     return lengths, bytes(data)

@@ -1,6 +1,7 @@
 """The cell magic `%%tracereel`."""
 
 import ast
+from types import CodeType
 from typing import Any
 
 import tracereel
@@ -9,11 +10,11 @@ from tracereel._cli.record_options import VIEW, parse_line
 from tracereel._cli.terminal import printable
 from tracereel._probe.recording import start_enclosing
 
-_HOTTEST = 10
+_MOST_ROWS = 10
 
 
 def register(shell: Any) -> None:
-    def magic(line: str, cell: str) -> Any:
+    def magic(line: str, cell: str) -> object:
         """Record a cell, and show its hottest functions. It takes `tracereel record`'s options."""
         from IPython.core.error import UsageError
 
@@ -27,19 +28,20 @@ def register(shell: Any) -> None:
             raise UsageError(str(error)) from None  # type: ignore[no-untyped-call, unused-ignore]
         try:
             exec(statements, *namespaces)
-            return last_expression and eval(last_expression, *namespaces)
+            return eval(last_expression, *namespaces) if last_expression else None
         finally:
             stop()
-            if not is_quiet and recording._whole_path and recording.path:
-                _report(recording.path)
-            if views and recording._whole_path and recording.path:
-                _display(recording.path)
+            if recording._absolute_path and recording.path:  # Else no file was written.
+                if not is_quiet:
+                    _report(recording.path)
+                if views:
+                    _display(recording.path)
 
     shell.register_magic_function(magic, "cell", "tracereel")
 
 
-def _compile(shell: Any, cell: str) -> tuple[Any, Any]:
-    """The code of the statements, and that of the last one if the cell shows its value."""
+def _compile(shell: Any, cell: str) -> tuple[CodeType, CodeType | None]:
+    """The cell's code, and apart from it that of a last expression, whose value is shown."""
     source = shell.transform_cell(cell)
     name = shell.compile.cache(source)  # so that tracebacks can show its lines
     module = shell.transform_ast(shell.compile.ast_parse(source, name))
@@ -58,7 +60,7 @@ def _display(path: str) -> None:
 
 def _report(path: str) -> None:
     with tracereel.open(path) as trace:
-        print_stats(trace.stats(top=_HOTTEST), "self")
+        print_stats(trace.stats(top=_MOST_ROWS), "self")
         for reason in sorted(set(trace.losses["reason"].to_pylist())):
             print(printable(f"The trace has a gap: {reason}."))
     print(printable(f"Recorded into {path}. Next: tracereel.open({path!r})"))

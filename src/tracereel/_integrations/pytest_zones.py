@@ -8,7 +8,7 @@ import pytest
 
 import tracereel
 
-Wrapper = Generator[None, Any, Any]
+_HookWrapper = Generator[None, object, object]
 
 
 class Zones:
@@ -22,27 +22,27 @@ class Zones:
         }
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+    def pytest_runtest_protocol(self, item: pytest.Item) -> _HookWrapper:
         file, line, _ = item.location
         line = 0 if line is None or line < 0 else line + 1
         with tracereel.zone(item.nodeid, category="test", file=file, line=line) as self._test:
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_collection(self) -> Wrapper:
+    def pytest_collection(self) -> _HookWrapper:
         with self._phases["collect"]:
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
+    def pytest_runtest_setup(self, item: pytest.Item) -> _HookWrapper:
         return (yield from self._phase("setup", item))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
+    def pytest_runtest_call(self, item: pytest.Item) -> _HookWrapper:
         return (yield from self._phase("call", item))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Wrapper:
+    def pytest_runtest_teardown(self, item: pytest.Item) -> _HookWrapper:
         return (yield from self._phase("teardown", item))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -54,13 +54,15 @@ class Zones:
         elif self._test and outcome != "passed":
             self._test.text(f"{outcome} in {report.when}")
 
-    def _phase(self, name: str, item: pytest.Item) -> Wrapper:
+    def _phase(self, name: str, item: pytest.Item) -> _HookWrapper:
         with self._phases[name] as phase:
             phase.text(item.nodeid)
             return (yield)
 
 
 class Summary:
+    """Says at the end of pytest's output how to read the recording."""
+
     def __init__(self, recording: tracereel.Recording) -> None:
         self._recording = recording
 

@@ -7,7 +7,7 @@ import marshal
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -15,30 +15,31 @@ from tracereel import _errors
 from tracereel._collector import _system, descriptors
 from tracereel._collector.endings import Ending, describe_exit, describe_unknown_exit
 from tracereel._collector.launch import launcher
+from tracereel._collector.launch.command import Job
 from tracereel._collector.launch.exit_watcher import ExitWatcher
 from tracereel._collector.launch.recorder import CannotRecord, Owner, Recorder
 from tracereel._collector.options import Options
 from tracereel._errors import FileError, TraceError
 from tracereel._probe import attachment
 from tracereel._probe.folders import Folders
+from tracereel._probe.recording import REPLY_MARK
 from tracereel._util.bugs import report_bug
 from tracereel._util.files import allow_many_open_files
 
+#: What the program is reported once the collector is ready, or has failed.
 _Reply = dict[str, Any]
-_Warn = Callable[[str], None]
-_NO_RECORDING: _Reply = {"whole_path": None, "folders": None, "address": None, "error": None}
+_NO_RECORDING: _Reply = {"absolute_path": None, "folders": None, "address": None, "error": None}
 _SENT_BY_SUPERVISORS = [
     signal.Signals[f"SIG{name}"] for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2")
 ]
 
 
 def main() -> NoReturn:
-    """For `tracereel.record`, which sends its request to standard input."""
+    """Collect for `tracereel.record`, which sends its request to standard input."""
     request = marshal.load(sys.stdin.buffer)
     _leave_parent()
-    path, command, pid = request.pop("path"), request.pop("command"), request.pop("pid")
-    owner = Owner(pid, may_stop=True, session_name=request.pop("session"))
-    programs_stderr = request.pop("stderr")
+    pid, options = request["pid"], Options(**request["options"])
+    owner = Owner(pid, may_stop=True, session_name=request["session"])
     warnings: list[str] = []
     has_replied = False
 
@@ -49,17 +50,17 @@ def main() -> NoReturn:
             warnings.append(text)
 
     program = ExitWatcher(pid)
-    recorder, reply = _begin(
-        lambda: Recorder(path, command, Options(**request), warn, owner), pid, warn
-    )
+    recorder, reply = _begin(lambda: Recorder(request["command"], options, warn, owner), pid, warn)
     with suppress(BrokenPipeError):
         sys.stdout.flush()
-        os.write(1, b"\0reply\0" + marshal.dumps({"path": path, **reply, "warnings": warnings}))
+        os.write(
+            1, REPLY_MARK + marshal.dumps({"path": options.path, **reply, "warnings": warnings})
+        )
     has_replied = True
-    if programs_stderr is None:
+    if request["stderr"] is None:
         descriptors.point_at_nothing(2)
     else:
-        os.dup2(programs_stderr, 2)
+        os.dup2(request["stderr"], 2)
     descriptors.let_go_of_inherited()
     if recorder:
         _record(recorder, program, descriptors.StandardError(pid).follow_program)
@@ -67,15 +68,9 @@ def main() -> NoReturn:
     os._exit(0)
 
 
-def record_and_exec(
-    make_recorder: Callable[[Owner], Recorder],
-    command: Sequence[str],
-    warn: _Warn,
-    report: Callable[[Recorder, Ending], None],
-) -> NoReturn:
-    """Become the program. The collector calls `make_recorder` first, and `report` at the end."""
-    pid = os.getpid()
-    owner = Owner(pid, may_stop=False)
+def record_and_exec(job: Job) -> NoReturn:
+    """Start a collector for `record --exec`, and become the program."""
+    pid, command = os.getpid(), job.command.arguments
     # A container's first process adopts every orphan, so there the middle process has to stay.
     fork = _system.fork_unseen_by_wait if pid == 1 else os.fork
     replies, reply_end = os.pipe()
@@ -85,11 +80,9 @@ def record_and_exec(
             os.close(failure_end)
             os.setsid()
             _leave_parent(stays_behind=pid == 1)
-            _collect_for_exec(
-                lambda: make_recorder(owner), pid, reply_end, exec_failures, warn, report
-            )
+            _collect_for_exec(job, pid, reply_end, exec_failures)
         except Exception as error:
-            warn(report_bug(error))
+            job.warn(report_bug(error))
         finally:
             os._exit(0)
     os.close(reply_end)
@@ -107,16 +100,9 @@ def record_and_exec(
         raise FileError(f"{command[0]}: cannot run it: {error.strerror}") from error
 
 
-def _collect_for_exec(
-    make_recorder: Callable[[], Recorder],
-    pid: int,
-    reply_end: int,
-    exec_failures: int,
-    warn: _Warn,
-    report: Callable[[Recorder, Ending], None],
-) -> None:
+def _collect_for_exec(job: Job, pid: int, reply_end: int, exec_failures: int) -> None:
     program, standard_error = ExitWatcher(pid), descriptors.StandardError(pid)
-    recorder, reply = _begin(make_recorder, pid, warn)
+    recorder, reply = _begin(lambda: job.make_recorder(Owner(pid, may_stop=False)), pid, job.warn)
     descriptors.let_go_of_inherited()
     with suppress(BrokenPipeError), open(reply_end, "wb") as file:
         marshal.dump(reply, file)
@@ -127,14 +113,15 @@ def _collect_for_exec(
         return
     ending = _record(recorder, program, standard_error.follow_program)
     if ending:
-        report(recorder, ending)
+        job.on_finished(recorder, ending)
     elif recorder.failure:
         recorder.session.mark_told()
-        warn(recorder.failure)
+        job.warn(recorder.failure)
     recorder.close()
 
 
 def _leave_parent(stays_behind: bool = False) -> None:
+    """Go on in a fork. The process that called this exits, or only waits for that fork."""
     # A service manager signals every process at once. This one ends when the program has.
     for number in _SENT_BY_SUPERVISORS:
         signal.signal(number, signal.SIG_IGN)
@@ -148,7 +135,7 @@ def _leave_parent(stays_behind: bool = False) -> None:
 
 
 def _begin(
-    make_recorder: Callable[[], Recorder], pid: int, warn: _Warn
+    make_recorder: Callable[[], Recorder], pid: int, warn: Callable[[str], None]
 ) -> tuple[Recorder | None, _Reply]:
     try:
         recorder = make_recorder()
@@ -161,7 +148,7 @@ def _begin(
         warn(f"running untraced: {report_bug(error)}")
     else:
         folders = recorder.session.folder, recorder.session.guest_folder
-        return recorder, _NO_RECORDING | recorder.whereabouts() | {"folders": folders}
+        return recorder, _NO_RECORDING | recorder.location() | {"folders": folders}
     return None, _NO_RECORDING
 
 
@@ -179,11 +166,11 @@ def _record(
         return recorder.session.was_stopped()
 
     def describe_ending() -> Ending:
-        told = recorder.session.control.exit_status if recorder.session.control else None
-        if recorder.session.was_stopped() and told is None:
+        reported = recorder.session.control.exit_status if recorder.session.control else None
+        if recorder.session.was_stopped() and reported is None:
             return {"clean": True, "how": "stopped by the program"}
         seen = program.returncode() if returncode is None else returncode
-        code = told if seen is None else seen
+        code = reported if seen is None else seen
         in_order = recorder.collector.main_left_in_order
         return describe_unknown_exit(in_order) if code is None else describe_exit(code, in_order)
 

@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import tracereel
 from tracereel._collector.clock import Clock, kernel_trusts_cycles
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
     from tracereel._collector.remote.server import Server
     from tracereel._collector.samplers.metrics import Metrics
+    from tracereel._model.metadata import Metadata
 
 # The longest that an event waits in the pool before a reader of the file can see it.
 _ROUND_SECONDS = 0.2
@@ -58,15 +59,17 @@ class Owner(NamedTuple):
 class Recorder:
     def __init__(
         self,
-        path: str | None,
         command: Sequence[str],
         options: Options,
         warn: Callable[[str], None],
         owner: Owner | None = None,
     ) -> None:
         self.options, self._warn = options, warn
+        path = None if options.path is None else os.fsdecode(options.path)
         #: What to tell the user, if the file could not be finished.
         self.failure: str | None = None
+        #: HOST:PORT, if it listens for clients.
+        self.address: str | None = None
         self._descendants: DescendantTracker | None = None
         self._settings = parse_settings(options.compression, options.streams)
         self._window, shortest_ns = options.window(), options.shortest_ns()
@@ -79,18 +82,17 @@ class Recorder:
         with ExitStack() as undo:
             self._resources = undo.enter_context(ExitStack())
             listening = None if options.listen is None else self._bind(options.listen)
-            self.address = _address_of(listening) if listening else None
-            wanted_path = path and os.path.abspath(path)
-            with _without_room_run_untraced():
+            wanted_path = os.path.abspath(path) if path else path
+            with _as_cannot_record():
                 path = self._temporary_path() if self.is_temporary else path
                 self.session = Session.create(owner.session_name if owner else None)
                 undo.callback(self.session.remove)
             self.path = path or output.default_name(command)
-            self._begin_file(path is not None, self._describe(command, clock), undo)
+            self._begin_file(path is not None, self._first_metadata(command, clock), undo)
             for_probe["collector"] = pid_namespace(), os.getpid()
-            known = {**self.whereabouts(), "wanted_path": wanted_path}
+            known = {**self.location(), "wanted_path": wanted_path}
             for_probe["owner"] = owner._asdict() | known if owner else None
-            with _without_room_run_untraced():
+            with _as_cannot_record():
                 self.session.set_options(for_probe)
                 self._sleeper = Sleeper(self.session.open_doorbells())
             self._resources.callback(self._sleeper.close)
@@ -114,13 +116,14 @@ class Recorder:
         is_file = os.path.isfile(self.path)
         return os.path.getsize(self.path) if is_file else self._appender.outputs[0].size
 
-    def whereabouts(self) -> dict[str, str | None]:
-        """What a `Recording` tells its user."""
+    def location(self) -> dict[str, str | None]:
+        """Where its file and its server are, as a `Recording` tells its user."""
         path = None if self.is_temporary else self.path
-        return {"path": path, "whole_path": path and os.path.abspath(path), "address": self.address}
+        absolute_path = os.path.abspath(path) if path else None
+        return {"path": path, "absolute_path": absolute_path, "address": self.address}
 
     def expect_program(self) -> None:
-        """Before this process starts it. `follow_started_program` comes next."""
+        """Get ready for this process to start the program. `follow_started_program` comes next."""
         self._follow_switches(None)
         self._track_descendants(None)
 
@@ -143,7 +146,7 @@ class Recorder:
             self.collector.samplers.append(self._descendants)
 
     def _follow_switches(self, pid: int | None) -> None:
-        """If they are wanted: those of this process, or else of the next one that is started."""
+        """Sample the context switches of `pid`, or else of the next process that is started."""
         if not self.options.switches:
             return
         from tracereel._collector.samplers.switches import Switches, explain_refusal
@@ -214,7 +217,7 @@ class Recorder:
             self.session.control.mark_finished()
 
     def discard(self) -> None:
-        """For a program that could not be started."""
+        """Leave nothing behind, since the program could not be started."""
         self.close()
         self.session.remove()
         if os.path.isfile(self.path):
@@ -256,6 +259,7 @@ class Recorder:
         return ending
 
     def _trim(self, end_ns: int) -> None:
+        """With `--last`, cut the finished file down to the window that ends at this time."""
         if self._window:
             from tracereel._collector.recovery.excerpt import write_excerpt
 
@@ -263,7 +267,7 @@ class Recorder:
             with suppress(FileError), closing(ChunkFile(self.path, self.path)) as file:
                 write_excerpt(file, self.path, self._window, end_ns, self._settings)
 
-    def _begin_file(self, may_replace: bool, metadata: dict[str, Any], undo: ExitStack) -> None:
+    def _begin_file(self, may_replace: bool, metadata: "Metadata", undo: ExitStack) -> None:
         try:
             self.path, file = output.claim(self.path, may_replace, self._warn)
             self._resources.enter_context(file)
@@ -284,7 +288,8 @@ class Recorder:
     def _bind(self, address: str | int) -> "socket.socket":
         from tracereel._collector.remote.server import bind
 
-        return self._resources.enter_context(bind(address, self._warn))
+        listening, self.address = bind(address, self._warn)
+        return self._resources.enter_context(listening)
 
     def _temporary_path(self) -> str:
         import tempfile
@@ -319,7 +324,7 @@ class Recorder:
         self.collector.samplers.append(metrics)
         return metrics
 
-    def _describe(self, command: Sequence[str], clock: Clock) -> dict[str, Any]:
+    def _first_metadata(self, command: Sequence[str], clock: Clock) -> "Metadata":
         line, _ = clock.calibrate()
         return {
             "writer": f"tracereel {tracereel.__version__}",
@@ -333,18 +338,13 @@ class Recorder:
 
 
 @contextmanager
-def _without_room_run_untraced() -> Iterator[None]:
+def _as_cannot_record() -> Iterator[None]:
+    """An OSError while the session is made lets the program run untraced."""
     try:
         yield
     except OSError as error:
-        place = os.path.dirname(error.filename or "") or "the temporary folder"
-        raise CannotRecord(f"no pool can be made in {place}: {error.strerror}") from error
-
-
-def _address_of(listening: "socket.socket") -> str:
-    from tracereel.formats._easy_profiler.protocol import spell_address
-
-    return spell_address(*listening.getsockname()[:2])
+        folder = os.path.dirname(error.filename or "") or "the temporary folder"
+        raise CannotRecord(f"no pool can be made in {folder}: {error.strerror}") from error
 
 
 def _explain(error: Exception) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tracereel._collector.options import Window
 from tracereel._collector.recovery.resume import resume
+from tracereel._collector.retention import Window
 from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed
 from tracereel._model.rows import Row

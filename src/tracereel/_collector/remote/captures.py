@@ -18,7 +18,6 @@ from tracereel._collector.collector import Collector
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.remote.export import Reply, Request, export
 from tracereel._collector.session import Session
-from tracereel._collector.tables import SITE_FIELDS
 from tracereel._errors import TraceError
 from tracereel._model.checks import Malformed
 from tracereel._model.rows import Row
@@ -238,8 +237,8 @@ class Captures:
     def _add_new_sites(self) -> None:
         sites = list(self._collector.tables.site_ids)[self._sites_listed :]
         self._sites_listed += len(sites)
-        for fields in sites:
-            self._descriptors.id_of(layout.BLOCK, dict(zip(SITE_FIELDS, fields, strict=True)))
+        for site in sites:
+            self._descriptors.id_of(layout.BLOCK, site._asdict())
 
     def _convert(self, file: BinaryIO, since_ns: int | None, as_reel: bool) -> Reply:
         live = self._between_rounds(lambda: (*self._open_recording(), self._unwritten_losses()))

@@ -23,7 +23,8 @@ _FAREWELL_SECONDS = 5
 _LONGEST_MESSAGE = 1 << 30
 
 
-def bind(address: str | int, warn: Callable[[str], None]) -> socket.socket:
+def bind(address: str | int, warn: Callable[[str], None]) -> tuple[socket.socket, str]:
+    """A listening socket, and its HOST:PORT."""
     host, port = protocol.parse_address(address)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -38,7 +39,7 @@ def bind(address: str | int, warn: Callable[[str], None]) -> socket.socket:
             f"listening on {host}, and the protocol has no authentication: anyone who reaches that"
             " port can start captures and read them"
         )
-    return listening
+    return listening, protocol.spell_address(*listening.getsockname()[:2])
 
 
 class _Client:
@@ -67,7 +68,6 @@ class Server:
         self._listening, self.captures = listening, captures
         self._clients: list[_Client] = []
         self._is_low_priority = False
-        self.address = protocol.spell_address(*listening.getsockname()[:2])
 
     def start(self) -> None:
         threading.Thread(target=self._accept, name="tracereel-accept", daemon=True).start()

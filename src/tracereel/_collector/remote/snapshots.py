@@ -7,8 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import NamedTuple
 
-from tracereel._collector.options import Window
-from tracereel._collector.retention import Retention
+from tracereel._collector.retention import Retention, Window
 from tracereel._collector.session import Session, open_guests_file
 from tracereel._errors import FileError, RecordingError, TraceError, UsageError
 from tracereel._model.rows import Row

@@ -1,0 +1,145 @@
+"""The one declaration of each option of a recording.
+
+From it follow the flag of `tracereel record` with its help, and the keyword of `tracereel.record`
+with its type and default. The collector reads the option from its `Options`, and the probe finds it
+under the same name in the session's file `options`.
+"""
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from dataclasses import KW_ONLY
+    from typing import Any, ParamSpec, TypeVar, dataclass_transform
+
+    Path = str | os.PathLike[str]
+    Patterns = Path | Iterable[Path]
+    _Keywords = ParamSpec("_Keywords")
+    _Result = TypeVar("_Result")
+else:
+
+    def dataclass_transform():
+        return lambda cls: cls  # It only speaks to type checkers, and `typing` is slow to import.
+
+
+#: The sections of `tracereel record --help`.
+OUTPUT, LESS, MORE = "Output", "Recording less", "Recording more"
+
+
+class Option:
+    def __init__(
+        self,
+        default: object,
+        section: str,
+        text: str,
+        value: str | None = None,
+        is_rare: bool = False,
+        refusal: str = "{flag} is {choices}, not {value!r}",
+    ) -> None:
+        """`value` is what --help shows after the flag: N for a whole number, a|b for a choice,
+        PATTERN for what may be repeated, or any other word. A switch has none.
+
+        A rare option comes last in its section. `refusal` is the error for a wrong choice.
+        """
+        self.default, self.section, self.text = default, section, text
+        self.value, self.is_rare, self.refusal = value, is_rare, refusal
+        self.choices = value.split("|") if value and value.islower() else []
+        self.is_repeatable = value == "PATTERN"
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        prefix = "--no-" if self.default is True else "--"
+        self.name, self.flag = name, prefix + name.replace("_", "-")
+        OPTIONS[name] = self
+
+
+OPTIONS: dict[str, Option] = {}
+# To a type checker, each declaration is a field's default value.
+_option: "Callable[..., Any]" = Option
+
+
+@dataclass_transform()
+class _Fields:
+    def __init__(self, path: "Path | None" = None, **given: "Any") -> None:
+        if unknown := [name for name in given if name not in OPTIONS]:
+            raise TypeError(f"record() got an unexpected keyword argument {unknown[0]!r}")
+        self.path = path
+        for name, option in OPTIONS.items():
+            value = given.get(name, option.default)
+            if option.is_repeatable:
+                value = pattern_texts(value)
+            elif isinstance(value, str):
+                value = str.__str__(value)  # `marshal` takes no subclass, such as a StrEnum.
+            setattr(self, name, value)
+
+    def keywords(self) -> "dict[str, Any]":
+        """All but `path`."""
+        return {name: getattr(self, name) for name in OPTIONS}
+
+
+class RecordOptions(_Fields):
+    path: "Path | None" = None
+    _: "KW_ONLY"
+    manual: bool = _option(False, LESS, "Only the marks made by hand, and no calls.")
+    compression: str = _option(
+        "zstd",
+        OUTPUT,
+        "fast, slow, extreme, zstd (the default) or zstd:LEVEL.",
+        "MODE",
+        is_rare=True,
+    )
+    streams: int | None = _option(
+        None, OUTPUT, "Compressors that work in parallel, from 1 to 255.", "N", is_rare=True
+    )
+    hook: str = _option(
+        "auto",
+        MORE,
+        "On Python 3.11, profile forces the slower hook.",
+        "auto|profile",
+        is_rare=True,
+        refusal="there is no hook {value!r}; choose {choices}",
+    )
+    children: bool = _option(True, LESS, "Not the processes that the program starts.", is_rare=True)
+    tasks: bool = _option(False, MORE, "Each asyncio task's life and name.")
+    include: "Patterns" = _option((), LESS, "Only this module or path. Repeatable.", "PATTERN")
+    exclude: "Patterns" = _option((), LESS, "Not this module or path. Repeatable.", "PATTERN")
+    max_depth: int | None = _option(None, LESS, "Only N levels of calls.", "N")
+    min_duration: str | int | None = _option(
+        None, LESS, "No zones shorter than this, such as 10us.", "TIME"
+    )
+    c_calls: bool = _option(False, MORE, "Calls of built-in functions.")
+    gc: bool = _option(False, MORE, "Garbage collections.")
+    logging: bool = _option(False, MORE, "Log records, as messages.")
+    switches: bool = _option(False, MORE, "Each thread's time off the CPU.")
+    metrics: bool = _option(
+        False, MORE, "Each process's CPU, memory, threads and I/O; and NVIDIA GPUs."
+    )
+    metrics_interval: str | int | None = _option(
+        None, MORE, "Sample metrics this often. The default is 100ms.", "TIME"
+    )
+    last: str | None = _option(None, OUTPUT, "Keep only the last 30s, or 100MB.", "TIME|SIZE")
+    on_full: str = _option(
+        "wait", OUTPUT, "What the program does if the collector falls behind.", "wait|drop"
+    )
+    listen: str | int | None = _option(
+        None, OUTPUT, "Stay idle, and record only while a client captures.", "[HOST:]PORT"
+    )
+
+
+def with_parameters_of(
+    options: "Callable[_Keywords, RecordOptions]",
+) -> "Callable[[Callable[..., _Result]], Callable[_Keywords, _Result]]":
+    """Decorate `f(path=None, **options)`, so that type checkers and `help` show each keyword."""
+    keywords = ", ".join(f"{name}={option.default!r}" for name, option in OPTIONS.items())
+
+    def decorate(function: "Callable[..., _Result]") -> "Callable[_Keywords, _Result]":
+        # Unlike `__signature__`, this needs no import of `inspect`.
+        vars(function)["__text_signature__"] = f"(path=None, *, {keywords})"
+        return function
+
+    return decorate
+
+
+def pattern_texts(patterns: "Patterns") -> list[str]:
+    several = [patterns] if isinstance(patterns, str | os.PathLike) else patterns or ()
+    return list(map(os.fsdecode, several))
