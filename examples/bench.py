@@ -9,6 +9,7 @@ def parse(text):
 
 @functools.cache
 def tax_rate(region):
+    # Slow on purpose, with no Python calls inside, so that only its own count can change.
     return sum(map(ord(region).__mod__, range(1, 500))) % 25
 
 

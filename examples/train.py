@@ -1,4 +1,4 @@
-"""A PyTorch training loop whose data loader stalls once: see docs/using/recipes.md.
+"""A PyTorch training loop whose data loader is slow once: see docs/using/recipes.md.
 
 With an argument, PyTorch's own profiler writes its trace there.
 """

@@ -1,6 +1,7 @@
 """The commands of docs/using/recipes.md, as that page has them, must show what was planted."""
 
 import importlib.util
+import itertools
 import json
 import os
 import re
@@ -30,13 +31,14 @@ def as_a_user(pools, monkeypatch):
 
 
 def script(heading, page="using/recipes.md"):
+    """The shell blocks under the heading that starts with these words."""
     sections = re.split(r"^##+ ", (ROOT / "docs" / page).read_text(), flags=re.M)
     (section,) = (text for text in sections if text.startswith(heading))
     return "".join(re.findall(r"```sh\n(.*?)```", section, re.S))
 
 
 def commands(heading):
-    """A command goes on in indented lines."""
+    """A recipe's commands, one by one. An indented line continues the command before it."""
     return re.split(r"\n(?! )", script(heading).strip())
 
 
@@ -45,26 +47,26 @@ def shell(command, status=0):
 
 
 def table(command):
-    """The rows of a table for people, by their column's title."""
+    """Run a command, and parse the table that it prints into a dict for each row."""
     lines = shell(command).stdout.splitlines()
     header, *rows = (re.split(r"  +", line.strip()) for line in lines)
     return [dict(zip(header, row, strict=False)) for row in rows]
 
 
-def ns(text):
+def parse_ns(text):
     number, unit = text.split()
     return float(number) * UNITS[unit]
 
 
 def hottest(rows):
-    return max(rows, key=lambda row: ns(row["self"]))["name"]
+    return max(rows, key=lambda row: parse_ns(row["self"]))["name"]
 
 
 def test_a_slow_web_request():
-    record, spread, usual, slowest, which = commands("Why is a web request slow")
+    record, spread, usual, slowest, slowest_requests = commands("Why is a web request slow")
     shell(record)
     (row,) = table(spread)
-    assert (row["count"], ns(row["max"]) >= 600 * MS) == ("200", True)
+    assert (row["count"], parse_ns(row["max"]) >= 600 * MS) == ("200", True)
     rows = table(usual)
     assert (rows[0]["name"], rows[0]["count"]) == ("show_order", "200")
     assert {row["name"]: row["count"] for row in rows}["download_rate"] == "1"
@@ -72,12 +74,12 @@ def test_a_slow_web_request():
     assert [row["name"] for row in rows[:3]] == ["show_order", "price", "download_rate"]
     assert {row["count"] for row in rows} == {"1"}
     assert hottest(rows) == "download_rate"
-    assert table(which)[0]["text"] == "/orders/137"
+    assert table(slowest_requests)[0]["text"] == "/orders/137"
 
 
 @needs_torch
 def test_a_data_loader_that_is_recorded():
-    record, waits, cause = commands("Where does a PyTorch data loader stall")
+    record, waits, cause = commands("Why is a PyTorch data loader slow")
     shell(record)
     found = {row["name"]: row["count"] for row in table(waits)}
     # The last call finds that no batch is left.
@@ -101,7 +103,7 @@ def test_a_data_loader_in_pytorchs_trace(is_live):
     (root, *_) = table(longest)
     assert (row["name"], row["count"], root["name"], root["count"]) == (NEXT, "33", NEXT, "1")
     assert root["total"] == row["max"]
-    assert ns(root["self"]) > 500 * MS
+    assert parse_ns(root["self"]) > 500 * MS
 
 
 def test_a_killed_service():
@@ -200,7 +202,7 @@ def write_ros_trace():
         add(6, "detector", "rclcpp_subscription_init", **handle, subscription=4)
         add(7, "detector", "rclcpp_subscription_callback_added", subscription=4, callback=9)
         for turn in range(1, 51):
-            start = (10 * turn + 3 * (turn == 20)) * MS
+            start = (10 * turn + (3 if turn == 20 else 0)) * MS
             taken = start + (4 if turn == 30 else 2) * MS
             add(start, "camera", "callback_start", callback=9)
             add(start + MS, "camera", "callback_end", callback=9)
@@ -228,35 +230,34 @@ def test_a_real_ros_trace_against_babeltrace():
         pytest.skip("needs TRACEREEL_CORPUS and babeltrace2")
     os.symlink(folder, "ros-trace")
     starts, lengths, ages = (defaultdict(list) for _ in range(3))
-    for line in run("babeltrace2", "--clock-seconds", folder).stdout.splitlines():
-        time = int(line[1 : line.index("]")].replace(".", ""))
-        fields = dict(re.findall(r'(\w+) = "?(\w+)', line))
+    printed = run("babeltrace2", "--clock-seconds", folder).stdout
+    wanted = r"^\[([\d.]+)\] .* ros2:(callback_start|callback_end|rmw_take): (.*)"
+    for seconds, event, rest in re.findall(wanted, printed, re.M):
+        time = int(seconds.replace(".", ""))
+        fields = dict(re.findall(r'\b(\w+) = "?(\w+)', rest))
         callback = fields["vpid"], fields.get("callback")
-        if "ros2:callback_start:" in line:
+        if event == "callback_start":
             starts[callback].append(time)
-        elif "ros2:callback_end:" in line:
+        elif event == "callback_end":
             lengths[callback].append(time - starts[callback][-1])
-        elif (
-            "ros2:rmw_take:" in line
-            and fields["taken"] == "1"
-            and fields["source_timestamp"] != "0"
-        ):
+        elif fields["taken"] == "1" and fields["source_timestamp"] != "0":
             ages[fields["procname"]].append(time - int(fields["source_timestamp"]))
 
-    def in_ms(times):
+    def median_and_max_ms(times):
         return pytest.approx([statistics.median(times) / MS, max(times) / MS])
 
-    found, (timer,), taken = (
+    callbacks, (timer,), taken = (
         json.loads(shell(f"{command} --format json").stdout)
         for command in commands("Callback latencies")
     )
-    assert sorted((row["count"], row["total_ns"], row["max_ns"]) for row in found) == sorted(
+    assert sorted((row["count"], row["total_ns"], row["max_ns"]) for row in callbacks) == sorted(
         (len(times), sum(times), max(times)) for times in lengths.values()
     )
     ticks = max(starts.values(), key=len)
-    assert [timer["p50_ms"], timer["max_ms"]] == in_ms(list(map(int.__sub__, ticks[1:], ticks)))
+    periods = [later - earlier for earlier, later in itertools.pairwise(ticks)]
+    assert [timer["p50_ms"], timer["max_ms"]] == median_and_max_ms(periods)
     assert {row["procname"]: [row["p50_ms"], row["max_ms"]] for row in taken} == {
-        process: in_ms(times) for process, times in ages.items()
+        process: median_and_max_ms(times) for process, times in ages.items()
     }
     assert max(row["max_ms"] for row in taken) < 100
     assert max(map(len, cli("stats", "ros-trace").stdout.splitlines())) < 170
