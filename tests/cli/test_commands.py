@@ -141,7 +141,7 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
 
 @pytest.mark.parametrize("on_terminal", [True, False])
 def test_long_work_shows_a_bar_on_a_terminal_only(on_terminal):
-    code = "from tracereel._cli import main, reading; reading._QUIET_SECONDS = -1; main.main()"
+    code = "from tracereel._cli import main, progress_bar as p; p._QUIET_SECONDS = -1; main.main()"
     reader, writer = pty.openpty() if on_terminal else os.pipe()
     command = [sys.executable, "-c", code, "stats", "known.reel", "--format", "csv"]
     environment = os.environ | {"TERM": "xterm"}

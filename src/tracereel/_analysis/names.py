@@ -1,6 +1,5 @@
 """What a name given by a user stands for."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -10,16 +9,19 @@ from tracereel._model.source import Source
 _MOST_SUGGESTED = 5
 
 
-def named(wanted: str, names: Sequence[str]) -> list[str]:
+def names_matching(wanted: str, names: Sequence[str]) -> list[str]:
     """That very name, or else those that fit it as a shell pattern."""
     return [wanted] if wanted in names else [name for name in names if fnmatchcase(name, wanted)]
 
 
 def zone_names(sources: Iterable[Source], wanted: str) -> set[str]:
-    """A method needs no class. `wanted` is always among them, as a zone may have its own name."""
+    """The names of zones that `wanted` stands for. A method may be named without its class.
+
+    `wanted` itself is always among them, since a zone's name may differ from its site's.
+    """
     names = site_names(sources)
     methods = [] if wanted in names else [name for name in names if name.endswith(f".{wanted}")]
-    return {wanted, *(methods or named(wanted, names))}
+    return {wanted, *(methods or names_matching(wanted, names))}
 
 
 def site_names(sources: Iterable[Source]) -> list[str]:
@@ -27,10 +29,14 @@ def site_names(sources: Iterable[Source]) -> list[str]:
 
 
 def no_such(source: Source, what: str, wanted: str, names: Iterable[str]) -> UsageError:
-    """The error lists the names that are most like `wanted`."""
+    """The error for a name that the trace lacks. It lists the names that are most like it."""
+    import difflib
+
     known = list(dict.fromkeys(names))
     near = [name for name in known if wanted.lower() in name.lower()]
     near = near or difflib.get_close_matches(wanted, known, _MOST_SUGGESTED, 0.4) or known
     shown = [repr(name) for name in near[:_MOST_SUGGESTED]]
-    listed = ", ".join(shown + ["..."] * (len(shown) < len(known))) or "none"
+    if len(shown) < len(known):
+        shown.append("...")
+    listed = ", ".join(shown) or "none"
     return UsageError(f"{source.name}: no {what} matches {wanted!r}; it has {listed}")

@@ -1,14 +1,36 @@
-"""The facts that `tracereel info` shows."""
+"""What a trace holds and lacks, as `tracereel info` and `tracereel check` tell it."""
 
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 from tracereel._analysis.public_tables import name_zones
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
 
 
-def overview(source: Source) -> dict[str, Any]:
+class Overview(TypedDict):
+    """`info --format json` prints it as it is."""
+
+    file: str
+    format: str
+    version: str
+    start_ns: int | None
+    end_ns: int | None
+    metadata: Metadata
+    rows: dict[str, int]
+    tracks: list[Row]
+    stalled_ns: int
+    losses: list[Row]
+    unfinished: list[Row]
+
+
+class CheckResult(NamedTuple):
+    faults: list[str]
+    is_being_written: bool
+
+
+def overview(source: Source) -> Overview:
     source.verify()
     start_ns, end_ns = source.time_range() or (None, None)
     unfinished = _unfinished(source)
@@ -21,14 +43,33 @@ def overview(source: Source) -> dict[str, Any]:
         "metadata": source.metadata,
         "rows": {table: source.row_count(table) for table in SCHEMAS},
         "tracks": source.table("tracks").to_pylist(),
-        "stalled_ns": sum(filter(None, source.table("stalls")["dur_ns"].to_pylist())),
+        "stalled_ns": stalled_ns(source),
         "losses": source.table("losses").to_pylist(),
         "unfinished": unfinished,
     }
 
 
+def check(source: Source) -> CheckResult:
+    """Decode everything, to find all the damage."""
+    from tracereel.formats._reel._reader import ReelSource
+
+    source.check()
+    is_being_written = isinstance(source, ReelSource) and source._file.is_being_written
+    return CheckResult([fault["reason"] for fault in source.damage], is_being_written)
+
+
+def stalled_ns(source: Source) -> int:
+    """How long the program waited for the collector."""
+    return sum(filter(None, source.table("stalls")["dur_ns"].to_pylist()))
+
+
+def recorded_losses(source: Source) -> list[Row]:
+    """The gaps that the recording has. Damage to the file is left out: it has its own warning."""
+    return [row for batch in source.read("losses", None) for row in batch.to_pylist()]
+
+
 def _unfinished(source: Source) -> list[Row]:
-    """By track, outermost first."""
+    """The zones that never ended: by track, outermost first."""
     batches = [batch for batch in source.unfinished_zones() if len(batch)]
     if not batches:
         return []

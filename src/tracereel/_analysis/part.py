@@ -6,16 +6,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.names import named, no_such, site_names, zone_names
+from tracereel._analysis.names import names_matching, no_such, site_names, zone_names
+from tracereel._analysis.part_options import Part
 from tracereel._errors import UsageError
-from tracereel._model.columns import take, to_arrow, to_numpy, zone_columns
+from tracereel._model.columns import NumpyArray, take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import with_columns
-from tracereel._model.selection import Selection, Threads, Time, select
+from tracereel._model.selection import Selection, resolve_time, select
 from tracereel._model.source import Source
 
 
 class Slowest(NamedTuple):
+    """The zone or frame that `slowest` or `during` found."""
+
     name: str
     start_ns: int
     dur_ns: int
@@ -28,33 +31,38 @@ class Slowest(NamedTuple):
         return self.start_ns, self.start_ns + max(1, self.dur_ns)
 
 
-def part_of(
-    source: Source,
-    since: Time = None,
-    until: Time = None,
-    thread: Threads = None,
-    slowest: str | None = None,
-    during: str | None = None,
-    min_duration: Time = None,
-    on_found: Callable[[Slowest], object] = lambda found: None,
-) -> Source:
+#: It is told of a trace, of the part that has been chosen from it, and of what that found.
+PartListener = Callable[[Source, Part, Slowest | None], object]
+
+
+def part_of(source: Source, part: Part, listener: PartListener | None = None) -> Source:
     """`select`, and then the `slowest` zone of a name alone, or all that ran `during` it."""
+    since, until = part.get("since"), part.get("until")
+    slowest, during = part.get("slowest"), part.get("during")
     if slowest is not None and during is not None:
         raise UsageError("slowest and during are different parts; choose one")
-    part = select(source, since, until, thread, min_duration)
+    selected = select(source, since, until, part.get("thread"), part.get("min_duration"))
+    found = None
     if slowest is not None:
-        found = _find(part, slowest)
+        found = _find_slowest(selected, slowest)
     elif during is not None:
-        found = _find(select(source, since, until), during)
-    else:
-        return part
-    on_found(found)
+        found = _find_slowest(select(source, since, until), during)
+    if listener:
+        listener(source, part, found)
+    if found is None:
+        return selected
     if slowest is None or found.track is None:
-        return Selection(part, found.window, None)
-    return _OneZone(part, found.track, found)
+        return Selection(selected, found.window, None)
+    return _OneZone(selected, found.track, found)
 
 
-def _find(source: Source, wanted: str) -> Slowest:
+def check_times(part: Part) -> None:
+    """Refuse a time that makes sense in no trace, before any is opened."""
+    for time in (part.get("since"), part.get("until"), part.get("min_duration")):
+        resolve_time(time or 0, (0, 0))
+
+
+def _find_slowest(source: Source, wanted: str) -> Slowest:
     for candidates in (_long_zones, _long_frames):
         if found := max(candidates(source, wanted), key=_rank, default=None):
             return found
@@ -66,22 +74,22 @@ def _find(source: Source, wanted: str) -> Slowest:
 
 
 def _rank(found: Slowest) -> tuple[int, int, int]:
-    """Of equals, the first and outermost."""
+    """The longest wins, and of equals the first and outermost."""
     return found.dur_ns, -found.start_ns, -found.depth
 
 
 def _long_zones(source: Source, wanted: str) -> Iterator[Slowest]:
-    """The longest of each batch."""
+    """The longest zone of that name in each batch."""
     names, sites = zone_names([source], wanted), source.zone_sites()["name"].to_pylist()
     is_wanted = np.array([name in names for name in sites], np.bool_)
     for batch in source.zone_times():
-        zones, own = zone_columns(batch), batch["name"]
-        rows = np.flatnonzero(is_wanted[zones.site] | _is_named(own, wanted))
+        zones = zone_columns(batch)
+        rows = np.flatnonzero(is_wanted[zones.site] | _is_named(batch["name"], wanted))
         if len(rows):
             rows = rows[zones.dur_ns[rows] == zones.dur_ns[rows].max()]
             row = rows[np.lexsort((zones.depth[rows], zones.start_ns[rows]))[0]]
             numbers = (zones.start_ns, zones.dur_ns, zones.track, zones.depth)
-            name = own[row].as_py() or sites[zones.site[row]]
+            name = batch["name"][row].as_py() or sites[zones.site[row]]
             yield Slowest(name, *(int(column[row]) for column in numbers))
 
 
@@ -96,8 +104,8 @@ def _distinct(names: pa.Array) -> list[str]:
     return [] if names.null_count == len(names) else list(names.drop_null().unique().to_pylist())
 
 
-def _is_named(names: pa.Array, wanted: str) -> np.ndarray:
-    if not (found := named(wanted, _distinct(names))):
+def _is_named(names: pa.Array, wanted: str) -> NumpyArray:
+    if not (found := names_matching(wanted, _distinct(names))):
         return np.zeros(len(names), np.bool_)
     import pyarrow.compute as pc
 

@@ -1,7 +1,6 @@
 """A Source's tables as users see them: every zone has a name."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -19,29 +18,29 @@ def named_batches(source: Source, table: str) -> Iterator[pa.RecordBatch]:
 
 
 def name_zones(source: Source, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Each row gets its own copy of its name, so long names make for short batches."""
+    """Fill in the zones' names. Each row gets a copy, so long names make for short batches."""
     import pyarrow.compute as pc
 
-    named = zone_namer(source)
+    with_names = zone_namer(source)
     sizes = to_numpy(pc.binary_length(source.zone_sites()["name"].combine_chunks()), 0).astype("i8")
     longest = int(sizes.max(initial=0))
     for batch in batches:
         if longest * len(batch) <= _MOST_NAME_BYTES:
-            yield named(batch)
+            yield with_names(batch)
         else:
-            parts = slices_within(sizes[to_numpy(batch["site"])], _MOST_NAME_BYTES)
-            yield from (named(batch[part]) for part in parts)
+            slices = slices_within(sizes[to_numpy(batch["site"])], _MOST_NAME_BYTES)
+            yield from (with_names(batch[rows]) for rows in slices)
 
 
 def zone_namer(source: Source) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
     import pyarrow.compute as pc
 
-    site_names: Any = source.zone_sites()["name"].combine_chunks()
+    site_names = source.zone_sites()["name"].combine_chunks()
 
-    def named(batch: pa.RecordBatch) -> pa.RecordBatch:
+    def with_names(batch: pa.RecordBatch) -> pa.RecordBatch:
         names = site_names.take(batch.column("site"))
         if batch.column("name").null_count < len(batch):
             names = pc.coalesce(batch.column("name"), names)
         return with_columns(batch, name=names)
 
-    return named
+    return with_names

@@ -1,30 +1,56 @@
-"""Sorting rows of statistics, and keeping the top ones."""
+"""Which rows a table of statistics has, and in which order."""
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Self, TypedDict
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
+from tracereel._columnar.keys import check_grouping, compile_match
 from tracereel._errors import UsageError
+from tracereel._model.columns import NumpyArray
 
-PLACE = ("name", "file", "line")
-
-
-def sort_column(sort: str, numbers: Sequence[str], labels: Sequence[str] = PLACE) -> str:
-    """The column that `sort` names, with or without its `_ns`."""
-    choices = {name.removesuffix("_ns"): name for name in (*numbers, *labels)}
-    if sort.removesuffix("_ns") not in choices:
-        raise UsageError(f"cannot sort by {sort!r}; choose one of {', '.join(choices)}")
-    return choices[sort.removesuffix("_ns")]
+SITE_COLUMNS = ("name", "file", "line")
 
 
-def sorted_table(table: pa.Table, sort: str) -> pa.Table:
-    """Largest first by an amount, and in ascending order by a text, a line or a moment."""
-    column = sort if sort in table.column_names else sort_column(sort, table.column_names, ())
-    rises = column in (*PLACE, "trace", "track", "start_ns", "ts_ns")
-    return table.sort_by([(column, "ascending" if rises else "descending")])
+class RowOptions(TypedDict, total=False):
+    """`by` and `sort` are not among these keywords, as each method has its own defaults."""
+
+    top: int | None
+    match: str | None
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The options `by`, `sort`, `top` and `match`, checked before any long work begins."""
+
+    by: str = "site"
+    sort: str | None = None
+    top: int | None = None
+    match: str | None = None
+
+    def __post_init__(self) -> None:
+        check_grouping(self.by)
+        compile_match(self.match)
+        check_top(self.top)
+
+    @classmethod
+    def of(cls, by: str, sort: str | None, options: RowOptions) -> Self:
+        return cls(by, sort, options.get("top"), options.get("match"))
+
+    @property
+    def pattern(self) -> re.Pattern[str] | None:
+        return compile_match(self.match)
+
+    def sort_column(
+        self, default: str, numbers: Sequence[str], labels: Sequence[str] = SITE_COLUMNS
+    ) -> str:
+        return _column_named(self.sort or default, [*numbers, *labels])
+
+    def top_rows(self, table: pa.Table) -> pa.Table:
+        return table.slice(0, self.top or None)
 
 
 def check_top(top: int | None) -> None:
@@ -32,10 +58,25 @@ def check_top(top: int | None) -> None:
         raise UsageError(f"top must be a number of rows, not {top}")
 
 
-def ranking(columns: Mapping[str, Any], column: str) -> npt.NDArray[Any]:
+def sorted_table(table: pa.Table, sort: str) -> pa.Table:
+    """Largest first by an amount, and in ascending order by a text, a line or a moment."""
+    column = sort if sort in table.column_names else _column_named(sort, table.column_names)
+    rises = column in (*SITE_COLUMNS, "trace", "track", "start_ns", "ts_ns")
+    return table.sort_by([(column, "ascending" if rises else "descending")])
+
+
+def sorted_rows(columns: Mapping[str, NumpyArray | pa.Array], column: str) -> NumpyArray:
     """Row numbers: largest first by a number, and in ascending order by name, file or line."""
-    if column not in PLACE:
-        return np.argsort(-columns[column], kind="stable")
-    values = columns[column].to_pylist()
-    order = sorted(range(len(values)), key=lambda row: (values[row] is None, values[row]))
+    if isinstance(values := columns[column], np.ndarray):
+        return np.argsort(-values, kind="stable")
+    labels = values.to_pylist()
+    order = sorted(range(len(labels)), key=lambda row: (labels[row] is None, labels[row]))
     return np.array(order, np.int64)
+
+
+def _column_named(sort: str, columns: Sequence[str]) -> str:
+    """A column may be named with or without its `_ns`."""
+    choices = {name.removesuffix("_ns"): name for name in columns}
+    if sort.removesuffix("_ns") not in choices:
+        raise UsageError(f"cannot sort by {sort!r}; choose one of {', '.join(choices)}")
+    return choices[sort.removesuffix("_ns")]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from tracereel._analysis.names import named, no_such
+from tracereel._analysis.names import names_matching, no_such
 from tracereel._columnar.keys import compile_match
 from tracereel._errors import UsageError
 from tracereel._model.rows import Row
@@ -21,25 +21,27 @@ def no_such_event(source: Source, name: str) -> UsageError:
 def event_tables(source: Source, names: Iterable[str]) -> dict[str, pa.Table]:
     schemas = source.event_schemas()
     batches: dict[str, list[pa.RecordBatch]] = {name: [] for name in names}
-    for name in batches.keys() - schemas.keys():
-        raise no_such_event(source, name)
+    if unknown := batches.keys() - schemas.keys():
+        raise no_such_event(source, min(unknown))
     for name, batch in source.event_batches(batches):
         batches[name].append(batch)
-    return {name: pa.Table.from_batches(parts, schemas[name]) for name, parts in batches.items()}
+    return {name: pa.Table.from_batches(batches[name], schemas[name]) for name in batches}
 
 
 def chosen_names(source: Source, wanted: Sequence[str], match: str | None) -> list[str]:
-    """Each of `wanted` is a name or a shell pattern."""
+    """The names of events that `--name` and `--match` choose. `wanted` may have shell patterns."""
     names, chosen, pattern = list(source.event_schemas()), set(), compile_match(match)
     for name in wanted:
-        if not (found := named(name, names)):
+        if not (found := names_matching(name, names)):
             raise no_such_event(source, name)
         chosen.update(found)
     names = [name for name in names if name in chosen or not wanted]
     return [name for name in names if not pattern or pattern.search(name)]
 
 
-def in_order(source: Source, names: Sequence[str]) -> Iterator[tuple[int | None, str, str, Row]]:
+def events_in_order(
+    source: Source, names: Sequence[str]
+) -> Iterator[tuple[int | None, str, str, Row]]:
     """Each event's time, name, stream and fields. The order is that of the `events` table."""
     import pyarrow.compute as pc
 
@@ -48,6 +50,7 @@ def in_order(source: Source, names: Sequence[str]) -> Iterator[tuple[int | None,
     rows: dict[str, deque[Row]] = defaultdict(deque)
 
     def waiting(name: str) -> deque[Row]:
+        """The next rows of fields for this name. There are none only at its end."""
         while not rows[name]:
             while not batches[name] and (found := next(typed, None)):
                 starts = range(0, len(found[1]), _ROWS_AT_ONCE)
@@ -60,9 +63,9 @@ def in_order(source: Source, names: Sequence[str]) -> Iterator[tuple[int | None,
 
     def fields_at(name: str, time: int | None) -> Row:
         # After damage, either table may lack rows that the other has.
-        while (own := waiting(name)) and (own[0]["ts_ns"] or 0) < (time or 0):
-            own.popleft()
-        fields = own.popleft() if own and own[0]["ts_ns"] == time else {}
+        while (queue := waiting(name)) and (queue[0]["ts_ns"] or 0) < (time or 0):
+            queue.popleft()
+        fields = queue.popleft() if queue and queue[0]["ts_ns"] == time else {}
         fields.pop("ts_ns", None)
         return fields
 

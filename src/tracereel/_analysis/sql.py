@@ -1,8 +1,8 @@
 """SQL over a trace. Tables are streamed to DuckDB, as often as a query scans them."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import duckdb
@@ -15,6 +15,8 @@ from tracereel._errors import UsageError
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 # Arrow would get their raw bytes, or wrap their upper half round.
 _OPAQUE = ("uhugeint", "bignum", "bit", "variant")
@@ -38,8 +40,9 @@ def streams_of(source: Source) -> dict[str, BatchStream]:
 
 
 @contextmanager
-def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa.RecordBatchReader]:
-
+def _run_query(
+    source: Source, query: str, parameters: Parameters = None
+) -> Iterator[pa.RecordBatchReader]:
     def results(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         try:
             yield from reader
@@ -57,37 +60,35 @@ def run_query(source: Source, query: str, parameters: Any = None) -> Iterator[pa
             if relation is None:
                 yield pa.table({}).to_reader()
                 return
-            reader = _with_texts(relation).to_arrow_reader(BATCH_ROWS)
+            reader = _opaque_as_text(relation).to_arrow_reader(BATCH_ROWS)
             yield pa.RecordBatchReader.from_batches(reader.schema, results(reader))
         except (duckdb.Error, UnicodeError) as error:
             cause = " ".join(str(error).partition("\n\nLINE ")[0].split())
             raise UsageError(f"{source.name}: the query failed: {cause}") from error
 
 
-def _is_receipt(statement: Any, relation: Any) -> bool:
-    """From 2.0 on, DuckDB answers statements that have no rows, such as COPY and SET."""
+def _is_receipt(statement: duckdb.Statement, relation: duckdb.DuckDBPyRelation) -> bool:
+    """Whether it is what DuckDB, from 2.0 on, answers to statements such as COPY and SET."""
     is_query = statement.type == duckdb.StatementType.SELECT
     return not is_query and relation.columns in (["Success"], ["Count"])
 
 
-def _with_texts(relation: Any) -> Any:
+def _opaque_as_text(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
     def is_opaque(kind: Any) -> bool:
-        parts = kind.children if kind.id in ("list", "array", "struct", "map", "union") else ()
-        return kind.id in _OPAQUE or any(is_opaque(x) for _, x in parts if hasattr(x, "id"))
+        inner = kind.children if kind.id in ("list", "array", "struct", "map", "union") else ()
+        return kind.id in _OPAQUE or any(is_opaque(x) for _, x in inner if hasattr(x, "id"))
 
     if not any(map(is_opaque, relation.types)):
         return relation
-    columns = (
-        f'#{number}{"::varchar" * is_opaque(kind)} as "{name}"'
-        for number, (name, kind) in enumerate(
-            zip((n.replace('"', '""') for n in relation.columns), relation.types, strict=True), 1
-        )
-    )
+    columns = []
+    for number, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
+        cast, escaped = "::varchar" if is_opaque(kind) else "", name.replace('"', '""')
+        columns.append(f'#{number}{cast} as "{escaped}"')
     return relation.project(", ".join(columns))
 
 
 def refuse_copy(query: str) -> None:
-    """For a query that runs on each of several traces."""
+    """Refuse a COPY in a query that is to run on each of several traces."""
     with suppress(duckdb.Error, UnicodeError):  # Running it gives the error.
         if any(s.type == duckdb.StatementType.COPY for s in duckdb.extract_statements(query)):
             raise UsageError("each trace's COPY would replace the last; leave out --by-trace")
@@ -95,9 +96,9 @@ def refuse_copy(query: str) -> None:
 
 def _with_trace_column(source: JoinedSource, table: str) -> BatchStream:
     def batches() -> Iterator[pa.RecordBatch]:
-        named = zone_namer(source) if table == "zones" else lambda batch: batch
+        with_names = zone_namer(source) if table == "zones" else lambda batch: batch
         for label, batch in source.labelled(table, None):
-            yield named(batch).append_column("trace", pa.repeat(label, len(batch)))
+            yield with_names(batch).append_column("trace", pa.repeat(label, len(batch)))
 
     return BatchStream(SCHEMAS[table].append(pa.field("trace", pa.string())), batches)
 
@@ -106,9 +107,9 @@ def _typed_events(source: Source, name: str) -> Iterator[pa.RecordBatch]:
     return (batch for _, batch in source.event_batches([name]))
 
 
-def query_table(source: Source, query: str, parameters: Any = None) -> pa.Table:
+def query_table(source: Source, query: str, parameters: Parameters = None) -> pa.Table:
     def read() -> pa.Table:
-        with run_query(source, query, parameters) as reader:
+        with _run_query(source, query, parameters) as reader:
             return reader.read_all()
 
     table = interruptibly(read)
@@ -118,3 +119,18 @@ def query_table(source: Source, query: str, parameters: Any = None) -> pa.Table:
             with suppress(pa.ArrowInvalid):
                 table = table.set_column(index, field.name, table.column(index).cast(pa.int64()))
     return table
+
+
+@contextmanager
+def query_batches(
+    source: Source, query: str
+) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+    """A result in bounded memory. Ctrl-C interrupts the wait for each batch."""
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        while (batch := interruptibly(lambda: next(reader, None))) is not None:
+            yield batch
+
+    with ExitStack() as stack:
+        reader = interruptibly(lambda: stack.enter_context(_run_query(source, query)))
+        yield reader.schema, batches()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from tracereel._analysis.overview import recorded_losses
 from tracereel._errors import RecordingError, TraceError, TraceWarning, UsageError
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
@@ -52,9 +53,11 @@ def capture(
     ):
         received = receive_capture(address, file, seconds, on_start)
         file.flush()
-        said = received.warnings + ([] if received.is_whole else ["the connection ended early"])
+        notes = list(received.warnings)
+        if not received.is_whole:
+            notes.append("the connection ended early")
         open_source = ReelSource if received.is_reel else ProfSource
-        own_write = reel_writer.write if received.is_reel else prof_writer.write
+        is_same_format = write is (reel_writer.write if received.is_reel else prof_writer.write)
         with closing(open_source(file.name, str(address), strict=False)) as source:
             gaps = _describe_gaps(source)
             if _is_empty(source):
@@ -62,11 +65,11 @@ def capture(
                     raise RecordingError(
                         f"{address}: it has recorded nothing since the last capture"
                     )
-                said.append("the capture is empty")
+                notes.append("the capture is empty")
             if _is_from_older_tracereel(source):
-                said.append(_OLDER_SERVER)
+                notes.append(_OLDER_SERVER)
             try:
-                if write is own_write and received.is_whole and not source.damage and not options:
+                if is_same_format and received.is_whole and not source.damage and not options:
                     _copy(file.name, path)
                 else:
                     write(source, path, **options)
@@ -78,7 +81,7 @@ def capture(
                 _copy(file.name, kept)
                 raise type(error)(f"{error}; the capture is kept as {kept}") from error
     # Last, so that the capture is saved also where warnings are errors.
-    for text in said + gaps:
+    for text in notes + gaps:
         warnings.warn(f"{address}: {text}", TraceWarning, stacklevel=2)
 
 
@@ -90,17 +93,15 @@ def _is_empty(source: Source) -> bool:
 
 
 def _is_from_older_tracereel(source: Source) -> bool:
-    """easy_profiler's servers send ticks, and their first descriptor has a source file."""
-    if source.metadata.get("ticks_per_second") != 0:
+    """Unlike that, easy_profiler's servers send ticks, and give their first site a file."""
+    if source.checked_metadata.ticks_per_second != 0:
         return False
     first = source.table("sites").slice(0, 1).to_pylist()
     return any(site["name"] == "message" and not site["file"] for site in first)
 
 
 def _describe_gaps(source: Source) -> list[str]:
-    """Those that the program's recording has. Damage on the way has had its own warning."""
-    losses = [row for batch in source.read("losses", None) for row in batch.to_pylist()]
-    if not losses:
+    if not (losses := recorded_losses(source)):
         return []
     reasons = list(dict.fromkeys(str(row["reason"]) for row in losses))
     if len(reasons) > _MOST_REASONS:

@@ -1,13 +1,23 @@
 """`tracereel.diff`."""
 
-from typing import Any
+from typing import Unpack
 
 from tracereel._analysis.diff.comparison import Comparison
 from tracereel._analysis.many.discovery import Paths
+from tracereel._analysis.part_options import SelectionOptions, part_in
+from tracereel._api.keywords import spell_out_keywords
 from tracereel._api.traces import open_many
-from tracereel._model.selection import Threads, Time
+from tracereel._model.selection import Time
+from tracereel._util.option import split_keywords
+from tracereel.formats._registry import ReaderOptions
 
 
+class DiffOptions(SelectionOptions, ReaderOptions, total=False):
+    jobs: int | None
+    scheduler: str | None
+
+
+@spell_out_keywords
 def diff(
     old: Paths,
     new: Paths,
@@ -18,16 +28,13 @@ def diff(
     relative: bool = False,
     by: str = "site",
     match: str | None = None,
-    since: Time = None,
-    until: Time = None,
-    thread: Threads = None,
     strict: bool = False,
-    **options: Any,
+    **options: Unpack[DiffOptions],
 ) -> Comparison:
     """Compare two traces, or two sets of repeated runs, as `tracereel diff` does.
 
     `noise_floor` is a time, or a share of the old run such as "5%". `options` are `open_many`'s.
     """
-    sides = open_many(old, strict=strict, **options), open_many(new, strict=strict, **options)
-    selection = {"since": since, "until": until, "thread": thread}
-    return Comparison(sides, fail_above, noise_floor, on, relative, by, match, selection)
+    selection, opening = split_keywords(options, SelectionOptions.__annotations__)
+    sides = open_many(old, strict=strict, **opening), open_many(new, strict=strict, **opening)
+    return Comparison(sides, fail_above, noise_floor, on, relative, by, match, part_in(selection))

@@ -1,15 +1,14 @@
 """`tracereel.merge`."""
 
 import os
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
 from tracereel._analysis.many.discovery import Paths, find_traces
-from tracereel._analysis.many.merge import Merged
+from tracereel._analysis.many.merge import MergedSource
 from tracereel._api.trace import Trace
-from tracereel._model.source import Source
-from tracereel.formats import _registry
+from tracereel._util.option import split_keywords
+from tracereel.formats._registry import READER_OPTIONS, open_among_others
 
 
 def merge(
@@ -26,20 +25,13 @@ def merge(
     `align` is "wall", "start", "none", or the name of a mark that each has. The default is "wall"
     if every trace knows its date, and else "start". `options` are those of `open` and `Trace.save`.
     """
-    paths = find_traces(traces)
-    how = {name: options.pop(name) for name in _registry.READER_OPTIONS if name in options}
+    output, afterwards = os.fsdecode(output), options.pop("_afterwards", lambda source: None)
+    reading, saving = split_keywords(options, READER_OPTIONS)
     with ExitStack() as stack:
-        opened = (closing(_registry.open_among_others(path, strict, how)) for path in paths)
-        save_merged(
-            list(map(stack.enter_context, opened)),
-            os.fsdecode(output),
-            align,
-            format=format,
-            **options,
-        )
-
-
-def save_merged(sources: Sequence[Source], output: str, align: str | None, **options: Any) -> None:
-    for source in sources:
-        source.refuse_to_be_replaced(output)
-    Trace(Merged(output, sources, align)).save(output, **options)
+        opened = (closing(open_among_others(path, strict, reading)) for path in find_traces(traces))
+        sources = list(map(stack.enter_context, opened))
+        for source in sources:
+            source.refuse_to_be_replaced(output)
+        Trace(MergedSource(output, sources, align)).save(output, format, **saving)
+        for source in sources:
+            afterwards(source)

@@ -1,23 +1,41 @@
 """`tracereel.open` and `Trace`."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self, Unpack
 
 import pyarrow as pa
 
-from tracereel._analysis.part import part_of
+from tracereel._analysis import overview, raw_events
+from tracereel._analysis.part import PartListener, part_of
+from tracereel._analysis.part_options import (
+    Part,
+    PartOptions,
+    SelectionOptions,
+    TimeOptions,
+    in_words,
+    part_in,
+)
 from tracereel._analysis.public_tables import named_batches
-from tracereel._analysis.raw_events import event_tables, no_such_event
-from tracereel._analysis.stats import calls
-from tracereel._analysis.stats.site_stats import site_stats
-from tracereel._analysis.stats.table_stats import table_stats
+from tracereel._analysis.ranking import Ranking, RowOptions
+from tracereel._api.keywords import spell_out_keywords
 from tracereel._errors import UsageError
+from tracereel._model.metadata import Metadata
+from tracereel._model.rows import Row
 from tracereel._model.schemas import schema_of
-from tracereel._model.selection import Threads, Time, select
 from tracereel._model.source import Source
 from tracereel._util.files import refuse_to_replace
+from tracereel._util.option import split_keywords
 from tracereel.formats import _registry
+
+
+class StatsOptions(RowOptions, PartOptions):
+    pass
+
+
+class SaveOptions(Part, _registry.WriterOptions):
+    pass
 
 
 class _Table:
@@ -57,15 +75,17 @@ class Trace:
     losses = _Table()
 
     def __init__(self, source: Source) -> None:
-        self._open_source: Source | None = source
+        self._source_even_if_closed = source
+        self._is_closed = False
+        #: A command sets this, to say where the chosen part lies.
+        self._part_listener: PartListener | None = None
         self.path = source.name
         self.format = source.format
         self.version = source.version
-        self._metadata: Callable[[], dict[str, Any]] = lambda: source.metadata
 
     @property
-    def metadata(self) -> dict[str, Any]:
-        return self._metadata()
+    def metadata(self) -> Metadata:
+        return self._source_even_if_closed.metadata
 
     def __repr__(self) -> str:
         return f"<tracereel.Trace {self.path!r} ({self.format} {self.version})>"
@@ -78,123 +98,87 @@ class Trace:
 
     def close(self) -> None:
         """Let go of the file now. Tables that were read stay usable."""
-        if self._open_source:
-            self._open_source.close()
-        self._open_source = None
+        if not self._is_closed:
+            self._source.close()
+        self._is_closed = True
 
-    @property
-    def _source(self) -> Source:
-        if not self._open_source:
-            raise UsageError(f"{self.path}: the trace has been closed")
-        return self._open_source
-
-    def batches(
-        self, table: str, *, since: Time = None, until: Time = None, thread: Threads = None
-    ) -> pa.RecordBatchReader:
+    @spell_out_keywords
+    def batches(self, table: str, **part: Unpack[SelectionOptions]) -> pa.RecordBatchReader:
         """Stream a table in bounded memory.
 
         `since` and `until` count from the trace's start, as "1.5s" or in nanoseconds. Zones are cut
         to that range. `thread` takes a name, a pattern or a tid, or a list of them.
         """
         schema = schema_of(table)
-        source = select(self._source, since, until, thread)
-        return pa.RecordBatchReader.from_batches(schema, named_batches(source, table))
+        return pa.RecordBatchReader.from_batches(schema, named_batches(self._part(part), table))
 
-    def events_of(self, name: str, *, since: Time = None, until: Time = None) -> pa.Table:
+    @spell_out_keywords
+    def events_of(self, name: str, **part: Unpack[TimeOptions]) -> pa.Table:
         """The raw events of one name by time, with a column for each field."""
-        return event_tables(select(self._source, since, until), [name])[name]
+        return raw_events.event_tables(self._part(part), [name])[name]
 
-    def events_by_name(self, *, since: Time = None, until: Time = None) -> dict[str, pa.Table]:
+    @spell_out_keywords
+    def events_by_name(self, **part: Unpack[TimeOptions]) -> dict[str, pa.Table]:
         """`events_of` for every name that occurs, in one pass."""
-        return event_tables(select(self._source, since, until), self._source.event_schemas())
+        return raw_events.event_tables(self._part(part), self._event_schemas())
 
-    def event_batches(
-        self, name: str, *, since: Time = None, until: Time = None
-    ) -> pa.RecordBatchReader:
+    @spell_out_keywords
+    def event_batches(self, name: str, **part: Unpack[TimeOptions]) -> pa.RecordBatchReader:
         """`events_of` in bounded memory."""
-        source = select(self._source, since, until)
+        source = self._part(part)
         if name not in source.event_schemas():
-            raise no_such_event(source, name)
+            raise raw_events.no_such_event(source, name)
         batches = (batch for _, batch in source.event_batches([name]))
         return pa.RecordBatchReader.from_batches(source.event_schemas()[name], batches)
 
+    @spell_out_keywords
     def stats(
         self,
         *,
         of: str = "zones",
         by: str = "site",
         sort: str | None = None,
-        top: int | None = None,
-        match: str | None = None,
-        since: Time = None,
-        until: Time = None,
-        thread: Threads = None,
-        slowest: str | None = None,
-        during: str | None = None,
+        **options: Unpack[StatsOptions],
     ) -> pa.Table:
         """What `tracereel stats` gives: of zones, frames, locks, allocations or samples.
 
         `slowest` keeps only the longest zone or frame of that name, with the zones inside it, and
         `during` what all threads did meanwhile.
         """
-        sources = [part_of(self._source, since, until, thread, slowest, during)]
-        if of != "zones":
-            return table_stats(sources, of, by, match, sort, top)
-        return site_stats(sources, by, match, sort or "self", top)
+        from tracereel._analysis.stats.site_stats import site_stats
+        from tracereel._analysis.stats.table_stats import table_stats
 
+        parts, ranking = self._parts(options), Ranking.of(by, sort, options)
+        return site_stats(parts, ranking) if of == "zones" else table_stats(parts, of, ranking)
+
+    @spell_out_keywords
     def tree(
-        self,
-        *,
-        by: str = "site",
-        sort: str = "total",
-        top: int | None = None,
-        match: str | None = None,
-        since: Time = None,
-        until: Time = None,
-        thread: Threads = None,
-        slowest: str | None = None,
-        during: str | None = None,
+        self, *, by: str = "site", sort: str = "total", **options: Unpack[StatsOptions]
     ) -> pa.Table:
         """The call tree in depth-first order, as `tracereel stats --tree` gives."""
-        source = part_of(self._source, since, until, thread, slowest, during)
-        return calls.call_tree([source], by, match, sort, top)
+        from tracereel._analysis.stats.calls import call_tree
 
+        return call_tree(self._parts(options), Ranking.of(by, sort, options))
+
+    @spell_out_keywords
     def callers(
-        self,
-        name: str,
-        *,
-        by: str = "site",
-        sort: str = "total",
-        top: int | None = None,
-        match: str | None = None,
-        since: Time = None,
-        until: Time = None,
-        thread: Threads = None,
-        slowest: str | None = None,
-        during: str | None = None,
+        self, name: str, *, by: str = "site", sort: str = "total", **options: Unpack[StatsOptions]
     ) -> pa.Table:
         """One row for each caller of `name`, as `tracereel stats --callers` gives."""
-        source = part_of(self._source, since, until, thread, slowest, during)
-        return calls.callers([source], name, by, match, sort, top)
+        from tracereel._analysis.stats.calls import callers
 
+        return callers(self._parts(options), Ranking.of(by, sort, options), name)
+
+    @spell_out_keywords
     def callees(
-        self,
-        name: str,
-        *,
-        by: str = "site",
-        sort: str = "total",
-        top: int | None = None,
-        match: str | None = None,
-        since: Time = None,
-        until: Time = None,
-        thread: Threads = None,
-        slowest: str | None = None,
-        during: str | None = None,
+        self, name: str, *, by: str = "site", sort: str = "total", **options: Unpack[StatsOptions]
     ) -> pa.Table:
         """The call tree from `name` down, as `tracereel stats --callees` gives."""
-        source = part_of(self._source, since, until, thread, slowest, during)
-        return calls.call_tree([source], by, match, sort, top, name)
+        from tracereel._analysis.stats.calls import call_tree
 
+        return call_tree(self._parts(options), Ranking.of(by, sort, options), name)
+
+    @spell_out_keywords
     def metrics(
         self,
         *,
@@ -202,19 +186,16 @@ class Trace:
         samples: bool = False,
         metric: str | Iterable[str] = (),
         sort: str | None = None,
-        top: int | None = None,
-        match: str | None = None,
-        since: Time = None,
-        until: Time = None,
-        thread: Threads = None,
-        slowest: str | None = None,
-        during: str | None = None,
+        **options: Unpack[StatsOptions],
     ) -> pa.Table:
         """What `tracereel metrics` gives: a column for each counter, by name, site or run."""
         from tracereel._analysis.metrics.zone_metrics import zone_metrics
 
-        selected = part_of(self._source, since, until, thread, slowest, during)
-        return zone_metrics(self._source, selected, by, samples, metric, match, sort, top)
+        if by not in ("name", "site", "run"):
+            raise UsageError(f"cannot group by {by!r}; choose name, site or run")
+        part, by_zone = self._part(options), by == "run"
+        ranking = Ranking.of("name" if by_zone else by, sort, options)
+        return zone_metrics(self._source, part, ranking, metric, by_zone=by_zone, samples=samples)
 
     def sql(
         self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
@@ -224,71 +205,100 @@ class Trace:
 
         return query_table(self._source, query, parameters)
 
+    @spell_out_keywords
     def save(
         self,
         path: str | os.PathLike[str],
         format: str | None = None,
         *,
-        since: Time = None,
-        until: Time = None,
-        thread: Threads = None,
-        slowest: str | None = None,
-        during: str | None = None,
-        min_duration: Time = None,
         switch_log: str | os.PathLike[str] | None = None,
-        **options: Any,
+        **options: Unpack[SaveOptions],
     ) -> None:
         """Write the trace in `format`, or in the one that the extension names.
 
         Zones shorter than `min_duration` are left out. `switch_log` is a log of context switches to
-        add, as easy_profiler's script writes it.
+        add, as easy_profiler's script writes it. `options` are the format's, such as `compression`.
         """
-        path = os.fsdecode(path)
-        write = _registry.writer_for(path, format, options)
-        self._source.refuse_to_be_replaced(path)
-        source = self._source
+        path, source = os.fsdecode(path), self._source
+        part, writing = split_keywords(options, Part.__annotations__)
+        write = _registry.writer_for(path, format, writing)
+        source.refuse_to_be_replaced(path)
         if switch_log is not None:
             from tracereel._analysis.switch_log import WithSwitchLog
 
             refuse_to_replace(path, os.fsdecode(switch_log))
             source = WithSwitchLog(source, os.fsdecode(switch_log))
-        write(part_of(source, since, until, thread, slowest, during, min_duration), path, **options)
+        write(part_of(source, part_in(part)), path, **writing)
 
-    def report(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        since: Time = None,
-        until: Time = None,
-        thread: Threads = None,
-        slowest: str | None = None,
-        during: str | None = None,
-    ) -> None:
+    @spell_out_keywords
+    def report(self, path: str | os.PathLike[str], **part: Unpack[PartOptions]) -> None:
         """Write the self-contained page of `tracereel report`."""
-        from tracereel._analysis.many.merge import label_processes
         from tracereel._viewer.report import write_report
 
-        chosen = {"since": since, "until": until, "thread": thread}
-        chosen |= {"slowest": slowest, "during": during}
-        words = (
-            f"{option} {value if isinstance(value, str | int) else ', '.join(map(str, value))}"
-            for option, value in chosen.items()
-            if value is not None
-        )
         self._source.refuse_to_be_replaced(os.fsdecode(path))
-        part = part_of(label_processes(self._source), since, until, thread, slowest, during)
-        write_report(part, os.fsdecode(path), "; ".join(words))
+        write_report(self._part_to_show(part), os.fsdecode(path), in_words(part_in(part)))
 
     def _repr_html_(self) -> str:
         from tracereel._viewer.report import notebook_html
 
         return notebook_html(self._source)
 
+    @property
+    def _source(self) -> Source:
+        if self._is_closed:
+            raise UsageError(f"{self.path}: the trace has been closed")
+        return self._source_even_if_closed
 
-def open(path: str | os.PathLike[str], *, strict: bool = False, **options: Any) -> Trace:
+    def _part(self, options: Mapping[str, object]) -> Source:
+        return part_of(self._source, part_in(options), self._part_listener)
+
+    def _parts(self, options: Mapping[str, object]) -> Sequence[Source]:
+        """What statistics are taken of. Traces that are read together override it."""
+        return [self._part(options)]
+
+    # The rest is what the commands need beyond the public methods.
+
+    def _part_to_show(self, options: Mapping[str, object]) -> Source:
+        """The part for a timeline, on which a collection's processes have their trace's name."""
+        from tracereel._analysis.many.merge import label_processes
+
+        return part_of(label_processes(self._source), part_in(options), self._part_listener)
+
+    def _overview(self) -> overview.Overview:
+        return overview.overview(self._source)
+
+    def _check(self) -> overview.CheckResult:
+        return overview.check(self._source)
+
+    def _row_count(self, table: str) -> int:
+        return self._source.row_count(table)
+
+    def _event_schemas(self) -> dict[str, pa.Schema]:
+        return self._source.event_schemas()
+
+    def _events_in_order(
+        self, names: Sequence[str], match: str | None, **part: Unpack[TimeOptions]
+    ) -> Iterator[tuple[int | None, str, str, Row]]:
+        source = self._part(part)
+        return raw_events.events_in_order(source, raw_events.chosen_names(source, names, match))
+
+    def _sql_batches(
+        self, query: str
+    ) -> AbstractContextManager[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+        from tracereel._analysis.sql import query_batches
+
+        return query_batches(self._source, query)
+
+
+def open(
+    path: str | os.PathLike[str],
+    *,
+    strict: bool = False,
+    **options: Unpack[_registry.ReaderOptions],
+) -> Trace:
     """Open a trace of any format, recognised by its content.
 
     A cut or damaged one gives what can be read and a TraceWarning; `strict` makes that an error.
-    `options` are the format's. CTF has `pair`, `pair_key` and `symbols`; oneprof `metric_list`.
+    `options` are the format's. `tracereel info --help` lists them as flags, under "Reading".
     """
     return Trace(_registry.open_source(os.fsdecode(path), strict, **options))

@@ -5,37 +5,40 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Unpack
 
 import pyarrow as pa
 
-from tracereel._analysis.many import by_trace as per_trace
+from tracereel._analysis.many import trace_set
 from tracereel._analysis.many.discovery import Paths, find_traces
-from tracereel._analysis.many.trace_set import (
-    TraceSet,
-    open_all,
-    refuse_scheduler,
-    rows_by_trace,
-    run_on_each,
-)
-from tracereel._analysis.stats import site_stats as stats
-from tracereel._analysis.stats.table_stats import table_stats
-from tracereel._columnar.keys import SiteKeys
+from tracereel._analysis.many.stats import stats_by_trace, summed_stats
+from tracereel._analysis.part_options import DurationOptions, SelectionOptions, part_in
+from tracereel._analysis.ranking import Ranking, RowOptions
+from tracereel._api.keywords import spell_out_keywords
+from tracereel._api.trace import Trace
 from tracereel._errors import TraceWarning
-from tracereel._model.selection import Threads, Time
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_folder, refuse_to_replace
 from tracereel._util.text import path_as_text
 from tracereel.formats._registry import open_source
 
 
-class Traces(TraceSet):
+class StatsOptions(RowOptions, SelectionOptions):
+    pass
+
+
+class SaveOptions(SelectionOptions, DurationOptions):
+    pass
+
+
+class Traces(trace_set.TraceSet):
     """Many traces, each open only while a method works on it. `tracereel.open_many` makes it."""
 
     def __repr__(self) -> str:
         return f"<tracereel.Traces of {len(self.paths):,} paths>"
 
+    @spell_out_keywords
     def stats(
         self,
         *,
@@ -43,29 +46,11 @@ class Traces(TraceSet):
         of: str = "zones",
         by: str = "site",
         sort: str | None = None,
-        top: int | None = None,
-        match: str | None = None,
-        since: Time = None,
-        until: Time = None,
-        thread: Threads = None,
+        **options: Unpack[StatsOptions],
     ) -> pa.Table:
         """`Trace.stats` of them all together or, with `by_trace`, a row for each trace."""
-        selection = {"since": since, "until": until, "thread": thread}
-        if of != "zones" and by_trace:
-            job = functools.partial(per_trace.other_stats, of, by, match, sort, top)
-            return rows_by_trace(self, job, selection)
-        if of != "zones":
-            with open_all(self, f"stats of {of}", selection) as sources:
-                return table_stats(sources, of, by, match, sort, top)
-        if by_trace:
-            rank = per_trace.ranker(match, sort or "self", top)
-            return rank(rows_by_trace(self, functools.partial(per_trace.row, by, match), selection))
-        keys, rank_sites = SiteKeys(by), stats.ranker(match, sort or "self", top)
-        parts = (
-            part
-            for _, part in run_on_each(self, functools.partial(stats.subtotals, by=by), selection)
-        )
-        return rank_sites(self.paths[0], keys, stats.added_up(parts, keys))
+        stats = stats_by_trace if by_trace else summed_stats
+        return stats(self, part_in(options), of, Ranking.of(by, sort, options))
 
     def sql(
         self,
@@ -80,49 +65,59 @@ class Traces(TraceSet):
         if by_trace:
             refuse_copy(query)
             job = functools.partial(query_table, query=query, parameters=parameters)
-            return rows_by_trace(self, job, {})
-        with self._as_one() as source:
-            return query_table(source, query, parameters)
+            return trace_set.rows_by_trace(self, job, {})
+        with self._as_one() as trace:
+            return trace.sql(query, parameters)
 
-    def save(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        since: Time = None,
-        until: Time = None,
-        thread: Threads = None,
-        min_duration: Time = None,
-    ) -> None:
+    @spell_out_keywords
+    def save(self, path: str | os.PathLike[str], **part: Unpack[SaveOptions]) -> None:
         """Write them all into one folder of Parquet, with a column `trace`."""
-        from tracereel.formats._parquet import _writer as writer
+        from tracereel.formats._parquet._writer import finish, write_part
 
         path = os.fsdecode(path)
         for trace in self.paths:
             refuse_to_replace(path, trace)
-        selection = {"since": since, "until": until, "thread": thread, "min_duration": min_duration}
         with atomic_folder(path) as folder:
             jobs = [
-                functools.partial(
-                    writer.write_part, folder=folder, number=n, label=path_as_text(trace)
-                )
+                functools.partial(write_part, folder=folder, number=n, label=path_as_text(trace))
                 for n, trace in enumerate(self.paths)
             ]
-            parts = [part for _, part in run_on_each(self, jobs, selection)]
-            writer.finish(folder, parts)
+            finish(folder, [entry for _, entry in trace_set.run_on_each(self, jobs, part_in(part))])
 
     @contextmanager
-    def _as_one(self) -> Iterator[Source]:
-        """By way of Parquet: a query may scan a table often, and all could not be open at once."""
-        refuse_scheduler(self, "one query over all traces")
+    def _as_one(self) -> Iterator[Trace]:
+        """One trace for queries over all.
+
+        It is a copy in Parquet: a query may scan a table often, and all could not be open at once.
+        """
+        trace_set.refuse_scheduler(self, "one query over all traces")
         with tempfile.TemporaryDirectory(prefix="tracereel-") as folder:
             self.save(folder)
-            with closing(open_source(folder)) as source:
-                source.name = self.paths[0] + ", ..." * (len(self.paths) > 1)
-                yield source
+            source = open_source(folder)
+            source.name = f"{self.paths[0]}, ..." if len(self.paths) > 1 else self.paths[0]
+            with Trace(source) as trace:
+                yield trace
+
+    @contextmanager
+    def _together(self, options: Mapping[str, object]) -> Iterator[Trace]:
+        """All open at once and cut to a part, for a command's `tree`, `callers` or `callees`."""
+        with trace_set.open_all(self, "a report of calls", part_in(options)) as parts:
+            yield _Together(parts)
+
+
+class _Together(Trace):
+    """Its statistics are those of several traces, whose parts have been chosen already."""
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        super().__init__(parts[0])
+        self._chosen_parts = parts
+
+    def _parts(self, options: Mapping[str, object]) -> Sequence[Source]:
+        return self._chosen_parts
 
 
 def _warn_of_losses(source: Source) -> None:
-    """The caller has no `Trace` whose `losses` would show them."""
+    """Warn of a trace's gaps, since the caller has no `Trace` whose `losses` would show them."""
     if gaps := sum(map(len, source.read("losses", None))):
         text = f"{source.name}: the trace has {gaps:,} rows in `losses`"
         warnings.warn(text, TraceWarning, stacklevel=2)
@@ -141,4 +136,5 @@ def open_many(
     They are read by `jobs` local processes, or on the Dask cluster at the address `scheduler`. One
     that cannot be read gives a TraceWarning; `strict` makes that an error.
     """
-    return Traces(find_traces(traces), strict, jobs, scheduler, options, _warn_of_losses)
+    afterwards = options.pop("_afterwards", _warn_of_losses)  # Commands have their own warnings.
+    return Traces(find_traces(traces), strict, jobs, scheduler, options, afterwards)

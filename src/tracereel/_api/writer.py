@@ -95,8 +95,8 @@ class Writer:
         color: int | str | None = None,
         category: str | None = None,
     ) -> None:
-        """A zone with a `dur_ns` of None never ended, and lasts to the end of its track."""
-        start_ns, length = _interval(start_ns, 0 if dur_ns is None else dur_ns)
+        """Add a zone. One with a `dur_ns` of None never ended, and lasts to its track's end."""
+        start_ns, length = _checked_times(start_ns, 0 if dur_ns is None else dur_ns)
         details = (None if dur_ns is None else length, _text(text), args_json(args))
         with self._lock:
             site = self._site_id((name, file, line, color, category))
@@ -113,13 +113,13 @@ class Writer:
         level: str | None = None,
         args: Mapping[str, Any] | None = None,
     ) -> None:
-        ts_ns, _ = _interval(ts_ns, 0)
+        ts_ns, _ = _checked_times(ts_ns, 0)
         self._add_on(track, ts_ns, "instants", _text(name), ts_ns, _text(level), args_json(args))
 
     def counter(
         self, track: Track, name: str, ts_ns: int, value: float, *, unit: str | None = None
     ) -> None:
-        ts_ns, _ = _interval(ts_ns, 0)
+        ts_ns, _ = _checked_times(ts_ns, 0)
         is_integer = isinstance(value, numbers.Integral)
         real, signed, unsigned = counter_values(int(value) if is_integer else float(value)).values()
         self._add_on(
@@ -128,7 +128,7 @@ class Writer:
 
     def frame(self, name: str, start_ns: int, dur_ns: int) -> None:
         with self._lock:
-            self._add("frames", (_text(name), *_interval(start_ns, dur_ns)))
+            self._add("frames", (_text(name), *_checked_times(start_ns, dur_ns)))
 
     def switch(
         self,
@@ -139,11 +139,18 @@ class Writer:
         cpu: int | None = None,
         preempted: bool | None = None,
     ) -> None:
-        """A stretch that the track's thread spent off the CPU."""
-        start_ns, dur_ns = _interval(start_ns, dur_ns)
-        reason = None if preempted is None else bool(preempted)
+        """Add a time range that the track's thread spent off the CPU."""
+        start_ns, dur_ns = _checked_times(start_ns, dur_ns)
+        preempted = None if preempted is None else bool(preempted)
         self._add_on(
-            track, start_ns + dur_ns, "switches", start_ns, dur_ns, _integer(cpu, 31), reason, None
+            track,
+            start_ns + dur_ns,
+            "switches",
+            start_ns,
+            dur_ns,
+            _integer(cpu, 31),
+            preempted,
+            None,
         )
 
     def _add_on(self, track: Track, end_ns: int, table: str, *values: Any) -> None:
@@ -172,20 +179,13 @@ class Writer:
     def _site_id(self, site: tuple[Any, ...]) -> int:
         if site not in self._site_ids:
             name, file, line, color, category = site
-            row = (
-                _text(name),
-                None,
-                _text(file),
-                _integer(line),
-                _color(color),
-                _text(category),
-            )
+            row = (_text(name), None, _text(file), _integer(line), _color(color), _text(category))
             self._add("sites", (len(self._site_ids), *row))
             self._site_ids[site] = len(self._site_ids)
         return self._site_ids[site]
 
 
-def _interval(start_ns: int, dur_ns: int) -> tuple[int, int]:
+def _checked_times(start_ns: int, dur_ns: int) -> tuple[int, int]:
     try:
         start, length = operator.index(start_ns), operator.index(dur_ns)
     except TypeError:
@@ -212,5 +212,5 @@ def _color(value: int | str | None) -> int | None:
 
 
 def _text(value: str | None) -> str | None:
-    """Arrow takes only UTF-8, which has no lone surrogates."""
+    """The value with any lone surrogates escaped, since Arrow takes only UTF-8."""
     return None if value is None else str(value).encode(errors="backslashreplace").decode()

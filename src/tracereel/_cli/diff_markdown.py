@@ -18,9 +18,8 @@ def print_markdown(
         print("\n| Change | Name | Self | Total | Count | Where |\n|---|---|--:|--:|--:|---|")
     for change, *numbers, name, where in rows:
         pairs = zip(numbers[::2], numbers[1::2], strict=True)
-        cells = [
-            value.replace("->", "→") + f" ({percent})" * bool(percent) for value, percent in pairs
-        ]
+        cells = [f"{value} ({percent})" if percent else value for value, percent in pairs]
+        cells = [cell.replace("->", "→") for cell in cells]
         change = change.replace("REGRESSION", "**regression**")
         print(f"| {' | '.join([change, as_code(name), *cells, as_code(where)])} |")
     for note in notes:
@@ -28,10 +27,10 @@ def print_markdown(
 
 
 def as_code(text: str) -> str:
-    """In a code span, neither HTML nor a mention has a meaning."""
-    text = printable(text[:_LONGEST] + "…" * (len(text) > _LONGEST))
+    """The text as inline code, where neither HTML nor a mention has a meaning."""
+    text = printable(text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…")
     # Some renderers take the backslash before an escaped bar for its escape.
-    text = re.sub(r"(\\*)\|", lambda found: found[1] + " " * bool(found[1]) + "\\|", text)
+    text = text.replace("\\|", "\\ |").replace("|", "\\|")
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    space = " " * ("`" in text)
+    space = " " if "`" in text else ""
     return f"{fence}{space}{text}{space}{fence}" if text.strip() else ""

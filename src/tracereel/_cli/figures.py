@@ -9,7 +9,7 @@ _DEEPEST_INDENT = 30
 
 
 def figure(column: str, value: Any) -> str:
-    """The end of a column's name gives its unit."""
+    """A number for people, in the unit that the end of its column's name gives."""
     if value is None:
         return "-"
     if column.endswith("_percent"):
@@ -27,12 +27,16 @@ def print_figures(
     """Each figure is a title and its cells. The rows' labels and places follow them."""
     texts = [(label, [_label(row, label) for row in rows]) for label in labels]
     places = [location(row.get("file"), row.get("line")) for row in rows]
-    titles, columns = zip(*figures, *texts, *[("where", places)] * any(places), strict=True)
+    if any(places):
+        texts.append(("where", places))
+    titles, columns = zip(*figures, *texts, strict=True)
     numeric = [number < len(figures) for number in range(len(titles))]
     print("\n".join(table_lines(titles, zip(*columns, strict=True), numeric)))
 
 
 def _label(row: Mapping[str, Any], label: str) -> str:
     depth, text = int(row.get("depth", 0)), str(row[label] or "")
-    indent = "  " * min(depth, _DEEPEST_INDENT) + f"[{depth}] " * (depth > _DEEPEST_INDENT)
+    indent = "  " * min(depth, _DEEPEST_INDENT)
+    if depth > _DEEPEST_INDENT:
+        indent += f"[{depth}] "
     return indent + (text if label == "trace" else shortened(text))

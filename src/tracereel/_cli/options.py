@@ -1,8 +1,17 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from tracereel._analysis.part_options import (
+    DurationOptions,
+    PartOptions,
+    SelectionOptions,
+    TimeOptions,
+)
 from tracereel._cli.parsing import Argument
+from tracereel._util.option import Option, options_of, split_keywords
+from tracereel.formats._registry import READER_OPTIONS, WRITER_OPTIONS
 
 
 def choice(flag: str, choices: str, text: str, **settings: str) -> Argument:
@@ -11,6 +20,23 @@ def choice(flag: str, choices: str, text: str, **settings: str) -> Argument:
 
 def output(text: str, **settings: Any) -> Argument:
     return Argument("-o --output", "FILE", text, **settings)
+
+
+def _flag(name: str, option: Option, group: str) -> Argument:
+    """The flag for a keyword of the API."""
+    text, settings = option.help, dict[str, Any]()
+    if option.value_count > 1:
+        settings["nargs"] = option.value_count
+    if option.is_integer:
+        settings["type"] = int
+    if option.is_repeatable:
+        text, settings["action"] = f"{text} Repeatable.", "append"
+    return Argument(f"--{name.replace('_', '-')}", option.value, text, group, **settings)
+
+
+def _part_flags(keywords: type) -> list[Argument]:
+    flags = [_flag(name, option, _PART) for name, option in options_of(keywords).items()]
+    return sorted(flags, key=lambda flag: flag.flags != ["--thread"])  # It is listed first.
 
 
 _PART, _WRITING = "Choosing a part", "Writing"
@@ -26,88 +52,27 @@ TOP = Argument("--top", "N", "Only the first N rows; 0 for all.", type=int)
 #: How many rows a table for people has without --top.
 TABLE_ROWS = 30
 
-SINCE = Argument("--since", "TIME", "From 1.5s after the start, say, or -10s from the end.", _PART)
-UNTIL = Argument("--until", "TIME", "Up to such a time.", _PART)
-THREAD = Argument(
-    "--thread",
-    "NAME",
-    "Only this thread: a name, a pattern or a tid. Repeatable.",
-    _PART,
-    action="append",
-)
-#: The keywords of `part_of`. `part_options` takes them out of a command's keywords.
-PART = (
-    THREAD,
-    SINCE,
-    UNTIL,
-    Argument("--slowest", "NAME", "Only the longest zone or frame of this name.", _PART),
-    Argument("--during", "NAME", "What all threads did during the longest of this name.", _PART),
-)
-MIN_DURATION = Argument(
-    "--min-duration", "TIME", "No zones shorter than this, such as 10us.", _PART
-)
+TIMES, SELECTION, PART = map(_part_flags, (TimeOptions, SelectionOptions, PartOptions))
+(MIN_DURATION,) = _part_flags(DurationOptions)
 
-COMPRESSION = Argument(
-    "--compression", "MODE", "fast, slow, extreme, zstd (the default) or zstd:LEVEL.", _WRITING
-)
-STREAMS = Argument(
-    "--streams", "N", "Compressors that work in parallel, from 1 to 255.", _WRITING, type=int
-)
+_OF_WRITERS = {name: _flag(name, option, _WRITING) for name, option in WRITER_OPTIONS.items()}
+COMPRESSION, STREAMS = _OF_WRITERS["compression"], _OF_WRITERS["streams"]
 WRITING = (
     Argument(
         "--to", "FORMAT", "The format, whatever the extension: ctf, say.", _WRITING, dest="format"
     ),
-    COMPRESSION,
-    STREAMS,
-    Argument(
-        "--tracy-version", "VERSION", "For a .tracy: the release to suit, such as 0.9.1.", _WRITING
-    ),
+    *_OF_WRITERS.values(),
 )
-#: Who reads many traces. `worker_options` takes them out of a command's keywords.
 WORKERS = (
     Argument("--jobs", "N", "Read in N processes. The default is one per core.", _MANY, type=int),
     Argument(
         "--scheduler", "ADDRESS", "Use this Dask cluster, whose workers share the files.", _MANY
     ),
 )
-
 STRICT = Argument("--strict", None, "Refuse a cut or damaged trace.", _READING)
-#: How to read a format. `reader_options` takes them out of a command's keywords.
-READING = (
-    Argument(
-        "--pair",
-        "EVENT",
-        "CTF: make zones from the first event to the second. Repeatable.",
-        _READING,
-        nargs=2,
-        action="append",
-    ),
-    Argument(
-        "--pair-key", "FIELD", "CTF: pair by this field's value, and not by thread.", _READING
-    ),
-    Argument(
-        "--symbols",
-        "BINARY",
-        "CTF: name functions from this. Repeatable.",
-        _READING,
-        action="append",
-    ),
-    Argument("--metric-list", "FILE", "oneprof: what its --metric-list printed.", _READING),
-)
+READING = (STRICT, *(_flag(name, option, _READING) for name, option in READER_OPTIONS.items()))
 
 
-def part_options(given: dict[str, Any]) -> dict[str, Any]:
-    return _taken(PART, given)
-
-
-def reader_options(given: dict[str, Any]) -> dict[str, Any]:
-    return _taken(READING, given)
-
-
-def worker_options(given: dict[str, Any]) -> dict[str, Any]:
-    return _taken(WORKERS, given)
-
-
-def _taken(arguments: tuple[Argument, ...], given: dict[str, Any]) -> dict[str, Any]:
-    names = (argument.flags[0].removeprefix("--").replace("-", "_") for argument in arguments)
-    return {name: given.pop(name) for name in names if name in given}
+def split_opening(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What READING and WORKERS gave, which is for opening the traces; and the other keywords."""
+    return split_keywords(given, {"strict", *READER_OPTIONS, "jobs", "scheduler"})

@@ -1,7 +1,9 @@
-"""The part of a trace that the options choose, with a word on where its slowest zone lies."""
+"""What a command says of the part of a trace that its options choose."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
+from tracereel._analysis.part_options import Part, PartOptions, SelectionOptions
 from tracereel._cli.terminal import duration, say, shortened
 from tracereel._errors import UsageError
 
@@ -10,28 +12,27 @@ if TYPE_CHECKING:
     from tracereel._model.source import Source
 
 
-def chosen_part(source: "Source", selection: dict[str, Any]) -> "Source":
-    from tracereel._analysis.part import part_of
+def describe_part(source: "Source", part: Part, slowest: "Slowest | None") -> None:
+    """Say where the slowest zone lies, and whether the trace ends before the part begins."""
     from tracereel._model.selection import resolve_time
 
-    def tell(found: "Slowest") -> None:
+    if slowest:
         origin, _ = source.time_range() or (0, 0)
-        since, until = (f"{(ns - origin) / 1e9:.6f}s" for ns in found.window)
+        start, end = (f"{(ns - origin) / 1e9:.6f}s" for ns in slowest.window)
         where = ""
-        if found.track is not None:
-            track = source.table("tracks").slice(found.track, 1).to_pylist()[0]
-            where = f" on {track['name']}" + f" (tid {track['tid']})" * bool(track["tid"])
-        name, length = shortened(found.name or ""), duration(found.dur_ns)
-        say(f"The slowest {name} took {length}{where}: --since {since} --until {until}")
-
-    part = part_of(source, **selection, on_found=tell)
-    span = source.time_range() if selection.get("since") else None
-    if span and resolve_time(selection["since"], span) > span[1]:
-        say(f"{source.name} lasts {duration(span[1] - span[0])}, and so ends before --since.")
-    return part
+        if slowest.track is not None:
+            track = source.table("tracks").slice(slowest.track, 1).to_pylist()[0]
+            tid = f" (tid {track['tid']})" if track["tid"] else ""
+            where = f" on {track['name']}{tid}"
+        name, length = shortened(slowest.name or ""), duration(slowest.dur_ns)
+        say(f"The slowest {name} took {length}{where}: --since {start} --until {end}")
+    since = part.get("since")
+    if since and (times := source.time_range()) and resolve_time(since, times) > times[1]:
+        say(f"{source.name} lasts {duration(times[1] - times[0])}, and so ends before --since.")
 
 
-def refuse_slowest(selection: dict[str, Any]) -> None:
-    """For work that reads several traces apart."""
-    for option in selection.keys() & {"slowest", "during"}:
-        raise UsageError(f"--{option} looks in one trace; name one, or `merge` them first")
+def refuse_part_of_one_trace(given: Mapping[str, object]) -> None:
+    """Refuse `--slowest` and its like, for work that reads several traces apart."""
+    for name in PartOptions.__annotations__:
+        if name in given and name not in SelectionOptions.__annotations__:
+            raise UsageError(f"--{name} looks in one trace; name one, or `merge` them first")

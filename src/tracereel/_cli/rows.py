@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tracereel._analysis.ranking import check_top
 from tracereel._cli.terminal import printable, table_lines
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -17,18 +18,27 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 Rows = Iterable[Sequence[Any]]
 
 
-def rows_of(batches: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+def row_limit(top: int | None, output: str, table_rows: int | None) -> int | None:
+    """How many rows to print, or None for all. Without --top, a table stops at `table_rows`."""
+    check_top(top)
+    if top is None and output == "table":
+        return table_rows
+    return top or None
+
+
+def rows_of(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
     for batch in batches:
         yield from zip(*(_values(column) for column in batch.columns), strict=True)
 
 
-def _values(column: Any) -> Any:
+def _values(column: pa.Array) -> list[Any]:
     kind = _with_times_as_text(column.type)
-    return (column if kind == column.type else column.cast(kind)).to_pylist()
+    values: list[Any] = (column if kind == column.type else column.cast(kind)).to_pylist()
+    return values
 
 
-def _with_times_as_text(kind: Any) -> Any:
-    """Python's dates and times hold neither nanoseconds nor all of DuckDB's range."""
+def _with_times_as_text(kind: pa.DataType) -> pa.DataType:
+    """The type to cast to, since Python's times hold neither nanoseconds nor DuckDB's range."""
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or kind == pa.time64("ns"):
         return pa.string()
     if pa.types.is_struct(kind):
@@ -59,15 +69,15 @@ def print_table(
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, decimal.Decimal) and decimal.Decimal(str(plain(value))) != value:
+    if isinstance(value, decimal.Decimal) and decimal.Decimal(str(for_json(value))) != value:
         return f"{value:f}"  # A float has too few digits.
-    value = plain(value)
+    value = for_json(value)
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False)
 
 
-def plain(value: Any) -> Any:
+def for_json(value: Any) -> Any:
     """The value as one that JSON can hold."""
     if value is None or isinstance(value, str | int):
         return value
@@ -80,9 +90,9 @@ def plain(value: Any) -> Any:
         parts = zip((value.months, value.days, seconds), ("months", "days", "s"), strict=True)
         return " ".join(f"{decimal.Decimal(n):f} {unit}" for n, unit in parts if n) or "0 s"
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [for_json(item) for item in value]
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
@@ -93,7 +103,7 @@ def _print_json(names: Sequence[str], rows: Rows) -> None:
     separator = "\n"
     sys.stdout.write("[")
     for row in rows:
-        sys.stdout.write(separator + json.dumps(dict(zip(unique, map(plain, row), strict=True))))
+        sys.stdout.write(separator + json.dumps(dict(zip(unique, map(for_json, row), strict=True))))
         separator = ",\n"
     sys.stdout.write("\n]\n")
 
@@ -117,7 +127,7 @@ def _print_csv(names: Sequence[str], rows: Rows) -> None:
 
 
 class _NewlineEndings:
-    """With "\\n" as its line ending, the csv module would not quote a carriage return."""
+    """Writes CSV rows with "\\n". Given that ending, the csv module would not quote a "\\r"."""
 
     def write(self, row: str) -> None:
         sys.stdout.write(row[:-2] + "\n")

@@ -31,7 +31,7 @@ def say_written(path: str) -> None:
     from tracereel._util.files import size_on_disk
 
     size = size_on_disk(path)  # A pipe has none.
-    say(f"Wrote {path}" + f" ({file_size(size)})" * bool(size) + ".")
+    say(f"Wrote {path} ({file_size(size)})." if size else f"Wrote {path}.")
 
 
 def say_after_table(line: str) -> None:
@@ -48,9 +48,8 @@ def duration(ns: int) -> str:
     for unit, size in (("s", 10**9), ("ms", 10**6), ("us", 10**3)):
         if abs(ns) >= size * 0.9995:
             value = ns / size
-            return (
-                f"{value:,.{2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0}f} {unit}"
-            )
+            decimals = 2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0
+            return f"{value:,.{decimals}f} {unit}"
     return f"{ns} ns"
 
 
@@ -66,13 +65,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def shortened(name: str) -> str:
-    """For a table, where one name of a C++ template could fill the screen."""
+    """A name without its middle if it is long: that of a C++ template could fill the screen."""
     head, tail = _NAME_ENDS
     return name if len(name) <= head + tail + 3 else f"{name[:head]}...{name[-tail:]}"
 
 
 def location(file: str | None, line: int | None) -> str:
-    """Short enough for a table: without the working folder or the folder of libraries."""
+    """FILE:LINE for a table, without the working folder or the folder of libraries."""
     short = _LIBRARY.sub("", file or "")
     with suppress(OSError):
         short = short.removeprefix(os.getcwd() + os.sep)
@@ -82,7 +81,7 @@ def location(file: str | None, line: int | None) -> str:
 def table_lines(
     header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]
 ) -> list[str]:
-    """Nothing is fitted to the screen, so the result is the same in a pipe."""
+    """Aligned columns. Nothing is fitted to the screen, so the result is the same in a pipe."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     # One very long name should not push every row's last column away.
     columns = (list(map(_width, column)) for column in zip(*cells, strict=True))

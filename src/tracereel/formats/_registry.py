@@ -3,25 +3,29 @@
 A format's package has, each imported only when needed (the first two if it is readable):
 
 - `recognises(path, head)`, which looks at the first bytes of a file, or at a folder;
-- `reader.open_source(path, name, strict, **options)`, which returns a Source;
-- `writer.write(source, path, **options)`, which names its options as keywords.
+- `_reader.open_source(path, name, strict, **options)`, which returns a Source;
+- `_writer.write(source, path, **options)`.
 
-In a package with a public name, these modules are `_reader` and `_writer`.
+Its entry declares those options. The commands' flags follow from that, so `--help` imports this
+file, and it must not load NumPy or pyarrow.
 """
 
-import gzip
 import importlib
-import inspect
 import os
-import tempfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypedDict
 
 from tracereel._errors import FormatError, UsageError
-from tracereel._model.source import Source
 from tracereel._util.files import file_errors, temporary_file_errors
+from tracereel._util.option import Option, options_of, split_keywords
+
+if TYPE_CHECKING:
+    from tracereel._model.source import Source
+
+_Path = str | os.PathLike[str]
 
 _HEAD_BYTES = 4096
 # By now every format has shown itself, so a large archive of something else is not unpacked.
@@ -36,47 +40,104 @@ _OTHER_CONTAINERS = {
 }
 
 
+class _NoOptions(TypedDict):
+    pass
+
+
+class _CtfOptions(TypedDict, total=False):
+    pair: Annotated[
+        Sequence[Sequence[str]],
+        Option(
+            "EVENT",
+            "CTF: make zones from the first event to the second.",
+            value_count=2,
+            is_repeatable=True,
+        ),
+    ]
+    pair_key: Annotated[
+        str | None, Option("FIELD", "CTF: pair by this field's value, and not by thread.")
+    ]
+    symbols: Annotated[
+        _Path | Sequence[_Path],
+        Option("BINARY", "CTF: name functions from this.", is_repeatable=True, is_path=True),
+    ]
+
+
+class _OneprofOptions(TypedDict, total=False):
+    metric_list: Annotated[
+        _Path | None, Option("FILE", "oneprof: what its --metric-list printed.", is_path=True)
+    ]
+
+
+class _CompressionOptions(TypedDict, total=False):
+    compression: Annotated[
+        str, Option("MODE", "fast, slow, extreme, zstd (the default) or zstd:LEVEL.")
+    ]
+    streams: Annotated[
+        int | None,
+        Option("N", "Compressors that work in parallel, from 1 to 255.", is_integer=True),
+    ]
+
+
+class _TracyOptions(_CompressionOptions, total=False):
+    tracy_version: Annotated[
+        str | None, Option("VERSION", "For a .tracy: the release to suit, such as 0.9.1.")
+    ]
+
+
+class ReaderOptions(_CtfOptions, _OneprofOptions):
+    """Those of all readers."""
+
+
+class WriterOptions(_TracyOptions):
+    """Those of all writers."""
+
+
 class Format(NamedTuple):
     name: str
     package: str
     extensions: tuple[str, ...]
     is_readable: bool = True
+    reader_options: type = _NoOptions
+    writer_options: type = _NoOptions
 
-    def module(self, part: str = "") -> Any:
-        part = f"._{part}" if part else ""
-        return importlib.import_module(f"tracereel.formats.{self.package}{part}")
+    def module(self, name: str = "") -> ModuleType:
+        """The package itself, or its "reader" or "writer"."""
+        package = f"tracereel.formats.{self.package}"
+        return importlib.import_module(f"{package}._{name}" if name else package)
 
 
 FORMATS = (
-    Format("reel", "_reel", (".reel",)),
-    Format("tracy", "tracy", (".tracy",)),
+    Format("reel", "_reel", (".reel",), writer_options=_CompressionOptions),
+    Format("tracy", "tracy", (".tracy",), writer_options=_TracyOptions),
     Format("parquet", "_parquet", (".parquet",)),
-    Format("ctf", "ctf", ()),
+    Format("ctf", "ctf", (), reader_options=_CtfOptions),
     Format("easy_profiler", "_easy_profiler", (".prof",)),
     Format("chrome", "_chrome", (".json", ".json.gz")),
     Format("perfetto", "_perfetto", (".pftrace", ".perfetto-trace")),
-    Format("oneprof", "oneprof", ()),
+    Format("oneprof", "oneprof", (), reader_options=_OneprofOptions),
     Format("pstats", "_pstats", (".pstats",), is_readable=False),
     Format("folded", "_folded", (".folded",), is_readable=False),
 )
+READER_OPTIONS, WRITER_OPTIONS = options_of(ReaderOptions), options_of(WriterOptions)
 
 
-#: The keywords that some format's reader takes.
-READER_OPTIONS = ("pair", "pair_key", "symbols", "metric_list")
+def reader_options_that_are_paths() -> list[str]:
+    return [name for name, option in READER_OPTIONS.items() if option.is_path]
 
 
-def open_source(path: str, strict: bool = False, **options: Any) -> Source:
+def open_source(path: str, strict: bool = False, **options: object) -> "Source":
     """Open a trace of any format, recognised by its content."""
-    return _open(path, lambda plain: _open_as(plain, path, strict, options))
+    return _open(path, lambda plain: _open_plain(plain, path, strict, options, ignored=()))
 
 
-def open_among_others(path: str, strict: bool, options: dict[str, Any]) -> Source:
-    """The options are for all the traces, so its format passes over those of other formats."""
-    return _open(path, lambda plain: _open_as(plain, path, strict, options, READER_OPTIONS))
+def open_among_others(path: str, strict: bool, options: Mapping[str, object]) -> "Source":
+    """`open_source` for one of many traces. It ignores the options that are for other formats."""
+    return _open(path, lambda plain: _open_plain(plain, path, strict, options, READER_OPTIONS))
 
 
 def is_trace(path: str) -> bool:
-    """Of a file, by its first bytes. A gzipped one is taken for a trace."""
+    """Whether a file's first bytes are those of a trace. A gzipped file is taken for one."""
     with suppress(OSError):
         head = _head(path) if os.path.isfile(path) else b""
         return head.startswith(_GZIP) or bool(head and _format_of(path, head))
@@ -84,21 +145,26 @@ def is_trace(path: str) -> bool:
 
 
 def is_one_trace(folder: str) -> bool:
-    """Else it is a folder of traces. A folder of CTF traces is one, unless it has others too."""
+    """Whether a folder is one trace, and not a folder of traces.
+
+    A folder of CTF traces is one, unless it has traces of other formats too.
+    """
     entry = _format_of(folder, b"")
     if not entry or entry.name != "ctf":
         return bool(entry)
     for parent, folders, names in os.walk(folder):
-        folders[:] = [] if "metadata" in names else folders
-        if "metadata" not in names and any(is_trace(os.path.join(parent, n)) for n in names):
+        if "metadata" in names:
+            folders.clear()
+        elif any(is_trace(os.path.join(parent, n)) for n in names):
             return False
     return True
 
 
-def writer_for(path: str, name: str | None, options: dict[str, Any]) -> Any:
+def writer_for(path: str, name: str | None, options: Collection[str]) -> Callable[..., None]:
+    """The `write` of the format that `format_for` finds, which must have these options."""
     entry = format_for(path, name)
-    write = entry.module("writer").write
-    refuse_options(path, entry.name, options.keys() - _keywords(write, 2))
+    refuse_options(path, entry.name, {*options} - entry.writer_options.__annotations__.keys())
+    write: Callable[..., None] = entry.module("writer").write
     return write
 
 
@@ -118,14 +184,11 @@ def format_for(path: str, name: str | None) -> Format:
     raise UsageError(f"{path}: {problem}; the formats are {known}")
 
 
-def refuse_options(path: str, format_name: str, unknown: Iterable[str]) -> None:
-    for option in unknown:
-        flag = f" (--{option.replace('_', '-')})" * ("_" in option)
+def refuse_options(path: str, format_name: str, unknown: Collection[str]) -> None:
+    if unknown:
+        option = min(unknown)
+        flag = f" (--{option.replace('_', '-')})" if "_" in option else ""
         raise UsageError(f"{path}: the {format_name} format has no option {option!r}{flag}")
-
-
-def _keywords(function: Any, fixed: int) -> list[str]:
-    return list(inspect.signature(function).parameters)[fixed:]
 
 
 def _head(path: str) -> bytes:
@@ -140,7 +203,7 @@ def _format_of(path: str, head: bytes) -> Format | None:
     return next((entry for entry in readable if entry.module().recognises(path, head)), None)
 
 
-def _open(path: str, open_plain: Callable[[str], Source]) -> Source:
+def _open(path: str, open_plain: Callable[[str], "Source"]) -> "Source":
     with file_errors(path, "read"):
         if not os.path.isdir(path) and not os.path.isfile(path):
             os.stat(path)
@@ -150,16 +213,15 @@ def _open(path: str, open_plain: Callable[[str], Source]) -> Source:
         return _open_gzipped(path, open_plain)
 
 
-def _open_as(
-    path: str, name: str, strict: bool, options: dict[str, Any], optional: Iterable[str] = ()
-) -> Source:
+def _open_plain(
+    path: str, name: str, strict: bool, options: Mapping[str, object], ignored: Collection[str]
+) -> "Source":
+    """`name` is what the user calls it, and `path` may be an unpacked copy."""
     head = _head(path)
     if entry := _format_of(path, head):
-        open_source = entry.module("reader").open_source
-        foreign = options.keys() - _keywords(open_source, 3)
-        refuse_options(name, entry.name, foreign - {*optional})
-        own = {option: options[option] for option in options.keys() - foreign}
-        source: Source = open_source(path, name, strict, **own)
+        keywords, unknown = split_keywords(options, entry.reader_options.__annotations__)
+        refuse_options(name, entry.name, unknown.keys() - ignored)
+        source: Source = entry.module("reader").open_source(path, name, strict, **keywords)
         return source
     if os.path.isdir(path):
         for inner in sorted(os.path.join(name, file) for file in os.listdir(path)):
@@ -180,8 +242,11 @@ def _open_as(
     raise FormatError(f"{name}: {kind} trace in a format that tracereel reads ({known})")
 
 
-def _open_gzipped(path: str, open_plain: Callable[[str], Source]) -> Source:
+def _open_gzipped(path: str, open_plain: Callable[[str], "Source"]) -> "Source":
     """Readers map their files, so they get an unpacked copy that lasts as long as they do."""
+    import gzip
+    import tempfile
+
     with temporary_file_errors():
         descriptor, copy = tempfile.mkstemp(prefix="tracereel-")
     try:

@@ -1,19 +1,21 @@
-"""`tracereel.diff`: what became slower or faster, and whether that is more than noise."""
+"""`Comparison`: what became slower or faster, and whether that is more than noise."""
 
 import math
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.diff.run_summary import COLUMNS, COUNT, OUTER, SELF, TOTAL
-from tracereel._analysis.diff.runs import Run, Runs
+from tracereel._analysis.diff.runs import MatchedRuns, Run
 from tracereel._analysis.diff.unfinished import OpenStacks, cut_short
 from tracereel._analysis.diff.verdict import Verdict
 from tracereel._analysis.many.trace_set import TraceSet
-from tracereel._columnar.keys import check_grouping, compile_match
+from tracereel._analysis.part_options import Part
+from tracereel._analysis.ranking import SITE_COLUMNS, Ranking
 from tracereel._errors import UsageError
+from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row
 from tracereel._model.schemas import batch_from_columns, make_schema
 from tracereel._model.selection import Time
@@ -35,14 +37,14 @@ _TABLE = make_schema(
 class _Change(NamedTuple):
     """Arrays of any one shape: the two sides' medians, and the most that noise explains."""
 
-    old: Any
-    new: Any
-    noise: Any
+    old: NumpyArray
+    new: NumpyArray
+    noise: NumpyArray
 
-    def rose(self, percent: float = 0) -> Any:
+    def rose(self, percent: float = 0) -> NumpyArray:
         return self.new - self.old > np.maximum(self.noise, self.old * percent / 100)
 
-    def fell(self) -> Any:
+    def fell(self) -> NumpyArray:
         return self.old - self.new > self.noise
 
 
@@ -80,25 +82,24 @@ class Comparison:
         relative: bool,
         by: str,
         match: str | None,
-        selection: dict[str, Any],
+        selection: Part,
     ) -> None:
         fail_above = _parse_percent(fail_above) if isinstance(fail_above, str) else fail_above
-        _check_options(fail_above, noise_floor, on, by, match)
+        _check_options(fail_above, noise_floor, on)
         self.fail_above, self.on = fail_above, on
-        self._runs = Runs(sides, by, match, selection)
+        self._runs = MatchedRuns(sides, Ranking(by, match=match), selection)
         if relative:
             self._runs.even_out_pace()
         old, new = self._runs.old, self._runs.new
         self.pace = new.pace / old.pace
         self.old_runs, self.new_runs = old.paths, new.paths
         stacks = OpenStacks(old, new)
-        # Threads that wait would swell the sum, and idle time the span.
-        spans_ns = [run.span_ns for run in old.runs]
-        run_ns = np.median(np.minimum(stacks.old_busy_ns(), spans_ns))
+        # Threads that wait would swell the time in zones, and idle time the run's duration.
+        run_ns = np.median(np.minimum(stacks.old_busy_ns(), [run.duration_ns for run in old.runs]))
         self.noise_floor_ns = _floor_ns(noise_floor, int(run_ns))
         self.old_ns, self.new_ns = (round(np.median(s.numbers[:, SELF].sum(1))) for s in (old, new))
 
-        floors = np.array([self.noise_floor_ns * name.endswith("_ns") for name in COLUMNS])
+        floors = np.array([self.noise_floor_ns if name.endswith("_ns") else 0 for name in COLUMNS])
         sites = _compare(old.numbers, new.numbers, floors[:, np.newaxis])
         changes = _changes(sites, old.has_site, new.has_site)
         has_grown, is_regression, unsure = False, np.zeros_like(old.has_site), 0
@@ -109,8 +110,8 @@ class Comparison:
             busy = _compare(*judged, floors[:, np.newaxis])
             # A new site may be an old one under another name, so it counts only with the whole.
             is_regression = _regressions(busy, fail_above, on) & (old.has_site | has_grown)
-            unspread = busy._replace(noise=floors[:, np.newaxis])
-            unsure = int(np.sum(_regressions(unspread, fail_above, on) & old.has_site))
+            without_spread = busy._replace(noise=floors[:, np.newaxis])
+            unsure = int(np.sum(_regressions(without_spread, fail_above, on) & old.has_site))
             # A shorter idle wait must not make a regression read "faster".
             changes = np.where(is_regression, _changes(busy, old.has_site, new.has_site), changes)
 
@@ -122,13 +123,14 @@ class Comparison:
             changes[open_sites[changes[open_sites] == "faster"]] = "unfinished"
         self.table = self._table(sites, changes, is_regression)
         self.failed = self._verdict.failed
-        self.verdict = "" if fail_above is None else self._verdict.words()
+        self.verdict = "" if fail_above is None else self._verdict.describe()
         short = [run.path for run in self._verdict.cut_short if not run.has_losses]
         unreadable = [*sides[0].unreadable, *sides[1].unreadable]
         self.incomplete = [*old.with_losses, *new.with_losses, *short, *unreadable]
 
     def __repr__(self) -> str:
-        return f"<tracereel.Comparison of {len(self.table):,} sites{', failed' * self.failed}>"
+        outcome = ", failed" if self.failed else ""
+        return f"<tracereel.Comparison of {len(self.table):,} sites{outcome}>"
 
     def call_paths(self) -> pa.Table:
         """Both sides' call trees as one, with their runs' means. A parent's row comes earlier."""
@@ -138,8 +140,8 @@ class Comparison:
         self,
         stacks: OpenStacks,
         relative: bool,
-        changes: Any,
-        is_regression: Any,
+        changes: NumpyArray,
+        is_regression: NumpyArray,
         unsure: int,
         has_grown: bool,
     ) -> Verdict:
@@ -162,46 +164,45 @@ class Comparison:
             has_lost=bool(new.with_losses) and not old.with_losses,
             cut_short=short,
             has_hung=bool(hangs),
-            unfinished=stacks.of(short[0]) if short else hangs or in_regressions,
+            unfinished=stacks.at_end_of(short[0]) if short else hangs or in_regressions,
             most_grown=self._most_grown(short[0]) if short else None,
             cut_children=stacks.children_cut_short(changes == "faster"),
             longer_idle=[] if self.on == "count" else stacks.longer_idle(percent, floor_ns),
         )
 
     def _most_grown(self, run: Run) -> Row | None:
-        """Where a run was, if no stack tells: Python unwinds on SIGINT, and on an error."""
+        """The site whose time rose most, for a run whose stack does not tell where it was.
+
+        Python unwinds the main thread on SIGINT, and on an error.
+        """
         if any(stack.is_main_thread for stack in run.stacks):
             return None
         old, new = self._runs.old, self._runs.new
         gains = new.numbers[new.paths.index(run.path), SELF] - np.median(old.numbers[:, SELF], 0)
         return self._runs.places[gains.argmax()] if gains.max() > self.noise_floor_ns else None
 
-    def _table(self, sites: _Change, changes: Any, is_regression: Any) -> pa.Table:
+    def _table(self, sites: _Change, changes: NumpyArray, is_regression: NumpyArray) -> pa.Table:
         columns = {"change": changes, "regression": is_regression}
         columns["noise_ns"] = sites.noise[SELF].astype(int)
         for column in (SELF, TOTAL, COUNT):
             name, old, new = COLUMNS[column], sites.old[column], sites.new[column]
             columns[f"old_{name}"], columns[f"new_{name}"] = np.round([old, new]).astype(int)
-            percent = np.round(100 * (new - old) / np.where(old, old, 1), 1)
-            columns[f"{name.removesuffix('_ns')}_percent"] = percent.astype(object)
-            columns[f"{name.removesuffix('_ns')}_percent"][old == 0] = None
+            percents = np.round(100 * (new - old) / np.where(old, old, 1), 1).astype(object)
+            percents[old == 0] = None
+            columns[f"{name.removesuffix('_ns')}_percent"] = percents
         lists = {name: values.tolist() for name, values in columns.items()}
-        lists |= {key: [place[key] for place in self._runs.places] for key in _TABLE.names[:3]}
+        lists |= {key: [place[key] for place in self._runs.places] for key in SITE_COLUMNS}
         sizes = np.abs(sites.new - sites.old)
         order = np.lexsort((-sizes[OUTER], -sizes[SELF], changes == "same", ~is_regression))
         return pa.table(batch_from_columns(_TABLE, lists)).take(order)
 
 
-def _check_options(
-    fail_above: float | None, floor: Time, on: str, by: str, match: str | None
-) -> None:
+def _check_options(fail_above: float | None, floor: Time, on: str) -> None:
     if fail_above is not None and not 0 <= fail_above < math.inf:
         raise UsageError(f"cannot fail above {fail_above} percent; give a number such as 10")
     if on not in MEASURES:
         raise UsageError(f"cannot judge by {on!r}; choose one of {', '.join(MEASURES)}")
     _floor_ns(floor, 0)
-    check_grouping(by)
-    compile_match(match)
 
 
 def _parse_percent(text: str) -> float:
@@ -214,31 +215,31 @@ def _parse_percent(text: str) -> float:
 def _floor_ns(floor: Time, run_ns: int) -> int:
     if floor is None:
         return max(FLOOR_NS, run_ns * FLOOR_PERCENT // 100)
-    is_share = isinstance(floor, str) and floor.endswith("%")
-    return min(
-        2**62, int(run_ns * _parse_percent(str(floor)) / 100) if is_share else parse_duration(floor)
-    )
+    if isinstance(floor, str) and floor.endswith("%"):
+        return min(2**62, int(run_ns * _parse_percent(floor) / 100))
+    return min(2**62, parse_duration(floor))
 
 
-def _compare(old: Any, new: Any, floors: Any) -> _Change:
-    """The first axis is of runs. A side with one run is taken to vary as the other does."""
+def _compare(old: NumpyArray, new: NumpyArray, floors: NumpyArray) -> _Change:
+    """Reduce the first axis, of runs. A side with one run is taken to vary as the other does."""
     spreads = [np.ptp(np.percentile(side, [25, 75], axis=0), axis=0) for side in (old, new)]
-    old_spread, new_spread = spreads[len(old) == 1], spreads[len(new) > 1]
+    old_spread = spreads[0] if len(old) > 1 else spreads[1]
+    new_spread = spreads[1] if len(new) > 1 else spreads[0]
     error = np.sqrt(old_spread**2 / len(old) + new_spread**2 / len(new))
     noise = np.maximum(floors, _STANDARD_ERRORS * error)
     return _Change(np.median(old, 0), np.median(new, 0), noise)
 
 
-def _regressions(sites: _Change, percent: float, on: str) -> Any:
-    """Total time is judged with recursion counted once."""
+def _regressions(sites: _Change, percent: float, on: str) -> NumpyArray:
+    """For each site, whether it is a regression. In total time, recursion counts once."""
     risen = sites.rose(percent)
     if on != "time":
-        return risen[{"self": SELF, "total": OUTER, "count": COUNT}[on]]
+        return risen[{"self": SELF, "total": OUTER, "count": COUNT}[on], :]
     # Work that only moved into a function from its callees is no regression.
-    return risen[OUTER] | risen[SELF] & sites.rose()[OUTER]
+    return risen[OUTER, :] | risen[SELF, :] & sites.rose()[OUTER, :]
 
 
-def _changes(sites: _Change, is_in_old: Any, is_in_new: Any) -> Any:
+def _changes(sites: _Change, is_in_old: NumpyArray, is_in_new: NumpyArray) -> NumpyArray:
     rose, fell = sites.rose(), sites.fell()
     cases = [(~is_in_old, "new"), (~is_in_new, "gone")]
     for column in (OUTER, SELF):

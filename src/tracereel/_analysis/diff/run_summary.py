@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._analysis.diff.matching import bare_name
+from tracereel._analysis.ranking import Ranking
 from tracereel._analysis.stats._site_totals import SiteTotals
 from tracereel._analysis.stats.site_stats import columns_of
-from tracereel._columnar.keys import SiteKeys, compile_match
-from tracereel._model.metadata import Ending, ending_of
+from tracereel._columnar.keys import SiteKeys
+from tracereel._model.columns import NumpyArray
+from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.parallel import prefetch
@@ -25,10 +27,10 @@ _NO_END = Ending(False, None, "its file has no end")
 class OpenStack(NamedTuple):
     """The calls that one track was in when its recording ended."""
 
-    #: Outermost first. Stacks with the same names are the same place in the program.
+    #: Outermost first. Stacks with the same names count as the same stack.
     names: tuple[str, ...]
     #: For each of those, its position among the run's sites; -1 if `match` leaves it out.
-    sites: npt.NDArray[Any]
+    sites: NumpyArray
     #: For each of those, how long it had run; and its name, file and line.
     lengths_ns: npt.NDArray[np.int64]
     places: list[Row]
@@ -64,14 +66,14 @@ class RunSummary(NamedTuple):
     #: The self time of finished calls by their name, even if `match` leaves them out.
     finished_by_name: Counter[str]
     stacks: list[OpenStack]
-    span_ns: int
+    duration_ns: int
     has_losses: bool
     ending: Ending | None
 
 
-def summarise_run(by: str, match: str | None, source: Source) -> RunSummary:
+def summarise_run(ranking: Ranking, source: Source) -> RunSummary:
     start, end = source.time_range() or (0, 0)
-    keys = SiteKeys(by)
+    keys = SiteKeys(ranking.by)
     numbers, unfinished = _totals(source, keys)
     finished = np.zeros_like(numbers)
     finished[[SELF, COUNT]] = numbers[[SELF, COUNT]]
@@ -85,12 +87,11 @@ def summarise_run(by: str, match: str | None, source: Source) -> RunSummary:
     for name, self_ns in zip(names, finished[SELF].tolist(), strict=True):
         finished_by_name[name] += self_ns
 
-    kept = np.flatnonzero(keys.matching(compile_match(match)) & (numbers[COUNT] > 0))
+    kept = np.flatnonzero(keys.matching(ranking.pattern) & (numbers[COUNT] > 0))
     kept = kept[np.argsort(-numbers[SELF, kept], kind="stable")]
     positions = np.full(len(keys), -1)
     positions[kept] = np.arange(len(kept))
-    # Only a recording in progress has a session and no ending.
-    ending = ending_of(source.metadata) or (_NO_END if "session" in source.metadata else None)
+    metadata = source.checked_metadata
     return RunSummary(
         pa.table(keys.columns(kept)),
         numbers[:, kept],
@@ -99,7 +100,7 @@ def summarise_run(by: str, match: str | None, source: Source) -> RunSummary:
         list(_open_stacks(source, unfinished, places, names, positions)),
         end - start,
         source.row_count("losses") > 0,
-        ending,
+        metadata.ending or (_NO_END if metadata.is_unfinished_recording else None),
     )
 
 
@@ -122,9 +123,9 @@ def _open_stacks(
     unfinished: npt.NDArray[np.int64],
     places: list[Row],
     names: list[str],
-    positions: npt.NDArray[Any],
+    positions: NumpyArray,
 ) -> Iterator[OpenStack]:
-    """`places`, `names` and `positions` are by key."""
+    """The stack of each track that has unfinished zones. The last three arguments are by key."""
     if not unfinished.size:
         return
     track_ids, _, open_keys, self_ns, lengths_ns = unfinished[:, np.lexsort(unfinished[1::-1])]

@@ -9,12 +9,13 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tracereel._analysis.diff.run_summary import OUTER, SELF, TOTAL, OpenStack
-from tracereel._analysis.diff.runs import Run, Side
+from tracereel._analysis.diff.runs import Run, RunSet
+from tracereel._model.columns import NumpyArray
 
 #: A call hangs once it has run this many times as long as all calls of its site took in an old run.
 _HANG_FACTOR = 2
@@ -29,14 +30,14 @@ class StackInRun(NamedTuple):
     stack: OpenStack
 
 
-def cut_short(old: Side, new: Side) -> list[Run]:
+def cut_short(old: RunSet, new: RunSet) -> list[Run]:
     """The new runs that were killed or failed, in a way that is rarer among the old runs."""
     old_codes, new_codes = (
         [run.ending.returncode for run in side.runs if run.ending and run.ending.is_abnormal]
         for side in (old, new)
     )
 
-    def share(codes: list[int | None], side: Side, code: int | None) -> float:
+    def share(codes: list[int | None], side: RunSet, code: int | None) -> float:
         # A death of unknown cause may have been any.
         return sum(None in (code, other) or other == code for other in codes) / len(side.runs)
 
@@ -51,7 +52,7 @@ def cut_short(old: Side, new: Side) -> list[Run]:
 class OpenStacks:
     """The stacks that the runs of both sides ended in."""
 
-    def __init__(self, old: Side, new: Side) -> None:
+    def __init__(self, old: RunSet, new: RunSet) -> None:
         self._old, self._new = old, new
         self._in_old = {names for run in old.runs for names in _names(run.stacks)}
         in_old = Counter(names for run in old.runs for names in _names(_may_be_idle(run)))
@@ -59,22 +60,22 @@ class OpenStacks:
         # One old run that hung must not excuse the new ones.
         self._idle = {names for names in in_new if 2 * in_old[names] >= len(old.runs)}
 
-    def old_busy_ns(self) -> Any:
+    def old_busy_ns(self) -> NumpyArray:
         """Each old run's time in zones, less every wait that may be idle."""
         waits_ns = [
             sum(stack.last_ns for stack in _may_be_idle(run) if stack.sites[-1] >= 0) / run.pace
             for run in self._old.runs
         ]
-        return (self._old.numbers[:, SELF].sum(1) - waits_ns).clip(0)
+        return np.asarray(self._old.numbers[:, SELF].sum(1) - waits_ns).clip(0)
 
-    def without_idle_time(self) -> tuple[Any, Any]:
+    def without_idle_time(self) -> tuple[NumpyArray, NumpyArray]:
         """Each side's `numbers`, less the last wait of each idle track."""
         if not self._idle:
             return self._old.numbers, self._new.numbers
         old, new = self._old.numbers.astype(float), self._new.numbers.astype(float)
         for run, columns in zip(self._new.runs, new, strict=True):
             for stack in self._idle_in(run):
-                _subtract(columns, stack, stack.last_ns / run.pace)
+                _subtract_wait(columns, stack, stack.last_ns / run.pace)
         # Whether a wait finishes just before the end is chance, in a loop that polls or a pool that
         # shuts down. So an old run keeps as much of it as a new run has more in finished calls.
         most_finished = {
@@ -87,7 +88,7 @@ class OpenStacks:
                 name = stack.names[-1]
                 gain = most_finished[name] - run.finished_by_name[name] / run.pace
                 kept = min(1, max(0, gain) / max(1, waits[stack.names]))
-                _subtract(columns, stack, (1 - kept) * stack.last_ns / run.pace)
+                _subtract_wait(columns, stack, (1 - kept) * stack.last_ns / run.pace)
         return old.clip(0), new.clip(0)
 
     def longer_idle(self, percent: float, floor_ns: int) -> list[StackInRun]:
@@ -105,7 +106,7 @@ class OpenStacks:
             if stack.names in longer
         )
 
-    def of(self, run: Run) -> list[StackInRun]:
+    def at_end_of(self, run: Run) -> list[StackInRun]:
         """Where a run was. Idle tracks are left out, unless it has no others."""
         busy = [stack for stack in run.stacks if not self._is_idle(run, stack)]
         return _ranked(StackInRun(run, stack) for stack in busy or run.stacks)
@@ -143,7 +144,7 @@ class OpenStacks:
                     found.append(StackInRun(run, stack.down_to(depths[-1])))
         return _ranked(found)
 
-    def children_cut_short(self, is_faster: Any) -> list[StackInRun]:
+    def children_cut_short(self, is_faster: NumpyArray) -> list[StackInRun]:
         """Children that ended in a call which looks faster, and which no old run ended in."""
         return _ranked(
             StackInRun(run, stack)
@@ -162,20 +163,20 @@ class OpenStacks:
         return max(map(shared, self._in_old), default=0)
 
     def _is_idle(self, run: Run, stack: OpenStack) -> bool:
-        return stack.names in self._idle and not _sets_its_own_end(run, stack)
+        return stack.names in self._idle and not _ended_by_itself(run, stack)
 
     def _idle_in(self, run: Run) -> list[OpenStack]:
         return [stack for stack in run.stacks if self._is_idle(run, stack)]
 
     def _idle_waits(self, run: Run) -> dict[Names, float]:
-        """By stack, added up over its tracks."""
+        """The last wait of each idle stack, added up over the tracks that ended in it."""
         waits: dict[Names, float] = defaultdict(float)
         for stack in self._idle_in(run):
             waits[stack.names] += stack.last_ns / run.pace
         return waits
 
 
-def _subtract(columns: Any, stack: OpenStack, wait_ns: float) -> None:
+def _subtract_wait(columns: NumpyArray, stack: OpenStack, wait_ns: float) -> None:
     sites = stack.sites[stack.sites >= 0]
     if stack.sites[-1] >= 0:
         columns[SELF, stack.sites[-1]] -= wait_ns
@@ -183,15 +184,18 @@ def _subtract(columns: Any, stack: OpenStack, wait_ns: float) -> None:
     columns[OUTER, np.unique(sites)] -= wait_ns
 
 
-def _sets_its_own_end(run: Run, stack: OpenStack) -> bool:
-    """A main thread is not idle if it left by `os._exit`, or if nothing says that it was ended."""
+def _ended_by_itself(run: Run, stack: OpenStack) -> bool:
+    """Whether it is a main thread that left by `os._exit`, or that nothing is known to have ended.
+
+    Such a thread did not wait to be ended, so it is never idle.
+    """
     if not stack.is_main_thread or run.ending is None:
         return stack.is_main_thread
     return not run.ending.is_clean and run.ending.returncode == 0
 
 
 def _may_be_idle(run: Run) -> list[OpenStack]:
-    return [stack for stack in run.stacks if not _sets_its_own_end(run, stack)]
+    return [stack for stack in run.stacks if not _ended_by_itself(run, stack)]
 
 
 def _names(stacks: Iterable[OpenStack]) -> set[Names]:
@@ -199,7 +203,7 @@ def _names(stacks: Iterable[OpenStack]) -> set[Names]:
 
 
 def _ranked(stacks: Iterable[StackInRun]) -> list[StackInRun]:
-    """One of each: the main thread's, then those of children's main threads, then the longest."""
+    """The distinct stacks: the main thread's, those of children's main threads, then by length."""
 
     def rank(found: StackInRun) -> tuple[bool, bool, int]:
         stack = found.stack

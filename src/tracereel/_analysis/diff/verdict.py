@@ -1,4 +1,4 @@
-"""What the gate found, as facts, and the words for them. Nothing reads the words back."""
+"""What the gate `fail_above` found, as facts, and the words for them."""
 
 import os
 from collections.abc import Callable
@@ -44,8 +44,8 @@ class Verdict:
         faults = self.cut_short, self.has_hung, self.regressions, self.has_grown, self.has_lost
         return self.percent is not None and any(faults)
 
-    def words(self, quote: Quote = str) -> str:
-        """Without a gate, only what a reader of the table must know of the runs' ends."""
+    def describe(self, quote: Quote = str) -> str:
+        """The verdict in words. Without a gate, only what a reader must know of the runs' ends."""
         if self.percent is None:
             sentences = [f"The new run {self._how_cut(quote)}."] if self.cut_short else []
         else:
@@ -117,10 +117,10 @@ def _file_and_line(place: Row) -> str:
 
 
 def _whereabouts(stacks: list[StackInRun], quote: Quote) -> str:
-    parts = [_where(found, quote) for found in stacks[:_MOST_STACKS]]
+    clauses = [_where(found, quote) for found in stacks[:_MOST_STACKS]]
     if len(stacks) > _MOST_STACKS:
-        parts.append(f"`tracereel info` lists {len(stacks) - _MOST_STACKS:,} more")
-    return "; ".join(parts)
+        clauses.append(f"`tracereel info` lists {len(stacks) - _MOST_STACKS:,} more")
+    return "; ".join(clauses)
 
 
 def _where(found: StackInRun, quote: Quote) -> str:

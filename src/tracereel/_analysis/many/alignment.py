@@ -22,17 +22,19 @@ def default_alignment(sources: Iterable[Source]) -> str:
 
 
 def unix_offset(source: Source) -> int | None:
-    stated = source.metadata.get("unix_offset_ns")
+    """What to add to a time of the trace to count it from 1970, if that is known."""
+    if stated := source.checked_metadata.unix_offset_ns:
+        return stated
     start, _ = source.time_range() or (0, 0)
-    return stated if isinstance(stated, int) and stated else 0 if start in _UNIX_TIMES else None
+    return 0 if start in _UNIX_TIMES else None
 
 
 def zero_of(source: Source, align: str) -> int | None:
     """The time, on its own clock, that all the traces are to have in common."""
-    if not (span := source.time_range()):
+    if not (time_range := source.time_range()):
         return None
     if align in ("none", "start", "starts"):
-        return 0 if align == "none" else span[0]
+        return 0 if align == "none" else time_range[0]
     if align != "wall":
         return _time_of_mark(source, align.removeprefix("mark:"))
     if (offset_ns := unix_offset(source)) is None:

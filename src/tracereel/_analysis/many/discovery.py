@@ -23,29 +23,30 @@ def _traces_of(word: str) -> list[str]:
     if os.path.lexists(word) or glob.escape(word) == word:
         with file_errors(word, "read"):
             os.stat(word)
-        return list(_within(word, ())) or [word]  # Opening it will say what it lacks.
-    paths = sorted(glob.glob(word, recursive=True), key=_natural)
+        return list(_traces_within(word, ())) or [word]  # Opening it will say what it lacks.
+    paths = sorted(glob.glob(word, recursive=True), key=_natural_order)
     if not paths:
         raise FileError(f"{word}: cannot read: there is no such file, and it matches none")
     # `**` gives a folder and also what is in it.
-    found = dict.fromkeys(os.path.normpath(t) for path in paths for t in _within(path, ()))
-    return [path for path in found if not any(folder in found for folder in _folders_of(path))]
+    found = dict.fromkeys(os.path.normpath(t) for path in paths for t in _traces_within(path, ()))
+    return [path for path in found if not any(folder in found for folder in _parent_folders(path))]
 
 
-def _within(path: str, above: tuple[str, ...]) -> Iterator[str]:
+def _traces_within(path: str, entered: tuple[str, ...]) -> Iterator[str]:
+    """`entered` has the folders on the way here, so that a circle of links ends."""
     if not os.path.isdir(path) or not os.access(path, os.R_OK) or _registry.is_one_trace(path):
         yield path
-    elif (real := os.path.realpath(path)) not in above:
-        for name in sorted(os.listdir(path), key=_natural):
+    elif (real := os.path.realpath(path)) not in entered:
+        for name in sorted(os.listdir(path), key=_natural_order):
             if not name.startswith("."):
-                yield from _within(os.path.join(path, name), (*above, real))
+                yield from _traces_within(os.path.join(path, name), (*entered, real))
 
 
-def _folders_of(path: str) -> Iterator[str]:
+def _parent_folders(path: str) -> Iterator[str]:
     while path != (path := os.path.dirname(path)):
         yield path
 
 
-def _natural(name: str) -> list[str | int]:
-    """rank2 comes before rank10."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", name))]
+def _natural_order(name: str) -> list[str | int]:
+    """A key for sorting, by which rank2 comes before rank10."""
+    return [int(piece) if n % 2 else piece for n, piece in enumerate(re.split("([0-9]+)", name))]

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,6 +12,7 @@ from tracereel._columnar.joined import JoinedSource, Member, traces_in
 from tracereel._errors import TraceWarning, UsageError
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
+from tracereel._util.ids import UniqueIds
 from tracereel._util.text import path_as_text
 
 # It is added to a pid or tid that is taken, and leaves its digits in sight. Linux's are lower.
@@ -26,13 +26,13 @@ def label_processes(source: Source) -> Source:
     labels, sources = zip(*traces_in(source), strict=True)
     if labels[0] is None:
         return source
-    merged = Merged(source.name, sources, "none", labels)
+    merged = MergedSource(source.name, sources, "none", labels)
     merged.name, merged.format, merged.version = source.name, source.format, source.version
     return merged
 
 
-class Merged(JoinedSource):
-    """Its clock is that of the first trace."""
+class MergedSource(JoinedSource):
+    """Several traces on one timeline, whose clock is that of the first."""
 
     def __init__(
         self, output: str, sources: Sequence[Source], align: str | None, labels: Sequence[str] = ()
@@ -46,13 +46,13 @@ class Merged(JoinedSource):
         start, end = self.time_range() or (0, 0)
         if start < -(2**63) or end >= 2**63 or end - start >= 2**63:
             raise UsageError(f"{output}: the traces lie too far apart; try --align start")
-        lengths = sum(span[1] - span[0] for source in sources if (span := source.time_range()))
+        lengths = sum(times[1] - times[0] for source in sources if (times := source.time_range()))
         if align == "wall" and end - start > max(100 * lengths, 10**9):
             text = f"{output}: the traces were made far apart in time; --align start overlays them"
             warnings.warn(text, TraceWarning, stacklevel=2)
         if (offset_ns := unix_offset(sources[0])) is not None:
             self.metadata["unix_offset_ns"] = offset_ns + shifts[0]
-        self._counts: dict[str, int] = {}
+        self._trace_counts: dict[str, int] = {}
         tracks = [source.table("tracks") for source in sources]
         self._new_ids = {n: _kept_apart([t[n].to_pylist() for t in tracks]) for n in ("pid", "tid")}
 
@@ -78,17 +78,19 @@ class Merged(JoinedSource):
         return batch
 
     def _is_in_several(self, table: str) -> bool:
-        if table not in self._counts:
-            self._counts[table] = sum(bool(part.source.row_count(table)) for part in self.parts)
-        return self._counts[table] > 1
+        if table not in self._trace_counts:
+            self._trace_counts[table] = sum(
+                bool(member.source.row_count(table)) for member in self.parts
+            )
+        return self._trace_counts[table] > 1
 
-    def _renumbered(self, name: str, number: int, ids: Any) -> Any:
+    def _renumbered(self, name: str, number: int, ids: pa.Array) -> pa.Array:
         new_ids, encoded = self._new_ids[name][number], ids.dictionary_encode()
         values = [new_ids.get(old, old) for old in encoded.dictionary.to_pylist()]
         return pa.array(values, pa.int64()).take(encoded.indices)
 
 
-def _prefixed(label: str, names: Any) -> Any:
+def _prefixed(label: str, names: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
     return pc.binary_join_element_wise(label, names, ": ", null_handling="skip")
@@ -96,31 +98,29 @@ def _prefixed(label: str, names: Any) -> Any:
 
 def _kept_apart(ids_of_traces: list[list[int | None]]) -> list[dict[int, int]]:
     """For each trace, new numbers for those of its ids that an earlier trace has."""
-    used = {number for ids in ids_of_traces for number in ids}
+    unique = UniqueIds(number for ids in ids_of_traces for number in ids)
     seen: Counter[int] = Counter()
     renumberings: list[dict[int, int]] = []
     for ids in ids_of_traces:
         renumberings.append({})
         for old in sorted({number for number in ids if number is not None}):
             if seen[old]:
-                new = abs(old) % 2**62 + seen[old] * _ID_STEP
-                while new in used:
-                    new += _ID_STEP
-                used.add(new)
-                renumberings[-1][old] = new
+                first_choice = abs(old) % 2**62 + seen[old] * _ID_STEP
+                renumberings[-1][old] = unique.claim(None, first_choice, _ID_STEP)
             seen[old] += 1
     return renumberings
 
 
 def _labels(paths: list[str]) -> list[str]:
     """As much of the end of each path as tells them apart."""
-    parts = [os.path.abspath(path).split(os.sep) for path in paths]
-    for count in range(1, max(map(len, parts)) + 1):
-        labels = [os.sep.join(path[-count:]) for path in parts]
-        if len(set(labels)) == len(set(map(tuple, parts))):
+    split_paths = [tuple(os.path.abspath(path).split(os.sep)) for path in paths]
+    for count in range(1, max(map(len, split_paths)) + 1):
+        labels = [os.sep.join(path[-count:]) for path in split_paths]
+        if len(set(labels)) == len(set(split_paths)):
             break
-    turns: Counter[str] = Counter()
+    occurrences: Counter[str] = Counter()
     for number, label in enumerate(labels):
-        turns[label] += 1
-        labels[number] = path_as_text(label) + f" ({turns[label]})" * (turns[label] > 1)
-    return labels
+        occurrences[label] += 1
+        if occurrences[label] > 1:
+            labels[number] += f" ({occurrences[label]})"
+    return list(map(path_as_text, labels))

@@ -1,14 +1,16 @@
-"""`stats --by-trace`: a row for each trace, to find the one that lags."""
+"""Statistics of many traces: added up, or with a row for each trace, to find the one that lags."""
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.ranking import check_top, sort_column
-from tracereel._analysis.stats.site_stats import site_numbers
+from tracereel._analysis.many.trace_set import TraceSet, open_all, rows_by_trace, run_on_each
+from tracereel._analysis.part_options import Part
+from tracereel._analysis.ranking import Ranking
+from tracereel._analysis.stats.site_stats import site_numbers, subtotals, summed_site_stats
 from tracereel._analysis.stats.table_stats import table_stats
-from tracereel._columnar.keys import SiteKeys, compile_match
+from tracereel._columnar.keys import SiteKeys
 from tracereel._model.schemas import batch_from_rows, make_schema
 from tracereel._model.source import Source
 
@@ -19,36 +21,39 @@ _ROW = make_schema(
 )
 
 
-def row(by: str, match: str | None, source: Source) -> pa.Table:
-    keys = SiteKeys(by)
+def summed_stats(traces: TraceSet, part: Part, of: str, ranking: Ranking) -> pa.Table:
+    if of != "zones":
+        with open_all(traces, f"stats of {of}", part) as sources:
+            return table_stats(sources, of, ranking)
+    results = run_on_each(traces, partial(subtotals, by=ranking.by), part)
+    return summed_site_stats(traces.paths[0], (result for _, result in results), ranking)
+
+
+def stats_by_trace(traces: TraceSet, part: Part, of: str, ranking: Ranking) -> pa.Table:
+    if of != "zones":
+        return rows_by_trace(traces, partial(_table_stats_of_one, of, ranking), part)
+    numbers = [field.name for field in _ROW if field.type == pa.int64()]
+    column = ranking.sort_column("self", numbers, ["trace"])
+    rows = rows_by_trace(traces, partial(_row_of_zones, ranking), part)
+    if column != "trace":  # They come in the order of their names.
+        rows = rows.sort_by([(column, "descending")])
+    return ranking.top_rows(rows)
+
+
+def _table_stats_of_one(of: str, ranking: Ranking, source: Source) -> pa.Table:
+    return table_stats([source], of, ranking)
+
+
+def _row_of_zones(ranking: Ranking, source: Source) -> pa.Table:
+    keys = SiteKeys(ranking.by)
     numbers = site_numbers([source], keys)
-    is_wanted = keys.matching(compile_match(match))
+    is_wanted = keys.matching(ranking.pattern)
     start, end = source.time_range() or (0, 0)
-    found: dict[str, object] = {"span_ns": end - start}
+    row: dict[str, object] = {"span_ns": end - start}
     sums = {name: int(numbers[name][is_wanted].sum()) for name in _SUMS}
     if len(seen := np.flatnonzero(is_wanted & (numbers["count"] > 0))):
         hottest = seen[np.argmax(numbers["self_ns"][seen])]
-        found |= {"min_ns": numbers["min_ns"][seen].min(), "max_ns": numbers["max_ns"][seen].max()}
-        found |= {"hottest": keys.names[hottest], "hottest_ns": numbers["self_ns"][hottest]}
-        found["mean_ns"] = sums["total_ns"] // sums["count"]
-    return pa.table(batch_from_rows(_ROW, [found | sums]))
-
-
-def other_stats(
-    of: str, by: str, match: str | None, sort: str | None, top: int | None, source: Source
-) -> pa.Table:
-    return table_stats([source], of, by, match, sort, top)
-
-
-def ranker(match: str | None, sort: str, top: int | None) -> Callable[[pa.Table], pa.Table]:
-    numbers = [field.name for field in _ROW if field.type == pa.int64()]
-    column = sort_column(sort, numbers, ["trace"])
-    compile_match(match)
-    check_top(top)
-
-    def rank(rows: pa.Table) -> pa.Table:
-        # The traces come in the order of their names.
-        rows = rows if column == "trace" else rows.sort_by([(column, "descending")])
-        return rows.slice(0, top or None)
-
-    return rank
+        row |= {"min_ns": numbers["min_ns"][seen].min(), "max_ns": numbers["max_ns"][seen].max()}
+        row |= {"hottest": keys.names[hottest], "hottest_ns": numbers["self_ns"][hottest]}
+        row["mean_ns"] = sums["total_ns"] // sums["count"]
+    return pa.table(batch_from_rows(_ROW, [row | sums]))

@@ -2,16 +2,17 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from tracereel._analysis.many import workers
+from tracereel._analysis.part import check_times, part_of
+from tracereel._analysis.part_options import Part
 from tracereel._columnar.joined import traces_in
 from tracereel._errors import FormatError, TraceError, TraceWarning, UsageError
-from tracereel._model.selection import resolve_time, select
 from tracereel._model.source import Source
 from tracereel._util import progress
 from tracereel._util.text import path_as_text
@@ -48,7 +49,7 @@ class TraceSet:
 
 
 def run_on_each(
-    traces: TraceSet, job: Job[_Result] | Sequence[Job[_Result]], selection: Mapping[str, Any]
+    traces: TraceSet, job: Job[_Result] | Sequence[Job[_Result]], part: Part
 ) -> Iterator[tuple[str, _Result]]:
     """Each readable trace's path and result. `job` is one for all, or a list with one for each."""
     jobs = job if isinstance(job, Sequence) else [job] * len(traces.paths)
@@ -57,13 +58,13 @@ def run_on_each(
             path,
             traces._strict,
             traces._options,
-            functools.partial(_run_on_part, job, selection),
+            functools.partial(_run_on_part, job, part),
             traces._afterwards,
         )
         for path, job in zip(traces.paths, jobs, strict=True)
     ]
     traces.unreadable = {}
-    _check_times(selection)
+    check_times(part)
     with (
         progress.task("Reading traces", len(tasks)) as advance,
         closing(workers.outcomes(tasks, traces._jobs, traces._scheduler)) as outcomes,
@@ -79,9 +80,9 @@ def run_on_each(
     _check_that_some_were_read(traces)
 
 
-def rows_by_trace(traces: TraceSet, job: Job[pa.Table], selection: Mapping[str, Any]) -> pa.Table:
+def rows_by_trace(traces: TraceSet, job: Job[pa.Table], part: Part) -> pa.Table:
     """The job's rows for every trace, also for those in a collection, with a column `trace`."""
-    on_members = functools.partial(_run_on_members, job, selection)
+    on_members = functools.partial(_run_on_members, job, part)
     tables = [
         table.add_column(0, "trace", pa.repeat(label or path_as_text(path), len(table)))
         for path, members in run_on_each(traces, on_members, {})
@@ -95,21 +96,21 @@ def rows_by_trace(traces: TraceSet, job: Job[pa.Table], selection: Mapping[str, 
 
 
 @contextmanager
-def open_all(traces: TraceSet, work: str, selection: Mapping[str, Any]) -> Iterator[list[Source]]:
-    """The selected part of each trace, for `work` that needs them all at once, in this process."""
+def open_all(traces: TraceSet, work: str, part: Part) -> Iterator[list[Source]]:
+    """That part of each trace, for `work` that needs them all at once, in this process."""
     refuse_scheduler(traces, work)
-    _check_times(selection)
+    check_times(part)
     traces.unreadable, opened = {}, []
     with ExitStack() as stack:
         for path in traces.paths:
             try:
                 source = open_among_others(path, traces._strict, traces._options)
                 stack.enter_context(closing(source))
-                opened.append((source, select(source, **selection)))
+                opened.append((source, part_of(source, part)))
             except TraceError as error:
                 _pass_over(traces, path, error)
         _check_that_some_were_read(traces)
-        yield [part for _, part in opened]
+        yield [selected for _, selected in opened]
         for source, _ in opened:
             traces._afterwards(source)
 
@@ -132,16 +133,11 @@ def _check_that_some_were_read(traces: TraceSet) -> None:
         raise FormatError(f"{traces.paths[0]}: neither it nor any other trace can be used{advice}")
 
 
-def _check_times(selection: Mapping[str, Any]) -> None:
-    for key in selection.keys() - {"thread"}:
-        resolve_time(selection[key] or 0, (0, 0))
-
-
-def _run_on_part(job: Job[_Result], selection: Mapping[str, Any], source: Source) -> _Result:
-    return job(select(source, **selection))
+def _run_on_part(job: Job[_Result], part: Part, source: Source) -> _Result:
+    return job(part_of(source, part))
 
 
 def _run_on_members(
-    job: Job[_Result], selection: Mapping[str, Any], source: Source
+    job: Job[_Result], part: Part, source: Source
 ) -> list[tuple[str | None, _Result]]:
-    return [(label, _run_on_part(job, selection, trace)) for label, trace in traces_in(source)]
+    return [(label, _run_on_part(job, part, trace)) for label, trace in traces_in(source)]

@@ -1,35 +1,27 @@
 """The call tree, and who calls a function. Times here include what unfinished zones had run."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._analysis.names import no_such, site_names, zone_names
-from tracereel._analysis.ranking import check_top, ranking, sort_column
+from tracereel._analysis.ranking import Ranking, sorted_rows
 from tracereel._analysis.stats.site_stats import ranked_table
 from tracereel._columnar._calls import SUMS, Callers
 from tracereel._columnar.call_paths import call_paths, each_path
-from tracereel._columnar.keys import SiteKeys, compile_match
-from tracereel._model.columns import to_arrow
+from tracereel._columnar.keys import SiteKeys
+from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.source import Source
+from tracereel._util.ids import Interner
 
 NO_CALLER = "(no caller)"
 
 
-def call_tree(
-    sources: Sequence[Source],
-    by: str,
-    match: str | None,
-    sort: str,
-    top: int | None,
-    root: str | None = None,
-) -> pa.Table:
+def call_tree(sources: Sequence[Source], ranking: Ranking, root: str | None = None) -> pa.Table:
     """A row for each path of calls, parents first. With `root`, the paths begin at that name."""
-    keys, pattern, column = SiteKeys(by), compile_match(match), sort_column(sort, SUMS)
-    check_top(top)
+    keys, column = SiteKeys(ranking.by), ranking.sort_column("total", SUMS)
     nodes = call_paths(sources, keys)
     if root is not None:
         wanted = zone_names(sources, root)
@@ -39,16 +31,16 @@ def call_tree(
     numbers = dict(zip(SUMS, sums, strict=True))
 
     rows = np.arange(len(nodes))
-    if pattern:
+    if pattern := ranking.pattern:
         rows = _with_ancestors(np.flatnonzero(keys.matching(pattern)[node_keys]), parents)
-    if top:
+    if top := ranking.top:
         # A parent is no shorter than its child and comes before it, so it is kept too.
         longest = rows[np.argsort(-numbers["total_ns"][rows], kind="stable")[:top]]
         rows = _with_ancestors(longest, parents)
     shown = {name: values[rows] for name, values in numbers.items()}
     if column not in shown:
         shown = keys.columns(node_keys[rows])
-    rows = _depth_first(rows[ranking(shown, column)], parents)
+    rows = _depth_first(rows[sorted_rows(shown, column)], parents)
     return pa.table(
         {"depth": to_arrow(depths[rows])}
         | keys.columns(node_keys[rows])
@@ -56,25 +48,22 @@ def call_tree(
     )
 
 
-def callers(
-    sources: Sequence[Source], name: str, by: str, match: str | None, sort: str, top: int | None
-) -> pa.Table:
+def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
     """A row for each caller, with the calls that it made to `name` and their times."""
-    keys, pattern, column = SiteKeys(by), compile_match(match), sort_column(sort, SUMS)
-    check_top(top)
+    keys, column = SiteKeys(ranking.by), ranking.sort_column("total", SUMS)
     wanted = zone_names(sources, name)
     is_wanted = np.zeros(0, np.bool_)
     totals = Callers()
     for zones in keys.zones(sources):
-        new = [known in wanted for known in keys.names[len(is_wanted) :]]
-        is_wanted = np.append(is_wanted, new) if new else is_wanted
+        if new := [known in wanted for known in keys.names[len(is_wanted) :]]:
+            is_wanted = np.append(is_wanted, new)
         totals.add(zones, is_wanted.take(zones.site))
     _check_that_it_exists(sources, name, wanted, keys)
     table = np.empty((len(keys) + 1, len(SUMS)), np.int64)
     totals.fill(len(keys), table)
-    keys.add_label(NO_CALLER)
+    keys.add_label(NO_CALLER)  # Its row is the first of `table`, and its key the last.
     numbers = dict(zip(SUMS, np.roll(table, -1, axis=0).T, strict=True))
-    return ranked_table(keys, numbers, keys.matching(pattern), column, top)
+    return ranked_table(sources[0].name, keys, numbers, ranking, column)
 
 
 def _check_that_it_exists(
@@ -88,12 +77,12 @@ def _check_that_it_exists(
 def _from_roots(nodes: npt.NDArray[np.int64], is_root: Sequence[bool]) -> npt.NDArray[np.int64]:
     """The subtrees of the outermost nodes with those keys, added up whoever called them."""
     new_rows = [-1] * len(nodes)
-    paths: dict[tuple[int, int], int] = {}
-    heads: list[tuple[int, int, int]] = []
+    paths = Interner[tuple[int, int]]()
+    heads: list[tuple[int, int, int]] = []  # Each new path's parent, key and depth.
     for row, path in enumerate(each_path(nodes)):
         parent = new_rows[path.parent] if path.parent >= 0 else -1
         if parent >= 0 or is_root[path.key]:
-            new_rows[row] = paths.setdefault((parent, path.key), len(paths))
+            new_rows[row] = paths[parent, path.key]
             if len(heads) < len(paths):
                 heads.append((parent, path.key, heads[parent][2] + 1 if parent >= 0 else 0))
     targets, sums = np.array(new_rows, np.int64), np.zeros((len(heads), len(SUMS)), np.int64)
@@ -101,7 +90,7 @@ def _from_roots(nodes: npt.NDArray[np.int64], is_root: Sequence[bool]) -> npt.ND
     return np.hstack([np.array(heads, np.int64).reshape(-1, 3), sums])
 
 
-def _with_ancestors(rows: npt.NDArray[Any], parents: npt.NDArray[Any]) -> npt.NDArray[Any]:
+def _with_ancestors(rows: NumpyArray, parents: NumpyArray) -> NumpyArray:
     kept = np.zeros(len(parents), np.bool_)
     while len(rows):
         kept[rows] = True
@@ -110,7 +99,7 @@ def _with_ancestors(rows: npt.NDArray[Any], parents: npt.NDArray[Any]) -> npt.ND
     return np.flatnonzero(kept)
 
 
-def _depth_first(ranked: npt.NDArray[Any], parents: npt.NDArray[Any]) -> npt.NDArray[Any]:
+def _depth_first(ranked: NumpyArray, parents: NumpyArray) -> NumpyArray:
     children: dict[int, list[int]] = {}
     for row, parent in zip(ranked[::-1].tolist(), parents[ranked[::-1]].tolist(), strict=True):
         children.setdefault(parent, []).append(row)

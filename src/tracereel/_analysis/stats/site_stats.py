@@ -1,21 +1,24 @@
 """One row of statistics for each site."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._analysis.ranking import check_top, ranking, sort_column
+from tracereel._analysis.ranking import Ranking, sorted_rows
 from tracereel._analysis.stats import waiting
 from tracereel._analysis.stats._site_totals import COLUMNS, SiteTotals
-from tracereel._columnar.keys import SiteKeys, compile_match
+from tracereel._columnar.keys import SiteKeys
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_arrow
 from tracereel._model.source import Source
 from tracereel._util.parallel import prefetch
 
+_SORTABLE = COLUMNS + waiting.COLUMNS
+
+#: Columns by their name, each with a row for every key.
 Numbers = dict[str, npt.NDArray[np.int64]]
 
 
@@ -27,30 +30,18 @@ class Subtotals(NamedTuple):
     waiting: Numbers
 
 
-def site_stats(
-    sources: Sequence[Source], by: str, match: str | None, sort: str, top: int | None
-) -> pa.Table:
-    keys, rank = SiteKeys(by), ranker(match, sort, top)
-    return rank(sources[0].name, keys, site_numbers(sources, keys))
+def site_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
+    keys, column = SiteKeys(ranking.by), ranking.sort_column("self", _SORTABLE)
+    return ranked_table(sources[0].name, keys, site_numbers(sources, keys), ranking, column)
 
 
-def ranker(
-    match: str | None, sort: str, top: int | None
-) -> Callable[[str, SiteKeys, Numbers], pa.Table]:
-    """The options are checked now, before the long part."""
-    pattern, column = compile_match(match), sort_column(sort, COLUMNS + waiting.COLUMNS)
-    check_top(top)
-
-    def rank(name: str, keys: SiteKeys, numbers: Numbers) -> pa.Table:
-        if column in waiting.COLUMNS and column not in numbers:
-            raise UsageError(f"{name}: it has no context switches; record with --switches")
-        return ranked_table(keys, numbers, keys.matching(pattern), column, top)
-
-    return rank
+def summed_site_stats(name: str, traces: Iterable[Subtotals], ranking: Ranking) -> pa.Table:
+    """`site_stats` from each trace's `subtotals`. An error begins with `name`."""
+    keys, column = SiteKeys(ranking.by), ranking.sort_column("self", _SORTABLE)
+    return ranked_table(name, keys, _added_up(traces, keys), ranking, column)
 
 
 def site_numbers(sources: Sequence[Source], keys: SiteKeys) -> Numbers:
-    """Each column has a row for every key."""
     totals, waits = _totals(sources, keys)
     return columns_of(totals, keys) | waits
 
@@ -61,13 +52,13 @@ def subtotals(source: Source, by: str) -> Subtotals:
     return Subtotals(keys, totals.exported(), waits)
 
 
-def added_up(parts: Iterable[Subtotals], keys: SiteKeys) -> Numbers:
-    totals, waits = SiteTotals(), dict[str, Any]()
-    for part in parts:
-        new_keys = keys.absorb(part.keys)
-        totals.merge(part.totals, new_keys)
-        for name, times in part.waiting.items():
-            is_known, sums = times != waiting.UNKNOWN, _padded(waits.get(name, []), len(keys))
+def _added_up(traces: Iterable[Subtotals], keys: SiteKeys) -> Numbers:
+    totals, waits = SiteTotals(), Numbers()
+    for trace in traces:
+        new_keys = keys.absorb(trace.keys)
+        totals.merge(trace.totals, new_keys)
+        for name, times in trace.waiting.items():
+            is_known, sums = times != waiting.UNKNOWN, _padded(waits.get(name), len(keys))
             rows = new_keys[is_known]
             sums[rows] = np.maximum(0, sums[rows]) + times[is_known]
             waits[name] = sums
@@ -82,7 +73,7 @@ def _totals(sources: Sequence[Source], keys: SiteKeys) -> tuple[SiteTotals, Numb
         totals.add(zones)
     # A pass of its own, since a format may keep its switches behind its zones.
     with_switches = [source for source in sources if source.has_switches()]
-    return totals, waiting.columns(with_switches, keys) if with_switches else {}
+    return totals, waiting.cpu_times(with_switches, keys) if with_switches else {}
 
 
 def columns_of(totals: SiteTotals, keys: SiteKeys) -> Numbers:
@@ -91,25 +82,27 @@ def columns_of(totals: SiteTotals, keys: SiteKeys) -> Numbers:
     return dict(zip(COLUMNS, table, strict=True))
 
 
-def _padded(times: Any, count: int) -> npt.NDArray[np.int64]:
-    return np.append(np.array(times, np.int64), np.full(count - len(times), waiting.UNKNOWN))
+def _padded(times: npt.NDArray[np.int64] | None, count: int) -> npt.NDArray[np.int64]:
+    padded = np.full(count, waiting.UNKNOWN, np.int64)
+    if times is not None:
+        padded[: len(times)] = times
+    return padded
 
 
 def ranked_table(
-    keys: SiteKeys,
-    numbers: Mapping[str, npt.NDArray[Any]],
-    wanted: npt.NDArray[np.bool_],
-    sort: str,
-    top: int | None,
+    trace_name: str, keys: SiteKeys, numbers: Numbers, ranking: Ranking, column: str
 ) -> pa.Table:
     """From columns with a row for every key: the wanted keys that have zones, in order."""
-    rows = np.flatnonzero(wanted & (numbers["count"] + numbers["unfinished"] > 0))
+    if column in waiting.COLUMNS and column not in numbers:
+        raise UsageError(f"{trace_name}: it has no context switches; record with --switches")
+    has_zones = numbers["count"] + numbers["unfinished"] > 0
+    rows = np.flatnonzero(keys.matching(ranking.pattern) & has_zones)
     columns = keys.columns(rows) | {name: values[rows] for name, values in numbers.items()}
-    rows = rows[ranking(columns, sort)[: top or None]]
+    rows = rows[sorted_rows(columns, column)[: ranking.top or None]]
     return pa.table(keys.columns(rows) | {n: _column(n, v[rows]) for n, v in numbers.items()})
 
 
-def _column(name: str, values: npt.NDArray[Any]) -> Any:
+def _column(name: str, values: npt.NDArray[np.int64]) -> pa.Array:
     if name in waiting.COLUMNS:
         return pa.array(values, mask=values == waiting.UNKNOWN)
     return to_arrow(values)

@@ -6,20 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.ranking import check_top, sort_column
+from tracereel._analysis.ranking import Ranking
 from tracereel._columnar.database import BatchStream, query
-from tracereel._columnar.keys import check_grouping, compile_match
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_arrow
 from tracereel._model.schemas import SCHEMAS, conform, make_schema
 from tracereel._model.source import Source
 
 
-class _Report(NamedTuple):
+class _StatsQuery(NamedTuple):
+    #: The columns of its result, as `make_schema` takes them.
     labels: str
     numbers: str
     default_sort: str
-    #: Its tables have a further column, `trace`. `by_site` is true or false.
+    #: Its tables have a further column, `trace`. `{by_site}` becomes true or false.
     sql: str
 
 
@@ -89,62 +89,54 @@ _SAMPLES = """
            100 * total / (select sum(n) from distinct_stacks) as total_percent
     from functions group by name, file
 """
-_PLACE = "name:str file:str line:i64"
-_REPORTS = {
-    "frames": _Report(
+_SITE = "name:str file:str line:i64"
+_QUERIES = {
+    "frames": _StatsQuery(
         "name:str",
         "count:i64 total_ns:i64 mean_ns:i64 min_ns:i64 max_ns:i64 std_ns:i64 p50_ns:i64 p90_ns:i64"
         " p95_ns:i64 p99_ns:i64",
         "total_ns",
         _FRAMES,
     ),
-    "locks": _Report(
-        _PLACE,
+    "locks": _StatsQuery(
+        _SITE,
         "count:i64 shared:i64 threads:i64 wait_ns:i64 max_wait_ns:i64 hold_ns:i64 max_hold_ns:i64"
         " unfinished:i64",
         "wait_ns",
         _LOCKS,
     ),
-    "allocations": _Report(
+    "allocations": _StatsQuery(
         "name:str",
         "count:i64 freed:i64 leaked:i64 total_bytes:i64 max_bytes:i64 peak_bytes:i64"
         " leaked_bytes:i64",
         "peak_bytes",
         _ALLOCATIONS,
     ),
-    "samples": _Report(
-        _PLACE, "self:i64 total:i64 self_percent:f64 total_percent:f64", "self", _SAMPLES
+    "samples": _StatsQuery(
+        _SITE, "self:i64 total:i64 self_percent:f64 total_percent:f64", "self", _SAMPLES
     ),
 }
 
 
-def table_stats(
-    sources: Sequence[Source],
-    of: str,
-    by: str,
-    match: str | None,
-    sort: str | None,
-    top: int | None,
-) -> pa.Table:
-    if of not in _REPORTS:
-        raise UsageError(f"there are no stats of {of!r}; choose zones, {', '.join(_REPORTS)}")
-    report, pattern = _REPORTS[of], compile_match(match)
-    labels, numbers = make_schema(report.labels), make_schema(report.numbers)
-    column = sort_column(sort or report.default_sort, numbers.names, labels.names)
-    check_top(top)
-    check_grouping(by)
+def table_stats(sources: Sequence[Source], of: str, ranking: Ranking) -> pa.Table:
+    if of not in _QUERIES:
+        raise UsageError(f"there are no stats of {of!r}; choose zones, {', '.join(_QUERIES)}")
+    stats = _QUERIES[of]
+    labels, numbers = make_schema(stats.labels), make_schema(stats.numbers)
+    column = ranking.sort_column(stats.default_sort, numbers.names, labels.names)
+    direction = "desc" if column in numbers.names else "asc"
     # Only damage gives a sum beyond 64 bits, and it becomes null.
     shown = [f'try_cast("{f.name}" as {_sql_type(f)}) as "{f.name}"' for f in numbers]
-    rows = report.sql.format(by_site=by == "site")
+    rows = stats.sql.format(by_site=ranking.by == "site")
     sql = f"""select {", ".join(labels.names + shown)} from ({rows})
-              order by "{column}" {"desc" * (column in numbers.names)}, {", ".join(labels.names)}"""
+              order by "{column}" {direction}, {", ".join(labels.names)}"""
     schema = pa.unify_schemas([labels, numbers])
     batches = query(sql, **{table: _stream(sources, table) for table in (of, "sites")})
     table = pa.Table.from_batches((conform(schema, batch) for batch in batches), schema)
-    if pattern:
+    if pattern := ranking.pattern:
         wanted = [bool(pattern.search(name or "")) for name in table["name"].to_pylist()]
         table = table.filter(to_arrow(np.array(wanted, np.bool_)))
-    return table.slice(0, top or None)
+    return ranking.top_rows(table)
 
 
 def _sql_type(field: pa.Field) -> str:

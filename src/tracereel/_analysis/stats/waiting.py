@@ -14,8 +14,11 @@ COLUMNS = ("on_cpu_ns", "off_cpu_ns")
 UNKNOWN = -1
 
 
-def columns(sources: Iterable[Source], keys: SiteKeys) -> dict[str, npt.NDArray[np.int64]]:
-    """`keys` has seen these zones. One with none on a track whose switches are known is UNKNOWN."""
+def cpu_times(sources: Iterable[Source], keys: SiteKeys) -> dict[str, npt.NDArray[np.int64]]:
+    """The COLUMNS for each key. `keys` must have seen these sources' zones already.
+
+    A key that has no zone on a track whose switches are known gets UNKNOWN.
+    """
     totals = np.zeros((len(keys), 3), np.int64)
     for source in sources:
         timelines, first_track = _timelines(source), keys.track_count
@@ -27,11 +30,11 @@ def columns(sources: Iterable[Source], keys: SiteKeys) -> dict[str, npt.NDArray[
 
 def _timelines(source: Source) -> Timelines:
     names = ["track", "start_ns", "dur_ns"]
-    parts = [np.zeros((3, 0), np.int64)]
+    batches = [np.zeros((3, 0), np.int64)]
     for batch in source.batches("switches"):
-        parts.append(np.array([to_numpy(c) for c in batch.select(names).drop_null().columns]))
-    switches = np.concatenate(parts, axis=1)
-    del parts
+        batches.append(np.array([to_numpy(c) for c in batch.select(names).drop_null().columns]))
+    switches = np.concatenate(batches, axis=1)
+    del batches  # They may be large.
     kinds = source.table("tracks")["kind"].to_pylist()
     order = np.lexsort((switches[1], switches[0]))
     order = order[(switches[0, order] >= 0) & (switches[0, order] < len(kinds))]
@@ -39,6 +42,6 @@ def _timelines(source: Source) -> Timelines:
     # A task waits while its thread runs others, so the thread's switches say little about it.
     is_followed = np.array([kind == "thread" for kind in kinds], np.bool_)
     is_followed[tracks] = True
-    since = source.metadata.get("kept_since_ns")
-    since = since if isinstance(since, int) and abs(since) < 2**63 else EARLIEST
+    if (since := source.checked_metadata.kept_since_ns) is None:
+        since = EARLIEST
     return Timelines(since, is_followed, tracks.astype(np.int32), starts, starts + lengths)

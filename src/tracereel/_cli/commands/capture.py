@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import tracereel
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.terminal import say, say_written
@@ -26,10 +27,8 @@ ARGUMENTS = (
 
 
 def capture(
-    address: str, output: str, seconds: str | None = None, fetch: bool = False, **choices: Any
+    address: str, output: str, seconds: str | None = None, fetch: bool = False, **writing: Any
 ) -> None:
-    from tracereel._api.capture import capture
-
     length = None if seconds is None else _seconds(seconds)
     if fetch and length:
         raise UsageError("--fetch takes no time; give either it or --seconds")
@@ -37,5 +36,5 @@ def capture(
     def on_start() -> None:
         say(f"Capturing {'until Ctrl-C' if length is None else f'for {length:g} s'}.")
 
-    capture(address, output, seconds=0 if fetch else length, on_start=on_start, **choices)
+    tracereel.capture(address, output, seconds=0 if fetch else length, on_start=on_start, **writing)
     say_written(output)

@@ -4,7 +4,7 @@ import shlex
 import warnings
 
 from tracereel._cli import options
-from tracereel._cli.reading import reading
+from tracereel._cli.reading import open_trace
 from tracereel._cli.terminal import counted, printable
 from tracereel._errors import TraceWarning
 
@@ -12,24 +12,19 @@ ARGUMENTS = (options.TRACE,)
 
 
 def check(trace: str) -> int:
-    from tracereel.formats._reel._reader import ReelSource
-
     warnings.simplefilter("ignore", TraceWarning)
-    with reading(trace, strict=False) as source:
-        source.check()
-        if not source.damage:
-            events = source.row_count("events")
-            held = counted(source.row_count("zones"), "zone")
-            held += f" and {counted(events, 'event')}" if events else ""
+    with open_trace(trace) as opened:
+        faults, is_being_written = opened._check()
+        if not faults:
+            held = counted(opened._row_count("zones"), "zone")
+            if events := opened._row_count("events"):
+                held += f" and {counted(events, 'event')}"
             print(printable(f"{trace}: whole, with {held}"))
             return 0
-        for fault in source.damage:
-            print(printable(f"{trace}: {fault['reason']}"))
-        if not (isinstance(source, ReelSource) and source._file.is_being_written):
-            command = "recover {}" if source.format == "reel" else "convert {} OUT.reel"
-            print(
-                printable(
-                    f"`tracereel {command.format(shlex.quote(trace))}` saves the sound parts."
-                )
-            )
+        for fault in faults:
+            print(printable(f"{trace}: {fault}"))
+        if not is_being_written:
+            path = shlex.quote(trace)
+            command = f"recover {path}" if opened.format == "reel" else f"convert {path} OUT.reel"
+            print(printable(f"`tracereel {command}` saves the sound parts."))
     return 1

@@ -3,12 +3,14 @@
 import os
 from typing import Any
 
+import tracereel
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
-from tracereel._cli.part import refuse_slowest
-from tracereel._cli.reading import many, reading
+from tracereel._cli.part import refuse_part_of_one_trace
+from tracereel._cli.reading import for_many_traces, open_one_or_many
 from tracereel._cli.terminal import say_written
 from tracereel._errors import UsageError
+from tracereel.formats._registry import WRITER_OPTIONS, format_for, refuse_options
 
 ARGUMENTS = (
     Argument(
@@ -24,39 +26,32 @@ ARGUMENTS = (
     *options.PART,
     options.MIN_DURATION,
     *options.WORKERS,
-    options.STRICT,
     *options.READING,
 )
-_FOR_MANY = ("format", "since", "until", "thread", "min_duration")
 
 
 def convert(
-    traces: list[str], output: str | None = None, strict: bool = False, **choices: Any
+    traces: list[str], output: str | None = None, format: str | None = None, **given: Any
 ) -> None:
-    from tracereel._api.trace import Trace
-    from tracereel.formats._registry import format_for, refuse_options
-
     is_named = output is not None
     if output is None:
         *traces, output = traces
     if not traces:
         raise UsageError("name the file to write too: `tracereel convert TRACE FILE`")
-    how = options.reader_options(choices)
-    workers = options.worker_options(choices)
-    several = many(traces, strict, how, workers)
-    if several is None:
-        with reading(traces[0], strict, **how) as source:
-            Trace(source).save(output, **choices)
-    elif format_for(output, choices.get("format")).name == "parquet":
-        refuse_slowest(choices)
-        refuse_options(output, "parquet", choices.keys() - set(_FOR_MANY))
-        several.save(output, **{name: choices[name] for name in _FOR_MANY[1:] if name in choices})
-    elif "scheduler" in workers:
-        raise UsageError(f"{output}: a cluster writes only Parquet; add --to parquet")
-    elif not is_named and os.path.isfile(output):  # After a pattern, it may be the last input.
-        raise UsageError(f"{output}: it exists, and may be an input; name it with -o to replace it")
-    else:
-        from tracereel._cli.commands.merge import merge
-
-        return merge(traces, output, None, strict, **choices, **how)
-    return say_written(output)
+    opening, saving = options.split_opening(given)
+    with open_one_or_many(traces, **opening) as opened:
+        if isinstance(opened, tracereel.Trace):
+            opened.save(output, format, **saving)
+        elif format_for(output, format).name == "parquet":
+            refuse_part_of_one_trace(saving)
+            refuse_options(output, "parquet", saving.keys() & {"switch_log", *WRITER_OPTIONS})
+            opened.save(output, **saving)
+        elif "scheduler" in opening:
+            raise UsageError(f"{output}: a cluster writes only Parquet; add --to parquet")
+        elif not is_named and os.path.isfile(output):  # After a pattern, it may be the last input.
+            advice = "name it with -o to replace it"
+            raise UsageError(f"{output}: it exists, and may be an input; {advice}")
+        else:
+            given.pop("jobs", None)
+            tracereel.merge(traces, output, format, **for_many_traces(given))
+    say_written(output)

@@ -1,12 +1,13 @@
 """`tracereel diff`."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import tracereel
 from tracereel._cli import options
 from tracereel._cli.diff_markdown import as_code, print_markdown
 from tracereel._cli.parsing import Argument
-from tracereel._cli.reading import traces_of
+from tracereel._cli.reading import for_many_traces
 from tracereel._cli.terminal import (
     counted,
     duration,
@@ -16,9 +17,8 @@ from tracereel._cli.terminal import (
     say_written,
     shortened,
 )
-
-if TYPE_CHECKING:
-    from tracereel._analysis.diff.comparison import Comparison
+from tracereel._model.rows import Row
+from tracereel._util.files import refuse_to_replace
 
 _HEADER = ("change", "self", "", "total", "", "count", "", "name", "where")
 
@@ -41,15 +41,12 @@ ARGUMENTS = (
     options.choice("--by", "site|name", "Match by name and file (the default), or by name alone."),
     options.MATCH,
     options.TOP,
-    options.THREAD,
-    options.SINCE,
-    options.UNTIL,
+    *options.SELECTION,
     options.choice(
         "--format", "table|markdown|csv|json", "CSV and JSON hold every row.", dest="output"
     ),
     Argument("--html", "FILE", "Also write a page, with a differential flame graph."),
     *options.WORKERS,
-    options.STRICT,
     *options.READING,
 )
 
@@ -57,46 +54,35 @@ ARGUMENTS = (
 def diff(
     old: str,
     new: str,
-    fail_above: str | None = None,
-    noise_floor: str | None = None,
-    on: str = "time",
-    relative: bool = False,
-    by: str = "site",
-    match: str | None = None,
     top: int | None = None,
     output: str = "table",
     html: str | None = None,
-    strict: bool = False,
-    **selection: Any,
+    **given: Any,
 ) -> int:
-    from tracereel._analysis.diff.comparison import Comparison
-    from tracereel._analysis.ranking import check_top
-    from tracereel._cli.rows import print_arrow, print_table
-    from tracereel._util.files import refuse_to_replace
+    from tracereel._cli.rows import print_arrow, print_table, row_limit
 
-    how = options.reader_options(selection), options.worker_options(selection)
-    sides = traces_of([old], strict, *how), traces_of([new], strict, *how)
-    for path in sides[0].paths + sides[1].paths if html else ():
-        refuse_to_replace(str(html), path)
-    check_top(top)
-    found = Comparison(sides, fail_above, noise_floor, on, relative, by, match, selection)
+    if html:  # Before the long work, and also for the traces that will prove unreadable.
+        for path in tracereel.open_many([old, new]).paths:
+            refuse_to_replace(html, path)
+    limit = row_limit(top, output, options.TABLE_ROWS)
+    found = tracereel.diff(old, new, **for_many_traces(given))
     if html:
         from tracereel._viewer.report import write_comparison
 
         write_comparison(found, html)
         say_written(html)
     if output in ("csv", "json"):
-        print_arrow(output, found.table.slice(0, top or None))
+        print_arrow(output, found.table.slice(0, limit))
         say(" ".join(_summary(found) + _verdict(found)))
         return found.failed
     changed = [row for row in found.table.to_pylist() if row["change"] != "same"]
-    shown = list(map(_cells, changed[: options.TABLE_ROWS if top is None else top or None]))
-    notes = [
-        f"{counted(len(changed) - len(shown), 'smaller change')} not shown; --top 0 shows all."
-    ] * (len(shown) < len(changed))
-    notes += ["Nothing changed by more than noise."] * (not changed)
+    shown, notes = list(map(_cells, changed[:limit])), []
+    if left_out := len(changed) - len(shown):
+        notes.append(f"{counted(left_out, 'smaller change')} not shown; --top 0 shows all.")
+    if not changed:
+        notes.append("Nothing changed by more than noise.")
     if output == "markdown":
-        print_markdown(found._verdict.words(as_code), _summary(found, as_code), shown, notes)
+        print_markdown(found._verdict.describe(as_code), _summary(found, as_code), shown, notes)
     else:
         if shown:
             rows = [[*cells, shortened(name), where] for *cells, name, where in shown]
@@ -106,7 +92,7 @@ def diff(
     return found.failed
 
 
-def _summary(found: "Comparison", quote: Callable[[str], str] = printable) -> list[str]:
+def _summary(found: "tracereel.Comparison", quote: Callable[[str], str] = printable) -> list[str]:
     change = f" ({100 * (found.new_ns / found.old_ns - 1):+,.1f}%)" if found.old_ns else ""
     lines = [f"Time in all zones: {duration(found.old_ns)} -> {duration(found.new_ns)}{change}."]
     if found.pace != 1:
@@ -118,19 +104,21 @@ def _summary(found: "Comparison", quote: Callable[[str], str] = printable) -> li
         noise += ", or within the runs' spread,"
     lines.append(f"{noise} are ignored.")
     if found.incomplete:
-        more = f" and {len(found.incomplete) - 1:,} more" * (len(found.incomplete) > 1)
-        lines.append(f"Cut short, incomplete or unreadable: {quote(found.incomplete[0])}{more}.")
+        first, *others = found.incomplete
+        more = f" and {len(others):,} more" if others else ""
+        lines.append(f"Cut short, incomplete or unreadable: {quote(first)}{more}.")
     return lines
 
 
-def _verdict(found: "Comparison") -> list[str]:
-    words = found._verdict.words(printable)
+def _verdict(found: "tracereel.Comparison") -> list[str]:
+    words = found._verdict.describe(printable)
     return [words] if words else []
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
-    cells = ["REGRESSION" if row["regression"] and row["change"] == "slower" else row["change"]]
-    cells[0] += ", REGRESSION" * (row["regression"] and row["change"] != "slower")
+def _cells(row: Row) -> list[str]:
+    cells = [row["change"]]
+    if row["regression"]:
+        cells = ["REGRESSION" if row["change"] == "slower" else f"{row['change']}, REGRESSION"]
     for name, text in (("self_ns", duration), ("total_ns", duration), ("count", "{:,}".format)):
         old, new = (text(row[f"{side}_{name}"]) for side in ("old", "new"))
         percent = row[f"{name.removesuffix('_ns')}_percent"]

@@ -5,10 +5,10 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracereel._cli import options
-from tracereel._cli.reading import reading
+from tracereel._cli.reading import open_trace
 from tracereel._cli.terminal import (
     counted,
     duration,
@@ -18,30 +18,31 @@ from tracereel._cli.terminal import (
     shortened,
     table_lines,
 )
-from tracereel._model.metadata import command_line, ending_of, entry, texts
+from tracereel._model.metadata import check_metadata
 from tracereel._util.files import size_on_disk
+
+if TYPE_CHECKING:
+    from tracereel._analysis.overview import Overview
 
 _MOST_LISTED = 20
 _MOST_STACKS = 64
+#: How many of a deep stack's outermost and innermost calls are shown.
 _STACK_ENDS = (10, 30)
-
 
 ARGUMENTS = (
     options.TRACE,
     options.choice("--format", "table|csv|json", "CSV has a row for each key.", dest="output"),
-    options.STRICT,
     *options.READING,
 )
 
 
-def info(trace: str, output: str = "table", strict: bool = False, **how: Any) -> None:
-    from tracereel._analysis.overview import overview
-    from tracereel._cli.rows import plain, print_data
+def info(trace: str, output: str = "table", **opening: Any) -> None:
+    from tracereel._cli.rows import for_json, print_data
 
-    with reading(trace, strict, mention_losses=output != "table", **how) as source:
-        facts = overview(source)
+    with open_trace(trace, mention_losses=output != "table", **opening) as opened:
+        facts = opened._overview()
     if output == "json":
-        print(json.dumps(plain(facts), indent=2))
+        print(json.dumps(for_json(facts), indent=2))
     elif output == "csv":
         print_data(output, ("key", "value"), facts.items())
     else:
@@ -49,44 +50,31 @@ def info(trace: str, output: str = "table", strict: bool = False, **how: Any) ->
         print("\n".join(map(printable, itertools.chain(*sections))))
 
 
-def _header(facts: dict[str, Any]) -> Iterator[str]:
-    metadata, start_ns, end_ns = facts["metadata"], facts["start_ns"], facts["end_ns"]
-    python, hook = entry(metadata, "python", str), entry(metadata, "hook", str)
-    settings, ending = entry(metadata, "options", dict) or {}, ending_of(metadata)
-    sections = (entry(metadata, "sections", list) or [])[:_MOST_LISTED]
-    section_names = (entry(s, "name", str) for s in sections if isinstance(s, dict))
-    skipped = entry(metadata, "skipped", dict) or {}
+def _header(facts: "Overview") -> Iterator[str]:
+    metadata = check_metadata(facts["metadata"])
+    python, hook = metadata.python, metadata.hook
+    start_ns, end_ns = facts["start_ns"], facts["end_ns"]
     rows = ", ".join(_rows(n, table) for table, n in facts["rows"].items() if n)
     lines = {
         "File": f"{facts['file']} ({file_size(size_on_disk(facts['file']))})",
         "Format": f"{facts['format']} {facts['version']}",
-        "Program": command_line(metadata),
-        "Tracer": _tracer(entry(metadata, "env", dict) or {}),
-        "App info": "; ".join(texts(metadata, "app_info")),
+        "Program": metadata.command_line,
+        "Tracer": metadata.tracer,
+        "App info": "; ".join(metadata.app_info),
         "Python": f"{python}, hook: {hook}" if python and hook else None,
-        "Options": ", ".join(f"{name}={value}" for name, value in settings.items()),
-        "Started": _date(_time(metadata, "unix_offset_ns"), start_ns),
-        "Ended": ending.how if ending else None,
-        "Sections": ", ".join(name for name in section_names if name is not None),
-        "Time span": None if start_ns is None else duration(end_ns - start_ns),
-        "Kept": _kept(_time(metadata, "kept_since_ns"), end_ns),
+        "Options": ", ".join(f"{name}={value}" for name, value in metadata.options.items()),
+        "Started": _date(metadata.unix_offset_ns, start_ns),
+        "Ended": metadata.ending.how if metadata.ending else None,
+        "Sections": ", ".join(metadata.section_names[:_MOST_LISTED]),
+        "Time span": None if start_ns is None or end_ns is None else duration(end_ns - start_ns),
+        "Kept": _kept(metadata.kept_since_ns, end_ns),
         "Rows": rows or "none",
-        "Not read": ", ".join(f"{n:,} {what}" for what, n in skipped.items() if isinstance(n, int)),
+        "Not read": ", ".join(f"{n:,} {what}" for what, n in metadata.skipped.items()),
         "Losses": counted(len(facts["losses"]), "gap") if facts["losses"] else "none",
     }
     if facts["stalled_ns"]:
         lines["Stalls"] = f"{duration(facts['stalled_ns'])} of waiting for the collector"
     yield from (f"{label:<11}{text}" for label, text in lines.items() if text)
-
-
-def _tracer(environment: dict[str, Any]) -> str | None:
-    name, major, minor = (environment.get(f"tracer_{key}") for key in ("name", "major", "minor"))
-    return None if None in (name, major, minor) else f"{name} {major}.{minor}"
-
-
-def _time(metadata: dict[str, Any], key: str) -> int | None:
-    ns = entry(metadata, key, int)
-    return ns if ns is not None and abs(ns) < 2**63 else None
 
 
 def _date(offset_ns: int | None, start_ns: int | None) -> str | None:
@@ -104,14 +92,14 @@ def _rows(count: int, table: str) -> str:
     return f"{count:,} {singular if count == 1 else table}"
 
 
-def _tracks(facts: dict[str, Any]) -> Iterator[str]:
+def _tracks(facts: "Overview") -> Iterator[str]:
     header = ("id", "pid", "tid", "kind", "name", "process")
     tracks = [track for track in facts["tracks"] if track["kind"] != "unused"]
     rows = [["" if t[name] is None else str(t[name]) for name in header] for t in tracks]
     yield from _listing("Tracks", header, rows, 3)
 
 
-def _losses(facts: dict[str, Any]) -> Iterator[str]:
+def _losses(facts: "Overview") -> Iterator[str]:
     def moment(ns: int | None) -> str:
         return "?" if ns is None else duration(ns - (facts["start_ns"] or 0))
 
@@ -127,7 +115,7 @@ def _losses(facts: dict[str, Any]) -> Iterator[str]:
     yield from _listing("Losses", ("from", "to", "count", "reason"), rows, 3)
 
 
-def _stacks(facts: dict[str, Any]) -> Iterator[str]:
+def _stacks(facts: "Overview") -> Iterator[str]:
     outer, inner = _STACK_ENDS
     tracks = facts["tracks"]
     has_processes = len({track["pid"] for track in tracks} - {None}) > 1
@@ -157,7 +145,7 @@ def _stacks(facts: dict[str, Any]) -> Iterator[str]:
         if len(rows) > outer + inner + 1:
             rows[outer:-inner] = [["", f"... {len(rows) - outer - inner:,} more", "", ""]]
         yield ""
-        others = f" and {len(group) - 1:,} more with this stack" * (len(group) > 1)
+        others = f" and {len(group) - 1:,} more with this stack" if len(group) > 1 else ""
         yield f"Still running on {label(zones[0]['track'])}{others}, innermost last"
         for line in table_lines(("for", "name", "where", ""), rows, [True, False, False, False]):
             yield f"  {line}"
@@ -167,13 +155,13 @@ def _stacks(facts: dict[str, Any]) -> Iterator[str]:
 
 
 def _listing(
-    title: str, header: tuple[str, ...], rows: list[list[str]], numbers: int
+    title: str, header: tuple[str, ...], rows: list[list[str]], numeric_columns: int
 ) -> Iterator[str]:
     if not rows:
         return
     yield ""
     yield title
-    numeric = [index < numbers for index in range(len(header))]
+    numeric = [index < numeric_columns for index in range(len(header))]
     for line in table_lines(header, rows[:_MOST_LISTED], numeric):
         yield f"  {line}"
     if len(rows) > _MOST_LISTED:

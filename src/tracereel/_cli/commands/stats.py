@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import tracereel
 from tracereel._cli import options
 from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
-from tracereel._cli.part import chosen_part, refuse_slowest
-from tracereel._cli.reading import many, reading, traces_of
+from tracereel._cli.part import describe_part, refuse_part_of_one_trace
+from tracereel._cli.reading import open_one_or_many
 from tracereel._cli.terminal import counted, say, say_after_table, say_cut
 from tracereel._errors import UsageError
+from tracereel._model.rows import Row
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _TREE_ROWS = 60
 _USUAL_COLUMNS = (
@@ -40,7 +45,6 @@ ARGUMENTS = (
     options.FORMAT,
     *options.PART,
     *options.WORKERS,
-    options.STRICT,
     *options.READING,
 )
 
@@ -48,80 +52,68 @@ ARGUMENTS = (
 def stats(
     traces: list[str],
     of: str = "zones",
-    sort: str | None = None,
-    top: int | None = None,
-    match: str | None = None,
-    by: str = "site",
     tree: bool = False,
     callers: str | None = None,
     callees: str | None = None,
     by_trace: bool = False,
+    top: int | None = None,
     output: str = "table",
-    strict: bool = False,
-    **selection: Any,
+    **given: Any,
 ) -> None:
-    from tracereel._analysis.many.trace_set import open_all
-    from tracereel._analysis.ranking import check_top
-    from tracereel._analysis.stats import calls
-    from tracereel._analysis.stats.site_stats import site_stats
-    from tracereel._analysis.stats.table_stats import table_stats
-    from tracereel._cli.rows import print_arrow
+    from tracereel._cli.rows import print_arrow, row_limit
 
     is_tree = tree or callees is not None
     is_of_calls = is_tree or callers is not None
-    if is_tree + (callers is not None) + by_trace > 1:
+    if [is_tree, callers is not None, by_trace].count(True) > 1:
         raise UsageError(
             "--tree or --callees, --callers and --by-trace are different reports; choose one"
         )
     if of != "zones" and is_of_calls:
         raise UsageError(f"--tree, --callees and --callers are reports of zones, not of {of}")
-    zone_sort = sort or ("total" if is_of_calls else "self")
-    is_cut = top is None and output == "table"
-    limit = (_TREE_ROWS if is_tree else options.TABLE_ROWS) if is_cut else top
-    check_top(top)
+    limit = row_limit(top, output, _TREE_ROWS if is_tree else options.TABLE_ROWS)
     # A call that is stuck has no time yet, so its row comes last, and is the first to be cut.
-    tells_unfinished = output == "table" and of == "zones" and not is_of_calls and not by_trace
-    wanted = None if tells_unfinished else limit
-    how = options.reader_options(selection), options.worker_options(selection)
-    several = (traces_of if by_trace else many)(traces, strict, *how)
+    counts_unfinished = output == "table" and of == "zones" and not is_of_calls and not by_trace
+    opening, choices = options.split_opening(given)
+    choices["top"] = None if counts_unfinished else limit
+    if by_trace:
+        choices["by_trace"] = True
     with ExitStack() as stack:
-        if not several:
-            source = stack.enter_context(reading(traces[0], strict, **how[0]))
-            sources = [chosen_part(source, selection)]
+        opened = stack.enter_context(open_one_or_many(traces, as_many=by_trace, **opening))
+        if isinstance(opened, tracereel.Trace):
+            opened._part_listener = describe_part
         else:
-            refuse_slowest(selection)
-            if is_of_calls:
-                sources = stack.enter_context(open_all(several, "a report of calls", selection))
-        if is_tree:
-            table = calls.call_tree(sources, by, match, zone_sort, limit, callees)
-        elif callers is not None:
-            table = calls.callers(sources, callers, by, match, zone_sort, limit)
-        elif several:
-            table = several.stats(
-                by_trace=by_trace, of=of, by=by, sort=sort, top=wanted, match=match, **selection
-            )
-        elif of != "zones":
-            table = table_stats(sources, of, by, match, sort, limit)
+            refuse_part_of_one_trace(choices)
+        if not is_of_calls:
+            table = opened.stats(of=of, **choices)
         else:
-            table = site_stats(sources, by, match, zone_sort, wanted)
-        unfinished = sum(table["unfinished"].to_pylist()) if tells_unfinished else 0
-        table = table.slice(0, limit or None) if tells_unfinished else table
+            if not isinstance(opened, tracereel.Trace):
+                opened = stack.enter_context(opened._together(choices))
+            table = _calls(opened, callers, callees, **choices)
+        unfinished = sum(table["unfinished"].to_pylist()) if counts_unfinished else 0
+        table = table.slice(0, limit) if counts_unfinished else table
         if output != "table":
             print_arrow(output, table)
         elif len(table):
-            _print_report(table, of, by_trace, zone_sort)
+            _print_report(table, of, by_trace, given.get("sort", ""))
         else:
-            say(
-                f"There are no {of} {'to report on' if match is None else f'that match {match!r}'}."
-            )
-        if is_cut and len(table) == limit:
+            which = f"that match {given['match']!r}" if "match" in given else "to report on"
+            say(f"There are no {of} {which}.")
+        if top is None and len(table) == limit:
             say_cut(len(table))
         if unfinished:
             zones = counted(unfinished, "unfinished zone")
             say_after_table(f"The times leave out {zones}; those of --tree do not.")
 
 
-def _print_report(table: Any, of: str, by_trace: bool, sort: str) -> None:
+def _calls(
+    trace: "tracereel.Trace", callers: str | None, callees: str | None, **choices: Any
+) -> "pa.Table":
+    if callers is not None:
+        return trace.callers(callers, **choices)
+    return trace.tree(**choices) if callees is None else trace.callees(callees, **choices)
+
+
+def _print_report(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None:
     if of != "zones":
         labels = ("trace", "name") if by_trace else ("name",)
         numbers = [name for name in table.column_names if name not in (*labels, "file", "line")]
@@ -132,14 +124,15 @@ def _print_report(table: Any, of: str, by_trace: bool, sort: str) -> None:
         print_stats(table, sort)
 
 
-def print_stats(table: Any, sort: str) -> None:
+def print_stats(table: "pa.Table", sort: str) -> None:
+    """Print a table of sites or calls, with the usual columns and the one it is sorted by."""
     _print_table(table.to_pylist(), _columns_to_show(table, sort))
 
 
-def _columns_to_show(table: Any, sort: str) -> list[str]:
+def _columns_to_show(table: "pa.Table", sort: str) -> list[str]:
     names = [name for name in _USUAL_COLUMNS if name in table.column_names]
     if "depth" in table.column_names or "mean_ns" not in names:
-        names[:2] = names[1::-1]
+        names[:2] = names[1::-1]  # A report of calls has the total before the self time.
     names += [
         name for name in (sort, f"{sort}_ns") if name.endswith("_ns") and name in table.column_names
     ]
@@ -149,9 +142,9 @@ def _columns_to_show(table: Any, sort: str) -> list[str]:
 
 
 def _print_table(
-    rows: Sequence[dict[str, Any]], numbers: Sequence[str], labels: Sequence[str] = ("name",)
+    rows: Sequence[Row], numbers: Sequence[str], labels: Sequence[str] = ("name",)
 ) -> None:
-    def cell(row: dict[str, Any], name: str) -> str:
+    def cell(row: Row, name: str) -> str:
         has_no_time = name.endswith("_ns") and not (row[name] or row["count"])
         return figure(name, None if has_no_time else row[name])
 

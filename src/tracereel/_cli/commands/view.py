@@ -12,36 +12,37 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from tracereel._cli import options
-from tracereel._cli.part import chosen_part
-from tracereel._cli.reading import mention_gaps, reading
+from tracereel._cli.part import describe_part
+from tracereel._cli.reading import mention_gaps, open_trace
 from tracereel._cli.record_options import SERVING
 from tracereel._cli.signals import unwind
 from tracereel._cli.terminal import say
 
 _PATIENCE_SECONDS = 2
 
-ARGUMENTS = (options.TRACE, *SERVING, *options.PART, options.STRICT, *options.READING)
+ARGUMENTS = (options.TRACE, *SERVING, *options.PART, *options.READING)
 
 
-def view(trace: str, port: int = 0, browser: bool = True, strict: bool = False, **how: Any) -> None:
-    from tracereel._analysis.many.merge import label_processes
+def view(trace: str, port: int = 0, browser: bool = True, **given: Any) -> None:
     from tracereel._viewer.index import Index
     from tracereel._viewer.routes import Answers
     from tracereel._viewer.server import serve
 
+    opening, part = options.split_opening(given)
+    strict = opening.get("strict", False)
     # A picture takes the GIL many times, and should not wait 5 ms for it each time.
     sys.setswitchinterval(0.0005)
     # An ignored Ctrl-C is inherited from a shell's `&`, and there is no other way to end this.
     signal.signal(signal.SIGINT, unwind)
     # Not in the command's own temporary folder, which goes when it ends.
     report = functools.partial(_report_bug, tempfile.gettempdir())
-    with suppress(KeyboardInterrupt), _own_temporary_folder(), ExitStack() as stack:
+    with suppress(KeyboardInterrupt), _temporary_folder(), ExitStack() as stack:
         answers: Future[Answers] = Future()
         url = serve(answers, port, report)
-        with _then_announcing(url, browser, None if strict else _PATIENCE_SECONDS):
-            selection = options.part_options(how)
-            source = stack.enter_context(reading(trace, strict, mention_losses=False, **how))
-            index = Index(chosen_part(label_processes(source), selection))
+        with _announcing_url(url, browser, None if strict else _PATIENCE_SECONDS):
+            opened = stack.enter_context(open_trace(trace, mention_losses=False, **opening))
+            opened._part_listener = describe_part
+            index = Index(opened._part_to_show(part))
             answers.set_result(Answers(index))
             if strict:
                 index.build()  # Only reading finds all the damage.
@@ -62,8 +63,11 @@ def _report_bug(folder: str, error: Exception) -> str:
 
 
 @contextmanager
-def _then_announcing(url: str, browser: bool, patience: float | None) -> Iterator[None]:
-    """Bad input gives an error and no URL. But a slow trace's page should not wait for it."""
+def _announcing_url(url: str, browser: bool, patience: float | None) -> Iterator[None]:
+    """Print the URL once the block has succeeded, or has taken `patience` seconds.
+
+    So bad input gives an error and no URL, and yet a slow trace's page need not wait.
+    """
     ended, succeeded = threading.Event(), threading.Event()
 
     def announce() -> None:
@@ -94,8 +98,8 @@ def _open_browser(url: str) -> None:
 
 
 @contextmanager
-def _own_temporary_folder() -> Iterator[None]:
-    """Requests may still be at work when the command ends, and cannot tidy up themselves."""
+def _temporary_folder() -> Iterator[None]:
+    """A folder for all temporary files, as requests that are cut off cannot remove theirs."""
     with tempfile.TemporaryDirectory(prefix="tracereel-", ignore_cleanup_errors=True) as folder:
         tempfile.tempdir = folder
         try:

@@ -1,0 +1,59 @@
+"""The keywords that choose a part of a trace. `--help` reads them, so NumPy stays out of here.
+
+One that is declared here is a keyword of the methods, and a flag of the commands, that take its
+set. `part_of` gives it its effect.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, TypedDict, cast
+
+from tracereel._util.option import Option
+
+_Time = int | str | None
+
+
+class TimeOptions(TypedDict, total=False):
+    since: Annotated[_Time, Option("TIME", "From 1.5s after the start, say, or -10s from the end.")]
+    until: Annotated[_Time, Option("TIME", "Up to such a time.")]
+
+
+class SelectionOptions(TimeOptions, total=False):
+    """Those that also apply to each of many traces."""
+
+    thread: Annotated[
+        int | str | Iterable[int | str] | None,
+        Option("NAME", "Only this thread: a name, a pattern or a tid.", is_repeatable=True),
+    ]
+
+
+class PartOptions(SelectionOptions, total=False):
+    slowest: Annotated[str | None, Option("NAME", "Only the longest zone or frame of this name.")]
+    during: Annotated[
+        str | None, Option("NAME", "What all threads did during the longest of this name.")
+    ]
+
+
+class DurationOptions(TypedDict, total=False):
+    """Those that apply only where a trace is written."""
+
+    min_duration: Annotated[_Time, Option("TIME", "No zones shorter than this, such as 10us.")]
+
+
+class Part(PartOptions, DurationOptions):
+    """All of them, as they are handed on inside."""
+
+
+def part_in(options: Mapping[str, object]) -> Part:
+    """Those of a method's keywords that choose a part, in the order of their declaration."""
+    given = {name: options[name] for name in Part.__annotations__ if options.get(name) is not None}
+    return cast(Part, given)
+
+
+def in_words(part: Part) -> str:
+    """Such as "since 1s; thread main, worker"."""
+    clauses = []
+    for name, value in part.items():
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            value = ", ".join(map(str, value))
+        clauses.append(f"{name} {value}")
+    return "; ".join(clauses)
