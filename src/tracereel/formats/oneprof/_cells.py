@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from tracereel._errors import FormatError
+from tracereel._model.columns import NumpyArray
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 from tracereel._model.series import Metric
@@ -18,7 +17,7 @@ CELL = np.dtype([("tag", "<u4"), ("padding", "<u4"), ("value", "<u8")])
 _BLOCK_BYTES = 8 << 20
 
 
-def tags_of(metrics: Sequence[Metric]) -> npt.NDArray[Any]:
+def tags_of(metrics: Sequence[Metric]) -> NumpyArray:
     return np.array([list(TYPES.values()).index(metric.type) for metric in metrics], np.uint32)
 
 
@@ -26,8 +25,8 @@ def rows_per_block(metrics: Sequence[Metric]) -> int:
     return max(1, _BLOCK_BYTES // (CELL.itemsize * len(metrics)))
 
 
-def typed(values: npt.NDArray[Any], code: str) -> npt.NDArray[Any]:
-    """The first bytes of each value. The others are whatever the driver left there."""
+def view_as(values: NumpyArray, code: str) -> NumpyArray:
+    """Cells' values as this NumPy type. Any further bytes are whatever the driver left there."""
     return values.view(f"<{code}")[:: 8 // np.dtype(code).itemsize]
 
 
@@ -48,27 +47,30 @@ class CellFile:
         if rest:
             self.damage.append({"reason": f"{self._name} is cut short, after {count:,} whole rows"})
 
-    def blocks(self) -> Iterator[tuple[npt.NDArray[Any], list[npt.NDArray[Any]]]]:
-        """The times of some rows, and each metric's values."""
-        for part, cells in self._parts():
-            times, values = self._times[part], cells["value"]
-            if not self._is_sound[part].all() or (np.diff(times) < 0).any():
-                rows = np.flatnonzero(self._is_sound[part])
+    def blocks(self) -> Iterator[tuple[NumpyArray, list[NumpyArray]]]:
+        """The sound rows, a block at a time: their times, and each metric's values."""
+        for block, cells in self._mapped_blocks():
+            times, values = self._times[block], cells["value"]
+            if not self._is_sound[block].all() or (np.diff(times) < 0).any():
+                rows = np.flatnonzero(self._is_sound[block])
                 rows = rows[np.argsort(times[rows], kind="stable")]
                 times, values = times[rows], values[rows]
             columns = np.empty(values.shape[::-1], np.uint64)
             for start in range(0, len(values), 256):  # A whole block would not stay in the cache.
                 columns[:, start : start + 256] = values[start : start + 256].T
             if len(times):
-                yield times, [typed(c, m.type) for c, m in zip(columns, self._metrics, strict=True)]
+                yield (
+                    times,
+                    [view_as(c, m.type) for c, m in zip(columns, self._metrics, strict=True)],
+                )
 
-    def _parts(self) -> Iterator[tuple[slice, npt.NDArray[Any]]]:
+    def _mapped_blocks(self) -> Iterator[tuple[slice, NumpyArray]]:
         step, count = rows_per_block(self._metrics), len(self._times)
         for start in range(0, count, step):
             yield slice(start, start + step), self._rows(start, min(step, count - start))
 
-    def _rows(self, start: int, count: int) -> npt.NDArray[Any]:
-        """Mapped only while in use: a run may have more files than a process can keep open."""
+    def _rows(self, start: int, count: int) -> NumpyArray:
+        """Map some rows. No file stays open, since a run may have more than a process may open."""
         width = len(self._metrics)
         with file_errors(self._path, "read"), open(self._path, "rb") as file:
             if os.fstat(file.fileno()).st_size < (start + count) * width * CELL.itemsize:
@@ -78,11 +80,11 @@ class CellFile:
             )
 
     def _survey(self) -> str | None:
-        """Returns why the metrics cannot be this file's."""
+        """Find each row's time, and whether it is sound. Returns why the metrics do not fit."""
         tags, time = tags_of(self._metrics), time_column([m.name for m in self._metrics])
-        for part, cells in self._parts():
-            self._times[part] = cells["value"][:, time]
-            self._is_sound[part] = (cells["tag"] == tags).all(axis=1)
+        for block, cells in self._mapped_blocks():
+            self._times[block] = cells["value"][:, time]
+            self._is_sound[block] = (cells["tag"] == tags).all(axis=1)
         self._is_sound &= (self._times >= 0) & (self._times < TIME_LIMIT)
         count = len(self._times)
         if self._head == b"\x1f\x8b":

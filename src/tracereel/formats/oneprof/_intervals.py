@@ -1,61 +1,62 @@
 """A result file's sound intervals, which wait in a temporary file however many they are."""
 
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-import numpy.typing as npt
+import pyarrow as pa
 
-from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
+from tracereel._columnar.spill_buffer import SpillBuffer, SpilledBatches
 from tracereel._errors import FormatError
+from tracereel._model.columns import to_arrow
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, TimeRange, join_ranges
 from tracereel._util.files import file_errors
 from tracereel.formats.oneprof import _result
 
-#: `run` and `part` say where an interval is in the file.
-_PLACED = [*_result.INTERVAL, ("kernel", "<u4"), ("run", "<i8"), ("part", "<i8")]
-
 
 class Intervals:
+    """Batches of intervals, each with its kernel, its launch's number, and its index in that."""
+
     def __init__(self, file: BinaryIO, layout: str) -> None:
         self.result = _result.Result(layout)
         self.count = self.unsound = 0
-        self.span: TimeRange | None = None
-        self._spool = SpillBuffer()
-        self._places: list[ByteRange] = []
-        for runs in _result.parse(file, self.result):
-            self._add(runs)
+        self.time_range: TimeRange | None = None
+        self._spill_buffer = SpillBuffer()
+        self._batches = SpilledBatches(self._spill_buffer)
+        for launches in _result.parse(file, self.result):
+            self._add(launches)
 
-    def blocks(self) -> Iterator[npt.NDArray[Any]]:
-        return (np.frombuffer(self._spool.read(*place), _PLACED) for place in self._places)
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return iter(self._batches)
 
     def close(self) -> None:
-        self._spool.close()
+        self._spill_buffer.close()
 
-    def _add(self, runs: _result.Runs) -> None:
-        found, sizes = np.frombuffer(runs.intervals, _result.INTERVAL), np.array(runs.sizes, "i8")
+    def _add(self, launches: _result.Launches) -> None:
+        found = np.frombuffer(launches.intervals, _result.INTERVAL)
+        sizes = np.array(launches.sizes, "i8")
         owners = np.repeat(np.arange(len(sizes)), sizes)
-        rows = np.empty(len(found), _PLACED)
-        rows[[name for name, _ in _result.INTERVAL]] = found
-        rows["kernel"], rows["run"] = np.array(runs.kernels, "u4")[owners], runs.first + owners
-        rows["part"] = np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[owners]
-        is_sound = (rows["start"] <= rows["end"]) & (rows["end"] < TIME_LIMIT)
-        is_sound &= rows["sub_device"] < len(self.result.timers)
-        is_sound &= rows["kernel"] < len(self.result.kernels)
-        rows = rows[is_sound]
-        self.count += len(rows)
-        self.unsound += len(found) - len(rows)
-        for start in range(0, len(rows), BATCH_ROWS):
-            block = rows[start : start + BATCH_ROWS]
-            self.span = join_ranges(
-                [self.span, (int(block["start"].min()), int(block["end"].max()))]
-            )
-            self._places.append(self._spool.add(block.tobytes()))
+        columns = {name: found[name] for name, _ in _result.INTERVAL} | {
+            "kernel": np.array(launches.kernels, "u4")[owners],
+            "launch": launches.first + owners,
+            "index": np.arange(len(found)) - (np.cumsum(sizes) - sizes)[owners],
+        }
+        is_sound = (found["start"] <= found["end"]) & (found["end"] < TIME_LIMIT)
+        is_sound &= found["sub_device"] < len(self.result.timers)
+        is_sound &= columns["kernel"] < len(self.result.kernels)
+        sound = np.flatnonzero(is_sound)
+        self.count += len(sound)
+        self.unsound += len(found) - len(sound)
+        for first in range(0, len(sound), BATCH_ROWS):
+            block = {name: c[sound[first : first + BATCH_ROWS]] for name, c in columns.items()}
+            time_range = int(block["start"].min()), int(block["end"].max())
+            self.time_range = join_ranges([self.time_range, time_range])
+            self._batches.append(pa.record_batch({n: to_arrow(c) for n, c in block.items()}))
 
 
 def read_intervals(path: str) -> Intervals:
-    """In the first layout that fits the whole file, or else the first that fits its start."""
+    """Read in the first layout that fits the whole file, or else the first that fits its start."""
     tried = []
     with file_errors(path, "read"), open(path, "rb") as file:
         for layout in _result.likely_layouts(file.read(_result.HEAD_BYTES)):

@@ -7,7 +7,7 @@ from tracereel._errors import FormatError
 from tracereel._model.series import Metric
 from tracereel._util.files import file_errors
 
-#: By a cell's tag, as the list and as NumPy spell them.
+#: The types of values as the list and as NumPy spell them, in the order of a cell's tags.
 TYPES = {"UINT32": "u4", "UINT64": "u8", "FLOAT32": "f4", "FLOAT64": "f8", "BOOL8": "u1"}
 TIME = "QueryBeginTime"
 _METRIC = re.compile(r"(?=.*\]$)Metric (\d{1,9}): (?>(.+?) \().*\) \[(\w+), (\w+), (.*)\]")
@@ -15,13 +15,14 @@ _LABEL = re.compile(r"(.*?)(?:\[([^\[\]]*)\])?", re.DOTALL)
 
 
 def split_label(label: str) -> tuple[str, str | None]:
+    """The name and the unit of `NAME[UNIT]`."""
     found = _LABEL.fullmatch(label)
     assert found
     return found[1], found[2]
 
 
 def time_column(names: Sequence[str]) -> int | None:
-    return next((place for place, name in enumerate(names) if name.startswith(TIME)), None)
+    return next((index for index, name in enumerate(names) if name.startswith(TIME)), None)
 
 
 def read_groups(path: str) -> dict[str, list[Metric]]:
@@ -29,17 +30,17 @@ def read_groups(path: str) -> dict[str, list[Metric]]:
     with file_errors(path, "read"), open(path, encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
             if found := _METRIC.fullmatch(line.strip()):
-                place, label, spelled, kind, group = found.groups()
+                index, label, spelled, kind, group = found.groups()
                 if spelled not in TYPES:
                     raise FormatError(f"{path}: line {number}: there is no value type {spelled}")
                 metric = Metric(*split_label(label), kind.lower(), TYPES[spelled])
-                groups.setdefault(group, {}).setdefault(int(place), metric)
+                groups.setdefault(group, {}).setdefault(int(index), metric)
     if not groups:
         raise FormatError(f"{path}: not what `oneprof --metric-list` prints, as plain UTF-8 text")
     for group, metrics in groups.items():
         if missing := set(range(len(metrics))) - metrics.keys():
             raise FormatError(f"{path}: the line of metric {min(missing)} of {group} is missing")
-    return {group: [own[place] for place in sorted(own)] for group, own in groups.items()}
+    return {group: [metrics[n] for n in sorted(metrics)] for group, metrics in groups.items()}
 
 
 def read_group(path: str, group: str) -> list[Metric]:
@@ -54,14 +55,14 @@ def read_group(path: str, group: str) -> list[Metric]:
 def format_group(group: str, metrics: Sequence[Metric]) -> str:
     spellings = {code: spelled for spelled, code in TYPES.items()}
     lines = [f"Group 0: {group} (Written by tracereel.)"]
-    for place, (name, unit, kind, code) in enumerate(metrics):
-        label = _plain(name) + (f"[{_plain(unit)}]" if unit else "")
+    for index, (name, unit, kind, code) in enumerate(metrics):
+        label = _escape(name) + (f"[{_escape(unit)}]" if unit else "")
         facts = f"{spellings[code]}, {(kind or '').upper()}, {group}"
-        lines.append(f"\tMetric {place}: {label} (No description.) [{facts}]")
+        lines.append(f"\tMetric {index}: {label} (No description.) [{facts}]")
     return "\n".join(lines) + "\n"
 
 
-def _plain(text: str) -> str:
-    """Without what would end a name or a line."""
+def _escape(text: str) -> str:
+    """The text without what would end a name or a line."""
     text = " ".join(text.replace("[", "(").replace("]", ")").split())
     return text.replace(" (", "_(") or "_"

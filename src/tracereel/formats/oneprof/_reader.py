@@ -5,7 +5,6 @@ import struct
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ import pyarrow as pa
 from tracereel._columnar.arrays import counter_columns, sorted_unique
 from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._errors import FileError, FormatError, TraceWarning, UsageError
-from tracereel._model.columns import to_arrow
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import TimeRange, args_json, join_ranges
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel._model.series import Block, Metric, Series
@@ -78,7 +77,7 @@ class ResultSource(Source):
                 SCHEMAS[table], [kernel_site(*k) for k in enumerate(result.kernels)]
             )
         elif table == "zones" and self._intervals.count:
-            yield from nest(self._loose_zones(), {})
+            yield from nest(self._unnested_zones(), {})
         elif table == "counters":
             yield from self._counters()
 
@@ -95,7 +94,7 @@ class ResultSource(Source):
 
     def time_range(self) -> TimeRange | None:
         sampled = [(int(f.times.min()), int(f.times.max())) for f in self._files if len(f.times)]
-        return join_ranges([self._intervals.span, *sampled])
+        return join_ranges([self._intervals.time_range, *sampled])
 
     def close(self) -> None:
         self._intervals.close()
@@ -103,15 +102,14 @@ class ResultSource(Source):
 
     def _open_data(self, folder: str, list_path: str | None) -> None:
         count, pid = len(self._result.timers), self._result.pid
-        computed, raw = (_names.data_paths(folder, count, pid, ext) for ext in ("bin", "raw"))
+        sample_paths, raw = (_names.data_paths(folder, count, pid, ext) for ext in ("bin", "raw"))
         (query,) = _names.data_paths(folder, 0, pid, "query")
-        beside = os.path.join(folder, _names.METRIC_LIST)
-        list_path = beside if list_path is None and os.path.exists(beside) else list_path
-        self.side_files += [*computed, *raw, query, *filter(None, [list_path])]
-        if any(os.path.exists(path) or os.path.exists(f"{path}.gz") for path in computed):
-            self._open_samples(computed, list_path)
+        list_path = _names.find_metric_list(folder, list_path)
+        self.side_files += [*sample_paths, *raw, query, *filter(None, [list_path])]
+        if any(os.path.exists(path) or os.path.exists(f"{path}.gz") for path in sample_paths):
+            self._open_samples(sample_paths, list_path)
         elif any(map(os.path.exists, raw)):
-            self._say(
+            self._warn(
                 f"the run was not finalised, and {_NEEDS_DRIVER} its samples; run `oneprof"
                 f" --finalize result.{pid}.bin -m` on the GPU's machine"
             )
@@ -119,15 +117,15 @@ class ResultSource(Source):
             self._count_queries(query)
         elif list_path:
             advice = f"without {list_path}, the kernels alone are read"
-            raise FileError(f"{computed[0]}: the file with the samples is missing; {advice}")
+            raise FileError(f"{sample_paths[0]}: the file with the samples is missing; {advice}")
 
     def _open_samples(self, paths: list[str], list_path: str | None) -> None:
         for path in paths:
             if not os.path.exists(path):
-                advice = "; unpack it first" * os.path.exists(f"{path}.gz")
+                advice = "; unpack it first" if os.path.exists(f"{path}.gz") else ""
                 raise FileError(f"{path}: this sub-device's file is missing{advice}")
         if not list_path:
-            self._say(
+            self._warn(
                 "its samples have no names, so only its kernels are read; on the GPU's machine, run"
                 f" `oneprof --metric-list > {_names.METRIC_LIST}`, and put that beside the data or"
                 " give it with --metric-list"
@@ -139,7 +137,7 @@ class ResultSource(Source):
         self.report_damage([row for file in self._files for row in file.damage])
 
     def _count_queries(self, path: str) -> None:
-        runs: Counter[str] = Counter()
+        launches: Counter[str] = Counter()
         with file_errors(path, "read"), open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             while head := file.read(8):
@@ -147,30 +145,33 @@ class ResultSource(Source):
                 if kernel >= len(self._result.kernels) or file.seek(length, os.SEEK_CUR) > size:
                     self.report_damage([{"reason": f"{os.path.basename(path)} is cut or damaged"}])
                     break
-                runs[self._result.kernels[kernel]] += 1
-        self.metadata["query_runs"] = dict(runs)
-        self._say(
-            f"it has queries of {runs.total():,} runs of {len(runs):,} kernels, and {_NEEDS_DRIVER}"
-            " their times and values; open the report that `oneprof -q` printed instead"
+                launches[self._result.kernels[kernel]] += 1
+        self.metadata["query_runs"] = dict(launches)
+        self._warn(
+            f"it has queries of {launches.total():,} runs of {len(launches):,} kernels, and"
+            f" {_NEEDS_DRIVER} their times and values; open the report that `oneprof -q` printed"
+            " instead"
         )
 
-    def _say(self, text: str) -> None:
+    def _warn(self, text: str) -> None:
         warnings.warn(f"{self.name}: {text}", TraceWarning, stacklevel=2)
 
-    def _loose_zones(self) -> Iterator[pa.RecordBatch]:
-        shapes = [(args_json(launch_shape(name)) or "{}")[1:] for name in self._result.kernels]
-        shapes = [f", {shape}" if len(shape) > 1 else shape for shape in shapes]
-        for found in self._intervals.blocks():
-            places = (found[column].tolist() for column in ("run", "part", "kernel"))
+    def _unnested_zones(self) -> Iterator[pa.RecordBatch]:
+        # The args are put together as text, since `json` would be slow for each interval.
+        shapes = (args_json(launch_shape(name)) for name in self._result.kernels)
+        endings = [f", {shape[1:]}" if shape else "}" for shape in shapes]
+        for found in self._intervals:
+            rows = (to_numpy(found[column]).tolist() for column in ("launch", "index", "kernel"))
             args = [
-                f'{{"run": {r}, "part": {p}{shapes[k]}' for r, p, k in zip(*places, strict=True)
+                f'{{"run": {launch}, "part": {index}{endings[kernel]}'
+                for launch, index, kernel in zip(*rows, strict=True)
             ]
             yield batch_from_arrays(
                 UNNESTED_ZONES,
-                track=to_arrow(found["sub_device"]),
-                site=to_arrow(found["kernel"]),
-                start_ns=to_arrow(found["start"]),
-                dur_ns=to_arrow(found["end"] - found["start"]),
+                track=found["sub_device"],
+                site=found["kernel"],
+                start_ns=found["start"],
+                dur_ns=to_arrow(to_numpy(found["end"]) - to_numpy(found["start"])),
                 args=pa.array(args, pa.string()),
             )
 
@@ -184,7 +185,7 @@ class ResultSource(Source):
     def _counters(self) -> Iterator[pa.RecordBatch]:
         for block in self._blocks():
             size = len(block.times)
-            shared: dict[str, Any] = {"track": to_arrow(np.full(size, block.track, np.int32))}
+            shared = {"track": to_arrow(np.full(size, block.track, np.int32))}
             shared["ts_ns"] = to_arrow(block.times)
             for number, (name, unit, kind, _) in enumerate(self._metrics):
                 labels = {"name": name, "unit": unit, "kind": kind}

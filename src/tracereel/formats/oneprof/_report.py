@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeGuard
 
 from tracereel._columnar.trace_builder import TraceBuilder
 from tracereel._errors import FormatError
@@ -13,6 +13,7 @@ from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row, args_json, counter_values
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.series import Metric
+from tracereel._util.ids import Interner
 from tracereel.formats.oneprof import _names
 from tracereel.formats.oneprof._kernels import gpu_track, kernel_site, launch_shape
 from tracereel.formats.oneprof._metric_list import TIME, read_groups, split_label, time_column
@@ -25,17 +26,20 @@ _ZEROS = str.maketrans("123456789", "0" * 9)
 _AMOUNTS = {"ns", "cycles", "bytes", "events", "messages", "pixels", "texels", "threads"}
 
 _Values = list[tuple[Metric, int | float]]
+_Total = tuple[int, _Values]
 
 
 @dataclass
-class _Run:
+class _Launch:
+    """One launch of a kernel, as one of the tables has it."""
+
     name: str
     device: str
     start: int
     end: int
-    args: dict[str, Any] = field(default_factory=dict)
-    #: From a table that has one row for a whole run: that row's time and values.
-    total: tuple[int, _Values] | None = None
+    args: Row = field(default_factory=dict)
+    #: From a table that has one row for a whole launch: that row's time and values.
+    total: _Total | None = None
 
 
 class ReportSource(TraceBuilder):
@@ -45,19 +49,19 @@ class ReportSource(TraceBuilder):
     def __init__(self, path: str, name: str, strict: bool, list_path: str | None) -> None:
         super().__init__(name)
         self.is_strict = strict
-        beside = os.path.join(os.path.dirname(name), _names.METRIC_LIST)
-        self._list_path = list_path or (beside if os.path.exists(beside) else None)
+        self._list_path = _names.find_metric_list(os.path.dirname(name), list_path or None)
         self.side_files += filter(None, [self._list_path])
         self._must_fit = list_path is not None
-        self._tracks: dict[str, int] = {}
-        self._timed: list[_Run] = []
-        self._sampled: list[_Run] = []
-        self._totalled: list[_Run] = []
+        self._tracks = Interner[str]()
+        # The launches that have exact times, that only samples show, and that have only totals.
+        self._timed: list[_Launch] = []
+        self._sampled: list[_Launch] = []
+        self._totalled: list[_Launch] = []
         self._sample_times: dict[str, set[int]] = defaultdict(set)
         self._columns: list[Metric] = []
         self._has_kernels = self._is_query = self._starts_block = False
         self._read_lines(path)
-        self._add_runs()
+        self._add_launches()
         for track, number in self._tracks.items():
             self._define("tracks", gpu_track(number, track))
 
@@ -84,7 +88,8 @@ class ReportSource(TraceBuilder):
                         bad_lines.append(number)
                 elif self._columns and line and not self._add_row(line):
                     is_cut = not is_whole and (header.startswith(line) or "[SIMD" in line)
-                    bad_lines += [number] * bool(is_cut or _LIKE_A_ROW.search(line))
+                    if is_cut or _LIKE_A_ROW.search(line):
+                        bad_lines.append(number)
                 elif line.startswith("Thread ") and " Device " in line and ' : "' in line:
                     bad_lines.append(number)
         if not (self._timed or self._totalled or self._sample_times):
@@ -97,17 +102,19 @@ class ReportSource(TraceBuilder):
             self.report_damage([{"reason": reason}], "each run is read as one sample, of no length")
         if bad_lines:
             reason = f"line {bad_lines[0]} is cut or damaged"
-            more = f", and so are {len(bad_lines) - 1:,} more" * (len(bad_lines) > 1)
-            self.report_damage([{"count": len(bad_lines), "reason": reason + more}])
+            if len(bad_lines) > 1:
+                reason += f", and so are {len(bad_lines) - 1:,} more"
+            self.report_damage([{"count": len(bad_lines), "reason": reason}])
 
     @functools.cached_property
     def _groups(self) -> list[list[Metric]]:
         return list(read_groups(self._list_path).values()) if self._list_path else []
 
     def _metrics(self, header: str) -> list[Metric]:
-        guessed = [_guess(*split_label(label)) for label in header.split(",")]
+        """A table's columns, from the metric list if it has them, and else guessed."""
+        guessed = [_guess_metric(*split_label(label)) for label in header.split(",")]
         names = [metric.name for metric in guessed]
-        lead = names[0] == "KernelTime"
+        lead = _leading_columns(names)
         for group in self._groups:
             if [metric.name for metric in group] == names[lead:]:
                 return guessed[:lead] + group
@@ -121,14 +128,15 @@ class ReportSource(TraceBuilder):
         thread, append, submit, start, end = map(int, found.group(1, 4, 5, 6, 7))
         args = {"thread": thread, "append_ns": append, "submit_ns": submit}
         if start <= end:
-            self._timed.append(_Run(found[3], f"device {found[2]}", start, end, args))
+            self._timed.append(_Launch(found[3], f"device {found[2]}", start, end, args))
         return start <= end
 
     def _add_row(self, line: str) -> bool:
-        """A kernel's name may have commas, so a row is split from the right."""
-        count = len(self._columns) + 1
-        fields = line.rsplit(",", count + 1)
-        if len(fields) != count + 1 + self._has_kernels or fields.pop():
+        """Add a row of the current table, and say whether the line is one."""
+        # Each number ends with a comma. A kernel's name may have more, so split from the right.
+        commas = len(self._columns) + (2 if self._has_kernels else 1)
+        fields = line.rsplit(",", len(self._columns) + 2)
+        if len(fields) != commas + 1 or fields.pop():
             return False
         name = fields.pop(0) if self._has_kernels else ""
         if not all(map(_NUMBER.fullmatch, fields)) or not fields[0].isdecimal():
@@ -140,13 +148,13 @@ class ReportSource(TraceBuilder):
         ]
         names = [metric.name for metric in self._columns]
         if names == _INTERVAL:
-            return _add_run(self._timed, name, device, values[1][1], values[2][1])
+            return _add_launch(self._timed, name, device, values[1][1], values[2][1])
         time = values[time_column(names) or 0][1]
         if not _is_time(time):
             return False
-        if self._is_query or names[0] == "KernelTime":
-            total = int(time), values[names[0] == "KernelTime" :]
-            return _add_run(self._totalled, name, device, time, time + values[0][1], total)
+        if (lead := _leading_columns(names)) or self._is_query:
+            total = int(time), values[lead:]
+            return _add_launch(self._totalled, name, device, time, time + values[0][1], total)
         if time not in self._sample_times[device]:  # Overlapping kernels print the same samples.
             self._sample_times[device].add(int(time))
             self._add_values(device, int(time), values)
@@ -154,73 +162,82 @@ class ReportSource(TraceBuilder):
         if last and (last.name, last.device) == (name, device):
             last.end = max(last.end, int(time))
         elif self._has_kernels:
-            _add_run(self._sampled, name, device, time, time)
+            _add_launch(self._sampled, name, device, time, time)
         self._starts_block = False
         return True
 
-    def _add_runs(self) -> None:
-        """Of several tables about the same runs, the most exact one counts."""
-        runs = self._timed or self._sampled or self._totalled
-        has_totals = runs is self._totalled or bool(self._totalled and not self._sample_times)
-        if has_totals and runs is not self._totalled:
-            _attach_totals(runs, self._totalled)
-        sites: dict[str, int] = {}
-        # Totals keep off the track that has the samples, since their runs' starts are not exact.
+    def _add_launches(self) -> None:
+        """Add the zones and their sites. Of several tables about them, the most exact counts."""
+        launches = self._timed or self._sampled or self._totalled
+        has_totals = launches is self._totalled or bool(self._totalled and not self._sample_times)
+        if has_totals and launches is not self._totalled:
+            _attach_totals(launches, self._totalled)
+        sites = Interner[str]()
+        # Totals stay off the track that has the samples, since their starts are not exact.
         lane_ends = defaultdict(list, {device: [2**63] for device in self._sample_times})
-        for run in sorted(runs, key=lambda run: run.start):
-            track = run.device
+        for launch in sorted(launches, key=lambda launch: launch.start):
+            track = launch.device
             if has_totals:
-                # A run that overlaps another would count that one's totals as its own samples.
+                # A launch that overlaps another would count that one's totals as its samples.
                 ends = lane_ends[track]
-                lane = next((n for n, end in enumerate(ends) if end < run.start), len(ends))
-                ends[lane : lane + 1] = [run.end]
-                track += f" ({lane + 1})" * (lane > 0)
-            if has_totals and run.total:
-                self._add_values(track, *run.total)
-            site, args = sites.setdefault(run.name, len(sites)), launch_shape(run.name) | run.args
-            row = self._track(track), site, None, run.start, run.end - run.start, None
-            self.add("zones", (*row, args_json(args)))
+                lane = next((n for n, end in enumerate(ends) if end < launch.start), len(ends))
+                ends[lane : lane + 1] = [launch.end]
+                if lane:
+                    track += f" ({lane + 1})"
+            if has_totals and launch.total:
+                self._add_values(track, *launch.total)
+            site, length = sites[launch.name], launch.end - launch.start
+            args = args_json(launch_shape(launch.name) | launch.args)
+            self.add("zones", (self._tracks[track], site, None, launch.start, length, None, args))
         for name, site in sites.items():
             self._define("sites", kernel_site(site, name))
 
     def _add_values(self, track: str, time: int, values: _Values) -> None:
         for (name, unit, kind, _), value in values:
             real, *exact = counter_values(value).values()
-            self.add("counters", (self._track(track), name, time, real, unit, *exact, kind))
-
-    def _track(self, name: str) -> int:
-        return self._tracks.setdefault(name, len(self._tracks))
+            self.add("counters", (self._tracks[track], name, time, real, unit, *exact, kind))
 
     def _define(self, table: str, row: Row) -> None:
         self.add(table, tuple(map(row.get, SCHEMAS[table].names)))
 
 
-def _is_time(value: int | float) -> bool:
+def _leading_columns(names: list[str]) -> int:
+    """A table of totals has the launch's length before its metrics."""
+    return 1 if names[0] == "KernelTime" else 0
+
+
+def _is_time(value: float) -> TypeGuard[int]:
     return isinstance(value, int) and value < TIME_LIMIT
 
 
-def _add_run(
-    runs: list[_Run], name: str, device: str, start: Any, end: Any, total: Any = None
+def _add_launch(
+    launches: list[_Launch],
+    name: str,
+    device: str,
+    start: float,
+    end: float,
+    total: _Total | None = None,
 ) -> bool:
-    is_sound = _is_time(start) and _is_time(end) and start <= end
-    if is_sound:
-        runs.append(_Run(name, device, start, end, total=total))
-    return bool(is_sound)
+    """Add a launch if its times are sound, and say whether they are."""
+    if not (_is_time(start) and _is_time(end) and start <= end):
+        return False
+    launches.append(_Launch(name, device, start, end, total=total))
+    return True
 
 
-def _attach_totals(runs: list[_Run], totals: list[_Run]) -> None:
-    """Both tables have the runs in the same order, but one lacks those that have no sample."""
-    left = iter(runs)
+def _attach_totals(launches: list[_Launch], totals: list[_Launch]) -> None:
+    """Give launches their totals. Both lists are in one order, but `totals` may lack some."""
+    left = iter(launches)
     for total in totals:
-        for run in left:
-            shapes = {(r.name, r.device, r.end - r.start) for r in (run, total)}
-            if len(shapes) == 1 and run.start <= total.start <= run.end:
-                run.total = total.total
+        for launch in left:
+            shapes = {(r.name, r.device, r.end - r.start) for r in (launch, total)}
+            if len(shapes) == 1 and launch.start <= total.start <= launch.end:
+                launch.total = total.total
                 break
 
 
-def _guess(name: str, unit: str | None) -> Metric:
-    """A table does not print its columns' kinds."""
+def _guess_metric(name: str, unit: str | None) -> Metric:
+    """A column's kind and type, which a table does not print, from its name and unit."""
     if name.startswith(TIME):
         return Metric(name, unit, "timestamp", "u8")
     if unit in ("%", "number"):

@@ -3,7 +3,7 @@
 import os
 import re
 
-# Only the first possible start is tried, or a long line could take a time that is squared.
+# Only the first possible start is tried, or a long line could take quadratic time.
 HEADER = re.compile(r"(?>.*?(Kernel,)?SubDeviceId,)(.+),$")
 COMMAND = re.compile(
     r'(?>.*?Thread (\d{1,18}) Device (\w+) : ")(.*)" \[ns\] (\d{1,18}) \(append\) (\d{1,18})'
@@ -11,7 +11,7 @@ COMMAND = re.compile(
     re.ASCII,
 )
 SUMMARY = "=== Device Timing Summary ==="
-_SIGNS = re.compile(
+_SIGNS_OF_A_REPORT = re.compile(
     rb"SubDeviceId,\w[^\r\n]{0,9999},\s|\(submit\) \d+ \(start\) \d+ \(end\)|" + SUMMARY.encode()
 )
 # The program's own output may come first.
@@ -22,4 +22,8 @@ def is_report(path: str, head: bytes) -> bool:
     if b"\0" in head:
         return False
     with open(path, "rb") as file:
-        return bool(_SIGNS.search(file.read(min(os.path.getsize(path), _SEARCHED_BYTES)) + b"\n"))
+        return bool(
+            _SIGNS_OF_A_REPORT.search(
+                file.read(min(os.path.getsize(path), _SEARCHED_BYTES)) + b"\n"
+            )
+        )

@@ -4,17 +4,18 @@ import io
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tracereel._model.checks import Malformed
 from tracereel._model.rows import BATCH_ROWS
+from tracereel._util.ids import Interner
 
-#: The older one has its sub-devices before its group, and a name in each run.
+#: The older one has its sub-devices before its group, and a kernel's name in each launch.
 NEWER, OLDER = "2022-03", "2022-02"
 INTERVAL = [("start", "<u8"), ("end", "<u8"), ("sub_device", "<u4")]
 _INTERVAL_SIZE = 20
 _FACTS = struct.Struct("<IIQ")
-_RUN_HEAD = struct.Struct("<IQ")
+_LAUNCH_HEAD = struct.Struct("<IQ")
 MOST_SUB_DEVICES = 65_535
 #: Enough to tell the layout by.
 HEAD_BYTES = 4096
@@ -28,17 +29,17 @@ class Result:
     execution_ns: int = 0
     group: str = ""
     #: Each sub-device's frequency, and its mask of valid bits.
-    timers: list[Any] = field(default_factory=list)
+    timers: list[tuple[int, int]] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)
     fault: str | None = None
 
 
 @dataclass
-class Runs:
-    """Some that follow one another."""
+class Launches:
+    """Consecutive launches of kernels. `first` is the number of the first."""
 
     first: int
-    #: For each: its kernel, and how many of `intervals` it has.
+    #: For each launch: its kernel, and how many of `intervals` it has.
     kernels: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     intervals: bytearray = field(default_factory=bytearray)
@@ -76,7 +77,7 @@ def _parse_head(cursor: _Cursor, result: Result) -> None:
 
 
 def likely_layouts(head: bytes) -> list[str]:
-    """It has no signature, so its group's name and its timers must make sense."""
+    """The layouts in which the group's name and the timers make sense. There is no signature."""
     found = []
     for layout in (NEWER, OLDER):
         result = Result(layout)
@@ -92,32 +93,32 @@ def likely_layouts(head: bytes) -> list[str]:
     return found
 
 
-def parse(file: BinaryIO, result: Result) -> Iterator[Runs]:
-    """It fills `result` as it goes, in that one's layout."""
-    cursor, runs = _Cursor(file), Runs(0)
-    ids: dict[str, int] = {}
+def parse(file: BinaryIO, result: Result) -> Iterator[Launches]:
+    """The launches, in `result.layout`. The rest of `result` is filled in on the way."""
+    cursor, launches = _Cursor(file), Launches(0)
+    kernel_ids = Interner[str](on_new=lambda name, _: result.kernels.append(name))
     try:
         _parse_head(cursor, result)
-        for _ in range(cursor.number() if result.layout == NEWER else 0):
-            result.kernels.append(cursor.string())
+        if result.layout == NEWER:
+            for _ in range(cursor.number()):
+                result.kernels.append(cursor.string())
         for number in range(cursor.number()):
             if result.layout == NEWER:
-                kernel, size = _RUN_HEAD.unpack(cursor.take(_RUN_HEAD.size))
+                kernel, size = _LAUNCH_HEAD.unpack(cursor.take(_LAUNCH_HEAD.size))
             else:
                 name, size = cursor.string(), cursor.number()
-                if (kernel := ids.setdefault(name, len(ids))) == len(result.kernels):
-                    result.kernels.append(name)
-            runs.intervals += cursor.take(size * _INTERVAL_SIZE)
-            runs.kernels.append(kernel)
-            runs.sizes.append(size)
-            if len(runs.sizes) == BATCH_ROWS:
-                yield runs
-                runs = Runs(number + 1)
+                kernel = kernel_ids[name]
+            launches.intervals += cursor.take(size * _INTERVAL_SIZE)
+            launches.kernels.append(kernel)
+            launches.sizes.append(size)
+            if len(launches.sizes) == BATCH_ROWS:
+                yield launches
+                launches = Launches(number + 1)
     except (EOFError, Malformed):
         result.fault = f"it is cut short or damaged at byte {cursor.offset:,}"
     if not result.fault and cursor.offset < cursor.size:
         result.fault = f"it has {cursor.size - cursor.offset:,} bytes after its last run"
-    yield runs
+    yield launches
 
 
 def pack_string(text: str) -> bytes:
@@ -125,12 +126,12 @@ def pack_string(text: str) -> bytes:
     return struct.pack("<Q", len(data)) + data
 
 
-def pack_head(result: Result, runs: int) -> bytes:
-    """All that comes before the runs."""
+def pack_head(result: Result, launches: int) -> bytes:
+    """All that comes before the launches."""
     timers = struct.pack("<Q", len(result.timers))
     timers += b"".join(struct.pack("<QQ", *timer) for timer in result.timers)
     names = struct.pack("<Q", len(result.kernels)) + b"".join(map(pack_string, result.kernels))
     group = pack_string(result.group)
     middle = group + timers + names if result.layout == NEWER else timers + group
     facts = _FACTS.pack(result.pid, result.device, result.execution_ns)
-    return facts + middle + struct.pack("<Q", runs)
+    return facts + middle + struct.pack("<Q", launches)

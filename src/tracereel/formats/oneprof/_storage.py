@@ -6,7 +6,7 @@ import threading
 import warnings
 from contextlib import ExitStack
 from io import FileIO
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 from tracereel._errors import FileError, FormatError, TraceWarning, UsageError
 from tracereel._util.files import file_errors
@@ -16,7 +16,7 @@ from tracereel.formats.oneprof._names import data_paths
 _Path = str | os.PathLike[str]
 
 
-def _natural(what: str, value: Any, limit: int = 2**63) -> int:
+def _checked_integer(what: str, value: SupportsIndex, limit: int = 2**63) -> int:
     try:
         number = operator.index(value)
     except TypeError:
@@ -29,12 +29,12 @@ def _natural(what: str, value: Any, limit: int = 2**63) -> int:
 def _paths(count: int, pid: int, ext: str, path: _Path) -> list[str]:
     if not isinstance(ext, str) or not ext or "/" in ext or "\0" in ext:
         raise UsageError(f"{ext!r} cannot be a file's extension")
-    count, pid = _natural("count", count, 65_536), _natural("pid", pid, 2**32)
+    count, pid = _checked_integer("count", count, 65_536), _checked_integer("pid", pid, 2**32)
     return data_paths(os.fsdecode(path), count, pid, ext)
 
 
-def _pick(files: list[FileIO], storage_id: int) -> FileIO:
-    file = files[_natural("storage_id", storage_id, len(files))]
+def _open_file(files: list[FileIO], storage_id: int) -> FileIO:
+    file = files[_checked_integer("storage_id", storage_id, len(files))]
     if file.closed:
         raise UsageError(f"{file.name}: it has been closed")
     return file
@@ -59,7 +59,7 @@ class MetricStorage(Buffers):
         self._failure: FileError | None = None
         self._pid = os.getpid()
         self.paths = _paths(count, pid, ext, path)
-        self._make_buffers(len(self.paths), _natural("buffer_size", buffer_size))
+        self._make_buffers(len(self.paths), _checked_integer("buffer_size", buffer_size))
         files = []
         with ExitStack() as undo:
             for name in self.paths:
@@ -100,7 +100,7 @@ class MetricStorage(Buffers):
                     steps.callback(self._finish, storage_id, file)
 
     def _finish(self, storage_id: int, file: FileIO) -> None:
-        """One file's failure does not cost the others their buffers."""
+        """Flush and close one file, even if another has failed."""
         with file_errors(str(file.name), "write"), file:
             if self._failure and self._failed_id == storage_id:
                 raise self._failure
@@ -112,7 +112,7 @@ class MetricStorage(Buffers):
         except TypeError:
             raise UsageError(f"only bytes-like objects are stored, not {type(data)}") from None
         with self._lock:
-            file = _pick(self._files, storage_id)
+            file = _open_file(self._files, storage_id)
             if self._failure:
                 raise self._failure
             try:
@@ -158,7 +158,7 @@ class MetricReader:
 
     def read_chunk(self, size: int, storage_id: int = 0) -> bytes:
         """The next `size` bytes: fewer at the end, and then none."""
-        file = _pick(self._files, storage_id)
+        file = _open_file(self._files, storage_id)
         with self._lock:
             data = _read_at(file, self._positions[storage_id], size)
             self._positions[storage_id] += len(data)
@@ -166,15 +166,15 @@ class MetricReader:
 
     def read(self, start: int, size: int, storage_id: int = 0) -> bytes:
         """Exactly this range, or an error."""
-        file = _pick(self._files, storage_id)
-        data = _read_at(file, _natural("start", start), size)
+        file = _open_file(self._files, storage_id)
+        data = _read_at(file, _checked_integer("start", start), size)
         if len(data) < size:
             raise FormatError(f"{file.name}: it ends before byte {start + size:,}")
         return data
 
     def read_next(self, size: int, storage_id: int = 0) -> bytes | None:
-        """Exactly the next `size` bytes, or None. Part of a record gets a warning, and stays."""
-        file = _pick(self._files, storage_id)
+        """Exactly the next `size` bytes, or None. A partial record gets a warning, and stays."""
+        file = _open_file(self._files, storage_id)
         with self._lock:
             data = _read_at(file, self._positions[storage_id], size)
             if len(data) == size:
@@ -188,13 +188,13 @@ class MetricReader:
     def reset(self, storage_id: int | None = None) -> None:
         """Go back to the start of one file, or of all."""
         for number in range(len(self._files)) if storage_id is None else [storage_id]:
-            _pick(self._files, number)
+            _open_file(self._files, number)
             self._positions[number] = 0
 
 
 def _read_at(file: FileIO, start: int, size: int) -> bytes:
     with file_errors(str(file.name), "read"):
-        size = min(_natural("size", size), max(0, os.fstat(file.fileno()).st_size - start))
+        size = min(_checked_integer("size", size), max(0, os.fstat(file.fileno()).st_size - start))
         data = os.pread(file.fileno(), size, start) if size else b""
         # One read gives 2 GB at most.
         while len(data) < size and (

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +13,13 @@ from tracereel._columnar.binaries import as_binaries, join_binaries, offsets_and
 from tracereel._columnar.database import query, stream_of
 from tracereel._errors import UsageError
 from tracereel._model.checks import Malformed, as_integer, as_list, as_object, as_text, required
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.metadata import Metadata
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel._model.series import Metric, Series
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_folder
+from tracereel._util.ids import Interner
 from tracereel.formats._shared.metric_rules import counter_tracks_seen
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.series import series_of
@@ -26,13 +28,14 @@ from tracereel.formats.oneprof._cell_writer import write_cells
 from tracereel.formats.oneprof._metric_list import TIME, TYPES, format_group, time_column
 
 _NANOSECOND_TIMER = 10**9, 2**64 - 1
-_RUNS_AS_THEY_WERE = """
-    from (from z select *, try_cast(try(args ->> 'run') as bigint) as run,
-                           try_cast(try(args ->> 'part') as bigint) as part)
+# The reader put each interval's launch into its args as `launch`, and its index in that as `part`.
+_ORIGINAL_LAUNCHES = """
+    from (from z select *, try_cast(try(args ->> 'run') as bigint) as launch,
+                           try_cast(try(args ->> 'part') as bigint) as ordinal)
     select track, site, name, start_ns, dur_ns, finished,
-           if(run is null, 1, if(row_number() over own = 1, count(*) over (partition by run), 0))
-           as size
-    window own as (partition by run order by part, track) order by run, part, track
+           if(launch is null, 1,
+              if(row_number() over w = 1, count(*) over (partition by launch), 0)) as size
+    window w as (partition by launch order by ordinal, track) order by launch, ordinal, track
 """
 
 
@@ -46,11 +49,13 @@ def write(source: Source, path: str) -> None:
     if result is None:
         pid = next((track["pid"] for track in tracks if track["pid"]), 0) % 2**32
         result = _result.Result(pid=pid, execution_ns=end - start, group="tracereel")
-    with atomic_folder(path) as folder, tempfile.TemporaryFile(dir=folder) as runs:
-        devices = {} if is_foreign else {number: number for number in range(len(tracks))}
-        count = _write_runs(source, result, devices, origin, is_foreign, runs, omissions)
+    with atomic_folder(path) as folder, tempfile.TemporaryFile(dir=folder) as launches:
+        devices = Interner[int]()  # Each track's sub-device.
+        if not is_foreign:
+            devices.update((track, track) for track in range(len(tracks)))
+        count = _write_launches(source, result, devices, origin, is_foreign, launches, omissions)
         seen = [counter_tracks_seen(tracks, track, series.times) for track in devices]
-        seen += [[track] for track in series.times if not any(track in own for own in seen)]
+        seen += [[track] for track in series.times if not any(track in some for some in seen)]
         if sum(map(len, seen)) > len(series.times):
             omissions.changed(
                 "each sub-device has a copy of the counters that it sees, so sums over several"
@@ -63,8 +68,8 @@ def write(source: Source, path: str) -> None:
             )
         with open(os.path.join(folder, f"result.{result.pid}.bin"), "wb") as file:
             file.write(_result.pack_head(result, count))
-            runs.seek(0)
-            shutil.copyfileobj(runs, file)
+            launches.seek(0)
+            shutil.copyfileobj(launches, file)
         if series.times:
             metrics = _columns(series)
             with open(os.path.join(folder, _names.METRIC_LIST), "wb") as file:
@@ -78,7 +83,7 @@ def write(source: Source, path: str) -> None:
 
 
 def _facts_from_oneprof(source: Source, tracks: int, omissions: Omissions) -> _result.Result | None:
-    """None unless the trace was read from oneprof's files, and still has those sub-devices."""
+    """The facts of the run, if the trace came from oneprof and still has those sub-devices."""
     if "oneprof" not in source.metadata:
         return None
     try:
@@ -89,7 +94,7 @@ def _facts_from_oneprof(source: Source, tracks: int, omissions: Omissions) -> _r
     return result if len(result.timers) == tracks else None
 
 
-def _parse_facts(facts: dict[str, Any]) -> _result.Result:
+def _parse_facts(facts: Metadata) -> _result.Result:
     layout = as_text(required(facts, "layout"), "'layout'")
     if layout not in (_result.NEWER, _result.OLDER):
         raise Malformed(f"there is no 'layout' {layout!r:.30}")
@@ -97,7 +102,8 @@ def _parse_facts(facts: dict[str, Any]) -> _result.Result:
     for timer in as_list(required(facts, "timers"), "'timers'"):
         # A tuple, unless it has been through JSON.
         pair = as_list(list(timer) if type(timer) is tuple else timer, "an item of 'timers'", 2)
-        timers.append([as_integer(n, "a number in 'timers'", 0, 2**64) for n in pair])
+        frequency, mask = (as_integer(n, "a number in 'timers'", 0, 2**64) for n in pair)
+        timers.append((frequency, mask))
     return _result.Result(
         layout,
         pid=as_integer(required(facts, "pid"), "'pid'", 0, 2**32),
@@ -109,47 +115,50 @@ def _parse_facts(facts: dict[str, Any]) -> _result.Result:
 
 
 def _columns(series: Series) -> list[Metric]:
-    """A level has no kind in oneprof. DURATION is the one that is averaged too."""
+    """The metrics as oneprof has them, with a column for the time."""
+    # oneprof has no kind for a level. Its DURATION is averaged too.
     metrics = [
         m._replace(kind=m.kind or "duration", type=m.type if m.type in TYPES.values() else "f8")
         for m in series.metrics
     ]
-    has_time = time_column([metric.name for metric in metrics]) is not None
-    return metrics + [Metric(TIME, "ns", "timestamp", "u8")] * (not has_time)
+    if time_column([metric.name for metric in metrics]) is None:
+        metrics.append(Metric(TIME, "ns", "timestamp", "u8"))
+    return metrics
 
 
-def _write_runs(
+def _write_launches(
     source: Source,
     result: _result.Result,
-    devices: dict[int, int],
+    devices: Interner[int],
     origin: int,
     is_foreign: bool,
     file: IO[bytes],
     omissions: Omissions,
 ) -> int:
-    """Fills `result.kernels`, and `devices` with each track's sub-device. Returns how many."""
+    """Write the zones as launches, and return how many. Fills `result.kernels` and `devices`."""
     result.kernels = [name or "" for name in source.zone_sites()["name"].to_pylist()]
-    ids = {name: number for number, name in enumerate(result.kernels)}
+    ids = {name: number for number, name in enumerate(result.kernels)}  # Sites may share a name.
     count = lengthened = 0
     for zones, sizes in _intervals(source, is_foreign, omissions):
         kernels = to_numpy(zones.column("site")).astype(np.uint32)
         if (names := zones.column("name")).null_count < len(names):
             encoded = names.drop_null().dictionary_encode()
-            for name in (own := encoded.dictionary.to_pylist()):
-                if ids.setdefault(name, len(result.kernels)) == len(result.kernels):
+            distinct = encoded.dictionary.to_pylist()
+            for name in distinct:
+                if name not in ids:
+                    ids[name] = len(result.kernels)
                     result.kernels.append(name)
-            kernels[to_numpy(names.is_valid())] = np.array([ids[n] for n in own])[
-                to_numpy(encoded.indices)
-            ]
-        tracks, places = np.unique(to_numpy(zones.column("track")), return_inverse=True)
+            named = np.array([ids[name] for name in distinct])[to_numpy(encoded.indices)]
+            kernels[to_numpy(names.is_valid())] = named
+        tracks, indices = np.unique(to_numpy(zones.column("track")), return_inverse=True)
         lengths = to_numpy(zones.column("dur_ns"))
-        lengthened += is_foreign * int(np.sum(lengths == 0))
+        if is_foreign:
+            lengthened += int(np.sum(lengths == 0))
+            lengths = np.maximum(1, lengths)
         rows = np.empty(len(zones), _result.INTERVAL)
         rows["start"] = starts = to_numpy(zones.column("start_ns")) - origin
-        rows["end"] = starts + np.maximum(is_foreign, lengths)
-        rows["sub_device"] = np.array(
-            [devices.setdefault(t, len(devices)) for t in tracks.tolist()]
-        )[places]
+        rows["end"] = starts + lengths
+        rows["sub_device"] = np.array([devices[track] for track in tracks.tolist()])[indices]
         heads = join_binaries(_kernel_fields(result, kernels), as_binaries(sizes.astype(np.uint64)))
         heads = heads.take(to_arrow(np.arange(len(sizes)), sizes > 0)).fill_null(b"")
         offsets, data = offsets_and_data(join_binaries(heads, as_binaries(rows)))
@@ -160,17 +169,19 @@ def _write_runs(
     return count
 
 
-def _kernel_fields(result: _result.Result, kernels: Any) -> Any:
+def _kernel_fields(result: _result.Result, kernels: NumpyArray) -> pa.Array:
     if result.layout == _result.NEWER:
         return as_binaries(kernels)
     names = pa.array(map(_result.pack_string, result.kernels), pa.large_binary())
     return names.take(to_arrow(kernels))
 
 
-def _intervals(source: Source, is_foreign: bool, omissions: Omissions) -> Iterator[tuple[Any, Any]]:
-    """Zones; and for each how many make its run, or 0 if it is not the first of those."""
+def _intervals(
+    source: Source, is_foreign: bool, omissions: Omissions
+) -> Iterator[tuple[pa.RecordBatch, NumpyArray]]:
+    """Zones, and for each that begins a launch how many zones that has. The others get 0."""
     if not is_foreign:
-        for zones in query(_RUNS_AS_THEY_WERE, z=stream_of(source, "zones")):
+        for zones in query(_ORIGINAL_LAUNCHES, z=stream_of(source, "zones")):
             yield zones, to_numpy(zones.column("size"))
         return
     for zones in filter(len, map(omissions.finished_zones, source.batches("zones"))):
