@@ -21,9 +21,9 @@ def test_it_is_whole_and_takes_little_memory():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 1 << 20
-    assert log.whole() == b"".join(HEADERS)
+    assert log.read() == b"".join(HEADERS)
 
 
 def test_without_a_temporary_folder_there_is_no_index(monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", "missing")
-    assert filled().whole() is None
+    assert filled().read() is None

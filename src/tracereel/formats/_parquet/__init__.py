@@ -8,15 +8,15 @@ TYPED_EVENTS = "typed_events"
 
 
 def part_name(number: int) -> str:
+    """The name of one trace's file in every dataset."""
     return f"part-{number:05}.parquet"
 
 
 def recognises(path: str, head: bytes) -> bool:
-    """A lone file is no trace, and the reader says where to point instead."""
+    """A lone Parquet file is no trace, but is recognised so that the reader can say so."""
     return head.startswith(b"PAR1") or is_dataset(path)
 
 
 def is_dataset(path: str) -> bool:
-    return os.path.isfile(os.path.join(path, MANIFEST)) and os.path.isdir(
-        os.path.join(path, "sites")
-    )
+    has_manifest = os.path.isfile(os.path.join(path, MANIFEST))
+    return has_manifest and os.path.isdir(os.path.join(path, "sites"))

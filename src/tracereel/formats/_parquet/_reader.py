@@ -4,7 +4,6 @@ import functools
 import heapq
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +21,7 @@ from tracereel._util import parallel, progress
 from tracereel.formats._parquet import MANIFEST, VERSION, is_dataset, part_name
 from tracereel.formats._parquet.manifest import Entry, read_manifest
 
-_FAULTS = (pa.ArrowException, OSError, ValueError)
+_READ_ERRORS = (pa.ArrowException, OSError, ValueError)
 
 
 def open_source(path: str, name: str, strict: bool) -> Source:
@@ -30,21 +29,23 @@ def open_source(path: str, name: str, strict: bool) -> Source:
         raise FormatError(
             f"{name}: one Parquet file is no trace; give the folder that has {MANIFEST}"
         )
-    parts = [_Part(path, name, strict, entry) for entry in read_manifest(path, name)]
-    if parts[0].label is None:
-        return parts[0]
-    joined = JoinedSource(name, [Member(part, str(part.label)) for part in parts], strict)
-    joined.format, joined.version = _Part.format, _Part.version
+    traces = [ParquetSource(path, name, strict, entry) for entry in read_manifest(path, name)]
+    if traces[0].label is None:
+        return traces[0]
+    joined = JoinedSource(name, [Member(trace, str(trace.label)) for trace in traces], strict)
+    joined.format, joined.version = ParquetSource.format, ParquetSource.version
     return joined
 
 
-class _Part(Source):
+class ParquetSource(Source):
+    """One of the folder's traces."""
+
     format, version = "parquet", str(VERSION)
 
     def __init__(self, folder: str, name: str, strict: bool, entry: Entry) -> None:
         super().__init__(name, strict)
         self.label, self.metadata = entry.label, entry.metadata
-        self._span, self._rows, self._events = entry.span, entry.rows, entry.events
+        self._time_range, self._rows, self._events = entry.time_range, entry.rows, entry.events
         self._zones_bytes = entry.zones_bytes
         self._folder, self._file_name = os.path.abspath(folder), part_name(entry.number)
 
@@ -65,7 +66,7 @@ class _Part(Source):
         return int(footer.num_rows)
 
     def time_range(self) -> TimeRange | None:
-        return self._span
+        return self._time_range
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return self._event_schemas
@@ -73,11 +74,11 @@ class _Part(Source):
     def event_batches(
         self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
-        def of(name: str) -> Iterator[tuple[str, pa.RecordBatch]]:
+        def batches_of(name: str) -> Iterator[tuple[str, pa.RecordBatch]]:
             batches = self._batches(self._events[name], None, window)
             return ((name, batch.cast(self._event_schemas[name])) for batch in batches)
 
-        streams = [of(name) for name in names if name in self._event_schemas]
+        streams = [batches_of(name) for name in names if name in self._event_schemas]
         return heapq.merge(*streams, key=lambda pair: to_numpy(pair[1].column(0), 0)[0])
 
     @functools.cached_property
@@ -102,12 +103,13 @@ class _Part(Source):
     def _path(self, dataset: str) -> str:
         return os.path.join(self._folder, dataset, self._file_name)
 
-    def _footer(self, dataset: str) -> Any:
+    def _footer(self, dataset: str) -> pq.FileMetaData | None:
         try:
             with open(self._path(dataset), "rb") as file:
                 return pq.read_metadata(file)
-        except _FAULTS as error:
-            return self._report(dataset, error)
+        except _READ_ERRORS as error:
+            self._report(dataset, error)
+            return None
 
     def _report(self, dataset: str, error: Exception, count: int | None = None) -> None:
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())
@@ -116,8 +118,9 @@ class _Part(Source):
         )
 
     def _batches(
-        self, dataset: str, schema: Any, window: TimeRange | None
+        self, dataset: str, schema: pa.Schema | None, window: TimeRange | None
     ) -> Iterator[pa.RecordBatch]:
+        """The sound row groups that may touch the window. Without a schema, all their columns."""
         if not (footer := self._footer(dataset)):
             return
         groups = [
@@ -128,13 +131,12 @@ class _Part(Source):
             try:
                 with open(self._path(dataset), "rb") as file:
                     parquet = pq.ParquetFile(file, metadata=footer, page_checksum_verification=True)
-                    columns = schema and [
-                        n for n in schema.names if n in parquet.schema_arrow.names
-                    ]
+                    stored = parquet.schema_arrow.names
+                    columns = [n for n in schema.names if n in stored] if schema else None
                     rows = parquet.read_row_group(group, columns, use_threads=False)
                 rows.validate(full=True)
                 return [conform(schema, b) if schema else b for b in rows.to_batches(BATCH_ROWS)]
-            except _FAULTS as error:
+            except _READ_ERRORS as error:
                 return error
 
         with progress.task(f"Reading {dataset}", len(groups)) as advance:
@@ -148,38 +150,37 @@ class _Part(Source):
     def _zones(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         footer = self._footer("zones")
         site_names = self._definitions["sites"]["name"].combine_chunks().fill_null("")
-        zones = (_with_own_names(batch, site_names) for batch in batches)
+        zones = (_without_site_names(batch, site_names) for batch in batches)
         if not footer or os.path.getsize(self._path("zones")) == self._zones_bytes:
             return zones
         # Another tool wrote it, in an order of its own.
         _, end_ns = self.time_range() or (0, 0)
-        loose = (
+        unnested = (
             with_columns(z, dur_ns=pc.if_else(z["finished"], z["dur_ns"], None)) for z in zones
         )
         ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
-        return nest((conform(UNNESTED_ZONES, batch) for batch in loose), ends)
+        return nest((conform(UNNESTED_ZONES, batch) for batch in unnested), ends)
 
 
-def _with_own_names(zones: pa.RecordBatch, site_names: Any) -> pa.RecordBatch:
-    is_own = pc.not_equal(zones["name"], site_names.take(zones["site"]))
-    names = (
-        pc.if_else(is_own, zones["name"], None)
-        if is_own.true_count
-        else nulls(len(zones), pa.string())
-    )
-    return with_columns(zones, name=names)
+def _without_site_names(zones: pa.RecordBatch, site_names: pa.Array) -> pa.RecordBatch:
+    """The file has every zone's name, and a Source only those that differ from the site's."""
+    differs = pc.not_equal(zones["name"], site_names.take(zones["site"]))
+    if not differs.true_count:
+        return with_columns(zones, name=nulls(len(zones), pa.string()))
+    return with_columns(zones, name=pc.if_else(differs, zones["name"], None))
 
 
-def _may_touch(group: Any, window: TimeRange | None) -> bool:
-    columns = map(group.column, range(group.num_columns)) if window else ()
-    known = {
-        c.path_in_schema: c.statistics
-        for c in columns
-        if c.is_stats_set and c.physical_type == "INT64"
-    }
-    start, length = known.get("start_ns") or known.get("ts_ns"), known.get("dur_ns")
-    if not window or not start or not start.has_min_max or "wait_ns" in known:
+def _may_touch(group: pq.RowGroupMetaData, window: TimeRange | None) -> bool:
+    """False only if the row group's statistics put all its rows outside the window."""
+    if not window:
         return True
-    is_point = "start_ns" not in known
-    reach = 0 if is_point else length.max if length and length.has_min_max else 2**64
-    return bool(start.min < window[1] and start.max + reach >= window[0])
+    columns = map(group.column, range(group.num_columns))
+    times = (c for c in columns if c.is_stats_set and c.physical_type == "INT64")
+    known = {column.path_in_schema: column.statistics for column in times}
+    start, length = known.get("start_ns") or known.get("ts_ns"), known.get("dur_ns")
+    if not start or not start.has_min_max or "wait_ns" in known:
+        return True
+    longest = 0
+    if "start_ns" in known:
+        longest = length.max if length and length.has_min_max else 2**64
+    return bool(start.min < window[1] and start.max + longest >= window[0])

@@ -1,4 +1,4 @@
-"""Writing traces as Parquet. Each is one part of every dataset, so many can be written at once."""
+"""Writing traces as Parquet. Each has its own file in a dataset, so many can be written at once."""
 
 import hashlib
 import itertools
@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file, atomic_folder, file_errors
+from tracereel._util.ids import Interner
 from tracereel._util.parallel import prefetch
 from tracereel.formats._parquet import MANIFEST, TYPED_EVENTS, VERSION, part_name
 from tracereel.formats._shared.omissions import Omissions
@@ -28,55 +28,57 @@ _GROUP_BYTES = 32 << 20
 
 def write(source: Source, path: str) -> None:
     with atomic_folder(path) as folder:
-        parts = [
+        entries = [
             write_part(trace, folder, n, label)
             for n, (label, trace) in enumerate(traces_in(source))
         ]
-        finish(folder, parts)
+        finish(folder, entries)
 
 
 def write_part(source: Source, folder: str, number: int, label: str | None) -> Row:
-    """Returns its entry in the manifest. It may be done twice, as when a worker dies."""
+    """Write one trace, and return its entry in the manifest. It can be redone if a worker dies."""
     rows: dict[str, int] = {}
     for table in SCHEMAS:
         batches = _named_zones(source) if table == "zones" else source.batches(table)
         with ExitStack() as stack:
             writer = None
-            for group in prefetch(_groups(_labelled(batch, label) for batch in batches)):
-                writer = writer or stack.enter_context(_file(folder, table, number, group.schema))
+            for group in prefetch(_row_groups(_labelled(batch, label) for batch in batches)):
+                writer = writer or stack.enter_context(
+                    _open_writer(folder, table, number, group.schema)
+                )
                 writer.write_table(group, len(group))
                 rows[table] = rows.get(table, 0) + len(group)
     metadata = {key: value for key, value in source.metadata.items() if key != "session"}
-    about = {"number": number, "trace": label, "metadata": metadata, "span": source.time_range()}
+    entry = {"number": number, "trace": label, "metadata": metadata, "span": source.time_range()}
     if "zones" in rows:
-        about["zones_bytes"] = os.path.getsize(os.path.join(folder, "zones", part_name(number)))
-    return about | {"rows": rows, "events": _write_events(source, folder, number)}
+        entry["zones_bytes"] = os.path.getsize(os.path.join(folder, "zones", part_name(number)))
+    return entry | {"rows": rows, "events": _write_events(source, folder, number)}
 
 
-def finish(folder: str, parts: Sequence[Row]) -> None:
-    """Every dataset has a file, and none is left from a trace that failed or a worker that died."""
+def finish(folder: str, entries: Sequence[Row]) -> None:
+    """Write the manifest, give every table a file, and remove what failed traces left behind."""
     kept = {
-        os.path.join(folder, dataset, part_name(part["number"]))
-        for part in parts
-        for dataset in (*part["rows"], *part["events"].values())
+        os.path.join(folder, dataset, part_name(entry["number"]))
+        for entry in entries
+        for dataset in (*entry["rows"], *entry["events"].values())
     }
     for parent, _, names in os.walk(folder):
         for path in {os.path.join(parent, name) for name in names} - kept:
             os.unlink(path)
-    for table in SCHEMAS.keys() - {table for part in parts for table in part["rows"]}:
-        schema = (
-            SCHEMAS[table].append(pa.field("trace", pa.string()))
-            if parts[0]["trace"] is not None
-            else SCHEMAS[table]
-        )
-        with _file(folder, table, parts[0]["number"], schema):
+    for table in SCHEMAS.keys() - {table for entry in entries for table in entry["rows"]}:
+        schema = SCHEMAS[table]
+        if entries[0]["trace"] is not None:
+            schema = schema.append(pa.field("trace", pa.string()))
+        with _open_writer(folder, table, entries[0]["number"], schema):
             pass
     with open(os.path.join(folder, MANIFEST), "w", encoding="utf-8") as file:
-        json.dump({"version": VERSION, "parts": parts}, file, indent=1)
+        json.dump({"version": VERSION, "parts": entries}, file, indent=1)
 
 
 @contextmanager
-def _file(folder: str, dataset: str, number: int, schema: pa.Schema) -> Iterator[Any]:
+def _open_writer(
+    folder: str, dataset: str, number: int, schema: pa.Schema
+) -> Iterator[pq.ParquetWriter]:
     with file_errors(folder, "write"):
         # Not `folder` itself: a worker may not share it, or the command may have given it up.
         for below in itertools.accumulate(dataset.split("/"), os.path.join):
@@ -103,14 +105,14 @@ def _file(folder: str, dataset: str, number: int, schema: pa.Schema) -> Iterator
 
 
 def _named_zones(source: Source) -> Iterator[pa.RecordBatch]:
-    """Names stay numbers, which the file's dictionary takes as they are."""
+    """The zones, each with its name. Those are indices, which the file's dictionary takes over."""
     # Not `dictionary_encode`: importing Arrow's functions would be a tenth of a short export.
-    places: dict[str, int] = {}
+    name_ids = Interner[str]()
     site_names = source.zone_sites()["name"].to_pylist()
-    place_of = np.array([places.setdefault(n or "", len(places)) for n in site_names], np.int32)
-    dictionary = pa.array(list(places), pa.string())
+    name_of_site = np.array([name_ids[name or ""] for name in site_names], np.int32)
+    dictionary = pa.array(list(name_ids), pa.string())
     for batch in source.batches("zones"):
-        numbers = to_arrow(place_of.take(to_numpy(batch["site"])))
+        numbers = to_arrow(name_of_site.take(to_numpy(batch["site"])))
         names = pa.DictionaryArray.from_arrays(numbers, dictionary, safe=False)
         if batch["name"].null_count < len(batch):
             names = batch["name"].fill_null(names.dictionary_decode()).dictionary_encode()
@@ -124,7 +126,7 @@ def _labelled(batch: pa.RecordBatch, label: str | None) -> pa.RecordBatch:
     return batch.append_column("trace", pa.DictionaryArray.from_arrays(zeros, pa.array([label])))
 
 
-def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     waiting, size = [], 0
     for batch in filter(len, batches):
         waiting.append(batch)
@@ -137,6 +139,7 @@ def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def _write_events(source: Source, folder: str, number: int) -> dict[str, str]:
+    """Write a dataset for each name of raw events, and return each one's folder."""
     schemas, omissions = source.event_schemas(), Omissions()
     datasets = {name: f"{TYPED_EVENTS}/{_folder_name(name)}" for name in schemas}
     columns = {n: [i for i, f in enumerate(s) if _can_hold(f.type)] for n, s in schemas.items()}
@@ -145,7 +148,7 @@ def _write_events(source: Source, folder: str, number: int) -> dict[str, str]:
         for name, schema in schemas.items():
             omissions.left_out("fields that are empty structures", len(schema) - len(columns[name]))
             kept = pa.schema(map(schema.field, columns[name]))
-            writers[name] = stack.enter_context(_file(folder, datasets[name], number, kept))
+            writers[name] = stack.enter_context(_open_writer(folder, datasets[name], number, kept))
         for name, batch in source.event_batches(schemas):
             writers[name].write_batch(batch.select(columns[name]))
     omissions.warn(source.name)
@@ -153,11 +156,12 @@ def _write_events(source: Source, folder: str, number: int) -> dict[str, str]:
 
 
 def _can_hold(kind: pa.DataType) -> bool:
+    """Parquet has no type for a structure without fields."""
     inner = [kind.field(number).type for number in range(kind.num_fields)]
     return all(map(_can_hold, inner)) and (bool(inner) or not pa.types.is_struct(kind))
 
 
 def _folder_name(event: str) -> str:
-    """Safe on any file system, and different for each name."""
+    """A name that is safe on any file system, and differs for each event."""
     digest = hashlib.sha256(event.encode()).hexdigest()[:8]
     return f"{re.sub('[^A-Za-z0-9]+', '_', event).strip('_')[:80]}-{digest}"

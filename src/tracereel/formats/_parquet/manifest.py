@@ -5,7 +5,9 @@ import os
 from typing import Any, NamedTuple
 
 from tracereel._errors import FormatError
+from tracereel._model.checks import Malformed
 from tracereel._model.limits import check_nesting, is_valid_range
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import TimeRange
 from tracereel.formats._parquet import MANIFEST, VERSION
 
@@ -17,17 +19,14 @@ class Entry(NamedTuple):
 
     number: int
     label: str | None
-    metadata: dict[str, Any]
-    span: TimeRange | None
-    #: How many each table has.
+    metadata: Metadata
+    time_range: TimeRange | None
+    #: How many rows each table has.
     rows: dict[str, int]
     #: The dataset of each name of raw events.
     events: dict[str, str]
+    #: The size of its file of zones, which shows whether another tool has rewritten that.
     zones_bytes: int | None
-
-
-class _Damage(Exception):
-    """The manifest breaks its layout."""
 
 
 def read_manifest(folder: str, name: str) -> list[Entry]:
@@ -35,10 +34,10 @@ def read_manifest(folder: str, name: str) -> list[Entry]:
         manifest = _load(os.path.join(folder, MANIFEST))
         if (version := _field(manifest, "version", int)) > VERSION:
             raise FormatError(f"{name}: its layout is version {version}; upgrade tracereel")
-        if not (parts := _field(manifest, "parts", list)):
-            raise _Damage("`parts` is empty")
-        return list(map(_entry, parts))
-    except _Damage as error:
+        if not (entries := _field(manifest, "parts", list)):
+            raise Malformed("`parts` is empty")
+        return list(map(_parse_entry, entries))
+    except Malformed as error:
         raise FormatError(f"{name}: its {MANIFEST} is damaged: {error}") from error
 
 
@@ -47,37 +46,39 @@ def _load(path: str) -> Any:
         try:
             return check_nesting(json.load(file))
         except (ValueError, RecursionError) as error:
-            raise _Damage(error) from error
+            raise Malformed(error) from error
 
 
-def _entry(part: Any) -> Entry:
-    span = _field(part, "span", list, type(None))
-    if span and list(map(type, span)) != [int, int]:
-        raise _Damage("`span` must be two integers")
-    rows, events = _field(part, "rows", dict), _field(part, "events", dict)
+def _parse_entry(entry: Any) -> Entry:
+    time_range = _field(entry, "span", list, type(None))
+    if time_range and list(map(type, time_range)) != [int, int]:
+        raise Malformed("`span` must be two integers")
+    rows, events = _field(entry, "rows", dict), _field(entry, "events", dict)
     if any(type(count) is not int for count in rows.values()):
-        raise _Damage("each value of `rows` must be an integer")
+        raise Malformed("each value of `rows` must be an integer")
     if not all(map(_is_text, [*events, *events.values()])):
-        raise _Damage("each key and value of `events` must be a text of valid Unicode")
+        raise Malformed("each key and value of `events` must be a text of valid Unicode")
     return Entry(
-        _field(part, "number", int),
-        _field(part, "trace", str, type(None)),
-        _field(part, "metadata", dict),
-        (span[0], span[1]) if span and is_valid_range((span[0], span[1])) else None,
+        _field(entry, "number", int),
+        _field(entry, "trace", str, type(None)),
+        _field(entry, "metadata", dict),
+        (time_range[0], time_range[1])
+        if time_range and is_valid_range((time_range[0], time_range[1]))
+        else None,
         rows,
         events,
-        _field(part, "zones_bytes", int, type(None)) if "zones_bytes" in part else None,
+        _field(entry, "zones_bytes", int, type(None)) if "zones_bytes" in entry else None,
     )
 
 
 def _field(values: Any, key: str, *kinds: type) -> Any:
     if not isinstance(values, dict) or key not in values:
-        raise _Damage(f"`{key}` is missing")
+        raise Malformed(f"`{key}` is missing")
     if type(values[key]) not in kinds:
-        raise _Damage(f"`{key}` must be {' or '.join(_KINDS[kind] for kind in kinds)}")
+        raise Malformed(f"`{key}` must be {' or '.join(_KINDS[kind] for kind in kinds)}")
     return values[key]
 
 
 def _is_text(value: Any) -> bool:
-    """JSON can spell half of a surrogate pair, which Arrow refuses."""
+    """Whether it is valid Unicode. JSON can spell half of a surrogate pair, which Arrow refuses."""
     return isinstance(value, str) and value.encode(errors="replace").decode() == value

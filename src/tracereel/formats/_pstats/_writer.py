@@ -6,7 +6,6 @@ time. Each caller has (calls, primitive calls, self, cumulative), by the same ru
 
 import marshal
 from collections import Counter, defaultdict
-from typing import Any
 
 import numpy as np
 
@@ -21,8 +20,9 @@ from tracereel._errors import UsageError
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
 
-Function = tuple[str, int, str]
+Function = tuple[str, int, str]  # its file, line and name
 Edge = tuple[Function | None, Function]
+_Entry = tuple[int, int, float, float, dict[Function, tuple[int, int, float, float]]]
 
 
 class _Totals:
@@ -44,7 +44,7 @@ def write(source: Source, path: str) -> None:
     by_function, by_edge = _add_up(source)
     if not by_function:
         raise UsageError(f"{path}: {source.name} has no zones, and pstats reads no empty profile")
-    stats: dict[Function, tuple[Any, ...]] = {
+    stats: dict[Function, _Entry] = {
         function: (totals.primitive_calls, totals.calls, *totals.seconds(), {})
         for function, totals in by_function.items()
     }
@@ -57,6 +57,7 @@ def write(source: Source, path: str) -> None:
 
 
 def _add_up(source: Source) -> tuple[dict[Function, _Totals], dict[Edge, _Totals]]:
+    """The totals of each function, and of each pair of a caller and a function."""
     keys = SiteKeys("site")
     paths = call_paths([source], keys)
     names, files, lines = (c.to_pylist() for c in keys.columns(np.arange(len(keys))).values())

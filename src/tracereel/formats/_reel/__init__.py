@@ -1,6 +1,7 @@
 """The .reel format, as docs/formats/reel.md specifies it.
 
-The collector writes it without pyarrow, which only `reader`, `writer` and `zones` import.
+The collector writes it without pyarrow, which only `_reader`, `_writer`, `batches`, `lifts` and
+`zones` import.
 """
 
 from tracereel.formats._reel.layout import MAGIC

@@ -27,18 +27,23 @@ from tracereel.formats._reel.zones import decode_zones
 # A larger file is verified when a whole table of zones is first read, and not for a time range.
 _VERIFY_AT_ONCE_BYTES = 64 << 20
 _TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES)
-_OWN_SCHEMAS = {
+#: The tables that only this format has.
+_INTERNAL_SCHEMAS = {
     "spans": UNNESTED_ZONES,
     "span_ends": make_schema("track:i32 ts_ns:i64"),
     "lifts": LIFTS,
 }
 
 
+def open_source(path: str, name: str, strict: bool) -> Source:
+    return ReelSource(path, name, strict)
+
+
 class ReelSource(Source):
     format = "reel"
 
     def __init__(self, path: str, name: str, strict: bool, size: int = 0) -> None:
-        """`size` is as for a ChunkFile."""
+        """A `size` reads only that much of a recording in progress, as ChunkFile describes."""
         super().__init__(name, strict)
         self.path = path
         self._file = ChunkFile(path, name, size)
@@ -53,10 +58,11 @@ class ReelSource(Source):
             for table in DEFINITION_TABLES
         }
         self._id_counts = [len(self._definitions[table]) for table in DEFINITION_TABLES]
-        self._has_spare_ids = self._may_have_lost_definitions()
-        if self._has_spare_ids:
+        # If definitions may be lost, zones with an unknown id get a placeholder, and are kept.
+        self._has_placeholders = self._may_have_lost_definitions()
+        if self._has_placeholders:
             for rows in self._definitions.values():
-                rows.append(replay.stand_in(len(rows)))
+                rows.append(replay.placeholder(len(rows)))
 
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table in DEFINITION_TABLES:
@@ -77,15 +83,17 @@ class ReelSource(Source):
         count = sum(chunk.rows for chunk in self._chunks_of(table))
         if table == "zones":
             count += sum(chunk.rows for chunk in self._chunks_of("spans"))
-            count += sum(map(len, [*self._open.stacks.values(), *self._open.spans.values()]))
+            count += sum(
+                map(len, [*self._open_zones.stacks.values(), *self._open_zones.spans.values()])
+            )
         return count
 
     def time_range(self) -> TimeRange | None:
-        spans = [chunk.span for chunk in self._file.chunks if chunk.table != "losses"]
-        spans = [span for span in spans if span and is_valid_range(span)]
-        for zones in (*self._open.stacks.values(), *self._open.spans.values()):
-            spans += [(zone.start_ns, self._open.time_ns) for zone in zones]
-        return join_ranges(spans)
+        stated = [chunk.span for chunk in self._file.chunks if chunk.table != "losses"]
+        ranges = [times for times in stated if times and is_valid_range(times)]
+        for zones in (*self._open_zones.stacks.values(), *self._open_zones.spans.values()):
+            ranges += [(zone.start_ns, self._open_zones.time_ns) for zone in zones]
+        return join_ranges(ranges)
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return dict(sorted(self._typed_events.values(), key=lambda pair: pair[0]))
@@ -110,15 +118,17 @@ class ReelSource(Source):
         yield from map(only_unfinished, self.zones_outside_chunks())
 
     def zone_parts(self) -> Iterator[tuple[TimeRange, int, Callable[[], pa.RecordBatch]]]:
-        """Runs of chunks to read in any order, on any thread: their time, their rows and how.
+        """Groups of chunks that can be read in any order, on any thread.
 
-        `zones_outside_chunks` has the zones that follow them.
+        Each is its time range, its number of zones, and a function that reads it.
+        `zones_outside_chunks` has the remaining zones.
         """
         chunks, lifts = self._chunks_of("zones"), self._lifts
-        for run in slices_within(np.array([chunk.rows for chunk in chunks]), BATCH_ROWS):
-            span = join_ranges((chunk.start_ns, chunk.end_ns) for chunk in chunks[run])
-            rows = sum(chunk.rows for chunk in chunks[run])
-            yield span or (0, 0), rows, functools.partial(self._read_part, chunks[run], lifts)
+        for indices in slices_within(np.array([chunk.rows for chunk in chunks]), BATCH_ROWS):
+            group = chunks[indices]
+            time_range = join_ranges((chunk.start_ns, chunk.end_ns) for chunk in group) or (0, 0)
+            rows = sum(chunk.rows for chunk in group)
+            yield time_range, rows, functools.partial(self._read_group, group, lifts)
 
     def verify(self) -> None:
         if not self._file.is_scanned:
@@ -133,7 +143,7 @@ class ReelSource(Source):
         advice = ""
         if self._file.is_being_written:
             advice = "what it holds so far is read"
-        elif not self._file.is_finished and "session" in self.metadata:
+        elif not self._file.is_finished and self.checked_metadata.is_unfinished_recording:
             advice = "the rest is read, and `tracereel recover` may find more"
         self.report_damage(self._scan_faults, advice)
 
@@ -141,11 +151,11 @@ class ReelSource(Source):
         self.report_damage([describe_damage(chunk, str(error))])
 
     def _may_have_lost_definitions(self) -> bool:
-        """Definitions come before their use, and twice. One hole in a finished file loses none."""
+        """Definitions come before their use, and twice, so a finished file may lose one chunk."""
         chunks = self._file.chunks
         missing = chunks[-1].number + 1 - len(chunks) if chunks else 0
         missing += len(self.damage) - len(self._scan_faults)
-        return missing > self._file.is_finished
+        return missing > (1 if self._file.is_finished else 0)
 
     def _chunks_of(self, table: str) -> list[Chunk]:
         return [c for c in self._file.chunks if c.table == table and c.kind in _TABLE_KINDS]
@@ -163,7 +173,7 @@ class ReelSource(Source):
                     yield lifts.apply(result, chunk) if lifts else result
                 advance(chunk.rows)
 
-    def _read_part(self, chunks: list[Chunk], lifts: Lifts) -> pa.RecordBatch:
+    def _read_group(self, chunks: list[Chunk], lifts: Lifts) -> pa.RecordBatch:
         batches = []
         for chunk in chunks:
             if isinstance(result := self._try_decode(chunk), Malformed):
@@ -189,22 +199,25 @@ class ReelSource(Source):
         if chunk.kind == Kind.ZONES:
             if not is_valid_range((chunk.start_ns, chunk.end_ns)):
                 raise Malformed("its times are out of range")
-            batch, has_strays = decode_zones(self._file.payload(chunk), chunk, *self._id_counts)
-            if has_strays and not self._has_spare_ids:
+            batch, has_unknown_ids = decode_zones(
+                self._file.payload(chunk), chunk, *self._id_counts
+            )
+            if has_unknown_ids and not self._has_placeholders:
                 raise Malformed("it refers to a track or site that is not defined")
             return batch
-        schema = _OWN_SCHEMAS.get(chunk.table) or SCHEMAS.get(chunk.table)
+        schema = _INTERNAL_SCHEMAS.get(chunk.table) or SCHEMAS.get(chunk.table)
         if schema and chunk.kind == Kind.ROWS:
             return from_json(schema, self._file.columns(chunk))
         return from_arrow(schema, self._file.payload(chunk))
 
     @functools.cached_property
     def _typed_events(self) -> dict[str, tuple[str, pa.Schema]]:
-        """By table: the events' name and schema, from its first sound chunk."""
+        """For each table of raw events, their name and schema, from its first sound chunk."""
         found = {}
         for chunk in self._file.chunks:
-            if chunk.table.startswith(TYPED_EVENTS) and chunk.table not in found:
-                for batch in self._decode_all([chunk] * (chunk.kind == Kind.ARROW)):
+            has_events = chunk.table.startswith(TYPED_EVENTS) and chunk.kind == Kind.ARROW
+            if has_events and chunk.table not in found:
+                for batch in self._decode_all([chunk]):
                     schema = batch.schema
                     found[chunk.table] = event_name(schema), schema.remove_metadata()
         return found
@@ -214,8 +227,8 @@ class ReelSource(Source):
         return Lifts(self._sound_rows("lifts", self._decode_all(self._chunks_of("lifts"))))
 
     @functools.cached_property
-    def _open(self) -> OpenZones:
-        """A finished file has its unfinished zones among the others, and needs no checkpoints."""
+    def _open_zones(self) -> OpenZones:
+        """The zones still running at the last checkpoint. A finished file has those in chunks."""
         zones = OpenZones()
         chunks = [] if self._file.is_finished else self._file.chunks
         for checkpoint in replay.read_checkpoints(self._file, chunks, self._report_chunk):
@@ -230,10 +243,13 @@ class ReelSource(Source):
         return zones
 
     def zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
-        running = [row for item in self._open.stacks.items() for row in self._running_rows(*item)]
+        """The zones that were still running, and the spans, which are nested as they are read."""
+        running = [
+            row for item in self._open_zones.stacks.items() for row in self._running_rows(*item)
+        ]
         if running:
             yield from self._sound_rows("zones", [batch_from_rows(SCHEMAS["zones"], running)])
-        if self._chunks_of("spans") or self._open.spans:
+        if self._chunks_of("spans") or self._open_zones.spans:
             _, end_ns = self.time_range() or (0, 0)
             track_ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
             ends = self._decode_all(self._chunks_of("span_ends"))
@@ -244,7 +260,7 @@ class ReelSource(Source):
     def _running_rows(self, track: int, stack: list[replay.OpenZone]) -> Iterator[Row]:
         inner_ns = 0
         for depth, zone in reversed(list(enumerate(stack))):
-            dur_ns = max(0, self._open.time_ns - zone.start_ns)
+            dur_ns = max(0, self._open_zones.time_ns - zone.start_ns)
             self_ns = max(0, dur_ns - zone.covered_ns - inner_ns)
             times = {"dur_ns": dur_ns, "self_ns": self_ns, "depth": depth, "finished": False}
             yield {"track": track, **zone._asdict(), **times}
@@ -253,7 +269,7 @@ class ReelSource(Source):
     def _spans(self) -> Iterator[pa.RecordBatch]:
         running = [
             {"track": track, **zone._asdict()}
-            for track, zones in self._open.spans.items()
+            for track, zones in self._open_zones.spans.items()
             for zone in zones
         ]
         yield from self._decode_all(self._chunks_of("spans"))
@@ -269,7 +285,3 @@ class ReelSource(Source):
 def _within(chunks: list[Chunk], window: TimeRange | None) -> list[Chunk]:
     low, high = window or (EARLIEST, LATEST)
     return [c for c in chunks if not c.span or (c.start_ns < high and c.end_ns >= low)]
-
-
-def open_source(path: str, name: str, strict: bool) -> ReelSource:
-    return ReelSource(path, name, strict)

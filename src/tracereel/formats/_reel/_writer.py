@@ -37,15 +37,15 @@ def write_into(source: Source, file: BinaryIO, settings: Settings) -> None:
                     appender.add(_encode_arrow, table, batch, time_range_of_batch(batch))
                 appender.copy_definitions_if_due()
         numbers = {name: number for number, name in enumerate(source.event_schemas())}
-        for name, whole in source.event_batches(numbers):
-            for batch in rebatch([whole.replace_schema_metadata({"name": name})], _CHUNK_BYTES):
-                span = time_range_of_batch(batch.select(["ts_ns"]))
-                appender.add(_encode_arrow, f"{TYPED_EVENTS}{numbers[name]}", batch, span)
+        for name, events in source.event_batches(numbers):
+            for batch in rebatch([events.replace_schema_metadata({"name": name})], _CHUNK_BYTES):
+                time_range = time_range_of_batch(batch.select(["ts_ns"]))
+                appender.add(_encode_arrow, f"{TYPED_EVENTS}{numbers[name]}", batch, time_range)
         appender.finish()
 
 
-def _encode_arrow(table: str, batch: pa.RecordBatch, span: TimeRange | None) -> Payload:
+def _encode_arrow(table: str, batch: pa.RecordBatch, time_range: TimeRange | None) -> Payload:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write_batch(batch)
-    return Payload(Kind.ARROW, sink.getvalue().to_pybytes(), table, len(batch), span)
+    return Payload(Kind.ARROW, sink.getvalue().to_pybytes(), table, len(batch), time_range)

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple
 
 from tracereel._errors import UsageError
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel import codecs, layout
 from tracereel.formats._reel.index_log import IndexLog
@@ -57,13 +58,14 @@ class Appender:
     def __init__(self, file: BinaryIO, settings: Settings) -> None:
         #: The files that get the chunks added from now on.
         self.outputs: tuple[Output, ...] = (Output(file),)
-        self.metadata: dict[str, Any] = {}
+        self.metadata: Metadata = {}
         self.has_definitions = False
         self._compression = settings.compression
         self._compressors = ThreadPoolExecutor(settings.streams, "tracereel-compress")
         self._writer = ThreadPoolExecutor(1, "tracereel-write")
-        self._room = threading.Semaphore(16 + 2 * settings.streams)
+        self._queue_slots = threading.Semaphore(16 + 2 * settings.streams)
         self._failure: BaseException | None = None
+        #: What waits for its second copy: rows by table and id, and under "" the metadata.
         self._uncopied: dict[str, dict[Any, Any]] = {}
         self._uncopied_since = 0
         self._stored_bytes = 0
@@ -105,7 +107,7 @@ class Appender:
     def then(self, action: Callable[[], object]) -> Future[None]:
         """Run `action` once all that was added is in the file. It is skipped after a failure."""
         self.raise_failure()
-        self._room.acquire()
+        self._queue_slots.acquire()
         return self._writer.submit(self._run, action)
 
     def flush(self) -> None:
@@ -117,11 +119,12 @@ class Appender:
             raise self._failure
 
     def finish(self) -> None:
+        """Write the last copies of definitions, the index and the end marker."""
         self.copy_definitions()
         self.flush()
         (output,) = self.outputs
         index_offset = 0
-        if (index := output.index.whole()) is not None:
+        if (index := output.index.read()) is not None:
             index_offset = output.size
             output.append(*self._pack(Payload(Kind.INDEX, index)))
         output.append(*self._pack(Payload(Kind.END, layout.OFFSET.pack(index_offset))))
@@ -131,10 +134,11 @@ class Appender:
             self.add(rows_payload, table, rows[start : start + BATCH_ROWS], flags)
 
     def _copy_later(self, table: str, items: Mapping[Any, Any]) -> None:
-        if items and not self._uncopied:
+        if not items:
+            return
+        if not self._uncopied:
             self._uncopied_since = self._stored_bytes
-        if items:
-            self._uncopied.setdefault(table, {}).update(items)
+        self._uncopied.setdefault(table, {}).update(items)
 
     def copy_definitions(self) -> None:
         uncopied, self._uncopied = self._uncopied, {}
@@ -151,7 +155,7 @@ class Appender:
         except Exception as error:
             self._failure = error
         finally:
-            self._room.release()
+            self._queue_slots.release()
 
     def _pack(self, payload: Payload) -> tuple[Chunk, bytes]:
         raw = payload.raw

@@ -15,7 +15,7 @@ from tracereel._model.validation import is_event_schema
 def from_json(schema: pa.Schema, columns: dict[str, list[Any]]) -> pa.RecordBatch:
     if not columns:
         return batch_from_rows(schema, [])
-    # This one gives the length, also when no column is known to this release.
+    # A nameless column gives the batch its length, even if this release knows none of the others.
     arrays = {"": pa.nulls(len(next(iter(columns.values()))))}
     for field in schema:
         if (values := columns.get(field.name)) is not None:
@@ -27,7 +27,7 @@ def from_json(schema: pa.Schema, columns: dict[str, list[Any]]) -> pa.RecordBatc
 
 
 def from_arrow(schema: pa.Schema | None, payload: bytes) -> pa.RecordBatch:
-    """Without a schema, it is a table of typed events."""
+    """The batch in this schema. Without a schema it must be a table of typed events."""
     try:
         batch = pa.ipc.open_stream(payload).read_next_batch()
         batch.validate(full=True)
@@ -61,5 +61,5 @@ def event_name(schema: pa.Schema) -> str:
         raise Malformed("the key 'name' of its schema is no UTF-8") from None
 
 
-def _wrong_column(field: "pa.Field[Any]") -> Malformed:
+def _wrong_column(field: pa.Field) -> Malformed:
     return Malformed(f"the column {field.name!r} has a value that is no {field.type}")

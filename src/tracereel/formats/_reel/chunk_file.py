@@ -25,7 +25,10 @@ class ChunkFile:
     """A mapped .reel file, as long as it was when it was opened."""
 
     def __init__(self, path: str, name: str, size: int = 0) -> None:
-        """A `size` is one that its collector gave between two rounds. It ends there, uncut."""
+        """`size` is the file's size between two of its collector's rounds.
+
+        With it only that much is read, and the missing end marker is no fault.
+        """
         self.name, self._ends_between_rounds = name, size > 0
         with open(path, "rb") as file:
             self.version = layout.read_version(file.read(layout.FILE_HEADER_SIZE), name)
@@ -59,13 +62,13 @@ class ChunkFile:
         return data
 
     def payload(self, chunk: Chunk) -> bytes:
-        return codecs.expand(self.stored(chunk), chunk)
+        return codecs.decompress(self.stored(chunk), chunk)
 
     def json(self, chunk: Chunk) -> dict[str, Any]:
         return parse_object(self.payload(chunk))
 
     def columns(self, chunk: Chunk) -> dict[str, list[Any]]:
-        """Those of a chunk of rows, which have one length."""
+        """The columns of a chunk of rows. Raises Malformed unless they have one length."""
         columns, length = self.json(chunk), None
         for name, values in columns.items():
             length = len(as_list(values, f"the column {name!r:.60}", length))
@@ -108,7 +111,7 @@ class ChunkFile:
                     return chunk
                 except Malformed:
                     # Bytes may be missing, so the next chunk can begin inside this one. But
-                    # headers that all claim the same bytes would take a time that is squared.
+                    # headers that all claim the same bytes would take quadratic time.
                     self._unsound_bytes += chunk.stored_size
                     if self._unsound_bytes > 8 * self.size:
                         offset = chunk.end_offset - 1
@@ -125,7 +128,7 @@ class ChunkFile:
         return -1
 
     def _read_index(self) -> list[Chunk]:
-        """Empty unless there is a sound index that accounts for every byte."""
+        """The chunks that the index lists, or none unless it is sound and covers every byte."""
         end = self._header_at(max(0, self.size - layout.END_CHUNK_SIZE))
         try:
             if not end or end.kind != Kind.END:
@@ -144,11 +147,9 @@ class ChunkFile:
                 return []
             chunks.append(chunk)
             offset = chunk.end_offset
-        return (
-            [*chunks, index, end]
-            if (offset, index.end_offset) == (index.offset, end.offset)
-            else []
-        )
+        if (offset, index.end_offset) != (index.offset, end.offset):
+            return []
+        return [*chunks, index, end]
 
     def _faults_between(self, start: int, end: int, numbers: range) -> list[Row]:
         header = self._header_at(start)
@@ -157,8 +158,8 @@ class ChunkFile:
             lost = [header]
         if lost:
             return [describe_damage(chunk, "its checksum does not match") for chunk in lost]
-        place = f"bytes {start:,} to {end:,} are damaged" if end > start else f"at byte {start:,}"
-        return [{"reason": f"{place}: {len(numbers):,} chunks of unknown content are missing"}]
+        where = f"bytes {start:,} to {end:,} are damaged" if end > start else f"at byte {start:,}"
+        return [{"reason": f"{where}: {len(numbers):,} chunks of unknown content are missing"}]
 
     def _fault_at_end(self, offset: int) -> Row:
         torn = self._header_at(offset)

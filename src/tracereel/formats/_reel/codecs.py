@@ -1,4 +1,4 @@
-"""Compressing and expanding one chunk."""
+"""Compressing and decompressing one chunk."""
 
 from tracereel._model.checks import Malformed
 from tracereel.formats._reel.layout import LZ4, MOST_RAW_BYTES, STORED, ZSTD, Chunk
@@ -20,17 +20,16 @@ def compress(raw: bytes, compression: Compression) -> tuple[int, bytes]:
     return (codec, stored) if len(stored) < len(raw) else (STORED, raw)
 
 
-def expand(stored: bytes, chunk: Chunk) -> bytes:
-    """Raises Malformed unless the bytes expand to the size that the header states."""
+def decompress(stored: bytes, chunk: Chunk) -> bytes:
+    """A chunk's payload. Raises Malformed unless that has the size that the header states."""
     if chunk.raw_size > MOST_RAW_BYTES:
         raise Malformed("it claims to be larger than a chunk may be, 1 GiB")
     if chunk.codec == STORED:
         raw = stored
     elif chunk.codec in (LZ4, ZSTD):
+        decompress_block = decompress_lz4 if chunk.codec == LZ4 else decompress_zstd
         try:
-            raw = (decompress_lz4 if chunk.codec == LZ4 else decompress_zstd)(
-                stored, chunk.raw_size
-            )
+            raw = decompress_block(stored, chunk.raw_size)
         except ValueError as error:
             raise Malformed(str(error)) from None
     else:

@@ -25,7 +25,8 @@ class IndexLog:
             except OSError:
                 self._size = _MOST_BYTES
 
-    def whole(self) -> bytes | None:
+    def read(self) -> bytes | None:
+        """All the headers, or None if the file must do without an index."""
         if self._size >= _MOST_BYTES:
             return None
         older = b""

@@ -70,7 +70,7 @@ class Chunk(NamedTuple):
 
 
 def unpack_chunk(header: bytes, offset: int) -> Chunk | None:
-    """None unless these bytes are a sound chunk header."""
+    """The chunk with this header, or None if the header is not sound."""
     if len(header) != CHUNK_HEADER_SIZE or not header.startswith(SYNC):
         return None
     if _with_crc(header[: -_CRC.size]) != header:

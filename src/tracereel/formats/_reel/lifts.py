@@ -9,14 +9,15 @@ from tracereel._model.columns import to_arrow, to_numpy, zone_columns
 from tracereel._model.schemas import make_schema, with_columns
 from tracereel.formats._reel.layout import Chunk
 
+#: Within this time range, the track's zones below `depth` move up by one level.
 LIFTS = make_schema("track:i32 start_ns:i64 end_ns:i64 depth:i32")
 
 
 class Lifts:
     def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
-        parts = [np.zeros((len(LIFTS), 0), np.int64)]
-        parts += [np.array([to_numpy(column) for column in batch.columns]) for batch in batches]
-        self._lifts = np.concatenate(parts, axis=1)
+        pieces = [np.zeros((len(LIFTS), 0), np.int64)]
+        pieces += [np.array([to_numpy(column) for column in batch.columns]) for batch in batches]
+        self._lifts = np.concatenate(pieces, axis=1)
 
     def apply(self, batch: pa.RecordBatch, chunk: Chunk) -> pa.RecordBatch:
         _, starts, ends, _ = self._lifts

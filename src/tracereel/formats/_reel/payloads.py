@@ -33,19 +33,19 @@ def json_payload(kind: Kind, value: Mapping[str, Any], flags: int = 0) -> Payloa
 def rows_payload(table: str, rows: Sequence[Row], flags: int = 0) -> Payload:
     names = dict.fromkeys(name for row in rows for name in row)
     payload = json_payload(Kind.ROWS, {name: [row.get(name) for row in rows] for name in names})
-    span = join_ranges(map(time_range_of_row, rows))
-    return payload._replace(table=table, rows=len(rows), span=span, flags=flags)
+    time_range = join_ranges(map(time_range_of_row, rows))
+    return payload._replace(table=table, rows=len(rows), span=time_range, flags=flags)
 
 
 def zones_payload(columns: ZoneColumns, texts: Mapping[str, Texts]) -> Payload:
-    sections, span, has_unfinished = _zone_codec.encode(columns)
+    sections, time_range, has_unfinished = _zone_codec.encode(columns)
     for name, (lengths, data) in texts.items():
         lengths_id, data_id = TEXT_SECTIONS[name]
         sections[lengths_id] = _zone_codec.encode_lengths(lengths, columns.rows)
         sections[data_id] = data
-    parts = []
+    pieces = []
     for number, data in sections.items():
         if data:
-            parts += [SECTION_HEADER.pack(number, len(data)), data]
+            pieces += [SECTION_HEADER.pack(number, len(data)), data]
     flags = HAS_UNFINISHED if has_unfinished else 0
-    return Payload(Kind.ZONES, b"".join(parts), "zones", columns.rows, span, flags)
+    return Payload(Kind.ZONES, b"".join(pieces), "zones", columns.rows, time_range, flags)

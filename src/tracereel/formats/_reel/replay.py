@@ -12,6 +12,7 @@ from tracereel._model.checks import (
     required,
 )
 from tracereel._model.limits import TIME_LIMIT
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import Chunk, Kind
@@ -39,7 +40,8 @@ class OpenZone(NamedTuple):
     covered_ns: int  # by the children that have ended
     text: str | None
     args: str | None
-    level: Any = None  # these two are the probe's, and only `recover` needs and checks them
+    # These two are the probe's. They are JSON as it came: only `recover` needs and checks them.
+    level: Any = None
     token: Any = None
 
 
@@ -98,8 +100,8 @@ def read_checkpoints(
                 yield None
 
 
-def read_metadata(file: ChunkFile, on_damage: OnDamage) -> dict[str, Any]:
-    metadata: dict[str, Any] = {}
+def read_metadata(file: ChunkFile, on_damage: OnDamage) -> Metadata:
+    metadata: Metadata = {}
     for chunk in file.chunks:
         if chunk.kind == Kind.METADATA:
             try:
@@ -109,21 +111,21 @@ def read_metadata(file: ChunkFile, on_damage: OnDamage) -> dict[str, Any]:
     return metadata
 
 
-def without_pools(metadata: dict[str, Any]) -> dict[str, Any]:
-    """For a copy: only the recording itself may lay claim to its pools."""
+def without_pools(metadata: Metadata) -> Metadata:
+    """The metadata for a copy. Only the recording itself may be recovered from its pools."""
     return {key: value for key, value in metadata.items() if key not in ("session", "clock")}
 
 
 def read_definitions(
     file: ChunkFile, chunks: Iterable[Chunk], table: str, on_damage: OnDamage
 ) -> list[Row]:
-    """The rows of `tracks` or `sites` by id. Those lost in both copies get a stand-in."""
+    """The rows of `tracks` or `sites` by id. Those lost in both copies get a placeholder."""
     rows: dict[int, Row] = {}
     for chunk in chunks:
         if chunk.kind == Kind.ROWS and chunk.table == table:
             try:
                 columns = file.columns(chunk)
-                # Stand-ins cost memory, so an id must be in proportion to the file.
+                # Placeholders cost memory, so an id must be in proportion to the file.
                 _check_definitions(table, columns, len(rows) + BATCH_ROWS + file.size)
             except Malformed as error:
                 on_damage(chunk, error)
@@ -131,10 +133,10 @@ def read_definitions(
             for values in zip(*columns.values(), strict=True):
                 row = dict(zip(columns, values, strict=True))
                 rows[row["id"]] = row
-    return [rows.get(id_) or stand_in(id_) for id_ in range(max(rows, default=-1) + 1)]
+    return [rows.get(id_) or placeholder(id_) for id_ in range(max(rows, default=-1) + 1)]
 
 
-def stand_in(id_: int) -> Row:
+def placeholder(id_: int) -> Row:
     return {"id": id_, "name": f"(unknown {id_})"}
 
 
@@ -154,6 +156,8 @@ def _check_definitions(table: str, columns: dict[str, list[Any]], spare_ids: int
 
 
 def _check_integers(values: list[Any], what: str, low: int, limit: int) -> None:
-    """A sound column costs only its extremes."""
-    for value in (min(values), max(values)) if set(map(type, values)) == {int} else values:
+    """Check a column. If it has only integers, checking its extremes is enough."""
+    if set(map(type, values)) == {int}:
+        values = [min(values), max(values)]
+    for value in values:
         as_integer(value, what, low, limit)
