@@ -3,7 +3,8 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import cli, record, whole_trace
+from in_process import command
+from support import record, whole_trace
 
 import tracereel
 
@@ -58,7 +59,7 @@ def test_a_trace_without_counters_still_lists_its_zones():
     with tracereel.Writer("in.reel") as writer:
         writer.zone("main", "work", 0, 10)
     for options in ((), ("--by", "run"), ("--samples",)):
-        result = cli("metrics", "in.reel", *options)
+        result = command("metrics", "in.reel", *options)
         assert "work" in result.stdout
         assert "no counters" in result.stderr
 

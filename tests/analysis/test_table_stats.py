@@ -1,7 +1,8 @@
 """`stats --of`, on traces whose answers are known by arithmetic."""
 
 import pytest
-from support import DATA, cli, cli_json, whole_trace
+from in_process import command, command_json
+from support import DATA, whole_trace
 
 import tracereel
 
@@ -18,7 +19,7 @@ def frames():
 
 
 def test_frame_percentiles_are_exact(frames):
-    step, tick = cli_json("stats", frames, "--of", "frames")
+    step, tick = command_json("stats", frames, "--of", "frames")
     assert step == {"name": "step", "count": 200, "total_ns": 20_100, "mean_ns": 100} | {
         "min_ns": 1,
         "max_ns": 200,
@@ -29,24 +30,24 @@ def test_frame_percentiles_are_exact(frames):
         "p99_ns": 198,
     }
     assert (tick["p99_ns"], tick["std_ns"]) == (7, 0)
-    assert "198 ns" in cli("stats", frames, "--of", "frames").stdout
+    assert "198 ns" in command("stats", frames, "--of", "frames").stdout
 
 
 def test_the_usual_options_apply(frames):
     trace = whole_trace(frames)
     assert trace.stats(of="frames", sort="name", top=1)["name"].to_pylist() == ["=tick"]
     assert trace.stats(of="frames", match="^s", until="10500ns")["count"].to_pylist() == [10]
-    assert cli_json("stats", frames, frames, "--of", "frames")[0]["count"] == 400
-    assert "p99" in cli("stats", frames, "--of", "frames", "--sort", "wait", status=2).stderr
-    cli("stats", frames, "--of", "frames", "--tree", status=2)
+    assert command_json("stats", frames, frames, "--of", "frames")[0]["count"] == 400
+    assert "p99" in command("stats", frames, "--of", "frames", "--sort", "wait", status=2).stderr
+    command("stats", frames, "--of", "frames", "--tree", status=2)
     with pytest.raises(tracereel.UsageError, match="no stats of 'cats'"):
         trace.stats(of="cats")
 
 
 @pytest.mark.parametrize("table", ["locks", "allocations", "samples"])
 def test_a_trace_without_the_table_gives_no_rows(frames, table):
-    assert cli_json("stats", frames, "--of", table) == []
-    assert f"no {table}" in cli("stats", frames, "--of", table).stderr
+    assert command_json("stats", frames, "--of", table) == []
+    assert f"no {table}" in command("stats", frames, "--of", table).stderr
 
 
 def test_peaks_are_those_of_tracys_memory_plots():
@@ -55,7 +56,7 @@ def test_peaks_are_those_of_tracys_memory_plots():
         max(float(p[-1]) for p in points if p[0] == name) for name in ("texture pool", "Frame")
     ]
     assert whole_trace(DEMO).stats(of="allocations")["peak_bytes"].to_pylist() == peaks
-    twice = cli_json("stats", DEMO, DEMO, "--of", "allocations")
+    twice = command_json("stats", DEMO, DEMO, "--of", "allocations")
     assert [(pool["count"], pool["peak_bytes"]) for pool in twice] == [
         (16, peaks[0]),
         (44, peaks[1]),

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from in_process import command, command_json
 from support import TRACEREEL, cli, cli_json, python
 
 import tracereel
@@ -30,7 +31,7 @@ def known(pools):
 
 
 def column(name, *options):
-    return [row[name] for row in cli_json("stats", "known.reel", *options)]
+    return [row[name] for row in command_json("stats", "known.reel", *options)]
 
 
 def test_stats_has_the_columns_of_the_contract():
@@ -65,17 +66,19 @@ def test_a_stuck_call_is_mentioned_though_its_row_is_cut(traces, told):
     events += [{**events[0], "ph": "X", "name": f"f{n}", "ts": n, "dur": 1} for n in range(40)]
     for n in range(traces):
         Path(f"stuck{n}.json").write_text(json.dumps(events))
-    result = cli("stats", *(f"stuck{n}.json" for n in range(traces)))
+    result = command("stats", *(f"stuck{n}.json" for n in range(traces)))
     assert (len(result.stdout.splitlines()), "stuck" in result.stdout) == (1 + 30, False)
     assert told in result.stderr
-    assert "unfinished" not in cli("stats", "known.reel").stderr
+    assert "unfinished" not in command("stats", "known.reel").stderr
 
 
 def test_tables_for_people():
-    assert re.search(r"70.0 ms +100 ms +1 .* run +app.py:1\n", cli("stats", "known.reel").stdout)
-    tree = cli("stats", "known.reel", "--tree").stdout.splitlines()
+    assert re.search(
+        r"70.0 ms +100 ms +1 .* run +app.py:1\n", command("stats", "known.reel").stdout
+    )
+    tree = command("stats", "known.reel", "--tree").stdout.splitlines()
     assert tree[2].index("Parser.parse") == tree[1].index("run") + 2
-    info = cli("info", "known.reel").stdout
+    info = command("info", "known.reel").stdout
     assert all(fact in info for fact in ("reel 1", "100 ms", "5 zones", "worker"))
 
 
@@ -114,7 +117,7 @@ def test_sql():
 
 
 def test_convert_cuts_a_part_out():
-    cli("convert", "known.reel", "part", "--to", "reel", "--until", "20ms", "--thread", "main")
+    command("convert", "known.reel", "part", "--to", "reel", "--until", "20ms", "--thread", "main")
     assert tracereel.open("part").zones["dur_ns"].to_pylist() == [10 * MS, 20 * MS]
 
 
@@ -160,8 +163,8 @@ def test_values_that_look_like_options():
         writer.zone("t", "--", 0, 1)
         writer.zone("t", "other", 2, 1)
     for match in (["--match", "--"], ["--match=--"], ["--match", "-+"]):
-        result = cli("stats", "--format", "csv", *match, "--", "-a.reel")
+        result = command("stats", "--format", "csv", *match, "--", "-a.reel")
         assert len(result.stdout.splitlines()) == 2
-    assert cli_json("sql", "./-a.reel", "--x=1\nselect 1 as one") == [{"one": 1}]
+    assert command_json("sql", "./-a.reel", "--x=1\nselect 1 as one") == [{"one": 1}]
     for words in (["stats", "./-a.reel", "--top", "--"], ["stats", "--bogus"], ["bogus"]):
-        assert len(cli(*words, status=2).stderr.splitlines()) == 1
+        assert len(command(*words, status=2).stderr.splitlines()) == 1

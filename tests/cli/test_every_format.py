@@ -1,7 +1,8 @@
 """The main commands on every format. `make lowest` runs this at the lowest declared versions."""
 
 import pytest
-from support import DATA, OUTPUT, cli, cli_json, run_recorded
+from in_process import command, command_json
+from support import DATA, OUTPUT, cli_json, run_recorded
 
 TRACES = {
     "reel": "version-1.reel",
@@ -23,22 +24,22 @@ def zones_in_stats(trace):
 @pytest.mark.parametrize("name", TRACES)
 def test_reading(name):
     trace = DATA / TRACES[name]
-    zones = cli_json("info", trace)["rows"]["zones"]
+    zones = command_json("info", trace)["rows"]["zones"]
     assert zones_in_stats(trace) == zones > 0
-    assert cli_json("sql", trace, "select count(*) as n from zones") == [{"n": zones}]
-    assert "Passed" in cli("diff", trace, trace, "--fail-above", "0", "--jobs", "1").stdout
-    cli("report", trace, "-o", "report.html")
-    cli("convert", trace, "copy", "--to", "parquet")
-    assert "whole" in cli("check", "copy").stdout
+    assert command_json("sql", trace, "select count(*) as n from zones") == [{"n": zones}]
+    assert "Passed" in command("diff", trace, trace, "--fail-above", "0", "--jobs", "1").stdout
+    command("report", trace, "-o", "report.html")
+    command("convert", trace, "copy", "--to", "parquet")
+    assert "whole" in command("check", "copy").stdout
 
 
 def test_recording_and_writing():
     run_recorded("--metrics", "-c", "def step(): pass\nfor _ in range(7): step()")
     formats = ("reel", "parquet", "tracy", "ctf", "easy_profiler", "chrome", "perfetto")
     for name in formats:
-        cli("convert", OUTPUT, name, "--to", name)
+        command("convert", OUTPUT, name, "--to", name)
     (row,) = cli_json("stats", *formats, "--by", "name", "--match", "^step$", "--jobs", "2")
     assert row["count"] == 7 * len(formats)
-    cli("merge", "reel", "tracy", "-o", "both.reel")
-    assert "step" in cli("stats", "both.reel", "--tree").stdout
-    assert cli_json("metrics", OUTPUT)
+    command("merge", "reel", "tracy", "-o", "both.reel")
+    assert "step" in command("stats", "both.reel", "--tree").stdout
+    assert command_json("metrics", OUTPUT)

@@ -3,7 +3,8 @@
 import pstats
 from pathlib import Path
 
-from support import OUTPUT, cli, python, record
+from in_process import command
+from support import OUTPUT, python, record
 
 import tracereel
 
@@ -28,7 +29,7 @@ def test_pstats_counts_as_cprofile_does():
     Path("app.py").write_text(CODE)
     python("-m", "cProfile", "-o", "expected.prof", "app.py")
     record("app.py")
-    cli("convert", OUTPUT, "ours.prof", "--to", "pstats")
+    command("convert", OUTPUT, "ours.prof", "--to", "pstats")
     assert len(call_counts("ours.prof")) == 5
     assert call_counts("ours.prof") == call_counts("expected.prof")
 
@@ -38,9 +39,9 @@ def test_times_and_what_is_left_out():
         for name, start, dur in [("f", 0, 100), ("f", 10, 50), ("a;b\nc", 20, 5), ("f", 70, 10)]:
             writer.zone("main", name, start * 10**9, dur * 10**9, file="app.py", line=1)
         writer.counter("main", "queue", 0, 1)
-    assert "left out: 1 counters" in cli("convert", OUTPUT, "out.pstats").stderr
+    assert "left out: 1 counters" in command("convert", OUTPUT, "out.pstats").stderr
     f = ("app.py", 1, "f")
     assert pstats.Stats("out.pstats").stats[f] == (1, 3, 95, 100, {f: (2, 2, 55, 60)})
-    cli("convert", OUTPUT, "out.txt", "--to", "folded")
+    command("convert", OUTPUT, "out.txt", "--to", "folded")
     lines = ["f 40000000000", "f;f 55000000000", "f;f;a,b c 5000000000"]
     assert Path("out.txt").read_text().splitlines() == lines

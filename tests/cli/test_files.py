@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import DATA, TRACEREEL, cli, cli_json, counts, run
+from in_process import command, command_json
+from support import DATA, TRACEREEL, counts, run
 
 import tracereel
 
@@ -24,7 +25,7 @@ def files():
 
 
 @pytest.mark.parametrize(
-    ("command", "kept"),
+    ("line", "kept"),
     [
         ("report two/a.reel -o two/b.reel", "two/b.reel"),
         ("diff two/a.reel two/a.reel --html two/b.reel", "two/b.reel"),
@@ -34,22 +35,24 @@ def files():
         ("convert gpu/result.4102.bin gpu/data.4102.1.bin --to reel", "gpu/data.4102.1.bin"),
     ],
 )
-def test_no_input_or_other_trace_is_replaced(command, kept):
+def test_no_input_or_other_trace_is_replaced(line, kept):
     before = Path(kept).read_bytes()
-    words = (FUNCTIONS if word == "CTF" else word for word in command.split())
-    assert f"{kept}: " in cli(*words, status=2).stderr
+    words = (FUNCTIONS if word == "CTF" else word for word in line.split())
+    assert f"{kept}: " in command(*words, status=2).stderr
     assert Path(kept).read_bytes() == before
 
 
 def test_a_dash_keeps_its_place_among_the_files():
     shutil.copy("two/b.reel", "-")
-    assert "-: its extension names no format" in cli("convert", "two/a.reel", "-", status=2).stderr
+    assert (
+        "-: its extension names no format" in command("convert", "two/a.reel", "-", status=2).stderr
+    )
     assert counts(tracereel.open("two/a.reel")) == {"a": 1}
 
 
 def test_a_replaced_file_stays_private_and_a_shells_file_is_added_to():
     Path("out.folded").touch(0o600)
-    cli("convert", "two/a.reel", "out.folded")
+    command("convert", "two/a.reel", "out.folded")
     assert os.stat("out.folded").st_mode & 0o777 == 0o600
     first = Path("out.folded").read_text()
     run("sh", "-c", '"$0" convert two/b.reel /dev/stdout --to folded >> out.folded', TRACEREEL)
@@ -58,12 +61,12 @@ def test_a_replaced_file_stays_private_and_a_shells_file_is_added_to():
 
 def test_an_option_for_reading_goes_to_the_formats_that_have_it():
     both = FUNCTIONS, "two/a.reel", "--symbols", SYMBOLS
-    cli("merge", *both, "-o", "both.reel")
+    command("merge", *both, "-o", "both.reel")
     for arguments in (both, ["both.reel"]):
-        assert {"a", "main"} <= {row["name"] for row in cli_json("stats", *arguments)}
-    refusal = cli("stats", "two/a.reel", "--pair-key", "x", status=2).stderr
+        assert {"a", "main"} <= {row["name"] for row in command_json("stats", *arguments)}
+    refusal = command("stats", "two/a.reel", "--pair-key", "x", status=2).stderr
     assert "the reel format has no option 'pair_key' (--pair-key)" in refusal
 
 
 def test_a_command_for_one_trace_names_one_in_a_folder_of_them():
-    assert "name one, such as two/a.reel" in cli("info", "two", status=2).stderr
+    assert "name one, such as two/a.reel" in command("info", "two", status=2).stderr

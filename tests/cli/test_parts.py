@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
-from support import assert_nested, cli, cli_json
+from in_process import command, command_json
+from support import assert_nested, cli
 
 import tracereel
 from tracereel.formats import ctf
@@ -82,7 +83,7 @@ def test_the_slowest_frame(trace):
 def test_callees_add_up_all_callers_and_count_recursion_once(trace):
     expected = [(0, "App.handle", 550), (1, "App.handle", 200), (1, "query", 35)]
     assert paths(trace.callees("handle")) == expected
-    assert paths(cli_json("stats", "t.reel", "--callees", "handle")) == expected
+    assert paths(command_json("stats", "t.reel", "--callees", "handle")) == expected
     assert not len(trace.callees("stuck", thread="a"))
 
 
@@ -90,9 +91,9 @@ def test_the_range_that_is_told_can_be_given_back():
     with tracereel.Writer("s.reel") as writer:
         writer.zone("a", "f", 10**9, 10**6)
         writer.zone("a", "f", 3 * 10**9, 10**9)
-    told = cli("stats", "s.reel", "--slowest", "f").stderr
+    told = command("stats", "s.reel", "--slowest", "f").stderr
     assert told == "The slowest f took 1.00 s on a: --since 2.000000s --until 3.000000s\n"
-    (row,) = cli_json("stats", "s.reel", *told.split()[-4:])
+    (row,) = command_json("stats", "s.reel", *told.split()[-4:])
     assert row["total_ns"] == 10**9
 
 
@@ -110,7 +111,7 @@ def test_a_part_is_written_and_reported(trace):
 def test_metrics_sort_and_look_like_stats(trace):
     assert trace.metrics(sort="load", thread="a", top=1)["name"].to_pylist() == ["log"]
     assert trace.metrics(slowest="handle", top=1)["load"].to_pylist() == [2]
-    header, row = cli("metrics", "t.reel", "--top", "1").stdout.splitlines()
+    header, row = command("metrics", "t.reel", "--top", "1").stdout.splitlines()
     assert header.split() == ["count", "total", "samples", "load", "name", "where"]
     assert row.endswith("serve  app.py:1")
 
@@ -127,7 +128,7 @@ def test_metrics_sort_and_look_like_stats(trace):
     ],
 )
 def test_bad_usage(trace, arguments, cause):
-    (line,) = cli(*arguments.split(), status=2).stderr.splitlines()
+    (line,) = command(*arguments.split(), status=2).stderr.splitlines()
     assert cause in line
 
 
@@ -135,9 +136,9 @@ def test_long_names_are_shortened_only_for_people():
     name = "start" + "<std::allocator>" * 50 + "end"
     with tracereel.Writer("n.reel") as writer:
         writer.zone("a", name, 0, 1)
-    assert re.search(r"  start.{65}\.\.\..{24}end\n", cli("stats", "n.reel").stdout)
-    assert cli_json("stats", "n.reel")[0]["name"] == name
-    assert "no zones that match 'x'" in cli("stats", "n.reel", "--match", "x").stderr
+    assert re.search(r"  start.{65}\.\.\..{24}end\n", command("stats", "n.reel").stdout)
+    assert command_json("stats", "n.reel")[0]["name"] == name
+    assert "no zones that match 'x'" in command("stats", "n.reel", "--match", "x").stderr
 
 
 def test_merge_takes_the_readers_options():

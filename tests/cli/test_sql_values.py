@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from support import cli, cli_json
+from in_process import command
+from support import cli_json
 
 import tracereel
 
@@ -35,13 +36,13 @@ def test_values():
 
 def test_a_decimal_keeps_its_digits():
     query = "select 12345678901234567890.123456789 as a, 1.50 as b"
-    printed = cli("sql", "t.reel", query, "--format", "csv").stdout
+    printed = command("sql", "t.reel", query, "--format", "csv").stdout
     assert printed == "a,b\n12345678901234567890.123456789,1.5\n"
 
 
 def test_copy():
     query = "copy (select name from zones) to 'names.csv'"
-    assert "COPY" in cli("sql", "t.reel", query, "--by-trace", status=2).stderr
+    assert "COPY" in command("sql", "t.reel", query, "--by-trace", status=2).stderr
     assert not Path("names.csv").exists()
-    assert not cli("sql", "t.reel", query).stdout.strip()
+    assert not command("sql", "t.reel", query).stdout.strip()
     assert Path("names.csv").read_text() == "name\nf\n"

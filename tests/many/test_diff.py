@@ -2,7 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
-from support import DATA, cli, cli_json, run_recorded
+from in_process import command, command_json
+from support import DATA, cli_json, run_recorded
 
 import tracereel
 
@@ -29,7 +30,7 @@ def changes(*sides, **options):
 def test_slower_faster_new_and_gone():
     write("old.reel", ("up", 100), ("down", 100), ("left", 10), ("still", 50), ("often", 1))
     write("new.reel", ("up", 130), ("down", 60), ("came", 20), ("still", 50), *[("often", 0.5)] * 2)
-    found = {row["name"]: row for row in cli_json("diff", "old.reel", "new.reel")}
+    found = {row["name"]: row for row in command_json("diff", "old.reel", "new.reel")}
     assert {name: row["change"] for name, row in found.items()} == {
         "down": "faster",
         "up": "slower",
@@ -42,7 +43,7 @@ def test_slower_faster_new_and_gone():
     numbers = ("old_self_ns", "new_self_ns", "self_percent", "total_percent", "new_count")
     assert [found["up"][name] for name in numbers] == [100 * MS, 130 * MS, 30.0, 30.0, 1]
     assert [found["came"][name] for name in numbers] == [0, 20 * MS, None, None, 1]
-    result = cli("diff", "old.reel", "new.reel", "--fail-above", "29%", status=1)
+    result = command("diff", "old.reel", "new.reel", "--fail-above", "29%", status=1)
     assert result.stdout.splitlines()[1].split()[:6] == [
         "REGRESSION",
         "100",
@@ -52,7 +53,7 @@ def test_slower_faster_new_and_gone():
         "ms",
     ]
     assert "Failed: 1 site became slower by more than 29%." in result.stdout
-    assert "Passed" in cli("diff", "old.reel", "new.reel", "--fail-above", "30").stdout
+    assert "Passed" in command("diff", "old.reel", "new.reel", "--fail-above", "30").stdout
     assert tracereel.diff("old.reel", "new.reel", fail_above=50, on="count").failed
 
 
@@ -110,7 +111,7 @@ def test_folders_of_runs_are_compared_by_their_spread(old, new, status):
     for folder, times in (("old", old), ("new", new)):
         for number, ms in enumerate(times):
             write(f"{folder}/{number}.reel", ("work", ms))
-    assert "spread" in cli("diff", "old", "new", "--fail-above", "10", status=status).stdout
+    assert "spread" in command("diff", "old", "new", "--fail-above", "10", status=status).stdout
 
 
 def test_a_rise_that_only_the_spread_hides_is_mentioned():
@@ -130,8 +131,10 @@ def test_relative_takes_the_machines_pace_out():
         )
 
     old, busy, slowed = run("old.reel", 1), run("busy.reel", 1.5), run("slowed.reel", 0.5, 130)
-    cli("diff", old, busy, "--fail-above", "15", status=1)
-    assert "took 1.50 times" in cli("diff", old, busy, "--fail-above", "15", "--relative").stdout
+    command("diff", old, busy, "--fail-above", "15", status=1)
+    assert (
+        "took 1.50 times" in command("diff", old, busy, "--fail-above", "15", "--relative").stdout
+    )
     found = tracereel.diff(old, slowed, fail_above=20, relative=True)
     hot = found.table.to_pylist()[0]
     assert (found.pace, hot["name"], hot["regression"], hot["self_percent"]) == (0.5, "a", True, 30)
@@ -144,16 +147,16 @@ def test_a_run_that_is_cut_short_does_not_pass_for_a_fast_one():
     events = ",".join(f'{{"ph":"X","name":"f","ts":{n}e5,"dur":5e4}}' for n in range(10))
     Path("old.json").write_text(f"[{events}]")
     Path("new.json").write_text(f"[{events[:100]}")
-    result = cli("diff", "old.json", "new.json", "--fail-above", "10", status=1)
+    result = command("diff", "old.json", "new.json", "--fail-above", "10", status=1)
     assert "incomplete or unreadable: new.json.\nFailed: a new run is incomplete" in result.stdout
-    cli("diff", "new.json", "new.json", "--fail-above", "10")
+    command("diff", "new.json", "new.json", "--fail-above", "10")
 
 
 def test_markdown_keeps_names_as_text():
     name = "a|b `c` <img src=x> @all\n"
     write("old.reel", (name, 100))
     write("new.reel", (name, 200))
-    result = cli(
+    result = command(
         "diff", "old.reel", "new.reel", "--format", "markdown", "--fail-above", "5", status=1
     )
     assert result.stdout.startswith("**Failed: 2 sites")
@@ -204,4 +207,4 @@ def test_it_works_on_the_zones_of_ctf():
 )
 def test_a_gate_does_not_pass_on_bad_input(words, cause):
     tracereel.Writer("empty.reel").close()
-    assert cause in cli("diff", write("old.reel", ("f", 1)), *words, status=2).stderr
+    assert cause in command("diff", write("old.reel", ("f", 1)), *words, status=2).stderr

@@ -1,5 +1,6 @@
 """The gate on runs that hang, are killed, or leave calls unfinished in good order."""
 
+import functools
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from in_process import command
 from support import TRACEREEL, cli, cli_json, program, start
 
 import tracereel
@@ -22,6 +24,16 @@ FLAGS = ("--fail-above", "50", "--noise-floor", "250ms")
 
 def record(path, way="plain", seconds=0.05, helpers=0, status=0):
     cli("record", "-o", path, program("may_hang"), way, seconds, helpers, status=status)
+    return path
+
+
+@functools.cache
+def recorded_once():
+    return Path(record("plain.reel")).read_bytes()
+
+
+def plain_run(path):
+    Path(path).write_bytes(recorded_once())
     return path
 
 
@@ -70,7 +82,10 @@ def rows_of(found):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGINT])
 def test_a_run_that_is_killed_in_a_hang_fails_and_says_where(number):
-    old, new = record("old.reel"), record_killed("new.reel", number, 0.8, number == signal.SIGTERM)
+    old, new = (
+        plain_run("old.reel"),
+        record_killed("new.reel", number, 0.8, number == signal.SIGTERM),
+    )
     for on in MEASURES:
         for relative in (False, True):
             found = tracereel.diff(old, new, on=on, relative=relative, **GATE)
@@ -91,28 +106,28 @@ def test_a_run_that_is_killed_in_a_hang_fails_and_says_where(number):
 
 
 def test_every_output_tells_of_the_hang():
-    old, new = record("old.reel"), record_killed("new.reel", signal.SIGTERM)
+    old, new = plain_run("old.reel"), record_killed("new.reel", signal.SIGTERM)
     for output in ("table", "markdown", "csv", "json"):
-        result = cli("diff", old, new, *FLAGS, "--format", output, "--html", "d.html", status=1)
+        result = command("diff", old, new, *FLAGS, "--format", output, "--html", "d.html", status=1)
         for words in ("Failed: the new run", "killed by SIGTERM", "main > query"):
             assert words in result.stdout + result.stderr
     assert "killed by SIGTERM" in Path("d.html").read_text()
-    assert "killed by SIGTERM" in cli("diff", old, new).stdout
+    assert "killed by SIGTERM" in command("diff", old, new).stdout
     assert tracereel.diff(old, new).verdict == ""
     rows = cli_json("diff", old, new, "--match", "query", "--jobs", "2")
     assert [(row["name"], row["new_total_ns"] > 790 * MS) for row in rows] == [("query", True)]
 
 
 def test_a_file_without_an_end_fails_even_if_the_old_side_has_losses():
-    Path("old.reel").write_bytes(Path(record("whole.reel")).read_bytes() + b"stray")
+    Path("old.reel").write_bytes(recorded_once() + b"stray")
     record_killed("new.reel", signal.SIGKILL, whole_group=True)
-    result = cli("diff", "old.reel", "new.reel", *FLAGS, "--on", "count", status=1)
+    result = command("diff", "old.reel", "new.reel", *FLAGS, "--on", "count", status=1)
     assert "new.reel ended abnormally (its file has no end)" in result.stdout
     assert "main > query" in result.stdout
 
 
 def test_a_run_that_ends_with_an_error_does_not_pass_for_a_fast_one():
-    old, new = record("old.reel"), record("new.reel", "exit", status=3)
+    old, new = plain_run("old.reel"), record("new.reel", "exit", status=3)
     assert "ended abnormally (exit status 3)" in tracereel.diff(old, new, **GATE).verdict
     assert not tracereel.diff(new, new, **GATE).failed
 
@@ -275,9 +290,9 @@ def test_relative_takes_its_pace_from_finished_calls_and_needs_none_of_a_killed_
 def test_the_verdicts_names_are_only_text():
     old = write("old.reel", [("a", 100)])
     new = write("new.reel", [("<b>\x1b@all", 900)], killed(15))
-    result = cli("diff", old, new, *FLAGS, "--format", "markdown", status=1)
+    result = command("diff", old, new, *FLAGS, "--format", "markdown", status=1)
     assert "`main > <b>\\x1b@all` for 0.900 s.**" in result.stdout
-    assert "\x1b" not in cli("diff", old, new, *FLAGS, status=1).stdout
+    assert "\x1b" not in command("diff", old, new, *FLAGS, status=1).stdout
 
 
 @pytest.mark.parametrize(

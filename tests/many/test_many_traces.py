@@ -9,7 +9,8 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from support import DATA, TRACEREEL, cli, cli_json, wait_until, warnings_said
+from in_process import command, command_json
+from support import DATA, TRACEREEL, cli, wait_until, warnings_said
 
 import tracereel
 
@@ -53,7 +54,7 @@ def test_stats_of_many_are_those_of_all_their_zones_and_bad_files_are_named(jobs
 
 def test_by_trace_finds_the_straggler():
     lengths = write_ranks(12, slow=10)
-    found = cli_json("stats", "ranks/rank*", "--by-trace", "--match", "step")
+    found = command_json("stats", "ranks/rank*", "--by-trace", "--match", "step")
     assert [row["trace"] for row in found] == sorted(lengths, key=lambda p: -sum(lengths[p]))
     slowest = lengths["ranks/rank10.json"]
     assert (found[0]["total_ns"], found[0]["max_ns"]) == (sum(slowest), max(slowest))
@@ -61,7 +62,9 @@ def test_by_trace_finds_the_straggler():
     by_name = tracereel.open_many("ranks").stats(by_trace=True, sort="trace")
     assert by_name["trace"].to_pylist() == list(lengths)
     assert (
-        cli("stats", "ranks", "--by-trace").stdout.splitlines()[1].endswith("rank10.json     step")
+        command("stats", "ranks", "--by-trace")
+        .stdout.splitlines()[1]
+        .endswith("rank10.json     step")
     )
 
 
@@ -69,29 +72,31 @@ def test_sql_over_many_keeps_ids_apart_and_names_the_trace():
     lengths = write_ranks(4)
     query = """select z.trace, t.name, sum(dur_ns) as ns from zones z join tracks t on id = track
                where z.name = 'step' group by all order by 1"""
-    assert cli_json("sql", "ranks/*0*", "ranks/rank[1-3].*", query) == [
+    assert command_json("sql", "ranks/*0*", "ranks/rank[1-3].*", query) == [
         {"trace": path, "name": f"thread of {rank}", "ns": sum(steps)}
         for rank, (path, steps) in enumerate(lengths.items())
     ]
     query = "select max(dur_ns) as ns from zones where name = ?"
     found = tracereel.open_many("ranks").sql(query, ["step"], by_trace=True).to_pylist()
     assert found == [{"trace": path, "ns": max(steps)} for path, steps in lengths.items()]
-    assert "the query failed" in cli("sql", "ranks", "select nope", "--by-trace", status=2).stderr
+    assert (
+        "the query failed" in command("sql", "ranks", "select nope", "--by-trace", status=2).stderr
+    )
 
 
 def test_many_become_one_dataset():
     lengths = write_ranks(4)
     Path("ranks/bad").write_text("no trace")
-    assert "ranks/bad" in cli("convert", "ranks", "all", "--to", "parquet").stderr
+    assert "ranks/bad" in command("convert", "ranks", "all", "--to", "parquet").stderr
     query = """select trace, sum(dur_ns) from 'all/zones/*.parquet'
                where name = 'step' group by 1 order by 1"""
     assert duckdb.sql(query).fetchall() == [(path, sum(ns)) for path, ns in lengths.items()]
-    cli("convert", "all", "again.parquet")
-    assert cli_json("stats", "again.parquet", "--by-trace") == cli_json(
+    command("convert", "all", "again.parquet")
+    assert command_json("stats", "again.parquet", "--by-trace") == command_json(
         "stats", "ranks", "--by-trace"
     )
-    assert cli_json("stats", "all") == cli_json("stats", "ranks")
-    assert cli_json("stats", "all", "--tree") == cli_json("stats", "ranks", "--tree")
+    assert command_json("stats", "all") == command_json("stats", "ranks")
+    assert command_json("stats", "all", "--tree") == command_json("stats", "ranks", "--tree")
 
 
 def test_traces_without_the_thread_are_passed_over():
@@ -143,8 +148,8 @@ def test_a_folder_is_one_trace_or_many():
     assert tracereel.open_many("all").paths == ["all/odd [name].reel", "all/session"]
     assert tracereel.open_many("all/odd [name].reel").paths == ["all/odd [name].reel"]
     os.mkdir("empty")
-    assert "empty: a folder with no trace" in cli("stats", "empty", status=2).stderr
-    assert "it matches none" in cli("stats", "*.tracy", status=2).stderr
+    assert "empty: a folder with no trace" in command("stats", "empty", status=2).stderr
+    assert "it matches none" in command("stats", "*.tracy", status=2).stderr
 
 
 def test_waiting_is_added_up_over_those_that_know_it():
@@ -202,7 +207,7 @@ def test_a_cluster_gives_the_same_even_if_a_worker_is_killed_midway(cluster):
     address, victim = cluster
     write_ranks(24)
     Path("ranks/bad.json").write_text("no trace")
-    local = cli("stats", "ranks", "--format", "json").stdout
+    local = command("stats", "ranks", "--format", "json").stdout
     remote = cli("stats", "ranks", "--format", "json", "--scheduler", address)
     assert remote.stdout == local
     assert "ranks/bad.json: not a trace" in remote.stderr
@@ -213,13 +218,13 @@ def test_a_cluster_gives_the_same_even_if_a_worker_is_killed_midway(cluster):
     assert rows[0] == rows[1]
 
     Path("armed").touch()
-    command = [TRACEREEL, "convert", "ranks", "remote", "--to", "parquet", "--scheduler", address]
-    converting = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+    words = [TRACEREEL, "convert", "ranks", "remote", "--to", "parquet", "--scheduler", address]
+    converting = subprocess.Popen(words, stderr=subprocess.DEVNULL)
     wait_until(lambda: psutil.Process(victim.pid).status() == psutil.STATUS_STOPPED)
     assert converting.poll() is None
     victim.send_signal(signal.SIGKILL)
     assert converting.wait(60) == 0
-    cli("convert", "ranks", "local", "--to", "parquet")
+    command("convert", "ranks", "local", "--to", "parquet")
 
     def files(folder):
         return {
@@ -227,8 +232,8 @@ def test_a_cluster_gives_the_same_even_if_a_worker_is_killed_midway(cluster):
         }
 
     assert files("remote") == files("local")
-    assert cli("stats", "remote", "--format", "json").stdout == local
+    assert command("stats", "remote", "--format", "json").stdout == local
     assert (
         "cannot be split"
-        in cli("stats", "ranks", "--tree", "--scheduler", address, status=2).stderr
+        in command("stats", "ranks", "--tree", "--scheduler", address, status=2).stderr
     )

@@ -3,7 +3,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import DATA, assert_nested, cli, rows, warnings_said
+from in_process import command
+from support import DATA, assert_nested, rows, warnings_said
 
 import tracereel
 
@@ -29,7 +30,7 @@ def write(path, start_us, mark_us, **members):
 def test_alignment(align, start_us):
     write("a.json", 100, 110, baseTimeNanoseconds=10**18)
     write("b.json", 900, 940, baseTimeNanoseconds=10**18 + 30_000)
-    cli("merge", "a.json", "b.json", "-o", "out.reel", *align)
+    command("merge", "a.json", "b.json", "-o", "out.reel", *align)
     trace = tracereel.open("out.reel")
     query = "select args, start_ns, depth, pid, tid, process from zones join tracks on id = track"
     assert rows(trace, f"{query} order by 1") == [
@@ -44,12 +45,14 @@ def test_alignment(align, start_us):
 
 def test_a_trace_without_a_date_or_the_mark_is_named():
     words = "merge", write("a.json", 1, 2, baseTimeNanoseconds=10**18), write("b.json", 9, 10), "-o"
-    assert "b.json: it does not know its date, so" in cli(*words, "out.reel").stderr
+    assert "b.json: it does not know its date, so" in command(*words, "out.reel").stderr
     assert rows(tracereel.open("out.reel"), "select start_ns from zones") == [(1000,)] * 2
-    assert "b.json: it does not know" in cli(*words, "x.reel", "--align", "wall", status=2).stderr
-    assert "a.json: it has no mark" in cli(*words, "x.reel", "--align", "stop", status=2).stderr
-    assert "also the input" in cli(*words, "b.json", status=2).stderr
-    assert "may be an input" in cli("convert", "a.json", "a.json", "b.json", status=2).stderr
+    assert (
+        "b.json: it does not know" in command(*words, "x.reel", "--align", "wall", status=2).stderr
+    )
+    assert "a.json: it has no mark" in command(*words, "x.reel", "--align", "stop", status=2).stderr
+    assert "also the input" in command(*words, "b.json", status=2).stderr
+    assert "may be an input" in command("convert", "a.json", "a.json", "b.json", status=2).stderr
     assert not Path("x.reel").exists()
 
 
