@@ -15,7 +15,7 @@ from tracereel._viewer import flames
 from tracereel._viewer.detail_levels import ITEM
 from tracereel._viewer.index import Index
 from tracereel._viewer.report import notebook_html
-from tracereel._viewer.routes import Answers
+from tracereel._viewer.routes import Routes
 from tracereel.formats._registry import open_source
 
 SAMPLES = (
@@ -42,12 +42,12 @@ def index_of(path):
 
 def all_items(index, layer, window, shift):
     wanted = np.tile(np.int32([0, 2**31 - 1]), (len(index.layers[layer].row_counts), 1))
-    return index.layers[layer].picture(window, shift, wanted)
+    return index.layers[layer].items_in(window, shift, wanted)
 
 
 @pytest.fixture(scope="module")
 def crowd(tmp_path_factory):
-    """Several pieces of nested zones on two tracks, whose lengths vary a thousandfold."""
+    """Several batches of nested zones on two tracks, whose lengths vary a thousandfold."""
     path, chance = tmp_path_factory.mktemp("crowd") / "crowd.reel", random.Random(2)
     zones = []
 
@@ -67,7 +67,7 @@ def crowd(tmp_path_factory):
         for track, _, start, end, name in zones:
             writer.zone(track, name, start, end - start)
     index = index_of(path)
-    assert len(index.zones.pieces) > 2
+    assert len(index.zones.batches) > 2
     return index, zones
 
 
@@ -75,7 +75,7 @@ def crowd(tmp_path_factory):
 def test_a_picture_has_every_zone_once_in_items_that_follow_the_cells(crowd, shift):
     index, zones = crowd
     tracks, depths, starts, ends = np.array([zone[:4] for zone in zones]).T
-    window = (index.span[1] // 3, index.span[1] // 3 + (800 << shift))
+    window = (index.time_range[1] // 3, index.time_range[1] // 3 + (800 << shift))
     items = all_items(index, "zones", window, shift)
     for track, depth in itertools.product(range(2), range(3)):
         row = np.sort(items[(items["track"] == track) & (items["depth"] == depth)], order="start")
@@ -93,18 +93,18 @@ def test_a_picture_has_every_zone_once_in_items_that_follow_the_cells(crowd, shi
 def test_a_picture_needs_no_finished_index(crowd):
     index, _ = crowd
     fresh = Index(index.source)
-    for part in index.source.zone_parts():
-        fresh.zones.add(*part)
+    for unread in index.source.zone_parts():
+        fresh.zones.add(*unread)
     wanted = np.int32([[0, 3], [0, 3]])
-    early, late = (i.zones.picture(index.span, 18, wanted) for i in (fresh, index))
+    early, late = (i.zones.items_in(index.time_range, 18, wanted) for i in (fresh, index))
     assert early.dtype == ITEM
     assert early.tolist() == late.tolist()
 
 
-def test_search_visits_matches_in_time_order_across_pieces(crowd):
+def test_search_visits_matches_in_time_order_across_batches(crowd):
     index, zones = crowd
     starts = sorted(start for _, _, start, _, name in zones if name == "c")
-    answers, middle = Answers(index), len(starts) // 2
+    routes, middle = Routes(index), len(starts) // 2
     for backwards in (False, True):
         cursor = [starts[middle] + backwards, -1, 0]
         first = (
@@ -113,7 +113,7 @@ def test_search_visits_matches_in_time_order_across_pieces(crowd):
             else len(starts) - 1 - starts[::-1].index(starts[middle])
         )
         for step in range(20):
-            found = answers.search(keep_waiting, "C", cursor, backwards)
+            found = routes.search(keep_waiting, "C", cursor, backwards)
             position = first + (-step if backwards else step)
             assert (found["position"], found["total"]) == (position + 1, len(starts))
             assert found["found"]["start"] + index.origin == starts[position]
@@ -124,7 +124,7 @@ def test_a_histogram_counts_each_call_in_its_bucket(crowd):
     index, zones = crowd
     site = [site["name"] for site in index.sites].index("a")
     lengths = np.array([end - start for _, _, start, end, name in zones if name == "a"])
-    found = Answers(index).histogram(keep_waiting, site, None)
+    found = Routes(index).histogram(keep_waiting, site, None)
     assert found["counts"] == np.histogram(lengths, np.array(found["edges"]))[0].tolist()
     assert found["slowest"]["end"] - found["slowest"]["start"] == lengths.max()
 
@@ -132,19 +132,19 @@ def test_a_histogram_counts_each_call_in_its_bucket(crowd):
 @pytest.mark.parametrize("extension", ["reel", "prof"])
 def test_overlapping_zones_get_rows_on_which_none_overlap(extension):
     chance = random.Random(3)
-    spans = [(chance.randrange(10**6), chance.randrange(1, 10**4)) for _ in range(2000)]
+    requests = [(chance.randrange(10**6), chance.randrange(1, 10**4)) for _ in range(2000)]
     with warnings.catch_warnings(action="ignore"), tracereel.Writer(f"t.{extension}") as writer:
-        for start, length in spans:
+        for start, length in requests:
             writer.zone("requests", "request", start, length)
     index = index_of(f"t.{extension}")
     rows = defaultdict(list)
-    for lane in Answers(index).outline(keep_waiting)["lanes"]:
+    for lane in Routes(index).outline(keep_waiting)["lanes"]:
         (strip,) = lane["strips"]
-        for item in all_items(index, strip["layer"], index.span, 0):
+        for item in all_items(index, strip["layer"], index.time_range, 0):
             if item["track"] == strip["track"]:
                 assert item["depth"] < strip["rows"]
                 rows[item["track"], item["depth"]].append((item["start"], item["end"]))
-    assert sorted(b - a for row in rows.values() for a, b in row) == sorted(n for _, n in spans)
+    assert sorted(b - a for row in rows.values() for a, b in row) == sorted(n for _, n in requests)
     assert all(a[1] <= b[0] for row in rows.values() for a, b in itertools.pairwise(sorted(row)))
 
 
@@ -156,9 +156,9 @@ def test_a_damaged_chunk_that_is_found_late_is_a_gap(crowd, monkeypatch):
     monkeypatch.setattr("tracereel.formats._reel._reader._VERIFY_AT_ONCE_BYTES", 0)
     with pytest.warns(tracereel.TraceWarning, match="checksum"):
         damaged = index_of("damaged.reel")
-    outline = Answers(damaged).outline(keep_waiting)
+    outline = Routes(damaged).outline(keep_waiting)
     (loss,) = outline["losses"]
-    drawn = all_items(damaged, "zones", damaged.span, 30)["count"].sum()
+    drawn = all_items(damaged, "zones", damaged.time_range, 30)["count"].sum()
     assert outline["zones"] == drawn == len(zones) - loss["count"]
 
 
@@ -170,11 +170,11 @@ def test_a_plot_keeps_one_spike_among_very_many_values():
             writer.counter("process", "load", time, values[time])
     index = index_of("plot.reel")
     (plot,) = index.plots
-    coarse = plot.steps(index.shelf, index.span, 10)
+    coarse = plot.steps(index.store, index.time_range, 10)
     assert len(coarse) < 300
     assert (coarse["most"].max(), coarse["least"].min()) == (50, np.nanmin(values))
     assert coarse["last"][-1] == values[-1]
-    fine = plot.steps(index.shelf, (123_450, 123_460), 0)
+    fine = plot.steps(index.store, (123_450, 123_460), 0)
     assert fine["last"].tolist() == values[123_450:123_462].tolist()
 
 
@@ -204,14 +204,14 @@ def test_bottom_up_adds_self_time_up_by_its_callers():
 @pytest.mark.parametrize("name", SAMPLES)
 def test_every_format_has_all_its_rows_drawn_and_described(name):
     index, trace = index_of(DATA / name), tracereel.open(DATA / name)
-    answers, drawn = Answers(index), Counter()
-    outline = answers.outline(keep_waiting)
+    routes, drawn = Routes(index), Counter()
+    outline = routes.outline(keep_waiting)
     for strip in (strip for lane in outline["lanes"] for strip in lane["strips"]):
-        items = all_items(index, strip["layer"], index.span, 20)
+        items = all_items(index, strip["layer"], index.time_range, 20)
         items = items[items["track"] == strip["track"]]
         drawn[strip["layer"].replace("spread", "zones")] += items["count"].sum()
         piece, row = items[0][["piece", "row"]].tolist()
-        found = answers.details(keep_waiting, strip["layer"], piece, row)
+        found = routes.details(keep_waiting, strip["layer"], piece, row)
         assert items[0]["start"] <= found["start"] + index.origin <= items[0]["end"]
     tables = ("zones", "instants", "frames", "switches", "events", "samples", "locks")
     assert {t: drawn[t] for t in tables} == {t: len(getattr(trace, t)) for t in tables}

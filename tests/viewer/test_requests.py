@@ -12,7 +12,7 @@ from support import start
 from viewing import EPOCH, fetch, needs_chromium
 
 from tracereel._viewer.parameters import ROUTES
-from tracereel._viewer.routes import Answers
+from tracereel._viewer.routes import Routes
 
 PART = {"start": 0, "end": 5e8, "tracks": [0]}
 TIMES = {"start": str(EPOCH), "end": str(EPOCH + 5)}
@@ -68,7 +68,7 @@ def serving_with_a_bug(scene, module, name, error="KeyError"):
 
 
 def test_every_parameter_of_every_route_is_checked():
-    methods = {name: method for name, method in vars(Answers).items() if name[0] != "_"}
+    methods = {name: method for name, method in vars(Routes).items() if name[0] != "_"}
     taken = {name: list(inspect.signature(m).parameters)[2:] for name, m in methods.items()}
     assert taken == {route: list(kinds) for route, kinds in ROUTES.items()}
 
@@ -104,7 +104,7 @@ def test_a_refusal_says_which_parameter_and_why(url, question, words):
     ("route", "question", "place"),
     [
         ("details", SOUND["details"], ("_viewer.details", "details", "KeyError")),
-        ("picture", SOUND["picture"], ("_viewer.viewport", "picture", "TypeError")),
+        ("picture", SOUND["picture"], ("_viewer.viewport", "pack_viewport", "TypeError")),
         ("sql", {"query": "from zones"}, ("_analysis.sql", "named_batches", "ValueError")),
     ],
 )

@@ -33,7 +33,7 @@ def test_nothing_is_served_without_the_token(url):
     ):
         for question in (None, {}):
             assert fetch(f"{root}/{path}", question)[0] == 403
-    for route in ("_cut", "../outline", "page/viewer.js"):
+    for route in ("_select", "../outline", "page/viewer.js"):
         assert fetch(url + route, {})[0] == 404
 
 

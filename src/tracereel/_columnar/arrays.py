@@ -2,30 +2,29 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._columnar.binaries import Buffer
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import nulls
 
 
 def concat(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    """Likewise for `pa.concat_batches`."""
+    """Like `pa.concat_batches`, which is as slow on a column of nulls as on a full one."""
     rows = sum(map(len, batches))
     columns = [
-        nulls(rows, parts[0].type)
-        if sum(part.null_count for part in parts) == rows
-        else pa.concat_arrays(parts)
-        for parts in zip(*(batch.columns for batch in batches), strict=True)
+        nulls(rows, arrays[0].type)
+        if sum(array.null_count for array in arrays) == rows
+        else pa.concat_arrays(arrays)
+        for arrays in zip(*(batch.columns for batch in batches), strict=True)
     ]
     return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
 
 
-def valid_utf8(kind: pa.DataType, offsets: npt.NDArray[Any], data: Any) -> Any:
+def valid_utf8(kind: pa.DataType, offsets: NumpyArray, data: Buffer) -> pa.Array:
     """An array of strings. Bytes that are not UTF-8 become escapes, such as \\xe9."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     strings = pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
@@ -37,8 +36,8 @@ def valid_utf8(kind: pa.DataType, offsets: npt.NDArray[Any], data: Any) -> Any:
     return strings
 
 
-def counter_columns(numbers: npt.NDArray[Any]) -> dict[str, Any]:
-    """`value`, and for integers the columns that keep them exact."""
+def counter_columns(numbers: NumpyArray) -> dict[str, pa.Array]:
+    """The columns of `counters` for these values: `value`, and those that keep integers exact."""
     columns = {"value": to_arrow(numbers.astype(np.float64))}
     if numbers.dtype.kind in "iu":
         is_signed = numbers <= np.iinfo(np.int64).max
@@ -51,29 +50,29 @@ def rebatch(batches: Iterable[pa.RecordBatch], most_bytes: int) -> Iterator[pa.R
     """The same rows, in batches of at most BATCH_ROWS rows and, where possible, `most_bytes`."""
     waiting: list[pa.RecordBatch] = []
     rows = size = 0
-    for batch in batches:
-        for piece in _split(batch, most_bytes):
-            if waiting and (rows + len(piece) > BATCH_ROWS or size + piece.nbytes > most_bytes):
+    for whole in batches:
+        for batch in _split(whole, most_bytes):
+            if waiting and (rows + len(batch) > BATCH_ROWS or size + batch.nbytes > most_bytes):
                 yield pa.concat_batches(waiting)
                 waiting, rows, size = [], 0, 0
-            waiting.append(piece)
-            rows += len(piece)
-            size += piece.nbytes
+            waiting.append(batch)
+            rows += len(batch)
+            size += batch.nbytes
     if waiting:
         yield pa.concat_batches(waiting)
 
 
 def _split(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
     if len(batch) > BATCH_ROWS or (len(batch) > 1 and batch.nbytes > most_bytes):
-        middle = BATCH_ROWS if len(batch) > BATCH_ROWS else len(batch) // 2
-        for start in range(0, len(batch), middle):
-            yield from _split(batch.slice(start, middle), most_bytes)
+        step = BATCH_ROWS if len(batch) > BATCH_ROWS else len(batch) // 2
+        for start in range(0, len(batch), step):
+            yield from _split(batch.slice(start, step), most_bytes)
     elif len(batch):
         yield batch
 
 
-def slices_within(sizes: npt.NDArray[Any], most: int) -> Iterator[slice]:
-    """Runs of rows whose sizes add up to at most `most`, unless one row alone is larger."""
+def slices_within(sizes: NumpyArray, most: int) -> Iterator[slice]:
+    """Cut rows into slices whose sizes add up to at most `most`, unless one row alone is larger."""
     ends = np.cumsum(sizes)
     start = 0
     while start < len(ends):
@@ -84,14 +83,14 @@ def slices_within(sizes: npt.NDArray[Any], most: int) -> Iterator[slice]:
         start = stop
 
 
-def sorted_unique(values: npt.NDArray[Any]) -> npt.NDArray[Any]:
+def sorted_unique(values: NumpyArray) -> NumpyArray:
     """Like `np.unique`, which hashes, and is far slower on integers in order."""
     ordered = np.sort(values, kind="stable")
     return ordered.compress(np.diff(ordered, prepend=~ordered[:1]) != 0)
 
 
 def split_by(batch: pa.RecordBatch, column: str) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Each run of rows that have the same integer in a column."""
+    """Cut a batch wherever the integer in a column changes. Gives each integer with its rows."""
     values = to_numpy(batch.column(column))
     starts = np.flatnonzero(np.diff(values, prepend=~values[:1])).tolist()
     for start, stop in itertools.pairwise([*starts, len(batch)]):
@@ -102,6 +101,6 @@ def group_by(
     batches: Iterable[pa.RecordBatch], column: str
 ) -> Iterator[tuple[int, Iterator[pa.RecordBatch]]]:
     """Like `itertools.groupby`, for batches that are sorted by an integer column."""
-    pieces = (run for batch in batches for run in split_by(batch, column))
-    for value, group in itertools.groupby(pieces, lambda run: run[0]):
-        yield value, (piece for _, piece in group)
+    pairs = (pair for batch in batches for pair in split_by(batch, column))
+    for value, group in itertools.groupby(pairs, lambda pair: pair[0]):
+        yield value, (rows for _, rows in group)

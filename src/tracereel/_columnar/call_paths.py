@@ -16,8 +16,10 @@ from tracereel._model.source import Source
 
 
 class CallPath(NamedTuple):
+    """The calls of one site below one chain of callers, added up."""
+
     parent: int  # its row, or -1
-    key: int
+    key: int  # of SiteKeys
     depth: int
     finished: int
     total_ns: int

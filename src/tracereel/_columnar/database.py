@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
@@ -14,10 +14,13 @@ from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
 from tracereel._util.parallel import core_count, is_on_one_core
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
 _WORKING_MB = 256
 # With less, DuckDB runs out of memory where it could spill.
 _MB_PER_THREAD = 125
-_connections: set[Any] = set()
+_connections: set["DuckDBPyConnection"] = set()
 _Result = TypeVar("_Result")
 
 
@@ -33,7 +36,7 @@ class BatchStream:
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        reader: Any = pa.RecordBatchReader.from_batches(self._schema, self._scan())
+        reader = pa.RecordBatchReader.from_batches(self._schema, self._scan())
         return reader.__arrow_c_stream__(requested_schema)
 
     def _scan(self) -> Iterator[pa.RecordBatch]:
@@ -51,9 +54,9 @@ def stream_of(source: Source, table: str) -> BatchStream:
 
 @contextmanager
 def connect(
-    tables: Mapping[str, Any], memory_mb: int | None = None, **settings: Any
+    tables: Mapping[str, BatchStream], memory_mb: int | None = None, **settings: str | int
 ) -> Iterator[Any]:
-    """`tables` are BatchStreams. An error in one of them comes out as it was raised."""
+    """A database that has these tables. An error in reading one comes out as it was raised."""
     import duckdb
 
     if memory_mb:
@@ -61,9 +64,9 @@ def connect(
         settings["threads"] = min(core_count(), memory_mb // _MB_PER_THREAD)
     if is_on_one_core():
         settings["threads"] = 1
-    with tempfile.TemporaryDirectory(prefix="tracereel-") as spill:
-        config = {
-            "temp_directory": spill,
+    with tempfile.TemporaryDirectory(prefix="tracereel-") as spill_folder:
+        config: dict[str, Any] = {
+            "temp_directory": spill_folder,
             "autoinstall_known_extensions": False,
             # Else a table's name is also looked up among our own local variables.
             "python_enable_replacements": False,
@@ -77,8 +80,8 @@ def connect(
                 yield database
 
 
-def query(sql: str, **tables: Any) -> Iterator[Any]:
-    """The result's batches. What does not fit in memory is spilled."""
+def query(sql: str, **tables: BatchStream) -> Iterator[pa.RecordBatch]:
+    """The batches of one of our own queries. What does not fit in memory is spilled."""
     import duckdb
 
     with connect(tables, _WORKING_MB) as database:
@@ -93,8 +96,8 @@ def query(sql: str, **tables: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def _raising_our_errors(streams: Iterable[Any]) -> Iterator[None]:
-    """DuckDB passes on only the text of an error in a stream, and renames a Ctrl-C."""
+def _raising_our_errors(streams: Iterable[BatchStream]) -> Iterator[None]:
+    """Undo DuckDB's wrapping: it keeps only the text of a stream's error, and renames a Ctrl-C."""
     try:
         yield
     except Exception as error:
@@ -107,7 +110,7 @@ def _raising_our_errors(streams: Iterable[Any]) -> Iterator[None]:
 
 
 @contextmanager
-def _interruptible(database: Any) -> Iterator[None]:
+def _interruptible(database: "DuckDBPyConnection") -> Iterator[None]:
     _connections.add(database)
     try:
         yield
@@ -117,7 +120,10 @@ def _interruptible(database: Any) -> Iterator[None]:
 
 
 def interruptibly(work: Callable[[], _Result]) -> _Result:
-    """DuckDB does not look for Ctrl-C while it streams or does a task, so another thread waits."""
+    """Call `work` so that Ctrl-C stops its queries.
+
+    DuckDB does not look for Ctrl-C while it streams or does a task, so `work` gets its own thread.
+    """
     if is_on_one_core():
         return work()
     with ThreadPoolExecutor(1, "tracereel-query") as worker:

@@ -1,56 +1,58 @@
 """What counts as one row of statistics, across any number of traces."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._errors import UsageError
-from tracereel._model.columns import to_numpy, zone_columns
+from tracereel._model.columns import NumpyArray, to_numpy, zone_columns
 from tracereel._model.rows import Row, ZoneColumns
 from tracereel._model.source import Source
+from tracereel._util.ids import Interner
 
 _IDENTITY = ("name", "file", "line", "category", "color")
+#: A file and a line.
+_Place = tuple[str | None, int | None]
 
 
 class SiteKeys:
-    """Numbers the sites, or the names. The same site in two traces gets one key."""
+    """Gives a key, counted from 0, to each site or name. The same site in two traces gets one."""
 
     def __init__(self, by: str, own_names: bool = True) -> None:
         """Without `own_names`, a zone that has a name of its own still counts as its site."""
         check_grouping(by)
         self._by_name = by == "name"
-        self._renames = self._by_name and own_names
-        self._numbers: dict[Any, int] = {}
+        self._uses_zone_names = self._by_name and own_names
+        self._keys: Interner[Hashable] = Interner()
         self.names: list[str] = []
         self.track_count = 0
         # By name, a key whose zones come from several places has no file and line.
-        self._places: list[tuple[str | None, int | None]] = []
+        self._places: list[_Place] = []
 
     def __len__(self) -> int:
         return len(self.names)
 
     def zones(self, sources: Iterable[Source]) -> Iterator[ZoneColumns]:
-        """Their zones, with keys for sites. Tracks are numbered on from source to source."""
+        """The sources' zones, with keys as their `site`. Tracks are numbered across all sources."""
         for source in sources:
             first_track = self.track_count
             sites = source.zone_sites().to_pylist()
             site_keys = np.array([self.key(site) for site in sites], np.int32)
-            are_the_same = np.array_equal(site_keys, np.arange(len(sites)))
+            keys_are_ids = np.array_equal(site_keys, np.arange(len(sites)))
             for batch in source.zone_times():
                 columns = zone_columns(batch)
-                keys = columns.site if are_the_same else site_keys.take(columns.site)
-                if self._renames and batch.column("name").null_count < len(batch):
-                    keys = self._rename(keys, batch.column("name"), columns.site, sites)
+                keys = columns.site if keys_are_ids else site_keys.take(columns.site)
+                if self._uses_zone_names and batch.column("name").null_count < len(batch):
+                    keys = self._with_zone_names(keys, batch.column("name"), columns.site, sites)
                 tracks = columns.track + np.int32(first_track) if first_track else columns.track
                 yield columns._replace(site=keys, track=tracks)
             # Asked last, as some formats know their tracks only once their zones have been read.
             self.track_count += source.row_count("tracks")
 
-    def columns(self, keys: npt.NDArray[Any]) -> dict[str, Any]:
+    def columns(self, keys: NumpyArray) -> dict[str, pa.Array]:
         """The name, file and line of these keys."""
         rows = keys.tolist()
         return {
@@ -61,25 +63,24 @@ class SiteKeys:
 
     def add_label(self, name: str) -> int:
         """A key for a row that stands for no site."""
-        self.names.append(name)
-        self._places.append((None, None))
-        return len(self) - 1
+        return self._key_of(object(), name, (None, None))
 
     def matching(self, pattern: re.Pattern[str] | None) -> npt.NDArray[np.bool_]:
+        """For each key, whether its name matches. Without a pattern, all do."""
         return np.array([not pattern or bool(pattern.search(n)) for n in self.names], np.bool_)
 
     def key(self, site: Row) -> int:
         name, place = site["name"] or "", (site["file"], site["line"])
         identity = name if self._by_name else tuple(site[field] for field in _IDENTITY)
-        return self._numbered(identity, name, place)
+        return self._key_of(identity, name, place)
 
     def absorb(self, other: "SiteKeys") -> npt.NDArray[np.int32]:
-        """Take in the keys of another trace. Returns the number here of each."""
-        entries = zip(other._numbers, other.names, other._places, strict=True)
-        return np.array([self._numbered(*entry) for entry in entries], np.int32)
+        """Take in the keys of another trace. Returns, for each of them, its key here."""
+        entries = zip(other._keys, other.names, other._places, strict=True)
+        return np.array([self._key_of(*entry) for entry in entries], np.int32)
 
-    def _numbered(self, identity: Any, name: str, place: tuple[str | None, int | None]) -> int:
-        key = self._numbers.setdefault(identity, len(self))
+    def _key_of(self, identity: Hashable, name: str, place: _Place) -> int:
+        key = self._keys[identity]
         if key == len(self):
             self.names.append(name)
             self._places.append(place)
@@ -87,9 +88,10 @@ class SiteKeys:
             self._places[key] = (None, None)
         return key
 
-    def _rename(
-        self, keys: npt.NDArray[Any], names: Any, site_ids: npt.NDArray[Any], sites: list[Row]
-    ) -> npt.NDArray[Any]:
+    def _with_zone_names(
+        self, keys: NumpyArray, names: pa.Array, site_ids: NumpyArray, sites: list[Row]
+    ) -> NumpyArray:
+        """`keys`, where each zone that has a name of its own gets the key of that name."""
         named = to_numpy(names.is_valid())
         encoded = names.drop_null().dictionary_encode()
         pairs = to_numpy(encoded.indices).astype(np.int64) << 32 | site_ids[named]

@@ -1,15 +1,21 @@
-"""The one place that nests zones, and works out their self times."""
+"""Nesting zones that come in any order, and working out their self times."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar._nesting import Nester
 from tracereel._columnar.sorter import Sorter
-from tracereel._model.columns import ZONE_TEXTS, new_zone_columns, to_arrow, to_numpy, zone_batch
+from tracereel._model.columns import (
+    ZONE_TEXTS,
+    NumpyArray,
+    new_zone_columns,
+    to_arrow,
+    to_numpy,
+    zone_batch,
+)
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import make_schema
 
@@ -20,7 +26,7 @@ UNNESTED_ZONES = make_schema(
 
 
 def nest(
-    loose: Iterable[pa.RecordBatch], track_ends: Mapping[int, int]
+    unnested: Iterable[pa.RecordBatch], track_ends: Mapping[int, int]
 ) -> Iterator[pa.RecordBatch]:
     """Turn UNNESTED_ZONES of any order into the zones of a Source.
 
@@ -28,7 +34,7 @@ def nest(
     arrive is the parent. A zone that never ended lasts until its track's time in `track_ends`.
     """
     with closing(Sorter(UNNESTED_ZONES, "start_ns")) as sorter:
-        for batch in loose:
+        for batch in unnested:
             sorter.add(batch)
         sorter.flush()
         yield from nest_sorted(sorter.batches(), track_ends)
@@ -37,19 +43,20 @@ def nest(
 def nest_sorted(
     by_start: Iterable[pa.RecordBatch], track_ends: Mapping[int, int]
 ) -> Iterator[pa.RecordBatch]:
-    """The same, for the batches of a Sorter."""
+    """Like `nest`, for zones that a Sorter has already sorted by their start."""
     nester, still_open = Nester(), None
     for batch in by_start:
         batch = _with_ends(batch, track_ends)
         first = len(still_open) if still_open else 0
         rows = pa.concat_batches([still_open, batch]) if first else batch
-        closed, still_open = _close(nester, rows, _parents_first(batch) + first)
+        closed, still_open = _nest_rows(nester, rows, _parents_first(batch) + first)
         yield from (closed.slice(row, BATCH_ROWS) for row in range(0, len(closed), BATCH_ROWS))
     if still_open:
-        yield _close(nester, still_open, np.empty(0, np.int64))[0]
+        yield _nest_rows(nester, still_open, np.empty(0, np.int64))[0]
 
 
 def _with_ends(batch: pa.RecordBatch, track_ends: Mapping[int, int]) -> pa.RecordBatch:
+    """Add the column `finished`, and give a length to the zones that never ended."""
     columns = dict(zip(batch.column_names, batch.columns, strict=True))
     lengths = columns.get("dur_ns", pa.nulls(len(batch), pa.int64()))
     finished = np.ones(len(batch), np.bool_)
@@ -62,8 +69,8 @@ def _with_ends(batch: pa.RecordBatch, track_ends: Mapping[int, int]) -> pa.Recor
     return pa.record_batch(columns | {"dur_ns": lengths, "finished": to_arrow(finished.view("i1"))})
 
 
-def _parents_first(batch: pa.RecordBatch) -> Any:
-    """Row numbers by track. Of those that start together, the longest is first."""
+def _parents_first(batch: pa.RecordBatch) -> NumpyArray:
+    """The rows' numbers, sorted by track. Of zones that start together, the longest is first."""
     track, start, dur, finished = (
         to_numpy(batch.column(name)) for name in ("track", "start_ns", "dur_ns", "finished")
     )
@@ -72,15 +79,20 @@ def _parents_first(batch: pa.RecordBatch) -> Any:
         # NumPy sorts 16 bits by radix.
         order = np.argsort(track.astype("u2") if track.max() < 2**16 else track, kind="stable")
         track, start = track[order], start[order]
-    joins = (start[1:] == start[:-1]) & (track[1:] == track[:-1])
-    tied = np.flatnonzero(np.append(joins, False) | np.append(False, joins))
+    ties_with_next = (start[1:] == start[:-1]) & (track[1:] == track[:-1])
+    tied = np.flatnonzero(np.append(ties_with_next, False) | np.append(False, ties_with_next))
     rows = order[tied]
     order[tied] = rows[np.lexsort((finished[rows], -dur[rows], start[tied], track[tied]))]
     return order
 
 
-def _close(nester: Nester, rows: pa.RecordBatch, new: Any) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    """The zones that can have no more children, and the other rows. With no `new` ones, all end."""
+def _nest_rows(
+    nester: Nester, rows: pa.RecordBatch, new: NumpyArray
+) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    """Nest the rows numbered in `new`, or with none end all that are open.
+
+    Returns the zones that can have no more children, and the rows that are still open.
+    """
     order, zones = np.empty(len(rows), np.int64), new_zone_columns(len(rows))
     inputs = [to_numpy(rows.column(n)) for n in ("track", "site", "start_ns", "dur_ns", "finished")]
     count = nester.nest(inputs, new, zones, order)

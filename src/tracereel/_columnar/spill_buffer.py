@@ -6,14 +6,16 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 
+from tracereel._columnar.binaries import Buffer
 from tracereel._model.schemas import conform
 from tracereel._util.files import release_pages, temporary_file_errors
 
 _MOST_IN_MEMORY = 4 << 20
+# Once there is a file, more bytes than this are written to it without a copy.
 _LARGE = 64 << 10
 
 
@@ -23,22 +25,24 @@ class ByteRange(NamedTuple):
 
 
 class SpillBuffer:
+    """Bytes that are only appended, and read back by their range. It is not for several threads."""
+
     def __init__(self) -> None:
         self.size = 0
         self._memory = bytearray()
         self._file: BinaryIO | None = None
         self._map: mmap.mmap | None = None
 
-    def add(self, data: Any) -> ByteRange:
-        place = ByteRange(self.size, memoryview(data).nbytes)
-        self.size += place.size
-        if self._file and place.size > _LARGE:
+    def add(self, data: Buffer) -> ByteRange:
+        byte_range = ByteRange(self.size, memoryview(data).nbytes)
+        self.size += byte_range.size
+        if self._file and byte_range.size > _LARGE:
             self._flush(data)
         else:
             self._memory += memoryview(data)
             if len(self._memory) > _MOST_IN_MEMORY:
                 self._flush()
-        return place
+        return byte_range
 
     def read(self, offset: int, size: int) -> bytes:
         written = self.size - len(self._memory)
@@ -50,26 +54,27 @@ class SpillBuffer:
         return from_file + self._memory[max(0, offset - written) : max(0, offset + size - written)]
 
     def add_batch(self, batch: pa.RecordBatch) -> ByteRange:
-        """Columns that have only nulls take no room."""
+        """Append a batch, after a flag for each column. Those that have only nulls take no room."""
         is_kept = bytes(not n or c.null_count < len(c) for n, c in enumerate(batch.columns))
         flags = self.add(is_kept.ljust(_flags_size(batch.schema), b"\0"))
         data = batch.select([n for n, kept in enumerate(is_kept) if kept]).serialize()
         return ByteRange(flags.offset, flags.size + self.add(data).size)
 
-    def batch(self, place: ByteRange, schema: pa.Schema) -> pa.RecordBatch:
-        data = self.read(*place)
+    def batch(self, byte_range: ByteRange, schema: pa.Schema) -> pa.RecordBatch:
+        data = self.read(*byte_range)
         kept = pa.schema(itertools.compress(schema, data))
         batch = pa.ipc.read_record_batch(pa.py_buffer(data)[_flags_size(schema) :], kept)
         return batch if len(kept) == len(schema) else conform(schema, batch)
 
-    def view(self) -> Any:
-        """All of it, once nothing more will be added. Call `release` after each use."""
+    def view(self) -> mmap.mmap | bytearray:
+        """All the bytes, once nothing more will be added. Call `release` after each use."""
         if self._file and not self._map:
             self._flush()
             self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         return self._map or self._memory
 
     def release(self) -> None:
+        """Give back the memory that reading through `view` has taken."""
         if self._map:
             release_pages(self._map, 0, self.size)
 
@@ -77,7 +82,7 @@ class SpillBuffer:
         if self._file:
             self._file.close()
 
-    def _flush(self, more: Any = b"") -> None:
+    def _flush(self, more: Buffer = b"") -> None:
         with temporary_file_errors():
             if not self._file:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115

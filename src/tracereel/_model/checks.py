@@ -1,4 +1,4 @@
-"""Checking the values that a file holds, each under a name that the message gives.
+"""Checking the JSON values that a file holds. Each check takes `what`, to name it in the message.
 
 A reader takes only `Malformed` for damage, so any other exception is a bug of ours, and shows.
 """
@@ -10,7 +10,7 @@ from tracereel._model.limits import check_nesting
 
 
 class Malformed(Exception):
-    """The input is not what its format says. A reader adds the file's name, and the place."""
+    """The input is not what its format says. A reader adds the file's name and the position."""
 
 
 def parse_object(data: bytes | str) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def parse_object(data: bytes | str) -> dict[str, Any]:
 
 
 def parse_metadata(data: bytes | str) -> dict[str, Any]:
-    """Unlike other objects it is passed on whole, so its depth has a limit."""
+    """A trace's metadata. Unlike other objects it is passed on whole, so its depth has a limit."""
     metadata = parse_object(data)
     try:
         return check_nesting(metadata)
@@ -39,7 +39,7 @@ def required(holder: dict[str, Any], key: str) -> Any:
 
 
 def as_integer(value: Any, what: str, low: int = 0, limit: int = 2**31) -> int:
-    """From `low` up to, but without, `limit`. The default bounds are those of an id."""
+    """An integer with `low <= value < limit`. The default bounds are those of an id."""
     if type(value) is not int:
         raise wrong_type(value, what, "an integer")
     if not low <= value < limit:
@@ -48,7 +48,7 @@ def as_integer(value: Any, what: str, low: int = 0, limit: int = 2**31) -> int:
 
 
 def as_text(value: Any, what: str) -> str:
-    """Any string of JSON. It may have a lone surrogate, which `as_utf8` refuses."""
+    """Any JSON string. It may have a lone surrogate, which `as_utf8` refuses."""
     if not isinstance(value, str):
         raise wrong_type(value, what, "a text")
     return value

@@ -13,14 +13,13 @@ from tracereel._model.schemas import SCHEMAS, nulls
 #: A NumPy array of any type.
 NumpyArray = npt.NDArray[Any]
 
+#: The columns of `zones` that hold strings.
 ZONE_TEXTS = ("name", "text", "args")
+_ZONE_NUMBERS = ZoneColumns._fields[1:-1]
 
 
-_NUMBERS = ZoneColumns._fields[1:-1]
-
-
-def to_numpy(array: Any, null: int | None = None) -> npt.NDArray[Any]:
-    """An array of numbers or booleans. It has no nulls, or they become `null`."""
+def to_numpy(array: pa.Array, null: int | None = None) -> npt.NDArray[Any]:
+    """An Arrow array of numbers or booleans, in NumPy. If it may have nulls, give their value."""
     if null is not None and array.null_count:
         array = array.fill_null(null)
     data = array.buffers()[1] or b""
@@ -32,7 +31,7 @@ def to_numpy(array: Any, null: int | None = None) -> npt.NDArray[Any]:
 
 
 def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
-    """Of numbers or booleans. Arrow's own `to_pandas_dtype` needs pandas before version 26."""
+    """The dtype of Arrow's numbers or booleans. `to_pandas_dtype` needs pandas before Arrow 26."""
     if kind == pa.bool_():
         return np.dtype(np.bool_)
     letter = "f" if pa.types.is_floating(kind) else "i"
@@ -40,18 +39,18 @@ def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
     return np.dtype(f"{letter}{kind.byte_width}")
 
 
-def to_arrow(values: npt.NDArray[Any], valid: npt.NDArray[np.bool_] | None = None) -> Any:
+def to_arrow(values: NumpyArray, valid: npt.NDArray[np.bool_] | None = None) -> pa.Array:
     """Like `pa.array`, which would spend a third of a second importing pandas if it is there."""
     data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else values
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    buffers: list[Any] = [validity, pa.py_buffer(np.require(data, requirements=["C", "A"]))]
+    buffers = [validity, pa.py_buffer(np.require(data, requirements=["C", "A"]))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def take(batch: pa.RecordBatch, rows: npt.NDArray[Any]) -> pa.RecordBatch:
+def take(batch: pa.RecordBatch, rows: NumpyArray) -> pa.RecordBatch:
     """Like `batch.take`, which is as slow on a column of nulls as on a full one."""
 
-    def taken(column: Any) -> Any:
+    def taken(column: pa.Array) -> pa.Array:
         if column.null_count == len(column):
             return nulls(len(rows), column.type)
         if not column.null_count and pa.types.is_integer(column.type):
@@ -63,7 +62,7 @@ def take(batch: pa.RecordBatch, rows: npt.NDArray[Any]) -> pa.RecordBatch:
 
 def new_zone_columns(rows: int) -> ZoneColumns:
     # Arrow's allocator keeps its pages. Fresh ones from malloc would fault on every batch.
-    buffers: list[Any] = [pa.allocate_buffer(rows * size) for size in ZONE_COLUMN_SIZES]
+    buffers = [pa.allocate_buffer(rows * size) for size in ZONE_COLUMN_SIZES]
     pairs = zip(buffers, ZONE_COLUMN_SIZES, strict=True)
     return ZoneColumns(rows, *(np.frombuffer(buffer, f"i{size}") for buffer, size in pairs))
 
@@ -74,8 +73,9 @@ def zone_columns(batch: pa.RecordBatch) -> ZoneColumns:
     )
 
 
-def zone_batch(columns: ZoneColumns, texts: Mapping[str, Any]) -> pa.RecordBatch:
-    arrays = {name: to_arrow(getattr(columns, name)) for name in _NUMBERS}
+def zone_batch(columns: ZoneColumns, texts: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    """A batch of `zones`. Those of ZONE_TEXTS that `texts` lacks are null."""
+    arrays = {name: to_arrow(getattr(columns, name)) for name in _ZONE_NUMBERS}
     arrays["finished"] = to_arrow(columns.finished.view(np.bool_))
     for name in ZONE_TEXTS:
         arrays[name] = texts[name] if name in texts else nulls(columns.rows, pa.string())

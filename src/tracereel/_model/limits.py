@@ -6,18 +6,19 @@ from tracereel._model.rows import TimeRange
 
 #: Times lie closer to zero than this, so that their sums and differences fit in 64 bits.
 TIME_LIMIT = 2**62
-#: Of lists and objects in metadata. Python's `json` and `pickle` recurse.
+#: How deeply lists and objects may nest in metadata, since `json` and `pickle` recurse.
 MOST_NESTING = 200
 
 _Value = TypeVar("_Value")
 
 
-def is_valid_range(span: TimeRange) -> bool:
-    return -TIME_LIMIT < span[0] <= span[1] < TIME_LIMIT
+def is_valid_range(time_range: TimeRange) -> bool:
+    start, end = time_range
+    return -TIME_LIMIT < start <= end < TIME_LIMIT
 
 
 def check_nesting(value: _Value) -> _Value:
-    """Raises ValueError if this value of JSON is nested too deeply."""
+    """Returns this JSON value, or raises ValueError if it is nested too deeply."""
     level: list[Any] = [value]
     for _ in range(MOST_NESTING + 1):
         groups = (

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-#: An object of JSON, as the file has it.
+#: A JSON object, as the file has it.
 Metadata = dict[str, Any]
 
 _Value = TypeVar("_Value")
@@ -23,7 +23,7 @@ class Ending(NamedTuple):
     is_clean: bool
     #: As `subprocess` gives it: negative for death by a signal. None if nobody saw it.
     returncode: int | None
-    #: The same for people.
+    #: The ending in words, for people.
     how: str
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 Row = dict[str, Any]
+#: A start and an end, in nanoseconds.
 TimeRange = tuple[int, int]
 
 #: Zones per batch: about 3 MB of columns.
@@ -12,7 +13,10 @@ BATCH_ROWS = 65_536
 
 
 class ZoneColumns(NamedTuple):
-    """A batch of zones as the native loops take it. Each column is a contiguous buffer."""
+    """A batch of zones as the native loops take it.
+
+    Each column is a contiguous buffer: a NumPy array, except in the collector, which has no NumPy.
+    """
 
     rows: int
     track: Any  # int32
@@ -42,15 +46,17 @@ def counter_values(value: int | float) -> Row:
 
 
 def args_json(args: Mapping[str, Any] | None) -> str | None:
-    return json.dumps(args, default=_plain) if args else None
+    return json.dumps(args, default=_as_json_value) if args else None
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's numbers have it.
+def _as_json_value(value: Any) -> Any:
+    """NumPy's numbers and arrays become Python's, and anything else becomes text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def join_ranges(spans: Iterable[TimeRange | None]) -> TimeRange | None:
-    known = [span for span in spans if span]
+def join_ranges(time_ranges: Iterable[TimeRange | None]) -> TimeRange | None:
+    """The shortest time range that holds all of these, or None if none is known."""
+    known = list(filter(None, time_ranges))
     return (min(start for start, _ in known), max(end for _, end in known)) if known else None
 
 

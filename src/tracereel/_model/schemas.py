@@ -45,6 +45,7 @@ _COLUMNS = {
 
 
 def make_schema(columns: str) -> pa.Schema:
+    """A schema from words such as "track:i32 name:str"."""
     pairs = (column.split(":") for column in columns.split())
     return pa.schema([(name, _TYPES[kind]) for name, kind in pairs])
 
@@ -64,14 +65,14 @@ def schema_of(table: str) -> pa.Schema:
 
 
 def batch_from_columns(schema: pa.Schema, columns: Mapping[str, Sequence[Any]]) -> pa.RecordBatch:
-    """Missing columns become nulls, and unknown ones are passed over."""
+    """A batch from Python lists. Missing columns become nulls, and unknown ones are ignored."""
     rows = len(next(iter(columns.values()), ()))
     arrays = {
         field.name: pa.array(columns[field.name], field.type)
         for field in schema
         if field.name in columns
     }
-    return _fill(schema, arrays, rows)
+    return _fill_with_nulls(schema, arrays, rows)
 
 
 def batch_from_rows(schema: pa.Schema, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
@@ -80,42 +81,45 @@ def batch_from_rows(schema: pa.Schema, rows: Sequence[Mapping[str, Any]]) -> pa.
     )
 
 
-def batch_from_arrays(schema: pa.Schema, **arrays: Any) -> pa.RecordBatch:
-    """From Arrow arrays of any fitting type. Missing columns become nulls."""
+def batch_from_arrays(schema: pa.Schema, **arrays: pa.Array) -> pa.RecordBatch:
+    """A batch from Arrow arrays, cast as needed. Missing columns become nulls."""
     return conform(schema, pa.record_batch(arrays))
 
 
 def conform(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The batch with this release's columns, whichever release wrote it."""
+    """The batch in this schema: columns are cast, missing ones are null, and others are dropped."""
     names = set(batch.schema.names)
     arrays = {
         field.name: _as_type(batch.column(field.name), field.type)
         for field in schema
         if field.name in names
     }
-    return _fill(schema, arrays, batch.num_rows)
+    return _fill_with_nulls(schema, arrays, batch.num_rows)
 
 
-def with_columns(batch: pa.RecordBatch, **columns: Any) -> pa.RecordBatch:
+def with_columns(batch: pa.RecordBatch, **columns: pa.Array) -> pa.RecordBatch:
+    """The batch with these columns replaced."""
     arrays = [columns.get(name, batch.column(name)) for name in batch.schema.names]
     return pa.RecordBatch.from_arrays(arrays, schema=batch.schema)
 
 
-def nulls(rows: int, kind: pa.DataType) -> Any:
-    """All share one buffer."""
+def nulls(rows: int, kind: pa.DataType) -> pa.Array:
+    """An array of nulls. All of one type share a buffer, so they take no time or memory."""
     return _shared_nulls(kind).slice(0, rows) if rows <= _SHARED_NULLS else pa.nulls(rows, kind)
 
 
 @functools.cache
-def _shared_nulls(kind: pa.DataType) -> Any:
+def _shared_nulls(kind: pa.DataType) -> pa.Array:
     return pa.nulls(_SHARED_NULLS, kind)
 
 
-def _as_type(column: Any, kind: pa.DataType) -> Any:
+def _as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:
     return column if column.type == kind else column.cast(kind)  # A cast imports pyarrow.compute.
 
 
-def _fill(schema: pa.Schema, arrays: Mapping[str, Any], rows: int) -> pa.RecordBatch:
+def _fill_with_nulls(
+    schema: pa.Schema, arrays: Mapping[str, pa.Array], rows: int
+) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(
         [arrays[f.name] if f.name in arrays else nulls(rows, f.type) for f in schema],
         schema=schema,

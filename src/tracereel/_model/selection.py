@@ -1,6 +1,8 @@
 """A trace cut down to a time range, to some tracks or to its longer zones."""
 
-from collections.abc import Iterable, Iterator
+import copy
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -8,10 +10,11 @@ import pyarrow as pa
 
 from tracereel._errors import UsageError
 from tracereel._model._clipping import Clipper
-from tracereel._model.columns import take, to_arrow, to_numpy, zone_columns
+from tracereel._model.columns import NumpyArray, take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import TimeRange
-from tracereel._model.schemas import UNTIMED_TABLES, with_columns
-from tracereel._model.source import EARLIEST, LATEST, Source, times_of
+from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, with_columns
+from tracereel._model.source import EARLIEST, LATEST, Source, UnreadZones, ZonePreview, times_of
+from tracereel._model.wrapper import SourceWrapper
 from tracereel._util.units import parse_duration
 
 Time = int | str | None
@@ -19,7 +22,7 @@ Threads = int | str | Iterable[int | str] | None
 
 
 class NoSuchThreadError(UsageError):
-    """Among many traces, it is a reason to pass over one."""
+    """No thread of a trace matches. Work on many traces skips that trace."""
 
 
 def select(
@@ -29,35 +32,39 @@ def select(
     thread: Threads = None,
     min_duration: Time = None,
 ) -> Source:
-    """`since` and `until` are each a `moment`. `thread` takes names, patterns and tids."""
+    """The part of a trace that a user's options choose, or the trace itself if there are none.
+
+    `since` and `until` are as for `resolve_time`. `thread` takes names, patterns and tids.
+    """
     if since is None and until is None and thread is None and min_duration is None:
         return source
     shortest_ns = min(LATEST, parse_duration(min_duration or 0))
-    return Selection(source, _window(source, since, until), _tracks(source, thread), shortest_ns)
+    window, tracks = _resolve_window(source, since, until), _find_tracks(source, thread)
+    return Selection(source, window, tracks, shortest_ns)
 
 
-def resolve_time(time: int | str, span: TimeRange) -> int:
-    """A time counts from the start or, with a minus, back from the end."""
+def resolve_time(time: int | str, whole: TimeRange) -> int:
+    """A user's time on the trace's clock. It counts from the start, or if negative from the end."""
     if isinstance(time, str) and time.startswith("-"):
-        return max(EARLIEST, span[1] - parse_duration(time[1:]))
-    return min(LATEST, span[0] + parse_duration(time))
+        return max(EARLIEST, whole[1] - parse_duration(time[1:]))
+    return min(LATEST, whole[0] + parse_duration(time))
 
 
-def _window(source: Source, since: Time, until: Time) -> TimeRange | None:
+def _resolve_window(source: Source, since: Time, until: Time) -> TimeRange | None:
     if since is None and until is None:
         return None
-    span = source.time_range() or (0, 0)
-    low = EARLIEST if since is None else resolve_time(since, span)
-    high = LATEST if until is None else resolve_time(until, span)
+    whole = source.time_range() or (0, 0)
+    low = EARLIEST if since is None else resolve_time(since, whole)
+    high = LATEST if until is None else resolve_time(until, whole)
     if low > high:
         raise UsageError(
             f"{source.name}: the range is empty: since ({since}) is later than until ({until}),"
-            f" in a trace of {(span[1] - span[0]) / 1e9:.9g}s"
+            f" in a trace of {(whole[1] - whole[0]) / 1e9:.9g}s"
         )
     return low, high
 
 
-def _tracks(source: Source, thread: Threads) -> list[int] | None:
+def _find_tracks(source: Source, thread: Threads) -> list[int] | None:
     if thread is None:
         return None
     tracks = source.table("tracks").to_pylist()
@@ -67,7 +74,7 @@ def _tracks(source: Source, thread: Threads) -> list[int] | None:
         found = found or [t["id"] for t in tracks if fnmatchcase(t["name"] or "", wanted)]
         if not found:
             known = list(dict.fromkeys(repr(t["name"]) for t in tracks))
-            names = ", ".join(known[:8]) + ", ..." * (len(known) > 8)
+            names = ", ".join(known if len(known) <= 8 else [*known[:8], "..."])
             raise NoSuchThreadError(
                 f"{source.name}: no thread matches {wanted!r}; it has {names or 'none'}"
             )
@@ -75,7 +82,9 @@ def _tracks(source: Source, thread: Threads) -> list[int] | None:
     return chosen
 
 
-class Selection(Source):
+class Selection(SourceWrapper):
+    """The rows that touch a time range and are on some tracks. Zones are clipped to the range."""
+
     def __init__(
         self,
         source: Source,
@@ -83,18 +92,28 @@ class Selection(Source):
         tracks: list[int] | None,
         shortest_ns: int = 0,
     ) -> None:
-        super().__init__(source.name)
-        self.format, self.version, self.metadata = source.format, source.version, source.metadata
-        self._source, self._window, self._tracks = source, window, tracks
-        self._shortest_ns = shortest_ns
+        super().__init__(source, SCHEMAS.keys() - UNTIMED_TABLES)
+        self._window, self._tracks, self._shortest_ns = window, tracks, shortest_ns
 
-    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
-        return self._selected(table, self._source.batches(table, self._window))
+    def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        batches = self._source.batches(table, self._window)
+        return self._select_zones(batches) if table == "zones" else self._select_rows(batches)
 
     def zone_times(self) -> Iterator[pa.RecordBatch]:
-        if self._window:
+        if self._window:  # `batches` can skip what lies outside it.
             return self.batches("zones")
-        return self._selected("zones", self._source.zone_times())
+        return self._select_zones(self._source.zone_times())
+
+    def zone_preview(self) -> ZonePreview:
+        """There are no `zone_parts`: a clipped zone's self time depends on all earlier batches."""
+        low, high = self._window or (EARLIEST, LATEST)
+        unread, others = self._source.zone_preview()
+        selected: list[UnreadZones] = [
+            ((max(start, low), min(end, high)), rows, functools.partial(self._read_alone, read))
+            for (start, end), rows, read in unread
+            if start < high and end >= low
+        ]
+        return ZonePreview(selected, self._zones_among(others))
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return self._source.event_schemas()
@@ -103,39 +122,66 @@ class Selection(Source):
         self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         for name, batch in self._source.event_batches(names, self._window):
-            if len(kept := self._keep(batch, batch.select(["ts_ns"]))):
+            # Only the time counts, since an event's fields may have any names.
+            if len(kept := _filter(batch, self._is_selected(batch.select(["ts_ns"])))):
                 yield name, kept
 
     def has_switches(self) -> bool:
-        return self._source.has_switches()
+        return self._source.has_switches()  # They were recorded, even if none is selected.
 
-    def _selected(self, table: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if table in UNTIMED_TABLES:
-            return batches
-        if table == "zones" and self._shortest_ns:
+    def verify(self) -> None:
+        """Reading finds the damage within the selection, and the rest need not be scanned."""
+
+    def _select_rows(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return filter(len, (_filter(batch, self._is_selected(batch)) for batch in batches))
+
+    def _select_zones(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if self._shortest_ns:
             batches = map(self._long_zones, batches)
-        batches = filter(len, (self._keep(batch, batch) for batch in batches))
-        return _clip(batches, self._window) if table == "zones" and self._window else batches
+        batches = self._select_rows(batches)
+        return _clip(batches, self._window) if self._window else batches
 
     def _long_zones(self, zones: pa.RecordBatch) -> pa.RecordBatch:
-        """A parent is no shorter than its children, so none is left without one."""
+        # A parent is no shorter than its children, so none is left without one.
         return take(zones, np.flatnonzero(to_numpy(zones["dur_ns"]) >= self._shortest_ns))
 
-    def _keep(self, rows: pa.RecordBatch, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows for which `batch` has a time and a track that are selected."""
-        keep = np.ones(len(batch), np.bool_)
+    def _is_selected(self, batch: pa.RecordBatch) -> NumpyArray:
+        is_selected = np.ones(len(batch), np.bool_)
         if self._window:
             low, high = self._window
             start, end = times_of(batch)
-            keep &= (start < high) & ((end > low) | (start >= low))
+            is_selected &= (start < high) & ((end > low) | (start >= low))
         if self._tracks is not None and "track" in batch.schema.names:
             # A row without a track concerns them all.
-            keep &= np.isin(to_numpy(batch.column("track"), -1), [-1, *self._tracks])
-        return rows if keep.all() else rows.filter(to_arrow(keep))
+            is_selected &= np.isin(to_numpy(batch.column("track"), -1), [-1, *self._tracks])
+        return is_selected
+
+    def _read_alone(self, read: Callable[[], pa.RecordBatch]) -> pa.RecordBatch:
+        batch = read()
+        return next(self._zones_among([batch]), batch.slice(0, 0))
+
+    def _zones_among(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """What this selection, of whichever subclass, would give if there were no other zones."""
+        twin = copy.copy(self)
+        twin._source = _GivenZones(batches)
+        return twin.batches("zones")
+
+
+class _GivenZones(Source):
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        super().__init__("")
+        self._batches = batches
+
+    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        return iter(self._batches)
+
+
+def _filter(batch: pa.RecordBatch, keep: NumpyArray) -> pa.RecordBatch:
+    return batch if keep.all() else batch.filter(to_arrow(keep))
 
 
 def _clip(batches: Iterator[pa.RecordBatch], window: TimeRange) -> Iterator[pa.RecordBatch]:
-    """A zone that crosses an edge of the window keeps the part inside it."""
+    """Cut the zones that cross an edge of the window, and correct their self times."""
     clipper = Clipper(*window)
     for batch in batches:
         old = zone_columns(batch)

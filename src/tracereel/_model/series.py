@@ -1,11 +1,9 @@
 """A trace's counters as columns of numbers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy.typing as npt
-
-_Numbers = npt.NDArray[Any]
+from tracereel._model.columns import NumpyArray
 
 
 class Metric(NamedTuple):
@@ -17,17 +15,19 @@ class Metric(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Some samples of one track, by time."""
+    """Consecutive samples of one track, in the order of time."""
 
     track: int
-    times: _Numbers
-    weights: _Numbers | None
-    #: By the metric's number.
-    columns: Mapping[int, _Numbers]
+    times: NumpyArray
+    weights: NumpyArray | None
+    #: Each metric's values, by its position in `Series.metrics`.
+    columns: Mapping[int, NumpyArray]
 
 
 class Series(NamedTuple):
+    """All the counters of a trace. Each call of `blocks` reads their values anew."""
+
     metrics: Sequence[Metric]
     #: For each track that has samples, their distinct times in order.
-    times: Mapping[int, _Numbers]
+    times: Mapping[int, NumpyArray]
     blocks: Callable[[], Iterator[Block]]

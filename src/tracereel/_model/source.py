@@ -6,13 +6,13 @@ import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._errors import DamageError, TraceWarning
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.metadata import CheckedMetadata, Metadata, check_metadata
 from tracereel._model.rows import Row, TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, batch_from_rows
@@ -21,15 +21,30 @@ from tracereel._util.files import refuse_to_replace
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
+#: The tables whose rows make up a trace's time range.
+TIME_RANGE_TABLES = [table for table in SCHEMAS if table not in (*UNTIMED_TABLES, "losses")]
+
+#: A batch of zones that has not been read: a time range that holds them, their number at most, and
+#: a function that reads them. Any thread may call it, at any time.
+UnreadZones = tuple[TimeRange, int, Callable[[], pa.RecordBatch]]
+
+
+class ZonePreview(NamedTuple):
+    """Zones to draw before the exact ones have been read. Only their self times may be wrong."""
+
+    unread: list[UnreadZones]
+    others: Iterator[pa.RecordBatch]
+
 
 class Source(ABC):
-    """A trace as streams of Arrow batches, in the schemas of `tables.py`.
+    """A trace as streams of Arrow batches, in the schemas of `schemas.py`.
 
     The order of zones: within a track, each zone comes after the zones inside it, and siblings
     come by their start. Tracks may interleave in any way. `nesting.nest` puts zones of any order
     into this one. A zone's `name` is null here unless it differs from its site's.
 
     A reader needs only `read`. The rest can be overridden where the format has a shortcut.
+    A new member must also be handled in `SourceWrapper`.
     """
 
     format = ""
@@ -56,9 +71,10 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
-        """A table's rows. Those outside the window may be left out, but need not be."""
+        """A table's rows. Those outside the time range `window` may be left out, or not."""
 
     def batches(self, table: str, window: TimeRange | None = None) -> Iterator[pa.RecordBatch]:
+        """What callers use: `read`, with the damage found so far as further `losses`."""
         yield from self.read(table, window)
         if table == "losses" and self.damage:
             yield batch_from_rows(SCHEMAS[table], self.damage)
@@ -74,13 +90,24 @@ class Source(ABC):
         """The zones, perhaps without their texts and args."""
         return self.batches("zones")
 
+    def zone_parts(self) -> Iterator[UnreadZones]:
+        """The batches of zones that can be read in any order, if the format has such."""
+        return iter(())
+
+    def zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
+        """The zones that follow those of `zone_parts`. A format overrides both or neither."""
+        return self.batches("zones")
+
+    def zone_preview(self) -> ZonePreview:
+        """Like `zone_parts` and the zones after them, where exact self times are not needed."""
+        return ZonePreview(list(self.zone_parts()), self.zones_outside_chunks())
+
     def row_count(self, table: str) -> int:
         return sum(batch.num_rows for batch in self.batches(table))
 
     def time_range(self) -> TimeRange | None:
         """From the first time in any table to the last."""
-        timed = [table for table in SCHEMAS if table not in (*UNTIMED_TABLES, "losses")]
-        return join_ranges(time_range_of_batch(batch) for t in timed for batch in self.batches(t))
+        return time_range_of_tables(self, TIME_RANGE_TABLES)
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         """For each name in `events`: its `ts_ns`, its stream, and then its typed fields."""
@@ -89,7 +116,10 @@ class Source(ABC):
     def event_batches(
         self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
-        """Each name's come in the order of `events`, and no name runs far ahead of the others."""
+        """The typed fields of the events with these names, each batch with its name.
+
+        Those of one name come in the order of `events`, and no name runs far ahead of the others.
+        """
         return iter(())
 
     def stored_series(self) -> Series | None:
@@ -97,7 +127,7 @@ class Source(ABC):
         return None
 
     def has_switches(self) -> bool:
-        """If so, a thread without any was on the CPU all the time."""
+        """Whether context switches were recorded. If so, a thread with none never left the CPU."""
         stated = self.checked_metadata.switches
         return self.row_count("switches") > 0 if stated is None else stated
 
@@ -121,6 +151,7 @@ class Source(ABC):
             remove()
 
     def refuse_to_be_replaced(self, output: str) -> None:
+        """Raise an error if writing `output` would overwrite a file of this trace."""
         for path in (self.name, *self.side_files):
             refuse_to_replace(output, path)
 
@@ -145,7 +176,7 @@ def only_unfinished(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(to_arrow(~to_numpy(batch.column("finished"))))
 
 
-def times_of(batch: pa.RecordBatch) -> tuple[Any, Any]:
+def times_of(batch: pa.RecordBatch) -> tuple[NumpyArray, NumpyArray]:
     """Each row's start and end. An unknown start is EARLIEST and an unknown end LATEST."""
     names = batch.schema.names
     start = to_numpy(batch.column("ts_ns" if "ts_ns" in names else "start_ns"), EARLIEST)
@@ -153,8 +184,14 @@ def times_of(batch: pa.RecordBatch) -> tuple[Any, Any]:
         return start, to_numpy(batch.column("end_ns"), LATEST)
     if "dur_ns" in names:
         end = start + to_numpy(batch.column("dur_ns"), 0)
-        return start - to_numpy(batch.column("wait_ns"), 0) if "wait_ns" in names else start, end
+        if "wait_ns" in names:  # The wait for a lock comes before its `start_ns`.
+            start = start - to_numpy(batch.column("wait_ns"), 0)
+        return start, end
     return start, start
+
+
+def time_range_of_tables(source: Source, tables: Iterable[str]) -> TimeRange | None:
+    return join_ranges(time_range_of_batch(batch) for t in tables for batch in source.batches(t))
 
 
 def time_range_of_batch(batch: pa.RecordBatch) -> TimeRange | None:

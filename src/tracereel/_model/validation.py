@@ -1,22 +1,23 @@
 """Keeping to the model's limits, for readers whose files can hold any value in any column."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.rows import Row, TimeRange
+from tracereel._model.rows import Row
 
 #: Each column's least value, and one more than its greatest.
-_RANGES = {
+_Bounds = Mapping[str, tuple[int, int]]
+_BOUNDS: _Bounds = {
     **dict.fromkeys(("ts_ns", "start_ns", "end_ns"), (1 - TIME_LIMIT, TIME_LIMIT)),
     **dict.fromkeys(("dur_ns", "wait_ns"), (0, 2**63 - 1)),
     "depth": (0, 2**31 - 1),
 }
-_NEEDED_BY_ZONES = ("track", "site", "start_ns", "dur_ns", "self_ns", "depth", "finished")
+_NEEDED_BY_UNNESTED_ZONES = ["track", "site", "start_ns"]
+_NEEDED_BY_ZONES = [*_NEEDED_BY_UNNESTED_ZONES, "dur_ns", "self_ns", "depth", "finished"]
 
 
 def valid_rows(
@@ -25,23 +26,24 @@ def valid_rows(
     report_damage: Callable[[list[Row]], None],
     counts: Mapping[str, int] | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """Without the rows that break the limits.
+    """The batches without the rows that break the limits, which are reported as damage.
 
-    `counts` has the numbers of tracks and sites. Only zones make no sense without theirs.
+    `counts` has the numbers of tracks and sites. Only zones are checked against them, since other
+    rows still make sense without their definitions.
     """
-    ranges: dict[str, TimeRange] = dict(_RANGES)
-    if table == "events":  # Raw ones keep any time, and match their tables of fields row for row.
-        ranges = {}
+    bounds = dict(_BOUNDS)
+    if table == "events":  # None may be dropped: they match their typed fields row for row.
+        bounds = {}
     elif table == "zones" and counts:
-        ranges |= {"track": (0, counts["tracks"]), "site": (0, counts["sites"])}
+        bounds |= {"track": (0, counts["tracks"]), "site": (0, counts["sites"])}
     for number, batch in enumerate(batches):
-        if len(batch) and (faults := list(_faults(table, batch, ranges))):
-            is_unsound = np.logical_or.reduce(faults)
-            if count := int(np.count_nonzero(is_unsound)):
+        if len(batch) and (faults := list(_faults(table, batch, bounds))):
+            is_invalid = np.logical_or.reduce(faults)
+            if count := int(np.count_nonzero(is_invalid)):
                 what = f"{count:,} {table} in batch {number:,}"
                 reason = f"{what} lack a value or a definition, or have one out of range"
                 report_damage([{"count": count, "reason": reason}])
-                batch = batch.filter(to_arrow(~is_unsound))
+                batch = batch.filter(to_arrow(~is_invalid))
         yield batch
 
 
@@ -50,17 +52,17 @@ def is_event_schema(schema: pa.Schema) -> bool:
     return names[:1] == ["ts_ns"] and schema.types[0] == pa.int64() and len({*names}) == len(names)
 
 
-def _faults(table: str, batch: pa.RecordBatch, ranges: Mapping[str, TimeRange]) -> Iterator[Any]:
-    """Masks of rows. A sound batch needs none, and costs only its columns' extremes."""
+def _faults(table: str, batch: pa.RecordBatch, bounds: _Bounds) -> Iterator[NumpyArray]:
+    """A mask of rows for each rule that is broken. A valid batch costs only a `min` and a `max`."""
     names = batch.schema.names
-    for name in _needed(table, names):
+    for name in _needed_columns(table, names):
         if batch.column(name).null_count:
             yield to_numpy(batch.column(name).is_null())
-    values = {name: to_numpy(batch.column(name), 0) for name in ranges if name in names}
+    values = {name: to_numpy(batch.column(name), 0) for name in bounds if name in names}
     least = {name: int(column.min()) for name, column in values.items()}
     most = {name: int(column.max()) for name, column in values.items()}
     for name, column in values.items():
-        low, high = ranges[name]
+        low, high = bounds[name]
         if least[name] < low or most[name] >= high:
             yield (column < low) | (column >= high)
     if "dur_ns" in values and most["start_ns"] + most["dur_ns"] >= TIME_LIMIT:
@@ -69,7 +71,8 @@ def _faults(table: str, batch: pa.RecordBatch, ranges: Mapping[str, TimeRange]) 
         yield values["start_ns"] <= values["wait_ns"] - TIME_LIMIT
 
 
-def _needed(table: str, names: list[str]) -> list[str]:
-    if table == "zones":  # Those that are not nested yet have no depth, and may have no length.
-        return list(_NEEDED_BY_ZONES[: None if "depth" in names else 3])
+def _needed_columns(table: str, names: list[str]) -> list[str]:
+    """The columns that may have no nulls."""
+    if table == "zones":
+        return _NEEDED_BY_ZONES if "depth" in names else _NEEDED_BY_UNNESTED_ZONES
     return names if table in ("lifts", "span_ends") else []

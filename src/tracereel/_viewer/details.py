@@ -1,8 +1,7 @@
-"""All about one zone or mark, and finding the zone that a row of results means."""
+"""The details of one zone or mark, and finding the one that a row of SQL results refers to."""
 
 import os
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -14,32 +13,29 @@ from tracereel._viewer.viewport import arrows_from_origin
 
 _LONGEST_TEXT = 20_000
 _MOST_ARROWS = 50
-_CONTEXT_LINES = (1, 6)
+_LINES_BEFORE, _LINES_AFTER = 1, 6
 _LARGEST_SOURCE = 4 << 20
 # A trace may name any path, so nothing but source code is ever opened.
 _SOURCE_SUFFIXES = "py pyx pyi c cc cpp cxx h hh hpp cu hip rs go js ts lua zig"
 _SHOWN_ELSEWHERE = ("track", "site", "name", "text", "args", "depth", "finished", "stack")
 
 
-def details(index: Index, layer: str, piece: int, row: int) -> Row:
-    batch = index.layers[layer].batch(piece).slice(row, 1)
+def details(index: Index, layer: str, batch_number: int, row: int) -> Row:
+    """What the tooltip and the inspector show of one row of a layer."""
+    batch = index.layers[layer].read(batch_number).slice(row, 1)
     (values,), zone = batch.to_pylist(), index.layers[layer].as_zones(batch)
     start, end = (int(times[0]) for times in times_of(batch))
+    if index.layers[layer].may_be_clipped(batch_number, (start, end)):
+        values["self_ns"] = None
     origin, is_zone = index.origin, layer not in index.marks
     site = site_details(index, values["site"]) if is_zone else None
     arrows = index.arrows.of_zone(values["track"] if is_zone else -1, (start, end), _MOST_ARROWS)
     fields = {k: str(v) for k, v in values.items() if k not in _SHOWN_ELSEWHERE and v is not None}
     if values.get("stack"):
-        known = index.source.table("sites")["name"]
-        # In a damaged file, a frame's site may be missing.
-        names = (
-            known[n].as_py() if n is not None and 0 <= n < len(known) else None
-            for n in values["stack"]
-        )
-        values["text"] = "\n".join(name or "?" for name in names)
+        values["text"] = _stack_as_text(index, values["stack"])
     return {
         "layer": layer,
-        "piece": piece,
+        "piece": batch_number,
         "row": row,
         "track": int(zone.track[0]),
         "depth": int(zone.depth[0]),
@@ -66,44 +62,57 @@ def site_details(index: Index, id_: int) -> Row:
 
 
 def locate(
-    index: Index, span: TimeRange, track: int | None = None, site: int | None = None
+    index: Index, times: TimeRange, track: int | None = None, site: int | None = None
 ) -> Row | None:
-    """The zone that holds the span and fits it best."""
-    best: tuple[Any, ...] | None = None
+    """The details of the zone that holds this time range and fits it best."""
+    best: tuple[int, int, str, int, int] | None = None
+    start, end = times
     spread = np.array(sorted(index.spread_tracks), np.int32)
     for name in ("zones", "spread"):
         layer = index.layers[name]
-        pieces = [
-            piece
-            for piece, summary in layer.summaries((span[1], span[0]))
+        # With the window's ends swapped, only batches that hold all of it touch it.
+        candidates = [
+            indexed
+            for indexed, summary in layer.summaries((end, start))
             if (track is None or track in summary.tracks)
             and (site is None or site in summary.sites)
         ]
-        for piece, batch in zip(pieces, layer.batches(pieces), strict=True):
+        for indexed, batch in zip(candidates, layer.read_all(candidates), strict=True):
             zones = layer.as_zones(batch)
             rows = np.flatnonzero(
-                (zones.start_ns <= span[0]) & (zones.start_ns + zones.dur_ns >= span[1])
+                (zones.start_ns <= start) & (zones.start_ns + zones.dur_ns >= end)
             )
             for column, wanted in ((zones.track, track), (zones.site, site)):
                 rows = rows if wanted is None else rows[column[rows] == wanted]
             rows = rows[np.isin(zones.track[rows], spread) == (name == "spread")]
             if len(rows):
                 row = int(rows[np.lexsort((zones.dur_ns[rows], ~zones.start_ns[rows]))[0]])
-                fit = (-int(zones.start_ns[row]), int(zones.dur_ns[row]), name, piece.number, row)
+                fit = (-int(zones.start_ns[row]), int(zones.dur_ns[row]), name, indexed.number, row)
                 best = min(best or fit, fit)
     return details(index, *best[2:]) if best else None
 
 
-def locate_mark(index: Index, span: TimeRange, track: int | None) -> Row | None:
-    """The first mark with just these times."""
+def locate_mark(index: Index, times: TimeRange, track: int | None) -> Row | None:
+    """The details of the first mark that has exactly these times."""
+    start, end = times
     for name, marks in index.marks.items():
-        for piece, _ in marks.summaries(span) if track is None or track in marks.owners else ():
-            zones = marks.as_zones(marks.batch(piece.number))
-            is_it = (zones.start_ns == span[0]) & (zones.dur_ns == span[1] - span[0])
-            is_it &= track is None or zones.track == marks.owners[track]
-            if is_it.any():
-                return details(index, name, piece.number, int(is_it.argmax()))
+        if track is not None and track not in marks.owners:
+            continue
+        for indexed, _ in marks.summaries(times):
+            zones = marks.as_zones(marks.read(indexed.number))
+            matches = (zones.start_ns == start) & (zones.dur_ns == end - start)
+            if track is not None:
+                matches &= zones.track == marks.owners[track]
+            if matches.any():
+                return details(index, name, indexed.number, int(matches.argmax()))
     return None
+
+
+def _stack_as_text(index: Index, stack: list[int | None]) -> str:
+    known = index.source.table("sites")["name"]
+    # In a damaged file, a frame's site may be missing.
+    names = (known[n].as_py() if n is not None and 0 <= n < len(known) else None for n in stack)
+    return "\n".join(name or "?" for name in names)
 
 
 def _source_lines(file: str | None, line: int | None) -> list[tuple[int, str | None]]:
@@ -112,7 +121,6 @@ def _source_lines(file: str | None, line: int | None) -> list[tuple[int, str | N
             if os.path.isfile(file) and os.path.getsize(file) <= _LARGEST_SOURCE:
                 with open(file, encoding="utf-8", errors="replace") as source:
                     lines = list(enumerate(source, 1))
-                before, after = _CONTEXT_LINES
-                shown = lines[max(0, line - 1 - before) : max(0, line + after)]
+                shown = lines[max(0, line - 1 - _LINES_BEFORE) : max(0, line + _LINES_AFTER)]
                 return [(number, cut(text.rstrip())) for number, text in shown]
     return []

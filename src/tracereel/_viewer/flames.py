@@ -4,18 +4,15 @@ A graph has a row for each box, parents first: its parent's row or -1, its key, 
 The first number is its width.
 """
 
-from typing import Any
-
 import numpy as np
-import numpy.typing as npt
 
-Array = npt.NDArray[Any]
+from tracereel._model.columns import NumpyArray
 
 _DEEPEST_CALLERS = 200
 
 
-def top_down(parents: Array, keys: Array, numbers: Array, most: int) -> Array:
-    """The widest paths. `numbers` has a row for each path."""
+def top_down(parents: NumpyArray, keys: NumpyArray, numbers: NumpyArray, most: int) -> NumpyArray:
+    """The graph of the `most` widest paths. `numbers` has a row for each path."""
     kept = np.zeros(len(parents), np.bool_)
     kept[np.argsort(-numbers[:, 0], kind="stable")[:most]] = True
     # Only where zones overlap or are missing is a parent narrower than its child.
@@ -26,12 +23,13 @@ def top_down(parents: Array, keys: Array, numbers: Array, most: int) -> Array:
     return np.column_stack([new_parents, keys[rows], numbers[rows]])
 
 
-def bottom_up(parents: Array, keys: Array, numbers: Array, most: int) -> Array:
-    """Each key with the `numbers` of its paths, and below it the share of each of its callers."""
+def bottom_up(parents: NumpyArray, keys: NumpyArray, numbers: NumpyArray, most: int) -> NumpyArray:
+    """The inverted graph: each key with the sum of its paths, and below it each caller's share."""
     least = numbers[:, 0].sum() // most
     paths = np.flatnonzero(numbers.any(axis=1))
     callers, boxes = paths, np.full(len(paths), -1)
     levels, count = [np.zeros((0, 2 + numbers.shape[1]), numbers.dtype)], 0
+    # Each turn goes one caller up from all paths, and adds up those that share a box and a caller.
     while len(paths) and len(levels) <= _DEEPEST_CALLERS:
         pairs = boxes << 32 | keys[callers]
         order = np.argsort(pairs)

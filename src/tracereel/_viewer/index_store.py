@@ -5,34 +5,37 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
+from tracereel._columnar.binaries import Buffer
 from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel.formats._reel.zones import encode_zones, restore_zones
 
+#: Reads a batch again. Any thread may call it.
 Reader = Callable[[], pa.RecordBatch]
 
 
 class IndexStore:
     def __init__(self) -> None:
-        self._spool = SpillBuffer()
+        self._buffer = SpillBuffer()
         self._lock = threading.Lock()
 
-    def put(self, data: object) -> ByteRange:
+    def put(self, data: Buffer) -> ByteRange:
         with self._lock:
-            return self._spool.add(data)
+            return self._buffer.add(data)
 
-    def get(self, place: ByteRange) -> bytes:
+    def get(self, byte_range: ByteRange) -> bytes:
         with self._lock:
-            return self._spool.read(*place)
+            return self._buffer.read(*byte_range)
 
     def keep_rows(self, batch: pa.RecordBatch) -> Reader:
-        place, schema = self.put(batch.serialize()), batch.schema
-        return lambda: pa.ipc.read_record_batch(pa.py_buffer(self.get(place)), schema)
+        byte_range, schema = self.put(batch.serialize()), batch.schema
+        return lambda: pa.ipc.read_record_batch(pa.py_buffer(self.get(byte_range)), schema)
 
     def keep_zones(self, batch: pa.RecordBatch) -> Reader:
-        """In a .reel's encoding, which is an eighth of the size. They must be sorted by track."""
+        """Like `keep_rows`, in an eighth of the room. The zones must be sorted by track."""
         payload = encode_zones(batch)
-        place, rows, (start_ns, _) = self.put(payload.raw), len(batch), payload.span or (0, 0)
-        return lambda: restore_zones(self.get(place), rows, start_ns)
+        byte_range, rows = self.put(payload.raw), len(batch)
+        start_ns, _ = payload.span or (0, 0)
+        return lambda: restore_zones(self.get(byte_range), rows, start_ns)
 
     def close(self) -> None:
-        self._spool.close()
+        self._buffer.close()

@@ -1,4 +1,4 @@
-"""An index as a Source, for statistics and SQL. A request that is given up ends its pass."""
+"""An index as a Source, for statistics and SQL. Reading stops if the page gives its request up."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 from tracereel._errors import TraceError
 from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
-from tracereel._model.source import Source
+from tracereel._model.wrapper import SourceWrapper
 from tracereel._util.parallel import parallel_map
 from tracereel._viewer.index import Index
 
@@ -25,39 +25,30 @@ def wait_until_built(index: Index, check: Check) -> None:
         check()
 
 
-class IndexedSource(Source):
+class IndexedSource(SourceWrapper):
+    """The indexed trace, whose largest tables are read from the index and not from its file."""
+
     def __init__(self, index: Index, check: Check, sites: Iterable[int] | None = None) -> None:
-        """With `sites`, pieces of zones that have none of them are left out."""
+        """With `sites`, batches of zones that have none of them are left out."""
         wait_until_built(index, check)
-        super().__init__(index.source.name)
-        self.metadata = index.source.metadata
+        super().__init__(index.source, ["tracks", "zones", "switches"])
         self._index, self._check = index, check
         self._sites = None if sites is None else np.array(list(sites))
 
-    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
-        for batch in self._batches(table, window):
+    def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        if table == "tracks":
+            return iter([batch_from_rows(SCHEMAS[table], self._index.tracks)])
+        wanted = [
+            indexed
+            for indexed, summary in self._index.layers[table].summaries(window)
+            if self._sites is None or np.isin(summary.sites, self._sites).any()
+        ]
+        return parallel_map(lambda indexed: indexed.read(), wanted)
+
+    def batches(self, table: str, window: TimeRange | None = None) -> Iterator[pa.RecordBatch]:
+        for batch in super().batches(table, window):
             self._check()
             yield batch
 
     def zone_sites(self) -> pa.Table:
-        return self._index.source.zone_sites()
-
-    def event_schemas(self) -> dict[str, pa.Schema]:
-        return self._index.source.event_schemas()
-
-    def event_batches(
-        self, names: Iterable[str], window: TimeRange | None = None
-    ) -> Iterator[tuple[str, pa.RecordBatch]]:
-        return self._index.source.event_batches(names, window)
-
-    def _batches(self, table: str, window: TimeRange | None) -> Iterable[pa.RecordBatch]:
-        if table == "tracks":
-            return [batch_from_rows(SCHEMAS[table], self._index.tracks)]
-        if table not in ("zones", "switches"):
-            return self._index.source.batches(table, window)
-        pieces = [
-            piece
-            for piece, summary in self._index.layers[table].summaries(window)
-            if self._sites is None or np.isin(summary.sites, self._sites).any()
-        ]
-        return parallel_map(lambda piece: piece.read(), pieces)
+        return self._source.zone_sites()  # The same rows as `Index.sites`.

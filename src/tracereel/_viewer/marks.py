@@ -1,18 +1,18 @@
-"""The tables that are drawn as one row of marks or spans. They take the zones' level of detail."""
+"""The tables that are drawn as rows of marks. They pose as zones, to share the levels of detail."""
 
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import ZoneColumns
 from tracereel._model.source import EARLIEST, time_range_of_batch, times_of
+from tracereel._util.ids import Interner
 from tracereel._viewer.index_store import IndexStore
 from tracereel._viewer.layer import Layer
 
-#: For each table, the column whose values each have a row.
+#: For each table, the column whose values each get a row on the screen.
 ROW_COLUMNS = {
     "frames": "name",
     "switches": "track",
@@ -26,35 +26,36 @@ _SEVERITIES = {"warn": 1, "warning": 1, "error": 2, "critical": 2, "fatal": 2}
 
 
 class Marks(Layer):
-    """A mark's `track` is its row's number in `owners`, and its `site` a shade from 0 to 2."""
+    """One such table. As a zone, a mark's `track` is its row and its `site` a shade from 0 to 2."""
 
-    def __init__(self, table: str, shelf: IndexStore) -> None:
-        super().__init__(shelf, self._as_zones)
+    def __init__(self, table: str, store: IndexStore) -> None:
+        super().__init__(store, self._as_zones)
         self._table = table
-        #: By the track's id or the name that a row is for.
-        self.owners: dict[Any, int] = {}
+        #: The number of each row, by the track's id or the name that it is for.
+        self.owners: Interner[Any] = Interner()
 
     def add_batch(self, batch: pa.RecordBatch) -> None:
         is_timed = times_of(batch)[0] != EARLIEST
         batch = batch if is_timed.all() else batch.filter(to_arrow(is_timed))
-        if span := time_range_of_batch(batch):
-            values, _ = encoded(batch.column(ROW_COLUMNS[self._table]))
-            new = [value for value in values if value not in self.owners]
-            self.owners = self.owners | {v: len(self.owners) + i for i, v in enumerate(new)}
-            self.summarise(self.add(span, len(batch), self._shelf.keep_rows(batch)), batch)
+        if time_range := time_range_of_batch(batch):
+            self._row_numbers(batch)  # Number new rows before another thread can see the batch.
+            self.summarise(self.add(time_range, len(batch), self._store.keep_rows(batch)), batch)
 
     def _as_zones(self, batch: pa.RecordBatch) -> ZoneColumns:
         start, end = times_of(batch)
-        values, positions = encoded(batch.column(ROW_COLUMNS[self._table]))
-        tracks = np.array([self.owners[value] for value in values], np.int32)[positions]
+        tracks = self._row_numbers(batch)
         lengths, depths = np.maximum(end - start, 0), np.zeros(len(batch), np.int32)
         finished = np.ones(len(batch), np.uint8)
         shades = self._shades(batch).astype(np.int32)
         return ZoneColumns(len(batch), tracks, shades, start, lengths, lengths, depths, finished)
 
-    def _shades(self, batch: pa.RecordBatch) -> npt.NDArray[Any]:
+    def _row_numbers(self, batch: pa.RecordBatch) -> NumpyArray:
+        values, positions = distinct_values(batch.column(ROW_COLUMNS[self._table]))
+        return np.array([self.owners[value] for value in values], np.int32)[positions]
+
+    def _shades(self, batch: pa.RecordBatch) -> NumpyArray:
         if self._table == "instants":
-            levels, positions = encoded(batch.column("level"))
+            levels, positions = distinct_values(batch.column("level"))
             shades = np.array([_SEVERITIES.get(str(level).lower(), 0) for level in levels])
             return shades.take(positions)
         if self._table == "switches":
@@ -64,7 +65,7 @@ class Marks(Layer):
         return np.zeros(len(batch))
 
 
-def encoded(column: Any) -> tuple[list[Any], npt.NDArray[Any]]:
-    """Its distinct values, null among them, and each row's position among those."""
+def distinct_values(column: pa.Array) -> tuple[list[Any], NumpyArray]:
+    """A column's distinct values, null among them, and each row's position among those."""
     pairs = column.dictionary_encode(null_encoding="encode")
     return pairs.dictionary.to_pylist(), to_numpy(pairs.indices)

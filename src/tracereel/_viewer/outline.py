@@ -3,13 +3,12 @@
 import os
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
-from tracereel._model.metadata import command_line, ending_of, entry
 from tracereel._model.rows import Row
 from tracereel._util.files import size_on_disk
+from tracereel._util.ids import Interner
 from tracereel._viewer.index import Index
 from tracereel._viewer.marks import ROW_COLUMNS
 
@@ -22,8 +21,8 @@ _NAMED_ROWS = {"frames": "Frames", "events": "Events"}
 
 def outline(index: Index) -> Row:
     is_built = index.is_built.is_set()
-    start, end = index.span
-    pieces = index.zones.pieces[:]
+    start, end = index.time_range
+    batches = index.zones.batches
     return {
         "name": os.path.basename(os.path.normpath(index.source.name)),
         "format": f"{index.source.format} {index.source.version}".strip(),
@@ -31,8 +30,8 @@ def outline(index: Index) -> Row:
         "origin": str(start),
         "duration": end - start,
         "isBuilt": is_built,
-        "zones": sum(piece.rows for piece in pieces) if is_built or index.knows_size else None,
-        "zonesRead": sum(piece.rows for piece in pieces if piece.summary),
+        "zones": sum(batch.rows for batch in batches) if is_built or index.knows_size else None,
+        "zonesRead": sum(batch.rows for batch in batches if batch.summary),
         "arrows": len(index.arrows),
         "lanes": _lanes(index),
         "losses": [_loss(row, start) for row in index.losses[:_MOST_LOSSES]],
@@ -42,15 +41,16 @@ def outline(index: Index) -> Row:
 
 
 def cut(text: str | None, most: int = _LONGEST_TEXT) -> str | None:
+    """The text, shortened to `most` characters."""
     return text if text is None or len(text) <= most else text[: most - 1] + "…"
 
 
 def _lanes(index: Index) -> list[Row]:
-    """By process. A lane is a track with its strips of marks and zones, or a counter's plot."""
+    """The lanes, grouped by process. Each is a track's strips of marks and zones, or a plot."""
     lanes = []
     strips: dict[int | None, list[Row]] = defaultdict(list)
     for table, marks in index.marks.items():
-        for owner, number in marks.owners.items():
+        for owner, number in marks.owners.copy().items():
             strip = {"layer": table, "track": number, "rows": 1}
             if ROW_COLUMNS[table] == "track":
                 strips[owner].append(strip)
@@ -73,8 +73,9 @@ def _lanes(index: Index) -> list[Row]:
         lane = _lane(f"plot{number}", track, plot.name or "Counter", "counter")
         owner = {"detail": cut(track["name"]) or ""} if track else {"group": "Counters"}
         lanes.append(lane | owner | {"plot": scale})
-    groups = {_WHOLE_TRACE: 0}
-    return sorted(lanes, key=lambda lane: groups.setdefault(lane["group"], len(groups)))
+    # The whole trace's lanes come first, and the other groups as they were first met.
+    groups: Interner[str] = Interner()
+    return sorted(lanes, key=lambda lane: (lane["group"] != _WHOLE_TRACE, groups[lane["group"]]))
 
 
 def _track(index: Index, id_: int | None) -> Row | None:
@@ -112,9 +113,9 @@ def _loss(row: Row, origin: int) -> Row:
 
 
 def _activity(index: Index, start: int, end: int) -> list[int]:
-    """How many zones begin in each part of the trace; or marks, if it has no zones."""
-    layers = [index.zones] if index.zones.pieces else index.marks.values()
-    samples = [(p.rows, s.starts) for layer in layers for p, s in layer.summaries()]
+    """For the overview: how many zones begin in each bin of time; or marks, if there are none."""
+    layers = [index.zones] if index.zones.batches else index.marks.values()
+    samples = [(b.rows, s.starts) for layer in layers for b, s in layer.summaries()]
     if not (samples := [(rows, starts) for rows, starts in samples if len(starts)]):
         return []
     starts = np.concatenate([starts for _, starts in samples])
@@ -123,20 +124,19 @@ def _activity(index: Index, start: int, end: int) -> list[int]:
     return list(map(round, np.bincount(bins.astype(np.intp), weights, _ACTIVITY_BINS).tolist()))
 
 
-def _facts(index: Index) -> list[tuple[str, Any]]:
-    metadata = index.source.metadata
-    ending = ending_of(metadata)
+def _facts(index: Index) -> list[tuple[str, str | None]]:
+    metadata = index.source.checked_metadata
     size = None
     with suppress(OSError):  # It may have been removed since.
         size = f"{size_on_disk(index.source.name) / 1e6:,.2f} MB"
     known = {
         "File": index.source.name,
         "Size": size,
-        "Program": command_line(metadata),
-        "Python": entry(metadata, "python", str),
-        "Ended": ending.how if ending else None,
+        "Program": metadata.command_line,
+        "Python": metadata.python,
+        "Ended": metadata.ending.how if metadata.ending else None,
     }
     facts = [(label, cut(text)) for label, text in known.items() if text]
-    counts = {name: sum(p.rows for p in marks.pieces) for name, marks in index.marks.items()}
+    counts = {name: sum(b.rows for b in marks.batches) for name, marks in index.marks.items()}
     counts |= {"counters": len(index.plots), "flow arrows": len(index.arrows)}
     return facts + [(name.capitalize(), f"{count:,}") for name, count in counts.items() if count]

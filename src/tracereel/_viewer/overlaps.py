@@ -1,4 +1,4 @@
-"""Giving zones that overlap without nesting rows of their own."""
+"""Giving separate rows on the screen to zones that overlap without nesting."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -13,7 +13,7 @@ from tracereel._viewer._stacker import Stacker
 
 
 def spread_out(zones: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The same zones by their start, with the row to draw them on as their depth."""
+    """The same zones, sorted by their start, with the row to draw them on as their depth."""
     stacker = Stacker()
     with closing(Sorter(SCHEMAS["zones"], "start_ns")) as sorter:
         for batch in zones:

@@ -35,19 +35,21 @@ def viewer_page() -> str:
 
 
 def page(entry: str, title: str, data: Any, is_served: bool = False) -> str:
-    """`entry` names a module. The policy lets nothing else run or load."""
+    """The HTML that runs the module `entry` on `data`. Its policy lets nothing else run or load."""
     sheets = ("base", "timeline", "panels", "viewer" if is_served else "report")
-    styles = "".join(_text(f"{name}.css") for name in sheets)
+    styles = "".join(_read_file(f"{name}.css") for name in sheets)
     imports, start = json.dumps({"imports": _modules(f"{entry}.js")}), f'import "{entry}.js";'
     policy = (
         f"default-src 'none'; script-src data: {_hash(imports)} {_hash(start)};"
         f" style-src {_hash(styles)}; img-src data:; base-uri 'none'; form-action 'none'"
-    ) + "; connect-src 'self'" * is_served
+    )
+    if is_served:
+        policy += "; connect-src 'self'"
     text = json.dumps(data, separators=(",", ":"), allow_nan=False)
     return _TEMPLATE.format(
         policy=policy,
         title=html.escape(title.encode(errors="backslashreplace").decode()),
-        icon=_data_url("image/svg+xml", _text("icon.svg")),
+        icon=_data_url("image/svg+xml", _read_file("icon.svg")),
         styles=styles,
         imports=imports,
         data=text.replace("<", "\\u003c"),
@@ -56,10 +58,11 @@ def page(entry: str, title: str, data: Any, is_served: bool = False) -> str:
 
 
 def _modules(entry: str) -> dict[str, str]:
+    """A data URL for this module and for each that it imports, however indirectly."""
     urls, waiting = {}, [entry]
     while waiting:
         if (name := waiting.pop()) not in urls:
-            source = _text(name)
+            source = _read_file(name)
             waiting += [imported for _, imported in _IMPORT.findall(source)]
             # A module at a data URL has no folder to be relative to.
             source = _IMPORT.sub(r'\1"\2"', source) + f"//# sourceURL={name}"
@@ -67,7 +70,7 @@ def _modules(entry: str) -> dict[str, str]:
     return urls
 
 
-def _text(name: str) -> str:
+def _read_file(name: str) -> str:
     return resources.files("tracereel._viewer").joinpath("page", name).read_text("utf-8")
 
 

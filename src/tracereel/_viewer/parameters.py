@@ -25,7 +25,7 @@ def _is_integer(value: Any, bits: int = 32) -> bool:
     return type(value) is int and -(2 ** (bits - 1)) <= value < 2 ** (bits - 1)
 
 
-def _is_exact(value: Any, bits: int = 64) -> bool:
+def _is_integer_text(value: Any, bits: int = 64) -> bool:
     """The page's numbers cannot hold 64 bits, so it sends such an integer as a text."""
     is_digits = isinstance(value, str) and _INTEGER_TEXT.fullmatch(value)
     return _is_integer(int(value) if is_digits else value, bits)
@@ -44,7 +44,9 @@ def _is_list(value: Any, accepts: Callable[[Any], bool], length: int | None = No
 
 
 def _is_cursor(value: Any) -> bool:
-    return _is_list(value, _is_exact, 3) and all(_is_exact(number, 32) for number in value[1:])
+    return _is_list(value, _is_integer_text, 3) and all(
+        _is_integer_text(number, 32) for number in value[1:]
+    )
 
 
 def _is_part(value: Any) -> bool:
@@ -63,11 +65,11 @@ def _is_strips(value: Any) -> bool:
 _NUMBER = _Kind("a finite number", _is_number)
 _INTEGER = _Kind("an integer", _is_integer)
 _ID = _Kind("an integer or null", lambda value: value is None or _is_integer(value, 64))
-_EXACT = _Kind("an integer of 64 bits, as a text", _is_exact)
+_INTEGER_AS_TEXT = _Kind("an integer of 64 bits, as a text", _is_integer_text)
 _TEXT = _Kind("a text of valid Unicode", _is_text)
 _PART = _Kind("null, or the numbers `start` and `end` and perhaps a list `tracks`", _is_part)
 
-#: For each route, the kind of each parameter. Its method says which may be left out.
+#: For each route, the kind of each parameter. Those with a default in `Routes` may be left out.
 ROUTES = {
     "outline": {"patience": _NUMBER},
     "picture": {
@@ -78,8 +80,8 @@ ROUTES = {
         "plots": _Kind("a list of integers", lambda value: _is_list(value, _is_integer)),
     },
     "details": {"layer": _TEXT, "piece": _INTEGER, "row": _INTEGER},
-    "locate": {"start": _EXACT, "end": _EXACT, "track": _ID, "site": _ID},
-    "locate_mark": {"start": _EXACT, "end": _EXACT, "track": _ID},
+    "locate": {"start": _INTEGER_AS_TEXT, "end": _INTEGER_AS_TEXT, "track": _ID, "site": _ID},
+    "locate_mark": {"start": _INTEGER_AS_TEXT, "end": _INTEGER_AS_TEXT, "track": _ID},
     "search": {
         "text": _Kind(
             f"a text of valid Unicode, with at most {_LONGEST_SEARCH:,} characters",
@@ -96,6 +98,7 @@ ROUTES = {
 
 
 def read_parameters(route: str, method: Callable[..., object], body: bytes) -> dict[str, Any]:
+    """The checked keywords for a route's method, from a request's body."""
     try:
         given = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -105,20 +108,20 @@ def read_parameters(route: str, method: Callable[..., object], body: bytes) -> d
     kinds = ROUTES[route]
     for name, value in given.items():
         if name not in kinds:
-            raise misfit(name, f"is no parameter of {route}, which takes {', '.join(kinds)}")
+            raise bad_parameter(name, f"is no parameter of {route}, which takes {', '.join(kinds)}")
         if not kinds[name].accepts(value):
-            raise misfit(name, f"must be {kinds[name].description}")
+            raise bad_parameter(name, f"must be {kinds[name].description}")
     for name, parameter in inspect.signature(method).parameters.items():
         if name in kinds and name not in given and parameter.default is parameter.empty:
-            raise misfit(name, "is missing")
+            raise bad_parameter(name, "is missing")
     return given
 
 
 def check_position(name: str, position: int, count: int) -> None:
-    """An address that was edited, or that is from another trace, ends here."""
+    """Refuse a position out of range, as from a URL that was edited or is of another trace."""
     if not 0 <= position < count:
-        raise misfit(name, f"is {position}, and there are {count:,}, counted from 0")
+        raise bad_parameter(name, f"is {position}, and there are {count:,}, counted from 0")
 
 
-def misfit(name: str, fault: str) -> UsageError:
+def bad_parameter(name: str, fault: str) -> UsageError:
     return UsageError(f"the request does not fit: `{name[:_LONGEST_SHOWN]}` {fault}")

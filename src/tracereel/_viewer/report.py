@@ -17,7 +17,7 @@ from tracereel._viewer.indexed_source import IndexedSource
 from tracereel._viewer.outline import outline
 from tracereel._viewer.pages import page
 from tracereel._viewer.totals import FlameGraphs, Statistics
-from tracereel._viewer.viewport import picture
+from tracereel._viewer.viewport import pack_viewport
 from tracereel.formats._registry import is_trace
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ _SHRINKING = 0.7
 
 
 def write_report(source: Source, path: str | os.PathLike[str], part: str = "") -> None:
-    """`part` says how the source was cut from its trace."""
+    """Write a trace's report. `part` says in words which part of its trace the source is."""
     path = os.fsdecode(path)
-    _keep_a_trace(path)
+    _refuse_to_replace_trace(path)
     with atomic_file(path) as file:
         file.write(_report(source, _MOST_BYTES, part).encode())
 
@@ -43,7 +43,7 @@ def write_comparison(comparison: "Comparison", path: str | os.PathLike[str]) -> 
     path = os.fsdecode(path)
     for run in comparison.old_runs + comparison.new_runs:
         refuse_to_replace(path, run)
-    _keep_a_trace(path)
+    _refuse_to_replace_trace(path)
     with atomic_file(path) as file:
         differences = Differences(comparison)
 
@@ -51,16 +51,16 @@ def write_comparison(comparison: "Comparison", path: str | os.PathLike[str]) -> 
             data = differences.largest(_scaled(_ROWS, scale), _scaled(_BOXES, scale))
             return page("comparison", "Comparison · tracereel", data)
 
-        file.write(_fitting(at_scale, _MOST_BYTES).encode())
+        file.write(_shrink_to_fit(at_scale, _MOST_BYTES).encode())
 
 
-def _keep_a_trace(path: str) -> None:
+def _refuse_to_replace_trace(path: str) -> None:
     if not path.lower().endswith((".html", ".htm")) and is_trace(path):
         raise UsageError(f"{path}: it is a trace, which a page would replace; pick another name")
 
 
 def notebook_html(source: Source) -> str:
-    """In a frame of its own, where it can neither see nor restyle the notebook."""
+    """The report in a frame of its own, where it can neither see nor restyle the notebook."""
     document = html.escape(_report(source, _MOST_IN_NOTEBOOK))
     style = "width: 100%; height: 720px; border: 0; resize: vertical"
     return (
@@ -71,7 +71,7 @@ def notebook_html(source: Source) -> str:
 
 def _report(source: Source, most_bytes: int, part: str = "") -> str:
     with closing(Index(source)) as index:
-        index.build()
+        index.build(is_watched=False)
         indexed = IndexedSource(index, lambda: None)
         whole = outline(index)
         statistics, graphs = Statistics(index, indexed), FlameGraphs(index, indexed)
@@ -84,11 +84,11 @@ def _report(source: Source, most_bytes: int, part: str = "") -> str:
             }
             return page("report", f"{whole['name']} · tracereel", data)
 
-        return _fitting(at_scale, most_bytes)
+        return _shrink_to_fit(at_scale, most_bytes)
 
 
 def _timeline(index: Index, whole: Row, scale: float) -> Row:
-    """One picture of everything. Lanes and rows go last, and pixels first."""
+    """One picture of the whole trace. As `scale` falls it loses pixels, and only later lanes."""
     lanes, depth = (_scaled(most, min(1, 4 * scale)) for most in (_LANES, _DEPTH))
     shown = [
         lane | {"strips": [s | {"rows": min(s["rows"], depth)} for s in lane["strips"]]}
@@ -99,7 +99,7 @@ def _timeline(index: Index, whole: Row, scale: float) -> Row:
         strips.setdefault(strip["layer"], []).append((strip["track"], 0, strip["rows"]))
     plots = [lane["plot"]["number"] for lane in shown if lane["plot"]]
     pixels = _PIXELS * (4 if whole["zones"] < _FEW_ZONES else 1)
-    drawn = picture(index, 0, whole["duration"], _scaled(pixels, scale), strips, plots)
+    drawn = pack_viewport(index, 0, whole["duration"], _scaled(pixels, scale), strips, plots)
     return {
         "outline": whole | {"lanes": shown, "losses": whole["losses"][: _scaled(_LOSSES, scale)]},
         "picture": base64.b64encode(drawn).decode(),
@@ -108,7 +108,8 @@ def _timeline(index: Index, whole: Row, scale: float) -> Row:
     }
 
 
-def _fitting(page_at: Callable[[float], str], most_bytes: int) -> str:
+def _shrink_to_fit(page_at: Callable[[float], str], most_bytes: int) -> str:
+    """The page at the first scale, from 1 down, at which it is small enough."""
     scale = 1.0
     while len(text := page_at(scale)) > most_bytes:
         scale *= min(_SHRINKING, (most_bytes / len(text)) ** 0.5)

@@ -18,7 +18,7 @@ from tracereel._errors import TraceError, UsageError
 from tracereel._viewer.indexed_source import Abandoned
 from tracereel._viewer.pages import viewer_page
 from tracereel._viewer.parameters import ROUTES, read_parameters
-from tracereel._viewer.routes import Answers
+from tracereel._viewer.routes import Routes
 
 _ADDRESS = "127.0.0.1"
 # With any port, since a tunnel may have another one. A rebound DNS name is none of these.
@@ -36,10 +36,10 @@ Response = tuple[HTTPStatus, str, bytes]
 ReportBug = Callable[[Exception], str]
 
 
-def serve(answers: Future[Answers], port: int, report_bug: ReportBug) -> str:
+def serve(routes: Future[Routes], port: int, report_bug: ReportBug) -> str:
     """Serve from other threads until the process ends. Returns the page's URL.
 
-    The page is there at once, and its questions wait until the trace has been opened.
+    The page is there at once, and its requests wait until the trace has been opened.
     """
     try:
         listener = socket.create_server((_ADDRESS, port))
@@ -49,7 +49,7 @@ def serve(answers: Future[Answers], port: int, report_bug: ReportBug) -> str:
     token = secrets.token_urlsafe(24)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server = create_server(
-        _Application(answers, token, report_bug),
+        _Application(routes, token, report_bug),
         sockets=[listener],
         threads=12,
         # Reading ahead is how it learns that a page has given a request up.
@@ -64,8 +64,8 @@ def serve(answers: Future[Answers], port: int, report_bug: ReportBug) -> str:
 
 
 class _Application:
-    def __init__(self, answers: Future[Answers], token: str, report_bug: ReportBug) -> None:
-        self._answers, self._token, self._report_bug = answers, token, report_bug
+    def __init__(self, routes: Future[Routes], token: str, report_bug: ReportBug) -> None:
+        self._routes, self._token, self._report_bug = routes, token, report_bug
         self._reported: dict[tuple[object, ...], str] = {}
 
     def __call__(self, request: dict[str, Any], start: Callable[..., object]) -> Iterable[bytes]:
@@ -102,7 +102,7 @@ class _Application:
             if request["waitress.client_disconnected"]():
                 raise Abandoned("it was stopped")
 
-        method = getattr(self._answers.result(), route)
+        method = getattr(self._routes.result(), route)
         answer = method(check, **read_parameters(route, method, request["wsgi.input"].read()))
         if isinstance(answer, bytes):
             return HTTPStatus.OK, "application/octet-stream", answer

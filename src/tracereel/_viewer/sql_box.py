@@ -1,7 +1,6 @@
 """The page's SQL: one query that only reads the trace, and ends when nobody waits for it."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -17,13 +16,13 @@ from tracereel._viewer.outline import cut
 _MOST_ROWS = 1000
 _LONGEST_CELL = 2000
 _MEMORY_MB = 2000
-_SETTINGS = {
+_SETTINGS: dict[str, str | bool] = {
     "autoload_known_extensions": False,
     "allow_community_extensions": False,
     "allow_persistent_secrets": False,
     "temp_directory": "",  # DuckDB would let a query read and write there.
 }
-_LOCKS = (
+_RESTRICTIONS = (
     "set enable_external_access = false",
     "set disabled_filesystems = 'LocalFileSystem'",
     "set lock_configuration = true",
@@ -31,13 +30,13 @@ _LOCKS = (
 
 
 def run_sql(source: Source, query: str, check: Check) -> Row:
-    """Cells are text, which keeps integers of any size exact."""
+    """The first rows of a query's result. Cells are text, which keeps large integers exact."""
     with (
         connect(streams_of(source), _MEMORY_MB, **_SETTINGS) as database,
         ThreadPoolExecutor(1, "tracereel-sql") as worker,
     ):
-        for lock in _LOCKS:
-            database.execute(lock)
+        for restriction in _RESTRICTIONS:
+            database.execute(restriction)
         running = worker.submit(_result, database, query)
         try:
             while wait([running], 0.05).not_done:
@@ -52,7 +51,7 @@ def run_sql(source: Source, query: str, check: Check) -> Row:
             raise UsageError(str(error).partition("\n\nLINE ")[0]) from error
 
 
-def _result(database: Any, query: str) -> Row:
+def _result(database: duckdb.DuckDBPyConnection, query: str) -> Row:
     statements = database.extract_statements(query)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         raise UsageError("this box runs one SELECT at a time; `tracereel sql` runs any statement")
@@ -69,7 +68,7 @@ def _result(database: Any, query: str) -> Row:
 
 
 def _without_semicolons(query: str) -> str:
-    """DuckDB wraps the query in another, and overlooks a semicolon before a comment."""
+    """The query with spaces for semicolons: DuckDB wraps it, and misses one before a comment."""
     text = bytearray(query.encode())
     for offset, _ in duckdb.tokenize(query):
         if text[offset : offset + 1] == b";":

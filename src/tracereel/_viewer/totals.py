@@ -1,25 +1,24 @@
 """Statistics, flame graphs and a site's histogram, of a whole trace or of a part."""
 
-from typing import Any
-
 import numpy as np
-import numpy.typing as npt
 
 from tracereel._analysis.stats.site_stats import site_numbers
 from tracereel._columnar.call_paths import call_paths
 from tracereel._columnar.keys import SiteKeys
-from tracereel._model.columns import zone_columns
+from tracereel._model.columns import NumpyArray, zone_columns
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._viewer import flames
 from tracereel._viewer.details import locate, site_details
 from tracereel._viewer.index import Index
-from tracereel._viewer.viewport import site_looks
+from tracereel._viewer.viewport import names_and_colors
 
 _BUCKETS_PER_DOUBLING = 8
 
 
 class Statistics:
+    """The numbers of `stats`, worked out once, and then cut to any number of rows."""
+
     def __init__(self, index: Index, source: Source) -> None:
         self._index = index
         self._numbers = site_numbers([source], SiteKeys("site"))
@@ -38,28 +37,31 @@ class Statistics:
 
 
 class FlameGraphs:
+    """The call paths, worked out once, and then cut to any number of boxes."""
+
     def __init__(self, index: Index, source: Source) -> None:
         self._index = index
         self._paths = call_paths([source], SiteKeys("site"))
 
     def widest(self, most: int) -> Row:
-        """A box has its parent, its site, its width, its self time and its number of calls."""
+        """Both graphs. A box has its parent, site, width, self time and number of calls."""
         parents, keys, _, finished, total, self_, unfinished = self._paths.T
         sites, calls = _first_sites(self._index)[keys], finished + unfinished
         down = flames.top_down(parents, sites, np.column_stack([total, self_, calls]), most)
         up = flames.bottom_up(parents, sites, np.column_stack([self_, self_, calls]), most)
-        looks = site_looks(self._index, np.union1d(down[:, 1], up[:, 1]))
-        return {"down": down.tolist(), "up": up.tolist(), "sites": looks}
+        labels = names_and_colors(self._index, np.union1d(down[:, 1], up[:, 1]))
+        return {"down": down.tolist(), "up": up.tolist(), "sites": labels}
 
 
-def leading_rows(columns: list[npt.NDArray[Any]], most: int) -> npt.NDArray[Any]:
-    """Those that are nearest to the top of any column, so that each way of sorting has its own."""
+def leading_rows(columns: list[NumpyArray], most: int) -> NumpyArray:
+    """The `most` rows nearest to the top of any column, so that sorting by each shows its top."""
     # Rows with equal values share the last of their ranks.
     ranks = [np.searchsorted(np.sort(-values), -values, "right") for values in columns]
     return np.sort(np.argsort(np.min(ranks, axis=0), kind="stable")[:most])
 
 
-def same_sites(index: Index, site: int) -> npt.NDArray[Any]:
+def same_sites(index: Index, site: int) -> NumpyArray:
+    """The sites that share a row of statistics with this one."""
     return np.flatnonzero(index.site_keys == index.site_keys[site])
 
 
@@ -92,6 +94,6 @@ def histogram(index: Index, source: Source, site: int) -> Row:
     }
 
 
-def _first_sites(index: Index) -> npt.NDArray[Any]:
-    """By key."""
+def _first_sites(index: Index) -> NumpyArray:
+    """For each key, the first site that has it."""
     return np.unique(index.site_keys, return_index=True)[1]

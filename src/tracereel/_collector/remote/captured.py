@@ -2,39 +2,37 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, with_columns
-from tracereel._model.source import LATEST, Source, time_range_of_batch, times_of
+from tracereel._model.source import LATEST, TIME_RANGE_TABLES, Source, time_range_of_batch, times_of
+from tracereel._model.wrapper import SourceWrapper
 
 _TRACK_COLUMNS = ("track", "free_track")
+_TIMED_TABLES = SCHEMAS.keys() - UNTIMED_TABLES
 
 
-class CapturedSource(Source):
+class CapturedSource(SourceWrapper):
     """The rows that end at `since_ns` or later, each whole, and the tracks that they are on.
 
-    The file also has the tracks of earlier captures, so these get new ids. Without a time, there
-    has been no capture, and no row is in it.
+    The file also has the tracks of earlier captures, so these get new ids. If `since_ns` is None,
+    there has been no capture, and there are no rows.
     """
 
     def __init__(self, recording: Source, since_ns: int | None) -> None:
-        super().__init__(recording.name)
-        self._recording, self._since_ns = recording, since_ns
+        super().__init__(recording, ["tracks", *_TIMED_TABLES])
+        self._since_ns = since_ns
         self.metadata = dict(recording.metadata)
 
-    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+    def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "tracks":
-            for batch in self._recording.table(table).take(to_arrow(self._tracks)).to_batches():
-                ids = np.searchsorted(self._tracks, to_numpy(batch.column("id")))
+            for batch in self._source.table(table).take(to_arrow(self._old_track_ids)).to_batches():
+                ids = np.searchsorted(self._old_track_ids, to_numpy(batch.column("id")))
                 yield with_columns(batch, id=to_arrow(ids.astype(np.int32)))
-        elif table in UNTIMED_TABLES:
-            yield from self._recording.batches(table)
         else:
             yield from map(self._with_new_tracks, self._rows(table))
 
@@ -44,33 +42,35 @@ class CapturedSource(Source):
     def _rows(self, table: str) -> Iterator[pa.RecordBatch]:
         if self._since_ns is None:
             return
-        for batch in self._recording.batches(table, (self._since_ns, LATEST)):
+        for batch in self._source.batches(table, (self._since_ns, LATEST)):
             is_kept = times_of(batch)[1] >= self._since_ns
             if is_kept.any():
                 yield batch if is_kept.all() else batch.filter(to_arrow(is_kept))
 
     @property
-    def _tracks(self) -> npt.NDArray[Any]:
+    def _old_track_ids(self) -> NumpyArray:
         return self._survey[0]
 
     @functools.cached_property
-    def _survey(self) -> tuple[npt.NDArray[Any], TimeRange | None]:
+    def _survey(self) -> tuple[NumpyArray, TimeRange | None]:
         """The old ids of the tracks in use, in order; and the time that the rows cover."""
-        # The last place takes the rows that have no track.
-        is_used, spans = np.zeros(self._recording.row_count("tracks") + 1, np.bool_), []
-        for table in SCHEMAS.keys() - UNTIMED_TABLES:
+        # The last element takes the rows that have no track.
+        is_used = np.zeros(self._source.row_count("tracks") + 1, np.bool_)
+        time_ranges = []
+        for table in _TIMED_TABLES:
             for batch in self._rows(table):
-                spans.append(None if table == "losses" else time_range_of_batch(batch))
+                if table in TIME_RANGE_TABLES:
+                    time_ranges.append(time_range_of_batch(batch))
                 for name in _track_columns(batch):
                     is_used[np.minimum(to_numpy(batch.column(name), -1), len(is_used) - 1)] = True
-        return np.flatnonzero(is_used[:-1]), join_ranges(spans)
+        return np.flatnonzero(is_used[:-1]), join_ranges(time_ranges)
 
     def _with_new_tracks(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = {}
         for name in _track_columns(batch):
             old = to_numpy(batch.column(name), -1)
-            new = np.searchsorted(self._tracks, old).astype(np.int32)
-            columns[name] = to_arrow(new, (old >= 0) & (new < len(self._tracks)))
+            new = np.searchsorted(self._old_track_ids, old).astype(np.int32)
+            columns[name] = to_arrow(new, (old >= 0) & (new < len(self._old_track_ids)))
         return with_columns(batch, **columns)
 
 
