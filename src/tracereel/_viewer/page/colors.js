@@ -8,7 +8,7 @@ import { onThemeChange, theme } from "./theme.js";
  * @property {string} fill
  * @property {string} ink for text on the fill
  * @property {number} pixel the fill, as ImageData holds it
- * @property {number} strong likewise, but easier to see on something thin
+ * @property {number} strong like `pixel`, but easier to see on something thin
  */
 
 const INK = "#101218";
@@ -36,7 +36,7 @@ export function swatch({ name, color }) {
   return element;
 }
 
-/** For what a search or a choice leaves out. */
+/** The paint of what stands back, such as zones that do not match the search. */
 export function fadedPaint() {
   return paintFrom(theme.isDark ? [44, 48, 57] : [228, 230, 235], theme.muted);
 }

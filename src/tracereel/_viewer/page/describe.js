@@ -39,7 +39,7 @@ export function argumentsOf({ args }) {
 }
 
 /**
- * An id of 64 bits would lose its last digits as a number.
+ * For `JSON.parse`: keeps the last digits that an id of 64 bits would lose as a number.
  * @param {string} _
  * @param {unknown} value
  * @param {{source?: string}} [parsed]

@@ -37,7 +37,7 @@ export function button(content, action, classes = "", title = "") {
 }
 
 /**
- * Buttons of which one is pressed, at first the first.
+ * A group of buttons of which one is pressed. The first one starts so.
  * @param {string[]} titles
  * @param {(position: number) => void} choose
  */
@@ -89,7 +89,7 @@ export function icon(name) {
 }
 
 /**
- * Pairs without a value are left out.
+ * A list of labels and values. Pairs without a value are left out.
  * @param {[string, Child][]} pairs
  */
 export function factList(pairs) {

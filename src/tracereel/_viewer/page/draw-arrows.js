@@ -32,7 +32,7 @@ export function drawArrows(scene, byTrack) {
 }
 
 /**
- * One for each bundle that would look like a single thick arrow.
+ * The arrows to draw: only one of each bundle that would look like a single thick arrow.
  * @param {Scene} scene
  */
 function thinnedOut({ picture, scale }) {
@@ -63,7 +63,7 @@ function drawArrow({ context, scale, picture }, byTrack, [fromTrack, fromTime, t
 }
 
 /**
- * The middle of the innermost zone at that time.
+ * The height at which an arrow meets a track: the middle of the innermost zone at that time.
  * @param {Picture} picture
  * @param {Entry} entry
  * @param {number} time

@@ -124,7 +124,7 @@ class Pixels {
   }
 
   /**
-   * At least one pixel, and where two meet the heavier stays.
+   * Paint an item at least one pixel wide. Where two share a pixel, the heavier stays.
    * @param {number} row
    * @param {number} left
    * @param {number} right

@@ -69,7 +69,7 @@ export function amount(value, unit) {
 }
 
 /**
- * Without the folder of libraries, or else with only its last folders.
+ * A short path: without the folder of libraries, or else with only its last folders.
  * @param {{file: string | null, line: number | null}} site
  */
 export function shortPlace({ file, line }) {

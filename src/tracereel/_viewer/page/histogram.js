@@ -17,7 +17,7 @@ export function histogramOf({ counts, edges }) {
   const elements = bars.map(({ count, from, to }) => {
     const bar = make("div");
     bar.title = `${counted(count, "call")} of ${duration(from)} to ${duration(to)}`;
-    // The root, and a least height, keep one slow call visible beside a million fast ones.
+    // A square root and a least height keep one slow call visible beside a million fast ones.
     bar.style.setProperty("--height", `${count && 4 + 96 * Math.sqrt(count / most)}%`);
     return bar;
   });

@@ -18,7 +18,7 @@ const BAR = 8;
 const SHARED_ROWS = 28;
 const LEAST_ROWS = 6;
 
-/** A strip in its place. Its first rows are full, and some more are thin. */
+/** A strip at its height on the page. Its first rows have full height, and some more are thin. */
 export class Band {
   /**
    * @param {Strip} strip

@@ -79,7 +79,7 @@ export class Overview {
     context.fillStyle = theme.accent;
     context.globalAlpha = 0.55;
     outline.activity.forEach((count, i) => {
-      // The root keeps quiet stretches visible beside a burst.
+      // The square root keeps quiet stretches visible beside a burst.
       const bar = count && Math.max(1.5, (height - 5) * Math.sqrt(count / most));
       const left = Math.round(i * bin);
       context.fillRect(left, height, Math.round((i + 1) * bin) - left, -Math.round(bar));

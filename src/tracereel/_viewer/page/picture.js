@@ -1,4 +1,4 @@
-// One screen's worth of a trace, as pictures.py packs it.
+// One screen's worth of a trace, as viewport.py packs it.
 
 const ITEM_BYTES = 48;
 const STEP_BYTES = 32;

@@ -2,7 +2,7 @@
 
 import { clamp } from "./format.js";
 
-/** Canvases lose precision far outside themselves. */
+/** Positions stay this close to the canvas, which loses precision far outside itself. */
 const BEYOND = 20;
 
 export class Scale {

@@ -3,7 +3,7 @@
 import { clamp } from "./format.js";
 
 const SHORTEST_VIEW = 10;
-/** What a zone that is jumped to takes of the view's width. */
+/** The share of the view's width that a zone takes once it is jumped to. */
 const FOCUS = 0.6;
 
 /** @typedef {"open" | "closed"} Fold */
@@ -96,7 +96,7 @@ export class State extends Fields {
   }
 
   /**
-   * Fit a span into the view. A moment is only centred.
+   * Fit a time range into the view. A moment is only centred.
    * @param {Span} span
    */
   focus({ start, end }) {

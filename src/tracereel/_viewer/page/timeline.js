@@ -67,7 +67,7 @@ export class Timeline {
     state.on(["scroll"], () => main.scrollTo(0, state.scroll));
   }
 
-  /** Once it is in the document. */
+  /** Lay the lanes out and draw them. Call it once the element is in the document. */
   start() {
     this.#layOut();
   }
@@ -96,7 +96,7 @@ export class Timeline {
     }
     const main = this.panes[1].surface;
     main.element.addEventListener("scroll", () => {
-      // While lanes are still being found, the list may be too short for the address's place.
+      // While lanes are still being found, the list may be too short to scroll as the URL says.
       if (state.outline.isBuilt || main.top < main.element.scrollHeight - main.bottom + main.top) {
         state.set({ scroll: main.element.scrollTop });
       }
