@@ -1,8 +1,8 @@
 """A .prof file as a Source.
 
 A thread's records come as they ended, which is a Source's order, but with no depths. Those follow
-from what comes later, so the survey goes backwards. It keeps for each chunk of records what is
-needed to find that chunk's depths alone.
+from what comes later, so the survey goes backwards. It keeps for each group of records what is
+needed to find that group's depths alone.
 """
 
 import warnings
@@ -24,7 +24,7 @@ from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler._records import Ancestors, SelfTimes
 from tracereel.formats._easy_profiler.named_sites import MOST_SITES, NamedSites
 from tracereel.formats._easy_profiler.points import Points
-from tracereel.formats._easy_profiler.prof_file import ProfFile, RecordChunk, Records, Thread
+from tracereel.formats._easy_profiler.prof_file import ProfFile, RecordGroup, Records, Thread
 
 _NO_NAME = "(named at run time)"
 
@@ -44,13 +44,13 @@ class ProfSource(Source):
         )
         self._points = Points(file)
         self._named = NamedSites(first_site=len(file.descriptors))
-        #: The state of Ancestors at each chunk's end. A thread that is out of order has none.
-        self._states: dict[RecordChunk, tuple[int, bytes]] = {}
-        self._chunks_with_points: set[RecordChunk] = set()
+        #: The state of Ancestors at each group's end. A thread that is out of order has none.
+        self._states: dict[RecordGroup, tuple[int, bytes]] = {}
+        self._groups_with_points: set[RecordGroup] = set()
         self._time_range: TimeRange | None = None
         self._zone_count = self._unsound = 0
-        chunks = sum(len(thread.records) for thread in file.threads)
-        with progress.task("Verifying", chunks) as advance:
+        groups = sum(len(thread.records) for thread in file.threads)
+        with progress.task("Verifying", groups) as advance:
             for thread in file.threads:
                 self._survey(thread, advance)
         self._named.choose_sites()
@@ -77,13 +77,13 @@ class ProfSource(Source):
             yield from self._zones()
         elif table == "switches":
             yield from (
-                self._switches(n, chunk) for n, thread in threads for chunk in thread.switches
+                self._switches(n, group) for n, thread in threads for group in thread.switches
             )
         elif table in ("instants", "counters"):
-            for track, chunk in ((n, chunk) for n, thread in threads for chunk in thread.records):
-                if chunk in self._chunks_with_points:
-                    yield from getattr(self._points, table)(track, self._file.read(chunk).others)
-                    self._file.release(chunk)
+            for track, group in ((n, group) for n, thread in threads for group in thread.records):
+                if group in self._groups_with_points:
+                    yield from getattr(self._points, table)(track, self._file.read(group).others)
+                    self._file.release(group)
         if table == "instants" and self._file.bookmarks:
             marks = [
                 mark
@@ -113,19 +113,19 @@ class ProfSource(Source):
     def _survey(self, thread: Thread, advance: progress.Advance) -> None:
         ancestors, states = Ancestors(), {}
         backwards = thread.records[::-1]
-        for chunk, records in zip(backwards, parallel_map(self._file.read, backwards), strict=True):
+        for group, records in zip(backwards, parallel_map(self._file.read, backwards), strict=True):
             blocks = records.blocks
-            states[chunk] = ancestors.find_depths(
+            states[group] = ancestors.find_depths(
                 blocks.rows, blocks.start_ns, blocks.dur_ns, blocks.depth
             )
             self._tally(records)
             if len(records.others):
-                self._survey_others(thread, chunk, records.others)
+                self._survey_others(thread, group, records.others)
             advance(1)
         if not ancestors.is_disordered:
             self._states |= states
-        for chunk in thread.switches:
-            self._tally(self._file.read(chunk, are_switches=True))
+        for group in thread.switches:
+            self._tally(self._file.read(group, are_switches=True))
 
     def _tally(self, records: Records) -> None:
         blocks, others, unsound = records
@@ -135,10 +135,10 @@ class ProfSource(Source):
         self._zone_count += blocks.rows
         self._unsound += unsound
 
-    def _survey_others(self, thread: Thread, chunk: RecordChunk, others: NumpyArray) -> None:
+    def _survey_others(self, thread: Thread, group: RecordGroup, others: NumpyArray) -> None:
         """Check the values, and take the thread's name and the names that blocks got."""
         if (others["row"] < 0).any():
-            self._chunks_with_points.add(chunk)
+            self._groups_with_points.add(group)
             values = self._points.of_kind(others, layout.VALUE)
             self._unsound += len(values) - len(self._points.values(values)[0])
             for name in self._file.names(self._points.of_kind(others, layout.THREAD_NAME)):
@@ -146,7 +146,7 @@ class ProfSource(Source):
         if len(named := others[others["row"] >= 0]):
             lengths = named["end"] - named["start"]
             self._named.count(named["descriptor"], self._file.names(named), lengths)
-        self._file.release(chunk)
+        self._file.release(group)
 
     def _tracks(self) -> list[Row]:
         pid = self.metadata["pid"]
@@ -166,19 +166,19 @@ class ProfSource(Source):
         return [site | {"id": number} for number, site in enumerate(sites)]
 
     def _zones(self) -> Iterator[pa.RecordBatch]:
-        chunks = [
-            (n, chunk) for n, thread in enumerate(self._file.threads) for chunk in thread.records
+        groups = [
+            (n, group) for n, thread in enumerate(self._file.threads) for group in thread.records
         ]
         # A thread's last zone has depth 0, which leaves nothing behind for the next thread.
         self_times = SelfTimes()
         with progress.task("Reading zones", self._zone_count) as advance:
-            in_order = (item for item in chunks if item[1] in self._states)
+            in_order = (item for item in groups if item[1] in self._states)
             for blocks, texts in parallel_map(self._blocks, in_order):
                 self_times.fill(blocks.rows, blocks.dur_ns, blocks.depth, blocks.self_ns)
                 if blocks.rows:
                     yield zone_batch(blocks, texts)
                 advance(blocks.rows)
-        if disordered := [item for item in chunks if item[1] not in self._states]:
+        if disordered := [item for item in groups if item[1] not in self._states]:
             # Of two equal blocks the later is the parent, and `nest` takes the first for that.
             batches = (zone_batch(*self._blocks(item)) for item in reversed(disordered))
             unnested = (
@@ -186,27 +186,27 @@ class ProfSource(Source):
             )
             yield from nest(unnested, {})
 
-    def _blocks(self, item: tuple[int, RecordChunk]) -> tuple[ZoneColumns, dict[str, pa.Array]]:
-        """A chunk's zones without their self times, and the names that have no site."""
-        track, chunk = item
-        blocks, others, _ = self._file.read(chunk)
+    def _blocks(self, item: tuple[int, RecordGroup]) -> tuple[ZoneColumns, dict[str, pa.Array]]:
+        """A group's zones without their self times, and the names that have no site."""
+        track, group = item
+        blocks, others, _ = self._file.read(group)
         blocks.track.fill(track)
         blocks.finished.fill(True)
-        if chunk in self._states:
-            ancestors = Ancestors(self._states[chunk])
+        if group in self._states:
+            ancestors = Ancestors(self._states[group])
             ancestors.find_depths(blocks.rows, blocks.start_ns, blocks.dur_ns, blocks.depth)
         if not len(named := others[others["row"] >= 0]):
             return blocks, {}
         names = self._file.names(named)
-        self._file.release(chunk)
+        self._file.release(group)
         sites = self._named.sites_of(named["descriptor"], names)
         blocks.site[named["row"]] = sites
         indices = np.full(blocks.rows, -1)
         indices[named["row"]] = np.where(sites == named["descriptor"], np.arange(len(named)), -1)
         return blocks, {"name": names.take(to_arrow(indices, indices >= 0))}
 
-    def _switches(self, track: int, chunk: RecordChunk) -> pa.RecordBatch:
-        found, version = self._file.read(chunk, are_switches=True).others, self._file.version
+    def _switches(self, track: int, group: RecordGroup) -> pa.RecordBatch:
+        found, version = self._file.read(group, are_switches=True).others, self._file.version
         # The next thread's id has 64 bits from 1.3.0 on, and 32 before.
         is_wide = (found["size"] >= 24) & (version >= (1, 3, 0))
         tids = self._file.numbers(found["offset"] + 16, "<u4").astype(np.int64)

@@ -18,10 +18,10 @@ from tracereel.formats._easy_profiler._records import OTHER_FIELDS, RecordReader
 
 _OTHER = np.dtype([(name, np.int64) for name in OTHER_FIELDS])
 _SHORTEST_RECORD = 21
-_CHUNK_BYTES = 2 << 20
+_GROUP_BYTES = 2 << 20
 
 
-class RecordChunk(NamedTuple):
+class RecordGroup(NamedTuple):
     """Consecutive records of one thread, few enough to be decoded at once."""
 
     offset: int
@@ -33,12 +33,12 @@ class RecordChunk(NamedTuple):
 class Thread:
     tid: int
     name: str = ""
-    switches: list[RecordChunk] = field(default_factory=list)
-    records: list[RecordChunk] = field(default_factory=list)
+    switches: list[RecordGroup] = field(default_factory=list)
+    records: list[RecordGroup] = field(default_factory=list)
 
 
 class Records(NamedTuple):
-    """A decoded chunk."""
+    """A decoded group."""
 
     #: Only their times and their sites are filled in. The sites are numbers of descriptors.
     blocks: ZoneColumns
@@ -84,26 +84,26 @@ class ProfFile:
     def close(self) -> None:
         self._map = None
 
-    def read(self, chunk: RecordChunk, are_switches: bool = False) -> Records:
+    def read(self, group: RecordGroup, are_switches: bool = False) -> Records:
         if self._map is None:
             raise UsageError(f"{self._name}: the trace has been closed")
-        columns = new_zone_columns(chunk.records)
-        others = np.frombuffer(pa.allocate_buffer(chunk.records * _OTHER.itemsize), _OTHER)
+        columns = new_zone_columns(group.records)
+        others = np.frombuffer(pa.allocate_buffer(group.records * _OTHER.itemsize), _OTHER)
         blocks, other_count, unsound = self.reader.read(
-            chunk.offset,
-            chunk.records,
+            group.offset,
+            group.records,
             columns.site,
             columns.start_ns,
             columns.dur_ns,
             others,
             are_switches,
         )
-        self.release(chunk)
+        self.release(group)
         return Records(columns.part(slice(0, blocks)), others[:other_count], unsound)
 
-    def release(self, chunk: RecordChunk) -> None:
-        # The survey goes backwards, so its faults map the next chunk again.
-        release_pages(self._map, chunk.offset, chunk.end + _CHUNK_BYTES)
+    def release(self, group: RecordGroup) -> None:
+        # The survey goes backwards, so its faults map the next group again.
+        release_pages(self._map, group.offset, group.end + _GROUP_BYTES)
 
     def numbers(self, offsets: NumpyArray, kind: str) -> NumpyArray:
         """The number of this NumPy type at each of these offsets in the file."""
@@ -149,7 +149,7 @@ class ProfFile:
             self._section = "end"
             self._take(len(layout.SIGNATURE))
             self._walk_bookmarks()
-        found = sum(chunk.records for t in self.threads for chunk in t.switches + t.records)
+        found = sum(group.records for t in self.threads for group in t.switches + t.records)
         if found != fields["records"] and not self.fault:
             self.fault = f"its header claims {fields['records']:,} records, and it has {found:,}"
 
@@ -179,18 +179,18 @@ class ProfFile:
                 self.threads.append(by_tid.setdefault(tid, Thread(tid, name)))
             thread = by_tid[tid]
             lists = [thread.switches, thread.records]
-            for chunks in reversed(lists) if self.version == layout.OF_2016 else lists:
-                self._walk_records(chunks, self._number(4))
+            for groups in reversed(lists) if self.version == layout.OF_2016 else lists:
+                self._walk_records(groups, self._number(4))
 
-    def _walk_records(self, chunks: list[RecordChunk], count: int) -> None:
+    def _walk_records(self, groups: list[RecordGroup], count: int) -> None:
         while count:
             start = self._offset
             self._offset, passed, is_unsound = self.reader.skip(
-                start, min(count, BATCH_ROWS), _SHORTEST_RECORD, _CHUNK_BYTES
+                start, min(count, BATCH_ROWS), _SHORTEST_RECORD, _GROUP_BYTES
             )
             if passed:
-                chunks.append(RecordChunk(start, self._offset, passed))
-                self.release(chunks[-1])
+                groups.append(RecordGroup(start, self._offset, passed))
+                self.release(groups[-1])
             if is_unsound:
                 raise _StopWalking
             count -= passed

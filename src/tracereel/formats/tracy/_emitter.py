@@ -55,7 +55,7 @@ class _Emitter:
         if count is None:
             self._count(lazy_list.rows)
         dtype = dtype_of(_layout.ROWS[name], self.version)
-        for rows in lazy_list.chunks():
+        for rows in lazy_list.arrays():
             self._write(_layout.with_dtype(rows, dtype).tobytes())
 
     def ragged(self, record: Record, name: str) -> None:

@@ -291,7 +291,7 @@ class LazyList(NamedTuple):
     pieces: Callable[[], Iterator[bytes | memoryview]] = lambda: iter(())
     dtype: np.dtype[Any] = BYTE
 
-    def chunks(self) -> Iterator[NumpyArray]:
+    def arrays(self) -> Iterator[NumpyArray]:
         return (np.frombuffer(piece, self.dtype) for piece in self.pieces())
 
 
@@ -307,19 +307,19 @@ def get_list(record: Record, name: str) -> LazyList:
 
 def all_rows(record: Record, name: str) -> NumpyArray:
     """All the rows of a list that does not grow with the trace's length."""
-    chunks = list(get_list(record, name).chunks())
-    return np.concatenate(chunks) if chunks else np.zeros(0, dtype_of(ROWS[name]))
+    arrays = list(get_list(record, name).arrays())
+    return np.concatenate(arrays) if arrays else np.zeros(0, dtype_of(ROWS[name]))
 
 
 def time_fields(rows: NumpyArray) -> list[str]:
     return [name for name in rows.dtype.names or () if name.startswith("dt")]
 
 
-def chunks_with_times(
+def arrays_with_times(
     lazy_list: LazyList, time: int = 0
 ) -> Iterator[tuple[NumpyArray, NumpyArray]]:
-    """Each chunk, and its times: a column for each `dt` field."""
-    for rows in lazy_list.chunks():
+    """Each array of rows, and its times: a column for each `dt` field."""
+    for rows in lazy_list.arrays():
         deltas = np.stack([rows[name] for name in time_fields(rows)], axis=1)
         times = np.cumsum(deltas).reshape(deltas.shape) + time
         time = times[-1, -1]

@@ -15,7 +15,7 @@ from tracereel.formats.tracy._definitions import Locations, Stacks, Tracks
 from tracereel.formats.tracy._layout import (
     Record,
     all_rows,
-    chunks_with_times,
+    arrays_with_times,
     decode_open_end,
     get_list,
     swap_red_and_blue,
@@ -88,7 +88,7 @@ class Tables:
         owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
         track_of = IntegerMap(np.concatenate([np.zeros(0, np.uint64), *keys]), owners, -1)
         levels = pa.array(SEVERITIES)
-        for messages, times in chunks_with_times(get_list(self.capture, "messages")):
+        for messages, times in arrays_with_times(get_list(self.capture, "messages")):
             texts = self.strings.of_refs(messages, "text")
             for some in self.strings.batch_slices(texts):
                 rows = messages[some]
@@ -110,14 +110,14 @@ class Tables:
         for plot in self._each("plots", "points"):
             name = self.strings.literal(plot["name"])
             name = "CPU usage" if plot["kind"] == _SYSTEM_LOAD else name
-            for points, times in chunks_with_times(plot["points"]):
+            for points, times in arrays_with_times(plot["points"]):
                 values = {"ts_ns": times[:, 0], "value": points["value"]}
                 yield _batch("counters", name=name, **values, unit=UNITS.get(plot["format"]))
 
     def frames(self) -> Batches:
         for frames in self._each("frame_sets", "name"):
             name = self.strings.literal(frames["name"]) if frames["name"] else DEFAULT_FRAMES
-            for _, times in chunks_with_times(get_list(frames, "spans")):
+            for _, times in arrays_with_times(get_list(frames, "spans")):
                 ends = np.where(times[:, 1] < 0, self.last_time, times[:, 1])
                 lengths = np.maximum(0, ends - times[:, 0])
                 yield _batch("frames", name=name, start_ns=times[:, 0], dur_ns=lengths)
@@ -125,10 +125,10 @@ class Tables:
 
     def _continuous_frames(self, name: str | None, frames: Record) -> Batches:
         """Frames that each last until the next begins."""
-        chunks = (times[:, 0] for _, times in chunks_with_times(get_list(frames, "marks")))
+        arrays = (times[:, 0] for _, times in arrays_with_times(get_list(frames, "marks")))
         is_on_demand = self.capture.get("on_demand") or self.capture["frame_offset"]
         end = [np.array([self.last_time])]
-        for number, (starts, later) in enumerate(itertools.pairwise(itertools.chain(chunks, end))):
+        for number, (starts, later) in enumerate(itertools.pairwise(itertools.chain(arrays, end))):
             lengths = np.maximum(0, np.diff(starts, append=later[0]))
             is_known = np.ones(len(starts), np.bool_)
             if not number and not frames["name"]:
@@ -143,7 +143,7 @@ class Tables:
         for thread in self._each("switches", "runs"):
             (track,) = self.all_tracks.of_ids([thread["id"]]).tolist()
             last = None
-            for turns, times in chunks_with_times(thread["runs"]):
+            for turns, times in arrays_with_times(thread["runs"]):
                 if last:
                     turns, times = np.append(last[0], turns), np.vstack([last[1], times])
                 last = turns[-1:], times[-1:]
@@ -209,7 +209,7 @@ class Tables:
     def allocations(self) -> Batches:
         for pool in self._each("pools", "allocations"):
             name = self.strings.literal(pool["name"]) if pool["name"] else DEFAULT_POOL
-            for rows, times in chunks_with_times(pool["allocations"]):
+            for rows, times in arrays_with_times(pool["allocations"]):
                 is_freed = rows["lifetime"] >= 0
                 so_far = decode_open_end(
                     rows["lifetime"], np.maximum(0, self.last_time - times[:, 0])
@@ -232,7 +232,7 @@ class Tables:
     def samples(self) -> Batches:
         for track, thread in enumerate(self._each("threads", "id")):
             for name in ("samples", "waiting_samples"):
-                for rows, times in chunks_with_times(get_list(thread, name)):
+                for rows, times in arrays_with_times(get_list(thread, name)):
                     numbers = self.all_stacks.known(widen(rows["stack"]))
                     depths = self.all_stacks.depths[numbers]
                     for some in slices_within(depths, _MOST_FRAMES_PER_BATCH):
@@ -243,7 +243,7 @@ class Tables:
     def images(self) -> Batches:
         moments: dict[int, int] = {}
         for frames in self.capture.get("frame_sets", [])[:1]:
-            for rows, times in chunks_with_times(
+            for rows, times in arrays_with_times(
                 get_list(frames, "marks" if "marks" in frames else "spans")
             ):
                 shown = rows["image"] >= 0

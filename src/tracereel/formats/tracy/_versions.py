@@ -86,7 +86,7 @@ def _rows_where(
         lazy_list = get_list(record, name)
         if field not in (lazy_list.dtype.names or ()):
             return 0
-        return sum(int(np.count_nonzero(test(rows))) for rows in lazy_list.chunks())
+        return sum(int(np.count_nonzero(test(rows))) for rows in lazy_list.arrays())
 
     return count
 
@@ -194,11 +194,11 @@ def fix_for_old_loaders(capture: Record, release: Version) -> None:
 
 
 def _change_rows(record: Record, name: str, change: Callable[[NumpyArray], None]) -> None:
-    """Give a list the newest layout, and have `change` edit each chunk as it is read."""
+    """Give a list the newest layout, and have `change` edit the rows as they are read."""
     old, dtype = get_list(record, name), _layout.dtype_of(ROWS[name])
 
     def pieces() -> Iterator[bytes]:
-        for rows in old.chunks():
+        for rows in old.arrays():
             rows = _layout.with_dtype(rows, dtype).copy()
             change(rows)
             yield rows.tobytes()
@@ -226,7 +226,7 @@ def _sort_by_time(parents: str, name: str, capture: Record) -> None:
 
 def _add_plot_sums(capture: Record) -> None:
     for plot in capture["plots"]:
-        plot["sum"] = sum(float(rows["value"].sum()) for rows in get_list(plot, "points").chunks())
+        plot["sum"] = sum(float(rows["value"].sum()) for rows in get_list(plot, "points").arrays())
 
 
 def _list_gpu_locations(capture: Record) -> None:
