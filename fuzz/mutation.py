@@ -25,38 +25,39 @@ _NOT_TEXT = re.compile(rb"[\0-\x08]")
 
 def mutate(data, most_bytes, seed):
     random.seed(seed)
-    use, parts = data[:1] or b"-", data[1:].split(SEPARATOR)
+    use, pieces = data[:1] or b"-", data[1:].split(SEPARATOR)
     if random.random() < 0.7:
         use = random.choice([*USES]) if random.random() < 0.4 else b"-"
     for _ in range(random.choice([1, 1, 1, 3])):
-        (place,) = random.choices(range(len(parts)), [1 + len(part) ** 0.5 for part in parts])
-        if len(parts) > 2 and random.random() < 0.05:
-            parts[place : place + 2] = parts[place : place + 2] * random.choice([0, 2]) or [b""]
+        (index,) = random.choices(range(len(pieces)), [1 + len(piece) ** 0.5 for piece in pieces])
+        if len(pieces) > 2 and random.random() < 0.05:
+            pieces[index : index + 2] = pieces[index : index + 2] * random.choice([0, 2]) or [b""]
         else:
-            parts[place] = _mutated(parts[place])
-    return (use + SEPARATOR.join(parts))[:most_bytes]
+            pieces[index] = _mutated(pieces[index])
+    return (use + SEPARATOR.join(pieces))[:most_bytes]
 
 
-def _mutated(part):
-    if not part or random.random() < 0.15:
-        return atheris.Mutate(part, len(part) + 64)
+def _mutated(piece):
+    if not piece or random.random() < 0.15:
+        return atheris.Mutate(piece, len(piece) + 64)
     if random.random() < 0.05:
-        return part[: random.randrange(len(part))]
-    if random.random() < 0.02:  # It shows what recurses, or takes a time that is squared.
-        at = random.randrange(len(part))
-        return part[:at] + part[at : at + random.choice([1, 2, 3, 8])] * 3000 + part[at:]
-    if not _NOT_TEXT.search(part):
-        return _mutated_text(part)
-    if part.startswith(b"\n") and (fields := _protobuf_fields(part)):
-        return _mutated_protobuf(part, fields)
+        return piece[: random.randrange(len(piece))]
+    if random.random() < 0.02:  # It shows what recurses, or takes quadratic time.
+        at = random.randrange(len(piece))
+        return piece[:at] + piece[at : at + random.choice([1, 2, 3, 8])] * 3000 + piece[at:]
+    if not _NOT_TEXT.search(piece):
+        return _mutated_text(piece)
+    if piece.startswith(b"\n") and (fields := _protobuf_fields(piece)):
+        return _mutated_protobuf(piece, fields)
     size = random.choice([1, 1, 2, 4, 8])
     # Near a byte that is not zero, since padding and empty lists teach little.
     at = max(
-        random.choices(range(len(part)), k=3), key=lambda at: any(part[max(0, at - 7) : at + 1])
+        random.choices(range(len(piece)), k=3), key=lambda at: any(piece[max(0, at - 7) : at + 1])
     )
-    at -= at % size * (random.random() < 0.5)
-    number = _near(int.from_bytes(part[at : at + size], "little")) % 256**size
-    return part[:at] + number.to_bytes(size, "little") + part[at + size :]
+    if random.random() < 0.5:
+        at -= at % size
+    number = _near(int.from_bytes(piece[at : at + size], "little")) % 256**size
+    return piece[:at] + number.to_bytes(size, "little") + piece[at + size :]
 
 
 def _near(number):
@@ -80,7 +81,7 @@ def _mutated_text(text):
 
 def _varint_at(data, at):
     digits = re.match(rb"[\x80-\xff]{0,9}[\0-\x7f]|", data[at : at + 10])[0]
-    number = sum((digit & 127) << 7 * place for place, digit in enumerate(digits))
+    number = sum((digit & 127) << 7 * index for index, digit in enumerate(digits))
     return number, at + (len(digits) or len(data) + 1)
 
 
@@ -89,7 +90,7 @@ def _varint(number):
 
 
 def _protobuf_fields(data):
-    """Each one's tag, start, content and end; none unless it is a message."""
+    """Each field's tag, start, content and end, or none if the data is no message."""
     fields, at = [], 0
     while at < len(data):
         tag, content = _varint_at(data, at)

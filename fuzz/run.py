@@ -139,7 +139,7 @@ def _be_child(target, folder, seconds, log):
             "print_final_stats": 1,
             "print_funcs": 0,
         }
-        inputs = [str(folder / part / target) for part in ("corpus", "seeds")]
+        inputs = [str(folder / kind / target) for kind in ("corpus", "seeds")]
         words = ["fuzz", *(f"-{name}={value}" for name, value in flags.items()), *inputs]
         atheris.Setup(words, try_input, custom_mutator=mutate)
         atheris.Fuzz()  # It ends the process.

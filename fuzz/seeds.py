@@ -19,8 +19,7 @@ from targets import DATA, POOL_CHUNK_BYTES, POOL_HEADER_BYTES, SEPARATOR
 import tracereel
 from tracereel._columnar.trace_builder import TraceBuilder
 from tracereel.formats._easy_profiler.protocol import HELLO_DESCRIPTOR, Message, pack, pack_text
-from tracereel.formats._reel import _writer as writer
-from tracereel.formats._reel import codecs
+from tracereel.formats._reel import _writer, codecs
 from tracereel.formats._reel.appender import parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import IS_COPY, Kind
@@ -71,7 +70,7 @@ def main(folder):
         _write_scene(path="scene.reel")
         makers = (_reel, _recording, _tracy, _ctf, _easy_profiler, _oneprof, _exchange)
         makers += (_parquet, _options)
-        found = [(t, b"-" + SEPARATOR.join(parts)) for make in makers for t, *parts in make()]
+        found = [(t, b"-" + SEPARATOR.join(pieces)) for make in makers for t, *pieces in make()]
     kept = (DATA.parent / "fuzz").glob("*/*")
     found += [(p.parent.name, p.read_bytes()) for p in kept if p.parent.name in targets.TARGETS]
     for number, (target, data) in enumerate(found):
@@ -86,7 +85,7 @@ def _write_scene(tables=SCENE, path="part.reel"):
         for table in {"tracks", "sites", *tables}:
             for row in SCENE[table]:
                 source.add(table, row)
-        writer.write(source, path)
+        _writer.write(source, path)
     return path
 
 
@@ -102,7 +101,7 @@ def _read(folder, pattern):
 
 
 def _chunks(path, as_rows=False):
-    """Mutations go further in JSON than in Arrow's bytes."""
+    """A .reel's chunks. `as_rows` gives JSON, where mutations go further than in Arrow."""
     with closing(ChunkFile(path, path)) as file, tracereel.open(path) as trace:
         for c in file.chunks:
             kind, raw = c.kind, file.payload(c)
@@ -158,10 +157,10 @@ def _recording():
     with tracereel.open("cut.reel") as trace:
         session = trace.metadata["session"].encode()
     cut = [
-        part.replace(session, targets.SESSION.encode()).replace(
+        piece.replace(session, targets.SESSION.encode()).replace(
             path.name.encode(), targets.POOL.encode()
         )
-        for part in _chunks("cut.reel")
+        for piece in _chunks("cut.reel")
     ]
     yield "reel-chunks", *cut
     yield "reel-chunks", *_chunks("run.reel")
@@ -179,15 +178,15 @@ def _tracy():
         "zones": [by_hand.zone(5, [by_hand.zone(1, [], 2)], 9)],
         "lock_events": [(1, 0, 0), (2, 0, 1), (3, 1, 3), (4, 0, 2), (5, 1, 4)],
         "gpu_zones": [(1, 5), (7, -1)],
-        "runs": [(1, 5, 103), (7, 9, 1)],
+        "turns": [(1, 5, 103), (7, 9, 1)],
     }
     for version in ((0, 7, 5), (0, 8, 2), (0, 9, 2), (0, 11, 2), (0, 13, 4), (0, 14, 0)):
         yield "tracy-payload", by_hand.capture(version, **contents)
 
 
-def _folder_of(parts):
+def _folder_of(pieces):
     folder = Path(tempfile.mkdtemp(dir="."))
-    for name, data in zip(("metadata", "stream"), parts, strict=True):
+    for name, data in zip(("metadata", "stream"), pieces, strict=True):
         (folder / name).write_bytes(data)
     return folder
 
@@ -261,7 +260,7 @@ def _parquet():
         tables.get("images", {}).pop("data", None)
         tables["typed"] = {"ts_ns": [1, 2], "stream": ["a", "a"], "n": [3, 4]}
         manifest["parts"][0] |= {"zones_bytes": size, "events": {"e": "typed_events/0"}}
-        yield "parquet", *(json.dumps(part).encode() for part in (manifest, *tables.items()))
+        yield "parquet", *(json.dumps(piece).encode() for piece in (manifest, *tables.items()))
 
 
 def _options():

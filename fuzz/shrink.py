@@ -8,21 +8,21 @@ from targets import SEPARATOR
 
 
 def shrunk(target, data):
-    """It still fails at the same place."""
+    """A smaller input that still fails at the same place."""
     wanted, use = _fault(target, data), data[:1]
     if not wanted:
         sys.exit("This input raises no error.")
     use = b"-" if _fault(target, b"-" + data[1:]) == wanted else use
 
-    def fails(parts):
-        return _fault(target, use + SEPARATOR.join(parts)) == wanted
+    def fails(pieces):
+        return _fault(target, use + SEPARATOR.join(pieces)) == wanted
 
-    parts = _fewer(data[1:].split(SEPARATOR), fails, finest=1)
-    for n, part in enumerate(parts):
-        others = parts[:n], parts[n + 1 :]
-        finest = max(8, len(part) // 16)
-        parts[n] = _fewer(part, lambda new, o=others: fails([*o[0], new, *o[1]]), finest)
-    return use + SEPARATOR.join(parts)
+    pieces = _fewer(data[1:].split(SEPARATOR), fails, finest=1)
+    for n, piece in enumerate(pieces):
+        others = pieces[:n], pieces[n + 1 :]
+        finest = max(8, len(piece) // 16)
+        pieces[n] = _fewer(piece, lambda new, o=others: fails([*o[0], new, *o[1]]), finest)
+    return use + SEPARATOR.join(pieces)
 
 
 def _fewer(items, fails, finest):

@@ -1,6 +1,6 @@
 """The targets. Each takes bytes, works in the current folder, and may raise only a TraceError.
 
-An input's first byte picks one of `uses.USES`. What follows is one or more parts, such as the
+An input's first byte picks one of `uses.USES`. What follows is one or more pieces, such as the
 files of a folder. Checksums and compression are added here, so that mutations get past them.
 """
 
@@ -71,20 +71,20 @@ def place_of(error):
     return f"{type(error).__name__} {os.path.basename(frame.filename)}:{frame.lineno}"
 
 
-def any_file(use, *parts):
-    read_and_use(_write("trace", b"".join(parts)), use)
+def any_file(use, *pieces):
+    read_and_use(_write("trace", b"".join(pieces)), use)
 
 
-def reel_chunks(use, *parts):
-    read_and_use(reel_of(parts), use)
+def reel_chunks(use, *pieces):
+    read_and_use(reel_of(pieces), use)
 
 
-def reel_recover(use, *parts):
+def reel_recover(use, *pieces):
     """The chunks of a file, and then perhaps a pool."""
-    pool = next((n for n, part in enumerate(parts) if part.startswith(POOL_MAGIC)), len(parts))
-    if parts[pool:]:
-        _session_with_pool(*parts[pool:])
-    path = reel_of(parts[:pool])
+    pool = next((n for n, piece in enumerate(pieces) if piece.startswith(POOL_MAGIC)), len(pieces))
+    if pieces[pool:]:
+        _session_with_pool(*pieces[pool:])
+    path = reel_of(pieces[:pool])
     read_and_use(recover(path, path, "recovered.reel").path, use)
 
 
@@ -107,14 +107,14 @@ def pool(use, header, *chunks):
         read_and_use("trace", use)
 
 
-def tracy_container(use, *parts):
-    with container.open(_write("trace", b"".join(parts))) as file:
+def tracy_container(use, *pieces):
+    with container.open(_write("trace", b"".join(pieces))) as file:
         file.peek(), file.skip(70_000), file.unpack("<qI"), file.read()
 
 
-def tracy_payload(use, *parts):
+def tracy_payload(use, *pieces):
     with container.open("trace", "wb", compression="zstd:1", streams=1) as file:
-        file.write(b"".join(parts))
+        file.write(b"".join(pieces))
     read_and_use("trace", use)
 
 
@@ -157,24 +157,24 @@ def parquet(use, manifest, *tables):
     read_and_use("trace", use)
 
 
-def switch_log(use, *parts):
+def switch_log(use, *pieces):
     with tracereel.open(DATA / "easy_profiler" / "game-2.1.0.prof") as trace:
-        trace.save("trace.reel", switch_log=_write("log", b"".join(parts)))
+        trace.save("trace.reel", switch_log=_write("log", b"".join(pieces)))
     with tracereel.open("trace.reel") as trace:
         trace.stats()
 
 
 class _Connection:
-    """A socket whose peer has sent these parts, one for each read, and has closed."""
+    """A socket whose peer has sent these pieces, one for each read, and has closed."""
 
-    def __init__(self, parts):
-        self._parts = [part for part in reversed(parts) if part]
+    def __init__(self, pieces):
+        self._pieces = [piece for piece in reversed(pieces) if piece]
 
     def recv(self, size, flags=0):
-        part = self._parts.pop() if self._parts else b""
-        if rest := part if flags & socket.MSG_PEEK else part[size:]:
-            self._parts.append(rest)
-        return part[:size]
+        piece = self._pieces.pop() if self._pieces else b""
+        if rest := piece if flags & socket.MSG_PEEK else piece[size:]:
+            self._pieces.append(rest)
+        return piece[:size]
 
     def getsockname(self):
         return protocol.LOOPBACK, 0
@@ -196,11 +196,11 @@ class _CapturesOfNothing(Captures):
         return Reply(remarks=("a remark",))
 
 
-def remote_server(use, *parts):
+def remote_server(use, *pieces):
     collector, said = Collector(None, None, None), []
     captures = _CapturesOfNothing(Session("."), collector, "trace", None, None, list, said.append)
     listener = server.Server(_Connection([]), captures)
-    listener._clients.append(peer := server._Client(_Connection(parts)))
+    listener._clients.append(peer := server._Client(_Connection(pieces)))
     listener._serve(peer)
     assert set(said) <= {"a remark"}, said  # The server catches its bugs, and says them.
 
@@ -210,11 +210,11 @@ class _HastyClient(client._Client):
         return True
 
 
-def remote_client(use, *parts):
+def remote_client(use, *pieces):
     file = io.BytesIO()
     # `receive_capture` explains these.
     with suppress(protocol.ProtocolError, EOFError, client.ServerFailure):
-        _HastyClient(_Connection(parts), file).capture(0, print)
+        _HastyClient(_Connection(pieces), file).capture(0, print)
     read_and_use(_write("trace", file.getvalue()), use)
 
 
@@ -230,10 +230,10 @@ _TEXT_PARSERS = (
 )
 
 
-def options(use, *parts):
+def options(use, *pieces):
     for parse in _TEXT_PARSERS:
         with suppress(tracereel.UsageError):
-            parse(os.fsdecode(b"".join(parts)))
+            parse(os.fsdecode(b"".join(pieces)))
 
 
 def _write(path, data):
@@ -242,13 +242,13 @@ def _write(path, data):
     return path
 
 
-def reel_of(parts):
+def reel_of(pieces):
     """In turn: a chunk's kind, flags, table, rows, start and end, in JSON; and its payload.
 
     A codec and a raw size may follow the end, and the payload is then as it is stored.
     """
     data = layout.file_header()
-    for number, (head, raw) in enumerate(zip(parts[::2], parts[1::2], strict=False)):
+    for number, (head, raw) in enumerate(zip(pieces[::2], pieces[1::2], strict=False)):
         try:
             kind, flags, table, *numbers = json.loads(head)
             codec, raw_size = numbers[3:] or (layout.STORED, len(raw))
@@ -262,7 +262,8 @@ def reel_of(parts):
 def _session_with_pool(header, *chunks):
     sizes = POOL_HEADER_BYTES, *[POOL_CHUNK_BYTES] * len(chunks)
     padded = (
-        part[:size].ljust(size, b"\0") for part, size in zip((header, *chunks), sizes, strict=True)
+        piece[:size].ljust(size, b"\0")
+        for piece, size in zip((header, *chunks), sizes, strict=True)
     )
     _write(f"{SESSION}/{POOL}", b"".join(padded))
     return Session(SESSION)

@@ -5,7 +5,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from support import cli, cli_json, rows, warnings_said, whole_trace
+from support import cli, rows, warnings_said, whole_trace
 
 import tracereel
 
@@ -48,18 +48,19 @@ def test_each_name_is_a_site_at_its_descriptors_line(descriptor_name):
 
 
 @pytest.mark.parametrize(
-    ("options", "calls"),
+    ("method", "options", "calls"),
     [
-        (["--tree"], 3),
-        (["--match", "solve"], 3),
-        (["--tree", "--match", "solve"], 3),
-        (["--callees", "solve"], 3),
-        (["--slowest", "solve"], 1),
-        (["--during", "solve"], 1),
+        ("tree", {}, 3),
+        ("stats", {"match": "solve"}, 3),
+        ("tree", {"match": "solve"}, 3),
+        ("callees", {"name": "solve"}, 3),
+        ("stats", {"slowest": "solve"}, 1),
+        ("stats", {"during": "solve"}, 1),
     ],
 )
-def test_stats_has_the_name(options, calls):
-    assert totals(cli_json("stats", prof(SOLVES), *options)) == [("solve", calls, calls * MS)]
+def test_stats_has_the_name(method, options, calls):
+    table = getattr(whole_trace(prof(SOLVES)), method)(**options)
+    assert totals(table.to_pylist()) == [("solve", calls, calls * MS)]
 
 
 def test_callers_and_diff_have_the_name():
@@ -81,8 +82,13 @@ def test_every_export_has_the_name():
         assert totals(whole_trace(name).stats().to_pylist()) == [("solve", 3, 3 * MS)]
 
 
-@pytest.mark.parametrize("requests", [10_000, 600_000])
-def test_a_flood_of_other_names_does_not_hide_one(requests):
+@pytest.mark.parametrize(
+    ("requests", "most_sites"),
+    # In the last, names are already dropped between one group of records and the next.
+    [(10_000, 65_536), (70_000, 65_536), (70_000, 1000)],
+)
+def test_a_flood_of_other_names_does_not_hide_one(monkeypatch, requests, most_sites):
+    monkeypatch.setattr("tracereel.formats._easy_profiler.named_sites.MOST_SITES", most_sites)
     flood = [(f"request {n}", 6 * MS + 10 * n, 5) for n in range(requests)]
     with warnings_said() as said:
         trace = tracereel.open(prof([*SOLVES, *flood]))

@@ -95,10 +95,10 @@ def test_threads_switches_values_and_bookmarks_match(path):
         if value["type"] == 12:
             texts[name, time, data.partition(b"\0")[0].decode()] += 1
             continue
-        for place, (number,) in enumerate(
+        for index, (number,) in enumerate(
             struct.iter_unpack("<" + "BbbBhHiIqQfd"[value["type"]], data)
         ):
-            numbers[f"{name}[{place}]" if value["is_array"] else name, time, repr(number)] += 1
+            numbers[f"{name}[{index}]" if value["is_array"] else name, time, repr(number)] += 1
     found = rows(trace, "select name, ts_ns, uint_value, int_value, value from counters")
     assert numbers == Counter(
         (name, time, repr(next(n for n in kinds if n is not None))) for name, time, *kinds in found
@@ -112,9 +112,11 @@ def test_threads_switches_values_and_bookmarks_match(path):
 
 
 def switches_of(trace):
-    query = """select tid, start_ns, start_ns + dur_ns, coalesce(next_tid, 0)
-               from switches s join tracks t on t.id = s.track"""
-    return rows(trace, query)
+    tids = trace.tracks["tid"].to_pylist()
+    return [
+        (tids[row["track"]], row["start_ns"], row["start_ns"] + row["dur_ns"], row["next_tid"] or 0)
+        for row in trace.switches.to_pylist()
+    ]
 
 
 def test_files_that_easy_profiler_refuses_are_read():
@@ -188,11 +190,11 @@ def test_damage_anywhere_gives_a_sound_trace_or_a_clear_error():
 
 
 def without_switches(path):
-    """A .reel with only the file's threads and zones, and its clock."""
+    """A copy of the file in which no thread has switches."""
     source = whole_trace(path)
     data = bytearray(path.read_bytes())
-    for tid, *_ in set(switches_of(source)):
-        name = rows(source, "select name from tracks where tid = ?", tid)[0][0].encode() + b"\0"
+    for track in set(source.switches["track"].to_pylist()):
+        name = source.tracks["name"][track].as_py().encode() + b"\0"
         start = end = data.index(struct.pack("<H", len(name)) + name) + 2 + len(name)
         (count,), end = struct.unpack_from("<I", data, start), start + 4
         for _ in range(count):
@@ -205,13 +207,14 @@ def without_switches(path):
 @pytest.mark.parametrize("log", samples("easy_profiler", "game-[12].*.cswitch.log"))
 def test_a_switch_log_gives_what_the_library_made_of_it(log):
     path = log.with_name(log.name.replace(".cswitch.log", ".prof"))
-    cli("convert", without_switches(path), "merged.reel", "--switch-log", log)
     with warnings_said():
-        assert not switches_of(tracereel.open("bare.prof"))
+        bare = tracereel.open(without_switches(path))
+        bare.save("merged.reel", switch_log=log)
+        assert not len(bare.switches)
         assert sorted(switches_of(tracereel.open("merged.reel"))) == sorted(
             switches_of(whole_trace(path))
         )
-    cli("convert", path, "twice.reel", "--switch-log", log)
+        whole_trace(path).save("twice.reel", switch_log=log)
     assert len(switches_of(whole_trace("twice.reel"))) == 8
 
 

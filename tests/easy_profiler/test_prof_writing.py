@@ -59,19 +59,23 @@ def save(source, path="out.prof"):
     return " ".join(said)
 
 
+def contents(trace):
+    tids = trace.tracks["tid"].to_pylist()
+    zones = trace.zones.select(["track", "name", "start_ns", "dur_ns", "depth"]).to_pylist()
+    tables = [
+        [zone | {"track": tids[zone["track"]]} for zone in zones],
+        trace.instants.select(["name", "ts_ns", "level", "args"]).to_pylist(),
+        trace.counters.select(["name", "ts_ns", "value", "int_value", "uint_value"]).to_pylist(),
+        trace.switches.select(["start_ns", "dur_ns", "next_tid"]).to_pylist(),
+    ]
+    return [Counter(map(repr, table)) for table in tables]  # As text, a NaN equals itself.
+
+
 @pytest.mark.parametrize("path", samples("easy_profiler", "game-*.prof"))
 def test_a_real_file_keeps_everything(path):
     assert not save(path)
     assert sections("out.prof")
-    for query in (
-        "select tid, z.name, start_ns, dur_ns, depth from zones z join tracks t on t.id = track",
-        "select name, ts_ns, level, args from instants",
-        "select name, ts_ns, value::text, int_value, uint_value from counters",
-        "select start_ns, dur_ns, next_tid from switches",
-    ):
-        assert Counter(rows(whole_trace("out.prof"), query)) == Counter(
-            rows(whole_trace(path), query)
-        )
+    assert contents(whole_trace("out.prof")) == contents(whole_trace(path))
 
 
 def overlapping_and_deep():

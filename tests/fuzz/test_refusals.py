@@ -19,8 +19,10 @@ DEFINITIONS = (
 )
 
 
-def reel(targets, *parts):
-    encoded = [part if isinstance(part, bytes) else json.dumps(part).encode() for part in parts]
+def reel(targets, *pieces):
+    encoded = [
+        piece if isinstance(piece, bytes) else json.dumps(piece).encode() for piece in pieces
+    ]
     with warnings_said():
         return tracereel.open(targets.reel_of([*encoded, b'[7, 0, "", 0, 0, 0]', bytes(8)]))
 

@@ -41,22 +41,30 @@ def variants(value):
             yield from ([*value[:at], new, *value[at + 1 :]] for new in variants(inner))
 
 
-@pytest.mark.parametrize("place", range(len(CHUNKS)))
-def test_a_reel_is_read_and_recovered_or_refused(targets, place):
-    for content in variants(CHUNKS[place][1]):
-        chunks = [*CHUNKS[:place], (CHUNKS[place][0], content), *CHUNKS[place + 1 :]]
-        parts = [json.dumps(part).encode() for chunk in chunks for part in chunk]
+@pytest.mark.parametrize("index", range(len(CHUNKS)))
+def test_a_reel_is_read_and_recovered_or_refused(targets, monkeypatch, index):
+    def read_once(path, use):
+        """Many variants are recovered to the same bytes."""
+        if (data := Path(path).read_bytes()) not in seen:
+            seen.add(data)
+            read_and_use(path, use)
+
+    seen, read_and_use = set(), targets.read_and_use
+    monkeypatch.setattr(targets, "read_and_use", read_once)
+    for content in variants(CHUNKS[index][1]):
+        chunks = [*CHUNKS[:index], (CHUNKS[index][0], content), *CHUNKS[index + 1 :]]
+        pieces = [json.dumps(piece).encode() for chunk in chunks for piece in chunk]
         for target in ("reel-chunks", "reel-recover"):
-            targets.run(target, b"-" + targets.SEPARATOR.join(parts))
+            targets.run(target, b"-" + targets.SEPARATOR.join(pieces))
 
 
 def test_fragments_are_parsed_or_refused():
     texts = [text for text in (SAMPLES / "ctf2").read_text().split("\x1e") if text.strip()]
     refused = 0
-    for place, text in enumerate(texts):
+    for index, text in enumerate(texts):
         for fragment in variants(json.loads(text)):
             try:
-                _ctf2.parse_fragments("\x1e".join([*texts[:place], json.dumps(fragment)]))
+                _ctf2.parse_fragments("\x1e".join([*texts[:index], json.dumps(fragment)]))
             except _types.BadMetadata:
                 refused += 1
     assert refused > 1000

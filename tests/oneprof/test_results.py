@@ -16,7 +16,7 @@ from support import DATA, cli, cli_json, rows, samples, warnings_said, whole_tra
 import tracereel
 
 TILES = DATA / "oneprof/two-tiles"
-RUNS = samples("oneprof", "*/metric-list.txt")
+METRIC_LISTS = samples("oneprof", "*/metric-list.txt")
 RESULTS = samples("oneprof", "*/result.*.bin")
 REAL = Path(os.environ.get("TRACEREEL_CORPUS", "/"), "oneprof/real")
 INTERVALS = "select name, track, dur_ns, start_ns, start_ns + dur_ns from zones"
@@ -74,14 +74,14 @@ def test_results_have_their_kernels_and_intervals(path):
     names = wanted.get("kernel_names")
     assert sorted(rows(trace, INTERVALS)) == sorted(
         (
-            run.get("kernel_name") or names[run["kernel_id"]],
+            launch.get("kernel_name") or names[launch["kernel_id"]],
             i["sub_device"],
             i["end_ns"] - i["start_ns"],
             i["start_ns"],
             i["end_ns"],
         )
-        for run in wanted["kernel_runs"]
-        for i in run["intervals"]
+        for launch in wanted["kernel_runs"]
+        for i in launch["intervals"]
     )
     assert rows(trace, "select kind, pid from tracks") == [("gpu", wanted["pid"])] * len(
         wanted["sub_devices"]
@@ -89,7 +89,7 @@ def test_results_have_their_kernels_and_intervals(path):
 
 
 @pytest.mark.parametrize("by_way_of", ["", "copy.reel"])
-@pytest.mark.parametrize("path", RUNS)
+@pytest.mark.parametrize("path", METRIC_LISTS)
 def test_every_printed_row_is_reproduced(path, by_way_of):
     trace = whole_trace(path.parent)
     if by_way_of:
@@ -124,10 +124,12 @@ def test_shapes_units_and_kinds():
 
 
 def test_the_command_adds_up_by_name():
-    runs = printed(TILES / "expected.aggregated.txt")
+    launches = printed(TILES / "expected.aggregated.txt")
     for row in cli_json("metrics", TILES, "--metric", "Cs*"):
-        own = [int(run["CsThreads"]) for run in runs if run["Kernel"] == row["name"]]
-        assert row["CsThreads"] == (sum(own) if own else None)
+        values = [
+            int(launch["CsThreads"]) for launch in launches if launch["Kernel"] == row["name"]
+        ]
+        assert row["CsThreads"] == (sum(values) if values else None)
     assert "EuStall[%]" in cli("metrics", TILES, "--by", "run").stdout
 
 
@@ -224,8 +226,8 @@ def test_cut_files_give_their_whole_rows_and_runs():
 def test_runs_keep_their_numbers_across_batches():
     count = 70_000
     head = struct.pack("<IIQQ1sQQQQQ1sQ", 1, 0, 9, 1, b"G", 1, 10**9, 2**32 - 1, 1, 1, b"k", count)
-    runs = (struct.pack("<IQQQI", 0, 1, 10 * n, 10 * n + 3, 0) for n in range(count))
-    Path("result.1.bin").write_bytes(head + b"".join(runs))
+    launches = (struct.pack("<IQQQI", 0, 1, 10 * n, 10 * n + 3, 0) for n in range(count))
+    Path("result.1.bin").write_bytes(head + b"".join(launches))
     query = "select count(*), sum(dur_ns) from zones where (args ->> 'run')::int * 10 = start_ns"
     assert rows(whole_trace("result.1.bin"), query) == [(count, 3 * count)]
 
@@ -291,7 +293,7 @@ def test_queries_without_their_heading_do_not_pass_for_samples():
 @pytest.mark.parametrize(
     "tables", [("raw-metrics",), ("kernel-metrics", "aggregated"), ("aggregated",)]
 )
-@pytest.mark.parametrize("path", RUNS)
+@pytest.mark.parametrize("path", METRIC_LISTS)
 def test_a_report_of_several_tables_gives_the_results_sums(path, tables):
     trace = as_people_save_it(
         *(path.with_name(f"expected.{n}.txt") for n in ("kernel-intervals", *tables))

@@ -27,12 +27,12 @@ def sound(tmp_path_factory):
     return data, chunks
 
 
-def places(chunks):
+def offsets_to_damage(chunks):
     """In each chunk: its first byte, one in its header, one in its payload, and its last."""
     generator = random.Random(1)
     for chunk in chunks:
         inside = (0, generator.randrange(64), generator.randrange(64, chunk.size), chunk.size - 1)
-        yield from ((chunk, chunk.offset + place) for place in inside)
+        yield from ((chunk, chunk.offset + offset) for offset in inside)
 
 
 def read_damaged(data):
@@ -52,23 +52,23 @@ def zones_in(chunks):
 
 def test_a_cut_anywhere_keeps_all_before_it(sound):
     data, chunks = sound
-    for chunk, place in places(chunks):
-        assert read_damaged(data[:place]).total() == zones_in(chunks[: chunks.index(chunk)])
+    for chunk, offset in offsets_to_damage(chunks):
+        assert read_damaged(data[:offset]).total() == zones_in(chunks[: chunks.index(chunk)])
 
 
 @pytest.mark.parametrize("change", ["flip", "delete", "insert"])
 def test_a_change_anywhere_costs_one_chunk_and_no_name(sound, change):
     data, chunks = sound
-    for chunk, place in places(chunks):
-        byte = data[place : place + 1]
+    for chunk, offset in offsets_to_damage(chunks):
+        byte = data[offset : offset + 1]
         flipped = bytes([byte[0] ^ 16])
         new = {"flip": flipped, "delete": b"", "insert": flipped + byte}[change]
-        found = read_damaged(data[:place] + new + data[place + 1 :])
+        found = read_damaged(data[:offset] + new + data[offset + 1 :])
         end = chunk.offset + chunk.size
         lost = [chunk]
-        if change == "insert" and place == chunk.offset:
+        if change == "insert" and offset == chunk.offset:
             lost = []
-        elif change == "delete" and data[place:end] == data[place + 1 : end + 1]:
+        elif change == "delete" and data[offset:end] == data[offset + 1 : end + 1]:
             # The chunk ends as the next begins, so this is the same file as without that byte.
             lost = [chunks[chunks.index(chunk) + 1]]
         assert found.total() == zones_in(chunks) - zones_in(lost)

@@ -84,33 +84,40 @@ def capture(
     lock_events=(),
     gpu_zones=(),
     points=(),
-    runs=(),
+    turns=(),
     extras=(),
     strings=(),
 ):
     """Threads 7 and 8, of which the first has the zones. The last time is 1,000,000.
 
-    `lock_events` are (time, thread, action), `gpu_zones` (start, end), and `runs`
+    `lock_events` are (time, thread, action), `gpu_zones` (start, end), and `turns`
     (start, end, state).
     """
 
-    def since(*least):
-        return version >= least
+    def since(least, data):
+        return data if version >= least else b""
+
+    def before(limit, data):
+        return data if version < limit else b""
 
     pool = [*(string.encode() for string in STRINGS), *strings]
     core = pack("I", 0) + listed([pack("I", 0), pack("I", 1)])
-    cores = listed([pack("I", 0) + listed([core])]) if since(0, 11, 2) else listed([core])
+    cores = listed([pack("I", 0) + listed([core])]) if version >= (0, 11, 2) else listed([core])
     section = (5).to_bytes(6, "little") + (9).to_bytes(6, "little") + u24(5)
     lock_times = deltas([event[0] for event in lock_events])
     events = [pack("qhBB", t, 0, *e[1:]) for t, e in zip(lock_times, lock_events, strict=True)]
     head = [
-        b"tracy" + bytes(version) + pack("q", 0) * (not since(0, 12, 3)),
-        pack("qdqQQqBI12s", 1, 1.0, 1_000_000, 0, 42, 0, 2, 0, b"") + b"\0" * since(0, 9, 2),
-        text(b"by hand") + text(b"hand") + pack("Q", 0) + pack("Q", 0) * since(0, 7, 6) + text(b""),
+        b"tracy" + bytes(version) + before((0, 12, 3), pack("q", 0)),
+        pack("qdqQQqBI12s", 1, 1.0, 1_000_000, 0, 42, 0, 2, 0, b"") + since((0, 9, 2), b"\0"),
+        text(b"by hand")
+        + text(b"hand")
+        + pack("Q", 0)
+        + since((0, 7, 6), pack("Q", 0))
+        + text(b""),
         listed([pack("I", 0) + cores]) + pack("QqQI", 0, 0, 0, 0),
         listed([pack("QB", 0, 1) + listed([pack("qi", 0, -1)] * 2)]),
-        listed([section]) * (version == (0, 13, 4)),
-        (listed([pack("H", 0) + listed([section])]) + listed([bytes(5)])) * since(0, 13, 5),
+        listed([section]) if version == (0, 13, 4) else b"",
+        since((0, 13, 5), listed([pack("H", 0) + listed([section])]) + listed([bytes(5)])),
         listed([pack("Q", 100 + number) + text(string) for number, string in enumerate(pool)]),
         listed([pack("QQ", 0, 100), pack("QQ", 1, 104)])
         + listed([pack("QQ", 7, 103)])
@@ -118,7 +125,7 @@ def capture(
         listed([pack("Q", key) for key in (0, 7, 8)]) + listed([pack("Q", 0)]),
         listed([]) + listed([pack("Q", 0)]),
         listed([ref("work") + ref("main") + ref("work.c") + pack("II", 12, 0xCC6633)]),
-        listed([pack("hQ", -1, 0)]) * (1 + since(0, 7, 15)),
+        listed([pack("hQ", -1, 0)]) + since((0, 7, 15), listed([pack("hQ", -1, 0)])),
         listed(
             [
                 pack("I3shBBqq", 1, u24(0), -1, 1, 1, 0, 0)
@@ -132,54 +139,56 @@ def capture(
                 + ref("hello")
                 + pack("I", 2**32 - 1)
                 + u24(0)
-                + b"\0\2" * since(0, 13, 2)
+                + since((0, 13, 2), b"\0\2")
             ]
         ),
         listed([bytes(12), *extras]),
     ]
 
     def thread(key, count, tree, messages):
-        flags = pack("Q", 0) * since(0, 7, 9) + b"\0" * since(0, 7, 11) + bytes(4) * since(0, 11, 1)
-        lists = listed(messages) + listed([]) * (1 + since(0, 7, 14))
+        flags = (
+            since((0, 7, 9), pack("Q", 0)) + since((0, 7, 11), b"\0") + since((0, 11, 1), bytes(4))
+        )
+        lists = listed(messages) + since((0, 7, 14), listed([])) + listed([])
         return pack("QQ", key, count) + flags + pack("I", len(tree)) + b"".join(tree) + lists
 
     gpu_times = iter(deltas([time for times in gpu_zones for time in times]))
     timeline = [
         pack("qqh3sHQqq", 1, next(gpu_times), -1, u24(0), 1, 0, 1, next(gpu_times))
-        + pack("H", 9) * since(0, 12, 4)
+        + since((0, 12, 4), pack("H", 9))
         for _ in gpu_zones
     ]
     context = [
-        pack("QBQfB", 0, 1, len(gpu_zones), 1.0, 8) + u24(0) * since(0, 7, 6),
-        pack("Q", 0) * since(0, 7, 9) + listed([pack("q", 1) + u24(5)]) * since(0, 12, 4),
+        pack("QBQfB", 0, 1, len(gpu_zones), 1.0, 8) + since((0, 7, 6), u24(0)),
+        since((0, 7, 9), pack("Q", 0)) + since((0, 12, 4), listed([pack("q", 1) + u24(5)])),
         listed([pack("Q", 7) + listed(timeline)]),
-        listed([pack("H", 9) + listed([pack("qd", 1, 2.5)])]) * since(0, 12, 4),
+        since((0, 12, 4), listed([pack("H", 9) + listed([pack("qd", 1, 2.5)])])),
     ]
     plot = [
-        pack("BB", 0, 0) + pack("BBI", 0, 1, 0) * since(0, 8, 3) + pack("Qdd", 1, 0, 9),
-        pack("d", sum(points)) * since(0, 7, 10),
+        pack("BB", 0, 0) + since((0, 8, 3), pack("BBI", 0, 1, 0)) + pack("Qdd", 1, 0, 9),
+        since((0, 7, 10), pack("d", sum(points))),
         listed([pack("qd", dt, time) for dt, time in zip(deltas(points), points, strict=True)]),
     ]
-    run_times = iter(deltas([time for start, end, _ in runs for time in (start, start, end)]))
+    turn_times = iter(deltas([time for start, end, _ in turns for time in (start, start, end)]))
     switches = [
-        pack("qqqBbb", next(run_times), next(run_times), next(run_times), 3, 100, state)
-        + pack("Q", 0) * since(0, 7, 12)
-        + b"\3" * since(0, 11, 3)
-        for *_, state in runs
+        pack("qqqBbb", next(turn_times), next(turn_times), next(turn_times), 3, 100, state)
+        + since((0, 7, 12), pack("Q", 0))
+        + since((0, 11, 3), b"\3")
+        for *_, state in turns
     ]
     tail = [
         pack("QQ", zone_count, zone_count),
         listed([thread(7, zone_count, zones, []), thread(8, 0, [], [pack("Q", 1)])]),
-        pack("QQ", len(gpu_zones), 0) + listed([b"".join(context)] * bool(gpu_zones)),
+        pack("QQ", len(gpu_zones), 0) + listed([b"".join(context)] if gpu_zones else []),
         listed([b"".join(plot)]) + pack("QQ", 0, 0),
-        listed([]) * 3 + pack("I", 0) * since(0, 7, 8) + listed([]),
-        listed([pack("Q", 7) + listed(switches)] * bool(runs)),
+        listed([]) * 3 + since((0, 7, 8), pack("I", 0)) + listed([]),
+        listed([pack("Q", 7) + listed(switches)] if turns else []),
         pack("Q", 1) + listed([pack("qqH", 1, 1, 0)]) + listed([]) * 255,
         listed([pack("QQ", 7, 42)]) + listed([pack("QqII", 7, 1, 1, 0)]),
         pack("QQ", 0, 0) + listed([]) + listed([pack("QI", 64, 3) + b"\x90" * 3]),
-        listed([pack("QHQ", 1, 1, 64)]) * (not since(0, 8, 5)),
-        (listed([pack("QQ", 65, 64)]) + listed([pack("Q", 64) + listed([pack("q", 4)]) * 6]))
-        * since(0, 7, 9),
+        before((0, 8, 5), listed([pack("QHQ", 1, 1, 64)])),
+        since((0, 7, 9), listed([pack("QQ", 65, 64)])),
+        since((0, 7, 9), listed([pack("Q", 64) + listed([pack("q", 4)]) * 6])),
         listed([pack("I", 6) + b"work.c" + pack("I", 2) + b"{}"]),
     ]
     return b"".join(head + tail)

@@ -1,5 +1,6 @@
 """Writing captures. The tests that need Tracy's own tools run where those are on PATH."""
 
+import functools
 import json
 import os
 import shutil
@@ -43,24 +44,27 @@ CONTENTS = {
     "allocations": "t.name, pool, start_ns, dur_ns, address, size, freed, stack_id",
     "samples": f"t.name, ts_ns, waiting, {STACK.format('stack')}",
 }
+QUERIES = {
+    table: f"select {columns} from {table} x left join tracks t on t.id = track"
+    for table, columns in CONTENTS.items()
+} | {
+    "stacks": f"select id, {STACK.format('stack')} from stacks",
+    "frames": "from frames",
+    "images": "from images",
+}
 
 
 def contents(trace):
-    found = {
-        table: rows(
-            trace,
-            f"select {columns} from {table} x left join tracks t on t.id = track order by all",
-        )
-        for table, columns in CONTENTS.items()
-    }
-    found["stacks"] = rows(trace, f"select id, {STACK.format('stack')} from stacks order by id")
-    found |= {table: rows(trace, f"from {table} order by all") for table in ("frames", "images")}
-    crash = trace.metadata.get("crash", {}) | {"track": None}
-    return (
-        found
-        | {"crash": crash}
-        | {key: trace.metadata.get(key) for key in ("app_info", "sections")}
-    )
+    """All the tables come from one query, since each query starts a database."""
+    lists = (f"(select list(q order by q) from ({sql}) q) as {t}" for t, sql in QUERIES.items())
+    (found,) = trace.sql(f"select {', '.join(lists)}").to_pylist()
+    found["crash"] = trace.metadata.get("crash", {}) | {"track": None}
+    return found | {key: trace.metadata.get(key) for key in ("app_info", "sections")}
+
+
+@functools.cache
+def contents_of_sample(path):
+    return contents(whole_trace(path))
 
 
 @pytest.mark.parametrize("path", samples("tracy", "*.tracy"))
@@ -84,10 +88,12 @@ def test_in_its_own_version_a_capture_keeps_every_byte(path):
 )
 def test_by_default_it_is_the_oldest_version_that_holds_all(name, version):
     path = DATA / f"tracy/{name}.tracy"
-    assert "warning" not in cli("convert", path, "new.tracy", "--streams", 3).stderr
+    with warnings_said() as said:
+        tracereel.open(path).save("new.tracy", streams=3)
+    assert not said
     assert Path("new.tracy").read_bytes()[:6] == b"tr\xfdP\1\3"
     assert whole_trace("new.tracy").version == version
-    assert contents(whole_trace("new.tracy")) == contents(whole_trace(path))
+    assert contents(whole_trace("new.tracy")) == contents_of_sample(path)
 
 
 def test_another_tools_trace_opens_in_every_release_from_0_11_on():
@@ -95,25 +101,25 @@ def test_another_tools_trace_opens_in_every_release_from_0_11_on():
         writer.instant("main", "disk is full", 5, level="error")
     assert "left out: 1 levels of messages" in cli("convert", "in.reel", "out.tracy").stderr
     assert by_hand.payload_of("out.tracy")[:8] == b"tracy\0\x0b\0"
-    cli("convert", "in.reel", "new.tracy", "--tracy-version", "0.14.1")
+    whole_trace("in.reel").save("new.tracy", tracy_version="0.14.1")
     assert by_hand.payload_of("new.tracy")[:8] == b"tracy\0\x0e\0"
     assert whole_trace("new.tracy").instants["level"].to_pylist() == ["error"]
 
 
 def test_an_upgrade_and_a_downgrade():
     old = DATA / "tracy/demo-0.7.5.tracy"
-    cli("convert", old, "new.tracy", "--tracy-version", "0.14.0")
-    assert contents(whole_trace("new.tracy")) == contents(whole_trace(old))
+    cli("convert", old, "new.tracy", "--tracy-version", "0.14.0", "--streams", 3)
+    assert Path("new.tracy").read_bytes()[:6] == b"tr\xfdP\1\3"
+    assert contents(whole_trace("new.tracy")) == contents_of_sample(old)
     said = cli(
         "convert", DEMO, "old.tracy", "--tracy-version", "0.10", "--compression", "slow"
     ).stderr
     assert "left out: 40 GPU query ids, 3 levels of messages, 2 sections" in said
     assert Path("old.tracy").read_bytes()[:4] == b"tlZ\4"
-    assert contents(whole_trace("old.tracy"))["zones"] == contents(whole_trace(DEMO))["zones"]
+    assert contents(whole_trace("old.tracy"))["zones"] == contents_of_sample(DEMO)["zones"]
     for version in ("0.7.4", "0.15", "new"):
-        assert (
-            version in cli("convert", DEMO, "no.tracy", "--tracy-version", version, status=2).stderr
-        )
+        with pytest.raises(tracereel.UsageError, match=version):
+            whole_trace(DEMO).save("no.tracy", tracy_version=version)
     assert not os.path.exists("no.tracy")
 
 
@@ -123,8 +129,8 @@ def test_by_way_of_the_model_only_flows_are_lost(path):
     trace.save("between.reel")
     with warnings_said() as said:
         whole_trace("between.reel").save("back.tracy")
-    assert said == ["back.tracy: left out: 80 flows"] * bool(len(trace.flows))
-    ours, theirs = contents(whole_trace("back.tracy")), contents(trace)
+    assert said == (["back.tracy: left out: 80 flows"] if len(trace.flows) else [])
+    ours, theirs = contents(whole_trace("back.tracy")), contents_of_sample(path)
     if "sampled" not in path.name:  # There, stacks that differ only in addresses become one.
         assert ours == theirs
     assert ours["samples"] == theirs["samples"]
@@ -132,14 +138,16 @@ def test_by_way_of_the_model_only_flows_are_lost(path):
 
 def test_a_recording_and_a_part_of_it():
     trace = record("--switches", "--metrics", program("work"), 200)
-    cli("convert", "run.reel", "run.tracy")
+    with warnings_said():
+        trace.save("run.tracy")
     capture = whole_trace("run.tracy")
     assert capture.version == "0.11.0"
     columns = ["name", "count", "total_ns", "self_ns", "outer_ns"]
     ours, theirs = (t.stats(by="name", sort="name").select(columns) for t in (capture, trace))
     assert ours.equals(theirs)
     assert len(capture.counters) == len(trace.counters)
-    cli("convert", DEMO, "part.tracy", "--thread", "worker A")
+    with warnings_said():
+        whole_trace(DEMO).save("part.tracy", thread="worker A")
     assert len(whole_trace("part.tracy").zones) == 75
 
 
@@ -154,7 +162,8 @@ def test_a_part_has_just_its_frames(part):
 def test_a_crash_tasks_and_large_thread_ids():
     code = "import asyncio, os; asyncio.run(asyncio.sleep(0.01)); os.abort()"
     run_recorded("--tasks", "--switches", "-c", code, status=None)
-    cli("convert", "run.reel", "run.tracy")
+    with warnings_said():
+        tracereel.open("run.reel").save("run.tracy")
     assert "SIGABRT" in whole_trace("run.tracy").metadata["crash"]["message"]
     assert "fiber" in whole_trace("run.tracy").tracks["kind"].to_pylist()
     with tracereel.Writer("ids.tracy") as writer:
@@ -183,6 +192,7 @@ def trace_with_metadata(**metadata):
         ("crash", {"ts_ns": 1}),
         ("crash", "yes"),
         ("ending", {"clean": False}),
+        ("ending", {"how": "killed"}),
         ("ending", []),
         ("sections", [{"name": "intro"}]),
     ],
@@ -245,7 +255,7 @@ def test_the_formats_limits():
     assert rows(trace, "select line from sites where name = 'site 69999'") == [(69_999,)]
     requests = "select start_ns, self_ns, text from zones where name = 'request' order by 1"
     assert rows(trace, requests) == [
-        (s, 100 - 7 * (not s), f'GET\n{{"id": {s}}}') for s in (0, 40, 80)
+        (s, 100 if s else 93, f'GET\n{{"id": {s}}}') for s in (0, 40, 80)
     ]
 
 

@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 import pytest
 from support import DATA, assert_nested, cli, cli_json, rows, samples, whole_trace
 
+from tracereel._model.schemas import SCHEMAS
+
 DEMOS = [
     sample
     for sample in samples("tracy", "demo-*.tracy")
@@ -92,39 +94,40 @@ def test_the_demos_zones(path):
     version = tuple(map(int, trace.version.split(".")))
     assert trace.version in path.name
     assert_nested(trace)
-    on_tracks = rows(
-        trace,
-        """select t.name, kind, count(*) from zones join tracks t on id = track
-           where zones.name != 'burn' group by all""",
-    )
+    tracks = [(track["name"], track["kind"]) for track in trace.tracks.to_pylist()]
+    zones = sorted(trace.zones.to_pylist(), key=lambda zone: zone["start_ns"])
+    on_tracks = Counter(tracks[zone["track"]] for zone in zones if zone["name"] != "burn")
     threads = {("Main thread", "thread", 613)}
     threads |= {(name, "thread", 75) for name in ("worker A", "worker B", "wörker Ω")}
     has_fiber = version >= (0, 8) and "sampled" not in path.name
-    threads |= {("fiber one", "fiber", 2)} if has_fiber else set()
+    if has_fiber:
+        threads.add(("fiber one", "fiber", 2))
     gpu = "fake GPU" if version >= (0, 8) else "Vulkan context 0"
-    assert set(on_tracks) == threads | {(gpu, "gpu", 40)}
+    assert {(*track, count) for track, count in on_tracks.items()} == threads | {(gpu, "gpu", 40)}
     assert len(trace.switches) == has_fiber  # It ran twice.
     assert "off_cpu_ns" not in trace.stats().column_names
 
     def texts(name, column="text"):
-        query = f"select {column} from zones where name = ? order by start_ns"
-        return [text for (text,) in rows(trace, query, name)]
+        return [zone[column] for zone in zones if zone["name"] == name]
+
+    def args(name, key):
+        return [json.loads(text or "{}").get(key) for text in texts(name, "args")]
 
     assert texts("update") == [f"frame {number}" for number in range(20)]
     assert texts('comma, "quote"') == ["line one\nline two"] * 20
-    assert texts("render", "args ->> 'color'") == [None, "#aa00aa"] * 10
-    assert rows(trace, "select color from sites where name = 'update'") == [(0x3366CC,)]
+    assert args("render", "color") == [None, "#aa00aa"] * 10
+    assert [s["color"] for s in trace.sites.to_pylist() if s["name"] == "update"] == [0x3366CC]
     assert [len(texts(f"draw #{number}")) for number in range(4)] == [20] * 4
     assert sorted(int(text.split()[0]) for text in texts("job")) == [
         1000 * worker + job for worker in (1, 2, 3) for job in range(25)
     ]
     assert texts("deep", "depth") == list(range(300))
-    assert rows(trace, "select name from zones where not finished") == [("never closed",)]
+    assert [zone["name"] for zone in zones if not zone["finished"]] == ["never closed"]
     assert texts("closed inside open", "depth") == [1]
     assert texts("gpu draw", "dur_ns") == [20_000 + 100 * frame for frame in range(20)]
     assert texts("gpu draw", "depth") == [1] * 20
     stack_ids = trace.stacks["id"].to_pylist()
-    assert set(texts("with callstack", "(args ->> 'stack_id')::int")) <= set(stack_ids)
+    assert set(args("with callstack", "stack_id")) <= set(stack_ids)
     assert "sampled" in path.name or len(stack_ids) == 4 + ("crash" in path.name)
 
 
@@ -132,8 +135,8 @@ def test_the_demos_zones(path):
 def test_the_demos_other_tables(path):
     trace = whole_trace(path)
     assert trace.metadata["app_info"] == ["demo 1.2.3", "build: réleasé"]
-    frames = {"Frame": 22, "physics tick": 40, "audio": 5}
-    assert dict(rows(trace, "select name, count(*) from frames group by all")) == frames
+    frames = trace.frames.to_pylist()
+    assert Counter(f["name"] for f in frames) == {"Frame": 22, "physics tick": 40, "audio": 5}
     plots = "select name, any_value(unit), list(value order by ts_ns) from counters group by all"
     plots = {name: rest for name, *rest in rows(trace, plots)}
     assert plots.pop("CPU usage")[0] == "%"
@@ -164,10 +167,11 @@ def test_the_demos_other_tables(path):
         ("texture pool", 8, 6, 2 * 65_536),
         ("default", 22, 17, 585),
     ]
-    assert rows(trace, "select size from allocations where stack_id > 0") == [(4096,)] * 2
-    assert rows(trace, "from allocations where freed = (free_track is null)") == []
+    allocations = trace.allocations.to_pylist()
+    assert [row["size"] for row in allocations if row["stack_id"]] == [4096] * 2
+    assert all(row["freed"] == (row["free_track"] is not None) for row in allocations)
 
-    starts = [start for (start,) in rows(trace, "select start_ns from frames where name = 'Frame'")]
+    starts = [frame["start_ns"] for frame in frames if frame["name"] == "Frame"]
     images = trace.images.to_pylist()
     assert [(i["ts_ns"], i["width"], i["height"], i["flipped"]) for i in images] == [
         (starts[6], 32, 16, False),
@@ -218,5 +222,5 @@ def test_a_reel_holds_all_of_it(path):
     trace.save("copy.reel")
     copy = whole_trace("copy.reel")
     assert copy.metadata == json.loads(json.dumps(trace.metadata))
-    for (table,) in rows(trace, "show tables"):
+    for table in SCHEMAS:
         assert getattr(copy, table).equals(getattr(trace, table)), table

@@ -30,7 +30,7 @@ CONTENTS = {
     "lock_events": [(10, 0, 0), (12, 0, 1), (20, 0, 2)],
     "gpu_zones": [(500, 600), (300, 450)],
     "points": [1, 2, 9],
-    "runs": [(0, 120, 104), (135, 150, 103), (160, 900, 104)],
+    "turns": [(0, 120, 104), (135, 150, 103), (160, 900, 104)],
 }
 ENGINE = DATA / "tracy/engine-0.14.0-lz4hc-j8.tracy"
 
@@ -204,13 +204,14 @@ def test_a_cut_keeps_the_zones_before_it():
         end += 4 + len(block)
     assert "convert" in cli("check", "cut.tracy", status=1).stdout
     cli("stats", "cut.tracy", "--strict", status=2)
-    cli("convert", "cut.tracy", "mended.tracy")
+    with warnings_said():
+        tracereel.open("cut.tracy").save("mended.tracy")
     assert len(finished_zones(whole_trace("mended.tracy"))) == len(found)
 
 
-def large(version=by_hand.NEWEST):
-    """Too large to be surveyed as it is opened."""
-    return capture(version, **CONTENTS | {"zones": [zone(1, [], 1)] * 2_700_000, "zone_count": 0})
+def large(version=by_hand.NEWEST, count=2_700_000):
+    """By default, too large to be surveyed as it is opened."""
+    return capture(version, **CONTENTS | {"zones": [zone(1, [], 1)] * count, "zone_count": 0})
 
 
 def test_a_large_file_reports_its_cut_when_it_is_read():
@@ -221,16 +222,21 @@ def test_a_large_file_reports_its_cut_when_it_is_read():
     assert count > 2_590_000
     with pytest.raises(tracereel.DamageError):
         tracereel.open("hand.tracy", strict=True)
-    assert "cut short" in cli("convert", "hand.tracy", "mended.tracy").stderr
+    with warnings_said() as said:
+        tracereel.open("hand.tracy").save("mended.tracy")
+    assert "cut short" in said[0]
     assert whole_trace("mended.tracy").stats()["count"].to_pylist() == [count]
 
 
 @pytest.mark.parametrize(
     ("old", "new"), [((0, 14, 0), (0, 13, 4)), ((0, 13, 1), (0, 12, 4)), ((0, 10, 0), (0, 11, 0))]
 )
-def test_a_large_file_gets_its_oldest_version(old, new):
-    tracereel.open(save(large(old))).save("new.tracy")
-    assert by_hand.payload_of("new.tracy") == large(new)
+def test_a_large_file_gets_its_oldest_version(monkeypatch, old, new):
+    monkeypatch.setattr("tracereel.formats.tracy._reader._SURVEY_AT_ONCE_BLOCKS", 16)
+    trace = tracereel.open(save(large(old, 200_000)))
+    assert trace._source.awaits_survey()
+    trace.save("new.tracy")
+    assert by_hand.payload_of("new.tracy") == large(new, 200_000)
 
 
 @pytest.mark.parametrize(
@@ -245,7 +251,8 @@ def test_a_large_file_gets_its_oldest_version(old, new):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_damage_is_named(payload, cause):
-    assert cause in cli("check", save(payload), status=1).stdout
+    with pytest.warns(tracereel.TraceWarning, match=cause):
+        assert cause in tracereel.open(save(payload)).losses["reason"][0].as_py()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -254,14 +261,14 @@ def test_wrong_counts_and_lengths_never_crash(seed):
     real = by_hand.payload_of(DATA / "tracy/demo-0.14.0-crash.tracy")
     sound = real if seed % 2 else capture(**CONTENTS)
     # Counts and lengths are small numbers in eight bytes.
-    places = [found.start() for found in re.finditer(rb"[^\0]\0{7}", sound[8:], re.S)]
-    places = [p + 8 for p in places if seed % 2 == 0 or not 7000 < p < len(sound) - 13_000]
+    offsets = [found.start() for found in re.finditer(rb"[^\0]\0{7}", sound[8:], re.S)]
+    offsets = [p + 8 for p in offsets if seed % 2 == 0 or not 7000 < p < len(sound) - 13_000]
     tracemalloc.start()
-    for place in generator.sample(places, 25):
+    for offset in generator.sample(offsets, 25):
         wrong = pack("Q", generator.choice([0, 3, 2**16, 2**31, 2**47, 2**63, 2**64 - 1]))
         with (
             warnings_said(),
-            tracereel.open(save(sound[:place] + wrong + sound[place + 8 :])) as trace,
+            tracereel.open(save(sound[:offset] + wrong + sound[offset + 8 :])) as trace,
         ):
             trace.save("all.reel")
             trace.stats()
