@@ -20,12 +20,12 @@ from tracereel._util.parallel import prefetch
 from tracereel.formats._chrome import _splitter, mending
 from tracereel.formats._chrome.backslashes import Backslashes
 from tracereel.formats._chrome.blocks import Block, Scan, as_utf8, decoded, distinct_values
-from tracereel.formats._chrome.names import placed
-from tracereel.formats._chrome.notes import Notes
 from tracereel.formats._chrome.outline import MOST_AROUND, Outline, find_events
+from tracereel.formats._chrome.python_names import placed
+from tracereel.formats._chrome.rare_members import Notes
+from tracereel.formats._chrome.skipped import Unread
 from tracereel.formats._chrome.stacks import Stacks
 from tracereel.formats._chrome.threads import Threads, plain_id
-from tracereel.formats._chrome.unread import Unread
 from tracereel.formats._shared.trace_events import importer as assembly
 from tracereel.formats._shared.trace_events import roundtrip as own
 from tracereel.formats._shared.trace_events.importer import EventImporter, Events, Label

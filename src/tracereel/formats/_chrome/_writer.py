@@ -20,7 +20,7 @@ from tracereel._util.files import atomic_file
 from tracereel._util.parallel import prefetch
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.trace_events import roundtrip as own
-from tracereel.formats._shared.trace_events.export import Export
+from tracereel.formats._shared.trace_events.exporter import Export
 
 # Viewers read microseconds into a double, which past this no longer holds each nanosecond.
 _LATEST_EXACT_NS = 2**50

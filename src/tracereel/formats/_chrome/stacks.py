@@ -5,7 +5,7 @@ from typing import Any
 
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
-from tracereel.formats._chrome.names import placed
+from tracereel.formats._chrome.python_names import placed
 from tracereel.formats._shared.trace_events.importer import EventImporter, Label
 from tracereel.formats._shared.trace_events.roundtrip import as_text
 

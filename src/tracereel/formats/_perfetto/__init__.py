@@ -12,7 +12,7 @@ def recognises(path: str, head: bytes) -> bool:
     """It has no signature, so its first packets must be sound. Text can be, by chance."""
     if not head.startswith(b"\n") or not _NOT_TEXT.search(head):
         return False
-    from tracereel.formats._perfetto.numbers import OTHER_PACKETS, Packet
+    from tracereel.formats._perfetto.fields import OTHER_PACKETS, Packet
     from tracereel.formats._shared.protobuf import _wire
 
     position, seen = 0, set()

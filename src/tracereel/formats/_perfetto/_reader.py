@@ -21,12 +21,13 @@ from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 from tracereel._util.files import mapped_file
 from tracereel._util.parallel import prefetch
-from tracereel.formats._perfetto import details, numbers
+from tracereel.formats._perfetto import fields as numbers
+from tracereel.formats._perfetto import labels_and_args as details
 from tracereel.formats._perfetto.blocks import packet_blocks
 from tracereel.formats._perfetto.counters import counter_batches
+from tracereel.formats._perfetto.event_tracks import track_uuids
+from tracereel.formats._perfetto.fields import Event, Legacy, Packet
 from tracereel.formats._perfetto.losses import stated_losses
-from tracereel.formats._perfetto.numbers import Event, Legacy, Packet
-from tracereel.formats._perfetto.placing import track_uuids
 from tracereel.formats._perfetto.sequences import Sequences, State
 from tracereel.formats._perfetto.tracks import Tracks
 from tracereel.formats._shared.protobuf.decoding import Message, Messages

@@ -14,8 +14,8 @@ from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
 from tracereel._util.parallel import parallel_map
-from tracereel.formats._perfetto import numbers
-from tracereel.formats._perfetto.numbers import (
+from tracereel.formats._perfetto import fields as numbers
+from tracereel.formats._perfetto.fields import (
     Annotation,
     Counter,
     Event,
@@ -29,7 +29,7 @@ from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.protobuf import _wire, encoding
 from tracereel.formats._shared.protobuf.encoding import any_of, bytes_fields, field, fixed_fields
 from tracereel.formats._shared.trace_events import roundtrip as own
-from tracereel.formats._shared.trace_events.export import Export
+from tracereel.formats._shared.trace_events.exporter import Export
 
 _SITES_PER_PACKET = 1000
 _UNIT_NUMBERS = {name: number for number, name in numbers.UNITS.items()}

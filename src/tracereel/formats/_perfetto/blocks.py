@@ -10,7 +10,7 @@ import zstandard
 from tracereel._model.rows import Row
 from tracereel._util import progress
 from tracereel._util.files import release_pages
-from tracereel.formats._perfetto.numbers import Packet
+from tracereel.formats._perfetto.fields import Packet
 from tracereel.formats._shared.protobuf import _wire
 from tracereel.formats._shared.protobuf.decoding import Messages
 

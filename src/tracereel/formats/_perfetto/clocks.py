@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracereel.formats._perfetto import numbers
-from tracereel.formats._perfetto.numbers import Clock
+from tracereel.formats._perfetto import fields as numbers
+from tracereel.formats._perfetto.fields import Clock
 from tracereel.formats._shared.protobuf.decoding import Message, signed
 
 

@@ -10,8 +10,8 @@ from tracereel._columnar.arrays import counter_columns
 from tracereel._columnar.lookup import map_pairs
 from tracereel._model.columns import to_arrow
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays
-from tracereel.formats._perfetto import numbers
-from tracereel.formats._perfetto.numbers import Event
+from tracereel.formats._perfetto import fields as numbers
+from tracereel.formats._perfetto.fields import Event
 from tracereel.formats._perfetto.sequences import State, rows_by
 from tracereel.formats._perfetto.tracks import Series, Tracks
 from tracereel.formats._shared.protobuf.decoding import Messages

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tracereel._model.limits import check_nesting
-from tracereel.formats._perfetto import numbers
+from tracereel.formats._perfetto import fields as numbers
 from tracereel.formats._perfetto.clocks import Clocks, SequenceClock
-from tracereel.formats._perfetto.numbers import Event, Interned, Owner, Packet, Track
+from tracereel.formats._perfetto.fields import Event, Interned, Owner, Packet, Track
 from tracereel.formats._perfetto.tracks import Tracks
 from tracereel.formats._shared.protobuf.decoding import Message, Messages
 from tracereel.formats._shared.trace_events.importer import Label

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from tracereel._columnar.lookup import text_hash
 from tracereel._model.rows import Row
-from tracereel.formats._perfetto import chrome_names, numbers
-from tracereel.formats._perfetto.numbers import Counter, Owner, Packet, Track
+from tracereel.formats._perfetto import chrome_names
+from tracereel.formats._perfetto import fields as numbers
+from tracereel.formats._perfetto.fields import Counter, Owner, Packet, Track
 from tracereel.formats._shared.protobuf.decoding import Message, text_of
 from tracereel.formats._shared.trace_events import roundtrip as own
 from tracereel.formats._shared.trace_events.importer import EventImporter

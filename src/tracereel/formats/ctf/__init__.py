@@ -2,8 +2,8 @@
 
 import os
 
+from tracereel.formats.ctf._event_writer import EventType, StreamType, Writer
 from tracereel.formats.ctf._folders import trace_folders
-from tracereel.formats.ctf._reordering import EventType, StreamType, Writer
 
 __all__ = ["EventType", "StreamType", "Writer"]
 

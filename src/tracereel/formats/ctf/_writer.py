@@ -17,8 +17,8 @@ from tracereel._model.source import Source, time_range_of_batch
 from tracereel._util.files import atomic_folder
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.ctf import _roundtrip as layout
+from tracereel.formats.ctf._event_writer import EventType, Writer
 from tracereel.formats.ctf._records import is_field_name, type_name
-from tracereel.formats.ctf._reordering import EventType, Writer
 
 # babeltrace2 2.0.4 prints an earlier event's text in place of an empty string.
 _NO_TEXT = "-"

@@ -31,7 +31,7 @@ from tracereel._model.schemas import (
 from tracereel._model.source import Source
 from tracereel._model.validation import valid_rows
 from tracereel.formats._shared.trace_events import roundtrip as own
-from tracereel.formats._shared.trace_events.arguments import THREAD_TIMES, with_thread_times
+from tracereel.formats._shared.trace_events.args import THREAD_TIMES, with_thread_times
 from tracereel.formats._shared.trace_events.next_zones import NextZones
 
 #: Chrome's letters for the kinds of events, by what they make. Old spellings are among them.

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from tracereel.formats._perfetto.numbers import Annotation, Event, Interned, Location
+from tracereel.formats._perfetto.fields import Annotation, Event, Interned, Location
 from tracereel.formats._perfetto.sequences import State
 from tracereel.formats._shared.protobuf.decoding import Message, double, text_of
 from tracereel.formats._shared.trace_events import roundtrip as own

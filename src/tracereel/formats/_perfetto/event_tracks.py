@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tracereel._columnar.lookup import is_in
-from tracereel.formats._perfetto import numbers
-from tracereel.formats._perfetto.numbers import Event, Legacy
+from tracereel.formats._perfetto import fields as numbers
+from tracereel.formats._perfetto.fields import Event, Legacy
 from tracereel.formats._perfetto.sequences import State, rows_by
 from tracereel.formats._perfetto.tracks import Tracks
 from tracereel.formats._shared.protobuf.decoding import Messages

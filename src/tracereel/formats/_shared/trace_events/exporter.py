@@ -18,8 +18,8 @@ from tracereel._model.source import EARLIEST, Source
 from tracereel._util import progress
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.trace_events import roundtrip as own
-from tracereel.formats._shared.trace_events.flows import FlowPoints
-from tracereel.formats._shared.trace_events.placement import Place, Placement
+from tracereel.formats._shared.trace_events.flow_points import FlowPoints
+from tracereel.formats._shared.trace_events.output_tracks import Place, Placement
 
 _NOT_WRITTEN = (
     "switches",

@@ -8,10 +8,10 @@ import pyarrow as pa
 from tracereel._columnar.lookup import is_in, map_pairs
 from tracereel._model.columns import to_arrow
 from tracereel.formats._chrome.blocks import distinct_values
+from tracereel.formats._chrome.skipped import Unread
 from tracereel.formats._chrome.stacks import Stacks
-from tracereel.formats._chrome.unread import Unread
 from tracereel.formats._shared.trace_events import importer as assembly
-from tracereel.formats._shared.trace_events.arguments import with_members
+from tracereel.formats._shared.trace_events.args import with_members
 from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 _EMPTY = b"[null,null,null,null,null]"
