@@ -211,7 +211,7 @@ def unescaped(names, **header):
 )
 def test_backslashes_that_spell_escapes_stay_backslashes(monkeypatch, names, header):
     monkeypatch.setattr("tracereel.formats._chrome.blocks._BLOCK_BYTES", 1000)
-    monkeypatch.setattr("tracereel.formats._chrome.backslashes._PIECE_BYTES", 7)
+    monkeypatch.setattr("tracereel.formats._chrome.backslashes._CHUNK_BYTES", 7)
     trace, said = unescaped(names, **header)
     assert [name for name, _, _ in times(trace)] == names
     assert f" {len(names)} events had unescaped" in said[0]

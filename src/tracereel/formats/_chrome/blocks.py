@@ -1,6 +1,7 @@
 """A file's events as blocks of columns, around whatever is cut or broken."""
 
 import json
+import mmap
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,44 +9,48 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import to_numpy
+from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.rows import Row
 from tracereel._util import progress
 from tracereel._util.files import release_pages
 from tracereel.formats._chrome import mending
 from tracereel.formats._chrome._splitter import MISSING, MOST_EVENT_BYTES, MOST_LEVELS, Splitter
-from tracereel.formats._chrome.backslashes import Backslashes, may_hide_one
+from tracereel.formats._chrome.backslashes import Backslashes, has_control_escape
 
 _BLOCK_BYTES = 8 << 20
 _ENDING = re.compile(rb'\]\s*+(?:,\s*"[^"]*(?:"\s*(?::|\Z)|\Z)|[,}]?\s*\Z)')
 _NEXT_ARRAY = re.compile(rb"\]\s*\[")
+# As Row and Extra in _splitter.pyx.
 _ROW = np.dtype(
     [
         *((name, "i8") for name in ("ts", "dur")),
         ("id", "u8"),
-        *((name, "i4") for name in ("label", "place", "args")),
+        *((name, "i4") for name in ("label_end", "thread_end", "args_end")),
         *((name, "u1") for name in ("phase", "flags")),
     ],
     align=True,
 )
-_EXTRA = np.dtype([("thread_ts", "i8"), ("thread_dur", "i8"), ("row", "i4"), ("note", "i4")])
+_EXTRA = np.dtype([("thread_ts", "i8"), ("thread_dur", "i8"), ("row", "i4"), ("rare_end", "i4")])
 # A byte that is not UTF-8 becomes the text \xe9, within a string of JSON.
 _ESCAPES = {0xDC00 + byte: f"\\\\x{byte:02x}" for byte in range(128, 256)}
 
 
 class Block(NamedTuple):
-    rows: Any
-    labels: Any
-    places: Any
-    args: Any
+    rows: NumpyArray
+    #: Columns of JSON: `[name,cat,tr]`, `[pid,tid]`, and an object or null.
+    labels: pa.Array
+    threads: pa.Array
+    args: pa.Array
     #: Each of these is None if no event of the block has it.
-    notes: Any = None
-    thread_ts: Any = None
-    thread_dur: Any = None
+    rare_members: pa.Array | None = None
+    thread_ts: NumpyArray | None = None
+    thread_dur: NumpyArray | None = None
 
 
-class Scan:
-    def __init__(self, data: Any, start: int, backslashes: Backslashes | None) -> None:
+class Scanner:
+    """One pass over the events. It mends what it can, and lists in `faults` what it skips."""
+
+    def __init__(self, data: mmap.mmap, start: int, backslashes: Backslashes | None) -> None:
         #: In the end: at the closing bracket, or at the end of the data.
         self.position = start
         self.mended = 0
@@ -68,20 +73,23 @@ class Scan:
                     yield self._take_block()
 
     def _take_block(self) -> Block:
-        row_bytes, extra_bytes, label_text, place_text, args_text, note_text = self._splitter.take()
+        row_bytes, extra_bytes, label_text, thread_text, args_text, rare_text = (
+            self._splitter.take()
+        )
         rows, extras = np.frombuffer(row_bytes, _ROW), np.frombuffer(extra_bytes, _EXTRA)
-        labels, args = _texts(rows["label"], label_text), _texts(rows["args"], args_text)
+        labels, args = _texts(rows["label_end"], label_text), _texts(rows["args_end"], args_text)
         is_mended = np.zeros(len(rows), np.bool_)
         is_mended[self._mended_rows], self._mended_rows = True, []
-        if self._backslashes and may_hide_one(label_text):
+        if self._backslashes and has_control_escape(label_text):
             labels = _changed(labels, self._backslashes.in_label, is_mended)
         if self._backslashes and self._backslashes.may_change_values(args_text):
             args = _changed(args, self._backslashes.in_values, is_mended)
         self.mended += int(is_mended.sum())
-        block = Block(rows, labels, _texts(rows["place"], place_text), _as_strings(args))
-        return _with_extras(block, extras, note_text)
+        block = Block(rows, labels, _texts(rows["thread_end"], thread_text), _as_strings(args))
+        return _with_extras(block, extras, rare_text)
 
     def _split_up_to(self, stop: int) -> bool:
+        """Split the events that start before `stop`. Returns whether more may follow."""
         while True:
             self.position, goes_on = self._splitter.split(self._data, self.position, stop)
             byte = self._data[self.position : self.position + 1]
@@ -112,37 +120,37 @@ class Scan:
         self.faults.append({"reason": reason})
 
 
-def distinct_values(texts: Any) -> tuple[Any, list[Any]]:
-    """Each text's number, and what the numbers stand for."""
+def distinct_values(texts: pa.Array) -> tuple[NumpyArray, list[Any]]:
+    """Parse a column of JSON, into each row's index and the list of distinct values."""
     encoded = texts.dictionary_encode()
-    return to_numpy(encoded.indices), decoded(b"[%b]" % b",".join(encoded.dictionary.to_pylist()))
+    return to_numpy(encoded.indices), parse_json(
+        b"[%b]" % b",".join(encoded.dictionary.to_pylist())
+    )
 
 
-def decoded(text: bytes | str) -> Any:
+def parse_json(text: bytes | str) -> Any:
     return json.loads(text if isinstance(text, str) else as_utf8(text), parse_int=_integer)
 
 
 def as_utf8(text: bytes) -> str:
-    return (
-        text.decode()
-        if text.isascii()
-        else text.decode(errors="surrogateescape").translate(_ESCAPES)
-    )
+    if text.isascii():
+        return text.decode()
+    return text.decode(errors="surrogateescape").translate(_ESCAPES)
 
 
 def _integer(digits: str) -> int | float:
     return int(digits) if len(digits) < 100 else float(digits)
 
 
-def _texts(ends: Any, data: bytes) -> Any:
-    """An empty one is null."""
+def _texts(ends: NumpyArray, data: bytes) -> pa.Array:
+    """Cut `data` into a column of bytes, in which an empty row is null."""
     offsets = np.append(np.int32(0), ends)
     valid = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
-    buffers = [pa.py_buffer(part) for part in (valid, offsets, data)]
+    buffers = [pa.py_buffer(buffer) for buffer in (valid, offsets, data)]
     return pa.Array.from_buffers(pa.binary(), len(ends), buffers)
 
 
-def _as_strings(texts: Any) -> Any:
+def _as_strings(texts: pa.Array) -> pa.Array:
     strings = texts.view(pa.string())
     try:
         strings.validate(full=True)
@@ -151,8 +159,8 @@ def _as_strings(texts: Any) -> Any:
     return strings
 
 
-def _changed(texts: Any, change: Callable[[bytes], bytes], is_changed: Any) -> Any:
-    """Only the distinct texts that have a backslash are looked at. It marks their rows."""
+def _changed(texts: pa.Array, change: Callable[[bytes], bytes], is_changed: NumpyArray) -> pa.Array:
+    """Apply `change` to the texts that have a backslash, and set `is_changed` where it matters."""
     import pyarrow.compute as pc
 
     has_backslash = pc.match_substring(texts, "\\").fill_null(False)
@@ -165,16 +173,19 @@ def _changed(texts: Any, change: Callable[[bytes], bytes], is_changed: Any) -> A
     return pc.replace_with_mask(texts, has_backslash, new.take(encoded.indices))
 
 
-def _with_extras(block: Block, extras: Any, note_text: bytes) -> Block:
-    def column(values: Any, default: int) -> Any:
+def _with_extras(block: Block, extras: NumpyArray, rare_text: bytes) -> Block:
+    """Spread over all rows what the splitter lists only for those that have it."""
+
+    def column(values: NumpyArray, default: int) -> NumpyArray:
         full = np.full(len(block.rows), default, values.dtype)
         full[extras["row"]] = values
         return full
 
-    if note_text:
-        ends = np.maximum.accumulate(column(extras["note"], 0))
-        block = block._replace(notes=_texts(ends, note_text))
-    times = ("thread_ts", "thread_dur")
-    return block._replace(
-        **{name: column(extras[name], MISSING) for name in times if (extras[name] != MISSING).any()}
-    )
+    if rare_text:
+        ends = np.maximum.accumulate(column(extras["rare_end"], 0))
+        block = block._replace(rare_members=_texts(ends, rare_text))
+    if (extras["thread_ts"] != MISSING).any():
+        block = block._replace(thread_ts=column(extras["thread_ts"], MISSING))
+    if (extras["thread_dur"] != MISSING).any():
+        block = block._replace(thread_dur=column(extras["thread_dur"], MISSING))
+    return block

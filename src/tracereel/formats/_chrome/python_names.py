@@ -3,10 +3,11 @@
 import functools
 import re
 
-from tracereel.formats._shared.trace_events.importer import Label
+from tracereel.formats._shared.trace_events.events import Label
 
-_LONGEST = 2000
-_PLACED_NAMES = (
+_LONGEST_NAME = 2000
+# VizTracer writes `function (file:line)`, and PyTorch `file(line): function`.
+_PATTERNS = (
     re.compile(r"(?P<function>.+?) \((?P<file>.+):(?P<line>[0-9]{1,9})\)"),
     re.compile(
         r"(?P<file>(?:[A-Za-z]:\\.*|\S*)\.py|<[^<>]+>)\((?P<line>[0-9]{1,9})\): (?P<function>\S+)"
@@ -14,13 +15,13 @@ _PLACED_NAMES = (
 )
 
 
-def placed(label: Label) -> Label:
-    return _placed(label) if label.name and len(label.name) < _LONGEST else label
+def with_source_place(label: Label) -> Label:
+    return _with_source_place(label) if label.name and len(label.name) < _LONGEST_NAME else label
 
 
 @functools.lru_cache(4096)
-def _placed(label: Label) -> Label:
-    for pattern in _PLACED_NAMES:
+def _with_source_place(label: Label) -> Label:
+    for pattern in _PATTERNS:
         if found := pattern.fullmatch(label.name or ""):
             function, file, line = found.group("function", "file", "line")
             return label._replace(function=function, file=file, line=int(line))

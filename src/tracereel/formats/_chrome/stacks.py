@@ -5,34 +5,35 @@ from typing import Any
 
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
-from tracereel.formats._chrome.python_names import placed
-from tracereel.formats._shared.trace_events.importer import EventImporter, Label
+from tracereel._util.ids import Interner
+from tracereel.formats._chrome.python_names import with_source_place
+from tracereel.formats._shared.trace_events.events import Label
+from tracereel.formats._shared.trace_events.importer import EventImporter
 from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 _DEEPEST = 1024
 
 
 class Stacks:
-    """The frames may follow the events, so a stack gets its id first and its sites last."""
+    """Builds the table `stacks`. The file's frames may follow its events, so sites come last."""
 
     def __init__(self, trace: EventImporter) -> None:
         self._trace = trace
-        # By a frame's id, or by the sites themselves.
-        self._ids: dict[str | tuple[int, ...], int] = {}
+        # A stack is known by its innermost frame's id, or by its sites. Other formats take an id
+        # of 0 for no stack.
+        self._ids = Interner[str | tuple[int, ...]](first=1)
 
     def id_of(self, frame: Any, listed: Any) -> int | None:
-        """From 1, since other formats take 0 for no stack."""
-        key: str | tuple[int, ...]
+        """The id of the stack that an event gives by a frame's id or as a list, if it has one."""
         if frame is not None:
-            key = as_text(frame) or ""
-        elif listed is not None:
-            outermost_first = listed if isinstance(listed, list) else [listed]
-            key = tuple(self._site(entry) for entry in reversed(outermost_first))
-        else:
+            return self._ids[as_text(frame) or ""]
+        if listed is None:
             return None
-        return self._ids.setdefault(key, len(self._ids) + 1)
+        outermost_first = listed if isinstance(listed, list) else [listed]
+        return self._ids[tuple(self._site(entry) for entry in reversed(outermost_first))]
 
     def store(self, frames: Any) -> None:
+        """Add all stacks to the trace, given the file's `stackFrames`."""
         if isinstance(frames, list):
             frames = {str(number): frame for number, frame in enumerate(frames)}
         frames = frames if isinstance(frames, dict) else {}
@@ -47,6 +48,7 @@ class Stacks:
         self._trace.skipped["stack frames that no zone or instant uses"] += len(frames) - len(used)
 
     def _sites_from(self, key: str | None, frames: Row, used: dict[str, int]) -> Iterator[int]:
+        """The sites from a frame outwards. `used` keeps the site of each frame that was seen."""
         seen: set[str] = set()
         while key is not None:
             frame = frames.get(key)
@@ -65,4 +67,4 @@ class Stacks:
             label = Label(as_text(frame.get("name")), as_text(frame.get("category")) or None)
         else:
             label = Label(hex(frame) if type(frame) is int else as_text(frame))
-        return self._trace.site(placed(label))
+        return self._trace.site(with_source_place(label))

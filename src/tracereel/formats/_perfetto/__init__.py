@@ -9,7 +9,7 @@ _NOT_TEXT = re.compile(rb"[\0-\x08\x0e-\x1a]")
 
 
 def recognises(path: str, head: bytes) -> bool:
-    """It has no signature, so its first packets must be sound. Text can be, by chance."""
+    """The format has no signature, so this wants sound packets that are not text by chance."""
     if not head.startswith(b"\n") or not _NOT_TEXT.search(head):
         return False
     from tracereel.formats._perfetto.fields import OTHER_PACKETS, Packet

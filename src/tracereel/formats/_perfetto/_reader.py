@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,36 +13,51 @@ from tracereel._columnar.lookup import (
     is_in,
     map_numbers,
     map_pairs,
+    take_texts,
     text_hash,
 )
 from tracereel._errors import TraceWarning
-from tracereel._model.columns import to_arrow
+from tracereel._model.columns import NumpyArray
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 from tracereel._util.files import mapped_file
 from tracereel._util.parallel import prefetch
-from tracereel.formats._perfetto import fields as numbers
-from tracereel.formats._perfetto import labels_and_args as details
+from tracereel.formats._perfetto import fields
 from tracereel.formats._perfetto.blocks import packet_blocks
 from tracereel.formats._perfetto.counters import counter_batches
 from tracereel.formats._perfetto.event_tracks import track_uuids
 from tracereel.formats._perfetto.fields import Event, Legacy, Packet
+from tracereel.formats._perfetto.labels_and_args import (
+    ARGS_FIELDS,
+    DEEPEST,
+    LABEL_FIELDS,
+    args_of,
+    label_of,
+)
 from tracereel.formats._perfetto.losses import stated_losses
 from tracereel.formats._perfetto.sequences import Sequences, State
 from tracereel.formats._perfetto.tracks import Tracks
 from tracereel.formats._shared.protobuf.decoding import Message, Messages
-from tracereel.formats._shared.trace_events import importer as assembly
-from tracereel.formats._shared.trace_events import roundtrip as own
-from tracereel.formats._shared.trace_events.importer import EventImporter, Events, Label
+from tracereel.formats._shared.trace_events import roundtrip
+from tracereel.formats._shared.trace_events.events import Events, Label, Phases
+from tracereel.formats._shared.trace_events.importer import EventImporter
 
 # Chrome's letter for each type of event.
 _PHASES = np.frombuffer(b"\0BEiC?", np.uint8)
+# The fields that list an event's flows: whether the ids are of fixed width, and the step.
 _FLOWS = (
     (Event.FLOW, True, "t"),
     (Event.LAST_FLOW, True, "f"),
     (Event.OLD_FLOW, False, "t"),
     (Event.OLD_LAST_FLOW, False, "f"),
 )
+_LEGACY_FLOW_STEPS = {1: "f", 2: "s", 3: "t"}  # by Legacy.FLOW_DIRECTION
+
+_Result = TypeVar("_Result")
+
+
+def open_source(path: str, name: str, strict: bool) -> "PerfettoSource":
+    return PerfettoSource(path, name, strict)
 
 
 class PerfettoSource(EventImporter):
@@ -61,10 +76,9 @@ class PerfettoSource(EventImporter):
             for packets, events in prefetch(map(_with_events, packet_blocks(data, faults))):
                 self._add_packets(packets, events)
         if malformed := self._malformed + self._sequences.malformed:
-            kinds = f"malformed, nested over {details.DEEPEST} deep or timed out of range"
-            faults.append(
-                {"count": malformed, "reason": f"packets that are {kinds}: {malformed:,}"}
-            )
+            kinds = f"malformed, nested over {DEEPEST} deep or timed out of range"
+            reason = f"packets that are {kinds}: {malformed:,}"
+            faults.append({"count": malformed, "reason": reason})
         self.report_damage(faults[:1000])
         self.losses += [row for rows in self._stated_losses.values() for row in rows]
         if gaps := self._sequences.gaps:
@@ -77,32 +91,31 @@ class PerfettoSource(EventImporter):
             warnings.warn(f"{name}: {text}", TraceWarning, stacklevel=2)
         if (offset_ns := self._sequences.clocks.unix_offset_ns()) is not None:
             self.metadata["unix_offset_ns"] = offset_ns
-        for trailer in self._sequences.own_notes[1:]:
-            self.take_trailer(trailer)
+        for trailer in self._sequences.roundtrip_notes[1:]:
+            self.read_trailer(trailer)
         self._tracks.name_tracks()
         self.finish()
 
     def _add_packets(self, packets: Messages, events: Messages) -> None:
         if not len(packets):
             return
-        state, states = self._sequences.follow(packets)
-        if not self.is_own and self._sequences.own_notes:
-            self.take_header(self._sequences.own_notes[0])
-        times = self._sequences.times(packets, state, states)
-        baseless = self._sequences.put_old_times(times, events, state, states)
+        state_ids, states = self._sequences.follow(packets)
+        if not self.is_roundtrip and self._sequences.roundtrip_notes:
+            self.read_header(self._sequences.roundtrip_notes[0])
+        times = self._sequences.times(packets, state_ids, states)
+        baseless = self._sequences.put_old_times(times, events, state_ids, states)
         times += self.origin_ns
         for number in packets.counts.keys() - set(Packet):
-            if what := numbers.OTHER_PACKETS.get(number, f"packets with field {number}"):
+            if what := fields.OTHER_PACKETS.get(number, f"packets with field {number}"):
                 self.skipped[what] += packets.counts[number]
         for row in np.flatnonzero(packets.has(Packet.STATS)).tolist():
             self._unless_malformed(self._take_stats, packets.one(row))
         is_event = events.has(Event.TYPE, Event.LEGACY)
-        is_unusable = packets.integers(Packet.FLAGS) & numbers.NEEDS_STATE > 0
-        is_unusable &= is_event & ~np.array([each.is_valid for each in states])[state]
+        is_unusable = packets.integers(Packet.FLAGS) & fields.NEEDS_STATE > 0
+        is_unusable &= is_event & ~np.array([each.is_valid for each in states])[state_ids]
         is_unusable[baseless] = is_event[baseless]
-        is_timeless = ~packets.has(Packet.TIMESTAMP) & ~events.has(
-            Event.DELTA_US, Event.ABSOLUTE_US
-        )
+        has_old_time = events.has(Event.DELTA_US, Event.ABSOLUTE_US)
+        is_timeless = ~packets.has(Packet.TIMESTAMP) & ~has_old_time
         is_timeless |= (times <= -TIME_LIMIT) | (times >= TIME_LIMIT)
         is_timeless &= is_event
         if Packet.MACHINE in packets.counts:
@@ -112,17 +125,19 @@ class PerfettoSource(EventImporter):
         self._unusable += int(is_unusable.sum())
         self._malformed += packets.malformed + events.malformed + int(is_timeless.sum())
         if (is_kept := is_event & ~is_unusable & ~is_timeless).all():
-            self._add_events(events, times, state, states)
+            self._add_events(events, times, state_ids, states)
         elif is_kept.any():
-            self._add_events(events.where(is_kept), times[is_kept], state[is_kept], states)
+            self._add_events(events.where(is_kept), times[is_kept], state_ids[is_kept], states)
 
     def _take_stats(self, packet: Message) -> None:
         losses = list(stated_losses(packet.child(Packet.STATS)))
         self._stated_losses[packet.integer(Packet.MACHINE)] = losses
 
-    def _add_events(self, events: Messages, times: Any, state: Any, states: list[State]) -> None:
+    def _add_events(
+        self, events: Messages, times: NumpyArray, state_ids: NumpyArray, states: list[State]
+    ) -> None:
         legacy = events.child(Event.LEGACY, Legacy)
-        uuids = track_uuids(events, legacy, state, states, self._tracks)
+        uuids = track_uuids(events, legacy, state_ids, states, self._tracks)
         phase = _PHASES.take(events.integers(Event.TYPE), mode="clip")
         is_counter = (phase == ord("C")) & events.has(Event.INTEGER, Event.DOUBLE)
         length = legacy.integers(Legacy.DURATION_US)
@@ -130,114 +145,119 @@ class PerfettoSource(EventImporter):
             is_old = legacy.has(Legacy.PHASE) & (phase != ord("C"))
             phase = np.where(is_old, legacy.integers(Legacy.PHASE).astype(np.uint8), phase)
             length = length.clip(-1, TIME_LIMIT // 1000) * 1000
-        is_read = is_in(phase, assembly.ON_TRACKS)
+        is_read = is_in(phase, Phases.ON_TRACKS)
         self.skipped["track events of other kinds"] += int((~is_read & ~is_counter).sum())
         for number in sorted(events.counts.keys() - set(Event)):
-            what = numbers.OTHER_EVENT_FIELDS.get(number, "typed arguments of events")
+            what = fields.OTHER_EVENT_FIELDS.get(number, "typed arguments of events")
             self.skipped[what] += events.counts[number]
-        for number, what in numbers.OTHER_LEGACY_FIELDS.items():
+        for number, what in fields.OTHER_LEGACY_FIELDS.items():
             self.skipped[what] += legacy.counts.get(number, 0)
         try:
-            for batch in counter_batches(events, times, uuids, state, states, self._tracks):
+            for batch in counter_batches(events, times, uuids, state_ids, states, self._tracks):
                 self.store("counters", batch)
         except (ValueError, OverflowError):
             self._malformed += 1
-        self.extend_span(times[is_read | is_counter])
-        label, labels = self._labels(events, legacy, state, states)
-        used, places = factorize(uuids[is_read])
+        self.extend_time_range(times[is_read | is_counter])
+        label, labels = self._labels(events, legacy, state_ids, states)
+        used, indices = factorize(uuids[is_read])
         track = np.zeros(len(events), np.int32)
-        track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[places]
-        key = self._keys(legacy, phase, uuids, track, label, labels)
-        found = Events(phase, track, label, times, length, key, *self._args(events, state, states))
+        track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[indices]
+        text, args = self._text_and_args(events, state_ids, states)
+        found = Events(phase, track, label, times, length, hash_combine(uuids), text, args)
+        if (has_id := is_in(phase, Phases.ASYNC + Phases.FLOWS)).any():
+            keys = np.where(has_id, self._keys_by_id(found, legacy, labels), found.key)
+            found = found._replace(key=keys)
         if legacy.counts:
-            in_next = (phase == ord("f")) & (legacy.integers(Legacy.BINDS_ENCLOSING) == 0)
-            found = found._replace(ends_in_next=in_next)
+            ends_in_next = (phase == ord("f")) & (legacy.integers(Legacy.BINDS_ENCLOSING) == 0)
+            found = found._replace(ends_in_next=ends_in_next)
         self.add(found.where(is_read), labels)
         self._add_flows_of(events, legacy, found, labels, is_read)
 
     def _labels(
-        self, events: Messages, legacy: Messages, state: Any, states: list[State]
-    ) -> tuple[Any, list[Label]]:
-        kinds, messages = events.distinct(*details.LABEL_FIELDS)
+        self, events: Messages, legacy: Messages, state_ids: NumpyArray, states: list[State]
+    ) -> tuple[NumpyArray, list[Label]]:
+        """Each event's index into a list of labels, and that list."""
+        indices, messages = events.distinct(*LABEL_FIELDS)
 
-        def label(key: int, old_name: int) -> Label:
-            message, its_state = messages[key & 0xFFFFFFFF], states[key >> 32]
-            return self._unless_malformed(details.label_of, message, its_state, old_name) or Label(
-                None
-            )
+        def label(key: int, legacy_name: int) -> Label:
+            message, state = messages[key & 0xFFFFFFFF], states[key >> 32]
+            return self._unless_malformed(label_of, message, state, legacy_name) or Label(None)
 
-        return map_pairs(state << 32 | kinds, legacy.integers(Legacy.NAME_IID), label)
+        return map_pairs(state_ids << 32 | indices, legacy.integers(Legacy.NAME_IID), label)
 
-    def _args(self, events: Messages, state: Any, states: list[State]) -> tuple[Any, Any]:
+    def _text_and_args(
+        self, events: Messages, state_ids: NumpyArray, states: list[State]
+    ) -> tuple[pa.Array, pa.Array]:
         nothing = pa.nulls(len(events), pa.string())
-        if not events.counts.keys() & set(details.ARGS_FIELDS):
+        if not events.counts.keys() & set(ARGS_FIELDS):
             return nothing, nothing
-        kinds, messages = events.distinct(*details.ARGS_FIELDS)
+        indices, messages = events.distinct(*ARGS_FIELDS)
 
-        def args(its_state: int, kind: int) -> Any:
-            return self._unless_malformed(
-                details.args_of, messages[kind], states[its_state], self.is_own
-            )
+        def args(state_id: int, index: int) -> str | None:
+            message, state = messages[index], states[state_id]
+            return self._unless_malformed(args_of, message, state, self.is_roundtrip)
 
-        places, texts = map_pairs(state, kinds, args)
-        found = pa.array(texts, pa.string()).take(to_arrow(places))
-        return own.text_and_args(found) if self.is_own else (nothing, found)
+        indices, texts = map_pairs(state_ids, indices, args)
+        found = take_texts(texts, indices)
+        return roundtrip.text_and_args(found) if self.is_roundtrip else (nothing, found)
 
-    def _unless_malformed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _unless_malformed(
+        self, function: Callable[..., _Result], *arguments: object
+    ) -> _Result | None:
         try:
             return function(*arguments)
         except (ValueError, RecursionError):
             self._malformed += 1
             return None
 
-    def _keys(
-        self, legacy: Messages, phase: Any, uuids: Any, track: Any, label: Any, labels: Any
-    ) -> Any:
-        """Slices pair up on their track, and the old asynchronous events and flows by their id."""
-        if not (by_id := is_in(phase, assembly.ASYNC + assembly.FLOWS)).any():
-            return hash_combine(uuids)
-        ids = sum(map(legacy.integers, (Legacy.ID, Legacy.LOCAL_ID, Legacy.GLOBAL_ID)))
-        scopes, texts = legacy.distinct(Legacy.SCOPE)
-        scope = map_numbers(scopes, lambda n: text_hash(texts[n].text(Legacy.SCOPE)), np.int64)
-        category = map_numbers(label, lambda n: text_hash(labels[n].category), np.int64)
-        name = map_numbers(label, lambda n: text_hash(labels[n].name), np.int64)
-        name *= is_in(phase, b"SF" + assembly.FLOWS)  # These do not nest.
-        pids = map_numbers(track.clip(-1) + 1, self._process_key, np.int64)
-        key = hash_combine(ids, scope, category, name, pids * legacy.has(Legacy.LOCAL_ID))
-        return np.where(by_id, key, hash_combine(uuids))
+    def _keys_by_id(self, events: Events, legacy: Messages, labels: list[Label]) -> NumpyArray:
+        """The keys of legacy asynchronous events and flows. Other events pair up by track."""
 
-    def _process_key(self, track_plus_one: int) -> int:
-        pid = (
-            self.tracks[track_plus_one - 1].get("pid")
-            if 0 < track_plus_one <= len(self.tracks)
-            else 0
-        )
-        return text_hash(repr(pid or 0))
+        def hashes(indices: NumpyArray, text_at: Callable[[int], str | None]) -> NumpyArray:
+            return map_numbers(indices, lambda index: text_hash(text_at(index)), np.int64)
+
+        def pid_of(track: int) -> str:
+            return (
+                repr(self.tracks[track].get("pid") or 0) if 0 <= track < len(self.tracks) else "0"
+            )
+
+        ids = legacy.integers(Legacy.ID) + legacy.integers(Legacy.LOCAL_ID)
+        ids += legacy.integers(Legacy.GLOBAL_ID)
+        indices, scopes = legacy.distinct(Legacy.SCOPE)
+        scope = hashes(indices, lambda n: scopes[n].text(Legacy.SCOPE))
+        category = hashes(events.label, lambda n: labels[n].category)
+        name = hashes(events.label, lambda n: labels[n].name)
+        name[~is_in(events.phase, b"SF" + Phases.FLOWS)] = 0  # The others nest, under any names.
+        process = hashes(events.track.clip(-1) + 1, lambda n: pid_of(n - 1))
+        process[~legacy.has(Legacy.LOCAL_ID)] = 0
+        return hash_combine(ids, scope, category, name, process)
 
     def _add_flows_of(
-        self, events: Messages, legacy: Messages, found: Events, labels: list[Label], is_read: Any
+        self,
+        events: Messages,
+        legacy: Messages,
+        found: Events,
+        labels: list[Label],
+        is_read: NumpyArray,
     ) -> None:
         points = [(*events.repeated(number, is_fixed), step) for number, is_fixed, step in _FLOWS]
-        direction = legacy.integers(Legacy.FLOW_DIRECTION)
-        for number, step in enumerate("fst" * (Legacy.FLOW_DIRECTION in legacy.counts), 1):
-            rows = np.flatnonzero(direction == number)
-            points.append((rows, legacy.integers(Legacy.BIND_ID)[rows], step))
+        if Legacy.FLOW_DIRECTION in legacy.counts:
+            for direction, step in _LEGACY_FLOW_STEPS.items():
+                rows = np.flatnonzero(legacy.integers(Legacy.FLOW_DIRECTION) == direction)
+                points.append((rows, legacy.integers(Legacy.BIND_ID)[rows], step))
         for rows, ids, step in points:
             rows, ids = rows[is_read[rows]], ids[is_read[rows]]
             if len(rows):
                 columns = found.phase, found.track, found.label, found.ts_ns, found.dur_ns
                 phase, track, label, times, lengths = (column[rows] for column in columns)
-                slices = Events(phase, track, label, times, lengths, hash_combine(ids), None, None)
+                slices = Events(phase, track, label, times, lengths, hash_combine(ids))
                 self.add_carried_flows(slices, np.full(len(rows), ord(step), np.uint8), labels)
 
 
 def _with_events(packets: Messages) -> tuple[Messages, Messages]:
-    """The work that needs no state, which another thread can do ahead."""
+    """Do the work that needs no sequence's state, so that another thread can do it ahead."""
     events = packets.child(Packet.TRACK_EVENT, Event)
-    for fields in (details.LABEL_FIELDS, details.ARGS_FIELDS):
-        if events.counts.keys() & fields:
-            events.distinct(*fields)
+    for numbers in (LABEL_FIELDS, ARGS_FIELDS):
+        if events.counts.keys() & numbers:
+            events.distinct(*numbers)  # It keeps the result.
     return packets, events
-
-
-open_source = PerfettoSource

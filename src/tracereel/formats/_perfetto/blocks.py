@@ -1,5 +1,6 @@
-"""A file's packets in blocks, with the compressed ones expanded in their places."""
+"""A file's packets in blocks, with the compressed ones expanded where they stand."""
 
+import mmap
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,13 +18,14 @@ from tracereel.formats._shared.protobuf.decoding import Messages
 _BLOCK_BYTES = 2 << 20
 _MOST_EXPANDED = 256 << 20
 # zstd takes no limit on its output, but makes at most 32 MiB of this much.
-_PIECE_BYTES = 1024
+_CHUNK_BYTES = 1024
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 # After damage, this much in sound packets shows where the file goes on.
 _PROOF_BYTES = 2048
 
 
-def packet_blocks(data: Any, faults: list[Row]) -> Iterator[Messages]:
+def packet_blocks(data: mmap.mmap, faults: list[Row]) -> Iterator[Messages]:
+    """The sound packets. What lies between them is added to `faults`."""
     position = 0
     with progress.task("Reading packets", len(data)) as advance:
         while position < len(data):
@@ -49,11 +51,11 @@ def _expanded(block: bytes, faults: list[Row]) -> Iterator[Messages]:
         yield packets
         return
     plain, position, zstd = bytearray(), 0, zstandard.ZstdDecompressor()
-    for row, is_packed in enumerate(packets.has(Packet.DEFLATED, Packet.ZSTD).tolist()):
+    for row, is_compressed in enumerate(packets.has(Packet.DEFLATED, Packet.ZSTD).tolist()):
         start, position = position, _wire.whole_packets(block, position, position + 1)
         try:
-            if is_packed:
-                plain += _unpacked(dict(packets.one(row).fields), zstd)
+            if is_compressed:
+                plain += _decompressed(dict(packets.one(row).fields), zstd)
             else:
                 plain += block[start:position]
         except (zlib.error, zstandard.ZstdError, ValueError) as error:
@@ -70,7 +72,7 @@ def _in_blocks(plain: bytes) -> Iterator[Messages]:
         yield _packets(plain[start:position])
 
 
-def _unpacked(fields: dict[int, Any], zstd: zstandard.ZstdDecompressor) -> bytes:
+def _decompressed(fields: dict[int, int | bytes], zstd: zstandard.ZstdDecompressor) -> bytes:
     stored = fields.get(Packet.ZSTD, fields.get(Packet.DEFLATED))
     if not isinstance(stored, bytes):
         raise ValueError("it has a number in place of its bytes")
@@ -86,20 +88,21 @@ def _unpacked(fields: dict[int, Any], zstd: zstandard.ZstdDecompressor) -> bytes
 
 
 def _all_frames(stored: bytes, new_frame: Callable[[], Any]) -> bytes:
-    """Both libraries stop at the end of a frame, and say nothing of what follows."""
+    """Decompress frame after frame, since both libraries stop silently at the end of one."""
     plain, position, frame = bytearray(), 0, new_frame()
     while position < len(stored) and len(plain) <= _MOST_EXPANDED:
         frame = new_frame() if frame.eof else frame
-        piece = stored[position : position + _PIECE_BYTES]
-        plain += frame.decompress(piece)
-        position += len(piece) - len(frame.unused_data)
+        chunk = stored[position : position + _CHUNK_BYTES]
+        plain += frame.decompress(chunk)
+        position += len(chunk) - len(frame.unused_data)
     if not frame.eof or len(plain) > _MOST_EXPANDED:
         raise ValueError(f"it is cut short, or expands to more than {_MOST_EXPANDED >> 20} MiB")
     return bytes(plain)
 
 
-def _next_packet(data: Any, position: int) -> int:
-    while (position := int(data.find(b"\n", position))) >= 0:
+def _next_packet(data: mmap.mmap, position: int) -> int:
+    """Where sound packets start again after damage, or the end of the data."""
+    while (position := data.find(b"\n", position)) >= 0:
         window = data[position : position + 16 * _PROOF_BYTES]
         end = _wire.whole_packets(window, 0, _PROOF_BYTES)
         if end >= _PROOF_BYTES or position + end == len(data):

@@ -3,60 +3,61 @@
 import bisect
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from tracereel.formats._perfetto import fields as numbers
+from tracereel._model.columns import NumpyArray
+from tracereel.formats._perfetto import fields
 from tracereel.formats._perfetto.fields import Clock
 from tracereel.formats._shared.protobuf.decoding import Message, signed
 
 
 @dataclass
 class SequenceClock:
-    """A clock that one sequence defines, by another that all know."""
+    """A clock that one sequence defines, in terms of a `base` that all sequences share."""
 
-    known: int
+    base: int
     offset_ns: int
     multiplier: int
     #: An incremental clock's reading. Others have None.
     reading: int | None
 
-    def on_known_clock(self, stamps: Any) -> Any:
+    def on_base_clock(self, stamps: NumpyArray) -> NumpyArray:
         if self.reading is not None:
             stamps = np.cumsum(stamps) + self.reading
             self.reading = int(stamps[-1])
-        return stamps * self.multiplier + self.offset_ns
+        return np.asarray(stamps * self.multiplier + self.offset_ns)
 
 
 class Clocks:
+    """The clocks that all sequences share. Times are brought to the `primary` one."""
+
     def __init__(self) -> None:
-        self.primary = numbers.BOOTTIME
+        self.primary = fields.BOOTTIME
         # For two clocks: readings of the first, each with what the second was ahead by then.
         self._offsets: dict[int, dict[int, list[tuple[int, int]]]] = defaultdict(dict)
         self._units: dict[int, int] = {}
         self._next_steps: dict[int, int] | None = None
 
     def add_snapshot(self, snapshot: Message) -> dict[int, SequenceClock]:
-        """Returns the clocks that it defines for its sequence."""
+        """Note how the clocks stand to each other. Returns those that are its sequence's alone."""
         self.primary = snapshot.integer(2) or self.primary
         clocks = {clock.integer(Clock.ID): clock for clock in snapshot.children(1)}
         units = {number: clock.signed(Clock.MULTIPLIER) or 1 for number, clock in clocks.items()}
         ns = {number: c.integer(Clock.TIMESTAMP) * units[number] for number, c in clocks.items()}
-        shared = [
-            n for n in ns if not numbers.FIRST_OF_SEQUENCES <= n < 2 * numbers.FIRST_OF_SEQUENCES
-        ]
+        first = fields.FIRST_SEQUENCE_CLOCK
+        shared = [number for number in ns if not first <= number < 2 * first]
         self._next_steps = None
         for source in shared[:32]:
             self._units[source] = units[source]
             for target in shared[:32]:
                 entry = _wrapped(ns[source]), _wrapped(ns[target] - ns[source])
                 bisect.insort(self._offsets[source].setdefault(target, []), entry)
-        known = self.primary if self.primary in ns or not shared else shared[0]
+        base = self.primary if self.primary in ns or not shared else shared[0]
         return {
             number: SequenceClock(
-                known,
-                _wrapped(ns.get(known, ns[number]) - ns[number]),
+                base,
+                _wrapped(ns.get(base, ns[number]) - ns[number]),
                 units[number],
                 clock.signed(Clock.TIMESTAMP) if clock.integer(Clock.IS_INCREMENTAL) else None,
             )
@@ -67,8 +68,8 @@ class Clocks:
     def unit_ns(self, clock: int) -> int:
         return self._units.get(clock, 1)
 
-    def on_primary(self, clock: int, times: Any) -> Any:
-        """By the snapshot before each. A clock that no snapshots tie to it is taken as it is."""
+    def on_primary(self, clock: int, times: NumpyArray) -> NumpyArray:
+        """Convert each time by the snapshot before it. A clock without snapshots stays as it is."""
         while (nearer := self._toward_primary().get(clock, clock)) != clock:
             readings, offsets = np.array(self._offsets[clock][nearer], np.int64).T
             times = times + offsets[np.maximum(0, np.searchsorted(readings, times, "right") - 1)]
@@ -76,11 +77,11 @@ class Clocks:
         return times
 
     def unix_offset_ns(self) -> int | None:
-        entries = self._offsets[self.primary].get(numbers.REALTIME)
+        entries = self._offsets[self.primary].get(fields.REALTIME)
         return entries[0][1] if entries else None
 
     def _toward_primary(self) -> dict[int, int]:
-        """For each clock, the next on its shortest way there."""
+        """For each clock, the next one on its shortest way to the primary clock."""
         if self._next_steps is None:
             self._next_steps, reached = {self.primary: self.primary}, [self.primary]
             for clock in reached:

@@ -1,21 +1,21 @@
-"""Counters: events of their own, and values that other events carry along."""
+"""Counters: events of their state_ids, and values that other events carry along."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import counter_columns
-from tracereel._columnar.lookup import map_pairs
-from tracereel._model.columns import to_arrow
+from tracereel._columnar.lookup import map_pairs, rows_by, take_texts
+from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays
-from tracereel.formats._perfetto import fields as numbers
+from tracereel.formats._perfetto import fields
 from tracereel.formats._perfetto.fields import Event
-from tracereel.formats._perfetto.sequences import State, rows_by
+from tracereel.formats._perfetto.sequences import State
 from tracereel.formats._perfetto.tracks import Series, Tracks
 from tracereel.formats._shared.protobuf.decoding import Messages
 
+# For each type of value: its field in a counter's event, in other events, and that of their tracks.
 _KINDS = (
     (np.int64, Event.INTEGER, Event.EXTRA_INTEGER, Event.EXTRA_INTEGER_TRACK),
     (np.float64, Event.DOUBLE, Event.EXTRA_DOUBLE, Event.EXTRA_DOUBLE_TRACK),
@@ -23,23 +23,28 @@ _KINDS = (
 
 
 def counter_batches(
-    events: Messages, times: Any, uuids: Any, own: Any, states: list[State], tracks: Tracks
+    events: Messages,
+    times: NumpyArray,
+    uuids: NumpyArray,
+    state_ids: NumpyArray,
+    states: list[State],
+    tracks: Tracks,
 ) -> Iterator[pa.RecordBatch]:
-    for rows, counters, values in _values(events, uuids, own, states):
-        series, places = list[Series](), np.empty(len(rows), np.int64)
-        for group in rows_by(own[rows], counters):
+    for rows, counters, values in _values(events, uuids, state_ids, states):
+        all_series, indices = list[Series](), np.empty(len(rows), np.int64)
+        for group in rows_by(state_ids[rows], counters):
             uuid = int(counters[group[0]])
-            places[group], one = len(series), tracks.series(uuid)
-            series.append(one)
+            indices[group], series = len(all_series), tracks.series(uuid)
+            all_series.append(series)
             with np.errstate(all="ignore"):  # Infinity is a value too.
-                values[group] *= one.multiplier
-                if one.is_incremental:
-                    totals = states[own[rows[group[0]]]].totals
+                values[group] *= series.multiplier
+                if series.is_incremental:
+                    totals = states[state_ids[rows[group[0]]]].totals
                     values[group] = np.cumsum(values[group]) + totals[uuid]
                     totals[uuid] = values[group[-1]].item()
-        track = np.array([one.track for one in series], np.int32)[places]
+        track = np.array([series.track for series in all_series], np.int32)[indices]
         texts = {
-            key: pa.array([getattr(one, key) for one in series], pa.string()).take(to_arrow(places))
+            key: take_texts([getattr(series, key) for series in all_series], indices)
             for key in ("name", "unit", "kind")
         }
         columns = {"track": to_arrow(track, track >= 0), "ts_ns": to_arrow(times[rows])}
@@ -47,18 +52,18 @@ def counter_batches(
 
 
 def _values(
-    events: Messages, uuids: Any, own: Any, states: list[State]
-) -> Iterator[tuple[Any, ...]]:
+    events: Messages, uuids: NumpyArray, state_ids: NumpyArray, states: list[State]
+) -> Iterator[tuple[NumpyArray, NumpyArray, NumpyArray]]:
     """For each type: rows of `events` in order, the uuids of their counters, and the values."""
     if not events.counts.keys() & {number for kind in _KINDS for number in kind[1:]}:
         return
-    is_counter = events.integers(Event.TYPE) == numbers.COUNTER
+    is_counter = events.integers(Event.TYPE) == fields.COUNTER
     for kind, number, extra, of_tracks in _KINDS:
         rows = np.flatnonzero(is_counter & events.has(number))
         found = [rows, uuids[rows], events.integers(number)[rows]]
         rows, values = events.repeated(extra, kind is np.float64)
         if len(rows):
-            more = rows, _extra_uuids(events, of_tracks, rows, own, states), values
+            more = rows, _extra_uuids(events, of_tracks, rows, state_ids, states), values
             found = list(map(np.concatenate, zip(found, more, strict=True)))
             order = np.argsort(found[0], kind="stable")
             found = [column[order] for column in found]
@@ -66,8 +71,10 @@ def _values(
             yield found[0], found[1], found[2].view(kind)
 
 
-def _extra_uuids(events: Messages, field: int, rows: Any, own: Any, states: list[State]) -> Any:
-    """The event lists them in the order of its values, or else its sequence's defaults do."""
+def _extra_uuids(
+    events: Messages, field: int, rows: NumpyArray, state_ids: NumpyArray, states: list[State]
+) -> NumpyArray:
+    """The counter of each carried value, as its event lists them, or else its sequence does."""
     lists, listings = events.distinct(field)
 
     def counter(key: int, position: int) -> int:
@@ -76,5 +83,5 @@ def _extra_uuids(events: Messages, field: int, rows: Any, own: Any, states: list
         return listed[position] if position < len(listed) else 0
 
     positions = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    places, found = map_pairs(own[rows] << 32 | lists[rows], positions, counter)
-    return np.array(found, np.uint64).view(np.int64)[places]
+    indices, found = map_pairs(state_ids[rows] << 32 | lists[rows], positions, counter)
+    return np.array(found, np.uint64).view(np.int64)[indices]

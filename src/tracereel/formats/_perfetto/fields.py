@@ -25,9 +25,10 @@ class Packet(IntEnum):
     FIRST_ON_SEQUENCE = 87
     MACHINE = 98
     ZSTD = 133
-    OWN = 1968
+    ROUNDTRIP = 1968  # tracereel's header or trailer, as JSON
 
 
+#: The bits of Packet.FLAGS.
 CLEARS_STATE, NEEDS_STATE = 1, 2
 
 #: What else a packet may hold. Those without a name are about the tracing, and not the program.
@@ -79,7 +80,7 @@ class Event(IntEnum):
     LAST_FLOW = 48
 
 
-#: What else an event may hold, and its old part. All other fields are typed arguments.
+#: What else an event may hold, and its legacy event. All other fields are typed arguments.
 OTHER_EVENT_FIELDS = {
     **dict.fromkeys((2, 17), "thread times of old events"),
     **dict.fromkeys((8, 20), "instruction counts of old events"),
@@ -88,6 +89,7 @@ OTHER_EVENT_FIELDS = {
 }
 OTHER_LEGACY_FIELDS = {4: "thread times of old events", 15: "instruction counts of old events"}
 
+#: The values of Event.TYPE.
 BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4
 
 
@@ -137,11 +139,11 @@ class Track(IntEnum):
     COUNTER = 8
     STATIC_NAME = 10
     ATRACE_NAME = 13
-    OWN = 1968
+    ROUNDTRIP = 1968  # tracereel's row of `tracks`, as JSON
 
 
 class Owner(IntEnum):
-    """Of a thread's descriptor, or a process's."""
+    """The fields of a thread's descriptor, and of a process's."""
 
     PID = 1
     TID = 2
@@ -185,4 +187,5 @@ class Clock(IntEnum):
     MULTIPLIER = 4
 
 
-REALTIME, MONOTONIC, BOOTTIME, FIRST_OF_SEQUENCES = 1, 3, 6, 64
+#: Clocks' ids. The 64 from the last one on are defined by each sequence for itself.
+REALTIME, MONOTONIC, BOOTTIME, FIRST_SEQUENCE_CLOCK = 1, 3, 6, 64

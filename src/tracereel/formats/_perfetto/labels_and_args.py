@@ -7,8 +7,8 @@ from typing import Any
 from tracereel.formats._perfetto.fields import Annotation, Event, Interned, Location
 from tracereel.formats._perfetto.sequences import State
 from tracereel.formats._shared.protobuf.decoding import Message, double, text_of
-from tracereel.formats._shared.trace_events import roundtrip as own
-from tracereel.formats._shared.trace_events.importer import Label
+from tracereel.formats._shared.trace_events import roundtrip
+from tracereel.formats._shared.trace_events.events import Label
 
 LABEL_FIELDS = (
     *(Event.NAME, Event.NAME_IID, Event.CATEGORY, Event.CATEGORY_IID),
@@ -20,6 +20,7 @@ _MOST_LABELS = 4096
 
 
 def label_of(event: Message, state: State, legacy_name_iid: int) -> Label:
+    """The label of an event that has only its LABEL_FIELDS. The state remembers it."""
     key = event.data, legacy_name_iid
     if key not in state.labels:
         if len(state.labels) == _MOST_LABELS:
@@ -41,9 +42,14 @@ def _label(event: Message, state: State, legacy_name_iid: int) -> Label:
     return Label(name, category, function, file, line)
 
 
-def args_of(event: Message, state: State, is_own: bool) -> str | None:
+def args_of(event: Message, state: State, is_roundtrip: bool) -> str | None:
+    """An event's annotations and log message, as an object of JSON."""
     annotations = event.children(Event.ANNOTATION)
-    if is_own and len(annotations) == 1 and annotations[0].text(Annotation.NAME) == own.ARGS:
+    if (
+        is_roundtrip
+        and len(annotations) == 1
+        and annotations[0].text(Annotation.NAME) == roundtrip.ARGS
+    ):
         text = annotations[0].text(Annotation.JSON) or ""
         if not isinstance(json.loads(text), dict):
             raise ValueError("its args are no object")
@@ -101,9 +107,8 @@ def _nested(value: Message, depth: int) -> Any:
     kind, keys, values, items, integer, number, boolean, text = range(1, 9)
     if value.integer(kind) == 1:
         names = (text_of(key) for field, key in value.fields if field == keys)
-        return {
-            k: _nested(v, depth + 1) for k, v in zip(names, value.children(values), strict=False)
-        }
+        entries = zip(names, value.children(values), strict=False)
+        return {name: _nested(entry, depth + 1) for name, entry in entries}
     if value.integer(kind) == 2:
         return [_nested(item, depth + 1) for item in value.children(items)]
     if number in value:

@@ -1,15 +1,16 @@
 """Tracks from descriptors, which may come late, or again with a name."""
 
 import json
-from typing import Any, NamedTuple
+from collections import defaultdict
+from typing import NamedTuple
 
 from tracereel._columnar.lookup import text_hash
 from tracereel._model.rows import Row
-from tracereel.formats._perfetto import chrome_names
-from tracereel.formats._perfetto import fields as numbers
+from tracereel._util.ids import Interner
+from tracereel.formats._perfetto import chrome_names, fields
 from tracereel.formats._perfetto.fields import Counter, Owner, Packet, Track
 from tracereel.formats._shared.protobuf.decoding import Message, text_of
-from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.importer import EventImporter
 
 _DEEPEST = 64
@@ -27,9 +28,11 @@ class Series(NamedTuple):
 
 
 class Tracks:
+    """Collects the descriptors, and makes a track for each uuid that an event uses."""
+
     def __init__(self, trace: EventImporter) -> None:
         self._trace = trace
-        # By uuid: kind, name, parent, pid, tid, counter and own, as far as they are known.
+        # By uuid: kind, name, parent, pid, tid, counter and stored (tracereel's row), if known.
         self._descriptors: dict[int, Row] = {}
         self._ids: dict[int, int] = {}
         self._uuids: dict[tuple[int, int | None], int] = {}
@@ -37,18 +40,19 @@ class Tracks:
         self._process_names: dict[int | None, str | None] = {}
         self._thread_names: dict[int | None, str | None] = {}
         # From descriptors, by pid and tid: stated, or known from a type. A process has no tid.
-        self._described_names: dict[tuple[Any, Any], str] = {}
-        self._typed_names: dict[tuple[Any, Any], str] = {}
+        self._described_names: dict[tuple[int | None, int | None], str] = {}
+        self._typed_names: dict[tuple[int | None, int | None], str] = {}
         # For a track and a name, the counters that have them, each with its number from 1.
-        self._namesakes: dict[tuple[int, str], dict[int, int]] = {}
+        self._namesakes: dict[tuple[int, str], Interner[int]] = defaultdict(lambda: Interner(1))
 
     def describe(self, packet: Message) -> None:
+        """Take in whatever a packet says about tracks, threads and processes."""
         if Packet.TRACK in packet:
-            self._add(packet.child(Packet.TRACK))
+            self._add_track(packet.child(Packet.TRACK))
         if Packet.PROCESS in packet:
             self._add_process(packet.child(Packet.PROCESS), 0)
         if Packet.THREAD in packet:
-            self._thread(packet.child(Packet.THREAD), 0)
+            self._add_thread(packet.child(Packet.THREAD), 0)
         tree = packet.child(Packet.PROCESS_TREE)
         for process in tree.children(1):
             words = (text_of(value) for number, value in process.fields if number == 3)
@@ -56,12 +60,12 @@ class Tracks:
         self._thread_names |= {t.signed(1): t.text(2) for t in tree.children(2) if t.text(2)}
 
     def uuid_of(self, pid: int | None, tid: int | None) -> int:
-        """That of a thread or a process, which need have no descriptor. Without a pid, 0."""
+        """The uuid of a thread or a process, made up if it has no descriptor. Without a pid, 0."""
         if pid is None:
             return 0
         if (pid, tid) not in self._uuids:
-            about = {"kind": "process" if tid is None else "thread", "pid": pid, "tid": tid}
-            self._update(text_hash(f"{pid} {tid}"), about)
+            descriptor = {"kind": "process" if tid is None else "thread", "pid": pid, "tid": tid}
+            self._update(text_hash(f"{pid} {tid}"), descriptor)
         return self._uuids[pid, tid]
 
     def pid(self, uuid: int) -> int | None:
@@ -69,71 +73,70 @@ class Tracks:
 
     def track(self, uuid: int) -> int:
         if uuid not in self._ids:
-            about = self._descriptors.get(uuid, {})
-            key = (about["pid"], about["tid"]) if "tid" in about else uuid
+            descriptor = self._descriptors.get(uuid, {})
+            key = (descriptor["pid"], descriptor["tid"]) if "tid" in descriptor else uuid
             self._ids[uuid] = self._trace.track(key, lambda: self._row(uuid))
         return self._ids[uuid]
 
     def series(self, uuid: int) -> Series:
-        about = self._descriptors.get(uuid, {})
-        counter: Message = about.get("counter") or Message(b"")
-        name, unit = _BUILT_IN_COUNTERS.get(
-            counter.integer(Counter.TYPE), (f"Counter {uuid}", None)
+        descriptor = self._descriptors.get(uuid, {})
+        counter: Message = descriptor.get("counter") or Message(b"")
+        built_in = counter.integer(Counter.TYPE)
+        name, unit = _BUILT_IN_COUNTERS.get(built_in, (f"Counter {uuid}", None))
+        unit = fields.UNITS.get(counter.integer(Counter.UNIT), unit)
+        unit = counter.text(Counter.UNIT_NAME) or unit
+        track = (
+            self._ids[uuid] if "stored" in descriptor else self.track(descriptor.get("parent", 0))
         )
-        unit = counter.text(Counter.UNIT_NAME) or numbers.UNITS.get(
-            counter.integer(Counter.UNIT), unit
-        )
-        track = self._ids[uuid] if "own" in about else self.track(about.get("parent", 0))
-        name = about.get("name", name)
+        name = descriptor.get("name", name)
         # A thread has one of each built-in counter, however often that is described.
-        if "own" not in about and not counter.integer(Counter.TYPE):
+        if "stored" not in descriptor and not built_in:
             name = self._distinct_name(track, name, uuid)
         return Series(
             track,
             name,
             unit,
-            own.part(about.get("own"), "counter_kind", str) or None,
+            roundtrip.member(descriptor.get("stored"), "counter_kind", str) or None,
             max(1, counter.signed(Counter.MULTIPLIER)),
             bool(counter.integer(Counter.IS_INCREMENTAL)),
         )
 
     def name_tracks(self) -> None:
         for uuid, number in self._ids.items():
-            if "own" not in self._descriptors.get(uuid, {}):
+            if "stored" not in self._descriptors.get(uuid, {}):
                 self._trace.tracks[number] |= self._row(uuid)
 
     def _distinct_name(self, track: int, name: str, uuid: int) -> str:
-        """The model tells series apart by track and name, and Perfetto by uuid."""
-        namesakes = self._namesakes.setdefault((track, name), {})
-        number = namesakes.setdefault(uuid, len(namesakes) + 1)
+        """Number counters of one name, since the model tells series apart by track and name."""
+        number = self._namesakes[track, name][uuid]
         return name if number == 1 else f"{name} ({number})"
 
-    def _add(self, track: Message) -> None:
+    def _add_track(self, track: Message) -> None:
         uuid = track.signed(Track.UUID)
         names = map(track.text, (Track.NAME, Track.STATIC_NAME, Track.ATRACE_NAME))
-        about: Row = {"name": next((name for name in names if name is not None), None)}
-        about["parent"] = track.signed(Track.PARENT) or None
+        descriptor: Row = {"name": next((name for name in names if name is not None), None)}
+        descriptor["parent"] = track.signed(Track.PARENT) or None
         if Track.THREAD in track:
             chrome_type = track.child(Track.CHROME_THREAD).integer(_CHROME_TYPE)
-            about |= self._thread(track.child(Track.THREAD), chrome_type)
+            descriptor |= self._add_thread(track.child(Track.THREAD), chrome_type)
         elif Track.PROCESS in track:
             chrome_type = track.child(Track.CHROME_PROCESS).integer(_CHROME_TYPE)
             pid = self._add_process(track.child(Track.PROCESS), chrome_type)
-            about |= {"kind": "process", "pid": pid}
+            descriptor |= {"kind": "process", "pid": pid}
         elif Track.COUNTER in track:
-            about["counter"] = track.child(Track.COUNTER)
-        if (note := _own_note(track)) is not None:
-            about["own"] = note
-            self._ids[uuid] = self._trace.own_track(note)
-        self._update(uuid, about)
+            descriptor["counter"] = track.child(Track.COUNTER)
+        if (row := _stored_row(track)) is not None:
+            descriptor["stored"] = row
+            self._ids[uuid] = self._trace.roundtrip_track(row)
+        self._update(uuid, descriptor)
 
-    def _update(self, uuid: int, about: Row) -> None:
-        known = {key: value for key, value in about.items() if value is not None}
+    def _update(self, uuid: int, descriptor: Row) -> None:
+        known = {key: value for key, value in descriptor.items() if value is not None}
         self._descriptors.setdefault(uuid, {}).update(known)
         if "pid" in known:
             self._uuids.setdefault((known["pid"], known.get("tid")), uuid)
 
-    def _thread(self, thread: Message, chrome_type: int) -> Row:
+    def _add_thread(self, thread: Message, chrome_type: int) -> Row:
         pid, tid = thread.signed(Owner.PID), thread.signed(Owner.TID)
         if name := thread.text(Owner.THREAD_NAME):
             self._described_names[pid, tid] = name
@@ -150,34 +153,35 @@ class Tracks:
         return pid
 
     def _owner(self, uuid: int) -> Row:
+        """The descriptor of the nearest thread or process at or above a track."""
         owner = self._descriptors.get(uuid, {})
         for _ in range(_DEEPEST):
             if "pid" not in owner:
                 owner = self._descriptors.get(owner.get("parent", 0), {})
         return owner
 
-    def _descriptors_name(self, pid: int | None, tid: int | None) -> str | None:
+    def _described_name(self, pid: int | None, tid: int | None) -> str | None:
         return self._described_names.get((pid, tid)) or self._typed_names.get((pid, tid))
 
     def _row(self, uuid: int) -> Row:
-        about, owner = self._descriptors.get(uuid, {}), self._owner(uuid)
-        pid, tid, kind = owner.get("pid"), owner.get("tid"), about.get("kind", "async")
+        descriptor, owner = self._descriptors.get(uuid, {}), self._owner(uuid)
+        pid, tid, kind = owner.get("pid"), owner.get("tid"), descriptor.get("kind", "async")
         # As in Perfetto, the system's name comes first for a process, and last for a thread.
-        process = self._process_names.get(pid) or self._descriptors_name(pid, None)
-        thread = self._descriptors_name(pid, tid) or self._thread_names.get(tid)
-        unnamed: dict[str, Any] = {
+        process = self._process_names.get(pid) or self._described_name(pid, None)
+        thread = self._described_name(pid, tid) or self._thread_names.get(tid)
+        unnamed = {
             "thread": f"Thread {tid}",
             "process": process or f"Process {pid}",
             "async": f"Track {uuid % 2**64:x}" if uuid else "Global",
         }
-        name = (thread if kind == "thread" else None) or about.get("name") or unnamed[kind]
+        name = (thread if kind == "thread" else None) or descriptor.get("name") or unnamed[kind]
         return {"kind": kind, "name": name, "pid": pid, "tid": tid, "process": process}
 
 
-def _own_note(track: Message) -> Row | None:
-    """Another writer may use our field's number for something else."""
+def _stored_row(track: Message) -> Row | None:
+    """The row that tracereel stored, if any. Another writer may use that field otherwise."""
     try:
-        note = json.loads(track.text(Track.OWN) or "null")
+        row = json.loads(track.text(Track.ROUNDTRIP) or "null")
     except (ValueError, RecursionError):
         return None
-    return note if isinstance(note, dict) else None
+    return row if isinstance(row, dict) else None

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import json
 import os
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from tracereel._errors import FormatError
 from tracereel._util.files import file_errors
@@ -20,12 +20,12 @@ class Symbols(NamedTuple):
     build_id: bytes | None = None
 
     def name_of(self, address: int) -> str | None:
-        place = bisect.bisect_right(self.functions, address, key=lambda function: function[0])
-        start, size, name = self.functions[place - 1] if place else (0, 0, "")
+        index = bisect.bisect_right(self.functions, address, key=lambda function: function[0])
+        start, size, name = self.functions[index - 1] if index else (0, 0, "")
         return _demangled(name) if name and address < start + max(1, size) else None
 
-    def is_file(self, path: str) -> bool:
-        names = {os.path.basename(own) for own in (self.path, os.path.realpath(self.path))}
+    def has_file_name_of(self, path: str) -> bool:
+        names = {os.path.basename(name) for name in (self.path, os.path.realpath(self.path))}
         return os.path.basename(path) in names
 
 
@@ -39,21 +39,20 @@ def read_symbols(path: str) -> Symbols:
     return symbols
 
 
-def _from_json(path: str, file: Any) -> Symbols:
+def _from_json(path: str, file: BinaryIO) -> Symbols:
     try:
         named = json.load(file)
         if not isinstance(named, dict) or not all(isinstance(n, str) for n in named.values()):
             raise ValueError("it is not an object whose values are all texts")
         functions = [(int(at, 0), 0, name.encode().decode()) for at, name in named.items()]
     except (ValueError, RecursionError) as error:
-        like = '{"0x401176": "main"}'
-        raise FormatError(
-            f"{path}: neither an ELF binary nor JSON such as {like}: {error}"
-        ) from None
+        example = '{"0x401176": "main"}'
+        problem = f"neither an ELF binary nor JSON such as {example}"
+        raise FormatError(f"{path}: {problem}: {error}") from None
     return Symbols(path, sorted(functions))
 
 
-def _from_elf(path: str, file: Any) -> Symbols:
+def _from_elf(path: str, file: BinaryIO) -> Symbols:
     from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
 
@@ -67,9 +66,7 @@ def _from_elf(path: str, file: Any) -> Symbols:
             if symbol["st_info"]["type"] == "STT_FUNC" and symbol["st_value"]
         ]
         notes = (note for section in elf.iter_sections("SHT_NOTE") for note in section.iter_notes())
-        ids = (
-            bytes.fromhex(note["n_desc"]) for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"
-        )
+        ids = (bytes.fromhex(n["n_desc"]) for n in notes if n["n_type"] == "NT_GNU_BUILD_ID")
         return Symbols(path, sorted(functions), elf["e_type"] == "ET_DYN", next(ids, None))
     except ELFError as error:
         raise FormatError(f"{path}: it is a damaged ELF file: {error}") from None

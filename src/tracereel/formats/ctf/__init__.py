@@ -3,14 +3,13 @@
 import os
 
 from tracereel.formats.ctf._event_writer import EventType, StreamType, Writer
-from tracereel.formats.ctf._folders import trace_folders
+from tracereel.formats.ctf._folders import METADATA_MAGICS, STREAM_MAGICS, trace_folders
 
 __all__ = ["EventType", "StreamType", "Writer"]
 
 
 def recognises(path: str, head: bytes) -> bool:
-    """A folder with a trace somewhere in it, or a trace's metadata, which stands for its folder."""
+    """Whether it is a folder with a trace somewhere in it, or one file of a trace."""
     if os.path.isdir(path):
         return any(trace_folders(path))
-    packets = (b"\x57\x1d\xd1\x75", b"\x75\xd1\x1d\x57", b"\xc1\x1f\xfc\xc1", b"\xc1\xfc\x1f\xc1")
-    return head.startswith((b"/* CTF 1", b"\x1e{", *packets))
+    return head.startswith((b"/* CTF 1", b"\x1e{", *METADATA_MAGICS, *STREAM_MAGICS))

@@ -2,40 +2,40 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import valid_utf8
-from tracereel._model.columns import to_arrow
+from tracereel._columnar.lookup import map_to_texts
+from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel.formats.ctf._types import Number
 
 #: Gives a column's bytes by its number.
-Take = Callable[[int], Any]
+ColumnBytes = Callable[[int], pa.Buffer]
 #: Makes a field's array, given how many values there are.
-Build = Callable[[Take, int], Any]
+ArrayBuilder = Callable[[ColumnBytes, int], pa.Array]
 
 
 def width_of(number: Number) -> int:
-    """In bytes."""
+    """How many bytes the decoder gives each value."""
     return next(width for width in (1, 2, 4, 8) if 8 * width >= (number.bits or 64))
 
 
-def _values(data: Any, number: Number) -> Any:
+def _values(data: pa.Buffer, number: Number) -> NumpyArray:
     letter = {"signed": "i", "float": "f"}.get(number.kind, "u")
     values = np.frombuffer(data, f"{letter}{width_of(number)}")
     if number.kind == "bool":
-        return values != 0
+        return values.astype(np.bool_)
     return values.astype(np.float32) if values.dtype == np.float16 else values
 
 
-def numbers(column: int, number: Number) -> Build:
-    return lambda take, count: to_arrow(_values(take(column), number))
+def numbers(column: int, number: Number) -> ArrayBuilder:
+    return lambda column_bytes, count: to_arrow(_values(column_bytes(column), number))
 
 
-def labels(values: Any, number: Number) -> Any:
-    """Several labels are joined by |, and none is null."""
+def labels(values: pa.Array, number: Number) -> pa.Array:
+    """Each value's labels in an enumeration or a bit map, joined by |. Without any, it is null."""
 
     def has(value: int, low: int, high: int) -> bool:
         if number.is_bit_map:
@@ -46,19 +46,21 @@ def labels(values: Any, number: Number) -> Any:
         named = (number.labels or {}).items()
         return "|".join(n for n, ranges in named if any(has(value, *r) for r in ranges)) or None
 
-    encoded = values.dictionary_encode()
-    return pa.array(map(label, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
+    return map_to_texts(values, label)
 
 
-def _offsets(ends: Any) -> Any:
+def _offsets(ends: NumpyArray) -> NumpyArray:
     offsets = np.zeros(len(ends) + 1, np.int32)
     offsets[1:] = ends
     return offsets
 
 
-def texts(column: int, encoding: str | None) -> Build:
-    def build(take: Take, count: int) -> Any:
-        offsets, data = _offsets(np.frombuffer(take(column), np.int32)), take(column + 1)
+def texts(column: int, encoding: str | None) -> ArrayBuilder:
+    def build(column_bytes: ColumnBytes, count: int) -> pa.Array:
+        offsets, data = (
+            _offsets(np.frombuffer(column_bytes(column), np.int32)),
+            column_bytes(column + 1),
+        )
         if encoding == "utf-8":
             return valid_utf8(pa.string(), offsets, data)
         if encoding:
@@ -70,25 +72,25 @@ def texts(column: int, encoding: str | None) -> Build:
     return build
 
 
-def packed_lists(column: int, element: Number) -> Build:
-    def build(take: Take, count: int) -> Any:
-        ends = np.frombuffer(take(column), np.int32) // width_of(element)
-        values = to_arrow(_values(take(column + 1), element))
+def packed_lists(column: int, element: Number) -> ArrayBuilder:
+    def build(column_bytes: ColumnBytes, count: int) -> pa.Array:
+        ends = np.frombuffer(column_bytes(column), np.int32) // width_of(element)
+        values = to_arrow(_values(column_bytes(column + 1), element))
         return pa.ListArray.from_arrays(to_arrow(_offsets(ends)), values)
 
     return build
 
 
-def lists(column: int, element: Build) -> Build:
-    def build(take: Take, count: int) -> Any:
-        offsets = _offsets(np.cumsum(np.frombuffer(take(column), np.int32)))
-        return pa.ListArray.from_arrays(to_arrow(offsets), element(take, int(offsets[-1])))
+def lists(column: int, element: ArrayBuilder) -> ArrayBuilder:
+    def build(column_bytes: ColumnBytes, count: int) -> pa.Array:
+        offsets = _offsets(np.cumsum(np.frombuffer(column_bytes(column), np.int32)))
+        return pa.ListArray.from_arrays(to_arrow(offsets), element(column_bytes, int(offsets[-1])))
 
     return build
 
 
-def struct_of(fields: Sequence[tuple[str, Any]], count: int) -> Any:
-    """DuckDB takes no struct without fields, or with two of one name."""
+def struct_of(fields: Sequence[tuple[str, pa.Array]], count: int) -> pa.Array:
+    """An array of structs that DuckDB takes: not without fields, nor with two of one name."""
     if not fields:
         return pa.nulls(count, pa.bool_())
     names = unique_names([name for name, _ in fields])
@@ -96,6 +98,7 @@ def struct_of(fields: Sequence[tuple[str, Any]], count: int) -> Any:
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
+    """Number the names that repeat an earlier one, in any case."""
     found: dict[str, str] = {}
     for name in names:
         numbered = (f"{name}_{number}" for number in itertools.count(2))
@@ -104,15 +107,17 @@ def unique_names(names: Sequence[str]) -> list[str]:
     return list(found.values())
 
 
-def options(column: int, builds: Sequence[tuple[str, Build]], is_optional: bool) -> Build:
+def options(
+    column: int, builds: Sequence[tuple[str, ArrayBuilder]], is_optional: bool
+) -> ArrayBuilder:
     """A variant is a struct in which only the chosen option is not null."""
 
-    def build(take: Take, count: int) -> Any:
-        tags, fields = np.frombuffer(take(column), np.int32), []
+    def build(column_bytes: ColumnBytes, count: int) -> pa.Array:
+        tags, fields = np.frombuffer(column_bytes(column), np.int32), []
         for number, (name, option) in enumerate(builds):
             is_chosen = tags == number
-            places = to_arrow(np.cumsum(is_chosen) - 1, is_chosen)
-            fields.append((name, option(take, int(is_chosen.sum())).take(places)))
+            indices = to_arrow(np.cumsum(is_chosen) - 1, is_chosen)
+            fields.append((name, option(column_bytes, int(is_chosen.sum())).take(indices)))
         return fields[0][1] if is_optional else struct_of(fields, count)
 
     return build

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from tracereel.formats.ctf import _arrays
-from tracereel.formats.ctf._arrays import Build, Take
+from tracereel.formats.ctf._arrays import ArrayBuilder, ColumnBytes
 from tracereel.formats.ctf._decoder import Code, Flag
 from tracereel.formats.ctf._types import (
     Array,
@@ -25,13 +27,17 @@ from tracereel.formats.ctf._types import (
     Variant,
 )
 
+#: A Scope, and then the keys of the members that lead to a field.
 _Path = tuple[Any, ...]
 _UNITS = {"utf-16be": 2, "utf-16le": 2, "utf-32be": 4, "utf-32le": 4}
 
 
 @dataclass(eq=False)
 class Op:
-    """It first aligns, and makes sure of `size` bits. An Op as `target` becomes a distance."""
+    """An operation of _decoder.pyx. It first aligns, and makes sure that `size` bits are left.
+
+    An Op as `target` becomes a distance when the program is laid out.
+    """
 
     code: int
     align: int = 1
@@ -49,7 +55,9 @@ class Op:
     forgotten: set[int] = field(default_factory=set)
 
 
-class _Known(NamedTuple):
+class _NumberField(NamedTuple):
+    """A number that a later field may refer to, for its length or its option."""
+
     op: Op
     number: Number
     #: The switches and loops around it.
@@ -59,23 +67,31 @@ class _Known(NamedTuple):
 class Field(NamedTuple):
     name: str
     type: Type
-    build: Build
+    build: ArrayBuilder
 
-    def arrays(self, take: Take, count: int) -> list[tuple[str, Any]]:
-        """An enumeration has a second array, with its labels."""
-        found = [(self.name, self.build(take, count))]
-        if isinstance(self.type, Number) and self.type.labels:
-            found.append((f"{self.name}_label", _arrays.labels(found[0][1], self.type)))
-        return found
+
+def named_arrays(
+    fields: list[Field], column_bytes: ColumnBytes, count: int
+) -> list[tuple[str, pa.Array]]:
+    """Build the fields' arrays. An enumeration has a second one, with its labels."""
+    arrays = []
+    for name, type_, build in fields:
+        values = build(column_bytes, count)
+        arrays.append((name, values))
+        if isinstance(type_, Number) and type_.labels:
+            arrays.append((f"{name}_label", _arrays.labels(values, type_)))
+    return arrays
 
 
 class Compiler:
+    """Compiles scopes into `ops`. A number that others refer to is kept in a decoder's slot."""
+
     def __init__(self, big_endian: bool, new_columns: Callable[[int], int]) -> None:
         self.ops: list[Op] = []
         self.slot_count = len(Role)
         self.clock_name: str | None = None
         self._big_endian, self._new_columns = big_endian, new_columns
-        self._known: ChainMap[_Path, list[_Known]] = ChainMap()
+        self._numbers: ChainMap[_Path, list[_NumberField]] = ChainMap()
         self._slots: ChainMap[_Path, int] = ChainMap()
         self._path: _Path = ()
         self._within: tuple[Op, ...] = ()
@@ -84,17 +100,22 @@ class Compiler:
     def branch(self) -> "Compiler":
         """A compiler for a later scope, which can refer to the fields so far."""
         other = copy.copy(self)
-        other.ops, other._known, other._slots = [], self._known.new_child(), self._slots.new_child()
+        other.ops, other._numbers, other._slots = (
+            [],
+            self._numbers.new_child(),
+            self._slots.new_child(),
+        )
         return other
 
     def scope(
         self, scope: Scope, struct: Struct | None, wanted: Container[str] = ()
     ) -> list[Field]:
+        """Add the operations that read a scope, and return its wanted fields."""
         self._path = (scope,)
         fields = self._members(struct, wanted) if struct else []
         if scope <= Scope.EVENT_HEADER:
             # Each event has its own slots, and must find these in the same ones.
-            for path in self._known:
+            for path in self._numbers:
                 self._slot(path)
         return fields
 
@@ -113,7 +134,7 @@ class Compiler:
         self.ops.append(Op(code, **settings))
         return self.ops[-1]
 
-    def _mark(self) -> Op:
+    def _jump_target(self) -> Op:
         return Op(Code.SKIP, is_target=True)
 
     @contextmanager
@@ -128,15 +149,15 @@ class Compiler:
         builds = [(m, self._member(m, m.name in wanted)) for m in struct.members]
         return [Field(m.name, m.type, build) for m, build in builds if m.name in wanted]
 
-    def _member(self, member: Member, keep: bool) -> Build:
+    def _member(self, member: Member, keep: bool) -> ArrayBuilder:
         outer = self._path
         self._path += () if member.key is None else (member.key,)
         build = self._value(member.type, keep)
         self._path = outer
         return build
 
-    def _value(self, type_: Type, keep: bool) -> Build:
-        """The result is of use only if `keep`."""
+    def _value(self, type_: Type, keep: bool) -> ArrayBuilder:
+        """Add the operations that read a value. The builder is of use only if `keep`."""
         if isinstance(type_, Number):
             return self._number(type_, keep)
         if isinstance(type_, Text):
@@ -147,8 +168,8 @@ class Compiler:
             return self._variant(type_, keep)
         assert isinstance(type_, Struct)
         fields = self._members(type_, [member.name for member in type_.members] if keep else ())
-        return lambda take, count: _arrays.struct_of(
-            [pair for field in fields for pair in field.arrays(take, count)], count
+        return lambda column_bytes, count: _arrays.struct_of(
+            named_arrays(fields, column_bytes, count), count
         )
 
     def _columns(self, count: int, keep: bool) -> int:
@@ -163,28 +184,30 @@ class Compiler:
     def _is_big_endian(self, number: Number) -> bool:
         return self._big_endian if number.big_endian is None else number.big_endian
 
-    def _number(self, number: Number, keep: bool) -> Build:
+    def _number(self, number: Number, keep: bool) -> ArrayBuilder:
         role = self._role(number)
-        flags = Flag.SIGNED * (number.kind == "signed") | Flag.IS_CLOCK * (role == Role.CLOCK)
-        flags |= (
-            Flag.BIG_ENDIAN * self._is_big_endian(number) | Flag.REVERSED * number.reversed_bits
-        )
+        is_set = {
+            Flag.SIGNED: number.kind == "signed",
+            Flag.IS_CLOCK: role == Role.CLOCK,
+            Flag.BIG_ENDIAN: self._is_big_endian(number),
+            Flag.REVERSED: number.reversed_bits,
+        }
         op = self._add(
             Code.NUMBER if number.bits else Code.VARINT,
             align=number.align,
             size=number.bits,
-            flags=flags,
+            flags=sum(flag for flag in is_set if is_set[flag]),
             column=self._columns(1, keep),
             role=role,
             count=_arrays.width_of(number),
         )
         for other in number.other_roles if role else ():
             self._add(Code.ASSIGN, slot=role, role=other)
-        known = _Known(op, number, self._within)
-        self._known[self._path] = [*self._known.get(self._path, ()), known]
+        number_field = _NumberField(op, number, self._within)
+        self._numbers[self._path] = [*self._numbers.get(self._path, ()), number_field]
         return _arrays.numbers(op.column, number)
 
-    def _text(self, text: Text, keep: bool) -> Build:
+    def _text(self, text: Text, keep: bool) -> ArrayBuilder:
         unit, column = _UNITS.get(text.encoding or "", 1), self._columns(2, keep)
         if text.length is None:
             self._add(Code.STRING, align=8, column=column, count=unit)
@@ -197,12 +220,12 @@ class Compiler:
         role = Role.UUID if self._role(type_) == Role.UUID and length == 16 else Role.NONE
         op = self._add(Code.BYTES, align=type_.align, column=column, role=role, count=unit)
         if isinstance(length, Location):
-            op.slot = self._refer(length)[0]
+            op.slot = self._resolve(length)[0]
         else:
             op.target = length
         return op
 
-    def _array(self, array: Array, keep: bool) -> Build:
+    def _array(self, array: Array, keep: bool) -> ArrayBuilder:
         element = array.element
         if isinstance(element, Number) and self._is_packed(element):
             column = self._columns(2, keep)
@@ -210,10 +233,10 @@ class Compiler:
             return _arrays.packed_lists(column, element)
         loop = self._add(Code.LOOP, align=array.align, column=self._columns(1, keep))
         if isinstance(array.length, Location):
-            loop.slot = self._refer(array.length)[0]
+            loop.slot = self._resolve(array.length)[0]
         else:
             loop.count = array.length
-        loop.role, loop.target, first = self.slot_count, self._mark(), self._mark()
+        loop.role, loop.target, first = self.slot_count, self._jump_target(), self._jump_target()
         self.slot_count += 2
         self.ops.append(first)
         with self._inside(loop):
@@ -228,16 +251,17 @@ class Compiler:
         is_plain &= not self._role(number)
         return is_plain and number.bits in (8, 16, 32, 64) and 8 <= number.align <= number.bits
 
-    def _variant(self, variant: Variant, keep: bool) -> Build:
+    def _variant(self, variant: Variant, keep: bool) -> ArrayBuilder:
         if not variant.selector:
             raise BadMetadata(1, f"the variant {self._path[-1]!r} has no tag")
-        slot, selector = self._refer(variant.selector)
-        bias = 2**63 * (selector.kind == "signed")
-        switch = self._add(Code.SWITCH, slot=slot, flags=Flag.SIGNED * bool(bias))
-        column, end, builds = self._columns(1, keep), self._mark(), []
+        slot, selector = self._resolve(variant.selector)
+        # The decoder compares unsigned numbers, so a signed selector is shifted up.
+        bias, flags = (2**63, Flag.SIGNED) if selector.kind == "signed" else (0, 0)
+        switch = self._add(Code.SWITCH, slot=slot, flags=flags)
+        column, end, builds = self._columns(1, keep), self._jump_target(), []
         options = [*variant.options, None] if variant.is_optional else variant.options
         for number, option in enumerate(options):
-            self.ops.append(start := self._mark())
+            self.ops.append(start := self._jump_target())
             ranges = _ranges(option, selector, variant.selector) if option else ((-bias, 2**64),)
             for low, high in ranges:
                 if (low := max(0, low + bias)) <= (high := min(2**64 - 1, high + bias)):
@@ -252,23 +276,24 @@ class Compiler:
         self.ops.append(end)
         return _arrays.options(column, builds, variant.is_optional)
 
-    def _refer(self, location: Location) -> tuple[int, Number]:
+    def _resolve(self, location: Location) -> tuple[int, Number]:
+        """The slot and the type of the earlier number that a location names."""
         scope, steps = location.scope, location.path
         if scope is not None:
-            places = [(scope,)]
+            starts = [(scope,)]
         elif location.owner in self._struct_paths:
-            places = [self._struct_paths[location.owner]]
+            starts = [self._struct_paths[location.owner]]
         else:
-            places = [self._path[:length] for length in range(len(self._path) - 1, 0, -1)]
-            places += [(earlier,) for earlier in reversed(Scope) if earlier < self._path[0]]
-        for place in places:
-            path: _Path = place
+            starts = [self._path[:length] for length in range(len(self._path) - 1, 0, -1)]
+            starts += [(earlier,) for earlier in reversed(Scope) if earlier < self._path[0]]
+        for start in starts:
+            path: _Path = start
             for step in steps:
                 path = path[:-1] if step is None else (*path, step)
-            if found := [k for k in self._known.get(path, ()) if k.number.kind != "float"]:
+            if found := [k for k in self._numbers.get(path, ()) if k.number.kind != "float"]:
                 slot = self._slot(path)
-                for known in found:
-                    for op in known.within:
+                for number_field in found:
+                    for op in number_field.within:
                         op.forgotten.add(slot)
                 # Options share their paths. Inside one it is the last, and outside all must agree.
                 return slot, found[-1].number
@@ -279,8 +304,8 @@ class Compiler:
         if path not in self._slots:
             self._slots[path] = self.slot_count
             self.slot_count += 1
-        for known in self._known[path]:
-            known.op.slot = self._slots[path]
+        for number_field in self._numbers[path]:
+            number_field.op.slot = self._slots[path]
         return self._slots[path]
 
 

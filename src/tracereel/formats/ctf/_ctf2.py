@@ -1,7 +1,8 @@
 """The JSON fragments that are the metadata of CTF 2."""
 
 import json
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from tracereel._model.checks import (
     Malformed,
@@ -67,6 +68,7 @@ _ENCODINGS = {name: name for name in ("utf-8", "utf-16be", "utf-16le", "utf-32be
 _BYTE_ORDERS = {"big-endian": True, "little-endian": False}
 
 _Json = dict[str, Any]
+_Choice = TypeVar("_Choice")
 
 
 def parse_fragments(text: str) -> TraceClass:
@@ -95,9 +97,8 @@ class _Parser:
         except json.JSONDecodeError as error:
             raise BadMetadata(line + error.lineno - 1, f"it is not JSON: {error.msg}") from None
         except RecursionError:
-            raise BadMetadata(
-                self._line, f"types are nested more than {_types.DEEPEST} deep"
-            ) from None
+            cause = f"types are nested more than {_types.DEEPEST} deep"
+            raise BadMetadata(self._line, cause) from None
         except ValueError:
             raise self._fail("a number has too many digits") from None
         try:
@@ -108,7 +109,7 @@ class _Parser:
     def _fail(self, cause: str) -> BadMetadata:
         return BadMetadata(self._line, f"in the fragment that begins here, {cause}")
 
-    def _one_of(self, choices: dict[str, Any], what: str, name: Any) -> Any:
+    def _one_of(self, choices: Mapping[str, _Choice], what: str, name: Any) -> _Choice:
         if as_text(name, f"the {what}") not in choices:
             raise self._fail(f"there is no {what} {name!r}")
         return choices[name]
@@ -124,10 +125,12 @@ class _Parser:
             uuid = (as_integer(n, "a byte of 'uuid'", 0, 256) for n in _list(fragment, "uuid", []))
             self.has_preamble, trace.uuid = True, bytes(uuid) or None
         elif kind == "field-class-alias":
-            self._aliases[_string(fragment, "name")] = self._inner(fragment, "field-class", 0)
+            self._aliases[_string(fragment, "name")] = self._field_class(fragment, "field-class", 0)
         elif kind == "trace-class":
             trace.env = {
-                _text(key): value if type(value) is int else _text(str(_scalar(value, repr(key))))
+                _as_utf8(key): value
+                if type(value) is int
+                else _as_utf8(str(_scalar(value, repr(key))))
                 for key, value in _object(fragment, "environment", {}).items()
             }
             trace.packet_header = self._scope(fragment, "packet-header")
@@ -144,28 +147,26 @@ class _Parser:
             context, header, common = (self._scope(fragment, name) for name in scopes)
             stream = StreamClass(context, header, common)
             if "default-clock-class-id" in fragment:
-                stream.clock = self._one_of(
-                    self._clocks, "clock", fragment["default-clock-class-id"]
-                )
+                clock_id = fragment["default-clock-class-id"]
+                stream.clock = self._one_of(self._clocks, "clock", clock_id)
             trace.add_stream(line, _integer(fragment, "id", 0), stream)
         elif kind == "event-record-class":
             number = _integer(fragment, "id", 0)
             context, payload = (self._scope(fragment, n) for n in ("specific-context", "payload"))
-            event = EventClass(
-                _text(_string(fragment, "name", f"event {number}")), context, payload
-            )
+            name = _as_utf8(_string(fragment, "name", f"event {number}"))
+            event = EventClass(name, context, payload)
             trace.add_event(line, _integer(fragment, "data-stream-class-id", 0), number, event)
         else:
             raise self._fail(f"there is no type of fragment {kind!r}")
 
     def _scope(self, fragment: _Json, name: str) -> Struct | None:
         key = f"{name}-field-class"
-        found = None if fragment.get(key) is None else self._inner(fragment, key, 0)
+        found = None if fragment.get(key) is None else self._field_class(fragment, key, 0)
         if found is not None and not isinstance(found, Struct):
             raise self._fail(f"the {name} must be a structure")
         return found
 
-    def _inner(self, holder: _Json, key: str, holder_depth: int) -> Type:
+    def _field_class(self, holder: _Json, key: str, holder_depth: int) -> Type:
         given = required(holder, key)
         if not isinstance(given, dict | str):
             raise wrong_type(given, repr(key), "an object or an alias")
@@ -175,8 +176,7 @@ class _Parser:
         line = self._line
         _types.check_depth(line, depth)
         if isinstance(given, str):
-            aliased: Type = self._one_of(self._aliases, "field class alias", given)
-            return aliased
+            return self._one_of(self._aliases, "field class alias", given)
         kind = _string(given, "type")
         roles = {self._one_of(_ROLES, "role", name) for name in _list(given, "roles", [])}
         align = _types.check_align(line, _integer(given, "minimum-alignment", 1))
@@ -188,14 +188,22 @@ class _Parser:
         if kind in ("static-length-blob", "dynamic-length-blob"):
             return Text(None, self._length(given), role=min(roles, default=Role.NONE))
         if kind in ("static-length-array", "dynamic-length-array"):
-            element = self._inner(given, "element-field-class", depth)
-            return Array(element, self._length(given), **_types.measures(line, [element], align))
+            element = self._field_class(given, "element-field-class", depth)
+            return Array(
+                element, self._length(given), **_types.compound_attributes(line, [element], align)
+            )
         if kind == "structure":
             members = tuple(
-                Member(_text(_string(m, "name")), m["name"], self._inner(m, "field-class", depth))
+                Member(
+                    _as_utf8(_string(m, "name")),
+                    m["name"],
+                    self._field_class(m, "field-class", depth),
+                )
                 for m in _objects(given, "member-classes", [])
             )
-            return Struct(members, **_types.measures(line, (m.type for m in members), align))
+            return Struct(
+                members, **_types.compound_attributes(line, (m.type for m in members), align)
+            )
         if kind in ("variant", "optional"):
             return self._variant(given, depth)
         raise self._fail(f"there is no type of field class {kind!r}")
@@ -208,7 +216,7 @@ class _Parser:
         labels = None
         if given.get(key) is not None:
             mappings = _object(given, key)
-            labels = {_text(name): _ranges(mappings, name) for name in mappings}
+            labels = {_as_utf8(name): _ranges(mappings, name) for name in mappings}
         common: dict[str, Any] = {
             "role": role,
             "other_roles": tuple(roles - {role}),
@@ -234,9 +242,9 @@ class _Parser:
         when_true: _Json = {"selector-field-ranges": [[1, 2**64 - 1]]}
         options = tuple(
             Member(
-                _text(_string(option, "name", f"option_{number}")),
+                _as_utf8(_string(option, "name", f"option_{number}")),
                 None,
-                self._inner(option, "field-class", depth),
+                self._field_class(option, "field-class", depth),
                 _ranges(option, "selector-field-ranges"),
             )
             for number, option in enumerate(
@@ -244,8 +252,8 @@ class _Parser:
             )
         )
         selector = self._location(_object(given, "selector-field-location"))
-        measures = _types.measures(self._line, (option.type for option in options))
-        return Variant(options, selector, is_optional, **measures)
+        attributes = _types.compound_attributes(self._line, (option.type for option in options))
+        return Variant(options, selector, is_optional, **attributes)
 
     def _length(self, given: _Json) -> int | Location:
         if given["type"].startswith("static"):
@@ -262,7 +270,7 @@ class _Parser:
 
 
 def _property(holder: _Json, key: str, default: Any) -> Any:
-    """Without a default, it is required."""
+    """A member of an object, which is required if `default` is None."""
     return required(holder, key) if default is None else holder.get(key, default)
 
 
@@ -271,7 +279,7 @@ def _string(holder: _Json, key: str, default: str | None = None) -> str:
 
 
 def _integer(holder: _Json, key: str, default: int | None = None) -> int:
-    """Its range is left to `_types`, which knows what the number is for."""
+    """An integer of any size. `_types` checks its range, knowing what it is for."""
     if type(value := _property(holder, key, default)) is not int:
         raise wrong_type(value, repr(key), "an integer")
     return value
@@ -303,5 +311,5 @@ def _ranges(holder: _Json, key: str) -> _types.Ranges:
     return tuple((low, high) for low, high in ranges)
 
 
-def _text(value: str) -> str:
+def _as_utf8(value: str) -> str:
     return value.encode(errors="backslashreplace").decode()

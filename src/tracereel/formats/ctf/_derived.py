@@ -2,8 +2,8 @@
 
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -15,46 +15,28 @@ from tracereel.formats._shared.symbols import read_symbols
 from tracereel.formats.ctf import _rules
 from tracereel.formats.ctf._definitions import Definitions
 from tracereel.formats.ctf._events import Events
-from tracereel.formats.ctf._pairing import Pairing
+from tracereel.formats.ctf._pairing import Rule, RulePass
 from tracereel.formats.ctf._rocprofiler import Rocprofiler
 
 _ROCPROFILER_TABLES = ("flows", "instants", "counters")
 
 
+class ZoneOptions(NamedTuple):
+    """What the user adds to the known rules: `--pair`, `--pair-key` and `--symbols`."""
+
+    pairs: Sequence[Sequence[str]]
+    pair_key: str | None
+    symbols: list[str]
+
+
 class DerivedTables:
-    def __init__(
-        self,
-        events: Events,
-        last_time: int,
-        pairs: Sequence[Sequence[str]],
-        pair_key: str | None,
-        symbols: Sequence[str],
-    ) -> None:
-        if symbols and not events.named(*_rules.FUNCTION_EVENTS):
+    def __init__(self, events: Events, last_time: int, options: ZoneOptions) -> None:
+        if options.symbols and not events.named(*_rules.FUNCTION_EVENTS):
             raise UsageError(f"{events.root}: symbols are for function tracing, and it has none")
-        self.metadata: dict[str, Any] = {}
         self._events, self._last_time = events, last_time
-        self._definitions = definitions = Definitions(events)
-        self._rocprofiler = Rocprofiler(events, definitions)
-        own = [_rules.user_rule(events, definitions, begin, end, pair_key) for begin, end in pairs]
-        known = [
-            _rules.function_rule(events, definitions, list(map(read_symbols, symbols))),
-            _rules.callback_rule(events, definitions),
-            self._rocprofiler.rule(),
-        ]
-        # A user's pair takes the place of a known rule for the same events. A keyed rule is about
-        # many pairs of events, and keeps the others.
-        taken = {number for rule in own for number in rule.wanted}
-        rules = own + [
-            rule._replace(wanted={n: f for n, f in rule.wanted.items() if n not in taken})
-            for rule in known
-            if rule.is_keyed or not taken & rule.wanted.keys()
-        ]
-        self._rules = [
-            rule._replace(wanted=timed)
-            for rule in rules
-            if (timed := {n: f for n, f in rule.wanted.items() if events.kinds[n].stream.clock})
-        ]
+        self._definitions = Definitions(events)
+        self._rocprofiler = Rocprofiler(events, self._definitions)
+        self._rules = self._choose_rules(options)
         self._losses: list[Row] | None = None
         self._zone_count = 0
         self._lock = threading.Lock()
@@ -70,31 +52,53 @@ class DerivedTables:
         elif table != "zones":
             yield from filter(len, getattr(self._rocprofiler, table)())
         elif len(self._rules) == 1 and not self._rules[0].is_keyed:
-            yield from self._pairings()[0].nested()
+            yield from self._pass(self._rules[0]).nested_zones()
         elif self._rules:
             ends = dict.fromkeys(range(len(self._definitions.rows["tracks"])), self._last_time)
-            yield from nest(itertools.chain(*(p.loose() for p in self._pairings())), ends)
+            zones = (self._pass(rule).unnested_zones() for rule in self._rules)
+            yield from nest(itertools.chain.from_iterable(zones), ends)
 
     def zone_count(self) -> int:
         self._discover()
         return self._zone_count
 
-    def _pairings(self) -> list[Pairing]:
-        return [Pairing(self._events, rule, self._last_time) for rule in self._rules]
+    def _choose_rules(self, options: ZoneOptions) -> list[Rule]:
+        events, definitions, key = self._events, self._definitions, options.pair_key
+        rules = [_rules.user_rule(events, definitions, b, e, key) for b, e in options.pairs]
+        taken = {kind for rule in rules for kind in rule.wanted}
+        for rule in (
+            _rules.function_rule(events, definitions, list(map(read_symbols, options.symbols))),
+            _rules.callback_rule(events, definitions),
+            self._rocprofiler.rule(),
+        ):
+            # A user's pair replaces a known rule for the same events. A keyed rule is about many
+            # pairs of events, and keeps the others.
+            if rule and (rule.is_keyed or not taken & rule.wanted.keys()):
+                rules.append(_without(rule, taken))
+        timeless = {kind.number for kind in events.present if not kind.stream.clock}
+        rules = [_without(rule, timeless) for rule in rules]
+        return [rule for rule in rules if rule.wanted]
+
+    def _pass(self, rule: Rule) -> RulePass:
+        return RulePass(self._events, rule, self._last_time)
 
     def _discover(self) -> list[Row]:
-        """One pass that finds every track and site, and the ends that have no begin."""
+        """Find every track and site in a first pass. Returns the losses: ends with no begin."""
         with self._lock:
             if self._losses is None:
                 losses, count = [], 0
-                for rule, pairing in zip(self._rules, self._pairings(), strict=True):
-                    count += sum(map(len, pairing.loose() if rule.is_keyed else pairing.nested()))
-                    if pairing.unmatched_ends:
+                for rule in self._rules:
+                    first_pass = self._pass(rule)
+                    count += first_pass.count_zones()
+                    if first_pass.unmatched_ends:
                         reason = f"these {rule.description} have no begin, and make no zone"
-                        losses.append({"count": pairing.unmatched_ends, "reason": reason})
-                for _ in itertools.chain(
-                    self._rocprofiler.instants(), self._rocprofiler.counters()
-                ):
-                    pass
+                        losses.append({"count": first_pass.unmatched_ends, "reason": reason})
+                rocprofiler = self._rocprofiler
+                for _ in itertools.chain(rocprofiler.instants(), rocprofiler.counters()):
+                    pass  # They define tracks too.
                 self._losses, self._zone_count = losses, count
         return self._losses
+
+
+def _without(rule: Rule, kinds: Container[int]) -> Rule:
+    return rule._replace(wanted={n: fields for n, fields in rule.wanted.items() if n not in kinds})

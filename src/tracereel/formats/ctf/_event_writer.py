@@ -5,18 +5,19 @@ import os
 import re
 import struct
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from typing import Any, Self
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.database import BatchStream, query
-from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
+from tracereel._columnar.spill_buffer import SpillBuffer, SpilledBatches
 from tracereel._errors import UsageError
-from tracereel._model.columns import to_numpy
+from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._util.files import atomic_file, file_errors, make_empty_folder
 from tracereel.formats.ctf import _records
@@ -27,7 +28,7 @@ _SMALLEST_PACKET = PACKET_HEADER_SIZE + 24
 _BAD_VALUE = (struct.error, TypeError, ValueError, OverflowError, pa.ArrowException)
 
 
-def _number(what: str, value: int, lowest: int, highest: int) -> int:
+def _checked_integer(what: str, value: int, lowest: int, highest: int) -> int:
     if not isinstance(value, int | np.integer) or not lowest <= value <= highest:
         raise UsageError(f"{what} must be an integer from {lowest:,} to {highest:,}, not {value!r}")
     return int(value)
@@ -54,10 +55,10 @@ class Writer:
         env: Mapping[str, str | int] | None = None,
     ) -> None:
         self.folder = os.path.abspath(os.fsdecode(folder))
-        self._packet_size = _number("packet_size", packet_size, _SMALLEST_PACKET, 1 << 30)
-        self._queue_size = _number("queue_size", queue_size, 0, 1 << 40)
-        self._most_files = _number("most_files", most_files, 1, 1 << 16)
-        self._offset_ns = _number("clock_offset_ns", clock_offset_ns, -(2**62), 2**62)
+        self._packet_size = _checked_integer("packet_size", packet_size, _SMALLEST_PACKET, 1 << 30)
+        self._queue_size = _checked_integer("queue_size", queue_size, 0, 1 << 40)
+        self._most_files = _checked_integer("most_files", most_files, 1, 1 << 16)
+        self._offset_ns = _checked_integer("clock_offset_ns", clock_offset_ns, -(2**62), 2**62)
         self._latest_clock = 2**63 - 2 - max(0, self._offset_ns)
         self._env = {"tracer_name": "tracereel", **(env or {})}
         for key, value in self._env.items():
@@ -68,12 +69,12 @@ class Writer:
             if key == "hostname":
                 self._env[key] = str(value)  # Babeltrace crashes on a number.
             elif not isinstance(value, str):
-                self._env[key] = _number(key, value, -(2**63) + 1, 2**63 - 1)
+                self._env[key] = _checked_integer(key, value, -(2**63) + 1, 2**63 - 1)
         self._stream_types: dict[str, StreamType] = {}
         self._lock = threading.RLock()
-        self._is_closed, self._is_described = False, False
+        self._is_closed, self._metadata_is_current = False, False
         make_empty_folder(os.fsdecode(folder))
-        self._describe()
+        self._write_metadata()
         self._pid = os.getpid()
         atexit.register(self._close_at_exit)
 
@@ -84,11 +85,11 @@ class Writer:
         self.close()
 
     def stream_type(self, name: str) -> "StreamType":
-        """Its files are `name_0`, `name_1` and so on. The same name gives the same type."""
+        """The type of the files `name_0`, `name_1` and so on. One name always gives one type."""
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII):
             raise UsageError(f"{name!r} cannot name stream files; use ASCII letters, digits and _")
         with self._lock:
-            self._change()
+            self._begin_change()
             if name not in self._stream_types:
                 self._stream_types[name] = StreamType(self, name, len(self._stream_types))
             return self._stream_types[name]
@@ -100,7 +101,7 @@ class Writer:
         if not was_closed:
             atexit.unregister(self._close_at_exit)
             with ExitStack() as steps:  # One that fails does not stop the others.
-                steps.callback(self._describe)
+                steps.callback(self._write_metadata)
                 for stream_type in reversed(self._stream_types.values()):
                     steps.callback(stream_type._drain)
 
@@ -112,17 +113,17 @@ class Writer:
         if self._is_closed:
             raise UsageError(f"{self.folder}: the writer has been closed")
 
-    def _change(self) -> None:
+    def _begin_change(self) -> None:
         self._check_open()
-        self._is_described = False
+        self._metadata_is_current = False
 
-    def _describe(self) -> None:
-        """The metadata is kept ahead of the packets, so that a crash leaves a trace that opens."""
+    def _write_metadata(self) -> None:
+        """Write it if it has changed. It stays ahead of the packets, so a crash leaves a trace."""
         with self._lock:
-            if not self._is_described:
+            if not self._metadata_is_current:
                 with atomic_file(os.path.join(self.folder, "metadata")) as file:
                     file.write(self._metadata().encode())
-                self._is_described = True
+                self._metadata_is_current = True
 
     def _metadata(self) -> str:
         seconds, rest = divmod(self._offset_ns, 10**9)
@@ -141,13 +142,13 @@ class Writer:
         return "\n\n".join(["/* CTF 1.8 */", *blocks]) + "\n"
 
 
-def _block(opening: str, lines: Any) -> str:
-    body = "".join(f"\n\t{part}" for line in lines for part in line.split("\n"))
+def _block(opening: str, entries: Iterable[str]) -> str:
+    body = "".join(f"\n\t{line}" for entry in entries for line in entry.split("\n"))
     return f"{opening} {{{body}\n}};"
 
 
-def _struct(name: str, lines: Any) -> str:
-    return _block(f"{name} := struct", lines)
+def _struct(name: str, members: Iterable[str]) -> str:
+    return _block(f"{name} := struct", members)
 
 
 class StreamType:
@@ -159,12 +160,12 @@ class StreamType:
         self._event_types: dict[str, EventType] = {}
         self._queues = Queues(number, writer._packet_size, writer._queue_size, writer._most_files)
         self._lock = threading.Lock()
-        self._spool, self._spilled_count = SpillBuffer(), 0
-        self._spilled: list[ByteRange] = []
+        self._buffer, self._spilled_count = SpillBuffer(), 0
+        self._spilled = SpilledBatches(self._buffer)
         self._failure: BaseException | None = None
 
     def event_type(self, name: str, fields: Mapping[str, str] | None = None) -> "EventType":
-        """`fields` maps names to types, in order.
+        """Declare a type of event. `fields` maps names to types, in order.
 
         The types are i8 to i64, u8 to u64, ptr, f32, f64, bool and string; a list of any of these,
         such as "u32[]"; and bytes.
@@ -173,7 +174,7 @@ class StreamType:
             raise UsageError(f"{name!r} cannot name an event")
         parsed = _records.parse_fields(fields or {})
         with self._writer._lock:
-            self._writer._change()
+            self._writer._begin_change()
             new = EventType(self, name, len(self._event_types), parsed)
             if self._event_types.setdefault(name, new)._fields != parsed:
                 raise UsageError(f"the event {name!r} has been declared with other fields")
@@ -200,38 +201,38 @@ class StreamType:
             if self._queues.has_output:
                 self._flush()
 
-    def _add_all(self, clocks: Any, records: Any) -> None:
+    def _add_all(self, clocks: NumpyArray, records: pa.Array) -> None:
         with self._lock:
             self._check_usable()
-            self._offer(clocks, records)
+            self._enqueue(clocks, records)
 
     def _check_usable(self) -> None:
         self._writer._check_open()
         if self._failure:
             raise self._failure
 
-    def _offer(self, clocks: Any, records: Any, first_file: int = 0) -> None:
+    def _enqueue(self, clocks: NumpyArray, records: pa.Array, first_file: int = 0) -> None:
         clocks = np.ascontiguousarray(clocks, np.int64)
         self._queues.add_all(len(records), clocks, *offsets_and_data(records))
         self._flush(first_file)
 
     def _flush(self, first_file: int = 0) -> None:
         try:
-            self._writer._describe()
+            self._writer._write_metadata()
             for number, packets in self._queues.take_packets():
                 path = os.path.join(self._writer.folder, f"{self.name}_{first_file + number}")
                 with file_errors(path, "write"), open(path, "ab") as file:
                     file.write(packets)
             if (spilled := self._queues.take_spilled())[0]:
                 batch = _records.spilled_batch(*spilled, self._spilled_count)
-                self._spilled.append(self._spool.add_batch(batch))
+                self._spilled.append(batch)
                 self._spilled_count += len(batch)
         except Exception as error:
             self._failure = error  # Later packets would follow a hole.
             raise
 
     def _drain(self) -> None:
-        with self._lock, closing(self._spool):
+        with self._lock, closing(self._buffer):
             if self._failure:
                 raise self._failure
             self._queues.drain()
@@ -240,21 +241,19 @@ class StreamType:
                 self._sort_spilled()
 
     def _sort_spilled(self) -> None:
-        schema, last_file = (
-            _records.spilled_batch(b"", b"", b"", 0).schema,
-            self._writer._most_files,
-        )
-        spilled = BatchStream(schema, lambda: (self._spool.batch(p, schema) for p in self._spilled))
+        """Write the records that fitted no file into one more."""
+        last_file = self._writer._most_files
+        spilled = BatchStream(_records.SPILLED, lambda: iter(self._spilled))
         self._queues = Queues(self._number, self._writer._packet_size, 0, 1)
         for batch in query("select clock, record from t order by clock, arrival", t=spilled):
             clocks, records = batch.columns
-            self._offer(to_numpy(clocks), records.cast(pa.large_binary()), last_file)
+            self._enqueue(to_numpy(clocks), records.cast(pa.large_binary()), last_file)
         self._queues.drain()
         self._flush(last_file)
 
 
 class EventType:
-    """`StreamType.event_type` makes one. What it refuses adds nothing."""
+    """Adds events of one type; `StreamType.event_type` makes it. A call that fails adds nothing."""
 
     def __init__(
         self, stream: StreamType, name: str, number: int, fields: list[_records.Field]
@@ -266,23 +265,22 @@ class EventType:
 
     def add(self, clock: int, values: Mapping[str, Any] | None = None) -> None:
         values = values or {}
-        clock = _number("a clock", clock, 0, self._latest_clock)
+        clock = _checked_integer("a clock", clock, 0, self._latest_clock)
         if len(values) != len(self._packers):
             self._check_names(list(values))
-        parts = [_records.EVENT_HEADER.pack(self._number, clock)]
+        record = [_records.EVENT_HEADER.pack(self._number, clock)]
         for name, pack in self._packers:
             try:
-                parts.append(pack(values[name]))
+                record.append(pack(values[name]))
             except KeyError:
                 self._check_names(list(values))
             except _BAD_VALUE as error:
-                raise UsageError(
-                    f"{self.name}: {name} cannot be {values[name]!r:.80}: {error}"
-                ) from None
-        self._stream._add(clock, b"".join(parts))
+                problem = f"{name} cannot be {values[name]!r:.80}"
+                raise UsageError(f"{self.name}: {problem}: {error}") from None
+        self._stream._add(clock, b"".join(record))
 
     def add_batch(self, clocks: Any, batch: Any) -> None:
-        """A record for each row of an Arrow batch or table, or of a dict of columns.
+        """Add an event for each row of an Arrow batch or table, or of a dict of columns.
 
         `clocks` is an array of integers, or the name of a further column that has them.
         """
@@ -297,30 +295,31 @@ class EventType:
         self._check_names(table.column_names)
         clocks = self._clocks(clocks, len(table) if self._fields else None)
         starts = range(0, len(clocks), BATCH_ROWS)
-        parts = [
+        # All are packed first, so that a bad value adds nothing.
+        packed = [
             self._pack(clocks[start : start + BATCH_ROWS], table.slice(start, BATCH_ROWS))
             for start in starts
         ]
-        for start, records in zip(starts, parts, strict=True):
+        for start, records in zip(starts, packed, strict=True):
             self._stream._add_all(clocks[start : start + BATCH_ROWS], records)
 
     def _with_wide_integers(self, columns: dict[str, Any]) -> dict[str, Any]:
-        """Arrow would guess that Python's integers are signed."""
+        """Make arrays of the lists for u64 fields, which Arrow would take for signed."""
         return columns | {
             name: pa.array(columns[name], pa.list_(pa.uint64()) if is_list else pa.uint64())
             for name, element, is_list in self._fields
             if element in ("u64", "ptr") and isinstance(columns.get(name), list)
         }
 
-    def _clocks(self, given: Any, rows: int | None) -> Any:
+    def _clocks(self, given: npt.ArrayLike, rows: int | None) -> NumpyArray:
         clocks = np.asarray(given)
         if clocks.ndim != 1 or rows not in (None, len(clocks)):
             raise UsageError(f"{self.name}: there must be one clock for each row")
         for clock in (clocks.min(), clocks.max()) if len(clocks) else ():
-            _number("a clock", clock, 0, self._latest_clock)
+            _checked_integer("a clock", clock, 0, self._latest_clock)
         return clocks
 
-    def _pack(self, clocks: Any, rows: Any) -> Any:
+    def _pack(self, clocks: NumpyArray, rows: pa.Table | pa.RecordBatch) -> pa.Array:
         columns = []
         for field in self._fields:
             column = rows.column(field.name)
@@ -328,9 +327,8 @@ class EventType:
             try:
                 columns.append(_records.pack_column(field, column))
             except _BAD_VALUE as error:
-                raise UsageError(
-                    f"{self.name}: the column {field.name} does not fit: {error}"
-                ) from None
+                problem = f"the column {field.name} does not fit"
+                raise UsageError(f"{self.name}: {problem}: {error}") from None
         return _records.pack_records(self._number, clocks, columns)
 
     def _check_names(self, names: list[str]) -> None:

@@ -3,57 +3,60 @@
 import functools
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._errors import FileError
-from tracereel._model.columns import to_arrow
+from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import TimeRange
 from tracereel._model.source import EARLIEST
 from tracereel._util import progress
 from tracereel._util.parallel import prefetch
-from tracereel.formats.ctf._arrays import Take
+from tracereel.formats.ctf._arrays import ColumnBytes
+from tracereel.formats.ctf._compiler import named_arrays
 from tracereel.formats.ctf._decoder import Decoder
 from tracereel.formats.ctf._folders import read_traces
 from tracereel.formats.ctf._plan import EVERYTHING, Fields, Kind, Plan, kinds_of
 from tracereel.formats.ctf._survey import StreamFile, survey
+from tracereel.formats.ctf._types import Environment
 
-_EVENTS_PER_PIECE = 1 << 17
-
-Numbers = npt.NDArray[Any]
+_EVENTS_PER_BATCH = 1 << 17
 
 
 class Group(NamedTuple):
-    """A piece's events of one kind."""
+    """A batch's events of one kind."""
 
     kind: Kind
-    #: Their places in the piece.
-    rows: Numbers
-    context: list[tuple[str, Any]]
-    payload: list[tuple[str, Any]]
+    #: Their rows in the batch.
+    rows: NumpyArray
+    context: list[tuple[str, pa.Array]]
+    payload: list[tuple[str, pa.Array]]
 
-    def get(self, *names: str) -> Any:
+    def get(self, *names: str) -> pa.Array:
         """The first of these fields that it has, or None. The payload hides the context."""
         fields = dict(self.context + self.payload)
         return next((fields[name] for name in names if name in fields), None)
 
 
-class Piece(NamedTuple):
-    kinds: Numbers
-    times: Numbers
-    files: Numbers
+class EventBatch(NamedTuple):
+    """Events in time order, with the numbers of their kinds and files. `groups` has the fields."""
+
+    kinds: NumpyArray
+    times: NumpyArray
+    files: NumpyArray
     groups: list[Group]
 
 
-def time_column(times: Numbers) -> Any:
-    """An event without a clock has a null time."""
+def time_column(times: NumpyArray) -> pa.Array:
+    """Times for a table, in which an event without a clock has a null."""
     return to_arrow(times, times != EARLIEST if times.min(initial=0) == EARLIEST else None)
 
 
 class Events:
+    """The events of all the traces under a folder. Making it surveys every stream file."""
+
     def __init__(self, root: str) -> None:
         self.root = root
         self.traces = read_traces(root)
@@ -68,11 +71,11 @@ class Events:
     def named(self, *names: str) -> list[Kind]:
         return [kind for kind in self.present if kind.event.name in names]
 
-    def env(self, kind: Kind) -> dict[str, Any]:
+    def env(self, kind: Kind) -> Environment:
         return self.traces[kind.trace].declared.env
 
     def empty_groups(self, kinds: Iterable[Kind]) -> Iterator[Group]:
-        """They show each kind's fields."""
+        """A group without rows for each kind, which shows its fields and their types."""
         wanted = {kind.number: EVERYTHING for kind in kinds}
         plan, rows = Plan(self.traces, wanted, wanted), np.zeros(0, np.int64)
         for number in wanted:
@@ -80,17 +83,17 @@ class Events:
 
     def groups(
         self, kinds: Iterable[Kind], fields: Container[str]
-    ) -> Iterator[tuple[Numbers, Group]]:
-        """Each with its times."""
-        for piece in self.pieces({kind.number: fields for kind in kinds}):
-            yield from ((piece.times[group.rows], group) for group in piece.groups)
+    ) -> Iterator[tuple[NumpyArray, Group]]:
+        """The events of these kinds with these fields, as groups that each follow their times."""
+        for batch in self.batches({kind.number: fields for kind in kinds}):
+            yield from ((batch.times[group.rows], group) for group in batch.groups)
 
-    def pieces(
+    def batches(
         self,
         wanted: Mapping[int, Container[str]],
         window: TimeRange | None = None,
         grouped: bool = True,
-    ) -> Iterator[Piece]:
+    ) -> Iterator[EventBatch]:
         """The events of the wanted kinds, with their wanted fields."""
         if not wanted:
             return
@@ -102,45 +105,44 @@ class Events:
                         _group(self.kinds[number], rows, plan.fields[number], columns.__getitem__)
                         for number, rows in (_rows_by_kind(kinds) if grouped else ())
                     ]
-                    yield Piece(kinds, times, files, groups)
+                    yield EventBatch(kinds, times, files, groups)
                     advance(len(kinds))
-            except _Changed as error:
+            except _FileChanged as error:
                 raise FileError(f"{self.root}: {error}") from None
 
     def _decode(
         self, plan: Plan, wanted: Iterable[int], window: TimeRange | None
-    ) -> Iterator[tuple[Numbers, Numbers, Numbers, list[Any]]]:
+    ) -> Iterator[tuple[NumpyArray, NumpyArray, NumpyArray, list[pa.Buffer]]]:
+        # The survey has noted each packet's kinds, as bits of their numbers modulo 64.
         mask = functools.reduce(int.__or__, (1 << number % 64 for number in wanted))
         decoder = Decoder(plan)
         try:
             for file in self.files:
                 packets = file.packets
-                is_needed = (packets["events"] > 0) & (
-                    packets["classes"].view("u8") & np.uint64(mask) > 0
-                )
+                is_needed = packets["events"] > 0
+                is_needed &= packets["classes"].view("u8") & np.uint64(mask) > 0
                 if window:
-                    is_needed &= (packets["first_ns"] < window[1]) & (
-                        packets["last_ns"] >= window[0]
-                    )
+                    is_needed &= packets["first_ns"] < window[1]
+                    is_needed &= packets["last_ns"] >= window[0]
                 decoder.add_stream(file.mapped, file.trace, packets[is_needed])
             while True:
                 kinds, times, files = (
-                    np.frombuffer(pa.allocate_buffer(size * _EVENTS_PER_PIECE), f"i{size}")
+                    np.frombuffer(pa.allocate_buffer(size * _EVENTS_PER_BATCH), f"i{size}")
                     for size in (4, 8, 4)
                 )
-                if not (count := decoder.merge(_EVENTS_PER_PIECE, kinds, times, files)):
+                if not (count := decoder.merge(_EVENTS_PER_BATCH, kinds, times, files)):
                     return
                 columns = [decoder.take(n, pa.allocate_buffer) for n in range(plan.column_count)]
                 yield kinds[:count], times[:count], files[:count], columns
         except ValueError as error:
-            raise _Changed(error) from None
+            raise _FileChanged(error) from None
 
 
-class _Changed(Exception):
-    pass
+class _FileChanged(Exception):
+    """The decoder has refused a packet that the survey found sound."""
 
 
-def _rows_by_kind(kinds: Numbers) -> Iterator[tuple[int, Numbers]]:
+def _rows_by_kind(kinds: NumpyArray) -> Iterator[tuple[int, NumpyArray]]:
     counts = np.bincount(kinds)
     # Narrow integers are sorted by radix.
     order = np.argsort(kinds.astype(np.min_scalar_type(len(counts))), kind="stable")
@@ -149,6 +151,6 @@ def _rows_by_kind(kinds: Numbers) -> Iterator[tuple[int, Numbers]]:
         yield number, order[ends[number] - counts[number] : ends[number]]
 
 
-def _group(kind: Kind, rows: Numbers, fields: Fields, take: Take) -> Group:
-    context, payload = ([p for f in scope for p in f.arrays(take, len(rows))] for scope in fields)
+def _group(kind: Kind, rows: NumpyArray, fields: Fields, column_bytes: ColumnBytes) -> Group:
+    context, payload = (named_arrays(scope, column_bytes, len(rows)) for scope in fields)
     return Group(kind, rows, context, payload)

@@ -13,7 +13,9 @@ from tracereel.formats.ctf._tsdl import parse_tsdl
 from tracereel.formats.ctf._types import BadMetadata, TraceClass
 
 METADATA = "metadata"
-PACKET_MAGICS = {b"\x57\x1d\xd1\x75": "<", b"\x75\xd1\x1d\x57": ">"}
+#: How a packet of metadata starts, with its byte order; and how a packet of events does.
+METADATA_MAGICS = {b"\x57\x1d\xd1\x75": "<", b"\x75\xd1\x1d\x57": ">"}
+STREAM_MAGICS = (b"\xc1\x1f\xfc\xc1", b"\xc1\xfc\x1f\xc1")
 _MOST_METADATA_BYTES = 64 << 20
 
 
@@ -26,11 +28,11 @@ class Trace(NamedTuple):
 
 
 def trace_folders(root: str) -> Iterator[tuple[str, list[str]]]:
-    """Each with the names of its stream files."""
+    """The folders that have a metadata file, each with the names of its stream files."""
     seen = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
-        is_new = (place := os.path.realpath(folder)) not in seen
-        seen.add(place)
+        is_new = (real_path := os.path.realpath(folder)) not in seen
+        seen.add(real_path)
         subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith("."))
         if is_new and METADATA not in names and f"{METADATA}.gz" in names:
             raise FormatError(f"{folder}: its files are compressed with gzip; unpack them first")
@@ -60,7 +62,7 @@ def _read_metadata(path: str) -> TraceClass:
         raise FormatError(f"{path}: it is compressed with gzip; unpack it first")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise FormatError(f"{path}: it is UTF-16; save it as UTF-8")
-    if data[:4] in PACKET_MAGICS:
+    if data[:4] in METADATA_MAGICS:
         data = b"".join(_packet_contents(path, data))
     text = data.decode("utf-8-sig", errors="backslashreplace")
     try:
@@ -71,12 +73,14 @@ def _read_metadata(path: str) -> TraceClass:
 
 
 def _packet_contents(path: str, data: bytes) -> Iterator[bytes]:
-    header = struct.Struct(PACKET_MAGICS[data[:4]] + "4s20xIIBBBBx")
+    header = struct.Struct(METADATA_MAGICS[data[:4]] + "4s20xIIBBBBx")
     offset = 0
     # Fewer bytes than a header are left by some tools, and mean nothing.
     while offset + header.size <= len(data):
         magic, content, total, *schemes, major = header.unpack_from(data, offset)
-        start, end = offset + header.size + 7 * (major == 2), offset + content // 8
+        start, end = offset + header.size, offset + content // 8
+        if major == 2:
+            start += 7  # Its header is longer.
         if magic != data[:4] or not start <= end <= min(len(data), offset + total // 8):
             raise FormatError(f"{path}: its packet at byte {offset:,} is cut or damaged")
         if any(schemes):

@@ -1,7 +1,7 @@
 """The plan for one pass over some traces: the arrays that the decoder runs."""
 
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,18 @@ from tracereel.formats.ctf._types import BadMetadata, Clock, EventClass, Role, S
 
 _MOST_FIELDS = 1_000_000
 _MORE_BITS_THAN_A_PACKET = 1 << 60
+# The plan's arrays, with the fields in a row of each, as in the structs of _decoder.pyx.
+_WIDTHS = {
+    "ops": len(OP_FIELDS),
+    "choices": 3,
+    "traces": 5,
+    "stream_classes": 8,
+    "event_classes": 4,
+}
 
 
 class Kind(NamedTuple):
-    """An event class, and where it belongs. Its number is its place among those of all traces."""
+    """An event class, and where it belongs. Its number counts through all traces."""
 
     number: int
     trace: int
@@ -46,14 +54,16 @@ def kinds_of(traces: Sequence[Trace]) -> list[Kind]:
             weight += sum(struct.weight for struct in shared if struct)
             for event in stream.events.values():
                 kinds.append(Kind(len(kinds), number, stream, event))
-                own = (stream.event_context, event.context, event.payload)
-                weight += sum(struct.weight for struct in own if struct)
+                scopes = (stream.event_context, event.context, event.payload)
+                weight += sum(struct.weight for struct in scopes if struct)
         if weight > _MOST_FIELDS:
             raise FormatError(f"{trace.metadata_path}: it has more than {_MOST_FIELDS:,} fields")
     return kinds
 
 
 class Plan:
+    """The decoder's programs, and for each kind the `fields` that build its arrays."""
+
     def __init__(
         self, traces: Sequence[Trace], present: Container[int], wanted: Mapping[int, Container[str]]
     ) -> None:
@@ -61,7 +71,7 @@ class Plan:
         self.column_count, self.slot_count = 0, len(Role)
         self.fields: dict[int, Fields] = {}
         self._present, self._wanted = present, wanted
-        self._rows: dict[str, list[Any]] = {name: [] for name in _WIDTHS}
+        self._rows: dict[str, list[Sequence[int]]] = {name: [] for name in _WIDTHS}
         for trace in traces:
             try:
                 self._add_trace(trace)
@@ -80,7 +90,7 @@ class Plan:
         declared, number = trace.declared, len(self._rows["traces"])
         compiler = Compiler(declared.big_endian, self._new_columns)
         compiler.scope(Scope.PACKET_HEADER, declared.packet_header)
-        # A scope is laid after those that follow it, since their references add to it.
+        # A scope's program is added after those that follow it, since their references change it.
         for stream_id, stream in declared.streams.items():
             packets = compiler.branch()
             packets.clock_name = stream.clock_name
@@ -89,12 +99,18 @@ class Plan:
             headers.scope(Scope.EVENT_HEADER, stream.event_header)
             for event_id, event in stream.events.items():
                 self._add_event(headers, stream, event_id, event)
-            programs = self._lay(packets), self._lay(headers), min(stream.events, default=0)
+            programs = (
+                self._add_program(packets),
+                self._add_program(headers),
+                min(stream.events, default=0),
+            )
             clock = stream.clock or Clock(frequency=0)
             self._rows["stream_classes"].append((number, stream_id, *programs, *clock))
         uuid = np.frombuffer((declared.uuid or b"").ljust(16, b"\0"), np.int64, 2)
         first = min(declared.streams, default=0)
-        self._rows["traces"].append((self._lay(compiler), first, bool(declared.uuid), *uuid))
+        self._rows["traces"].append(
+            (self._add_program(compiler), first, bool(declared.uuid), *uuid)
+        )
 
     def _add_event(
         self, headers: Compiler, stream: StreamClass, event_id: int, event: EventClass
@@ -106,38 +122,29 @@ class Plan:
             context += compiler.scope(Scope.COMMON_CONTEXT, stream.event_context, wanted)
             context += compiler.scope(Scope.SPECIFIC_CONTEXT, event.context, wanted)
             payload = compiler.scope(Scope.PAYLOAD, event.payload, wanted)
-            self.fields[number], start = Fields(context, payload), self._lay(compiler)
+            self.fields[number], start = Fields(context, payload), self._add_program(compiler)
         row = len(self._rows["stream_classes"]), event_id, start, number in self._wanted
         self._rows["event_classes"].append(row)
 
-    def _lay(self, compiler: Compiler) -> int:
-        """Add its operations as a program, and return where that starts."""
+    def _add_program(self, compiler: Compiler) -> int:
+        """Add a compiler's operations as a program, and return where that starts."""
         self.slot_count = max(self.slot_count, compiler.slot_count)
-        ops, places = _tighten([*compiler.ops, Op(Code.END)])
+        ops, positions = _optimise([*compiler.ops, Op(Code.END)])
         start, choices = len(self._rows["ops"]), self._rows["choices"]
-        for place, op in enumerate(ops):
+        for position, op in enumerate(ops):
             if op.code == Code.SWITCH:
                 op.target, op.count = len(choices), len(op.choices)
-                choices += [(low, high, places[to] - place) for low, high, to in op.choices]
+                choices += [(low, high, positions[to] - position) for low, high, to in op.choices]
             elif isinstance(op.target, Op):
-                op.target = places[op.target] - place
+                op.target = positions[op.target] - position
             self._rows["ops"].append([getattr(op, name) for name in OP_FIELDS])
         return start
 
 
-_WIDTHS = {
-    "ops": len(OP_FIELDS),
-    "choices": 3,
-    "traces": 5,
-    "stream_classes": 8,
-    "event_classes": 4,
-}
-
-
-def _tighten(ops: list[Op]) -> tuple[list[Op], dict[Op, int]]:
-    """Fewer and cheaper operations that do the same, and where the marks among them fall."""
+def _optimise(ops: list[Op]) -> tuple[list[Op], dict[Op, int]]:
+    """Fewer and cheaper operations that do the same, and where each jump target falls."""
     kept: list[Op] = []
-    places: dict[Op, int] = {}
+    positions: dict[Op, int] = {}
     pending_align, may_join = 1, False
     for op in ops:
         _simplify(op)
@@ -145,8 +152,9 @@ def _tighten(ops: list[Op]) -> tuple[list[Op], dict[Op, int]]:
             pending_align = max(pending_align, op.align)
             continue
         if op.is_target:
-            kept += [Op(Code.SKIP, pending_align)] if pending_align > 1 else []
-            places[op], pending_align, may_join = len(kept), 1, False
+            if pending_align > 1:
+                kept.append(Op(Code.SKIP, pending_align))
+            positions[op], pending_align, may_join = len(kept), 1, False
             continue
         kept += [Op(Code.FORGET, slot=slot) for slot in op.forgotten]
         op.align, pending_align = max(op.align, pending_align), 1
@@ -156,10 +164,11 @@ def _tighten(ops: list[Op]) -> tuple[list[Op], dict[Op, int]]:
         else:
             kept.append(op)
         may_join = True
-    return kept, places
+    return kept, positions
 
 
 def _simplify(op: Op) -> None:
+    """Skip a value that nothing needs, and copy one that needs no conversion."""
     if op.slot or op.role:
         return
     if op.code == Code.BYTES and op.column < 0 and isinstance(op.target, int):

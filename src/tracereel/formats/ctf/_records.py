@@ -1,6 +1,6 @@
 """The field types that are written: their TSDL, and their bytes from a value or from a column.
 
-Everything is little-endian and aligned to bytes, so a record's bytes do not depend on its place.
+Everything is little-endian and aligned to bytes, so a record's bytes do not depend on its offset.
 """
 
 import re
@@ -13,14 +13,13 @@ import pyarrow as pa
 
 from tracereel._columnar.binaries import as_binaries, binaries, join_binaries, offsets_and_data
 from tracereel._errors import UsageError
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 
 #: Each type of number, as `struct` and NumPy spell it.
-_NUMBERS = dict(zip(
-    ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "ptr", "f32", "f64", "bool"),
-    "bhiqBHIQQfd?",
-    strict=True,
-))  # fmt: skip
+_NUMBERS = {
+    "i8": "b", "i16": "h", "i32": "i", "i64": "q", "u8": "B", "u16": "H", "u32": "I", "u64": "Q",
+    "ptr": "Q", "f32": "f", "f64": "d", "bool": "?",
+}  # fmt: skip
 TYPES = (*_NUMBERS, "string")
 KEYWORDS = frozenset((
     "align", "callsite", "char", "clock", "const", "double", "enum", "env", "event", "float",
@@ -30,6 +29,8 @@ KEYWORDS = frozenset((
 ))  # fmt: skip
 EVENT_HEADER = struct.Struct("<IQ")
 _LENGTH = struct.Struct("<I")
+#: Records that wait on disk. `arrival` keeps the order of equal clocks.
+SPILLED = pa.schema({"clock": pa.int64(), "arrival": pa.int64(), "record": pa.large_binary()})
 
 
 class Field(NamedTuple):
@@ -59,7 +60,7 @@ def is_field_name(name: object) -> bool:
 
 
 def type_name(kind: pa.DataType) -> str | None:
-    """For a column of this type, if there is one."""
+    """The name of the field type that can hold a column of this type, if there is one."""
     if pa.types.is_list(kind):
         element = type_name(kind.value_type)
         return f"{element}[]" if element in TYPES else None
@@ -69,7 +70,7 @@ def type_name(kind: pa.DataType) -> str | None:
 
 
 def quoted(text: str) -> str:
-    """As a TSDL string."""
+    """A text as a string of TSDL."""
     escaped = re.sub(r'[\\"]', r"\\\g<0>", text.encode(errors="backslashreplace").decode())
     return '"' + re.sub(r"[\0-\x1f\x7f]", lambda found: f"\\{ord(found[0]):03o}", escaped) + '"'
 
@@ -81,25 +82,29 @@ def declaration(element: str, more: str = "") -> str:
         exponent, mantissa = (8, 24) if element == "f32" else (11, 53)
         return f"floating_point {{ exp_dig = {exponent}; mant_dig = {mantissa}; align = 8; }}"
     size, signed = 8 * struct.calcsize(f"<{_NUMBERS[element]}"), str(element[0] == "i").lower()
-    more += " base = 16;" * (element == "ptr")
+    if element == "ptr":
+        more += " base = 16;"
     return f"integer {{ size = {size}; align = 8; signed = {signed};{more} }}"
 
 
 def declarations(fields: Sequence[Field]) -> list[str]:
     lines, names = [], {field.name for field in fields}
     for name, element, is_list in fields:
-        length = f"_{name}_length"
-        while names & {length, length[1:], f"_{length}"}:
-            length += "_"
-        lines += [f"{declaration('u32')} _{length};"] * is_list
-        lines.append(f"{declaration(element)} {_spelled(name, names)}{f'[_{length}]' * is_list};")
+        dimension = ""
+        if is_list:
+            length = f"_{name}_length"
+            while names & {length, length[1:], f"_{length}"}:
+                length += "_"
+            lines.append(f"{declaration('u32')} _{length};")
+            dimension = f"[_{length}]"
+        lines.append(f"{declaration(element)} {_spelled(name, names)}{dimension};")
     return lines
 
 
 def _spelled(name: str, names: Container[str]) -> str:
-    """Readers drop one leading underscore, which keeps a name from being a keyword.
+    """A field's name in TSDL: after an underscore, which readers drop, so that it is no keyword.
 
-    Babeltrace takes the result for a duplicate if another field has it as its name.
+    Babeltrace takes that for a duplicate if another field has it as its name.
     """
     if f"_{name}" not in names and f"_{name}" not in KEYWORDS:
         return f"_{name}"
@@ -116,31 +121,31 @@ def _string_bytes(text: object) -> bytes:
     return text.encode() + b"\0"
 
 
-def _flag_bytes(flag: Any) -> bytes:
+def _flag_bytes(flag: object) -> bytes:
     if flag not in (False, True):
         raise ValueError("it is neither true nor false")
     return b"\1" if flag else b"\0"
 
 
 def packer(field: Field) -> Callable[[Any], bytes]:
-    one: Callable[[Any], bytes] = (
-        _string_bytes
-        if field.element == "string"
-        else struct.Struct(f"<{_NUMBERS[field.element]}").pack
-    )
-
-    if field.element == "bool":
-        one = _flag_bytes
+    """A function that gives the bytes of one value of a field."""
+    pack_one: Callable[[Any], bytes]
+    if field.element == "string":
+        pack_one = _string_bytes
+    elif field.element == "bool":
+        pack_one = _flag_bytes
+    else:
+        pack_one = struct.Struct(f"<{_NUMBERS[field.element]}").pack
 
     def pack_list(values: Any) -> bytes:
         if isinstance(values, str):
             raise TypeError("a string is not a list")
-        return _LENGTH.pack(len(values)) + b"".join(map(one, values))
+        return _LENGTH.pack(len(values)) + b"".join(map(pack_one, values))
 
-    return pack_list if field.is_list else one
+    return pack_list if field.is_list else pack_one
 
 
-def _of_elements(element: str, column: Any) -> Any:
+def _pack_elements(element: str, column: pa.Array) -> pa.Array:
     if column.null_count:
         raise ValueError("it has nulls")
     if element != "string":
@@ -152,10 +157,10 @@ def _of_elements(element: str, column: Any) -> Any:
     return join_binaries(texts, pa.scalar(b"\0", pa.large_binary()))
 
 
-def pack_column(field: Field, column: Any) -> Any:
-    """Each row's bytes."""
+def pack_column(field: Field, column: pa.Array) -> pa.Array:
+    """The bytes of each value of a field, as `packer` would give them."""
     if not field.is_list:
-        return _of_elements(field.element, column)
+        return _pack_elements(field.element, column)
     if column.null_count:
         raise ValueError("it has nulls")
     if field.element == "u8" and not column.type.num_fields:
@@ -165,12 +170,12 @@ def pack_column(field: Field, column: Any) -> Any:
         raise ValueError(f"it holds {column.type}, and not lists")
     else:
         lengths = to_numpy(column.value_lengths())
-        offsets, data = offsets_and_data(_of_elements(field.element, column.flatten()))
+        offsets, data = offsets_and_data(_pack_elements(field.element, column.flatten()))
         bodies = binaries(offsets[np.cumsum(np.append(0, lengths))], data)
     return join_binaries(as_binaries(lengths.astype(np.uint32)), bodies)
 
 
-def pack_records(event_id: int, clocks: Any, columns: Sequence[Any]) -> Any:
+def pack_records(event_id: int, clocks: NumpyArray, columns: Sequence[pa.Array]) -> pa.Array:
     headers = np.empty(len(clocks), [("id", "<u4"), ("clock", "<u8")])
     headers["id"], headers["clock"] = event_id, clocks
     return join_binaries(as_binaries(headers), *columns)
@@ -179,6 +184,4 @@ def pack_records(event_id: int, clocks: Any, columns: Sequence[Any]) -> Any:
 def spilled_batch(clocks: bytes, ends: bytes, data: bytes, first: int) -> pa.RecordBatch:
     records = binaries(np.append(0, np.frombuffer(ends, np.int64)), data)
     times, arrivals = np.frombuffer(clocks, np.int64), first + np.arange(len(records))
-    return pa.record_batch(
-        {"clock": to_arrow(times), "arrival": to_arrow(arrivals), "record": records}
-    )
+    return pa.record_batch([to_arrow(times), to_arrow(arrivals), records], SPILLED)

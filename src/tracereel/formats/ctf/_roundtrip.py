@@ -5,7 +5,6 @@ of the table's columns. A zone is two events, and its end has all of its row.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +12,13 @@ import pyarrow as pa
 from tracereel._columnar.database import BatchStream, query
 from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed, as_text, parse_metadata
-from tracereel._model.columns import to_arrow
+from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
 from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, batch_from_rows, conform
 from tracereel._model.validation import valid_rows
 from tracereel.formats.ctf._definitions import integers
-from tracereel.formats.ctf._events import Events, Group, Numbers
+from tracereel.formats.ctf._events import Events, Group
 from tracereel.formats.ctf._plan import EVERYTHING
 
 PREFIX = "tracereel:"
@@ -28,7 +28,8 @@ NAMES = {ZONE_BEGIN, ZONE_END, *(PREFIX + table for table in SCHEMAS)}
 LAYOUT, METADATA, IN_ORDER = "tracereel_layout", "tracereel_metadata", "tracereel_zones_in_order"
 VERSION = 1
 
-_NUMBERED_ZONES = SCHEMAS["zones"].append(pa.field("id", pa.int64()))
+#: A zone's `id` is its position in the source's order.
+NUMBERED_ZONES = SCHEMAS["zones"].append(pa.field("id", pa.int64()))
 
 
 def time_field(table: str) -> str | None:
@@ -39,13 +40,15 @@ def count_key(table: str) -> str:
     return f"tracereel_{table}"
 
 
-class OwnTables:
+class RoundtripTables:
+    """Reads the tables back from a trace that tracereel wrote."""
+
     def __init__(self, events: Events, report_damage: Callable[[list[Row]], None]) -> None:
         self._events, self._report_damage = events, report_damage
         self._env = events.traces[0].declared.env
         if self._env[LAYOUT] != VERSION:
             raise FormatError(f"{events.root}: a later release wrote it; upgrade tracereel")
-        self.metadata: dict[str, Any] = {}
+        self.metadata: Metadata = {}
         try:
             self.metadata = parse_metadata(as_text(self._env.get(METADATA, "{}"), "it"))
         except Malformed as error:
@@ -54,50 +57,50 @@ class OwnTables:
     def read(self, table: str) -> Iterator[pa.RecordBatch]:
         if table in DEFINITION_TABLES:
             rows = {row["id"]: row for batch in self._rows(table) for row in batch.to_pylist()}
-            found = [
-                rows.get(n, {"id": n, "name": f"(unknown {n})"}) for n in range(self._count(table))
-            ]
+            ids = range(self._count(table))
+            found = [rows.get(n, {"id": n, "name": f"(unknown {n})"}) for n in ids]
             yield batch_from_rows(SCHEMAS[table], found)
         elif table != "zones":
             yield from self._rows(table)
         elif self._env.get(IN_ORDER):
             yield from (zones.drop_columns("id") for zones in self._zones())
         else:
-            stream = BatchStream(_NUMBERED_ZONES, self._zones)
+            stream = BatchStream(NUMBERED_ZONES, self._zones)
             yield from (conform(SCHEMAS[table], z) for z in query("from z order by id", z=stream))
 
     def zone_count(self) -> int:
         return sum(self._events.counts[kind.number] for kind in self._events.named(ZONE_END))
 
     def missing_zones(self) -> list[Row]:
-        """A file that is gone leaves no other sign."""
+        """Damage if there are fewer zones than stated. A file that is gone leaves no other sign."""
         stated = self._env.get(count_key("zones"))
         count = stated - self.zone_count() if isinstance(stated, int) else 0
         reason = f"{count:,} of its zones are missing, as if a file were gone"
         return [{"count": count, "reason": reason}] if 0 < count < 2**63 else []
 
     def _count(self, table: str) -> int:
-        """As stated, since some may be lost; but not more than the files could hold."""
+        """The rows stated for a table, since some may be lost, but at most what the files hold."""
         stated = self._env.get(count_key(table))
         most = 100_000 + sum(file.mapped.size for file in self._events.files) // 16
         return min(stated, most) if isinstance(stated, int) else 0
 
-    def _groups(self, name: str) -> Iterator[tuple[Numbers, Group]]:
+    def _groups(self, name: str) -> Iterator[tuple[NumpyArray, Group]]:
         return self._events.groups(self._events.named(name), EVERYTHING)
 
     def _rows(self, table: str) -> Iterator[pa.RecordBatch]:
         for times, group in self._groups(PREFIX + table):
-            yield self._batch(SCHEMAS[table], group, {time_field(table): to_arrow(times)})
+            time = time_field(table)
+            yield self._batch(SCHEMAS[table], group, {time: to_arrow(times)} if time else {})
 
     def _zones(self) -> Iterator[pa.RecordBatch]:
         zones = (
-            self._batch(_NUMBERED_ZONES, g, {"start_ns": to_arrow(ends - integers(g, "dur_ns"))})
+            self._batch(NUMBERED_ZONES, g, {"start_ns": to_arrow(ends - integers(g, "dur_ns"))})
             for ends, g in self._groups(ZONE_END)
         )
         counts = {table: self._count(table) for table in DEFINITION_TABLES}
         return valid_rows("zones", zones, self._report_damage, counts)
 
-    def _batch(self, schema: pa.Schema, group: Group, more: dict[Any, Any]) -> pa.RecordBatch:
+    def _batch(self, schema: pa.Schema, group: Group, more: dict[str, pa.Array]) -> pa.RecordBatch:
         given, missing = dict(group.payload) | more, integers(group, "missing", missing=0)
         arrays = {}
         for bit, field in enumerate(schema):

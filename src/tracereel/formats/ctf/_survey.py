@@ -1,20 +1,22 @@
 """The first pass: it finds each file's sound packets, and what is lost or damaged."""
 
+import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
+from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row
 from tracereel._model.source import EARLIEST, LATEST
 from tracereel._util import progress
 from tracereel._util.files import file_errors
 from tracereel._util.parallel import parallel_map
+from tracereel._util.text import path_as_text
 from tracereel.formats.ctf._decoder import PACKET_FIELDS, Decoder, Fault, MappedFile
-from tracereel.formats.ctf._folders import Trace
+from tracereel.formats.ctf._folders import STREAM_MAGICS, Trace
 from tracereel.formats.ctf._plan import Plan
 from tracereel.formats.ctf._types import Role, StreamClass, numbers_in
 
@@ -33,7 +35,6 @@ _CAUSES = {
     Fault.CUT_HEADER: "the file is cut short",
     Fault.CUT: "the file is cut short, or its size is wrong",
 }
-_MAGICS = (b"\xc1\x1f\xfc\xc1", b"\xc1\xfc\x1f\xc1")
 _MOST_FAULTS_PER_FILE = 1000
 
 
@@ -41,9 +42,9 @@ class StreamFile(NamedTuple):
     name: str  # from the folder that was opened
     trace: int
     mapped: MappedFile
-    #: All whose headers are sound. A damaged one has no events.
-    packets: npt.NDArray[Any]
-    #: Events of each kind that occurs.
+    #: The packets whose headers are sound, with PACKET_FIELDS. A damaged one has no events.
+    packets: NumpyArray
+    #: How many events there are of each kind that occurs.
     counts: dict[int, int]
     damage: list[Row]
 
@@ -55,33 +56,32 @@ def survey(root: str, traces: Sequence[Trace], plan: Plan) -> list[StreamFile]:
         trace, path = item
         with file_errors(path, "read"), open(path, "rb") as file:
             mapped = MappedFile(file)
-        name = os.fsencode(os.path.relpath(path, root)).decode(errors="backslashreplace")
-        return _survey_file(name, trace, mapped, plan)
+        return _survey_file(path_as_text(os.path.relpath(path, root)), trace, mapped, plan)
 
     files = []
     with progress.task("Verifying", len(paths)) as advance:
         for file in parallel_map(survey_one, paths):
             files.append(file)
             advance(1)
-    fresh = dict(_first_new_packets(traces, files))
-    return [
-        _survey_file(*file[:3], plan, fresh[file.name]) if file.name in fresh else file
-        for file in files
-    ]
+    offsets = dict(_first_new_packets(traces, files))
+    for number, file in enumerate(files):
+        if offset := offsets.get(file.name):
+            files[number] = _survey_file(file.name, file.trace, file.mapped, plan, offset)
+    return files
 
 
 def _first_new_packets(
     traces: Sequence[Trace], files: Sequence[StreamFile]
 ) -> Iterator[tuple[str, int]]:
     """Where to begin each file that repeats another's packets, as overlapping snapshots do."""
-    for parts in _streams(traces, files):
+    for stream_files in _streams(traces, files):
         seen: set[tuple[int, ...]] = set()
-        for file in parts if len(parts) > 1 else ():
+        for file in stream_files if len(stream_files) > 1 else ():
             keys = file.packets[["sequence", "begin_ns", "content", "events"]].tolist()
-            known = [*(key[0] >= 0 and key in seen for key in keys), False].index(False)
-            seen.update(keys)
-            if known:
-                last = file.packets[known - 1]
+            repeated = list(itertools.takewhile(seen.__contains__, keys))
+            seen.update(key for key in keys if key[0] >= 0)  # It is -1 if packets have no numbers.
+            if repeated:
+                last = file.packets[len(repeated) - 1]
                 yield file.name, int(last["offset"] + last["size"])
 
 
@@ -89,20 +89,21 @@ def _survey_file(
     name: str, trace: int, mapped: MappedFile, plan: Plan, offset: int = 0
 ) -> StreamFile:
     decoder, counts = Decoder(plan), np.zeros(len(plan.event_classes), np.int64)
-    parts = [np.zeros(0, _PACKET)]
+    sound = [np.zeros(0, _PACKET)]
     damage: list[Row] = []
     clock = 0
     while offset < mapped.size and len(damage) < _MOST_FAULTS_PER_FILE:
         packets = np.frombuffer(decoder.survey(mapped, trace, offset, clock, counts), _PACKET)
         last = packets[-1]
         is_lost = last["fault"] >= Fault.BAD_MAGIC
-        parts.append(packets[:-1] if is_lost else packets)
-        damage += [_damaged_events(name, p) for p in parts[-1][parts[-1]["fault"] > 0]]
+        packets = packets[:-1] if is_lost else packets
+        sound.append(packets)
+        damage += [_damaged_events(name, packet) for packet in packets[packets["fault"] > 0]]
         end = int(last["offset"] + (0 if is_lost else last["size"]))
         if end == mapped.size:
             break
         # The packet before may be the one at fault, with a size that covers others.
-        before = parts[-1][-1] if len(parts[-1]) else None
+        before = packets[-1] if len(packets) else None
         start = end + 1 if before is None else int(before["offset"] + (before["content"] + 7) // 8)
         if (offset := _next_magic(mapped, start)) == end:
             offset = _next_magic(mapped, end + 1)
@@ -116,23 +117,23 @@ def _survey_file(
             damage.append({"count": 0, "reason": f"{name} is cut short, in a packet's padding"})
     present = np.flatnonzero(counts)
     found = dict(zip(present.tolist(), counts[present].tolist(), strict=True))
-    return StreamFile(name, trace, mapped, np.concatenate(parts), found, damage)
+    return StreamFile(name, trace, mapped, np.concatenate(sound), found, damage)
 
 
 def _next_magic(mapped: MappedFile, offset: int) -> int:
     step = 1 << 18
     for start in range(offset, mapped.size, step):
         data = mapped.read(start, step + 3)
-        if found := [place for magic in _MAGICS if (place := data.find(magic)) >= 0]:
+        if found := [index for magic in STREAM_MAGICS if (index := data.find(magic)) >= 0]:
             return start + min(found)
     return mapped.size
 
 
-def _time(ns: Any) -> int | None:
+def _time(ns: int) -> int | None:
     return int(ns) if EARLIEST < ns < LATEST else None
 
 
-def _damaged_events(name: str, packet: Any) -> Row:
+def _damaged_events(name: str, packet: np.void) -> Row:
     lost = "the rest of the file" if packet["events"] else "its packet"
     return {
         "start_ns": _time(packet["begin_ns"]),
@@ -142,7 +143,7 @@ def _damaged_events(name: str, packet: Any) -> Row:
     }
 
 
-def _lost_bytes(name: str, mapped: MappedFile, packet: Any, end: int) -> Row:
+def _lost_bytes(name: str, mapped: MappedFile, packet: np.void, end: int) -> Row:
     start, cause = int(packet["offset"]), _CAUSES[Fault(packet["fault"])]
     if not start and mapped.read(0, 2) == b"\x1f\x8b":
         return {"reason": f"{name} is compressed with gzip, and is left out; unpack it first"}
@@ -160,49 +161,53 @@ def _stream_classes(traces: Sequence[Trace]) -> list[StreamClass]:
 def _streams(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Iterator[list[StreamFile]]:
     """Each stream's files, in order."""
     classes = _stream_classes(traces)
-    streams: dict[Any, list[StreamFile]] = defaultdict(list)
+    streams: dict[Hashable, list[StreamFile]] = defaultdict(list)
     for file in files:
         if len(file.packets):
             declared, first = traces[file.trace].declared, file.packets[0]
-            own = classes[first["stream_class"]]
-            class_id = next(n for n, stream in declared.streams.items() if stream is own)
+            stream_class = classes[first["stream_class"]]
+            class_id = next(n for n, stream in declared.streams.items() if stream is stream_class)
             instance = file.name if first["stream"] == -1 else int(first["stream"])
             streams[declared.uuid or file.trace, class_id, instance].append(file)
-    for parts in streams.values():
-        yield sorted(parts, key=lambda file: tuple(file.packets[0][["begin_ns", "sequence"]]))
+    for stream_files in streams.values():
+        yield sorted(
+            stream_files, key=lambda file: tuple(file.packets[0][["begin_ns", "sequence"]])
+        )
 
 
 def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Iterator[Row]:
     """Events that the tracer discarded, and packets that it lost."""
     classes = _stream_classes(traces)
-    for parts in _streams(traces, files):
-        packets = np.concatenate([file.packets for file in parts])
-        names = np.repeat(np.arange(len(parts)), [len(file.packets) for file in parts])
+    for stream_files in _streams(traces, files):
+        packets = np.concatenate([file.packets for file in stream_files])
+        owners = np.repeat(
+            np.arange(len(stream_files)), [len(file.packets) for file in stream_files]
+        )
         stream = classes[packets[0]["stream_class"]]
         gaps = _increases(packets["sequence"], _bits(stream, Role.SEQUENCE), packets["sequence"][0])
         # A trace that begins in mid-stream did not lose what was discarded before it.
-        before = packets["discarded"][0] * (packets["sequence"][0] > 0)
+        before = packets["discarded"][0] if packets["sequence"][0] > 0 else 0
         discarded = _increases(packets["discarded"], _bits(stream, Role.DISCARDED), before)
-        for place in np.flatnonzero((gaps > 1) | (discarded > 0)).tolist():
-            packet, file = packets[place], parts[names[place]]
-            since = _time(packets[place - 1]["end_ns"] if place else packet["begin_ns"])
-            if gaps[place] > 1 and not file.damage:
-                reason = f"{gaps[place] - 1:,} packets of {file.name} were lost"
+        for index in np.flatnonzero((gaps > 1) | (discarded > 0)).tolist():
+            packet, file = packets[index], stream_files[owners[index]]
+            since = _time(packets[index - 1]["end_ns"] if index else packet["begin_ns"])
+            if gaps[index] > 1 and not file.damage:
+                reason = f"{gaps[index] - 1:,} packets of {file.name} were lost"
                 yield {"start_ns": since, "end_ns": _time(packet["begin_ns"]), "reason": reason}
-            if discarded[place] > 0:
+            if discarded[index] > 0:
                 reason = f"the tracer discarded events of {file.name}"
                 times = {"start_ns": since, "end_ns": _time(packet["end_ns"])}
-                yield times | {"count": int(discarded[place]), "reason": reason}
+                yield times | {"count": int(discarded[index]), "reason": reason}
 
 
 def _bits(stream: StreamClass, role: Role) -> int:
-    """Where options give a counter several widths, it is not known when it wraps."""
+    """The width of a packet's counter, or 64 if it has several and so no known point to wrap."""
     numbers = numbers_in(stream.packet_context)
     widths = {n.bits or 64 for n in numbers if role in (n.role, *n.other_roles)}
     return widths.pop() if len(widths) == 1 else 64
 
 
-def _increases(counter: npt.NDArray[Any], bits: int, before: Any) -> npt.NDArray[Any]:
-    """A narrow counter wraps. A missing one is always -1, and a wide one that falls was reset."""
-    steps = np.diff(counter, prepend=before) * (counter != -1)
+def _increases(counter: NumpyArray, bits: int, before: int) -> NumpyArray:
+    """A counter's steps. A narrow one wraps, a wide one that falls was reset, and -1 is none."""
+    steps = np.where(counter == -1, 0, np.diff(counter, prepend=before))
     return np.asarray(steps % (1 << bits) if bits < 63 else steps)

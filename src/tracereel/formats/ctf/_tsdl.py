@@ -95,11 +95,10 @@ def _stream(block: Block, clocks: dict[Any, Clock]) -> StreamClass:
     names = sorted({number.clock for number in timestamps if number.clock})
     if len(names) > 1:
         raise BadMetadata(block.line, f"the stream's times are of several clocks: {names}")
-    for name in names:
-        if name not in clocks:
-            raise BadMetadata(
-                block.line, f"the stream's times are of a clock {name!r}, which is not declared"
-            )
+    if names:
+        if (name := names[0]) not in clocks:
+            cause = f"the stream's times are of a clock {name!r}, which is not declared"
+            raise BadMetadata(block.line, cause)
         stream.clock, stream.clock_name = clocks[name], name
     if timestamps and not stream.clock:
         stream.clock = next(iter(clocks.values()), Clock())
@@ -116,6 +115,7 @@ def _struct(block: Block, key: str) -> Struct | None:
 def _with_roles(
     type_: Any, roles: dict[str, Role], timestamps: list[Number], name: str = ""
 ) -> Any:
+    """A copy of a type whose fields have the roles of their names. Times go into `timestamps`."""
     if isinstance(type_, Struct | Variant):
         field = "members" if isinstance(type_, Struct) else "options"
         members = (

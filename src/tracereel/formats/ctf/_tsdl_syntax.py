@@ -56,12 +56,15 @@ def parse_blocks(text: str) -> list[Block]:
 
 
 def byte_order(line: int, name: Any) -> bool | None:
+    """True for big-endian, and None for the trace's own order."""
     if name not in _BYTE_ORDERS:
         raise BadMetadata(line, f"there is no byte order {name!r}")
     return _BYTE_ORDERS[name]
 
 
 class _Parser:
+    """Recursive descent. `has_declarator` says that the name of a field follows a type."""
+
     def __init__(self, text: str) -> None:
         self._tokens: list[str] = []
         self._lines: list[int] = []
@@ -74,9 +77,9 @@ class _Parser:
             line += token.count("\n")
         self._tokens += [_END] * 2
         self._lines += [self._lines[-1] if self._lines else line] * 2
-        self._at = 0
+        self._position = 0
         self._names: ChainMap[str, Type] = ChainMap()
-        self._env: dict[str, Any] = {}
+        self._env: _types.Environment = {}
         # The structures that are open, by their first token, with their fields so far.
         self._structs: dict[int, dict[str, Type]] = {}
 
@@ -86,9 +89,10 @@ class _Parser:
             if self._next in _BLOCKS:
                 line, kind = self._line, self._take()
                 found.append(Block(kind, line, self._entries()))
-                self._env |= found[-1].entries if kind == "env" else {}
+                if kind == "env":
+                    self._env |= found[-1].entries
             elif not self._alias():
-                self._type(is_named_next=False)
+                self._type(has_declarator=False)
                 # Some tracers declare several types before one semicolon.
                 if self._next in ("struct", "variant", "enum"):
                     continue
@@ -97,11 +101,11 @@ class _Parser:
 
     @property
     def _next(self) -> str:
-        return self._tokens[self._at]
+        return self._tokens[self._position]
 
     @property
     def _line(self) -> int:
-        return self._lines[self._at]
+        return self._lines[self._position]
 
     def _fail(self, wanted: str) -> BadMetadata:
         found = self._next if self._next == _END else repr(self._next[:40])
@@ -109,13 +113,15 @@ class _Parser:
 
     def _take(self) -> str:
         token = self._next
-        self._at += token != _END
+        if token != _END:
+            self._position += 1
         return token
 
     def _accept(self, token: str) -> bool:
-        found = self._tokens[self._at] == token
-        self._at += found
-        return found
+        if self._tokens[self._position] != token:
+            return False
+        self._position += 1
+        return True
 
     def _expect(self, token: str) -> None:
         if not self._accept(token):
@@ -139,9 +145,9 @@ class _Parser:
             raise self._fail("a number")
         self._take()
         digits = found[1]
-        return sign * int(
-            digits, 16 if digits[1:2] in ("x", "X") else 8 if digits[0] == "0" else 10
-        )
+        if digits.startswith(("0x", "0X")):
+            return sign * int(digits, 16)
+        return sign * int(digits, 8 if digits.startswith("0") else 10)
 
     def _value(self) -> int | str:
         if self._next.isidentifier():
@@ -165,11 +171,11 @@ class _Parser:
         with self._braces():
             while not self._accept("}"):
                 if self._next in ("struct", "variant", "enum"):
-                    self._type(is_named_next=False)
+                    self._type(has_declarator=False)
                 elif not self._alias():
                     key = ".".join(self._path())
                     if self._accept(":="):
-                        entries[key] = self._type(is_named_next=False)
+                        entries[key] = self._type(has_declarator=False)
                     else:
                         self._expect("=")
                         entries[key] = self._value()
@@ -177,26 +183,29 @@ class _Parser:
         return entries
 
     def _alias(self) -> bool:
+        """Read a typealias or a typedef, if one is next."""
         if self._accept("typealias"):
-            aliased = self._dimensions(self._type(is_named_next=False))
+            aliased = self._dimensions(self._type(has_declarator=False))
             self._expect(":=")
             name = self._words(keep_last=False)
             self._names[name] = self._dimensions(aliased)
         elif self._accept("typedef"):
-            self._names.update(self._declarators(self._type(is_named_next=True)))
+            self._names.update(self._declarators(self._type(has_declarator=True)))
         else:
             return False
         return True
 
     def _words(self, keep_last: bool) -> str:
-        """A name such as `unsigned long`, which a field's name may follow."""
-        end = self._at
+        """A type's name, such as `unsigned long`. `keep_last` leaves a word for a field's name."""
+        end = self._position
         while self._tokens[end].isidentifier() or self._tokens[end] == "*":
             end += 1
-        words = self._tokens[self._at : end - (keep_last and end > self._at + 1)]
+        if keep_last and end > self._position + 1:
+            end -= 1
+        words = self._tokens[self._position : end]
         if not words:
             raise self._fail("a type")
-        self._at += len(words)
+        self._position += len(words)
         return " ".join(word for word in words if word != "const")
 
     def _declarators(self, base: Type) -> Iterator[tuple[str, Type]]:
@@ -207,17 +216,19 @@ class _Parser:
     def _dimensions(self, element: Type) -> Type:
         line, lengths = self._line, []
         while self._accept("["):
+            length: int | str | Location
             length = self._location() if self._next.isidentifier() else self._integer()
             if isinstance(length, Location) and length.path[0] == "env":
                 length = self._env.get(".".join(map(str, length.path[1:])), length)
-            is_fixed = not isinstance(length, Location)
-            lengths.append(_types.check_count(line, "a length", length) if is_fixed else length)
+            if not isinstance(length, Location):
+                length = _types.check_count(line, "a length", length)
+            lengths.append(length)
             self._expect("]")
         for length in reversed(lengths):
             if isinstance(element, Number) and element.is_character and element.align == 8:
                 element = Text("utf-8", length)
             else:
-                element = Array(element, length, **_types.measures(line, [element], 1))
+                element = Array(element, length, **_types.compound_attributes(line, [element], 1))
         return element
 
     def _location(self) -> Location:
@@ -228,7 +239,7 @@ class _Parser:
         owners = [number for number, fields in self._structs.items() if path[0] in fields]
         return Location(None, path, line, max(owners, default=None))
 
-    def _type(self, is_named_next: bool) -> Type:
+    def _type(self, has_declarator: bool) -> Type:
         line = self._line
         self._accept("const")
         if self._accept("integer"):
@@ -239,9 +250,9 @@ class _Parser:
             if self._next == "{":
                 self._entries()
             return Text("utf-8")
-        is_pointer = self._tokens[self._at + 2 : self._at + 3] == ["*"]
+        is_pointer = self._tokens[self._position + 2 : self._position + 3] == ["*"]
         if is_pointer or self._next not in ("struct", "variant", "enum"):
-            return self._known(line, self._words(is_named_next))
+            return self._known(line, self._words(has_declarator))
         kind = self._take()
         name = f"{kind} {self._take()}" if self._next.isidentifier() else None
         selector = container = None
@@ -253,7 +264,7 @@ class _Parser:
                 pass
             if self._next == "enum":
                 raise self._fail("an integer type")
-            container = self._type(is_named_next=False)
+            container = self._type(has_declarator=False)
         if self._next != "{" and name:
             known = self._known(line, name)
             if selector and isinstance(known, Variant):
@@ -275,12 +286,12 @@ class _Parser:
 
     def _compound(self, line: int, kind: str, selector: Location | None) -> Type:
         fields: dict[str, Type] = {}
-        number = self._at
+        number = self._position
         self._structs[number] = fields if kind == "struct" else {}
         with self._braces():
             while not self._accept("}"):
                 if not self._alias():
-                    base = self._type(is_named_next=True)
+                    base = self._type(has_declarator=True)
                     for name, declared in self._declarators(base) if self._next != ";" else ():
                         if name in fields:
                             raise BadMetadata(self._line, f"there are two fields named {name!r}")
@@ -293,13 +304,13 @@ class _Parser:
         del self._structs[number]
         members = tuple(Member(key.removeprefix("_"), key, t) for key, t in fields.items())
         if kind == "variant":
-            return Variant(members, selector, **_types.measures(line, fields.values()))
+            return Variant(members, selector, **_types.compound_attributes(line, fields.values()))
         align = 1
-        if self._tokens[self._at : self._at + 2] == ["align", "("]:
-            self._at += 2
+        if self._tokens[self._position : self._position + 2] == ["align", "("]:
+            self._position += 2
             align = _types.check_align(line, self._integer())
             self._expect(")")
-        return Struct(members, number, **_types.measures(line, fields.values(), align))
+        return Struct(members, number, **_types.compound_attributes(line, fields.values(), align))
 
     def _enum(self, line: int, container: Type) -> Type:
         if not isinstance(container, Number) or container.kind == "float":
@@ -353,7 +364,7 @@ def _integer_type(line: int, entries: dict[str, Any]) -> Number:
         entries,
         base=16 if entries.get("base") in _HEX else 10,
         is_character=is_text and entries["size"] == 8,
-        clock=clock and clock[1],
+        clock=clock[1] if clock else None,
     )
 
 

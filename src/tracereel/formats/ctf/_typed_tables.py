@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import to_arrow
+from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import conform
 from tracereel.formats.ctf._arrays import unique_names
@@ -15,9 +14,12 @@ from tracereel.formats.ctf._events import Events, Group, time_column
 from tracereel.formats.ctf._plan import EVERYTHING
 from tracereel.formats.ctf._types import Number
 
+_HEX = {"base": "16"}
+_WIDENABLE = (pa.types.is_signed_integer, pa.types.is_unsigned_integer, pa.types.is_floating)
+
 
 class TypedTables:
-    """Several traces or channels may have one name, and their columns are then united."""
+    """Reads the events by name. Kinds that share a name share a table, with all their columns."""
 
     def __init__(self, events: Events) -> None:
         self._events = events
@@ -27,47 +29,42 @@ class TypedTables:
         for group in events.empty_groups(events.present):
             arrays = self._arrays(group, np.zeros(0, np.int64), np.zeros(0, np.int32))
             united, hex_names = fields[group.kind.event.name], _hex_names(group)
-            self._column_names[group.kind.number] = [
-                _unite(
-                    united, pa.field(name, array.type, metadata=_HEX if name in hex_names else None)
-                )
-                for name, array in zip(_column_names(group), arrays, strict=True)
-            ]
+            self._column_names[group.kind.number] = names = []
+            for name, array in zip(_column_names(group), arrays, strict=True):
+                field = pa.field(name, array.type, metadata=_HEX if name in hex_names else None)
+                names.append(_unite(united, field))
         self.schemas = {name: pa.schema(fields[name].values()) for name in sorted(fields)}
 
     def batches(
         self, names: Iterable[str], window: TimeRange | None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         wanted = {kind.number: EVERYTHING for kind in self._events.named(*names)}
-        for piece in self._events.pieces(wanted, window):
+        for batch in self._events.batches(wanted, window):
             by_name = defaultdict(list)
-            for group in piece.groups:
+            for group in batch.groups:
                 by_name[group.kind.event.name].append(group)
             for name, groups in by_name.items():
-                parts = [
-                    self._batch(group, piece.times[group.rows], piece.files[group.rows])
+                batches = [
+                    self._batch(group, batch.times[group.rows], batch.files[group.rows])
                     for group in groups
                 ]
-                if len(parts) > 1:
+                if len(batches) > 1:
                     order = np.argsort(np.concatenate([group.rows for group in groups]))
-                    parts = [pa.concat_batches(parts).take(to_arrow(order))]
-                yield name, parts[0]
+                    batches = [pa.concat_batches(batches).take(to_arrow(order))]
+                yield name, batches[0]
 
-    def _arrays(self, group: Group, times: Any, files: Any) -> list[Any]:
+    def _arrays(self, group: Group, times: NumpyArray, files: NumpyArray) -> list[pa.Array]:
         streams = pa.DictionaryArray.from_arrays(to_arrow(files), self._file_names, safe=False)
         return [time_column(times), streams, *(a for _, a in group.context + group.payload)]
 
-    def _batch(self, group: Group, times: Any, files: Any) -> pa.RecordBatch:
+    def _batch(self, group: Group, times: NumpyArray, files: NumpyArray) -> pa.RecordBatch:
         names = self._column_names[group.kind.number]
         batch = pa.RecordBatch.from_arrays(self._arrays(group, times, files), names)
         return conform(self.schemas[group.kind.event.name], batch)
 
 
-_HEX = {"base": "16"}
-
-
 def _column_names(group: Group) -> list[str]:
-    """Where two fields have one name, the payload's keeps it."""
+    """A unique name for each column. Where two fields have one name, the payload's keeps it."""
     payload = ["payload_ts_ns" if name == "ts_ns" else name for name, _ in group.payload]
     taken = {name.lower() for name in ("ts_ns", *payload)}
     context = [f"context_{name}" if name.lower() in taken else name for name, _ in group.context]
@@ -82,7 +79,7 @@ def _hex_names(group: Group) -> set[str]:
 
 
 def _unite(fields: dict[str, pa.Field], new: pa.Field) -> str:
-    """Returns the name that the field gets: another, if its type suits no earlier namesake."""
+    """Add a field, and return its name: another, if one of that name has a type that clashes."""
     name = new.name
     while fields.setdefault(name, new.with_name(name)).type != new.type:
         old = fields[name]
@@ -92,6 +89,3 @@ def _unite(fields: dict[str, pa.Field], new: pa.Field) -> str:
             break
         name += "_"
     return str(name)
-
-
-_WIDENABLE = (pa.types.is_signed_integer, pa.types.is_unsigned_integer, pa.types.is_floating)

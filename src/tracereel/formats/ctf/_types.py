@@ -9,7 +9,9 @@ DEEPEST = 64
 #: Fields in one type, with every use of an alias counted.
 MOST_FIELDS = 100_000
 
+#: Ranges of integers, each with both of its bounds.
 Ranges = tuple[tuple[int, int], ...]
+Environment = dict[str, int | str]
 
 
 class BadMetadata(Exception):
@@ -55,8 +57,9 @@ class Location(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Type:
-    align: int = 8
+    align: int = 8  # in bits
     role: Role = Role.NONE
+    #: How deep its fields nest, and how many there are. Both count itself, and both are limited.
     depth: int = 1
     weight: int = 1
 
@@ -73,7 +76,7 @@ class Number(Type):
     is_bit_map: bool = False
     is_character: bool = False
     clock: str | None = None
-    #: Those beside `role`, which is the clock if it has that one.
+    #: CTF 2 allows several roles. If the clock is among them, that one is `role`.
     other_roles: tuple[Role, ...] = ()
 
 
@@ -124,15 +127,17 @@ def numbers_in(type_: Type | None) -> Iterator[Number]:
             yield from numbers_in(member.type)
 
 
-def measures(line: int, parts: Iterable[Type], align: int | None = None) -> dict[str, Any]:
-    """Those of a type made of these parts. Without an `align` of its own, it is a variant."""
-    parts = list(parts)
-    depth = 1 + max((part.depth for part in parts), default=0)
-    weight = 1 + sum(part.weight for part in parts)
+def compound_attributes(
+    line: int, children: Iterable[Type], align: int | None = None
+) -> dict[str, Any]:
+    """The depth, weight and alignment of a type with these children. A variant has no `align`."""
+    children = list(children)
+    depth = 1 + max((child.depth for child in children), default=0)
+    weight = 1 + sum(child.weight for child in children)
     check_depth(line, depth)
     if weight > MOST_FIELDS:
         raise BadMetadata(line, f"a type has more than {MOST_FIELDS:,} fields")
-    aligns = [1] if align is None else [align, *(part.align for part in parts)]
+    aligns = [1] if align is None else [align, *(child.align for child in children)]
     return {"depth": depth, "weight": weight, "align": max(aligns)}
 
 
@@ -201,7 +206,7 @@ class TraceClass:
     big_endian: bool = False
     uuid: bytes | None = None
     packet_header: Struct | None = None
-    env: dict[str, Any] = field(default_factory=dict)
+    env: Environment = field(default_factory=dict)
     streams: dict[int, StreamClass] = field(default_factory=dict)
 
     def add_stream(self, line: int, number: Any, stream: StreamClass) -> None:

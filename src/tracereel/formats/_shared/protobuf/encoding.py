@@ -1,12 +1,10 @@
-"""Protobuf's fields: one at a time, and for a column at a time."""
-
-from typing import Any
+"""Writing protobuf: one field as bytes, or a column of fields as an Arrow array of bytes."""
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.binaries import as_binaries, binaries, join_binaries, offsets_and_data
-from tracereel._model.columns import to_numpy
+from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel.formats._shared.protobuf import _wire
 
 _VARINT, _FIXED_64, _BYTES = 0, 1, 2
@@ -22,40 +20,39 @@ def field(number: int, value: int | str | bytes | None) -> bytes:
     return _varint(number << 3 | _BYTES) + _varint(len(data)) + data
 
 
-def integer_fields(number: int, values: Any) -> Any:
+def integer_fields(number: int, values: NumpyArray) -> pa.Array:
     return join_binaries(_tag(number, _VARINT), _varints(values))
 
 
-def fixed_fields(number: int, values: Any) -> Any:
+def fixed_fields(number: int, values: NumpyArray) -> pa.Array:
     return join_binaries(_tag(number, _FIXED_64), as_binaries(values))
 
 
-def bytes_fields(number: int, values: Any) -> Any:
-    """A null stays null."""
+def bytes_fields(number: int, values: pa.Array) -> pa.Array:
+    """A field for each text or string of bytes. A null stays null."""
     values = values.cast(BINARY)
-    return join_binaries(
-        _tag(number, _BYTES), _varints(np.diff(offsets_and_data(values)[0])), values
-    )
+    sizes = np.diff(offsets_and_data(values)[0])
+    return join_binaries(_tag(number, _BYTES), _varints(sizes), values)
 
 
-def any_of(*columns: Any) -> Any:
-    """The fields that each row has, one after the other. A column may be None."""
+def join_fields(*columns: pa.Array | None) -> pa.Array | None:
+    """The fields that each row has, one after the other. It is None if all the columns are."""
     present = [column.fill_null(b"") for column in columns if column is not None]
     return join_binaries(*present) if present else None
 
 
-def by_list(fields: Any, lists: Any) -> Any:
-    """From the fields of all the items of some lists, those of each list."""
+def repeated_fields(fields: pa.Array, lists: pa.Array) -> pa.Array:
+    """Join the fields of each list's items. `fields` has one for each item of all the lists."""
     offsets, data = offsets_and_data(fields)
     counts = to_numpy(lists.value_lengths(), 0)
     return binaries(offsets[np.append(0, np.cumsum(counts))], data)
 
 
-def _tag(number: int, kind: int) -> Any:
-    return pa.scalar(_varint(number << 3 | kind), BINARY)
+def _tag(number: int, wire_type: int) -> pa.Scalar:
+    return pa.scalar(_varint(number << 3 | wire_type), BINARY)
 
 
-def _varints(values: Any) -> Any:
+def _varints(values: NumpyArray) -> pa.Array:
     offsets = np.empty(len(values) + 1, np.int64)
     return binaries(offsets, _wire.varints(len(values), values.astype(np.int64), offsets))
 

@@ -1,25 +1,23 @@
-"""A trace as slices, instants and counters on lanes, which is what Perfetto can load."""
+"""A trace as slices, instants and counters on tracks where all nests, as Perfetto needs them."""
 
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.lanes import SHAPE, Lanes
-from tracereel._columnar.lookup import map_numbers
 from tracereel._columnar.nesting import nest
-from tracereel._model.columns import ZONE_TEXTS, to_arrow, to_numpy
+from tracereel._model.columns import ZONE_TEXTS, NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import nulls
 from tracereel._model.source import EARLIEST, Source
 from tracereel._util import progress
 from tracereel.formats._shared.omissions import Omissions
-from tracereel.formats._shared.trace_events import roundtrip as own
+from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.flow_points import FlowPoints
-from tracereel.formats._shared.trace_events.output_tracks import Place, Placement
+from tracereel.formats._shared.trace_events.output_tracks import OutputTrack, OutputTracks
 
 _NOT_WRITTEN = (
     "switches",
@@ -34,13 +32,17 @@ _NOT_WRITTEN = (
 _BATCH_BYTES = 8 << 20
 
 
-class Export:
-    """Take `instants` before `slices`: a flow's point prefers an instant at its very time."""
+class EventExporter:
+    """Gives a writer the rows to write.
+
+    Take `instants` before `slices`, since a flow's point prefers an instant at its very time.
+    """
 
     def __init__(self, source: Source, omissions: Omissions) -> None:
         self._source, self._omissions = source, omissions
         tracks: list[Row] = source.table("tracks").to_pylist()
         self.sites: list[Row] = source.zone_sites().to_pylist()
+        # Frames are written as zones, with a track and a site for each name.
         self._frame_ids: dict[str | None, tuple[int, int]] = {}
         self._no_track = len(tracks)
         tracks.append({"kind": "none", "name": "Global"})
@@ -48,27 +50,26 @@ class Export:
             for name in batch.column("name").unique().to_pylist():
                 if name not in self._frame_ids:
                     self._frame_ids[name] = len(tracks), len(self.sites)
-                    tracks.append({"kind": own.FRAMES, "name": name, "process": "Frames"})
+                    tracks.append({"kind": roundtrip.FRAMES, "name": name, "process": "Frames"})
                     self.sites.append({"name": f"frame: {name}"})
-        self._tracks = tracks
-        self.placement = Placement(tracks)
+        self.tracks = OutputTracks(tracks)
         self.flows = FlowPoints(source)
-        self._unfinished = 0
+        self._unfinished_count = 0
         self._track_ends: dict[int, int] = {}
         # For each track, how many unfinished zones there were before its last finished one.
         self._last_stray = np.zeros(len(tracks), np.int64)
         for table in _NOT_WRITTEN:
             omissions.left_out(table, source.row_count(table))
 
-    def instants(self) -> Iterator[tuple[Any, pa.RecordBatch]]:
-        """Each row's track, and the rows with their `flows`."""
+    def instants(self) -> Iterator[tuple[NumpyArray, pa.RecordBatch]]:
+        """Batches with a further column `flows`, each after its rows' tracks."""
         for tracks, batch in self._points("instants"):
             times = to_numpy(batch.column("ts_ns"))
             flows = self.flows.bind(tracks, times, np.zeros_like(times), np.full(len(times), -1))
             yield tracks, batch.append_column("flows", flows)
 
-    def counters(self) -> Iterator[tuple[Any, list[Row], pa.RecordBatch]]:
-        """Each row's place in a list of series (track, name, unit and kind), that, and the rows."""
+    def counters(self) -> Iterator[tuple[NumpyArray, list[Row], pa.RecordBatch]]:
+        """Each row's index into a list of series (name, unit, kind, track), that, and the batch."""
         for tracks, batch in self._points("counters"):
             keys, names = tracks.astype(np.int64), ["name", "unit", "kind"]
             for name in names:
@@ -78,13 +79,13 @@ class Export:
             series = batch.select(names).append_column("track", to_arrow(tracks))
             yield keys, series.take(to_arrow(first)).to_pylist(), batch
 
-    def slices(self, *more: str) -> Iterator[tuple[Place, pa.RecordBatch]]:
+    def slices(self, with_lengths: bool = False) -> Iterator[tuple[OutputTrack, pa.RecordBatch]]:
         """Each lane's edges by time. A zone that never ended has only its begin.
 
-        They have `ts_ns`, `begins`, `site`, `unfinished` (0 if not), `flows`, the three texts and,
-        if `more` has it, `length`.
+        They have `ts_ns`, `begins`, `site`, `unfinished` (null if not), `flows`, the three texts
+        and, if asked for, their zone's `length`.
         """
-        with closing(Lanes(self._zones(more))) as lanes:
+        with closing(Lanes(self._zones(with_lengths))) as lanes:
             total = sum(2 * lane.zones for lane in lanes.lanes)
             with progress.task("Writing zones", total) as advance:
                 for lane in lanes.lanes:
@@ -94,18 +95,13 @@ class Export:
         if lanes.overlapping:
             moved = f"{lanes.overlapping:,} zones overlap others without nesting"
             self._omissions.changed(f"{moved}, and are on further tracks")
-        self._omissions.left_out("points of flows that lie in no zone", self.flows.unbound())
+        self._omissions.left_out("points of flows that lie in no zone", self.flows.unbound_count())
 
     def trailer(self) -> Row:
-        """For our reader, once the slices have been taken."""
+        """What `EventImporter.read_trailer` needs. It is known once the slices have been taken."""
         return {"track_ends": self._track_ends}
 
-    def place_numbers(self, tracks: Any, field: str) -> Any:
-        return map_numbers(
-            tracks, lambda track: getattr(self.placement.place(track), field), np.int64
-        )
-
-    def _points(self, table: str) -> Iterator[tuple[Any, pa.RecordBatch]]:
+    def _points(self, table: str) -> Iterator[tuple[NumpyArray, pa.RecordBatch]]:
         for batch in rebatch(self._source.batches(table), _BATCH_BYTES):
             if timeless := batch.column("ts_ns").null_count:
                 self._omissions.left_out(f"{table} without a time", timeless)
@@ -123,8 +119,9 @@ class Export:
             frames = batch.drop_columns("name").append_column("track", track)
             yield frames.append_column("site", site).filter(frames["start_ns"].is_valid())
 
-    def _zones(self, more: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
-        _, end_ns = (self._frame_ids and self._source.time_range()) or (0, 0)
+    def _zones(self, with_lengths: bool) -> Iterator[pa.RecordBatch]:
+        time_range = self._source.time_range() if self._frame_ids else None
+        _, end_ns = time_range or (0, 0)
         frames = nest(self._frames(), {track: end_ns for track, _ in self._frame_ids.values()})
         for batches in (self._source.batches("zones"), frames):
             for batch in filter(len, batches):
@@ -133,29 +130,32 @@ class Export:
                 columns["unfinished"] = self._number_unfinished(tracks, batch.column("finished"))
                 sites, depths = to_numpy(batch["site"]), to_numpy(batch["depth"])
                 columns["flows"] = self.flows.bind(tracks, starts, lengths, sites, depths)
-                yield pa.record_batch(columns | dict.fromkeys(more, columns["dur_ns"]))
+                if with_lengths:
+                    columns["length"] = columns["dur_ns"]
+                yield pa.record_batch(columns)
 
-    def _number_unfinished(self, tracks: Any, finished: Any) -> Any:
-        if not self._unfinished and not finished.false_count:
+    def _number_unfinished(self, tracks: NumpyArray, finished: pa.Array) -> pa.Array:
+        """Number the unfinished zones from 1, through all batches."""
+        if not self._unfinished_count and not finished.false_count:
             return nulls(len(tracks), pa.int64())
         is_open = ~to_numpy(finished)
-        numbers = self._unfinished + np.cumsum(is_open)
-        self._unfinished = int(numbers[-1])
+        numbers = self._unfinished_count + np.cumsum(is_open)
+        self._unfinished_count = int(numbers[-1])
         np.maximum.at(self._last_stray, tracks[~is_open], numbers[~is_open])
         return to_arrow(numbers, is_open)
 
     def _without_open_ends(
         self, track: int, lane: int, edges: pa.RecordBatch
-    ) -> Iterator[tuple[Place, pa.RecordBatch]]:
+    ) -> Iterator[tuple[OutputTrack, pa.RecordBatch]]:
         if edges.column("unfinished").null_count < len(edges):
             numbers, begins = to_numpy(edges["unfinished"], 0), to_numpy(edges["begins"])
             if len(ends := to_numpy(edges["ts_ns"])[(numbers > 0) & ~begins]):
                 self._track_ends[track] = max(int(ends[-1]), self._track_ends.get(track, EARLIEST))
-            # On its own lane, one that finished zones follow would take the end of one of them.
+            # An unfinished zone that finished ones follow would take the end of one of them.
             is_stray = (numbers > 0) & (numbers <= self._last_stray[track])
             if (is_stray & begins).any():
                 strays = edges.filter(to_arrow(is_stray & begins))
-                yield self.placement.place(track, "never ended"), strays
+                yield self.tracks.get(track, "never ended"), strays
             edges = edges.filter(to_arrow((numbers == 0) | begins & ~is_stray))
         if len(edges):
-            yield self.placement.place(track, lane), edges
+            yield self.tracks.get(track, lane), edges

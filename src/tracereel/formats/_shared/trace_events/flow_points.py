@@ -1,17 +1,20 @@
-"""A viewer draws a flow between slices, so each point needs the slice that it lies in."""
-
-from typing import Any
+"""Finding the slice that each point of a flow lies in, since viewers draw flows between slices."""
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import sorted_unique
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.schemas import nulls
 from tracereel._model.source import EARLIEST, Source
 
+#: The steps of a flow.
+START, MIDDLE, END = range(3)
+
 
 class FlowPoints:
+    """All the points of a trace's flows, as columns. A point is known by its row."""
+
     def __init__(self, source: Source) -> None:
         points = source.table("flows")
         ids, tracks, times, sites = (
@@ -19,10 +22,10 @@ class FlowPoints:
         )
         order = np.lexsort((times, ids))
         is_first = np.diff(ids[order], prepend=~ids[order[:1]]) != 0
-        #: A number from 1 for each point's flow, and its step: 0 starts, 1 goes on and 2 ends.
+        #: Each point's flow, as a number from 1, and its step.
         self.flow, self.step = np.empty((2, len(ids)), np.int64)
         self.flow[order] = np.cumsum(is_first)
-        self.step[order] = np.where(is_first, 0, 1 + np.append(is_first[1:], True))
+        self.step[order] = np.select([is_first, np.roll(is_first, -1)], [START, END], MIDDLE)
         self.ts_ns, self.site = times, sites
         self.has_sites = bool((sites >= 0).any())
         #: Whether a point is later than the one before it in its flow.
@@ -33,50 +36,65 @@ class FlowPoints:
         order = np.lexsort((times, tracks))
         used, starts = np.unique(tracks[order], return_index=True)
         # For each track, the points that have no slice yet, by time.
-        self._free = dict(zip(used.tolist(), np.split(order, starts[1:]), strict=False))
+        self._unbound = dict(zip(used.tolist(), np.split(order, starts[1:]), strict=False))
 
-    def unbound(self) -> int:
-        return sum(map(len, self._free.values()))
+    def unbound_count(self) -> int:
+        return sum(map(len, self._unbound.values()))
 
-    def bind(self, tracks: Any, starts: Any, lengths: Any, sites: Any, depths: Any = None) -> Any:
-        """For each slice, a list of points or null. Inner slices must come first.
+    def bind(
+        self,
+        tracks: NumpyArray,
+        starts: NumpyArray,
+        durations: NumpyArray,
+        sites: NumpyArray,
+        depths: NumpyArray | None = None,
+    ) -> pa.Array:
+        """Give each slice its list of points, or null. Inner slices must come first.
 
         A point with a site goes only to a slice of that site. One that no slice holds may go to an
         outermost one: at its very end or, if it ends its flow, before it.
         """
-        kind, found = pa.list_(pa.int64()), []
-        for track in sorted_unique(tracks).tolist() if self._free else ():
-            if len(self._free.get(track, ())):
+        list_type, claims = pa.list_(pa.int64()), []
+        for track in sorted_unique(tracks).tolist() if self._unbound else ():
+            if len(self._unbound.get(track, ())):
                 rows = np.flatnonzero(tracks == track)
-                first, last = starts[rows], starts[rows] + lengths[rows]
-                found.append(self._claim(track, rows, sites, first, np.maximum(last, first + 1)))
+                first, last = starts[rows], starts[rows] + durations[rows]
+                claims.append(self._claim(track, rows, sites, first, np.maximum(last, first + 1)))
                 if depths is not None and (is_root := depths[rows] == 0).any():
                     rows, first, last = rows[is_root], first[is_root], last[is_root]
                     before = np.append(EARLIEST, first[:-1])
-                    found.append(self._claim(track, rows, sites, before, first, only_ends=True))
-                    found.append(self._claim(track, rows, sites, last, last + 1))
-        if not found:
-            return nulls(len(tracks), kind)
-        owners, points = map(np.concatenate, zip(*found, strict=True))
+                    claims.append(self._claim(track, rows, sites, before, first, only_ends=True))
+                    claims.append(self._claim(track, rows, sites, last, last + 1))
+        if not claims:
+            return nulls(len(tracks), list_type)
+        owners, points = map(np.concatenate, zip(*claims, strict=True))
         counts = np.bincount(owners, minlength=len(tracks))
         offsets = to_arrow(np.append(0, counts.cumsum()).astype(np.int32))
         points = to_arrow(points[np.argsort(owners, kind="stable")])
-        return pa.ListArray.from_arrays(offsets, points, kind, mask=to_arrow(counts == 0))
+        return pa.ListArray.from_arrays(offsets, points, list_type, mask=to_arrow(counts == 0))
 
     def _claim(
-        self, track: int, rows: Any, sites: Any, lows: Any, highs: Any, only_ends: bool = False
-    ) -> tuple[Any, Any]:
-        """Each free point goes to the first row whose range has it. Returns rows and points."""
-        free = self._free[track]
-        first = np.searchsorted(self.ts_ns[free], lows)
-        counts = np.maximum(0, np.searchsorted(self.ts_ns[free], highs) - first)
+        self,
+        track: int,
+        rows: NumpyArray,
+        sites: NumpyArray,
+        lows: NumpyArray,
+        highs: NumpyArray,
+        only_ends: bool = False,
+    ) -> tuple[NumpyArray, NumpyArray]:
+        """Give each unbound point to the first row whose time range has it. Returns both."""
+        unbound = self._unbound[track]
+        first = np.searchsorted(self.ts_ns[unbound], lows)
+        counts = np.maximum(0, np.searchsorted(self.ts_ns[unbound], highs) - first)
         held = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
         holders = np.repeat(rows, counts)
         if self.has_sites:
-            wanted = self.site[free[held]]
+            wanted = self.site[unbound[held]]
             fits = (wanted < 0) | (wanted == sites[holders])
             held, holders = held[fits], holders[fits]
-        taken, places = np.unique(held, return_index=True)
-        is_wanted = self.step[free[taken]] >= 2 * only_ends
-        self._free[track] = np.delete(free, taken[is_wanted])
-        return holders[places[is_wanted]], free[taken[is_wanted]]
+        taken, firsts = np.unique(held, return_index=True)
+        if only_ends:
+            is_end = self.step[unbound[taken]] == END
+            taken, firsts = taken[is_end], firsts[is_end]
+        self._unbound[track] = np.delete(unbound, taken)
+        return holders[firsts], unbound[taken]

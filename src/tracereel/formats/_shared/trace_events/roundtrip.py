@@ -1,22 +1,25 @@
-"""What our writers add for our readers, in places that other tools pass over."""
+"""What tracereel adds to its files so that they read back whole. Other tools pass over it."""
 
 import json
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from tracereel._columnar.lookup import map_to_texts
 from tracereel._errors import FormatError
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
 
-#: The kind of a lane whose slices are frames.
+#: The kind of a track whose slices are frames.
 FRAMES = "frames"
-#: A zone's text is the first of its args.
+#: The key under which a zone's text is the first of its args.
 TEXT = "zone text"
-#: The name of Perfetto's annotation that holds them all.
+#: The name of Perfetto's annotation that holds all of a zone's args.
 ARGS = "args"
+
+_Value = TypeVar("_Value")
 
 _LEADING_TEXT = rf'^\{{"{TEXT}":(?P<text>"(?:[^"\\]|\\.)*"),?(?P<rest>(?s:.*))'
 _STRING_OR_ODD_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')
@@ -30,14 +33,14 @@ def header(source: Source, origin_ns: int) -> Row:
     return {"origin_ns": origin_ns, "metadata": metadata, "losses": losses}
 
 
-def part(header: Any, key: str, kind: type) -> Any:
-    """An entry of a header that was read, or an empty one if it is missing or odd."""
-    value = header.get(key) if isinstance(header, dict) else None
-    return value if isinstance(value, kind) else kind()
+def member(value: Any, key: str, kind: type[_Value]) -> _Value:
+    """A member of a value of JSON, or an empty `kind` if it is missing or of another type."""
+    found = value.get(key) if isinstance(value, dict) else None
+    return found if isinstance(found, kind) else kind()
 
 
 def checked_row(file_name: str, table: str, row: Any) -> Row:
-    """A row from a file's notes, which is refused unless each value fits its column."""
+    """A row that was stored as JSON, which is refused unless each value fits its column."""
     where = f"{file_name}: a row of {table} in its notes"
     if not isinstance(row, dict):
         raise FormatError(f"{where} is not an object")
@@ -56,20 +59,20 @@ def checked_row(file_name: str, table: str, row: Any) -> Row:
     return row
 
 
-def quoted(strings: Any) -> Any:
-    """Each text as JSON."""
-    encoded = strings.dictionary_encode()
-    texts = (json.dumps(text, ensure_ascii=False) for text in encoded.dictionary.to_pylist())
-    return pa.array(texts, pa.string()).take(encoded.indices)
+def quoted(texts: pa.Array) -> pa.Array:
+    """Each text as a string of JSON."""
+    return map_to_texts(texts, lambda text: json.dumps(text, ensure_ascii=False))
 
 
 def strict_json(text: str) -> str:
-    """Python writes NaN and the infinities as numbers. In JSON they can only be texts."""
+    """Quote NaN and the infinities, which Python writes as numbers though JSON has none."""
     return _STRING_OR_ODD_NUMBER.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text)
 
 
-def args_with_text(text: Any, args: Any) -> Any:
-    if args.null_count == len(args) and (text is None or text.null_count == len(text)):
+def args_with_text(text: pa.Array | None, args: pa.Array) -> pa.Array:
+    """The args as strict JSON, each led by its zone's text."""
+    has_text = text is not None and text.null_count < len(text)
+    if args.null_count == len(args) and not has_text:
         return args
     import pyarrow.compute as pc
 
@@ -77,29 +80,28 @@ def args_with_text(text: Any, args: Any) -> Any:
         is_odd = pc.match_substring_regex(args, "NaN|Infinity").fill_null(False)
         mended = pa.array(map(strict_json, args.filter(is_odd).to_pylist()), pa.string())
         args = pc.replace_with_mask(args, is_odd, mended)
-    if text is None or text.null_count == len(text):
+    if not has_text:
         return args
     members = pc.replace_substring_regex(args, r'^\s*\{\s*"', ',"')
     rest = pc.if_else(pc.starts_with(members, ","), members, "}").fill_null("}")
     return pc.coalesce(pc.binary_join_element_wise(f'{{"{TEXT}":', quoted(text), rest, ""), args)
 
 
-def text_and_args(args: Any) -> tuple[Any, Any]:
+def text_and_args(args: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The reverse of `args_with_text`."""
     if args.null_count == len(args):
         return args, args
     import pyarrow.compute as pc
 
-    parts = pc.extract_regex(args, _LEADING_TEXT)
-    encoded, rest = pc.struct_field(parts, "text").dictionary_encode(), parts.field("rest")
-    texts = (as_text(json.loads(text)) for text in encoded.dictionary.to_pylist())
+    found = pc.extract_regex(args, _LEADING_TEXT)
+    texts = map_to_texts(pc.struct_field(found, "text"), lambda text: as_text(json.loads(text)))
+    rest = found.field("rest")
     rest = pc.if_else(pc.equal(rest, "}"), None, pc.binary_join_element_wise("{", rest, ""))
-    return pa.array(texts, pa.string()).take(encoded.indices), pc.if_else(
-        parts.is_valid(), rest, args
-    )
+    return texts, pc.if_else(found.is_valid(), rest, args)
 
 
 def as_text(value: Any) -> str | None:
-    """Any value of JSON as a name. An escape there may be half of a character."""
+    """Any value of JSON as a name that Arrow takes: half a surrogate pair becomes an escape."""
     if value is None:
         return None
     text = value if isinstance(value, str) else json.dumps(value)
