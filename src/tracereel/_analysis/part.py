@@ -1,7 +1,7 @@
 """The part of a trace that a report is about, which may be its slowest call or frame."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +54,22 @@ def part_of(source: Source, part: Part, listener: PartListener | None = None) ->
     if slowest is None or found.track is None:
         return Selection(selected, found.window, None)
     return _OneZone(selected, found.track, found)
+
+
+def part_in(options: Mapping[str, object]) -> Part:
+    """Those of a method's keywords that choose a part, in the order of their declaration."""
+    given = {name: options[name] for name in Part.__annotations__ if options.get(name) is not None}
+    return cast(Part, given)
+
+
+def in_words(part: Part) -> str:
+    """Such as "since 1s; thread main, worker"."""
+    clauses = []
+    for name, value in part.items():
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            value = ", ".join(map(str, value))
+        clauses.append(f"{name} {value}")
+    return "; ".join(clauses)
 
 
 def check_times(part: Part) -> None:

@@ -4,8 +4,8 @@ One that is declared here is a keyword of the methods, and a flag of the command
 set. `part_of` gives it its effect.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, TypedDict, cast
+from collections.abc import Iterable
+from typing import Annotated, TypedDict
 
 from tracereel._util.option import Option
 
@@ -41,19 +41,3 @@ class DurationOptions(TypedDict, total=False):
 
 class Part(PartOptions, DurationOptions):
     """All of them, as they are handed on inside."""
-
-
-def part_in(options: Mapping[str, object]) -> Part:
-    """Those of a method's keywords that choose a part, in the order of their declaration."""
-    given = {name: options[name] for name in Part.__annotations__ if options.get(name) is not None}
-    return cast(Part, given)
-
-
-def in_words(part: Part) -> str:
-    """Such as "since 1s; thread main, worker"."""
-    clauses = []
-    for name, value in part.items():
-        if isinstance(value, Iterable) and not isinstance(value, str):
-            value = ", ".join(map(str, value))
-        clauses.append(f"{name} {value}")
-    return "; ".join(clauses)

@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from typing import Unpack
 
 from tracereel._analysis.overview import recorded_losses
 from tracereel._errors import RecordingError, TraceError, TraceWarning, UsageError
@@ -36,7 +36,7 @@ def capture(
     *,
     seconds: float | None = None,
     on_start: Callable[[], object] = lambda: None,
-    **options: Any,
+    **options: Unpack[_registry.WriterOptions],
 ) -> None:
     """Capture from a program that listens at HOST[:PORT], for `seconds` or until Ctrl-C.
 

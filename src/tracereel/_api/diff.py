@@ -4,7 +4,8 @@ from typing import Unpack
 
 from tracereel._analysis.diff.comparison import Comparison
 from tracereel._analysis.many.discovery import Paths
-from tracereel._analysis.part_options import SelectionOptions, part_in
+from tracereel._analysis.part import part_in
+from tracereel._analysis.part_options import SelectionOptions
 from tracereel._api.keywords import spell_out_keywords
 from tracereel._api.traces import open_many
 from tracereel._model.selection import Time

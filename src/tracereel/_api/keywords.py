@@ -9,6 +9,7 @@ from tracereel.formats._registry import READER_OPTIONS, WRITER_OPTIONS
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_hints_of = functools.cache(get_type_hints)
 
 
 def spell_out_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -18,7 +19,7 @@ def spell_out_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arg
     """
     signature = inspect.signature(function)
     *parameters, rest = signature.parameters.values()
-    hints = get_type_hints(get_args(rest.annotation)[0])
+    hints = _hints_of(get_args(rest.annotation)[0])
     of_formats = hints.keys() & (READER_OPTIONS | WRITER_OPTIONS)
     parameters += [
         inspect.Parameter(name, rest.KEYWORD_ONLY, default=None, annotation=hint)

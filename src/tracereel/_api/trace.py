@@ -8,15 +8,8 @@ from typing import Any, Self, Unpack
 import pyarrow as pa
 
 from tracereel._analysis import overview, raw_events
-from tracereel._analysis.part import PartListener, part_of
-from tracereel._analysis.part_options import (
-    Part,
-    PartOptions,
-    SelectionOptions,
-    TimeOptions,
-    in_words,
-    part_in,
-)
+from tracereel._analysis.part import PartListener, in_words, part_in, part_of
+from tracereel._analysis.part_options import Part, PartOptions, SelectionOptions, TimeOptions
 from tracereel._analysis.public_tables import named_batches
 from tracereel._analysis.ranking import Ranking, RowOptions
 from tracereel._api.keywords import spell_out_keywords

@@ -13,7 +13,8 @@ import pyarrow as pa
 from tracereel._analysis.many import trace_set
 from tracereel._analysis.many.discovery import Paths, find_traces
 from tracereel._analysis.many.stats import stats_by_trace, summed_stats
-from tracereel._analysis.part_options import DurationOptions, SelectionOptions, part_in
+from tracereel._analysis.part import part_in
+from tracereel._analysis.part_options import DurationOptions, SelectionOptions
 from tracereel._analysis.ranking import Ranking, RowOptions
 from tracereel._api.keywords import spell_out_keywords
 from tracereel._api.trace import Trace

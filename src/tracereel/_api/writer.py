@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from tracereel._columnar.trace_builder import TraceBuilder
 from tracereel._errors import UsageError
@@ -26,7 +26,10 @@ class Writer:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], format: str | None = None, **options: Any
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        **options: Unpack[_registry.WriterOptions],
     ) -> None:
         self.path = os.fsdecode(path)
         self._write = _registry.writer_for(self.path, format, options)

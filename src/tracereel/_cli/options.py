@@ -3,12 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tracereel._analysis.part_options import (
-    DurationOptions,
-    PartOptions,
-    SelectionOptions,
-    TimeOptions,
-)
+from tracereel._analysis import part_options
 from tracereel._cli.parsing import Argument
 from tracereel._util.option import Option, options_of, split_keywords
 from tracereel.formats._registry import READER_OPTIONS, WRITER_OPTIONS
@@ -22,21 +17,20 @@ def output(text: str, **settings: Any) -> Argument:
     return Argument("-o --output", "FILE", text, **settings)
 
 
-def _flag(name: str, option: Option, group: str) -> Argument:
-    """The flag for a keyword of the API."""
-    text, settings = option.help, dict[str, Any]()
-    if option.value_count > 1:
-        settings["nargs"] = option.value_count
-    if option.is_integer:
-        settings["type"] = int
-    if option.is_repeatable:
-        text, settings["action"] = f"{text} Repeatable.", "append"
-    return Argument(f"--{name.replace('_', '-')}", option.value, text, group, **settings)
-
-
-def _part_flags(keywords: type) -> list[Argument]:
-    flags = [_flag(name, option, _PART) for name, option in options_of(keywords).items()]
-    return sorted(flags, key=lambda flag: flag.flags != ["--thread"])  # It is listed first.
+def _flags(declared: Mapping[str, Option], group: str) -> list[Argument]:
+    """The flags for these keywords of the API."""
+    flags = []
+    for name in sorted(declared, key=lambda name: name != "thread"):  # It is listed first.
+        option = declared[name]
+        text, settings = option.help, dict[str, Any]()
+        if option.value_count > 1:
+            settings["nargs"] = option.value_count
+        if option.is_integer:
+            settings["type"] = int
+        if option.is_repeatable:
+            text, settings["action"] = f"{text} Repeatable.", "append"
+        flags.append(Argument(f"--{name.replace('_', '-')}", option.value, text, group, **settings))
+    return flags
 
 
 _PART, _WRITING = "Choosing a part", "Writing"
@@ -52,16 +46,15 @@ TOP = Argument("--top", "N", "Only the first N rows; 0 for all.", type=int)
 #: How many rows a table for people has without --top.
 TABLE_ROWS = 30
 
-TIMES, SELECTION, PART = map(_part_flags, (TimeOptions, SelectionOptions, PartOptions))
-(MIN_DURATION,) = _part_flags(DurationOptions)
-
-_OF_WRITERS = {name: _flag(name, option, _WRITING) for name, option in WRITER_OPTIONS.items()}
-COMPRESSION, STREAMS = _OF_WRITERS["compression"], _OF_WRITERS["streams"]
+TIMES = _flags(options_of(part_options.TimeOptions), _PART)
+SELECTION = _flags(options_of(part_options.SelectionOptions), _PART)
+PART = _flags(options_of(part_options.PartOptions), _PART)
+DURATION = _flags(options_of(part_options.DurationOptions), _PART)
 WRITING = (
     Argument(
         "--to", "FORMAT", "The format, whatever the extension: ctf, say.", _WRITING, dest="format"
     ),
-    *_OF_WRITERS.values(),
+    *_flags(WRITER_OPTIONS, _WRITING),
 )
 WORKERS = (
     Argument("--jobs", "N", "Read in N processes. The default is one per core.", _MANY, type=int),
@@ -70,7 +63,7 @@ WORKERS = (
     ),
 )
 STRICT = Argument("--strict", None, "Refuse a cut or damaged trace.", _READING)
-READING = (STRICT, *(_flag(name, option, _READING) for name, option in READER_OPTIONS.items()))
+READING = (STRICT, *_flags(READER_OPTIONS, _READING))
 
 
 def split_opening(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

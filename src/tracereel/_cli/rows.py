@@ -87,8 +87,8 @@ def for_json(value: Any) -> Any:
         return value if math.isfinite(value) else json.dumps(value)
     if isinstance(value, pa.MonthDayNano):
         seconds = decimal.Decimal(value.nanoseconds).scaleb(-9).normalize()
-        parts = zip((value.months, value.days, seconds), ("months", "days", "s"), strict=True)
-        return " ".join(f"{decimal.Decimal(n):f} {unit}" for n, unit in parts if n) or "0 s"
+        amounts = zip((value.months, value.days, seconds), ("months", "days", "s"), strict=True)
+        return " ".join(f"{decimal.Decimal(n):f} {unit}" for n, unit in amounts if n) or "0 s"
     if isinstance(value, dict):
         return {str(key): for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

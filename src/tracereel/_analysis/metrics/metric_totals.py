@@ -34,6 +34,7 @@ class SampleRanges(NamedTuple):
     def merged(self) -> "SampleRanges":
         """The same samples, with each group's overlaps taken out."""
         group, first, end = self.take(np.lexsort((self.first, self.group)))
+        # With each group moved past the one before it, one running maximum serves them all.
         base = group * (end.max(initial=0) + 1)
         reach = np.append(0, np.maximum.accumulate(base + end))[:-1] - base
         first = np.maximum(first, reach)

@@ -24,7 +24,7 @@ ARGUMENTS = (
     Argument("--switch-log", "FILE", "Add the context switches of easy_profiler's log."),
     *options.WRITING,
     *options.PART,
-    options.MIN_DURATION,
+    *options.DURATION,
     *options.WORKERS,
     *options.READING,
 )

@@ -19,7 +19,7 @@ ARGUMENTS = (
     ),
     *options.WRITING,
     *options.PART,
-    options.MIN_DURATION,
+    *options.DURATION,
     *options.READING,
 )
 

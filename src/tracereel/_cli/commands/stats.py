@@ -12,10 +12,11 @@ from tracereel._cli.part import describe_part, refuse_part_of_one_trace
 from tracereel._cli.reading import open_one_or_many
 from tracereel._cli.terminal import counted, say, say_after_table, say_cut
 from tracereel._errors import UsageError
-from tracereel._model.rows import Row
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from tracereel._model.rows import Row
 
 _TREE_ROWS = 60
 _USUAL_COLUMNS = (
@@ -142,9 +143,9 @@ def _columns_to_show(table: "pa.Table", sort: str) -> list[str]:
 
 
 def _print_table(
-    rows: Sequence[Row], numbers: Sequence[str], labels: Sequence[str] = ("name",)
+    rows: Sequence["Row"], numbers: Sequence[str], labels: Sequence[str] = ("name",)
 ) -> None:
-    def cell(row: Row, name: str) -> str:
+    def cell(row: "Row", name: str) -> str:
         has_no_time = name.endswith("_ns") and not (row[name] or row["count"])
         return figure(name, None if has_no_time else row[name])
 
