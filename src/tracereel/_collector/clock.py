@@ -7,11 +7,11 @@ from tracereel._collector._pool import Line, read_clocks
 
 _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 # Over less than this, the noise in two readings would tilt the line.
-_SHORTEST_STRETCH_NS = 1_000_000
+_SHORTEST_INTERVAL_NS = 1_000_000
 
 
 def kernel_trusts_cycles() -> bool:
-    """The kernel uses the cycle counter only if it is steady and the same on every core."""
+    """Whether it uses the cycle counter, which it does only if that is steady on every core."""
     try:
         with open(_CLOCK_SOURCE) as file:
             return file.read().strip() == "tsc" and os.uname().machine == "x86_64"
@@ -30,9 +30,10 @@ class Clock:
     def calibrate(self) -> tuple[Line, int]:
         """The line for the events since the last call, and the time now."""
         if self._line is None:
-            time.sleep(max(0, self._reading[1] + _SHORTEST_STRETCH_NS - time.monotonic_ns()) / 1e9)
+            due_ns = self._reading[1] + _SHORTEST_INTERVAL_NS
+            time.sleep(max(0, due_ns - time.monotonic_ns()) / 1e9)
         (old_ticks, old_ns), (ticks, ns) = self._reading, read_clocks(self._use_cycles)
-        if self._line is None or ns - old_ns >= _SHORTEST_STRETCH_NS:
+        if self._line is None or ns - old_ns >= _SHORTEST_INTERVAL_NS:
             slope = (ns - old_ns) / max(1, ticks - old_ticks)
             if self._line and not 0.99 < slope / self._line.slope < 1.01:
                 # The machine slept, which only one of the clocks counts.

@@ -10,7 +10,7 @@ Patterns = tuple[tuple[bytes, ...], tuple[bytes, ...]]
 
 
 def compile_patterns(texts: Iterable[str]) -> Patterns | None:
-    """Those for modules' names and those for files' paths; None if there are no texts."""
+    """The patterns for modules' names, and those for files' paths. None if there are no texts."""
     modules, paths = [], []
     for text in texts:
         if not text.strip() or "\0" in text:
@@ -18,7 +18,7 @@ def compile_patterns(texts: Iterable[str]) -> Patterns | None:
         if os.sep not in text:
             modules += [text, f"{text}.*"]
         if os.path.lexists(text) or not _could_be_module(text):
-            paths += [each for base in _places(text) for each in (base, f"{base}/*")]
+            paths += [pattern for base in _path_patterns(text) for pattern in (base, f"{base}/*")]
     if not modules and not paths:
         return None
     return tuple(map(os.fsencode, modules)), tuple(map(os.fsencode, paths))
@@ -29,7 +29,7 @@ def _could_be_module(text: str) -> bool:
     return bare.isidentifier() and not text.endswith(".py") and bool(text.strip("."))
 
 
-def _places(text: str) -> list[str]:
+def _path_patterns(text: str) -> list[str]:
     text = os.path.expanduser(text)
     if os.path.lexists(text):
         found = (os.path.abspath(text), os.path.realpath(text))

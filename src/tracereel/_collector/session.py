@@ -35,7 +35,7 @@ from tracereel._util.files import is_locked
 _GUEST = "guest"
 _FOLDER_NAME = re.compile(r"tracereel-[0-9a-f]{16}")
 _GUEST_FOLDER = re.compile(r".*/tracereel-guests-[0-9a-f]{16}/[0-9a-f]{32}", re.DOTALL)
-_OWN_FILE = re.compile(
+_SESSION_FILE = re.compile(
     r"options|doorbell|capturing|control|stop|failure|told|guest|[0-9]+-[0-9a-f]{8}(\.[a-z]+)?"
 )
 
@@ -82,27 +82,29 @@ class Session:
         return Folders(self.folder, self.guest_folder)
 
     def path(self, name: str) -> str:
-        """A guest's file is named `guest/NAME`."""
+        """The path of one of its files. A guest's file has the name `guest/NAME`."""
         return os.path.join(self.folder, name)
 
     @staticmethod
-    def is_guests(name: str) -> bool:
+    def belongs_to_guest(name: str) -> bool:
         return name.startswith(f"{_GUEST}/")
 
     def set_options(self, options: dict[str, Any]) -> None:
         spare = os.environ.get("TRACEREEL_POOL_DIR") or os.environ.get("TMPDIR") or "/tmp"
-        places = {"spare_folder": os.path.abspath(spare), "guest_folder": self.guest_folder}
-        for path in self._everywhere("options"):
+        folders = {"spare_folder": os.path.abspath(spare), "guest_folder": self.guest_folder}
+        for path in self._in_each_folder("options"):
             with open(path, "wb", opener=_create) as file:
-                marshal.dump(options | places, file, 4)
+                marshal.dump(options | folders, file, 4)
 
     def withdraw_options(self) -> None:
-        for path in self._everywhere("options"):
+        for path in self._in_each_folder("options"):
             with suppress(FileNotFoundError):
                 os.unlink(path)
 
     def open_doorbells(self) -> list[int]:
-        return [os.open(path, os.O_RDWR | os.O_NONBLOCK) for path in self._everywhere("doorbell")]
+        return [
+            os.open(path, os.O_RDWR | os.O_NONBLOCK) for path in self._in_each_folder("doorbell")
+        ]
 
     def has_collector(self) -> bool:
         try:
@@ -112,20 +114,22 @@ class Session:
         return True
 
     def names(self, suffix: str = POOL_SUFFIX) -> list[str]:
+        """The names of its files with this suffix, the guests' included."""
         found = []
-        for prefix in ("", f"{_GUEST}/") if self.guest_folder else ("",):
+        prefixes = ("", f"{_GUEST}/") if self.guest_folder else ("",)
+        for prefix in prefixes:
             with suppress(FileNotFoundError):
-                names = filter(_OWN_FILE.fullmatch, os.listdir(self.path(prefix)))
+                names = filter(_SESSION_FILE.fullmatch, os.listdir(self.path(prefix)))
                 found += [prefix + name for name in names if name.endswith(suffix)]
         return sorted(found)
 
     def open_pool(self, name: str, flags: int) -> int:
-        if not self.is_guests(name):
+        if not self.belongs_to_guest(name):
             return os.open(self.path(name), flags)
-        return open_guests_file(self.path(name), flags)
+        return open_guest_file(self.path(name), flags)
 
     def take_message(self, name: str) -> str:
-        """Empty if it cannot be read."""
+        """Read and remove what `leave_message` left. Empty if it cannot be read."""
         try:
             return os.readlink(self.path(name))
         except OSError:
@@ -142,13 +146,14 @@ class Session:
             os.rename(unfinished, self.path(name))
 
     def ring(self) -> None:
+        """Wake the collector."""
         with suppress(OSError):
             descriptor = os.open(self.path("doorbell"), os.O_RDWR | os.O_NONBLOCK)
             with open(descriptor, "wb", buffering=0) as bell:
                 bell.write(b"\0")
 
     def is_in_use(self, pool_name: str) -> bool:
-        """A pool that cannot be asked counts as in use."""
+        """Whether a process holds the pool's lock. One that cannot be asked counts as in use."""
         with suppress(OSError), open(self.open_pool(pool_name, os.O_RDONLY), "rb", 0) as file:
             return is_locked(file.fileno())
         return True
@@ -157,7 +162,7 @@ class Session:
         return bool(self.control and self.control.wants_to_stop)
 
     def set_capturing(self, is_on: bool) -> None:
-        for path in self._everywhere("capturing"):
+        for path in self._in_each_folder("capturing"):
             with suppress(OSError):
                 if is_on:
                     os.close(_create(path, os.O_WRONLY))
@@ -165,18 +170,19 @@ class Session:
                     os.unlink(path)
 
     def set_failure(self, text: str) -> None:
-        for path in self._everywhere("failure"):
+        for path in self._in_each_folder("failure"):
             # Not truncated first: on a full disk, the old text's block is the only room there is.
             with suppress(OSError), open(path, "r+b", opener=_create) as file:
                 file.write(f"tracereel: warning: {text}\n".encode(errors="backslashreplace"))
                 file.truncate()
 
     def mark_told(self) -> None:
-        for path in self._everywhere("told"):
+        for path in self._in_each_folder("told"):
             with suppress(OSError):
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
 
     def remove_file(self, name: str) -> None:
+        """Remove a file, and the pool in another folder that it may link to."""
         with suppress(OSError):
             target = os.readlink(self.path(name))
             # A guest's name has a slash, and so never passes this.
@@ -186,7 +192,7 @@ class Session:
 
     def remove(self) -> None:
         # This goes first, or a probe that finds the doorbell gone would report a failure.
-        for path in self._everywhere("failure"):
+        for path in self._in_each_folder("failure"):
             with suppress(OSError):
                 os.unlink(path)
         if self.guest_folder:
@@ -198,7 +204,7 @@ class Session:
     def _remove_folder(self, folder: str, prefix: str) -> None:
         for _ in range(3):  # A process that is just starting may add its pool meanwhile.
             with suppress(OSError):
-                for name in filter(_OWN_FILE.fullmatch, os.listdir(folder)):
+                for name in filter(_SESSION_FILE.fullmatch, os.listdir(folder)):
                     self.remove_file(prefix + name)
                 os.rmdir(folder)
                 return
@@ -207,7 +213,7 @@ class Session:
         with suppress(FileNotFoundError, IsADirectoryError):
             os.unlink(self.path(name))
 
-    def _everywhere(self, name: str) -> list[str]:
+    def _in_each_folder(self, name: str) -> list[str]:
         return [os.path.join(folder, name) for folder in (self.folder, self.guest_folder) if folder]
 
     def _make_guest_folder(self, parents: list[str]) -> None:
@@ -231,8 +237,8 @@ class Session:
                 self.guest_folder = folder
 
 
-def open_guests_file(path: str, flags: int, uid: int | None = None) -> int:
-    """It must be a plain file that a guest made, and not a way to reach one of root's."""
+def open_guest_file(path: str, flags: int, uid: int | None = None) -> int:
+    """Open it only if it is a plain file that a guest made, and no way to reach one of root's."""
     descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1 or uid not in (None, status.st_uid):
@@ -242,14 +248,14 @@ def open_guests_file(path: str, flags: int, uid: int | None = None) -> int:
 
 
 def _create(path: str, flags: int) -> int:
-    """A file that guests can read, whatever the umask."""
-    descriptor = open_guests_file(path, flags | os.O_CREAT)
+    """Open or make a file that guests can read, whatever the umask."""
+    descriptor = open_guest_file(path, flags | os.O_CREAT)
     os.fchmod(descriptor, 0o644)
     return descriptor
 
 
 def _usual_parents() -> list[str]:
-    """Memory comes first, since pools on a disk are written back for nothing."""
+    """Where a session may lie. Memory comes first: pools on a disk are written back in vain."""
     parents = []
     for folder in (SHARED_MEMORY, os.environ.get("TMPDIR") or "/tmp", "/tmp", "."):
         with suppress(FileNotFoundError):  # The working folder may have been removed.
@@ -264,4 +270,4 @@ def _roomiest(folders: list[str]) -> str:
 
 def _anyone_can_enter(folder: str) -> bool:
     path = Path(folder).resolve()
-    return all(place.stat().st_mode & stat.S_IXOTH for place in (path, *path.parents))
+    return all(each.stat().st_mode & stat.S_IXOTH for each in (path, *path.parents))

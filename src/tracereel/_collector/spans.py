@@ -1,6 +1,4 @@
-"""Zones that do not nest in their thread's calls. They lie on a task's or a side track."""
-
-from typing import Any
+"""Zones that do not nest in their thread's calls. They lie on a task's track, or a span track."""
 
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
@@ -24,7 +22,7 @@ class Spans:
         self._tables = tables
         # By token and then by track: tasks can share a zone object, and each can enter it again.
         self._by_token: dict[int, dict[int, list[_Span]]] = {}
-        self._by_track: dict[int, list[_Span]] = {}  # by their start
+        self._by_track: dict[int, list[_Span]] = {}  # Each list is in the order of the starts.
         self._changed_tracks: set[int] = set()
 
     def begin(
@@ -40,7 +38,7 @@ class Spans:
         return span.details if span else None
 
     def end(self, token: int, time_ns: int, likely_track: int | None = None) -> bool:
-        """End the latest span with this token: on the track `likely_track`, if it has one."""
+        """End the latest span with this token, preferably on that track. False if there is none."""
         span = self._find(token, likely_track)
         if not span:
             return False
@@ -59,7 +57,7 @@ class Spans:
             self.abandon_track(track, time_ns, 2**63)
 
     def abandon_track(self, track: int, time_ns: int, begun_by_ns: int) -> None:
-        """Leave unfinished the track's spans, if one of them began by the second time."""
+        """Store the track's open spans as unfinished, if one of them began by `begun_by_ns`."""
         spans = self._by_track.get(track)
         if spans and spans[0].start_ns <= begun_by_ns:
             self._changed_tracks.add(track)
@@ -71,7 +69,7 @@ class Spans:
     def tracks(self) -> list[Row]:
         return [spans[0].track for spans in self._by_track.values()]
 
-    def changes(self, in_full: bool) -> list[Any]:
+    def changes(self, in_full: bool) -> list[object]:
         """For a checkpoint: all the open spans of each track on which something happened."""
         changed, self._changed_tracks = self._changed_tracks, set()
         return [
@@ -92,7 +90,7 @@ class Spans:
         return tracks[track][-1]
 
     def _remove(self, span: _Span) -> _Span | None:
-        """Returns the span that was open around it."""
+        """Take it out of the open ones, and return the span that was open around it."""
         track = span.track["id"]
         entries, neighbours = self._by_token[span.token], self._by_track[track]
         entries[track].pop()
@@ -107,8 +105,8 @@ class Spans:
         return neighbours[index - 1] if index else None
 
     def _store(self, span: _Span, dur_ns: int | None) -> None:
-        index = {"track": span.track["id"], "site": span.site, "start_ns": span.start_ns}
-        self._tables.add("spans", **index, dur_ns=dur_ns, **span.details)
+        row = {"track": span.track["id"], "site": span.site, "start_ns": span.start_ns}
+        self._tables.add("spans", **row, dur_ns=dur_ns, **span.details)
 
 
 def _insert(spans: list[_Span], span: _Span) -> None:
@@ -118,11 +116,12 @@ def _insert(spans: list[_Span], span: _Span) -> None:
     spans.insert(index, span)
 
 
-def _checkpoint_span(span: _Span) -> list[Any]:
+def _checkpoint_span(span: _Span) -> list[object]:
     return checkpoint_zone(span.site, span.start_ns, 0, span.details, 0, span.token)
 
 
 def checkpoint_zone(
     site: int, start_ns: int, covered_ns: int, details: dict[str, str], level: int, token: int
-) -> list[Any]:
+) -> list[object]:
+    """An open zone or span, as a checkpoint stores it."""
     return [site, start_ns, covered_ns, details.get("text"), details.get("args"), level, token]

@@ -9,8 +9,8 @@ import time
 from tracereel._probe import _native
 
 CONTROL_BYTES = 4096
-# native/exit.c knows these places too.
-_WANTS_TO_STOP, _IS_FINISHED, _HAS_STATUS, _STATUS, _REMARK = range(5)
+# native/exit.c knows these offsets too.
+_WANTS_TO_STOP, _IS_FINISHED, _HAS_STATUS, _STATUS, _WARNING = range(5)
 _BY_REQUEST, _BY_EXIT = 1, 2
 
 
@@ -23,13 +23,13 @@ class Control:
             os.close(fd)
 
     def stop(self, is_exiting: bool) -> str:
-        """For the program: wait until the collector is done. Returns what it has to say."""
+        """For the program: end the recording, wait for the file, and return any warning."""
         self._page[_WANTS_TO_STOP] = _BY_EXIT if is_exiting else _BY_REQUEST
-        # Not a poll of the doorbell for its reader's end, which gevent's would never report.
+        # Polling the doorbell for its reader's end would not do: gevent's poll never reports it.
         while not self._page[_IS_FINISHED] and _native.ring():
             time.sleep(0.002)
         _native.ring()  # If the collector has failed, this tells the user.
-        return bytes(self._page[_REMARK:]).partition(b"\0")[0].decode(errors="replace")
+        return bytes(self._page[_WARNING:]).partition(b"\0")[0].decode(errors="replace")
 
     def tell_exit(self, waits_for_file: bool) -> None:
         """For the program: leave its exit status here when it ends."""
@@ -48,9 +48,9 @@ class Control:
         """Whether it stops only because it is about to end."""
         return self._page[_WANTS_TO_STOP] == _BY_EXIT
 
-    def set_remark(self, text: str) -> None:
-        data = text.encode(errors="backslashreplace")[: CONTROL_BYTES - _REMARK]
-        self._page[_REMARK : _REMARK + len(data)] = data
+    def set_warning(self, text: str) -> None:
+        data = text.encode(errors="backslashreplace")[: CONTROL_BYTES - _WARNING]
+        self._page[_WARNING : _WARNING + len(data)] = data
 
     def mark_finished(self) -> None:
         self._page[_IS_FINISHED] = True

@@ -7,6 +7,8 @@ from typing import Any
 
 from tracereel._probe._native import zone
 
+_Function = Callable[..., Any]
+
 
 def decorate(template: zone, function: Any) -> Any:
     """Wrap a function in one of the same kind. The zone covers a coroutine's whole life."""
@@ -33,7 +35,7 @@ def decorate(template: zone, function: Any) -> Any:
     return functools.wraps(function)(wrap(function, make_zone))
 
 
-def _wrap_plain(function: Any, make_zone: Callable[[], zone]) -> Callable[..., Any]:
+def _wrap_plain(function: _Function, make_zone: Callable[[], zone]) -> _Function:
     mark = make_zone()
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -43,7 +45,7 @@ def _wrap_plain(function: Any, make_zone: Callable[[], zone]) -> Callable[..., A
     return wrapper
 
 
-def _wrap_coroutine(function: Any, make_zone: Callable[[], zone]) -> Callable[..., Any]:
+def _wrap_coroutine(function: _Function, make_zone: Callable[[], zone]) -> _Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         with make_zone():
             return await function(*args, **kwargs)
@@ -51,7 +53,7 @@ def _wrap_coroutine(function: Any, make_zone: Callable[[], zone]) -> Callable[..
     return wrapper
 
 
-def _wrap_generator(function: Any, make_zone: Callable[[], zone]) -> Callable[..., Any]:
+def _wrap_generator(function: _Function, make_zone: Callable[[], zone]) -> _Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with make_zone():
             return (yield from function(*args, **kwargs))
@@ -59,7 +61,7 @@ def _wrap_generator(function: Any, make_zone: Callable[[], zone]) -> Callable[..
     return wrapper
 
 
-def _wrap_async_generator(function: Any, make_zone: Callable[[], zone]) -> Callable[..., Any]:
+def _wrap_async_generator(function: _Function, make_zone: Callable[[], zone]) -> _Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         with make_zone():
             generator = function(*args, **kwargs)

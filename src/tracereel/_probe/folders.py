@@ -13,6 +13,7 @@ class Folders:
         self.guest = guest
 
     def reachable(self) -> str:
+        """The one that this process may enter now."""
         try:
             os.stat(f"{self.main}/doorbell")
         except PermissionError:
@@ -27,17 +28,17 @@ class Folders:
 
 
 def new_name() -> str:
-    # A pid is not enough of a name: exec keeps it, and containers share it.
+    """For a file in the session. A pid is not enough: exec keeps it, and containers share it."""
     return f"{os.getpid()}-{os.urandom(4).hex()}"
 
 
 def leave_message(path: str, text: str) -> None:
-    """As a link's target, so that it appears whole, and takes no descriptor and seldom a block."""
+    """Store a text as a link's target: it appears whole, takes no descriptor and seldom a block."""
     os.symlink(os.fsencode(text)[:_LONGEST_MESSAGE], path)
 
 
 def pid_namespace() -> int:
-    """A number for this process's, or 0 if /proc does not say."""
+    """A number that identifies this process's pid namespace, or 0 if /proc does not say."""
     try:
         return os.stat("/proc/self/ns/pid").st_ino
     except OSError:

@@ -19,7 +19,7 @@ if sys.version_info >= (3, 12):
         _EVENTS.C_RETURN: _native.on_c_return,
         _EVENTS.C_RAISE: _native.on_c_return,
     }
-    # The ids that no kind of tool has a claim to come first.
+    # The ids that are not reserved for any kind of tool come first.
     _TOOL_IDS = (4, 3, 5, 2)
     _has_been_installed = False
 

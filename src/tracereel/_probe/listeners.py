@@ -7,11 +7,15 @@ from tracereel._probe import _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from logging import LogRecord
+    from types import ModuleType
     from typing import Any
 
 
-class _LogTap:
-    """A record factory. A handler would change what `basicConfig` and the last resort do.
+class _LogRecorder:
+    """A factory of log records that also notes each. A handler would change what is printed.
 
     Until the program imports `logging`, it waits as an import hook: importing that module early
     would hide the program's own modules behind those that it imports.
@@ -25,20 +29,23 @@ class _LogTap:
         else:
             sys.meta_path.insert(0, self)
 
-    def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Any":
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None", target: object = None
+    ) -> "ModuleSpec | None":
         if name != "logging":
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
-        spec: Any = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if spec:
-            execute = spec.loader.exec_module
+            loader: Any = spec.loader
+            execute = loader.exec_module
 
-            def execute_and_wrap(module: "Any") -> None:
+            def execute_and_wrap(module: "ModuleType") -> None:
                 execute(module)
                 if module.__name__ == name:  # A loader may serve other modules too.
                     self._wrap(module)
 
-            spec.loader.exec_module = execute_and_wrap
+            loader.exec_module = execute_and_wrap
         return spec
 
     def remove(self) -> None:
@@ -47,8 +54,8 @@ class _LogTap:
         if self._logging and self._logging.getLogRecordFactory() is self:
             self._logging.setLogRecordFactory(self._inner)
 
-    def __call__(self, *args: object, **kwargs: object) -> "Any":
-        record = self._inner(*args, **kwargs)
+    def __call__(self, *args: object, **kwargs: object) -> "LogRecord":
+        record: LogRecord = self._inner(*args, **kwargs)
         if self._is_on and record.name is not None:  # Else it is a blank for `makeLogRecord`.
             try:
                 text = self._text_of(record)
@@ -64,34 +71,34 @@ class _LogTap:
         if self in sys.meta_path:
             sys.meta_path.remove(self)
 
-    def _wrap(self, logging: "Any") -> None:
+    def _wrap(self, logging: "ModuleType") -> None:
         self._stop_waiting()
         if hasattr(logging, "setLogRecordFactory") and self._is_on and not self._logging:
             self._logging, self._inner = logging, logging.getLogRecordFactory()
             logging.setLogRecordFactory(self)
 
-    def _text_of(self, record: "Any") -> str:
+    def _text_of(self, record: "LogRecord") -> str:
         if type(record).getMessage is not self._logging.LogRecord.getMessage:
             return str(record.getMessage())
         # The same, without a call that would be counted among the program's.
         return str(str(record.msg) % record.args if record.args else record.msg)
 
 
-_tap: _LogTap | None = None
+_log_recorder: _LogRecorder | None = None
 
 
 def install(collections: bool, log_records: bool) -> None:
-    global _tap
+    global _log_recorder
     if collections and _native.on_collection not in gc.callbacks:
         gc.callbacks.append(_native.on_collection)
-    if log_records and not _tap:
-        _tap = _LogTap()
+    if log_records and not _log_recorder:
+        _log_recorder = _LogRecorder()
 
 
 def remove() -> None:
-    global _tap
+    global _log_recorder
     if _native.on_collection in gc.callbacks:
         gc.callbacks.remove(_native.on_collection)
-    if _tap:
-        _tap.remove()
-    _tap = None
+    if _log_recorder:
+        _log_recorder.remove()
+    _log_recorder = None

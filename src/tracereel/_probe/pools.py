@@ -16,7 +16,7 @@ SPARE_PREFIX = "tracereel-"
 SHARED_MEMORY = "/dev/shm"
 _SMALLEST_POOL_BYTES = 256 << 10
 _PLENTY_OF_SHARED_MEMORY = 2 << 30
-_OWN_PREFIX = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def map_pool(
@@ -26,7 +26,7 @@ def map_pool(
     is_idle: bool,
     settings: "dict[str, Any]",
 ) -> None:
-    """Start the native side on a new pool. From then on, Python code elsewhere is recorded."""
+    """Start the native side on a new pool. From then on, all code but tracereel's is recorded."""
     folder, name = session.reachable(), folders.new_name()
     is_guest = folder != session.main  # The collector follows no link of another user's.
     path = entry = f"{folder}/{name}"
@@ -40,8 +40,10 @@ def map_pool(
         raise OSError(errno.ENOSPC, "what room is left is the program's")
     try:
         _create(path, _SMALLEST_POOL_BYTES if is_idle else size, is_guest)
-        place = os.fsencode(path), folders.pid_namespace()
-        _native.attach(*place, _OWN_PREFIX, at_start_up, is_idle, **settings)
+        namespace = folders.pid_namespace()
+        _native.attach(
+            os.fsencode(path), namespace, _PACKAGE_FOLDER, at_start_up, is_idle, **settings
+        )
         os.rename(entry, entry + POOL_SUFFIX)
     except OSError:
         _native.detach()
@@ -74,7 +76,7 @@ def _is_shared_memory(folder: str) -> bool:
 
 
 def _create(path: str, size: int, is_guest: bool) -> None:
-    """Touching a page that was not allocated would be SIGBUS."""
+    """Make the file and allocate all of it, since touching a page with no room would be SIGBUS."""
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         if is_guest:

@@ -5,7 +5,7 @@ from _thread import allocate_lock, get_ident
 
 
 class ReentrantLock:
-    """Not an RLock: eventlet replaces each one that it finds, and complains of the rest."""
+    """Stands in for RLock, since eventlet replaces each that it finds and complains of the rest."""
 
     _holder: int | None
     _depth: int

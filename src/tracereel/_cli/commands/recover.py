@@ -36,7 +36,5 @@ def recover(trace: str, output: str | None = None) -> None:
         print(printable(f"{trace}: {fault['reason']}"))
     with reading(result.path, strict=False) as source:
         zones = counted(source.row_count("zones"), "zone")
-    origin = (
-        f"{counted(result.kept_chunks, 'sound chunk')} and {counted(result.used_pools, 'pool')}"
-    )
-    print(printable(f"Wrote {result.path}: {zones}, from {origin}."))
+    chunks, pools = counted(result.kept_chunks, "sound chunk"), counted(result.used_pools, "pool")
+    print(printable(f"Wrote {result.path}: {zones}, from {chunks} and {pools}."))

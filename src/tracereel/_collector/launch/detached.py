@@ -58,7 +58,7 @@ def main() -> NoReturn:
         )
     has_replied = True
     if request["stderr"] is None:
-        descriptors.point_at_nothing(2)
+        descriptors.redirect_to_null(2)
     else:
         os.dup2(request["stderr"], 2)
     descriptors.let_go_of_inherited()

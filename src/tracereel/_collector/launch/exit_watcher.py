@@ -14,7 +14,6 @@ _INFO = struct.Struct("Q52xi")
 
 class ExitWatcher:
     def __init__(self, pid: int) -> None:
-        self.pid = pid
         self._first_status = procfs.status(procfs.proc_id_of(pid))
         descriptor = procfs.open_process(pid)
         #: Readable once it has ended. Without one, the next round notices.
@@ -27,7 +26,7 @@ class ExitWatcher:
         return not status or not status.is_alive
 
     def returncode(self) -> int | None:
-        """Before Linux 6.15, that is known only until the program's parent has waited for it."""
+        """None if unknown, as it is before Linux 6.15 once its parent has waited for it."""
         status = self._status()
         if status and status.state == "Z" and procfs.may_look_at(status.proc_id):
             return os.waitstatus_to_exitcode(status.exit_status)
@@ -40,6 +39,7 @@ class ExitWatcher:
         return None
 
     def _status(self) -> procfs.Status | None:
+        """None if it has gone, even if its pid is another process's by now."""
         first = self._first_status
         status = procfs.status(first.proc_id) if first else None
         return status if first and status and status.start_time == first.start_time else None

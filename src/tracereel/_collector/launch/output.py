@@ -16,10 +16,13 @@ from tracereel.formats._reel.replay import read_metadata
 
 
 def default_name(command: Sequence[str]) -> str:
-    program = command[1] if command[:1] == ["-m"] and command[1:] else next(iter(command), "")
+    is_module = len(command) > 1 and command[0] == "-m"
+    program = command[1] if is_module else next(iter(command), "")
     stem = os.path.basename(program.rstrip("/")).removesuffix(".py")
     stem = re.sub(r"[^\w.-]+", "_", stem).strip("._")[:80]
-    return f"{stem if stem[:1] not in '-' else 'python'}-{time.strftime('%Y%m%d-%H%M%S')}.reel"
+    if not stem or stem.startswith("-"):
+        stem = "python"
+    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}.reel"
 
 
 def claim(wanted: str, may_replace: bool, warn: Callable[[str], None]) -> tuple[str, BinaryIO]:
@@ -29,10 +32,10 @@ def claim(wanted: str, may_replace: bool, warn: Callable[[str], None]) -> tuple[
     if names_a_descriptor(wanted):  # It would go on naming the file that is replaced here.
         wanted = os.path.realpath(wanted)
     stem, extension = os.path.splitext(wanted)
-    objection = None
+    reason_to_keep = None
     if may_replace and os.path.isfile(wanted):
-        objection = _reason_to_keep(wanted)
-        if not objection:
+        reason_to_keep = _reason_to_keep(wanted)
+        if not reason_to_keep:
             # Not truncated: a reader may have it mapped.
             os.unlink(os.path.realpath(wanted))
     for number in itertools.count():
@@ -41,12 +44,13 @@ def claim(wanted: str, may_replace: bool, warn: Callable[[str], None]) -> tuple[
             file = open(os.path.realpath(path), "xb", buffering=0)  # noqa: SIM115
             break
     lock(file)
-    if objection:
-        warn(f"{wanted} {objection}, so it is kept and this run goes to {path}")
+    if reason_to_keep:
+        warn(f"{wanted} {reason_to_keep}, so it is kept and this run goes to {path}")
     return path, file
 
 
 def _reason_to_keep(path: str) -> str | None:
+    """Why this file must not be replaced, or None. What is no recording at all is an error."""
     with open(path, "rb") as file:
         head = file.read(16)
     if not head:
@@ -64,6 +68,7 @@ def _reason_to_keep(path: str) -> str | None:
             ending = read_metadata(old, lambda chunk, error: None).get("ending", {})
     except FormatError:
         return "is a recording that this release cannot read"
+    # Checked metadata would take an odd ending for none, and in doubt the file must be kept.
     if old.is_finished and isinstance(ending, dict) and ending.get("clean", True):
         return None
     return "holds a run that did not end cleanly"

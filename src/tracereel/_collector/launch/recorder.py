@@ -205,7 +205,7 @@ class Recorder:
             self._retention.abandon_successor()
             return None
         if self.session.control:
-            self.session.control.set_remark(self.collector.tables.describe_unrecorded())
+            self.session.control.set_warning(self.collector.tables.describe_unrecorded())
         self.session.remove()
         return ending
 

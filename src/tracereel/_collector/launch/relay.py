@@ -51,7 +51,7 @@ class SignalRelay:
                     self._pass_on(number, sender)
 
     def stop_with_program(self, number: int) -> None:
-        """Returns when we are continued, or the program is."""
+        """Stop by the signal that stopped the program, until either of us is continued."""
         self._witness.watch_program(True)
         if number in _STOPPING:
             signal.signal(number, signal.SIG_DFL)
@@ -83,7 +83,7 @@ class SignalRelay:
                 os.kill(self._program, number)
 
     def _pass_to_parent(self, number: int) -> None:
-        """Only to one that expects it. Another would be killed or stopped in our stead.
+        """Signal our parent, if it expects that. Else it would be killed or stopped in our stead.
 
         A container's first process has no parent, and but for us the program would be that process.
         """

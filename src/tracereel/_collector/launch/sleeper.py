@@ -24,13 +24,15 @@ class Sleeper:
         self._poller.unregister(descriptor)
 
     def watch_exit(self, pid: int) -> None:
-        """Where this cannot be done, the next round notices the exit."""
+        """Wake when this process ends. Where that cannot be done, the next round notices."""
         if pid in self._exits.values():  # A process has a new pool for each capture and `exec`.
             return
         descriptor = procfs.open_process(pid)
-        if descriptor is not None and is_one_of_the_last(descriptor):
+        if descriptor is None:
+            return
+        if is_one_of_the_last(descriptor):
             os.close(descriptor)
-        elif descriptor is not None:
+        else:
             self._exits[descriptor] = pid
             self.watch(descriptor)
 
@@ -45,6 +47,6 @@ class Sleeper:
                     os.read(descriptor, 65536)
 
     def close(self) -> None:
-        """Closing the doorbells tells the probes that the collector has gone."""
+        """Close all descriptors. That of the doorbells tells the probes that we have gone."""
         for descriptor in (*self._exits, *self._doorbells):
             os.close(descriptor)

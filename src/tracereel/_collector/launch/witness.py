@@ -20,18 +20,21 @@ _WATCH_PROGRAM, _STOP_WATCHING = 254, 255
 
 class Witness:
     def __init__(self, program: int) -> None:
-        """The caller has blocked the signals that it will ask about."""
-        questions, self._ask = os.pipe()
+        """Fork the witness. The caller must have blocked the signals that it will ask about."""
+        questions, self._questions = os.pipe()
         self._answers, answer = os.pipe()
         proc_id = procfs.proc_id_of(program)
         with warnings.catch_warnings():
             # Our threads are idle, and the child takes none of their locks.
             warnings.simplefilter("ignore", DeprecationWarning)
-            self.pid = os.fork() or _serve(questions, answer, proc_id)
+            self.pid = os.fork()
+        if not self.pid:
+            _serve(questions, answer, proc_id)
         os.close(questions)
         os.close(answer)
 
     def got(self, number: int) -> bool:
+        """Whether it got this signal too, and so the whole group did."""
         try:
             self._send(number)
             return os.read(self._answers, 1) == b"y"
@@ -49,7 +52,7 @@ class Witness:
     def _send(self, question: int) -> None:
         if os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
             os.kill(self.pid, signal.SIGCONT)  # The group was stopped, and the launcher continued.
-        os.write(self._ask, bytes([question]))
+        os.write(self._questions, bytes([question]))
 
 
 def _serve(questions: int, answer: int, program_proc_id: int | None) -> NoReturn:
@@ -70,7 +73,7 @@ def _serve(questions: int, answer: int, program_proc_id: int | None) -> NoReturn
 
 
 def _wake_with_program(questions: int, launcher: int, program_proc_id: int | None) -> None:
-    """Only a parent is told that a process runs again, and this one's is stopped."""
+    """Continue the launcher when the program runs. Only that stopped parent would be told."""
     next_question = select.poll()
     next_question.register(questions, select.POLLIN)
     while not next_question.poll(_WAIT_SECONDS * 1000):

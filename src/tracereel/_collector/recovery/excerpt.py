@@ -1,4 +1,4 @@
-"""A finished copy of a recording's latest stretch, or of all that it holds so far."""
+"""A finished copy of a recording's last window, or of all that it holds so far."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,10 @@ def write_excerpt(
     settings: Settings,
     more_losses: Sequence[Row] = (),
 ) -> None:
-    """A zone is stored when it ends, so those around the stretch keep their start and self time."""
+    """Copy the window that ends at `end_ns`, or else all of the file, to `path`.
+
+    A zone is stored when it ends, so those around the window keep their start and self time.
+    """
 
     def refuse(chunk: Chunk, error: Malformed) -> None:
         raise FormatError(f"{file.name}: {describe_damage(chunk, str(error))['reason']}")
@@ -61,11 +64,14 @@ def write_excerpt(
 
 
 def _latest(chunks: list[Chunk], window: Window | None, end_ns: int, used: int) -> list[Chunk]:
+    """The chunks that fit in the window, of whose size `used` bytes are taken already."""
     if window and window.ns:
         return [chunk for chunk in chunks if not chunk.span or chunk.end_ns >= end_ns - window.ns]
-    first = len(chunks) if window and window.size else 0
-    while window and window.size and first:
-        used += chunks[first - 1].stored_size + 2 * CHUNK_HEADER_SIZE  # with its place in the index
+    if not window or not window.size:
+        return chunks
+    first = len(chunks)
+    while first:
+        used += chunks[first - 1].stored_size + 2 * CHUNK_HEADER_SIZE  # The index has a copy.
         # The zones that enclose all others come last, and are kept whatever the size.
         if used > window.size and any(chunk.table == "zones" for chunk in chunks[first:]):
             break

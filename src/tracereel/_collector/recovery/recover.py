@@ -32,8 +32,10 @@ class Recovery(NamedTuple):
 
 
 def recover(path: str, name: str, output: str | None) -> Recovery:
-    """Without `output`, a recording whose pools remain is finished under its own name. Any other
-    file is left as it is, and its sound parts go to NAME.recovered.reel.
+    """Write a whole file from the one at `path`, which the user knows as `name`.
+
+    Without `output`, a recording whose pools remain is finished under its own name. Any other file
+    is left as it is, and its sound chunks go to NAME.recovered.reel.
     """
     with file_errors(name, "read"):
         file = ChunkFile(path, name)

@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracereel._collector._pool import Line
 from tracereel._collector.collector import Collector
-from tracereel._collector.process import TracedProcess
+from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.session import Session
 from tracereel._collector.streams import DefinitionStream
 from tracereel._collector.threads import ThreadStream
@@ -28,7 +28,10 @@ from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import Chunk
 from tracereel.formats._reel.payloads import rows_payload
 
-# `Line` takes no later one.
+if TYPE_CHECKING:
+    from tracereel._model.metadata import Metadata
+
+# `Line` takes no later time.
 _LATEST_CLOCK_NS = 2 * 10**18
 
 
@@ -38,7 +41,7 @@ def resume(
     chunks: list[Chunk],
     session: Session | None,
     appender: Appender,
-    metadata: dict[str, Any],
+    metadata: "Metadata",
 ) -> int:
     """Run one last round and finish the file. Returns the number of pools that were read."""
 
@@ -69,20 +72,42 @@ def resume(
     return pools
 
 
+class _SavedPool:
+    """What the checkpoints say of one pool."""
+
+    def __init__(self) -> None:
+        #: Its entry in the latest checkpoint that has one.
+        self.latest: dict[str, Any] = {}
+        #: For each stream's number: its track, its position, and the track of its running greenlet.
+        self.streams: dict[int, list[int]] = {}
+        self.sites: list[object] = []
+        self.has_lost_sites = False
+
+    def apply(self, entry: dict[str, Any]) -> None:
+        self.latest = entry
+        self.streams |= {number: stream for number, *stream in entry["streams"]}
+        first, added = entry["sites"]
+        if first <= 1 + len(self.sites):
+            self.sites[first - 1 :] = added
+        else:
+            self.has_lost_sites = True
+
+
 class _SavedState:
     """What the checkpoints say of the collector's state after its last whole round."""
 
-    def __init__(self, metadata: dict[str, Any]) -> None:
+    def __init__(self, metadata: "Metadata") -> None:
         self._open = replay.OpenZones()
         self._line = _line(metadata.get("clock", [0, 0, 1.0]))
-        self._pools: dict[str, dict[str, Any]] = defaultdict(lambda: {"streams": {}, "sites": []})
+        self._pools: dict[str, _SavedPool] = defaultdict(_SavedPool)
         self.closed_pools: set[str] = set()
         self._description: dict[str, str] = {}
 
     def calibrate(self) -> tuple[Line, int]:
         return self._line, self._open.time_ns
 
-    def apply(self, checkpoint: dict[str, Any] | None) -> None:
+    def apply(self, checkpoint: Checkpoint | None) -> None:
+        """Take the next checkpoint in. None stands for a lost one."""
         if checkpoint is None:
             self._open = replay.OpenZones()
             return
@@ -94,15 +119,8 @@ class _SavedState:
                 self.closed_pools.add(pool_name)
                 continue
             _check_pool(as_object(change, "an entry of 'pools'"))
-            saved = self._pools[pool_name]
             self._description = self._description or change["description"]
-            saved["streams"] |= {number: place for number, *place in change.pop("streams")}
-            first, added = change.pop("sites")
-            if first <= 1 + len(saved["sites"]):
-                saved["sites"][first - 1 :] = added
-            else:
-                saved["lost_sites"] = True
-            saved |= change
+            self._pools[pool_name].apply(change)
 
     def restore(self, collector: Collector, tracks: list[Row], sites: list[Row]) -> None:
         tables = collector.tables
@@ -112,23 +130,21 @@ class _SavedState:
             if pool_name not in collector.processes:
                 collector.processes[pool_name] = TracedProcess(pool_name, None, tables)
             process = collector.processes[pool_name]
-            process.state.name, process.state.pid = saved["name"], saved["pid"]
-            process.state.reported_drops = saved["dropped"]
-            process.state.frame_starts.update(saved["frames"])
+            process.state.name, process.state.pid = saved.latest["name"], saved.latest["pid"]
+            process.state.reported_drops = saved.latest["dropped"]
+            process.state.frame_starts.update(saved.latest["frames"])
             # The site of a process's last round may be lost in both copies.
             limit = len(sites) + BATCH_ROWS
-            process.restore_sites(
-                [as_integer(s, "a pool's site", 0, limit) for s in saved["sites"]]
-            )
+            process.restore_sites([as_integer(s, "a pool's site", 0, limit) for s in saved.sites])
             self._restore_streams(process, saved, tracks, sites)
             self._restore_spans(process, tracks, sites)
 
     def _restore_streams(
-        self, process: TracedProcess, saved: dict[str, Any], tracks: list[Row], sites: list[Row]
+        self, process: TracedProcess, saved: _SavedPool, tracks: list[Row], sites: list[Row]
     ) -> None:
-        for number, (track, position, _) in saved["streams"].items():
+        for number, (track, position, _) in saved.streams.items():
             if track < 0:
-                is_broken = "lost_sites" in saved
+                is_broken = saved.has_lost_sites
                 process.definitions.position = DefinitionStream.BROKEN if is_broken else position
             else:
                 thread = process.threads.add(number, _defined(tracks, track, "a stream's track"))
@@ -137,7 +153,7 @@ class _SavedState:
         by_track = {thread.track["id"]: thread for thread in process.threads.live.values()}
         for number, thread in process.threads.live.items():
             if number > 0:
-                thread.running = by_track.get(saved["streams"][number][2], thread)
+                thread.running = by_track.get(saved.streams[number][2], thread)
 
     def _restore_stack(self, thread: ThreadStream, sites: list[Row]) -> None:
         for zone in self._open.stacks.get(thread.track["id"], ()):
@@ -160,7 +176,7 @@ class _SavedState:
                 process.state.spans.begin(track, token, site, zone.start_ns, _details(zone))
 
 
-def _line(clock: Any) -> Line:
+def _line(clock: object) -> Line:
     ticks, ns, slope = as_list(clock, "'clock'", 3)
     if type(slope) is int:
         slope = float(as_integer(slope, "the slope of 'clock'", -(2**63), 2**63))
@@ -171,7 +187,7 @@ def _line(clock: Any) -> Line:
 
 
 def _check_pool(pool: dict[str, Any]) -> None:
-    """What `TracedProcess.add_to_checkpoint` wrote, but for the ids, which need the definitions."""
+    """Check what `TracedProcess.add_to_checkpoint` wrote. The ids are checked as they are used."""
     if required(pool, "name") is not None:
         as_utf8(pool["name"], "a pool's 'name'")
     as_integer(required(pool, "pid"), "a pool's 'pid'", 0, 2**32)

@@ -30,7 +30,7 @@ def write(request: Request) -> Reply:
         recording.report_damage([{"start_ns": end_ns, "reason": reason}])
     recording.report_damage(request.more_losses)
     source = CapturedSource(recording, request.since_ns)
-    remarks = _describe(source, request)
+    remarks = _set_metadata(source, request)
     with open(request.output, "r+b") as file:
         if request.descriptors is None:
             write_into(source, file, parse_settings())
@@ -40,7 +40,7 @@ def write(request: Request) -> Reply:
     return Reply(None, tuple(remarks), request.descriptors)
 
 
-def _describe(source: Source, request: Request) -> list[str]:
+def _set_metadata(source: Source, request: Request) -> list[str]:
     """Make the recording's metadata the capture's. Returns a remark if its start is gone."""
     metadata, remarks = source.metadata, []
     metadata |= request.description
@@ -75,12 +75,12 @@ def _write_prof(
 
 
 def _add_bookmark(file: BinaryIO, text: str) -> None:
-    """The GUI shows it on its timeline, and has no other way to hear from a server."""
+    """Append a bookmark, which the GUI shows. It has no other way to hear from a server."""
     file.seek(0)
     fields = layout.parse_header(file.read(_HEADER_BYTES)).fields
     if not text or fields["bookmarks"] == 0xFFFF:
         return
-    # Bookmarks are the file's last part, in the order of time, and a signature follows them.
+    # Bookmarks are the file's last section, in the order of time, and a signature follows them.
     file.seek(-len(layout.SIGNATURE) if fields["bookmarks"] else 0, os.SEEK_END)
     record = struct.pack("<QI", fields["end"], _BOOKMARK_COLOR) + layout.to_string(text)
     file.write(layout.to_record(record) + layout.SIGNATURE)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from tracereel._collector.collector import Collector
 from tracereel._collector.process import TracedProcess
@@ -27,6 +27,7 @@ from tracereel.formats._reel.chunk_file import ChunkFile
 # Processes look for the file every 20 ms. One whose GIL is held this long is not waited for.
 _SWITCH_SECONDS = 2.0
 _MOST_OPEN_GAPS = 100
+_Result = TypeVar("_Result")
 
 
 class CaptureError(Exception):
@@ -54,7 +55,7 @@ class Captures:
         #: The processes that should be recording and are still idle, and when their gap began.
         self._late: list[TracedProcess] = []
         self._late_since_ns = 0
-        #: Of a process while it recorded. An idle one has no hook.
+        #: The Python and hook of a process while it recorded. An idle one has no hook.
         self._description: dict[str, str] = {}
         self._descriptors = layout.Descriptors()
         self._sites_listed = 0
@@ -83,7 +84,7 @@ class Captures:
                 raise  # After a bug, the collector's state is unknown.
 
     def end(self) -> None:
-        """There are no more rounds."""
+        """Note that there are no more rounds, so that no client waits for one."""
         self._has_ended = True
 
     def start(self) -> None:
@@ -111,9 +112,9 @@ class Captures:
 
     @contextmanager
     def export(
-        self, own_start_ns: int | None, leave: Callable[[], bool], as_reel: bool
+        self, client_start_ns: int | None, leave: Callable[[], bool], as_reel: bool
     ) -> Iterator[tuple[BinaryIO, tuple[str, ...]]]:
-        """The capture, from a client's own start if it has one, and remarks about it.
+        """The capture, from the client's start if it has one, and remarks about it.
 
         `leave` takes the client out of the capture, and says whether that goes on for others. If
         not, it is stopped; and, unless the block raises, used up.
@@ -126,7 +127,7 @@ class Captures:
                 else:
                     self.stop()
                 began_ns = self._since_ns
-                since_ns = began_ns and max(began_ns, own_start_ns or 0)
+                since_ns = max(began_ns, client_start_ns or 0) if began_ns else None
                 file = files.enter_context(tempfile.TemporaryFile())
                 reply = self._convert(file, since_ns, as_reel)
                 if reply.failure:
@@ -137,7 +138,8 @@ class Captures:
                 self._since_ns = None
 
     def list_descriptors(self) -> tuple[int, bytes, int]:
-        self._between_rounds(lambda: None)
+        """The number of sites so far, their records in a .prof, and those records' size."""
+        self._between_rounds(lambda: None)  # So that the latest sites have been read.
         with self._descriptors_lock:
             self._add_new_sites()
             return len(self._descriptors.statuses), *self._descriptors.pack()
@@ -147,16 +149,17 @@ class Captures:
             self._descriptors.statuses[descriptor] = status & 7
 
     def frame_times_us(self) -> tuple[int, int]:
-        """The longest and the mean since the last call, of the first process that has any."""
-        for process in list(self._collector.processes.values()):
+        """The longest and the mean frame since the last call, of the first process with any."""
+        for process in self._processes():
             if (pool := process.pool) and (ticks := pool.take_frame_ticks()):
                 slope = process.state.line.slope
                 longest, mean = (min(int(t * slope / 1000), 2**32 - 1) for t in ticks)
                 return longest, mean
         return 0, 0
 
-    def _between_rounds(self, job: Callable[[], Any]) -> Any:
-        future: Future[Any] = Future()
+    def _between_rounds(self, job: Callable[[], _Result]) -> _Result | None:
+        """Run a job on the collector's thread, and wait. None if the recording has ended."""
+        future: Future[_Result] = Future()
         self._jobs.put((job, future))
         self._session.ring()
         while not self._has_ended:
@@ -168,7 +171,7 @@ class Captures:
         return list(self._collector.processes.values())
 
     def _wait_for_processes(self) -> bool:
-        """Returns whether all have switched in time."""
+        """Wait until all have begun or ceased to record. False if that takes too long."""
 
         def have_switched() -> bool:
             pools = [process.pool for process in self._processes() if process.pool]
@@ -207,7 +210,7 @@ class Captures:
         self._collector.tables.add_loss(None, self._late_since_ns, end_ns, None, reason)
 
     def _forget_earlier_captures(self) -> None:
-        """A gap that has no end, such as a process that is not recorded, concerns the next too."""
+        """Empty the file, but for the gaps that go on, such as a process that is not recorded."""
 
         def forget() -> ChunkFile | None:
             with self._open_recording()[0] as old:
@@ -274,6 +277,7 @@ def _failing_as(outcome: str) -> Iterator[None]:
 
 
 def _open_gaps(file: ChunkFile) -> list[Row]:
+    """The latest losses that have neither an end nor a track, one for each reason."""
     file.scan()
     gaps = {}
     for chunk in file.chunks:

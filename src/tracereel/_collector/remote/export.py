@@ -7,7 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tracereel._model.rows import Row
 from tracereel._probe.environment import withdraw
@@ -32,7 +32,7 @@ class Request(NamedTuple):
     began_ns: int | None
     since_ns: int | None
     #: What the recording would say of itself only at its end.
-    description: dict[str, Any]
+    description: dict[str, str]
     more_losses: list[Row]
     has_ended: bool
     #: These are for a .prof. Without descriptors, a .reel is made.

@@ -19,7 +19,8 @@ from tracereel.formats._easy_profiler.protocol import Message, ProtocolError, pa
 _MOST_CLIENTS = 32
 # For a client to take some of what is sent, or to finish a message that it has begun.
 _STALL_SECONDS = 30
-_FAREWELL_SECONDS = 5
+# For a client to take its capture once the program has ended.
+_CLOSING_SECONDS = 5
 _LONGEST_MESSAGE = 1 << 30
 
 
@@ -51,7 +52,7 @@ class _Client:
         self.has_pinged = False
         #: It has said HELLO, so it takes a .reel, warnings and failures.
         self.is_tracereel = False
-        self.is_being_sent_capture = self.has_had_farewell = False
+        self.is_being_sent_capture = self.is_finished = False
         self.sending = threading.Lock()
 
     @property
@@ -73,29 +74,32 @@ class Server:
         threading.Thread(target=self._accept, name="tracereel-accept", daemon=True).start()
 
     def close(self) -> None:
-        """The program has ended, and the file is whole."""
+        """Once the file is whole: send each running capture, and hang up."""
         self.captures.end()
         with suppress(OSError):
             self._listening.shutdown(socket.SHUT_RDWR)
         self._listening.close()
         for client in list(self._clients):
-            self._say_farewell(client)
+            self._send_last_capture(client)
             client.hang_up()
 
-    def _say_farewell(self, client: _Client) -> None:
-        while not client.sending.acquire(timeout=_FAREWELL_SECONDS):
+    def _send_last_capture(self, client: _Client) -> None:
+        while not client.sending.acquire(timeout=_CLOSING_SECONDS):
             if not client.is_being_sent_capture:  # Else it ends by itself, or stalls and fails.
                 return
         with suppress(OSError), self._reporting_failures(client):
             if client.is_capturing and (client.is_tracereel or client.has_pinged):
-                client.connection.settimeout(_FAREWELL_SECONDS)
+                client.connection.settimeout(_CLOSING_SECONDS)
                 self._send_capture(client)
-        client.has_had_farewell = True
+        client.is_finished = True
         client.sending.release()
 
     @contextmanager
     def _reporting_failures(self, client: _Client | None) -> Iterator[None]:
-        """Say ours, here and to a client that can hear it, and hang up. Its own go through."""
+        """Report a failure of ours, also to a client that can hear it, and hang up.
+
+        A failure of the client's or of its connection is raised as it is.
+        """
         try:
             yield
         except (OSError, EOFError, ProtocolError):
@@ -115,11 +119,11 @@ class Server:
         while self._listening.fileno() >= 0:
             try:
                 with self._reporting_failures(None):
-                    self._admit(_Client(self._listening.accept()[0]))
+                    self._add_client(_Client(self._listening.accept()[0]))
             except OSError:
                 time.sleep(0.1)  # It is closed, or there are no descriptors just now.
 
-    def _admit(self, client: _Client) -> None:
+    def _add_client(self, client: _Client) -> None:
         if len(clients := list(self._clients)) >= _MOST_CLIENTS:
             min(clients, key=lambda other: other.is_capturing).hang_up()
         self._clients.append(client)
@@ -132,7 +136,7 @@ class Server:
 
     def _serve(self, client: _Client) -> None:
         with suppress(OSError, EOFError, ProtocolError), self._reporting_failures(client):
-            self._converse(client)
+            self._answer_messages(client)
         self._clients.remove(client)
         client.connection.close()
         if client.is_capturing:
@@ -143,7 +147,7 @@ class Server:
     def _has_capturing_clients(self) -> bool:
         return any(client.is_capturing for client in list(self._clients))
 
-    def _converse(self, client: _Client) -> None:
+    def _answer_messages(self, client: _Client) -> None:
         connection, captures = client.connection, self.captures
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -154,7 +158,7 @@ class Server:
             message, values = protocol.receive(connection)
             # A failure is said under the lock, since the collector may exit once that is free.
             with client.sending, self._reporting_failures(client):
-                if not client.has_had_farewell:
+                if not client.is_finished:
                     self._answer(client, message, values)
             connection.settimeout(None)
 

@@ -8,10 +8,10 @@ from contextlib import closing
 from typing import NamedTuple
 
 from tracereel._collector.retention import Retention, Window
-from tracereel._collector.session import Session, open_guests_file
+from tracereel._collector.session import Session, open_guest_file
 from tracereel._errors import FileError, RecordingError, TraceError, UsageError
 from tracereel._model.rows import Row
-from tracereel._probe.snapshots import SAVED, part_for
+from tracereel._probe.snapshots import SAVED, guest_file_path
 from tracereel._util.bugs import report_bug
 from tracereel._util.files import file_errors
 from tracereel.formats._reel.appender import Appender, Settings
@@ -54,11 +54,11 @@ class Snapshots:
         return self._job is not None
 
     def next_request(self) -> str | None:
-        """Ask before a round, so that the round has all that happened before the request."""
+        """A waiting request's name. Ask before a round, which then has all that preceded it."""
         return None if self._job else next(iter(self._session.names(".request")), None)
 
     def begin(self, name: str, losses: list[Row]) -> None:
-        """`losses` are those that the file does not have yet."""
+        """Start copying for a request. `losses` are those that the file does not have yet."""
         request = self._take_request(name)
         if not request:
             return
@@ -79,6 +79,7 @@ class Snapshots:
             self._retention.begin_successor()
 
     def finish(self, waiting: bool = False) -> None:
+        """Reply to the running request, if its copy is done."""
         job = self._job
         if not job or not wait([job.copy], None if waiting else 0).done:
             return
@@ -108,22 +109,22 @@ class Snapshots:
             write_excerpt(file, path, self._window, request.time_ns, self._settings, losses)
 
         with closing(file):
-            if self._session.is_guests(request.name):
+            if self._session.belongs_to_guest(request.name):
                 self._write_for_guest(request, write)
             else:
                 write(request.target)
 
     def _write_for_guest(self, request: _Request, write: Callable[[str], None]) -> None:
-        """Into the file that the guest has made, and will rename."""
+        """Write into the file that the guest has made, and will rename."""
         target, stem = request.target, os.path.basename(request.name).removesuffix(".request")
         if os.path.realpath(target) == os.path.realpath(self._path):
             raise UsageError(f"{target}: a recording is being written there; pick another name")
         with file_errors(target, "write"):
-            descriptor = open_guests_file(part_for(target, stem), os.O_WRONLY, request.uid)
+            descriptor = open_guest_file(guest_file_path(target, stem), os.O_WRONLY, request.uid)
         try:
-            write(place := f"/dev/fd/{descriptor}")
+            write(path := f"/dev/fd/{descriptor}")
         except FileError as error:
-            raise FileError(str(error).replace(place, target)) from error
+            raise FileError(str(error).replace(path, target)) from error
         finally:
             os.close(descriptor)
 

@@ -6,13 +6,16 @@ WSL2. So any error in a call of theirs costs only what that call would have give
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from types import ModuleType
 
 from tracereel._collector.tables import Tables
 
+#: The name, value and unit of each counter.
+Readings = list[tuple[str, int | float, str | None]]
+
 
 class DeviceMeter:
-    def __init__(self, nvml: Any, index: int, device: object, tables: Tables) -> None:
+    def __init__(self, nvml: ModuleType, index: int, device: object, tables: Tables) -> None:
         self._nvml, self._device = nvml, device
         name = f"GPU {index}"
         with suppress(Exception):
@@ -20,9 +23,9 @@ class DeviceMeter:
             name += f": {model.decode() if isinstance(model, bytes) else model}"
         self.track = tables.new_track(kind="gpu", name=name)
 
-    def read(self) -> list[tuple[str, int | float, str | None]]:
+    def read(self) -> Readings:
         nvml, device = self._nvml, self._device
-        readings: list[tuple[str, int | float, str | None]] = []
+        readings: Readings = []
         # A device may support only some of these: in MIG mode it reports no load, and its memory
         # only to a privileged user.
         with suppress(Exception):

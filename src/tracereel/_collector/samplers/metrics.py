@@ -3,17 +3,14 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from tracereel._collector import procfs
 from tracereel._collector.process import TracedProcess
-from tracereel._collector.samplers.gpus import DeviceMeter, find_devices
+from tracereel._collector.samplers.gpus import DeviceMeter, Readings, find_devices
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row, counter_values
 
-Readings = list[tuple[str, int | float, str | None]]
-
-# A running process's CPU clock moves at the scheduler's ticks, which would swamp a shorter stretch.
+# A running process's CPU clock moves at the scheduler's ticks, which would swamp a shorter time.
 _SHORTEST_LOAD_NS = 15_000_000
 _KINDS = dict.fromkeys(("bytes_read", "bytes_written"), "cumulative")
 
@@ -22,6 +19,7 @@ class Metrics:
     def __init__(self, tables: Tables, interval_ns: int, warn: Callable[[str], None]) -> None:
         self._tables = tables
         self._interval_ns = interval_ns
+        #: By pool. None for a process that cannot be found.
         self._processes: dict[str, _ProcessMeter | None] = {}
         self._devices = find_devices(tables, warn)
         self.due_ns = 0
@@ -40,12 +38,13 @@ class Metrics:
                 self._processes[name] = meter
                 if meter and (is_due or is_last or name not in known):
                     self._store(meter)
-        for device in self._devices if is_due else ():
-            self._store(device)
+        if is_due:
+            for device in self._devices:
+                self._store(device)
 
     def live_tracks(self) -> list[Row]:
-        meters: list[_ProcessMeter | DeviceMeter | None] = [*self._processes.values()]
-        return [meter.track for meter in (*meters, *self._devices) if meter]
+        tracks = [meter.track for meter in self._processes.values() if meter]
+        return tracks + [device.track for device in self._devices]
 
     def _meter_for(self, process: TracedProcess) -> "_ProcessMeter | None":
         ids = process.ids
@@ -56,20 +55,21 @@ class Metrics:
         return None
 
     def _store(self, meter: "_ProcessMeter | DeviceMeter") -> None:
-        place = {"track": meter.track["id"], "ts_ns": time.monotonic_ns()}
+        sample = {"track": meter.track["id"], "ts_ns": time.monotonic_ns()}
         for name, value, unit in meter.read():
             labels = {"name": name, "unit": unit, "kind": _KINDS.get(name)}
-            self._tables.add("counters", **place, **labels, **counter_values(value))
+            self._tables.add("counters", **sample, **labels, **counter_values(value))
 
 
 class _ProcessMeter:
     def __init__(self, process: TracedProcess, proc_id: int, tables: Tables) -> None:
         import psutil  # Here it delays neither the program's launch nor a reading.
 
-        self._psutil: Any = psutil
+        self._psutil = psutil
         name, self._pid, self._proc_id = process.state.name, process.state.pid, proc_id
         self.track = tables.new_track(kind="process", name=name, pid=self._pid, process=name)
-        self._process: Any = None
+        self._process: psutil.Process | None = None
+        #: The CPU clock and the wall clock when the load was last read.
         self._earlier: tuple[int, int] | None = None
 
     def read(self) -> Readings:

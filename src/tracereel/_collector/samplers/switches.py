@@ -16,7 +16,7 @@ from tracereel._collector.descriptors import is_one_of_the_last
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.samplers import _perf
 from tracereel._collector.tables import Tables
-from tracereel._model.rows import Row
+from tracereel._model.rows import Row, TimeRange
 
 _RING_BYTES = 512 << 10  # what a user may lock for each CPU by default
 _WAKE_BYTES = 32 << 10
@@ -29,6 +29,9 @@ _UNKNOWN_THREAD = (
 )
 _ONLINE_CPUS = "/sys/devices/system/cpu/online"
 
+#: A switch's time, thread and CPU; whether the thread left the CPU; and whether it was preempted.
+_Record = tuple[int, int, int, bool, bool]
+
 
 class Switches:
     def __init__(self, tables: Tables, pid: int | None) -> None:
@@ -37,14 +40,16 @@ class Switches:
         #: These become readable when a ring is worth emptying.
         self.descriptors: list[int] = []
         self._rings: dict[int, mmap.mmap] = {}
-        self._early: list[tuple[int, int, int, bool, bool]] = []
-        self._left: dict[int, tuple[int, int, bool]] = {}
+        self._held_back: list[_Record] = []
+        #: For each thread that is off the CPU: since when, which CPU, and whether it was preempted.
+        self._off_cpu: dict[int, tuple[int, int, bool]] = {}
+        #: What `_threads_of` gave in the last round.
         self._threads: dict[int, tuple[Row, int]] = {}
         self._unknown_tracks: set[int] = set()
         self._drained_ns: int | None = None
-        # A gap is a stretch in which a CPU's ring was full.
-        self._uncounted_gaps: dict[int, tuple[int, int]] = {}
-        self._gaps_ahead: list[tuple[int, int]] = []
+        # A gap is a time range in which a CPU's ring was full. The kernel counts its losses later.
+        self._uncounted_gaps: dict[int, TimeRange] = {}
+        self._gaps_ahead: list[TimeRange] = []
         self._blind_until_ns = 0
         with ExitStack() as self._resources:
             for cpu in _online_cpus():
@@ -63,20 +68,20 @@ class Switches:
         self._threads |= current
         for time_ns, tid, cpu, left, preempted in self._records_until(drained_ns):
             self._pass_gaps(time_ns)
-            if not left and tid in self._left:
+            if not left and tid in self._off_cpu:
                 self._store(tid, time_ns)
             elif left and time_ns >= self._blind_until_ns:
-                self._left[tid] = time_ns, cpu, preempted
+                self._off_cpu[tid] = time_ns, cpu, preempted
         if is_last:
             self._pass_gaps(drained_ns)
             while self._uncounted_gaps:
                 self._tables.add_loss(None, *self._uncounted_gaps.popitem()[1], None, _TOO_FAST)
-            for tid in [tid for tid in self._left if tid in current]:
+            for tid in [tid for tid in self._off_cpu if tid in current]:
                 self._store(tid, drained_ns)
         self._threads, self._drained_ns = current, drained_ns
 
     def _threads_of(self, processes: list[TracedProcess]) -> dict[int, tuple[Row, int]]:
-        """By tid: each one's track, and when its process began to be recorded."""
+        """For each recent thread's tid: its track, and when its process began to be recorded."""
         threads, unknown = {}, set()
         for process in processes:
             for number, thread in process.threads.recent().items():
@@ -99,7 +104,8 @@ class Switches:
             raise
         self._rings[cpu] = self._resources.enter_context(_map_ring(holder))
         self.descriptors.append(holder)
-        for tid in _tids_of(pid) if pid else [0]:
+        tids = _tids_of(pid) if pid else [0]
+        for tid in tids:
             with suppress(ProcessLookupError):
                 fcntl.ioctl(self._open(tid, cpu, from_exec=not pid), _SET_OUTPUT, holder)
 
@@ -110,9 +116,9 @@ class Switches:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         return descriptor
 
-    def _records_until(self, time_ns: int) -> list[tuple[int, int, int, bool, bool]]:
-        """In order. Later ones wait: another CPU's ring may yet get one that comes before them."""
-        records = self._early
+    def _records_until(self, time_ns: int) -> list[_Record]:
+        """The records in order. Later ones wait: another CPU's ring may yet get an earlier one."""
+        records = self._held_back
         for cpu, ring in self._rings.items():
             found, lost, was_full = _perf.read_ring(ring, cpu)
             records += found
@@ -127,17 +133,17 @@ class Switches:
                 bisect.insort(self._gaps_ahead, self._uncounted_gaps[cpu])
         records.sort()
         count = bisect.bisect(records, (time_ns,))
-        self._early = records[count:]
+        self._held_back = records[count:]
         return records[:count]
 
     def _pass_gaps(self, time_ns: int) -> None:
-        """In a gap, any thread may have run unseen on that CPU."""
+        """Forget who was off the CPU before a gap, in which any thread may have run unseen."""
         while self._gaps_ahead and self._gaps_ahead[0][0] < time_ns:
             self._blind_until_ns = max(self._blind_until_ns, self._gaps_ahead.pop(0)[1])
-            self._left.clear()
+            self._off_cpu.clear()
 
     def _store(self, tid: int, end_ns: int) -> None:
-        start_ns, cpu, preempted = self._left.pop(tid)
+        start_ns, cpu, preempted = self._off_cpu.pop(tid)
         track, first_ns = self._threads.get(tid, (None, 0))
         if track and end_ns > first_ns:
             start_ns = max(start_ns, first_ns)
@@ -146,13 +152,13 @@ class Switches:
 
 
 def _online_cpus() -> list[int]:
-    """They need not be numbered from 0, or without holes."""
+    """The CPUs' numbers, which need not start at 0 or be without holes."""
     try:
         with open(_ONLINE_CPUS) as file:
-            stretches = [stretch.split("-") for stretch in file.read().strip().split(",")]
+            ranges = [text.split("-") for text in file.read().strip().split(",")]
     except OSError:
         return sorted(os.sched_getaffinity(0))
-    return [cpu for ends in stretches for cpu in range(int(ends[0]), int(ends[-1]) + 1)]
+    return [cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1)]
 
 
 def _tids_of(pid: int) -> list[int]:
