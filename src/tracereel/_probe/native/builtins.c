@@ -36,14 +36,14 @@ static const char *owner_of(PyObject *callable, const PyMethodDef *method)
     for (int i = 0; i < 2; i++)
         for (Py_ssize_t j = 0; types[i]->tp_mro && j < PyTuple_GET_SIZE(types[i]->tp_mro); j++) {
             PyTypeObject *base = (PyTypeObject *)PyTuple_GET_ITEM(types[i]->tp_mro, j);
-            for (PyMethodDef *own = base->tp_methods; own && own->ml_name; own++)
-                if (own == method)
+            for (PyMethodDef *defined = base->tp_methods; defined && defined->ml_name; defined++)
+                if (defined == method)
                     return base->tp_name;
         }
     return strcmp(method->ml_name, "__new__") ? types[0]->tp_name : "object";
 }
 
-static Builtin describe(PyObject *callable, const PyMethodDef *method)
+static Builtin define_builtin(PyObject *callable, const PyMethodDef *method)
 {
     SavedError saved = error_save();
     const char *owner = owner_of(callable, method);
@@ -60,15 +60,15 @@ static Builtin describe(PyObject *callable, const PyMethodDef *method)
 
 static inline Builtin look_up(PyObject *callable, const PyMethodDef *method)
 {
-    size_t place = ((uintptr_t)method * 0x9E3779B97F4A7C15u >> 40) % CACHED_BUILTINS;
-    brief_lock(&cache[place].lock);
-    Builtin builtin = cache[place].builtin;
-    brief_unlock(&cache[place].lock);
+    size_t index = ((uintptr_t)method * 0x9E3779B97F4A7C15u >> 40) % CACHED_BUILTINS;
+    brief_lock(&cache[index].lock);
+    Builtin builtin = cache[index].builtin;
+    brief_unlock(&cache[index].lock);
     if (unlikely(builtin.method != method || builtin.epoch != probe.epoch || !(builtin.site || builtin.is_hidden))) {
-        builtin = describe(callable, method);
-        brief_lock(&cache[place].lock);
-        cache[place].builtin = builtin;
-        brief_unlock(&cache[place].lock);
+        builtin = define_builtin(callable, method);
+        brief_lock(&cache[index].lock);
+        cache[index].builtin = builtin;
+        brief_unlock(&cache[index].lock);
     }
     return builtin;
 }

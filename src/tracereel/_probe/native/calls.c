@@ -1,7 +1,7 @@
 /* The rare cases of a call or a return: new code, a full chunk, a pause. */
 #include "probe.h"
 
-/* Recording starts inside `site`. The rest of the interpreter's start-up is not the program's. */
+/* Whether this is the program's first call. The probe starts earlier, inside the module `site`. */
 static bool starts_program(PyCodeObject *code, bool frame_is_current)
 {
     if (PyUnicode_CompareWithASCIIString(code->co_name, "<module>")

@@ -9,10 +9,10 @@
 static char folder[PATH_MAX], guest_folder[PATH_MAX];
 static pid_t collector; /* 0 if it lies in another pid namespace */
 
-static int open_in(const char *place, const char *name, int flags)
+static int open_in(const char *parent, const char *name, int flags)
 {
     char path[PATH_MAX + 16];
-    snprintf(path, sizeof path, "%s/%s", place, name);
+    snprintf(path, sizeof path, "%s/%s", parent, name);
     return open(path, flags | O_CLOEXEC, 0600);
 }
 
@@ -39,8 +39,8 @@ static void tell_user_once(void)
         return; /* there is nowhere else to say it */
 }
 
-/* A FIFO without a reader is proof. If the doorbell is out of reach, as after chroot or with no
- * descriptor to spare, the pid must do. */
+/* Judges by the error of opening the doorbell. A FIFO without a reader is proof. If the doorbell is
+ * out of reach, as after chroot or with no descriptor to spare, the pid must do. */
 static bool collector_is_gone(int error)
 {
     if (error == ENXIO)
@@ -48,7 +48,7 @@ static bool collector_is_gone(int error)
     return collector ? kill(collector, 0) < 0 && errno == ESRCH : error == ENOENT;
 }
 
-/* False if the collector is gone. */
+/* Wakes the collector. False if it is gone. */
 bool ring_collector(void)
 {
     int check = open_in_session("doorbell", O_WRONLY | O_NONBLOCK);
@@ -71,12 +71,12 @@ bool ring_collector(void)
 
 static PyObject *find_collector(PyObject *module, PyObject *args)
 {
-    const char *main_place, *guest_place;
+    const char *main_path, *guest_path;
     EXCLUDE_OTHERS();
-    if (!PyArg_ParseTuple(args, "yyi", &main_place, &guest_place, &collector))
+    if (!PyArg_ParseTuple(args, "yyi", &main_path, &guest_path, &collector))
         return NULL;
-    snprintf(folder, sizeof folder, "%s", main_place);
-    snprintf(guest_folder, sizeof guest_folder, "%s", guest_place);
+    snprintf(folder, sizeof folder, "%s", main_path);
+    snprintf(guest_folder, sizeof guest_folder, "%s", guest_path);
     Py_RETURN_NONE;
 }
 

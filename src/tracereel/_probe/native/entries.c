@@ -2,7 +2,7 @@
  * Each thread remembers its own, so that the end of one that was not recorded ends no other. */
 #include "probe.h"
 
-/* The running task's latest, or else any other's: a zone may end where it did not begin. */
+/* The running task's latest entry of a zone, or else any other's: it may end where it did not begin. */
 Entry *entry_find(Thread *thread, int32_t token)
 {
     Entry *latest = NULL;

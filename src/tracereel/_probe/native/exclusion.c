@@ -7,7 +7,7 @@
 #define MOST_NAPS 1000
 
 _Atomic bool is_excluding;
-static THREAD_LOCAL int own_exclusions; /* a finalizer may come back into the probe */
+static THREAD_LOCAL int exclusion_depth; /* a finalizer may come back into the probe */
 
 /* Once the interpreter finalizes, other threads stay where they are for good. */
 static bool wait_for_others(long ns)
@@ -22,7 +22,7 @@ static bool wait_for_others(long ns)
 
 void thread_wait_to_enter(Thread *thread)
 {
-    for (bool must_wait = !own_exclusions; must_wait && is_excluding;) {
+    for (bool must_wait = !exclusion_depth; must_wait && is_excluding;) {
         int depth = step_outside();
         while (is_excluding && (must_wait = wait_for_others(NAP_NS)))
             ;
@@ -46,7 +46,7 @@ static bool try_to_exclude(void)
 int exclusion_begin(void)
 {
     int depth = step_outside();
-    if (!own_exclusions++)
+    if (!exclusion_depth++)
         while (!try_to_exclude())
             wait_for_others(50 * NAP_NS);
     return depth;
@@ -54,11 +54,11 @@ int exclusion_begin(void)
 
 void exclusion_end(const int *depth)
 {
-    if (!--own_exclusions)
+    if (!--exclusion_depth)
         is_excluding = false;
     step_inside(*depth);
 }
 
-void exclusion_end_in_child(void) { is_excluding = own_exclusions > 0; }
+void exclusion_end_in_child(void) { is_excluding = exclusion_depth > 0; }
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* The start of the page in control.py. */
+/* The first bytes of the page that control.py describes. */
 static volatile struct {
     uint8_t wants_to_stop, is_finished, has_status, status;
 } *control;

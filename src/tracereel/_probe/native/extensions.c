@@ -38,10 +38,10 @@ static __attribute__((noinline)) void join_recording(Thread *thread)
         send_name(thread);
 }
 
-/* NULL unless there is a recording. */
+/* Takes the calling thread's lock and returns the thread, or NULL if there is no recording. */
 static inline Thread *enter(void)
 {
-    Thread *thread = likely(own_thread) ? own_thread : thread_create(false);
+    Thread *thread = likely(this_thread) ? this_thread : thread_create(false);
     if (unlikely(!thread))
         return NULL;
     if (!FREE_THREADED || !thread->depth++) /* Else a finalizer that the probe set off has come here. */
@@ -169,7 +169,7 @@ static void send_message(const char *text) { SEND("sss", "message", or_empty(tex
 
 static void name_thread(const char *name)
 {
-    Thread *thread = own_thread ? own_thread : thread_create(false);
+    Thread *thread = this_thread ? this_thread : thread_create(false);
     if (!thread || !name)
         return;
     thread_keep_name(thread, name);
@@ -194,9 +194,9 @@ static int list_library(struct dl_phdr_info *library, size_t size, void *names)
 /* Code that is loaded later finds the API by its name. Code that is loaded already is told. */
 int extensions_init(void)
 {
-    Dl_info own;
-    if (dladdr(&tracereel_api_v1, &own))
-        dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
+    Dl_info self;
+    if (dladdr(&tracereel_api_v1, &self))
+        dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
     /* They are listed first, since the loader must not be called from inside its own walk. */
     PyObject *names = PyList_New(0);
     int failed = !names || dl_iterate_phdr(list_library, names);

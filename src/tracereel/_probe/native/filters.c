@@ -6,9 +6,9 @@
 
 enum { MODULES, PATHS };
 
-static bool matches(PyObject *filter, int part, const char *text)
+static bool matches(PyObject *filter, int kind, const char *text)
 {
-    PyObject *patterns = filter != Py_None && text ? PyTuple_GetItem(filter, part) : NULL;
+    PyObject *patterns = filter != Py_None && text ? PyTuple_GetItem(filter, kind) : NULL;
     for (Py_ssize_t i = 0; patterns && i < PyTuple_Size(patterns); i++) {
         const char *pattern = PyBytes_AsString(PyTuple_GET_ITEM(patterns, i));
         if (pattern && !fnmatch(pattern, text, FNM_NOESCAPE))

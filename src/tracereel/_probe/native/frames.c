@@ -48,12 +48,13 @@ bool calls_return_to(Calls *calls, FrameId frame)
     return false;
 }
 
+/* Whether the innermost open call is over, judging by the callers of the one that starts. */
 static bool has_ended(const Calls *calls, FrameId starting, Frame *caller)
 {
     FrameId innermost = calls->frames[calls->level - 1];
     FrameId outer = calls->level > 1 ? calls->frames[calls->level - 2] : 0;
     if (innermost == starting)
-        return true; /* Its place has been taken. */
+        return true; /* A new frame has its address. */
     for (int count = 0; caller && count < MOST_CALLERS_SEARCHED; count++, caller = caller->previous) {
         if (innermost == frame_id(caller) || innermost == builtin_id(caller))
             return false;

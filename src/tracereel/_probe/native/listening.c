@@ -11,7 +11,7 @@
 
 typedef struct {
     pthread_t thread;
-    sem_t alarm;
+    sem_t wake_up;
     _Atomic bool must_stop;
     bool exists;
     pid_t pid;
@@ -41,12 +41,12 @@ static void *watch_file(void *argument)
         until.tv_nsec += WATCH_INTERVAL_NS;
         until.tv_sec += until.tv_nsec / 1000000000;
         until.tv_nsec %= 1000000000;
-        sem_timedwait(&watcher->alarm, &until);
+        sem_timedwait(&watcher->wake_up, &until);
     }
     return NULL;
 }
 
-/* It returns when a callback that has begun is over, unless that is the caller. */
+/* Ends the thread, and waits for a callback that has begun, unless that is the caller. */
 static void stop_watcher(Watcher *watcher)
 {
     if (!watcher || watcher->pid != getpid())
@@ -56,7 +56,7 @@ static void stop_watcher(Watcher *watcher)
         pthread_detach(watcher->thread);
         return;
     }
-    sem_post(&watcher->alarm);
+    sem_post(&watcher->wake_up);
     Py_BEGIN_ALLOW_THREADS
     pthread_join(watcher->thread, NULL);
     Py_END_ALLOW_THREADS
@@ -72,8 +72,8 @@ static PyObject *stop_watching(PyObject *module, PyObject *unused)
     Py_RETURN_NONE;
 }
 
-/* watch(path, callback): call back, on a thread of ours, when the file's being there stops
- * matching the probe's state. */
+/* watch(path, callback): call back, on a thread of ours, when the file exists and the probe is
+ * idle, or the other way round. */
 static PyObject *watch(PyObject *module, PyObject *args)
 {
     PyObject *path, *callback;
@@ -84,7 +84,7 @@ static PyObject *watch(PyObject *module, PyObject *args)
     if (!watcher)
         return PyErr_NoMemory();
     *watcher = (Watcher){.exists = !probe.is_idle, .pid = getpid(), .path = path, .callback = callback};
-    sem_init(&watcher->alarm, 0, 0);
+    sem_init(&watcher->wake_up, 0, 0);
     /* The program's signals must go to its own threads. */
     sigset_t all, old;
     sigfillset(&all);

@@ -29,7 +29,7 @@
 #define ENTER(thread) Thread *thread AT_BLOCK_END(thread_leave) = thread_enter()
 
 #ifdef Py_GIL_DISABLED
-#define EXCLUDE_OTHERS() int own_depth AT_BLOCK_END(exclusion_end) = exclusion_begin()
+#define EXCLUDE_OTHERS() int saved_depth AT_BLOCK_END(exclusion_end) = exclusion_begin()
 #else
 #define EXCLUDE_OTHERS() ((void)0)
 #endif

@@ -44,21 +44,21 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     Py_RETURN_NONE;
 }
 
-/* Sends what is still owed: tasks that are done, names that changed, and the calling thread's gap. */
-static void send_what_is_owed(void)
+/* Sends what is pending: tasks that are done, names that changed, and the calling thread's gap. */
+static void send_pending(void)
 {
     ENTER(thread);
     if (!thread || !probe.recording)
         return;
-    tasks_settle();
+    tasks_end_done();
     threads_refresh_names();
     if (thread->gap.start)
         thread_make_room(thread);
 }
 
-static void settle(int program_state)
+static void set_program_state(int program_state)
 {
-    send_what_is_owed();
+    send_pending();
     EXCLUDE_OTHERS();
     if (!probe.pool)
         return;
@@ -72,13 +72,13 @@ static void settle(int program_state)
 
 static PyObject *detach(PyObject *module, PyObject *unused)
 {
-    settle(PROGRAM_STOPPED);
+    set_program_state(PROGRAM_STOPPED);
     Py_RETURN_NONE;
 }
 
 static PyObject *note_orderly_exit(PyObject *module, PyObject *unused)
 {
-    settle(PROGRAM_EXITING);
+    set_program_state(PROGRAM_EXITING);
     Py_RETURN_NONE;
 }
 

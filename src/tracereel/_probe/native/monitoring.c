@@ -66,7 +66,7 @@ static inline bool needs_no_calls(const Thread *thread)
         if (!is_event(args, nargsf, 1))                                                                         \
             Py_RETURN_NONE;                                                                                     \
         PyCodeObject *code = (PyCodeObject *)args[0];                                                           \
-        Thread *thread = current_thread;                                                                        \
+        Thread *thread = this_python_thread;                                                                        \
         if (needs_no_calls(thread) && likely(try_usual(thread, current_frame(*thread->state), code_tag(code)))) \
             Py_RETURN_NONE;                                                                                     \
         return name##_in_full(code);                                                                            \

@@ -73,8 +73,8 @@ static size_t text_size(const Field *field)
     return field->tag == FIELD_TEXT ? (size_t)field->number.integer : 0;
 }
 
-/* Returns the size of the note. */
-static size_t gather(Field *fields, const char *format, va_list arguments)
+/* Fills `fields` from the arguments, and returns the size of the note. */
+static size_t collect_fields(Field *fields, const char *format, va_list arguments)
 {
     size_t size = 0;
     assert(strlen(format) <= MOST_FIELDS);
@@ -94,7 +94,7 @@ static size_t gather(Field *fields, const char *format, va_list arguments)
     return size;
 }
 
-static void lay_out(char *out, const Field *fields, size_t count)
+static void write_fields(char *out, const Field *fields, size_t count)
 {
     for (const Field *field = fields; field < fields + count; field++) {
         *out++ = field->tag;
@@ -113,10 +113,10 @@ PyObject *note_pack(const char *format, ...)
     size_t count = strlen(format);
     va_list arguments;
     va_start(arguments, format);
-    PyObject *packed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)gather(fields, format, arguments));
+    PyObject *packed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)collect_fields(fields, format, arguments));
     va_end(arguments);
     if (packed)
-        lay_out(PyBytes_AS_STRING(packed), fields, count);
+        write_fields(PyBytes_AS_STRING(packed), fields, count);
     for (size_t i = 0; i < count; i++)
         Py_XDECREF(fields[i].owner);
     PyErr_Clear();
@@ -146,12 +146,12 @@ bool note_write_plain(Stream *stream, const char *format, ...)
     Field fields[MOST_FIELDS];
     va_list arguments;
     va_start(arguments, format);
-    size_t size = gather(fields, format, arguments);
+    size_t size = collect_fields(fields, format, arguments);
     va_end(arguments);
     char room[SHORT_NOTE], *data = size <= sizeof room ? room : malloc(size);
     if (!data)
         return false;
-    lay_out(data, fields, strlen(format));
+    write_fields(data, fields, strlen(format));
     bool is_written = write_bytes(stream, data, size);
     if (data != room)
         free(data);
@@ -163,7 +163,7 @@ bool note_write(Stream *stream, PyObject *packed)
     return packed && write_bytes(stream, PyBytes_AS_STRING(packed), (size_t)PyBytes_GET_SIZE(packed));
 }
 
-/* Like the next, this takes over the reference to `packed`, which may be NULL. */
+/* Writes to the definitions. It takes over the reference to `packed`, which may be NULL. */
 bool note_define(PyObject *packed)
 {
     if (!packed)
@@ -175,7 +175,7 @@ bool note_define(PyObject *packed)
     return is_written;
 }
 
-/* Writes to the calling thread's stream, or counts the note as dropped. */
+/* Writes to the calling thread's stream, or counts the note as dropped. It takes over `packed`. */
 void note_send(Thread *thread, PyObject *packed)
 {
     if (probe.recording) {

@@ -20,6 +20,7 @@
 
 #pragma GCC visibility push(hidden)
 
+/* The writing end of one stream of events; see pool.h. */
 typedef struct {
     Slot *cursor, *limit; /* equal when there is no chunk or no room */
     Chunk *chunk;
@@ -43,7 +44,7 @@ typedef struct {
     int32_t profiled_level; /* of the outermost open call that the profile hook recorded, or 0 */
 } Calls;
 
-/* A stretch in which a thread's events are dropped. Times are in ticks. */
+/* A time range in which a thread's events are dropped. Times are in ticks. */
 typedef struct {
     uint64_t start, end; /* `start` is 0 when nothing is being dropped */
     uint64_t count;
@@ -59,8 +60,8 @@ typedef struct {
     uint32_t id;
 } TaskHandle;
 
-/* One entering of a zone object. `epoch` is the recording that has its begin, or 0, or
- * `dropped_epoch()`. */
+/* One entering of a zone object. `epoch` is that of the recording that has its begin, 0 if none has
+ * it, or `dropped_epoch()`. `owner` is what the thread's was then. */
 typedef struct {
     int32_t token;
     uint32_t epoch;
@@ -76,11 +77,13 @@ typedef struct {
     uint64_t *open;
 } NativeZones;
 
-/* Token 0 is gc's, and zone objects have those from there up to these. */
+/* A token pairs a zone's begin with its end. 0 is gc's, the last ones are for tracereel.h, and zone
+ * objects have those between. */
 #define NATIVE_TOKENS (1 << 16)
 #define FIRST_NATIVE_TOKEN ((1 << (31 - KIND_BITS)) - NATIVE_TOKENS)
 
-/* Only a thread that is inside the probe holds itself as Python, and only where there is no GIL. */
+/* Who holds a thread's lock. HELD_BY_PYTHON is the thread itself, while it is inside the probe on a
+ * free-threaded build. */
 enum { HELD_BY_NOBODY, HELD_BRIEFLY, HELD_BY_PYTHON };
 
 typedef struct Thread {
@@ -93,9 +96,9 @@ typedef struct Thread {
     uint64_t context_version; /* changes with each step of a task and each switch of greenlets */
     uintptr_t owner;          /* tells the thread's tasks and greenlets apart, without asking them */
     TaskHandle task, greenlet;
-    uint32_t told_task; /* as the stream last said */
+    uint32_t reported_task; /* the task that the stream last named */
     bool task_is_stale;
-    Calls own_calls; /* kept here while a greenlet runs */
+    Calls thread_calls; /* the thread's own, kept here while a greenlet runs */
 
     Gap gap;
 
@@ -121,15 +124,15 @@ typedef struct {
     SHARED uint32_t open_gate; /* equals `epoch` while calls may take the fast path */
     int use_cycles;
     Py_ssize_t code_slot;
-    SHARED uint32_t epoch; /* tells this recording's cached site ids from earlier ones */
+    SHARED uint32_t epoch; /* numbers the pools, so that what was cached for an earlier one is stale */
     int32_t max_depth;
     uint32_t pauses;
     _Atomic bool recording;
     SHARED bool paused, awaiting_main, has_greenlets;
-    SHARED int is_listening, is_idle; /* it records on a client's request; and there is none now */
+    SHARED int is_listening, is_idle; /* it records only on request; it has no request now */
     SHARED uint32_t last_site;
     int tracing_calls, c_calls, tasks, wait_when_full;
-    bool sees_every_await; /* else a zone in a task cannot wait to see whether it spans one */
+    bool sees_every_await; /* else a zone in a task must be a span at once, in case it covers an await */
     PoolHeader *pool;
     size_t pool_size;
     Stream definitions;
@@ -138,8 +141,8 @@ typedef struct {
 } Probe;
 
 extern Probe probe;
-extern THREAD_LOCAL Thread *own_thread;
-extern THREAD_LOCAL Thread *current_thread; /* the same, but NULL until it has run Python code */
+extern THREAD_LOCAL Thread *this_thread;
+extern THREAD_LOCAL Thread *this_python_thread; /* the same, but NULL until it has run Python code */
 
 static inline uint64_t now(void) { return read_ticks(probe.use_cycles); }
 
@@ -148,6 +151,7 @@ static inline uint64_t now(void) { return read_ticks(probe.use_cycles); }
 int extensions_init(void);
 void extensions_update(void);
 
+/* Call this after any change of whether events are recorded. */
 static inline void update_gate(void)
 {
     bool open = probe.recording && !probe.paused && !probe.awaiting_main;
@@ -282,10 +286,10 @@ void exclusion_end_in_child(void);
 
 static inline int step_outside(void)
 {
-    int depth = FREE_THREADED && own_thread ? own_thread->depth : 0;
+    int depth = FREE_THREADED && this_thread ? this_thread->depth : 0;
     if (depth) {
-        own_thread->depth = 0;
-        thread_release(own_thread);
+        this_thread->depth = 0;
+        thread_release(this_thread);
     }
     return depth;
 }
@@ -294,7 +298,7 @@ static inline void step_inside(int depth)
 {
     if (!FREE_THREADED || !depth)
         return;
-    Thread *thread = own_thread;
+    Thread *thread = this_thread;
     thread_hold(thread, HELD_BY_PYTHON);
     thread->depth = depth;
     if (unlikely(is_excluding))
@@ -305,7 +309,7 @@ static inline void step_inside(int depth)
 
 int tasks_init(void);
 void tasks_begin(void);
-void tasks_settle(void);
+void tasks_end_done(void);
 void look_for_greenlets(void);
 void context_changed(Thread *thread);
 uint32_t current_task(Thread *thread);
@@ -323,11 +327,11 @@ static inline void follow_greenlets(Thread *thread)
         follow_context(thread);
 }
 
-/* These two are for ENTER. */
+/* The start and the end of a block with ENTER; see locks.h. */
 
 static inline Thread *thread_enter(void)
 {
-    Thread *thread = current_thread;
+    Thread *thread = this_python_thread;
     if (unlikely(!thread) && !(thread = thread_create(true)))
         return NULL;
     if (FREE_THREADED && !thread->depth++)
@@ -405,7 +409,7 @@ static inline bool is_innermost(const Calls *calls, FrameId frame)
     return likely(calls->level) && likely(calls->frames[calls->level - 1] == frame);
 }
 
-/* For a hook that can miss a return, which an evaluator cannot. */
+/* Closes the calls whose return the hook has missed. The evaluator misses none. */
 static inline void check_caller(Thread *thread, FrameId starting, Frame *caller)
 {
     if (!is_innermost(&thread->calls, frame_id(caller)))
@@ -420,7 +424,7 @@ bool enter_call(Thread *thread, FrameId frame);
 void put_call(Thread *thread, uint32_t site);
 void leave_call(Thread *thread, FrameId frame, uint32_t site);
 
-/* These two do the usual case, and are false in any other. `tag` is that of the frame's code. */
+/* The fast paths. They return false unless it is the usual case. `tag` is that of the frame's code. */
 
 static inline bool try_call(Thread *thread, Frame *frame, uint64_t tag)
 {
@@ -458,7 +462,7 @@ static inline void record_return(Thread *thread, Frame *frame, PyCodeObject *cod
         record_return_slowly(thread, frame, code);
 }
 
-/* builtins.c. This one is false if `caller` is hidden, and its calls to built-ins with it. */
+/* builtins.c. Returns false if `caller` is hidden, and with it its calls of built-ins. */
 
 bool record_builtin(Thread *thread, Frame *frame, PyCodeObject *caller, PyObject *callable, bool is_return);
 
@@ -484,6 +488,7 @@ void time_marked_frame(PyObject *name);
 
 PyObject *as_number(PyObject *value);
 
+/* Whether a new call, zone or mark is recorded now. */
 static inline bool taking_marks(void) { return probe.recording && !probe.paused && !probe.is_idle; }
 
 /* entries.c */

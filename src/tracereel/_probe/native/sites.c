@@ -23,7 +23,7 @@ static uint32_t send_site(PyObject *note)
     return id;
 }
 
-/* Threads that come at once may each define it, which does no harm either. */
+/* Returns the site's number, and defines it if it is new. Threads that come at once may each do so. */
 uint32_t site_define(const Site *site)
 {
     if (PyDict_GET_SIZE(known) >= MOST_REMEMBERED)
@@ -95,7 +95,7 @@ static void code_replace_tag(PyCodeObject *code, uint64_t old, uint32_t flags, u
     Py_END_CRITICAL_SECTION();
 }
 
-static bool is_own_code(PyCodeObject *code)
+static bool is_tracereel_code(PyCodeObject *code)
 {
     return PyUnicode_Tailmatch(code->co_filename, probe.own_prefix, 0, PY_SSIZE_T_MAX, -1) == 1;
 }
@@ -112,7 +112,7 @@ uint64_t code_classify(PyCodeObject *code, PyObject *globals)
     if (tag_is_current(tag))
         return tag;
     look_for_greenlets();
-    bool is_wanted = probe.tracing_calls && !is_own_code(code) && code_is_wanted(code, globals);
+    bool is_wanted = probe.tracing_calls && !is_tracereel_code(code) && code_is_wanted(code, globals);
     uint32_t flags = is_wanted ? TAG_NO_SITE : TAG_HIDDEN;
     if (is_thread_name_setter(code))
         flags |= TAG_RENAMES_THREAD;
@@ -128,7 +128,7 @@ void code_set_site(PyCodeObject *code, uint32_t site)
     code_replace_tag(code, tag, tag_flags(tag) & ~(uint32_t)TAG_NO_SITE, site);
 }
 
-/* A decorator's zone has this code's name. Under one name, their times would be added up. */
+/* Renames the code's calls, since a decorator's zone has its name and their times would be added up. */
 void code_give_up_name(PyCodeObject *code)
 {
     PyObject *key = PyLong_FromVoidPtr(code);

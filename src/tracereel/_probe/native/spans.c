@@ -23,7 +23,7 @@ static PyObject *begin(PyObject *module, PyObject *const *args, Py_ssize_t count
     return (PyObject *)zone;
 }
 
-/* False if it has been ended already, perhaps just now by another thread. */
+/* Ends a span. False if it has been ended already, perhaps just now by another thread. */
 static bool end_span(Zone *zone)
 {
     brief_lock(&zone->lock);

@@ -13,11 +13,11 @@
 /* As the ELF ABI has them. `dlinfo` would do too, but it clears the program's `dlerror()`. */
 typedef struct {
     unsigned long module, offset;
-} Place;
+} TlsIndex;
 
-void *__tls_get_addr(Place *place);
+void *__tls_get_addr(TlsIndex *tls_index);
 
-static Place variable; /* its module is 0 if it was not found */
+static TlsIndex variable; /* its module is 0 if it was not found */
 
 static int search_library(struct dl_phdr_info *info, size_t info_size, void *found)
 {
@@ -28,7 +28,7 @@ static int search_library(struct dl_phdr_info *info, size_t info_size, void *fou
             continue;
         for (size_t index = 0; index < header->p_memsz / sizeof state; index++)
             if (block[index] == state) {
-                *(Place *)found = (Place){info->dlpi_tls_modid, index * sizeof state};
+                *(TlsIndex *)found = (TlsIndex){info->dlpi_tls_modid, index * sizeof state};
                 return true;
             }
     }
@@ -37,12 +37,12 @@ static int search_library(struct dl_phdr_info *info, size_t info_size, void *fou
 
 void state_variable_init(void)
 {
-    Place place;
-    if (!dl_iterate_phdr(search_library, &place))
+    TlsIndex tls_index;
+    if (!dl_iterate_phdr(search_library, &tls_index))
         return;
     PyThreadState *state = PyEval_SaveThread();
-    if (!*(PyThreadState **)__tls_get_addr(&place))
-        variable = place;
+    if (!*(PyThreadState **)__tls_get_addr(&tls_index))
+        variable = tls_index;
     PyEval_RestoreThread(state);
 }
 

@@ -19,7 +19,7 @@ static _Atomic uint32_t next_chunk, claims, chunks_held, waiters;
 static _Atomic bool gave_up_waiting;
 static _Atomic uint64_t last_ring_ns;
 
-/* Else each page's first fault is charged to one of the program's functions. */
+/* Touches each page now, or its first fault would be charged to one of the program's functions. */
 static void fault_in(char *memory, size_t size)
 {
     if (!madvise(memory, size, MADV_POPULATE_WRITE))
@@ -126,7 +126,7 @@ static bool time_to_search_again(void)
     return true;
 }
 
-/* A process that outlives the recording runs on without one. */
+/* Stops recording once the collector has read the pool for the last time. True if it has stopped. */
 static bool stop_if_closed(void)
 {
     if (LOAD_ACQUIRE(probe.pool->is_closed)) {
@@ -202,7 +202,7 @@ static void begin_gap(Thread *thread, uint64_t start)
     thread->gap = (Gap){.start = start, .end = start, .lowest_return = INT32_MAX, .last_token = -1};
 }
 
-/* A thread in a gap has no chunk, so the one that it has now is new, and has room for this. */
+/* Ends the thread's gap, if it has one. There is room for that, since its chunk is then new. */
 void thread_report_gap(Thread *thread)
 {
     Gap *gap = &thread->gap;
@@ -212,7 +212,7 @@ void thread_report_gap(Thread *thread)
                      (int64_t)gap->lowest_return, (int64_t)gap->last_token, (int64_t)gap->end,
                      (int64_t)gap->level, (int64_t)gap->zones);
     gap->start = 0;
-    thread->told_task = UINT32_MAX;
+    thread->reported_task = UINT32_MAX;
     if (probe.has_greenlets)
         stream_put(&thread->stream, EVENT_GREENLET, thread->greenlet.id, 0);
 }
@@ -229,11 +229,11 @@ bool thread_make_room(Thread *thread)
         return true;
     }
     if (probe.recording)
-        begin_gap(thread, start); /* A wait that was in vain is a part of it. */
+        begin_gap(thread, start); /* A wait that was in vain belongs to the gap. */
     return false;
 }
 
-/* The thread's level already counts the event that is dropped. */
+/* Counts dropped events, and begins or extends the gap. The thread's level has them already. */
 void thread_drop(Thread *thread, uint64_t count)
 {
     if (!probe.recording)
@@ -247,7 +247,7 @@ void thread_drop(Thread *thread, uint64_t count)
     __atomic_fetch_add(&probe.pool->dropped, count, __ATOMIC_RELAXED);
 }
 
-/* The time until `thread_end_dropped_zone` is not that of the zone around this one. */
+/* Drops a zone's begin. The time until `thread_end_dropped_zone` is not the outer zone's own. */
 void thread_drop_zone(Thread *thread)
 {
     thread_drop(thread, 1);

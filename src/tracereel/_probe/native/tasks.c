@@ -36,7 +36,7 @@ static Task *task_of(TaskHandle handle)
     return task;
 }
 
-/* False if it had ended already. */
+/* Drops the weak reference, which marks the task as ended. False if it had ended already. */
 static bool stop_watching(Task *task)
 {
     brief_lock(&task->lock);
@@ -47,7 +47,7 @@ static bool stop_watching(Task *task)
     return watch;
 }
 
-/* The caller keeps the object alive. */
+/* Begins to follow an asyncio task or a greenlet. The caller keeps the object alive. */
 static Task *add_task(PyObject *object)
 {
     Task *task = PyObject_New(Task, &TaskType);
@@ -123,7 +123,7 @@ static PyObject *attribute(PyObject *object, const char *name)
     return value;
 }
 
-static PyObject *ask(PyObject *object, const char *method, PyObject *argument)
+static PyObject *call_method(PyObject *object, const char *method, PyObject *argument)
 {
     int depth = step_outside();
     PyObject *function = attribute(object, method);
@@ -153,10 +153,10 @@ void look_for_greenlets(void)
     Py_XDECREF(module);
 }
 
-/* NULL for the thread's own. */
+/* The running greenlet, which is announced if it is new. NULL for the thread's own. */
 static Task *running_greenlet(void)
 {
-    PyObject *module = imported("greenlet._greenlet"), *greenlet = ask(module, "getcurrent", NULL);
+    PyObject *module = imported("greenlet._greenlet"), *greenlet = call_method(module, "getcurrent", NULL);
     Task *task = task_at(greenlet);
     PyObject *parent = task ? NULL : attribute(greenlet, "parent");
     bool is_new = parent && parent != Py_None;
@@ -182,11 +182,11 @@ static void follow_switch(Thread *thread, Task *next)
         return;
     Task *previous = task_of(thread->greenlet);
     if (previous || !thread->greenlet.id)
-        calls_move(previous ? &previous->calls : &thread->own_calls, &thread->calls);
+        calls_move(previous ? &previous->calls : &thread->thread_calls, &thread->calls);
     Py_XDECREF(previous);
-    calls_move(&thread->calls, next ? &next->calls : &thread->own_calls);
+    calls_move(&thread->calls, next ? &next->calls : &thread->thread_calls);
     thread->greenlet = handle;
-    thread->told_task = UINT32_MAX;
+    thread->reported_task = UINT32_MAX;
     if (thread_make_room(thread))
         stream_put(&thread->stream, EVENT_GREENLET, handle.id, 0);
     else
@@ -214,9 +214,9 @@ void context_changed(Thread *thread)
 
 static PyObject *running_task(void)
 {
-    PyObject *module = imported("_asyncio"), *loop = ask(module, "_get_running_loop", NULL);
+    PyObject *module = imported("_asyncio"), *loop = call_method(module, "_get_running_loop", NULL);
 #if PY_VERSION_HEX >= 0x030C0000
-    PyObject *task = loop ? ask(module, "current_task", loop) : NULL;
+    PyObject *task = loop ? call_method(module, "current_task", loop) : NULL;
 #else
     PyObject *by_loop = loop ? attribute(module, "_current_tasks") : NULL;
     PyObject *task = dict_get(by_loop, loop);
@@ -229,7 +229,7 @@ static PyObject *running_task(void)
 
 static uint32_t site_of_life(PyObject *object)
 {
-    PyObject *coroutine = ask(object, "get_coro", NULL), *found = attribute(coroutine, "cr_code");
+    PyObject *coroutine = call_method(object, "get_coro", NULL), *found = attribute(coroutine, "cr_code");
     PyObject *name = attribute(coroutine, "__qualname__");
     PyCodeObject *code = found && PyCode_Check(found) ? (PyCodeObject *)found : NULL;
     bool has_name = name && PyUnicode_Check(name);
@@ -250,8 +250,8 @@ static void end_if_done(Task *task)
     PyObject *watch = Py_XNewRef(task->watch);
     brief_unlock(&task->lock);
     PyObject *object = watch ? PyObject_CallNoArgs(watch) : NULL;
-    PyObject *done = ask(object, "done", NULL);
-    PyObject *name = done == Py_True ? ask(object, "get_name", NULL) : NULL;
+    PyObject *done = call_method(object, "done", NULL);
+    PyObject *name = done == Py_True ? call_method(object, "get_name", NULL) : NULL;
     if (done == Py_True)
         end_task(task, name);
     Py_XDECREF(name);
@@ -267,7 +267,7 @@ static void follow_task(Thread *thread)
     TaskHandle previous = thread->task;
     thread->task = task ? task->handle : (TaskHandle){0};
     if (object && !task) {
-        PyObject *name = ask(object, "get_name", NULL);
+        PyObject *name = call_method(object, "get_name", NULL);
         uint32_t site = probe.tasks && !probe.paused ? site_of_life(object) : 0;
         if ((task = add_task(object))) {
             thread->task = task->handle;
@@ -303,7 +303,7 @@ void task_was_running(Thread *thread)
     Py_XDECREF(task);
 }
 
-void tasks_settle(void)
+void tasks_end_done(void)
 {
     PyObject *all = probe.tasks ? PyDict_Values(tasks) : NULL;
     for (Py_ssize_t i = 0; all && i < PyList_GET_SIZE(all); i++)

@@ -81,21 +81,21 @@ typedef struct {
     unsigned long ident;
     char *given_name;
     Py_hash_t name_hash;
-} Copy;
+} ThreadCopy;
 
 static bool is_recorded(Thread *thread) { return thread->epoch == probe.epoch && thread->runs_python; }
 
-/* The last has stream 0. */
-static Copy *copy_threads(void)
+/* The recorded threads, and after them one with stream 0. The caller frees the array. */
+static ThreadCopy *copy_threads(void)
 {
     size_t count = 0;
     lock_threads();
     for (Thread *thread = threads; thread; thread = thread->next)
         count++;
-    Copy *copies = calloc(count + 1, sizeof *copies), *copy = copies;
+    ThreadCopy *copies = calloc(count + 1, sizeof *copies), *copy = copies;
     for (Thread *thread = threads; copies && thread; thread = thread->next)
         if (is_recorded(thread))
-            *copy++ = (Copy){thread->stream.id, thread->ident,
+            *copy++ = (ThreadCopy){thread->stream.id, thread->ident,
                              thread->given_name ? strdup(thread->given_name) : NULL, thread->name_hash};
     unlock_threads();
     return copies;
@@ -113,8 +113,8 @@ static void keep_hash(uint32_t stream, Py_hash_t hash)
 void threads_refresh_names(void)
 {
     EXCLUDE_OTHERS(); /* Else a name that another thread has read could be sent after a newer one. */
-    Copy *copies = probe.recording ? copy_threads() : NULL;
-    for (Copy *copy = copies; copy && copy->stream; copy++) {
+    ThreadCopy *copies = probe.recording ? copy_threads() : NULL;
+    for (ThreadCopy *copy = copies; copy && copy->stream; copy++) {
         PyObject *name = name_of(copy->given_name, copy->ident);
         if (name && hash_of(name) != copy->name_hash) {
             keep_hash(copy->stream, hash_of(name));

@@ -10,7 +10,7 @@
 /* A thread that still has this one has run no task and no greenlet. */
 #define FIRST_CONTEXT_VERSION 1
 
-THREAD_LOCAL Thread *own_thread, *current_thread;
+THREAD_LOCAL Thread *this_thread, *this_python_thread;
 
 static pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t end_key;
@@ -36,9 +36,9 @@ static void thread_ended(void *argument)
     if (thread->next)
         thread->next->previous = thread->previous;
     unlock_threads();
-    own_thread = current_thread = NULL;
+    this_thread = this_python_thread = NULL;
     calls_clear(&thread->calls);
-    calls_clear(&thread->own_calls);
+    calls_clear(&thread->thread_calls);
     free(thread->native.open);
     free(thread->given_name);
     free(thread);
@@ -53,7 +53,7 @@ static void leave_pool_in_child(void)
     definitions_unlock_in_child();
     if (FREE_THREADED)
         exclusion_end_in_child();
-    threads = own_thread;
+    threads = this_thread;
     if (threads) {
         threads->previous = threads->next = NULL;
         threads->stream = (Stream){0};
@@ -71,12 +71,12 @@ void threads_init(void)
 
 Thread *thread_create(bool runs_python)
 {
-    Thread *thread = own_thread ? own_thread : calloc(1, sizeof *thread);
+    Thread *thread = this_thread ? this_thread : calloc(1, sizeof *thread);
     if (!thread)
         return NULL;
     lock_threads();
     thread->runs_python = runs_python;
-    if (!own_thread) {
+    if (!this_thread) {
         thread->ident = (unsigned long)pthread_self();
         thread->is_main = native_id() == (uint32_t)getpid();
         thread->context_version = FIRST_CONTEXT_VERSION;
@@ -90,11 +90,12 @@ Thread *thread_create(bool runs_python)
     pthread_setspecific(end_key, thread);
     if (runs_python) {
         thread->state = state_variable();
-        current_thread = thread;
+        this_python_thread = thread;
     }
-    return own_thread = thread;
+    return this_thread = thread;
 }
 
+/* Gives the thread a stream in the current recording, if it has none. */
 void thread_join_recording(Thread *thread)
 {
     if (thread->epoch == probe.epoch)
@@ -106,11 +107,12 @@ void thread_join_recording(Thread *thread)
     thread->epoch = probe.epoch; /* last, since others then read the stream's id */
 }
 
-/* A caller that may lack the GIL leaves alone the threads that rely on it. It waits for no lock
- * either, since the holder may be waiting for it. */
+/* Seals every thread's chunk, so that the collector can free it. A caller that may lack the GIL
+ * leaves alone the threads that rely on it. It waits for no lock either, since the holder may be
+ * waiting for it. */
 void threads_seal(void)
 {
-    bool has_gil = !FREE_THREADED && (!own_thread || !LOAD_ACQUIRE(own_thread->holder));
+    bool has_gil = !FREE_THREADED && (!this_thread || !LOAD_ACQUIRE(this_thread->holder));
     if (has_gil ? pthread_mutex_lock(&threads_lock) : pthread_mutex_trylock(&threads_lock))
         return;
     for (Thread *thread = threads; thread; thread = thread->next)
@@ -158,9 +160,9 @@ void threads_forget_calls(void)
     lock_threads();
     for (Thread *thread = threads; thread; thread = thread->next) {
         calls_clear(&thread->calls);
-        calls_clear(&thread->own_calls);
+        calls_clear(&thread->thread_calls);
         thread->task = thread->greenlet = (TaskHandle){0};
-        thread->told_task = 0;
+        thread->reported_task = 0;
         thread->context_version = FIRST_CONTEXT_VERSION;
     }
     unlock_threads();

@@ -1,7 +1,7 @@
 /* Recording a zone's begin, details and end. */
 #include "zone.h"
 
-/* A `with zone("x")` makes a new object each time, so sites are also cached by calling place.
+/* A `with zone("x")` makes a new object each time, so sites are also cached by the calling place.
  * The references keep those addresses from being reused. */
 typedef struct {
     PyCodeObject *code;
@@ -35,20 +35,20 @@ static uint32_t find_site(Zone *zone)
     if (zone->file || zone->line >= 0)
         return define_site(zone);
     uint64_t key = (uintptr_t)zone->code + (uintptr_t)zone->name * 31 + (uint64_t)zone->offset;
-    size_t place = (key * 0x9E3779B97F4A7C15u >> 40) % CACHED_SITES;
-    CachedSite *entry = &cached_sites[place];
-    brief_lock(&cache_locks[place]);
+    size_t index = (key * 0x9E3779B97F4A7C15u >> 40) % CACHED_SITES;
+    CachedSite *entry = &cached_sites[index];
+    brief_lock(&cache_locks[index]);
     bool is_cached = entry->epoch == probe.epoch && entry->code == zone->code && entry->name == zone->name
                      && entry->offset == zone->offset && entry->category == zone->category
                      && entry->color == zone->color;
     uint32_t site = entry->site;
-    brief_unlock(&cache_locks[place]);
+    brief_unlock(&cache_locks[index]);
     if (!is_cached && (site = define_site(zone))) {
-        brief_lock(&cache_locks[place]);
+        brief_lock(&cache_locks[index]);
         CachedSite old = *entry;
         *entry = (CachedSite){(PyCodeObject *)Py_XNewRef(zone->code), Py_XNewRef(zone->name),
                               Py_XNewRef(zone->category), zone->color, zone->offset, probe.epoch, site};
-        brief_unlock(&cache_locks[place]);
+        brief_unlock(&cache_locks[index]);
         Py_XDECREF(old.code);
         Py_XDECREF(old.name);
         Py_XDECREF(old.category);
@@ -71,19 +71,19 @@ static inline void learn_site(Zone *zone)
     brief_unlock(&zone->lock);
 }
 
-static void tell_task(Thread *thread, uint32_t task)
+static void report_task(Thread *thread, uint32_t task)
 {
-    if (task != thread->told_task && probe.recording && thread_make_room(thread)) {
+    if (task != thread->reported_task && probe.recording && thread_make_room(thread)) {
         stream_put(&thread->stream, EVENT_TASK, task, 0);
-        thread->told_task = task;
+        thread->reported_task = task;
     }
 }
 
 /* Tasks can share a zone object, so its ends and details must say whose they are. */
-static inline void tell_task_of(Thread *thread, Zone *zone)
+static inline void report_task_of(Thread *thread, Zone *zone)
 {
     if (unlikely(zone->was_in_task) && zone_is_open(zone))
-        tell_task(thread, current_task(thread));
+        report_task(thread, current_task(thread));
 }
 
 void zone_add_detail(Zone *zone, const char *kind, PyObject *detail)
@@ -91,7 +91,7 @@ void zone_add_detail(Zone *zone, const char *kind, PyObject *detail)
     ENTER(thread);
     if (!thread || !detail || !zone_is_open(zone))
         return;
-    tell_task_of(thread, zone);
+    report_task_of(thread, zone);
     Entry *entry = entry_find(thread, zone->token);
     if (!entry || entry->epoch == probe.epoch)
         note_send(thread, note_pack("siO", kind, (int64_t)zone->token, detail));
@@ -120,7 +120,7 @@ static bool lend_site_to_call(Thread *thread, Zone *zone)
 static int begin_among_tasks(Thread *thread, Zone *zone)
 {
     uint32_t task = current_task(thread);
-    tell_task(thread, task);
+    report_task(thread, task);
     if (task)
         zone->was_in_task = true;
     return task && (zone->covers_awaits || !probe.sees_every_await) ? EVENT_SPAN_BEGIN : EVENT_ZONE_BEGIN;
@@ -136,7 +136,7 @@ static uint32_t drop_begin(Thread *thread, Zone *zone)
     return dropped_epoch();
 }
 
-/* Returns the epoch for its entry. */
+/* Records a zone's begin, if it is wanted. Returns the epoch for its Entry. */
 static inline uint32_t put_begin(Thread *thread, Zone *zone)
 {
     if (unlikely(switched_off)) {
@@ -148,7 +148,7 @@ static inline uint32_t put_begin(Thread *thread, Zone *zone)
     if (unlikely(zone->module) && zone->site && lend_site_to_call(thread, zone))
         return 0;
     int kind = EVENT_ZONE_BEGIN;
-    if (unlikely(thread->task_is_stale || thread->task.id || thread->told_task))
+    if (unlikely(thread->task_is_stale || thread->task.id || thread->reported_task))
         kind = begin_among_tasks(thread, zone);
     if (unlikely(!probe.recording || zone->epoch != probe.epoch)) /* Asking a task lets others run. */
         return 0;
@@ -189,7 +189,8 @@ static inline void begin(Zone *zone)
     }
 }
 
-/* Returns the entry's epoch. One that this thread does not know may have been recorded. */
+/* Removes the zone's Entry and returns its epoch. One that this thread does not know may have been
+ * recorded. */
 static inline uint32_t take_entry(Thread *thread, int32_t token)
 {
     int latest = thread->entry_count - 1;
@@ -208,7 +209,7 @@ static inline void end(Zone *zone)
     ENTER(thread);
     if (unlikely(!thread))
         return;
-    tell_task_of(thread, zone);
+    report_task_of(thread, zone);
     uint32_t epoch = take_entry(thread, zone->token);
     if (unlikely(thread->frame_start) && !thread->entry_count) {
         time_frame(FRAMES_BY_ZONE, thread->frame_start);
