@@ -14,6 +14,6 @@ if not os.fork():
     steps(20)
     os._exit(0)
 os.wait()
-tracereel.snapshot("part.reel")
+tracereel.snapshot("copy.reel")
 steps(300)
 print(os.path.getsize(tracereel.stop()))

@@ -38,7 +38,7 @@ def timers():
     signal.signal(signal.SIGALRM, on_alarm)
     for number in range(1500):
         try:
-            signal.setitimer(signal.ITIMER_REAL, 20e-6 + number * 1e-7)
+            signal.setitimer(signal.ITIMER_REAL, 20e-6 + number * 1e-8)
             while True:
                 recurse(3)
         except Timeout:

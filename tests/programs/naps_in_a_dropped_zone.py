@@ -14,10 +14,10 @@ from tracereel import zone
 
 def nap():
     os.write(1, b"napping\n")
-    time.sleep(1)
+    time.sleep(0.5)
     with zone("inner"):
-        time.sleep(0.2)
-    time.sleep(0.6)
+        time.sleep(0.05)
+    time.sleep(0.5)
 
 
 class Garbage:
@@ -47,6 +47,6 @@ with zone("outer"):
             pass
     nap_in_a_zone(sys.argv[1])
     began = time.monotonic()
-    time.sleep(0.5)
+    time.sleep(0.1)
     own_seconds = time.monotonic() - began
 print(own_seconds)

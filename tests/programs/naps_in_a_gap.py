@@ -7,7 +7,7 @@ from work import steps
 
 
 def nap():
-    time.sleep(1)
+    time.sleep(0.6)
 
 
 def outer():
@@ -15,7 +15,7 @@ def outer():
     nap()
     os.write(1, b"napped\n")
     began = time.monotonic()
-    time.sleep(1.5)
+    time.sleep(0.6)
     return time.monotonic() - began
 
 

@@ -17,6 +17,7 @@ from support import (
     python,
     record,
     run_recorded,
+    start_recorded,
     warnings_said,
     whole_trace,
 )
@@ -57,13 +58,16 @@ def test_a_daemon():
 
 
 def test_a_resource_tracker_that_is_slow_to_end_is_no_loss():
-    # It ends when its pipe is closed, which `sleep` holds. Some Pythons wait for that as they exit.
+    # It ends when its pipe is closed, which `cat` holds. Some Pythons wait for that as they exit.
     code = """
 import multiprocessing.resource_tracker as tracker, os, subprocess
-subprocess.Popen(["sleep", "3"], pass_fds=[tracker.getfd()])
+subprocess.Popen(["cat"], pass_fds=[tracker.getfd()])
+print(flush=True)
 os._exit(0)
 """
-    assert run_recorded("-c", code).stderr == ""
+    process, _ = start_recorded("--quiet", "-c", code)
+    assert process.wait() == 0
+    assert process.communicate()[1] == ""
     assert reasons() == []
 
 
@@ -109,8 +113,8 @@ child.communicate(b"\\n")
     [([], {}, "its environment lacks"), (["-S"], None, "with -S")],
 )
 def test_a_child_that_cannot_hear_of_the_recording_is_a_loss(flags, environment, cause):
-    child = [sys.executable, *flags, "-c", "import time; time.sleep(2)"]
-    result = run_recorded("-c", f"import subprocess; subprocess.run({child}, env={environment})")
+    code = f"from has_a_missed_child import *\nwith missed_child({flags}, {environment}): pass"
+    result = run_recorded("-c", code)
     (reason,) = reasons()
     assert cause in reason
     assert cause in result.stderr
@@ -119,22 +123,20 @@ def test_a_child_that_cannot_hear_of_the_recording_is_a_loss(flags, environment,
 @pytest.mark.parametrize(
     "copy",
     [
-        "snapshot('part.reel', clear=True)",
-        pytest.param("capture(recording.address, 'part.reel', seconds=0.1)", marks=needs_duckdb),
+        "snapshot('copy.reel', clear=True)",
+        pytest.param("capture(recording.address, 'copy.reel', seconds=0.01)", marks=needs_duckdb),
     ],
     ids=["snapshot", "capture"],
 )
 def test_a_missed_child_that_still_runs_is_a_loss_in_a_copy_too(copy):
     code = f"""
-import subprocess, sys, time, tracereel
+from has_a_missed_child import missed_child, tracereel
 with tracereel.record("run.reel", listen={0 if "capture" in copy else None}) as recording:
-    child = subprocess.Popen([sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE)
-    time.sleep(2.5)
-    tracereel.{copy}
-    child.communicate(b"\\n")
+    with missed_child(["-S"]):
+        tracereel.{copy}
 """
     python("-c", code)
-    assert ["with -S" in reason for reason in reasons("part.reel")] == [True]
+    assert ["with -S" in reason for reason in reasons("copy.reel")] == [True]
     assert ["with -S" in reason for reason in reasons()] == [True]
 
 
@@ -213,14 +215,14 @@ def test_a_program_that_becomes_another_user(public_folder, pools):
     whole = whole_trace("whole.reel")
     assert sorted(counts_by(whole, "step", "pid").values()) == [20, 301]
     assert whole.metadata["ending"]["clean"]
-    assert counts(whole_trace("part.reel"))["step"] == 21
-    assert (os.stat("part.reel").st_uid, os.listdir(pools)) == (65534, [])
+    assert counts(whole_trace("copy.reel"))["step"] == 21
+    assert (os.stat("copy.reel").st_uid, os.listdir(pools)) == (65534, [])
 
 
 @needs_root
 def test_a_snapshot_gives_another_user_none_of_roots_rights(public_folder):
     os.mkdir("roots")
-    code = "import os, tracereel; os.setuid(65534); tracereel.snapshot('roots/part.reel')"
+    code = "import os, tracereel; os.setuid(65534); tracereel.snapshot('roots/copy.reel')"
     assert "Permission denied" in run_recorded("-c", code, status=1).stderr
     assert not os.listdir("roots")
 

@@ -25,6 +25,7 @@ from test_listening import (
     needs_duckdb,
     replaying,
 )
+from waiting import wait_until_forgotten
 
 import tracereel
 
@@ -42,6 +43,11 @@ class Program:
         for command in commands:
             print(command, file=self.process.stdin, flush=True)
             assert self.process.stdout.readline().strip() in (command, "")
+
+    def release(self):
+        """Let a command that waits for input end."""
+        print(file=self.process.stdin, flush=True)
+        self.process.stdout.readline()
 
     def capture(self, path, *commands):
         """The trace of these commands, and the client's warnings."""
@@ -103,7 +109,7 @@ def test_a_fetched_capture_is_whole_too():
     assert_has_the_work(tracereel.open("out.reel", strict=True))
 
 
-def test_each_client_gets_its_own_stretch_when_the_program_dies():
+def test_each_client_gets_its_own_time_range_when_the_program_dies():
     def capture(path):
         started = threading.Event()
         future = pool.submit(tracereel.capture, running.address, path, on_start=started.set)
@@ -116,9 +122,7 @@ def test_each_client_gets_its_own_stretch_when_the_program_dies():
         second = capture("second.reel")
         running.do("work")
         inner, _ = running.capture("inner.reel", "work", "hang")
-        running.process.stdin.write("\n")
-        running.process.stdin.flush()
-        running.process.stdout.readline()
+        running.release()
         running.do("die")
         first.result(), second.result()
     assert_has_the_work(inner)
@@ -145,9 +149,7 @@ def test_a_process_that_holds_the_gil_throughout_is_a_gap():
     with listening() as running:
         running.do("hold_the_gil")
         trace, said = running.capture("held.reel")
-        running.process.stdin.write("\n")
-        running.process.stdin.flush()
-        running.process.stdout.readline()
+        running.release()
         assert running.capture("later.reel", "work")[1] == []
     (loss,) = trace.losses.to_pylist()
     assert "had not begun to record" in loss["reason"]
@@ -155,8 +157,12 @@ def test_a_process_that_holds_the_gil_throughout_is_a_gap():
 
 
 def test_a_start_that_the_window_forgot_is_said():
-    with listening("--last", "200ms") as running, warnings_said() as said:
-        tracereel.capture(running.address, "out.reel", seconds=2)
+    def wait():
+        wait_until_forgotten(*Path().glob("tracereel-*/captures.reel"))
+
+    environment = os.environ | {"TMPDIR": os.getcwd()}
+    with listening("--last", "200ms", env=environment) as running, warnings_said() as said:
+        tracereel.capture(running.address, "out.reel", seconds=0.01, on_start=wait)
     assert "has forgotten the capture's first" in said[0]
 
 

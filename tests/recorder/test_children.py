@@ -13,7 +13,6 @@ from support import (
     OUTPUT,
     assert_nested,
     cli,
-    cli_json,
     counts,
     counts_by,
     end_of,
@@ -182,14 +181,14 @@ def test_a_python_that_cannot_load_the_probe_runs_and_is_named():
     result = run_recorded("--", "sh", "-c", command)
     assert result.stdout == "ran\n"
     assert "tracereel is not installed in" in result.stderr
-    assert len(cli_json("info", OUTPUT)["losses"]) == 1
+    assert len(tracereel.open(OUTPUT).losses.to_pylist()) == 1
 
 
-def test_such_a_python_is_named_in_a_last_stretch_that_it_ran_in():
+def test_such_a_python_is_named_in_a_last_window_that_it_ran_in():
     venv.create("bare")
     Path("other").mkdir()
     Path("other/tracereel.py").write_text("raise ImportError('built for another Python')")
     child = "PYTHONPATH=other:$PYTHONPATH bare/bin/python -c 'import time; time.sleep(1.5)'"
     run_recorded("--last", "300ms", "-c", f"import os; os.system({child!r})")
-    (loss,) = cli_json("info", OUTPUT)["losses"]
+    (loss,) = tracereel.open(OUTPUT).losses.to_pylist()
     assert "tracereel is not installed in" in loss["reason"]

@@ -113,8 +113,12 @@ def test_a_containers_first_process_leaves_a_whole_file(own_pids, flags):
 @pytest.mark.parametrize("handler", ["lambda *_: print('handled')", "signal.SIG_DFL"])
 def test_a_program_that_signals_its_containers_first_process_means_itself(own_pids, handler, flags):
     code = f"import os, signal, time; signal.signal(15, {handler}); os.kill(1, 15); time.sleep(0.5)"
-    plain = run(*own_pids, "--mount-proc", sys.executable, "-c", code)
-    assert run(*own_pids, "--mount-proc", *RECORD, *flags, "-c", code).stdout == plain.stdout
+    plain, recorded = (
+        subprocess.Popen([*own_pids, "--mount-proc", *launcher, "-c", code], stdout=subprocess.PIPE)
+        for launcher in ([sys.executable], [*RECORD, *flags])
+    )
+    assert recorded.communicate()[0] == plain.communicate()[0]
+    assert recorded.returncode == plain.returncode == 0
 
 
 @pytest.mark.parametrize("flags", [[], ["--exec"]], ids=" ".join)

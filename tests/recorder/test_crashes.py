@@ -5,7 +5,6 @@ import resource
 import signal
 import sys
 import time
-import warnings
 from pathlib import Path
 
 import psutil
@@ -25,6 +24,7 @@ from support import (
     whole_trace,
     zones_named,
 )
+from waiting import trace_so_far
 
 import tracereel
 
@@ -37,7 +37,7 @@ def make_calls(process, count):
 
 
 def steps_so_far():
-    with warnings.catch_warnings(action="ignore"), tracereel.open(OUTPUT) as trace:
+    with trace_so_far() as trace:
         return counts(trace)["step"]
 
 
@@ -97,13 +97,19 @@ def test_a_recording_is_read_while_it_is_written():
 
 
 def test_a_stuck_call_has_its_length_so_far():
+    def has_lasted_a_second():
+        """At every look, the file is less than a second behind."""
+        least_ns = time.monotonic_ns() - began_ns - 10**9
+        with trace_so_far() as trace:
+            (serve,) = zones_named(trace, "serve")
+        assert least_ns < serve["dur_ns"] <= time.monotonic_ns() - serve["start_ns"]
+        return serve["dur_ns"] > 10**9
+
     process, _ = start_recorded(program("obeys"))
     began_ns = time.monotonic_ns()
-    time.sleep(2)
-    with warnings.catch_warnings(action="ignore"):
-        least_ns = time.monotonic_ns() - began_ns - 10**9
-        (serve,) = zones_named(tracereel.open(OUTPUT), "serve")
-    assert least_ns < serve["dur_ns"] <= time.monotonic_ns() - serve["start_ns"]
+    make_calls(process, 1)
+    wait_until(steps_so_far)
+    wait_until(has_lasted_a_second)
     process.communicate()
 
 
@@ -133,7 +139,8 @@ def test_recover_finishes_the_file_after_both_are_killed(calls_before, pools):
 
 def test_recover_says_that_the_program_was_still_running():
     process, _ = start_recorded(program("obeys"))
-    kill_and_wait(process.pid)
+    process.kill()
+    process.wait()  # With the session gone, the program would take a zombie for a slow collector.
     make_calls(process, 500)
     assert "still running" in cli("recover", OUTPUT).stderr
     assert process.communicate("1000000\n")[0] == "done\n"

@@ -28,6 +28,8 @@ from support import (
     whole_trace,
     zones_named,
 )
+from test_crashes import make_calls
+from waiting import trace_so_far, wait_until_forgotten
 
 import tracereel
 
@@ -81,31 +83,33 @@ def test_last_bytes():
 
 def test_last_survives_the_death_of_program_and_collector():
     process, pid = start_recorded("--last", "100ms", program("obeys"))
-    for _ in range(8):
-        print(1000, file=process.stdin, flush=True)
-        process.stdout.readline()
-        time.sleep(0.25)
+    began_ns = time.monotonic_ns()
+    for _ in range(2):
+        make_calls(process, 1000)
+        wait_until_forgotten()
+    make_calls(process, 100)
+    with trace_so_far() as trace:
+        least_ns = trace.metadata["kept_since_ns"] - began_ns
     process.kill()
     process.wait()
-    print(77, file=process.stdin, flush=True)
-    process.stdout.readline()
+    make_calls(process, 77)
     psutil.Process(int(pid)).kill()
     process.stdout.read()
     cli("recover", OUTPUT)
     trace = tracereel.open(OUTPUT, strict=True)
-    assert counts(trace)["step"] in range(77, 6000, 1000)
+    assert counts(trace)["step"] in (77, 177)
     assert [z["name"] for z in cli_json("info", OUTPUT)["unfinished"]] == ["<module>", "serve"]
-    assert zones_named(trace, "serve")[0]["dur_ns"] > 1.9e9
+    assert zones_named(trace, "serve")[0]["dur_ns"] > least_ns > 10**8
     assert os.listdir() == [OUTPUT]
 
 
-def test_the_last_stretch_is_the_programs_even_if_its_end_is_noticed_late():
+def test_the_last_window_is_the_programs_even_if_its_end_is_noticed_late():
     process, pid = start_recorded("--last", "500ms", program("obeys"))
     process.send_signal(signal.SIGSTOP)
     print(100, file=process.stdin, flush=True)
     process.stdin.close()
     wait_until(lambda: psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE)
-    time.sleep(1.5)
+    time.sleep(0.75)  # longer than the window
     process.send_signal(signal.SIGCONT)
     process.wait()
     assert counts(whole_trace())["step"] == 100
@@ -130,10 +134,10 @@ def test_snapshots():
     assert_nested(traces[1])
 
 
-def test_a_snapshot_of_the_last_stretch():
+def test_a_snapshot_of_the_last_window():
     with tracereel.record(OUTPUT, last="100ms"):
         steps(1000)
-        time.sleep(1)
+        wait_until_forgotten()
         steps(30)
         tracereel.snapshot("a.reel")
     assert counts(whole_trace("a.reel"))["step"] == 30
@@ -155,8 +159,7 @@ def test_a_snapshot_that_fails_clears_nothing():
 def test_on_full_drop_never_waits_and_counts_what_it_drops():
     process, _ = start_recorded("--on-full", "drop", "--include", "__main__", program("obeys"))
     process.send_signal(signal.SIGSTOP)
-    print(600_000, file=process.stdin, flush=True)
-    process.stdout.readline()
+    make_calls(process, 600_000)
     process.send_signal(signal.SIGCONT)
     process.communicate("10\n")
     trace = tracereel.open(OUTPUT)
@@ -176,7 +179,7 @@ def test_time_in_a_gap_is_nobodys_self_time():
     own_seconds = float(process.communicate()[0])
     with warnings_said():
         (outer,) = zones_named(tracereel.open(OUTPUT), "outer")
-    assert outer["dur_ns"] / 1e9 > own_seconds + 1
+    assert outer["dur_ns"] / 1e9 > own_seconds + 0.6
     assert outer["self_ns"] / 1e9 == pytest.approx(own_seconds, abs=0.3)
 
 
@@ -193,5 +196,5 @@ def test_time_in_a_zone_whose_begin_was_dropped_is_nobodys_self_time(kind):
     own_seconds = float(process.communicate()[0])
     with warnings_said():
         (outer,) = zones_named(tracereel.open(OUTPUT), "outer")
-    assert outer["dur_ns"] / 1e9 > own_seconds + 1.8
+    assert outer["dur_ns"] / 1e9 > own_seconds + 1.05
     assert own_seconds <= outer["self_ns"] / 1e9 < own_seconds + 0.4

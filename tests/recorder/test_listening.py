@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import signal
 import socket
 import struct
@@ -25,6 +26,7 @@ from support import (
     rows,
     start,
     wait_until,
+    warnings_said,
     whole_trace,
 )
 
@@ -48,6 +50,16 @@ def read_message(file):
     fixed = file.read({GREETING: 3, FRAME_TIME: 8, BLOCKS: 4, LISTED: 4}.get(head[4], 0))
     is_sized = head[4] in (BLOCKS, LISTED)
     return head[4], file.read(int.from_bytes(fixed, "little")) if is_sized else fixed
+
+
+def wait_for_frames(letter="r", count=5):
+    """Until `serves_frames` has run this many more frames of a kind, from begin to end."""
+
+    def logged():
+        return Path("frames").read_text().count(letter) if Path("frames").exists() else 0
+
+    wanted = logged() + 1 + count
+    wait_until(lambda: logged() >= wanted)
 
 
 class Client:
@@ -77,6 +89,12 @@ class Client:
         self.send(kind)
         return [self.expect(answer) for answer in answers][0]  # noqa: RUF015
 
+    def wait_until_read(self):
+        """Until the server has taken all that was sent, as the kernel's list of sockets shows."""
+        ports = self.socket.getpeername()[1], self.socket.getsockname()[1]
+        empty_queue = re.compile(r":{:04X} \w+:{:04X} \w+ \w+:0+ ".format(*ports))
+        wait_until(lambda: empty_queue.search(Path("/proc/net/tcp").read_text()))
+
     def sites(self):
         data, at, ids = self.ask(LIST, LISTED, LIST_END), 20, {}
         for _ in range(struct.unpack_from("<I", data, 8)[0]):
@@ -88,7 +106,7 @@ class Client:
 
     def capture(self):
         self.ask(START, STARTED)
-        time.sleep(0.3)
+        wait_for_frames()
         path = Path(f"{time.monotonic_ns()}.prof")
         path.write_bytes(self.ask(STOP, BLOCKS, BLOCKS_END))
         return whole_trace(path)
@@ -112,6 +130,11 @@ def serving(*options, env=None, **keywords):
     assert "Traceback" not in errors
 
 
+def is_capturing(address):
+    with Client(address) as client:
+        return client.flags[0]
+
+
 def assert_has_frames(trace):
     # On a busy machine, calls begin some frames after the marks.
     since_calls = "start_ns >= (select min(start_ns) from zones where name = 'draw')"
@@ -130,7 +153,7 @@ def test_the_recorded_requests_get_the_recorded_kinds_of_answer(piece):
     with serving("--listen", "0") as address, Client(address) as client:
         for offset in range(0, len(REQUESTS), piece):
             client.socket.sendall(REQUESTS[offset : offset + piece])
-            time.sleep(0.002)
+            client.wait_until_read()
         client.socket.shutdown(socket.SHUT_WR)
         assert [GREETING] + [read_message(client.file)[0] for _ in range(9)] == wanted
         assert not client.file.read()
@@ -144,7 +167,7 @@ def test_a_session_as_the_gui_has_it(pools):
         ids = client.sites()
         assert {"frame", "update", "render"} <= ids.keys()
         assert "draw" not in ids
-        time.sleep(0.1)
+        wait_for_frames("i")
         longest, mean = struct.unpack("<II", client.ask(ASK_FRAME_TIME, FRAME_TIME))
         assert 5000 <= mean <= longest
         first = client.capture()
@@ -164,11 +187,13 @@ def test_a_session_as_the_gui_has_it(pools):
 @needs_duckdb
 def test_only_captures_are_recorded_and_a_named_file_keeps_them():
     with serving("--listen", "127.0.0.1:0", "-o", "all.reel") as address:
-        time.sleep(0.3)
+        wait_for_frames("i")
         before_ns = time.monotonic_ns()
-        for name in ("1.reel", "2.tracy"):
-            cli("capture", address, "-o", name, "--seconds", "0.2")
-            assert_has_frames(whole_trace(name))
+        cli("capture", address, "-o", "1.reel", "--seconds", "0.2")
+        with warnings_said():
+            tracereel.capture(address, "2.tracy", seconds=0.01, on_start=wait_for_frames)
+    for name in ("1.reel", "2.tracy"):
+        assert_has_frames(whole_trace(name))
     kept = whole_trace("all.reel")
     assert min(kept.zones["start_ns"].to_pylist()) > before_ns
     assert counts(kept)["draw"] == sum(
@@ -178,8 +203,12 @@ def test_only_captures_are_recorded_and_a_named_file_keeps_them():
 
 @needs_duckdb
 def test_children_are_captured_too():
+    def wait_for_both():
+        wait_for_frames("r")
+        wait_for_frames("c")
+
     with serving(env=os.environ | {"WITH_CHILD": "1"}) as address:
-        tracereel.capture(address, "both.reel", seconds=0.5)
+        tracereel.capture(address, "both.reel", seconds=0.01, on_start=wait_for_both)
     assert counts_by(whole_trace("both.reel"), "draw", "name").keys() == {"MainThread", "child"}
 
 
@@ -187,13 +216,13 @@ def test_children_are_captured_too():
 def test_rude_clients_harm_nobody():
     with serving(manual=False) as address, Client(address) as silent, Client(address) as halfway:
         halfway.socket.sendall(MAGIC[:3])
-        for rubbish in (
+        for garbage in (
             b"GET / HTTP/1.1\r\n\r\n",
             MAGIC + b"\xff",
             MAGIC + bytes([BLOCKS]) + b"\xff" * 4,
         ):
             with Client(address) as client:
-                client.socket.sendall(rubbish)
+                client.socket.sendall(garbage)
         with Client(address) as client:
             client.send(SET_STATUS, b"\xff" * 5)
             client.ask(START, STARTED)
@@ -207,16 +236,12 @@ def test_rude_clients_harm_nobody():
 
 @needs_duckdb
 def test_a_capture_stops_when_its_client_leaves_and_can_be_fetched_once():
-    def is_capturing():
-        with Client(address) as client:
-            return client.flags[0]
-
     with serving() as address:
         with Client(address) as client:
             client.ask(START, STARTED)
-            assert is_capturing()
-            time.sleep(0.3)
-        wait_until(lambda: not is_capturing())
+            assert is_capturing(address)
+            wait_for_frames()
+        wait_until(lambda: not is_capturing(address))
         cli("capture", address, "-o", "fetched.prof", "--fetch")
         again = cli("capture", address, "-o", "fetched.prof", "--fetch", status=2)
     assert_has_frames(whole_trace("fetched.prof"))
@@ -233,11 +258,12 @@ def test_a_capture_that_cannot_be_converted_is_said_and_kept():
         address = process.stderr.readline().split()[2].rstrip(";")
         with Client(address) as client:
             client.ask(START, STARTED)
-            time.sleep(0.3)
+            wait_for_frames()
             client.send(STOP)
             assert not client.file.read()
         Path("broken/duckdb.py").unlink()
-        cli("capture", address, "-o", "fetched.prof", "--fetch")
+        with warnings_said():
+            tracereel.capture(address, "fetched.prof", seconds=0)
     finally:
         errors = process.communicate(timeout=60)[1]
     assert "can still be fetched: OSError: the disk is full" in errors
@@ -248,20 +274,30 @@ def test_a_capture_that_cannot_be_converted_is_said_and_kept():
 def test_a_second_client_does_not_end_the_firsts_capture():
     with serving() as address, Client(address) as first, Client(address) as second:
         first.ask(START, STARTED)
-        time.sleep(0.2)
+        wait_for_frames()
         inner = second.capture().zones["start_ns"].to_pylist()
-        time.sleep(0.2)
+        wait_for_frames()
         outer = first.capture().zones["start_ns"].to_pylist()
     assert min(outer) < min(inner) < max(inner) < max(outer)
 
 
 @needs_duckdb
 def test_a_capture_does_not_slide_out_of_the_window_while_it_waits():
-    with serving(last="300ms") as address:
+    def let_the_window_pass(client):
+        """A round ends after it, too: the list of sites is sent between two of them."""
+        end = time.monotonic() + 0.2
+        wait_until(lambda: time.monotonic() > end)
+        client.sites()
+        client.sites()
+
+    with serving(last="200ms") as address:
         with Client(address) as client:
             client.ask(START, STARTED)
-            time.sleep(0.3)
-        time.sleep(1.5)
+            wait_for_frames()
+        wait_until(lambda: not is_capturing(address))
+        with Client(address) as client:
+            for _ in range(3):  # The file holds up to two windows.
+                let_the_window_pass(client)
         tracereel.capture(address, "late.reel", seconds=0)
     assert counts(whole_trace("late.reel"))["frame"] > 0
 
@@ -276,7 +312,7 @@ def test_a_capture_without_a_time_ends_at(end):
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         assert b"Capturing" in capture.stderr.readline()
-        time.sleep(0.5)
+        wait_for_frames()
         if end == "Ctrl-C":
             capture.send_signal(signal.SIGINT)
             capture.wait(60)
@@ -342,10 +378,10 @@ def test_the_client_takes_a_real_servers_answers(piece):
 
 def test_the_client_keeps_part_of_a_capture_and_names_other_failures():
     with replaying(REPLIES[:2500], 1000) as address:
-        assert "ended early" in cli("capture", address, "-o", "part.reel").stderr
-    part = tracereel.open("part.reel")
-    assert 0 < len(part.zones) < 75
-    assert "cut short" in part.losses["reason"][0].as_py()
+        assert "ended early" in cli("capture", address, "-o", "cut.reel").stderr
+    cut = tracereel.open("cut.reel")
+    assert 0 < len(cut.zones) < 75
+    assert "cut short" in cut.losses["reason"][0].as_py()
     for data, cause in ((b"SSH-2.0-OpenSSH\r\n", "does not speak"), (REPLIES[:8], "closed")):
         with replaying(data, 100) as address:
             said = cli("capture", address, "-o", "none.prof", status=2).stderr

@@ -7,7 +7,10 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import OUTPUT, cli, cli_json, planted, program, python, run_recorded, start
+from support import OUTPUT, cli, planted, program, python, run_recorded, start
+
+import tracereel
+from tracereel._collector.recovery.recover import recover
 
 
 def assert_names_the_traceback(errors):
@@ -37,14 +40,14 @@ def test_a_bug_in_the_collector(place, how):
     assert result.stdout == "ran\n"
     assert "cannot write" not in result.stderr
     assert_names_the_traceback(result.stderr)
-    cli("recover", OUTPUT, "-o", "saved.reel")
+    assert tracereel.open(recover(OUTPUT, OUTPUT, "saved.reel").path, strict=True).zones
 
 
 def test_a_bug_in_the_probe():
     environment = planted("tracereel._probe.pools:map_pool")
     result = python(program("in_code"), "{}", program("work"), 5, env=environment)
     assert_names_the_traceback(result.stderr)
-    (loss,) = cli_json("info", OUTPUT)["losses"]
+    (loss,) = tracereel.open(OUTPUT).losses.to_pylist()
     assert "a bug in tracereel" in loss["reason"]
 
 
