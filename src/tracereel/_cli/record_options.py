@@ -4,12 +4,15 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from tracereel._cli import options
 from tracereel._cli.parsing import Argument, Parser
 from tracereel._errors import UsageError
 
 DESCRIPTION = "Run a program, record every call of its Python processes, and say where time went."
 
+_PATH = Argument(
+    "-o --output", "FILE", "By default, named from the program and the time.", dest="path"
+)
+_QUIET = Argument("-q --quiet", None, "Print no summary.")
 VIEW = Argument("--view", None, "Show the timeline when the recording ends.")
 EXEC = Argument("--exec", None, "Give the program this command's pid, for a supervisor.")
 SERVING = (
@@ -53,12 +56,7 @@ def _sections() -> dict[str, list[Argument]]:
     # The other commands import this module too, and they also run where there is no probe.
     from tracereel._probe.options import LESS, MORE, OPTIONS, OUTPUT
 
-    output = options.output("By default, named from the program and the time.", dest="path")
-    sections = {
-        OUTPUT: [output, Argument("-q --quiet", None, "Print no summary.")],
-        LESS: [],
-        MORE: [],
-    }
+    sections = {OUTPUT: [_PATH, _QUIET], LESS: [], MORE: []}
     for option in sorted(OPTIONS.values(), key=lambda option: option.is_rare):
         settings: dict[str, Any] = {"dest": option.name}
         if option.default is True:

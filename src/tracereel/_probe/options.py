@@ -3,6 +3,8 @@
 From it follow the flag of `tracereel record` with its help, and the keyword of `tracereel.record`
 with its type and default. The collector reads the option from its `Options`, and the probe finds it
 under the same name in the session's file `options`.
+
+A traced program loads this module, so it cannot use `_util/option.py`, which needs `typing`.
 """
 
 import os
@@ -27,7 +29,7 @@ else:
 OUTPUT, LESS, MORE = "Output", "Recording less", "Recording more"
 
 
-class Option:
+class Declaration:
     def __init__(
         self,
         default: object,
@@ -53,9 +55,9 @@ class Option:
         OPTIONS[name] = self
 
 
-OPTIONS: dict[str, Option] = {}
+OPTIONS: dict[str, Declaration] = {}
 # To a type checker, each declaration is a field's default value.
-_option: "Callable[..., Any]" = Option
+_option: "Callable[..., Any]" = Declaration
 
 
 @dataclass_transform()

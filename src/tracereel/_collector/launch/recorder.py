@@ -20,6 +20,7 @@ from tracereel._collector.retention import Retention
 from tracereel._collector.samplers.descendants import DescendantTracker
 from tracereel._collector.session import Session
 from tracereel._errors import FileError, TraceError, UsageError
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
 from tracereel._probe.folders import pid_namespace
 from tracereel._util.bugs import report_bug
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
     from tracereel._collector.remote.server import Server
     from tracereel._collector.samplers.metrics import Metrics
-    from tracereel._model.metadata import Metadata
 
 # The longest that an event waits in the pool before a reader of the file can see it.
 _ROUND_SECONDS = 0.2
@@ -267,7 +267,7 @@ class Recorder:
             with suppress(FileError), closing(ChunkFile(self.path, self.path)) as file:
                 write_excerpt(file, self.path, self._window, end_ns, self._settings)
 
-    def _begin_file(self, may_replace: bool, metadata: "Metadata", undo: ExitStack) -> None:
+    def _begin_file(self, may_replace: bool, metadata: Metadata, undo: ExitStack) -> None:
         try:
             self.path, file = output.claim(self.path, may_replace, self._warn)
             self._resources.enter_context(file)
@@ -324,7 +324,7 @@ class Recorder:
         self.collector.samplers.append(metrics)
         return metrics
 
-    def _first_metadata(self, command: Sequence[str], clock: Clock) -> "Metadata":
+    def _first_metadata(self, command: Sequence[str], clock: Clock) -> Metadata:
         line, _ = clock.calibrate()
         return {
             "writer": f"tracereel {tracereel.__version__}",

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracereel._collector._pool import Line
 from tracereel._collector.collector import Collector
@@ -21,15 +21,13 @@ from tracereel._model.checks import (
     wrong_type,
 )
 from tracereel._model.limits import TIME_LIMIT
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import Chunk
 from tracereel.formats._reel.payloads import rows_payload
-
-if TYPE_CHECKING:
-    from tracereel._model.metadata import Metadata
 
 # `Line` takes no later time.
 _LATEST_CLOCK_NS = 2 * 10**18
@@ -41,7 +39,7 @@ def resume(
     chunks: list[Chunk],
     session: Session | None,
     appender: Appender,
-    metadata: "Metadata",
+    metadata: Metadata,
 ) -> int:
     """Run one last round and finish the file. Returns the number of pools that were read."""
 
@@ -96,7 +94,7 @@ class _SavedPool:
 class _SavedState:
     """What the checkpoints say of the collector's state after its last whole round."""
 
-    def __init__(self, metadata: "Metadata") -> None:
+    def __init__(self, metadata: Metadata) -> None:
         self._open = replay.OpenZones()
         self._line = _line(metadata.get("clock", [0, 0, 1.0]))
         self._pools: dict[str, _SavedPool] = defaultdict(_SavedPool)

@@ -11,7 +11,6 @@ from tracereel._errors import TraceWarning
 from tracereel._model.selection import Selection
 from tracereel._model.source import LATEST, Source
 from tracereel.formats._easy_profiler import layout
-from tracereel.formats._easy_profiler._writer import write_capture
 from tracereel.formats._reel._reader import ReelSource
 from tracereel.formats._reel._writer import write_into
 from tracereel.formats._reel.appender import parse_settings
@@ -60,6 +59,8 @@ def _set_metadata(source: Source, request: Request) -> list[str]:
 def _write_prof(
     source: Source, file: BinaryIO, request: Request, descriptors: layout.Descriptors
 ) -> list[str]:
+    from tracereel.formats._easy_profiler._writer import write_capture  # It is slow to import.
+
     omissions = Omissions()
     clipped = Selection(source, (request.since_ns or LATEST, LATEST), None)
     write_capture(clipped, file, descriptors, omissions, request.with_switches)

@@ -48,7 +48,8 @@ class Reply(NamedTuple):
 
 
 def export(request: Request) -> Reply:
-    environment = dict(os.environ)
+    # NumPy's idle threads would spin on a core that the program needs.
+    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
     withdraw(environment)
     done = subprocess.run(
         [sys.executable, "-P", "-c", _PROGRAM, *sys.path],
