@@ -1,30 +1,37 @@
-"""Eight workers take ten slow steps each, while the program fills most of /dev/shm."""
+"""Eight workers take ten steps each. Halfway, the program fills most of /dev/shm."""
 
 import multiprocessing
-import time
 from multiprocessing import shared_memory
+
+import tracereel
 
 SHARED_BYTES = 56 << 20
 
 
 def step():
-    time.sleep(0.1)
+    pass
 
 
-def work(started):
-    started.wait()
-    for _ in range(10):
+def work(halfway):
+    for _ in range(5):
+        step()
+    halfway.wait()
+    halfway.wait()
+    for _ in range(5):
         step()
 
 
 context = multiprocessing.get_context("fork")
-started = context.Barrier(9)
-workers = [context.Process(target=work, args=[started]) for _ in range(8)]
+halfway = context.Barrier(9)
+workers = [context.Process(target=work, args=[halfway]) for _ in range(8)]
 for worker in workers:
     worker.start()
-started.wait()
+halfway.wait()
 memory = shared_memory.SharedMemory(create=True, size=SHARED_BYTES)
 memory.buf[:] = bytes(SHARED_BYTES)
+for _ in range(2):  # Each takes a round, in which the collector must not take a worker for dead.
+    tracereel.snapshot("so-far.reel")
+halfway.wait()
 memory.close()
 memory.unlink()
 for worker in workers:

@@ -2,6 +2,10 @@ import os
 
 from work import step
 
+from tracereel._probe import pools
+
+pools.POOL_BYTES = 256 << 10  # Making so many full-sized ones takes seconds.
+
 hold, release = os.pipe()
 for _ in range(120):
     if not os.fork():

@@ -7,6 +7,10 @@ from pathlib import Path
 
 from work import steps
 
+from tracereel._probe import pools
+
+pools.POOL_BYTES = 256 << 10  # Making so many full-sized ones takes seconds.
+
 
 def pool_files():
     return len(glob.glob("*.pool", root_dir=os.environ["TRACEREEL_SESSION"]))

@@ -5,6 +5,8 @@ import time
 
 from work import steps
 
+import tracereel
+
 context = multiprocessing.get_context("fork")
 ready = context.Semaphore(0)
 
@@ -16,7 +18,7 @@ def hang(count):
 
 
 def after():
-    time.sleep(0.5)
+    tracereel.snapshot("so-far.reel")  # It takes a round, in which the collector sees the deaths.
 
 
 pool = context.Pool(2)

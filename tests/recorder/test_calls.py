@@ -21,16 +21,21 @@ from support import (
 each_hook = pytest.mark.parametrize("hook", HOOKS)
 
 
-@each_hook
-def test_counts_equal_cprofiles_on_library_code(hook):
-    expected = Counter()
+@pytest.fixture(scope="module")
+def cprofiles_counts():
+    found = Counter()
     for *site, count in json.loads(python(program("library_code"), "cprofile").stdout):
         if not site[0].endswith("cProfile.py"):
-            expected[tuple(site)] += count
+            found[tuple(site)] += count
+    return found
+
+
+@each_hook
+def test_counts_equal_cprofiles_on_library_code(hook, cprofiles_counts):
     python(program("library_code"), hook)
     rows = whole_trace().stats().to_pylist()
-    assert sum(expected.values()) > 50_000
-    assert {(r["file"], r["line"], r["name"]): r["count"] for r in rows} == expected
+    assert sum(cprofiles_counts.values()) > 50_000
+    assert {(r["file"], r["line"], r["name"]): r["count"] for r in rows} == cprofiles_counts
 
 
 @each_hook

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pyarrow.compute as pc
 import pytest
 from support import (
     OUTPUT,
@@ -54,10 +55,15 @@ def is_zombie(process):
         return True
 
 
+def last_stack(trace):
+    """The names of the zones that never ended, outermost first."""
+    return trace.zones.filter(~pc.field("finished")).sort_by("depth")["name"].to_pylist()
+
+
 def assert_shows_the_death():
-    assert counts(whole_trace())["step"] == 50_000
-    stack = [zone["name"] for zone in cli_json("info", OUTPUT)["unfinished"]]
-    assert stack[-3:] == ["outer", "last words", "inner"]
+    trace = whole_trace()
+    assert counts(trace)["step"] == 50_000
+    assert last_stack(trace)[-3:] == ["outer", "last words", "inner"]
     assert "goodbye" in cli("info", OUTPUT).stdout.partition("Still running on MainThread")[2]
 
 

@@ -29,9 +29,16 @@ LOAD = "import ctypes; lib = ctypes.CDLL('./marks.so')\n"
 SEARCH = "import collatz\ndef main(): assert collatz.longest(10_000) == 262\nmain()"
 
 
+@pytest.fixture(scope="module")
+def compiled_library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("library") / "marks.so"
+    compile_library(PROGRAMS / "native_marks.c", path, "-std=gnu99", "-Wextra", "-pedantic")
+    return path
+
+
 @pytest.fixture
-def library():
-    compile_library(PROGRAMS / "native_marks.c", "marks.so", "-std=gnu99", "-Wextra", "-pedantic")
+def library(compiled_library):
+    Path("marks.so").symlink_to(compiled_library)
 
 
 def assert_is_the_search(trace):

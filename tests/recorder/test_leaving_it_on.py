@@ -15,7 +15,6 @@ from support import (
     TRACEREEL,
     assert_nested,
     cli,
-    cli_json,
     compile_library,
     counts,
     counts_by,
@@ -28,7 +27,7 @@ from support import (
     whole_trace,
     zones_named,
 )
-from test_crashes import make_calls
+from test_crashes import last_stack, make_calls
 from waiting import trace_so_far, wait_until_forgotten
 
 import tracereel
@@ -98,7 +97,7 @@ def test_last_survives_the_death_of_program_and_collector():
     cli("recover", OUTPUT)
     trace = tracereel.open(OUTPUT, strict=True)
     assert counts(trace)["step"] in (77, 177)
-    assert [z["name"] for z in cli_json("info", OUTPUT)["unfinished"]] == ["<module>", "serve"]
+    assert last_stack(trace) == ["<module>", "serve"]
     assert zones_named(trace, "serve")[0]["dur_ns"] > least_ns > 10**8
     assert os.listdir() == [OUTPUT]
 
