@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -21,6 +22,37 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 # Without cached bytecode, each of thousands of subprocesses would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+# What even CI may lack, as the reason for a skip names it.
+_OPTIONAL = re.compile(
+    r"""
+    \bTracy\b | easy_profiler | PyTorch | TRACEREEL_CORPUS  # other projects' programs and files
+    | \bGIL\b | free-threaded
+    | \broot\b | namespace | perf_event_open | descriptors  # privileges and limits
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def _fail_if_a_tool_is_missing(report):
+    """In CI, a skip for any other reason would let a check stop running unnoticed."""
+    is_skip = report.skipped and not hasattr(report, "wasxfail")
+    if is_skip and os.environ.get("TRACEREEL_REQUIRE_TOOLS"):
+        _path, _line, reason = report.longrepr
+        if not _OPTIONAL.search(reason):
+            report.outcome = "failed"
+            report.longrepr = f"{reason}\nWith TRACEREEL_REQUIRE_TOOLS set, this test must run."
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_a_tool_is_missing((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_a_tool_is_missing((yield))
 
 
 @pytest.fixture(autouse=True)
