@@ -1,38 +1,149 @@
 """The compiled modules and the start-up file. Everything else is in pyproject.toml."""
 
+import gc
 import os
+import shlex
+import shutil
 import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 from Cython.Build import cythonize
+from Cython.Compiler.Errors import CompileError
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 PROBE = Path("src/tracereel/_probe/native")
-HEADERS = sorted(map(str, PROBE.glob("*.h")))
-# The loops count on integers that wrap, and on -O3 to vectorise them.
-FLAGS = ["-O3", "-g0", "-fwrapv"]
 # Only recording needs Linux. Reading, converting and viewing are built everywhere.
 CAN_RECORD = sys.platform == "linux"
 
-probe = Extension(
-    "tracereel._probe._native",
-    sorted(map(str, PROBE.glob("*.c"))),
-    depends=[*HEADERS, "src/tracereel/include/tracereel.h"],
-    libraries=["dl"],
-    extra_compile_args=[*FLAGS, "-fno-plt"],  # Each event calls the interpreter.
-)
-loops = [
-    Extension(
-        ".".join(path.with_suffix("").parts[1:]),
-        [str(path)],
-        include_dirs=[str(PROBE)],
-        depends=HEADERS,
-        extra_compile_args=FLAGS,
-    )
-    for path in sorted(Path("src").rglob("*.pyx"))
-    if CAN_RECORD or "_collector" not in path.parts
+# The code counts on integers that wrap. -MMD lists the headers that each file includes.
+FLAGS = ["-g0", "-fwrapv", "-MMD", "-Isrc", f"-I{PROBE}"]
+PROBE_FLAGS = ["-O3", "-fno-plt"]  # Each event calls the interpreter.
+# Most of what Cython writes handles Python objects, once for each batch. Inlining and
+# specialising that would double the time to compile, and would not speed up the loops.
+# A file whose loops do gain says `# distutils: extra_compile_args = -O3`.
+CYTHON_FLAGS = [
+    "-O2",
+    "-ftree-vectorize",
+    "--param=max-inline-insns-single=200",  # as with -O3, for what is declared `inline`
+    "-Wno-unused-command-line-argument",  # Clang does not know that parameter.
+    "-DCYTHON_FAST_THREAD_STATE=0",
+    "-DCYTHON_UNPACK_METHODS=0",
+    "-DCYTHON_USE_PYLIST_INTERNALS=0",
+    "-DCYTHON_USE_PYLONG_INTERNALS=0",
+    "-DCYTHON_VECTORCALL_TPNEW=0",
 ]
+CYTHON_DIRECTIVES = {
+    "language_level": 3,
+    "cdivision": True,
+    "auto_pickle": False,
+    "binding": False,  # It would add a function type of 1,500 lines to every module.
+    "freethreading_compatible": True,
+}
+
+
+def extensions():
+    if CAN_RECORD:
+        sources = sorted(map(str, PROBE.glob("*.c")))
+        yield Extension("tracereel._probe._native", sources, libraries=["dl"])
+    for path in sorted(Path("src").rglob("*.pyx")):
+        if CAN_RECORD or "_collector" not in path.parts:
+            yield Extension(".".join(path.with_suffix("").parts[1:]), [str(path)])
+
+
+def is_outdated(target, inputs):
+    if not all(map(os.path.exists, [target, *inputs])):
+        return True
+    return os.path.getmtime(target) < max(map(os.path.getmtime, inputs))
+
+
+def read_dependencies(path):
+    """The inputs in a rule for make, as the C compiler and Cython write it."""
+    return shlex.split(Path(path).read_text().replace("\\\n", " "))[1:]
+
+
+class BuildWhatChanged(build_ext):
+    """Compiles only the files that changed, side by side, and says which.
+
+    setuptools would compile all of an extension's files, and for an editable install everything.
+    """
+
+    def build_extensions(self):
+        self.prepare_object_folder()
+        sources = [source for extension in self.extensions for source in extension.sources]
+        changed = list(filter(self.has_changed, sources))
+        gc.disable()  # Collections would take 40% of Cython's time.
+        with ThreadPoolExecutor(self.parallel or os.cpu_count()) as pool:
+            jobs = []
+            for source in changed:
+                # Cython works in this thread, while the C compiler works on the earlier files.
+                c_file, flags = source, PROBE_FLAGS
+                if source.endswith(".pyx"):
+                    c_file, flags = self.translate(source)
+                label = f"[{len(jobs) + 1}/{len(changed)}] Compiling {source}\n"
+                jobs.append(pool.submit(self.compile, source, c_file, flags, label))
+            for job in jobs:
+                job.result()
+            list(pool.map(self.link, self.extensions))
+
+    def prepare_object_folder(self):
+        """Each Python has a folder, which is emptied when the tools or this file change."""
+        base = self.get_finalized_command("build").build_base
+        self.object_folder = Path(base, f"objects-{sysconfig.get_config_var('SOABI')}")
+        tools = [self.compiler.compiler_so, sysconfig.get_path("include"), version("Cython")]
+        settings = f"{tools}\n{Path('setup.py').read_text()}"
+        saved = self.object_folder / "settings.txt"
+        if self.force or not saved.exists() or saved.read_text() != settings:
+            shutil.rmtree(self.object_folder, ignore_errors=True)
+            self.object_folder.mkdir(parents=True)
+            saved.write_text(settings)
+
+    def built_from(self, source, suffix):
+        return str(self.object_folder / Path(source).with_suffix(suffix))
+
+    def has_changed(self, source):
+        rules = [self.built_from(source, ".d")]
+        if source.endswith(".pyx"):
+            rules.append(self.built_from(source, ".c.dep"))
+        if not all(map(os.path.exists, rules)):
+            return True
+        inputs = [path for rule in rules for path in read_dependencies(rule)]
+        return is_outdated(self.built_from(source, ".o"), inputs)
+
+    def translate(self, source):
+        """Returns the C file and the flags for it."""
+        try:
+            [extension] = cythonize(
+                source,
+                build_dir=str(self.object_folder),
+                include_path=["src"],
+                compiler_directives=CYTHON_DIRECTIVES,
+                depfile=True,
+                force=True,
+                quiet=True,
+            )
+        except CompileError:
+            sys.exit(f"error: Cython could not translate {source}")
+        return self.built_from(source, ".c"), [*CYTHON_FLAGS, *extension.extra_compile_args]
+
+    def compile(self, source, c_file, flags, label):
+        print(label, end="", flush=True)
+        target = self.built_from(source, ".o")
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        includes = [f"-I{folder}" for folder in self.include_dirs]
+        command = [*self.compiler.compiler_so, *includes, *FLAGS, *flags]
+        self.spawn([*command, "-c", c_file, "-o", target])
+
+    def link(self, extension):
+        objects = [self.built_from(source, ".o") for source in extension.sources]
+        # This does nothing if the library is newer than the objects.
+        self.compiler.link_shared_object(
+            objects, self.get_ext_fullpath(extension.name), libraries=self.get_libraries(extension)
+        )
 
 
 class BuildWithStartUpFile(build_py):
@@ -48,20 +159,6 @@ class BuildWithStartUpFile(build_py):
 
 
 setup(
-    cmdclass={"build_py": BuildWithStartUpFile},
-    ext_modules=[
-        *([probe] if CAN_RECORD else []),
-        *cythonize(
-            loops,
-            build_dir="build/cython",
-            include_path=["src"],
-            compiler_directives={
-                "language_level": 3,
-                "cdivision": True,
-                "auto_pickle": False,
-                "freethreading_compatible": True,
-            },
-        ),
-    ],
-    options={"build_ext": {"parallel": os.cpu_count()}},
+    cmdclass={"build_ext": BuildWhatChanged, "build_py": BuildWithStartUpFile},
+    ext_modules=list(extensions()),
 )
