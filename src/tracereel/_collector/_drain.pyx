@@ -1,4 +1,8 @@
-"""The loop that pairs a pool's events into zones."""
+"""Pairing a pool's events into zones.
+
+A call's level is its position in the thread's stack, as the probe counts it. A zone's depth is its
+position among the open zones here. A zone made by hand has a token instead of a level.
+"""
 
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
@@ -74,7 +78,7 @@ cdef class ZoneSink:
     cdef Vector totals
     cdef list spare
     cdef int64_t taken_rows
-    #: A finished zone that is shorter than this is left out, and its time is its parent's own.
+    #: A finished zone that is shorter than this is left out, and adds to its parent's self time.
     cdef public int64_t shortest_ns
     cdef readonly int64_t unfinished
 
@@ -85,7 +89,7 @@ cdef class ZoneSink:
         free(self.totals.items)
 
     def take(self):
-        """[(columns, {row: details})]. Give each `columns` back to `recycle` when it is done."""
+        """The batches, as (columns, {row: details}). Give each `columns` back to `recycle`."""
         self.finish_batch()
         full, self.full, self.taken_rows = self.full, [], self.earlier_rows
         return full
@@ -94,6 +98,7 @@ cdef class ZoneSink:
         self.spare.append(columns)
 
     def count(self, int32_t site, int64_t dur, int64_t self_ns):
+        """Add a zone to the totals that is not stored here."""
         self.add_to_totals(site, dur, self_ns)
 
     def site_totals(self):
@@ -139,8 +144,8 @@ cdef class ZoneSink:
         self.finished = <uint8_t *>items_of(self.columns.finished, self.capacity, 1)
         return 0
 
-    cdef int lift(self, int32_t track, int64_t first_row) except -1:
-        """A track's rows from `first_row` on have lost an ancestor."""
+    cdef int lift_descendants(self, int32_t track, int64_t first_row) except -1:
+        """Take 1 from the depths of a track's rows from `first_row` on, which lost an ancestor."""
         cdef int64_t end = self.earlier_rows
         lift_rows(self.track, self.depth, track, first_row - end, self.length)
         for columns, _ in reversed(self.full):
@@ -157,7 +162,8 @@ cdef void lift_rows(int32_t *tracks, int32_t *depths, int32_t track, int64_t fir
                     Py_ssize_t rows) noexcept:
     cdef Py_ssize_t row
     for row in range(max(first, 0), rows):
-        depths[row] -= tracks[row] == track and depths[row] > 0
+        if tracks[row] == track and depths[row] > 0:
+            depths[row] -= 1
 
 
 # A call has the token NO_TOKEN, and a zone made by hand has the level NO_LEVEL.
@@ -165,13 +171,13 @@ cdef enum:
     NO_TOKEN = -1
     NO_LEVEL = -(1 << 30)
 
-cdef struct Frame:
+cdef struct OpenZone:
     int64_t start
-    int64_t covered
-    int64_t first_row
-    # While a call inside it runs whose start was dropped, its self time stays at `own`, until the
-    # call at `hidden_level` returns. That level is 0 otherwise.
-    int64_t own
+    int64_t covered  # by its children so far
+    int64_t first_row  # of the sink, where its descendants start
+    # While a call inside it runs whose start was dropped, its self time stays at `frozen_self`,
+    # until the call at `hidden_level` returns. That level is 0 otherwise.
+    int64_t frozen_self
     int32_t hidden_level
     # It also stays there while this many zones inside it run whose begin was dropped.
     int32_t hidden_zones
@@ -185,13 +191,13 @@ cdef struct Frame:
 cdef class Stack:
     """One stream's open zones. Whatever is not a plain begin or end goes to its listener."""
 
-    cdef Vector frames
+    cdef Vector open_zones
     cdef dict details  # by depth
     cdef ZoneSink sink
     cdef object listener
-    cdef list note_pieces
-    cdef Py_ssize_t unchanged
-    cdef Py_ssize_t reported
+    cdef list note_fragments
+    # How many zones were open at the last `changes`, and how many of them are still as they were.
+    cdef Py_ssize_t reported, unchanged
     cdef readonly int32_t track
     cdef readonly int64_t time
     cdef readonly uint32_t task
@@ -200,10 +206,10 @@ cdef class Stack:
 
     def __init__(self, track, ZoneSink sink not None, listener):
         self.track, self.sink, self.listener = track, sink, listener
-        self.details, self.note_pieces = {}, []
+        self.details, self.note_fragments = {}, []
 
     def __dealloc__(self):
-        free(self.frames.items)
+        free(self.open_zones.items)
 
     def feed(self, Pool pool not None, Py_ssize_t index, Py_ssize_t first, Py_ssize_t end,
              sites, Line line not None):
@@ -218,7 +224,7 @@ cdef class Stack:
         cdef int kind
         cdef int32_t argument
         cdef int64_t previous_time
-        cdef Frame *top
+        cdef OpenZone *top
         if first < 0 or end > CHUNK_SLOTS:
             raise IndexError(end)
         while first < end:
@@ -244,13 +250,13 @@ cdef class Stack:
                 self.faults += 1
             elif kind == EVENT_CALL:
                 if top and top.level >= argument:
-                    self.lose_returns(previous_time, argument)
+                    self.end_lost_calls(previous_time, argument)
                 self.open(site_of[slot.id], argument, NO_TOKEN)
             elif kind == EVENT_RETURN:
                 if top and top.level == argument:
                     self.close(True)
                 else:
-                    self.return_slowly(argument, previous_time)
+                    self.return_out_of_turn(argument, previous_time)
             elif kind == EVENT_ZONE_BEGIN:
                 self.open(site_of[slot.id], NO_LEVEL, argument)
             elif kind == EVENT_SPAN_BEGIN:
@@ -261,12 +267,14 @@ cdef class Stack:
                 self.listener.zone_ended_out_of_turn(argument)
         return first, None
 
-    cdef inline Frame *top(self) noexcept:
-        return <Frame *>self.frames.items + self.frames.length - 1 if self.frames.length else NULL
+    cdef inline OpenZone *top(self) noexcept:
+        if not self.open_zones.length:
+            return NULL
+        return <OpenZone *>self.open_zones.items + self.open_zones.length - 1
 
     cdef inline int open(self, int32_t site, int32_t level, int32_t token) except -1:
         cdef int64_t row = self.sink.earlier_rows + self.sink.length
-        (<Frame *>push(&self.frames, sizeof(Frame)))[0] = Frame(
+        (<OpenZone *>push(&self.open_zones, sizeof(OpenZone)))[0] = OpenZone(
             self.time, 0, row, 0, 0, 0, site, level, token, self.task, False
         )
         return 0
@@ -274,114 +282,118 @@ cdef class Stack:
     cdef inline int close(self, bint finished) except -1:
         if self.sink.length == self.sink.capacity:
             self.sink.start_batch()
-        cdef Frame *frame = self.top()
-        cdef Py_ssize_t depth = self.frames.length - 1, row = self.sink.length
-        cdef int64_t dur = self.time - frame.start
-        if frame.hidden_level or frame.hidden_zones:
-            self.stop_hiding(frame)
+        cdef OpenZone *zone = self.top()
+        cdef Py_ssize_t depth = self.open_zones.length - 1, row = self.sink.length
+        cdef int64_t dur = self.time - zone.start
+        if zone.hidden_level or zone.hidden_zones:
+            self.stop_hiding(zone)
         if dur < self.sink.shortest_ns and finished:
-            if frame.has_details:
+            if zone.has_details:
                 del self.details[depth]
-            self.frames.length = depth
-            self.touch(depth)
+            self.open_zones.length = depth
+            self.mark_changed(depth)
             return 0
-        self.sink.track[row], self.sink.site[row] = self.track, frame.site
-        self.sink.start[row], self.sink.dur[row] = frame.start, dur
-        self.sink.self_ns[row] = dur - frame.covered
+        self.sink.track[row], self.sink.site[row] = self.track, zone.site
+        self.sink.start[row], self.sink.dur[row] = zone.start, dur
+        self.sink.self_ns[row] = dur - zone.covered
         self.sink.depth[row], self.sink.finished[row] = depth, finished
         self.sink.length += 1
         if finished:
-            self.sink.add_to_totals(frame.site, dur, dur - frame.covered)
+            self.sink.add_to_totals(zone.site, dur, dur - zone.covered)
         else:
             self.sink.unfinished += 1
-        if frame.has_details:
+        if zone.has_details:
             self.sink.details[row] = self.details.pop(depth)
-        self.frames.length = depth
+        self.open_zones.length = depth
         if depth:
-            (frame - 1).covered += dur
-        self.touch(depth - 1)
+            (zone - 1).covered += dur
+        self.mark_changed(depth - 1)
         return 0
 
-    cdef inline void touch(self, Py_ssize_t depth) noexcept:
+    cdef inline void mark_changed(self, Py_ssize_t depth) noexcept:
         self.unchanged = max(0, min(self.unchanged, depth))
 
-    cdef int lose_returns(self, int64_t last_seen, int32_t from_level) except -1:
-        """The calls from this level up are over. When they ended, nobody said."""
+    cdef int end_lost_calls(self, int64_t last_seen, int32_t from_level) except -1:
+        """End the calls from this level up as unfinished, since their returns never came."""
         self.faults += 1
         self.abandon(last_seen, from_level)
         return 0
 
-    cdef int return_slowly(self, int32_t level, int64_t previous_time) except -1:
-        cdef Frame *frames = <Frame *>self.frames.items
-        cdef Py_ssize_t depth = self.frames.length - 1
+    cdef int return_out_of_turn(self, int32_t level, int64_t previous_time) except -1:
+        """Take a return that is not that of the innermost zone."""
+        cdef OpenZone *zones = <OpenZone *>self.open_zones.items
+        cdef Py_ssize_t depth = self.open_zones.length - 1
         cdef bint has_inner_calls = False
-        while depth >= 0 and (frames[depth].level == NO_LEVEL or frames[depth].level > level):
-            has_inner_calls |= frames[depth].level != NO_LEVEL
-            if frames[depth].hidden_level >= level:
-                self.stop_hiding(frames + depth)
+        while depth >= 0 and (zones[depth].level == NO_LEVEL or zones[depth].level > level):
+            has_inner_calls |= zones[depth].level != NO_LEVEL
+            if zones[depth].hidden_level >= level:
+                self.stop_hiding(zones + depth)
             depth -= 1
         if depth < 0:
             return 0
-        if frames[depth].level != level:  # Its start was not recorded.
-            if frames[depth].hidden_level >= level:
-                self.stop_hiding(frames + depth)
+        if zones[depth].level != level:  # Its start was not recorded.
+            if zones[depth].hidden_level >= level:
+                self.stop_hiding(zones + depth)
             return 0
         if has_inner_calls:
-            self.lose_returns(previous_time, level + 1)
-        while self.frames.length - 1 > depth:
-            self.listener.zone_escaped(*self.evict(self.frames.length - 1))
+            self.end_lost_calls(previous_time, level + 1)
+        while self.open_zones.length - 1 > depth:
+            self.listener.zone_escaped(*self.evict(self.open_zones.length - 1))
         return self.close(True)
 
-    cdef void stop_hiding(self, Frame *frame) noexcept:
-        self.hide_until_now(frame)
-        frame.hidden_level = 0
+    cdef void stop_hiding(self, OpenZone *zone) noexcept:
+        self.hide_until_now(zone)
+        zone.hidden_level = 0
 
-    cdef void hide_until_now(self, Frame *frame) noexcept:
-        cdef Frame *inner = frame + 1
+    cdef void hide_until_now(self, OpenZone *zone) noexcept:
+        cdef OpenZone *inner = zone + 1
         cdef int64_t end = inner.start if inner <= self.top() else self.time
-        frame.covered = max(frame.covered, end - frame.start - frame.own)
-        self.touch(frame - <Frame *>self.frames.items)
+        zone.covered = max(zone.covered, end - zone.start - zone.frozen_self)
+        self.mark_changed(zone - <OpenZone *>self.open_zones.items)
 
     def hide(self, int64_t start, int64_t end, int32_t level=0, int32_t zones=0):
-        """A stretch went unrecorded, so it is not the innermost zone's self time.
+        """Keep a time range that went unrecorded out of the innermost zone's self time.
 
         At its end, `level` calls were open. The time in those that began in it is hidden too,
         and so is that in the `zones` which it began and did not end.
         """
-        cdef Frame *top = self.top()
+        cdef OpenZone *top = self.top()
         if not top:
             return
-        cdef int64_t own = max(0, min(start, self.time) - top.start - top.covered)
+        cdef int64_t self_ns = max(0, min(start, self.time) - top.start - top.covered)
         if top.hidden_level or top.hidden_zones:
-            own = top.own
-        top.covered = max(top.covered, min(end, self.time) - top.start - own)
+            self_ns = top.frozen_self
+        top.covered = max(top.covered, min(end, self.time) - top.start - self_ns)
         cdef int32_t known_level = 0
         cdef Py_ssize_t depth
-        for depth in range(self.frames.length):
-            known_level = max(known_level, self.frame_at(depth).level)
-        top.own, top.hidden_level = own, known_level + 1 if level > known_level else 0
+        for depth in range(self.open_zones.length):
+            known_level = max(known_level, self.zone_at(depth).level)
+        top.frozen_self = self_ns
+        top.hidden_level = known_level + 1 if level > known_level else 0
         top.hidden_zones = max(0, top.hidden_zones + zones)
-        self.touch(self.frames.length - 1)
+        self.mark_changed(self.open_zones.length - 1)
 
     def end_hidden_zone(self):
-        cdef Frame *top = self.top()
+        """Take the end of a zone whose begin was dropped."""
+        cdef OpenZone *top = self.top()
         if top and top.hidden_zones:
             self.hide_until_now(top)
             top.hidden_zones -= 1
 
     cdef Py_ssize_t take_note(self, const Slot *slots, Py_ssize_t available, size_t size,
                               int32_t flags) except -1:
+        """Take a note, or a fragment of one. Returns how many slots it fills."""
         cdef Py_ssize_t count = (size + sizeof(Slot) - 1) // sizeof(Slot)
         if count > available:
             self.faults += 1
             return available
         cdef bytes note = (<const char *>slots)[:size]
         if flags == NOTE_FIRST:
-            self.note_pieces = [note]
-        elif flags != NOTE_FIRST | NOTE_LAST and self.note_pieces:
-            self.note_pieces.append(note)
+            self.note_fragments = [note]
+        elif flags != NOTE_FIRST | NOTE_LAST and self.note_fragments:
+            self.note_fragments.append(note)
         if flags == NOTE_LAST:
-            note, self.note_pieces = b"".join(self.note_pieces), []
+            note, self.note_fragments = b"".join(self.note_fragments), []
         if flags & NOTE_LAST and note:
             try:
                 self.listener.note(*parse_note(note))
@@ -392,15 +404,15 @@ cdef class Stack:
     def depth_of(self, int32_t token):
         """Where the innermost zone with this token lies, or None."""
         cdef Py_ssize_t depth
-        for depth in range(self.frames.length - 1, -1, -1):
-            if (<Frame *>self.frames.items)[depth].token == token:
+        for depth in range(self.open_zones.length - 1, -1, -1):
+            if (<OpenZone *>self.open_zones.items)[depth].token == token:
                 return depth
         return None
 
     def details_at(self, Py_ssize_t depth):
         """The zone's texts, as a dict to change."""
-        self.frame_at(depth).has_details = True
-        self.touch(depth)
+        self.zone_at(depth).has_details = True
+        self.mark_changed(depth)
         return self.details.setdefault(depth, {})
 
     cpdef tuple evict(self, Py_ssize_t depth):
@@ -408,69 +420,69 @@ cdef class Stack:
 
         Returns its token, site, start, details and task.
         """
-        cdef Frame *place = self.frame_at(depth)
-        if place.hidden_level or place.hidden_zones:
-            self.stop_hiding(place)
-        cdef Frame frame = place[0]
+        cdef OpenZone *stored = self.zone_at(depth)
+        if stored.hidden_level or stored.hidden_zones:
+            self.stop_hiding(stored)
+        cdef OpenZone zone = stored[0]
         details = self.details.pop(depth, {})
         if self.details:
-            self.details = {d - (d > depth): held for d, held in self.details.items()}
-        self.frames.length -= 1
-        memmove(place, place + 1, (self.frames.length - depth) * sizeof(Frame))
+            self.details = {d - 1 if d > depth else d: texts for d, texts in self.details.items()}
+        self.open_zones.length -= 1
+        memmove(stored, stored + 1, (self.open_zones.length - depth) * sizeof(OpenZone))
         if depth:
-            (place - 1).covered += frame.covered
-        self.touch(depth - 1)
-        if frame.first_row < self.sink.taken_rows:
-            self.listener.stored_zones_lost_parent(frame.start, depth)
+            (stored - 1).covered += zone.covered
+        self.mark_changed(depth - 1)
+        if zone.first_row < self.sink.taken_rows:
+            self.listener.stored_zones_lost_parent(zone.start, depth)
         else:
-            self.sink.lift(self.track, frame.first_row)
-        return frame.token, frame.site, frame.start, details, frame.task
+            self.sink.lift_descendants(self.track, zone.first_row)
+        return zone.token, zone.site, zone.start, details, zone.task
 
     def evict_zones(self):
         """Take out every zone made by hand: on another thread, it may yet end."""
         cdef Py_ssize_t depth
-        for depth in range(self.frames.length - 1, -1, -1):
-            if self.frame_at(depth).level == NO_LEVEL:
+        for depth in range(self.open_zones.length - 1, -1, -1):
+            if self.zone_at(depth).level == NO_LEVEL:
                 self.listener.zone_escaped(*self.evict(depth))
 
     def abandon(self, int64_t time, int32_t from_level=NO_LEVEL, from_depth=None):
         """End as unfinished the calls from a level up, the zone at a depth, and all inside them."""
-        cdef Py_ssize_t depth = self.frames.length if from_depth is None else from_depth
+        cdef Py_ssize_t depth = self.open_zones.length if from_depth is None else from_depth
         cdef Py_ssize_t keep = depth
         cdef int32_t level
         while depth:
             depth -= 1
-            level = self.frame_at(depth).level
+            level = self.zone_at(depth).level
             if level >= from_level:
                 keep = depth
             elif level != NO_LEVEL:
                 break
-        for depth in range(self.frames.length):
-            time = max(time, self.frame_at(depth).start + self.frame_at(depth).covered)
+        for depth in range(self.open_zones.length):
+            time = max(time, self.zone_at(depth).start + self.zone_at(depth).covered)
         cdef int64_t latest = max(self.time, time)
         self.time = time
-        while self.frames.length > keep:
+        while self.open_zones.length > keep:
             self.close(False)
         self.time = latest
 
     def changes(self, bint all_again=False):
-        """How many zones are as last reported, and the rest; or None if all are."""
+        """How many open zones are as at the last call, and the other zones. None if all are."""
         if all_again:
-            return (0, self.zones()) if self.frames.length else None
-        cdef Py_ssize_t kept = min(self.unchanged, self.frames.length)
-        if kept == self.frames.length == self.reported:
+            return (0, self.zones()) if self.open_zones.length else None
+        cdef Py_ssize_t kept = min(self.unchanged, self.open_zones.length)
+        if kept == self.open_zones.length == self.reported:
             return None
-        self.unchanged = self.reported = self.frames.length
+        self.unchanged = self.reported = self.open_zones.length
         return kept, self.zones(kept)
 
     def zones(self, Py_ssize_t first=0):
         """(site, start, covered, details, level, token) for the open zones, outermost first."""
-        cdef Frame *frames = <Frame *>self.frames.items
+        cdef OpenZone *zones = <OpenZone *>self.open_zones.items
         cdef Py_ssize_t d
         return [
-            (frames[d].site, frames[d].start, frames[d].covered, self.details.get(d, {}),
-             frames[d].level, frames[d].token)
-            for d in range(max(first, 0), self.frames.length)
+            (zones[d].site, zones[d].start, zones[d].covered, self.details.get(d, {}),
+             zones[d].level, zones[d].token)
+            for d in range(max(first, 0), self.open_zones.length)
         ]
 
     def restore(self, site, start, covered, details, level, token):
@@ -478,11 +490,11 @@ cdef class Stack:
         self.time = max(self.time, start + covered)
         self.open(site, level, token)
         self.top().start, self.top().covered, self.top().first_row = start, covered, -1
-        self.reported = self.unchanged = self.frames.length
+        self.reported = self.unchanged = self.open_zones.length
         if details:
-            self.details_at(self.frames.length - 1).update(details)
+            self.details_at(self.open_zones.length - 1).update(details)
 
-    cdef Frame *frame_at(self, Py_ssize_t depth) except NULL:
-        if not 0 <= depth < self.frames.length:
+    cdef OpenZone *zone_at(self, Py_ssize_t depth) except NULL:
+        if not 0 <= depth < self.open_zones.length:
             raise IndexError(depth)
-        return <Frame *>self.frames.items + depth
+        return <OpenZone *>self.open_zones.items + depth

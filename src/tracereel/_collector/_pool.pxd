@@ -1,3 +1,5 @@
+# The layout of a pool, and the classes of _pool.pyx that _drain.pyx uses too.
+
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 
@@ -57,12 +59,12 @@ cdef class Pool:
     cdef Chunk *chunk_at(self, Py_ssize_t index) except NULL
 
 
-cdef inline double furthest_ns() noexcept:
+cdef inline double max_ns() noexcept:
     # Twice this is within the model's limit on times, whatever ticks a pool has.
     return 2.3e18
 
 
 cdef inline int64_t ns_at(Line line, uint64_t ticks) noexcept:
     cdef double since = <int64_t>(ticks - line.ticks) * line.slope
-    cdef int64_t ns = line.ns + <int64_t>min(max(since, -furthest_ns()), furthest_ns())
+    cdef int64_t ns = line.ns + <int64_t>min(max(since, -max_ns()), max_ns())
     return <uint64_t>(max(ns, 0) + RESOLUTION_NS // 2) // RESOLUTION_NS * RESOLUTION_NS

@@ -18,11 +18,11 @@ def read_clocks(bint use_cycles):
 
 
 cdef class Line:
-    """Ticks to nanoseconds."""
+    """Converts the probe's ticks to nanoseconds, by a straight line through one known moment."""
 
     def __init__(self, ticks, ns, slope):
         self.ticks, self.ns, self.slope = ticks, ns, slope
-        if not (0 <= self.ns < furthest_ns() and isfinite(self.slope)):
+        if not (0 <= self.ns < max_ns() and isfinite(self.slope)):
             raise ValueError("a clock is out of range")
 
     def to_ns(self, uint64_t ticks):
@@ -30,7 +30,7 @@ cdef class Line:
 
 
 class NotAPool(Exception):
-    pass
+    """The memory does not start with the header that this release's probe writes."""
 
 
 cdef class Pool:
@@ -85,7 +85,10 @@ cdef class Pool:
         return self.header.is_idle != 0
 
     def take_frame_ticks(self):
-        """(longest, mean) since the last call, from frame marks if it has ever had one; or None."""
+        """The longest and the mean frame since the last call, or None.
+
+        Once the program has marked a frame, only its marks count.
+        """
         cdef FrameTimes *times
         for source in range(FRAME_SOURCES):
             times = &self.header.frames[source]

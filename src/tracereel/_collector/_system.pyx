@@ -15,7 +15,7 @@ cdef extern from "<sys/syscall.h>":
 
 # The same on every architecture, and missing from the headers that some Pythons are built with.
 cdef long SYS_PIDFD_OPEN = 434
-cdef int destination = -1
+cdef int signal_descriptor = -1
 
 
 cdef void on_signal(int number, siginfo_t *info, void *context) noexcept nogil:
@@ -26,20 +26,20 @@ cdef void on_signal(int number, siginfo_t *info, void *context) noexcept nogil:
         return
     cdef int saved_errno = errno
     cdef int[2] record = [number, -1 if is_from_kernel else info.si_pid]
-    if write(destination, record, sizeof(record)) < 0:
+    if write(signal_descriptor, record, sizeof(record)) < 0:
         errno = saved_errno
 
 
 def catch_signals(numbers, int descriptor):
-    """From now on, each writes two C ints: its number, and its sender's pid or else -1.
+    """Make these signals write to a descriptor, since Python's handlers are not told the sender.
 
-    Python's own handlers are not told the sender.
+    Each writes two C ints: its number, and its sender's pid or else -1.
     """
-    global destination
+    global signal_descriptor
     cdef sigaction_t action
     memset(&action, 0, sizeof(action))
     action.sa_sigaction, action.sa_flags = on_signal, SA_SIGINFO | SA_RESTART
-    destination = descriptor
+    signal_descriptor = descriptor
     for number in numbers:
         sigaction(number, &action, NULL)
 
@@ -49,7 +49,7 @@ def pidfd_open(long pid):
 
 
 def fork_unseen_by_wait():
-    """`wait` overlooks a child that has no exit signal. The caller must have only one thread."""
+    """Fork a child with no exit signal, which `wait` overlooks. Other threads must not exist."""
     return checked(syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L))
 
 

@@ -1,4 +1,4 @@
-"""The loops behind the call tree and the callers of a function.
+"""Building the call tree, and finding the callers of a function.
 
 Children come before their parent, so both work upwards: finished siblings wait in a group until
 a zone of less depth takes them.
@@ -37,14 +37,17 @@ cdef struct Node:
 
 cdef struct Siblings:
     int32_t depth
-    int32_t holder  # the node that will become their parent
+    int32_t future_parent
 
 
+# A node that is yet to be attached to a parent.
 cdef struct Move:
     int32_t parent, node
 
 
 cdef class CallTree:
+    """A node for each path of keys from a root, with the SUMS of its zones."""
+
     cdef Vector nodes
     cdef Table children  # (parent, key) -> node
     cdef Vector tracks  # of Vectors of Siblings
@@ -72,23 +75,25 @@ cdef class CallTree:
             for row in range(zones.rows):
                 stack = <Vector *>item_at(&self.tracks, zones.track[row], sizeof(Vector))
                 depth = zones.depth[row]
-                node = self.take_deeper(stack, depth) or self.new_node()
+                node = self.take_children(stack, depth)
+                if not node:
+                    node = self.new_node()
                 self.at(node).key, self.at(node).sums = zones.site[row], sums_of(&zones, row)
                 top = <Siblings *>stack.items + stack.length - 1
                 if depth and (not stack.length or top.depth != depth):
                     top = <Siblings *>push(stack, sizeof(Siblings))
                     top[0] = Siblings(depth, self.new_node())
-                self.attach(top.holder if depth else 0, node)
+                self.attach(top.future_parent if depth else 0, node)
 
     def finish(self):
         """Zones whose parents never came become roots. Returns the number of nodes."""
         cdef Py_ssize_t track
-        cdef int32_t holder
+        cdef int32_t future_parent
         for track in range(self.tracks.length):
-            holder = self.take_deeper(<Vector *>self.tracks.items + track, 0)
-            if holder:
-                self.move_children(holder, 0)
-                self.settle()
+            future_parent = self.take_children(<Vector *>self.tracks.items + track, 0)
+            if future_parent:
+                self.move_children(future_parent, 0)
+                self.apply_moves()
         return self.nodes.length - self.free_count - 1
 
     def fill(self, Py_ssize_t count, table):
@@ -127,42 +132,43 @@ cdef class CallTree:
         self.at(node).child = 0
         return node
 
-    cdef int32_t take_deeper(self, Vector *stack, int32_t depth) except -1 nogil:
+    cdef int32_t take_children(self, Vector *stack, int32_t depth) except -1 nogil:
+        # Returns the node that holds all the waiting zones below this depth, or 0.
         # There is more than one group only where a parent is missing from the trace.
         cdef Siblings *groups = <Siblings *>stack.items
-        cdef int32_t holder = 0
+        cdef int32_t future_parent = 0
         while stack.length and groups[stack.length - 1].depth > depth:
             stack.length -= 1
-            if holder:
-                self.move_children(groups[stack.length].holder, holder)
-                self.settle()
+            if future_parent:
+                self.move_children(groups[stack.length].future_parent, future_parent)
+                self.apply_moves()
             else:
-                holder = groups[stack.length].holder
-        return holder
+                future_parent = groups[stack.length].future_parent
+        return future_parent
 
     cdef inline int attach(self, int32_t parent, int32_t node) except -1 nogil:
         (<Move *>push(&self.moves, sizeof(Move)))[0] = Move(parent, node)
-        return self.settle()
+        return self.apply_moves()
 
-    cdef int settle(self) except -1 nogil:
+    cdef int apply_moves(self) except -1 nogil:
         # A node whose parent has a child with its key already is merged into that child.
         cdef Move move
-        cdef int64_t *twin
+        cdef int64_t *same_key
         while self.moves.length:
             self.moves.length -= 1
             move = (<Move *>self.moves.items)[self.moves.length]
-            twin = value_at(&self.children, pair_key(move.parent, self.at(move.node).key))
-            if twin[0]:
-                add_sums(&self.at(twin[0]).sums, &self.at(move.node).sums)
-                self.move_children(move.node, twin[0])
+            same_key = value_at(&self.children, pair_key(move.parent, self.at(move.node).key))
+            if same_key[0]:
+                add_sums(&self.at(same_key[0]).sums, &self.at(move.node).sums)
+                self.move_children(move.node, same_key[0])
             else:
-                twin[0] = move.node
+                same_key[0] = move.node
                 self.at(move.node).sibling = self.at(move.parent).child
                 self.at(move.parent).child = move.node
         return 0
 
     cdef inline int move_children(self, int32_t node, int32_t parent) except -1 nogil:
-        # This frees `node`.
+        # Queues the moves of a node's children to `parent`, and frees the node.
         cdef int32_t child = self.at(node).child
         while child:
             take_value(&self.children, pair_key(node, self.at(child).key))
@@ -173,12 +179,15 @@ cdef class CallTree:
         return 0
 
 
+# Wanted siblings that wait for their caller's row.
 cdef struct Calls:
     int32_t depth
     Sums sums
 
 
 cdef class Callers:
+    """The SUMS of the wanted zones, by the key of their parent."""
+
     cdef Vector tracks  # of Vectors of Calls
     cdef Vector by_caller  # of Sums; item 0 is for no caller, and item k + 1 for key k
 
@@ -197,7 +206,7 @@ cdef class Callers:
         with nogil:
             for row in range(zones.rows):
                 stack = <Vector *>item_at(&self.tracks, zones.track[row], sizeof(Vector))
-                self.credit(stack, zones.depth[row], zones.site[row])
+                self.credit_caller(stack, zones.depth[row], zones.site[row])
                 if is_wanted[row]:
                     top = <Calls *>stack.items + stack.length - 1
                     if not stack.length or top.depth != zones.depth[row]:
@@ -211,13 +220,15 @@ cdef class Callers:
         cdef Sums *out = <Sums *>items_of(table, 4 * (keys + 1), 8)
         cdef Py_ssize_t i
         for i in range(self.tracks.length):
-            self.credit(<Vector *>self.tracks.items + i, -1, -1)
+            self.credit_caller(<Vector *>self.tracks.items + i, -1, -1)
         for i in range(keys + 1):
             out[i] = (<Sums *>item_at(&self.by_caller, i, sizeof(Sums)))[0]
 
-    cdef inline int credit(self, Vector *stack, int32_t depth, int32_t key) except -1 nogil:
+    cdef inline int credit_caller(self, Vector *stack, int32_t depth, int32_t key) except -1 nogil:
         cdef Calls *groups = <Calls *>stack.items
+        cdef Sums *sums
         while stack.length and groups[stack.length - 1].depth > depth:
             stack.length -= 1
-            add_sums(<Sums *>item_at(&self.by_caller, key + 1, sizeof(Sums)), &groups[stack.length].sums)
+            sums = <Sums *>item_at(&self.by_caller, key + 1, sizeof(Sums))
+            add_sums(sums, &groups[stack.length].sums)
         return 0

@@ -1,6 +1,11 @@
-from typing import Any
-
+from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import ZoneColumns
 
 class Nester:
-    def nest(self, loose: list[Any], new_rows: Any, columns: ZoneColumns, orders: Any) -> int: ...
+    def nest(
+        self,
+        unnested: list[NumpyArray],
+        new_rows: NumpyArray,
+        columns: ZoneColumns,
+        orders: NumpyArray,
+    ) -> int: ...

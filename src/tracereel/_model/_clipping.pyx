@@ -1,4 +1,4 @@
-"""The loop of selection.py."""
+"""Cutting zones to a time range, for selection.py."""
 
 from libc.stdint cimport int32_t, int64_t
 
@@ -13,17 +13,19 @@ cdef struct Siblings:
 
 
 cdef class Clipper:
-    cdef int64_t low, high
+    """Takes batches in a Source's order, since a cut zone's self time depends on its children."""
+
+    cdef int64_t since, until
     cdef Vector tracks  # of Vectors of Siblings
 
-    def __init__(self, low, high):
-        self.low, self.high = low, high
+    def __init__(self, since, until):
+        self.since, self.until = since, until
 
     def __dealloc__(self):
         clear_vectors(&self.tracks)
 
     def clip(self, columns):
-        """Cut zones to the window, in place. All of them must touch it."""
+        """Cut zones to the time range, in place. All of them must touch it."""
         cdef Zones zones = zones_of(columns)
         cdef Py_ssize_t row
         cdef int64_t start, end, covered
@@ -36,8 +38,8 @@ cdef class Clipper:
                 while stack.length and last_of(stack).depth > zones.depth[row]:
                     covered += last_of(stack).cover.covered
                     stack.length -= 1
-                start = max(zones.start[row], self.low)
-                end = min(zones.start[row] + zones.dur[row], self.high)
+                start = max(zones.start[row], self.since)
+                end = min(zones.start[row] + zones.dur[row], self.until)
                 if end - start != zones.dur[row]:
                     zones.start[row], zones.dur[row] = start, end - start
                     zones.self[row] = max(0, min(zones.self[row], end - start - covered))

@@ -1,4 +1,4 @@
-"""The loop of overlaps.py."""
+"""Finding a row on the screen for each zone where zones overlap, for overlaps.py."""
 
 from libc.stdint cimport int32_t, int64_t
 

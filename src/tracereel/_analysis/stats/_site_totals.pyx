@@ -1,4 +1,8 @@
-"""The loop behind `stats`: one pass over the zones, in memory that follows the number of sites."""
+"""Totals for `stats`, in one pass over the zones and in memory that follows the number of sites.
+
+A key is the number by which zones are grouped. `outer` is a key's total time without counting
+recursion twice: a zone adds only what the zones of its key inside it have not added.
+"""
 
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
@@ -10,7 +14,7 @@ from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items
 
 cdef extern from *:
     int __builtin_clzll(unsigned long long) nogil
-    ctypedef long long wide "__int128"
+    ctypedef long long int128 "__int128"
 
 
 COLUMNS = (
@@ -26,12 +30,12 @@ cdef enum:
     PRECISION = 6
     BUCKETS = (64 - PRECISION + 1) << PRECISION
     # From this many zones on, a key counts in an array, which is faster than the shared table.
-    BUSY = 4096
+    OWN_BUCKETS_FROM = 4096
     MERGE_EVERY = 32
 
 
 cdef struct Total:
-    int64_t count, total, self, outer, least, most, unfinished
+    int64_t count, total, self, outer, shortest, longest, unfinished
     # Squares are of the distance from the first duration, which keeps them exact for longer.
     int64_t first
     double squares
@@ -71,6 +75,8 @@ cdef int compare_entries(const void *a, const void *b) noexcept nogil:
 
 
 cdef class SiteTotals:
+    """The COLUMNS for each key."""
+
     cdef Vector totals
     cdef Table histogram  # (key, bucket) -> count
     cdef Vector tracks  # of Vectors of Siblings
@@ -109,23 +115,23 @@ cdef class SiteTotals:
                     continue
                 dur = zones.dur[row]
                 if not total.count:
-                    total.first = total.least = dur
+                    total.first = total.shortest = dur
                     total.track = zones.track[row]
                 total.count += 1
                 total.total += dur
                 total.self += zones.self[row]
-                total.least, total.most = min(total.least, dur), max(total.most, dur)
+                total.shortest, total.longest = min(total.shortest, dur), max(total.longest, dur)
                 distance = dur - total.first
                 total.squares += distance * distance
                 if total.buckets:
                     total.buckets[bucket_of(dur)] += 1
                 else:
                     value_at(&self.histogram, pair_key(zones.site[row], bucket_of(dur)))[0] += 1
-                    if total.count == BUSY:
+                    if total.count == OWN_BUCKETS_FROM:
                         total.buckets = <int64_t *>calloc(BUCKETS, 8)
                 if total.track != zones.track[row]:
                     self.change_track(total, zones.site[row], zones.track[row])
-                self.claim(total, stack, zones.depth[row], first, dur)
+                self.add_outer(total, stack, zones.depth[row], first, dur)
 
     cdef int change_track(self, Total *total, int32_t key, int32_t track) except -1 nogil:
         if total.claim:
@@ -135,7 +141,9 @@ cdef class SiteTotals:
         total.claim = take_value(&self.newest_claims, pair_key(track, key))
         return 0
 
-    cdef inline int claim(self, Total *total, Vector *stack, int32_t depth, int64_t first, int64_t dur) except -1 nogil:
+    cdef inline int add_outer(self, Total *total, Vector *stack, int32_t depth, int64_t first,
+                              int64_t dur) except -1 nogil:
+        # Takes over the claims of the rows from `first` on, which lie inside this zone.
         cdef Siblings *groups = <Siblings *>stack.items
         cdef Claim *claim
         cdef int64_t index, inner = 0
@@ -149,7 +157,8 @@ cdef class SiteTotals:
         if claim.row >= groups[stack.length - 1].first:  # It is a sibling's, or under one.
             claim.time += dur
             return 0
-        if total.claim and not groups[0].depth and claim.row < groups[1].first:  # Its root has ended.
+        if total.claim and not groups[0].depth and claim.row < groups[1].first:
+            # Its root has ended, so nothing can take it over, and it is used again.
             claim.row, claim.time = self.row, dur
             return 0
         if not self.free_claim:
@@ -198,21 +207,21 @@ cdef class SiteTotals:
             total = <Total *>self.totals.items + key
             out[COUNT * keys + key], out[UNFINISHED * keys + key] = total.count, total.unfinished
             out[TOTAL * keys + key], out[SELF * keys + key] = total.total, total.self
-            out[MIN * keys + key], out[MAX * keys + key] = total.least, total.most
+            out[MIN * keys + key], out[MAX * keys + key] = total.shortest, total.longest
             out[OUTER * keys + key] = total.outer
             out[MEAN * keys + key] = total.total // max(1, total.count)
             if total.count > 1:
-                shifted = <double>(<wide>total.total - <wide>total.first * total.count)
+                shifted = <double>(<int128>total.total - <int128>total.first * total.count)
                 shifted = max(0.0, total.squares - shifted * shifted / total.count)
                 out[STD * keys + key] = <int64_t>min(sqrt(shifted / (total.count - 1)) + 0.5, 9e18)
-        self.gather_buckets()
+        self.move_buckets_to_histogram()
         self.fill_percentiles(out + P50 * keys, out + P99 * keys)
 
     def exported(self):
-        """What `merge` takes, in another process perhaps."""
+        """The totals and the histogram as bytes, for `merge`, which may be in another process."""
         cdef uint64_t i
         cdef Vector entries = Vector(NULL, 0, 0)
-        self.gather_buckets()
+        self.move_buckets_to_histogram()
         try:
             for i in range(self.histogram.mask + 1 if self.histogram.entries else 0):
                 if self.histogram.entries[i].key:
@@ -224,20 +233,21 @@ cdef class SiteTotals:
 
     def merge(self, exported, new_keys):
         """Add another's totals. `new_keys` has the key here for each of its keys."""
-        cdef Py_ssize_t count = len(exported[0]) // sizeof(Total), size = len(exported[1]) // sizeof(Entry), i
+        cdef Py_ssize_t i, count = len(exported[0]) // sizeof(Total)
+        cdef Py_ssize_t size = len(exported[1]) // sizeof(Entry)
         cdef const Total *others = <Total *>items_of(exported[0], count, sizeof(Total))
         cdef const Entry *entries = <Entry *>items_of(exported[1], size, sizeof(Entry))
         cdef const int32_t *new_key = <int32_t *>items_of(new_keys, count, 4)
-        cdef uint64_t key
+        cdef uint64_t key, bucket
         for i in range(count):
             add_total(<Total *>item_at(&self.totals, new_key[i], sizeof(Total)), others + i)
         for i in range(size):
-            key = (entries[i].key >> 32) - 1
+            key, bucket = (entries[i].key >> 32) - 1, entries[i].key & 0xFFFFFFFFU
             if key >= <uint64_t>count:
                 raise ValueError("a zone's key is out of range")
-            value_at(&self.histogram, pair_key(new_key[key], entries[i].key & 0xFFFFFFFFU))[0] += entries[i].value
+            value_at(&self.histogram, pair_key(new_key[key], bucket))[0] += entries[i].value
 
-    cdef int gather_buckets(self) except -1:
+    cdef int move_buckets_to_histogram(self) except -1:
         cdef Py_ssize_t key, bucket
         cdef int64_t *buckets
         for key in range(self.totals.length):
@@ -265,7 +275,7 @@ cdef class SiteTotals:
             if key != previous:
                 previous, seen = key, 0
             total = <Total *>self.totals.items + key
-            value = min(max(middle_of(entries[i].key & 0xFFFFFFFFU), total.least), total.most)
+            value = min(max(middle_of(entries[i].key & 0xFFFFFFFFU), total.shortest), total.longest)
             # The nearest rank: the last bucket to start below it holds it.
             if 2 * seen < total.count:
                 p50[key] = value
@@ -281,18 +291,20 @@ cdef void add_total(Total *total, const Total *other) noexcept:
     if not other.count:
         return
     if not total.count:
-        total.first, total.least = other.first, other.least
+        total.first, total.shortest = other.first, other.shortest
     cdef double shift = other.first - total.first
-    cdef double distances = <double>(<wide>other.total - <wide>other.first * other.count)
+    cdef double distances = <double>(<int128>other.total - <int128>other.first * other.count)
     total.squares += other.squares + shift * (2 * distances + other.count * shift)
     total.count += other.count
     total.total += other.total
     total.self += other.self
     total.outer += other.outer
-    total.least, total.most = min(total.least, other.least), max(total.most, other.most)
+    total.shortest = min(total.shortest, other.shortest)
+    total.longest = max(total.longest, other.longest)
 
 
 cdef inline int64_t first_of_group(Vector *stack, int64_t row) noexcept nogil:
+    # The first row of the group of siblings that this row lies in or under.
     cdef Siblings *groups = <Siblings *>stack.items
     cdef Py_ssize_t low = 0, high = stack.length, middle
     while high - low > 1:
@@ -305,7 +317,7 @@ cdef inline int64_t first_of_group(Vector *stack, int64_t row) noexcept nogil:
 
 
 cdef inline int64_t join_siblings(Vector *stack, int32_t depth, int64_t row) except -1 nogil:
-    # Returns the number of the first row under this zone, or its own.
+    # Adds a zone to its siblings. Returns the number of the first row under it, or its own.
     cdef Siblings *groups = <Siblings *>stack.items
     while stack.length and groups[stack.length - 1].depth > depth:
         stack.length -= 1

@@ -41,13 +41,16 @@ cdef extern from "<linux/perf_event.h>":
         uint16_t misc, size
 
 
-# Its header, then the pid and the tid, then the time.
+# A switch's record has its header, then the pid and the tid, then the time.
 cdef enum:
     SWITCH_BYTES = 24
 
 
 def open_event(int tid, int cpu, bint from_exec, uint32_t wake_bytes, *, bint idle=False):
-    """An event that reports when a thread, or one that it starts, enters or leaves this CPU."""
+    """Open an event that reports when a thread, or one that it starts, enters or leaves this CPU.
+
+    An `idle` event reports nothing.
+    """
     cdef perf_event_attr attr
     memset(&attr, 0, sizeof(attr))
     attr.type, attr.config, attr.size = PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, sizeof(attr)
@@ -65,8 +68,10 @@ def open_event(int tid, int cpu, bint from_exec, uint32_t wake_bytes, *, bint id
 
 
 def read_ring(ring, int cpu):
-    """Empty a ring. Returns its (time, tid, cpu, left, preempted), how many were lost before
-    them, and whether it was full. The kernel counts a loss only when it next writes to that ring.
+    """Empty a ring. Returns its records, how many were lost before them, and whether it was full.
+
+    A record is (time, tid, cpu, left, preempted). The kernel counts a loss only when it next writes
+    to that ring.
     """
     cdef uint8_t *memory = <uint8_t *>items_of(ring, len(ring), 1)
     cdef perf_event_mmap_page *page = <perf_event_mmap_page *>memory

@@ -1,3 +1,4 @@
+# distutils: extra_compile_args = -O3
 """Splitting an array of events into columns of JSON text. Only times are decoded here."""
 
 from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
@@ -13,24 +14,32 @@ cdef extern from *:
     int __builtin_ctzll(unsigned long long) nogil
 
 cdef enum:
-    DEEPEST = 200
-    LONGEST_EVENT = 1 << 29
-    MOST_UNKNOWN = 32
+    MAX_DEPTH = 200
+    MAX_EVENT_BYTES = 1 << 29
+    MAX_UNKNOWN = 32
 
-MOST_LEVELS, MOST_EVENT_BYTES = DEEPEST, LONGEST_EVENT
+MOST_LEVELS, MOST_EVENT_BYTES = MAX_DEPTH, MAX_EVENT_BYTES
 
-# The members of a label, of a place and of a note each follow one another.
+# The members of a label, of a thread and of a note each follow one another.
 cdef enum:
-    OTHER, PH, TS, DUR, PID, TID, NAME, CAT, OWN, ARGS, ID, ID2, SCOPE, BIND_ID, FLOW_IN, FLOW_OUT
-    BINDING, INSTANT_SCOPE, THREAD_TS, THREAD_DUR
+    OTHER, PH, TS, DUR, PID, TID, NAME, CAT, ROUNDTRIP, ARGS, ID, ID2, SCOPE, BIND_ID
+    FLOW_IN, FLOW_OUT, BINDING, INSTANT_SCOPE, THREAD_TS, THREAD_DUR
     COUNTER_ID, FRAME, STACK, END_FRAME, END_STACK, MEMBERS
 
 cdef enum:
-    ROWS, EXTRAS, LABELS, PLACES, ARGUMENTS, NOTES, COLUMNS
+    ROWS, EXTRAS, LABELS, THREADS, ARGUMENTS, NOTES, COLUMNS
+
+# The bits of a row's `flags`.
+cpdef enum:
+    HAS_ID = 1
+    IS_LOCAL = 2
+    FLOWS_IN = 4
+    FLOWS_OUT = 8
+    BINDS_ENCLOSING = 16
+    OF_PROCESS = 32
+    IS_GLOBAL = 64
 
 MISSING = INT64_MIN
-HAS_ID, IS_LOCAL, FLOWS_IN, FLOWS_OUT = 1, 2, 4, 8
-BINDS_ENCLOSING, OF_PROCESS, IS_GLOBAL = 16, 32, 64
 
 
 cdef struct Value:
@@ -41,14 +50,14 @@ cdef struct Value:
 # The keys of unknown members follow the values of the known ones.
 cdef struct Event:
     int known, unknown
-    Value members[<int>MEMBERS + <int>MOST_UNKNOWN]
+    Value members[<int>MEMBERS + <int>MAX_UNKNOWN]
 
 
 # The three ends are offsets in the columns of text.
 cdef struct Row:
     int64_t ts, dur
     uint64_t id
-    int32_t label_end, place_end, args_end
+    int32_t label_end, thread_end, args_end
     uint8_t phase, flags
 
 
@@ -59,8 +68,9 @@ cdef struct Extra:
 
 
 cdef class Splitter:
-    """A label is `[name,cat,tr]`, and a place `[pid,tid]`. Args lose their white space.
+    """Collects a Row for each event, and its texts in columns of JSON.
 
+    A label is `[name,cat,tr]`, and a thread `[pid,tid]`. Args lose their white space.
     A note is `[a counter's id,sf,stack,esf,estack]`, followed by the keys of unknown members.
     """
 
@@ -74,7 +84,7 @@ cdef class Splitter:
         return self.columns[ROWS].length
 
     def split(self, data, Py_ssize_t position, Py_ssize_t stop):
-        """Take the events that start before `stop`. Returns where it ended, and if it could go on."""
+        """Take the events that start before `stop`. Returns where it ended, and if more follow."""
         cdef Py_ssize_t size = len(data)
         cdef Text base = <Text>items_of(data, size, 1)
         cdef Text at, after
@@ -91,8 +101,10 @@ cdef class Splitter:
                     break
                 event.known = event.unknown = 0
                 memset(event.members, 0, MEMBERS * sizeof(Value))
-                after = skip_object(at, at + min(end - at, LONGEST_EVENT), &event, 0)
-                if not after or not (event.members[TS].start or ends_an_event(skip_space(after, end), end)):
+                after = skip_object(at, at + min(end - at, MAX_EVENT_BYTES), &event, 0)
+                if not after:
+                    break
+                if not event.members[TS].start and not ends_an_event(skip_space(after, end), end):
                     break
                 if event.known or event.unknown:  # JAX ends every trace with an empty object.
                     self.add(&event)
@@ -100,7 +112,7 @@ cdef class Splitter:
         return at - base, at < end and at - base >= stop
 
     def take(self):
-        """The bytes of the rows, extras, labels, places, args and notes so far."""
+        """The bytes of the rows, extras, labels, threads, args and notes so far."""
         self.columns[EXTRAS].length *= sizeof(Extra)
         self.columns[ROWS].length *= sizeof(Row)
         taken = []
@@ -115,18 +127,29 @@ cdef class Splitter:
         cdef Value args = members[ARGS], id = members[ID]
         row.phase = letter(members[PH])
         row.ts, row.dur = nanoseconds(members[TS]), nanoseconds(members[DUR])
-        row.flags = 4 * is_true(members[FLOW_IN]) + 8 * is_true(members[FLOW_OUT])
-        if row.flags and members[BIND_ID].start:
+        cdef int flags = 0
+        if is_true(members[FLOW_IN]):
+            flags |= FLOWS_IN
+        if is_true(members[FLOW_OUT]):
+            flags |= FLOWS_OUT
+        if flags and members[BIND_ID].start:
             id = members[BIND_ID]
         elif members[ID2].start:
             id = members[ID2]
-            row.flags |= 2 * is_local(id)
-        row.flags |= id.start != NULL
-        cdef uint8_t scope = letter(members[INSTANT_SCOPE])
-        row.flags |= 16 * (letter(members[BINDING]) == c'e') + 32 * (scope == c'p') + 64 * (scope == c'g')
-        row.id = hashed(members[SCOPE], hashed(id, 0xCBF29CE484222325ULL))
+            if is_local(id):
+                flags |= IS_LOCAL
+        if id.start:
+            flags |= HAS_ID
+        if letter(members[BINDING]) == c'e':
+            flags |= BINDS_ENCLOSING
+        if letter(members[INSTANT_SCOPE]) == c'p':
+            flags |= OF_PROCESS
+        elif letter(members[INSTANT_SCOPE]) == c'g':
+            flags |= IS_GLOBAL
+        row.flags = flags
+        row.id = hash_onto(members[SCOPE], hash_onto(id, 0xCBF29CE484222325ULL))
         row.label_end = append_array(&self.columns[LABELS], &members[NAME], 3)
-        row.place_end = append_array(&self.columns[PLACES], &members[PID], 2)
+        row.thread_end = append_array(&self.columns[THREADS], &members[PID], 2)
         if args.start and args.start[0] == c'{' and skip_space(args.start + 1, args.end)[0] != c'}':
             append_compact(&self.columns[ARGUMENTS], args.start, args.end)
         elif args.start and args.start[0] != c'{' and args.start[0] != c'n':
@@ -148,15 +171,21 @@ cdef class Splitter:
             return 0
         cdef Extra *extra = <Extra *>push(&self.columns[EXTRAS], sizeof(Extra))
         extra.row = self.columns[ROWS].length - 1
-        extra.thread_ts, extra.thread_dur = nanoseconds(members[THREAD_TS]), nanoseconds(members[THREAD_DUR])
+        extra.thread_ts = nanoseconds(members[THREAD_TS])
+        extra.thread_dur = nanoseconds(members[THREAD_DUR])
         if has_note:
-            append_array(&self.columns[NOTES], &members[COUNTER_ID], MEMBERS - COUNTER_ID + event.unknown)
+            append_array(
+                &self.columns[NOTES], &members[COUNTER_ID], MEMBERS - COUNTER_ID + event.unknown
+            )
         extra.note_end = self.columns[NOTES].length
         return 0
 
 
 def count_backslashes(data, Py_ssize_t position, Py_ssize_t stop):
-    """Where it ended, how many before `stop` are escaped, and how many start no escape of JSON."""
+    """Count the backslashes before `stop`, to tell whether the file's writer escaped them.
+
+    Returns where it ended, how many are escaped, and how many start no escape of JSON.
+    """
     cdef Py_ssize_t size = len(data), escaped = 0, stray = 0
     cdef Text base = <Text>items_of(data, size, 1)
     cdef Text found
@@ -177,6 +206,7 @@ def count_backslashes(data, Py_ssize_t position, Py_ssize_t stop):
 
 
 cdef inline uint8_t letter(Value value) noexcept nogil:
+    # The character of a string that has just one, or 0.
     return value.start[1] if value.end - value.start == 3 and value.start[0] == c'"' else 0
 
 
@@ -217,9 +247,11 @@ cdef inline Text skip_string(Text at, Text end) noexcept nogil:
     while True:
         while end - at >= 8:  # until one of eight bytes is a quote, a backslash or a control
             memcpy(&word, at, 8)
-            found = ((word ^ 34 * ones) - ones | (word ^ 92 * ones) - ones | word - 32 * ones) & ~word & 128 * ones
+            found = (word ^ 34 * ones) - ones | (word ^ 92 * ones) - ones | word - 32 * ones
+            found &= ~word & 128 * ones
             if found:
-                at += (__builtin_ctzll(found) >> 3) * PY_LITTLE_ENDIAN
+                if PY_LITTLE_ENDIAN:
+                    at += __builtin_ctzll(found) >> 3
                 break
             at += 8
         while at < end and at[0] >= 32 and at[0] != c'"' and at[0] != c'\\':
@@ -255,7 +287,7 @@ cdef inline Text skip_word(Text at, Text end, const char *word, Py_ssize_t size)
 
 
 cdef inline Text skip_value(Text at, Text end, int depth) noexcept nogil:
-    if at == end or depth > DEEPEST:
+    if at == end or depth > MAX_DEPTH:
         return NULL
     if at[0] == c'"':
         return skip_string(at, end)
@@ -308,32 +340,32 @@ cdef inline void keep_member(Event *event, Value key, Value value) noexcept nogi
     if member != OTHER:
         event.members[member] = value
         event.known += 1
-    elif event.unknown < MOST_UNKNOWN:
+    elif event.unknown < MAX_UNKNOWN:
         event.members[MEMBERS + event.unknown] = key
         event.unknown += 1
 
 
-cdef inline bint spells(Text at, Text end, const char *word, Py_ssize_t size) noexcept nogil:
+cdef inline bint is_word(Text at, Text end, const char *word, Py_ssize_t size) noexcept nogil:
     return end - at == size and not memcmp(at, word, size)
 
 
 cdef inline int member_named(Text at, Text end) noexcept nogil:
     return (
-        PH if spells(at, end, b"ph", 2) else TS if spells(at, end, b"ts", 2)
-        else PID if spells(at, end, b"pid", 3) else TID if spells(at, end, b"tid", 3)
-        else DUR if spells(at, end, b"dur", 3) else CAT if spells(at, end, b"cat", 3)
-        else NAME if spells(at, end, b"name", 4) else ARGS if spells(at, end, b"args", 4)
-        else OWN if spells(at, end, b"tr", 2) else ID if spells(at, end, b"id", 2)
-        else ID2 if spells(at, end, b"id2", 3) else SCOPE if spells(at, end, b"scope", 5)
-        else BIND_ID if spells(at, end, b"bind_id", 7)
-        else FLOW_IN if spells(at, end, b"flow_in", 7)
-        else FLOW_OUT if spells(at, end, b"flow_out", 8)
-        else THREAD_TS if spells(at, end, b"tts", 3)
-        else THREAD_DUR if spells(at, end, b"tdur", 4)
-        else INSTANT_SCOPE if spells(at, end, b"s", 1) else BINDING if spells(at, end, b"bp", 2)
-        else FRAME if spells(at, end, b"sf", 2) else STACK if spells(at, end, b"stack", 5)
-        else END_FRAME if spells(at, end, b"esf", 3)
-        else END_STACK if spells(at, end, b"estack", 6) else OTHER
+        PH if is_word(at, end, b"ph", 2) else TS if is_word(at, end, b"ts", 2)
+        else PID if is_word(at, end, b"pid", 3) else TID if is_word(at, end, b"tid", 3)
+        else DUR if is_word(at, end, b"dur", 3) else CAT if is_word(at, end, b"cat", 3)
+        else NAME if is_word(at, end, b"name", 4) else ARGS if is_word(at, end, b"args", 4)
+        else ROUNDTRIP if is_word(at, end, b"tr", 2) else ID if is_word(at, end, b"id", 2)
+        else ID2 if is_word(at, end, b"id2", 3) else SCOPE if is_word(at, end, b"scope", 5)
+        else BIND_ID if is_word(at, end, b"bind_id", 7)
+        else FLOW_IN if is_word(at, end, b"flow_in", 7)
+        else FLOW_OUT if is_word(at, end, b"flow_out", 8)
+        else THREAD_TS if is_word(at, end, b"tts", 3)
+        else THREAD_DUR if is_word(at, end, b"tdur", 4)
+        else INSTANT_SCOPE if is_word(at, end, b"s", 1) else BINDING if is_word(at, end, b"bp", 2)
+        else FRAME if is_word(at, end, b"sf", 2) else STACK if is_word(at, end, b"stack", 5)
+        else END_FRAME if is_word(at, end, b"esf", 3)
+        else END_STACK if is_word(at, end, b"estack", 6) else OTHER
     )
 
 
@@ -342,10 +374,11 @@ cdef inline bint is_true(Value value) noexcept nogil:
 
 
 cdef inline bint is_local(Value id2) noexcept nogil:
-    return id2.start[0] == c'{' and skip_word(skip_space(id2.start + 1, id2.end), id2.end, b'"local"', 7) != NULL
+    cdef Text key = skip_space(id2.start + 1, id2.end)
+    return id2.start[0] == c'{' and skip_word(key, id2.end, b'"local"', 7) != NULL
 
 
-cdef inline uint64_t hashed(Value value, uint64_t hash) noexcept nogil:
+cdef inline uint64_t hash_onto(Value value, uint64_t hash) noexcept nogil:
     # Without quotes, since 7 and "7" are one id.
     cdef Py_ssize_t i
     for i in range(value.end - value.start):
@@ -362,19 +395,21 @@ cdef inline int64_t nanoseconds(Value value) noexcept nogil:
         us, at = 10 * us + at[0] - 48, at + 1
     cdef Py_ssize_t rest = end - at
     if not 0 < at - value.start < 17 or us >> 53 or rest > 4:
-        return any_nanoseconds(value)
+        return nanoseconds_slowly(value)
     if not rest:
         return 1000 * us
     if at[0] != c'.' or (rest == 4 and not is_digit(at[2])):
-        return any_nanoseconds(value)
-    return 1000 * us + 100 * (at[1] - 48) + 10 * (rest > 2) * (at[1 + (rest > 2)] - 48) + (rest > 3) * (end[-1] - 48)
+        return nanoseconds_slowly(value)
+    # Without branches, since the number of decimals is hard to predict.
+    cdef int tens = (rest > 2) * (at[1 + (rest > 2)] - 48), units = (rest > 3) * (end[-1] - 48)
+    return 1000 * us + 100 * (at[1] - 48) + 10 * tens + units
 
 
-cdef int64_t any_nanoseconds(Value value) noexcept nogil:
+cdef int64_t nanoseconds_slowly(Value value) noexcept nogil:
     # From microseconds in decimal, which may be quoted, to the nearest. Past 2**63, the largest.
     cdef Text at = value.start, end = value.end, digits_end
     cdef int64_t wanted = 3, exponent = 0, i
-    cdef uint64_t ns = 0, most = 0x7FFFFFFFFFFFFFFFULL
+    cdef uint64_t ns = 0, largest = 0x7FFFFFFFFFFFFFFFULL
     if at and at[0] == c'"':
         at, end = at + 1, end - 1
         if skip_number(at, end) != end:
@@ -393,13 +428,13 @@ cdef int64_t any_nanoseconds(Value value) noexcept nogil:
                 exponent = min(1000, 10 * exponent + digits_end[i] - 48)
         wanted += -exponent if digits_end[1] == c'-' else exponent
     for i in range(wanted):
-        if ns > most // 10:
-            ns = most
+        if ns > largest // 10:
+            ns = largest
             break
         ns = 10 * ns + (at[0] - 48 if at < digits_end else 0)
         at += at < digits_end
         at += at < digits_end and at[0] == c'.'
-    ns = min(most, ns + (wanted >= 0 and at < digits_end and at[0] >= c'5'))
+    ns = min(largest, ns + (wanted >= 0 and at < digits_end and at[0] >= c'5'))
     return -<int64_t>ns if is_negative else <int64_t>ns
 
 

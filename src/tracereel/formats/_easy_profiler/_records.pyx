@@ -1,4 +1,4 @@
-"""The loops over a thread's records."""
+"""Reading a thread's records, and finding how its blocks nest."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free
@@ -7,15 +7,16 @@ from tracereel._util.native cimport Cursor, Vector, item_at, items_of, push, tak
 
 
 cdef extern from *:
-    ctypedef unsigned long long wide "unsigned __int128"
+    ctypedef unsigned long long uint128 "unsigned __int128"
 
 
-# As in layout.py.
+# Kinds of descriptor, as in layout.py.
 cdef enum:
     BLOCK = 1
     UNUSED = 4
 
-#: Of a record that is not a plain block: where it starts after its length, and so on.
+#: The fields of Other, which stands for a record that is not a plain block.
+#: `offset` is where the record starts after its length.
 OTHER_FIELDS = ("offset", "size", "descriptor", "start", "end", "row")
 
 
@@ -34,6 +35,8 @@ cdef struct Other:
 
 
 cdef class RecordReader:
+    """Reads the records in a file's bytes, and converts their ticks to nanoseconds."""
+
     cdef object data, kinds
     cdef uint64_t frequency
     cdef double scale
@@ -47,7 +50,7 @@ cdef class RecordReader:
         self.begin = self.convert(begin_ticks)
 
     def to_ns(self, uint64_t ticks):
-        """-1 if it is out of range."""
+        """The time in nanoseconds, or -1 if it is out of range."""
         return self.convert(ticks)
 
     cdef inline int64_t convert(self, uint64_t ticks) noexcept nogil:
@@ -56,26 +59,27 @@ cdef class RecordReader:
         if ns >= 4.6e18:
             return -1
         if self.is_exact and self.frequency:
-            return <int64_t>(<wide>ticks * 1_000_000_000 // self.frequency)
+            return <int64_t>(<uint128>ticks * 1_000_000_000 // self.frequency)
         return <int64_t>ns if self.frequency else ticks
 
-    def skip(self, Py_ssize_t offset, Py_ssize_t count, Py_ssize_t shortest, Py_ssize_t most_bytes):
-        """Returns where it stopped, how many records it passed, and whether the next is unsound."""
+    def skip(self, Py_ssize_t offset, Py_ssize_t count, Py_ssize_t shortest, Py_ssize_t max_bytes):
+        """Pass over records. Returns where it stopped, their count, and if the next is invalid."""
         cdef Cursor cursor = self.cursor_at(offset)
         cdef const uint8_t *first = cursor.at
         cdef Py_ssize_t passed = 0, size
-        cdef bint is_unsound = False
+        cdef bint is_invalid = False
         with nogil:
-            while passed < count and cursor.at - first < most_bytes:
+            while passed < count and cursor.at - first < max_bytes:
                 size = cursor.at[0] | cursor.at[1] << 8 if cursor.end - cursor.at >= 2 else 0
-                is_unsound = not shortest <= size <= cursor.end - cursor.at - 2
-                if is_unsound:
+                is_invalid = not shortest <= size <= cursor.end - cursor.at - 2
+                if is_invalid:
                     break
                 take(&cursor, 2 + size)
                 passed += 1
-        return offset + (cursor.at - first), passed, is_unsound
+        return offset + (cursor.at - first), passed, is_invalid
 
-    def read(self, Py_ssize_t offset, Py_ssize_t count, sites, starts, durations, others, bint are_switches):
+    def read(self, Py_ssize_t offset, Py_ssize_t count, sites, starts, durations, others,
+             bint are_switches):
         """Blocks go into the columns. Other records go into `others`, and so do blocks with a name.
 
         Returns how many of each there are, and how many records make no sense.
@@ -88,7 +92,7 @@ cdef class RecordReader:
         cdef int64_t *start = <int64_t *>items_of(starts, count, 8)
         cdef int64_t *dur = <int64_t *>items_of(durations, count, 8)
         cdef Other *other = <Other *>items_of(others, count, sizeof(Other))
-        cdef Py_ssize_t blocks = 0, other_count = 0, unsound = 0, size, i
+        cdef Py_ssize_t blocks = 0, other_count = 0, invalid = 0, size, i
         cdef const Head *head
         cdef int64_t begin, end
         cdef int kind
@@ -97,21 +101,24 @@ cdef class RecordReader:
                 size = (<Length *>take(&cursor, 2)).size
                 head = <Head *>take(&cursor, max(size, <Py_ssize_t>sizeof(Head)))
                 begin, end = self.convert(head.begin), self.convert(head.end)
-                kind = 0 if are_switches else kinds[head.descriptor] if head.descriptor < kind_count else UNUSED
+                kind = 0
+                if not are_switches:
+                    kind = kinds[head.descriptor] if head.descriptor < kind_count else UNUSED
                 if kind == UNUSED or not 0 <= begin <= end:
-                    unsound += 1
+                    invalid += 1
                     continue
                 if end >= self.begin:
                     begin = max(begin, self.begin)
                 if kind != BLOCK or head.name:
                     other[other_count] = Other(
-                        <uint8_t *>head - base, size, head.descriptor, begin, end, blocks if kind == BLOCK else -1
+                        <uint8_t *>head - base, size, head.descriptor, begin, end,
+                        blocks if kind == BLOCK else -1,
                     )
                     other_count += 1
                 if kind == BLOCK:
                     site[blocks], start[blocks], dur[blocks] = head.descriptor, begin, end - begin
                     blocks += 1
-        return blocks, other_count, unsound
+        return blocks, other_count, invalid
 
     cdef Cursor cursor_at(self, Py_ssize_t offset) except *:
         cdef Py_ssize_t size = len(self.data)
@@ -121,66 +128,74 @@ cdef class RecordReader:
         return Cursor(base + offset, base + size)
 
 
-cdef struct Open:
+cdef struct OpenBlock:
     int64_t start, end, has_child
 
 
 cdef class Ancestors:
-    """Read backwards, a thread's blocks have parents first. These are the ones around the next."""
+    """Finds the depths of a thread's blocks. It reads them backwards, so parents come first."""
 
-    cdef Vector stack
-    cdef Py_ssize_t base
+    cdef Vector stack  # of the blocks around the next one
+    cdef Py_ssize_t base  # the depth of the first of those
     cdef readonly bint is_disordered
 
     def __init__(self, state=(0, b"")):
-        cdef Py_ssize_t i, count = len(state[1]) // sizeof(Open)
-        cdef const Open *given = <Open *>items_of(state[1], count, sizeof(Open))
+        cdef Py_ssize_t i, count = len(state[1]) // sizeof(OpenBlock)
+        cdef const OpenBlock *given = <OpenBlock *>items_of(state[1], count, sizeof(OpenBlock))
         self.base = state[0]
         for i in range(count):
-            (<Open *>push(&self.stack, sizeof(Open)))[0] = given[i]
+            (<OpenBlock *>push(&self.stack, sizeof(OpenBlock)))[0] = given[i]
 
     def __dealloc__(self):
         free(self.stack.items)
 
     def find_depths(self, Py_ssize_t rows, starts, durations, depths):
-        """Returns the state from which another Ancestors can do these rows alone."""
+        """Fill `depths`. Returns the state from which another Ancestors can redo these rows."""
         cdef const int64_t *start = <int64_t *>items_of(starts, rows, 8)
         cdef const int64_t *dur = <int64_t *>items_of(durations, rows, 8)
         cdef int32_t *depth = <int32_t *>items_of(depths, rows, 4)
         cdef Py_ssize_t row, lowest = self.stack.length
         cdef Vector popped = Vector(NULL, 0, 0)
-        cdef Open *top
+        cdef OpenBlock *top
         cdef int64_t end
-        cdef Open innermost = Open(0, 0, 0)
+        cdef bint is_inside
+        cdef OpenBlock innermost = OpenBlock(0, 0, 0)
         if lowest:
-            innermost = (<Open *>self.stack.items)[lowest - 1]
+            innermost = (<OpenBlock *>self.stack.items)[lowest - 1]
         try:
             with nogil:
                 for row in range(rows - 1, -1, -1):
                     end = start[row] + dur[row]
                     while self.stack.length:
-                        top = <Open *>self.stack.items + self.stack.length - 1
-                        if start[row] >= top.start and end <= top.end and (end > top.start or top.has_child):
+                        top = <OpenBlock *>self.stack.items + self.stack.length - 1
+                        is_inside = start[row] >= top.start and end <= top.end
+                        if is_inside and (end > top.start or top.has_child):
                             top.has_child = True
                             break
                         self.is_disordered |= end > top.start
                         self.stack.length -= 1
                         if self.stack.length < lowest:
                             lowest -= 1
-                            (<Open *>push(&popped, sizeof(Open)))[0] = innermost
+                            (<OpenBlock *>push(&popped, sizeof(OpenBlock)))[0] = innermost
                             if lowest:
                                 innermost = top[-1]
                     depth[row] = self.base + self.stack.length
-                    (<Open *>push(&self.stack, sizeof(Open)))[0] = Open(start[row], end, False)
+                    top = <OpenBlock *>push(&self.stack, sizeof(OpenBlock))
+                    top[0] = OpenBlock(start[row], end, False)
             if lowest:
-                (<Open *>push(&popped, sizeof(Open)))[0] = innermost
-            parts = [(<char *>(<Open *>popped.items + row))[:sizeof(Open)] for row in range(popped.length)]
-            return self.base + max(0, lowest - 1), b"".join(reversed(parts))
+                (<OpenBlock *>push(&popped, sizeof(OpenBlock)))[0] = innermost
+            states = [
+                (<char *>(<OpenBlock *>popped.items + row))[:sizeof(OpenBlock)]
+                for row in range(popped.length)
+            ]
+            return self.base + max(0, lowest - 1), b"".join(reversed(states))
         finally:
             free(popped.items)
 
 
 cdef class SelfTimes:
+    """Finds the self times of a thread's blocks, which come children first."""
+
     cdef Vector covered  # by depth: the time of the siblings that wait for their parent
 
     def __dealloc__(self):
@@ -189,11 +204,11 @@ cdef class SelfTimes:
     def fill(self, Py_ssize_t rows, durations, depths, selves):
         cdef const int64_t *dur = <int64_t *>items_of(durations, rows, 8)
         cdef const int32_t *depth = <int32_t *>items_of(depths, rows, 4)
-        cdef int64_t *own = <int64_t *>items_of(selves, rows, 8)
+        cdef int64_t *self_ns = <int64_t *>items_of(selves, rows, 8)
         cdef int64_t *inner
         cdef Py_ssize_t row
         with nogil:
             for row in range(rows):
                 inner = <int64_t *>item_at(&self.covered, depth[row] + 1, 8)
-                own[row], inner[0] = dur[row] - inner[0], 0
+                self_ns[row], inner[0] = dur[row] - inner[0], 0
                 inner[-1] += dur[row]

@@ -14,7 +14,7 @@ from tracereel._model.checks import Malformed
 
 UNIT_SECTION = 0
 
-# A column's section number is 1 more than its place here.
+# A column's section number is 1 more than its number here.
 cdef enum:
     TRACK, SITE, DEPTH, LEAD, TAIL, SELF, UNFINISHED, COLUMNS
 
@@ -38,37 +38,38 @@ cdef struct History:
     int64_t end
 
 
-cdef inline uint64_t fold(int64_t value) noexcept nogil:
+cdef inline uint64_t zigzag(int64_t value) noexcept nogil:
     return <uint64_t>value << 1 ^ <uint64_t>(value >> 63)
 
 
-cdef inline int64_t unfold(uint64_t value) noexcept nogil:
+cdef inline int64_t unzigzag(uint64_t value) noexcept nogil:
     return <int64_t>(value >> 1) ^ -<int64_t>(value & 1)
 
 
-cdef inline bint take_children(History *past, int64_t track, int64_t depth,
+cdef inline bint take_children(History *history, int64_t track, int64_t depth,
                                Siblings *children) noexcept nogil:
-    cdef Siblings *stack = <Siblings *>past.stack.items
+    # Returns whether the zone has any.
+    cdef Siblings *stack = <Siblings *>history.stack.items
     cdef Py_ssize_t before
-    if track != past.track:
-        past.stack.length = 0
-    before = past.stack.length
+    if track != history.track:
+        history.stack.length = 0
+    before = history.stack.length
     children.total = 0
-    while past.stack.length and stack[past.stack.length - 1].depth > depth:
-        past.stack.length -= 1
-        children.start = stack[past.stack.length].start
-        children.total += stack[past.stack.length].total
-    return past.stack.length < before
+    while history.stack.length and stack[history.stack.length - 1].depth > depth:
+        history.stack.length -= 1
+        children.start = stack[history.stack.length].start
+        children.total += stack[history.stack.length].total
+    return history.stack.length < before
 
 
-cdef inline int remember(History *past, int64_t track, int64_t depth, int64_t start,
+cdef inline int remember(History *history, int64_t track, int64_t depth, int64_t start,
                          int64_t dur) except -1 nogil:
-    cdef Siblings *stack = <Siblings *>past.stack.items
-    if past.stack.length and stack[past.stack.length - 1].depth == depth:
-        stack[past.stack.length - 1].total += dur
+    cdef Siblings *stack = <Siblings *>history.stack.items
+    if history.stack.length and stack[history.stack.length - 1].depth == depth:
+        stack[history.stack.length - 1].total += dur
     else:
-        (<Siblings *>push(&past.stack, sizeof(Siblings)))[0] = Siblings(depth, start, dur)
-    past.track, past.depth, past.end = track, depth, start + dur
+        (<Siblings *>push(&history.stack, sizeof(Siblings)))[0] = Siblings(depth, start, dur)
+    history.track, history.depth, history.end = track, depth, start + dur
     return 0
 
 
@@ -133,18 +134,20 @@ cdef Unit make_unit(uint64_t size) noexcept nogil:
 
 
 cdef inline void fit_unit(Unit *unit, uint64_t value) noexcept nogil:
-    cdef uint64_t divisor = unit.size
-    if value & (<uint64_t>1 << unit.shift) - 1 or (value >> unit.shift) * unit.inverse > unit.largest:
+    # Shrinks the unit, if need be, so that it divides this value too.
+    cdef uint64_t divisor = unit.size, low_bits = value & (<uint64_t>1 << unit.shift) - 1
+    if low_bits or (value >> unit.shift) * unit.inverse > unit.largest:
         while value:
             divisor, value = value, divisor % value
         unit[0] = make_unit(divisor)
 
 
 cdef inline uint64_t in_units(int64_t value, const Unit *unit) noexcept nogil:
-    return fold(<int64_t>(<uint64_t>(value >> unit.shift) * unit.inverse))
+    return zigzag(<int64_t>(<uint64_t>(value >> unit.shift) * unit.inverse))
 
 
-cdef Unit survey(Zones *zones, int64_t *span) noexcept nogil:
+cdef Unit find_unit(Zones *zones, int64_t *time_range) noexcept nogil:
+    # Fills `time_range` too, since starts count from its beginning.
     cdef Unit unit = make_unit(1_000_000)
     cdef Py_ssize_t row
     cdef int64_t first = INT64_MAX, last = INT64_MIN
@@ -157,11 +160,11 @@ cdef Unit survey(Zones *zones, int64_t *span) noexcept nogil:
         fit_unit(&unit, zones.start[row] - first)
         fit_unit(&unit, zones.dur[row])
         fit_unit(&unit, zones.self[row])
-    span[0], span[1] = first, last
+    time_range[0], time_range[1] = first, last
     return unit
 
 
-cdef int encode_rows(Zones *zones, Planes *planes, History *past, Unit unit) except -1 nogil:
+cdef int encode_rows(Zones *zones, Planes *planes, History *history, Unit unit) except -1 nogil:
     cdef uint64_t values[COLUMNS][BLOCK]
     cdef Siblings children = Siblings(0, 0, 0)
     cdef Py_ssize_t first = 0, count, i, row
@@ -173,18 +176,18 @@ cdef int encode_rows(Zones *zones, Planes *planes, History *past, Unit unit) exc
             row = first + i
             track, depth = zones.track[row], zones.depth[row]
             start, dur = zones.start[row], zones.dur[row]
-            if take_children(past, track, depth, &children):
+            if take_children(history, track, depth, &children):
                 values[<int>LEAD][i] = in_units(children.start - start, &unit)
-                values[<int>TAIL][i] = in_units(start + dur - past.end, &unit)
+                values[<int>TAIL][i] = in_units(start + dur - history.end, &unit)
             else:
-                values[<int>LEAD][i] = in_units(start - past.end, &unit)
+                values[<int>LEAD][i] = in_units(start - history.end, &unit)
                 values[<int>TAIL][i] = in_units(dur, &unit)
-            values[<int>TRACK][i] = fold(track - past.track)
+            values[<int>TRACK][i] = zigzag(track - history.track)
             values[<int>SITE][i] = <uint32_t>zones.site[row]
-            values[<int>DEPTH][i] = fold(depth - past.depth)
+            values[<int>DEPTH][i] = zigzag(depth - history.depth)
             values[<int>SELF][i] = in_units(dur - children.total - zones.self[row], &unit)
             values[<int>UNFINISHED][i] = not zones.finished[row]
-            remember(past, track, depth, start, dur)
+            remember(history, track, depth, start, dur)
         for column in range(COLUMNS):
             scatter(&planes[column], zones.rows, first, values[column], count)
         first += count
@@ -195,8 +198,8 @@ def encode(columns):
     """Returns the sections by number, the time range, and whether any zone is unfinished."""
     cdef Zones zones = zones_of(columns)
     cdef Planes planes[COLUMNS]
-    cdef History past = History(Vector(NULL, 0, 0), 0, 0, 0)
-    cdef int64_t span[2]
+    cdef History history = History(Vector(NULL, 0, 0), 0, 0, 0)
+    cdef int64_t time_range[2]
     cdef Unit unit
     cdef int column
     cdef uint8_t *scratch = <uint8_t *>malloc(COLUMNS * 8 * zones.rows + 1)
@@ -206,19 +209,20 @@ def encode(columns):
         for column in range(COLUMNS):
             planes[column] = Planes(scratch + column * 8 * zones.rows, 0)
         with nogil:
-            unit = survey(&zones, span)
-            past.end = span[0]
-            encode_rows(&zones, planes, &past, unit)
+            unit = find_unit(&zones, time_range)
+            history.end = time_range[0]
+            encode_rows(&zones, planes, &history, unit)
         sections = {UNIT_SECTION: int(unit.size).to_bytes(8, "little")}
         for column in range(COLUMNS):
             sections[column + 1] = planes[column].data[:planes[column].width * zones.rows]
-        return sections, (span[0], span[1]), planes[<int>UNFINISHED].width > 0
+        return sections, (time_range[0], time_range[1]), planes[<int>UNFINISHED].width > 0
     finally:
         free(scratch)
-        free(past.stack.items)
+        free(history.stack.items)
 
 
 def encode_lengths(lengths, Py_ssize_t rows):
+    """The byte planes of the lengths of some texts, which are uint32."""
     cdef const uint32_t *length = <uint32_t *>items_of(lengths, rows, 4)
     cdef bytes out = PyBytes_FromStringAndSize(NULL, 4 * rows)
     cdef Planes planes = Planes(<uint8_t *>PyBytes_AS_STRING(out), 0)
@@ -258,12 +262,12 @@ cdef Planes planes_of(object section, Py_ssize_t rows) except *:
     return Planes(<uint8_t *>items_of(section, size, 1), size // rows if size else 0)
 
 
-cdef int decode_rows(Zones *zones, Planes *planes, History *past, int64_t unit,
+cdef int decode_rows(Zones *zones, Planes *planes, History *history, int64_t unit,
                      uint64_t last_track, uint64_t last_site, int64_t last_time) except -1 nogil:
     cdef uint64_t values[COLUMNS][BLOCK]
     cdef Siblings children = Siblings(0, 0, 0)
-    cdef Py_ssize_t first = 0, count, i, row, strays = 0
-    cdef int64_t start, dur, track, depth, signs = 0, first_time = past.end
+    cdef Py_ssize_t first = 0, count, i, row, has_unknown_ids = 0
+    cdef int64_t start, dur, track, depth, signs = 0, first_time = history.end
     cdef int column
     while first < zones.rows:
         count = min(<Py_ssize_t>BLOCK, zones.rows - first)
@@ -271,37 +275,41 @@ cdef int decode_rows(Zones *zones, Planes *planes, History *past, int64_t unit,
             gather(&planes[column], zones.rows, first, values[column], count)
         for i in range(count):
             row = first + i
-            track = past.track + unfold(values[<int>TRACK][i])
-            depth = past.depth + unfold(values[<int>DEPTH][i])
-            if take_children(past, track, depth, &children):
-                start = children.start - unit * unfold(values[<int>LEAD][i])
-                dur = past.end + unit * unfold(values[<int>TAIL][i]) - start
+            track = history.track + unzigzag(values[<int>TRACK][i])
+            depth = history.depth + unzigzag(values[<int>DEPTH][i])
+            if take_children(history, track, depth, &children):
+                start = children.start - unit * unzigzag(values[<int>LEAD][i])
+                dur = history.end + unit * unzigzag(values[<int>TAIL][i]) - start
             else:
-                start = past.end + unit * unfold(values[<int>LEAD][i])
-                dur = unit * unfold(values[<int>TAIL][i])
-            strays |= (<uint64_t>track >= last_track) | (values[<int>SITE][i] >= last_site)
+                start = history.end + unit * unzigzag(values[<int>LEAD][i])
+                dur = unit * unzigzag(values[<int>TAIL][i])
+            has_unknown_ids |= <uint64_t>track >= last_track
+            has_unknown_ids |= values[<int>SITE][i] >= last_site
+            # Each of these must not be negative, so one sign bit checks them all.
             signs |= dur | <int32_t>depth
             signs |= (start - first_time) | (last_time - start) | (last_time - start - dur)
             zones.track[row] = min(<uint64_t>track, last_track)
             zones.site[row] = min(values[<int>SITE][i], last_site)
             zones.depth[row], zones.start[row], zones.dur[row] = depth, start, dur
-            zones.self[row] = dur - children.total - unit * unfold(values[<int>SELF][i])
+            zones.self[row] = dur - children.total - unit * unzigzag(values[<int>SELF][i])
             zones.finished[row] = not values[<int>UNFINISHED][i]
-            remember(past, track, depth, start, dur)
+            remember(history, track, depth, start, dur)
         first += count
     if signs < 0:
         with gil:
-            raise Malformed("a zone has a negative length or depth, or lies outside its chunk's times")
-    return strays
+            raise Malformed(
+                "a zone has a negative length or depth, or lies outside its chunk's times"
+            )
+    return has_unknown_ids
 
 
-def decode(dict sections, span, columns, uint64_t track_count, uint64_t site_count):
+def decode(dict sections, time_range, columns, uint64_t track_count, uint64_t site_count):
     """Fill the columns. An id past its count becomes that count; returns whether any did."""
-    cdef int64_t start_ns = span[0], end_ns = span[1]
+    cdef int64_t start_ns = time_range[0], end_ns = time_range[1]
     cdef Zones zones = zones_of(columns)
     cdef Planes planes[COLUMNS]
-    cdef History past = History(Vector(NULL, 0, 0), 0, 0, start_ns)
-    cdef int column, strays
+    cdef History history = History(Vector(NULL, 0, 0), 0, 0, start_ns)
+    cdef int column, has_unknown_ids
     stated_unit = int.from_bytes(sections.get(UNIT_SECTION, b"\1"), "little")
     if stated_unit > INT64_MAX:
         raise Malformed("its unit is out of range")
@@ -310,14 +318,16 @@ def decode(dict sections, span, columns, uint64_t track_count, uint64_t site_cou
         planes[column] = planes_of(sections.get(column + 1, b""), zones.rows)
     try:
         with nogil:
-            strays = decode_rows(&zones, planes, &past, unit, track_count, site_count, end_ns)
-        return strays != 0
+            has_unknown_ids = decode_rows(
+                &zones, planes, &history, unit, track_count, site_count, end_ns
+            )
+        return has_unknown_ids != 0
     finally:
-        free(past.stack.items)
+        free(history.stack.items)
 
 
 def decode_lengths(section, lengths, Py_ssize_t rows):
-    """Fill `lengths`, which holds 64-bit integers."""
+    """Fill `lengths`, which holds 64-bit integers, from what `encode_lengths` made."""
     cdef Planes planes = planes_of(section, rows)
     if planes.width > 4:
         raise Malformed("a text is longer than a chunk")

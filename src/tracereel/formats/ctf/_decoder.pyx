@@ -1,12 +1,14 @@
-"""The one loop that runs a plan (see _plan.py) over stream files. Positions in a packet are in bits."""
+"""Decoding stream files, by executing a plan (see _plan.py). Positions in a packet are in bits."""
 
 from libc.errno cimport errno
-from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport (
+    INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
 from libc.stdlib cimport calloc, free
 from libc.string cimport memchr, memcmp, memcpy, memset
 from posix.mman cimport MADV_DONTNEED, MAP_FAILED, MAP_PRIVATE, PROT_READ, madvise, mmap, munmap
 
-from tracereel._util.hash_table cimport Table, probe, value_at
+from tracereel._util.hash_table cimport Table, find_entry, value_at
 from tracereel._util.native cimport Vector, grow, items_of, push
 
 import os
@@ -14,11 +16,12 @@ import os
 
 cdef extern from *:
     uint64_t __builtin_bswap64(uint64_t) nogil
-    ctypedef unsigned long long wide "unsigned __int128"
+    ctypedef unsigned long long uint128 "unsigned __int128"
 
 
 cpdef enum Code:
-    END, SKIP, COPY, NUMBER, VARINT, STRING, BYTES, LOOP, REPEAT, SWITCH, JUMP, TAG, RECALL, ASSIGN, FORGET
+    END, SKIP, COPY, NUMBER, VARINT, STRING, BYTES, LOOP, REPEAT, SWITCH, JUMP
+    TAG, RECALL, ASSIGN, FORGET
 
 cpdef enum Flag:
     SIGNED = 1
@@ -31,15 +34,14 @@ cpdef enum Fault:
     SOUND, OVERRUN, NO_OPTION, TOO_LONG, NO_CLASS, EMPTY_EVENT, BAD_TIME
     BAD_MAGIC, BAD_UUID, NO_STREAM_CLASS, BAD_SIZE, CUT_HEADER, CUT
 
-# As Role in _types.py.
+# As Role in _types.py. Each numbers the slot that holds the last value of a field with that role.
 cdef enum:
     NO_ROLE, MAGIC, UUID_AT, STREAM_CLASS, STREAM, TOTAL_SIZE, CONTENT_SIZE, SEQUENCE, DISCARDED,
     END_CLOCK, EVENT_CLASS, CLOCK
 
 cdef enum:
-    PACKET_MAGIC = 0x41FC1FC1  # and its top bit
-    MOST_IDLE_TURNS = 4096
-    MOST_EVENT_BYTES = 1 << 28
+    MAX_IDLE_TURNS = 4096
+    MAX_EVENT_BYTES = 1 << 28
     ID_SHIFT = 22
 
 OP_FIELDS = ("code", "align", "size", "flags", "column", "slot", "role", "target", "count")
@@ -91,7 +93,7 @@ cdef struct Stream:
 
 
 cdef class MappedFile:
-    """Unlike `mmap.mmap`, it keeps no descriptor: a trace can have thousands of files."""
+    """A file in memory. Unlike `mmap.mmap` it keeps no descriptor: a trace can have thousands."""
 
     cdef const uint8_t *data
     cdef readonly int64_t size
@@ -110,20 +112,20 @@ cdef class MappedFile:
     def read(self, int64_t offset, int64_t size):
         offset = min(max(0, offset), self.size)
         data = self.data[offset:offset + min(max(0, size), self.size - offset)]
-        let_go(self.data, offset, offset + len(data))
+        release_pages(self.data, offset, offset + len(data))
         return data
 
 
-cdef inline void let_go(const uint8_t *file, int64_t start, int64_t end) noexcept nogil:
-    # The kernel maps a fault's neighbours too, so this reaches back over them.
+cdef inline void release_pages(const uint8_t *file, int64_t start, int64_t end) noexcept nogil:
+    # The kernel maps a fault's neighbours too, so this goes back over them.
     start = max(0, start - (2 << 20)) & ~0xFFFF
     madvise(<void *>(file + start), end - start, MADV_DONTNEED)
 
 
-cdef inline void release_behind(Stream *s, int64_t most) noexcept nogil:
+cdef inline void release_behind(Stream *s, int64_t max_resident) noexcept nogil:
     cdef int64_t offset = s.base - s.file + (s.at >> 3)
-    if offset - s.released > most:
-        let_go(s.file, s.released, offset)
+    if offset - s.released > max_resident:
+        release_pages(s.file, s.released, offset)
         s.released = offset
 
 
@@ -158,11 +160,12 @@ cdef inline uint64_t load(const uint8_t *source, size_t size) noexcept nogil:
     return value
 
 
-cdef inline uint64_t read_bits(const uint8_t *base, uint64_t at, int size, int flags) noexcept nogil:
+cdef inline uint64_t read_bits(const uint8_t *base, uint64_t at, int size,
+                               int flags) noexcept nogil:
     cdef const uint8_t *source = base + (at >> 3)
     cdef int i, shift = at & 7, count = (shift + size + 7) >> 3
     cdef uint64_t value, mirrored = 0
-    cdef wide bits = 0
+    cdef uint128 bits = 0
     if not (shift | size & 7):
         value = load(source, count)
         if flags & BIG_ENDIAN:
@@ -193,7 +196,8 @@ cdef inline uint64_t text_length(const uint8_t *text, uint64_t size, uint64_t un
     return size
 
 
-cdef inline uint64_t advanced(uint64_t clock, uint64_t value, int size) noexcept nogil:
+cdef inline uint64_t advance_clock(uint64_t clock, uint64_t value, int size) noexcept nogil:
+    # `value` has the clock's low `size` bits, which may have wrapped round once.
     if size >= 64:
         return value
     cdef uint64_t mask = (<uint64_t>1 << size) - 1
@@ -204,7 +208,7 @@ cdef inline int64_t nanoseconds(const StreamClass *kind, uint64_t clock) noexcep
     # INT64_MIN without a clock, and INT64_MAX for what does not fit.
     if not kind.frequency:
         return INT64_MIN
-    cdef wide ns = <wide>clock + <uint64_t>kind.cycles
+    cdef uint128 ns = <uint128>clock + <uint64_t>kind.cycles
     if kind.frequency != 1_000_000_000:
         ns = ns * 1_000_000_000 // <uint64_t>kind.frequency
     if ns >= <uint64_t>INT64_MAX - <uint64_t>kind.seconds_ns:
@@ -213,6 +217,8 @@ cdef inline int64_t nanoseconds(const StreamClass *kind, uint64_t clock) noexcep
 
 
 cdef class Decoder:
+    """Either surveys files for their packets, or merges streams into columns by time."""
+
     cdef object plan, files
     cdef const Op *ops
     cdef const Choice *choices
@@ -228,24 +234,31 @@ cdef class Decoder:
     def __init__(self, plan):
         """`plan` has int64 arrays that the compiler has made consistent."""
         cdef Py_ssize_t i
+        cdef uint64_t key
         self.plan, self.files = plan, []
         self.slot_count, self.column_count = plan.slot_count, plan.column_count
         self.class_count, self.trace_count = len(plan.event_classes), len(plan.traces)
         self.ops = <Op *>items_of(plan.ops, len(plan.ops), sizeof(Op))
         self.choices = <Choice *>items_of(plan.choices, len(plan.choices), sizeof(Choice))
         self.traces = <TraceClass *>items_of(plan.traces, self.trace_count, sizeof(TraceClass))
-        self.stream_classes = <StreamClass *>items_of(plan.stream_classes, len(plan.stream_classes), sizeof(StreamClass))
-        self.event_classes = <EventClass *>items_of(plan.event_classes, self.class_count, sizeof(EventClass))
+        self.stream_classes = <StreamClass *>items_of(
+            plan.stream_classes, len(plan.stream_classes), sizeof(StreamClass)
+        )
+        self.event_classes = <EventClass *>items_of(
+            plan.event_classes, self.class_count, sizeof(EventClass)
+        )
         self.columns = <Vector *>calloc(self.column_count + 1, sizeof(Vector))
         if not self.columns:
             raise MemoryError()
-        value_at(&self.stream_class_ids, UNSET)
+        value_at(&self.stream_class_ids, UNSET)  # `find_entry` needs a table that is not empty.
         value_at(&self.event_class_ids, UNSET)
         for i in range(len(plan.stream_classes)):
-            value_at(&self.stream_class_ids, id_key(self.stream_classes[i].id, self.stream_classes[i].trace))[0] = i + 1
+            key = id_key(self.stream_classes[i].id, self.stream_classes[i].trace)
+            value_at(&self.stream_class_ids, key)[0] = i + 1
         for i in range(self.class_count):
             if self.event_classes[i].body >= 0:
-                value_at(&self.event_class_ids, id_key(self.event_classes[i].id, self.event_classes[i].stream_class))[0] = i + 1
+                key = id_key(self.event_classes[i].id, self.event_classes[i].stream_class)
+                value_at(&self.event_class_ids, key)[0] = i + 1
 
     def __dealloc__(self):
         cdef Py_ssize_t i
@@ -270,7 +283,8 @@ cdef class Decoder:
             raise MemoryError()
         return s
 
-    cdef int run(self, Stream *s, int64_t start) except -1 nogil:
+    cdef int execute(self, Stream *s, int64_t start) except -1 nogil:
+        # Executes the operations from `start` to the next END. Returns a Fault.
         cdef const Op *op = self.ops + start - 1
         cdef const uint8_t *base = s.base
         cdef const uint8_t *source
@@ -311,10 +325,11 @@ cdef class Decoder:
                         if base[(at >> 3) - 1] < 0x80:
                             break
                     # A tenth byte has the top bit, and above it only the sign.
-                    if size > 63 and base[(at >> 3) - 1] not in (0, 0x7F if op.flags & SIGNED else 1):
-                        return TOO_LONG
+                    if size > 63:
+                        if base[(at >> 3) - 1] not in (0, 0x7F if op.flags & SIGNED else 1):
+                            return TOO_LONG
                 if op.flags & IS_CLOCK:
-                    s.clock = advanced(s.clock, value, size)
+                    s.clock = advance_clock(s.clock, value, size)
                 if op.flags & SIGNED and size < 64:
                     value = <int64_t>(value << 64 - size) >> 64 - size
                 slots[op.slot] = slots[op.role] = value
@@ -357,7 +372,7 @@ cdef class Decoder:
             elif code == LOOP:
                 # Its two slots, from `role` on, have the turns left and where this one began.
                 value = slots[op.slot] if op.slot else op.count
-                if value > end - at + MOST_IDLE_TURNS:
+                if value > end - at + MAX_IDLE_TURNS:
                     return OVERRUN
                 if op.column >= 0:
                     put(&self.columns[op.column], value, 4)
@@ -370,7 +385,7 @@ cdef class Decoder:
                 slots[op.slot] = UNSET
             else:  # REPEAT
                 idle_turns += slots[op.role + 1] == at
-                if idle_turns > MOST_IDLE_TURNS:
+                if idle_turns > MAX_IDLE_TURNS:
                     return TOO_LONG
                 slots[op.role] -= 1
                 slots[op.role + 1] = at
@@ -383,30 +398,35 @@ cdef class Decoder:
         s.base, s.at, s.end = s.file + offset, 0, (s.file_size - offset) << 3
         memset(slots, 0xFF, 8 * (CLOCK + 1))
         slots[<int>STREAM_CLASS] = trace.default_stream
-        cdef int fault = self.run(s, trace.header)
-        if slots[<int>MAGIC] != UNSET and <uint32_t>slots[<int>MAGIC] != <uint32_t>PACKET_MAGIC | <uint32_t>1 << 31:
+        cdef int fault = self.execute(s, trace.header)
+        cdef uint64_t magic = slots[<int>MAGIC], uuid_at = slots[<int>UUID_AT]
+        if magic != UNSET and <uint32_t>magic != 0xC1FC1FC1U:
             return BAD_MAGIC
         if fault:
             return CUT_HEADER
-        if trace.has_uuid and slots[<int>UUID_AT] != UNSET and memcmp(s.base + slots[<int>UUID_AT], trace.uuid, 16):
+        if trace.has_uuid and uuid_at != UNSET and memcmp(s.base + uuid_at, trace.uuid, 16):
             return BAD_UUID
         cdef int64_t number = look_up(&self.stream_class_ids, slots[<int>STREAM_CLASS], s.trace)
         if number < 0:
             return NO_STREAM_CLASS
         s.kind = self.stream_classes + number
-        return CUT_HEADER if self.run(s, s.kind.context) else SOUND
+        return CUT_HEADER if self.execute(s, s.kind.context) else SOUND
 
     cdef inline int read_header(self, Stream *s) except -1 nogil:
         s.slots[<int>EVENT_CLASS] = s.kind.default_event
-        cdef int fault = self.run(s, s.kind.header)
+        cdef int fault = self.execute(s, s.kind.header)
         if fault:
             return fault
-        s.event_class = look_up(&self.event_class_ids, s.slots[<int>EVENT_CLASS], s.kind - self.stream_classes)
+        s.event_class = look_up(
+            &self.event_class_ids, s.slots[<int>EVENT_CLASS], s.kind - self.stream_classes
+        )
         s.time = nanoseconds(s.kind, s.clock)
-        return NO_CLASS if s.event_class < 0 else BAD_TIME if s.time == INT64_MAX else SOUND
+        if s.event_class < 0:
+            return NO_CLASS
+        return BAD_TIME if s.time == INT64_MAX else SOUND
 
     def survey(self, MappedFile file, trace, int64_t offset, uint64_t clock, counts):
-        """The bytes of a Packet for each from `offset` on, up to one with a header that is of no use.
+        """Find the packets from `offset` on, up to the first bad header. Returns bytes of Packets.
 
         The plan has no columns. `counts` gains the sound packets' events, for each class.
         """
@@ -420,22 +440,25 @@ cdef class Decoder:
                 while 0 <= offset < s.file_size:
                     packet = <Packet *>push(&packets, sizeof(Packet))
                     packet.offset, packet.clock = offset, s.clock
-                    packet.fault = self.open_packet(s, offset) or self.measure(s, packet)
+                    packet.fault = self.open_packet(s, offset) or self.read_sizes(s, packet)
                     if packet.fault:
                         break
                     self.survey_events(s, packet, count)
                     offset += packet.size
-                let_go(s.file, 0, s.file_size)
-            return (<char *>packets.items)[:packets.length * sizeof(Packet)] if packets.length else b""
+                release_pages(s.file, 0, s.file_size)
+            return (<char *>packets.items)[:packets.length * sizeof(Packet)]
         finally:
             free(packets.items)
 
-    cdef int measure(self, Stream *s, Packet *packet) noexcept nogil:
+    cdef int read_sizes(self, Stream *s, Packet *packet) noexcept nogil:
         cdef uint64_t total = s.slots[<int>TOTAL_SIZE], content = s.slots[<int>CONTENT_SIZE]
         packet.stream_class, packet.stream = s.kind - self.stream_classes, s.slots[<int>STREAM]
         packet.sequence, packet.discarded = s.slots[<int>SEQUENCE], s.slots[<int>DISCARDED]
-        packet.begin_ns = nanoseconds(s.kind, s.clock) if s.slots[<int>CLOCK] != UNSET else INT64_MIN
-        packet.end_ns = nanoseconds(s.kind, s.slots[<int>END_CLOCK]) if s.slots[<int>END_CLOCK] != UNSET else INT64_MIN
+        packet.begin_ns = packet.end_ns = INT64_MIN
+        if s.slots[<int>CLOCK] != UNSET:
+            packet.begin_ns = nanoseconds(s.kind, s.clock)
+        if s.slots[<int>END_CLOCK] != UNSET:
+            packet.end_ns = nanoseconds(s.kind, s.slots[<int>END_CLOCK])
         if total == UNSET:
             total = s.end if content == UNSET else content + 7 & ~7
         if content == UNSET:
@@ -451,73 +474,78 @@ cdef class Decoder:
     cdef int survey_events(self, Stream *s, Packet *packet, int64_t *count) except -1 nogil:
         cdef uint64_t start = s.at, clock = s.clock
         packet.first_ns, packet.last_ns = INT64_MAX, INT64_MIN
-        packet.fault = self.walk(s, packet, count, 1)
+        packet.fault = self.count_events(s, packet, count, 1)
         if not packet.fault:
             return 0
         if s.slots[<int>TOTAL_SIZE] == UNSET and s.slots[<int>CONTENT_SIZE] == UNSET:
             packet.content = packet.fault_offset  # The file is one packet, so its start is kept.
-        else:
+        else:  # The whole packet is dropped, so its events are taken off the counts again.
             s.at, s.clock = start, clock
-            self.walk(s, packet, count, -1)
+            self.count_events(s, packet, count, -1)
             s.clock = clock
         packet.fault_offset = packet.offset + (packet.fault_offset >> 3)
         return 0
 
-    cdef int walk(self, Stream *s, Packet *packet, int64_t *count, int step) except -1 nogil:
+    cdef int count_events(self, Stream *s, Packet *packet, int64_t *count,
+                          int step) except -1 nogil:
         cdef int fault
         while s.at < s.end:
             packet.fault_offset = s.at
-            fault = self.read_header(s) or self.run(s, self.event_classes[s.event_class].body)
+            fault = self.read_header(s) or self.execute(s, self.event_classes[s.event_class].body)
             if fault:
                 return fault
-            if not 0 < s.at - packet.fault_offset <= 8 * <uint64_t>MOST_EVENT_BYTES:
+            if not 0 < s.at - packet.fault_offset <= 8 * <uint64_t>MAX_EVENT_BYTES:
                 return TOO_LONG if s.at > <uint64_t>packet.fault_offset else EMPTY_EVENT
             count[s.event_class] += step
             packet.events += step
             packet.classes |= <uint64_t>1 << (s.event_class & 63)
-            packet.first_ns, packet.last_ns = min(packet.first_ns, s.time), max(packet.last_ns, s.time)
+            packet.first_ns = min(packet.first_ns, s.time)
+            packet.last_ns = max(packet.last_ns, s.time)
             release_behind(s, 4 << 20)
         return SOUND
 
     def add_stream(self, MappedFile file, trace, packets):
-        """`packets` are sound ones from the survey."""
+        """Add a file to those that `merge` reads. `packets` are sound ones from the survey."""
         cdef Stream *s = self.new_stream(file, trace)
         self.files.append(packets)
-        s.packets, s.packets_left = <Packet *>items_of(packets, len(packets), sizeof(Packet)), len(packets)
+        s.packets_left = len(packets)
+        s.packets = <Packet *>items_of(packets, s.packets_left, sizeof(Packet))
         cdef int32_t *heap
-        cdef Py_ssize_t place = self.heap.length
+        cdef Py_ssize_t index = self.heap.length
         if self.next_event(s):
             push(&self.heap, 4)
             heap = <int32_t *>self.heap.items
-            while place and self.is_earlier(self.streams.length - 1, heap[(place - 1) // 2]):
-                heap[place] = heap[(place - 1) // 2]
-                place = (place - 1) // 2
-            heap[place] = self.streams.length - 1
-        let_go(s.file, 0, s.file_size)
+            while index and self.is_earlier(self.streams.length - 1, heap[(index - 1) // 2]):
+                heap[index] = heap[(index - 1) // 2]
+                index = (index - 1) // 2
+            heap[index] = self.streams.length - 1
+        release_pages(s.file, 0, s.file_size)
 
-    def merge(self, Py_ssize_t most, classes, times, streams):
-        """Decode the next wanted events by time into the columns. Returns how many: 0 at the end."""
-        cdef int32_t *class_of = <int32_t *>items_of(classes, most, 4)
-        cdef int64_t *time_of = <int64_t *>items_of(times, most, 8)
-        cdef int32_t *stream_of = <int32_t *>items_of(streams, most, 4)
+    def merge(self, Py_ssize_t max_events, classes, times, streams):
+        """Decode the next wanted events by time into the columns. Returns how many, or 0."""
+        cdef int32_t *class_of = <int32_t *>items_of(classes, max_events, 4)
+        cdef int64_t *time_of = <int64_t *>items_of(times, max_events, 8)
+        cdef int32_t *stream_of = <int32_t *>items_of(streams, max_events, 4)
         cdef int32_t *heap = <int32_t *>self.heap.items
-        cdef int64_t room = 8 * (16 << 20), resident = max(1 << 16, (16 << 20) // (self.streams.length + 1))
+        cdef int64_t bits_left = 8 * (16 << 20)
+        cdef int64_t resident = max(1 << 16, (16 << 20) // (self.streams.length + 1))
         cdef Py_ssize_t count = 0
         cdef const EventClass *kind
         cdef Stream *s
         cdef uint64_t start
         with nogil:
-            while self.heap.length and count < most and room > 0:
+            while self.heap.length and count < max_events and bits_left > 0:
                 s = <Stream *>self.streams.items + heap[0]
                 kind, start = self.event_classes + s.event_class, s.at
-                check(self.run(s, kind.body))
+                check_unchanged(self.execute(s, kind.body))
                 if kind.is_wanted:
-                    class_of[count], time_of[count], stream_of[count] = s.event_class, s.time, heap[0]
+                    class_of[count], time_of[count] = s.event_class, s.time
+                    stream_of[count] = heap[0]
                     count += 1
-                    room -= max(s.at - start, 32 * s.steps)
+                    bits_left -= max(s.at - start, 32 * s.steps)
                 release_behind(s, resident)
                 if not self.next_event(s):
-                    let_go(s.file, 0, s.file_size)
+                    release_pages(s.file, 0, s.file_size)
                     self.heap.length -= 1
                     heap[0] = heap[self.heap.length]
                 self.sift_down()
@@ -540,13 +568,13 @@ cdef class Decoder:
         while s.at >= s.end:
             if not s.packets_left:
                 return False
-            check(not 0 <= s.packets.offset < s.file_size)
+            check_unchanged(not 0 <= s.packets.offset < s.file_size)
             s.clock = s.packets.clock
-            check(self.open_packet(s, s.packets.offset))
+            check_unchanged(self.open_packet(s, s.packets.offset))
             s.end = min(s.end, <uint64_t>s.packets.content)
             s.packets += 1
             s.packets_left -= 1
-        check(self.read_header(s))
+        check_unchanged(self.read_header(s))
         return True
 
     cdef inline bint is_earlier(self, int32_t a, int32_t b) noexcept nogil:
@@ -555,13 +583,13 @@ cdef class Decoder:
 
     cdef inline void sift_down(self) noexcept nogil:
         cdef int32_t *heap = <int32_t *>self.heap.items
-        cdef Py_ssize_t place = 0, child = 1
+        cdef Py_ssize_t index = 0, child = 1
         while child < self.heap.length:
             child += child + 1 < self.heap.length and self.is_earlier(heap[child + 1], heap[child])
-            if not self.is_earlier(heap[child], heap[place]):
+            if not self.is_earlier(heap[child], heap[index]):
                 return
-            heap[place], heap[child] = heap[child], heap[place]
-            place, child = child, 2 * child + 1
+            heap[index], heap[child] = heap[child], heap[index]
+            index, child = child, 2 * child + 1
 
 
 cdef inline uint64_t id_key(uint64_t id, int64_t owner) noexcept nogil:
@@ -569,10 +597,11 @@ cdef inline uint64_t id_key(uint64_t id, int64_t owner) noexcept nogil:
 
 
 cdef inline int64_t look_up(Table *table, uint64_t id, int64_t owner) noexcept nogil:
-    return -1 if id >> 40 else probe(table, id_key(id, owner)).value - 1
+    return -1 if id >> 40 else find_entry(table, id_key(id, owner)).value - 1
 
 
-cdef inline int check(int fault) except -1 nogil:
+cdef inline int check_unchanged(int fault) except -1 nogil:
+    # The survey found no fault in these packets.
     if fault:
         with gil:
             raise ValueError("it changed while it was being read")

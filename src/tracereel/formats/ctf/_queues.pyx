@@ -1,4 +1,4 @@
-"""One stream type's files: the queue of each, and the packets that leave it."""
+"""Putting one stream type's records in order of time, and into packets."""
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
@@ -39,24 +39,30 @@ cdef inline uint8_t *extend(Vector *vector, size_t size) except NULL nogil:
     return <uint8_t *>vector.items + vector.length - size
 
 
-cdef bytes emptied(Vector *vector, Py_ssize_t size):
+cdef bytes take_bytes(Vector *vector, Py_ssize_t size):
     data = (<char *>vector.items)[:size * vector.length] if vector.length else b""
     vector.length = 0
     return data
 
 
 cdef class Queues:
+    """Each file has a queue, which writes its earliest record when it is full.
+
+    A record goes to the first file that has written nothing later. If there is none, and no more
+    files are allowed, it is spilled.
+    """
+
     cdef Vector files
     cdef Vector spilled_clocks, spilled_ends, spilled_data
     cdef uint32_t stream_id
-    cdef Py_ssize_t packet_size, queue_size, most_files
+    cdef Py_ssize_t packet_size, queue_size, max_files
     cdef uint64_t arrivals
     #: Whether there is something to take.
     cdef readonly bint has_output
 
-    def __init__(self, stream_id, packet_size, queue_size, most_files):
+    def __init__(self, stream_id, packet_size, queue_size, max_files):
         self.stream_id, self.packet_size = stream_id, packet_size
-        self.queue_size, self.most_files = queue_size, most_files
+        self.queue_size, self.max_files = queue_size, max_files
 
     def __dealloc__(self):
         cdef File *files = <File *>self.files.items
@@ -72,7 +78,7 @@ cdef class Queues:
         free(self.spilled_data.items)
 
     def add(self, uint64_t clock, bytes record):
-        self.offer(clock, record, len(record))
+        self.enqueue(clock, record, len(record))
 
     def add_all(self, Py_ssize_t rows, clocks, offsets, data):
         cdef const uint64_t *clock = <uint64_t *>items_of(clocks, rows, 8)
@@ -81,9 +87,10 @@ cdef class Queues:
         cdef Py_ssize_t row
         with nogil:
             for row in range(rows):
-                self.offer(clock[row], records + offset[row], offset[row + 1] - offset[row])
+                self.enqueue(clock[row], records + offset[row], offset[row + 1] - offset[row])
 
     def drain(self):
+        """Write all that is queued, and close the packets."""
         cdef File *file
         cdef Py_ssize_t i
         for i in range(self.files.length):
@@ -108,32 +115,35 @@ cdef class Queues:
         return taken
 
     def take_spilled(self):
-        """The records that no file took: the bytes of their clocks, of their ends, and their own."""
-        return emptied(&self.spilled_clocks, 8), emptied(&self.spilled_ends, 8), emptied(&self.spilled_data, 1)
+        """The records that no file took, as bytes: their clocks, their end offsets, their data."""
+        clocks, ends = take_bytes(&self.spilled_clocks, 8), take_bytes(&self.spilled_ends, 8)
+        return clocks, ends, take_bytes(&self.spilled_data, 1)
 
-    cdef int offer(self, uint64_t clock, const uint8_t *data, size_t size) except -1 nogil:
-        cdef Py_ssize_t place = 0
-        while place < self.files.length and clock < (<File *>self.files.items)[place].last_written:
-            place += 1
-        if place == self.most_files:
+    cdef int enqueue(self, uint64_t clock, const uint8_t *data, size_t size) except -1 nogil:
+        cdef Py_ssize_t index = 0
+        while index < self.files.length and clock < (<File *>self.files.items)[index].last_written:
+            index += 1
+        if index == self.max_files:
             return self.spill(clock, data, size)
-        if place == self.files.length:
+        if index == self.files.length:
             push(&self.files, sizeof(File))
-        cdef File *file = <File *>self.files.items + place
+        cdef File *file = <File *>self.files.items + index
         cdef Record record = Record(clock, self.arrivals, <uint8_t *>malloc(size), size)
         if not record.data:
             with gil:
                 raise MemoryError()
         memcpy(record.data, data, size)
         self.arrivals += 1
-        place = file.heap.length
+        index = file.heap.length
         push(&file.heap, sizeof(Record))
         cdef Record *heap = <Record *>file.heap.items
-        while place and is_earlier(&record, &heap[(place - 1) // 2]):
-            heap[place] = heap[(place - 1) // 2]
-            place = (place - 1) // 2
-        heap[place] = record
-        return self.write_earliest(file) if file.heap.length > self.queue_size else 0
+        while index and is_earlier(&record, &heap[(index - 1) // 2]):
+            heap[index] = heap[(index - 1) // 2]
+            index = (index - 1) // 2
+        heap[index] = record
+        if file.heap.length > self.queue_size:
+            self.write_earliest(file)
+        return 0
 
     cdef int spill(self, uint64_t clock, const uint8_t *data, size_t size) except -1 nogil:
         memcpy(extend(&self.spilled_data, size), data, size)
@@ -148,14 +158,14 @@ cdef class Queues:
         free(heap.data)
         file.heap.length -= 1
         cdef Record moved = heap[file.heap.length]
-        cdef Py_ssize_t place = 0, child = 1
+        cdef Py_ssize_t index = 0, child = 1
         while child < file.heap.length:
             child += child + 1 < file.heap.length and is_earlier(&heap[child + 1], &heap[child])
             if not is_earlier(&heap[child], &moved):
                 break
-            heap[place] = heap[child]
-            place, child = child, 2 * child + 1
-        heap[place] = moved
+            heap[index] = heap[child]
+            index, child = child, 2 * child + 1
+        heap[index] = moved
         return 0
 
     cdef inline int write(self, File *file, const Record *record) except -1 nogil:
@@ -167,7 +177,9 @@ cdef class Queues:
             )
         memcpy(extend(&file.output, record.size), record.data, record.size)
         file.last_written = record.clock
-        return self.close_packet(file) if file.output.length - file.packet >= self.packet_size else 0
+        if file.output.length - file.packet >= self.packet_size:
+            self.close_packet(file)
+        return 0
 
     cdef int close_packet(self, File *file) except -1 nogil:
         # A record that is larger than a packet gets a multiple of the size.
@@ -177,6 +189,7 @@ cdef class Queues:
             return 0
         memset(extend(&file.output, padding), 0, padding)
         cdef PacketHeader *header = <PacketHeader *>(<uint8_t *>file.output.items + file.packet)
-        header.end, header.content_bits, header.packet_bits = file.last_written, 8 * content, 8 * (content + padding)
+        header.end = file.last_written
+        header.content_bits, header.packet_bits = 8 * content, 8 * (content + padding)
         file.packet, self.has_output = file.output.length, True
         return 0

@@ -1,8 +1,10 @@
-"""The path of a small append: a copy, during which other threads are kept out."""
+# cython: embedsignature=True, embedsignature.format=clinic
+"""The fast path of MetricStorage.append: a copy into a buffer, with other threads kept out."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.long cimport PyLong_AsLongAndOverflow
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
@@ -14,6 +16,8 @@ cdef enum:
 
 
 cdef class Buffers:
+    """A buffer for each file. What does not fit goes to the subclass's `_write_through`."""
+
     cdef Vector *buffers
     cdef Py_ssize_t count, size
 
@@ -23,7 +27,10 @@ cdef class Buffers:
     def append(self, data, storage_id=0):
         """Add any bytes-like object to the end of one file. Any thread may call it."""
         cdef Py_buffer view
-        cdef Py_ssize_t index = storage_id if type(storage_id) is int and 0 <= storage_id < 65_536 else -1
+        cdef int overflowed
+        cdef long index = -1
+        if type(storage_id) is int:
+            index = PyLong_AsLongAndOverflow(storage_id, &overflowed)  # -1 if it does not fit
         try:
             PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
         except (BufferError, ValueError, TypeError):
@@ -64,8 +71,9 @@ cdef class Buffers:
     def _take(self, Py_ssize_t index):
         if not 0 <= index < self.count:
             return b""
-        data = PyBytes_FromStringAndSize(<char *>self.buffers[index].items, self.buffers[index].length)
-        self.buffers[index].length = 0
+        cdef Vector *buffer = &self.buffers[index]
+        data = PyBytes_FromStringAndSize(<char *>buffer.items, buffer.length)
+        buffer.length = 0
         return data
 
     @cython.critical_section

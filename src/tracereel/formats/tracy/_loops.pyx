@@ -1,4 +1,7 @@
-"""The loops over a capture's payload. Each takes what is at hand, and says how much it used."""
+"""The loops over a Tracy file's payload.
+
+Each takes the bytes that have been decompressed so far, and says how many it used.
+"""
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport (
@@ -12,7 +15,7 @@ from tracereel._util.native cimport (
 )
 
 cdef enum:
-    DEEPEST = 1 << 21
+    MAX_DEPTH = 1 << 21
 
 GPU_COLUMNS = ("number", "submitted", "start", "end", "location", "stack", "thread", "offset")
 HOLD_COLUMNS = ("thread", "shared", "asked", "obtained", "released")
@@ -52,30 +55,32 @@ cdef inline Cursor cursor_over(object data) except *:
     return Cursor(at, at + len(data))
 
 
-cdef inline size_t left_in(Cursor *cursor) noexcept nogil:
+cdef inline size_t bytes_left(Cursor *cursor) noexcept nogil:
     return cursor.end - cursor.at
 
 
-def whole_items(data, shape, Py_ssize_t most, ends):
-    """Fill `ends` with those of a ragged list's items. Returns their count, and the bytes needed
-    to get further with the item after them."""
+def whole_items(data, shape, Py_ssize_t max_items, ends):
+    """Fill `ends` with where each whole item ends, in a list whose items vary in size.
+
+    Returns their count, and the bytes needed to get further with the item after them.
+    """
     cdef size_t prefix = shape.prefix, count_size = shape.count_size, unit = shape.unit
     cdef size_t gap = shape.gap, size = 0
     cdef int parts = shape.parts
-    cdef int64_t *end = <int64_t *>items_of(ends, most, 8)
+    cdef int64_t *end = <int64_t *>items_of(ends, max_items, 8)
     cdef Cursor cursor = cursor_over(data)
     cdef const uint8_t *base = cursor.at
     cdef Py_ssize_t found = 0
     cdef uint64_t count
     with nogil:
-        while found < most:
+        while found < max_items:
             size = prefix
             for _ in range(parts):
                 count = 0
-                if size + count_size <= left_in(&cursor):
+                if size + count_size <= bytes_left(&cursor):
                     memcpy(&count, cursor.at + size, count_size)
                 size += count_size + gap + min(count, <uint64_t>1 << 48) * unit
-            if size > left_in(&cursor):
+            if size > bytes_left(&cursor):
                 break
             take(&cursor, size)
             end[found] = cursor.at - base
@@ -85,7 +90,7 @@ def whole_items(data, shape, Py_ssize_t most, ends):
 
 cdef struct OpenZone:
     int64_t start
-    int64_t covered, reach  # by its children so far
+    int64_t covered, latest_end  # of its children so far
     uint32_t children_left, extra
     int32_t site
 
@@ -120,7 +125,8 @@ cdef class ZoneTree:
 
     @property
     def last(self):
-        return (<OpenZone *>self.stack.items).reach
+        """When the last zone so far ends."""
+        return (<OpenZone *>self.stack.items).latest_end
 
     def read(self, data, columns, extras, Py_ssize_t row):
         """Fill the columns from `row` on. Returns the bytes used, and the next row."""
@@ -133,27 +139,27 @@ cdef class ZoneTree:
         cdef const ZoneHead *head = NULL
         cdef int64_t time = self.time, first = self.first, open_end
         cdef Py_ssize_t first_row = row
-        cdef bint is_sound = True
+        cdef bint is_valid = True
         with nogil:
             while row < zones.rows:
                 if top.children_left:
-                    if left_in(&cursor) < sizeof(ZoneHead):
+                    if bytes_left(&cursor) < sizeof(ZoneHead):
                         break
                     head = <ZoneHead *>take(&cursor, sizeof(ZoneHead))
                     time += head.start
                     zone = OpenZone(time, 0, time, head.children, head.extra, sites[head.location])
-                    is_sound = (zone.site >= 0) & (zone.extra < self.extra_count) & is_time(time)
-                    if not is_sound or self.stack.length > DEEPEST:
-                        is_sound = False
+                    is_valid = (zone.site >= 0) & (zone.extra < self.extra_count) & is_time(time)
+                    if not is_valid or self.stack.length > MAX_DEPTH:
+                        is_valid = False
                         break
                     first = min(first, time)
                     top.children_left -= 1
-                    if zone.children_left or left_in(&cursor) < sizeof(ZoneTail):
+                    if zone.children_left or bytes_left(&cursor) < sizeof(ZoneTail):
                         top = <OpenZone *>push(&self.stack, sizeof(OpenZone))
                         top[0] = zone
                         continue
                 else:
-                    if self.stack.length == 1 or left_in(&cursor) < sizeof(ZoneTail):
+                    if self.stack.length == 1 or bytes_left(&cursor) < sizeof(ZoneTail):
                         break
                     zone = top[0]
                     top -= 1
@@ -162,22 +168,26 @@ cdef class ZoneTree:
                 if 0 <= time and is_time(time):
                     self.close(&zone, top, &zones, extra, row, time, True)
                 else:
-                    is_sound = is_time(time)
-                    # See `as_open` in _layout.py.
-                    open_end = min(-2 - time, self.last_time) if is_sound and time < -1 else self.last_time
-                    self.close(&zone, top, &zones, extra, row, max(open_end, zone.reach), False)
+                    is_valid = is_time(time)
+                    # See `encode_open_end` in _layout.py.
+                    open_end = self.last_time
+                    if is_valid and time < -1:
+                        open_end = min(open_end, -2 - time)
+                    open_end = max(open_end, zone.latest_end)
+                    self.close(&zone, top, &zones, extra, row, open_end, False)
                 row += 1
-                if not is_sound:
+                if not is_valid:
                     break
         self.time, self.first = time, first
         self.count += row - first_row
-        if not is_sound:
-            self.fault = (
-                "a zone's time is out of range" if not is_time(time)
-                else "zones are nested without end" if self.stack.length > DEEPEST
-                else "a zone refers to a location or a text that is not defined"
-            )
-        return len(data) - left_in(&cursor), row
+        if not is_valid:
+            if not is_time(time):
+                self.fault = "a zone's time is out of range"
+            elif self.stack.length > MAX_DEPTH:
+                self.fault = "zones are nested without end"
+            else:
+                self.fault = "a zone refers to a location or a text that is not defined"
+        return len(data) - bytes_left(&cursor), row
 
     def abandon(self, columns, extras, Py_ssize_t row):
         """End the open zones, unfinished, at the last time seen. Returns the next row."""
@@ -187,7 +197,7 @@ cdef class ZoneTree:
         while self.stack.length > 1 and row < zones.rows:
             top = <OpenZone *>self.stack.items + self.stack.length - 1
             self.stack.length -= 1
-            self.close(top, top - 1, &zones, extra, row, top.reach, False)
+            self.close(top, top - 1, &zones, extra, row, top.latest_end, False)
             self.count += 1
             row += 1
         return row
@@ -199,8 +209,8 @@ cdef class ZoneTree:
         zones.start[row], zones.dur[row] = zone.start, end - zone.start
         zones.self[row] = max(0, end - zone.start - zone.covered)
         zones.depth[row], zones.finished[row] = self.stack.length - 1, finished
-        parent.covered += max(0, end - max(zone.start, parent.reach))
-        parent.reach = max(parent.reach, end, zone.reach)
+        parent.covered += max(0, end - max(zone.start, parent.latest_end))
+        parent.latest_end = max(parent.latest_end, end, zone.latest_end)
         self.unfinished += not finished
 
 
@@ -226,7 +236,7 @@ cdef class GpuTree:
     cdef readonly bint is_too_deep
 
     def __init__(self, roots, bint has_query_ids):
-        self.tail_size = sizeof(GpuTail) + 2 * has_query_ids
+        self.tail_size = sizeof(GpuTail) + (2 if has_query_ids else 0)
         (<OpenGpuZone *>push(&self.stack, sizeof(OpenGpuZone))).children_left = roots
 
     def __dealloc__(self):
@@ -234,6 +244,7 @@ cdef class GpuTree:
 
     @property
     def needed(self):
+        """The size of the next record, or 0 at the tree's end."""
         if (<OpenGpuZone *>self.stack.items)[self.stack.length - 1].children_left:
             return sizeof(GpuHead)
         return self.tail_size if self.stack.length > 1 else 0
@@ -251,7 +262,7 @@ cdef class GpuTree:
             while row < rows and not self.is_too_deep:
                 top = <OpenGpuZone *>self.stack.items + self.stack.length - 1
                 if top.children_left:
-                    if left_in(&cursor) < sizeof(GpuHead):
+                    if bytes_left(&cursor) < sizeof(GpuHead):
                         break
                     head = <GpuHead *>take(&cursor, sizeof(GpuHead))
                     self.cpu_time += head.cpu_start
@@ -263,9 +274,9 @@ cdef class GpuTree:
                         head.children,
                     )
                     self.count += 1
-                    self.is_too_deep = self.stack.length > DEEPEST
+                    self.is_too_deep = self.stack.length > MAX_DEPTH
                     continue
-                if self.stack.length == 1 or left_in(&cursor) < self.tail_size:
+                if self.stack.length == 1 or bytes_left(&cursor) < self.tail_size:
                     break
                 tail = <GpuTail *>take(&cursor, self.tail_size)
                 self.cpu_time += tail.cpu_end
@@ -275,6 +286,11 @@ cdef class GpuTree:
                 self.stack.length -= 1
                 row += 1
         return cursor.at - base, row
+
+
+# A lock event's `action`. Those of a shared lock follow, in the same order.
+cdef enum:
+    WAIT, OBTAIN, RELEASE, FIRST_SHARED
 
 
 # A time of -1 means that it has not happened.
@@ -305,17 +321,17 @@ cdef class LockPairer:
         cdef Py_ssize_t row = 0
         cdef int step
         with nogil:
-            while left_in(&cursor):
+            while bytes_left(&cursor):
                 event = <LockEvent *>take(&cursor, sizeof(LockEvent))
                 self.time += event.time
-                step = event.action % 3
+                step = event.action % FIRST_SHARED
                 holds = <Vector *>item_at(&self.threads, event.thread, sizeof(Vector))
                 top = <Hold *>holds.items + holds.length - 1
                 # A timed attempt that failed leaves a wait that nothing ends.
-                if holds.length and top.obtained < 0 and step != 1:
+                if holds.length and top.obtained < 0 and step != OBTAIN:
                     holds.length -= 1
                     top -= 1
-                if step == 2:
+                if step == RELEASE:
                     if holds.length:
                         out[row] = top[0]
                         out[row].released = self.time
@@ -324,12 +340,12 @@ cdef class LockPairer:
                     elif row and out[row - 1].thread == event.thread:
                         out[row - 1].released = self.time  # The release before was another's.
                     continue
-                if event.action == 1 and event.thread != self.owner:
+                if event.action == OBTAIN and event.thread != self.owner:
                     row += self.hand_over(event.thread, &out[row])
                 if not holds.length or top.obtained >= 0:
                     top = <Hold *>push(holds, sizeof(Hold))
-                    top[0] = Hold(event.thread, event.action >= 3, self.time, -1, -1)
-                if step == 1:
+                    top[0] = Hold(event.thread, event.action >= FIRST_SHARED, self.time, -1, -1)
+                if step == OBTAIN:
                     top.obtained = self.time
         return row
 
@@ -356,7 +372,10 @@ cdef class LockPairer:
 
 
 def encode_edges(Py_ssize_t rows, begins, deltas, locations, extras, children, bint is_gpu):
-    """A tree's bytes. A GPU tree has no query ids, and takes `extras` as its zones' call stacks."""
+    """A tree's bytes, from its zones' begins and ends.
+
+    A GPU tree has no query ids, and takes `extras` as its zones' call stacks.
+    """
     cdef const uint8_t *is_begin = <uint8_t *>items_of(begins, rows, 1)
     cdef const int64_t *delta = <int64_t *>items_of(deltas, rows, 8)
     cdef const int16_t *location = <int16_t *>items_of(locations, rows, 2)
@@ -370,7 +389,8 @@ def encode_edges(Py_ssize_t rows, begins, deltas, locations, extras, children, b
         for row in range(rows):
             if is_gpu and is_begin[row]:
                 (<GpuHead *>at)[0] = GpuHead(
-                    delta[row], delta[row], location[row], extra[row], extra[row] >> 16, 0, count[row]
+                    delta[row], delta[row], location[row], extra[row], extra[row] >> 16, 0,
+                    count[row],
                 )
                 at += sizeof(GpuHead)
             elif is_gpu:

@@ -1,3 +1,4 @@
+# distutils: extra_compile_args = -O3
 """Protobuf's wire format, for many messages at a time."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
@@ -14,14 +15,14 @@ cdef enum:
     BYTES = 2
     FIXED_32 = 5
     # A packet of an event, without its body and extras, is never longer.
-    FRAME_BYTES = 64
+    MAX_OVERHEAD_BYTES = 64
 
 cpdef enum:
     # Higher numbers of fields count as the last of these.
     NUMBERS = 2048
 
 
-# The value of bytes is where they start. Other fields have a negative `end`.
+# A field of bytes has their offset as its `value`. Other fields have a negative `end`.
 cdef struct Field:
     uint64_t value
     int64_t end
@@ -67,7 +68,7 @@ cdef Cursor cursor_of(data) except *:
 
 
 def whole_packets(data, Py_ssize_t position, Py_ssize_t stop):
-    """The end of the whole packets that follow each other from `position`, and start before `stop`."""
+    """Where the whole packets end that follow on from `position` and start before `stop`."""
     cdef Cursor cursor = cursor_of(data)
     cdef const uint8_t *base = cursor.at
     cdef Field field
@@ -85,14 +86,14 @@ def whole_packets(data, Py_ssize_t position, Py_ssize_t stop):
 cdef class Spans:
     """Messages of one type: where each starts and ends in the data."""
 
-    cdef object owners
+    cdef object kept_alive
     cdef Cursor whole
     cdef Py_ssize_t count
     cdef const int64_t *start
     cdef int64_t *end
 
     def __cinit__(self, data, starts, ends):
-        self.owners, self.whole, self.count = (data, starts, ends), cursor_of(data), len(starts)
+        self.kept_alive, self.whole, self.count = (data, starts, ends), cursor_of(data), len(starts)
         self.start = <int64_t *>items_of(starts, self.count, 8)
         self.end = <int64_t *>items_of(ends, self.count, 8)
 
@@ -104,9 +105,10 @@ cdef class Spans:
         return 0
 
     def split(self, wanted, counts):
-        """For each wanted number that occurs: its last field's value in every row, then the ends.
+        """Split the messages into a column for each wanted number that occurs.
 
-        Both arrays have an entry for each of NUMBERS. A malformed message becomes empty, and the
+        A column has the last such field's value in every row, and then the ends. `wanted` and
+        `counts` have an entry for each of NUMBERS. A malformed message becomes empty, and the
         second result counts those.
         """
         cdef const uint8_t *is_wanted = <uint8_t *>items_of(wanted, NUMBERS, 1)
@@ -130,9 +132,10 @@ cdef class Spans:
                                 continue
                             if not cells[number]:
                                 with gil:
-                                    columns[number] = bytearray(16 * self.count)
-                                    cells[number] = <int64_t *>items_of(columns[number], self.count, 16)
-                            cells[number][row], cells[number][self.count + row] = field.value, field.end
+                                    column = columns[number] = bytearray(16 * self.count)
+                                    cells[number] = <int64_t *>items_of(column, self.count, 16)
+                            cells[number][row] = field.value
+                            cells[number][self.count + row] = field.end
                         row += 1
             except ValueError:
                 for number in columns:
@@ -197,6 +200,7 @@ def fields(data):
 
 
 def unpacked(data):
+    """The varints of a packed repeated field."""
     cdef Cursor cursor = cursor_of(data)
     cdef uint64_t value
     found = []
@@ -214,7 +218,7 @@ cdef inline uint8_t *put_varint(uint8_t *at, uint64_t value) noexcept nogil:
     return at + 1
 
 
-cdef inline int size_of(uint64_t value) noexcept nogil:
+cdef inline int varint_size(uint64_t value) noexcept nogil:
     cdef int size = 1
     while value >= 128:
         size, value = size + 1, value >> 7
@@ -257,35 +261,40 @@ def event_packets(Py_ssize_t count, times, tracks, bodies, table, extras):
     cdef const uint64_t *time = <uint64_t *>items_of(times, count, 8)
     cdef const uint64_t *track = <uint64_t *>items_of(tracks, count, 8)
     cdef const int32_t *body = <int32_t *>items_of(bodies, count, 4)
-    cdef Texts known = texts_of(table), more = texts_of(extras) if extras else Texts(0, NULL, NULL)
-    cdef Py_ssize_t row, size = FRAME_BYTES * count, body_size, extra_size = 0, event_size
-    if extras and more.count != count:
+    cdef Texts body_texts = texts_of(table)
+    cdef Texts extra_texts = texts_of(extras) if extras else Texts(0, NULL, NULL)
+    cdef Py_ssize_t row, size = MAX_OVERHEAD_BYTES * count
+    cdef Py_ssize_t body_size, extra_size = 0, event_size, packet_size
+    if extras and extra_texts.count != count:
         raise ValueError("a column is shorter than its batch")
     for row in range(count):
-        if not 0 <= body[row] < known.count:
+        if not 0 <= body[row] < body_texts.count:
             raise ValueError("an id is out of range")
-        size += known.offsets[body[row] + 1] - known.offsets[body[row]]
-    size += more.offsets[count] - more.offsets[0] if extras else 0
+        size += body_texts.offsets[body[row] + 1] - body_texts.offsets[body[row]]
+    if extras:
+        size += extra_texts.offsets[count] - extra_texts.offsets[0]
     packets = pa.allocate_buffer(size)
     cdef uint8_t *base = <uint8_t *>items_of(packets, size, 1)
     cdef uint8_t *at = base
     with nogil:
         for row in range(count):
-            body_size = known.offsets[body[row] + 1] - known.offsets[body[row]]
-            if more.offsets:
-                extra_size = more.offsets[row + 1] - more.offsets[row]
-            event_size = 1 + size_of(track[row]) + body_size + extra_size
-            at[0] = 1 << 3 | BYTES
-            at = put_varint(at + 1, 4 + size_of(time[row]) + size_of(event_size) + event_size)
-            at[0] = 8 << 3 | VARINT
+            body_size = body_texts.offsets[body[row] + 1] - body_texts.offsets[body[row]]
+            if extra_texts.offsets:
+                extra_size = extra_texts.offsets[row + 1] - extra_texts.offsets[row]
+            event_size = 1 + varint_size(track[row]) + body_size + extra_size
+            packet_size = 4 + varint_size(time[row]) + varint_size(event_size) + event_size
+            at[0] = 1 << 3 | BYTES  # packet
+            at = put_varint(at + 1, packet_size)
+            at[0] = 8 << 3 | VARINT  # timestamp
             at = put_varint(at + 1, time[row])
-            at[0], at[1], at[2] = 10 << 3 | VARINT, 1, 11 << 3 | BYTES
+            at[0], at[1] = 10 << 3 | VARINT, 1  # trusted_packet_sequence_id
+            at[2] = 11 << 3 | BYTES  # track_event
             at = put_varint(at + 3, event_size)
-            at[0] = 11 << 3 | VARINT
+            at[0] = 11 << 3 | VARINT  # track_uuid
             at = put_varint(at + 1, track[row])
-            memcpy(at, known.data + known.offsets[body[row]], body_size)
+            memcpy(at, body_texts.data + body_texts.offsets[body[row]], body_size)
             at += body_size
             if extra_size:
-                memcpy(at, more.data + more.offsets[row], extra_size)
+                memcpy(at, extra_texts.data + extra_texts.offsets[row], extra_size)
                 at += extra_size
     return packets[:at - base]
