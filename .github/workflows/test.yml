@@ -8,23 +8,30 @@ on:
 permissions:
   contents: read
 
+env:
+  CHROMIUM: /usr/bin/google-chrome
+
 jobs:
-  lint:
+  ci:
     runs-on: ubuntu-24.04
+    timeout-minutes: 25
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
-      - run: make lint
+          # The last is the default. The lowest versions have no wheels for the newer Pythons.
+          python-version: |
+            3.13
+            3.11
+      - run: .ci/run
 
-  test:
+  newer-pythons:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 25
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13", "3.14"]
+        python: ["3.12", "3.13", "3.14"]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -33,10 +40,7 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install --yes babeltrace2
       - run: make test
         env:
-          CHROMIUM: /usr/bin/google-chrome
-      # The lowest versions have no wheels for the newer Pythons.
-      - if: matrix.python == '3.11'
-        run: make lowest
+          TRACEREEL_REQUIRE_TOOLS: "1"
 
   fuzz:
     runs-on: ubuntu-24.04
