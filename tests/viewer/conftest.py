@@ -31,25 +31,38 @@ def url(scene):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """Tests take turns in one tab, since opening one takes as long as many a test."""
     from playwright.sync_api import sync_playwright
     from viewing import CHROMIUM
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+        tab = browser.new_page()
+        tab.set_default_timeout(30_000)
+        yield tab
 
 
 @pytest.fixture
-def page(browser):
-    """It must throw nothing, break no policy, and ask no other host for anything."""
-    page = browser.new_page(viewport={"width": 1300, "height": 900})
-    page.set_default_timeout(30_000)
-    faults, urls = [], []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda request: urls.append(request.url))
-    yield page
-    page.close()
-    assert faults == []
+def page(tab):
+    """The tab, reset. It must throw nothing, break no policy, and ask no other host anything."""
+    tab.set_viewport_size({"width": 1300, "height": 900})
+    tab.emulate_media(color_scheme="light")
+    tab.context.set_offline(False)
+    tab.mouse.move(0, 0)
+    faults, lines, urls = [], [], []
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda line: lines.append(line.text),
+        "request": lambda request: urls.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    tab.evaluate("() => { try { localStorage.clear(); } catch {} }")  # A blank page has none.
+    tab.goto("about:blank")
+    assert faults + [line for line in lines if "Security Policy" in line] == []
     own = ("http://127.0.0.1:", "data:", "file:", "about:")
     assert [url for url in urls if not url.startswith(own)] == []

@@ -120,6 +120,15 @@ def test_search_visits_matches_in_time_order_across_batches(crowd):
             cursor = found["cursor"]
 
 
+def test_search_finds_escaped_arguments_and_a_long_name_is_whole():
+    name = "x" * 400 + "tail"
+    with tracereel.Writer("t.reel") as writer:
+        writer.zone("t", name, 0, 5, args={"user": 'é"4\\.'})
+        writer.zone("t", "other", 5, 5, args={"user": "e4"})
+    step = Routes(index_of("t.reel")).search(keep_waiting, 'É"4\\.', ["-1", "0", "0"], False)
+    assert (step["total"], step["found"]["name"]) == (1, name)
+
+
 def test_a_histogram_counts_each_call_in_its_bucket(crowd):
     index, zones = crowd
     site = [site["name"] for site in index.sites].index("a")
@@ -162,20 +171,21 @@ def test_a_damaged_chunk_that_is_found_late_is_a_gap(crowd, monkeypatch):
     assert outline["zones"] == drawn == len(zones) - loss["count"]
 
 
-def test_a_plot_keeps_one_spike_among_very_many_values():
-    values = np.random.default_rng(4).uniform(0, 1, 300_000)
-    values[123_456], values[7] = 50, np.nan
+def test_a_plot_keeps_one_spike_among_very_many_values(monkeypatch):
+    monkeypatch.setattr("tracereel._viewer.plots._MOST_POINTS_READ", 60_000)
+    values = np.random.default_rng(4).uniform(0, 1, 70_000)  # two batches
+    values[23_456], values[7] = 50, np.nan
     with tracereel.Writer("plot.reel") as writer:
         for time in reversed(range(len(values))):
             writer.counter("process", "load", time, values[time])
     index = index_of("plot.reel")
     (plot,) = index.plots
     coarse = plot.steps(index.store, index.time_range, 10)
-    assert len(coarse) < 300
+    assert len(coarse) < 70
     assert (coarse["most"].max(), coarse["least"].min()) == (50, np.nanmin(values))
     assert coarse["last"][-1] == values[-1]
-    fine = plot.steps(index.store, (123_450, 123_460), 0)
-    assert fine["last"].tolist() == values[123_450:123_462].tolist()
+    fine = plot.steps(index.store, (23_450, 23_460), 0)
+    assert fine["last"].tolist() == values[23_450:23_462].tolist()
 
 
 def test_bottom_up_adds_self_time_up_by_its_callers():

@@ -1,4 +1,4 @@
-"""The viewer's page, in Chromium."""
+"""The viewer's page and the reports, in Chromium. They are in one file to share its start."""
 
 import json
 import re
@@ -7,15 +7,17 @@ from urllib.parse import parse_qs
 
 import pytest
 from playwright.sync_api import expect
-from support import DATA, cli_json, record
+from support import DATA, cli, record
 from viewing import (
     EPOCH,
     HOSTILE,
     MS,
     assert_only_text,
     assert_same_as_stats,
+    fetch,
     needs_chromium,
     serving,
+    serving_with_a_bug,
     settle,
     table_rows,
 )
@@ -25,6 +27,11 @@ import tracereel
 pytestmark = needs_chromium
 expect.set_options(timeout=30_000)
 ROW = 18
+
+
+def stats_of(path, **part):
+    with tracereel.open(path) as trace:
+        return trace.stats(**part).to_pylist()
 
 
 def visit(page, url):
@@ -72,7 +79,7 @@ def colors(page, x, y, width=1):
 def test_a_recording_shows_every_zone_and_the_numbers_of_stats(page):
     Path("app.py").write_text("def fib(n):\n  return n if n < 2 else fib(n-1) + fib(n-2)\nfib(23)")
     record("app.py")
-    stats = cli_json("stats", "run.reel")
+    stats = stats_of("run.reel")
     with serving("run.reel") as (_, url):
         page.set_viewport_size({"width": 1300, "height": 1000})
         visit(page, url)
@@ -148,7 +155,7 @@ def test_a_range_recomputes_the_table_and_the_flame_graph(page, url, scene):
     visit(page, url)
     drag(page, point(page, "main", 0.13), point(page, "main", 0.47, row=1))
     since, until = (f"{ns}ns" for ns in in_address(page, "range"))
-    stats = cli_json("stats", scene, "--since", since, "--until", until, "--thread", "main")
+    stats = stats_of(scene, since=since, until=until, thread="main")
     table = page.locator(".statistics")
     assert_same_as_stats(table_rows(table), stats)
     for order in (["load", "run", "step"], ["step", "run", "load"]):
@@ -316,3 +323,62 @@ def test_empty_damaged_and_gone(page):
         expect(page.locator(".losses")).to_contain_text("the file is cut short")
     page.keyboard.press("w")
     expect(page.locator(".banner")).to_contain_text("The server has stopped")
+
+
+def test_the_page_shows_a_bug_even_where_it_passes_over_failures(scene, page):
+    with serving_with_a_bug(scene, "_viewer.details", "details") as (url, _):
+        fetch(url + "outline", {"patience": 30})
+        page.goto(url + "#zone=zones_0_0")
+        page.locator(".banner", has_text="its traceback is in").wait_for()
+
+
+def test_a_report_stands_alone_and_agrees_with_stats(page, scene):
+    cli("report", scene, "-o", "run.html")
+    page.context.set_offline(True)
+    page.goto(Path("run.html").resolve().as_uri())
+    settle(page)
+    assert_same_as_stats(table_rows(page.locator(".statistics")), stats_of(scene))
+    expect(page.locator(".figures")).to_contain_text("Time span1.00 sZones27")
+    expect(page.locator(".timeline")).to_have_attribute("data-zones", "27")
+    page.locator(".flame canvas").hover(position={"x": 20, "y": 18 * 3 + 9})
+    expect(page.get_by_role("tooltip")).to_contain_text("loadTotal355 ms")
+    expect(page.get_by_role("cell", name=HOSTILE).first).to_be_visible()
+    assert_only_text(page)
+
+
+def test_a_notebook_shows_the_report_in_a_frame(page, scene):
+    with tracereel.open(scene) as trace:
+        page.set_content(trace._repr_html_())
+    shown = table_rows(page.frame_locator("iframe").locator(".statistics"))
+    assert_same_as_stats(shown, stats_of(scene))
+    assert_only_text(page)
+    assert_only_text(page.frames[1])
+
+
+def test_a_comparison_colours_what_changed(page):
+    sides = {"old": {HOSTILE: 200, "faster": 500, "same": 100}}
+    sides["new"] = {HOSTILE: 600, "faster": 250, "same": 100}
+    for side, lengths in sides.items():
+        with tracereel.Writer(f"{side}.reel") as writer:
+            for position, (name, ms) in enumerate(lengths.items()):
+                writer.zone("main", name, position * 1000 * MS, ms * MS)
+    cli("diff", "old.reel", "new.reel", "--html", "diff.html", "--fail-above", "10", status=1)
+    page.goto(Path("diff.html").resolve().as_uri())
+    changes = [(r["Name"], r["Change"], int(r["Δ Self"])) for r in table_rows(page)]
+    assert changes == [
+        (HOSTILE, "slower", 400 * MS),
+        ("faster", "faster", -250 * MS),
+        ("same", "same", 0),
+    ]
+    expect(page.locator(".figures")).to_contain_text("1 regressionFailed")
+    canvas = page.locator(".flame canvas")
+    canvas.hover(position={"x": 20, "y": 27})
+    expect(page.get_by_role("tooltip")).to_contain_text("200 ms → 600 ms +200.0%")
+    redness = canvas.evaluate(
+        """(canvas) => [0.45, 0.85, 0.99].map((share) => {
+            const pixel = canvas.getContext("2d").getImageData(share * canvas.width, 19, 1, 1).data;
+            return pixel[0] - pixel[2];
+        })"""
+    )
+    assert redness[0] > 40 > abs(redness[2]) > -40 > redness[1]
+    assert_only_text(page)

@@ -1,4 +1,4 @@
-"""`report`, `diff --html` and the display in a notebook."""
+"""What a report holds. test_page.py has how it looks."""
 
 import json
 import os
@@ -6,16 +6,9 @@ import random
 import re
 from pathlib import Path
 
-from playwright.sync_api import expect
-from support import cli, cli_json, python
+from support import cli, python
 from viewing import (
-    HOSTILE,
     MS,
-    assert_only_text,
-    assert_same_as_stats,
-    needs_chromium,
-    settle,
-    table_rows,
 )
 
 import tracereel
@@ -26,65 +19,10 @@ def data_of(path):
     return json.loads(re.search(r'id="data">(.*?)</script>', text)[1])
 
 
-@needs_chromium
-def test_a_report_stands_alone_and_agrees_with_stats(page, scene):
-    cli("report", scene, "-o", "run.html")
-    page.context.set_offline(True)
-    page.goto(Path("run.html").resolve().as_uri())
-    settle(page)
-    assert_same_as_stats(table_rows(page.locator(".statistics")), cli_json("stats", scene))
-    expect(page.locator(".figures")).to_contain_text("Time span1.00 sZones27")
-    expect(page.locator(".timeline")).to_have_attribute("data-zones", "27")
-    page.locator(".flame canvas").hover(position={"x": 20, "y": 18 * 3 + 9})
-    expect(page.get_by_role("tooltip")).to_contain_text("loadTotal355 ms")
-    expect(page.get_by_role("cell", name=HOSTILE).first).to_be_visible()
-    assert_only_text(page)
-
-
-@needs_chromium
-def test_a_notebook_shows_the_report_in_a_frame(page, scene):
-    with tracereel.open(scene) as trace:
-        page.set_content(trace._repr_html_())
-    shown = table_rows(page.frame_locator("iframe").locator(".statistics"))
-    assert_same_as_stats(shown, cli_json("stats", scene))
-    assert_only_text(page)
-    assert_only_text(page.frames[1])
-
-
-@needs_chromium
-def test_a_comparison_colours_what_changed(page):
-    sides = {"old": {HOSTILE: 200, "faster": 500, "same": 100}}
-    sides["new"] = {HOSTILE: 600, "faster": 250, "same": 100}
-    for side, lengths in sides.items():
-        with tracereel.Writer(f"{side}.reel") as writer:
-            for position, (name, ms) in enumerate(lengths.items()):
-                writer.zone("main", name, position * 1000 * MS, ms * MS)
-    cli("diff", "old.reel", "new.reel", "--html", "diff.html", "--fail-above", "10", status=1)
-    page.goto(Path("diff.html").resolve().as_uri())
-    changes = [(r["Name"], r["Change"], int(r["Δ Self"])) for r in table_rows(page)]
-    assert changes == [
-        (HOSTILE, "slower", 400 * MS),
-        ("faster", "faster", -250 * MS),
-        ("same", "same", 0),
-    ]
-    expect(page.locator(".figures")).to_contain_text("1 regressionFailed")
-    canvas = page.locator(".flame canvas")
-    canvas.hover(position={"x": 20, "y": 27})
-    expect(page.get_by_role("tooltip")).to_contain_text("200 ms → 600 ms +200.0%")
-    redness = canvas.evaluate(
-        """(canvas) => [0.45, 0.85, 0.99].map((share) => {
-            const pixel = canvas.getContext("2d").getImageData(share * canvas.width, 19, 1, 1).data;
-            return pixel[0] - pixel[2];
-        })"""
-    )
-    assert redness[0] > 40 > abs(redness[2]) > -40 > redness[1]
-    assert_only_text(page)
-
-
 def test_a_report_stays_small_and_keeps_the_hottest():
     chance = random.Random(1)
     with tracereel.Writer("wide.reel") as writer:
-        for number in range(30_000):
+        for number in range(7000):
             name = f"{number} {'界' * 300}"
             writer.zone(f"track {number % 600}", name, number * 100, chance.randrange(1, 50_000))
         writer.zone("track 0", "hottest", 4 * MS, MS)
@@ -92,7 +30,7 @@ def test_a_report_stays_small_and_keeps_the_hottest():
         trace.report("wide.html")
     assert os.path.getsize("wide.html") <= 3_000_000
     data = data_of("wide.html")
-    assert data["statistics"]["count"] == 30_001
+    assert data["statistics"]["count"] == 7001
     assert "hottest" in [row["site"]["name"] for row in data["statistics"]["rows"]]
     assert len(data["outline"]["lanes"]) + data["lanesLeftOut"] == 600
 

@@ -1,15 +1,11 @@
 """A bad request is a 400 that names its parameter, and a bug of ours is a 500 with a traceback."""
 
 import inspect
-import os
 import re
-import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import start
-from viewing import EPOCH, fetch, needs_chromium
+from viewing import EPOCH, fetch, serving_with_a_bug
 
 from tracereel._viewer.parameters import ROUTES
 from tracereel._viewer.routes import Routes
@@ -32,17 +28,6 @@ INTEGERS = [sign * size for sign in (1, -1) for size in (1, 99, 2**31 - 1, 2**31
 ODD = [None, True, 0, 0.5, 1e300, -1e300, float("nan"), "", "\0", "\ud800", "ß" * 2000, [], {}]
 ODD += [*INTEGERS, 2**63 - 1, *map(str, [*INTEGERS, 2**63 - 1])]
 
-WITH_A_BUG = """
-import importlib, sys
-from tracereel._cli.main import main
-
-def planted(*arguments, **keywords):
-    raise {error}("planted")
-
-setattr(importlib.import_module("tracereel.{module}"), "{name}", planted)
-main()
-"""
-
 
 def spoilt(value):
     """Copies of a value of JSON, each with one part replaced by an odd one."""
@@ -52,19 +37,6 @@ def spoilt(value):
     elif isinstance(value, list):
         for at, item in enumerate(value):
             yield from ([*value[:at], odd, *value[at + 1 :]] for odd in spoilt(item))
-
-
-@contextmanager
-def serving_with_a_bug(scene, module, name, error="KeyError"):
-    code = WITH_A_BUG.format(module=module, name=name, error=error)
-    environment = os.environ | {"TMPDIR": os.getcwd()}
-    process, url = start(sys.executable, "-c", code, "view", "--no-browser", scene, env=environment)
-    said = []
-    try:
-        yield url, said
-    finally:
-        process.terminate()
-        said += process.communicate(timeout=20)[1].splitlines()
 
 
 def test_every_parameter_of_every_route_is_checked():
@@ -118,11 +90,3 @@ def test_a_bug_is_a_500_whose_traceback_outlasts_the_server(scene, route, questi
     path = re.search(r"its traceback is in (.*)", first[1])[1]
     assert "in planted\n" in Path(path).read_text()
     assert sum(path in line for line in said) == 1
-
-
-@needs_chromium
-def test_the_page_shows_a_bug_even_where_it_passes_over_failures(scene, page):
-    with serving_with_a_bug(scene, "_viewer.details", "details") as (url, _):
-        fetch(url + "outline", SOUND["outline"])
-        page.goto(url + "#zone=zones_0_0")
-        page.locator(".banner", has_text="its traceback is in").wait_for()

@@ -88,16 +88,6 @@ def test_sql_may_end_with_a_semicolon_and_a_comment(url):
     assert ask(url, "sql", query="select 'é;'; -- select 2;")["rows"] == [["é;"]]
 
 
-def test_search_finds_escaped_arguments_and_a_long_name_is_whole():
-    name = "x" * 400 + "tail"
-    with tracereel.Writer("t.reel") as writer:
-        writer.zone("t", name, 0, 5, args={"user": 'é"4\\.'})
-        writer.zone("t", "other", 5, 5, args={"user": "e4"})
-    with serving("t.reel") as (_, url):
-        step = ask(url, "search", text='É"4\\.', cursor=["-1", "0", "0"], backwards=False)
-    assert (step["total"], step["found"]["name"]) == (1, name)
-
-
 def test_each_trace_of_a_collection_has_processes_of_its_own():
     for path in ("a.reel", "b.reel"):
         with tracereel.Writer(path) as writer:

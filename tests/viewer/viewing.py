@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -20,6 +21,17 @@ HOSTILE = "</script><img src=x onerror=window.hacked=1>"
 #: Too large for a JavaScript number to hold its last digits.
 EPOCH = 1_700_000_000_123_456_789
 MS = 1_000_000
+_WITH_A_BUG = """
+import importlib, sys
+from tracereel._cli.main import main
+
+def planted(*arguments, **keywords):
+    raise {error}("planted")
+
+setattr(importlib.import_module("tracereel.{module}"), "{name}", planted)
+main()
+"""
+_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def write_scene(path):
@@ -58,12 +70,24 @@ def serving(*arguments, **options):
         process.communicate(timeout=20)
 
 
+@contextmanager
+def serving_with_a_bug(scene, module, name, error="KeyError"):
+    code = _WITH_A_BUG.format(module=module, name=name, error=error)
+    environment = os.environ | {"TMPDIR": os.getcwd()}
+    process, url = start(sys.executable, "-c", code, "view", "--no-browser", scene, env=environment)
+    said = []
+    try:
+        yield url, said
+    finally:
+        process.terminate()
+        said += process.communicate(timeout=20)[1].splitlines()
+
+
 def fetch(url, question=None, timeout=60, **headers):
     """The status and the body."""
     data = None if question is None else json.dumps(question).encode()
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with opener.open(urllib.request.Request(url, data, headers), timeout=timeout) as response:
+        with _OPENER.open(urllib.request.Request(url, data, headers), timeout=timeout) as response:
             return response.status, response.read().decode(errors="replace")
     except urllib.error.HTTPError as error:
         with error:
