@@ -99,6 +99,11 @@ def text_hash(text: str | None) -> int:
     return int.from_bytes(digest, signed=True)
 
 
+def map_to_hashes(numbers: NumpyArray, text_of: Callable[[int], str | None]) -> NumpyArray:
+    """The hash of the text that each of these small numbers stands for."""
+    return map_numbers(numbers, lambda number: text_hash(text_of(number)), np.int64)
+
+
 def hash_combine(*columns: NumpyArray) -> NumpyArray:
     """One key of 64 bits from several columns of integers."""
     key = np.zeros(1, np.uint64)

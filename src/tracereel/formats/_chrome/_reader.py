@@ -3,19 +3,13 @@
 import json
 import mmap
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.lookup import (
-    hash_combine,
-    is_in,
-    map_numbers,
-    take_texts,
-    text_hash,
-)
+from tracereel._columnar.lookup import hash_combine, is_in, map_numbers, map_to_hashes, take_texts
 from tracereel._columnar.pairing import NONE
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import NumpyArray, to_arrow
@@ -57,11 +51,8 @@ class ChromeSource(EventImporter):
 
     def __init__(self, path: str, name: str, strict: bool) -> None:
         super().__init__(name, strict)
-        self._threads, self._stacks, self._skip_counter = (
-            Threads(self),
-            Stacks(self),
-            SkipCounter(self),
-        )
+        self._threads, self._stacks = Threads(self), Stacks(self)
+        self._skip_counter = SkipCounter(self)
         self._timeless = 0
         with mapped_file(path) as data:
             outline = find_events(data) or Outline(0, "lines")
@@ -69,9 +60,8 @@ class ChromeSource(EventImporter):
             before = _members(opening, None) or {}
             self.read_header(before.get("tracereel"))
             self._stored_site_count = len(self.sites)
-            backslashes = (
-                None if self.is_roundtrip else Backslashes(data, "schemaVersion" in before)
-            )
+            is_pytorch = "schemaVersion" in before
+            backslashes = None if self.is_roundtrip else Backslashes(data, is_pytorch)
             if backslashes and backslashes.may_change_values(opening):
                 before = _members(opening, backslashes) or {}
             scanner = Scanner(data, outline.start, backslashes)
@@ -134,7 +124,8 @@ class ChromeSource(EventImporter):
         for key, value in members.items():
             if key not in small or (key in _SKIPPED_SECTIONS and value):
                 self._skip_counter.count_section(key)
-        self.metadata |= {"header": small} if small else {}
+        if small:
+            self.metadata["header"] = small
         viztracer = roundtrip.member(members, "viztracer_metadata", dict)
         base_ns = roundtrip.member(viztracer | members, "baseTimeNanoseconds", int)
         if offset_ns := base_ns or 1000 * roundtrip.member(members, "beginningOfTime", int):
@@ -229,8 +220,9 @@ class ChromeSource(EventImporter):
         tracks = map_numbers(events.track, lambda n: self._threads.process_track(threads[n]))
         columns = {"name": texts(name for name, _, _ in raw_labels), "args": events.args}
         columns |= {"track": to_arrow(tracks, tracks >= 0), "ts_ns": to_arrow(events.ts_ns)}
-        for key in ("unit", "kind") if self.is_roundtrip else ():
-            columns[key] = texts(roundtrip.member(tr, key, str) or None for _, _, tr in raw_labels)
+        if self.is_roundtrip:
+            for key in ("unit", "kind"):
+                columns[key] = texts(roundtrip.member(x[2], key, str) or None for x in raw_labels)
         if ids is not None:  # Those that we wrote stand for tracks, which are known.
             is_stored = np.array(list(map(self._threads.has_stored_track, threads)))[events.track]
             columns["id"] = ids.take(to_arrow(np.arange(len(ids)), ~is_stored))
@@ -255,16 +247,12 @@ def _keys(
     """What ties events together: for flows and asynchronous ones their id, else their thread."""
     if is_in(events.phase, Phases.COMPLETE + Phases.INSTANTS).all():
         return events.key
-
-    def hashes(indices: NumpyArray, value_at: Callable[[int], object]) -> NumpyArray:
-        return map_numbers(indices, lambda index: text_hash(repr(value_at(index))), np.int64)
-
     is_local, is_flow = flags & _splitter.IS_LOCAL > 0, is_in(events.phase, Phases.FLOWS)
-    process = np.where(is_local, hashes(events.track, lambda n: threads[n][0]), 0)
-    name = np.where(is_flow, hashes(events.label, lambda n: labels[n].name), 0)
-    category = hashes(events.label, lambda n: labels[n].category)
+    process = np.where(is_local, map_to_hashes(events.track, lambda n: repr(threads[n][0])), 0)
+    name = np.where(is_flow, map_to_hashes(events.label, lambda n: repr(labels[n].name)), 0)
+    category = map_to_hashes(events.label, lambda n: repr(labels[n].category))
     by_id = hash_combine(events.key, category, process, name)
-    by_thread = hash_combine(hashes(events.track, threads.__getitem__))
+    by_thread = hash_combine(map_to_hashes(events.track, lambda n: repr(threads[n])))
     return np.where(is_flow | is_in(events.phase, Phases.ASYNC), by_id, by_thread)
 
 

@@ -104,7 +104,7 @@ class _Encoder:
                 _member("args", args_with_text(None, batch["args"])),
                 "}",
             )
-            yield self._with_flows(lines, batch, ids)
+            yield self._with_flows(lines, batch, ids, is_hidden=np.zeros(len(batch), np.bool_))
 
     def _instant_heads(self, tracks: NumpyArray, flows: pa.Array) -> pa.Array:
         def scope(track: int) -> int:
@@ -159,7 +159,7 @@ class _Encoder:
                 _member("args", args_with_text(zones["text"], zones["args"])),
                 "}",
             )
-            is_hidden = None
+            is_hidden = np.zeros(len(zones), np.bool_)
             if len(zones) and self._exporter.flows.has_sites:
                 numbers = np.array([track.number for track in tracks])[to_numpy(owners)]
                 is_hidden = self._hidden_starts(numbers, to_numpy(zones["ts_ns"]))
@@ -174,11 +174,7 @@ class _Encoder:
         return np.asarray(np.append(with_next, True) & ~with_last & (starts > self._origin_ns))
 
     def _with_flows(
-        self,
-        lines: pa.Array,
-        slices: pa.RecordBatch,
-        ids: pa.Array,
-        is_hidden: NumpyArray | None = None,
+        self, lines: pa.Array, slices: pa.RecordBatch, ids: pa.Array, is_hidden: NumpyArray
     ) -> pa.Array:
         """Put each flow's point after its slice, since a viewer keeps the order of equal times.
 
@@ -193,7 +189,7 @@ class _Encoder:
         starts = to_numpy(slices["ts_ns"].take(owners))
         times = np.maximum(flows.ts_ns[points], starts)
         is_early = (steps == END) & (sites >= 0) & (times == starts) & flows.is_later[points]
-        is_early &= is_hidden is not None and is_hidden[to_numpy(owners)]
+        is_early &= is_hidden[to_numpy(owners)]
         phases = *(f'"{phase}","bp":"e"' for phase in "stf"), '"f"'
         kinds = pa.array([f',\n{{"ph":{phase},"cat":"flow","name":' for phase in phases])
         more = _join(

@@ -54,8 +54,11 @@ class RareMembers:
             if where == _AT_END:
                 start, end = None, start or end
             # Both have the key `stack_id`, which is what `merge` numbers anew.
-            found = [f'"stack_id":{start}'] if start else []
-            found += [f'"zone end":{{"stack_id":{end}}}'] if end else []
+            found = []
+            if start:
+                found.append(f'"stack_id":{start}')
+            if end:
+                found.append(f'"zone end":{{"stack_id":{end}}}')
             return ",".join(found) or None
 
         indices, texts = map_pairs(self._indices.astype(np.int64), where, stack_ids)

@@ -7,35 +7,22 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.lookup import (
-    factorize,
-    hash_combine,
-    is_in,
-    map_numbers,
-    map_pairs,
-    take_texts,
-    text_hash,
-)
+from tracereel._columnar import lookup
+from tracereel._columnar.lookup import hash_combine, is_in, map_pairs
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import NumpyArray
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
 from tracereel._util.files import mapped_file
 from tracereel._util.parallel import prefetch
-from tracereel.formats._perfetto import fields
+from tracereel.formats._perfetto import fields, labels_and_args
 from tracereel.formats._perfetto.blocks import packet_blocks
 from tracereel.formats._perfetto.counters import counter_batches
 from tracereel.formats._perfetto.event_tracks import track_uuids
 from tracereel.formats._perfetto.fields import Event, Legacy, Packet
-from tracereel.formats._perfetto.labels_and_args import (
-    ARGS_FIELDS,
-    DEEPEST,
-    LABEL_FIELDS,
-    args_of,
-    label_of,
-)
+from tracereel.formats._perfetto.labels_and_args import ARGS_FIELDS, LABEL_FIELDS, args_of, label_of
 from tracereel.formats._perfetto.losses import stated_losses
-from tracereel.formats._perfetto.sequences import Sequences, State
+from tracereel.formats._perfetto.sequences import EventBlock, Sequences
 from tracereel.formats._perfetto.tracks import Tracks
 from tracereel.formats._shared.protobuf.decoding import Message, Messages
 from tracereel.formats._shared.trace_events import roundtrip
@@ -76,7 +63,7 @@ class PerfettoSource(EventImporter):
             for packets, events in prefetch(map(_with_events, packet_blocks(data, faults))):
                 self._add_packets(packets, events)
         if malformed := self._malformed + self._sequences.malformed:
-            kinds = f"malformed, nested over {DEEPEST} deep or timed out of range"
+            kinds = f"malformed, nested over {labels_and_args.DEEPEST} deep or timed out of range"
             reason = f"packets that are {kinds}: {malformed:,}"
             faults.append({"count": malformed, "reason": reason})
         self.report_damage(faults[:1000])
@@ -91,8 +78,7 @@ class PerfettoSource(EventImporter):
             warnings.warn(f"{name}: {text}", TraceWarning, stacklevel=2)
         if (offset_ns := self._sequences.clocks.unix_offset_ns()) is not None:
             self.metadata["unix_offset_ns"] = offset_ns
-        for trailer in self._sequences.roundtrip_notes[1:]:
-            self.read_trailer(trailer)
+        self.read_trailer(self._sequences.trailer)
         self._tracks.name_tracks()
         self.finish()
 
@@ -100,8 +86,8 @@ class PerfettoSource(EventImporter):
         if not len(packets):
             return
         state_ids, states = self._sequences.follow(packets)
-        if not self.is_roundtrip and self._sequences.roundtrip_notes:
-            self.read_header(self._sequences.roundtrip_notes[0])
+        if not self.is_roundtrip:
+            self.read_header(self._sequences.header)
         times = self._sequences.times(packets, state_ids, states)
         baseless = self._sequences.put_old_times(times, events, state_ids, states)
         times += self.origin_ns
@@ -124,20 +110,19 @@ class PerfettoSource(EventImporter):
             self._machines.add(0)
         self._unusable += int(is_unusable.sum())
         self._malformed += packets.malformed + events.malformed + int(is_timeless.sum())
-        if (is_kept := is_event & ~is_unusable & ~is_timeless).all():
-            self._add_events(events, times, state_ids, states)
-        elif is_kept.any():
-            self._add_events(events.where(is_kept), times[is_kept], state_ids[is_kept], states)
+        if (is_kept := is_event & ~is_unusable & ~is_timeless).any():
+            if not is_kept.all():
+                events, times, state_ids = events.where(is_kept), times[is_kept], state_ids[is_kept]
+            legacy = events.child(Event.LEGACY, Legacy)
+            self._add_events(EventBlock(events, legacy, times, state_ids, states))
 
     def _take_stats(self, packet: Message) -> None:
         losses = list(stated_losses(packet.child(Packet.STATS)))
         self._stated_losses[packet.integer(Packet.MACHINE)] = losses
 
-    def _add_events(
-        self, events: Messages, times: NumpyArray, state_ids: NumpyArray, states: list[State]
-    ) -> None:
-        legacy = events.child(Event.LEGACY, Legacy)
-        uuids = track_uuids(events, legacy, state_ids, states, self._tracks)
+    def _add_events(self, block: EventBlock) -> None:
+        events, legacy, times = block.events, block.legacy, block.times
+        uuids = track_uuids(block, self._tracks)
         phase = _PHASES.take(events.integers(Event.TYPE), mode="clip")
         is_counter = (phase == ord("C")) & events.has(Event.INTEGER, Event.DOUBLE)
         length = legacy.integers(Legacy.DURATION_US)
@@ -153,17 +138,17 @@ class PerfettoSource(EventImporter):
         for number, what in fields.OTHER_LEGACY_FIELDS.items():
             self.skipped[what] += legacy.counts.get(number, 0)
         try:
-            for batch in counter_batches(events, times, uuids, state_ids, states, self._tracks):
+            for batch in counter_batches(block, uuids, self._tracks):
                 self.store("counters", batch)
         except (ValueError, OverflowError):
             self._malformed += 1
         self.extend_time_range(times[is_read | is_counter])
-        label, labels = self._labels(events, legacy, state_ids, states)
-        used, indices = factorize(uuids[is_read])
+        label, labels = self._labels(block)
+        used, indices = lookup.factorize(uuids[is_read])
         track = np.zeros(len(events), np.int32)
         track[is_read] = np.array(list(map(self._tracks.track, used.tolist())), np.int32)[indices]
-        text, args = self._text_and_args(events, state_ids, states)
-        found = Events(phase, track, label, times, length, hash_combine(uuids), text, args)
+        keys = hash_combine(uuids)
+        found = Events(phase, track, label, times, length, keys, *self._text_and_args(block))
         if (has_id := is_in(phase, Phases.ASYNC + Phases.FLOWS)).any():
             keys = np.where(has_id, self._keys_by_id(found, legacy, labels), found.key)
             found = found._replace(key=keys)
@@ -171,34 +156,31 @@ class PerfettoSource(EventImporter):
             ends_in_next = (phase == ord("f")) & (legacy.integers(Legacy.BINDS_ENCLOSING) == 0)
             found = found._replace(ends_in_next=ends_in_next)
         self.add(found.where(is_read), labels)
-        self._add_flows_of(events, legacy, found, labels, is_read)
+        self._add_flows_of(block, found, labels, is_read)
 
-    def _labels(
-        self, events: Messages, legacy: Messages, state_ids: NumpyArray, states: list[State]
-    ) -> tuple[NumpyArray, list[Label]]:
+    def _labels(self, block: EventBlock) -> tuple[NumpyArray, list[Label]]:
         """Each event's index into a list of labels, and that list."""
-        indices, messages = events.distinct(*LABEL_FIELDS)
+        indices, messages = block.events.distinct(*LABEL_FIELDS)
 
         def label(key: int, legacy_name: int) -> Label:
-            message, state = messages[key & 0xFFFFFFFF], states[key >> 32]
+            message, state = messages[key & 0xFFFFFFFF], block.states[key >> 32]
             return self._unless_malformed(label_of, message, state, legacy_name) or Label(None)
 
-        return map_pairs(state_ids << 32 | indices, legacy.integers(Legacy.NAME_IID), label)
+        legacy_names = block.legacy.integers(Legacy.NAME_IID)
+        return map_pairs(block.state_ids << 32 | indices, legacy_names, label)
 
-    def _text_and_args(
-        self, events: Messages, state_ids: NumpyArray, states: list[State]
-    ) -> tuple[pa.Array, pa.Array]:
-        nothing = pa.nulls(len(events), pa.string())
-        if not events.counts.keys() & set(ARGS_FIELDS):
+    def _text_and_args(self, block: EventBlock) -> tuple[pa.Array, pa.Array]:
+        nothing = pa.nulls(len(block.events), pa.string())
+        if not block.events.counts.keys() & set(ARGS_FIELDS):
             return nothing, nothing
-        indices, messages = events.distinct(*ARGS_FIELDS)
+        indices, messages = block.events.distinct(*ARGS_FIELDS)
 
         def args(state_id: int, index: int) -> str | None:
-            message, state = messages[index], states[state_id]
+            message, state = messages[index], block.states[state_id]
             return self._unless_malformed(args_of, message, state, self.is_roundtrip)
 
-        indices, texts = map_pairs(state_ids, indices, args)
-        found = take_texts(texts, indices)
+        indices, texts = map_pairs(block.state_ids, indices, args)
+        found = lookup.take_texts(texts, indices)
         return roundtrip.text_and_args(found) if self.is_roundtrip else (nothing, found)
 
     def _unless_malformed(
@@ -212,34 +194,24 @@ class PerfettoSource(EventImporter):
 
     def _keys_by_id(self, events: Events, legacy: Messages, labels: list[Label]) -> NumpyArray:
         """The keys of legacy asynchronous events and flows. Other events pair up by track."""
-
-        def hashes(indices: NumpyArray, text_at: Callable[[int], str | None]) -> NumpyArray:
-            return map_numbers(indices, lambda index: text_hash(text_at(index)), np.int64)
-
-        def pid_of(track: int) -> str:
-            return (
-                repr(self.tracks[track].get("pid") or 0) if 0 <= track < len(self.tracks) else "0"
-            )
-
         ids = legacy.integers(Legacy.ID) + legacy.integers(Legacy.LOCAL_ID)
         ids += legacy.integers(Legacy.GLOBAL_ID)
         indices, scopes = legacy.distinct(Legacy.SCOPE)
-        scope = hashes(indices, lambda n: scopes[n].text(Legacy.SCOPE))
-        category = hashes(events.label, lambda n: labels[n].category)
-        name = hashes(events.label, lambda n: labels[n].name)
+        scope = lookup.map_to_hashes(indices, lambda n: scopes[n].text(Legacy.SCOPE))
+        category = lookup.map_to_hashes(events.label, lambda n: labels[n].category)
+        name = lookup.map_to_hashes(events.label, lambda n: labels[n].name)
         name[~is_in(events.phase, b"SF" + Phases.FLOWS)] = 0  # The others nest, under any names.
-        process = hashes(events.track.clip(-1) + 1, lambda n: pid_of(n - 1))
+        process = lookup.map_to_hashes(events.track.clip(-1) + 1, lambda n: repr(self._pid(n - 1)))
         process[~legacy.has(Legacy.LOCAL_ID)] = 0
         return hash_combine(ids, scope, category, name, process)
 
+    def _pid(self, track: int) -> int:
+        return (self.tracks[track].get("pid") or 0) if 0 <= track < len(self.tracks) else 0
+
     def _add_flows_of(
-        self,
-        events: Messages,
-        legacy: Messages,
-        found: Events,
-        labels: list[Label],
-        is_read: NumpyArray,
+        self, block: EventBlock, found: Events, labels: list[Label], is_read: NumpyArray
     ) -> None:
+        events, legacy = block.events, block.legacy
         points = [(*events.repeated(number, is_fixed), step) for number, is_fixed, step in _FLOWS]
         if Legacy.FLOW_DIRECTION in legacy.counts:
             for direction, step in _LEGACY_FLOW_STEPS.items():

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -69,7 +69,7 @@ class _Encoder:
         self._exporter = EventExporter(source, omissions)
         self._origin_ns = omissions.origin_for((source.time_range() or (0, 0))[0])
         self._processes: set[int] = set()
-        self._series: dict[tuple[Any, ...], int] = {}
+        self._series: dict[tuple[object, ...], int] = {}
         self._categories = Interner[str](first=1)
         self._new_series: list[bytes] = []
 
@@ -128,8 +128,8 @@ class _Encoder:
                 about = field(Track.THREAD, about)
             else:
                 about = field(Track.PARENT, process) + field(Track.NAME, track.name)
-            note = field(Track.ROUNDTRIP, json.dumps(track.row))
-            packets.append(_track(_uuid(_LANE, track.number), about, note))
+            stored = field(Track.ROUNDTRIP, json.dumps(track.row))
+            packets.append(_track(_uuid(_LANE, track.number), about, stored))
         packets, self._new_series = packets + self._new_series, []
         return b"".join(packets)
 
@@ -161,9 +161,9 @@ class _Encoder:
             track, unit = self._exporter.tracks.get(series["track"]), series["unit"]
             parent = _uuid(_LANE, track.number) if track.is_thread else _uuid(_PROCESS, track.pid)
             about = field(Counter.UNIT, _UNIT_NUMBERS.get(unit)) or field(Counter.UNIT_NAME, unit)
-            note = json.dumps(track.row | {"counter_kind": series["kind"]})
+            stored = json.dumps(track.row | {"counter_kind": series["kind"]})
             content = [field(Track.PARENT, parent), field(Track.NAME, series["name"] or "")]
-            content += field(Track.COUNTER, about), field(Track.ROUNDTRIP, note)
+            content += field(Track.COUNTER, about), field(Track.ROUNDTRIP, stored)
             self._new_series.append(_track(self._series[key], *content))
         return self._series[key]
 

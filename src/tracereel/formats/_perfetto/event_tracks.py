@@ -6,15 +6,13 @@ from tracereel._columnar.lookup import is_in, rows_by
 from tracereel._model.columns import NumpyArray
 from tracereel.formats._perfetto import fields
 from tracereel.formats._perfetto.fields import Event, Legacy
-from tracereel.formats._perfetto.sequences import State
+from tracereel.formats._perfetto.sequences import EventBlock
 from tracereel.formats._perfetto.tracks import Tracks
-from tracereel.formats._shared.protobuf.decoding import Messages
 
 
-def track_uuids(
-    events: Messages, legacy: Messages, state_ids: NumpyArray, states: list[State], tracks: Tracks
-) -> NumpyArray:
+def track_uuids(block: EventBlock, tracks: Tracks) -> NumpyArray:
     """The uuid of each event's track. 0 is the global track."""
+    events, legacy, _, state_ids, states = block
     defaults = [(state.event_defaults.signed(Event.TRACK), state.thread) for state in states]
     default, thread = np.array(defaults, np.int64).T
     is_named = events.has(Event.TRACK)
@@ -29,7 +27,7 @@ def track_uuids(
     pids, tids = legacy.integers(Legacy.PID)[moved], legacy.integers(Legacy.TID)[moved]
     for rows in rows_by(state_ids[moved], pids, tids):
         first = rows[0]
-        pid = int(pids[first]) or tracks.pid(int(thread[state_ids[moved[first]]]))
+        pid = int(pids[first]) or tracks.pid(block.state(moved[first]).thread)
         uuids[moved[rows]] = tracks.uuid_of(pid, int(tids[first]) or None)
 
     scope = legacy.integers(Legacy.INSTANT_SCOPE)

@@ -45,11 +45,8 @@ def _label(event: Message, state: State, legacy_name_iid: int) -> Label:
 def args_of(event: Message, state: State, is_roundtrip: bool) -> str | None:
     """An event's annotations and log message, as an object of JSON."""
     annotations = event.children(Event.ANNOTATION)
-    if (
-        is_roundtrip
-        and len(annotations) == 1
-        and annotations[0].text(Annotation.NAME) == roundtrip.ARGS
-    ):
+    is_single = len(annotations) == 1
+    if is_roundtrip and is_single and annotations[0].text(Annotation.NAME) == roundtrip.ARGS:
         text = annotations[0].text(Annotation.JSON) or ""
         if not isinstance(json.loads(text), dict):
             raise ValueError("its args are no object")

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,13 +48,27 @@ class State:
         return entry.text(2) if entry else None
 
 
+class EventBlock(NamedTuple):
+    """A block's track events, each with its time and the state of its sequence."""
+
+    events: Messages
+    legacy: Messages  # Each event's legacy event, which is empty if it has none.
+    times: NumpyArray
+    state_ids: NumpyArray  # indices into `states`
+    states: list[State]
+
+    def state(self, row: int) -> State:
+        return self.states[int(self.state_ids[row])]
+
+
 class Sequences:
     """Follows all the sequences of a file, block after block."""
 
     def __init__(self, tracks: Tracks) -> None:
         self.clocks = Clocks()
-        #: The header and the trailer of a file that tracereel wrote.
-        self.roundtrip_notes: list[Any] = []
+        #: The JSON with which tracereel starts and ends its files.
+        self.header: Any = None
+        self.trailer: Any = None
         self.gaps = self.malformed = 0
         self._tracks = tracks
         self._current: dict[int, State] = {}
@@ -79,9 +93,8 @@ class Sequences:
                 states.append(state)
             state_ids[row] = indices[id(state)]
         changes = np.flatnonzero(is_special[order])
-        state_ids[order] = np.repeat(
-            state_ids[order][changes], np.diff(changes, append=len(state_ids))
-        )
+        counts = np.diff(changes, append=len(packets))
+        state_ids[order] = np.repeat(state_ids[order][changes], counts)
         return state_ids, states
 
     def times(self, packets: Messages, state_ids: NumpyArray, states: list[State]) -> NumpyArray:
@@ -160,9 +173,11 @@ class Sequences:
             state = self._on_thread(state, track.child(Track.THREAD))
         if Packet.ROUNDTRIP in packet:
             with suppress(ValueError, RecursionError):
-                self.roundtrip_notes[1:] = [
-                    check_nesting(json.loads(packet.text(Packet.ROUNDTRIP) or ""))
-                ]
+                value = check_nesting(json.loads(packet.text(Packet.ROUNDTRIP) or ""))
+                if self.header is None:
+                    self.header = value
+                else:
+                    self.trailer = value
         return state
 
     def _on_thread(self, state: State, thread: Message) -> State:

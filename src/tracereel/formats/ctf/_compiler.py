@@ -119,10 +119,10 @@ class Compiler:
                 self._slot(path)
         return fields
 
-    def recall(self, context: Struct | None, wanted: Container[str]) -> list[Field]:
+    def recall(self, context: Struct, wanted: Container[str]) -> list[Field]:
         """The numbers in a packet's context, such as its CPU, as fields of each of its events."""
         fields = []
-        for name, key, number, _ in context.members if context else ():
+        for name, key, number, _ in context.members:
             if isinstance(number, Number) and not number.role and name in wanted:
                 column, width = self._new_columns(1), _arrays.width_of(number)
                 slot = self._slot((Scope.PACKET_CONTEXT, key))
@@ -201,8 +201,9 @@ class Compiler:
             role=role,
             count=_arrays.width_of(number),
         )
-        for other in number.other_roles if role else ():
-            self._add(Code.ASSIGN, slot=role, role=other)
+        if role:
+            for other in number.other_roles:
+                self._add(Code.ASSIGN, slot=role, role=other)
         number_field = _NumberField(op, number, self._within)
         self._numbers[self._path] = [*self._numbers.get(self._path, ()), number_field]
         return _arrays.numbers(op.column, number)

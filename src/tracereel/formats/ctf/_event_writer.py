@@ -315,8 +315,9 @@ class EventType:
         clocks = np.asarray(given)
         if clocks.ndim != 1 or rows not in (None, len(clocks)):
             raise UsageError(f"{self.name}: there must be one clock for each row")
-        for clock in (clocks.min(), clocks.max()) if len(clocks) else ():
-            _checked_integer("a clock", clock, 0, self._latest_clock)
+        if len(clocks):
+            _checked_integer("a clock", clocks.min(), 0, self._latest_clock)
+            _checked_integer("a clock", clocks.max(), 0, self._latest_clock)
         return clocks
 
     def _pack(self, clocks: NumpyArray, rows: pa.Table | pa.RecordBatch) -> pa.Array:

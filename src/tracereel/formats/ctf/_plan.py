@@ -118,7 +118,9 @@ class Plan:
         number, start = len(self._rows["event_classes"]), -1
         if number in self._present:
             compiler, wanted = headers.branch(), self._wanted.get(number, ())
-            context = compiler.recall(stream.packet_context, wanted)
+            context = (
+                compiler.recall(stream.packet_context, wanted) if stream.packet_context else []
+            )
             context += compiler.scope(Scope.COMMON_CONTEXT, stream.event_context, wanted)
             context += compiler.scope(Scope.SPECIFIC_CONTEXT, event.context, wanted)
             payload = compiler.scope(Scope.PAYLOAD, event.payload, wanted)

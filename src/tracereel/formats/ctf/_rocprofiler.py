@@ -65,8 +65,10 @@ class Rocprofiler:
         begins = [k for k in self._kinds if self._edges.get(k.number, ("", False))[1]]
         operations = [k for k in begins if self._edges[k.number][0] in _OPERATIONS]
         ids = [_flow_ids(group) for _, group in self._events.groups(operations, {"correlation_id"})]
+        if not ids:
+            return
         launched = np.unique(np.concatenate([[-1], *ids]))
-        for times, group in self._events.groups(begins if ids else [], _FIELDS):
+        for times, group in self._events.groups(begins, _FIELDS):
             flow_ids = _flow_ids(group)
             columns = {"id": flow_ids, "track": self._tracks(group), "ts_ns": times}
             keep = launched.take(np.searchsorted(launched, flow_ids), mode="clip") == flow_ids

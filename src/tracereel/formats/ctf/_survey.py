@@ -75,8 +75,10 @@ def _first_new_packets(
 ) -> Iterator[tuple[str, int]]:
     """Where to begin each file that repeats another's packets, as overlapping snapshots do."""
     for stream_files in _streams(traces, files):
+        if len(stream_files) == 1:
+            continue
         seen: set[tuple[int, ...]] = set()
-        for file in stream_files if len(stream_files) > 1 else ():
+        for file in stream_files:
             keys = file.packets[["sequence", "begin_ns", "content", "events"]].tolist()
             repeated = list(itertools.takewhile(seen.__contains__, keys))
             seen.update(key for key in keys if key[0] >= 0)  # It is -1 if packets have no numbers.

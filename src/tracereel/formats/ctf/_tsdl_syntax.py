@@ -292,7 +292,8 @@ class _Parser:
             while not self._accept("}"):
                 if not self._alias():
                     base = self._type(has_declarator=True)
-                    for name, declared in self._declarators(base) if self._next != ";" else ():
+                    declarators = () if self._next == ";" else self._declarators(base)
+                    for name, declared in declarators:
                         if name in fields:
                             raise BadMetadata(self._line, f"there are two fields named {name!r}")
                         if isinstance(declared, Variant) and not declared.selector:

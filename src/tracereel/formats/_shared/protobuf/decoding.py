@@ -122,7 +122,7 @@ class Messages:
         if number not in self._columns:
             return Messages(schema, b"", *np.zeros((2, len(self)), np.int64))
         starts, ends = self._column(number)
-        return Messages(schema, self._data, starts * (ends > 0), np.maximum(ends, 0))
+        return Messages(schema, self._data, np.where(ends > 0, starts, 0), np.maximum(ends, 0))
 
     def all_children(self, number: int, schema: Iterable[int]) -> "Messages":
         """The messages of a repeated field, from all rows. None of them may be a number."""

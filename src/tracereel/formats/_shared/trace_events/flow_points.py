@@ -55,7 +55,9 @@ class FlowPoints:
         outermost one: at its very end or, if it ends its flow, before it.
         """
         list_type, claims = pa.list_(pa.int64()), []
-        for track in sorted_unique(tracks).tolist() if self._unbound else ():
+        if not self._unbound:
+            return nulls(len(tracks), list_type)
+        for track in sorted_unique(tracks).tolist():
             if len(self._unbound.get(track, ())):
                 rows = np.flatnonzero(tracks == track)
                 first, last = starts[rows], starts[rows] + durations[rows]
