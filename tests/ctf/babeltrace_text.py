@@ -1,9 +1,12 @@
 """Comparing events with what `babeltrace2 --clock-seconds --no-delta` prints for them."""
 
+import functools
+import itertools
 import re
 import shutil
 from collections import Counter
 
+import pyarrow as pa
 import pytest
 from support import run
 
@@ -20,6 +23,7 @@ _TOKEN = re.compile(
 _ESCAPES = dict(zip("abefnrtv", "\a\b\x1b\f\n\r\t\v", strict=True))
 
 
+@functools.lru_cache(1 << 16)
 def _printed(token):
     if token.startswith('"'):
         unescape = lambda m: chr(int(m[1][1:], 16)) if m[1][1:] else _ESCAPES.get(m[1], m[1])  # noqa: E731
@@ -44,17 +48,26 @@ def printed_events(text, names):
     )
     for line in text.split("\n")[:-1]:
         seconds, fraction, name, fields = pattern.fullmatch(line).groups()
-        values = (_printed(token) for token in _TOKEN.findall(fields) if token)
+        values = map(_printed, filter(None, _TOKEN.findall(fields)))
         found[seconds and int(seconds + fraction), name, *values] += 1
     return found
 
 
+def _leaves_by_row(column):
+    if pa.types.is_integer(column.type) and not column.null_count:
+        return zip(column.cast(pa.string()).to_pylist())
+    return map(_leaves, column.to_pylist())
+
+
 def read_events(trace):
-    return Counter(
-        (row.pop("ts_ns"), name, *_leaves(row))
-        for name, table in trace.events_by_name().items()
-        for row in table.remove_column(1).to_pylist()
-    )
+    found = Counter()
+    for name, table in trace.events_by_name().items():
+        fields = [table[field] for field in table.column_names[2:] if not field.endswith("_label")]
+        for ts_ns, *leaves in zip(
+            table["ts_ns"].to_pylist(), *map(_leaves_by_row, fields), strict=True
+        ):
+            found[ts_ns, name, *itertools.chain(*leaves)] += 1
+    return found
 
 
 def babeltrace(folder):

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from support import DATA, cli, program, python, record, rows, run, warnings_said, whole_trace
 
 import tracereel
+from tracereel._model.schemas import SCHEMAS
 from tracereel.formats import ctf
 
 ORACLE = Path(os.environ.get("TRACEREEL_CORPUS", "/"), "ctf/rocprofiler/reorder-oracle.json")
@@ -232,18 +233,25 @@ SOURCES = {
 }
 
 
+def in_order(table):
+    return table.sort_by([(f.name, "ascending") for f in table.schema if not f.type.num_fields])
+
+
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_converted_trace_reads_back_the_same(name):
-    path = SOURCES[name]()
-    assert "warning" not in cli("convert", path, "out", "--to", "ctf").stderr
-    old, new = whole_trace(path), whole_trace("out")
+    old = whole_trace(SOURCES[name]())
+    old.save("out", "ctf")  # A warning would fail the test.
+    new = whole_trace("out")
     assert new.metadata == old.metadata
     assert new.zones.sort_by("track").equals(old.zones.sort_by("track"))
-    for (table,) in set(rows(old, "show tables")) - {("events",)}:
-        query = f'select * exclude (stream) from "{table}"' if ":" in table else f"from {table}"
-        assert rows(new, f"{query} order by all") == rows(old, f"{query} order by all"), table
-    begins = rows(new, 'select name, ts_ns from "tracereel:zone_begin" order by all')
-    assert begins == rows(old, "select name, start_ns from zones order by all")
+    for table in SCHEMAS.keys() - {"events"}:
+        assert in_order(getattr(new, table)) == in_order(getattr(old, table)), table
+    typed = new.events_by_name()
+    for event, table in old.events_by_name().items():
+        copy = typed[event].drop_columns("stream")
+        assert in_order(copy) == in_order(table.drop_columns("stream")), event
+    begins = typed["tracereel:zone_begin"].select(["name", "ts_ns"])
+    assert in_order(begins).columns == in_order(old.zones.select(["name", "start_ns"])).columns
 
 
 @needs_babeltrace

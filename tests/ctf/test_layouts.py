@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from babeltrace_text import assert_babeltrace_agrees, needs_babeltrace, read_events
+from babeltrace_text import assert_babeltrace_agrees, needs_babeltrace
 from support import DATA, cli, rows, run, warnings_said, whole_trace
 
 import tracereel
@@ -204,7 +204,9 @@ def test_bad_metadata_is_refused_with_its_line(fields, cause):
     ],
 )
 def test_bad_fragments_are_refused_with_their_line(field_class, cause):
-    (line,) = cli("info", fragments(("a", field_class)), status=2).stderr.splitlines()
+    with pytest.raises(tracereel.FormatError) as caught:
+        tracereel.open(fragments(("a", field_class)))
+    (line,) = str(caught.value).splitlines()
     assert "t/metadata: line 3: " in line
     assert cause in line
 
@@ -245,7 +247,8 @@ def test_damage_costs_one_packet(place, new, cause):
     with pytest.warns(tracereel.TraceWarning, match=f"t: s_0 .*{cause}"):
         found = tracereel.open("t").events_of("e")["n"].to_pylist()
     assert found == [number for number in range(130) if number // 13 != 3]
-    cli("stats", "t", "--strict", status=2)
+    with pytest.raises(tracereel.DamageError):
+        tracereel.open("t", strict=True)
 
 
 @pytest.mark.parametrize("size", [600, 1 << 40])
@@ -280,7 +283,8 @@ def test_changed_bytes_never_crash():
         path.write_bytes(sound[:place] + generator.randbytes(3) + sound[place + 3 :])
         try:
             with warnings_said() as said:
-                read_events(tracereel.open("t"))
+                for table in tracereel.open("t").events_by_name().values():
+                    table.validate(full=True)
             outcomes["warned" if said else "read"] += 1
         except tracereel.FormatError:
             outcomes["refused"] += 1
@@ -310,6 +314,23 @@ def test_unmatched_halves():
         ("0x2", 20, 30, 20, 1, False),
         ("0x1", 10, 40, 10, 0, True),
         ("0x4", 60, 0, 0, 0, False),
+    ]
+    assert trace.losses["count"].to_pylist() == [1]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 1000])
+def test_self_times_and_lost_ends_do_not_depend_on_the_batches(monkeypatch, batch_size):
+    monkeypatch.setattr("tracereel.formats.ctf._events._EVENTS_PER_BATCH", batch_size)
+    names = {"+": "lttng_ust_cyg_profile:func_entry", "-": "lttng_ust_cyg_profile:func_exit"}
+    steps = enumerate(["+1", "+2", "-2", "+3", "+4", "-3", "-9", "+5", "+6", "-6"])
+    trace = tracereel.open(lttng_like((n, names[s[0]], {"addr": int(s[1])}) for n, s in steps))
+    assert rows(trace, "select name, dur_ns, self_ns, depth, finished from zones") == [
+        ("0x2", 1, 1, 1, True),
+        ("0x4", 1, 1, 2, False),
+        ("0x3", 2, 1, 1, True),
+        ("0x6", 1, 1, 2, True),
+        ("0x5", 2, 1, 1, False),
+        ("0x1", 9, 4, 0, False),
     ]
     assert trace.losses["count"].to_pylist() == [1]
 
@@ -353,5 +374,6 @@ def test_symbols_from_a_binary(flags):
     ]
     if base:
         shutil.copy("app", "other")
-        assert "where other was loaded" in cli("stats", "t", "--symbols", "other").stderr
-        assert f"app+{int(listed['main'], 16):#x}" in cli("stats", "t").stdout
+        with pytest.warns(tracereel.TraceWarning, match="where other was loaded"):
+            tracereel.open("t", symbols="other")
+        assert f"app+{int(listed['main'], 16):#x}" in tracereel.open("t").sites["name"].to_pylist()

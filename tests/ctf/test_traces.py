@@ -1,6 +1,7 @@
 """Real traces, against Babeltrace's answers."""
 
 import csv
+import functools
 import gzip
 import io
 import json
@@ -29,6 +30,7 @@ SYMBOLS = DATA / "ctf/expected/lttng-ust/cyg-profile.symbols.json"
 PAIR = ("demo:work_begin", "demo:work_end")
 
 
+@functools.cache
 def opened(name, **options):
     if name not in EXPECTED:
         pytest.skip("TRACEREEL_CORPUS is not set")
@@ -39,6 +41,7 @@ def unpacked(facts, key):
     return gzip.decompress((facts["root"] / facts[key]).read_bytes()).decode()
 
 
+@functools.cache
 def exact_events(name):
     return [json.loads(line) for line in unpacked(EXPECTED[name], "jsonl").splitlines()]
 
@@ -183,12 +186,14 @@ def test_a_users_own_pair():
 def test_mistaken_options_are_named():
     by_name = cli("stats", TYPES, "--pair", *PAIR, "--pair-key", "name", status=2)
     assert "no plain field 'name'" in by_name.stderr
-    assert "demo:work_begin" in cli("stats", TYPES, "--pair", "work_begin", "x", status=2).stderr
     assert "function tracing" in cli("stats", TYPES, "--symbols", SYMBOLS, status=2).stderr
-    assert "neither an ELF" in cli("stats", FUNCTIONS, "--symbols", __file__, status=2).stderr
-    assert (
-        "no option 'pair'" in cli("info", DATA / "version-1.reel", "--pair", *PAIR, status=2).stderr
-    )
+    for path, options, cause in (
+        (TYPES, {"pair": ("work_begin", "x")}, "demo:work_begin"),
+        (FUNCTIONS, {"symbols": __file__}, "neither an ELF"),
+        (DATA / "version-1.reel", {"pair": PAIR}, "no option 'pair'"),
+    ):
+        with pytest.raises(tracereel.TraceError, match=cause):
+            tracereel.open(path, **options)
     with pytest.raises(tracereel.UsageError, match="demo:ints"):
         tracereel.open(TYPES).events_of("demo:int")
 
@@ -216,9 +221,10 @@ def test_sql_and_a_reel_have_the_typed_columns():
     most = max(
         e["payload"]["u64"] for e in exact_events("lttng-ust/field-types") if "u64" in e["payload"]
     )
-    cli("convert", TYPES, "copy.reel")
-    for path in (TYPES, "copy.reel"):
-        assert cli_json("sql", path, 'select max(u64) as most from "demo:ints"') == [{"most": most}]
+    whole_trace(TYPES).save("copy.reel")
+    query = 'select max(u64) as most from "demo:ints"'
+    assert cli_json("sql", TYPES, query) == [{"most": most}]
+    assert rows(whole_trace("copy.reel"), query) == [(most,)]
     assert (
         cli("events", "copy.reel", "--until", "1s").stdout
         == cli("events", TYPES, "--until", "1s").stdout
@@ -233,9 +239,11 @@ def test_odd_names_nested_folders_and_the_metadata_file():
     (folder / ".DS_Store").write_bytes(b"x")
     assert len(whole_trace(folder.parents[1]).events) == 960 + 1310
     assert len(whole_trace(next(TYPES.rglob("metadata"))).events) == 960
-    assert "give the folder" in cli("info", next(TYPES.rglob("ch_0")), status=2).stderr
+    with pytest.raises(tracereel.FormatError, match="give the folder"):
+        tracereel.open(next(TYPES.rglob("ch_0")))
     run("tar", "czf", "trace.tgz", "-C", TYPES, ".")
-    assert "tar archive" in cli("info", "trace.tgz", status=2).stderr
+    with pytest.raises(tracereel.FormatError, match="tar archive"):
+        tracereel.open("trace.tgz")
 
 
 def test_a_pair_leaves_rocprofilers_other_zones():

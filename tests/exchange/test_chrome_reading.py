@@ -31,7 +31,8 @@ def trace_of(*events):
 
 
 def times(trace):
-    return rows(trace, "select name, start_ns, dur_ns from zones order by start_ns, depth, name")
+    zones = trace.zones.sort_by([(name, "ascending") for name in ("start_ns", "depth", "name")])
+    return [(zone["name"], zone["start_ns"], zone["dur_ns"]) for zone in zones.to_pylist()]
 
 
 def sample(name):

@@ -1,5 +1,6 @@
 """Converting between all formats, and what other tools make of the results."""
 
+import functools
 import gzip
 import json
 import re
@@ -35,6 +36,7 @@ TOTALS = """select name, count(*)::text, sum(dur_ns)::text from (
             ) group by name"""
 
 
+@functools.cache
 def source(name):
     with warnings_said():
         trace = tracereel.open(DATA / SOURCES[name])
@@ -50,8 +52,10 @@ def saved(trace, path, *format_name, **options):
 
 def finished_zones(trace):
     """With times from the first start, since some formats count from there."""
-    zones = [zone for zone in trace.zones.to_pylist() if zone["finished"]]
-    first = min(zone["start_ns"] for zone in zones)
+    zones = trace.zones.filter(trace.zones["finished"])
+    names, starts, durations = (zones[name].to_pylist() for name in ("name", "start_ns", "dur_ns"))
+    first = min(starts)
+    return Counter(zip(names, (start - first for start in starts), durations, strict=True))
     return Counter((zone["name"], zone["start_ns"] - first, zone["dur_ns"]) for zone in zones)
 
 
@@ -64,22 +68,27 @@ def test_zones_names_and_times_survive_or_the_writer_says_what_it_left_out(origi
         copy = tracereel.open("out", strict=True)
     assert copy.format == target
     too_deep = re.search(r"(\d+) zones and marks deeper than", said)
-    assert finished_zones(copy) <= finished_zones(trace)
-    assert (finished_zones(trace) - finished_zones(copy)).total() == int(
-        too_deep[1] if too_deep else 0
-    )
+    before, after = finished_zones(trace), finished_zones(copy)
+    assert after <= before
+    assert (before - after).total() == int(too_deep[1] if too_deep else 0)
     for table in ("zones", "instants", "frames", "switches", "flows", "locks", "allocations"):
         if len(getattr(copy, table)) < len(getattr(trace, table)):
             assert re.search(rf"left out: .*\b{table}\b", said), (table, said)
 
 
+@pytest.fixture(scope="module")
+def merged(tmp_path_factory):
+    """All formats as one trace, since Perfetto's processor is slow to start."""
+    path = tmp_path_factory.mktemp("merged") / "all.reel"
+    with warnings_said():
+        tracereel.merge([DATA / name for name in SOURCES.values()], path, align="start")
+    return path
+
+
 @needs_perfetto
 @pytest.mark.parametrize("extension", ["json", "pftrace"])
-def test_perfetto_loads_every_format_without_a_fault_and_finds_the_same_totals(extension):
-    # One merged trace, since the tool takes seconds to start.
-    with warnings_said():
-        tracereel.merge([DATA / path for path in SOURCES.values()], "all.reel", align="start")
-    trace = tracereel.open("all.reel")
+def test_perfetto_loads_every_format_without_a_fault_and_finds_the_same_totals(merged, extension):
+    trace = tracereel.open(merged)
     saved(trace, f"all.{extension}")
     totals, flows, counters, args, unfinished = ask_perfetto(
         f"all.{extension}",
@@ -129,19 +138,22 @@ def awkward_trace(start):
     return tracereel.open("awkward.reel")
 
 
+def contents(trace):
+    sites = trace.sites.select(["file", "line", "category"]).to_pylist()
+    columns = ["track", "name", "start_ns", "dur_ns", "self_ns", "finished", "text"]
+    zones = [[*map(z.get, columns), sites[z["site"]]] for z in trace.zones.to_pylist()]
+    instants = [row | {"args": json.loads(row["args"])} for row in trace.instants.to_pylist()]
+    others = (table.to_pylist() for table in (trace.tracks, trace.counters, trace.frames))
+    return [sorted(table, key=repr) for table in (zones, instants, *others)]
+
+
 @pytest.mark.parametrize("start", [-1000, 1_798_000_000_123_456_789])
 @pytest.mark.parametrize("path", ["out.json", "out.json.gz", "out.pftrace"])
 def test_texts_args_and_exact_times_come_back(path, start):
     trace = awkward_trace(start)
     assert "1 zones overlap" in saved(trace, path)
     copy = tracereel.open(path, strict=True)
-    for query in (
-        """select track, z.name, file, line, category, start_ns, dur_ns, self_ns, finished, text
-           from zones z join sites on id = site""",
-        *(f"from {table}" for table in ("tracks", "counters", "frames")),
-        "select * replace (args::json->'n' as args) from instants",
-    ):
-        assert sorted(rows(copy, query), key=repr) == sorted(rows(trace, query), key=repr)
+    assert contents(copy) == contents(trace)
     found = [json.loads(args) for args in copy.zones["args"].to_pylist() if args]
     assert sorted(found, key=repr) == [{"x": "NaN"}, {"zone": [1]}]
 
@@ -186,7 +198,7 @@ def test_a_range_and_a_minimum_duration_cut_a_trace_down(output):
 
 
 def test_other_tools_read_the_parquet_directly():
-    cli("convert", DATA / SOURCES["chrome"], "out", "--to", "parquet")
+    saved(source("chrome"), "out", "parquet")
     expected = DATA / "chrome/torch_cpu_train.all.csv"
     differences = duckdb.sql(f"""
         select name, count(*), sum(dur_ns) from (
