@@ -62,9 +62,8 @@ class Sorter:
         for start in range(0, len(rows), step):
             block = rows.slice(start, step)
             first_ns = int(to_numpy(block.column(self._time))[0])
-            number, size_before = len(self._spilled), self._buffer.size
-            self._spilled.append(block)
-            self._blocks.append(_Block(first_ns, segment, number, self._buffer.size - size_before))
+            number, size = len(self._spilled), self._spilled.append(block)
+            self._blocks.append(_Block(first_ns, segment, number, size))
 
     def batches(self, without: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
         """The sorted rows. Columns that have only nulls are missing, as are those in `without`."""

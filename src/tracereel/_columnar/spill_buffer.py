@@ -53,19 +53,6 @@ class SpillBuffer:
             return from_file
         return from_file + self._memory[max(0, offset - written) : max(0, offset + size - written)]
 
-    def add_batch(self, batch: pa.RecordBatch) -> ByteRange:
-        """Append a batch, after a flag for each column. Those that have only nulls take no room."""
-        is_kept = bytes(not n or c.null_count < len(c) for n, c in enumerate(batch.columns))
-        flags = self.add(is_kept.ljust(_flags_size(batch.schema), b"\0"))
-        data = batch.select([n for n, kept in enumerate(is_kept) if kept]).serialize()
-        return ByteRange(flags.offset, flags.size + self.add(data).size)
-
-    def batch(self, byte_range: ByteRange, schema: pa.Schema) -> pa.RecordBatch:
-        data = self.read(*byte_range)
-        kept = pa.schema(itertools.compress(schema, data))
-        batch = pa.ipc.read_record_batch(pa.py_buffer(data)[_flags_size(schema) :], kept)
-        return batch if len(kept) == len(schema) else conform(schema, batch)
-
     def view(self) -> mmap.mmap | bytearray:
         """All the bytes, once nothing more will be added. Call `release` after each use."""
         if self._file and not self._map:
@@ -94,26 +81,40 @@ class SpillBuffer:
 
 
 class SpilledBatches:
-    """A list of batches that are kept in a SpillBuffer. Several lists may share one."""
+    """A list of batches that are kept in a SpillBuffer. Several lists may share one.
+
+    Each is stored as a flag for each column, and then the flagged ones: nulls alone take no room.
+    """
 
     def __init__(self, buffer: SpillBuffer) -> None:
         self._buffer = buffer
         self._entries: list[tuple[ByteRange, pa.Schema]] = []
 
-    def append(self, batch: pa.RecordBatch) -> None:
+    def append(self, batch: pa.RecordBatch) -> int:
+        """Returns how many bytes it takes."""
         schema = batch.schema
         if self._entries and schema == self._entries[-1][1]:
             schema = self._entries[-1][1]  # Else each entry would hold a copy.
-        self._entries.append((self._buffer.add_batch(batch), schema))
+        # The first column is always kept, since it tells the number of rows.
+        is_kept = bytes(n == 0 or c.null_count < len(c) for n, c in enumerate(batch.columns))
+        offset, size = self._buffer.add(is_kept.ljust(_flags_size(schema), b"\0"))
+        kept = batch.select([n for n, flag in enumerate(is_kept) if flag])
+        size += self._buffer.add(kept.serialize()).size
+        self._entries.append((ByteRange(offset, size), schema))
+        return size
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def __getitem__(self, number: int) -> pa.RecordBatch:
-        return self._buffer.batch(*self._entries[number])
+        byte_range, schema = self._entries[number]
+        data = self._buffer.read(*byte_range)
+        kept = pa.schema(itertools.compress(schema, data))
+        batch = pa.ipc.read_record_batch(pa.py_buffer(data)[_flags_size(schema) :], kept)
+        return batch if len(kept) == len(schema) else conform(schema, batch)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return (self._buffer.batch(*entry) for entry in self._entries)
+        return (self[number] for number, _ in enumerate(self._entries))
 
 
 def _flags_size(schema: pa.Schema) -> int:

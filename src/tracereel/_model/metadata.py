@@ -3,7 +3,6 @@
 import re
 import shlex
 import signal
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -63,20 +62,20 @@ class CheckedMetadata:
 
 
 def check_metadata(metadata: Metadata) -> CheckedMetadata:
-    sections = (s for s in entry(metadata, "sections", list) or [] if isinstance(s, dict))
+    sections = (s for s in _entry(metadata, "sections", list) or [] if isinstance(s, dict))
     return CheckedMetadata(
         unix_offset_ns=_int64(metadata, "unix_offset_ns"),
         kept_since_ns=_int64(metadata, "kept_since_ns"),
         begin_ns=_int64(metadata, "begin_ns"),
         ticks_per_second=_int64(metadata, "ticks_per_second"),
-        switches=entry(metadata, "switches", bool),
+        switches=_entry(metadata, "switches", bool),
         counter_types=_mapping(metadata, "counter_types", str),
-        command_line=command_line(metadata),
-        python=entry(metadata, "python", str),
-        hook=entry(metadata, "hook", str),
-        options=entry(metadata, "options", dict) or {},
-        tracer=_tracer(entry(metadata, "env", dict) or {}),
-        app_info=texts(metadata, "app_info"),
+        command_line=shlex.join(_texts(metadata, "command")),
+        python=_entry(metadata, "python", str),
+        hook=_entry(metadata, "hook", str),
+        options=_entry(metadata, "options", dict) or {},
+        tracer=_tracer(_entry(metadata, "env", dict) or {}),
+        app_info=_texts(metadata, "app_info"),
         section_names=[s["name"] for s in sections if isinstance(s.get("name"), str)],
         skipped=_mapping(metadata, "skipped", int),
         ending=ending_of(metadata),
@@ -85,12 +84,12 @@ def check_metadata(metadata: Metadata) -> CheckedMetadata:
 
 
 def _int64(metadata: Metadata, key: str) -> int | None:
-    number = entry(metadata, key, int)
+    number = _entry(metadata, key, int)
     return number if number is not None and abs(number) < 2**63 else None
 
 
 def _mapping(metadata: Metadata, key: str, kind: type[_Value]) -> dict[str, _Value]:
-    items = (entry(metadata, key, dict) or {}).items()
+    items = (_entry(metadata, key, dict) or {}).items()
     return {name: value for name, value in items if type(value) is kind}
 
 
@@ -99,32 +98,28 @@ def _tracer(environment: Metadata) -> str | None:
     return None if None in (name, major, minor) else f"{name} {major}.{minor}"
 
 
-def entry(values: Mapping[str, Any], key: str, kind: type[_Value]) -> _Value | None:
+def _entry(values: Metadata, key: str, kind: type[_Value]) -> _Value | None:
     """The value of a key, if it is of just that type."""
     value = values.get(key)
     return value if type(value) is kind else None
 
 
-def texts(values: Mapping[str, Any], key: str) -> list[str]:
+def _texts(values: Metadata, key: str) -> list[str]:
     """The value of a key, if it is a list of texts; else an empty list."""
     items = values.get(key)
     is_texts = isinstance(items, list | tuple) and all(isinstance(item, str) for item in items)
     return list(values[key]) if is_texts else []
 
 
-def command_line(metadata: Mapping[str, Any]) -> str:
-    return shlex.join(texts(metadata, "command"))
-
-
-def ending_of(metadata: Mapping[str, Any]) -> Ending | None:
+def ending_of(metadata: Metadata) -> Ending | None:
     """None if the trace does not say, as most of other tools' do not."""
-    stated = entry(metadata, "ending", dict)
+    stated = _entry(metadata, "ending", dict)
     if not stated:
         return None
-    how, returncode = entry(stated, "how", str) or "", entry(stated, "returncode", int)
+    how, returncode = _entry(stated, "how", str) or "", _entry(stated, "returncode", int)
     if "returncode" not in stated:
         returncode = _stored_returncode(how)
-    return Ending(entry(stated, "clean", bool) is not False, returncode, how)
+    return Ending(_entry(stated, "clean", bool) is not False, returncode, how)
 
 
 def _stored_returncode(how: str) -> int | None:

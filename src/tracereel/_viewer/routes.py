@@ -19,7 +19,7 @@ _PAUSE_SECONDS = 0.15
 _MOST_PATIENCE_SECONDS = 3600
 
 
-class Part(TypedDict):
+class PageSelection(TypedDict):
     """What is selected on the page. Where a route takes None instead, that is the whole trace."""
 
     start: float
@@ -85,19 +85,19 @@ class Routes:
             search = self._search = Search(self._index, text, check)
         return search.step(Cursor(*map(int, cursor)), backwards)
 
-    def statistics(self, check: Check, part: Part | None) -> Row:
+    def statistics(self, check: Check, part: PageSelection | None) -> Row:
         from tracereel._viewer.totals import Statistics
 
         return self._totals("rows", lambda s: Statistics(self._index, s).top(_ROWS), part, check)
 
-    def flames(self, check: Check, part: Part | None) -> Row:
+    def flames(self, check: Check, part: PageSelection | None) -> Row:
         from tracereel._viewer.totals import FlameGraphs
 
         return self._totals(
             "flames", lambda source: FlameGraphs(self._index, source).widest(_BOXES), part, check
         )
 
-    def histogram(self, check: Check, site: int, part: Part | None) -> Row:
+    def histogram(self, check: Check, site: int, part: PageSelection | None) -> Row:
         from tracereel._viewer.totals import histogram, same_sites
 
         wait_until_built(self._index, check)
@@ -120,7 +120,7 @@ class Routes:
         self,
         name: str,
         compute: Callable[[Source], Row],
-        part: Part | None,
+        part: PageSelection | None,
         check: Check,
     ) -> Row:
         """`compute` of the part. The result for the whole trace is remembered under `name`."""
@@ -130,7 +130,7 @@ class Routes:
             known[name] = compute(source)
         return known[name]
 
-    def _select(self, source: Source, part: Part | None) -> Source:
+    def _select(self, source: Source, part: PageSelection | None) -> Source:
         if part is None:
             return source
         if part["end"] < part["start"]:

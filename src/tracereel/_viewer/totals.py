@@ -1,4 +1,4 @@
-"""Statistics, flame graphs and a site's histogram, of a whole trace or of a part."""
+"""Statistics, flame graphs and a site's histogram, of a whole trace or of a selection."""
 
 import numpy as np
 
