@@ -16,7 +16,6 @@ from tracereel._columnar.lanes import SHAPE, Lane, Lanes, coalesce_batches
 from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row
-from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import LATEST, Source
 from tracereel._util.files import atomic_file
 from tracereel._util.ids import UniqueIds
@@ -31,7 +30,6 @@ _DEEPEST = 255
 _MOST_BOOKMARKS = 65_535
 _FIRST_MADE_UP_TID = 1 << 32
 _NO_THREAD: Row = {"name": "(no thread)", "tid": None}
-_WRITTEN = (*UNTIMED_TABLES, "zones", "instants", "counters", "switches")
 
 
 def write(source: Source, path: str) -> None:
@@ -55,9 +53,7 @@ def write_capture(
             capture.add_switches()
         capture.add_records()
         capture.write(file)
-    for table in SCHEMAS:
-        if table not in _WRITTEN:
-            omissions.left_out(table, source.row_count(table))
+    omissions.left_out_rows(source, whole=["zones", "instants", "counters", "switches"])
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import mmap
 import struct
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -56,7 +56,8 @@ class ProfFile:
         self._name = name
         with open(path, "rb") as file:
             self.header = _read_header(file.read(128), name)
-            self._map: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._is_closed = False
         self.version, fields = self.header.version, self.header.fields
         if fields["frequency"] < 0:
             raise FormatError(f"{name}: its header is damaged: the clock's frequency is negative")
@@ -82,10 +83,10 @@ class ProfFile:
             )
 
     def close(self) -> None:
-        self._map = None
+        self._is_closed = True  # The native reader refers to the mapping, which ends with it.
 
     def read(self, group: RecordGroup, are_switches: bool = False) -> Records:
-        if self._map is None:
+        if self._is_closed:
             raise UsageError(f"{self._name}: the trace has been closed")
         columns = new_zone_columns(group.records)
         others = np.frombuffer(pa.allocate_buffer(group.records * _OTHER.itemsize), _OTHER)

@@ -1,7 +1,7 @@
 """A .reel file as a Source."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from tracereel._model.checks import Malformed
 from tracereel._model.limits import is_valid_range
 from tracereel._model.rows import BATCH_ROWS, Row, TimeRange, join_ranges
 from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, batch_from_rows, make_schema
-from tracereel._model.source import EARLIEST, LATEST, Source, only_unfinished
+from tracereel._model.source import EARLIEST, LATEST, Source, UnreadZones, only_unfinished
 from tracereel._model.validation import valid_rows
 from tracereel._util import progress
 from tracereel._util.parallel import parallel_map
@@ -83,16 +83,13 @@ class ReelSource(Source):
         count = sum(chunk.rows for chunk in self._chunks_of(table))
         if table == "zones":
             count += sum(chunk.rows for chunk in self._chunks_of("spans"))
-            count += sum(
-                map(len, [*self._open_zones.stacks.values(), *self._open_zones.spans.values()])
-            )
+            count += len(list(self._open_zones))
         return count
 
     def time_range(self) -> TimeRange | None:
         stated = [chunk.span for chunk in self._file.chunks if chunk.table != "losses"]
         ranges = [times for times in stated if times and is_valid_range(times)]
-        for zones in (*self._open_zones.stacks.values(), *self._open_zones.spans.values()):
-            ranges += [(zone.start_ns, self._open_zones.time_ns) for zone in zones]
+        ranges += [(zone.start_ns, self._open_zones.time_ns) for zone in self._open_zones]
         return join_ranges(ranges)
 
     def event_schemas(self) -> dict[str, pa.Schema]:
@@ -117,12 +114,8 @@ class ReelSource(Source):
         yield from map(only_unfinished, self._decode_all(chunks, self._lifts))
         yield from map(only_unfinished, self.zones_outside_chunks())
 
-    def zone_parts(self) -> Iterator[tuple[TimeRange, int, Callable[[], pa.RecordBatch]]]:
-        """Groups of chunks that can be read in any order, on any thread.
-
-        Each is its time range, its number of zones, and a function that reads it.
-        `zones_outside_chunks` has the remaining zones.
-        """
+    def zone_parts(self) -> Iterator[UnreadZones]:
+        """Groups of chunks, each with about a batch of zones."""
         chunks, lifts = self._chunks_of("zones"), self._lifts
         for indices in slices_within(np.array([chunk.rows for chunk in chunks]), BATCH_ROWS):
             group = chunks[indices]

@@ -5,16 +5,18 @@ import threading
 import zlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from tracereel._errors import UsageError
-from tracereel._model.metadata import Metadata
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel import codecs, layout
 from tracereel.formats._reel.index_log import IndexLog
 from tracereel.formats._reel.layout import Chunk, Kind
 from tracereel.formats._reel.payloads import Payload, json_payload, rows_payload
 from tracereel.formats._shared.compression import Compression, parse_compression, parse_streams
+
+if TYPE_CHECKING:  # Importing it would slow the start of every recording.
+    from tracereel._model.metadata import Metadata
 
 # A definition's copy is written this far from it, so that one bad sector cannot take both.
 _COPY_DISTANCE = 256 << 10

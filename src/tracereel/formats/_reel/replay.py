@@ -1,7 +1,8 @@
 """What a file's definitions and checkpoints add up to."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracereel._model.checks import (
     Malformed,
@@ -12,10 +13,12 @@ from tracereel._model.checks import (
     required,
 )
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.metadata import Metadata
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import Chunk, Kind
+
+if TYPE_CHECKING:  # Importing it would slow the start of every recording.
+    from tracereel._model.metadata import Metadata
 
 OnDamage = Callable[[Chunk, Malformed], None]
 
@@ -52,6 +55,9 @@ class OpenZones:
         self.time_ns = 0
         self.stacks: dict[int, list[OpenZone]] = {}
         self.spans: dict[int, list[OpenZone]] = {}
+
+    def __iter__(self) -> Iterator[OpenZone]:
+        return itertools.chain(*self.stacks.values(), *self.spans.values())
 
     def apply(self, checkpoint: dict[str, Any]) -> None:
         self.time_ns = as_time(required(checkpoint, "time_ns"), "'time_ns'")
@@ -100,7 +106,7 @@ def read_checkpoints(
                 yield None
 
 
-def read_metadata(file: ChunkFile, on_damage: OnDamage) -> Metadata:
+def read_metadata(file: ChunkFile, on_damage: OnDamage) -> "Metadata":
     metadata: Metadata = {}
     for chunk in file.chunks:
         if chunk.kind == Kind.METADATA:
@@ -111,7 +117,7 @@ def read_metadata(file: ChunkFile, on_damage: OnDamage) -> Metadata:
     return metadata
 
 
-def without_pools(metadata: Metadata) -> Metadata:
+def without_pools(metadata: "Metadata") -> "Metadata":
     """The metadata for a copy. Only the recording itself may be recovered from its pools."""
     return {key: value for key, value in metadata.items() if key not in ("session", "clock")}
 

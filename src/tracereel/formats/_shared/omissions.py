@@ -2,12 +2,15 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Collection
 from typing import SupportsInt
 
 import pyarrow as pa
 
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
+from tracereel._model.source import Source
 
 
 class Omissions:
@@ -20,6 +23,12 @@ class Omissions:
 
     def left_out(self, what: str, count: SupportsInt) -> None:
         self._left_out[what] += int(count)
+
+    def left_out_rows(self, source: Source, whole: Collection[str], **kept: int) -> None:
+        """Count the rows of the timed tables, except the `whole` ones and those that were kept."""
+        for table in SCHEMAS:
+            if table not in UNTIMED_TABLES and table not in whole:
+                self.left_out(table, source.row_count(table) - kept.get(table, 0))
 
     def moved_overlapping_zones(self, count: int, destination: str) -> None:
         """For a format whose zones must nest. `destination` is its word for tracks."""

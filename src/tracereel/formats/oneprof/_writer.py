@@ -15,7 +15,6 @@ from tracereel._errors import UsageError
 from tracereel._model.checks import Malformed, as_integer, as_list, as_object, as_text, required
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.metadata import Metadata
-from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel._model.series import Metric, Series
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_folder
@@ -28,7 +27,7 @@ from tracereel.formats.oneprof._cell_writer import write_cells
 from tracereel.formats.oneprof._metric_list import TIME, TYPES, format_group, time_column
 
 _NANOSECOND_TIMER = 10**9, 2**64 - 1
-# The reader put each interval's launch into its args as `launch`, and its index in that as `part`.
+# The reader put each interval's launch into its args as `run`, and its index in that as `part`.
 _ORIGINAL_LAUNCHES = """
     from (from z select *, try_cast(try(args ->> 'run') as bigint) as launch,
                            try_cast(try(args ->> 'part') as bigint) as ordinal)
@@ -76,9 +75,7 @@ def write(source: Source, path: str) -> None:
                 file.write(format_group(result.group, metrics).encode(errors="backslashreplace"))
             paths = _names.data_paths(folder, len(result.timers), result.pid, "bin")
             write_cells(series, metrics, dict(zip(paths, seen, strict=False)), origin, omissions)
-    for table in SCHEMAS:
-        if table not in (*UNTIMED_TABLES, "zones", "counters"):
-            omissions.left_out(table, source.row_count(table))
+    omissions.left_out_rows(source, whole=["zones", "counters"])
     omissions.warn(path)
 
 

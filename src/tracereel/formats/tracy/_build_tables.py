@@ -15,7 +15,6 @@ from tracereel._columnar.arrays import group_by
 from tracereel._columnar.database import query, stream_of
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
-from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel._util.ids import Interner
 from tracereel.formats.tracy import _tables
 from tracereel.formats.tracy._build_stacks import StackList
@@ -59,9 +58,7 @@ def add_tables(builder: CaptureBuilder) -> None:
         "samples": _samples(builder, stacks),
     }
     stacks.finish()
-    for table in SCHEMAS:
-        if table not in (*UNTIMED_TABLES, "zones"):
-            builder.omissions.left_out(table, builder.source.row_count(table) - kept.get(table, 0))
+    builder.omissions.left_out_rows(builder.source, whole=["zones"], **kept)
 
 
 def _sorted_groups(

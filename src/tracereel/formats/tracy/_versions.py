@@ -110,7 +110,7 @@ _FEATURES = (
         (0, 11, 3),
         "wake-up CPUs",
         ("switches",),
-        _rows_where("runs", "wake_cpu", lambda runs: runs["wake_cpu"] != runs["cpu"]),
+        _rows_where("runs", "wake_cpu", lambda turns: turns["wake_cpu"] != turns["cpu"]),
     ),
     _Feature(
         (0, 12, 4),
@@ -246,7 +246,7 @@ def _add_on_demand(capture: Record) -> None:
 
 def _add_wake_cpus(capture: Record) -> None:
     for thread in capture["switches"]:
-        _change_rows(thread, "runs", lambda runs: np.copyto(runs["wake_cpu"], runs["cpu"]))
+        _change_rows(thread, "runs", lambda turns: np.copyto(turns["wake_cpu"], turns["cpu"]))
 
 
 def _add_severities(capture: Record) -> None:
