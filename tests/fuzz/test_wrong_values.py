@@ -7,8 +7,7 @@ import pytest
 from support import DATA, warnings_said
 
 import tracereel
-from tracereel.formats.ctf import _ctf2, _types
-from tracereel.formats.ctf import _roundtrip as _own_layout
+from tracereel.formats.ctf import _ctf2, _roundtrip, _types
 from tracereel.formats.oneprof import _result
 
 SAMPLES = Path(__file__).parents[2] / "fuzz" / "samples"
@@ -95,7 +94,7 @@ def test_a_bug_is_not_taken_for_bad_input(monkeypatch, bug):
     kernels = DATA / "oneprof/layout-2022-02"
     for owner, name, use in (
         (_ctf2, "Number", lambda: _ctf2.parse_fragments((SAMPLES / "ctf2").read_text())),
-        (_own_layout, "parse_metadata", lambda: tracereel.open("own")),
+        (_roundtrip, "parse_metadata", lambda: tracereel.open("own")),
         (_result, "_parse_head", lambda: tracereel.open(kernels)),
     ):
         monkeypatch.setattr(owner, name, planted)

@@ -11,7 +11,7 @@ import spec_reader
 from support import DATA, OUTPUT, cli, program, record
 
 import tracereel
-from tracereel.formats._reel import _reader as reader
+from tracereel.formats._reel import _reader
 
 
 def chunk_bytes(kind, number, payload):
@@ -70,7 +70,7 @@ def test_a_time_range_decodes_only_its_chunks(monkeypatch):
     with tracereel.Writer(OUTPUT) as writer:
         for number in range(3 * 65_536):
             writer.zone("main", "job", 10 * number, 5)
-    decoded, decode = [], reader.decode_zones
-    monkeypatch.setattr(reader, "decode_zones", lambda *a: decoded.append(a) or decode(*a))
+    decoded, decode = [], _reader.decode_zones
+    monkeypatch.setattr(_reader, "decode_zones", lambda *a: decoded.append(a) or decode(*a))
     (row,) = tracereel.open(OUTPUT).stats(since="1ms", until="1.1ms").to_pylist()
     assert (row["count"], len(decoded)) == (10_000, 1)

@@ -12,8 +12,7 @@ import tracereel
 from tracereel._collector.recovery import resume
 from tracereel._collector.recovery.recover import recover
 from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS
-from tracereel.formats._reel import _reader as reader
-from tracereel.formats._reel import chunk_file, layout, replay, zones
+from tracereel.formats._reel import _reader, chunk_file, layout, replay, zones
 
 METADATA, ROWS, ZONES, CHECKPOINT = 1, 2, 4, 5
 RUNNING = [0, 100, 0, "text", None, 0, -1]
@@ -97,7 +96,7 @@ def test_what_only_recovery_needs_is_named_there(change, cause):
         (replay, "parse_metadata"),
         (chunk_file, "parse_object"),
         (chunk_file, "release_pages"),
-        (reader, "from_json"),
+        (_reader, "from_json"),
         (zones, "zone_batch"),
         (resume, "_details"),
     ],
