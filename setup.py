@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -37,6 +38,8 @@ CYTHON_FLAGS = [
     "-DCYTHON_USE_PYLONG_INTERNALS=0",
     "-DCYTHON_VECTORCALL_TPNEW=0",
 ]
+# For the same reason, `inline` is taken off Cython's own helpers. Ours start with __pyx_f_.
+INLINE_HELPER = re.compile(rb"static CYTHON_INLINE(?!.*__pyx_f_)")
 CYTHON_DIRECTIVES = {
     "language_level": 3,
     "cdivision": True,
@@ -128,7 +131,9 @@ class BuildWhatChanged(build_ext):
             )
         except CompileError:
             sys.exit(f"error: Cython could not translate {source}")
-        return self.built_from(source, ".c"), [*CYTHON_FLAGS, *extension.extra_compile_args]
+        c_file = Path(self.built_from(source, ".c"))
+        c_file.write_bytes(INLINE_HELPER.sub(b"static CYTHON_UNUSED", c_file.read_bytes()))
+        return str(c_file), [*CYTHON_FLAGS, *extension.extra_compile_args]
 
     def compile(self, source, c_file, flags, label):
         print(label, end="", flush=True)

@@ -78,7 +78,7 @@ pickle.dump(tracereel.open(path).sql(*arguments), sys.stdout.buffer)
 
 @pytest.fixture(autouse=True)
 def sql_in_another_python(monkeypatch):
-    """For a Python that has no DuckDB, as the free-threaded one."""
+    """Send queries to the Python that SQL_PYTHON names, where this one has no DuckDB."""
 
     def sql(trace, *arguments):
         request = pickle.dumps([trace.path, *arguments])

@@ -7,10 +7,11 @@ import sys
 import sysconfig
 import time
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict, namedtuple
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow.compute as pc
 import pytest
 
 import tracereel
@@ -20,6 +21,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 DATA = Path(__file__).parent / "data"
 OUTPUT = "run.reel"
 HOOKS = ("auto", "profile") if sys.version_info < (3, 12) else ("auto",)
+_Zone = namedtuple("_Zone", "track depth start_ns dur_ns self_ns")
 
 
 def program(name):
@@ -27,7 +29,7 @@ def program(name):
 
 
 def run(*command, status=0, **options):
-    """With a `status` of None, any will do."""
+    """Run a command to its end, and check its exit status unless `status` is None."""
     result = subprocess.run(
         list(map(str, command)), capture_output=True, text=True, timeout=100, **options
     )
@@ -64,7 +66,7 @@ def record(*arguments, **options):
 
 
 def record_in_code(name, *arguments, **options):
-    """The same for a program under `tracereel.record`, which takes the options."""
+    """The whole trace of a program that runs under `tracereel.record(**options)`."""
     python(program("in_code"), repr(options), program(name), *arguments)
     return whole_trace()
 
@@ -108,12 +110,11 @@ def counts_by(trace, name, column):
 
 
 def zones_named(trace, name):
-    """By their start, each with its track's name and kind."""
+    """The zones with this name by their start, each with its track's name and kind."""
     tracks = trace.tracks.to_pylist()
     found = [
         zone | {"thread": tracks[zone["track"]]["name"], "kind": tracks[zone["track"]]["kind"]}
-        for zone in trace.zones.to_pylist()
-        if zone["name"] == name
+        for zone in trace.zones.filter(pc.field("name") == name).to_pylist()
     ]
     return sorted(found, key=lambda zone: zone["start_ns"])
 
@@ -124,20 +125,22 @@ def end_of(zone):
 
 def assert_nested(trace):
     """Each track's zones come in the model's order, with the right depths and self times."""
-    waiting = {}
-    for zone in trace.zones.to_pylist():
-        stack, children = waiting.setdefault(zone["track"], []), []
-        while stack and stack[-1]["depth"] > zone["depth"]:
-            children.insert(0, stack.pop())
-        reach, covered = zone["start_ns"], 0
-        for child in children:
-            assert child["depth"] == zone["depth"] + 1, (child, zone)
-            assert zone["start_ns"] <= child["start_ns"] <= end_of(child) <= end_of(zone)
-            covered += max(0, end_of(child) - max(reach, child["start_ns"]))
-            reach = max(reach, end_of(child))
-        assert zone["self_ns"] == zone["dur_ns"] - covered, zone
+    zones, waiting = trace.zones, defaultdict(list)
+    columns = (zones[name].to_numpy().tolist() for name in _Zone._fields)
+    for zone in map(_Zone._make, zip(*columns, strict=True)):
+        stack, children = waiting[zone.track], []
+        while stack and stack[-1].depth > zone.depth:
+            children.append(stack.pop())
+        reach, covered = zone.start_ns, 0
+        for child in reversed(children):
+            child_end = child.start_ns + child.dur_ns
+            assert child.depth == zone.depth + 1, (child, zone)
+            assert zone.start_ns <= child.start_ns <= child_end <= zone.start_ns + zone.dur_ns
+            covered += max(0, child_end - max(reach, child.start_ns))
+            reach = max(reach, child_end)
+        assert zone.self_ns == zone.dur_ns - covered, zone
         stack.append(zone)
-    assert {zone["depth"] for stack in waiting.values() for zone in stack} <= {0}
+    assert {zone.depth for stack in waiting.values() for zone in stack} <= {0}
 
 
 def samples(format_name, pattern):
@@ -167,9 +170,9 @@ def warnings_said():
     texts += [str(warning.message) for warning in caught]
 
 
-def planted(place):
-    """An environment in which this function of ours has a bug, while `bug` exists."""
-    module, _, name = place.partition(":")
+def planted(function):
+    """An environment in which our "module:name" has a bug, while the file `bug` exists."""
+    module, _, name = function.partition(":")
     Path("plant").mkdir()
     Path("bug").touch()
     Path("plant/sitecustomize.py").write_text(f"""
