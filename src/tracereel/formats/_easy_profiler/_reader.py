@@ -76,9 +76,8 @@ class ProfSource(Source):
         elif table == "zones":
             yield from self._zones()
         elif table == "switches":
-            yield from (
-                self._switches(n, group) for n, thread in threads for group in thread.switches
-            )
+            for track, thread in threads:
+                yield from (self._switches(track, group) for group in thread.switches)
         elif table in ("instants", "counters"):
             for track, group in ((n, group) for n, thread in threads for group in thread.records):
                 if group in self._groups_with_points:

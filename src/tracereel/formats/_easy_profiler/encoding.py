@@ -107,10 +107,8 @@ class Encoder:
 
     def blocks(self, ends: pa.RecordBatch) -> pa.Array:
         times, lengths, descriptors = (to_numpy(ends[n]) for n in ("ts_ns", "length", "descriptor"))
-        times = times - self._origin
-        return _pack_records(
-            times - lengths, times, descriptors, self._strings(ends.column("name"))
-        )
+        times, names = times - self._origin, self._strings(ends.column("name"))
+        return _pack_records(times - lengths, times, descriptors, names)
 
     def event(self, time: int, name: str) -> pa.Array:
         return _pack_records(time, time, self._descriptors.message, self._strings(pa.array([name])))
@@ -126,9 +124,8 @@ class Encoder:
             rows["end"] = np.maximum(1, starts + to_numpy(batch.column("dur_ns"), 0))
             rows["next_tid"] = to_numpy(batch.column("next_tid"), 0)
             records = pa.record_batch({"track": self._tracks(batch), "record": as_binaries(rows)})
-            yield from (
-                (track, piece.column("record")) for track, piece in split_by(records, "track")
-            )
+            for track, piece in split_by(records, "track"):
+                yield track, piece.column("record")
 
     def points(self) -> SortedPoints:
         if not self._source.row_count("instants") + self._source.row_count("counters"):

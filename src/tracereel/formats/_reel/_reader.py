@@ -192,9 +192,8 @@ class ReelSource(Source):
         if chunk.kind == Kind.ZONES:
             if not is_valid_range((chunk.start_ns, chunk.end_ns)):
                 raise Malformed("its times are out of range")
-            batch, has_unknown_ids = decode_zones(
-                self._file.payload(chunk), chunk, *self._id_counts
-            )
+            payload = self._file.payload(chunk)
+            batch, has_unknown_ids = decode_zones(payload, chunk, *self._id_counts)
             if has_unknown_ids and not self._has_placeholders:
                 raise Malformed("it refers to a track or site that is not defined")
             return batch

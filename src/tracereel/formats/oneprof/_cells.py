@@ -59,10 +59,8 @@ class CellFile:
             for start in range(0, len(values), 256):  # A whole block would not stay in the cache.
                 columns[:, start : start + 256] = values[start : start + 256].T
             if len(times):
-                yield (
-                    times,
-                    [view_as(c, m.type) for c, m in zip(columns, self._metrics, strict=True)],
-                )
+                pairs = zip(columns, self._metrics, strict=True)
+                yield times, [view_as(column, metric.type) for column, metric in pairs]
 
     def _mapped_blocks(self) -> Iterator[tuple[slice, NumpyArray]]:
         step, count = rows_per_block(self._metrics), len(self._times)

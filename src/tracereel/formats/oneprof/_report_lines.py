@@ -22,8 +22,5 @@ def is_report(path: str, head: bytes) -> bool:
     if b"\0" in head:
         return False
     with open(path, "rb") as file:
-        return bool(
-            _SIGNS_OF_A_REPORT.search(
-                file.read(min(os.path.getsize(path), _SEARCHED_BYTES)) + b"\n"
-            )
-        )
+        text = file.read(min(os.path.getsize(path), _SEARCHED_BYTES))
+    return bool(_SIGNS_OF_A_REPORT.search(text + b"\n"))

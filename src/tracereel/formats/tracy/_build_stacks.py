@@ -20,7 +20,7 @@ def _addresses(sites: NumpyArray) -> NumpyArray:
 
 class StackList:
     def __init__(self, builder: CaptureBuilder) -> None:
-        self._draft = builder
+        self._builder = builder
         self._numbers = Interner[bytes](first=1)
         self._is_used = np.zeros(len(builder.sites), np.bool_)
 
@@ -37,12 +37,10 @@ class StackList:
 
     def finish(self) -> None:
         """Put the stacks, their frames and their symbols into the capture."""
-        builder, used = self._draft, np.flatnonzero(self._is_used)
+        builder, used = self._builder, np.flatnonzero(self._is_used)
         sites = [builder.sites[site] for site in used.tolist()]
         name, file, image = (
-            builder.short_numbers(
-                np.array([builder.string(site[field] or "") for site in sites], int)
-            )
+            builder.short_numbers([builder.string(site[field] or "") for site in sites])
             for field in ("name", "file", "category")
         )
         line = np.array([site["line"] or 0 for site in sites], np.int64).clip(0, 2**32 - 1)

@@ -27,7 +27,8 @@ from tracereel.formats.tracy._versions import INFO, SEVERITIES
 _FORMATS = {unit: number for number, unit in _tables.UNITS.items()}
 _LEVELS = {name: number for number, name in enumerate(SEVERITIES)} | {"warn": 3, "critical": 5}
 _MOST_THREADS_PER_LOCK = 64
-_SLEEPING_STATE = 104
+#: A thread's state by `preempted`: sleeping for 0, runnable for 1, and unknown for -1.
+_STATES = np.array([104, _tables.RUNNABLE_STATES[0], _tables.NO_STATE])
 _NEEDED_BY_IMAGES = ("ts_ns", "width", "height", "data")
 
 # A row of `locks` is up to three events: a wait (step 0), an obtain (1) and a release (2).
@@ -293,12 +294,8 @@ def _switches(builder: CaptureBuilder) -> int:
             resumed, is_kept = ends[-1], ends[:-1] <= left
             cpus = to_numpy(batch.column("cpu"), 0)[is_kept] % 256
             preempted = to_numpy(batch.column("preempted").cast(pa.int8()), -1)[is_kept]
-            states = np.array([_SLEEPING_STATE, _tables.RUNNABLE_STATES[0], _tables.NO_STATE])[
-                preempted
-            ]
-            turns.add(
-                **_turn_columns(ends[:-1][is_kept], left[is_kept], cpus, states), reason=reason
-            )
+            columns = _turn_columns(ends[:-1][is_kept], left[is_kept], cpus, _STATES[preempted])
+            turns.add(**columns, reason=reason)
         kept += turns.rows
         turns.add(**_turn_columns([resumed], builder.last_time, 0, _tables.NO_STATE), reason=reason)
         threads.append({"id": thread["id"], "runs": turns.finish()})
@@ -322,9 +319,8 @@ def _samples(builder: CaptureBuilder, stacks: StackList) -> int:
             samples = builder.row_list(name)
             for batch in batches:
                 numbers = stacks.add(batch.column("stack"))
-                samples.add(
-                    dt=builder.times(batch, "ts_ns")[numbers > 0], stack=numbers[numbers > 0]
-                )
+                times = builder.times(batch, "ts_ns")
+                samples.add(dt=times[numbers > 0], stack=numbers[numbers > 0])
             thread[name] = samples.finish()
             kept += samples.rows
     return kept

@@ -129,7 +129,7 @@ class _ZoneEncoder:
     """Gives each zone its location, and an extra if it needs one."""
 
     def __init__(self, builder: CaptureBuilder) -> None:
-        self._draft = builder
+        self._builder = builder
         self.is_gpu = np.array([track["kind"] == "gpu" for track in builder.tracks], np.bool_)
         #: The locations that threads use (False), and those that GPUs use (True).
         self.locations: dict[bool, set[int]] = {False: set(), True: set()}
@@ -141,7 +141,7 @@ class _ZoneEncoder:
         self._with_args = 0
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        builder = self._draft
+        builder = self._builder
         if len(builder.sites) > builder.free_locations:
             self._assign_locations_to_busiest_sites()
         for batch in builder.source.batches("zones"):
@@ -160,7 +160,7 @@ class _ZoneEncoder:
             yield pa.record_batch(columns)
 
     def finish(self) -> None:
-        capture, omissions = self._draft.capture, self._draft.omissions
+        capture, omissions = self._builder.capture, self._builder.omissions
         capture["extras"] = self._extras.finish()
         for on_gpu, name in ((False, "zone_counts"), (True, "gpu_zone_counts")):
             capture[name] = lazy_list_of(
@@ -175,22 +175,22 @@ class _ZoneEncoder:
             )
 
     def _assign_locations_to_busiest_sites(self) -> None:
-        counts = np.zeros(len(self._draft.sites), np.int64)
-        for batch in self._draft.source.batches("zones"):
+        counts = np.zeros(len(self._builder.sites), np.int64)
+        for batch in self._builder.source.batches("zones"):
             counts += np.bincount(to_numpy(batch.column("site")), minlength=len(counts))
         self._assign_locations(np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)])
 
     def _assign_locations(self, sites: NumpyArray) -> None:
         for site in sites.tolist():
-            location = self._draft.location(self._draft.sites[site])
+            location = self._builder.location(self._builder.sites[site])
             self._has_location[site] = location is not None
-            self._location_of[site] = location or self._draft.shared_location()
+            self._location_of[site] = location or self._builder.shared_location()
 
     def _add_extras(
         self, batch: pa.RecordBatch, sites: NumpyArray, is_gpu: NumpyArray
     ) -> NumpyArray:
         """Returns each zone's extra. For a GPU zone, which can have none, it is its call stack."""
-        builder, numbers = self._draft, np.zeros(len(batch), np.int32)
+        builder, numbers = self._builder, np.zeros(len(batch), np.int32)
         names, texts, args = (batch.column(name) for name in ("name", "text", "args"))
         if not (has_location := self._has_location[sites]).all():
             names = pc.coalesce(names, self._site_names.take(to_arrow(sites, ~has_location)))

@@ -56,18 +56,14 @@ class RowList:
         self._byte_ranges.append(self._spill_buffer.add(rows.tobytes()))
 
     def finish(self) -> LazyList:
-        return spilled_list(
-            self._spill_buffer, self._byte_ranges, self.rows, _layout.dtype_of(self._fields)
-        )
+        dtype = _layout.dtype_of(self._fields)
+        return spilled_list(self._spill_buffer, self._byte_ranges, self.rows, dtype)
 
 
 def spilled_list(
-    spill_buffer: SpillBuffer,
-    byte_ranges: list[ByteRange],
-    rows: int = 0,
-    dtype: np.dtype[Any] = _layout.BYTE,
+    buffer: SpillBuffer, ranges: list[ByteRange], rows: int = 0, dtype: np.dtype[Any] = _layout.BYTE
 ) -> LazyList:
-    return LazyList(rows, lambda: itertools.starmap(spill_buffer.read, byte_ranges), dtype)
+    return LazyList(rows, lambda: itertools.starmap(buffer.read, ranges), dtype)
 
 
 class CaptureBuilder:
@@ -120,9 +116,10 @@ class CaptureBuilder:
         numbers = np.array([*map(self.string, encoded.dictionary.to_pylist()), 0])
         return numbers.take(to_numpy(encoded.indices, -1))
 
-    def short_numbers(self, numbers: NumpyArray | int) -> NumpyArray:
+    def short_numbers(self, numbers: npt.ArrayLike) -> NumpyArray:
         """Strings' numbers for a field of 24 bits. Those that do not fit become 0."""
-        fit = np.asarray(numbers) <= MOST_NUMBERED
+        numbers = np.asarray(numbers, np.int64)
+        fit = numbers <= MOST_NUMBERED
         self.omissions.left_out("texts beyond the 16 million that Tracy holds", np.sum(~fit))
         return np.where(fit, numbers, 0)
 

@@ -156,9 +156,8 @@ class Stacks:
         # A frame is one address. It stands for several calls where some were inlined.
         sites = np.append(site_of_call, np.arange(len(distinct), len(self.sites))) + first_site
         lengths = np.append(lengths, np.ones(len(nameless), np.int64))
-        rows = IntegerMap(np.append(heads["id"], nameless), np.arange(len(lengths)))(
-            frame_ids["id"]
-        )
+        row_of_frame = IntegerMap(np.append(heads["id"], nameless), np.arange(len(lengths)))
+        rows = row_of_frame(frame_ids["id"])
         if lengths[rows].sum() > min(2**31 - 1, (1 << 22) + _MOST_INLINED * len(rows)):
             raise FormatError(
                 f"{name}: its call stacks have more than {_MOST_INLINED} inlined calls for each"

@@ -102,9 +102,8 @@ class Parser:
         self._enter(name)
         count = self._count()
         items = ragged_items(self.cursor, _layout.RAGGED[name], count, self._largest_item)
-        record[name] = self._lazy_list((data for data, _ in items), _PIECE_BYTES)._replace(
-            rows=count
-        )
+        pieces = (data for data, _ in items)
+        record[name] = self._lazy_list(pieces, _PIECE_BYTES)._replace(rows=count)
 
     def gpu_tree(self, timeline: Record) -> None:
         def pieces() -> Iterator[memoryview]:

@@ -56,9 +56,8 @@ class MappedContainer:
     def _decompressed(self, ends: list[int]) -> Iterator[bytes]:
         """Decompress ahead on other threads, adding to `ends` where each stored block ends."""
         stored = self._stored_blocks()
-        with closing(
-            Streams(self.header.streams, lambda: decompressor(self.header.codec))
-        ) as streams:
+        streams = Streams(self.header.streams, lambda: decompressor(self.header.codec))
+        with closing(streams):
             while blocks := list(itertools.islice(stored, streams.round_size)):
                 for block in blocks:
                     ends.append(ends[-1] + 4 + len(block))

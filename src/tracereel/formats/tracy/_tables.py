@@ -184,9 +184,8 @@ class Tables:
         for lock, name in zip(locks, self.strings.texts([k["name"] for k in locks]), strict=True):
             site = int(site_of[lock["location"]])
             name = name or (sites[site]["name"] if site >= 0 else f"lock {lock['id']}")
-            tracks = np.append(
-                self.all_tracks.of_ids(all_rows(lock, "lock_threads")["id"][:256]), -1
-            )
+            thread_ids = all_rows(lock, "lock_threads")["id"][:256]
+            tracks = np.append(self.all_tracks.of_ids(thread_ids), -1)
             # No wait or hold outlasts its lock.
             last_time = lock["ended"] if 0 < lock["ended"] < self.last_time else self.last_time
             for holds in _holds(lock):
@@ -211,9 +210,8 @@ class Tables:
             name = self.strings.literal(pool["name"]) if pool["name"] else DEFAULT_POOL
             for rows, times in arrays_with_times(pool["allocations"]):
                 is_freed = rows["lifetime"] >= 0
-                so_far = decode_open_end(
-                    rows["lifetime"], np.maximum(0, self.last_time - times[:, 0])
-                )
+                longest = np.maximum(0, self.last_time - times[:, 0])
+                so_far = decode_open_end(rows["lifetime"], longest)
                 freer = np.where(is_freed, rows["free_thread"], np.int64(1 << 16))
                 yield _batch(
                     "allocations",
@@ -243,9 +241,8 @@ class Tables:
     def images(self) -> Batches:
         moments: dict[int, int] = {}
         for frames in self.capture.get("frame_sets", [])[:1]:
-            for rows, times in arrays_with_times(
-                get_list(frames, "marks" if "marks" in frames else "spans")
-            ):
+            stored = get_list(frames, "marks" if "marks" in frames else "spans")
+            for rows, times in arrays_with_times(stored):
                 shown = rows["image"] >= 0
                 moments.update(zip(rows["image"][shown].tolist(), times[shown, 0], strict=True))
         for number, image in enumerate(self.capture.get("images", ())):

@@ -33,9 +33,8 @@ def write(
     omissions = Omissions()
     with create() as file:
         if isinstance(source, TracySource) and source.is_undamaged():
-            _emit(
-                _copy_records(source.tables.capture), source.file_version, release, file, omissions
-            )
+            capture = _copy_records(source.tables.capture)
+            _emit(capture, source.file_version, release, file, omissions)
         else:
             with closing(CaptureBuilder(source, omissions)) as builder:
                 add_tables(builder)
