@@ -81,7 +81,7 @@ class Collector:
                     pool = self._map_pool(name)
                 except (OSError, NotAPool) as error:
                     reason = f"the pool {name} cannot be read: {error}"
-                    self.tables.add_loss(None, self.time_ns or None, None, None, reason)
+                    self.tables.add_loss(reason, self.time_ns or None)
                 else:
                     new.append((pool.start_ticks, name, pool))
         self.known_pools = set(names)

@@ -74,14 +74,14 @@ class TracedProcess:
             return
         self.pool.close()
         if 0 < unreported < 2**63:
-            self._tables.add_loss(None, None, time_ns, unreported, POOL_WAS_FULL)
+            self._tables.add_loss(POOL_WAS_FULL, end_ns=time_ns, count=unreported)
         if self.pool.orphaned_ticks:
             start_ns = state.line.to_ns(self.pool.orphaned_ticks)
             reason = "the collector had gone, and the program ran on unrecorded"
-            self._tables.add_loss(None, start_ns, None, None, reason)
+            self._tables.add_loss(reason, start_ns)
         elif runs_on and not self.pool.has_stopped:
             reason = f"{state.name} (pid {state.pid}) was still running when the recording ended"
-            self._tables.add_loss(None, time_ns, None, None, reason)
+            self._tables.add_loss(reason, time_ns)
 
     def live_tracks(self) -> list[Row]:
         threads, tasks = self.threads.live.values(), self.state.tasks.tracks.values()
@@ -165,6 +165,6 @@ class TracedProcess:
     def _skip_to(self, stream: Stream, position: int) -> None:
         time_ns = stream.stack.time or self.state.start_ns
         reason = "events are in neither the file nor the pool"
-        self._tables.add_loss(stream.track_id, time_ns, time_ns, None, reason)
+        self._tables.add_loss(reason, time_ns, time_ns, track=stream.track_id)
         stream.stack.abandon(time_ns)
         stream.position = DefinitionStream.BROKEN if stream is self.definitions else position

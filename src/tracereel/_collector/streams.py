@@ -54,7 +54,9 @@ class Stream:
     def report_faults(self) -> None:
         if self.stack.faults:
             reason = "events did not pair up, or could not be read"
-            self.tables.add_loss(self.track_id, None, self.stack.time, self.stack.faults, reason)
+            self.tables.add_loss(
+                reason, end_ns=self.stack.time, track=self.track_id, count=self.stack.faults
+            )
             self.stack.faults = 0
 
     def on_stall(self, start_ticks: Ticks) -> None:

@@ -68,11 +68,11 @@ class Tables:
 
     def add_loss(
         self,
-        track: int | None,
-        start_ns: int | None,
-        end_ns: int | None,
-        count: int | None,
         reason: str,
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        track: int | None = None,
+        count: int | None = None,
     ) -> None:
         self.lost += count or 0
         if len(self.loss_reasons) < _MOST_REASONS:
@@ -86,7 +86,7 @@ class Tables:
         self.unrecorded[pid] = cause
         if len(self.unrecorded) > _MOST_UNRECORDED:
             del self.unrecorded[next(iter(self.unrecorded))]
-        self.add_loss(None, time_ns, None, None, unrecorded_reason(pid, cause))
+        self.add_loss(unrecorded_reason(pid, cause), time_ns)
 
     def describe_unrecorded(self) -> str:
         """A warning about the processes that were not recorded. Empty if there were none."""

@@ -127,7 +127,7 @@ class ThreadStream(Stream):
         self.stack.abandon(start_ns, lowest_return, ended_depth)
         self.stack.hide(start_ns, end_ns, level, zones)
         self.process.reported_drops += count
-        self.tables.add_loss(self.stack.track, start_ns, end_ns, count, POOL_WAS_FULL)
+        self.tables.add_loss(POOL_WAS_FULL, start_ns, end_ns, track=self.stack.track, count=count)
 
     def on_dropped_zone_end(self) -> None:
         self.stack.end_hidden_zone()
@@ -135,7 +135,7 @@ class ThreadStream(Stream):
     def on_unrecorded(self, start_ticks: Ticks, reason: str) -> None:
         start_ns = self.process.line.to_ns(start_ticks)
         self.stack.hide(start_ns, self.stack.time)
-        self.tables.add_loss(self.stack.track, start_ns, self.stack.time, None, reason)
+        self.tables.add_loss(reason, start_ns, self.stack.time, track=self.stack.track)
 
     def _current_span_track(self) -> int | None:
         """Where the running code's spans lie. A zone object may have some elsewhere too."""

@@ -26,7 +26,7 @@ from tracereel._probe.recording import REPLY_MARK
 from tracereel._util.bugs import report_bug
 from tracereel._util.files import allow_many_open_files
 
-#: What the program is reported once the collector is ready, or has failed.
+#: What the program is told once the collector is ready, or has failed.
 _Reply = dict[str, Any]
 _NO_RECORDING: _Reply = {"absolute_path": None, "folders": None, "address": None, "error": None}
 _SENT_BY_SUPERVISORS = [
@@ -53,9 +53,8 @@ def main() -> NoReturn:
     recorder, reply = _begin(lambda: Recorder(request["command"], options, warn, owner), pid, warn)
     with suppress(BrokenPipeError):
         sys.stdout.flush()
-        os.write(
-            1, REPLY_MARK + marshal.dumps({"path": options.path, **reply, "warnings": warnings})
-        )
+        reply = {"path": options.path, **reply, "warnings": warnings}
+        os.write(1, REPLY_MARK + marshal.dumps(reply))
     has_replied = True
     if request["stderr"] is None:
         descriptors.redirect_to_null(2)

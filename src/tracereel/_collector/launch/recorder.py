@@ -57,6 +57,8 @@ class Owner(NamedTuple):
 
 
 class Recorder:
+    """Sets up a session, a file and a Collector, and runs the rounds until the program ends."""
+
     def __init__(
         self,
         command: Sequence[str],
@@ -79,7 +81,7 @@ class Recorder:
             raise UsageError(f"{path}: keeping only the last stretch needs a regular file")
         #: Whether the file is only there to hold the latest capture, until a client has it.
         self.is_temporary = options.listen is not None and path is None
-        with ExitStack() as undo:
+        with ExitStack() as undo:  # If any step fails, nothing is left behind.
             self._resources = undo.enter_context(ExitStack())
             listening = None if options.listen is None else self._bind(options.listen)
             wanted_path = os.path.abspath(path) if path else path
@@ -139,10 +141,8 @@ class Recorder:
 
     def _track_descendants(self, running_pid: int | None) -> None:
         if self.options.children:
-            tables, folder = self.collector.tables, self.session.folder
-            self._descendants = DescendantTracker(
-                tables, folder, running_pid, file_forgets=bool(self._window)
-            )
+            tables, folder, forgets = self.collector.tables, self.session.folder, bool(self._window)
+            self._descendants = DescendantTracker(tables, folder, running_pid, forgets)
             self.collector.samplers.append(self._descendants)
 
     def _follow_switches(self, pid: int | None) -> None:
@@ -244,9 +244,8 @@ class Recorder:
         deadline = time.monotonic() + _GRACE_SECONDS
         while not self.session.was_stopped() and time.monotonic() < deadline:
             self._run_round()
-            if not self.collector.processes and not (
-                self._descendants and self._descendants.expects_more()
-            ):
+            tracker = self._descendants
+            if not self.collector.processes and not (tracker and tracker.expects_more()):
                 return
             self._sleep(0.05)
 

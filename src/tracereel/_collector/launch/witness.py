@@ -5,13 +5,12 @@ whether it got the signal too. It also wakes a stopped launcher when the program
 """
 
 import os
-import select
 import signal
 import warnings
 from contextlib import suppress
 from typing import NoReturn
 
-from tracereel._collector import procfs
+from tracereel._collector import descriptors, procfs
 
 _WAIT_SECONDS = 0.02
 # A question is a signal's number, or one of these.
@@ -74,9 +73,7 @@ def _serve(questions: int, answer: int, program_proc_id: int | None) -> NoReturn
 
 def _wake_with_program(questions: int, launcher: int, program_proc_id: int | None) -> None:
     """Continue the launcher when the program runs. Only that stopped parent would be told."""
-    next_question = select.poll()
-    next_question.register(questions, select.POLLIN)
-    while not next_question.poll(_WAIT_SECONDS * 1000):
+    while not descriptors.is_readable(questions, _WAIT_SECONDS):
         status = procfs.status(program_proc_id)
         if status and not status.is_stopped:
             os.kill(launcher, signal.SIGCONT)

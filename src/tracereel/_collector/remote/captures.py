@@ -207,7 +207,7 @@ class Captures:
         late = process.state
         reason = f"{late.name} (pid {late.pid}) had not begun to record; it may have held the GIL"
         end_ns = max(self._late_since_ns, self._collector.time_ns)
-        self._collector.tables.add_loss(None, self._late_since_ns, end_ns, None, reason)
+        self._collector.tables.add_loss(reason, self._late_since_ns, end_ns)
 
     def _forget_earlier_captures(self) -> None:
         """Empty the file, but for the gaps that go on, such as a process that is not recorded."""

@@ -7,7 +7,6 @@ import itertools
 import os
 import re
 import time
-from dataclasses import dataclass
 
 from tracereel._collector import procfs
 from tracereel._collector.helper_processes import is_fork_server, is_helper
@@ -28,18 +27,18 @@ _STARTED_EARLIER = "it was started before the recording, as a reused pool's work
 _FORKS_UNRECORDED = "it is a fork server from before the recording, and nor were its children"
 
 
-@dataclass
 class _Descendant:
-    status: procfs.Status
-    #: If it is older than the recording, the CPU time that it had used by then.
-    earlier_cpu_ns: int | None = None
-    #: If it is an older Python, why it is a loss once it has run.
-    cause_if_it_runs: str | None = None
-    has_had_pool: bool = False
-    #: When it was first seen to be a Python without a pool.
-    missed_since_ns: int | None = None
-    #: Why it is not recorded, once that is known. It may yet join, on a very busy machine.
-    cause: str | None = None
+    def __init__(self, status: procfs.Status) -> None:
+        self.status = status
+        #: If it is older than the recording, the CPU time that it had used by then.
+        self.earlier_cpu_ns: int | None = None
+        #: If it is an older Python, why it is a loss once it has run.
+        self.cause_if_it_runs: str | None = None
+        self.has_had_pool = False
+        #: When it was first seen to be a Python without a pool.
+        self.missed_since_ns: int | None = None
+        #: Why it is not recorded, once that is known. It may yet join, on a very busy machine.
+        self.cause: str | None = None
 
     @property
     def predates_recording(self) -> bool:
@@ -282,7 +281,7 @@ class DescendantTracker:
             return
         if self._stated_cause(process):
             reason = unrecorded_reason(process.pid, cause)
-            self._tables.add_loss(None, self._searched_ns, None, None, reason)
+            self._tables.add_loss(reason, self._searched_ns)
         else:
             self._tables.add_unrecorded(process.pid, cause, self._searched_ns)
 

@@ -51,7 +51,7 @@ class Metrics:
         if ids and ids.proc_id and ids.pid:
             return _ProcessMeter(process, ids.proc_id, self._tables)
         reason = f"{process.state.name} was not found in its pid namespace, so it has no metrics"
-        self._tables.add_loss(None, process.state.start_ns, None, None, reason)
+        self._tables.add_loss(reason, process.state.start_ns)
         return None
 
     def _store(self, meter: "_ProcessMeter | DeviceMeter") -> None:

@@ -75,7 +75,7 @@ class Switches:
         if is_last:
             self._pass_gaps(drained_ns)
             while self._uncounted_gaps:
-                self._tables.add_loss(None, *self._uncounted_gaps.popitem()[1], None, _TOO_FAST)
+                self._tables.add_loss(_TOO_FAST, *self._uncounted_gaps.popitem()[1])
             for tid in [tid for tid in self._off_cpu if tid in current]:
                 self._store(tid, drained_ns)
         self._threads, self._drained_ns = current, drained_ns
@@ -90,7 +90,7 @@ class Switches:
                 elif number > 0:
                     unknown.add(thread.track["id"])
         for track in unknown - self._unknown_tracks:
-            self._tables.add_loss(track, None, None, None, _UNKNOWN_THREAD)
+            self._tables.add_loss(_UNKNOWN_THREAD, track=track)
         self._unknown_tracks = unknown
         return threads
 
@@ -127,7 +127,7 @@ class Switches:
                 if not gap:  # It filled up in the instant before it was emptied.
                     gap = self._drained_ns or 0, time_ns
                     bisect.insort(self._gaps_ahead, gap)
-                self._tables.add_loss(None, gap[0] or None, gap[1], lost, _TOO_FAST)
+                self._tables.add_loss(_TOO_FAST, gap[0] or None, gap[1], count=lost)
             if was_full:
                 self._uncounted_gaps[cpu] = found[-1][0], time.monotonic_ns()
                 bisect.insort(self._gaps_ahead, self._uncounted_gaps[cpu])
