@@ -23,7 +23,7 @@ def work(halfway):
 
 context = multiprocessing.get_context("fork")
 halfway = context.Barrier(9)
-workers = [context.Process(target=work, args=[halfway]) for _ in range(8)]
+workers = [context.Process(target=work, args=[halfway], daemon=True) for _ in range(8)]
 for worker in workers:
     worker.start()
 halfway.wait()

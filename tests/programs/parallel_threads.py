@@ -1,4 +1,4 @@
-"""Threads that use every part of the probe at once: parallel_threads.py THREADS ROUNDS.
+"""Threads that use every feature of the probe at once: parallel_threads.py THREADS ROUNDS.
 
 They meet before each new function, zone and built-in, so that all of them come to it first.
 """

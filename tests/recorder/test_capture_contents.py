@@ -22,6 +22,7 @@ from test_listening import (
     STARTED,
     STOP,
     Client,
+    failure_of_capture,
     needs_duckdb,
     replaying,
 )
@@ -217,16 +218,16 @@ def test_a_capture_that_is_cut_on_its_way_keeps_its_sound_chunks():
 
 
 @pytest.mark.parametrize(
-    "place",
+    "function",
     [
         "tracereel._collector.remote.captures:Captures.start",
         "tracereel._collector.remote.captures:Captures._add_new_sites",
         "tracereel._collector.remote.captured:CapturedSource.read",
     ],
 )
-def test_a_bug_is_said_at_both_ends_with_its_traceback(place):
-    with listening(env=planted(place)) as running:
-        said = cli("capture", running.address, "-o", "1.reel", "--seconds", "0.1", status=2).stderr
+def test_a_bug_is_said_at_both_ends_with_its_traceback(function):
+    with listening(env=planted(function)) as running:
+        said = failure_of_capture(running.address, "1.reel", seconds=0.01)
         os.unlink("bug")
         assert_has_the_work(running.capture("2.reel", "work")[0])
     path = re.search(r"a bug in tracereel \(AttributeError.*its traceback is in (\S+)", said)[1]
@@ -238,7 +239,7 @@ def test_a_capture_that_cannot_start_is_said_at_both_ends():
     os.mkdir("temporary")
     with listening(env=os.environ | {"TMPDIR": os.path.abspath("temporary")}) as running:
         shutil.rmtree("temporary")
-        said = cli("capture", running.address, "-o", "out.reel", status=2).stderr
+        said = failure_of_capture(running.address, "out.reel")
         running.do("work")
     for text in (said, running.errors):
         assert re.search(r"a capture could not be started: .*captures\.reel", text)

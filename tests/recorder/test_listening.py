@@ -135,6 +135,13 @@ def is_capturing(address):
         return client.flags[0]
 
 
+def failure_of_capture(address, path, **keywords):
+    """The error that the command would print."""
+    with pytest.raises(tracereel.TraceError) as caught, warnings_said():
+        tracereel.capture(address, path, **keywords)
+    return str(caught.value)
+
+
 def assert_has_frames(trace):
     # On a busy machine, calls begin some frames after the marks.
     since_calls = "start_ns >= (select min(start_ns) from zones where name = 'draw')"
@@ -243,9 +250,9 @@ def test_a_capture_stops_when_its_client_leaves_and_can_be_fetched_once():
             wait_for_frames()
         wait_until(lambda: not is_capturing(address))
         cli("capture", address, "-o", "fetched.prof", "--fetch")
-        again = cli("capture", address, "-o", "fetched.prof", "--fetch", status=2)
+        again = failure_of_capture(address, "fetched.prof", seconds=0)
     assert_has_frames(whole_trace("fetched.prof"))
-    assert "recorded nothing" in again.stderr
+    assert "recorded nothing" in again
 
 
 @needs_duckdb
@@ -384,12 +391,12 @@ def test_the_client_keeps_part_of_a_capture_and_names_other_failures():
     assert "cut short" in cut.losses["reason"][0].as_py()
     for data, cause in ((b"SSH-2.0-OpenSSH\r\n", "does not speak"), (REPLIES[:8], "closed")):
         with replaying(data, 100) as address:
-            said = cli("capture", address, "-o", "none.prof", status=2).stderr
+            said = failure_of_capture(address, "none.prof")
         assert address in said
         assert cause in said
     os.mkdir("taken.prof")
     with replaying(REPLIES, 1000) as address:
-        kept = cli("capture", address, "-o", "taken.prof", status=2).stderr.split()[-1]
+        kept = failure_of_capture(address, "taken.prof").split()[-1]
     assert Path(kept).read_bytes() == (REMOTE / "capture.prof").read_bytes()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

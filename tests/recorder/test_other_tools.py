@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import re
 import sys
 from pathlib import Path
@@ -32,11 +31,10 @@ def test_steps(prepared, count):
     for _ in range(count): step()
 def test_fails(): assert False
 """
+CORES = ["ctrace", "pytrace", "sysmon"] if sys.version_info >= (3, 12) else ["ctrace", "pytrace"]
 
 
-@pytest.mark.parametrize(
-    "core", ["ctrace", "pytrace", "sysmon"][: 2 + (sys.version_info >= (3, 12))]
-)
+@pytest.mark.parametrize("core", CORES)
 def test_coverage(core, monkeypatch):
     import coverage
 
@@ -72,16 +70,10 @@ def test_torch_compile():
     assert counts(whole_trace(), match="^step$") == {"step": 20}
 
 
-def run_pytest(*words, status=0):
-    """With our plugin alone, since the others that are installed take long to load."""
-    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    return python("-m", "pytest", "-p", "tracereel", *words, status=status, env=environment)
-
-
-@pytest.mark.parametrize("flags", ["", "-p xdist -n2", "--tracereel-options=--manual"])
+@pytest.mark.parametrize("flags", ["", "-n2", "--tracereel-options=--manual"])
 def test_pytest(flags):
     Path("test_it.py").write_text(TESTS)
-    result = run_pytest("--tracereel", OUTPUT, *flags.split(), "test_it.py", status=1)
+    result = python("-m", "pytest", "--tracereel", OUTPUT, *flags.split(), "test_it.py", status=1)
     assert "1 failed, 3 passed" in result.stdout
     assert f"tracereel stats {OUTPUT}" in result.stdout
     trace = whole_trace()
@@ -112,7 +104,7 @@ def test_a_recorded_test_may_use_the_api_itself():
 
 def test_pytest_with_bad_options():
     for flags in (["missing/run.reel"], [OUTPUT, "--tracereel-options=--gcc"]):
-        assert "--tracereel: " in run_pytest("--tracereel", *flags, status=4).stderr
+        assert "--tracereel: " in python("-m", "pytest", "--tracereel", *flags, status=4).stderr
 
 
 def test_the_cell_magic():

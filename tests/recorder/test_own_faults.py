@@ -21,7 +21,7 @@ def assert_names_the_traceback(errors):
 
 @pytest.mark.parametrize("how", ["command", "exec", "code"])
 @pytest.mark.parametrize(
-    "place",
+    "function",
     [
         "tracereel._collector.collector:Collector._commit",
         "tracereel._collector.threads:Threads.rename",
@@ -29,14 +29,14 @@ def assert_names_the_traceback(errors):
         "tracereel._collector.collector:Collector.finish",
     ],
 )
-def test_a_bug_in_the_collector(place, how):
+def test_a_bug_in_the_collector(function, how):
     Path("job.py").write_text(
         "import threading; threading.current_thread().name = 'x'; print('ran')"
     )
     if how == "code":
-        result = python(program("in_code"), "{}", "job.py", env=planted(place))
+        result = python(program("in_code"), "{}", "job.py", env=planted(function))
     else:
-        result = run_recorded(*["--exec"] if how == "exec" else [], "job.py", env=planted(place))
+        result = run_recorded(*["--exec"] if how == "exec" else [], "job.py", env=planted(function))
     assert result.stdout == "ran\n"
     assert "cannot write" not in result.stderr
     assert_names_the_traceback(result.stderr)

@@ -91,7 +91,8 @@ def test_a_full_ring_is_a_loss_and_makes_up_no_wait(goes_on, monkeypatch, reques
         sampler.sample(processes, awake_ns, is_last=False)
     child.communicate("\n")
     sampler.sample(processes, time.monotonic_ns(), is_last=True)
-    _, start_ns, end_ns, count, _ = tables.add_loss.call_args_list[0].args
+    loss = tables.add_loss.call_args_list[0]
+    (_, start_ns, end_ns), count = loss.args, loss.kwargs.get("count")
     assert start_ns < awake_ns < end_ns
     assert count > mmap.PAGESIZE // 8 if goes_on else count is None
     waits = [call.kwargs for call in tables.add.call_args_list]
