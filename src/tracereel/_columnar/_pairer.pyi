@@ -6,10 +6,8 @@ def pair(
     names: NumpyArray,
     begins: NumpyArray,
     repair: tuple[int, bool, bool],
-    partners: NumpyArray,
-    parents: NumpyArray,
+    columns: NumpyArray,
     depths: NumpyArray,
-    closed: NumpyArray,
 ) -> int: ...
 def assign_lanes(
     rows: int, partners: NumpyArray, parents: NumpyArray, groups: NumpyArray, lanes: NumpyArray

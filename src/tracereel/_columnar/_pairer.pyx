@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
 
-from tracereel._util.hash_table cimport Table, value_at
+from tracereel._util.hash_table cimport Table, take_value, value_at
 from tracereel._util.native cimport Vector, clear_vectors, item_at, items_of
 
 cdef enum:
@@ -13,20 +13,23 @@ cdef enum:
     MOST_LANES = 1000
 
 
-def pair(Py_ssize_t rows, stacks, names, begins, repair, partners, parents, depths, closed):
-    """Fills the last four columns, and returns the length of `closed`."""
+def pair(Py_ssize_t rows, stacks, names, begins, repair, columns, depths):
+    """Fills `columns` with partners, parents and closed rows. Returns how many rows closed.
+
+    `columns` has room for a fourth column, which is scratch space.
+    """
     cdef const uint64_t *stack = <uint64_t *>items_of(stacks, rows, 8)
     cdef const int64_t *name = <int64_t *>items_of(names, rows, 8)
     cdef const uint8_t *is_begin = <uint8_t *>items_of(begins, rows, 1)
-    cdef int64_t *partner = <int64_t *>items_of(partners, rows, 8)
-    cdef int64_t *parent = <int64_t *>items_of(parents, rows, 8)
     cdef int32_t *depth = <int32_t *>items_of(depths, rows, 4)
-    cdef int64_t *closed_row = <int64_t *>items_of(closed, rows, 8)
+    cdef int64_t *partner = <int64_t *>items_of(columns, 4 * rows, 8)
+    cdef int64_t *parent = partner + rows
+    cdef int64_t *closed_row = parent + rows
+    # A stack is a linked list. A link is one more than a row, so that 0 is none.
+    cdef int64_t *below = closed_row + rows
     cdef int reach = repair.reach
     cdef bint unwinds = repair.unwinds, falls_back = repair.falls_back_to_innermost
-    # A stack is a linked list. A link is one more than a row, so that 0 is none.
-    links = bytearray(8 * rows)
-    cdef int64_t *below = <int64_t *>items_of(links, rows, 8)
+    cdef uint64_t key
     cdef Table tops = Table(NULL, 0, 0)
     cdef int64_t *top
     cdef int64_t *link
@@ -34,7 +37,8 @@ def pair(Py_ssize_t rows, stacks, names, begins, repair, partners, parents, dept
     try:
         with nogil:
             for row in range(rows):
-                top = value_at(&tops, stack[row] | 1ULL << 63)  # The table takes no key of 0.
+                key = stack[row] | 1ULL << 63  # The table takes no key of 0.
+                top = value_at(&tops, key)
                 partner[row], parent[row] = NONE, top[0] - 1
                 depth[row] = depth[parent[row]] + 1 if top[0] else 0
                 if is_begin[row]:
@@ -53,6 +57,8 @@ def pair(Py_ssize_t rows, stacks, names, begins, repair, partners, parents, dept
                     inner = link[0] - 1
                     partner[inner], closed_row[count], link[0] = row, inner, below[inner]
                     count += 1
+                if not top[0]:  # Where each stack is used once, this keeps the table small.
+                    take_value(&tops, key)
     finally:
         free(tops.entries)
     return count

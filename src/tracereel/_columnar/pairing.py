@@ -7,6 +7,7 @@ that are still open in front of its next batch, so memory grows only with those.
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tracereel._columnar import _pairer
 from tracereel._model.columns import NumpyArray
@@ -55,9 +56,11 @@ def pair(stacks: NumpyArray, names: NumpyArray, begins: NumpyArray, repair: Repa
     `stacks` and `names` have 64 bits, but a stack's highest bit is ignored.
     """
     rows = len(begins)
-    partners, parents, closed = np.empty((3, rows), np.int64)
-    depths = np.empty(rows, np.int32)
-    count = _pairer.pair(rows, stacks, names, begins, repair, partners, parents, depths, closed)
+    # Arrow's allocator keeps its pages. Fresh ones from malloc would fault on every batch.
+    columns = np.frombuffer(pa.allocate_buffer(4 * 8 * rows), np.int64).reshape(4, rows)
+    depths = np.frombuffer(pa.allocate_buffer(4 * rows), np.int32)
+    count = _pairer.pair(rows, stacks, names, begins, repair, columns, depths)
+    partners, parents, closed, _ = columns
     alone = np.flatnonzero(partners == NONE)
     is_begin = begins[alone]
     return Pairs(partners, parents, depths, closed[:count], alone[is_begin], alone[~is_begin])
