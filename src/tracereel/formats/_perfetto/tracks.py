@@ -15,6 +15,9 @@ from tracereel.formats._shared.trace_events.importer import EventImporter
 
 _DEEPEST = 64
 _CHROME_TYPE = 1  # in Chrome's descriptors of both threads and processes
+# The fields of the system's process tree, and of its processes and threads.
+_TREE_PROCESSES, _TREE_THREADS = 1, 2
+_ID, _THREAD_NAME, _COMMAND_LINE = 1, 2, 3
 _BUILT_IN_COUNTERS = {1: ("thread_time", "ns"), 2: ("thread_instruction_count", "count")}
 
 
@@ -54,10 +57,12 @@ class Tracks:
         if Packet.THREAD in packet:
             self._add_thread(packet.child(Packet.THREAD), 0)
         tree = packet.child(Packet.PROCESS_TREE)
-        for process in tree.children(1):
-            words = (text_of(value) for number, value in process.fields if number == 3)
-            self._process_names.setdefault(process.signed(1), next(words, None))
-        self._thread_names |= {t.signed(1): t.text(2) for t in tree.children(2) if t.text(2)}
+        for process in tree.children(_TREE_PROCESSES):
+            words = (text_of(value) for number, value in process.fields if number == _COMMAND_LINE)
+            self._process_names.setdefault(process.signed(_ID), next(words, None))
+        for thread in tree.children(_TREE_THREADS):
+            if name := thread.text(_THREAD_NAME):
+                self._thread_names[thread.signed(_ID)] = name
 
     def uuid_of(self, pid: int | None, tid: int | None) -> int:
         """The uuid of a thread or a process, made up if it has no descriptor. Without a pid, 0."""
@@ -85,12 +90,11 @@ class Tracks:
         name, unit = _BUILT_IN_COUNTERS.get(built_in, (f"Counter {uuid}", None))
         unit = fields.UNITS.get(counter.integer(Counter.UNIT), unit)
         unit = counter.text(Counter.UNIT_NAME) or unit
-        track = (
-            self._ids[uuid] if "stored" in descriptor else self.track(descriptor.get("parent", 0))
-        )
+        is_stored = "stored" in descriptor
+        track = self._ids[uuid] if is_stored else self.track(descriptor.get("parent", 0))
         name = descriptor.get("name", name)
         # A thread has one of each built-in counter, however often that is described.
-        if "stored" not in descriptor and not built_in:
+        if not is_stored and not built_in:
             name = self._distinct_name(track, name, uuid)
         return Series(
             track,

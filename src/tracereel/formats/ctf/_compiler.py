@@ -29,6 +29,7 @@ from tracereel.formats.ctf._types import (
 
 #: A Scope, and then the keys of the members that lead to a field.
 _Path = tuple[Any, ...]
+# The bytes in a code unit, where that is not one.
 _UNITS = {"utf-16be": 2, "utf-16le": 2, "utf-32be": 4, "utf-32le": 4}
 
 
@@ -100,11 +101,8 @@ class Compiler:
     def branch(self) -> "Compiler":
         """A compiler for a later scope, which can refer to the fields so far."""
         other = copy.copy(self)
-        other.ops, other._numbers, other._slots = (
-            [],
-            self._numbers.new_child(),
-            self._slots.new_child(),
-        )
+        other.ops = []
+        other._numbers, other._slots = self._numbers.new_child(), self._slots.new_child()
         return other
 
     def scope(
@@ -151,7 +149,8 @@ class Compiler:
 
     def _member(self, member: Member, keep: bool) -> ArrayBuilder:
         outer = self._path
-        self._path += () if member.key is None else (member.key,)
+        if member.key is not None:
+            self._path += (member.key,)
         build = self._value(member.type, keep)
         self._path = outer
         return build
@@ -237,6 +236,7 @@ class Compiler:
             loop.slot = self._resolve(array.length)[0]
         else:
             loop.count = array.length
+        # A loop has no role. That field names the first of two slots for its state.
         loop.role, loop.target, first = self.slot_count, self._jump_target(), self._jump_target()
         self.slot_count += 2
         self.ops.append(first)

@@ -84,7 +84,7 @@ class Events:
     def groups(
         self, kinds: Iterable[Kind], fields: Container[str]
     ) -> Iterator[tuple[NumpyArray, Group]]:
-        """The events of these kinds with these fields, as groups that each follow their times."""
+        """The events of these kinds with these fields, as pairs of times and a group."""
         for batch in self.batches({kind.number: fields for kind in kinds}):
             yield from ((batch.times[group.rows], group) for group in batch.groups)
 

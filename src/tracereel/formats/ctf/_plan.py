@@ -99,18 +99,12 @@ class Plan:
             headers.scope(Scope.EVENT_HEADER, stream.event_header)
             for event_id, event in stream.events.items():
                 self._add_event(headers, stream, event_id, event)
-            programs = (
-                self._add_program(packets),
-                self._add_program(headers),
-                min(stream.events, default=0),
-            )
-            clock = stream.clock or Clock(frequency=0)
-            self._rows["stream_classes"].append((number, stream_id, *programs, *clock))
+            programs = self._add_program(packets), self._add_program(headers)
+            first_event, clock = min(stream.events, default=0), stream.clock or Clock(frequency=0)
+            self._rows["stream_classes"].append((number, stream_id, *programs, first_event, *clock))
         uuid = np.frombuffer((declared.uuid or b"").ljust(16, b"\0"), np.int64, 2)
-        first = min(declared.streams, default=0)
-        self._rows["traces"].append(
-            (self._add_program(compiler), first, bool(declared.uuid), *uuid)
-        )
+        program, first_stream = self._add_program(compiler), min(declared.streams, default=0)
+        self._rows["traces"].append((program, first_stream, bool(declared.uuid), *uuid))
 
     def _add_event(
         self, headers: Compiler, stream: StreamClass, event_id: int, event: EventClass

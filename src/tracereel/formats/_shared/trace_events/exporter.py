@@ -62,14 +62,17 @@ class EventExporter:
             omissions.left_out(table, source.row_count(table))
 
     def instants(self) -> Iterator[tuple[NumpyArray, pa.RecordBatch]]:
-        """Batches with a further column `flows`, each after its rows' tracks."""
+        """For each batch: its rows' tracks, and the batch with a further column `flows`."""
         for tracks, batch in self._points("instants"):
             times = to_numpy(batch.column("ts_ns"))
             flows = self.flows.bind(tracks, times, np.zeros_like(times), np.full(len(times), -1))
             yield tracks, batch.append_column("flows", flows)
 
     def counters(self) -> Iterator[tuple[NumpyArray, list[Row], pa.RecordBatch]]:
-        """Each row's index into a list of series (name, unit, kind, track), that, and the batch."""
+        """For each batch: its rows' indices into a list of series, that list, and the batch.
+
+        A series has a `name`, `unit`, `kind` and `track`.
+        """
         for tracks, batch in self._points("counters"):
             keys, names = tracks.astype(np.int64), ["name", "unit", "kind"]
             for name in names:
