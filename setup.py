@@ -79,6 +79,7 @@ class BuildWhatChanged(build_ext):
         self.prepare_object_folder()
         sources = [source for extension in self.extensions for source in extension.sources]
         changed = list(filter(self.has_changed, sources))
+        self.progress = iter([f"[{n + 1}/{len(changed)}]" for n in range(len(changed))])
         gc.disable()  # Collections would take 40% of Cython's time.
         with ThreadPoolExecutor(self.parallel or os.cpu_count()) as pool:
             jobs = []
@@ -87,8 +88,7 @@ class BuildWhatChanged(build_ext):
                 c_file, flags = source, PROBE_FLAGS
                 if source.endswith(".pyx"):
                     c_file, flags = self.translate(source)
-                label = f"[{len(jobs) + 1}/{len(changed)}] Compiling {source}\n"
-                jobs.append(pool.submit(self.compile, source, c_file, flags, label))
+                jobs.append(pool.submit(self.compile, source, c_file, flags))
             for job in jobs:
                 job.result()
             list(pool.map(self.link, self.extensions))
@@ -135,8 +135,8 @@ class BuildWhatChanged(build_ext):
         c_file.write_bytes(INLINE_HELPER.sub(b"static CYTHON_UNUSED", c_file.read_bytes()))
         return str(c_file), [*CYTHON_FLAGS, *extension.extra_compile_args]
 
-    def compile(self, source, c_file, flags, label):
-        print(label, end="", flush=True)
+    def compile(self, source, c_file, flags):
+        print(f"{next(self.progress)} Compiling {source}\n", end="", flush=True)
         target = self.built_from(source, ".o")
         os.makedirs(os.path.dirname(target), exist_ok=True)
         includes = [f"-I{folder}" for folder in self.include_dirs]

@@ -1,4 +1,5 @@
-# cython: embedsignature=True, embedsignature.format=clinic
+# `append` is public, so it needs a signature. It is also faster to call on a subclass this way.
+# cython: binding=True
 """The fast path of MetricStorage.append: a copy into a buffer, with other threads kept out."""
 
 cimport cython
