@@ -32,7 +32,6 @@ CYTHON_FLAGS = [
     "-ftree-vectorize",
     "--param=max-inline-insns-single=200",  # as with -O3, for what is declared `inline`
     "-Wno-unused-command-line-argument",  # Clang does not know that parameter.
-    "-DCYTHON_FAST_THREAD_STATE=0",
     "-DCYTHON_UNPACK_METHODS=0",
     "-DCYTHON_USE_PYLIST_INTERNALS=0",
     "-DCYTHON_USE_PYLONG_INTERNALS=0",
