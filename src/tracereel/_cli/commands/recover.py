@@ -4,7 +4,7 @@ import warnings
 
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
-from tracereel._cli.reading import reading
+from tracereel._cli.reading import open_trace
 from tracereel._cli.terminal import counted, printable
 from tracereel._errors import TraceWarning, UsageError
 
@@ -22,8 +22,9 @@ def recover(trace: str, output: str | None = None) -> None:
 
     with (
         warnings.catch_warnings(action="ignore", category=TraceWarning),  # Faults are listed below.
-        reading(trace, strict=False, mention_losses=False) as source,
+        open_trace(trace, mention_losses=False) as opened,
     ):
+        source = opened._source
         if not isinstance(source, ReelSource):
             raise UsageError(
                 f"{trace}: only a .reel is recovered; `convert` saves the sound parts of others"
@@ -34,7 +35,7 @@ def recover(trace: str, output: str | None = None) -> None:
         return
     for fault in result.faults:
         print(printable(f"{trace}: {fault['reason']}"))
-    with reading(result.path, strict=False) as source:
-        zones = counted(source.row_count("zones"), "zone")
+    with open_trace(result.path) as recovered:
+        zones = counted(recovered._row_count("zones"), "zone")
     chunks, pools = counted(result.kept_chunks, "sound chunk"), counted(result.used_pools, "pool")
     print(printable(f"Wrote {result.path}: {zones}, from {chunks} and {pools}."))
