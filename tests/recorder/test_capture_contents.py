@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from support import TRACEREEL, cli, counts, planted, program, start, warnings_said, zones_named
+from in_process import command
+from support import TRACEREEL, counts, planted, program, start, warnings_said, zones_named
 from test_listening import (
     BLOCKS,
     BLOCKS_END,
@@ -22,7 +23,6 @@ from test_listening import (
     STARTED,
     STOP,
     Client,
-    failure_of_capture,
     needs_duckdb,
     replaying,
 )
@@ -35,15 +35,15 @@ pytestmark = needs_duckdb
 
 class Program:
     def __init__(self, options, env):
-        command = TRACEREEL, "record", "--listen", "0", *options, program("works_on_command")
-        self.process, _ = start(*command, env=env)
+        words = TRACEREEL, "record", "--listen", "0", *options, program("works_on_command")
+        self.process, _ = start(*words, env=env)
         self.address = self.process.stderr.readline().split()[2].rstrip(";")
         self.errors = None
 
     def do(self, *commands):
-        for command in commands:
-            print(command, file=self.process.stdin, flush=True)
-            assert self.process.stdout.readline().strip() in (command, "")
+        for line in commands:
+            print(line, file=self.process.stdin, flush=True)
+            assert self.process.stdout.readline().strip() in (line, "")
 
     def release(self):
         """Let a command that waits for input end."""
@@ -189,7 +189,7 @@ def test_a_prof_that_is_sent_says_what_it_lacks_and_so_does_its_program():
     # A server that sends such a .prof also to a tracereel is an older one.
     blocks = MAGIC + struct.pack("<BI", BLOCKS, len(sent)) + sent + MAGIC + bytes([BLOCKS_END])
     with replaying(MAGIC + bytes([GREETING, 0, 0, 0]) + blocks, 1 << 20) as address:
-        assert "older tracereel" in cli("capture", address, "-o", "old.reel", "--fetch").stderr
+        assert "older tracereel" in command("capture", address, "-o", "old.reel", "--fetch").stderr
 
 
 def test_a_capture_that_is_cut_on_its_way_keeps_its_sound_chunks():
@@ -211,7 +211,7 @@ def test_a_capture_that_is_cut_on_its_way_keeps_its_sound_chunks():
             client.ask(START, STARTED)
             running.do("work")
         threading.Thread(target=relay_all_but_the_end, daemon=True).start()
-        said = cli("capture", proxy.getsockname()[1], "-o", "cut.reel", "--fetch").stderr
+        said = command("capture", proxy.getsockname()[1], "-o", "cut.reel", "--fetch").stderr
     assert "ended early" in said
     assert_has_the_work(tracereel.open("cut.reel"))
     assert "cut short" in tracereel.open("cut.reel").losses["reason"][0].as_py()
@@ -227,7 +227,9 @@ def test_a_capture_that_is_cut_on_its_way_keeps_its_sound_chunks():
 )
 def test_a_bug_is_said_at_both_ends_with_its_traceback(function):
     with listening(env=planted(function)) as running:
-        said = failure_of_capture(running.address, "1.reel", seconds=0.01)
+        said = command(
+            "capture", running.address, "-o", "1.reel", "--seconds", "0.01", status=2
+        ).stderr
         os.unlink("bug")
         assert_has_the_work(running.capture("2.reel", "work")[0])
     path = re.search(r"a bug in tracereel \(AttributeError.*its traceback is in (\S+)", said)[1]
@@ -239,7 +241,7 @@ def test_a_capture_that_cannot_start_is_said_at_both_ends():
     os.mkdir("temporary")
     with listening(env=os.environ | {"TMPDIR": os.path.abspath("temporary")}) as running:
         shutil.rmtree("temporary")
-        said = failure_of_capture(running.address, "out.reel")
+        said = command("capture", running.address, "-o", "out.reel", status=2).stderr
         running.do("work")
     for text in (said, running.errors):
         assert re.search(r"a capture could not be started: .*captures\.reel", text)

@@ -9,10 +9,10 @@ import venv
 from pathlib import Path
 
 import pytest
+from in_process import command, command_json
 from support import (
     OUTPUT,
     assert_nested,
-    cli,
     counts,
     counts_by,
     end_of,
@@ -102,7 +102,7 @@ def test_terminated_and_killed_children_keep_their_events():
     hanging = zones_named(trace, "hang")
     assert [zone["finished"] for zone in hanging] == [False] * 3
     assert all(end_of(zone) < end_of(after) for zone in hanging)
-    info = cli("info", OUTPUT).stdout
+    info = command("info", OUTPUT).stdout
     assert (info.count(" hang "), info.count("and 1 more with this stack")) == (2, 1)
 
 
@@ -145,15 +145,15 @@ def test_a_command_gets_the_usual_signals():
 
 
 @pytest.mark.parametrize(
-    ("command", "cause"),
+    ("words", "cause"),
     [
         (["true"], "true ran no Python"),
         ([sys.executable, "-S", "-c", "pass"], "with -S"),
         (["env", "-i", sys.executable, "-c", "pass"], "another environment"),
     ],
 )
-def test_a_command_in_which_nothing_was_traced(command, cause):
-    errors = run_recorded("--", *command).stderr
+def test_a_command_in_which_nothing_was_traced(words, cause):
+    errors = run_recorded("--", *words).stderr
     assert "no Python process was traced" in errors
     assert cause in errors
     whole_trace()
@@ -162,8 +162,8 @@ def test_a_command_in_which_nothing_was_traced(command, cause):
 def test_a_command_that_cannot_run_leaves_nothing(pools):
     Path("no-shebang").write_bytes(b"\0")
     os.chmod("no-shebang", 0o755)
-    for command in ("no-such-command", "./no-shebang"):
-        assert command in run_recorded("--", command, status=2).stderr
+    for name in ("no-such-command", "./no-shebang"):
+        assert name in run_recorded("--", name, status=2).stderr
     assert os.listdir() == ["no-shebang"]
     assert not os.listdir(pools)
 
@@ -177,11 +177,11 @@ def test_a_python_that_cannot_load_the_probe_runs_and_is_named():
     venv.create("bare")
     Path("other").mkdir()
     Path("other/tracereel.py").write_text("raise ImportError('built for another Python')")
-    command = "PYTHONPATH=other:$PYTHONPATH bare/bin/python -c 'print(\"ran\")'"
-    result = run_recorded("--", "sh", "-c", command)
+    script = "PYTHONPATH=other:$PYTHONPATH bare/bin/python -c 'print(\"ran\")'"
+    result = run_recorded("--", "sh", "-c", script)
     assert result.stdout == "ran\n"
     assert "tracereel is not installed in" in result.stderr
-    assert len(tracereel.open(OUTPUT).losses.to_pylist()) == 1
+    assert len(command_json("info", OUTPUT)["losses"]) == 1
 
 
 def test_such_a_python_is_named_in_a_last_window_that_it_ran_in():
@@ -190,5 +190,5 @@ def test_such_a_python_is_named_in_a_last_window_that_it_ran_in():
     Path("other/tracereel.py").write_text("raise ImportError('built for another Python')")
     child = "PYTHONPATH=other:$PYTHONPATH bare/bin/python -c 'import time; time.sleep(1.5)'"
     run_recorded("--last", "300ms", "-c", f"import os; os.system({child!r})")
-    (loss,) = tracereel.open(OUTPUT).losses.to_pylist()
+    (loss,) = command_json("info", OUTPUT)["losses"]
     assert "tracereel is not installed in" in loss["reason"]

@@ -8,13 +8,12 @@ import time
 from pathlib import Path
 
 import psutil
-import pyarrow.compute as pc
 import pytest
+from in_process import command, command_json
 from support import (
     OUTPUT,
     assert_nested,
     cli,
-    cli_json,
     counts,
     program,
     python,
@@ -55,16 +54,14 @@ def is_zombie(process):
         return True
 
 
-def last_stack(trace):
-    """The names of the zones that never ended, outermost first."""
-    return trace.zones.filter(~pc.field("finished")).sort_by("depth")["name"].to_pylist()
+def last_stack():
+    return [zone["name"] for zone in command_json("info", OUTPUT)["unfinished"]]
 
 
 def assert_shows_the_death():
-    trace = whole_trace()
-    assert counts(trace)["step"] == 50_000
-    assert last_stack(trace)[-3:] == ["outer", "last words", "inner"]
-    assert "goodbye" in cli("info", OUTPUT).stdout.partition("Still running on MainThread")[2]
+    assert counts(whole_trace())["step"] == 50_000
+    assert last_stack()[-3:] == ["outer", "last words", "inner"]
+    assert "goodbye" in command("info", OUTPUT).stdout.partition("Still running on MainThread")[2]
 
 
 @pytest.mark.parametrize("how", DEATHS)
@@ -94,10 +91,10 @@ def test_a_recording_is_read_while_it_is_written():
     process, _ = start_recorded(program("obeys"))
     make_calls(process, 1234)
     wait_until(lambda: steps_so_far() == 1234)
-    result = cli("info", OUTPUT)
+    result = command("info", OUTPUT)
     assert "still being written" in result.stderr + result.stdout
     assert "serve" in result.stdout
-    assert "still being written" in cli("recover", OUTPUT, status=2).stderr
+    assert "still being written" in command("recover", OUTPUT, status=2).stderr
     process.communicate("1\n")
     assert counts(whole_trace())["step"] == 1235
 
@@ -128,16 +125,13 @@ def test_recover_finishes_the_file_after_both_are_killed(calls_before, pools):
     make_calls(process, 60_000)
     kill_and_wait(pid)
 
-    assert "recover" in cli("stats", OUTPUT).stderr
-    cli("check", OUTPUT, status=1)
+    assert "recover" in command("stats", OUTPUT).stderr
+    command("check", OUTPUT, status=1)
     cli("recover", OUTPUT)
-    cli("check", OUTPUT)
+    command("check", OUTPUT)
     trace = whole_trace()
     assert counts(trace)["step"] == calls_before + 60_000
-    assert [zone["name"] for zone in cli_json("info", OUTPUT)["unfinished"]] == [
-        "<module>",
-        "serve",
-    ]
+    assert last_stack() == ["<module>", "serve"]
     assert not os.listdir(pools)
     if not calls_before:
         assert_nested(trace)
@@ -148,7 +142,7 @@ def test_recover_says_that_the_program_was_still_running():
     process.kill()
     process.wait()  # With the session gone, the program would take a zombie for a slow collector.
     make_calls(process, 500)
-    assert "still running" in cli("recover", OUTPUT).stderr
+    assert "still running" in command("recover", OUTPUT).stderr
     assert process.communicate("1000000\n")[0] == "done\n"
     assert counts(tracereel.open(OUTPUT, strict=True))["step"] == 500
 
@@ -160,7 +154,7 @@ def test_recover_after_the_pools_are_gone_too(pools):
     kill_and_wait(process.pid)
     kill_and_wait(pid)
     pools.rename(pools.with_name(f"{pools.name}-gone"))
-    cli("recover", OUTPUT)
+    command("recover", OUTPUT)
     trace = tracereel.open("run.recovered.reel", strict=True)
     assert counts(trace)["step"] == 500
     assert [zone["finished"] for zone in zones_named(trace, "serve")] == [False]
@@ -173,7 +167,7 @@ def test_the_program_outlives_its_collector_and_the_user_is_told_once():
     output, errors = process.communicate("1000000\n1000000\n")
     assert output == "done\ndone\n"
     assert errors.count("\n") == errors.count("the collector has died") == 1
-    cli("recover", OUTPUT)
+    command("recover", OUTPUT)
     trace = tracereel.open(OUTPUT)
     assert 200_000 < counts(trace)["step"] < 2_000_000
     assert len(trace.losses), (
@@ -193,7 +187,7 @@ def test_a_stopped_collector_costs_a_bounded_wait_and_a_counted_loss():
     assert 300_000 < lost <= 600_010 - step["count"] - step["unfinished"] + 10
     assert lost >= 600_010 - step["count"] - step["unfinished"]
     assert "lost" in errors
-    assert "lost" in cli("stats", OUTPUT).stderr
+    assert "lost" in command("stats", OUTPUT).stderr
 
 
 @pytest.mark.parametrize("in_code", [False, True])
@@ -211,7 +205,7 @@ def test_the_disk_fills(in_code):
     output, errors = process.communicate("2000000\n2000000\n")
     assert (process.returncode, output) == (0, "done\ndone\n")
     assert errors.count("\n") == errors.count("run.reel: cannot write: File too large") == 1
-    cli("recover", OUTPUT, "-o", "saved.reel")
+    command("recover", OUTPUT, "-o", "saved.reel")
     saved = tracereel.open("saved.reel", strict=True)
     assert counts(saved)["step"] > 200_000
     assert len(saved.losses)

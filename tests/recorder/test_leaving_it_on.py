@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from in_process import command
 from support import (
     OUTPUT,
     PROGRAMS,
     TRACEREEL,
     assert_nested,
-    cli,
     compile_library,
     counts,
     counts_by,
@@ -60,14 +60,14 @@ def test_last_seconds():
     by_thread = counts_by(trace, "step", "name")
     assert [by_thread[f"round {number}"] for number in kept[1:]] == [10] * len(kept[1:])
     assert len(trace.tracks) < 400, "tracks are forgotten too"
-    assert "holds the last" in cli("stats", OUTPUT).stderr
-    cli("check", OUTPUT)
+    assert "holds the last" in command("stats", OUTPUT).stderr
+    command("check", OUTPUT)
     assert os.listdir() == [OUTPUT]
 
 
 def test_last_bytes():
-    command = [TRACEREEL, "record", "-q", "-o", OUTPUT, "--last", "1MB", SERVICE, "200", "50000"]
-    process, most = subprocess.Popen(command), 0
+    words = [TRACEREEL, "record", "-q", "-o", OUTPUT, "--last", "1MB", SERVICE, "200", "50000"]
+    process, most = subprocess.Popen(words), 0
     while process.poll() is None:
         with suppress(FileNotFoundError):
             most = max(most, sum(map(os.path.getsize, os.listdir())))
@@ -94,10 +94,10 @@ def test_last_survives_the_death_of_program_and_collector():
     make_calls(process, 77)
     psutil.Process(int(pid)).kill()
     process.stdout.read()
-    cli("recover", OUTPUT)
+    command("recover", OUTPUT)
     trace = tracereel.open(OUTPUT, strict=True)
     assert counts(trace)["step"] in (77, 177)
-    assert last_stack(trace) == ["<module>", "serve"]
+    assert last_stack() == ["<module>", "serve"]
     assert zones_named(trace, "serve")[0]["dur_ns"] > least_ns > 10**8
     assert os.listdir() == [OUTPUT]
 

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from in_process import command
 from support import (
     DATA,
     TRACEREEL,
@@ -135,13 +136,6 @@ def is_capturing(address):
         return client.flags[0]
 
 
-def failure_of_capture(address, path, **keywords):
-    """The error that the command would print."""
-    with pytest.raises(tracereel.TraceError) as caught, warnings_said():
-        tracereel.capture(address, path, **keywords)
-    return str(caught.value)
-
-
 def assert_has_frames(trace):
     # On a busy machine, calls begin some frames after the marks.
     since_calls = "start_ns >= (select min(start_ns) from zones where name = 'draw')"
@@ -249,8 +243,8 @@ def test_a_capture_stops_when_its_client_leaves_and_can_be_fetched_once():
             assert is_capturing(address)
             wait_for_frames()
         wait_until(lambda: not is_capturing(address))
-        cli("capture", address, "-o", "fetched.prof", "--fetch")
-        again = failure_of_capture(address, "fetched.prof", seconds=0)
+        command("capture", address, "-o", "fetched.prof", "--fetch")
+        again = command("capture", address, "-o", "fetched.prof", "--fetch", status=2).stderr
     assert_has_frames(whole_trace("fetched.prof"))
     assert "recorded nothing" in again
 
@@ -259,8 +253,8 @@ def test_a_capture_stops_when_its_client_leaves_and_can_be_fetched_once():
 def test_a_capture_that_cannot_be_converted_is_said_and_kept():
     Path("broken").mkdir()
     Path("broken/duckdb.py").write_text("raise OSError('the disk is full')")
-    command = TRACEREEL, "record", "--listen", "0", program("serves_frames")
-    process, _ = start(*command, env={"PYTHONPATH": str(Path("broken").resolve())})
+    words = TRACEREEL, "record", "--listen", "0", program("serves_frames")
+    process, _ = start(*words, env={"PYTHONPATH": str(Path("broken").resolve())})
     try:
         address = process.stderr.readline().split()[2].rstrip(";")
         with Client(address) as client:
@@ -269,8 +263,7 @@ def test_a_capture_that_cannot_be_converted_is_said_and_kept():
             client.send(STOP)
             assert not client.file.read()
         Path("broken/duckdb.py").unlink()
-        with warnings_said():
-            tracereel.capture(address, "fetched.prof", seconds=0)
+        command("capture", address, "-o", "fetched.prof", "--fetch")
     finally:
         errors = process.communicate(timeout=60)[1]
     assert "can still be fetched: OSError: the disk is full" in errors
@@ -348,8 +341,8 @@ def test_another_host_gets_a_warning():
     isolate = ["unshare", "--map-root-user", "--net"]
     if subprocess.run(["env", *isolate, "true"], capture_output=True).returncode:
         pytest.skip("there are no network namespaces")
-    command = [*isolate, TRACEREEL, "record", "--listen", "0.0.0.0:0", "-c", "pass"]
-    assert "no authentication" in subprocess.run(command, capture_output=True, text=True).stderr
+    words = [*isolate, TRACEREEL, "record", "--listen", "0.0.0.0:0", "-c", "pass"]
+    assert "no authentication" in subprocess.run(words, capture_output=True, text=True).stderr
 
 
 @contextmanager
@@ -385,22 +378,22 @@ def test_the_client_takes_a_real_servers_answers(piece):
 
 def test_the_client_keeps_part_of_a_capture_and_names_other_failures():
     with replaying(REPLIES[:2500], 1000) as address:
-        assert "ended early" in cli("capture", address, "-o", "cut.reel").stderr
+        assert "ended early" in command("capture", address, "-o", "cut.reel").stderr
     cut = tracereel.open("cut.reel")
     assert 0 < len(cut.zones) < 75
     assert "cut short" in cut.losses["reason"][0].as_py()
     for data, cause in ((b"SSH-2.0-OpenSSH\r\n", "does not speak"), (REPLIES[:8], "closed")):
         with replaying(data, 100) as address:
-            said = failure_of_capture(address, "none.prof")
+            said = command("capture", address, "-o", "none.prof", status=2).stderr
         assert address in said
         assert cause in said
     os.mkdir("taken.prof")
     with replaying(REPLIES, 1000) as address:
-        kept = failure_of_capture(address, "taken.prof").split()[-1]
+        kept = command("capture", address, "-o", "taken.prof", status=2).stderr.split()[-1]
     assert Path(kept).read_bytes() == (REMOTE / "capture.prof").read_bytes()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        said = cli("capture", closed.getsockname()[1], "-o", "none.prof", status=2).stderr
+        said = command("capture", closed.getsockname()[1], "-o", "none.prof", status=2).stderr
     assert "cannot connect" in said
     assert not Path("none.prof").exists()
 

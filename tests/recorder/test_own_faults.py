@@ -7,10 +7,8 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import OUTPUT, cli, planted, program, python, run_recorded, start
-
-import tracereel
-from tracereel._collector.recovery.recover import recover
+from in_process import command, command_json
+from support import OUTPUT, planted, program, python, run_recorded, start
 
 
 def assert_names_the_traceback(errors):
@@ -40,14 +38,14 @@ def test_a_bug_in_the_collector(function, how):
     assert result.stdout == "ran\n"
     assert "cannot write" not in result.stderr
     assert_names_the_traceback(result.stderr)
-    assert tracereel.open(recover(OUTPUT, OUTPUT, "saved.reel").path, strict=True).zones
+    command("recover", OUTPUT, "-o", "saved.reel")
 
 
 def test_a_bug_in_the_probe():
     environment = planted("tracereel._probe.pools:map_pool")
     result = python(program("in_code"), "{}", program("work"), 5, env=environment)
     assert_names_the_traceback(result.stderr)
-    (loss,) = tracereel.open(OUTPUT).losses.to_pylist()
+    (loss,) = command_json("info", OUTPUT)["losses"]
     assert "a bug in tracereel" in loss["reason"]
 
 
@@ -55,8 +53,8 @@ def test_a_bug_while_the_probe_is_imported_is_not_called_a_missing_install():
     venv.create("bare")
     Path("other").mkdir()
     Path("other/tracereel.py").write_text("None.planted")
-    command = "TMPDIR=$PWD PYTHONPATH=other:$PYTHONPATH bare/bin/python -c 'print(\"ran\")'"
-    result = run_recorded("--", "sh", "-c", command)
+    script = "TMPDIR=$PWD PYTHONPATH=other:$PYTHONPATH bare/bin/python -c 'print(\"ran\")'"
+    result = run_recorded("--", "sh", "-c", script)
     assert result.stdout == "ran\n"
     assert "not installed" not in result.stderr
     assert_names_the_traceback(result.stderr)
@@ -66,7 +64,7 @@ def test_a_program_that_listens_tells_its_user_of_a_failed_capture():
     code = "import tracereel; print(tracereel.listen(0).address, flush=True); input()"
     environment = planted("tracereel._collector.remote.captures:Captures.start")
     process, address = start(sys.executable, "-c", code, env=environment)
-    cli("capture", address, "-o", "out.reel", "--seconds", "0.1", status=2)
+    command("capture", address, "-o", "out.reel", "--seconds", "0.1", status=2)
     assert_names_the_traceback(process.stderr.readline())
     process.communicate("\n")
     assert not os.path.exists("out.reel")

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+from in_process import command
 from support import (
     OUTPUT,
-    cli,
     counts,
     end_of,
     program,
@@ -61,7 +61,7 @@ def test_working_is_told_from_waiting(in_code):
         assert rows[name]["on_cpu_ns"] + rows[name]["off_cpu_ns"] == rows[name]["total_ns"]
     naps = "select count(*) from switches where not preempted and dur_ns between 25e6 and 190e6"
     assert trace.sql(naps)[0][0].as_py() >= 10
-    assert "off_cpu" in cli("stats", OUTPUT).stdout
+    assert "off_cpu" in command("stats", OUTPUT).stdout
 
 
 @needs_perf
@@ -113,7 +113,7 @@ def test_the_rest_is_recorded_where_switches_are_denied(monkeypatch):
     assert "Operation not permitted" in line
     assert "perf_event_paranoid" in line
     assert counts(whole_trace())["step"] == 5
-    assert "--switches" in cli("stats", OUTPUT, "--sort", "off_cpu", status=2).stderr
+    assert "--switches" in command("stats", OUTPUT, "--sort", "off_cpu", status=2).stderr
 
 
 def test_a_strict_kernel_is_named_as_the_cause(monkeypatch):
