@@ -43,7 +43,7 @@ CYTHON_DIRECTIVES = {
     "language_level": 3,
     "cdivision": True,
     "auto_pickle": False,
-    "binding": False,  # It would add a function type of 1,500 lines to every module.
+    "binding": False,  # It would add a function type of 2,000 lines to every module.
     "freethreading_compatible": True,
 }
 

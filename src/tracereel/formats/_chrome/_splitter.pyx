@@ -20,14 +20,14 @@ cdef enum:
 
 MOST_LEVELS, MOST_EVENT_BYTES = MAX_DEPTH, MAX_EVENT_BYTES
 
-# The members of a label, of a thread and of a note each follow one another.
+# The members of a label follow one another. So do those of a thread, and the rare ones.
 cdef enum:
     OTHER, PH, TS, DUR, PID, TID, NAME, CAT, ROUNDTRIP, ARGS, ID, ID2, SCOPE, BIND_ID
     FLOW_IN, FLOW_OUT, BINDING, INSTANT_SCOPE, THREAD_TS, THREAD_DUR
     COUNTER_ID, FRAME, STACK, END_FRAME, END_STACK, MEMBERS
 
 cdef enum:
-    ROWS, EXTRAS, LABELS, THREADS, ARGUMENTS, NOTES, COLUMNS
+    ROWS, EXTRAS, LABELS, THREADS, ARGUMENTS, RARE, COLUMNS
 
 # The bits of a row's `flags`.
 cpdef enum:
@@ -64,14 +64,14 @@ cdef struct Row:
 # What most files lack, so that only the rows that have it pay for it.
 cdef struct Extra:
     int64_t thread_ts, thread_dur
-    int32_t row, note_end
+    int32_t row, rare_end
 
 
 cdef class Splitter:
     """Collects a Row for each event, and its texts in columns of JSON.
 
     A label is `[name,cat,tr]`, and a thread `[pid,tid]`. Args lose their white space.
-    A note is `[a counter's id,sf,stack,esf,estack]`, followed by the keys of unknown members.
+    The rare members are `[a counter's id,sf,stack,esf,estack]`, and then the keys of unknown ones.
     """
 
     cdef Vector columns[COLUMNS]
@@ -112,7 +112,7 @@ cdef class Splitter:
         return at - base, at < end and at - base >= stop
 
     def take(self):
-        """The bytes of the rows, extras, labels, threads, args and notes so far."""
+        """The bytes of the rows, extras, labels, threads, args and rare members so far."""
         self.columns[EXTRAS].length *= sizeof(Extra)
         self.columns[ROWS].length *= sizeof(Row)
         taken = []
@@ -163,21 +163,21 @@ cdef class Splitter:
 
     cdef inline int add_extra(self, Event *event) except -1 nogil:
         cdef Value *members = event.members
-        cdef bint has_note = event.unknown
+        cdef bint has_rare = event.unknown
         cdef int i
         for i in range(<int>COUNTER_ID, <int>MEMBERS):
-            has_note |= members[i].start != NULL
-        if not (has_note or members[THREAD_TS].start or members[THREAD_DUR].start):
+            has_rare |= members[i].start != NULL
+        if not (has_rare or members[THREAD_TS].start or members[THREAD_DUR].start):
             return 0
         cdef Extra *extra = <Extra *>push(&self.columns[EXTRAS], sizeof(Extra))
         extra.row = self.columns[ROWS].length - 1
         extra.thread_ts = nanoseconds(members[THREAD_TS])
         extra.thread_dur = nanoseconds(members[THREAD_DUR])
-        if has_note:
+        if has_rare:
             append_array(
-                &self.columns[NOTES], &members[COUNTER_ID], MEMBERS - COUNTER_ID + event.unknown
+                &self.columns[RARE], &members[COUNTER_ID], MEMBERS - COUNTER_ID + event.unknown
             )
-        extra.note_end = self.columns[NOTES].length
+        extra.rare_end = self.columns[RARE].length
         return 0
 
 

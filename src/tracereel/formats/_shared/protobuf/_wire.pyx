@@ -254,9 +254,10 @@ cdef Texts texts_of(pair) except *:
 
 
 def event_packets(Py_ssize_t count, times, tracks, bodies, table, extras):
-    """A packet of sequence 1 for each row. Its event has its track, a body and perhaps extras.
+    """A Perfetto packet for each row, whose event has its track, a body and perhaps extras.
 
-    `bodies` are rows of `table`. That and `extras` are offsets and data.
+    `bodies` are rows of `table`. That and `extras` are offsets and data. It is here because a
+    module of its own would add to the time to build.
     """
     cdef const uint64_t *time = <uint64_t *>items_of(times, count, 8)
     cdef const uint64_t *track = <uint64_t *>items_of(tracks, count, 8)
