@@ -9,7 +9,7 @@ import json
 import os
 import signal
 import subprocess
-import sys
+import tempfile
 import warnings
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from unittest import mock
@@ -26,7 +26,7 @@ def command(*arguments, status=0):
         stderr = stack.enter_context(redirect_stderr(io.StringIO()))
         # A command takes the process for its own, so put back what it changes.
         stack.enter_context(mock.patch.dict(os.environ))
-        stack.enter_context(mock.patch.object(sys, "unraisablehook", sys.unraisablehook))
+        stack.enter_context(mock.patch.object(tempfile, "tempdir", tempfile.tempdir))
         stack.enter_context(
             warnings.catch_warnings(action="always", category=tracereel.TraceWarning)
         )

@@ -95,7 +95,7 @@ def test_a_full_disk(command):
     assert line.endswith(": cannot write: File too large")
 
 
-@pytest.mark.parametrize("command", ["stats in.gz", "stats in.reel in.reel --jobs 2"])
+@pytest.mark.parametrize("command", ["stats in.gz", "stats in.gz in.gz --jobs 2 --strict"])
 def test_a_full_temporary_folder(command):
     errors = cli(*command.split(), status=2, preexec_fn=with_little_room).stderr
     assert "tmp: cannot write a temporary file: File too large; set TMPDIR" in errors
@@ -183,41 +183,54 @@ def test_a_signal_while_nobody_reads_the_pipe(command, number):
             process.kill()
 
 
-ECHO_IN_A_QUERY = """
-import signal, sys
-from tracereel._cli import main, signals
-from tracereel._cli.commands import sql
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_one_signal_ends_a_query_that_gives_no_rows(number):
+    query = "select sum(range) from range(1e15::int8)"
+    with subprocess.Popen([TRACEREEL, "sql", "in.gz", query], stderr=subprocess.PIPE) as process:
+        # The unpacked trace, and DuckDB's folder.
+        wait_until(lambda: len(list(Path("tmp").glob("*/*"))) == 2)
+        process.send_signal(number)
+        assert (process.stderr.read(), process.wait()) == (b"", 128 + number)
 
-def interrupt(*rows):
-    def echo(*alarm):
-        print("echoed", flush=True)
-        signal.raise_signal(signal.SIGINT)
 
-    signal.signal(signal.SIGALRM, echo)
-    signal.setitimer(signal.ITIMER_REAL, 0.3)
+DURING_A_CAPTURE = """
+import os, signal
+from tracereel._cli import signals
+
+signals._ECHO_SECONDS = 60
+with signals.ending_cleanly():
+    signals.interrupt_once()
     try:
-        signal.raise_signal(signal.SIGINT)
-    finally:
-        while signal.getitimer(signal.ITIMER_REAL)[0]:
-            pass
-        if {again}:
-            signal.raise_signal(signal.SIGINT)
-
-signals._ECHO_SECONDS = 2
-signal.signal(signal.SIGINT, signal.default_int_handler)
-sql._print = interrupt
-sys.argv[1:] = ["sql", "in.reel", "select 1"]
-main.main()
+        signal.raise_signal(signal.SIGTERM)
+    except KeyboardInterrupt:
+        os.write(1, b"stopped ")
+    signal.raise_signal(signal.SIGTERM)
+    os.write(1, b"echoed")
+    signals._ECHO_SECONDS = 0
+    signal.raise_signal(signal.SIGINT)
+    os.write(1, b" and went on")
 """
 
 
-@pytest.mark.parametrize(("again", "status"), [(False, 130), (True, -signal.SIGINT)])
-def test_a_query_is_killed_by_a_second_ctrl_c_but_not_by_an_echo(again, status):
-    program = ECHO_IN_A_QUERY.format(again=again)
-    ended = subprocess.run([sys.executable, "-c", program], capture_output=True)
-    assert (ended.returncode, ended.stdout, ended.stderr) == (status, b"echoed\n", b"")
-    for folder in Path("tmp").iterdir() if again else ():
-        folder.rmdir()
+def test_a_capture_is_abandoned_by_a_second_signal_but_not_by_an_echo():
+    ended = subprocess.run([sys.executable, "-c", DURING_A_CAPTURE], capture_output=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (130, b"stopped echoed", b"")
+
+
+def test_a_signal_gives_the_terminal_its_cursor_back(large):
+    ours, theirs = os.openpty()
+    words = [TRACEREEL, "convert", large, "out/a.json.gz"]
+    with subprocess.Popen(words, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(theirs)
+        shown = b""
+        while b"\x1b[?25l" not in shown:
+            shown += os.read(ours, 4096)
+        process.terminate()
+        with suppress(OSError):  # It has ended.
+            while True:
+                shown += os.read(ours, 4096)
+    os.close(ours)
+    assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")
 
 
 def test_a_folder_is_given_up_while_a_worker_adds_to_it(monkeypatch):
@@ -234,9 +247,10 @@ def test_a_folder_is_given_up_while_a_worker_adds_to_it(monkeypatch):
 
 
 AT_A_BAD_MOMENT = """
-import logging, signal, sys, threading, time
+import logging, signal, sys, time
 from tracereel._cli import main
 from tracereel._cli.commands import info
+from tracereel._util import scratch
 
 def send():
     signal.raise_signal({number})
@@ -247,21 +261,9 @@ def in_an_import():
 def in_a_finalizer():
     type("Dying", (), dict(__del__=lambda self: send()))()
 
-def while_it_is_blocked():
-    other = threading.Thread(target=time.sleep, args=[20])
-    other.start()
-    signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
-    signal.pthread_kill(other.ident, {number})
-    time.sleep(0.1)
-    print("reached", flush=True)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [{number}])
-
 def twice():
-    try:
-        send()
-    finally:
-        send()
-        print("reached", flush=True)
+    scratch._undo_actions.append(lambda: scratch._undo_actions.pop() and send())
+    send()
 
 def in_a_library_that_complains():
     try:
@@ -292,7 +294,6 @@ except BaseException:
     [
         "in_an_import",
         "in_a_finalizer",
-        "while_it_is_blocked",
         "twice",
         "in_a_library_that_complains",
         "before_an_error",
@@ -304,7 +305,6 @@ def test_a_signal_at_a_bad_moment_is_not_lost(moment, number, tmp_path_factory):
     program = AT_A_BAD_MOMENT.format(moment=moment, number=number)
     ended = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True)
     assert (ended.returncode, ended.stderr) == (128 + number, b"")
-    assert (b"reached" in ended.stdout) == (moment in ("while_it_is_blocked", "twice"))
 
 
 def test_ordering_zones_on_another_thread_ends_when_nobody_waits():

@@ -1,17 +1,23 @@
-"""What DuckDB, loky and Dask ask of those who use them."""
+"""What DuckDB and Dask ask of those who use them, and the local workers."""
 
 import os
 import resource
+import signal
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
+from support import start
 
 import tracereel
 from tracereel._analysis.many import workers
+from tracereel._analysis.many.tasks import Task
 from tracereel._columnar import database
 from tracereel._columnar.database import BatchStream
 from tracereel._util import parallel
@@ -70,77 +76,69 @@ def test_ctrl_c_in_a_query_stays_ctrl_c():
 def tasks(job, count=1, path="t.reel"):
     with tracereel.Writer("t.reel") as writer:
         writer.zone("main", "f", 0, 1)
-    return [workers.Task(path, False, {}, job, id)] * count
+    return [Task(path, False, {}, job, id)] * count
 
-
-def test_a_worker_that_grew_is_replaced_in_silence(recwarn):
-    def seem_to_grow(source):
-        from loky import process_executor
-
-        process_executor._MAX_MEMORY_LEAK_SIZE = -(2**60)
-        process_executor._MEMORY_LEAK_CHECK_DELAY = -1
-        return os.getpid()
-
-    pids = [outcome.result for outcome in workers._on_processes(tasks(seem_to_grow, 3), 1)]
-    assert pids[0] != pids[2]
-    assert not recwarn.list
-
-
-KILLED = """
-import multiprocessing.connection, os, signal
-import tracereel
-from tracereel._analysis.many import workers
-
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
 
 class Fatal:
-    __reduce__ = staticmethod(die)
+    def __reduce__(self):
+        os.kill(os.getpid(), signal.SIGKILL)
 
-def die_in_a_long_message(source):
-    def send(self, data):
-        os.write(self.fileno(), data[:4096])  # A pipe takes this much at once.
-        if len(data) > 4096:
-            die()
 
-    multiprocessing.connection.Connection._send = send
-    return bytes(9999)
-
-def die_while_saving(source):
-    return [bytes(1 << 20), Fatal()]
-
-for job in (die_in_a_long_message, die_while_saving):
-    try:
-        tasks = [workers.Task("t.reel", False, {}, job, id)] * 2
-        print(*(len(outcome.result) for outcome in workers.outcomes(tasks, 2, None)))
-    except tracereel.TraceError as error:
-        print(error)
-"""
+def die_in_a_long_answer(source):
+    return [bytes(4 << 20), Fatal()]
 
 
 def test_half_a_result_is_never_awaited():
-    tasks(id)
-    output = subprocess.check_output([sys.executable, "-c", KILLED], text=True, timeout=60)
-    assert output.startswith("9999 9999\nt.reel: a worker was killed")
+    with pytest.raises(tracereel.TraceError, match=r"t\.reel: a worker was killed"):
+        list(workers.outcomes(tasks(die_in_a_long_answer, 2), 2, None))
 
 
-MASKS = """
-import signal
-from tracereel._analysis.many import workers
+def long_answer(source):
+    print("A job's own output does not disturb its answer.", flush=True)
+    return bytes(4 << 20)
 
-def is_deaf(source):
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-    return [number in mask for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
 
-tasks = [workers.Task("t.reel", False, {}, is_deaf, id)] * 2
-print(*(all(outcome.result) for outcome in workers.outcomes(tasks, 2, None)), any(is_deaf(None)))
-"""
+def test_a_long_answer_arrives_whole_whatever_the_default_timeout():
+    socket.setdefaulttimeout(0.001)
+    try:
+        outcomes = list(workers.outcomes(tasks(long_answer, 3), 2, None))
+    finally:
+        socket.setdefaulttimeout(None)
+    assert [len(outcome.result) for outcome in outcomes] == [4 << 20] * 3
+
+
+def has_a_bug(source):
+    raise ZeroDivisionError
+
+
+def test_a_bug_in_a_worker_comes_out_with_its_traceback():
+    with pytest.raises(ZeroDivisionError, match="in has_a_bug"):
+        list(workers.outcomes(tasks(has_a_bug, 2), 2, None))
+    assert psutil.Process().children() == []
+
+
+def blocked_signals(source):
+    return signal.pthread_sigmask(signal.SIG_BLOCK, [])
 
 
 def test_workers_leave_signals_to_their_parent():
-    """In a new process, since the first pool also starts multiprocessing's helper."""
-    tasks(id)
-    assert subprocess.check_output([sys.executable, "-c", MASKS]) == b"True True False\n"
+    masks = [outcome.result for outcome in workers.outcomes(tasks(blocked_signals, 2), 2, None)]
+    assert masks == [{signal.SIGINT, signal.SIGTERM, signal.SIGHUP}] * 2
+    assert blocked_signals(None) == set()
+
+
+def never_end(source):
+    os.write(1, b"working\n")
+    time.sleep(100)
+
+
+def test_workers_end_with_a_parent_that_is_killed(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    monkeypatch.setenv("TMPDIR", os.getcwd())
+    code = "from test_engines import *; list(workers.outcomes(tasks(never_end, 2), 2, None))"
+    parent, _ = start(sys.executable, "-c", code)
+    parent.kill()
+    parent.communicate(timeout=30)  # The workers hold its pipes for as long as they live.
 
 
 def test_a_cluster_finds_the_same_file_and_tells_its_faults_from_a_tasks():

@@ -166,14 +166,14 @@ def test_waiting_is_added_up_over_those_that_know_it():
 # The third time that a worker is about to read a trace, the one that has this preloaded stops.
 STOPPER = """
 import itertools, os, signal
-from tracereel._analysis.many import workers
+from tracereel._analysis.many import tasks
 
-def attempt(task, turns=itertools.count(1), plain=workers.attempt):
+def attempt(task, turns=itertools.count(1), plain=tasks.attempt):
     if os.path.exists({armed!r}) and next(turns) == 3:
         task = task._replace(afterwards=lambda _: os.kill(os.getpid(), signal.SIGSTOP))
     return plain(task)
 
-workers.attempt = attempt
+tasks.attempt = attempt
 """
 
 

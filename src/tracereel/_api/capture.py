@@ -14,6 +14,7 @@ from tracereel._errors import RecordingError, TraceError, TraceWarning, UsageErr
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file, file_errors
+from tracereel._util.scratch import undone_on_signal
 from tracereel.formats import _registry
 from tracereel.formats._easy_profiler import _writer as prof_writer
 from tracereel.formats._easy_profiler._reader import ProfSource
@@ -50,6 +51,7 @@ def capture(
     with (
         file_errors(path, "write"),
         tempfile.NamedTemporaryFile(dir=folder, prefix=".tracereel-") as file,
+        undone_on_signal(lambda: os.unlink(file.name)),
     ):
         received = receive_capture(address, file, seconds, on_start)
         file.flush()

@@ -8,7 +8,6 @@ import warnings
 from typing import Any, NoReturn
 
 from tracereel._cli import commands
-from tracereel._cli.signals import Terminated
 from tracereel._cli.terminal import say, warn
 from tracereel._errors import FileError, TraceError, TraceWarning
 
@@ -25,10 +24,8 @@ def main() -> NoReturn:
     except (TraceError, OSError) as error:
         say(f"tracereel: error: {error}")
         status = 2
-    except Terminated as ending:
-        status = 128 + ending.args[0]
-    except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
+    except KeyboardInterrupt as interrupt:
+        status = 128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)
     except ModuleNotFoundError as error:
         say(f"tracereel: error: this needs the package {error.name}, which is not installed")
         status = 2

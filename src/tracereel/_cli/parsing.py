@@ -6,16 +6,9 @@ from typing import Any, NoReturn
 
 from tracereel._errors import UsageError
 
-# argparse drops a value that is two dashes. No word of a command line has a NUL.
-_TWO_DASHES = "\0"
-
-
-def _text(word: str) -> str:
-    return "--" if word == _TWO_DASHES else word
-
-
-def _guarded(word: str) -> str:
-    return _TWO_DASHES if word == "--" else word
+# argparse would take the value in `--since -10s` for an option, so each value reaches it with
+# this in front. No word of a command line has a NUL.
+_VALUE_MARK = "\0"
 
 
 class Argument:
@@ -26,7 +19,7 @@ class Argument:
         self.flags, self.group = flags.split(), group
         self._usage: str | None = settings.pop("usage", None)
         self.value_count = settings.get("nargs", 1) if value and flags.startswith("-") else 0
-        kind = {"metavar": value, "type": _text} if value else {"action": "store_true"}
+        kind = {"metavar": value} if value else {"action": "store_true"}
         self.settings: dict[str, Any] = kind | {"help": text} | settings
 
     def in_usage(self) -> list[str]:
@@ -36,7 +29,7 @@ class Argument:
         value = self.settings.get("metavar", "")
         if self.flags[0].startswith("-"):
             return [self.flags[0], value] if self.settings.get("required") else []
-        return [value + "..." * (self.settings.get("nargs") == "+")]
+        return [f"{value}..." if self.settings.get("nargs") == "+" else value]
 
 
 class Parser(argparse.ArgumentParser):
@@ -51,7 +44,9 @@ class Parser(argparse.ArgumentParser):
             argument_default=argparse.SUPPRESS,
             **settings,
         )
-        self._by_flag: dict[str, Argument] = {}
+        self.register("type", None, lambda word: word.removeprefix(_VALUE_MARK))
+        self.register("type", int, lambda word: int(word.removeprefix(_VALUE_MARK)))
+        self._value_counts: dict[str, int] = {}
         sections: dict[str, Any] = {"": self}
         needed = []
         for outer, arguments in groups.items():
@@ -59,32 +54,28 @@ class Parser(argparse.ArgumentParser):
                 if (title := outer or argument.group) not in sections:
                     sections[title] = self.add_argument_group(title)
                 sections[title].add_argument(*argument.flags, **argument.settings)
-                self._by_flag |= dict.fromkeys(argument.flags, argument)
+                self._value_counts |= dict.fromkeys(argument.flags, argument.value_count)
                 needed += argument.in_usage()
         self.usage = self.usage or " ".join(["%(prog)s [OPTIONS]", *needed])
 
     def error(self, message: str) -> NoReturn:
+        message = message.replace(_VALUE_MARK, "").replace(repr(_VALUE_MARK)[:-1], "'")
         raise UsageError(f"{message}; `{self.prog} --help` lists the options")
 
     def take_option(self, words: list[str]) -> list[str]:
-        """Remove the first word and its values. Joined to its flag, one may begin with a dash."""
-        flag, equals, value = words[0].partition("=")
-        if not (argument := self._by_flag.get(flag)) or not argument.value_count:
-            return [words.pop(0)]
-        taken = 1 if equals else 1 + argument.value_count
-        values = list(map(_guarded, [value] if equals else words[1:taken]))
-        del words[:taken]
-        return [f"{argument.flags[-1]}={values[0]}"] if len(values) == 1 else [flag, *values]
+        """Remove the first word and the values that it takes, and return them for argparse."""
+        word = words.pop(0)
+        flag, equals, value = word.partition("=")
+        if not (count := self._value_counts.get(flag)):
+            return [word]
+        if equals:
+            words.insert(0, value)
+        values, words[:count] = words[:count], []
+        return [flag, *(_VALUE_MARK + value for value in values)]
 
     def parse(self, words: Sequence[str]) -> dict[str, Any]:
         """Options may stand anywhere before a `--`."""
-        options, others, rest = [], [], list(words)
+        marked, rest = [], list(words)
         while rest and rest[0] != "--":
-            is_known = rest[0].partition("=")[0] in self._by_flag
-            is_dashed = rest[0].startswith("-") and rest[0] != "-"
-            if is_dashed and (is_known or not any(map(str.isspace, rest[0]))):
-                options += self.take_option(rest)
-            else:
-                others.append(rest.pop(0))
-        others += map(_guarded, rest[1:])
-        return vars(self.parse_args([*options, *["--"] * bool(others), *others]))
+            marked += self.take_option(rest)
+        return vars(self.parse_intermixed_args(marked + [_VALUE_MARK + word for word in rest[1:]]))

@@ -5,14 +5,15 @@ import tempfile
 import traceback
 
 import tracereel
+from tracereel._util.scratch import users_temporary_folder
 
 
-def report_bug(error: BaseException, folder: str | None = None) -> str:
+def report_bug(error: BaseException) -> str:
     """Save the traceback, and return the words that tell the user where it is."""
     summary = f"a bug in tracereel ({type(error).__name__}: {error})"
     trace = "".join(traceback.format_exception(error))
     try:
-        descriptor, path = tempfile.mkstemp(".txt", "tracereel-bug-", folder)
+        descriptor, path = tempfile.mkstemp(".txt", "tracereel-bug-", users_temporary_folder())
         with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as file:
             file.write(f"tracereel {tracereel.__version__}, Python {sys.version}\n{trace}")
     except OSError:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from tracereel._errors import FileError, UsageError
+from tracereel._util.scratch import remove_folder, undone_at_end, users_temporary_folder
 
 
 @contextmanager
@@ -21,16 +22,14 @@ def file_errors(path: str, action: str) -> Iterator[None]:
 
 
 @contextmanager
-def temporary_file_errors(folder: str | None = None) -> Iterator[None]:
-    import tempfile
-
+def temporary_file_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        place = folder or tempfile.tempdir or "the temporary folder"
+        folder = users_temporary_folder() or "the temporary folder"
         cause = error.strerror or error
         raise FileError(
-            f"{place}: cannot write a temporary file: {cause}; set TMPDIR to another folder"
+            f"{folder}: cannot write a temporary file: {cause}; set TMPDIR to another folder"
         ) from error
 
 
@@ -98,7 +97,7 @@ def atomic_file(path: str) -> Iterator[BinaryIO]:
         target = os.path.realpath(path)
         remove_abandoned_parts(target)
         partial = _hidden_beside(target)
-        try:
+        with undone_at_end(lambda: _remove_if_there(partial)):
             with open(partial, "xb") as file:
                 lock(file)
                 with suppress(OSError):  # A private file stays so.
@@ -107,9 +106,11 @@ def atomic_file(path: str) -> Iterator[BinaryIO]:
                 with suppress(OSError, ValueError):  # A forked child would keep the lock.
                     fcntl.flock(file, fcntl.LOCK_UN)
             os.replace(partial, target)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(partial)
+
+
+def _remove_if_there(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 def names_a_descriptor(path: str) -> bool:
@@ -135,9 +136,9 @@ def atomic_folder(path: str) -> Iterator[str]:
     import shutil
 
     target = os.path.realpath(path)
-    with file_errors(path, "write"):
+    partial = _hidden_beside(target)
+    with file_errors(path, "write"), undone_at_end(lambda: remove_folder(partial)):
         _refuse_unless_empty(path)
-        partial = _hidden_beside(target)
         try:
             os.mkdir(partial)
             yield partial
@@ -148,11 +149,6 @@ def atomic_folder(path: str) -> Iterator[str]:
                 shutil.move(os.path.join(partial, name), target)
         except FileError as error:
             raise FileError(str(error).replace(partial, path)) from error
-        finally:
-            with suppress(OSError):  # Else a cluster's workers could go on adding to it.
-                os.rename(partial, elsewhere := _hidden_beside(target))
-                partial = elsewhere
-            shutil.rmtree(partial, ignore_errors=True)
 
 
 def remove_abandoned_parts(path: str) -> None:

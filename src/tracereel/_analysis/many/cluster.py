@@ -7,11 +7,11 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 import tracereel
-from tracereel._analysis.many.workers import Outcome, Task, attempt_as_worker
+from tracereel._analysis.many.tasks import Outcome, Task, attempt_as_worker
 from tracereel._errors import FileError, TraceError, TraceWarning, UsageError
+from tracereel.formats._registry import reader_options_that_are_paths
 
 _CONNECT_SECONDS = 10
-_OPTIONS_THAT_ARE_PATHS = ("symbols", "metric_list")
 
 
 def on_cluster(tasks: Sequence[Task], address: str) -> Generator[Outcome]:
@@ -30,9 +30,9 @@ def on_cluster(tasks: Sequence[Task], address: str) -> Generator[Outcome]:
             text = f"{address}: the scheduler has no workers yet; waiting for one"
             warnings.warn(text, TraceWarning, stacklevel=2)
         # Dask would look inside a tuple for tasks of its own.
-        parcels = [_Parcel(task) for task in tasks]
-        futures = client.map(_Parcel.attempt, parcels, key="tracereel", pure=False)
-        for task, future in zip(tasks, _handed_over(futures), strict=True):
+        remote_tasks = [_RemoteTask(task) for task in tasks]
+        futures = client.map(_RemoteTask.attempt, remote_tasks, key="tracereel", pure=False)
+        for task, future in zip(tasks, _pop_each(futures), strict=True):
             try:
                 yield future.result()
             except distributed.KilledWorker:
@@ -47,23 +47,27 @@ def on_cluster(tasks: Sequence[Task], address: str) -> Generator[Outcome]:
                 raise TraceError(text) from error
 
 
-def _handed_over(items: list[Any]) -> Iterator[Any]:
-    """The list lets go of each, so that results do not pile up."""
+def _pop_each(items: list[Any]) -> Iterator[Any]:
+    """Empties the list as it goes, so that results do not pile up."""
     items.reverse()
     while items:
         yield items.pop()
 
 
-class _Parcel:
+class _RemoteTask:
     """A task as a worker in another folder needs it."""
 
     def __init__(self, task: Task) -> None:
-        paths = {k: _absolute(v) for k, v in task.options.items() if k in _OPTIONS_THAT_ARE_PATHS}
+        names = task.options.keys() & reader_options_that_are_paths()
+        paths = {name: _absolute(task.options[name]) for name in names}
         self._task = task._replace(path=_absolute(task.path), options=task.options | paths)
         self._version = tracereel.__version__
 
     def attempt(self) -> Outcome:
-        return attempt_as_worker(self._task, self._version)
+        if self._version != tracereel.__version__:
+            found = tracereel.__version__
+            raise UsageError(f"a worker has tracereel {found}; install {self._version} there")
+        return attempt_as_worker(self._task)
 
 
 def _absolute(paths: Any) -> Any:

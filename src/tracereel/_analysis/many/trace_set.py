@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from tracereel._analysis.many import workers
+from tracereel._analysis.many.tasks import Task
 from tracereel._analysis.part import check_times, part_of
 from tracereel._analysis.part_options import Part
 from tracereel._columnar.joined import traces_in
@@ -54,7 +55,7 @@ def run_on_each(
     """Each readable trace's path and result. `job` is one for all, or a list with one for each."""
     jobs = job if isinstance(job, Sequence) else [job] * len(traces.paths)
     tasks = [
-        workers.Task(
+        Task(
             path,
             traces._strict,
             traces._options,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import tracereel
 from tracereel._cli.parsing import Parser
 from tracereel._cli.record_options import DESCRIPTION
-from tracereel._cli.signals import unwinding_on_signals
+from tracereel._cli.signals import ending_cleanly
 from tracereel._errors import UsageError
 
 _SUMMARIES = {
@@ -47,12 +47,10 @@ def run(words: Sequence[str]) -> int:
         return command(words[1:]) or 0  # Its options end where the program's begin.
     # No command does linear algebra, and NumPy's idle threads would spin on a core that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # We exit without shutting down, and leave a pool's semaphores to its tracker, which would warn.
-    os.environ["PYTHONWARNINGS"] = os.getenv("PYTHONWARNINGS", "") + ",ignore:resource_tracker"
     parser = Parser(
         name, {"": module.ARGUMENTS}, description=_SUMMARIES[name], epilog=command.__doc__
     )
-    with unwinding_on_signals():
+    with ending_cleanly():
         return command(**parser.parse(words[1:])) or 0
 
 

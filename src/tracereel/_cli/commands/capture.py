@@ -5,6 +5,7 @@ from typing import Any
 import tracereel
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
+from tracereel._cli.signals import interrupt_once
 from tracereel._cli.terminal import say, say_written
 from tracereel._errors import UsageError
 from tracereel._util.units import parse_duration
@@ -34,6 +35,7 @@ def capture(
         raise UsageError("--fetch takes no time; give either it or --seconds")
 
     def on_start() -> None:
+        interrupt_once()
         say(f"Capturing {'until Ctrl-C' if length is None else f'for {length:g} s'}.")
 
     tracereel.capture(address, output, seconds=0 if fetch else length, on_start=on_start, **writing)

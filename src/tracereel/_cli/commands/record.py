@@ -36,16 +36,19 @@ def record(words: list[str]) -> None:
     stdout = os.dup(1) if views and sys.__stdout__ else None
     returncode, path = record_as_child(job)
     if path and views:
-        _view(path, stdout, serving)
+        _view(path, stdout, serving, returncode)
     end_as(returncode)
 
 
-def _view(path: str, stdout: int | None, serving: dict[str, Any]) -> None:
+def _view(path: str, stdout: int | None, serving: dict[str, Any], returncode: int) -> None:
+    """However the viewer ends, the exit status stays the program's."""
     from tracereel._cli.commands.view import view
+    from tracereel._cli.signals import ending_cleanly
 
     if stdout is not None:
         os.dup2(stdout, 1)
     try:
-        view(path, **serving)
+        with ending_cleanly():
+            view(path, end=lambda: end_as(returncode), **serving)
     except TraceError as error:
-        warn(f"cannot show the recording: {error}")  # The status stays the program's.
+        warn(f"cannot show the recording: {error}")

@@ -1,7 +1,6 @@
 """`tracereel sql`."""
 
 import itertools
-import signal
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,6 @@ import tracereel
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces, open_one_or_many
-from tracereel._cli.signals import unwind_once
 from tracereel._cli.terminal import say_cut
 
 if TYPE_CHECKING:
@@ -49,8 +47,6 @@ def sql(
         opened = stack.enter_context(open_one_or_many(traces, **opening))
         if not isinstance(opened, tracereel.Trace):
             opened = stack.enter_context(opened._as_one())
-        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-            signal.signal(signal.SIGINT, unwind_once)
         # Printing stays on this thread, since no signal would end another's wait for a full pipe.
         schema, batches = stack.enter_context(opened._sql_batches(query))
         _print(schema, batches, output, limit, top is None)

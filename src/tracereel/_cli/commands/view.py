@@ -1,21 +1,19 @@
 """`tracereel view`."""
 
-import functools
 import os
 import signal
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
 
 from tracereel._cli import options
 from tracereel._cli.part import describe_part
 from tracereel._cli.reading import mention_gaps, open_trace
 from tracereel._cli.record_options import SERVING
-from tracereel._cli.signals import unwind
+from tracereel._cli.signals import end_on_signals
 from tracereel._cli.terminal import say
 
 _PATIENCE_SECONDS = 2
@@ -23,7 +21,17 @@ _PATIENCE_SECONDS = 2
 ARGUMENTS = (options.TRACE, *SERVING, *options.PART, *options.READING)
 
 
-def view(trace: str, port: int = 0, browser: bool = True, **given: Any) -> None:
+def view(
+    trace: str,
+    port: int = 0,
+    browser: bool = True,
+    end: Callable[[], NoReturn] = lambda: os._exit(0),
+    **given: Any,
+) -> None:
+    # An ignored Ctrl-C is inherited from a shell's `&`, and there is no other way to end this.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    end_on_signals(lambda number: end())
+
     from tracereel._viewer.index import Index
     from tracereel._viewer.routes import Answers
     from tracereel._viewer.server import serve
@@ -32,13 +40,9 @@ def view(trace: str, port: int = 0, browser: bool = True, **given: Any) -> None:
     strict = opening.get("strict", False)
     # A picture takes the GIL many times, and should not wait 5 ms for it each time.
     sys.setswitchinterval(0.0005)
-    # An ignored Ctrl-C is inherited from a shell's `&`, and there is no other way to end this.
-    signal.signal(signal.SIGINT, unwind)
-    # Not in the command's own temporary folder, which goes when it ends.
-    report = functools.partial(_report_bug, tempfile.gettempdir())
-    with suppress(KeyboardInterrupt), _temporary_folder(), ExitStack() as stack:
+    with ExitStack() as stack:
         answers: Future[Answers] = Future()
-        url = serve(answers, port, report)
+        url = serve(answers, port, _report_bug)
         with _announcing_url(url, browser, None if strict else _PATIENCE_SECONDS):
             opened = stack.enter_context(open_trace(trace, mention_losses=False, **opening))
             opened._part_listener = describe_part
@@ -53,10 +57,10 @@ def view(trace: str, port: int = 0, browser: bool = True, **given: Any) -> None:
         threading.Event().wait()
 
 
-def _report_bug(folder: str, error: Exception) -> str:
+def _report_bug(error: Exception) -> str:
     from tracereel._util.bugs import report_bug
 
-    words = report_bug(error, folder)
+    words = report_bug(error)
     for line in f"tracereel: error: a request failed through {words}".splitlines():
         say(line)
     return words
@@ -95,14 +99,3 @@ def _open_browser(url: str) -> None:
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
     else:
         say("There is no screen here: open the URL yourself, through `ssh -L` if need be.")
-
-
-@contextmanager
-def _temporary_folder() -> Iterator[None]:
-    """A folder for all temporary files, as requests that are cut off cannot remove theirs."""
-    with tempfile.TemporaryDirectory(prefix="tracereel-", ignore_cleanup_errors=True) as folder:
-        tempfile.tempdir = folder
-        try:
-            yield
-        finally:
-            tempfile.tempdir = None
