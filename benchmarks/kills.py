@@ -69,7 +69,7 @@ def kill(target, first, in_code, folder, chance):
     elif (target == "the program") == in_code:
         chosen = [p for p in alive if p.pid == first.pid]
     elif in_code:
-        chosen = [p for p, command in alive.items() if "_collector.detached" in command]
+        chosen = [p for p, command in alive.items() if "_collector.launch.detached" in command]
     else:
         chosen = [
             p for p, command in alive.items() if f"{sys.executable} {victim.__file__}" in command

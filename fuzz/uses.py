@@ -7,7 +7,7 @@ import tracereel
 from tracereel._cli import commands
 from tracereel._model.schemas import SCHEMAS
 from tracereel._viewer.index import Index
-from tracereel._viewer.routes import Answers
+from tracereel._viewer.routes import Routes
 
 # A small .reel can truly hold a million equal zones, and they take their time.
 _MOST_ZONES = 10_000
@@ -54,14 +54,14 @@ def _metrics(trace):
 def _view(trace):
     with closing(Index(trace._source)) as index:
         index.build()
-        answers = Answers(index)
-        outline = answers.outline(_carry_on)
+        routes = Routes(index)
+        outline = routes.outline(_carry_on)
         strips = {}
         for strip in (strip for lane in outline["lanes"] for strip in lane["strips"]):
             strips.setdefault(strip["layer"], []).append((strip["track"], 0, strip["rows"]))
         view = {"start": 0, "end": outline["duration"], "width": 1000, "strips": strips}
-        answers.picture(_carry_on, plots=range(len(index.plots)), **view)
-        answers.statistics(_carry_on, None), answers.flames(_carry_on, None)
+        routes.picture(_carry_on, plots=range(len(index.plots)), **view)
+        routes.statistics(_carry_on, None), routes.flames(_carry_on, None)
 
 
 def _carry_on():

@@ -51,6 +51,6 @@ def test_a_damaged_manifest_is_refused_by_its_key(key, value):
 
 def test_a_bug_is_not_taken_for_a_damaged_manifest(monkeypatch):
     path = with_manifest()
-    monkeypatch.setattr("tracereel.formats._parquet._reader.part_name", None)
+    monkeypatch.setattr("tracereel.formats._parquet._reader.file_name", None)
     with pytest.raises(TypeError):
         tracereel.open(path)

@@ -260,7 +260,7 @@ def test_other_json_is_no_trace(text):
 
 
 def test_more_events_than_one_run_of_the_sorter_holds(monkeypatch):
-    monkeypatch.setattr("tracereel._columnar.sorter._RUN_BYTES", 20_000)
+    monkeypatch.setattr("tracereel._columnar.sorter._SEGMENT_BYTES", 20_000)
     monkeypatch.setattr("tracereel._columnar.sorter._ROUND_BYTES", 5_000)
     monkeypatch.setattr("tracereel.formats._chrome.blocks._BLOCK_BYTES", 10_000)
     events = [event("B", "all", -1, tid=tid) for tid in range(3)]

@@ -75,7 +75,7 @@ def test_perfetto_ends_them_there_too(paths):
 
 
 def test_the_next_zone_is_found_in_any_batch(monkeypatch):
-    monkeypatch.setattr("tracereel._columnar.sorter._RUN_BYTES", 4000)
+    monkeypatch.setattr("tracereel._columnar.sorter._SEGMENT_BYTES", 4000)
     monkeypatch.setattr("tracereel._columnar.sorter._ROUND_BYTES", 1000)
     monkeypatch.setattr("tracereel.formats._chrome.blocks._BLOCK_BYTES", 5000)
     events = []

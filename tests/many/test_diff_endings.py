@@ -13,7 +13,7 @@ from in_process import command
 from support import TRACEREEL, cli, cli_json, program, start
 
 import tracereel
-from tracereel._model.metadata import ending_of
+from tracereel._model.metadata import check_metadata
 
 MS = 1_000_000
 MEASURES = ("time", "self", "total", "count")
@@ -306,4 +306,4 @@ def test_the_verdicts_names_are_only_text():
     ],
 )
 def test_a_file_without_a_returncode_still_tells_it(how, returncode):
-    assert ending_of({"ending": {"clean": True, "how": how}}).returncode == returncode
+    assert check_metadata({"ending": {"clean": True, "how": how}}).ending.returncode == returncode

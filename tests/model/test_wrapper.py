@@ -15,8 +15,8 @@ from tracereel.formats._registry import open_source
 SHORTCUTS = {
     "zone_sites": ((), {"zones", "sites"}),
     "zone_times": ((), {"zones"}),
-    "zone_parts": ((), {"zones"}),
-    "zones_outside_chunks": ((), {"zones"}),
+    "independent_zones": ((), {"zones"}),
+    "remaining_zones": ((), {"zones"}),
     "zone_preview": ((), {"zones"}),
     "unfinished_zones": ((), {"zones"}),
     "row_count": (("frames",), {"frames"}),
@@ -28,6 +28,7 @@ SHORTCUTS = {
 }
 ALWAYS_FORWARDED = {"verify": (), "close": (), "report_damage": ([{"reason": "cut"}], "advice")}
 SHARED_ATTRIBUTES = {"name", "format", "version", "is_strict", "side_files", "damage", "metadata"}
+SHARED_ATTRIBUTES |= {"is_being_written"}
 #: These use only other members, so they are right for a wrapper as they are.
 DERIVED = {"table", "check", "checked_metadata", "refuse_to_be_replaced", "remove_when_closed"}
 
@@ -96,7 +97,7 @@ def test_shortcuts_follow_the_changed_rows(reel):
     wrapper = Without(reel, ["zones"])
     preview = wrapper.zone_preview()
     assert (wrapper.row_count("zones"), preview.unread, list(preview.others)) == (0, [], [])
-    assert [*wrapper.zone_times(), *wrapper.zone_parts(), *wrapper.zones_outside_chunks()] == []
+    assert [*wrapper.zone_times(), *wrapper.independent_zones(), *wrapper.remaining_zones()] == []
     assert wrapper.table("sites") == reel.table("sites")
     assert Without(reel).time_range() is None
 

@@ -93,7 +93,7 @@ def test_a_picture_has_every_zone_once_in_items_that_follow_the_cells(crowd, shi
 def test_a_picture_needs_no_finished_index(crowd):
     index, _ = crowd
     fresh = Index(index.source)
-    for unread in index.source.zone_parts():
+    for unread in index.source.independent_zones():
         fresh.zones.add(*unread)
     wanted = np.int32([[0, 3], [0, 3]])
     early, late = (i.zones.items_in(index.time_range, 18, wanted) for i in (fresh, index))

@@ -51,11 +51,8 @@ def overview(source: Source) -> Overview:
 
 def check(source: Source) -> CheckResult:
     """Decode everything, to find all the damage."""
-    from tracereel.formats._reel._reader import ReelSource
-
     source.check()
-    is_being_written = isinstance(source, ReelSource) and source._file.is_being_written
-    return CheckResult([fault["reason"] for fault in source.damage], is_being_written)
+    return CheckResult([fault["reason"] for fault in source.damage], source.is_being_written)
 
 
 def stalled_ns(source: Source) -> int:

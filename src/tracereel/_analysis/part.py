@@ -135,9 +135,9 @@ class _OneZone(Selection):
         super().__init__(source, root.window, [track])
         self._track, self._root = track, root
 
-    def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+    def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table != "zones":
-            return super().read(table, window)
+            return super().read_changed(table, window)
         return filter(len, map(self._inside, self._source.batches(table, self._root.window)))
 
     def _inside(self, batch: pa.RecordBatch) -> pa.RecordBatch:

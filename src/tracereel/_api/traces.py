@@ -73,14 +73,14 @@ class Traces(trace_set.TraceSet):
     @spell_out_keywords
     def save(self, path: str | os.PathLike[str], **part: Unpack[SaveOptions]) -> None:
         """Write them all into one folder of Parquet, with a column `trace`."""
-        from tracereel.formats._parquet._writer import finish, write_part
+        from tracereel.formats._parquet._writer import finish, write_trace
 
         path = os.fsdecode(path)
         for trace in self.paths:
             refuse_to_replace(path, trace)
         with atomic_folder(path) as folder:
             jobs = [
-                functools.partial(write_part, folder=folder, number=n, label=path_as_text(trace))
+                functools.partial(write_trace, folder=folder, number=n, label=path_as_text(trace))
                 for n, trace in enumerate(self.paths)
             ]
             finish(folder, [entry for _, entry in trace_set.run_on_each(self, jobs, part_in(part))])

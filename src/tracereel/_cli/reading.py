@@ -30,12 +30,6 @@ def open_trace(
 
 
 @contextmanager
-def reading(path: str, strict: bool, mention_losses: bool = True) -> Iterator["Source"]:
-    with open_trace(path, strict=strict, mention_losses=mention_losses) as trace:
-        yield trace._source
-
-
-@contextmanager
 def open_one_or_many(
     words: list[str], *, as_many: bool = False, **opening: Any
 ) -> Iterator["tracereel.Trace | tracereel.Traces"]:

@@ -47,7 +47,7 @@ class JoinedSource(Source):
 
     def __init__(self, name: str, members: Sequence[Member], strict: bool = False) -> None:
         super().__init__(name, strict)
-        self.parts = members
+        self.members = members
         self.metadata = {"traces": [member.label for member in members]}
         types = (member.source.checked_metadata.counter_types for member in members)
         if counter_types := {counter: kind for known in types for counter, kind in known.items()}:
@@ -63,15 +63,15 @@ class JoinedSource(Source):
         self, table: str, window: TimeRange | None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         """Like `read`, with the label of each batch's member."""
-        for number, member in enumerate(self.parts):
+        for number, member in enumerate(self.members):
             for batch in member.source.batches(table, _before_shift(window, member)):
                 yield member.label, self.adapted(number, table, batch)
 
     def row_count(self, table: str) -> int:
-        return sum(member.source.row_count(table) for member in self.parts)
+        return sum(member.source.row_count(table) for member in self.members)
 
     def time_range(self) -> TimeRange | None:
-        pairs = ((member.source.time_range(), member.shift_ns) for member in self.parts)
+        pairs = ((member.source.time_range(), member.shift_ns) for member in self.members)
         return join_ranges((times[0] + shift, times[1] + shift) for times, shift in pairs if times)
 
     def event_schemas(self) -> dict[str, pa.Schema]:
@@ -81,7 +81,7 @@ class JoinedSource(Source):
         self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         wanted = set(names)
-        for member, new_names in zip(self.parts, self._events.new_names, strict=True):
+        for member, new_names in zip(self.members, self._events.new_names, strict=True):
             old_names = [name for name, new_name in new_names.items() if new_name in wanted]
             for name, batch in member.source.event_batches(
                 old_names, _before_shift(window, member)
@@ -91,7 +91,7 @@ class JoinedSource(Source):
 
     def adapted(self, number: int, table: str, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A member's batch with its times, ids and event names as the joined trace has them."""
-        amounts = dict.fromkeys(_TIMES, self.parts[number].shift_ns)
+        amounts = dict.fromkeys(_TIMES, self.members[number].shift_ns)
         for kind, (defining, using) in _IDS.items():
             for name in batch.column_names:
                 if name in using or (kind == table and name == defining):
@@ -109,7 +109,7 @@ class JoinedSource(Source):
         """What is added to a member's ids, so that they follow those of the members before it."""
         offsets = self._id_offsets.setdefault(kind, [0])
         if number >= len(offsets):
-            sizes = (_id_count(member.source, kind) for member in self.parts[:-1])
+            sizes = (_id_count(member.source, kind) for member in self.members[:-1])
             offsets = self._id_offsets[kind] = [0, *itertools.accumulate(sizes)]
         return offsets[number]
 
@@ -118,7 +118,7 @@ class JoinedSource(Source):
         """The schemas, and each member's new names: a name that has other fields gets a number."""
         schemas: dict[str, pa.Schema] = {}
         renamings: list[dict[str, str]] = []
-        for member in self.parts:
+        for member in self.members:
             renamings.append({})
             for name, schema in member.source.event_schemas().items():
                 others = (f"{name} ({number})" for number in itertools.count(2))
@@ -132,7 +132,7 @@ class JoinedSource(Source):
 def traces_in(source: Source) -> list[tuple[str | None, Source]]:
     """The labels and traces of a collection, or else only the trace. A merged one is one trace."""
     if type(source) is JoinedSource:
-        return [(member.label, member.source) for member in source.parts]
+        return [(member.label, member.source) for member in source.members]
     return [(None, source)]
 
 

@@ -98,4 +98,4 @@ def _nest_rows(
     count = nester.nest(inputs, new, zones, order)
     closed = to_arrow(order[:count])
     texts = {n: rows.column(n).take(closed) for n in ZONE_TEXTS if n in rows.column_names}
-    return zone_batch(zones.part(slice(0, count)), texts), rows.take(to_arrow(order[count:]))
+    return zone_batch(zones.take(slice(0, count)), texts), rows.take(to_arrow(order[count:]))

@@ -12,7 +12,7 @@ from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import conform
 
 # A segment is this much, sorted in memory.
-_RUN_BYTES = 24 << 20
+_SEGMENT_BYTES = 24 << 20
 # Merging holds up to one block of every segment.
 _BLOCKS_PER_SEGMENT = 32
 # It gives a batch each time that it has loaded this much.
@@ -49,7 +49,7 @@ class Sorter:
             self._waiting.append(batch.select(names))
             self._waiting_bytes += self._waiting[-1].nbytes
             self.rows += len(batch)
-        if self._waiting_bytes > _RUN_BYTES:
+        if self._waiting_bytes > _SEGMENT_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -57,7 +57,7 @@ class Sorter:
         if not self._waiting:
             return
         segment, rows = len(self._blocks), self._in_order(self._waiting, self._used_schema())
-        step = -(-len(rows) * _RUN_BYTES // _BLOCKS_PER_SEGMENT // self._waiting_bytes)
+        step = -(-len(rows) * _SEGMENT_BYTES // _BLOCKS_PER_SEGMENT // self._waiting_bytes)
         self._waiting, self._waiting_bytes = [], 0
         for start in range(0, len(rows), step):
             block = rows.slice(start, step)

@@ -3,7 +3,6 @@
 import re
 import shlex
 import signal
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 #: A JSON object, as the file has it.
@@ -30,8 +29,7 @@ class Ending(NamedTuple):
         return not self.is_clean if self.returncode is None else self.returncode != 0
 
 
-@dataclass(frozen=True)
-class CheckedMetadata:
+class CheckedMetadata(NamedTuple):
     """The entries that tracereel acts on. One that is missing or odd is None or empty."""
 
     #: What to add to a time of the trace to count it from 1970.
@@ -78,7 +76,7 @@ def check_metadata(metadata: Metadata) -> CheckedMetadata:
         app_info=_texts(metadata, "app_info"),
         section_names=[s["name"] for s in sections if isinstance(s.get("name"), str)],
         skipped=_mapping(metadata, "skipped", int),
-        ending=ending_of(metadata),
+        ending=_ending_of(metadata),
         is_unfinished_recording="session" in metadata,
     )
 
@@ -111,7 +109,7 @@ def _texts(values: Metadata, key: str) -> list[str]:
     return list(values[key]) if is_texts else []
 
 
-def ending_of(metadata: Metadata) -> Ending | None:
+def _ending_of(metadata: Metadata) -> Ending | None:
     """None if the trace does not say, as most of other tools' do not."""
     stated = _entry(metadata, "ending", dict)
     if not stated:

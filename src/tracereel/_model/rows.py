@@ -27,7 +27,7 @@ class ZoneColumns(NamedTuple):
     depth: Any  # int32
     finished: Any  # uint8
 
-    def part(self, rows: slice) -> "ZoneColumns":
+    def take(self, rows: slice) -> "ZoneColumns":
         return ZoneColumns(rows.stop - rows.start, *(column[rows] for column in self[1:]))
 
 

@@ -105,7 +105,7 @@ class Selection(SourceWrapper):
         return self._select_zones(self._source.zone_times())
 
     def zone_preview(self) -> ZonePreview:
-        """There are no `zone_parts`: a clipped zone's self time depends on all earlier batches."""
+        """There are no `independent_zones`: a clipped zone's self time depends on all earlier batches."""
         low, high = self._window or (EARLIEST, LATEST)
         unread, others = self._source.zone_preview()
         selected: list[UnreadZones] = [

@@ -49,6 +49,8 @@ class Source(ABC):
 
     format = ""
     version = ""
+    #: Whether a recording is still adding to the file.
+    is_being_written = False
 
     def __init__(self, name: str, strict: bool = False) -> None:
         self.name = name
@@ -90,17 +92,17 @@ class Source(ABC):
         """The zones, perhaps without their texts and args."""
         return self.batches("zones")
 
-    def zone_parts(self) -> Iterator[UnreadZones]:
+    def independent_zones(self) -> Iterator[UnreadZones]:
         """The batches of zones that can be read in any order, if the format has such."""
         return iter(())
 
-    def zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
-        """The zones that follow those of `zone_parts`. A format overrides both or neither."""
+    def remaining_zones(self) -> Iterator[pa.RecordBatch]:
+        """The zones that follow those of `independent_zones`. A format overrides both or neither."""
         return self.batches("zones")
 
     def zone_preview(self) -> ZonePreview:
-        """Like `zone_parts` and the zones after them, where exact self times are not needed."""
-        return ZonePreview(list(self.zone_parts()), self.zones_outside_chunks())
+        """Like `independent_zones` and the zones after them, where exact self times are not needed."""
+        return ZonePreview(list(self.independent_zones()), self.remaining_zones())
 
     def row_count(self, table: str) -> int:
         return sum(batch.num_rows for batch in self.batches(table))

@@ -3,7 +3,7 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator
-from typing import cast
+from typing import cast, final
 
 import pyarrow as pa
 
@@ -25,6 +25,7 @@ class SourceWrapper(Source):
     def __init__(self, source: Source, changed_tables: Collection[str] = SCHEMAS) -> None:
         super().__init__(source.name, source.is_strict)
         self.format, self.version = source.format, source.version
+        self.is_being_written = source.is_being_written
         self.side_files, self.damage = source.side_files, source.damage
         self._source, self._changed_tables = source, frozenset(changed_tables)
 
@@ -36,6 +37,7 @@ class SourceWrapper(Source):
     def metadata(self) -> Metadata:
         return self._source.metadata
 
+    @final
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table in self._changed_tables:
             return self.read_changed(table, window)
@@ -50,11 +52,11 @@ class SourceWrapper(Source):
     def zone_times(self) -> Iterator[pa.RecordBatch]:
         return self._source_for("zones").zone_times()
 
-    def zone_parts(self) -> Iterator[UnreadZones]:
-        return self._source_for("zones").zone_parts()
+    def independent_zones(self) -> Iterator[UnreadZones]:
+        return self._source_for("zones").independent_zones()
 
-    def zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
-        return self._source_for("zones").zones_outside_chunks()
+    def remaining_zones(self) -> Iterator[pa.RecordBatch]:
+        return self._source_for("zones").remaining_zones()
 
     def zone_preview(self) -> ZonePreview:
         return self._source_for("zones").zone_preview()

@@ -99,10 +99,10 @@ class Index:
 
     def _index_zones(self, is_watched: bool) -> None:
         source = self.source
-        if unread := list(source.zone_parts()):
+        if unread := list(source.independent_zones()):
             self._read_tracks()
             self._time_range = source.time_range()
-            self._add_longest_first(unread, source.zones_outside_chunks())
+            self._add_longest_first(unread, source.remaining_zones())
         elif is_watched and (preview := source.zone_preview()).unread:
             self._read_tracks()
             with self.zones.adding_preview():

@@ -34,7 +34,7 @@ class IndexStore:
         """Like `keep_rows`, in an eighth of the room. The zones must be sorted by track."""
         payload = encode_zones(batch)
         byte_range, rows = self.put(payload.raw), len(batch)
-        start_ns, _ = payload.span or (0, 0)
+        start_ns, _ = payload.time_range or (0, 0)
         return lambda: restore_zones(self.get(byte_range), rows, start_ns)
 
     def close(self) -> None:

@@ -148,6 +148,3 @@ class Routes:
                 time.sleep(max(0, self._last_picture_time + _PAUSE_SECONDS - time.monotonic()))
 
         return pause_and_check
-
-
-Answers = Routes

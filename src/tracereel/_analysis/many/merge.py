@@ -57,7 +57,7 @@ class MergedSource(JoinedSource):
         self._new_ids = {n: _kept_apart([t[n].to_pylist() for t in tracks]) for n in ("pid", "tid")}
 
     def adapted(self, number: int, table: str, batch: pa.RecordBatch) -> pa.RecordBatch:
-        batch, label = super().adapted(number, table, batch), self.parts[number].label
+        batch, label = super().adapted(number, table, batch), self.members[number].label
         if table == "tracks":
             processes = [
                 f"{label}: {name}" if name else label for name in batch["process"].to_pylist()
@@ -80,7 +80,7 @@ class MergedSource(JoinedSource):
     def _is_in_several(self, table: str) -> bool:
         if table not in self._trace_counts:
             self._trace_counts[table] = sum(
-                bool(member.source.row_count(table)) for member in self.parts
+                bool(member.source.row_count(table)) for member in self.members
             )
         return self._trace_counts[table] > 1
 

@@ -33,7 +33,7 @@ def view(
     end_on_signals(lambda number: end())
 
     from tracereel._viewer.index import Index
-    from tracereel._viewer.routes import Answers
+    from tracereel._viewer.routes import Routes
     from tracereel._viewer.server import serve
 
     opening, part = options.split_opening(given)
@@ -41,15 +41,15 @@ def view(
     # A picture takes the GIL many times, and should not wait 5 ms for it each time.
     sys.setswitchinterval(0.0005)
     with ExitStack() as stack:
-        answers: Future[Answers] = Future()
-        url = serve(answers, port, _report_bug)
+        routes: Future[Routes] = Future()
+        url = serve(routes, port, _report_bug)
         with _announcing_url(url, browser, None if strict else _PATIENCE_SECONDS):
             opened = stack.enter_context(open_trace(trace, mention_losses=False, **opening))
             opened._part_listener = describe_part
             index = Index(opened._part_to_show(part))
-            answers.set_result(Answers(index))
+            routes.set_result(Routes(index))
             if strict:
-                index.build()  # Only reading finds all the damage.
+                index.build(is_watched=False)  # Only reading finds all the damage.
         if not strict:
             index.build()
         mention_gaps(index.source)

@@ -48,7 +48,7 @@ def write_excerpt(
         appender.flush()
         # Definitions are stored twice.
         kept = _latest(rows, window, end_ns, 2 * appender.outputs[0].size + _SPARE_BYTES)
-        dropped_ends = [chunk.end_ns for chunk in {*rows} - {*kept} if chunk.span]
+        dropped_ends = [chunk.end_ns for chunk in {*rows} - {*kept} if chunk.time_range]
         if dropped_ends:
             appender.set_metadata({"kept_since_ns": max(dropped_ends)})
         for chunk in kept:
@@ -66,7 +66,9 @@ def write_excerpt(
 def _latest(chunks: list[Chunk], window: Window | None, end_ns: int, used: int) -> list[Chunk]:
     """The chunks that fit in the window, of whose size `used` bytes are taken already."""
     if window and window.ns:
-        return [chunk for chunk in chunks if not chunk.span or chunk.end_ns >= end_ns - window.ns]
+        return [
+            chunk for chunk in chunks if not chunk.time_range or chunk.end_ns >= end_ns - window.ns
+        ]
     if not window or not window.size:
         return chunks
     first = len(chunks)

@@ -100,7 +100,7 @@ class ProfFile:
             are_switches,
         )
         self.release(group)
-        return Records(columns.part(slice(0, blocks)), others[:other_count], unsound)
+        return Records(columns.take(slice(0, blocks)), others[:other_count], unsound)
 
     def release(self, group: RecordGroup) -> None:
         # The survey goes backwards, so its faults map the next group again.

@@ -7,7 +7,7 @@ VERSION = 1
 TYPED_EVENTS = "typed_events"
 
 
-def part_name(number: int) -> str:
+def file_name(number: int) -> str:
     """The name of one trace's file in every dataset."""
     return f"part-{number:05}.parquet"
 

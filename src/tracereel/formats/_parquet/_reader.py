@@ -18,7 +18,7 @@ from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, conform, nulls,
 from tracereel._model.source import Source
 from tracereel._model.validation import is_event_schema, valid_rows
 from tracereel._util import parallel, progress
-from tracereel.formats._parquet import MANIFEST, VERSION, is_dataset, part_name
+from tracereel.formats._parquet import MANIFEST, VERSION, file_name, is_dataset
 from tracereel.formats._parquet.manifest import Entry, read_manifest
 
 _READ_ERRORS = (pa.ArrowException, OSError, ValueError)
@@ -47,7 +47,7 @@ class ParquetSource(Source):
         self.label, self.metadata = entry.label, entry.metadata
         self._time_range, self._rows, self._events = entry.time_range, entry.rows, entry.events
         self._zones_bytes = entry.zones_bytes
-        self._folder, self._file_name = os.path.abspath(folder), part_name(entry.number)
+        self._folder, self._file_name = os.path.abspath(folder), file_name(entry.number)
 
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table not in self._rows:

@@ -20,7 +20,7 @@ from tracereel._model.source import Source
 from tracereel._util.files import atomic_file, atomic_folder, file_errors
 from tracereel._util.ids import Interner
 from tracereel._util.parallel import prefetch
-from tracereel.formats._parquet import MANIFEST, TYPED_EVENTS, VERSION, part_name
+from tracereel.formats._parquet import MANIFEST, TYPED_EVENTS, VERSION, file_name
 from tracereel.formats._shared.omissions import Omissions
 
 _GROUP_BYTES = 32 << 20
@@ -29,13 +29,13 @@ _GROUP_BYTES = 32 << 20
 def write(source: Source, path: str) -> None:
     with atomic_folder(path) as folder:
         entries = [
-            write_part(trace, folder, n, label)
+            write_trace(trace, folder, n, label)
             for n, (label, trace) in enumerate(traces_in(source))
         ]
         finish(folder, entries)
 
 
-def write_part(source: Source, folder: str, number: int, label: str | None) -> Row:
+def write_trace(source: Source, folder: str, number: int, label: str | None) -> Row:
     """Write one trace, and return its entry in the manifest. It can be redone if a worker dies."""
     rows: dict[str, int] = {}
     for table in SCHEMAS:
@@ -51,14 +51,14 @@ def write_part(source: Source, folder: str, number: int, label: str | None) -> R
     metadata = {key: value for key, value in source.metadata.items() if key != "session"}
     entry = {"number": number, "trace": label, "metadata": metadata, "span": source.time_range()}
     if "zones" in rows:
-        entry["zones_bytes"] = os.path.getsize(os.path.join(folder, "zones", part_name(number)))
+        entry["zones_bytes"] = os.path.getsize(os.path.join(folder, "zones", file_name(number)))
     return entry | {"rows": rows, "events": _write_events(source, folder, number)}
 
 
 def finish(folder: str, entries: Sequence[Row]) -> None:
     """Write the manifest, give every table a file, and remove what failed traces left behind."""
     kept = {
-        os.path.join(folder, dataset, part_name(entry["number"]))
+        os.path.join(folder, dataset, file_name(entry["number"]))
         for entry in entries
         for dataset in (*entry["rows"], *entry["events"].values())
     }
@@ -98,7 +98,7 @@ def _open_writer(
         "store_schema": is_typed,
     }
     with (
-        atomic_file(os.path.join(folder, dataset, part_name(number))) as file,
+        atomic_file(os.path.join(folder, dataset, file_name(number))) as file,
         pq.ParquetWriter(file, schema, **settings) as writer,
     ):
         yield writer

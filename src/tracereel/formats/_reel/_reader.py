@@ -48,6 +48,7 @@ class ReelSource(Source):
         self.path = path
         self._file = ChunkFile(path, name, size)
         self.version = str(self._file.version)
+        self.is_being_written = self._file.is_being_written
         self._scan_faults: list[Row] = []
         if strict or not self._file.is_finished or self._file.size <= _VERIFY_AT_ONCE_BYTES:
             self._scan_faults = self._file.scan()
@@ -73,7 +74,7 @@ class ReelSource(Source):
         chunks = _within(self._chunks_of(table), None if table == "losses" else window)
         if table == "zones":
             yield from self._decode_all(chunks, self._lifts)
-            yield from self.zones_outside_chunks()
+            yield from self.remaining_zones()
         else:
             yield from self._sound_rows(table, self._decode_all(chunks))
 
@@ -87,7 +88,7 @@ class ReelSource(Source):
         return count
 
     def time_range(self) -> TimeRange | None:
-        stated = [chunk.span for chunk in self._file.chunks if chunk.table != "losses"]
+        stated = [chunk.time_range for chunk in self._file.chunks if chunk.table != "losses"]
         ranges = [times for times in stated if times and is_valid_range(times)]
         ranges += [(zone.start_ns, self._open_zones.time_ns) for zone in self._open_zones]
         return join_ranges(ranges)
@@ -112,9 +113,9 @@ class ReelSource(Source):
     def unfinished_zones(self) -> Iterator[pa.RecordBatch]:
         chunks = [chunk for chunk in self._chunks_of("zones") if chunk.flags & HAS_UNFINISHED]
         yield from map(only_unfinished, self._decode_all(chunks, self._lifts))
-        yield from map(only_unfinished, self.zones_outside_chunks())
+        yield from map(only_unfinished, self.remaining_zones())
 
-    def zone_parts(self) -> Iterator[UnreadZones]:
+    def independent_zones(self) -> Iterator[UnreadZones]:
         """Groups of chunks, each with about a batch of zones."""
         chunks, lifts = self._chunks_of("zones"), self._lifts
         for indices in slices_within(np.array([chunk.rows for chunk in chunks]), BATCH_ROWS):
@@ -134,7 +135,7 @@ class ReelSource(Source):
 
     def _report_scan(self) -> None:
         advice = ""
-        if self._file.is_being_written:
+        if self.is_being_written:
             advice = "what it holds so far is read"
         elif not self._file.is_finished and self.checked_metadata.is_unfinished_recording:
             advice = "the rest is read, and `tracereel recover` may find more"
@@ -234,7 +235,7 @@ class ReelSource(Source):
                 zones = OpenZones()
         return zones
 
-    def zones_outside_chunks(self) -> Iterator[pa.RecordBatch]:
+    def remaining_zones(self) -> Iterator[pa.RecordBatch]:
         """The zones that were still running, and the spans, which are nested as they are read."""
         running = [
             row for item in self._open_zones.stacks.items() for row in self._running_rows(*item)
@@ -276,4 +277,4 @@ class ReelSource(Source):
 
 def _within(chunks: list[Chunk], window: TimeRange | None) -> list[Chunk]:
     low, high = window or (EARLIEST, LATEST)
-    return [c for c in chunks if not c.span or (c.start_ns < high and c.end_ns >= low)]
+    return [c for c in chunks if not c.time_range or (c.start_ns < high and c.end_ns >= low)]

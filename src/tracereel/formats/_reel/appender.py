@@ -167,10 +167,10 @@ class Appender:
             codec, stored = layout.STORED, raw
         else:
             codec, stored = codecs.compress(raw, self._compression)
-        flags = payload.flags | (layout.HAS_TIMES if payload.span else 0)
+        flags = payload.flags | (layout.HAS_TIMES if payload.time_range else 0)
         header = (payload.kind, codec, flags, payload.table, 0, payload.rows)
         sizes = (len(raw), len(stored), zlib.crc32(stored))
-        return Chunk(*header, *(payload.span or (0, 0)), *sizes), stored
+        return Chunk(*header, *(payload.time_range or (0, 0)), *sizes), stored
 
     def _write_chunk(self, outputs: tuple[Output, ...], chunk: Chunk, stored: bytes) -> None:
         for output in outputs:

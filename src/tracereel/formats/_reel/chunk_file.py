@@ -172,17 +172,17 @@ class ChunkFile:
             reason += f", and {_contents(torn)} and whatever followed are missing"
         else:
             reason += ", and whatever followed is missing"
-        last = max((chunk.end_ns for chunk in self.chunks if chunk.span), default=None)
+        last = max((chunk.end_ns for chunk in self.chunks if chunk.time_range), default=None)
         return {"start_ns": last, "reason": reason}
 
 
 def describe_damage(chunk: Chunk, cause: str) -> Row:
     """The row of `losses` for a chunk that cannot be used."""
-    start, end = chunk.span or (None, None)
+    start, end = chunk.time_range or (None, None)
     return {
         "start_ns": start,
         "end_ns": end,
-        "count": chunk.rows if chunk.span else 0,
+        "count": chunk.rows if chunk.time_range else 0,
         "reason": f"chunk {chunk.number:,} at byte {chunk.offset:,} is damaged ({cause}):"
         f" it held {_contents(chunk)}",
     }

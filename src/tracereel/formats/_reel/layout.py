@@ -57,7 +57,7 @@ class Chunk(NamedTuple):
     offset: int = 0
 
     @property
-    def span(self) -> TimeRange | None:
+    def time_range(self) -> TimeRange | None:
         return (self.start_ns, self.end_ns) if self.flags & HAS_TIMES else None
 
     @property

@@ -22,7 +22,7 @@ class Payload(NamedTuple):
     raw: bytes
     table: str = ""
     rows: int = 0
-    span: TimeRange | None = None
+    time_range: TimeRange | None = None
     flags: int = 0
 
 
@@ -34,7 +34,7 @@ def rows_payload(table: str, rows: Sequence[Row], flags: int = 0) -> Payload:
     names = dict.fromkeys(name for row in rows for name in row)
     payload = json_payload(Kind.ROWS, {name: [row.get(name) for row in rows] for name in names})
     time_range = join_ranges(map(time_range_of_row, rows))
-    return payload._replace(table=table, rows=len(rows), span=time_range, flags=flags)
+    return payload._replace(table=table, rows=len(rows), time_range=time_range, flags=flags)
 
 
 def zones_payload(columns: ZoneColumns, texts: Mapping[str, Texts]) -> Payload:

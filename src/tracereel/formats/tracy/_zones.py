@@ -50,7 +50,7 @@ def walk_threads(parser: Parser, capture: Record, site_of: NumpyArray) -> Iterat
             yield columns, extras
             columns, extras, row = *_empty(), 0
     if row:
-        yield columns.part(slice(0, row)), extras[:row]
+        yield columns.take(slice(0, row)), extras[:row]
     if stop:
         raise stop
 
@@ -86,7 +86,7 @@ class Extras:
             texts = {"name": self._strings.column(name[rows])}
             texts["text"] = self._strings.column(text[rows])
             texts["args"] = args_column(stack[rows], np.where(color[rows], color[rows], -1))
-            yield zone_batch(columns.part(rows), texts)
+            yield zone_batch(columns.take(rows), texts)
 
 
 def args_column(
