@@ -8,7 +8,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import OUTPUT, counts, run, whole_trace
+from support import OUTPUT, counts, run, start, whole_trace
 
 import tracereel
 
@@ -88,3 +88,27 @@ def test_another_version_of_python_is_told_what_to_do(receipt, advice):
     assert result.stdout == "1\n"
     advice = advice.format(os.path.abspath(PROJECT_PYTHON))
     assert f"the tracereel command was built for Python 3.99; {advice}" in result.stderr
+
+
+def test_a_long_run_is_told_while_it_runs():
+    probe = install_tool("uv-receipt.toml") / "_probe"
+    script = f"rm {probe}/_native.*.so; '{PROJECT_PYTHON}' -uc 'print(1); input()'"
+    process, _ = start("tool/bin/python", "-m", "tracereel", "record", "--", "sh", "-c", script)
+    warning = process.stderr.readline()
+    assert process.poll() is None
+    assert "nothing is being recorded" in warning
+    assert "uv tool upgrade" in warning
+
+
+@pytest.mark.parametrize(
+    ("receipt", "variables", "warns"),
+    [
+        ("pipx_metadata.json", {"VIRTUAL_ENV": "my project"}, True),
+        ("pipx_metadata.json", {}, False),
+        ("none", {"VIRTUAL_ENV": "my project"}, False),
+    ],
+)
+def test_a_script_that_would_miss_its_projects_packages_is_told(receipt, variables, warns):
+    install_tool(receipt)
+    errors = record_with_tool("-c", "pass", env={"PATH": os.defpath, **variables}).stderr
+    assert ("put `-- 'my project/bin/python'` before it" in errors) == warns

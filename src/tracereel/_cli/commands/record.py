@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import sys
 from typing import Any
 
@@ -12,6 +13,9 @@ from tracereel._collector.launch.command import Job, parse_command, record_as_ch
 from tracereel._collector.launch.launcher import end_as
 from tracereel._collector.options import Options
 from tracereel._errors import TraceError, UsageError
+
+# What uv and pipx leave in the environment of a tool.
+_TOOL_RECEIPTS = ("uv-receipt.toml", "pipx_metadata.json")
 
 
 def record(words: list[str]) -> None:
@@ -26,6 +30,8 @@ def record(words: list[str]) -> None:
     if views and options.listen is not None and options.path is None:
         raise UsageError("--listen keeps no file to view; name one with -o")
     command = parse_command(program)
+    if command.arguments != command.words:
+        _warn_if_beside_a_project()
     report = functools.partial(report_ending, command=command.arguments, is_quiet=is_quiet)
     job = Job(command, options, warn, announce_address, report)
     if keeps_pid:
@@ -38,6 +44,18 @@ def record(words: list[str]) -> None:
     if path and views:
         _view(path, stdout, serving, returncode)
     end_as(returncode)
+
+
+def _warn_if_beside_a_project() -> None:
+    """The program is about to run on our Python, and a tool's has none of a project's packages."""
+    receipts = (os.path.join(sys.prefix, name) for name in _TOOL_RECEIPTS)
+    project = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or ".venv"
+    if any(map(os.path.exists, receipts)) and os.path.isdir(project):
+        python = shlex.quote(os.path.join(project, "bin", "python"))
+        warn(
+            f"the program runs in tracereel's own environment, and not in {project};"
+            f" for that, put `-- {python}` before it"
+        )
 
 
 def _view(path: str, stdout: int | None, serving: dict[str, Any], returncode: int) -> None:

@@ -1,8 +1,10 @@
 """Running a program as the collector's child, for `tracereel record`."""
 
+import math
 import os
 import resource
 import signal
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
@@ -20,6 +22,8 @@ from tracereel._util.files import allow_many_open_files
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 # __WNOTHREAD: another thread's children are that thread's to wait for.
 _OF_THIS_THREAD = 0x20000000
+# A shorter run gets only the warning at its end.
+_EARLY_WARNING_SECONDS = 1
 
 
 class Program:
@@ -81,10 +85,24 @@ def record_program(
         raise FileError(f"{command[0]}: cannot run it: {error.strerror}") from error
     recorder.follow_started_program(program.pid)
 
+    warning_due = time.monotonic() + _EARLY_WARNING_SECONDS
+
+    def has_ended() -> bool:
+        """Nobody should learn only after an hour that their Python could not be recorded."""
+        nonlocal warning_due
+        if program.has_ended():
+            return True
+        collector = recorder.collector
+        is_unrecorded = collector.tables.unrecorded and not collector.pool_count
+        if is_unrecorded and time.monotonic() > warning_due:
+            warn(f"nothing is being recorded, since {collector.tables.describe_unrecorded()}")
+            warning_due = math.inf
+        return False
+
     def describe_ending() -> Ending:
         return describe_exit(program.returncode or 0, recorder.collector.main_left_in_order)
 
-    ending = recorder.record([program.relay.wake_up], program.has_ended, describe_ending)
+    ending = recorder.record([program.relay.wake_up], has_ended, describe_ending)
     if recorder.failure:
         recorder.session.mark_told()
         warn(recorder.failure)
