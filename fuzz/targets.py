@@ -23,8 +23,8 @@ from uses import read_and_use
 import tracereel
 from tracereel._collector._pool import Line
 from tracereel._collector.collector import Collector
-from tracereel._collector.options import Options
-from tracereel._collector.patterns import compile_patterns
+from tracereel._collector.launch.options import Options
+from tracereel._collector.launch.patterns import compile_patterns
 from tracereel._collector.recovery.recover import recover
 from tracereel._collector.remote import server
 from tracereel._collector.remote.captures import Captures

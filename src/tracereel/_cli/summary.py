@@ -17,7 +17,7 @@ from tracereel._cli.terminal import (
     warn,
 )
 from tracereel._collector.collector import Collector
-from tracereel._collector.endings import Ending
+from tracereel._collector.launch.endings import Ending
 from tracereel._collector.launch.recorder import Recorder
 from tracereel._collector.tables import Site
 

@@ -11,7 +11,7 @@ from tracereel._cli.summary import announce_address, report_ending
 from tracereel._cli.terminal import warn
 from tracereel._collector.launch.command import Job, parse_command, record_as_child
 from tracereel._collector.launch.launcher import end_as
-from tracereel._collector.options import Options
+from tracereel._collector.launch.options import Options
 from tracereel._errors import TraceError, UsageError
 
 # What uv and pipx leave in the environment of a tool.

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tracereel._collector.endings import Ending
 from tracereel._collector.launch import launcher
+from tracereel._collector.launch.endings import Ending
+from tracereel._collector.launch.options import Options
 from tracereel._collector.launch.recorder import CannotRecord, Owner, Recorder
-from tracereel._collector.options import Options
 from tracereel._errors import FileError, UsageError
 
 _ADVICE = "give a Python file, -m MODULE, -c CODE or -- COMMAND"

@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 
 from tracereel import _errors
 from tracereel._collector import _system, descriptors
-from tracereel._collector.endings import Ending, describe_exit, describe_unknown_exit
 from tracereel._collector.launch import launcher
 from tracereel._collector.launch.command import Job
+from tracereel._collector.launch.endings import Ending, describe_exit, describe_unknown_exit
 from tracereel._collector.launch.exit_watcher import ExitWatcher
+from tracereel._collector.launch.options import Options
 from tracereel._collector.launch.recorder import CannotRecord, Owner, Recorder
-from tracereel._collector.options import Options
 from tracereel._errors import FileError, TraceError
 from tracereel._probe import attachment
 from tracereel._probe.folders import Folders

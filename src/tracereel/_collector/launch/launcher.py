@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from tracereel._collector import descriptors
-from tracereel._collector.endings import Ending, describe_exit
+from tracereel._collector.launch.endings import Ending, describe_exit
 from tracereel._collector.launch.recorder import Recorder
 from tracereel._collector.launch.relay import SignalRelay
 from tracereel._errors import FileError

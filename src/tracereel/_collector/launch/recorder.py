@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import tracereel
 from tracereel._collector.clock import Clock, kernel_trusts_cycles
 from tracereel._collector.collector import Collector
-from tracereel._collector.endings import Ending
 from tracereel._collector.launch import output
+from tracereel._collector.launch.endings import Ending
+from tracereel._collector.launch.options import Options
 from tracereel._collector.launch.sleeper import Sleeper
-from tracereel._collector.options import Options
 from tracereel._collector.remote.snapshots import Snapshots
 from tracereel._collector.retention import Retention
 from tracereel._collector.samplers.descendants import DescendantTracker

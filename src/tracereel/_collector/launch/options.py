@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tracereel._collector.patterns import compile_patterns
+from tracereel._collector.launch.patterns import compile_patterns
 from tracereel._collector.retention import Window
 from tracereel._errors import UsageError
 from tracereel._probe.options import OPTIONS, RecordOptions, pattern_texts
