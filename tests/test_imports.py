@@ -63,6 +63,16 @@ def test_no_files_import_each_other_in_a_circle():
     assert "_api.trace" in graphlib.TopologicalSorter(IMPORTS).static_order()
 
 
+def test_no_package_of_the_collector_imports_one_above_it():
+    order = ["samplers", "recovery", "remote", "launch"]  # All are above its top-level files.
+
+    def rank(module):
+        return order.index(module[1]) if module[1:] and module[1] in order else -1
+
+    inside = [(a, b) for a, b in PAIRS if a[0] == b[0] == "_collector"]
+    assert [(a, b) for a, b in inside if rank(b) > rank(a)] == []
+
+
 def test_no_format_imports_another():
     others = {b[1] for a, b in PAIRS if a[0] == b[0] == "formats" and a[1:2] != b[1:2]}
     assert others == {"_shared"}
