@@ -1,17 +1,23 @@
-"""The manual's links lead somewhere, and its example of a new format works."""
+"""The manual's links lead somewhere, and its examples of a new format and a new command work."""
 
+import functools
+import json
 import re
 from pathlib import Path
 
+import pytest
 from support import python
 
 ROOT = Path(__file__).parents[1]
-WITH_LAPS = """
-import tracereel.formats as formats
+EXTENDED = """
+from tracereel import formats
+from tracereel._cli import commands
 from tracereel._cli.main import main
 from tracereel.formats import _registry
-formats.__path__.append(".")
+formats.__path__.append("formats")
+commands.__path__.append("_cli/commands")
 _registry.FORMATS += (_registry.Format("laps", "_laps", (".laps",)),)
+commands._SUMMARIES["threads"] = "List a trace's threads."
 main()
 """
 
@@ -31,13 +37,26 @@ def test_links():
     assert broken == []
 
 
-def test_adding_a_format():
-    manual = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-    Path("_laps").mkdir()
-    for name, code in re.findall(r"```python\n# (_laps/\S+)\n(.*?)```", manual, re.DOTALL):
+@pytest.fixture
+def extended():
+    """Runs the command, with the manual's examples added."""
+    manual = (ROOT / "docs/internals/extending.md").read_text(encoding="utf-8")
+    for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", manual, re.DOTALL):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(code)
     Path("a").write_text("laps\n0 100 the race\n10 30 lap\noops\n50 20 lap\n")
-    assert "line 4 is no lap" in python("-c", WITH_LAPS, "convert", "a", "b.laps").stderr
+    return functools.partial(python, "-c", EXTENDED)
+
+
+def test_adding_a_format(extended):
+    assert "line 4 is no lap" in extended("convert", "a", "b.laps").stderr
     query = "select name, sum(self_ns) from zones group by all order by all"
-    result = python("-c", WITH_LAPS, "sql", "b.laps", query, "--format", "csv")
+    result = extended("sql", "b.laps", query, "--format", "csv")
     assert result.stdout.splitlines()[1:] == ["lap,50", "the race,50"]
+
+
+def test_adding_a_command(extended):
+    assert extended("threads", "a").stdout.split() == ["name", "tid", "main"]
+    assert json.loads(extended("threads", "a", "--format", "json").stdout) == [
+        {"name": "main", "tid": None}
+    ]

@@ -15,8 +15,9 @@ from tracereel._model.source import Source
 class TraceBuilder(Source):
     """A Source of the rows that were added. They are spilled, so memory does not grow."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, format: str = "", strict: bool = False) -> None:
+        super().__init__(name, strict)
+        self.format = format or self.format
         #: By track, when its unfinished zones end.
         self.track_ends: dict[int, int] = {}
         self._schemas = SCHEMAS | {"zones": UNNESTED_ZONES}

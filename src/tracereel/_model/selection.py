@@ -105,7 +105,7 @@ class Selection(SourceWrapper):
         return self._select_zones(self._source.zone_times())
 
     def zone_preview(self) -> ZonePreview:
-        """There are no `independent_zones`: a clipped zone's self time depends on all earlier batches."""
+        """No batch is independent: a clipped zone's self time depends on all earlier ones."""
         low, high = self._window or (EARLIEST, LATEST)
         unread, others = self._source.zone_preview()
         selected: list[UnreadZones] = [

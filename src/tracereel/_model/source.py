@@ -97,11 +97,11 @@ class Source(ABC):
         return iter(())
 
     def remaining_zones(self) -> Iterator[pa.RecordBatch]:
-        """The zones that follow those of `independent_zones`. A format overrides both or neither."""
+        """The zones after `independent_zones`. A format overrides both or neither."""
         return self.batches("zones")
 
     def zone_preview(self) -> ZonePreview:
-        """Like `independent_zones` and the zones after them, where exact self times are not needed."""
+        """The independent and the remaining zones, where exact self times are not needed."""
         return ZonePreview(list(self.independent_zones()), self.remaining_zones())
 
     def row_count(self, table: str) -> int:
