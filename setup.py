@@ -44,6 +44,7 @@ CYTHON_DIRECTIVES = {
     "cdivision": True,
     "auto_pickle": False,
     "binding": False,  # It would add a function type of 2,000 lines to every module.
+    "emit_code_comments": False,
     "freethreading_compatible": True,
 }
 
@@ -78,15 +79,19 @@ class BuildWhatChanged(build_ext):
         self.prepare_object_folder()
         sources = [source for extension in self.extensions for source in extension.sources]
         changed = list(filter(self.has_changed, sources))
+        probe_flags = self.with_python_header("probe", PROBE_FLAGS)
+        cython_flags = self.with_python_header("cython", CYTHON_FLAGS)
         self.progress = iter([f"[{n + 1}/{len(changed)}]" for n in range(len(changed))])
         gc.disable()  # Collections would take 40% of Cython's time.
         with ThreadPoolExecutor(self.parallel or os.cpu_count()) as pool:
             jobs = []
             for source in changed:
                 # Cython works in this thread, while the C compiler works on the earlier files.
-                c_file, flags = source, PROBE_FLAGS
+                c_file, flags = source, probe_flags
                 if source.endswith(".pyx"):
-                    c_file, flags = self.translate(source)
+                    c_file, own_flags = self.translate(source)
+                    # The precompiled header would bring its own level of optimisation.
+                    flags = CYTHON_FLAGS + own_flags if own_flags else cython_flags
                 jobs.append(pool.submit(self.compile, source, c_file, flags))
             for job in jobs:
                 job.result()
@@ -96,13 +101,21 @@ class BuildWhatChanged(build_ext):
         """Each Python has a folder, which is emptied when the tools or this file change."""
         base = self.get_finalized_command("build").build_base
         self.object_folder = Path(base, f"objects-{sysconfig.get_config_var('SOABI')}")
-        tools = [self.compiler.compiler_so, sysconfig.get_path("include"), version("Cython")]
+        tools = [self.compiler.compiler_so, sys.base_prefix, sys.version, version("Cython")]
         settings = f"{tools}\n{Path('setup.py').read_text()}"
         saved = self.object_folder / "settings.txt"
         if self.force or not saved.exists() or saved.read_text() != settings:
             shutil.rmtree(self.object_folder, ignore_errors=True)
             self.object_folder.mkdir(parents=True)
             saved.write_text(settings)
+
+    def with_python_header(self, name, flags):
+        """Adds a precompiled Python.h, since parsing that is most of the work for a small file."""
+        header = self.object_folder / f"{name}-python.h"
+        if not os.path.exists(f"{header}.gch"):
+            header.write_text("#define PY_SSIZE_T_CLEAN\n#include <Python.h>\n")
+            self.run_compiler(str(header), f"{header}.gch", flags)
+        return [*flags, "-include", str(header)]
 
     def built_from(self, source, suffix):
         return str(self.object_folder / Path(source).with_suffix(suffix))
@@ -117,7 +130,7 @@ class BuildWhatChanged(build_ext):
         return is_outdated(self.built_from(source, ".o"), inputs)
 
     def translate(self, source):
-        """Returns the C file and the flags for it."""
+        """Returns the C file and the flags that the file asks for."""
         try:
             [extension] = cythonize(
                 source,
@@ -132,12 +145,15 @@ class BuildWhatChanged(build_ext):
             sys.exit(f"error: Cython could not translate {source}")
         c_file = Path(self.built_from(source, ".c"))
         c_file.write_bytes(INLINE_HELPER.sub(b"static CYTHON_UNUSED", c_file.read_bytes()))
-        return str(c_file), [*CYTHON_FLAGS, *extension.extra_compile_args]
+        return str(c_file), extension.extra_compile_args
 
     def compile(self, source, c_file, flags):
         print(f"{next(self.progress)} Compiling {source}\n", end="", flush=True)
         target = self.built_from(source, ".o")
         os.makedirs(os.path.dirname(target), exist_ok=True)
+        self.run_compiler(c_file, target, flags)
+
+    def run_compiler(self, c_file, target, flags):
         includes = [f"-I{folder}" for folder in self.include_dirs]
         command = [*self.compiler.compiler_so, *includes, *FLAGS, *flags]
         self.spawn([*command, "-c", c_file, "-o", target])
