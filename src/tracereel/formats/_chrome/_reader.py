@@ -59,6 +59,9 @@ class ChromeSource(EventImporter):
             opening = data[: outline.start] + b"]}" if outline.form == "object" else b"{}"
             before = _members(opening, None) or {}
             self.read_header(before.get("tracereel"))
+            for row in roundtrip.member(before.get("tracereel"), "sites", list):
+                site = roundtrip.checked_row(name, "sites", row)
+                self.sites.append(site | {"id": len(self.sites)})
             self._stored_site_count = len(self.sites)
             is_pytorch = "schemaVersion" in before
             backslashes = None if self.is_roundtrip else Backslashes(data, is_pytorch)
@@ -82,12 +85,6 @@ class ChromeSource(EventImporter):
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         batches = super().read(table, window)
         return map(_counter_rows, batches) if table == "counters" else batches
-
-    def read_header(self, header: Any) -> None:
-        super().read_header(header)
-        for row in roundtrip.member(header, "sites", list):
-            site = roundtrip.checked_row(self.name, "sites", row)
-            self.sites.append(site | {"id": len(self.sites)})
 
     def _read_ending(
         self, data: mmap.mmap, outline: Outline, scanner: Scanner, backslashes: Backslashes | None
@@ -191,9 +188,9 @@ class ChromeSource(EventImporter):
 
         def track(index: int, scope: int = _OF_THREAD) -> int:
             thread = threads[index]
-            if scope == _OF_THREAD or self._threads.has_stored_track(thread):
+            if scope == _OF_THREAD or thread in self._threads.stored_tracks:
                 return self._threads.track(thread)
-            return self._threads.process_track(thread) if scope == _OF_PROCESS else NONE
+            return self._threads.track(thread, "process") if scope == _OF_PROCESS else NONE
 
         if not (flags & (_splitter.OF_PROCESS | _splitter.IS_GLOBAL)).any():
             return map_numbers(events.track, track)
@@ -217,14 +214,14 @@ class ChromeSource(EventImporter):
         def texts(values: Iterator[Any]) -> pa.Array:
             return take_texts(map(as_text, values), events.label)
 
-        tracks = map_numbers(events.track, lambda n: self._threads.process_track(threads[n]))
+        tracks = map_numbers(events.track, lambda n: self._threads.track(threads[n], "process"))
         columns = {"name": texts(name for name, _, _ in raw_labels), "args": events.args}
         columns |= {"track": to_arrow(tracks, tracks >= 0), "ts_ns": to_arrow(events.ts_ns)}
         if self.is_roundtrip:
             for key in ("unit", "kind"):
                 columns[key] = texts(roundtrip.member(x[2], key, str) or None for x in raw_labels)
         if ids is not None:  # Those that we wrote stand for tracks, which are known.
-            is_stored = np.array(list(map(self._threads.has_stored_track, threads)))[events.track]
+            is_stored = np.array([t in self._threads.stored_tracks for t in threads])[events.track]
             columns["id"] = ids.take(to_arrow(np.arange(len(ids)), ~is_stored))
         odd = events.args.filter(pc.match_substring_regex(events.args, '":[^-0-9]')).to_pylist()
         numbers = [_number(value) for args in odd for value in parse_json(args).values()]

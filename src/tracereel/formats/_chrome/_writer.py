@@ -29,8 +29,8 @@ from tracereel.formats._shared.trace_events.roundtrip import args_with_text, quo
 _LATEST_EXACT_NS = 2**50
 _TEXT = pa.large_string()
 _FRACTIONS = pa.array([f".{rest:03}".rstrip(".0") for rest in range(1000)], _TEXT)
-# An instant's scope, by the kind of its track. Others have that of a thread.
-_SCOPES = {"process": "p", "none": "g"}
+# Indices into "tpg", the letters of an instant's scope, by the kind of its track.
+_SCOPES: dict[str | None, int] = {"process": 1, "none": 2}
 
 
 def write(source: Source, path: str) -> None:
@@ -108,8 +108,7 @@ class _Encoder:
 
     def _instant_heads(self, tracks: NumpyArray, flows: pa.Array) -> pa.Array:
         def scope(track: int) -> int:
-            kind = self._exporter.tracks.get(track).row.get("kind")
-            return "tpg".index(_SCOPES.get(kind or "", "t"))
+            return _SCOPES.get(self._exporter.tracks.get(track).row.get("kind"), 0)
 
         # A viewer looks for a flow's slice only on a thread.
         scopes = np.where(to_numpy(flows.is_null()), map_numbers(tracks, scope), 0)

@@ -21,13 +21,9 @@ _BLOCK_BYTES = 8 << 20
 _ENDING = re.compile(rb'\]\s*+(?:,\s*"[^"]*(?:"\s*(?::|\Z)|\Z)|[,}]?\s*\Z)')
 _NEXT_ARRAY = re.compile(rb"\]\s*\[")
 # As Row and Extra in _splitter.pyx.
+_TEXT_ENDS = [("label_end", "i4"), ("thread_end", "i4"), ("args_end", "i4")]
 _ROW = np.dtype(
-    [
-        *((name, "i8") for name in ("ts", "dur")),
-        ("id", "u8"),
-        *((name, "i4") for name in ("label_end", "thread_end", "args_end")),
-        *((name, "u1") for name in ("phase", "flags")),
-    ],
+    [("ts", "i8"), ("dur", "i8"), ("id", "u8"), *_TEXT_ENDS, ("phase", "u1"), ("flags", "u1")],
     align=True,
 )
 _EXTRA = np.dtype([("thread_ts", "i8"), ("thread_dur", "i8"), ("row", "i4"), ("rare_end", "i4")])
@@ -123,9 +119,8 @@ class Scanner:
 def distinct_values(texts: pa.Array) -> tuple[NumpyArray, list[Any]]:
     """Parse a column of JSON, into each row's index and the list of distinct values."""
     encoded = texts.dictionary_encode()
-    return to_numpy(encoded.indices), parse_json(
-        b"[%b]" % b",".join(encoded.dictionary.to_pylist())
-    )
+    values = parse_json(b"[%b]" % b",".join(encoded.dictionary.to_pylist()))
+    return to_numpy(encoded.indices), values
 
 
 def parse_json(text: bytes | str) -> Any:

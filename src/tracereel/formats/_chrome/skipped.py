@@ -64,10 +64,8 @@ class SkipCounter:
                 is_timed = events.thread_ns != _splitter.MISSING
                 details["thread times of counters and flows"] = is_timed & is_point
             self.count("lengths of instants", is_instant & (events.dur_ns > 0))
-            if (
-                events.args.null_count < len(phase)
-                and (is_flow := is_in(phase, Phases.FLOWS)).any()
-            ):
+            is_flow = is_in(phase, Phases.FLOWS)
+            if events.args.null_count < len(phase) and is_flow.any():
                 self.count("args of flows", is_flow & to_numpy(events.args.is_valid()))
         for what, is_skipped in details.items():
             self._trace.skipped_details[what] += int(np.count_nonzero(is_skipped))

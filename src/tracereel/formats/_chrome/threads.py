@@ -24,30 +24,28 @@ class Threads:
 
     def __init__(self, trace: EventImporter) -> None:
         self._trace = trace
-        # In a file that tracereel wrote, each thread stands for a stored row of `tracks`.
-        self._stored_tracks: dict[ThreadKey, int] = {}
+        #: In a file that tracereel wrote, each thread stands for a stored row of `tracks`.
+        self.stored_tracks: dict[ThreadKey, int] = {}
         self._to_name: dict[int, ThreadKey] = {}
         self._thread_names: dict[ThreadKey, str | None] = {}
         self._processes: dict[Id, Row] = defaultdict(dict)
 
-    def track(self, thread: ThreadKey) -> int:
-        if thread in self._stored_tracks:
-            return self._stored_tracks[thread]
-        return self._track(*thread, "thread")
-
-    def process_track(self, thread: ThreadKey) -> int:
-        """The track for counters, and for instants of the whole process."""
-        if thread in self._stored_tracks:
-            return self._stored_tracks[thread]
-        return self._track(thread[0], None, "process")
-
-    def has_stored_track(self, thread: ThreadKey) -> bool:
-        return thread in self._stored_tracks
+    def track(self, thread: ThreadKey, kind: str = "thread") -> int:
+        """The kind "process" is for counters, and for instants of the whole process."""
+        if thread in self.stored_tracks:
+            return self.stored_tracks[thread]
+        pid, tid = thread[0], thread[1] if kind == "thread" else None
+        # A process that has only a name gets a number that no system gives.
+        number = -1 - zlib.crc32(pid.encode()) % 10**9 if isinstance(pid, str) else pid
+        row = {"kind": kind, "pid": number, "tid": tid if isinstance(tid, int) else None}
+        track = self._trace.track((kind, pid, tid), row.copy)
+        self._to_name[track] = pid, tid
+        return track
 
     def read_metadata(self, name: Any, thread: ThreadKey, args: Row, stored_track: Any) -> bool:
         """Apply an event of the phase M. Returns False if its name is not one that is read."""
         if name == "thread_name" and self._trace.is_roundtrip and isinstance(stored_track, dict):
-            self._stored_tracks[thread] = self._trace.roundtrip_track(stored_track)
+            self.stored_tracks[thread] = self._trace.roundtrip_track(stored_track)
         elif name == "thread_name":
             self._thread_names[thread] = as_text(args.get("name"))
         elif name in ("process_name", "process_labels"):
@@ -70,11 +68,3 @@ class Threads:
             row["name"] = stated or unnamed or "Thread"
             if re.fullmatch(r"GPU \d+", label or ""):  # PyTorch's
                 row["kind"] = "gpu"
-
-    def _track(self, pid: Id, tid: Id, kind: str) -> int:
-        # A process that has only a name gets a number that no system gives.
-        number = -1 - zlib.crc32(pid.encode()) % 10**9 if isinstance(pid, str) else pid
-        row = {"kind": kind, "pid": number, "tid": tid if isinstance(tid, int) else None}
-        track = self._trace.track((kind, pid, tid), row.copy)
-        self._to_name[track] = pid, tid
-        return track

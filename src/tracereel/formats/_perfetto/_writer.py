@@ -29,12 +29,7 @@ from tracereel.formats._perfetto.fields import (
 )
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.protobuf import _wire, encoding
-from tracereel.formats._shared.protobuf.encoding import (
-    bytes_fields,
-    field,
-    fixed_fields,
-    join_fields,
-)
+from tracereel.formats._shared.protobuf.encoding import bytes_fields, field, fixed_fields
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.exporter import EventExporter
 from tracereel.formats._shared.trace_events.flow_points import END
@@ -135,7 +130,7 @@ class _Encoder:
 
     def _instants(self) -> Iterator[_EventBatch]:
         for tracks, batch in self._exporter.instants():
-            extras = join_fields(
+            extras = encoding.join_fields(
                 bytes_fields(Event.NAME, batch["name"].fill_null("")),
                 bytes_fields(Event.CATEGORY, batch["level"]),
                 _annotations(None, batch["args"]),
@@ -186,7 +181,7 @@ class _Encoder:
                 _annotations(edges["text"], edges["args"]),
                 self._flows(edges["flows"]),
             )
-            if (extras := join_fields(*details)) is not None:
+            if (extras := encoding.join_fields(*details)) is not None:
                 extras = extras.take(to_arrow(np.arange(len(edges)), begins)).fill_null(b"")
             uuid = _uuid(_LANE, track.number)
             yield _EventBatch(edges["ts_ns"], uuid, table, np.where(begins, body, 0), extras)

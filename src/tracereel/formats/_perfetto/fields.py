@@ -122,7 +122,6 @@ class Interned(IntEnum):
 
 
 class Location(IntEnum):
-    IID = 1
     FILE = 2
     FUNCTION = 3
     LINE = 4

@@ -95,25 +95,18 @@ class Tracks:
         name = descriptor.get("name", name)
         # A thread has one of each built-in counter, however often that is described.
         if not is_stored and not built_in:
-            name = self._distinct_name(track, name, uuid)
-        return Series(
-            track,
-            name,
-            unit,
-            roundtrip.member(descriptor.get("stored"), "counter_kind", str) or None,
-            max(1, counter.signed(Counter.MULTIPLIER)),
-            bool(counter.integer(Counter.IS_INCREMENTAL)),
-        )
+            # The model tells series apart by track and name, so those of one name are numbered.
+            number = self._namesakes[track, name][uuid]
+            name = name if number == 1 else f"{name} ({number})"
+        kind = roundtrip.member(descriptor.get("stored"), "counter_kind", str) or None
+        multiplier = max(1, counter.signed(Counter.MULTIPLIER))
+        is_incremental = bool(counter.integer(Counter.IS_INCREMENTAL))
+        return Series(track, name, unit, kind, multiplier, is_incremental)
 
     def name_tracks(self) -> None:
         for uuid, number in self._ids.items():
             if "stored" not in self._descriptors.get(uuid, {}):
                 self._trace.tracks[number] |= self._row(uuid)
-
-    def _distinct_name(self, track: int, name: str, uuid: int) -> str:
-        """Number counters of one name, since the model tells series apart by track and name."""
-        number = self._namesakes[track, name][uuid]
-        return name if number == 1 else f"{name} ({number})"
 
     def _add_track(self, track: Message) -> None:
         uuid = track.signed(Track.UUID)

@@ -57,10 +57,8 @@ def _offsets(ends: NumpyArray) -> NumpyArray:
 
 def texts(column: int, encoding: str | None) -> ArrayBuilder:
     def build(column_bytes: ColumnBytes, count: int) -> pa.Array:
-        offsets, data = (
-            _offsets(np.frombuffer(column_bytes(column), np.int32)),
-            column_bytes(column + 1),
-        )
+        offsets = _offsets(np.frombuffer(column_bytes(column), np.int32))
+        data = column_bytes(column + 1)
         if encoding == "utf-8":
             return valid_utf8(pa.string(), offsets, data)
         if encoding:

@@ -4,15 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from tracereel._model.checks import (
-    Malformed,
-    as_integer,
-    as_list,
-    as_object,
-    as_text,
-    required,
-    wrong_type,
-)
+from tracereel._model import checks
+from tracereel._model.checks import as_list, as_object, as_text, required, wrong_type
 from tracereel.formats.ctf import _types
 from tracereel.formats.ctf._types import (
     Array,
@@ -103,7 +96,7 @@ class _Parser:
             raise self._fail("a number has too many digits") from None
         try:
             self._fragment(as_object(fragment, "the fragment"))
-        except Malformed as error:
+        except checks.Malformed as error:
             raise self._fail(str(error)) from None
 
     def _fail(self, cause: str) -> BadMetadata:
@@ -122,17 +115,14 @@ class _Parser:
             extensions = as_object(fragment.get("extensions") or {}, "'extensions'")
             if required(fragment, "version") != 2 or any(extensions.values()):
                 raise self._fail("the version is not 2, or needs an extension")
-            uuid = (as_integer(n, "a byte of 'uuid'", 0, 256) for n in _list(fragment, "uuid", []))
+            given = _list(fragment, "uuid", [])
+            uuid = (checks.as_integer(n, "a byte of 'uuid'", 0, 256) for n in given)
             self.has_preamble, trace.uuid = True, bytes(uuid) or None
         elif kind == "field-class-alias":
             self._aliases[_string(fragment, "name")] = self._field_class(fragment, "field-class", 0)
         elif kind == "trace-class":
-            trace.env = {
-                _as_utf8(key): value
-                if type(value) is int
-                else _as_utf8(str(_scalar(value, repr(key))))
-                for key, value in _object(fragment, "environment", {}).items()
-            }
+            environment = _object(fragment, "environment", {})
+            trace.env = {_as_utf8(k): _environment_value(k, v) for k, v in environment.items()}
             trace.packet_header = self._scope(fragment, "packet-header")
         elif kind == "clock-class":
             offset = _object(fragment, "offset-from-origin", {})
@@ -170,10 +160,7 @@ class _Parser:
         given = required(holder, key)
         if not isinstance(given, dict | str):
             raise wrong_type(given, repr(key), "an object or an alias")
-        return self._type(given, holder_depth + 1)
-
-    def _type(self, given: _Json | str, depth: int) -> Type:
-        line = self._line
+        line, depth = self._line, holder_depth + 1
         _types.check_depth(line, depth)
         if isinstance(given, str):
             return self._one_of(self._aliases, "field class alias", given)
@@ -189,21 +176,16 @@ class _Parser:
             return Text(None, self._length(given), role=min(roles, default=Role.NONE))
         if kind in ("static-length-array", "dynamic-length-array"):
             element = self._field_class(given, "element-field-class", depth)
-            return Array(
-                element, self._length(given), **_types.compound_attributes(line, [element], align)
-            )
+            length = self._length(given)
+            return Array(element, length, **_types.compound_attributes(line, [element], align))
         if kind == "structure":
-            members = tuple(
-                Member(
-                    _as_utf8(_string(m, "name")),
-                    m["name"],
-                    self._field_class(m, "field-class", depth),
-                )
-                for m in _objects(given, "member-classes", [])
-            )
-            return Struct(
-                members, **_types.compound_attributes(line, (m.type for m in members), align)
-            )
+            members = []
+            for member in _objects(given, "member-classes", []):
+                key = _string(member, "name")
+                type_ = self._field_class(member, "field-class", depth)
+                members.append(Member(_as_utf8(key), key, type_))
+            attributes = _types.compound_attributes(line, (m.type for m in members), align)
+            return Struct(tuple(members), **attributes)
         if kind in ("variant", "optional"):
             return self._variant(given, depth)
         raise self._fail(f"there is no type of field class {kind!r}")
@@ -240,20 +222,15 @@ class _Parser:
     def _variant(self, given: _Json, depth: int) -> Variant:
         is_optional = given["type"] == "optional"
         when_true: _Json = {"selector-field-ranges": [[1, 2**64 - 1]]}
-        options = tuple(
-            Member(
-                _as_utf8(_string(option, "name", f"option_{number}")),
-                None,
-                self._field_class(option, "field-class", depth),
-                _ranges(option, "selector-field-ranges"),
-            )
-            for number, option in enumerate(
-                [when_true | given] if is_optional else _objects(given, "options")
-            )
-        )
+        listed = [when_true | given] if is_optional else _objects(given, "options")
+        options = []
+        for number, option in enumerate(listed):
+            name = _as_utf8(_string(option, "name", f"option_{number}"))
+            type_ = self._field_class(option, "field-class", depth)
+            options.append(Member(name, None, type_, _ranges(option, "selector-field-ranges")))
         selector = self._location(_object(given, "selector-field-location"))
         attributes = _types.compound_attributes(self._line, (option.type for option in options))
-        return Variant(options, selector, is_optional, **attributes)
+        return Variant(tuple(options), selector, is_optional, **attributes)
 
     def _length(self, given: _Json) -> int | Location:
         if given["type"].startswith("static"):
@@ -297,10 +274,10 @@ def _objects(holder: _Json, key: str, default: list[Any] | None = None) -> list[
     return [as_object(item, f"an item of {key!r}") for item in _list(holder, key, default)]
 
 
-def _scalar(value: Any, what: str) -> Any:
+def _environment_value(key: str, value: Any) -> int | str:
     if isinstance(value, list | dict):
-        raise wrong_type(value, what, "a text or an integer")
-    return value
+        raise wrong_type(value, repr(key), "a text or an integer")
+    return value if type(value) is int else _as_utf8(str(value))
 
 
 def _ranges(holder: _Json, key: str) -> _types.Ranges:

@@ -52,11 +52,11 @@ class DerivedTables:
         elif table != "zones":
             yield from filter(len, getattr(self._rocprofiler, table)())
         elif len(self._rules) == 1 and not self._rules[0].is_keyed:
-            yield from self._pass(self._rules[0]).nested_zones()
+            yield from RulePass(self._events, self._rules[0], self._last_time).nested_zones()
         elif self._rules:
             ends = dict.fromkeys(range(len(self._definitions.rows["tracks"])), self._last_time)
-            zones = (self._pass(rule).unnested_zones() for rule in self._rules)
-            yield from nest(itertools.chain.from_iterable(zones), ends)
+            passes = (RulePass(self._events, rule, self._last_time) for rule in self._rules)
+            yield from nest((zones for each in passes for zones in each.unnested_zones()), ends)
 
     def zone_count(self) -> int:
         self._discover()
@@ -79,16 +79,13 @@ class DerivedTables:
         rules = [_without(rule, timeless) for rule in rules]
         return [rule for rule in rules if rule.wanted]
 
-    def _pass(self, rule: Rule) -> RulePass:
-        return RulePass(self._events, rule, self._last_time)
-
     def _discover(self) -> list[Row]:
         """Find every track and site in a first pass. Returns the losses: ends with no begin."""
         with self._lock:
             if self._losses is None:
                 losses, count = [], 0
                 for rule in self._rules:
-                    first_pass = self._pass(rule)
+                    first_pass = RulePass(self._events, rule, self._last_time)
                     count += first_pass.count_zones()
                     if first_pass.unmatched_ends:
                         reason = f"these {rule.description} have no begin, and make no zone"

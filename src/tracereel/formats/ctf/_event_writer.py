@@ -130,12 +130,8 @@ class Writer:
         env = (f"{k} = {quoted(v) if isinstance(v, str) else v};" for k, v in self._env.items())
         header = [f"{declaration('u32')} {name};" for name in ("magic", "stream_id")]
         trace = ["major = 1;", "minor = 8;", "byte_order = le;", _struct("packet.header", header)]
-        clock = [
-            "name = default;",
-            "freq = 1000000000;",
-            f"offset_s = {seconds};",
-            f"offset = {rest};",
-        ]
+        offset = [f"offset_s = {seconds};", f"offset = {rest};"]
+        clock = ["name = default;", "freq = 1000000000;", *offset]
         blocks = [_block("trace", trace), _block("env", env), _block("clock", clock)]
         for stream_type in self._stream_types.values():
             blocks += stream_type._blocks()
@@ -294,14 +290,11 @@ class EventType:
             clocks, table = table[clocks], table.drop_columns(clocks)
         self._check_names(table.column_names)
         clocks = self._clocks(clocks, len(table) if self._fields else None)
-        starts = range(0, len(clocks), BATCH_ROWS)
+        slices = [slice(start, start + BATCH_ROWS) for start in range(0, len(clocks), BATCH_ROWS)]
         # All are packed first, so that a bad value adds nothing.
-        packed = [
-            self._pack(clocks[start : start + BATCH_ROWS], table.slice(start, BATCH_ROWS))
-            for start in starts
-        ]
-        for start, records in zip(starts, packed, strict=True):
-            self._stream._add_all(clocks[start : start + BATCH_ROWS], records)
+        packed = [self._pack(clocks[rows], table[rows]) for rows in slices]
+        for rows, records in zip(slices, packed, strict=True):
+            self._stream._add_all(clocks[rows], records)
 
     def _with_wide_integers(self, columns: dict[str, Any]) -> dict[str, Any]:
         """Make arrays of the lists for u64 fields, which Arrow would take for signed."""

@@ -99,16 +99,13 @@ class Events:
             return
         plan = Plan(self.traces, self.counts, wanted)
         with progress.task("Reading events", sum(self.counts[n] for n in wanted)) as advance:
-            try:
-                for kinds, times, files, columns in prefetch(self._decode(plan, wanted, window)):
-                    groups = [
-                        _group(self.kinds[number], rows, plan.fields[number], columns.__getitem__)
-                        for number, rows in (_rows_by_kind(kinds) if grouped else ())
-                    ]
-                    yield EventBatch(kinds, times, files, groups)
-                    advance(len(kinds))
-            except _FileChanged as error:
-                raise FileError(f"{self.root}: {error}") from None
+            for kinds, times, files, columns in prefetch(self._decode(plan, wanted, window)):
+                groups = [
+                    _group(self.kinds[number], rows, plan.fields[number], columns.__getitem__)
+                    for number, rows in (_rows_by_kind(kinds) if grouped else ())
+                ]
+                yield EventBatch(kinds, times, files, groups)
+                advance(len(kinds))
 
     def _decode(
         self, plan: Plan, wanted: Iterable[int], window: TimeRange | None
@@ -134,12 +131,8 @@ class Events:
                     return
                 columns = [decoder.take(n, pa.allocate_buffer) for n in range(plan.column_count)]
                 yield kinds[:count], times[:count], files[:count], columns
-        except ValueError as error:
-            raise _FileChanged(error) from None
-
-
-class _FileChanged(Exception):
-    """The decoder has refused a packet that the survey found sound."""
+        except ValueError as error:  # The decoder has refused a packet that the survey found sound.
+            raise FileError(f"{self.root}: {error}") from None
 
 
 def _rows_by_kind(kinds: NumpyArray) -> Iterator[tuple[int, NumpyArray]]:

@@ -106,8 +106,8 @@ class RulePass:
 
     def _pairs_by_track(self) -> Iterator[tuple[pa.RecordBatch, Pairs]]:
         still_open = _no_edges()
-        for batch in self._edge_batches():
-            edges = concat([still_open, batch])
+        for batch in self._events.batches(self._rule.wanted):
+            edges = concat([still_open, self._edges(batch)])
             tracks, keys, begins = (to_numpy(edges[name]) for name in ("track", "key", "begins"))
             pairs = pair(tracks.astype(np.int64), keys, begins, _REPAIR)
             self.unmatched_ends += len(pairs.unmatched_ends)
@@ -116,8 +116,8 @@ class RulePass:
 
     def _keyed_zones(self) -> Iterator[pa.RecordBatch]:
         waiting = _no_edges()
-        for batch in self._edge_batches():
-            edges = concat([waiting, batch])
+        for batch in self._events.batches(self._rule.wanted):
+            edges = concat([waiting, self._edges(batch)])
             scopes, keys, times, begins = (
                 to_numpy(edges[name]) for name in ("scope", "key", "ts_ns", "begins")
             )
@@ -134,9 +134,6 @@ class RulePass:
         self.unmatched_ends += waiting["begins"].false_count
         still_open = take(waiting, np.flatnonzero(to_numpy(waiting["begins"])))
         yield _unnested(still_open, pa.nulls(len(still_open), pa.int64()))
-
-    def _edge_batches(self) -> Iterator[pa.RecordBatch]:
-        return map(self._edges, self._events.batches(self._rule.wanted))
 
     def _edges(self, batch: EventBatch) -> pa.RecordBatch:
         """Put the edges of a batch's groups back into the order of its events."""

@@ -1,7 +1,7 @@
 """rocprofiler's traces: API calls, GPU operations, the flows between them, counters and marks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -52,13 +52,9 @@ class Rocprofiler:
             edges["scope"] = group.kind.trace * len(names) + names.index(name)
             return edges
 
-        return Rule(
-            "ends of calls and operations",
-            dict.fromkeys(self._edges, _FIELDS),
-            edges_of,
-            is_keyed=True,
-            ends_may_lead=True,
-        )
+        wanted: dict[int, Container[str]] = dict.fromkeys(self._edges, _FIELDS)
+        description = "ends of calls and operations"
+        return Rule(description, wanted, edges_of, is_keyed=True, ends_may_lead=True)
 
     def flows(self) -> _Batches:
         """A flow from each call that launched an operation, to that operation."""

@@ -36,16 +36,16 @@ _LOADS = ("lttng_ust_statedump:bin_info", "lttng_ust_lib:load", "lttng_ust_dl:dl
 _BUILD_IDS = tuple(f"lttng_ust_{provider}:build_id" for provider in ("statedump", "lib", "dl"))
 #: For each of ROS 2's events that describes an object: the field that has the object's address.
 _ROS_OBJECTS = {
-    "rclcpp_callback_register": "callback",
-    "rclcpp_subscription_callback_added": "callback",
-    "rclcpp_timer_callback_added": "callback",
-    "rclcpp_service_callback_added": "callback",
-    "rclcpp_subscription_init": "subscription",
-    "rcl_subscription_init": "subscription_handle",
-    "rcl_service_init": "service_handle",
-    "rcl_timer_init": "timer_handle",
-    "rclcpp_timer_link_node": "timer_handle",
-    "rcl_node_init": "node_handle",
+    "ros2:rclcpp_callback_register": "callback",
+    "ros2:rclcpp_subscription_callback_added": "callback",
+    "ros2:rclcpp_timer_callback_added": "callback",
+    "ros2:rclcpp_service_callback_added": "callback",
+    "ros2:rclcpp_subscription_init": "subscription",
+    "ros2:rcl_subscription_init": "subscription_handle",
+    "ros2:rcl_service_init": "service_handle",
+    "ros2:rcl_timer_init": "timer_handle",
+    "ros2:rclcpp_timer_link_node": "timer_handle",
+    "ros2:rcl_node_init": "node_handle",
 }
 _BEGIN_SUFFIX = re.compile(r"[_:. -]*(begin|start|enter|entry)$", re.IGNORECASE)
 
@@ -141,17 +141,14 @@ class _Callbacks:
 
     def __init__(self, events: Events, definitions: Definitions) -> None:
         self._descriptions: dict[Hashable, list[Row]] = defaultdict(list)
-        for name, process, row in _payloads(
-            events, definitions, *(f"ros2:{n}" for n in _ROS_OBJECTS)
-        ):
-            field = _ROS_OBJECTS[name.removeprefix("ros2:")]
+        for name, process, row in _payloads(events, definitions, *_ROS_OBJECTS):
+            field = _ROS_OBJECTS[name]
             self._descriptions[process, field, str(row.get(field))].append(row)
         for rows in self._descriptions.values():
             rows.sort(key=lambda row: row["ts_ns"])
+        times = [row["ts_ns"] for rows in self._descriptions.values() for row in rows]
         #: An address may be used again, and these are the moments at which one got its meaning.
-        self.changes = np.unique(
-            [row["ts_ns"] for rows in self._descriptions.values() for row in rows]
-        )
+        self.changes = np.unique(times)
 
     def site(self, process: Hashable, callback: int, time: int) -> Row:
         known: Row = {"callback": callback}

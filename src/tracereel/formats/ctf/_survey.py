@@ -172,9 +172,7 @@ def _streams(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Iterator[l
             instance = file.name if first["stream"] == -1 else int(first["stream"])
             streams[declared.uuid or file.trace, class_id, instance].append(file)
     for stream_files in streams.values():
-        yield sorted(
-            stream_files, key=lambda file: tuple(file.packets[0][["begin_ns", "sequence"]])
-        )
+        yield sorted(stream_files, key=lambda f: tuple(f.packets[0][["begin_ns", "sequence"]]))
 
 
 def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Iterator[Row]:
@@ -182,9 +180,8 @@ def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Itera
     classes = _stream_classes(traces)
     for stream_files in _streams(traces, files):
         packets = np.concatenate([file.packets for file in stream_files])
-        owners = np.repeat(
-            np.arange(len(stream_files)), [len(file.packets) for file in stream_files]
-        )
+        sizes = [len(file.packets) for file in stream_files]
+        owners = np.repeat(np.arange(len(stream_files)), sizes)
         stream = classes[packets[0]["stream_class"]]
         gaps = _increases(packets["sequence"], _bits(stream, Role.SEQUENCE), packets["sequence"][0])
         # A trace that begins in mid-stream did not lose what was discarded before it.

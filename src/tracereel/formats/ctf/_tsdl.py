@@ -4,7 +4,7 @@ import dataclasses
 import uuid
 from typing import Any
 
-from tracereel.formats.ctf._tsdl_syntax import Block, byte_order, parse_blocks
+from tracereel.formats.ctf._tsdl_syntax import Block, Parser, byte_order
 from tracereel.formats.ctf._types import (
     MOST_FIELDS,
     Array,
@@ -39,7 +39,7 @@ _EVENT_HEADER = {"id": Role.EVENT_CLASS, "timestamp": Role.CLOCK}
 
 
 def parse_tsdl(text: str) -> TraceClass:
-    blocks = parse_blocks(text)
+    blocks = Parser(text).blocks()
 
     def of_kind(kind: str) -> list[Block]:
         return [block for block in blocks if block.kind == kind]

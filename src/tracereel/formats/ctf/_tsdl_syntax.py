@@ -51,10 +51,6 @@ class Block(NamedTuple):
     entries: dict[str, Any]
 
 
-def parse_blocks(text: str) -> list[Block]:
-    return _Parser(text).blocks()
-
-
 def byte_order(line: int, name: Any) -> bool | None:
     """True for big-endian, and None for the trace's own order."""
     if name not in _BYTE_ORDERS:
@@ -62,7 +58,7 @@ def byte_order(line: int, name: Any) -> bool | None:
     return _BYTE_ORDERS[name]
 
 
-class _Parser:
+class Parser:
     """Recursive descent. `has_declarator` says that the name of a field follows a type."""
 
     def __init__(self, text: str) -> None:

@@ -16,7 +16,7 @@ from tracereel._model.source import Source, time_range_of_batch
 from tracereel._util.files import atomic_folder
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.ctf import _roundtrip
-from tracereel.formats.ctf._event_writer import EventType, Writer
+from tracereel.formats.ctf._event_writer import Writer
 from tracereel.formats.ctf._records import is_field_name, type_name
 
 # babeltrace2 2.0.4 prints an earlier event's text in place of an empty string.
@@ -66,9 +66,8 @@ class _Encoder:
         schema = _roundtrip.NUMBERED_ZONES
         types = {field.name: type_name(field.type) or "" for field in schema}
         stream = self._writer.stream_type("zones")
-        begin = stream.event_type(
-            _roundtrip.ZONE_BEGIN, {name: types[name] for name in _BEGIN_FIELDS}
-        )
+        begin_types = {name: types[name] for name in _BEGIN_FIELDS}
+        begin = stream.event_type(_roundtrip.ZONE_BEGIN, begin_types)
         del types["start_ns"]
         end = stream.event_type(_roundtrip.ZONE_END, {"id": "i64"} | types | {"missing": "u16"})
         site_names = self._filled(self._source.zone_sites()["name"].combine_chunks())
@@ -92,13 +91,13 @@ class _Encoder:
     def add_table(self, table: str) -> None:
         schema, time = SCHEMAS[table], _roundtrip.time_field(table)
         types = {f.name: type_name(f.type) or "" for f in schema if f.name != time}
+        types["missing"] = "u16"
         for batch in filter(len, self._source.batches(table)):
             columns = dict(zip(schema.names, batch.columns, strict=True))
             columns["missing"] = _missing(schema, columns)
             times = columns.pop(time) if time else pa.nulls(len(batch), pa.int64())
-            event_type = self._event_type(
-                table, _roundtrip.PREFIX + table, types | {"missing": "u16"}
-            )
+            stream = self._writer.stream_type(table)
+            event_type = stream.event_type(_roundtrip.PREFIX + table, types)
             event_type.add_batch(self._clocks(times), self._without_nulls(pa.record_batch(columns)))
 
     def add_events(self) -> None:
@@ -116,12 +115,9 @@ class _Encoder:
             rows = batch.select(list(types[name]))
             null_count = sum(column.null_count for column in rows.columns)
             self._omissions.left_out("nulls, which became 0 or -,", null_count)
-            stream = f"events{names.index(name)}"
-            event_type = self._event_type(stream, name.replace("\0", " "), types[name])
+            stream = self._writer.stream_type(f"events{names.index(name)}")
+            event_type = stream.event_type(name.replace("\0", " "), types[name])
             event_type.add_batch(self._clocks(batch["ts_ns"]), self._without_nulls(rows))
-
-    def _event_type(self, stream: str, name: str, types: dict[str, str]) -> EventType:
-        return self._writer.stream_type(stream).event_type(name, types)
 
     def _clocks(self, times: pa.Array) -> NumpyArray:
         return np.asarray(np.maximum(0, to_numpy(times, self._start) - self._offset))

@@ -146,8 +146,7 @@ class Messages:
 
     def _column(self, number: int) -> NumpyArray:
         """A field's values, and its ends: 0 if missing, -1 for a number, or where its bytes end."""
-        data = self._columns.get(number) or bytes(16 * len(self))
-        return np.frombuffer(data, np.int64).reshape(2, len(self))
+        return np.frombuffer(self._columns[number], np.int64).reshape(2, len(self))
 
     def _occurrences(self, number: int) -> NumpyArray:
         found = self._native.occurrences(number) if number in self.counts else b""

@@ -19,14 +19,7 @@ from tracereel._errors import TraceWarning
 from tracereel._model.columns import ZONE_TEXTS, NumpyArray, to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row, TimeRange, join_ranges
-from tracereel._model.schemas import (
-    SCHEMAS,
-    batch_from_arrays,
-    batch_from_rows,
-    conform,
-    make_schema,
-    with_columns,
-)
+from tracereel._model.schemas import SCHEMAS, batch_from_rows, conform, make_schema, with_columns
 from tracereel._model.source import Source
 from tracereel._model.validation import valid_rows
 from tracereel._util.ids import Interner
@@ -322,7 +315,7 @@ class EventImporter(Source):
         if events.ends_in_next is not None and events.ends_in_next.any():
             columns["next_ns"] = to_arrow(events.ts_ns, events.ends_in_next)
             self._has_ends_in_next = True
-        self.store("flows", batch_from_arrays(_FLOW_POINTS, **columns))
+        self.store("flows", conform(_FLOW_POINTS, pa.record_batch(columns)))
 
 
 def _ending_in_next(points: pa.RecordBatch) -> pa.RecordBatch:
