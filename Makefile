@@ -116,8 +116,9 @@ $(VENV)/.build-tools: pyproject.toml | $(BIN)/python
 
 $(VENV)/.compiled: setup.py $(NATIVE) $(VENV)/.build-tools
 	@echo "==> Compiling the native files that have changed"
+	@touch $@.new  # The time of the start, so that an edit made meanwhile counts as newer.
 	@$(BIN)/python setup.py -q build_ext --inplace
-	@touch $@
+	@mv $@.new $@
 
 # pip runs setup.py too, which then finds everything compiled.
 $(VENV)/.installed: pyproject.toml setup.py src/tracereel/_probe/boot/tracereel.pth | $(VENV)/.compiled
