@@ -193,6 +193,21 @@ def test_one_signal_ends_a_query_that_gives_no_rows(number):
         assert (process.stderr.read(), process.wait()) == (b"", 128 + number)
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_no_half_of_a_copy(number):
+    with subprocess.Popen(
+        [TRACEREEL, "sql", "in.reel", "copy (from range(1e15::int8)) to 'out/a.csv'"],
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as process:
+        try:
+            wait_until(lambda: any(file.stat().st_size for file in Path("out").iterdir()))
+            process.send_signal(number)
+            assert process.wait(20) == 128 + number
+        finally:
+            process.kill()
+    assert os.listdir("out") == []
+
+
 DURING_A_CAPTURE = """
 import os, signal
 from tracereel._cli import signals

@@ -22,13 +22,13 @@ def ending_cleanly() -> Iterator[None]:
     """All temporary files go into one scratch folder, which is removed however the block ends."""
     import tempfile
 
-    end_on_signals(lambda number: os._exit(128 + number))
+    end_on_signals()
     with scratch.scratch_folder() as folder:
         tempfile.tempdir = folder
         yield
 
 
-def end_on_signals(end: Callable[[int], NoReturn]) -> None:
+def end_on_signals(end: Callable[[int], NoReturn] = lambda number: os._exit(128 + number)) -> None:
     def tidy_up_and_end(number: int, frame: object) -> NoReturn:
         scratch.undo_all()
         end(number)
@@ -37,7 +37,7 @@ def end_on_signals(end: Callable[[int], NoReturn]) -> None:
 
 
 def interrupt_once() -> None:
-    """The next signal only raises KeyboardInterrupt, as a capture needs. A later one ends it."""
+    """For work that must unwind: the next signal raises KeyboardInterrupt. A later one ends it."""
     first_at: float | None = None
 
     def interrupt(number: int, frame: object) -> None:

@@ -9,6 +9,7 @@ import tracereel
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces, open_one_or_many
+from tracereel._cli.signals import end_on_signals, interrupt_once
 from tracereel._cli.terminal import say_cut
 
 if TYPE_CHECKING:
@@ -47,8 +48,11 @@ def sql(
         opened = stack.enter_context(open_one_or_many(traces, **opening))
         if not isinstance(opened, tracereel.Trace):
             opened = stack.enter_context(opened._as_one())
+        running = opened._sql_batches(query)
+        interrupt_once()  # Only as it unwinds does DuckDB remove the half-written file of a COPY.
+        schema, batches = stack.enter_context(running)
+        end_on_signals()
         # Printing stays on this thread, since no signal would end another's wait for a full pipe.
-        schema, batches = stack.enter_context(opened._sql_batches(query))
         _print(schema, batches, output, limit, top is None)
 
 
