@@ -158,6 +158,18 @@ def test_long_work_shows_a_bar_on_a_terminal_only(on_terminal):
     assert len(list(csv.reader(io.StringIO(process.communicate()[0].decode())))) == 4
 
 
+def test_a_word_with_white_space_is_no_option():
+    with tracereel.Writer("-old run.reel") as writer:
+        writer.zone("t", "f", 0, 1)
+    command("convert", "-old run.reel", "new.reel")
+    assert command_json("sql", "new.reel", "--note\nselect(1)one") == [{"one": 1}]
+
+
+def test_everything_that_is_missing_is_named():
+    assert "required: TRACE, -o/--output;" in command("merge", status=2).stderr
+    assert "expected one argument" in command("merge", "a", "b", "-o", status=2).stderr
+
+
 def test_values_that_look_like_options():
     with tracereel.Writer("-a.reel") as writer:
         writer.zone("t", "--", 0, 1)

@@ -75,7 +75,18 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: Sequence[str]) -> dict[str, Any]:
         """Options may stand anywhere before a `--`."""
-        marked, rest = [], list(words)
+        options, others, rest = [], [], list(words)
         while rest and rest[0] != "--":
-            marked += self.take_option(rest)
-        return vars(self.parse_intermixed_args(marked + [_VALUE_MARK + word for word in rest[1:]]))
+            if self._is_option(rest[0]):
+                options += self.take_option(rest)
+            else:
+                others.append(rest.pop(0))
+        others = [_VALUE_MARK + word for word in others + rest[1:]]
+        # The `--` keeps an option that lacks its value from taking the next word.
+        return vars(self.parse_args([*options, "--", *others] if others else options))
+
+    def _is_option(self, word: str) -> bool:
+        """An unknown one with white space is none: it may be a query that opens with a comment."""
+        if not word.startswith("-") or word == "-":
+            return False
+        return word.partition("=")[0] in self._value_counts or not any(map(str.isspace, word))
