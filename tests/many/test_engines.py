@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
-from support import start
+from support import python, start
 
 import tracereel
 from tracereel._analysis.many import workers
@@ -105,6 +105,22 @@ def test_a_long_answer_arrives_whole_whatever_the_default_timeout():
     finally:
         socket.setdefaulttimeout(None)
     assert [len(outcome.result) for outcome in outcomes] == [4 << 20] * 3
+
+
+WITH_THE_SCRIPTS_OWN_VALUES = """
+import collections, tracereel
+with tracereel.Writer("a.reel") as writer:
+    writer.zone("main", "f", 0, 1)
+traces = tracereel.open_many(["a.reel"] * 2, jobs=2)
+parameters = collections.namedtuple("Parameters", "number")(7)
+print(traces.sql("select ? as n", parameters, by_trace=True)["n"].to_pylist())
+for threads in ({"main": 1}.keys(), iter(["main"])):
+    print(traces.stats(thread=threads)["count"].to_pylist())
+"""
+
+
+def test_arguments_that_pickle_cannot_take_to_a_worker():
+    assert python("-c", WITH_THE_SCRIPTS_OWN_VALUES).stdout == "[7, 7]\n[2]\n[2]\n"
 
 
 def has_a_bug(source):

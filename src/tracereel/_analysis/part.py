@@ -59,6 +59,8 @@ def part_of(source: Source, part: Part, listener: PartListener | None = None) ->
 def part_in(options: Mapping[str, object]) -> Part:
     """Those of a method's keywords that choose a part, in the order of their declaration."""
     given = {name: options[name] for name in Part.__annotations__ if options.get(name) is not None}
+    if isinstance(threads := given.get("thread"), Iterable) and not isinstance(threads, str):
+        given["thread"] = list(threads)  # It is read for each trace, and may be sent to a worker.
     return cast(Part, given)
 
 
@@ -66,9 +68,8 @@ def in_words(part: Part) -> str:
     """Such as "since 1s; thread main, worker"."""
     clauses = []
     for name, value in part.items():
-        if isinstance(value, Iterable) and not isinstance(value, str):
-            value = ", ".join(map(str, value))
-        clauses.append(f"{name} {value}")
+        text = ", ".join(map(str, value)) if isinstance(value, list) else value
+        clauses.append(f"{name} {text}")
     return "; ".join(clauses)
 
 

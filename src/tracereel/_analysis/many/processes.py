@@ -5,6 +5,7 @@ not run the user's script again. It takes pickled tasks from a socket on its sta
 answers there. Either side sees the other's death as the end of that socket.
 """
 
+import io
 import os
 import pickle
 import queue
@@ -18,12 +19,29 @@ import traceback
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from typing import Any
 
 from tracereel._analysis.many.tasks import Outcome, Task, attempt_as_worker
 from tracereel._errors import TraceError
 from tracereel._util.scratch import scratch_folder, undone_on_signal
 
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+def can_send(task: Task) -> bool:
+    """Whether a worker could load it. A query's parameters may be of the user's own classes."""
+    try:
+        _ScriptlessPickler(io.BytesIO()).dump(task)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
+
+
+class _ScriptlessPickler(pickle.Pickler):
+    def reducer_override(self, value: object, /) -> Any:
+        if getattr(value, "__module__", None) == "__main__":
+            raise pickle.PicklingError("a worker does not have the user's script")
+        return NotImplemented
 
 
 def on_processes(tasks: Sequence[Task], count: int) -> Generator[Outcome]:

@@ -20,7 +20,8 @@ def outcomes(tasks: Sequence[Task], jobs: int | None, scheduler: str | None) -> 
         jobs = 1 if sum(size_on_disk(task.path) for task in tasks) < _MANY_BYTES else None
     processes = min(len(tasks), jobs or parallel.core_count())
     if processes > 1:
-        from tracereel._analysis.many.processes import on_processes
+        from tracereel._analysis.many.processes import can_send, on_processes
 
-        return on_processes(tasks, processes)
+        if can_send(tasks[0]):
+            return on_processes(tasks, processes)
     return (attempt(task) for task in tasks)
