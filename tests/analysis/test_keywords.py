@@ -74,4 +74,5 @@ def test_a_formats_entry_declares_the_options_that_its_code_takes(entry):
 
 
 def test_the_reader_options_that_are_paths():
-    assert _registry.reader_options_that_are_paths() == ["symbols", "metric_list"]
+    paths = [name for name, option in _registry.READER_OPTIONS.items() if option.is_path]
+    assert paths == ["symbols", "metric_list"]

@@ -1,6 +1,6 @@
-"""What a trace holds and lacks, as `tracereel info` and `tracereel check` tell it."""
+"""What a trace holds and lacks, as `tracereel info` tells it."""
 
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 from tracereel._analysis.public_tables import name_zones
 from tracereel._model.metadata import Metadata
@@ -25,11 +25,6 @@ class Overview(TypedDict):
     unfinished: list[Row]
 
 
-class CheckResult(NamedTuple):
-    faults: list[str]
-    is_being_written: bool
-
-
 def overview(source: Source) -> Overview:
     source.verify()
     start_ns, end_ns = source.time_range() or (None, None)
@@ -47,12 +42,6 @@ def overview(source: Source) -> Overview:
         "losses": source.table("losses").to_pylist(),
         "unfinished": unfinished,
     }
-
-
-def check(source: Source) -> CheckResult:
-    """Decode everything, to find all the damage."""
-    source.check()
-    return CheckResult([fault["reason"] for fault in source.damage], source.is_being_written)
 
 
 def stalled_ns(source: Source) -> int:

@@ -143,12 +143,9 @@ class _OneZone(Selection):
 
     def _inside(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         zones, root = zone_columns(batch), self._root
-        is_within = (zones.start_ns >= root.start_ns) & (
-            zones.start_ns + zones.dur_ns <= root.start_ns + root.dur_ns
-        )
+        ends_in_time = zones.start_ns + zones.dur_ns <= root.start_ns + root.dur_ns
+        is_within = (zones.track == self._track) & (zones.start_ns >= root.start_ns) & ends_in_time
         is_root = (zones.depth == root.depth) & (zones.dur_ns == root.dur_ns)
-        rows = np.flatnonzero(
-            (zones.track == self._track) & is_within & (is_root | (zones.depth > root.depth))
-        )
+        rows = np.flatnonzero(is_within & (is_root | (zones.depth > root.depth)))
         depths = zones.depth[rows] - np.int32(root.depth)
         return with_columns(take(batch, rows), depth=to_arrow(depths))

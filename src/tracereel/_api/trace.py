@@ -260,8 +260,13 @@ class Trace:
     def _overview(self) -> overview.Overview:
         return overview.overview(self._source)
 
-    def _check(self) -> overview.CheckResult:
-        return overview.check(self._source)
+    def _faults(self) -> list[str]:
+        """Decode everything, to find all the damage."""
+        self._source.check()
+        return [fault["reason"] for fault in self._source.damage]
+
+    def _is_being_written(self) -> bool:
+        return self._source.is_being_written
 
     def _row_count(self, table: str) -> int:
         return self._source.row_count(table)

@@ -71,15 +71,8 @@ class Writer:
     ) -> int:
         """Add a track, and return its id. From now on, its name means this one."""
         with self._lock:
-            row = (
-                self._track_count,
-                _text(kind),
-                _text(name),
-                _integer(pid),
-                _integer(tid),
-                _text(process),
-            )
-            self._add("tracks", row)
+            details = _text(kind), _text(name), _integer(pid), _integer(tid), _text(process)
+            self._add("tracks", (self._track_count, *details))
             self._track_ids[name] = self._track_count
             self._track_count += 1
             return self._track_ids[name]
@@ -103,9 +96,8 @@ class Writer:
         details = (None if dur_ns is None else length, _text(text), args_json(args))
         with self._lock:
             site = self._site_id((name, file, line, color, category))
-            self._add(
-                "zones", (self._track_id(track, start_ns + length), site, None, start_ns, *details)
-            )
+            track = self._track_id(track, start_ns + length)
+            self._add("zones", (track, site, None, start_ns, *details))
 
     def instant(
         self,
@@ -145,16 +137,8 @@ class Writer:
         """Add a time range that the track's thread spent off the CPU."""
         start_ns, dur_ns = _checked_times(start_ns, dur_ns)
         preempted = None if preempted is None else bool(preempted)
-        self._add_on(
-            track,
-            start_ns + dur_ns,
-            "switches",
-            start_ns,
-            dur_ns,
-            _integer(cpu, 31),
-            preempted,
-            None,
-        )
+        values = start_ns, dur_ns, _integer(cpu, 31), preempted, None
+        self._add_on(track, start_ns + dur_ns, "switches", *values)
 
     def _add_on(self, track: Track, end_ns: int, table: str, *values: Any) -> None:
         with self._lock:

@@ -55,7 +55,10 @@ def for_many_traces(given: dict[str, Any]) -> dict[str, Any]:
 def mention_gaps(source: "Source") -> None:
     _mention_losses(source)
     _mention_stalls(source)
-    _mention_forgotten_start(source)
+    since_ns = source.checked_metadata.kept_since_ns
+    if since_ns is not None and (time_range := source.time_range()):
+        kept = duration(max(0, time_range[1] - since_ns))
+        say(f"{source.name} holds the last {kept} of its run, and the zones around that.")
 
 
 def _warn(text: str) -> None:
@@ -84,10 +87,3 @@ def _mention_stalls(source: "Source") -> None:
         if stalled > _STALL_WORTH_A_WORD * (end - start):
             waited = duration(stalled)
             _warn(f"{source.name}: the times include {waited} of waiting for the collector")
-
-
-def _mention_forgotten_start(source: "Source") -> None:
-    since_ns = source.checked_metadata.kept_since_ns
-    if since_ns is not None and (time_range := source.time_range()):
-        kept = duration(max(0, time_range[1] - since_ns))
-        say(f"{source.name} holds the last {kept} of its run, and the zones around that.")

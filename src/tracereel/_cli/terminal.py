@@ -35,8 +35,7 @@ def say_written(path: str) -> None:
 
 
 def say_after_table(line: str) -> None:
-    if sys.stdout:
-        sys.stdout.flush()  # The two may share a log.
+    sys.stdout.flush()  # The two may share a log.
     say(line)
 
 

@@ -1,17 +1,12 @@
 """Long loops say how far they are. The command line sets `reporter` to draw that."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 Advance = Callable[[int], None]
 
 reporter: Callable[[str, int], AbstractContextManager[Advance]] | None = None
 
 
-@contextmanager
-def task(description: str, total: int) -> Iterator[Advance]:
-    if reporter is None:
-        yield lambda amount: None
-    else:
-        with reporter(description, total) as advance:
-            yield advance
+def task(description: str, total: int) -> AbstractContextManager[Advance]:
+    return reporter(description, total) if reporter else nullcontext(lambda amount: None)

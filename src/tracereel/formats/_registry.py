@@ -122,10 +122,6 @@ FORMATS = (
 READER_OPTIONS, WRITER_OPTIONS = options_of(ReaderOptions), options_of(WriterOptions)
 
 
-def reader_options_that_are_paths() -> list[str]:
-    return [name for name, option in READER_OPTIONS.items() if option.is_path]
-
-
 def open_source(path: str, strict: bool = False, **options: object) -> "Source":
     """Open a trace of any format, recognised by its content."""
     return _open(path, lambda plain: _open_plain(plain, path, strict, options, ignored=()))

@@ -85,7 +85,11 @@ class Comparison:
         selection: Part,
     ) -> None:
         fail_above = _parse_percent(fail_above) if isinstance(fail_above, str) else fail_above
-        _check_options(fail_above, noise_floor, on)
+        if fail_above is not None and not 0 <= fail_above < math.inf:
+            raise UsageError(f"cannot fail above {fail_above} percent; give a number such as 10")
+        if on not in MEASURES:
+            raise UsageError(f"cannot judge by {on!r}; choose one of {', '.join(MEASURES)}")
+        _floor_ns(noise_floor, 0)  # Refuse a bad one before the long work.
         self.fail_above, self.on = fail_above, on
         self._runs = MatchedRuns(sides, Ranking(by, match=match), selection)
         if relative:
@@ -195,14 +199,6 @@ class Comparison:
         sizes = np.abs(sites.new - sites.old)
         order = np.lexsort((-sizes[OUTER], -sizes[SELF], changes == "same", ~is_regression))
         return pa.table(batch_from_columns(_TABLE, lists)).take(order)
-
-
-def _check_options(fail_above: float | None, floor: Time, on: str) -> None:
-    if fail_above is not None and not 0 <= fail_above < math.inf:
-        raise UsageError(f"cannot fail above {fail_above} percent; give a number such as 10")
-    if on not in MEASURES:
-        raise UsageError(f"cannot judge by {on!r}; choose one of {', '.join(MEASURES)}")
-    _floor_ns(floor, 0)
 
 
 def _parse_percent(text: str) -> float:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SEPARATOR = re.compile(r"[/\\]+")
@@ -26,9 +26,8 @@ class FileMatcher:
         self._known: dict[str, list[tuple[int, list[str], set[str]]]] = defaultdict(list)
         self._numbers = itertools.count()
 
-    def identities(self, sites: Iterable[tuple[str, str | None]]) -> list[SiteIdentity]:
+    def identities(self, sites: Sequence[tuple[str, str | None]]) -> list[SiteIdentity]:
         """The identity of each of a run's sites, from its bare name and its file."""
-        sites = list(sites)
         names: dict[str, set[str]] = defaultdict(set)
         for name, file in sites:
             names[file or ""].add(name)

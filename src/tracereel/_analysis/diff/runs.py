@@ -122,9 +122,8 @@ class MatchedRuns:
         places: dict[int, Row] = {}
         times: dict[int, Counter[str]] = defaultdict(Counter)
         job = functools.partial(_call_tree_of, self._ranking.by)
-        for name, side, traces in zip(
-            ("old", "new"), (self.old, self.new), self._traces, strict=True
-        ):
+        old_traces, new_traces = self._traces
+        for name, side, traces in (("old", self.old, old_traces), ("new", self.new, new_traces)):
             paces = {run.path: run.pace for run in side.runs}
             for path, tree in run_on_each(traces, job, self._part):
                 weight = 1 / len(side.paths) / paces.get(path, 1)

@@ -9,7 +9,7 @@ from typing import Any
 import tracereel
 from tracereel._analysis.many.tasks import Outcome, Task, attempt_as_worker
 from tracereel._errors import FileError, TraceError, TraceWarning, UsageError
-from tracereel.formats._registry import reader_options_that_are_paths
+from tracereel.formats._registry import READER_OPTIONS
 
 _CONNECT_SECONDS = 10
 
@@ -58,7 +58,7 @@ class _RemoteTask:
     """A task as a worker in another folder needs it."""
 
     def __init__(self, task: Task) -> None:
-        names = task.options.keys() & reader_options_that_are_paths()
+        names = task.options.keys() & {n for n, option in READER_OPTIONS.items() if option.is_path}
         paths = {name: _absolute(task.options[name]) for name in names}
         self._task = task._replace(path=_absolute(task.path), options=task.options | paths)
         self._version = tracereel.__version__

@@ -79,9 +79,8 @@ class MergedSource(JoinedSource):
 
     def _is_in_several(self, table: str) -> bool:
         if table not in self._trace_counts:
-            self._trace_counts[table] = sum(
-                bool(member.source.row_count(table)) for member in self.members
-            )
+            counts = (member.source.row_count(table) for member in self.members)
+            self._trace_counts[table] = sum(map(bool, counts))
         return self._trace_counts[table] > 1
 
     def _renumbered(self, name: str, number: int, ids: pa.Array) -> pa.Array:

@@ -54,15 +54,10 @@ def run_on_each(
 ) -> Iterator[tuple[str, _Result]]:
     """Each readable trace's path and result. `job` is one for all, or a list with one for each."""
     jobs = job if isinstance(job, Sequence) else [job] * len(traces.paths)
+    on_parts = (functools.partial(_run_on_part, job, part) for job in jobs)
     tasks = [
-        Task(
-            path,
-            traces._strict,
-            traces._options,
-            functools.partial(_run_on_part, job, part),
-            traces._afterwards,
-        )
-        for path, job in zip(traces.paths, jobs, strict=True)
+        Task(path, traces._strict, traces._options, on_part, traces._afterwards)
+        for path, on_part in zip(traces.paths, on_parts, strict=True)
     ]
     traces.unreadable = {}
     check_times(part)

@@ -38,7 +38,17 @@ def site_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
 def summed_site_stats(name: str, traces: Iterable[Subtotals], ranking: Ranking) -> pa.Table:
     """`site_stats` from each trace's `subtotals`. An error begins with `name`."""
     keys, column = SiteKeys(ranking.by), ranking.sort_column("self", _SORTABLE)
-    return ranked_table(name, keys, _added_up(traces, keys), ranking, column)
+    totals, waits = SiteTotals(), Numbers()
+    for trace in traces:
+        new_keys = keys.absorb(trace.keys)
+        totals.merge(trace.totals, new_keys)
+        for wait, times in trace.waiting.items():
+            is_known, sums = times != waiting.UNKNOWN, _padded(waits.get(wait), len(keys))
+            rows = new_keys[is_known]
+            sums[rows] = np.maximum(0, sums[rows]) + times[is_known]
+            waits[wait] = sums
+    waits = {wait: _padded(sums, len(keys)) for wait, sums in waits.items()}
+    return ranked_table(name, keys, columns_of(totals, keys) | waits, ranking, column)
 
 
 def site_numbers(sources: Sequence[Source], keys: SiteKeys) -> Numbers:
@@ -50,21 +60,6 @@ def subtotals(source: Source, by: str) -> Subtotals:
     keys = SiteKeys(by)
     totals, waits = _totals([source], keys)
     return Subtotals(keys, totals.exported(), waits)
-
-
-def _added_up(traces: Iterable[Subtotals], keys: SiteKeys) -> Numbers:
-    totals, waits = SiteTotals(), Numbers()
-    for trace in traces:
-        new_keys = keys.absorb(trace.keys)
-        totals.merge(trace.totals, new_keys)
-        for name, times in trace.waiting.items():
-            is_known, sums = times != waiting.UNKNOWN, _padded(waits.get(name), len(keys))
-            rows = new_keys[is_known]
-            sums[rows] = np.maximum(0, sums[rows]) + times[is_known]
-            waits[name] = sums
-    return columns_of(totals, keys) | {
-        name: _padded(sums, len(keys)) for name, sums in waits.items()
-    }
 
 
 def _totals(sources: Sequence[Source], keys: SiteKeys) -> tuple[SiteTotals, Numbers]:

@@ -126,7 +126,8 @@ def table_stats(sources: Sequence[Source], of: str, ranking: Ranking) -> pa.Tabl
     column = ranking.sort_column(stats.default_sort, numbers.names, labels.names)
     direction = "desc" if column in numbers.names else "asc"
     # Only damage gives a sum beyond 64 bits, and it becomes null.
-    shown = [f'try_cast("{f.name}" as {_sql_type(f)}) as "{f.name}"' for f in numbers]
+    kinds = {f.name: "double" if pa.types.is_floating(f.type) else "bigint" for f in numbers}
+    shown = [f'try_cast("{name}" as {kind}) as "{name}"' for name, kind in kinds.items()]
     rows = stats.sql.format(by_site=ranking.by == "site")
     sql = f"""select {", ".join(labels.names + shown)} from ({rows})
               order by "{column}" {direction}, {", ".join(labels.names)}"""
@@ -137,10 +138,6 @@ def table_stats(sources: Sequence[Source], of: str, ranking: Ranking) -> pa.Tabl
         wanted = [bool(pattern.search(name or "")) for name in table["name"].to_pylist()]
         table = table.filter(to_arrow(np.array(wanted, np.bool_)))
     return ranking.top_rows(table)
-
-
-def _sql_type(field: pa.Field) -> str:
-    return "double" if pa.types.is_floating(field.type) else "bigint"
 
 
 def _stream(sources: Sequence[Source], table: str) -> BatchStream:

@@ -14,8 +14,7 @@ ARGUMENTS = (options.TRACE,)
 def check(trace: str) -> int:
     warnings.simplefilter("ignore", TraceWarning)
     with open_trace(trace) as opened:
-        faults, is_being_written = opened._check()
-        if not faults:
+        if not (faults := opened._faults()):
             held = counted(opened._row_count("zones"), "zone")
             if events := opened._row_count("events"):
                 held += f" and {counted(events, 'event')}"
@@ -23,7 +22,7 @@ def check(trace: str) -> int:
             return 0
         for fault in faults:
             print(printable(f"{trace}: {fault}"))
-        if not is_being_written:
+        if not opened._is_being_written():
             path = shlex.quote(trace)
             command = f"recover {path}" if opened.format == "reel" else f"convert {path} OUT.reel"
             print(printable(f"`tracereel {command}` saves the sound parts."))

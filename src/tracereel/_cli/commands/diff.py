@@ -71,9 +71,11 @@ def diff(
 
         write_comparison(found, html)
         say_written(html)
+    verdict = found._verdict.describe(printable)
+    conclusion = [*_summary(found), verdict] if verdict else _summary(found)
     if output in ("csv", "json"):
         print_arrow(output, found.table.slice(0, limit))
-        say(" ".join(_summary(found) + _verdict(found)))
+        say(" ".join(conclusion))
         return found.failed
     changed = [row for row in found.table.to_pylist() if row["change"] != "same"]
     shown, notes = list(map(_cells, changed[:limit])), []
@@ -88,7 +90,7 @@ def diff(
             rows = [[*cells, shortened(name), where] for *cells, name, where in shown]
             print_table(_HEADER, rows, [False, *[True] * 6, False, False])
             print()
-        print("\n".join([*notes, *_summary(found), *_verdict(found)]))
+        print("\n".join(notes + conclusion))
     return found.failed
 
 
@@ -108,11 +110,6 @@ def _summary(found: "tracereel.Comparison", quote: Callable[[str], str] = printa
         more = f" and {len(others):,} more" if others else ""
         lines.append(f"Cut short, incomplete or unreadable: {quote(first)}{more}.")
     return lines
-
-
-def _verdict(found: "tracereel.Comparison") -> list[str]:
-    words = found._verdict.describe(printable)
-    return [words] if words else []
 
 
 def _cells(row: Row) -> list[str]:

@@ -55,6 +55,8 @@ def _header(facts: "Overview") -> Iterator[str]:
     python, hook = metadata.python, metadata.hook
     start_ns, end_ns = facts["start_ns"], facts["end_ns"]
     rows = ", ".join(_rows(n, table) for table, n in facts["rows"].items() if n)
+    since_ns = metadata.kept_since_ns
+    kept_ns = None if since_ns is None or end_ns is None else end_ns - since_ns
     lines = {
         "File": f"{facts['file']} ({file_size(size_on_disk(facts['file']))})",
         "Format": f"{facts['format']} {facts['version']}",
@@ -67,7 +69,7 @@ def _header(facts: "Overview") -> Iterator[str]:
         "Ended": metadata.ending.how if metadata.ending else None,
         "Sections": ", ".join(metadata.section_names[:_MOST_LISTED]),
         "Time span": None if start_ns is None or end_ns is None else duration(end_ns - start_ns),
-        "Kept": _kept(metadata.kept_since_ns, end_ns),
+        "Kept": None if kept_ns is None else f"the last {duration(kept_ns)}",
         "Rows": rows or "none",
         "Not read": ", ".join(f"{n:,} {what}" for what, n in metadata.skipped.items()),
         "Losses": counted(len(facts["losses"]), "gap") if facts["losses"] else "none",
@@ -81,10 +83,6 @@ def _date(offset_ns: int | None, start_ns: int | None) -> str | None:
     if offset_ns is None or start_ns is None:
         return None
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime((offset_ns + start_ns) // 10**9))
-
-
-def _kept(since_ns: int | None, end_ns: int | None) -> str | None:
-    return None if since_ns is None or end_ns is None else f"the last {duration(end_ns - since_ns)}"
 
 
 def _rows(count: int, table: str) -> str:
@@ -103,15 +101,10 @@ def _losses(facts: "Overview") -> Iterator[str]:
     def moment(ns: int | None) -> str:
         return "?" if ns is None else duration(ns - (facts["start_ns"] or 0))
 
-    rows = [
-        [
-            moment(r["start_ns"]),
-            moment(r["end_ns"]),
-            "?" if r["count"] is None else f"{r['count']:,}",
-            r["reason"] or "",
-        ]
-        for r in facts["losses"]
-    ]
+    rows = []
+    for loss in facts["losses"]:
+        count = "?" if loss["count"] is None else f"{loss['count']:,}"
+        rows.append([moment(loss["start_ns"]), moment(loss["end_ns"]), count, loss["reason"] or ""])
     yield from _listing("Losses", ("from", "to", "count", "reason"), rows, 3)
 
 
@@ -133,15 +126,10 @@ def _stacks(facts: "Overview") -> Iterator[str]:
     groups = list(alike.values())
     for group in groups[:_MOST_STACKS]:
         zones = max(group, key=lambda zones: zones[-1]["dur_ns"])
-        rows = [
-            [
-                duration(z["dur_ns"]),
-                shortened(z["name"] or ""),
-                location(z["file"], z["line"]),
-                z["text"] or "",
-            ]
-            for z in zones
-        ]
+        rows = []
+        for zone in zones:
+            name, where = shortened(zone["name"] or ""), location(zone["file"], zone["line"])
+            rows.append([duration(zone["dur_ns"]), name, where, zone["text"] or ""])
         if len(rows) > outer + inner + 1:
             rows[outer:-inner] = [["", f"... {len(rows) - outer - inner:,} more", "", ""]]
         yield ""

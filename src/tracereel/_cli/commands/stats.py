@@ -19,17 +19,8 @@ if TYPE_CHECKING:
     from tracereel._model.rows import Row
 
 _TREE_ROWS = 60
-_USUAL_COLUMNS = (
-    "self_ns",
-    "total_ns",
-    "on_cpu_ns",
-    "off_cpu_ns",
-    "count",
-    "mean_ns",
-    "p50_ns",
-    "p99_ns",
-    "max_ns",
-)
+_TIMES = ("self_ns", "total_ns", "on_cpu_ns", "off_cpu_ns")
+_USUAL_COLUMNS = (*_TIMES, "count", "mean_ns", "p50_ns", "p99_ns", "max_ns")
 _BY_TRACE_COLUMNS = ("self_ns", "total_ns", "span_ns", "count", "mean_ns", "max_ns")
 
 ARGUMENTS = (
@@ -127,10 +118,6 @@ def _print_report(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None
 
 def print_stats(table: "pa.Table", sort: str) -> None:
     """Print a table of sites or calls, with the usual columns and the one it is sorted by."""
-    _print_table(table.to_pylist(), _columns_to_show(table, sort))
-
-
-def _columns_to_show(table: "pa.Table", sort: str) -> list[str]:
     names = [name for name in _USUAL_COLUMNS if name in table.column_names]
     if "depth" in table.column_names or "mean_ns" not in names:
         names[:2] = names[1::-1]  # A report of calls has the total before the self time.
@@ -139,7 +126,7 @@ def _columns_to_show(table: "pa.Table", sort: str) -> list[str]:
     ]
     if any(table["unfinished"].to_pylist()):
         names.append("unfinished")
-    return list(dict.fromkeys(names))
+    _print_table(table.to_pylist(), list(dict.fromkeys(names)))
 
 
 def _print_table(
