@@ -204,6 +204,15 @@ def test_metadata_of_the_wrong_shape_is_named_and_left_out(key, value):
     assert whole_trace("out.tracy").zones["dur_ns"].to_pylist() == [5000]
 
 
+@pytest.mark.parametrize("clean", [False, 0])
+@pytest.mark.parametrize("how", ["killed by SIGKILL", "", 9])
+def test_every_unclean_ending_becomes_a_crash(clean, how):
+    with warnings_said() as said:
+        trace_with_metadata(ending={"clean": clean, "how": how}).save("out.tracy")
+    assert not said
+    assert whole_trace("out.tracy").metadata["crash"]["message"] == str(how)
+
+
 def test_numbers_of_any_size_in_metadata_are_made_to_fit():
     section = {"name": "all", "category": None, "category_id": -(2**70)}
     trace = trace_with_metadata(

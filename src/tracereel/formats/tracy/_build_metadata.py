@@ -5,11 +5,11 @@ Metadata is whatever a file says it is. An entry of the wrong shape is left out,
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import NoneType
 from typing import Any
 
-from tracereel._model.metadata import CheckedMetadata, Metadata
+from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
 from tracereel.formats.tracy._capture_builder import CaptureBuilder
 from tracereel.formats.tracy._layout import ROWS, lazy_list_of, make_rows
@@ -43,52 +43,47 @@ def _is_list(value: object) -> bool:
     return isinstance(value, list | tuple)
 
 
-def _is_usable(key: str, value: Any, checked: CheckedMetadata) -> bool:
-    match key:
-        case "command":
-            return bool(checked.command_line) or value in ([], ())
-        case "ending":  # One that is not clean becomes a crash, which needs a message.
-            ending = checked.ending
-            if ending is None or ending.is_clean != value.get("clean"):
-                return False
-            return ending.is_clean or bool(ending.how)
-        case "unix_offset_ns":  # Unlike elsewhere, any size will do: it is made to fit.
-            return type(value) is int
-        case "app_info":  # Unlike elsewhere, any items will do: they are written as text.
-            return _is_list(value)
-        case "crash":
-            return _has_shape(value, _CRASH)
-        case _:
-            return _is_list(value) and all(_has_shape(row, _SECTION) for row in value)
+def _is_ending(value: object) -> bool:
+    return isinstance(value, dict) and "clean" in value and bool(value["clean"] or "how" in value)
+
+
+# Laxer than CheckedMetadata: a number of any size is made to fit, and any item is written as text.
+_CHECKS: dict[str, Callable[[Any], bool]] = {
+    "command": lambda words: _is_list(words) and all(isinstance(word, str) for word in words),
+    "unix_offset_ns": lambda offset: type(offset) is int,
+    "app_info": _is_list,
+    "crash": lambda crash: _has_shape(crash, _CRASH),
+    "ending": _is_ending,
+    "sections": lambda rows: _is_list(rows) and all(_has_shape(row, _SECTION) for row in rows),
+}
 
 
 def add_metadata(builder: CaptureBuilder) -> None:
     """Call this after the call stacks have been added, since a crash has one."""
     metadata = {key: value for key, value in builder.source.metadata.items() if value is not None}
-    checked = builder.source.checked_metadata
-    for key in ("command", "unix_offset_ns", "app_info", "crash", "ending", "sections"):
-        if key in metadata and not _is_usable(key, metadata[key], checked):
+    for key, is_usable in _CHECKS.items():
+        if key in metadata and not is_usable(metadata[key]):
             builder.omissions.changed(
                 f"the metadata's {key!r} has the wrong shape, and is left out"
             )
             del metadata[key]
-    _describe_run(builder, metadata, checked.command_line)
+    _describe_run(builder, metadata)
     if "crash" in metadata:
         _add_crash(builder, metadata["crash"])
-    elif "ending" in metadata and checked.ending and not checked.ending.is_clean:
-        at_the_end = {"track": 0, "ts_ns": 2**63, "stack_id": None}
-        _add_crash(builder, at_the_end | {"message": checked.ending.how})
+    elif "ending" in metadata and not metadata["ending"]["clean"]:
+        how = str(metadata["ending"]["how"])
+        _add_crash(builder, {"track": 0, "ts_ns": 2**63, "stack_id": None, "message": how})
     _add_sections(builder, metadata.get("sections", []))
 
 
-def _describe_run(builder: CaptureBuilder, metadata: Metadata, command_line: str) -> None:
+def _describe_run(builder: CaptureBuilder, metadata: Metadata) -> None:
     capture = builder.capture
     if "unix_offset_ns" in metadata:
         capture["capture_time"] = (metadata["unix_offset_ns"] + builder.origin) // 10**9 % 2**63
     program = next((track["process"] for track in builder.tracks if track["process"]), "")
     texts = {
         "name": metadata.get("capture_name") or os.path.basename(builder.source.name),
-        "program": program or command_line,
+        "program": program or builder.source.checked_metadata.command_line,
         "host": metadata.get("host") or "",
     }
     for field, text in texts.items():
