@@ -14,7 +14,6 @@ import pyarrow as pa
 from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import NumpyArray, to_arrow, zone_batch
-from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row, TimeRange, ZoneColumns, args_json, join_ranges
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, conform
 from tracereel._model.source import Source
@@ -44,13 +43,14 @@ class ProfSource(Source):
         )
         self._points = Points(file)
         self._named = NamedSites(first_site=len(file.descriptors))
+        #: Each group of records, with its track.
+        self._groups = [(n, group) for n, t in enumerate(file.threads) for group in t.records]
         #: The state of Ancestors at each group's end. A thread that is out of order has none.
         self._states: dict[RecordGroup, tuple[int, bytes]] = {}
         self._groups_with_points: set[RecordGroup] = set()
         self._time_range: TimeRange | None = None
         self._zone_count = self._unsound = 0
-        groups = sum(len(thread.records) for thread in file.threads)
-        with progress.task("Verifying", groups) as advance:
+        with progress.task("Verifying", len(self._groups)) as advance:
             for thread in file.threads:
                 self._survey(thread, advance)
         self._named.choose_sites()
@@ -60,7 +60,9 @@ class ProfSource(Source):
                 " are added up under their source line, except with --by name"
             )
             warnings.warn(text, TraceWarning, stacklevel=2)
-        self.metadata = self._read_metadata()
+        fields, to_ns = file.header.fields, file.reader.to_ns
+        times = {f"{key}_ns": to_ns(fields[key]) for key in ("begin", "end") if key in fields}
+        self.metadata = {"pid": fields.get("pid"), "ticks_per_second": fields["frequency"], **times}
         faults: list[Row] = [{"reason": file.fault}] if file.fault else []
         if self._unsound:
             reason = f"{self._unsound:,} of its records are damaged, and are left out"
@@ -68,7 +70,6 @@ class ProfSource(Source):
         self.report_damage(faults)
 
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
-        threads = list(enumerate(self._file.threads))
         if table == "tracks":
             yield batch_from_rows(SCHEMAS[table], self._tracks())
         elif table == "sites":
@@ -76,10 +77,10 @@ class ProfSource(Source):
         elif table == "zones":
             yield from self._zones()
         elif table == "switches":
-            for track, thread in threads:
+            for track, thread in enumerate(self._file.threads):
                 yield from (self._switches(track, group) for group in thread.switches)
         elif table in ("instants", "counters"):
-            for track, group in ((n, group) for n, thread in threads for group in thread.records):
+            for track, group in self._groups:
                 if group in self._groups_with_points:
                     yield from getattr(self._points, table)(track, self._file.read(group).others)
                     self._file.release(group)
@@ -103,11 +104,6 @@ class ProfSource(Source):
     def close(self) -> None:
         self._file.close()
         super().close()
-
-    def _read_metadata(self) -> Metadata:
-        fields, to_ns = self._file.header.fields, self._file.reader.to_ns
-        times = {f"{name}_ns": to_ns(fields[name]) for name in ("begin", "end") if name in fields}
-        return {"pid": fields.get("pid"), "ticks_per_second": fields["frequency"], **times}
 
     def _survey(self, thread: Thread, advance: progress.Advance) -> None:
         ancestors, states = Ancestors(), {}
@@ -159,25 +155,20 @@ class ProfSource(Source):
         """One for each descriptor, and then those for the names that blocks got at run time."""
         descriptors = self._file.descriptors
         sites = [site | {"name": site["name"] or _NO_NAME} for site in descriptors]
-        sites += [
-            descriptors[descriptor] | {"name": name} for descriptor, name in self._named.sites
-        ]
+        sites += [descriptors[number] | {"name": name} for number, name in self._named.sites]
         return [site | {"id": number} for number, site in enumerate(sites)]
 
     def _zones(self) -> Iterator[pa.RecordBatch]:
-        groups = [
-            (n, group) for n, thread in enumerate(self._file.threads) for group in thread.records
-        ]
         # A thread's last zone has depth 0, which leaves nothing behind for the next thread.
         self_times = SelfTimes()
         with progress.task("Reading zones", self._zone_count) as advance:
-            in_order = (item for item in groups if item[1] in self._states)
+            in_order = (item for item in self._groups if item[1] in self._states)
             for blocks, texts in parallel_map(self._blocks, in_order):
                 self_times.fill(blocks.rows, blocks.dur_ns, blocks.depth, blocks.self_ns)
                 if blocks.rows:
                     yield zone_batch(blocks, texts)
                 advance(blocks.rows)
-        if disordered := [item for item in groups if item[1] not in self._states]:
+        if disordered := [item for item in self._groups if item[1] not in self._states]:
             # Of two equal blocks the later is the parent, and `nest` takes the first for that.
             batches = (zone_batch(*self._blocks(item)) for item in reversed(disordered))
             unnested = (

@@ -106,11 +106,10 @@ class _CaptureWriter:
                 "easy_profiler opens no empty file, so one event says that it is"
             )
             self._add(self._threads[NO_TRACK, 0].records, self._encoder.event(self._begin, EMPTY))
-        threads = {
-            key: lists for key, lists in self._threads.items() if any(r.count for r in lists)
-        }
+        threads = {key: both for key, both in self._threads.items() if any(r.count for r in both)}
         lists = list(itertools.chain(*threads.values()))
         count = sum(records.count for records in lists)
+        size = sum(stored.size for records in lists for stored in records.byte_ranges)
         bookmarks = self._encoder.bookmarks()
         self._omissions.left_out("bookmarks", len(bookmarks[_MOST_BOOKMARKS:]))
         del bookmarks[_MOST_BOOKMARKS:]
@@ -122,8 +121,7 @@ class _CaptureWriter:
             begin=max(0, self._begin - 1),
             end=self._end,
             records=count,
-            bytes=sum(stored.size for records in lists for stored in records.byte_ranges)
-            - 2 * count,
+            bytes=size - 2 * count,
             descriptors=len(self._descriptors.statuses),
             more=descriptor_bytes,
             threads=len(threads),

@@ -52,22 +52,15 @@ def receive_capture(
         except (ProtocolError, EOFError, ConnectionError, TimeoutError) as error:
             if not file.tell():
                 raise RecordingError(f"{name}: {client.explain(error)}") from None
-        return Received(client.has_all, client.is_welcome, client.warnings)
+        is_whole, is_reel = Message.BLOCKS_END in client.seen, Message.WELCOME in client.seen
+        return Received(is_whole, is_reel, client.warnings)
 
 
 class _Client:
     def __init__(self, connection: socket.socket, file: IO[bytes]) -> None:
         self._connection, self._file = connection, file
-        self._seen: set[Message] = set()
+        self.seen: set[Message] = set()
         self.warnings: list[str] = []
-
-    @property
-    def has_all(self) -> bool:
-        return Message.BLOCKS_END in self._seen
-
-    @property
-    def is_welcome(self) -> bool:
-        return Message.WELCOME in self._seen
 
     def capture(self, seconds: float | None, on_start: Callable[[], object]) -> None:
         self._receive_until(Message.GREETING)
@@ -84,7 +77,7 @@ class _Client:
             return "it does not speak easy_profiler's protocol"
         if not isinstance(error, TimeoutError):
             return "it closed the connection before it sent a capture"
-        if self._seen:
+        if self.seen:
             return "it does not answer"
         return "it does not answer; easy_profiler serves one client at a time"
 
@@ -93,14 +86,14 @@ class _Client:
         self._send(Message.START)
         self._receive_until(Message.STARTED)
         pause_until = 0.0
-        if not self.is_welcome:
+        if Message.WELCOME not in self.seen:
             # To an older tracereel, this asks for the capture also if the program should end first.
             self._send(Message.PING)
             pause_until = time.monotonic() + _PAUSE_SECONDS
         is_coming = False
         with suppress(KeyboardInterrupt):
             on_start()
-            is_coming = self._wait(seconds) and self.is_welcome
+            is_coming = self._wait(seconds) and Message.WELCOME in self.seen
         time.sleep(max(0, pause_until - time.monotonic()))
         return is_coming
 
@@ -113,7 +106,7 @@ class _Client:
             self._connection.sendall(protocol.pack(message, *values))
 
     def _receive_until(self, wanted: Message) -> None:
-        while wanted not in self._seen and not self.has_all:
+        while wanted not in self.seen and Message.BLOCKS_END not in self.seen:
             message, values = protocol.receive(self._connection)
             if message == Message.FAILURE:
                 raise ServerFailure(protocol.receive_text(self._connection, values[0]))
@@ -127,4 +120,4 @@ class _Client:
                 left -= len(data)
                 if message == Message.BLOCKS:
                     self._file.write(data)
-            self._seen.add(message)
+            self.seen.add(message)

@@ -170,16 +170,14 @@ class Encoder:
         for row, args in enumerate(texts):
             if "value" in (members := _parse_args(args)):
                 texts[row] = str(members["value"]).encode(errors="replace").decode()
-        descriptors, payloads = self._value_descriptors(batch), pa.array(texts, pa.string())
-        return self._points(
-            batch, descriptors, _pack_values(STRING, self._strings(payloads), descriptors)
-        )
+        descriptors = self._value_descriptors(batch)
+        payloads = self._strings(pa.array(texts, pa.string()))
+        return self._points(batch, descriptors, _pack_values(STRING, payloads, descriptors))
 
     def _value_descriptors(self, batch: pa.RecordBatch) -> NumpyArray:
         names = batch.column("name").fill_null("").dictionary_encode()
-        ids = [
-            self._descriptors.id_of(layout.VALUE, {"name": n}) for n in names.dictionary.to_pylist()
-        ]
+        sites = [{"name": name} for name in names.dictionary.to_pylist()]
+        ids = [self._descriptors.id_of(layout.VALUE, site) for site in sites]
         return np.array(ids, np.int64).take(to_numpy(names.indices))
 
     def _points(

@@ -45,10 +45,8 @@ class Points:
 
     def instants(self, track: int, records: NumpyArray) -> Iterator[pa.RecordBatch]:
         if len(events := self.of_kind(records, layout.EVENT)):
-            given = self._file.names(events).to_pylist()
-            names = [
-                name or static for name, static in zip(given, self._names(events), strict=True)
-            ]
+            pairs = zip(self._file.names(events).to_pylist(), self._names(events), strict=True)
+            names = [given or static for given, static in pairs]
             yield _batch("instants", track, events["start"], name=pa.array(names, pa.string()))
         values, types, sizes = self.values(records)
         if len(values := values[types == STRING]):
@@ -73,13 +71,10 @@ class Points:
                 rows = np.repeat(of_type[some], counts[some])
                 firsts = np.cumsum(counts[some]) - counts[some]
                 elements = np.arange(len(rows)) - np.repeat(firsts, counts[some])
-                numbers = self._file.numbers(
-                    rows["offset"] + _PAYLOAD_OFFSET + elements * kind.itemsize, kind.str
-                )
+                offsets = rows["offset"] + _PAYLOAD_OFFSET + elements * kind.itemsize
+                columns = counter_columns(self._file.numbers(offsets, kind.str))
                 names = self._element_names(rows, elements)
-                yield _batch(
-                    "counters", track, rows["start"], name=names, **counter_columns(numbers)
-                )
+                yield _batch("counters", track, rows["start"], name=names, **columns)
 
     def _names(self, records: NumpyArray) -> list[str]:
         return [self._file.descriptors[number]["name"] for number in records["descriptor"].tolist()]

@@ -67,13 +67,8 @@ class ProfFile:
         self.bookmarks: list[Row] = []
         self.fault: str | None = None
         self._offset, self._section = self.header.size, "descriptors"
-        self.reader = RecordReader(
-            self._map,
-            self.kinds,
-            fields["frequency"],
-            fields.get("begin", 0),
-            self.version == layout.OF_2016,
-        )
+        begin, is_exact = fields.get("begin", 0), self.version == layout.OF_2016
+        self.reader = RecordReader(self._map, self.kinds, fields["frequency"], begin, is_exact)
         try:
             self._walk()
         except _StopWalking:
@@ -90,14 +85,9 @@ class ProfFile:
             raise UsageError(f"{self._name}: the trace has been closed")
         columns = new_zone_columns(group.records)
         others = np.frombuffer(pa.allocate_buffer(group.records * _OTHER.itemsize), _OTHER)
+        filled = columns.site, columns.start_ns, columns.dur_ns, others
         blocks, other_count, unsound = self.reader.read(
-            group.offset,
-            group.records,
-            columns.site,
-            columns.start_ns,
-            columns.dur_ns,
-            others,
-            are_switches,
+            group.offset, group.records, *filled, are_switches
         )
         self.release(group)
         return Records(columns.take(slice(0, blocks)), others[:other_count], unsound)

@@ -30,9 +30,9 @@ def open_source(path: str, name: str, strict: bool) -> Source:
             f"{name}: one Parquet file is no trace; give the folder that has {MANIFEST}"
         )
     traces = [ParquetSource(path, name, strict, entry) for entry in read_manifest(path, name)]
-    if traces[0].label is None:
+    if traces[0].entry.label is None:
         return traces[0]
-    joined = JoinedSource(name, [Member(trace, str(trace.label)) for trace in traces], strict)
+    joined = JoinedSource(name, [Member(trace, str(trace.entry.label)) for trace in traces], strict)
     joined.format, joined.version = ParquetSource.format, ParquetSource.version
     return joined
 
@@ -44,13 +44,11 @@ class ParquetSource(Source):
 
     def __init__(self, folder: str, name: str, strict: bool, entry: Entry) -> None:
         super().__init__(name, strict)
-        self.label, self.metadata = entry.label, entry.metadata
-        self._time_range, self._rows, self._events = entry.time_range, entry.rows, entry.events
-        self._zones_bytes = entry.zones_bytes
+        self.entry, self.metadata = entry, entry.metadata
         self._folder, self._file_name = os.path.abspath(folder), file_name(entry.number)
 
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
-        if table not in self._rows:
+        if table not in self.entry.rows:
             return iter(())
         if table in DEFINITION_TABLES:
             return (batch for batch in self._definitions[table].to_batches())
@@ -61,12 +59,12 @@ class ParquetSource(Source):
         return self._zones(valid_rows(table, batches, self.report_damage, counts))
 
     def row_count(self, table: str) -> int:
-        if table == "losses" or table not in self._rows or not (footer := self._footer(table)):
+        if table == "losses" or table not in self.entry.rows or not (footer := self._footer(table)):
             return super().row_count(table)
         return int(footer.num_rows)
 
     def time_range(self) -> TimeRange | None:
-        return self._time_range
+        return self.entry.time_range
 
     def event_schemas(self) -> dict[str, pa.Schema]:
         return self._event_schemas
@@ -75,7 +73,7 @@ class ParquetSource(Source):
         self, names: Iterable[str], window: TimeRange | None = None
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         def batches_of(name: str) -> Iterator[tuple[str, pa.RecordBatch]]:
-            batches = self._batches(self._events[name], None, window)
+            batches = self._batches(self.entry.events[name], None, window)
             return ((name, batch.cast(self._event_schemas[name])) for batch in batches)
 
         streams = [batches_of(name) for name in names if name in self._event_schemas]
@@ -83,7 +81,7 @@ class ParquetSource(Source):
 
     @functools.cached_property
     def _event_schemas(self) -> dict[str, pa.Schema]:
-        footers = {name: self._footer(dataset) for name, dataset in self._events.items()}
+        footers = {name: self._footer(dataset) for name, dataset in self.entry.events.items()}
         schemas = {name: f.schema.to_arrow_schema() for name, f in footers.items() if f}
         return {n: s.remove_metadata() for n, s in schemas.items() if is_event_schema(s)}
 
@@ -91,10 +89,10 @@ class ParquetSource(Source):
     def _definitions(self) -> dict[str, pa.Table]:
         tables = {}
         for name in DEFINITION_TABLES:
-            batches = self._batches(name, SCHEMAS[name], None) if name in self._rows else []
+            batches = self._batches(name, SCHEMAS[name], None) if name in self.entry.rows else []
             tables[name] = pa.Table.from_batches(batches, SCHEMAS[name]).sort_by("id")
             ids = tables[name]["id"].to_pylist()
-            if len(ids) != self._rows.get(name, 0) or ids != list(range(len(ids))):
+            if len(ids) != self.entry.rows.get(name, 0) or ids != list(range(len(ids))):
                 raise FormatError(
                     f"{self.name}: its {name} are not all there, so no row has a meaning"
                 )
@@ -113,9 +111,8 @@ class ParquetSource(Source):
 
     def _report(self, dataset: str, error: Exception, count: int | None = None) -> None:
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())
-        self.report_damage(
-            [{"count": count, "reason": f"{dataset}/{self._file_name} is damaged: {cause}"}]
-        )
+        reason = f"{dataset}/{self._file_name} is damaged: {cause}"
+        self.report_damage([{"count": count, "reason": reason}])
 
     def _batches(
         self, dataset: str, schema: pa.Schema | None, window: TimeRange | None
@@ -151,7 +148,7 @@ class ParquetSource(Source):
         footer = self._footer("zones")
         site_names = self._definitions["sites"]["name"].combine_chunks().fill_null("")
         zones = (_without_site_names(batch, site_names) for batch in batches)
-        if not footer or os.path.getsize(self._path("zones")) == self._zones_bytes:
+        if not footer or os.path.getsize(self._path("zones")) == self.entry.zones_bytes:
             return zones
         # Another tool wrote it, in an order of its own.
         _, end_ns = self.time_range() or (0, 0)

@@ -28,11 +28,8 @@ _GROUP_BYTES = 32 << 20
 
 def write(source: Source, path: str) -> None:
     with atomic_folder(path) as folder:
-        entries = [
-            write_trace(trace, folder, n, label)
-            for n, (label, trace) in enumerate(traces_in(source))
-        ]
-        finish(folder, entries)
+        numbered = enumerate(traces_in(source))
+        finish(folder, [write_trace(trace, folder, n, label) for n, (label, trace) in numbered])
 
 
 def write_trace(source: Source, folder: str, number: int, label: str | None) -> Row:

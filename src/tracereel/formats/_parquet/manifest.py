@@ -50,8 +50,8 @@ def _load(path: str) -> Any:
 
 
 def _parse_entry(entry: Any) -> Entry:
-    time_range = _field(entry, "span", list, type(None))
-    if time_range and list(map(type, time_range)) != [int, int]:
+    times = _field(entry, "span", list, type(None))
+    if times and list(map(type, times)) != [int, int]:
         raise Malformed("`span` must be two integers")
     rows, events = _field(entry, "rows", dict), _field(entry, "events", dict)
     if any(type(count) is not int for count in rows.values()):
@@ -62,9 +62,7 @@ def _parse_entry(entry: Any) -> Entry:
         _field(entry, "number", int),
         _field(entry, "trace", str, type(None)),
         _field(entry, "metadata", dict),
-        (time_range[0], time_range[1])
-        if time_range and is_valid_range((time_range[0], time_range[1]))
-        else None,
+        tuple(times) if times and is_valid_range(times) else None,
         rows,
         events,
         _field(entry, "zones_bytes", int, type(None)) if "zones_bytes" in entry else None,

@@ -211,8 +211,7 @@ class ReelSource(Source):
             has_events = chunk.table.startswith(TYPED_EVENTS) and chunk.kind == Kind.ARROW
             if has_events and chunk.table not in found:
                 for batch in self._decode_all([chunk]):
-                    schema = batch.schema
-                    found[chunk.table] = event_name(schema), schema.remove_metadata()
+                    found[chunk.table] = event_name(batch.schema), batch.schema.remove_metadata()
         return found
 
     @functools.cached_property
@@ -237,10 +236,7 @@ class ReelSource(Source):
 
     def remaining_zones(self) -> Iterator[pa.RecordBatch]:
         """The zones that were still running, and the spans, which are nested as they are read."""
-        running = [
-            row for item in self._open_zones.stacks.items() for row in self._running_rows(*item)
-        ]
-        if running:
+        if running := list(self._running_rows()):
             yield from self._sound_rows("zones", [batch_from_rows(SCHEMAS["zones"], running)])
         if self._chunks_of("spans") or self._open_zones.spans:
             _, end_ns = self.time_range() or (0, 0)
@@ -250,14 +246,15 @@ class ReelSource(Source):
                 track_ends.update(zip(*batch.to_pydict().values(), strict=True))
             yield from nest(filter(len, self._sound_rows("zones", self._spans())), track_ends)
 
-    def _running_rows(self, track: int, stack: list[replay.OpenZone]) -> Iterator[Row]:
-        inner_ns = 0
-        for depth, zone in reversed(list(enumerate(stack))):
-            dur_ns = max(0, self._open_zones.time_ns - zone.start_ns)
-            self_ns = max(0, dur_ns - zone.covered_ns - inner_ns)
-            times = {"dur_ns": dur_ns, "self_ns": self_ns, "depth": depth, "finished": False}
-            yield {"track": track, **zone._asdict(), **times}
-            inner_ns = dur_ns
+    def _running_rows(self) -> Iterator[Row]:
+        for track, stack in self._open_zones.stacks.items():
+            inner_ns = 0
+            for depth, zone in reversed(list(enumerate(stack))):
+                dur_ns = max(0, self._open_zones.time_ns - zone.start_ns)
+                self_ns = max(0, dur_ns - zone.covered_ns - inner_ns)
+                times = {"dur_ns": dur_ns, "self_ns": self_ns, "depth": depth, "finished": False}
+                yield {"track": track, **zone._asdict(), **times}
+                inner_ns = dur_ns
 
     def _spans(self) -> Iterator[pa.RecordBatch]:
         running = [

@@ -82,9 +82,8 @@ class ChunkFile:
         with progress.task("Verifying", self.size) as advance:
             while chunk := self._next_sound_chunk(offset, number):
                 if chunk.offset != offset or chunk.number != number:
-                    faults += self._faults_between(
-                        offset, chunk.offset, range(number, chunk.number)
-                    )
+                    missing = range(number, chunk.number)
+                    faults += self._faults_between(offset, chunk.offset, missing)
                 sound.append(chunk)
                 advance(chunk.end_offset - offset)
                 offset, number = chunk.end_offset, chunk.number + 1

@@ -76,9 +76,8 @@ def unpack_chunk(header: bytes, offset: int) -> Chunk | None:
     if _with_crc(header[: -_CRC.size]) != header:
         return None
     _, kind, codec, flags, table, *numbers = _CHUNK_HEADER.unpack_from(header)
-    return Chunk._make(
-        (kind, codec, flags, table.rstrip(b"\0").decode("latin-1"), *numbers, offset)
-    )
+    table = table.rstrip(b"\0").decode("latin-1")
+    return Chunk._make((kind, codec, flags, table, *numbers, offset))
 
 
 def file_header() -> bytes:

@@ -27,8 +27,6 @@ class Lifts:
         zones = zone_columns(batch)
         depths, zone_ends = zones.depth.copy(), zones.start_ns + zones.dur_ns
         for track, start_ns, end_ns, depth in lifts.T.tolist():
-            is_inside = (
-                (zones.track == track) & (zones.start_ns >= start_ns) & (zone_ends <= end_ns)
-            )
-            depths -= is_inside & (depths > max(depth, 0))
+            is_inside = (zones.start_ns >= start_ns) & (zone_ends <= end_ns)
+            depths -= (zones.track == track) & is_inside & (depths > max(depth, 0))
         return with_columns(batch, depth=to_arrow(depths))

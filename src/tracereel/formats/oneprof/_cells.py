@@ -70,12 +70,11 @@ class CellFile:
     def _rows(self, start: int, count: int) -> NumpyArray:
         """Map some rows. No file stays open, since a run may have more than a process may open."""
         width = len(self._metrics)
+        row_size = width * CELL.itemsize
         with file_errors(self._path, "read"), open(self._path, "rb") as file:
-            if os.fstat(file.fileno()).st_size < (start + count) * width * CELL.itemsize:
+            if os.fstat(file.fileno()).st_size < (start + count) * row_size:
                 raise FormatError(f"{self._path}: it became shorter while it was being read")
-            return np.asarray(
-                np.memmap(file, CELL, "r", start * width * CELL.itemsize, (count, width))
-            )
+            return np.asarray(np.memmap(file, CELL, "r", start * row_size, (count, width)))
 
     def _survey(self) -> str | None:
         """Find each row's time, and whether it is sound. Returns why the metrics do not fit."""

@@ -1,6 +1,5 @@
 """A result file's sound intervals, which wait in a temporary file however many they are."""
 
-from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -22,16 +21,10 @@ class Intervals:
         self.result = _result.Result(layout)
         self.count = self.unsound = 0
         self.time_range: TimeRange | None = None
-        self._spill_buffer = SpillBuffer()
-        self._batches = SpilledBatches(self._spill_buffer)
+        self.spill_buffer = SpillBuffer()
+        self.batches = SpilledBatches(self.spill_buffer)
         for launches in _result.parse(file, self.result):
             self._add(launches)
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return iter(self._batches)
-
-    def close(self) -> None:
-        self._spill_buffer.close()
 
     def _add(self, launches: _result.Launches) -> None:
         found = np.frombuffer(launches.intervals, _result.INTERVAL)
@@ -52,7 +45,7 @@ class Intervals:
             block = {name: c[sound[first : first + BATCH_ROWS]] for name, c in columns.items()}
             time_range = int(block["start"].min()), int(block["end"].max())
             self.time_range = join_ranges([self.time_range, time_range])
-            self._batches.append(pa.record_batch({n: to_arrow(c) for n, c in block.items()}))
+            self.batches.append(pa.record_batch({n: to_arrow(c) for n, c in block.items()}))
 
 
 def read_intervals(path: str) -> Intervals:

@@ -12,11 +12,8 @@ def launch_shape(name: str) -> Row:
     if not (found := _SHAPE.search(name)):
         return {}
     groups, size = ([int(n) for n in re.findall(r"\d+", sizes)] for sizes in found.group(2, 3))
-    return {
-        "simd": None if found[1] == "_ANY" else int(found[1]),
-        "groups": groups,
-        "group_size": size,
-    }
+    simd = None if found[1] == "_ANY" else int(found[1])
+    return {"simd": simd, "groups": groups, "group_size": size}
 
 
 def kernel_site(number: int, name: str) -> Row:

@@ -34,12 +34,10 @@ def open_source(
 ) -> Source:
     list_path = None if metric_list is None else os.fsdecode(metric_list)
     if os.path.isdir(path):
-        first, *others = _names.results_in(path)
-        if others:
-            raise UsageError(
-                f"{name}: it has several runs; give one of {', '.join([first, *others])}"
-            )
-        return ResultSource(os.path.join(path, first), name, path, strict, list_path)
+        results = _names.results_in(path)
+        if len(results) > 1:
+            raise UsageError(f"{name}: it has several runs; give one of {', '.join(results)}")
+        return ResultSource(os.path.join(path, results[0]), name, path, strict, list_path)
     with open(path, "rb") as file:
         if _result.likely_layouts(file.read(_result.HEAD_BYTES)):
             return ResultSource(path, name, os.path.dirname(name), strict, list_path)
@@ -73,18 +71,15 @@ class ResultSource(Source):
             rows = [gpu_track(n, f"sub-device {n}", result.pid) for n in range(len(result.timers))]
             yield batch_from_rows(SCHEMAS[table], rows)
         elif table == "sites":
-            yield batch_from_rows(
-                SCHEMAS[table], [kernel_site(*k) for k in enumerate(result.kernels)]
-            )
+            rows = [kernel_site(n, name) for n, name in enumerate(result.kernels)]
+            yield batch_from_rows(SCHEMAS[table], rows)
         elif table == "zones" and self._intervals.count:
             yield from nest(self._unnested_zones(), {})
         elif table == "counters":
             yield from self._counters()
 
     def stored_series(self) -> Series:
-        times = {
-            n: sorted_unique(file.times) for n, file in enumerate(self._files) if len(file.times)
-        }
+        times = {n: sorted_unique(f.times) for n, f in enumerate(self._files) if len(f.times)}
         return Series(self._metrics, times, self._blocks)
 
     def row_count(self, table: str) -> int:
@@ -97,7 +92,7 @@ class ResultSource(Source):
         return join_ranges([self._intervals.time_range, *sampled])
 
     def close(self) -> None:
-        self._intervals.close()
+        self._intervals.spill_buffer.close()
         super().close()
 
     def _open_data(self, folder: str, list_path: str | None) -> None:
@@ -160,7 +155,7 @@ class ResultSource(Source):
         # The args are put together as text, since `json` would be slow for each interval.
         shapes = (args_json(launch_shape(name)) for name in self._result.kernels)
         endings = [f", {shape[1:]}" if shape else "}" for shape in shapes]
-        for found in self._intervals:
+        for found in self._intervals.batches:
             rows = (to_numpy(found[column]).tolist() for column in ("launch", "index", "kernel"))
             args = [
                 f'{{"run": {launch}, "part": {index}{endings[kernel]}'

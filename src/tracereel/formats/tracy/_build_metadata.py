@@ -12,7 +12,7 @@ from typing import Any
 from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
 from tracereel.formats.tracy._capture_builder import CaptureBuilder
-from tracereel.formats.tracy._layout import ROWS, lazy_list_of, make_rows
+from tracereel.formats.tracy._layout import LazyList, make_list
 
 _Shape = Mapping[str, tuple[type, ...]]
 
@@ -113,14 +113,13 @@ def _add_sections(builder: CaptureBuilder, sections: list[Row]) -> None:
             by_category[key].append({"start": start, "end": end, "text": text})
     if not by_category:
         return
-    categories = [
-        {"id": number, "sections": lazy_list_of(make_rows(ROWS["sections"], **_columns(rows)))}
+    builder.capture["categories"] = [
+        {"id": number, "sections": _list_of_rows("sections", rows)}
         for (number, _), rows in by_category.items()
     ]
-    names = _columns([{"id": number, "name": name} for number, name in by_category])
-    rows = make_rows(ROWS["category_names"], **names)
-    builder.capture.update(categories=categories, category_names=lazy_list_of(rows))
+    names = [{"id": number, "name": name} for number, name in by_category]
+    builder.capture["category_names"] = _list_of_rows("category_names", names)
 
 
-def _columns(rows: list[Row]) -> dict[str, list[int]]:
-    return {name: [row[name] for row in rows] for name in rows[0]}
+def _list_of_rows(name: str, rows: list[Row]) -> LazyList:
+    return make_list(name, **{field: [row[field] for row in rows] for field in rows[0]})

@@ -9,7 +9,7 @@ from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._util.ids import Interner
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._capture_builder import MOST_NUMBERED, CaptureBuilder
-from tracereel.formats.tracy._layout import ROWS, LazyList, lazy_list_of, make_rows
+from tracereel.formats.tracy._layout import LazyList, lazy_list_of, make_list, make_rows
 
 _DEEPEST = 2**16 - 1
 
@@ -64,7 +64,7 @@ class StackList:
                 lambda: ((len(s) // 8).to_bytes(2, "little") + s for s in self._numbers),
             ),
             stack_frames=lazy_list_of(frames),
-            symbols=lazy_list_of(make_rows(ROWS["symbols"], **symbols, size=1)),
+            symbols=make_list("symbols", **symbols, size=1),
             symbol_room=len(first),
         )
 

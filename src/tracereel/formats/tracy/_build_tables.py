@@ -20,7 +20,7 @@ from tracereel.formats.tracy import _tables
 from tracereel.formats.tracy._build_stacks import StackList
 from tracereel.formats.tracy._build_zones import split_args
 from tracereel.formats.tracy._capture_builder import CaptureBuilder, ref_columns, spilled_list
-from tracereel.formats.tracy._layout import ROWS, Record, encode_open_end, lazy_list_of, make_rows
+from tracereel.formats.tracy._layout import Record, encode_open_end, make_list
 from tracereel.formats.tracy._strings import IntegerMap
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
 
@@ -108,8 +108,7 @@ def _messages(builder: CaptureBuilder) -> int:
         owner = np.concatenate(owners)
         order = np.argsort(owner, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(owner[order])) + 1):
-            keys = make_rows(ROWS["message_keys"], key=rows + 1)
-            threads[owner[rows[0]]]["message_keys"] = lazy_list_of(keys)
+            threads[owner[rows[0]]]["message_keys"] = make_list("message_keys", key=rows + 1)
     return messages.rows
 
 
@@ -203,16 +202,13 @@ def _locks(builder: CaptureBuilder) -> int:
         slots = Interner[int]()  # A lock numbers the threads that use it.
         ended, has_open = 0, False
         for batch in batches:
-            ids, indices = np.unique(
-                builder.thread_field(batch.column("track"), "id"), return_inverse=True
-            )
+            thread_ids = builder.thread_field(batch.column("track"), "id")
+            ids, indices = np.unique(thread_ids, return_inverse=True)
             threads = np.array([slots[key] for key in ids.tolist()])[indices]
             fit = threads < _MOST_THREADS_PER_LOCK
             steps, shared = to_numpy(batch.column("step")), to_numpy(batch.column("shared"), False)
-            actions = steps + 3 * shared
-            events.add(
-                dt=builder.times(batch, "ts_ns")[fit], thread=threads[fit], action=actions[fit]
-            )
+            times, actions = builder.times(batch, "ts_ns"), steps + 3 * shared
+            events.add(dt=times[fit], thread=threads[fit], action=actions[fit])
             is_shared |= bool(shared.any())
             kept += int(np.sum(fit & (steps == 0)))
             lengths = to_numpy(batch.column("dur_ns"), -1)
@@ -220,14 +216,14 @@ def _locks(builder: CaptureBuilder) -> int:
             has_open |= bool(np.any((lengths < 0) | ~to_numpy(batch.column("finished"), True)))
         has_site = first["site"] in range(len(builder.sites))
         site = builder.sites[first["site"]] if has_site else {"name": first["name"]}
-        threads = make_rows(ROWS["lock_threads"], id=list(slots)[:_MOST_THREADS_PER_LOCK])
+        users = make_list("lock_threads", id=list(slots)[:_MOST_THREADS_PER_LOCK])
         locks.append(
             {"id": len(locks), "name": builder.short_string(first["name"])}
             | {"location": builder.location(site) or builder.shared_location(), "shared": is_shared}
             | {"valid": 1, "announced": announced}
             # Open waits and holds last until the lock ends, or else as long as the capture.
             | {"ended": ended if has_open and ended < builder.last_time else 0}
-            | {"lock_threads": lazy_list_of(threads), "lock_events": events.finish()}
+            | {"lock_threads": users, "lock_events": events.finish()}
         )
     builder.capture["locks"] = locks
     return kept
@@ -248,9 +244,8 @@ def _pools(builder: CaptureBuilder) -> int:
             )
             is_freed = to_numpy(batch.column("freed"), False)
             starts = builder.times(batch, "start_ns")
-            so_far = encode_open_end(
-                to_numpy(batch.column("dur_ns"), builder.last_time), builder.last_time - starts
-            )
+            ages = to_numpy(batch.column("dur_ns"), builder.last_time)
+            so_far = encode_open_end(ages, builder.last_time - starts)
             freers = np.zeros(len(batch), np.int64)
             freeing = batch.column("free_track").filter(to_arrow(is_freed))
             freers[is_freed] = builder.thread_field(freeing, "position")
@@ -288,9 +283,8 @@ def _switches(builder: CaptureBuilder) -> int:
         turns, resumed = builder.row_list("runs"), builder.first_time
         for batch in batches:
             left = builder.times(batch, "start_ns")
-            ends = np.maximum.accumulate(
-                np.append(resumed, left + to_numpy(batch.column("dur_ns"), 0))
-            )
+            returned = left + to_numpy(batch.column("dur_ns"), 0)
+            ends = np.maximum.accumulate(np.append(resumed, returned))
             resumed, is_kept = ends[-1], ends[:-1] <= left
             cpus = to_numpy(batch.column("cpu"), 0)[is_kept] % 256
             preempted = to_numpy(batch.column("preempted").cast(pa.int8()), -1)[is_kept]

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +14,7 @@ from tracereel._columnar.lanes import Lane, Lanes
 from tracereel._model.checks import Malformed, parse_object
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel.formats.tracy._capture_builder import MOST_THREADS, OTHER_SITES, CaptureBuilder
-from tracereel.formats.tracy._layout import (
-    ROWS,
-    LazyList,
-    encode_open_end,
-    lazy_list_of,
-    make_rows,
-    swap_red_and_blue,
-)
+from tracereel.formats.tracy._layout import LazyList, encode_open_end, make_list, swap_red_and_blue
 from tracereel.formats.tracy._loops import encode_edges
 from tracereel.formats.tracy._versions import PORTABLE
 
@@ -31,16 +23,10 @@ _DEEPEST = 10_000
 _CUSTOM_API = 7
 
 
-class Args(NamedTuple):
-    """A column of `args`, split into what Tracy has a field for and the rest."""
-
-    colors: NumpyArray  # -1 for none
-    stacks: NumpyArray
-    from_tracy: NumpyArray
-    rest: pa.Array
-
-
-def split_args(builder: CaptureBuilder, column: pa.Array) -> Args:
+def split_args(
+    builder: CaptureBuilder, column: pa.Array
+) -> tuple[NumpyArray, NumpyArray, NumpyArray, pa.Array]:
+    """From a column of `args`: colours (-1 for none), stacks, which Tracy sent, and the rest."""
     encoded = column.dictionary_encode()
     colors, stacks, from_tracy, rest = zip(
         *map(_split, [*encoded.dictionary.to_pylist(), "{}"]), strict=True
@@ -48,11 +34,10 @@ def split_args(builder: CaptureBuilder, column: pa.Array) -> Args:
     rows = to_numpy(encoded.indices, len(colors) - 1)
     colors, stacks, from_tracy = (np.array(c, np.int64)[rows] for c in (colors, stacks, from_tracy))
     others = pa.array(rest, pa.string()).take(to_arrow(rows))
-    return Args(colors, builder.stack_numbers(stacks), from_tracy, others)
+    return colors, builder.stack_numbers(stacks), from_tracy, others
 
 
 def _split(text: str) -> tuple[int, int, bool, str | None]:
-    """One row of Args."""
     try:
         args = parse_object(text)
     except Malformed:
@@ -112,16 +97,14 @@ def _tree(lanes: Lanes, lane: Lane, is_gpu: bool, last_time: int) -> Iterator[by
     """The bytes of a lane's tree of zones."""
     time = 0
     for edges in lanes.edges(lane):
-        begins, finished, times, *others = (
+        begins, finished, times, locations, extras, children = (
             to_numpy(edges.column(name))
             for name in ("begins", "finished", "ts_ns", "location", "extra", "children")
         )
         if not finished.all():
             times = np.where(begins | finished, times, encode_open_end(times, last_time))
-        locations, extras, children = others
-        yield encode_edges(
-            len(edges), begins, np.diff(times, prepend=time), locations, extras, children, is_gpu
-        )
+        deltas = np.diff(times, prepend=time)
+        yield encode_edges(len(edges), begins, deltas, locations, extras, children, is_gpu)
         time = times[-1]
 
 
@@ -151,9 +134,7 @@ class _ZoneEncoder:
                 used = np.flatnonzero(np.bincount(sites[is_gpu == on_gpu]))
                 self._assign_locations(used[self._location_of[used] == 0])
                 self.locations[on_gpu].update(self._location_of[used].tolist())
-            columns = {
-                name: batch.column(name) for name in ("track", "dur_ns", "depth", "finished")
-            }
+            columns = {name: batch[name] for name in ("track", "dur_ns", "depth", "finished")}
             columns["start_ns"] = to_arrow(builder.times(batch, "start_ns"))
             columns["location"] = to_arrow(self._location_of[sites])
             columns["extra"] = to_arrow(self._add_extras(batch, sites, is_gpu))
@@ -163,9 +144,7 @@ class _ZoneEncoder:
         capture, omissions = self._builder.capture, self._builder.omissions
         capture["extras"] = self._extras.finish()
         for on_gpu, name in ((False, "zone_counts"), (True, "gpu_zone_counts")):
-            capture[name] = lazy_list_of(
-                make_rows(ROWS[name], location=sorted(self.locations[on_gpu]))
-            )
+            capture[name] = make_list(name, location=sorted(self.locations[on_gpu]))
         if self._with_args:
             omissions.changed(f"the args of {self._with_args:,} zones were added to their texts")
         if sharing := np.sum(~self._has_location):

@@ -16,7 +16,7 @@ from tracereel._model.source import Source
 from tracereel._util.ids import UniqueIds
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.tracy import _layout
-from tracereel.formats.tracy._layout import ROWS, LazyList, Record, lazy_list_of, make_rows
+from tracereel.formats.tracy._layout import ROWS, LazyList, Record, make_list, make_rows
 from tracereel.formats.tracy._strings import IntegerMap
 from tracereel.formats.tracy._tables import DEFAULT_FRAMES
 
@@ -67,11 +67,12 @@ def spilled_list(
 
 
 class CaptureBuilder:
-    def __init__(self, source: Source, omissions: Omissions) -> None:
+    def __init__(self, source: Source, omissions: Omissions, resources: ExitStack) -> None:
         self.source, self.omissions = source, omissions
         self.tracks: list[Row] = source.table("tracks").to_pylist()
         self.sites: list[Row] = source.table("sites").to_pylist()
-        self.resources = ExitStack()
+        #: Holds the temporary files, which the finished capture still reads.
+        self.resources = resources
         self.spill_buffer = self.resources.enter_context(closing(SpillBuffer()))
         #: From the trace's `stack_id` to the capture's number.
         self.stack_numbers = IntegerMap([], [])
@@ -79,16 +80,13 @@ class CaptureBuilder:
         self._pool = self.resources.enter_context(closing(SpillBuffer()))
         self._pool_size = 0
         self._numbers: dict[str, int] = {}
-        self._literals = {0: self.string(DEFAULT_FRAMES)}
+        self._literals = [self.string(DEFAULT_FRAMES)]
         self._locations: dict[tuple[str, str, str, int, int], int] = {}
         self._threads: dict[tuple[int, int], Record] = {}
         self._thread_ids = UniqueIds()
         #: The trace's time at Tracy's time 0, and the trace's first and last time in Tracy's.
         self.origin, self.first_time, self.last_time = self._choose_timeline()
         self.capture: Record = {"multiplier": 1.0, "last_time": self.last_time, "frame_offset": 0}
-
-    def close(self) -> None:
-        self.resources.close()
 
     def row_list(self, name: str, time: int = 0) -> RowList:
         return RowList(self.spill_buffer, name, time)
@@ -128,7 +126,7 @@ class CaptureBuilder:
 
     def literal(self, text: str | None) -> int:
         """Add a string that Tracy refers to by its address in the program. Returns that address."""
-        self._literals[len(self._literals)] = self.string(text or "")
+        self._literals.append(self.string(text or ""))
         return len(self._literals) - 1
 
     @property
@@ -180,14 +178,13 @@ class CaptureBuilder:
         self._set_list("app_info", **ref_columns("text", list(map(self.string, self.app_info))))
         self._list_threads()
         self._list_locations()
-        literals = {"key": list(self._literals), "string": list(self._literals.values())}
-        self._set_list("literals", **literals)
+        self._set_list("literals", key=np.arange(len(self._literals)), string=self._literals)
         step = 1 << 20
         byte_ranges = [ByteRange(offset, step) for offset in range(0, self._pool.size, step)]
         return self.capture | {"strings": spilled_list(self._pool, byte_ranges, self._pool_size)}
 
     def _set_list(self, list_name: str, /, **columns: npt.ArrayLike) -> None:
-        self.capture[list_name] = lazy_list_of(make_rows(ROWS[list_name], **columns))
+        self.capture[list_name] = make_list(list_name, **columns)
 
     def _choose_timeline(self) -> tuple[int, int, int]:
         start, end = self.source.time_range() or (0, 0)

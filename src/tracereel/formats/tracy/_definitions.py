@@ -38,9 +38,7 @@ class Locations:
         self.site_of = np.full(1 << 16, -1, np.int32)
         self.site_of[1 + np.arange(len(static))] = np.arange(len(static))
         self.site_of[~np.arange(len(dynamic))] = np.arange(len(static), len(rows))
-        texts = (
-            strings.texts(strings.of_refs(rows, name)) for name in ("name", "function", "file")
-        )
+        texts = (strings.texts(strings.of_refs(rows, ref)) for ref in ("name", "function", "file"))
         colors = _layout.swap_red_and_blue(rows["color"]).tolist()
         self.sites: list[Row] = [
             {"id": number, "name": name or function or "(unknown)", "function": function or None}
@@ -104,10 +102,8 @@ class Tracks:
         api = _GPU_APIS[context["api"]] if context["api"] < len(_GPU_APIS) else "GPU"
         (name,) = self._strings.texts([context.get("name", 0)])
         name = name or f"{api} context {number}"
-        owners = [timeline["thread"] for timeline in timelines]
-        for timeline, owner in zip(
-            timelines, self._strings.texts(self._names(owners)), strict=True
-        ):
+        owners = self._strings.texts(self._names([timeline["thread"] for timeline in timelines]))
+        for timeline, owner in zip(timelines, owners, strict=True):
             self.gpu_timelines.append((len(self.rows), timeline))
             suffix = f" ({owner or timeline['thread']})" if len(timelines) > 1 else ""
             self._add("gpu", name + suffix)

@@ -20,20 +20,19 @@ Record = dict[str, Any]
 _Color = TypeVar("_Color", int, NumpyArray)
 
 SIGNATURE = b"tracy"
-CPU_COUNT = 256
+_CPU_COUNT = 256
 BYTE = np.dtype(np.uint8)
 IS_POSITION, IS_PRESENT = 1, 2  # a ref's flags
 
 _LOCATION = "name:ref function:ref file:ref line:u32 color:u32"
 _SAMPLE = "dt:i64 stack:u24"
-_SECTION = "start:i48 end:i48 text:u24"
 
 #: The fields of each list whose rows have one size. Messages about damage quote the lists' names.
 ROWS = {
     "cpus": "id:u32",
     "marks": "dt:i64 image:i32",
     "spans": "dt:i64 dt_end:i64 image:i32",  # frames that have ends of their own
-    "sections": _SECTION,
+    "sections": "start:i48 end:i48 text:u24",
     "category_names": "id:u16 name:u24",
     "literals": "key:u64 string:u64",
     "thread_names": "id:u64 name:u64",
@@ -225,7 +224,7 @@ def _scheduler(io: Walker, capture: Record) -> None:
         io.fields(thread, "id:u64")
         io.rows(thread, "runs")
     io.fields(capture, "cpu_run_count:u64")
-    for cpu in io.each(capture, "cpu_switches", CPU_COUNT):
+    for cpu in io.each(capture, "cpu_switches", _CPU_COUNT):
         io.rows(cpu, "cpu_runs")
     io.rows(capture, "processes")
     io.rows(capture, "scheduler_totals")
@@ -297,6 +296,11 @@ class LazyList(NamedTuple):
 
 def lazy_list_of(rows: NumpyArray) -> LazyList:
     return LazyList(len(rows), lambda: iter([rows.tobytes()] if len(rows) else []), rows.dtype)
+
+
+def make_list(name: str, /, **columns: npt.ArrayLike) -> LazyList:
+    """One of the lists in ROWS, from columns as `make_rows` takes them."""
+    return lazy_list_of(make_rows(ROWS[name], **columns))
 
 
 def get_list(record: Record, name: str) -> LazyList:

@@ -60,7 +60,16 @@ class Parser:
 
     def fault(self, stop: StopParsing | None) -> str | None:
         """What is wrong, once the walk has stopped or has come to its end."""
-        fault = self._describe_fault(stop)
+        if not stop:
+            stray = self.cursor.skip(2**62)
+            fault = f"{stray:,} stray bytes follow its last section" if stray else self.cursor.fault
+        elif stop.args:
+            fault = f"it is damaged at byte {self.cursor.position:,} of its payload: {stop}"
+        else:
+            cause = self.cursor.fault or "the file is cut short"
+            if not self._is_cut():
+                cause = "it is cut short, or a count or a length in it is wrong"
+            fault = f"{cause}: it ends in {self._section}, and whatever followed is missing"
         if fault and self.version > _versions.NEWEST:
             version, newest = map(_versions.format_version, (self.version, _versions.NEWEST))
             return (
@@ -68,18 +77,6 @@ class Parser:
                 " newer tracereel)"
             )
         return fault
-
-    def _describe_fault(self, stop: StopParsing | None) -> str | None:
-        offset = self.cursor.position
-        if stop and stop.args:
-            return f"it is damaged at byte {offset:,} of its payload: {stop}"
-        if stop:
-            cause = self.cursor.fault or "the file is cut short"
-            if not self._is_cut():
-                cause = "it is cut short, or a count or a length in it is wrong"
-            return f"{cause}: it ends in {self._section}, and whatever followed is missing"
-        stray = self.cursor.skip(2**62)
-        return f"{stray:,} stray bytes follow its last section" if stray else self.cursor.fault
 
     def fields(self, record: Record, fields: str) -> None:
         dtype = dtype_of(fields, self.version)

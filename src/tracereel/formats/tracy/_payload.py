@@ -143,9 +143,8 @@ class Rereader:
 
     def pieces(self, offset: int, size: int, step: int) -> Iterator[memoryview]:
         """`size` bytes from `offset` on, `step` at a time."""
-        idle, self._idle = self._idle, []
         try:
-            cursor = idle.pop()
+            cursor = self._idle.pop()  # In one step, so that no two threads get it.
         except IndexError:
             cursor = None
         if not cursor or cursor.position > offset:

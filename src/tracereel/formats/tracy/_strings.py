@@ -9,14 +9,8 @@ import pyarrow as pa
 from tracereel._columnar.arrays import slices_within, valid_utf8
 from tracereel._columnar.spill_buffer import SpillBuffer
 from tracereel._model.columns import NumpyArray, to_arrow
-from tracereel.formats.tracy._layout import (
-    IS_POSITION,
-    IS_PRESENT,
-    RAGGED,
-    Record,
-    all_rows,
-    get_list,
-)
+from tracereel.formats.tracy import _layout
+from tracereel.formats.tracy._layout import RAGGED, Record, all_rows, get_list
 from tracereel.formats.tracy._parser import ragged_items, split_items
 from tracereel.formats.tracy._payload import Cursor
 
@@ -72,10 +66,9 @@ class Strings:
     def of_refs(self, rows: NumpyArray, name: str) -> NumpyArray:
         """The numbers of the strings that a `ref` field of these rows names."""
         values, flags = rows[name], rows[f"{name}_flags"]
-        numbers = np.where(
-            flags & IS_POSITION, values.astype(np.int64) + 1, self.of_literals(values)
-        )
-        return np.where(flags & IS_PRESENT, numbers, 0)
+        by_position, by_address = values.astype(np.int64) + 1, self.of_literals(values)
+        numbers = np.where(flags & _layout.IS_POSITION, by_position, by_address)
+        return np.where(flags & _layout.IS_PRESENT, numbers, 0)
 
     def column(self, numbers: NumpyArray) -> pa.Array:
         texts = self._array.take(to_arrow(numbers, self._exist(numbers))).cast(pa.string())

@@ -11,16 +11,9 @@ from tracereel._columnar.arrays import slices_within
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
+from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._definitions import Locations, Stacks, Tracks
-from tracereel.formats.tracy._layout import (
-    Record,
-    all_rows,
-    arrays_with_times,
-    decode_open_end,
-    get_list,
-    swap_red_and_blue,
-    widen,
-)
+from tracereel.formats.tracy._layout import Record, all_rows, arrays_with_times, get_list, widen
 from tracereel.formats.tracy._loops import HOLD_COLUMNS, LockPairer
 from tracereel.formats.tracy._strings import IntegerMap, Strings
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
@@ -96,7 +89,7 @@ class Tables:
                 if "severity" in (rows.dtype.names or ()):
                     level, is_from_tracy = rows["severity"], rows["source"] > 0
                 color = rows["color"].astype(np.int64)
-                color = np.where(color == NO_COLOR, -1, swap_red_and_blue(color))
+                color = np.where(color == NO_COLOR, -1, _layout.swap_red_and_blue(color))
                 yield _batch(
                     "instants",
                     track=_null_where(-1, track_of(rows["key"])),
@@ -211,7 +204,7 @@ class Tables:
             for rows, times in arrays_with_times(pool["allocations"]):
                 is_freed = rows["lifetime"] >= 0
                 longest = np.maximum(0, self.last_time - times[:, 0])
-                so_far = decode_open_end(rows["lifetime"], longest)
+                so_far = _layout.decode_open_end(rows["lifetime"], longest)
                 freer = np.where(is_freed, rows["free_thread"], np.int64(1 << 16))
                 yield _batch(
                     "allocations",

@@ -231,8 +231,7 @@ def _add_plot_sums(capture: Record) -> None:
 
 def _list_gpu_locations(capture: Record) -> None:
     used = set().union(*(t["locations"] for t in _records_in(capture, "gpu_contexts", "timelines")))
-    rows = _layout.make_rows(ROWS["gpu_zone_counts"], location=sorted(used))
-    capture["gpu_zone_counts"] = lazy_list_of(rows)
+    capture["gpu_zone_counts"] = _layout.make_list("gpu_zone_counts", location=sorted(used))
 
 
 def _fill_plots(capture: Record) -> None:
@@ -255,7 +254,7 @@ def _add_severities(capture: Record) -> None:
 
 def _name_the_category(capture: Record) -> None:
     if "categories" in capture:
-        capture["category_names"] = lazy_list_of(_layout.make_rows(ROWS["category_names"], id=[0]))
+        capture["category_names"] = _layout.make_list("category_names", id=[0])
 
 
 #: What a reader of each version takes for granted, where that is not 0.

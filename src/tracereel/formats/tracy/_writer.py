@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack
 
 from tracereel._model.source import Source
 from tracereel.formats._shared.omissions import Omissions
@@ -31,16 +31,20 @@ def write(
     if isinstance(source, TracySource) and _copy_in_one_pass(source, release, create):
         return
     omissions = Omissions()
-    with create() as file:
+    with create() as file, ExitStack() as resources:
         if isinstance(source, TracySource) and source.is_undamaged():
-            capture = _copy_records(source.tables.capture)
-            _emit(capture, source.file_version, release, file, omissions)
+            capture, old = _copy_records(source.tables.capture), source.file_version
         else:
-            with closing(CaptureBuilder(source, omissions)) as builder:
-                add_tables(builder)
-                add_metadata(builder)
-                add_zones(builder)
-                _emit(builder.finish(), _versions.NEWEST, release, file, omissions)
+            builder = CaptureBuilder(source, omissions, resources)
+            add_tables(builder)
+            add_metadata(builder)
+            add_zones(builder)
+            capture, old = builder.finish(), _versions.NEWEST
+        new = release or _versions.oldest_that_holds(capture)
+        _versions.adapt(capture, old, new, omissions)
+        if _versions.needs_old_loader_fixes(old, release):
+            _versions.fix_for_old_loaders(capture, new)
+        emit(capture, new, file)
     omissions.warn(path)
 
 
@@ -85,20 +89,6 @@ def _copy_in_one_pass(
         return False
     omissions.warn(file.name)
     return True
-
-
-def _emit(
-    capture: Record,
-    old: Version,
-    release: Version | None,
-    file: container.Writer,
-    omissions: Omissions,
-) -> None:
-    new = release or _versions.oldest_that_holds(capture)
-    _versions.adapt(capture, old, new, omissions)
-    if _versions.needs_old_loader_fixes(old, release):
-        _versions.fix_for_old_loaders(capture, new)
-    emit(capture, new, file)
 
 
 def _copy_records(record: Record) -> Record:

@@ -115,10 +115,8 @@ def timed_gpu_zones(timeline: Record, site_of: NumpyArray) -> Iterator[NumpyArra
     """The zones whose start the GPU had reported, parents first within each piece."""
     cursor = Cursor(timeline["tree"].pieces())
     for _, zones in gpu_zones(cursor, timeline["roots"], timeline["version"]):
-        times = np.maximum(zones["start"], zones["end"])
-        zones = zones[
-            (zones["start"] >= 0) & (times < TIME_LIMIT) & (site_of[zones["location"]] >= 0)
-        ]
+        is_timed = (zones["start"] >= 0) & (np.maximum(zones["start"], zones["end"]) < TIME_LIMIT)
+        zones = zones[is_timed & (site_of[zones["location"]] >= 0)]
         if len(zones):
             yield zones[np.argsort(zones["number"])]
 
