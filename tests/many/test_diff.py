@@ -208,3 +208,14 @@ def test_it_works_on_the_zones_of_ctf():
 def test_a_gate_does_not_pass_on_bad_input(words, cause):
     tracereel.Writer("empty.reel").close()
     assert cause in command("diff", write("old.reel", ("f", 1)), *words, status=2).stderr
+
+
+@pytest.mark.parametrize("output", ["table", "markdown"])
+def test_a_table_for_people_stops_at_30_changes(output):
+    for path, length in (("old.reel", 10**9), ("new.reel", 2 * 10**9)):
+        with tracereel.Writer(path) as writer:
+            for number in range(32):
+                writer.zone("main", f"f{number}", number * length, length)
+    shown = command("diff", "old.reel", "new.reel", "--format", output).stdout
+    assert shown.count("slower") == 30
+    assert "2 smaller changes not shown" in shown

@@ -21,7 +21,7 @@ Rows = Iterable[Sequence[Any]]
 def row_limit(top: int | None, output: str, table_rows: int | None) -> int | None:
     """How many rows to print, or None for all. Without --top, a table stops at `table_rows`."""
     check_top(top)
-    if top is None and output == "table":
+    if top is None and output in ("table", "markdown"):
         return table_rows
     return top or None
 
