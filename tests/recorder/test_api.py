@@ -137,3 +137,11 @@ def test_a_script_beside_modules_named_like_the_collectors():
     Path("app.py").write_text("import tracereel\nwith tracereel.record('run.reel'): (lambda: 0)()")
     python("app.py")
     assert counts(whole_trace()) == {"<lambda>": 1}
+
+
+def test_a_path_that_cannot_be_sent_to_the_collector_is_a_usage_error():
+    class Name(str):
+        pass
+
+    with pytest.raises(tracereel.UsageError, match="texts, numbers or flags"):
+        tracereel.start(Name("out.reel"))

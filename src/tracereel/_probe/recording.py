@@ -100,16 +100,16 @@ class Recording:
 
     def _start_collector(self) -> Folders | None:
         """Returns the session's folders, or None if the program must run untraced."""
-        try:
-            marshal.dumps(self._options)
-        except ValueError:
-            raise UsageError(f"options are texts, numbers or flags, not {self._options}") from None
         request = {
             "options": {"path": self.path, **self._options},
             "command": list(map(str, sys.argv)),
             "pid": os.getpid(),
             "session": _session_names.get(os.getpid()),
         }
+        try:
+            marshal.dumps(request)
+        except ValueError:
+            raise UsageError(f"options are texts, numbers or flags, not {self._options}") from None
         reply = _run_collector(request, self._listens)
         if reply["error"]:
             kind, text = reply["error"]
