@@ -131,7 +131,6 @@ class Collector:
         self._append_checkpoint(self._checkpoint(in_full=True), 0)
 
     def live_tracks(self) -> list[Row]:
-        """The tracks that later rounds may add rows to."""
         holders: list[Sampler | TracedProcess] = [*self.processes.values(), *self.samplers]
         return [track for holder in holders for track in holder.live_tracks()]
 
@@ -204,9 +203,8 @@ class Collector:
         self._appender.add(json_payload, Kind.CHECKPOINT, checkpoint)
 
     def _is_idle_checkpoint_due(self) -> bool:
-        interval_ns = max(
-            _SHORTEST_IDLE_INTERVAL_NS, _IDLE_INTERVAL_SHARE * (self.time_ns - self._changed_ns)
-        )
+        idle_ns = self.time_ns - self._changed_ns
+        interval_ns = max(_SHORTEST_IDLE_INTERVAL_NS, _IDLE_INTERVAL_SHARE * idle_ns)
         is_due = self.time_ns - self._checkpoint_ns >= interval_ns
         return is_due and any(process.threads.live for process in self.processes.values())
 

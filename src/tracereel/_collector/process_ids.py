@@ -15,12 +15,9 @@ class ProcessIds:
         self._inner_pid = pool.pid
         self._shares_our_ids = pool.pid_namespace == pid_namespace()
         #: Its name in /proc, and its outer pid. None if it cannot be found.
-        self.proc_id: int | None
-        self.pid: int | None
-        if self._shares_our_ids:
-            self.proc_id, self.pid = procfs.proc_id_of(pool.pid), pool.pid
-        else:
-            self.proc_id = self._search()
+        self.proc_id = procfs.proc_id_of(pool.pid) if self._shares_our_ids else self._search()
+        self.pid: int | None = pool.pid
+        if not self._shares_our_ids:
             self.pid = procfs.pid_of(self.proc_id) if self.proc_id else None
         self._outer_tids: dict[int, int | None] = {}
         self._has_left_pool = False

@@ -102,9 +102,8 @@ class Session:
                 os.unlink(path)
 
     def open_doorbells(self) -> list[int]:
-        return [
-            os.open(path, os.O_RDWR | os.O_NONBLOCK) for path in self._in_each_folder("doorbell")
-        ]
+        paths = self._in_each_folder("doorbell")
+        return [os.open(path, os.O_RDWR | os.O_NONBLOCK) for path in paths]
 
     def has_collector(self) -> bool:
         try:

@@ -81,11 +81,7 @@ class Spans:
         tracks = self._by_token.get(token)
         if not tracks:
             return None
-        track = (
-            likely_track
-            if likely_track is not None and likely_track in tracks
-            else next(reversed(tracks))
-        )
+        track = likely_track if likely_track in tracks else next(reversed(tracks))
         self._changed_tracks.add(track)
         return tracks[track][-1]
 

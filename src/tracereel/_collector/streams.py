@@ -54,10 +54,8 @@ class Stream:
     def report_faults(self) -> None:
         if self.stack.faults:
             reason = "events did not pair up, or could not be read"
-            self.tables.add_loss(
-                reason, end_ns=self.stack.time, track=self.track_id, count=self.stack.faults
-            )
-            self.stack.faults = 0
+            count, self.stack.faults = self.stack.faults, 0
+            self.tables.add_loss(reason, end_ns=self.stack.time, track=self.track_id, count=count)
 
     def on_stall(self, start_ticks: Ticks) -> None:
         start_ns = min(self.process.line.to_ns(start_ticks), self.stack.time)
@@ -96,9 +94,8 @@ class DefinitionStream(Stream):
     def on_task(self, number: Id, name: str | None, tid: Id, life_site: int) -> None:
         process = self.process
         site = process.sites[life_site] if 0 < life_site < len(process.sites) else None
-        track = process.track_fields(
-            "task", name or f"task {number}", process.outer_tid(tid) or tid
-        )
+        tid = process.outer_tid(tid) or tid
+        track = process.track_fields("task", name or f"task {number}", tid)
         process.tasks.begin(number, track, site, self.stack.time)
 
     def on_task_end(self, number: Id, end_ticks: Ticks, name: str | None) -> None:

@@ -77,9 +77,8 @@ class Tables:
         self.lost += count or 0
         if len(self.loss_reasons) < _MOST_REASONS:
             self.loss_reasons.add(reason)
-        self.add(
-            "losses", track=track, start_ns=start_ns, end_ns=end_ns, count=count, reason=reason
-        )
+        times = {"start_ns": start_ns, "end_ns": end_ns}
+        self.add("losses", track=track, **times, count=count, reason=reason)
 
     def add_unrecorded(self, pid: int, cause: str, time_ns: int | None) -> None:
         self._unrecorded_count += 1

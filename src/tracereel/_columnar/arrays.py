@@ -76,9 +76,8 @@ def slices_within(sizes: NumpyArray, most: int) -> Iterator[slice]:
     ends = np.cumsum(sizes)
     start = 0
     while start < len(ends):
-        stop = max(
-            start + 1, int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right"))
-        )
+        limit = ends[start] - sizes[start] + most
+        stop = max(start + 1, int(np.searchsorted(ends, limit, "right")))
         yield slice(start, stop)
         start = stop
 

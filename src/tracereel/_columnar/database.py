@@ -74,10 +74,15 @@ def connect(
         }
         with duckdb.connect(config=config) as database:
             database.execute("set enable_progress_bar = false")
-            with _interruptible(database), _raising_our_errors(tables.values()):
-                for name, table in tables.items():
-                    database.register(name, table)
-                yield database
+            _connections.add(database)
+            try:
+                with _raising_our_errors(tables.values()):
+                    for name, table in tables.items():
+                        database.register(name, table)
+                    yield database
+            finally:
+                _connections.remove(database)
+                database.interrupt()  # Closing would wait for a query that was abandoned.
 
 
 def query(sql: str, **tables: BatchStream) -> Iterator[pa.RecordBatch]:
@@ -89,10 +94,8 @@ def query(sql: str, **tables: BatchStream) -> Iterator[pa.RecordBatch]:
             yield from database.sql(sql).to_arrow_reader(BATCH_ROWS)
         # Once the result streams, Arrow raises DuckDB's errors as its own.
         except (duckdb.OperationalError, OSError) as error:
-            cause = str(error).partition("\n")[0]
-            raise TraceError(
-                f"{tempfile.gettempdir()}: cannot sort in temporary files: {cause}"
-            ) from error
+            folder, cause = tempfile.gettempdir(), str(error).partition("\n")[0]
+            raise TraceError(f"{folder}: cannot sort in temporary files: {cause}") from error
 
 
 @contextmanager
@@ -107,16 +110,6 @@ def _raising_our_errors(streams: Iterable[BatchStream]) -> Iterator[None]:
             if stream.failure:
                 raise stream.failure from None
         raise
-
-
-@contextmanager
-def _interruptible(database: "DuckDBPyConnection") -> Iterator[None]:
-    _connections.add(database)
-    try:
-        yield
-    finally:
-        _connections.remove(database)
-        database.interrupt()  # Closing would wait for a query that was abandoned.
 
 
 def interruptibly(work: Callable[[], _Result]) -> _Result:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar.lookup import map_to_texts
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import with_columns
@@ -83,9 +84,8 @@ class JoinedSource(Source):
         wanted = set(names)
         for member, new_names in zip(self.members, self._events.new_names, strict=True):
             old_names = [name for name, new_name in new_names.items() if new_name in wanted]
-            for name, batch in member.source.event_batches(
-                old_names, _before_shift(window, member)
-            ):
+            member_window = _before_shift(window, member)
+            for name, batch in member.source.event_batches(old_names, member_window):
                 times = _plus(batch.column(0), member.shift_ns)
                 yield new_names[name], batch.set_column(0, batch.schema.field(0), times)
 
@@ -98,11 +98,10 @@ class JoinedSource(Source):
                     amounts[name] = self._id_offset(kind, number)
         columns = {n: _plus(batch[n], amounts[n]) for n in batch.column_names if amounts.get(n)}
         if "args" in batch.column_names and (offset := self._id_offset("stacks", number)):
-            columns["args"] = _with_stack_ids_moved(batch["args"], offset)
+            columns["args"] = map_to_texts(batch["args"], lambda a: _move_stack_ids(a, offset))
         if table == "events":
-            new_names, encoded = self._events.new_names[number], batch["name"].dictionary_encode()
-            renamed = [new_names.get(name, name) for name in encoded.dictionary.to_pylist()]
-            columns["name"] = pa.array(renamed, pa.string()).take(encoded.indices)
+            new_names = self._events.new_names[number]
+            columns["name"] = map_to_texts(batch["name"], lambda name: new_names.get(name, name))
         return with_columns(batch, **columns)
 
     def _id_offset(self, kind: str, number: int) -> int:
@@ -123,9 +122,8 @@ class JoinedSource(Source):
             for name, schema in member.source.event_schemas().items():
                 others = (f"{name} ({number})" for number in itertools.count(2))
                 names = itertools.chain([name], others)
-                renamings[-1][name] = next(
-                    n for n in names if schemas.setdefault(n, schema) == schema
-                )
+                fitting = (n for n in names if schemas.setdefault(n, schema) == schema)
+                renamings[-1][name] = next(fitting)
         return _JoinedEvents(schemas, renamings)
 
 
@@ -156,18 +154,12 @@ def _plus(column: pa.Array, amount: int) -> pa.Array:
     if pa.types.is_list(column.type):
         items = _plus(column.flatten(), amount)
         offsets = np.append(0, np.cumsum(to_numpy(column.value_lengths(), 0))).astype(np.int32)
-        return pa.ListArray.from_arrays(
-            to_arrow(offsets), items, column.type, mask=column.is_null()
-        )
+        is_null = column.is_null()
+        return pa.ListArray.from_arrays(to_arrow(offsets), items, column.type, mask=is_null)
     values = to_numpy(column)
     valid = to_numpy(column.is_valid()) if column.null_count else None
     return to_arrow(values + np.uint64(amount % 2**64).astype(values.dtype), valid)
 
 
-def _with_stack_ids_moved(args: pa.Array, offset: int) -> pa.Array:
-    encoded = args.dictionary_encode()
-    texts = (
-        re.sub(_STACK_ID, lambda found: f"{found[1]}{int(found[2]) + offset}", text)
-        for text in encoded.dictionary.to_pylist()
-    )
-    return pa.array(texts, pa.string()).take(encoded.indices)
+def _move_stack_ids(args: str, offset: int) -> str:
+    return re.sub(_STACK_ID, lambda found: f"{found[1]}{int(found[2]) + offset}", args)

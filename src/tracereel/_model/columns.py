@@ -60,6 +60,10 @@ def take(batch: pa.RecordBatch, rows: NumpyArray) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(list(map(taken, batch.columns)), schema=batch.schema)
 
 
+def filter_rows(batch: pa.RecordBatch, keep: NumpyArray) -> pa.RecordBatch:
+    return batch if keep.all() else batch.filter(to_arrow(keep))
+
+
 def new_zone_columns(rows: int) -> ZoneColumns:
     # Arrow's allocator keeps its pages. Fresh ones from malloc would fault on every batch.
     buffers = [pa.allocate_buffer(rows * size) for size in ZONE_COLUMN_SIZES]
@@ -68,9 +72,8 @@ def new_zone_columns(rows: int) -> ZoneColumns:
 
 
 def zone_columns(batch: pa.RecordBatch) -> ZoneColumns:
-    return ZoneColumns(
-        batch.num_rows, *(to_numpy(batch.column(name)) for name in ZoneColumns._fields[1:])
-    )
+    columns = (to_numpy(batch.column(name)) for name in ZoneColumns._fields[1:])
+    return ZoneColumns(batch.num_rows, *columns)
 
 
 def zone_batch(columns: ZoneColumns, texts: Mapping[str, pa.Array]) -> pa.RecordBatch:

@@ -76,9 +76,8 @@ def batch_from_columns(schema: pa.Schema, columns: Mapping[str, Sequence[Any]]) 
 
 
 def batch_from_rows(schema: pa.Schema, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
-    return batch_from_columns(
-        schema, {name: [row.get(name) for row in rows] for name in schema.names}
-    )
+    columns = {name: [row.get(name) for row in rows] for name in schema.names}
+    return batch_from_columns(schema, columns)
 
 
 def batch_from_arrays(schema: pa.Schema, **arrays: pa.Array) -> pa.RecordBatch:
@@ -120,7 +119,5 @@ def _as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:
 def _fill_with_nulls(
     schema: pa.Schema, arrays: Mapping[str, pa.Array], rows: int
 ) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(
-        [arrays[f.name] if f.name in arrays else nulls(rows, f.type) for f in schema],
-        schema=schema,
-    )
+    columns = [arrays[f.name] if f.name in arrays else nulls(rows, f.type) for f in schema]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)

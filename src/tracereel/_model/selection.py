@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tracereel._errors import UsageError
 from tracereel._model._clipping import Clipper
-from tracereel._model.columns import NumpyArray, take, to_arrow, to_numpy, zone_columns
+from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source, UnreadZones, ZonePreview, times_of
@@ -123,7 +123,7 @@ class Selection(SourceWrapper):
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
         for name, batch in self._source.event_batches(names, self._window):
             # Only the time counts, since an event's fields may have any names.
-            if len(kept := _filter(batch, self._is_selected(batch.select(["ts_ns"])))):
+            if len(kept := filter_rows(batch, self._is_selected(batch.select(["ts_ns"])))):
                 yield name, kept
 
     def has_switches(self) -> bool:
@@ -133,7 +133,7 @@ class Selection(SourceWrapper):
         """Reading finds the damage within the selection, and the rest need not be scanned."""
 
     def _select_rows(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return filter(len, (_filter(batch, self._is_selected(batch)) for batch in batches))
+        return filter(len, (filter_rows(batch, self._is_selected(batch)) for batch in batches))
 
     def _select_zones(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if self._shortest_ns:
@@ -174,10 +174,6 @@ class _GivenZones(Source):
 
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         return iter(self._batches)
-
-
-def _filter(batch: pa.RecordBatch, keep: NumpyArray) -> pa.RecordBatch:
-    return batch if keep.all() else batch.filter(to_arrow(keep))
 
 
 def _clip(batches: Iterator[pa.RecordBatch], window: TimeRange) -> Iterator[pa.RecordBatch]:

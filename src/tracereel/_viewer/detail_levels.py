@@ -45,6 +45,9 @@ class Level(NamedTuple):
     shift: int
     items: bytes | ByteRange
 
+    def read(self, store: IndexStore) -> bytes:
+        return self.items if isinstance(self.items, bytes) else store.get(self.items)
+
 
 class Summary(NamedTuple):
     """Enough of a batch to draw it from afar, and to tell whether it must be read."""

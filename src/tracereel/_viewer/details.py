@@ -29,6 +29,7 @@ def details(index: Index, layer: str, batch_number: int, row: int) -> Row:
         values["self_ns"] = None
     origin, is_zone = index.origin, layer not in index.marks
     site = site_details(index, values["site"]) if is_zone else None
+    site_name = index.sites[values["site"]]["name"] if is_zone else None
     arrows = index.arrows.of_zone(values["track"] if is_zone else -1, (start, end), _MOST_ARROWS)
     fields = {k: str(v) for k, v in values.items() if k not in _SHOWN_ELSEWHERE and v is not None}
     if values.get("stack"):
@@ -43,9 +44,7 @@ def details(index: Index, layer: str, batch_number: int, row: int) -> Row:
         "end": end - origin,
         "self": values.get("self_ns"),
         "finished": values.get("finished") is not False,
-        "name": cut(
-            values.get("name") or (index.sites[site["id"]]["name"] if site else None), _LONGEST_TEXT
-        ),
+        "name": cut(values.get("name") or site_name, _LONGEST_TEXT),
         "text": cut(values.get("text"), _LONGEST_TEXT),
         "args": cut(values.get("args"), _LONGEST_TEXT),
         "fields": fields,
@@ -79,9 +78,8 @@ def locate(
         ]
         for indexed, batch in zip(candidates, layer.read_all(candidates), strict=True):
             zones = layer.as_zones(batch)
-            rows = np.flatnonzero(
-                (zones.start_ns <= start) & (zones.start_ns + zones.dur_ns >= end)
-            )
+            ends = zones.start_ns + zones.dur_ns
+            rows = np.flatnonzero((zones.start_ns <= start) & (ends >= end))
             for column, wanted in ((zones.track, track), (zones.site, site)):
                 rows = rows if wanted is None else rows[column[rows] == wanted]
             rows = rows[np.isin(zones.track[rows], spread) == (name == "spread")]

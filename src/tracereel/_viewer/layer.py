@@ -15,15 +15,7 @@ from tracereel._model.columns import NumpyArray, zone_columns
 from tracereel._model.rows import TimeRange, ZoneColumns, join_ranges
 from tracereel._util.parallel import parallel_map
 from tracereel._viewer._cells import Cells
-from tracereel._viewer.detail_levels import (
-    ITEM,
-    IndexedBatch,
-    Label,
-    Level,
-    Summary,
-    labels_of,
-    summarise,
-)
+from tracereel._viewer.detail_levels import ITEM, IndexedBatch, Label, Summary, labels_of, summarise
 from tracereel._viewer.index_store import IndexStore, Reader
 
 # A batch of zones is about 2.5 MB once it is read.
@@ -116,7 +108,7 @@ class Layer:
         """The tracks on which two zones of one depth overlap, in one batch or across two."""
         cells = Cells(62)
         for _, summary in self.summaries():
-            cells.add_items(self._items(summary.levels[-1]))
+            cells.add_items(summary.levels[-1].read(self._store))
         tracks, _, overlaps = np.frombuffer(cells.shapes(), np.int32).reshape(-1, 3).T
         return self._overlapping | set(tracks[overlaps > 0].tolist())
 
@@ -134,7 +126,7 @@ class Layer:
         for indexed, summary in self.summaries(window):
             if summary.may_have(tracks):
                 level = summary.level_for(shift)
-                items = self._items(level)
+                items = level.read(self._store)
                 if level.shift > shift and cells.shows_merged(items):
                     too_coarse.append(indexed)
                 else:
@@ -164,9 +156,6 @@ class Layer:
 
     def _batch(self, number: int) -> IndexedBatch:
         return self._preview[-1 - number] if number < 0 else self._exact[number]
-
-    def _items(self, level: Level) -> bytes:
-        return level.items if isinstance(level.items, bytes) else self._store.get(level.items)
 
 
 def _map(function: Callable[[_Item], _Result], values: list[_Item]) -> Iterable[_Result]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, filter_rows, to_numpy
 from tracereel._model.rows import ZoneColumns
 from tracereel._model.source import EARLIEST, time_range_of_batch, times_of
 from tracereel._util.ids import Interner
@@ -35,8 +35,7 @@ class Marks(Layer):
         self.owners: Interner[Any] = Interner()
 
     def add_batch(self, batch: pa.RecordBatch) -> None:
-        is_timed = times_of(batch)[0] != EARLIEST
-        batch = batch if is_timed.all() else batch.filter(to_arrow(is_timed))
+        batch = filter_rows(batch, times_of(batch)[0] != EARLIEST)
         if time_range := time_range_of_batch(batch):
             self._row_numbers(batch)  # Number new rows before another thread can see the batch.
             self.summarise(self.add(time_range, len(batch), self._store.keep_rows(batch)), batch)

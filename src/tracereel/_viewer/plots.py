@@ -38,9 +38,8 @@ class Plot(NamedTuple):
         if (blocks.stop - blocks.start) * _BLOCK_POINTS > _MOST_POINTS_READ:
             steps = self.blocks[blocks]
         else:
-            start, stop = (
-                edge * _BLOCK_POINTS * _POINT.itemsize for edge in (blocks.start, blocks.stop)
-            )
+            block_size = _BLOCK_POINTS * _POINT.itemsize
+            start, stop = blocks.start * block_size, blocks.stop * block_size
             byte_range = ByteRange(self.points.offset + start, min(stop, self.points.size) - start)
             points = np.frombuffer(store.get(byte_range), _POINT)
             steps = _as_steps(points[_around(points["time"], window)])

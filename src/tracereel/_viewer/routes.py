@@ -112,16 +112,11 @@ class Routes:
 
     def _check_layer(self, name: str, layer: str) -> None:
         if layer not in self._index.layers:
-            raise bad_parameter(
-                name, f"names no layer; the layers are {', '.join(self._index.layers)}"
-            )
+            known = ", ".join(self._index.layers)
+            raise bad_parameter(name, f"names no layer; the layers are {known}")
 
     def _totals(
-        self,
-        name: str,
-        compute: Callable[[Source], Row],
-        part: PageSelection | None,
-        check: Check,
+        self, name: str, compute: Callable[[Source], Row], part: PageSelection | None, check: Check
     ) -> Row:
         """`compute` of the part. The result for the whole trace is remembered under `name`."""
         known = {} if part else self._of_whole_trace

@@ -138,7 +138,7 @@ def _begin(
 ) -> tuple[Recorder | None, _Reply]:
     try:
         recorder = make_recorder()
-        recorder.follow_running_program(pid)
+        recorder.start_samplers(pid)
     except CannotRecord as error:
         warn(f"running untraced: {error}")
     except TraceError as error:

@@ -5,7 +5,7 @@ import os
 import resource
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -29,16 +29,13 @@ _EARLY_WARNING_SECONDS = 1
 class Program:
     """A running program. Signals meant for it reach it, and it alone holds what it inherited."""
 
-    def __init__(self, command: Sequence[str], session: Folders) -> None:
+    def __init__(self, command: list[str], session: Folders) -> None:
         #: As `subprocess` gives it: negative for death by a signal.
         self.returncode: int | None = None
         self.relay = SignalRelay()
+        environment, mask = _environment(session), self.relay.old_mask
         self.pid = os.posix_spawnp(
-            command[0],
-            list(command),
-            _environment(session),
-            setsigmask=self.relay.old_mask,
-            setsigdef=_IGNORED_BY_PYTHON,
+            command[0], command, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON
         )
         allow_many_open_files()  # The program must not inherit this.
         descriptors.let_go_of_inherited()
@@ -59,7 +56,7 @@ class Program:
 
     def wait(self) -> int:
         while not self.has_ended():
-            self.relay.wait()
+            descriptors.is_readable(self.relay.wake_up, within_seconds=0.2)
         self.relay.close()
         assert self.returncode is not None
         return self.returncode
@@ -68,23 +65,22 @@ class Program:
         """A container's first process adopts them, and they would stay as zombies."""
         just_look = os.WEXITED | os.WNOHANG | os.WNOWAIT | _OF_THIS_THREAD
         while ended := os.waitid(os.P_ALL, 0, just_look):
-            if ended.si_pid in (self.pid, self.relay.witness_pid):
+            if ended.si_pid in (self.pid, self.relay.witness.pid):
                 return
             os.waitpid(ended.si_pid, 0)
 
 
 def record_program(
-    recorder: Recorder, command: Sequence[str], warn: Callable[[str], None]
+    recorder: Recorder, command: list[str], warn: Callable[[str], None]
 ) -> tuple[int, Ending | None]:
     """The program's return code, and how it ended: None if the file could not be finished."""
-    recorder.expect_program()
+    recorder.start_samplers(None)
     try:
         program = Program(command, recorder.session.folders)
     except OSError as error:
         recorder.discard()
         raise FileError(f"{command[0]}: cannot run it: {error.strerror}") from error
-    recorder.follow_started_program(program.pid)
-
+    recorder.follow_program(program.pid)
     warning_due = time.monotonic() + _EARLY_WARNING_SECONDS
 
     def has_ended() -> bool:
@@ -110,11 +106,11 @@ def record_program(
     return program.wait(), ending
 
 
-def become(command: Sequence[str], session: Folders | None) -> NoReturn:
+def become(command: list[str], session: Folders | None) -> NoReturn:
     """Without a session, the program runs untraced."""
     for number in _IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
-    os.execvpe(command[0], list(command), _environment(session))
+    os.execvpe(command[0], command, _environment(session))
 
 
 def end_as(returncode: int) -> NoReturn:

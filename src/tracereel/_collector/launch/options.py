@@ -74,6 +74,5 @@ class Options(RecordOptions):
             option = OPTIONS[name]
             if option.choices and value not in option.choices:
                 choices = " or ".join(option.choices)
-                raise UsageError(
-                    option.refusal.format(flag=option.flag, choices=choices, value=value)
-                )
+                text = option.refusal.format(flag=option.flag, choices=choices, value=value)
+                raise UsageError(text)

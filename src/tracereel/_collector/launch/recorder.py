@@ -124,31 +124,22 @@ class Recorder:
         absolute_path = os.path.abspath(path) if path else None
         return {"path": path, "absolute_path": absolute_path, "address": self.address}
 
-    def expect_program(self) -> None:
-        """Get ready for this process to start the program. `follow_started_program` comes next."""
-        self._follow_switches(None)
-        self._track_descendants(None)
-
-    def follow_started_program(self, pid: int) -> None:
-        self.collector.main_pid = pid
-        if self._descendants:
-            self._descendants.follow(pid)
-
-    def follow_running_program(self, pid: int) -> None:
-        self.collector.main_pid = pid
-        self._follow_switches(pid)
-        self._track_descendants(pid)
-
-    def _track_descendants(self, running_pid: int | None) -> None:
+    def start_samplers(self, running_pid: int | None) -> None:
+        """Without a pid, this process starts the program next, and `follow_program` names it."""
+        self.collector.main_pid = running_pid
+        if self.options.switches:
+            self._follow_switches(running_pid)
         if self.options.children:
             tables, folder, forgets = self.collector.tables, self.session.folder, bool(self._window)
             self._descendants = DescendantTracker(tables, folder, running_pid, forgets)
             self.collector.samplers.append(self._descendants)
 
+    def follow_program(self, pid: int) -> None:
+        self.collector.main_pid = pid
+        if self._descendants:
+            self._descendants.follow(pid)
+
     def _follow_switches(self, pid: int | None) -> None:
-        """Sample the context switches of `pid`, or else of the next process that is started."""
-        if not self.options.switches:
-            return
         from tracereel._collector.samplers.switches import Switches, explain_refusal
 
         try:

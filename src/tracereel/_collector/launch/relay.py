@@ -9,7 +9,7 @@ import signal
 import struct
 from contextlib import suppress
 
-from tracereel._collector import _system, descriptors, procfs
+from tracereel._collector import _system, procfs
 from tracereel._collector.launch.witness import Witness
 
 _RELAYED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
@@ -34,41 +34,34 @@ class SignalRelay:
         self._program = program
         # The program may set a handler of its own.
         _system.catch_signals(self._ignored, self._writer)
-        self._witness = Witness(program)
+        self.witness = Witness(program)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _RELAYED)
-
-    @property
-    def witness_pid(self) -> int:
-        return self._witness.pid
 
     def pass_on_signals(self) -> None:
         with suppress(BlockingIOError):
             for number, sender in _CAUGHT.iter_unpack(os.read(self.wake_up, 512 * _CAUGHT.size)):
                 # Our own writes raise SIGPIPE and SIGXFSZ, and our own CPU time SIGXCPU.
-                is_ours = sender in (os.getpid(), self._witness.pid)
+                is_ours = sender in (os.getpid(), self.witness.pid)
                 is_ours |= number == signal.SIGXCPU and sender == _FROM_KERNEL
                 if number != signal.SIGCHLD and not is_ours:
                     self._pass_on(number, sender)
 
     def stop_with_program(self, number: int) -> None:
         """Stop by the signal that stopped the program, until either of us is continued."""
-        self._witness.watch_program(True)
+        self.witness.watch_program(True)
         if number in _STOPPING:
             signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
         _system.catch_signals(_STOPPING, self._writer)
-        self._witness.watch_program(False)
-
-    def wait(self) -> None:
-        descriptors.is_readable(self.wake_up, within_seconds=0.2)
+        self.witness.watch_program(False)
 
     def close(self) -> None:
-        self._witness.close()
+        self.witness.close()
         for number in _STOPPING:
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
 
     def _pass_on(self, number: int, sender: int) -> None:
-        group_got_it = self._witness.got(number)
+        group_got_it = self.witness.got(number)
         if sender == self._program:
             if not group_got_it:
                 self._pass_to_parent(number)

@@ -66,9 +66,8 @@ def write_excerpt(
 def _latest(chunks: list[Chunk], window: Window | None, end_ns: int, used: int) -> list[Chunk]:
     """The chunks that fit in the window, of whose size `used` bytes are taken already."""
     if window and window.ns:
-        return [
-            chunk for chunk in chunks if not chunk.time_range or chunk.end_ns >= end_ns - window.ns
-        ]
+        start_ns = end_ns - window.ns
+        return [chunk for chunk in chunks if not chunk.time_range or chunk.end_ns >= start_ns]
     if not window or not window.size:
         return chunks
     first = len(chunks)

@@ -54,9 +54,8 @@ def resume(
         collector.known_pools = state.closed_pools
         collector.adopt_new_pools()
         pools = len(collector.processes)
-        tracks, sites = (
-            replay.read_definitions(file, chunks, t, on_damage) for t in ("tracks", "sites")
-        )
+        tracks = replay.read_definitions(file, chunks, "tracks", on_damage)
+        sites = replay.read_definitions(file, chunks, "sites", on_damage)
         state.restore(collector, tracks, sites)
     except Malformed as error:
         raise FormatError(

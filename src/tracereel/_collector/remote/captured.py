@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, filter_rows, to_arrow, to_numpy
 from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, with_columns
 from tracereel._model.source import LATEST, TIME_RANGE_TABLES, Source, time_range_of_batch, times_of
@@ -30,8 +30,9 @@ class CapturedSource(SourceWrapper):
 
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "tracks":
-            for batch in self._source.table(table).take(to_arrow(self._old_track_ids)).to_batches():
-                ids = np.searchsorted(self._old_track_ids, to_numpy(batch.column("id")))
+            old_ids, _ = self._survey
+            for batch in self._source.table(table).take(to_arrow(old_ids)).to_batches():
+                ids = np.searchsorted(old_ids, to_numpy(batch.column("id")))
                 yield with_columns(batch, id=to_arrow(ids.astype(np.int32)))
         else:
             yield from map(self._with_new_tracks, self._rows(table))
@@ -43,13 +44,8 @@ class CapturedSource(SourceWrapper):
         if self._since_ns is None:
             return
         for batch in self._source.batches(table, (self._since_ns, LATEST)):
-            is_kept = times_of(batch)[1] >= self._since_ns
-            if is_kept.any():
-                yield batch if is_kept.all() else batch.filter(to_arrow(is_kept))
-
-    @property
-    def _old_track_ids(self) -> NumpyArray:
-        return self._survey[0]
+            if len(kept := filter_rows(batch, times_of(batch)[1] >= self._since_ns)):
+                yield kept
 
     @functools.cached_property
     def _survey(self) -> tuple[NumpyArray, TimeRange | None]:
@@ -67,10 +63,11 @@ class CapturedSource(SourceWrapper):
 
     def _with_new_tracks(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = {}
+        old_ids, _ = self._survey
         for name in _track_columns(batch):
             old = to_numpy(batch.column(name), -1)
-            new = np.searchsorted(self._old_track_ids, old).astype(np.int32)
-            columns[name] = to_arrow(new, (old >= 0) & (new < len(self._old_track_ids)))
+            new = np.searchsorted(old_ids, old).astype(np.int32)
+            columns[name] = to_arrow(new, (old >= 0) & (new < len(old_ids)))
         return with_columns(batch, **columns)
 
 

@@ -32,9 +32,8 @@ def bind(address: str | int, warn: Callable[[str], None]) -> tuple[socket.socket
         listening = socket.create_server((host, port), family=family)
     except (OSError, UnicodeError, TypeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise RecordingError(
-            f"cannot listen on {protocol.spell_address(host, port)}: {cause}"
-        ) from None
+        wanted = protocol.spell_address(host, port)
+        raise RecordingError(f"cannot listen on {wanted}: {cause}") from None
     if not ipaddress.ip_address(listening.getsockname()[0]).is_loopback:
         warn(
             f"listening on {host}, and the protocol has no authentication: anyone who reaches that"

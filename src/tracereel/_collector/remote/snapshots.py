@@ -28,11 +28,6 @@ class _Request(NamedTuple):
     time_ns: int
 
 
-class _Job(NamedTuple):
-    request: _Request
-    copy: Future[None]
-
-
 class Snapshots:
     def __init__(
         self,
@@ -47,7 +42,7 @@ class Snapshots:
         self._window, self._settings = window, settings
         self._appender, self._retention = appender, retention
         self._copier = ThreadPoolExecutor(1, "tracereel-snapshot")
-        self._job: _Job | None = None
+        self._job: tuple[_Request, Future[None]] | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -74,21 +69,23 @@ class Snapshots:
             return
         copy = self._copier.submit(self._copy, file, request, losses)
         copy.add_done_callback(lambda _: self._session.ring())
-        self._job = _Job(request, copy)
+        self._job = request, copy
         if request.clear:
             self._retention.begin_successor()
 
     def finish(self, waiting: bool = False) -> None:
         """Reply to the running request, if its copy is done."""
-        job = self._job
-        if not job or not wait([job.copy], None if waiting else 0).done:
+        if not self._job:
             return
-        self._job, failure = None, job.copy.exception()
-        if job.request.clear and failure:
+        request, copy = self._job
+        if not wait([copy], None if waiting else 0).done:
+            return
+        self._job, failure = None, copy.exception()
+        if request.clear and failure:
             self._retention.drop_successor()  # Nothing was saved, so nothing is forgotten.
-        elif job.request.clear:
+        elif request.clear:
             self._retention.promote_successor()
-        self._reply(job.request, failure)
+        self._reply(request, failure)
         self._session.ring()  # Another request may be waiting.
 
     def _take_request(self, name: str) -> _Request | None:

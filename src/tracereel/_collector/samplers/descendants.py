@@ -280,8 +280,7 @@ class DescendantTracker:
         if not (cause := self._cause_to_write(process, cause)):
             return
         if self._stated_cause(process):
-            reason = unrecorded_reason(process.pid, cause)
-            self._tables.add_loss(reason, self._searched_ns)
+            self._tables.add_loss(unrecorded_reason(process.pid, cause), self._searched_ns)
         else:
             self._tables.add_unrecorded(process.pid, cause, self._searched_ns)
 
