@@ -56,7 +56,6 @@ def finished_zones(trace):
     names, starts, durations = (zones[name].to_pylist() for name in ("name", "start_ns", "dur_ns"))
     first = min(starts)
     return Counter(zip(names, (start - first for start in starts), durations, strict=True))
-    return Counter((zone["name"], zone["start_ns"] - first, zone["dur_ns"]) for zone in zones)
 
 
 @pytest.mark.parametrize("target", NAMES)
