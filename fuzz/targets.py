@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from uses import read_and_use
 
 import tracereel
-from tracereel._collector._pool import Line
+from tracereel._collector._pool import TickConverter
 from tracereel._collector.collector import Collector
 from tracereel._collector.launch.options import Options
 from tracereel._collector.launch.patterns import compile_patterns
@@ -92,7 +92,7 @@ def pool(use, header, *chunks):
     """Whatever the program wrote there, the collector must write a sound file."""
     session = _session_with_pool(header, *chunks)
     with open("trace", "wb") as file, Appender(file, parse_settings("fast", 1)) as appender:
-        collector = Collector(session, appender, lambda: (Line(0, 0, 2.5), 0))
+        collector = Collector(session, appender, lambda: (TickConverter(0, 0, 2.5), 0))
         for _ in range(4):
             collector.run_round()
         Captures(session, collector, "trace", print, print, list, print).frame_times_us()

@@ -1,7 +1,7 @@
 from array import array
 from typing import Any, Protocol
 
-from tracereel._collector._pool import Line, Pool
+from tracereel._collector._pool import Pool, TickConverter
 from tracereel._model.rows import ZoneColumns
 
 _Details = dict[str, str]
@@ -33,7 +33,7 @@ class Stack:
     faults: int
     def __init__(self, track: int, sink: ZoneSink, listener: _Listener) -> None: ...
     def feed(
-        self, pool: Pool, index: int, first: int, end: int, sites: array[int], line: Line
+        self, pool: Pool, index: int, first: int, end: int, sites: array[int], line: TickConverter
     ) -> tuple[int, int | None]: ...
     def hide(self, start: int, end: int, level: int = 0, zones: int = 0) -> None: ...
     def end_hidden_zone(self) -> None: ...

@@ -12,7 +12,7 @@ from libc.string cimport memcpy, memmove
 from tracereel._collector._pool cimport (
     CHUNK_SLOTS, KIND_BITS, NOTE_FIRST, NOTE_LAST, EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN,
     EVENT_SPAN_BEGIN, EVENT_TASK, EVENT_GREENLET, EVENT_NOTE, EVENT_THREAD_END, FIELD_NONE,
-    FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT, Line, Pool, Slot, ns_at,
+    FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT, TickConverter, Pool, Slot, ns_at,
 )
 from tracereel._util.native cimport Cursor, Vector, item_at, items_of, push, take
 
@@ -212,7 +212,7 @@ cdef class Stack:
         free(self.open_zones.items)
 
     def feed(self, Pool pool not None, Py_ssize_t index, Py_ssize_t first, Py_ssize_t end,
-             sites, Line line not None):
+             sites, TickConverter line not None):
         """Take a chunk's slots from `first` to `end`. `sites` maps the probe's ids to ours.
 
         It stops after a switch of greenlets. Returns where, and the greenlet or else None.

@@ -43,7 +43,7 @@ cdef enum:
     RESOLUTION_NS = 10
 
 
-cdef class Line:
+cdef class TickConverter:
     cdef readonly uint64_t ticks
     cdef readonly int64_t ns
     cdef readonly double slope
@@ -64,7 +64,7 @@ cdef inline double max_ns() noexcept:
     return 2.3e18
 
 
-cdef inline int64_t ns_at(Line line, uint64_t ticks) noexcept:
+cdef inline int64_t ns_at(TickConverter line, uint64_t ticks) noexcept:
     cdef double since = <int64_t>(ticks - line.ticks) * line.slope
     cdef int64_t ns = line.ns + <int64_t>min(max(since, -max_ns()), max_ns())
     return <uint64_t>(max(ns, 0) + RESOLUTION_NS // 2) // RESOLUTION_NS * RESOLUTION_NS

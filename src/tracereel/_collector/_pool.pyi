@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 def read_clocks(use_cycles: bool) -> tuple[int, int]: ...
 
-class Line:
+class TickConverter:
     ticks: int
     ns: int
     slope: float

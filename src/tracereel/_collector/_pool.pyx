@@ -17,7 +17,7 @@ def read_clocks(bint use_cycles):
     return best_ticks, best_ns
 
 
-cdef class Line:
+cdef class TickConverter:
     """Converts the probe's ticks to nanoseconds, by a straight line through one known moment."""
 
     def __init__(self, ticks, ns, slope):

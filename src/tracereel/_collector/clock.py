@@ -3,7 +3,7 @@
 import os
 import time
 
-from tracereel._collector._pool import Line, read_clocks
+from tracereel._collector._pool import TickConverter, read_clocks
 
 _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 # Over less than this, the noise in two readings would tilt the line.
@@ -25,9 +25,9 @@ class Clock:
     def __init__(self, use_cycles: bool) -> None:
         self._use_cycles = use_cycles
         self._reading = read_clocks(use_cycles)
-        self._line: Line | None = None
+        self._line: TickConverter | None = None
 
-    def calibrate(self) -> tuple[Line, int]:
+    def calibrate(self) -> tuple[TickConverter, int]:
         """The line for the events since the last call, and the time now."""
         if self._line is None:
             due_ns = self._reading[1] + _SHORTEST_INTERVAL_NS
@@ -37,8 +37,8 @@ class Clock:
             slope = (ns - old_ns) / max(1, ticks - old_ticks)
             if self._line and not 0.99 < slope / self._line.slope < 1.01:
                 # The machine slept, which only one of the clocks counts.
-                self._line = Line(ticks, ns, self._line.slope)
+                self._line = TickConverter(ticks, ns, self._line.slope)
             else:
-                self._line = Line(old_ticks, old_ns, slope)
+                self._line = TickConverter(old_ticks, old_ns, slope)
             self._reading = ticks, ns
         return self._line, self._line.to_ns(ticks)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from tracereel._collector import procfs
-from tracereel._collector._pool import Line, NotAPool, Pool
+from tracereel._collector._pool import NotAPool, Pool, TickConverter
 from tracereel._collector.helper_processes import is_helper, is_resource_tracker
 from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.process_ids import ProcessIds
@@ -20,7 +20,7 @@ from tracereel.formats._reel.appender import Appender
 from tracereel.formats._reel.layout import Kind
 from tracereel.formats._reel.payloads import json_payload
 
-Calibrate = Callable[[], tuple[Line, int]]
+Calibrate = Callable[[], tuple[TickConverter, int]]
 
 # While nothing happens, a checkpoint still says how long the running calls have lasted. It comes
 # ever more seldom, so that an idle service's file hardly grows.
@@ -66,7 +66,7 @@ class Collector:
         self.main_left_in_order = True
         self.time_ns = self.last_event_ns = 0
         self._changed_ns = self._checkpoint_ns = 0
-        self._line = Line(0, 0, 1.0)
+        self._line = TickConverter(0, 0, 1.0)
         self._session = session
         self._appender = appender
         self._calibrate = calibrate

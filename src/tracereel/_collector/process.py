@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tracereel._collector._pool import Line, Pool
+from tracereel._collector._pool import Pool, TickConverter
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.process_state import ProcessState
 from tracereel._collector.spans import checkpoint_zone
@@ -48,7 +48,7 @@ class TracedProcess:
         events = [chunk for chunk in self.pool.scan(drained_too) if chunk[0] != DEFINITIONS]
         return sorted(events + [c for c in self.pool.scan(drained_too) if c[0] == DEFINITIONS])
 
-    def drain(self, chunks: list[FoundChunk], line: Line, is_last: bool) -> None:
+    def drain(self, chunks: list[FoundChunk], line: TickConverter, is_last: bool) -> None:
         self.state.line = line
         if self.pool and not self.state.start_ns:
             self.state.start_ns = line.to_ns(self.pool.start_ticks)

@@ -2,7 +2,7 @@
 
 from array import array
 
-from tracereel._collector._pool import Line
+from tracereel._collector._pool import TickConverter
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.spans import Spans
 from tracereel._collector.tables import Tables
@@ -20,7 +20,7 @@ class ProcessState:
         #: Its Python and its hook, for the file's metadata.
         self.description: dict[str, str] = {}
         #: Turns this round's ticks into nanoseconds.
-        self.line = Line(0, 0, 1.0)
+        self.line = TickConverter(0, 0, 1.0)
         self.start_ns = 0
         #: From the probe's site numbers, which start at 1, to the file's.
         self.sites = array("i", [0])

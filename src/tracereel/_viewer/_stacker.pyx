@@ -11,7 +11,7 @@ cdef class Stacker:
     def __dealloc__(self):
         clear_vectors(&self.tracks)
 
-    def place(self, columns):
+    def assign_rows(self, columns):
         """Take zones by their start, parents first, and write each one's row over its depth.
 
         That is the first free row under all the zones that hold it.

@@ -24,5 +24,5 @@ def spread_out(zones: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             old = zone_columns(batch)
             batch = batch.take(to_arrow(np.lexsort((old.depth, -old.dur_ns, old.start_ns))))
             rows = np.empty(len(batch), np.int32)
-            stacker.place(zone_columns(batch)._replace(depth=rows))
+            stacker.assign_rows(zone_columns(batch)._replace(depth=rows))
             yield with_columns(batch, depth=to_arrow(rows))

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from tracereel._collector._pool import Line
+from tracereel._collector._pool import TickConverter
 from tracereel._collector.collector import Collector
 from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.session import Session
@@ -29,7 +29,7 @@ from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import Chunk
 from tracereel.formats._reel.payloads import rows_payload
 
-# `Line` takes no later time.
+# `TickConverter` takes no later time.
 _LATEST_CLOCK_NS = 2 * 10**18
 
 
@@ -100,7 +100,7 @@ class _SavedState:
         self.closed_pools: set[str] = set()
         self._description: dict[str, str] = {}
 
-    def calibrate(self) -> tuple[Line, int]:
+    def calibrate(self) -> tuple[TickConverter, int]:
         return self._line, self._open.time_ns
 
     def apply(self, checkpoint: Checkpoint | None) -> None:
@@ -173,14 +173,14 @@ class _SavedState:
                 process.state.spans.begin(track, token, site, zone.start_ns, _details(zone))
 
 
-def _line(clock: object) -> Line:
+def _line(clock: object) -> TickConverter:
     ticks, ns, slope = as_list(clock, "'clock'", 3)
     if type(slope) is int:
         slope = float(as_integer(slope, "the slope of 'clock'", -(2**63), 2**63))
     if type(slope) is not float or not math.isfinite(slope):
         raise wrong_type(slope, "the slope of 'clock'", "a finite number")
     as_integer(ticks, "the tick count of 'clock'", 0, 2**64)
-    return Line(ticks, as_integer(ns, "the time of 'clock'", 0, _LATEST_CLOCK_NS), slope)
+    return TickConverter(ticks, as_integer(ns, "the time of 'clock'", 0, _LATEST_CLOCK_NS), slope)
 
 
 def _check_pool(pool: dict[str, Any]) -> None:

@@ -70,7 +70,7 @@ ROWS = {
 class Ragged(NamedTuple):
     """The shape of a list whose items vary in size.
 
-    An item is `prefix` bytes and then `parts` arrays. An array is a count, `gap` bytes, and that
+    An item is `prefix` bytes and then some `arrays`. An array is a count, `gap` bytes, and that
     many units. All sizes are in bytes.
     """
 
@@ -78,7 +78,7 @@ class Ragged(NamedTuple):
     count_size: int
     unit: int
     gap: int = 0
-    parts: int = 1
+    arrays: int = 1
 
 
 RAGGED = {
@@ -88,8 +88,8 @@ RAGGED = {
     "stack_frames": Ragged(prefix=8, count_size=1, unit=18, gap=3),
     "machine_code": Ragged(prefix=8, count_size=4, unit=1),
     "line_addresses": Ragged(prefix=8, count_size=2, unit=8),
-    "hardware_samples": Ragged(prefix=8, count_size=8, unit=8, parts=6),
-    "sources": Ragged(prefix=0, count_size=4, unit=1, parts=2),
+    "hardware_samples": Ragged(prefix=8, count_size=8, unit=8, arrays=6),
+    "sources": Ragged(prefix=0, count_size=4, unit=1, arrays=2),
 }
 FRAME_HEAD = "id:u64 count:u8 image:u24"
 FRAME_CALL = "function:u24 file:u24 line:u32 symbol:u64"

@@ -66,7 +66,7 @@ def whole_items(data, shape, Py_ssize_t max_items, ends):
     """
     cdef size_t prefix = shape.prefix, count_size = shape.count_size, unit = shape.unit
     cdef size_t gap = shape.gap, size = 0
-    cdef int parts = shape.parts
+    cdef int arrays = shape.arrays
     cdef int64_t *end = <int64_t *>items_of(ends, max_items, 8)
     cdef Cursor cursor = cursor_over(data)
     cdef const uint8_t *base = cursor.at
@@ -75,7 +75,7 @@ def whole_items(data, shape, Py_ssize_t max_items, ends):
     with nogil:
         while found < max_items:
             size = prefix
-            for _ in range(parts):
+            for _ in range(arrays):
                 count = 0
                 if size + count_size <= bytes_left(&cursor):
                     memcpy(&count, cursor.at + size, count_size)

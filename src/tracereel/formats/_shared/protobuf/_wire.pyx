@@ -83,7 +83,7 @@ def whole_packets(data, Py_ssize_t position, Py_ssize_t stop):
     return position
 
 
-cdef class Spans:
+cdef class MessageRanges:
     """Messages of one type: where each starts and ends in the data."""
 
     cdef object kept_alive

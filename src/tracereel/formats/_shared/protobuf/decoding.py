@@ -72,7 +72,7 @@ class Messages:
     ) -> None:
         self._schema, self._data = schema, data
         self._starts, self._ends = starts.astype(np.int64), ends.astype(np.int64)
-        self._native = _wire.Spans(data, self._starts, self._ends)
+        self._native = _wire.MessageRanges(data, self._starts, self._ends)
         self._distinct: dict[tuple[int, ...], tuple[NumpyArray, list[Message]]] = {}
         counts = np.zeros(_wire.NUMBERS, np.int64)
         #: `malformed` counts those that are not protobuf. They have no fields.
