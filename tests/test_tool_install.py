@@ -57,14 +57,12 @@ def install_tool(receipt):
 
 
 def record_with_tool(*words, **options):
-    return run(
-        "tool/bin/python", "-m", "tracereel", "record", "-q", "-o", OUTPUT, *words, **options
-    )
+    return run("tool/bin/python", "-m", "tracereel", "record", "-o", OUTPUT, *words, **options)
 
 
 def test_marks_work_and_the_program_has_only_its_own_libraries():
     install_tool("uv-receipt.toml")
-    result = record_with_tool("--", PROJECT_PYTHON, "app.py")
+    result = record_with_tool("-q", "--", PROJECT_PYTHON, "app.py")
     assert result.stdout == f"its own None {os.path.abspath('my project')}\n"
     assert result.stderr == ""
     trace = whole_trace()
@@ -75,9 +73,9 @@ def test_marks_work_and_the_program_has_only_its_own_libraries():
 @pytest.mark.parametrize(
     ("receipt", "advice"),
     [
-        ("uv-receipt.toml", "run `uv tool upgrade --python '{}' tracereel`, or install it there"),
-        ("pipx_metadata.json", "run `pipx reinstall --python '{}' tracereel`, or install it there"),
-        ("none", "install it there with pip"),
+        ("uv-receipt.toml", "instead, run `uv tool upgrade --python '{}' tracereel`"),
+        ("pipx_metadata.json", "instead, run `pipx reinstall --python '{}' tracereel`"),
+        ("none", "run `'{}' -m pip install .` in tracereel's clone"),
     ],
 )
 def test_another_version_of_python_is_told_what_to_do(receipt, advice):
@@ -86,8 +84,9 @@ def test_another_version_of_python_is_told_what_to_do(receipt, advice):
     spoil = f"rm {probe}/_native.*.so; touch {probe}/_native.cpython-399-x86_64-linux-gnu.so"
     result = record_with_tool("--", "sh", "-c", f"{spoil}; '{PROJECT_PYTHON}' -c 'print(1)'")
     assert result.stdout == "1\n"
-    advice = advice.format(os.path.abspath(PROJECT_PYTHON))
-    assert f"the tracereel command was built for Python 3.99; {advice}" in result.stderr
+    assert "the tracereel command was built for Python 3.99; " in result.stderr
+    assert advice.format(os.path.abspath(PROJECT_PYTHON)) in result.stderr
+    assert "Next:" not in result.stderr
 
 
 def test_a_long_run_is_told_while_it_runs():
@@ -112,3 +111,11 @@ def test_a_script_that_would_miss_its_projects_packages_is_told(receipt, variabl
     install_tool(receipt)
     errors = record_with_tool("-c", "pass", env={"PATH": os.defpath, **variables}).stderr
     assert ("put `-- 'my project/bin/python'` before it" in errors) == warns
+
+
+def test_a_copy_without_its_libraries_says_so():
+    shutil.copytree(Path(tracereel.__file__).parent, site_packages("my project") / "tracereel")
+    command = run(PROJECT_PYTHON, "-m", "tracereel", "record", "-c", "pass", status=2)
+    in_code = run(PROJECT_PYTHON, "-c", "import tracereel; tracereel.start('a.reel')")
+    for result in (command, in_code):
+        assert "needs the package zstandard, which is not installed in" in result.stderr

@@ -27,7 +27,9 @@ def main() -> NoReturn:
     except KeyboardInterrupt as interrupt:
         status = 128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)
     except ModuleNotFoundError as error:
-        say(f"tracereel: error: this needs the package {error.name}, which is not installed")
+        from tracereel._util.bugs import explain_missing_package
+
+        say(f"tracereel: error: {explain_missing_package(error)}")
         status = 2
     except MemoryError:
         say("tracereel: error: out of memory")

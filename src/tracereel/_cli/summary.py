@@ -82,6 +82,8 @@ def _print_summary(recorder: Recorder, ending: Ending) -> None:
         recorded += f" of {recorder.collector.pool_count:,} processes"
     kept = f", which keeps the last {recorder.options.last}" if recorder.options.last else ""
     say(f"Recorded {recorded} into {recorder.path} ({file_size(recorder.size)}){kept}.")
+    if not recorder.collector.pool_count:
+        return  # There is nothing to look at, and a warning has said why.
     path = shlex.quote(f"./{recorder.path}" if recorder.path.startswith("-") else recorder.path)
     next_command = f"stats {path} --tree" if ending["clean"] else f"info {path}"
     say(f"Next: tracereel {next_command}")

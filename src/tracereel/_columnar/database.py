@@ -16,6 +16,7 @@ from tracereel._util.parallel import core_count, is_on_one_core
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
+from tracereel._util.scratch import users_temporary_folder
 
 _WORKING_MB = 256
 # With less, DuckDB runs out of memory where it could spill.
@@ -94,7 +95,7 @@ def query(sql: str, **tables: BatchStream) -> Iterator[pa.RecordBatch]:
             yield from database.sql(sql).to_arrow_reader(BATCH_ROWS)
         # Once the result streams, Arrow raises DuckDB's errors as its own.
         except (duckdb.OperationalError, OSError) as error:
-            folder, cause = tempfile.gettempdir(), str(error).partition("\n")[0]
+            folder, cause = users_temporary_folder(), str(error).partition("\n")[0]
             raise TraceError(f"{folder}: cannot sort in temporary files: {cause}") from error
 
 

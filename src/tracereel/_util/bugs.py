@@ -19,3 +19,11 @@ def report_bug(error: BaseException) -> str:
     except OSError:
         return f"{summary}; its traceback could not be saved:\n{trace}"
     return f"{summary}; its traceback is in {path}"
+
+
+def explain_missing_package(error: ModuleNotFoundError) -> str:
+    """Not a bug: tracereel may have been installed without its libraries, for marks alone."""
+    return (
+        f"this needs the package {error.name}, which is not installed in {sys.prefix};"
+        " install tracereel there with its dependencies"
+    )

@@ -23,7 +23,7 @@ from tracereel._errors import FileError, TraceError
 from tracereel._probe import attachment
 from tracereel._probe.folders import Folders
 from tracereel._probe.recording import REPLY_MARK
-from tracereel._util.bugs import report_bug
+from tracereel._util.bugs import explain_missing_package, report_bug
 from tracereel._util.files import allow_many_open_files
 
 #: What the program is told once the collector is ready, or has failed.
@@ -143,6 +143,8 @@ def _begin(
         warn(f"running untraced: {error}")
     except TraceError as error:
         return None, _NO_RECORDING | {"error": (type(error).__name__, str(error))}
+    except ModuleNotFoundError as error:
+        warn(f"running untraced: {explain_missing_package(error)}")
     except Exception as error:
         warn(f"running untraced: {report_bug(error)}")
     else:

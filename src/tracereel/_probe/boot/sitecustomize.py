@@ -57,10 +57,11 @@ def _advice_for_another_version() -> str:
     versions = " and ".join(tag[0] + "." + tag[1:] for tag in tags)
     python = shlex.quote(sys.executable)
     prefix = os.path.join(_PACKAGE_PARENT, os.pardir, os.pardir, os.pardir)
-    advice = "install it there with pip"
+    advice = "run `" + python + " -m pip install .` in tracereel's clone"
     for receipt, command in _TOOL_INSTALLERS.items():
         if os.path.exists(os.path.join(prefix, receipt)):
-            advice = "run `" + command + " --python " + python + " tracereel`, or " + advice
+            rebuild = command + " --python " + python + " tracereel"
+            advice = "to build it for this version instead, run `" + rebuild + "`"
     return ", and the tracereel command was built for Python " + versions + "; " + advice
 
 
