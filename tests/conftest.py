@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 import re
@@ -22,6 +23,8 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 # Without cached bytecode, each of thousands of subprocesses would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# No test does linear algebra, and in each process BLAS's idle threads would spin for a while.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # What even CI may lack, as the reason for a skip names it.
 _OPTIONAL = re.compile(
@@ -32,6 +35,15 @@ _OPTIONAL = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for another process."""
+    return os.cpu_count() + 1
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else each full collection would walk all the modules and tests again.
 
 
 def _fail_if_a_tool_is_missing(report):

@@ -1,5 +1,6 @@
 """Running the installed command, and reading what it wrote."""
 
+import functools
 import json
 import os
 import subprocess
@@ -8,8 +9,9 @@ import sysconfig
 import time
 import warnings
 from collections import Counter, defaultdict, namedtuple
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pyarrow.compute as pc
 import pytest
@@ -155,8 +157,21 @@ def samples(format_name, pattern):
     return [pytest.param(found[name], id=name) for name in sorted(found)]
 
 
+@functools.cache
+def _shared_database():
+    import duckdb
+
+    settings = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+    return duckdb.connect(config=settings)
+
+
 def rows(trace, query, *parameters):
-    columns = trace.sql(query, parameters or None).columns
+    """The rows of a query that only reads. Starting DuckDB anew would take longer than most."""
+    with ExitStack() as stack:
+        if not os.environ.get("SQL_PYTHON"):
+            cursor = _shared_database().cursor
+            stack.enter_context(mock.patch("duckdb.connect", lambda config: cursor()))
+        columns = trace.sql(query, parameters or None).columns
     return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
 
