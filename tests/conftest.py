@@ -37,6 +37,7 @@ _OPTIONAL = re.compile(
 )
 
 
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """One more than there are cores, since many tests wait for another process."""
     return os.cpu_count() + 1

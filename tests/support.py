@@ -170,7 +170,7 @@ def rows(trace, query, *parameters):
     with ExitStack() as stack:
         if not os.environ.get("SQL_PYTHON"):
             cursor = _shared_database().cursor
-            stack.enter_context(mock.patch("duckdb.connect", lambda config: cursor()))
+            stack.enter_context(mock.patch("duckdb.connect", side_effect=lambda config: cursor()))
         columns = trace.sql(query, parameters or None).columns
     return list(zip(*(column.to_pylist() for column in columns), strict=True))
 

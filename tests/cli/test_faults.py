@@ -187,10 +187,13 @@ def test_a_signal_while_nobody_reads_the_pipe(command, number):
 def test_one_signal_ends_a_query_that_gives_no_rows(number):
     query = "select sum(range) from range(1e15::int8)"
     with subprocess.Popen([TRACEREEL, "sql", "in.gz", query], stderr=subprocess.PIPE) as process:
-        # The unpacked trace, and DuckDB's folder.
-        wait_until(lambda: len(list(Path("tmp").glob("*/*"))) == 2)
-        process.send_signal(number)
-        assert (process.stderr.read(), process.wait()) == (b"", 128 + number)
+        try:
+            # The unpacked trace, and DuckDB's folder.
+            wait_until(lambda: len(list(Path("tmp").glob("*/*"))) == 2)
+            process.send_signal(number)
+            assert (process.communicate(timeout=20)[1], process.returncode) == (b"", 128 + number)
+        finally:
+            process.kill()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

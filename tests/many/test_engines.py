@@ -6,7 +6,9 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +73,31 @@ except KeyboardInterrupt:
 
 def test_ctrl_c_in_a_query_stays_ctrl_c():
     assert subprocess.check_output([sys.executable, "-c", CTRL_C], timeout=30) == b"interrupted\n"
+
+
+def test_ctrl_c_just_as_a_query_is_handed_to_its_thread(monkeypatch):
+    has_begun, ends = threading.Event(), []
+
+    def endless_query():
+        with database.connect({}) as connection:
+            has_begun.set()
+            try:
+                connection.execute("select sum(range) from range(1e10::int8)").fetchall()
+            except BaseException:
+                ends.append("interrupted")
+
+    class Interrupted(ThreadPoolExecutor):
+        def submit(self, work):
+            future = super().submit(work)
+            if work is endless_query:
+                has_begun.wait()
+                raise KeyboardInterrupt
+            return future
+
+    monkeypatch.setattr(database, "ThreadPoolExecutor", Interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        database.interruptibly(endless_query)
+    assert ends == ["interrupted"]
 
 
 def tasks(job, count=1, path="t.reel"):

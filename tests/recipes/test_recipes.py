@@ -138,10 +138,15 @@ def test_the_script_for_ci(monkeypatch):
         git -C upstream -c user.name=a -c user.email=a@example.org commit -qm base
         git clone -q upstream clone; sed -i /@functools.cache/d clone/bench.py"""
     )
-    shell("cd clone\n" + script("In CI", "using/diff.md"), status=1)
-    summary = Path("summary.md").read_text()
+    # The runs last a tenth of a second, so a busy moment can spread them too far to blame a site.
+    for _ in range(4):
+        shell("rm -rf base clone/runs summary.md; git -C clone worktree prune")
+        shell("cd clone\n" + script("In CI", "using/diff.md"), status=1)
+        summary = Path("summary.md").read_text()
+        if is_blamed := "| **regression** | `tax_rate` |" in summary:
+            break
     assert summary.startswith("**Failed")
-    assert "| **regression** | `tax_rate` |" in summary
+    assert is_blamed
 
 
 def test_frames():

@@ -121,13 +121,17 @@ def interruptibly(work: Callable[[], _Result]) -> _Result:
     if is_on_one_core():
         return work()
     with ThreadPoolExecutor(1, "tracereel-query") as worker:
-        outcome = worker.submit(work)
+        worker.submit(lambda: None).result()  # So Ctrl-C cannot come while its thread starts.
         try:
+            outcome = worker.submit(work)
+            while not outcome.done():
+                wait([outcome], 0.05)  # A signal that another thread took does not end a wait.
             return outcome.result()
         except KeyboardInterrupt:
-            while not outcome.done():
+            after_work = worker.submit(lambda: None)
+            while not after_work.done():
                 with suppress(KeyboardInterrupt):  # Leaving now would wait for the whole query.
                     for database in list(_connections):
                         database.interrupt()
-                    wait([outcome], 0.05)
+                    wait([after_work], 0.05)
             raise
