@@ -37,12 +37,6 @@ _OPTIONAL = re.compile(
 )
 
 
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One more than there are cores, since many tests wait for another process."""
-    return os.cpu_count() + 1
-
-
 def pytest_collection_finish():
     gc.freeze()  # Else each full collection would walk all the modules and tests again.
 
