@@ -47,8 +47,7 @@ class ReportSource(TraceBuilder):
     version = "text"
 
     def __init__(self, path: str, name: str, strict: bool, list_path: str | None) -> None:
-        super().__init__(name)
-        self.is_strict = strict
+        super().__init__(name, strict=strict)
         self._list_path = _names.find_metric_list(os.path.dirname(name), list_path or None)
         self.side_files += filter(None, [self._list_path])
         self._must_fit = list_path is not None
