@@ -66,6 +66,12 @@ class Trace:
     images = _Table()
     stalls = _Table()
     losses = _Table()
+    requests = _Table()
+    request_work = _Table()
+    queries = _Table()
+    http_calls = _Table()
+    imports = _Table()
+    collections = _Table()
 
     def __init__(self, source: Source) -> None:
         self._source_even_if_closed = source

@@ -41,6 +41,15 @@ _COLUMNS = {
     "images": "ts_ns:i64 width:i32 height:i32 data:bytes format:str flipped:bool",
     "stalls": "track:i32 start_ns:i64 dur_ns:i64",
     "losses": "track:i32 start_ns:i64 end_ns:i64 count:i64 reason:str",
+    "requests": "id:i64 track:i32 name:str text:str start_ns:i64 dur_ns:i64 finished:bool"
+    " method:str route:str path:str status:i32",
+    "request_work": "request:i64 track:i32 start_ns:i64 dur_ns:i64 task:i64",
+    "queries": "track:i32 name:str text:str start_ns:i64 dur_ns:i64 finished:bool request:i64"
+    " file:str line:i64",
+    "http_calls": "track:i32 name:str text:str start_ns:i64 dur_ns:i64 finished:bool request:i64"
+    " file:str line:i64 status:i32",
+    "imports": "track:i32 name:str start_ns:i64 dur_ns:i64 finished:bool file:str line:i64",
+    "collections": "track:i32 start_ns:i64 dur_ns:i64 generation:i32 collected:i64",
 }
 
 
