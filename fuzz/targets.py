@@ -24,7 +24,6 @@ import tracereel
 from tracereel._collector._pool import TickConverter
 from tracereel._collector.collector import Collector
 from tracereel._collector.launch.options import Options
-from tracereel._collector.launch.patterns import compile_patterns
 from tracereel._collector.recovery.recover import recover
 from tracereel._collector.remote import server
 from tracereel._collector.remote.captures import Captures
@@ -33,6 +32,7 @@ from tracereel._collector.session import Session
 from tracereel._columnar.keys import compile_match
 from tracereel._model.schemas import SCHEMAS
 from tracereel._util.parallel import on_one_core
+from tracereel._util.patterns import compile_patterns
 from tracereel.formats._easy_profiler import client, protocol
 from tracereel.formats._reel import layout
 from tracereel.formats._reel.appender import Appender, parse_settings

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tracereel._cli.terminal import printable
+from tracereel._util.wording import printable
 
 _LONGEST = 200
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracereel._cli.terminal import duration, file_size, location, shortened, table_lines
+from tracereel._cli.terminal import table_lines
+from tracereel._util.wording import duration, file_size, location, shortened
 
 _DEEPEST_INDENT = 30
 

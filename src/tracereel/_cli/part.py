@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tracereel._analysis.part_options import Part, PartOptions, SelectionOptions
-from tracereel._cli.terminal import duration, say, shortened
+from tracereel._cli.terminal import say
 from tracereel._errors import UsageError
+from tracereel._util.wording import duration, shortened
 
 if TYPE_CHECKING:
     from tracereel._analysis.part import Slowest

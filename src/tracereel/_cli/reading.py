@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import tracereel
 from tracereel._cli.progress_bar import show_progress
-from tracereel._cli.terminal import counted, duration, say
+from tracereel._cli.terminal import say
 from tracereel._errors import TraceWarning
 from tracereel._util.files import allow_many_open_files
+from tracereel._util.wording import counted, duration
 
 if TYPE_CHECKING:
     from tracereel._model.source import Source

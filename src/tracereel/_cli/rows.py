@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from tracereel._analysis.ranking import check_top
-from tracereel._cli.terminal import printable, table_lines
+from tracereel._cli.terminal import table_lines
+from tracereel._util.wording import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

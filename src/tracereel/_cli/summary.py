@@ -6,20 +6,12 @@ import re
 import shlex
 from collections import defaultdict
 
-from tracereel._cli.terminal import (
-    counted,
-    duration,
-    file_size,
-    location,
-    say,
-    shortened,
-    table_lines,
-    warn,
-)
+from tracereel._cli.terminal import say, table_lines, warn
 from tracereel._collector.collector import Collector
 from tracereel._collector.launch.endings import Ending
 from tracereel._collector.launch.recorder import Recorder
 from tracereel._collector.tables import Site
+from tracereel._util.wording import counted, duration, file_size, location, shortened
 
 _MOST_ROWS = 10
 _MOST_STACKS = 3

@@ -7,8 +7,8 @@ from typing import Any
 import tracereel
 from tracereel._cli.commands.stats import print_stats
 from tracereel._cli.record_options import VIEW, parse_line
-from tracereel._cli.terminal import printable
 from tracereel._probe.recording import start_enclosing
+from tracereel._util.wording import printable
 
 _MOST_ROWS = 10
 

@@ -5,8 +5,8 @@ import warnings
 
 from tracereel._cli import options
 from tracereel._cli.reading import open_trace
-from tracereel._cli.terminal import counted, printable
 from tracereel._errors import TraceWarning
+from tracereel._util.wording import counted, printable
 
 ARGUMENTS = (options.TRACE,)
 

@@ -8,17 +8,10 @@ from tracereel._cli import options
 from tracereel._cli.diff_markdown import as_code, print_markdown
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces
-from tracereel._cli.terminal import (
-    counted,
-    duration,
-    location,
-    printable,
-    say,
-    say_written,
-    shortened,
-)
+from tracereel._cli.terminal import say, say_written
 from tracereel._model.rows import Row
 from tracereel._util.files import refuse_to_replace
+from tracereel._util.wording import counted, duration, location, printable, shortened
 
 _HEADER = ("change", "self", "", "total", "", "count", "", "name", "where")
 

@@ -8,7 +8,8 @@ from typing import Any
 from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import open_trace
-from tracereel._cli.terminal import printable, say
+from tracereel._cli.terminal import say
+from tracereel._util.wording import printable
 
 ARGUMENTS = (
     Argument("trace", "TRACE", "A CTF trace, or one converted from CTF."),

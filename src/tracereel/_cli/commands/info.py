@@ -9,17 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from tracereel._cli import options
 from tracereel._cli.reading import open_trace
-from tracereel._cli.terminal import (
-    counted,
-    duration,
-    file_size,
-    location,
-    printable,
-    shortened,
-    table_lines,
-)
+from tracereel._cli.terminal import table_lines
 from tracereel._model.metadata import check_metadata
 from tracereel._util.files import size_on_disk
+from tracereel._util.wording import counted, duration, file_size, location, printable, shortened
 
 if TYPE_CHECKING:
     from tracereel._analysis.overview import Overview

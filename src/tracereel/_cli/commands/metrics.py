@@ -7,7 +7,8 @@ from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import describe_part
 from tracereel._cli.reading import open_trace
-from tracereel._cli.terminal import file_size, say, say_cut
+from tracereel._cli.terminal import say, say_cut
+from tracereel._util.wording import file_size
 
 if TYPE_CHECKING:
     import pyarrow as pa

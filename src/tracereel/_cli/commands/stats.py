@@ -10,8 +10,9 @@ from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import describe_part, refuse_part_of_one_trace
 from tracereel._cli.reading import open_one_or_many
-from tracereel._cli.terminal import counted, say, say_after_table, say_cut
+from tracereel._cli.terminal import say, say_after_table, say_cut
 from tracereel._errors import UsageError
+from tracereel._util.wording import counted
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -1,5 +1,5 @@
 /* Matching code against --include and --exclude, once for each code object. The patterns come
- * from _collector/launch/patterns.py. */
+ * from _util/patterns.py. */
 #include "probe.h"
 
 #include <fnmatch.h>

@@ -1,4 +1,4 @@
-"""Turning `--include` and `--exclude` into the shell patterns that the probe matches."""
+"""Turning `--include` and `--exclude` into shell patterns for modules and for paths."""
 
 import glob
 import os
