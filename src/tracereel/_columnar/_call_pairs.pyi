@@ -1,0 +1,9 @@
+from tracereel._model.columns import NumpyArray
+from tracereel._model.rows import ZoneColumns
+
+COLUMNS: tuple[str, ...]
+
+class CallPairs:
+    def add(self, columns: ZoneColumns) -> None: ...
+    def finish(self) -> int: ...
+    def fill(self, table: NumpyArray) -> None: ...
