@@ -58,6 +58,12 @@ SCENE = {
     "images": [(1000, 4, 4, b"12345678", "dxt1", False)],
     "stalls": [(0, 6000, 10)],
     "losses": [(0, 7000, 7100, 2, "dropped")],
+    "requests": [(1, 0, "GET /{n}", "GET /7", 2000, 3000, True, "GET", "/{n}", "/7", 200)],
+    "request_work": [(1, 0, 2000, 3000, None)],
+    "queries": [(0, "SELECT ?", "SELECT %s", 2600, 100, False, 1, "a.py", 4)],
+    "http_calls": [(0, "GET a:80", "GET http://a:80/", 2800, 100, True, 1, "a.py", 5, 200)],
+    "imports": [(0, "json", 1100, 100, True, "a.py", 1)],
+    "collections": [(0, 1300, 100, 2, 7)],
 }
 # Small inputs run faster.
 _FEW_TABLES = [[*SCENE][first : first + 3] for first in range(2, len(SCENE), 3)]

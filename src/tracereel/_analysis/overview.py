@@ -5,8 +5,8 @@ from typing import TypedDict
 from tracereel._analysis.public_tables import name_zones
 from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
-from tracereel._model.schemas import SCHEMAS
-from tracereel._model.source import Source
+from tracereel._model.schemas import ACTIVITY_TABLES, SCHEMAS
+from tracereel._model.source import Source, only_unfinished
 
 
 class Overview(TypedDict):
@@ -23,6 +23,8 @@ class Overview(TypedDict):
     stalled_ns: int
     losses: list[Row]
     unfinished: list[Row]
+    #: For `requests`, `queries` and `http_calls`, the rows that never ended.
+    unfinished_context: dict[str, list[Row]]
 
 
 def overview(source: Source) -> Overview:
@@ -41,6 +43,7 @@ def overview(source: Source) -> Overview:
         "stalled_ns": stalled_ns(source),
         "losses": source.table("losses").to_pylist(),
         "unfinished": unfinished,
+        "unfinished_context": {name: _unfinished_rows(source, name) for name in ACTIVITY_TABLES},
     }
 
 
@@ -52,6 +55,12 @@ def stalled_ns(source: Source) -> int:
 def recorded_losses(source: Source) -> list[Row]:
     """The gaps that the recording has. Damage to the file is left out: it has its own warning."""
     return [row for batch in source.read("losses", None) for row in batch.to_pylist()]
+
+
+def _unfinished_rows(source: Source, table: str) -> list[Row]:
+    """The oldest first."""
+    rows = [row for batch in source.batches(table) for row in only_unfinished(batch).to_pylist()]
+    return sorted(rows, key=lambda row: row["start_ns"])
 
 
 def _unfinished(source: Source) -> list[Row]:

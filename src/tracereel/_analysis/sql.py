@@ -13,7 +13,7 @@ from tracereel._columnar.database import BatchStream, connect, interruptibly
 from tracereel._columnar.joined import JoinedSource
 from tracereel._errors import UsageError
 from tracereel._model.rows import BATCH_ROWS
-from tracereel._model.schemas import SCHEMAS
+from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS
 from tracereel._model.source import Source
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
@@ -30,6 +30,10 @@ def streams_of(source: Source) -> dict[str, BatchStream]:
         else BatchStream(schema, functools.partial(named_batches, source, table))
         for table, schema in SCHEMAS.items()
     }
+    # Other tools' events may have such names, and matter more than an empty table.
+    for table in set(map(str.lower, source.event_schemas())).intersection(CONTEXT_TABLES):
+        if not source.row_count(table):
+            del streams[table]
     for name, schema in source.event_schemas().items():
         # DuckDB's names ignore case. One that is taken gets a prefix.
         table = name or "event:"

@@ -11,7 +11,7 @@ from typing import Unpack
 
 from tracereel._analysis.overview import recorded_losses
 from tracereel._errors import RecordingError, TraceError, TraceWarning, UsageError
-from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
+from tracereel._model.schemas import ANNOTATION_TABLES, SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file, file_errors
 from tracereel._util.scratch import undone_on_signal
@@ -88,7 +88,8 @@ def capture(
 
 
 def _is_empty(source: Source) -> bool:
-    if any(map(source.row_count, SCHEMAS.keys() - {*UNTIMED_TABLES, "instants", "losses"})):
+    ignored = {*UNTIMED_TABLES, *ANNOTATION_TABLES, "instants", "losses"}
+    if any(map(source.row_count, SCHEMAS.keys() - ignored)):
         return False
     names = (batch.column("name").unique().to_pylist() for batch in source.batches("instants"))
     return all(found in ([], [prof_writer.EMPTY]) for found in names)

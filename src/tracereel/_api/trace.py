@@ -139,7 +139,7 @@ class Trace:
         sort: str | None = None,
         **options: Unpack[StatsOptions],
     ) -> pa.Table:
-        """What `tracereel stats` gives: of zones, frames, locks, allocations or samples.
+        """What `tracereel stats` gives: of zones, or `of` another table such as "requests".
 
         `slowest` keeps only the longest zone or frame of that name, with the zones inside it, and
         `during` what all threads did meanwhile.

@@ -17,6 +17,8 @@ def figure(column: str, value: Any) -> str:
         return f"{value:.1f}%"
     if column.endswith("_bytes"):
         return file_size(value)
+    if isinstance(value, float):
+        return f"{value:,.1f}"
     return duration(value) if column.endswith("_ns") else f"{value:,}"
 
 

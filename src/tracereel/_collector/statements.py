@@ -303,7 +303,7 @@ def _without_repeated_cases(tokens: list[_Token]) -> list[_Token]:
     for token in tokens:
         key = token.key
         if key in ("WHEN", "ELSE", "END", "CASE"):
-            branch = [] if start is None else [each.text for each in kept[start:]]
+            branch = [each.text for each in kept[start:]] if start is not None else []
             if branch and branch == last_branch:
                 del kept[start:]
             start, last_branch = (len(kept), branch) if key == "WHEN" else (None, [])

@@ -11,7 +11,7 @@ from tracereel._columnar._calls import SUMS, CallTree
 from tracereel._columnar.keys import SiteKeys
 from tracereel._errors import TraceWarning
 from tracereel._model.rows import BATCH_ROWS
-from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS
+from tracereel._model.schemas import ANNOTATION_TABLES, DEFINITION_TABLES, SCHEMAS
 from tracereel._model.source import Source
 
 
@@ -43,8 +43,8 @@ def each_path(paths: npt.NDArray[np.int64]) -> Iterator[CallPath]:
 
 
 def warn_that_only_zones_are_kept(source: Source, path: str) -> None:
-    others = (table for table in SCHEMAS if table not in (*DEFINITION_TABLES, "zones"))
-    counts = {table: source.row_count(table) for table in others}
+    unmentioned = (*DEFINITION_TABLES, *ANNOTATION_TABLES, "zones")
+    counts = {table: source.row_count(table) for table in SCHEMAS if table not in unmentioned}
     left_out = ", ".join(f"{count:,} {table}" for table, count in counts.items() if count)
     if left_out:
         text = f"{path}: the format holds only the totals of zones; left out: {left_out}"

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tracereel._columnar.lookup import map_to_texts
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import TimeRange, join_ranges
-from tracereel._model.schemas import with_columns
+from tracereel._model.schemas import SCHEMAS, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source
 
 _TIMES = ("ts_ns", "start_ns", "end_ns")
@@ -23,6 +23,7 @@ _IDS = {
     "stacks": ("id", ("stack_id", "free_stack_id")),
     "flows": ("id", ()),
     "locks": ("lock", ()),
+    "requests": ("id", ("request",)),
 }
 _STACK_ID = r'("stack_id": ?)(\d+)'
 
@@ -137,7 +138,14 @@ def traces_in(source: Source) -> list[tuple[str | None, Source]]:
 def _id_count(source: Source, table: str) -> int:
     if table in ("tracks", "sites"):
         return source.row_count(table)
-    columns = (to_numpy(batch[_IDS[table][0]], 0) for batch in source.batches(table))
+    holders = {table: _IDS[table][0]}
+    if table == "requests":  # A part of a trace may have a query without its request.
+        holders |= {name: "request" for name in SCHEMAS if "request" in SCHEMAS[name].names}
+    columns = (
+        to_numpy(batch[column], 0)
+        for holder, column in holders.items()
+        for batch in source.batches(holder)
+    )
     return 1 + max((int(ids.max(initial=0)) for ids in columns), default=-1)
 
 

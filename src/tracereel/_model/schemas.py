@@ -65,6 +65,12 @@ SCHEMAS = {table: make_schema(columns) for table, columns in _COLUMNS.items()}
 DEFINITION_TABLES = ("tracks", "sites")
 #: Tables that have no times, and are the same in every part of a trace.
 UNTIMED_TABLES = (*DEFINITION_TABLES, "stacks")
+#: What a program served and called. A format that cannot hold these says that it left them out.
+ACTIVITY_TABLES = ("requests", "queries", "http_calls")
+#: Tables that only say more about zones, and are left out without a word.
+ANNOTATION_TABLES = ("request_work", "imports", "collections")
+#: None of these counts towards a trace's time range, which is thus the same without context.
+CONTEXT_TABLES = (*ACTIVITY_TABLES, *ANNOTATION_TABLES)
 
 
 def schema_of(table: str) -> pa.Schema:

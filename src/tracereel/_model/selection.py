@@ -12,8 +12,16 @@ from tracereel._errors import UsageError
 from tracereel._model._clipping import Clipper
 from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import TimeRange
-from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, with_columns
-from tracereel._model.source import EARLIEST, LATEST, Source, UnreadZones, ZonePreview, times_of
+from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS, UNTIMED_TABLES, with_columns
+from tracereel._model.source import (
+    EARLIEST,
+    LATEST,
+    Source,
+    UnreadZones,
+    ZonePreview,
+    time_range_of_tables,
+    times_of,
+)
 from tracereel._model.wrapper import SourceWrapper
 from tracereel._util.units import parse_duration
 
@@ -53,7 +61,7 @@ def resolve_time(time: int | str, whole: TimeRange) -> int:
 def _resolve_window(source: Source, since: Time, until: Time) -> TimeRange | None:
     if since is None and until is None:
         return None
-    whole = source.time_range() or (0, 0)
+    whole = source.time_range() or time_range_of_tables(source, CONTEXT_TABLES) or (0, 0)
     low = EARLIEST if since is None else resolve_time(since, whole)
     high = LATEST if until is None else resolve_time(until, whole)
     if low > high:
@@ -97,6 +105,8 @@ class Selection(SourceWrapper):
 
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         batches = self._source.batches(table, self._window)
+        if table == "requests" and self._tracks is not None:
+            return self._select_requests(batches)
         return self._select_zones(batches) if table == "zones" else self._select_rows(batches)
 
     def zone_times(self) -> Iterator[pa.RecordBatch]:
@@ -134,6 +144,15 @@ class Selection(SourceWrapper):
 
     def _select_rows(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return filter(len, (filter_rows(batch, self._is_selected(batch)) for batch in batches))
+
+    def _select_requests(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Those that began on the tracks, and those that the tracks did work for."""
+        served = [np.unique(to_numpy(work["request"])) for work in self.batches("request_work")]
+        ids = np.concatenate([np.zeros(0, np.int64), *served])
+        for batch in batches:
+            is_selected = self._is_selected(batch) | np.isin(to_numpy(batch["id"]), ids)
+            if is_selected.any():
+                yield filter_rows(batch, is_selected)
 
     def _select_zones(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if self._shortest_ns:

@@ -15,14 +15,16 @@ from tracereel._errors import DamageError, TraceWarning
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.metadata import CheckedMetadata, Metadata, check_metadata
 from tracereel._model.rows import Row, TimeRange, join_ranges
-from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, batch_from_rows
+from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS, UNTIMED_TABLES, batch_from_rows
 from tracereel._model.series import Series
 from tracereel._util.files import refuse_to_replace
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
 #: The tables whose rows make up a trace's time range.
-TIME_RANGE_TABLES = [table for table in SCHEMAS if table not in (*UNTIMED_TABLES, "losses")]
+TIME_RANGE_TABLES = [
+    table for table in SCHEMAS if table not in (*UNTIMED_TABLES, *CONTEXT_TABLES, "losses")
+]
 
 #: A batch of zones that has not been read: a time range that holds them, their number at most, and
 #: a function that reads them. Any thread may call it, at any time.
@@ -108,7 +110,7 @@ class Source(ABC):
         return sum(batch.num_rows for batch in self.batches(table))
 
     def time_range(self) -> TimeRange | None:
-        """From the first time in any table to the last."""
+        """From the first time in any of TIME_RANGE_TABLES to the last."""
         return time_range_of_tables(self, TIME_RANGE_TABLES)
 
     def event_schemas(self) -> dict[str, pa.Schema]:

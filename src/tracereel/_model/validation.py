@@ -8,6 +8,7 @@ import pyarrow as pa
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row
+from tracereel._model.schemas import CONTEXT_TABLES
 
 #: Each column's least value, and one more than its greatest.
 _Bounds = Mapping[str, tuple[int, int]]
@@ -18,6 +19,7 @@ _BOUNDS: _Bounds = {
 }
 _NEEDED_BY_UNNESTED_ZONES = ["track", "site", "start_ns"]
 _NEEDED_BY_ZONES = [*_NEEDED_BY_UNNESTED_ZONES, "dur_ns", "self_ns", "depth", "finished"]
+_NEEDED_BY_CONTEXT = ("id", "track", "name", "start_ns", "dur_ns", "finished")
 
 
 def valid_rows(
@@ -28,14 +30,16 @@ def valid_rows(
 ) -> Iterator[pa.RecordBatch]:
     """The batches without the rows that break the limits, which are reported as damage.
 
-    `counts` has the numbers of tracks and sites. Only zones are checked against them, since other
-    rows still make sense without their definitions.
+    `counts` has the numbers of tracks and sites. Only zones and context are checked against them,
+    since other rows still make sense without their definitions.
     """
     bounds = dict(_BOUNDS)
     if table == "events":  # None may be dropped: they match their typed fields row for row.
         bounds = {}
     elif table == "zones" and counts:
         bounds |= {"track": (0, counts["tracks"]), "site": (0, counts["sites"])}
+    elif table in CONTEXT_TABLES and counts:
+        bounds |= {"track": (0, counts["tracks"])}
     for number, batch in enumerate(batches):
         if len(batch) and (faults := list(_faults(table, batch, bounds))):
             is_invalid = np.logical_or.reduce(faults)
@@ -75,4 +79,7 @@ def _needed_columns(table: str, names: list[str]) -> list[str]:
     """The columns that may have no nulls."""
     if table == "zones":
         return _NEEDED_BY_ZONES if "depth" in names else _NEEDED_BY_UNNESTED_ZONES
+    if table in CONTEXT_TABLES:
+        needed = [name for name in names if name in _NEEDED_BY_CONTEXT]
+        return [*needed, "request"] if table == "request_work" else needed
     return names if table in ("lifts", "span_ends") else []

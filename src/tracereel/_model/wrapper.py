@@ -99,3 +99,10 @@ class SourceWrapper(Source):
         if self._changed_tables.isdisjoint(tables):
             return self._source
         return cast(Source, super())  # Source's defaults, which use no rows but those of `read`.
+
+
+def unwrapped(source: Source) -> Source:
+    """The whole trace that a source is a part or a view of."""
+    while isinstance(source, SourceWrapper):
+        source = source._source
+    return source

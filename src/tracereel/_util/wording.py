@@ -2,12 +2,16 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 # Control characters, those that reorder or break a line, and lone surrogates.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LIBRARY = re.compile(r".*/(?:site-packages|dist-packages|lib/python3\.\d+t?)/")
 _NAME_ENDS = (70, 27)
+_LONGEST_KEPT_LIST = 20
+#: For each word of SQL that a list of columns follows, the words that end the list.
+_LIST_ENDS = {"SELECT": ("FROM",), "SET": ("WHERE", "FROM", "RETURNING")}
 
 
 def printable(text: str) -> str:
@@ -38,6 +42,38 @@ def shortened(name: str) -> str:
     """A name without its middle if it is long: that of a C++ template could fill the screen."""
     head, tail = _NAME_ENDS
     return name if len(name) <= head + tail + 3 else f"{name[:head]}...{name[-tail:]}"
+
+
+def short_statement(statement: str) -> str:
+    """A masked SQL statement without its long lists of columns, which hide what it is about."""
+    pieces, position = [], 0
+    for start, end in sorted(_column_lists(statement)):
+        if start >= position and len(statement[start:end].strip()) > _LONGEST_KEPT_LIST:
+            is_bracketed = statement[start - 1] == "(" and statement[end : end + 1] == ")"
+            pieces += [statement[position:start], "..." if is_bracketed else " ... "]
+            position = end
+    return shortened("".join(pieces) + statement[position:])
+
+
+def _column_lists(statement: str) -> Iterator[tuple[int, int]]:
+    """Where each list begins and ends: those of SELECT and SET, and the two of an INSERT."""
+    is_insert = statement[:6].upper() == "INSERT"
+    brackets: list[int] = []
+    open_lists: dict[int, tuple[int, tuple[str, ...]]] = {}  # By the depth of brackets.
+    for found in re.finditer(r'"[^"]*"|`[^`]*`|[()]|[\w.]+', statement):
+        word, depth = found[0].upper(), len(brackets)
+        if word == "(":
+            brackets.append(found.end())
+        elif word == ")" and brackets:
+            start = brackets.pop()
+            open_lists.pop(depth, None)
+            if is_insert and depth == 1:
+                yield start, found.start()
+        elif depth in open_lists and word in open_lists[depth][1]:
+            yield open_lists.pop(depth)[0], found.start()
+        elif word in _LIST_ENDS:
+            open_lists[depth] = found.end(), _LIST_ENDS[word]
+            is_insert = False
 
 
 def location(file: str | None, line: int | None) -> str:

@@ -1,4 +1,4 @@
-"""`stats --of`: frame times, waiting for locks, memory and sampled functions."""
+"""`stats --of`: frames, locks, memory, sampled functions, requests, queries and the like."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from tracereel._errors import UsageError
 from tracereel._model.columns import to_arrow
 from tracereel._model.schemas import SCHEMAS, conform, make_schema
 from tracereel._model.source import Source
+from tracereel._model.wrapper import unwrapped
 
 
 class _StatsQuery(NamedTuple):
@@ -20,25 +21,62 @@ class _StatsQuery(NamedTuple):
     numbers: str
     default_sort: str
     #: Its tables have a further column, `trace`. `{by_site}` becomes true or false.
+    #: `all_queries` has the queries of the whole trace, whichever part was chosen.
     sql: str
 
 
-# Percentiles are by nearest rank.
-_FRAMES = """
-    from (
-        select name, dur_ns, row_number() over (partition by name order by dur_ns) as rank,
-               count(*) over (partition by name) as n
-        from frames where dur_ns is not null
+def _times_by_name(rows: str, is_finished: str, *more: str) -> str:
+    """A query for the usual times of the finished `rows`, and for `more` aggregates of them all.
+
+    Percentiles are by nearest rank. They are sorted by a name's hash, as a statement may be long.
+    """
+    percentiles = [f"min(dur_ns) filter (100 * rank >= {p} * n) as p{p}_ns" for p in _PERCENTILES]
+    return f"""
+        from (
+            from (select *, if({is_finished}, dur_ns, null) as ns from {rows})
+            select name, count(ns) as count, coalesce(sum(ns), 0) as total_ns,
+                   sum(ns) // count(ns) as mean_ns, min(ns) as min_ns, max(ns) as max_ns,
+                   if(count(ns) = 1, 0, round(stddev_samp(ns))) as std_ns,
+                   count(*) - count(ns) as unfinished, {", ".join(more)}
+            group by name
+        ) left join (
+            from (
+                from (select hash(name) as key, dur_ns from {rows} where {is_finished})
+                select *, row_number() over (partition by key order by dur_ns) as rank,
+                       count(*) over (partition by key) as n
+            )
+            select key, {", ".join(percentiles)} group by key
+        ) on key = hash(name)
+    """
+
+
+_PERCENTILES = (50, 90, 95, 99)
+_ONE_PLACE = "{by_site} and min(file) = max(file) and min(line) is not distinct from max(line)"
+_PLACE = (
+    f"if({_ONE_PLACE}, min(file), null) as file",
+    f"if({_ONE_PLACE}, min(line), null) as line",
+)
+_FRAMES = _times_by_name("(from frames where dur_ns is not null)", "true")
+_REQUESTS = """
+    with query_counts as (
+        select trace, request as id, count(*) as queries from all_queries group by all
     )
-    select name, count(*) as count, sum(dur_ns) as total_ns, sum(dur_ns) // count(*) as mean_ns,
-           min(dur_ns) as min_ns, max(dur_ns) as max_ns,
-           round(coalesce(stddev_samp(dur_ns), 0)) as std_ns,
-           min(dur_ns) filter (100 * rank >= 50 * n) as p50_ns,
-           min(dur_ns) filter (100 * rank >= 90 * n) as p90_ns,
-           min(dur_ns) filter (100 * rank >= 95 * n) as p95_ns,
-           min(dur_ns) filter (100 * rank >= 99 * n) as p99_ns
-    group by name
-"""
+""" + _times_by_name(
+    "requests left join query_counts using (trace, id)",
+    "finished",
+    "count(*) filter (status >= 500) as errors",
+    "avg(coalesce(queries, 0)) filter (finished) as mean_queries",
+    "max(coalesce(queries, 0)) filter (finished) as max_queries",
+)
+_STATEMENTS = _times_by_name("queries", "finished", *_PLACE)
+# A call that ended without a status got no answer.
+_HTTP_CALLS = _times_by_name(
+    "http_calls",
+    "finished",
+    "count(*) filter (coalesce(status >= 500, finished)) as errors",
+    *_PLACE,
+)
+_IMPORTS = _times_by_name("imports", "finished", *_PLACE)
 _LOCKS = """
     select l.name, case when {by_site} then s.file end as file,
            case when {by_site} then s.line end as line,
@@ -90,14 +128,23 @@ _SAMPLES = """
     from functions group by name, file
 """
 _SITE = "name:str file:str line:i64"
+_TIMES = (
+    "count:i64 total_ns:i64 mean_ns:i64 min_ns:i64 max_ns:i64 std_ns:i64 p50_ns:i64 p90_ns:i64"
+    " p95_ns:i64 p99_ns:i64"
+)
 _QUERIES = {
-    "frames": _StatsQuery(
+    "requests": _StatsQuery(
         "name:str",
-        "count:i64 total_ns:i64 mean_ns:i64 min_ns:i64 max_ns:i64 std_ns:i64 p50_ns:i64 p90_ns:i64"
-        " p95_ns:i64 p99_ns:i64",
+        f"{_TIMES} unfinished:i64 errors:i64 mean_queries:f64 max_queries:i64",
         "total_ns",
-        _FRAMES,
+        _REQUESTS,
     ),
+    "queries": _StatsQuery(_SITE, f"{_TIMES} unfinished:i64", "total_ns", _STATEMENTS),
+    "http_calls": _StatsQuery(
+        _SITE, f"{_TIMES} unfinished:i64 errors:i64", "total_ns", _HTTP_CALLS
+    ),
+    "imports": _StatsQuery(_SITE, f"{_TIMES} unfinished:i64", "total_ns", _IMPORTS),
+    "frames": _StatsQuery("name:str", _TIMES, "total_ns", _FRAMES),
     "locks": _StatsQuery(
         _SITE,
         "count:i64 shared:i64 threads:i64 wait_ns:i64 max_wait_ns:i64 hold_ns:i64 max_hold_ns:i64"
@@ -132,7 +179,9 @@ def table_stats(sources: Sequence[Source], of: str, ranking: Ranking) -> pa.Tabl
     sql = f"""select {", ".join(labels.names + shown)} from ({rows})
               order by "{column}" {direction}, {", ".join(labels.names)}"""
     schema = pa.unify_schemas([labels, numbers])
-    batches = query(sql, **{table: _stream(sources, table) for table in (of, "sites")})
+    streams = {table: _stream(sources, table) for table in (of, "sites")}
+    streams["all_queries"] = _stream(list(map(unwrapped, sources)), "queries")
+    batches = query(sql, **streams)
     table = pa.Table.from_batches((conform(schema, batch) for batch in batches), schema)
     if pattern := ranking.pattern:
         wanted = [bool(pattern.search(name or "")) for name in table["name"].to_pylist()]

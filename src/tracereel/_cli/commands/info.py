@@ -12,7 +12,15 @@ from tracereel._cli.reading import open_trace
 from tracereel._cli.terminal import table_lines
 from tracereel._model.metadata import check_metadata
 from tracereel._util.files import size_on_disk
-from tracereel._util.wording import counted, duration, file_size, location, printable, shortened
+from tracereel._util.wording import (
+    counted,
+    duration,
+    file_size,
+    location,
+    printable,
+    short_statement,
+    shortened,
+)
 
 if TYPE_CHECKING:
     from tracereel._analysis.overview import Overview
@@ -21,6 +29,8 @@ _MOST_LISTED = 20
 _MOST_STACKS = 64
 #: How many of a deep stack's outermost and innermost calls are shown.
 _STACK_ENDS = (10, 30)
+_SINGULARS = {"losses": "loss", "switches": "switch", "queries": "query"}
+_CONTEXT_TITLES = {"requests": "Requests", "queries": "Queries", "http_calls": "HTTP calls"}
 
 ARGUMENTS = (
     options.TRACE,
@@ -39,7 +49,13 @@ def info(trace: str, output: str = "table", **opening: Any) -> None:
     elif output == "csv":
         print_data(output, ("key", "value"), facts.items())
     else:
-        sections = (_header(facts), _tracks(facts), _losses(facts), _stacks(facts))
+        sections = (
+            _header(facts),
+            _tracks(facts),
+            _losses(facts),
+            _running_context(facts),
+            _stacks(facts),
+        )
         print("\n".join(map(printable, itertools.chain(*sections))))
 
 
@@ -79,7 +95,7 @@ def _date(offset_ns: int | None, start_ns: int | None) -> str | None:
 
 
 def _rows(count: int, table: str) -> str:
-    singular = {"losses": "loss", "switches": "switch"}.get(table, table.removesuffix("s"))
+    singular = _SINGULARS.get(table, table.removesuffix("s"))
     return f"{count:,} {singular if count == 1 else table}"
 
 
@@ -99,6 +115,19 @@ def _losses(facts: "Overview") -> Iterator[str]:
         count = "?" if loss["count"] is None else f"{loss['count']:,}"
         rows.append([moment(loss["start_ns"]), moment(loss["end_ns"]), count, loss["reason"] or ""])
     yield from _listing("Losses", ("from", "to", "count", "reason"), rows, 3)
+
+
+def _running_context(facts: "Overview") -> Iterator[str]:
+    for table, running in facts["unfinished_context"].items():
+        shorten = short_statement if table == "queries" else shortened
+        rows = []
+        for row in running:
+            # A request has no place in the source.
+            where = location(row.get("file"), row.get("line"))
+            where = where or facts["tracks"][row["track"]]["name"] or ""
+            rows.append([duration(row["dur_ns"]), shorten(row["text"] or row["name"]), where])
+        title = f"{_CONTEXT_TITLES[table]} still running"
+        yield from _listing(title, ("for", "what", "where"), rows, 1)
 
 
 def _stacks(facts: "Overview") -> Iterator[str]:

@@ -12,7 +12,7 @@ from tracereel._cli.part import describe_part, refuse_part_of_one_trace
 from tracereel._cli.reading import open_one_or_many
 from tracereel._cli.terminal import say, say_after_table, say_cut
 from tracereel._errors import UsageError
-from tracereel._util.wording import counted
+from tracereel._util.wording import counted, location, short_statement
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,11 +22,27 @@ if TYPE_CHECKING:
 _TREE_ROWS = 60
 _TIMES = ("self_ns", "total_ns", "on_cpu_ns", "off_cpu_ns")
 _USUAL_COLUMNS = (*_TIMES, "count", "mean_ns", "p50_ns", "p99_ns", "max_ns")
+_CONTEXT = ("requests", "queries", "http_calls", "imports")
+_CONTEXT_COLUMNS = (
+    "total_ns",
+    "count",
+    "mean_ns",
+    "p50_ns",
+    "p99_ns",
+    "max_ns",
+    "errors",
+    "mean_queries",
+    "max_queries",
+)
 _BY_TRACE_COLUMNS = ("self_ns", "total_ns", "span_ns", "count", "mean_ns", "max_ns")
 
 ARGUMENTS = (
     options.TRACES,
-    options.choice("--of", "zones|frames|locks|allocations|samples", "The default is zones."),
+    options.choice(
+        "--of",
+        "zones|requests|queries|http_calls|imports|frames|locks|allocations|samples",
+        "The default is zones.",
+    ),
     Argument("--tree", None, "The call tree."),
     Argument("--callees", "NAME", "The call tree from this function down."),
     Argument("--callers", "NAME", "Who calls this function."),
@@ -107,7 +123,9 @@ def _calls(
 
 
 def _print_report(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None:
-    if of != "zones":
+    if of in _CONTEXT:
+        _print_context(table, of, by_trace, sort)
+    elif of != "zones":
         labels = ("trace", "name") if by_trace else ("name",)
         numbers = [name for name in table.column_names if name not in (*labels, "file", "line")]
         _print_table(table.to_pylist(), numbers, labels)
@@ -115,6 +133,21 @@ def _print_report(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None
         _print_table(table.to_pylist(), _BY_TRACE_COLUMNS, ("trace", "hottest"))
     else:
         print_stats(table, sort)
+
+
+def _print_context(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None:
+    rows, labels = table.to_pylist(), ["trace", "name"] if by_trace else ["name"]
+    wanted = [*_CONTEXT_COLUMNS, sort, f"{sort}_ns"]
+    if any(row["unfinished"] for row in rows):
+        wanted.append("unfinished")
+    numbers = {*table.column_names} - {"trace", "name", "file", "line"}
+    if of == "queries":
+        for row in rows:
+            row["name"] = short_statement(row["name"])
+            row["where"] = location(row.pop("file"), row.pop("line"))
+        if any(row["where"] for row in rows):
+            labels.insert(-1, "where")  # A statement is too long to have a column after it.
+    _print_table(rows, [name for name in dict.fromkeys(wanted) if name in numbers], labels)
 
 
 def print_stats(table: "pa.Table", sort: str) -> None:

@@ -14,7 +14,14 @@ from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._errors import FormatError
 from tracereel._model.columns import to_numpy
 from tracereel._model.rows import BATCH_ROWS, TimeRange
-from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, conform, nulls, with_columns
+from tracereel._model.schemas import (
+    CONTEXT_TABLES,
+    DEFINITION_TABLES,
+    SCHEMAS,
+    conform,
+    nulls,
+    with_columns,
+)
 from tracereel._model.source import Source
 from tracereel._model.validation import is_event_schema, valid_rows
 from tracereel._util import parallel, progress
@@ -53,10 +60,11 @@ class ParquetSource(Source):
         if table in DEFINITION_TABLES:
             return (batch for batch in self._definitions[table].to_batches())
         batches = self._batches(table, SCHEMAS[table], None if table == "losses" else window)
-        if table != "zones":
+        if table not in ("zones", *CONTEXT_TABLES):
             return valid_rows(table, batches, self.report_damage)
         counts = {name: len(rows) for name, rows in self._definitions.items()}
-        return self._zones(valid_rows(table, batches, self.report_damage, counts))
+        batches = valid_rows(table, batches, self.report_damage, counts)
+        return self._zones(batches) if table == "zones" else batches
 
     def row_count(self, table: str) -> int:
         if table == "losses" or table not in self.entry.rows or not (footer := self._footer(table)):

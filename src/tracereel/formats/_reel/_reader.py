@@ -11,7 +11,13 @@ from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._model.checks import Malformed
 from tracereel._model.limits import is_valid_range
 from tracereel._model.rows import BATCH_ROWS, Row, TimeRange, join_ranges
-from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, batch_from_rows, make_schema
+from tracereel._model.schemas import (
+    CONTEXT_TABLES,
+    DEFINITION_TABLES,
+    SCHEMAS,
+    batch_from_rows,
+    make_schema,
+)
 from tracereel._model.source import EARLIEST, LATEST, Source, UnreadZones, only_unfinished
 from tracereel._model.validation import valid_rows
 from tracereel._util import progress
@@ -88,7 +94,8 @@ class ReelSource(Source):
         return count
 
     def time_range(self) -> TimeRange | None:
-        stated = [chunk.time_range for chunk in self._file.chunks if chunk.table != "losses"]
+        ignored = ("losses", *CONTEXT_TABLES)
+        stated = [chunk.time_range for chunk in self._file.chunks if chunk.table not in ignored]
         ranges = [times for times in stated if times and is_valid_range(times)]
         ranges += [(zone.start_ns, self._open_zones.time_ns) for zone in self._open_zones]
         return join_ranges(ranges)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES
+from tracereel._model.schemas import ANNOTATION_TABLES, SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
 
 
@@ -27,7 +27,7 @@ class Omissions:
     def left_out_rows(self, source: Source, whole: Collection[str], **kept: int) -> None:
         """Count the rows of the timed tables, except the `whole` ones and those that were kept."""
         for table in SCHEMAS:
-            if table not in UNTIMED_TABLES and table not in whole:
+            if table not in (*UNTIMED_TABLES, *ANNOTATION_TABLES, *whole):
                 self.left_out(table, source.row_count(table) - kept.get(table, 0))
 
     def moved_overlapping_zones(self, count: int, destination: str) -> None:

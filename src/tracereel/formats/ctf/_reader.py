@@ -11,14 +11,14 @@ import pyarrow as pa
 from tracereel._errors import FormatError, TraceWarning, UsageError
 from tracereel._model.columns import to_arrow
 from tracereel._model.rows import TimeRange, join_ranges
-from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
+from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel._model.source import EARLIEST, Source
 from tracereel._model.validation import valid_rows
 from tracereel.formats.ctf._derived import DerivedTables, ZoneOptions
 from tracereel.formats.ctf._events import Events, time_column
 from tracereel.formats.ctf._folders import METADATA
 from tracereel.formats.ctf._rocprofiler import TIMELESS_EVENT
-from tracereel.formats.ctf._roundtrip import LAYOUT, RoundtripTables
+from tracereel.formats.ctf._roundtrip import LAYOUT, PREFIX, RoundtripTables
 from tracereel.formats.ctf._survey import tracer_losses
 from tracereel.formats.ctf._typed_tables import TypedTables
 
@@ -85,7 +85,8 @@ class CtfSource(Source):
         return self._tables.zone_count() if table == "zones" else super().row_count(table)
 
     def time_range(self) -> TimeRange | None:
-        timeless = {kind.number for kind in self._events.named(TIMELESS_EVENT)}
+        names = [TIMELESS_EVENT, *(PREFIX + table for table in CONTEXT_TABLES)]
+        timeless = {kind.number for name in names for kind in self._events.named(name)}
         files = (file for file in self._events.files if file.counts.keys() - timeless)
         packets = (file.packets[file.packets["events"] > 0] for file in files)
         ranges = ((int(each["first_ns"].min()), int(each["last_ns"].max())) for each in packets)

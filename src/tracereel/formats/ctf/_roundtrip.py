@@ -15,7 +15,13 @@ from tracereel._model.checks import Malformed, as_text, parse_metadata
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
-from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS, batch_from_rows, conform
+from tracereel._model.schemas import (
+    CONTEXT_TABLES,
+    DEFINITION_TABLES,
+    SCHEMAS,
+    batch_from_rows,
+    conform,
+)
 from tracereel._model.validation import valid_rows
 from tracereel.formats.ctf._definitions import integers
 from tracereel.formats.ctf._events import Events, Group
@@ -60,6 +66,9 @@ class RoundtripTables:
             ids = range(self._count(table))
             found = [rows.get(n, {"id": n, "name": f"(unknown {n})"}) for n in ids]
             yield batch_from_rows(SCHEMAS[table], found)
+        elif table in CONTEXT_TABLES:
+            counts = {"tracks": self._count("tracks")}
+            yield from valid_rows(table, self._rows(table), self._report_damage, counts)
         elif table != "zones":
             yield from self._rows(table)
         elif self._env.get(IN_ORDER):

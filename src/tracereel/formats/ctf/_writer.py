@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from tracereel._columnar.lanes import SHAPE, Lanes, coalesce_batches
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import join_ranges
-from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS
-from tracereel._model.source import Source, time_range_of_batch
+from tracereel._model.schemas import CONTEXT_TABLES, DEFINITION_TABLES, SCHEMAS
+from tracereel._model.source import Source, time_range_of_tables
 from tracereel._util.files import atomic_folder
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.ctf import _roundtrip
@@ -29,16 +29,18 @@ _BEGIN_FIELDS = ("id", "track", "site", "name")
 def write(source: Source, path: str) -> None:
     omissions = Omissions()
     with atomic_folder(path) as folder, closing(Lanes(_numbered_zones(source))) as lanes:
-        losses = map(time_range_of_batch, source.batches("losses"))
-        start, _ = join_ranges([source.time_range(), *losses]) or (0, 0)
+        losses = time_range_of_tables(source, ["losses"])
+        start, _ = join_ranges([source.time_range(), losses]) or (0, 0)
+        context_start, _ = time_range_of_tables(source, CONTEXT_TABLES) or (0, 0)
+        offset = min(0, start, context_start)
         env: dict[str, int | str] = {
             _roundtrip.LAYOUT: _roundtrip.VERSION,
             _roundtrip.IN_ORDER: not lanes.overlapping,
             _roundtrip.METADATA: json.dumps(source.metadata),
         }
         env |= {_roundtrip.count_key(t): source.row_count(t) for t in (*DEFINITION_TABLES, "zones")}
-        with Writer(folder, _PACKET_SIZE, clock_offset_ns=min(0, start), env=env) as writer:
-            encoder = _Encoder(source, writer, start, omissions)
+        with Writer(folder, _PACKET_SIZE, clock_offset_ns=offset, env=env) as writer:
+            encoder = _Encoder(source, writer, start, offset, omissions)
             encoder.add_zones(lanes)
             for table in SCHEMAS:
                 if table not in ("zones", "events"):
@@ -58,9 +60,11 @@ def _numbered_zones(source: Source) -> Iterator[pa.RecordBatch]:
 
 
 class _Encoder:
-    def __init__(self, source: Source, writer: Writer, start: int, omissions: Omissions) -> None:
+    def __init__(
+        self, source: Source, writer: Writer, start: int, offset: int, omissions: Omissions
+    ) -> None:
         self._source, self._writer, self._omissions = source, writer, omissions
-        self._start, self._offset = start, min(0, start)
+        self._start, self._offset = start, offset
 
     def add_zones(self, lanes: Lanes) -> None:
         schema = _roundtrip.NUMBERED_ZONES

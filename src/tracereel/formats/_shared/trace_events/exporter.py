@@ -11,7 +11,7 @@ from tracereel._columnar.lanes import SHAPE, Lanes
 from tracereel._columnar.nesting import nest
 from tracereel._model.columns import ZONE_TEXTS, NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row
-from tracereel._model.schemas import nulls
+from tracereel._model.schemas import ACTIVITY_TABLES, nulls
 from tracereel._model.source import EARLIEST, Source
 from tracereel._util import progress
 from tracereel.formats._shared.omissions import Omissions
@@ -28,6 +28,7 @@ _NOT_WRITTEN = (
     "stacks",
     "images",
     "stalls",
+    *ACTIVITY_TABLES,
 )
 _BATCH_BYTES = 8 << 20
 
