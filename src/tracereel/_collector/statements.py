@@ -299,13 +299,13 @@ def _without_repeated_cases(tokens: list[_Token]) -> list[_Token]:
     """Keeps one of equal `WHEN` branches in a row. A bulk update has one for each of its rows."""
     kept: list[_Token] = []
     last_branch: list[str] = []
-    start = None
+    start, is_in_branch = 0, False
     for token in tokens:
         key = token.key
         if key in ("WHEN", "ELSE", "END", "CASE"):
-            branch = [each.text for each in kept[start:]] if start is not None else []
+            branch = [each.text for each in kept[start:]] if is_in_branch else []
             if branch and branch == last_branch:
                 del kept[start:]
-            start, last_branch = (len(kept), branch) if key == "WHEN" else (None, [])
+            start, is_in_branch, last_branch = len(kept), key == "WHEN", branch
         kept.append(token)
     return kept
