@@ -9,7 +9,7 @@ import tracereel
 from tracereel.formats import _registry
 
 TIMES = {"since", "until"}
-SELECTION = TIMES | {"thread"}
+SELECTION = TIMES | {"thread", "mine", "include", "exclude"}
 PART = SELECTION | {"slowest", "during"}
 ROWS = {"by", "sort", "top", "match"}
 #: The arguments that each method needs, and the keywords that it takes.

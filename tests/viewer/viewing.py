@@ -124,8 +124,8 @@ def table_rows(scope):
 
 
 def assert_same_as_stats(shown, stats):
-    titles = {"Self": "self_ns", "Total": "total_ns", "Calls": "count", "Max": "max_ns"}
-    titles |= {"Outer": "outer_ns", "Median": "p50_ns", "Name": "name"}
+    titles = {"Self": "self_ns", "Total": "outer_ns", "Calls": "count", "Max": "max_ns"}
+    titles |= {"Median": "p50_ns", "Name": "name"}
     assert stats
     assert sorted([row[title] for title in titles] for row in shown) == sorted(
         [str(row[name]) for name in titles.values()] for row in stats

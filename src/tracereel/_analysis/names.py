@@ -15,12 +15,14 @@ def names_matching(wanted: str, names: Sequence[str]) -> list[str]:
 
 
 def zone_names(sources: Iterable[Source], wanted: str) -> set[str]:
-    """The names of zones that `wanted` stands for. A method may be named without its class.
+    """The names of zones that `wanted` stands for.
 
+    A method may be named without its class, and a library's function without its package.
     `wanted` itself is always among them, since a zone's name may differ from its site's.
     """
     names = site_names(sources)
-    methods = [] if wanted in names else [name for name in names if name.endswith(f".{wanted}")]
+    endings = f".{wanted}", f": {wanted}"
+    methods = [] if wanted in names else [name for name in names if name.endswith(endings)]
     return {wanted, *(methods or names_matching(wanted, names))}
 
 

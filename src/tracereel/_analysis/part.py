@@ -1,19 +1,23 @@
 """The part of a trace that a report is about, which may be its slowest call or frame."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.names import names_matching, no_such, site_names, zone_names
-from tracereel._analysis.part_options import Part
+from tracereel._analysis.part_options import OwnCodeOptions, Part
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import with_columns
 from tracereel._model.selection import Selection, resolve_time, select
 from tracereel._model.source import Source
+from tracereel._util.text import pattern_texts
+
+if TYPE_CHECKING:
+    from tracereel._analysis.own_code.view import OwnCode
 
 
 class Slowest(NamedTuple):
@@ -41,6 +45,8 @@ def part_of(source: Source, part: Part, listener: PartListener | None = None) ->
     slowest, during = part.get("slowest"), part.get("during")
     if slowest is not None and during is not None:
         raise UsageError("slowest and during are different parts; choose one")
+    if part.get("mine") or part.get("include") or part.get("exclude"):
+        source = own_code_of(source, part)
     selected = select(source, since, until, part.get("thread"), part.get("min_duration"))
     found = None
     if slowest is not None:
@@ -56,11 +62,22 @@ def part_of(source: Source, part: Part, listener: PartListener | None = None) ->
     return _OneZone(selected, found.track, found)
 
 
+def own_code_of(source: Source, part: Part) -> "OwnCode":
+    from tracereel._analysis.own_code.view import OwnCode
+
+    return OwnCode(source, pattern_texts(part.get("include")), pattern_texts(part.get("exclude")))
+
+
 def part_in(options: Mapping[str, object]) -> Part:
     """Those of a method's keywords that choose a part, in the order of their declaration."""
     given = {name: options[name] for name in Part.__annotations__ if options.get(name) is not None}
     if isinstance(threads := given.get("thread"), Iterable) and not isinstance(threads, str):
         given["thread"] = list(threads)  # It is read for each trace, and may be sent to a worker.
+    for name in OwnCodeOptions.__annotations__:
+        if patterns := pattern_texts(given.pop(name, None)):  # type: ignore[arg-type]
+            given[name] = patterns
+    if not given.get("mine"):
+        given.pop("mine", None)
     return cast(Part, given)
 
 
@@ -69,7 +86,7 @@ def in_words(part: Part) -> str:
     clauses = []
     for name, value in part.items():
         text = ", ".join(map(str, value)) if isinstance(value, list) else value
-        clauses.append(f"{name} {text}")
+        clauses.append("own code" if name == "mine" else f"{name} {text}")
     return "; ".join(clauses)
 
 

@@ -5,11 +5,13 @@ set. `part_of` gives it its effect.
 """
 
 from collections.abc import Iterable
+from os import PathLike
 from typing import Annotated, TypedDict
 
 from tracereel._util.option import Option
 
 _Time = int | str | None
+_Patterns = str | PathLike[str] | Iterable[str | PathLike[str]] | None
 
 
 class TimeOptions(TypedDict, total=False):
@@ -17,7 +19,22 @@ class TimeOptions(TypedDict, total=False):
     until: Annotated[_Time, Option("TIME", "Up to such a time.")]
 
 
-class SelectionOptions(TimeOptions, total=False):
+class OwnCodeOptions(TypedDict, total=False):
+    """Each of these also turns `mine` on."""
+
+    include: Annotated[
+        _Patterns, Option("PATTERN", "Count this module or path as own code.", is_repeatable=True)
+    ]
+    exclude: Annotated[
+        _Patterns, Option("PATTERN", "Count this module or path as a library.", is_repeatable=True)
+    ]
+
+
+class MineOptions(TypedDict, total=False):
+    mine: Annotated[bool | None, Option(None, "Own code, with each call of a library as one zone.")]
+
+
+class SelectionOptions(TimeOptions, MineOptions, OwnCodeOptions, total=False):
     """Those that also apply to each of many traces."""
 
     thread: Annotated[

@@ -30,6 +30,8 @@ class Ranking:
     sort: str | None = None
     top: int | None = None
     match: str | None = None
+    #: As in tables for people: a total leaves out the calls that lie inside others of its row.
+    counts_recursion_once: bool = False
 
     def __post_init__(self) -> None:
         check_grouping(self.by)
@@ -37,8 +39,10 @@ class Ranking:
         check_top(self.top)
 
     @classmethod
-    def of(cls, by: str, sort: str | None, options: RowOptions) -> Self:
-        return cls(by, sort, options.get("top"), options.get("match"))
+    def of(
+        cls, by: str, sort: str | None, options: RowOptions, is_for_people: bool = False
+    ) -> Self:
+        return cls(by, sort, options.get("top"), options.get("match"), is_for_people)
 
     @property
     def pattern(self) -> re.Pattern[str] | None:

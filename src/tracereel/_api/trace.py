@@ -78,6 +78,8 @@ class Trace:
         self._is_closed = False
         #: A command sets this, to say where the chosen part lies.
         self._part_listener: PartListener | None = None
+        #: A command sets this for a table, whose totals then count recursion once.
+        self._is_for_people = False
         self.path = source.name
         self.format = source.format
         self.version = source.version
@@ -147,7 +149,7 @@ class Trace:
         from tracereel._analysis.stats.site_stats import site_stats
         from tracereel._analysis.stats.table_stats import table_stats
 
-        parts, ranking = self._parts(options), Ranking.of(by, sort, options)
+        parts, ranking = self._parts(options), self._ranking(by, sort, options)
         return site_stats(parts, ranking) if of == "zones" else table_stats(parts, of, ranking)
 
     @spell_out_keywords
@@ -157,7 +159,7 @@ class Trace:
         """The call tree in depth-first order, as `tracereel stats --tree` gives."""
         from tracereel._analysis.stats.calls import call_tree
 
-        return call_tree(self._parts(options), Ranking.of(by, sort, options))
+        return call_tree(self._parts(options), self._ranking(by, sort, options))
 
     @spell_out_keywords
     def callers(
@@ -166,7 +168,7 @@ class Trace:
         """One row for each caller of `name`, as `tracereel stats --callers` gives."""
         from tracereel._analysis.stats.calls import callers
 
-        return callers(self._parts(options), Ranking.of(by, sort, options), name)
+        return callers(self._parts(options), self._ranking(by, sort, options), name)
 
     @spell_out_keywords
     def callees(
@@ -175,7 +177,7 @@ class Trace:
         """The call tree from `name` down, as `tracereel stats --callees` gives."""
         from tracereel._analysis.stats.calls import call_tree
 
-        return call_tree(self._parts(options), Ranking.of(by, sort, options), name)
+        return call_tree(self._parts(options), self._ranking(by, sort, options), name)
 
     @spell_out_keywords
     def metrics(
@@ -193,7 +195,7 @@ class Trace:
         if by not in ("name", "site", "run"):
             raise UsageError(f"cannot group by {by!r}; choose name, site or run")
         part, by_zone = self._part(options), by == "run"
-        ranking = Ranking.of("name" if by_zone else by, sort, options)
+        ranking = self._ranking("name" if by_zone else by, sort, options)
         return zone_metrics(self._source, part, ranking, metric, by_zone=by_zone, samples=samples)
 
     def sql(
@@ -250,6 +252,9 @@ class Trace:
 
     def _part(self, options: Mapping[str, object]) -> Source:
         return part_of(self._source, part_in(options), self._part_listener)
+
+    def _ranking(self, by: str, sort: str | None, options: RowOptions) -> Ranking:
+        return Ranking.of(by, sort, options, self._is_for_people)
 
     def _parts(self, options: Mapping[str, object]) -> Sequence[Source]:
         """What statistics are taken of. Traces that are read together override it."""

@@ -36,6 +36,9 @@ class SaveOptions(SelectionOptions, DurationOptions):
 class Traces(trace_set.TraceSet):
     """Many traces, each open only while a method works on it. `tracereel.open_many` makes it."""
 
+    #: As for a Trace.
+    _is_for_people = False
+
     def __repr__(self) -> str:
         return f"<tracereel.Traces of {len(self.paths):,} paths>"
 
@@ -51,7 +54,7 @@ class Traces(trace_set.TraceSet):
     ) -> pa.Table:
         """`Trace.stats` of them all together or, with `by_trace`, a row for each trace."""
         stats = stats_by_trace if by_trace else summed_stats
-        return stats(self, part_in(options), of, Ranking.of(by, sort, options))
+        return stats(self, part_in(options), of, Ranking.of(by, sort, options, self._is_for_people))
 
     def sql(
         self,

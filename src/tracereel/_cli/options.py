@@ -33,7 +33,13 @@ def _flags(declared: Mapping[str, Option], group: str) -> list[Argument]:
     return flags
 
 
-_PART, _WRITING = "Choosing a part", "Writing"
+def _part_flags(keywords: type) -> list[Argument]:
+    of_own_code = options_of(part_options.MineOptions) | options_of(part_options.OwnCodeOptions)
+    own, others = split_keywords(options_of(keywords), of_own_code)
+    return _flags(others, _PART) + _flags(own, _OWN_CODE)
+
+
+_PART, _OWN_CODE, _WRITING = "Choosing a part", "Own code", "Writing"
 _MANY, _READING = "Many traces", "Reading"
 
 TRACE = Argument("trace", "TRACE", "A trace of any format.")
@@ -47,8 +53,8 @@ TOP = Argument("--top", "N", "Only the first N rows; 0 for all.", type=int)
 TABLE_ROWS = 30
 
 TIMES = _flags(options_of(part_options.TimeOptions), _PART)
-SELECTION = _flags(options_of(part_options.SelectionOptions), _PART)
-PART = _flags(options_of(part_options.PartOptions), _PART)
+SELECTION = _part_flags(part_options.SelectionOptions)
+PART = _part_flags(part_options.PartOptions)
 DURATION = _flags(options_of(part_options.DurationOptions), _PART)
 WRITING = (
     Argument(

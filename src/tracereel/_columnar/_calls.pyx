@@ -185,15 +185,24 @@ cdef struct Calls:
     Sums sums
 
 
+cdef struct Latest:
+    int64_t start
+    int32_t depth
+
+
 cdef class Callers:
     """The SUMS of the wanted zones, by the key of their parent."""
 
     cdef Vector tracks  # of Vectors of Calls
     cdef Vector by_caller  # of Sums; item 0 is for no caller, and item k + 1 for key k
+    cdef Vector latest  # for each track, its latest wanted zone
+    #: Whether a wanted zone has been seen inside another.
+    cdef readonly bint has_recursion
 
     def __dealloc__(self):
         clear_vectors(&self.tracks)
         free(self.by_caller.items)
+        free(self.latest.items)
 
     def add(self, columns, wanted):
         """Take zones with keys in place of their sites. `wanted` has a byte for each zone."""
@@ -202,6 +211,7 @@ cdef class Callers:
         cdef Py_ssize_t row
         cdef Vector *stack
         cdef Calls *top
+        cdef Latest *latest
         cdef Sums sums
         with nogil:
             for row in range(zones.rows):
@@ -214,6 +224,10 @@ cdef class Callers:
                         top[0] = Calls(zones.depth[row], Sums(0, 0, 0, 0))
                     sums = sums_of(&zones, row)
                     add_sums(&top.sums, &sums)
+                    latest = <Latest *>item_at(&self.latest, zones.track[row], sizeof(Latest))
+                    if latest.depth > zones.depth[row] and latest.start >= zones.start[row]:
+                        self.has_recursion = True
+                    latest[0] = Latest(zones.start[row], zones.depth[row])
 
     def fill(self, Py_ssize_t keys, table):
         """Write the SUMS into keys + 1 rows of int64. The first is for calls with no caller."""

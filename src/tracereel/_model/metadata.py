@@ -46,6 +46,8 @@ class CheckedMetadata(NamedTuple):
     command_line: str
     python: str | None
     hook: str | None
+    #: Where the recorded interpreter keeps its libraries.
+    library_folders: list[str]
     #: The options of the recording.
     options: dict[str, Any]
     #: The name and version of a CTF trace's tracer.
@@ -71,6 +73,7 @@ def check_metadata(metadata: Metadata) -> CheckedMetadata:
         command_line=shlex.join(_texts(metadata, "command")),
         python=_entry(metadata, "python", str),
         hook=_entry(metadata, "hook", str),
+        library_folders=_texts(metadata, "library_folders"),
         options=_entry(metadata, "options", dict) or {},
         tracer=_tracer(_entry(metadata, "env", dict) or {}),
         app_info=_texts(metadata, "app_info"),

@@ -104,7 +104,7 @@ class Selection(SourceWrapper):
         self._window, self._tracks, self._shortest_ns = window, tracks, shortest_ns
 
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
-        batches = self._source.batches(table, self._window)
+        batches = self._source.batches(table, _overlap(self._window, window))
         if table == "requests" and self._tracks is not None:
             return self._select_requests(batches)
         return self._select_zones(batches) if table == "zones" else self._select_rows(batches)
@@ -193,6 +193,12 @@ class _GivenZones(Source):
 
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         return iter(self._batches)
+
+
+def _overlap(one: TimeRange | None, other: TimeRange | None) -> TimeRange | None:
+    if one is None or other is None:
+        return one or other
+    return max(one[0], other[0]), min(one[1], other[1])
 
 
 def _clip(batches: Iterator[pa.RecordBatch], window: TimeRange) -> Iterator[pa.RecordBatch]:

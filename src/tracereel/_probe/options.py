@@ -9,6 +9,8 @@ A traced program loads this module, so it cannot use `_util/option.py`, which ne
 
 import os
 
+from tracereel._util.text import pattern_texts
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -140,8 +142,3 @@ def with_parameters_of(
         return function
 
     return decorate
-
-
-def pattern_texts(patterns: "Patterns") -> list[str]:
-    several = [patterns] if isinstance(patterns, str | os.PathLike) else patterns or ()
-    return list(map(os.fsdecode, several))

@@ -25,7 +25,8 @@ def summed_stats(traces: TraceSet, part: Part, of: str, ranking: Ranking) -> pa.
     if of != "zones":
         with open_all(traces, f"stats of {of}", part) as sources:
             return table_stats(sources, of, ranking)
-    results = run_on_each(traces, partial(subtotals, by=ranking.by), part)
+    job = partial(subtotals, by=ranking.by, counts_recursion_once=ranking.counts_recursion_once)
+    results = run_on_each(traces, job, part)
     return summed_site_stats(traces.paths[0], (result for _, result in results), ranking)
 
 
@@ -46,7 +47,7 @@ def _table_stats_of_one(of: str, ranking: Ranking, source: Source) -> pa.Table:
 
 def _row_of_zones(ranking: Ranking, source: Source) -> pa.Table:
     keys = SiteKeys(ranking.by)
-    numbers = site_numbers([source], keys)
+    numbers = site_numbers([source], keys, ranking.counts_recursion_once)
     is_wanted = keys.matching(ranking.pattern)
     start, end = source.time_range() or (0, 0)
     row: dict[str, object] = {"span_ns": end - start}
@@ -55,5 +56,8 @@ def _row_of_zones(ranking: Ranking, source: Source) -> pa.Table:
         hottest = seen[np.argmax(numbers["self_ns"][seen])]
         row |= {"min_ns": numbers["min_ns"][seen].min(), "max_ns": numbers["max_ns"][seen].max()}
         row |= {"hottest": keys.names[hottest], "hottest_ns": numbers["self_ns"][hottest]}
-        row["mean_ns"] = sums["total_ns"] // sums["count"]
+        sum_ns = sums["total_ns"]
+        if ranking.counts_recursion_once:  # The mean is still that of every call.
+            sum_ns = int((numbers["mean_ns"] * numbers["count"])[seen].sum())
+        row["mean_ns"] = sum_ns // sums["count"]
     return pa.table(batch_from_rows(_ROW, [row | sums]))

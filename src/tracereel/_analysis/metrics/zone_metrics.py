@@ -10,6 +10,7 @@ import pyarrow as pa
 from tracereel._analysis.metrics.metric_totals import SampleRanges, Totals, sample_rows
 from tracereel._analysis.names import names_matching, no_such
 from tracereel._analysis.ranking import Ranking, sorted_table
+from tracereel._analysis.stats.outer_times import OuterTimes
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.series import Metric
@@ -52,6 +53,7 @@ class _MetricTables:
         self, whole: Source, part: Source, ranking: Ranking, patterns: str | Iterable[str]
     ) -> None:
         self._source, self._keys, self._pattern = part, SiteKeys(ranking.by), ranking.pattern
+        self._outer_times = OuterTimes() if ranking.counts_recursion_once else None
         self._series = series_of(whole)
         self._wanted = _chosen_metrics(whole, self._series.metrics, patterns)
         self._tracks = whole.table("tracks").to_pylist()
@@ -62,13 +64,15 @@ class _MetricTables:
         """A row for each name or site. A sample counts once, however many of its zones hold it."""
         counts, lengths = np.zeros(0, np.int64), np.zeros(0, np.int64)
         pieces = defaultdict(list)
-        for zones in self._batches():
+        for zones in self._batches(self._outer_times):
             counts, lengths = (np.pad(c, (0, len(self._keys) - len(c))) for c in (counts, lengths))
             np.add.at(counts, zones.key, 1)
             np.add.at(lengths, zones.key, zones.dur)
             for track, found in self._sample_ranges(zones, zones.key).items():
                 pieces[track].append(found.merged())
         ranges = {track: SampleRanges.joined(pieces[track]).merged() for track in pieces}
+        if self._outer_times:
+            lengths = self._outer_times.by_key(len(self._keys))
         keys = np.flatnonzero(counts)
         keys = keys[np.argsort(-lengths[keys], kind="stable")][: top or None]
         labels = self._keys.columns(keys)
@@ -98,9 +102,11 @@ class _MetricTables:
         labels["track"] = labels["track"].fill_null(strays)
         return self._table(labels | {"ts_ns": to_arrow(rows.time, rows.has_time)}, columns)
 
-    def _batches(self) -> Iterator[_Zones]:
+    def _batches(self, outer_times: OuterTimes | None = None) -> Iterator[_Zones]:
         is_wanted = np.zeros(0, np.bool_)
         for batch in self._keys.zones([self._source]):
+            if outer_times:
+                outer_times.add(batch._replace(finished=np.ones(batch.rows, np.uint8)))
             zones = _Zones(batch.site, batch.track, batch.start_ns, batch.dur_ns)
             if self._pattern and len(is_wanted) < len(self._keys):
                 is_wanted = self._keys.matching(self._pattern)

@@ -59,11 +59,15 @@ cdef class Timelines:
         free(self.switches.items)
         free(self.tracks.items)
 
-    def add(self, columns, int32_t first_track, totals):
-        """Add finished zones to `totals`, which has int64 (zones, on, off) for each key."""
+    def add(self, columns, int32_t first_track, totals, times_of_zones):
+        """Add finished zones to `totals`, which has int64 (zones, on, off) for each key.
+
+        `times_of_zones` gets each zone's time on the CPU, and then each one's time off it.
+        """
         cdef Zones zones = zones_of(columns)
         cdef Py_ssize_t row, index, keys = len(totals)
         cdef int64_t *sums = <int64_t *>items_of(totals, 3 * keys, 8)
+        cdef int64_t *times = <int64_t *>items_of(times_of_zones, 2 * zones.rows, 8)
         cdef int64_t start, end, off
         cdef Track *track
         with nogil:
@@ -79,6 +83,7 @@ cdef class Timelines:
                 sums[3 * zones.site[row]] += 1
                 sums[3 * zones.site[row] + 1] += end - start - off
                 sums[3 * zones.site[row] + 2] += off
+                times[row], times[zones.rows + row] = end - start - off, off
 
     cdef inline int64_t off_until(self, Track *track, int64_t time) noexcept nogil:
         # How long the track had been off the CPU by this time.

@@ -1,5 +1,6 @@
 """The call tree, and who calls a function. Times here include what unfinished zones had run."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -61,9 +62,26 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
     _check_that_it_exists(sources, name, wanted, keys)
     table = np.empty((len(keys) + 1, len(SUMS)), np.int64)
     totals.fill(len(keys), table)
+    if ranking.counts_recursion_once and totals.has_recursion:
+        times = _outermost_calls(call_paths(sources, keys), is_wanted.tolist())
+        table[:, SUMS.index("total_ns")] = [times[key] for key in range(-1, len(keys))]
     keys.add_label(NO_CALLER)  # Its row is the first of `table`, and its key the last.
     numbers = dict(zip(SUMS, np.roll(table, -1, axis=0).T, strict=True))
     return ranked_table(sources[0].name, keys, numbers, ranking, column)
+
+
+def _outermost_calls(nodes: npt.NDArray[np.int64], is_wanted: Sequence[bool]) -> Counter[int]:
+    """For each caller's key, the time of its wanted calls that lie inside no other such call."""
+    times: Counter[int] = Counter()
+    stack: list[tuple[int, frozenset[int]]] = []  # A path's key, and the callers counted in it.
+    for path in each_path(nodes):
+        del stack[path.depth :]
+        caller, counted = stack[-1] if stack else (-1, frozenset())
+        if is_wanted[path.key] and caller not in counted:
+            times[caller] += path.total_ns
+            counted |= {caller}
+        stack.append((path.key, counted))
+    return times
 
 
 def _check_that_it_exists(

@@ -32,7 +32,8 @@ class Subtotals(NamedTuple):
 
 def site_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
     keys, column = SiteKeys(ranking.by), ranking.sort_column("self", _SORTABLE)
-    return ranked_table(sources[0].name, keys, site_numbers(sources, keys), ranking, column)
+    numbers = site_numbers(sources, keys, ranking.counts_recursion_once)
+    return ranked_table(sources[0].name, keys, numbers, ranking, column)
 
 
 def summed_site_stats(name: str, traces: Iterable[Subtotals], ranking: Ranking) -> pa.Table:
@@ -48,33 +49,42 @@ def summed_site_stats(name: str, traces: Iterable[Subtotals], ranking: Ranking) 
             sums[rows] = np.maximum(0, sums[rows]) + times[is_known]
             waits[wait] = sums
     waits = {wait: _padded(sums, len(keys)) for wait, sums in waits.items()}
-    return ranked_table(name, keys, columns_of(totals, keys) | waits, ranking, column)
+    numbers = columns_of(totals, keys, ranking.counts_recursion_once) | waits
+    return ranked_table(name, keys, numbers, ranking, column)
 
 
-def site_numbers(sources: Sequence[Source], keys: SiteKeys) -> Numbers:
-    totals, waits = _totals(sources, keys)
-    return columns_of(totals, keys) | waits
+def site_numbers(
+    sources: Sequence[Source], keys: SiteKeys, counts_recursion_once: bool = False
+) -> Numbers:
+    totals, waits = _totals(sources, keys, counts_recursion_once)
+    return columns_of(totals, keys, counts_recursion_once) | waits
 
 
-def subtotals(source: Source, by: str) -> Subtotals:
+def subtotals(source: Source, by: str, counts_recursion_once: bool = False) -> Subtotals:
     keys = SiteKeys(by)
-    totals, waits = _totals([source], keys)
+    totals, waits = _totals([source], keys, counts_recursion_once)
     return Subtotals(keys, totals.exported(), waits)
 
 
-def _totals(sources: Sequence[Source], keys: SiteKeys) -> tuple[SiteTotals, Numbers]:
+def _totals(
+    sources: Sequence[Source], keys: SiteKeys, counts_recursion_once: bool
+) -> tuple[SiteTotals, Numbers]:
     totals = SiteTotals()
     for zones in prefetch(keys.zones(sources)):
         totals.add(zones)
     # A pass of its own, since a format may keep its switches behind its zones.
-    with_switches = [source for source in sources if source.has_switches()]
-    return totals, waiting.cpu_times(with_switches, keys) if with_switches else {}
+    if with_switches := [source for source in sources if source.has_switches()]:
+        return totals, waiting.cpu_times(with_switches, keys, counts_recursion_once)
+    return totals, {}
 
 
-def columns_of(totals: SiteTotals, keys: SiteKeys) -> Numbers:
+def columns_of(totals: SiteTotals, keys: SiteKeys, counts_recursion_once: bool = False) -> Numbers:
     table = np.zeros((len(COLUMNS), len(keys)), np.int64)
     totals.fill(len(keys), table)
-    return dict(zip(COLUMNS, table, strict=True))
+    numbers = dict(zip(COLUMNS, table, strict=True))
+    if counts_recursion_once:
+        numbers["total_ns"] = numbers["outer_ns"]
+    return numbers
 
 
 def _padded(times: npt.NDArray[np.int64] | None, count: int) -> npt.NDArray[np.int64]:

@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tracereel._analysis.stats._waiting import Timelines
+from tracereel._analysis.stats.outer_times import OuterTimes
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import to_numpy
 from tracereel._model.source import EARLIEST, Source
@@ -14,17 +15,25 @@ COLUMNS = ("on_cpu_ns", "off_cpu_ns")
 UNKNOWN = -1
 
 
-def cpu_times(sources: Iterable[Source], keys: SiteKeys) -> dict[str, npt.NDArray[np.int64]]:
+def cpu_times(
+    sources: Iterable[Source], keys: SiteKeys, counts_recursion_once: bool
+) -> dict[str, npt.NDArray[np.int64]]:
     """The COLUMNS for each key. `keys` must have seen these sources' zones already.
 
     A key that has no zone on a track whose switches are known gets UNKNOWN.
     """
     totals = np.zeros((len(keys), 3), np.int64)
+    without_recursion = [OuterTimes() for _ in COLUMNS if counts_recursion_once]
     for source in sources:
         timelines, first_track = _timelines(source), keys.track_count
         for zones in keys.zones([source]):
-            timelines.add(zones, first_track, totals)
+            times_of_zones = np.zeros((len(COLUMNS), zones.rows), np.int64)
+            timelines.add(zones, first_track, totals, times_of_zones)
+            for outer, lengths in zip(without_recursion, times_of_zones, strict=False):
+                outer.add(zones._replace(dur_ns=lengths))
     counts, *times = totals.T
+    if counts_recursion_once:
+        times = [outer.by_key(len(keys)) for outer in without_recursion]
     return {n: np.where(counts, t, UNKNOWN) for n, t in zip(COLUMNS, times, strict=True)}
 
 

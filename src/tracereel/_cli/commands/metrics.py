@@ -42,6 +42,7 @@ def metrics(trace: str, top: int | None = None, output: str = "table", **given: 
     limit = row_limit(top, output, options.TABLE_ROWS)
     with open_trace(trace, **opening) as opened:
         opened._part_listener = describe_part
+        opened._is_for_people = output == "table"
         table = opened.metrics(top=limit, **choices)
     # Only a counter's column has metadata, which is its unit.
     counters = [field for field in table.schema if field.metadata]

@@ -88,6 +88,7 @@ def stats(
         choices["by_trace"] = True
     with ExitStack() as stack:
         opened = stack.enter_context(open_one_or_many(traces, as_many=by_trace, **opening))
+        opened._is_for_people = output == "table"
         if isinstance(opened, tracereel.Trace):
             opened._part_listener = describe_part
         else:
@@ -97,6 +98,7 @@ def stats(
         else:
             if not isinstance(opened, tracereel.Trace):
                 opened = stack.enter_context(opened._together(choices))
+                opened._is_for_people = output == "table"
             table = _calls(opened, callers, callees, **choices)
         unfinished = sum(table["unfinished"].to_pylist()) if counts_unfinished else 0
         table = table.slice(0, limit) if counts_unfinished else table

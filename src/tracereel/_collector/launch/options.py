@@ -4,8 +4,9 @@ from typing import Any
 
 from tracereel._collector.retention import Window
 from tracereel._errors import UsageError
-from tracereel._probe.options import OPTIONS, RecordOptions, pattern_texts
+from tracereel._probe.options import OPTIONS, RecordOptions
 from tracereel._util.patterns import compile_patterns
+from tracereel._util.text import pattern_texts
 from tracereel._util.units import parse_duration, parse_size
 
 _NO_DEPTH_LIMIT = 2**31 - 1

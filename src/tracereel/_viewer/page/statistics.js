@@ -10,9 +10,8 @@ import { Table } from "./table.js";
 
 const COLUMNS = [
   ["self_ns", "Self", "Time in no inner zone"],
-  ["total_ns", "Total", "Time from start to end"],
+  ["outer_ns", "Total", "Time from start to end, with recursion counted once"],
   ["count", "Calls", "Zones that ended"],
-  ["outer_ns", "Outer", "The total, with recursion counted once"],
   ["on_cpu_ns", "On CPU", "The part of the total in which its thread ran"],
   ["off_cpu_ns", "Off CPU", "The part of the total in which its thread waited"],
   ["mean_ns", "Mean", ""],
@@ -86,7 +85,7 @@ function numberColumns({ columns, rows }) {
     };
     /** @param {Row} row */
     const value = ({ values }) => values[at];
-    const hasBar = name === "self_ns" || name === "total_ns";
+    const hasBar = name === "self_ns" || name === "outer_ns";
     const share = hasBar ? (/** @type {Row} */ row) => value(row) / most : undefined;
     return [{ title, hint, kind: "number", value, show, share }];
   });

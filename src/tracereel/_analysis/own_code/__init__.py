@@ -1,0 +1,1 @@
+"""The own-code view: a trace with the libraries folded away."""

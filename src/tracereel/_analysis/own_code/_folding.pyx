@@ -1,0 +1,279 @@
+# distutils: extra_compile_args = -O3
+"""Folding zones into those that hold them.
+
+Whether a zone stays depends on its ancestors, whose rows come after it. So each batch is walked
+with a stack: a zone is entered at the first row under it, and left at its own. A zone whose first
+row lies in an earlier batch is a straddler. `Straddlers` finds those in a pass of its own.
+"""
+
+from libc.stdint cimport int32_t, int64_t
+from libc.stdlib cimport free, qsort
+
+from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
+
+
+# What a site is to the fold. roles.py describes each.
+cdef enum:
+    OWN, LIBRARY, PACKAGE, HIDDEN, IMPORT, WAIT, SERVE, SERVE_AND_WAIT
+
+cdef enum:
+    NONE = -1
+    SHORTEST_IDLE_NS = 20_000
+
+
+# Finished siblings that wait for their parent's row. `first` numbers the first row under them.
+cdef struct Siblings:
+    int64_t first
+    int32_t depth
+
+
+cdef struct Straddler:
+    int64_t first, row, start, self
+    int32_t track, site
+
+
+cdef inline int64_t first_row_under(Vector *tracks, Zones *zones, Py_ssize_t index,
+                                    int64_t row) except -1 nogil:
+    cdef Vector *stack = <Vector *>item_at(tracks, zones.track[index], sizeof(Vector))
+    cdef Siblings *groups = <Siblings *>stack.items
+    cdef int32_t depth = zones.depth[index]
+    while stack.length and groups[stack.length - 1].depth > depth:
+        stack.length -= 1
+        row = groups[stack.length].first
+    if not stack.length or groups[stack.length - 1].depth != depth:
+        (<Siblings *>push(stack, sizeof(Siblings)))[0] = Siblings(row, depth)
+    return row
+
+
+cdef int in_order_of_entering(const void *a, const void *b) noexcept nogil:
+    cdef const Straddler *one = <Straddler *>a
+    cdef const Straddler *other = <Straddler *>b
+    if one.first != other.first:
+        return 1 if one.first > other.first else -1
+    return 1 if one.row < other.row else -1
+
+
+cdef class Straddlers:
+    cdef Vector found
+    cdef Vector tracks  # of Vectors of Siblings
+    cdef int64_t rows
+
+    def __dealloc__(self):
+        free(self.found.items)
+        clear_vectors(&self.tracks)
+
+    def add(self, columns):
+        cdef Zones zones = zones_of(columns)
+        cdef Py_ssize_t i
+        cdef int64_t first
+        with nogil:
+            for i in range(zones.rows):
+                first = first_row_under(&self.tracks, &zones, i, self.rows + i)
+                if first < self.rows:
+                    (<Straddler *>push(&self.found, sizeof(Straddler)))[0] = Straddler(
+                        first, self.rows + i, zones.start[i], zones.self[i], zones.track[i],
+                        zones.site[i],
+                    )
+        self.rows += zones.rows
+
+    def finish(self):
+        if self.found.length:
+            qsort(self.found.items, self.found.length, sizeof(Straddler), in_order_of_entering)
+
+
+cdef struct Site:
+    int32_t role
+    int32_t shown_as
+    int32_t import_site  # for a module's code, the site of an import that it gives its name to
+
+
+cdef struct OpenZone:
+    int64_t row
+    int64_t self  # of all that has been folded into it
+    int64_t waiting_since, unspent_self  # only for SERVE_AND_WAIT
+    int32_t host  # the level of the zone that it is folded into, or its own if it stays
+    int32_t depth  # of that host, after the fold
+    int32_t site, role
+    bint is_working  # whether own code is under way, so that waiting is not idling
+    bint is_named
+
+
+cdef struct Row:
+    int64_t start, dur, self
+    int32_t track, site, depth
+    int32_t origin  # its index in the batch, or NONE
+
+
+cdef class Folder:
+    """Takes the same batches as its Straddlers did."""
+
+    cdef Straddlers straddlers
+    cdef Py_ssize_t next_straddler
+    cdef object site_table
+    cdef const Site *sites
+    cdef Py_ssize_t site_count
+    cdef int32_t outside_site, idle_site
+    cdef int64_t since, rows
+    cdef Vector siblings  # by track: Vectors of Siblings
+    cdef Vector stacks  # by track: Vectors of OpenZone
+    # For each row of the batch: the outermost zone entered there, and the next one inside it.
+    cdef Vector outermost, inner
+    cdef Vector kept
+
+    def __init__(self, Straddlers straddlers not None, sites, outside_site, idle_site, since):
+        """`sites` has int32 rows with the fields of Site. Zones before `since` may be missing."""
+        self.straddlers, self.site_table, self.site_count = straddlers, sites, len(sites)
+        self.sites = <Site *>items_of(sites, self.site_count, sizeof(Site))
+        self.outside_site, self.idle_site, self.since = outside_site, idle_site, since
+
+    def __dealloc__(self):
+        clear_vectors(&self.siblings)
+        clear_vectors(&self.stacks)
+        free(self.outermost.items)
+        free(self.inner.items)
+        free(self.kept.items)
+
+    def add(self, columns):
+        """Fold a batch. Returns the number of rows that `fill` will give."""
+        cdef Zones zones = zones_of(columns)
+        self.kept.length = 0
+        if zones.rows:
+            with nogil:
+                self.link(&zones)
+                self.walk(&zones)
+        self.rows += zones.rows
+        return self.kept.length
+
+    def fill(self, columns, origins):
+        """Write all columns but `finished`, and for each row its index in the batch, or -1."""
+        cdef Zones out = zones_of(columns)
+        cdef int32_t *origin = <int32_t *>items_of(origins, out.rows, 4)
+        cdef Row *row
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(min(out.rows, self.kept.length)):
+                row = <Row *>self.kept.items + i
+                out.track[i], out.site[i], out.depth[i] = row.track, row.site, row.depth
+                out.start[i], out.dur[i], out.self[i] = row.start, row.dur, row.self
+                origin[i] = row.origin
+
+    cdef int link(self, Zones *zones) except -1 nogil:
+        item_at(&self.outermost, zones.rows - 1, 4)
+        item_at(&self.inner, zones.rows - 1, 4)
+        cdef int32_t *outermost = <int32_t *>self.outermost.items
+        cdef int32_t *inner = <int32_t *>self.inner.items
+        cdef int64_t first
+        cdef Py_ssize_t i
+        for i in range(zones.rows):
+            outermost[i] = NONE
+            first = first_row_under(&self.siblings, zones, i, self.rows + i) - self.rows
+            if first >= 0:
+                inner[i], outermost[first] = outermost[first], i
+        return 0
+
+    cdef int walk(self, Zones *zones) except -1 nogil:
+        cdef Straddler *straddlers = <Straddler *>self.straddlers.found.items
+        cdef Straddler *early
+        cdef Vector *stack
+        cdef Py_ssize_t i
+        cdef int32_t j, track
+        for i in range(zones.rows):
+            track = zones.track[i]
+            stack = <Vector *>item_at(&self.stacks, track, sizeof(Vector))
+            while self.next_straddler < self.straddlers.found.length:
+                early = straddlers + self.next_straddler
+                if early.first > self.rows + i:
+                    break
+                self.enter(stack, track, early.row, early.site, early.start, early.self)
+                self.next_straddler += 1
+            j = (<int32_t *>self.outermost.items)[i]
+            while j != NONE:
+                self.enter(stack, track, self.rows + j, zones.site[j], zones.start[j],
+                           zones.self[j])
+                j = (<int32_t *>self.inner.items)[j]
+            if not stack.length or top_of(stack).row != self.rows + i:
+                with gil:
+                    raise ValueError("the zones differ from those of the first pass")
+            self.leave(stack, zones, i)
+        return 0
+
+    cdef inline int enter(self, Vector *stack, int32_t track, int64_t row, int32_t site_id,
+                          int64_t start, int64_t self_ns) except -1 nogil:
+        if not 0 <= site_id < self.site_count:
+            with gil:
+                raise ValueError("a zone's site is out of range")
+        cdef const Site *site = self.sites + site_id
+        cdef int32_t level = stack.length, role = site.role
+        cdef OpenZone *zone = <OpenZone *>push(stack, sizeof(OpenZone))
+        cdef OpenZone *bottom = zone - level
+        cdef OpenZone *host
+        cdef bint stays = True
+        zone.row, zone.self, zone.site, zone.role = row, 0, site.shown_as, role
+        zone.is_working, zone.is_named, zone.depth = False, False, 0
+        if level:
+            if (zone - 1).role == SERVE_AND_WAIT:
+                self.idle_until(zone - 1, track, start)
+            host = bottom + (zone - 1).host
+            zone.is_working = (zone - 1).is_working
+            if site.import_site != NONE and host.role == IMPORT and not host.is_named:
+                host.site, host.is_named = site.import_site, True
+            stays = stays_apart(zone, host, self.idle_site)
+            zone.depth = host.depth + stays
+        zone.host = level if stays else (zone - 1).host
+        if role == OWN:
+            zone.is_working = True
+            if bottom.role != OWN and bottom.role != IMPORT and bottom.site != self.idle_site:
+                bottom.site = self.outside_site
+        elif role == IMPORT:
+            zone.is_working = True
+        elif role == WAIT:
+            if not zone.is_working:
+                zone.site = self.idle_site
+        elif role == SERVE or role == SERVE_AND_WAIT:
+            zone.is_working = False
+            zone.waiting_since, zone.unspent_self = max(start, self.since), self_ns
+        return 0
+
+    cdef inline int leave(self, Vector *stack, Zones *zones, Py_ssize_t i) except -1 nogil:
+        cdef OpenZone *zone = top_of(stack)
+        cdef int64_t end = zones.start[i] + zones.dur[i], self_ns = zones.self[i]
+        stack.length -= 1
+        if zone.role == SERVE_AND_WAIT:
+            self.idle_until(zone, zones.track[i], end)
+            self_ns = zone.unspent_self
+        if stack.length:
+            (zone - 1).waiting_since = end
+        (<OpenZone *>stack.items)[zone.host].self += self_ns
+        if zone.host == stack.length:
+            (<Row *>push(&self.kept, sizeof(Row)))[0] = Row(
+                zones.start[i], zones.dur[i], zone.self, zones.track[i], zone.site, zone.depth, i
+            )
+        return 0
+
+    cdef int idle_until(self, OpenZone *zone, int32_t track, int64_t end) except -1 nogil:
+        """Make a zone of the time since this one's last call."""
+        cdef int64_t dur = end - zone.waiting_since
+        cdef int64_t self_ns = min(dur, zone.unspent_self)
+        if self_ns >= SHORTEST_IDLE_NS:
+            zone.unspent_self -= self_ns
+            (<Row *>push(&self.kept, sizeof(Row)))[0] = Row(
+                zone.waiting_since, dur, self_ns, track, self.idle_site, zone.depth + 1, NONE
+            )
+        return 0
+
+
+cdef inline OpenZone *top_of(Vector *stack) noexcept nogil:
+    return <OpenZone *>stack.items + stack.length - 1
+
+
+cdef inline bint stays_apart(OpenZone *zone, OpenZone *host, int32_t idle_site) noexcept nogil:
+    """Whether a zone stays, and is not folded into the innermost one around it that does."""
+    if zone.role == OWN:
+        return True
+    if zone.role == HIDDEN or host.role == IMPORT or host.site == idle_site:
+        return False
+    if host.role == OWN or zone.role == IMPORT:
+        return True
+    if zone.role == WAIT:
+        return not zone.is_working
+    return zone.role == PACKAGE and zone.site != host.site

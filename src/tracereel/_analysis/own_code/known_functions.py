@@ -1,0 +1,72 @@
+"""The functions of libraries that wait, or that run others' work.
+
+Each is "module:function". A built-in function, as `--c-calls` records it, has no module.
+"""
+
+
+def _functions(**by_module: str) -> frozenset[str]:
+    """From words such as concurrent__futures="wait", where `__` stands for a dot."""
+    return frozenset(
+        f"{module.replace('__', '.')}:{function}"
+        for module, functions in by_module.items()
+        for function in functions.split()
+    )
+
+
+#: They wait until another thread or process has done something. The work is found there.
+WAIT_FOR_OTHERS = _functions(
+    threading="Condition.wait Condition.wait_for Event.wait Barrier.wait Semaphore.acquire"
+    " Thread.join Thread._wait_for_tstate_lock _shutdown",
+    queue="Queue.get Queue.put Queue.join",
+    concurrent__futures___base="Future.result Future.exception as_completed wait"
+    " Executor.__exit__ Executor.map.<locals>.result_iterator",
+    concurrent__futures__thread="ThreadPoolExecutor.shutdown",
+    concurrent__futures__process="ProcessPoolExecutor.shutdown _chain_from_iterable_of_lists",
+    multiprocessing__connection="wait Connection._recv _ConnectionBase.recv _ConnectionBase.poll",
+    multiprocessing__pool="Pool.map Pool.starmap Pool.apply Pool.join ApplyResult.get"
+    " ApplyResult.wait IMapIterator.next",
+    multiprocessing__popen_fork="Popen.poll",
+    multiprocessing__process="BaseProcess.join",
+    multiprocessing__queues="Queue.get SimpleQueue.get JoinableQueue.join",
+    multiprocessing__synchronize="SemLock.__enter__ Condition.wait Event.wait",
+    socket="socket.accept",
+    socketserver="BaseServer.shutdown",
+) | {":SimpleQueue.get", ":lock.acquire"}
+
+#: They wait for the outside world, or for the time to pass.
+WAIT_FOR_INPUT = _functions(
+    selectors="SelectSelector.select _PollLikeSelector.select EpollSelector.select"
+    " KqueueSelector.select",
+    socket="SocketIO.readinto",
+    subprocess="Popen._try_wait",
+    gunicorn__arbiter="Arbiter.sleep Arbiter.wait_for_signals",
+    gunicorn__workers__sync="SyncWorker.wait",
+) | {":time.sleep", ":select.select"}
+
+#: They serve whatever work comes. Own code that called one has no work of its own going on.
+SERVE = _functions(
+    asyncio__base_events="BaseEventLoop.run_forever BaseEventLoop.run_until_complete"
+    " BaseEventLoop._run_once",
+    socketserver="BaseServer.serve_forever",
+    gunicorn__arbiter="Arbiter.run",
+    gunicorn__workers__base="Worker.init_process",
+    multiprocessing__process="BaseProcess._bootstrap",
+    uvicorn__supervisors__basereload="BaseReload.run",
+    uvicorn__supervisors__multiprocess="Multiprocess.run",
+)
+
+#: With an event loop in C, such as uvloop's, each call that one of these makes is a step.
+RUN_EVENT_LOOP = _functions(asyncio__runners="Runner.run", aiohttp__web="run_app")
+
+#: They serve too, and wait in C code: between their calls, the thread is idle.
+SERVE_AND_WAIT = RUN_EVENT_LOOP | _functions(
+    concurrent__futures__thread="_worker",
+    django__utils__autoreload="StatReloader.tick",
+    gevent__hub="Hub.run",
+    waitress__wasyncore="poll poll2",
+    werkzeug___reloader="ReloaderLoop.run",
+)
+
+#: One step of asyncio's own event loop.
+LOOP_STEP = "asyncio.events:Handle._run"
+IMPORT = "importlib._bootstrap:_find_and_load"

@@ -1,0 +1,142 @@
+"""What each site is to the own-code view, and the sites that the view has."""
+
+import enum
+import functools
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from tracereel._analysis.own_code import known_functions as known
+from tracereel._analysis.own_code.origins import Origin, Origins
+from tracereel._model.rows import Row
+from tracereel._model.schemas import SCHEMAS
+from tracereel._model.source import Source
+from tracereel._util.ids import Interner
+
+OUTSIDE_NAME, IDLE_NAME = "(outside own code)", "(idle)"
+#: The categories of the sites that the view makes or renames.
+LIBRARY, WAIT, IMPORT, OUTSIDE, IDLE = "library", "wait", "import", "outside", "idle"
+
+_DATACLASS_PREFIX = "__create_fn__.<locals>."
+_SCRIPT = re.compile(r"(?:.*/)?bin/[^/.]+(?:\.\d+)?")
+
+
+class Role(enum.IntEnum):
+    """In the order of the constants of `_folding.pyx`."""
+
+    #: It always stays.
+    OWN = 0
+    #: It stays if own code called it.
+    LIBRARY = 1
+    #: Where there is no own code: it stays if another package called it.
+    PACKAGE = 2
+    #: It is part of its caller, as importlib is part of an import statement.
+    HIDDEN = 3
+    #: It stays, unless an import holds it. Garbage collections count as such.
+    IMPORT = 4
+    #: These are as LIBRARY, and mark idle time. known_functions.py lists them.
+    WAIT = 5
+    SERVE = 6
+    SERVE_AND_WAIT = 7
+
+
+class Roles:
+    """The view's sites are the trace's, with the same ids, and then those that it adds."""
+
+    def __init__(self, source: Source, include: Iterable[str], exclude: Iterable[str]) -> None:
+        self.origins = Origins(source.checked_metadata, include, exclude)
+        self._is_recording = source.checked_metadata.python is not None
+        stored = source.table("sites").to_pylist()
+        self._origins = self._find_origins(stored)
+        #: For each stored site that is no own code, its name in known_functions.py.
+        self.functions = [
+            None if origin.is_own else f"{origin.module}:{_function_of(site)}"
+            for site, origin in zip(stored, self._origins, strict=True)
+        ]
+        self.has_own_code = any(origin.is_own for origin in self._origins)
+        self.has_libraries = not all(origin.is_own for origin in self._origins)
+        self.sites = [self._renamed(site) for site in stored]
+        self._added = Interner[tuple[str, str]](len(stored), self._add_site)
+        self.outside_site = self._added[OUTSIDE_NAME, OUTSIDE]
+        self.idle_site = self._added[IDLE_NAME, IDLE]
+        self.unnamed_import_site = self._added["import", IMPORT]
+        names_imports = not source.row_count("imports")
+        rows = [self._for_folding(site, names_imports) for site in stored]
+        #: A row for each stored site, as `Folder` takes them.
+        self.table = np.array(rows, np.int32).reshape(-1, 3)
+
+    def role_of(self, site: int) -> Role:
+        return Role(self.table[site, 0])
+
+    def package_of(self, site: int) -> str:
+        return self._origins[site].package
+
+    def import_site(self, module: str) -> int:
+        return self._added[f"import {module}", IMPORT]
+
+    def _find_origins(self, sites: list[Row]) -> list[Origin]:
+        with_functions = {site["file"] for site in sites if _function_of(site) != "<module>"}
+
+        @functools.cache
+        def of_file(file: str) -> Origin:
+            is_launcher = file not in with_functions and bool(_SCRIPT.fullmatch(file))
+            return self.origins.of(file, is_launcher)
+
+        def of_site(site: Row) -> Origin:
+            if site["category"] in ("builtin", "gc") and not site["file"]:
+                return Origin(False, "")
+            is_mark = self._is_recording and site["name"] != site["function"]
+            is_folded_already = site["category"] in (LIBRARY, WAIT)
+            if is_mark or is_folded_already or not site["file"]:
+                return Origin(True, "")
+            return of_file(site["file"])
+
+        return [of_site(site) for site in sites]
+
+    def _renamed(self, site: Row) -> Row:
+        origin, function = self._origins[site["id"]], self.functions[site["id"]]
+        if origin.is_own or site["category"] == "gc":
+            return site
+        short = _function_of(site).removeprefix(_DATACLASS_PREFIX)
+        name = f"{origin.package}: {short}" if origin.module else site["name"]
+        return site | {
+            "name": name,
+            "category": WAIT if function in known.WAIT_FOR_OTHERS else LIBRARY,
+        }
+
+    def _add_site(self, name_and_category: tuple[str, str], id_: int) -> None:
+        name, category = name_and_category
+        empty = dict.fromkeys(SCHEMAS["sites"].names)
+        self.sites.append(empty | {"id": id_, "name": name, "category": category})
+
+    def _for_folding(self, site: Row, names_imports: bool) -> tuple[int, int, int]:
+        id_, role = site["id"], self._role(site)
+        origin, shown_as, import_site = self._origins[id_], id_, -1
+        if self.functions[id_] == known.IMPORT:
+            shown_as = self.unnamed_import_site
+        elif not self.has_own_code and origin.module:
+            shown_as = self._added[origin.package, LIBRARY]
+        if names_imports and _function_of(site) == "<module>" and origin.module:
+            import_site = self.import_site(origin.module)
+        return role, shown_as, import_site
+
+    def _role(self, site: Row) -> Role:
+        origin, function = self._origins[site["id"]], self.functions[site["id"]]
+        if origin.is_own:
+            return Role.OWN
+        if function == known.IMPORT or site["category"] == "gc":
+            return Role.IMPORT
+        if function in known.WAIT_FOR_OTHERS or function in known.WAIT_FOR_INPUT:
+            return Role.WAIT
+        if function in known.SERVE:
+            return Role.SERVE
+        if function in known.SERVE_AND_WAIT:
+            return Role.SERVE_AND_WAIT
+        if origin.package in ("importlib", "zipimport") and site["file"].startswith("<frozen"):
+            return Role.HIDDEN
+        return Role.LIBRARY if self.has_own_code or not origin.module else Role.PACKAGE
+
+
+def _function_of(site: Row) -> str:
+    return str(site["function"] or site["name"] or "")

@@ -1,0 +1,136 @@
+"""A trace in which each library call that own code made is one zone."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._analysis.own_code._folding import Folder, Straddlers
+from tracereel._analysis.own_code.roles import Roles
+from tracereel._errors import TraceWarning
+from tracereel._model.columns import (
+    ZONE_TEXTS,
+    NumpyArray,
+    filter_rows,
+    new_zone_columns,
+    to_arrow,
+    to_numpy,
+    zone_batch,
+    zone_columns,
+)
+from tracereel._model.rows import TimeRange, ZoneColumns
+from tracereel._model.schemas import SCHEMAS, batch_from_rows
+from tracereel._model.source import EARLIEST, Source, times_of
+from tracereel._model.wrapper import SourceWrapper
+from tracereel._util.parallel import cancellable
+
+_Read = Callable[[], Iterator[pa.RecordBatch]]
+
+
+class OwnCode(SourceWrapper):
+    """Self times move to the zones that stay, so their sum is that of the whole trace."""
+
+    def __init__(
+        self, source: Source, include: Sequence[str] = (), exclude: Sequence[str] = ()
+    ) -> None:
+        self.roles = roles = Roles(source, include, exclude)
+        super().__init__(source, ("zones", "sites") if roles.has_libraries else ())
+        self._imports = _Imports(source, roles)
+        #: For each way to read the whole trace, since each may cut it into other batches.
+        self._straddlers: dict[str, Straddlers] = {}
+        if include and not roles.origins.has_included:
+            self._warn_of_no_match("include")
+        if exclude and not roles.origins.has_excluded:
+            self._warn_of_no_match("exclude")
+
+    def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        if table == "sites":
+            return iter([batch_from_rows(SCHEMAS["sites"], self.roles.sites)])
+        if window is None:
+            return self._fold_whole("batches", functools.partial(self._source.batches, "zones"))
+        read = functools.partial(self._touching, window)
+        return self._fold(read, _find_straddlers(read), window[0])
+
+    def zone_times(self) -> Iterator[pa.RecordBatch]:
+        if not self.roles.has_libraries:
+            return super().zone_times()
+        return self._fold_whole("times", self._source.zone_times)
+
+    def time_range(self) -> TimeRange | None:
+        return self._source.time_range()  # The outermost zones all stay.
+
+    def _warn_of_no_match(self, option: str) -> None:
+        text = f"{self.name}: nothing in it matches --{option}; give a module's name, or a path"
+        warnings.warn(text, TraceWarning, stacklevel=2)
+
+    def _touching(self, window: TimeRange) -> Iterator[pa.RecordBatch]:
+        """The zones in a time range. No other is sure to come with its ancestors."""
+        for batch in self._source.batches("zones", window):
+            start, end = times_of(batch)
+            yield filter_rows(batch, (start < window[1]) & (end >= window[0]))
+
+    def _fold_whole(self, way: str, read: _Read) -> Iterator[pa.RecordBatch]:
+        if way not in self._straddlers:
+            self._straddlers[way] = _find_straddlers(read)
+        yield from self._fold(read, self._straddlers[way], EARLIEST)
+
+    def _fold(self, read: _Read, straddlers: Straddlers, since_ns: int) -> Iterator[pa.RecordBatch]:
+        roles = self.roles
+        folder = Folder(straddlers, roles.table, roles.outside_site, roles.idle_site, since_ns)
+        for batch in cancellable(read()):
+            zones = zone_columns(batch)
+            if not (rows := folder.add(zones)):
+                continue
+            kept, origins = new_zone_columns(rows), np.empty(rows, np.int32)
+            folder.fill(kept, origins)
+            is_stored = origins >= 0
+            kept.finished[:] = zones.finished.take(origins) | ~is_stored
+            self._imports.name_zones(kept)
+            texts = {
+                name: batch[name].take(to_arrow(origins, is_stored))
+                for name in ZONE_TEXTS
+                if batch[name].null_count < len(batch)
+            }
+            yield zone_batch(kept, texts)
+
+
+def _find_straddlers(read: _Read) -> Straddlers:
+    straddlers = Straddlers()
+    for batch in cancellable(read()):
+        straddlers.add(zone_columns(batch))
+    straddlers.finish()
+    return straddlers
+
+
+class _Imports:
+    """The table `imports`, which knows the module that each of importlib's zones loaded."""
+
+    def __init__(self, source: Source, roles: Roles) -> None:
+        self._unnamed_site = roles.unnamed_import_site
+        #: For each track: the imports' starts in order, and their sites.
+        self._by_track: dict[int, tuple[NumpyArray, NumpyArray]] = {}
+        columns = []
+        for batch in source.batches("imports"):
+            names = batch["name"].dictionary_encode(null_encoding="encode")
+            sites = np.array([roles.import_site(name) for name in names.dictionary.to_pylist()])
+            times = to_numpy(batch["track"], -1), to_numpy(batch["start_ns"], 0)
+            columns.append(np.stack([*times, sites.take(to_numpy(names.indices))]))
+        if columns:
+            tracks, starts, sites = np.hstack(columns)
+            for track in np.unique(tracks).tolist():
+                rows = np.flatnonzero(tracks == track)
+                rows = rows[np.argsort(starts[rows], kind="stable")]
+                self._by_track[track] = starts[rows], sites[rows]
+
+    def name_zones(self, zones: ZoneColumns) -> None:
+        """Give each import's zone the site of the first import that begins in it."""
+        unnamed = np.flatnonzero(zones.site == self._unnamed_site)
+        for track in self._by_track.keys() & set(zones.track[unnamed].tolist()):
+            starts, sites = self._by_track[track]
+            rows = unnamed[zones.track[unnamed] == track]
+            found = np.searchsorted(starts, zones.start_ns[rows]).clip(max=len(starts) - 1)
+            offsets = starts[found] - zones.start_ns[rows]
+            is_inside = (offsets >= 0) & (offsets <= zones.dur_ns[rows])
+            zones.site[rows[is_inside]] = sites[found[is_inside]]
