@@ -6,13 +6,13 @@ masked. Every step is one pass over the text, whatever the text is.
 
 import functools
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
 
 MAX_LENGTH = 4000
 """Characters in a statement's name or text."""
 _MAX_READ = 64_000
-_MAX_CACHED = 8000
 _MASK = "?"
 
 
@@ -23,20 +23,30 @@ class Statement(NamedTuple):
     """The statement with each literal masked, and without comments."""
 
 
+def _cached(function: Callable[[str], Statement]) -> Callable[[str], Statement]:
+    """Remembers many short statements, and a few long ones such as those of a bulk insert."""
+    for_short = functools.lru_cache(maxsize=1024)(function)
+    for_long = functools.lru_cache(maxsize=16)(function)
+    return lambda sql: for_short(sql) if len(sql) <= MAX_LENGTH else for_long(sql)
+
+
 def mask_statement(sql: str) -> Statement:
     """`sql` as it may be recorded."""
-    if len(sql) <= _MAX_CACHED:
-        return _mask_cached(sql)
     return _mask(sql[:_MAX_READ])
 
 
+@_cached
 def _mask(sql: str) -> Statement:
     sql = sql.encode(errors="replace").decode()  # Lone surrogates cannot be stored.
-    tokens = _masked_tokens(_without_strings_and_comments(sql))
+    sql = _without_strings_and_comments(sql)
+    # Statements that differ only in their values are now equal, and share the slow part.
+    return _mask_the_rest(_NAME_OR_NUMBER.sub(lambda found: found[1] or "0", sql))
+
+
+@_cached
+def _mask_the_rest(sql: str) -> Statement:
+    tokens = _masked_tokens(sql)
     return Statement(name=_joined(_shape(tokens)), text=_joined(tokens))
-
-
-_mask_cached = functools.lru_cache(maxsize=1024)(_mask)
 
 
 # Strings and comments
@@ -61,9 +71,10 @@ def _dialect(*, backslashes: bool = False, comment: str = "", name: str = "") ->
     ]
     quoted_name = _quoted('"', backslashes=backslashes)
     return re.compile(
+        r"(?=[-/#\[`\"'$]|[bnxequ][q&'])(?:"  # Skips all else quickly.
         rf"(?P<string>{'|'.join(strings)})"
         rf"|(?P<comment>{comment})"
-        rf'|(?P<name>{quoted_name}(?:"|(?P<unclosed>))|{name})',
+        rf'|(?P<name>{quoted_name}(?:"|(?P<unclosed>))|{name}))',
         re.DOTALL | re.IGNORECASE,
     )
 
@@ -75,46 +86,51 @@ _SQLITE = _dialect(
     comment=rf"--[^\n]*|{_BLOCK_COMMENT}", name=rf"{_BACKTICKS}|(?<![\w\])\"])\[[^\[\]]*\]"
 )
 _MYSQL = _dialect(
-    backslashes=True, comment=rf"(?:--|#(?![>-]))[^\n]*|{_BLOCK_COMMENT}", name=_BACKTICKS
+    backslashes=True, comment=rf"(?:--(?!\S)|#(?![>-]))[^\n]*|{_BLOCK_COMMENT}", name=_BACKTICKS
 )
-_DIALECTS_MAY_DIFFER = re.compile(r"[\\#\[\r]|/\*")
+_DIALECTS_MAY_DIFFER = re.compile(r"[\\#\[\r]|/\*|--\S")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
-class _Hidden(NamedTuple):
+class _Piece(NamedTuple):
     start: int
     end: int
-    is_value: bool
+    kind: Literal["string", "comment", "name"]
 
 
 def _without_strings_and_comments(sql: str) -> str:
-    """Hides what is a string or a comment in any dialect.
+    """Hides what is a string or a comment in any dialect, and a quoted name unless all agree on it.
 
-    They disagree on where one ends, as in `'a\\'`. Going by the wrong one would turn the rest of
-    the statement inside out, and show exactly its strings.
+    They disagree on where a string ends, as in `'a\\'`. Going by the wrong one would turn the rest
+    of the statement inside out, and show exactly its strings.
     """
     dialects = [_POSTGRESQL, _SQLITE, _MYSQL] if _DIALECTS_MAY_DIFFER.search(sql) else [_SQLITE]
-    pieces: list[str] = []
+    votes = Counter(piece for dialect in dialects for piece in _pieces(sql, dialect))
+    kept: list[str] = []
     position = 0
-    for start, end, is_value in sorted(each for d in dialects for each in _hidden_in(sql, d)):
+    for (start, end, kind), count in sorted(votes.items()):
+        if kind == "name" and count == len(dialects):
+            continue
         if start >= position:
-            pieces += [sql[position:start], _STRING if is_value else " "]
-        elif is_value:
-            pieces[-1] = _STRING
+            kept += [sql[position:start], " " if kind == "comment" else _STRING]
+        elif kind == "string" and end > position:
+            kept[-1] = _STRING
         position = max(position, end)
-    return "".join(pieces) + sql[position:]
+    return "".join(kept) + sql[position:]
 
 
-def _hidden_in(sql: str, dialect: re.Pattern[str]) -> Iterator[_Hidden]:
+def _pieces(sql: str, dialect: re.Pattern[str]) -> Iterator[_Piece]:
     position = 0
     while found := dialect.search(sql, position):
         position = found.end()
         if found["string"] or found["unclosed"] is not None:
-            yield _Hidden(found.start(), position, is_value=True)
+            yield _Piece(found.start(), position, "string")
         elif found["comment"]:
             if dialect is _POSTGRESQL and found["nesting"]:
                 position = _end_of_nested_comment(sql, position)
-            yield _Hidden(found.start(), position, is_value=False)
+            yield _Piece(found.start(), position, "comment")
+        elif not found[0].startswith("["):  # To the others, that is an index.
+            yield _Piece(found.start(), position, "name")
 
 
 def _end_of_nested_comment(sql: str, position: int) -> int:
@@ -130,10 +146,13 @@ def _end_of_nested_comment(sql: str, position: int) -> int:
 
 _STRING = "'"
 """What stands for a string between the two steps. No other quote is left outside of names."""
+_NUMBER = r"\d(?:[eE][-+]\d|[\w.])*"
+_NAME_OR_NUMBER = re.compile(rf'("[^"]*"|`[^`]*`)|(?<![\w$]){_NUMBER}')
 _TOKEN = re.compile(
-    r"""(?P<space>[\s\x00-\x1f]*)(?:
-      (?P<placeholder>%\([^()%]*(?:\)[sbt]?|\Z)|%[sbt]\b|\$\d+\b|(?<![\w:\])])[:@$][^\W\d]\w*)
-    | (?P<literal>'|\?\d*|(?:(?<![\w:\])]):|(?<![\w"`\])])\.)?\d(?:[eE][-+]\d|[\w.])*)
+    rf"""(?P<space>[\s\x00-\x1f]*)(?:
+      (?P<placeholder>%\([\w.]*(?:\)[sbt]\b|\)?\Z)|%[sbt]\b|\$\d+\b
+                      |(?<![\w:@\])])[:@$][^\W\d]\w*)
+    | (?P<literal>'|\?\d*|(?:(?<![\w:\])]):|(?<![\w"`\])])\.)?{_NUMBER})
     | (?P<word>\w[\w$]*)
     | (?P<quoted>"(?:[^"]+|"")*"?)
     | (?P<other>`[^`]*`|::|[<>!=]=|<>|\|\||.|\Z)
@@ -142,7 +161,7 @@ _TOKEN = re.compile(
 )
 _COMPARISONS = frozenset(["=", "==", "<>", "!=", "<", ">", "<=", ">="])
 _BEFORE_A_VALUE = _COMPARISONS | {"LIKE", "ILIKE", "GLOB", "MATCH", "REGEXP", "BETWEEN"}
-_BEFORE_A_VALUE |= {"THEN", "ELSE", "DEFAULT", "PASSWORD", "KEY", "||"}
+_BEFORE_A_VALUE |= {"THEN", "ELSE", "DEFAULT", "PASSWORD", "KEY"}
 _BEFORE_A_SIGN = _BEFORE_A_VALUE | {"(", "[", ",", "+", "-", "*", "/"}
 _BEFORE_A_SIGN |= {"SELECT", "WHEN", "AND", "OR", "LIMIT", "OFFSET"}
 
@@ -186,6 +205,7 @@ def _masked_tokens(sql: str) -> list[_Token]:
             # To MySQL and SQLite, this is a string if it is no column's name.
             is_in_place_of_a_value = (
                 previous in _BEFORE_A_VALUE
+                or previous == _STRING  # That may stand for an operator too, if dialects differ.
                 or (lists_of_values[-1] and previous in ("(", ","))
                 or (earlier, previous) == ("IDENTIFIED", "BY")
             )
