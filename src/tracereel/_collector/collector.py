@@ -66,6 +66,7 @@ class Collector:
         self.main_left_in_order = True
         self.time_ns = self.last_event_ns = 0
         self._changed_ns = self._checkpoint_ns = 0
+        self._stored_library_folders: list[str] = []
         self._line = TickConverter(0, 0, 1.0)
         self._session = session
         self._appender = appender
@@ -200,6 +201,8 @@ class Collector:
     def _append_checkpoint(self, checkpoint: Checkpoint, chunks: int) -> None:
         clock = [self._line.ticks, self._line.ns, self._line.slope]
         checkpoint |= {"time_ns": self.time_ns, "clock": clock, "chunks": chunks}
+        if self.tables.server_count:
+            checkpoint["servers"] = self.tables.server_count
         self._appender.add(json_payload, Kind.CHECKPOINT, checkpoint)
 
     def _is_idle_checkpoint_due(self) -> bool:
@@ -211,10 +214,13 @@ class Collector:
     def _commit(self) -> None:
         """Append the round to the file, and free the pools' chunks once that is done."""
         checkpoint = self._checkpoint()
+        if self.tables.library_folders != self._stored_library_folders:
+            self._stored_library_folders = self.tables.library_folders
+            self._appender.set_metadata({"library_folders": self._stored_library_folders})
         for table, rows in self.tables.take_definitions().items():
             self._appender.define(table, rows)
         chunks = list(self.tables.take_chunks())
-        if chunks or checkpoint["pools"] or checkpoint["spans"]:
+        if chunks or checkpoint["pools"] or checkpoint["spans"] or "rows" in checkpoint:
             self._changed_ns = self.time_ns
         if self._changed_ns == self.time_ns or self._is_idle_checkpoint_due():
             self._checkpoint_ns = self.time_ns

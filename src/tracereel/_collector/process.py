@@ -55,6 +55,7 @@ class TracedProcess:
         for chunk in chunks:
             self._drain_chunk(chunk, is_last)
         self.threads.retry_pending()
+        self.state.rows.retry_pending()
         for stream in self.threads.changed.values():
             stream.report_faults()
         self.state.store_frames()
@@ -70,6 +71,7 @@ class TracedProcess:
             thread.stack.abandon(max(time_ns, thread.stack.time))
         self.threads.changed |= self.threads.live
         state.spans.abandon(time_ns)
+        state.rows.abandon(time_ns)
         if not self.pool:
             return
         self.pool.close()
@@ -100,6 +102,8 @@ class TracedProcess:
         """Add what has changed since the last one, or everything. `resume.py` reads it back."""
         state = self.state
         checkpoint["spans"] += state.spans.changes(in_full)
+        if rows := state.rows.changes(in_full):
+            checkpoint.setdefault("rows", {})[self.pool_name] = rows
         changed, self.threads.changed = self.threads.changed, {}
         if in_full:
             changed = {DEFINITIONS: self.definitions, **self.threads.live}
@@ -125,6 +129,8 @@ class TracedProcess:
                 "frames": dict(state.frame_starts),
                 "dropped": state.reported_drops,
             }
+            if state.rows.server_number is not None:
+                checkpoint["pools"][self.pool_name]["server"] = state.rows.server_number
             self._sites_in_checkpoints = len(state.sites)
 
     def restore_sites(self, sites: list[int]) -> None:

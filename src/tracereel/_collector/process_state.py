@@ -3,6 +3,7 @@
 from array import array
 
 from tracereel._collector._pool import TickConverter
+from tracereel._collector.context.open_rows import OpenRows
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.spans import Spans
 from tracereel._collector.tables import Tables
@@ -25,6 +26,7 @@ class ProcessState:
         #: From the probe's site numbers, which start at 1, to the file's.
         self.sites = array("i", [0])
         self.spans = Spans(tables)
+        self.rows = OpenRows(tables)
         self.tasks = Tasks(tables, self.spans)
         self.frame_starts: dict[str, int] = {}
         self.frame_ends: list[tuple[int, str]] = []

@@ -87,7 +87,8 @@ class DefinitionStream(Stream):
     def on_thread_name(self, stream: int, name: str) -> None:
         self._rename_thread(stream, name)
 
-    def on_process(self, name: str, python: str, hook: str) -> None:
+    def on_process(self, name: str, python: str, hook: str, library_folders: str = "") -> None:
+        self.tables.add_library_folders(library_folders.split("\0"))
         self.process.name = name
         self.process.description = {"python": python, "hook": hook}
 

@@ -11,6 +11,7 @@ from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
 from tracereel._util.ids import Interner
 from tracereel.formats._reel.payloads import Payload, Texts, rows_payload, zones_payload
 
+_MOST_LIBRARY_FOLDERS = 256
 _MOST_REASONS = 3
 _MOST_UNRECORDED = 4096
 
@@ -32,6 +33,10 @@ class Tables:
         #: Looking a new site up defines it. All processes share the ids.
         self.site_ids = Interner[Site](on_new=self._define_site)
         self.track_count = 0
+        #: How many processes have served requests.
+        self.server_count = 0
+        #: Of all the processes' interpreters, for the file's metadata.
+        self.library_folders: list[str] = []
         #: For the summary: how many events were lost, a few reasons, and how long threads waited.
         self.lost = 0
         self.loss_reasons: set[str] = set()
@@ -65,6 +70,13 @@ class Tables:
 
     def add(self, table: str, **row: object) -> None:
         self._rows[table].append(row)
+
+    def add_row(self, table: str, row: Row) -> None:
+        self._rows[table].append(row)
+
+    def add_library_folders(self, folders: list[str]) -> None:
+        known = dict.fromkeys([*self.library_folders, *filter(None, folders)])
+        self.library_folders = list(known)[:_MOST_LIBRARY_FOLDERS]
 
     def add_loss(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tracereel._collector.context.stream import ContextStream
 from tracereel._collector.notes import Count, Int32, Ticks
 from tracereel._collector.process_state import ProcessState
 from tracereel._collector.streams import Stream
@@ -13,7 +14,7 @@ POOL_WAS_FULL = "the pool was full"
 _ZoneAction = Callable[["ThreadStream"], bool]
 
 
-class ThreadStream(Stream):
+class ThreadStream(ContextStream):
     """A thread's events. Each of its greenlets has one of these too, fed from the thread's."""
 
     def __init__(self, process: ProcessState, threads: "Threads", number: int, track: Row) -> None:

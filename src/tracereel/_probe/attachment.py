@@ -7,6 +7,7 @@ import sys
 
 from tracereel._probe import _native, environment, folders, hooks, listeners, pools
 from tracereel._probe.control import Control
+from tracereel._probe.library_folders import library_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -103,14 +104,17 @@ def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool) -> No
     if is_idle:
         _leave_pool()  # A child of `fork` has its parent's hook.
     else:
-        listeners.install(options["gc"], options["logging"])
+        listeners.install(options["gc"], bool(options["watches"]), options["logging"])
+    libraries = library_folders()
+    prefixes = tuple([folder + os.sep for folder in libraries])
+    _native.set_watches(() if is_idle else options["watches"], prefixes)
     pools.map_pool(joined, options["spare_folder"], at_start_up, is_idle, native)
     os.stat(f"{joined.reachable()}/options")  # Else the collector's last look may have missed it.
     if options["hook"] != "none" and not is_idle:
         _hook, remark = hooks.install(options["hook"], native["c_calls"])
         if remark and not is_quiet:
             warn(remark)
-    _native.describe_process(name, sys.version.partition(" ")[0], _hook)
+    _native.describe_process(name, sys.version.partition(" ")[0], _hook, "\0".join(libraries))
     _native.ring()
 
 

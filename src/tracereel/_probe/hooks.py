@@ -7,11 +7,11 @@ from tracereel._probe import _native
 if sys.version_info >= (3, 12):
     _EVENTS = sys.monitoring.events
     _CALLBACKS = {
-        _EVENTS.PY_START: _native.on_call,
-        _EVENTS.PY_RESUME: _native.on_call,
+        _EVENTS.PY_START: _native.on_start,
+        _EVENTS.PY_RESUME: _native.on_resume,
         _EVENTS.PY_THROW: _native.on_throw,
         _EVENTS.PY_RETURN: _native.on_return,
-        _EVENTS.PY_YIELD: _native.on_return,
+        _EVENTS.PY_YIELD: _native.on_yield,
         _EVENTS.PY_UNWIND: _native.on_unwind,
     }
     _C_CALLBACKS = {

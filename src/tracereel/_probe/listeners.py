@@ -87,18 +87,21 @@ class _LogRecorder:
 _log_recorder: _LogRecorder | None = None
 
 
-def install(collections: bool, log_records: bool) -> None:
+def install(collection_zones: bool, collection_rows: bool, log_records: bool) -> None:
     global _log_recorder
-    if collections and _native.on_collection not in gc.callbacks:
+    if collection_zones and _native.on_collection not in gc.callbacks:
         gc.callbacks.append(_native.on_collection)
+    if collection_rows and _native.time_collection not in gc.callbacks:
+        gc.callbacks.append(_native.time_collection)
     if log_records and not _log_recorder:
         _log_recorder = _LogRecorder()
 
 
 def remove() -> None:
     global _log_recorder
-    if _native.on_collection in gc.callbacks:
-        gc.callbacks.remove(_native.on_collection)
+    for callback in (_native.on_collection, _native.time_collection):
+        if callback in gc.callbacks:
+            gc.callbacks.remove(callback)
     if _log_recorder:
         _log_recorder.remove()
     _log_recorder = None

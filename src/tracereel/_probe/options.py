@@ -104,6 +104,9 @@ class RecordOptions(_Fields):
         refusal="there is no hook {value!r}; choose {choices}",
     )
     children: bool = _option(True, LESS, "Not the processes that the program starts.", is_rare=True)
+    context: bool = _option(
+        True, LESS, "No requests, statements, HTTP calls, imports or collections."
+    )
     tasks: bool = _option(False, MORE, "Each asyncio task's life and name.")
     include: "Patterns" = _option((), LESS, "Only this module or path. Repeatable.", "PATTERN")
     exclude: "Patterns" = _option((), LESS, "Not this module or path. Repeatable.", "PATTERN")

@@ -4,6 +4,7 @@ import errno
 import os
 
 from tracereel._probe import _native, folders
+from tracereel._probe.library_folders import PACKAGE_FOLDER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ SPARE_PREFIX = "tracereel-"
 SHARED_MEMORY = "/dev/shm"
 _SMALLEST_POOL_BYTES = 256 << 10
 _PLENTY_OF_SHARED_MEMORY = 2 << 30
-_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def map_pool(
@@ -42,7 +42,7 @@ def map_pool(
         _create(path, _SMALLEST_POOL_BYTES if is_idle else size, is_guest)
         namespace = folders.pid_namespace()
         _native.attach(
-            os.fsencode(path), namespace, _PACKAGE_FOLDER, at_start_up, is_idle, **settings
+            os.fsencode(path), namespace, PACKAGE_FOLDER + os.sep, at_start_up, is_idle, **settings
         )
         os.rename(entry, entry + POOL_SUFFIX)
     except OSError:

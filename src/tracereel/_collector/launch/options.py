@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tracereel._collector.context.libraries import watches_for_probe
 from tracereel._collector.retention import Window
 from tracereel._errors import UsageError
 from tracereel._probe.options import OPTIONS, RecordOptions
@@ -25,6 +26,7 @@ class Options(RecordOptions):
             raise UsageError(f"the greatest depth must be a number from 1 up, not {depth!r}")
         return self.keywords() | {
             "hook": "none" if self.manual and not self.tasks else self.hook,
+            "watches": watches_for_probe() if self.context and not self.manual else (),
             "native": {
                 "is_listening": self.listen is not None,
                 "use_cycles": use_cycles,

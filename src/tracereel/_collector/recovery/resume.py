@@ -31,6 +31,8 @@ from tracereel.formats._reel.payloads import rows_payload
 
 # `TickConverter` takes no later time.
 _LATEST_CLOCK_NS = 2 * 10**18
+# Any more, and their requests' ids would not fit into 64 bits.
+_MOST_SERVERS = 9_000_000
 
 
 def resume(
@@ -99,6 +101,7 @@ class _SavedState:
         self._pools: dict[str, _SavedPool] = defaultdict(_SavedPool)
         self.closed_pools: set[str] = set()
         self._description: dict[str, str] = {}
+        self._server_count = 0
 
     def calibrate(self) -> tuple[TickConverter, int]:
         return self._line, self._open.time_ns
@@ -110,6 +113,7 @@ class _SavedState:
             return
         self._open.apply(checkpoint)
         self._line = _line(required(checkpoint, "clock"))
+        self._server_count = as_integer(checkpoint.get("servers", 0), "'servers'", 0, _MOST_SERVERS)
         for pool_name, change in as_object(required(checkpoint, "pools"), "'pools'").items():
             if change is None:
                 self._pools.pop(pool_name, None)
@@ -122,6 +126,7 @@ class _SavedState:
     def restore(self, collector: Collector, tracks: list[Row], sites: list[Row]) -> None:
         tables = collector.tables
         tables.restore(tracks, sites)
+        tables.server_count = self._server_count
         collector.description = self._description
         for pool_name, saved in self._pools.items():
             if pool_name not in collector.processes:
@@ -135,6 +140,10 @@ class _SavedState:
             process.restore_sites([as_integer(s, "a pool's site", 0, limit) for s in saved.sites])
             self._restore_streams(process, saved, tracks, sites)
             self._restore_spans(process, tracks, sites)
+            process.state.rows.server_number = saved.latest.get("server")
+            for number, (table, row) in self._open.rows.get(pool_name, {}).items():
+                _defined(tracks, row["track"], "a running row's track")
+                process.state.rows.restore(number, table, row)
 
     def _restore_streams(
         self, process: TracedProcess, saved: _SavedPool, tracks: list[Row], sites: list[Row]
@@ -189,6 +198,7 @@ def _check_pool(pool: dict[str, Any]) -> None:
         as_utf8(pool["name"], "a pool's 'name'")
     as_integer(required(pool, "pid"), "a pool's 'pid'", 0, 2**32)
     as_integer(required(pool, "dropped"), "a pool's 'dropped'", 0, 2**64)
+    as_integer(pool.get("server", 0), "a pool's 'server'", 0, _MOST_SERVERS)
     for text in as_object(required(pool, "description"), "a pool's 'description'").values():
         as_utf8(text, "a value of a pool's 'description'")
     for name, start_ns in as_object(required(pool, "frames"), "a pool's 'frames'").items():

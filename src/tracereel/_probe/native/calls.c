@@ -1,4 +1,4 @@
-/* The rare cases of a call or a return: new code, a full chunk, a pause. */
+/* The rare cases of a call or a return: new code, watched code, a full chunk, a pause. */
 #include "probe.h"
 
 /* Whether this is the program's first call. The probe starts earlier, inside the module `site`. */
@@ -71,8 +71,10 @@ void leave_call(Thread *thread, FrameId frame, uint32_t site)
     }
 }
 
-void record_call_slowly(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *globals)
+void record_call_slowly(const Event *event, PyObject *globals)
 {
+    Thread *thread = event->thread;
+    PyCodeObject *code = event->code;
     if (!probe.recording || tag_is_idle(code_tag(code)))
         return;
     SavedError saved = error_save();
@@ -86,16 +88,24 @@ void record_call_slowly(Thread *thread, Frame *frame, PyCodeObject *code, PyObje
         if (!tag_is_current(code_tag(code))) /* Meanwhile, another thread began a new recording. */
             flags = TAG_HIDDEN;
     }
-    if (!(flags & TAG_HIDDEN) && enter_call(thread, frame_id(frame)))
+    if (flags & TAG_CONTEXT)
+        watch_outside_zone(event, flags);
+    if (!(flags & TAG_HIDDEN) && enter_call(thread, frame_id(event->frame)))
         put_call(thread, code_site(code));
+    if (flags & TAG_CONTEXT)
+        watch_inside_zone(event, flags);
+    if (unlikely(probe.has_late_ends) && has_room(thread))
+        send_late_ends(thread);
     error_restore(saved);
 }
 
-void record_return_slowly(Thread *thread, Frame *frame, PyCodeObject *code)
+void record_return_slowly(const Event *event)
 {
     if (!probe.recording)
         return;
-    uint64_t tag = code_tag(code);
+    Thread *thread = event->thread;
+    Frame *frame = event->frame;
+    uint64_t tag = code_tag(event->code);
     if (!tag_is_current(tag)) {
         /* Another tool that takes a slot on running code wipes out our tag. A return is paired by
          * its level, so any site will do. */
@@ -103,14 +113,17 @@ void record_return_slowly(Thread *thread, Frame *frame, PyCodeObject *code)
             leave_call(thread, frame_id(frame), probe.last_site);
         return;
     }
-    if (!(tag_flags(tag) & TAG_HIDDEN))
+    uint32_t flags = tag_flags(tag);
+    SavedError saved = error_save();
+    if (flags & TAG_CONTEXT)
+        watch_inside_zone(event, flags);
+    if (!(flags & TAG_HIDDEN))
         leave_call(thread, frame_id(frame), (uint32_t)tag);
-    if (tag_flags(tag) & (TAG_RENAMES_THREAD | TAG_RUNS_TASK) && probe.recording) {
-        SavedError saved = error_save();
-        if (tag_flags(tag) & TAG_RUNS_TASK)
-            task_was_running(thread);
-        else
-            threads_refresh_names();
-        error_restore(saved);
-    }
+    if (flags & TAG_CONTEXT)
+        watch_outside_zone(event, flags);
+    if (flags & TAG_RUNS_TASK && probe.recording)
+        task_was_running(thread);
+    else if (flags & TAG_RENAMES_THREAD && probe.recording)
+        threads_refresh_names();
+    error_restore(saved);
 }

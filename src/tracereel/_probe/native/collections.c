@@ -1,4 +1,4 @@
-/* Garbage collections as zones. In Python, this callback could swallow a Ctrl-C.
+/* Garbage collections, as zones and as rows of context. In Python, these callbacks could swallow a Ctrl-C.
  *
  * Even without the GIL there is one collection at a time, whose thread runs the callbacks.
  */
@@ -6,6 +6,7 @@
 
 #define GENERATIONS 3
 #define TOKEN 0
+#define SHORTEST_ROW_NS 100000
 
 static struct {
     uint32_t epoch, site;
@@ -67,8 +68,36 @@ static PyObject *on_collection(PyObject *module, PyObject *args)
     Py_RETURN_NONE;
 }
 
+/* Most collections are short, so a row is sent whole, once its length is known. */
+static PyObject *time_collection(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    static struct {
+        uint32_t epoch;
+        uint64_t ticks, ns;
+    } start;
+    if (count != 2 || !PyUnicode_Check(args[0]) || !PyDict_Check(args[1]))
+        return PyErr_Format(PyExc_TypeError, "time_collection() takes a phase and a dict");
+    if (!PyUnicode_CompareWithASCIIString(args[0], "start")) {
+        start.epoch = taking_marks() && !probe.awaiting_main ? probe.epoch : 0;
+        start.ticks = now();
+        start.ns = monotonic_ns();
+    }
+    else if (start.epoch == probe.epoch && monotonic_ns() - start.ns >= SHORTEST_ROW_NS) {
+        ENTER(thread);
+        if (thread && start.epoch == probe.epoch)
+            note_try_to_send(thread, note_pack("siOO", "collection", (int64_t)start.ticks,
+                                               PyDict_GetItemString(args[1], "generation"),
+                                               PyDict_GetItemString(args[1], "collected")));
+    }
+    Py_RETURN_NONE;
+}
+
 int collections_init(PyObject *module)
 {
-    static PyMethodDef functions[] = {{"on_collection", on_collection, METH_VARARGS, NULL}, {NULL}};
+    static PyMethodDef functions[] = {
+        {"on_collection", on_collection, METH_VARARGS, NULL},
+        {"time_collection", _PyCFunction_CAST(time_collection), METH_FASTCALL, NULL},
+        {NULL},
+    };
     return PyModule_AddFunctions(module, functions);
 }

@@ -3,6 +3,7 @@
 #define TRACEREEL_COMPAT_H
 
 #include <Python.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/mman.h>
 
@@ -31,6 +32,9 @@ _Static_assert(sizeof(void *) == 8, "tracereel needs a 64-bit platform");
 
 /* The interpreter's own frame. Unlike a frame object, it exists without being asked for. */
 typedef struct _PyInterpreterFrame Frame;
+
+/* From 3.14, the low bits of a reference in a frame say how it is counted. */
+#define STACK_REFERENCE_TAGS ((uintptr_t)3)
 
 /* Linux 5.14 has this, but the headers of glibc before 2.35, which wheels are built on, do not. */
 #ifndef MADV_POPULATE_WRITE
@@ -106,6 +110,95 @@ static inline PyCodeObject *running_code(int *offset)
     *offset = _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT);
     return (PyCodeObject *)Py_NewRef(frame->f_code);
 #endif
+}
+
+/* Borrowed. The frame must be one of Python code, as `python_frame_from` gives. */
+static inline PyCodeObject *frame_code(const Frame *frame)
+{
+#if PY_VERSION_HEX >= 0x030E0000
+    return (PyCodeObject *)(frame->f_executable.bits & ~STACK_REFERENCE_TAGS);
+#elif PY_VERSION_HEX >= 0x030D0000
+    return (PyCodeObject *)frame->f_executable;
+#else
+    return frame->f_code;
+#endif
+}
+
+/* Of the running instruction, in bytes. */
+static inline int frame_offset(Frame *frame)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    return PyUnstable_InterpreterFrame_GetLasti(frame);
+#else
+    return _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT);
+#endif
+}
+
+/* Borrowed, or NULL: what the frame holds for the variable with this index in `co_localsplusnames`. */
+static inline PyObject *frame_slot(const Frame *frame, int index)
+{
+#if PY_VERSION_HEX >= 0x030E0000
+    return (PyObject *)(frame->localsplus[index].bits & ~STACK_REFERENCE_TAGS);
+#else
+    return frame->localsplus[index];
+#endif
+}
+
+static inline bool local_has_cell(const PyCodeObject *code, int index)
+{
+    enum { CELL = 0x40, FREE = 0x80 };
+    return PyBytes_AS_STRING(code->co_localspluskinds)[index] & (CELL | FREE);
+}
+
+/* The interpreter also has frames of its own, for calls from C and around `__init__`. */
+static inline bool is_python_frame(Frame *frame)
+{
+#if PY_VERSION_HEX >= 0x030E0000
+    if (frame->owner >= FRAME_OWNED_BY_INTERPRETER)
+        return false;
+#elif PY_VERSION_HEX >= 0x030C0000
+    if (frame->owner == FRAME_OWNED_BY_CSTACK)
+        return false;
+#endif
+    PyCodeObject *code = frame_code(frame);
+    return PyCode_Check(code)
+           && (frame->owner == FRAME_OWNED_BY_GENERATOR || frame_offset(frame) >= 2 * code->_co_firsttraceable);
+}
+
+/* This frame or the nearest of its callers that runs Python code, or NULL. */
+static inline Frame *python_frame_from(Frame *frame)
+{
+    while (frame && !is_python_frame(frame))
+        frame = frame->previous;
+    return frame;
+}
+
+/* NULL for any other object, and for a coroutine that is running or has ended. */
+static inline Frame *frame_of_coroutine(PyObject *object)
+{
+    if (!PyCoro_CheckExact(object) || ((PyCoroObject *)object)->cr_frame_state >= 0)
+        return NULL;
+    return (Frame *)&((PyCoroObject *)object)->cr_iframe;
+}
+
+/* A new reference to what a class or its bases hold under this name, or NULL. It runs no code. */
+static inline PyObject *class_attribute(PyTypeObject *type, PyObject *name)
+{
+#if PY_VERSION_HEX >= 0x030D0000
+    return _PyType_LookupRef(type, name);
+#else
+    return Py_XNewRef(_PyType_Lookup(type, name));
+#endif
+}
+
+/* On 3.11 any allocation may start a collection, whose finalizers are the program's code. */
+
+static inline bool hold_off_collections(void) { return PY_VERSION_HEX < 0x030C0000 && PyGC_Disable(); }
+
+static inline void allow_collections(bool were_held_off)
+{
+    if (were_held_off)
+        PyGC_Enable();
 }
 
 /* Hooks run while an exception travels. It is set aside, and errors of our own are dropped. */

@@ -56,6 +56,38 @@ static bool start_profiling(void)
     return profile_new_threads();
 }
 
+static __attribute__((noinline)) void record_unusual_call(Thread *thread, Frame *frame, PyObject *globals)
+{
+    bool has_run = _PyInterpreterFrame_LASTI(frame) > frame->f_code->_co_firsttraceable;
+    record_call_slowly(&(Event){thread, frame, frame->f_code, has_run ? RESUMES : STARTS}, globals);
+}
+
+static __attribute__((noinline)) void record_unusual_return(Thread *thread, Frame *frame, PyObject *result)
+{
+    Event event = {thread, frame, frame->f_code, RETURNS, result};
+    if (!result) {
+        PyThreadState *state = PyThreadState_Get();
+        bool has_instance = state->curexc_value && PyExceptionInstance_Check(state->curexc_value);
+        event.moment = RAISES;
+        event.value = has_instance ? state->curexc_value : state->curexc_type;
+    }
+    else if (frame->owner == FRAME_OWNED_BY_GENERATOR && _PyFrame_GetGenerator(frame)->gi_frame_state == FRAME_SUSPENDED)
+        event.moment = YIELDS;
+    record_return_slowly(&event);
+}
+
+static inline void record_call(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *globals)
+{
+    if (unlikely(!try_call(thread, frame, code_tag(code))))
+        record_unusual_call(thread, frame, globals);
+}
+
+static inline void record_return(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *result)
+{
+    if (unlikely(!try_return(thread, frame, code_tag(code))))
+        record_unusual_return(thread, frame, result);
+}
+
 static int profile_hook(PyObject *unused, PyFrameObject *frame_object, int what, PyObject *argument)
 {
     ENTER(thread);
@@ -71,7 +103,7 @@ static int profile_hook(PyObject *unused, PyFrameObject *frame_object, int what,
             calls->profiled_level = calls->level;
     }
     else if (what == PyTrace_RETURN)
-        record_return(thread, frame, frame->f_code);
+        record_return(thread, frame, frame->f_code, argument);
     else if (what >= PyTrace_C_CALL && what <= PyTrace_C_RETURN && profiling) {
         if (probe.c_calls)
             record_builtin(thread, frame, frame->f_code, argument, what != PyTrace_C_CALL);
@@ -146,7 +178,7 @@ static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int 
     record_call(thread, frame, code, frame->f_globals);
     PyObject *result = _PyEval_EvalFrameDefault(state, frame, throwing);
     follow_greenlets(thread);
-    record_return(thread, frame, code);
+    record_return(thread, frame, code, result);
     return result;
 }
 

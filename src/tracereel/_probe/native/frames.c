@@ -25,10 +25,11 @@ bool calls_make_room(Calls *calls)
 void calls_clear(Calls *calls)
 {
     free(calls->frames);
+    free(calls->scopes);
     *calls = (Calls){0};
 }
 
-/* Afterwards only `to` owns the frames. */
+/* Afterwards only `to` owns the frames and the scopes. */
 void calls_move(Calls *to, Calls *from)
 {
     calls_clear(to);

@@ -44,7 +44,7 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     Py_RETURN_NONE;
 }
 
-/* Sends what is pending: tasks that are done, names that changed, and the calling thread's gap. */
+/* Sends what is pending: tasks that are done, names that changed, ends of rows, and this thread's gap. */
 static void send_pending(void)
 {
     ENTER(thread);
@@ -52,6 +52,7 @@ static void send_pending(void)
         return;
     tasks_end_done();
     threads_refresh_names();
+    send_late_ends(thread);
     if (thread->gap.start)
         thread_make_room(thread);
 }
@@ -90,12 +91,12 @@ static PyObject *is_recording(PyObject *module, PyObject *unused)
 
 static PyObject *describe_process(PyObject *module, PyObject *args)
 {
-    PyObject *name, *python, *hook;
-    if (!PyArg_ParseTuple(args, "UUU", &name, &python, &hook))
+    PyObject *name, *python, *hook, *library_folders;
+    if (!PyArg_ParseTuple(args, "UUUU", &name, &python, &hook, &library_folders))
         return NULL;
     ENTER(thread);
     if (thread && probe.recording)
-        note_define(note_pack("sOOO", "process", name, python, hook));
+        note_define(note_pack("sOOOO", "process", name, python, hook, library_folders));
     Py_RETURN_NONE;
 }
 
@@ -129,7 +130,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (!module || hooks_init(module) < 0 || zone_init(module) < 0 || spans_init(module) < 0
         || marks_init(module) < 0 || switching_init(module) < 0 || collections_init(module) < 0
         || listening_init(module) < 0 || doorbell_init(module) < 0 || shared_memory_init(module) < 0
-        || exit_init(module) < 0
+        || exit_init(module) < 0 || watches_init(module) < 0
         || sites_init() < 0 || tasks_init() < 0
         || PyModule_AddIntConstant(module, "POOL_HEADER_SIZE", POOL_HEADER_SIZE) < 0) {
         Py_XDECREF(module);

@@ -30,12 +30,11 @@ static inline bool try_start(Thread *thread, Frame *frame, uint64_t tag)
     return likely(follows_on) && try_call(thread, frame, tag);
 }
 
-static void record_start(Thread *thread, Frame *frame, PyCodeObject *code)
+static void record_start(const Event *event)
 {
-    if (!frame) /* Code that is not Python's can fire events too. */
-        return;
-    check_caller(thread, frame_id(frame), frame->previous);
-    record_call(thread, frame, code, NULL);
+    check_caller(event->thread, frame_id(event->frame), event->frame->previous);
+    if (!try_call(event->thread, event->frame, code_tag(event->code)))
+        record_call_slowly(event, NULL);
 }
 
 /* A callback that calls no function saves no registers, which is worth 2 ns of a recorded call. */
@@ -46,9 +45,10 @@ static inline bool needs_no_calls(const Thread *thread)
 }
 
 /* Code that is left out is not reported again, by the events that allow it. */
-#define CALLBACK(name, try_usual, record, may_disable)                                                          \
-    static __attribute__((noinline)) PyObject *name##_in_full(PyCodeObject *code)                               \
+#define CALLBACK(name, moment, try_usual, record, may_disable)                                                  \
+    static __attribute__((noinline)) PyObject *name##_in_full(PyObject *const *args, size_t nargsf)             \
     {                                                                                                           \
+        PyCodeObject *code = (PyCodeObject *)args[0];                                                           \
         ENTER(thread);                                                                                          \
         if (unlikely(!thread))                                                                                  \
             Py_RETURN_NONE;                                                                                     \
@@ -57,7 +57,8 @@ static inline bool needs_no_calls(const Thread *thread)
             Py_RETURN_NONE;                                                                                     \
         if (may_disable && tag_is_idle(code_tag(code)))                                                         \
             return Py_NewRef(disable);                                                                          \
-        record(thread, frame, code);                                                                            \
+        if (frame) /* Code that is not Python's can fire events too. */                                         \
+            record(&(Event){thread, frame, code, moment, PyVectorcall_NARGS(nargsf) > 2 ? args[2] : NULL});     \
         Py_RETURN_NONE;                                                                                         \
     }                                                                                                           \
                                                                                                                 \
@@ -66,16 +67,18 @@ static inline bool needs_no_calls(const Thread *thread)
         if (!is_event(args, nargsf, 1))                                                                         \
             Py_RETURN_NONE;                                                                                     \
         PyCodeObject *code = (PyCodeObject *)args[0];                                                           \
-        Thread *thread = this_python_thread;                                                                        \
+        Thread *thread = this_python_thread;                                                                    \
         if (needs_no_calls(thread) && likely(try_usual(thread, current_frame(*thread->state), code_tag(code)))) \
             Py_RETURN_NONE;                                                                                     \
-        return name##_in_full(code);                                                                            \
+        return name##_in_full(args, nargsf);                                                                    \
     }
 
-CALLBACK(on_call, try_start, record_start, true)
-CALLBACK(on_throw, try_start, record_start, false)
-CALLBACK(on_return, try_return, record_return_slowly, true)
-CALLBACK(on_unwind, try_return, record_return_slowly, false)
+CALLBACK(on_start, STARTS, try_start, record_start, true)
+CALLBACK(on_resume, RESUMES, try_start, record_start, true)
+CALLBACK(on_throw, RESUMES, try_start, record_start, false)
+CALLBACK(on_yield, YIELDS, try_return, record_return_slowly, true)
+CALLBACK(on_return, RETURNS, try_return, record_return_slowly, true)
+CALLBACK(on_unwind, RAISES, try_return, record_return_slowly, false)
 
 static bool passes_starred_arguments(PyCodeObject *code, PyObject *offset)
 {
@@ -139,7 +142,9 @@ int hooks_init(PyObject *module)
     PyObject *monitoring = PySys_GetObject("monitoring");
     disable = PyObject_GetAttrString(monitoring ? monitoring : Py_None, "DISABLE");
     bool failed = !disable || PyType_Ready(&CallbackType) < 0
-                  || add_callback(module, "on_call", on_call) < 0
+                  || add_callback(module, "on_start", on_start) < 0
+                  || add_callback(module, "on_resume", on_resume) < 0
+                  || add_callback(module, "on_yield", on_yield) < 0
                   || add_callback(module, "on_throw", on_throw) < 0
                   || add_callback(module, "on_return", on_return) < 0
                   || add_callback(module, "on_unwind", on_unwind) < 0

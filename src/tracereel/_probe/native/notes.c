@@ -15,7 +15,7 @@ typedef struct {
     PyObject *owner;
 } Field;
 
-#define MOST_FIELDS 8
+#define MOST_FIELDS 12
 #define SHORT_NOTE 1024
 
 static pthread_mutex_t defining = PTHREAD_MUTEX_INITIALIZER;
@@ -175,13 +175,20 @@ bool note_define(PyObject *packed)
     return is_written;
 }
 
-/* Writes to the calling thread's stream, or counts the note as dropped. It takes over `packed`. */
-void note_send(Thread *thread, PyObject *packed)
+static bool send_or_drop(Thread *thread, PyObject *packed, uint64_t count)
 {
+    bool is_sent = false;
     if (probe.recording) {
         thread_look_for_name(thread);
-        if (!thread_make_room(thread) || !note_write(&thread->stream, packed))
-            thread_drop(thread, 1);
+        if (!(is_sent = thread_make_room(thread) && note_write(&thread->stream, packed)))
+            thread_drop(thread, count);
     }
     Py_XDECREF(packed);
+    return is_sent;
 }
+
+/* Writes to the calling thread's stream, or counts the note as dropped. It takes over `packed`. */
+void note_send(Thread *thread, PyObject *packed) { send_or_drop(thread, packed, 1); }
+
+/* The same for context. Dropping that makes a gap too, but a gap counts only zones and marks. */
+bool note_try_to_send(Thread *thread, PyObject *packed) { return send_or_drop(thread, packed, 0); }

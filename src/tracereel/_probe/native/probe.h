@@ -34,6 +34,8 @@ typedef uintptr_t FrameId;
 static inline FrameId frame_id(const Frame *frame) { return (FrameId)frame; }
 static inline FrameId builtin_id(const Frame *caller) { return (FrameId)caller + 1; }
 
+typedef struct Scopes Scopes; /* see scopes.c */
+
 /* Where a thread, or one of its greenlets, is in its calls. Hidden code does not count. */
 typedef struct {
     int32_t level;        /* open calls that began during this recording */
@@ -42,6 +44,7 @@ typedef struct {
     int32_t paused_level; /* calls up to this level began before pause number `pause` */
     uint32_t pause;
     int32_t profiled_level; /* of the outermost open call that the profile hook recorded, or 0 */
+    Scopes *scopes;         /* or NULL */
 } Calls;
 
 /* A time range in which a thread's events are dropped. Times are in ticks. */
@@ -128,7 +131,7 @@ typedef struct {
     int32_t max_depth;
     uint32_t pauses;
     _Atomic bool recording;
-    SHARED bool paused, awaiting_main, has_greenlets;
+    SHARED bool paused, awaiting_main, has_greenlets, has_late_ends;
     SHARED int is_listening, is_idle; /* it records only on request; it has no request now */
     SHARED uint32_t last_site;
     int tracing_calls, c_calls, tasks, wait_when_full;
@@ -219,6 +222,7 @@ PyObject *note_pack(const char *format, ...);
 bool note_write(Stream *stream, PyObject *packed);
 bool note_define(PyObject *packed);
 void note_send(Thread *thread, PyObject *packed);
+bool note_try_to_send(Thread *thread, PyObject *packed);
 
 /* These need no GIL, and their `O` must be NULL. Sites are numbered in the order of their notes. */
 
@@ -364,7 +368,17 @@ int sites_init(void);
 void sites_begin(void);
 
 /* A code object's tag: its epoch and flags in the high half, its site in the low one. */
-enum { TAG_HIDDEN = 1, TAG_NO_SITE = 2, TAG_RENAMES_THREAD = 4, TAG_RUNS_TASK = 8, EPOCH_STEP = 16 };
+enum {
+    TAG_HIDDEN = 1,
+    TAG_NO_SITE = 2,
+    TAG_RENAMES_THREAD = 4,
+    TAG_RUNS_TASK = 8,
+    TAG_MAY_BEGIN_STEP = 16, /* of a task that belongs to a request */
+    TAG_FIRST_WATCH = 64,    /* The flags' highest bits are the number of the code's watch, or 0. */
+    EPOCH_STEP = 8192,
+    TAG_CONTEXT = TAG_MAY_BEGIN_STEP | (EPOCH_STEP - TAG_FIRST_WATCH),
+    MOST_WATCHES = EPOCH_STEP / TAG_FIRST_WATCH - 1,
+};
 
 uint64_t code_classify(PyCodeObject *code, PyObject *globals);
 uint32_t code_site(PyCodeObject *code);
@@ -418,8 +432,21 @@ static inline void check_caller(Thread *thread, FrameId starting, Frame *caller)
 
 /* calls.c: where all hooks meet. `globals` is NULL if the code's frame is the current one. */
 
-void record_call_slowly(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *globals);
-void record_return_slowly(Thread *thread, Frame *frame, PyCodeObject *code);
+typedef enum { STARTS, RESUMES, YIELDS, RETURNS, RAISES } Moment;
+
+/* What a hook reports. The frame's variables can be read at every moment. */
+typedef struct {
+    Thread *thread;
+    Frame *frame;
+    PyCodeObject *code;
+    Moment moment;
+    /* Borrowed: what it yields, returns or raises. On 3.11 an exception may be just its class, and
+     * under the profile hook it is NULL. */
+    PyObject *value;
+} Event;
+
+void record_call_slowly(const Event *event, PyObject *globals);
+void record_return_slowly(const Event *event);
 bool enter_call(Thread *thread, FrameId frame);
 void put_call(Thread *thread, uint32_t site);
 void leave_call(Thread *thread, FrameId frame, uint32_t site);
@@ -450,17 +477,14 @@ static inline bool try_return(Thread *thread, Frame *frame, uint64_t tag)
     return true;
 }
 
-static inline void record_call(Thread *thread, Frame *frame, PyCodeObject *code, PyObject *globals)
-{
-    if (unlikely(!try_call(thread, frame, code_tag(code))))
-        record_call_slowly(thread, frame, code, globals);
-}
+/* Context. watch.h has what its own files share. */
 
-static inline void record_return(Thread *thread, Frame *frame, PyCodeObject *code)
-{
-    if (unlikely(!try_return(thread, frame, code_tag(code))))
-        record_return_slowly(thread, frame, code);
-}
+uint32_t watch_flags(PyCodeObject *code, PyObject *globals);
+void watch_outside_zone(const Event *event, uint32_t flags);
+void watch_inside_zone(const Event *event, uint32_t flags);
+void scopes_switch_out(Thread *thread);
+void scopes_switch_in(Thread *thread, const Scopes *left);
+void send_late_ends(Thread *thread);
 
 /* builtins.c. Returns false if `caller` is hidden, and with it its calls of built-ins. */
 
@@ -478,6 +502,7 @@ int listening_init(PyObject *module);
 int doorbell_init(PyObject *module);
 int exit_init(PyObject *module);
 int shared_memory_init(PyObject *module);
+int watches_init(PyObject *module);
 
 /* listening.c */
 

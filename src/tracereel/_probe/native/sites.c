@@ -118,6 +118,7 @@ uint64_t code_classify(PyCodeObject *code, PyObject *globals)
         flags |= TAG_RENAMES_THREAD;
     if (probe.tasks && code->co_flags & CO_COROUTINE)
         flags |= TAG_RUNS_TASK;
+    flags |= watch_flags(code, globals);
     code_replace_tag(code, tag, flags, 0);
     return code_tag(code);
 }

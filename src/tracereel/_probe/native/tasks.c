@@ -180,10 +180,11 @@ static void follow_switch(Thread *thread, Task *next)
     TaskHandle handle = next ? next->handle : (TaskHandle){0};
     if (handle.id == thread->greenlet.id)
         return;
+    scopes_switch_out(thread);
     Task *previous = task_of(thread->greenlet);
-    if (previous || !thread->greenlet.id)
-        calls_move(previous ? &previous->calls : &thread->thread_calls, &thread->calls);
-    Py_XDECREF(previous);
+    Calls *left = previous ? &previous->calls : thread->greenlet.id ? NULL : &thread->thread_calls;
+    if (left)
+        calls_move(left, &thread->calls);
     calls_move(&thread->calls, next ? &next->calls : &thread->thread_calls);
     thread->greenlet = handle;
     thread->reported_task = UINT32_MAX;
@@ -191,6 +192,8 @@ static void follow_switch(Thread *thread, Task *next)
         stream_put(&thread->stream, EVENT_GREENLET, handle.id, 0);
     else
         thread_drop(thread, 0);
+    scopes_switch_in(thread, left ? left->scopes : NULL);
+    Py_XDECREF(previous);
 }
 
 void context_changed(Thread *thread)

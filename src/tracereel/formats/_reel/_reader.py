@@ -83,6 +83,8 @@ class ReelSource(Source):
             yield from self.remaining_zones()
         else:
             yield from self._sound_rows(table, self._decode_all(chunks))
+            if running := self._running_context(table):
+                yield from self._sound_rows(table, [batch_from_rows(SCHEMAS[table], running)])
 
     def row_count(self, table: str) -> int:
         if table in (*DEFINITION_TABLES, "losses"):
@@ -91,7 +93,7 @@ class ReelSource(Source):
         if table == "zones":
             count += sum(chunk.rows for chunk in self._chunks_of("spans"))
             count += len(list(self._open_zones))
-        return count
+        return count + len(self._running_context(table))
 
     def time_range(self) -> TimeRange | None:
         ignored = ("losses", *CONTEXT_TABLES)
@@ -262,6 +264,11 @@ class ReelSource(Source):
                 times = {"dur_ns": dur_ns, "self_ns": self_ns, "depth": depth, "finished": False}
                 yield {"track": track, **zone._asdict(), **times}
                 inner_ns = dur_ns
+
+    def _running_context(self, table: str) -> list[Row]:
+        return (
+            self._open_zones.unfinished_rows(table) if table in replay.RUNNING_ROW_COLUMNS else []
+        )
 
     def _spans(self) -> Iterator[pa.RecordBatch]:
         running = [

@@ -1,0 +1,1 @@
+"""Context: the requests, statements, HTTP calls, imports and collections of a recording."""

@@ -1,0 +1,198 @@
+"""The roles that a library's function can play, from which `libraries.py` makes its table.
+
+A watch names a function as `module:qualified.name`, and gives a *path* to each value that its role
+needs. A path starts at one of the function's variables or at `return`, and goes on through
+`.attribute` and `[key]`. Only what is stored can be read, and no property. A text in single quotes
+stands for itself, and so does `None`. Of several paths with `|` between them, the first counts that
+leads to something other than None or an empty text.
+
+The probe knows each role by its class's name, in `_probe/native/watches.c`.
+"""
+
+import re
+import sys
+from enum import IntEnum, IntFlag
+
+_FIRST_STEP = re.compile(r"\w+")
+_LATER_STEP = re.compile(r"\.(?P<attribute>\w+)|\[(?P<key>[^]]+)\]")
+
+
+class Moment(IntFlag):
+    """When a watch acts. These are the bits for `Moment` in `_probe/native/probe.h`."""
+
+    START = 1
+    RESUME = 2
+    RETURN = 8
+    RAISE = 16
+    END = RETURN | RAISE
+
+
+class _StepKind(IntEnum):
+    """As in `_probe/native/fields.c`."""
+
+    CONSTANT = 0
+    LOCAL = 1
+    RESULT = 2
+    ATTRIBUTE = 3
+    ITEM = 4
+
+
+_Step = tuple[int, str | None]
+
+
+class Watch:
+    #: The values that the role needs, and those that it can do without.
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    moments = Moment.START
+
+    def __init__(
+        self, function: str, *, at: Moment | None = None, caller: str | None = None, **paths: str
+    ) -> None:
+        """With `caller`, only the calls count that the function of that qualified name makes."""
+        if not set(self.required) <= paths.keys() <= {*self.required, *self.optional}:
+            raise TypeError(f"{function} needs {self.required}, and may have {self.optional}")
+        self.module, self.function = function.split(":")
+        self.moments = at or self.moments
+        self.caller = caller
+        self.paths = paths
+
+    def for_probe(self) -> tuple[object, ...]:
+        fields = {
+            name: tuple(_parse_path(path.strip()) for path in paths.split("|"))
+            for name, paths in self.paths.items()
+        }
+        role = type(self).__name__
+        return role, self.module, self.function, self.caller, int(self.moments), fields
+
+
+class Request(Watch):
+    """Serves one request. If another such function called it, it only adds its `status`.
+
+    `protocol` must be "http". `mount` is WSGI's SCRIPT_NAME, which comes before the path and the
+    route. `status` is read at the end.
+    """
+
+    required = ("method", "path")
+    optional = ("protocol", "mount", "status")
+    moments = Moment.START | Moment.END
+
+
+class RequestDetail(Watch):
+    """Knows the request's route or status. `mount` comes before this route and any later one."""
+
+    optional = ("route", "mount", "status")
+
+
+class RequestEnd(Watch):
+    """Runs once the response has been sent, and so ends the request."""
+
+    optional = ("status",)
+
+
+class SendsJob(Watch):
+    """Gives the object `key` to another thread, as a job."""
+
+    required = ("key",)
+
+
+class RunsJob(Watch):
+    """Runs the job `key`."""
+
+    required = ("key",)
+
+
+class TakesJob(Watch):
+    """Returns the job `key` to its caller, which then runs it."""
+
+    required = ("key",)
+    moments = Moment.START | Moment.RETURN
+
+
+class FinishesJob(Watch):
+    """Is called when its caller has run the job that it took."""
+
+
+class DrivesGreenlet(Watch):
+    """Is a coroutine that runs blocking code in a greenlet, and awaits on that code's behalf."""
+
+    moments = Moment.START | Moment.RESUME
+
+
+class StartsTask(Watch):
+    """Makes a task of the coroutine `key`."""
+
+    required = ("key",)
+
+
+class Query(Watch):
+    """Executes one statement. `statement` must be as it was before any parameter was put in."""
+
+    required = ("statement",)
+    moments = Moment.START | Moment.RESUME | Moment.END
+
+
+class QueryText(Watch):
+    """Returns the text of the running query, whose statement was an object."""
+
+    required = ("statement",)
+    moments = Moment.RETURN
+
+
+class HttpCall(Watch):
+    """Makes one HTTP call. `status` is read at the end.
+
+    `host` may have a port, `path` may be a whole URL, and `scheme` may be its default port.
+    """
+
+    required = ("method", "scheme", "host", "path")
+    optional = ("port", "status")
+    moments = Moment.START | Moment.RESUME | Moment.END
+
+
+class OpensHttpCall(Watch):
+    """Begins an HTTP call on the connection `key`, which one of the next two roles ends."""
+
+    required = ("key", *HttpCall.required)
+    optional = ("port",)
+    moments = Moment.RETURN
+
+
+class AwaitsHttpResponse(Watch):
+    """Ends the call on the connection `key`, when it ends itself."""
+
+    required = ("key", "status")
+    moments = Moment.START | Moment.END
+
+
+class ClosesHttpCall(Watch):
+    """Ends the call on the connection `key` without a response."""
+
+    required = ("key",)
+
+
+class Import(Watch):
+    """Finds and loads a module."""
+
+    required = ("module",)
+    moments = Moment.START | Moment.END
+
+
+def _parse_path(path: str) -> tuple[_Step, ...]:
+    if path == "None":
+        return (_step(_StepKind.CONSTANT, None),)
+    if path.startswith("'") and path.endswith("'"):
+        return (_step(_StepKind.CONSTANT, path[1:-1]),)
+    first = _FIRST_STEP.match(path)
+    if not first or _LATER_STEP.sub("", path[first.end() :]):
+        raise ValueError(f"{path!r} is no path")
+    steps = [_step(_StepKind.RESULT if first[0] == "return" else _StepKind.LOCAL, first[0])]
+    for step in _LATER_STEP.finditer(path, first.end()):
+        kind = _StepKind.ATTRIBUTE if step["attribute"] else _StepKind.ITEM
+        steps.append(_step(kind, step["attribute"] or step["key"]))
+    return tuple(steps)
+
+
+def _step(kind: _StepKind, operand: str | None) -> _Step:
+    # The probe finds a variable by its name's identity. `marshal` keeps a text interned.
+    return int(kind), operand and sys.intern(operand)

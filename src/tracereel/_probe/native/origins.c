@@ -1,0 +1,141 @@
+/* Finding the line that caused a statement, an HTTP call or an import. */
+#include "watch.h"
+
+#define ANY_COROUTINE (CO_COROUTINE | CO_ASYNC_GENERATOR)
+#define REMEMBERED_TASKS 8192
+
+static PyObject *library_folders; /* a tuple of texts that end in a slash */
+static PyObject *own_files, *library_files; /* each name -> itself. These keep an Origin's file alive. */
+static PyObject *name_key;
+
+/* Who started the latest tasks that run a library's coroutine, by a hash of the coroutine's frame. */
+static struct {
+    const Frame *frame;
+    const PyCodeObject *code;
+    Origin origin;
+} tasks[REMEMBERED_TASKS];
+static BriefLock tasks_lock;
+
+int origins_init(void)
+{
+    name_key = PyUnicode_InternFromString("__name__");
+    return name_key && (own_files = PyDict_New()) && (library_files = PyDict_New()) ? 0 : -1;
+}
+
+void origins_set_library_folders(PyObject *folders) { Py_XSETREF(library_folders, Py_NewRef(folders)); }
+
+static bool is_module(Frame *frame, const char *module)
+{
+    PyObject *name = dict_get(frame->f_globals, name_key);
+    bool is_same = name && PyUnicode_Check(name) && !PyUnicode_CompareWithASCIIString(name, module);
+    Py_XDECREF(name);
+    return is_same;
+}
+
+static bool is_library_file(PyObject *file)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(library_folders); i++)
+        if (PyUnicode_Tailmatch(file, PyTuple_GET_ITEM(library_folders, i), 0, PY_SSIZE_T_MAX, -1) == 1)
+            return true;
+    const char *path = PyUnicode_AsUTF8(file);
+    PyErr_Clear();
+    return path && (strstr(path, "/site-packages/") || strstr(path, "/dist-packages/"));
+}
+
+/* Puts an exact str into one of the dicts of files, for good. Returns it borrowed, or NULL. */
+static PyObject *keep_file(PyObject *files, PyObject *file)
+{
+    PyObject *kept = PyDict_SetDefault(files, file, file);
+    if (!kept)
+        PyErr_Clear();
+    return kept;
+}
+
+/* The frame's file if it runs own code, and else NULL. */
+static PyObject *own_file_of(Frame *frame)
+{
+    PyObject *file = frame_code(frame)->co_filename;
+    if (!PyUnicode_CheckExact(file) || !PyUnicode_GET_LENGTH(file))
+        return NULL;
+    /* Libraries make code with `exec` too, so a name such as `<string>` does not tell. */
+    if (PyUnicode_READ_CHAR(file, 0) == '<')
+        return is_module(frame, "__main__") ? keep_file(own_files, file) : NULL;
+    if (PyDict_Contains(library_files, file))
+        return NULL;
+    if (PyDict_Contains(own_files, file) || !is_library_file(file))
+        return keep_file(own_files, file);
+    keep_file(library_files, file);
+    return NULL;
+}
+
+static Origin origin_at(Frame *frame, PyObject *file)
+{
+    return (Origin){file, PyCode_Addr2Line(frame_code(frame), frame_offset(frame))};
+}
+
+static size_t task_index(const Frame *frame) { return ((uintptr_t)frame * 0x9E3779B97F4A7C15u >> 40) % REMEMBERED_TASKS; }
+
+static Origin origin_of_task(Frame *frame)
+{
+    size_t index = task_index(frame);
+    brief_lock(&tasks_lock);
+    bool is_known = tasks[index].frame == frame && tasks[index].code == frame_code(frame);
+    Origin origin = is_known ? tasks[index].origin : (Origin){0};
+    brief_unlock(&tasks_lock);
+    return origin;
+}
+
+/* Above a task's outermost coroutine lies the event loop, and then whatever line started the loop. */
+static bool is_outermost_of_task(Frame *frame, Frame *caller)
+{
+    return frame_code(frame)->co_flags & ANY_COROUTINE
+           && !(caller && frame_code(caller)->co_flags & (ANY_COROUTINE | CO_GENERATOR));
+}
+
+/* The innermost running line of own code, or else the one that sent the running work here. */
+Origin own_origin(const Event *event)
+{
+    Scope scope = current_scope(event->thread);
+    Frame *frame = event->frame;
+    for (Frame *caller = caller_of(event);; frame = caller, caller = python_frame_from(caller->previous)) {
+        if (is_outermost_of_task(frame, caller))
+            return origin_of_task(frame);
+        if (!caller || (frame_id(frame) == scope.sent_frame && scope.sender.file))
+            return scope.sender;
+        PyObject *file = own_file_of(caller);
+        if (file)
+            return origin_at(caller, file);
+    }
+}
+
+void note_task_origin(const Watch *watch, const Event *event)
+{
+    PyObject *coroutine = field_value(watch, FIELD_KEY, event);
+    Frame *frame = coroutine ? frame_of_coroutine(coroutine) : NULL;
+    if (frame && !own_file_of(frame)) {
+        Origin origin = own_origin(event);
+        size_t index = task_index(frame);
+        brief_lock(&tasks_lock);
+        tasks[index].frame = frame;
+        tasks[index].code = frame_code(frame);
+        tasks[index].origin = origin;
+        brief_unlock(&tasks_lock);
+    }
+    Py_XDECREF(coroutine);
+}
+
+static bool is_import_machinery(Frame *frame)
+{
+    const char *file = PyUnicode_AsUTF8(frame_code(frame)->co_filename);
+    PyErr_Clear();
+    return (file && !strncmp(file, "<frozen importlib._bootstrap", 28)) || is_module(frame, "importlib");
+}
+
+/* The importing statement, whoever wrote it. Its file is borrowed from its frame. */
+Origin import_origin(const Event *event)
+{
+    Frame *frame = caller_of(event);
+    while (frame && is_import_machinery(frame))
+        frame = python_frame_from(frame->previous);
+    return frame ? origin_at(frame, frame_code(frame)->co_filename) : (Origin){0};
+}

@@ -1,0 +1,326 @@
+/* The requests that are being served, and which of them a task belongs to.
+ *
+ * A request puts its id into a context variable. So every task that it starts inherits the id, under
+ * any event loop. The id of a request that has ended means nothing, wherever it is still found.
+ */
+#include "watch.h"
+
+#define SERVER_ERROR 500
+
+typedef struct {
+    PyObject_HEAD
+    uint64_t id, row;
+    PyObject *token; /* to put the context variable back */
+    PyObject *tasks; /* the address of a task's context -> the task's number */
+    SHARED uint32_t last_task;
+    SHARED int32_t status;
+    BriefLock lock; /* on all that follows */
+    PyObject *mount, *route;
+    bool has_ended;
+    int work_count, work_capacity;
+    uint64_t *work; /* its open rows of `request_work` */
+} Request;
+
+static PyObject *variable;
+static PyObject *live;     /* id -> Request */
+static PyObject *by_frame; /* the address of the frame that serves it -> Request */
+static SHARED uint64_t last_id;
+
+static void free_request(PyObject *self)
+{
+    Request *request = (Request *)self;
+    Py_XDECREF(request->token);
+    Py_XDECREF(request->tasks);
+    Py_XDECREF(request->mount);
+    Py_XDECREF(request->route);
+    free(request->work);
+    PyObject_Free(self);
+}
+
+static PyTypeObject RequestType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "tracereel._probe._native.Request",
+    .tp_basicsize = sizeof(Request),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = free_request,
+};
+
+int requests_init(void)
+{
+    variable = PyContextVar_New("tracereel.request", NULL);
+    return variable && (live = PyDict_New()) && (by_frame = PyDict_New()) ? PyType_Ready(&RequestType) : -1;
+}
+
+void requests_begin(void)
+{
+    PyDict_Clear(live);
+    PyDict_Clear(by_frame);
+}
+
+/* A Request is always given as a new reference, or NULL. */
+static Request *live_request(uint64_t id) { return id ? (Request *)numbered_get(live, id) : NULL; }
+
+static Request *request_in_variable(void)
+{
+    PyObject *id = NULL;
+    if (PyDict_GET_SIZE(live) && PyContextVar_Get(variable, NULL, &id) < 0)
+        PyErr_Clear();
+    PyObject *request = id && PyLong_CheckExact(id) ? dict_get(live, id) : NULL;
+    Py_XDECREF(id);
+    return (Request *)request;
+}
+
+static Request *request_of(const Scope *scope)
+{
+    return scope->has_owner ? live_request(scope->request) : request_in_variable();
+}
+
+uint64_t current_request(const Scope *scope)
+{
+    Request *request = request_of(scope);
+    uint64_t id = request ? request->id : 0;
+    Py_XDECREF(request);
+    return id;
+}
+
+bool request_is_live(uint64_t id) { return current_request(&(Scope){.has_owner = true, .request = id}); }
+
+/* Work */
+
+static bool make_room_for_work(Request *request)
+{
+    if (request->work_count < request->work_capacity)
+        return true;
+    int capacity = Py_MAX(4, 2 * request->work_capacity);
+    uint64_t *work = realloc(request->work, (size_t)capacity * sizeof *work);
+    if (work) {
+        request->work = work;
+        request->work_capacity = capacity;
+    }
+    return work;
+}
+
+/* False if the request has ended. */
+bool request_add_work(uint64_t id, uint64_t row)
+{
+    Request *request = live_request(id);
+    if (!request)
+        return false;
+    brief_lock(&request->lock);
+    bool is_added = !request->has_ended && make_room_for_work(request);
+    if (is_added)
+        request->work[request->work_count++] = row;
+    brief_unlock(&request->lock);
+    Py_DECREF(request);
+    return is_added;
+}
+
+/* False if the request has ended, and with it this row. */
+bool request_remove_work(uint64_t id, uint64_t row)
+{
+    Request *request = live_request(id);
+    if (!request)
+        return false;
+    bool is_removed = false;
+    brief_lock(&request->lock);
+    for (int i = 0; !request->has_ended && !is_removed && i < request->work_count; i++)
+        if ((is_removed = request->work[i] == row))
+            request->work[i] = request->work[--request->work_count];
+    brief_unlock(&request->lock);
+    Py_DECREF(request);
+    return is_removed;
+}
+
+/* Tasks */
+
+/* Each task has a context of its own, whose address a later task may get. */
+static uint32_t task_number(Request *request, const void *context, bool is_new)
+{
+    uint32_t number = is_new ? 0 : (uint32_t)take_number(numbered_get(request->tasks, (uintptr_t)context));
+    if (!number) {
+        number = ++request->last_task;
+        numbered_put(request->tasks, (uintptr_t)context, PyLong_FromUnsignedLong(number));
+    }
+    return number;
+}
+
+/* A coroutine starts or resumes. If it is the first to do so in its context, a task's step begins. */
+void follow_step(const Event *event)
+{
+    if (!PyDict_GET_SIZE(live))
+        return;
+    Scope outer = current_scope(event->thread);
+    const void *context = PyThreadState_Get()->context;
+    if (context == outer.context)
+        return;
+    Request *request = request_in_variable();
+    if (!request && !outer.task) /* A job may run an event loop of its own. */
+        request = live_request(outer.request);
+    if (!request && !outer.request)
+        return;
+    Scope step = {.has_owner = true, .context = context};
+    if (request) {
+        step.request = request->id;
+        step.task = task_number(request, context, event->moment == STARTS);
+    }
+    scope_enter(event->thread, event->frame, step);
+    Py_XDECREF(request);
+}
+
+/* A request's life */
+
+static void finish(Thread *thread, Request *request)
+{
+    brief_lock(&request->lock);
+    bool had_ended = request->has_ended;
+    request->has_ended = true; /* From here on, nothing changes it. */
+    brief_unlock(&request->lock);
+    if (had_ended)
+        return;
+    Py_XDECREF(numbered_pop(live, request->id));
+    for (int i = 0; i < request->work_count; i++)
+        row_end(thread, request->work[i], 0);
+    row_end_request(thread, request->row, request->status, request->mount, request->route);
+}
+
+/* Whether an application was called by another, as when it is mounted in it. A server may start a
+ * connection's next request in the context of the last, but only after that one's response. */
+static bool is_nested(const Scope *scope)
+{
+    Request *outer = scope->is_in_http_call ? NULL : request_of(scope);
+    bool awaits_response = outer && !outer->status;
+    Py_XDECREF(outer);
+    return awaits_response;
+}
+
+static bool is_http(const Watch *watch, const Event *event)
+{
+    PyObject *protocol = field_text(watch, FIELD_PROTOCOL, event);
+    bool matches = protocol ? !PyUnicode_CompareWithASCIIString(protocol, "http") : !watch->fields[FIELD_PROTOCOL];
+    Py_XDECREF(protocol);
+    return matches;
+}
+
+static Request *new_request(const Watch *watch, const Event *event)
+{
+    Request *request = PyObject_New(Request, &RequestType);
+    if (!request)
+        return NULL;
+    *request = (Request){.ob_base = request->ob_base, .id = ++last_id, .row = row_next_number()};
+    request->tasks = PyDict_New();
+    request->mount = field_text(watch, FIELD_MOUNT, event);
+    PyObject *method = field_text(watch, FIELD_METHOD, event), *path = field_text(watch, FIELD_PATH, event);
+    if (!request->tasks || !method || !path
+        || !note_try_to_send(event->thread, note_pack("siiOOO", "request", (int64_t)request->row,
+                                                      (int64_t)request->id, method, path, request->mount)))
+        Py_CLEAR(request);
+    Py_XDECREF(method);
+    Py_XDECREF(path);
+    return request;
+}
+
+static void begin_serving(const Watch *watch, const Event *event)
+{
+    Scope outer = current_scope(event->thread);
+    Request *request = taking_marks() && is_http(watch, event) && !is_nested(&outer) ? new_request(watch, event) : NULL;
+    if (!request)
+        return;
+    PyObject *id = PyLong_FromUnsignedLongLong(request->id);
+    request->token = id ? PyContextVar_Set(variable, id) : NULL;
+    Py_XDECREF(id);
+    PyErr_Clear();
+    numbered_put(live, request->id, Py_NewRef(request));
+    Scope scope = {.has_owner = true, .request = request->id, .context = PyThreadState_Get()->context};
+    if (event->code->co_flags & CO_COROUTINE)
+        scope.task = task_number(request, scope.context, true);
+    scope_enter(event->thread, event->frame, scope);
+    numbered_put(by_frame, frame_id(event->frame), (PyObject *)request);
+}
+
+/* A server answers an error with 500, and a cancellation with nothing. */
+static bool is_server_error(const Event *event)
+{
+    if (event->moment != RAISES)
+        return false;
+    if (!event->value) /* The profile hook is not told which exception it is. */
+        return !(event->code->co_flags & CO_COROUTINE);
+    return PyErr_GivenExceptionMatches(event->value, PyExc_Exception);
+}
+
+static void end_serving(const Watch *watch, const Event *event, Request *request)
+{
+    int32_t status = field_number(watch, FIELD_STATUS, event);
+    if (status)
+        request->status = status;
+    else if (!request->status && is_server_error(event))
+        request->status = SERVER_ERROR;
+    finish(event->thread, request);
+    if (request->token && PyContextVar_Reset(variable, request->token) < 0)
+        PyErr_Clear(); /* A coroutine may be closed from another context. */
+}
+
+void serve_request(const Watch *watch, const Event *event)
+{
+    Request *request = (Request *)numbered_pop(by_frame, frame_id(event->frame));
+    if (request && event->moment == STARTS) /* It lost its end, and a new frame has its address. */
+        finish(event->thread, request);
+    else if (request)
+        end_serving(watch, event, request);
+    Py_XDECREF(request);
+    if (event->moment == STARTS)
+        begin_serving(watch, event);
+}
+
+/* Takes over the references to `prefix` and `route`, which may be NULL. */
+static void set_route(Thread *thread, Request *request, PyObject *prefix, PyObject *route)
+{
+    brief_lock(&request->lock);
+    PyObject *mount = Py_XNewRef(request->mount);
+    brief_unlock(&request->lock);
+    if (prefix) {
+        PyObject *joined = mount ? PyUnicode_Concat(mount, prefix) : Py_NewRef(prefix);
+        Py_XSETREF(mount, bounded_text(joined));
+        Py_XDECREF(joined);
+        Py_DECREF(prefix);
+    }
+    /* The end says this again. Here it is for a request that never ends. */
+    note_try_to_send(thread, note_pack("siOO", "route", (int64_t)request->row, mount, route));
+    brief_lock(&request->lock);
+    if (!request->has_ended) {
+        PyObject *old_mount = request->mount, *old_route = request->route;
+        request->mount = mount;
+        request->route = route;
+        mount = old_mount;
+        route = old_route;
+    }
+    brief_unlock(&request->lock);
+    Py_XDECREF(mount);
+    Py_XDECREF(route);
+}
+
+void describe_request(const Watch *watch, const Event *event)
+{
+    Scope scope = current_scope(event->thread);
+    Request *request = request_of(&scope);
+    if (!request)
+        return;
+    int32_t status = field_number(watch, FIELD_STATUS, event);
+    if (status)
+        request->status = status;
+    PyObject *route = field_value(watch, FIELD_ROUTE, event);
+    if (route)
+        set_route(event->thread, request, field_text(watch, FIELD_MOUNT, event), bounded_text(route));
+    Py_XDECREF(route);
+    Py_DECREF(request);
+}
+
+/* What follows the response is no part of the request, though the application has not returned. */
+void end_request(const Watch *watch, const Event *event)
+{
+    describe_request(watch, event);
+    Scope scope = current_scope(event->thread);
+    Request *request = request_of(&scope);
+    if (request && request->status)
+        finish(event->thread, request);
+    Py_XDECREF(request);
+}

@@ -1,0 +1,92 @@
+/* The rows of context. One note begins a row and gives it a number, and another ends it.
+ *
+ * If a begin is dropped, no end is sent. An end is never dropped, or its row would seem to be
+ * running still: while the pool is full it waits here, with its time.
+ */
+#include "watch.h"
+
+typedef struct LateEnd {
+    struct LateEnd *next;
+    PyObject *packed;
+} LateEnd;
+
+static SHARED uint64_t last_row;
+static PyObject *open_rows; /* the address of a frame or an object -> the number of its row */
+static LateEnd *late_ends;
+static BriefLock late_ends_lock;
+
+int rows_init(void) { return (open_rows = PyDict_New()) ? 0 : -1; }
+
+static void keep_for_later(LateEnd *end)
+{
+    brief_lock(&late_ends_lock);
+    end->next = late_ends;
+    late_ends = end;
+    probe.has_late_ends = true;
+    brief_unlock(&late_ends_lock);
+}
+
+static LateEnd *take_late_end(void)
+{
+    brief_lock(&late_ends_lock);
+    LateEnd *end = late_ends;
+    late_ends = end ? end->next : NULL;
+    probe.has_late_ends = late_ends;
+    brief_unlock(&late_ends_lock);
+    return end;
+}
+
+static void free_late_end(LateEnd *end)
+{
+    Py_DECREF(end->packed);
+    free(end);
+}
+
+void rows_begin(void)
+{
+    PyDict_Clear(open_rows);
+    for (LateEnd *end; (end = take_late_end());)
+        free_late_end(end);
+}
+
+void send_late_ends(Thread *thread)
+{
+    for (LateEnd *end; (end = take_late_end()); free_late_end(end))
+        if (!note_try_to_send(thread, Py_NewRef(end->packed))) {
+            keep_for_later(end);
+            return;
+        }
+}
+
+uint64_t row_next_number(void) { return ++last_row; }
+
+void row_end_request(Thread *thread, uint64_t row, int32_t status, PyObject *mount, PyObject *route)
+{
+    if (!row)
+        return;
+    uint64_t ticks = now();
+    PyObject *packed = route    ? note_pack("siiOO", "row_end", (int64_t)row, (int64_t)status, mount, route)
+                       : status ? note_pack("sii", "row_end", (int64_t)row, (int64_t)status)
+                                : note_pack("si", "row_end", (int64_t)row);
+    if (note_try_to_send(thread, packed) || !probe.recording)
+        return;
+    LateEnd *end = malloc(sizeof *end);
+    if (end && (end->packed = note_pack("siiOOi", "row_end", (int64_t)row, (int64_t)status, mount, route, (int64_t)ticks)))
+        keep_for_later(end);
+    else
+        free(end);
+}
+
+void row_end(Thread *thread, uint64_t row, int32_t status) { row_end_request(thread, row, status, NULL, NULL); }
+
+uint64_t row_open_at(uintptr_t key) { return take_number(numbered_get(open_rows, key)); }
+
+uint64_t row_take(uintptr_t key) { return take_number(numbered_pop(open_rows, key)); }
+
+/* A row that still has this address lost its end, as when a coroutine was never resumed. */
+void row_keep_open(Thread *thread, uintptr_t key, uint64_t row)
+{
+    row_end(thread, row_take(key), 0);
+    if (row)
+        numbered_put(open_rows, key, PyLong_FromUnsignedLongLong(row));
+}

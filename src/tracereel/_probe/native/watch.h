@@ -1,0 +1,167 @@
+/* What the files of context share. A *watch* names a function of a library, the role that it plays,
+ * and where its values are. _collector/context/ has the table of watches, and explains the roles.
+ *
+ * Nothing here runs the program's code, lets go of the GIL, or leaves an error set that matters.
+ */
+#ifndef TRACEREEL_WATCH_H
+#define TRACEREEL_WATCH_H
+
+#include "probe.h"
+
+#pragma GCC visibility push(hidden)
+
+typedef enum {
+    FIELD_KEY,
+    FIELD_PROTOCOL,
+    FIELD_METHOD,
+    FIELD_SCHEME,
+    FIELD_HOST,
+    FIELD_PORT,
+    FIELD_PATH,
+    FIELD_MOUNT,
+    FIELD_ROUTE,
+    FIELD_STATUS,
+    FIELD_STATEMENT,
+    FIELD_MODULE,
+    FIELD_COUNT,
+} WatchField;
+
+typedef struct Watch Watch;
+typedef void Action(const Watch *watch, const Event *event);
+
+struct Watch {
+    Action *act;
+    bool is_inside_zone; /* it acts after the function's zone has begun, and before it ends */
+    unsigned moments;    /* a bit for each Moment at which it acts */
+    PyObject *module, *function, *caller; /* `caller` is None, or the only one that counts */
+    PyObject *fields[FIELD_COUNT];        /* each NULL, or a tuple of paths */
+};
+
+static inline bool is_entering(const Event *event) { return event->moment == STARTS || event->moment == RESUMES; }
+static inline bool is_ending(const Event *event) { return event->moment == RETURNS || event->moment == RAISES; }
+
+/* The nearest Python frame above the event's, or NULL. */
+static inline Frame *caller_of(const Event *event)
+{
+    Frame *running = running_frame(); /* An evaluator acts while the caller still runs. */
+    return python_frame_from(running == event->frame ? running->previous : running);
+}
+
+/* Dicts whose keys are numbers or addresses. The first two give a new reference, or NULL. */
+
+static inline PyObject *numbered_get(PyObject *dict, uint64_t number)
+{
+    PyObject *key = PyDict_GET_SIZE(dict) ? PyLong_FromUnsignedLongLong(number) : NULL;
+    PyObject *value = dict_get(dict, key);
+    Py_XDECREF(key);
+    return value;
+}
+
+static inline PyObject *numbered_pop(PyObject *dict, uint64_t number)
+{
+    PyObject *key = PyDict_GET_SIZE(dict) ? PyLong_FromUnsignedLongLong(number) : NULL;
+    PyObject *value = dict_get(dict, key);
+    if (value && PyDict_DelItem(dict, key) < 0) { /* Another thread took it first. */
+        PyErr_Clear();
+        Py_CLEAR(value);
+    }
+    Py_XDECREF(key);
+    return value;
+}
+
+/* It takes over the reference to `value`, which may be NULL. */
+static inline void numbered_put(PyObject *dict, uint64_t number, PyObject *value)
+{
+    PyObject *key = value ? PyLong_FromUnsignedLongLong(number) : NULL;
+    if (!key || PyDict_SetItem(dict, key, value) < 0)
+        PyErr_Clear();
+    Py_XDECREF(key);
+    Py_XDECREF(value);
+}
+
+/* Turns a reference to one of our own numbers, or NULL, into that number or 0. */
+static inline uint64_t take_number(PyObject *object)
+{
+    uint64_t number = object ? PyLong_AsUnsignedLongLong(object) : 0;
+    Py_XDECREF(object);
+    return number;
+}
+
+/* fields.c: reading a watch's values. Each gives a new reference or a number, or else NULL or 0. */
+
+PyObject *frame_local(Frame *frame, int index);
+PyObject *plain_attribute(PyObject *object, PyObject *name);
+PyObject *field_value(const Watch *watch, WatchField field, const Event *event);
+PyObject *field_text(const Watch *watch, WatchField field, const Event *event);
+PyObject *bounded_text(PyObject *value);
+int32_t field_number(const Watch *watch, WatchField field, const Event *event);
+uintptr_t field_address(const Watch *watch, WatchField field, const Event *event);
+
+/* origins.c: the line that caused something. */
+
+typedef struct {
+    PyObject *file; /* NULL if it is not known. It is never freed. */
+    int line;
+} Origin;
+
+int origins_init(void);
+void origins_set_library_folders(PyObject *folders);
+Origin own_origin(const Event *event);
+Origin import_origin(const Event *event);
+Action note_task_origin;
+
+/* rows.c: the begins and ends of the rows of context. Row 0 is none. */
+
+int rows_init(void);
+void rows_begin(void);
+uint64_t row_next_number(void);
+void row_end(Thread *thread, uint64_t row, int32_t status);
+void row_end_request(Thread *thread, uint64_t row, int32_t status, PyObject *mount, PyObject *route);
+void row_keep_open(Thread *thread, uintptr_t key, uint64_t row);
+uint64_t row_open_at(uintptr_t key);
+uint64_t row_take(uintptr_t key);
+
+/* scopes.c: what the running code is part of. A scope lasts while its frame runs without a break. */
+
+typedef struct {
+    FrameId frame;
+    bool has_owner;      /* if not, the thread's contextvars say which request this is */
+    uint64_t request;    /* or 0 */
+    uint32_t task;       /* of the request, or 0 if this is no task's step */
+    const void *context; /* that task's contextvars.Context, only to compare with */
+    uint64_t query;      /* the row of the statement being executed, or 0 */
+    bool is_in_http_call;
+    bool drives_greenlet; /* a greenlet that it switches to works on its behalf */
+    Origin sender;        /* what sent this work to its thread or greenlet */
+    FrameId sent_frame;   /* where that work begins in the stack, or 0 at the stack's bottom */
+} Scope;
+
+Scope current_scope(const Thread *thread);
+void scope_enter(Thread *thread, Frame *frame, Scope scope);
+void scope_leave(Thread *thread, Frame *frame);
+void report_work(Thread *thread);
+
+/* requests.c */
+
+int requests_init(void);
+void requests_begin(void);
+uint64_t current_request(const Scope *scope);
+bool request_is_live(uint64_t id);
+bool request_add_work(uint64_t id, uint64_t row);
+bool request_remove_work(uint64_t id, uint64_t row);
+void follow_step(const Event *event);
+Action serve_request, describe_request, end_request;
+
+/* jobs.c */
+
+int jobs_init(void);
+void jobs_begin(void);
+Action send_job, run_job, take_job, finish_job, drive_greenlet;
+
+/* operations.c */
+
+Action run_query, describe_query, make_http_call, open_http_call, await_http_response, close_http_call, run_import;
+
+#pragma GCC visibility pop
+
+#endif
