@@ -39,6 +39,8 @@ def _warn_of_gaps(recorder: Recorder, command: list[str]) -> None:
         warn(f"{amount}: {reasons}")
     elif options.include and not (options.manual or recorder.server or tables.site_ids):
         warn("nothing that ran matches --include; give a module's name, or a path")
+    if recorder.collector.pool_count and (unmatched := recorder.describe_unmatched_args()):
+        warn(unmatched)
 
 
 def _why_nothing_was_traced(command: list[str]) -> str:

@@ -409,6 +409,14 @@ cdef class Stack:
                 return depth
         return None
 
+    def depth_of_call(self, int32_t level):
+        """Where the innermost call lies if it has this level, or else None."""
+        cdef Py_ssize_t depth
+        for depth in range(self.open_zones.length - 1, -1, -1):
+            if self.zone_at(depth).level != NO_LEVEL:
+                return depth if self.zone_at(depth).level == level else None
+        return None
+
     def details_at(self, Py_ssize_t depth):
         """The zone's texts, as a dict to change."""
         self.zone_at(depth).has_details = True

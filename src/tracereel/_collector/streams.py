@@ -84,6 +84,9 @@ class DefinitionStream(Stream):
         site = Site(name, function, file, _if_valid(line), _if_valid(color), category)
         self.process.sites.append(self.tables.site_ids[site])
 
+    def on_args_matched(self, pattern: Id) -> None:
+        self.tables.matched_args.add(pattern)
+
     def on_thread_name(self, stream: int, name: str) -> None:
         self._rename_thread(stream, name)
 

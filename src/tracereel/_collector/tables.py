@@ -41,6 +41,8 @@ class Tables:
         self.lost = 0
         self.loss_reasons: set[str] = set()
         self.stalled_ns = 0
+        #: The numbers of those patterns of `--args` that have chosen a function.
+        self.matched_args: set[int] = set()
         #: For the latest processes that were not recorded: the cause, by pid.
         self.unrecorded: dict[int, str] = {}
         self._unrecorded_count = 0

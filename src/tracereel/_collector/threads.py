@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tracereel._collector.arguments import add_members
 from tracereel._collector.context.stream import ContextStream
 from tracereel._collector.notes import Count, Int32, Ticks
 from tracereel._collector.process_state import ProcessState
@@ -85,6 +86,11 @@ class ThreadStream(ContextStream):
     def on_collected(self, token: Int32, collected: object, uncollectable: object) -> None:
         counts = {"collected": collected, "uncollectable": uncollectable}
         self._send_detail(token, "args", args_json(counts))
+
+    def on_args(self, level: Int32, members: str) -> None:
+        depth = self.stack.depth_of_call(level)
+        if depth is not None:  # Else its start was dropped, or came during a pause.
+            add_members(self.stack.details_at(depth), members)
 
     def on_counter(self, name: str, value: int | float, unit: str | None) -> None:
         self._add_point("counters", name=name, unit=unit, **counter_values(value))

@@ -114,6 +114,9 @@ class RecordOptions(_Fields):
     min_duration: str | int | None = _option(
         None, LESS, "No zones shorter than this, such as 10us.", "TIME"
     )
+    args: "Patterns" = _option(
+        (), MORE, "Arguments and results of this function or module. Repeatable.", "PATTERN"
+    )
     c_calls: bool = _option(False, MORE, "Calls of built-in functions.")
     gc: bool = _option(False, MORE, "Garbage collections.")
     logging: bool = _option(False, MORE, "Log records, as messages.")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tracereel._collector.arguments import compile_function_patterns
 from tracereel._collector.context.libraries import watches_for_probe
 from tracereel._collector.retention import Window
 from tracereel._errors import UsageError
@@ -37,6 +38,7 @@ class Options(RecordOptions):
                 "max_depth": min(depth, _NO_DEPTH_LIMIT),
                 "include": compile_patterns(pattern_texts(self.include)),
                 "exclude": compile_patterns(pattern_texts(self.exclude)),
+                "args": compile_function_patterns(pattern_texts(self.args)),
             },
         }
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import tracereel
+from tracereel._collector.arguments import describe_unmatched
 from tracereel._collector.clock import Clock, kernel_trusts_cycles
 from tracereel._collector.collector import Collector
 from tracereel._collector.launch import output
@@ -23,6 +24,7 @@ from tracereel._errors import FileError, TraceError, UsageError
 from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
 from tracereel._probe.folders import pid_namespace
+from tracereel._probe.options import pattern_texts
 from tracereel._util.bugs import report_bug
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
@@ -196,9 +198,17 @@ class Recorder:
             self._retention.abandon_successor()
             return None
         if self.session.control:
-            self.session.control.set_warning(self.collector.tables.describe_unrecorded())
+            remarks = self.collector.tables.describe_unrecorded(), self.describe_unmatched_args()
+            self.session.control.set_warning("; ".join(filter(None, remarks)))
         self.session.remove()
         return ending
+
+    def describe_unmatched_args(self) -> str:
+        """Empty too if a listening program has not been asked to record."""
+        tables = self.collector.tables
+        if self.server and not tables.site_ids:
+            return ""
+        return describe_unmatched(pattern_texts(self.options.args), tables.matched_args)
 
     def close(self) -> None:
         if self.server:

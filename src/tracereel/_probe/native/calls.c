@@ -90,8 +90,11 @@ void record_call_slowly(const Event *event, PyObject *globals)
     }
     if (flags & TAG_CONTEXT)
         watch_outside_zone(event, flags);
-    if (!(flags & TAG_HIDDEN) && enter_call(thread, frame_id(event->frame)))
+    if (!(flags & TAG_HIDDEN) && enter_call(thread, frame_id(event->frame))) {
         put_call(thread, code_site(code));
+        if (flags & TAG_HAS_ARGS)
+            arguments_on_entry(event);
+    }
     if (flags & TAG_CONTEXT)
         watch_inside_zone(event, flags);
     if (unlikely(probe.has_late_ends) && has_room(thread))
@@ -117,6 +120,8 @@ void record_return_slowly(const Event *event)
     SavedError saved = error_save();
     if (flags & TAG_CONTEXT)
         watch_inside_zone(event, flags);
+    if (flags & TAG_HAS_ARGS)
+        arguments_on_exit(event, &saved);
     if (!(flags & TAG_HIDDEN))
         leave_call(thread, frame_id(frame), (uint32_t)tag);
     if (flags & TAG_CONTEXT)

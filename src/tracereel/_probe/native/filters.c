@@ -1,5 +1,5 @@
-/* Matching code against --include and --exclude, once for each code object. The patterns come
- * from _util/patterns.py. */
+/* Matching code against --include, --exclude and --args, once for each code object. The patterns
+ * come from _util/patterns.py. */
 #include "probe.h"
 
 #include <fnmatch.h>
@@ -46,7 +46,7 @@ typedef struct {
     const char *frozen_module;
 } Origin;
 
-static bool matches_code(PyObject *filter, PyObject *globals, const Origin *origin)
+static bool matches_origin(PyObject *filter, PyObject *globals, const Origin *origin)
 {
     if (matches(filter, PATHS, origin->path) || matches(filter, PATHS, origin->real_path)
         || matches(filter, MODULES, origin->frozen_module))
@@ -72,24 +72,28 @@ static char *source_of_frozen(const char *module)
     return realpath(path, NULL);
 }
 
-bool code_is_wanted(PyCodeObject *code, PyObject *globals)
+bool code_matches(PyObject *filter, PyCodeObject *code, PyObject *globals)
 {
-    if (probe.include == Py_None && probe.exclude == Py_None)
-        return true;
     globals = globals ? globals : PyEval_GetGlobals();
     PyObject *file = PyUnicode_EncodeFSDefault(code->co_filename);
     const char *path = file ? PyBytes_AS_STRING(file) : "";
     /* A frozen module has no path, and may run under another name, as `_frozen_importlib` does. */
     char module[256];
     bool is_frozen = sscanf(path, "<frozen %255[^>]", module) == 1;
-    char *real_path = is_frozen ? source_of_frozen(module) : realpath(path, NULL);
-    Origin origin = {path, real_path, is_frozen ? module : NULL};
-    bool wanted = (probe.include == Py_None || matches_code(probe.include, globals, &origin))
-                  && (probe.exclude == Py_None || !matches_code(probe.exclude, globals, &origin));
+    char *real_path = NULL;
+    if (PyTuple_Size(PyTuple_GetItem(filter, PATHS)) > 0)
+        real_path = is_frozen ? source_of_frozen(module) : realpath(path, NULL);
+    bool found = matches_origin(filter, globals, &(Origin){path, real_path, is_frozen ? module : NULL});
     free(real_path);
     Py_XDECREF(file);
     PyErr_Clear();
-    return wanted;
+    return found;
+}
+
+bool code_is_wanted(PyCodeObject *code, PyObject *globals)
+{
+    return (probe.include == Py_None || code_matches(probe.include, code, globals))
+           && (probe.exclude == Py_None || !code_matches(probe.exclude, code, globals));
 }
 
 bool module_is_excluded(const char *name) { return matches(probe.exclude, MODULES, name); }

@@ -7,18 +7,19 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"path", "pid_namespace", "own_prefix", "awaiting_main", "is_idle",
                             "is_listening", "use_cycles", "wait_when_full", "tracing_calls",
-                            "c_calls", "tasks", "max_depth", "include", "exclude", NULL};
+                            "c_calls", "tasks", "max_depth", "include", "exclude", "args", NULL};
     int awaiting_main, is_idle, is_listening;
     const char *path;
     unsigned long long pid_namespace;
-    PyObject *own_prefix, *include, *exclude;
+    PyObject *own_prefix, *include, *exclude, *functions;
     EXCLUDE_OTHERS();
     if (probe.pool)
         return PyErr_Format(PyExc_RuntimeError, "the probe has a pool already");
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yKUppppppppiOO", names, &path, &pid_namespace,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yKUppppppppiOOO!", names, &path, &pid_namespace,
                                      &own_prefix, &awaiting_main, &is_idle, &is_listening,
                                      &probe.use_cycles, &probe.wait_when_full, &probe.tracing_calls,
-                                     &probe.c_calls, &probe.tasks, &probe.max_depth, &include, &exclude))
+                                     &probe.c_calls, &probe.tasks, &probe.max_depth, &include, &exclude,
+                                     &PyTuple_Type, &functions))
         return NULL;
     if (probe.code_slot < 0 && (probe.code_slot = PyUnstable_Eval_RequestCodeExtraIndex(NULL)) < 0)
         return PyErr_Format(PyExc_RuntimeError, "other tools have taken every slot on code objects");
@@ -33,6 +34,7 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     Py_XSETREF(probe.own_prefix, Py_NewRef(own_prefix));
     Py_XSETREF(probe.include, Py_NewRef(include));
     Py_XSETREF(probe.exclude, Py_NewRef(exclude));
+    Py_XSETREF(probe.args, Py_NewRef(functions));
     probe.sees_every_await = probe.tracing_calls && include == Py_None && exclude == Py_None
                              && probe.max_depth == INT32_MAX;
     probe.awaiting_main = awaiting_main && probe.tracing_calls;

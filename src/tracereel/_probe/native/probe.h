@@ -141,6 +141,7 @@ typedef struct {
     Stream definitions;
     PyObject *own_prefix; /* the package's folder: calls into it are not recorded */
     PyObject *include, *exclude; /* each None, or shell patterns as (for modules, for paths) */
+    PyObject *args;              /* a tuple; see `Reading` in _collector/arguments.py */
 } Probe;
 
 extern Probe probe;
@@ -352,6 +353,7 @@ static inline void thread_leave(Thread *const *thread)
 
 /* filters.c */
 
+bool code_matches(PyObject *filter, PyCodeObject *code, PyObject *globals);
 bool code_is_wanted(PyCodeObject *code, PyObject *globals);
 bool module_is_excluded(const char *name);
 
@@ -374,6 +376,7 @@ enum {
     TAG_RENAMES_THREAD = 4,
     TAG_RUNS_TASK = 8,
     TAG_MAY_BEGIN_STEP = 16, /* of a task that belongs to a request */
+    TAG_HAS_ARGS = 32,
     TAG_FIRST_WATCH = 64,    /* The flags' highest bits are the number of the code's watch, or 0. */
     EPOCH_STEP = 8192,
     TAG_CONTEXT = TAG_MAY_BEGIN_STEP | (EPOCH_STEP - TAG_FIRST_WATCH),
@@ -485,6 +488,12 @@ void watch_inside_zone(const Event *event, uint32_t flags);
 void scopes_switch_out(Thread *thread);
 void scopes_switch_in(Thread *thread, const Scopes *left);
 void send_late_ends(Thread *thread);
+
+/* arguments.c */
+
+bool arguments_are_wanted(PyCodeObject *code, PyObject *globals);
+void arguments_on_entry(const Event *event);
+void arguments_on_exit(const Event *event, const SavedError *error);
 
 /* builtins.c. Returns false if `caller` is hidden, and with it its calls of built-ins. */
 

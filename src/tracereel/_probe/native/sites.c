@@ -118,6 +118,8 @@ uint64_t code_classify(PyCodeObject *code, PyObject *globals)
         flags |= TAG_RENAMES_THREAD;
     if (probe.tasks && code->co_flags & CO_COROUTINE)
         flags |= TAG_RUNS_TASK;
+    if (is_wanted && arguments_are_wanted(code, globals))
+        flags |= TAG_HAS_ARGS;
     flags |= watch_flags(code, globals);
     code_replace_tag(code, tag, flags, 0);
     return code_tag(code);
