@@ -11,6 +11,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import argument_calls
 from measure import TRACEREEL, heading, interval, row, run, run_sections, verdict
 
 import tracereel
@@ -133,6 +134,27 @@ def zones(folder):
     row('`with zone("x")`, not recording', f"{ns['idle']:.0f}", "", "")
 
 
+def arguments(folder):
+    calls, output = 200_000, folder / "arguments.reel"
+
+    def cpu_ns_per_call(kind, *options):
+        before = sum(os.times()[2:4])
+        result = run(
+            TRACEREEL, "record", "-o", output, *options, argument_calls.__file__, kind, calls
+        )
+        loop, program = map(float, result.output.split())
+        collector = sum(os.times()[2:4]) - before - program
+        return loop * 1e9 / calls, collector * 1e9 / calls
+
+    def best(*command):
+        return map(min, zip(*(cpu_ns_per_call(*command) for _ in range(3)), strict=True))
+
+    heading("CPU ns that --args adds to a chosen call", "Arguments", "Program", "Collector")
+    for kind in argument_calls.ARGUMENTS:
+        pairs = zip(best(kind), best(kind, "--args", "chosen"), strict=True)
+        row(kind, *(f"{chosen - plain:,.0f}" for plain, chosen in pairs))
+
+
 def long_run(folder):
     columns = ("Calls", "Record s", "Program grows MB", "Collector MB", "`stats` s")
     heading("100 million calls", "Workload", *columns, "To record", "`stats` MB", "File MB")
@@ -170,4 +192,6 @@ def compression(folder):
 
 
 if __name__ == "__main__":
-    run_sections(per_call, beside_release, wall_time, zones, long_run, one_core, compression)
+    run_sections(
+        per_call, beside_release, wall_time, zones, arguments, long_run, one_core, compression
+    )
