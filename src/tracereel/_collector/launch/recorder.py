@@ -24,8 +24,8 @@ from tracereel._errors import FileError, TraceError, UsageError
 from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
 from tracereel._probe.folders import pid_namespace
-from tracereel._probe.options import pattern_texts
 from tracereel._util.bugs import report_bug
+from tracereel._util.text import pattern_texts
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 
