@@ -42,8 +42,8 @@ def http_call_columns(method: str, scheme: str, authority: str, port: int, targe
     path = _QUERY_OR_FRAGMENT.sub("", target)
     if url := _WHOLE_URL.fullmatch(path):  # The call goes through a proxy.
         scheme, authority, path, port = url["scheme"], url["authority"], url["path"], 0
-    elif not path.startswith("/"):  # CONNECT and OPTIONS may have no path.
-        path = "/" if not path else ""
+    if not path.startswith("/"):
+        path = "" if path else "/"  # CONNECT and OPTIONS have something else in its place.
     host, given_port = _split_authority(authority)
     port = port or given_port or _DEFAULT_PORTS.get(scheme, 0)
     method, address = method[:_LONGEST_WORD], f"{host}:{port}" if port else host

@@ -17,18 +17,20 @@ from tracereel._collector.context.watches import (
     RunsJob,
     SendsJob,
     StartsTask,
+    StreamEnd,
     TakesJob,
     Watch,
 )
 
 
-def _wsgi(function: str, status: str) -> Watch:
+def _wsgi(function: str, **response: str) -> Watch:
     return Request(
         function,
         method="environ[REQUEST_METHOD]",
         path="environ[PATH_INFO] | ''",
         mount="environ[SCRIPT_NAME] | ''",
-        status=status,
+        at=None,
+        **response,
     )
 
 
@@ -55,7 +57,12 @@ def _psycopg(function: str, variable: str = "query") -> Watch:
 
 LIBRARIES: dict[str, list[Watch]] = {
     "Django": [
-        _wsgi("django.core.handlers.wsgi:WSGIHandler.__call__", status="response.status_code"),
+        _wsgi(
+            "django.core.handlers.wsgi:WSGIHandler.__call__",
+            status="response.status_code",
+            stream="response.streaming",
+        ),
+        StreamEnd("django.http.response:HttpResponseBase.close"),
         _wsgi("django.test.client:ClientHandler.__call__", status="response.status_code"),
         _asgi("django.core.handlers.asgi:ASGIHandler.__call__"),
         _asgi("django.test.client:AsyncClientHandler.__call__"),
@@ -81,7 +88,14 @@ LIBRARIES: dict[str, list[Watch]] = {
         Query("django.db.backends.utils:CursorWrapper._executemany", statement="sql"),
     ],
     "Flask": [
-        _wsgi("flask.app:Flask.wsgi_app", status="response._status_code"),
+        _wsgi(
+            "flask.app:Flask.wsgi_app",
+            status="response._status_code",
+            stream="response.response",
+            passthrough="response.direct_passthrough",
+        ),
+        StreamEnd("werkzeug.wsgi:ClosingIterator.close"),
+        StreamEnd("werkzeug.wsgi:ClosingIterator.__next__", at=Moment.RAISE),
         RequestDetail(
             "flask.ctx:RequestContext.match_request",
             at=Moment.RETURN,

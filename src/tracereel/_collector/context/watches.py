@@ -70,11 +70,13 @@ class Request(Watch):
     """Serves one request. If another such function called it, it only adds its `status`.
 
     `protocol` must be "http". `mount` is WSGI's SCRIPT_NAME, which comes before the path and the
-    route. `status` is read at the end.
+    route. `status` is read at the end, and so is `stream`. If that is True or a generator, the
+    server has yet to fetch the body, and the request lasts until a `StreamEnd`; unless
+    `passthrough` is True, which says that none will come.
     """
 
     required = ("method", "path")
-    optional = ("protocol", "mount", "status")
+    optional = ("protocol", "mount", "status", "stream", "passthrough")
     moments = Moment.START | Moment.END
 
 
@@ -88,6 +90,12 @@ class RequestEnd(Watch):
     """Runs once the response has been sent, and so ends the request."""
 
     optional = ("status",)
+
+
+class StreamEnd(Watch):
+    """Is called when the server has the whole of a streamed WSGI response."""
+
+    moments = Moment.END
 
 
 class SendsJob(Watch):

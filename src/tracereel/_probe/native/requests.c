@@ -25,6 +25,7 @@ static PyObject *variable;
 static PyObject *live;     /* id -> Request */
 static PyObject *by_frame; /* the address of the frame that serves it -> Request */
 static SHARED uint64_t last_id;
+static Frame streaming; /* stands for the server's frames while they send a WSGI response's body */
 
 static void free_request(PyObject *self)
 {
@@ -183,6 +184,25 @@ static void finish(Thread *thread, Request *request)
     row_end_request(thread, request->row, request->status, request->mount, request->route);
 }
 
+static void finish_and_restore(Thread *thread, Request *request)
+{
+    finish(thread, request);
+    if (request->token && PyContextVar_Reset(variable, request->token) < 0)
+        PyErr_Clear(); /* A coroutine may be closed from another context. */
+}
+
+static void finish_streaming(Thread *thread)
+{
+    Scope scope = current_scope(thread);
+    if (scope.frame != frame_id(&streaming))
+        return;
+    scope_leave(thread, &streaming);
+    Request *request = live_request(scope.request);
+    if (request)
+        finish_and_restore(thread, request);
+    Py_XDECREF(request);
+}
+
 /* Whether an application was called by another, as when it is mounted in it. A server may start a
  * connection's next request in the context of the last, but only after that one's response. */
 static bool is_nested(const Scope *scope)
@@ -221,6 +241,7 @@ static Request *new_request(const Watch *watch, const Event *event)
 
 static void begin_serving(const Watch *watch, const Event *event)
 {
+    finish_streaming(event->thread); /* A test's client may not have closed its last response. */
     Scope outer = current_scope(event->thread);
     Request *request = taking_marks() && is_http(watch, event) && !is_nested(&outer) ? new_request(watch, event) : NULL;
     if (!request)
@@ -247,6 +268,25 @@ static bool is_server_error(const Event *event)
     return PyErr_GivenExceptionMatches(event->value, PyExc_Exception);
 }
 
+static bool has_body_to_come(const Watch *watch, const Event *event)
+{
+    PyObject *stream = event->moment == RETURNS ? field_value(watch, FIELD_STREAM, event) : NULL;
+    PyObject *passthrough = stream ? field_value(watch, FIELD_PASSTHROUGH, event) : NULL;
+    bool is_lazy = stream && (stream == Py_True || PyGen_Check(stream)) && passthrough != Py_True;
+    Py_XDECREF(passthrough);
+    Py_XDECREF(stream);
+    return is_lazy;
+}
+
+/* A task may serve a request for another one, whose step then goes on. */
+static void give_step_back(Thread *thread, Request *ended)
+{
+    Request *outer = request_in_variable();
+    if (outer)
+        scopes_change_owner(thread, ended->id, outer->id, task_number(outer, PyThreadState_Get()->context, false));
+    Py_XDECREF(outer);
+}
+
 static void end_serving(const Watch *watch, const Event *event, Request *request)
 {
     int32_t status = field_number(watch, FIELD_STATUS, event);
@@ -254,10 +294,18 @@ static void end_serving(const Watch *watch, const Event *event, Request *request
         request->status = status;
     else if (!request->status && is_server_error(event))
         request->status = SERVER_ERROR;
-    finish(event->thread, request);
-    if (request->token && PyContextVar_Reset(variable, request->token) < 0)
-        PyErr_Clear(); /* A coroutine may be closed from another context. */
+    if (has_body_to_come(watch, event)) {
+        Scope scope = current_scope(event->thread);
+        scope_leave(event->thread, event->frame);
+        scope_enter(event->thread, &streaming, scope);
+        return;
+    }
+    finish_and_restore(event->thread, request);
+    scope_leave(event->thread, event->frame);
+    give_step_back(event->thread, request);
 }
+
+void end_stream(const Watch *watch, const Event *event) { finish_streaming(event->thread); }
 
 void serve_request(const Watch *watch, const Event *event)
 {

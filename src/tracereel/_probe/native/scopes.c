@@ -32,7 +32,7 @@ static void end_work(Thread *thread, Scopes *scopes)
 }
 
 /* Call this when the innermost scope has changed. */
-void report_work(Thread *thread)
+static void report_work(Thread *thread)
 {
     Scopes *scopes = thread->calls.scopes;
     Scope scope = current_scope(thread);
@@ -74,6 +74,18 @@ void scope_leave(Thread *thread, Frame *frame)
             scopes->count = i;
             report_work(thread);
         }
+}
+
+void scopes_change_owner(Thread *thread, uint64_t old_request, uint64_t request, uint32_t task)
+{
+    Scopes *scopes = thread->calls.scopes;
+    for (int i = 0; scopes && i < scopes->count; i++)
+        if (scopes->items[i].request == old_request) {
+            scopes->items[i].request = request;
+            scopes->items[i].task = task;
+        }
+    if (scopes)
+        report_work(thread);
 }
 
 void scopes_switch_out(Thread *thread)

@@ -21,6 +21,8 @@ typedef enum {
     FIELD_MOUNT,
     FIELD_ROUTE,
     FIELD_STATUS,
+    FIELD_STREAM,
+    FIELD_PASSTHROUGH,
     FIELD_STATEMENT,
     FIELD_MODULE,
     FIELD_COUNT,
@@ -139,7 +141,7 @@ typedef struct {
 Scope current_scope(const Thread *thread);
 void scope_enter(Thread *thread, Frame *frame, Scope scope);
 void scope_leave(Thread *thread, Frame *frame);
-void report_work(Thread *thread);
+void scopes_change_owner(Thread *thread, uint64_t old_request, uint64_t request, uint32_t task);
 
 /* requests.c */
 
@@ -150,7 +152,7 @@ bool request_is_live(uint64_t id);
 bool request_add_work(uint64_t id, uint64_t row);
 bool request_remove_work(uint64_t id, uint64_t row);
 void follow_step(const Event *event);
-Action serve_request, describe_request, end_request;
+Action serve_request, describe_request, end_request, end_stream;
 
 /* jobs.c */
 

@@ -9,6 +9,7 @@ static const struct {
     {"Request", serve_request},
     {"RequestDetail", describe_request},
     {"RequestEnd", end_request},
+    {"StreamEnd", end_stream},
     {"SendsJob", send_job},
     {"RunsJob", run_job},
     {"TakesJob", take_job},
@@ -26,7 +27,8 @@ static const struct {
 
 /* In the order of WatchField. */
 static const char *const field_names[FIELD_COUNT] = {
-    "key", "protocol", "method", "scheme", "host", "port", "path", "mount", "route", "status", "statement", "module",
+    "key", "protocol", "method", "scheme", "host", "port", "path", "mount", "route", "status", "stream",
+    "passthrough", "statement", "module",
 };
 
 static Watch watches[MOST_WATCHES + 1]; /* A tag has the index, and 0 stands for no watch. */
