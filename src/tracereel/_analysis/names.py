@@ -20,10 +20,13 @@ def zone_names(sources: Iterable[Source], wanted: str) -> set[str]:
     A method may be named without its class, and a library's function without its package.
     `wanted` itself is always among them, since a zone's name may differ from its site's.
     """
-    names = site_names(sources)
+    return {wanted, *names_like(wanted, site_names(sources))}
+
+
+def names_like(wanted: str, names: Sequence[str]) -> list[str]:
     endings = f".{wanted}", f": {wanted}"
     methods = [] if wanted in names else [name for name in names if name.endswith(endings)]
-    return {wanted, *(methods or names_matching(wanted, names))}
+    return methods or names_matching(wanted, names)
 
 
 def site_names(sources: Iterable[Source]) -> list[str]:

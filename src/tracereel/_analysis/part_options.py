@@ -34,13 +34,15 @@ class MineOptions(TypedDict, total=False):
     mine: Annotated[bool | None, Option(None, "Own code, with each call of a library as one zone.")]
 
 
-class SelectionOptions(TimeOptions, MineOptions, OwnCodeOptions, total=False):
-    """Those that also apply to each of many traces."""
-
+class ThreadOptions(TimeOptions, total=False):
     thread: Annotated[
         int | str | Iterable[int | str] | None,
         Option("NAME", "Only this thread: a name, a pattern or a tid.", is_repeatable=True),
     ]
+
+
+class SelectionOptions(ThreadOptions, MineOptions, OwnCodeOptions):
+    """Those that also apply to each of many traces."""
 
 
 class PartOptions(SelectionOptions, total=False):
@@ -48,6 +50,10 @@ class PartOptions(SelectionOptions, total=False):
     during: Annotated[
         str | None, Option("NAME", "What all threads did during the longest of this name.")
     ]
+
+
+class ExplainOptions(ThreadOptions, OwnCodeOptions):
+    """`explain` always looks at own code, and needs the usual calls beside the slowest."""
 
 
 class DurationOptions(TypedDict, total=False):

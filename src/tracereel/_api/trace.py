@@ -3,15 +3,21 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import pyarrow as pa
 
 from tracereel._analysis import overview, raw_events
 from tracereel._analysis.part import PartListener, in_words, part_in, part_of
-from tracereel._analysis.part_options import Part, PartOptions, SelectionOptions, TimeOptions
+from tracereel._analysis.part_options import (
+    ExplainOptions,
+    Part,
+    PartOptions,
+    SelectionOptions,
+    TimeOptions,
+)
 from tracereel._analysis.public_tables import named_batches
-from tracereel._analysis.ranking import Ranking, RowOptions
+from tracereel._analysis.ranking import Ranking, RowOptions, check_top
 from tracereel._api.keywords import spell_out_keywords
 from tracereel._errors import UsageError
 from tracereel._model.metadata import Metadata
@@ -21,6 +27,10 @@ from tracereel._model.source import Source
 from tracereel._util.files import refuse_to_replace
 from tracereel._util.option import split_keywords
 from tracereel.formats import _registry
+
+if TYPE_CHECKING:
+    from tracereel._analysis.explain.digest import Digest
+    from tracereel._analysis.explain.evidence import Evidence
 
 
 class StatsOptions(RowOptions, PartOptions):
@@ -76,6 +86,8 @@ class Trace:
     def __init__(self, source: Source) -> None:
         self._source_even_if_closed = source
         self._is_closed = False
+        #: The format's keywords that it was opened with.
+        self._opening: Mapping[str, object] = {}
         #: A command sets this, to say where the chosen part lies.
         self._part_listener: PartListener | None = None
         #: A command sets this for a table, whose totals then count recursion once.
@@ -131,6 +143,24 @@ class Trace:
             raise raw_events.no_such_event(source, name)
         batches = (batch for _, batch in source.event_batches([name]))
         return pa.RecordBatchReader.from_batches(source.event_schemas()[name], batches)
+
+    @spell_out_keywords
+    def explain(
+        self, name: str | None = None, *, top: int | None = None, **part: Unpack[ExplainOptions]
+    ) -> pa.Table:
+        """Why it was slow: the findings of `tracereel explain`, the most time at stake first.
+
+        With the `name` of a function, a route or a set of frames: how its slowest differ from its
+        usual ones.
+        """
+        from tracereel._analysis.explain.finding import as_table
+        from tracereel._analysis.explain.findings import all_findings
+        from tracereel._analysis.explain.named import explain_named
+
+        check_top(top)
+        evidence = self._evidence(part)
+        found = all_findings(evidence) if name is None else explain_named(evidence, name)
+        return as_table(found[: top or None])
 
     @spell_out_keywords
     def stats(
@@ -268,6 +298,16 @@ class Trace:
 
         return part_of(label_processes(self._source), part_in(options), self._part_listener)
 
+    def _evidence(self, options: Mapping[str, object]) -> "Evidence":
+        from tracereel._analysis.explain.findings import gather_evidence
+
+        return gather_evidence(self._source, part_in(options), self._opening, self._part_listener)
+
+    def _digest(self, most_rows: int) -> "Digest":
+        from tracereel._analysis.explain.digest import digest
+
+        return digest(self._evidence({}), most_rows)
+
     def _overview(self) -> overview.Overview:
         return overview.overview(self._source)
 
@@ -310,4 +350,6 @@ def open(
     A cut or damaged one gives what can be read and a TraceWarning; `strict` makes that an error.
     `options` are the format's. `tracereel info --help` lists them as flags, under "Reading".
     """
-    return Trace(_registry.open_source(os.fsdecode(path), strict, **options))
+    trace = Trace(_registry.open_source(os.fsdecode(path), strict, **options))
+    trace._opening = options
+    return trace

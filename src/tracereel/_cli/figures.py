@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracereel._cli.terminal import table_lines
-from tracereel._util.wording import duration, file_size, location, shortened
+from tracereel._util.wording import duration, file_size, location, shortened, table_lines
 
 _DEEPEST_INDENT = 30
 

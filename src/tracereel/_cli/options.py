@@ -55,6 +55,7 @@ TABLE_ROWS = 30
 TIMES = _flags(options_of(part_options.TimeOptions), _PART)
 SELECTION = _part_flags(part_options.SelectionOptions)
 PART = _part_flags(part_options.PartOptions)
+EXPLAINED_PART = _part_flags(part_options.ExplainOptions)
 DURATION = _flags(options_of(part_options.DurationOptions), _PART)
 WRITING = (
     Argument(

@@ -46,6 +46,14 @@ def open_one_or_many(
         yield tracereel.open_many(words, **for_many_traces(opening))
 
 
+def split_off_name(words: list[str]) -> tuple[list[str], str | None]:
+    """The traces, and the last word if it is no trace but a name to look for in them."""
+    from tracereel._analysis.many.discovery import stands_for_traces
+
+    *others, last = words
+    return (others, last) if others and not stands_for_traces(last) else (words, None)
+
+
 def for_many_traces(given: dict[str, Any]) -> dict[str, Any]:
     """Get ready for `open_many`, `merge` or `diff`, and add the keyword that mentions gaps."""
     show_progress()

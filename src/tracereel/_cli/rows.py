@@ -11,8 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tracereel._analysis.ranking import check_top
-from tracereel._cli.terminal import table_lines
-from tracereel._util.wording import printable
+from tracereel._util.wording import printable, table_lines
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

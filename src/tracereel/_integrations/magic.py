@@ -5,17 +5,15 @@ from types import CodeType
 from typing import Any
 
 import tracereel
-from tracereel._cli.commands.stats import print_stats
 from tracereel._cli.record_options import VIEW, parse_line
+from tracereel._cli.summary.answer import answer_lines
 from tracereel._probe.recording import start_enclosing
 from tracereel._util.wording import printable
-
-_MOST_ROWS = 10
 
 
 def register(shell: Any) -> None:
     def magic(line: str, cell: str) -> object:
-        """Record a cell, and show its hottest functions. It takes `tracereel record`'s options."""
+        """Record a cell, and say why it was slow. It takes `tracereel record`'s options."""
         from IPython.core.error import UsageError
 
         statements, last_expression = _compile(shell, cell)
@@ -60,7 +58,8 @@ def _display(path: str) -> None:
 
 def _report(path: str) -> None:
     with tracereel.open(path) as trace:
-        print_stats(trace.stats(top=_MOST_ROWS), "self")
+        for line in answer_lines(trace):
+            print(printable(line))
         for reason in sorted(set(trace.losses["reason"].to_pylist())):
             print(printable(f"The trace has a gap: {reason}."))
     print(printable(f"Recorded into {path}. Next: tracereel.open({path!r})"))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 # Control characters, those that reorder or break a line, and lone surrogates.
@@ -36,6 +36,10 @@ def file_size(size: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def how_often(count: int) -> str:
+    return {0: "never", 1: "once", 2: "twice"}.get(count, f"{count:,} times")
 
 
 def shortened(name: str) -> str:
@@ -82,3 +86,29 @@ def location(file: str | None, line: int | None) -> str:
     with suppress(OSError):
         short = short.removeprefix(os.getcwd() + os.sep)
     return f"{short}:{line}" if short and line is not None else short
+
+
+def table_lines(
+    header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]
+) -> list[str]:
+    """Aligned columns. Nothing is fitted to the screen, so the result is the same in a pipe."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    # One very long name should not push every row's last column away.
+    columns = (list(map(_width, column)) for column in zip(*cells, strict=True))
+    widths = [min(max(column), max(60, min(column[1:], default=0))) for column in columns]
+    lines = []
+    for row in cells:
+        padded = []
+        for cell, width, right in zip(row, widths, numeric, strict=True):
+            space = " " * (width - _width(cell))
+            padded.append(space + cell if right else cell + space)
+        lines.append("  ".join(padded).rstrip())
+    return lines
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

@@ -19,6 +19,19 @@ def find_traces(given: Paths) -> list[str]:
     return [trace for word in words for trace in _traces_of(word)]
 
 
+def stands_for_traces(word: str) -> bool:
+    """Whether it names a trace, or a folder with one right in it, or is a pattern for such."""
+
+    def is_trace(path: str) -> bool:
+        if not os.access(path, os.R_OK):
+            return False
+        return _registry.is_one_trace(path) if os.path.isdir(path) else _registry.is_trace(path)
+
+    paths = [word] if os.path.lexists(word) else glob.glob(word, recursive=True)
+    inside = (entry for path in paths for entry in glob.iglob(f"{glob.escape(path)}/*"))
+    return any(map(is_trace, paths)) or any(map(is_trace, inside))
+
+
 def _traces_of(word: str) -> list[str]:
     if os.path.lexists(word) or glob.escape(word) == word:
         with file_errors(word, "read"):

@@ -33,15 +33,21 @@ WAIT_FOR_OTHERS = _functions(
     socketserver="BaseServer.shutdown",
 ) | {":SimpleQueue.get", ":lock.acquire"}
 
-#: They wait for the outside world, or for the time to pass.
-WAIT_FOR_INPUT = _functions(
+#: With these, a server waits for its next piece of work.
+WAIT_FOR_WORK = _functions(
     selectors="SelectSelector.select _PollLikeSelector.select EpollSelector.select"
     " KqueueSelector.select",
-    socket="SocketIO.readinto",
-    subprocess="Popen._try_wait",
     gunicorn__arbiter="Arbiter.sleep Arbiter.wait_for_signals",
     gunicorn__workers__sync="SyncWorker.wait",
-) | {":time.sleep", ":select.select"}
+) | {":select.select"}
+
+#: All that wait. Each is idle time, unless own code is waiting for it.
+WAIT = (
+    WAIT_FOR_OTHERS
+    | WAIT_FOR_WORK
+    | _functions(socket="SocketIO.readinto", subprocess="Popen._try_wait")
+    | {":time.sleep"}
+)
 
 #: They serve whatever work comes. Own code that called one has no work of its own going on.
 SERVE = _functions(

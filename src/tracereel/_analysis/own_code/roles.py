@@ -127,7 +127,7 @@ class Roles:
             return Role.OWN
         if function == known.IMPORT or site["category"] == "gc":
             return Role.IMPORT
-        if function in known.WAIT_FOR_OTHERS or function in known.WAIT_FOR_INPUT:
+        if function in known.WAIT:
             return Role.WAIT
         if function in known.SERVE:
             return Role.SERVE

@@ -14,6 +14,7 @@ from tracereel._errors import UsageError
 _SUMMARIES = {
     "record": DESCRIPTION,
     "capture": "Capture from a running program that listens: tracereel's, or easy_profiler's.",
+    "explain": "Say why it was slow: slow requests, repeated queries, hot code and more.",
     "info": "Show what a trace holds, what it lacks, and what was running when it ended.",
     "stats": "Show calls and times for each function or zone; or frames, locks, memory or samples.",
     "metrics": "Show what the counters did during each function, zone or kernel.",

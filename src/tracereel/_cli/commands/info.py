@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from tracereel._cli import options
 from tracereel._cli.reading import open_trace
-from tracereel._cli.terminal import table_lines
 from tracereel._model.metadata import check_metadata
 from tracereel._util.files import size_on_disk
 from tracereel._util.wording import (
@@ -20,6 +19,7 @@ from tracereel._util.wording import (
     printable,
     short_statement,
     shortened,
+    table_lines,
 )
 
 if TYPE_CHECKING:

@@ -1,13 +1,12 @@
 """`tracereel record`."""
 
-import functools
 import os
 import shlex
 import sys
 from typing import Any
 
 from tracereel._cli.record_options import EXEC, SERVING, VIEW, split_options
-from tracereel._cli.summary import announce_address, report_ending
+from tracereel._cli.summary.closing import Summary
 from tracereel._cli.terminal import warn
 from tracereel._collector.launch.command import Job, parse_command, record_as_child
 from tracereel._collector.launch.launcher import end_as
@@ -32,8 +31,8 @@ def record(words: list[str]) -> None:
     command = parse_command(program)
     if command.arguments != command.words:
         _warn_if_beside_a_project()
-    report = functools.partial(report_ending, command=command.arguments, is_quiet=is_quiet)
-    job = Job(command, options, warn, announce_address, report)
+    summary = Summary(command.arguments, is_quiet, keeps_pid)
+    job = Job(command, options, warn, summary.before_the_program, summary.after_the_program)
     if keeps_pid:
         from tracereel._collector.launch.detached import record_and_exec
 

@@ -134,7 +134,7 @@ def _print_report(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None
     elif by_trace:
         _print_table(table.to_pylist(), _BY_TRACE_COLUMNS, ("trace", "hottest"))
     else:
-        print_stats(table, sort)
+        _print_stats(table, sort)
 
 
 def _print_context(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None:
@@ -152,7 +152,7 @@ def _print_context(table: "pa.Table", of: str, by_trace: bool, sort: str) -> Non
     _print_table(rows, [name for name in dict.fromkeys(wanted) if name in numbers], labels)
 
 
-def print_stats(table: "pa.Table", sort: str) -> None:
+def _print_stats(table: "pa.Table", sort: str) -> None:
     """Print a table of sites or calls, with the usual columns and the one it is sorted by."""
     names = [name for name in _USUAL_COLUMNS if name in table.column_names]
     if "depth" in table.column_names or "mean_ns" not in names:

@@ -1,32 +1,52 @@
 """What `tracereel record` prints before the program starts, and when it has ended."""
 
-import heapq
 import os
 import re
-import shlex
+import sys
 from collections import defaultdict
 
-from tracereel._cli.terminal import say, table_lines, warn
+from tracereel._cli.summary.answerer import MOST_CALLS, Answerer
+from tracereel._cli.summary.totals import totals_lines
+from tracereel._cli.terminal import say, warn
 from tracereel._collector.collector import Collector
 from tracereel._collector.launch.endings import Ending
 from tracereel._collector.launch.recorder import Recorder
 from tracereel._collector.tables import Site
-from tracereel._util.wording import counted, duration, file_size, location, shortened
+from tracereel._util.shell import quoted
+from tracereel._util.wording import counted, duration, file_size
 
-_MOST_ROWS = 10
 _MOST_STACKS = 3
 _MOST_FRAMES = 4
 
 
-def announce_address(recorder: Recorder) -> None:
-    if recorder.address:
-        say(f"Listening on {recorder.address}; `tracereel capture` records from there.")
+class Summary:
+    def __init__(self, command: list[str], is_quiet: bool, keeps_pid: bool) -> None:
+        self._command, self._is_quiet, self._keeps_pid = command, is_quiet, keeps_pid
+        self._answerer = Answerer()
 
+    def before_the_program(self, recorder: Recorder) -> None:
+        if recorder.address:
+            say(f"Listening on {recorder.address}; `tracereel capture` records from there.")
+        is_left_on = self._keeps_pid or recorder.server or recorder.options.last
+        # On one core, it would slow the program's start down.
+        if self._has_answer(recorder) and not is_left_on and len(os.sched_getaffinity(0)) > 1:
+            self._answerer.start()
 
-def report_ending(recorder: Recorder, ending: Ending, command: list[str], is_quiet: bool) -> None:
-    _warn_of_gaps(recorder, command)
-    if not is_quiet and not recorder.is_temporary:
-        _print_summary(recorder, ending)
+    def after_the_program(self, recorder: Recorder, ending: Ending) -> None:
+        _warn_of_gaps(recorder, self._command)
+        if self._is_quiet or recorder.is_temporary:
+            return
+        totals = recorder.collector.tables.zones.site_totals()
+        is_too_long = sum(count for count, _, _ in totals.values()) > MOST_CALLS
+        answer = None
+        may_be_short = not is_too_long or recorder.options.last
+        if self._has_answer(recorder) and recorder.collector.pool_count and may_be_short:
+            answer = self._answerer.lines(recorder.path)
+        _print_summary(recorder, ending, self._command, answer)
+
+    def _has_answer(self, recorder: Recorder) -> bool:
+        is_wanted = sys.stderr and not self._is_quiet and not recorder.is_temporary
+        return bool(is_wanted) and os.path.isfile(recorder.path)
 
 
 def _warn_of_gaps(recorder: Recorder, command: list[str]) -> None:
@@ -54,18 +74,24 @@ def _why_nothing_was_traced(command: list[str]) -> str:
     )
 
 
-def _print_summary(recorder: Recorder, ending: Ending) -> None:
+def _print_summary(
+    recorder: Recorder, ending: Ending, command: list[str], answer: list[str] | None
+) -> None:
     tables = recorder.collector.tables
     sites = {id_: site for site, id_ in tables.site_ids.items()}
     totals = tables.zones.site_totals()
     all_self_ns = max(1, sum(self_ns for _, _, self_ns in totals.values()))
     say()
-    if totals:
-        _print_hottest(totals, sites, all_self_ns)
+    lines = answer or []
+    if answer is None and totals:
+        metadata = {"command": command, **recorder.collector.description}
+        lines = totals_lines(totals, sites, metadata)
+    for line in lines:
+        say(line)
     if not ending["clean"]:
         say(f"The program ended abruptly: {ending['how']}.")
         _print_last_stacks(recorder.collector, sites)
-        if tables.zones.unfinished:
+        if tables.zones.unfinished and answer is None:
             say(f"  The table leaves out {counted(tables.zones.unfinished, 'unfinished call')}.")
     if tables.stalled_ns > all_self_ns / 50:
         waited = duration(tables.stalled_ns)
@@ -78,24 +104,12 @@ def _print_summary(recorder: Recorder, ending: Ending) -> None:
     say(f"Recorded {recorded} into {recorder.path} ({file_size(recorder.size)}){kept}.")
     if not recorder.collector.pool_count:
         return  # There is nothing to look at, and a warning has said why.
-    path = shlex.quote(f"./{recorder.path}" if recorder.path.startswith("-") else recorder.path)
-    next_command = f"stats {path} --tree" if ending["clean"] else f"info {path}"
-    say(f"Next: tracereel {next_command}")
-
-
-def _print_hottest(
-    totals: dict[int, tuple[int, int, int]], sites: dict[int, Site], all_self_ns: int
-) -> None:
-    rows = []
-    for id_ in heapq.nlargest(_MOST_ROWS, totals, key=lambda id_: totals[id_][2]):
-        (count, total_ns, self_ns), site = totals[id_], sites[id_]
-        times = (duration(self_ns), f"{self_ns / all_self_ns:.1%}", duration(total_ns))
-        where = location(site.file, site.line)
-        rows.append((*times, f"{count:,}", shortened(site.name or ""), where))
-    header = ("self", "share", "total", "count", "name", "where")
-    for text in table_lines(header, rows, [True] * 4 + [False] * 2):
-        say(text)
-    say()
+    path = quoted(f"./{recorder.path}" if recorder.path.startswith("-") else recorder.path)
+    if answer is None and os.path.isfile(recorder.path):
+        say(f"Next: tracereel explain {path}")
+    else:
+        next_command = f"stats {path} --mine --tree" if ending["clean"] else f"info {path}"
+        say(f"Next: tracereel {next_command}")
 
 
 def _print_last_stacks(collector: Collector, sites: dict[int, Site]) -> None:

@@ -1,0 +1,1 @@
+"""Findings: why a program, a request or a frame was slow."""

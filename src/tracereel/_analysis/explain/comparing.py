@@ -1,0 +1,92 @@
+"""A slow episode beside its usual ones, as a finding."""
+
+from tracereel._analysis.explain.activities import activity_line
+from tracereel._analysis.explain.difference import Difference
+from tracereel._analysis.explain.episodes import Episode
+from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.finding import Finding
+from tracereel._analysis.explain.subjects import Subject
+from tracereel._model.rows import Row
+from tracereel._util.wording import duration, shortened
+
+# The last words of functions that a request passes through on its way to its handler.
+_ON_THE_WAY = ("__call__", "dispatch", "middleware", "wrapper", "wrapped", "inner")
+
+
+class Comparison:
+    """The episodes' trees must have been built."""
+
+    def __init__(self, evidence: Evidence, subject: Subject, slow: Episode) -> None:
+        self._evidence, self.subject, self.slow = evidence, subject, slow
+        self.usual = usual_ones(subject, slow)
+        self.difference = Difference(evidence.functions, slow, self.usual)
+        self.extra_ns = slow.dur_ns - subject.median_ns if self.usual else slow.dur_ns
+
+    def finding(self, at_stake_ns: int, remark: str, command: str) -> Finding:
+        """`remark` is added to the first sentence."""
+        activity = activity_line(self._evidence, self.slow, self.usual, self.extra_ns)
+        path = self.difference.lines(is_brief=activity is not None)
+        lines = [f"{self._headline()} {remark}".strip(), activity, *(path or self._in_libraries())]
+        return Finding(
+            kind="slow_call",
+            at_stake_ns=at_stake_ns,
+            lines=[line for line in lines if line],
+            command=command,
+            track=self.slow.track,
+            start_ns=self.slow.start_ns,
+            dur_ns=self.slow.dur_ns,
+            accounts_for=frozenset(self.difference.keys),
+            **self._place(),
+        )
+
+    def _headline(self) -> str:
+        evidence, subject, slow = self._evidence, self.subject, self.slow
+        took, usually = duration(slow.dur_ns), duration(subject.median_ns)
+        key = self._key()
+        name = shortened(subject.name) if key is None else evidence.functions.label(key)
+        when = f"at {duration(slow.start_ns - evidence.start_ns)}"
+        if slow.request is not None:
+            when = f"for {evidence.context.text_of(slow.request)}"
+        elif slow.track is not None:
+            request = evidence.context.request_text(slow.track, slow.start_ns, slow.end_ns)
+            when = f"for {request}" if request else when
+        if not self.usual:
+            return f"{name} took {took} {when}."
+        return f"{name} usually takes {usually}, but took {took} {when}."
+
+    def _place(self) -> Row:
+        key = self._key()
+        return {"name": self.subject.name} if key is None else self._evidence.functions.place(key)
+
+    def _key(self) -> int | None:
+        return self._handler() if self.subject.noun == "request" else self.subject.key
+
+    def _handler(self) -> int | None:
+        """The outermost own function of a request that is no middleware, if usual ones call it."""
+        functions, step = self._evidence.functions, self.difference.root
+        while inner := [child for child in step.children() if child.key >= 0]:
+            step = max(inner, key=lambda child: child.slow.total_ns)
+            is_on_the_way = functions.name(step.key).lower().endswith(_ON_THE_WAY)
+            if functions.is_own(step.key) and not is_on_the_way:
+                return step.key if step.usual_count or not self.usual else None
+        return None
+
+    def _in_libraries(self) -> list[str]:
+        """Where the time is, if no own code ran: the innermost long call that holds half of it."""
+        evidence, slow = self._evidence, self.slow
+        tracks = {stretch.track for stretch in slow.stretches}
+        inside = [
+            zone
+            for zone in evidence.stored_long_zones.zones
+            if zone.track in tracks and slow.start_ns <= zone.start_ns <= zone.end_ns <= slow.end_ns
+            if 2 * zone.dur_ns >= self.extra_ns
+        ]
+        if not inside or slow.request is None:
+            return []
+        zone = min(inside, key=lambda zone: zone.dur_ns)
+        name = evidence.functions.name(int(evidence.functions.key_of_site[zone.site]))
+        return [f"{duration(zone.dur_ns)} of it is outside own code, in {name}."]
+
+
+def usual_ones(subject: Subject, slow: Episode) -> list[Episode]:
+    return [usual for usual in subject.usual if usual.dur_ns < slow.dur_ns]

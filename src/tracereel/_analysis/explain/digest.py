@@ -1,0 +1,69 @@
+"""A run in short: its findings, its hottest own functions, and the rest of its time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.finding import as_table
+from tracereel._analysis.explain.findings import all_findings
+from tracereel._analysis.explain.rules.hot_code import costs
+from tracereel._analysis.own_code import roles
+from tracereel._model.rows import Row
+
+
+class Digest(NamedTuple):
+    findings: list[Row]
+    #: Own functions, or packages if there are none, with the most time first. Each has `name`,
+    #: `file`, `line`, `count`, `self_ns`, `library_ns` and `total_ns`.
+    hottest: list[Row]
+    has_own_code: bool
+    busy_ns: int
+    #: The busy time that is in no row.
+    import_ns: int
+    outside_ns: int
+    #: The time that is not busy.
+    idle_ns: int
+    waiting_ns: int
+
+
+def digest(evidence: Evidence, most_rows: int) -> Digest:
+    functions, numbers = evidence.functions, evidence.numbers
+    all_costs = costs(evidence)
+    hottest = [
+        functions.place(cost.key)
+        | {"self_ns": cost.self_ns, "library_ns": cost.library_ns}
+        | {"count": int(numbers["count"][cost.key] + numbers["unfinished"][cost.key])}
+        | {"total_ns": _total_ns(evidence, cost.key)}
+        for cost in all_costs[:most_rows]
+    ]
+
+    def self_ns(category: str) -> int:
+        return int(evidence.self_ns[functions.having(category)].sum())
+
+    in_rows_ns = sum(cost.time_ns for cost in all_costs)
+    return Digest(
+        findings=as_table(all_findings(evidence)).to_pylist(),
+        hottest=hottest,
+        has_own_code=evidence.roles.has_own_code,
+        busy_ns=evidence.busy_ns,
+        import_ns=self_ns(roles.IMPORT),
+        outside_ns=max(0, evidence.busy_ns - in_rows_ns - self_ns(roles.IMPORT)),
+        idle_ns=self_ns(roles.IDLE),
+        waiting_ns=self_ns(roles.WAIT),
+    )
+
+
+def _total_ns(evidence: Evidence, key: int) -> int:
+    """With recursion counted once, and with what unfinished calls had run."""
+    finished_ns = int(evidence.numbers["outer_ns"][key])
+    if not evidence.numbers["unfinished"][key]:
+        return finished_ns
+    running: dict[int, int] = {}  # By track. The outermost comes last.
+    for zone in evidence.long_zones.zones:
+        if zone.site == key and not zone.finished:
+            running[zone.track] = zone.dur_ns
+    has_recursion = (evidence.pairs.caller == key) & (evidence.pairs.callee == key)
+    if np.any(has_recursion):  # Its finished calls may lie inside the running ones.
+        return max(finished_ns, sum(running.values()))
+    return finished_ns + sum(running.values())

@@ -1,0 +1,219 @@
+"""One call, request or frame, and the call tree of all that ran for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereel._analysis.explain.context import NONE, Columns
+from tracereel._analysis.explain.evidence import Call, Evidence, rows_of
+from tracereel._columnar._calls import SUMS, CallTree
+from tracereel._model.columns import NumpyArray
+from tracereel._model.rows import ZoneColumns
+
+#: Keys for time in which no zone of a request ran.
+AWAITING, NO_FREE_THREAD = -1, -2
+# Beyond this many zones, an async request's waits are not traced to their coroutines.
+_MOST_STEP_ZONES = 200_000
+
+
+class Stretch(NamedTuple):
+    """The zones that start on a track in this time belong to the episode."""
+
+    track: int
+    start_ns: int
+    end_ns: int
+    task: int = NONE
+
+
+@dataclass(slots=True)
+class Node:
+    """The calls of one function along one path."""
+
+    count: int = 0
+    total_ns: int = 0
+    self_ns: int = 0
+    children: "dict[int, Node]" = field(default_factory=dict)
+
+    def child(self, key: int) -> "Node":
+        if key not in self.children:
+            self.children[key] = Node()
+        return self.children[key]
+
+
+@dataclass(eq=False)
+class Episode:
+    start_ns: int
+    dur_ns: int
+    track: int | None
+    stretches: list[Stretch]
+    #: Zones of less depth hold the episode, and are no part of it.
+    depth: int = 0
+    #: Its row of `requests`, if it is one.
+    request: int | None = None
+    #: `build_trees` fills it in. The root's self time is what no zone covers.
+    tree: Node = field(default_factory=Node)
+
+    @property
+    def end_ns(self) -> int:
+        return self.start_ns + self.dur_ns
+
+    def rows_of(self, evidence: Evidence, table: Columns) -> NumpyArray:
+        """Its rows of a table of context."""
+        if self.request is not None and table in (
+            evidence.context.queries,
+            evidence.context.http_calls,
+        ):
+            return evidence.context.rows_of_request(table, self.request)
+        rows = table.starting_in(self.start_ns, self.end_ns)
+        return np.asarray(rows[self.stretch_of(table["track"][rows], table["start_ns"][rows]) >= 0])
+
+    def stretch_of(self, tracks: NumpyArray, starts: NumpyArray) -> NumpyArray:
+        """For each track and time, the number of the stretch that holds it, or -1."""
+        found = np.full(len(tracks), -1, np.int32)
+        table = np.array(self.stretches, np.int64).reshape(-1, len(Stretch._fields))
+        for track in set(table[:, 0].tolist()):
+            numbers, rows = np.flatnonzero(table[:, 0] == track), np.flatnonzero(tracks == track)
+            before = np.searchsorted(table[numbers, 1], starts[rows], "right") - 1
+            is_inside = (before >= 0) & (starts[rows] < table[numbers[before], 2])
+            found[rows[is_inside]] = numbers[before[is_inside]]
+        return found
+
+
+def of_call(call: Call) -> Episode:
+    stretch = Stretch(call.track, call.start_ns, call.start_ns + max(1, call.dur_ns))
+    return Episode(call.start_ns, call.dur_ns, call.track, [stretch], call.depth)
+
+
+def of_request(evidence: Evidence, request: int) -> Episode:
+    requests, work = evidence.context.requests, evidence.context.work
+    start_ns, end_ns = int(requests["start_ns"][request]), int(requests.end_ns[request])
+    rows = evidence.context.rows_of_request(work, request)
+    columns = work["track"], work["start_ns"], work.end_ns, work["task"]
+    stretches = list(map(Stretch, *(column[rows].tolist() for column in columns)))
+    track = requests.value("track", request)
+    return Episode(start_ns, end_ns - start_ns, track, stretches, request=request)
+
+
+def of_time_range(evidence: Evidence, start_ns: int, dur_ns: int) -> Episode:
+    """What all threads began meanwhile."""
+    stretches = [Stretch(track["id"], start_ns, start_ns + dur_ns) for track in evidence.tracks]
+    return Episode(start_ns, dur_ns, None, stretches)
+
+
+def build_trees(evidence: Evidence, episodes: Sequence[Episode]) -> None:
+    """All in one pass over the zones, or over the chunks that hold them."""
+    if not episodes:
+        return
+    builders = [_TreeBuilder(episode) for episode in episodes]
+    for zones in evidence.zones_starting_in([(e.start_ns, e.end_ns + 1) for e in episodes]):
+        if zones.rows:
+            first_ns, last_ns = zones.start_ns.min(), zones.start_ns.max()
+            for builder in builders:
+                if builder.episode.start_ns <= last_ns and builder.episode.end_ns >= first_ns:
+                    builder.add(zones)
+    for builder in builders:
+        builder.finish()
+
+
+class _TreeBuilder:
+    def __init__(self, episode: Episode) -> None:
+        self.episode = episode
+        self._calls = CallTree()
+        self._is_async = any(stretch.task != NONE for stretch in episode.stretches)
+        #: For each step of an async request, its zones' depths and keys.
+        self._steps: dict[int, list[tuple[int, int]]] = {}
+        self._step_zones = 0
+
+    def add(self, zones: ZoneColumns) -> None:
+        episode = self.episode
+        is_near = (zones.start_ns >= episode.start_ns) & (zones.start_ns <= episode.end_ns)
+        zones = rows_of(zones, is_near & (zones.depth >= episode.depth))
+        # With a track for each stretch, the zones of one are never taken for another's children.
+        stretches = episode.stretch_of(zones.track, zones.start_ns)
+        zones = rows_of(zones._replace(track=stretches), stretches >= 0)
+        self._calls.add(zones)
+        self._step_zones += zones.rows
+        if self._is_async and self._step_zones <= _MOST_STEP_ZONES:
+            columns = zones.track.tolist(), zones.depth.tolist(), zones.site.tolist()
+            for step, depth, key in zip(*columns, strict=True):
+                self._steps.setdefault(step, []).append((depth, key))
+
+    def finish(self) -> None:
+        paths = np.empty((self._calls.finish(), 3 + len(SUMS)), np.int64)
+        self._calls.fill(len(paths), paths)
+        root = self.episode.tree = Node(1, self.episode.dur_ns)
+        nodes: list[Node] = []
+        for parent, key, _, count, total_ns, self_ns, unfinished in paths.tolist():
+            nodes.append(Node(count + unfinished, total_ns, self_ns))
+            (nodes[parent] if parent >= 0 else root).children[key] = nodes[-1]
+        if self._is_async:
+            self._add_waits(root)
+        root.self_ns = max(0, root.total_ns - sum(n.total_ns for n in root.children.values()))
+
+    def _add_waits(self, root: Node) -> None:
+        """Charge each time in which nothing ran to the coroutines that went on after it."""
+        busy_until = self.episode.start_ns
+        suspended: dict[int, list[int]] = {}  # By task: where its last step ended.
+        last_task = NONE
+        for number, stretch in enumerate(self.episode.stretches):
+            zones = self._steps.get(number, [])
+            if stretch.task == NONE:
+                path, kind = [], NO_FREE_THREAD
+            else:
+                path = _common_start(suspended.get(stretch.task, []), _first_chain(zones))
+                suspended[stretch.task], kind, last_task = (
+                    _last_chain(zones),
+                    AWAITING,
+                    stretch.task,
+                )
+            # A resume is a zone, but no further call.
+            for node in _along(root, path):
+                node.count -= 1
+            _add_wait(root, [*path, kind], stretch.start_ns - busy_until)
+            busy_until = max(busy_until, stretch.end_ns)
+        _add_wait(root, [*suspended.get(last_task, []), AWAITING], self.episode.end_ns - busy_until)
+
+
+def _along(root: Node, path: list[int]) -> list[Node]:
+    nodes = [root]
+    for key in path:
+        nodes.append(nodes[-1].child(key))
+    return nodes[1:]
+
+
+def _add_wait(root: Node, path: list[int], dur_ns: int) -> None:
+    if dur_ns > 0:
+        nodes = _along(root, path)
+        for node in nodes:
+            node.total_ns += dur_ns
+        nodes[-1].count += 1
+        nodes[-1].self_ns += dur_ns
+
+
+def _first_chain(zones: list[tuple[int, int]]) -> list[int]:
+    """The keys from the first outermost zone down through each first child."""
+    chain, least_depth = [], None
+    for depth, key in zones:
+        if least_depth is None or depth < least_depth:
+            chain.append(key)
+            least_depth = depth
+    return chain[::-1]
+
+
+def _last_chain(zones: list[tuple[int, int]]) -> list[int]:
+    chain, most_depth = [], -1
+    for depth, key in reversed(zones):
+        if depth <= most_depth:
+            break
+        chain.append(key)
+        most_depth = depth
+    return chain
+
+
+def _common_start(one: list[int], other: list[int]) -> list[int]:
+    length = 0
+    while length < min(len(one), len(other)) and one[length] == other[length]:
+        length += 1
+    return one[:length]

@@ -1,0 +1,205 @@
+"""What the rules look at: one survey of a trace's own code, and a way to look closer."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereel._analysis.explain._instances import Instances
+from tracereel._analysis.explain.commands import Commands
+from tracereel._analysis.explain.context import Context
+from tracereel._analysis.explain.functions import Functions
+from tracereel._analysis.explain.long_zones import LongZones, NotingLongZones
+from tracereel._analysis.own_code import roles
+from tracereel._analysis.own_code.roles import Role
+from tracereel._analysis.part import own_code_of
+from tracereel._analysis.part_options import Part
+from tracereel._analysis.stats._site_totals import SiteTotals
+from tracereel._analysis.stats.site_stats import columns_of
+from tracereel._columnar._call_pairs import CallPairs
+from tracereel._columnar.call_pairs import finished_pairs
+from tracereel._model.columns import NumpyArray, zone_columns
+from tracereel._model.rows import Row, TimeRange, ZoneColumns
+from tracereel._model.source import Source
+from tracereel._util.parallel import prefetch
+
+# Up to this many zones of own code stay in memory, so that a closer look costs nothing.
+_MOST_KEPT_ZONES = 1_500_000
+_WAITING = (Role.WAIT, Role.SERVE)
+
+
+class Call(NamedTuple):
+    """One zone."""
+
+    track: int
+    start_ns: int
+    dur_ns: int
+    depth: int
+
+    @property
+    def end_ns(self) -> int:
+        return self.start_ns + self.dur_ns
+
+
+class Pairs(NamedTuple):
+    """For each pair of keys, the calls that one made to the other. A caller of -1 is none."""
+
+    caller: NumpyArray
+    callee: NumpyArray
+    count_of: NumpyArray
+    total_ns: NumpyArray
+    self_ns: NumpyArray
+
+
+class Evidence:
+    def __init__(
+        self, whole: Source, selected: Source, part: Part, opening: Mapping[str, object]
+    ) -> None:
+        """`selected` is the `part` of `whole`, with its libraries not yet folded away."""
+        self.source = stored = NotingLongZones(selected)
+        self._view = own_code_of(stored, part)
+        self.roles = self._view.roles
+        stored.is_dull = np.isin(self.roles.table[:, 0], _WAITING)
+        self.functions = Functions(self.roles.sites)
+        self._can_seek = any(True for _ in whole.independent_zones())
+        self._instances = Instances()
+        #: The long zones of the own-code view, with keys as their sites.
+        self.long_zones = LongZones()
+        self._survey()
+        #: The long zones as they are stored, without those of libraries that wait.
+        self.stored_long_zones = stored.long_zones
+        self.context = Context(selected)
+        self.start_ns, self.end_ns = selected.time_range() or (0, 0)
+        origin_ns, _ = whole.time_range() or (0, 0)
+        self.commands = Commands(whole.name, origin_ns, opening, part)
+        #: Calls of Python last longer, and are disturbed more, than the zones of a C++ program.
+        self.is_recording = whole.checked_metadata.python is not None
+        self.is_python = self.is_recording or self.roles.has_libraries
+
+    @functools.cached_property
+    def tracks(self) -> list[Row]:
+        return list(self.source.table("tracks").to_pylist())
+
+    @functools.cached_property
+    def self_ns(self) -> NumpyArray:
+        """For each key. Unlike that of `numbers`, it includes what unfinished zones had run."""
+        times = np.zeros(len(self.functions), np.int64)
+        np.add.at(times, self.pairs.callee, self.pairs.self_ns)
+        return times
+
+    @functools.cached_property
+    def busy_ns(self) -> int:
+        """The time of all threads, but for idling and for waiting on each other."""
+        is_waiting = self.functions.having(roles.IDLE, roles.WAIT, "task")
+        return max(1, int(self.self_ns[~is_waiting].sum()))
+
+    @functools.cached_property
+    def serves(self) -> NumpyArray:
+        """For each key, whether it is a library's call that runs a server or an event loop."""
+        found = np.zeros(len(self.functions) + 1, np.bool_)
+        found[self.pairs.caller[self.functions.having(roles.IDLE)[self.pairs.callee]]] = True
+        return found[:-1]
+
+    @functools.cached_property
+    def first_zone_ns(self) -> int:
+        """About when the first zone began."""
+        firsts = (self.sampled(key)[0] for key in np.flatnonzero(self.numbers["count"]).tolist())
+        return min((call.start_ns for call in firsts), default=self.start_ns)
+
+    def slowest(self, key: int) -> list[Call]:
+        """A few calls, the slowest first."""
+        return sorted(map(Call._make, self._instances.slowest(key)), key=lambda c: -c.dur_ns)
+
+    def sampled(self, key: int) -> list[Call]:
+        """Some calls from all over the run, beginning with the first one to end."""
+        return list(map(Call._make, self._instances.sampled(key)))
+
+    def latest(self, key: int) -> list[Call]:
+        return list(map(Call._make, self._instances.latest(key)))
+
+    def thread_name(self, track: int) -> str:
+        return str(self.tracks[track]["name"] or f"track {track}")
+
+    def thread_option(self, track: int) -> str:
+        """What `--thread` takes to choose this track."""
+        name, tid = self.thread_name(track), self.tracks[track]["tid"]
+        is_unique = [other["name"] for other in self.tracks].count(name) == 1
+        return name if is_unique or tid is None else str(tid)
+
+    def zones_starting_in(self, windows: list[TimeRange]) -> Iterator[ZoneColumns]:
+        """The zones that start in any of these time ranges, each once, and perhaps others."""
+        if self._kept is not None or not self._can_seek:
+            yield from self._all_zones()
+            return
+        for window in _merged(windows):
+            for zones in self._zones_touching(window):
+                yield rows_of(zones, (zones.start_ns >= window[0]) & (zones.start_ns < window[1]))
+
+    def stacks_at(self, moments: list[tuple[int, int]]) -> list[list[tuple[int, Call]]]:
+        """For each track and time: the keys and calls that were running, outermost first."""
+        stacks: list[list[tuple[int, Call]]] = [[] for _ in moments]
+
+        def note(number: int, zones: ZoneColumns) -> None:
+            track, time_ns = moments[number]
+            rows = np.flatnonzero((zones.track == track) & (zones.start_ns <= time_ns))
+            for row in rows[zones.start_ns[rows] + zones.dur_ns[rows] > time_ns].tolist():
+                numbers = (zones.track, zones.start_ns, zones.dur_ns, zones.depth)
+                call = Call(*(int(column[row]) for column in numbers))
+                stacks[number].insert(0, (int(zones.site[row]), call))
+
+        if self._kept is None and self._can_seek:
+            for number, (_, time_ns) in enumerate(moments):
+                for zones in self._zones_touching((time_ns, time_ns + 1)):
+                    note(number, zones)
+        elif moments:
+            for zones in self._all_zones():
+                for number in range(len(moments)):
+                    note(number, zones)
+        return stacks
+
+    def _survey(self) -> None:
+        totals, pairs = SiteTotals(), CallPairs()
+        kept: list[ZoneColumns] = []
+        count = 0
+        for zones in prefetch(self._with_instances_noted()):
+            totals.add(zones)
+            pairs.add(zones)
+            count += zones.rows
+            kept = [*kept, zones] if count <= _MOST_KEPT_ZONES else []
+        self._kept = kept if count <= _MOST_KEPT_ZONES else None
+        #: The columns of `stats`, with a row for each key.
+        self.numbers = columns_of(totals, self.functions)
+        self.pairs = Pairs(*finished_pairs(pairs).T[: len(Pairs._fields)])
+
+    def _with_instances_noted(self) -> Iterator[ZoneColumns]:
+        for zones in map(self._with_keys, map(zone_columns, self._view.zone_times())):
+            self._instances.add(zones)
+            self.long_zones.add(zones)
+            yield zones
+
+    def _all_zones(self) -> Iterator[ZoneColumns]:
+        if self._kept is not None:
+            return iter(self._kept)
+        return prefetch(map(self._with_keys, map(zone_columns, self._view.zone_times())))
+
+    def _zones_touching(self, window: TimeRange) -> Iterator[ZoneColumns]:
+        return map(self._with_keys, map(zone_columns, self._view.batches("zones", window)))
+
+    def _with_keys(self, zones: ZoneColumns) -> ZoneColumns:
+        return zones._replace(site=self.functions.key_of_site.take(zones.site))
+
+
+def rows_of(zones: ZoneColumns, is_wanted: NumpyArray) -> ZoneColumns:
+    rows = np.flatnonzero(is_wanted)
+    return ZoneColumns(len(rows), *(column[rows] for column in zones[1:]))
+
+
+def _merged(windows: list[TimeRange]) -> list[TimeRange]:
+    merged: list[TimeRange] = []
+    for start_ns, end_ns in sorted(windows):
+        if merged and start_ns <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end_ns)
+        else:
+            merged.append((start_ns, end_ns))
+    return merged

@@ -1,0 +1,46 @@
+"""Running every rule."""
+
+from collections.abc import Mapping
+from typing import cast
+
+from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.finding import Finding, ranked
+from tracereel._analysis.explain.rules import (
+    blocked_loop,
+    garbage,
+    hot_code,
+    repeated_query,
+    slow_call,
+    slow_import,
+    stuck,
+)
+from tracereel._analysis.part import PartListener, part_of
+from tracereel._analysis.part_options import OwnCodeOptions, Part
+from tracereel._model.source import Source
+from tracereel._util.option import split_keywords
+
+
+def gather_evidence(
+    source: Source,
+    part: Part,
+    opening: Mapping[str, object],
+    listener: PartListener | None = None,
+) -> Evidence:
+    """`opening` has the reader's keywords, which the findings' commands must repeat."""
+    _, selection = split_keywords(part, OwnCodeOptions.__annotations__)
+    return Evidence(source, part_of(source, cast(Part, selection), listener), part, opening)
+
+
+def all_findings(evidence: Evidence) -> list[Finding]:
+    """The most time at stake first. A later rule leaves out what an earlier one has said."""
+    steps = blocked_loop.blocking_steps(evidence)
+    blocked = [(step.start_ns, step.end_ns) for group in steps for step in group]
+    found = [
+        *stuck.find(evidence),
+        *blocked_loop.find(evidence, steps),
+        *slow_call.find(evidence, blocked),
+        *repeated_query.find(evidence),
+        *slow_import.find(evidence),
+        *garbage.find(evidence),
+    ]
+    return ranked([*found, *hot_code.find(evidence, found)])

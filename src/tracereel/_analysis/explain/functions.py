@@ -1,0 +1,81 @@
+"""The functions of the own-code view, as the rules count and name them."""
+
+import re
+
+import numpy as np
+
+from tracereel._analysis.own_code import roles
+from tracereel._columnar.keys import SiteKeys
+from tracereel._model.columns import NumpyArray
+from tracereel._model.rows import Row
+from tracereel._util.wording import location, shortened
+
+# PyTorch and others number the turns of a loop in their names.
+_TURN_NUMBER = re.compile(r"(?<=\w#)\d+$")
+_NAMELESS = re.compile(r"(?:(.*?)\.<locals>\.)??<(?:listcomp|dictcomp|setcomp|genexpr|lambda)>.*")
+_NOT_OWN = (roles.LIBRARY, roles.WAIT, roles.IMPORT, roles.OUTSIDE, roles.IDLE, "gc", "task")
+
+
+class Functions(SiteKeys):
+    """A key for each site. Sites that differ only in a turn's number share one."""
+
+    def __init__(self, sites: list[Row]) -> None:
+        super().__init__("site")
+        #: For each key, its first site.
+        self.sites: list[Row] = []
+        keys = []
+        for site in sites:
+            site = site | {"name": _TURN_NUMBER.sub("*", site["name"] or "")}
+            keys.append(self.key(site))
+            if len(self.sites) < len(self):
+                self.sites.append(site)
+        self.key_of_site: NumpyArray = np.array(keys, np.int32)
+        #: For each key, whether it is own code.
+        self.are_own: NumpyArray = ~self.having(*_NOT_OWN)
+
+    def category(self, key: int) -> str | None:
+        category: str | None = self.sites[key]["category"]
+        return category
+
+    def having(self, *categories: str) -> NumpyArray:
+        """For each key, whether it is of one of these categories."""
+        return np.array([site["category"] in categories for site in self.sites], np.bool_)
+
+    def is_own(self, key: int) -> bool:
+        return bool(self.are_own[key])
+
+    def is_nameless(self, key: int) -> bool:
+        """Whether it is a comprehension or a lambda."""
+        return self.written_in(key) is not None
+
+    def written_in(self, key: int) -> str | None:
+        """For a comprehension or a lambda, the name of the function around it."""
+        found = _NAMELESS.fullmatch(self.name(key)) if self.is_own(key) else None
+        return found and (found[1] or "<module>")
+
+    def name(self, key: int) -> str:
+        """For a sentence. A trace of VizTracer or PyTorch has the place in the name already."""
+        site = self.sites[key]
+        is_plain = self.is_own(key) and site["function"] and site["file"]
+        has_place = is_plain and site["file"] in site["name"] and site["function"] in site["name"]
+        return shortened(site["function"] if has_place else site["name"])
+
+    def label(self, key: int) -> str:
+        """The name, and for own code also its place."""
+        site = self.sites[key]
+        where = location(site["file"], site["line"]) if self.is_own(key) else ""
+        return f"{self.name(key)} ({where})" if where else self.name(key)
+
+    def place(self, key: int) -> Row:
+        """The `name`, `file` and `line` of a finding about it."""
+        return {field: self.sites[key][field] for field in ("name", "file", "line")}
+
+    def path(self, keys: list[int], most: int = 5) -> str:
+        """A chain of calls, with the place of the innermost own function."""
+        named = [key for key in keys if not self.is_nameless(key)] or keys
+        named = [key for key in named if self.category(key) != roles.OUTSIDE] or named
+        innermost = max((n for n, key in enumerate(named) if self.is_own(key)), default=None)
+        names = [self.label(k) if n == innermost else self.name(k) for n, k in enumerate(named)]
+        if len(names) > most:
+            names[1 : 1 - most] = ["..."]
+        return " > ".join(names)

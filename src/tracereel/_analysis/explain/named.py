@@ -1,0 +1,104 @@
+"""`explain NAME`: how the slowest calls, requests or frames of that name differ from usual ones."""
+
+from collections import Counter
+
+import numpy as np
+
+from tracereel._analysis.explain import subjects
+from tracereel._analysis.explain.comparing import Comparison, usual_ones
+from tracereel._analysis.explain.context import NONE
+from tracereel._analysis.explain.episodes import Episode, build_trees, of_request
+from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.finding import Finding, ranked
+from tracereel._analysis.explain.subjects import Subject
+from tracereel._analysis.names import names_like, names_matching, no_such
+from tracereel._util.wording import counted
+
+_MOST_SUBJECTS, _MOST_OF_EACH = 3, 3
+
+
+def explain_named(evidence: Evidence, name: str) -> list[Finding]:
+    found = sorted(_subjects(evidence, name), key=lambda subject: -subject.slowest[0].dur_ns)
+    chosen = [(s, slow) for s in found[:_MOST_SUBJECTS] for slow in _slow_ones(s)]
+    build_trees(evidence, list({e for s, slow in chosen for e in (slow, *usual_ones(s, slow))}))
+    return ranked(_finding(evidence, Comparison(evidence, *pair)) for pair in chosen)
+
+
+def _slow_ones(subject: Subject) -> list[Episode]:
+    """The slowest, and those of the next that take twice the usual time."""
+    first, *others = subject.slowest[:_MOST_OF_EACH]
+    return [first, *(other for other in others if other.dur_ns >= 2 * subject.median_ns)]
+
+
+def _subjects(evidence: Evidence, wanted: str) -> list[Subject]:
+    requests, functions = evidence.context.requests, evidence.functions
+    routes = {requests.value("name", rows[0]): rows for rows in subjects.routes(evidence)}
+    frames = {subject.name: subject for subject in subjects.of_frames(evidence)}
+    keys = np.flatnonzero(evidence.numbers["count"]).tolist()
+    # A route may be named without its method.
+    route_names = [name for name in routes if wanted in (name, name.partition(" ")[2])]
+    if route_names:
+        return [subjects.of_route(evidence, routes[name]) for name in route_names]
+    if wanted in frames:
+        return [frames[wanted]]
+    if names := names_like(
+        wanted, [n for key in keys for n in (functions.names[key], functions.name(key))]
+    ):
+        chosen = [k for k in keys if functions.names[k] in names or functions.name(k) in names]
+        chosen.sort(key=lambda key: -evidence.numbers["max_ns"][key])
+        return [_of_function(evidence, key) for key in chosen[:_MOST_SUBJECTS]]
+    found = [subjects.of_route(evidence, routes[n]) for n in names_matching(wanted, list(routes))]
+    found += [frames[name] for name in names_matching(wanted, list(frames))]
+    if found := found or _of_path(evidence, wanted):
+        return found
+    known = [*routes, *frames, *(functions.names[key] for key in keys)]
+    raise no_such(evidence.source, "finished call of own code, request or frame", wanted, known)
+
+
+def _of_function(evidence: Evidence, key: int) -> Subject:
+    """A coroutine's zones are only its steps, so one that serves a route stands for that."""
+    context, routes = evidence.context, Counter[int]()
+    calls = evidence.sampled(key)
+    for call in calls:
+        work = context.work_at(call.track, call.start_ns)
+        if work is not None and context.work["task"][work] != NONE:
+            request = context.request_with_id(int(context.work["request"][work]))
+            if request is not None and context.requests["finished"][request]:
+                routes[int(context.requests["name"][request])] += 1
+    if len(routes) == 1 and 2 * routes.total() > len(calls):
+        is_its = (context.requests["name"] == next(iter(routes))) & context.requests["finished"]
+        route = subjects.of_route(evidence, np.flatnonzero(is_its))
+        if route.count < evidence.numbers["count"][key]:  # Else it never awaits.
+            return route
+    return subjects.of_function(evidence, key)
+
+
+def _of_path(evidence: Evidence, wanted: str) -> list[Subject]:
+    """The slowest request for one path, beside the usual ones of its route."""
+    requests = evidence.context.requests
+    texts = [
+        n for n, t in enumerate(requests.texts("text")) if t and wanted in (t, t.partition(" ")[2])
+    ]
+    found = []
+    for rows in subjects.routes(evidence):
+        if len(named := rows[np.isin(requests["text"][rows], texts)]):
+            found.append(subjects.of_route(evidence, rows))
+            slowest = int(named[requests["dur_ns"][named].argmax()])
+            found[-1].slowest = [of_request(evidence, slowest)]
+    return found
+
+
+def _finding(evidence: Evidence, comparison: Comparison) -> Finding:
+    subject, slow = comparison.subject, comparison.slow
+    remark = ""
+    if slow is subject.slowest[0]:
+        remark = (
+            f"There {'is' if subject.count == 1 else 'are'} {counted(subject.count, subject.noun)}."
+        )
+    tracks = {stretch.track for stretch in slow.stretches}
+    threads = None if subject.noun == "frame" else list(map(evidence.thread_option, sorted(tracks)))
+    within = slow.start_ns, slow.end_ns
+    command = evidence.commands.stats(mine=True, tree=True, thread=threads, within=within)
+    finding = comparison.finding(max(0, comparison.extra_ns), remark, command)
+    finding.lines += comparison.difference.tree_lines()
+    return finding

@@ -1,0 +1,135 @@
+"""A step of an asyncio event loop that kept every other task waiting."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracereel._analysis.explain import episodes
+from tracereel._analysis.explain.activities import activity_line
+from tracereel._analysis.explain.context import NONE, covered_ns
+from tracereel._analysis.explain.difference import Difference
+from tracereel._analysis.explain.evidence import Call, Evidence
+from tracereel._analysis.explain.finding import MS, Finding
+from tracereel._analysis.explain.long_zones import LongZone
+from tracereel._analysis.own_code import known_functions as known
+from tracereel._analysis.own_code.roles import Role
+from tracereel._util.wording import duration
+
+# One step of the first length is a finding, as in asyncio's debug mode. Shorter ones must recur.
+_LONG_STEP_NS, _SHORT_STEP_NS = 100 * MS, 15 * MS
+_FEWEST_SHORT_STEPS, _LEAST_SUM_NS = 3, 200 * MS
+_MOST_FINDINGS = 4
+
+
+def blocking_steps(evidence: Evidence) -> list[list[Call]]:
+    """The steps that are worth a finding, grouped by the own function that held them up."""
+    requests = evidence.context.requests
+    by_function: dict[int | None, list[Call]] = defaultdict(list)
+    for step, chain in _long_steps(evidence):
+        is_start_up = len(requests) and step.end_ns < requests["start_ns"][0]
+        if not is_start_up and _blocking_ns(evidence, step, chain) >= _SHORT_STEP_NS:
+            own = [zone.site for zone in chain if evidence.roles.role_of(zone.site) == Role.OWN]
+            by_function[own[-1] if own else None].append(step)
+    groups = [steps for site, steps in by_function.items() if _is_worth_it(steps, site is not None)]
+    return sorted(groups, key=lambda steps: -sum(s.dur_ns for s in steps))[:_MOST_FINDINGS]
+
+
+def find(evidence: Evidence, groups: list[list[Call]]) -> Iterator[Finding]:
+    # A step's depth is among the stored zones, and says nothing about those of the view.
+    longest = [
+        episodes.of_call(max(steps, key=lambda s: s.dur_ns)._replace(depth=0)) for steps in groups
+    ]
+    episodes.build_trees(evidence, longest)
+    for steps, episode in zip(groups, longest, strict=True):
+        yield _finding(evidence, steps, episode)
+
+
+def _long_steps(evidence: Evidence) -> Iterator[tuple[Call, list[LongZone]]]:
+    """Each with the chain of calls that holds half of its time."""
+    functions, zones = evidence.roles.functions, evidence.stored_long_zones.zones
+    if known.LOOP_STEP in functions or not known.RUN_EVENT_LOOP.isdisjoint(functions):
+        for zone in zones:
+            if _is_step(evidence, zone):
+                yield (
+                    Call(zone.track, zone.start_ns, zone.dur_ns, zone.depth),
+                    zone.heaviest_chain(),
+                )
+        return
+    # A filter has left asyncio out of the recording, but the requests' steps are known.
+    work = evidence.context.work
+    outermost = {(zone.track, zone.end_ns // MS): zone for zone in zones}
+    for row in np.flatnonzero((work["task"] != NONE) & (work["dur_ns"] >= _SHORT_STEP_NS)).tolist():
+        step = Call._make([*(work.value(name, row) for name in ("track", "start_ns", "dur_ns")), 0])
+        near = (outermost.get((step.track, step.end_ns // MS - back)) for back in range(3))
+        inside = [zone for zone in near if zone and zone.start_ns >= step.start_ns]
+        yield step, inside[0].heaviest_chain() if inside else []
+
+
+def _is_step(evidence: Evidence, zone: LongZone) -> bool:
+    functions, parent = evidence.roles.functions, zone.parent
+    if not zone.finished:
+        return False  # That is for the finding about a stuck program.
+    if functions[zone.site] == known.LOOP_STEP:
+        return True
+    is_called_by_loop = parent and functions[parent.site] in known.RUN_EVENT_LOOP
+    is_task = evidence.roles.role_of(zone.site) == Role.OWN or known.LOOP_STEP not in functions
+    return bool(parent and is_called_by_loop and zone.depth == parent.depth + 1 and is_task)
+
+
+def _blocking_ns(evidence: Evidence, step: Call, chain: list[LongZone]) -> int:
+    """Its length, less what has a finding of its own or is the recording's doing."""
+    if any(evidence.roles.role_of(zone.site) == Role.IMPORT for zone in chain):
+        return 0
+    times = step.start_ns, step.end_ns
+    return step.dur_ns - covered_ns(evidence.context.disturbances(*times, [step.track]), *times)
+
+
+def _is_worth_it(steps: list[Call], has_own_code: bool) -> bool:
+    """A library's first step is often slow, and its user can do little about that."""
+    lengths = [step.dur_ns for step in steps]
+    if max(lengths) >= (_LONG_STEP_NS if has_own_code else 3 * _LONG_STEP_NS):
+        return True
+    return has_own_code and len(steps) >= _FEWEST_SHORT_STEPS and sum(lengths) >= _LEAST_SUM_NS
+
+
+def _finding(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -> Finding:
+    functions, context = evidence.functions, evidence.context
+    difference = Difference(functions, longest, [])
+    own = [k for k in difference.keys if functions.is_own(k) and not functions.is_nameless(k)]
+    [(track, start_ns, end_ns, _)] = longest.stretches
+    request = context.request_during(track, start_ns, end_ns)
+    during = "" if request is None else f" during {context.text_of(request)}"
+    who = functions.label(own[0]) if own else "A library"
+    total_ns = sum(step.dur_ns for step in steps)
+    how_long = f"for {duration(longest.dur_ns)}{during}"
+    if len(steps) > 1:
+        how_long = f"{len(steps):,} times, for {duration(total_ns)} in all and once {how_long}"
+    lines = [f"{who} blocked the event loop {how_long}."]
+    activity = activity_line(evidence, longest, [], longest.dur_ns)
+    if difference.keys == own[:1] and own and difference.is_mostly_self_time:
+        lines.append("The time is in its own lines, or in a built-in call such as time.sleep.")
+    else:
+        lines += difference.lines(is_brief=activity is not None)
+    lines += filter(None, [activity, _held_up(evidence, longest, request)])
+    within, thread = (start_ns, end_ns), evidence.thread_option(track)
+    return Finding(
+        kind="blocked_loop",
+        at_stake_ns=total_ns,
+        lines=lines,
+        command=evidence.commands.stats(mine=True, tree=True, thread=thread, within=within),
+        track=track,
+        start_ns=start_ns,
+        dur_ns=longest.dur_ns,
+        accounts_for=frozenset(difference.keys),
+        **(functions.place(own[0]) if own else {"name": "event loop"}),
+    )
+
+
+def _held_up(evidence: Evidence, step: episodes.Episode, culprit: int | None) -> str | None:
+    requests = evidence.context.requests
+    is_under_way = (requests["start_ns"] < step.start_ns) & (requests.end_ns > step.end_ns)
+    rows = set(np.flatnonzero(is_under_way & (requests["track"] == step.track)).tolist()) - {
+        culprit
+    }
+    return f"Other requests that were under way meanwhile: {len(rows):,}." if rows else None

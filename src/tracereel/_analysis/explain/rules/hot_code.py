@@ -1,0 +1,152 @@
+"""Where own code spends its time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.finding import MS, Finding
+from tracereel._analysis.own_code import roles
+from tracereel._util.wording import counted, duration
+
+_LEAST_SHARE, _LEAST_NS = 0.2, 150 * MS
+_MOST_FINDINGS, _MOST_LOOKED_AT = 3, 20
+
+
+@dataclass
+class Cost:
+    """An own function's time, with that of its comprehensions and of the libraries it calls."""
+
+    key: int
+    self_ns: int = 0
+    #: By the library function's key: the number of calls, and their self time.
+    libraries: dict[int, tuple[int, int]] = field(default_factory=dict)
+
+    @property
+    def library_ns(self) -> int:
+        return sum(time_ns for _, time_ns in self.libraries.values())
+
+    @property
+    def time_ns(self) -> int:
+        return self.self_ns + self.library_ns
+
+
+def costs(evidence: Evidence) -> list[Cost]:
+    """The highest first. Without own code, each package has one."""
+    functions, pairs = evidence.functions, evidence.pairs
+    is_library = functions.having(roles.LIBRARY)
+    is_counted = functions.are_own if evidence.roles.has_own_code else is_library
+    owners = _owners(evidence)
+    found: dict[int, Cost] = {}
+    for key in np.flatnonzero(is_counted & (evidence.self_ns > 0)).tolist():
+        owner = owners.get(key, key)
+        found.setdefault(owner, Cost(owner)).self_ns += int(evidence.self_ns[key])
+    is_made = (pairs.caller >= 0) & functions.are_own[pairs.caller]
+    rows = np.flatnonzero(is_made & (is_library & ~evidence.serves)[pairs.callee])
+    columns = pairs.caller, pairs.callee, pairs.count_of, pairs.self_ns
+    for caller, callee, count, self_ns in zip(*(c[rows].tolist() for c in columns), strict=True):
+        owner = owners.get(caller, caller)
+        libraries = found.setdefault(owner, Cost(owner)).libraries
+        earlier_count, earlier_ns = libraries.get(callee, (0, 0))
+        libraries[callee] = earlier_count + count, earlier_ns + self_ns
+    return sorted(found.values(), key=lambda cost: -cost.time_ns)
+
+
+def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
+    """A function is left out if one of the `others` accounts for half of its time."""
+    least_ns = int(_LEAST_SHARE * evidence.busy_ns)
+    if evidence.is_recording:
+        least_ns = max(least_ns, _LEAST_NS)
+    all_costs = costs(evidence)
+    hot = [cost for cost in all_costs if cost.time_ns >= least_ns][:_MOST_FINDINGS]
+    found = [_finding(evidence, cost) for cost in hot if not _is_client(evidence, cost)]
+    if not hot:
+        found = _spread_out(evidence, all_costs, 2 * least_ns)
+    for finding in found:
+        same = [other for other in others if finding.accounts_for & other.accounts_for]
+        if 2 * sum(other.at_stake_ns for other in same) < finding.at_stake_ns:
+            yield finding
+
+
+def _owners(evidence: Evidence) -> dict[int, int]:
+    """For each comprehension and lambda, the named function that it is written in."""
+    functions = evidence.functions
+    own = np.flatnonzero(functions.are_own & (evidence.self_ns > 0)).tolist()
+    named = {(functions.sites[key]["file"], functions.name(key)): key for key in own}
+    places = {key: (functions.sites[key]["file"], functions.written_in(key)) for key in own}
+    return {key: named[place] for key, place in places.items() if place in named}
+
+
+def _is_client(evidence: Evidence, cost: Cost) -> bool:
+    """Whether it waits in a library for the requests that this very trace serves."""
+    calls = evidence.slowest(cost.key)[:1] if cost.library_ns > cost.self_ns else []
+    return any(evidence.context.has_request_within(c.start_ns, c.end_ns, 0) for c in calls)
+
+
+def _finding(evidence: Evidence, cost: Cost) -> Finding:
+    functions, key = evidence.functions, cost.key
+    count = int(evidence.numbers["count"][key] + evidence.numbers["unfinished"][key])
+    share = f"{cost.time_ns / evidence.busy_ns:.0%} of the busy time"
+    calls = f", in {counted(count, 'call')}" if functions.is_own(key) else ""
+    lines = [f"{functions.label(key)} takes {duration(cost.time_ns)}, {share}{calls}."]
+    if cost.library_ns > cost.self_ns:
+        largest = sorted(cost.libraries.items(), key=lambda item: -item[1][1])[:2]
+        parts = [
+            f"{duration(time_ns)} is {counted(calls_made, 'call')} of {functions.name(library)}"
+            for library, (calls_made, time_ns) in largest
+            if 5 * time_ns >= cost.time_ns or library == largest[0][0]
+        ]
+        lines.append(f"Of that, {', and '.join(parts)}.")
+    elif evidence.is_recording and functions.is_own(key):
+        lines.append(f"{duration(cost.self_ns)} is in its own lines and built-in calls.")
+    path = _usual_callers(evidence, key)
+    if path:
+        lines.append(f"It is mostly called from {functions.path(path)}.")
+    return _about(evidence, key, cost.time_ns, lines)
+
+
+def _usual_callers(evidence: Evidence, key: int) -> list[int]:
+    """The chain of callers, outermost first, in which each has most of the next one's time."""
+    pairs, chain = evidence.pairs, [key]
+    while len(chain) < _MOST_LOOKED_AT:
+        rows = np.flatnonzero((pairs.callee == chain[-1]) & ~np.isin(pairs.caller, chain))
+        if not len(rows) or 2 * pairs.total_ns[rows].max() <= pairs.total_ns[rows].sum():
+            break
+        if (caller := int(pairs.caller[rows[pairs.total_ns[rows].argmax()]])) < 0:
+            break
+        chain.append(caller)
+    functions = evidence.functions
+    own = [k for k in chain[:0:-1] if functions.is_own(k) and functions.name(k) != "<module>"]
+    return [k for k in own if not functions.is_nameless(k)]
+
+
+def _spread_out(evidence: Evidence, all_costs: list[Cost], least_ns: int) -> list[Finding]:
+    """No one function stands out: the innermost that holds half of the time, and the largest."""
+    functions, largest = evidence.functions, all_costs[:3]
+    largest = [cost for cost in largest if not _is_client(evidence, cost)]
+    own_ns = sum(cost.time_ns for cost in all_costs if not _is_client(evidence, cost))
+    if not largest or own_ns < least_ns:
+        return []
+    parts = [f"{functions.label(cost.key)}, {duration(cost.time_ns)}" for cost in largest]
+    lines = [f"No one function stands out. The most time is in {'; '.join(parts)}."]
+    if path := _usual_callers(evidence, largest[0].key):
+        lines.append(f"The first is mostly called from {functions.path(path)}.")
+    finding = _about(evidence, largest[0].key, largest[0].time_ns, lines)
+    finding.command = evidence.commands.stats(mine=True)
+    return [finding]
+
+
+def _about(evidence: Evidence, key: int, time_ns: int, lines: list[str]) -> Finding:
+    functions = evidence.functions
+    finding = Finding(
+        kind="hot_code",
+        at_stake_ns=time_ns,
+        lines=lines,
+        command=evidence.commands.stats(mine=True, callees=functions.names[key]),
+        accounts_for=frozenset([key]),
+        **functions.place(key),
+    )
+    for call in evidence.slowest(key)[:1]:
+        finding.track, finding.start_ns, finding.dur_ns = call.track, call.start_ns, call.dur_ns
+    return finding

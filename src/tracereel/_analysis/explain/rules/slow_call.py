@@ -1,0 +1,152 @@
+"""A call, request or frame that took far longer than its usual ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereel._analysis.explain import subjects
+from tracereel._analysis.explain.comparing import Comparison, usual_ones
+from tracereel._analysis.explain.context import covered_ns
+from tracereel._analysis.explain.episodes import Episode, build_trees
+from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.finding import MS, Finding
+from tracereel._analysis.explain.subjects import Subject
+from tracereel._analysis.own_code import roles
+from tracereel._model.rows import TimeRange
+from tracereel._util.wording import duration
+
+_FEWEST = 5
+_TIMES_USUAL = {"call": 5, "request": 5, "frame": 1.5}
+# A Python thread loses tens of milliseconds to the GIL or the scheduler now and then. That cannot
+# make anything run more often, so a count needs less time behind it.
+_LEAST_IF_LONGER_NS, _LEAST_IF_MORE_OFTEN_NS = 45 * MS, 20 * MS
+# Libraries fill their caches in the first call.
+_LEAST_IF_FIRST_NS = 400 * MS
+_MOST_SUBJECTS, _MOST_FUNCTIONS = 6, 200
+
+
+class _Outliers(NamedTuple):
+    subject: Subject
+    #: The most telling one comes first.
+    slow: list[Episode]
+
+
+def find(evidence: Evidence, blocked: Sequence[TimeRange]) -> Iterator[Finding]:
+    """What was slow while the event loop was `blocked` is left to the finding about that."""
+    chosen: list[_Outliers] = []
+    for subject in _subjects(evidence):
+        slow = [e for e in subject.slowest if _is_slow(evidence, subject, e, blocked)]
+        slow = [e for e in slow if subject.noun != "call" or not _is_inside(e, chosen)]
+        if slow and len(chosen) < _MOST_SUBJECTS:
+            slow.sort(key=lambda episode: episode.start_ns == subject.first_start_ns)
+            chosen.append(_Outliers(subject, slow))
+    build_trees(evidence, [e for s, slow in chosen for e in (slow[0], *usual_ones(s, slow[0]))])
+    compared = [(Comparison(evidence, subject, slow[0]), slow) for subject, slow in chosen]
+    for comparison, slow in compared:
+        others = [other for other, _ in compared if other is not comparison]
+        if _is_telling(evidence, comparison) and not _waited_for_another(comparison, others):
+            yield _finding(evidence, comparison, slow)
+
+
+def _subjects(evidence: Evidence) -> Iterator[Subject]:
+    """Requests and frames, and then functions from the outside in, as each may hold the next."""
+    least_ns, lengths = _least_ns(evidence), evidence.context.requests["dur_ns"]
+    routes = [rows for rows in subjects.routes(evidence) if len(rows) >= _FEWEST]
+    for rows in sorted(routes, key=lambda rows: -lengths[rows].max()):
+        if lengths[rows].max() >= least_ns:
+            yield subjects.of_route(evidence, rows)
+    yield from (frames for frames in subjects.of_frames(evidence) if frames.count >= _FEWEST)
+    numbers, functions = evidence.numbers, evidence.functions
+    is_candidate = ~functions.having(roles.WAIT, roles.IDLE, roles.IMPORT, roles.OUTSIDE, "gc")
+    is_candidate &= ~evidence.serves & (numbers["count"] >= _FEWEST)
+    # A recursive function's outermost call is always far longer than its median.
+    is_candidate &= numbers["outer_ns"] == numbers["total_ns"]
+    is_candidate &= numbers["max_ns"] - numbers["p50_ns"] >= least_ns
+    is_candidate &= numbers["max_ns"] / _TIMES_USUAL["call"] >= numbers["p50_ns"]
+    keys = np.flatnonzero(is_candidate)
+    for key in keys[np.argsort(-numbers["max_ns"][keys])[:_MOST_FUNCTIONS]].tolist():
+        yield subjects.of_function(evidence, key)
+
+
+def _least_ns(evidence: Evidence) -> int:
+    """Native programs' zones may all be short, so there a share of the trace will do."""
+    if evidence.is_python:
+        return _LEAST_IF_MORE_OFTEN_NS
+    return min(MS, evidence.busy_ns // 100)
+
+
+def _is_slow(
+    evidence: Evidence, subject: Subject, episode: Episode, blocked: Sequence[TimeRange]
+) -> bool:
+    dur_ns = episode.dur_ns - _explained_ns(evidence, episode, blocked)
+    least_ns = 0 if subject.noun == "frame" and not evidence.is_python else _least_ns(evidence)
+    is_long = dur_ns - subject.median_ns > least_ns
+    return is_long and dur_ns >= _TIMES_USUAL[subject.noun] * subject.median_ns
+
+
+def _explained_ns(evidence: Evidence, episode: Episode, blocked: Sequence[TimeRange]) -> int:
+    """Its time in what has a finding of its own, or is the recording's doing."""
+    times = episode.start_ns, episode.end_ns
+    tracks = {stretch.track for stretch in episode.stretches}
+    found = evidence.context.disturbances(*times, tracks), np.array(blocked, np.int64)
+    return covered_ns(np.concatenate([ranges.reshape(-1, 2) for ranges in found]), *times)
+
+
+def _is_inside(call: Episode, chosen: list[_Outliers]) -> bool:
+    track, start = np.array([call.track]), np.array([call.start_ns])
+    around = (
+        e for outliers in chosen for e in outliers.slow if e.start_ns <= call.start_ns < e.end_ns
+    )
+    return any(episode.stretch_of(track, start)[0] >= 0 for episode in around)
+
+
+def _is_telling(evidence: Evidence, comparison: Comparison) -> bool:
+    """Whether it is more than noise, warming up, or a worker that waited for its next job."""
+    difference, subject, slow = comparison.difference, comparison.subject, comparison.slow
+    if not evidence.is_python:
+        return True
+    extra_ns = comparison.extra_ns - difference.time_in(roles.IMPORT, "gc")
+    if subject.noun == "call" and not difference.ends_in_own_code:
+        if evidence.context.has_request_within(slow.start_ns, slow.end_ns, extra_ns // 2):
+            return False  # It is the client, and the request tells more.
+        if difference.ends_in_waiting and difference.last.key in difference.keys[:2]:
+            return extra_ns >= _LEAST_IF_FIRST_NS
+    if slow.start_ns == subject.first_start_ns and not difference.ends_in_own_code:
+        return extra_ns >= _LEAST_IF_FIRST_NS
+    if difference.more_frequent:
+        return extra_ns >= _LEAST_IF_MORE_OFTEN_NS
+    # The longer the run, the longer its worst disturbance.
+    return extra_ns >= min(
+        4 * _LEAST_IF_LONGER_NS, max(_LEAST_IF_LONGER_NS, evidence.busy_ns // 100)
+    )
+
+
+def _waited_for_another(comparison: Comparison, others: list[Comparison]) -> bool:
+    """Whether a call was in a library while another thread's own code was slow."""
+    if comparison.subject.noun != "call" or comparison.difference.ends_in_own_code:
+        return False
+    slow = comparison.slow
+    return any(
+        2 * (min(slow.end_ns, other.slow.end_ns) - max(slow.start_ns, other.slow.start_ns))
+        >= comparison.extra_ns
+        for other in others
+        if other.difference.ends_in_own_code or other.subject.noun == "request"
+    )
+
+
+def _finding(evidence: Evidence, comparison: Comparison, slow: list[Episode]) -> Finding:
+    subject = comparison.subject
+    lengths = np.array([episode.dur_ns for episode in slow])
+    at_least = ""
+    if len(slow) == len(subject.slowest):  # There may be more.
+        if subject.lengths is None:
+            at_least = "At least "
+        else:
+            lengths = subject.lengths[subject.lengths >= lengths.min()]
+    remark = ""
+    if len(lengths) > 1:
+        counts = f"{len(lengths):,} of {subject.count:,} {subject.noun}s"
+        remark = f"{at_least}{counts} took {duration(int(lengths.min()))} or more."
+    at_stake_ns = int((lengths - subject.median_ns).sum())
+    return comparison.finding(at_stake_ns, remark, evidence.commands.explain(subject.name))

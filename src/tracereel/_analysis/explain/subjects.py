@@ -1,0 +1,96 @@
+"""Things that happen many times, so that a slow one has usual ones to compare with."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracereel._analysis.explain import episodes
+from tracereel._analysis.explain.context import Columns
+from tracereel._analysis.explain.episodes import Episode
+from tracereel._analysis.explain.evidence import Evidence
+from tracereel._model.columns import NumpyArray
+
+_MOST_SLOW, _MOST_USUAL = 8, 3
+
+
+@dataclass
+class Subject:
+    """The calls of a function, the requests of a route, or a set of frames."""
+
+    noun: str
+    name: str
+    count: int
+    median_ns: int
+    #: The slowest come first.
+    slowest: list[Episode]
+    #: A few whose lengths are near the median.
+    usual: list[Episode]
+    first_start_ns: int
+    #: For a function.
+    key: int | None = None
+    #: The lengths of all, where they are known.
+    lengths: NumpyArray | None = None
+
+
+def of_function(evidence: Evidence, key: int) -> Subject:
+    median_ns, sampled = int(evidence.numbers["p50_ns"][key]), evidence.sampled(key)
+    usual = sorted(sampled, key=lambda call: abs(call.dur_ns - median_ns))[:_MOST_USUAL]
+    return Subject(
+        "call",
+        evidence.functions.names[key],
+        int(evidence.numbers["count"][key]),
+        median_ns,
+        list(map(episodes.of_call, evidence.slowest(key))),
+        list(map(episodes.of_call, usual)),
+        sampled[0].start_ns,
+        key,
+    )
+
+
+def routes(evidence: Evidence) -> list[NumpyArray]:
+    """For each route, its finished rows of `requests`."""
+    requests = evidence.context.requests
+    return requests.groups("name", np.flatnonzero(requests["finished"]))
+
+
+def of_route(evidence: Evidence, rows: NumpyArray) -> Subject:
+    requests = evidence.context.requests
+    lengths = requests["dur_ns"][rows]
+    median_ns, slowest, usual = _slowest_and_usual(lengths)
+    return Subject(
+        "request",
+        requests.value("name", rows[0]),
+        len(rows),
+        median_ns,
+        [episodes.of_request(evidence, row) for row in rows[slowest].tolist()],
+        [episodes.of_request(evidence, row) for row in rows[usual].tolist()],
+        int(requests["start_ns"][rows[0]]),
+        lengths=lengths,
+    )
+
+
+def of_frames(evidence: Evidence) -> Iterator[Subject]:
+    """A frame that begins before the first zone is the start-up. The last one is the exit."""
+    frames = Columns(evidence.source, "frames", "name start_ns dur_ns")
+    if not len(frames):
+        return
+    is_whole = (frames["dur_ns"] >= 0) & (frames.end_ns < evidence.end_ns)
+    is_whole &= frames["start_ns"] > evidence.first_zone_ns
+    for rows in frames.groups("name", np.flatnonzero(is_whole)):
+        starts, lengths = frames["start_ns"][rows], frames["dur_ns"][rows]
+        median_ns, *chosen = _slowest_and_usual(lengths)
+        slowest, usual = (
+            [episodes.of_time_range(evidence, int(starts[n]), int(lengths[n])) for n in numbers]
+            for numbers in chosen
+        )
+        name = frames.value("name", rows[0]) or "frame"
+        yield Subject("frame", name, len(rows), median_ns, slowest, usual, -1, lengths=lengths)
+
+
+def _slowest_and_usual(lengths: NumpyArray) -> tuple[int, NumpyArray, NumpyArray]:
+    """The median by nearest rank, and the positions of the slowest and of those nearest to it."""
+    order = np.argsort(-lengths, kind="stable")
+    median_ns = int(lengths[order[len(order) // 2]])
+    usual = np.argsort(np.abs(lengths - median_ns), kind="stable")[:_MOST_USUAL]
+    return median_ns, order[:_MOST_SLOW], usual

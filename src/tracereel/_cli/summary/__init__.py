@@ -1,0 +1,1 @@
+"""What `tracereel record` and the cell magic say once the program has ended."""

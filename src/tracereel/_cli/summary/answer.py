@@ -1,0 +1,55 @@
+"""The findings and the hottest own functions of a finished recording."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tracereel._cli.findings import finding_lines
+from tracereel._util.wording import counted, duration, location, shortened, table_lines
+
+if TYPE_CHECKING:
+    from tracereel import Trace
+    from tracereel._analysis.explain.digest import Digest
+
+_MOST_FINDINGS, _MOST_ROWS = 3, 10
+
+
+def answer_lines(trace: "Trace") -> list[str]:
+    digest = trace._digest(_MOST_ROWS)
+    lines = list(finding_lines(digest.findings[:_MOST_FINDINGS]))
+    if (more := len(digest.findings) - _MOST_FINDINGS) > 0:
+        lines += [f"`tracereel explain` has {counted(more, 'more finding')}.", ""]
+    lines += [*_table(digest), *_other_time(digest)]
+    return [*lines, ""] if lines and lines[-1] else lines
+
+
+def _table(digest: "Digest") -> list[str]:
+    header = ["self", "libraries", "share", "total", "count", "name", "where"]
+    rows = [
+        [
+            duration(row["self_ns"]),
+            duration(row["library_ns"]) if row["library_ns"] else "-",
+            f"{(row['self_ns'] + row['library_ns']) / digest.busy_ns:.1%}",
+            duration(row["total_ns"]),
+            f"{row['count']:,}",
+            shortened(row["name"]),
+            location(row["file"], row["line"]),
+        ]
+        for row in digest.hottest
+    ]
+    if digest.has_own_code:
+        return table_lines(header, rows, [True] * 5 + [False] * 2) if rows else []
+    rows = [[row[0], row[2], row[3], row[5]] for row in rows]
+    lines = table_lines(["self", "share", "total", "package"], rows, [True] * 3 + [False])
+    return ["No own code ran, so these are the packages.", *lines] if rows else []
+
+
+def _other_time(digest: "Digest") -> Iterator[str]:
+    def listed(times: dict[str, int]) -> str:
+        large = (item for item in times.items() if 100 * item[1] >= digest.busy_ns)
+        return ", and ".join(f"{duration(time_ns)} {words}" for words, time_ns in large)
+
+    busy = {"in imports": digest.import_ns, "in libraries outside own code": digest.outside_ns}
+    if rest := listed(busy):
+        yield f"The shares are of {duration(digest.busy_ns)} of busy time, which has {rest}."
+    if rest := listed({"idle": digest.idle_ns, "waiting for each other": digest.waiting_ns}):
+        yield f"Apart from the busy time, threads spent {rest}."

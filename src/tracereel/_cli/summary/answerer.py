@@ -1,0 +1,88 @@
+"""The process that reads a finished recording for the closing summary.
+
+Importing NumPy and pyarrow takes longer than the reading, so it does that while the program runs.
+The collector keeps its memory and its GIL, and a failure here cannot change the exit status.
+"""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import warnings
+from contextlib import suppress
+
+from tracereel._probe.environment import withdraw
+
+#: A recording with more calls would keep its user waiting.
+MOST_CALLS = 12_000_000
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[1:]; "
+    "from tracereel._cli.summary.answerer import main; main()"
+)
+# It precedes the reply, since start-up code may have printed something.
+_REPLY_MARK = b"\0reply\0"
+# Beside a long run it gives its memory back, and another is started at the end.
+_LONGEST_WAIT_SECONDS = 300
+_LONGEST_READING_SECONDS = 30
+
+
+class Answerer:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        # NumPy's idle threads would spin on a core that the program needs.
+        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
+        withdraw(environment)
+        with suppress(OSError):  # With no process to spare, the summary is the plain one.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _PROGRAM, *sys.path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=environment,
+                start_new_session=True,  # A Ctrl-C is for the program.
+            )
+
+    def lines(self, path: str) -> list[str] | None:
+        """None if there is no answer in good time. Ctrl-C gives up waiting."""
+        if not self._process or self._process.poll() is not None:
+            self.start()
+        if not self._process:
+            return None
+        try:
+            output, _ = self._process.communicate(os.fsencode(path), _LONGEST_READING_SECONDS)
+        except (subprocess.TimeoutExpired, KeyboardInterrupt):
+            self._process.kill()
+            return None
+        reply: list[str] | None = json.loads(output.partition(_REPLY_MARK)[2] or "null")
+        return reply
+
+
+def main() -> None:
+    """Read a path from standard input, and reply with the lines."""
+    import pyarrow.compute
+
+    import tracereel._analysis.explain.digest
+    import tracereel._analysis.own_code.view
+    import tracereel._api.trace
+    import tracereel.formats._reel._reader
+    from tracereel._cli.summary.answer import answer_lines
+    from tracereel._util.bugs import report_bug
+
+    pyarrow.array([""])  # Its first use imports pandas, where that is installed.
+    has_input, _, _ = select.select([0], [], [], _LONGEST_WAIT_SECONDS)
+    if not has_input or not (path := os.fsdecode(sys.stdin.buffer.read())):
+        os._exit(0)
+    warnings.simplefilter("ignore", tracereel.TraceWarning)  # The collector has told of the gaps.
+    try:
+        trace = tracereel.open(path)
+        lines = answer_lines(trace) if trace._row_count("zones") <= MOST_CALLS else None
+    except tracereel.TraceError:
+        lines = None
+    except Exception as error:
+        lines = [*f"The findings are missing, through {report_bug(error)}".splitlines(), ""]
+    sys.stdout.buffer.write(_REPLY_MARK + json.dumps(lines).encode())
+    sys.stdout.flush()
+    os._exit(0)
