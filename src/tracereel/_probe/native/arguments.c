@@ -133,9 +133,9 @@ static __attribute__((noinline)) void send_outcome(const Event *event, const Sav
 void arguments_on_exit(const Event *event, const SavedError *error)
 {
     Calls *calls = &event->thread->calls;
-    if (!has_own_frame(event) || !calls_return_to(calls, frame_id(event->frame)))
+    if (!has_own_frame(event) || !calls_return_to(calls, frame_id(event->frame)) || calls->level > probe.max_depth)
         return;
-    if (event->moment != YIELDS && calls->level <= probe.max_depth)
+    if (event->moment != YIELDS)
         send_outcome(event, error);
     unwinding_unwatch(event);
 }

@@ -8,7 +8,7 @@
 #if PY_VERSION_HEX < 0x030C0000
 
 static THREAD_LOCAL PyObject *latest; /* raised on the running line, or being handled */
-static THREAD_LOCAL int32_t outermost_level;
+static THREAD_LOCAL int open_calls;   /* chosen ones, of all the thread's greenlets */
 
 static void stop_tracing(void);
 
@@ -30,22 +30,25 @@ static void stop_tracing(void)
 {
     if (is_tracing())
         PyThreadState_Get()->c_tracefunc = NULL;
+    open_calls = 0;
     Py_CLEAR(latest);
 }
 
+/* An evaluator acts while the caller runs. */
+static bool is_in_profile_hook(const Event *event) { return running_frame() == event->frame; }
+
 void unwinding_watch(const Event *event)
 {
-    PyThreadState *state = PyThreadState_Get();
-    bool is_in_profile_hook = running_frame() == event->frame; /* An evaluator acts while the caller runs. */
-    if (is_in_profile_hook && !state->c_tracefunc) {
-        state->c_tracefunc = follow_exceptions;
-        outermost_level = event->thread->calls.level;
-    }
+    if (!is_in_profile_hook(event))
+        return;
+    open_calls++;
+    if (!PyThreadState_Get()->c_tracefunc)
+        PyThreadState_Get()->c_tracefunc = follow_exceptions;
 }
 
 void unwinding_unwatch(const Event *event)
 {
-    if (event->thread->calls.level <= outermost_level)
+    if (is_in_profile_hook(event) && --open_calls <= 0)
         stop_tracing();
 }
 
