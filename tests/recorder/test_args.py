@@ -243,3 +243,33 @@ def test_another_tracer_goes_on_working(hook):
     is_hidden = hook == "profile" and sys.version_info < (3, 12)
     exception = "<unknown>" if is_hidden else "KeyError: 1"
     assert args_by_name(whole_trace())["fail"] == [{"n": 1, "exception": exception}]
+
+
+UNWINDS = """
+import sys, threading, greenlet
+def down(n):
+    if not n:
+        raise KeyError("bottom")
+    down(n - 1)
+def switches(n):
+    greenlet.getcurrent().parent.switch()
+    raise KeyError(n)
+def run(function, *arguments):
+    try: function(*arguments)
+    except KeyError: pass
+greenlets = [greenlet.greenlet(switches) for _ in range(2)]
+for n, each in enumerate(greenlets * 2):
+    run(each.switch, n)
+sys.setrecursionlimit(2000)
+threading.stack_size(512 << 10)  # So that 3.11's evaluator steps aside on the way down.
+threading.Thread(target=run, args=(down, 1000)).start()
+"""
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+def test_exceptions_in_greenlets_and_in_deep_recursion(hook):
+    pytest.importorskip("greenlet")
+    Path("app.py").write_text(UNWINDS)
+    found = args_by_name(record("--hook", hook, "--args=app", "--include=app", "app.py"))
+    assert found["switches"] == [{"n": n, "exception": f"KeyError: {n}"} for n in (0, 1)]
+    assert found["down"] == [{"n": n, "exception": "KeyError: bottom"} for n in range(1000, -1, -1)]

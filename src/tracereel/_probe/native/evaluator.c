@@ -88,6 +88,12 @@ static inline void record_return(Thread *thread, Frame *frame, PyCodeObject *cod
         record_unusual_return(thread, frame, result);
 }
 
+/* A call that the evaluator began also ends there. Only there is its exception known, for --args. */
+static bool evaluator_reports_exception(const Calls *calls, Frame *frame)
+{
+    return chosen == HOOK_EVALUATOR && !calls->profiled_level && tag_flags(code_tag(frame->f_code)) & TAG_HAS_ARGS;
+}
+
 static int profile_hook(PyObject *unused, PyFrameObject *frame_object, int what, PyObject *argument)
 {
     ENTER(thread);
@@ -102,7 +108,7 @@ static int profile_hook(PyObject *unused, PyFrameObject *frame_object, int what,
         if (!calls->profiled_level && is_innermost(calls, frame_id(frame)))
             calls->profiled_level = calls->level;
     }
-    else if (what == PyTrace_RETURN)
+    else if (what == PyTrace_RETURN && (argument || !evaluator_reports_exception(calls, frame)))
         record_return(thread, frame, frame->f_code, argument);
     else if (what >= PyTrace_C_CALL && what <= PyTrace_C_RETURN && profiling) {
         if (probe.c_calls)
