@@ -21,13 +21,15 @@ if TYPE_CHECKING:
 
 
 class Slowest(NamedTuple):
-    """The zone or frame that `slowest` or `during` found."""
+    """The zone, frame or request that `slowest` or `during` found."""
 
     name: str
     start_ns: int
     dur_ns: int
     track: int | None = None  # A frame has none.
     depth: int = 0
+    #: The `id` of a request.
+    request: int | None = None
 
     @property
     def window(self) -> TimeRange:
@@ -57,6 +59,10 @@ def part_of(source: Source, part: Part, listener: PartListener | None = None) ->
         listener(source, part, found)
     if found is None:
         return selected
+    if slowest is not None and found.request is not None:
+        from tracereel._analysis.one_request import OneRequest
+
+        return OneRequest(selected, found.request, found.window)
     if slowest is None or found.track is None:
         return Selection(selected, found.window, None)
     return _OneZone(selected, found.track, found)
@@ -97,14 +103,16 @@ def check_times(part: Part) -> None:
 
 
 def _find_slowest(source: Source, wanted: str) -> Slowest:
-    for candidates in (_long_zones, _long_frames):
+    for candidates in (_long_zones, _long_frames, _long_requests):
         if found := max(candidates(source, wanted), key=_rank, default=None):
             return found
     sites = site_names([source])
     if zone_names([source], wanted) & set(sites):
         raise UsageError(f"{source.name}: no zone in this part of it is named {wanted!r}")
-    frames = (name for batch in source.batches("frames") for name in _distinct(batch["name"]))
-    raise no_such(source, "zone or frame", wanted, [*frames, *sites])
+    batches = (batch for table in ("frames", "requests") for batch in source.batches(table))
+    others = (name for batch in batches for name in _distinct(batch["name"]))
+    what = "zone, frame or request" if source.row_count("requests") else "zone or frame"
+    raise no_such(source, what, wanted, [*others, *sites])
 
 
 def _rank(found: Slowest) -> tuple[int, int, int]:
@@ -132,6 +140,16 @@ def _long_frames(source: Source, wanted: str) -> Iterator[Slowest]:
         if len(rows := np.flatnonzero(_is_named(batch["name"], wanted))):
             row = rows[np.argmax(to_numpy(batch["dur_ns"])[rows])]
             yield Slowest(*(batch[name][row].as_py() for name in ("name", "start_ns", "dur_ns")))
+
+
+def _long_requests(source: Source, wanted: str) -> Iterator[Slowest]:
+    """A request is named by its method, and its route or its path."""
+    for batch in source.batches("requests"):
+        is_wanted = _is_named(batch["name"], wanted) | _is_named(batch["text"], wanted)
+        if len(rows := np.flatnonzero(is_wanted)):
+            [row] = batch.slice(rows[np.argmax(to_numpy(batch["dur_ns"])[rows])], 1).to_pylist()
+            times = row["start_ns"], row["dur_ns"]
+            yield Slowest(row["text"] or row["name"], *times, row["track"], request=row["id"])
 
 
 def _distinct(names: pa.Array) -> list[str]:

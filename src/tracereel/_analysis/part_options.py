@@ -46,7 +46,9 @@ class SelectionOptions(ThreadOptions, MineOptions, OwnCodeOptions):
 
 
 class PartOptions(SelectionOptions, total=False):
-    slowest: Annotated[str | None, Option("NAME", "Only the longest zone or frame of this name.")]
+    slowest: Annotated[
+        str | None, Option("NAME", "Only the longest zone, frame or request so named.")
+    ]
     during: Annotated[
         str | None, Option("NAME", "What all threads did during the longest of this name.")
     ]

@@ -26,8 +26,8 @@ class Commands:
 
     def stats(self, **keywords: object) -> str:
         """Keywords are as for `Trace.stats`. `within` is a time range, in place of the part's."""
-        if "callees" in keywords:
-            keywords["callees"] = _pattern(str(keywords["callees"]))
+        for name in keywords.keys() & {"callees", "slowest"}:
+            keywords[name] = _pattern(str(keywords[name]))
         if isinstance(threads := keywords.get("thread"), str | list):
             keywords["thread"] = [_pattern(name) for name in pattern_texts(threads)]
         if isinstance(within := keywords.pop("within", None), tuple):

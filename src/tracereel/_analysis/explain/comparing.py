@@ -44,15 +44,15 @@ class Comparison:
         took, usually = duration(slow.dur_ns), duration(subject.median_ns)
         key = self._key()
         name = shortened(subject.name) if key is None else evidence.functions.label(key)
-        when = f"at {duration(slow.start_ns - evidence.start_ns)}"
+        when = f", {duration(slow.start_ns - evidence.start_ns)} into the trace"
         if slow.request is not None:
-            when = f"for {evidence.context.text_of(slow.request)}"
+            when = f" for {evidence.context.text_of(slow.request)}"
         elif slow.track is not None:
             request = evidence.context.request_text(slow.track, slow.start_ns, slow.end_ns)
-            when = f"for {request}" if request else when
+            when = f" for {request}" if request else when
         if not self.usual:
-            return f"{name} took {took} {when}."
-        return f"{name} usually takes {usually}, but took {took} {when}."
+            return f"{name} took {took}{when}."
+        return f"{name} usually takes {usually}, but took {took}{when}."
 
     def _place(self) -> Row:
         key = self._key()

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from tracereel._analysis.explain.context import NONE, Columns
 from tracereel._analysis.explain.evidence import Call, Evidence, rows_of
+from tracereel._analysis.stretches import Stretch, stretch_of
 from tracereel._columnar._calls import SUMS, CallTree
 from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import ZoneColumns
@@ -16,15 +16,6 @@ from tracereel._model.rows import ZoneColumns
 AWAITING, NO_FREE_THREAD = -1, -2
 # Beyond this many zones, an async request's waits are not traced to their coroutines.
 _MOST_STEP_ZONES = 200_000
-
-
-class Stretch(NamedTuple):
-    """The zones that start on a track in this time belong to the episode."""
-
-    track: int
-    start_ns: int
-    end_ns: int
-    task: int = NONE
 
 
 @dataclass(slots=True)
@@ -67,18 +58,9 @@ class Episode:
         ):
             return evidence.context.rows_of_request(table, self.request)
         rows = table.starting_in(self.start_ns, self.end_ns)
-        return np.asarray(rows[self.stretch_of(table["track"][rows], table["start_ns"][rows]) >= 0])
-
-    def stretch_of(self, tracks: NumpyArray, starts: NumpyArray) -> NumpyArray:
-        """For each track and time, the number of the stretch that holds it, or -1."""
-        found = np.full(len(tracks), -1, np.int32)
-        table = np.array(self.stretches, np.int64).reshape(-1, len(Stretch._fields))
-        for track in set(table[:, 0].tolist()):
-            numbers, rows = np.flatnonzero(table[:, 0] == track), np.flatnonzero(tracks == track)
-            before = np.searchsorted(table[numbers, 1], starts[rows], "right") - 1
-            is_inside = (before >= 0) & (starts[rows] < table[numbers[before], 2])
-            found[rows[is_inside]] = numbers[before[is_inside]]
-        return found
+        return np.asarray(
+            rows[stretch_of(self.stretches, table["track"][rows], table["start_ns"][rows]) >= 0]
+        )
 
 
 def of_call(call: Call) -> Episode:
@@ -131,7 +113,7 @@ class _TreeBuilder:
         is_near = (zones.start_ns >= episode.start_ns) & (zones.start_ns <= episode.end_ns)
         zones = rows_of(zones, is_near & (zones.depth >= episode.depth))
         # With a track for each stretch, the zones of one are never taken for another's children.
-        stretches = episode.stretch_of(zones.track, zones.start_ns)
+        stretches = stretch_of(episode.stretches, zones.track, zones.start_ns)
         zones = rows_of(zones._replace(track=stretches), stretches >= 0)
         self._calls.add(zones)
         self._step_zones += zones.rows
@@ -144,10 +126,7 @@ class _TreeBuilder:
         paths = np.empty((self._calls.finish(), 3 + len(SUMS)), np.int64)
         self._calls.fill(len(paths), paths)
         root = self.episode.tree = Node(1, self.episode.dur_ns)
-        nodes: list[Node] = []
-        for parent, key, _, count, total_ns, self_ns, unfinished in paths.tolist():
-            nodes.append(Node(count + unfinished, total_ns, self_ns))
-            (nodes[parent] if parent >= 0 else root).children[key] = nodes[-1]
+        _fill(root, paths)
         if self._is_async:
             self._add_waits(root)
         root.self_ns = max(0, root.total_ns - sum(n.total_ns for n in root.children.values()))
@@ -174,6 +153,30 @@ class _TreeBuilder:
             _add_wait(root, [*path, kind], stretch.start_ns - busy_until)
             busy_until = max(busy_until, stretch.end_ns)
         _add_wait(root, [*suspended.get(last_task, []), AWAITING], self.episode.end_ns - busy_until)
+
+
+def _fill(root: Node, paths: NumpyArray) -> None:
+    """Add the rows of a CallTree. A recursive call counts towards the outermost of its function."""
+    chains: list[dict[int, Node]] = []  # For each depth so far: the nodes on its path, by key.
+    has_recursion = False
+    for _, key, depth, count, total_ns, self_ns, unfinished in paths.tolist():
+        chain = dict(chains[depth - 1]) if depth else {}
+        if key in chain:
+            has_recursion = True
+            while next(reversed(chain)) != key:
+                chain.popitem()
+        else:
+            chain[key] = next(reversed(chain.values()), root).child(key)
+        chains[depth:] = [chain]
+        chain[key].count += count + unfinished
+        chain[key].total_ns += total_ns
+        chain[key].self_ns += self_ns
+    if has_recursion:
+        nodes = list(root.children.values())
+        for node in nodes:
+            nodes += node.children.values()
+        for node in reversed(nodes):
+            node.total_ns = node.self_ns + sum(inner.total_ns for inner in node.children.values())
 
 
 def _along(root: Node, path: list[int]) -> list[Node]:

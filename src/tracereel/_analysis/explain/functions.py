@@ -1,5 +1,6 @@
 """The functions of the own-code view, as the rules count and name them."""
 
+import itertools
 import re
 
 import numpy as np
@@ -73,7 +74,10 @@ class Functions(SiteKeys):
     def path(self, keys: list[int], most: int = 5) -> str:
         """A chain of calls, with the place of the innermost own function."""
         named = [key for key in keys if not self.is_nameless(key)] or keys
+        if len(named) > 1 and self.name(named[0]) == "<module>" and self.is_own(named[1]):
+            del named[0]
         named = [key for key in named if self.category(key) != roles.OUTSIDE] or named
+        named = [key for key, _ in itertools.groupby(named)]  # Recursion is said once.
         innermost = max((n for n, key in enumerate(named) if self.is_own(key)), default=None)
         names = [self.label(k) if n == innermost else self.name(k) for n, k in enumerate(named)]
         if len(names) > most:

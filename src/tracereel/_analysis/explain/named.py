@@ -99,6 +99,8 @@ def _finding(evidence: Evidence, comparison: Comparison) -> Finding:
     threads = None if subject.noun == "frame" else list(map(evidence.thread_option, sorted(tracks)))
     within = slow.start_ns, slow.end_ns
     command = evidence.commands.stats(mine=True, tree=True, thread=threads, within=within)
+    if slow.request is not None and (text := evidence.context.requests.value("text", slow.request)):
+        command = evidence.commands.stats(mine=True, tree=True, slowest=text, within=within)
     finding = comparison.finding(max(0, comparison.extra_ns), remark, command)
     finding.lines += comparison.difference.tree_lines()
     return finding

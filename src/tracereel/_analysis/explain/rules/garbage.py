@@ -24,6 +24,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     collections, functions = evidence.context.collections, evidence.functions
     if len(collections):
         table = np.stack([collections[name] for name in ("track", "start_ns", "dur_ns")], 1)
+        table = table[~_are_in_imports(evidence, table)]
         count, total_ns = len(table), int(table[:, 2].sum())
         command = evidence.commands.sql(_BY_GENERATION)
     else:  # `--no-context --gc` records them as zones.
@@ -37,10 +38,13 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     track, start_ns, dur_ns = longest[0].tolist()
     request = evidence.context.request_text(track, start_ns, start_ns + dur_ns)
     is_long_pause = request is not None and dur_ns >= _LONG_PAUSE_NS
-    if total_ns < _LEAST_SHARE * evidence.busy_ns and not is_long_pause:
+    # A collection stops every thread, and so their number must not thin its share out.
+    whole_ns = min(evidence.busy_ns, evidence.end_ns - evidence.start_ns)
+    if total_ns < _LEAST_SHARE * whole_ns and not is_long_pause:
         return
     during = f" during {request}" if request else ""
-    share = f"{total_ns / evidence.busy_ns:.0%} of the busy time"
+    whole = "busy time" if whole_ns == evidence.busy_ns else "run"
+    share = f"{total_ns / max(1, whole_ns):.0%} of the {whole}"
     lines = [
         f"Garbage collection takes {duration(total_ns)}, {share}, in {counted(count, 'pause')}.",
         f"The longest took {duration(dur_ns)}{during}.",
@@ -52,6 +56,17 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         finding.file, finding.line = (functions.sites[path[-1]][n] for n in ("file", "line"))
         finding.accounts_for = frozenset(path[-1:])
     yield finding
+
+
+def _are_in_imports(evidence: Evidence, collections: NumpyArray) -> NumpyArray:
+    """Those are part of what an import costs."""
+    imports = evidence.context.imports
+    found = np.zeros(len(collections), np.bool_)
+    for rows in imports.groups("track", np.arange(len(imports))):
+        before = np.searchsorted(imports["start_ns"][rows], collections[:, 1], "right") - 1
+        is_inside = np.maximum.accumulate(imports.end_ns[rows])[before] > collections[:, 1]
+        found |= (collections[:, 0] == imports["track"][rows[0]]) & (before >= 0) & is_inside
+    return found
 
 
 def _usual_path(evidence: Evidence, collections: NumpyArray) -> tuple[int, ...]:

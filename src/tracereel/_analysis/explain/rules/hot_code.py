@@ -55,12 +55,14 @@ def costs(evidence: Evidence) -> list[Cost]:
 
 def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
     """A function is left out if one of the `others` accounts for half of its time."""
-    least_ns = int(_LEAST_SHARE * evidence.busy_ns)
-    if evidence.is_recording:
-        least_ns = max(least_ns, _LEAST_NS)
     all_costs = costs(evidence)
+    clients = [cost for cost in all_costs[:_MOST_LOOKED_AT] if _is_client(evidence, cost)]
+    all_costs = [cost for cost in all_costs if all(cost is not other for other in clients)]
+    import_ns = int(evidence.self_ns[evidence.functions.having(roles.IMPORT)].sum())
+    work_ns = evidence.busy_ns - import_ns - sum(cost.library_ns for cost in clients)
+    least_ns = max(int(_LEAST_SHARE * work_ns), _LEAST_NS if evidence.is_recording else 1)
     hot = [cost for cost in all_costs if cost.time_ns >= least_ns][:_MOST_FINDINGS]
-    found = [_finding(evidence, cost) for cost in hot if not _is_client(evidence, cost)]
+    found = [_finding(evidence, cost) for cost in hot]
     if not hot:
         found = _spread_out(evidence, all_costs, 2 * least_ns)
     for finding in found:
@@ -99,7 +101,8 @@ def _finding(evidence: Evidence, cost: Cost) -> Finding:
         ]
         lines.append(f"Of that, {', and '.join(parts)}.")
     elif evidence.is_recording and functions.is_own(key):
-        lines.append(f"{duration(cost.self_ns)} is in its own lines and built-in calls.")
+        amount = duration(cost.self_ns) if 20 * cost.library_ns > cost.time_ns else "That"
+        lines.append(f"{amount} is in its own lines and built-in calls.")
     path = _usual_callers(evidence, key)
     if path:
         lines.append(f"It is mostly called from {functions.path(path)}.")
@@ -124,9 +127,7 @@ def _usual_callers(evidence: Evidence, key: int) -> list[int]:
 def _spread_out(evidence: Evidence, all_costs: list[Cost], least_ns: int) -> list[Finding]:
     """No one function stands out: the innermost that holds half of the time, and the largest."""
     functions, largest = evidence.functions, all_costs[:3]
-    largest = [cost for cost in largest if not _is_client(evidence, cost)]
-    own_ns = sum(cost.time_ns for cost in all_costs if not _is_client(evidence, cost))
-    if not largest or own_ns < least_ns:
+    if sum(cost.time_ns for cost in all_costs) < least_ns:
         return []
     parts = [f"{functions.label(cost.key)}, {duration(cost.time_ns)}" for cost in largest]
     lines = [f"No one function stands out. The most time is in {'; '.join(parts)}."]

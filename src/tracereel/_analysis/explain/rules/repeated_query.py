@@ -63,7 +63,7 @@ def _of_requests(evidence: Evidence, repeats: _Repeats) -> Finding:
     context, rows = evidence.context, repeats.worst
     request = context.request_with_id(int(context.queries["request"][rows[0]]))
     who = "One request" if request is None else context.text_of(request)
-    finding = _finding(evidence, who, rows, repeats.at_stake_ns)
+    finding = _finding(evidence, who, rows, repeats.at_stake_ns, request)
     if repeats.request_count > 1:
         many = f"{repeats.request_count:,} requests ran it {_FEWEST_IN_A_REQUEST} times or more"
         finding.lines.append(f"{many}, for {duration(repeats.at_stake_ns)} in all.")
@@ -87,14 +87,21 @@ def _of_one_call(evidence: Evidence, rows: NumpyArray) -> Iterator[Finding]:
             return
 
 
-def _finding(evidence: Evidence, who: str, rows: NumpyArray, at_stake_ns: int) -> Finding:
+def _finding(
+    evidence: Evidence, who: str, rows: NumpyArray, at_stake_ns: int, request: int | None = None
+) -> Finding:
     queries, functions = evidence.context.queries, evidence.functions
     row, where = from_where(queries, rows)
     statement, file = queries.value("name", row), queries.value("file", row)
     track, start_ns = int(queries["track"][row]), int(queries["start_ns"][rows[0]])
     end_ns = int(queries.end_ns[rows].max())
-    [stack] = evidence.stacks_at([(track, int(queries["start_ns"][row]))])
-    own = [key for key, _ in stack if functions.is_own(key)]
+    # SQLAlchemy runs an async statement in a greenlet, whose track has no own code.
+    tracks = (
+        [track] if request is None else [track, int(evidence.context.requests["track"][request])]
+    )
+    stacks = evidence.stacks_at([(other, int(queries["start_ns"][row])) for other in tracks])
+    own_of_stacks = ([key for key, _ in stack if functions.is_own(key)] for stack in stacks)
+    own: list[int] = next(filter(None, own_of_stacks), [])
     named = [key for key in own if not functions.is_nameless(key)]
     if named and where and functions.sites[named[-1]]["file"] == file:
         where += f" in {functions.name(named[-1])}"

@@ -13,6 +13,7 @@ from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.subjects import Subject
 from tracereel._analysis.own_code import roles
+from tracereel._analysis.stretches import stretch_of
 from tracereel._model.rows import TimeRange
 from tracereel._util.wording import duration
 
@@ -20,7 +21,7 @@ _FEWEST = 5
 _TIMES_USUAL = {"call": 5, "request": 5, "frame": 1.5}
 # A Python thread loses tens of milliseconds to the GIL or the scheduler now and then. That cannot
 # make anything run more often, so a count needs less time behind it.
-_LEAST_IF_LONGER_NS, _LEAST_IF_MORE_OFTEN_NS = 45 * MS, 20 * MS
+_LEAST_IF_LONGER_NS, _LEAST_IF_MORE_OFTEN_NS = 45 * MS, 15 * MS
 # Libraries fill their caches in the first call.
 _LEAST_IF_FIRST_NS = 400 * MS
 _MOST_SUBJECTS, _MOST_FUNCTIONS = 6, 200
@@ -64,9 +65,13 @@ def _subjects(evidence: Evidence) -> Iterator[Subject]:
     is_candidate &= numbers["outer_ns"] == numbers["total_ns"]
     is_candidate &= numbers["max_ns"] - numbers["p50_ns"] >= least_ns
     is_candidate &= numbers["max_ns"] / _TIMES_USUAL["call"] >= numbers["p50_ns"]
+    # A library's function does different jobs for different callers.
+    callers = np.bincount(evidence.pairs.callee, minlength=len(functions))
+    is_candidate &= functions.are_own | (callers == 1)
     keys = np.flatnonzero(is_candidate)
     for key in keys[np.argsort(-numbers["max_ns"][keys])[:_MOST_FUNCTIONS]].tolist():
-        yield subjects.of_function(evidence, key)
+        if not functions.is_nameless(key):
+            yield subjects.of_function(evidence, key)
 
 
 def _least_ns(evidence: Evidence) -> int:
@@ -98,7 +103,7 @@ def _is_inside(call: Episode, chosen: list[_Outliers]) -> bool:
     around = (
         e for outliers in chosen for e in outliers.slow if e.start_ns <= call.start_ns < e.end_ns
     )
-    return any(episode.stretch_of(track, start)[0] >= 0 for episode in around)
+    return any(stretch_of(episode.stretches, track, start)[0] >= 0 for episode in around)
 
 
 def _is_telling(evidence: Evidence, comparison: Comparison) -> bool:

@@ -128,6 +128,8 @@ def _of_threads(evidence: Evidence, stacks: list[_Stack], ending: str) -> Findin
     named = [zone for zone in own if not functions.is_nameless(zone.site)] or own
     held = ([zone for zone in named if _is_long(evidence, zone.dur_ns)] or named)[-1]
     who = shortened(evidence.thread_name(held.track))
+    if "thread" not in who.lower() and evidence.tracks[held.track]["kind"] == "thread":
+        who = f"The thread {who}"
     who += f" and {counted(len(stacks) - 1, 'other thread')}" if len(stacks) > 1 else ""
     request = evidence.context.request_text(held.track, held.start_ns, held.end_ns)
     serving = f", serving {request}," if request else ""
@@ -137,7 +139,7 @@ def _of_threads(evidence: Evidence, stacks: list[_Stack], ending: str) -> Findin
     if not _is_long(evidence, last.dur_ns) or 2 * last.self_ns < last.dur_ns:
         lines.append(f"It was still making calls, last in {path}.")
     elif functions.is_own(last.site) and evidence.is_recording:
-        lines.append(f"It was in a loop, or in a built-in call such as a lock's, in {path}.")
+        lines.append(f"It was looping, or waiting in a built-in such as a lock, in {path}.")
     else:
         lines.append(f"The last {duration(last.dur_ns)} were in {path}.")
     lines += _unanswered(evidence, held.track, None)
