@@ -303,10 +303,10 @@ class Trace:
 
         return gather_evidence(self._source, part_in(options), self._opening, self._part_listener)
 
-    def _digest(self, most_rows: int) -> "Digest":
+    def _digest(self, most_findings: int, most_rows: int) -> "Digest":
         from tracereel._analysis.explain.digest import digest
 
-        return digest(self._evidence({}), most_rows)
+        return digest(self._evidence({}), most_findings, most_rows)
 
     def _overview(self) -> overview.Overview:
         return overview.overview(self._source)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.schemas import SCHEMAS
-from tracereel._model.source import Source
+from tracereel._model.source import EARLIEST, LATEST, Source
 from tracereel._util.ids import Interner
 from tracereel._util.wording import shortened
 
@@ -85,6 +85,12 @@ class Context:
         self.collections = Columns(source, "collections", f"{times} generation")
         self.stalls = Columns(source, "stalls", times)
 
+    @functools.cached_property
+    def import_ns(self) -> int:
+        """The time in which some thread was importing."""
+        times = np.stack([self.imports["start_ns"], self.imports.end_ns], 1)
+        return covered_ns(times, EARLIEST, LATEST)
+
     def rows_of_request(self, table: Columns, request: int) -> NumpyArray:
         """A table's rows that belong to the request in this row of `requests`."""
         start_ns, end_ns = self.requests["start_ns"][request], self.requests.end_ns[request]
@@ -118,11 +124,6 @@ class Context:
         is_around = (self.work["start_ns"] <= time_ns) & (self.work.end_ns > time_ns)
         rows = np.flatnonzero(is_around & (self.work["track"] == track))
         return int(rows[0]) if len(rows) else None
-
-    def has_request_within(self, start_ns: int, end_ns: int, least_ns: int) -> bool:
-        """Whether a request of at least that length began in this time."""
-        rows = self.requests.starting_in(start_ns + 1, end_ns)
-        return bool((self.requests["dur_ns"][rows] >= least_ns).any())
 
     def disturbances(self, start_ns: int, end_ns: int, tracks: Iterable[int]) -> NumpyArray:
         """The time ranges of imports and stalls on these tracks, and of collections on any."""

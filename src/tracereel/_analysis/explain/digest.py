@@ -5,15 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tracereel._analysis.explain.evidence import Evidence
-from tracereel._analysis.explain.finding import as_table
+from tracereel._analysis.explain.finding import Finding, as_table
 from tracereel._analysis.explain.findings import all_findings
 from tracereel._analysis.explain.rules.hot_code import costs
 from tracereel._analysis.own_code import roles
 from tracereel._model.rows import Row
+from tracereel._util.wording import short_statement
 
 
 class Digest(NamedTuple):
+    #: The first few, and the number of the others.
     findings: list[Row]
+    more_findings: int
     #: Own functions, or packages if there are none, with the most time first. Each has `name`,
     #: `file`, `line`, `count`, `self_ns`, `library_ns` and `total_ns`.
     hottest: list[Row]
@@ -27,7 +30,7 @@ class Digest(NamedTuple):
     waiting_ns: int
 
 
-def digest(evidence: Evidence, most_rows: int) -> Digest:
+def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
     functions, numbers = evidence.functions, evidence.numbers
     all_costs = costs(evidence)
     hottest = [
@@ -42,8 +45,13 @@ def digest(evidence: Evidence, most_rows: int) -> Digest:
         return int(evidence.self_ns[functions.having(category)].sum())
 
     in_rows_ns = sum(cost.time_ns for cost in all_costs)
+    findings = all_findings(evidence)
+    first = (findings if len(findings) <= most_findings else _without_echoes(findings))[
+        :most_findings
+    ]
     return Digest(
-        findings=as_table(all_findings(evidence)).to_pylist(),
+        findings=as_table(first).to_pylist(),
+        more_findings=len(findings) - len(first),
         hottest=hottest,
         has_own_code=evidence.roles.has_own_code,
         busy_ns=evidence.busy_ns,
@@ -52,6 +60,18 @@ def digest(evidence: Evidence, most_rows: int) -> Digest:
         idle_ns=self_ns(roles.IDLE),
         waiting_ns=self_ns(roles.WAIT),
     )
+
+
+def _without_echoes(findings: list[Finding]) -> list[Finding]:
+    """Where room is short, a repeated query gives way to the slow request that names it too."""
+    slow = [finding for finding in findings if finding.kind == "slow_call"]
+
+    def is_echo(query: Finding) -> bool:
+        statement = short_statement(query.name)
+        naming = (other for other in slow if any(statement in line for line in other.lines))
+        return any(2 * other.at_stake_ns > query.at_stake_ns for other in naming)
+
+    return [f for f in findings if f.kind != "repeated_query" or not is_echo(f)]
 
 
 def _total_ns(evidence: Evidence, key: int) -> int:

@@ -26,6 +26,7 @@ from tracereel._util.parallel import prefetch
 
 # Up to this many zones of own code stay in memory, so that a closer look costs nothing.
 _MOST_KEPT_ZONES = 1_500_000
+_FILTERS = frozenset(("include", "exclude", "max_depth", "min_duration", "manual"))
 _WAITING = (Role.WAIT, Role.SERVE)
 
 
@@ -76,6 +77,18 @@ class Evidence:
         #: Calls of Python last longer, and are disturbed more, than the zones of a C++ program.
         self.is_recording = whole.checked_metadata.python is not None
         self.is_python = self.is_recording or self.roles.has_libraries
+
+    @functools.cached_property
+    def is_filtered(self) -> bool:
+        """Whether the recording leaves calls out, whose time is then their callers' self time."""
+        return not _FILTERS.isdisjoint(self.source.checked_metadata.options)
+
+    @property
+    def unseen_calls(self) -> str:
+        """What else a function's self time has in it."""
+        return (
+            "calls that were not recorded" if self.is_filtered else "built-ins such as time.sleep"
+        )
 
     @functools.cached_property
     def tracks(self) -> list[Row]:

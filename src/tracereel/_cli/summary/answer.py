@@ -10,14 +10,16 @@ if TYPE_CHECKING:
     from tracereel import Trace
     from tracereel._analysis.explain.digest import Digest
 
-_MOST_FINDINGS, _MOST_ROWS = 3, 10
+_MOST_FINDINGS = 3
+# Beyond the fewest, a row is left out if its share would read as 0.0%.
+_FEWEST_ROWS, _MOST_ROWS = 5, 10
 
 
 def answer_lines(trace: "Trace") -> list[str]:
-    digest = trace._digest(_MOST_ROWS)
-    lines = list(finding_lines(digest.findings[:_MOST_FINDINGS]))
-    if (more := len(digest.findings) - _MOST_FINDINGS) > 0:
-        lines += [f"`tracereel explain` has {counted(more, 'more finding')}.", ""]
+    digest = trace._digest(_MOST_FINDINGS, _MOST_ROWS)
+    lines = list(finding_lines(digest.findings))
+    if digest.more_findings:
+        lines += [f"`tracereel explain` has {counted(digest.more_findings, 'more finding')}.", ""]
     lines += [*_table(digest), *_other_time(digest)]
     return [*lines, ""] if lines and lines[-1] else lines
 
@@ -34,7 +36,8 @@ def _table(digest: "Digest") -> list[str]:
             shortened(row["name"]),
             location(row["file"], row["line"]),
         ]
-        for row in digest.hottest
+        for number, row in enumerate(digest.hottest)
+        if number < _FEWEST_ROWS or 2000 * (row["self_ns"] + row["library_ns"]) >= digest.busy_ns
     ]
     if digest.has_own_code:
         return table_lines(header, rows, [True] * 5 + [False] * 2) if rows else []

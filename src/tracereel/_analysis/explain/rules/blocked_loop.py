@@ -108,7 +108,7 @@ def _finding(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -
     lines = [f"{who} blocked the event loop {how_long}."]
     activity = activity_line(evidence, longest, [], longest.dur_ns)
     if difference.keys == own[:1] and own and difference.is_mostly_self_time:
-        lines.append("The time is in its own lines, or in a built-in call such as time.sleep.")
+        lines.append(f"The time is in its own lines, or in {evidence.unseen_calls}.")
     else:
         lines += difference.lines(is_brief=activity is not None)
     lines += filter(None, [activity, _held_up(evidence, longest, request)])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tracereel._analysis.explain import clients
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.own_code import roles
@@ -54,20 +55,22 @@ def costs(evidence: Evidence) -> list[Cost]:
 
 
 def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
-    """A function is left out if one of the `others` accounts for half of its time."""
+    """A function is left out if the `others` account for half of its time."""
     all_costs = costs(evidence)
-    clients = [cost for cost in all_costs[:_MOST_LOOKED_AT] if _is_client(evidence, cost)]
-    all_costs = [cost for cost in all_costs if all(cost is not other for other in clients)]
+    has_server = bool(others) and clients.has_plain_server(evidence)
+    left_out = [c for c in all_costs[:_MOST_LOOKED_AT] if _is_client(evidence, c, has_server)]
+    busy_ns = evidence.busy_ns - sum(cost.library_ns for cost in left_out)
     import_ns = int(evidence.self_ns[evidence.functions.having(roles.IMPORT)].sum())
-    work_ns = evidence.busy_ns - import_ns - sum(cost.library_ns for cost in clients)
-    least_ns = max(int(_LEAST_SHARE * work_ns), _LEAST_NS if evidence.is_recording else 1)
+    least_ns = int(_LEAST_SHARE * max(busy_ns - import_ns, busy_ns / 2))
+    least_ns = max(least_ns, _LEAST_NS if evidence.is_recording else 1)
+    left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _is_start_up(evidence, c, import_ns)]
+    all_costs = [cost for cost in all_costs if all(cost is not other for other in left_out)]
     hot = [cost for cost in all_costs if cost.time_ns >= least_ns][:_MOST_FINDINGS]
     found = [_finding(evidence, cost) for cost in hot]
-    if not hot:
-        found = _spread_out(evidence, all_costs, 2 * least_ns)
-    for finding in found:
+    for finding in found or _spread_out(evidence, all_costs, 2 * least_ns):
         same = [other for other in others if finding.accounts_for & other.accounts_for]
-        if 2 * sum(other.at_stake_ns for other in same) < finding.at_stake_ns:
+        is_stuck = any(other.kind == "stuck" for other in same)
+        if not is_stuck and 2 * sum(other.at_stake_ns for other in same) < finding.at_stake_ns:
             yield finding
 
 
@@ -80,10 +83,29 @@ def _owners(evidence: Evidence) -> dict[int, int]:
     return {key: named[place] for key, place in places.items() if place in named}
 
 
-def _is_client(evidence: Evidence, cost: Cost) -> bool:
-    """Whether it waits in a library for the requests that this very trace serves."""
-    calls = evidence.slowest(cost.key)[:1] if cost.library_ns > cost.self_ns else []
-    return any(evidence.context.has_request_within(c.start_ns, c.end_ns, 0) for c in calls)
+def _is_client(evidence: Evidence, cost: Cost, has_plain_server: bool) -> bool:
+    in_clients_ns = sum(
+        time_ns
+        for key, (_, time_ns) in cost.libraries.items()
+        if clients.is_client_library(evidence, key)
+    )
+    if 2 * in_clients_ns <= cost.time_ns:
+        return False
+    calls = evidence.slowest(cost.key)[:1]
+    if has_plain_server and not len(evidence.context.requests):
+        return True
+    return any(clients.waits_for_a_request(evidence, c.track, c.start_ns, c.end_ns) for c in calls)
+
+
+def _is_start_up(evidence: Evidence, cost: Cost, import_ns: int) -> bool:
+    """Whether it only prepares a service, and is small beside the imports."""
+    requests, functions = evidence.context.requests, evidence.functions
+    if evidence.is_filtered and functions.name(cost.key) == "<module>":
+        # Its self time has the imports in it.
+        return 2 * evidence.context.import_ns > cost.time_ns
+    calls = evidence.latest(cost.key) if len(requests) else []
+    is_over = calls and max(call.end_ns for call in calls) < requests["start_ns"][0]
+    return bool(is_over) and 3 * cost.time_ns < import_ns
 
 
 def _finding(evidence: Evidence, cost: Cost) -> Finding:
@@ -102,7 +124,7 @@ def _finding(evidence: Evidence, cost: Cost) -> Finding:
         lines.append(f"Of that, {', and '.join(parts)}.")
     elif evidence.is_recording and functions.is_own(key):
         amount = duration(cost.self_ns) if 20 * cost.library_ns > cost.time_ns else "That"
-        lines.append(f"{amount} is in its own lines and built-in calls.")
+        lines.append(f"{amount} is in its own lines, or in {evidence.unseen_calls}.")
     path = _usual_callers(evidence, key)
     if path:
         lines.append(f"It is mostly called from {functions.path(path)}.")

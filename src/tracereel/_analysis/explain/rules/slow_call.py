@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracereel._analysis.explain import subjects
+from tracereel._analysis.explain import clients, subjects
 from tracereel._analysis.explain.comparing import Comparison, usual_ones
 from tracereel._analysis.explain.context import covered_ns
 from tracereel._analysis.explain.episodes import Episode, build_trees
@@ -113,8 +113,12 @@ def _is_telling(evidence: Evidence, comparison: Comparison) -> bool:
         return True
     extra_ns = comparison.extra_ns - difference.time_in(roles.IMPORT, "gc")
     if subject.noun == "call" and not difference.ends_in_own_code:
-        if evidence.context.has_request_within(slow.start_ns, slow.end_ns, extra_ns // 2):
-            return False  # It is the client, and the request tells more.
+        is_sending = any(clients.is_client_library(evidence, key) for key in difference.keys)
+        [(track, start_ns, end_ns, _)] = slow.stretches
+        if is_sending and clients.waits_for_a_request(
+            evidence, track, start_ns, end_ns, extra_ns // 2
+        ):
+            return False
         if difference.ends_in_waiting and difference.last.key in difference.keys[:2]:
             return extra_ns >= _LEAST_IF_FIRST_NS
     if slow.start_ns == subject.first_start_ns and not difference.ends_in_own_code:
@@ -142,9 +146,12 @@ def _waited_for_another(comparison: Comparison, others: list[Comparison]) -> boo
 
 def _finding(evidence: Evidence, comparison: Comparison, slow: list[Episode]) -> Finding:
     subject = comparison.subject
-    lengths = np.array([episode.dur_ns for episode in slow])
+    # The others are not looked into, so they count only if they are beyond doubt.
+    least_ns = subject.median_ns + min(comparison.extra_ns // 2, 2 * _LEAST_IF_LONGER_NS)
+    others = [e for e in slow[1:] if e.dur_ns >= least_ns and e.start_ns != subject.first_start_ns]
+    lengths = np.array([episode.dur_ns for episode in (slow[0], *others)])
     at_least = ""
-    if len(slow) == len(subject.slowest):  # There may be more.
+    if lengths.min() == subject.slowest[-1].dur_ns:  # There may be more.
         if subject.lengths is None:
             at_least = "At least "
         else:

@@ -13,7 +13,7 @@ from tracereel._util.wording import duration, location, shortened
 
 _LEAST_NS, _LEAST_SHARE = 250 * MS, 0.25
 # A service starts once, and needs its framework. So it takes more, unless a request has to wait.
-_LEAST_IN_A_REQUEST_NS, _LEAST_AVOIDABLE_NS, _LEAST_OF_A_SERVICE_NS = 150 * MS, 400 * MS, 4000 * MS
+_LEAST_IN_A_REQUEST_NS, _LEAST_AVOIDABLE_NS, _LEAST_OF_A_SERVICE_NS = 150 * MS, 300 * MS, 4000 * MS
 _SHORTEST_NS = 2 * MS
 
 
@@ -45,7 +45,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     packages = sorted(by_package.values(), key=lambda imports: -_time_of(imports))
     total_ns, run_ns = sum(map(_time_of, packages)), evidence.end_ns - evidence.start_ns
     if len(evidence.context.requests):
-        slow = [imports for imports in packages if _is_slow_for_a_service(evidence, imports)]
+        slow = [
+            imports for imports in packages if _is_slow_for_a_service(evidence, imports, total_ns)
+        ]
     else:
         slow = [p for p in packages if _time_of(p) >= max(_LEAST_NS, _LEAST_SHARE * run_ns)]
         if not slow and total_ns >= 2 * max(_LEAST_NS, _LEAST_SHARE * run_ns):
@@ -100,7 +102,7 @@ def _time_of(imports: list[_Import]) -> int:
     return sum(found.blamed_ns for found in imports)
 
 
-def _is_slow_for_a_service(evidence: Evidence, imports: list[_Import]) -> bool:
+def _is_slow_for_a_service(evidence: Evidence, imports: list[_Import], total_ns: int) -> bool:
     time_ns = _time_of(imports)
     if time_ns < _LEAST_IN_A_REQUEST_NS:
         return False
@@ -108,7 +110,8 @@ def _is_slow_for_a_service(evidence: Evidence, imports: list[_Import]) -> bool:
     if longest.blamed_ns >= _LEAST_IN_A_REQUEST_NS and _request_of(evidence, longest):
         return True
     is_avoidable = longest.is_own or _is_unused(evidence, longest)
-    return time_ns >= (_LEAST_AVOIDABLE_NS if is_avoidable else _LEAST_OF_A_SERVICE_NS)
+    least_ns = _LEAST_AVOIDABLE_NS if is_avoidable else _LEAST_OF_A_SERVICE_NS
+    return time_ns >= max(least_ns, _LEAST_SHARE * total_ns)
 
 
 def _request_of(evidence: Evidence, found: _Import) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 from tracereel._analysis.explain import episodes
 from tracereel._analysis.explain.difference import Difference
 from tracereel._analysis.explain.evidence import Evidence
-from tracereel._analysis.explain.finding import MS, Finding
+from tracereel._analysis.explain.finding import MS, Finding, ranked
 from tracereel._analysis.explain.long_zones import LongZone
 from tracereel._analysis.own_code import roles
 from tracereel._util.wording import counted, duration, location, short_statement, shortened
@@ -43,9 +43,31 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     by_path = defaultdict(list)
     for stack in telling if telling or waits else long:
         by_path[tuple(zone.site for zone in stack)].append(stack)
-    # Workers that wait for a job are many, and the one that is stuck is alone.
-    groups = sorted(by_path.values(), key=lambda same: (len(same), -same[0][-1].dur_ns))
-    yield from [*waits, *(_of_threads(evidence, same, ending) for same in groups)][:_MOST_FINDINGS]
+    groups = sorted(by_path.values(), key=lambda same: -same[0][-1].dur_ns)
+    odd = [same for same in groups if not _is_ordinary(evidence, same)]
+    shown = (odd if odd or waits else groups)[: max(0, _MOST_FINDINGS - len(waits))]
+    found = ranked([*waits, *(_of_threads(evidence, same, ending) for same in shown)])
+    others = [same for same in groups if all(same is not other for other in shown)]
+    for same in others[:_MOST_FINDINGS]:
+        keys = [zone.site for zone in same[0]]
+        verb = "was" if len(same) == 1 else "were"
+        found[0].lines.append(f"{_who(evidence, same)} {verb} in {evidence.functions.path(keys)}.")
+        found[0].accounts_for |= frozenset(keys[-1:])
+    yield from found
+
+
+def _is_ordinary(evidence: Evidence, stacks: list[_Stack]) -> bool:
+    """Workers that wait for a job are many, and a script's last line often only waits."""
+    own = [zone for zone in stacks[0] if evidence.functions.is_own(zone.site)]
+    return len(stacks) > 2 or [evidence.functions.name(zone.site) for zone in own] == ["<module>"]
+
+
+def _who(evidence: Evidence, stacks: list[_Stack]) -> str:
+    track = stacks[0][0].track
+    name = shortened(evidence.thread_name(track))
+    if "thread" not in name.lower() and evidence.tracks[track]["kind"] == "thread":
+        name = f"The thread {name}"
+    return name if len(stacks) == 1 else f"{name} and {counted(len(stacks) - 1, 'other')}"
 
 
 def _ending(evidence: Evidence) -> str | None:
@@ -127,14 +149,10 @@ def _of_threads(evidence: Evidence, stacks: list[_Stack], ending: str) -> Findin
     own = [zone for zone in stack if functions.is_own(zone.site)] or stack
     named = [zone for zone in own if not functions.is_nameless(zone.site)] or own
     held = ([zone for zone in named if _is_long(evidence, zone.dur_ns)] or named)[-1]
-    who = shortened(evidence.thread_name(held.track))
-    if "thread" not in who.lower() and evidence.tracks[held.track]["kind"] == "thread":
-        who = f"The thread {who}"
-    who += f" and {counted(len(stacks) - 1, 'other thread')}" if len(stacks) > 1 else ""
     request = evidence.context.request_text(held.track, held.start_ns, held.end_ns)
     serving = f", serving {request}," if request else ""
     where = f"in {functions.label(held.site)} for {duration(held.dur_ns)}{serving}"
-    lines = [f"{who} had been {where} {ending}."]
+    lines = [f"{_who(evidence, stacks)} had been {where} {ending}."]
     path, last = functions.path([zone.site for zone in stack], 6), stack[-1]
     if not _is_long(evidence, last.dur_ns) or 2 * last.self_ns < last.dur_ns:
         lines.append(f"It was still making calls, last in {path}.")
@@ -151,7 +169,7 @@ def _of_threads(evidence: Evidence, stacks: list[_Stack], ending: str) -> Findin
         track=held.track,
         start_ns=held.start_ns,
         dur_ns=held.dur_ns,
-        accounts_for=frozenset(zone.site for zone in stack),
+        accounts_for=frozenset(z.site for z in stack if z.depth >= held.depth),
         **functions.place(held.site),
     )
 
