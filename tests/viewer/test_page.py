@@ -381,4 +381,36 @@ def test_a_comparison_colours_what_changed(page):
         })"""
     )
     assert redness[0] > 40 > abs(redness[2]) > -40 > redness[1]
+    expect(page.locator(".causes > li").first).to_contain_text("itself ran longer (+400 ms)")
+    assert_only_text(page)
+
+
+def test_a_comparison_leads_with_causes_and_ignores_a_stray_run(page):
+    def write(path, helpers, steady_ms):
+        Path(path).parent.mkdir(exist_ok=True)
+        with tracereel.Writer(path) as writer:
+            writer.zone("one", "main", 0, (helpers * 10 + 4) * MS)
+            writer.zone("one", "dedupe", MS, (helpers * 10 + 2) * MS)
+            for number in range(helpers):
+                writer.zone("one", HOSTILE, (2 + number * 10) * MS, 10 * MS)
+            writer.zone("two", "steady", 0, steady_ms * MS)
+
+    for number in range(5):
+        write(f"old/{number}.reel", 10, 100)
+        write(f"new/{number}.reel", 30, 9000 if number == 2 else 100)
+    cli("diff", "old", "new", "--html", "diff.html", "--fail-above", "10", "--jobs", "1", status=1)
+    page.goto(Path("diff.html").resolve().as_uri())
+    expect(page.locator(".figures")).to_contain_text("1 cause of 3 regressions")
+    expect(page.locator(".causes > li")).to_have_count(1)
+    page.get_by_text("1 caller changed with it").click()
+    expect(page.locator(".causes details[open] li")).to_contain_text("main 104 ms → 304 ms")
+    causes = [(row["Name"], row["Cause"]) for row in table_rows(page)]
+    assert causes == [("dedupe", "dedupe"), (HOSTILE, "dedupe"), ("main", "dedupe"), ("steady", "")]
+    redness = page.locator(".flame canvas").evaluate(
+        """(canvas) => [0.7, 0.99].map((share) => {
+            const pixel = canvas.getContext("2d").getImageData(share * canvas.width, 19, 1, 1).data;
+            return pixel[0] - pixel[2];
+        })"""
+    )
+    assert redness[0] > 40 > abs(redness[1])
     assert_only_text(page)

@@ -1,3 +1,4 @@
+# distutils: extra_compile_args = -O3
 """Sums for each pair of a caller and a callee, in memory that follows the number of pairs.
 
 Children come before their parent, so a call waits on its track until a zone of less depth comes.

@@ -2,11 +2,16 @@
 
 import math
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.diff.call_graph import call_graph
+from tracereel._analysis.diff.cause import Cause
+from tracereel._analysis.diff.cause_search import find_causes
+from tracereel._analysis.diff.change import Change, compare
+from tracereel._analysis.diff.outline import Group, Outline
 from tracereel._analysis.diff.run_summary import COLUMNS, COUNT, OUTER, SELF, TOTAL
 from tracereel._analysis.diff.runs import MatchedRuns, Run
 from tracereel._analysis.diff.unfinished import OpenStacks, cut_short
@@ -24,28 +29,13 @@ from tracereel._util.units import parse_duration
 #: The default noise floor is the larger of these.
 FLOOR_NS, FLOOR_PERCENT = 1_000_000, 2
 MEASURES = ("time", "self", "total", "count")
-# A median's standard error is near its runs' interquartile range over the root of their number.
-_STANDARD_ERRORS = 3
 _TABLE = make_schema(
     "name:str file:str line:i64 change:str regression:bool"
     " old_self_ns:i64 new_self_ns:i64 self_percent:f64"
     " old_total_ns:i64 new_total_ns:i64 total_percent:f64"
     " old_count:i64 new_count:i64 count_percent:f64 noise_ns:i64"
+    " old_outer_ns:i64 new_outer_ns:i64 outer_percent:f64 cause:str cause_row:i64 role:str"
 )
-
-
-class _Change(NamedTuple):
-    """Arrays of any one shape: the two sides' medians, and the most that noise explains."""
-
-    old: NumpyArray
-    new: NumpyArray
-    noise: NumpyArray
-
-    def rose(self, percent: float = 0) -> NumpyArray:
-        return self.new - self.old > np.maximum(self.noise, self.old * percent / 100)
-
-    def fell(self) -> NumpyArray:
-        return self.old - self.new > self.noise
 
 
 class Comparison:
@@ -56,6 +46,8 @@ class Comparison:
 
     #: A row for each site, with regressions and then the largest changes first.
     table: pa.Table
+    #: A row for each site where a change begins, with those of regressions and the largest first.
+    causes: pa.Table
     #: Whether there is a regression beyond `fail_above`, or only the new side hung, was killed or
     #: has losses.
     failed: bool
@@ -102,16 +94,18 @@ class Comparison:
         run_ns = np.median(np.minimum(stacks.old_busy_ns(), [run.duration_ns for run in old.runs]))
         self.noise_floor_ns = _floor_ns(noise_floor, int(run_ns))
         self.old_ns, self.new_ns = (round(np.median(s.numbers[:, SELF].sum(1))) for s in (old, new))
+        self._idle_ns = [round(np.median([run.idle_ns for run in s.runs])) for s in (old, new)]
+        self._call_counts = [round(np.median(s.numbers[:, COUNT].sum(1))) for s in (old, new)]
 
         floors = np.array([self.noise_floor_ns if name.endswith("_ns") else 0 for name in COLUMNS])
-        sites = _compare(old.numbers, new.numbers, floors[:, np.newaxis])
+        sites = compare(old.numbers, new.numbers, floors[:, np.newaxis])
         changes = _changes(sites, old.has_site, new.has_site)
         has_grown, is_regression, unsure = False, np.zeros_like(old.has_site), 0
         if fail_above is not None:
             judged = stacks.without_idle_time()
-            whole = _compare(judged[0].sum(2), judged[1].sum(2), floors)
+            whole = compare(judged[0].sum(2), judged[1].sum(2), floors)
             has_grown = bool(whole.rose(fail_above)[COUNT if on == "count" else SELF])
-            busy = _compare(*judged, floors[:, np.newaxis])
+            busy = compare(*judged, floors[:, np.newaxis])
             # A new site may be an old one under another name, so it counts only with the whole.
             is_regression = _regressions(busy, fail_above, on) & (old.has_site | has_grown)
             without_spread = busy._replace(noise=floors[:, np.newaxis])
@@ -122,10 +116,20 @@ class Comparison:
         self._verdict = self._judge(stacks, relative, changes, is_regression, unsure, has_grown)
         # Nobody knows how long those calls would have taken.
         cut = [stack for run in self._verdict.cut_short for stack in run.stacks]
-        for stack in cut + [child.stack for child in self._verdict.cut_children]:
+        cut += [child.stack for child in self._verdict.cut_children]
+        for stack in cut:
             open_sites = stack.sites[stack.sites >= 0]
             changes[open_sites[changes[open_sites] == "faster"]] = "unfinished"
-        self.table = self._table(sites, changes, is_regression)
+
+        is_changed = sites.direction()[COUNT] != 0 if on == "count" else changes != "same"
+        graph = call_graph(self._runs, stacks.unjudged_waits(), on == "count", self.noise_floor_ns)
+        cut_sites = {int(site) for stack in cut for site in stack.all_sites}
+        causes = [c for c in find_causes(graph) if c.change > 0 or c.site not in cut_sites]
+        self._outline = Outline(causes, is_changed, is_regression)
+        self._verdict = replace(self._verdict, causes=self._causes_to_name(has_grown))
+        self.causes = self._outline.cause_table()
+        self._order = self._row_order(sites, is_changed, is_regression)
+        self.table = self._table(sites, changes, is_regression).take(self._order)
         self.failed = self._verdict.failed
         self.verdict = "" if fail_above is None else self._verdict.describe()
         short = [run.path for run in self._verdict.cut_short if not run.has_losses]
@@ -137,8 +141,12 @@ class Comparison:
         return f"<tracereel.Comparison of {len(self.table):,} sites{outcome}>"
 
     def call_paths(self) -> pa.Table:
-        """Both sides' call trees as one, with their runs' means. A parent's row comes earlier."""
-        return self._runs.call_paths()
+        """Both sides' call trees as one, with their runs' medians. A parent's row comes earlier."""
+        return self._runs.call_paths(self.noise_floor_ns)
+
+    def _groups(self) -> tuple[list[Group], list[Row]]:
+        """For people: each cause with the rows that it explains, and the other changed rows."""
+        return self._outline.groups(self.table, self._order)
 
     def _judge(
         self,
@@ -174,6 +182,14 @@ class Comparison:
             longer_idle=[] if self.on == "count" else stacks.longer_idle(percent, floor_ns),
         )
 
+    def _causes_to_name(self, has_grown: bool) -> list[Cause]:
+        causes = self._outline.causes
+        if self.fail_above is None:
+            return causes
+        if blamed := self._outline.of_regressions:
+            return blamed
+        return [cause for cause in causes if has_grown and cause.change > 0]
+
     def _most_grown(self, run: Run) -> Row | None:
         """The site whose time rose most, for a run whose stack does not tell where it was.
 
@@ -185,10 +201,10 @@ class Comparison:
         gains = new.numbers[new.paths.index(run.path), SELF] - np.median(old.numbers[:, SELF], 0)
         return self._runs.places[gains.argmax()] if gains.max() > self.noise_floor_ns else None
 
-    def _table(self, sites: _Change, changes: NumpyArray, is_regression: NumpyArray) -> pa.Table:
+    def _table(self, sites: Change, changes: NumpyArray, is_regression: NumpyArray) -> pa.Table:
         columns = {"change": changes, "regression": is_regression}
         columns["noise_ns"] = sites.noise[SELF].astype(int)
-        for column in (SELF, TOTAL, COUNT):
+        for column in (SELF, TOTAL, OUTER, COUNT):
             name, old, new = COLUMNS[column], sites.old[column], sites.new[column]
             columns[f"old_{name}"], columns[f"new_{name}"] = np.round([old, new]).astype(int)
             percents = np.round(100 * (new - old) / np.where(old, old, 1), 1).astype(object)
@@ -196,9 +212,14 @@ class Comparison:
             columns[f"{name.removesuffix('_ns')}_percent"] = percents
         lists = {name: values.tolist() for name, values in columns.items()}
         lists |= {key: [place[key] for place in self._runs.places] for key in SITE_COLUMNS}
-        sizes = np.abs(sites.new - sites.old)
-        order = np.lexsort((-sizes[OUTER], -sizes[SELF], changes == "same", ~is_regression))
-        return pa.table(batch_from_columns(_TABLE, lists)).take(order)
+        return pa.table(batch_from_columns(_TABLE, lists | self._outline.site_columns()))
+
+    def _row_order(
+        self, sites: Change, is_changed: NumpyArray, is_regression: NumpyArray
+    ) -> NumpyArray:
+        sizes = np.abs(sites.delta)
+        keys = [-sizes[OUTER], -sizes[SELF], *([-sizes[COUNT]] if self.on == "count" else [])]
+        return np.lexsort((*keys, ~is_changed, ~is_regression))
 
 
 def _parse_percent(text: str) -> float:
@@ -216,17 +237,7 @@ def _floor_ns(floor: Time, run_ns: int) -> int:
     return min(2**62, parse_duration(floor))
 
 
-def _compare(old: NumpyArray, new: NumpyArray, floors: NumpyArray) -> _Change:
-    """Reduce the first axis, of runs. A side with one run is taken to vary as the other does."""
-    spreads = [np.ptp(np.percentile(side, [25, 75], axis=0), axis=0) for side in (old, new)]
-    old_spread = spreads[0] if len(old) > 1 else spreads[1]
-    new_spread = spreads[1] if len(new) > 1 else spreads[0]
-    error = np.sqrt(old_spread**2 / len(old) + new_spread**2 / len(new))
-    noise = np.maximum(floors, _STANDARD_ERRORS * error)
-    return _Change(np.median(old, 0), np.median(new, 0), noise)
-
-
-def _regressions(sites: _Change, percent: float, on: str) -> NumpyArray:
+def _regressions(sites: Change, percent: float, on: str) -> NumpyArray:
     """For each site, whether it is a regression. In total time, recursion counts once."""
     risen = sites.rose(percent)
     if on != "time":
@@ -235,7 +246,7 @@ def _regressions(sites: _Change, percent: float, on: str) -> NumpyArray:
     return risen[OUTER, :] | risen[SELF, :] & sites.rose()[OUTER, :]
 
 
-def _changes(sites: _Change, is_in_old: NumpyArray, is_in_new: NumpyArray) -> NumpyArray:
+def _changes(sites: Change, is_in_old: NumpyArray, is_in_new: NumpyArray) -> NumpyArray:
     rose, fell = sites.rose(), sites.fell()
     cases = [(~is_in_old, "new"), (~is_in_new, "gone")]
     for column in (OUTER, SELF):

@@ -9,9 +9,13 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._analysis.diff.matching import bare_name
+from tracereel._analysis.diff.site_kinds import SiteKind, site_kinds
+from tracereel._analysis.diff.without_idle import WithoutIdle
 from tracereel._analysis.ranking import Ranking
 from tracereel._analysis.stats._site_totals import SiteTotals
 from tracereel._analysis.stats.site_stats import columns_of
+from tracereel._columnar._call_pairs import CallPairs
+from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import NumpyArray
 from tracereel._model.metadata import Ending
@@ -31,6 +35,8 @@ class OpenStack(NamedTuple):
     names: tuple[str, ...]
     #: For each of those, its position among the run's sites; -1 if `match` leaves it out.
     sites: NumpyArray
+    #: The same, whatever `match` says.
+    all_sites: NumpyArray
     #: For each of those, how long it had run; and its name, file and line.
     lengths_ns: npt.NDArray[np.int64]
     places: list[Row]
@@ -50,6 +56,7 @@ class OpenStack(NamedTuple):
         return self._replace(
             names=self.names[calls],
             sites=self.sites[calls],
+            all_sites=self.all_sites[calls],
             lengths_ns=self.lengths_ns[calls],
             places=self.places[calls],
             last_ns=int(self.lengths_ns[depth]),
@@ -57,24 +64,32 @@ class OpenStack(NamedTuple):
 
 
 class RunSummary(NamedTuple):
-    #: Each site's name, file and line, the hottest first.
+    #: Each site's name, file and line: those that `match` keeps and then the rest, hottest first.
     places: pa.Table
+    matched: int
+    #: Each site's SiteKind.
+    kinds: NumpyArray
     #: By column and site. An unfinished call counts, with the time that it had run.
     numbers: npt.NDArray[np.int64]
     #: The same for finished calls alone, but only SELF and COUNT.
     finished: npt.NDArray[np.int64]
+    #: A row for each caller and callee, as `CallPairs` gives them.
+    pairs: npt.NDArray[np.int64]
     #: The self time of finished calls by their name, even if `match` leaves them out.
     finished_by_name: Counter[str]
     stacks: list[OpenStack]
     duration_ns: int
+    #: What the own-code view sets apart as idle. No other time here includes it.
+    idle_ns: int
     has_losses: bool
     ending: Ending | None
 
 
-def summarise_run(ranking: Ranking, source: Source) -> RunSummary:
+def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
+    source = WithoutIdle(whole)
     start, end = source.time_range() or (0, 0)
     keys = SiteKeys(ranking.by)
-    numbers, unfinished = _totals(source, keys)
+    numbers, pairs, unfinished = _totals(source, keys)
     finished = np.zeros_like(numbers)
     finished[[SELF, COUNT]] = numbers[[SELF, COUNT]]
     _, _, open_keys, open_self_ns, _ = unfinished
@@ -87,26 +102,39 @@ def summarise_run(ranking: Ranking, source: Source) -> RunSummary:
     for name, self_ns in zip(names, finished[SELF].tolist(), strict=True):
         finished_by_name[name] += self_ns
 
-    kept = np.flatnonzero(keys.matching(ranking.pattern) & (numbers[COUNT] > 0))
-    kept = kept[np.argsort(-numbers[SELF, kept], kind="stable")]
-    positions = np.full(len(keys), -1)
+    kinds = site_kinds(source, keys, is_mine or source.has_idle_site)
+    is_idle = kinds == SiteKind.IDLE
+    is_matched = keys.matching(ranking.pattern) & ~is_idle
+    kept = np.flatnonzero(numbers[COUNT] > 0)
+    kept = kept[np.lexsort((-numbers[SELF, kept], ~is_matched[kept]))]
+    matched = int(is_matched[kept].sum())
+    positions = np.full(len(keys) + 1, -1)  # So that -1 stays -1.
     positions[kept] = np.arange(len(kept))
+    numbers[COUNT, is_idle] = pairs[is_idle[pairs[:, 1]], 2:] = 0
+    pairs[:, :2] = positions[pairs[:, :2]]
     metadata = source.checked_metadata
     return RunSummary(
         pa.table(keys.columns(kept)),
+        matched,
+        kinds[kept],
         numbers[:, kept],
         finished[:, kept],
+        pairs,
         finished_by_name,
-        list(_open_stacks(source, unfinished, places, names, positions)),
+        list(_open_stacks(source, unfinished, places, names, positions, matched)),
         end - start,
+        source.idle_ns,
         source.row_count("losses") > 0,
         metadata.ending or (_NO_END if metadata.is_unfinished_recording else None),
     )
 
 
-def _totals(source: Source, keys: SiteKeys) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
-    """The COLUMNS by key; and each unfinished zone's track, depth, key, self time and length."""
-    totals, unfinished = SiteTotals(), [np.zeros((5, 0), np.int64)]
+def _totals(source: Source, keys: SiteKeys) -> tuple[npt.NDArray[np.int64], ...]:
+    """The COLUMNS by key, the pairs of keys, and the unfinished zones.
+
+    Of those it gives the track, depth, key, self time and length.
+    """
+    totals, pairs, unfinished = SiteTotals(), CallPairs(), [np.zeros((5, 0), np.int64)]
     for zones in prefetch(keys.zones([source])):
         if not zones.finished.all():
             rows = np.flatnonzero(zones.finished == 0)
@@ -114,8 +142,13 @@ def _totals(source: Source, keys: SiteKeys) -> tuple[npt.NDArray[np.int64], npt.
             unfinished.append(np.array([column[rows] for column in columns], np.int64))
             zones = zones._replace(finished=np.ones_like(zones.finished))
         totals.add(zones)
+        pairs.add(zones)
     by_name = columns_of(totals, keys)
-    return np.array([by_name[name] for name in COLUMNS]), np.hstack(unfinished)
+    return (
+        np.array([by_name[name] for name in COLUMNS]),
+        finished_pairs(pairs),
+        np.hstack(unfinished),
+    )
 
 
 def _open_stacks(
@@ -124,8 +157,9 @@ def _open_stacks(
     places: list[Row],
     names: list[str],
     positions: NumpyArray,
+    matched: int,
 ) -> Iterator[OpenStack]:
-    """The stack of each track that has unfinished zones. The last three arguments are by key."""
+    """The stack of each track that has unfinished zones. `places` and the next two are by key."""
     if not unfinished.size:
         return
     track_ids, _, open_keys, self_ns, lengths_ns = unfinished[:, np.lexsort(unfinished[1::-1])]
@@ -136,6 +170,7 @@ def _open_stacks(
         stack = open_keys[first:stop].tolist()
         yield OpenStack(
             tuple(map(names.__getitem__, stack)),
+            np.where(positions[stack] < matched, positions[stack], -1),
             positions[stack],
             lengths_ns[first:stop],
             list(map(places.__getitem__, stack)),

@@ -1,12 +1,13 @@
 """The runs on the two sides of a comparison, with their sites matched."""
 
 import functools
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.diff.change import compare
 from tracereel._analysis.diff.matching import FileMatcher, SiteIdentity, bare_name
 from tracereel._analysis.diff.run_summary import (
     COLUMNS,
@@ -16,22 +17,23 @@ from tracereel._analysis.diff.run_summary import (
     RunSummary,
     summarise_run,
 )
+from tracereel._analysis.diff.without_idle import WithoutIdle
 from tracereel._analysis.many.trace_set import TraceSet, run_on_each
 from tracereel._analysis.part_options import Part
-from tracereel._analysis.ranking import Ranking
+from tracereel._analysis.ranking import SITE_COLUMNS, Ranking
 from tracereel._analysis.stats.calls import call_tree
 from tracereel._errors import UsageError
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
-from tracereel._model.schemas import batch_from_rows, make_schema
+from tracereel._model.schemas import batch_from_columns, make_schema
 from tracereel._model.source import Source
 from tracereel._util.ids import Interner
 
 _SHARE_OF_A_LARGE_SITE, _FEWEST_LARGE_SITES = 0.005, 3
 _PATHS = make_schema(
     "parent:i64 depth:i32 name:str file:str line:i64"
-    " old_total_ns:i64 new_total_ns:i64 old_self_ns:i64 new_self_ns:i64"
+    " old_total_ns:i64 new_total_ns:i64 old_self_ns:i64 new_self_ns:i64 noise_ns:i64"
 )
 
 
@@ -40,12 +42,15 @@ class Run(NamedTuple):
 
     path: str
     duration_ns: int
+    idle_ns: int
     #: Whether it is damaged, or lost events.
     has_losses: bool
     ending: Ending | None
     finished_by_name: Counter[str]
     #: Their `sites` are numbered as both sides' are.
     stacks: list[OpenStack]
+    #: Those of its `RunSummary`, with the sites numbered likewise.
+    pairs: NumpyArray
     #: What its times in `RunSet.numbers` have been divided by.
     pace: float = 1
 
@@ -55,10 +60,16 @@ class RunSet(NamedTuple):
 
     runs: list[Run]
     #: Those of each run's `RunSummary`, by run, column and site.
-    numbers: NumpyArray
+    all_numbers: NumpyArray
+    #: These two have only the sites that `match` keeps, which come first.
     finished: NumpyArray
     #: For each site, whether any of the runs has it.
     has_site: NumpyArray
+
+    @property
+    def numbers(self) -> NumpyArray:
+        """Those of the sites that `match` keeps."""
+        return self.all_numbers[..., : len(self.has_site)]
 
     @property
     def paths(self) -> list[str]:
@@ -81,13 +92,21 @@ class MatchedRuns:
         self._files = FileMatcher()
         self._sites = Interner[SiteIdentity]()
         #: Each site's name, file and line, as the last run that has it gives them.
-        self.places: list[Row] = []
-        job = functools.partial(summarise_run, ranking)
-        found = [
-            [(path, run, self._site_ids(run.places)) for path, run in run_on_each(side, job, part)]
-            for side in sides
+        self.all_places: list[Row] = []
+        self.kinds: list[int] = []
+        is_mine = any(part.get(option) for option in ("mine", "include", "exclude"))
+        job = functools.partial(summarise_run, ranking, is_mine)
+        old, new = (list(run_on_each(side, job, part)) for side in sides)
+        summaries = [run for _, run in old + new]
+        matched = [self._site_ids(run, slice(0, run.matched)) for run in summaries]
+        #: Those of the sites that `match` keeps. The others are there to find the causes.
+        self.places = self.all_places.copy()
+        sites = [
+            kept + self._site_ids(run, slice(run.matched, None))
+            for run, kept in zip(summaries, matched, strict=True)
         ]
-        self.old, self.new = map(self._run_set, found)
+        self.old = self._run_set(old, sites[: len(old)])
+        self.new = self._run_set(new, sites[len(old) :])
 
     def even_out_pace(self) -> None:
         """Scale each run, so that its typical site takes as long for a call as in the old runs."""
@@ -111,63 +130,87 @@ class MatchedRuns:
         def scaled(side: RunSet) -> RunSet:
             pairs = zip(side.runs, side.finished, strict=True)
             runs = [run._replace(pace=pace_of(run, finished)) for run, finished in pairs]
-            numbers = side.numbers.astype(float)
+            numbers = side.all_numbers.astype(float)
             numbers[:, :COUNT] /= np.reshape([run.pace for run in runs], (-1, 1, 1))
-            return side._replace(runs=runs, numbers=numbers)
+            return side._replace(runs=runs, all_numbers=numbers)
 
         self.old, self.new = scaled(self.old), scaled(self.new)
 
-    def call_paths(self) -> pa.Table:
+    def call_paths(self, floor_ns: int) -> pa.Table:
+        """The medians of each path's times. A run that lacks a path has no time in it."""
         nodes = Interner[tuple[int, SiteIdentity]]()
         places: dict[int, Row] = {}
-        times: dict[int, Counter[str]] = defaultdict(Counter)
         job = functools.partial(_call_tree_of, self._ranking.by)
-        old_traces, new_traces = self._traces
-        for name, side, traces in (("old", self.old, old_traces), ("new", self.new, new_traces)):
+
+        def paths_in(tree: pa.Table, pace: float) -> tuple[NumpyArray, NumpyArray]:
+            """Each row's node, and its total and self time."""
+            stack, found = [-1], []
+            for row, identity in self._with_identities(tree.select(["depth", *SITE_COLUMNS])):
+                del stack[row["depth"] + 1 :]
+                node = nodes[stack[-1], identity]
+                places[node] = row | {"parent": stack[-1]}
+                stack.append(node)
+                found.append(node)
+            times = [to_numpy(tree[name].combine_chunks()) for name in ("total_ns", "self_ns")]
+            return np.array(found, np.int64), np.array(times) / pace
+
+        sides = []
+        for side, traces in zip((self.old, self.new), self._traces, strict=True):
             paces = {run.path: run.pace for run in side.runs}
-            for path, tree in run_on_each(traces, job, self._part):
-                weight = 1 / len(side.paths) / paces.get(path, 1)
-                stack = [-1]
-                for row, identity in self._with_identities(tree):
-                    del stack[row["depth"] + 1 :]
-                    node = nodes[stack[-1], identity]
-                    places[node] = row | {"parent": stack[-1]}
-                    for column in ("total_ns", "self_ns"):
-                        times[node][f"{name}_{column}"] += round(row[column] * weight)
-                    stack.append(node)
-        rows = [places[n] | {key: times[n][key] for key in _PATHS.names[-4:]} for n in places]
-        return pa.table(batch_from_rows(_PATHS, rows))
+            trees = run_on_each(traces, job, self._part)
+            sides.append([paths_in(tree, paces.get(path, 1)) for path, tree in trees])
+        old, new = (
+            np.array([[np.bincount(ids, t, len(nodes)) for t in times] for ids, times in side])
+            for side in sides
+        )
+        times = compare(old, new, floor_ns)
+        columns = {name: [place[name] for place in places.values()] for name in _PATHS.names[:5]}
+        numbers = times.old[0], times.new[0], times.old[1], times.new[1], times.noise[0]
+        for name, values in zip(_PATHS.names[5:], numbers, strict=True):
+            columns[name] = values.round().astype(np.int64).tolist()
+        return pa.table(batch_from_columns(_PATHS, columns))
 
     def _with_identities(self, table: pa.Table) -> list[tuple[Row, SiteIdentity]]:
         rows = [r | {"name": bare_name(r["name"], r["file"], r["line"])} for r in table.to_pylist()]
         sites = [(row["name"], row["file"] if self._ranking.by == "site" else None) for row in rows]
         return list(zip(rows, self._files.identities(sites), strict=True))
 
-    def _site_ids(self, places: pa.Table) -> list[int]:
-        """The number of each row's site."""
-        found = self._with_identities(places)
+    def _site_ids(self, run: RunSummary, rows: slice) -> list[int]:
+        """The number of each of those sites of the run."""
+        found = self._with_identities(run.places[rows])
         sites = [self._sites[identity] for _, identity in found]
-        self.places += [{}] * (len(self._sites) - len(self.places))
-        for site, (place, _) in zip(sites[::-1], found[::-1], strict=True):  # The hottest wins.
-            self.places[site] = place
+        added = len(self._sites) - len(self.all_places)
+        self.all_places += [{}] * added
+        self.kinds += [0] * added
+        entries = list(zip(sites, found, run.kinds[rows].tolist(), strict=True))
+        for site, (place, _), kind in reversed(entries):  # The hottest wins.
+            self.all_places[site], self.kinds[site] = place, kind
         return sites
 
-    def _run_set(self, found: list[tuple[str, RunSummary, list[int]]]) -> RunSet:
-        numbers, finished = np.zeros((2, len(found), len(COLUMNS), len(self.places)), np.int64)
+    def _run_set(self, found: list[tuple[str, RunSummary]], site_ids: list[list[int]]) -> RunSet:
+        numbers = np.zeros((len(found), len(COLUMNS), len(self.all_places)), np.int64)
+        finished = np.zeros((len(found), len(COLUMNS), len(self.places)), np.int64)
         has_site = np.zeros(len(self.places), np.bool_)
         runs = []
-        for row, (path, run, sites) in enumerate(found):
+        for row, ((path, run), sites) in enumerate(zip(found, site_ids, strict=True)):
             # Else a recording that went wrong would pass for a fast one.
-            if not sites:
+            if not run.matched:
                 raise self._nothing_to_compare(path, run.ending)
-            np.add.at(numbers[row].T, sites, run.numbers.T)
-            np.add.at(finished[row].T, sites, run.finished.T)
-            has_site[sites] = True
             renumbered = np.array([*sites, -1])  # So that -1 stays -1.
-            stacks = [stack._replace(sites=renumbered[stack.sites]) for stack in run.stacks]
-            runs.append(
-                Run(path, run.duration_ns, run.has_losses, run.ending, run.finished_by_name, stacks)
-            )
+            matched = renumbered[: run.matched]
+            # An address in its name may let a site match in one run alone. Its row has that run.
+            is_counted = renumbered[:-1] >= len(self.places)
+            is_counted[: run.matched] = True
+            np.add.at(numbers[row].T, renumbered[:-1][is_counted], run.numbers.T[is_counted])
+            np.add.at(finished[row].T, matched, run.finished.T[: run.matched])
+            has_site[matched] = True
+            stacks = [
+                stack._replace(sites=renumbered[stack.sites], all_sites=renumbered[stack.all_sites])
+                for stack in run.stacks
+            ]
+            pairs = np.hstack([renumbered[run.pairs[:, :2]], run.pairs[:, 2:]])
+            facts = run.duration_ns, run.idle_ns, run.has_losses, run.ending, run.finished_by_name
+            runs.append(Run(path, *facts, stacks, pairs))
         return RunSet(runs, numbers, finished, has_site)
 
     def _nothing_to_compare(self, path: str, ending: Ending | None) -> UsageError:
@@ -180,4 +223,4 @@ class MatchedRuns:
 
 
 def _call_tree_of(by: str, source: Source) -> pa.Table:
-    return call_tree([source], Ranking(by))
+    return call_tree([WithoutIdle(source)], Ranking(by))

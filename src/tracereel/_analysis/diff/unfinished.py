@@ -23,6 +23,8 @@ _HANG_FACTOR = 2
 _SHORTEST_HANG_NS = 250_000_000
 
 Names = tuple[str, ...]
+#: For each run of a side: its idle stacks, each with the time of its wait that is not judged.
+IdleWaits = list[list[tuple[OpenStack, float]]]
 
 
 class StackInRun(NamedTuple):
@@ -73,23 +75,31 @@ class OpenStacks:
         if not self._idle:
             return self._old.numbers, self._new.numbers
         old, new = self._old.numbers.astype(float), self._new.numbers.astype(float)
-        for run, columns in zip(self._new.runs, new, strict=True):
-            for stack in self._idle_in(run):
-                _subtract_wait(columns, stack, stack.last_ns / run.pace)
+        for side, waits_by_run in zip((old, new), self.unjudged_waits(), strict=True):
+            for columns, waits in zip(side, waits_by_run, strict=True):
+                for stack, wait_ns in waits:
+                    _subtract_wait(columns, stack, wait_ns)
+        return old.clip(0), new.clip(0)
+
+    def unjudged_waits(self) -> tuple[IdleWaits, IdleWaits]:
+        """The last wait of each idle track, on the old side and on the new."""
+        new = [[(s, s.last_ns / run.pace) for s in self._idle_in(run)] for run in self._new.runs]
         # Whether a wait finishes just before the end is chance, in a loop that polls or a pool that
         # shuts down. So an old run keeps as much of it as a new run has more in finished calls.
         most_finished = {
             name: max(run.finished_by_name[name] / run.pace for run in self._new.runs)
             for name in {names[-1] for names in self._idle}
         }
-        for run, columns in zip(self._old.runs, old, strict=True):
+        old: IdleWaits = []
+        for run in self._old.runs:
             waits = self._idle_waits(run)
+            old.append([])
             for stack in self._idle_in(run):
                 name = stack.names[-1]
                 gain = most_finished[name] - run.finished_by_name[name] / run.pace
                 kept = min(1, max(0, gain) / max(1, waits[stack.names]))
-                _subtract_wait(columns, stack, (1 - kept) * stack.last_ns / run.pace)
-        return old.clip(0), new.clip(0)
+                old[-1].append((stack, (1 - kept) * stack.last_ns / run.pace))
+        return old, new
 
     def longer_idle(self, percent: float, floor_ns: int) -> list[StackInRun]:
         """The idle stacks whose wait would be a regression if it were judged."""

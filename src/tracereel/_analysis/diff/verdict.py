@@ -1,17 +1,16 @@
 """What the gate `fail_above` found, as facts, and the words for them."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tracereel._analysis.diff.cause import Cause
 from tracereel._analysis.diff.runs import Run
 from tracereel._analysis.diff.unfinished import StackInRun
+from tracereel._analysis.diff.wording import Quote, file_and_line, named, shortened
+from tracereel._analysis.own_code.roles import IDLE_NAME
 from tracereel._model.rows import Row
 
-#: Makes a name or a path safe for where the words go.
-Quote = Callable[[str], str]
-
-_MOST_STACKS, _MOST_CALLS, _LONGEST_NAME = 3, 4, 60
+_MOST_STACKS, _MOST_CALLS, _MOST_CAUSES = 3, 4, 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,8 @@ class Verdict:
     cut_children: list[StackInRun]
     #: Where both sides waited at their end, and the new side for longer.
     longer_idle: list[StackInRun]
+    #: Where the regressions begin. Without a gate, where any change does.
+    causes: Sequence[Cause] = ()
 
     @property
     def failed(self) -> bool:
@@ -45,14 +46,15 @@ class Verdict:
         return self.percent is not None and any(faults)
 
     def describe(self, quote: Quote = str) -> str:
-        """The verdict in words. Without a gate, only what a reader must know of the runs' ends."""
+        """The verdict in words. Without a gate, only the causes and how the runs ended."""
         if self.percent is None:
             sentences = [f"The new run {self._how_cut(quote)}."] if self.cut_short else []
         else:
             sentences = [f"{'Failed' if self.failed else 'Passed'}: {self._reason(quote)}."]
+        if self.causes and not self.cut_short:
+            sentences.append(self._name_causes(quote))
         if self.most_grown:
-            where = _shortened(self.most_grown["name"]) + _file_and_line(self.most_grown)
-            sentences.append(f"Its time rose most in {quote(where)}.")
+            sentences.append(f"Its time rose most in {quote(named(self.most_grown))}.")
         if self.unfinished:
             sentences.append(f"At the end, {_whereabouts(self.unfinished, quote)}.")
         if self.percent is not None and not self.failed:
@@ -74,11 +76,20 @@ class Verdict:
             return "a new run is incomplete, so it looks too fast"
         return f"nothing {change}"
 
+    def _name_causes(self, quote: Quote) -> str:
+        clauses = [cause.describe(quote) for cause in self.causes[:_MOST_CAUSES]]
+        if len(self.causes) == 1:
+            return f"The cause: {clauses[0]}."
+        which = f"The {len(self.causes):,} causes"
+        if len(self.causes) > _MOST_CAUSES:
+            which = f"The largest of {len(self.causes):,} causes"
+        return f"{which}: {'; '.join(clauses)}."
+
     def _how_cut(self, quote: Quote) -> str:
         run, *others = self.cut_short
         assert run.ending
         more = f", as did {len(others):,} more" if others else ""
-        how = quote(_shortened(run.ending.how or "the cause is unknown"))
+        how = quote(shortened(run.ending.how or "the cause is unknown"))
         return f"{quote(run.path)} ended abnormally ({how}){more}, unlike the old side"
 
     def _doubts(self, quote: Quote) -> list[str]:
@@ -107,15 +118,6 @@ def _sites(count: int) -> str:
     return f"{count:,} site{'' if count == 1 else 's'}"
 
 
-def _shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
-
-
-def _file_and_line(place: Row) -> str:
-    line = f":{place['line']}" if place["line"] else ""
-    return f" ({_shortened(os.path.basename(place['file']))}{line})" if place["file"] else ""
-
-
 def _whereabouts(stacks: list[StackInRun], quote: Quote) -> str:
     clauses = [_where(found, quote) for found in stacks[:_MOST_STACKS]]
     if len(stacks) > _MOST_STACKS:
@@ -125,10 +127,12 @@ def _whereabouts(stacks: list[StackInRun], quote: Quote) -> str:
 
 def _where(found: StackInRun, quote: Quote) -> str:
     stack, track = found.stack, found.stack.track
-    who = quote(_shortened(track["name"] or f"track {track['id']}"))
+    who = quote(shortened(track["name"] or f"track {track['id']}"))
     if track["pid"] and not stack.is_main_thread:
         who += f" of process {track['pid']}"
-    names = [_shortened(name) for name in stack.names[-_MOST_CALLS:]]
+    names = [shortened(name) for name in stack.names[-_MOST_CALLS:]]
     calls = " > ".join(["...", *names] if len(stack.names) > _MOST_CALLS else names)
-    calls += _file_and_line(stack.places[-1])
+    calls += file_and_line(stack.places[-1])
+    if stack.names[-1] == IDLE_NAME:
+        return f"{who} was in {quote(calls)}"
     return f"{who} had been in {quote(calls)} for {stack.last_ns / 1e9:,.3f} s"

@@ -21,7 +21,7 @@ _SUMMARIES = {
     "sql": "Run SQL over a trace's tables: zones, sites, tracks, counters and the rest.",
     "events": "Print a CTF trace's events in time order.",
     "convert": "Write a trace in another format, recompress it, or cut a part out of it.",
-    "diff": "Show what became slower, faster, new or gone. Can fail on a regression.",
+    "diff": "Show what became slower or faster, and why. Can fail on a regression.",
     "merge": "Put several traces of any formats on one timeline.",
     "view": "Open a trace's timeline in the browser.",
     "report": "Write a self-contained page with a trace's summary, statistics and flame graph.",

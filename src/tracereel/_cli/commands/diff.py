@@ -5,15 +5,14 @@ from typing import Any
 
 import tracereel
 from tracereel._cli import options
+from tracereel._cli.diff_lines import Layout
 from tracereel._cli.diff_markdown import as_code, print_markdown
+from tracereel._cli.diff_table import print_layout
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces
 from tracereel._cli.terminal import say, say_written
-from tracereel._model.rows import Row
 from tracereel._util.files import refuse_to_replace
-from tracereel._util.wording import counted, duration, location, printable, shortened
-
-_HEADER = ("change", "self", "", "total", "", "count", "", "name", "where")
+from tracereel._util.wording import counted, duration, printable
 
 ARGUMENTS = (
     Argument("old", "OLD", "A trace, or a folder or pattern of repeated runs."),
@@ -29,7 +28,7 @@ ARGUMENTS = (
         "Smaller changes do not count: a time such as 5ms, or a share of the old run such as 5%%."
         " The default is 2%%, and at least 1ms.",
     ),
-    options.choice("--on", "time|self|total|count", "What --fail-above judges; time is either."),
+    options.choice("--on", "time|self|total|count", "What is judged; time is self or total."),
     Argument("--relative", None, "For a machine whose speed varies: ignore what all sites share."),
     options.choice("--by", "site|name", "Match by name and file (the default), or by name alone."),
     options.MATCH,
@@ -52,7 +51,7 @@ def diff(
     html: str | None = None,
     **given: Any,
 ) -> int:
-    from tracereel._cli.rows import print_arrow, print_table, row_limit
+    from tracereel._cli.rows import print_arrow, row_limit
 
     if html:  # Before the long work, and also for the traces that will prove unreadable.
         for path in tracereel.open_many([old, new]).paths:
@@ -70,34 +69,36 @@ def diff(
         print_arrow(output, found.table.slice(0, limit))
         say(" ".join(conclusion))
         return found.failed
-    changed = [row for row in found.table.to_pylist() if row["change"] != "same"]
-    shown, notes = list(map(_cells, changed[:limit])), []
-    if left_out := len(changed) - len(shown):
-        notes.append(f"{counted(left_out, 'smaller change')} not shown; --top 0 shows all.")
-    if not changed:
-        notes.append("Nothing changed by more than noise.")
     if output == "markdown":
-        print_markdown(found._verdict.describe(as_code), _summary(found, as_code), shown, notes)
+        layout = Layout(found, limit, as_code)
+        print_markdown(found._verdict.describe(as_code), _summary(found, as_code), layout)
     else:
-        if shown:
-            rows = [[*cells, shortened(name), where] for *cells, name, where in shown]
-            print_table(_HEADER, rows, [False, *[True] * 6, False, False])
-            print()
-        print("\n".join(notes + conclusion))
+        layout = Layout(found, limit, printable)
+        print_layout(layout)
+        print("\n".join(layout.notes + conclusion))
     return found.failed
 
 
 def _summary(found: "tracereel.Comparison", quote: Callable[[str], str] = printable) -> list[str]:
-    change = f" ({100 * (found.new_ns / found.old_ns - 1):+,.1f}%)" if found.old_ns else ""
-    lines = [f"Time in all zones: {duration(found.old_ns)} -> {duration(found.new_ns)}{change}."]
-    if found.pace != 1:
+    is_by_count, runs = found.on == "count", len(found.old_runs) + len(found.new_runs)
+    if is_by_count:
+        old, new = found._call_counts
+        lines = [f"Calls in all: {_from_to(old, new, '{:,}'.format)}."]
+    else:
+        lines = [f"Time in all zones: {_from_to(found.old_ns, found.new_ns, duration)}."]
+    if max(found._idle_ns) > found.noise_floor_ns and not is_by_count:
+        lines.append(f"Idle time is left out: {' -> '.join(map(duration, found._idle_ns))}.")
+    if found.pace != 1 and not is_by_count:
         lines.append(f"The typical site took {found.pace:.2f} times as long, which is taken out.")
-    noise = f"Changes in time under the noise floor of {duration(found.noise_floor_ns)}"
-    if len(found.old_runs) + len(found.new_runs) > 2:
-        runs = f"{len(found.old_runs):,} old and {counted(len(found.new_runs), 'new run')}"
-        lines.append(f"These are the medians of {runs}.")
-        noise += ", or within the runs' spread,"
-    lines.append(f"{noise} are ignored.")
+    if runs > 2:
+        sides = f"{len(found.old_runs):,} old and {counted(len(found.new_runs), 'new run')}"
+        lines.append(f"These are the medians of {sides}.")
+    if not is_by_count:
+        floor = f"under the noise floor of {duration(found.noise_floor_ns)}"
+        spread = ", or within the runs' spread," if runs > 2 else ""
+        lines.append(f"Changes in time {floor}{spread} are ignored.")
+    elif runs > 2:
+        lines.append("Changes within the runs' spread are ignored.")
     if found.incomplete:
         first, *others = found.incomplete
         more = f" and {len(others):,} more" if others else ""
@@ -105,15 +106,6 @@ def _summary(found: "tracereel.Comparison", quote: Callable[[str], str] = printa
     return lines
 
 
-def _cells(row: Row) -> list[str]:
-    cells = [row["change"]]
-    if row["regression"]:
-        cells = ["REGRESSION" if row["change"] == "slower" else f"{row['change']}, REGRESSION"]
-    for name, text in (("self_ns", duration), ("total_ns", duration), ("count", "{:,}".format)):
-        old, new = (text(row[f"{side}_{name}"]) for side in ("old", "new"))
-        percent = row[f"{name.removesuffix('_ns')}_percent"]
-        if row["change"] in ("new", "gone") or row[f"old_{name}"] == row[f"new_{name}"]:
-            cells += [old if row["change"] == "gone" else new, ""]
-        else:
-            cells += [f"{old} -> {new}", "" if percent is None else f"{percent:+,.1f}%"]
-    return [*cells, row["name"], location(row["file"], row["line"])]
+def _from_to(old: int, new: int, text: Callable[[int], str]) -> str:
+    change = f" ({100 * (new / old - 1):+,.1f}%)" if old else ""
+    return f"{text(old)} -> {text(new)}{change}"

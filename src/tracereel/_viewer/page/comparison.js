@@ -2,23 +2,30 @@
 
 import { card, keyFigures, masthead } from "./article.js";
 import { changePaint } from "./colors.js";
-import { choice, embeddedData, fill, make, searchBox } from "./dom.js";
+import { button, choice, embeddedData, fill, make, searchBox } from "./dom.js";
 import { Flame } from "./flame.js";
-import { counted, duration, whole } from "./format.js";
+import { counted, duration, shortPlace, whole } from "./format.js";
 import { NAME_COLUMN, PLACE_COLUMN, passing } from "./statistics.js";
 import { Table } from "./table.js";
 
 /** @import { Column } from "./table.js" */
 /** @typedef {{site: Site, change: string, regression: boolean} & Record<string, any>} Row */
+/** @typedef {{noun: string, count: number, rows: Row[]}} Folded */
+/** @typedef {{text: string, isRise: boolean, regression: boolean, folded: Folded[]}} Cause */
 
 /**
+ * `calls` has both sides' number of calls, if counts are judged and not times.
  * @type {{runs: string[], times: number[], floor: number, failAbove: number | null,
  *   failed: boolean, regressions: number, changes: Record<string, number>, rows: Row[],
- *   pace: number, incomplete: string, boxes: Box[], names: string[], verdict: string}}
+ *   pace: number, incomplete: string, boxes: Box[], names: string[], verdict: string,
+ *   idle: number[], calls: number[] | null, causes: Cause[], causeCount: number,
+ *   regressionCauses: number}}
  */
 const data = embeddedData();
 /** @type {Record<string, string>} */
 const TONES = { slower: "danger", new: "danger", faster: "better", gone: "better", same: "muted" };
+if (data.calls) Object.assign(TONES, { "more calls": "danger", "fewer calls": "better" });
+const FIRST_CAUSES = 8;
 
 /**
  * @param {number} old
@@ -34,7 +41,13 @@ function changeOf(old, now) {
  * @param {number} old
  * @param {number} now
  */
-const fromTo = (old, now) => `${duration(old)} → ${duration(now)}  ${changeOf(old, now)}`;
+const fromTo = (old, now, text = duration) => `${text(old)} → ${text(now)}  ${changeOf(old, now)}`;
+
+/** @param {Row} row */
+function changeIn({ change, old_count: old, new_count: now }) {
+  if (!data.calls || change === "new" || change === "gone") return change;
+  return now === old ? "same" : now > old ? "more calls" : "fewer calls";
+}
 
 function figures() {
   const [old, now] = data.times;
@@ -47,13 +60,60 @@ function figures() {
     ["New · gone", `${whole(added)} · ${whole(gone)}`],
     ["Noise floor", duration(data.floor)],
   ];
+  if (data.calls) {
+    const [old, now] = data.calls;
+    const tone = now === old ? "" : now > old ? "danger" : "better";
+    tiles.splice(0, 2, [`Calls, from ${whole(old)}`, `${whole(now)} ${changeOf(old, now)}`, tone]);
+  }
+  if (Math.max(...data.idle) > data.floor) {
+    tiles.push([`Idle and left out, from ${duration(data.idle[0])}`, duration(data.idle[1])]);
+  }
   if (data.pace !== 1) tiles.push(["New times divided by", data.pace.toFixed(2)]);
   if (data.incomplete) tiles.push([data.incomplete, "Incomplete", "danger"]);
   if (data.failAbove !== null) {
-    const label = `Above ${data.failAbove}%: ${counted(data.regressions, "regression")}`;
+    const isFolded = data.regressionCauses && data.regressionCauses < data.regressions;
+    const causes = isFolded ? `${counted(data.regressionCauses, "cause")} of ` : "";
+    const label = `Above ${data.failAbove}%: ${causes}${counted(data.regressions, "regression")}`;
     tiles.unshift(data.failed ? [label, "Failed", "danger"] : [label, "Passed", "better"]);
   }
   return keyFigures(tiles);
+}
+
+/** @param {Row} row */
+function foldedLine(row) {
+  const calls = row.old_count !== row.new_count && fromTo(row.old_count, row.new_count, whole);
+  return make(
+    "li",
+    "",
+    make("span", "", row.site.name, make("span", "muted", ` ${shortPlace(row.site)}`)),
+    make("span", "", !data.calls && fromTo(row.old_outer_ns, row.new_outer_ns)),
+    make("span", "", calls && `calls ${calls}`),
+  );
+}
+
+/** @param {Cause} cause */
+function causeItem({ text, isRise, regression, folded }) {
+  const label = regression ? "Regression" : isRise ? "Rise" : "Fall";
+  const tone = isRise || regression ? "danger" : "better";
+  const parts = folded.map(({ noun, count, rows }) => {
+    const more = count > rows.length && make("li", "muted", `${whole(count - rows.length)} more`);
+    const summary = make("summary", "muted", `${counted(count, noun)} changed with it`);
+    return make("details", "", summary, make("ul", "", ...rows.map(foldedLine), more));
+  });
+  return make("li", "", make("strong", tone, label), make("div", "", text, ...parts));
+}
+
+function causesCard() {
+  if (!data.causes.length) return null;
+  const items = data.causes.map(causeItem);
+  const list = make("ol", "causes", ...items.slice(0, FIRST_CAUSES));
+  const showAll = button(`Show ${whole(items.length)}`, () => {
+    fill(list, ...items);
+    showAll.remove();
+  });
+  const tools = make("div", "tools", items.length > FIRST_CAUSES && showAll);
+  const note = `${counted(data.causeCount, "site")} where a change begins.`;
+  return card("Causes", note, tools, list);
 }
 
 function flameCard() {
@@ -65,8 +125,8 @@ function flameCard() {
     flame.show(boxes, {
       name: ([, name]) => data.names[name],
       note: ([, , , old, now]) => changeOf(old, now),
-      paint: ([, , , old, now]) =>
-        changePaint(Math.abs(now - old) <= data.floor ? 0 : (now - old) / Math.max(old, now)),
+      paint: ([, , , old, now, , , noise]) =>
+        changePaint(Math.abs(now - old) <= noise ? 0 : (now - old) / Math.max(old, now)),
       facts: ([, , , old, now, oldSelf, newSelf]) => [
         ["Total", fromTo(old, now)],
         ["Self", fromTo(oldSelf, newSelf)],
@@ -76,7 +136,7 @@ function flameCard() {
   };
   const widths = choice(["Larger", "Old", "New"], show);
   const tools = make("div", "tools", make("span", "muted", "Width"), widths);
-  const legend = "Red became slower, blue faster, and grey is under the noise floor.";
+  const legend = "Red became slower, blue faster, and grey is within the noise.";
   show(0);
   return card("Flame graph", legend, tools, make("div", "panel", flame.surface.element));
 }
@@ -113,18 +173,24 @@ function tableCard() {
     {
       title: "Change",
       kind: "text",
-      value: (row) => row.change,
-      show: ({ change, regression }) =>
+      value: changeIn,
+      show: (row) =>
         make(
-          regression ? "strong" : "span",
-          TONES[change],
-          regression ? `${change}: regression` : change,
+          row.regression && row.role === "cause" ? "strong" : "span",
+          TONES[changeIn(row)],
+          row.regression ? `${changeIn(row)}: regression` : changeIn(row),
         ),
     },
     NAME_COLUMN,
-    ...measure("Self", "self_ns", duration),
-    ...measure("Total", "total_ns", duration),
+    ...(data.calls ? [] : measure("Self", "self_ns", duration)),
+    ...(data.calls ? [] : measure("Total", "outer_ns", duration)),
     ...measure("Calls", "count", whole),
+    {
+      title: "Cause",
+      kind: "place",
+      value: (row) => row.cause ?? "",
+      show: ({ cause, role }) => (role === "cause" ? "itself" : cause),
+    },
     PLACE_COLUMN,
   ];
   /** @type {Table<Row>} */
@@ -135,10 +201,11 @@ function tableCard() {
   show();
   const all = Object.values(data.changes).reduce((sum, count) => sum + count, 0);
   const part = data.rows.length < all ? `The first ${whole(data.rows.length)} of ` : "";
-  const note = `${part}${counted(all, "site")}, with the largest changes first.`;
+  const note = `${part}${counted(all, "site")}, with the causes and then the largest changes first.`;
   return card("Sites", note, make("div", "tools", filter), make("div", "panel", table.element));
 }
 
 const title = masthead("Comparison", data.runs.join(" → "));
 const verdict = data.verdict && make("p", data.failed ? "danger" : "", data.verdict);
-fill(document.body, make("main", "", title, figures(), verdict, flameCard(), tableCard()));
+const cards = [causesCard(), flameCard(), tableCard()];
+fill(document.body, make("main", "", title, figures(), verdict, ...cards));
