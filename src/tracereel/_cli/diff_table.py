@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from tracereel._cli.diff_lines import Layout, Line, SiteLine
-from tracereel._cli.terminal import table_lines
-from tracereel._util.wording import shortened
+from tracereel._util.wording import shortened, table_lines
 
 _INDENT = "  "
 
