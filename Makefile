@@ -30,8 +30,7 @@ COMMA := ,
 .NOTPARALLEL:
 
 demo: $(VENV)/.installed
-	$(BIN)/tracereel record --quiet -o demo.reel examples/indexer.py
-	$(BIN)/tracereel stats demo.reel --top 15
+	$(BIN)/tracereel record -o demo.reel examples/shop.py
 
 test: $(VENV)/.extra-test
 	$(PYTEST) $(TESTS)

@@ -1,4 +1,4 @@
-"""A web service that sends itself 200 requests. One of them is slow: see docs/using/recipes.md."""
+"""A web service that sends itself 200 requests. One of them is slow, as `make demo` shows."""
 
 import functools
 import json
@@ -14,12 +14,12 @@ RATES = {"EUR": 1.0}
 
 
 def load_order(number):
-    time.sleep(0.003)  # A database answers.
+    time.sleep(0.001)  # A database answers.
     return {"amount": number, "currency": "NZD" if number == 137 else "EUR"}
 
 
 def download_rate(currency):
-    time.sleep(0.6)  # A distant server answers.
+    time.sleep(1.2)  # A distant server answers.
     return 0.55
 
 

@@ -63,28 +63,27 @@ def hottest(rows):
 
 
 def test_a_slow_web_request():
-    record, spread, usual, slowest, slowest_requests = commands("Why is a web request slow")
-    shell(record)
-    (row,) = table(spread)
-    assert (row["count"], parse_ns(row["max"]) >= 600 * MS) == ("200", True)
-    rows = table(usual)
-    assert (rows[0]["name"], rows[0]["count"]) == ("show_order", "200")
-    assert {row["name"]: row["count"] for row in rows}["download_rate"] == "1"
-    rows = table(slowest)
-    assert [row["name"] for row in rows[:3]] == ["show_order", "price", "download_rate"]
-    assert {row["count"] for row in rows} == {"1"}
-    assert hottest(rows) == "download_rate"
-    assert table(slowest_requests)[0]["text"] == "/orders/137"
+    pytest.importorskip("fastapi")
+    record, compared, routes, statements = commands("Why is a web request slow")
+    assert "blocked the event loop" in shell(record).stderr
+    assert re.search(r" 600 +2 +sqlalchemy: InstrumentedAttribute", shell(compared).stdout)
+    counts = {row["name"]: row["count"] for row in table(routes)}
+    assert counts == {"GET /users/{user}/orders": "50", "GET /price/{product}": "50"}
+    assert sorted(row["count"] for row in table(statements)) == ["1", "300"]
+
+
+def test_the_demo_shows_a_finding():
+    (command,) = re.findall(
+        r"^\t\$\(BIN\)/(tracereel .*demo.reel.*)", (ROOT / "Makefile").read_text(), re.M
+    )
+    assert "The usual ones do not call download_rate there." in shell(command).stderr
 
 
 @needs_torch
 def test_a_data_loader_that_is_recorded():
-    record, waits, cause = commands("Why is a PyTorch data loader slow")
+    record, explain = commands("Why is a PyTorch data loader slow")
     shell(record)
-    found = {row["name"]: row["count"] for row in table(waits)}
-    # The last call finds that no batch is left.
-    assert found == {"_BaseDataLoaderIter.__next__": "33", "_MapDatasetFetcher.fetch": "32"}
-    assert hottest(table(cause)) == "read_from_archive"
+    assert "read_from_archive" in shell(explain).stdout
 
 
 @pytest.mark.parametrize("is_live", [pytest.param(True, marks=needs_torch), False])
@@ -107,14 +106,16 @@ def test_a_data_loader_in_pytorchs_trace(is_live):
 
 
 def test_a_killed_service():
-    record, info, last_records, last_moments = commands("What was a killed service doing")
-    assert "work > refund > post" in shell(record, status=None).stderr
-    header, *stacks = shell(info).stdout.split("Still running on ")
+    record, last_records = commands("What was a killed service doing")
+    first_finding = shell(record, status=None).stderr.strip().partition("\n\n")[0]
+    assert re.search(r"had been in post .*\n.* work > refund > post", first_finding)
+    header, *stacks = shell("tracereel info service.reel").stdout.split("Still running on ")
     assert "killed by SIGKILL" in header
     _, odd_one, idle = sorted(stacks, key=lambda s: (s.startswith("worker"), "6 more" in s))
     assert re.findall(r"(\w+) +examples/ledger.py", odd_one) == ["work", "refund", "post"]
     assert re.findall(r"(\w+) +examples/ledger.py", idle) == ["work"]
     assert table(last_records)[0] == {"level": "info", "name": "refund of 42"}
+    last_moments = "tracereel stats service.reel --since -0.5s --callees work"
     found = [(row["name"], row["count"], row["unfinished"]) for row in table(last_moments)]
     assert found == [("work", "0", "8"), ("refund", "0", "1"), ("post", "0", "1")]
 

@@ -1,0 +1,159 @@
+"""The closing summary of real programs."""
+
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from urllib.request import urlopen
+
+import pytest
+from in_process import command_json
+from support import TRACEREEL, cli, planted, start_recorded, wait_until
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def summary_of(source, *options, **settings):
+    Path("program.py").write_text(source)
+    return cli("record", "-o", "run.reel", *options, "program.py", **settings).stderr
+
+
+def table_of(summary):
+    """The rows, by name."""
+    header, *lines = re.search(r"^ *self .*?(?=\n[A-Z\n])", summary, re.M | re.S)[0].splitlines()
+    rows = (
+        dict(zip(header.split(), re.split(r"  +", line.strip()), strict=False)) for line in lines
+    )
+    return {row.get("name") or row["package"]: row for row in rows}
+
+
+def seconds(text):
+    number, unit = text.split()
+    return float(number) * {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1}[unit]
+
+
+def test_a_service_under_uvicorn_ends_with_its_causes():
+    pytest.importorskip("fastapi")
+    shutil.copy(EXAMPLES / "web.py", "web.py")
+    lines = Path("web.py").read_text().splitlines()
+    [line] = (n for n, text in enumerate(lines, 1) if "len(order.items)" in text)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    uvicorn = Path(sys.executable).with_name("uvicorn")
+    words = [TRACEREEL, "record", "--", uvicorn, "web:app", "--port", port, "--log-level", "error"]
+    process = subprocess.Popen(list(map(str, words)), stderr=subprocess.PIPE, text=True)
+
+    def is_listening():
+        with socket.socket() as client:
+            return not client.connect_ex(("127.0.0.1", port))
+
+    wait_until(is_listening)
+    for number in range(20, 40):
+        for path in (f"/users/{number}/orders", f"/price/{number}"):
+            urlopen(f"http://127.0.0.1:{port}{path}").close()
+    process.send_signal(signal.SIGTERM)
+    summary = process.communicate(timeout=60)[1]
+    findings = summary.partition("   self")[0]
+    assert "GET /users/37/orders" in findings
+    assert re.search(rf"SELECT \.\.\. FROM items WHERE .* 300 times, from web.py:{line}", findings)
+    assert re.search(r"price \(web.py:\d+\) blocked the event loop .* GET /price/23", findings)
+    assert "had been in" not in findings
+    assert {row["where"].partition(":")[0] for row in table_of(summary).values()} == {"web.py"}
+
+
+RECURSIVE = """
+import json, threading, time
+
+def descend(depth):
+    if depth:
+        descend(depth - 1)
+    else:
+        time.sleep(0.4)
+        json.dumps(1)
+
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+began = time.monotonic()
+descend(9)
+open("took", "w").write(str(time.monotonic() - began))
+"""
+
+
+def test_it_has_own_code_with_recursion_counted_once_and_idle_time_apart():
+    summary = summary_of(RECURSIVE)
+    assert summary.lstrip().startswith("descend (program.py:4) takes")
+    rows = table_of(summary)
+    assert list(rows) == ["descend", "<module>"]
+    assert rows["descend"]["count"] == "10"
+    assert 0.4 <= seconds(rows["descend"]["total"]) <= 1.01 * float(Path("took").read_text())
+    assert seconds(re.search(r"threads spent (\S+ \S+) idle", summary)[1]) >= 0.4
+
+
+def test_without_own_code_it_has_the_packages():
+    Path("data.json").write_text(str([[n] for n in range(20_000)]))
+    summary = cli("record", "-o", "run.reel", "-m", "json.tool", "data.json").stderr
+    assert next(iter(table_of(summary))) == "json"
+
+
+def test_a_recording_that_cannot_be_read_again_still_has_a_table():
+    summary = summary_of(RECURSIVE, "-o", "/dev/null")
+    assert next(iter(table_of(summary))) == "descend"
+
+
+def test_a_long_run_says_to_run_explain():
+    summary = summary_of("def f(): pass\nfor _ in range(12_100_000): f()")
+    assert table_of(summary)["f"]["count"] == "12,100,000"
+    assert summary.endswith("Next: tracereel explain run.reel\n")
+
+
+def test_a_bug_in_the_findings_leaves_the_exit_status():
+    environment = planted("tracereel._analysis.explain.rules.garbage:find")
+    summary = summary_of("raise SystemExit(3)", env=environment, status=3)
+    assert "The findings are missing" in summary
+    assert "Recorded" in summary
+
+
+def test_garbage_collection_is_found_without_an_option():
+    source = """
+import gc
+def keep():
+    return [[n] for n in range(300_000)]
+def tidy():
+    for _ in range(40):
+        gc.collect()
+kept = keep()
+tidy()
+"""
+    assert re.search(r"Garbage collection takes .*\n.* began in tidy", summary_of(source))
+
+
+DEADLOCK = """
+import threading, time
+first, second, both = threading.Lock(), threading.Lock(), threading.Barrier(2)
+def transfer():
+    with first:
+        both.wait()
+        second.acquire()
+def audit():
+    with second:
+        both.wait()
+        first.acquire()
+threads = [threading.Thread(target=f) for f in (transfer, audit)]
+for thread in threads:
+    thread.start()
+time.sleep(1.1)
+print("stuck", flush=True)
+threads[0].join()
+"""
+
+
+def test_a_deadlock_that_is_killed():
+    Path("program.py").write_text(DEADLOCK)
+    process, _ = start_recorded("program.py")
+    process.terminate()
+    summary = process.communicate(timeout=60)[1]
+    assert len(re.findall(r"had been in (transfer|audit) .* killed by SIGTERM", summary)) == 2
+    stuck = [row for row in command_json("explain", "run.reel") if row["kind"] == "stuck"]
+    assert {(row["name"], row["line"]) for row in stuck} == {("transfer", 4), ("audit", 8)}
