@@ -51,7 +51,7 @@ def zones(scratch):
     program, library = build_peer(scratch), scratch / "blocks.so"
     run("c++", "-O2", "-shared", "-fPIC", f"-I{tracereel.get_include()}", SOURCE, "-o", library)
     output = scratch / "zones.reel"
-    record = TRACEREEL, "record", "--manual", "-o", output
+    record = TRACEREEL, "record", "-q", "--manual", "-o", output
     heading("ns for a C++ zone", "Zones", "tracereel", "EASY_BLOCK", "ratio", "Listening", "Absent")
     # The first fits the pool. The second goes no faster than the collector.
     for count in (200_000, BLOCKS):

@@ -87,7 +87,7 @@ def wall_time(folder):
     viztracer = ("-m", "viztracer", "--ignore_c_function", "-o", folder / "viz.json", "--")
     launchers = {
         "bare": ((sys.executable,), 7),
-        "tracereel": ((TRACEREEL, "record", "-o", output), 7),
+        "tracereel": ((TRACEREEL, "record", "-q", "-o", output), 7),
         "VizTracer": ((sys.executable, *viztracer), 2),
         "cProfile": ((sys.executable, "-m", "cProfile", "-s", "tottime"), 7),
     }
@@ -140,7 +140,7 @@ def arguments(folder):
     def cpu_ns_per_call(kind, *options):
         before = sum(os.times()[2:4])
         result = run(
-            TRACEREEL, "record", "-o", output, *options, argument_calls.__file__, kind, calls
+            TRACEREEL, "record", "-q", "-o", output, *options, argument_calls.__file__, kind, calls
         )
         loop, program = map(float, result.output.split())
         collector = sum(os.times()[2:4]) - before - program
@@ -162,7 +162,7 @@ def long_run(folder):
     for name, size in {"fib": 38, "sympy": 72}.items():
         program = (WORKLOADS, name, size)
         bare = run(sys.executable, *program, watch_memory=True)
-        record = run(TRACEREEL, "record", "-o", output, *program, watch_memory=True)
+        record = run(TRACEREEL, "record", "-q", "-o", output, *program, watch_memory=True)
         stats = run(TRACEREEL, "stats", output, "--format", "json", watch_memory=True)
         if name == "fib":
             counts = {site["name"]: site["count"] for site in json.loads(stats.output)}
@@ -184,7 +184,18 @@ def compression(folder):
     heading("Compression, on sympy", "Mode", "Record s", "Stalled s", "Bytes/call")
     output = folder / "mode.reel"
     for mode in ("fast", "slow", "extreme", "zstd", "zstd:9"):
-        command = (TRACEREEL, "record", "-o", output, "--compression", mode, WORKLOADS, "sympy", 2)
+        command = (
+            TRACEREEL,
+            "record",
+            "-q",
+            "-o",
+            output,
+            "--compression",
+            mode,
+            WORKLOADS,
+            "sympy",
+            2,
+        )
         seconds = min(run(*command).seconds for _ in range(3))
         stalled = sum(tracereel.open(output).stalls["dur_ns"].to_pylist()) / 1e9
         size = output.stat().st_size / count_calls(output)

@@ -123,7 +123,7 @@ def perfetto_time(browser, path):
 def recording(folder, size):
     path = folder / f"sympy-{size}.reel"
     if not path.exists():
-        run(TRACEREEL, "record", "-o", path, WORKLOADS, "sympy", size)
+        run(TRACEREEL, "record", "-q", "-o", path, WORKLOADS, "sympy", size)
     return path
 
 

@@ -17,7 +17,7 @@ def results(output):
 
 
 def recording(folder, *flags):
-    return TRACEREEL, "record", "-o", folder / "run.reel", *flags
+    return TRACEREEL, "record", "-q", "-o", folder / "run.reel", *flags
 
 
 def children(folder):
