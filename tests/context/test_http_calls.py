@@ -58,8 +58,8 @@ def test_each_library(tmp_path):
     ids=lambda value: str(value)[:30],
 )
 def test_urls(scheme, host, port, target, url):
-    assert http_call_columns("GET", scheme, host, port, target)["text"] == f"GET {url}"
+    assert http_call_columns("GET", scheme, host, port, target)[1] == f"GET {url}"
 
 
 def test_a_request_for_a_whole_url_loses_its_credentials():
-    assert request_columns("GET", "http://me:secret@example.org/a", None)["path"] == "/a"
+    assert request_columns("GET", "http://me:secret@example.org/a", None)[2] == "/a"

@@ -26,8 +26,8 @@ FASTAPI_ROUTES = {
     "/users/x/orders": "/users/{user}/orders",
     "/spreads": "/spreads",
     "/starts-a-task": "/starts-a-task",
+    "/streams": "/streams",  # An application returns a little after its response.
     "/uses-the-task": "/uses-the-task",
-    "/streams": "/streams",
     "/later": "/later",
     "/calls-itself": "/calls-itself",
     "/v1/inner/a": "/v1/inner/{name}",

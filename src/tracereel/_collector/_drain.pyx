@@ -11,8 +11,8 @@ from libc.string cimport memcpy, memmove
 
 from tracereel._collector._pool cimport (
     CHUNK_SLOTS, KIND_BITS, NOTE_FIRST, NOTE_LAST, EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN,
-    EVENT_SPAN_BEGIN, EVENT_TASK, EVENT_GREENLET, EVENT_NOTE, EVENT_THREAD_END, FIELD_NONE,
-    FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT, TickConverter, Pool, Slot, ns_at,
+    EVENT_SPAN_BEGIN, EVENT_TASK, EVENT_GREENLET, EVENT_NOTE, EVENT_THREAD_END, EVENT_ROW_END,
+    FIELD_NONE, FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT, TickConverter, Pool, Slot, ns_at,
 )
 from tracereel._util.native cimport Cursor, Vector, item_at, items_of, push, take
 
@@ -54,6 +54,19 @@ cdef list parse_note(bytes note):
         else:
             raise BadNote("it has a field of no known type")
     return fields
+
+
+cdef int deliver_note(listener, list fields) except -1:
+    """Call the listener's method for the note, once its fields have passed. See notes.py."""
+    signature = [type(field) for field in fields]
+    signature[0] = fields[0]
+    method, bounded = listener.note_handlers[tuple(signature)]
+    for index, name, low, limit in <list>bounded:
+        if not low <= fields[index] < limit:
+            raise BadNote(f"its {name} is out of range")
+    fields[0] = listener
+    method(*fields)
+    return 0
 
 
 cdef struct Total:
@@ -238,6 +251,8 @@ cdef class Stack:
                     first += self.take_note(slots + first, end - first, slot.id, argument)
                     site_count = len(sites)
                     site_of = <int32_t *>items_of(sites, site_count, 4)
+                elif kind == EVENT_ROW_END and 0 <= argument < 2**16:
+                    self.listener.row_ended(slot.id, argument)
                 elif kind == EVENT_TASK:
                     self.task = slot.id
                 elif kind == EVENT_GREENLET and self.track >= 0:
@@ -396,7 +411,7 @@ cdef class Stack:
             note, self.note_fragments = b"".join(self.note_fragments), []
         if flags & NOTE_LAST and note:
             try:
-                self.listener.note(*parse_note(note))
+                deliver_note(self.listener, parse_note(note))
             except BadNote:
                 self.faults += 1
         return count

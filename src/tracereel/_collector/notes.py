@@ -5,8 +5,8 @@ method raises is a bug of ours.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Annotated, NamedTuple
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
 
 from tracereel._collector._drain import BadNote
 
@@ -18,20 +18,24 @@ Int32 = Annotated[int, range(-(2**31), 2**31)]
 
 class _Handler(NamedTuple):
     method: Callable[..., None]
-    #: For each bounded field: its index in the note, its name and its bounds.
-    bounded: list[tuple[int, str, range]]
+    #: For each bounded field: its index in the note, its name, its least value and its limit.
+    bounded: list[tuple[int, str, int, int]]
 
 
-def handler_of(stream: type, note: Sequence[object]) -> Callable[..., None]:
-    """The method `on_KIND`, for a note whose first field is KIND and whose others suit it."""
-    handler = _handler_for_types(stream, note[0], *map(type, note[1:]))
-    for index, name, bounds in handler.bounded:
-        if note[index] not in bounds:
-            raise BadNote(f"its {name} is out of range")
-    return handler.method
+class NoteHandlers(dict[tuple[Any, ...], _Handler]):
+    """For a note's kind and its other fields' types: the method `on_KIND`, if they suit it."""
+
+    def __init__(self, stream: type) -> None:
+        self._stream = stream
+
+    def __missing__(self, signature: tuple[Any, ...]) -> _Handler:
+        handler = self[signature] = _handler_for_types(self._stream, *signature)
+        return handler
 
 
-@functools.lru_cache(256)
+handlers_of: Callable[[type], NoteHandlers] = functools.cache(NoteHandlers)
+
+
 def _handler_for_types(stream: type, kind: object, *given: type) -> _Handler:
     method = getattr(stream, f"on_{kind}", None)
     if method is None:
@@ -42,7 +46,8 @@ def _handler_for_types(stream: type, kind: object, *given: type) -> _Handler:
     bounded = []
     for index, (given_type, (name, wanted)) in enumerate(zip(given, parameters, strict=False), 1):
         if hasattr(wanted, "__metadata__"):
-            bounded.append((index, name, wanted.__metadata__[0]))
+            bounds = wanted.__metadata__[0]
+            bounded.append((index, name, bounds.start, bounds.stop))
             wanted = wanted.__origin__
         if not issubclass(given_type, wanted):
             raise BadNote(f"its {name} has the wrong type")

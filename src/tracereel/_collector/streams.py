@@ -7,7 +7,7 @@ kind `x` calls the stream's method `on_x`.
 from collections.abc import Callable
 
 from tracereel._collector._drain import Stack
-from tracereel._collector.notes import Id, Ticks, handler_of
+from tracereel._collector.notes import Id, Ticks, handlers_of
 from tracereel._collector.process_state import ProcessState
 from tracereel._collector.tables import Site
 
@@ -22,6 +22,7 @@ class Stream:
         self.process = process
         self.number = number
         self.tables = process.tables
+        self.note_handlers = handlers_of(type(self))
         self.stack = Stack(track, self.tables.zones, self)
         #: Slots read so far.
         self.position = 0
@@ -33,8 +34,8 @@ class Stream:
     def track_id(self) -> int | None:
         return self.stack.track if self.stack.track >= 0 else None
 
-    def note(self, *fields: object) -> None:
-        handler_of(type(self), fields)(self, *fields[1:])
+    def row_ended(self, number: int, status: int) -> None:
+        self.stack.faults += 1
 
     def thread_ended(self) -> None:
         self.stack.faults += 1

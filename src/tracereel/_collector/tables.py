@@ -9,8 +9,16 @@ from typing import NamedTuple
 from tracereel._collector._drain import ZoneSink
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
 from tracereel._util.ids import Interner
-from tracereel.formats._reel.payloads import Payload, Texts, rows_payload, zones_payload
+from tracereel.formats._reel.payloads import (
+    Payload,
+    Texts,
+    context_payload,
+    rows_payload,
+    zones_payload,
+)
 
+# With long statements, a whole batch could exceed the largest size of a chunk.
+_CONTEXT_BATCH_ROWS = 4096
 _MOST_LIBRARY_FOLDERS = 256
 _MOST_REASONS = 3
 _MOST_UNRECORDED = 4096
@@ -50,6 +58,8 @@ class Tables:
         self.free_tracks: list[int] = []
         self._definitions: dict[str, dict[int, Row]] = defaultdict(dict)
         self._rows: dict[str, list[Row]] = defaultdict(list)
+        #: By table, as `context_payload` takes them.
+        self.context_rows: dict[str, list[tuple[object, ...]]] = defaultdict(list)
 
     def restore(self, tracks: list[Row], sites: list[Row]) -> None:
         """Carry on after the tracks and sites that a file has already."""
@@ -71,9 +81,6 @@ class Tables:
         self._definitions["tracks"][track["id"]] = dict(track)
 
     def add(self, table: str, **row: object) -> None:
-        self._rows[table].append(row)
-
-    def add_row(self, table: str, row: Row) -> None:
         self._rows[table].append(row)
 
     def add_library_folders(self, folders: list[str]) -> None:
@@ -123,6 +130,10 @@ class Tables:
         for table, rows in taken.items():
             for start in range(0, len(rows), BATCH_ROWS):
                 yield partial(rows_payload, table, rows[start : start + BATCH_ROWS])
+        context, self.context_rows = self.context_rows, defaultdict(list)
+        for table, tuples in context.items():
+            for start in range(0, len(tuples), _CONTEXT_BATCH_ROWS):
+                yield partial(context_payload, table, tuples[start : start + _CONTEXT_BATCH_ROWS])
 
     def _define_site(self, site: Site, id_: int) -> None:
         self._definitions["sites"][id_] = {"id": id_, **site._asdict()}

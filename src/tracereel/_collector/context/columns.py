@@ -3,8 +3,6 @@
 import functools
 import re
 
-from tracereel._model.rows import Row
-
 _LONGEST_TEXT = 1000
 _LONGEST_WORD = 255  # a method, a scheme or a host
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
@@ -16,29 +14,32 @@ _HOST_AND_PORT = re.compile(r"(?P<host>\[[^]]*\]|[^:]*):(?P<port>[0-9]{1,5})")
 _IPV6_ADDRESS = re.compile(r"[0-9a-fA-F:.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*(%.*)?")
 
 
-def request_columns(method: str, path: str, script_name: str | None) -> Row:
-    """`script_name` is None unless the request came through WSGI."""
+def request_columns(method: str, path: str, script_name: str | None) -> tuple[str, str, str]:
+    """`text`, `method` and `path`. `script_name` is None unless the request came through WSGI."""
     if script_name is not None:
         path = _from_wsgi(script_name + path)
     if "://" in path:  # A client may send a whole URL, as it would to a proxy.
         path = _without_authority(path)
     method, path = method[:_LONGEST_WORD], path[:_LONGEST_TEXT] or "/"
-    return {"text": f"{method} {path}", "method": method, "path": path}
+    return f"{method} {path}", method, path
 
 
 @functools.lru_cache(1024)
-def route_columns(method: str, mount: str | None, route: str | None) -> Row:
+def route_columns(method: str, mount: str | None, route: str | None) -> tuple[str, str | None]:
+    """`name` and `route`."""
     if route is None:
-        return {"name": f"{method} (no route)", "route": None}
+        return f"{method} (no route)", None
     route = route.removeprefix("^")
     if not route.startswith("/") and (route or not mount):  # Django's routes have no first slash.
         route = f"/{route}"
     route = ((mount or "") + route)[:_LONGEST_TEXT]
-    return {"name": f"{method} {route}", "route": route}
+    return f"{method} {route}", route
 
 
-def http_call_columns(method: str, scheme: str, authority: str, port: int, target: str) -> Row:
-    """`port` is 0 if it is in `authority`, or is the scheme's default."""
+def http_call_columns(
+    method: str, scheme: str, authority: str, port: int, target: str
+) -> tuple[str, str]:
+    """`name` and `text`. `port` is 0 if it is in `authority`, or is the scheme's default."""
     path = _QUERY_OR_FRAGMENT.sub("", target)
     if url := _WHOLE_URL.fullmatch(path):  # The call goes through a proxy.
         scheme, authority, path, port = url["scheme"], url["authority"], url["path"], 0
@@ -47,10 +48,8 @@ def http_call_columns(method: str, scheme: str, authority: str, port: int, targe
     host, given_port = _split_authority(authority)
     port = port or given_port or _DEFAULT_PORTS.get(scheme, 0)
     method, address = method[:_LONGEST_WORD], f"{host}:{port}" if port else host
-    return {
-        "name": f"{method} {address}",
-        "text": f"{method} {scheme[:_LONGEST_WORD]}://{address}{path[:_LONGEST_TEXT]}",
-    }
+    url_text = f"{scheme[:_LONGEST_WORD]}://{address}{path[:_LONGEST_TEXT]}"
+    return f"{method} {address}", f"{method} {url_text}"
 
 
 def _split_authority(authority: str) -> tuple[str, int]:

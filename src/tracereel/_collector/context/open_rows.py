@@ -1,29 +1,39 @@
-"""One process's rows of context that have begun. Each is stored when it ends."""
+"""One process's rows of context that have begun. Each is stored when it ends.
+
+A request may have thousands of them, so a row is a tuple here: a dict would double their cost.
+"""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from tracereel._collector.context.columns import route_columns
 from tracereel._collector.statements import mask_statement
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
+from tracereel.formats._reel.running_rows import BEGIN_COLUMNS
 
 #: The probe counts a process's requests. Each process that serves any gets this many ids.
 _REQUEST_IDS_PER_PROCESS = 10**12
+#: Where all tables have their start, and the column that a row is nothing without.
+_START, _ESSENTIAL = 1, 2
+_METHOD = list(BEGIN_COLUMNS["requests"]).index("method")
 
-#: Changes a row and returns True, if that row is open.
-_Change = Callable[[], bool]
+#: A table, and the values of its `BEGIN_COLUMNS`.
+_OpenRow = tuple[str, tuple[Any, ...]]
+#: A row's number, and what changes that row.
+_Change = tuple[int, Callable[[], None]]
 
 
 class OpenRows:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        #: The table and the row so far, by the probe's number.
-        self._open: dict[int, tuple[str, Row]] = {}
+        #: By the probe's number. A row begins by being put here.
+        self.running: dict[int, _OpenRow] = {}
         #: Its place among the recording's processes that serve requests, once it has served one.
         self.server_number: int | None = None
-        #: The open rows that the checkpoints have, as they have them.
-        self._saved: dict[int, Row] = {}
+        #: The open rows as the checkpoints have them.
+        self._saved: dict[int, _OpenRow] = {}
         #: The changes of this round, and of the one before, whose row has not been found.
         self._pending: list[_Change] = []
         self._last_pending: list[_Change] = []
@@ -37,82 +47,59 @@ class OpenRows:
             self._tables.server_count += 1
         return self.server_number * _REQUEST_IDS_PER_PROCESS + number % _REQUEST_IDS_PER_PROCESS
 
-    def begin(self, number: int, table: str, row: Row) -> None:
-        self._open[number] = table, row
-
     def set_route(self, number: int, mount: str | None, route: str | None) -> None:
-        if not self._try_to_set_route(number, mount, route):
-            self._pending.append(partial(self._try_to_set_route, number, mount, route))
+        if number not in self.running:
+            self._pending.append((number, partial(self.set_route, number, mount, route)))
+            return
+        table, values = self.running[number]
+        if table == "requests":
+            self._replace_name(number, *route_columns(values[_METHOD], mount, route))
 
     def set_statement(self, number: int, sql: str) -> None:
-        table, row = self._open.get(number, ("", {}))
-        if table == "queries":
-            row |= mask_statement(sql)._asdict()
+        if number in self.running and self.running[number][0] == "queries":
+            self._replace_name(number, *mask_statement(sql))
 
-    def end(
-        self, number: int, time_ns: int, status: int, mount: str | None, route: str | None
-    ) -> None:
-        if not self._try_to_end(number, time_ns, status, mount, route):
-            self._pending.append(partial(self._try_to_end, number, time_ns, status, mount, route))
+    def end(self, number: int, time_ns: int, status: int, is_finished: bool = True) -> None:
+        row = self.running.pop(number, None)
+        if row is None:
+            self._pending.append((number, partial(self.end, number, time_ns, status)))
+            return
+        table, values = row
+        if values[_ESSENTIAL] is not None:
+            dur_ns = time_ns - values[_START]
+            ending = dur_ns if dur_ns > 0 else 0, is_finished, status or None
+            self._tables.context_rows[table].append(values + ending)
 
     def retry_pending(self) -> None:
         """Once a round. A row's end can be seen a round before its begin on another thread is."""
-        for change in self._last_pending:
-            change()
-        self._pending, self._last_pending = [], [c for c in self._pending if not c()]
+        still_pending = [change for change in self._pending if change[0] not in self.running]
+        for number, apply in self._last_pending + self._pending:
+            if number in self.running:
+                apply()
+        self._pending, self._last_pending = [], still_pending
 
     def abandon(self, time_ns: int) -> None:
         """Store them all as unfinished."""
-        for table, row in self._open.values():
-            self._store(table, row, time_ns, is_finished=False)
-        self._open.clear()
+        for number in list(self.running):
+            self.end(number, time_ns, 0, is_finished=False)
 
     def changes(self, in_full: bool) -> list[list[object]]:
         """For a checkpoint: `[number, table, row]` for a new state, and `[number]` for an end."""
-        named = {n: entry for n, entry in self._open.items() if _can_be_stored(*entry)}
-        if in_full:
-            return [[number, table, dict(row)] for number, (table, row) in named.items()]
-        changes: list[list[object]] = [[number] for number in self._saved.keys() - named.keys()]
-        saved, self._saved = self._saved, {}
-        for number, (table, row) in named.items():
-            if saved.get(number) != row:
-                saved[number] = dict(row)
-                changes.append([number, table, saved[number]])
-            self._saved[number] = saved[number]
+        rows = {n: row for n, row in self.running.items() if row[1][_ESSENTIAL] is not None}
+        saved = {} if in_full else self._saved
+        changes: list[list[object]] = [[number] for number in saved.keys() - rows.keys()]
+        for number, (table, values) in rows.items():
+            if saved.get(number) != (table, values):
+                columns = dict(zip(BEGIN_COLUMNS[table], values, strict=True))
+                changes.append([number, table, columns])
+        self._saved = rows
         return changes
 
     def restore(self, number: int, table: str, row: Row) -> None:
-        self._open[number], self._saved[number] = (table, dict(row)), row
+        values = tuple(row[name] for name in BEGIN_COLUMNS[table])
+        self.running[number] = self._saved[number] = table, values
 
-    def _try_to_set_route(self, number: int, mount: str | None, route: str | None) -> bool:
-        if number not in self._open:
-            return False
-        table, row = self._open[number]
-        if table == "requests":
-            row |= route_columns(row["method"], mount, route)
-        return True
-
-    def _try_to_end(
-        self, number: int, time_ns: int, status: int, mount: str | None, route: str | None
-    ) -> bool:
-        if number not in self._open:
-            return False
-        table, row = self._open.pop(number)
-        if table == "requests":
-            row |= route_columns(row["method"], mount, route)
-        if status and table in ("requests", "http_calls"):
-            row["status"] = status
-        self._store(table, row, time_ns, is_finished=True)
-        return True
-
-    def _store(self, table: str, row: Row, end_ns: int, is_finished: bool) -> None:
-        row["dur_ns"] = max(0, end_ns - row["start_ns"])
-        if table != "request_work":
-            row["finished"] = is_finished
-        if _can_be_stored(table, row):
-            self._tables.add_row(table, row)
-
-
-def _can_be_stored(table: str, row: Row) -> bool:
-    """Not a query whose statement never became a text."""
-    return table != "queries" or "name" in row
+    def _replace_name(self, number: int, name: str, next_column: str | None) -> None:
+        """After its name a request has its route, and a query its text."""
+        table, (track, start_ns, _, _, *others) = self.running[number]
+        self.running[number] = table, (track, start_ns, name, next_column, *others)

@@ -6,10 +6,11 @@ from tracereel._collector.context.columns import http_call_columns, request_colu
 from tracereel._collector.notes import Count, Id, Int32, Ticks
 from tracereel._collector.statements import mask_statement
 from tracereel._collector.streams import Stream
-from tracereel._model.rows import Row
 
 #: A status or a port, or 0 for none.
 Short = Annotated[int, range(2**16)]
+#: 0 if it is not known.
+Line = Annotated[int, range(2**31)]
 
 _LONGEST_MODULE_NAME = 1000
 _HTTPS_PORT = 443
@@ -19,37 +20,35 @@ class ContextStream(Stream):
     """The part of a thread's stream that takes those notes. `number` is always a row's."""
 
     def on_request(
-        self, number: Count, request: Count, method: str, path: str, script_name: str | None
+        self, number: Id, request: Count, method: str, path: str, script_name: str | None
     ) -> None:
-        row = request_columns(method, path, script_name)
-        row |= route_columns(row["method"], None, None)
-        row["id"] = self.process.rows.request_id(request)
-        self._begin(number, "requests", row)
+        text, method, path = request_columns(method, path, script_name)
+        name, route = route_columns(method, None, None)
+        id_ = self.process.rows.request_id(request)
+        self._begin(number, "requests", (name, route, id_, text, method, path))
 
-    def on_route(self, number: Count, mount: str | None, route: str | None) -> None:
+    def on_route(self, number: Id, mount: str | None, route: str | None) -> None:
         self.process.rows.set_route(number, mount, route)
 
-    def on_work(self, number: Count, request: Count, task: Id) -> None:
-        row = {"request": self.process.rows.request_id(request), "task": task or None}
-        self._begin(number, "request_work", row)
+    def on_work(self, number: Id, request: Count, task: Id) -> None:
+        self._begin(number, "request_work", (self.process.rows.request_id(request), task or None))
 
     def on_query(
-        self, number: Count, request: Count, file: str | None, line: Int32, sql: str | None
+        self, number: Id, request: Count, file: str | None, line: Line, sql: str | None
     ) -> None:
-        row = self._cause(request, file, line)
-        if sql is not None:
-            row["name"], row["text"] = mask_statement(sql)
-        self._begin(number, "queries", row)
+        name, text = (None, None) if sql is None else mask_statement(sql)
+        request_id = self.process.rows.request_id(request)
+        self._begin(number, "queries", (name, text, request_id, file, line or None))
 
-    def on_statement(self, number: Count, sql: str) -> None:
+    def on_statement(self, number: Id, sql: str) -> None:
         self.process.rows.set_statement(number, sql)
 
     def on_http_call(
         self,
-        number: Count,
+        number: Id,
         request: Count,
         file: str | None,
-        line: Int32,
+        line: Line,
         method: str,
         scheme: str | None,
         default_port: Short,
@@ -58,25 +57,29 @@ class ContextStream(Stream):
         target: str,
     ) -> None:
         scheme = scheme or ("https" if default_port == _HTTPS_PORT else "http")
-        row = http_call_columns(method, scheme, authority, port, target)
-        self._begin(number, "http_calls", row | self._cause(request, file, line))
+        name, text = http_call_columns(method, scheme, authority, port, target)
+        request_id = self.process.rows.request_id(request)
+        self._begin(number, "http_calls", (name, text, request_id, file, line or None))
 
-    def on_import(self, number: Count, file: str | None, line: Int32, name: str) -> None:
-        row = {"name": name[:_LONGEST_MODULE_NAME], "file": file, "line": _if_known(line)}
-        self._begin(number, "imports", row)
+    def on_import(self, number: Id, file: str | None, line: Line, name: str) -> None:
+        self._begin(number, "imports", (name[:_LONGEST_MODULE_NAME], file, line or None))
+
+    def row_ended(self, number: int, status: int) -> None:
+        self.process.rows.end(number, self.stack.time, status)
 
     def on_row_end(
         self,
-        number: Count,
-        status: Short = 0,
-        mount: str | None = None,
-        route: str | None = None,
+        number: Id,
+        status: Short,
+        mount: str | None,
+        route: str | None,
         ticks: Ticks = 0,  # if it had to wait for room in the pool
     ) -> None:
         time_ns = self.stack.time
         if ticks:
             time_ns = min(time_ns, self.process.line.to_ns(ticks))
-        self.process.rows.end(number, time_ns, status, mount, route)
+        self.process.rows.set_route(number, mount, route)
+        self.process.rows.end(number, time_ns, status)
 
     def on_collection(self, start_ticks: Ticks, generation: Int32, collected: Count) -> None:
         start_ns = min(self.process.line.to_ns(start_ticks), self.stack.time)
@@ -89,14 +92,6 @@ class ContextStream(Stream):
             collected=collected,
         )
 
-    def _cause(self, request: int, file: str | None, line: int) -> Row:
-        request_id = self.process.rows.request_id(request)
-        return {"request": request_id, "file": file, "line": _if_known(line)}
-
-    def _begin(self, number: int, table: str, row: Row) -> None:
-        row["track"], row["start_ns"] = self.stack.track, self.stack.time
-        self.process.rows.begin(number, table, row)
-
-
-def _if_known(line: int) -> int | None:
-    return line if line > 0 else None
+    def _begin(self, number: int, table: str, values: tuple[object, ...]) -> None:
+        """`values` are those of the table's `BEGIN_COLUMNS` that follow `start_ns`."""
+        self.process.rows.running[number] = table, (self.stack.track, self.stack.time, *values)

@@ -141,7 +141,7 @@ class _SavedState:
             self._restore_streams(process, saved, tracks, sites)
             self._restore_spans(process, tracks, sites)
             process.state.rows.server_number = saved.latest.get("server")
-            for number, (table, row) in self._open.rows.get(pool_name, {}).items():
+            for number, (table, row) in self._open.rows.by_pool.get(pool_name, {}).items():
                 _defined(tracks, row["track"], "a running row's track")
                 process.state.rows.restore(number, table, row)
 

@@ -1,24 +1,24 @@
 /* Statements, outgoing HTTP calls and imports. Of the layers that one passes, the outermost records it. */
 #include "watch.h"
 
-static uint64_t row_if_sent(const Event *event, uint64_t row, PyObject *packed)
+static RowNumber row_if_sent(const Event *event, RowNumber row, PyObject *packed)
 {
     return note_try_to_send(event->thread, packed) ? row : 0;
 }
 
 /* The row that begins at this event, or that the resuming frame had begun. */
-static uint64_t row_of_frame(const Watch *watch, const Event *event, uint64_t (*begin)(const Watch *, const Event *))
+static RowNumber row_of_frame(const Watch *watch, const Event *event, RowNumber (*begin)(const Watch *, const Event *))
 {
     if (event->moment == RESUMES)
         return row_open_at(frame_id(event->frame));
-    uint64_t row = taking_marks() ? begin(watch, event) : 0;
+    RowNumber row = taking_marks() ? begin(watch, event) : 0;
     row_keep_open(event->thread, frame_id(event->frame), row);
     return row;
 }
 
 static void end_row_of_frame(const Watch *watch, const Event *event)
 {
-    uint64_t row = row_take(frame_id(event->frame));
+    RowNumber row = row_take(frame_id(event->frame));
     if (row)
         row_end(event->thread, row, field_number(watch, FIELD_STATUS, event));
 }
@@ -37,7 +37,7 @@ static PyObject *statement_text(PyObject *statement)
     return text;
 }
 
-static uint64_t begin_query(const Watch *watch, const Event *event)
+static RowNumber begin_query(const Watch *watch, const Event *event)
 {
     Scope scope = current_scope(event->thread);
     PyObject *statement = scope.query ? NULL : field_value(watch, FIELD_STATEMENT, event);
@@ -45,7 +45,7 @@ static uint64_t begin_query(const Watch *watch, const Event *event)
         return 0;
     PyObject *text = statement_text(statement); /* If it is no text, describe_query may find one. */
     Origin origin = own_origin(event);
-    uint64_t row = row_next_number();
+    RowNumber row = row_next_number();
     PyObject *packed = note_pack("siiOiO", "query", (int64_t)row, (int64_t)current_request(&scope), origin.file,
                                  (int64_t)origin.line, text);
     Py_XDECREF(text);
@@ -75,14 +75,14 @@ void describe_query(const Watch *watch, const Event *event)
 
 /* HTTP calls. The collector takes the query string and the credentials out. */
 
-static uint64_t begin_http_call(const Watch *watch, const Event *event)
+static RowNumber begin_http_call(const Watch *watch, const Event *event)
 {
     Scope scope = current_scope(event->thread);
     if (scope.is_in_http_call)
         return 0;
     PyObject *method = field_text(watch, FIELD_METHOD, event), *scheme = field_text(watch, FIELD_SCHEME, event);
     PyObject *host = field_text(watch, FIELD_HOST, event), *path = field_text(watch, FIELD_PATH, event);
-    uint64_t row = 0;
+    RowNumber row = 0;
     if (method && host && path) {
         Origin origin = own_origin(event);
         row = row_next_number();
@@ -134,11 +134,11 @@ void close_http_call(const Watch *watch, const Event *event)
 
 /* Imports */
 
-static uint64_t begin_import(const Watch *watch, const Event *event)
+static RowNumber begin_import(const Watch *watch, const Event *event)
 {
     PyObject *name = field_text(watch, FIELD_MODULE, event);
     PyObject *loaded = dict_get(PyImport_GetModuleDict(), name); /* `import_module` asks for those too. */
-    uint64_t row = 0;
+    RowNumber row = 0;
     if (name && (!loaded || loaded == Py_None)) {
         Origin origin = import_origin(event);
         row = row_next_number();

@@ -70,7 +70,8 @@ static PyObject *own_file_of(Frame *frame)
 
 static Origin origin_at(Frame *frame, PyObject *file)
 {
-    return (Origin){file, PyCode_Addr2Line(frame_code(frame), frame_offset(frame))};
+    int line = PyCode_Addr2Line(frame_code(frame), frame_offset(frame));
+    return (Origin){file, Py_MAX(line, 0)};
 }
 
 static size_t task_index(const Frame *frame) { return ((uintptr_t)frame * 0x9E3779B97F4A7C15u >> 40) % REMEMBERED_TASKS; }

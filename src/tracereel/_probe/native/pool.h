@@ -40,6 +40,7 @@ enum {
     EVENT_GREENLET,   /* id: the greenlet of all that follows, or 0 for the thread's own */
     EVENT_NOTE,       /* id: the bytes in the slots that follow; argument: NOTE_FIRST, NOTE_LAST */
     EVENT_THREAD_END,
+    EVENT_ROW_END, /* id: a row of context; argument: its status, or 0 */
 };
 
 /* A note is a list of fields, the first of which names it. A long one is sent in pieces. */

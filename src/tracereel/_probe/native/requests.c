@@ -9,7 +9,8 @@
 
 typedef struct {
     PyObject_HEAD
-    uint64_t id, row;
+    uint64_t id;
+    RowNumber row;
     PyObject *token; /* to put the context variable back */
     PyObject *tasks; /* the address of a task's context -> the task's number */
     SHARED uint32_t last_task;
@@ -18,7 +19,7 @@ typedef struct {
     PyObject *mount, *route;
     bool has_ended;
     int work_count, work_capacity;
-    uint64_t *work; /* its open rows of `request_work` */
+    RowNumber *work; /* its open rows of `request_work` */
 } Request;
 
 static PyObject *variable;
@@ -93,7 +94,7 @@ static bool make_room_for_work(Request *request)
     if (request->work_count < request->work_capacity)
         return true;
     int capacity = Py_MAX(4, 2 * request->work_capacity);
-    uint64_t *work = realloc(request->work, (size_t)capacity * sizeof *work);
+    RowNumber *work = realloc(request->work, (size_t)capacity * sizeof *work);
     if (work) {
         request->work = work;
         request->work_capacity = capacity;
@@ -102,7 +103,7 @@ static bool make_room_for_work(Request *request)
 }
 
 /* False if the request has ended. */
-bool request_add_work(uint64_t id, uint64_t row)
+bool request_add_work(uint64_t id, RowNumber row)
 {
     Request *request = live_request(id);
     if (!request)
@@ -117,7 +118,7 @@ bool request_add_work(uint64_t id, uint64_t row)
 }
 
 /* False if the request has ended, and with it this row. */
-bool request_remove_work(uint64_t id, uint64_t row)
+bool request_remove_work(uint64_t id, RowNumber row)
 {
     Request *request = live_request(id);
     if (!request)
@@ -181,7 +182,7 @@ static void finish(Thread *thread, Request *request)
     Py_XDECREF(numbered_pop(live, request->id));
     for (int i = 0; i < request->work_count; i++)
         row_end(thread, request->work[i], 0);
-    row_end_request(thread, request->row, request->status, request->mount, request->route);
+    row_end_by_note(thread, request->row, request->status, request->mount, request->route);
 }
 
 static void finish_and_restore(Thread *thread, Request *request)

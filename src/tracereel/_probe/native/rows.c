@@ -1,4 +1,4 @@
-/* The rows of context. One note begins a row and gives it a number, and another ends it.
+/* The rows of context. A note begins a row and gives it a number, and an event or a note ends it.
  *
  * If a begin is dropped, no end is sent. An end is never dropped, or its row would seem to be
  * running still: while the pool is full it waits here, with its time.
@@ -58,17 +58,13 @@ void send_late_ends(Thread *thread)
         }
 }
 
-uint64_t row_next_number(void) { return ++last_row; }
+RowNumber row_next_number(void) { return (RowNumber)(last_row++ % UINT32_MAX + 1); }
 
-void row_end_request(Thread *thread, uint64_t row, int32_t status, PyObject *mount, PyObject *route)
+void row_end_by_note(Thread *thread, RowNumber row, int32_t status, PyObject *mount, PyObject *route)
 {
-    if (!row)
-        return;
     uint64_t ticks = now();
-    PyObject *packed = route    ? note_pack("siiOO", "row_end", (int64_t)row, (int64_t)status, mount, route)
-                       : status ? note_pack("sii", "row_end", (int64_t)row, (int64_t)status)
-                                : note_pack("si", "row_end", (int64_t)row);
-    if (note_try_to_send(thread, packed) || !probe.recording)
+    if (note_try_to_send(thread, note_pack("siiOO", "row_end", (int64_t)row, (int64_t)status, mount, route))
+        || !probe.recording)
         return;
     LateEnd *end = malloc(sizeof *end);
     if (end && (end->packed = note_pack("siiOOi", "row_end", (int64_t)row, (int64_t)status, mount, route, (int64_t)ticks)))
@@ -77,14 +73,20 @@ void row_end_request(Thread *thread, uint64_t row, int32_t status, PyObject *mou
         free(end);
 }
 
-void row_end(Thread *thread, uint64_t row, int32_t status) { row_end_request(thread, row, status, NULL, NULL); }
+void row_end(Thread *thread, RowNumber row, int32_t status)
+{
+    if (row && probe.recording && has_room(thread))
+        stream_put(&thread->stream, EVENT_ROW_END, row, status);
+    else if (row)
+        row_end_by_note(thread, row, status, NULL, NULL);
+}
 
-uint64_t row_open_at(uintptr_t key) { return take_number(numbered_get(open_rows, key)); }
+RowNumber row_open_at(uintptr_t key) { return (RowNumber)take_number(numbered_get(open_rows, key)); }
 
-uint64_t row_take(uintptr_t key) { return take_number(numbered_pop(open_rows, key)); }
+RowNumber row_take(uintptr_t key) { return (RowNumber)take_number(numbered_pop(open_rows, key)); }
 
 /* A row that still has this address lost its end, as when a coroutine was never resumed. */
-void row_keep_open(Thread *thread, uintptr_t key, uint64_t row)
+void row_keep_open(Thread *thread, uintptr_t key, RowNumber row)
 {
     row_end(thread, row_take(key), 0);
     if (row)

@@ -11,7 +11,8 @@ struct Scopes {
     int count;
     bool is_driven; /* it is a greenlet's that works for another, and only while it is switched in */
     struct {
-        uint64_t row, request;
+        RowNumber row;
+        uint64_t request;
         uint32_t task;
     } work; /* the open row of `request_work` */
     Scope items[MOST_SCOPES];
@@ -41,7 +42,7 @@ static void report_work(Thread *thread)
     end_work(thread, scopes);
     if (!scope.request || !taking_marks() || !request_is_live(scope.request))
         return;
-    uint64_t row = row_next_number();
+    RowNumber row = row_next_number();
     if (!note_try_to_send(thread, note_pack("siii", "work", (int64_t)row, (int64_t)scope.request, (int64_t)scope.task)))
         return;
     if (!request_add_work(scope.request, row)) {

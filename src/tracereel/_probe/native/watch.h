@@ -103,7 +103,7 @@ uintptr_t field_address(const Watch *watch, WatchField field, const Event *event
 
 typedef struct {
     PyObject *file; /* NULL if it is not known. It is never freed. */
-    int line;
+    int line;       /* or 0 */
 } Origin;
 
 int origins_init(void);
@@ -112,16 +112,18 @@ Origin own_origin(const Event *event);
 Origin import_origin(const Event *event);
 Action note_task_origin;
 
-/* rows.c: the begins and ends of the rows of context. Row 0 is none. */
+/* rows.c: the begins and ends of the rows of context. */
+
+typedef uint32_t RowNumber; /* 0 is none. The numbers come round again. */
 
 int rows_init(void);
 void rows_begin(void);
-uint64_t row_next_number(void);
-void row_end(Thread *thread, uint64_t row, int32_t status);
-void row_end_request(Thread *thread, uint64_t row, int32_t status, PyObject *mount, PyObject *route);
-void row_keep_open(Thread *thread, uintptr_t key, uint64_t row);
-uint64_t row_open_at(uintptr_t key);
-uint64_t row_take(uintptr_t key);
+RowNumber row_next_number(void);
+void row_end(Thread *thread, RowNumber row, int32_t status);
+void row_end_by_note(Thread *thread, RowNumber row, int32_t status, PyObject *mount, PyObject *route);
+void row_keep_open(Thread *thread, uintptr_t key, RowNumber row);
+RowNumber row_open_at(uintptr_t key);
+RowNumber row_take(uintptr_t key);
 
 /* scopes.c: what the running code is part of. A scope lasts while its frame runs without a break. */
 
@@ -131,7 +133,7 @@ typedef struct {
     uint64_t request;    /* or 0 */
     uint32_t task;       /* of the request, or 0 if this is no task's step */
     const void *context; /* that task's contextvars.Context, only to compare with */
-    uint64_t query;      /* the row of the statement being executed, or 0 */
+    RowNumber query;     /* the row of the statement being executed, or 0 */
     bool is_in_http_call;
     bool drives_greenlet; /* a greenlet that it switches to works on its behalf */
     Origin sender;        /* what sent this work to its thread or greenlet */
@@ -149,8 +151,8 @@ int requests_init(void);
 void requests_begin(void);
 uint64_t current_request(const Scope *scope);
 bool request_is_live(uint64_t id);
-bool request_add_work(uint64_t id, uint64_t row);
-bool request_remove_work(uint64_t id, uint64_t row);
+bool request_add_work(uint64_t id, RowNumber row);
+bool request_remove_work(uint64_t id, RowNumber row);
 void follow_step(const Event *event);
 Action serve_request, describe_request, end_request, end_stream;
 

@@ -28,6 +28,7 @@ from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import HAS_UNFINISHED, TYPED_EVENTS, Chunk, Kind
 from tracereel.formats._reel.lifts import LIFTS, Lifts
 from tracereel.formats._reel.replay import OpenZones
+from tracereel.formats._reel.running_rows import BEGIN_COLUMNS
 from tracereel.formats._reel.zones import decode_zones
 
 # A larger file is verified when a whole table of zones is first read, and not for a time range.
@@ -266,9 +267,9 @@ class ReelSource(Source):
                 inner_ns = dur_ns
 
     def _running_context(self, table: str) -> list[Row]:
-        return (
-            self._open_zones.unfinished_rows(table) if table in replay.RUNNING_ROW_COLUMNS else []
-        )
+        if table not in BEGIN_COLUMNS:
+            return []
+        return self._open_zones.rows.unfinished(table, self._open_zones.time_ns)
 
     def _spans(self) -> Iterator[pa.RecordBatch]:
         running = [

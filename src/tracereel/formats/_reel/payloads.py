@@ -1,6 +1,7 @@
 """Making the payload of each kind of chunk that needs no pyarrow."""
 
 import json
+import operator
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,10 +9,12 @@ from typing import Any, NamedTuple
 from tracereel._model.rows import Row, TimeRange, ZoneColumns, join_ranges, time_range_of_row
 from tracereel.formats._reel import _zone_codec
 from tracereel.formats._reel.layout import HAS_UNFINISHED, Kind
+from tracereel.formats._reel.running_rows import BEGIN_COLUMNS, END_COLUMNS
 
 #: The sections of a zones chunk that hold each text column: its lengths, and its bytes.
 TEXT_SECTIONS = {"name": (8, 9), "text": (10, 11), "args": (12, 13)}
 SECTION_HEADER = struct.Struct("<BI")
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 #: A text column: for each row a uint32, 0 for null and else 1 + its length; and all the bytes.
 Texts = tuple[Any, bytes]
@@ -27,7 +30,7 @@ class Payload(NamedTuple):
 
 
 def json_payload(kind: Kind, value: Mapping[str, Any], flags: int = 0) -> Payload:
-    return Payload(kind, json.dumps(value, separators=(",", ":")).encode(), flags=flags)
+    return Payload(kind, _to_json(value).encode(), flags=flags)
 
 
 def rows_payload(table: str, rows: Sequence[Row], flags: int = 0) -> Payload:
@@ -35,6 +38,25 @@ def rows_payload(table: str, rows: Sequence[Row], flags: int = 0) -> Payload:
     payload = json_payload(Kind.ROWS, {name: [row.get(name) for row in rows] for name in names})
     time_range = join_ranges(map(time_range_of_row, rows))
     return payload._replace(table=table, rows=len(rows), time_range=time_range, flags=flags)
+
+
+def context_payload(table: str, rows: Sequence[tuple[Any, ...]]) -> Payload:
+    """Each row has its table's BEGIN_COLUMNS, then its END_COLUMNS, and perhaps values to spare."""
+    names = *BEGIN_COLUMNS[table], *END_COLUMNS[table]
+    columns = dict(zip(names, zip(*rows, strict=True), strict=False))
+    members = (f'"{name}":{_json_column(values)}' for name, values in columns.items())
+    starts = columns["start_ns"]
+    time_range = min(starts), max(map(operator.add, starts, columns["dur_ns"]))
+    return Payload(Kind.ROWS, f"{{{','.join(members)}}}".encode(), table, len(rows), time_range)
+
+
+def _json_column(values: tuple[Any, ...]) -> str:
+    """Of values of one type, or None. Most columns repeat a few, and each is encoded only once."""
+    distinct = set(values)
+    if len(distinct) > len(values) // 4:
+        return _to_json(values)
+    encoded = {value: _to_json(value) for value in distinct}
+    return f"[{','.join(map(encoded.__getitem__, values))}]"
 
 
 def zones_payload(columns: ZoneColumns, texts: Mapping[str, Texts]) -> Payload:

@@ -8,7 +8,6 @@ from tracereel._model.checks import (
     Malformed,
     as_integer,
     as_list,
-    as_object,
     as_utf8,
     parse_metadata,
     required,
@@ -17,6 +16,7 @@ from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import Chunk, Kind
+from tracereel.formats._reel.running_rows import RunningRows
 
 if TYPE_CHECKING:  # Importing it would slow the start of every recording.
     from tracereel._model.metadata import Metadata
@@ -36,15 +36,6 @@ DEFINITION_COLUMNS: dict[str, dict[str, int | None]] = {
         "category": None,
     },
 }
-#: The same for the rows of context in a checkpoint, beside `track` and `start_ns`.
-RUNNING_ROW_COLUMNS: dict[str, dict[str, int | None]] = {
-    "requests": {"id": 64, "name": None, "text": None, "method": None, "route": None, "path": None},
-    "request_work": {"request": 64, "task": 64},
-    "queries": {"name": None, "text": None, "request": 64, "file": None, "line": 64},
-    "http_calls": {"name": None, "text": None, "request": 64, "file": None, "line": 64},
-    "imports": {"name": None, "file": None, "line": 64},
-}
-_NEVER_NULL = ("id", "name", "method")
 
 
 class OpenZone(NamedTuple):
@@ -65,8 +56,7 @@ class OpenZones:
         self.time_ns = 0
         self.stacks: dict[int, list[OpenZone]] = {}
         self.spans: dict[int, list[OpenZone]] = {}
-        #: By the name of their process's pool and then by number: the table, and the row so far.
-        self.rows: dict[str, dict[int, tuple[str, Row]]] = {}
+        self.rows = RunningRows()
 
     def __iter__(self) -> Iterator[OpenZone]:
         return itertools.chain(*self.stacks.values(), *self.spans.values())
@@ -81,23 +71,7 @@ class OpenZones:
                 stack += map(_open_zone, as_list(zones, f"a list of zones in {key!r}"))
                 if not stack:
                     del held[track]
-        for pool_name, changes in as_object(checkpoint.get("rows", {}), "'rows'").items():
-            rows = self.rows.setdefault(pool_name, {})
-            for change in as_list(changes, "an entry of 'rows'"):
-                number, *state = as_list(change, "a change in 'rows'") or [None]
-                rows.pop(as_integer(number, "a running row's number", 0, 2**62), None)
-                if state and as_utf8(state[0], "a running row's table") in RUNNING_ROW_COLUMNS:
-                    rows[number] = _open_row(state)
-            if not rows:
-                del self.rows[pool_name]
-
-    def unfinished_rows(self, table: str) -> list[Row]:
-        return [
-            row | {"dur_ns": max(0, self.time_ns - row["start_ns"]), "finished": False}
-            for rows in self.rows.values()
-            for own_table, row in rows.values()
-            if own_table == table
-        ]
+        self.rows.apply(checkpoint)
 
 
 def as_time(value: Any, what: str) -> int:
@@ -116,22 +90,6 @@ def _open_zone(fields: Any) -> OpenZone:
     if zone.args is not None:
         as_utf8(zone.args, "a running zone's args")
     return zone
-
-
-def _open_row(state: list[Any]) -> tuple[str, Row]:
-    table, fields = as_list(state, "a running row's table and columns", 2)
-    as_object(fields, "a running row")
-    row: Row = {
-        "track": as_integer(required(fields, "track"), "a running row's track"),
-        "start_ns": as_time(required(fields, "start_ns"), "a running row's start_ns"),
-    }
-    for name, bits in RUNNING_ROW_COLUMNS[table].items():
-        value, what = fields.get(name), f"a running row's {name}"
-        if value is not None or name in _NEVER_NULL:
-            row[name] = (
-                as_integer(value, what, 0, 2 ** (bits - 1)) if bits else as_utf8(value, what)
-            )
-    return table, row
 
 
 def read_checkpoints(
