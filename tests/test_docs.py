@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its examples of a new format and a new command work."""
+"""The manual's links lead somewhere, and its examples of a new format, command and library work."""
 
 import functools
 import json
@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import python
+from support import python, whole_trace
 
 ROOT = Path(__file__).parents[1]
 EXTENDED = """
@@ -60,3 +60,18 @@ def test_adding_a_command(extended):
     assert json.loads(extended("threads", "a", "--format", "json").stdout) == [
         {"name": "main", "tid": None}
     ]
+
+
+def test_adding_a_library():
+    manual = (ROOT / "docs/internals/extending.md").read_text(encoding="utf-8")
+    (entry,) = re.findall(r'^"peewee": .*', manual, re.MULTILINE)
+    Path("peewee.py").write_text("class Database:\n def execute_sql(self, sql, params=None): ...")
+    extended = f"""
+from tracereel._cli.main import main
+from tracereel._collector.context.libraries import LIBRARIES, Query
+LIBRARIES |= {{{entry}}}
+main()
+"""
+    program = "import peewee; peewee.Database().execute_sql('select 1')"
+    python("-c", extended, "record", "-o", "run.reel", "-c", program)
+    assert whole_trace().queries["text"].to_pylist() == ["select ?"]

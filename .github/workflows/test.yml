@@ -37,7 +37,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: sudo apt-get update && sudo apt-get install --yes babeltrace2
+      - run: sudo apt-get update && sudo apt-get install --yes babeltrace2 postgresql
       - run: make test
         env:
           TRACEREEL_REQUIRE_TOOLS: "1"

@@ -2,7 +2,7 @@
 
 import pytest
 from serving import APPS, by_start, line_of, origin, record_app
-from support import HOOKS, counts, end_of, program, python, whole_trace, zones_named
+from support import HOOKS, counts, end_of, program, python, run_recorded, whole_trace, zones_named
 
 TABLES = "requests", "request_work", "queries", "http_calls", "imports", "collections"
 
@@ -46,3 +46,17 @@ def test_in_code_the_other_tables_are_the_same_without_it(monkeypatch):
             calls = counts(trace)
             found[context] = calls.keys(), calls["_find_and_load"], len(trace.tracks)
     assert found[True] == found[False]
+
+
+def test_code_that_first_runs_when_the_interpreter_has_no_modules_left():
+    """The hooks of `fork` are freed that late."""
+    code = """
+import os
+async def late(): pass
+class Last:
+    def __del__(self, write=os.write, late=late):
+        for _ in late().__await__(): pass
+        write(1, b"ran")
+os.register_at_fork(before=Last().__repr__)
+"""
+    assert run_recorded("-c", code).stdout == "ran"

@@ -4,11 +4,10 @@ A request may have thousands of them, so a row is a tuple here: a dict would dou
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from tracereel._collector.context.columns import route_columns
-from tracereel._collector.statements import mask_statement
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
 from tracereel.formats._reel.running_rows import BEGIN_COLUMNS
@@ -38,6 +37,13 @@ class OpenRows:
         self._pending: list[_Change] = []
         self._last_pending: list[_Change] = []
 
+    @cached_property
+    def mask(self) -> Callable[[str], tuple[str, str]]:
+        """Gives a statement's name and text. Its patterns would slow every recording's start."""
+        from tracereel._collector.statements import mask_statement
+
+        return mask_statement
+
     def request_id(self, number: int) -> int | None:
         """The id in the trace, for the probe's number of a request. 0 stands for none."""
         if not number:
@@ -57,7 +63,7 @@ class OpenRows:
 
     def set_statement(self, number: int, sql: str) -> None:
         if number in self.running and self.running[number][0] == "queries":
-            self._replace_name(number, *mask_statement(sql))
+            self._replace_name(number, *self.mask(sql))
 
     def end(self, number: int, time_ns: int, status: int, is_finished: bool = True) -> None:
         row = self.running.pop(number, None)

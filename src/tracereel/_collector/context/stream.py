@@ -4,7 +4,6 @@ from typing import Annotated
 
 from tracereel._collector.context.columns import http_call_columns, request_columns, route_columns
 from tracereel._collector.notes import Count, Id, Int32, Ticks
-from tracereel._collector.statements import mask_statement
 from tracereel._collector.streams import Stream
 
 #: A status or a port, or 0 for none.
@@ -36,9 +35,9 @@ class ContextStream(Stream):
     def on_query(
         self, number: Id, request: Count, file: str | None, line: Line, sql: str | None
     ) -> None:
-        name, text = (None, None) if sql is None else mask_statement(sql)
-        request_id = self.process.rows.request_id(request)
-        self._begin(number, "queries", (name, text, request_id, file, line or None))
+        rows = self.process.rows
+        name, text = (None, None) if sql is None else rows.mask(sql)
+        self._begin(number, "queries", (name, text, rows.request_id(request), file, line or None))
 
     def on_statement(self, number: Id, sql: str) -> None:
         self.process.rows.set_statement(number, sql)

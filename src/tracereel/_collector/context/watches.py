@@ -67,7 +67,7 @@ class Watch:
 
 
 class Request(Watch):
-    """Serves one request. If another such function called it, it only adds its `status`.
+    """Serves one request, unless it is called within another that has no response yet.
 
     `protocol` must be "http". `mount` is WSGI's SCRIPT_NAME, which comes before the path and the
     route. `status` is read at the end, and so is `stream`. If that is True or a generator, the

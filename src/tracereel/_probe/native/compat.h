@@ -191,6 +191,12 @@ static inline PyObject *class_attribute(PyTypeObject *type, PyObject *name)
 #endif
 }
 
+/* PyObject_GenericGetAttr, without the cost of an AttributeError. */
+static inline PyObject *instance_attribute(PyObject *object, PyObject *name)
+{
+    return _PyObject_GenericGetAttrWithDict(object, name, NULL, 1);
+}
+
 /* On 3.11 any allocation may start a collection, whose finalizers are the program's code. */
 
 static inline bool hold_off_collections(void) { return PY_VERSION_HEX < 0x030C0000 && PyGC_Disable(); }

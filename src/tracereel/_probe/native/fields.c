@@ -42,7 +42,7 @@ PyObject *plain_attribute(PyObject *object, PyObject *name)
     PyObject *in_class = class_attribute(Py_TYPE(object), name);
     bool is_computed = in_class && Py_TYPE(in_class)->tp_descr_get && !is_stored_field(in_class);
     Py_XDECREF(in_class);
-    PyObject *value = is_computed ? NULL : PyObject_GenericGetAttr(object, name);
+    PyObject *value = is_computed ? NULL : instance_attribute(object, name);
     if (!value)
         PyErr_Clear();
     return value;

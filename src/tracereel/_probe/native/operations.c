@@ -137,7 +137,7 @@ void close_http_call(const Watch *watch, const Event *event)
 static RowNumber begin_import(const Watch *watch, const Event *event)
 {
     PyObject *name = field_text(watch, FIELD_MODULE, event);
-    PyObject *loaded = dict_get(PyImport_GetModuleDict(), name); /* `import_module` asks for those too. */
+    PyObject *loaded = imported_as(name); /* `import_module` asks for those too. */
     RowNumber row = 0;
     if (name && (!loaded || loaded == Py_None)) {
         Origin origin = import_origin(event);

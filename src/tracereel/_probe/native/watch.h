@@ -49,6 +49,9 @@ static inline Frame *caller_of(const Event *event)
     return python_frame_from(running == event->frame ? running->previous : running);
 }
 
+/* A new reference, or NULL. PyImport_GetModuleDict would abort once the interpreter has let go of its modules. */
+static inline PyObject *imported_as(PyObject *name) { return dict_get(PySys_GetObject("modules"), name); }
+
 /* Dicts whose keys are numbers or addresses. The first two give a new reference, or NULL. */
 
 static inline PyObject *numbered_get(PyObject *dict, uint64_t number)

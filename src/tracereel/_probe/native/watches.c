@@ -99,7 +99,7 @@ static bool is_in_module(PyObject *globals, PyObject *module)
 static bool may_serve_requests(void)
 {
     for (int i = 1; i <= watch_count && !has_server; i++) {
-        PyObject *module = watches[i].act == serve_request ? dict_get(PyImport_GetModuleDict(), watches[i].module) : NULL;
+        PyObject *module = watches[i].act == serve_request ? imported_as(watches[i].module) : NULL;
         if (module)
             has_server = true;
         Py_XDECREF(module);
