@@ -1,11 +1,12 @@
-"""`diff` as a gate, and 64 traces on Dask."""
+"""`diff` as a gate, the cost of its causes, and 64 traces on Dask."""
 
 import itertools
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
 
-from measure import TRACEREEL, heading, medians, row, run, run_sections, verdict
+from measure import TRACEREEL, heading, medians, peak_mb, row, run, run_sections, verdict
 
 import tracereel
 
@@ -37,6 +38,13 @@ def index(number):
 
 for number in range(400):
     index(number)
+"""
+# It recurses, so it has far more paths of calls than functions.
+UNPARSE = """
+import argparse, ast, inspect, sys
+source = inspect.getsource(argparse)
+for _ in range(int(sys.argv[1])):
+    ast.unparse(ast.parse(source))
 """
 
 
@@ -71,6 +79,27 @@ def diff(folder):
         row(runs, "--relative" if relative else "as they are", *cells)
 
 
+def causes(folder):
+    def cpu_seconds(*command):
+        def once():
+            before = sum(os.times()[2:4])
+            run(*command)
+            return sum(os.times()[2:4]) - before
+
+        return min(once() for _ in range(5))
+
+    script, sides = folder / "unparse.py", (folder / "old.reel", folder / "new.reel")
+    script.write_text(UNPARSE)
+    heading("Finding causes", "Zones", "diff, CPU s", "stats of both, CPU s", "diff, peak MB")
+    for turns in (10, 100):
+        for path, factor in zip(sides, (1, 2), strict=True):
+            run(TRACEREEL, "record", "--quiet", "-o", path, script, factor * turns)
+        zones = sum(tracereel.open_many(sides).stats()["count"].to_pylist())
+        commands = [(TRACEREEL, name, *sides, "--jobs", 1) for name in ("diff", "stats")]
+        seconds = (f"{cpu_seconds(*command):.2f}" for command in commands)
+        row(f"{zones:,}", *seconds, f"{peak_mb(*commands[0]):.0f}")
+
+
 def dask(folder):
     from distributed import LocalCluster
 
@@ -103,4 +132,4 @@ def dask(folder):
 
 
 if __name__ == "__main__":
-    run_sections(diff, dask)
+    run_sections(diff, causes, dask)

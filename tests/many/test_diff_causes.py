@@ -215,16 +215,19 @@ def test_many_causes_in_one_call_of_a_library_are_its_callers():
     assert [roles[name][1] for name in ("main", "compile", "lex")] == ["caller", "callee", "callee"]
 
 
-def test_a_thread_that_waits_for_the_cause_is_none():
+@pytest.mark.parametrize(
+    ("wait", "module"), [("Thread.join", "threading"), ("EpollSelector.select", "selectors")]
+)
+def test_a_thread_that_waits_for_the_cause_is_none(wait, module):
     def program(work_ms, wait_ms):
-        main = call("main", 1, library("Thread.join", wait_ms, module="threading"))
+        main = call("main", 1, library(wait, wait_ms, module=module))
         return [main, library("Thread.run", 1, call("job", work_ms), module="threading")]
 
     found = compared(program(10, 10), program(110, 112))
     assert causes_of(found) == [("job", "ran longer", 100)]
-    assert roles_of(found)["Thread.join"] == roles_of(found)["main"] == ("job", "waiter")
+    assert roles_of(found)[wait] == roles_of(found)["main"] == ("job", "waiter")
     # The worker's change is too small to be what it waited for.
-    assert causes_of(compared(program(10, 10), program(20, 510)))[0][0] == "Thread.join"
+    assert causes_of(compared(program(10, 10), program(20, 510)))[0][0] == wait
 
 
 def test_an_event_loop_is_not_blamed_for_a_coroutine_that_awaits_more():
@@ -384,6 +387,24 @@ def test_with_mine_a_regression_shows_beside_less_idle_time_in_another_environme
     assert changes == {"orm: get": "same"} | dict.fromkeys(
         ["view", "<module>", "socketserver: BaseServer.serve_forever"], "slower"
     )
+
+
+def test_with_mine_a_killed_servers_work_is_judged_and_its_last_wait_is_not():
+    def run(path, work_ms, wait_ms):
+        orm = "/venv/lib/python3.11/site-packages/orm.py"
+        with tracereel.Writer(path) as writer:
+            writer._source.metadata["ending"] = {"clean": False, "how": "", "returncode": -15}
+            writer.zone("main", "main", 0, None, file="/app.py")
+            writer.zone("main", "serve", 1, None, file=orm)
+            writer.zone("main", "work", 2, work_ms * MS, file=orm)
+            writer.zone("main", "listen", 2 + work_ms * MS, None, file=orm)
+            writer.instant("main", "the end", (work_ms + wait_ms) * MS)
+        return path
+
+    old = run("old.reel", 100, 1000)
+    assert not tracereel.diff(old, run("a.reel", 100, 9000), mine=True, fail_above=10).failed
+    found = tracereel.diff(old, run("b.reel", 200, 1000), mine=True, fail_above=10)
+    assert (found.failed, causes_of(found)) == (True, [("orm: serve", "ran longer", 100)])
 
 
 def test_with_mine_a_library_call_leads_to_its_caller_and_include_looks_inside():

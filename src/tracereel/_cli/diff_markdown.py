@@ -1,11 +1,8 @@
 """A comparison as Markdown, for a pull request."""
 
-import re
-
 from tracereel._cli.diff_lines import Layout, SiteLine
-from tracereel._util.wording import printable
+from tracereel._cli.markdown import as_code
 
-_LONGEST = 200
 _FOLDED = "↳"
 
 
@@ -38,13 +35,3 @@ def _cells(line: SiteLine) -> list[str]:
     figures = [figure.replace("->", "→") for figure in figures]
     why = f"{_FOLDED} the same cause" if line.is_folded else line.why
     return [change, as_code(line.name), *figures, as_code(line.where), why]
-
-
-def as_code(text: str) -> str:
-    """The text as inline code, where neither HTML nor a mention has a meaning."""
-    text = printable(text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…")
-    # Some renderers take the backslash before an escaped bar for its escape.
-    text = text.replace("\\|", "\\ |").replace("|", "\\|")
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    space = " " if "`" in text else ""
-    return f"{fence}{space}{text}{space}{fence}" if text.strip() else ""

@@ -97,7 +97,8 @@ class Cause:
             case Kind.SPREAD:
                 return "changed by many small amounts in what it calls"
             case Kind.LIBRARY | Kind.IMPORTS:
-                text = f"makes {more} calls" if self.is_by_count else f"spends {more} time"
+                calls = "more calls" if reason.change > 0 else "fewer calls"
+                text = f"makes {calls}" if self.is_by_count else f"spends {more} time"
                 imports = "some imports" if has_other_imports else "imports"
                 text += f" in {imports if reason.kind == Kind.IMPORTS else callee}"
                 places = " and ".join(quote(_in_library(place)) for place in reason.mostly_in)

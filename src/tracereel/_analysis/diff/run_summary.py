@@ -17,10 +17,11 @@ from tracereel._analysis.stats.site_stats import columns_of
 from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._columnar.keys import SiteKeys
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, zone_columns
 from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._model.wrapper import unwrapped
 from tracereel._util.parallel import prefetch
 
 COLUMNS = ("self_ns", "total_ns", "outer_ns", "count")
@@ -103,6 +104,8 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
         finished_by_name[name] += self_ns
 
     kinds = site_kinds(source, keys, is_mine or source.has_idle_site)
+    if is_mine and unfinished.size:
+        _keep_only_last_waits(unfinished, unwrapped(whole))
     is_idle = kinds == SiteKind.IDLE
     is_matched = keys.matching(ranking.pattern) & ~is_idle
     kept = np.flatnonzero(numbers[COUNT] > 0)
@@ -149,6 +152,21 @@ def _totals(source: Source, keys: SiteKeys) -> tuple[npt.NDArray[np.int64], ...]
         finished_pairs(pairs),
         np.hstack(unfinished),
     )
+
+
+def _keep_only_last_waits(unfinished: npt.NDArray[np.int64], unfolded: Source) -> None:
+    """Cut each self time down to that of its track's innermost call before the fold.
+
+    A folded call has all that its library ever did, which must not pass for one idle wait.
+    """
+    innermost: dict[int, tuple[int, int]] = {}
+    for zones in map(zone_columns, unfolded.unfinished_zones()):
+        rows = np.column_stack([zones.track, zones.depth, zones.self_ns]).tolist()
+        for track, depth, self_ns in rows:
+            innermost[track] = max(innermost.get(track, (0, 0)), (depth, self_ns))
+    tracks, _, _, self_times, _ = unfinished
+    waits = [innermost.get(track, (0, 0))[1] for track in tracks.tolist()]
+    np.minimum(self_times, waits, out=self_times)
 
 
 def _open_stacks(

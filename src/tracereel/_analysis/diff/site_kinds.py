@@ -64,6 +64,8 @@ def _kind_in_whole(site: Row, function: str | None) -> SiteKind:
         return SiteKind.WAIT
     if function is None:
         return SiteKind.OWN
+    if function in known.WAIT_FOR_INPUT and function.startswith("selectors:"):
+        return SiteKind.WAIT  # So an event loop waits for the jobs that it gave to threads.
     if function in known.SERVE or function in known.SERVE_AND_WAIT:
         return SiteKind.DISPATCHER
     if function.startswith(("importlib._bootstrap", "zipimport:")):

@@ -6,8 +6,9 @@ from typing import Any
 import tracereel
 from tracereel._cli import options
 from tracereel._cli.diff_lines import Layout
-from tracereel._cli.diff_markdown import as_code, print_markdown
+from tracereel._cli.diff_markdown import print_markdown
 from tracereel._cli.diff_table import print_layout
+from tracereel._cli.markdown import as_code
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces
 from tracereel._cli.terminal import say, say_written
