@@ -216,7 +216,12 @@ def test_many_causes_in_one_call_of_a_library_are_its_callers():
 
 
 @pytest.mark.parametrize(
-    ("wait", "module"), [("Thread.join", "threading"), ("EpollSelector.select", "selectors")]
+    ("wait", "module"),
+    [
+        ("Thread.join", "threading"),
+        ("EpollSelector.select", "selectors"),
+        ("_worker", "concurrent/futures/thread"),
+    ],
 )
 def test_a_thread_that_waits_for_the_cause_is_none(wait, module):
     def program(work_ms, wait_ms):

@@ -59,7 +59,7 @@ class _Merger:
     def pass_over_dispatchers(self) -> None:
         """An event loop takes more steps only because the user's coroutines are resumed more."""
         for cause in list(self._causes.values()):
-            is_dispatcher = self._graph.kinds[cause.site] == SiteKind.DISPATCHER
+            is_dispatcher = self._graph.kinds[cause.site] in (SiteKind.DISPATCHER, SiteKind.WAIT)
             if is_dispatcher and cause.main_reason.calls:
                 down = self._flows.down_by_count[_sign(cause)]
                 if own := self._first_own(down.follow([(cause.site, abs(cause.change))])):

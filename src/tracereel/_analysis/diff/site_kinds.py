@@ -13,12 +13,14 @@ from tracereel._model.source import Source
 
 #: In the own-code view, one call of these packages holds an event loop.
 _LOOP_PACKAGES = ("asyncio: ", "uvicorn: ", "uvloop: ", "anyio: ", "trio: ", "aiohttp: run_app")
+_WAITING = known.WAIT_FOR_OTHERS | known.WAIT_FOR_WORK | known.SERVE_AND_WAIT
 
 
 class SiteKind(enum.IntEnum):
     OWN = 0
     LIBRARY = 1
-    #: It waits for another thread, process or task, where the change may begin.
+    #: It waits for another thread, process or task, where the change may begin. In between, it
+    #: may run own code as a DISPATCHER does.
     WAIT = 2
     #: It runs own code whenever that is due, as an event loop does.
     DISPATCHER = 3
@@ -60,13 +62,11 @@ def _kind_in_view(site: Row) -> SiteKind:
 
 def _kind_in_whole(site: Row, function: str | None) -> SiteKind:
     """`function` is "module:function" for a library's site."""
-    if function in known.WAIT_FOR_OTHERS or site["category"] == "task":
-        return SiteKind.WAIT
     if function is None:
-        return SiteKind.OWN
-    if function in known.WAIT_FOR_INPUT and function.startswith("selectors:"):
-        return SiteKind.WAIT  # So an event loop waits for the jobs that it gave to threads.
-    if function in known.SERVE or function in known.SERVE_AND_WAIT:
+        return SiteKind.WAIT if site["category"] == "task" else SiteKind.OWN
+    if function in _WAITING:
+        return SiteKind.WAIT
+    if function in known.SERVE:
         return SiteKind.DISPATCHER
     if function.startswith(("importlib._bootstrap", "zipimport:")):
         return SiteKind.IMPORTER
