@@ -4,6 +4,7 @@ Importing NumPy and pyarrow takes longer than the reading, so it does that while
 The collector keeps its memory and its GIL, and a failure here cannot change the exit status.
 """
 
+import gc
 import json
 import os
 import select
@@ -71,6 +72,7 @@ def main() -> None:
     from tracereel._cli.summary.answer import answer_lines
     from tracereel._util.bugs import report_bug
 
+    gc.disable()  # It ends soon, and collections would take a tenth of its time.
     pyarrow.array([""])  # Its first use imports pandas, where that is installed.
     has_input, _, _ = select.select([0], [], [], _LONGEST_WAIT_SECONDS)
     if not has_input or not (path := os.fsdecode(sys.stdin.buffer.read())):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import slices_within
+from tracereel._columnar.arrays import rebatch, slices_within
 from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._model.checks import Malformed
 from tracereel._model.limits import is_valid_range
@@ -33,6 +33,7 @@ from tracereel.formats._reel.zones import decode_zones
 
 # A larger file is verified when a whole table of zones is first read, and not for a time range.
 _VERIFY_AT_ONCE_BYTES = 64 << 20
+_CONTEXT_BATCH_BYTES = 1 << 20
 _TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES)
 #: The tables that only this format has.
 _INTERNAL_SCHEMAS = {
@@ -83,7 +84,10 @@ class ReelSource(Source):
             yield from self._decode_all(chunks, self._lifts)
             yield from self.remaining_zones()
         else:
-            yield from self._sound_rows(table, self._decode_all(chunks))
+            batches = self._decode_all(chunks)
+            if table in CONTEXT_TABLES:  # A service writes a few rows of each in every round.
+                batches = rebatch(batches, _CONTEXT_BATCH_BYTES)
+            yield from self._sound_rows(table, batches)
             if running := self._running_context(table):
                 yield from self._sound_rows(table, [batch_from_rows(SCHEMAS[table], running)])
 
@@ -170,7 +174,9 @@ class ReelSource(Source):
         if not chunks:
             return
         with progress.task(f"Reading {chunks[0].table}", sum(c.rows for c in chunks)) as advance:
-            for chunk, result in zip(chunks, parallel_map(self._try_decode, chunks), strict=True):
+            # Parsing JSON holds the GIL, so threads would only get in each other's way.
+            mapper = map if chunks[0].kind == Kind.ROWS else parallel_map
+            for chunk, result in zip(chunks, mapper(self._try_decode, chunks), strict=True):
                 if isinstance(result, Malformed):
                     self._report_chunk(chunk, result)
                 else:

@@ -48,9 +48,10 @@ def find(evidence: Evidence, groups: list[list[Call]]) -> Iterator[Finding]:
 def _long_steps(evidence: Evidence) -> Iterator[tuple[Call, list[LongZone]]]:
     """Each with the chain of calls that holds half of its time."""
     functions, zones = evidence.roles.functions, evidence.stored_long_zones.zones
-    if known.LOOP_STEP in functions or not known.RUN_EVENT_LOOP.isdisjoint(functions):
+    has_python_loop = known.LOOP_STEP in functions
+    if has_python_loop or not known.RUN_EVENT_LOOP.isdisjoint(functions):
         for zone in zones:
-            if _is_step(evidence, zone):
+            if _is_step(evidence, zone, has_python_loop):
                 yield (
                     Call(zone.track, zone.start_ns, zone.dur_ns, zone.depth),
                     zone.heaviest_chain(),
@@ -66,15 +67,16 @@ def _long_steps(evidence: Evidence) -> Iterator[tuple[Call, list[LongZone]]]:
         yield step, inside[0].heaviest_chain() if inside else []
 
 
-def _is_step(evidence: Evidence, zone: LongZone) -> bool:
+def _is_step(evidence: Evidence, zone: LongZone, has_python_loop: bool) -> bool:
     functions, parent = evidence.roles.functions, zone.parent
     if not zone.finished:
         return False  # That is for the finding about a stuck program.
     if functions[zone.site] == known.LOOP_STEP:
         return True
-    is_called_by_loop = parent and functions[parent.site] in known.RUN_EVENT_LOOP
-    is_task = evidence.roles.role_of(zone.site) == Role.OWN or known.LOOP_STEP not in functions
-    return bool(parent and is_called_by_loop and zone.depth == parent.depth + 1 and is_task)
+    if not parent or functions[parent.site] not in known.RUN_EVENT_LOOP:
+        return False
+    is_task = not has_python_loop or evidence.roles.role_of(zone.site) == Role.OWN
+    return is_task and zone.depth == parent.depth + 1
 
 
 def _blocking_ns(evidence: Evidence, step: Call, chain: list[LongZone]) -> int:
