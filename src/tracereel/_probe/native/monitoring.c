@@ -44,9 +44,11 @@ static inline bool needs_no_calls(const Thread *thread)
            && likely(probe.use_cycles);
 }
 
+static inline bool has_value(Moment moment) { return moment != STARTS && moment != RESUMES; }
+
 /* Code that is left out is not reported again, by the events that allow it. */
 #define CALLBACK(name, moment, try_usual, record, may_disable)                                                  \
-    static __attribute__((noinline)) PyObject *name##_in_full(PyObject *const *args, size_t nargsf)             \
+    static __attribute__((noinline)) PyObject *name##_in_full(PyObject *const *args)                            \
     {                                                                                                           \
         PyCodeObject *code = (PyCodeObject *)args[0];                                                           \
         ENTER(thread);                                                                                          \
@@ -58,19 +60,19 @@ static inline bool needs_no_calls(const Thread *thread)
         if (may_disable && tag_is_idle(code_tag(code)))                                                         \
             return Py_NewRef(disable);                                                                          \
         if (frame) /* Code that is not Python's can fire events too. */                                         \
-            record(&(Event){thread, frame, code, moment, PyVectorcall_NARGS(nargsf) > 2 ? args[2] : NULL});     \
+            record(&(Event){thread, frame, code, moment, has_value(moment) ? args[2] : NULL});                  \
         Py_RETURN_NONE;                                                                                         \
     }                                                                                                           \
                                                                                                                 \
     static PyObject *name(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *names)                \
     {                                                                                                           \
-        if (!is_event(args, nargsf, 1))                                                                         \
+        if (!is_event(args, nargsf, has_value(moment) ? 3 : 1))                                                 \
             Py_RETURN_NONE;                                                                                     \
         PyCodeObject *code = (PyCodeObject *)args[0];                                                           \
         Thread *thread = this_python_thread;                                                                    \
         if (needs_no_calls(thread) && likely(try_usual(thread, current_frame(*thread->state), code_tag(code)))) \
             Py_RETURN_NONE;                                                                                     \
-        return name##_in_full(args, nargsf);                                                                    \
+        return name##_in_full(args);                                                                            \
     }
 
 CALLBACK(on_start, STARTS, try_start, record_start, true)
