@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from in_process import command, command_json
+from scenes import Scene
 from support import assert_nested, cli, record
 
 import tracereel
@@ -154,6 +155,14 @@ def test_without_own_code_the_rows_are_packages():
 def test_a_library_call_may_be_named_without_its_package():
     rows = write(CALLS).callers("loads", mine=True).to_pylist()
     assert [(row["name"], row["count"]) for row in rows] == [("helper", 1)]
+
+
+def test_djangos_manager_is_shown_as_the_method_that_it_forwards_to():
+    scene, method = Scene(), "BaseManager._get_queryset_methods.<locals>.create_method.<locals>"
+    with scene.inside("view"), scene.inside(f"django/db/models/manager:{method}.manager_method"):
+        scene.call("django/db/models/manager:BaseManager.get_queryset")
+        scene.call("django/db/models/query:QuerySet.get")
+    assert scene.open().tree(mine=True)["name"].to_pylist() == ["view", "django: QuerySet.get"]
 
 
 def test_tables_for_people_count_recursion_once():

@@ -14,7 +14,7 @@ from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items
 
 # What a site is to the fold. roles.py describes each.
 cdef enum:
-    OWN, LIBRARY, PACKAGE, HIDDEN, IMPORT, WAIT, SERVE, SERVE_AND_WAIT
+    OWN, LIBRARY, PACKAGE, HIDDEN, IMPORT, WAIT, SERVE, SERVE_AND_WAIT, FORWARD
 
 cdef enum:
     NONE = -1
@@ -243,6 +243,8 @@ cdef class Folder:
             self_ns = zone.unspent_self
         if stack.length:
             (zone - 1).waiting_since = end
+            if (zone - 1).role == FORWARD and zone.role == LIBRARY and stack.length > 1:
+                (zone - 1).site = zone.site
         (<OpenZone *>stack.items)[zone.host].self += self_ns
         if zone.host == stack.length:
             (<Row *>push(&self.kept, sizeof(Row)))[0] = Row(

@@ -73,6 +73,12 @@ SERVE_AND_WAIT = RUN_EVENT_LOOP | _functions(
     werkzeug___reloader="ReloaderLoop.run",
 )
 
+#: One function stands in for many here, and its last call says for which.
+FORWARD = _functions(
+    django__db__models__manager="BaseManager._get_queryset_methods.<locals>.create_method"
+    ".<locals>.manager_method"
+)
+
 #: One step of asyncio's own event loop.
 LOOP_STEP = "asyncio.events:Handle._run"
 IMPORT = "importlib._bootstrap:_find_and_load"

@@ -39,6 +39,8 @@ class Role(enum.IntEnum):
     WAIT = 5
     SERVE = 6
     SERVE_AND_WAIT = 7
+    #: As LIBRARY, but shown as the last function that it calls.
+    FORWARD = 8
 
 
 class Roles:
@@ -133,6 +135,8 @@ class Roles:
             return Role.SERVE
         if function in known.SERVE_AND_WAIT:
             return Role.SERVE_AND_WAIT
+        if function in known.FORWARD and self.has_own_code:
+            return Role.FORWARD
         if origin.package in ("importlib", "zipimport") and site["file"].startswith("<frozen"):
             return Role.HIDDEN
         return Role.LIBRARY if self.has_own_code or not origin.module else Role.PACKAGE

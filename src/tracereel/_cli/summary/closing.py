@@ -12,6 +12,7 @@ from tracereel._collector.collector import Collector
 from tracereel._collector.launch.endings import Ending
 from tracereel._collector.launch.recorder import Recorder
 from tracereel._collector.tables import Site
+from tracereel._util.parallel import core_count
 from tracereel._util.shell import quoted
 from tracereel._util.wording import counted, duration, file_size
 
@@ -29,7 +30,7 @@ class Summary:
             say(f"Listening on {recorder.address}; `tracereel capture` records from there.")
         is_left_on = self._keeps_pid or recorder.server or recorder.options.last
         # On one core, it would slow the program's start down.
-        if self._has_answer(recorder) and not is_left_on and len(os.sched_getaffinity(0)) > 1:
+        if self._has_answer(recorder) and not is_left_on and core_count() > 1:
             self._answerer.start()
 
     def after_the_program(self, recorder: Recorder, ending: Ending) -> None:
