@@ -151,16 +151,13 @@ class Trace:
         """Why it was slow: the findings of `tracereel explain`, the most time at stake first.
 
         With the `name` of a function, a route or a set of frames: how its slowest differ from its
-        usual ones.
+        usual ones. A collection in Parquet gives what `Traces.explain` does.
         """
-        from tracereel._analysis.explain.finding import as_table
-        from tracereel._analysis.explain.findings import all_findings
-        from tracereel._analysis.explain.named import explain_named
+        from tracereel._analysis.explain.asking import Question, explain_one
 
         check_top(top)
-        evidence = self._evidence(part)
-        found = all_findings(evidence) if name is None else explain_named(evidence, name)
-        return as_table(found[: top or None])
+        question = Question(name, part_in(part), self._opening, 1)
+        return explain_one(self._source, question, top, self._part_listener)
 
     @spell_out_keywords
     def stats(

@@ -14,8 +14,8 @@ from tracereel._analysis.many import trace_set
 from tracereel._analysis.many.discovery import Paths, find_traces
 from tracereel._analysis.many.stats import stats_by_trace, summed_stats
 from tracereel._analysis.part import part_in
-from tracereel._analysis.part_options import DurationOptions, SelectionOptions
-from tracereel._analysis.ranking import Ranking, RowOptions
+from tracereel._analysis.part_options import DurationOptions, ExplainOptions, SelectionOptions
+from tracereel._analysis.ranking import Ranking, RowOptions, check_top
 from tracereel._api.keywords import spell_out_keywords
 from tracereel._api.trace import Trace
 from tracereel._errors import TraceWarning
@@ -41,6 +41,20 @@ class Traces(trace_set.TraceSet):
 
     def __repr__(self) -> str:
         return f"<tracereel.Traces of {len(self.paths):,} paths>"
+
+    @spell_out_keywords
+    def explain(
+        self, name: str | None = None, *, top: int | None = None, **part: Unpack[ExplainOptions]
+    ) -> pa.Table:
+        """The stragglers, and then the traces' own findings, each once. There is a column `trace`.
+
+        With the `name` of a function, a route or a set of frames: how that differs between them.
+        """
+        from tracereel._analysis.explain.asking import Question, explain_many
+
+        check_top(top)
+        question = Question(name, part_in(part), self._options, len(self.paths))
+        return explain_many(self, question, top)
 
     @spell_out_keywords
     def stats(

@@ -29,6 +29,15 @@ class Ending(NamedTuple):
         return not self.is_clean if self.returncode is None else self.returncode != 0
 
 
+class Crash(NamedTuple):
+    """Where a program that Tracy profiled has failed."""
+
+    track: int
+    ts_ns: int
+    message: str
+    stack_id: int | None
+
+
 class CheckedMetadata(NamedTuple):
     """The entries that tracereel acts on. One that is missing or odd is None or empty."""
 
@@ -54,9 +63,12 @@ class CheckedMetadata(NamedTuple):
     tracer: str | None
     app_info: list[str]
     section_names: list[str]
+    #: The labels of the traces that were merged into this one.
+    merged_traces: list[str]
     #: How many things of each kind the reader passed over.
     skipped: dict[str, int]
     ending: Ending | None
+    crash: Crash | None
     #: Whether its collector has not finished it: it is running, or it died.
     is_unfinished_recording: bool
 
@@ -78,8 +90,10 @@ def check_metadata(metadata: Metadata) -> CheckedMetadata:
         tracer=_tracer(_entry(metadata, "env", dict) or {}),
         app_info=_texts(metadata, "app_info"),
         section_names=[s["name"] for s in sections if isinstance(s.get("name"), str)],
+        merged_traces=_texts(metadata, "traces"),
         skipped=_mapping(metadata, "skipped", int),
         ending=_ending_of(metadata),
+        crash=_crash(_entry(metadata, "crash", dict) or {}),
         is_unfinished_recording="session" in metadata,
     )
 
@@ -92,6 +106,13 @@ def _int64(metadata: Metadata, key: str) -> int | None:
 def _mapping(metadata: Metadata, key: str, kind: type[_Value]) -> dict[str, _Value]:
     items = (_entry(metadata, key, dict) or {}).items()
     return {name: value for name, value in items if type(value) is kind}
+
+
+def _crash(stated: Metadata) -> Crash | None:
+    track, ts_ns = _int64(stated, "track"), _int64(stated, "ts_ns")
+    if track is None or ts_ns is None:
+        return None
+    return Crash(track, ts_ns, _entry(stated, "message", str) or "", _int64(stated, "stack_id"))
 
 
 def _tracer(environment: Metadata) -> str | None:

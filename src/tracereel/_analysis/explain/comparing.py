@@ -26,11 +26,13 @@ class Comparison:
         """`remark` is added to the first sentence."""
         activity = activity_line(self._evidence, self.slow, self.usual, self.extra_ns)
         path = self.difference.lines(is_brief=activity is not None)
+        if not self._evidence.is_recording and self._is_all_its_own():
+            path = ["No zone inside it holds the difference."]
         lines = [f"{self._headline()} {remark}".strip(), activity, *(path or self._in_libraries())]
         return Finding(
             kind="slow_call",
             at_stake_ns=at_stake_ns,
-            lines=[line for line in lines if line],
+            lines=[line for line in (*lines, *self.slow.remarks) if line],
             command=command,
             track=self.slow.track,
             start_ns=self.slow.start_ns,
@@ -38,6 +40,11 @@ class Comparison:
             accounts_for=frozenset(self.difference.keys),
             **self._place(),
         )
+
+    def _is_all_its_own(self) -> bool:
+        difference = self.difference
+        is_alone = bool(self.usual) and difference.keys == [self.subject.key]
+        return is_alone and difference.is_mostly_self_time
 
     def _headline(self) -> str:
         evidence, subject, slow = self._evidence, self.subject, self.slow
@@ -89,4 +96,4 @@ class Comparison:
 
 
 def usual_ones(subject: Subject, slow: Episode) -> list[Episode]:
-    return [usual for usual in subject.usual if usual.dur_ns < slow.dur_ns]
+    return [usual for usual in slow.usual or subject.usual if usual.dur_ns < slow.dur_ns]

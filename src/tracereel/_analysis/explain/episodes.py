@@ -45,6 +45,10 @@ class Episode:
     request: int | None = None
     #: `build_trees` fills it in. The root's self time is what no zone covers.
     tree: Node = field(default_factory=Node)
+    #: For a frame: the usual ones, with only its own tracks.
+    usual: "list[Episode]" = field(default_factory=list)
+    #: Sentences that a finding about it ends with.
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def end_ns(self) -> int:
@@ -126,7 +130,7 @@ class _TreeBuilder:
         paths = np.empty((self._calls.finish(), 3 + len(SUMS)), np.int64)
         self._calls.fill(len(paths), paths)
         root = self.episode.tree = Node(1, self.episode.dur_ns)
-        _fill(root, paths)
+        fill_tree(root, paths)
         if self._is_async:
             self._add_waits(root)
         root.self_ns = max(0, root.total_ns - sum(n.total_ns for n in root.children.values()))
@@ -155,7 +159,7 @@ class _TreeBuilder:
         _add_wait(root, [*suspended.get(last_task, []), AWAITING], self.episode.end_ns - busy_until)
 
 
-def _fill(root: Node, paths: NumpyArray) -> None:
+def fill_tree(root: Node, paths: NumpyArray) -> None:
     """Add the rows of a CallTree. A recursive call counts towards the outermost of its function."""
     chains: list[dict[int, Node]] = []  # For each depth so far: the nodes on its path, by key.
     has_recursion = False

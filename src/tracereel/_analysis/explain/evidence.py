@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracereel._analysis.explain import overlays
 from tracereel._analysis.explain._instances import Instances
 from tracereel._analysis.explain.commands import Commands
 from tracereel._analysis.explain.context import Context
@@ -21,7 +22,7 @@ from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._model.columns import NumpyArray, zone_columns
 from tracereel._model.rows import Row, TimeRange, ZoneColumns
-from tracereel._model.source import Source
+from tracereel._model.source import LATEST, Source
 from tracereel._util.parallel import prefetch
 
 # Up to this many zones of own code stay in memory, so that a closer look costs nothing.
@@ -62,7 +63,7 @@ class Evidence:
         self._view = own_code_of(stored, part)
         self.roles = self._view.roles
         stored.is_dull = np.isin(self.roles.table[:, 0], _WAITING)
-        self.functions = Functions(self.roles.sites)
+        self.functions = Functions(overlays.with_overlays_as_waits(self.roles.sites))
         self._can_seek = any(True for _ in whole.independent_zones())
         self._instances = Instances()
         #: The long zones of the own-code view, with keys as their sites.
@@ -74,6 +75,7 @@ class Evidence:
         self.start_ns, self.end_ns = selected.time_range() or (0, 0)
         origin_ns, _ = whole.time_range() or (0, 0)
         self.commands = Commands(whole.name, origin_ns, opening, part)
+        self.commands.names = self.functions.names
         #: Calls of Python last longer, and are disturbed more, than the zones of a C++ program.
         self.is_recording = whole.checked_metadata.python is not None
         self.is_python = self.is_recording or self.roles.has_libraries
@@ -114,11 +116,9 @@ class Evidence:
         found[self.pairs.caller[self.functions.having(roles.IDLE)[self.pairs.callee]]] = True
         return found[:-1]
 
-    @functools.cached_property
+    @property
     def first_zone_ns(self) -> int:
-        """About when the first zone began."""
-        firsts = (self.sampled(key)[0] for key in np.flatnonzero(self.numbers["count"]).tolist())
-        return min((call.start_ns for call in firsts), default=self.start_ns)
+        return self.start_ns if self._first_zone_ns == LATEST else self._first_zone_ns
 
     def slowest(self, key: int) -> list[Call]:
         """A few calls, the slowest first."""
@@ -149,6 +149,10 @@ class Evidence:
             for zones in self._zones_touching(window):
                 yield rows_of(zones, (zones.start_ns >= window[0]) & (zones.start_ns < window[1]))
 
+    def stored_zones(self) -> Iterator[ZoneColumns]:
+        """With the libraries' zones, and with their sites and not their keys."""
+        return map(zone_columns, self.source.zone_times())
+
     def stacks_at(self, moments: list[tuple[int, int]]) -> list[list[tuple[int, Call]]]:
         """For each track and time: the keys and calls that were running, outermost first."""
         stacks: list[list[tuple[int, Call]]] = [[] for _ in moments]
@@ -173,12 +177,14 @@ class Evidence:
 
     def _survey(self) -> None:
         totals, pairs = SiteTotals(), CallPairs()
+        as_work = overlays.without_async_self_time(self.tracks)
         kept: list[ZoneColumns] = []
-        count = 0
+        count, self._first_zone_ns = 0, LATEST
         for zones in prefetch(self._with_instances_noted()):
             totals.add(zones)
-            pairs.add(zones)
+            pairs.add(as_work(zones))
             count += zones.rows
+            self._first_zone_ns = int(zones.start_ns.min(initial=self._first_zone_ns))
             kept = [*kept, zones] if count <= _MOST_KEPT_ZONES else []
         self._kept = kept if count <= _MOST_KEPT_ZONES else None
         #: The columns of `stats`, with a row for each key.

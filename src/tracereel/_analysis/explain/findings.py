@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import cast
 
+from tracereel._analysis.explain import other_tools
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding, ranked
 from tracereel._analysis.explain.rules import (
@@ -43,4 +44,5 @@ def all_findings(evidence: Evidence) -> list[Finding]:
         *slow_import.find(evidence),
         *garbage.find(evidence),
     ]
-    return ranked([*found, *hot_code.find(evidence, found)])
+    found += hot_code.find(evidence, list(found))
+    return ranked(found) if evidence.is_recording else other_tools.completed(evidence, found)

@@ -11,8 +11,8 @@ from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row
 from tracereel._util.wording import location, shortened
 
-# PyTorch and others number the turns of a loop in their names.
-_TURN_NUMBER = re.compile(r"(?<=\w#)\d+$")
+# PyTorch and others number the turns of a loop in their names, or name a method by its object.
+_TURN_NUMBER = re.compile(r"(?<=\w#)\d+$|(?<= object at 0x)[0-9a-f]+(?=>$)")
 _NAMELESS = re.compile(r"(?:(.*?)\.<locals>\.)??<(?:listcomp|dictcomp|setcomp|genexpr|lambda)>.*")
 _NOT_OWN = (roles.LIBRARY, roles.WAIT, roles.IMPORT, roles.OUTSIDE, roles.IDLE, "gc", "task")
 

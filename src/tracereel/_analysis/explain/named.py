@@ -12,13 +12,18 @@ from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding, ranked
 from tracereel._analysis.explain.subjects import Subject
 from tracereel._analysis.names import names_like, names_matching, no_such
+from tracereel._errors import UsageError
 from tracereel._util.wording import counted
 
 _MOST_SUBJECTS, _MOST_OF_EACH = 3, 3
 
 
+class NoSuchNameError(UsageError):
+    """Nothing in a trace has the name. Work on many traces goes on with the others."""
+
+
 def explain_named(evidence: Evidence, name: str) -> list[Finding]:
-    found = sorted(_subjects(evidence, name), key=lambda subject: -subject.slowest[0].dur_ns)
+    found = sorted(subjects_named(evidence, name), key=lambda subject: -subject.slowest[0].dur_ns)
     chosen = [(s, slow) for s in found[:_MOST_SUBJECTS] for slow in _slow_ones(s)]
     build_trees(evidence, list({e for s, slow in chosen for e in (slow, *usual_ones(s, slow))}))
     return ranked(_finding(evidence, Comparison(evidence, *pair)) for pair in chosen)
@@ -30,7 +35,7 @@ def _slow_ones(subject: Subject) -> list[Episode]:
     return [first, *(other for other in others if other.dur_ns >= 2 * subject.median_ns)]
 
 
-def _subjects(evidence: Evidence, wanted: str) -> list[Subject]:
+def subjects_named(evidence: Evidence, wanted: str) -> list[Subject]:
     requests, functions = evidence.context.requests, evidence.functions
     routes = {requests.value("name", rows[0]): rows for rows in subjects.routes(evidence)}
     frames = {subject.name: subject for subject in subjects.of_frames(evidence)}
@@ -52,7 +57,8 @@ def _subjects(evidence: Evidence, wanted: str) -> list[Subject]:
     if found := found or _of_path(evidence, wanted):
         return found
     known = [*routes, *frames, *(functions.names[key] for key in keys)]
-    raise no_such(evidence.source, "finished call of own code, request or frame", wanted, known)
+    what = "finished call of own code, request or frame"
+    raise NoSuchNameError(*no_such(evidence.source, what, wanted, known).args)
 
 
 def _of_function(evidence: Evidence, key: int) -> Subject:

@@ -1,6 +1,5 @@
 """Things that happen many times, so that a slow one has usual ones to compare with."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ from tracereel._analysis.explain import episodes
 from tracereel._analysis.explain.context import Columns
 from tracereel._analysis.explain.episodes import Episode
 from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.frame_threads import narrow_to_one_thread
 from tracereel._model.columns import NumpyArray
 
 _MOST_SLOW, _MOST_USUAL = 8, 3
@@ -70,13 +70,16 @@ def of_route(evidence: Evidence, rows: NumpyArray) -> Subject:
     )
 
 
-def of_frames(evidence: Evidence) -> Iterator[Subject]:
+def of_frames(evidence: Evidence) -> list[Subject]:
     """A frame that begins before the first zone is the start-up. The last one is the exit."""
     frames = Columns(evidence.source, "frames", "name start_ns dur_ns")
     if not len(frames):
-        return
+        return []
     is_whole = (frames["dur_ns"] >= 0) & (frames.end_ns < evidence.end_ns)
     is_whole &= frames["start_ns"] > evidence.first_zone_ns
+    if evidence.source.format == "tracy" and not evidence.numbers["count"].any():
+        is_whole[:2] = False  # Tracy makes up two frames for the time before the first mark.
+    found = []
     for rows in frames.groups("name", np.flatnonzero(is_whole)):
         starts, lengths = frames["start_ns"][rows], frames["dur_ns"][rows]
         median_ns, *chosen = _slowest_and_usual(lengths)
@@ -85,7 +88,11 @@ def of_frames(evidence: Evidence) -> Iterator[Subject]:
             for numbers in chosen
         )
         name = frames.value("name", rows[0]) or "frame"
-        yield Subject("frame", name, len(rows), median_ns, slowest, usual, -1, lengths=lengths)
+        found.append(
+            Subject("frame", name, len(rows), median_ns, slowest, usual, -1, None, lengths)
+        )
+    narrow_to_one_thread(evidence, [(subject.slowest, subject.usual) for subject in found])
+    return found
 
 
 def _slowest_and_usual(lengths: NumpyArray) -> tuple[int, NumpyArray, NumpyArray]:

@@ -86,7 +86,7 @@ class Roles:
             return self.origins.of(file, is_launcher)
 
         def of_site(site: Row) -> Origin:
-            if site["category"] in ("builtin", "gc") and not site["file"]:
+            if _is_built_in(site):
                 return Origin(False, "")
             is_mark = self._is_recording and site["name"] != site["function"]
             is_folded_already = site["category"] in (LIBRARY, WAIT)
@@ -140,6 +140,12 @@ class Roles:
         if origin.package in ("importlib", "zipimport") and site["file"].startswith("<frozen"):
             return Role.HIDDEN
         return Role.LIBRARY if self.has_own_code or not origin.module else Role.PACKAGE
+
+
+def _is_built_in(site: Row) -> bool:
+    """VizTracer gives all calls the category FEE, and PyTorch names a built-in by its repr."""
+    is_named_so = site["category"] == "python_function" and site["name"].startswith("<built-in ")
+    return not site["file"] and (is_named_so or site["category"] in ("builtin", "gc", "FEE", "fee"))
 
 
 def _function_of(site: Row) -> str:

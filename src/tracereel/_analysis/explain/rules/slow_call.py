@@ -11,6 +11,7 @@ from tracereel._analysis.explain.context import covered_ns
 from tracereel._analysis.explain.episodes import Episode, build_trees
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
+from tracereel._analysis.explain.native_outliers import stands_out
 from tracereel._analysis.explain.subjects import Subject
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import stretch_of
@@ -39,6 +40,7 @@ def find(evidence: Evidence, blocked: Sequence[TimeRange]) -> Iterator[Finding]:
     for subject in _subjects(evidence):
         slow = [e for e in subject.slowest if _is_slow(evidence, subject, e, blocked)]
         slow = [e for e in slow if subject.noun != "call" or not _is_inside(e, chosen)]
+        slow = [e for e in slow if evidence.is_python or stands_out(evidence, subject, e)]
         if slow and len(chosen) < _MOST_SUBJECTS:
             slow.sort(key=lambda episode: episode.start_ns == subject.first_start_ns)
             chosen.append(_Outliers(subject, slow))
@@ -78,7 +80,7 @@ def _least_ns(evidence: Evidence) -> int:
     """Native programs' zones may all be short, so there a share of the trace will do."""
     if evidence.is_python:
         return _LEAST_IF_MORE_OFTEN_NS
-    return min(MS, evidence.busy_ns // 100)
+    return min(MS // 4, evidence.busy_ns // 100)
 
 
 def _is_slow(

@@ -74,12 +74,19 @@ def _ending(evidence: Evidence) -> str | None:
     """Words such as "when it was killed by SIGKILL". None if the program ended by itself."""
     metadata = evidence.source.checked_metadata
     if (ending := metadata.ending) is None:
-        return "where the recording ends" if metadata.is_unfinished_recording else None
+        if metadata.is_unfinished_recording:
+            return "where the recording ends"
+        return "where the trace is cut off" if _is_cut_off(evidence) else None
     if ending.how.startswith("killed by"):
         return f"when the program was {ending.how}"
     if not ending.is_clean:
         return f"when the program ended ({shortened(ending.how)})"
     return "when the recording was taken" if ending.how.endswith("ran on") else None
+
+
+def _is_cut_off(evidence: Evidence) -> bool:
+    """Tools that write JSON as they go, such as CMake, leave it so when they are killed."""
+    return evidence.source.format == "chrome" and bool(evidence.source.damage)
 
 
 def _returncode(evidence: Evidence) -> int | None:
@@ -91,7 +98,7 @@ def _has_crashed(evidence: Evidence) -> bool:
     """Then even a call that had only just begun is worth naming."""
     ending = evidence.source.checked_metadata.ending
     was_asked_to_end = _returncode(evidence) in (-signal.SIGINT, -signal.SIGTERM)
-    return bool(ending and not ending.is_clean and not was_asked_to_end)
+    return bool(not ending.is_clean and not was_asked_to_end if ending else _is_cut_off(evidence))
 
 
 def _is_long(evidence: Evidence, dur_ns: int) -> bool:

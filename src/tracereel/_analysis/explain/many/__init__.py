@@ -1,0 +1,1 @@
+"""Findings about many traces: the straggler, and what their own findings have in common."""

@@ -1,0 +1,152 @@
+"""One trace in a size that does not follow its number of zones, to set beside other traces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereel._analysis.explain.episodes import Node
+from tracereel._analysis.explain.evidence import Call, Evidence, rows_of
+from tracereel._analysis.explain.many.waits import is_collective
+from tracereel._analysis.own_code import roles
+from tracereel._columnar._calls import SUMS, CallTree
+from tracereel._model.columns import NumpyArray
+from tracereel._model.rows import Row, ZoneColumns
+
+# Beyond this many waits, the earlier half is added up, and no longer checked for overlaps.
+_MOST_WAITS = 1_000_000
+
+
+class Site(NamedTuple):
+    name: str
+    function: str | None
+    file: str | None
+    line: int | None
+    category: str | None
+    #: Whether its time is that of waiting for other ranks or threads.
+    is_wait: bool
+
+    def as_row(self) -> Row:
+        return self._asdict() | {"color": None}
+
+
+@dataclass(eq=False)
+class Profile:
+    #: What the user calls the trace.
+    label: str
+    #: From the start of its first zone to the end of its last.
+    span_ns: int = 0
+    #: The self time of all threads, but for their waits.
+    busy_ns: int = 0
+    #: The time in which some thread was in a collective, and the one with most of that.
+    collective_ns: int = 0
+    collective: str = ""
+    sites: list[Site] = field(default_factory=list)
+    #: For each of `sites`, the track, start and length of its slowest call, or -1 three times.
+    slowest: NumpyArray = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+    #: The longest paths of calls, parents first: parent, site, count, total and self time.
+    paths: NumpyArray = field(default_factory=lambda: np.zeros((0, 5), np.int64))
+    has_all_paths: bool = True
+
+    def keep_tree(self, evidence: Evidence, table: NumpyArray, most_paths: int) -> None:
+        """`table` is like `paths`, with the evidence's keys as its sites."""
+        self.has_all_paths = len(table) <= most_paths
+        rows = np.sort(np.argsort(-table[:, 3], kind="stable")[:most_paths])
+        new_rows = np.full(len(table) + 1, -1)  # Its last entry is for a parent of -1.
+        new_rows[rows] = np.arange(len(rows))
+        keys, sites = np.unique(table[rows, 1], return_inverse=True)
+        self.paths = np.column_stack([new_rows[table[rows, 0]], sites, table[rows, 2:]])
+        is_wait = _waits(evidence)
+        fields = Site._fields[:-1]
+        self.sites = [
+            Site._make([*(evidence.functions.sites[key][f] for f in fields), bool(is_wait[key])])
+            for key in keys.tolist()
+        ]
+        calls = [[*evidence.slowest(key), Call(-1, -1, -1, -1)][0] for key in keys.tolist()]
+        self.slowest = np.array([call[:3] for call in calls], np.int64).reshape(-1, 3)
+
+
+def profiles_of(
+    evidence: Evidence, labels: Sequence[str], owner_of_track: NumpyArray, most_paths: int
+) -> list[Profile]:
+    """A profile for each label, of the tracks that have its number as their owner."""
+    is_collective_key = _collectives(evidence)
+    builders = [_Builder(is_collective_key) for _ in labels]
+    for zones in evidence.zones_starting_in([(evidence.start_ns, evidence.end_ns + 1)]):
+        owners = owner_of_track.take(zones.track)
+        for owner in np.flatnonzero(np.bincount(owners)).tolist():
+            builders[owner].add(zones if len(labels) == 1 else rows_of(zones, owners == owner))
+    pairs = zip(builders, labels, strict=True)
+    return [builder.finish(evidence, label, most_paths) for builder, label in pairs]
+
+
+def table_of(tree: Node) -> NumpyArray:
+    """A tree as `Profile.keep_tree` takes it."""
+    rows: list[tuple[int, ...]] = []
+    waiting = [(-1, key, node) for key, node in tree.children.items()]
+    while waiting:
+        parent, key, node = waiting.pop()
+        waiting += [(len(rows), *child) for child in node.children.items()]
+        rows.append((parent, key, node.count, node.total_ns, node.self_ns))
+    return np.array(rows, np.int64).reshape(-1, 5)
+
+
+class _Builder:
+    def __init__(self, is_collective_key: NumpyArray) -> None:
+        self._is_collective_key = is_collective_key
+        self._tree = CallTree()
+        self._edges: list[int] = []
+        self._waits, self._earlier_waits_ns = np.zeros((0, 2), np.int64), 0
+
+    def add(self, zones: ZoneColumns) -> None:
+        self._tree.add(zones)
+        ends = zones.start_ns + zones.dur_ns
+        edges = [*self._edges, int(zones.start_ns.min()), int(ends.max())]
+        self._edges = [min(edges), max(edges)]
+        if len(rows := np.flatnonzero(self._is_collective_key.take(zones.site))):
+            new = np.column_stack([zones.start_ns[rows], ends[rows]])
+            self._waits = _union(np.concatenate([self._waits, new]))
+        if len(self._waits) > _MOST_WAITS:
+            earlier, self._waits = np.split(self._waits, [len(self._waits) // 2])
+            self._earlier_waits_ns += int(np.diff(earlier).sum())
+
+    def finish(self, evidence: Evidence, label: str, most_paths: int) -> Profile:
+        paths = np.empty((self._tree.finish(), 3 + len(SUMS)), np.int64)
+        self._tree.fill(len(paths), paths)
+        parents, keys, _, counts, total_ns, self_ns, unfinished = paths.T
+        start_ns, end_ns = self._edges or (0, 0)
+        profile = Profile(label, end_ns - start_ns, int(self_ns[~_waits(evidence)[keys]].sum()))
+        if len(rows := np.flatnonzero(self._is_collective_key[keys])):
+            profile.collective_ns = self._earlier_waits_ns + int(np.diff(self._waits).sum())
+            longest = int(np.bincount(keys[rows], total_ns[rows]).argmax())
+            site, name = evidence.functions.sites[longest], evidence.functions.name(longest)
+            profile.collective = "torch.distributed" if site["name"].endswith("wrapper") else name
+            if len(np.unique(keys[rows])) > 1:
+                profile.collective += " and other collectives"
+        table = np.column_stack([parents, keys, counts + unfinished, total_ns, self_ns])
+        profile.keep_tree(evidence, table, most_paths)
+        return profile
+
+
+def _collectives(evidence: Evidence) -> NumpyArray:
+    """For each key. A function such as `test_all_reduce`, which holds the work, is none."""
+    functions, pairs = evidence.functions, evidence.pairs
+    is_named = np.array([is_collective(site) for site in functions.sites], np.bool_)
+    is_work = (functions.are_own & ~is_named)[pairs.callee] & (pairs.caller >= 0)
+    work_ns = np.bincount(pairs.caller[is_work], pairs.total_ns[is_work], len(functions))
+    total_ns = np.bincount(pairs.callee, pairs.total_ns, len(functions))
+    return np.asarray(is_named & (10 * work_ns <= total_ns))
+
+
+def _waits(evidence: Evidence) -> NumpyArray:
+    is_known = evidence.functions.having(roles.WAIT, roles.IDLE, "task")
+    return np.asarray(is_known | _collectives(evidence))
+
+
+def _union(time_ranges: NumpyArray) -> NumpyArray:
+    """The time that some ranges cover, as ranges that do not overlap."""
+    starts, ends = time_ranges[np.argsort(time_ranges[:, 0], kind="stable")].T
+    reach = np.maximum.accumulate(ends)
+    firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1]))
+    return np.column_stack([starts[firsts], reach[np.append(firsts[1:], len(starts)) - 1]])
