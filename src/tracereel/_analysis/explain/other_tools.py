@@ -62,12 +62,13 @@ def _with_hot_code_as_one(evidence: Evidence, findings: list[Finding]) -> list[F
 
 
 def _without_repeats(findings: list[Finding]) -> list[Finding]:
-    """One hitch shows in every set of frames, and in the zones of the frames' own name."""
+    """One hitch shows in every set of frames, and in each zone on the path to its cause."""
     slow = [finding for finding in findings if finding.kind == "slow_call"]
     slow.sort(key=lambda finding: finding.name != "Frame" or finding.file is not None)
     kept: list[Finding] = []
     for finding in slow:
-        if not any(_is_same_hitch(finding, other) for other in kept):
+        is_part = any(frozenset() < finding.accounts_for < other.accounts_for for other in slow)
+        if not is_part and not any(_is_same_hitch(finding, other) for other in kept):
             kept.append(finding)
     shown = set(map(id, kept[:_MOST_SLOW_CALLS]))
     return [f for f in findings if f.kind != "slow_call" or id(f) in shown]

@@ -38,8 +38,10 @@ def find(evidence: Evidence, blocked: Sequence[TimeRange]) -> Iterator[Finding]:
     """What was slow while the event loop was `blocked` is left to the finding about that."""
     chosen: list[_Outliers] = []
     for subject in _subjects(evidence):
+        # A native program's other slow calls often have other causes, which are worth naming.
+        shown = [_Outliers(s, slow if evidence.is_python else slow[:1]) for s, slow in chosen]
         slow = [e for e in subject.slowest if _is_slow(evidence, subject, e, blocked)]
-        slow = [e for e in slow if subject.noun != "call" or not _is_inside(e, chosen)]
+        slow = [e for e in slow if subject.noun != "call" or not _is_inside(e, shown)]
         slow = [e for e in slow if evidence.is_python or stands_out(evidence, subject, e)]
         if slow and len(chosen) < _MOST_SUBJECTS:
             slow.sort(key=lambda episode: episode.start_ns == subject.first_start_ns)
