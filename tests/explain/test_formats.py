@@ -263,6 +263,17 @@ def test_a_slow_step(count, slow, sentence):
     assert [row["kind"] for row in explain("torch.json", "ProfilerStep#1")] == ["step"]
 
 
+def test_kernels_without_steps():
+    events = [event("aten::mm", 0, 9000), event("sgemm", 100, 700, "kernel", 7, 0)]
+    write_torch("torch.json", [*events, event("sgemm", 500, 500, "kernel", 8, 0)])
+    (found,) = of_kind("gpu", explain("torch.json"))
+    assert found["text"].splitlines() == [
+        "The GPU is busy for 900 us, 10% of the trace, so it mostly waits for the CPU.",
+        "On the GPU, the most time is in sgemm, 1.20 ms.",
+    ]
+    assert [row["name"] for row in follow_json(found)] == ["sgemm"]
+
+
 def test_real_steps_on_the_cpu():
     path = DATA / "chrome" / "torch_cpu_train.json.gz"
     totals = csv.DictReader(path.with_name("torch_cpu_train.all.csv").read_text().splitlines())
@@ -297,7 +308,8 @@ def test_a_compilers_slowest_file():
             lengths[e["ts"] - begins.pop()] = e["args"]["path"]
     first = explain(path)[0]
     assert first["name"] == "checkSourceFile"
-    assert f'of {max(lengths) / 1000:.0f} ms, has path "{lengths[max(lengths)]}"' in first["text"]
+    assert first["dur_ns"] == pytest.approx(max(lengths) * US, abs=2)
+    assert f'That call has path "{lengths[max(lengths)]}"' in first["text"]
 
 
 def test_clangs_totals_and_nodes_promises_are_no_work():
@@ -331,7 +343,8 @@ def test_an_outlier_planted_in_a_real_trace(path):
             if zone["track"] == same[len(same) // 2]["track"]:
                 start, end = start + more * (start > at), end + more * (end > at)
             writer.zone(str(zone["track"]), zone["name"], start, end - start)
-    assert any(name in row["text"] for row in explain("planted.reel")[:2])
+    found = [row for row in explain("planted.reel")[:3] if name in row["text"]]
+    assert any(row["start_ns"] <= at < row["start_ns"] + row["dur_ns"] for row in found)
 
 
 def test_only_samples():

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from following import MS, event, explain, follow, follow_json, of_kind, write_torch
 from in_process import command, command_json
+from scenes import Scene
 from support import DATA, TRACEREEL, program, start
 
 import tracereel
@@ -217,6 +218,34 @@ def test_a_name():
     (even,) = explain_many("compute")
     assert "No trace stands out." in even["text"]
     assert "'load'" in command("explain", "runs/rank*", "laod", status=2).stderr
+
+
+def test_a_route():
+    os.mkdir("runs")
+    for host, lookups in ("a", 1), ("b", 6), ("c", 1):
+        scene = Scene()
+        for _ in range(5):
+            with scene.serving("GET /orders/{n}", "GET /orders/1"), scene.inside("orders"):
+                for _ in range(lookups):
+                    scene.call("look_up", 4)
+            with scene.serving("GET /health", "GET /health"):
+                scene.call("look_up", 50)
+        scene.open(f"runs/{host}.reel").close()
+    (found,) = explain_many("/orders/{n}")
+    assert (found["name"], found["trace"]) == ("GET /orders/{n}", "runs/b.reel")
+    assert "120 ms for 5 requests in runs/b.reel, and 20.0 ms for 5 requests" in found["text"]
+    assert "look_up ran more often: 30 times, and usually 5 times." in found["text"]
+
+
+def test_a_recording_that_only_idled_for_longer():
+    os.mkdir("runs")
+    for host, idle_ms in ("a", 100), ("b", 3000), ("c", 100):
+        scene = Scene()
+        with scene.inside("main"):
+            scene.call("work", 300)
+            scene.call("queue:Queue.get", idle_ms)
+        scene.open(f"runs/{host}.reel").close()
+    assert stragglers() == []
 
 
 @pytest.mark.parametrize("wait", ["gloo:all_reduce", "ncclDevKernel_AllReduce_Sum_f32"])

@@ -14,7 +14,7 @@ from tracereel._model.rows import ZoneColumns
 
 STEP_NAME = "ProfilerStep#*"
 _AUTOGRAD = "autograd::engine::"
-_ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
+ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
 
 
 @dataclass(eq=False)
@@ -61,7 +61,7 @@ def all_steps(evidence: Evidence) -> list[Step]:
 def load(evidence: Evidence, steps: Sequence[Step]) -> None:
     """All in one pass over the zones."""
     functions = evidence.functions
-    is_kernel = functions.having(*_ON_THE_GPU)
+    is_kernel = functions.having(*ON_THE_GPU)
     is_on_cpu = ~is_kernel & ~functions.having(roles.WAIT, roles.IDLE, roles.OUTSIDE)
     is_on_cpu &= np.array([name != STEP_NAME for name in functions.names], np.bool_)
     is_autograd = np.array([name.startswith(_AUTOGRAD) for name in functions.names], np.bool_)
@@ -114,7 +114,7 @@ def _leave_out_waiting_for_autograd(
 
 
 def _busiest_gpu(evidence: Evidence, step: Step, kernels: ZoneColumns) -> ZoneColumns | None:
-    if not evidence.functions.having(*_ON_THE_GPU).any():
+    if not evidence.functions.having(*ON_THE_GPU).any():
         return None
     starts, ends = time_ranges(kernels).clip(step.call.start_ns, step.call.end_ns).T
     kernels = kernels._replace(start_ns=starts, dur_ns=ends - starts, self_ns=ends - starts)

@@ -22,6 +22,7 @@ def add_details(evidence: Evidence, findings: Sequence[Finding]) -> None:
         for finding in findings
         if finding.kind in ("slow_call", "hot_code", "stuck") and finding.track is not None
         if finding.start_ns is not None and finding.dur_ns is not None
+        if finding.kind != "hot_code" or 10 * finding.dur_ns >= finding.at_stake_ns
     ]
     if not wanted:
         return

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracereel._analysis.explain.coverage import Coverage
 from tracereel._analysis.explain.episodes import Node
 from tracereel._analysis.explain.evidence import Call, Evidence, rows_of
 from tracereel._analysis.explain.many.waits import is_collective
@@ -13,9 +14,6 @@ from tracereel._analysis.own_code import roles
 from tracereel._columnar._calls import SUMS, CallTree
 from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row, ZoneColumns
-
-# Beyond this many waits, the earlier half is added up, and no longer checked for overlaps.
-_MOST_WAITS = 1_000_000
 
 
 class Site(NamedTuple):
@@ -97,7 +95,7 @@ class _Builder:
         self._is_collective_key = is_collective_key
         self._tree = CallTree()
         self._edges: list[int] = []
-        self._waits, self._earlier_waits_ns = np.zeros((0, 2), np.int64), 0
+        self._waits = Coverage()
 
     def add(self, zones: ZoneColumns) -> None:
         self._tree.add(zones)
@@ -105,11 +103,7 @@ class _Builder:
         edges = [*self._edges, int(zones.start_ns.min()), int(ends.max())]
         self._edges = [min(edges), max(edges)]
         if len(rows := np.flatnonzero(self._is_collective_key.take(zones.site))):
-            new = np.column_stack([zones.start_ns[rows], ends[rows]])
-            self._waits = _union(np.concatenate([self._waits, new]))
-        if len(self._waits) > _MOST_WAITS:
-            earlier, self._waits = np.split(self._waits, [len(self._waits) // 2])
-            self._earlier_waits_ns += int(np.diff(earlier).sum())
+            self._waits.add(np.column_stack([zones.start_ns[rows], ends[rows]]))
 
     def finish(self, evidence: Evidence, label: str, most_paths: int) -> Profile:
         paths = np.empty((self._tree.finish(), 3 + len(SUMS)), np.int64)
@@ -118,7 +112,7 @@ class _Builder:
         start_ns, end_ns = self._edges or (0, 0)
         profile = Profile(label, end_ns - start_ns, int(self_ns[~_waits(evidence)[keys]].sum()))
         if len(rows := np.flatnonzero(self._is_collective_key[keys])):
-            profile.collective_ns = self._earlier_waits_ns + int(np.diff(self._waits).sum())
+            profile.collective_ns = self._waits.time_ns
             longest = int(np.bincount(keys[rows], total_ns[rows]).argmax())
             site, name = evidence.functions.sites[longest], evidence.functions.name(longest)
             profile.collective = "torch.distributed" if site["name"].endswith("wrapper") else name
@@ -142,11 +136,3 @@ def _collectives(evidence: Evidence) -> NumpyArray:
 def _waits(evidence: Evidence) -> NumpyArray:
     is_known = evidence.functions.having(roles.WAIT, roles.IDLE, "task")
     return np.asarray(is_known | _collectives(evidence))
-
-
-def _union(time_ranges: NumpyArray) -> NumpyArray:
-    """The time that some ranges cover, as ranges that do not overlap."""
-    starts, ends = time_ranges[np.argsort(time_ranges[:, 0], kind="stable")].T
-    reach = np.maximum.accumulate(ends)
-    firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1]))
-    return np.column_stack([starts[firsts], reach[np.append(firsts[1:], len(starts)) - 1]])

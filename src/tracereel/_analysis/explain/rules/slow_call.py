@@ -44,7 +44,9 @@ def find(evidence: Evidence, blocked: Sequence[TimeRange]) -> Iterator[Finding]:
         slow = [e for e in slow if subject.noun != "call" or not _is_inside(e, shown)]
         slow = [e for e in slow if evidence.is_python or stands_out(evidence, subject, e)]
         if slow and len(chosen) < _MOST_SUBJECTS:
-            slow.sort(key=lambda episode: episode.start_ns == subject.first_start_ns)
+            # The first call often only warms up. Another tool's trace may be all about that.
+            if evidence.is_python or slow[0].dur_ns < 5 * slow[:2][-1].dur_ns:
+                slow.sort(key=lambda episode: episode.start_ns == subject.first_start_ns)
             chosen.append(_Outliers(subject, slow))
     build_trees(evidence, [e for s, slow in chosen for e in (slow[0], *usual_ones(s, slow[0]))])
     compared = [(Comparison(evidence, subject, slow[0]), slow) for subject, slow in chosen]

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tracereel._analysis.explain import episodes, steps
+from tracereel._analysis.explain.coverage import Coverage
 from tracereel._analysis.explain.difference import Difference
 from tracereel._analysis.explain.episodes import Episode
-from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.evidence import Evidence, rows_of
 from tracereel._analysis.explain.finding import Finding, ranked
 from tracereel._analysis.explain.steps import STEP_NAME, Step
 from tracereel._analysis.names import names_matching
@@ -18,12 +19,12 @@ from tracereel._util.wording import counted, duration
 # Steps repeat the same work, so less is needed than for a call. Two say little of their spread.
 _TIMES_USUAL, _TIMES_THE_OTHER = 1.25, 1.5
 _MOST_NAMED, _MOST_USUAL = 3, 3
-_GPU_WAITS_BELOW, _GPU_BOUND_ABOVE = 0.6, 0.85
+_GPU_WAITS_BELOW, _GPU_BOUND_ABOVE = 0.5, 0.85
 
 
 def find(evidence: Evidence, all_steps: Sequence[Step]) -> list[Finding]:
     if not all_steps:
-        return []
+        return _without_steps(evidence)
     by_length = sorted(all_steps, key=lambda step: -step.dur_ns)
     usual = by_length[len(by_length) // 2]
     factor = _TIMES_THE_OTHER if len(all_steps) == 2 else _TIMES_USUAL
@@ -95,15 +96,44 @@ def _breakdown(
     )
 
 
-def _gpu_lines(evidence: Evidence, step: Step) -> Iterator[str]:
-    busy_ns = step.covered_ns(step.gpu)
-    share = busy_ns / max(1, step.dur_ns)
-    verdict = ""
+def _without_steps(evidence: Evidence) -> list[Finding]:
+    """A program that never calls the profiler's `step` still has its GPU's share."""
+    is_kernel = evidence.functions.having(*steps.ON_THE_GPU)
+    if not evidence.self_ns[is_kernel].any():
+        return []
+    by_device: dict[int, Coverage] = {}
+    devices = np.array([track["pid"] or 0 for track in evidence.tracks])
+    tracks: set[int] = set()
+    for zones in evidence.zones_starting_in([(evidence.start_ns, evidence.end_ns + 1)]):
+        kernels = rows_of(zones, is_kernel[zones.site])
+        tracks.update(np.unique(kernels.track).tolist())
+        for device in np.unique(devices[kernels.track]).tolist():
+            own = steps.time_ranges(kernels)[devices[kernels.track] == device]
+            by_device.setdefault(device, Coverage()).add(own)
+    busy_ns = max(coverage.time_ns for coverage in by_device.values())
+    times = Counter({key: int(evidence.self_ns[key]) for key in np.flatnonzero(is_kernel).tolist()})
+    lines = [
+        _how_busy(busy_ns, evidence.end_ns - evidence.start_ns, "trace"),
+        f"On the GPU, the most time is in {_largest(evidence, +times)}.",
+    ]
+    threads = list(dict.fromkeys(map(evidence.thread_option, sorted(tracks))))
+    command = evidence.commands.stats(thread=threads)
+    [(key, time_ns)] = times.most_common(1)
+    return [Finding("gpu", evidence.functions.names[key], time_ns, lines, command)]
+
+
+def _how_busy(busy_ns: int, whole_ns: int, whole: str) -> str:
+    share, verdict = busy_ns / max(1, whole_ns), ""
     if share < _GPU_WAITS_BELOW:
-        verdict = ", so it mostly waits for the CPU" if share < 0.5 else ", and waits for the CPU"
+        verdict = ", so it mostly waits for the CPU"
     elif share >= _GPU_BOUND_ABOVE:
         verdict = ", so it sets the pace"
-    yield f"The GPU is busy for {duration(busy_ns)}, {share:.0%} of the step{verdict}."
+    return f"The GPU is busy for {duration(busy_ns)}, {share:.0%} of the {whole}{verdict}."
+
+
+def _gpu_lines(evidence: Evidence, step: Step) -> Iterator[str]:
+    busy_ns = step.covered_ns(step.gpu)
+    yield _how_busy(busy_ns, step.dur_ns, "step")
     if times := steps.self_times(step.gpu):
         yield f"On the GPU, the most time is in {_largest(evidence, times)}."
     start_ns, end_ns = _longest_gap(step)
