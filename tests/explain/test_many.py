@@ -19,6 +19,7 @@ from tracereel.formats._registry import open_source
 
 HEADER = "kind,name,file,line,at_stake_ns,track,start_ns,dur_ns,text,command,trace"
 STEPS = 10
+COLLECTIVE = "torch/distributed/c10d_logger:_exception_logger.<locals>.wrapper"
 
 
 def write_rank(path, load_ms=10, loads=1, wait=None, step_ms=None, hitch_ms=0):
@@ -235,6 +236,36 @@ def test_a_route():
     assert (found["name"], found["trace"]) == ("GET /orders/{n}", "runs/b.reel")
     assert "120 ms for 5 requests in runs/b.reel, and 20.0 ms for 5 requests" in found["text"]
     assert "look_up ran more often: 30 times, and usually 5 times." in found["text"]
+
+
+def record_ranks(import_ms, work_ms, wait):
+    """A rank waits in `wait` until the last one has done its work."""
+    os.mkdir("runs")
+    for rank, (importing, working) in enumerate(zip(import_ms, work_ms, strict=True)):
+        scene = Scene()
+        with scene.inside("main"):
+            with scene.importing("torch"):
+                scene.wait(importing)
+            scene.call(COLLECTIVE, max(import_ms) - importing)
+            with scene.inside("step"):
+                scene.call("augment", working)
+                scene.call(wait, max(work_ms) - working)
+        scene.open(f"runs/{rank}.reel").close()
+
+
+@pytest.mark.parametrize("wait", [COLLECTIVE, "torch/_tensor:Tensor.backward"])
+def test_recordings_that_are_mostly_imports(wait):
+    record_ranks([9000, 8000, 9500], [200, 900, 210], wait)
+    first, *others = explain_many()
+    assert (first["kind"], first["trace"], first["name"]) == ("straggler", "runs/1.reel", "augment")
+    assert round(first["at_stake_ns"] / MS) in (690, 700)
+    assert [row["kind"] for row in others] == ["slow_import"]
+
+
+@pytest.mark.parametrize(("import_ms", "slow"), [(1200, []), (5000, ["runs/2.reel"])])
+def test_slow_imports(import_ms, slow):
+    record_ranks([1000, 1000, import_ms], [200] * 3, COLLECTIVE)
+    assert stragglers() == slow
 
 
 def test_a_recording_that_only_idled_for_longer():

@@ -37,6 +37,8 @@ class Profile:
     span_ns: int = 0
     #: The self time of all threads, but for their waits.
     busy_ns: int = 0
+    #: The time of imports, which is in both.
+    import_ns: int = 0
     #: The time in which some thread was in a collective, and the one with most of that.
     collective_ns: int = 0
     collective: str = ""
@@ -46,6 +48,20 @@ class Profile:
     #: The longest paths of calls, parents first: parent, site, count, total and self time.
     paths: NumpyArray = field(default_factory=lambda: np.zeros((0, 5), np.int64))
     has_all_paths: bool = True
+
+    @property
+    def working_ns(self) -> int:
+        """Its length without imports, which vary much and may dwarf the rest, and collectives."""
+        return max(0, self.span_ns - self.import_ns - self.collective_ns)
+
+    def waiting_ns(self, name: str) -> int:
+        """How much of a function's time is in waits: its own, and those that it calls."""
+        is_named, is_wait = (
+            np.array(flags, np.bool_)[self.paths[:, 1]]
+            for flags in ([s.name == name for s in self.sites], [s.is_wait for s in self.sites])
+        )
+        is_called = (self.paths[:, 0] >= 0) & is_named[self.paths[:, 0]]
+        return int(self.paths[is_wait & (is_named | is_called), 4].sum())
 
     def keep_tree(self, evidence: Evidence, table: NumpyArray, most_paths: int) -> None:
         """`table` is like `paths`, with the evidence's keys as its sites."""
@@ -111,12 +127,15 @@ class _Builder:
         parents, keys, _, counts, total_ns, self_ns, unfinished = paths.T
         start_ns, end_ns = self._edges or (0, 0)
         profile = Profile(label, end_ns - start_ns, int(self_ns[~_waits(evidence)[keys]].sum()))
+        import_ns = int(self_ns[evidence.functions.having(roles.IMPORT)[keys]].sum())
+        profile.import_ns = min(profile.span_ns, import_ns)
         if len(rows := np.flatnonzero(self._is_collective_key[keys])):
             profile.collective_ns = self._waits.time_ns
             longest = int(np.bincount(keys[rows], total_ns[rows]).argmax())
-            site, name = evidence.functions.sites[longest], evidence.functions.name(longest)
-            profile.collective = "torch.distributed" if site["name"].endswith("wrapper") else name
-            if len(np.unique(keys[rows])) > 1:
+            profile.collective = evidence.functions.name(longest)
+            if profile.collective.endswith(".<locals>.wrapper"):
+                profile.collective = "torch.distributed"
+            elif len(np.unique(keys[rows])) > 1:
                 profile.collective += " and other collectives"
         table = np.column_stack([parents, keys, counts + unfinished, total_ns, self_ns])
         profile.keep_tree(evidence, table, most_paths)

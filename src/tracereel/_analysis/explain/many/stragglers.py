@@ -14,11 +14,13 @@ from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.many.contrast import Contrast
 from tracereel._analysis.explain.many.profiles import Profile, Site
 from tracereel._analysis.explain.many.waits import sounds_like_a_wait
+from tracereel._analysis.own_code import roles
 from tracereel._model.columns import NumpyArray
 from tracereel._util.wording import duration, shortened
 
 #: Starting Python, or losing the processor once, takes this long.
 LEAST_IN_A_RECORDING_NS = 50 * MS
+_LEAST_IN_IMPORTS_NS = 500 * MS
 _MOST_DESCRIBED, _MOST_USUAL = 5, 3
 _LEAST_SHARE_OF_SPAN, _TIMES_THE_SPREAD = 0.05, 6
 
@@ -29,7 +31,7 @@ CommandOf = Callable[[Profile, Profile, Contrast], str]
 class Straggler(NamedTuple):
     profile: Profile
     finding: Finding
-    #: The functions whose time it accounts for: in its own trace, and in those that wait for it.
+    #: The functions whose time it accounts for: in its own trace, and where others seem to wait.
     work: set[str]
     waits: set[str]
 
@@ -49,7 +51,7 @@ class _Lag(NamedTuple):
 def find(peers: Sequence[Profile], least_ns: int, command_of: CommandOf) -> list[Straggler]:
     if len(peers) < 2:
         return []
-    for lags_by in (_by_the_clock, _by_busy_time, _by_an_unnamed_wait):
+    for lags_by in (_by_the_clock, _by_busy_time, _by_an_unnamed_wait, _by_imports):
         lags = sorted(lags_by(peers, least_ns), key=lambda lag: -lag.behind_ns)
         contrasts = [
             (lag, Contrast(lag.profile, lag.usual, lag.behind_ns)) for lag in lags[:_MOST_DESCRIBED]
@@ -88,16 +90,15 @@ def usual_ones(peers: Sequence[Profile], values: NumpyArray, odd: Sequence[int])
 
 
 def _by_the_clock(peers: Sequence[Profile], least_ns: int) -> Iterator[_Lag]:
-    """It takes longest, not counting the time in collectives."""
-    values = np.array([p.span_ns - p.collective_ns for p in peers])
+    """It takes longest, not counting imports and collectives."""
+    values = np.array([profile.working_ns for profile in peers])
     found = excesses(values, _least_of_span_ns(peers, least_ns))
     usual = usual_ones(peers, values, list(found))
     for n, behind_ns in found.items():
         waits = peers[n].collective_ns, usual[0].collective_ns
         if 2 * (waits[1] - waits[0]) >= behind_ns:
             sign = f"waits only {duration(waits[0])} in {usual[0].collective}"
-            names = frozenset(site.name for site in usual[0].sites if site.is_wait)
-            yield _Lag(peers[n], behind_ns, sign, duration(waits[1]), usual, True, names)
+            yield _Lag(peers[n], behind_ns, sign, duration(waits[1]), usual, is_certain=True)
         else:
             sign = f"takes {duration(peers[n].span_ns)}"
             yield _Lag(peers[n], behind_ns, sign, duration(usual[0].span_ns), usual)
@@ -105,7 +106,7 @@ def _by_the_clock(peers: Sequence[Profile], least_ns: int) -> Iterator[_Lag]:
 
 def _by_busy_time(peers: Sequence[Profile], least_ns: int) -> Iterator[_Lag]:
     """It works while the others wait for a message, or do what no zone shows."""
-    values = np.array([profile.busy_ns for profile in peers])
+    values = np.array([profile.busy_ns - profile.import_ns for profile in peers])
     found = excesses(values, _least_of_span_ns(peers, least_ns))
     usual = usual_ones(peers, values, list(found))
     for n, behind_ns in found.items():
@@ -119,7 +120,7 @@ def _by_an_unnamed_wait(peers: Sequence[Profile], least_ns: int) -> Iterator[_La
     """All last equally long, and it spends much less time in one place than the others do."""
     places = [_large_places(profile) for profile in peers]
     counts = Counter(path for own in places for path in own)
-    span_ns = statistics.median_low(profile.span_ns for profile in peers)
+    span_ns = statistics.median_low(profile.working_ns for profile in peers)
     lags: dict[int, _Lag] = {}
     for path in (path for path, count in counts.items() if 2 * count >= len(peers)):
         values = -np.array([_self_ns(profile, path) for profile in peers])
@@ -131,7 +132,11 @@ def _by_an_unnamed_wait(peers: Sequence[Profile], least_ns: int) -> Iterator[_La
         if not is_wait and 2 * len(found) >= len(peers):
             continue  # Either half could be the one that waits.
         for n, behind_ns in found.items():
-            is_as_long = 4 * abs(peers[n].span_ns - usual[0].span_ns) <= behind_ns
+            longer_ns = (
+                peers[n].span_ns - usual[0].span_ns,
+                peers[n].working_ns - usual[0].working_ns,
+            )
+            is_as_long = 3 * min(map(abs, longer_ns)) <= behind_ns
             is_largest = n not in lags or behind_ns > lags[n].behind_ns
             if is_as_long and is_largest and not _waits_more(peers[n], usual, behind_ns):
                 where = " > ".join(map(shortened, path[-2:]))
@@ -143,9 +148,20 @@ def _by_an_unnamed_wait(peers: Sequence[Profile], least_ns: int) -> Iterator[_La
     return iter(lags.values())
 
 
+def _by_imports(peers: Sequence[Profile], least_ns: int) -> Iterator[_Lag]:
+    """Its imports take much longer, as they do from a slow disk."""
+    values = np.array([profile.import_ns for profile in peers])
+    span_ns = statistics.median_low(profile.span_ns for profile in peers)
+    found = excesses(values, max(least_ns, _LEAST_IN_IMPORTS_NS), 2 * span_ns)
+    usual = usual_ones(peers, values, list(found))
+    for n, behind_ns in found.items():
+        sign = f"spends {duration(peers[n].import_ns)} in imports"
+        yield _Lag(peers[n], behind_ns, sign, duration(usual[0].import_ns), usual)
+
+
 def _waits_more(profile: Profile, usual: list[Profile], behind_ns: int) -> bool:
     """Whether it only had less to do than the others, and spent the time waiting for them."""
-    if 2 * (profile.collective_ns - usual[0].collective_ns) >= behind_ns:
+    if 2 * (usual[0].working_ns - profile.working_ns) >= behind_ns:
         return True
     contrast = Contrast(profile, usual, behind_ns)
     sites = [contrast.functions.sites[key] for key in contrast.difference.keys[-2:]]
@@ -155,7 +171,11 @@ def _waits_more(profile: Profile, usual: list[Profile], behind_ns: int) -> bool:
 def _large_places(profile: Profile) -> dict[tuple[str, ...], list[Site]]:
     """The paths whose self time could hide a lag, by their names."""
     found = {}
-    for row in np.flatnonzero(profile.paths[:, 4] >= _LEAST_SHARE_OF_SPAN * profile.span_ns):
+    least_ns = max(1, _LEAST_SHARE_OF_SPAN * (profile.span_ns - profile.import_ns))
+    for row in np.flatnonzero(profile.paths[:, 4] >= least_ns):
+        innermost = profile.sites[profile.paths[row, 1]]
+        if innermost.is_wait or innermost.category == roles.IMPORT:
+            continue
         sites = []
         while row >= 0:
             row, site = profile.paths[row, :2].tolist()
@@ -173,7 +193,7 @@ def _self_ns(profile: Profile, path: tuple[str, ...]) -> int:
 
 
 def _least_of_span_ns(peers: Sequence[Profile], least_ns: int) -> int:
-    span_ns = statistics.median_low(profile.span_ns for profile in peers)
+    span_ns = statistics.median_low(profile.span_ns - profile.import_ns for profile in peers)
     return max(least_ns, int(_LEAST_SHARE_OF_SPAN * span_ns))
 
 

@@ -90,8 +90,12 @@ def _own_findings(
 def _accounts_for(straggler: Straggler, entry: _Shared) -> bool:
     """Whether the finding is only the straggler's extra work, or the others' waiting for it."""
     finding = entry.worst
+    if finding.kind not in ("hot_code", "slow_call"):
+        return False
+    if 2 * entry.profile.waiting_ns(finding.name) >= finding.at_stake_ns:
+        return True
     if entry.profile is not straggler.profile:
-        return finding.kind in ("hot_code", "slow_call") and finding.name in straggler.waits
+        return finding.name in straggler.waits
     is_same = finding.kind == "hot_code" and finding.name in straggler.work
     return is_same and 2 * straggler.finding.at_stake_ns >= finding.at_stake_ns
 
