@@ -88,21 +88,22 @@ def test_a_data_loader_that_is_recorded():
 
 @pytest.mark.parametrize("is_live", [pytest.param(True, marks=needs_torch), False])
 def test_a_data_loader_in_pytorchs_trace(is_live):
-    profile, waits, longest = commands("From PyTorch's profiler")
+    profile, explain = commands("From PyTorch's profiler")
     if is_live:
         shell(profile)
     else:
         events, now = [], 0
-        for batch in range(33):
-            for name, us in ((NEXT, 1_500_000 if batch == 18 else 200), ("aten::linear", 900)):
-                events.append({"ph": "X", "name": name, "pid": 1, "tid": 1, "ts": now, "dur": us})
-                now += us
+        for batch in range(32):
+            wait_us = 1_500_000 if batch == 18 else 200
+            zones = [(f"ProfilerStep#{batch}", now, wait_us + 1000), (NEXT, now + 10, wait_us)]
+            for name, ts, us in (*zones, ("aten::linear", now + wait_us + 50, 900)):
+                events.append({"ph": "X", "name": name, "pid": 1, "tid": 1, "ts": ts, "dur": us})
+            now += wait_us + 1000
         Path("torch.json").write_text(json.dumps({"traceEvents": events}))
-    (row,) = table(waits)
-    (root, *_) = table(longest)
-    assert (row["name"], row["count"], root["name"], root["count"]) == (NEXT, "33", NEXT, "1")
-    assert root["total"] == row["max"]
-    assert parse_ns(root["self"]) > 500 * MS
+    printed = shell(explain).stdout
+    assert "ProfilerStep#18 took" in printed
+    assert f"of the difference is in {NEXT}." in printed
+    assert "is the usual one of" in printed
 
 
 def test_a_killed_service():
@@ -161,26 +162,26 @@ def test_frames():
                 name = "compile shader" if length == 90 else "load or save"
                 writer.zone("render", name, now + MS, (length - 5) * MS)
             now += length * MS
-    spread, late, worst = commands("Frame statistics")
+    worst, spread, late = commands("The worst frame")
     (row,) = table(spread)
     assert [row[name] for name in ("count", "p50", "max")] == ["1,003", "10.0 ms", "800 ms"]
     assert table(late) == [{"frames": "1001", "late": "1", "worst_ms": "90.0"}]
-    assert "--since 10.790000s --until 11.590000s" in shell(worst).stderr
-    assert "--until 0.700000s" in shell(f"{worst} --until 10.790000s").stderr
-    hitch = table(f"{worst} --until 10.790000s --since 0.700000s")
-    found = [(row["name"], row["total"]) for row in hitch]
-    assert found == [("compile shader", "85.0 ms"), ("update", "4.00 ms")]
+    explained = shell(worst).stdout
+    assert explained.startswith("Frame usually takes 10.0 ms, but took 90.0 ms")
+    assert "compile shader" in explained
+    assert "load or save" not in explained
 
 
 def test_frames_that_tracy_itself_captured():
     shutil.copy(DATA / "tracy" / "demo-0.14.0.tracy", "game.tracy")
-    spread, late, _ = commands("Frame statistics")
+    worst, spread, late = commands("The worst frame")
     (row,) = (row for row in table(spread) if row["name"] == "Frame")
     (between,) = table(late)
     assert int(between["frames"]) == int(row["count"]) - 2
     # The last frame, in which this program only waits, takes more than a second.
     assert row["max"].endswith(" s")
     assert float(between["worst_ms"]) < 1000
+    assert "Frame usually takes 2.50 ms, but took 12.2 ms" in shell(worst).stdout
 
 
 def write_ros_trace():
@@ -215,15 +216,17 @@ def write_ros_trace():
             add(taken - 1, "detector", "rmw_take", source_timestamp=0, taken=turn % 2)
             add(taken, "detector", "rmw_take", source_timestamp=start + MS, taken=1)
             add(taken, "detector", "callback_start", callback=9)
-            add(taken + (7 if turn == 40 else 2) * MS, "detector", "callback_end", callback=9)
+            add(taken + (12 if turn == 50 else 2) * MS, "detector", "callback_end", callback=9)
 
 
 def test_ros_callbacks_with_known_latencies():
     write_ros_trace()
-    lengths, gaps, ages = map(table, commands("Callback latencies"))
+    explain, *others = commands("Callback latencies")
+    assert re.search(r"Detector::run\(\) usually .* but took 12.0 ms", shell(explain).stdout)
+    lengths, gaps, ages = map(table, others)
     timer = "/camera timer 10 ms Camera::run()"
     assert [(row["name"], row["count"], row["mean"], row["max"]) for row in lengths] == [
-        ("/detector /image Detector::run()", "50", "2.10 ms", "7.00 ms"),
+        ("/detector /image Detector::run()", "50", "2.20 ms", "12.0 ms"),
         (timer, "50", "1.00 ms", "1.00 ms"),
     ]
     assert gaps == [{"name": timer, "p50_ms": "10.0", "max_ms": "13.0"}]
@@ -254,7 +257,7 @@ def test_a_real_ros_trace_against_babeltrace():
 
     callbacks, (timer,), taken = (
         json.loads(shell(f"{command} --format json").stdout)
-        for command in commands("Callback latencies")
+        for command in commands("Callback latencies")[1:]
     )
     assert sorted((row["count"], row["total_ns"], row["max_ns"]) for row in callbacks) == sorted(
         (len(times), sum(times), max(times)) for times in lengths.values()

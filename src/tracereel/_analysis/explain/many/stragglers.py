@@ -22,7 +22,7 @@ from tracereel._util.wording import duration, shortened
 LEAST_IN_A_RECORDING_NS = 50 * MS
 _LEAST_IN_IMPORTS_NS = 500 * MS
 _MOST_DESCRIBED, _MOST_USUAL = 5, 3
-_LEAST_SHARE_OF_SPAN, _TIMES_THE_SPREAD = 0.05, 6
+_LEAST_SHARE_OF_SPAN, _TIMES_THE_SPREAD = 0.05, 4
 
 #: From the straggler, a usual trace and the difference: the command that shows more.
 CommandOf = Callable[[Profile, Profile, Contrast], str]
