@@ -16,12 +16,13 @@ LIBRARY = "/env/lib/python3.11"
 class Scene:
     """A function is named "own_function", or "package/module:function" if it is a library's."""
 
-    def __init__(self, ending="exit status 0", returncode=0):
+    def __init__(self, ending="exit status 0", returncode=0, **metadata):
         self._trace = TraceBuilder("scene")
         clean = returncode in (0, -2)
         self._trace.metadata = {
             "python": "3.11.7",
             "ending": {"clean": clean, "how": ending, "returncode": returncode},
+            **metadata,
         }
         self._sites = Interner(on_new=self._define_site)
         self._tracks = Interner(on_new=self._define_track)
@@ -104,7 +105,10 @@ class Scene:
         self._trace.add(table, tuple(map(row.get, SCHEMAS[table].names)))
 
     def _define_track(self, name, id_):
-        self._add("tracks", id=id_, kind="thread", name=name, pid=1, tid=100 + id_)
+        """A name such as "process 2: MainThread" is that of another process's thread."""
+        pid = int(name[8]) if name.startswith("process ") else 1
+        name = name.rpartition(": ")[2]
+        self._add("tracks", id=id_, kind="thread", name=name, pid=pid, tid=100 + id_)
 
     def _define_site(self, function, id_):
         module, _, name = function.rpartition(":")

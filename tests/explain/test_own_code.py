@@ -257,6 +257,32 @@ def test_another_tracers_imports_are_named_by_their_files():
     }
 
 
+@pytest.mark.parametrize(
+    ("words", "is_own"),
+    [
+        (["-c", "f()"], True),
+        (["timeout", "5", "/env/bin/python3.11", "-X", "dev", "-uc", "f()"], True),
+        (["python", "app.py", "-c", "app.ini"], False),
+        (["gunicorn", "-c", "settings.py", "app:app"], False),
+    ],
+)
+def test_only_pythons_own_option_makes_a_text_own_code(words, is_own):
+    scene = Scene(command=words)
+    with scene.inside("main"):
+        scene.call("<string>:f")
+    names = scene.open().tree(mine=True)["name"].to_pylist()
+    assert names == ["main", "f" if is_own else "generated: f"]
+
+
+def test_a_time_range_without_own_code_has_the_same_root():
+    scene = Scene()
+    with scene.inside("threading:Thread._bootstrap"):
+        scene.wait(50)
+        scene.call("job", 1)
+    rows = scene.open().tree(mine=True, until="10ms")
+    assert rows["name"].to_pylist() == ["(outside own code)"]
+
+
 def test_code_given_as_text_is_own_code():
     trace = record("--", sys.executable, "-c", "import json\ndef f(): json.dumps(1)\nf()")
     assert ("<module>", "f", "json: dumps") in self_times(trace.tree(mine=True))

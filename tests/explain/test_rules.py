@@ -8,7 +8,7 @@ from in_process import command, command_json
 from scenes import MS, ORIGIN, Scene, in_ms, of_kind
 
 import tracereel
-from tracereel._analysis.explain import evidence
+from tracereel._analysis.explain import context, evidence
 
 ITEMS = "SELECT id FROM items WHERE order_id = ?"
 SELECT = "selectors:EpollSelector.select"
@@ -16,9 +16,11 @@ SELECT = "selectors:EpollSelector.select"
 
 @pytest.fixture(params=["in memory", "read again"], autouse=True)
 def closer_look(request, monkeypatch):
-    """A large trace's zones are not kept, and the findings must be the same."""
+    """A large trace's zones and statements are not kept, and the findings must be the same."""
     if request.param == "read again":
         monkeypatch.setattr(evidence, "_MOST_KEPT_ZONES", 0)
+        monkeypatch.setattr(context, "_MOST_KEPT_ROWS", 0)
+        monkeypatch.setattr("tracereel.formats._reel._reader._CONTEXT_BATCH_BYTES", 4000)
 
 
 def jobs(odd_job, odd_numbers=(11,), count=20):
@@ -126,9 +128,30 @@ def test_one_request_with_a_repeated_query():
 
 
 def test_a_query_that_every_request_repeats():
-    [finding] = shop(lambda user: 11).explain()
+    [finding] = of_kind(shop(lambda user: 11).explain(), "repeated_query")
     assert "30 requests ran it 10 times or more" in finding["text"]
-    assert in_ms(finding) == round(30 * 10 * 1.002)
+    assert in_ms(finding) == round(30 * 10 * 0.502)  # Own code has the time between the runs.
+
+
+def test_cheap_queries_do_not_take_the_blame_for_the_code_between_them():
+    scene = Scene()
+    with scene.serving("GET /", "GET /"), scene.inside("report"):
+        for _ in range(12):
+            scene.query(ITEMS, 0.1)
+            scene.wait(100)
+    found = [(finding["kind"], in_ms(finding)) for finding in scene.explain()]
+    assert found == [("hot_code", 1201), ("repeated_query", 1)]
+
+
+def test_repeats_are_counted_over_a_long_run():
+    scene = Scene()
+    for user in range(40):
+        with scene.serving("GET /", f"GET /{user}"), scene.inside("orders"):
+            for _ in range(9 + user % 2):
+                scene.query(ITEMS, 0.1)
+        scene.wait(2000)
+    [finding] = scene.explain()
+    assert "20 requests ran it 10 times or more" in finding["text"]
 
 
 def test_a_few_runs_in_each_of_many_requests_are_no_repeats():
@@ -265,6 +288,17 @@ def test_a_slow_import_of_a_library():
     assert "framework" in run_its_command(finding)
 
 
+def test_only_a_whole_recording_can_say_that_a_package_is_unused():
+    def says_so(**metadata):
+        scene = Scene(**metadata)
+        with scene.inside("<module>"), scene.importing("plots"):
+            scene.call("plots/__init__:<module>", 900)
+        return "called none" in scene.explain()[0]["text"]
+
+    assert says_so()
+    assert not says_so(options={"min_duration": "20ms"})
+
+
 def test_a_service_may_import_its_framework_but_not_dawdle():
     assert starting(own_ms=5, library_ms=900, serves=True).explain() == []
     [finding] = starting(own_ms=700, library_ms=900, serves=True).explain()
@@ -286,6 +320,27 @@ def test_garbage_collection(pause_ms, expected):
         assert "400 ms, 80% of the busy time, in 10 pauses" in finding["text"]
         assert "began in build_graph" in finding["text"]
         assert "400" in run_its_command(finding)
+
+
+def test_a_collection_concerns_only_its_own_process():
+    scene = jobs(lambda scene: scene.wait(300))
+    for process in (2, 3):
+        scene.on(f"process {process}", at_ms=0)
+        with scene.inside("build"), scene.row("collections", generation=2):
+            scene.wait(340)
+    garbage, slow = scene.explain()
+    assert "680 ms, 100% of the time of 2 processes" in garbage["text"]
+    assert (slow["kind"], in_ms(slow)) == ("slow_call", 300)
+
+
+def test_sleeping_daemon_threads_do_not_hide_hot_code():
+    scene = Scene()
+    scene.call("crunch", 1000)
+    for number in range(9):
+        scene.on(f"heart {number}", at_ms=0)
+        with scene.inside("beat", ends=False):
+            pass
+    assert [finding["name"] for finding in scene.explain()] == ["crunch"]
 
 
 def hanging(scene):
@@ -330,7 +385,37 @@ def test_an_interrupt_names_the_stack_that_it_unwound():
         with scene.inside("drain"):
             scene.call("queue:Queue.get", 2000)
     [finding] = scene.explain()
-    assert (finding["kind"], finding["name"], in_ms(finding)) == ("stuck", "drain", 2000)
+    assert (finding["kind"], finding["name"], in_ms(finding)) == ("stuck", "drain", 1900)
+
+
+def test_an_interrupt_that_is_caught_is_seen_at_the_time_of_its_signal():
+    scene = Scene(asked_to_end_ns=ORIGIN + 2000 * MS)
+    with scene.inside("main"):
+        scene.call("transfer", 2000)
+        scene.call("clean_up", 300)
+    [finding] = scene.explain()
+    assert (finding["kind"], finding["name"], in_ms(finding)) == ("stuck", "transfer", 1900)
+    assert "transfer" in run_its_command(finding)
+
+
+def test_a_child_that_was_killed_is_stuck():
+    scene = Scene()
+    scene.call("multiprocessing/process:BaseProcess.join", 2000)
+    scene.on("process 2: MainThread", at_ms=0)
+    with scene.inside("convert", ends=False):
+        pass
+    assert [(f["kind"], f["name"]) for f in scene.explain()] == [("stuck", "convert")]
+
+
+def test_a_services_background_worker_is_not_stuck():
+    scene = Scene("killed by SIGTERM", -15)
+    with scene.serving("GET /", "GET /"):
+        scene.call("index", 1)
+    scene.call(SELECT, 3000)
+    scene.on("mailer", at_ms=0)
+    with scene.inside("send_mails", ends=False), scene.inside("queue:Queue.get", ends=False):
+        pass
+    assert scene.explain() == []
 
 
 def test_a_request_that_never_ends_names_its_await():

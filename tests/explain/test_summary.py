@@ -1,5 +1,6 @@
 """The closing summary of real programs."""
 
+import os
 import re
 import shutil
 import signal
@@ -157,3 +158,44 @@ def test_a_deadlock_that_is_killed():
     assert len(re.findall(r"had been in (transfer|audit) .* killed by SIGTERM", summary)) == 2
     stuck = [row for row in command_json("explain", "run.reel") if row["kind"] == "stuck"]
     assert {(row["name"], row["line"]) for row in stuck} == {("transfer", 4), ("audit", 8)}
+
+
+ASYNC_DEADLOCK = """
+import asyncio
+async def refund(lock):
+    await lock.acquire()
+async def main():
+    lock = asyncio.Lock()
+    await lock.acquire()
+    asyncio.get_running_loop().call_later(1.3, lambda: print("stuck", flush=True))
+    await asyncio.create_task(refund(lock))
+try:
+    asyncio.run(main())
+except KeyboardInterrupt:
+    pass
+"""
+
+
+def test_tasks_that_hang_until_ctrl_c():
+    Path("program.py").write_text(ASYNC_DEADLOCK)
+    process, _ = start_recorded("program.py")
+    process.send_signal(signal.SIGINT)
+    summary = process.communicate(timeout=60)[1]
+    assert "awaiting in refund (program.py:3) > asyncio: Lock.acquire" in summary
+
+
+def test_ctrl_c_skips_findings_that_take_long():
+    Path("plant").mkdir()
+    Path("plant/sitecustomize.py").write_text("""
+import sys, time
+if "answerer" in "".join(sys.orig_argv):
+    sys.stdin.read()
+    open("is_reading", "w").close()
+    time.sleep(100)
+""")
+    Path("program.py").write_text("print('started')\nraise SystemExit(3)")
+    process, _ = start_recorded("program.py", env=os.environ | {"PYTHONPATH": "plant"})
+    wait_until(Path("is_reading").exists)
+    process.send_signal(signal.SIGINT)
+    assert "Next: tracereel explain" in process.communicate(timeout=20)[1]
+    assert process.returncode == 3

@@ -68,6 +68,8 @@ class CheckedMetadata(NamedTuple):
     #: How many things of each kind the reader passed over.
     skipped: dict[str, int]
     ending: Ending | None
+    #: When the program was sent the SIGINT or SIGTERM that it ended after.
+    asked_to_end_ns: int | None
     crash: Crash | None
     #: Whether its collector has not finished it: it is running, or it died.
     is_unfinished_recording: bool
@@ -93,6 +95,7 @@ def check_metadata(metadata: Metadata) -> CheckedMetadata:
         merged_traces=_texts(metadata, "traces"),
         skipped=_mapping(metadata, "skipped", int),
         ending=_ending_of(metadata),
+        asked_to_end_ns=_int64(metadata, "asked_to_end_ns"),
         crash=_crash(_entry(metadata, "crash", dict) or {}),
         is_unfinished_recording="session" in metadata,
     )

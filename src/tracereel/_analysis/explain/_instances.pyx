@@ -9,7 +9,7 @@ from tracereel._util.native cimport Vector, Zones, item_at, push, zones_of
 cdef enum:
     SLOWEST = 8
     SAMPLED = 32
-    LATEST = 4
+    LATEST = 8
 
 
 cdef struct Call:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracereel._analysis.explain.context import Columns
+from tracereel._analysis.explain.context import Activity, Columns
 from tracereel._analysis.explain.episodes import Episode
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._model.columns import NumpyArray
-from tracereel._util.wording import duration, how_often, location, short_statement, shortened
+from tracereel._util.wording import duration, how_often, location
 
 
 def activity_line(
@@ -17,11 +17,13 @@ def activity_line(
 ) -> str | None:
     """A sentence on the statement or call that accounts for a third of the extra time, if any."""
     found: list[tuple[int, str]] = []
-    for table in (evidence.context.queries, evidence.context.http_calls):
-        usual_rows = [episode.rows_of(evidence, table) for episode in usual]
-        for rows in table.groups("name", slow.rows_of(evidence, table)):
-            same = [other[table["name"][other] == table["name"][rows[0]]] for other in usual_rows]
-            found.append(_compared(evidence, table, rows, same))
+    for activity in evidence.context.activities:
+        table = activity.within(slow.start_ns, slow.end_ns + 1)
+        groups = table.groups("name", slow.rows_of(evidence, table))
+        usual_runs = [_runs_of(evidence, activity, episode) for episode in usual if groups]
+        for rows in groups:
+            lengths = [durs[names == table["name"][rows[0]]] for names, durs in usual_runs]
+            found.append(_compared(activity, table, rows, lengths))
     at_stake_ns, line = max(found, default=(0, None))
     return line if 3 * at_stake_ns >= extra_ns else None
 
@@ -36,18 +38,27 @@ def from_where(table: Columns, rows: NumpyArray) -> tuple[int, str]:
     return row, f", {mostly}from {where}" if where else ""
 
 
+def _runs_of(
+    evidence: Evidence, activity: Activity, episode: Episode
+) -> tuple[NumpyArray, NumpyArray]:
+    """The names' numbers, and the lengths."""
+    table = activity.within(episode.start_ns, episode.end_ns + 1)
+    rows = episode.rows_of(evidence, table)
+    return table["name"][rows], table["dur_ns"][rows]
+
+
 def _compared(
-    evidence: Evidence, table: Columns, rows: NumpyArray, usual: list[NumpyArray]
+    activity: Activity, table: Columns, rows: NumpyArray, usual: list[NumpyArray]
 ) -> tuple[int, str]:
-    is_query = table is evidence.context.queries
-    name = (short_statement if is_query else shortened)(table.value("name", rows[0]))
+    """`usual` has the lengths of the same statement or call in each usual episode."""
+    name = activity.short(table.value("name", rows[0]))
     _, where = from_where(table, rows)
     usual_count = statistics.median_low([len(other) for other in usual] or [0])
     if len(rows) >= max(3, 2 * usual_count):
         usually = f" Usually {how_often(usual_count)}." if usual else ""
-        line = f"It {'ran' if is_query else 'called'} {name} {len(rows):,} times{where}.{usually}"
+        line = f"It {activity.verb} {name} {len(rows):,} times{where}.{usually}"
         return int(table.end_ns[rows].max() - table["start_ns"][rows[0]]), line
     total_ns = int(table["dur_ns"][rows].sum())
-    usual_ns = statistics.median_low([int(table["dur_ns"][other].sum()) for other in usual] or [0])
+    usual_ns = statistics.median_low([int(other.sum()) for other in usual] or [0])
     usually = f" Usually {duration(usual_ns)}." if usual_count else ""
     return total_ns - usual_ns, f"{name} took {duration(total_ns)}{where}.{usually}"

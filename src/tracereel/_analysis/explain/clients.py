@@ -29,6 +29,7 @@ def waits_for_a_request(
 
 def has_plain_server(evidence: Evidence) -> bool:
     """Whether the program calls a server of the standard library that it also runs."""
-    hosts = (name or "" for name in evidence.context.http_calls.texts("name"))
+    first = next(evidence.context.http_calls.pieces(), None)
+    hosts = (name or "" for name in (first.texts("name") if first else ()))
     is_local = any(re.search(r" (?:127\.|localhost\b|\[::1\])", host) for host in hosts)
     return is_local and "socketserver:BaseServer.serve_forever" in evidence.roles.functions

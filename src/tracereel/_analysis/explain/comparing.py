@@ -88,8 +88,12 @@ class Comparison:
             if zone.track in tracks and slow.start_ns <= zone.start_ns <= zone.end_ns <= slow.end_ns
             if 2 * zone.dur_ns >= self.extra_ns
         ]
-        if not inside or slow.request is None:
+        if slow.request is None:
             return []
+        if not inside:
+            return (
+                ["The difference is not in the own code that is seen here."] if self.usual else []
+            )
         zone = min(inside, key=lambda zone: zone.dur_ns)
         name = evidence.functions.name(int(evidence.functions.key_of_site[zone.site]))
         return [f"{duration(zone.dur_ns)} of it is outside own code, in {name}."]

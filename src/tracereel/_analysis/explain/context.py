@@ -2,29 +2,40 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, to_numpy
+from tracereel._model.columns import NumpyArray, filter_rows, to_numpy
 from tracereel._model.schemas import SCHEMAS
-from tracereel._model.source import EARLIEST, LATEST, Source
+from tracereel._model.source import EARLIEST, LATEST, Source, times_of
+from tracereel._model.wrapper import unwrapped
 from tracereel._util.ids import Interner
-from tracereel._util.wording import shortened
+from tracereel._util.wording import short_statement, shortened
 
 #: It stands for a null in a column of numbers.
 NONE = -1
+_MOST_KEPT_ROWS = 200_000
 
 
 class Columns:
     """Some columns of a table, with the rows by their start. Equal texts are stored once."""
 
-    def __init__(self, source: Source, table: str, names: str) -> None:
+    def __init__(
+        self,
+        batches: Iterable[pa.RecordBatch],
+        table: str,
+        names: str,
+        name_codes: Interner[str | None] | None = None,
+    ) -> None:
+        """With `name_codes`, the column `name` has the numbers of other Columns."""
         self._codes = {n: Interner[str | None]() for n in names.split() if _is_text(table, n)}
+        if name_codes is not None:
+            self._codes["name"] = name_codes
         pieces = defaultdict(list)
-        for batch in source.batches(table):
+        for batch in batches:
             for name in names.split():
                 pieces[name].append(self._as_numbers(name, batch[name]))
         empty = [np.zeros(0, np.int64)]
@@ -64,7 +75,8 @@ class Columns:
 
     def _as_numbers(self, name: str, column: pa.Array) -> NumpyArray:
         if name not in self._codes:
-            return to_numpy(column, False if column.type == pa.bool_() else NONE)
+            # A view would keep the whole batch in memory.
+            return to_numpy(column, False if column.type == pa.bool_() else NONE).copy()
         encoded = column.dictionary_encode(null_encoding="encode")
         codes = [self._codes[name][text] for text in encoded.dictionary.to_pylist()]
         return np.array(codes, np.int32).take(to_numpy(encoded.indices))
@@ -74,16 +86,65 @@ def _is_text(table: str, name: str) -> bool:
     return bool(SCHEMAS[table].field(name).type == pa.string())
 
 
+def whole_table(source: Source, table: str, names: str) -> Columns:
+    return Columns(source.batches(table), table, names)
+
+
+class Activity:
+    """The statements or the HTTP calls. There may be too many to keep in memory."""
+
+    def __init__(self, source: Source, table: str, verb: str, short: Callable[[str], str]) -> None:
+        self._source, self._table = source, table
+        #: How a sentence says that one was made, and how it shortens its name.
+        self.verb, self.short = verb, short
+        self._name_codes = Interner[str | None]()
+        is_small = unwrapped(source).row_count(table) <= _MOST_KEPT_ROWS
+        self._whole = self._columns(source.batches(table)) if is_small else None
+
+    def within(self, start_ns: int, end_ns: int) -> Columns:
+        """The rows that touch a time range, and perhaps others."""
+        if self._whole is not None:
+            return self._whole
+        batches = self._source.batches(self._table, (start_ns, end_ns))
+        return self._columns(_touching(batch, start_ns, end_ns) for batch in batches)
+
+    def pieces(self) -> Iterator[Columns]:
+        """All rows, some at a time."""
+        if self._whole is not None:
+            return filter(len, [self._whole])
+        return filter(len, (self._columns([batch]) for batch in self._source.batches(self._table)))
+
+    def names(self) -> list[str | None]:
+        """Those that have been read so far, in the order of their numbers."""
+        return list(self._name_codes)
+
+    def _columns(self, batches: Iterable[pa.RecordBatch]) -> Columns:
+        names = "track start_ns dur_ns name request file line"
+        return Columns(batches, self._table, names, self._name_codes)
+
+
+def _touching(batch: pa.RecordBatch, start_ns: int, end_ns: int) -> pa.RecordBatch:
+    starts, ends = times_of(batch)
+    return filter_rows(batch, (starts < end_ns) & (ends >= start_ns))
+
+
 class Context:
     def __init__(self, source: Source) -> None:
         times = "track start_ns dur_ns"
-        self.requests = Columns(source, "requests", f"{times} id name text finished")
-        self.work = Columns(source, "request_work", f"{times} request task")
-        self.queries = Columns(source, "queries", f"{times} name finished request file line")
-        self.http_calls = Columns(source, "http_calls", f"{times} name finished request file line")
-        self.imports = Columns(source, "imports", f"{times} name file line")
-        self.collections = Columns(source, "collections", f"{times} generation")
-        self.stalls = Columns(source, "stalls", times)
+        self.requests = whole_table(source, "requests", f"{times} id name text finished")
+        self.work = whole_table(source, "request_work", f"{times} request task")
+        self.imports = whole_table(source, "imports", f"{times} name file line")
+        self.collections = whole_table(source, "collections", f"{times} generation")
+        self.stalls = whole_table(source, "stalls", times)
+        self.queries = Activity(source, "queries", "ran", short_statement)
+        self.http_calls = Activity(source, "http_calls", "called", shortened)
+        self.activities = self.queries, self.http_calls
+        self._source = source
+
+    @functools.cached_property
+    def pids(self) -> NumpyArray:
+        """For each track, its process."""
+        return to_numpy(self._source.table("tracks")["pid"].combine_chunks(), NONE)
 
     @functools.cached_property
     def import_ns(self) -> int:
@@ -125,13 +186,15 @@ class Context:
         rows = np.flatnonzero(is_around & (self.work["track"] == track))
         return int(rows[0]) if len(rows) else None
 
-    def disturbances(self, start_ns: int, end_ns: int, tracks: Iterable[int]) -> NumpyArray:
-        """The time ranges of imports and stalls on these tracks, and of collections on any."""
+    def disturbances(self, start_ns: int, end_ns: int, tracks: list[int]) -> NumpyArray:
+        """The time ranges of these tracks' imports and stalls, and their processes' collections."""
         found = []
         for table in (self.imports, self.stalls, self.collections):
             rows = table.starting_in(start_ns, end_ns)
-            if table is not self.collections:
-                rows = rows[np.isin(table["track"][rows], list(tracks))]
+            if len(rows) and table is self.collections:
+                rows = rows[np.isin(self.pids[table["track"][rows]], self.pids[tracks])]
+            elif len(rows):
+                rows = rows[np.isin(table["track"][rows], tracks)]
             found.append(np.stack([table["start_ns"][rows], table.end_ns[rows]], 1))
         return np.concatenate(found)
 

@@ -55,11 +55,8 @@ class Episode:
         return self.start_ns + self.dur_ns
 
     def rows_of(self, evidence: Evidence, table: Columns) -> NumpyArray:
-        """Its rows of a table of context."""
-        if self.request is not None and table in (
-            evidence.context.queries,
-            evidence.context.http_calls,
-        ):
+        """Its rows among some statements or HTTP calls."""
+        if self.request is not None:
             return evidence.context.rows_of_request(table, self.request)
         rows = table.starting_in(self.start_ns, self.end_ns)
         return np.asarray(

@@ -65,6 +65,7 @@ class Evidence:
         stored.is_dull = np.isin(self.roles.table[:, 0], _WAITING)
         self.functions = Functions(overlays.with_overlays_as_waits(self.roles.sites))
         self._can_seek = any(True for _ in whole.independent_zones())
+        self._is_part = selected is not whole
         self._instances = Instances()
         #: The long zones of the own-code view, with keys as their sites.
         self.long_zones = LongZones()
@@ -84,6 +85,12 @@ class Evidence:
     def is_filtered(self) -> bool:
         """Whether the recording leaves calls out, whose time is then their callers' self time."""
         return not _FILTERS.isdisjoint(self.source.checked_metadata.options)
+
+    @functools.cached_property
+    def has_every_call(self) -> bool:
+        """Whether a function that has no zone did not run."""
+        is_cut = self._is_part or self.source.checked_metadata.kept_since_ns is not None
+        return not (is_cut or self.is_filtered or self.source.row_count("losses"))
 
     @property
     def unseen_calls(self) -> str:

@@ -35,7 +35,7 @@ def gather_evidence(
 def all_findings(evidence: Evidence) -> list[Finding]:
     """The most time at stake first. A later rule leaves out what an earlier one has said."""
     steps = blocked_loop.blocking_steps(evidence)
-    blocked = [(step.start_ns, step.end_ns) for group in steps for step in group]
+    blocked = [step for group in steps for step in group]
     found = [
         *stuck.find(evidence),
         *blocked_loop.find(evidence, steps),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracereel._analysis.explain import episodes
-from tracereel._analysis.explain.context import Columns
+from tracereel._analysis.explain.context import whole_table
 from tracereel._analysis.explain.episodes import Episode
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.frame_threads import narrow_to_one_thread
@@ -72,7 +72,7 @@ def of_route(evidence: Evidence, rows: NumpyArray) -> Subject:
 
 def of_frames(evidence: Evidence) -> list[Subject]:
     """A frame that begins before the first zone is the start-up. The last one is the exit."""
-    frames = Columns(evidence.source, "frames", "name start_ns dur_ns")
+    frames = whole_table(evidence.source, "frames", "name start_ns dur_ns")
     if not len(frames):
         return []
     is_whole = (frames["dur_ns"] >= 0) & (frames.end_ns < evidence.end_ns)

@@ -113,18 +113,19 @@ cdef class Folder:
     cdef const Site *sites
     cdef Py_ssize_t site_count
     cdef int32_t outside_site, idle_site
-    cdef int64_t since, rows
+    cdef int64_t since, until, rows
     cdef Vector siblings  # by track: Vectors of Siblings
     cdef Vector stacks  # by track: Vectors of OpenZone
     # For each row of the batch: the outermost zone entered there, and the next one inside it.
     cdef Vector outermost, inner
     cdef Vector kept
 
-    def __init__(self, Straddlers straddlers not None, sites, outside_site, idle_site, since):
-        """`sites` has int32 rows with the fields of Site. Zones before `since` may be missing."""
+    def __init__(self, Straddlers straddlers not None, sites, outside_site, idle_site, window):
+        """`sites` has int32 rows with the fields of Site. Zones outside `window` are missing."""
         self.straddlers, self.site_table, self.site_count = straddlers, sites, len(sites)
         self.sites = <Site *>items_of(sites, self.site_count, sizeof(Site))
-        self.outside_site, self.idle_site, self.since = outside_site, idle_site, since
+        self.outside_site, self.idle_site = outside_site, idle_site
+        self.since, self.until = window
 
     def __dealloc__(self):
         clear_vectors(&self.siblings)
@@ -245,6 +246,8 @@ cdef class Folder:
             (zone - 1).waiting_since = end
             if (zone - 1).role == FORWARD and zone.role == LIBRARY and stack.length > 1:
                 (zone - 1).site = zone.site
+        elif zone.role == LIBRARY and (zones.start[i] < self.since or end > self.until):
+            zone.site = self.outside_site  # Its own code is likely to be among the missing zones.
         (<OpenZone *>stack.items)[zone.host].self += self_ns
         if zone.host == stack.length:
             (<Row *>push(&self.kept, sizeof(Row)))[0] = Row(

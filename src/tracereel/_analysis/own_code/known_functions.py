@@ -37,6 +37,8 @@ WAIT_FOR_OTHERS = _functions(
 WAIT_FOR_WORK = _functions(
     selectors="SelectSelector.select _PollLikeSelector.select EpollSelector.select"
     " KqueueSelector.select",
+    gevent___socket3="socket.accept",
+    gevent__selectors="GeventSelector.select",
     gunicorn__arbiter="Arbiter.sleep Arbiter.wait_for_signals",
     gunicorn__workers__sync="SyncWorker.wait",
 ) | {":select.select"}
@@ -46,6 +48,9 @@ WAIT = (
     WAIT_FOR_OTHERS
     | WAIT_FOR_WORK
     | _functions(socket="SocketIO.readinto", subprocess="Popen._try_wait")
+    | _functions(
+        gevent__hub="sleep", gevent___socketcommon="SocketMixin.recv SocketMixin.recv_into"
+    )
     | {":time.sleep"}
 )
 
@@ -69,6 +74,7 @@ SERVE_AND_WAIT = RUN_EVENT_LOOP | _functions(
     concurrent__futures__thread="_worker",
     django__utils__autoreload="StatReloader.tick",
     gevent__hub="Hub.run",
+    gunicorn__arbiter="Arbiter.stop Arbiter.spawn_workers",
     waitress__wasyncore="poll poll2",
     werkzeug___reloader="ReloaderLoop.run",
 )

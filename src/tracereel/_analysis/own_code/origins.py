@@ -15,6 +15,10 @@ _LIBRARY_FOLDER = re.compile(
 )
 _FROZEN = re.compile(r"<frozen ([\w.]+)>")
 _TYPED_IN = re.compile(r"<(?:stdin|console|input|cell|doctest|i?python-input)\b.*>")
+# Python's own option, and not one of the program's.
+_RUNS_A_TEXT = re.compile(
+    r"(?:^|python[\d.]*t?'? )(?:-[XW] ?\S+ |-[bBdEIOPqsSuv]+ )*-[bBdEIOPqsSuv]*c(?: |$)"
+)
 _MADE_BY = re.compile(r"<(\w+) (?:generated|routing)")
 #: The package of code that a library made from a text, as dataclasses do.
 _GENERATED = "generated"
@@ -39,7 +43,7 @@ class Origins:
         folders = (folder.rstrip("/") + "/" for folder in metadata.library_folders)
         self._folders = sorted(folders, key=len, reverse=True)
         self._is_recording = metadata.python is not None
-        self._runs_a_text = "-c" in metadata.command_line.split()
+        self._runs_a_text = bool(_RUNS_A_TEXT.search(metadata.command_line))
         self._include, self._exclude = compile_patterns(include), compile_patterns(exclude)
         #: Whether some file has matched `include`, and `exclude`.
         self.has_included = self.has_excluded = False

@@ -22,7 +22,7 @@ from tracereel._model.columns import (
 )
 from tracereel._model.rows import TimeRange, ZoneColumns
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
-from tracereel._model.source import EARLIEST, Source, times_of
+from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._model.wrapper import SourceWrapper
 from tracereel._util.parallel import cancellable
 
@@ -51,7 +51,7 @@ class OwnCode(SourceWrapper):
         if window is None:
             return self._fold_whole("batches", functools.partial(self._source.batches, "zones"))
         read = functools.partial(self._touching, window)
-        return self._fold(read, _find_straddlers(read), window[0])
+        return self._fold(read, _find_straddlers(read), window)
 
     def zone_times(self) -> Iterator[pa.RecordBatch]:
         if not self.roles.has_libraries:
@@ -74,11 +74,13 @@ class OwnCode(SourceWrapper):
     def _fold_whole(self, way: str, read: _Read) -> Iterator[pa.RecordBatch]:
         if way not in self._straddlers:
             self._straddlers[way] = _find_straddlers(read)
-        yield from self._fold(read, self._straddlers[way], EARLIEST)
+        yield from self._fold(read, self._straddlers[way], (EARLIEST, LATEST))
 
-    def _fold(self, read: _Read, straddlers: Straddlers, since_ns: int) -> Iterator[pa.RecordBatch]:
+    def _fold(
+        self, read: _Read, straddlers: Straddlers, window: TimeRange
+    ) -> Iterator[pa.RecordBatch]:
         roles = self.roles
-        folder = Folder(straddlers, roles.table, roles.outside_site, roles.idle_site, since_ns)
+        folder = Folder(straddlers, roles.table, roles.outside_site, roles.idle_site, window)
         for batch in cancellable(read()):
             zones = zone_columns(batch)
             if not (rows := folder.add(zones)):

@@ -20,7 +20,8 @@ def answer_lines(trace: "Trace") -> list[str]:
     lines = list(finding_lines(digest.findings))
     if digest.more_findings:
         lines += [f"`tracereel explain` has {counted(digest.more_findings, 'more finding')}.", ""]
-    lines += [*_table(digest), *_other_time(digest)]
+    if digest.hottest or digest.import_ns:
+        lines += [*_table(digest), *_other_time(digest)]
     return [*lines, ""] if lines and lines[-1] else lines
 
 

@@ -8,15 +8,22 @@ import gc
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from tracereel._probe.environment import withdraw
 
+if TYPE_CHECKING:
+    from tracereel import Trace
+
 #: A recording with more calls would keep its user waiting.
 MOST_CALLS = 12_000_000
+_CALLS_PER_ROW_OF_CONTEXT = 30
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[1:]; "
     "from tracereel._cli.summary.answerer import main; main()"
@@ -53,12 +60,32 @@ class Answerer:
         if not self._process:
             return None
         try:
-            output, _ = self._process.communicate(os.fsencode(path), _LONGEST_READING_SECONDS)
+            with _interruptible():
+                output, _ = self._process.communicate(os.fsencode(path), _LONGEST_READING_SECONDS)
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
             self._process.kill()
             return None
         reply: list[str] | None = json.loads(output.partition(_REPLY_MARK)[2] or "null")
         return reply
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """The signals were the program's until it ended, and must not change the exit status now."""
+    numbers = signal.SIGINT, signal.SIGTERM
+    try:
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+
+
+def _in_calls(trace: "Trace") -> int:
+    """How long it takes to read, as a number of calls."""
+    rows = sum(map(trace._row_count, ("requests", "request_work", "queries", "http_calls")))
+    return trace._row_count("zones") + _CALLS_PER_ROW_OF_CONTEXT * rows
 
 
 def main() -> None:
@@ -80,7 +107,7 @@ def main() -> None:
     warnings.simplefilter("ignore", tracereel.TraceWarning)  # The collector has told of the gaps.
     try:
         trace = tracereel.open(path)
-        lines = answer_lines(trace) if trace._row_count("zones") <= MOST_CALLS else None
+        lines = answer_lines(trace) if _in_calls(trace) <= MOST_CALLS else None
     except tracereel.TraceError:
         lines = None
     except Exception as error:

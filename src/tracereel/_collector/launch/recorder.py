@@ -136,6 +136,9 @@ class Recorder:
             self._descendants = DescendantTracker(tables, folder, running_pid, forgets)
             self.collector.samplers.append(self._descendants)
 
+    def add_metadata(self, metadata: Metadata) -> None:
+        self._appender.set_metadata(metadata)
+
     def follow_program(self, pid: int) -> None:
         self.collector.main_pid = pid
         if self._descendants:

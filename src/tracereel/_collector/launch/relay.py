@@ -7,6 +7,7 @@ parent. When the program stops, so do we, since a shell watches its own child al
 import os
 import signal
 import struct
+import time
 from contextlib import suppress
 
 from tracereel._collector import _system, procfs
@@ -14,6 +15,8 @@ from tracereel._collector.launch.witness import Witness
 
 _RELAYED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
 _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_ASKING_TO_END = {signal.SIGINT, signal.SIGTERM}
+_LONGEST_SHUTDOWN_NS = 60 * 10**9
 _FROM_KERNEL = -1
 _CAUGHT = struct.Struct("ii")
 
@@ -29,6 +32,8 @@ class SignalRelay:
         _system.catch_signals([*_RELAYED - self._ignored, signal.SIGCHLD], self._writer)
         self.old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
         self._owes_continue = False
+        #: When the program was first asked to end, unless it then ran on for long.
+        self.asked_to_end_ns: int | None = None
 
     def start(self, program: int) -> None:
         self._program = program
@@ -55,12 +60,18 @@ class SignalRelay:
         _system.catch_signals(_STOPPING, self._writer)
         self.witness.watch_program(False)
 
+    def was_just_asked_to_end(self) -> bool:
+        asked_ns = self.asked_to_end_ns
+        return asked_ns is not None and time.monotonic_ns() - asked_ns < _LONGEST_SHUTDOWN_NS
+
     def close(self) -> None:
         self.witness.close()
         for number in _STOPPING:
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
 
     def _pass_on(self, number: int, sender: int) -> None:
+        if number in _ASKING_TO_END and not self.was_just_asked_to_end():
+            self.asked_to_end_ns = time.monotonic_ns()
         group_got_it = self.witness.got(number)
         if sender == self._program:
             if not group_got_it:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracereel._analysis.explain import episodes
-from tracereel._analysis.explain.context import Columns
+from tracereel._analysis.explain.context import whole_table
 from tracereel._analysis.explain.episodes import Episode, Node
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.many.profiles import Profile, table_of
@@ -64,7 +64,7 @@ def _stretches(evidence: Evidence, subject: Subject, everything: Episode) -> lis
         rows = np.isin(work["request"], requests["id"][is_its & requests["finished"]])
         columns = work["track"], work["start_ns"], work.end_ns
         return list(map(Stretch, *(column[rows].tolist() for column in columns)))
-    frames = Columns(evidence.source, "frames", "start_ns dur_ns")
+    frames = whole_table(evidence.source, "frames", "start_ns dur_ns")
     start_ns = evidence.first_zone_ns
     end_ns = int(frames.end_ns[frames.end_ns < evidence.end_ns].max(initial=start_ns))
     return [Stretch(stretch.track, start_ns, end_ns) for stretch in everything.stretches]

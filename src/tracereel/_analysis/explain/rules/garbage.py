@@ -38,12 +38,15 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     track, start_ns, dur_ns = longest[0].tolist()
     request = evidence.context.request_text(track, start_ns, start_ns + dur_ns)
     is_long_pause = request is not None and dur_ns >= _LONG_PAUSE_NS
-    # A collection stops every thread, and so their number must not thin its share out.
-    whole_ns = min(evidence.busy_ns, evidence.end_ns - evidence.start_ns)
+    # A collection stops all threads of its process, so their number must not thin its share out.
+    processes = len(np.unique(evidence.context.pids[table[:, 0]]))
+    whole_ns = min(evidence.busy_ns, processes * (evidence.end_ns - evidence.start_ns))
     if total_ns < _LEAST_SHARE * whole_ns and not is_long_pause:
         return
     during = f" during {request}" if request else ""
     whole = "busy time" if whole_ns == evidence.busy_ns else "run"
+    if whole == "run" and processes > 1:
+        whole = f"time of {processes:,} processes"
     share = f"{total_ns / max(1, whole_ns):.0%} of the {whole}"
     lines = [
         f"Garbage collection takes {duration(total_ns)}, {share}, in {counted(count, 'pause')}.",

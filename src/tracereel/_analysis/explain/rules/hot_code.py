@@ -1,5 +1,6 @@
 """Where own code spends its time."""
 
+import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -59,7 +60,8 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
     all_costs = costs(evidence)
     has_server = bool(others) and clients.has_plain_server(evidence)
     left_out = [c for c in all_costs[:_MOST_LOOKED_AT] if _is_client(evidence, c, has_server)]
-    busy_ns = evidence.busy_ns - sum(cost.library_ns for cost in left_out)
+    left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _is_left_running(evidence, c)]
+    busy_ns = evidence.busy_ns - sum(cost.time_ns for cost in left_out)
     import_ns = int(evidence.self_ns[evidence.functions.having(roles.IMPORT)].sum())
     least_ns = int(_LEAST_SHARE * max(busy_ns - import_ns, busy_ns / 2))
     least_ns = max(least_ns, _LEAST_NS if evidence.is_recording else 1)
@@ -95,6 +97,16 @@ def _is_client(evidence: Evidence, cost: Cost, has_plain_server: bool) -> bool:
     if has_plain_server and not len(evidence.context.requests):
         return True
     return any(clients.waits_for_a_request(evidence, c.track, c.start_ns, c.end_ns) for c in calls)
+
+
+def _is_left_running(evidence: Evidence, cost: Cost) -> bool:
+    """Whether it is a daemon thread's loop, such as a heartbeat, that nothing waited for."""
+    ending = evidence.source.checked_metadata.ending
+    if not ending or not evidence.is_recording or evidence.numbers["count"][cost.key]:
+        return False
+    is_stopped_service = ending.returncode == -signal.SIGTERM and len(evidence.context.requests)
+    is_in_order = (ending.is_clean and ending.returncode is not None) or is_stopped_service
+    return bool(is_in_order) and cost.self_ns > cost.library_ns
 
 
 def _is_start_up(evidence: Evidence, cost: Cost, import_ns: int) -> bool:
@@ -147,7 +159,7 @@ def _usual_callers(evidence: Evidence, key: int) -> list[int]:
 
 
 def _spread_out(evidence: Evidence, all_costs: list[Cost], least_ns: int) -> list[Finding]:
-    """No one function stands out: the innermost that holds half of the time, and the largest."""
+    """Where no one function stands out, the three that take the most."""
     functions, largest = evidence.functions, all_costs[:3]
     if sum(cost.time_ns for cost in all_costs) < least_ns:
         return []

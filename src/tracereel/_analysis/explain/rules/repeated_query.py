@@ -1,124 +1,168 @@
 """One statement run many times in one request, as an ORM does for each row of a list."""
 
+import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tracereel._analysis.explain.activities import from_where
-from tracereel._analysis.explain.context import NONE
-from tracereel._analysis.explain.evidence import Evidence
-from tracereel._analysis.explain.finding import Finding
+from tracereel._analysis.explain.context import NONE, Columns
+from tracereel._analysis.explain.evidence import Call, Evidence
+from tracereel._analysis.explain.finding import MS, Finding
+from tracereel._analysis.own_code import roles
 from tracereel._model.columns import NumpyArray
+from tracereel._model.source import LATEST
 from tracereel._util.wording import duration, short_statement
 
 _FEWEST_IN_A_REQUEST, _FEWEST_IN_A_CALL = 10, 50
-_MOST_FINDINGS = 5
+_MOST_FINDINGS, _MOST_STACKS = 5, 3
 _BOOKKEEPING = ("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "PRAGMA", "SET ")
+# A table's rows are nearly in the order of their ends.
+_MOST_DISORDER_NS = 5000 * MS
 
 
-class _Repeats(NamedTuple):
-    #: The statement's rows in the request that had most of them.
-    worst: NumpyArray
-    request_count: int
-    at_stake_ns: int
+class _Runs(NamedTuple):
+    """The runs of one statement in one request, or in none. A tally has these as its columns."""
+
+    request: int
+    statement: int
+    runs: int
+    start_ns: int
+    end_ns: int
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    queries = evidence.context.queries
-    found, outside = [], []
-    for rows in queries.groups("name", np.arange(len(queries))):
-        statement = queries.value("name", rows[0]).upper()
-        if len(rows) >= _FEWEST_IN_A_REQUEST and not statement.startswith(_BOOKKEEPING):
-            found += _in_requests(evidence, rows[queries["request"][rows] != NONE])
-            if statement.startswith("SELECT") and len(rows) >= _FEWEST_IN_A_CALL:
-                outside.append(rows[queries["request"][rows] == NONE])
-    found = sorted(found, key=lambda repeats: -repeats.at_stake_ns)[:_MOST_FINDINGS]
-    yield from (_of_requests(evidence, repeats) for repeats in found)
-    for rows in sorted(outside, key=len, reverse=True)[:_MOST_FINDINGS]:
-        if len(rows) >= _FEWEST_IN_A_CALL:
-            yield from _of_one_call(evidence, rows)
+    tally, statements = _tally(evidence), evidence.context.queries.names()
+    is_wanted = [not (text or "").upper().startswith(_BOOKKEEPING) for text in statements]
+    tally = tally[np.array(is_wanted, np.bool_)[tally[:, 1]]]
+    in_requests, outside = tally[tally[:, 0] != NONE], tally[tally[:, 0] == NONE]
+    repeats = np.bincount(in_requests[:, 1], in_requests[:, 2], len(statements))
+    for statement in np.argsort(-repeats)[:_MOST_FINDINGS]:
+        if repeats[statement]:
+            yield _of_requests(evidence, in_requests[in_requests[:, 1] == statement])
+    reads = [runs for runs in map(_Runs._make, outside.tolist()) if runs.runs >= _FEWEST_IN_A_CALL]
+    reads = [r for r in reads if (statements[r.statement] or "").upper().startswith("SELECT")]
+    for runs in sorted(reads, key=lambda runs: -runs.runs)[:_MOST_FINDINGS]:
+        yield from _of_one_call(evidence, runs)
 
 
-def _in_requests(evidence: Evidence, rows: NumpyArray) -> list[_Repeats]:
-    """One statement's repeats, if some request has enough of them."""
-    queries = evidence.context.queries
-    _, inverse, counts = np.unique(
-        queries["request"][rows], return_inverse=True, return_counts=True
-    )
-    groups = queries.groups("request", rows[counts[inverse] >= _FEWEST_IN_A_REQUEST])
-    if not groups:
-        return []
-    at_stake_ns = sum(_after_the_first_ns(evidence, group) for group in groups)
-    return [_Repeats(max(groups, key=len), len(groups), at_stake_ns)]
+def _tally(evidence: Evidence) -> NumpyArray:
+    """A row for each _Runs with enough runs. A request's other rows go once it has ended."""
+    requests = evidence.context.requests
+    order = np.argsort(requests["id"])
+    ids, ends = np.append(requests["id"][order], NONE), np.append(requests.end_ns[order], LATEST)
+    under_way, repeated = np.zeros((0, len(_Runs._fields)), np.int64), []
+    for piece in evidence.context.queries.pieces():
+        ones = np.ones(len(piece), np.int64)
+        rows = np.stack([piece["request"], piece["name"], ones, piece["start_ns"], piece.end_ns], 1)
+        under_way = _added_up(np.concatenate([under_way, rows]))
+        known = np.searchsorted(ids[:-1], under_way[:, 0])
+        is_over = ids[known] == under_way[:, 0]
+        is_over &= ends[known] < piece.end_ns.min() - _MOST_DISORDER_NS
+        repeated.append(under_way[is_over & (under_way[:, 2] >= _FEWEST_IN_A_REQUEST)])
+        under_way = under_way[~is_over]
+    return np.concatenate([*repeated, under_way[under_way[:, 2] >= _FEWEST_IN_A_REQUEST]])
 
 
-def _after_the_first_ns(evidence: Evidence, rows: NumpyArray) -> int:
-    """From the end of the first run to that of the last. An ORM's own time lies between them."""
-    ends = evidence.context.queries.end_ns
-    return int(ends[rows].max() - ends[rows[0]])
+def _added_up(tally: NumpyArray) -> NumpyArray:
+    tally = tally[np.lexsort((tally[:, 1], tally[:, 0]))]
+    firsts = np.flatnonzero(np.append(True, np.diff(tally[:, :2], axis=0).any(axis=1)))
+    sums = tally[firsts]
+    for column, operation in enumerate((np.add, np.minimum, np.maximum), 2):
+        sums[:, column] = operation.reduceat(tally[:, column], firsts)
+    return np.asarray(sums)
 
 
-def _of_requests(evidence: Evidence, repeats: _Repeats) -> Finding:
-    context, rows = evidence.context, repeats.worst
-    request = context.request_with_id(int(context.queries["request"][rows[0]]))
-    who = "One request" if request is None else context.text_of(request)
-    finding = _finding(evidence, who, rows, repeats.at_stake_ns, request)
-    if repeats.request_count > 1:
-        many = f"{repeats.request_count:,} requests ran it {_FEWEST_IN_A_REQUEST} times or more"
-        finding.lines.append(f"{many}, for {duration(repeats.at_stake_ns)} in all.")
+def _rows_of(evidence: Evidence, runs: _Runs) -> tuple[Columns, NumpyArray]:
+    table = evidence.context.queries.within(runs.start_ns, runs.end_ns + 1)
+    is_its = (table["request"] == runs.request) & (table["name"] == runs.statement)
+    is_its &= (table.end_ns >= runs.start_ns) & (table["start_ns"] <= runs.end_ns)
+    return table, np.flatnonzero(is_its)
+
+
+def _of_requests(evidence: Evidence, tally: NumpyArray) -> Finding:
+    """The tally is that of one statement."""
+    worst = _Runs._make(tally[tally[:, 2].argmax()].tolist())
+    request = evidence.context.request_with_id(worst.request)
+    who = "One request" if request is None else evidence.context.text_of(request)
+    track = None if request is None else evidence.context.requests.value("track", request)
+    repeats = int(tally[:, 2].sum()) - len(tally)
+    finding = _finding(evidence, who, *_rows_of(evidence, worst), repeats, track)
+    if len(tally) > 1:
+        many = f"{len(tally):,} requests ran it {_FEWEST_IN_A_REQUEST} times or more"
+        finding.lines.append(f"{many}, for about {duration(finding.at_stake_ns)} in all.")
     return finding
 
 
-def _of_one_call(evidence: Evidence, rows: NumpyArray) -> Iterator[Finding]:
+def _of_one_call(evidence: Evidence, runs: _Runs) -> Iterator[Finding]:
     """Outside requests, the runs must lie in one call, and take a tenth of the busy time."""
-    queries, functions = evidence.context.queries, evidence.functions
-    middle = int(rows[len(rows) // 2])
-    [stack] = evidence.stacks_at(
-        [(int(queries["track"][middle]), int(queries["start_ns"][middle]))]
-    )
+    functions = evidence.functions
+    table, rows = _rows_of(evidence, runs._replace(start_ns=runs.end_ns))
+    [stack] = evidence.stacks_at([(table.value("track", rows[0]), runs.end_ns - 1)])
     own = [(k, call) for k, call in stack if functions.is_own(k) and not functions.is_nameless(k)]
     for key, call in own[:-3:-1]:
-        starts = queries["start_ns"][rows]
-        inside = rows[(starts >= call.start_ns) & (starts < call.end_ns)]
-        if len(inside) >= _FEWEST_IN_A_CALL:
-            if 10 * (at_stake_ns := _after_the_first_ns(evidence, inside)) >= evidence.busy_ns:
-                yield _finding(evidence, f"One call of {functions.name(key)}", inside, at_stake_ns)
+        table, rows = _rows_of(evidence, runs._replace(start_ns=call.start_ns, end_ns=call.end_ns))
+        if len(rows := rows[table["track"][rows] == call.track]) >= _FEWEST_IN_A_CALL:
+            who = f"One call of {functions.name(key)}"
+            finding = _finding(evidence, who, table, rows, len(rows) - 1, None)
+            if 10 * finding.at_stake_ns >= evidence.busy_ns:
+                yield finding
             return
 
 
 def _finding(
-    evidence: Evidence, who: str, rows: NumpyArray, at_stake_ns: int, request: int | None = None
+    evidence: Evidence,
+    who: str,
+    table: Columns,
+    rows: NumpyArray,
+    repeats: int,
+    request_track: int | None,
 ) -> Finding:
-    queries, functions = evidence.context.queries, evidence.functions
-    row, where = from_where(queries, rows)
-    statement, file = queries.value("name", row), queries.value("file", row)
-    track, start_ns = int(queries["track"][row]), int(queries["start_ns"][rows[0]])
-    end_ns = int(queries.end_ns[rows].max())
-    # SQLAlchemy runs an async statement in a greenlet, whose track has no own code.
-    tracks = (
-        [track] if request is None else [track, int(evidence.context.requests["track"][request])]
+    functions = evidence.functions
+    row, where = from_where(table, rows)
+    statement, file = table.value("name", row), table.value("file", row)
+    start_ns, end_ns = int(table["start_ns"][rows[0]]), int(table.end_ns[rows].max())
+    stacks = _own_stacks(
+        evidence, table, rows[table["line"][rows] == table["line"][row]], request_track
     )
-    stacks = evidence.stacks_at([(other, int(queries["start_ns"][row])) for other in tracks])
-    own_of_stacks = ([key for key, _ in stack if functions.is_own(key)] for stack in stacks)
-    own: list[int] = next(filter(None, own_of_stacks), [])
+    own = [key for key, _ in stacks[0] if functions.is_own(key)] if stacks else []
     named = [key for key in own if not functions.is_nameless(key)]
     if named and where and functions.sites[named[-1]]["file"] == file:
         where += f" in {functions.name(named[-1])}"
-    in_statement = duration(int(queries["dur_ns"][rows].sum()))
+    in_statement_ns = int(table["dur_ns"][rows].sum())
+    each_ns = (end_ns - start_ns) // len(rows)
+    calls = [stack[-1] for stack in stacks if functions.category(stack[-1][0]) == roles.LIBRARY]
+    if calls:  # Own code between the runs is not the statement's doing, but an ORM's time is.
+        each_ns = min(each_ns, statistics.median_low(call.dur_ns for _, call in calls))
+    each_ns = max(each_ns, in_statement_ns // len(rows))
+    span, in_statement = duration(end_ns - start_ns), duration(in_statement_ns)
     return Finding(
         kind="repeated_query",
         name=statement,
         file=file,
-        line=queries.value("line", row),
-        at_stake_ns=at_stake_ns,
+        line=table.value("line", row),
+        at_stake_ns=each_ns * repeats,
         lines=[
             f"{who} ran {short_statement(statement)} {len(rows):,} times{where}.",
-            f"The runs span {duration(end_ns - start_ns)}, with {in_statement} in the statement.",
+            f"The runs span {span}, with {in_statement} in the statement.",
         ],
         command=evidence.commands.stats(of="queries", within=(start_ns, end_ns)),
-        track=track,
+        track=table.value("track", row),
         start_ns=start_ns,
         dur_ns=end_ns - start_ns,
         accounts_for=frozenset(own),
     )
+
+
+def _own_stacks(
+    evidence: Evidence, table: Columns, rows: NumpyArray, request_track: int | None
+) -> list[list[tuple[int, Call]]]:
+    """The stacks of a few runs, where they have own code."""
+    rows = rows[len(rows) // 2 :][:_MOST_STACKS].tolist()
+    moments = [(table.value("track", row), table.value("start_ns", row)) for row in rows]
+    # SQLAlchemy runs an async statement in a greenlet, whose track has no own code.
+    if request_track is not None and evidence.tracks[moments[0][0]]["kind"] == "task":
+        moments += [(request_track, time_ns) for _, time_ns in moments]
+    stacks = evidence.stacks_at(moments)
+    return [stack for stack in stacks if any(evidence.functions.is_own(key) for key, _ in stack)]

@@ -9,13 +9,12 @@ from tracereel._analysis.explain import clients, subjects
 from tracereel._analysis.explain.comparing import Comparison, usual_ones
 from tracereel._analysis.explain.context import covered_ns
 from tracereel._analysis.explain.episodes import Episode, build_trees
-from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.evidence import Call, Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.native_outliers import stands_out
 from tracereel._analysis.explain.subjects import Subject
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import stretch_of
-from tracereel._model.rows import TimeRange
 from tracereel._util.wording import duration
 
 _FEWEST = 5
@@ -34,7 +33,7 @@ class _Outliers(NamedTuple):
     slow: list[Episode]
 
 
-def find(evidence: Evidence, blocked: Sequence[TimeRange]) -> Iterator[Finding]:
+def find(evidence: Evidence, blocked: Sequence[Call]) -> Iterator[Finding]:
     """What was slow while the event loop was `blocked` is left to the finding about that."""
     chosen: list[_Outliers] = []
     for subject in _subjects(evidence):
@@ -88,7 +87,7 @@ def _least_ns(evidence: Evidence) -> int:
 
 
 def _is_slow(
-    evidence: Evidence, subject: Subject, episode: Episode, blocked: Sequence[TimeRange]
+    evidence: Evidence, subject: Subject, episode: Episode, blocked: Sequence[Call]
 ) -> bool:
     dur_ns = episode.dur_ns - _explained_ns(evidence, episode, blocked)
     least_ns = 0 if subject.noun == "frame" and not evidence.is_python else _least_ns(evidence)
@@ -96,11 +95,15 @@ def _is_slow(
     return is_long and dur_ns >= _TIMES_USUAL[subject.noun] * subject.median_ns
 
 
-def _explained_ns(evidence: Evidence, episode: Episode, blocked: Sequence[TimeRange]) -> int:
+def _explained_ns(evidence: Evidence, episode: Episode, blocked: Sequence[Call]) -> int:
     """Its time in what has a finding of its own, or is the recording's doing."""
     times = episode.start_ns, episode.end_ns
-    tracks = {stretch.track for stretch in episode.stretches}
-    found = evidence.context.disturbances(*times, tracks), np.array(blocked, np.int64)
+    tracks = list({stretch.track for stretch in episode.stretches})
+    steps = [step for step in blocked if step.start_ns < times[1] and step.end_ns > times[0]]
+    pids = evidence.context.pids
+    steps = [step for step in steps if pids[step.track] in pids[tracks]]
+    in_steps = np.array([(step.start_ns, step.end_ns) for step in steps], np.int64)
+    found = evidence.context.disturbances(*times, tracks), in_steps
     return covered_ns(np.concatenate([ranges.reshape(-1, 2) for ranges in found]), *times)
 
 

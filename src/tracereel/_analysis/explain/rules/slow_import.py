@@ -120,6 +120,8 @@ def _request_of(evidence: Evidence, found: _Import) -> str | None:
 
 def _is_unused(evidence: Evidence, found: _Import) -> bool:
     """Whether own code imported a package with Python functions, and then called none of them."""
+    if not evidence.has_every_call:
+        return False
     functions, prefix = evidence.functions, f"{found.package}: "
     keys = [key for key, name in enumerate(functions.names) if name.startswith(prefix)]
     is_by_own_code = found.file in {
