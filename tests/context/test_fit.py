@@ -120,7 +120,11 @@ def functions_of(module):
 
 @pytest.mark.parametrize("library", sorted(LIBRARIES.keys() - {"importlib"}))
 def test_the_table_names_real_functions_and_variables(library):
-    of_other_versions = {"sqlalchemy.util._concurrency_py3k", "_ensure_future"}
+    of_other_versions = {
+        "sqlalchemy.util._concurrency_py3k",
+        "psycopg.server_cursor",
+        "_ensure_future",
+    }
     for watch in LIBRARIES[library]:
         if not {watch.module, watch.function} & of_other_versions:
             variables = functions_of(watch.module)[watch.function]

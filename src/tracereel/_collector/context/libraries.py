@@ -148,6 +148,15 @@ LIBRARIES: dict[str, list[Watch]] = {
             path="req.url._path",
             status="return.status",
         ),
+        # Before 3.12 there is only the wait for the response.
+        HttpCall(
+            "aiohttp.client_reqrep:ClientResponse.start",
+            method="self.method",
+            scheme="self._url._scheme",
+            host="self._url._netloc",
+            path="self._url._path",
+            status="self.status",
+        ),
     ],
     "SQLAlchemy": [
         Query("sqlalchemy.engine.default:DefaultDialect.do_execute", statement="statement"),
@@ -177,6 +186,8 @@ LIBRARIES: dict[str, list[Watch]] = {
         _psycopg("psycopg.cursor_async:AsyncCursor.copy", "statement"),
         _psycopg("psycopg._server_cursor:ServerCursor.execute"),
         _psycopg("psycopg._server_cursor_async:AsyncServerCursor.execute"),
+        _psycopg("psycopg.server_cursor:ServerCursor.execute"),  # in older versions
+        _psycopg("psycopg.server_cursor:AsyncServerCursor.execute"),
         QueryText("psycopg.sql:Composed.as_bytes", statement="return"),
     ],
     "asyncpg": [
