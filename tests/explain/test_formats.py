@@ -374,6 +374,14 @@ def test_no_zones(counters):
     assert "it has none" in command("explain", "empty.reel", "load", status=2).stderr
 
 
+def test_zones_of_no_length():
+    with tracereel.Writer("marks.reel") as writer:
+        for number in range(3):
+            writer.zone("main", "launch", number * MS, 0)
+    assert explain("marks.reel") == []
+    assert [row["dur_ns"] for row in explain("marks.reel", "launch")] == [0]
+
+
 LONG = "x" * 5000
 #: Each with a name that a careless command would find in its place.
 ODD_NAMES = [

@@ -152,6 +152,27 @@ def test_mixed_formats_other_programs_and_an_unreadable_file():
     command("explain", "runs", "--strict", status=2)
 
 
+def test_two_models_are_not_compared():
+    for model, us in ("aten::conv2d", 100), ("aten::lstm", 9000):
+        write_torch(f"runs/{us}.json", [event(model, 10, us)])
+    assert stragglers() == []
+
+
+def test_a_rank_that_hangs_before_the_barrier():
+    os.mkdir("runs")
+    for rank in range(3):
+        scene = Scene("killed by SIGKILL", -9)
+        with scene.inside("main", ends=False):
+            scene.call("load", 100)
+            with scene.inside("fetch" if rank == 2 else "threading:Barrier.wait", ends=False):
+                scene.wait(5000)
+        scene.open(f"runs/{rank}.reel").close()
+    first, *others = explain_many()
+    assert (first["kind"], first["trace"], first["name"]) == ("straggler", "runs/2.reel", "fetch")
+    assert "it spends no time in threading: Barrier.wait" in first["text"]
+    assert sorted(row["name"] for row in of_kind("stuck", others)) == ["fetch", "main"]
+
+
 def test_workers_give_the_same_rows():
     write_ranks({}, {"load_ms": 40}, {})
     assert explain_many(jobs=2) == explain_many(jobs=1)

@@ -51,7 +51,7 @@ cdef class Instances:
                     continue
                 key = <Key *>item_at(&self.keys, zones.site[row], sizeof(Key))
                 call = Call(zones.start[row], zones.dur[row], zones.track[row], zones.depth[row])
-                if call.dur > key.to_beat:
+                if call.dur > key.to_beat or not key.count:
                     keep_slow(key, call)
                 if key.count == key.next_sampled:
                     sample(key, call)

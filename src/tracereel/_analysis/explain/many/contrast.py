@@ -71,7 +71,7 @@ class Contrast:
                 own_ns = node.self_ns if is_wait else 0
                 left_out[id(node)] = own_ns + sum(left_out[id(n)] for n in node.children.values())
                 node.self_ns -= own_ns
-                node.total_ns -= left_out[id(node)]
+                node.total_ns = max(0, node.total_ns - left_out[id(node)])
 
 
 def _tree(profile: Profile, keys: dict[str, int]) -> Node:
@@ -81,7 +81,7 @@ def _tree(profile: Profile, keys: dict[str, int]) -> Node:
         key, depth = keys[profile.sites[site].name], rows[parent][2] + 1 if parent >= 0 else 0
         rows.append([parent, key, depth, count, total_ns, total_ns, 0])
         if parent >= 0:  # Paths that were too short to keep thus count as their callers' own time.
-            rows[parent][5] -= total_ns
+            rows[parent][5] = max(0, rows[parent][5] - total_ns)
     fill_tree(root, np.array(rows, np.int64))
     root.total_ns = sum(node.total_ns for node in root.children.values())
     return root

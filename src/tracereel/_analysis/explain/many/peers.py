@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from tracereel._analysis.explain.many.profiles import Profile
 from tracereel._analysis.own_code import roles
 
-# Any two Python programs have these in common.
-_SAYS_NOTHING = (roles.IMPORT, roles.OUTSIDE, roles.IDLE)
+# Any two programs of one kind have these in common.
+_SAYS_NOTHING = (roles.IMPORT, roles.OUTSIDE, roles.IDLE, roles.WAIT)
 
 
 class _Outline:
@@ -38,7 +38,8 @@ class _Outline:
             or (not file and name in other.names)
         ]
         has_most_names = 3 * len(shared) >= 2 * len(self.times)
-        return bool(shared) and (has_most_names or 2 * sum(shared) >= self.times.total())
+        has_most_time = 2 * sum(shared) >= self.times.total() and 4 * len(shared) >= len(self.times)
+        return bool(shared) and (has_most_names or has_most_time)
 
 
 def peer_groups(profiles: Iterable[Profile]) -> list[list[Profile]]:

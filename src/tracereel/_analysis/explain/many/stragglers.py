@@ -97,7 +97,8 @@ def _by_the_clock(peers: Sequence[Profile], least_ns: int) -> Iterator[_Lag]:
     for n, behind_ns in found.items():
         waits = peers[n].collective_ns, usual[0].collective_ns
         if 2 * (waits[1] - waits[0]) >= behind_ns:
-            sign = f"waits only {duration(waits[0])} in {usual[0].collective}"
+            how_long = f"waits only {duration(waits[0])}" if waits[0] else "spends no time"
+            sign = f"{how_long} in {usual[0].collective}"
             yield _Lag(peers[n], behind_ns, sign, duration(waits[1]), usual, is_certain=True)
         else:
             sign = f"takes {duration(peers[n].span_ns)}"

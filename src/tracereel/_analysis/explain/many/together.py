@@ -81,9 +81,8 @@ def _own_findings(
         headline, *details = finding.lines
         if entry.count > 1:
             which = "All" if entry.count == trace_count else f"{entry.count:,} of"
-            details.append(
-                f"{which} {trace_count:,} traces have this, and it is worst in this one."
-            )
+            which = "Both" if trace_count == 2 else f"{which} {trace_count:,}"
+            details.append(f"{which} traces have this, and it costs most in this one.")
         yield label, replace(finding, lines=[f"{label}: {headline}", *details])
 
 
