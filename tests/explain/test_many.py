@@ -158,6 +158,30 @@ def test_two_models_are_not_compared():
     assert stragglers() == []
 
 
+@pytest.mark.parametrize(
+    ("delay", "sentence"),
+    [
+        ("queue:Queue.get", "800 ms of the difference is in next_batch (/app/app.py:5) > queue:"),
+        (None, "It is 800 ms behind, and no zone holds that time."),
+    ],
+)
+def test_a_straggler_that_does_no_more_work(delay, sentence):
+    os.mkdir("runs")
+    for rank, late_ms in enumerate([0, 800, 0]):
+        scene = Scene()
+        scene.call("compute", 100)
+        if delay:
+            with scene.inside("next_batch"):
+                scene.call(delay, late_ms)
+        else:
+            scene.wait(late_ms)
+        scene.call("all_reduce", 800 - late_ms)
+        scene.open(f"runs/{rank}.reel").close()
+    (found,) = of_kind("straggler", explain_many())
+    assert found["trace"] == "runs/1.reel"
+    assert sentence in found["text"]
+
+
 def test_a_rank_that_hangs_before_the_barrier():
     os.mkdir("runs")
     for rank in range(3):
@@ -286,6 +310,24 @@ def test_recordings_that_are_mostly_imports(wait):
 @pytest.mark.parametrize(("import_ms", "slow"), [(1200, []), (5000, ["runs/2.reel"])])
 def test_slow_imports(import_ms, slow):
     record_ranks([1000, 1000, import_ms], [200] * 3, COLLECTIVE)
+    assert stragglers() == slow
+
+
+@pytest.mark.parametrize(
+    ("work_and_idle_ms", "slow"),
+    [
+        ([(150, 310), (190, 410), (500, 20), (160, 300)], ["runs/2.reel"]),
+        ([(100, 900), (100, 900), (500, 4500)], []),
+    ],
+    ids=["ranks that end at different times", "a service that was left on for longer"],
+)
+def test_recordings_that_idle_between_their_work(work_and_idle_ms, slow):
+    os.mkdir("runs")
+    for rank, (work_ms, idle_ms) in enumerate(work_and_idle_ms):
+        scene = Scene()
+        scene.call("work", work_ms)
+        scene.call("queue:Queue.get", idle_ms)
+        scene.open(f"runs/{rank}.reel").close()
     assert stragglers() == slow
 
 

@@ -14,7 +14,8 @@ from tracereel._model.rows import ZoneColumns
 
 STEP_NAME = "ProfilerStep#*"
 _AUTOGRAD = "autograd::engine::"
-ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
+#: The categories of the GPU's work. The last three are those of PyTorch 1.
+ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset")
 
 
 @dataclass(eq=False)
@@ -43,11 +44,13 @@ def all_steps(evidence: Evidence) -> list[Step]:
     is_step = np.array([name == STEP_NAME for name in functions.names], np.bool_)
     names = evidence.source.table("sites")["name"]
     steps, last_work_ns = [], evidence.start_ns
-    is_work = functions.having("cpu_op")
+    is_work = functions.having("cpu_op", "Operator") & ~is_step
+    is_on_cpu = np.array([track["kind"] != "gpu" for track in evidence.tracks], np.bool_)
     for zones in evidence.stored_zones():
         keys = functions.key_of_site.take(zones.site)
         last_work_ns = int(zones.start_ns[is_work[keys]].max(initial=last_work_ns))
-        for row in np.flatnonzero(is_step[keys] & (zones.finished != 0)).tolist():
+        is_whole = is_step[keys] & is_on_cpu[zones.track] & (zones.finished != 0)
+        for row in np.flatnonzero(is_whole).tolist():
             numbers = zones.track, zones.start_ns, zones.dur_ns, zones.depth
             call = Call(*(int(column[row]) for column in numbers))
             steps.append(Step(names[int(zones.site[row])].as_py(), call))

@@ -14,8 +14,15 @@ from tracereel._analysis.explain.many.profiles import Profile, Site
 class Contrast:
     """Functions are matched by name alone, since a format may lose their files."""
 
-    def __init__(self, slow: Profile, usual: Sequence[Profile], behind_ns: int | None) -> None:
+    def __init__(
+        self,
+        slow: Profile,
+        usual: Sequence[Profile],
+        behind_ns: int | None,
+        keeps_longer_waits: bool = False,
+    ) -> None:
         """With `behind_ns`, by which the slow one lags, the time of waiting is left out."""
+        self._keeps_longer_waits = keeps_longer_waits
         self._slow, self._usual = slow, usual
         sites: dict[str, Site] = {}
         for profile in (slow, *usual):
@@ -66,6 +73,7 @@ class Contrast:
         left_out: dict[int, int] = {}  # By the node's id.
         for step in reversed(steps):
             is_wait = step.key >= 0 and self._sites[step.key].is_wait
+            is_wait &= not self._keeps_longer_waits or step.extra_self_ns <= 0
             is_wait |= -4 * step.extra_self_ns >= behind_ns
             for node in (step.slow, *step.usual):
                 own_ns = node.self_ns if is_wait else 0

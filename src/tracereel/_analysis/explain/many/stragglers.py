@@ -112,7 +112,7 @@ def _by_busy_time(peers: Sequence[Profile], least_ns: int) -> Iterator[_Lag]:
     usual = usual_ones(peers, values, list(found))
     for n, behind_ns in found.items():
         # A recording that was only left on for longer is busy for longer too.
-        if 10 * abs(peers[n].span_ns - usual[0].span_ns) <= usual[0].span_ns:
+        if abs(peers[n].span_ns - usual[0].span_ns) <= max(behind_ns, usual[0].span_ns // 10):
             sign = f"is busy for {duration(peers[n].busy_ns)}"
             yield _Lag(peers[n], behind_ns, sign, f"for {duration(usual[0].busy_ns)}", usual)
 
@@ -205,6 +205,9 @@ def _described(
     other = "the other one" if peer_count == 2 else "the usual one"
     sign = f"{lag.sign}, and {other} {lag.usual_sign}"
     lines = [f"{lag.profile.label} is {which} among {peer_count:,} traces: it {sign}."]
+    if 4 * contrast.difference.root.extra_ns < lag.behind_ns:
+        # It may have waited for something that the others do not need, such as its data.
+        contrast = Contrast(lag.profile, lag.usual, lag.behind_ns, keeps_longer_waits=True)
     if 4 * contrast.difference.root.extra_ns < lag.behind_ns:
         lines.append(f"It is {duration(lag.behind_ns)} behind, and no zone holds that time.")
         contrast.difference.path.clear()
