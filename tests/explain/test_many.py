@@ -361,6 +361,8 @@ def test_pytorchs_ranks(wait):
     assert f"waits only 900 us in {wait}, and the usual one 21.9 ms" in straggler["text"]
     assert straggler["name"] == "enumerate(DataLoader)#next"
     assert "All 4 traces have this" in step["text"]
+    (steps,) = explain_many("ProfilerStep")
+    assert "for 3 calls in the usual trace.\nNo trace stands out." in steps["text"]
 
 
 def test_recordings_that_meet_in_a_polling_loop(pools):

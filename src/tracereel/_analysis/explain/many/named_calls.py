@@ -11,6 +11,7 @@ from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.many.profiles import Profile, table_of
 from tracereel._analysis.explain.many.waits import is_collective
 from tracereel._analysis.explain.named import subjects_named
+from tracereel._analysis.explain.steps import STEP_NAME
 from tracereel._analysis.explain.subjects import Subject
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import Stretch
@@ -31,6 +32,7 @@ class NamedCalls(NamedTuple):
 
 def calls_named(evidence: Evidence, name: str, profile: Profile, most_paths: int) -> NamedCalls:
     """The profile gets their call tree. Of several that match, it takes the one with most time."""
+    name = STEP_NAME if f"{name}#*" == STEP_NAME else name
     subject = max(subjects_named(evidence, name), key=lambda s: _total_ns(evidence, s))
     functions, key = evidence.functions, subject.key
     everything = episodes.of_time_range(
