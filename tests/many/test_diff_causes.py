@@ -107,6 +107,42 @@ def test_a_caller_that_became_slower_by_itself_is_a_cause_too():
     assert causes_of(compared(old, new)) == [("b", "ran longer", 100), ("a", "ran longer", 50)]
 
 
+def test_an_improvement_is_not_blamed_for_the_regression_beneath_it():
+    old, new = (call("main", 1, call("a", x, call("b", y))) for x, y in ((60, 10), (10, 210)))
+    found = compared(old, new)
+    assert causes_of(found) == [("b", "ran longer", 200), ("a", "ran shorter", -50)]
+    assert found.causes["regression"].to_pylist() == [True, False]
+    assert roles_of(found)["a"] == ("b", "caller")
+    assert found.verdict.endswith("The cause: b (app.py:1) itself ran longer (+200 ms).")
+    words = "diff", "old.reel", "new.reel", "--fail-above", "10", "--html", "diff.html"
+    lines = command(*words, status=1).stdout.splitlines()
+    assert [line.split()[-2] for line in lines if "REGRESSION" in line] == ["b"]
+    assert "a (app.py:1) itself ran shorter (-50.0 ms)" in map(str.strip, lines)
+
+
+def test_added_calls_are_blamed_though_the_dropped_ones_cost_more():
+    def program(reads, writes):
+        return call("main", 1, call("read", 1, times=reads), call("write", 1, times=writes))
+
+    found = compared(program(110, 10), program(10, 50))
+    assert causes_of(found) == [("main", "calls less", -60)]
+    assert found.verdict.endswith(
+        "The cause: main (app.py:1) calls write more often, 50 times instead of 10 (+40.0 ms)."
+    )
+
+
+def test_a_dropped_import_is_named_by_its_module():
+    loading = library("<module>", 100, module="decimal")
+    importing = library("_find_and_load", 1, loading, module="importlib/_bootstrap")
+    old = call("main", 1, importing, call("work", 20))
+    found = compared(old, call("main", 1, call("work", 300)))
+    assert causes_of(found) == [("work", "ran longer", 280), ("main", "imports", -101)]
+    assert found.causes["text"][1].as_py() == (
+        "main (app.py:1) spends less time in imports, above all in decimal.py (-101 ms)"
+    )
+    assert "main" not in found.verdict
+
+
 def test_a_callee_that_became_slower_is_not_excused_by_a_few_more_calls():
     def program(requests, ms):
         return call("main", 1, call("handle", 1, call("rest", 9), call("hot", ms), times=requests))

@@ -69,6 +69,11 @@ class Cause:
     def main_reason(self) -> Reason:
         return max(self.reasons, key=lambda reason: abs(reason.change))
 
+    @property
+    def rises(self) -> list[Reason]:
+        """Only these can fail the gate. An improvement may have some too."""
+        return [reason for reason in self.reasons if reason.change > 0]
+
     def describe(self, quote: Quote = str, with_place: bool = True) -> str:
         """Such as "dedupe (app.py:3) calls same more often, 90 times instead of 9 (+1.20 s)"."""
         main, *others = sorted(self.reasons, key=lambda reason: -abs(reason.change))

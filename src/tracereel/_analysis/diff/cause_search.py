@@ -7,7 +7,7 @@ import numpy as np
 
 from tracereel._analysis.diff.attribution import attribute
 from tracereel._analysis.diff.call_graph import CallGraph
-from tracereel._analysis.diff.cause import Cause, Role
+from tracereel._analysis.diff.cause import Cause, Kind, Role
 from tracereel._analysis.diff.merging import merge_causes
 from tracereel._analysis.diff.reach import A_TRACE, MOST_SOURCES, RISE_AND_FALL, Flows, Reached
 from tracereel._analysis.diff.reasons import Reasons
@@ -68,7 +68,21 @@ class _Search:
 
         for site in sorted(self._folds.keys() - causes.keys(), key=order):
             causes[self._folds[site].cause].folded[site] = self._folds[site].role
-        return merge_causes(graph, self._flows, causes)
+        merged = merge_causes(graph, self._flows, causes)
+        self._fold_outweighed(merged)
+        return merged
+
+    def _fold_outweighed(self, causes: list[Cause]) -> None:
+        """A site that rose in spite of its own improvement belongs to what made it rise."""
+        leaders = {site: cause for cause in causes for site in (cause.site, *cause.folded)}
+        for cause in causes:
+            site, fold = cause.site, self._folds.get(cause.site)
+            if not fold or cause.change > 0 or self._graph.directions[site] <= 0:
+                continue
+            leader = leaders[fold.cause]
+            if leader is not cause and all(rise.kind != Kind.RAN_LONGER for rise in cause.rises):
+                waits = leader.folded.get(fold.cause) == Role.WAITER
+                leader.folded[site] = Role.WAITER if waits else fold.role
 
     def _beyond_noise(self) -> dict[int, float]:
         graph, in_itself, in_calls = self._graph, self._found.in_itself, self._found.in_calls

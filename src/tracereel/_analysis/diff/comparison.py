@@ -187,7 +187,7 @@ class Comparison:
         if self.fail_above is None:
             return causes
         if blamed := self._outline.of_regressions:
-            return blamed
+            return [c if c.change > 0 else replace(c, reasons=c.rises) for c in blamed]
         return [cause for cause in causes if has_grown and cause.change > 0]
 
     def _most_grown(self, run: Run) -> Row | None:

@@ -40,6 +40,7 @@ def merge_causes(graph: CallGraph, flows: Flows, causes: dict[int, Cause]) -> li
     for sign in RISE_AND_FALL:
         merger.fold_waits(sign)
     merger.join_within_libraries()
+    merger.name_added_modules()
     return list(causes.values())
 
 
@@ -117,6 +118,14 @@ class _Merger:
             if found and (callee == _IMPORTS or is_scattered or is_side_effect):
                 self._join(caller, callee, found)
 
+    def name_added_modules(self) -> None:
+        for cause in self._causes.values():
+            for index, reason in enumerate(cause.reasons):
+                if reason.kind == Kind.IMPORTS and (
+                    added := self._added_module(cause, reason.change)
+                ):
+                    cause.reasons[index] = reason._replace(mostly_in=(added,))
+
     def _join(self, caller: int, callee: int, found: list[Cause]) -> None:
         graph, change = self._graph, sum(cause.change for cause in found)
         named = [
@@ -126,15 +135,19 @@ class _Merger:
             and cause.site != callee
             and graph.kinds[cause.site] != SiteKind.IMPORTER
         ]
+        leader = self._cause_at(caller)
         if callee == _IMPORTS:
-            reason = Reason(
-                Kind.IMPORTS, change, mostly_in=tuple(self._added_module(found) or named)
-            )
+            reason = Reason(Kind.IMPORTS, change, mostly_in=tuple(named))
+            # The number of its imports may have changed in the same direction.
+            for same in [
+                r for r in leader.reasons if r.kind == Kind.IMPORTS and r.change * change > 0
+            ]:
+                leader.reasons.remove(same)
+                reason = Reason(Kind.IMPORTS, reason.change + same.change)
         else:
             reason = Reason(Kind.LIBRARY, change, graph.places[callee], mostly_in=tuple(named))
         above = {r.site for r in self._flows.up_by_cost.follow([(caller, abs(change))])}
         above -= {callee, *np.flatnonzero(graph.kinds == SiteKind.IMPORTER).tolist()}
-        leader = self._cause_at(caller)
         leader.reasons.append(reason)
         leader.folded |= {cause.site: Role.CALLEE for cause in found}
         for cause in found:
@@ -144,16 +157,15 @@ class _Merger:
             }
             self._absorb(leader, cause, roles)
 
-    def _added_module(self, found: list[Cause]) -> list[Row]:
+    def _added_module(self, cause: Cause, change: float) -> Row | None:
         """The outermost module that only one side loads, if it has much of the change."""
-        graph, change = self._graph, sum(cause.change for cause in found)
-        sites = np.array([site for cause in found for site in (cause.site, *cause.folded)])
+        graph, sites = self._graph, np.array(list(cause.folded), int)
         is_on_one_side = np.minimum(graph.counts.old, graph.counts.new)[sites] == 0
         modules = sites[(graph.kinds[sites] == SiteKind.IMPORT) & is_on_one_side]
         amounts = graph.total_costs.delta[modules] * change
         if graph.is_by_count or not np.any(amounts > _WORTH_NAMING * change**2):
-            return []
-        return [graph.places[modules[amounts.argmax()]]]
+            return None
+        return graph.places[int(modules[amounts.argmax()])]
 
     def _find_entries(self, down: Routes) -> dict[int, _Entry]:
         """By site of a library: the entry by which the most comes down to it."""

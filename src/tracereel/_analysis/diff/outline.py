@@ -22,7 +22,7 @@ class Group(NamedTuple):
 
     cause: Cause
     is_regression: bool
-    #: There is none if `match` leaves the cause out.
+    #: There is none if `match` leaves the cause out, or if its site is under another cause.
     row: Row | None
     callees: list[Row]
     callers: list[Row]
@@ -36,21 +36,26 @@ class Outline:
         """The arrays are by site. A site beyond their end is one that `match` leaves out."""
         self._is_changed = is_changed
         changed = set(np.flatnonzero(is_changed).tolist())
+        folded = {site for cause in causes for site in cause.folded}
         #: By the cause's site: those of the table that it explains, with their roles.
         self._members: dict[int, dict[int, Role]] = {}
         for cause in causes:
-            members = {cause.site: Role.CAUSE} if cause.site < len(is_changed) else {}
+            has_row = cause.site < len(is_changed) and cause.site not in folded
+            members = {cause.site: Role.CAUSE} if has_row else {}
             members |= {site: role for site, role in cause.folded.items() if site in changed}
             self._members[cause.site] = members
         self.of_regressions = [
-            cause for cause in causes if is_regression[list(self._members[cause.site])].any()
+            cause
+            for cause in causes
+            if cause.rises and is_regression[list(self._members[cause.site])].any()
         ]
         self.of_regressions.sort(key=lambda cause: -cause.change)
         self._blamed = {cause.site for cause in self.of_regressions}
         self.causes = self.of_regressions + [
             cause
             for cause in causes
-            if self._members[cause.site] and cause.site not in self._blamed
+            if (cause.site < len(is_changed) or self._members[cause.site])
+            and cause.site not in self._blamed
         ]
 
     def cause_table(self) -> pa.Table:
@@ -78,7 +83,7 @@ class Outline:
                 [rows.pop(site) for site in members if members[site] == role]
                 for role in (Role.CALLEE, Role.CALLER, Role.WAITER)
             )
-            row = rows.pop(cause.site, None)
+            row = rows.pop(cause.site) if cause.site in members else None
             groups.append(Group(cause, cause.site in self._blamed, row, *folded))
         return groups, list(rows.values())
 

@@ -5,9 +5,11 @@ import numpy as np
 from tracereel._analysis.diff.attribution import Attribution
 from tracereel._analysis.diff.call_graph import CallGraph
 from tracereel._analysis.diff.cause import Kind, Reason
+from tracereel._analysis.diff.site_kinds import SiteKind
 
 #: A wrapper passes on all its calls and all their time, give or take this share.
 _WRAPPER_TOLERANCE = 0.25
+_FEWER_CALLS = (Kind.CALLS_LESS, Kind.IMPORTS)
 
 
 class Reasons:
@@ -19,8 +21,22 @@ class Reasons:
         rows = rows[np.argsort(weights[rows], kind="stable")]  # So that the heaviest stays.
         #: By the site where a change in a count begins: the pair that has most of its cost.
         self.blamed_pairs = dict(zip(sites[rows].tolist(), rows.tolist(), strict=True))
+        is_rise = found.passed_down > graph.total_costs.noise[graph.callees]
+        rows = np.flatnonzero(found.begins_at_caller & is_rise & (weights < 0))
+        rows = rows[np.argsort(found.passed_down[rows], kind="stable")]
+        #: By a site whose calls cost less in all: the pair whose added calls cost the most.
+        self._rising_pairs = dict(zip(sites[rows].tolist(), rows.tolist(), strict=True))
 
     def of(self, site: int) -> list[Reason]:
+        reasons = self._net_reasons(site)
+        if site not in self._rising_pairs or reasons[-1].kind not in _FEWER_CALLS:
+            return reasons
+        # The calls that it added can fail the gate, though those that it dropped cost more.
+        pair, fall = self._rising_pairs[site], reasons.pop()
+        rise = self._calls_of(pair, self._found.passed_down[pair])
+        return [*reasons, fall._replace(change=fall.change - rise.change), rise]
+
+    def _net_reasons(self, site: int) -> list[Reason]:
         graph = self._graph
         in_itself, in_calls = self._found.in_itself[site], self._found.in_calls[site]
         change = in_itself + in_calls
@@ -72,6 +88,8 @@ class Reasons:
 
     def _calls_of(self, pair: int, change: float) -> Reason:
         graph, counts, wrapped = self._graph, self._graph.pair_counts, self._behind_wrapper(pair)
+        if graph.kinds[graph.callees[pair]] == SiteKind.IMPORTER:
+            return Reason(Kind.IMPORTS, change)
         # Others may use the wrapper too, or the cause may call other functions through it.
         counted = min(pair, wrapped, key=lambda row: abs(counts.delta[row]))
         calls = round(counts.old[counted]), round(counts.new[counted])
