@@ -51,6 +51,32 @@ def test_text(sql, text):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT md5(?), aes_decrypt(c, ?), db.f(?), trim(? FROM ?), if(a, (?), ?) FROM t",
+        "SELECT a FROM t JOIN u ON md5(?) = b WHERE c LIKE concat(?, ?, ?) OR d = BINARY ?",
+        'SELECT "a" FROM t WHERE b BETWEEN ? AND ? AND "c" IS NOT ? AND d IS DISTINCT FROM ?',
+        "SELECT CASE a WHEN ? THEN b || ? END, group_concat(a SEPARATOR ?) FROM t",
+        "SELECT a FROM t WHERE MATCH (a) AGAINST (?) AND b RLIKE ? AND c > DATE ? AND d = (?) ?",
+        'INSERT INTO db.t ("a") VALUE (?), (?) ON DUPLICATE KEY UPDATE "a" = _utf8 ?',
+        'INSERT INTO "t" VALUES (?, ?), (?, ?)',
+        "INSERT INTO t SELECT ?, ?",
+        "CREATE USER a IDENTIFIED WITH b BY ?, c IDENTIFIED WITH d AS ?",
+        "LOAD DATA INFILE ? INTO TABLE t FIELDS TERMINATED BY ?",
+        # Names, as Django and SQLAlchemy write them.
+        'SELECT COUNT("t"."id") AS "n", lower(t."order") FROM "t" WHERE "t"."a" = ? ORDER BY "n"',
+        'SELECT MAX("__col1") FROM (SELECT "t"."a" AS "__col1" FROM "t" JOIN "u" "T3") "s"',
+        'INSERT INTO t ("a", "b") VALUES (?, ?) ON CONFLICT("c") DO UPDATE SET "d" = EXCLUDED."e"',
+        'UPDATE "t" SET "a" = lower(?), "b" = ?::"Mood" WHERE ("c" = ? OR NOT "d") RETURNING "e"',
+        'CREATE TABLE "t" ("a" text COLLATE "C" REFERENCES u ("b"), "c" int, PRIMARY KEY ("d"))',
+        'CREATE INDEX "i" ON t ("a", "b")',
+    ],
+)
+def test_double_quotes_hold_a_value_or_a_name(text):
+    assert mask_statement(text.replace("?", f'"{SECRET}"')).text == text
+
+
+@pytest.mark.parametrize(
     ("name", "statements"),
     [
         (

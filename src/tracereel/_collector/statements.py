@@ -45,7 +45,7 @@ def _mask(sql: str) -> Statement:
 
 @_cached
 def _mask_the_rest(sql: str) -> Statement:
-    tokens = _masked_tokens(sql)
+    tokens = _without_quoted_values(_masked_tokens(sql))
     return Statement(name=_joined(_shape(tokens)), text=_joined(tokens))
 
 
@@ -159,10 +159,8 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
-_COMPARISONS = frozenset(["=", "==", "<>", "!=", "<", ">", "<=", ">="])
-_BEFORE_A_VALUE = _COMPARISONS | {"LIKE", "ILIKE", "GLOB", "MATCH", "REGEXP", "BETWEEN"}
-_BEFORE_A_VALUE |= {"THEN", "ELSE", "DEFAULT", "PASSWORD", "KEY"}
-_BEFORE_A_SIGN = _BEFORE_A_VALUE | {"(", "[", ",", "+", "-", "*", "/"}
+_BEFORE_A_SIGN = {"=", "==", "<>", "!=", "<", ">", "<=", ">=", "(", "[", ",", "+", "-", "*", "/"}
+_BEFORE_A_SIGN |= {"LIKE", "BETWEEN", "THEN", "ELSE", "DEFAULT"}
 _BEFORE_A_SIGN |= {"SELECT", "WHEN", "AND", "OR", "LIMIT", "OFFSET"}
 
 
@@ -183,9 +181,6 @@ class _Token(NamedTuple):
 def _masked_tokens(sql: str) -> list[_Token]:
     """The tokens of a statement that has no strings, with the other literals masked too."""
     tokens: list[_Token] = []
-    names: set[str] = set()
-    lists_of_values = [False]  # For each open parenthesis.
-    has_closed_a_row = False
     earlier = previous = ""
     for found in _TOKEN.finditer(sql):
         kind = found.lastgroup or "other"
@@ -201,27 +196,6 @@ def _masked_tokens(sql: str) -> list[_Token]:
             is_truth_value = key in ("TRUE", "FALSE") and "IS" not in (earlier, previous)
             if is_truth_value or (earlier, previous) == ("IDENTIFIED", "BY"):
                 token = token.masked()
-        elif kind == "quoted":
-            # To MySQL and SQLite, this is a string if it is no column's name.
-            is_in_place_of_a_value = (
-                previous in _BEFORE_A_VALUE
-                or previous == _STRING  # That may stand for an operator too, if dialects differ.
-                or (lists_of_values[-1] and previous in ("(", ","))
-                or (earlier, previous) == ("IDENTIFIED", "BY")
-            )
-            is_name = key in names or sql.startswith((".", "("), found.end())
-            if is_in_place_of_a_value and not is_name:
-                token = token.masked()
-            else:
-                names.add(key)
-        elif key == "(":
-            is_next_row = has_closed_a_row and (earlier, previous) == (")", ",")
-            is_inner = lists_of_values[-1]
-            lists_of_values.append(previous in ("IN", "VALUES") or is_next_row or is_inner)
-        elif key == ")" and len(lists_of_values) > 1:
-            has_closed_a_row = lists_of_values.pop()
-        if key == "SELECT":
-            lists_of_values[-1] = False
         tokens.append(token)
         earlier, previous = previous, key
     return tokens
@@ -234,6 +208,59 @@ def _joined(tokens: list[_Token]) -> str:
     # The middle goes, since the table and the conditions come after a long list of columns.
     half = (MAX_LENGTH - len(" ... ")) // 2
     return f"{text[:half]} ... {text[-half:]}"
+
+
+# Double quotes
+
+_BEFORE_A_NAME = {"", "(", ",", "SELECT", "DISTINCT", "FROM", "JOIN", "ON", "WHERE", "AND", "OR"}
+_BEFORE_A_NAME |= {"NOT", "HAVING", "CASE", "UPDATE", "SET", "RETURNING", "OF", "USING", "TO"}
+_BEFORE_A_NAME |= {"COLUMN", "CONSTRAINT", "INDEX", "SCHEMA", "DATABASE", "SEQUENCE", "TYPE"}
+_BEFORE_A_NAME |= {"ADD", "ALTER", "DROP", "RENAME", "TRUNCATE", "ONLY", "RECURSIVE", "DECLARE"}
+_BEFORE_A_TABLE = {"INTO", "TABLE", "VIEW", "REFERENCES", "EXISTS", "WITH", "COPY"}
+_BEFORE_A_NAME |= _BEFORE_A_TABLE
+_BEFORE_COLUMNS = {"KEY", "UNIQUE", "CHECK", "CONFLICT", "FILTER", "COUNT", "SUM", "AVG"}
+
+
+def _without_quoted_values(tokens: list[_Token]) -> list[_Token]:
+    """To MySQL and SQLite, `"a"` may be a string. It stays only if it is a name somewhere."""
+    names = {token.key for token in _quoted_names(tokens)}
+    return [t.masked() if t.kind == "quoted" and t.key not in names else t for t in tokens]
+
+
+def _quoted_names(tokens: list[_Token]) -> Iterator[_Token]:
+    """The tokens in double quotes that stand where a name is expected."""
+    keys = ["", "", *(token.key for token in tokens), ""]
+    has_columns, is_about_a_login = "FROM" in keys, "IDENTIFIED" in keys
+    holds_names = [True]  # For the statement, and for each open bracket.
+    is_in_between = follows_a_name = False
+    for index, token in enumerate(tokens):
+        earlier, previous, key, following = keys[index : index + 4]
+        if previous == "BETWEEN":
+            is_in_between = True
+        if previous == "AND" and is_in_between:
+            expects_a_name = is_in_between = False
+        elif is_about_a_login or earlier == "IS" or (earlier, previous) == ("DISTINCT", "FROM"):
+            expects_a_name = False
+        elif previous == "BY":
+            expects_a_name = earlier in ("ORDER", "GROUP", "PARTITION")
+        elif previous in (".", "::", "AS", "COLLATE", *_ENDS_WITH_A_NAME) or follows_a_name:
+            expects_a_name = True
+        else:
+            expects_a_name = holds_names[-1] and previous in _BEFORE_A_NAME
+
+        follows_a_name = token.kind == "quoted" and (expects_a_name or following == ".")
+        if follows_a_name:
+            yield token
+        elif key in _CLOSERS:
+            # Without the space, as in `ON md5(`, the word is more likely a function than a table.
+            follows_a_table = earlier in _BEFORE_A_TABLE or (token.space and earlier in ("ON", "."))
+            lists_columns = previous in _BEFORE_COLUMNS or bool(follows_a_table)
+            is_row = previous in ("VALUES", "VALUE") or (earlier, previous) == (")", ",")
+            holds_names.append(key == "(" and not is_row and (expects_a_name or lists_columns))
+        elif key in _CLOSERS.values() and len(holds_names) > 1:
+            follows_a_name = holds_names.pop()  # A subquery may have an alias, as a table may.
+        elif key == "SELECT":
+            holds_names[-1] = has_columns
 
 
 # Shapes
