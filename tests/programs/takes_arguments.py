@@ -69,6 +69,10 @@ def new_token():
     return "hunter2"
 
 
+def set_password(user_id, raw, *older, **options):
+    pass
+
+
 def check_password():
     return True
 
@@ -156,6 +160,8 @@ def main():
             Login("ann", "hunter2"),
             {"deep": {"X-API-Key": "hunter2", b"Cookie": "hunter2", "pwd": ["hunter2"]}},
             [(b"authorization", b"hunter2"), ("accept", "*")],
+            dict.fromkeys(["userPwd", "DBPass", "basicAuth", "myJWT", "PassWord"], "hunter2"),
+            dict.fromkeys(["bookAuthor", "numPasses", "BYPASS"], "plain"),
         ],
         "long text": "x" * 10**6,
         "long list": list(range(1000)),
@@ -170,6 +176,7 @@ def main():
     log_in("ann", "hunter2", "hunter2", "hunter2", "bob", "bpe", Authorization="hunter2", page=1)
     new_token()
     check_password()
+    set_password(7, "hunter2", b"hunter2", again=["hunter2"], rounds=3)
     factorial(3)
     list(count(2))
     asyncio.run(run_coroutines())

@@ -95,6 +95,12 @@ def test_secrets_are_masked(trace, calls, values):
         {"user": "ann", "password": MASKED},
         {"deep": {"X-API-Key": MASKED, "b'Cookie'": MASKED, "pwd": MASKED}},
         [["b'authorization'", MASKED], ["accept", "*"]],
+        dict.fromkeys(["userPwd", "DBPass", "basicAuth", "myJWT", "PassWord"], MASKED),
+        dict.fromkeys(["bookAuthor", "numPasses", "BYPASS"], "plain"),
+    ]
+    assert calls["set_password"] == [
+        {"user_id": 7, "raw": MASKED, "older": [MASKED]}
+        | {"options": {"again": [MASKED], "rounds": 3}, "return": None}
     ]
     assert calls["new_token"] + calls["check_password"] == [{"return": MASKED}, {"return": True}]
     assert "hunter2" not in str(trace.zones["args"].to_pylist())

@@ -89,7 +89,7 @@ static __attribute__((noinline)) void send_arguments(const Event *event)
         int index = variable_of_parameter(code, position);
         PyObject *value = frame_local(event->frame, index);
         if (value)
-            json_add_named(&json, PyTuple_GET_ITEM(code->co_localsplusnames, index), value);
+            json_add_argument(&json, code->co_name, PyTuple_GET_ITEM(code->co_localsplusnames, index), value);
         Py_XDECREF(value);
     }
     if (position < count)

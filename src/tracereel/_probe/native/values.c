@@ -19,6 +19,7 @@
 typedef struct {
     size_t end;
     int depth;
+    bool masks_texts;
 } Room;
 
 static void put_value(Json *json, PyObject *value, Room room);
@@ -120,6 +121,20 @@ static void put_type_name(Json *json, PyTypeObject *type)
 
 /* Secrets */
 
+/* The letter at that index, or a blank for anything else. */
+static char letter_at(Text text, Py_ssize_t index)
+{
+    Py_UCS4 code = index >= 0 && index < text.length ? PyUnicode_READ(text.kind, text.data, index) : ' ';
+    return code < 0x80 && Py_ISALPHA(code) ? (char)code : ' ';
+}
+
+/* As the P does in `dbPass` and in `DBPass`. */
+static bool begins_camel_word(Text text, Py_ssize_t index)
+{
+    return Py_ISUPPER(letter_at(text, index))
+           && (Py_ISLOWER(letter_at(text, index - 1)) || Py_ISLOWER(letter_at(text, index + 1)));
+}
+
 /* Case does not count, nor does what is between the words: `X-API-Key` has "apikey". */
 static bool is_secret_name(PyObject *name)
 {
@@ -129,12 +144,13 @@ static bool is_secret_name(PyObject *name)
     if (!is_text(name))
         return false;
     Text text = text_of(name);
-    char joined[MOST_TEXT_BYTES + 1], spaced[MOST_TEXT_BYTES + 3] = " ";
+    char joined[MOST_TEXT_BYTES + 1], spaced[2 * MOST_TEXT_BYTES + 3] = " ";
     size_t joined_length = 0, spaced_length = 1;
     /* Of a very long name, the end says what it is. */
     for (Py_ssize_t i = Py_MAX(0, text.length - MOST_TEXT_BYTES); i < text.length; i++) {
-        Py_UCS4 code = PyUnicode_READ(text.kind, text.data, i);
-        char letter = code < 0x80 && Py_ISALPHA(code) ? (char)Py_TOLOWER(code) : ' ';
+        char letter = (char)Py_TOLOWER(letter_at(text, i));
+        if (begins_camel_word(text, i))
+            spaced[spaced_length++] = ' ';
         spaced[spaced_length++] = letter;
         if (letter != ' ')
             joined[joined_length++] = letter;
@@ -322,6 +338,8 @@ static void put_value(Json *json, PyObject *value, Room room)
         put_opaque(json, value);
     else if (PyLong_Check(value))
         put_integer(json, value);
+    else if (is_text(value) && room.masks_texts)
+        put(json, MASKED);
     else if (is_text(value))
         put_string(json, text_of(value));
     else if (PyFloat_Check(value))
@@ -337,12 +355,15 @@ static void put_value(Json *json, PyObject *value, Room room)
 static Room begin_member(Json *json)
 {
     put(json, json->length ? ", " : "");
-    return (Room){Py_MIN(json->length + VALUE_BUDGET, JSON_BUDGET), MOST_DEPTH};
+    return (Room){.end = Py_MIN(json->length + VALUE_BUDGET, JSON_BUDGET), .depth = MOST_DEPTH};
 }
 
-void json_add_named(Json *json, PyObject *name, PyObject *value)
+void json_add_argument(Json *json, PyObject *function_name, PyObject *name, PyObject *value)
 {
-    put_member(json, name, 0, value, begin_member(json));
+    Room room = begin_member(json);
+    /* In `set_password(raw)`, only the function's name says what the text is. */
+    room.masks_texts = (is_text(value) || is_container(value)) && is_secret_name(function_name);
+    put_member(json, name, 0, value, room);
     PyErr_Clear();
 }
 
@@ -371,7 +392,7 @@ static void put_as_text(Json *json, PyObject *value)
         return put_text(json, text_of(value));
     Json inner;
     json_begin(&inner);
-    put_value(&inner, value, (Room){MOST_TEXT_BYTES, MOST_DEPTH});
+    put_value(&inner, value, (Room){.end = MOST_TEXT_BYTES, .depth = MOST_DEPTH});
     PyObject *text = PyUnicode_FromString(inner.data);
     if (text)
         put_text(json, text_of(text));

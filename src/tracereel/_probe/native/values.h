@@ -20,7 +20,7 @@ static inline bool json_is_full(const Json *json) { return json->length >= JSON_
 
 /* values.c. None of these runs the program's code, or leaves an error set. */
 
-void json_add_named(Json *json, PyObject *name, PyObject *value);
+void json_add_argument(Json *json, PyObject *function_name, PyObject *name, PyObject *value);
 void json_add_left_out(Json *json, Py_ssize_t count);
 void json_add_result(Json *json, PyObject *function_name, PyObject *value);
 /* `type` is NULL if the exception is not known. `value` need not be normalized. */
