@@ -343,8 +343,8 @@ def test_sleeping_daemon_threads_do_not_hide_hot_code():
     assert [finding["name"] for finding in scene.explain()] == ["crunch"]
 
 
-def hanging(scene):
-    with scene.inside("<module>", ends=False), scene.inside("threading:Thread.join", ends=False):
+def hanging(scene, main_ends=False):
+    with scene.inside("<module>", main_ends), scene.inside("threading:Thread.join", main_ends):
         scene.wait(3000)
         scene.call("threading:tick")
     for number in range(4):
@@ -366,7 +366,7 @@ def test_the_odd_thread_of_a_killed_program_is_stuck():
 
 
 def test_threads_that_outlast_a_clean_exit_are_not_stuck():
-    assert of_kind(hanging(Scene()).explain(), "stuck") == []
+    assert of_kind(hanging(Scene(), main_ends=True).explain(), "stuck") == []
 
 
 def test_an_idle_server_that_is_killed_is_not_stuck():
