@@ -130,7 +130,8 @@ def test_one_request_with_a_repeated_query():
 def test_a_query_that_every_request_repeats():
     [finding] = of_kind(shop(lambda user: 11).explain(), "repeated_query")
     assert "30 requests ran it 10 times or more" in finding["text"]
-    assert in_ms(finding) == round(30 * 10 * 0.502)  # Own code has the time between the runs.
+    # The repeats span 300 ms, of which own code has half. The other statement blurs that a little.
+    assert 150 <= in_ms(finding) <= 180
 
 
 def test_cheap_queries_do_not_take_the_blame_for_the_code_between_them():
@@ -154,6 +155,44 @@ def test_repeats_are_counted_over_a_long_run():
     assert "20 requests ran it 10 times or more" in finding["text"]
 
 
+def test_a_middleware_is_not_blamed_for_the_views_behind_it():
+    scene = Scene()
+    for number in range(30):
+        route = "GET /books" if number % 6 == 0 else "GET /ping"
+        with (
+            scene.serving(route, route),
+            scene.inside("Audit.__call__"),
+            scene.inside(
+                "django/core/handlers/exception:convert_exception_to_response.<locals>.inner"
+            ),
+            scene.inside("django/template/response:SimpleTemplateResponse.render"),
+        ):
+            scene.wait(200 if route == "GET /books" else 1)
+    [finding] = scene.explain()
+    assert (finding["kind"], in_ms(finding)) == ("hot_code", 1025)
+    assert finding["name"] == "django: SimpleTemplateResponse.render"
+    assert scene.open("again.reel").tree(mine=True)["name"].to_pylist() == [
+        *("Audit.__call__", "(outside own code)", "django: SimpleTemplateResponse.render")
+    ]
+
+
+def test_workers_that_import_side_by_side_count_once():
+    scene = Scene()
+    for process in (2, 3, 4):
+        scene.on(f"process {process}", at_ms=0)
+        with scene.inside("<module>"), scene.importing("plots"):
+            scene.wait(300 * process)
+    [finding] = scene.explain()
+    assert (finding["name"], in_ms(finding)) == ("plots", 1200)
+
+
+def test_a_class_stands_for_its_methods():
+    scene = Scene()
+    scene.call("Search", 1)
+    scene.call("Search.get", 5)
+    assert [finding["name"] for finding in scene.explain("Search")] == ["Search.get"]
+
+
 def test_a_few_runs_in_each_of_many_requests_are_no_repeats():
     assert of_kind(shop(lambda user: 4).explain(), "repeated_query") == []
 
@@ -166,6 +205,7 @@ def test_a_script_that_reads_in_a_loop():
                 scene.query(ITEMS, 1)
     [finding] = scene.explain()
     assert finding["text"].startswith(f"One call of report ran {ITEMS} 200 times")
+    assert " 200 " in run_its_command(finding)
 
 
 @pytest.mark.parametrize("name", ["orders", "/users/{u}", "GET /users/*", "GET /users/17"])

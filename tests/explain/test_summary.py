@@ -130,6 +130,11 @@ tidy()
     assert re.search(r"Garbage collection takes .*\n.* began in tidy", summary_of(source))
 
 
+def test_a_slow_call_is_shown_with_its_recorded_arguments():
+    source = "import time\ndef fetch(n): time.sleep(0.4 * (n == 7))\nfor n in range(20): fetch(n)"
+    assert 'fetch had the arguments {"n": 7' in summary_of(source, "--args", "fetch")
+
+
 DEADLOCK = """
 import threading, time
 first, second, both = threading.Lock(), threading.Lock(), threading.Barrier(2)

@@ -36,8 +36,9 @@ class Commands:
 
     def stats(self, **keywords: object) -> str:
         """Keywords are as for `Trace.stats`. `within` is a time range, in place of the part's."""
-        for name in keywords.keys() & {"callees", "slowest"}:
-            keywords[name] = self._pattern(str(keywords[name]))
+        for name in ("callees", "slowest"):
+            if keywords.get(name) is not None:
+                keywords[name] = self._pattern(str(keywords[name]))
         if isinstance(threads := keywords.get("thread"), str | list):
             keywords["thread"] = [self._pattern(name) for name in pattern_texts(threads)]
         if isinstance(within := keywords.pop("within", None), tuple):

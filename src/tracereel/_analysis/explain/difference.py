@@ -161,7 +161,8 @@ class Difference:
             return [f"The usual ones do not call {name(first.key)} there."]
         times = f"{duration(last.slow.total_ns)}, and usually {duration(last.usual_ns)}"
         sentence = f"{name(last.key)} ran longer: {times}."
-        if busier := [step for step in last.children() if step.ran_more_often][:1]:
+        large = (step for step in last.children() if 20 * step.extra_ns > last.extra_ns)
+        if busier := [step for step in large if step.ran_more_often][:1]:
             counts_in_words = f"{busier[0].slow.count:,} times, and usually"
             usually = how_often(busier[0].usual_count)
             return [f"{sentence} It called {name(busier[0].key)} {counts_in_words} {usually}."]

@@ -32,6 +32,17 @@ class Node:
             self.children[key] = Node()
         return self.children[key]
 
+    def time_of(self, key: int) -> int:
+        """The total time of a function's calls anywhere below this node."""
+        total_ns, waiting = 0, [self]
+        while waiting:
+            for its_key, node in waiting.pop().children.items():
+                if its_key == key:
+                    total_ns += node.total_ns
+                else:
+                    waiting.append(node)
+        return total_ns
+
 
 @dataclass(eq=False)
 class Episode:

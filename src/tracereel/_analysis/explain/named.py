@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from tracereel._analysis.explain import subjects
+from tracereel._analysis.explain.arguments import arguments_line
 from tracereel._analysis.explain.comparing import Comparison, usual_ones
 from tracereel._analysis.explain.context import NONE
 from tracereel._analysis.explain.episodes import Episode, build_trees, of_request
@@ -46,6 +47,11 @@ def subjects_named(evidence: Evidence, wanted: str) -> list[Subject]:
         return [subjects.of_route(evidence, routes[name]) for name in route_names]
     if wanted in frames:
         return [frames[wanted]]
+    # A class's own name is that of its body, which runs once as it is defined.
+    methods = [key for key in keys if functions.name(key).rpartition(".")[0] == wanted]
+    if methods:
+        methods.sort(key=lambda key: -evidence.numbers["max_ns"][key])
+        return [_of_function(evidence, key) for key in methods[:_MOST_SUBJECTS]]
     if names := names_like(
         wanted, [n for key in keys for n in (functions.names[key], functions.name(key))]
     ):
@@ -106,7 +112,9 @@ def _finding(evidence: Evidence, comparison: Comparison) -> Finding:
     within = slow.start_ns, slow.end_ns
     command = evidence.commands.stats(mine=True, tree=True, thread=threads, within=within)
     if slow.request is not None and (text := evidence.context.requests.value("text", slow.request)):
-        command = evidence.commands.stats(mine=True, tree=True, slowest=text, within=within)
+        has_own_code = any(key >= 0 for key in slow.tree.children)
+        command = evidence.commands.stats(mine=has_own_code, tree=True, slowest=text, within=within)
     finding = comparison.finding(max(0, comparison.extra_ns), remark, command)
+    finding.lines += arguments_line(evidence, slow, comparison.difference.keys)
     finding.lines += comparison.difference.tree_lines()
     return finding

@@ -14,7 +14,7 @@ from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items
 
 # What a site is to the fold. roles.py describes each.
 cdef enum:
-    OWN, LIBRARY, PACKAGE, HIDDEN, IMPORT, WAIT, SERVE, SERVE_AND_WAIT, FORWARD
+    OWN, LIBRARY, PACKAGE, HIDDEN, IMPORT, WAIT, SERVE, SERVE_AND_WAIT, FORWARD, DECLARED
 
 cdef enum:
     NONE = -1
@@ -219,6 +219,8 @@ cdef class Folder:
             if site.import_site != NONE and host.role == IMPORT and not host.is_named:
                 host.site, host.is_named = site.import_site, True
             stays = stays_apart(zone, host, self.idle_site)
+            if role == DECLARED and (host == bottom or host.site == self.outside_site):
+                stays = stays or (host.role != IMPORT and host.role != DECLARED)
             zone.depth = host.depth + stays
         zone.host = level if stays else (zone - 1).host
         if role == OWN:

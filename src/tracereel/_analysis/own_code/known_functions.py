@@ -59,6 +59,8 @@ SERVE = _functions(
     asyncio__base_events="BaseEventLoop.run_forever BaseEventLoop.run_until_complete"
     " BaseEventLoop._run_once",
     socketserver="BaseServer.serve_forever",
+    django__utils__autoreload="restart_with_reloader",
+    werkzeug___reloader="ReloaderLoop.restart_with_reloader",
     gunicorn__arbiter="Arbiter.run",
     gunicorn__workers__base="Worker.init_process",
     multiprocessing__process="BaseProcess._bootstrap",
@@ -77,6 +79,19 @@ SERVE_AND_WAIT = RUN_EVENT_LOOP | _functions(
     gunicorn__arbiter="Arbiter.stop Arbiter.spawn_workers",
     waitress__wasyncore="poll poll2",
     werkzeug___reloader="ReloaderLoop.run",
+)
+
+#: A middleware hands its request back to the framework with these. What follows is not its doing.
+HAND_ON = _functions(
+    django__core__handlers__exception="convert_exception_to_response.<locals>.inner",
+    flask__app="Flask.wsgi_app Flask.__call__",
+    starlette__middleware__exceptions="ExceptionMiddleware.__call__",
+)
+
+#: They run what the user has declared, such as a template, and so show even outside own code.
+RUN_DECLARATIONS = _functions(
+    django__template__response="SimpleTemplateResponse.render",
+    rest_framework__serializers="Serializer.data ListSerializer.data",
 )
 
 #: One function stands in for many here, and its last call says for which.

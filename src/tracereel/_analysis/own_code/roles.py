@@ -41,6 +41,8 @@ class Role(enum.IntEnum):
     SERVE_AND_WAIT = 7
     #: As LIBRARY, but shown as the last function that it calls.
     FORWARD = 8
+    #: As LIBRARY, but it also stays where only a framework is above it.
+    DECLARED = 9
 
 
 class Roles:
@@ -117,6 +119,8 @@ class Roles:
         origin, shown_as, import_site = self._origins[id_], id_, -1
         if self.functions[id_] == known.IMPORT:
             shown_as = self.unnamed_import_site
+        elif self.functions[id_] in known.HAND_ON and self.has_own_code:
+            shown_as = self.outside_site
         elif not self.has_own_code and origin.module:
             shown_as = self._added[origin.package, LIBRARY]
         if names_imports and _function_of(site) == "<module>" and origin.module:
@@ -135,6 +139,8 @@ class Roles:
             return Role.SERVE
         if function in known.SERVE_AND_WAIT:
             return Role.SERVE_AND_WAIT
+        if function in known.RUN_DECLARATIONS and self.has_own_code:
+            return Role.DECLARED
         if function in known.FORWARD and self.has_own_code:
             return Role.FORWARD
         if origin.package in ("importlib", "zipimport") and site["file"].startswith("<frozen"):

@@ -52,7 +52,7 @@ const figures = keyFigures([
 ]);
 const parts = [
   masthead(
-    part ? `A part of ${outline.name}: ${part}` : outline.name,
+    part ? `${outline.name}: ${part}` : outline.name,
     facts.get("Program") ?? outline.format,
   ),
   figures,

@@ -6,13 +6,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tracereel._analysis.explain import clients
+from tracereel._analysis.explain import clients, episodes
+from tracereel._analysis.explain.activities import activity_line
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.own_code import roles
+from tracereel._analysis.own_code.roles import Role
+from tracereel._model.columns import NumpyArray
 from tracereel._util.wording import counted, duration
 
 _LEAST_SHARE, _LEAST_NS = 0.2, 150 * MS
+# Beyond this, half of the share will do: a busy service has several causes at once.
+_LONG_NS = 2000 * MS
 _MOST_FINDINGS, _MOST_LOOKED_AT = 3, 20
 
 
@@ -39,13 +44,14 @@ def costs(evidence: Evidence) -> list[Cost]:
     functions, pairs = evidence.functions, evidence.pairs
     is_library = functions.having(roles.LIBRARY)
     is_counted = functions.are_own if evidence.roles.has_own_code else is_library
+    is_counted = is_counted | _are_declared(evidence)
     owners = _owners(evidence)
     found: dict[int, Cost] = {}
     for key in np.flatnonzero(is_counted & (evidence.self_ns > 0)).tolist():
         owner = owners.get(key, key)
         found.setdefault(owner, Cost(owner)).self_ns += int(evidence.self_ns[key])
     is_made = (pairs.caller >= 0) & functions.are_own[pairs.caller]
-    rows = np.flatnonzero(is_made & (is_library & ~evidence.serves)[pairs.callee])
+    rows = np.flatnonzero(is_made & (is_library & ~is_counted & ~evidence.serves)[pairs.callee])
     columns = pairs.caller, pairs.callee, pairs.count_of, pairs.self_ns
     for caller, callee, count, self_ns in zip(*(c[rows].tolist() for c in columns), strict=True):
         owner = owners.get(caller, caller)
@@ -53,6 +59,18 @@ def costs(evidence: Evidence) -> list[Cost]:
         earlier_count, earlier_ns = libraries.get(callee, (0, 0))
         libraries[callee] = earlier_count + count, earlier_ns + self_ns
     return sorted(found.values(), key=lambda cost: -cost.time_ns)
+
+
+def _are_declared(evidence: Evidence) -> NumpyArray:
+    """For each key, whether it renders a template or a serializer that no own code asked for."""
+    functions, pairs = evidence.functions, evidence.pairs
+    found = np.zeros(len(functions), np.bool_)
+    found[functions.key_of_site[np.flatnonzero(evidence.roles.table[:, 0] == Role.DECLARED)]] = True
+    is_by_own_code = (pairs.caller >= 0) & functions.are_own[pairs.caller]
+    for key in np.flatnonzero(found).tolist():
+        own_ns = pairs.self_ns[is_by_own_code & (pairs.callee == key)].sum()
+        found[key] = 2 * own_ns < evidence.self_ns[key]
+    return found
 
 
 def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
@@ -64,6 +82,7 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
     busy_ns = evidence.busy_ns - sum(cost.time_ns for cost in left_out)
     import_ns = int(evidence.self_ns[evidence.functions.having(roles.IMPORT)].sum())
     least_ns = int(_LEAST_SHARE * max(busy_ns - import_ns, busy_ns / 2))
+    least_ns = min(least_ns, max(least_ns // 2, _LONG_NS))
     least_ns = max(least_ns, _LEAST_NS if evidence.is_recording else 1)
     left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _is_start_up(evidence, c, import_ns)]
     all_costs = [cost for cost in all_costs if all(cost is not other for other in left_out)]
@@ -134,6 +153,9 @@ def _finding(evidence: Evidence, cost: Cost) -> Finding:
             if 5 * time_ns >= cost.time_ns or library == largest[0][0]
         ]
         lines.append(f"Of that, {', and '.join(parts)}.")
+        for longest in map(episodes.of_call, evidence.slowest(key)[:1]):
+            if activity := activity_line(evidence, longest, [], longest.dur_ns):
+                lines.append(f"In its longest call: {activity}")
     elif evidence.is_recording and functions.is_own(key):
         amount = duration(cost.self_ns) if 20 * cost.library_ns > cost.time_ns else "That"
         lines.append(f"{amount} is in its own lines, or in {evidence.unseen_calls}.")

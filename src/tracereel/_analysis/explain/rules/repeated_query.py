@@ -1,14 +1,15 @@
 """One statement run many times in one request, as an ORM does for each row of a list."""
 
-import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from tracereel._analysis.explain import episodes
 from tracereel._analysis.explain.activities import from_where
 from tracereel._analysis.explain.context import NONE, Columns
-from tracereel._analysis.explain.evidence import Call, Evidence
+from tracereel._analysis.explain.episodes import Episode
+from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.own_code import roles
 from tracereel._model.columns import NumpyArray
@@ -16,7 +17,7 @@ from tracereel._model.source import LATEST
 from tracereel._util.wording import duration, short_statement
 
 _FEWEST_IN_A_REQUEST, _FEWEST_IN_A_CALL = 10, 50
-_MOST_FINDINGS, _MOST_STACKS = 5, 3
+_MOST_FINDINGS = 5
 _BOOKKEEPING = ("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "PRAGMA", "SET ")
 # A table's rows are nearly in the order of their ends.
 _MOST_DISORDER_NS = 5000 * MS
@@ -83,12 +84,13 @@ def _rows_of(evidence: Evidence, runs: _Runs) -> tuple[Columns, NumpyArray]:
 
 def _of_requests(evidence: Evidence, tally: NumpyArray) -> Finding:
     """The tally is that of one statement."""
-    worst = _Runs._make(tally[tally[:, 2].argmax()].tolist())
-    request = evidence.context.request_with_id(worst.request)
-    who = "One request" if request is None else evidence.context.text_of(request)
-    track = None if request is None else evidence.context.requests.value("track", request)
-    repeats = int(tally[:, 2].sum()) - len(tally)
-    finding = _finding(evidence, who, *_rows_of(evidence, worst), repeats, track)
+    context, worst = evidence.context, _Runs._make(tally[tally[:, 2].argmax()].tolist())
+    request = context.request_with_id(worst.request)
+    who = "One request" if request is None else context.text_of(request)
+    episode = None if request is None else episodes.of_request(evidence, request)
+    _, _, runs, starts, ends = tally.T
+    after_the_first_ns = int(((ends - starts) * (1 - 1 / runs)).sum())
+    finding = _finding(evidence, who, *_rows_of(evidence, worst), episode, after_the_first_ns)
     if len(tally) > 1:
         many = f"{len(tally):,} requests ran it {_FEWEST_IN_A_REQUEST} times or more"
         finding.lines.append(f"{many}, for about {duration(finding.at_stake_ns)} in all.")
@@ -104,8 +106,8 @@ def _of_one_call(evidence: Evidence, runs: _Runs) -> Iterator[Finding]:
     for key, call in own[:-3:-1]:
         table, rows = _rows_of(evidence, runs._replace(start_ns=call.start_ns, end_ns=call.end_ns))
         if len(rows := rows[table["track"][rows] == call.track]) >= _FEWEST_IN_A_CALL:
-            who = f"One call of {functions.name(key)}"
-            finding = _finding(evidence, who, table, rows, len(rows) - 1, None)
+            who, span_ns = f"One call of {functions.name(key)}", np.ptp(table.end_ns[rows])
+            finding = _finding(evidence, who, table, rows, episodes.of_call(call), int(span_ns))
             if 10 * finding.at_stake_ns >= evidence.busy_ns:
                 yield finding
             return
@@ -116,53 +118,54 @@ def _finding(
     who: str,
     table: Columns,
     rows: NumpyArray,
-    repeats: int,
-    request_track: int | None,
+    episode: Episode | None,
+    all_repeats_ns: int,
 ) -> Finding:
+    """The rows are the runs in the episode. `all_repeats_ns` is the time that all repeats span."""
     functions = evidence.functions
     row, where = from_where(table, rows)
     statement, file = table.value("name", row), table.value("file", row)
     start_ns, end_ns = int(table["start_ns"][rows[0]]), int(table.end_ns[rows].max())
-    stacks = _own_stacks(
-        evidence, table, rows[table["line"][rows] == table["line"][row]], request_track
-    )
-    own = [key for key, _ in stacks[0] if functions.is_own(key)] if stacks else []
-    named = [key for key in own if not functions.is_nameless(key)]
+    from_its_line = rows[table["line"][rows] == table["line"][row]]
+    stack = _stack_of(evidence, table, int(from_its_line[len(from_its_line) // 2]), episode)
+    named = [key for key in stack if functions.is_own(key) and not functions.is_nameless(key)]
+    library = [key for key in stack[-1:] if functions.category(key) == roles.LIBRARY]
     if named and where and functions.sites[named[-1]]["file"] == file:
         where += f" in {functions.name(named[-1])}"
-    in_statement_ns = int(table["dur_ns"][rows].sum())
-    each_ns = (end_ns - start_ns) // len(rows)
-    calls = [stack[-1] for stack in stacks if functions.category(stack[-1][0]) == roles.LIBRARY]
-    if calls:  # Own code between the runs is not the statement's doing, but an ORM's time is.
-        each_ns = min(each_ns, statistics.median_low(call.dur_ns for _, call in calls))
-    each_ns = max(each_ns, in_statement_ns // len(rows))
-    span, in_statement = duration(end_ns - start_ns), duration(in_statement_ns)
+    elif library:
+        where += f", under {functions.name(library[0])}"
+    in_statement_ns, span_ns = int(table["dur_ns"][rows].sum()), max(1, end_ns - start_ns)
+    its_ns = span_ns
+    if library and episode:  # An ORM's time between the runs is their doing, and own code's is not.
+        episodes.build_trees(evidence, [episode])
+        its_ns = min(span_ns, max(in_statement_ns, episode.tree.time_of(library[0])))
+    request = episode.request if episode else None
+    text = None if request is None else evidence.context.requests.value("text", request)
+    span, in_statement = duration(span_ns), duration(in_statement_ns)
     return Finding(
         kind="repeated_query",
         name=statement,
         file=file,
         line=table.value("line", row),
-        at_stake_ns=each_ns * repeats,
+        at_stake_ns=all_repeats_ns * its_ns // span_ns,
         lines=[
             f"{who} ran {short_statement(statement)} {len(rows):,} times{where}.",
             f"The runs span {span}, with {in_statement} in the statement.",
         ],
-        command=evidence.commands.stats(of="queries", within=(start_ns, end_ns)),
+        command=evidence.commands.stats(of="queries", slowest=text, within=(start_ns, end_ns)),
         track=table.value("track", row),
         start_ns=start_ns,
-        dur_ns=end_ns - start_ns,
-        accounts_for=frozenset(own),
+        dur_ns=span_ns,
+        accounts_for=frozenset(key for key in stack if functions.category(key) != roles.OUTSIDE),
     )
 
 
-def _own_stacks(
-    evidence: Evidence, table: Columns, rows: NumpyArray, request_track: int | None
-) -> list[list[tuple[int, Call]]]:
-    """The stacks of a few runs, where they have own code."""
-    rows = rows[len(rows) // 2 :][:_MOST_STACKS].tolist()
-    moments = [(table.value("track", row), table.value("start_ns", row)) for row in rows]
+def _stack_of(evidence: Evidence, table: Columns, row: int, episode: Episode | None) -> list[int]:
+    """The keys of the calls that were running as one run began."""
+    tracks = [table.value("track", row)]
     # SQLAlchemy runs an async statement in a greenlet, whose track has no own code.
-    if request_track is not None and evidence.tracks[moments[0][0]]["kind"] == "task":
-        moments += [(request_track, time_ns) for _, time_ns in moments]
-    stacks = evidence.stacks_at(moments)
-    return [stack for stack in stacks if any(evidence.functions.is_own(key) for key, _ in stack)]
+    if episode and episode.track is not None and evidence.tracks[tracks[0]]["kind"] == "task":
+        tracks.append(episode.track)
+    stacks = evidence.stacks_at([(track, table.value("start_ns", row)) for track in tracks])
+    keys = [[key for key, _ in stack] for stack in stacks]
+    return next((stack for stack in keys if any(map(evidence.functions.is_own, stack))), keys[0])

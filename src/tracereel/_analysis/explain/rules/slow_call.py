@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracereel._analysis.explain import clients, subjects
+from tracereel._analysis.explain.arguments import arguments_line
 from tracereel._analysis.explain.comparing import Comparison, usual_ones
 from tracereel._analysis.explain.context import covered_ns
 from tracereel._analysis.explain.episodes import Episode, build_trees
@@ -41,6 +42,7 @@ def find(evidence: Evidence, blocked: Sequence[Call]) -> Iterator[Finding]:
         shown = [_Outliers(s, slow if evidence.is_python else slow[:1]) for s, slow in chosen]
         slow = [e for e in subject.slowest if _is_slow(evidence, subject, e, blocked)]
         slow = [e for e in slow if subject.noun != "call" or not _is_inside(e, shown)]
+        slow = [e for e in slow if not _is_usual_for_its_route(evidence, subject, e)]
         slow = [e for e in slow if evidence.is_python or stands_out(evidence, subject, e)]
         if slow and len(chosen) < _MOST_SUBJECTS:
             # The first call often only warms up. Another tool's trace may be all about that.
@@ -107,6 +109,17 @@ def _explained_ns(evidence: Evidence, episode: Episode, blocked: Sequence[Call])
     return covered_ns(np.concatenate([ranges.reshape(-1, 2) for ranges in found]), *times)
 
 
+def _is_usual_for_its_route(evidence: Evidence, subject: Subject, call: Episode) -> bool:
+    """A middleware's calls differ as its routes do, and none of them is an outlier for that."""
+    context, requests = evidence.context, evidence.context.requests
+    if subject.noun != "call" or call.track is None or not len(requests):
+        return False
+    if (request := context.request_during(call.track, call.start_ns, call.end_ns)) is None:
+        return False
+    lengths = requests["dur_ns"][requests["name"] == requests["name"][request]]
+    return len(lengths) >= 3 and bool(_TIMES_USUAL["request"] * np.median(lengths) > call.dur_ns)
+
+
 def _is_inside(call: Episode, chosen: list[_Outliers]) -> bool:
     track, start = np.array([call.track]), np.array([call.start_ns])
     around = (
@@ -170,4 +183,6 @@ def _finding(evidence: Evidence, comparison: Comparison, slow: list[Episode]) ->
         counts = f"{len(lengths):,} of {subject.count:,} {subject.noun}s"
         remark = f"{at_least}{counts} took {duration(int(lengths.min()))} or more."
     at_stake_ns = int((lengths - subject.median_ns).sum())
-    return comparison.finding(at_stake_ns, remark, evidence.commands.explain(subject.name))
+    finding = comparison.finding(at_stake_ns, remark, evidence.commands.explain(subject.name))
+    finding.lines += arguments_line(evidence, comparison.slow, comparison.difference.keys)
+    return finding

@@ -1,6 +1,6 @@
 """Imports that take much of a run, hold up a request, or load what is never called."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -40,10 +40,18 @@ class _Import:
 
 def find(evidence: Evidence) -> Iterator[Finding]:
     by_package = defaultdict(list)
+    by_process = Counter[int]()
     for found in _blamed(evidence):
-        by_package[found.package].append(found)
-    packages = sorted(by_package.values(), key=lambda imports: -_time_of(imports))
-    total_ns, run_ns = sum(map(_time_of, packages)), evidence.end_ns - evidence.start_ns
+        pid = int(evidence.context.pids[found.track])
+        by_package[found.package, pid].append(found)
+        by_process[pid] += found.blamed_ns
+    # Workers import side by side, so each package counts in the process where it took longest.
+    slowest = {
+        key[0]: by_package[key]
+        for key in sorted(by_package, key=lambda key: _time_of(by_package[key]))
+    }
+    packages = sorted(slowest.values(), key=lambda imports: -_time_of(imports))
+    total_ns, run_ns = max(by_process.values(), default=0), evidence.end_ns - evidence.start_ns
     if len(evidence.context.requests):
         slow = [
             imports for imports in packages if _is_slow_for_a_service(evidence, imports, total_ns)
@@ -136,7 +144,8 @@ def _finding(evidence: Evidence, packages: list[list[_Import]], total_ns: int) -
         _sentence(evidence, *pair) for pair in zip(longest, map(_time_of, packages), strict=True)
     ]
     run_ns = evidence.end_ns - evidence.start_ns
-    lines.append(f"All imports took {duration(total_ns)}, in a run of {duration(run_ns)}.")
+    of_one = " of a process" if len(set(evidence.context.pids.tolist())) > 1 else ""
+    lines.append(f"All imports{of_one} took {duration(total_ns)}, in a run of {duration(run_ns)}.")
     first, commands = longest[0], evidence.commands
     thread = evidence.thread_option(first.track)
     within = first.start_ns, first.end_ns
