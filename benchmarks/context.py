@@ -5,13 +5,14 @@ Usage: context.py [times] [instructions]. The second needs Valgrind.
 
 import re
 import statistics
+import subprocess
 import sys
 from pathlib import Path
 
-from measure import TRACEREEL, heading, interval, row, run, run_sections, verdict
+from measure import ENVIRONMENT, TRACEREEL, heading, interval, row, run, run_sections, verdict
 
 PROGRAM = Path(__file__).with_name("django_requests.py")
-ROUNDS, REQUESTS = 31, 500
+PAIRS_OF_PROCESSES, ROUNDS, REQUESTS = 5, 40, 60
 FEW_REQUESTS, MORE_REQUESTS = 10, 110
 TARGET_PERCENT = 3
 PARTS = "The program", "The collector", "Both"
@@ -26,14 +27,33 @@ def with_sum(program, collector):
     return program, collector, program + collector
 
 
-def times(scratch):
-    """CPU time, in pairs of runs whose order changes, so that a busy moment costs both sides."""
-    seconds = {False: [], True: []}
+def take_turns(scratch, seconds):
+    """Two recordings serve short rounds in turn, so that both meet the same noise."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
+    processes = {
+        side: subprocess.Popen(
+            [*recording(scratch / f"{side}.reel", side), sys.executable, PROGRAM], **pipes
+        )
+        for side in seconds
+    }
+
+    def serve(side):
+        print(REQUESTS, file=processes[side].stdin, flush=True)
+        return with_sum(*map(float, processes[side].stdout.readline().split()))
+
+    so_far = {side: serve(side) for side in seconds}
     for number in range(ROUNDS):
-        for has_context in sorted(seconds, reverse=number % 2 == 1):
-            path = scratch / f"{has_context}.reel"
-            output = run(*recording(path, has_context), sys.executable, PROGRAM, REQUESTS).output
-            seconds[has_context].append(with_sum(*map(float, output.split())))
+        for side in sorted(seconds, reverse=number % 2 == 1):
+            before, so_far[side] = so_far[side], serve(side)
+            seconds[side].append([b - a for a, b in zip(before, so_far[side], strict=True)])
+    for process in processes.values():
+        process.communicate()
+
+
+def times(scratch):
+    seconds = {False: [], True: []}
+    for _ in range(PAIRS_OF_PROCESSES):
+        take_turns(scratch, seconds)
     heading("CPU time of a request", "", "Without, µs", "With, µs", "More, %", "95% interval")
     for index, part in enumerate(PARTS):
         without, with_ = ([parts[index] for parts in seconds[side]] for side in (False, True))
@@ -48,10 +68,11 @@ def print_sizes(path):
     from tracereel.formats._reel.chunk_file import ChunkFile
 
     file = ChunkFile(str(path), str(path))
+    requests = sum(chunk.rows for chunk in file.chunks if chunk.table == "requests")
     heading("Stored bytes of a request", "Table", "Bytes")
     for table in ("requests", "request_work", "queries", "zones"):
         chunks = [chunk for chunk in file.chunks if chunk.table == table]
-        row(table, f"{sum(chunk.stored_size for chunk in chunks) / REQUESTS:,.0f}")
+        row(table, f"{sum(chunk.stored_size for chunk in chunks) / requests:,.0f}")
     file.close()
 
 

@@ -1,7 +1,8 @@
-"""The program that context.py records: COUNT Django requests, each with ten queries.
+"""The program that context.py records: Django requests, each with ten queries.
 
-There is no server, no network and no disk, whose time would hide the cost of context. It prints the
-CPU seconds that it took for them, and that its parent took, which is the collector.
+There is no server, no network and no disk, whose time would hide the cost of context. It serves as
+many as its argument says, or else each line of stdin. After each line it prints its CPU seconds so
+far, and those of its parent, which is the collector.
 """
 
 import io
@@ -58,8 +59,6 @@ def serve(count):
 
 
 def cpu_seconds():
-    """Once the collector has caught up."""
-    time.sleep(0.5)
     parents_clock = ~os.getppid() << 3 | 2  # as `clock_getcpuclockid` makes it
     return time.process_time(), time.clock_gettime(parents_clock)
 
@@ -68,6 +67,6 @@ with connection.schema_editor() as editor:
     editor.create_model(Item)
 Item.objects.bulk_create(Item(name=f"item {number}", price=number) for number in range(10))
 serve(20)
-before = cpu_seconds()
-serve(int(sys.argv[1]))
-print(*(end - start for start, end in zip(before, cpu_seconds(), strict=True)))
+for count in sys.argv[1:] or sys.stdin:
+    serve(int(count))
+    print(*cpu_seconds(), flush=True)
