@@ -118,7 +118,7 @@ def functions_of(module):
     return dict(functions_in(compile(path.read_text(), path, "exec"))) if path.exists() else {}
 
 
-@pytest.mark.parametrize("library", sorted(LIBRARIES.keys() - {"importlib"}))
+@pytest.mark.parametrize("library", sorted(LIBRARIES.keys() - {"importlib", "Jinja2"}))
 def test_the_table_names_real_functions_and_variables(library):
     of_other_versions = {
         "sqlalchemy.util._concurrency_py3k",

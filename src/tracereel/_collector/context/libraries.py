@@ -2,13 +2,16 @@
 
 from tracereel._collector.context.watches import (
     AwaitsHttpResponse,
+    ClassPlace,
     ClosesHttpCall,
+    CompiledTemplate,
     DrivesGreenlet,
     FinishesJob,
     HttpCall,
     Import,
     Moment,
     OpensHttpCall,
+    Place,
     Query,
     QueryText,
     Request,
@@ -19,6 +22,7 @@ from tracereel._collector.context.watches import (
     StartsTask,
     StreamEnd,
     TakesJob,
+    TakesRequestOn,
     Watch,
 )
 
@@ -86,7 +90,21 @@ LIBRARIES: dict[str, list[Watch]] = {
         ),
         Query("django.db.backends.utils:CursorWrapper._execute", statement="sql"),
         Query("django.db.backends.utils:CursorWrapper._executemany", statement="sql"),
+        Place(
+            "django.template.base:Node.render_annotated",
+            file="self.origin.name",
+            line="self.token.lineno",
+        ),
+        ClassPlace("django.views.generic.base:View.dispatch", key="self"),
+        TakesRequestOn(
+            "django.core.handlers.exception:convert_exception_to_response.<locals>.inner"
+        ),
     ],
+    "Django REST framework": [
+        ClassPlace("rest_framework.serializers:Serializer.to_representation", key="self"),
+        ClassPlace("rest_framework.views:APIView.dispatch", key="self"),
+    ],
+    "Jinja2": [CompiledTemplate(key="globals[__jinja_template__]", line="globals[debug_info]")],
     "Flask": [
         _wsgi(
             "flask.app:Flask.wsgi_app",
@@ -118,12 +136,19 @@ LIBRARIES: dict[str, list[Watch]] = {
             status="self.status_code",
         ),
         RequestEnd("starlette.background:BackgroundTask.__call__"),
+        TakesRequestOn(
+            "starlette.middleware.base:BaseHTTPMiddleware.__call__.<locals>.call_next.<locals>.coro"
+        ),
+        TakesRequestOn("starlette.middleware.exceptions:ExceptionMiddleware.__call__"),
+        TakesRequestOn("starlette.routing:Router.__call__"),
+        TakesRequestOn("starlette.routing:request_response.<locals>.app"),
     ],
     "FastAPI": [
         RequestDetail(
             "fastapi.routing:APIRoute.handle",
             route="scope[fastapi][effective_route_context].path | self.path",
         ),
+        TakesRequestOn("fastapi.routing:get_request_handler.<locals>.app"),
     ],
     "aiohttp": [
         Request(

@@ -1,10 +1,10 @@
 """The roles that a library's function can play, from which `libraries.py` makes its table.
 
 A watch names a function as `module:qualified.name`, and gives a *path* to each value that its role
-needs. A path starts at one of the function's variables or at `return`, and goes on through
-`.attribute` and `[key]`. Only what is stored can be read, and no property. A text in single quotes
-stands for itself, and so does `None`. Of several paths with `|` between them, the first counts that
-leads to something other than None or an empty text.
+needs. A path starts at one of the function's variables, at `return` or at `globals`, and goes on
+through `.attribute` and `[key]`. Only what is stored can be read, and no property. A text in single
+quotes stands for itself, and so does `None`. Of several paths with `|` between them, the first
+counts that leads to something other than None or an empty text.
 
 The probe knows each role by its class's name, in `_probe/native/watches.c`.
 """
@@ -35,9 +35,11 @@ class _StepKind(IntEnum):
     RESULT = 2
     ATTRIBUTE = 3
     ITEM = 4
+    GLOBALS = 5
 
 
 _Step = tuple[int, str | None]
+_SPECIAL_STARTS = {"return": _StepKind.RESULT, "globals": _StepKind.GLOBALS}
 
 
 class Watch:
@@ -186,6 +188,51 @@ class Import(Watch):
     moments = Moment.START | Moment.END
 
 
+class _Landmark(Watch):
+    """Is looked at only in the search for the line behind a statement or an HTTP call.
+
+    That search goes outwards through the stack, and ends at the first frame that is own code or
+    a landmark. So the function's calls cost nothing more, and it may have another watch too.
+    """
+
+    moments = Moment(0)
+
+    def __init__(self, function: str, **paths: str) -> None:
+        super().__init__(function, at=None, caller=None, **paths)
+
+
+class Place(_Landmark):
+    """Works on behalf of `file` and `line`. It is passed over unless that file is the user's."""
+
+    required = ("file",)
+    optional = ("line",)
+
+
+class ClassPlace(_Landmark):
+    """Does what the class of `key` declares. It is passed over unless that class is the user's."""
+
+    required = ("key",)
+
+
+class TakesRequestOn(_Landmark):
+    """Is what a middleware hands a request on to, so no line further out is to blame.
+
+    Every `Request` does this too.
+    """
+
+
+class CompiledTemplate(_Landmark):
+    """Is any function outside a module in which `key` is found. Its lines are not its file's.
+
+    `line` leads to a text such as "1=12&4=15": lines of the file, and where their code begins.
+    """
+
+    required = ("key", "line")
+
+    def __init__(self, **paths: str) -> None:
+        super().__init__(":", **paths)
+
+
 def _parse_path(path: str) -> tuple[_Step, ...]:
     if path == "None":
         return (_step(_StepKind.CONSTANT, None),)
@@ -194,7 +241,7 @@ def _parse_path(path: str) -> tuple[_Step, ...]:
     first = _FIRST_STEP.match(path)
     if not first or _LATER_STEP.sub("", path[first.end() :]):
         raise ValueError(f"{path!r} is no path")
-    steps = [_step(_StepKind.RESULT if first[0] == "return" else _StepKind.LOCAL, first[0])]
+    steps = [_step(_SPECIAL_STARTS.get(first[0], _StepKind.LOCAL), first[0])]
     for step in _LATER_STEP.finditer(path, first.end()):
         kind = _StepKind.ATTRIBUTE if step["attribute"] else _StepKind.ITEM
         steps.append(_step(kind, step["attribute"] or step["key"]))

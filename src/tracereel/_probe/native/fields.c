@@ -5,7 +5,7 @@
  */
 #include "watch.h"
 
-enum { STEP_CONSTANT, STEP_LOCAL, STEP_RESULT, STEP_ATTRIBUTE, STEP_ITEM };
+enum { STEP_CONSTANT, STEP_LOCAL, STEP_RESULT, STEP_ATTRIBUTE, STEP_ITEM, STEP_GLOBALS };
 
 #define LONGEST_TEXT 16384
 
@@ -78,6 +78,8 @@ static PyObject *take_step(PyObject *step, PyObject *from, const Event *event)
         return plain_attribute(from, operand);
     case STEP_ITEM:
         return item_named(from, operand);
+    case STEP_GLOBALS:
+        return Py_NewRef(event->frame->f_globals);
     }
     return NULL;
 }

@@ -51,6 +51,17 @@ static PyObject *keep_file(PyObject *files, PyObject *file)
     return kept;
 }
 
+/* The kept twin of an exact str if that names a file of the user's project, and else NULL. */
+PyObject *own_file_named(PyObject *file)
+{
+    if (!PyUnicode_GET_LENGTH(file) || PyUnicode_READ_CHAR(file, 0) == '<' || PyDict_Contains(library_files, file))
+        return NULL;
+    if (PyDict_Contains(own_files, file) || !is_library_file(file))
+        return keep_file(own_files, file);
+    keep_file(library_files, file);
+    return NULL;
+}
+
 /* The frame's file if it runs own code, and else NULL. */
 static PyObject *own_file_of(Frame *frame)
 {
@@ -60,12 +71,7 @@ static PyObject *own_file_of(Frame *frame)
     /* Libraries make code with `exec` too, so a name such as `<string>` does not tell. */
     if (PyUnicode_READ_CHAR(file, 0) == '<')
         return is_module(frame, "__main__") ? keep_file(own_files, file) : NULL;
-    if (PyDict_Contains(library_files, file))
-        return NULL;
-    if (PyDict_Contains(own_files, file) || !is_library_file(file))
-        return keep_file(own_files, file);
-    keep_file(library_files, file);
-    return NULL;
+    return own_file_named(file);
 }
 
 static Origin origin_at(Frame *frame, PyObject *file)
@@ -93,19 +99,26 @@ static bool is_outermost_of_task(Frame *frame, Frame *caller)
            && !(caller && frame_code(caller)->co_flags & (ANY_COROUTINE | CO_GENERATOR));
 }
 
-/* The innermost running line of own code, or else the one that sent the running work here. */
+/* The innermost running line of own code or landmark, or else the one that sent the running work here. */
 Origin own_origin(const Event *event)
 {
     Scope scope = current_scope(event->thread);
+    bool has_sender = scope.sender.file || scope.sender.is_handed_on;
     Frame *frame = event->frame;
     for (Frame *caller = caller_of(event);; frame = caller, caller = python_frame_from(caller->previous)) {
         if (is_outermost_of_task(frame, caller))
             return origin_of_task(frame);
-        if (!caller || (frame_id(frame) == scope.sent_frame && scope.sender.file))
+        if (!caller || (frame_id(frame) == scope.sent_frame && has_sender))
             return scope.sender;
+        Origin origin = {0};
+        if (landmark_origin(caller, &origin))
+            return origin;
         PyObject *file = own_file_of(caller);
-        if (file)
-            return origin_at(caller, file);
+        if (file) {
+            origin = origin_at(caller, file);
+            correct_template_line(caller, &origin);
+            return origin;
+        }
     }
 }
 

@@ -25,6 +25,8 @@ typedef enum {
     FIELD_PASSTHROUGH,
     FIELD_STATEMENT,
     FIELD_MODULE,
+    FIELD_FILE,
+    FIELD_LINE,
     FIELD_COUNT,
 } WatchField;
 
@@ -92,6 +94,11 @@ static inline uint64_t take_number(PyObject *object)
     return number;
 }
 
+/* watches.c */
+
+bool is_same_text(PyObject *one, PyObject *other);
+bool is_in_module(PyObject *globals, PyObject *module);
+
 /* fields.c: reading a watch's values. Each gives a new reference or a number, or else NULL or 0. */
 
 PyObject *frame_local(Frame *frame, int index);
@@ -107,13 +114,27 @@ uintptr_t field_address(const Watch *watch, WatchField field, const Event *event
 typedef struct {
     PyObject *file; /* NULL if it is not known. It is never freed. */
     int line;       /* or 0 */
+    bool is_handed_on; /* there is no file, and none is to be looked for further out */
 } Origin;
 
 int origins_init(void);
 void origins_set_library_folders(PyObject *folders);
 Origin own_origin(const Event *event);
 Origin import_origin(const Event *event);
+PyObject *own_file_named(PyObject *file);
 Action note_task_origin;
+
+/* landmarks.c: library frames that stand for an origin. */
+
+/* Whether the event's frame settles the origin, which it then sets. The event has nothing but its frame. */
+typedef bool Locator(const Watch *watch, const Event *event, Origin *origin);
+
+int landmarks_init(void);
+void landmarks_clear(void);
+void landmarks_add(const Watch *watch, Locator *locate);
+bool landmark_origin(Frame *frame, Origin *origin);
+void correct_template_line(Frame *frame, Origin *origin);
+Locator locate_by_fields, locate_by_class, locate_in_template, locate_nowhere;
 
 /* rows.c: the begins and ends of the rows of context. */
 

@@ -5,8 +5,9 @@ static const struct {
     const char *name;
     Action *act;
     bool is_inside_zone;
+    Locator *locate;
 } roles[] = {
-    {"Request", serve_request},
+    {"Request", serve_request, .locate = locate_nowhere},
     {"RequestDetail", describe_request},
     {"RequestEnd", end_request},
     {"StreamEnd", end_stream},
@@ -23,12 +24,16 @@ static const struct {
     {"AwaitsHttpResponse", await_http_response, true},
     {"ClosesHttpCall", close_http_call},
     {"Import", run_import, true},
+    {"Place", .locate = locate_by_fields},
+    {"ClassPlace", .locate = locate_by_class},
+    {"CompiledTemplate", .locate = locate_in_template},
+    {"TakesRequestOn", .locate = locate_nowhere},
 };
 
 /* In the order of WatchField. */
 static const char *const field_names[FIELD_COUNT] = {
     "key", "protocol", "method", "scheme", "host", "port", "path", "mount", "route", "status", "stream",
-    "passthrough", "statement", "module",
+    "passthrough", "statement", "module", "file", "line",
 };
 
 static Watch watches[MOST_WATCHES + 1]; /* A tag has the index, and 0 stands for no watch. */
@@ -44,19 +49,23 @@ static int parse_watch(PyObject *entry, Watch *watch)
     if (!PyArg_ParseTuple(entry, "sUUOIO!", &role, &watch->module, &watch->function, &watch->caller,
                           &watch->moments, &PyDict_Type, &fields))
         return -1;
+    bool is_known = false;
     for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
         if (!strcmp(roles[i].name, role)) {
             watch->act = roles[i].act;
             watch->is_inside_zone = roles[i].is_inside_zone;
+            if (roles[i].locate)
+                landmarks_add(watch, roles[i].locate);
+            is_known = true;
         }
     PyObject *name, *paths;
     for (Py_ssize_t at = 0; PyDict_Next(fields, &at, &name, &paths);)
         for (int field = 0; field < FIELD_COUNT; field++)
             if (!PyUnicode_CompareWithASCIIString(name, field_names[field]))
                 watch->fields[field] = paths;
-    if (!watch->act)
+    if (!is_known)
         PyErr_Format(PyExc_ValueError, "the probe has no role %s", role);
-    return watch->act ? 0 : -1;
+    return is_known ? 0 : -1;
 }
 
 static PyObject *set_watches(PyObject *module, PyObject *args)
@@ -70,6 +79,7 @@ static PyObject *set_watches(PyObject *module, PyObject *args)
     if (probe.pool)
         return PyErr_Format(PyExc_RuntimeError, "the probe has a pool already");
     memset(watches, 0, sizeof watches);
+    landmarks_clear();
     Py_XSETREF(table, Py_NewRef(entries));
     for (watch_count = 0; watch_count < PyTuple_GET_SIZE(entries); watch_count++)
         if (parse_watch(PyTuple_GET_ITEM(entries, watch_count), &watches[watch_count + 1]) < 0)
@@ -82,12 +92,12 @@ static PyObject *set_watches(PyObject *module, PyObject *args)
     Py_RETURN_NONE;
 }
 
-static bool is_same_text(PyObject *one, PyObject *other)
+bool is_same_text(PyObject *one, PyObject *other)
 {
     return PyUnicode_GET_LENGTH(one) == PyUnicode_GET_LENGTH(other) && !PyUnicode_Compare(one, other);
 }
 
-static bool is_in_module(PyObject *globals, PyObject *module)
+bool is_in_module(PyObject *globals, PyObject *module)
 {
     PyObject *name = dict_get(globals ? globals : PyEval_GetGlobals(), name_key);
     bool is_same = name && PyUnicode_Check(name) && is_same_text(name, module);
@@ -112,7 +122,8 @@ uint32_t watch_flags(PyCodeObject *code, PyObject *globals)
 {
     uint32_t flags = code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR) && may_serve_requests() ? TAG_MAY_BEGIN_STEP : 0;
     for (int i = 1; i <= watch_count; i++)
-        if (is_same_text(code->co_qualname, watches[i].function) && is_in_module(globals, watches[i].module))
+        if (watches[i].act && is_same_text(code->co_qualname, watches[i].function)
+            && is_in_module(globals, watches[i].module))
             return flags | (uint32_t)i * TAG_FIRST_WATCH;
     return flags;
 }
@@ -161,6 +172,6 @@ int watches_init(PyObject *module)
 {
     static PyMethodDef functions[] = {{"set_watches", set_watches, METH_VARARGS, NULL}, {NULL}};
     bool failed = !(name_key = PyUnicode_InternFromString("__name__")) || origins_init() < 0 || rows_init() < 0
-                  || requests_init() < 0 || jobs_init() < 0;
+                  || requests_init() < 0 || jobs_init() < 0 || landmarks_init() < 0;
     return failed ? -1 : PyModule_AddFunctions(module, functions);
 }
