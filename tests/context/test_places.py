@@ -77,6 +77,7 @@ def in_template(name, text):
         ("second_on_line", "jinja_page"),
         ("in_macro", "jinja_page"),
         ("in_block", "jinja_page"),
+        ("before_awaited", "jinja_awaited"),
     ],
 )
 def test_a_template_gives_its_line(trace, word, template):
@@ -88,8 +89,11 @@ def test_an_http_call_has_its_template_too(trace):
     assert origin(call) == in_template("django_page", "ask.fetch")
 
 
-def test_a_line_that_jinja_does_not_note_is_null(trace):
-    assert place_of(trace, "not_noted") == (str(APPS / "templates" / "jinja_page.html"), None)
+@pytest.mark.parametrize(
+    ("word", "template"), [("not_noted", "jinja_page"), ("awaited_not_noted", "jinja_awaited")]
+)
+def test_a_line_that_jinja_does_not_note_is_null(trace, word, template):
+    assert place_of(trace, word) == (str(APPS / "templates" / f"{template}.html"), None)
 
 
 def test_a_template_of_a_library_is_passed_over(trace):

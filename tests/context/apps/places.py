@@ -1,6 +1,7 @@
 """Statements that no line of this file runs. Its argument is a folder of installed packages."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -112,6 +113,9 @@ def use_jinja():
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES))
     environment.get_template("jinja_page.html").render(ask=ask)
     environment.from_string("{{ ask.jinja_text }}").render(ask=ask)  # jinja_text
+    os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"  # This template runs on an event loop.
+    awaiting = jinja2.Environment(loader=environment.loader, enable_async=True)
+    awaiting.get_template("jinja_awaited.html").render(ask=ask, endpoint=installed.endpoint)
 
 
 def use_flask():
