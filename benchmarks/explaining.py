@@ -57,23 +57,23 @@ def seconds_after_the_program(output, program, *options):
 
 
 def summary(folder):
-    columns = "Workload", "Calls", "With `-q` s", "With the summary s", "Slowest of 9 s"
+    columns = "Workload", "Calls", "With `-q` s", "With the summary s", "Slowest s"
     heading("From the program's end to the command's", *columns)
     output, service = folder / "run.reel", folder / "service.py"
     service.write_text(SERVICE)
     programs = [("fib", (WORKLOADS, "fib", 30), 0.5), ("SymPy", (WORKLOADS, "sympy", 2), 0.5)]
     programs += [("FastAPI", (service, 13), 0.5), ("Nothing", (WORKLOADS, "fib", 1), 0.5)]
-    programs += [("fib", (WORKLOADS, "fib", 33), 2), ("FastAPI", (service, 55), 2)]
+    programs += [("fib", (WORKLOADS, "fib", 33), 2), ("SymPy", (WORKLOADS, "sympy", 7), 2)]
     programs += [("fib", (WORKLOADS, "fib", 36), 2)]
     for name, program, limit in programs:
-        rounds = 9 if limit < 1 else 3
-        quiet = [seconds_after_the_program(output, program, "-q") for _ in range(3)]
+        rounds = 5 if limit < 1 else 1
+        quiet = seconds_after_the_program(output, program, "-q")
         times = [seconds_after_the_program(output, program) for _ in range(rounds)]
         median = verdict(statistics.median(times), limit)
         row(
             name,
             f"{calls_in(output):,}",
-            f"{statistics.median(quiet):.2f}",
+            f"{quiet:.2f}",
             median,
             f"{max(times):.2f}",
         )
@@ -81,11 +81,12 @@ def summary(folder):
 
 def long_run(folder):
     heading("100 million calls", "Workload", "Calls", "Command", "Seconds", "To `stats`", "MB")
-    output, service = folder / "long.reel", folder / "service.py"
+    service = folder / "service.py"
     service.write_text(SERVICE)
     programs = {"fib": (WORKLOADS, "fib", 38), "SymPy": (WORKLOADS, "sympy", 72)}
     for name, program in (programs | {"FastAPI": (service, 500)}).items():
-        run(TRACEREEL, "record", "-q", "-o", output, *program)
+        if not (output := folder / f"{name}.reel").exists():
+            run(TRACEREEL, "record", "-q", "-o", output, *program)
         commands = ["stats"], ["stats", "--mine"], ["explain"]
         rounds = [
             [

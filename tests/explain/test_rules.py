@@ -20,7 +20,7 @@ def closer_look(request, monkeypatch):
     if request.param == "read again":
         monkeypatch.setattr(evidence, "_MOST_KEPT_ZONES", 0)
         monkeypatch.setattr(context, "_MOST_KEPT_ROWS", 0)
-        monkeypatch.setattr("tracereel.formats._reel._reader._CONTEXT_BATCH_BYTES", 4000)
+        monkeypatch.setattr("tracereel.formats._reel._writer._CHUNK_BYTES", 4000)
 
 
 def jobs(odd_job, odd_numbers=(11,), count=20):

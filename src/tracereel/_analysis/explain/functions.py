@@ -1,38 +1,43 @@
 """The functions of the own-code view, as the rules count and name them."""
 
 import itertools
+import operator
 import re
+from collections.abc import Hashable
 
 import numpy as np
 
 from tracereel._analysis.own_code import roles
-from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row
+from tracereel._util.ids import Interner
 from tracereel._util.wording import location, shortened
 
 # PyTorch and others number the turns of a loop in their names, or name a method by its object.
 _TURN_NUMBER = re.compile(r"(?<=\w#)\d+$|(?<= object at 0x)[0-9a-f]+(?=>$)")
 _NAMELESS = re.compile(r"(?:(.*?)\.<locals>\.)??<(?:listcomp|dictcomp|setcomp|genexpr|lambda)>.*")
 _NOT_OWN = (roles.LIBRARY, roles.WAIT, roles.IMPORT, roles.OUTSIDE, roles.IDLE, "gc", "task")
+_identity = operator.itemgetter("name", "file", "line", "category", "color")
 
 
-class Functions(SiteKeys):
-    """A key for each site. Sites that differ only in a turn's number share one."""
+class Functions:
+    """A key for each site. Equal sites share one, as do those that differ in a turn's number."""
 
     def __init__(self, sites: list[Row]) -> None:
-        super().__init__("site")
+        sites = [_without_turn_number(site) for site in sites]
+        keys = Interner[Hashable]()
+        key_of_site = [keys[identity] for identity in map(_identity, sites)]
+        self.key_of_site: NumpyArray = np.array(key_of_site, np.int32)
+        _, firsts = np.unique(self.key_of_site, return_index=True)
         #: For each key, its first site.
-        self.sites: list[Row] = []
-        keys = []
-        for site in sites:
-            site = site | {"name": _TURN_NUMBER.sub("*", site["name"] or "")}
-            keys.append(self.key(site))
-            if len(self.sites) < len(self):
-                self.sites.append(site)
-        self.key_of_site: NumpyArray = np.array(keys, np.int32)
+        self.sites = [sites[id_] for id_ in firsts.tolist()]
+        self.names: list[str] = [site["name"] for site in self.sites]
+        self._categories = np.array([site["category"] for site in self.sites], object)
         #: For each key, whether it is own code.
         self.are_own: NumpyArray = ~self.having(*_NOT_OWN)
+
+    def __len__(self) -> int:
+        return len(self.sites)
 
     def category(self, key: int) -> str | None:
         category: str | None = self.sites[key]["category"]
@@ -40,7 +45,7 @@ class Functions(SiteKeys):
 
     def having(self, *categories: str) -> NumpyArray:
         """For each key, whether it is of one of these categories."""
-        return np.array([site["category"] in categories for site in self.sites], np.bool_)
+        return np.asarray(np.logical_or.reduce([self._categories == name for name in categories]))
 
     def is_own(self, key: int) -> bool:
         return bool(self.are_own[key])
@@ -83,3 +88,8 @@ class Functions(SiteKeys):
         if len(names) > most:
             names[1 : 1 - most] = ["..."]
         return " > ".join(names)
+
+
+def _without_turn_number(site: Row) -> Row:
+    name = site["name"]
+    return site if name and "#" not in name else site | {"name": _TURN_NUMBER.sub("*", name or "")}

@@ -19,6 +19,7 @@ OUTSIDE_NAME, IDLE_NAME = "(outside own code)", "(idle)"
 LIBRARY, WAIT, IMPORT, OUTSIDE, IDLE = "library", "wait", "import", "outside", "idle"
 
 _DATACLASS_PREFIX = "__create_fn__.<locals>."
+_IMPORTING = ("importlib", "zipimport")
 _SCRIPT = re.compile(r"(?:.*/)?bin/[^/.]+(?:\.\d+)?")
 
 
@@ -43,6 +44,16 @@ class Role(enum.IntEnum):
     FORWARD = 8
     #: As LIBRARY, but it also stays where only a framework is above it.
     DECLARED = 9
+
+
+_KNOWN_ROLES: dict[str | None, Role] = {
+    known.IMPORT: Role.IMPORT,
+    **dict.fromkeys(known.WAIT, Role.WAIT),
+    **dict.fromkeys(known.SERVE, Role.SERVE),
+    **dict.fromkeys(known.SERVE_AND_WAIT, Role.SERVE_AND_WAIT),
+    **dict.fromkeys(known.FORWARD, Role.FORWARD),
+    **dict.fromkeys(known.RUN_DECLARATIONS, Role.DECLARED),
+}
 
 
 class Roles:
@@ -72,9 +83,6 @@ class Roles:
 
     def role_of(self, site: int) -> Role:
         return Role(self.table[site, 0])
-
-    def package_of(self, site: int) -> str:
-        return self._origins[site].package
 
     def import_site(self, module: str) -> int:
         return self._added[f"import {module}", IMPORT]
@@ -131,19 +139,13 @@ class Roles:
         origin, function = self._origins[site["id"]], self.functions[site["id"]]
         if origin.is_own:
             return Role.OWN
-        if function == known.IMPORT or site["category"] == "gc":
+        if site["category"] == "gc":
             return Role.IMPORT
-        if function in known.WAIT:
-            return Role.WAIT
-        if function in known.SERVE:
-            return Role.SERVE
-        if function in known.SERVE_AND_WAIT:
-            return Role.SERVE_AND_WAIT
-        if function in known.RUN_DECLARATIONS and self.has_own_code:
-            return Role.DECLARED
-        if function in known.FORWARD and self.has_own_code:
-            return Role.FORWARD
-        if origin.package in ("importlib", "zipimport") and site["file"].startswith("<frozen"):
+        if (role := _KNOWN_ROLES.get(function)) and (
+            self.has_own_code or role not in (Role.FORWARD, Role.DECLARED)
+        ):
+            return role
+        if origin.module.startswith(_IMPORTING) and site["file"].startswith("<frozen"):
             return Role.HIDDEN
         return Role.LIBRARY if self.has_own_code or not origin.module else Role.PACKAGE
 

@@ -1,6 +1,6 @@
 """One row of statistics for each site."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +78,7 @@ def _totals(
     return totals, {}
 
 
-def columns_of(totals: SiteTotals, keys: SiteKeys, counts_recursion_once: bool = False) -> Numbers:
+def columns_of(totals: SiteTotals, keys: Sized, counts_recursion_once: bool = False) -> Numbers:
     table = np.zeros((len(COLUMNS), len(keys)), np.int64)
     totals.fill(len(keys), table)
     numbers = dict(zip(COLUMNS, table, strict=True))

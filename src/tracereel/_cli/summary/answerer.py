@@ -28,6 +28,15 @@ _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[1:]; "
     "from tracereel._cli.summary.answerer import main; main()"
 )
+_ENVIRONMENT = {
+    # NumPy's idle threads would spin on a core that the program needs.
+    "OPENBLAS_NUM_THREADS": "1",
+    # Arrow's own allocator clears huge pages for each thread, which doubles a short reading's time.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    # So that malloc uses a batch's memory again, and does not give it back.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
 # It precedes the reply, since start-up code may have printed something.
 _REPLY_MARK = b"\0reply\0"
 # Beside a long run it gives its memory back, and another is started at the end.
@@ -40,8 +49,7 @@ class Answerer:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        # NumPy's idle threads would spin on a core that the program needs.
-        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
+        environment = {**_ENVIRONMENT, **os.environ}
         withdraw(environment)
         with suppress(OSError):  # With no process to spare, the summary is the plain one.
             self._process = subprocess.Popen(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.arrays import rebatch, slices_within
+from tracereel._columnar.arrays import slices_within
 from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._model.checks import Malformed
 from tracereel._model.limits import is_valid_range
@@ -33,7 +33,7 @@ from tracereel.formats._reel.zones import decode_zones
 
 # A larger file is verified when a whole table of zones is first read, and not for a time range.
 _VERIFY_AT_ONCE_BYTES = 64 << 20
-_CONTEXT_BATCH_BYTES = 1 << 20
+_JOINED_ROWS = 4096
 _TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES)
 #: The tables that only this format has.
 _INTERNAL_SCHEMAS = {
@@ -84,10 +84,8 @@ class ReelSource(Source):
             yield from self._decode_all(chunks, self._lifts)
             yield from self.remaining_zones()
         else:
-            batches = self._decode_all(chunks)
-            if table in CONTEXT_TABLES:  # A service writes a few rows of each in every round.
-                batches = rebatch(batches, _CONTEXT_BATCH_BYTES)
-            yield from self._sound_rows(table, batches)
+            read = self._decode_together if table in CONTEXT_TABLES else self._decode_all
+            yield from self._sound_rows(table, read(chunks))
             if running := self._running_context(table):
                 yield from self._sound_rows(table, [batch_from_rows(SCHEMAS[table], running)])
 
@@ -182,6 +180,29 @@ class ReelSource(Source):
                 else:
                     yield lifts.apply(result, chunk) if lifts else result
                 advance(chunk.rows)
+
+    def _decode_together(self, chunks: list[Chunk]) -> Iterator[pa.RecordBatch]:
+        """A service writes a few rows in every round, and each batch has a fixed cost."""
+        for indices in slices_within(np.array([chunk.rows for chunk in chunks]), _JOINED_ROWS):
+            try:
+                batch = self._decode_as_one(chunks[indices])
+            except Malformed:
+                yield from self._decode_all(chunks[indices])  # It finds and reports the chunk.
+            else:
+                yield batch
+
+    def _decode_as_one(self, chunks: list[Chunk]) -> pa.RecordBatch:
+        if any(chunk.kind != Kind.ROWS for chunk in chunks):
+            raise Malformed("it is no JSON")
+        schema = SCHEMAS[chunks[0].table]
+        joined: dict[str, list[object]] = {name: [] for name in schema.names}
+        for chunk in chunks:
+            columns = self._file.columns(chunk)
+            if len(next(iter(columns.values()), ())) != chunk.rows:
+                raise Malformed("it does not hold its stated number of rows")
+            for name, values in joined.items():
+                values += columns.get(name) or [None] * chunk.rows
+        return from_json(schema, joined)
 
     def _read_group(self, chunks: list[Chunk], lifts: Lifts) -> pa.RecordBatch:
         batches = []
