@@ -87,11 +87,7 @@ assert len(contextvars.copy_context()) == 0
 
 @pytest.mark.parametrize("hook", HOOKS)
 def test_an_entry_that_does_not_fit_costs_only_its_context(hook):
-    for name, code in CHANGED_LIBRARIES.items():
-        Path(name).parent.mkdir(parents=True)
-        Path(name).write_text(code)
-        for package in Path(name).parents[:-1]:
-            (package / "__init__.py").touch()
+    write_libraries(CHANGED_LIBRARIES)
     Path("program.py").write_text(PROGRAM)
     trace = record("--hook", hook, "program.py")
     assert [query["text"] for query in by_start(trace.queries)] == [
@@ -101,6 +97,40 @@ def test_an_entry_that_does_not_fit_costs_only_its_context(hook):
     assert (request["name"], request["status"]) == ("GET (no route)", None)
     assert request["path"] == "/" * 1000
     assert len(trace.http_calls) == 0
+
+
+ANYIO_3 = """
+import queue, threading
+from flask.app import Flask
+
+jobs = queue.Queue()
+
+class WorkerThread(threading.Thread):
+    def run(self):
+        jobs.get()()
+        jobs.task_done()
+
+def run_sync_in_worker_thread():
+    jobs.put_nowait(lambda: None)
+    jobs.join()
+
+WorkerThread().start()
+Flask().wsgi_app({"REQUEST_METHOD": "GET"}, run_sync_in_worker_thread)
+"""
+
+
+def write_libraries(files):
+    for name, code in files.items():
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text(code)
+        for package in Path(name).parents[:-1]:
+            (package / "__init__.py").touch()
+
+
+def test_a_job_sent_as_anyio_3_does():
+    write_libraries({"flask/app.py": "class Flask:\n def wsgi_app(self, environ, view): view()"})
+    Path("program.py").write_text(ANYIO_3)
+    assert len(set(record("program.py").request_work["track"].to_pylist())) == 2
 
 
 def functions_in(code):

@@ -270,7 +270,10 @@ LIBRARIES: dict[str, list[Watch]] = {
     ],
     "anyio": [
         SendsJob(
-            "queue:Queue.put_nowait", caller="AsyncIOBackend.run_sync_in_worker_thread", key="item"
+            "queue:Queue.put_nowait",
+            # The second is anyio 3's.
+            caller="AsyncIOBackend.run_sync_in_worker_thread | run_sync_in_worker_thread",
+            key="item",
         ),
         TakesJob("queue:Queue.get", caller="WorkerThread.run", key="return"),
         FinishesJob(

@@ -51,12 +51,12 @@ class Watch:
     def __init__(
         self, function: str, *, at: Moment | None = None, caller: str | None = None, **paths: str
     ) -> None:
-        """With `caller`, only the calls count that the function of that qualified name makes."""
+        """`caller` has qualified names, with `|` between them. Only their calls then count."""
         if not set(self.required) <= paths.keys() <= {*self.required, *self.optional}:
             raise TypeError(f"{function} needs {self.required}, and may have {self.optional}")
         self.module, self.function = function.split(":")
         self.moments = at or self.moments
-        self.caller = caller
+        self.callers = tuple(name.strip() for name in caller.split("|")) if caller else ()
         self.paths = paths
 
     def for_probe(self) -> tuple[object, ...]:
@@ -65,7 +65,7 @@ class Watch:
             for name, paths in self.paths.items()
         }
         role = type(self).__name__
-        return role, self.module, self.function, self.caller, int(self.moments), fields
+        return role, self.module, self.function, self.callers, int(self.moments), fields
 
 
 class Request(Watch):

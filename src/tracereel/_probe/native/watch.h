@@ -37,8 +37,8 @@ struct Watch {
     Action *act;
     bool is_inside_zone; /* it acts after the function's zone has begun, and before it ends */
     unsigned moments;    /* a bit for each Moment at which it acts */
-    PyObject *module, *function, *caller; /* `caller` is None, or the only one that counts */
-    PyObject *fields[FIELD_COUNT];        /* each NULL, or a tuple of paths */
+    PyObject *module, *function, *callers; /* a tuple of the only ones that count, or an empty one */
+    PyObject *fields[FIELD_COUNT];         /* each NULL, or a tuple of paths */
 };
 
 static inline bool is_entering(const Event *event) { return event->moment == STARTS || event->moment == RESUMES; }

@@ -46,7 +46,7 @@ static int parse_watch(PyObject *entry, Watch *watch)
 {
     const char *role;
     PyObject *fields;
-    if (!PyArg_ParseTuple(entry, "sUUOIO!", &role, &watch->module, &watch->function, &watch->caller,
+    if (!PyArg_ParseTuple(entry, "sUUO!IO!", &role, &watch->module, &watch->function, &PyTuple_Type, &watch->callers,
                           &watch->moments, &PyDict_Type, &fields))
         return -1;
     bool is_known = false;
@@ -130,10 +130,13 @@ uint32_t watch_flags(PyCodeObject *code, PyObject *globals)
 
 static bool has_right_caller(const Watch *watch, const Event *event)
 {
-    if (watch->caller == Py_None)
+    if (!PyTuple_GET_SIZE(watch->callers))
         return true;
     Frame *caller = caller_of(event);
-    return caller && is_same_text(frame_code(caller)->co_qualname, watch->caller);
+    for (Py_ssize_t i = 0; caller && i < PyTuple_GET_SIZE(watch->callers); i++)
+        if (is_same_text(frame_code(caller)->co_qualname, PyTuple_GET_ITEM(watch->callers, i)))
+            return true;
+    return false;
 }
 
 static void act(const Watch *watch, const Event *event)
