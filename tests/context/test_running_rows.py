@@ -1,6 +1,7 @@
 """Context in a recording that is killed, paused, cut or short of room."""
 
 import signal
+import sys
 import warnings
 from contextlib import contextmanager
 
@@ -8,7 +9,7 @@ import psutil
 import pytest
 from in_process import command
 from serving import APPS, SECRET, assert_keeps_the_secret, by_start, requests_by_path, work_of
-from support import OUTPUT, end_of, start_recorded, wait_until, whole_trace
+from support import OUTPUT, end_of, run, start_recorded, wait_until, whole_trace
 
 import tracereel
 
@@ -172,3 +173,30 @@ def test_a_capture():
         assert (request["path"], request["status"]) == (f"/{name}", 200)
         assert len(work_of(trace, request)) == 1
     program.end()
+
+
+STOPS_IN_A_REQUEST = """
+import contextvars, gc, weakref, flask, tracereel
+
+class Session: pass
+
+app, variable, session = flask.Flask("app"), contextvars.ContextVar("session"), Session()
+reference = weakref.ref(session)
+
+@app.get("/")
+def view():
+    variable.set(session)
+    tracereel.stop()
+    return ""
+
+tracereel.start("stopped.reel")
+contextvars.Context().run(app.test_client().get, "/")
+del session
+gc.collect()
+assert reference() is None
+"""
+
+
+def test_a_stop_lets_go_of_an_open_requests_objects():
+    run(sys.executable, "-c", STOPS_IN_A_REQUEST)
+    assert whole_trace("stopped.reel").requests["finished"].to_pylist() == [False]

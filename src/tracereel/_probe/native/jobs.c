@@ -10,7 +10,7 @@ static PyObject *senders; /* the address of a job that waits for its thread -> a
 
 int jobs_init(void) { return (senders = PyDict_New()) ? 0 : -1; }
 
-void jobs_begin(void) { PyDict_Clear(senders); }
+void jobs_clear(void) { PyDict_Clear(senders); }
 
 /* A job that never runs keeps its entry, until another job gets its address. */
 void send_job(const Watch *watch, const Event *event)

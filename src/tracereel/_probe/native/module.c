@@ -69,8 +69,10 @@ static void set_program_state(int program_state)
         threads_leave_pool();
     STORE_RELEASE(probe.pool->program_state, program_state);
     ring_collector();
-    if (program_state == PROGRAM_STOPPED)
+    if (program_state == PROGRAM_STOPPED) {
         pool_detach();
+        watches_forget_work();
+    }
 }
 
 static PyObject *detach(PyObject *module, PyObject *unused)

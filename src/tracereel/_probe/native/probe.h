@@ -512,6 +512,7 @@ int doorbell_init(PyObject *module);
 int exit_init(PyObject *module);
 int shared_memory_init(PyObject *module);
 int watches_init(PyObject *module);
+void watches_forget_work(void);
 
 /* listening.c */
 

@@ -53,7 +53,7 @@ int requests_init(void)
     return variable && (live = PyDict_New()) && (by_frame = PyDict_New()) ? PyType_Ready(&RequestType) : -1;
 }
 
-void requests_begin(void)
+void requests_clear(void)
 {
     PyDict_Clear(live);
     PyDict_Clear(by_frame);

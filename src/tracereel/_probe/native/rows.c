@@ -42,7 +42,7 @@ static void free_late_end(LateEnd *end)
     free(end);
 }
 
-void rows_begin(void)
+void rows_clear(void)
 {
     PyDict_Clear(open_rows);
     for (LateEnd *end; (end = take_late_end());)

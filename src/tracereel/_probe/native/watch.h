@@ -141,7 +141,7 @@ Locator locate_by_fields, locate_by_class, locate_in_template, locate_nowhere;
 typedef uint32_t RowNumber; /* 0 is none. The numbers come round again. */
 
 int rows_init(void);
-void rows_begin(void);
+void rows_clear(void);
 RowNumber row_next_number(void);
 void row_end(Thread *thread, RowNumber row, int32_t status);
 void row_end_by_note(Thread *thread, RowNumber row, int32_t status, PyObject *mount, PyObject *route);
@@ -172,7 +172,7 @@ void scopes_change_owner(Thread *thread, uint64_t old_request, uint64_t request,
 /* requests.c */
 
 int requests_init(void);
-void requests_begin(void);
+void requests_clear(void);
 uint64_t current_request(const Scope *scope);
 bool request_is_live(uint64_t id);
 bool request_add_work(uint64_t id, RowNumber row);
@@ -183,7 +183,7 @@ Action serve_request, describe_request, end_request, end_stream;
 /* jobs.c */
 
 int jobs_init(void);
-void jobs_begin(void);
+void jobs_clear(void);
 Action send_job, run_job, take_job, finish_job, drive_greenlet;
 
 /* operations.c */

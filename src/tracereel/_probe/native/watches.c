@@ -68,6 +68,14 @@ static int parse_watch(PyObject *entry, Watch *watch)
     return is_known ? 0 : -1;
 }
 
+/* An open request keeps the values of all its context variables alive. So this may run finalizers. */
+void watches_forget_work(void)
+{
+    rows_clear();
+    jobs_clear();
+    requests_clear();
+}
+
 static PyObject *set_watches(PyObject *module, PyObject *args)
 {
     PyObject *entries, *library_folders;
@@ -86,9 +94,7 @@ static PyObject *set_watches(PyObject *module, PyObject *args)
             return NULL;
     has_server = false;
     origins_set_library_folders(library_folders);
-    rows_begin();
-    requests_begin();
-    jobs_begin();
+    watches_forget_work();
     Py_RETURN_NONE;
 }
 
