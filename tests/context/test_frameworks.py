@@ -175,13 +175,18 @@ def test_djangos_test_clients(tmp_path):
     assert [(row["name"], row["status"]) for row in by_start(trace.requests)] == [
         ("GET /users/<int:user>/orders", 200),
         ("GET /waits", 201),
+        ("GET /batch", 207),
+        ("GET /users/<int:user>/orders", 200),
+        ("GET /users/<int:user>/orders", 200),
+        ("GET /", 200),
     ]
-    assert_work_is_owned(trace, marks=5)
+    assert_work_is_owned(trace, marks=8)
 
 
 FLASK_ROUTES = {
     "/shop/items/a": "/shop/items/<name>",
     "/streams/a": "/streams/<name>",
+    "/asks-itself": "/asks-itself",
     "/admin/users/1": "/admin/users/<int:user>",
     "/fails": "/fails",
     "/missing": None,
@@ -202,7 +207,7 @@ def test_flask(name, tmp_path):
         server.ask("/shop/items/caf%C3%A9")
         server.answers.pop()
     assert_has_the_answers(server, FLASK_ROUTES | dict.fromkeys(MEETINGS, "/meet/<name>"))
-    assert_work_is_owned(server.trace, marks=11)
+    assert_work_is_owned(server.trace, marks=13)
     assert_keeps_the_secret(OUTPUT)
     for request in map(requests_by_path(server.trace).get, MEETINGS):
         (work,) = work_of(server.trace, request)

@@ -11,6 +11,7 @@ from django.core.management import execute_from_command_line
 from django.core.wsgi import get_wsgi_application
 from django.db import connection, models
 from django.http import HttpResponse, StreamingHttpResponse
+from django.test import AsyncClient, Client
 from django.urls import include, path, re_path
 from marks import SECRET, mark
 
@@ -67,6 +68,13 @@ def streams(request):
     return StreamingHttpResponse(pieces)
 
 
+def batch(request):
+    for user in range(2):
+        Client().get(f"/users/{user}/orders")
+    async_to_sync(AsyncClient().get)("/")
+    return HttpResponse(mark(request.path), status=207)
+
+
 def fails(request):
     raise RuntimeError
 
@@ -77,14 +85,14 @@ urlpatterns = [
     path("waits", waits),
     re_path(r"^spreads/(?P<number>\d)$", spreads),
     path("streams", streams),
+    path("batch", batch),
     path("fails", fails),
 ]
 
 if __name__ == "__main__" and sys.argv[1] == "client":
-    from django.test import AsyncClient, Client
-
     Client().get("/users/2/orders", {"token": SECRET})
     asyncio.run(AsyncClient().get("/waits"))
+    Client().get("/batch")
     mark("nobody")
 elif __name__ == "__main__":
     execute_from_command_line()

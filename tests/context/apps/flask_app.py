@@ -26,6 +26,13 @@ def streams(name):
     return (mark(f"/streams/{name}") for _ in range(2))
 
 
+@app.get("/asks-itself")
+def asks_itself():
+    with app.test_request_context("/fails"):
+        app.test_client().get("/shop/items/inner")
+    return mark("/asks-itself")
+
+
 @app.get("/fails")
 def fails():
     raise RuntimeError

@@ -23,6 +23,7 @@ from tracereel._collector.context.watches import (
     StreamEnd,
     TakesJob,
     TakesRequestOn,
+    TestClient,
     Watch,
 )
 
@@ -70,6 +71,8 @@ LIBRARIES: dict[str, list[Watch]] = {
         _wsgi("django.test.client:ClientHandler.__call__", status="response.status_code"),
         _asgi("django.core.handlers.asgi:ASGIHandler.__call__"),
         _asgi("django.test.client:AsyncClientHandler.__call__"),
+        TestClient("django.test.client:Client.request"),
+        TestClient("django.test.client:AsyncClient.request"),
         RequestDetail(
             "django.core.handlers.base:BaseHandler.resolve_request",
             at=Moment.RETURN,
@@ -117,8 +120,9 @@ LIBRARIES: dict[str, list[Watch]] = {
         RequestDetail(
             "flask.ctx:RequestContext.match_request",
             at=Moment.RETURN,
-            route="self.request.url_rule.rule",
+            route="self.request.url_rule.rule | None",
         ),
+        TestClient("werkzeug.test:Client.run_wsgi_app"),
     ],
     "Starlette": [
         _asgi("starlette.applications:Starlette.__call__"),

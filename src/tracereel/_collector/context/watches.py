@@ -83,7 +83,10 @@ class Request(Watch):
 
 
 class RequestDetail(Watch):
-    """Knows the request's route or status. `mount` comes before this route and any later one."""
+    """Knows the request's route or status. `mount` comes before this route and any later one.
+
+    A route without a `mount` stands, unless the request then enters another application.
+    """
 
     optional = ("route", "mount", "status")
 
@@ -98,6 +101,10 @@ class StreamEnd(Watch):
     """Is called when the server has the whole of a streamed WSGI response."""
 
     moments = Moment.END
+
+
+class TestClient(Watch):
+    """Calls an application with a request of its own, even from within another request."""
 
 
 class SendsJob(Watch):

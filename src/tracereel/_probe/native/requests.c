@@ -15,6 +15,7 @@ typedef struct {
     PyObject *tasks; /* the address of a task's context -> the task's number */
     SHARED uint32_t last_task;
     SHARED int32_t status;
+    SHARED bool is_routed; /* by the innermost application that it has entered */
     BriefLock lock; /* on all that follows */
     PyObject *mount, *route;
     bool has_ended;
@@ -204,12 +205,24 @@ static void finish_streaming(Thread *thread)
     Py_XDECREF(request);
 }
 
-/* Whether an application was called by another, as when it is mounted in it. A server may start a
- * connection's next request in the context of the last, but only after that one's response. */
-static bool is_nested(const Scope *scope)
+void run_test_client(const Watch *watch, const Event *event)
 {
-    Request *outer = scope->is_in_http_call ? NULL : request_of(scope);
+    Scope scope = current_scope(event->thread);
+    scope.is_in_test_client = true;
+    scope_enter(event->thread, event->frame, scope);
+}
+
+static bool is_in_client(const Scope *scope) { return scope->is_in_http_call || scope->is_in_test_client; }
+
+/* Whether an application was called by another, as when it is mounted in it, and so routes that one's
+ * request anew. A server may start a connection's next request in the context of the last, but only
+ * after that one's response. */
+static bool join_outer_request(const Scope *scope)
+{
+    Request *outer = is_in_client(scope) ? NULL : request_of(scope);
     bool awaits_response = outer && !outer->status;
+    if (awaits_response)
+        outer->is_routed = false;
     Py_XDECREF(outer);
     return awaits_response;
 }
@@ -244,7 +257,8 @@ static void begin_serving(const Watch *watch, const Event *event)
 {
     finish_streaming(event->thread); /* A test's client may not have closed its last response. */
     Scope outer = current_scope(event->thread);
-    Request *request = taking_marks() && is_http(watch, event) && !is_nested(&outer) ? new_request(watch, event) : NULL;
+    bool is_new = taking_marks() && is_http(watch, event) && !join_outer_request(&outer);
+    Request *request = is_new ? new_request(watch, event) : NULL;
     if (!request)
         return;
     PyObject *id = PyLong_FromUnsignedLongLong(request->id);
@@ -356,9 +370,12 @@ void describe_request(const Watch *watch, const Event *event)
     int32_t status = field_number(watch, FIELD_STATUS, event);
     if (status)
         request->status = status;
-    PyObject *route = field_value(watch, FIELD_ROUTE, event);
-    if (route)
+    /* A handler may have other URLs matched, as Flask's `test_request_context` does. */
+    PyObject *route = request->is_routed ? NULL : field_value(watch, FIELD_ROUTE, event);
+    if (route) {
+        request->is_routed = !watch->fields[FIELD_MOUNT];
         set_route(event->thread, request, field_text(watch, FIELD_MOUNT, event), bounded_text(route));
+    }
     Py_XDECREF(route);
     Py_DECREF(request);
 }

@@ -159,6 +159,7 @@ typedef struct {
     const void *context; /* that task's contextvars.Context, only to compare with */
     RowNumber query;     /* the row of the statement being executed, or 0 */
     bool is_in_http_call;
+    bool is_in_test_client;
     bool drives_greenlet; /* a greenlet that it switches to works on its behalf */
     Origin sender;        /* what sent this work to its thread or greenlet */
     FrameId sent_frame;   /* where that work begins in the stack, or 0 at the stack's bottom */
@@ -178,7 +179,7 @@ bool request_is_live(uint64_t id);
 bool request_add_work(uint64_t id, RowNumber row);
 bool request_remove_work(uint64_t id, RowNumber row);
 void follow_step(const Event *event);
-Action serve_request, describe_request, end_request, end_stream;
+Action run_test_client, serve_request, describe_request, end_request, end_stream;
 
 /* jobs.c */
 

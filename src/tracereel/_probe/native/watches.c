@@ -11,6 +11,7 @@ static const struct {
     {"RequestDetail", describe_request},
     {"RequestEnd", end_request},
     {"StreamEnd", end_stream},
+    {"TestClient", run_test_client},
     {"SendsJob", send_job},
     {"RunsJob", run_job},
     {"TakesJob", take_job},
