@@ -23,6 +23,7 @@ TEXTS = {
     "declared": 'DECLARE "named" CURSOR FOR select %s as declared',
     "failed": "select nonsense as failed",
     "huge": "select ? as huge, ?",
+    "padded": "select ? as padded from pg_am",
     "django": "select %s as django",
     "alchemy": "select %(a)s as alchemy",
     "awaited": "select pg_sleep(?), %s as awaited",

@@ -39,6 +39,7 @@ def with_psycopg():
         with suppress(psycopg.Error):
             connection.execute("select nonsense as failed")  # failed
         connection.execute(f"select 1 as huge, '{SECRET * 10_000}'")  # huge
+        connection.execute(f"select 1 as padded{' ' * 63_900} from pg_am")  # padded
 
 
 def with_django():

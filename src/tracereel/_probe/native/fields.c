@@ -7,7 +7,7 @@
 
 enum { STEP_CONSTANT, STEP_LOCAL, STEP_RESULT, STEP_ATTRIBUTE, STEP_ITEM, STEP_GLOBALS };
 
-#define LONGEST_TEXT 16384
+#define LONGEST_TEXT 64000 /* as much as _collector/statements.py reads of a statement */
 
 /* A new reference to the value of the variable with this index in `co_localsplusnames`, or NULL. */
 PyObject *frame_local(Frame *frame, int index)
