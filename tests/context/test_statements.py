@@ -9,8 +9,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from serving import assert_keeps_the_secret, line_of, origin, record_app
-from support import run
+from serving import assert_keeps_the_secret, by_start, line_of, origin, record_app
+from support import end_of, run
 
 TEXTS = {
     "plain": "select %s as plain",
@@ -20,7 +20,7 @@ TEXTS = {
     "composed": "select ?, %s as composed",
     "wrapped": "select ? as wrapped",
     "streamed": "select %s as streamed",
-    "declared": 'DECLARE "named" CURSOR FOR select %s as declared',
+    "declared": 'DECLARE "named" CURSOR FOR select pg_sleep(?), %s as declared',
     "failed": "select nonsense as failed",
     "huge": "select ? as huge, ?",
     "padded": "select ? as padded from pg_am",
@@ -96,6 +96,28 @@ def test_an_awaited_statement_has_its_true_length(by_column):
     assert by_column["awaited"][0]["dur_ns"] >= 50e6
     assert by_column["simple"][0]["dur_ns"] >= 50e6
     assert by_column["cancelled"][0]["dur_ns"] < 30e9
+
+
+def test_a_stream_ends_before_its_rows_are_consumed(trace, by_column):
+    consumed = sorted(trace.instants["ts_ns"].to_pylist())
+    for column, time_ns in zip(("streamed", "flowed"), consumed, strict=True):
+        (query,) = by_column[column]
+        assert end_of(query) <= time_ns
+    assert by_column["flowed"][0]["dur_ns"] >= 50e6
+
+
+@pytest.mark.parametrize(
+    ("remark", "text"),
+    [
+        ("named fetch", 'FETCH FORWARD ALL FROM "named"'),
+        ("async fetch", 'FETCH FORWARD ALL FROM "other"'),
+        ("asyncpg fetch", "FETCH"),
+    ],
+)
+def test_a_server_side_cursor_takes_its_time_in_the_fetch(remark, text, trace):
+    (query,) = [q for q in by_start(trace.queries) if origin(q) == line_of("statements", remark)]
+    assert query["text"] == text
+    assert query["dur_ns"] >= 50e6
 
 
 def test_a_task_without_own_code_has_the_line_that_started_it(by_column):

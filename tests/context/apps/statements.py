@@ -13,7 +13,7 @@ import django.db
 import psycopg
 import sqlalchemy
 from django.conf import settings
-from marks import SECRET
+from marks import SECRET, mark
 from psycopg import sql
 from sqlalchemy.ext.asyncio import create_async_engine
 
@@ -33,9 +33,11 @@ def with_psycopg():
         composed = sql.SQL("select {}, %s as {}").format(SECRET, sql.SQL("composed"))
         bound.execute(composed, [SECRET])  # composed
         bound.execute(sql.SQL("select 1 as wrapped"))  # wrapped
-        list(connection.cursor().stream("select %s as streamed", [SECRET]))  # streamed
+        for _ in connection.cursor().stream("select %s as streamed", [SECRET]):  # streamed
+            mark("consumed")
         with connection.transaction(), connection.cursor("named") as cursor:
-            cursor.execute("select %s as declared", [SECRET])  # declared
+            cursor.execute("select pg_sleep(0.05), %s as declared", [SECRET])  # declared
+            cursor.fetchall()  # named fetch
         with suppress(psycopg.Error):
             connection.execute("select nonsense as failed")  # failed
         connection.execute(f"select 1 as huge, '{SECRET * 10_000}'")  # huge
@@ -68,6 +70,11 @@ async def with_async_psycopg():
     async with await psycopg.AsyncConnection.connect(**LOGIN) as connection:
         await connection.execute("select pg_sleep(0.05), %s as awaited", [SECRET])  # awaited
         await connection.cursor().executemany("select %s as awaited_many", TWO_ROWS)  # awaited_many
+        async for _ in connection.cursor().stream("select pg_sleep(0.05) as flowed"):  # flowed
+            mark("consumed")
+        async with connection.cursor("other") as cursor:
+            await cursor.execute("select pg_sleep(0.05)")
+            await cursor.fetchall()  # async fetch
 
 
 async def with_asyncpg():
@@ -84,6 +91,8 @@ async def with_asyncpg():
             async with connection.transaction():
                 async for _ in connection.cursor("select $1::text as scrolled", SECRET):  # scrolled
                     pass
+                cursor = await connection.cursor("select pg_sleep(0.05)")
+                await cursor.fetch(1)  # asyncpg fetch
             with suppress(TimeoutError):
                 async with asyncio.timeout(0.05):
                     await connection.fetch("select pg_sleep(30) as cancelled")  # cancelled

@@ -13,6 +13,7 @@ from tracereel._collector.context.watches import (
     OpensHttpCall,
     Place,
     Query,
+    QueryEnd,
     QueryText,
     Request,
     RequestDetail,
@@ -217,6 +218,10 @@ LIBRARIES: dict[str, list[Watch]] = {
         _psycopg("psycopg._server_cursor_async:AsyncServerCursor.execute"),
         _psycopg("psycopg.server_cursor:ServerCursor.execute"),  # in older versions
         _psycopg("psycopg.server_cursor:AsyncServerCursor.execute"),
+        # A named cursor's statement runs only when its rows are fetched.
+        Query("psycopg._server_cursor_base:ServerCursorMixin._fetch_gen", statement="'FETCH'"),
+        Query("psycopg.server_cursor:ServerCursorMixin._fetch_gen", statement="'FETCH'"),
+        QueryEnd("psycopg._cursor_base:BaseCursor._stream_fetchone_gen"),
         QueryText("psycopg.sql:Composed.as_bytes", statement="return"),
     ],
     "asyncpg": [
@@ -228,6 +233,7 @@ LIBRARIES: dict[str, list[Watch]] = {
         Query("asyncpg.prepared_stmt:PreparedStatement.__do_execute", statement="self._query"),
         Query("asyncpg.cursor:BaseCursor._bind", statement="self._query"),
         Query("asyncpg.cursor:BaseCursor._bind_exec", statement="self._query"),
+        Query("asyncpg.cursor:BaseCursor._exec", statement="'FETCH'"),
     ],
     "http.client": [
         OpensHttpCall(

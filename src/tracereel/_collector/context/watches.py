@@ -156,6 +156,12 @@ class QueryText(Watch):
     moments = Moment.RETURN
 
 
+class QueryEnd(Watch):
+    """Returns the first rows of the running query, which would else include its consumer's loop."""
+
+    moments = Moment.RETURN
+
+
 class HttpCall(Watch):
     """Makes one HTTP call. `status` is read at the end.
 

@@ -64,6 +64,13 @@ void run_query(const Watch *watch, const Event *event)
         scope_enter(event->thread, event->frame, scope);
 }
 
+void end_query(const Watch *watch, const Event *event)
+{
+    Scope scope = current_scope(event->thread);
+    if (scope.query)
+        row_end(event->thread, row_take(scope.frame), 0);
+}
+
 void describe_query(const Watch *watch, const Event *event)
 {
     Scope scope = current_scope(event->thread);

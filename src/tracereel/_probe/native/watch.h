@@ -189,7 +189,8 @@ Action send_job, run_job, take_job, finish_job, drive_greenlet;
 
 /* operations.c */
 
-Action run_query, describe_query, make_http_call, open_http_call, await_http_response, close_http_call, run_import;
+Action run_query, describe_query, end_query, run_import;
+Action make_http_call, open_http_call, await_http_response, close_http_call;
 
 #pragma GCC visibility pop
 

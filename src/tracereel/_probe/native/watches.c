@@ -20,6 +20,7 @@ static const struct {
     {"StartsTask", note_task_origin},
     {"Query", run_query, true},
     {"QueryText", describe_query},
+    {"QueryEnd", end_query},
     {"HttpCall", make_http_call, true},
     {"OpensHttpCall", open_http_call},
     {"AwaitsHttpResponse", await_http_response, true},
