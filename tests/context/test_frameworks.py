@@ -186,6 +186,9 @@ def test_djangos_test_clients(tmp_path):
 FLASK_ROUTES = {
     "/shop/items/a": "/shop/items/<name>",
     "/streams/a": "/streams/<name>",
+    "/maps": "/maps",
+    "/passes": "/passes",
+    "/asks-in-body": "/asks-in-body",
     "/asks-itself": "/asks-itself",
     "/admin/users/1": "/admin/users/<int:user>",
     "/fails": "/fails",
@@ -207,11 +210,21 @@ def test_flask(name, tmp_path):
         server.ask("/shop/items/caf%C3%A9")
         server.answers.pop()
     assert_has_the_answers(server, FLASK_ROUTES | dict.fromkeys(MEETINGS, "/meet/<name>"))
-    assert_work_is_owned(server.trace, marks=13)
+    assert_work_is_owned(server.trace, marks=17)
     assert_keeps_the_secret(OUTPUT)
     for request in map(requests_by_path(server.trace).get, MEETINGS):
         (work,) = work_of(server.trace, request)
         assert (work["track"], work["task"]) == (request["track"], None)
+
+
+def test_streams_to_flasks_test_client(tmp_path):
+    trace, _ = record_app(tmp_path, "flask_app")
+    assert_work_is_owned(trace, marks=8)
+    requests = requests_by_path(trace)
+    assert all(request["finished"] for request in requests.values())
+    pause = min(row["ts_ns"] for row in trace.instants.to_pylist() if row["name"] == "nobody")
+    ended_before = {path for path, request in requests.items() if end_of(request) < pause}
+    assert ended_before == {"/streams/dropped", "/streams/unread", "/missing"}
 
 
 def test_aiohttp(tmp_path):

@@ -26,6 +26,27 @@ def streams(name):
     return (mark(f"/streams/{name}") for _ in range(2))
 
 
+@app.get("/maps")
+def maps():
+    return flask.Response(map(mark, ["/maps"]))
+
+
+@app.get("/passes")
+def passes():
+    pieces = (mark("/passes").encode() for _ in range(1))
+    return flask.Response(pieces, direct_passthrough=True)
+
+
+@app.get("/asks-in-body")
+def asks_in_body():
+    def pieces():
+        yield "first"
+        app.test_client().get("/streams/inner").close()
+        yield mark("/asks-in-body")
+
+    return pieces()
+
+
 @app.get("/asks-itself")
 def asks_itself():
     with app.test_request_context("/fails"):
@@ -45,3 +66,12 @@ def user(user):
 
 app.register_blueprint(shop, url_prefix="/shop")
 app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {"/admin": admin})
+
+if __name__ == "__main__":
+    client = app.test_client()
+    client.get("/streams/dropped")
+    paths = "/streams/unread", "/missing", "/streams/late", "/asks-in-body"
+    responses = list(map(client.get, paths))
+    mark("nobody")
+    assert all(response.data for response in responses[2:])
+    mark("nobody")

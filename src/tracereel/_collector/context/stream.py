@@ -72,7 +72,7 @@ class ContextStream(Stream):
         status: Short,
         mount: str | None,
         route: str | None,
-        ticks: Ticks = 0,  # if it had to wait for room in the pool
+        ticks: Ticks = 0,  # if it ended before the note was sent
     ) -> None:
         time_ns = self.stack.time
         if ticks:

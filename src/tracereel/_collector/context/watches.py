@@ -72,9 +72,9 @@ class Request(Watch):
     """Serves one request, unless it is called within another that has no response yet.
 
     `protocol` must be "http". `mount` is WSGI's SCRIPT_NAME, which comes before the path and the
-    route. `status` is read at the end, and so is `stream`. If that is True or a generator, the
-    server has yet to fetch the body, and the request lasts until a `StreamEnd`; unless
-    `passthrough` is True, which says that none will come.
+    route. `status` is read at the end, and so is `stream`. If that is True or an iterator, the
+    returned body has yet to be fetched, and the request lasts until a `StreamEnd` or until the body
+    is dropped. If `passthrough` is True only a generator counts, since others are files.
     """
 
     required = ("method", "path")
@@ -97,9 +97,17 @@ class RequestEnd(Watch):
     optional = ("status",)
 
 
-class StreamEnd(Watch):
-    """Is called when the server has the whole of a streamed WSGI response."""
+class StreamStep(Watch):
+    """Fetches a piece of the streamed WSGI body `key`, and raises if there is no more."""
 
+    required = ("key",)
+    moments = Moment.START | Moment.END
+
+
+class StreamEnd(Watch):
+    """Closes the streamed WSGI body `key`."""
+
+    required = ("key",)
     moments = Moment.END
 
 

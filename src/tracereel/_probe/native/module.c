@@ -54,6 +54,7 @@ static void send_pending(void)
         return;
     tasks_end_done();
     threads_refresh_names();
+    end_unread_requests(thread);
     send_late_ends(thread);
     if (thread->gap.start)
         thread_make_room(thread);

@@ -488,6 +488,7 @@ void watch_inside_zone(const Event *event, uint32_t flags);
 void scopes_switch_out(Thread *thread);
 void scopes_switch_in(Thread *thread, const Scopes *left);
 void send_late_ends(Thread *thread);
+void end_unread_requests(Thread *thread);
 
 /* arguments.c */
 

@@ -16,6 +16,10 @@ typedef struct {
     SHARED uint32_t last_task;
     SHARED int32_t status;
     SHARED bool is_routed; /* by the innermost application that it has entered */
+    uintptr_t body;           /* the address of a WSGI response's body that has yet to be fetched, or 0 */
+    PyObject *body_reference; /* a weak one, which ends the request if the body is dropped */
+    bool has_client;          /* a client in this process fetches that body when it likes, or never */
+    SHARED uint64_t unread_since; /* the ticks since when that client has not been fetching it, or 0 */
     BriefLock lock; /* on all that follows */
     PyObject *mount, *route;
     bool has_ended;
@@ -26,6 +30,7 @@ typedef struct {
 static PyObject *variable;
 static PyObject *live;     /* id -> Request */
 static PyObject *by_frame; /* the address of the frame that serves it -> Request */
+static PyObject *by_body;  /* the address of its body -> Request */
 static SHARED uint64_t last_id;
 static Frame streaming; /* stands for the server's frames while they send a WSGI response's body */
 
@@ -34,6 +39,7 @@ static void free_request(PyObject *self)
     Request *request = (Request *)self;
     Py_XDECREF(request->token);
     Py_XDECREF(request->tasks);
+    Py_XDECREF(request->body_reference);
     Py_XDECREF(request->mount);
     Py_XDECREF(request->route);
     free(request->work);
@@ -51,13 +57,15 @@ static PyTypeObject RequestType = {
 int requests_init(void)
 {
     variable = PyContextVar_New("tracereel.request", NULL);
-    return variable && (live = PyDict_New()) && (by_frame = PyDict_New()) ? PyType_Ready(&RequestType) : -1;
+    bool is_done = variable && (live = PyDict_New()) && (by_frame = PyDict_New()) && (by_body = PyDict_New());
+    return is_done ? PyType_Ready(&RequestType) : -1;
 }
 
 void requests_clear(void)
 {
     PyDict_Clear(live);
     PyDict_Clear(by_frame);
+    PyDict_Clear(by_body);
 }
 
 /* A Request is always given as a new reference, or NULL. */
@@ -181,28 +189,18 @@ static void finish(Thread *thread, Request *request)
     if (had_ended)
         return;
     Py_XDECREF(numbered_pop(live, request->id));
+    if (request->body)
+        Py_XDECREF(numbered_pop(by_body, request->body));
     for (int i = 0; i < request->work_count; i++)
         row_end(thread, request->work[i], 0);
-    row_end_by_note(thread, request->row, request->status, request->mount, request->route);
+    row_end_by_note(thread, request->row, request->status, request->mount, request->route, request->unread_since);
 }
 
-static void finish_and_restore(Thread *thread, Request *request)
+static void restore_variable(Request *request)
 {
-    finish(thread, request);
     if (request->token && PyContextVar_Reset(variable, request->token) < 0)
         PyErr_Clear(); /* A coroutine may be closed from another context. */
-}
-
-static void finish_streaming(Thread *thread)
-{
-    Scope scope = current_scope(thread);
-    if (scope.frame != frame_id(&streaming))
-        return;
-    scope_leave(thread, &streaming);
-    Request *request = live_request(scope.request);
-    if (request)
-        finish_and_restore(thread, request);
-    Py_XDECREF(request);
+    Py_CLEAR(request->token);
 }
 
 void run_test_client(const Watch *watch, const Event *event)
@@ -226,6 +224,114 @@ static bool join_outer_request(const Scope *scope)
     Py_XDECREF(outer);
     return awaits_response;
 }
+
+/* A WSGI response's body, which is fetched after the application has returned */
+
+/* Takes over the reference to `request`, which may be NULL. */
+static void finish_body(Thread *thread, Request *request)
+{
+    if (!request)
+        return;
+    finish(thread, request);
+    Scope scope = current_scope(thread);
+    if (scope.frame == frame_id(&streaming) && scope.request == request->id)
+        scope_leave(thread, &streaming);
+    Py_DECREF(request);
+}
+
+/* A server that takes its next request is done with the last one's body, even if it has not closed it. */
+static void finish_streaming(Thread *thread)
+{
+    Scope scope = current_scope(thread);
+    if (scope.frame != frame_id(&streaming))
+        return;
+    finish_body(thread, live_request(scope.request));
+    scope_leave(thread, &streaming);
+}
+
+static PyObject *body_is_dropped(PyObject *id, PyObject *reference)
+{
+    ENTER(thread);
+    if (thread && probe.recording) {
+        bool was_collecting = hold_off_collections();
+        finish_body(thread, (Request *)dict_get(live, id));
+        allow_collections(was_collecting);
+        PyErr_Clear();
+    }
+    Py_RETURN_NONE;
+}
+
+/* False if the body's end could go unnoticed. */
+static bool follow_body(Request *request, PyObject *body)
+{
+    static PyMethodDef definition = {"body_is_dropped", body_is_dropped, METH_O, NULL};
+    PyObject *id = PyLong_FromUnsignedLongLong(request->id), *callback = id ? PyCFunction_New(&definition, id) : NULL;
+    request->body_reference = callback ? PyWeakref_NewRef(body, callback) : NULL;
+    Py_XDECREF(callback);
+    Py_XDECREF(id);
+    PyErr_Clear();
+    if (request->body_reference)
+        numbered_put(by_body, request->body = (uintptr_t)body, Py_NewRef(request));
+    return request->body_reference;
+}
+
+/* A server's thread does nothing but send the body. A client's goes on with its own work. */
+static void await_body(Thread *thread, Request *request)
+{
+    Scope outer = current_scope(thread);
+    if ((request->has_client = is_in_client(&outer) || outer.request))
+        request->unread_since = now();
+    else
+        scope_enter(thread, &streaming, (Scope){.has_owner = true, .request = request->id, .context = outer.context});
+}
+
+static Request *request_of_body(const Watch *watch, const Event *event)
+{
+    return PyDict_GET_SIZE(by_body) ? (Request *)numbered_get(by_body, field_address(watch, FIELD_KEY, event)) : NULL;
+}
+
+void end_stream(const Watch *watch, const Event *event)
+{
+    Request *request = request_of_body(watch, event);
+    if (request)
+        request->unread_since = 0;
+    finish_body(event->thread, request);
+}
+
+void step_stream(const Watch *watch, const Event *event)
+{
+    Request *request = request_of_body(watch, event);
+    if (!request)
+        return;
+    if (event->moment == STARTS) {
+        request->unread_since = 0;
+        Scope step = {.has_owner = true, .request = request->id, .context = current_scope(event->thread).context};
+        scope_enter(event->thread, event->frame, step);
+    }
+    else {
+        scope_leave(event->thread, event->frame);
+        if (event->moment == RAISES)
+            end_stream(watch, event);
+        else if (request->has_client)
+            request->unread_since = now();
+    }
+    Py_DECREF(request);
+}
+
+/* For the end of the recording. */
+void end_unread_requests(Thread *thread)
+{
+    PyObject *requests = PyDict_Values(by_body);
+    for (Py_ssize_t i = 0; requests && i < PyList_GET_SIZE(requests); i++) {
+        Request *request = (Request *)PyList_GET_ITEM(requests, i);
+        if (request->unread_since)
+            finish(thread, request);
+    }
+    Py_XDECREF(requests);
+    PyErr_Clear();
+}
+
+/* The entry point */
 
 static bool is_http(const Watch *watch, const Event *event)
 {
@@ -255,7 +361,7 @@ static Request *new_request(const Watch *watch, const Event *event)
 
 static void begin_serving(const Watch *watch, const Event *event)
 {
-    finish_streaming(event->thread); /* A test's client may not have closed its last response. */
+    finish_streaming(event->thread);
     Scope outer = current_scope(event->thread);
     bool is_new = taking_marks() && is_http(watch, event) && !join_outer_request(&outer);
     Request *request = is_new ? new_request(watch, event) : NULL;
@@ -287,7 +393,7 @@ static bool has_body_to_come(const Watch *watch, const Event *event)
 {
     PyObject *stream = event->moment == RETURNS ? field_value(watch, FIELD_STREAM, event) : NULL;
     PyObject *passthrough = stream ? field_value(watch, FIELD_PASSTHROUGH, event) : NULL;
-    bool is_lazy = stream && (stream == Py_True || PyGen_Check(stream)) && passthrough != Py_True;
+    bool is_lazy = stream && (passthrough == Py_True ? PyGen_Check(stream) : stream == Py_True || PyIter_Check(stream));
     Py_XDECREF(passthrough);
     Py_XDECREF(stream);
     return is_lazy;
@@ -309,18 +415,16 @@ static void end_serving(const Watch *watch, const Event *event, Request *request
         request->status = status;
     else if (!request->status && is_server_error(event))
         request->status = SERVER_ERROR;
-    if (has_body_to_come(watch, event)) {
-        Scope scope = current_scope(event->thread);
-        scope_leave(event->thread, event->frame);
-        scope_enter(event->thread, &streaming, scope);
-        return;
-    }
-    finish_and_restore(event->thread, request);
+    bool goes_on = has_body_to_come(watch, event) && event->value && follow_body(request, event->value);
+    if (!goes_on)
+        finish(event->thread, request);
+    restore_variable(request);
     scope_leave(event->thread, event->frame);
-    give_step_back(event->thread, request);
+    if (goes_on)
+        await_body(event->thread, request);
+    else
+        give_step_back(event->thread, request);
 }
-
-void end_stream(const Watch *watch, const Event *event) { finish_streaming(event->thread); }
 
 void serve_request(const Watch *watch, const Event *event)
 {

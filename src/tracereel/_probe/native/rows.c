@@ -60,10 +60,11 @@ void send_late_ends(Thread *thread)
 
 RowNumber row_next_number(void) { return (RowNumber)(last_row++ % UINT32_MAX + 1); }
 
-void row_end_by_note(Thread *thread, RowNumber row, int32_t status, PyObject *mount, PyObject *route)
+/* `ended_at` is in ticks, or 0 for now. */
+void row_end_by_note(Thread *thread, RowNumber row, int32_t status, PyObject *mount, PyObject *route, uint64_t ended_at)
 {
-    uint64_t ticks = now();
-    if (note_try_to_send(thread, note_pack("siiOO", "row_end", (int64_t)row, (int64_t)status, mount, route))
+    uint64_t ticks = ended_at ? ended_at : now();
+    if (note_try_to_send(thread, note_pack("siiOOi", "row_end", (int64_t)row, (int64_t)status, mount, route, (int64_t)ended_at))
         || !probe.recording)
         return;
     LateEnd *end = malloc(sizeof *end);
@@ -78,7 +79,7 @@ void row_end(Thread *thread, RowNumber row, int32_t status)
     if (row && probe.recording && has_room(thread))
         stream_put(&thread->stream, EVENT_ROW_END, row, status);
     else if (row)
-        row_end_by_note(thread, row, status, NULL, NULL);
+        row_end_by_note(thread, row, status, NULL, NULL, 0);
 }
 
 RowNumber row_open_at(uintptr_t key) { return (RowNumber)take_number(numbered_get(open_rows, key)); }

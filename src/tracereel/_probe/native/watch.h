@@ -144,7 +144,7 @@ int rows_init(void);
 void rows_clear(void);
 RowNumber row_next_number(void);
 void row_end(Thread *thread, RowNumber row, int32_t status);
-void row_end_by_note(Thread *thread, RowNumber row, int32_t status, PyObject *mount, PyObject *route);
+void row_end_by_note(Thread *thread, RowNumber row, int32_t status, PyObject *mount, PyObject *route, uint64_t ended_at);
 void row_keep_open(Thread *thread, uintptr_t key, RowNumber row);
 RowNumber row_open_at(uintptr_t key);
 RowNumber row_take(uintptr_t key);
@@ -179,7 +179,7 @@ bool request_is_live(uint64_t id);
 bool request_add_work(uint64_t id, RowNumber row);
 bool request_remove_work(uint64_t id, RowNumber row);
 void follow_step(const Event *event);
-Action run_test_client, serve_request, describe_request, end_request, end_stream;
+Action run_test_client, serve_request, describe_request, end_request, step_stream, end_stream;
 
 /* jobs.c */
 

@@ -10,6 +10,7 @@ static const struct {
     {"Request", serve_request, .locate = locate_nowhere},
     {"RequestDetail", describe_request},
     {"RequestEnd", end_request},
+    {"StreamStep", step_stream},
     {"StreamEnd", end_stream},
     {"TestClient", run_test_client},
     {"SendsJob", send_job},
