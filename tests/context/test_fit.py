@@ -133,6 +133,27 @@ def test_a_job_sent_as_anyio_3_does():
     assert len(set(record("program.py").request_work["track"].to_pylist())) == 2
 
 
+OLD_AIOHTTP = """
+import types, urllib.parse
+
+class ClientResponse:
+    method = "GET"
+    _url = types.SimpleNamespace(_val=urllib.parse.urlsplit("http://127.0.0.1:81/a?b=c"))
+
+    async def start(self):
+        self.status = 204
+"""
+
+
+def test_a_call_of_aiohttp_with_an_older_yarl():
+    write_libraries({"aiohttp/client_reqrep.py": OLD_AIOHTTP})
+    Path("program.py").write_text(
+        "import asyncio, aiohttp.client_reqrep as old\nasyncio.run(old.ClientResponse().start())"
+    )
+    (call,) = record("program.py").http_calls.to_pylist()
+    assert (call["text"], call["status"]) == ("GET http://127.0.0.1:81/a", 204)
+
+
 def functions_in(code):
     yield code.co_qualname, {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     for constant in code.co_consts:

@@ -179,13 +179,13 @@ LIBRARIES: dict[str, list[Watch]] = {
             path="req.url._path",
             status="return.status",
         ),
-        # Before 3.12 there is only the wait for the response.
+        # Before 3.12 there is only the wait for the response. An older yarl's URL has `_val`.
         HttpCall(
             "aiohttp.client_reqrep:ClientResponse.start",
             method="self.method",
-            scheme="self._url._scheme",
-            host="self._url._netloc",
-            path="self._url._path",
+            scheme="self._url._scheme | self._url._val.scheme",
+            host="self._url._netloc | self._url._val.netloc",
+            path="self._url._path | self._url._val.path",
             status="self.status",
         ),
     ],
