@@ -44,17 +44,17 @@ static bool matches_main(PyObject *filter, PyObject *globals, const char *path)
 typedef struct {
     const char *path, *real_path;
     const char *frozen_module;
-} Origin;
+} CodeSource;
 
-static bool matches_origin(PyObject *filter, PyObject *globals, const Origin *origin)
+static bool matches_source(PyObject *filter, PyObject *globals, const CodeSource *source)
 {
-    if (matches(filter, PATHS, origin->path) || matches(filter, PATHS, origin->real_path)
-        || matches(filter, MODULES, origin->frozen_module))
+    if (matches(filter, PATHS, source->path) || matches(filter, PATHS, source->real_path)
+        || matches(filter, MODULES, source->frozen_module))
         return true;
     PyObject *name = dict_get_named(globals, "__name__");
     const char *module = text_of(name);
     bool is_main = module && (!strcmp(module, "__main__") || !strcmp(module, "__mp_main__"));
-    bool found = is_main ? matches_main(filter, globals, origin->path) : matches(filter, MODULES, module);
+    bool found = is_main ? matches_main(filter, globals, source->path) : matches(filter, MODULES, module);
     Py_XDECREF(name);
     return found;
 }
@@ -83,7 +83,7 @@ bool code_matches(PyObject *filter, PyCodeObject *code, PyObject *globals)
     char *real_path = NULL;
     if (PyTuple_Size(PyTuple_GetItem(filter, PATHS)) > 0)
         real_path = is_frozen ? source_of_frozen(module) : realpath(path, NULL);
-    bool found = matches_origin(filter, globals, &(Origin){path, real_path, is_frozen ? module : NULL});
+    bool found = matches_source(filter, globals, &(CodeSource){path, real_path, is_frozen ? module : NULL});
     free(real_path);
     Py_XDECREF(file);
     PyErr_Clear();

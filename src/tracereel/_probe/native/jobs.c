@@ -56,6 +56,6 @@ void drive_greenlet(const Watch *watch, const Event *event)
     scope.sent_frame = 0;
     scope.context = PyThreadState_Get()->context;
     scope.drives_greenlet = true;
-    scope.query = UINT32_MAX;
+    scope.query = OTHERS_ROW;
     scope_enter(event->thread, event->frame, scope);
 }

@@ -13,12 +13,11 @@ static struct {
 } landmarks[MOST_WATCHES];
 static int landmark_count;
 static uint64_t name_lengths; /* A bit for the length of each landmark's name rules most frames out. */
-static PyObject *name_key, *module_key, *file_key, *first_line_key;
+static PyObject *module_key, *file_key, *first_line_key;
 
 int landmarks_init(void)
 {
-    bool is_done = (name_key = PyUnicode_InternFromString("__name__"))
-                   && (module_key = PyUnicode_InternFromString("__module__"))
+    bool is_done = (module_key = PyUnicode_InternFromString("__module__"))
                    && (file_key = PyUnicode_InternFromString("__file__"))
                    && (first_line_key = PyUnicode_InternFromString("__firstlineno__"));
     return is_done ? 0 : -1;
@@ -163,7 +162,7 @@ bool locate_in_template(const Watch *watch, const Event *event, Origin *origin)
  * was written out as a module has a name, and its frames have the file that their lines are in. */
 void correct_template_line(Frame *frame, Origin *origin)
 {
-    PyObject *module_name = dict_get(frame->f_globals, name_key);
+    PyObject *module_name = module_name_in(frame->f_globals);
     for (int i = 0; !module_name && i < landmark_count; i++)
         if (landmarks[i].locate == locate_in_template
             && locate_in_template(landmarks[i].watch, &(Event){.frame = frame}, origin))

@@ -6,7 +6,7 @@
 
 static PyObject *library_folders; /* a tuple of texts that end in a slash */
 static PyObject *own_files, *library_files; /* each name -> itself. These keep an Origin's file alive. */
-static PyObject *name_key;
+static PyObject *main_name, *importlib_name;
 
 /* Who started the latest tasks that run a library's coroutine, by a hash of the coroutine's frame. */
 static struct {
@@ -18,19 +18,12 @@ static BriefLock tasks_lock;
 
 int origins_init(void)
 {
-    name_key = PyUnicode_InternFromString("__name__");
-    return name_key && (own_files = PyDict_New()) && (library_files = PyDict_New()) ? 0 : -1;
+    bool is_done = (main_name = PyUnicode_InternFromString("__main__"))
+                   && (importlib_name = PyUnicode_InternFromString("importlib"));
+    return is_done && (own_files = PyDict_New()) && (library_files = PyDict_New()) ? 0 : -1;
 }
 
 void origins_set_library_folders(PyObject *folders) { Py_XSETREF(library_folders, Py_NewRef(folders)); }
-
-static bool is_module(Frame *frame, const char *module)
-{
-    PyObject *name = dict_get(frame->f_globals, name_key);
-    bool is_same = name && PyUnicode_Check(name) && !PyUnicode_CompareWithASCIIString(name, module);
-    Py_XDECREF(name);
-    return is_same;
-}
 
 static bool is_library_file(PyObject *file)
 {
@@ -70,7 +63,7 @@ static PyObject *own_file_of(Frame *frame)
         return NULL;
     /* Libraries make code with `exec` too, so a name such as `<string>` does not tell. */
     if (PyUnicode_READ_CHAR(file, 0) == '<')
-        return is_module(frame, "__main__") ? keep_file(own_files, file) : NULL;
+        return is_in_module(frame->f_globals, main_name) ? keep_file(own_files, file) : NULL;
     return own_file_named(file);
 }
 
@@ -142,7 +135,7 @@ static bool is_import_machinery(Frame *frame)
 {
     const char *file = PyUnicode_AsUTF8(frame_code(frame)->co_filename);
     PyErr_Clear();
-    return (file && !strncmp(file, "<frozen importlib._bootstrap", 28)) || is_module(frame, "importlib");
+    return (file && !strncmp(file, "<frozen importlib._bootstrap", 28)) || is_in_module(frame->f_globals, importlib_name);
 }
 
 /* The importing statement, whoever wrote it. Its file is borrowed from its frame. */

@@ -58,7 +58,7 @@ void send_late_ends(Thread *thread)
         }
 }
 
-RowNumber row_next_number(void) { return (RowNumber)(last_row++ % UINT32_MAX + 1); }
+RowNumber row_next_number(void) { return (RowNumber)(last_row++ % (OTHERS_ROW - 1) + 1); }
 
 /* `ended_at` is in ticks, or 0 for now. */
 void row_end_by_note(Thread *thread, RowNumber row, int32_t status, PyObject *mount, PyObject *route, uint64_t ended_at)

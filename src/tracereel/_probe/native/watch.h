@@ -97,6 +97,7 @@ static inline uint64_t take_number(PyObject *object)
 /* watches.c */
 
 bool is_same_text(PyObject *one, PyObject *other);
+PyObject *module_name_in(PyObject *globals);
 bool is_in_module(PyObject *globals, PyObject *module);
 
 /* fields.c: reading a watch's values. Each gives a new reference or a number, or else NULL or 0. */
@@ -139,6 +140,7 @@ Locator locate_by_fields, locate_by_class, locate_in_template, locate_nowhere;
 /* rows.c: the begins and ends of the rows of context. */
 
 typedef uint32_t RowNumber; /* 0 is none. The numbers come round again. */
+#define OTHERS_ROW UINT32_MAX /* is never a row's number: it stands for a row that another greenlet has */
 
 int rows_init(void);
 void rows_clear(void);

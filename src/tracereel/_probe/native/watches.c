@@ -106,9 +106,12 @@ bool is_same_text(PyObject *one, PyObject *other)
     return PyUnicode_GET_LENGTH(one) == PyUnicode_GET_LENGTH(other) && !PyUnicode_Compare(one, other);
 }
 
+/* A new reference, or NULL. */
+PyObject *module_name_in(PyObject *globals) { return dict_get(globals, name_key); }
+
 bool is_in_module(PyObject *globals, PyObject *module)
 {
-    PyObject *name = dict_get(globals ? globals : PyEval_GetGlobals(), name_key);
+    PyObject *name = module_name_in(globals ? globals : PyEval_GetGlobals());
     bool is_same = name && PyUnicode_Check(name) && is_same_text(name, module);
     Py_XDECREF(name);
     return is_same;
