@@ -451,3 +451,33 @@ def test_a_path_stays_text(folder):
     assert all("work" in follow(row, shell=shell) for row in found)
     assert command("explain", "--", folder).stdout.replace("\n", "").isprintable()
     assert not os.path.exists("made")
+
+
+def test_a_stretch_of_slow_frames_is_found_however_long():
+    with tracereel.Writer("game.reel") as writer:
+        now = 0
+        for number in range(100):
+            length = (48 if 30 <= number < 65 else 16) * MS
+            writer.frame("Frame", now, length)
+            writer.zone("main", "update", now + 10, length - 20)
+            now += length
+    assert (
+        "35 of 98 frames took 48.0 ms or more"
+        in of_kind("slow_call", explain("game.reel"))[0]["text"]
+    )
+
+
+def test_a_merged_traces_step_has_only_its_own_ranks_work():
+    write_steps(3)
+    (alone,) = explain("torch.json")
+    shutil.copy("torch.json", "other.json")
+    tracereel.merge(["torch.json", "other.json"], "merged.reel")
+    (merged,) = of_kind("step", explain("merged.reel"))
+    assert merged["text"].split("\n")[1:] == alone["text"].split("\n")[1:]
+
+
+def test_a_part_invents_no_idle_gpu_and_no_short_step():
+    write_steps(4)
+    trace = tracereel.open("torch.json")
+    assert "GPU" not in trace.explain(thread=1)["text"][0].as_py()
+    assert "the usual one of 2 steps" in trace.explain(since="1ms", until="-2ms")["text"][0].as_py()

@@ -379,3 +379,9 @@ def test_recordings_that_meet_in_a_polling_loop(pools):
         "runs/1.reel",
         "read_shard",
     )
+
+
+@pytest.mark.parametrize("name", ["AsyncClient.fetch", "drawBarrierMesh"])
+def test_a_name_that_only_looks_like_a_collective_is_work(name):
+    write_ranks({}, {"step_ms": 90}, {}, wait=name, step_ms=40)
+    assert stragglers() == ["runs/rank1.reel"]

@@ -274,6 +274,14 @@ def test_only_pythons_own_option_makes_a_text_own_code(words, is_own):
     assert names == ["main", "f" if is_own else "generated: f"]
 
 
+def test_a_script_beside_the_interpreter_is_own_code_unless_it_is_a_launcher():
+    scene = Scene(library_folders=["/usr/local/bin", "/opt/packages"])
+    with scene.inside("/usr/local/bin/serve:<module>"), scene.inside("/usr/local/bin/job:main"):
+        scene.call("/opt/packages/orm/session.py:execute")
+    names = scene.open().tree(mine=True)["name"].to_pylist()
+    assert names == ["(outside own code)", "main", "orm: execute"]
+
+
 def test_a_time_range_without_own_code_has_the_same_root():
     scene = Scene()
     with scene.inside("threading:Thread._bootstrap"):

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import nullcontext
 
 import pytest
 from in_process import command, command_json
@@ -268,6 +269,28 @@ def test_a_request_that_awaits_long_names_the_await(name):
     assert "400 ms of the difference is spent awaiting in price > quote" in finding["text"]
 
 
+@pytest.mark.parametrize(("helper", "expected"), [("retry", [900]), (None, [])])
+def test_a_long_await_outside_requests(helper, expected):
+    scene = Scene()
+    with scene.inside("asyncio/runners:Runner.run"):
+        for _ in range(4):
+            with (
+                scene.step(),
+                scene.inside("main"),
+                scene.inside(helper) if helper else nullcontext(),
+            ):
+                scene.call("asyncio/tasks:sleep")
+            scene.call(SELECT, 300)
+    findings = scene.explain()
+    assert list(map(in_ms, findings)) == expected  # Nothing tells what the last wait was for.
+    for finding in findings:
+        assert (
+            "3 waits of up to 300 ms, in main > retry (/app/app.py:5) > asyncio: sleep"
+            in finding["text"]
+        )
+        assert "retry" in run_its_command(finding)
+
+
 def test_the_slowest_request_is_a_part():
     trace = async_service(awaiting_ms=400).open()
     rows = trace.tree(slowest="GET /price", mine=True, sort="name").to_pylist()
@@ -479,6 +502,8 @@ def test_findings_come_by_their_time_at_stake_and_obey_a_part():
     ]
     assert trace.explain(top=1)["name"].to_pylist() == ["export"]
     assert trace.explain(until="340ms")["name"].to_pylist() == ["job"]
+    [late] = of_kind(trace.explain(since="10ms").to_pylist(), "slow_call")
+    assert "22.1 ms into the trace" in late["text"]
     assert list(command_json("explain", "scene.reel")[0]) == [
         *("kind", "name", "file", "line", "at_stake_ns", "track", "start_ns", "dur_ns"),
         *("text", "command"),

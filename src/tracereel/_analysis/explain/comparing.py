@@ -1,7 +1,7 @@
 """A slow episode beside its usual ones, as a finding."""
 
 from tracereel._analysis.explain.activities import activity_line
-from tracereel._analysis.explain.difference import Difference
+from tracereel._analysis.explain.difference import Difference, Step
 from tracereel._analysis.explain.episodes import Episode
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding
@@ -50,8 +50,10 @@ class Comparison:
         evidence, subject, slow = self._evidence, self.subject, self.slow
         took, usually = duration(slow.dur_ns), duration(subject.median_ns)
         key = self._key()
+        if subject.noun == "request" and (handler := self._handler()):
+            took, usually = duration(handler.slow.total_ns), duration(handler.usual_ns)
         name = shortened(subject.name) if key is None else evidence.functions.label(key)
-        when = f", {duration(slow.start_ns - evidence.start_ns)} into the trace"
+        when = f", {duration(slow.start_ns - evidence.origin_ns)} into the trace"
         if slow.request is not None:
             when = f" for {evidence.context.text_of(slow.request)}"
         elif slow.track is not None:
@@ -66,16 +68,19 @@ class Comparison:
         return {"name": self.subject.name} if key is None else self._evidence.functions.place(key)
 
     def _key(self) -> int | None:
-        return self._handler() if self.subject.noun == "request" else self.subject.key
+        if self.subject.noun != "request":
+            return self.subject.key
+        return handler.key if (handler := self._handler()) else None
 
-    def _handler(self) -> int | None:
-        """The outermost own function of a request that is no middleware, if usual ones call it."""
+    def _handler(self) -> Step | None:
+        """A request's outermost own function that is no middleware, if it has the difference."""
         functions, step = self._evidence.functions, self.difference.root
         while inner := [child for child in step.children() if child.key >= 0]:
             step = max(inner, key=lambda child: child.slow.total_ns)
             is_on_the_way = functions.name(step.key).lower().endswith(_ON_THE_WAY)
             if functions.is_own(step.key) and not is_on_the_way:
-                return step.key if step.usual_count or not self.usual else None
+                is_comparable = step.usual_count or not self.usual
+                return step if is_comparable and 2 * step.extra_ns >= self.extra_ns else None
         return None
 
     def _in_libraries(self) -> list[str]:

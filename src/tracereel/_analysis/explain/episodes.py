@@ -7,6 +7,7 @@ import numpy as np
 
 from tracereel._analysis.explain.context import NONE, Columns
 from tracereel._analysis.explain.evidence import Call, Evidence, rows_of
+from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import Stretch, stretch_of
 from tracereel._columnar._calls import SUMS, CallTree
 from tracereel._model.columns import NumpyArray
@@ -100,7 +101,8 @@ def build_trees(evidence: Evidence, episodes: Sequence[Episode]) -> None:
     """All in one pass over the zones, or over the chunks that hold them."""
     if not episodes:
         return
-    builders = [_TreeBuilder(episode) for episode in episodes]
+    is_idle = evidence.functions.having(roles.IDLE)
+    builders = [_TreeBuilder(episode, is_idle) for episode in episodes]
     for zones in evidence.zones_starting_in([(e.start_ns, e.end_ns + 1) for e in episodes]):
         if zones.rows:
             first_ns, last_ns = zones.start_ns.min(), zones.start_ns.max()
@@ -112,8 +114,8 @@ def build_trees(evidence: Evidence, episodes: Sequence[Episode]) -> None:
 
 
 class _TreeBuilder:
-    def __init__(self, episode: Episode) -> None:
-        self.episode = episode
+    def __init__(self, episode: Episode, is_idle: NumpyArray) -> None:
+        self.episode, self._is_idle = episode, is_idle
         self._calls = CallTree()
         self._is_async = any(stretch.task != NONE for stretch in episode.stretches)
         #: For each step of an async request, its zones' depths and keys.
@@ -130,6 +132,7 @@ class _TreeBuilder:
         self._calls.add(zones)
         self._step_zones += zones.rows
         if self._is_async and self._step_zones <= _MOST_STEP_ZONES:
+            zones = rows_of(zones, ~self._is_idle[zones.site])
             columns = zones.track.tolist(), zones.depth.tolist(), zones.site.tolist()
             for step, depth, key in zip(*columns, strict=True):
                 self._steps.setdefault(step, []).append((depth, key))

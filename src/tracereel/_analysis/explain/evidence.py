@@ -22,6 +22,7 @@ from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._model.columns import NumpyArray, zone_columns
 from tracereel._model.rows import Row, TimeRange, ZoneColumns
+from tracereel._model.selection import resolve_time
 from tracereel._model.source import LATEST, Source
 from tracereel._util.parallel import prefetch
 
@@ -74,8 +75,14 @@ class Evidence:
         self.stored_long_zones = stored.long_zones
         self.context = Context(selected)
         self.start_ns, self.end_ns = selected.time_range() or (0, 0)
-        origin_ns, _ = whole.time_range() or (0, 0)
-        self.commands = Commands(whole.name, origin_ns, opening, part)
+        whole_range = whole.time_range() or (0, 0)
+        #: The start of the whole trace, from which users count.
+        self.origin_ns = whole_range[0]
+        #: The times at which the part cuts zones off.
+        self.cuts = [
+            resolve_time(t, whole_range) for t in (part.get("since"), part.get("until")) if t
+        ]
+        self.commands = Commands(whole.name, self.origin_ns, opening, part)
         self.commands.names = self.functions.names
         #: Calls of Python last longer, and are disturbed more, than the zones of a C++ program.
         self.is_recording = whole.checked_metadata.python is not None
@@ -126,6 +133,19 @@ class Evidence:
     @property
     def first_zone_ns(self) -> int:
         return self.start_ns if self._first_zone_ns == LATEST else self._first_zone_ns
+
+    @functools.cached_property
+    def merged_trace_of(self) -> NumpyArray:
+        """For each track, the number of the trace that it was merged from, or the next number."""
+        labels = self.source.checked_metadata.merged_traces
+        numbers = {label: number for number, label in enumerate(labels)}
+
+        def number_of(process: str) -> int:
+            while process and process not in numbers:  # A merge puts the label in front.
+                process = process.rpartition(": ")[0]
+            return numbers.get(process, len(labels))
+
+        return np.array([number_of(track["process"] or "") for track in self.tracks], np.int64)
 
     def slowest(self, key: int) -> list[Call]:
         """A few calls, the slowest first."""

@@ -10,6 +10,7 @@ from tracereel._analysis.explain.rules import (
     blocked_loop,
     garbage,
     hot_code,
+    long_await,
     repeated_query,
     slow_call,
     slow_import,
@@ -44,5 +45,7 @@ def all_findings(evidence: Evidence) -> list[Finding]:
         *slow_import.find(evidence),
         *garbage.find(evidence),
     ]
+    if not any(finding.kind == "stuck" for finding in found):
+        found += long_await.find(evidence)
     found += hot_code.find(evidence, list(found))
     return ranked(found) if evidence.is_recording else other_tools.completed(evidence, found)

@@ -10,6 +10,7 @@ from tracereel._analysis.explain.episodes import Episode
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS
 from tracereel._analysis.explain.subjects import Subject
+from tracereel._model.columns import NumpyArray
 
 _SHARE_OF_THE_TRACE, _SHARE_OF_THE_WORK = 0.03, 0.05
 _ALWAYS_NS = 50 * MS
@@ -19,8 +20,9 @@ _FEWEST_REGULAR = 10
 def stands_out(evidence: Evidence, subject: Subject, slow: Episode) -> bool:
     extra_ns = slow.dur_ns - subject.median_ns
     if subject.key is None:
-        # With two marks in each turn of a loop, every other frame is long.
-        return subject.lengths is None or slow.dur_ns >= 1.5 * np.quantile(subject.lengths, 0.7)
+        if subject.lengths is None or not _alternate(subject.lengths):
+            return True
+        return bool(slow.dur_ns >= 1.5 * np.quantile(subject.lengths, 0.7))
     if extra_ns >= min(_ALWAYS_NS, _SHARE_OF_THE_TRACE * (evidence.end_ns - evidence.start_ns)):
         return True
     lengths = [call.dur_ns for call in evidence.sampled(subject.key)]
@@ -28,3 +30,9 @@ def stands_out(evidence: Evidence, subject: Subject, slow: Episode) -> bool:
     is_regular &= len(lengths) >= _FEWEST_REGULAR
     matters = evidence.numbers["total_ns"][subject.key] >= _SHARE_OF_THE_WORK * evidence.busy_ns
     return bool(is_regular and (matters or extra_ns >= max(MS, 20 * subject.median_ns)))
+
+
+def _alternate(lengths: NumpyArray) -> bool:
+    """With two marks in each turn of a loop, every other frame is long."""
+    steps = np.diff(np.log(np.maximum(lengths, 1)))
+    return bool(np.mean(np.abs(steps) > np.log(1.5)) > 0.6)

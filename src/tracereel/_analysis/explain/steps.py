@@ -53,12 +53,18 @@ def all_steps(evidence: Evidence) -> list[Step]:
         for row in np.flatnonzero(is_whole).tolist():
             numbers = zones.track, zones.start_ns, zones.dur_ns, zones.depth
             call = Call(*(int(column[row]) for column in numbers))
-            steps.append(Step(names[int(zones.site[row])].as_py(), call))
+            if call.start_ns not in evidence.cuts and call.end_ns not in evidence.cuts:
+                steps.append(Step(names[int(zones.site[row])].as_py(), call))
     steps.sort(key=lambda step: step.call.start_ns)
     if len(steps) > 1 and steps[-1].call.start_ns > last_work_ns:
         is_brief = 4 * steps[-1].dur_ns < min(step.dur_ns for step in steps[:-1])
         del steps[len(steps) - is_brief :]
     return steps
+
+
+def tracks_of(evidence: Evidence, step: Step) -> NumpyArray:
+    """For each track, whether it is of the step's rank. A merged trace has several."""
+    return np.asarray(evidence.merged_trace_of == evidence.merged_trace_of[step.call.track])
 
 
 def load(evidence: Evidence, steps: Sequence[Step]) -> None:
@@ -74,7 +80,8 @@ def load(evidence: Evidence, steps: Sequence[Step]) -> None:
             start_ns, end_ns = step.call.start_ns, step.call.end_ns
             # A kernel of the step before may still be running.
             reach = np.where(is_kernel[zones.site], zones.start_ns + zones.dur_ns, zones.start_ns)
-            kept.append(rows_of(zones, (reach >= start_ns) & (zones.start_ns < end_ns)))
+            is_its = tracks_of(evidence, step)[zones.track]
+            kept.append(rows_of(zones, is_its & (reach >= start_ns) & (zones.start_ns < end_ns)))
     for step, kept in pieces.items():
         columns = [np.concatenate(column) for column in zip(*(z[1:] for z in kept), strict=True)]
         zones = ZoneColumns(len(columns[0]), *columns)
@@ -117,7 +124,7 @@ def _leave_out_waiting_for_autograd(
 
 
 def _busiest_gpu(evidence: Evidence, step: Step, kernels: ZoneColumns) -> ZoneColumns | None:
-    if not evidence.functions.having(*ON_THE_GPU).any():
+    if not evidence.numbers["count"][evidence.functions.having(*ON_THE_GPU)].any():
         return None
     starts, ends = time_ranges(kernels).clip(step.call.start_ns, step.call.end_ns).T
     kernels = kernels._replace(start_ns=starts, dur_ns=ends - starts, self_ns=ends - starts)

@@ -41,6 +41,8 @@ class Origins:
         self, metadata: CheckedMetadata, include: Iterable[str], exclude: Iterable[str]
     ) -> None:
         folders = (folder.rstrip("/") + "/" for folder in metadata.library_folders)
+        # Users' scripts lie in /usr/local/bin too, so there only a launcher is no own code.
+        folders = (folder for folder in folders if not folder.endswith("/bin/"))
         self._folders = sorted(folders, key=len, reverse=True)
         self._is_recording = metadata.python is not None
         self._runs_a_text = bool(_RUNS_A_TEXT.search(metadata.command_line))

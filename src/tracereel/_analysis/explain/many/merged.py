@@ -13,11 +13,9 @@ _MOST_PATHS = 2_000
 
 
 def find(evidence: Evidence) -> list[Finding]:
-    """A merge puts each trace's label in front of the names of its processes."""
     if len(labels := evidence.source.checked_metadata.merged_traces) < 2:
         return []
-    numbers = {label: number for number, label in enumerate(labels)}
-    owners = np.array([_owner(t["process"] or "", numbers) for t in evidence.tracks], np.int64)
+    owners = evidence.merged_trace_of
     # One more owner takes the tracks of no trace.
     profiles = profiles_of(evidence, [*labels, ""], owners, _MOST_PATHS)[:-1]
     for number, profile in enumerate(profiles):
@@ -35,9 +33,3 @@ def find(evidence: Evidence) -> list[Finding]:
     least_ns = stragglers.LEAST_IN_A_RECORDING_NS if evidence.is_python else 0
     groups = (stragglers.find(peers, least_ns, command_of) for peers in peer_groups(profiles))
     return [straggler.finding for found in groups for straggler in found]
-
-
-def _owner(process: str, numbers: dict[str, int]) -> int:
-    while process and process not in numbers:
-        process = process.rpartition(": ")[0]
-    return numbers.get(process, max(numbers.values()) + 1)

@@ -15,6 +15,7 @@ from tracereel._analysis.explain.steps import STEP_NAME
 from tracereel._analysis.explain.subjects import Subject
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import Stretch
+from tracereel._errors import UsageError
 from tracereel._model.rows import Row
 
 
@@ -32,6 +33,8 @@ class NamedCalls(NamedTuple):
 
 def calls_named(evidence: Evidence, name: str, profile: Profile, most_paths: int) -> NamedCalls:
     """The profile gets their call tree. Of several that match, it takes the one with most time."""
+    if name != STEP_NAME and name.startswith(STEP_NAME.removesuffix("*")):
+        raise UsageError(f"{name} is a step of one trace; name that trace, or ask for ProfilerStep")
     name = STEP_NAME if f"{name}#*" == STEP_NAME else name
     subject = max(subjects_named(evidence, name), key=lambda s: _total_ns(evidence, s))
     functions, key = evidence.functions, subject.key

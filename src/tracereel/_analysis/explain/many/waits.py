@@ -6,8 +6,8 @@ from tracereel._analysis.own_code import roles
 from tracereel._model.rows import Row
 
 _COLLECTIVE = re.compile(
-    r"barrier|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|[nr]ccl|^gloo:|^c10d::|^P?MPI_",
-    re.IGNORECASE,
+    r"(?i:all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|^gloo:|^c10d::|^P?MPI_)"
+    r"|(?<![A-Za-z])[nr]ccl|[NR]CCL|Nccl|[bB]arrier(?:[._:]*[wW]ait)?(?![A-Za-z0-9_])"
 )
 # A decorator wraps torch.distributed's functions, so own code seems to call only `wrapper`.
 _COLLECTIVE_FILES = ("torch/distributed/c10d_logger.py", "torch/distributed/distributed_c10d.py")

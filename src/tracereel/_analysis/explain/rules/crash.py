@@ -21,7 +21,7 @@ def with_crash(evidence: Evidence, findings: list[Finding]) -> list[Finding]:
         if finding.kind == "stuck" and finding.track == crash.track:
             finding.lines += lines
             return findings
-    name, ran_ns = evidence.thread_name(crash.track), max(0, crash.ts_ns - evidence.start_ns)
+    name, ran_ns = evidence.thread_name(crash.track), max(0, crash.ts_ns - evidence.origin_ns)
     cause = shortened(" ".join(crash.message.split()))
     headline = f"{shortened(name)} crashed {duration(ran_ns)} into the trace: {cause}"
     finding = Finding("stuck", name, ran_ns, [headline, *lines], evidence.commands.info())

@@ -16,6 +16,8 @@ from tracereel._model.columns import NumpyArray
 from tracereel._util.wording import counted, duration
 
 _LEAST_SHARE, _LEAST_NS = 0.2, 150 * MS
+# Below this, it takes more, and of a busy time that has the imports in it.
+_SHORT_NS, _SHARE_IF_SHORT = 500 * MS, 0.3
 # Beyond this, half of the share will do: a busy service has several causes at once.
 _LONG_NS = 2000 * MS
 _MOST_FINDINGS, _MOST_LOOKED_AT = 3, 20
@@ -83,7 +85,9 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
     import_ns = int(evidence.self_ns[evidence.functions.having(roles.IMPORT)].sum())
     least_ns = int(_LEAST_SHARE * max(busy_ns - import_ns, busy_ns / 2))
     least_ns = min(least_ns, max(least_ns // 2, _LONG_NS))
-    least_ns = max(least_ns, _LEAST_NS if evidence.is_recording else 1)
+    if evidence.is_recording:
+        least_ns = max(least_ns, min(_SHORT_NS, max(_LEAST_NS, int(_SHARE_IF_SHORT * busy_ns))))
+    least_ns = max(least_ns, 1)
     left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _is_start_up(evidence, c, import_ns)]
     all_costs = [cost for cost in all_costs if all(cost is not other for other in left_out)]
     hot = [cost for cost in all_costs if cost.time_ns >= least_ns][:_MOST_FINDINGS]

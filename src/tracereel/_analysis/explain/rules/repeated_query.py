@@ -18,7 +18,8 @@ from tracereel._util.wording import duration, short_statement
 
 _FEWEST_IN_A_REQUEST, _FEWEST_IN_A_CALL = 10, 50
 _MOST_FINDINGS = 5
-_BOOKKEEPING = ("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "PRAGMA", "SET ")
+# To FETCH many times is how one cursor is read.
+_BOOKKEEPING = ("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "PRAGMA", "SET ", "FETCH")
 # A table's rows are nearly in the order of their ends.
 _MOST_DISORDER_NS = 5000 * MS
 

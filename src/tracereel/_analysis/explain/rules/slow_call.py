@@ -77,7 +77,7 @@ def _subjects(evidence: Evidence) -> Iterator[Subject]:
     is_candidate &= functions.are_own | (callers == 1)
     keys = np.flatnonzero(is_candidate)
     for key in keys[np.argsort(-numbers["max_ns"][keys])[:_MOST_FUNCTIONS]].tolist():
-        if not functions.is_nameless(key):
+        if not functions.is_nameless(key) and not functions.name(key).endswith("<module>"):
             yield subjects.of_function(evidence, key)
 
 

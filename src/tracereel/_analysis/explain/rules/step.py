@@ -196,6 +196,10 @@ def _slow_step(
         lines += difference.tree_lines()
     within = slow.call.start_ns, slow.call.end_ns
     command = evidence.commands.stats(mine=True, tree=True, within=within)
+    labels = evidence.source.checked_metadata.merged_traces
+    lines += [
+        f"It is of {label}." for label in labels[evidence.merged_trace_of[slow.call.track] :][:1]
+    ]
     return _about(slow, Finding("slow_call", slow.name, extra_ns, lines, command))
 
 
@@ -215,8 +219,9 @@ def _cpu_episodes(evidence: Evidence, chosen: Sequence[Step]) -> list[Episode]:
     """Their trees have all threads, since the backward pass has one of its own."""
     threads = {track["id"] for track in evidence.tracks if track["kind"] != "gpu"}
     found = [episodes.of_time_range(evidence, s.call.start_ns, s.dur_ns) for s in chosen]
-    for episode in found:
-        episode.stretches = [stretch for stretch in episode.stretches if stretch.track in threads]
+    for step, episode in zip(chosen, found, strict=True):
+        its = threads.intersection(np.flatnonzero(steps.tracks_of(evidence, step)).tolist())
+        episode.stretches = [stretch for stretch in episode.stretches if stretch.track in its]
     episodes.build_trees(evidence, found)
     functions = evidence.functions
     for root in (episode.tree for episode in found):
