@@ -32,7 +32,7 @@ MS = 10**6
 
 shapes = st.recursive(
     st.just([]),
-    lambda inner: st.lists(st.tuples(st.sampled_from(list(FILES)), inner), max_size=4),
+    lambda inner: st.lists(st.tuples(st.sampled_from([*FILES, *["own"] * 6]), inner), max_size=4),
     max_leaves=30,
 )
 
@@ -98,7 +98,7 @@ class InSmallBatches(SourceWrapper):
 
 
 @given(shapes, shapes, st.integers(1, 9))
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=250, deadline=None, derandomize=True)
 def test_the_fold_follows_its_rules_however_the_batches_are_cut(first, second, rows):
     by_track = {"first": [("own", []), *first], "second": second}
     whole = write(by_track)
@@ -139,6 +139,22 @@ CALLS = {"main": [("own", [("query", [("loads", [])]), ("helper", [("loads", [])
 )
 def test_include_and_exclude_adjust_it(options, names):
     assert set(write(CALLS).stats(**options)["name"].to_pylist()) == names
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_time_that_was_folded_into_own_code_outlasts_its_batch(rows):
+    scene = Scene()
+    with scene.inside("threading:Thread.run"), scene.inside("threading:call"), scene.inside("main"):
+        with scene.inside("load"):
+            scene.call("<frozen importlib._bootstrap>:_handle_fromlist", 5)
+            for _ in range(7):
+                scene.call("parse", 1)
+        for _ in range(7):
+            scene.call("parse", 1)
+    whole = scene.open()
+    folded = tracereel.Trace(OwnCode(InSmallBatches(whole._source, rows)))
+    assert self_times(folded.tree())["(outside own code)", "main", "load"] == 5 * MS + 4000
+    assert_nested(folded)
 
 
 def test_a_pattern_that_matches_nothing_is_mentioned():

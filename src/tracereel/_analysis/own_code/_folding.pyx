@@ -32,11 +32,9 @@ cdef struct Straddler:
     int32_t track, site
 
 
-cdef inline int64_t first_row_under(Vector *tracks, Zones *zones, Py_ssize_t index,
-                                    int64_t row) except -1 nogil:
-    cdef Vector *stack = <Vector *>item_at(tracks, zones.track[index], sizeof(Vector))
+cdef inline int64_t first_row_under(Vector *stack, int32_t depth, int64_t row) except -1 nogil:
+    # Adds a zone to its siblings, on its track's stack of those.
     cdef Siblings *groups = <Siblings *>stack.items
-    cdef int32_t depth = zones.depth[index]
     while stack.length and groups[stack.length - 1].depth > depth:
         stack.length -= 1
         row = groups[stack.length].first
@@ -54,31 +52,47 @@ cdef int in_order_of_entering(const void *a, const void *b) noexcept nogil:
 
 
 cdef class Straddlers:
-    cdef Vector found
+    cdef Vector found  # once finished, in the order in which they are entered
+    cdef Vector their_rows  # rising
     cdef Vector tracks  # of Vectors of Siblings
     cdef int64_t rows
+    cdef bint lacks_parents
 
     def __dealloc__(self):
         free(self.found.items)
+        free(self.their_rows.items)
         clear_vectors(&self.tracks)
 
     def add(self, columns):
         cdef Zones zones = zones_of(columns)
         cdef Py_ssize_t i
-        cdef int64_t first
+        cdef Vector *stack
+        cdef int64_t first, rows = self.rows
+        cdef bint lacks_parents = False
         with nogil:
             for i in range(zones.rows):
-                first = first_row_under(&self.tracks, &zones, i, self.rows + i)
-                if first < self.rows:
+                stack = <Vector *>item_at(&self.tracks, zones.track[i], sizeof(Vector))
+                lacks_parents |= deepest(stack) - 1 > zones.depth[i]
+                first = first_row_under(stack, zones.depth[i], rows + i)
+                if first < rows:
+                    (<int64_t *>push(&self.their_rows, 8))[0] = rows + i
                     (<Straddler *>push(&self.found, sizeof(Straddler)))[0] = Straddler(
-                        first, self.rows + i, zones.start[i], zones.self[i], zones.track[i],
+                        first, rows + i, zones.start[i], zones.self[i], zones.track[i],
                         zones.site[i],
                     )
         self.rows += zones.rows
+        self.lacks_parents |= lacks_parents
 
     def finish(self):
+        cdef Py_ssize_t track
+        for track in range(self.tracks.length):
+            self.lacks_parents |= deepest(<Vector *>self.tracks.items + track) > 0
         if self.found.length:
             qsort(self.found.items, self.found.length, sizeof(Straddler), in_order_of_entering)
+
+
+cdef inline int32_t deepest(Vector *stack) noexcept nogil:
+    return (<Siblings *>stack.items)[stack.length - 1].depth if stack.length else 0
 
 
 cdef struct Site:
@@ -108,7 +122,7 @@ cdef class Folder:
     """Takes the same batches as its Straddlers did."""
 
     cdef Straddlers straddlers
-    cdef Py_ssize_t next_straddler
+    cdef Py_ssize_t next_straddler, next_straddler_row
     cdef object site_table
     cdef const Site *sites
     cdef Py_ssize_t site_count
@@ -145,6 +159,30 @@ cdef class Folder:
         self.rows += zones.rows
         return self.kept.length
 
+    def pass_through(self, columns, new_depths):
+        """Take a batch in which only the depths change, and write those. False if it is not such.
+
+        This is so where own code calls only own code, and takes a tenth of the time of `add`.
+        """
+        cdef Zones zones = zones_of(columns)
+        cdef int32_t *depths = <int32_t *>items_of(new_depths, zones.rows, 4)
+        cdef Straddler *early
+        cdef Py_ssize_t i
+        cdef bint is_plain
+        with nogil:
+            is_plain = self.is_all_own(&zones) and self.shift_depths(&zones, depths)
+        if not is_plain:
+            return False
+        self.rows += zones.rows
+        for i in range(zones.rows):
+            if not i or zones.track[i] != zones.track[i - 1]:
+                self.drop_those_that_ended(<Vector *>self.stacks.items + zones.track[i])
+        while (early := self.straddler_before(self.rows)) != NULL:
+            self.enter(<Vector *>self.stacks.items + early.track, early.track, early.row,
+                       early.site, early.start, early.self)
+            self.next_straddler += 1
+        return True
+
     def fill(self, columns, origins):
         """Write all columns but `finished`, and for each row its index in the batch, or -1."""
         cdef Zones out = zones_of(columns)
@@ -158,22 +196,84 @@ cdef class Folder:
                 out.start[i], out.dur[i], out.self[i] = row.start, row.dur, row.self
                 origin[i] = row.origin
 
+    cdef inline Straddler *straddler_before(self, int64_t row) noexcept nogil:
+        """The next one to enter, if its first row comes before this one."""
+        cdef Straddler *early = <Straddler *>self.straddlers.found.items + self.next_straddler
+        if self.next_straddler < self.straddlers.found.length and early.first < row:
+            return early
+        return NULL
+
+    cdef inline bint is_own(self, int32_t site) noexcept nogil:
+        return 0 <= site < self.site_count and self.sites[site].role == OWN
+
+    cdef bint is_all_own(self, Zones *zones) noexcept nogil:
+        """Whether the batch's zones are, and the straddlers that begin in it."""
+        cdef Straddler *straddlers = <Straddler *>self.straddlers.found.items
+        cdef Py_ssize_t i
+        for i in range(self.next_straddler, self.straddlers.found.length):
+            if straddlers[i].first >= self.rows + zones.rows:
+                break
+            if not self.is_own(straddlers[i].site):
+                return False
+        for i in range(zones.rows):
+            if not self.is_own(zones.site[i]):
+                return False
+        return not self.straddlers.lacks_parents
+
+    cdef int shift_depths(self, Zones *zones, int32_t *depths) except -1 nogil:
+        """False if a zone is not inside own code, or has had something folded into it."""
+        cdef Vector *stack
+        cdef OpenZone *zone = NULL
+        cdef int32_t track = NONE, least_depth = 0, shift = 0
+        cdef Py_ssize_t i
+        for i in range(zones.rows):
+            if zones.track[i] != track:
+                track = zones.track[i]
+                stack = <Vector *>item_at(&self.stacks, track, sizeof(Vector))
+                least_depth = stack.length  # No parent is missing, so a level is a stored depth.
+                while least_depth:
+                    zone = <OpenZone *>stack.items + least_depth - 1
+                    if zone.role != OWN or zone.row >= self.rows + zones.rows:
+                        break
+                    if zone.self:
+                        return False
+                    least_depth -= 1
+                if least_depth and zone.role != OWN:
+                    return False
+                shift = least_depth - 1 - zone.depth if least_depth else 0
+            depths[i] = zones.depth[i] - shift
+        return True
+
+    cdef void drop_those_that_ended(self, Vector *stack) noexcept:
+        while stack.length and top_of(stack).row < self.rows:
+            stack.length -= 1
+
     cdef int link(self, Zones *zones) except -1 nogil:
         item_at(&self.outermost, zones.rows - 1, 4)
         item_at(&self.inner, zones.rows - 1, 4)
         cdef int32_t *outermost = <int32_t *>self.outermost.items
         cdef int32_t *inner = <int32_t *>self.inner.items
+        cdef int64_t *straddler_rows = <int64_t *>self.straddlers.their_rows.items
+        cdef Py_ssize_t i, next_row = self.next_straddler_row
+        cdef Py_ssize_t count = self.straddlers.their_rows.length
+        cdef Vector *stack
         cdef int64_t first
-        cdef Py_ssize_t i
+        while next_row < count and straddler_rows[next_row] < self.rows:
+            next_row += 1
         for i in range(zones.rows):
+            stack = <Vector *>item_at(&self.siblings, zones.track[i], sizeof(Vector))
+            if stack.length and (<Siblings *>stack.items).first < self.rows:
+                stack.length = 0  # They are of an earlier batch.
             outermost[i] = NONE
-            first = first_row_under(&self.siblings, zones, i, self.rows + i) - self.rows
-            if first >= 0:
+            first = first_row_under(stack, zones.depth[i], self.rows + i) - self.rows
+            if next_row < count and straddler_rows[next_row] == self.rows + i:
+                next_row += 1
+            else:
                 inner[i], outermost[first] = outermost[first], i
+        self.next_straddler_row = next_row
         return 0
 
     cdef int walk(self, Zones *zones) except -1 nogil:
-        cdef Straddler *straddlers = <Straddler *>self.straddlers.found.items
         cdef Straddler *early
         cdef Vector *stack
         cdef Py_ssize_t i
@@ -181,10 +281,7 @@ cdef class Folder:
         for i in range(zones.rows):
             track = zones.track[i]
             stack = <Vector *>item_at(&self.stacks, track, sizeof(Vector))
-            while self.next_straddler < self.straddlers.found.length:
-                early = straddlers + self.next_straddler
-                if early.first > self.rows + i:
-                    break
+            while (early := self.straddler_before(self.rows + i + 1)) != NULL:
                 self.enter(stack, track, early.row, early.site, early.start, early.self)
                 self.next_straddler += 1
             j = (<int32_t *>self.outermost.items)[i]

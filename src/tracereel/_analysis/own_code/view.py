@@ -21,7 +21,7 @@ from tracereel._model.columns import (
     zone_columns,
 )
 from tracereel._model.rows import TimeRange, ZoneColumns
-from tracereel._model.schemas import SCHEMAS, batch_from_rows
+from tracereel._model.schemas import SCHEMAS, batch_from_rows, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._model.wrapper import SourceWrapper
 from tracereel._util.parallel import cancellable
@@ -83,6 +83,10 @@ class OwnCode(SourceWrapper):
         folder = Folder(straddlers, roles.table, roles.outside_site, roles.idle_site, window)
         for batch in cancellable(read()):
             zones = zone_columns(batch)
+            depths = np.frombuffer(pa.allocate_buffer(4 * zones.rows), np.int32)
+            if zones.rows and folder.pass_through(zones, depths):
+                yield with_columns(batch, depth=to_arrow(depths))
+                continue
             if not (rows := folder.add(zones)):
                 continue
             kept, origins = new_zone_columns(rows), np.empty(rows, np.int32)
