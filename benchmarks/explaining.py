@@ -21,6 +21,15 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 print(time.time(), flush=True)
 import os; os._exit(0)
 """
+# The worst case: nearly all calls are own code, and yet every batch has something to fold.
+MIXED = """
+import json
+def leaf(number): return number
+def step(number):
+    for inner in range(20): leaf(inner)
+    if not number % 50: json.dumps(number)
+for number in range(4_800_000): step(number)
+"""
 # The service of the examples, with more requests.
 SERVICE = f"""
 import runpy, socket, sys, threading, uvicorn
@@ -84,7 +93,7 @@ def long_run(folder):
     service = folder / "service.py"
     service.write_text(SERVICE)
     programs = {"fib": (WORKLOADS, "fib", 38), "SymPy": (WORKLOADS, "sympy", 72)}
-    for name, program in (programs | {"FastAPI": (service, 500)}).items():
+    for name, program in (programs | {"FastAPI": (service, 520), "Mixed": ("-c", MIXED)}).items():
         if not (output := folder / f"{name}.reel").exists():
             run(TRACEREEL, "record", "-q", "-o", output, *program)
         commands = ["stats"], ["stats", "--mine"], ["explain"]

@@ -68,12 +68,17 @@ cdef class CallPairs:
         cdef Py_ssize_t row
         cdef Track *track
         cdef Waiting call
+        cdef Waiting *last
         with nogil:
             for row in range(zones.rows):
                 track = <Track *>item_at(&self.tracks, zones.track[row], sizeof(Track))
                 call.depth, call.key = zones.depth[row], zones.site[row]
                 call.sums = Sums(1, zones.dur[row], zones.self[row], 1)
                 call.sums.all_calls += self.credit_caller(track, call.depth, call.key)
+                last = <Waiting *>track.waiting.items + track.waiting.length - 1
+                if track.waiting.length and last.depth == call.depth and last.key == call.key:
+                    add_sums(&last.sums, &call.sums)  # A loop's calls take one entry.
+                    continue
                 (<Waiting *>push(&track.waiting, sizeof(Waiting)))[0] = call
                 if track.waiting.length > 2 * track.length_after_merge + FEWEST_TO_MERGE:
                     self.merge_siblings(track)

@@ -65,6 +65,8 @@ class Evidence:
         self.roles = self._view.roles
         stored.is_dull = np.isin(self.roles.table[:, 0], _WAITING)
         self.functions = Functions(overlays.with_overlays_as_waits(self.roles.sites))
+        key_of_site = self.functions.key_of_site
+        self._keys_are_sites = np.array_equal(key_of_site, np.arange(len(key_of_site)))
         self._can_seek = any(True for _ in whole.independent_zones())
         self._is_part = selected is not whole
         self._instances = Instances()
@@ -233,6 +235,8 @@ class Evidence:
         return map(self._with_keys, map(zone_columns, self._view.batches("zones", window)))
 
     def _with_keys(self, zones: ZoneColumns) -> ZoneColumns:
+        if self._keys_are_sites:
+            return zones
         return zones._replace(site=self.functions.key_of_site.take(zones.site))
 
 

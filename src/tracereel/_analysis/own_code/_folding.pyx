@@ -285,6 +285,13 @@ cdef class Folder:
                 self.enter(stack, track, early.row, early.site, early.start, early.self)
                 self.next_straddler += 1
             j = (<int32_t *>self.outermost.items)[i]
+            if j == i and stack.length and top_of(stack).role == OWN and self.is_own(zones.site[i]):
+                # The most common zone, a leaf of own code in own code, needs no entering.
+                (<Row *>push(&self.kept, sizeof(Row)))[0] = Row(
+                    zones.start[i], zones.dur[i], zones.self[i], track, zones.site[i],
+                    top_of(stack).depth + 1, i,
+                )
+                continue
             while j != NONE:
                 self.enter(stack, track, self.rows + j, zones.site[j], zones.start[j],
                            zones.self[j])

@@ -92,7 +92,7 @@ class OwnCode(SourceWrapper):
             kept, origins = new_zone_columns(rows), np.empty(rows, np.int32)
             folder.fill(kept, origins)
             is_stored = origins >= 0
-            kept.finished[:] = zones.finished.take(origins) | ~is_stored
+            kept.finished[:] = zones.finished.all() or zones.finished.take(origins) | ~is_stored
             self._imports.name_zones(kept)
             texts = {
                 name: batch[name].take(to_arrow(origins, is_stored))
