@@ -285,12 +285,7 @@ cdef class Folder:
                 self.enter(stack, track, early.row, early.site, early.start, early.self)
                 self.next_straddler += 1
             j = (<int32_t *>self.outermost.items)[i]
-            if j == i and stack.length and top_of(stack).role == OWN and self.is_own(zones.site[i]):
-                # The most common zone, a leaf of own code in own code, needs no entering.
-                (<Row *>push(&self.kept, sizeof(Row)))[0] = Row(
-                    zones.start[i], zones.dur[i], zones.self[i], track, zones.site[i],
-                    top_of(stack).depth + 1, i,
-                )
+            if j == i and stack.length and self.takes_as_leaf(stack, zones, i):
                 continue
             while j != NONE:
                 self.enter(stack, track, self.rows + j, zones.site[j], zones.start[j],
@@ -301,6 +296,25 @@ cdef class Folder:
                     raise ValueError("the zones differ from those of the first pass")
             self.leave(stack, zones, i)
         return 0
+
+    cdef inline int takes_as_leaf(self, Vector *stack, Zones *zones, Py_ssize_t i) except -1 nogil:
+        """The most common zones need no entering: own code in own code, or a library in one."""
+        cdef OpenZone *parent = top_of(stack)
+        if not 0 <= zones.site[i] < self.site_count:
+            return False
+        cdef const Site *site = self.sites + zones.site[i]
+        if site.role != parent.role:
+            return False
+        if site.role == OWN:
+            (<Row *>push(&self.kept, sizeof(Row)))[0] = Row(
+                zones.start[i], zones.dur[i], zones.self[i], zones.track[i], zones.site[i],
+                parent.depth + 1, i,
+            )
+            return True
+        if site.role == LIBRARY and site.import_site == NONE:
+            (<OpenZone *>stack.items)[parent.host].self += zones.self[i]
+            return True
+        return False
 
     cdef inline int enter(self, Vector *stack, int32_t track, int64_t row, int32_t site_id,
                           int64_t start, int64_t self_ns) except -1 nogil:

@@ -98,7 +98,9 @@ def _in_calls(trace: "Trace") -> int:
 
 def main() -> None:
     """Read a path from standard input, and reply with the lines."""
+    import numpy.ma  # noqa: F401
     import pyarrow.compute
+    import zstandard  # noqa: F401
 
     import tracereel._analysis.explain.digest
     import tracereel._analysis.own_code.view
@@ -108,6 +110,7 @@ def main() -> None:
     from tracereel._util.bugs import report_bug
 
     gc.disable()  # It ends soon, and collections would take a tenth of its time.
+    sys.setswitchinterval(0.0002)  # Its threads hand each other many short batches.
     pyarrow.array([""])  # Its first use imports pandas, where that is installed.
     has_input, _, _ = select.select([0], [], [], _LONGEST_WAIT_SECONDS)
     if not has_input or not (path := os.fsdecode(sys.stdin.buffer.read())):
