@@ -29,7 +29,7 @@ EVERY_FORMAT = [
     *samples("chrome", "*.pftrace*"),
     *samples("easy_profiler", "**/*.prof"),
     *samples("oneprof", "*/result.*.bin"),
-    *samples("ctf", "[lrt]*/*"),
+    *(sample for sample in samples("ctf", "[lrt]*/*") if sample.values[0].is_dir()),
     pytest.param(DATA / "parquet-1", id="parquet"),
 ]
 
@@ -42,8 +42,6 @@ def damage_is_no_error():
 
 @pytest.mark.parametrize("path", EVERY_FORMAT)
 def test_few_findings_whose_commands_work(path):
-    if path.is_file() and path.parts[-3] == "ctf":
-        pytest.skip("it is no trace")
     found = explain(path)
     assert len(found) <= 5
     assert [row["at_stake_ns"] for row in found] == sorted(

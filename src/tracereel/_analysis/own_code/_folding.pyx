@@ -9,6 +9,7 @@ row lies in an earlier batch is a straddler. `Straddlers` finds those in a pass 
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport free, qsort
 
+from tracereel._columnar.siblings cimport Siblings, join_siblings
 from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
 
 
@@ -21,26 +22,9 @@ cdef enum:
     SHORTEST_IDLE_NS = 20_000
 
 
-# Finished siblings that wait for their parent's row. `first` numbers the first row under them.
-cdef struct Siblings:
-    int64_t first
-    int32_t depth
-
-
 cdef struct Straddler:
     int64_t first, row, start, self
     int32_t track, site
-
-
-cdef inline int64_t first_row_under(Vector *stack, int32_t depth, int64_t row) except -1 nogil:
-    # Adds a zone to its siblings, on its track's stack of those.
-    cdef Siblings *groups = <Siblings *>stack.items
-    while stack.length and groups[stack.length - 1].depth > depth:
-        stack.length -= 1
-        row = groups[stack.length].first
-    if not stack.length or groups[stack.length - 1].depth != depth:
-        (<Siblings *>push(stack, sizeof(Siblings)))[0] = Siblings(row, depth)
-    return row
 
 
 cdef int in_order_of_entering(const void *a, const void *b) noexcept nogil:
@@ -73,7 +57,7 @@ cdef class Straddlers:
             for i in range(zones.rows):
                 stack = <Vector *>item_at(&self.tracks, zones.track[i], sizeof(Vector))
                 lacks_parents |= deepest(stack) - 1 > zones.depth[i]
-                first = first_row_under(stack, zones.depth[i], rows + i)
+                first = join_siblings(stack, zones.depth[i], rows + i)
                 if first < rows:
                     (<int64_t *>push(&self.their_rows, 8))[0] = rows + i
                     (<Straddler *>push(&self.found, sizeof(Straddler)))[0] = Straddler(
@@ -265,7 +249,7 @@ cdef class Folder:
             if stack.length and (<Siblings *>stack.items).first < self.rows:
                 stack.length = 0  # They are of an earlier batch.
             outermost[i] = NONE
-            first = first_row_under(stack, zones.depth[i], self.rows + i) - self.rows
+            first = join_siblings(stack, zones.depth[i], self.rows + i) - self.rows
             if next_row < count and straddler_rows[next_row] == self.rows + i:
                 next_row += 1
             else:

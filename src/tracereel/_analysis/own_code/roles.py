@@ -18,6 +18,8 @@ OUTSIDE_NAME, IDLE_NAME = "(outside own code)", "(idle)"
 #: The categories of the sites that the view makes or renames.
 LIBRARY, WAIT, IMPORT, OUTSIDE, IDLE = "library", "wait", "import", "outside", "idle"
 
+# On a timeline, the colours are left to the work.
+_GREYS = {IDLE: 0xD8D8D8, OUTSIDE: 0xB8B8B8}
 _DATACLASS_PREFIX = "__create_fn__.<locals>."
 _IMPORTING = ("importlib", "zipimport")
 _SCRIPT = re.compile(r"(?:.*/)?bin/[^/.]+(?:\.\d+)?")
@@ -120,7 +122,8 @@ class Roles:
     def _add_site(self, name_and_category: tuple[str, str], id_: int) -> None:
         name, category = name_and_category
         empty = dict.fromkeys(SCHEMAS["sites"].names)
-        self.sites.append(empty | {"id": id_, "name": name, "category": category})
+        color = _GREYS.get(category)
+        self.sites.append(empty | {"id": id_, "name": name, "category": category, "color": color})
 
     def _for_folding(self, site: Row, names_imports: bool) -> tuple[int, int, int]:
         id_, role = site["id"], self._role(site)

@@ -8,6 +8,7 @@ from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, qsort
 
+from tracereel._columnar.siblings cimport Siblings, join_siblings
 from tracereel._util.hash_table cimport Entry, Table, pair_key, take_value, value_at
 from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
 
@@ -44,12 +45,6 @@ cdef struct Total:
     int64_t claim
     int64_t claims_until_merge
     int64_t *buckets
-
-
-# Finished siblings that wait for their parent's row. `first` numbers the first row under them.
-cdef struct Siblings:
-    int64_t first
-    int32_t depth
 
 
 # Time that a key's zones have added to `outer`, which a parent with that key would take over.
@@ -314,14 +309,3 @@ cdef inline int64_t first_of_group(Vector *stack, int64_t row) noexcept nogil:
         else:
             high = middle
     return groups[low].first
-
-
-cdef inline int64_t join_siblings(Vector *stack, int32_t depth, int64_t row) except -1 nogil:
-    # Adds a zone to its siblings. Returns the number of the first row under it, or its own.
-    cdef Siblings *groups = <Siblings *>stack.items
-    while stack.length and groups[stack.length - 1].depth > depth:
-        stack.length -= 1
-        row = groups[stack.length].first
-    if not stack.length or groups[stack.length - 1].depth != depth:
-        (<Siblings *>push(stack, sizeof(Siblings)))[0] = Siblings(row, depth)
-    return row

@@ -282,8 +282,9 @@ LIBRARIES: dict[str, list[Watch]] = {
     "anyio": [
         SendsJob(
             "queue:Queue.put_nowait",
-            # The second is anyio 3's.
-            caller="AsyncIOBackend.run_sync_in_worker_thread | run_sync_in_worker_thread",
+            # From anyio 4.17, before that, and in anyio 3.
+            caller="WorkerThreadPool.submit | AsyncIOBackend.run_sync_in_worker_thread"
+            " | run_sync_in_worker_thread",
             key="item",
         ),
         TakesJob("queue:Queue.get", caller="WorkerThread.run", key="return"),
