@@ -291,6 +291,26 @@ def test_a_long_await_outside_requests(helper, expected):
         assert "retry" in run_its_command(finding)
 
 
+def test_a_long_await_is_found_beside_a_server_whose_own_waits_are_not():
+    def awaits(has_client):
+        scene = Scene()
+        with scene.inside("asyncio/runners:Runner.run"):
+            for _ in range(4):
+                if has_client:
+                    with scene.step(), scene.inside("main"), scene.inside("retry"):
+                        scene.call("asyncio/tasks:sleep")
+                with scene.serving("GET /", "GET /", is_async=True), scene.step():  # noqa: SIM117
+                    with scene.inside("index"), scene.inside("load"):
+                        scene.call("httpx/client:get")
+                if has_client:
+                    with scene.step(), scene.inside("main"), scene.inside("retry"):
+                        scene.call("asyncio/tasks:sleep")
+                scene.call(SELECT, 300)
+        return [finding["name"] for finding in scene.explain()]
+
+    assert (awaits(has_client=True), awaits(has_client=False)) == (["retry"], [])
+
+
 def test_the_slowest_request_is_a_part():
     trace = async_service(awaiting_ms=400).open()
     rows = trace.tree(slowest="GET /price", mine=True, sort="name").to_pylist()

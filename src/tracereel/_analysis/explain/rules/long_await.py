@@ -33,26 +33,21 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if difference.last.key == AWAITING and _is_telling(evidence, difference.keys):
             by_path[tuple(difference.keys)].append(wait)
     for path, same in by_path.items():
-        if sum(wait.dur_ns for wait in same) >= least_ns:
+        is_long = sum(wait.dur_ns for wait in same) >= least_ns
+        if is_long and not _serves_requests(evidence, path[0]):
             yield _finding(evidence, list(path), same)
 
 
 def _idle_zones(evidence: Evidence) -> list[LongZone]:
-    """The longest in which an event loop was idle, unless a request's work came next."""
+    """The longest in which a thread was idle, if the trace has an event loop."""
     if known.RUN_EVENT_LOOP.isdisjoint(evidence.roles.functions):
         return []
-    work = evidence.context.work
     found = [
         zone
         for zone in evidence.long_zones.zones
         if zone.finished and evidence.functions.category(zone.site) == roles.IDLE
     ]
-    longest = sorted(found, key=lambda zone: -zone.dur_ns)[:_MOST_WAITS]
-    return [
-        zone
-        for zone in longest
-        if zone.track not in work["track"][work.starting_in(zone.end_ns, zone.end_ns + MS)]
-    ]
+    return sorted(found, key=lambda zone: -zone.dur_ns)[:_MOST_WAITS]
 
 
 def _with_its_steps(wait: LongZone) -> Episode:
@@ -74,6 +69,12 @@ def _is_telling(evidence: Evidence, path: list[int]) -> bool:
     )
     waits_for_a_job = functions.name(path[-1]).endswith(("Queue.get", "Event.wait"))
     return is_outside or (len(own) > 1 and not waits_for_a_job)
+
+
+def _serves_requests(evidence: Evidence, key: int) -> bool:
+    """Then the wait lay between two requests, or within one, which is compared with its route."""
+    calls = evidence.sampled(key)
+    return any(evidence.context.work_at(call.track, call.start_ns) is not None for call in calls)
 
 
 def _finding(evidence: Evidence, path: list[int], waits: list[LongZone]) -> Finding:
