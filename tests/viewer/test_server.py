@@ -143,7 +143,8 @@ def test_bad_input_is_an_error_before_any_url(scene):
         assert (result.stdout, arguments[0] in result.stderr) == ("", True)
 
 
-def test_record_view_opens_the_browser_and_keeps_the_status(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+def test_record_view_opens_the_browser_and_keeps_the_status(tmp_path, ending):
     browser = tmp_path / "browser"
     browser.write_text('#!/bin/sh\necho "$1" > opening && mv opening opened\n')
     browser.chmod(0o755)
@@ -157,7 +158,7 @@ def test_record_view_opens_the_browser_and_keeps_the_status(tmp_path):
             ["2"]
         ]
     finally:
-        process.send_signal(signal.SIGINT)
+        process.send_signal(ending)
         process.communicate(timeout=20)
     assert process.returncode == 3
     assert "add --view" in cli("record", "--port", "1", "-c", "", status=2).stderr

@@ -87,7 +87,8 @@ def _interruptible() -> Iterator[None]:
         yield
     finally:
         for number in numbers:
-            signal.signal(number, signal.SIG_IGN)
+            # Not SIG_IGN, which a viewer that follows would take for its user's wish.
+            signal.signal(number, lambda number, frame: None)
 
 
 def _in_calls(trace: "Trace") -> int:
