@@ -39,6 +39,10 @@ class Step:
         return self.slow.self_ns - _median([node.self_ns for node in self.usual])
 
     @property
+    def is_mostly_self_time(self) -> bool:
+        return 2 * self.extra_self_ns >= self.extra_ns
+
+    @property
     def ran_more_often(self) -> bool:
         """Whether the number of calls grew more than the length of each."""
         count, usual_count = self.slow.count, self.usual_count
@@ -64,7 +68,7 @@ class Difference:
         #: From the outermost call down to the one that holds the difference.
         self.path: list[Step] = []
         step = self.root
-        while (inner := step.children()) and self._holds_most(inner[0], step):
+        while (inner := step.children()) and self._first_holds_most(inner, step):
             step = inner[0]
             self.path.append(step)
         self.last = step
@@ -90,7 +94,7 @@ class Difference:
 
     @property
     def is_mostly_self_time(self) -> bool:
-        return 2 * self.last.extra_self_ns >= self.last.extra_ns
+        return self.last.is_mostly_self_time
 
     def time_in(self, *categories: str) -> int:
         """How much more self time the slow episode has in zones of these categories."""
@@ -137,9 +141,10 @@ class Difference:
         numeric = [True] * len(header) + [False]
         return table_lines((*header, "name"), rows, numeric) if rows else []
 
-    def _holds_most(self, inner: Step, outer: Step) -> bool:
+    def _first_holds_most(self, children: list[Step], outer: Step) -> bool:
         """Whether it has half of the outer call's difference, or twice that of all rivals."""
-        rival_ns = max([outer.extra_self_ns, *(step.extra_ns for step in outer.children()[1:2])])
+        inner = children[0]
+        rival_ns = max([outer.extra_self_ns, *(step.extra_ns for step in children[1:2])])
         stands_out = 2 * inner.extra_ns >= outer.extra_ns or inner.extra_ns >= 2 * rival_ns
         return stands_out and inner.extra_ns > 0 and 10 * inner.extra_ns >= 3 * self.root.extra_ns
 
@@ -170,7 +175,7 @@ class Difference:
 
     def _spread(self, step: Step, opening: str) -> list[str]:
         """The largest callees of a step whose time is not mostly its own."""
-        if step.key >= 0 and 2 * step.extra_self_ns >= step.extra_ns:
+        if step.key >= 0 and step.is_mostly_self_time:
             return []
         largest = [s for s in step.children()[:3] if 10 * s.extra_ns > step.extra_ns and s.key >= 0]
         parts = [f"{self._functions.label(s.key)}, {duration(s.extra_ns)}" for s in largest]

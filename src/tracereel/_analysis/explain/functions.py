@@ -54,6 +54,9 @@ class Functions:
         """Whether it is a comprehension or a lambda."""
         return self.written_in(key) is not None
 
+    def is_named_own(self, key: int) -> bool:
+        return self.is_own(key) and not self.is_nameless(key)
+
     def written_in(self, key: int) -> str | None:
         """For a comprehension or a lambda, the name of the function around it."""
         found = _NAMELESS.fullmatch(self.name(key)) if self.is_own(key) else None

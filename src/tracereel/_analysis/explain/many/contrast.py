@@ -50,7 +50,7 @@ class Contrast:
         """It is about the innermost own function on the path, or else about the trace."""
         finding = Finding(kind, self._slow.label, at_stake_ns, lines, command)
         functions, keys = self.functions, self.difference.keys
-        named = [key for key in keys if functions.is_own(key) and not functions.is_nameless(key)]
+        named = [key for key in keys if functions.is_named_own(key)]
         for key in (named or keys)[-1:]:
             site = self._sites[key]
             finding.name, finding.file, finding.line = site.name, site.file, site.line

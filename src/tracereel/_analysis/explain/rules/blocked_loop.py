@@ -98,7 +98,7 @@ def _is_worth_it(steps: list[Call], has_own_code: bool) -> bool:
 def _finding(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -> Finding:
     functions, context = evidence.functions, evidence.context
     difference = Difference(functions, longest, [])
-    own = [k for k in difference.keys if functions.is_own(k) and not functions.is_nameless(k)]
+    own = [k for k in difference.keys if functions.is_named_own(k)]
     [(track, start_ns, end_ns, _)] = longest.stretches
     request = context.request_during(track, start_ns, end_ns)
     during = "" if request is None else f" during {context.text_of(request)}"

@@ -77,6 +77,6 @@ def _usual_path(evidence: Evidence, collections: NumpyArray) -> tuple[int, ...]:
     functions, times = evidence.functions, Counter[tuple[int, ...]]()
     stacks = evidence.stacks_at([(track, start) for track, start, _ in collections.tolist()])
     for stack, dur_ns in zip(stacks, collections[:, 2].tolist(), strict=True):
-        keys = (k for k, _ in stack if functions.is_own(k) and not functions.is_nameless(k))
+        keys = (k for k, _ in stack if functions.is_named_own(k))
         times[tuple(keys)] += dur_ns
     return times.most_common(1)[0][0]

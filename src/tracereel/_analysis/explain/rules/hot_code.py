@@ -180,8 +180,9 @@ def _usual_callers(evidence: Evidence, key: int) -> list[int]:
             break
         chain.append(caller)
     functions = evidence.functions
-    own = [k for k in chain[:0:-1] if functions.is_own(k) and functions.name(k) != "<module>"]
-    return [k for k in own if not functions.is_nameless(k)]
+    return [
+        k for k in chain[:0:-1] if functions.is_named_own(k) and functions.name(k) != "<module>"
+    ]
 
 
 def _spread_out(evidence: Evidence, all_costs: list[Cost], least_ns: int) -> list[Finding]:

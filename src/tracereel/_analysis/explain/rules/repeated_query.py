@@ -103,7 +103,7 @@ def _of_one_call(evidence: Evidence, runs: _Runs) -> Iterator[Finding]:
     functions = evidence.functions
     table, rows = _rows_of(evidence, runs._replace(start_ns=runs.end_ns))
     [stack] = evidence.stacks_at([(table.value("track", rows[0]), runs.end_ns - 1)])
-    own = [(k, call) for k, call in stack if functions.is_own(k) and not functions.is_nameless(k)]
+    own = [(k, call) for k, call in stack if functions.is_named_own(k)]
     for key, call in own[:-3:-1]:
         table, rows = _rows_of(evidence, runs._replace(start_ns=call.start_ns, end_ns=call.end_ns))
         if len(rows := rows[table["track"][rows] == call.track]) >= _FEWEST_IN_A_CALL:
@@ -129,7 +129,7 @@ def _finding(
     start_ns, end_ns = int(table["start_ns"][rows[0]]), int(table.end_ns[rows].max())
     from_its_line = rows[table["line"][rows] == table["line"][row]]
     stack = _stack_of(evidence, table, int(from_its_line[len(from_its_line) // 2]), episode)
-    named = [key for key in stack if functions.is_own(key) and not functions.is_nameless(key)]
+    named = [key for key in stack if functions.is_named_own(key)]
     library = [key for key in stack[-1:] if functions.category(key) == roles.LIBRARY]
     if named and where and functions.sites[named[-1]]["file"] == file:
         where += f" in {functions.name(named[-1])}"
