@@ -18,6 +18,7 @@ _TYPES: dict[str, pa.DataType] = {
     "str": pa.string(),
     "bytes": pa.binary(),
     "sites": pa.list_(pa.int32()),
+    "lines": pa.list_(pa.int32()),
 }
 _SHARED_NULLS = 4 * BATCH_ROWS
 _COLUMNS = {
@@ -36,8 +37,9 @@ _COLUMNS = {
     " lock:i64 site:i32",
     "allocations": "track:i32 pool:str start_ns:i64 dur_ns:i64 address:u64 size:u64 freed:bool"
     " free_track:i32 stack_id:i32 free_stack_id:i32",
-    "samples": "track:i32 ts_ns:i64 stack:sites waiting:bool",
-    "stacks": "id:i32 stack:sites",
+    "samples": "track:i32 ts_ns:i64 stack:sites waiting:bool lines:lines weight_ns:i64 count:i64"
+    " last_ns:i64 reason:str lock:i64 holder_track:i32 holder_site:i32 holder_line:i32",
+    "stacks": "id:i32 stack:sites lines:lines",
     "images": "ts_ns:i64 width:i32 height:i32 data:bytes format:str flipped:bool",
     "stalls": "track:i32 start_ns:i64 dur_ns:i64",
     "losses": "track:i32 start_ns:i64 end_ns:i64 count:i64 reason:str",

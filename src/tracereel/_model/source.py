@@ -186,6 +186,8 @@ def times_of(batch: pa.RecordBatch) -> tuple[NumpyArray, NumpyArray]:
     start = to_numpy(batch.column("ts_ns" if "ts_ns" in names else "start_ns"), EARLIEST)
     if "end_ns" in names:
         return start, to_numpy(batch.column("end_ns"), LATEST)
+    if "last_ns" in names:
+        return start, np.maximum(start, to_numpy(batch.column("last_ns"), EARLIEST))
     if "dur_ns" in names:
         end = start + to_numpy(batch.column("dur_ns"), 0)
         if "wait_ns" in names:  # The wait for a lock comes before its `start_ns`.

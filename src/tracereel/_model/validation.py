@@ -13,8 +13,8 @@ from tracereel._model.schemas import CONTEXT_TABLES
 #: Each column's least value, and one more than its greatest.
 _Bounds = Mapping[str, tuple[int, int]]
 _BOUNDS: _Bounds = {
-    **dict.fromkeys(("ts_ns", "start_ns", "end_ns"), (1 - TIME_LIMIT, TIME_LIMIT)),
-    **dict.fromkeys(("dur_ns", "wait_ns"), (0, 2**63 - 1)),
+    **dict.fromkeys(("ts_ns", "start_ns", "end_ns", "last_ns"), (1 - TIME_LIMIT, TIME_LIMIT)),
+    **dict.fromkeys(("dur_ns", "wait_ns", "weight_ns"), (0, 2**63 - 1)),
     "depth": (0, 2**31 - 1),
 }
 _NEEDED_BY_UNNESTED_ZONES = ["track", "site", "start_ns"]

@@ -107,6 +107,10 @@ class RecordOptions(_Fields):
     context: bool = _option(
         True, LESS, "No requests, statements, HTTP calls, imports or collections."
     )
+    samples: bool = _option(True, LESS, "No samples of lines and waits.")
+    sample_interval: str | int | None = _option(
+        None, MORE, "Sample stacks this often. The default is 10ms.", "TIME"
+    )
     tasks: bool = _option(False, MORE, "Each asyncio task's life and name.")
     include: "Patterns" = _option((), LESS, "Only this module or path. Repeatable.", "PATTERN")
     exclude: "Patterns" = _option((), LESS, "Not this module or path. Repeatable.", "PATTERN")
