@@ -1,6 +1,5 @@
 """Every distinct path of calls, for the call tree and for the formats that hold only totals."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,9 +8,7 @@ import numpy.typing as npt
 
 from tracereel._columnar._calls import SUMS, CallTree
 from tracereel._columnar.keys import SiteKeys
-from tracereel._errors import TraceWarning
 from tracereel._model.rows import BATCH_ROWS
-from tracereel._model.schemas import ANNOTATION_TABLES, DEFINITION_TABLES, SCHEMAS
 from tracereel._model.source import Source
 
 
@@ -40,12 +37,3 @@ def call_paths(sources: Iterable[Source], keys: SiteKeys) -> npt.NDArray[np.int6
 def each_path(paths: npt.NDArray[np.int64]) -> Iterator[CallPath]:
     for start in range(0, len(paths), BATCH_ROWS):
         yield from map(CallPath._make, paths[start : start + BATCH_ROWS].tolist())
-
-
-def warn_that_only_zones_are_kept(source: Source, path: str) -> None:
-    unmentioned = (*DEFINITION_TABLES, *ANNOTATION_TABLES, "zones")
-    counts = {table: source.row_count(table) for table in SCHEMAS if table not in unmentioned}
-    left_out = ", ".join(f"{count:,} {table}" for table, count in counts.items() if count)
-    if left_out:
-        text = f"{path}: the format holds only the totals of zones; left out: {left_out}"
-        warnings.warn(text, TraceWarning, stacklevel=2)

@@ -15,11 +15,11 @@ from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source
 
-_TIMES = ("ts_ns", "start_ns", "end_ns")
+_TIMES = ("ts_ns", "start_ns", "end_ns", "last_ns")
 #: For each table that defines ids: its column that has them, and the columns that refer to them.
 _IDS = {
-    "tracks": ("id", ("track", "free_track")),
-    "sites": ("id", ("site", "stack")),
+    "tracks": ("id", ("track", "free_track", "holder_track")),
+    "sites": ("id", ("site", "stack", "holder_site")),
     "stacks": ("id", ("stack_id", "free_stack_id")),
     "flows": ("id", ()),
     "locks": ("lock", ()),

@@ -17,7 +17,7 @@ _LINES_BEFORE, _LINES_AFTER = 1, 6
 _LARGEST_SOURCE = 4 << 20
 # A trace may name any path, so nothing but source code is ever opened.
 _SOURCE_SUFFIXES = "py pyx pyi c cc cpp cxx h hh hpp cu hip rs go js ts lua zig"
-_SHOWN_ELSEWHERE = ("track", "site", "name", "text", "args", "depth", "finished", "stack")
+_SHOWN_ELSEWHERE = ("track", "site", "name", "text", "args", "depth", "finished", "stack", "lines")
 
 
 def details(index: Index, layer: str, batch_number: int, row: int) -> Row:

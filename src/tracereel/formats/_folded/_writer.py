@@ -2,10 +2,11 @@
 
 import re
 
-from tracereel._columnar.call_paths import call_paths, each_path, warn_that_only_zones_are_kept
+from tracereel._columnar.call_paths import call_paths, each_path
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
+from tracereel.formats._shared.omissions import warn_that_only_zones_are_kept
 
 _BREAKS_A_LINE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
 

@@ -188,4 +188,6 @@ def _may_touch(group: pq.RowGroupMetaData, window: TimeRange | None) -> bool:
     longest = 0
     if "start_ns" in known:
         longest = length.max if length and length.has_min_max else 2**64
+    elif (last := known.get("last_ns")) and last.has_min_max:
+        longest = max(0, last.max - start.max)
     return bool(start.min < window[1] and start.max + longest >= window[0])

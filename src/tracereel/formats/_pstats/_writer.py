@@ -9,16 +9,12 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from tracereel._columnar.call_paths import (
-    CallPath,
-    call_paths,
-    each_path,
-    warn_that_only_zones_are_kept,
-)
+from tracereel._columnar.call_paths import CallPath, call_paths, each_path
 from tracereel._columnar.keys import SiteKeys
 from tracereel._errors import UsageError
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
+from tracereel.formats._shared.omissions import warn_that_only_zones_are_kept
 
 Function = tuple[str, int, str]  # its file, line and name
 Edge = tuple[Function | None, Function]

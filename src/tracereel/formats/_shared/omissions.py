@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.schemas import ANNOTATION_TABLES, SCHEMAS, UNTIMED_TABLES
+from tracereel._model.schemas import ANNOTATION_TABLES, DEFINITION_TABLES, SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
 
 
@@ -28,7 +28,7 @@ class Omissions:
         """Count the rows of the timed tables, except the `whole` ones and those that were kept."""
         for table in SCHEMAS:
             if table not in (*UNTIMED_TABLES, *ANNOTATION_TABLES, *whole):
-                self.left_out(table, source.row_count(table) - kept.get(table, 0))
+                self.left_out(table, max(0, rows_to_mention(source, table) - kept.get(table, 0)))
 
     def moved_overlapping_zones(self, count: int, destination: str) -> None:
         """For a format whose zones must nest. `destination` is its word for tracks."""
@@ -59,3 +59,23 @@ class Omissions:
             texts.append(f"left out: {left_out}")
         for text in texts:
             warnings.warn(f"{path}: {text}", TraceWarning, stacklevel=2)
+
+
+def rows_to_mention(source: Source, table: str) -> int:
+    """How many of a table's rows a writer warns of, if it leaves them all out.
+
+    Every recording has samples and stacks with `lines`, unasked. A warning about those would come
+    with every conversion, and hide the ones that matter.
+    """
+    if table in ("samples", "stacks"):
+        return sum(batch["lines"].null_count for batch in source.batches(table))
+    return source.row_count(table)
+
+
+def warn_that_only_zones_are_kept(source: Source, path: str) -> None:
+    unmentioned = (*DEFINITION_TABLES, *ANNOTATION_TABLES, "zones")
+    counts = {t: rows_to_mention(source, t) for t in SCHEMAS if t not in unmentioned}
+    left_out = ", ".join(f"{count:,} {table}" for table, count in counts.items() if count)
+    if left_out:
+        text = f"{path}: the format holds only the totals of zones; left out: {left_out}"
+        warnings.warn(text, TraceWarning, stacklevel=2)

@@ -14,7 +14,7 @@ from tracereel._model.rows import Row
 from tracereel._model.schemas import ACTIVITY_TABLES, nulls
 from tracereel._model.source import EARLIEST, Source
 from tracereel._util import progress
-from tracereel.formats._shared.omissions import Omissions
+from tracereel.formats._shared.omissions import Omissions, rows_to_mention
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.flow_points import FlowPoints
 from tracereel.formats._shared.trace_events.output_tracks import OutputTrack, OutputTracks
@@ -60,7 +60,7 @@ class EventExporter:
         # For each track, how many unfinished zones there were before its last finished one.
         self._last_stray = np.zeros(len(tracks), np.int64)
         for table in _NOT_WRITTEN:
-            omissions.left_out(table, source.row_count(table))
+            omissions.left_out(table, rows_to_mention(source, table))
 
     def instants(self) -> Iterator[tuple[NumpyArray, pa.RecordBatch]]:
         """For each batch: its rows' tracks, and the batch with a further column `flows`."""
