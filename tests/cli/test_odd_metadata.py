@@ -11,6 +11,7 @@ from tracereel._cli.commands.info import info
 KEYS = (
     "command env app_info python hook options unix_offset_ns ending sections kept_since_ns skipped"
 )
+KEYS += " sampling"
 ODD = [None, True, 1.5, 10**400, "text", [], [1], [{"name": 1}], {}, {"how": 1, "clean": []}]
 
 

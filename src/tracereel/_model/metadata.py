@@ -38,6 +38,19 @@ class Crash(NamedTuple):
     stack_id: int | None
 
 
+class Sampling(NamedTuple):
+    """How a recording's stacks were sampled. The counts are None until it has been finished."""
+
+    interval_ns: int | None
+    taken: int | None
+    #: Reads that were dropped, since the stack changed under them.
+    torn: int | None
+    #: Moments at which the collector did not get to look.
+    missed: int | None
+    #: A sentence, if the system denied some or all of it.
+    refusal: str | None
+
+
 class CheckedMetadata(NamedTuple):
     """The entries that tracereel acts on. One that is missing or odd is None or empty."""
 
@@ -71,6 +84,8 @@ class CheckedMetadata(NamedTuple):
     #: When the program was sent the SIGINT or SIGTERM that it ended after.
     asked_to_end_ns: int | None
     crash: Crash | None
+    #: None if no samples were asked for.
+    sampling: Sampling | None
     #: Whether its collector has not finished it: it is running, or it died.
     is_unfinished_recording: bool
 
@@ -97,6 +112,7 @@ def check_metadata(metadata: Metadata) -> CheckedMetadata:
         ending=_ending_of(metadata),
         asked_to_end_ns=_int64(metadata, "asked_to_end_ns"),
         crash=_crash(_entry(metadata, "crash", dict) or {}),
+        sampling=_sampling(_entry(metadata, "sampling", dict)),
         is_unfinished_recording="session" in metadata,
     )
 
@@ -116,6 +132,13 @@ def _crash(stated: Metadata) -> Crash | None:
     if track is None or ts_ns is None:
         return None
     return Crash(track, ts_ns, _entry(stated, "message", str) or "", _int64(stated, "stack_id"))
+
+
+def _sampling(stated: Metadata | None) -> Sampling | None:
+    if stated is None:
+        return None
+    interval_ns, taken, torn, missed = (_int64(stated, key) for key in Sampling._fields[:4])
+    return Sampling(interval_ns, taken, torn, missed, _entry(stated, "refusal", str) or None)
 
 
 def _tracer(environment: Metadata) -> str | None:

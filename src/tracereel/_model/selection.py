@@ -12,6 +12,7 @@ from tracereel._errors import UsageError
 from tracereel._model._clipping import Clipper
 from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import TimeRange
+from tracereel._model.samples import cut_to_range
 from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS, UNTIMED_TABLES, with_columns
 from tracereel._model.source import (
     EARLIEST,
@@ -91,7 +92,7 @@ def _find_tracks(source: Source, thread: Threads) -> list[int] | None:
 
 
 class Selection(SourceWrapper):
-    """The rows that touch a time range and are on some tracks. Zones are clipped to the range."""
+    """The rows that touch a time range and are on some tracks. Zones and samples are cut to it."""
 
     def __init__(
         self,
@@ -107,6 +108,8 @@ class Selection(SourceWrapper):
         batches = self._source.batches(table, _overlap(self._window, window))
         if table == "requests" and self._tracks is not None:
             return self._select_requests(batches)
+        if table == "samples" and self._window:
+            return self._select_samples(batches, self._window)
         return self._select_zones(batches) if table == "zones" else self._select_rows(batches)
 
     def zone_times(self) -> Iterator[pa.RecordBatch]:
@@ -154,6 +157,12 @@ class Selection(SourceWrapper):
             if is_selected.any():
                 yield filter_rows(batch, is_selected)
 
+    def _select_samples(
+        self, batches: Iterator[pa.RecordBatch], window: TimeRange
+    ) -> Iterator[pa.RecordBatch]:
+        on_tracks = (filter_rows(batch, self._is_on_tracks(batch)) for batch in batches)
+        return filter(len, (cut_to_range(batch, window) for batch in on_tracks))
+
     def _select_zones(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if self._shortest_ns:
             batches = map(self._long_zones, batches)
@@ -165,15 +174,18 @@ class Selection(SourceWrapper):
         return take(zones, np.flatnonzero(to_numpy(zones["dur_ns"]) >= self._shortest_ns))
 
     def _is_selected(self, batch: pa.RecordBatch) -> NumpyArray:
-        is_selected = np.ones(len(batch), np.bool_)
+        is_selected = self._is_on_tracks(batch)
         if self._window:
             low, high = self._window
             start, end = times_of(batch)
             is_selected &= (start < high) & ((end > low) | (start >= low))
-        if self._tracks is not None and "track" in batch.schema.names:
-            # A row without a track concerns them all.
-            is_selected &= np.isin(to_numpy(batch.column("track"), -1), [-1, *self._tracks])
         return is_selected
+
+    def _is_on_tracks(self, batch: pa.RecordBatch) -> NumpyArray:
+        if self._tracks is None or "track" not in batch.schema.names:
+            return np.ones(len(batch), np.bool_)
+        # A row without a track concerns them all.
+        return np.isin(to_numpy(batch.column("track"), -1), [-1, *self._tracks])
 
     def _read_alone(self, read: Callable[[], pa.RecordBatch]) -> pa.RecordBatch:
         batch = read()

@@ -1,0 +1,179 @@
+"""Reading batches of `samples`: what nulls stand for, cutting rows in time, and stacks as arrays.
+
+A row may stand for several samples, whose moments are evenly spread from `ts_ns` to `last_ns`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._model.columns import NumpyArray, take, to_arrow, to_numpy
+from tracereel._model.rows import TimeRange
+from tracereel._model.schemas import with_columns
+from tracereel._model.source import times_of
+
+#: The category of the sites of C, C++ and Rust functions in a recording's stacks.
+NATIVE = "native"
+
+
+def counts_of(samples: pa.RecordBatch) -> NumpyArray:
+    """How many samples each row stands for."""
+    return np.maximum(1, to_numpy(samples["count"], 1))
+
+
+def weights_of(samples: pa.RecordBatch, interval_ns: int = 0) -> NumpyArray:
+    """The time that each row stands for. Where that is not stated, `interval_ns` a sample."""
+    stated = to_numpy(samples["weight_ns"], -1)
+    return np.where(stated < 0, counts_of(samples) * interval_ns, stated)
+
+
+def cut_to_range(samples: pa.RecordBatch, window: TimeRange) -> pa.RecordBatch:
+    """The samples whose moments are in a time range, which excludes its end."""
+    rows = np.arange(len(samples))
+    return cut_rows(samples, rows, np.full(len(rows), window[0]), np.full(len(rows), window[1]))
+
+
+def cut_rows(
+    samples: pa.RecordBatch, rows: NumpyArray, starts: NumpyArray, ends: NumpyArray
+) -> pa.RecordBatch:
+    """Each of these rows, cut to a time range of its own. A row may be asked for several times.
+
+    Those with no moment in their range are left out. The pieces of a row add up to it exactly.
+    """
+    first_ns, last_ns = (times[rows] for times in times_of(samples))
+    moments = _Moments(first_ns, last_ns, counts_of(samples)[rows])
+    first, stop = moments.count_before(starts), moments.count_before(ends)
+    kept = np.flatnonzero(stop > first)
+    samples = take(samples, rows[kept])
+    first, stop, moments = first[kept], stop[kept], _Moments(*(c[kept] for c in moments))
+    if np.array_equal(stop - first, moments.counts):
+        return samples
+    weights = to_numpy(samples["weight_ns"], -1)
+    part = _share(weights, stop, moments.counts) - _share(weights, first, moments.counts)
+    return with_columns(
+        samples,
+        ts_ns=to_arrow(moments.at(first)),
+        last_ns=to_arrow(moments.at(stop - 1)),
+        count=to_arrow(stop - first),
+        weight_ns=to_arrow(part, weights >= 0),
+    )
+
+
+class _Moments(NamedTuple):
+    first_ns: NumpyArray
+    last_ns: NumpyArray
+    counts: NumpyArray
+
+    def at(self, index: NumpyArray) -> NumpyArray:
+        gaps = np.maximum(1, self.counts - 1)
+        moments: NumpyArray = self.first_ns + _share(self.last_ns - self.first_ns, index, gaps)
+        return moments
+
+    def count_before(self, times: NumpyArray) -> NumpyArray:
+        inside = times.clip(self.first_ns, self.last_ns)
+        fraction = (inside - self.first_ns) / np.maximum(1, self.last_ns - self.first_ns)
+        # The nearest moment is the first that is not too early, or else the one after it is.
+        nearest = np.rint(fraction * (self.counts - 1)).astype(np.int64)
+        return np.where(times > self.last_ns, self.counts, nearest + (self.at(nearest) < inside))
+
+
+def _share(whole: NumpyArray, part: NumpyArray, parts: NumpyArray) -> NumpyArray:
+    """`whole * part // parts`, whose product alone might not fit."""
+    share: NumpyArray = whole // parts * part + whole % parts * part // parts
+    return share
+
+
+class Stacks(NamedTuple):
+    """The stacks of a batch of `samples` or `stacks`, end to end, each innermost first."""
+
+    #: Row i has the frames from offsets[i] up to offsets[i + 1]. The first is 0.
+    offsets: NumpyArray
+    sites: NumpyArray
+    #: Each frame's running line. 0 if it has none, or if the trace leaves that to its site.
+    lines: NumpyArray
+
+    @property
+    def depths(self) -> NumpyArray:
+        return np.diff(self.offsets)
+
+    @property
+    def rows(self) -> NumpyArray:
+        """For each frame, the row that it belongs to."""
+        return np.repeat(np.arange(len(self.offsets) - 1), self.depths)
+
+    def innermost(self, is_wanted: NumpyArray) -> NumpyArray:
+        """For each row, the index of the first of its frames that is wanted, or -1."""
+        wanted = np.append(np.flatnonzero(is_wanted), len(self.sites))
+        found = wanted[np.searchsorted(wanted, self.offsets[:-1])]
+        return np.where(found < self.offsets[1:], found, -1)
+
+    def outermost(self, is_wanted: NumpyArray) -> NumpyArray:
+        """For each row, the index of the last of its frames that is wanted, or -1."""
+        wanted = np.append(-1, np.flatnonzero(is_wanted))
+        found = wanted[np.searchsorted(wanted, self.offsets[1:]) - 1]
+        return np.where(found >= self.offsets[:-1], found, -1)
+
+    def only(self, is_kept: NumpyArray) -> "Stacks":
+        """The same rows, with only some of their frames."""
+        offsets = np.append(0, np.cumsum(is_kept))[self.offsets]
+        return Stacks(offsets, self.sites[is_kept], self.lines[is_kept])
+
+
+def stacks_of(batch: pa.RecordBatch) -> Stacks:
+    """A null stack is empty. Lines count only where there is one for each frame."""
+    depths, sites = _flatten(batch["stack"])
+    line_counts, stated = _flatten(batch["lines"])
+    if np.array_equal(depths, line_counts):
+        lines = stated
+    else:
+        fits, lines = depths == line_counts, np.zeros(len(sites), np.int32)
+        lines[np.repeat(fits, depths)] = stated[np.repeat(fits, line_counts)]
+    return Stacks(np.append(0, np.cumsum(depths)), sites, lines)
+
+
+def with_stacks(batch: pa.RecordBatch, stacks: Stacks) -> pa.RecordBatch:
+    """The batch with other stacks. If it had no lines, it still has none."""
+    offsets = to_arrow(stacks.offsets.astype(np.int32))
+
+    def as_lists(values: NumpyArray) -> pa.Array:
+        return pa.ListArray.from_arrays(offsets, to_arrow(values.astype(np.int32, copy=False)))
+
+    if batch["lines"].null_count == len(batch):
+        return with_columns(batch, stack=as_lists(stacks.sites))
+    return with_columns(batch, stack=as_lists(stacks.sites), lines=as_lists(stacks.lines))
+
+
+def _flatten(lists: pa.Array) -> tuple[NumpyArray, NumpyArray]:
+    """The length of each list, and all their numbers."""
+    if lists.null_count == len(lists):
+        return np.zeros(len(lists), np.int32), np.zeros(0, np.int32)
+    if lists.null_count:
+        return to_numpy(lists.value_lengths(), 0), to_numpy(lists.flatten(), 0)
+    offsets = to_numpy(lists.offsets)
+    return np.diff(offsets), to_numpy(lists.values, 0)[offsets[0] : offsets[-1]]
+
+
+class SiteLines:
+    """Tells where stacks were in their source code. It takes the table `sites`."""
+
+    def __init__(self, sites: pa.Table) -> None:
+        self.is_native = np.array([c == NATIVE for c in sites["category"].to_pylist()], np.bool_)
+        self._lines = np.array([line or 0 for line in sites["line"].to_pylist()], np.int64)
+
+    def running(self, batch: pa.RecordBatch) -> Stacks:
+        """The batch's stacks. In a row without `lines`, as Tracy's are, each site is one line."""
+        stacks = stacks_of(batch)
+        if not batch["lines"].null_count:
+            return stacks
+        is_unstated = np.repeat(to_numpy(batch["lines"].is_null()), stacks.depths)
+        return stacks._replace(lines=np.where(is_unstated, self._lines[stacks.sites], stacks.lines))
+
+    def innermost(self, stacks: Stacks) -> tuple[NumpyArray, NumpyArray]:
+        """For each row, the site and line of its innermost frame that is not native.
+
+        A stack of native frames alone gives the innermost of those, and an empty one -1 and 0.
+        """
+        frames = stacks.innermost(~self.is_native[stacks.sites])
+        frames = np.where((frames < 0) & (stacks.depths > 0), stacks.offsets[:-1], frames)
+        return np.append(stacks.sites, -1)[frames], np.append(stacks.lines, 0)[frames]
