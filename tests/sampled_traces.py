@@ -31,10 +31,10 @@ JOB = [
 ]
 
 
-def sampled_trace(path, stretches=JOB, with_zones=True, interval=INTERVAL):
+def sampled_trace(path, stretches=JOB, with_zones=True, interval=INTERVAL, metadata=()):
     """Write a trace in which each thread goes through its stretches in turn, and open it."""
-    trace, names = TraceBuilder(path), list(FUNCTIONS)
-    trace.metadata = {"sampling": {"interval_ns": interval}}
+    trace, names = TraceBuilder("made up"), list(FUNCTIONS)
+    trace.metadata = dict(metadata, sampling={"interval_ns": interval})
     for number, name in enumerate(THREADS):
         trace.add("tracks", (number, "thread", name, 50, 50 + number, "job"))
     for number, (name, (file, line, category)) in enumerate(FUNCTIONS.items()):

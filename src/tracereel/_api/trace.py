@@ -1,8 +1,9 @@
 """`tracereel.open` and `Trace`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import pyarrow as pa
@@ -31,6 +32,8 @@ from tracereel.formats import _registry
 if TYPE_CHECKING:
     from tracereel._analysis.explain.digest import Digest
     from tracereel._analysis.explain.evidence import Evidence
+
+_Report = Callable[[Sequence[Source], Ranking], pa.Table]
 
 
 class StatsOptions(RowOptions, PartOptions):
@@ -163,7 +166,7 @@ class Trace:
     def stats(
         self,
         *,
-        of: str = "zones",
+        of: str | None = None,
         by: str = "site",
         sort: str | None = None,
         **options: Unpack[StatsOptions],
@@ -171,40 +174,60 @@ class Trace:
         """What `tracereel stats` gives: of zones, or `of` another table such as "requests".
 
         `slowest` keeps only the longest zone or frame of that name, with the zones inside it, and
-        `during` what all threads did meanwhile.
+        `during` what all threads did meanwhile. Without `of`, another tool's trace that has only
+        samples gives those.
         """
+        from tracereel._analysis.stats.sample_stats import sample_stats
         from tracereel._analysis.stats.site_stats import site_stats
         from tracereel._analysis.stats.table_stats import table_stats
 
         parts, ranking = self._parts(options), self._ranking(by, sort, options)
-        return site_stats(parts, ranking) if of == "zones" else table_stats(parts, of, ranking)
+        if of in (None, "zones"):
+            return self._of_zones_or_samples(of, site_stats, sample_stats, parts, ranking)
+        return table_stats(parts, of, ranking)
 
     @spell_out_keywords
     def tree(
-        self, *, by: str = "site", sort: str = "total", **options: Unpack[StatsOptions]
+        self,
+        *,
+        of: str | None = None,
+        by: str = "site",
+        sort: str = "total",
+        **options: Unpack[StatsOptions],
     ) -> pa.Table:
-        """The call tree in depth-first order, as `tracereel stats --tree` gives."""
-        from tracereel._analysis.stats.calls import call_tree
-
-        return call_tree(self._parts(options), self._ranking(by, sort, options))
+        """The call tree of zones or `of` "samples", depth first, as `stats --tree` gives."""
+        return self._tree(None, of, self._ranking(by, sort, options), options)
 
     @spell_out_keywords
     def callers(
-        self, name: str, *, by: str = "site", sort: str = "total", **options: Unpack[StatsOptions]
+        self,
+        name: str,
+        *,
+        of: str | None = None,
+        by: str = "site",
+        sort: str = "total",
+        **options: Unpack[StatsOptions],
     ) -> pa.Table:
         """One row for each caller of `name`, as `tracereel stats --callers` gives."""
         from tracereel._analysis.stats.calls import callers
+        from tracereel._analysis.stats.sample_stats import sample_callers
 
-        return callers(self._parts(options), self._ranking(by, sort, options), name)
+        reports = partial(callers, name=name), partial(sample_callers, name=name)
+        parts, ranking = self._parts(options), self._ranking(by, sort, options)
+        return self._of_zones_or_samples(of, *reports, parts, ranking)
 
     @spell_out_keywords
     def callees(
-        self, name: str, *, by: str = "site", sort: str = "total", **options: Unpack[StatsOptions]
+        self,
+        name: str,
+        *,
+        of: str | None = None,
+        by: str = "site",
+        sort: str = "total",
+        **options: Unpack[StatsOptions],
     ) -> pa.Table:
         """The call tree from `name` down, as `tracereel stats --callees` gives."""
-        from tracereel._analysis.stats.calls import call_tree
-
-        return call_tree(self._parts(options), self._ranking(by, sort, options), name)
+        return self._tree(name, of, self._ranking(by, sort, options), options)
 
     @spell_out_keywords
     def metrics(
@@ -286,6 +309,35 @@ class Trace:
     def _parts(self, options: Mapping[str, object]) -> Sequence[Source]:
         """What statistics are taken of. Traces that are read together override it."""
         return [self._part(options)]
+
+    def _tree(
+        self, root: str | None, of: str | None, ranking: Ranking, options: Mapping[str, object]
+    ) -> pa.Table:
+        from tracereel._analysis.stats.calls import call_tree
+        from tracereel._analysis.stats.sample_stats import sample_tree
+
+        reports = partial(call_tree, root=root), partial(sample_tree, root=root)
+        return self._of_zones_or_samples(of, *reports, self._parts(options), ranking)
+
+    def _of_zones_or_samples(
+        self,
+        of: str | None,
+        of_zones: _Report,
+        of_samples: _Report,
+        parts: Sequence[Source],
+        ranking: Ranking,
+    ) -> pa.Table:
+        from tracereel._analysis.stats.sample_stats import samples_stand_in
+
+        if of == "samples":
+            return of_samples(parts, ranking)
+        if of not in (None, "zones"):
+            raise UsageError(f"trees and callers are reports of zones or samples, not of {of}")
+        # Zones come first, since asking whether there are any may take a pass over the file.
+        table = of_zones(parts, ranking)
+        if of is None and not len(table) and samples_stand_in(parts, self._is_for_people):
+            return of_samples(parts, ranking)
+        return table
 
     # The rest is what the commands need beyond the public methods.
 

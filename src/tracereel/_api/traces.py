@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tracereel._analysis.many import trace_set
 from tracereel._analysis.many.discovery import Paths, find_traces
-from tracereel._analysis.many.stats import stats_by_trace, summed_stats
+from tracereel._analysis.many.stats import have_only_samples, stats_by_trace, summed_stats
 from tracereel._analysis.part import part_in
 from tracereel._analysis.part_options import DurationOptions, ExplainOptions, SelectionOptions
 from tracereel._analysis.ranking import Ranking, RowOptions, check_top
@@ -61,14 +61,18 @@ class Traces(trace_set.TraceSet):
         self,
         *,
         by_trace: bool = False,
-        of: str = "zones",
+        of: str | None = None,
         by: str = "site",
         sort: str | None = None,
         **options: Unpack[StatsOptions],
     ) -> pa.Table:
         """`Trace.stats` of them all together or, with `by_trace`, a row for each trace."""
-        stats = stats_by_trace if by_trace else summed_stats
-        return stats(self, part_in(options), of, Ranking.of(by, sort, options, self._is_for_people))
+        stats, part = stats_by_trace if by_trace else summed_stats, part_in(options)
+        ranking = Ranking.of(by, sort, options, self._is_for_people)
+        table = stats(self, part, of or "zones", ranking)
+        if of is None and have_only_samples(self, table, self._is_for_people):
+            return stats(self, part, "samples", ranking)
+        return table
 
     def sql(
         self,

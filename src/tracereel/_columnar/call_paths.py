@@ -29,6 +29,10 @@ def call_paths(sources: Iterable[Source], keys: SiteKeys) -> npt.NDArray[np.int6
     tree = CallTree()
     for zones in keys.zones(sources):
         tree.add(zones)
+    return finished_paths(tree)
+
+
+def finished_paths(tree: CallTree) -> npt.NDArray[np.int64]:
     paths = np.empty((tree.finish(), 3 + len(SUMS)), np.int64)
     tree.fill(len(paths), paths)
     return paths

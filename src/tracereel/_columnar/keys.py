@@ -105,6 +105,24 @@ class SiteKeys:
         return keys
 
 
+class FunctionKeys(SiteKeys):
+    """Keys for the frames of samples. By name, none has a file or a line."""
+
+    def function_key(self, site: Row, is_one_line: bool) -> int:
+        """A site that is one line, as Tracy's are, counts as its function, at the first line."""
+        name, file, line = site["name"] or "", site["file"], site["line"]
+        if self._by_name:
+            return self._key_of(name, name, (None, None))
+        if not is_one_line:
+            return self.key(site)
+        if (name, file) not in self._keys:
+            return self._key_of((name, file), name, (file, line))
+        key = self._keys[name, file]
+        lines = [known for known in (line, self._places[key][1]) if known is not None]
+        self._places[key] = file, min(lines, default=None)
+        return key
+
+
 def check_grouping(by: str) -> None:
     if by not in ("site", "name"):
         raise UsageError(f"cannot group by {by!r}; choose site or name")

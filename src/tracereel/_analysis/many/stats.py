@@ -1,5 +1,6 @@
 """Statistics of many traces: added up, or with a row for each trace, to find the one that lags."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,11 @@ import pyarrow as pa
 from tracereel._analysis.many.trace_set import TraceSet, open_all, rows_by_trace, run_on_each
 from tracereel._analysis.part_options import Part
 from tracereel._analysis.ranking import Ranking
+from tracereel._analysis.stats.sample_stats import samples_stand_in
 from tracereel._analysis.stats.site_stats import site_numbers, subtotals, summed_site_stats
 from tracereel._analysis.stats.table_stats import table_stats
 from tracereel._columnar.keys import SiteKeys
+from tracereel._errors import TraceWarning
 from tracereel._model.schemas import batch_from_rows, make_schema
 from tracereel._model.source import Source
 
@@ -39,6 +42,19 @@ def stats_by_trace(traces: TraceSet, part: Part, of: str, ranking: Ranking) -> p
     if column != "trace":  # They come in the order of their names.
         rows = rows.sort_by([(column, "descending")])
     return ranking.top_rows(rows)
+
+
+def have_only_samples(traces: TraceSet, of_zones: pa.Table, is_for_people: bool) -> bool:
+    """Whether samples stand in for zones in all the traces, whose report of zones is given."""
+    if any(any(of_zones[name].to_pylist()) for name in ("count", "unfinished")):
+        return False
+    with warnings.catch_warnings(action="ignore", category=TraceWarning):  # They were just given.
+        job = partial(_samples_stand_in, is_for_people)
+        return all(stand_in for _, stand_in in run_on_each(traces, job, {}))
+
+
+def _samples_stand_in(is_for_people: bool, source: Source) -> bool:
+    return samples_stand_in([source], is_for_people)
 
 
 def _table_stats_of_one(of: str, ranking: Ranking, source: Source) -> pa.Table:

@@ -1,6 +1,5 @@
 """The call tree, and who calls a function. Times here include what unfinished zones had run."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,12 +23,23 @@ def call_tree(sources: Sequence[Source], ranking: Ranking, root: str | None = No
     """A row for each path of calls, parents first. With `root`, the paths begin at that name."""
     keys, column = SiteKeys(ranking.by), ranking.sort_column("total", SUMS)
     nodes = call_paths(sources, keys)
-    if root is not None:
-        wanted = zone_names(sources, root)
-        _check_that_it_exists(sources, root, wanted, keys)
-        nodes = _from_roots(nodes, [name in wanted for name in keys.names])
+    roots = None if root is None else existing_names(sources, root, keys)
+    return tree_table(nodes, keys, SUMS, ranking, column, roots)
+
+
+def tree_table(
+    nodes: npt.NDArray[np.int64],
+    keys: SiteKeys,
+    sum_names: Sequence[str],
+    ranking: Ranking,
+    column: str,
+    roots: set[str] | None,
+) -> pa.Table:
+    """The wanted paths, with siblings sorted by `column`. `sum_names` name their last columns."""
+    if roots is not None:
+        nodes = _from_roots(nodes, [name in roots for name in keys.names])
     parents, node_keys, depths, *sums = nodes.T
-    numbers = dict(zip(SUMS, sums, strict=True))
+    numbers = dict(zip(sum_names, sums, strict=True))
 
     rows = np.arange(len(nodes))
     if pattern := ranking.pattern:
@@ -59,37 +69,42 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
         if new := [known in wanted for known in keys.names[len(is_wanted) :]]:
             is_wanted = np.append(is_wanted, new)
         totals.add(zones, is_wanted.take(zones.site))
-    _check_that_it_exists(sources, name, wanted, keys)
+    existing_names(sources, name, keys)
     table = np.empty((len(keys) + 1, len(SUMS)), np.int64)
     totals.fill(len(keys), table)
     if ranking.counts_recursion_once and totals.has_recursion:
-        times = _outermost_calls(call_paths(sources, keys), is_wanted.tolist())
-        table[:, SUMS.index("total_ns")] = [times[key] for key in range(-1, len(keys))]
+        nodes = call_paths(sources, keys)
+        parents, node_keys, _, _, total_ns, *_ = nodes.T
+        rows, times = outermost_calls(nodes, is_wanted.tolist()), table[:, SUMS.index("total_ns")]
+        times[:] = 0
+        np.add.at(times, np.append(node_keys, -1)[parents[rows]] + 1, total_ns[rows])
     keys.add_label(NO_CALLER)  # Its row is the first of `table`, and its key the last.
     numbers = dict(zip(SUMS, np.roll(table, -1, axis=0).T, strict=True))
     return ranked_table(sources[0].name, keys, numbers, ranking, column)
 
 
-def _outermost_calls(nodes: npt.NDArray[np.int64], is_wanted: Sequence[bool]) -> Counter[int]:
-    """For each caller's key, the time of its wanted calls that lie inside no other such call."""
-    times: Counter[int] = Counter()
+def outermost_calls(nodes: npt.NDArray[np.int64], is_wanted: Sequence[bool]) -> NumpyArray:
+    """The rows of the wanted paths that lie inside no other such path with the same caller."""
+    rows = []
     stack: list[tuple[int, frozenset[int]]] = []  # A path's key, and the callers counted in it.
-    for path in each_path(nodes):
+    for row, path in enumerate(each_path(nodes)):
         del stack[path.depth :]
         caller, counted = stack[-1] if stack else (-1, frozenset())
         if is_wanted[path.key] and caller not in counted:
-            times[caller] += path.total_ns
+            rows.append(row)
             counted |= {caller}
         stack.append((path.key, counted))
-    return times
+    return np.array(rows, np.int64)
 
 
-def _check_that_it_exists(
-    sources: Sequence[Source], name: str, wanted: set[str], keys: SiteKeys
-) -> None:
-    known = [*keys.names, *site_names(sources)]
+def existing_names(
+    sources: Sequence[Source], name: str, keys: SiteKeys, what: str = "zone"
+) -> set[str]:
+    """The names that `name` stands for. It is an error if the traces have none of them."""
+    wanted, known = zone_names(sources, name), [*keys.names, *site_names(sources)]
     if wanted.isdisjoint(known):
-        raise no_such(sources[0], "zone", name, known)
+        raise no_such(sources[0], what, name, known)
+    return wanted
 
 
 def _from_roots(nodes: npt.NDArray[np.int64], is_root: Sequence[bool]) -> npt.NDArray[np.int64]:

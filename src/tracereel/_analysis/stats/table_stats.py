@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.ranking import Ranking
+from tracereel._analysis.stats.sample_stats import sample_stats
 from tracereel._columnar.database import BatchStream, query
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_arrow
@@ -109,24 +110,6 @@ _ALLOCATIONS = """
     )
     select t.pool as name, * from totals t join peaks p on t.pool is not distinct from p.pool
 """
-_SAMPLES = """
-    with distinct_stacks as materialized (
-        select trace, stack, count(*) as n, row_number() over () as number
-        from samples where waiting is not true group by trace, stack
-    ), steps as (
-        select trace, number, n, unnest(stack) as site, generate_subscripts(stack, 1) as level
-        from distinct_stacks
-    ), functions as (
-        select name, case when {by_site} then file end as file, number, n,
-               bool_or(level = 1) as is_innermost, min(line) as line
-        from steps join sites on sites.id = site and sites.trace = steps.trace group by all
-    )
-    select name, file, case when {by_site} then min(line) end as line,
-           sum(if(is_innermost, n, 0)) as self, sum(n) as total,
-           100 * self / (select sum(n) from distinct_stacks) as self_percent,
-           100 * total / (select sum(n) from distinct_stacks) as total_percent
-    from functions group by name, file
-"""
 _SITE = "name:str file:str line:i64"
 _TIMES = (
     "count:i64 total_ns:i64 mean_ns:i64 min_ns:i64 max_ns:i64 std_ns:i64 p50_ns:i64 p90_ns:i64"
@@ -159,15 +142,15 @@ _QUERIES = {
         "peak_bytes",
         _ALLOCATIONS,
     ),
-    "samples": _StatsQuery(
-        _SITE, "self:i64 total:i64 self_percent:f64 total_percent:f64", "self", _SAMPLES
-    ),
 }
 
 
 def table_stats(sources: Sequence[Source], of: str, ranking: Ranking) -> pa.Table:
+    if of == "samples":
+        return sample_stats(sources, ranking)
     if of not in _QUERIES:
-        raise UsageError(f"there are no stats of {of!r}; choose zones, {', '.join(_QUERIES)}")
+        known = ", ".join(["zones", *_QUERIES, "samples"])
+        raise UsageError(f"there are no stats of {of!r}; choose {known}")
     stats = _QUERIES[of]
     labels, numbers = make_schema(stats.labels), make_schema(stats.numbers)
     column = ranking.sort_column(stats.default_sort, numbers.names, labels.names)

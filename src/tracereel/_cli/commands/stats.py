@@ -10,6 +10,7 @@ from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import describe_part, refuse_part_of_one_trace
 from tracereel._cli.reading import open_one_or_many
+from tracereel._cli.sample_table import print_samples
 from tracereel._cli.terminal import say, say_after_table, say_cut
 from tracereel._errors import UsageError
 from tracereel._util.wording import counted, location, short_statement
@@ -41,7 +42,7 @@ ARGUMENTS = (
     options.choice(
         "--of",
         "zones|requests|queries|http_calls|imports|frames|locks|allocations|samples",
-        "The default is zones.",
+        "The default is zones, or samples if there are only those.",
     ),
     Argument("--tree", None, "The call tree."),
     Argument("--callees", "NAME", "The call tree from this function down."),
@@ -60,7 +61,7 @@ ARGUMENTS = (
 
 def stats(
     traces: list[str],
-    of: str = "zones",
+    of: str | None = None,
     tree: bool = False,
     callers: str | None = None,
     callees: str | None = None,
@@ -77,11 +78,13 @@ def stats(
         raise UsageError(
             "--tree or --callees, --callers and --by-trace are different reports; choose one"
         )
-    if of != "zones" and is_of_calls:
-        raise UsageError(f"--tree, --callees and --callers are reports of zones, not of {of}")
+    if of not in (None, "zones", "samples") and is_of_calls:
+        reports = "--tree, --callees and --callers"
+        raise UsageError(f"{reports} are reports of zones or samples, not of {of}")
     limit = row_limit(top, output, _TREE_ROWS if is_tree else options.TABLE_ROWS)
     # A call that is stuck has no time yet, so its row comes last, and is the first to be cut.
-    counts_unfinished = output == "table" and of == "zones" and not is_of_calls and not by_trace
+    counts_unfinished = output == "table" and of in (None, "zones")
+    counts_unfinished &= not is_of_calls and not by_trace
     opening, choices = options.split_opening(given)
     choices["top"] = None if counts_unfinished else limit
     if by_trace:
@@ -99,8 +102,10 @@ def stats(
             if not isinstance(opened, tracereel.Trace):
                 opened = stack.enter_context(opened._together(choices))
                 opened._is_for_people = output == "table"
-            table = _calls(opened, callers, callees, **choices)
-        unfinished = sum(table["unfinished"].to_pylist()) if counts_unfinished else 0
+            table = _calls(opened, callers, callees, of=of, **choices)
+        of = of or ("samples" if "wait_ns" in table.column_names else "zones")
+        has_unfinished = counts_unfinished and of == "zones"
+        unfinished = sum(table["unfinished"].to_pylist()) if has_unfinished else 0
         table = table.slice(0, limit) if counts_unfinished else table
         if output != "table":
             print_arrow(output, table)
@@ -127,6 +132,8 @@ def _calls(
 def _print_report(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None:
     if of in _CONTEXT:
         _print_context(table, of, by_trace, sort)
+    elif of == "samples":
+        print_samples(table)
     elif of != "zones":
         labels = ("trace", "name") if by_trace else ("name",)
         numbers = [name for name in table.column_names if name not in (*labels, "file", "line")]
