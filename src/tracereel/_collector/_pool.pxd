@@ -26,9 +26,28 @@ cdef extern from "pool.h" nogil:
     ctypedef struct FrameTimes:
         uint64_t total, count, longest
 
+    ctypedef struct Layout:
+        uint64_t first_thread, gil, gil_end, gil_is_locked, gil_holder, code_class
+        uint64_t thread_next, thread_serial, thread_ident, thread_tid
+        uint64_t thread_frame, cframe_frame
+        uint64_t has_cframes
+        uint64_t frame_code, frame_previous, frame_instruction, frame_owner, frame_slots
+        uint64_t frame_stack_top
+        uint64_t frame_bytecode_copy
+        uint64_t generator_owner, first_internal_owner
+        uint64_t code_name, code_file, code_first_line, code_line_table, code_exception_table
+        uint64_t code_first_traceable, code_variable_count, code_stack_size, code_version
+        uint64_t code_extra, code_bytecode, code_bytecode_copies
+        uint64_t return_opcodes
+        uint64_t tag_slot, hidden_tag, hidden_tag_mask
+        uint64_t object_class, object_body, bytes_data
+        uint64_t text_state, text_ascii_data, text_compact_data
+        uint64_t text_kind_bit, text_compact_bit, text_ascii_bit
+
     ctypedef struct PoolHeader:
         uint64_t magic, start_ticks, dropped, orphaned_ticks, pid_namespace
-        uint32_t pid, program_state, holds_lock, is_closed, is_idle
+        uint32_t pid, program_state, holds_lock, is_closed, is_idle, takes_samples
+        Layout layout
         FrameTimes *frames
 
     uint32_t LOAD_ACQUIRE(uint32_t field)

@@ -84,6 +84,10 @@ cdef class Pool:
     def is_idle(self):
         return self.header.is_idle != 0
 
+    @property
+    def takes_samples(self):
+        return LOAD_ACQUIRE(self.header.takes_samples) != 0
+
     def take_frame_ticks(self):
         """The longest and the mean frame since the last call, or None.
 

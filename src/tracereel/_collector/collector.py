@@ -12,13 +12,14 @@ from tracereel._collector._pool import NotAPool, Pool, TickConverter
 from tracereel._collector.helper_processes import is_helper, is_resource_tracker
 from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.process_ids import ProcessIds
+from tracereel._collector.samplers.stacks.sampler import StackSampler
 from tracereel._collector.session import Session
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
 from tracereel._probe._native import map_file
 from tracereel.formats._reel.appender import Appender
 from tracereel.formats._reel.layout import Kind
-from tracereel.formats._reel.payloads import json_payload
+from tracereel.formats._reel.payloads import Payload, json_payload
 
 Calibrate = Callable[[], tuple[TickConverter, int]]
 
@@ -53,6 +54,7 @@ class Collector:
     ) -> None:
         self.tables = Tables()
         self.samplers: list[Sampler] = []
+        self.stack_sampler: StackSampler | None = None
         self.processes: dict[str, TracedProcess] = {}
         self.known_pools: set[str] = set()
         self.pool_count = 0
@@ -93,6 +95,8 @@ class Collector:
             self.pool_count += 1
             if ids.pid:
                 self.on_new_process(ids.pid)
+            if self.stack_sampler:
+                self.stack_sampler.follow(process)
 
     def run_round(self, is_last: bool = False) -> None:
         started_ns = time.monotonic_ns()
@@ -111,19 +115,27 @@ class Collector:
         # After the scans, so that their events lie between two readings of the clocks.
         self._line, time_ns = self._calibrate()
         for process, chunks, used in zip(processes, scans, in_use, strict=True):
-            process.drain(chunks, self._line, is_last or used is False)
+            process.is_ending = is_last or used is False
+            process.drain(chunks, self._line, process.is_ending)
             self.description = self.description or process.state.description
             self.last_event_ns = max(self.last_event_ns, process.latest_ns())
         self.time_ns = max(self.time_ns, time_ns, self.last_event_ns)
         for sampler in self.samplers:
             sampler.sample(processes, self.time_ns if is_last else started_ns, is_last)
         for process, used in zip(processes, in_use, strict=True):
-            if is_last or used is False:
+            if process.is_ending:
                 self._close(process, bool(used))
         self._commit()
 
+    def store_all_in_next_round(self) -> None:
+        """Samples otherwise wait for up to a second, and those of a long wait for longer."""
+        if self.stack_sampler:
+            self.stack_sampler.store_all_in_next_round()
+
     def append_full_state(self) -> None:
         """Between rounds: append all that a new file must know to carry on from here."""
+        if self.stack_sampler:
+            self.stack_sampler.begin_new_file()
         live = {track["id"]: dict(track) for track in self.live_tracks()}
         unused = {"kind": "unused", "name": ""}
         ids = range(self.tables.track_count)
@@ -136,7 +148,8 @@ class Collector:
         return [track for holder in holders for track in holder.live_tracks()]
 
     def finish(self, ending: object) -> None:
-        self._appender.set_metadata({**self.description, "ending": ending})
+        sampling = self.stack_sampler.metadata(with_counts=True) if self.stack_sampler else {}
+        self._appender.set_metadata({**self.description, **sampling, "ending": ending})
         self._appender.finish()
 
     def _map_pool(self, name: str) -> Pool:
@@ -222,7 +235,10 @@ class Collector:
         chunks = list(self.tables.take_chunks())
         if chunks or checkpoint["pools"] or checkpoint["spans"] or "rows" in checkpoint:
             self._changed_ns = self.time_ns
-        if self._changed_ns == self.time_ns or self._is_idle_checkpoint_due():
+        # An idle program has samples too, so they are no sign of change.
+        samples, self.tables.sample_chunks = self.tables.sample_chunks, []
+        chunks += [functools.partial(Payload, *payload) for payload in samples]
+        if chunks or self._changed_ns == self.time_ns or self._is_idle_checkpoint_due():
             self._checkpoint_ns = self.time_ns
             # First, so that a cut file never shows a zone both as running and as ended.
             self._append_checkpoint(checkpoint, len(chunks))

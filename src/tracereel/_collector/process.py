@@ -33,6 +33,8 @@ class TracedProcess:
         self.identity = (pool.pid_namespace, inner_pid) if pool else None
         #: Multiprocessing's or loky's. Asked at the start, since an ending process has no command.
         self.is_resource_tracker = False
+        #: Whether this round is its last.
+        self.is_ending = False
         self.is_closed = False
         self.state = ProcessState(tables, ids.pid if ids and ids.pid else inner_pid, ids)
         self.threads = Threads(self.state)
@@ -166,7 +168,7 @@ class TracedProcess:
             self.threads.changed[running.number] = running
             first, greenlet = running.stack.feed(self.pool, index, first, end, sites, line)
             if greenlet is not None:
-                stream.running = self.threads.greenlet(greenlet, stream) if greenlet else stream
+                stream.switch_to(self.threads.greenlet(greenlet, stream) if greenlet else stream)
 
     def _skip_to(self, stream: Stream, position: int) -> None:
         time_ns = stream.stack.time or self.state.start_ns

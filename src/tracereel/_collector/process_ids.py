@@ -53,6 +53,15 @@ class ProcessIds:
                     self._outer_tids[ids[-1]] = procfs.pid_of(thread)
         return self._outer_tids.get(inner_tid)
 
+    def proc_id_of_thread(self, inner_tid: int) -> int | None:
+        """The name of one of its threads in /proc."""
+        if self._shares_our_ids and self.proc_id == self._inner_pid:
+            return inner_tid
+        for thread in reversed(procfs.numbers_in(f"{self.proc_id}/task") or []):
+            if procfs.namespace_ids(thread)[-1:] == [inner_tid]:
+                return thread
+        return None
+
     def _search(self) -> int | None:
         for proc_id in reversed(procfs.numbers_in() or []):  # The newest are likeliest.
             if procfs.namespace_ids(proc_id)[-1:] == [self._inner_pid] and self._maps_pool(proc_id):

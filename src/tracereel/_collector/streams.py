@@ -34,6 +34,9 @@ class Stream:
     def track_id(self) -> int | None:
         return self.stack.track if self.stack.track >= 0 else None
 
+    def switch_to(self, stream: "Stream") -> None:
+        self.running = stream
+
     def row_ended(self, number: int, status: int) -> None:
         self.stack.faults += 1
 

@@ -60,6 +60,7 @@ class Tables:
         self._rows: dict[str, list[Row]] = defaultdict(list)
         #: By table, as `context_payload` takes them.
         self.context_rows: dict[str, list[tuple[object, ...]]] = defaultdict(list)
+        self.sample_chunks: list[Payload] = []
 
     def restore(self, tracks: list[Row], sites: list[Row]) -> None:
         """Carry on after the tracks and sites that a file has already."""

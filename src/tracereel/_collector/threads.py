@@ -10,6 +10,8 @@ from tracereel._collector.streams import Stream
 from tracereel._model.rows import Row, args_json, counter_values
 
 POOL_WAS_FULL = "the pool was full"
+# Samples are put on tracks within a round, in which a thread has no time for so many.
+_MOST_SWITCHES = 1 << 18
 
 #: Acts on a zone, and returns True, if the zone is open on this thread or is among the spans.
 _ZoneAction = Callable[["ThreadStream"], bool]
@@ -26,6 +28,9 @@ class ThreadStream(ContextStream):
         self.span_track: Row | None = None
         #: Its id as the collector's system calls give it, if that could be found.
         self.outer_tid: int | None = None
+        self.inner_tid: int | None = None
+        #: For a thread, its latest switches: when, and the track of the greenlet or of itself.
+        self.switches: list[tuple[int, int]] = []
         #: For a greenlet, the thread that runs it.
         self.thread: Stream = self
 
@@ -33,6 +38,12 @@ class ThreadStream(ContextStream):
         self.tables.update_track(self.track, name=name)
         if self.span_track:
             self.tables.update_track(self.span_track, name=f"{name} spans")
+
+    def switch_to(self, stream: Stream) -> None:
+        if len(self.switches) > _MOST_SWITCHES:
+            del self.switches[: _MOST_SWITCHES // 2]
+        self.switches.append((self.running.stack.time, stream.stack.track))
+        self.running = stream
 
     def thread_ended(self) -> None:
         self.thread.has_ended = True
@@ -185,7 +196,8 @@ class Threads:
             name = self._early_names.pop(number, "MainThread" if is_main else f"Thread {tid}")
             outer_tid = self._process.outer_tid(tid)
             fields = self._process.track_fields("thread", name, outer_tid or tid)
-            self.add(number, self._process.tables.new_track(**fields)).outer_tid = outer_tid
+            stream = self.add(number, self._process.tables.new_track(**fields))
+            stream.inner_tid, stream.outer_tid = tid, outer_tid
         return self.live[number]
 
     def greenlet(self, number: int, thread: Stream) -> ThreadStream:

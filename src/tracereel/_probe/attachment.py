@@ -81,6 +81,8 @@ def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
         if is_fork:
             detach()
             return
+    if is_beside_collector and _options["samples"]:
+        _native.allow_reading_by(collector_pid)
     if not is_fork:
         _native.resume()
     owner = _options["owner"]

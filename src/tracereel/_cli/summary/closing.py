@@ -60,6 +60,8 @@ def _warn_of_gaps(recorder: Recorder, command: list[str]) -> None:
         warn(f"{amount}: {reasons}")
     elif options.include and not (options.manual or recorder.server or tables.site_ids):
         warn("nothing that ran matches --include; give a module's name, or a path")
+    if refusal := recorder.describe_sampling_refusal():
+        warn(refusal)
     if recorder.collector.pool_count and (unmatched := recorder.describe_unmatched_args()):
         warn(unmatched)
 

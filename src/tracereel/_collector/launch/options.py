@@ -14,6 +14,8 @@ from tracereel._util.units import parse_duration, parse_size
 _NO_DEPTH_LIMIT = 2**31 - 1
 _DEFAULT_INTERVAL_NS = 100_000_000
 _SHORTEST_INTERVAL_NS = 1_000_000
+_DEFAULT_SAMPLE_INTERVAL_NS = 10_000_000
+_SAMPLE_INTERVALS_NS = range(100_000, 60_000_000_000 + 1)
 
 
 class Options(RecordOptions):
@@ -27,6 +29,7 @@ class Options(RecordOptions):
             raise UsageError(f"the greatest depth must be a number from 1 up, not {depth!r}")
         return self.keywords() | {
             "hook": "none" if self.manual and not self.tasks else self.hook,
+            "samples": self.sample_interval_ns() is not None,
             "watches": watches_for_probe() if self.context and not self.manual else (),
             "native": {
                 "is_listening": self.listen is not None,
@@ -60,6 +63,19 @@ class Options(RecordOptions):
         interval_ns = parse_duration(self.metrics_interval)
         if interval_ns < _SHORTEST_INTERVAL_NS:
             raise UsageError(f"metrics need an interval of 1ms or more, not {interval_ns}ns")
+        return interval_ns
+
+    def sample_interval_ns(self) -> int | None:
+        """None if no samples are wanted. With `manual` they must be asked for."""
+        if self.sample_interval is None:
+            return _DEFAULT_SAMPLE_INTERVAL_NS if self.samples and not self.manual else None
+        if not self.samples:
+            raise UsageError("--no-samples and --sample-interval contradict each other; choose one")
+        interval_ns = parse_duration(self.sample_interval)
+        if interval_ns not in _SAMPLE_INTERVALS_NS:
+            raise UsageError(
+                f"samples need an interval from 100us to 60s, such as 1ms, not {interval_ns}ns"
+            )
         return interval_ns
 
     def window(self) -> Window | None:

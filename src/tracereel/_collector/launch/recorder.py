@@ -19,6 +19,7 @@ from tracereel._collector.launch.sleeper import Sleeper
 from tracereel._collector.remote.snapshots import Snapshots
 from tracereel._collector.retention import Retention
 from tracereel._collector.samplers.descendants import DescendantTracker
+from tracereel._collector.samplers.stacks.sampler import StackSampler
 from tracereel._collector.session import Session
 from tracereel._errors import FileError, TraceError, UsageError
 from tracereel._model.metadata import Metadata
@@ -78,6 +79,7 @@ class Recorder:
         self._settings = parse_settings(options.compression, options.streams)
         self._window, shortest_ns = options.window(), options.shortest_ns()
         interval_ns, use_cycles = options.metrics_interval_ns(), kernel_trusts_cycles()
+        sample_interval_ns = options.sample_interval_ns()
         for_probe, clock = options.for_probe(use_cycles), Clock(use_cycles)
         if self._window and path and os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"{path}: keeping only the last stretch needs a regular file")
@@ -113,6 +115,8 @@ class Recorder:
             self.session, self.path, self._window, self._settings, self._appender, self._retention
         )
         self._metrics = self._start_metrics(interval_ns) if interval_ns else None
+        if sample_interval_ns:
+            self._sample_stacks(sample_interval_ns)
         self.server = self._make_server(listening) if listening else None
 
     @property
@@ -143,6 +147,13 @@ class Recorder:
         self.collector.main_pid = pid
         if self._descendants:
             self._descendants.follow(pid)
+
+    def _sample_stacks(self, interval_ns: int) -> None:
+        sampler = StackSampler(self.collector.tables, interval_ns, forgets=bool(self._window))
+        self._resources.callback(sampler.close)
+        self.collector.samplers.append(sampler)
+        self.collector.stack_sampler = sampler
+        self._appender.set_metadata(sampler.metadata())
 
     def _follow_switches(self, pid: int | None) -> None:
         from tracereel._collector.samplers.switches import Switches, explain_refusal
@@ -201,7 +212,8 @@ class Recorder:
             self._retention.abandon_successor()
             return None
         if self.session.control:
-            remarks = self.collector.tables.describe_unrecorded(), self.describe_unmatched_args()
+            remarks = [self.collector.tables.describe_unrecorded(), self.describe_unmatched_args()]
+            remarks.append(self.describe_sampling_refusal())
             self.session.control.set_warning("; ".join(filter(None, remarks)))
         self.session.remove()
         return ending
@@ -212,6 +224,9 @@ class Recorder:
         if self.server and not tables.site_ids:
             return ""
         return describe_unmatched(pattern_texts(self.options.args), tables.matched_args)
+
+    def describe_sampling_refusal(self) -> str:
+        return self.collector.stack_sampler.refusal if self.collector.stack_sampler else ""
 
     def close(self) -> None:
         if self.server:
@@ -229,6 +244,8 @@ class Recorder:
 
     def _run_round(self) -> None:
         request = self._snapshots.next_request()
+        if request:
+            self.collector.store_all_in_next_round()
         self.collector.run_round()
         if request:
             self._snapshots.begin(request, self._unwritten_losses())

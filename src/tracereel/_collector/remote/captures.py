@@ -194,6 +194,7 @@ class Captures:
         def add_gaps() -> int:
             for process in self._late:
                 self._add_gap_of(process)
+            self._collector.store_all_in_next_round()
             self._late_since_ns = self._collector.time_ns
             if is_last:
                 self._late = []

@@ -41,6 +41,7 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     threads_forget_calls();
     look_for_greenlets();
     probe.epoch += EPOCH_STEP;
+    layout_publish(&probe.pool->layout);
     probe.recording = true;
     update_gate();
     Py_RETURN_NONE;
@@ -135,7 +136,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (!module || hooks_init(module) < 0 || zone_init(module) < 0 || spans_init(module) < 0
         || marks_init(module) < 0 || switching_init(module) < 0 || collections_init(module) < 0
         || listening_init(module) < 0 || doorbell_init(module) < 0 || shared_memory_init(module) < 0
-        || exit_init(module) < 0 || watches_init(module) < 0
+        || exit_init(module) < 0 || layout_init(module) < 0 || watches_init(module) < 0
         || sites_init() < 0 || tasks_init() < 0
         || PyModule_AddIntConstant(module, "POOL_HEADER_SIZE", POOL_HEADER_SIZE) < 0) {
         Py_XDECREF(module);

@@ -17,6 +17,8 @@
 #include <stdint.h>
 #include <time.h>
 
+#include "layout.h"
+
 #define POOL_MAGIC 0x316c6f6f70726c74ULL /* its last character is the layout's version */
 #define POOL_HEADER_SIZE 4096
 #define CHUNK_SLOTS 1020
@@ -87,6 +89,8 @@ typedef struct {
     uint32_t is_idle;        /* its process waits for a client, and sends only definitions */
     FrameTimes frames[FRAME_SOURCES];
     uint64_t pid_namespace; /* in which `pid` and the chunks' `tid` hold, or 0 if it is unknown */
+    uint32_t takes_samples; /* not while it is paused, or before the program has begun */
+    Layout layout;
 } PoolHeader;
 
 static inline uint64_t monotonic_ns(void)

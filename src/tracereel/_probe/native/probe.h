@@ -160,6 +160,8 @@ static inline void update_gate(void)
 {
     bool open = probe.recording && !probe.paused && !probe.awaiting_main;
     probe.open_gate = open ? probe.epoch : UINT32_MAX;
+    if (probe.pool)
+        STORE_RELEASE(probe.pool->takes_samples, open);
     extensions_update();
 }
 
@@ -511,9 +513,14 @@ int collections_init(PyObject *module);
 int listening_init(PyObject *module);
 int doorbell_init(PyObject *module);
 int exit_init(PyObject *module);
+int layout_init(PyObject *module);
 int shared_memory_init(PyObject *module);
 int watches_init(PyObject *module);
 void watches_forget_work(void);
+
+/* layout.c */
+
+void layout_publish(Layout *layout);
 
 /* listening.c */
 

@@ -48,8 +48,8 @@ static void thread_ended(void *argument)
 static void leave_pool_in_child(void)
 {
     probe.recording = false;
-    update_gate();
     pool_detach();
+    update_gate();
     definitions_unlock_in_child();
     if (FREE_THREADED)
         exclusion_end_in_child();

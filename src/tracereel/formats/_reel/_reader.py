@@ -29,12 +29,13 @@ from tracereel.formats._reel.layout import HAS_UNFINISHED, TYPED_EVENTS, Chunk, 
 from tracereel.formats._reel.lifts import LIFTS, Lifts
 from tracereel.formats._reel.replay import OpenZones
 from tracereel.formats._reel.running_rows import BEGIN_COLUMNS
+from tracereel.formats._reel.samples import read_samples
 from tracereel.formats._reel.zones import decode_zones
 
 # A larger file is verified when a whole table of zones is first read, and not for a time range.
 _VERIFY_AT_ONCE_BYTES = 64 << 20
 _JOINED_ROWS = 4096
-_TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES)
+_TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES, Kind.SAMPLES)
 #: The tables that only this format has.
 _INTERNAL_SCHEMAS = {
     "spans": UNNESTED_ZONES,
@@ -83,6 +84,8 @@ class ReelSource(Source):
         if table == "zones":
             yield from self._decode_all(chunks, self._lifts)
             yield from self.remaining_zones()
+        elif table == "samples":
+            yield from self._sound_rows(table, self._read_samples(chunks))
         else:
             read = self._decode_together if table in CONTEXT_TABLES else self._decode_all
             yield from self._sound_rows(table, read(chunks))
@@ -181,6 +184,12 @@ class ReelSource(Source):
                     yield lifts.apply(result, chunk) if lifts else result
                 advance(chunk.rows)
 
+    def _read_samples(self, chunks: list[Chunk]) -> Iterator[pa.RecordBatch]:
+        """A recording has chunks of samples, and a converted trace has plain rows."""
+        yield from self._decode_all([chunk for chunk in chunks if chunk.kind != Kind.SAMPLES])
+        series = [chunk for chunk in self._chunks_of("samples") if chunk.kind == Kind.SAMPLES]
+        yield from read_samples(self._file, series, chunks, self._id_counts[1], self._report_chunk)
+
     def _decode_together(self, chunks: list[Chunk]) -> Iterator[pa.RecordBatch]:
         """A service writes a few rows in every round, and each batch has a fixed cost."""
         for indices in slices_within(np.array([chunk.rows for chunk in chunks]), _JOINED_ROWS):
@@ -225,7 +234,7 @@ class ReelSource(Source):
             return error
 
     def _decode(self, chunk: Chunk) -> pa.RecordBatch:
-        if (chunk.kind == Kind.ZONES) != (chunk.table == "zones"):
+        if (chunk.kind == Kind.ZONES) != (chunk.table == "zones") or chunk.kind == Kind.SAMPLES:
             raise Malformed("its kind does not suit its table")
         if chunk.kind == Kind.ZONES:
             if not is_valid_range((chunk.start_ns, chunk.end_ns)):

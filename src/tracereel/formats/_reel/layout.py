@@ -26,7 +26,7 @@ MOST_ZONES_PER_CHUNK = 1 << 20
 #: With a number after it, the table of one event name's fields.
 TYPED_EVENTS = "events/"
 
-HAS_TIMES, HAS_UNFINISHED, IS_COPY = 1, 2, 4
+HAS_TIMES, HAS_UNFINISHED, IS_COPY, CONTINUES = 1, 2, 4, 8
 STORED, LZ4, ZSTD = 0, 1, 2
 
 
@@ -38,6 +38,7 @@ class Kind(enum.IntEnum):
     CHECKPOINT = 5
     INDEX = 6
     END = 7
+    SAMPLES = 8
 
 
 class Chunk(NamedTuple):

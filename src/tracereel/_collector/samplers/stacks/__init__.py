@@ -1,0 +1,1 @@
+"""Sampling each thread's stack and wait from outside, without stopping it."""

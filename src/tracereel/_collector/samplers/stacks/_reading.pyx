@@ -1,0 +1,541 @@
+"""Reading another process's threads while they run. Nothing that is read is trusted."""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.exc cimport PyErr_SetFromErrno
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from libc.errno cimport EFAULT, errno
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport strtoll, strtoull
+from libc.string cimport memcmp, memcpy, strrchr, strstr
+from posix.fcntl cimport O_CLOEXEC, O_RDONLY, open as open_file
+from posix.uio cimport iovec
+from posix.unistd cimport close, pread
+
+from tracereel._collector._pool cimport Layout, Pool, monotonic_ns
+
+cdef extern from "<sys/uio.h>":
+    ssize_t process_vm_readv(int, iovec *, unsigned long, iovec *, unsigned long, unsigned long)
+
+cdef extern from "<sys/syscall.h>":
+    long SYS_futex
+
+cdef enum:
+    BLOCK_SIZE = 512
+    MOST_BLOCKS = 4096
+    INDEX_BITS = 13
+    MOST_REMEMBERED = 384  # blocks that are read together, which must be fewer than IOV_MAX
+    MOST_FRAMES = 1024
+    MOST_THREADS = 65536
+    MOST_CORRECTIONS = 32
+    TRIES = 6
+    RUNNING = -2  # in the place of a system call's number, as -1 is for a wait outside any
+    UNKNOWN = -3
+
+NOT_BLOCKED, UNKNOWN_CALL = RUNNING, UNKNOWN
+
+
+ctypedef struct Frame:
+    uint64_t address, code, instruction
+    uint64_t bytecode_copy
+    uint64_t stamp  # tells the code from any other that has had its address
+    int64_t offset  # of the instruction, in bytes; negative before the call has begun
+    bint is_hidden
+
+
+cdef Frame[MOST_FRAMES] walked
+
+
+# A snapshot is the blocks that have been read since `forget`. One thread reads at a time, so there
+# is one for all processes.
+cdef char[MOST_BLOCKS][BLOCK_SIZE] contents
+cdef uint64_t[MOST_BLOCKS] block_addresses
+cdef bint[MOST_BLOCKS] is_used
+cdef int block_count = 0
+cdef int[1 << INDEX_BITS] block_index
+cdef int reading_pid = 0
+cdef bint has_failed = False
+
+
+cdef inline void forget(int pid) noexcept:
+    global block_count, reading_pid, has_failed
+    block_count, reading_pid, has_failed = 0, pid, False
+
+
+cdef inline int *index_entry(uint64_t block) noexcept:
+    return &block_index[(block * 0x9E3779B97F4A7C15ULL) >> (64 - INDEX_BITS)]
+
+
+cdef inline int find_block(uint64_t block) noexcept:
+    """A block that another has pushed out of the index is simply read again."""
+    cdef int number = index_entry(block)[0]
+    return number if number < block_count and block_addresses[number] == block else -1
+
+
+cdef void load(uint64_t *addresses, int count) noexcept:
+    """Read the blocks that hold these addresses with one system call, up to the first bad one."""
+    global block_count
+    cdef iovec[MOST_REMEMBERED] remote
+    cdef iovec local
+    cdef int first = block_count, pieces = 0, i
+    cdef uint64_t block
+    for i in range(count):
+        block = addresses[i] & ~<uint64_t>(BLOCK_SIZE - 1)
+        if block_count == MOST_BLOCKS or pieces == MOST_REMEMBERED:
+            break
+        if not block or find_block(block) >= 0:
+            continue
+        if pieces and block == block_addresses[block_count - 1] + BLOCK_SIZE:
+            remote[pieces - 1].iov_len += BLOCK_SIZE
+        else:
+            remote[pieces] = iovec(<void *>block, BLOCK_SIZE)
+            pieces += 1
+        block_addresses[block_count], is_used[block_count] = block, False
+        index_entry(block)[0] = block_count
+        block_count += 1
+    if pieces:
+        local = iovec(&contents[first][0], (block_count - first) * BLOCK_SIZE)
+        block_count = first + max(0, process_vm_readv(reading_pid, &local, 1, remote, pieces, 0)) // BLOCK_SIZE
+
+
+cdef uint64_t number_at(uint64_t address, int size) noexcept:
+    """An aligned, unsigned number. If it cannot be read it is 0, and `has_failed` is set."""
+    global has_failed
+    cdef uint64_t offset = address % BLOCK_SIZE, value = 0
+    cdef int number = find_block(address - offset)
+    if number < 0:
+        load(&address, 1)
+        number = find_block(address - offset)
+    if number < 0 or address % size:
+        has_failed = True
+        return 0
+    is_used[number] = True
+    memcpy(&value, &contents[number][offset], size)
+    return value
+
+
+cdef inline uint64_t word_at(uint64_t address) noexcept:
+    return number_at(address, 8)
+
+
+cdef inline int32_t int_at(uint64_t address) noexcept:
+    return <int32_t>number_at(address, 4)
+
+
+cdef inline uint64_t mix(uint64_t stamp, uint64_t value) noexcept:
+    stamp = (stamp ^ value) * 0x9E3779B97F4A7C15ULL
+    return stamp ^ stamp >> 29
+
+
+cdef class Interpreter:
+    """The memory of one traced process, and where its interpreter keeps things."""
+
+    cdef int pid
+    cdef Layout at
+    cdef uint64_t[2] newest_thread
+
+    def __init__(self, int pid, Pool pool):
+        self.pid, self.at = pid, pool.header.layout
+
+    @property
+    def layout(self):
+        return self.at
+
+    def read(self, uint64_t address, Py_ssize_t size):
+        """None if the process has no such memory. OSError if it has gone, or may not be read."""
+        data = PyBytes_FromStringAndSize(NULL, size)
+        cdef iovec local = iovec(PyBytes_AS_STRING(data), size), remote = iovec(<void *>address, size)
+        cdef ssize_t count = process_vm_readv(self.pid, &local, 1, &remote, 1, 0)
+        if count < 0 and errno != EFAULT:
+            PyErr_SetFromErrno(OSError)
+        return data if count == size else None
+
+    def words(self, addresses, uint64_t offset=0):
+        """The word at this offset from each address, or 0."""
+        cdef uint64_t address
+        forget(self.pid)
+        return [word_at(address + offset) for address in addresses]
+
+    def stamp_of(self, uint64_t code):
+        cdef Frame frame
+        frame.code, frame.instruction, frame.bytecode_copy = code, 0, 0
+        forget(self.pid)
+        self.describe_code(&frame)
+        return None if has_failed else frame.stamp
+
+    def threads_if_changed(self, bint even_if_not):
+        """(address, serial) of each thread state, or None if none is new or the list is torn."""
+        forget(self.pid)
+        cdef uint64_t state = word_at(self.at.first_thread)
+        cdef uint64_t[2] newest = [state, word_at(state + self.at.thread_serial) if state else 0]
+        if has_failed:
+            self.read(self.at.first_thread, 8)  # It raises, if the cause is not the address.
+        if not even_if_not and not memcmp(newest, self.newest_thread, sizeof(newest)):
+            return None
+        found = {}
+        while state and state not in found and len(found) < MOST_THREADS and not has_failed:
+            forget(self.pid)
+            found[state] = word_at(state + self.at.thread_serial)
+            state = word_at(state + self.at.thread_next)
+        if state or has_failed:
+            self.newest_thread[0] = 1
+            return None
+        self.newest_thread = newest
+        return list(found.items())
+
+    def gil_holder(self):
+        """The address of the thread state that has the GIL, or has just let go of it."""
+        forget(self.pid)
+        return word_at(self.at.gil_holder)
+
+    def look(self, list threads, bint checks_sleepers):
+        """Look at each thread, and return those that are not simply in the same wait as before.
+
+        A thread that has not run since the last look is still in its wait, unless it has been woken
+        and lacks a CPU. `checks_sleepers` tells that too, at twice the cost.
+        """
+        cdef Thread thread
+        return [thread for thread in threads if self.look_at(thread, checks_sleepers)]
+
+    cdef bint look_at(self, Thread thread, bint checks_sleepers) except -1:
+        cdef int64_t call = thread.call
+        cdef uint64_t argument = thread.argument
+        cdef bint was_blocked = call != RUNNING and thread.is_known
+        if not thread.tid:
+            self.find_tid(thread)
+            return thread.tid or thread.is_gone
+        if was_blocked and self.waits_for_gil(thread):
+            # Such a thread wakes every few milliseconds, so its times would tell nothing.
+            thread.read_state()
+            if not self.waits_for_gil(thread):
+                thread.read_times()
+                thread.read_state()
+        elif thread.read_times() or not was_blocked:
+            thread.read_state()
+        elif not checks_sleepers:
+            return False
+        else:
+            thread.read_state()
+            if thread.call == call:
+                return False
+        thread.time_ns = monotonic_ns()
+        thread.is_known = not thread.is_gone and self.read_stack(thread)
+        if not (was_blocked and thread.is_known and thread.call == call and not thread.has_moved):
+            return True
+        # Between two waits at one place, a thread may have taken or released a lock.
+        return not (self.waits_for_gil(thread) and self.at.gil <= argument < self.at.gil_end)
+
+    cdef bint waits_for_gil(self, Thread thread) noexcept:
+        return thread.call == SYS_futex and self.at.gil <= thread.argument < self.at.gil_end
+
+    cdef void find_tid(self, Thread thread) noexcept:
+        """A new thread state has its maker's ids until its own thread runs code."""
+        forget(self.pid)
+        cdef uint64_t frame = self.innermost_frame(thread)
+        if frame and not has_failed:
+            forget(self.pid)
+            thread.ident = word_at(thread.address + self.at.thread_ident)
+            thread.tid = <uint32_t>word_at(thread.address + self.at.thread_tid)
+
+    cdef uint64_t innermost_frame(self, Thread thread) noexcept:
+        if word_at(thread.address + self.at.thread_serial) != thread.serial:
+            thread.is_gone = True
+            return 0
+        cdef uint64_t found = word_at(thread.address + self.at.thread_frame)
+        return word_at(found + self.at.cframe_frame) if self.at.has_cframes and found else found
+
+    cdef bint read_stack(self, Thread thread) except -1:
+        """False if every try was torn."""
+        cdef int count
+        cdef uint64_t top
+        for _ in range(TRIES):
+            # The blocks that the last walk needed are likely all that this one needs. Read in one
+            # go, they are also of nearly one moment.
+            forget(self.pid)
+            load(thread.blocks, thread.block_count)
+            top = self.innermost_frame(thread)
+            if thread.is_gone:
+                return False
+            if thread.call == RUNNING and top and not has_failed:
+                top = self.corrected(top)
+            count = self.walk(thread, top)
+            thread.remember_blocks()
+            if count >= 0 and self.keep_frames(thread, count):
+                return True
+        return False
+
+    cdef uint64_t corrected(self, uint64_t top) noexcept:
+        """The innermost frame when the frames were read, which is a little after `top` was.
+
+        Without this, a program of very short calls would have much of its time on the lines that
+        return from them, or that make them.
+        """
+        global has_failed
+        cdef uint64_t frame, callee
+        for _ in range(MOST_CORRECTIONS):
+            if not self.has_returned(top):
+                break
+            top = word_at(top + self.at.frame_previous)
+        if has_failed:
+            return top
+        frame = top
+        for _ in range(MOST_CORRECTIONS):
+            callee = self.next_frame(frame)
+            if not callee or word_at(callee + self.at.frame_previous) != frame or has_failed:
+                break
+            frame = callee
+            if self.is_executing(frame) and not self.has_returned(frame):
+                top = frame
+        has_failed = False  # Looking past the innermost frame may well fail.
+        return top
+
+    cdef uint64_t code_of(self, uint64_t frame) noexcept:
+        return word_at(frame + self.at.frame_code) & ~<uint64_t>3  # The low bits are flags.
+
+    cdef bint is_executing(self, uint64_t frame) noexcept:
+        if self.at.frame_stack_top:
+            return int_at(frame + self.at.frame_stack_top) == -1
+        return self.code_of(frame) != 0
+
+    cdef bint has_returned(self, uint64_t frame) noexcept:
+        if not self.at.frame_stack_top:
+            return not self.is_executing(frame)
+        if self.is_executing(frame) or self.is_internal(frame):
+            return False
+        cdef uint64_t opcode = number_at(word_at(frame + self.at.frame_instruction), 1)
+        cdef int shift
+        for shift in range(0, 64, 8):
+            if opcode and opcode == self.at.return_opcodes >> shift & 0xFF:
+                return True
+        return False
+
+    cdef bint is_internal(self, uint64_t frame) noexcept:
+        return number_at(frame + self.at.frame_owner, 1) >= self.at.first_internal_owner
+
+    cdef uint64_t next_frame(self, uint64_t frame) noexcept:
+        """Where the frame of a function that this one calls would lie, or 0."""
+        for _ in range(MOST_CORRECTIONS):
+            if not frame or has_failed:
+                break
+            if not number_at(frame + self.at.frame_owner, 1):  # It lies on the thread's stack.
+                return frame + self.at.frame_slots + 8 * self.slot_count(self.code_of(frame))
+            frame = word_at(frame + self.at.frame_previous)
+        return 0
+
+    cdef uint64_t slot_count(self, uint64_t code) noexcept:
+        return number_at(code + self.at.code_variable_count, 4) + number_at(code + self.at.code_stack_size, 4)
+
+    cdef int walk(self, Thread thread, uint64_t address) noexcept:
+        """Fill `walked`, innermost first, and return the number of frames. -1 if it is torn."""
+        cdef int count = 0, steps = 0
+        cdef uint64_t owner = 0
+        cdef Frame *frame
+        while address and count < MOST_FRAMES and not has_failed:
+            owner = number_at(address + self.at.frame_owner, 1)
+            steps += 1
+            if steps > 4 * MOST_FRAMES:
+                return -1
+            if owner < self.at.first_internal_owner:
+                frame = &walked[count]
+                frame.address, frame.code = address, self.code_of(address)
+                frame.instruction = word_at(address + self.at.frame_instruction)
+                frame.bytecode_copy = 0
+                if self.at.frame_bytecode_copy:
+                    frame.bytecode_copy = number_at(address + self.at.frame_bytecode_copy, 4)
+                count += 1
+            address = word_at(address + self.at.frame_previous)
+        # A generator that has just yielded has no caller any more.
+        if has_failed or (owner == self.at.generator_owner and not address and thread.call == RUNNING):
+            return -1
+        return -1 if address and is_among_walked(address, count) else count
+
+    cdef bint keep_frames(self, Thread thread, int count) except -1:
+        """Check the walked frames that are new, and make them the thread's. False if one is bad."""
+        cdef int kept = 0, i
+        cdef uint64_t[MOST_FRAMES] addresses
+        while kept < min(count, thread.frame_count) and is_same(&thread.frames[kept], &walked[count - 1 - kept]):
+            kept += 1
+        thread.has_moved = kept < max(count, thread.frame_count)
+        if kept == count and kept and (thread.has_moved or thread.call == RUNNING):
+            kept -= 1  # Code that is made, run and freed in a loop has the same address each time.
+        for i in range(count - kept):
+            addresses[i] = walked[i].code + self.at.code_first_line
+        load(addresses, count - kept)
+        for i in range(count - kept):
+            addresses[i] = word_at(walked[i].code + self.at.code_extra)
+        load(addresses, count - kept)
+        for i in range(count - kept):
+            self.describe_code(&walked[i])
+        if has_failed:
+            return False
+        thread.make_room(count)
+        for i in range(kept, count):
+            thread.frames[i] = walked[count - 1 - i]
+        thread.frame_count, thread.unchanged = count, min(kept, thread.unchanged)
+        return True
+
+    cdef void describe_code(self, Frame *frame) noexcept:
+        """Fill in what depends on the frame's code. If that is none, set `has_failed`."""
+        global has_failed
+        cdef uint64_t code = frame.code, start = code + self.at.code_bytecode
+        cdef uint64_t size = 2 * word_at(code + self.at.object_body), tag = self.tag_of(code)
+        cdef uint64_t stamp = mix(mix(code, size), tag)
+        stamp = mix(mix(stamp, word_at(code + self.at.code_name)), word_at(code + self.at.code_file))
+        stamp = mix(mix(stamp, word_at(code + self.at.code_line_table)), int_at(code + self.at.code_first_line))
+        frame.stamp = mix(stamp, int_at(code + self.at.code_version)) if self.at.code_version else stamp
+        frame.is_hidden = self.at.hidden_tag_mask and tag >> 32 & self.at.hidden_tag_mask == self.at.hidden_tag
+        if frame.bytecode_copy:  # Without the GIL, each thread specialises a copy of its own.
+            start = word_at(word_at(code + self.at.code_bytecode_copies) + 8 + 8 * frame.bytecode_copy)
+        frame.offset = frame.instruction - start
+        if word_at(code + self.at.object_class) != self.at.code_class:
+            has_failed = True
+        elif frame.instruction and not -2 <= frame.offset < <int64_t>size:
+            has_failed = True
+        elif frame.offset < 2 * <int64_t>int_at(code + self.at.code_first_traceable):
+            frame.offset = -1
+
+    cdef uint64_t tag_of(self, uint64_t code) noexcept:
+        """As `code_tag` in probe.h finds it."""
+        cdef uint64_t extra = word_at(code + self.at.code_extra)
+        if not extra:
+            return 0
+        cdef uint64_t size = word_at(extra)
+        if not size:
+            return word_at(extra + 8)
+        return word_at(extra + 8 + 8 * self.at.tag_slot) if self.at.tag_slot < size else 0
+
+
+cdef inline bint is_same(Frame *one, Frame *other) noexcept:
+    return one.instruction == other.instruction and one.code == other.code and one.address == other.address
+
+
+cdef bint is_among_walked(uint64_t address, int count) noexcept:
+    """Whether a stack that seems very deep only runs in a circle."""
+    cdef int i
+    for i in range(count):
+        if walked[i].address == address:
+            return True
+    return False
+
+
+cdef class ProcFile:
+    """A small file in /proc. It is opened for each reading, unless it is given a descriptor."""
+
+    cdef bytes path
+    cdef int descriptor
+
+    def __init__(self, bytes path, int descriptor):
+        self.path, self.descriptor = path, descriptor
+
+    def __dealloc__(self):
+        if self.path is not None and self.descriptor >= 0:
+            close(self.descriptor)
+
+    cdef bint read(self, char *text, size_t size) noexcept:
+        cdef int descriptor = self.descriptor
+        if descriptor < 0:
+            descriptor = open_file(PyBytes_AS_STRING(self.path), O_RDONLY | O_CLOEXEC)
+        cdef ssize_t count = pread(descriptor, text, size - 1, 0)
+        if self.descriptor < 0 <= descriptor:
+            close(descriptor)
+        text[max(0, count)] = 0
+        return count > 0
+
+
+cdef class Thread:
+    """One thread state, and what the last look at it found."""
+
+    cdef readonly uint64_t address, serial
+    #: As `threading.get_ident` and `get_native_id` give them in the process. 0 until it runs code.
+    cdef readonly uint64_t ident, tid
+    #: Its `schedstat`, which may be None; and its `syscall`, or else its `stat`.
+    cdef public ProcFile times_file, state_file
+    cdef readonly bint is_gone
+    #: Whether its stack could be read, and when.
+    cdef readonly bint is_known
+    cdef readonly int64_t time_ns
+    #: The system call that it is blocked in, with its first argument and its registers.
+    cdef readonly int64_t call
+    cdef readonly uint64_t argument, stack_pointer, program_counter
+    #: The time that it has had on a CPU, and has waited for one. The kernel adds to both late.
+    cdef readonly int64_t running_ns, queued_ns
+    cdef int64_t turns
+
+    cdef Frame *frames  # outermost first
+    cdef int frame_count, capacity
+    cdef int unchanged  # since `take_changes`
+    cdef bint has_moved
+    cdef uint64_t[MOST_REMEMBERED] blocks
+    cdef int block_count
+
+    def __init__(self, address, serial):
+        self.address, self.serial, self.call = address, serial, RUNNING
+
+    def __dealloc__(self):
+        PyMem_Free(self.frames)
+
+    @property
+    def is_cut(self):
+        """Whether it may have more frames than were read."""
+        return self.frame_count == MOST_FRAMES
+
+    def take_changes(self, bint everything):
+        """How many of its outermost frames are as they were, and (stamp, offset) for the rest."""
+        cdef int first = 0 if everything else self.unchanged, i
+        self.unchanged = self.frame_count
+        return first, [(self.frames[i].stamp, self.frames[i].offset) for i in range(first, self.frame_count)]
+
+    def frame(self, int depth):
+        """A frame's address, that of its code, and whether the recording hides that."""
+        if not 0 <= depth < self.frame_count:
+            raise IndexError(depth)
+        return self.frames[depth].address, self.frames[depth].code, self.frames[depth].is_hidden
+
+    cdef bint read_times(self) noexcept:
+        """Whether it may have run since they were last read."""
+        cdef char[128] text
+        cdef char *at = text
+        cdef int64_t running_ns = self.running_ns, turns = self.turns
+        if self.times_file is None or not self.times_file.read(text, sizeof(text)):
+            return True
+        self.running_ns = strtoll(at, &at, 10)
+        self.queued_ns = strtoll(at, &at, 10)
+        self.turns = strtoll(at, &at, 10)
+        return not self.turns or self.turns != turns or self.running_ns != running_ns
+
+    cdef void read_state(self) noexcept:
+        cdef char[256] text
+        cdef char *at = text
+        cdef uint64_t value
+        if self.state_file is None or not self.state_file.read(text, sizeof(text)):
+            self.is_gone = True
+        elif text[0] == b"r":
+            self.call = RUNNING
+        elif strrchr(text, b")"):
+            self.call = RUNNING if strstr(strrchr(text, b")"), b") R") else UNKNOWN
+        else:
+            self.call = strtoll(at, &at, 10)
+            self.argument = self.program_counter = strtoull(at, &at, 16)
+            while at[0] == b" ":
+                value = strtoull(at + 1, &at, 16)
+                self.stack_pointer, self.program_counter = self.program_counter, value
+
+    cdef void remember_blocks(self) noexcept:
+        """Keep those that were used, in order, so that neighbours are read as one piece."""
+        cdef int i, place
+        self.block_count = 0
+        for i in range(block_count):
+            if is_used[i] and self.block_count < MOST_REMEMBERED:
+                place = self.block_count
+                while place and self.blocks[place - 1] > block_addresses[i]:
+                    self.blocks[place] = self.blocks[place - 1]
+                    place -= 1
+                self.blocks[place] = block_addresses[i]
+                self.block_count += 1
+
+    cdef int make_room(self, int count) except -1:
+        if count > self.capacity:
+            frames = <Frame *>PyMem_Realloc(self.frames, 2 * count * sizeof(Frame))
+            if not frames:
+                raise MemoryError
+            self.frames, self.capacity = frames, 2 * count
+        return 0

@@ -1,0 +1,156 @@
+"""Another process's code objects: their names, their lines and their handlers."""
+
+import bisect
+import functools
+import os
+import sys
+
+from tracereel._collector.samplers.stacks._reading import Interpreter
+from tracereel._collector.tables import Site
+
+_OWN_PREFIX = os.path.dirname(sys.modules["tracereel"].__file__ or "") + os.sep
+_LONGEST_TEXT = 1 << 16
+_LONGEST_TABLE = 1 << 26
+_MOST_REMEMBERED = 50_000
+_ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
+# The tables have had one format since Python 3.11, so our own interpreter can read them.
+_EMPTY_CODE = compile("", "", "exec")
+
+
+class Torn(Exception):
+    """The memory changed while it was being read."""
+
+
+class Frame:
+    """A line of a function. It is compared by identity, since stacks are hashed all the time."""
+
+    __slots__ = ("line", "site")
+
+    def __init__(self, site: Site, line: int) -> None:
+        self.site, self.line = site, line
+
+
+class Code:
+    def __init__(self, reader: "_ObjectReader", address: int, is_hidden: bool) -> None:
+        layout = reader.layout
+        name = reader.text(reader.number(address + layout["code_name"]))
+        file = reader.text(reader.number(address + layout["code_file"]))
+        first_line = reader.number(address + layout["code_first_line"], 4)
+        if first_line >= 2**31:
+            raise Torn
+        self.site = Site(name, name, file, first_line, None, None)
+        self.is_hidden = is_hidden or file.startswith(_OWN_PREFIX)
+        self.variable_count = reader.number(address + layout["code_variable_count"], 4)
+        self.stack_size = reader.number(address + layout["code_stack_size"], 4)
+        self._tables = _EMPTY_CODE.replace(
+            co_firstlineno=first_line,
+            co_linetable=reader.table(reader.number(address + layout["code_line_table"])),
+            co_exceptiontable=reader.table(reader.number(address + layout["code_exception_table"])),
+        )
+        self._starts: list[int] = []
+        self._lines: list[int] = []
+        self._unread_lines = self._tables.co_lines()
+        self._read_until = 0
+        self._frames: dict[int, Frame] = {}
+
+    def frame_at(self, offset: int) -> Frame:
+        line = self._line_at(offset)
+        if line not in self._frames:
+            self._frames[line] = Frame(self.site, line)
+        return self._frames[line]
+
+    def guarded_slots(self, offset: int) -> int:
+        """How many slots of the value stack belong to the blocks around this instruction."""
+        return next((depth for start, end, depth in self._handlers if start <= offset < end), 0)
+
+    def _line_at(self, offset: int) -> int:
+        """An instruction that has no line counts for the last one that has."""
+        if offset >= self._read_until:
+            for start, self._read_until, line in self._unread_lines:  # noqa: B020
+                if line and line > 0 and self._lines[-1:] != [line]:
+                    self._starts.append(start)
+                    self._lines.append(line)
+                if offset < self._read_until:
+                    break
+        index = bisect.bisect(self._starts, offset)
+        return self._lines[index - 1] if index else self._tables.co_firstlineno
+
+    @functools.cached_property
+    def _handlers(self) -> list[tuple[int, int, int]]:
+        import dis
+
+        entries = dis.Bytecode(self._tables).exception_entries  # type: ignore[attr-defined]
+        return [(entry.start, entry.end, entry.depth) for entry in entries]
+
+
+class Instruction:
+    """Where a frame is. `frame` is None if samples leave it out."""
+
+    __slots__ = ("code", "frame", "offset")
+
+    def __init__(self, code: Code, offset: int) -> None:
+        self.code, self.offset = code, offset
+        self.frame = None if code.is_hidden or offset < 0 else code.frame_at(offset)
+
+
+class Instructions(dict[tuple[int, int], Instruction]):
+    """Those of one process that have been seen, by their code's stamp and their offset."""
+
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        self._reader = _ObjectReader(interpreter)
+        self._codes: dict[int, Code] = {}
+
+    def add(self, stamp: int, offset: int, address: int, is_hidden: bool) -> Instruction:
+        if len(self) > _MOST_REMEMBERED:
+            self.clear()
+            self._codes.clear()
+        if stamp not in self._codes:
+            code = Code(self._reader, address, is_hidden)
+            if self._interpreter.stamp_of(address) != stamp:
+                raise Torn
+            self._codes[stamp] = code
+        found = self[stamp, offset] = Instruction(self._codes[stamp], offset)
+        return found
+
+
+class _ObjectReader:
+    """Each method raises Torn if what it finds is no such object."""
+
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        self.layout = interpreter.layout
+
+    def number(self, address: int, size: int = 8) -> int:
+        return int.from_bytes(self._read(address, size), sys.byteorder)
+
+    def text(self, address: int) -> str:
+        layout = self.layout
+        length = self.number(address + layout["object_body"])
+        state = self.number(address + layout["text_state"], 4)
+        width = state // (layout["text_kind_bit"] or 1) & 7
+        if length > _LONGEST_TEXT or width not in _ENCODINGS:
+            raise Torn
+        if not state & layout["text_compact_bit"]:  # A subclass of str keeps it apart.
+            data = self.number(address + layout["text_compact_data"])
+        elif state & layout["text_ascii_bit"]:
+            data = address + layout["text_ascii_data"]
+        else:
+            data = address + layout["text_compact_data"]
+        try:
+            text = self._read(data, length * width).decode(_ENCODINGS[width], "surrogatepass")
+        except UnicodeDecodeError:
+            raise Torn from None
+        return text.encode(errors="backslashreplace").decode()  # as the probe sends it
+
+    def _read(self, address: int, size: int) -> bytes:
+        data = self._interpreter.read(address, size) if address < 2**63 else None
+        if data is None:
+            raise Torn
+        return data
+
+    def table(self, address: int) -> bytes:
+        length = self.number(address + self.layout["object_body"])
+        if length > _LONGEST_TABLE:
+            raise Torn
+        return self._read(address + self.layout["bytes_data"], length)

@@ -1,0 +1,109 @@
+"""Which lock a thread waits for, and who holds it. No lock is patched, so this reads the frames.
+
+A waiting frame has the lock among its values. A `with` block keeps the lock's `__exit__` on its
+frame's value stack, and an RLock and a pthread mutex know their owners.
+"""
+
+import struct
+from collections.abc import Container, Iterable
+from typing import NamedTuple
+
+from tracereel._collector.samplers.stacks._reading import Interpreter
+from tracereel._collector.samplers.stacks.code import Instruction
+from tracereel._collector.samplers.stacks.thread import SampledThread
+from tracereel._collector.samplers.stacks.timeline import Holder
+
+_WORD = 8
+_MOST_SLOTS = 256
+#: These use a plain Lock to be notified, so nobody holds it.
+_WAIT_TO_BE_NOTIFIED = ("Condition.wait", "Thread._wait_for_tstate_lock")
+#: A mutex of glibc's begins with its state, a count and its owner's tid.
+_PTHREAD_MUTEX = struct.Struct("iIi")
+_CONTENDED = 2
+
+
+class Mutex(NamedTuple):
+    #: Of the Python lock, or else of the futex.
+    address: int
+    is_python: bool
+    #: The lock, and the object whose `__enter__` is taking it, such as a Condition.
+    managers: frozenset[int]
+
+
+class Locks:
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        layout = interpreter.layout
+        self._slots_offset, self._body = layout["frame_slots"], layout["object_body"]
+
+    def awaited_by(self, thread: SampledThread, tids: Container[int | None]) -> Mutex | None:
+        """None if its futex is no mutex, as far as can be told."""
+        futex = thread.raw.argument
+        if not thread.instructions:
+            return None
+        depth, code = len(thread.instructions) - 1, thread.instructions[-1].code
+        name = code.site.name or ""
+        slots = self._slots(thread, depth, code.variable_count, code.stack_size)
+        lock = self._lock_among(slots, futex)
+        wrappers = self._slots(thread, depth, 0, 1) if name.endswith(".__enter__") else []
+        if lock and name not in _WAIT_TO_BE_NOTIFIED:
+            return Mutex(lock, True, frozenset([lock, *wrappers]))
+        if not lock and (wrappers or self._pthread_owner(futex) in tids):
+            return Mutex(futex, False, frozenset(wrappers))
+        return None
+
+    def holder_of(self, mutex: Mutex, threads: Iterable[SampledThread]) -> Holder | None:
+        ident = self._owner_ident(mutex.address) if mutex.is_python else None
+        tid = None if mutex.is_python else self._pthread_owner(mutex.address)
+        for thread in threads:
+            if thread.entered is None:
+                thread.entered = self._entered_by(thread)
+            for manager in mutex.managers:
+                if manager in thread.entered:
+                    return Holder(thread.raw.tid, thread.frame_near(thread.entered[manager]))
+            if thread.raw.ident == ident or thread.raw.tid == tid:
+                return thread.as_holder()
+        return None
+
+    def _lock_among(self, slots: list[int], futex: int) -> int | None:
+        """A lock points to its semaphore. Or it is a PyMutex, whose waiters note its address just
+        before their own semaphores."""
+        objects = [*slots, *self._bound_objects(slots)]
+        [parked_on] = self._interpreter.words([max(0, futex - _WORD)])
+        first_fields = self._interpreter.words(objects, self._body)
+        for address, first_field in zip(objects, first_fields, strict=True):
+            if address and (first_field == futex or address + self._body == parked_on):
+                return address
+        return None
+
+    def _owner_ident(self, lock: int) -> int:
+        """An RLock's. A plain Lock has a null there, or something that is no thread's ident."""
+        return self._interpreter.words([lock], self._body + _WORD)[0]
+
+    def _pthread_owner(self, futex: int) -> int | None:
+        data = self._interpreter.read(futex, _PTHREAD_MUTEX.size)
+        state, _, owner = _PTHREAD_MUTEX.unpack(data) if data else (0, 0, 0)
+        return owner if state == _CONTENDED else None
+
+    def _entered_by(self, thread: SampledThread) -> dict[int, int]:
+        """The objects whose `with` blocks the thread is in, each with its frame's depth."""
+        entered: dict[int, int] = {}
+        for depth, instruction in enumerate(thread.instructions):
+            if slots := self._guarded_slots(thread, depth, instruction):
+                # From Python 3.14 the object has a slot of its own, beside its method.
+                entered |= dict.fromkeys([*slots, *self._bound_objects(slots)], depth)
+        entered.pop(0, None)
+        return entered
+
+    def _guarded_slots(self, thread: SampledThread, depth: int, at: Instruction) -> list[int]:
+        count = at.code.guarded_slots(at.offset)
+        return self._slots(thread, depth, at.code.variable_count, count) if count else []
+
+    def _slots(self, thread: SampledThread, depth: int, first: int, count: int) -> list[int]:
+        start = thread.raw.frame(depth)[0] + self._slots_offset + _WORD * first
+        addresses = range(start, start + _WORD * min(count, _MOST_SLOTS), _WORD)
+        return [word & ~3 for word in self._interpreter.words(addresses)]  # Low bits are flags.
+
+    def _bound_objects(self, methods: list[int]) -> list[int]:
+        """Built-in methods and Python's both have their `self` as their second field."""
+        return self._interpreter.words(methods, self._body + _WORD)

@@ -1,0 +1,174 @@
+"""Looking at all the threads of one process."""
+
+import time
+
+from tracereel._collector import procfs
+from tracereel._collector._pool import Pool
+from tracereel._collector.process_ids import ProcessIds
+from tracereel._collector.samplers.stacks._reading import NOT_BLOCKED, Interpreter, Thread
+from tracereel._collector.samplers.stacks.code import Instructions, Torn
+from tracereel._collector.samplers.stacks.locks import Locks, Mutex
+from tracereel._collector.samplers.stacks.reasons import FUTEX_CALLS, reason_of
+from tracereel._collector.samplers.stacks.thread import SampledThread
+from tracereel._collector.samplers.stacks.timeline import Holder, Sighting, Timeline
+
+# With more, a thread that was woken and has not run yet counts as still being in its wait.
+_FEW_THREADS = 16
+
+
+class SampledProcess:
+    def __init__(self, pid: int, pool: Pool, ids: ProcessIds) -> None:
+        self.timeline = Timeline()
+        self.torn = 0
+        #: Why it is not known what its threads wait for, if it is not.
+        self.hidden_calls: OSError | None = None
+        self._pid, self._pool, self._ids = pid, pool, ids
+        self._interpreter = interpreter = Interpreter(pid, pool)
+        self._gil = range(interpreter.layout["gil"], interpreter.layout["gil_end"])
+        self._instructions, self._locks = Instructions(interpreter), Locks(interpreter)
+        #: By the address of their thread state.
+        self._threads: dict[int, SampledThread] = {}
+        self._raw_threads: list[Thread] = []
+        self._by_tid: dict[int, SampledThread] = {}
+        self._gil_waiters: set[SampledThread] = set()
+        self._mutex_waiters: set[SampledThread] = set()
+        self._list_is_stale = True
+        self._idle_cpu_ns: int | None = None
+
+    def tick(self, intervals: int, interval_ns: int) -> None:
+        """Take a sample of each thread. OSError if the process has gone, or may not be read."""
+        if not self._pool.takes_samples:
+            self.stop()
+            return
+        self.timeline.begin_tick(time.monotonic_ns(), intervals)
+        if not self._has_been_idle():
+            self._look(intervals * interval_ns)
+        self.timeline.end_tick()
+
+    def stop(self) -> None:
+        """End all waits, and start afresh at the next tick."""
+        self.timeline.end_waits()
+        self._set_threads({})
+        self._list_is_stale, self._idle_cpu_ns = True, None
+
+    def _has_been_idle(self) -> bool:
+        """One question can save one for each thread."""
+        if len(self._threads) <= _FEW_THREADS:
+            return False
+        before_ns, self._idle_cpu_ns = self._idle_cpu_ns, procfs.cpu_ns(self._pid)
+        return before_ns is not None and before_ns == self._idle_cpu_ns
+
+    def _look(self, weight_ns: int) -> None:
+        if (found := self._interpreter.threads_if_changed(self._list_is_stale)) is not None:
+            self._list_is_stale = False
+            self._set_threads({address: self._thread(address, serial) for address, serial in found})
+        holder_address = self._interpreter.gil_holder() if self._gil_waiters else 0
+        looked = self._interpreter.look(self._raw_threads, len(self._threads) <= _FEW_THREADS)
+        changed = [self._threads[raw.address] for raw in looked]
+        if new := [thread for thread in changed if self._has_just_begun(thread)]:
+            self._interpreter.look([thread.raw for thread in new], True)
+        for thread in changed:
+            self._update(thread, weight_ns)
+        if changed:
+            changed += self._name_lock_holders()
+        if self._gil_waiters:
+            changed += self._name_gil_holder(holder_address or self._interpreter.gil_holder())
+        for thread in changed:
+            self._add_to_timeline(thread)
+
+    def _thread(self, address: int, serial: int) -> SampledThread:
+        known = self._threads.get(address)
+        is_same = known and known.raw.serial == serial and not known.raw.is_gone
+        return known if known and is_same else SampledThread(address, serial)
+
+    def _set_threads(self, threads: dict[int, SampledThread]) -> None:
+        for thread in {*self._threads.values()} - {*threads.values()}:
+            self._forget(thread)
+        self._threads = threads
+        self._raw_threads = [thread.raw for thread in threads.values()]
+
+    def _forget(self, thread: SampledThread) -> None:
+        thread.sighting = None
+        self._gil_waiters.discard(thread)
+        self._mutex_waiters.discard(thread)
+        if self._by_tid.get(thread.raw.tid) is thread:
+            del self._by_tid[thread.raw.tid]
+            self.timeline.end_wait(thread.raw.tid)
+
+    def _has_just_begun(self, thread: SampledThread) -> bool:
+        """If so, get it ready to be looked at."""
+        raw = thread.raw
+        if raw.state_file or raw.is_gone:
+            return False
+        if other := self._by_tid.get(raw.tid):  # Each call from C may get a new thread state.
+            self._forget(other)
+        self._by_tid[raw.tid] = thread
+        folder = f"/proc/{self._ids.proc_id}/task/{self._ids.proc_id_of_thread(raw.tid)}"
+        self.hidden_calls = thread.open_files(folder) or self.hidden_calls
+        return True
+
+    def _update(self, thread: SampledThread, weight_ns: int) -> None:
+        raw = thread.raw
+        if raw.is_gone:
+            self._list_is_stale = True
+            self._forget(thread)
+            return
+        self._gil_waiters.discard(thread)
+        self._mutex_waiters.discard(thread)
+        try:
+            if not raw.is_known:
+                raise Torn
+            thread.update_stack(self._instructions)
+        except Torn:
+            self.torn += 1
+            thread.sighting, self._idle_cpu_ns = None, None
+            return
+        if raw.call == NOT_BLOCKED:
+            thread.sighting = Sighting(thread.stack, "cpu" if thread.lacks_cpu(weight_ns) else None)
+            self._idle_cpu_ns = None
+            return
+        reason = reason_of(raw.call, raw.argument, self._gil)
+        thread.sighting = Sighting(thread.stack, reason)
+        if reason == "gil":
+            self._gil_waiters.add(thread)
+        elif raw.call in FUTEX_CALLS:
+            thread.mutex = self._locks.awaited_by(thread, self._by_tid)
+            if thread.mutex:
+                self._mutex_waiters.add(thread)
+
+    def _name_lock_holders(self) -> list[SampledThread]:
+        """Returns the waiters whose sightings have changed."""
+        holders: dict[Mutex, Holder | None] = {}
+        changed = []
+        for thread in self._mutex_waiters:
+            mutex, old = thread.mutex, thread.sighting
+            assert mutex
+            assert old
+            if mutex not in holders:
+                readable = (other for other in self._by_tid.values() if other.sighting)
+                holders[mutex] = self._locks.holder_of(mutex, readable)
+            if old.lock is None or old.holder != holders[mutex]:
+                thread.sighting = Sighting(old.stack, "lock", mutex.address, holders[mutex])
+                changed.append(thread)
+        return changed
+
+    def _name_gil_holder(self, address: int) -> list[SampledThread]:
+        """Returns the waiters whose sightings have changed."""
+        holding = self._threads.get(address)
+        holder = holding.as_holder() if holding and holding.sighting else None
+        changed = []
+        for thread in self._gil_waiters:
+            assert thread.sighting
+            # One that has just handed the GIL over waits for whoever is about to take it.
+            its_holder = None if thread is holding else holder
+            if thread.sighting.holder != its_holder:
+                thread.sighting = Sighting(thread.stack, "gil", None, its_holder)
+                changed.append(thread)
+        return changed
+
+    def _add_to_timeline(self, thread: SampledThread) -> None:
+        raw = thread.raw
+        if thread.sighting and thread.sighting.stack:
+            self.timeline.add(raw.tid, raw.time_ns, thread.sighting)
+        elif self._by_tid.get(raw.tid) is thread:
+            self.timeline.end_wait(raw.tid)

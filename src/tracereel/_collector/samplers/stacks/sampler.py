@@ -1,0 +1,152 @@
+"""The sampler of stacks, as the collector sees it: it follows processes, and hands over rows."""
+
+import bisect
+import threading
+import time
+from operator import itemgetter
+
+from tracereel._collector import procfs
+from tracereel._collector.process import TracedProcess
+from tracereel._collector.samplers.stacks import refusals
+from tracereel._collector.samplers.stacks.process import SampledProcess
+from tracereel._collector.samplers.stacks.storing import SampleStore
+from tracereel._collector.samplers.stacks.ticker import Ticker
+from tracereel._collector.samplers.stacks.timeline import SampleRow
+from tracereel._collector.tables import Tables
+from tracereel._collector.threads import ThreadStream
+from tracereel._model.rows import Row
+
+_SECOND_NS = 1_000_000_000
+# A wait that goes on is stored again after 1, 2, 4 or more seconds, up to this many, and after no
+# more than a quarter of its length. So an idle thread costs next to nothing.
+_LONGEST_SILENCE = 64
+
+
+class _Followed:
+    def __init__(self, sampled: SampledProcess) -> None:
+        self.sampled = sampled
+        self.is_readable = True
+        #: By inner tid: the threads of the last round, which may have ended since.
+        self.threads: dict[int, ThreadStream] = {}
+
+
+class StackSampler:
+    def __init__(self, tables: Tables, interval_ns: int, forgets: bool) -> None:
+        """`forgets` is whether the start of the file may be cut off."""
+        #: What the system did not allow, as a warning.
+        self.refusal = ""
+        self._interval_ns = interval_ns
+        self._store = SampleStore(tables, interval_ns, forgets)
+        self._ticker = Ticker(interval_ns, self._tick)
+        self._followed: dict[TracedProcess, _Followed] = {}
+        self._lock = threading.Lock()
+        self._torn = 0
+        self._second = time.monotonic_ns() // _SECOND_NS
+
+    def follow(self, process: TracedProcess) -> None:
+        pool, ids = process.pool, process.ids
+        if not pool or not ids or pool.is_idle:
+            return
+        if not ids.pid or not procfs.status(ids.proc_id):
+            if not procfs.numbers_in("self/task"):  # Else it has ended already.
+                self.refusal = self.refusal or refusals.explain_unfound(pool.pid)
+            return
+        with self._lock:
+            self._followed[process] = _Followed(SampledProcess(ids.pid, pool, ids))
+        self._ticker.wake()
+
+    def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
+        if is_last:
+            self._ticker.close()
+        if self._ticker.failure:
+            raise self._ticker.failure
+        self._take_rows(drained_ns, is_last or self._store.is_wanted_whole)
+
+    def live_tracks(self) -> list[Row]:
+        return [t.track for followed in self._followed.values() for t in followed.threads.values()]
+
+    def store_all_in_next_round(self) -> None:
+        """For a reader of the file as it then is."""
+        self._store.is_wanted_whole = True
+
+    def begin_new_file(self) -> None:
+        """Between rounds: from now on, chunks must not depend on earlier ones."""
+        self._store.begin_new_file()
+
+    def metadata(self, with_counts: bool = False) -> dict[str, object]:
+        found: dict[str, object] = {"interval_ns": self._interval_ns}
+        if with_counts:
+            found |= {"taken": self._store.taken, "torn": self._torn, "missed": self._ticker.missed}
+        return {"sampling": found | {"refusal": self.refusal} if self.refusal else found}
+
+    def close(self) -> None:
+        self._ticker.close()
+        self._followed.clear()
+
+    def _tick(self, intervals: int) -> bool:
+        with self._lock:
+            for process, followed in self._followed.items():
+                if followed.is_readable:
+                    try:
+                        followed.sampled.tick(intervals, self._interval_ns)
+                    except OSError as error:
+                        self._give_up(process, followed, error)
+            return bool(self._followed)
+
+    def _give_up(self, process: TracedProcess, followed: _Followed, error: OSError) -> None:
+        followed.is_readable = False
+        followed.sampled.stop()
+        ids = process.ids
+        if not isinstance(error, ProcessLookupError) and ids and ids.proc_id and ids.is_alive():
+            may_look = procfs.may_look_at(ids.proc_id)
+            refusal = refusals.explain_unreadable(error, process.state.pid, may_look)
+            self.refusal = self.refusal or refusal
+
+    def _take_rows(self, drained_ns: int, takes_all: bool) -> None:
+        second, last_second = time.monotonic_ns() // _SECOND_NS, self._second
+        self._second = second
+        began_after_ns = 0 if takes_all else _stored_waits_began_after(last_second, second)
+        taken = []
+        with self._lock:
+            for process, followed in list(self._followed.items()):
+                sampled, is_over = followed.sampled, process.is_ending
+                if is_over:
+                    sampled.stop()
+                    del self._followed[process]
+                elif takes_all or second > last_second:
+                    sampled.timeline.store_waits(began_after_ns)
+                rows, later = sampled.timeline.rows, []
+                if not is_over and not takes_all:  # Their threads' events have not been read yet.
+                    later = [row for row in rows if row[1] > drained_ns]
+                    rows = [row for row in rows if row[1] <= drained_ns]
+                sampled.timeline.rows = later
+                taken.append((process, followed, rows))
+                self._torn, sampled.torn = self._torn + sampled.torn, 0
+                if sampled.hidden_calls and not self.refusal:
+                    self.refusal = refusals.explain_hidden_calls(sampled.hidden_calls)
+        for process, followed, rows in taken:
+            self._put_on_tracks(process, followed, rows)
+        self._store.end_round(second > last_second or takes_all)
+
+    def _put_on_tracks(
+        self, process: TracedProcess, followed: _Followed, rows: list[SampleRow]
+    ) -> None:
+        """A thread that has sent no event has no track, and its samples are left out."""
+        recent = {t.inner_tid: t for t in process.threads.recent().values() if t.inner_tid}
+        threads = followed.threads | recent
+        followed.threads = recent
+
+        def track_at(tid: int, time_ns: int) -> int | None:
+            if not (thread := threads.get(tid)):
+                return None
+            switches = thread.switches
+            index = bisect.bisect(switches, time_ns, key=itemgetter(0)) if switches else 0
+            return switches[index - 1][1] if index else thread.stack.track
+
+        self._store.add(rows, track_at)
+
+
+def _stored_waits_began_after(last_second: int, second: int) -> int:
+    """All waits keep to the same beat, so that they share a chunk."""
+    beat = 1 << max(0, (last_second ^ second).bit_length() - 1)
+    return 0 if beat >= _LONGEST_SILENCE else (second - 8 * beat) * _SECOND_NS

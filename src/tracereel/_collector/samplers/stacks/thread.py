@@ -1,0 +1,106 @@
+"""One sampled thread: its stack, and whether it had a CPU."""
+
+import os
+from typing import TYPE_CHECKING
+
+from tracereel._collector.descriptors import is_one_of_the_last
+from tracereel._collector.samplers.stacks._reading import ProcFile, Thread
+from tracereel._collector.samplers.stacks.code import Frame, Instruction, Instructions
+from tracereel._collector.samplers.stacks.timeline import Holder, Sighting, Stack
+from tracereel._collector.tables import Site
+
+if TYPE_CHECKING:
+    from tracereel._collector.samplers.stacks.locks import Mutex
+
+#: The root of a stack that was too deep to be read whole.
+_DEEPER = Frame(Site("(outer frames)", None, None, None, None, None), 0)
+# The kernel adds to a running thread's time at each tick of its own, at least 100 times a second.
+_LONGEST_KERNEL_TICK_NS = 11_000_000
+_MOST_OWED_INTERVALS = 3
+# The collector's other work needs descriptors more, however many the system allows.
+_MOST_DESCRIPTORS = 8192
+
+
+class SampledThread:
+    def __init__(self, address: int, serial: int) -> None:
+        self.raw = Thread(address, serial)
+        #: For each of its frames, outermost first, hidden ones too.
+        self.instructions: list[Instruction] = []
+        #: None if the last look at it was torn.
+        self.sighting: Sighting | None = None
+        self.stack: Stack = ()
+        self.mutex: Mutex | None = None
+        #: What `Locks` has found in its frames, until it runs again.
+        self.entered: dict[int, int] | None = None
+        self._is_out_of_step = False
+        self._running_ns = self._queued_ns = self._progress_ns = 0
+        #: Its time in the queue for a CPU that no sample has been labelled for.
+        self._owed_ns = 0
+
+    def open_files(self, folder: str) -> OSError | None:
+        """Returns why the system calls of this thread cannot be seen, if they cannot."""
+        self.raw.times_file = _open(f"{folder}/schedstat")
+        try:
+            with open(f"{folder}/syscall", "rb", buffering=0) as file:
+                file.read()
+        except OSError as error:
+            self.raw.state_file = _open(f"{folder}/stat")
+            return error if self.raw.state_file else None  # Else the thread has ended.
+        self.raw.state_file = _open(f"{folder}/syscall")
+        return None
+
+    def update_stack(self, known: Instructions) -> None:
+        """Follow the last look at its frames. Raises Torn."""
+        kept, keys = self.raw.take_changes(self._is_out_of_step)
+        self.entered = None
+        if not keys and kept == len(self.instructions):
+            return
+        self._is_out_of_step = True
+        changed = [
+            known.get(key) or known.add(*key, *self.raw.frame(depth)[1:])
+            for depth, key in enumerate(keys, kept)
+        ]
+        self._is_out_of_step = False
+        self.instructions[kept:] = changed
+        frames = [instruction.frame for instruction in self.instructions if instruction.frame]
+        self.stack = (_DEEPER, *frames) if self.raw.is_cut else tuple(frames)
+
+    def frame_near(self, depth: int) -> Frame | None:
+        """The frame at this depth, or its nearest caller that is not hidden."""
+        return next((at.frame for at in self.instructions[depth::-1] if at.frame), None)
+
+    def as_holder(self) -> Holder:
+        return Holder(self.raw.tid, self.stack[-1] if self.stack else None)
+
+    def lacks_cpu(self, weight_ns: int) -> bool:
+        """Whether a thread that is not blocked counts as waiting for a CPU in this sample.
+
+        The kernel tells only afterwards how long a thread has waited. So a long wait shows by the
+        thread making no progress, and short ones are made up for by the next samples.
+        """
+        raw, was_blocked = self.raw, self.sighting and self.sighting.reason not in (None, "cpu")
+        has_stood_still = raw.running_ns == self._running_ns and raw.running_ns > 0
+        if not has_stood_still:
+            owed_ns = self._owed_ns + raw.queued_ns - self._queued_ns if self._running_ns else 0
+            self._owed_ns = min(max(owed_ns, -weight_ns), _MOST_OWED_INTERVALS * weight_ns)
+            self._running_ns, self._queued_ns = raw.running_ns, raw.queued_ns
+            self._progress_ns = raw.time_ns
+        elif was_blocked:
+            self._progress_ns = raw.time_ns
+        is_stuck = raw.time_ns - self._progress_ns > _LONGEST_KERNEL_TICK_NS
+        if is_stuck or 2 * self._owed_ns > weight_ns:
+            self._owed_ns -= weight_ns
+            return True
+        return False
+
+
+def _open(path: str) -> ProcFile | None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    except OSError:
+        return None
+    # Half of the descriptors are left to others. Opening the file each time is only slower.
+    if descriptor > _MOST_DESCRIPTORS or is_one_of_the_last(2 * descriptor):
+        os.close(descriptor)
+        descriptor = -1
+    return ProcFile(path.encode(), descriptor)
