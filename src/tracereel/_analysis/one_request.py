@@ -6,16 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.stretches import Stretch, stretch_of
+from tracereel._analysis.own_code.roles import OUTSIDE
+from tracereel._analysis.rooting import rooted
+from tracereel._analysis.stretches import Stretch, overlaps, stretch_of
 from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy, zone_columns
 from tracereel._model.rows import TimeRange
+from tracereel._model.samples import cut_rows, stacks_of
 from tracereel._model.schemas import SCHEMAS, with_columns
 from tracereel._model.selection import Selection
-from tracereel._model.source import Source, ZonePreview
+from tracereel._model.source import Source, ZonePreview, times_of
 
 
 class OneRequest(Selection):
-    """The zones that ran for it, on any thread, without those of other requests in between."""
+    """The zones and samples of its work, on any thread, without other requests' in between."""
 
     def __init__(self, source: Source, id_: int, window: TimeRange) -> None:
         self._id = id_
@@ -29,6 +32,8 @@ class OneRequest(Selection):
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "zones":
             return filter(len, map(self._as_roots, self._source.batches(table, self._window)))
+        if table == "samples":
+            return filter(len, map(self._its_samples, super().read_changed(table, window)))
         if table == "requests" or "request" in SCHEMAS[table].names:
             return filter(len, map(self._its_rows, self._source.batches(table, self._window)))
         return super().read_changed(table, window)
@@ -57,3 +62,30 @@ class OneRequest(Selection):
         rows = np.flatnonzero(stretches >= 0)
         depths = to_numpy(batch["depth"])[rows] - self._least_depths[stretches[rows]]
         return with_columns(take(batch, rows), depth=to_arrow(depths))
+
+    @functools.cached_property
+    def _roots(self) -> NumpyArray:
+        """The outermost zones of each stretch, each as `stretch << 32 | site`."""
+        found = [np.zeros(0, np.int64)]
+        for zones in self.batches("zones"):
+            roots = filter_rows(zones, to_numpy(zones["depth"]) == 0)
+            stretches = self._stretches_of(roots).astype(np.int64)
+            found.append(np.unique(stretches << 32 | to_numpy(roots["site"])))
+        return np.concatenate(found)
+
+    @functools.cached_property
+    def _outside_sites(self) -> NumpyArray:
+        categories = self._source.table("sites")["category"].to_pylist()
+        return np.flatnonzero([category == OUTSIDE for category in categories])
+
+    def _its_samples(self, samples: pa.RecordBatch) -> pa.RecordBatch:
+        tracks = to_numpy(samples["track"], -1)
+        samples = cut_rows(samples, *overlaps(self._stretches, tracks, *times_of(samples)))
+        tracks, moments = to_numpy(samples["track"], -1), to_numpy(samples["ts_ns"], 0)
+        stretches = stretch_of(self._stretches, tracks, moments).astype(np.int64)
+        stacks = stacks_of(samples)
+        is_root = np.isin(stretches[stacks.rows] << 32 | stacks.sites, self._roots)
+        # The framework's work has no zone here if it is hidden, or folded into an older zone.
+        is_framework = stacks.innermost(~np.isin(stacks.sites, self._outside_sites)) < 0
+        has_no_zones = ~np.isin(stretches, self._roots >> 32)
+        return rooted(samples, stacks, is_root, is_framework | has_no_zones)

@@ -30,6 +30,8 @@ class Slowest(NamedTuple):
     depth: int = 0
     #: The `id` of a request.
     request: int | None = None
+    #: That of a zone.
+    site: int = -1
 
     @property
     def window(self) -> TimeRange:
@@ -132,7 +134,8 @@ def _long_zones(source: Source, wanted: str) -> Iterator[Slowest]:
             row = rows[np.lexsort((zones.depth[rows], zones.start_ns[rows]))[0]]
             numbers = (zones.start_ns, zones.dur_ns, zones.track, zones.depth)
             name = batch["name"][row].as_py() or sites[zones.site[row]]
-            yield Slowest(name, *(int(column[row]) for column in numbers))
+            start_ns, dur_ns, track, depth = (int(column[row]) for column in numbers)
+            yield Slowest(name, start_ns, dur_ns, track, depth, site=int(zones.site[row]))
 
 
 def _long_frames(source: Source, wanted: str) -> Iterator[Slowest]:
@@ -165,13 +168,18 @@ def _is_named(names: pa.Array, wanted: str) -> NumpyArray:
 
 
 class _OneZone(Selection):
-    """A zone, as the root of those inside it, and its track's other rows of that time."""
+    """A zone, as the root of its zones and samples, and its track's other rows of that time."""
 
     def __init__(self, source: Source, track: int, root: Slowest) -> None:
         super().__init__(source, root.window, [track])
         self._track, self._root = track, root
 
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        if table == "samples":
+            from tracereel._analysis.rooting import CallRoot
+
+            root = CallRoot(self._source, self._root.site)
+            return filter(len, map(root.apply, super().read_changed(table, window)))
         if table != "zones":
             return super().read_changed(table, window)
         return filter(len, map(self._inside, self._source.batches(table, self._root.window)))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray, take, to_arrow, to_numpy
-from tracereel._model.rows import TimeRange
+from tracereel._model.rows import Row, TimeRange
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import times_of
 
@@ -17,15 +17,39 @@ from tracereel._model.source import times_of
 NATIVE = "native"
 
 
+def is_native_frame(site: Row) -> bool:
+    """A mark that C code makes has the same category, and is told apart by having a line."""
+    return site["category"] == NATIVE and site["line"] is None
+
+
 def counts_of(samples: pa.RecordBatch) -> NumpyArray:
     """How many samples each row stands for."""
-    return np.maximum(1, to_numpy(samples["count"], 1))
+    return to_numpy(samples["count"], 1).clip(min=1)
 
 
 def weights_of(samples: pa.RecordBatch, interval_ns: int = 0) -> NumpyArray:
     """The time that each row stands for. Where that is not stated, `interval_ns` a sample."""
     stated = to_numpy(samples["weight_ns"], -1)
     return np.where(stated < 0, counts_of(samples) * interval_ns, stated)
+
+
+def has_reason(samples: pa.RecordBatch, *reasons: str) -> NumpyArray:
+    """For each row, whether it waited for one of these."""
+    if samples["reason"].null_count == len(samples):
+        return np.zeros(len(samples), np.bool_)
+    encoded = samples["reason"].dictionary_encode(null_encoding="encode")
+    is_wanted = np.array([known in reasons for known in encoded.dictionary.to_pylist()], np.bool_)
+    return is_wanted.take(to_numpy(encoded.indices))
+
+
+def waits_for_mutex(samples: pa.RecordBatch) -> NumpyArray:
+    """The other waits for a `lock` are waits to be notified, as for a queue or a thread's end."""
+    return has_reason(samples, "lock") & to_numpy(samples["lock"].is_valid())
+
+
+def waits_for_outside(samples: pa.RecordBatch) -> NumpyArray:
+    """Whether a thread waited for something to happen, and not for its turn to go on."""
+    return has_reason(samples, "lock", "io", "sleep", "other") & ~waits_for_mutex(samples)
 
 
 def cut_to_range(samples: pa.RecordBatch, window: TimeRange) -> pa.RecordBatch:
@@ -119,6 +143,11 @@ class Stacks(NamedTuple):
         offsets = np.append(0, np.cumsum(is_kept))[self.offsets]
         return Stacks(offsets, self.sites[is_kept], self.lines[is_kept])
 
+    def among(self, site_count: int) -> "Stacks":
+        """Without the frames whose sites are not defined, as in a damaged file."""
+        is_known = (self.sites >= 0) & (self.sites < site_count)
+        return self if is_known.all() else self.only(is_known)
+
 
 def stacks_of(batch: pa.RecordBatch) -> Stacks:
     """A null stack is empty. Lines count only where there is one for each frame."""
@@ -149,21 +178,22 @@ def _flatten(lists: pa.Array) -> tuple[NumpyArray, NumpyArray]:
     if lists.null_count == len(lists):
         return np.zeros(len(lists), np.int32), np.zeros(0, np.int32)
     if lists.null_count:
-        return to_numpy(lists.value_lengths(), 0), to_numpy(lists.flatten(), 0)
+        return to_numpy(lists.value_lengths(), 0), to_numpy(lists.flatten(), -1)
     offsets = to_numpy(lists.offsets)
-    return np.diff(offsets), to_numpy(lists.values, 0)[offsets[0] : offsets[-1]]
+    return np.diff(offsets), to_numpy(lists.values, -1)[offsets[0] : offsets[-1]]
 
 
 class SiteLines:
     """Tells where stacks were in their source code. It takes the table `sites`."""
 
     def __init__(self, sites: pa.Table) -> None:
-        self.is_native = np.array([c == NATIVE for c in sites["category"].to_pylist()], np.bool_)
-        self._lines = np.array([line or 0 for line in sites["line"].to_pylist()], np.int64)
+        rows = sites.select(["category", "line"]).to_pylist()
+        self.is_native = np.array(list(map(is_native_frame, rows)), np.bool_)
+        self._lines = np.array([row["line"] or 0 for row in rows], np.int64)
 
     def running(self, batch: pa.RecordBatch) -> Stacks:
         """The batch's stacks. In a row without `lines`, as Tracy's are, each site is one line."""
-        stacks = stacks_of(batch)
+        stacks = stacks_of(batch).among(len(self._lines))
         if not batch["lines"].null_count:
             return stacks
         is_unstated = np.repeat(to_numpy(batch["lines"].is_null()), stacks.depths)

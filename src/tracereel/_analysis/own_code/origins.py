@@ -64,6 +64,14 @@ class Origins:
             module = next((n for n in names if _matches(self._exclude, "", [n])), None)
         return Origin(not is_excluded and (is_included or not module), module or names[-1])
 
+    def of_binary(self, path: str) -> Origin:
+        """For a frame of machine code in a library. Only `include` makes it own code."""
+        is_included = _matches(self._include, path, [])
+        is_excluded = _matches(self._exclude, path, [])
+        self.has_included |= is_included
+        self.has_excluded |= is_excluded
+        return Origin(is_included and not is_excluded, "")
+
     def _library_module(self, path: str) -> str | None:
         if frozen := _FROZEN.fullmatch(path):
             return frozen[1]

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import os
 import re
 from collections.abc import Iterable
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from tracereel._analysis.own_code import known_functions as known
 from tracereel._analysis.own_code.origins import Origin, Origins
+from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row
+from tracereel._model.samples import is_native_frame
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
 from tracereel._util.ids import Interner
@@ -22,6 +25,9 @@ LIBRARY, WAIT, IMPORT, OUTSIDE, IDLE = "library", "wait", "import", "outside", "
 _GREYS = {IDLE: 0xD8D8D8, OUTSIDE: 0xB8B8B8}
 _DATACLASS_PREFIX = "__create_fn__.<locals>."
 _IMPORTING = ("importlib", "zipimport")
+# Tracy gives a sampled frame its binary as the category.
+_SYSTEM_BINARY = re.compile(r"<kernel>|\[vdso\]|(?:/usr)?/lib(?:32|64)?/.*")
+_SYSTEM_SOURCE = re.compile(r"/usr/(?:local/)?include/|/usr/lib/gcc/|/rustc/")
 _SCRIPT = re.compile(r"(?:.*/)?bin/[^/.]+(?:\.\d+)?")
 
 
@@ -72,16 +78,26 @@ class Roles:
             for site, origin in zip(stored, self._origins, strict=True)
         ]
         self.has_own_code = any(origin.is_own for origin in self._origins)
-        self.has_libraries = not all(origin.is_own for origin in self._origins)
+        is_library = np.array([not origin.is_own for origin in self._origins], np.bool_)
+        is_binary = np.array([_binary_of(site) is not None for site in stored], np.bool_)
+        #: Whether zones may be a library's, and whether frames of machine code are.
+        self.has_libraries = bool((is_library & ~is_binary).any())
+        self.has_binary_libraries = bool((is_library & is_binary).any())
+        is_native = np.array(list(map(is_native_frame, stored)), np.bool_)
+        #: By site. These count as part of the Python line that called them.
+        self.is_native_library = is_library & is_native
         self.sites = [self._renamed(site) for site in stored]
         self._added = Interner[tuple[str, str]](len(stored), self._add_site)
         self.outside_site = self._added[OUTSIDE_NAME, OUTSIDE]
         self.idle_site = self._added[IDLE_NAME, IDLE]
         self.unnamed_import_site = self._added["import", IMPORT]
         names_imports = not source.row_count("imports")
-        rows = [self._for_folding(site, names_imports) for site in stored]
         #: A row for each stored site, as `Folder` takes them.
-        self.table = np.array(rows, np.int32).reshape(-1, 3)
+        self.table = self._table(stored, names_imports)
+        #: For `stacks`, whose imports can only be named after the code of their modules.
+        self.table_without_moments = self.table
+        if not names_imports and source.row_count("stacks"):
+            self.table_without_moments = self._table(stored, names_imports=True)
 
     def role_of(self, site: int) -> Role:
         return Role(self.table[site, 0])
@@ -98,6 +114,8 @@ class Roles:
             return self.origins.of(file, is_launcher)
 
         def of_site(site: Row) -> Origin:
+            if (binary := _binary_of(site)) is not None:
+                return self.origins.of_binary(binary)
             if _is_built_in(site):
                 return Origin(False, "")
             is_mark = self._is_recording and site["name"] != site["function"]
@@ -110,7 +128,7 @@ class Roles:
 
     def _renamed(self, site: Row) -> Row:
         origin, function = self._origins[site["id"]], self.functions[site["id"]]
-        if origin.is_own or site["category"] == "gc":
+        if origin.is_own or site["category"] == "gc" or is_native_frame(site):
             return site
         short = _function_of(site).removeprefix(_DATACLASS_PREFIX)
         name = f"{origin.package}: {short}" if origin.module else site["name"]
@@ -125,6 +143,10 @@ class Roles:
         color = _GREYS.get(category)
         self.sites.append(empty | {"id": id_, "name": name, "category": category, "color": color})
 
+    def _table(self, sites: list[Row], names_imports: bool) -> NumpyArray:
+        rows = [self._for_folding(site, names_imports) for site in sites]
+        return np.array(rows, np.int32).reshape(-1, 3)
+
     def _for_folding(self, site: Row, names_imports: bool) -> tuple[int, int, int]:
         id_, role = site["id"], self._role(site)
         origin, shown_as, import_site = self._origins[id_], id_, -1
@@ -132,6 +154,8 @@ class Roles:
             shown_as = self.unnamed_import_site
         elif self.functions[id_] in known.HAND_ON and self.has_own_code:
             shown_as = self.outside_site
+        elif self.is_native_library[id_] and site["file"]:
+            shown_as = self._added[os.path.basename(site["file"]), LIBRARY]
         elif not self.has_own_code and origin.module:
             shown_as = self._added[origin.package, LIBRARY]
         if names_imports and _function_of(site) == "<module>" and origin.module:
@@ -157,6 +181,14 @@ def _is_built_in(site: Row) -> bool:
     """VizTracer gives all calls the category FEE, and PyTorch names a built-in by its repr."""
     is_named_so = site["category"] == "python_function" and site["name"].startswith("<built-in ")
     return not site["file"] and (is_named_so or site["category"] in ("builtin", "gc", "FEE", "fee"))
+
+
+def _binary_of(site: Row) -> str | None:
+    """If the site is a sampled frame of a library's machine code, the path that tells so."""
+    category, file = str(site["category"] or ""), str(site["file"] or "")
+    if is_native_frame(site) or ("/" in category and _SYSTEM_SOURCE.match(file)):
+        return file
+    return category if _SYSTEM_BINARY.fullmatch(category) else None
 
 
 def _function_of(site: Row) -> str:

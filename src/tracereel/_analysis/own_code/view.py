@@ -1,26 +1,27 @@
-"""A trace in which each library call that own code made is one zone."""
+"""A trace in which each library call that own code made is one zone, and one frame of a stack."""
 
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.own_code._folding import Folder, Straddlers
+from tracereel._analysis.own_code.imports import Imports
 from tracereel._analysis.own_code.roles import Roles
+from tracereel._analysis.own_code.stacks import StackFolder
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import (
     ZONE_TEXTS,
-    NumpyArray,
     filter_rows,
     new_zone_columns,
     to_arrow,
-    to_numpy,
     zone_batch,
     zone_columns,
 )
-from tracereel._model.rows import TimeRange, ZoneColumns
+from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import SCHEMAS, batch_from_rows, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._model.wrapper import SourceWrapper
@@ -36,8 +37,11 @@ class OwnCode(SourceWrapper):
         self, source: Source, include: Sequence[str] = (), exclude: Sequence[str] = ()
     ) -> None:
         self.roles = roles = Roles(source, include, exclude)
-        super().__init__(source, ("zones", "sites") if roles.has_libraries else ())
-        self._imports = _Imports(source, roles)
+        changed = ["zones"] if roles.has_libraries else []
+        if roles.has_libraries or roles.has_binary_libraries:
+            changed += ["sites", "samples", "stacks"]
+        super().__init__(source, changed)
+        self._imports = Imports(source, roles)
         #: For each way to read the whole trace, since each may cut it into other batches.
         self._straddlers: dict[str, Straddlers] = {}
         if include and not roles.origins.has_included:
@@ -48,6 +52,9 @@ class OwnCode(SourceWrapper):
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "sites":
             return iter([batch_from_rows(SCHEMAS["sites"], self.roles.sites)])
+        if table in ("samples", "stacks"):
+            folder, batches = StackFolder(self.roles, self._imports), self._source.batches
+            return chain.from_iterable(map(folder.fold, cancellable(batches(table, window))))
         if window is None:
             return self._fold_whole("batches", functools.partial(self._source.batches, "zones"))
         read = functools.partial(self._touching, window)
@@ -57,6 +64,10 @@ class OwnCode(SourceWrapper):
         if not self.roles.has_libraries:
             return super().zone_times()
         return self._fold_whole("times", self._source.zone_times)
+
+    def row_count(self, table: str) -> int:
+        is_kept_whole = table in ("samples", "stacks")
+        return self._source.row_count(table) if is_kept_whole else super().row_count(table)
 
     def time_range(self) -> TimeRange | None:
         return self._source.time_range()  # The outermost zones all stay.
@@ -108,35 +119,3 @@ def _find_straddlers(read: _Read) -> Straddlers:
         straddlers.add(zone_columns(batch))
     straddlers.finish()
     return straddlers
-
-
-class _Imports:
-    """The table `imports`, which knows the module that each of importlib's zones loaded."""
-
-    def __init__(self, source: Source, roles: Roles) -> None:
-        self._unnamed_site = roles.unnamed_import_site
-        #: For each track: the imports' starts in order, and their sites.
-        self._by_track: dict[int, tuple[NumpyArray, NumpyArray]] = {}
-        columns = []
-        for batch in source.batches("imports"):
-            names = batch["name"].dictionary_encode(null_encoding="encode")
-            sites = np.array([roles.import_site(name) for name in names.dictionary.to_pylist()])
-            times = to_numpy(batch["track"], -1), to_numpy(batch["start_ns"], 0)
-            columns.append(np.stack([*times, sites.take(to_numpy(names.indices))]))
-        if columns:
-            tracks, starts, sites = np.hstack(columns)
-            for track in np.unique(tracks).tolist():
-                rows = np.flatnonzero(tracks == track)
-                rows = rows[np.argsort(starts[rows], kind="stable")]
-                self._by_track[track] = starts[rows], sites[rows]
-
-    def name_zones(self, zones: ZoneColumns) -> None:
-        """Give each import's zone the site of the first import that begins in it."""
-        unnamed = np.flatnonzero(zones.site == self._unnamed_site)
-        for track in self._by_track.keys() & set(zones.track[unnamed].tolist()):
-            starts, sites = self._by_track[track]
-            rows = unnamed[zones.track[unnamed] == track]
-            found = np.searchsorted(starts, zones.start_ns[rows]).clip(max=len(starts) - 1)
-            offsets = starts[found] - zones.start_ns[rows]
-            is_inside = (offsets >= 0) & (offsets <= zones.dur_ns[rows])
-            zones.site[rows[is_inside]] = sites[found[is_inside]]

@@ -1,0 +1,54 @@
+"""Making a call the outermost frame of the samples that were taken during it."""
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._analysis.own_code.roles import IMPORT, LIBRARY, OUTSIDE, WAIT
+from tracereel._model.columns import NumpyArray, filter_rows
+from tracereel._model.rows import Row
+from tracereel._model.samples import Stacks, stacks_of, with_stacks
+from tracereel._model.source import Source
+
+_FOLDED_CALLS = (LIBRARY, WAIT, IMPORT, OUTSIDE)
+
+
+def rooted(
+    samples: pa.RecordBatch, stacks: Stacks, is_root: NumpyArray, may_lack_root: NumpyArray | bool
+) -> pa.RecordBatch:
+    """Cut off the callers of each stack's outermost root. `is_root` is by frame.
+
+    A stack is read a moment after its time, so one without a root has strayed in, and is dropped.
+    """
+    roots = stacks.outermost(is_root)
+    last_kept = np.where(roots < 0, len(stacks.sites), roots)[stacks.rows]
+    inside = stacks.only(np.arange(len(stacks.sites)) <= last_kept)
+    return filter_rows(with_stacks(samples, inside), (roots >= 0) | may_lack_root)
+
+
+class CallRoot:
+    """Finds the frame of a zone's site. For a mark, that is the function which it is in."""
+
+    def __init__(self, source: Source, site_id: int) -> None:
+        sites = source.table("sites").to_pylist()
+        site, is_recording = sites[site_id], source.checked_metadata.python is not None
+        is_function = site["file"] and site["function"] in (None, site["name"])
+        is_call = (is_function and not site["category"]) or site["category"] in _FOLDED_CALLS
+        #: A mark may outlive its function, and a C++ function may have been inlined.
+        self._may_be_missing = not (is_recording and is_call)
+        self._site = site_id
+        self._holding_sites = [other["id"] for other in sites if _holds(other, site)]
+
+    def apply(self, samples: pa.RecordBatch) -> pa.RecordBatch:
+        stacks = stacks_of(samples)
+        if not (is_root := stacks.sites == self._site).any():
+            is_root = np.isin(stacks.sites, self._holding_sites)
+        return rooted(samples, stacks, is_root, self._may_be_missing)
+
+
+def _holds(frame: Row, mark: Row) -> bool:
+    """A C++ frame's name has its scope and its parameters, and its file may be spelled longer."""
+    if not (frame["file"] and mark["file"] and mark["function"]):
+        return False
+    name = (frame["function"] or frame["name"] or "").partition("(")[0]
+    is_named_so = name == mark["function"] or name.endswith(f"::{mark['function']}")
+    return is_named_so and bool(frame["file"].endswith(mark["file"]))
