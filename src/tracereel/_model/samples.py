@@ -44,7 +44,7 @@ def has_reason(samples: pa.RecordBatch, *reasons: str) -> NumpyArray:
 
 def waits_for_mutex(samples: pa.RecordBatch) -> NumpyArray:
     """The other waits for a `lock` are waits to be notified, as for a queue or a thread's end."""
-    return has_reason(samples, "lock") & to_numpy(samples["lock"].is_valid())
+    return np.where(to_numpy(samples["lock"].is_valid()), has_reason(samples, "lock"), False)
 
 
 def waits_for_outside(samples: pa.RecordBatch) -> NumpyArray:
