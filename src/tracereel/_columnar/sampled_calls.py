@@ -15,8 +15,10 @@ from tracereel._columnar._calls import CallTree
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.call_paths import finished_paths
 from tracereel._columnar.keys import FunctionKeys
+from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row, ZoneColumns
+from tracereel._model.samples import counts_of, weights_of
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
 
@@ -50,6 +52,11 @@ class Stretches(NamedTuple):
         lengths, own = edges[self.last_rows + 1] - starts, own[:-1]
         tracks, finished = np.zeros(rows, np.int32), np.ones(rows, np.uint8)
         return ZoneColumns(rows, tracks, self.keys, starts, lengths, own, self.depths, finished)
+
+
+def check_profile_table(of: str | None) -> None:
+    if of not in (None, "zones", "samples"):
+        raise UsageError(f"`of` must be zones or samples here, not {of!r}")
 
 
 def has_only_samples(source: Source) -> bool:
@@ -135,7 +142,7 @@ def _stretches_of(batch: pa.RecordBatch, keys: NumpyArray, rows: NumpyArray) -> 
     innermost = np.full(len(batch), -1)
     innermost[sampled] = by_depth[np.searchsorted(ends, (lengths[sampled] - 1) << 32 | sampled)]
     return Stretches(
-        to_numpy(batch["count"], 1),
+        counts_of(batch),
         _weights(batch, is_same_track),
         to_numpy(batch["waiting"], False),
         innermost,
@@ -151,4 +158,4 @@ def _weights(batch: pa.RecordBatch, is_same_track: NumpyArray) -> NumpyArray:
     usual_ns = 0
     if batch["weight_ns"].null_count and is_same_track.any():
         usual_ns = int(np.median(np.diff(to_numpy(batch["ts_ns"], 0))[is_same_track]))
-    return to_numpy(batch["weight_ns"], usual_ns)
+    return weights_of(batch, usual_ns)

@@ -85,11 +85,18 @@ class _TracyOptions(_CompressionOptions, total=False):
     ]
 
 
+class _OfOptions(TypedDict, total=False):
+    of: Annotated[
+        str | None,
+        Option("zones|samples", "For .folded, .pstats, .json and .pftrace: write only these."),
+    ]
+
+
 class ReaderOptions(_CtfOptions, _OneprofOptions):
     """Those of all readers."""
 
 
-class WriterOptions(_TracyOptions):
+class WriterOptions(_TracyOptions, _OfOptions):
     """Those of all writers."""
 
 
@@ -113,11 +120,11 @@ FORMATS = (
     Format("parquet", "_parquet", (".parquet",)),
     Format("ctf", "ctf", (), reader_options=_CtfOptions),
     Format("easy_profiler", "_easy_profiler", (".prof",)),
-    Format("chrome", "_chrome", (".json", ".json.gz")),
-    Format("perfetto", "_perfetto", (".pftrace", ".perfetto-trace")),
+    Format("chrome", "_chrome", (".json", ".json.gz"), writer_options=_OfOptions),
+    Format("perfetto", "_perfetto", (".pftrace", ".perfetto-trace"), writer_options=_OfOptions),
     Format("oneprof", "oneprof", (), reader_options=_OneprofOptions),
-    Format("pstats", "_pstats", (".pstats",), is_readable=False),
-    Format("folded", "_folded", (".folded",), is_readable=False),
+    Format("pstats", "_pstats", (".pstats",), is_readable=False, writer_options=_OfOptions),
+    Format("folded", "_folded", (".folded",), is_readable=False, writer_options=_OfOptions),
 )
 READER_OPTIONS, WRITER_OPTIONS = options_of(ReaderOptions), options_of(WriterOptions)
 

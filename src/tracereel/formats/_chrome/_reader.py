@@ -22,6 +22,7 @@ from tracereel.formats._chrome import _splitter, mending
 from tracereel.formats._chrome.backslashes import Backslashes
 from tracereel.formats._chrome.blocks import Block, Scanner, as_utf8, distinct_values, parse_json
 from tracereel.formats._chrome.outline import MOST_SURROUNDING_BYTES, Outline, find_events
+from tracereel.formats._chrome.profile_events import NOTE
 from tracereel.formats._chrome.python_names import with_source_place
 from tracereel.formats._chrome.rare_members import RareMembers
 from tracereel.formats._chrome.skipped import SkipCounter
@@ -30,6 +31,7 @@ from tracereel.formats._chrome.threads import ThreadKey, Threads, parse_id
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.events import Events, Label, Phases
 from tracereel.formats._shared.trace_events.importer import EventImporter
+from tracereel.formats._shared.trace_events.profiles import read_note
 from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 _SKIPPED_SECTIONS = ("samples", "systemTraceEvents", "powerTraceAsString")
@@ -85,6 +87,10 @@ class ChromeSource(EventImporter):
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         batches = super().read(table, window)
         return map(_counter_rows, batches) if table == "counters" else batches
+
+    def stored_site(self, row: Row) -> int:
+        is_in_header = 0 <= row["id"] < self._stored_site_count
+        return int(row["id"]) if is_in_header else super().stored_site(row)
 
     def _read_ending(
         self, data: mmap.mmap, outline: Outline, scanner: Scanner, backslashes: Backslashes | None
@@ -148,7 +154,11 @@ class ChromeSource(EventImporter):
         has_time = (ts_ns > -limit) & (ts_ns < limit) & (dur_ns < TIME_LIMIT)
         needs_time = is_in(phase, Phases.ON_TRACKS + b"C")
         self._timeless += int((needs_time & ~has_time | (phase == 0)).sum())
-        self._skip_counter.count_kinds(phase)
+        is_own_profile = (phase == ord("P")) & self.is_roundtrip
+        for row in np.flatnonzero(is_own_profile).tolist():
+            if note := parse_json(block.args[row].as_py() or "{}").get(NOTE):
+                read_note(self, note, self.stored_site)
+        self._skip_counter.count_kinds(phase[~is_own_profile])
         ts_ns = ts_ns + self.origin_ns
         text, args = pa.nulls(len(rows), pa.string()), block.args
         if self.is_roundtrip:

@@ -18,6 +18,7 @@ from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
 from tracereel._util.parallel import prefetch
+from tracereel.formats._chrome.profile_events import ProfileEvents
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.exporter import EventExporter
@@ -33,13 +34,13 @@ _FRACTIONS = pa.array([f".{rest:03}".rstrip(".0") for rest in range(1000)], _TEX
 _SCOPES: dict[str | None, int] = {"process": 1, "none": 2}
 
 
-def write(source: Source, path: str) -> None:
+def write(source: Source, path: str, of: str | None = None) -> None:
     omissions = Omissions()
     with atomic_file(path) as file, ExitStack() as stack:
         out: BinaryIO | gzip.GzipFile = file
         if path.lower().endswith(".gz"):
             out = stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0))
-        encoder = _Encoder(source, omissions)
+        encoder = _Encoder(source, omissions, of)
         out.write(encoder.opening().encode())
         skip = 1  # Each line begins with a comma, which the first must not.
         for lines in filter(len, prefetch(encoder.lines())):
@@ -51,9 +52,9 @@ def write(source: Source, path: str) -> None:
 
 
 class _Encoder:
-    def __init__(self, source: Source, omissions: Omissions) -> None:
+    def __init__(self, source: Source, omissions: Omissions, of: str | None) -> None:
         self._source, self._omissions = source, omissions
-        self._exporter = EventExporter(source, omissions)
+        self._exporter = EventExporter(source, omissions, of)
         start, end = source.time_range() or (0, 0)
         self._origin_ns = start if start < 0 or end > _LATEST_EXACT_NS else 0
         self._named_processes: set[int] = set()
@@ -74,7 +75,7 @@ class _Encoder:
         return f'\n],"tracereel_trailer":{json.dumps(self._exporter.trailer())}}}\n'
 
     def lines(self) -> Iterator[pa.Array]:
-        for events in (self._instants(), self._counters(), self._slices()):
+        for events in (self._instants(), self._counters(), self._slices(), self._profiles()):
             for lines in events:
                 yield self._new_tracks()
                 yield lines
@@ -164,6 +165,14 @@ class _Encoder:
                 is_hidden = self._hidden_starts(numbers, to_numpy(zones["ts_ns"]))
                 is_hidden &= to_numpy(finished)
             yield self._with_flows(lines, zones, ids, is_hidden)
+
+    def _profiles(self) -> Iterator[pa.Array]:
+        profiles: dict[int, ProfileEvents] = {}
+        for track, chunk in self._exporter.profiles():
+            if track.number not in profiles:
+                profiles[track.number] = ProfileEvents(track, self._origin_ns)
+            events = profiles[track.number].of(chunk)
+            yield pa.array((f",\n{_compact(event)}" for event in events), _TEXT)
 
     def _hidden_starts(self, tracks: NumpyArray, starts: NumpyArray) -> NumpyArray:
         """Which zones are the outermost of several that start together, or may be."""

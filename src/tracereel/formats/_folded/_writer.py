@@ -2,18 +2,16 @@
 
 import re
 
-from tracereel._columnar.call_paths import call_paths, each_path
-from tracereel._columnar.keys import SiteKeys
+from tracereel._columnar.call_paths import each_path
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
-from tracereel.formats._shared.omissions import warn_that_only_zones_are_kept
+from tracereel.formats._shared.totals import totals_of, warn_of_the_rest
 
 _BREAKS_A_LINE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
 
 
-def write(source: Source, path: str) -> None:
-    keys = SiteKeys("name", own_names=False)
-    paths = call_paths([source], keys)
+def write(source: Source, path: str, of: str | None = None) -> None:
+    of, keys, paths = totals_of(source, of, "name")
     # The format has no escapes.
     labels = [(_BREAKS_A_LINE.sub(" ", n).replace(";", ",").strip() or "?") for n in keys.names]
     stack: list[str] = []
@@ -22,4 +20,4 @@ def write(source: Source, path: str) -> None:
             stack[call.depth :] = [labels[call.key]]
             if call.self_ns > 0:
                 file.write(f"{';'.join(stack)} {call.self_ns}\n".encode())
-    warn_that_only_zones_are_kept(source, path)
+    warn_of_the_rest(source, of, path)

@@ -1,5 +1,6 @@
 """Perfetto's track events as a Source. The file is read once, as it is opened."""
 
+import json
 import warnings
 from collections.abc import Callable
 from typing import TypeVar
@@ -28,6 +29,7 @@ from tracereel.formats._shared.protobuf.decoding import Message, Messages
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.events import Events, Label, Phases
 from tracereel.formats._shared.trace_events.importer import EventImporter
+from tracereel.formats._shared.trace_events.profiles import read_note
 
 # Chrome's letter for each type of event.
 _PHASES = np.frombuffer(b"\0BEiC?", np.uint8)
@@ -94,6 +96,12 @@ class PerfettoSource(EventImporter):
         for number in packets.counts.keys() - set(Packet):
             if what := fields.OTHER_PACKETS.get(number, f"packets with field {number}"):
                 self.skipped[what] += packets.counts[number]
+        if not self.is_roundtrip:
+            self.skipped["stack samples"] += packets.counts.get(Packet.PROFILE, 0)
+        for row in np.flatnonzero(packets.has(Packet.SAMPLES_NOTE)).tolist():
+            text = packets.one(row).text(Packet.SAMPLES_NOTE) or ""
+            if note := self._unless_malformed(json.loads, text):
+                read_note(self, note, self.stored_site)
         for row in np.flatnonzero(packets.has(Packet.STATS)).tolist():
             self._unless_malformed(self._take_stats, packets.one(row))
         is_event = events.has(Event.TYPE, Event.LEGACY)

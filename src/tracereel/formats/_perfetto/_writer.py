@@ -27,6 +27,7 @@ from tracereel.formats._perfetto.fields import (
     Packet,
     Track,
 )
+from tracereel.formats._perfetto.profile_packets import ProfilePackets, equal_clocks
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.protobuf import _wire, encoding
 from tracereel.formats._shared.protobuf.encoding import bytes_fields, field, fixed_fields
@@ -41,10 +42,10 @@ _UNIT_NUMBERS = {name: number for number, name in fields.UNITS.items()}
 _LANE, _PROCESS, _SERIES = 1, 2, 3
 
 
-def write(source: Source, path: str) -> None:
+def write(source: Source, path: str, of: str | None = None) -> None:
     omissions = Omissions()
     with atomic_file(path) as file:
-        file.writelines(_Encoder(source, omissions).packets())
+        file.writelines(_Encoder(source, omissions, of).packets())
     omissions.warn(path)
 
 
@@ -59,9 +60,9 @@ class _EventBatch(NamedTuple):
 
 
 class _Encoder:
-    def __init__(self, source: Source, omissions: Omissions) -> None:
+    def __init__(self, source: Source, omissions: Omissions, of: str | None) -> None:
         self._source, self._omissions = source, omissions
-        self._exporter = EventExporter(source, omissions)
+        self._exporter = EventExporter(source, omissions, of)
         self._origin_ns = omissions.origin_for((source.time_range() or (0, 0))[0])
         self._processes: set[int] = set()
         self._series: dict[tuple[object, ...], int] = {}
@@ -80,6 +81,7 @@ class _Encoder:
         jobs = ((self._new_tracks(), batch) for batch in batches)
         for packets in parallel_map(self._encode, jobs):
             yield from packets
+        yield from self._profiles()
         yield self._new_tracks()
         yield _packet(field(Packet.ROUNDTRIP, json.dumps(self._exporter.trailer())))
         self._omissions.left_out("colours of sites", sum(bool(s.get("color")) for s in sites))
@@ -185,6 +187,16 @@ class _Encoder:
                 extras = extras.take(to_arrow(np.arange(len(edges)), begins)).fill_null(b"")
             uuid = _uuid(_LANE, track.number)
             yield _EventBatch(edges["ts_ns"], uuid, table, np.where(begins, body, 0), extras)
+
+    def _profiles(self) -> Iterator[bytes]:
+        profiles: dict[int, ProfilePackets] = {}
+        for track, chunk in self._exporter.profiles():
+            yield self._new_tracks()
+            if not profiles:
+                yield _packet(equal_clocks())
+            if track.number not in profiles:
+                profiles[track.number] = ProfilePackets(track, self._origin_ns)
+            yield from profiles[track.number].of(chunk)
 
     def _flows(self, bound: pa.Array) -> pa.Array | None:
         if bound.null_count == len(bound):

@@ -18,6 +18,7 @@ class Packet(IntEnum):
     PROCESS = 43
     THREAD = 44
     DEFLATED = 50
+    PROFILE = 54
     CLOCK = 58
     DEFAULTS = 59
     TRACK = 60
@@ -26,6 +27,7 @@ class Packet(IntEnum):
     MACHINE = 98
     ZSTD = 133
     ROUNDTRIP = 1968  # tracereel's header or trailer, as JSON
+    SAMPLES_NOTE = 1969  # tracereel's rows of `samples`, as JSON
 
 
 #: The bits of Packet.FLAGS.
@@ -45,7 +47,6 @@ OTHER_PACKETS = dict.fromkeys((33, 34, 36, 45, 51, 67, 69, 72, 78, 89, 90, 124, 
     47: "lists of packages",
     52: "GPU counters",
     53: "GPU render stages",
-    54: "stack samples",
     56: "heap graphs",
     66: "perf samples",
     73: "memory snapshots",
@@ -119,6 +120,15 @@ class Interned(IntEnum):
     LOCATION = 4
     LOG_BODY = 20
     ANNOTATION_TEXT = 29
+
+
+class Profile:
+    """The fields of a streaming profile, its tables of interned data, and their entries."""
+
+    STACK_IID, DELTA_US = 1, 2
+    FUNCTION_NAMES, FRAMES, STACKS, MAPPING_PATHS, MAPPINGS = 5, 6, 7, 17, 19
+    FRAME_NAME_IID, FRAME_MAPPING_IID, FRAME_OFFSET = 2, 3, 4
+    MAPPING_PATH_IID = 7
 
 
 class Location(IntEnum):

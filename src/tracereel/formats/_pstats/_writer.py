@@ -2,6 +2,7 @@
 
 A call is primitive unless its function is running already, and only those add to the cumulative
 time. Each caller has (calls, primitive calls, self, cumulative), by the same rule for that pair.
+In a profile of samples, both counts are the number of samples that had the function on their stack.
 """
 
 import marshal
@@ -9,12 +10,11 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from tracereel._columnar.call_paths import CallPath, call_paths, each_path
-from tracereel._columnar.keys import SiteKeys
+from tracereel._columnar.call_paths import CallPath, each_path
 from tracereel._errors import UsageError
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
-from tracereel.formats._shared.omissions import warn_that_only_zones_are_kept
+from tracereel.formats._shared.totals import Totals, totals_of, warn_of_the_rest
 
 Function = tuple[str, int, str]  # its file, line and name
 Edge = tuple[Function | None, Function]
@@ -36,10 +36,12 @@ class _Totals:
         return self.self_ns / 1e9, self.cumulative_ns / 1e9
 
 
-def write(source: Source, path: str) -> None:
-    by_function, by_edge = _add_up(source)
+def write(source: Source, path: str, of: str | None = None) -> None:
+    found = totals_of(source, of, "site")
+    by_function, by_edge = _add_up(found)
     if not by_function:
-        raise UsageError(f"{path}: {source.name} has no zones, and pstats reads no empty profile")
+        problem = f"{source.name} has no {found.of}, and pstats reads no empty profile"
+        raise UsageError(f"{path}: {problem}")
     stats: dict[Function, _Entry] = {
         function: (totals.primitive_calls, totals.calls, *totals.seconds(), {})
         for function, totals in by_function.items()
@@ -49,13 +51,12 @@ def write(source: Source, path: str) -> None:
             stats[function][-1][caller] = (totals.calls, totals.primitive_calls, *totals.seconds())
     with atomic_file(path) as file:
         marshal.dump(stats, file, 4)
-    warn_that_only_zones_are_kept(source, path)
+    warn_of_the_rest(source, found.of, path)
 
 
-def _add_up(source: Source) -> tuple[dict[Function, _Totals], dict[Edge, _Totals]]:
+def _add_up(found: Totals) -> tuple[dict[Function, _Totals], dict[Edge, _Totals]]:
     """The totals of each function, and of each pair of a caller and a function."""
-    keys = SiteKeys("site")
-    paths = call_paths([source], keys)
+    of, keys, paths = found
     names, files, lines = (c.to_pylist() for c in keys.columns(np.arange(len(keys))).values())
     # "~" is what cProfile gives as the file of a built-in.
     functions = [(f or "~", n or 0, name) for f, n, name in zip(files, lines, names, strict=True)]
@@ -74,4 +75,7 @@ def _add_up(source: Source) -> tuple[dict[Function, _Totals], dict[Edge, _Totals
         stack.append(edge)
         running[function] += 1
         running[edge] += 1
+    if of == "samples":
+        for totals in (*by_function.values(), *by_edge.values()):
+            totals.calls = totals.primitive_calls
     return by_function, by_edge

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.schemas import ANNOTATION_TABLES, DEFINITION_TABLES, SCHEMAS, UNTIMED_TABLES
+from tracereel._model.schemas import ANNOTATION_TABLES, SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
 
 
@@ -70,12 +70,3 @@ def rows_to_mention(source: Source, table: str) -> int:
     if table in ("samples", "stacks"):
         return sum(batch["lines"].null_count for batch in source.batches(table))
     return source.row_count(table)
-
-
-def warn_that_only_zones_are_kept(source: Source, path: str) -> None:
-    unmentioned = (*DEFINITION_TABLES, *ANNOTATION_TABLES, "zones")
-    counts = {t: rows_to_mention(source, t) for t in SCHEMAS if t not in unmentioned}
-    left_out = ", ".join(f"{count:,} {table}" for table, count in counts.items() if count)
-    if left_out:
-        text = f"{path}: the format holds only the totals of zones; left out: {left_out}"
-        warnings.warn(text, TraceWarning, stacklevel=2)

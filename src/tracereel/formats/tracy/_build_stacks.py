@@ -1,11 +1,12 @@
-"""Call stacks for a capture. Each site in one gets a made-up address, each function a symbol."""
+"""Call stacks for a capture. Each line in one gets a made-up address, each function a symbol."""
 
 import itertools
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, to_numpy
+from tracereel._model.columns import NumpyArray
+from tracereel._model.samples import stacks_of
 from tracereel._util.ids import Interner
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._capture_builder import MOST_NUMBERED, CaptureBuilder
@@ -14,38 +15,40 @@ from tracereel.formats.tracy._layout import LazyList, lazy_list_of, make_list, m
 _DEEPEST = 2**16 - 1
 
 
-def _addresses(sites: NumpyArray) -> NumpyArray:
-    return np.asarray(0x10000 + 16 * sites, np.int64)
+def _addresses(places: NumpyArray) -> NumpyArray:
+    return np.asarray(0x10000 + 16 * places, np.int64)
 
 
 class StackList:
     def __init__(self, builder: CaptureBuilder) -> None:
         self._builder = builder
         self._numbers = Interner[bytes](first=1)
-        self._is_used = np.zeros(len(builder.sites), np.bool_)
+        #: Each site and running line, as one number. The line is 0 where the site's own serves.
+        self._places = Interner[int]()
 
-    def add(self, column: pa.ListArray) -> NumpyArray:
-        """Add lists of sites. Returns each one's number: 0 if it is empty, or finds no room."""
-        sites = to_numpy(column.flatten(), -1)
-        is_known = (sites >= 0) & (sites < len(self._is_used))
-        self._is_used[sites[is_known]] = True
-        ends = np.cumsum(np.append(0, to_numpy(column.value_lengths(), 0)))
-        ends = 8 * np.cumsum(np.append(0, is_known))[ends]
-        data = _addresses(sites[is_known].astype(np.int64)).tobytes()
+    def add(self, batch: pa.RecordBatch) -> NumpyArray:
+        """Add a batch's stacks. Returns each one's number: 0 if it is empty, or finds no room."""
+        found = stacks_of(batch)
+        found = found.only((found.sites >= 0) & (found.sites < len(self._builder.sites)))
+        places = found.sites.astype(np.int64) << 32 | found.lines.clip(0)
+        distinct, positions = np.unique(places, return_inverse=True)
+        numbers = np.array([self._places[place] for place in distinct.tolist()], np.int64)
+        data, ends = _addresses(numbers[positions]).tobytes(), 8 * found.offsets
         stacks = (data[a:b][: 8 * _DEEPEST] for a, b in itertools.pairwise(ends.tolist()))
         return np.array(list(map(self._number, stacks)), np.int64)
 
     def finish(self) -> None:
         """Put the stacks, their frames and their symbols into the capture."""
-        builder, used = self._builder, np.flatnonzero(self._is_used)
-        sites = [builder.sites[site] for site in used.tolist()]
+        builder, places = self._builder, np.array(list(self._places), np.int64)
+        sites = [builder.sites[site] for site in (places >> 32).tolist()]
         name, file, image = (
             builder.short_numbers([builder.string(site[field] or "") for site in sites])
             for field in ("name", "file", "category")
         )
         line = np.array([site["line"] or 0 for site in sites], np.int64).clip(0, 2**32 - 1)
         _, first, functions = np.unique(name << 24 | file, return_index=True, return_inverse=True)
-        addresses = _addresses(used)
+        addresses = _addresses(np.arange(len(places)))
+        running = places & 0xFFFFFFFF
         frames = make_rows(
             f"{_layout.FRAME_HEAD} {_layout.FRAME_CALL}",
             id=addresses,
@@ -53,7 +56,7 @@ class StackList:
             image=image,
             function=name,
             file=file,
-            line=line,
+            line=np.where(running, running, line),
             symbol=addresses[first][functions],
         )
         symbols = {"address": addresses, "name": name, "file": file, "line": line, "image": image}

@@ -14,8 +14,10 @@ import pyarrow as pa
 from tracereel._columnar.arrays import group_by
 from tracereel._columnar.database import query, stream_of
 from tracereel._model.columns import to_arrow, to_numpy
-from tracereel._model.rows import Row
+from tracereel._model.rows import BATCH_ROWS, Row
+from tracereel._model.samples import counts_of, weights_of
 from tracereel._util.ids import Interner
+from tracereel.formats._shared.sample_moments import single_samples
 from tracereel.formats.tracy import _tables
 from tracereel.formats.tracy._build_stacks import StackList
 from tracereel.formats.tracy._build_zones import split_args
@@ -46,7 +48,7 @@ def add_tables(builder: CaptureBuilder) -> None:
     ids, numbers = [np.zeros(0, int)], [np.zeros(0, int)]
     for batch in builder.source.batches("stacks"):
         ids.append(to_numpy(batch.column("id"), 0))
-        numbers.append(stacks.add(batch.column("stack")))
+        numbers.append(stacks.add(batch))
     builder.stack_numbers = IntegerMap(np.concatenate(ids), np.concatenate(numbers))
     kept = {
         "instants": _messages(builder),
@@ -305,16 +307,23 @@ def _turn_columns(
 
 
 def _samples(builder: CaptureBuilder, stacks: StackList) -> int:
-    kept = 0
+    """A capture's samples all weigh its sampling period. That is the mean of those that ran."""
+    kept = weighed = total_ns = 0
     for first, batches in _sorted_groups(builder, "samples", "track, waiting is true", "ts_ns"):
         thread = builder.thread(-1 if first["track"] is None else first["track"])
         name = "waiting_samples" if first["waiting"] else "samples"
-        if name not in thread:
-            samples = builder.row_list(name)
-            for batch in batches:
-                numbers = stacks.add(batch.column("stack"))
-                times = builder.times(batch, "ts_ns")
-                samples.add(dt=times[numbers > 0], stack=numbers[numbers > 0])
-            thread[name] = samples.finish()
-            kept += samples.rows
+        if name in thread:
+            continue
+        samples = builder.row_list(name)
+        for whole in batches:
+            for batch, rows, times in single_samples(whole, BATCH_ROWS):
+                numbers = stacks.add(batch)
+                has_stack = numbers[rows] > 0
+                samples.add(dt=times[has_stack] - builder.origin, stack=numbers[rows][has_stack])
+                kept += int(np.count_nonzero(numbers))
+            if name == "samples":
+                weighed += int(counts_of(whole)[to_numpy(whole["weight_ns"].is_valid())].sum())
+                total_ns += int(weights_of(whole).sum())
+        thread[name] = samples.finish()
+    builder.capture["sampling_period"] = max(0, total_ns // max(1, weighed))
     return kept

@@ -33,6 +33,7 @@ NO_STATE = 100
 _SYSTEM_LOAD = 2
 _HOLD = np.dtype([(name, np.int64) for name in HOLD_COLUMNS])
 _MOST_FRAMES_PER_BATCH = 4 << 20
+_LONGEST_PERIOD_NS = 3600 * 10**9
 
 
 def _batch(table: str, **columns: NumpyArray | pa.Array | str | int | None) -> pa.RecordBatch:
@@ -221,6 +222,9 @@ class Tables:
                 )
 
     def samples(self) -> Batches:
+        """Those of waiting threads are taken at a context switch, so they stand for no time."""
+        period_ns = self.capture.get("sampling_period", 0)
+        weights = {"samples": period_ns if 0 < period_ns < _LONGEST_PERIOD_NS else None}
         for track, thread in enumerate(self._each("threads", "id")):
             for name in ("samples", "waiting_samples"):
                 for rows, times in arrays_with_times(get_list(thread, name)):
@@ -229,7 +233,8 @@ class Tables:
                     for some in slices_within(depths, _MOST_FRAMES_PER_BATCH):
                         stacks = self.all_stacks.column(numbers[some])
                         where = {"track": track, "ts_ns": times[some, 0], "stack": stacks}
-                        yield _batch("samples", **where, waiting=name != "samples")
+                        state = {"waiting": name != "samples", "weight_ns": weights.get(name)}
+                        yield _batch("samples", **where, **state)
 
     def images(self) -> Batches:
         moments: dict[int, int] = {}

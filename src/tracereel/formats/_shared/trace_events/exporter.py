@@ -9,6 +9,7 @@ import pyarrow as pa
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.lanes import SHAPE, Lanes
 from tracereel._columnar.nesting import nest
+from tracereel._columnar.sampled_calls import check_profile_table
 from tracereel._model.columns import ZONE_TEXTS, NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import ACTIVITY_TABLES, nulls
@@ -18,13 +19,13 @@ from tracereel.formats._shared.omissions import Omissions, rows_to_mention
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.flow_points import FlowPoints
 from tracereel.formats._shared.trace_events.output_tracks import OutputTrack, OutputTracks
+from tracereel.formats._shared.trace_events.profiles import ProfileChunk, profile_chunks
 
 _NOT_WRITTEN = (
     "switches",
     "events",
     "locks",
     "allocations",
-    "samples",
     "stacks",
     "images",
     "stalls",
@@ -39,8 +40,10 @@ class EventExporter:
     Take `instants` before `slices`, since a flow's point prefers an instant at its very time.
     """
 
-    def __init__(self, source: Source, omissions: Omissions) -> None:
-        self._source, self._omissions = source, omissions
+    def __init__(self, source: Source, omissions: Omissions, of: str | None) -> None:
+        """`of` is "zones" or "samples", to write that table without the other."""
+        check_profile_table(of)
+        self._source, self._omissions, self._of = source, omissions, of
         tracks: list[Row] = source.table("tracks").to_pylist()
         self.sites: list[Row] = source.zone_sites().to_pylist()
         # Frames are written as zones, with a track and a site for each name.
@@ -101,6 +104,11 @@ class EventExporter:
             self._omissions.changed(f"{moved}, and are on further tracks")
         self._omissions.left_out("points of flows that lie in no zone", self.flows.unbound_count())
 
+    def profiles(self) -> Iterator[tuple[OutputTrack, ProfileChunk]]:
+        if self._of != "zones":
+            for chunk in profile_chunks(self._source, self._omissions):
+                yield self.tracks.get(chunk.track), chunk
+
     def trailer(self) -> Row:
         """What `EventImporter.read_trailer` needs. It is known once the slices have been taken."""
         return {"track_ends": self._track_ends}
@@ -127,7 +135,8 @@ class EventExporter:
         time_range = self._source.time_range() if self._frame_ids else None
         _, end_ns = time_range or (0, 0)
         frames = nest(self._frames(), {track: end_ns for track, _ in self._frame_ids.values()})
-        for batches in (self._source.batches("zones"), frames):
+        zones = iter(()) if self._of == "samples" else self._source.batches("zones")
+        for batches in (zones, frames):
             for batch in filter(len, batches):
                 tracks, starts, lengths = (to_numpy(batch.column(name)) for name in SHAPE[:3])
                 columns = {name: batch.column(name) for name in (*SHAPE, "site", *ZONE_TEXTS)}

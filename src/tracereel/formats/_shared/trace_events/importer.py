@@ -95,6 +95,10 @@ class EventImporter(Source):
             self.sites.append(label._asdict() | {"id": len(self.sites), "name": label.name or ""})
         return self._site_ids[label]
 
+    def stored_site(self, row: Row) -> int:
+        """The id for a row of `sites` that tracereel stored beside its samples."""
+        return self.site(Label(*map(row.get, ("name", "category", "function", "file", "line"))))
+
     def read_header(self, header: Any) -> None:
         """Apply the JSON that `roundtrip.header` made. Other tools' files have None."""
         self.is_roundtrip = header is not None
