@@ -12,7 +12,6 @@ from tracereel._collector._pool import NotAPool, Pool, TickConverter
 from tracereel._collector.helper_processes import is_helper, is_resource_tracker
 from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.process_ids import ProcessIds
-from tracereel._collector.samplers.stacks.sampler import StackSampler
 from tracereel._collector.session import Session
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
@@ -37,6 +36,20 @@ class Sampler(Protocol):
 
     def live_tracks(self) -> list[Row]:
         """The tracks that later rounds may add rows to."""
+
+
+class StackSampler(Sampler, Protocol):
+    """The sampler of lines and waits, which holds its rows back for more than a round."""
+
+    refusal: str
+
+    def follow(self, process: TracedProcess) -> None: ...
+
+    def store_all_in_next_round(self) -> None: ...
+
+    def begin_new_file(self) -> None: ...
+
+    def metadata(self, with_counts: bool = False) -> dict[str, object]: ...
 
 
 class LastStack(NamedTuple):

@@ -6,11 +6,10 @@ frame's value stack, and an RLock and a pthread mutex know their owners.
 
 import struct
 from collections.abc import Container, Iterable
-from typing import NamedTuple
 
 from tracereel._collector.samplers.stacks._reading import Interpreter
 from tracereel._collector.samplers.stacks.code import Instruction
-from tracereel._collector.samplers.stacks.thread import SampledThread
+from tracereel._collector.samplers.stacks.thread import Mutex, SampledThread
 from tracereel._collector.samplers.stacks.timeline import Holder
 
 _WORD = 8
@@ -20,14 +19,6 @@ _WAIT_TO_BE_NOTIFIED = ("Condition.wait", "Thread._wait_for_tstate_lock")
 #: A mutex of glibc's begins with its state, a count and its owner's tid.
 _PTHREAD_MUTEX = struct.Struct("iIi")
 _CONTENDED = 2
-
-
-class Mutex(NamedTuple):
-    #: Of the Python lock, or else of the futex.
-    address: int
-    is_python: bool
-    #: The lock, and the object whose `__enter__` is taking it, such as a Condition.
-    managers: frozenset[int]
 
 
 class Locks:

@@ -7,9 +7,9 @@ from tracereel._collector._pool import Pool
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.samplers.stacks._reading import NOT_BLOCKED, Interpreter, Thread
 from tracereel._collector.samplers.stacks.code import Instructions, Torn
-from tracereel._collector.samplers.stacks.locks import Locks, Mutex
+from tracereel._collector.samplers.stacks.locks import Locks
 from tracereel._collector.samplers.stacks.reasons import FUTEX_CALLS, reason_of
-from tracereel._collector.samplers.stacks.thread import SampledThread
+from tracereel._collector.samplers.stacks.thread import Mutex, SampledThread
 from tracereel._collector.samplers.stacks.timeline import Holder, Sighting, Timeline
 
 # With more, a thread that was woken and has not run yet counts as still being in its wait.

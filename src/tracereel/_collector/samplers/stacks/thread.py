@@ -1,16 +1,13 @@
 """One sampled thread: its stack, and whether it had a CPU."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from tracereel._collector.descriptors import is_one_of_the_last
 from tracereel._collector.samplers.stacks._reading import ProcFile, Thread
 from tracereel._collector.samplers.stacks.code import Frame, Instruction, Instructions
 from tracereel._collector.samplers.stacks.timeline import Holder, Sighting, Stack
 from tracereel._collector.tables import Site
-
-if TYPE_CHECKING:
-    from tracereel._collector.samplers.stacks.locks import Mutex
 
 #: The root of a stack that was too deep to be read whole.
 _DEEPER = Frame(Site("(outer frames)", None, None, None, None, None), 0)
@@ -19,6 +16,14 @@ _LONGEST_KERNEL_TICK_NS = 11_000_000
 _MOST_OWED_INTERVALS = 3
 # The collector's other work needs descriptors more, however many the system allows.
 _MOST_DESCRIPTORS = 8192
+
+
+class Mutex(NamedTuple):
+    #: Of the Python lock, or else of the futex.
+    address: int
+    is_python: bool
+    #: The lock, and the object whose `__enter__` is taking it, such as a Condition.
+    managers: frozenset[int]
 
 
 class SampledThread:
