@@ -2,13 +2,18 @@
 
 from cpython.exc cimport PyErr_SetFromErrno
 from libc.errno cimport errno
-from libc.signal cimport SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIG_DFL, signal
+from libc.signal cimport SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGSEGV, SIG_DFL, signal
 from libc.string cimport memset
 from posix.signal cimport SA_RESTART, SA_SIGINFO, sigaction, sigaction_t, siginfo_t
 from posix.unistd cimport write
 
 cdef extern from "<unistd.h>":
     long syscall(long number, ...)
+
+cdef extern from "<sys/wait.h>" nogil:
+    enum:
+        P_PID, WEXITED, WSTOPPED, WNOHANG, WNOWAIT, CLD_STOPPED, CLD_TRAPPED
+    int waitid(int kind, int id, siginfo_t *info, int options)
 
 cdef extern from "<sys/syscall.h>":
     long SYS_clone
@@ -18,11 +23,18 @@ cdef long SYS_PIDFD_OPEN = 434
 cdef int signal_descriptor = -1
 
 
+cdef bint is_tracing_stop(siginfo_t *info) noexcept nogil:
+    """One that `--native` has asked for. A real stop has a signal."""
+    return info.si_code == CLD_TRAPPED or (info.si_code == CLD_STOPPED and not info.si_status)
+
+
 cdef void on_signal(int number, siginfo_t *info, void *context) noexcept nogil:
     global errno
     cdef bint is_from_kernel = info.si_code > 0
     if is_from_kernel and number in (SIGSEGV, SIGBUS, SIGFPE, SIGILL):
         signal(number, SIG_DFL)  # It is a crash of our own, which now happens again.
+        return
+    if number == SIGCHLD and is_tracing_stop(info):
         return
     cdef int saved_errno = errno
     cdef int[2] record = [number, -1 if is_from_kernel else info.si_pid]
@@ -42,6 +54,22 @@ def catch_signals(numbers, int descriptor):
     signal_descriptor = descriptor
     for number in numbers:
         sigaction(number, &action, NULL)
+
+
+def take_change(int child):
+    """`si_code` and `si_status` if a child has ended or stopped, and else None.
+
+    `waitpid` would also take the stops that another thread of ours has made with ptrace, and that
+    thread would wait for them for ever. It cannot begin another while this has the GIL.
+    """
+    cdef siginfo_t info
+    cdef int options
+    for options in (WEXITED | WSTOPPED | WNOHANG | WNOWAIT, WEXITED | WSTOPPED | WNOHANG):
+        info.si_pid = 0
+        checked(waitid(P_PID, child, &info, options))
+        if not info.si_pid or info.si_code == CLD_TRAPPED:
+            return None
+    return info.si_code, info.si_status
 
 
 def pidfd_open(long pid):

@@ -90,7 +90,7 @@ def status_if_alive(proc_id: int | None) -> Status | None:
 
 def namespace_ids(proc_id: int | str) -> list[int]:
     """A thread's id in each pid namespace, from /proc's inwards. Empty if it has gone."""
-    return _field(read(proc_id, "status"), b"NSpid")
+    return field(read(proc_id, "status"), b"NSpid")
 
 
 def pid_of(proc_id: int) -> int | None:
@@ -104,7 +104,7 @@ def proc_id_of(pid: int) -> int | None:
         return pid
     if (descriptor := open_process(pid)) is None:
         return None
-    found = _field(read("self", f"fdinfo/{descriptor}"), b"Pid")
+    found = field(read("self", f"fdinfo/{descriptor}"), b"Pid")
     os.close(descriptor)
     return found[0] if found else None
 
@@ -129,7 +129,7 @@ def may_look_at(proc_id: int) -> bool:
 def expects_signal(proc_id: int | None, signal_number: int) -> bool:
     """Whether it has a handler for the signal, or blocks it in order to wait for it."""
     lines = read(proc_id, "status") if proc_id else None
-    masks = [mask for name in (b"SigCgt", b"SigBlk") for mask in _field(lines, name, 16)]
+    masks = [mask for name in (b"SigCgt", b"SigBlk") for mask in field(lines, name, 16)]
     return any(mask & (1 << (signal_number - 1)) for mask in masks)
 
 
@@ -146,6 +146,6 @@ def _namespace_depth() -> int:
     return max(0, len(namespace_ids("self")) - 1)
 
 
-def _field(lines: bytes | None, name: bytes, base: int = 10) -> list[int]:
+def field(lines: bytes | None, name: bytes, base: int = 10) -> list[int]:
     values = (lines or b"").partition(b"\n" + name + b":")[2].partition(b"\n")[0]
     return [int(value, base) for value in values.split()]

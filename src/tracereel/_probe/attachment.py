@@ -101,7 +101,7 @@ def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
 def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool) -> None:
     global _hook
     name, options = _process_name(), _options
-    native = options["native"]
+    native = options["attach"]
     is_idle = native["is_listening"] and not os.access(f"{joined.lasting()}/capturing", os.F_OK)
     if is_idle:
         _leave_pool()  # A child of `fork` has its parent's hook.
@@ -159,7 +159,7 @@ def _say_why_not(reason: str) -> None:
 
 
 def _watch_for_clients() -> None:
-    if session and _options and _options["native"]["is_listening"]:
+    if session and _options and _options["attach"]["is_listening"]:
         try:
             _native.watch(os.fsencode(f"{session.lasting()}/capturing"), _start_or_stop_capture)
         except OSError as error:

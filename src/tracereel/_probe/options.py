@@ -111,6 +111,7 @@ class RecordOptions(_Fields):
     sample_interval: str | int | None = _option(
         None, MORE, "Sample stacks this often. The default is 10ms.", "TIME"
     )
+    native: bool = _option(False, MORE, "C, C++ and Rust functions and threads in samples.")
     tasks: bool = _option(False, MORE, "Each asyncio task's life and name.")
     include: "Patterns" = _option((), LESS, "Only this module or path. Repeatable.", "PATTERN")
     exclude: "Patterns" = _option((), LESS, "Not this module or path. Repeatable.", "PATTERN")

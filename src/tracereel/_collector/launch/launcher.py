@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from tracereel._collector import descriptors
+from tracereel._collector import _system, descriptors
 from tracereel._collector.launch.endings import Ending, describe_exit
 from tracereel._collector.launch.recorder import Recorder
 from tracereel._collector.launch.relay import SignalRelay
@@ -47,11 +47,13 @@ class Program:
             self.relay.pass_on_signals()
             self._standard_error.follow_program()
             self._reap_orphans()
-            pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED)
-            if pid and os.WIFSTOPPED(status):
-                self.relay.stop_with_program(os.WSTOPSIG(status))
-            elif pid:
-                self.returncode = os.waitstatus_to_exitcode(status)
+            match _system.take_change(self.pid):
+                case os.CLD_STOPPED, number:
+                    self.relay.stop_with_program(number)
+                case os.CLD_EXITED, status:
+                    self.returncode = status
+                case _, number:
+                    self.returncode = -number
         return self.returncode is not None
 
     def wait(self) -> int:
@@ -65,7 +67,8 @@ class Program:
         """A container's first process adopts them, and they would stay as zombies."""
         just_look = os.WEXITED | os.WNOHANG | os.WNOWAIT | _OF_THIS_THREAD
         while ended := os.waitid(os.P_ALL, 0, just_look):
-            if ended.si_pid in (self.pid, self.relay.witness.pid):
+            is_orphan = ended.si_pid not in (self.pid, self.relay.witness.pid)
+            if not is_orphan or ended.si_code == os.CLD_TRAPPED:  # `--native` has stopped it.
                 return
             os.waitpid(ended.si_pid, 0)
 

@@ -31,7 +31,7 @@ class Options(RecordOptions):
             "hook": "none" if self.manual and not self.tasks else self.hook,
             "samples": self.sample_interval_ns() is not None,
             "watches": watches_for_probe() if self.context and not self.manual else (),
-            "native": {
+            "attach": {
                 "is_listening": self.listen is not None,
                 "use_cycles": use_cycles,
                 "wait_when_full": self.on_full == "wait",
@@ -67,8 +67,11 @@ class Options(RecordOptions):
 
     def sample_interval_ns(self) -> int | None:
         """None if no samples are wanted. With `manual` they must be asked for."""
+        if self.native and not self.samples:
+            raise UsageError("--native needs samples; leave out either it or --no-samples")
         if self.sample_interval is None:
-            return _DEFAULT_SAMPLE_INTERVAL_NS if self.samples and not self.manual else None
+            is_wanted = self.native or (self.samples and not self.manual)
+            return _DEFAULT_SAMPLE_INTERVAL_NS if is_wanted else None
         if not self.samples:
             raise UsageError("--no-samples and --sample-interval contradict each other; choose one")
         interval_ns = parse_duration(self.sample_interval)

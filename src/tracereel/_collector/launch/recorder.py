@@ -80,6 +80,7 @@ class Recorder:
         self._window, shortest_ns = options.window(), options.shortest_ns()
         interval_ns, use_cycles = options.metrics_interval_ns(), kernel_trusts_cycles()
         sample_interval_ns = options.sample_interval_ns()
+        sampler_class = _native_sampler_class(warn) if options.native else StackSampler
         for_probe, clock = options.for_probe(use_cycles), Clock(use_cycles)
         if self._window and path and os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"{path}: keeping only the last stretch needs a regular file")
@@ -116,7 +117,7 @@ class Recorder:
         )
         self._metrics = self._start_metrics(interval_ns) if interval_ns else None
         if sample_interval_ns:
-            self._sample_stacks(sample_interval_ns)
+            self._sample_stacks(sampler_class, sample_interval_ns)
         self.server = self._make_server(listening) if listening else None
 
     @property
@@ -148,8 +149,8 @@ class Recorder:
         if self._descendants:
             self._descendants.follow(pid)
 
-    def _sample_stacks(self, interval_ns: int) -> None:
-        sampler = StackSampler(self.collector.tables, interval_ns, forgets=bool(self._window))
+    def _sample_stacks(self, sampler_class: type[StackSampler], interval_ns: int) -> None:
+        sampler = sampler_class(self.collector.tables, interval_ns, forgets=bool(self._window))
         self._resources.callback(sampler.close)
         self.collector.samplers.append(sampler)
         self.collector.stack_sampler = sampler
@@ -355,6 +356,18 @@ class Recorder:
             "session": self.session.folder,
             "clock": [line.ticks, line.ns, line.slope],
         }
+
+
+def _native_sampler_class(warn: Callable[[str], None]) -> type[StackSampler]:
+    """The plain sampler, after a warning, if this machine cannot give native frames."""
+    from tracereel._collector.samplers.native.refusals import explain_unavailable
+
+    if refusal := explain_unavailable():
+        warn(refusal)
+        return StackSampler
+    from tracereel._collector.samplers.native.sampler import NativeSampler
+
+    return NativeSampler
 
 
 @contextmanager

@@ -17,7 +17,7 @@ cdef extern from "<sys/uio.h>":
     ssize_t process_vm_readv(int, iovec *, unsigned long, iovec *, unsigned long, unsigned long)
 
 cdef extern from "<sys/syscall.h>":
-    long SYS_futex
+    long SYS_futex, SYS_restart_syscall
 
 cdef enum:
     BLOCK_SIZE = 512
@@ -196,6 +196,14 @@ cdef class Interpreter:
         cdef Thread thread
         return [thread for thread in threads if self.look_at(thread, checks_sleepers)]
 
+    def adopt_frames(self, Thread thread, list frames):
+        """Take frames that were read while the thread was stopped. False if one is bad."""
+        cdef int count = min(len(frames), MOST_FRAMES), i
+        for i in range(count):
+            walked[i].address, walked[i].code, walked[i].instruction, walked[i].bytecode_copy = frames[i]
+        forget(self.pid)
+        return self.keep_frames(thread, count)
+
     cdef bint look_at(self, Thread thread, bint checks_sleepers) except -1:
         cdef int64_t call = thread.call
         cdef uint64_t argument = thread.argument
@@ -218,7 +226,7 @@ cdef class Interpreter:
             if thread.call == call:
                 return False
         thread.time_ns = monotonic_ns()
-        thread.is_known = not thread.is_gone and self.read_stack(thread)
+        thread.is_known = not thread.is_gone and (not thread.address or self.read_stack(thread))
         if not (was_blocked and thread.is_known and thread.call == call and not thread.has_moved):
             return True
         # Between two waits at one place, a thread may have taken or released a lock.
@@ -442,11 +450,11 @@ cdef class ProcFile:
 
 
 cdef class Thread:
-    """One thread state, and what the last look at it found."""
+    """One thread state, and what the last look at it found. Without Python, its address is 0."""
 
     cdef readonly uint64_t address, serial
     #: As `threading.get_ident` and `get_native_id` give them in the process. 0 until it runs code.
-    cdef readonly uint64_t ident, tid
+    cdef public uint64_t ident, tid
     #: Its `schedstat`, which may be None; and its `syscall`, or else its `stat`.
     cdef public ProcFile times_file, state_file
     cdef readonly bint is_gone
@@ -456,6 +464,8 @@ cdef class Thread:
     #: The system call that it is blocked in, with its first argument and its registers.
     cdef readonly int64_t call
     cdef readonly uint64_t argument, stack_pointer, program_counter
+    #: The last call that a stop for `--native` interrupted. It may go on as `restart_syscall`.
+    cdef public int64_t interrupted_call
     #: The time that it has had on a CPU, and has waited for one. The kernel adds to both late.
     cdef readonly int64_t running_ns, queued_ns
     cdef int64_t turns
@@ -514,6 +524,8 @@ cdef class Thread:
             self.call = RUNNING if strstr(strrchr(text, b")"), b") R") else UNKNOWN
         else:
             self.call = strtoll(at, &at, 10)
+            if self.call == SYS_restart_syscall and self.interrupted_call:
+                self.call = self.interrupted_call
             self.argument = self.program_counter = strtoull(at, &at, 16)
             while at[0] == b" ":
                 value = strtoull(at + 1, &at, 16)

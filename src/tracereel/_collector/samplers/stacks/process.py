@@ -13,7 +13,7 @@ from tracereel._collector.samplers.stacks.thread import Mutex, SampledThread
 from tracereel._collector.samplers.stacks.timeline import Holder, Sighting, Timeline
 
 # With more, a thread that was woken and has not run yet counts as still being in its wait.
-_FEW_THREADS = 16
+FEW_THREADS = 16
 
 
 class SampledProcess:
@@ -53,7 +53,7 @@ class SampledProcess:
 
     def _has_been_idle(self) -> bool:
         """One question can save one for each thread."""
-        if len(self._threads) <= _FEW_THREADS:
+        if len(self._threads) <= FEW_THREADS:
             return False
         before_ns, self._idle_cpu_ns = self._idle_cpu_ns, procfs.cpu_ns(self._pid)
         return before_ns is not None and before_ns == self._idle_cpu_ns
@@ -63,7 +63,7 @@ class SampledProcess:
             self._list_is_stale = False
             self._set_threads({address: self._thread(address, serial) for address, serial in found})
         holder_address = self._interpreter.gil_holder() if self._gil_waiters else 0
-        looked = self._interpreter.look(self._raw_threads, len(self._threads) <= _FEW_THREADS)
+        looked = self._interpreter.look(self._raw_threads, len(self._threads) <= FEW_THREADS)
         changed = [self._threads[raw.address] for raw in looked]
         if new := [thread for thread in changed if self._has_just_begun(thread)]:
             self._interpreter.look([thread.raw for thread in new], True)

@@ -3,10 +3,13 @@
 import bisect
 import threading
 import time
+from collections.abc import Callable
 from operator import itemgetter
 
 from tracereel._collector import procfs
+from tracereel._collector._pool import Pool
 from tracereel._collector.process import TracedProcess
+from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.samplers.stacks import refusals
 from tracereel._collector.samplers.stacks.process import SampledProcess
 from tracereel._collector.samplers.stacks.storing import SampleStore
@@ -52,7 +55,7 @@ class StackSampler:
                 self.refusal = self.refusal or refusals.explain_unfound(pool.pid)
             return
         with self._lock:
-            self._followed[process] = _Followed(SampledProcess(ids.pid, pool, ids))
+            self._followed[process] = _Followed(self._new_process(ids.pid, pool, ids))
         self._ticker.wake()
 
     def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
@@ -82,6 +85,9 @@ class StackSampler:
     def close(self) -> None:
         self._ticker.close()
         self._followed.clear()
+
+    def _new_process(self, pid: int, pool: Pool, ids: ProcessIds) -> SampledProcess:
+        return SampledProcess(pid, pool, ids)
 
     def _tick(self, intervals: int) -> bool:
         with self._lock:
@@ -126,7 +132,10 @@ class StackSampler:
                     self.refusal = refusals.explain_hidden_calls(sampled.hidden_calls)
         for process, followed, rows in taken:
             self._put_on_tracks(process, followed, rows)
-        self._store.end_round(second > last_second or takes_all)
+        self._end_round(second > last_second, takes_all)
+
+    def _end_round(self, is_due: bool, takes_all: bool) -> None:
+        self._store.end_round(is_due or takes_all)
 
     def _put_on_tracks(
         self, process: TracedProcess, followed: _Followed, rows: list[SampleRow]
@@ -143,6 +152,15 @@ class StackSampler:
             index = bisect.bisect(switches, time_ns, key=itemgetter(0)) if switches else 0
             return switches[index - 1][1] if index else thread.stack.track
 
+        self._add_rows(process, followed.sampled, rows, track_at)
+
+    def _add_rows(
+        self,
+        process: TracedProcess,
+        sampled: SampledProcess,
+        rows: list[SampleRow],
+        track_at: Callable[[int, int], int | None],
+    ) -> None:
         self._store.add(rows, track_at)
 
 

@@ -25,7 +25,7 @@ class SampleStore:
         self._lock_numbers = Interner[int](1)
 
     def add(self, rows: list[SampleRow], track_at: Callable[[int, int], int | None]) -> None:
-        for tid, first_ns, last_ns, count, intervals, (stack, reason, lock, holder) in rows:
+        for tid, first_ns, last_ns, count, intervals, (stack, reason, lock, holder, _) in rows:
             if (track := track_at(tid, first_ns)) is None:
                 continue
             places = self._stacks.get(stack) or self._places_of(stack)

@@ -13,6 +13,15 @@ class Holder(NamedTuple):
     frame: Frame | None
 
 
+class LateStack:
+    """A stack with native frames, which another thread fills in after the sample."""
+
+    def __init__(self, frames: Stack) -> None:
+        #: Until then, and if that fails, those that the sampler found.
+        self.frames = frames
+        self.is_ready = False
+
+
 class Sighting(NamedTuple):
     """What a thread was found doing. The fields are those of the table `samples`."""
 
@@ -20,6 +29,8 @@ class Sighting(NamedTuple):
     reason: str | None
     lock: int | None = None
     holder: Holder | None = None
+    #: With `--native`, what takes the place of `stack`.
+    late: LateStack | None = None
 
 
 #: A thread's tid; the first and the last moment; the number of samples, and of the intervals that

@@ -1,0 +1,191 @@
+"""What code lies at each address of a process."""
+
+import bisect
+import os
+import time
+from collections import OrderedDict, deque
+from typing import NamedTuple
+
+from tracereel._collector import procfs
+from tracereel._collector.samplers.native._ptrace import read_memory
+from tracereel._collector.samplers.native.elf_file import read_elf
+from tracereel._collector.samplers.native.frame_rules import Rule
+from tracereel._collector.samplers.native.images import FileImage, MemoryImage, find_image
+from tracereel._collector.samplers.native.library import Library
+from tracereel._collector.samplers.native.mappings import Mapping, parse_mappings
+
+# A wrong turn in unwinding finds addresses that are in no mapping, and reading them all is slow.
+_SHORTEST_REREAD_NS = 100_000_000
+# How long a library that was unloaded may lend its names to one that took its place.
+_CHECK_INTERVAL_NS = 50_000_000
+_MOST_SHARED_LIBRARIES = 128  # Each holds a descriptor or two.
+_MOST_LOCATIONS = 200_000
+
+
+class Region:
+    """A mapping of code."""
+
+    def __init__(self, mapping: Mapping, library: Library | None, bias: int) -> None:
+        self.mapping, self.library, self.bias = mapping, library, bias
+        self.checked_ns = time.monotonic_ns()
+
+
+class Location(NamedTuple):
+    """What is known of one instruction."""
+
+    region: Region
+    #: None unless a symbol covers it.
+    name: str | None
+    #: Where its function begins in the process, if that is known.
+    start: int | None
+    rule: Rule | None
+    #: Whether it only jumps on to another library.
+    is_stub: bool
+
+
+class Libraries:
+    """Those that were used last. Processes share them, so a fork loads nothing again."""
+
+    def __init__(self) -> None:
+        self._known: OrderedDict[object, Library] = OrderedDict()
+
+    def region(self, pid: int, proc_id: int, code: Mapping, parts: list[Mapping]) -> Region:
+        key = code.file_id, code.path
+        library = self._known.pop(key, None)
+        image = library.file.image if library else None
+        if not library or (isinstance(image, FileImage) and image.was_rewritten()):
+            library = _load(pid, proc_id, code, parts)
+        if library and not isinstance(library.file.image, MemoryImage):
+            self._known[key] = library
+            if len(self._known) > _MOST_SHARED_LIBRARIES:
+                self._known.popitem(last=False)
+        bias = library.file.bias_of(code.start, code.offset) if library else None
+        return Region(code, None if bias is None else library, bias or 0)
+
+
+def _load(pid: int, proc_id: int, code: Mapping, parts: list[Mapping]) -> Library | None:
+    file = read_elf(find_image(pid, proc_id, code, parts))
+    bias = file.bias_of(code.start, code.offset) if file else None
+    if not file or bias is None:
+        return None
+    return Library(file, code.path, bias, [f"/proc/{proc_id}/root", ""])
+
+
+class AddressSpace:
+    def __init__(self, pid: int, proc_id: int, libraries: Libraries) -> None:
+        self.pid, self._proc_id, self._libraries = pid, proc_id, libraries
+        #: Those that have been asked for, by address.
+        self.locations: dict[int, Location] = {}
+        self._mappings: list[Mapping] = []
+        #: The mappings of code, after their starts.
+        self._code: tuple[list[int], list[Mapping]] = [], []
+        self._regions: dict[Mapping, Region] = {}
+        self._unparsed: deque[bytes] = deque(maxlen=1)
+        self._read_ns = 0
+
+    def locate(self, address: int) -> Location | None:
+        """None if there is no code."""
+        if found := self.locations.get(address):
+            return found
+        if not (code := self.code_at(address)):
+            return None
+        region = self._region(code)
+        name = start = rule = None
+        is_stub = False
+        if library := region.library:
+            in_file = address - region.bias
+            is_stub = library.is_stub(in_file)
+            if rules := library.rules.function_at(in_file):
+                start, rule = rules.start + region.bias, rules.rule_at(in_file)
+            if function := library.function_at(in_file):
+                start, name = function.start + region.bias, function.name
+        if len(self.locations) > _MOST_LOCATIONS:
+            self.locations.clear()
+        found = self.locations[address] = Location(region, name, start, rule, is_stub)
+        return found
+
+    def expect(self, address: int) -> None:
+        """For any thread: a sample here will soon be unwound, maybe after the process has ended."""
+        is_due = time.monotonic_ns() > self._read_ns + _CHECK_INTERVAL_NS
+        if is_due and not self._known_code_at(address):
+            self._read()
+
+    def path_at(self, address: int) -> str | None:
+        return next((m.path for m in self._mappings if m.start <= address < m.end), None)
+
+    def code_at(self, address: int) -> Mapping | None:
+        self._parse_latest()
+        return self._known_code_at(address)
+
+    def _known_code_at(self, address: int) -> Mapping | None:
+        starts, code = self._code
+        index = bisect.bisect_right(starts, address)
+        return code[index - 1] if index and address < code[index - 1].end else None
+
+    def read_code(self, address: int, size: int) -> bytes:
+        """From the library's file if it can, since the process may have ended."""
+        if not (code := self.code_at(address)):
+            return b""
+        region = self._region(code)
+        if region.library:
+            return region.library.file.read_address(address - region.bias, size)
+        return read_memory(self.pid, address, size)
+
+    def read_pointer(self, address: int) -> int | None:
+        data = read_memory(self.pid, address, 8) if 0 < address < 2**63 else b""
+        return int.from_bytes(data, "little") if len(data) == 8 else None
+
+    def reread(self, sampled_ns: int, is_surely_stale: bool) -> bool:
+        """Read the mappings again, unless they are newer than a sample. Whether they changed."""
+        if self._read_ns > sampled_ns - (0 if is_surely_stale else _SHORTEST_REREAD_NS):
+            return False
+        before = self._code
+        self._read()
+        self._parse_latest()
+        return self._code != before
+
+    def _read(self) -> None:
+        self._read_ns = time.monotonic_ns()
+        if text := procfs.read(self._proc_id, "maps"):
+            self._unparsed.append(text)
+
+    def is_current(self, region: Region, sampled_ns: int) -> bool:
+        """Whether the same file is still mapped there. Asking that is far cheaper than `reread`."""
+        mapping = region.mapping
+        if sampled_ns - region.checked_ns < _CHECK_INTERVAL_NS or mapping.label[:1] != "/":
+            return True
+        region.checked_ns = time.monotonic_ns()
+        if procfs.link(self._proc_id, mapping.link_name) == mapping.label:
+            image = region.library.file.image if region.library else None
+            if isinstance(image, FileImage) and image.was_rewritten():
+                del self._regions[mapping]
+                self.locations.clear()
+            return True
+        return not os.path.exists(f"/proc/{self._proc_id}/exe")  # It has ended.
+
+    def _region(self, code: Mapping) -> Region:
+        if code not in self._regions:
+            if code.label.startswith("/") or code.label == "[vdso]":
+                same = code.file_id, code.label
+                parts = [part for part in self._mappings if (part.file_id, part.label) == same]
+                region = self._libraries.region(self.pid, self._proc_id, code, parts)
+            else:
+                region = Region(code, None, 0)
+            self._regions[code] = region
+        return self._regions[code]
+
+    def _parse_latest(self) -> None:
+        if not self._unparsed:
+            return
+        self._mappings = parse_mappings(self._unparsed.pop())
+        code = [mapping for mapping in self._mappings if mapping.is_executable]
+        self._code = [mapping.start for mapping in code], code
+        # A file that has been deleted since is still the same library.
+        kept = {mapping._replace(label=mapping.path): mapping for mapping in code}
+        regions, self._regions = self._regions, {}
+        for old, region in regions.items():
+            if new := kept.get(old._replace(label=old.path)):
+                region.mapping = new
+                self._regions[new] = region
+        if len(self._regions) < len(regions):
+            self.locations.clear()

@@ -1,0 +1,96 @@
+"""Looking at all the threads of one process, with their native frames."""
+
+from tracereel._collector import procfs
+from tracereel._collector._pool import Pool
+from tracereel._collector.process_ids import ProcessIds
+from tracereel._collector.samplers.native.stacks import Helpers, NativeStacks
+from tracereel._collector.samplers.native.tasks import Task, find_task
+from tracereel._collector.samplers.stacks._reading import NOT_BLOCKED, UNKNOWN_CALL
+from tracereel._collector.samplers.stacks.process import FEW_THREADS, SampledProcess
+from tracereel._collector.samplers.stacks.thread import SampledThread
+
+# io_uring's workers are listed as threads, but run only in the kernel.
+_KERNEL_WORKER = "iou-"
+
+
+class NativeProcess(SampledProcess):
+    def __init__(self, pid: int, pool: Pool, ids: ProcessIds, helpers: Helpers) -> None:
+        super().__init__(pid, pool, ids)
+        assert ids.proc_id
+        #: By inner tid: those that have been seen without Python. The sampler removes them.
+        self.native_tasks: dict[int, Task] = {}
+        #: By inner tid.
+        self.tasks: dict[int, Task] = {}
+        self._stacks = NativeStacks(pid, ids.proc_id, pool, self._interpreter, helpers)
+        self._listed: list[int] = []
+        self._has_our_ids = ids.proc_id == pid == pool.pid
+
+    def stop(self) -> None:
+        super().stop()
+        self._set_tasks([])
+
+    def _look(self, weight_ns: int) -> None:
+        if (listed := procfs.numbers_in(f"{self._ids.proc_id}/task") or []) != self._listed:
+            self._set_tasks(listed)
+        super()._look(weight_ns)
+        threads = {}
+        for tid, task in self.tasks.items():
+            if tid in self._by_tid:
+                self._forget_without_python(task)
+            elif thread := task.without_python or self._begin_without_python(task):
+                threads[thread.raw] = thread
+        for raw in self._interpreter.look(list(threads), len(self.tasks) <= FEW_THREADS):
+            self._update(threads[raw], weight_ns)
+            self._add_to_timeline(threads[raw])
+
+    def _set_tasks(self, listed: list[int]) -> None:
+        known = {task.proc_id: task for task in self.tasks.values()}
+        found = [known.pop(id_, None) or find_task(id_, self._has_our_ids) for id_ in listed]
+        for ended in known.values():
+            self._stacks.forget(ended)
+            if ended.without_python:
+                self._forget_without_python(ended)
+                self.timeline.end_wait(ended.inner_tid)
+        self._listed, self.tasks = listed, {task.inner_tid: task for task in found if task}
+
+    def _begin_without_python(self, task: Task) -> SampledThread | None:
+        if task.name is None:
+            task.read_name()
+        if task.name is None or task.name.startswith(_KERNEL_WORKER):
+            return None
+        thread = task.without_python = SampledThread(0, 0)
+        thread.raw.tid = task.inner_tid
+        thread.open_files(f"/proc/{self._ids.proc_id}/task/{task.proc_id}")
+        self.native_tasks[task.inner_tid] = task
+        return thread
+
+    def _forget_without_python(self, task: Task) -> None:
+        if task.without_python:
+            self._forget(task.without_python)
+            task.without_python = None
+
+    def _update(self, thread: SampledThread, weight_ns: int) -> None:
+        super()._update(thread, weight_ns)
+        raw, sighting = thread.raw, thread.sighting
+        if not (task := self.tasks.get(raw.tid)):
+            return
+        if not sighting or (thread.instructions and not thread.stack):  # The code is hidden.
+            task.stack = None
+        elif raw.call == NOT_BLOCKED:
+            task.stack = self._stacks.of_running(task, thread)
+        elif sighting.reason == "other" and raw.call != UNKNOWN_CALL and (held := task.stopping):
+            # It is we who hold it, for lack of a CPU to let it go with.
+            task.stack, thread.sighting = held, sighting._replace(reason="cpu")
+        else:
+            task.stack = self._stacks.of_blocked(task, thread, sighting.reason == "gil")
+
+    def _add_to_timeline(self, thread: SampledThread) -> None:
+        raw, task = thread.raw, self.tasks.get(thread.raw.tid)
+        if task and task.without_python is thread and raw.tid in self._by_tid:
+            return  # It has just begun to run Python.
+        if thread.sighting and task and task.stack:
+            self.timeline.add(raw.tid, raw.time_ns, thread.sighting._replace(late=task.stack))
+        elif task and task.without_python is thread:
+            self.timeline.end_wait(raw.tid)
+        else:
+            super()._add_to_timeline(thread)
