@@ -31,7 +31,9 @@ JOB = [
 ]
 
 
-def sampled_trace(path, stretches=JOB, with_zones=True, interval=INTERVAL, metadata=()):
+def sampled_trace(
+    path, stretches=JOB, with_zones=True, interval=INTERVAL, metadata=(), unfinished=()
+):
     """Write a trace in which each thread goes through its stretches in turn, and open it."""
     trace, names = TraceBuilder("made up"), list(FUNCTIONS)
     trace.metadata = dict(metadata, sampling={"interval_ns": interval})
@@ -53,9 +55,11 @@ def sampled_trace(path, stretches=JOB, with_zones=True, interval=INTERVAL, metad
             row["weight_ns"] = interval * len(run)
             trace.add("samples", tuple(map(row.get, SCHEMAS["samples"].names)))
         ends[track] += interval * count
+    trace.track_ends = ends
     if with_zones:
         for track, name in enumerate(("main", "worker")):
-            trace.add("zones", (track, names.index(name), None, 0, ends[track]))
+            length = None if name in unfinished else ends[track]
+            trace.add("zones", (track, names.index(name), None, 0, length))
     with tracereel.Trace(trace) as built:
         built.save(path)
     return tracereel.open(path, strict=True)

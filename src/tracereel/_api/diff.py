@@ -23,6 +23,7 @@ def diff(
     old: Paths,
     new: Paths,
     *,
+    of: str | None = None,
     fail_above: float | str | None = None,
     noise_floor: Time = None,
     on: str = "time",
@@ -34,8 +35,10 @@ def diff(
 ) -> Comparison:
     """Compare two traces, or two sets of repeated runs, as `tracereel diff` does.
 
+    It compares zones or, `of` "samples" or where there are only those, the sampled times.
     `noise_floor` is a time, or a share of the old run such as "5%". `options` are `open_many`'s.
     """
     selection, opening = split_keywords(options, SelectionOptions.__annotations__)
     sides = open_many(old, strict=strict, **opening), open_many(new, strict=strict, **opening)
-    return Comparison(sides, fail_above, noise_floor, on, relative, by, match, part_in(selection))
+    part = part_in(selection)
+    return Comparison(sides, fail_above, noise_floor, on, relative, by, match, part, of)

@@ -14,7 +14,7 @@ _MOST_FOLDED = 3
 #: So many changes without a cause are shown below the causes.
 _MOST_OTHERS = 5
 #: The titles of the columns. People get the total with recursion counted once.
-_TIMES = {"self": "self_ns", "total": "outer_ns", "count": "count"}
+_TIMES = {"self": "self_ns", "total": "outer_ns"}
 _COUNTS = {"count": "count"}
 
 
@@ -41,7 +41,8 @@ class Layout:
         self._is_by_count, self._quote = found.on == "count", quote
         self._floor_ns = found.noise_floor_ns
         self._most_folded = None if limit is None else _MOST_FOLDED
-        self.measures = _COUNTS if self._is_by_count else _TIMES
+        times = {} if self._is_by_count else _TIMES
+        self.measures = times | _COUNTS if found.of == "zones" else times
         groups, others = found._groups()
         room = None if limit is None else max(0, limit - len(groups))
         if groups and room:

@@ -32,6 +32,8 @@ class Stretches(NamedTuple):
     """A batch of samples, and its stretches in the order of a Source's zones."""
 
     # By row of samples:
+    tracks: NumpyArray
+    ts_ns: NumpyArray
     counts: NumpyArray
     weights_ns: NumpyArray
     is_waiting: NumpyArray
@@ -124,7 +126,8 @@ def _stretches_of(batch: pa.RecordBatch, keys: NumpyArray, rows: NumpyArray) -> 
     lengths = np.bincount(rows, minlength=len(batch))
     frames = np.arange(len(keys))
     depths = (np.cumsum(lengths)[rows] - 1 - frames).astype(np.int32)
-    is_same_track = np.diff(to_numpy(batch["track"], -1)) == 0
+    tracks = to_numpy(batch["track"], -1)
+    is_same_track = np.diff(tracks) == 0
     # How many outer frames each sample shares with the one before it, and 0 after the last.
     shared = np.zeros(len(batch) + 1, np.int32)
     shared[1:-1] = np.minimum(lengths[1:], lengths[:-1]) * is_same_track
@@ -142,6 +145,8 @@ def _stretches_of(batch: pa.RecordBatch, keys: NumpyArray, rows: NumpyArray) -> 
     innermost = np.full(len(batch), -1)
     innermost[sampled] = by_depth[np.searchsorted(ends, (lengths[sampled] - 1) << 32 | sampled)]
     return Stretches(
+        tracks,
+        to_numpy(batch["ts_ns"], 0),
         counts_of(batch),
         _weights(batch, is_same_track),
         to_numpy(batch["waiting"], False),

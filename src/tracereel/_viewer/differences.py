@@ -42,6 +42,7 @@ class Differences:
         shown = found.table.take(np.argsort(ranks, kind="stable")[:rows])
         return {
             "runs": [_named(found.old_runs), _named(found.new_runs)],
+            "of": found.of,
             "times": [found.old_ns, found.new_ns],
             "calls": found._call_counts if found.on == "count" else None,
             "idle": found._idle_ns,

@@ -51,35 +51,39 @@ def call_graph(
     ids = np.unique(np.concatenate([_pair_ids(run) for side in sides for run in side.runs]))
     numbers = [side.all_numbers.astype(float) for side in sides]
     pairs = [np.array([_by_pair(run, ids, is_by_count) for run in side.runs]) for side in sides]
+    if runs.of == "samples":  # They tell no number of calls, so none may seem to have changed.
+        pairs[0][:, 0] = pairs[1][:, 0] = 1
     if not is_by_count:
         for side in range(2):
             _take_out(idle_waits[side], numbers[side], pairs[side][:, 1], ids)
 
-    floor = 0 if is_by_count else floor_ns
+    floors, _ = runs.noise_floors(floor_ns)
     self_column, total_column = (COUNT, COUNT) if is_by_count else (SELF, OUTER)
 
-    def of_sites(column: int, floor: int) -> Change:
-        return compare(numbers[0][:, column], numbers[1][:, column], floor)
+    def of_sites(column: int) -> Change:
+        return compare(numbers[0][:, column], numbers[1][:, column], floors[column])
 
-    total_costs = of_sites(total_column, floor)
+    total_costs = of_sites(total_column)
     directions = total_costs.direction()
-    directions = np.where(directions, directions, of_sites(self_column, floor).direction())
+    directions = np.where(directions, directions, of_sites(self_column).direction())
 
     callers, callees = _split(ids)
     hosts = _hosts(runs.all_places, callers, callees)
     self_costs = (_summed(side[:, self_column], hosts, site_count) for side in numbers)
+    host_floors = floors[self_column].copy()
+    np.maximum.at(host_floors, hosts, floors[self_column])
     is_kept = hosts[callees] == callees
     hosted_ids = _joined(np.append(hosts, -1)[callers], callees)[is_kept]
     ids, positions = np.unique(hosted_ids, return_inverse=True)
     old, new = (_summed(side[..., is_kept], positions, len(ids)) for side in pairs)
-    by_pair = compare(old, new, np.array([[0], [floor]]))
+    by_pair = compare(old, new, floors[[COUNT, total_column]][:, _split(ids)[1]])
     return CallGraph(
         is_by_count,
         runs.all_places,
         np.array(runs.kinds),
         hosts,
-        of_sites(COUNT, 0),
-        compare(next(self_costs), next(self_costs), floor),
+        of_sites(COUNT),
+        compare(next(self_costs), next(self_costs), host_floors),
         total_costs,
         directions,
         *_split(ids),

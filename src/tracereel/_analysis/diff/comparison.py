@@ -19,6 +19,7 @@ from tracereel._analysis.diff.verdict import Verdict
 from tracereel._analysis.many.trace_set import TraceSet
 from tracereel._analysis.part_options import Part
 from tracereel._analysis.ranking import SITE_COLUMNS, Ranking
+from tracereel._columnar.sampled_calls import check_profile_table
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row
@@ -53,7 +54,9 @@ class Comparison:
     failed: bool
     #: The same in words, which is empty without `fail_above`.
     verdict: str
-    #: The time in all zones together.
+    #: What was compared: "zones" or "samples".
+    of: str
+    #: The time in all of those together.
     old_ns: int
     new_ns: int
     noise_floor_ns: int
@@ -75,6 +78,7 @@ class Comparison:
         by: str,
         match: str | None,
         selection: Part,
+        of: str | None = None,
     ) -> None:
         fail_above = _parse_percent(fail_above) if isinstance(fail_above, str) else fail_above
         if fail_above is not None and not 0 <= fail_above < math.inf:
@@ -82,8 +86,13 @@ class Comparison:
         if on not in MEASURES:
             raise UsageError(f"cannot judge by {on!r}; choose one of {', '.join(MEASURES)}")
         _floor_ns(noise_floor, 0)  # Refuse a bad one before the long work.
+        check_profile_table(of)
+        if (of, on) == ("samples", "count"):
+            raise UsageError("samples tell no number of calls; judge by time, or compare zones")
         self.fail_above, self.on = fail_above, on
-        self._runs = MatchedRuns(sides, Ranking(by, match=match), selection)
+        of = "zones" if on == "count" else of
+        self._runs = MatchedRuns(sides, Ranking(by, match=match), selection, of)
+        self.of = self._runs.of
         if relative:
             self._runs.even_out_pace()
         old, new = self._runs.old, self._runs.new
@@ -97,21 +106,22 @@ class Comparison:
         self._idle_ns = [round(np.median([run.idle_ns for run in s.runs])) for s in (old, new)]
         self._call_counts = [round(np.median(s.numbers[:, COUNT].sum(1))) for s in (old, new)]
 
-        floors = np.array([self.noise_floor_ns if name.endswith("_ns") else 0 for name in COLUMNS])
-        sites = compare(old.numbers, new.numbers, floors[:, np.newaxis])
-        changes = _changes(sites, old.has_site, new.has_site)
+        floors, floors_of_whole = self._runs.noise_floors(self.noise_floor_ns)
+        floors = floors[:, : len(old.has_site)]
+        sites = compare(old.numbers, new.numbers, floors)
+        changes = self._changes(sites)
         has_grown, is_regression, unsure = False, np.zeros_like(old.has_site), 0
         if fail_above is not None:
             judged = stacks.without_idle_time()
-            whole = compare(judged[0].sum(2), judged[1].sum(2), floors)
+            whole = compare(judged[0].sum(2), judged[1].sum(2), floors_of_whole)
             has_grown = bool(whole.rose(fail_above)[COUNT if on == "count" else SELF])
-            busy = compare(*judged, floors[:, np.newaxis])
+            busy = compare(*judged, floors)
             # A new site may be an old one under another name, so it counts only with the whole.
             is_regression = _regressions(busy, fail_above, on) & (old.has_site | has_grown)
-            without_spread = busy._replace(noise=floors[:, np.newaxis])
+            without_spread = busy._replace(noise=floors)
             unsure = int(np.sum(_regressions(without_spread, fail_above, on) & old.has_site))
             # A shorter idle wait must not make a regression read "faster".
-            changes = np.where(is_regression, _changes(busy, old.has_site, new.has_site), changes)
+            changes = np.where(is_regression, self._changes(busy), changes)
 
         self._verdict = self._judge(stacks, relative, changes, is_regression, unsure, has_grown)
         # Nobody knows how long those calls would have taken.
@@ -148,6 +158,13 @@ class Comparison:
         """For people: each cause with the rows that it explains, and the other changed rows."""
         return self._outline.groups(self.table, self._order)
 
+    def _changes(self, sites: Change) -> NumpyArray:
+        is_in_old, is_in_new = self._runs.old.has_site, self._runs.new.has_site
+        if self.of == "samples":  # A few samples may meet a function on one side by chance.
+            is_in_old = is_in_old | ~sites.rose()[OUTER]
+            is_in_new = is_in_new | ~sites.fell()[OUTER]
+        return _changes(sites, is_in_old, is_in_new)
+
     def _judge(
         self,
         stacks: OpenStacks,
@@ -167,6 +184,7 @@ class Comparison:
         ]
         return Verdict(
             percent=self.fail_above,
+            of=self.of,
             on=self.on,
             is_relative=relative,
             regressions=int(is_regression.sum()),
@@ -204,7 +222,7 @@ class Comparison:
     def _table(self, sites: Change, changes: NumpyArray, is_regression: NumpyArray) -> pa.Table:
         columns = {"change": changes, "regression": is_regression}
         columns["noise_ns"] = sites.noise[SELF].astype(int)
-        for column in (SELF, TOTAL, OUTER, COUNT):
+        for column in (SELF, TOTAL, OUTER, *([COUNT] if self.of == "zones" else [])):
             name, old, new = COLUMNS[column], sites.old[column], sites.new[column]
             columns[f"old_{name}"], columns[f"new_{name}"] = np.round([old, new]).astype(int)
             percents = np.round(100 * (new - old) / np.where(old, old, 1), 1).astype(object)

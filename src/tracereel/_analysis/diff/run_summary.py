@@ -17,6 +17,7 @@ from tracereel._analysis.stats.site_stats import columns_of
 from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._columnar.keys import SiteKeys
+from tracereel._columnar.sampled_calls import has_only_samples
 from tracereel._model.columns import NumpyArray, zone_columns
 from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
@@ -64,6 +65,17 @@ class OpenStack(NamedTuple):
         )
 
 
+class SamplingVariance(NamedTuple):
+    """How far chance may have moved a run's sampled times, in square nanoseconds."""
+
+    #: For each site: that of its self time, and in a second row that of its total.
+    by_site: NumpyArray
+    #: That of the time in all the sites that `match` keeps.
+    of_matched: float
+    #: The square of a sample's weight.
+    of_one_sample: float
+
+
 class RunSummary(NamedTuple):
     #: Each site's name, file and line: those that `match` keeps and then the rest, hottest first.
     places: pa.Table
@@ -84,6 +96,10 @@ class RunSummary(NamedTuple):
     idle_ns: int
     has_losses: bool
     ending: Ending | None
+    #: Whether it has samples to be compared by, and no zones.
+    has_only_samples: bool = False
+    #: Only a summary of samples has it.
+    variance: SamplingVariance | None = None
 
 
 def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
@@ -105,17 +121,11 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
 
     kinds = site_kinds(source, keys, is_mine or source.has_idle_site)
     if is_mine and unfinished.size:
-        _keep_only_last_waits(unfinished, unwrapped(whole))
+        keep_only_last_waits(unfinished, unwrapped(whole))
     is_idle = kinds == SiteKind.IDLE
-    is_matched = keys.matching(ranking.pattern) & ~is_idle
-    kept = np.flatnonzero(numbers[COUNT] > 0)
-    kept = kept[np.lexsort((-numbers[SELF, kept], ~is_matched[kept]))]
-    matched = int(is_matched[kept].sum())
-    positions = np.full(len(keys) + 1, -1)  # So that -1 stays -1.
-    positions[kept] = np.arange(len(kept))
+    kept, matched, positions = sites_to_keep(numbers, keys.matching(ranking.pattern) & ~is_idle)
     numbers[COUNT, is_idle] = pairs[is_idle[pairs[:, 1]], 2:] = 0
     pairs[:, :2] = positions[pairs[:, :2]]
-    metadata = source.checked_metadata
     return RunSummary(
         pa.table(keys.columns(kept)),
         matched,
@@ -124,12 +134,29 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
         finished[:, kept],
         pairs,
         finished_by_name,
-        list(_open_stacks(source, unfinished, places, names, positions, matched)),
+        list(open_stacks(source, unfinished, places, names, positions, matched)),
         end - start,
         source.idle_ns,
         source.row_count("losses") > 0,
-        metadata.ending or (_NO_END if metadata.is_unfinished_recording else None),
+        ending_of(source),
+        has_only_samples=not len(kept) and has_only_samples(whole),
     )
+
+
+def sites_to_keep(
+    numbers: NumpyArray, is_matched: NumpyArray
+) -> tuple[NumpyArray, int, NumpyArray]:
+    """The keys in the order of `places`, how many are matched, and each key's position or -1."""
+    kept = np.flatnonzero(numbers[COUNT] > 0)
+    kept = kept[np.lexsort((-numbers[SELF, kept], ~is_matched[kept]))]
+    positions = np.full(len(is_matched) + 1, -1)  # So that -1 stays -1.
+    positions[kept] = np.arange(len(kept))
+    return kept, int(is_matched[kept].sum()), positions
+
+
+def ending_of(source: Source) -> Ending | None:
+    metadata = source.checked_metadata
+    return metadata.ending or (_NO_END if metadata.is_unfinished_recording else None)
 
 
 def _totals(source: Source, keys: SiteKeys) -> tuple[npt.NDArray[np.int64], ...]:
@@ -154,7 +181,7 @@ def _totals(source: Source, keys: SiteKeys) -> tuple[npt.NDArray[np.int64], ...]
     )
 
 
-def _keep_only_last_waits(unfinished: npt.NDArray[np.int64], unfolded: Source) -> None:
+def keep_only_last_waits(unfinished: npt.NDArray[np.int64], unfolded: Source) -> None:
     """Cut each self time down to that of its track's innermost call before the fold.
 
     A folded call has all that its library ever did, which must not pass for one idle wait.
@@ -169,7 +196,7 @@ def _keep_only_last_waits(unfinished: npt.NDArray[np.int64], unfolded: Source) -
     np.minimum(self_times, waits, out=self_times)
 
 
-def _open_stacks(
+def open_stacks(
     source: Source,
     unfinished: npt.NDArray[np.int64],
     places: list[Row],

@@ -12,16 +12,20 @@ from tracereel._analysis.diff.matching import FileMatcher, SiteIdentity, bare_na
 from tracereel._analysis.diff.run_summary import (
     COLUMNS,
     COUNT,
+    OUTER,
     SELF,
+    TOTAL,
     OpenStack,
     RunSummary,
     summarise_run,
 )
-from tracereel._analysis.diff.without_idle import WithoutIdle
+from tracereel._analysis.diff.sample_summary import summarise_samples
+from tracereel._analysis.diff.without_idle import SamplesWithoutIdle, WithoutIdle
 from tracereel._analysis.many.trace_set import TraceSet, run_on_each
 from tracereel._analysis.part_options import Part
 from tracereel._analysis.ranking import SITE_COLUMNS, Ranking
 from tracereel._analysis.stats.calls import call_tree
+from tracereel._analysis.stats.sample_stats import sample_tree
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.metadata import Ending
@@ -31,6 +35,8 @@ from tracereel._model.source import Source
 from tracereel._util.ids import Interner
 
 _SHARE_OF_A_LARGE_SITE, _FEWEST_LARGE_SITES = 0.005, 3
+#: Dozens of functions are judged at once, so three standard errors would fail equal runs too often.
+_SAMPLING_ERRORS = 4
 _PATHS = make_schema(
     "parent:i64 depth:i32 name:str file:str line:i64"
     " old_total_ns:i64 new_total_ns:i64 old_self_ns:i64 new_self_ns:i64 noise_ns:i64"
@@ -65,6 +71,9 @@ class RunSet(NamedTuple):
     finished: NumpyArray
     #: For each site, whether any of the runs has it.
     has_site: NumpyArray
+    #: What sampling adds to the variance of the side's figures, by column and site, and in a last
+    #: column for all matched sites together. For zones it is 0.
+    variances: NumpyArray
 
     @property
     def numbers(self) -> NumpyArray:
@@ -87,16 +96,21 @@ class RunSet(NamedTuple):
 class MatchedRuns:
     """Reads the old and the new runs, and gives a site the same number in all of them."""
 
-    def __init__(self, sides: tuple[TraceSet, TraceSet], ranking: Ranking, part: Part) -> None:
+    def __init__(
+        self, sides: tuple[TraceSet, TraceSet], ranking: Ranking, part: Part, of: str | None
+    ) -> None:
+        """Without `of`, zones are compared, unless all runs have only samples."""
         self._traces, self._ranking, self._part = sides, ranking, part
         self._files = FileMatcher()
         self._sites = Interner[SiteIdentity]()
         #: Each site's name, file and line, as the last run that has it gives them.
         self.all_places: list[Row] = []
         self.kinds: list[int] = []
-        is_mine = any(part.get(option) for option in ("mine", "include", "exclude"))
-        job = functools.partial(summarise_run, ranking, is_mine)
-        old, new = (list(run_on_each(side, job, part)) for side in sides)
+        self.of = of or "zones"
+        old, new = self._summaries()
+        if of is None and all(run.has_only_samples for _, run in old + new):
+            self.of = "samples"
+            old, new = self._summaries()
         summaries = [run for _, run in old + new]
         matched = [self._site_ids(run, slice(0, run.matched)) for run in summaries]
         #: Those of the sites that `match` keeps. The others are there to find the causes.
@@ -107,6 +121,14 @@ class MatchedRuns:
         ]
         self.old = self._run_set(old, sites[: len(old)])
         self.new = self._run_set(new, sites[len(old) :])
+
+    def noise_floors(self, floor_ns: int) -> tuple[NumpyArray, NumpyArray]:
+        """The changes that chance explains: by column and site, and by column for all together."""
+        floors = np.array([floor_ns if name.endswith("_ns") else 0 for name in COLUMNS], float)
+        errors = _SAMPLING_ERRORS * np.sqrt(self.old.variances + self.new.variances)
+        errors[COUNT] = 0
+        floors = np.maximum(floors[:, np.newaxis], errors)
+        return floors[:, :-1], floors[:, -1]
 
     def even_out_pace(self) -> None:
         """Scale each run, so that its typical site takes as long for a call as in the old runs."""
@@ -140,7 +162,7 @@ class MatchedRuns:
         """The medians of each path's times. A run that lacks a path has no time in it."""
         nodes = Interner[tuple[int, SiteIdentity]]()
         places: dict[int, Row] = {}
-        job = functools.partial(_call_tree_of, self._ranking.by)
+        job = functools.partial(_call_tree_of, self.of, self._ranking.by)
 
         def paths_in(tree: pa.Table, pace: float) -> tuple[NumpyArray, NumpyArray]:
             """Each row's node, and its total and self time."""
@@ -163,12 +185,19 @@ class MatchedRuns:
             np.array([[np.bincount(ids, t, len(nodes)) for t in times] for ids, times in side])
             for side in sides
         )
-        times = compare(old, new, floor_ns)
+        floors = np.append(self.noise_floors(floor_ns)[0][OUTER], floor_ns)
+        times = compare(old, new, floors[[self._sites.get(site, -1) for _, site in nodes]])
         columns = {name: [place[name] for place in places.values()] for name in _PATHS.names[:5]}
         numbers = times.old[0], times.new[0], times.old[1], times.new[1], times.noise[0]
         for name, values in zip(_PATHS.names[5:], numbers, strict=True):
             columns[name] = values.round().astype(np.int64).tolist()
         return pa.table(batch_from_columns(_PATHS, columns))
+
+    def _summaries(self) -> tuple[list[tuple[str, RunSummary]], ...]:
+        is_mine = any(self._part.get(option) for option in ("mine", "include", "exclude"))
+        summarise = summarise_samples if self.of == "samples" else summarise_run
+        job = functools.partial(summarise, self._ranking, is_mine)
+        return tuple(list(run_on_each(side, job, self._part)) for side in self._traces)
 
     def _with_identities(self, table: pa.Table) -> list[tuple[Row, SiteIdentity]]:
         rows = [r | {"name": bare_name(r["name"], r["file"], r["line"])} for r in table.to_pylist()]
@@ -191,11 +220,12 @@ class MatchedRuns:
         numbers = np.zeros((len(found), len(COLUMNS), len(self.all_places)), np.int64)
         finished = np.zeros((len(found), len(COLUMNS), len(self.places)), np.int64)
         has_site = np.zeros(len(self.places), np.bool_)
+        variances = np.zeros((len(COLUMNS), len(self.all_places) + 1))
         runs = []
         for row, ((path, run), sites) in enumerate(zip(found, site_ids, strict=True)):
             # Else a recording that went wrong would pass for a fast one.
             if not run.matched:
-                raise self._nothing_to_compare(path, run.ending)
+                raise self._nothing_to_compare(path, run)
             renumbered = np.array([*sites, -1])  # So that -1 stays -1.
             matched = renumbered[: run.matched]
             # An address in its name may let a site match in one run alone. Its row has that run.
@@ -204,6 +234,15 @@ class MatchedRuns:
             np.add.at(numbers[row].T, renumbered[:-1][is_counted], run.numbers.T[is_counted])
             np.add.at(finished[row].T, matched, run.finished.T[: run.matched])
             has_site[matched] = True
+            if run.variance:
+                by_site, of_matched, of_one_sample = run.variance
+                np.add.at(variances[SELF], renumbered[:-1], by_site[0])
+                np.add.at(variances[OUTER], renumbered[:-1], by_site[1])
+                variances[SELF, -1] += of_matched
+                variances += of_one_sample  # Also where the run has no sample.
+                # A function that no sample met may have run all the same.
+                has_site |= [place["name"] in run.finished_by_name for place in self.places]
+                numbers[row, COUNT] = finished[row, COUNT] = 1
             stacks = [
                 stack._replace(sites=renumbered[stack.sites], all_sites=renumbered[stack.all_sites])
                 for stack in run.stacks
@@ -211,16 +250,21 @@ class MatchedRuns:
             pairs = np.hstack([renumbered[run.pairs[:, :2]], run.pairs[:, 2:]])
             facts = run.duration_ns, run.idle_ns, run.has_losses, run.ending, run.finished_by_name
             runs.append(Run(path, *facts, stacks, pairs))
-        return RunSet(runs, numbers, finished, has_site)
+        variances[TOTAL] = variances[OUTER]
+        return RunSet(runs, numbers, finished, has_site, variances / len(runs) ** 2)
 
-    def _nothing_to_compare(self, path: str, ending: Ending | None) -> UsageError:
-        match = self._ranking.match
-        what = "no zones" if match is None else f"no zones that match {match!r}"
+    def _nothing_to_compare(self, path: str, run: RunSummary) -> UsageError:
+        match, ending = self._ranking.match, run.ending
+        what = f"no {self.of}" if match is None else f"no {self.of} that match {match!r}"
         if any(self._part.values()):
             what += " in the chosen part"
         cause = f"; it ended abnormally ({ending.how})" if ending and ending.is_abnormal else ""
+        if run.has_only_samples:
+            cause += "; --of samples compares its samples"
         return UsageError(f"{path}: it has {what}, so there is nothing to compare{cause}")
 
 
-def _call_tree_of(by: str, source: Source) -> pa.Table:
+def _call_tree_of(of: str, by: str, source: Source) -> pa.Table:
+    if of == "samples":
+        return sample_tree([SamplesWithoutIdle(source)], Ranking(by))
     return call_tree([WithoutIdle(source)], Ranking(by))

@@ -45,12 +45,13 @@ _BY_CATEGORY = {
 def site_kinds(source: Source, keys: SiteKeys, is_own_code_view: bool) -> NumpyArray:
     """The SiteKind of each key. A name that a zone was given as it ran counts as own code."""
     sites = source.zone_sites().to_pylist()
+    site_keys = list(map(keys.key, sites))
     kinds = np.zeros(len(keys), np.int8)
     if is_own_code_view:
-        kinds[list(map(keys.key, sites))] = list(map(_kind_in_view, sites))
+        kinds[site_keys] = list(map(_kind_in_view, sites))
     elif any((site["file"] or "").endswith(".py") for site in sites):
         functions = roles.Roles(source, (), ()).functions
-        kinds[list(map(keys.key, sites))] = list(map(_kind_in_whole, sites, functions))
+        kinds[site_keys] = list(map(_kind_in_whole, sites, functions))
     return kinds
 
 

@@ -17,12 +17,13 @@ _MOST_STACKS, _MOST_CALLS, _MOST_CAUSES = 3, 4, 3
 class Verdict:
     #: `fail_above`. Without it there is no gate.
     percent: float | None
+    of: str
     on: str
     is_relative: bool
     #: How many sites are regressions, and how many more would be but for the runs' spread.
     regressions: int
     unsure: int
-    #: Whether the sum of all zones is a regression.
+    #: Whether the sum of all zones, or samples, is a regression.
     has_grown: bool
     #: Whether only the new side is damaged or lost events.
     has_lost: bool
@@ -69,7 +70,7 @@ class Verdict:
         if self.regressions:
             return f"{_sites(self.regressions)} {change}"
         if self.has_grown:
-            return f"the sum of all zones {change}"
+            return f"the sum of all {self.of} {change}"
         if self.has_hung:
             return "a new run hung in a call that the old side finished"
         if self.has_lost:

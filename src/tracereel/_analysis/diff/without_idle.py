@@ -9,6 +9,7 @@ from tracereel._analysis.diff._idle import IdleTimes
 from tracereel._analysis.own_code.roles import IDLE, IDLE_NAME
 from tracereel._model.columns import filter_rows, to_arrow, zone_columns
 from tracereel._model.rows import TimeRange
+from tracereel._model.samples import stacks_of, weights_of
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
 from tracereel._model.wrapper import SourceWrapper
@@ -22,9 +23,7 @@ class WithoutIdle(SourceWrapper):
 
     def __init__(self, source: Source) -> None:
         self._sites = source.zone_sites()  # Several ask for them, and a reader may not keep them.
-        names, categories = (self._sites[name].to_pylist() for name in ("name", "category"))
-        sites = list(zip(names, categories, strict=True))
-        self._idle_site = sites.index((IDLE_NAME, IDLE)) if (IDLE_NAME, IDLE) in sites else None
+        self._idle_site = _idle_site(self._sites)
         super().__init__(source, ("sites",) if self._idle_site is None else ("sites", "zones"))
         #: All that has been taken out so far.
         self.idle_ns = 0
@@ -64,3 +63,29 @@ class WithoutIdle(SourceWrapper):
             shortened = with_columns(batch, dur_ns=to_arrow(dur_ns), self_ns=to_arrow(self_ns))
             if len(kept := filter_rows(shortened, ~is_idle | holds_others | (zones.finished == 0))):
                 yield kept
+
+
+class SamplesWithoutIdle(SourceWrapper):
+    def __init__(self, source: Source) -> None:
+        self._idle_site = _idle_site(source.table("sites"))
+        self.has_idle_site = self._idle_site is not None
+        super().__init__(source, ["samples"] if self.has_idle_site else [])
+        #: All that has been taken out so far.
+        self.idle_ns = 0
+
+    def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        for batch in self._source.batches(table, window):
+            stacks = stacks_of(batch)
+            innermost = np.append(stacks.sites, -1)[stacks.offsets[:-1]]
+            is_idle = (stacks.depths > 0) & (innermost == self._idle_site)
+            self.idle_ns += int(weights_of(batch)[is_idle].sum())
+            yield filter_rows(batch, ~is_idle)
+
+    def time_range(self) -> TimeRange | None:
+        return self._source.time_range()
+
+
+def _idle_site(sites: pa.Table) -> int | None:
+    names, categories = (sites[name].to_pylist() for name in ("name", "category"))
+    pairs = list(zip(names, categories, strict=True))
+    return pairs.index((IDLE_NAME, IDLE)) if (IDLE_NAME, IDLE) in pairs else None

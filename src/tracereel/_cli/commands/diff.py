@@ -18,6 +18,7 @@ from tracereel._util.wording import counted, duration, printable
 ARGUMENTS = (
     Argument("old", "OLD", "A trace, or a folder or pattern of repeated runs."),
     Argument("new", "NEW", "Likewise."),
+    options.choice("--of", "zones|samples", "The default is zones, unless there are only samples."),
     Argument(
         "--fail-above",
         "PERCENT",
@@ -86,7 +87,7 @@ def _summary(found: "tracereel.Comparison", quote: Callable[[str], str] = printa
         old, new = found._call_counts
         lines = [f"Calls in all: {_from_to(old, new, '{:,}'.format)}."]
     else:
-        lines = [f"Time in all zones: {_from_to(found.old_ns, found.new_ns, duration)}."]
+        lines = [f"Time in all {found.of}: {_from_to(found.old_ns, found.new_ns, duration)}."]
     if max(found._idle_ns) > found.noise_floor_ns and not is_by_count:
         lines.append(f"Idle time is left out: {' -> '.join(map(duration, found._idle_ns))}.")
     if found.pace != 1 and not is_by_count:
@@ -97,6 +98,8 @@ def _summary(found: "tracereel.Comparison", quote: Callable[[str], str] = printa
     if not is_by_count:
         floor = f"under the noise floor of {duration(found.noise_floor_ns)}"
         spread = ", or within the runs' spread," if runs > 2 else ""
+        if found.of == "samples":
+            spread = f"{spread[:-1]}, or within the chance of sampling,"
         lines.append(f"Changes in time {floor}{spread} are ignored.")
     elif runs > 2:
         lines.append("Changes within the runs' spread are ignored.")

@@ -19,7 +19,7 @@ import { Table } from "./table.js";
  *   failed: boolean, regressions: number, changes: Record<string, number>, rows: Row[],
  *   pace: number, incomplete: string, boxes: Box[], names: string[], verdict: string,
  *   idle: number[], calls: number[] | null, causes: Cause[], causeCount: number,
- *   regressionCauses: number}}
+ *   regressionCauses: number, of: string}}
  */
 const data = embeddedData();
 /** @type {Record<string, string>} */
@@ -55,7 +55,7 @@ function figures() {
   const tone = Math.abs(now - old) <= data.floor ? "" : now > old ? "danger" : "better";
   /** @type {[string, string, string?][]} */
   const tiles = [
-    [`Time in all zones, from ${duration(old)}`, `${duration(now)} ${changeOf(old, now)}`, tone],
+    [`Time in all ${data.of}, from ${duration(old)}`, `${duration(now)} ${changeOf(old, now)}`, tone],
     ["Slower · faster", `${whole(slower)} · ${whole(faster)}`],
     ["New · gone", `${whole(added)} · ${whole(gone)}`],
     ["Noise floor", duration(data.floor)],
@@ -184,7 +184,7 @@ function tableCard() {
     NAME_COLUMN,
     ...(data.calls ? [] : measure("Self", "self_ns", duration)),
     ...(data.calls ? [] : measure("Total", "outer_ns", duration)),
-    ...measure("Calls", "count", whole),
+    ...(data.of === "zones" ? measure("Calls", "count", whole) : []),
     {
       title: "Cause",
       kind: "place",
