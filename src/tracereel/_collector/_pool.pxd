@@ -45,7 +45,7 @@ cdef extern from "pool.h" nogil:
         uint64_t text_kind_bit, text_compact_bit, text_ascii_bit
 
     ctypedef struct PoolHeader:
-        uint64_t magic, start_ticks, dropped, orphaned_ticks, pid_namespace
+        uint64_t magic, start_ticks, dropped, orphaned_ticks, pid_namespace, dropped_allocations
         uint32_t pid, program_state, holds_lock, is_closed, is_idle, takes_samples
         Layout layout
         FrameTimes *frames

@@ -16,6 +16,7 @@ class Pool:
     pid_namespace: int
     start_ticks: int
     dropped: int
+    dropped_allocations: int
     orphaned_ticks: int
     is_leaving_in_order: bool
     has_stopped: bool

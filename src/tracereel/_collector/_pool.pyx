@@ -65,6 +65,10 @@ cdef class Pool:
         return self.header.dropped
 
     @property
+    def dropped_allocations(self):
+        return self.header.dropped_allocations
+
+    @property
     def orphaned_ticks(self):
         return self.header.orphaned_ticks
 

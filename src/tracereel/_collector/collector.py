@@ -229,6 +229,8 @@ class Collector:
         checkpoint |= {"time_ns": self.time_ns, "clock": clock, "chunks": chunks}
         if self.tables.server_count:
             checkpoint["servers"] = self.tables.server_count
+        if self.tables.stack_count:
+            checkpoint["stack_count"] = self.tables.stack_count
         self._appender.add(json_payload, Kind.CHECKPOINT, checkpoint)
 
     def _is_idle_checkpoint_due(self) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tracereel._collector._pool import Pool, TickConverter
+from tracereel._collector.allocations.stream import ALLOCATIONS, AllocationStream
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.process_state import ProcessState
 from tracereel._collector.spans import checkpoint_zone
@@ -12,6 +13,7 @@ from tracereel._collector.threads import POOL_WAS_FULL, Threads
 from tracereel._model.rows import Row
 
 _ANY_LEVEL = 2**31 - 1
+_ALLOCATIONS_DROPPED = f"{POOL_WAS_FULL}, so samples of allocations are missing"
 
 #: A chunk's stream, its position there, its index in the pool, its slots, whether it is sealed,
 #: and its thread's id.
@@ -36,9 +38,11 @@ class TracedProcess:
         #: Whether this round is its last.
         self.is_ending = False
         self.is_closed = False
-        self.state = ProcessState(tables, ids.pid if ids and ids.pid else inner_pid, ids)
+        self.state = ProcessState(tables, inner_pid, ids)
         self.threads = Threads(self.state)
         self.definitions = DefinitionStream(self.state, self.threads.rename)
+        #: None until it has sent an allocation.
+        self.allocations: AllocationStream | None = None
         self._tables = tables
         self._drained_chunks: list[int] = []
         self._sites_in_checkpoints = 1
@@ -61,6 +65,8 @@ class TracedProcess:
         for stream in self.threads.changed.values():
             stream.report_faults()
         self.state.store_frames()
+        if self.allocations:
+            self.allocations.end_round()
         self.threads.finish_expired_greenlets()
 
     def close(self, time_ns: int, runs_on: bool) -> None:
@@ -74,9 +80,13 @@ class TracedProcess:
         self.threads.changed |= self.threads.live
         state.spans.abandon(time_ns)
         state.rows.abandon(time_ns)
+        if self.allocations:
+            self.allocations.abandon(time_ns)
         if not self.pool:
             return
         self.pool.close()
+        if 0 < (count := self.pool.dropped_allocations) < 2**63:
+            self._tables.add_loss(_ALLOCATIONS_DROPPED, state.start_ns, time_ns, count=count)
         if 0 < unreported < 2**63:
             self._tables.add_loss(POOL_WAS_FULL, end_ns=time_ns, count=unreported)
         if self.pool.orphaned_ticks:
@@ -90,11 +100,18 @@ class TracedProcess:
     def live_tracks(self) -> list[Row]:
         threads, tasks = self.threads.live.values(), self.state.tasks.tracks.values()
         tracks = [track for t in threads for track in (t.track, t.span_track) if track]
+        tracks += self.threads.tracks_without_stream.values()
+        tracks += self.allocations.live_tracks() if self.allocations else []
         return tracks + self.state.spans.tracks() + [track for track in tasks if "id" in track]
 
     def latest_ns(self) -> int:
         """The time of this round's latest event, or 0."""
-        return max((stream.stack.time for stream in self.threads.changed.values()), default=0)
+        times = [stream.stack.time for stream in self.threads.changed.values()]
+        return max([self.allocations.blocks.time_ns if self.allocations else 0, *times])
+
+    def allocation_stream(self) -> AllocationStream:
+        self.allocations = self.allocations or AllocationStream(self.state, self.threads)
+        return self.allocations
 
     def take_drained_chunks(self) -> list[int]:
         drained, self._drained_chunks = self._drained_chunks, []
@@ -106,9 +123,12 @@ class TracedProcess:
         checkpoint["spans"] += state.spans.changes(in_full)
         if rows := state.rows.changes(in_full):
             checkpoint.setdefault("rows", {})[self.pool_name] = rows
+        if self.allocations and (blocks := self.allocations.changes(in_full)):
+            checkpoint.setdefault("allocations", {})[self.pool_name] = blocks
         changed, self.threads.changed = self.threads.changed, {}
         if in_full:
             changed = {DEFINITIONS: self.definitions, **self.threads.live}
+            changed |= {ALLOCATIONS: self.allocations} if self.allocations else {}
             self._sites_in_checkpoints = 1
         for stream in changed.values():
             if changes := stream.stack.changes(in_full):
@@ -143,8 +163,10 @@ class TracedProcess:
         assert self.pool
         number, position, index, length, is_sealed, tid = chunk
         stream: Stream = self.definitions
-        if number != DEFINITIONS:
-            stream = self.threads.thread(number, tid, is_main=tid == self.pool.pid)
+        if number == ALLOCATIONS:
+            stream = self.allocation_stream()
+        elif number != DEFINITIONS:
+            stream = self.threads.thread(number, tid)
         if position > stream.position:
             if not is_last:
                 return  # The chunk before this one grew after it was looked at.
@@ -162,6 +184,9 @@ class TracedProcess:
 
     def _feed(self, stream: Stream, index: int, first: int, end: int) -> None:
         assert self.pool
+        if isinstance(stream, AllocationStream):
+            stream.feed(self.pool, index, first, end)
+            return
         sites, line = self.state.sites, self.state.line
         while first < end:
             running = stream.running

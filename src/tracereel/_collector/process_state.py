@@ -12,10 +12,11 @@ from tracereel._model.rows import Row
 
 
 class ProcessState:
-    def __init__(self, tables: Tables, pid: int, ids: ProcessIds | None) -> None:
+    def __init__(self, tables: Tables, inner_pid: int, ids: ProcessIds | None) -> None:
         self.tables = tables
+        self.inner_pid = inner_pid
         #: As the collector knows it, or else as the process does.
-        self.pid = pid
+        self.pid = ids.pid if ids and ids.pid else inner_pid
         self._ids = ids
         self.name: str | None = None
         #: Its Python and its hook, for the file's metadata.

@@ -43,6 +43,10 @@ class Tables:
         self.track_count = 0
         #: How many processes have served requests.
         self.server_count = 0
+        #: How many ids of `stacks` have been used.
+        self.stack_count = 0
+        #: What makes the payloads that end this round.
+        self.last_chunks: list[Callable[[], Payload]] = []
         #: Of all the processes' interpreters, for the file's metadata.
         self.library_folders: list[str] = []
         #: For the summary: how many events were lost, a few reasons, and how long threads waited.
@@ -135,6 +139,8 @@ class Tables:
         for table, tuples in context.items():
             for start in range(0, len(tuples), _CONTEXT_BATCH_ROWS):
                 yield partial(context_payload, table, tuples[start : start + _CONTEXT_BATCH_ROWS])
+        last_chunks, self.last_chunks = self.last_chunks, []
+        yield from last_chunks
 
     def _define_site(self, site: Site, id_: int) -> None:
         self._definitions["sites"][id_] = {"id": id_, **site._asdict()}

@@ -12,6 +12,7 @@ from tracereel._model.rows import Row, args_json, counter_values
 POOL_WAS_FULL = "the pool was full"
 # Samples are put on tracks within a round, in which a thread has no time for so many.
 _MOST_SWITCHES = 1 << 18
+_MOST_TRACKS_WITHOUT_STREAM = 4096
 
 #: Acts on a zone, and returns True, if the zone is open on this thread or is among the spans.
 _ZoneAction = Callable[["ThreadStream"], bool]
@@ -185,32 +186,45 @@ class Threads:
         self._pending: list[_ZoneAction] = []
         self._last_pending: list[_ZoneAction] = []
         self._has_greenlets = False
+        #: By inner tid: the tracks of the latest threads that have allocated, and sent no event.
+        self.tracks_without_stream: dict[int, Row] = {}
 
     def add(self, number: int, track: Row) -> ThreadStream:
         stream = self.live[number] = ThreadStream(self._process, self, number, track)
         return stream
 
-    def thread(self, number: int, tid: int, is_main: bool) -> ThreadStream:
+    def thread(self, number: int, tid: int) -> ThreadStream:
         """The stream with this number, which gets a track if it is new."""
         if number not in self.live:
-            name = self._early_names.pop(number, "MainThread" if is_main else f"Thread {tid}")
-            outer_tid = self._process.outer_tid(tid)
-            fields = self._process.track_fields("thread", name, outer_tid or tid)
-            stream = self.add(number, self._process.tables.new_track(**fields))
-            stream.inner_tid, stream.outer_tid = tid, outer_tid
+            track = self.tracks_without_stream.pop(tid, None) or self._new_track(tid)
+            stream = self.add(number, track)
+            stream.inner_tid, stream.outer_tid = tid, self._process.outer_tid(tid)
+            if number in self._early_names:
+                stream.rename(self._early_names.pop(number))
         return self.live[number]
+
+    def tracks_by_owner(self) -> dict[int, Row]:
+        """The recent tracks, by a thread's inner id or by a greenlet's number, negated."""
+        return {
+            number if number < 0 else stream.inner_tid or stream.track.get("tid") or 0: stream.track
+            for number, stream in sorted(self.recent().items())
+        }
+
+    def track_before_events(self, owner: int) -> Row:
+        """A track for such an owner, which its stream takes over if it ever gets one."""
+        if owner < 0:
+            return self._greenlet_track(-owner)
+        tracks = self.tracks_without_stream
+        track = tracks[owner] = tracks.pop(owner, None) or self._new_track(owner)
+        if len(tracks) > _MOST_TRACKS_WITHOUT_STREAM:
+            del tracks[next(iter(tracks))]
+        return track
 
     def greenlet(self, number: int, thread: Stream) -> ThreadStream:
         """The stream of the greenlet that a thread has switched to."""
         self._has_greenlets = True
         if -number not in self.live:
-            tasks = self._process.tasks
-            if number not in tasks.tracks:
-                fields = self._process.track_fields("task", f"greenlet {number}", None)
-                tasks.begin(number, fields, None, 0)
-            track = tasks.track_of(number)
-            assert track
-            self.add(-number, track)
+            self.add(-number, self._greenlet_track(number))
         self.live[-number].thread = thread
         return self.live[-number]
 
@@ -249,6 +263,21 @@ class Threads:
             if greenlet := self.live.pop(-number, None):
                 greenlet.finish(greenlet.stack.time)
                 self.changed[-number] = greenlet
+
+    def _new_track(self, tid: int) -> Row:
+        process = self._process
+        name = "MainThread" if tid == process.inner_pid else f"Thread {tid}"
+        fields = process.track_fields("thread", name, process.outer_tid(tid) or tid)
+        return process.tables.new_track(**fields)
+
+    def _greenlet_track(self, number: int) -> Row:
+        tasks = self._process.tasks
+        if number not in tasks.tracks:
+            fields = self._process.track_fields("task", f"greenlet {number}", None)
+            tasks.begin(number, fields, None, 0)
+        track = tasks.track_of(number)
+        assert track
+        return track
 
     def _try_each(self, action: _ZoneAction) -> bool:
         for number, thread in self.recent().items():

@@ -36,7 +36,8 @@ _COLUMNS = {
     "locks": "track:i32 name:str start_ns:i64 dur_ns:i64 wait_ns:i64 shared:bool finished:bool"
     " lock:i64 site:i32",
     "allocations": "track:i32 pool:str start_ns:i64 dur_ns:i64 address:u64 size:u64 freed:bool"
-    " free_track:i32 stack_id:i32 free_stack_id:i32",
+    " free_track:i32 stack_id:i32 free_stack_id:i32 weight_bytes:i64 merged_bytes:i64"
+    " merged_count:i64",
     "samples": "track:i32 ts_ns:i64 stack:sites waiting:bool lines:lines weight_ns:i64 count:i64"
     " last_ns:i64 reason:str lock:i64 holder_track:i32 holder_site:i32 holder_line:i32",
     "stacks": "id:i32 stack:sites lines:lines",

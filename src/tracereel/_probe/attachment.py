@@ -116,8 +116,18 @@ def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool) -> No
         _hook, remark = hooks.install(options["hook"], native["c_calls"])
         if remark and not is_quiet:
             warn(remark)
+    if options["allocations"] and not is_idle and not _native.sample_allocations():
+        _refuse_allocations(is_quiet)
     _native.describe_process(name, sys.version.partition(" ")[0], _hook, "\0".join(libraries))
     _native.ring()
+
+
+def _refuse_allocations(is_quiet: bool) -> None:
+    cause = "Python's objects do not come from pymalloc or malloc; set PYTHONMALLOC=pymalloc"
+    if "t" in sys.abiflags:
+        cause = "a free-threaded Python has its own allocator; use a build with the GIL"
+    if not is_quiet:
+        warn(f"allocations are not recorded: {cause}")
 
 
 def _leave_pool() -> None:

@@ -122,6 +122,7 @@ class RecordOptions(_Fields):
     args: "Patterns" = _option(
         (), MORE, "Arguments and results of this function or module. Repeatable.", "PATTERN"
     )
+    allocations: bool = _option(False, MORE, "Samples of allocated memory, and their frees.")
     c_calls: bool = _option(False, MORE, "Calls of built-in functions.")
     gc: bool = _option(False, MORE, "Garbage collections.")
     logging: bool = _option(False, MORE, "Log records, as messages.")

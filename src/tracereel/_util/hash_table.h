@@ -37,27 +37,30 @@ static inline Entry *find_entry(const Table *table, uint64_t key)
     return &table->entries[index];
 }
 
-OUT_OF_LINE int enlarge(Table *table)
+static inline int is_crowded(const Table *table) { return 2 * table->used >= table->mask; }
+
+/* 0 if there is no memory. It sets no Python error. */
+OUT_OF_LINE int try_to_enlarge(Table *table)
 {
     uint64_t old_size = table->entries ? table->mask + 1 : 0, size = Py_MAX(2 * old_size, 1024);
     Table larger = {calloc(size, sizeof(Entry)), size - 1, table->used};
-    if (!larger.entries) {
-        set_error(PyExc_MemoryError, NULL);
-        return -1;
-    }
+    if (!larger.entries)
+        return 0;
     for (uint64_t i = 0; i < old_size; i++)
         if (table->entries[i].key)
             *find_entry(&larger, table->entries[i].key) = table->entries[i];
     free(table->entries);
     *table = larger;
-    return 0;
+    return 1;
 }
 
 /* The key's value, which is 0 for a new key. The pointer holds until the table next changes. */
 static inline int64_t *value_at(Table *table, uint64_t key)
 {
-    if (RARELY(2 * table->used >= table->mask) && enlarge(table) < 0)
+    if (RARELY(is_crowded(table)) && !try_to_enlarge(table)) {
+        set_error(PyExc_MemoryError, NULL);
         return NULL;
+    }
     Entry *entry = find_entry(table, key);
     if (!entry->key) {
         *entry = (Entry){key, 0};

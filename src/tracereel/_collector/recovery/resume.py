@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from tracereel._collector._pool import TickConverter
+from tracereel._collector.allocations.stream import ALLOCATIONS
 from tracereel._collector.collector import Collector
 from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.session import Session
@@ -127,6 +128,7 @@ class _SavedState:
         tables = collector.tables
         tables.restore(tracks, sites)
         tables.server_count = self._server_count
+        tables.stack_count = self._open.allocations.stack_count
         collector.description = self._description
         for pool_name, saved in self._pools.items():
             if pool_name not in collector.processes:
@@ -144,12 +146,19 @@ class _SavedState:
             for number, (table, row) in self._open.rows.by_pool.get(pool_name, {}).items():
                 _defined(tracks, row["track"], "a running row's track")
                 process.state.rows.restore(number, table, row)
+            if blocks := self._open.allocations.by_pool.get(pool_name):
+                process.allocation_stream().restore(
+                    (block, _defined(tracks, block.track, "a live block's track"))
+                    for block in blocks.values()
+                )
 
     def _restore_streams(
         self, process: TracedProcess, saved: _SavedPool, tracks: list[Row], sites: list[Row]
     ) -> None:
         for number, (track, position, _) in saved.streams.items():
-            if track < 0:
+            if number == ALLOCATIONS:
+                process.allocation_stream().position = position
+            elif track < 0:
                 is_broken = saved.has_lost_sites
                 process.definitions.position = DefinitionStream.BROKEN if is_broken else position
             else:

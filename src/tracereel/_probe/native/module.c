@@ -63,6 +63,7 @@ static void send_pending(void)
 
 static void set_program_state(int program_state)
 {
+    allocations_stop();
     send_pending();
     EXCLUDE_OTHERS();
     if (!probe.pool)
@@ -137,7 +138,7 @@ PyMODINIT_FUNC PyInit__native(void)
         || marks_init(module) < 0 || switching_init(module) < 0 || collections_init(module) < 0
         || listening_init(module) < 0 || doorbell_init(module) < 0 || shared_memory_init(module) < 0
         || exit_init(module) < 0 || layout_init(module) < 0 || watches_init(module) < 0
-        || sites_init() < 0 || tasks_init() < 0
+        || allocations_init(module) < 0 || sites_init() < 0 || tasks_init() < 0
         || PyModule_AddIntConstant(module, "POOL_HEADER_SIZE", POOL_HEADER_SIZE) < 0) {
         Py_XDECREF(module);
         return NULL;

@@ -21,6 +21,7 @@ typedef struct {
 static pthread_mutex_t defining = PTHREAD_MUTEX_INITIALIZER;
 
 void definitions_lock(void) { pthread_mutex_lock(&defining); }
+bool definitions_try_to_lock(void) { return !pthread_mutex_trylock(&defining); }
 void definitions_unlock(void) { pthread_mutex_unlock(&defining); }
 void definitions_unlock_in_child(void) { pthread_mutex_init(&defining, NULL); }
 

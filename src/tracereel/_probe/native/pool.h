@@ -3,7 +3,8 @@
  *   | PoolHeader, padded to POOL_HEADER_SIZE | Chunk 0 | Chunk 1 | ... |
  *
  * Each thread writes one stream of 16-byte slots, cut into chunks. Stream 0 belongs to no thread
- * and carries the definitions. A chunk goes round these states, each entered by one side only:
+ * and carries the definitions, and the last stream has all threads' allocations.
+ * A chunk goes round these states, each entered by one side only:
  *
  *   FREE -> CLAIMED -> WRITING -> SEALED -> DRAINED -> FREE
  *           '------- the probe -------'    '- the collector -'
@@ -23,6 +24,7 @@
 #define POOL_HEADER_SIZE 4096
 #define CHUNK_SLOTS 1020
 #define DEFINITIONS_STREAM 0
+#define ALLOCATIONS_STREAM UINT32_MAX
 
 #define LOAD_ACQUIRE(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
 #define STORE_RELEASE(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELEASE)
@@ -43,6 +45,9 @@ enum {
     EVENT_NOTE,       /* id: the bytes in the slots that follow; argument: NOTE_FIRST, NOTE_LAST */
     EVENT_THREAD_END,
     EVENT_ROW_END, /* id: a row of context; argument: its status, or 0 */
+    EVENT_ALLOCATION, /* id: the tid; argument: how many frames follow the AllocationEvent */
+    EVENT_FREE,       /* id: the tid. A FreeEvent follows. */
+    EVENT_ALLOCATIONS_END,
 };
 
 /* A note is a list of fields, the first of which names it. A long one is sent in pieces. */
@@ -60,6 +65,25 @@ typedef struct {
     uint32_t id;
     int32_t head;
 } Slot;
+
+/* A block of this many bytes is always sampled. Smaller ones yield a sample for each such amount. */
+#define ALLOCATION_INTERVAL 65536
+#define MOST_ALLOCATION_FRAMES 512
+
+typedef struct {
+    uint64_t address, size;
+    uint64_t weight; /* the bytes that it stands for */
+    uint64_t greenlet;
+} AllocationEvent;
+
+typedef struct {
+    uint32_t site;
+    int32_t line;
+} AllocationFrame;
+
+typedef struct {
+    uint64_t address, greenlet;
+} FreeEvent;
 
 typedef struct {
     uint32_t state;
@@ -91,6 +115,7 @@ typedef struct {
     uint64_t pid_namespace; /* in which `pid` and the chunks' `tid` hold, or 0 if it is unknown */
     uint32_t takes_samples; /* not while it is paused, or before the program has begun */
     Layout layout;
+    uint64_t dropped_allocations;
 } PoolHeader;
 
 static inline uint64_t monotonic_ns(void)

@@ -165,6 +165,13 @@ static inline void update_gate(void)
     extensions_update();
 }
 
+/* allocations.c; allocations.h has what its own files share. */
+
+extern THREAD_LOCAL bool is_inside_malloc;
+
+int allocations_init(PyObject *module);
+void allocations_stop(void);
+
 /* doorbell.c */
 
 bool ring_collector(void);
@@ -231,6 +238,7 @@ bool note_try_to_send(Thread *thread, PyObject *packed);
 
 bool note_write_plain(Stream *stream, const char *format, ...);
 void definitions_lock(void);
+bool definitions_try_to_lock(void);
 void definitions_unlock(void);
 void definitions_unlock_in_child(void);
 

@@ -112,6 +112,8 @@ void thread_join_recording(Thread *thread)
  * waiting for it. */
 void threads_seal(void)
 {
+    if (is_inside_malloc) /* It may have been called in the middle of writing an event. */
+        return;
     bool has_gil = !FREE_THREADED && (!this_thread || !LOAD_ACQUIRE(this_thread->holder));
     if (has_gil ? pthread_mutex_lock(&threads_lock) : pthread_mutex_trylock(&threads_lock))
         return;

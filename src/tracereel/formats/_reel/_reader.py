@@ -35,6 +35,7 @@ from tracereel.formats._reel.zones import decode_zones
 # A larger file is verified when a whole table of zones is first read, and not for a time range.
 _VERIFY_AT_ONCE_BYTES = 64 << 20
 _JOINED_ROWS = 4096
+_MEMORY_TABLES = ("allocations", "stacks")
 _TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES, Kind.SAMPLES)
 #: The tables that only this format has.
 _INTERNAL_SCHEMAS = {
@@ -87,9 +88,10 @@ class ReelSource(Source):
         elif table == "samples":
             yield from self._sound_rows(table, self._read_samples(chunks))
         else:
-            read = self._decode_together if table in CONTEXT_TABLES else self._decode_all
+            has_small_chunks = table in (*CONTEXT_TABLES, *_MEMORY_TABLES)
+            read = self._decode_together if has_small_chunks else self._decode_all
             yield from self._sound_rows(table, read(chunks))
-            if running := self._running_context(table):
+            if running := self._unended_rows(table):
                 yield from self._sound_rows(table, [batch_from_rows(SCHEMAS[table], running)])
 
     def row_count(self, table: str) -> int:
@@ -99,7 +101,7 @@ class ReelSource(Source):
         if table == "zones":
             count += sum(chunk.rows for chunk in self._chunks_of("spans"))
             count += len(list(self._open_zones))
-        return count + len(self._running_context(table))
+        return count + len(self._unended_rows(table))
 
     def time_range(self) -> TimeRange | None:
         ignored = ("losses", *CONTEXT_TABLES)
@@ -302,7 +304,9 @@ class ReelSource(Source):
                 yield {"track": track, **zone._asdict(), **times}
                 inner_ns = dur_ns
 
-    def _running_context(self, table: str) -> list[Row]:
+    def _unended_rows(self, table: str) -> list[Row]:
+        if table in _MEMORY_TABLES:
+            return self._open_zones.allocations.unfinished(table, self._open_zones.time_ns)
         if table not in BEGIN_COLUMNS:
             return []
         return self._open_zones.rows.unfinished(table, self._open_zones.time_ns)

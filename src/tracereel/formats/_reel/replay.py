@@ -14,6 +14,7 @@ from tracereel._model.checks import (
 )
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, Row
+from tracereel.formats._reel.allocations import LiveAllocations
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import Chunk, Kind
 from tracereel.formats._reel.running_rows import RunningRows
@@ -50,13 +51,14 @@ class OpenZone(NamedTuple):
 
 
 class OpenZones:
-    """The zones that were running at the last checkpoint, and the rows of context."""
+    """The zones that were running at the last checkpoint, and the rows that had not ended."""
 
     def __init__(self) -> None:
         self.time_ns = 0
         self.stacks: dict[int, list[OpenZone]] = {}
         self.spans: dict[int, list[OpenZone]] = {}
         self.rows = RunningRows()
+        self.allocations = LiveAllocations()
 
     def __iter__(self) -> Iterator[OpenZone]:
         return itertools.chain(*self.stacks.values(), *self.spans.values())
@@ -72,6 +74,7 @@ class OpenZones:
                 if not stack:
                     del held[track]
         self.rows.apply(checkpoint)
+        self.allocations.apply(checkpoint)
 
 
 def as_time(value: Any, what: str) -> int:

@@ -1,0 +1,1 @@
+"""Following the blocks that `--allocations` samples, from their allocation to their free."""

@@ -1,0 +1,31 @@
+/* hash_table.h without its Python errors, and apart from probe.h, whose names it would clash with. */
+#include "key_tables.h"
+
+#include "tracereel/_util/hash_table.h"
+
+static Table tables[KEY_TABLES];
+
+bool key_put(KeyTable table, uint64_t key, int64_t value)
+{
+    if (is_crowded(&tables[table]) && !try_to_enlarge(&tables[table]))
+        return false;
+    *value_at(&tables[table], key) = value;
+    return true;
+}
+
+int64_t key_get(KeyTable table, uint64_t key)
+{
+    const Entry *entry = tables[table].used ? find_entry(&tables[table], key) : NULL;
+    return entry && entry->key ? entry->value : 0;
+}
+
+int64_t key_take(KeyTable table, uint64_t key) { return take_value(&tables[table], key); }
+
+void key_tables_clear(void)
+{
+    for (int table = 0; table < KEY_TABLES; table++)
+        free(tables[table].entries);
+    key_tables_abandon();
+}
+
+void key_tables_abandon(void) { memset(tables, 0, sizeof tables); }
