@@ -1,5 +1,6 @@
 """What a trace holds and lacks, as `tracereel info` tells it."""
 
+import itertools
 from typing import TypedDict
 
 from tracereel._analysis.public_tables import name_zones
@@ -7,6 +8,9 @@ from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
 from tracereel._model.schemas import ACTIVITY_TABLES, SCHEMAS
 from tracereel._model.source import Source, only_unfinished
+
+#: A thread whose last sample is older than so many intervals had ended.
+_RECENT_INTERVALS = 2
 
 
 class Overview(TypedDict):
@@ -23,6 +27,8 @@ class Overview(TypedDict):
     stalled_ns: int
     losses: list[Row]
     unfinished: list[Row]
+    #: Of the threads that were still running, where it fits their running zones.
+    last_samples: list[Row]
     #: For `requests`, `queries` and `http_calls`, the rows that never ended.
     unfinished_context: dict[str, list[Row]]
 
@@ -31,6 +37,7 @@ def overview(source: Source) -> Overview:
     source.verify()
     start_ns, end_ns = source.time_range() or (None, None)
     unfinished = _unfinished(source)
+    last_samples = _add_last_lines(source, unfinished, end_ns or 0)
     return {
         "file": source.name,
         "format": source.format,
@@ -42,7 +49,8 @@ def overview(source: Source) -> Overview:
         "tracks": source.table("tracks").to_pylist(),
         "stalled_ns": stalled_ns(source),
         "losses": source.table("losses").to_pylist(),
-        "unfinished": unfinished,
+        "unfinished": [{k: v for k, v in zone.items() if k != "site"} for zone in unfinished],
+        "last_samples": last_samples,
         "unfinished_context": {name: _unfinished_rows(source, name) for name in ACTIVITY_TABLES},
     }
 
@@ -71,8 +79,29 @@ def _unfinished(source: Source) -> list[Row]:
     sites = source.table("sites").to_pylist()
     zones = [
         {name: zone[name] for name in ("track", "depth", "name", "start_ns", "dur_ns", "text")}
+        | {"site": zone["site"], "last_line": None}
         | {name: sites[zone["site"]][name] for name in ("file", "line")}
         for batch in name_zones(source, batches)
         for zone in batch.to_pylist()
     ]
     return sorted(zones, key=lambda zone: (zone["track"], zone["start_ns"], zone["depth"]))
+
+
+def _add_last_lines(source: Source, unfinished: list[Row], end_ns: int) -> list[Row]:
+    """Give the running zones their `last_line`. Returns the samples that show threads' ends."""
+    metadata = source.checked_metadata
+    has_died = not metadata.ending.is_clean if metadata.ending else metadata.is_unfinished_recording
+    if not (unfinished or has_died):
+        return []
+    from tracereel._analysis.last_samples import LastSamples
+
+    ends = (zone["start_ns"] + zone["dur_ns"] for zone in unfinished)
+    last, is_shown = LastSamples(source, min(ends, default=end_ns)), {}
+    if has_died and metadata.sampling:  # Calls that began before the recording have no zones.
+        within_ns = _RECENT_INTERVALS * (metadata.sampling.interval_ns or 0)
+        is_shown = dict.fromkeys(last.tracks_seen_near_the_end(within_ns), True)
+    for track, group in itertools.groupby(unfinished, lambda zone: zone["track"]):
+        lines, is_shown[track] = last.lines_of(zones := list(group))
+        for zone, line in zip(zones, lines, strict=True):
+            zone["last_line"] = line
+    return [last.describe(track) for track in sorted(is_shown) if is_shown[track]]

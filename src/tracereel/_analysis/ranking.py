@@ -1,7 +1,7 @@
 """Which rows a table of statistics has, and in which order."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self, TypedDict
 
@@ -11,6 +11,8 @@ import pyarrow as pa
 from tracereel._columnar.keys import check_grouping, compile_match
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray
+from tracereel._model.rows import Row
+from tracereel._model.schemas import batch_from_rows
 
 SITE_COLUMNS = ("name", "file", "line")
 
@@ -53,6 +55,9 @@ class Ranking:
     ) -> str:
         return _column_named(self.sort or default, [*numbers, *labels])
 
+    def column_of(self, schema: pa.Schema, default: str) -> str:
+        return _column_named(self.sort or default, schema.names)
+
     def top_rows(self, table: pa.Table) -> pa.Table:
         return table.slice(0, self.top or None)
 
@@ -60,6 +65,17 @@ class Ranking:
 def check_top(top: int | None) -> None:
     if top is not None and top < 0:
         raise UsageError(f"top must be a number of rows, not {top}")
+
+
+def ranked_rows(rows: Iterable[Row], schema: pa.Schema, ranking: Ranking, default: str) -> pa.Table:
+    """The rows that the ranking keeps, in its order. Ties stay as they come, and nulls go last."""
+    column, pattern = ranking.column_of(schema, default), ranking.pattern
+    rows = [row for row in rows if not pattern or pattern.search(row["name"] or "")]
+    rises = column.endswith("line") or schema.field(column).type == pa.string()
+    known = (row for row in rows if row.get(column) is not None)
+    ranked = sorted(known, key=lambda row: row[column], reverse=not rises)
+    ranked += [row for row in rows if row.get(column) is None]
+    return pa.table(batch_from_rows(schema, ranked[: ranking.top or None]))
 
 
 def sorted_table(table: pa.Table, sort: str) -> pa.Table:

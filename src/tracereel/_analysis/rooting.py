@@ -31,8 +31,7 @@ class CallRoot:
     def __init__(self, source: Source, site_id: int) -> None:
         sites = source.table("sites").to_pylist()
         site, is_recording = sites[site_id], source.checked_metadata.python is not None
-        is_function = site["file"] and site["function"] in (None, site["name"])
-        is_call = (is_function and not site["category"]) or site["category"] in _FOLDED_CALLS
+        is_call = is_function(site) or site["category"] in _FOLDED_CALLS
         #: A mark may outlive its function, and a C++ function may have been inlined.
         self._may_be_missing = not (is_recording and is_call)
         self._site = site_id
@@ -43,6 +42,11 @@ class CallRoot:
         if not (is_root := stacks.sites == self._site).any():
             is_root = np.isin(stacks.sites, self._holding_sites)
         return rooted(samples, stacks, is_root, self._may_be_missing)
+
+
+def is_function(site: Row) -> bool:
+    """In a recording: whether its zones are calls of Python, and not marks or built-ins."""
+    return bool(site["file"]) and site["function"] in (None, site["name"]) and not site["category"]
 
 
 def _holds(frame: Row, mark: Row) -> bool:

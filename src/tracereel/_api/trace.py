@@ -32,6 +32,7 @@ from tracereel.formats import _registry
 if TYPE_CHECKING:
     from tracereel._analysis.explain.digest import Digest
     from tracereel._analysis.explain.evidence import Evidence
+    from tracereel._analysis.sampling import SamplingNotes
 
 _Report = Callable[[Sequence[Source], Ranking], pa.Table]
 
@@ -226,7 +227,11 @@ class Trace:
         sort: str = "total",
         **options: Unpack[StatsOptions],
     ) -> pa.Table:
-        """The call tree from `name` down, as `tracereel stats --callees` gives."""
+        """The call tree from `name` down, as `stats --callees` gives; or `of` its "lines"."""
+        if of == "lines":
+            from tracereel._analysis.stats.line_stats import line_stats
+
+            return line_stats(self._parts(options), self._ranking(by, sort, options), name)
         return self._tree(name, of, self._ranking(by, sort, options), options)
 
     @spell_out_keywords
@@ -359,6 +364,11 @@ class Trace:
 
     def _overview(self) -> overview.Overview:
         return overview.overview(self._source)
+
+    def _sampling_notes(self) -> list["SamplingNotes"]:
+        from tracereel._analysis.sampling import sampling_notes
+
+        return [sampling_notes(part) for part in self._parts({})]
 
     def _faults(self) -> list[str]:
         """Decode everything, to find all the damage."""

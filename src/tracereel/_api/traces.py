@@ -16,6 +16,7 @@ from tracereel._analysis.many.stats import have_only_samples, stats_by_trace, su
 from tracereel._analysis.part import part_in
 from tracereel._analysis.part_options import DurationOptions, ExplainOptions, SelectionOptions
 from tracereel._analysis.ranking import Ranking, RowOptions, check_top
+from tracereel._analysis.sampling import SamplingNotes, sampling_notes
 from tracereel._api.keywords import spell_out_keywords
 from tracereel._api.trace import Trace
 from tracereel._errors import TraceWarning
@@ -105,6 +106,10 @@ class Traces(trace_set.TraceSet):
                 for n, trace in enumerate(self.paths)
             ]
             finish(folder, [entry for _, entry in trace_set.run_on_each(self, jobs, part_in(part))])
+
+    def _sampling_notes(self) -> list[SamplingNotes]:
+        with warnings.catch_warnings(action="ignore", category=TraceWarning):  # A report gave them.
+            return [notes for _, notes in trace_set.run_on_each(self, sampling_notes, {})]
 
     @contextmanager
     def _as_one(self) -> Iterator[Trace]:

@@ -33,13 +33,28 @@ def weights_of(samples: pa.RecordBatch, interval_ns: int = 0) -> NumpyArray:
     return np.where(stated < 0, counts_of(samples) * interval_ns, stated)
 
 
+def usual_interval_ns(samples: pa.RecordBatch) -> int:
+    """For a batch that lacks weights: the usual time between two samples of a thread. Else 0."""
+    if not samples["weight_ns"].null_count:
+        return 0
+    tracks, moments = to_numpy(samples["track"], -1), to_numpy(samples["ts_ns"], 0)
+    order = np.lexsort((moments, tracks))
+    gaps = np.diff(moments[order])[np.diff(tracks[order]) == 0]
+    return int(np.median(gaps)) if len(gaps) else 0
+
+
+def reasons_of(samples: pa.RecordBatch) -> tuple[NumpyArray, list[str | None]]:
+    """For each row, the position of its `reason` in the list."""
+    if samples["reason"].null_count == len(samples):
+        return np.zeros(len(samples), np.int32), [None]
+    encoded = samples["reason"].dictionary_encode(null_encoding="encode")
+    return to_numpy(encoded.indices), encoded.dictionary.to_pylist()
+
+
 def has_reason(samples: pa.RecordBatch, *reasons: str) -> NumpyArray:
     """For each row, whether it waited for one of these."""
-    if samples["reason"].null_count == len(samples):
-        return np.zeros(len(samples), np.bool_)
-    encoded = samples["reason"].dictionary_encode(null_encoding="encode")
-    is_wanted = np.array([known in reasons for known in encoded.dictionary.to_pylist()], np.bool_)
-    return is_wanted.take(to_numpy(encoded.indices))
+    numbers, known = reasons_of(samples)
+    return np.array([reason in reasons for reason in known], np.bool_).take(numbers)
 
 
 def waits_for_mutex(samples: pa.RecordBatch) -> NumpyArray:

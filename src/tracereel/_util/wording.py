@@ -80,6 +80,11 @@ def _column_lists(statement: str) -> Iterator[tuple[int, int]]:
             is_insert = False
 
 
+def is_library_file(file: str | None) -> bool:
+    """By its path alone, which is enough for a hint."""
+    return bool(_LIBRARY.match(file or ""))
+
+
 def location(file: str | None, line: int | None) -> str:
     """FILE:LINE for a table, without the working folder or the folder of libraries."""
     short = _LIBRARY.sub("", file or "")

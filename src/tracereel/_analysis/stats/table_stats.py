@@ -1,13 +1,15 @@
 """`stats --of`: frames, locks, memory, sampled functions, requests, queries and the like."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.ranking import Ranking
+from tracereel._analysis.ranking import Ranking, ranked_rows
+from tracereel._analysis.stats.line_stats import line_stats
 from tracereel._analysis.stats.sample_stats import sample_stats
+from tracereel._analysis.stats.wait_stats import HOLDER_SCHEMA, sampled_lock_rows, wait_stats
 from tracereel._columnar.database import BatchStream, query
 from tracereel._errors import UsageError
 from tracereel._model.columns import to_arrow
@@ -143,14 +145,27 @@ _QUERIES = {
         _ALLOCATIONS,
     ),
 }
+_OF_SAMPLES: dict[str, Callable[[Sequence[Source], Ranking], pa.Table]] = {
+    "samples": sample_stats,
+    "lines": line_stats,
+    "waits": wait_stats,
+}
 
 
 def table_stats(sources: Sequence[Source], of: str, ranking: Ranking) -> pa.Table:
-    if of == "samples":
-        return sample_stats(sources, ranking)
+    if of in _OF_SAMPLES:
+        return _OF_SAMPLES[of](sources, ranking)
     if of not in _QUERIES:
-        known = ", ".join(["zones", *_QUERIES, "samples"])
+        known = ", ".join(["zones", *_QUERIES, *_OF_SAMPLES])
         raise UsageError(f"there are no stats of {of!r}; choose {known}")
+    if of == "locks" and (sampled := sampled_lock_rows(sources, ranking.by)):
+        counted = _queried(sources, of, Ranking(ranking.by))
+        schema = pa.unify_schemas([counted.schema, HOLDER_SCHEMA])
+        return ranked_rows([*counted.to_pylist(), *sampled], schema, ranking, "wait")
+    return _queried(sources, of, ranking)
+
+
+def _queried(sources: Sequence[Source], of: str, ranking: Ranking) -> pa.Table:
     stats = _QUERIES[of]
     labels, numbers = make_schema(stats.labels), make_schema(stats.numbers)
     column = ranking.sort_column(stats.default_sort, numbers.names, labels.names)

@@ -3,13 +3,12 @@
 import itertools
 import json
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tracereel._cli import options
 from tracereel._cli.reading import open_trace
-from tracereel._model.metadata import check_metadata
+from tracereel._model.metadata import Sampling, check_metadata
 from tracereel._util.files import size_on_disk
 from tracereel._util.wording import (
     counted,
@@ -26,9 +25,6 @@ if TYPE_CHECKING:
     from tracereel._analysis.overview import Overview
 
 _MOST_LISTED = 20
-_MOST_STACKS = 64
-#: How many of a deep stack's outermost and innermost calls are shown.
-_STACK_ENDS = (10, 30)
 _SINGULARS = {"losses": "loss", "switches": "switch", "queries": "query"}
 _CONTEXT_TITLES = {"requests": "Requests", "queries": "Queries", "http_calls": "HTTP calls"}
 
@@ -41,6 +37,7 @@ ARGUMENTS = (
 
 def info(trace: str, output: str = "table", **opening: Any) -> None:
     from tracereel._cli.rows import for_json, print_data
+    from tracereel._cli.running_stacks import RunningStacks
 
     with open_trace(trace, mention_losses=output != "table", **opening) as opened:
         facts = opened._overview()
@@ -54,7 +51,7 @@ def info(trace: str, output: str = "table", **opening: Any) -> None:
             _tracks(facts),
             _losses(facts),
             _running_context(facts),
-            _stacks(facts),
+            RunningStacks(facts).lines(),
         )
         print("\n".join(map(printable, itertools.chain(*sections))))
 
@@ -80,12 +77,25 @@ def _header(facts: "Overview") -> Iterator[str]:
         "Time span": None if start_ns is None or end_ns is None else duration(end_ns - start_ns),
         "Kept": None if kept_ns is None else f"the last {duration(kept_ns)}",
         "Rows": rows or "none",
+        "Sampling": _sampling(metadata.sampling) if metadata.sampling else None,
+        "Refused": metadata.sampling.refusal if metadata.sampling else None,
         "Not read": ", ".join(f"{n:,} {what}" for what, n in metadata.skipped.items()),
         "Losses": counted(len(facts["losses"]), "gap") if facts["losses"] else "none",
     }
     if facts["stalled_ns"]:
         lines["Stalls"] = f"{duration(facts['stalled_ns'])} of waiting for the collector"
     yield from (f"{label:<11}{text}" for label, text in lines.items() if text)
+
+
+def _sampling(sampling: Sampling) -> str:
+    clauses = [f"every {duration(sampling.interval_ns)}"] if sampling.interval_ns else []
+    if sampling.taken is not None:
+        clauses.append(f"{counted(sampling.taken, 'sample')} taken")
+    if sampling.torn is not None:
+        clauses.append(f"{counted(sampling.torn, 'torn read')} dropped")
+    if sampling.missed:
+        clauses.append(f"{counted(sampling.missed, 'moment')} missed")
+    return ", ".join(clauses)
 
 
 def _date(offset_ns: int | None, start_ns: int | None) -> str | None:
@@ -128,40 +138,6 @@ def _running_context(facts: "Overview") -> Iterator[str]:
             rows.append([duration(row["dur_ns"]), shorten(row["text"] or row["name"]), where])
         title = f"{_CONTEXT_TITLES[table]} still running"
         yield from _listing(title, ("for", "what", "where"), rows, 1)
-
-
-def _stacks(facts: "Overview") -> Iterator[str]:
-    outer, inner = _STACK_ENDS
-    tracks = facts["tracks"]
-    has_processes = len({track["pid"] for track in tracks} - {None}) > 1
-
-    def label(track: int) -> str:
-        process = " of {process} (pid {pid})".format(**tracks[track]) if has_processes else ""
-        return f"{tracks[track]['name']}{process}"
-
-    stacks = [list(z) for _, z in itertools.groupby(facts["unfinished"], lambda z: z["track"])]
-    stacks.sort(key=lambda zones: tracks[zones[0]["track"]]["kind"] != "thread")
-    # A pool's idle threads would bury the one that matters.
-    alike = defaultdict(list)
-    for zones in stacks:
-        alike[tuple((z["name"], z["file"], z["line"], z["text"]) for z in zones)].append(zones)
-    groups = list(alike.values())
-    for group in groups[:_MOST_STACKS]:
-        zones = max(group, key=lambda zones: zones[-1]["dur_ns"])
-        rows = []
-        for zone in zones:
-            name, where = shortened(zone["name"] or ""), location(zone["file"], zone["line"])
-            rows.append([duration(zone["dur_ns"]), name, where, zone["text"] or ""])
-        if len(rows) > outer + inner + 1:
-            rows[outer:-inner] = [["", f"... {len(rows) - outer - inner:,} more", "", ""]]
-        yield ""
-        others = f" and {len(group) - 1:,} more with this stack" if len(group) > 1 else ""
-        yield f"Still running on {label(zones[0]['track'])}{others}, innermost last"
-        for line in table_lines(("for", "name", "where", ""), rows, [True, False, False, False]):
-            yield f"  {line}"
-    if left_out := sum(map(len, groups[_MOST_STACKS:])):
-        yield ""
-        yield f"... and on {left_out:,} more tracks; --format json lists all"
 
 
 def _listing(

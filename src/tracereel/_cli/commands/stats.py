@@ -1,7 +1,7 @@
 """`tracereel stats`."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import tracereel
@@ -9,7 +9,7 @@ from tracereel._cli import options
 from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import describe_part, refuse_part_of_one_trace
-from tracereel._cli.reading import open_one_or_many
+from tracereel._cli.reading import open_one_or_many, split_off_name
 from tracereel._cli.sample_table import print_samples
 from tracereel._cli.terminal import say, say_after_table, say_cut
 from tracereel._errors import UsageError
@@ -38,14 +38,21 @@ _CONTEXT_COLUMNS = (
 _BY_TRACE_COLUMNS = ("self_ns", "total_ns", "span_ns", "count", "mean_ns", "max_ns")
 
 ARGUMENTS = (
-    options.TRACES,
+    Argument(
+        "traces",
+        "TRACE",
+        "Traces of any formats, folders of them, or patterns. With --of lines, a function's NAME"
+        " may follow, to show its source with the time beside each line.",
+        nargs="+",
+        usage="TRACE... [NAME]",
+    ),
     options.choice(
         "--of",
-        "zones|requests|queries|http_calls|imports|frames|locks|allocations|samples",
+        "zones|lines|waits|requests|queries|http_calls|imports|frames|locks|allocations|samples",
         "The default is zones, or samples if there are only those.",
     ),
     Argument("--tree", None, "The call tree."),
-    Argument("--callees", "NAME", "The call tree from this function down."),
+    Argument("--callees", "NAME", "The call tree from this function down; --of lines, its source."),
     Argument("--callers", "NAME", "Who calls this function."),
     options.choice("--by", "site|name", "One row for each site (the default), or for each name."),
     Argument("--by-trace", None, "One row for each trace. Without it, several are added up."),
@@ -72,6 +79,13 @@ def stats(
 ) -> None:
     from tracereel._cli.rows import print_arrow, row_limit
 
+    if of in ("lines", "waits", "locks") and not tree and callers is None:
+        name = callees
+        if of == "lines" and name is None:
+            traces, name = split_off_name(traces)
+        if of == "lines" or name is None:
+            _report_on_samples(traces, of, name, by_trace, top, output, given)
+            return
     is_tree = tree or callees is not None
     is_of_calls = is_tree or callers is not None
     if [is_tree, callers is not None, by_trace].count(True) > 1:
@@ -90,12 +104,8 @@ def stats(
     if by_trace:
         choices["by_trace"] = True
     with ExitStack() as stack:
-        opened = stack.enter_context(open_one_or_many(traces, as_many=by_trace, **opening))
+        opened = stack.enter_context(_open(traces, opening, choices))
         opened._is_for_people = output == "table"
-        if isinstance(opened, tracereel.Trace):
-            opened._part_listener = describe_part
-        else:
-            refuse_part_of_one_trace(choices)
         if not is_of_calls:
             table = opened.stats(of=of, **choices)
         else:
@@ -119,6 +129,48 @@ def stats(
         if unfinished:
             zones = counted(unfinished, "unfinished zone")
             say_after_table(f"The times leave out {zones}; those of --tree do not.")
+
+
+@contextmanager
+def _open(
+    traces: list[str], opening: dict[str, Any], choices: dict[str, Any]
+) -> Iterator["tracereel.Trace | tracereel.Traces"]:
+    with open_one_or_many(traces, as_many="by_trace" in choices, **opening) as opened:
+        if isinstance(opened, tracereel.Trace):
+            opened._part_listener = describe_part
+        else:
+            refuse_part_of_one_trace(choices)
+        yield opened
+
+
+def _report_on_samples(
+    traces: list[str],
+    of: str,
+    name: str | None,
+    by_trace: bool,
+    top: int | None,
+    output: str,
+    given: dict[str, Any],
+) -> None:
+    from tracereel._cli import sampled_reports
+    from tracereel._cli.rows import row_limit
+
+    if name is not None and by_trace:
+        raise UsageError("a function's source and --by-trace are different reports; choose one")
+    form = sampled_reports.Form(output, row_limit(top, output, options.TABLE_ROWS), top is not None)
+    opening, choices = options.split_opening(given)
+    if by_trace:
+        choices["by_trace"] = True
+    with ExitStack() as stack:
+        opened = stack.enter_context(_open(traces, opening, choices))
+        if name is not None and not isinstance(opened, tracereel.Trace):
+            opened = stack.enter_context(opened._together(choices))
+        if of == "lines":
+            sampled_reports.report_lines(opened, name, form, **choices)
+        elif of == "waits":
+            sampled_reports.report_waits(opened, form, **choices)
+        else:
+            sampled_reports.report_locks(opened, form, **choices)
 
 
 def _calls(

@@ -1,0 +1,87 @@
+"""Where each thread was when its trace ended, by its last sample."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tracereel._analysis.rooting import is_function
+from tracereel._model.columns import take, to_numpy
+from tracereel._model.rows import Row
+from tracereel._model.samples import is_native_frame
+from tracereel._model.source import EARLIEST, LATEST, Source, times_of
+
+#: While a file is being written, the rows of a long wait lag behind by about a minute at most.
+_SEARCHED_NS = 100 * 10**9
+
+
+class LastSamples:
+    """The last of each track, among those that are not much older than `end_ns`."""
+
+    def __init__(self, source: Source, end_ns: int) -> None:
+        self._rows: dict[int, Row] = {}
+        for batch in source.batches("samples", (max(EARLIEST, end_ns - _SEARCHED_NS), LATEST)):
+            moments = times_of(batch)[1]
+            order = np.argsort(moments, kind="stable")[::-1]
+            last = order[np.unique(to_numpy(batch["track"], -1)[order], return_index=True)[1]]
+            for row, ts_ns in zip(take(batch, last).to_pylist(), moments[last], strict=True):
+                if ts_ns >= self._rows.get(row["track"], {"ts_ns": EARLIEST})["ts_ns"]:
+                    self._rows[row["track"]] = row | {"ts_ns": int(ts_ns)}
+        tables = (
+            source.table(name).to_pylist() if self._rows else [] for name in ("sites", "tracks")
+        )
+        self._sites, self._tracks = (dict(enumerate(rows)) for rows in tables)
+
+    def tracks_seen_near_the_end(self, within_ns: int) -> list[int]:
+        latest = max((row["ts_ns"] for row in self._rows.values()), default=0)
+        rows = (row for row in self._rows.values() if row["ts_ns"] >= latest - within_ns)
+        return sorted(row["track"] for row in rows if row["track"] in self._tracks)
+
+    def lines_of(self, zones: Sequence[Row]) -> tuple[list[int | None], bool]:
+        """The lines of a track's running zones, outermost first, and whether the sample fits all.
+
+        A call has no line if it began after the sample, or has since called another function.
+        """
+        lines: list[int | None] = [None] * len(zones)
+        if not (sample := self._rows.get(zones[0]["track"])):
+            return lines, False
+        frames, position, caller = self._frames(sample), 0, None
+        sites = [site["id"] for site, _ in frames]
+        for index, zone in enumerate(zones):
+            is_later = zone["start_ns"] > sample["ts_ns"]
+            if not is_later and zone["site"] in sites[position:]:
+                position, caller = sites.index(zone["site"], position) + 1, index
+                lines[index] = frames[position - 1][1]
+            elif is_later or is_function(self._sites[zone["site"]]):
+                if caller is not None and sites[position : position + 1] != [zone["site"]]:
+                    lines[caller] = None
+                return lines, False
+        return lines, all(is_native_frame(site) for site, _ in frames[position:])
+
+    def describe(self, track: int) -> Row:
+        """The stack comes outermost first, as the running zones do."""
+        sample = self._rows[track]
+        holder = self._sites.get(sample["holder_site"], {})
+        holder_track = sample["holder_track"]
+        return {
+            "track": track,
+            "ts_ns": sample["ts_ns"],
+            "stack": [
+                {"name": site["name"], "file": site["file"], "line": line}
+                for site, line in self._frames(sample)
+            ],
+            "reason": sample["reason"] or ("other" if sample["waiting"] else None),
+            "lock": sample["lock"],
+            "holder_track": holder_track if holder_track in self._tracks else None,
+            "holder_name": holder.get("name"),
+            "holder_file": holder.get("file"),
+            "holder_line": sample["holder_line"] or None,
+        }
+
+    def _frames(self, sample: Row) -> list[tuple[Row, int | None]]:
+        """Each frame's site and running line, outermost first."""
+        stack = sample["stack"] or []
+        lines: Iterable[int | None] = sample["lines"] or []
+        if len(sample["lines"] or []) != len(stack):
+            lines = [None] * len(stack)
+        frames = zip(stack, lines, strict=True)
+        return [(self._sites[s], line or None) for s, line in frames if s in self._sites][::-1]

@@ -1,0 +1,86 @@
+"""`stats --of lines`: the time that samples found at each line of source code."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._analysis.names import names_like, no_such, site_names
+from tracereel._analysis.ranking import Ranking, ranked_rows
+from tracereel._analysis.stats.sampled_lines import LineFinder, Located, sums_by
+from tracereel._model.columns import to_numpy
+from tracereel._model.rows import Row
+from tracereel._model.samples import reasons_of
+from tracereel._model.schemas import make_schema
+from tracereel._model.source import Source
+
+_SCHEMA = make_schema(
+    "name:str file:str line:i64 samples:i64 self_ns:i64 self_percent:f64 total_ns:i64"
+    " running_ns:i64 wait_ns:i64 idle_ns:i64 reason:str threads:i64 function_line:i64"
+)
+
+
+@dataclass
+class _Totals:
+    samples: int = 0
+    self_ns: int = 0
+    total_ns: int = 0
+    wait_ns: int = 0
+    idle_ns: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+    threads: set[tuple[int, int]] = field(default_factory=set)
+
+
+def line_stats(sources: Sequence[Source], ranking: Ranking, name: str | None = None) -> pa.Table:
+    """A row for each line on a sampled stack. With `name`, only for that function's lines."""
+    ranking.column_of(_SCHEMA, "self")
+    finder, totals = LineFinder(ranking.by), defaultdict[int, _Totals](_Totals)
+    for trace, source in enumerate(sources):
+        for located in finder.located(source):
+            _add_self_times(totals, located, trace)
+            _add_total_times(totals, located)
+    whole_ns = sum(total.self_ns for total in totals.values())
+    rows = [finder.lines[line]._asdict() | _row(total, whole_ns) for line, total in totals.items()]
+    if name is not None:
+        known = list(dict.fromkeys(site_names(sources)))
+        if not (wanted := set(names_like(name, known))):
+            raise no_such(sources[0], "function", name, known)
+        rows = [row for row in rows if row["name"] in wanted]
+    rows.sort(key=lambda row: (-row["total_ns"], row["name"], row["file"] or "", row["line"] or 0))
+    return ranked_rows(rows, _SCHEMA, ranking, "self")
+
+
+def _add_self_times(totals: dict[int, _Totals], located: Located, trace: int) -> None:
+    reason_numbers, reasons = reasons_of(located.samples)
+    keys = [located.lines, to_numpy(located.samples["track"], -1), reason_numbers]
+    weights = located.weights_ns
+    amounts = located.counts, weights, weights * located.is_waiting, weights * located.is_idle
+    for line, track, reason, count, self_ns, wait_ns, idle_ns in sums_by(keys, *amounts):
+        total = totals[line]
+        total.samples += count
+        total.self_ns += self_ns
+        total.wait_ns += wait_ns
+        total.idle_ns += idle_ns
+        total.threads.add((trace, track))
+        if text := reasons[reason]:
+            total.reasons[text] += wait_ns
+
+
+def _add_total_times(totals: dict[int, _Totals], located: Located) -> None:
+    """However deep a recursion is, a sample counts once for a line."""
+    stacks, lines = located.stack_lines
+    weights = np.zeros(len(located.weights_ns), np.int64)
+    np.add.at(weights, located.stacks, located.weights_ns)
+    for line, total_ns in sums_by([lines], weights[stacks]):
+        totals[line].total_ns += total_ns
+
+
+def _row(total: _Totals, whole_ns: int) -> Row:
+    return vars(total) | {
+        "self_percent": 100 * total.self_ns / max(1, whole_ns),
+        "running_ns": total.self_ns - total.wait_ns,
+        "reason": max(sorted(total.reasons), key=total.reasons.__getitem__, default=None),
+        "threads": len(total.threads),
+    }

@@ -1,0 +1,124 @@
+"""`stats --of waits`, and the sampled rows of `--of locks`: where threads waited, and for whom."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tracereel._analysis.ranking import Ranking, ranked_rows
+from tracereel._analysis.stats.sampled_lines import Line, LineFinder, Located, sums_by
+from tracereel._model.columns import to_numpy
+from tracereel._model.rows import Row
+from tracereel._model.samples import reasons_of
+from tracereel._model.schemas import make_schema
+from tracereel._model.source import Source
+
+_SCHEMA = make_schema(
+    "name:str file:str line:i64 reason:str holder:str total_ns:i64 samples:i64 threads:i64"
+    " idle:bool holder_file:str holder_line:i64"
+)
+#: What the statistics of locks gain if they have sampled rows.
+HOLDER_SCHEMA = make_schema("holder:str holder_file:str holder_line:i64")
+_MOST_NAMED_THREADS = 2
+
+
+class _Wait(NamedTuple):
+    """What tells rows apart. A pool's threads take turns, so the holder's thread does not."""
+
+    place: Line
+    reason: str
+    is_idle: bool
+    holder_function: str | None
+    holder_file: str | None
+    has_holder: bool
+
+
+@dataclass
+class _Totals:
+    samples: int = 0
+    total_ns: int = 0
+    threads: set[tuple[int, int]] = field(default_factory=set)
+    #: The time for which each was the holder.
+    holder_threads: Counter[str] = field(default_factory=Counter)
+    holder_lines: Counter[int] = field(default_factory=Counter)
+
+
+def wait_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
+    ranking.column_of(_SCHEMA, "total")
+    return ranked_rows(_wait_rows(sources, ranking.by), _SCHEMA, ranking, "total")
+
+
+def sampled_lock_rows(sources: Sequence[Source], by: str) -> list[Row]:
+    """The waits for mutexes. Samples see neither how often one was taken, nor for how long."""
+    # Tracy's samples are many, and have no reasons.
+    with_reasons = [
+        source
+        for source in sources
+        if any(batch["reason"].null_count < len(batch) for batch in source.batches("samples"))
+    ]
+    rows = (row for row in _wait_rows(with_reasons, by) if row["reason"] == "lock")
+    return [row | {"wait_ns": row["total_ns"]} for row in rows if not row["idle"]]
+
+
+def _wait_rows(sources: Sequence[Source], by: str) -> list[Row]:
+    finder, totals = LineFinder(by), defaultdict[_Wait, _Totals](_Totals)
+    for trace, source in enumerate(sources):
+        sites = dict(enumerate(source.table("sites").to_pylist()))
+        threads = dict(enumerate(source.table("tracks")["name"].to_pylist()))
+        for located in finder.located(source):
+            _add(totals, located, finder.lines, trace, sites, threads)
+    rows = [_row(wait, total) for wait, total in totals.items()]
+    return sorted(rows, key=lambda row: (row["name"], row["line"] or 0, row["reason"]))
+
+
+def _add(
+    totals: dict[_Wait, _Totals],
+    located: Located,
+    lines: list[Line],
+    trace: int,
+    sites: dict[int, Row],
+    threads: dict[int, str | None],
+) -> None:
+    reason_numbers, reasons = reasons_of(located.samples)
+    names = ("track", "holder_track", "holder_site", "holder_line")
+    columns = [located.lines, reason_numbers, located.is_idle]
+    columns += [to_numpy(located.samples[name], -1) for name in names]
+    keys = [column[located.is_waiting] for column in columns]
+    amounts = (column[located.is_waiting] for column in (located.counts, located.weights_ns))
+    for line, reason, is_idle, track, *holder, count, weight_ns in sums_by(keys, *amounts):
+        thread, site, holder_line = threads.get(holder[0]), sites.get(holder[1], {}), holder[2]
+        holding = site.get("name"), site.get("file"), bool(site or thread)
+        total = totals[_Wait(lines[line], reasons[reason] or "other", bool(is_idle), *holding)]
+        total.samples += count
+        total.total_ns += weight_ns
+        total.threads.add((trace, track))
+        if thread:
+            total.holder_threads[thread] += weight_ns
+        if holder_line > 0:
+            total.holder_lines[holder_line] += weight_ns
+
+
+def _row(wait: _Wait, total: _Totals) -> Row:
+    return wait.place._asdict() | {
+        "reason": wait.reason,
+        "holder": _holder_in_words(wait.holder_function, total.holder_threads),
+        "total_ns": total.total_ns,
+        "samples": total.samples,
+        "threads": len(total.threads),
+        "idle": wait.is_idle,
+        "holder_file": wait.holder_file,
+        "holder_line": next((line for line, _ in total.holder_lines.most_common(1)), None),
+    }
+
+
+def _holder_in_words(function: str | None, threads: Counter[str]) -> str | None:
+    """Such as "flush on thread writer", or "crunch on threads a, b and 6 more"."""
+    if not threads:
+        return function
+    named = [name for name, _ in threads.most_common(_MOST_NAMED_THREADS)]
+    text = f"thread {named[0]}" if len(threads) == 1 else f"threads {', '.join(named)}"
+    if len(threads) > len(named):
+        text += f" and {len(threads) - len(named):,} more"
+    return f"{function} on {text}" if function else text

@@ -1,0 +1,196 @@
+"""`stats --of lines`, `waits` and `locks`: their forms, and what samples cannot tell."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import tracereel
+from tracereel._cli import line_table, wait_table
+from tracereel._cli.part import describe_part
+from tracereel._cli.rows import print_arrow
+from tracereel._cli.source_listing import Sources
+from tracereel._cli.terminal import say, say_after_table, say_cut
+from tracereel._columnar.keys import compile_match
+from tracereel._model.rows import Row
+from tracereel._util.wording import duration, is_library_file
+
+if TYPE_CHECKING:
+    from tracereel._analysis.part import Slowest
+    from tracereel._analysis.part_options import Part
+    from tracereel._analysis.sampling import SamplingNotes
+    from tracereel._model.source import Source
+
+_MOST_NOTED_TRACES = 3
+_ROWS_BELOW_A_LISTING = 10
+_FOLDING = {"mine", "include", "exclude"}
+#: Such a function is part of the source of the one that holds it.
+_ANONYMOUS = re.compile(r"(?:\.<locals>)?\.<(?:listcomp|setcomp|dictcomp|genexpr|lambda)>.*")
+
+
+class Form(NamedTuple):
+    output: str
+    limit: int | None
+    #: Whether the user gave the limit.
+    has_top: bool
+
+
+def report_lines(
+    opened: "tracereel.Trace | tracereel.Traces", name: str | None, form: Form, **choices: Any
+) -> None:
+    """With a `name`, several traces have been opened together, as one."""
+    slowest_sites = _note_slowest(opened) if "slowest" in choices else []
+    is_whole_table = form.output == "table" and not choices.get("by_trace")
+    # Shares are of all lines, and a listing has all of its function's.
+    pattern = compile_match(choices.pop("match", None)) if is_whole_table else None
+    choices["top"] = None if is_whole_table else form.limit
+    if name is not None and isinstance(opened, tracereel.Trace):
+        table = opened.callees(name, of="lines", **{"sort": "line"} | choices)
+    else:
+        table = opened.stats(of="lines", **choices)
+    notes, every_row = opened._sampling_notes(), table.to_pylist()
+    rows = [row for row in every_row if not pattern or pattern.search(row["name"])]
+    starts = [note.unix_start_ns for note in notes if note.unix_start_ns]
+    sources = Sources(min(starts, default=None))
+    is_by_line = choices.get("by") != "name"
+    if form.output != "table":
+        print_arrow(form.output, table)
+    elif not is_whole_table:
+        line_table.print_lines(rows, sources)
+    elif rows and is_by_line and (name is not None or (pattern and _is_one_function(rows))):
+        line_table.print_listings(line_table.by_function(rows), sources)
+    elif rows:
+        root = _rows_of_root(rows, slowest_sites) if is_by_line else []
+        _print_lines(rows, root, every_row, sources, form, choices)
+    if not _say_what_is_missing(notes) and not rows:
+        found = f"found {name} running" if name else "lies in this part of the trace"
+        found = f"is in a function that matches {pattern.pattern!r}" if pattern else found
+        say(f"No sample {found}{_how_often(notes)}.")
+        if (name or pattern) and _FOLDING & choices.keys():
+            say("The own-code view has no lines of libraries.")
+
+
+def _print_lines(
+    rows: list[Row],
+    root: list[Row],
+    every_row: list[Row],
+    sources: Sources,
+    form: Form,
+    choices: dict[str, Any],
+) -> None:
+    """`root` has the lines of the slowest call, whose waits are the point, and so not idle."""
+    limit = form.limit
+    if root:
+        line_table.print_listings([root], sources)
+        rows = [row for row in rows if row["self_ns"] and row not in root]
+        limit = limit if form.has_top else _ROWS_BELOW_A_LISTING
+        if rows:
+            print("\nIn the functions that it called:")
+    if "sort" in choices or "slowest" in choices:
+        rows = rows if "sort" in choices else [row for row in rows if row["self_ns"]]
+        line_table.print_lines(rows[:limit], sources)
+        is_cut = limit is not None and len(rows) > limit
+    else:
+        busy_ns = sum(row["self_ns"] - row["idle_ns"] for row in every_row)
+        is_cut = line_table.print_busy_and_idle(rows, busy_ns, sources, limit)
+    if is_cut and limit and not form.has_top:
+        say_cut(limit)
+    if not root:
+        _say_how_to_go_on(rows[:limit], choices, "Add a function's name to see its source.")
+
+
+def report_waits(opened: "tracereel.Trace | tracereel.Traces", form: Form, **choices: Any) -> None:
+    is_whole_table = form.output == "table" and not choices.get("by_trace")
+    table = opened.stats(of="waits", **choices | {"top": None if is_whole_table else form.limit})
+    notes, rows = opened._sampling_notes(), table.to_pylist()
+    if form.output != "table":
+        print_arrow(form.output, table)
+    elif rows:
+        sets_idle_apart = is_whole_table and not {"sort", "slowest"} & choices.keys()
+        limit = form.limit if is_whole_table else None
+        if wait_table.print_waits(rows, limit, sets_idle_apart) and limit and not form.has_top:
+            say_cut(limit)
+        _say_how_to_go_on(rows[:limit], choices)
+    if any(map(wait_table.has_unknown_holder, rows)):
+        say_after_table(wait_table.WHY_NO_HOLDER)
+    if not _say_what_is_missing(notes) and not rows:
+        where = f" in a function that matches {choices['match']!r}" if "match" in choices else ""
+        say(f"No sample found a thread waiting{where}{_how_often(notes)}.")
+        if not any(note.is_recording for note in notes):
+            say("Other tools sample only threads that run; their zones may have off-CPU times.")
+
+
+def report_locks(opened: "tracereel.Trace | tracereel.Traces", form: Form, **choices: Any) -> None:
+    table = opened.stats(of="locks", **choices | {"top": form.limit})
+    rows = table.to_pylist()
+    notes = [note for note in opened._sampling_notes() if note.is_recording]
+    sampled = [row for row in rows if row["count"] is None]
+    if form.output != "table":
+        print_arrow(form.output, table)
+    elif rows:
+        wait_table.print_locks(rows)
+    elif not notes:
+        which = f"that match {choices['match']!r}" if "match" in choices else "to report on"
+        say(f"There are no locks {which}.")
+    if not form.has_top and len(rows) == form.limit:
+        say_cut(len(rows))
+    if any(row["holder"] is None for row in sampled):
+        say_after_table(wait_table.WHY_NO_HOLDER)
+    if _say_what_is_missing(notes):
+        say(
+            "So it cannot tell whether locks were contended: a recording sees them only in samples."
+        )
+    elif sampled:
+        say_after_table(f"These waits were sampled{_how_often(notes)}. {wait_table.NOT_LOCKS}")
+    elif notes:
+        where = f" in a function that matches {choices['match']!r}" if "match" in choices else ""
+        say_after_table(f"No sample found a thread waiting for a mutex{where}{_how_often(notes)}.")
+        say(f"Brief or rare waits may lie between samples. {wait_table.NOT_LOCKS}")
+
+
+def _note_slowest(opened: "tracereel.Trace | tracereel.Traces") -> list[Row]:
+    """A list that will have the site of the slowest zone, once that has been found."""
+    found: list[Row] = []
+
+    def listen(source: "Source", part: "Part", slowest: "Slowest | None") -> None:
+        describe_part(source, part, slowest)
+        if slowest and slowest.site >= 0:
+            found.extend(source.table("sites").slice(slowest.site, 1).to_pylist())
+
+    if isinstance(opened, tracereel.Trace):
+        opened._part_listener = listen
+    return found
+
+
+def _rows_of_root(rows: Sequence[Row], sites: Sequence[Row]) -> list[Row]:
+    """Those of the site's function. For a mark, that is the function which it is in."""
+    wanted = {(site[name], site["file"]) for site in sites for name in ("name", "function")}
+    functions = line_table.by_function([r for r in rows if (r["name"], r["file"]) in wanted])
+    return functions[0] if functions else []
+
+
+def _is_one_function(rows: Sequence[Row]) -> bool:
+    return len({(_ANONYMOUS.sub("", row["name"]), row["file"]) for row in rows}) == 1
+
+
+def _say_how_to_go_on(rows: Sequence[Row], choices: dict[str, Any], *hints: str) -> None:
+    if not _FOLDING & choices.keys() and any(is_library_file(row["file"]) for row in rows):
+        hints = (*hints, "--mine gives a library's time to your line that called it.")
+    if hints:
+        say_after_table(" ".join(hints))
+
+
+def _say_what_is_missing(notes: Sequence["SamplingNotes"]) -> bool:
+    """Returns whether there are traces, and none of them has samples."""
+    lines = [f"{note.trace} has no samples: {note.why_none}." for note in notes if note.why_none]
+    has_none = 0 < len(lines) == len(notes)
+    lines += [f"{note.trace}: {note.refusal}." for note in notes if note.refusal]
+    for line in lines[:_MOST_NOTED_TRACES]:
+        say_after_table(line)
+    if len(lines) > _MOST_NOTED_TRACES:
+        say(f"{len(lines) - _MOST_NOTED_TRACES:,} more of the traces lack some or all samples.")
+    return has_none
+
+
+def _how_often(notes: Sequence["SamplingNotes"]) -> str:
+    intervals = [note.interval_ns for note in notes if note.interval_ns]
+    return f"; each thread was looked at every {duration(max(intervals))}" if intervals else ""
