@@ -11,6 +11,8 @@ class SampledScene(Scene):
     def __init__(self, *arguments, **metadata):
         super().__init__(*arguments, **{"sampling": {"interval_ns": MS}} | metadata)
         self._frames = {}
+        #: The file and first line of functions that have real source code.
+        self.places = {}
 
     @contextmanager
     def inside(self, function, ends=True, line=6):
@@ -56,6 +58,10 @@ class SampledScene(Scene):
         if isinstance(function, tuple):
             mark = dict(zip(("name", "function"), function, strict=True))
             self._add("sites", id=id_, file="/app/app.py", line=9, **mark)
+            return
+        if function in self.places:
+            file, line = self.places[function]
+            self._add("sites", id=id_, name=function, function=function, file=file, line=line)
             return
         library, _, name = function.rpartition(":")
         if ".so" in library:

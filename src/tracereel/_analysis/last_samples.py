@@ -26,10 +26,8 @@ class LastSamples:
             for row, ts_ns in zip(take(batch, last).to_pylist(), moments[last], strict=True):
                 if ts_ns >= self._rows.get(row["track"], {"ts_ns": EARLIEST})["ts_ns"]:
                     self._rows[row["track"]] = row | {"ts_ns": int(ts_ns)}
-        tables = (
-            source.table(name).to_pylist() if self._rows else [] for name in ("sites", "tracks")
-        )
-        self._sites, self._tracks = (dict(enumerate(rows)) for rows in tables)
+        self._sites: dict[int, Row] = dict(enumerate(source.table("sites").to_pylist()))
+        self._tracks = range(source.row_count("tracks"))
 
     def tracks_seen_near_the_end(self, within_ns: int) -> list[int]:
         latest = max((row["ts_ns"] for row in self._rows.values()), default=0)

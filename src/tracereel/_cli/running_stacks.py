@@ -52,9 +52,9 @@ class RunningStacks:
             yield ""
             yield f"Still running on {self._label(zones[0]['track'])}{others}, innermost last"
             yield from (f"  {line}" for line in self._table(zones))
-            if sample := self._samples.get(zones[0]["track"]):
-                age = duration(max(0, (self._facts["end_ns"] or 0) - sample["ts_ns"]))
-                yield f"  Last sampled {age} before the end, {self._state(sample)}."
+            if last := self._samples.get(zones[0]["track"]):
+                age = duration(max(0, (self._facts["end_ns"] or 0) - last["ts_ns"]))
+                yield f"  Last sampled {age} before the end, {self._state(last)}."
         if left_out := sum(map(len, groups[_MOST_STACKS:])):
             yield ""
             yield f"... and on {left_out:,} more tracks; --format json lists all"

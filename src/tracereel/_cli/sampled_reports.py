@@ -44,7 +44,8 @@ def report_lines(
     pattern = compile_match(choices.pop("match", None)) if is_whole_table else None
     choices["top"] = None if is_whole_table else form.limit
     if name is not None and isinstance(opened, tracereel.Trace):
-        table = opened.callees(name, of="lines", **{"sort": "line"} | choices)
+        choices.setdefault("sort", "line")
+        table = opened.callees(name, of="lines", **choices)
     else:
         table = opened.stats(of="lines", **choices)
     notes, every_row = opened._sampling_notes(), table.to_pylist()
@@ -100,7 +101,7 @@ def _print_lines(
 
 def report_waits(opened: "tracereel.Trace | tracereel.Traces", form: Form, **choices: Any) -> None:
     is_whole_table = form.output == "table" and not choices.get("by_trace")
-    table = opened.stats(of="waits", **choices | {"top": None if is_whole_table else form.limit})
+    table = opened.stats(of="waits", top=None if is_whole_table else form.limit, **choices)
     notes, rows = opened._sampling_notes(), table.to_pylist()
     if form.output != "table":
         print_arrow(form.output, table)
@@ -120,7 +121,7 @@ def report_waits(opened: "tracereel.Trace | tracereel.Traces", form: Form, **cho
 
 
 def report_locks(opened: "tracereel.Trace | tracereel.Traces", form: Form, **choices: Any) -> None:
-    table = opened.stats(of="locks", **choices | {"top": form.limit})
+    table = opened.stats(of="locks", top=form.limit, **choices)
     rows = table.to_pylist()
     notes = [note for note in opened._sampling_notes() if note.is_recording]
     sampled = [row for row in rows if row["count"] is None]

@@ -155,10 +155,10 @@ def _hashes(stacks: Stacks) -> NumpyArray:
     return np.diff(sums[stacks.offsets])
 
 
-def sums_by(keys: list[NumpyArray], *amounts: NumpyArray) -> Iterator[list[int]]:
+def sums_by(keys: list[NumpyArray], *amounts: NumpyArray) -> list[list[int]]:
     """For each distinct combination of keys: those, and then the sum of each amount."""
     _, first_rows, groups = np.unique(hash_combine(*keys), return_index=True, return_inverse=True)
     sums = np.zeros((len(amounts), len(first_rows)), np.int64)
     for total, amount in zip(sums, amounts, strict=True):
         np.add.at(total, groups, amount)
-    return iter(np.vstack([*(key[first_rows] for key in keys), sums]).T.tolist())
+    return list(np.vstack([*(key[first_rows] for key in keys), sums]).T.tolist())

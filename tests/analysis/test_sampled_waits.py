@@ -1,0 +1,138 @@
+"""`stats --of waits` and `--of locks` from samples, and the last lines that `info` shows."""
+
+from in_process import command, command_json
+from sampled_scenes import MS, SampledScene
+from support import DATA
+
+import tracereel
+
+
+def contended():
+    scene = SampledScene()
+    with scene.inside("victim"):
+        scene.wait(40, line=7, reason="lock", lock=1, holder=("writer", "flush", 12))
+        scene.wait(9, line=8, reason="lock", lock=2)
+        for ms, thread, line in ((5, "a", 31), (20, "b", 32), (2, "c", 31)):
+            scene.wait(ms, line=9, reason="gil", holder=(thread, "crunch", line))
+        scene.wait(3, reason="sleep")
+        scene.wait(11)
+    scene.on("consumer", at_ms=0)
+    with scene.inside("consume", line=50), scene.inside("threading:Condition.wait", line=327):
+        scene.wait(90, reason="lock")
+    return scene.open()
+
+
+def test_waits_have_a_line_a_reason_and_a_holder():
+    trace = contended()
+    rows = trace.stats(of="waits").to_pylist()
+    names = ("name", "line", "reason", "holder", "holder_line", "idle")
+    assert [(row["total_ns"] / MS, *map(row.get, names)) for row in rows] == [
+        (90, "Condition.wait", 327, "lock", None, None, True),
+        (40, "victim", 7, "lock", "flush on thread writer", 12, False),
+        (27, "victim", 9, "gil", "crunch on threads b, a and 1 more", 32, False),
+        (9, "victim", 8, "lock", None, None, False),
+        (3, "victim", 9, "sleep", None, None, False),
+    ]
+    assert command_json("stats", "scene.reel", "--of", "waits") == rows
+    assert trace.stats(of="waits", mine=True)["line"][0].as_py() == 50
+    [cut] = trace.stats(of="waits", thread="MainThread", until="10ms").to_pylist()
+    assert (cut["total_ns"], cut["samples"]) == (10 * MS, 10)
+
+
+def test_people_see_the_contention_first_and_are_told_of_an_unknown_holder():
+    contended()
+    result = command("stats", "scene.reel", "--of", "waits")
+    _header, known, _gil, unknown, sleep, _gap, _title, _header, idle = result.stdout.splitlines()
+    assert known.endswith("flush on thread writer, at line 12")
+    assert "cannot tell" in unknown
+    assert "Condition.wait" in idle
+    assert "cannot tell" not in sleep + idle
+    assert "cannot tell who held the lock" in result.stderr
+    assert "acquire()" in result.stderr
+    assert (
+        "cannot tell"
+        not in command("stats", "scene.reel", "--of", "waits", "--until", "9ms").stderr
+    )
+
+
+def test_the_locks_of_a_recording_are_its_sampled_waits_for_mutexes():
+    table = contended().stats(of="locks")
+    tracy = DATA / "tracy/demo-0.14.0.tracy"
+    released = tracereel.open(tracy).stats(of="locks")
+    assert table.select(released.column_names).schema == released.schema
+    assert table.select(["line", "wait_ns", "count", "holder"]).to_pylist() == [
+        {"line": 7, "wait_ns": 40 * MS, "count": None, "holder": "flush on thread writer"},
+        {"line": 8, "wait_ns": 9 * MS, "count": None, "holder": None},
+    ]
+    result = command("stats", "scene.reel", "--of", "locks")
+    assert "flush on thread writer" in result.stdout
+    assert "were sampled" in result.stderr
+    both = command("stats", "scene.reel", tracy, "--of", "locks", "--jobs", 1).stdout
+    assert "flush on thread writer" in both
+    assert "queue lock" in both
+
+
+def test_no_sampled_wait_is_not_taken_for_no_contention():
+    contended()
+    result = command("stats", "scene.reel", "--of", "locks", "--since", "60ms")
+    assert not result.stdout
+    assert "every 1.00 ms" in result.stderr
+    assert "may lie between samples" in result.stderr
+    assert "--of waits" in result.stderr
+
+
+def killed(**metadata):
+    return SampledScene("killed by SIGKILL", -9, **metadata)
+
+
+def last_lines(scene):
+    scene.open()
+    facts = command_json("info", "scene.reel")
+    return [(zone["name"], zone["last_line"]) for zone in facts["unfinished"]], facts[
+        "last_samples"
+    ]
+
+
+def test_a_killed_programs_stacks_have_their_last_lines_and_waits():
+    scene = killed(sampling={"interval_ns": MS, "taken": 9, "torn": 2, "refusal": "no /proc"})
+    with scene.frame("older", line=3), scene.inside("main", ends=False, line=20):  # noqa: SIM117
+        with scene.inside("transfer", ends=False):
+            scene.wait(4, line=7)
+            scene.wait(5, line=8, reason="lock", lock=1, holder=("other", "audit", 12))
+    assert last_lines(scene)[0] == [("main", 20), ("transfer", 8)]
+    printed = command("info", "scene.reel").stdout
+    assert "app.py:20" in printed
+    assert "app.py:8" in printed
+    assert "waiting for a lock, held by thread other in audit (/app/app.py:12)" in printed
+    assert "every 1.00 ms, 9 samples taken, 2 torn reads dropped" in printed
+    assert "Refused    no /proc" in printed
+
+
+def test_a_line_from_before_the_running_call_is_not_shown():
+    scene = killed()
+    with scene.inside("main", ends=False, line=20), scene.inside("job", ends=False):
+        scene.wait(4, line=7, reason="sleep")
+        with scene.inside("crash", ends=False):
+            pass
+    assert last_lines(scene) == ([("main", 20), ("job", None), ("crash", None)], [])
+
+
+def test_a_loop_keeps_the_line_from_which_it_calls_the_same_function():
+    scene = killed()
+    with scene.inside("loop", ends=False, line=20):
+        scene.call("step", 2)
+        with scene.inside("step", ends=False):
+            pass
+    assert last_lines(scene) == ([("loop", 20), ("step", None)], [])
+
+
+def test_a_call_that_began_before_the_recording_shows_by_its_last_sample():
+    scene = killed()
+    with scene.frame("main"):
+        scene.wait(30, line=44, reason="lock", lock=1)
+    scene.on("ended", at_ms=0)
+    scene.call("brief", 2)
+    scene.open()
+    [stack] = command("info", "scene.reel").stdout.split("Still running on ")[1:]
+    assert "app.py:44" in stack
+    assert "whose holder the trace cannot tell" in stack
