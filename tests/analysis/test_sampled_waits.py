@@ -69,7 +69,7 @@ def test_the_locks_of_a_recording_are_its_sampled_waits_for_mutexes():
     assert "were sampled" in result.stderr
     both = command("stats", "scene.reel", tracy, "--of", "locks", "--jobs", 1).stdout
     assert "flush on thread writer" in both
-    assert "queue lock" in both
+    assert "cache lock" in both
 
 
 def test_no_sampled_wait_is_not_taken_for_no_contention():
