@@ -1,0 +1,176 @@
+"""Sampling lines and waits: how right it is, what it costs, its size, and whether it holds up.
+
+Usage: sampling.py [shares] [cost] [size] [endurance]. The first needs py-spy.
+"""
+
+import json
+import os
+import re
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from measure import ENVIRONMENT, TRACEREEL, heading, interval, row, run, run_sections, verdict
+
+import tracereel
+from tracereel._collector import procfs
+from tracereel.formats._reel.chunk_file import ChunkFile
+
+PROGRAMS = Path(__file__).with_name("sampled_programs.py")
+WORKLOADS = Path(__file__).with_name("workloads.py")
+SECONDS = 10
+PAIRS_OF_PROCESSES, ROUNDS = 4, 12
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
+#: Idle threads, threads that wake ten times a second, and busy threads; and the collector's target.
+THREADS = {
+    "1 busy": (0, 0, 1, 2),
+    "1 busy, 99 idle": (99, 0, 1, 10),
+    "1 busy, 99 that wake 10 times a second": (0, 99, 1, 10),
+    "100 busy": (0, 0, 100, 10),
+}
+
+
+def recording(path, *arguments):
+    return list(map(str, [TRACEREEL, "record", "-q", "-o", path, *arguments]))
+
+
+def as_percent(times):
+    return Counter({line: 100 * time / sum(times.values()) for line, time in times.items()})
+
+
+def largest_difference(one, other):
+    return max(abs(one[line] - other[line]) for line in one | other)
+
+
+def our_shares(path):
+    rows = tracereel.open(path).stats(of="lines").to_pylist()
+    return as_percent({r["line"]: r["self_ns"] for r in rows if r["file"] == str(PROGRAMS)})
+
+
+def py_spy_shares(pid, path):
+    py_spy = shutil.which("py-spy") or Path(sys.executable).with_name("py-spy")
+    # At 100 a second, its own noise would be as large as ours.
+    options = ["--format", "raw", "--idle", "--rate", "500", "--duration", SECONDS - 1]
+    run(py_spy, "record", *options, "--pid", pid, "--output", path)
+    counts = Counter()
+    for line, count in re.findall(r"sampled_programs.py:(\d+)\) (\d+)$", path.read_text(), re.M):
+        counts[int(line)] += int(count)
+    return as_percent(counts)
+
+
+def shares(scratch):
+    heading("Largest error of a line's share, in points", "Program", "Own clock", "py-spy")
+    for name in ("timed_lines", "short_calls"):
+        path = scratch / f"{name}.reel"
+        process = subprocess.Popen(recording(path, PROGRAMS, name, SECONDS), **PIPES)
+        theirs = py_spy_shares(process.stdout.readline().strip(), scratch / "py-spy.txt")
+        clocked = {int(line): time for line, time in json.loads(process.communicate()[0]).items()}
+        ours = our_shares(path)
+        by_clock = verdict(largest_difference(ours, as_percent(clocked)), 3, 1) if clocked else ""
+        row(name, by_clock, verdict(largest_difference(ours, theirs), 3, 1))
+
+
+def take_turns(scratch, threads, seconds, collector_shares):
+    """Two recordings do short rounds in turn. The other is stopped meanwhile, collector and all."""
+    processes = {
+        side: subprocess.Popen(
+            recording(scratch / f"{side}.reel", *option, PROGRAMS, "rounds", *threads),
+            start_new_session=True,
+            **PIPES,
+        )
+        for side, option in ((False, ["--no-samples"]), (True, []))
+    }
+
+    def do_round(process):
+        os.killpg(process.pid, signal.SIGCONT)
+        time.sleep(0.05)
+        began_ns, cpu_ns = time.monotonic_ns(), procfs.cpu_ns(process.pid)
+        print(file=process.stdin, flush=True)
+        took = float(process.stdout.readline())
+        share = (procfs.cpu_ns(process.pid) - cpu_ns) / (time.monotonic_ns() - began_ns)
+        os.killpg(process.pid, signal.SIGSTOP)
+        return took, share
+
+    for process in processes.values():
+        do_round(process)
+    for number in range(ROUNDS):
+        for side in sorted(processes, reverse=number % 2 == 1):
+            took, share = do_round(processes[side])
+            seconds[side].append(took)
+            collector_shares[side].append(share)
+    for process in processes.values():
+        os.killpg(process.pid, signal.SIGCONT)
+        process.communicate()
+
+
+def cost(scratch):
+    columns = "The program, % slower", "95% interval", "The collector, % of a core more"
+    heading("Beside recording without samples", "Threads", *columns)
+    for name, (*threads, target) in THREADS.items():
+        seconds, collector_shares = {False: [], True: []}, {False: [], True: []}
+        for _ in range(PAIRS_OF_PROCESSES):
+            take_turns(scratch, threads, seconds, collector_shares)
+        slower = sorted(100 * (b / a - 1) for a, b in zip(*seconds.values(), strict=True))
+        without, with_ = map(statistics.mean, collector_shares.values())
+        bounds = "{:.1f} to {:.1f}".format(*interval(slower))
+        more = verdict(100 * (with_ - without), target, 1)
+        row(name, verdict(statistics.median(slower), 1, 1), bounds, more)
+
+
+def size(scratch):
+    heading("Stored bytes", "Program", "Samples", "Bytes", "For each", "Share of the file")
+    programs = {
+        "timed_lines": (PROGRAMS, "timed_lines", SECONDS),
+        "100 idle threads": (PROGRAMS, "idle_threads", 100, SECONDS),
+        "Pygments": (WORKLOADS, "pygments", 60),
+        "SymPy": (WORKLOADS, "sympy", 50),
+    }
+    for name, program in programs.items():
+        run(*recording(path := scratch / "size.reel", *program))
+        file = ChunkFile(str(path), str(path))
+        # A chunk's header is in the index too.
+        stored = sum(chunk.stored_size + 2 * 64 for chunk in file.chunks if chunk.table == "samples")
+        file.close()
+        count = tracereel.open(path).metadata["sampling"]["taken"]
+        share = f"{stored / path.stat().st_size:.2%}"
+        row(name, f"{count:,}", f"{stored:,}", verdict(stored / count, 10, 1), share)
+        path.unlink()
+
+
+def endurance(scratch):
+    heading("Awkward programs", "Runs", "Samples", "Torn", "Stacks that cannot be")
+    totals = Counter()
+    while totals["taken"] < 1_000_000:
+        path = scratch / "awkward.reel"
+        run(*recording(path, "--sample-interval", "200us", PROGRAMS, "awkward", 20))
+        with tracereel.open(path, strict=True) as trace:
+            sampling = trace.metadata["sampling"]
+            totals.update(runs=1, taken=sampling["taken"], torn=sampling["torn"])
+            totals.update(impossible=impossible_samples(trace))
+        path.unlink()
+    row(*(f"{totals[name]:,}" for name in ("runs", "taken", "torn", "impossible")))
+
+
+def impossible_samples(trace):
+    """Those in which a function of the program has a caller that never calls it."""
+    query = """
+        with stacks as (select stack, sum(count) as n, row_number() over () as id
+                        from samples group by stack),
+             calls as (select id, n, unnest(stack) as callee, unnest(stack[2:]) as caller from stacks)
+        select coalesce(sum(n), 0) from (
+            select distinct calls.id, n from calls
+            join sites a on a.id = caller join sites b on b.id = callee
+            where b.name = 'compute' and a.name not like '%.descend'
+               or b.name like '%.descend' and not regexp_matches(a.name, 'descend|recurse|bounce|run|outer')
+               or b.name like 'made%' and a.name != '<module>'
+               or a.name = 'compute' and b.file = a.file)"""
+    return int(trace.sql(query).column(0)[0].as_py())
+
+
+if __name__ == "__main__":
+    run_sections(shares, cost, size, endurance)
