@@ -1,5 +1,6 @@
 """A reader written from docs/formats/reel.md alone. It shares no code with tracereel."""
 
+import itertools
 import json
 import struct
 import zlib
@@ -55,12 +56,17 @@ def all_zones(data):
     return found
 
 
-def zones(chunk):
+def sections_of(chunk):
     sections, offset = {}, 0
     while offset < len(chunk.payload):
         number, size = struct.unpack_from("<BI", chunk.payload, offset)
         sections[number] = chunk.payload[offset + 5 : offset + 5 + size]
         offset += 5 + size
+    return sections
+
+
+def zones(chunk):
+    sections = sections_of(chunk)
 
     def unsigned(number, row):
         return int.from_bytes(sections.get(number, b"")[row :: chunk.rows], "little")
@@ -95,3 +101,48 @@ def zones(chunk):
         zone |= {"self_ns": end - start - covered - unit * signed(6, row), "depth": depth}
         waiting.append(zone)
         yield zone | {"finished": not unsigned(7, row), "text": text, "args": args}
+
+
+def samples(data):
+    for chunk in (chunk for chunk in chunks(data) if chunk.kind == 8):
+        if not chunk.flags & 8:
+            stacks, callees = [[]], {}
+        sections = sections_of(chunk)
+        _, _, interval, new_stacks, choice_count, place_count = struct.unpack("<6Q", sections[0])
+
+        def numbers(number, count, sections=sections):
+            planes = sections.get(number, b"")
+            return [int.from_bytes(planes[index::count], "little") for index in range(count)]
+
+        choices = iter(numbers(14, choice_count))
+        places = zip(numbers(15, place_count), numbers(16, place_count), strict=True)
+        last_used = len(stacks) - 1
+        for dropped, added in zip(numbers(12, new_stacks), numbers(13, new_stacks), strict=True):
+            stack = stacks[-1][: len(stacks[-1]) - dropped]
+            for choice in itertools.islice(choices, added):
+                called = callees.setdefault(stack[-1] if stack else None, [])
+                if not choice:
+                    called.append(next(places))
+                stack.append(called[choice - 1])
+            stacks.append(stack)
+        track, time = 0, chunk.start
+        for row in zip(*(numbers(number, chunk.rows) for number in range(1, 12)), strict=True):
+            track += row[0] >> 1 ^ -(row[0] & 1)
+            time += 10_000 * (row[1] >> 1 ^ -(row[1] & 1))
+            last_used += not row[5]
+            sites, lines = zip(*reversed(stacks[row[5] or last_used]), strict=True)
+            yield {
+                "track": track,
+                "ts_ns": time,
+                "stack": list(sites),
+                "waiting": row[6] > 0,
+                "lines": list(lines),
+                "weight_ns": interval * (row[3] + 1 + row[4]),
+                "count": row[3] + 1,
+                "last_ns": time + 10_000 * row[2],
+                "reason": [None, "gil", "lock", "io", "sleep", "cpu", "other"][row[6]],
+                "lock": row[7] or None,
+                "holder_track": row[8] - 1 if row[8] else None,
+                "holder_site": row[9] - 1 if row[9] else None,
+                "holder_line": row[10] if row[9] else None,
+            }

@@ -1,0 +1,400 @@
+"""Sampling lines and waits. The programs' own sources and clocks say what is right."""
+
+import json
+import os
+import signal
+import sys
+import sysconfig
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support import (
+    OUTPUT,
+    PROGRAMS,
+    TRACEREEL,
+    cli,
+    counts,
+    program,
+    python,
+    record,
+    run,
+    run_recorded,
+    start_recorded,
+    wait_until,
+    whole_trace,
+    zones_named,
+)
+from test_containers import OWN_PIDS, skip_unless_it_runs
+from waiting import trace_so_far
+
+import tracereel
+
+MS = 1_000_000
+FAST = "--sample-interval", "1ms"
+SPIN = """
+import time
+def spin(seconds):
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+"""
+needs_gil = pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED"), reason="has no GIL")
+
+
+def write(source, name="job.py"):
+    Path(name).write_text(SPIN + textwrap.dedent(source))
+    return name
+
+
+def line_of(path, marker):
+    lines = Path(path).read_text().splitlines()
+    [number] = [n for n, line in enumerate(lines, 1) if line.endswith(f"# {marker}")]
+    return number
+
+
+def samples_of(trace):
+    """Each row, with the names of its thread, its frames and its holder."""
+    tracks, sites = trace.tracks["name"].to_pylist(), trace.sites["name"].to_pylist()
+    found = trace.samples.to_pylist()
+    for row in found:
+        row["thread"], row["names"] = tracks[row["track"]], [sites[id_] for id_ in row["stack"]]
+        row["holder"] = None if row["holder_site"] is None else sites[row["holder_site"]]
+        row["holder_thread"] = None if row["holder_track"] is None else tracks[row["holder_track"]]
+    return found
+
+
+def weights_by_line(trace, function):
+    found = Counter()
+    for row in samples_of(trace):
+        if function in row["names"]:
+            found[row["lines"][row["names"].index(function)]] += row["weight_ns"]
+    return found
+
+
+def sampled_functions(trace):
+    return {name for row in samples_of(trace) for name in row["names"]}
+
+
+def test_each_line_has_the_share_that_the_programs_own_clock_gives():
+    job = write("""
+        def job():
+            times = [time.perf_counter()]
+            times.append((sum(range(3_000_000)), time.perf_counter())[1])  # adds
+            times.append((time.sleep(0.1), time.perf_counter())[1])  # sleeps
+            times.append((spin(0.2), time.perf_counter())[1])  # calls
+            return [b - a for a, b in zip(times, times[1:])]
+        print([sum(column) for column in zip(job(), job(), job())])
+    """)
+    clocked = json.loads(run_recorded(*FAST, job).stdout)
+    found = weights_by_line(whole_trace(), "job")
+    for marker, seconds in zip(("adds", "sleeps", "calls"), clocked, strict=True):
+        assert found[line_of(job, marker)] / 1e9 == pytest.approx(seconds, abs=0.08 * sum(clocked))
+
+
+def test_a_program_with_the_samplers_period_is_found_at_all_its_lines():
+    job = write("""
+        def until(fraction):
+            while (time.monotonic_ns() % 2_000_000 < 1_000_000) == fraction:
+                pass
+        def job():
+            for _ in range(500):
+                until(True)  # first
+                until(False)  # second
+        job()
+    """)
+    found = weights_by_line(record("--sample-interval", "2ms", job), "job")
+    assert 0.25 < found[line_of(job, "first")] / sum(found.values()) < 0.75
+
+
+def test_samples_are_taken_by_default_and_have_the_sites_of_zones():
+    trace = record(write("spin(0.5)"))
+    [zone], sampling = zones_named(trace, "spin"), trace.metadata["sampling"]
+    inside = [row for row in samples_of(trace) if row["names"] == ["spin", "<module>"]]
+    assert {(row["stack"][0], row["track"]) for row in inside} == {(zone["site"], zone["track"])}
+    assert sum(row["weight_ns"] for row in inside) == pytest.approx(zone["dur_ns"], rel=0.3)
+    assert all(-MS < row["ts_ns"] - zone["start_ns"] < zone["dur_ns"] + MS for row in inside)
+    assert sampling["interval_ns"] == 10 * MS
+    assert sampling["taken"] == sum(trace.samples["count"].to_pylist())
+
+
+@pytest.mark.parametrize("option", ["--no-samples", "--manual"])
+def test_some_options_take_no_samples(option):
+    trace = record(option, write("import tracereel\ntracereel.message('m')\nspin(0.1)"))
+    assert not trace.samples
+    assert "sampling" not in trace.metadata
+
+
+def test_a_recording_without_calls_can_ask_for_samples():
+    job = write("import tracereel\nwith tracereel.zone('z'): spin(0.3)")
+    assert "spin" in sampled_functions(record("--manual", *FAST, job))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(["--sample-interval", "1us"], "from 100us to 60s"), (["--no-samples", *FAST], "contradict")],
+)
+def test_bad_options_are_refused(options, cause):
+    assert cause in run_recorded(*options, write(""), status=2).stderr
+
+
+@pytest.fixture(scope="module")
+def last_waits(tmp_path_factory):
+    """For each thread, the wait that it spent longest in."""
+    path = tmp_path_factory.mktemp("waits") / OUTPUT
+    cli("record", "--quiet", "-o", path, program("waits_in_every_way"))
+    rows = sorted(samples_of(whole_trace(path)), key=lambda row: row["weight_ns"])
+    return {row["thread"]: row for row in rows}
+
+
+@pytest.mark.parametrize(
+    ("thread", "reason"),
+    [
+        ("sleeps", "sleep"),
+        ("selects_nothing", "sleep"),
+        ("receives", "io"),
+        ("selects_a_pipe", "io"),
+        ("awaits_a_child", "other"),
+        ("awaits_an_event", "lock"),
+        ("awaits_an_item", "lock"),
+    ],
+)
+def test_a_wait_has_its_reason_and_only_a_mutex_has_a_lock(last_waits, thread, reason):
+    row = last_waits[thread]
+    assert (row["reason"], row["waiting"], row["lock"], row["holder"]) == (reason, True, None, None)
+    assert thread in row["names"]
+
+
+@pytest.mark.parametrize(
+    ("thread", "holding_thread", "function", "marker"),
+    [
+        ("wants_plain", "holds_plain", "holds_plain", "inside plain"),
+        ("acquires_plain", "holds_plain", "holds_plain", "inside plain"),
+        ("wants_condition", "holds_condition", "holds_condition", "inside condition"),
+        ("wants_its_own", "wants_its_own", "wants_its_own", "inside own"),
+        ("wants_reentrant", "holds_reentrant", "hold", None),
+        ("wants_native", "holds_native", "hold", None),
+        ("wants_unnamed", None, None, None),
+    ],
+)
+def test_a_mutex_has_its_holder(last_waits, thread, holding_thread, function, marker):
+    row = last_waits[thread]
+    assert (row["reason"], row["holder_thread"], row["holder"]) == ("lock", holding_thread, function)
+    assert row["lock"]
+    if marker:
+        assert row["holder_line"] == line_of(program("waits_in_every_way"), marker)
+
+
+def test_each_mutex_has_a_number_of_its_own(last_waits):
+    locks = {thread: row["lock"] for thread, row in last_waits.items() if row["lock"]}
+    assert locks.pop("acquires_plain") == locks["wants_plain"]
+    assert len(set(locks.values())) == len(locks) == 6
+
+
+@needs_gil
+def test_a_wait_for_the_gil_names_its_holder():
+    job = write("""
+        import sys, threading
+        def victim():
+            time.sleep(0.02)
+        def hog():
+            spin(0.5)
+        sys.setswitchinterval(10)
+        threading.Thread(target=victim, name="starved").start()
+        hog()
+    """)
+    rows = [row for row in samples_of(record(job)) if row["thread"] == "starved"]
+    row = max(rows, key=lambda row: row["weight_ns"])
+    assert (row["reason"], row["names"][0]) == ("gil", "victim")
+    assert (row["holder_thread"], row["holder"]) == ("MainThread", "spin")
+
+
+def test_processes_that_share_one_cpu_wait_for_it():
+    job = write("""
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        children = [pid for pid in (os.fork(), os.fork()) if pid]
+        before = time.thread_time(), time.perf_counter()
+        spin(1)
+        os.write(1, f"{(time.thread_time() - before[0]) / (time.perf_counter() - before[1])} ".encode())
+    """)
+    ran = list(map(float, run_recorded(job).stdout.split()))
+    by_reason = Counter()
+    for row in samples_of(whole_trace()):
+        if row["names"][0] == "spin":
+            by_reason[row["reason"]] += row["weight_ns"]
+    assert set(by_reason) == {None, "cpu"}
+    assert by_reason[None] / by_reason.total() == pytest.approx(sum(ran) / 4, abs=0.15)
+
+
+def test_an_idle_thread_takes_a_few_rows():
+    job = write("""
+        import threading
+        for _ in range(40):
+            threading.Thread(target=lambda: time.sleep(9), daemon=True).start()
+        time.sleep(1.5)
+    """)
+    rows = [row for row in samples_of(record(*FAST, job)) if row["reason"] == "sleep"]
+    assert len(rows) <= 41 * 5
+    assert sum(row["weight_ns"] for row in rows) > 41 * 1000 * MS
+
+
+def test_a_hang_can_be_read_while_it_lasts_and_a_killed_program_has_its_last_line():
+    job = write("""
+        import os
+        def hang():
+            print(os.getpid(), flush=True)
+            time.sleep(100)  # hangs
+        hang()
+    """)
+    process, pid = start_recorded(job)
+
+    def has_hung():
+        with trace_so_far() as trace:
+            return weights_by_line(trace, "hang")[line_of(job, "hangs")] > 200 * MS
+
+    wait_until(has_hung)
+    os.kill(int(pid), signal.SIGKILL)
+    process.communicate()
+    last = max(samples_of(tracereel.open(OUTPUT)), key=lambda row: row["last_ns"])
+    assert (last["names"][0], last["lines"][0]) == ("hang", line_of(job, "hangs"))
+
+
+def test_excluded_code_and_pauses_have_no_samples():
+    write("", "library.py")
+    job = write("""
+        import library, tracereel
+        def shown():
+            library.spin(0.2)  # calls
+        def paused():
+            spin(0.2)
+        tracereel.pause()
+        time.sleep(0.02)
+        paused()
+        time.sleep(0.02)
+        tracereel.resume()
+        shown()
+    """)
+    trace = record("--exclude", "library", *FAST, job)
+    assert not sampled_functions(trace) & {"spin", "paused"}
+    assert weights_by_line(trace, "shown").most_common(1)[0][0] == line_of(job, "calls")
+
+
+def test_a_recording_in_code_has_the_frames_that_were_running_and_so_has_a_snapshot():
+    job = write("""
+        import tracereel
+        def main():
+            with tracereel.record("run.reel", sample_interval="1ms"):
+                spin(0.3)  # first
+                tracereel.snapshot("first.reel", clear=True)
+                spin(0.3)  # second
+        main()
+    """)
+    assert python(job).stderr == ""
+    first, second = (weights_by_line(whole_trace(p), "main") for p in ("first.reel", OUTPUT))
+    assert first[line_of(job, "first")] > 100 * MS
+    assert second[line_of(job, "second")] > 100 * MS
+    assert line_of(job, "first") not in second
+
+
+def test_the_last_stretch_keeps_its_samples():
+    job = write("def early(): spin(1)\ndef late(): spin(1.5)\nearly()\nlate()")
+    trace = record("--last", "500ms", job)
+    assert "early" not in sampled_functions(trace)
+    assert 300 * MS < weights_by_line(trace, "late").total() < 1200 * MS
+
+
+def test_a_greenlets_samples_are_on_its_track():
+    pytest.importorskip("greenlet")
+    job = write("""
+        import greenlet
+        def one():
+            for _ in range(5):
+                spin(0.03)
+                second.switch()
+        def two():
+            while True:
+                spin(0.03)
+                first.switch()
+        first, second = greenlet.greenlet(one), greenlet.greenlet(two)
+        first.switch()
+    """)
+    trace = record(*FAST, job)
+    for name in ("one", "two"):
+        tracks = {row["track"] for row in samples_of(trace) if row["names"] == ["spin", name]}
+        assert tracks == {zone["track"] for zone in zones_named(trace, name)}
+
+
+def test_a_very_deep_stack_keeps_its_innermost_frames():
+    job = write("""
+        import sys
+        sys.setrecursionlimit(5000)
+        def descend(depth):
+            return descend(depth - 1) if depth else spin(0.3)
+        descend(3000)
+    """)
+    stacks = {tuple(row["names"]) for row in samples_of(record(job)) if "spin" in row["names"]}
+    assert stacks == {("spin", *["descend"] * 1023, "(outer frames)")}
+
+
+def test_code_that_takes_the_address_of_freed_code_has_its_own_name():
+    job = write("""
+        for name in ("aaa", "bbb", "żółw", "龜龜龜", "\\N{GOTHIC LETTER AHSA}"):
+            scope = {"spin": spin}
+            exec(compile(f"def {name}(): spin(0.1)", f"{name}\\udcff.py", "exec"), scope)
+            scope.pop(name)()
+    """)
+    trace = record(*FAST, job)
+    for name in ("aaa", "bbb", "żółw", "龜龜龜", "\N{GOTHIC LETTER AHSA}"):
+        [zone] = zones_named(trace, name)
+        middle = range(zone["start_ns"] + MS, zone["start_ns"] + zone["dur_ns"] - MS)
+        callers = {row["stack"][1] for row in samples_of(trace) if row["ts_ns"] in middle}
+        assert callers == {zone["site"]}
+
+
+def test_very_short_calls_keep_their_time():
+    """Both functions do the same work, and one of them is called from the other."""
+    work = "x * x % 7 + x * x % 11 + x * x % 13 + x * x % 17 + x * x % 19 + x * x % 23"
+    job = write(f"""
+        def callee(x):
+            y = {work}  # in the callee
+            return y
+        def caller():
+            end = time.thread_time() + 0.8
+            while time.thread_time() < end:
+                for x in range(1000, 3000):
+                    y = {work}  # in the caller
+                    callee(x)
+        caller()
+    """)
+    trace = record("--sample-interval", "500us", "--min-duration", "1ms", job)
+    inner = Counter(row["lines"][0] for row in samples_of(trace) if not row["waiting"])
+    ratio = inner[line_of(job, "in the callee")] / inner[line_of(job, "in the caller")]
+    assert 0.6 < ratio < 1.6
+
+
+def test_a_process_in_another_pid_namespace_is_sampled():
+    skip_unless_it_runs(*OWN_PIDS)
+    job = write("""
+        import threading
+        def nap(): time.sleep(0.4)
+        threading.Thread(target=nap).start()
+    """)
+    trace = record("--", *OWN_PIDS, sys.executable, job)
+    assert "sleep" in {row["reason"] for row in samples_of(trace) if row["names"][0] == "nap"}
+
+
+@pytest.mark.parametrize("in_code", [False, True])
+def test_where_reading_is_denied_the_rest_is_recorded_and_one_line_says_why(in_code):
+    run("cc", PROGRAMS / "denies_a_call.c", "-o", "denied")
+    if run("./denied", "/bin/true", status=None).returncode:
+        pytest.skip("this machine has no seccomp")
+    starter = [sys.executable, program("in_code"), "{}"]
+    starter = starter if in_code else [TRACEREEL, "record", "--quiet", "-o", OUTPUT]
+    [line] = run("./denied", *starter, write("spin(0.3)")).stderr.splitlines()
+    trace = whole_trace()
+    assert "process_vm_readv: Operation not permitted" in line
+    assert "SYS_PTRACE" in line
+    assert trace.metadata["sampling"]["refusal"] in line
+    assert (counts(trace)["spin"], len(trace.samples)) == (1, 0)
