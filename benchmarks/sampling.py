@@ -3,6 +3,7 @@
 Usage: sampling.py [shares] [cost] [size] [endurance]. The first needs py-spy.
 """
 
+import itertools
 import json
 import os
 import re
@@ -32,6 +33,14 @@ THREADS = {
     "1 busy, 99 idle": (99, 0, 1, 10),
     "1 busy, 99 that wake 10 times a second": (0, 99, 1, 10),
     "100 busy": (0, 0, 100, 10),
+}
+#: Who may call the functions of `awkward`.
+CALLERS = {
+    "compute": ["descend"],
+    "descend": ["descend", "recurse", "bounce", "run", "(outer frames)"],
+    "recurse": ["repeat", "fork"],
+    "made": ["<module>"],
+    **{name: ["repeat"] for name in ("start_threads", "fork", "switch", "make_code")},
 }
 
 
@@ -134,7 +143,9 @@ def size(scratch):
         run(*recording(path := scratch / "size.reel", *program))
         file = ChunkFile(str(path), str(path))
         # A chunk's header is in the index too.
-        stored = sum(chunk.stored_size + 2 * 64 for chunk in file.chunks if chunk.table == "samples")
+        stored = sum(
+            chunk.stored_size + 2 * 64 for chunk in file.chunks if chunk.table == "samples"
+        )
         file.close()
         count = tracereel.open(path).metadata["sampling"]["taken"]
         share = f"{stored / path.stat().st_size:.2%}"
@@ -158,18 +169,16 @@ def endurance(scratch):
 
 def impossible_samples(trace):
     """Those in which a function of the program has a caller that never calls it."""
-    query = """
-        with stacks as (select stack, sum(count) as n, row_number() over () as id
-                        from samples group by stack),
-             calls as (select id, n, unnest(stack) as callee, unnest(stack[2:]) as caller from stacks)
-        select coalesce(sum(n), 0) from (
-            select distinct calls.id, n from calls
-            join sites a on a.id = caller join sites b on b.id = callee
-            where b.name = 'compute' and a.name not like '%.descend'
-               or b.name like '%.descend' and not regexp_matches(a.name, 'descend|recurse|bounce|run|outer')
-               or b.name like 'made%' and a.name != '<module>'
-               or a.name = 'compute' and b.file = a.file)"""
-    return int(trace.sql(query).column(0)[0].as_py())
+    names = [
+        name.rpartition(".")[2].rstrip("_0123456789") for name in trace.sites["name"].to_pylist()
+    ]
+    stacks = trace.sql("select stack, sum(count)::bigint as n from samples group by stack")
+    impossible = 0
+    for stack, count in zip(*stacks.to_pydict().values(), strict=True):
+        calls = itertools.pairwise(names[site] for site in stack)
+        if any(caller not in CALLERS.get(callee, [caller]) for callee, caller in calls):
+            impossible += count
+    return impossible
 
 
 if __name__ == "__main__":

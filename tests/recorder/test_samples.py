@@ -180,7 +180,11 @@ def test_a_wait_has_its_reason_and_only_a_mutex_has_a_lock(last_waits, thread, r
 )
 def test_a_mutex_has_its_holder(last_waits, thread, holding_thread, function, marker):
     row = last_waits[thread]
-    assert (row["reason"], row["holder_thread"], row["holder"]) == ("lock", holding_thread, function)
+    assert (row["reason"], row["holder_thread"], row["holder"]) == (
+        "lock",
+        holding_thread,
+        function,
+    )
     assert row["lock"]
     if marker:
         assert row["holder_line"] == line_of(program("waits_in_every_way"), marker)
@@ -214,10 +218,14 @@ def test_processes_that_share_one_cpu_wait_for_it():
     job = write("""
         import os
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        children = [pid for pid in (os.fork(), os.fork()) if pid]
+        children = [os.fork(), os.fork()]
         before = time.thread_time(), time.perf_counter()
         spin(1)
-        os.write(1, f"{(time.thread_time() - before[0]) / (time.perf_counter() - before[1])} ".encode())
+        share = (time.thread_time() - before[0]) / (time.perf_counter() - before[1])
+        os.write(1, f"{share} ".encode())
+        for child in children[1:] if not children[0] else children:
+            if child and children[1]:
+                os.waitpid(child, 0)
     """)
     ran = list(map(float, run_recorded(job).stdout.split()))
     by_reason = Counter()

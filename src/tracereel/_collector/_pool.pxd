@@ -46,7 +46,7 @@ cdef extern from "pool.h" nogil:
 
     ctypedef struct PoolHeader:
         uint64_t magic, start_ticks, dropped, orphaned_ticks, pid_namespace, dropped_allocations
-        uint32_t pid, program_state, holds_lock, is_closed, is_idle, takes_samples
+        uint32_t pid, program_state, holds_lock, is_closed, is_idle, takes_samples, code_count
         Layout layout
         FrameTimes *frames
 

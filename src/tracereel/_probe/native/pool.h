@@ -114,6 +114,7 @@ typedef struct {
     FrameTimes frames[FRAME_SOURCES];
     uint64_t pid_namespace; /* in which `pid` and the chunks' `tid` hold, or 0 if it is unknown */
     uint32_t takes_samples; /* not while it is paused, or before the program has begun */
+    uint32_t code_count;    /* changes whenever a hook meets a new code object */
     Layout layout;
     uint64_t dropped_allocations;
 } PoolHeader;

@@ -111,6 +111,8 @@ uint64_t code_classify(PyCodeObject *code, PyObject *globals)
     uint64_t tag = code_tag(code);
     if (tag_is_current(tag))
         return tag;
+    if (probe.pool)
+        __atomic_fetch_add(&probe.pool->code_count, 1, __ATOMIC_RELAXED);
     look_for_greenlets();
     bool is_wanted = probe.tracing_calls && !is_tracereel_code(code) && code_is_wanted(code, globals);
     uint32_t flags = is_wanted ? TAG_NO_SITE : TAG_HIDDEN;

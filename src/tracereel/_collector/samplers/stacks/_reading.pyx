@@ -130,11 +130,13 @@ cdef class Interpreter:
     """The memory of one traced process, and where its interpreter keeps things."""
 
     cdef int pid
+    cdef Pool pool
     cdef Layout at
+    cdef uint32_t code_count
     cdef uint64_t[2] newest_thread
 
     def __init__(self, int pid, Pool pool):
-        self.pid, self.at = pid, pool.header.layout
+        self.pid, self.pool, self.at = pid, pool, pool.header.layout
 
     @property
     def layout(self):
@@ -194,6 +196,7 @@ cdef class Interpreter:
         and lacks a CPU. `checks_sleepers` tells that too, at twice the cost.
         """
         cdef Thread thread
+        self.code_count = self.pool.header.code_count
         return [thread for thread in threads if self.look_at(thread, checks_sleepers)]
 
     def adopt_frames(self, Thread thread, list frames):
@@ -362,19 +365,24 @@ cdef class Interpreter:
         cdef uint64_t[MOST_FRAMES] addresses
         while kept < min(count, thread.frame_count) and is_same(&thread.frames[kept], &walked[count - 1 - kept]):
             kept += 1
-        thread.has_moved = kept < max(count, thread.frame_count)
-        if kept == count and kept and (thread.has_moved or thread.call == RUNNING):
-            kept -= 1  # Code that is made, run and freed in a loop has the same address each time.
-        for i in range(count - kept):
+        # New code may have the address of freed code. The probe counts it, if it has a hook.
+        cdef int count_to_check = count - kept
+        if not self.code_count or thread.code_count != self.code_count:
+            count_to_check = count
+        for i in range(count_to_check):
             addresses[i] = walked[i].code + self.at.code_first_line
-        load(addresses, count - kept)
-        for i in range(count - kept):
+        load(addresses, count_to_check)
+        for i in range(count_to_check):
             addresses[i] = word_at(walked[i].code + self.at.code_extra)
-        load(addresses, count - kept)
-        for i in range(count - kept):
+        load(addresses, count_to_check)
+        for i in range(count_to_check):
             self.describe_code(&walked[i])
+            if count - 1 - i < kept and walked[i].stamp != thread.frames[count - 1 - i].stamp:
+                kept = count - 1 - i
         if has_failed:
             return False
+        thread.has_moved = kept < max(count, thread.frame_count)
+        thread.code_count = self.code_count
         thread.make_room(count)
         for i in range(kept, count):
             thread.frames[i] = walked[count - 1 - i]
@@ -474,6 +482,7 @@ cdef class Thread:
     cdef int frame_count, capacity
     cdef int unchanged  # since `take_changes`
     cdef bint has_moved
+    cdef uint32_t code_count  # when its frames were last checked
     cdef uint64_t[MOST_REMEMBERED] blocks
     cdef int block_count
 

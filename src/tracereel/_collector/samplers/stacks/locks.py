@@ -14,6 +14,7 @@ from tracereel._collector.samplers.stacks.timeline import Holder
 
 _WORD = 8
 _MOST_SLOTS = 256
+_LONGEST_CLASS_NAME = 32
 #: These use a plain Lock to be notified, so nobody holds it.
 _WAIT_TO_BE_NOTIFIED = ("Condition.wait", "Thread._wait_for_tstate_lock")
 #: A mutex of glibc's begins with its state, a count and its owner's tid.
@@ -26,6 +27,7 @@ class Locks:
         self._interpreter = interpreter
         layout = interpreter.layout
         self._slots_offset, self._body = layout["frame_slots"], layout["object_body"]
+        self._class_offset = layout["object_class"]
 
     def awaited_by(self, thread: SampledThread, tids: Container[int | None]) -> Mutex | None:
         """None if its futex is no mutex, as far as can be told."""
@@ -63,9 +65,16 @@ class Locks:
         [parked_on] = self._interpreter.words([max(0, futex - _WORD)])
         first_fields = self._interpreter.words(objects, self._body)
         for address, first_field in zip(objects, first_fields, strict=True):
-            if address and (first_field == futex or address + self._body == parked_on):
+            is_awaited = first_field == futex or address + self._body == parked_on
+            if address and is_awaited and b"lock" in self._class_name(address).lower():
                 return address
         return None
+
+    def _class_name(self, address: int) -> bytes:
+        """Other objects begin with a semaphore too, such as a SimpleQueue."""
+        classes = self._interpreter.words([address], self._class_offset)
+        [name] = self._interpreter.words(classes, self._body + _WORD)
+        return (self._interpreter.read(name, _LONGEST_CLASS_NAME) or b"").partition(b"\0")[0]
 
     def _owner_ident(self, lock: int) -> int:
         """An RLock's. A plain Lock has a null there, or something that is no thread's ident."""
