@@ -9,13 +9,14 @@ from typing import NamedTuple
 from tracereel._collector import procfs
 from tracereel._collector.samplers.native._ptrace import read_memory
 from tracereel._collector.samplers.native.elf_file import read_elf
+from tracereel._collector.samplers.native.file_systems import ProcessFiles
 from tracereel._collector.samplers.native.frame_rules import Rule
 from tracereel._collector.samplers.native.images import FileImage, MemoryImage, find_image
 from tracereel._collector.samplers.native.library import Library
 from tracereel._collector.samplers.native.mappings import Mapping, parse_mappings
 
 # A wrong turn in unwinding finds addresses that are in no mapping, and reading them all is slow.
-_SHORTEST_REREAD_NS = 100_000_000
+_AFTER_VAIN_REREAD_NS = 250_000_000
 # How long a library that was unloaded may lend its names to one that took its place.
 _CHECK_INTERVAL_NS = 50_000_000
 _MOST_SHARED_LIBRARIES = 128  # Each holds a descriptor or two.
@@ -49,12 +50,12 @@ class Libraries:
     def __init__(self) -> None:
         self._known: OrderedDict[object, Library] = OrderedDict()
 
-    def region(self, pid: int, proc_id: int, code: Mapping, parts: list[Mapping]) -> Region:
+    def region(self, process: ProcessFiles, code: Mapping, parts: list[Mapping]) -> Region:
         key = code.file_id, code.path
         library = self._known.pop(key, None)
         image = library.file.image if library else None
         if not library or (isinstance(image, FileImage) and image.was_rewritten()):
-            library = _load(pid, proc_id, code, parts)
+            library = _load(process, code, parts)
         if library and not isinstance(library.file.image, MemoryImage):
             self._known[key] = library
             if len(self._known) > _MOST_SHARED_LIBRARIES:
@@ -63,17 +64,18 @@ class Libraries:
         return Region(code, None if bias is None else library, bias or 0)
 
 
-def _load(pid: int, proc_id: int, code: Mapping, parts: list[Mapping]) -> Library | None:
-    file = read_elf(find_image(pid, proc_id, code, parts))
+def _load(process: ProcessFiles, code: Mapping, parts: list[Mapping]) -> Library | None:
+    file = read_elf(find_image(process, code, parts))
     bias = file.bias_of(code.start, code.offset) if file else None
     if not file or bias is None:
         return None
-    return Library(file, code.path, bias, [f"/proc/{proc_id}/root", ""])
+    return Library(file, code.path, bias, process.roots)
 
 
 class AddressSpace:
     def __init__(self, pid: int, proc_id: int, libraries: Libraries) -> None:
         self.pid, self._proc_id, self._libraries = pid, proc_id, libraries
+        self._files = ProcessFiles(pid, proc_id)
         #: Those that have been asked for, by address.
         self.locations: dict[int, Location] = {}
         self._mappings: list[Mapping] = []
@@ -81,7 +83,7 @@ class AddressSpace:
         self._code: tuple[list[int], list[Mapping]] = [], []
         self._regions: dict[Mapping, Region] = {}
         self._unparsed: deque[bytes] = deque(maxlen=1)
-        self._read_ns = 0
+        self._read_ns = self._in_vain_ns = 0
 
     def locate(self, address: int) -> Location | None:
         """None if there is no code."""
@@ -137,11 +139,13 @@ class AddressSpace:
 
     def reread(self, sampled_ns: int, is_surely_stale: bool) -> bool:
         """Read the mappings again, unless they are newer than a sample. Whether they changed."""
-        if self._read_ns > sampled_ns - (0 if is_surely_stale else _SHORTEST_REREAD_NS):
-            return False
         before = self._code
-        self._read()
-        self._parse_latest()
+        is_worth_it = is_surely_stale or sampled_ns > self._in_vain_ns + _AFTER_VAIN_REREAD_NS
+        if self._read_ns < sampled_ns and is_worth_it:
+            self._read()
+            self._parse_latest()
+            if self._code == before:
+                self._in_vain_ns = self._read_ns
         return self._code != before
 
     def _read(self) -> None:
@@ -168,7 +172,7 @@ class AddressSpace:
             if code.label.startswith("/") or code.label == "[vdso]":
                 same = code.file_id, code.label
                 parts = [part for part in self._mappings if (part.file_id, part.label) == same]
-                region = self._libraries.region(self.pid, self._proc_id, code, parts)
+                region = self._libraries.region(self._files, code, parts)
             else:
                 region = Region(code, None, 0)
             self._regions[code] = region

@@ -6,7 +6,7 @@ import pycxxfilt
 
 # A symbol's version, and what compilers add to a function's parts and specialised copies.
 _SUFFIX = re.compile(
-    r"(@.*|(\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized|\d+))+)$"
+    r"(@.*|(\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized)(\.\d+)?)+)$"
 )
 # Rust's older mangling is that of C++, with a hash as the last name and escapes for punctuation.
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")

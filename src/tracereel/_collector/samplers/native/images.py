@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterator
 
 from tracereel._collector.samplers.native._ptrace import read_memory
+from tracereel._collector.samplers.native.file_systems import ProcessFiles
 from tracereel._collector.samplers.native.mappings import Mapping
 
 _PAGE = 4096
@@ -109,14 +110,14 @@ def open_file(path: str) -> FileImage | None:
     return None
 
 
-def find_image(pid: int, proc_id: int, code: Mapping, parts: list[Mapping]) -> Image:
+def find_image(process: ProcessFiles, code: Mapping, parts: list[Mapping]) -> Image:
     """The file of this mapping of code, or else the process's memory. `parts` map the same file."""
-    memory = MemoryImage(pid, parts)
+    memory = MemoryImage(process.pid, parts)
     if not code.label.startswith("/"):  # The vdso is a whole file, sections and all.
         return BytesImage(memory.read_loaded(0, memory.size))
     # The first page has the build id. Inodes differ between a mapping and its file on overlayfs.
     first_page = memory.read_loaded(0, _PAGE)
-    for path in _places(proc_id, code):
+    for path in _places(process, code):
         if file := open_file(path):
             start = file.read_at(0, _PAGE)
             is_same = start == first_page[: len(start)] if first_page else False
@@ -126,9 +127,9 @@ def find_image(pid: int, proc_id: int, code: Mapping, parts: list[Mapping]) -> I
     return memory
 
 
-def _places(proc_id: int, code: Mapping) -> Iterator[str]:
-    yield f"/proc/{proc_id}/{code.link_name}"  # Even if it is deleted, but only with privileges.
+def _places(process: ProcessFiles, code: Mapping) -> Iterator[str]:
+    folder = f"/proc/{process.proc_id}"
+    yield f"{folder}/{code.link_name}"  # Even if it is deleted, but only with privileges.
     if code.label == code.path:
-        yield f"/proc/{proc_id}/root{code.path}"
-        yield code.path
-    yield f"/proc/{proc_id}/exe"
+        yield from (root + code.path for root in process.roots)
+    yield f"{folder}/exe"

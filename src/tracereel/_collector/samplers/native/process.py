@@ -23,6 +23,7 @@ class NativeProcess(SampledProcess):
         self.tasks: dict[int, Task] = {}
         self._stacks = NativeStacks(pid, ids.proc_id, pool, self._interpreter, helpers)
         self._listed: list[int] = []
+        self._start_values = procfs.read(ids.proc_id, "auxv")
         self._has_our_ids = ids.proc_id == pid == pool.pid
 
     def stop(self) -> None:
@@ -54,6 +55,9 @@ class NativeProcess(SampledProcess):
         self._listed, self.tasks = listed, {task.inner_tid: task for task in found if task}
 
     def _begin_without_python(self, task: Task) -> SampledThread | None:
+        # After an `exec`, its thread is another program's. The next round will notice that.
+        if task.tid == self._pid and procfs.read(task.proc_id, "auxv") != self._start_values:
+            return None
         if task.name is None:
             task.read_name()
         if task.name is None or task.name.startswith(_KERNEL_WORKER):

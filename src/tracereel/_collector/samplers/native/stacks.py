@@ -165,7 +165,7 @@ class NativeStacks:
         returns: dict[int, bytes] | None,
     ) -> None:
         def resolve() -> None:
-            found, sp = unwind(self._space, copy), copy.registers[RSP]
+            found, sp = unwind(self._space, copy, returns is not None), copy.registers[RSP]
             if found.is_whole and not python.evaluations:
                 task.note_stack_size(found.bases[-1] - sp)
             if returns is not None:

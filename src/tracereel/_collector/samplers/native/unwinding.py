@@ -42,15 +42,16 @@ class Unwound(NamedTuple):
     is_whole: bool
 
 
-def unwind(space: AddressSpace, copy: StackCopy) -> Unwound:
+def unwind(space: AddressSpace, copy: StackCopy, is_blocked: bool) -> Unwound:
     """The mappings are read again if the frames suggest that they have changed."""
-    if not space.code_at(copy.registers[RIP]):
-        space.reread(copy.time_ns, is_surely_stale=True)
-    found = _Unwinder(space, copy).follow(dict(copy.registers), may_guess=True)
+    unwinder = _Unwinder(space, copy)
+    found = unwinder.follow(copy.registers, may_guess=True)
     regions = {location.region for location in found.locations}
     is_stale = not all(space.is_current(region, copy.time_ns) for region in regions)
-    if (is_stale or not found.is_whole) and space.reread(copy.time_ns, is_stale):
-        found = _Unwinder(space, copy).follow(dict(copy.registers), may_guess=True)
+    # A blocked thread's stack may stand for hours.
+    is_stale |= not found.locations or (is_blocked and unwinder.has_met_unknown_code)
+    if (is_stale or unwinder.has_met_unknown_code) and space.reread(copy.time_ns, is_stale):
+        found = _Unwinder(space, copy).follow(copy.registers, may_guess=True)
     return found
 
 
@@ -58,6 +59,8 @@ class _Unwinder:
     def __init__(self, space: AddressSpace, copy: StackCopy) -> None:
         self._space, self._copy = space, copy
         self._guesses = 0
+        #: Whether a new library may be why it could not go on somewhere.
+        self.has_met_unknown_code = False
 
     def follow(self, registers: Registers, may_guess: bool, is_caller: bool = False) -> Unwound:
         locations: list[Location] = []
@@ -77,12 +80,15 @@ class _Unwinder:
                         registers = self._caller(rule, registers, base)
                         address = registers[RIP] - (not rule.is_signal_frame)
                         caller = known.get(address) or self._space.locate(address)
+                        self.has_met_unknown_code |= not caller
                 except LookupError:
                     pass
-            if not caller and may_guess and (rest := self._guess_callers(location, sp)):
-                return Unwound(locations + rest.locations, bases + rest.bases, True)
             if caller:
                 bases.append(registers[RSP])
+            elif may_guess and (rest := self._guess_callers(location, sp)):
+                return Unwound(locations + rest.locations, bases + rest.bases, True)
+            else:
+                self.has_met_unknown_code = True
             location = caller
         return Unwound(locations, bases, False)
 

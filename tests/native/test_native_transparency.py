@@ -1,0 +1,157 @@
+"""Under `--native` threads are stopped all the time, and the program must not notice."""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from native_samples import SOURCES, build_c, names_in, needs_x86_64, samples_of, usual
+from support import (
+    OUTPUT,
+    TRACEREEL,
+    program,
+    record,
+    run,
+    run_recorded,
+    start_recorded,
+    wait_until,
+    whole_trace,
+)
+
+import tracereel
+
+pytestmark = needs_x86_64
+OFTEN = "--quiet", "--native", "--sample-interval", "500us"
+IN_WORK = names_in("libwork.so")
+SPINS = "import os\nprint(os.getpid(), flush=True)\nwhile not os.path.exists('end'): pass\n"
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return build_c(tmp_path_factory.mktemp("libraries"), "work")
+
+
+def test_calls_are_not_interrupted_and_signals_arrive_once(library):
+    code = f"""
+import ctypes
+work = ctypes.CDLL({str(library)!r})
+print(work.count_interruptions(700), work.count_wrong_signals(500))
+"""
+    assert run_recorded(*OFTEN, "-c", code).stdout == "0 0\n"
+    samples = samples_of(whole_trace())
+    stopped_in = {name for s in samples if s.reason in (None, "cpu") for name in IN_WORK(s)}
+    assert {"count_interruptions", "count_wrong_signals"} <= stopped_in
+
+
+def test_large_calls_are_not_cut_short():
+    result = run_recorded(*OFTEN, program("moves_much_data"), 0.15)
+    assert (result.stdout, result.stderr) == ("", "")
+
+
+def test_a_recording_that_ends_lets_go_of_a_write_that_it_was_finishing():
+    code = f"""
+import os, threading, time, tracereel
+reading, writing = os.pipe()
+data, counts = os.urandom(1 << 24), []
+
+def write():
+    while sum(counts) < len(data):
+        counts.append(os.write(writing, memoryview(data)[sum(counts):]))
+
+tracereel.record({OUTPUT!r}, native=True, sample_interval="200us")
+writer = threading.Thread(target=write)
+writer.start()
+received = bytearray()
+while len(received) < len(data) // 2:
+    received += os.read(reading, 4096)
+tracereel.stop()
+while len(received) < len(data):
+    received += os.read(reading, 1 << 16)
+writer.join()
+print(received == data, sum(counts) == len(data))
+"""
+    assert run(sys.executable, "-c", code).stdout == "True True\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("os._exit(7)", 7), ("os.abort()", -signal.SIGABRT)]
+)
+def test_the_exit_status_is_the_programs(ending, status):
+    code = f"""
+import hashlib, os, threading, time
+def work():
+    while True:
+        hashlib.sha1(bytes(1 << 20))
+for _ in range(3):
+    threading.Thread(target=work).start()
+time.sleep(0.2)
+{ending}
+"""
+    run_recorded(*OFTEN, "-c", code, status=status)
+
+
+def test_the_job_stops_and_continues():
+    process, pid = start_recorded(*OFTEN, "-c", SPINS, process_group=0)
+    for _ in range(5):
+        time.sleep(0.05)
+        os.killpg(process.pid, signal.SIGTSTP)
+        assert os.WSTOPSIG(os.waitpid(process.pid, os.WUNTRACED)[1]) == signal.SIGTSTP
+        assert psutil.Process(int(pid)).status() in ("stopped", "tracing-stop")
+        os.killpg(process.pid, signal.SIGCONT)
+    Path("end").touch()
+    assert process.communicate(timeout=60) == ("", "")
+    assert process.returncode == 0
+
+
+def test_the_program_runs_on_if_the_collector_is_killed_during_a_stop():
+    process, pid = start_recorded(*OFTEN, "-c", SPINS + "print('ended')")
+    collector, spinner = psutil.Process(process.pid), psutil.Process(int(pid))
+
+    def has_caught_a_stop():
+        collector.resume()
+        time.sleep(0.002)
+        collector.suspend()
+        time.sleep(0.002)
+        return spinner.status() == "tracing-stop"
+
+    wait_until(has_caught_a_stop)
+    process.kill()
+    Path("end").touch()
+    assert process.communicate(timeout=60)[0] == "ended\n"
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_debugger_is_named_and_the_rest_is_recorded(library):
+    scenes = sys.executable, program("calls_native_code"), library.parent, "in_c", "asleep"
+    debugger = "strace", "-o", os.devnull, "-e", "trace=none"
+    [warning] = run_recorded("--native", "--", *debugger, *scenes).stderr.splitlines()
+    assert "have no native frames: ptrace: Operation not permitted; 'strace' (pid" in warning
+    assert warning.endswith("detach that debugger")
+    trace = tracereel.open(OUTPUT)
+    assert trace.metadata["sampling"]["refusal"] in warning
+    samples = samples_of(trace)
+    assert usual(samples, lambda sample: sample.names[0]) == "in_c"
+    assert ("sleeps_in_sized_frame", "c_sleep") in map(IN_WORK, samples)
+
+
+def test_a_sandbox_that_denies_ptrace_is_named(library):
+    run("cc", SOURCES / "denies_ptrace.c", "-o", "sandbox")
+    scene = program("calls_native_code"), library.parent, "in_c"
+    command = TRACEREEL, "record", "--quiet", "--native", "-o", OUTPUT, *scene
+    [warning] = run("./sandbox", *command).stderr.splitlines()
+    assert warning.endswith("--cap-add SYS_PTRACE")
+    assert usual(samples_of(tracereel.open(OUTPUT)), lambda sample: sample.names[0]) == "in_c"
+
+
+def test_native_needs_samples():
+    result = run_recorded("--native", "--no-samples", "-c", "pass", status=2)
+    assert "--native needs samples" in result.stderr
+
+
+def test_with_manual_it_asks_for_samples(library):
+    trace = record("--native", "--manual", program("calls_native_code"), library.parent, "in_c")
+    assert usual(samples_of(trace), IN_WORK) == ("heavy", "both", "c_work")

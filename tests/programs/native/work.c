@@ -1,0 +1,144 @@
+/* Work with known callers, for `--native`. Each function takes milliseconds of wall time. */
+#define _GNU_SOURCE
+#include <alloca.h>
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <time.h>
+#include <unistd.h>
+
+#define OWN_FRAME __attribute__((noinline, noipa))
+#define INLINE static inline __attribute__((always_inline))
+/* After a call, it keeps the compiler from turning that into a jump. */
+#define STAY() __asm__ volatile("")
+#ifndef NAMED
+#define NAMED named_first
+#endif
+
+INLINE double now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
+INLINE void spin(double ms)
+{
+    for (double end = now_ms() + ms; now_ms() < end;)
+        for (volatile int i = 0; i < 5000; i++) {}
+}
+
+/* The hidden functions follow an exported one, whose name they must not get when stripped. */
+OWN_FRAME void exported_neighbour(void) { STAY(); }
+OWN_FRAME static void heavy(int ms) { spin(ms); }
+OWN_FRAME static void light(int ms) { spin(ms); }
+OWN_FRAME static void both(int ms) { heavy(ms * 3 / 4); light(ms / 4); STAY(); }
+void c_work(int ms) { both(ms); STAY(); }
+
+void NAMED(int ms) { spin(ms); }
+void brief_one(void) { spin(0.05); }
+void brief_other(void) { spin(0.06); }
+
+OWN_FRAME static void relay(void (*function)(void)) { function(); STAY(); }
+void calls_back(void (*function)(void)) { relay(function); STAY(); }
+
+/* As large as the frames of OpenBLAS, and larger than a copy of the stack. */
+OWN_FRAME static void large_frame(int ms)
+{
+    volatile char room[1500000];
+    room[0] = 0;
+    light(ms + room[0]);
+    STAY();
+}
+void has_large_frame(int ms) { large_frame(ms); STAY(); }
+
+static int handler_ms;
+static void handler(int number) { light(handler_ms); STAY(); }
+void is_signalled(int ms)
+{
+    handler_ms = ms;
+    signal(SIGUSR2, handler);
+    raise(SIGUSR2);
+    STAY();
+}
+
+/* Its frame has no fixed size, so unwinding needs a register that /proc does not give. */
+OWN_FRAME static void sleeps_in_sized_frame(int ms)
+{
+    volatile char *room = alloca(ms);
+    room[0] = 0;
+    usleep(ms * 1000);
+    STAY();
+}
+void c_sleep(int ms) { sleeps_in_sized_frame(ms); STAY(); }
+
+__asm__(".text\n.type without_rules, @function\nwithout_rules:\n"
+        "sub $40, %rsp\n1: dec %rdi\njnz 1b\nadd $40, %rsp\nret\n"
+        ".size without_rules, . - without_rules\n");
+__attribute__((visibility("hidden"))) void without_rules(long turns);
+void calls_assembly(int ms)
+{
+    for (double end = now_ms() + ms; now_ms() < end;)
+        without_rules(100000);
+}
+
+/* The two waits have the same stack pointer and the same instruction. */
+OWN_FRAME static void first_wait(int ms) { usleep(ms * 1000); STAY(); }
+OWN_FRAME static void second_wait(int ms) { usleep(ms * 1000); STAY(); }
+
+static void *cruncher(void *ms)
+{
+    pthread_setname_np(pthread_self(), "cruncher");
+    heavy((long)ms);
+    first_wait((long)ms);
+    second_wait((long)ms);
+    return NULL;
+}
+
+static void *short_lived(void *ms)
+{
+    light((long)ms);
+    return NULL;
+}
+
+static void run_thread(void *(*function)(void *), long ms)
+{
+    pthread_t thread;
+    pthread_create(&thread, NULL, function, (void *)ms);
+    pthread_join(thread, NULL);
+}
+
+void runs_thread(int ms) { run_thread(cruncher, ms); }
+
+void runs_short_threads(int ms)
+{
+    for (double end = now_ms() + ms; now_ms() < end;)
+        run_thread(short_lived, 3);
+}
+
+/* Any stop makes `epoll_wait` fail, even without a handler. */
+int count_interruptions(int ms)
+{
+    int count = 0, poller = epoll_create1(0);
+    struct epoll_event event;
+    for (double end = now_ms() + ms; now_ms() < end;) {
+        spin(0.2);
+        count += epoll_wait(poller, &event, 1, 1) < 0 && errno == EINTR;
+    }
+    close(poller);
+    return count;
+}
+
+static volatile int received;
+static void count_signal(int number) { received++; }
+
+/* Real-time signals are queued, so each must arrive exactly once. */
+int count_wrong_signals(int ms)
+{
+    int sent = 0;
+    signal(SIGRTMIN, count_signal);
+    for (double end = now_ms() + ms; now_ms() < end; sent++)
+        raise(SIGRTMIN);
+    return received - sent;
+}
