@@ -29,8 +29,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # What even CI may lack, as the reason for a skip names it.
 _OPTIONAL = re.compile(
     r"""
-    \bTracy\b | easy_profiler | PyTorch | rustc | TRACEREEL_CORPUS  # other projects' programs and files
-    | \bGIL\b | free-threaded
+    \bTracy\b | easy_profiler | PyTorch | TRACEREEL_CORPUS  # other projects' programs and files
+    | \bGIL\b | free-threaded | rustc | x86-64
     | \broot\b | namespace | perf_event_open | descriptors  # privileges and limits
     """,
     re.IGNORECASE | re.VERBOSE,

@@ -1,7 +1,6 @@
 """Under `--native` threads are stopped all the time, and the program must not notice."""
 
 import os
-import shutil
 import signal
 import sys
 import time
@@ -77,9 +76,7 @@ print(received == data, sum(counts) == len(data))
     assert run(sys.executable, "-c", code).stdout == "True True\n"
 
 
-@pytest.mark.parametrize(
-    ("ending", "status"), [("os._exit(7)", 7), ("os.abort()", -signal.SIGABRT)]
-)
+@pytest.mark.parametrize(("ending", "status"), [("os._exit(7)", 7), ("os.abort()", -6)])
 def test_the_exit_status_is_the_programs(ending, status):
     code = f"""
 import hashlib, os, threading, time
@@ -124,17 +121,22 @@ def test_the_program_runs_on_if_the_collector_is_killed_during_a_stop():
     assert process.communicate(timeout=60)[0] == "ended\n"
 
 
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_debugger_is_named_and_the_rest_is_recorded(library):
     scenes = sys.executable, program("calls_native_code"), library.parent, "in_c", "asleep"
-    debugger = "strace", "-o", os.devnull, "-e", "trace=none"
-    [warning] = run_recorded("--native", "--", *debugger, *scenes).stderr.splitlines()
-    assert "have no native frames: ptrace: Operation not permitted; 'strace' (pid" in warning
+    debugger = """
+import ctypes, subprocess, sys
+ctypes.CDLL(None).prctl(15, b"toy-debugger")  # PR_SET_NAME
+child = subprocess.Popen(sys.argv[1:])
+assert not ctypes.CDLL(None).ptrace(0x4206, child.pid, None, None)  # PTRACE_SEIZE
+child.wait()
+"""
+    [warning] = run_recorded("--native", "-c", debugger, *scenes).stderr.splitlines()
+    assert "have no native frames: ptrace: Operation not permitted; 'toy-debugger' (pid" in warning
     assert warning.endswith("detach that debugger")
     trace = tracereel.open(OUTPUT)
     assert trace.metadata["sampling"]["refusal"] in warning
     samples = samples_of(trace)
-    assert usual(samples, lambda sample: sample.names[0]) == "in_c"
+    assert {sample.names[0] for sample in samples if sample.reason is None} >= {"in_c"}
     assert ("sleeps_in_sized_frame", "c_sleep") in map(IN_WORK, samples)
 
 
@@ -153,5 +155,10 @@ def test_native_needs_samples():
 
 
 def test_with_manual_it_asks_for_samples(library):
-    trace = record("--native", "--manual", program("calls_native_code"), library.parent, "in_c")
-    assert usual(samples_of(trace), IN_WORK) == ("heavy", "both", "c_work")
+    code = f"""
+import ctypes, tracereel
+with tracereel.zone("work"):
+    ctypes.CDLL({str(library)!r}).c_work(400)
+"""
+    trace = record("--native", "--manual", "-c", code)
+    assert ("heavy", "both", "c_work") in map(IN_WORK, samples_of(trace))

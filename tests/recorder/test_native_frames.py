@@ -177,10 +177,8 @@ def test_the_work_of_a_built_in_shows(samples):
 
 def test_the_file_has_the_names_without_the_libraries(recording, folder):
     (folder / "libcpp.so").unlink()
-    assert (
-        "shapes::Grid<int>::fill"
-        in cli("stats", recording, "--of", "samples", "--format", "csv").stdout
-    )
+    table = cli("stats", recording, "--of", "samples", "--format", "csv").stdout
+    assert "shapes::Grid<int>::fill" in table
 
 
 def test_a_program_that_records_itself(folder):
@@ -195,16 +193,8 @@ def test_a_library_that_only_the_programs_mount_namespace_has(folder):
     Path("inner").mkdir()
     shutil.copy(folder / "libsecond.so", "inner/libwork.so")
     script = 'mount --bind "$0" inner && exec "$@"'
-    inside = (
-        *own_mounts,
-        "sh",
-        "-c",
-        script,
-        folder,
-        sys.executable,
-        PROGRAM,
-        Path("inner").resolve(),
-    )
-    run(TRACEREEL, "record", "--native", "-o", OUTPUT, "--", *inside, "in_fork")
+    inside = *own_mounts, "sh", "-c", script, folder, sys.executable
+    scene = PROGRAM, Path("inner").resolve(), "in_fork"
+    run(TRACEREEL, "record", "--quiet", "--native", "-o", OUTPUT, "--", *inside, *scene)
     found = [sample for sample in samples_of(whole_trace()) if IN_WORK(sample)]
     assert usual(found, IN_WORK) == ("named_first",)
