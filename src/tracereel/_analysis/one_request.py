@@ -9,7 +9,7 @@ import pyarrow as pa
 from tracereel._analysis.own_code.roles import OUTSIDE
 from tracereel._analysis.rooting import rooted
 from tracereel._analysis.stretches import Stretch, overlaps, stretch_of
-from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy, zone_columns
+from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy
 from tracereel._model.rows import TimeRange
 from tracereel._model.samples import cut_rows, stacks_of
 from tracereel._model.schemas import SCHEMAS, with_columns
@@ -34,6 +34,9 @@ class OneRequest(Selection):
             return filter(len, map(self._as_roots, self._source.batches(table, self._window)))
         if table == "samples":
             return filter(len, map(self._its_samples, super().read_changed(table, window)))
+        if table == "allocations":
+            batches = super().read_changed(table, window)
+            return filter(len, (filter_rows(b, self._stretches_of(b) >= 0) for b in batches))
         if table == "requests" or "request" in SCHEMAS[table].names:
             return filter(len, map(self._its_rows, self._source.batches(table, self._window)))
         return super().read_changed(table, window)
@@ -46,8 +49,8 @@ class OneRequest(Selection):
         return filter_rows(batch, to_numpy(ids, -1) == self._id)
 
     def _stretches_of(self, batch: pa.RecordBatch) -> NumpyArray:
-        zones = zone_columns(batch)
-        return stretch_of(self._stretches, zones.track, zones.start_ns)
+        tracks, starts = to_numpy(batch["track"], -1), to_numpy(batch["start_ns"], 0)
+        return stretch_of(self._stretches, tracks, starts)
 
     @functools.cached_property
     def _least_depths(self) -> NumpyArray:

@@ -215,7 +215,8 @@ class Threads:
         if owner < 0:
             return self._greenlet_track(-owner)
         tracks = self.tracks_without_stream
-        track = tracks[owner] = tracks.pop(owner, None) or self._new_track(owner)
+        track = tracks.pop(owner, None) or self._new_track(owner)
+        tracks[owner] = track  # It is now the latest.
         if len(tracks) > _MOST_TRACKS_WITHOUT_STREAM:
             del tracks[next(iter(tracks))]
         return track

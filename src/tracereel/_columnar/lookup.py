@@ -14,6 +14,21 @@ from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 _Result = TypeVar("_Result")
 
 
+class IntegerMap:
+    """A dict from integers to integers, for whole columns. Of equal keys, the first counts."""
+
+    def __init__(self, keys: npt.ArrayLike, values: npt.ArrayLike, missing: int = 0) -> None:
+        self._keys, first = np.unique(np.asarray(keys, np.uint64), return_index=True)
+        self._values = np.append(np.asarray(values, np.int64)[first], missing)
+
+    def __call__(self, keys: npt.ArrayLike) -> NumpyArray:
+        keys = np.asarray(keys, np.uint64)
+        indices = np.searchsorted(self._keys, keys)
+        is_found = self._keys.take(indices, mode="clip") == keys if len(self._keys) else False
+        found: NumpyArray = self._values[np.where(is_found, indices, -1)]
+        return found
+
+
 def is_in(column: NumpyArray, wanted: bytes) -> NumpyArray:
     """Like `np.isin` for a column of bytes, but faster."""
     table = np.zeros(256, np.bool_)

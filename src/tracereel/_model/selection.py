@@ -11,15 +11,17 @@ import pyarrow as pa
 from tracereel._errors import UsageError
 from tracereel._model._clipping import Clipper
 from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy, zone_columns
-from tracereel._model.rows import TimeRange
+from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.samples import cut_to_range
 from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS, UNTIMED_TABLES, with_columns
 from tracereel._model.source import (
     EARLIEST,
     LATEST,
+    TIME_RANGE_TABLES,
     Source,
     UnreadZones,
     ZonePreview,
+    time_range_of_batch,
     time_range_of_tables,
     times_of,
 )
@@ -139,6 +141,14 @@ class Selection(SourceWrapper):
             if len(kept := filter_rows(batch, self._is_selected(batch.select(["ts_ns"])))):
                 yield name, kept
 
+    def time_range(self) -> TimeRange | None:
+        """Sampled blocks count only if there is nothing else: they may live through the run."""
+        others = time_range_of_tables(self, {*TIME_RANGE_TABLES} - {"allocations"})
+        batches = self.batches("allocations")
+        if others:
+            batches = (filter_rows(b, to_numpy(b["weight_bytes"].is_null())) for b in batches)
+        return join_ranges([others, *map(time_range_of_batch, batches)])
+
     def has_switches(self) -> bool:
         return self._source.has_switches()  # They were recorded, even if none is selected.
 
@@ -196,6 +206,16 @@ class Selection(SourceWrapper):
         twin = copy.copy(self)
         twin._source = _GivenZones(batches)
         return twin.batches("zones")
+
+
+def start_of_part(source: Source) -> int:
+    """Where the time range begins that it was cut to. Rows that began earlier may reach into it."""
+    start_ns = EARLIEST
+    while isinstance(source, SourceWrapper):
+        if isinstance(source, Selection) and source._window:
+            start_ns = max(start_ns, source._window[0])
+        source = source._source
+    return start_ns
 
 
 class _GivenZones(Source):

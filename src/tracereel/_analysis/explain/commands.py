@@ -65,6 +65,9 @@ class Commands:
             f" where {condition} group by name order by self_ms desc limit 20"
         )
 
+    def metrics(self) -> str:
+        return self._line("metrics", {})
+
     def info(self) -> str:
         return self._line("info", {})
 

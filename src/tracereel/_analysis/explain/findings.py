@@ -11,6 +11,7 @@ from tracereel._analysis.explain.rules import (
     garbage,
     hot_code,
     long_await,
+    memory,
     repeated_query,
     slow_call,
     slow_import,
@@ -48,4 +49,5 @@ def all_findings(evidence: Evidence) -> list[Finding]:
     if not any(finding.kind == "stuck" for finding in found):
         found += long_await.find(evidence)
     found += hot_code.find(evidence, list(found))
+    found += memory.find(evidence)
     return ranked(found) if evidence.is_recording else other_tools.completed(evidence, found)

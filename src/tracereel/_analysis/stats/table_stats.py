@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.ranking import Ranking, ranked_rows
+from tracereel._analysis.stats.allocation_stats import allocation_stats
 from tracereel._analysis.stats.line_stats import line_stats
 from tracereel._analysis.stats.sample_stats import sample_stats
 from tracereel._analysis.stats.wait_stats import HOLDER_SCHEMA, sampled_lock_rows, wait_stats
 from tracereel._columnar.database import BatchStream, query
 from tracereel._errors import UsageError
+from tracereel._model.allocations import has_sampled_allocations
 from tracereel._model.columns import to_arrow
 from tracereel._model.schemas import SCHEMAS, conform, make_schema
 from tracereel._model.source import Source
@@ -155,8 +157,10 @@ _OF_SAMPLES: dict[str, Callable[[Sequence[Source], Ranking], pa.Table]] = {
 def table_stats(sources: Sequence[Source], of: str, ranking: Ranking) -> pa.Table:
     if of in _OF_SAMPLES:
         return _OF_SAMPLES[of](sources, ranking)
+    if of == "memory" or (of == "allocations" and any(map(has_sampled_allocations, sources))):
+        return allocation_stats(sources, ranking)
     if of not in _QUERIES:
-        known = ", ".join(["zones", *_QUERIES, *_OF_SAMPLES])
+        known = ", ".join(["zones", *_QUERIES, "memory", *_OF_SAMPLES])
         raise UsageError(f"there are no stats of {of!r}; choose {known}")
     if of == "locks" and (sampled := sampled_lock_rows(sources, ranking.by)):
         counted = _queried(sources, of, Ranking(ranking.by))

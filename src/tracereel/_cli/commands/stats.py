@@ -48,7 +48,8 @@ ARGUMENTS = (
     ),
     options.choice(
         "--of",
-        "zones|lines|waits|requests|queries|http_calls|imports|frames|locks|allocations|samples",
+        "zones|lines|waits|requests|queries|http_calls|imports|frames|locks|allocations|memory"
+        "|samples",
         "The default is zones, or samples if there are only those.",
     ),
     Argument("--tree", None, "The call tree."),
@@ -79,7 +80,7 @@ def stats(
 ) -> None:
     from tracereel._cli.rows import print_arrow, row_limit
 
-    if of in ("lines", "waits", "locks") and not tree and callers is None:
+    if of in ("lines", "waits", "locks", "allocations", "memory") and not tree and callers is None:
         name = callees
         if of == "lines" and name is None:
             traces, name = split_off_name(traces)
@@ -152,7 +153,7 @@ def _report_on_samples(
     output: str,
     given: dict[str, Any],
 ) -> None:
-    from tracereel._cli import sampled_reports
+    from tracereel._cli import memory_report, sampled_reports
     from tracereel._cli.rows import row_limit
 
     if name is not None and by_trace:
@@ -169,8 +170,10 @@ def _report_on_samples(
             sampled_reports.report_lines(opened, name, form, **choices)
         elif of == "waits":
             sampled_reports.report_waits(opened, form, **choices)
-        else:
+        elif of == "locks":
             sampled_reports.report_locks(opened, form, **choices)
+        else:
+            memory_report.report_memory(opened, of, form, **choices)
 
 
 def _calls(

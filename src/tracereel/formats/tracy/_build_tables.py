@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import group_by
 from tracereel._columnar.database import query, stream_of
+from tracereel._columnar.lookup import IntegerMap
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel._model.samples import counts_of, weights_of
@@ -23,7 +24,6 @@ from tracereel.formats.tracy._build_stacks import StackList
 from tracereel.formats.tracy._build_zones import split_args
 from tracereel.formats.tracy._capture_builder import CaptureBuilder, ref_columns, spilled_list
 from tracereel.formats.tracy._layout import Record, encode_open_end, make_list
-from tracereel.formats.tracy._strings import IntegerMap
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
 
 _FORMATS = {unit: number for number, unit in _tables.UNITS.items()}
@@ -244,6 +244,9 @@ def _pools(builder: CaptureBuilder) -> int:
                 to_numpy(batch.column(name), 0)
                 for name in ("address", "size", "dur_ns", "stack_id", "free_stack_id")
             )
+            # Tracy has no weights, and adds up sizes.
+            weights = to_numpy(batch.column("weight_bytes"), -1)
+            size = np.where(weights < 0, size, weights.astype(np.uint64))
             is_freed = to_numpy(batch.column("freed"), False)
             starts = builder.times(batch, "start_ns")
             ages = to_numpy(batch.column("dur_ns"), builder.last_time)

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tracereel._columnar.lookup import IntegerMap
 from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, to_numpy
@@ -17,7 +18,6 @@ from tracereel._util.ids import UniqueIds
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import ROWS, LazyList, Record, make_list, make_rows
-from tracereel.formats.tracy._strings import IntegerMap
 from tracereel.formats.tracy._tables import DEFAULT_FRAMES
 
 MOST_NUMBERED = 2**24 - 1

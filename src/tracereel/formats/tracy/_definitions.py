@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
+from tracereel._columnar.lookup import IntegerMap
 from tracereel._errors import FormatError
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import Row
@@ -12,7 +13,7 @@ from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import RAGGED, Record, all_rows, dtype_of, get_list, widen
 from tracereel.formats.tracy._parser import ragged_items, split_items
 from tracereel.formats.tracy._payload import Cursor
-from tracereel.formats.tracy._strings import IntegerMap, Strings, decode
+from tracereel.formats.tracy._strings import Strings, decode
 
 _GPU_APIS = (
     *("GPU", "OpenGL", "Vulkan", "OpenCL", "Direct3D 12", "Direct3D 11", "Metal", "custom", "CUDA"),

@@ -7,6 +7,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.arrays import slices_within, valid_utf8
+from tracereel._columnar.lookup import IntegerMap
 from tracereel._columnar.spill_buffer import SpillBuffer
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel.formats.tracy import _layout
@@ -17,21 +18,6 @@ from tracereel.formats.tracy._payload import Cursor
 _MOST_TEXT_PER_BATCH = 16 << 20
 _KEYS_AT_ONCE = 1 << 18
 _HEAD_SIZE = 16  # a key and a length
-
-
-class IntegerMap:
-    """A dict from integers to integers, for whole columns. Of equal keys, the first counts."""
-
-    def __init__(self, keys: npt.ArrayLike, values: npt.ArrayLike, missing: int = 0) -> None:
-        self._keys, first = np.unique(np.asarray(keys, np.uint64), return_index=True)
-        self._values = np.append(np.asarray(values, np.int64)[first], missing)
-
-    def __call__(self, keys: npt.ArrayLike) -> NumpyArray:
-        keys = np.asarray(keys, np.uint64)
-        indices = np.searchsorted(self._keys, keys)
-        is_found = self._keys.take(indices, mode="clip") == keys if len(self._keys) else False
-        found: NumpyArray = self._values[np.where(is_found, indices, -1)]
-        return found
 
 
 def decode(data: bytes) -> str:

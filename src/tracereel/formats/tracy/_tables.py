@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import slices_within
+from tracereel._columnar.lookup import IntegerMap
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
@@ -15,7 +16,7 @@ from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._definitions import Locations, Stacks, Tracks
 from tracereel.formats.tracy._layout import Record, all_rows, arrays_with_times, get_list, widen
 from tracereel.formats.tracy._loops import HOLD_COLUMNS, LockPairer
-from tracereel.formats.tracy._strings import IntegerMap, Strings
+from tracereel.formats.tracy._strings import Strings
 from tracereel.formats.tracy._versions import INFO, SEVERITIES
 from tracereel.formats.tracy._zones import args_column, last_time_of, timed_gpu_zones
 
