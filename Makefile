@@ -60,6 +60,7 @@ bench: $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/easy_profiler_peer.py
 	$(BIN)/python benchmarks/oneprof_files.py
 	$(BIN)/python benchmarks/exchange.py
+	$(BIN)/python benchmarks/sample_reports.py
 	$(BIN)/python benchmarks/many_traces.py
 	$(BIN)/python benchmarks/viewer.py
 	$(BIN)/python benchmarks/build.py

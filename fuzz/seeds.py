@@ -53,7 +53,10 @@ SCENE = {
     "flows": [(1, "send", 0, 2600), (1, "send", 1, 4500)],
     "locks": [(0, "lock", 3000, 100, 10, False, True, 1, 0)],
     "allocations": [(0, "heap", 3100, 100, 4096, 64, True, 0, 1, 1)],
-    "samples": [(0, 3200, [1, 0], False)],
+    "samples": [
+        (0, 3200, [1, 0], False),
+        (1, 3300, [1, 0], True, [7, 2], 300, 3, 3500, "gil", None, 0, 1, 7),
+    ],
     "stacks": [(1, [1, 0])],
     "images": [(1000, 4, 4, b"12345678", "dxt1", False)],
     "stalls": [(0, 6000, 10)],

@@ -40,6 +40,7 @@ def _select(trace):
 
 def _other_statistics(trace):
     trace.tree()
+    trace.tree(of="samples")
     for table in ("frames", "locks", "allocations", "samples"):
         if trace._source.row_count(table):
             trace.stats(of=table)

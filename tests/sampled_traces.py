@@ -36,7 +36,7 @@ def sampled_trace(
 ):
     """Write a trace in which each thread goes through its stretches in turn, and open it."""
     trace, names = TraceBuilder("made up"), list(FUNCTIONS)
-    trace.metadata = dict(metadata, sampling={"interval_ns": interval})
+    trace.metadata = {"sampling": {"interval_ns": interval}} | dict(metadata)
     for number, name in enumerate(THREADS):
         trace.add("tracks", (number, "thread", name, 50, 50 + number, "job"))
     for number, (name, (file, line, category)) in enumerate(FUNCTIONS.items()):

@@ -48,7 +48,7 @@ def assert_same(found, expected, columns):
     }
 
 
-@pytest.mark.parametrize("batch_bytes", [200, 1 << 20])
+@pytest.mark.parametrize("batch_bytes", [50, 1 << 20])
 def test_every_report_adds_up_as_the_stacks_do_one_by_one(batch_bytes, monkeypatch):
     monkeypatch.setattr(sampled_calls, "_BATCH_BYTES", batch_bytes)
 
@@ -150,3 +150,10 @@ def test_without_weights_a_sample_lasts_until_the_next_and_a_switch_is_no_sample
     trace.add("samples", (0, MS, [0], True))
     (row,) = tracereel.Trace(trace).tree().to_pylist()
     assert (row["samples"], row["self_ns"], row["wait_ns"]) == (10, 30 * MS, 0)
+
+
+def test_a_trace_without_samples_says_why():
+    sampled_trace("none.reel", [], metadata={"sampling": None, "options": {"samples": False}})
+    for arguments, status in [(["stats"], 0), (["stats", "--tree"], 0), (["diff", "none.reel"], 2)]:
+        said = command(*arguments, "none.reel", "--of", "samples", status=status).stderr
+        assert "recorded with --no-samples" in said

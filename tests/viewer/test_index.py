@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sampled_traces import sampled_trace
 from support import DATA
 
 import tracereel
@@ -229,3 +230,25 @@ def test_every_format_has_all_its_rows_drawn_and_described(name):
     counters = trace.sql("select distinct track, name, unit from counters where isfinite(value)")
     assert sum(bool(lane["plot"]) for lane in outline["lanes"]) == len(counters)
     assert outline["name"] in notebook_html(index.source)
+
+
+def test_beside_zones_only_a_recordings_waits_are_marks():
+    index = index_of(sampled_trace("job.reel").path)
+    routes, items = Routes(index), all_items(index, "samples", index.time_range, 20)
+    found = [
+        routes.details(keep_waiting, "samples", *item[["piece", "row"]].tolist()) for item in items
+    ]
+    in_io, for_gil = sorted(found, key=lambda details: -details["start"])
+    assert in_io["text"] == "load (/app/job.py:12)\nmain (/app/job.py:2)"
+    assert for_gil["fields"]["holder"] == "MainThread in unpack (codec/core.py:201)"
+    assert routes.outline(keep_waiting)["samples"] == 145
+    index = index_of(sampled_trace("only.reel", with_zones=False).path)
+    assert all_items(index, "samples", index.time_range, 20)["count"].sum() == 85 + 2
+
+
+def test_a_range_cuts_the_flame_graph_of_samples():
+    routes = Routes(index_of(sampled_trace("job.reel").path))
+    part = {"start": 200 * 10**6, "end": 400 * 10**6, "tracks": [0]}
+    graphs = routes.flames(keep_waiting, part, "samples")
+    roots = {graphs["sites"][box[1]][0]: box[2:] for box in graphs["up"] if box[0] < 0}
+    assert roots == {"inflate": [10**8, 10**8, 0], "load": [10**8, 10**8, 10**8]}

@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 
 import pytest
 from playwright.sync_api import expect
+from sampled_traces import sampled_trace
 from support import DATA, cli, record
 from viewing import (
     EPOCH,
@@ -175,6 +176,42 @@ def test_a_range_recomputes_the_table_and_the_flame_graph(page, url, scene):
         box = page.locator(".flame canvas").bounding_box()
         page.mouse.move(box["x"] + x * box["width"], box["y"] + ROW * row + 9)
         expect(page.get_by_role("tooltip")).to_contain_text(name + text)
+
+
+def assert_sampled_flames(page):
+    """The main thread's 1 s comes first. Of its running 800 ms, `parse` has 500 and `load` 300."""
+    for source, x, row, text in (
+        ("Samples", 0.1, 1, "mainTotal1.00 s (69.0%)Self0 ns (0.0%)Waiting200 ms"),
+        ("Samples that ran", 0.8, 2, "loadTotal300 ms"),
+        ("Samples that ran", 0.8, 5, "Source/usr/lib/libz.so.1"),
+    ):
+        page.get_by_role("button", name=source, exact=True).click()
+        settle(page)
+        canvas = page.locator(".flame canvas")
+        canvas.hover(position={"x": x * canvas.bounding_box()["width"], "y": ROW * row + 9})
+        expect(page.get_by_role("tooltip")).to_contain_text(text)
+
+
+def test_flame_graphs_of_samples_and_hot_lines(page):
+    sampled_trace("job.reel").report("job.html")
+    with serving("job.reel") as (_, url):
+        visit(page, url)
+        page.get_by_role("tab", name="Flame graph").click()
+        assert_sampled_flames(page)
+    page.goto(Path("job.html").absolute().as_uri())
+    assert_sampled_flames(page)
+    first, second, *_ = table_rows(page.get_by_role("region", name="Hot lines"))
+    assert (first["Source"], first["Mostly for"]) == ("/app/job.py:21", "gil")
+    assert (first["Running"], first["Waiting"]) == (str(450 * MS), str(400 * MS))
+    assert (second["Name"], second["Self"]) == ("unpack", str(300 * MS))
+
+
+def test_a_report_without_zones_opens_on_its_samples(page):
+    sampled_trace("job.reel", with_zones=False).report("job.html")
+    page.goto(Path("job.html").absolute().as_uri())
+    chosen = page.get_by_role("button", name="Samples", exact=True)
+    expect(chosen).to_have_attribute("aria-pressed", "true")
+    expect(page.locator(".flame canvas")).to_be_visible()
 
 
 def test_a_site_shows_its_histogram_and_its_slowest_call(page, url):

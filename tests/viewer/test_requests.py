@@ -20,7 +20,7 @@ SOUND = {
     "locate_mark": TIMES | {"track": 1},
     "search": {"text": "load", "cursor": [str(EPOCH), "0", "0"], "backwards": False},
     "statistics": {"part": PART},
-    "flames": {"part": PART},
+    "flames": {"part": PART, "of": "zones"},
     "histogram": {"site": 0, "part": PART},
     "sql": {"query": "select 1"},
 }

@@ -62,7 +62,7 @@ def report_lines(
     elif rows:
         root = _rows_of_root(rows, slowest_sites) if is_by_line else []
         _print_lines(rows, root, every_row, sources, form, choices)
-    if not _say_what_is_missing(notes) and not rows:
+    if not say_what_is_missing(notes) and not rows:
         found = f"found {name} running" if name else "lies in this part of the trace"
         found = f"is in a function that matches {pattern.pattern!r}" if pattern else found
         say(f"No sample {found}{_how_often(notes)}.")
@@ -113,7 +113,7 @@ def report_waits(opened: "tracereel.Trace | tracereel.Traces", form: Form, **cho
         _say_how_to_go_on(rows[:limit], choices)
     if any(map(wait_table.has_unknown_holder, rows)):
         say_after_table(wait_table.WHY_NO_HOLDER)
-    if not _say_what_is_missing(notes) and not rows:
+    if not say_what_is_missing(notes) and not rows:
         where = f" in a function that matches {choices['match']!r}" if "match" in choices else ""
         say(f"No sample found a thread waiting{where}{_how_often(notes)}.")
         if not any(note.is_recording for note in notes):
@@ -136,7 +136,7 @@ def report_locks(opened: "tracereel.Trace | tracereel.Traces", form: Form, **cho
         say_cut(len(rows))
     if any(row["holder"] is None for row in sampled):
         say_after_table(wait_table.WHY_NO_HOLDER)
-    if _say_what_is_missing(notes):
+    if say_what_is_missing(notes):
         say(
             "So it cannot tell whether locks were contended: a recording sees them only in samples."
         )
@@ -180,7 +180,7 @@ def _say_how_to_go_on(rows: Sequence[Row], choices: dict[str, Any], *hints: str)
         say_after_table(" ".join(hints))
 
 
-def _say_what_is_missing(notes: Sequence["SamplingNotes"]) -> bool:
+def say_what_is_missing(notes: Sequence["SamplingNotes"]) -> bool:
     """Returns whether there are traces, and none of them has samples."""
     lines = [f"{note.trace} has no samples: {note.why_none}." for note in notes if note.why_none]
     has_none = 0 < len(lines) == len(notes)

@@ -13,12 +13,14 @@ import pyarrow as pa
 
 from tracereel._columnar._calls import CallTree
 from tracereel._columnar.arrays import rebatch
+from tracereel._columnar.binaries import binaries
 from tracereel._columnar.call_paths import finished_paths
 from tracereel._columnar.keys import FunctionKeys
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row, ZoneColumns
-from tracereel._model.samples import counts_of, weights_of
+from tracereel._model.samples import counts_of, usual_interval_ns, weights_of
+from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
 
@@ -67,18 +69,23 @@ def has_only_samples(source: Source) -> bool:
     return not any(map(len, whole.zone_times())) and any(map(len, whole.batches("samples")))
 
 
-def stretches(sources: Iterable[Source], keys: FunctionKeys) -> Iterator[Stretches]:
+def stretches(
+    sources: Iterable[Source], keys: FunctionKeys, only_sums: bool = False
+) -> Iterator[Stretches]:
+    """With `only_sums`, a batch's equal stacks are one row. That is faster, but loses the order."""
+    most_bytes = _BATCH_BYTES * (4 if only_sums else 1)
     for source in sources:
         frames = _FrameKeys(source.table("sites").to_pylist(), keys)
-        for batch in rebatch(map(_needed_columns, source.batches("samples")), _BATCH_BYTES):
-            if len(batch := _in_order(batch)):
+        for batch in rebatch(map(_needed_columns, source.batches("samples")), most_bytes):
+            if len(batch := _weighed_in_order(batch)):
+                batch = _with_equal_stacks_joined(batch) if only_sums else batch
                 yield _stretches_of(batch, *frames.of(batch))
 
 
 def sampled_paths(sources: Iterable[Source], keys: FunctionKeys) -> npt.NDArray[np.int64]:
     """Like `call_paths`, with SUMS as the last columns. Times are wall time, so waits count."""
     trees = CallTree(), CallTree()
-    for found in stretches(sources, keys):
+    for found in stretches(sources, keys, only_sums=True):
         trees[0].add(found.zones(found.weights_ns))
         # A tree adds up two numbers of a zone, whatever they mean.
         waits = found.zones(found.weights_ns * found.is_waiting)
@@ -92,11 +99,26 @@ def _needed_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.select(_COLUMNS).append_column("has_lines", batch["lines"].is_valid())
 
 
-def _in_order(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _weighed_in_order(batch: pa.RecordBatch) -> pa.RecordBatch:
     """By track and time. A wait without a weight is left out: Tracy takes it at a switch."""
     is_timed = to_numpy(batch["weight_ns"].is_valid()) | ~to_numpy(batch["waiting"], False)
     order = np.lexsort((to_numpy(batch["ts_ns"], 0), to_numpy(batch["track"], -1)))
-    return batch.take(to_arrow(order[is_timed[order]]))
+    batch = batch.take(to_arrow(order[is_timed[order]]))
+    return with_columns(batch, weight_ns=to_arrow(weights_of(batch, usual_interval_ns(batch))))
+
+
+def _with_equal_stacks_joined(batch: pa.RecordBatch) -> pa.RecordBatch:
+    sites = to_numpy(batch["stack"].flatten(), -1)
+    ends = np.cumsum(to_numpy(batch["stack"].value_lengths(), 0)) * sites.itemsize
+    stacks = binaries(np.append(0, ends), sites.data).dictionary_encode()
+    kinds = 2 * to_numpy(batch["waiting"], False) + to_numpy(batch["has_lines"])
+    identities = 4 * to_numpy(stacks.indices) + kinds
+    _, first_rows, groups = np.unique(identities, return_index=True, return_inverse=True)
+    counts, weights = np.zeros((2, len(first_rows)), np.int64)
+    np.add.at(counts, groups, counts_of(batch))
+    np.add.at(weights, groups, weights_of(batch))
+    joined = batch.take(to_arrow(first_rows))
+    return with_columns(joined, count=to_arrow(counts), weight_ns=to_arrow(weights))
 
 
 class _FrameKeys:
@@ -148,7 +170,7 @@ def _stretches_of(batch: pa.RecordBatch, keys: NumpyArray, rows: NumpyArray) -> 
         tracks,
         to_numpy(batch["ts_ns"], 0),
         counts_of(batch),
-        _weights(batch, is_same_track),
+        weights_of(batch),
         to_numpy(batch["waiting"], False),
         innermost,
         keys[closing],
@@ -156,11 +178,3 @@ def _stretches_of(batch: pa.RecordBatch, keys: NumpyArray, rows: NumpyArray) -> 
         first_rows,
         rows[closing],
     )
-
-
-def _weights(batch: pa.RecordBatch, is_same_track: NumpyArray) -> NumpyArray:
-    """Where a file has none, a sample weighs the usual time between two of one thread."""
-    usual_ns = 0
-    if batch["weight_ns"].null_count and is_same_track.any():
-        usual_ns = int(np.median(np.diff(to_numpy(batch["ts_ns"], 0))[is_same_track]))
-    return weights_of(batch, usual_ns)

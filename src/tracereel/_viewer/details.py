@@ -1,5 +1,6 @@
 """The details of one zone or mark, and finding the one that a row of SQL results refers to."""
 
+import itertools
 import os
 from contextlib import suppress
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from tracereel._model.rows import Row, TimeRange
 from tracereel._model.source import times_of
+from tracereel._util.wording import location
 from tracereel._viewer.index import Index
 from tracereel._viewer.outline import cut
 from tracereel._viewer.viewport import arrows_from_origin
@@ -17,7 +19,7 @@ _LINES_BEFORE, _LINES_AFTER = 1, 6
 _LARGEST_SOURCE = 4 << 20
 # A trace may name any path, so nothing but source code is ever opened.
 _SOURCE_SUFFIXES = "py pyx pyi c cc cpp cxx h hh hpp cu hip rs go js ts lua zig"
-_SHOWN_ELSEWHERE = ("track", "site", "name", "text", "args", "depth", "finished", "stack", "lines")
+_SHOWN_ELSEWHERE = ("track", "site", "name", "text", "args", "depth", "finished")
 
 
 def details(index: Index, layer: str, batch_number: int, row: int) -> Row:
@@ -32,8 +34,8 @@ def details(index: Index, layer: str, batch_number: int, row: int) -> Row:
     site_name = index.sites[values["site"]]["name"] if is_zone else None
     arrows = index.arrows.of_zone(values["track"] if is_zone else -1, (start, end), _MOST_ARROWS)
     fields = {k: str(v) for k, v in values.items() if k not in _SHOWN_ELSEWHERE and v is not None}
-    if values.get("stack"):
-        values["text"] = _stack_as_text(index, values["stack"])
+    if layer == "samples":
+        values["text"], fields = _describe_samples(index, values)
     return {
         "layer": layer,
         "piece": batch_number,
@@ -106,11 +108,27 @@ def locate_mark(index: Index, times: TimeRange, track: int | None) -> Row | None
     return None
 
 
-def _stack_as_text(index: Index, stack: list[int | None]) -> str:
-    known = index.source.table("sites")["name"]
-    # In a damaged file, a frame's site may be missing.
-    names = (known[n].as_py() if n is not None and 0 <= n < len(known) else None for n in stack)
-    return "\n".join(name or "?" for name in names)
+def _describe_samples(index: Index, samples: Row) -> tuple[str, dict[str, str]]:
+    """A row's stack as a text, and its other fields."""
+    sites = index.source.table("sites")
+
+    def frame(number: int | None, line: int | None) -> str:
+        if number is None or not 0 <= number < len(sites):  # The file is damaged.
+            return "?"
+        (site,) = sites.slice(number, 1).to_pylist()
+        where = location(site["file"], line or site["line"])
+        return f"{site['name'] or '?'} ({where})" if where else site["name"] or "?"
+
+    holder = []
+    if samples["holder_track"] in range(len(index.tracks)):
+        holder.append(index.tracks[samples["holder_track"]]["name"] or "?")
+    if samples["holder_site"] is not None:
+        holder.append(frame(samples["holder_site"], samples["holder_line"]))
+    fields = {name: samples[name] for name in ("reason", "count", "weight_ns")}
+    fields["holder"] = cut(" in ".join(holder))
+    frames = itertools.zip_longest(samples["stack"] or (), samples["lines"] or ())
+    text = "\n".join(itertools.starmap(frame, frames))
+    return text, {name: str(value) for name, value in fields.items() if value}
 
 
 def _source_lines(file: str | None, line: int | None) -> list[tuple[int, str | None]]:

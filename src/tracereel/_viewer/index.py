@@ -12,6 +12,7 @@ from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row, TimeRange, join_ranges
+from tracereel._model.samples import counts_of
 from tracereel._model.source import (
     EARLIEST,
     LATEST,
@@ -26,7 +27,7 @@ from tracereel._util.parallel import parallel_map
 from tracereel._viewer.arrows import Arrows
 from tracereel._viewer.index_store import IndexStore, Reader
 from tracereel._viewer.layer import Layer
-from tracereel._viewer.marks import ROW_COLUMNS, Marks
+from tracereel._viewer.marks import ROW_COLUMNS, Marks, worth_a_mark
 from tracereel._viewer.overlaps import spread_out
 from tracereel._viewer.plots import Plot, read_plots
 
@@ -50,6 +51,7 @@ class Index:
         self.processes: dict[int, str] = {}
         self.sites: list[Row] = []
         self.losses: list[Row] = []
+        self.sample_count = 0
         self.is_built = threading.Event()
         #: Whether the number of zones is known, at least roughly, before they are read.
         self.knows_size = False
@@ -77,7 +79,8 @@ class Index:
         self.sites = source.zone_sites().to_pylist()
         self._index_zones(is_watched)
         for table, marks in self.marks.items():
-            for batch in rebatch(source.batches(table), _BATCH_BYTES):
+            batches = self._marked_samples() if table == "samples" else source.batches(table)
+            for batch in rebatch(batches, _BATCH_BYTES):
                 marks.add_batch(batch)
         self.plots = read_plots(source.batches("counters"), self.store)
         self.arrows = Arrows(source.batches("flows"))
@@ -117,6 +120,12 @@ class Index:
             # Last, as some formats know these only once their zones have been read.
             self._read_tracks()
             self._time_range = source.time_range()
+
+    def _marked_samples(self) -> Iterator[pa.RecordBatch]:
+        tracks_with_zones = np.flatnonzero(self.zones.row_counts)
+        for batch in self.source.batches("samples"):
+            self.sample_count += int(counts_of(batch).sum())
+            yield worth_a_mark(batch, tracks_with_zones)
 
     def _read_tracks(self) -> None:
         self.tracks = self.source.table("tracks").to_pylist()

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray, filter_rows, to_numpy
 from tracereel._model.rows import ZoneColumns
+from tracereel._model.samples import has_reason, waits_for_mutex
 from tracereel._model.source import EARLIEST, time_range_of_batch, times_of
 from tracereel._util.ids import Interner
 from tracereel._viewer.index_store import IndexStore
@@ -26,7 +27,7 @@ _SEVERITIES = {"warn": 1, "warning": 1, "error": 2, "critical": 2, "fatal": 2}
 
 
 class Marks(Layer):
-    """One such table. As a zone, a mark's `track` is its row and its `site` a shade from 0 to 2."""
+    """One such table. As a zone, a mark's `track` is its row and its `site` a shade from 0 to 3."""
 
     def __init__(self, table: str, store: IndexStore) -> None:
         super().__init__(store, self._as_zones)
@@ -61,7 +62,17 @@ class Marks(Layer):
             return to_numpy(batch.column("preempted"), False)
         if self._table == "locks":
             return to_numpy(batch.column("wait_ns"), 0) > to_numpy(batch.column("dur_ns"), 0)
+        if self._table == "samples":
+            waits = to_numpy(batch["reason"].is_valid())
+            return np.select([waits_for_mutex(batch), has_reason(batch, "gil"), waits], [3, 2, 1])
         return np.zeros(len(batch))
+
+
+def worth_a_mark(samples: pa.RecordBatch, tracks_with_zones: NumpyArray) -> pa.RecordBatch:
+    """A recording samples every thread. Where zones show what one ran, only its waits are news."""
+    is_shown_by_zones = np.isin(to_numpy(samples["track"], -1), tracks_with_zones)
+    is_shown_by_zones &= to_numpy(samples["lines"].is_valid())
+    return filter_rows(samples, ~is_shown_by_zones | to_numpy(samples["waiting"], False))
 
 
 def distinct_values(column: pa.Array) -> tuple[list[Any], NumpyArray]:

@@ -32,6 +32,7 @@ def outline(index: Index) -> Row:
         "isBuilt": is_built,
         "zones": sum(batch.rows for batch in batches) if is_built or index.knows_size else None,
         "zonesRead": sum(batch.rows for batch in batches if batch.summary),
+        "samples": index.sample_count,
         "arrows": len(index.arrows),
         "lanes": _lanes(index),
         "losses": [_loss(row, start) for row in index.losses[:_MOST_LOSSES]],
@@ -138,5 +139,6 @@ def _facts(index: Index) -> list[tuple[str, str | None]]:
     }
     facts = [(label, cut(text)) for label, text in known.items() if text]
     counts = {name: sum(b.rows for b in marks.batches) for name, marks in index.marks.items()}
+    counts["samples"] = index.sample_count
     counts |= {"counters": len(index.plots), "flow arrows": len(index.arrows)}
     return facts + [(name.capitalize(), f"{count:,}") for name, count in counts.items() if count]

@@ -91,7 +91,10 @@ ROUTES = {
         "backwards": _Kind("true or false", lambda value: isinstance(value, bool)),
     },
     "statistics": {"part": _PART},
-    "flames": {"part": _PART},
+    "flames": {
+        "part": _PART,
+        "of": _Kind("zones, samples or running", lambda of: of in ("zones", "samples", "running")),
+    },
     "histogram": {"site": _INTEGER, "part": _PART},
     "sql": {"query": _TEXT},
 }

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from tracereel._analysis.ranking import Ranking
+from tracereel._analysis.stats.line_stats import line_stats
 from tracereel._errors import UsageError
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
@@ -14,8 +16,9 @@ from tracereel._util.files import atomic_file, refuse_to_replace
 from tracereel._viewer.differences import Differences
 from tracereel._viewer.index import Index
 from tracereel._viewer.indexed_source import IndexedSource
-from tracereel._viewer.outline import outline
+from tracereel._viewer.outline import cut, outline
 from tracereel._viewer.pages import page
+from tracereel._viewer.sampled_flames import SampledFlameGraphs
 from tracereel._viewer.totals import FlameGraphs, Statistics
 from tracereel._viewer.viewport import pack_viewport
 from tracereel.formats._registry import is_trace
@@ -27,6 +30,7 @@ _MOST_BYTES = 3_000_000
 _MOST_IN_NOTEBOOK = 1_500_000
 # At full size. A page that is too large has less of each, until it fits.
 _ROWS, _BOXES, _PIXELS, _LANES, _DEPTH, _LOSSES = 2000, 6000, 1600, 400, 160, 200
+_LINES = 200
 _FEW_ZONES = 20_000
 _SHRINKING = 0.7
 
@@ -75,16 +79,41 @@ def _report(source: Source, most_bytes: int, part: str = "") -> str:
         indexed = IndexedSource(index, lambda: None)
         whole = outline(index)
         statistics, graphs = Statistics(index, indexed), FlameGraphs(index, indexed)
+        sampled = _Samples(indexed) if index.sample_count else None
 
         def at_scale(scale: float) -> str:
             data = _timeline(index, whole, scale) | {
                 "part": part,
                 "statistics": statistics.top(_scaled(_ROWS, scale)),
                 "flames": graphs.widest(_scaled(_BOXES, scale)),
+                "sampled": sampled and sampled.at_scale(scale),
             }
             return page("report", f"{whole['name']} · tracereel", data)
 
         return _shrink_to_fit(at_scale, most_bytes)
+
+
+class _Samples:
+    def __init__(self, source: Source) -> None:
+        self._graphs = SampledFlameGraphs(source)
+        rows = line_stats([source], Ranking()).to_pylist()
+        self._lines = [row for row in rows if row["self_ns"] > row["idle_ns"]]
+        self._lines.sort(key=lambda row: row["idle_ns"] - row["self_ns"])
+
+    def at_scale(self, scale: float) -> Row:
+        boxes = _scaled(_BOXES, scale / 2)
+        return {
+            "samples": self._graphs.widest(boxes, with_waits=True),
+            "running": self._graphs.widest(boxes, with_waits=False),
+            "lines": list(map(_hot_line, self._lines[: _scaled(_LINES, scale)])),
+            "lineCount": len(self._lines),
+        }
+
+
+def _hot_line(row: Row) -> Row:
+    site = {"name": cut(row["name"]), "file": cut(row["file"]), "line": row["line"], "color": None}
+    times = {"running": row["running_ns"], "waiting": row["wait_ns"] - row["idle_ns"]}
+    return {"site": site, "reason": cut(row["reason"])} | times
 
 
 def _timeline(index: Index, whole: Row, scale: float) -> Row:

@@ -90,12 +90,17 @@ class Routes:
 
         return self._totals("rows", lambda s: Statistics(self._index, s).top(_ROWS), part, check)
 
-    def flames(self, check: Check, part: PageSelection | None) -> Row:
+    def flames(self, check: Check, part: PageSelection | None, of: str = "zones") -> Row:
+        """`of` may also be "samples", or "running" for those that did not wait."""
+        from tracereel._viewer.sampled_flames import SampledFlameGraphs
         from tracereel._viewer.totals import FlameGraphs
 
-        return self._totals(
-            "flames", lambda source: FlameGraphs(self._index, source).widest(_BOXES), part, check
-        )
+        def graphs(source: Source) -> Row:
+            if of == "zones":
+                return FlameGraphs(self._index, source).widest(_BOXES)
+            return SampledFlameGraphs(source).widest(_BOXES, with_waits=of == "samples")
+
+        return self._totals(f"flames of {of}", graphs, part, check)
 
     def histogram(self, check: Check, site: int, part: PageSelection | None) -> Row:
         from tracereel._viewer.totals import histogram, same_sites

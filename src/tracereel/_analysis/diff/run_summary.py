@@ -98,7 +98,8 @@ class RunSummary(NamedTuple):
     ending: Ending | None
     #: Whether it has samples to be compared by, and no zones.
     has_only_samples: bool = False
-    #: Only a summary of samples has it.
+    #: Only a summary of samples has these.
+    why_no_samples: str | None = None
     variance: SamplingVariance | None = None
 
 

@@ -259,6 +259,8 @@ class MatchedRuns:
         if any(self._part.values()):
             what += " in the chosen part"
         cause = f"; it ended abnormally ({ending.how})" if ending and ending.is_abnormal else ""
+        if run.why_no_samples:
+            cause += f"; {run.why_no_samples}"
         if run.has_only_samples:
             cause += "; --of samples compares its samples"
         return UsageError(f"{path}: it has {what}, so there is nothing to compare{cause}")

@@ -27,6 +27,7 @@ from tracereel._analysis.diff.run_summary import (
 from tracereel._analysis.diff.site_kinds import site_kinds
 from tracereel._analysis.diff.without_idle import SamplesWithoutIdle
 from tracereel._analysis.ranking import Ranking
+from tracereel._analysis.sampling import sampling_notes
 from tracereel._analysis.stats._site_totals import SiteTotals
 from tracereel._analysis.stats.site_stats import columns_of
 from tracereel._columnar._call_pairs import CallPairs
@@ -79,6 +80,7 @@ def summarise_samples(ranking: Ranking, is_mine: bool, whole: Source) -> RunSumm
         source.idle_ns,
         source.row_count("losses") > 0,
         ending_of(source),
+        why_no_samples=None if sampled else sampling_notes(whole).why_none,
         variance=chance.variance(numbers[OUTER], kept),
     )
 

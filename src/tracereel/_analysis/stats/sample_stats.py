@@ -34,7 +34,7 @@ def sample_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
     if column not in _COUNTS:  # Here, "self" does not stand for "self_ns".
         column = ranking.sort_column("self", _COUNTS + _TIMES)
     keys, totals, running = FunctionKeys(ranking.by), [SiteTotals() for _ in range(3)], 0
-    for found in stretches(sources, keys):
+    for found in stretches(sources, keys, only_sums=True):
         amounts = found.counts * ~found.is_waiting, found.weights_ns
         for sums, each in zip(totals, (*amounts, amounts[1] * found.is_waiting), strict=True):
             sums.add(found.zones(each))

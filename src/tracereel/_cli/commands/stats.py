@@ -79,6 +79,7 @@ def stats(
     **given: Any,
 ) -> None:
     from tracereel._cli.rows import print_arrow, row_limit
+    from tracereel._cli.sampled_reports import say_what_is_missing
 
     if of in ("lines", "waits", "locks", "allocations", "memory") and not tree and callers is None:
         name = callees
@@ -122,7 +123,7 @@ def stats(
             print_arrow(output, table)
         elif len(table):
             _print_report(table, of, by_trace, given.get("sort", ""))
-        else:
+        elif of != "samples" or not say_what_is_missing(opened._sampling_notes()):
             which = f"that match {given['match']!r}" if "match" in given else "to report on"
             say(f"There are no {of} {which}.")
         if top is None and len(table) == limit:

@@ -55,7 +55,11 @@ function figures() {
   const tone = Math.abs(now - old) <= data.floor ? "" : now > old ? "danger" : "better";
   /** @type {[string, string, string?][]} */
   const tiles = [
-    [`Time in all ${data.of}, from ${duration(old)}`, `${duration(now)} ${changeOf(old, now)}`, tone],
+    [
+      `Time in all ${data.of}, from ${duration(old)}`,
+      `${duration(now)} ${changeOf(old, now)}`,
+      tone,
+    ],
     ["Slower · faster", `${whole(slower)} · ${whole(faster)}`],
     ["New · gone", `${whole(added)} · ${whole(gone)}`],
     ["Noise floor", duration(data.floor)],

@@ -7,6 +7,7 @@ import { holdsZones } from "./picture.js";
 /** @param {Details} details */
 export function titleOf({ layer, name, fields }) {
   if (holdsZones(layer)) return name ?? "";
+  if (layer === "samples" && fields.reason) return `Waiting: ${fields.reason}`;
   return name ?? markKind(layer, Number(fields.preempted === "True"));
 }
 

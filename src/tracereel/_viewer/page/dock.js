@@ -25,9 +25,10 @@ export function dockOf(state) {
   const chooseSite = (site) => inspector.chooseSite(site);
   const [statistics, flames] = [new StatisticsView(), new FlameView()];
   statistics.table.choose = ({ site }) => chooseSite(site.id);
-  flames.flame.choose = ([, site]) => chooseSite(site);
+  flames.chooseSite = chooseSite;
   followRange(state, "statistics", statistics, "Adding up the zones…");
-  followRange(state, "flames", flames, "Building the flame graph…");
+  const source = () => ({ of: flames.of });
+  flames.onSource = followRange(state, "flames", flames, "Building the flame graph…", source);
   const summary = { element: make("div", "panel scrolls"), tools: make("div", "tools") };
   /** @type {Record<string, {element: HTMLElement, tools: HTMLElement}>} */
   const views = { statistics, flames, sql: new SqlView(state, chooseSite), summary };
@@ -52,6 +53,7 @@ export function dockOf(state) {
     }
     dock.classList.toggle("shut", !Object.hasOwn(views, state.tab));
     scope.hidden = !["statistics", "flames"].includes(state.tab);
+    flames.offerSources(state.outline);
     fill(scope, ...scopeOf(state));
     fill(summary.element, summaryOf(state.outline));
   };
@@ -70,8 +72,10 @@ export function dockOf(state) {
  * @param {string} tab
  * @param {{element: HTMLElement, show: (answer: Answer) => void}} view
  * @param {string} waiting
+ * @param {() => object} options what else the question has
+ * @returns {() => void} asks again, for when those have changed
  */
-function followRange(state, tab, view, waiting) {
+function followRange(state, tab, view, waiting, options = () => ({})) {
   /** @type {Question<Answer>} */
   const question = new Question(tab, view.element, waiting);
   /** @type {Part | null | undefined} */
@@ -79,7 +83,7 @@ function followRange(state, tab, view, waiting) {
   const update = () => {
     if (state.tab === tab && asked !== state.range) {
       asked = state.range;
-      question.ask({ part: asked }, (answer) => view.show(answer));
+      question.ask({ part: asked, ...options() }, (answer) => view.show(answer));
     } else if (state.tab !== tab && view.element.ariaBusy === "true") {
       asked = undefined;
       question.stop();
@@ -87,6 +91,10 @@ function followRange(state, tab, view, waiting) {
   };
   state.on(["tab", "range"], update);
   update();
+  return () => {
+    asked = undefined;
+    update();
+  };
 }
 
 /** @param {State} state */

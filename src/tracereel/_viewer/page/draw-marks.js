@@ -23,7 +23,12 @@ const SHADES = {
     ["Lock", "accent"],
     ["Lock, mostly waiting", "danger"],
   ],
-  samples: [["Sample", "muted"]],
+  samples: [
+    ["Sample", "muted"],
+    ["Waiting", "muted"],
+    ["Waiting for the GIL", "warning"],
+    ["Waiting for a lock", "danger"],
+  ],
   instants: [
     ["Message", "accent"],
     ["Warning", "warning"],

@@ -1,9 +1,11 @@
-// The flame graph of a trace, top-down or bottom-up.
+// The flame graph of a trace's zones or samples, top-down or bottom-up.
 
 import { paintOf } from "./colors.js";
 import { choice, fill, make, notice } from "./dom.js";
 import { Flame } from "./flame.js";
 import { duration, percent, whole } from "./format.js";
+
+const SOURCES = { zones: "Zones", samples: "Samples", running: "Samples that ran" };
 
 export class FlameView {
   flame = new Flame();
@@ -11,31 +13,57 @@ export class FlameView {
   /** @type {Flames | null} */
   #flames = null;
   #isBottomUp = false;
+  /** What the graph should be of: a key of SOURCES. */
+  of = "zones";
+  /** It is called when `of` has changed, and leads to `show`. */
+  onSource = () => {};
+  /** @type {(site: number) => void} */
+  chooseSite = () => {};
+  #hasSources = false;
   tools = make(
     "div",
     "tools",
     choice(["Top-down", "Bottom-up"], (at) => this.#turn(at === 1)),
   );
 
+  /**
+   * Offers the samples, once it is known that there are some.
+   * @param {Outline} outline
+   */
+  offerSources({ isBuilt, samples, zonesRead }) {
+    if (!isBuilt || !samples || this.#hasSources) return;
+    this.#hasSources = true;
+    const sources = Object.entries(SOURCES).slice(zonesRead ? 0 : 1);
+    /** @param {number} at */
+    const choose = (at) => {
+      this.of = sources[at][0];
+      this.onSource();
+    };
+    const titles = sources.map(([, title]) => title);
+    this.tools.prepend(choice(titles, choose));
+    if (!zonesRead) choose(0);
+  }
+
   /** @param {Flames} flames */
   show(flames) {
-    const { down, up, sites } = flames;
+    const { down, up, sites, places } = flames;
     const isBottomUp = this.#isBottomUp;
     this.#flames = flames;
     const hasTime = down.some(([, , width]) => width > 0);
-    fill(
-      this.element,
-      hasTime ? this.flame.surface.element : notice("empty", "No time is spent in zones here."),
-    );
+    const nothing = places ? "There are no such samples here." : "No time is spent in zones here.";
+    fill(this.element, hasTime ? this.flame.surface.element : notice("empty", nothing));
+    this.flame.choose = places ? () => {} : ([, site]) => this.chooseSite(site);
     this.flame.show(isBottomUp ? up : down, {
       name: ([, site]) => sites[site][0],
       paint: ([, site]) => paintOf(sites[site]),
       note: ([, , width]) => duration(width),
       total: duration,
-      facts: ([parent, , width, self, calls], all) => [
+      facts: ([parent, site, width, self, callsOrWaits], all) => [
         [widthName(isBottomUp, parent), `${duration(width)} (${percent(width / all)})`],
         ["Self", !isBottomUp && `${duration(self)} (${percent(self / all)})`],
-        ["Calls", whole(calls)],
+        ["Calls", !places && whole(callsOrWaits)],
+        ["Waiting", !!places && callsOrWaits > 0 && duration(callsOrWaits)],
+        ["Source", places?.[site] || false],
       ],
     });
   }

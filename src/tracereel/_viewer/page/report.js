@@ -4,6 +4,7 @@ import { card, keyFigures, masthead } from "./article.js";
 import { embeddedData, fill, make } from "./dom.js";
 import { FlameView } from "./flame-view.js";
 import { counted, duration, whole } from "./format.js";
+import { hotLinesCard } from "./hot-lines.js";
 import { Picture } from "./picture.js";
 import { State } from "./state.js";
 import { StatisticsView } from "./statistics.js";
@@ -12,9 +13,11 @@ import { Timeline } from "./timeline.js";
 
 /**
  * @type {{outline: Outline, picture: string, statistics: Statistics, flames: Flames,
- *   part: string, lanesLeftOut: number, deepestRow: number | null}}
+ *   part: string, lanesLeftOut: number, deepestRow: number | null,
+ *   sampled: {samples: Flames, running: Flames, lines: HotLine[], lineCount: number} | null}}
  */
-const { outline, picture, statistics, flames, part, lanesLeftOut, deepestRow } = embeddedData();
+const { outline, picture, statistics, flames, sampled, part, lanesLeftOut, deepestRow } =
+  embeddedData();
 const TALLEST_TIMELINE = 560;
 
 function timelineCard() {
@@ -39,6 +42,12 @@ function timelineCard() {
 const [table, flame] = [new StatisticsView(), new FlameView()];
 table.show(statistics);
 flame.show(flames);
+if (sampled) {
+  /** @type {Record<string, Flames>} */
+  const graphs = { zones: flames, samples: sampled.samples, running: sampled.running };
+  flame.onSource = () => flame.show(graphs[flame.of]);
+  flame.offerSources(outline);
+}
 const facts = new Map(outline.facts);
 const figures = keyFigures([
   ["Time span", duration(outline.duration)],
@@ -58,7 +67,8 @@ const parts = [
   figures,
   timelineCard(),
   card("Flame graph", "Click a box to widen it.", flame.tools, flame.element),
-  card("Statistics", null, table.tools, table.element),
+  (outline.zonesRead > 0 || !sampled) && card("Statistics", null, table.tools, table.element),
+  sampled && hotLinesCard(sampled.lines, sampled.lineCount),
   card("Summary", null, null, summaryOf(outline)),
 ];
 fill(document.body, make("main", "", ...parts));

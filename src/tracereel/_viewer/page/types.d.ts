@@ -43,6 +43,7 @@ interface Outline {
   isBuilt: boolean;
   zones: number | null;
   zonesRead: number;
+  samples: number;
   arrows: number;
   lanes: Lane[];
   losses: Loss[];
@@ -113,6 +114,15 @@ interface Flames {
   down: Box[];
   up: Box[];
   sites: Record<number, Look>;
+  /** Only those of samples have it. Their boxes name functions, which are no sites. */
+  places?: Record<number, string>;
+}
+
+interface HotLine {
+  site: Site;
+  running: number;
+  waiting: number;
+  reason: string | null;
 }
 
 interface Histogram {

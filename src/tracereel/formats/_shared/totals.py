@@ -33,7 +33,8 @@ def totals_of(source: Source, of: str | None, by: str) -> Totals:
         if of or len(paths) or not has_only_samples(source):
             return Totals("zones", keys, paths)
     if not unwrapped(source).row_count("samples"):
-        raise UsageError(f"{source.name}: it has no samples to write")
+        advice = "`tracereel record` takes them by default"
+        raise UsageError(f"{source.name}: it has no samples to write; {advice}")
     keys = FunctionKeys(by)
     paths = sampled_paths([source], keys)
     paths[:, -1] = 0  # Where calls have `unfinished`, these have their waits.
