@@ -163,6 +163,15 @@ def test_an_import_that_began_before_the_recording_has_no_name():
     assert sampled_paths(scene.open(), mine=True) == {"main > import > <module> > import orm": 3}
 
 
+def test_an_import_is_not_mistaken_for_an_inner_one_with_the_same_line():
+    scene = SampledScene()
+    with scene.inside("importlib/__init__:import_module", line=126), scene.importing("app"):  # noqa: SIM117
+        with scene.inside("<module>", line=2), scene.importing("orm"):
+            scene.call("orm/__init__:<module>", 3)
+    expected = {f"{OUTSIDE} > import app > <module> > import orm": 3}
+    assert sampled_paths(scene.open(), mine=True) == expected
+
+
 def test_threads_without_own_code_are_idle_while_they_wait():
     scene = SampledScene()
     with scene.inside("main"), scene.frame("/app/libfast.so:solve"):

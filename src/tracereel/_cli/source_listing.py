@@ -64,7 +64,8 @@ def print_listing(rows: Sequence[Row], sources: Sources) -> None:
     self_ns, count = (sum(row[name] for row in rows) for name in ("self_ns", "samples"))
     where = location(first["file"], first["function_line"])
     title = f"{shortened(first['name'])} ({where})" if where else shortened(first["name"])
-    print(printable(f"{title}: {duration(self_ns)} of self time, in {counted(count, 'sample')}"))
+    own = f"{duration(self_ns)} of self time, in {counted(count, 'sample')}"
+    print(printable(f"{title}: {own if count else 'every sample is in a function that it called'}"))
 
     whole_ns = max(1, sum(row["total_ns"] for row in rows))
     header = ["total", "share", "self", "waiting", "mostly", "line", "source"]

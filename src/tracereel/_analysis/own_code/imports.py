@@ -1,5 +1,6 @@
 """Naming importlib's zones and frames after the modules that they loaded."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -58,8 +59,8 @@ class Imports:
         if not (imports := self._by_track.get(track)):
             return [self._unnamed_site] * len(lines)
         running = np.flatnonzero((imports.starts <= ts_ns) & (ts_ns <= imports.ends))
-        first_line = imports.lines[running[0]] if len(running) else None
-        unnamed = [self._unnamed_site]
-        older = lines.index(first_line) if first_line in lines else 0
+        known, unnamed = imports.lines[running].tolist(), [self._unnamed_site]
+        counts = range(max(0, len(lines) - len(known)) + 1)
+        older = max(counts, key=lambda count: sum(map(operator.eq, lines[count:], known)))
         sites = [*unnamed * older, *imports.sites[running].tolist(), *unnamed * len(lines)]
         return sites[: len(lines)]

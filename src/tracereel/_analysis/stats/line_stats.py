@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from tracereel._analysis.names import names_like, no_such, site_names
 from tracereel._analysis.ranking import Ranking, ranked_rows
-from tracereel._analysis.stats.sampled_lines import LineFinder, Located, sums_by
+from tracereel._analysis.stats.sampled_lines import LineFinder, Located
+from tracereel._columnar.arrays import sorted_unique
+from tracereel._columnar.grouped_sums import GroupedSums
 from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Row
-from tracereel._model.samples import reasons_of
 from tracereel._model.schemas import make_schema
 from tracereel._model.source import Source
 
@@ -36,11 +37,8 @@ class _Totals:
 def line_stats(sources: Sequence[Source], ranking: Ranking, name: str | None = None) -> pa.Table:
     """A row for each line on a sampled stack. With `name`, only for that function's lines."""
     ranking.column_of(_SCHEMA, "self")
-    finder, totals = LineFinder(ranking.by), defaultdict[int, _Totals](_Totals)
-    for trace, source in enumerate(sources):
-        for located in finder.located(source):
-            _add_self_times(totals, located, trace)
-            _add_total_times(totals, located)
+    finder = LineFinder(ranking.by)
+    totals = _add_up(sources, finder)
     whole_ns = sum(total.self_ns for total in totals.values())
     rows = [finder.lines[line]._asdict() | _row(total, whole_ns) for line, total in totals.items()]
     if name is not None:
@@ -52,29 +50,39 @@ def line_stats(sources: Sequence[Source], ranking: Ranking, name: str | None = N
     return ranked_rows(rows, _SCHEMA, ranking, "self")
 
 
-def _add_self_times(totals: dict[int, _Totals], located: Located, trace: int) -> None:
-    reason_numbers, reasons = reasons_of(located.samples)
-    keys = [located.lines, to_numpy(located.samples["track"], -1), reason_numbers]
-    weights = located.weights_ns
-    amounts = located.counts, weights, weights * located.is_waiting, weights * located.is_idle
-    for line, track, reason, count, self_ns, wait_ns, idle_ns in sums_by(keys, *amounts):
-        total = totals[line]
-        total.samples += count
-        total.self_ns += self_ns
-        total.wait_ns += wait_ns
-        total.idle_ns += idle_ns
-        total.threads.add((trace, track))
-        if text := reasons[reason]:
-            total.reasons[text] += wait_ns
+def _add_up(sources: Sequence[Source], finder: LineFinder) -> dict[int, _Totals]:
+    totals, total_times = defaultdict[int, _Totals](_Totals), GroupedSums(1, 1)
+    for trace, source in enumerate(sources):
+        self_times = GroupedSums(3, 4)
+        for located in finder.located(source):
+            keys = located.lines, to_numpy(located.samples["track"], -1), located.reasons
+            weights = located.weights_ns
+            parts = weights * located.is_waiting, weights * located.is_idle
+            self_times.add(keys, (located.counts, weights, *parts))
+            _add_total_times(total_times, located)
+        for line, track, reason, count, self_ns, wait_ns, idle_ns in self_times.groups():
+            total = totals[line]
+            total.samples += count
+            total.self_ns += self_ns
+            total.wait_ns += wait_ns
+            total.idle_ns += idle_ns
+            total.threads.add((trace, track))
+            if text := finder.reasons[reason]:
+                total.reasons[text] += wait_ns
+    for line, total_ns in total_times.groups():
+        totals[line].total_ns = total_ns
+    return totals
 
 
-def _add_total_times(totals: dict[int, _Totals], located: Located) -> None:
+def _add_total_times(sums: GroupedSums, located: Located) -> None:
     """However deep a recursion is, a sample counts once for a line."""
-    stacks, lines = located.stack_lines
-    weights = np.zeros(len(located.weights_ns), np.int64)
-    np.add.at(weights, located.stacks, located.weights_ns)
-    for line, total_ns in sums_by([lines], weights[stacks]):
-        totals[line].total_ns += total_ns
+    stacks, lines = located.frames
+    pairs = sorted_unique(stacks << 32 | lines)
+    of_stack, of_line = np.zeros(len(located.stacks), np.int64), np.zeros(lines.max() + 1, np.int64)
+    np.add.at(of_stack, located.stacks, located.weights_ns)
+    np.add.at(of_line, pairs & 0xFFFFFFFF, of_stack[pairs >> 32])
+    found = np.flatnonzero(of_line)
+    sums.add([found], [of_line[found]])
 
 
 def _row(total: _Totals, whole_ns: int) -> Row:

@@ -1,6 +1,7 @@
 """Which lines of source code samples were taken at, for the reports of lines, waits and locks."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from tracereel._analysis.own_code.imports import Imports
 from tracereel._analysis.own_code.stacks import StackFolder
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.lookup import hash_combine
-from tracereel._model.columns import NumpyArray, filter_rows, take, to_numpy
+from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy
 from tracereel._model.samples import (
     SiteLines,
     Stacks,
     counts_of,
     has_reason,
+    reasons_of,
     stacks_of,
     usual_interval_ns,
     waits_for_outside,
@@ -25,6 +27,9 @@ from tracereel._model.samples import (
 from tracereel._model.source import Source
 from tracereel._util.ids import Interner
 from tracereel._util.parallel import cancellable
+
+#: Tells for each row of samples whether it is wanted.
+Filter = Callable[[pa.RecordBatch], NumpyArray]
 
 _BATCH_BYTES = 4 << 20
 #: In the own-code view, the time of these is that of the line which called them.
@@ -53,31 +58,31 @@ class Located(NamedTuple):
     is_waiting: NumpyArray
     #: Whether it had nothing to do, or waited for another thread to do something.
     is_idle: NumpyArray
-    #: The number of its innermost line.
+    #: The numbers of its reason, and of its innermost line.
+    reasons: NumpyArray
     lines: NumpyArray
     #: Which of the batch's distinct stacks it has.
     stacks: NumpyArray
-    #: Each distinct stack with each distinct line in it, as two arrays.
-    stack_lines: tuple[NumpyArray, NumpyArray]
+    #: For each frame of those stacks: its stack, and the number of its line.
+    frames: tuple[NumpyArray, NumpyArray]
 
 
 class LineFinder:
-    """Gives each line a number, which is the same in all traces."""
+    """Gives each line and each reason a number, which is the same in all traces."""
 
     def __init__(self, by: str) -> None:
         self._by_name = by == "name"
         self.lines: list[Line] = []
-        self._numbers = Interner[Line](on_new=lambda line, _: self.lines.append(line))
+        self.reasons: list[str | None] = []
+        self._line_numbers = Interner[Line](on_new=lambda line, _: self.lines.append(line))
+        self._reason_numbers = Interner[str | None](on_new=lambda r, _: self.reasons.append(r))
 
-    def located(self, source: Source) -> Iterator[Located]:
-        trace = None
-        for samples in rebatch(cancellable(source.batches("samples")), _BATCH_BYTES):
-            # Tracy takes a sample at each context switch, and that stands for no time.
-            is_waiting = to_numpy(samples["waiting"], False)
-            samples = filter_rows(samples, ~is_waiting | to_numpy(samples["weight_ns"].is_valid()))
-            if len(samples):
-                trace = trace or _Sites(source)
-                yield self._locate(samples, trace)
+    def located(self, source: Source, is_wanted: Filter | None = None) -> Iterator[Located]:
+        wanted = (_timed(batch, is_wanted) for batch in cancellable(source.batches("samples")))
+        sites = None
+        for samples in rebatch(filter(len, wanted), _BATCH_BYTES):
+            sites = sites or _Sites(source, self._number_of)
+            yield self._locate(samples, sites)
 
     def _locate(self, samples: pa.RecordBatch, sites: "_Sites") -> Located:
         is_passive, waits_for_lock = waits_for_outside(samples), has_reason(samples, "lock")
@@ -85,43 +90,46 @@ class LineFinder:
         _, first_rows, stack_numbers = np.unique(keys, return_index=True, return_inverse=True)
         distinct = take(samples, first_rows)
         stacks = sites.with_lines(distinct)
-        numbers = self._number_frames(stacks, sites, has_lines=distinct["lines"].null_count == 0)
+        numbers = sites.numbers_of(stacks, has_lines=distinct["lines"].null_count == 0)
         innermost = np.where(stacks.depths > 0, stacks.offsets[:-1], len(numbers))
-        lines = np.append(numbers, self._numbers[NO_LINE])[innermost]
-        pairs = np.unique(
-            np.append(stacks.rows << 32 | numbers, np.arange(len(lines)) << 32 | lines)
-        )
-        is_idle = sites.is_idle(distinct, is_passive[first_rows])[stack_numbers]
+        lines = np.append(numbers, self._line_numbers[NO_LINE])[innermost]
+        is_idle = sites.is_idle(distinct, is_passive[first_rows])
+        is_idle |= np.append(sites.is_idle_site[stacks.sites], False)[innermost]
+        empty = np.flatnonzero(stacks.depths == 0)
+        positions, reasons = reasons_of(samples)
         return Located(
             samples,
             counts_of(samples),
             weights_of(samples, usual_interval_ns(samples)),
             to_numpy(samples["waiting"], False),
-            is_passive & (is_idle | waits_for_lock),
+            is_idle[stack_numbers] | (is_passive & waits_for_lock),
+            np.array([self._reason_numbers[reason] for reason in reasons])[positions],
             lines[stack_numbers],
             stack_numbers,
-            (pairs >> 32, pairs & 0xFFFFFFFF),
+            (np.append(stacks.rows, empty), np.append(numbers, lines[empty])),
         )
 
-    def _number_frames(self, stacks: Stacks, sites: "_Sites", has_lines: bool) -> NumpyArray:
-        frames = stacks.sites.astype(np.int64) << 32 | stacks.lines.clip(0, 2**31 - 1)
-        distinct, positions = np.unique(frames, return_inverse=True)
-        numbers = []
-        for frame in distinct.tolist():
-            site, line = sites.rows[frame >> 32], frame & 0xFFFFFFFF
-            place = site["file"], line or None, site["line"] if has_lines else None
-            numbers.append(self._numbers[Line(site["name"] or "", *[] if self._by_name else place)])
-        return np.array(numbers, np.int64)[positions]
+    def _number_of(self, line: Line) -> int:
+        return self._line_numbers[Line(line.name) if self._by_name else line]
+
+
+def _timed(samples: pa.RecordBatch, is_wanted: Filter | None) -> pa.RecordBatch:
+    """Tracy takes a sample at each context switch, and that stands for no time."""
+    is_timed = ~to_numpy(samples["waiting"], False) | to_numpy(samples["weight_ns"].is_valid())
+    return filter_rows(samples, is_timed & is_wanted(samples) if is_wanted else is_timed)
 
 
 class _Sites:
     """What one trace's sites mean for its samples."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, number_of: Callable[[Line], int]) -> None:
+        self._number_of, self._known = number_of, functools.cache(self._number_frame)
         table = source.table("sites")
         self.rows, self._site_lines = table.to_pylist(), SiteLines(table)
         is_folded = np.array([row["category"] in _CALLED_BY_OWN_CODE for row in self.rows], bool)
         self._has_no_own_line = self._site_lines.is_native | is_folded
+        #: Only the own-code view has such a site.
+        self.is_idle_site = np.array([row["category"] == roles.IDLE for row in self.rows], bool)
         own_code = roles.Roles(source, (), ())
         self._folder = StackFolder(own_code, Imports(source, own_code))
         waits = [site["id"] for site in own_code.sites if site["category"] == roles.WAIT]
@@ -135,6 +143,19 @@ class _Sites:
         has_none = (stacks.innermost(is_kept) < 0) & (stacks.depths > 0)
         is_kept[stacks.offsets[:-1][has_none]] = True
         return stacks.only(is_kept)
+
+    def numbers_of(self, stacks: Stacks, has_lines: bool) -> NumpyArray:
+        """The number of each frame's line. Without `has_lines`, each site is one line."""
+        lines = stacks.lines.clip(0, 2**31 - 1)
+        frames = stacks.sites.astype(np.int64) << 32 | has_lines << 31 | lines
+        encoded = to_arrow(frames).dictionary_encode()
+        numbers = np.fromiter(map(self._known, to_numpy(encoded.dictionary).tolist()), np.int64)
+        return numbers.take(to_numpy(encoded.indices))
+
+    def _number_frame(self, frame: int) -> int:
+        site, has_lines, line = self.rows[frame >> 32], frame >> 31 & 1, frame & 2**31 - 1
+        function_line = site["line"] if has_lines else None
+        return self._number_of(Line(site["name"] or "", site["file"], line or None, function_line))
 
     def is_idle(self, samples: pa.RecordBatch, is_passive: NumpyArray) -> NumpyArray:
         """Whether the own-code view ends a stack with idling, or with a wait for other threads."""
@@ -153,12 +174,3 @@ def _hashes(stacks: Stacks) -> NumpyArray:
     frames = hash_combine(stacks.sites.astype(np.int64) << 32 ^ stacks.lines, levels)
     sums = np.append(np.uint64(0), np.cumsum(frames))
     return np.diff(sums[stacks.offsets])
-
-
-def sums_by(keys: list[NumpyArray], *amounts: NumpyArray) -> list[list[int]]:
-    """For each distinct combination of keys: those, and then the sum of each amount."""
-    _, first_rows, groups = np.unique(hash_combine(*keys), return_index=True, return_inverse=True)
-    sums = np.zeros((len(amounts), len(first_rows)), np.int64)
-    for total, amount in zip(sums, amounts, strict=True):
-        np.add.at(total, groups, amount)
-    return list(np.vstack([*(key[first_rows] for key in keys), sums]).T.tolist())

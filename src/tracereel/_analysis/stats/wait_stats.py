@@ -8,10 +8,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tracereel._analysis.ranking import Ranking, ranked_rows
-from tracereel._analysis.stats.sampled_lines import Line, LineFinder, Located, sums_by
+from tracereel._analysis.stats.sampled_lines import Filter, Line, LineFinder
+from tracereel._columnar.grouped_sums import GroupedSums
 from tracereel._model.columns import to_numpy
 from tracereel._model.rows import Row
-from tracereel._model.samples import reasons_of
+from tracereel._model.samples import waits_for_mutex
 from tracereel._model.schemas import make_schema
 from tracereel._model.source import Source
 
@@ -21,6 +22,7 @@ _SCHEMA = make_schema(
 )
 #: What the statistics of locks gain if they have sampled rows.
 HOLDER_SCHEMA = make_schema("holder:str holder_file:str holder_line:i64")
+_THREAD_COLUMNS = ("track", "holder_track", "holder_site", "holder_line")
 _MOST_NAMED_THREADS = 2
 
 
@@ -47,50 +49,42 @@ class _Totals:
 
 def wait_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
     ranking.column_of(_SCHEMA, "total")
-    return ranked_rows(_wait_rows(sources, ranking.by), _SCHEMA, ranking, "total")
+    rows = _wait_rows(sources, ranking.by, lambda samples: to_numpy(samples["waiting"], False))
+    return ranked_rows(rows, _SCHEMA, ranking, "total")
 
 
 def sampled_lock_rows(sources: Sequence[Source], by: str) -> list[Row]:
     """The waits for mutexes. Samples see neither how often one was taken, nor for how long."""
-    # Tracy's samples are many, and have no reasons.
-    with_reasons = [
-        source
-        for source in sources
-        if any(batch["reason"].null_count < len(batch) for batch in source.batches("samples"))
-    ]
-    rows = (row for row in _wait_rows(with_reasons, by) if row["reason"] == "lock")
-    return [row | {"wait_ns": row["total_ns"]} for row in rows if not row["idle"]]
+    return [row | {"wait_ns": row["total_ns"]} for row in _wait_rows(sources, by, waits_for_mutex)]
 
 
-def _wait_rows(sources: Sequence[Source], by: str) -> list[Row]:
+def _wait_rows(sources: Sequence[Source], by: str, is_wanted: Filter) -> list[Row]:
     finder, totals = LineFinder(by), defaultdict[_Wait, _Totals](_Totals)
     for trace, source in enumerate(sources):
-        sites = dict(enumerate(source.table("sites").to_pylist()))
-        threads = dict(enumerate(source.table("tracks")["name"].to_pylist()))
-        for located in finder.located(source):
-            _add(totals, located, finder.lines, trace, sites, threads)
+        sums = GroupedSums(3 + len(_THREAD_COLUMNS), 2)
+        for located in finder.located(source, is_wanted):
+            keys = [located.lines, located.reasons, located.is_idle]
+            keys += [to_numpy(located.samples[name], -1) for name in _THREAD_COLUMNS]
+            sums.add(keys, (located.counts, located.weights_ns))
+        if groups := sums.groups():
+            _add(totals, groups, finder, source, trace)
     rows = [_row(wait, total) for wait, total in totals.items()]
-    return sorted(rows, key=lambda row: (row["name"], row["line"] or 0, row["reason"]))
+    return sorted(rows, key=lambda r: (r["name"], r["line"] or 0, r["reason"], r["holder"] or ""))
 
 
 def _add(
     totals: dict[_Wait, _Totals],
-    located: Located,
-    lines: list[Line],
+    groups: list[list[int]],
+    finder: LineFinder,
+    source: Source,
     trace: int,
-    sites: dict[int, Row],
-    threads: dict[int, str | None],
 ) -> None:
-    reason_numbers, reasons = reasons_of(located.samples)
-    names = ("track", "holder_track", "holder_site", "holder_line")
-    columns = [located.lines, reason_numbers, located.is_idle]
-    columns += [to_numpy(located.samples[name], -1) for name in names]
-    keys = [column[located.is_waiting] for column in columns]
-    amounts = (column[located.is_waiting] for column in (located.counts, located.weights_ns))
-    for line, reason, is_idle, track, *holder, count, weight_ns in sums_by(keys, *amounts):
+    sites = dict(enumerate(source.table("sites").to_pylist()))
+    threads = dict(enumerate(source.table("tracks")["name"].to_pylist()))
+    for line, reason, is_idle, track, *holder, count, weight_ns in groups:
         thread, site, holder_line = threads.get(holder[0]), sites.get(holder[1], {}), holder[2]
-        holding = site.get("name"), site.get("file"), bool(site or thread)
-        total = totals[_Wait(lines[line], reasons[reason] or "other", bool(is_idle), *holding)]
+        waiting = finder.lines[line], finder.reasons[reason] or "other", bool(is_idle)
+        total = totals[_Wait(*waiting, site.get("name"), site.get("file"), bool(site or thread))]
         total.samples += count
         total.total_ns += weight_ns
         total.threads.add((trace, track))
