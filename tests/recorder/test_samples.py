@@ -330,8 +330,9 @@ def test_a_greenlets_samples_are_on_its_track():
     """)
     trace = record(*FAST, job)
     for name in ("one", "two"):
-        tracks = {row["track"] for row in samples_of(trace) if row["names"] == ["spin", name]}
-        assert tracks == {zone["track"] for zone in zones_named(trace, name)}
+        tracks = [row["track"] for row in samples_of(trace) if row["names"] == ["spin", name]]
+        [its_track] = {zone["track"] for zone in zones_named(trace, name)}
+        assert tracks.count(its_track) > 0.9 * len(tracks)  # One may be taken during a switch.
 
 
 def test_a_very_deep_stack_keeps_its_innermost_frames():

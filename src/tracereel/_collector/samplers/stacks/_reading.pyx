@@ -28,6 +28,7 @@ cdef enum:
     MOST_THREADS = 65536
     MOST_CORRECTIONS = 32
     TRIES = 6
+    LONGEST_READ_NS = 300_000
     RUNNING = -2  # in the place of a system call's number, as -1 is for a wait outside any
     UNKNOWN = -3
 
@@ -228,7 +229,6 @@ cdef class Interpreter:
             thread.read_state()
             if thread.call == call:
                 return False
-        thread.time_ns = monotonic_ns()
         thread.is_known = not thread.is_gone and (not thread.address or self.read_stack(thread))
         if not (was_blocked and thread.is_known and thread.call == call and not thread.has_moved):
             return True
@@ -256,13 +256,18 @@ cdef class Interpreter:
 
     cdef bint read_stack(self, Thread thread) except -1:
         """False if every try was torn."""
-        cdef int count
+        cdef int count, tries_left
+        cdef int64_t began_ns
         cdef uint64_t top
-        for _ in range(TRIES):
+        for tries_left in reversed(range(TRIES)):
             # The blocks that the last walk needed are likely all that this one needs. Read in one
             # go, they are also of nearly one moment.
             forget(self.pid)
+            began_ns = monotonic_ns()
             load(thread.blocks, thread.block_count)
+            thread.time_ns = monotonic_ns()
+            if thread.time_ns - began_ns > LONGEST_READ_NS and thread.call == RUNNING and tries_left:
+                continue  # We lost the CPU, so the sample would have a wrong time.
             top = self.innermost_frame(thread)
             if thread.is_gone:
                 return False
