@@ -167,7 +167,9 @@ cdef class Interpreter:
 
     def threads_if_changed(self, bint even_if_not):
         """(address, serial) of each thread state, or None if none is new or the list is torn."""
+        cdef uint64_t[2] likely = [self.at.first_thread, self.newest_thread[0] + self.at.thread_serial]
         forget(self.pid)
+        load(likely, 2)
         cdef uint64_t state = word_at(self.at.first_thread)
         cdef uint64_t[2] newest = [state, word_at(state + self.at.thread_serial) if state else 0]
         if has_failed:

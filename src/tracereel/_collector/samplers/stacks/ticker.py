@@ -1,5 +1,6 @@
 """The thread that decides when to look."""
 
+import itertools
 import random
 import signal
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Callable
 _LONGEST_WEIGHT_NS = 250_000_000
 # With so many threads that a look takes longer than this share of the time, looks get rarer.
 _MOST_BUSY_SHARE = 0.25
+_TICKS_PER_REVIEW = 16
 # The longest that draining keeps the GIL from a look. Looks that are put off while the program
 # makes many calls would land on whatever it does next.
 _SWITCH_SECONDS = 0.0003
@@ -59,8 +61,8 @@ class Ticker:
 
     def _tick_while_needed(self) -> None:
         interval_ns, most = self._interval_ns, max(1, _LONGEST_WEIGHT_NS // self._interval_ns)
-        covered_until_ns, step, cost_ns = time.monotonic_ns(), 1, 0.0
-        while True:
+        covered_until_ns, step, cpu_ns = time.monotonic_ns(), 1, time.thread_time_ns()
+        for number in itertools.count(1):
             due_ns = covered_until_ns + int(random.random() * step * interval_ns)
             while not self._is_closed and (left_ns := due_ns - time.monotonic_ns()) > 0:
                 self._bell.acquire(timeout=left_ns / 1e9)
@@ -70,8 +72,9 @@ class Ticker:
             covered_until_ns += intervals * interval_ns
             weight = min(intervals, max(step, most))
             self.missed += intervals - weight
-            before_ns = time.thread_time_ns()
             if not self._tick(weight):
                 return
-            cost_ns += (time.thread_time_ns() - before_ns - cost_ns) / 16
-            step = int(cost_ns / (_MOST_BUSY_SHARE * interval_ns)) + 1
+            if number % _TICKS_PER_REVIEW == 0:
+                before_ns, cpu_ns = cpu_ns, time.thread_time_ns()
+                cost_ns = (cpu_ns - before_ns) / _TICKS_PER_REVIEW
+                step = int(cost_ns / (_MOST_BUSY_SHARE * interval_ns)) + 1
