@@ -59,6 +59,7 @@ def reports(folder):
     commands = {
         "stats": ("stats", path),
         "stats --tree": ("stats", path, "--tree"),
+        "stats --of lines": ("stats", path, "--of", "lines"),
         "diff, of two such": ("diff", path, path, "--jobs", "1"),
         "report": ("report", path, "-o", folder / "out.html"),
     }

@@ -1,7 +1,7 @@
 """Choosing a part of samples: by time, by thread, by a slow call or request, and own code."""
 
 import pytest
-from sampled_scenes import MS, SampledScene, sampled_paths
+from sampled_scenes import MS, SampledScene, Scene, sampled_paths
 from support import DATA
 
 import tracereel
@@ -46,6 +46,16 @@ def test_the_slowest_call_has_its_own_samples_and_is_their_root():
     scene.call("walk", 9)
     trace, expected = scene.open(), {"walk": 3, "walk > walk > leaf": 4, "walk > walk": 5}
     assert sampled_paths(trace, slowest="walk") == expected == zone_paths(trace, slowest="walk")
+
+
+def test_a_stack_too_deep_to_show_the_slowest_call_still_counts():
+    scene = SampledScene()
+    with scene.serving("GET /x", "/x"), Scene.inside(scene, "main"):  # noqa: SIM117
+        with scene.frame("(outer frames)"), scene.frame("walk"):
+            scene.wait(3)
+    trace = scene.open()
+    for name in ("main", "/x"):
+        assert sampled_paths(trace, slowest=name) == {"(outer frames) > walk": 3}
 
 
 @pytest.mark.parametrize("mark", ["load", "job"])

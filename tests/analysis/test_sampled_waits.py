@@ -1,8 +1,11 @@
 """`stats --of waits` and `--of locks` from samples, and the last lines that `info` shows."""
 
+from pathlib import Path
+
+import pytest
 from in_process import command, command_json
 from sampled_scenes import MS, SampledScene
-from support import DATA
+from support import DATA, OUTPUT, program, run_recorded
 
 import tracereel
 
@@ -136,3 +139,24 @@ def test_a_call_that_began_before_the_recording_shows_by_its_last_sample():
     [stack] = command("info", "scene.reel").stdout.split("Still running on ")[1:]
     assert "app.py:44" in stack
     assert "whose holder the trace cannot tell" in stack
+
+
+def test_the_reports_of_a_real_program_that_was_killed():
+    run_recorded(program("is_killed_while_it_waits"), status=None)
+    trace = tracereel.open(OUTPUT)
+    source = Path(program("is_killed_while_it_waits")).read_text().splitlines()
+    at = {text.partition("# ")[2]: number for number, text in enumerate(source, 1)}
+
+    [call] = (row for row in trace.stats().to_pylist() if row["name"] == "handle")
+    slowest = trace.stats(of="lines", slowest="handle").to_pylist()
+    assert slowest[0]["line"] == at["slow"]
+    assert sum(row["samples"] for row in slowest if row["line"] == at["usual"]) <= 1
+    assert sum(row["self_ns"] for row in slowest) == pytest.approx(call["max_ns"], rel=0.4)
+    assert "# slow" in command("stats", OUTPUT, "--of", "lines", "handle").stdout
+
+    lock = trace.stats(of="locks").to_pylist()[0]
+    assert (lock["line"], lock["holder"]) == (at["waits"], "hold on thread MainThread")
+    facts = command_json("info", OUTPUT)
+    last_line = {zone["name"]: zone["last_line"] for zone in facts["unfinished"]}
+    assert last_line["descend"] == at["waits"]
+    assert "held by thread MainThread in hold" in command("info", OUTPUT).stdout

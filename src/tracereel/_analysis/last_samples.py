@@ -6,7 +6,7 @@ import numpy as np
 
 from tracereel._analysis.rooting import is_function
 from tracereel._model.columns import take, to_numpy
-from tracereel._model.rows import Row
+from tracereel._model.rows import OUTER_FRAMES, Row
 from tracereel._model.samples import is_native_frame
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 
@@ -44,7 +44,7 @@ class LastSamples:
             return lines, False
         frames, position, caller = self._frames(sample), 0, None
         sites = [site["id"] for site, _ in frames]
-        for index, zone in enumerate(zones):
+        for index, zone in list(enumerate(zones))[self._count_cut_off(zones, frames) :]:
             is_later = zone["start_ns"] > sample["ts_ns"]
             if not is_later and zone["site"] in sites[position:]:
                 position, caller = sites.index(zone["site"], position) + 1, index
@@ -74,6 +74,14 @@ class LastSamples:
             "holder_file": holder.get("file"),
             "holder_line": sample["holder_line"] or None,
         }
+
+    def _count_cut_off(self, zones: Sequence[Row], frames: list[tuple[Row, int | None]]) -> int:
+        """How many zones a very deep stack lacks, if it was as deep as they are now."""
+        if not frames or frames[0][0]["name"] != OUTER_FRAMES:
+            return 0
+        calls = [n for n, zone in enumerate(zones) if is_function(self._sites[zone["site"]])]
+        kept = sum(not is_native_frame(site) for site, _ in frames[1:])
+        return calls[-kept] if 0 < kept <= len(calls) else 0
 
     def _frames(self, sample: Row) -> list[tuple[Row, int | None]]:
         """Each frame's site and running line, outermost first."""

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.own_code.roles import OUTSIDE
-from tracereel._analysis.rooting import rooted
+from tracereel._analysis.rooting import cut_sites, rooted
 from tracereel._analysis.stretches import Stretch, overlaps, stretch_of
 from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy
 from tracereel._model.rows import TimeRange
@@ -77,18 +77,19 @@ class OneRequest(Selection):
         return np.concatenate(found)
 
     @functools.cached_property
-    def _outside_sites(self) -> NumpyArray:
-        categories = self._source.table("sites")["category"].to_pylist()
-        return np.flatnonzero([category == OUTSIDE for category in categories])
+    def _outside_and_cut_sites(self) -> tuple[list[int], list[int]]:
+        sites = self._source.table("sites").to_pylist()
+        return [site["id"] for site in sites if site["category"] == OUTSIDE], cut_sites(sites)
 
     def _its_samples(self, samples: pa.RecordBatch) -> pa.RecordBatch:
         tracks = to_numpy(samples["track"], -1)
         samples = cut_rows(samples, *overlaps(self._stretches, tracks, *times_of(samples)))
         tracks, moments = to_numpy(samples["track"], -1), to_numpy(samples["ts_ns"], 0)
         stretches = stretch_of(self._stretches, tracks, moments).astype(np.int64)
-        stacks = stacks_of(samples)
+        stacks, (outside, cut) = stacks_of(samples), self._outside_and_cut_sites
         is_root = np.isin(stretches[stacks.rows] << 32 | stacks.sites, self._roots)
+        is_root |= np.isin(stacks.sites, cut)
         # The framework's work has no zone here if it is hidden, or folded into an older zone.
-        is_framework = stacks.innermost(~np.isin(stacks.sites, self._outside_sites)) < 0
+        is_framework = stacks.innermost(~np.isin(stacks.sites, outside)) < 0
         has_no_zones = ~np.isin(stretches, self._roots >> 32)
         return rooted(samples, stacks, is_root, is_framework | has_no_zones)

@@ -1,11 +1,13 @@
 """Making a call the outermost frame of the samples that were taken during it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.own_code.roles import IMPORT, LIBRARY, OUTSIDE, WAIT
 from tracereel._model.columns import NumpyArray, filter_rows
-from tracereel._model.rows import Row
+from tracereel._model.rows import OUTER_FRAMES, Row
 from tracereel._model.samples import Stacks, stacks_of, with_stacks
 from tracereel._model.source import Source
 
@@ -34,14 +36,20 @@ class CallRoot:
         is_call = is_function(site) or site["category"] in _FOLDED_CALLS
         #: A mark may outlive its function, and a C++ function may have been inlined.
         self._may_be_missing = not (is_recording and is_call)
-        self._site = site_id
+        self._site, self._cut_sites = site_id, cut_sites(sites)
         self._holding_sites = [other["id"] for other in sites if _holds(other, site)]
 
     def apply(self, samples: pa.RecordBatch) -> pa.RecordBatch:
         stacks = stacks_of(samples)
         if not (is_root := stacks.sites == self._site).any():
             is_root = np.isin(stacks.sites, self._holding_sites)
+        is_root |= np.isin(stacks.sites, self._cut_sites)
         return rooted(samples, stacks, is_root, self._may_be_missing)
+
+
+def cut_sites(sites: Sequence[Row]) -> list[int]:
+    """Those that stand for the outer part of a very deep stack, in which any call may be."""
+    return [site["id"] for site in sites if site["name"] == OUTER_FRAMES]
 
 
 def is_function(site: Row) -> bool:

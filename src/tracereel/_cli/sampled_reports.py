@@ -66,6 +66,8 @@ def report_lines(
         found = f"found {name} running" if name else "lies in this part of the trace"
         found = f"is in a function that matches {pattern.pattern!r}" if pattern else found
         say(f"No sample {found}{_how_often(notes)}.")
+        if "slowest" in choices:
+            say("A task or a span has no samples of its own; --during has those of all threads.")
         if (name or pattern) and _FOLDING & choices.keys():
             say("The own-code view has no lines of libraries.")
 

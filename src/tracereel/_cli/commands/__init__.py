@@ -16,7 +16,7 @@ _SUMMARIES = {
     "capture": "Capture from a running program that listens: tracereel's, or easy_profiler's.",
     "explain": "Say why it was slow: slow requests, repeated queries, hot code and more.",
     "info": "Show what a trace holds, what it lacks, and what was running when it ended.",
-    "stats": "Show calls and times for each function or zone; or frames, locks, memory or samples.",
+    "stats": "Show calls and times for each function; or lines, waits, locks, memory and more.",
     "metrics": "Show what the counters did during each function, zone or kernel.",
     "sql": "Run SQL over a trace's tables: zones, sites, tracks, counters and the rest.",
     "events": "Print a CTF trace's events in time order.",

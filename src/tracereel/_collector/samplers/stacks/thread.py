@@ -8,9 +8,10 @@ from tracereel._collector.samplers.stacks._reading import ProcFile, Thread
 from tracereel._collector.samplers.stacks.code import Frame, Instruction, Instructions
 from tracereel._collector.samplers.stacks.timeline import Holder, Sighting, Stack
 from tracereel._collector.tables import Site
+from tracereel._model.rows import OUTER_FRAMES
 
 #: The root of a stack that was too deep to be read whole.
-_DEEPER = Frame(Site("(outer frames)", None, None, None, None, None), 0)
+_DEEPER = Frame(Site(OUTER_FRAMES, None, None, None, None, None), 0)
 # The kernel adds to a running thread's time at each tick of its own, at least 100 times a second.
 _LONGEST_KERNEL_TICK_NS = 11_000_000
 _MOST_OWED_INTERVALS = 3
