@@ -1,10 +1,13 @@
 """A slow episode beside its usual ones, as a finding."""
 
+import functools
+
 from tracereel._analysis.explain.activities import activity_line
 from tracereel._analysis.explain.difference import Difference, Step
 from tracereel._analysis.explain.episodes import Episode
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding
+from tracereel._analysis.explain.sampling.hot_lines import HotLines, of_episode
 from tracereel._analysis.explain.subjects import Subject
 from tracereel._model.rows import Row
 from tracereel._util.wording import duration, shortened
@@ -29,7 +32,10 @@ class Comparison:
         if not self._evidence.is_recording and self._is_all_its_own():
             path = ["No zone inside it holds the difference."]
         lines = [f"{self._headline()} {remark}".strip(), activity, *(path or self._in_libraries())]
-        return Finding(
+        hot = self.hot_lines
+        if not activity or hot.are_held_up:  # A statement comes with its line.
+            lines += hot.sentences
+        finding = Finding(
             kind="slow_call",
             at_stake_ns=at_stake_ns,
             lines=[line for line in (*lines, *self.slow.remarks) if line],
@@ -40,6 +46,12 @@ class Comparison:
             accounts_for=frozenset(self.difference.keys),
             **self._place(),
         )
+        hot.place(self._evidence, finding)
+        return finding
+
+    @functools.cached_property
+    def hot_lines(self) -> HotLines:
+        return of_episode(self._evidence, self.slow, self.usual, self.extra_ns)
 
     def _is_all_its_own(self) -> bool:
         difference = self.difference

@@ -37,7 +37,7 @@ def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
         functions.place(cost.key)
         | {"self_ns": cost.self_ns, "library_ns": cost.library_ns}
         | {"count": int(numbers["count"][cost.key] + numbers["unfinished"][cost.key])}
-        | {"total_ns": _total_ns(evidence, cost.key)}
+        | {"total_ns": _total_ns(evidence, cost.key) or cost.time_ns}
         for cost in all_costs[:most_rows]
     ]
 
@@ -45,7 +45,7 @@ def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
         return int(evidence.self_ns[functions.having(category)].sum())
 
     in_rows_ns = sum(cost.time_ns for cost in all_costs)
-    findings = all_findings(evidence)
+    findings = sorted(all_findings(evidence), key=lambda finding: not finding.is_deadlock)
     first = (findings if len(findings) <= most_findings else _without_echoes(findings))[
         :most_findings
     ]
@@ -57,7 +57,7 @@ def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
         busy_ns=evidence.busy_ns,
         import_ns=self_ns(roles.IMPORT),
         outside_ns=max(0, evidence.busy_ns - in_rows_ns - self_ns(roles.IMPORT)),
-        idle_ns=self_ns(roles.IDLE),
+        idle_ns=self_ns(roles.IDLE) + int((evidence.pairs.self_ns - evidence.work_ns).sum()),
         waiting_ns=self_ns(roles.WAIT),
     )
 

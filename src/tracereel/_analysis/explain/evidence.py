@@ -12,6 +12,10 @@ from tracereel._analysis.explain.commands import Commands
 from tracereel._analysis.explain.context import Context
 from tracereel._analysis.explain.functions import Functions
 from tracereel._analysis.explain.long_zones import LongZones, NotingLongZones
+from tracereel._analysis.explain.sampling.idle import are_idle, idle_shares
+from tracereel._analysis.explain.sampling.reducing import Reducer
+from tracereel._analysis.explain.sampling.samples import Samples
+from tracereel._analysis.explain.sampling.spots import Spots, only, time_of, times_by
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.own_code.roles import Role
 from tracereel._analysis.part import own_code_of
@@ -24,6 +28,7 @@ from tracereel._model.columns import NumpyArray, zone_columns
 from tracereel._model.rows import Row, TimeRange, ZoneColumns
 from tracereel._model.selection import resolve_time
 from tracereel._model.source import LATEST, Source
+from tracereel._model.wrapper import unwrapped
 from tracereel._util.parallel import prefetch
 
 # Up to this many zones of own code stay in memory, so that a closer look costs nothing.
@@ -113,11 +118,32 @@ class Evidence:
         return list(self.source.table("tracks").to_pylist())
 
     @functools.cached_property
+    def samples(self) -> Samples:
+        if not self.is_python or not unwrapped(self.source).row_count("samples"):
+            return Samples(self.source, None)
+        return Samples(self.source, Reducer(self.roles, self.functions, len(self.tracks)))
+
+    @functools.cached_property
+    def busy_spots(self) -> Spots:
+        """Those of own code that are part of the busy time."""
+        spots = self.samples.spots
+        is_waiting = np.append(self.functions.having(roles.WAIT), False)[spots["callee"]]
+        return only(spots, (spots["key"] >= 0) & ~is_waiting & ~self._is_spot_idle)
+
+    @functools.cached_property
+    def work_ns(self) -> NumpyArray:
+        """For each of `pairs`: its self time, less the share in which samples found it idle."""
+        if not self._is_spot_idle.any():
+            return self.pairs.self_ns
+        shares = idle_shares(self.samples.spots, self._is_spot_idle, self.functions, *self.pairs[:2])
+        return np.asarray(self.pairs.self_ns - (self.pairs.self_ns * shares).astype(np.int64))
+
+    @functools.cached_property
     def self_ns(self) -> NumpyArray:
         """For each key. Unlike that of `numbers`, it includes what unfinished zones had run."""
         times = np.zeros(len(self.functions), np.int64)
-        np.add.at(times, self.pairs.callee, self.pairs.self_ns)
-        return times
+        np.add.at(times, self.pairs.callee, self.work_ns)
+        return times + self._time_without_zones()
 
     @functools.cached_property
     def busy_ns(self) -> int:
@@ -203,6 +229,20 @@ class Evidence:
                 for number in range(len(moments)):
                     note(number, zones)
         return stacks
+
+    @functools.cached_property
+    def _is_spot_idle(self) -> NumpyArray:
+        spots = self.samples.spots
+        return are_idle(spots, self.tracks, self.context) if len(spots) else np.zeros(0, np.bool_)
+
+    def _time_without_zones(self) -> NumpyArray:
+        """For each key. A function that began the recording has samples, but no zone."""
+        size, spots = len(self.functions), self.busy_spots
+        times = times_by(spots[spots["callee"] < 0], "key", size)[:-1]
+        times[self.pairs.callee] = 0
+        # A filter or a mark may have given that time to another zone.
+        uncovered_ns = time_of(self.samples.spots) - self.pairs.self_ns.sum()
+        return np.where(2 * uncovered_ns >= times.sum(), times, 0)
 
     def _survey(self) -> None:
         totals, pairs = SiteTotals(), CallPairs()

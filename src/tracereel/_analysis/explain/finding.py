@@ -1,10 +1,11 @@
 """What a rule reports."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from tracereel._model.columns import NumpyArray
 from tracereel._model.schemas import batch_from_rows, make_schema
 from tracereel._util.wording import printable
 
@@ -32,6 +33,10 @@ class Finding:
     dur_ns: int | None = None
     #: The keys of the functions whose time it accounts for, so that they are not reported twice.
     accounts_for: frozenset[int] = frozenset()
+    #: For the GIL and a lock: the spots of the waits that it accounts for.
+    waits: NumpyArray | None = field(default=None, compare=False)
+    #: Then it is the first thing to say about a run, however short the wait has been.
+    is_deadlock: bool = False
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
@@ -40,5 +45,5 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 
 def as_table(findings: Iterable[Finding]) -> pa.Table:
     # A line break in a name must not pass for one of ours.
-    rows = [asdict(f) | {"text": "\n".join(map(printable, f.lines))} for f in findings]
+    rows = [vars(f) | {"text": "\n".join(map(printable, f.lines))} for f in findings]
     return pa.table(batch_from_rows(SCHEMA, rows))

@@ -3,13 +3,20 @@
 from collections.abc import Mapping
 from typing import cast
 
+import numpy as np
+
 from tracereel._analysis.explain import other_tools
-from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.episodes import of_call
+from tracereel._analysis.explain.evidence import Call, Evidence
 from tracereel._analysis.explain.finding import Finding, ranked
+from tracereel._analysis.explain.last_moments import last_moments
 from tracereel._analysis.explain.rules import (
     blocked_loop,
+    deadlock,
     garbage,
+    gil,
     hot_code,
+    lock,
     long_await,
     memory,
     repeated_query,
@@ -17,6 +24,7 @@ from tracereel._analysis.explain.rules import (
     slow_import,
     stuck,
 )
+from tracereel._analysis.explain.sampling.spots import time_of
 from tracereel._analysis.part import PartListener, part_of
 from tracereel._analysis.part_options import OwnCodeOptions, Part
 from tracereel._model.source import Source
@@ -38,10 +46,14 @@ def all_findings(evidence: Evidence) -> list[Finding]:
     """The most time at stake first. A later rule leaves out what an earlier one has said."""
     steps = blocked_loop.blocking_steps(evidence)
     blocked = [step for group in steps for step in group]
+    moments = list(last_moments(evidence))
+    blockages = deadlock.blockages(evidence, moments)
+    contended = [*lock.find(evidence, blockages), *gil.find(evidence)]
     found = [
-        *stuck.find(evidence),
+        *stuck.find(evidence, moments, blockages),
         *blocked_loop.find(evidence, steps),
-        *slow_call.find(evidence, blocked),
+        *(finding for finding in contended if not _blocks_the_loop(evidence, finding, blocked)),
+        *slow_call.find(evidence, blocked, contended),
         *repeated_query.find(evidence),
         *slow_import.find(evidence),
         *garbage.find(evidence),
@@ -51,3 +63,12 @@ def all_findings(evidence: Evidence) -> list[Finding]:
     found += hot_code.find(evidence, list(found))
     found += memory.find(evidence)
     return ranked(found) if evidence.is_recording else other_tools.completed(evidence, found)
+
+
+def _blocks_the_loop(evidence: Evidence, contention: Finding, steps: list[Call]) -> bool:
+    """Then the finding about the event loop says for which lock it waited."""
+    if contention.kind != "lock" or contention.waits is None or not steps:
+        return False
+    spots = evidence.samples.during([of_call(step).stretches[0] for step in sorted(steps)])
+    waits = spots[np.isin(spots["lock"], contention.waits["lock"])]
+    return 2 * time_of(waits) >= contention.at_stake_ns

@@ -1,5 +1,6 @@
 """The functions of the own-code view, as the rules count and name them."""
 
+import functools
 import itertools
 import operator
 import re
@@ -35,6 +36,15 @@ class Functions:
         self._categories = np.array([site["category"] for site in self.sites], object)
         #: For each key, whether it is own code.
         self.are_own: NumpyArray = ~self.having(*_NOT_OWN)
+
+    @functools.cached_property
+    def owners(self) -> NumpyArray:
+        """For each key, itself. For a comprehension or a lambda, the function that it is in."""
+        owners, own = np.arange(len(self), dtype=np.int32), np.flatnonzero(self.are_own).tolist()
+        named = {(self.sites[key]["file"], self.name(key)): key for key in own if self.name(key)}
+        for key in own:
+            owners[key] = named.get((self.sites[key]["file"], self.written_in(key) or ""), key)
+        return owners
 
     def __len__(self) -> int:
         return len(self.sites)

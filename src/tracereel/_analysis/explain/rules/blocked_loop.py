@@ -12,6 +12,8 @@ from tracereel._analysis.explain.difference import Difference
 from tracereel._analysis.explain.evidence import Call, Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.long_zones import LongZone
+from tracereel._analysis.explain.sampling import hot_lines
+from tracereel._analysis.explain.sampling.hot_lines import HotLines
 from tracereel._analysis.own_code import known_functions as known
 from tracereel._analysis.own_code.roles import Role
 from tracereel._util.wording import duration
@@ -109,13 +111,15 @@ def _finding(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -
         how_long = f"{len(steps):,} times, for {duration(total_ns)} in all and once {how_long}"
     lines = [f"{who} blocked the event loop {how_long}."]
     activity = activity_line(evidence, longest, [], longest.dur_ns)
-    if difference.keys == own[:1] and own and difference.is_mostly_self_time:
-        lines.append(f"The time is in its own lines, or in {evidence.unseen_calls}.")
-    else:
+    hot = _hot_lines(evidence, steps, longest)
+    if difference.keys != own[:1] or not own or not difference.is_mostly_self_time:
         lines += difference.lines(is_brief=activity is not None)
+    elif not hot.lines:
+        lines.append(f"The time is in its own lines, or in {evidence.unseen_calls}.")
+    lines += hot.sentences if not activity or hot.are_held_up else []
     lines += filter(None, [activity, _held_up(evidence, longest, request)])
     within, thread = (start_ns, end_ns), evidence.thread_option(track)
-    return Finding(
+    finding = Finding(
         kind="blocked_loop",
         at_stake_ns=total_ns,
         lines=lines,
@@ -126,6 +130,18 @@ def _finding(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -
         accounts_for=frozenset(difference.keys),
         **(functions.place(own[0]) if own else {"name": "event loop"}),
     )
+    hot.place(evidence, finding)
+    return finding
+
+
+def _hot_lines(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -> HotLines:
+    """Those of the longest step, or of all steps if that has too few samples."""
+    hot = hot_lines.of_episode(evidence, longest, [], longest.dur_ns)
+    if hot.lines or len(steps) == 1:
+        return hot
+    stretches = [episodes.of_call(step).stretches[0] for step in sorted(steps)]
+    hot = hot_lines.of_spots(evidence, evidence.samples.during(stretches))
+    return hot._replace(sentences=[f"Of all those times, a{s[1:]}" for s in hot.sentences[:1]])
 
 
 def _held_up(evidence: Evidence, step: episodes.Episode, culprit: int | None) -> str | None:

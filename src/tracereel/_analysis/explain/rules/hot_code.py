@@ -10,6 +10,8 @@ from tracereel._analysis.explain import clients, episodes
 from tracereel._analysis.explain.activities import activity_line
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
+from tracereel._analysis.explain.sampling import hot_lines
+from tracereel._analysis.explain.sampling.spots import State, in_state, joined, time_of
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.own_code.roles import Role
 from tracereel._model.columns import NumpyArray
@@ -54,7 +56,7 @@ def costs(evidence: Evidence) -> list[Cost]:
         found.setdefault(owner, Cost(owner)).self_ns += int(evidence.self_ns[key])
     is_made = (pairs.caller >= 0) & functions.are_own[pairs.caller]
     rows = np.flatnonzero(is_made & (is_library & ~is_counted & ~evidence.serves)[pairs.callee])
-    columns = pairs.caller, pairs.callee, pairs.count_of, pairs.self_ns
+    columns = pairs.caller, pairs.callee, pairs.count_of, evidence.work_ns
     for caller, callee, count, self_ns in zip(*(c[rows].tolist() for c in columns), strict=True):
         owner = owners.get(caller, caller)
         libraries = found.setdefault(owner, Cost(owner)).libraries
@@ -90,9 +92,11 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
     least_ns = max(least_ns, 1)
     left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _is_start_up(evidence, c, import_ns)]
     all_costs = [cost for cost in all_costs if all(cost is not other for other in left_out)]
+    victims = [c for c in all_costs[:_MOST_LOOKED_AT] if _is_a_victim(evidence, c, others)]
+    all_costs = [cost for cost in all_costs if all(cost is not other for other in victims)]
     hot = [cost for cost in all_costs if cost.time_ns >= least_ns][:_MOST_FINDINGS]
     found = [_finding(evidence, cost) for cost in hot]
-    for finding in found or _spread_out(evidence, all_costs, 2 * least_ns):
+    for finding in found or ([] if victims else _spread_out(evidence, all_costs, 2 * least_ns)):
         same = [other for other in others if finding.accounts_for & other.accounts_for]
         is_stuck = any(other.kind == "stuck" for other in same)
         if not is_stuck and 2 * sum(other.at_stake_ns for other in same) < finding.at_stake_ns:
@@ -101,11 +105,22 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
 
 def _owners(evidence: Evidence) -> dict[int, int]:
     """For each comprehension and lambda, the named function that it is written in."""
-    functions = evidence.functions
-    own = np.flatnonzero(functions.are_own & (evidence.self_ns > 0)).tolist()
-    named = {(functions.sites[key]["file"], functions.name(key)): key for key in own}
-    places = {key: (functions.sites[key]["file"], functions.written_in(key)) for key in own}
-    return {key: named[place] for key, place in places.items() if place in named}
+    owners = evidence.functions.owners
+    is_moved = (owners != np.arange(len(owners))) & (evidence.self_ns[owners] > 0)
+    return {key: int(owners[key]) for key in np.flatnonzero(is_moved).tolist()}
+
+
+def _is_a_victim(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> bool:
+    """Whether it does little work, and its time is in a contention that has its finding."""
+    waits = joined(other.waits for other in others if other.waits is not None)
+    if not len(waits):
+        return False
+    spots = evidence.busy_spots
+    running = in_state(spots, State.RUNNING, State.CPU)
+    if time_of(running[running["key"] == cost.key]) >= max(_LEAST_NS, 0.2 * time_of(running)):
+        return False
+    behind_it = in_state(waits[waits["holder_key"] == cost.key], State.MUTEX)
+    return 2 * (time_of(waits[waits["key"] == cost.key]) + time_of(behind_it)) >= cost.time_ns
 
 
 def _is_client(evidence: Evidence, cost: Cost, has_plain_server: bool) -> bool:
@@ -147,7 +162,9 @@ def _finding(evidence: Evidence, cost: Cost) -> Finding:
     functions, key = evidence.functions, cost.key
     count = int(evidence.numbers["count"][key] + evidence.numbers["unfinished"][key])
     share = f"{cost.time_ns / evidence.busy_ns:.0%} of the busy time"
-    calls = f", in {counted(count, 'call')}" if functions.is_own(key) else ""
+    calls = f", in {counted(count, 'call')}" if functions.is_own(key) and count else ""
+    spots = hot_lines.spots_of_function(evidence, key, cost.time_ns)
+    hot = hot_lines.of_spots(evidence, spots)
     lines = [f"{functions.label(key)} takes {duration(cost.time_ns)}, {share}{calls}."]
     if cost.library_ns > cost.self_ns:
         largest = sorted(cost.libraries.items(), key=lambda item: -item[1][1])[:2]
@@ -160,13 +177,19 @@ def _finding(evidence: Evidence, cost: Cost) -> Finding:
         for longest in map(episodes.of_call, evidence.slowest(key)[:1]):
             if activity := activity_line(evidence, longest, [], longest.dur_ns):
                 lines.append(f"In its longest call: {activity}")
-    elif evidence.is_recording and functions.is_own(key):
+    elif evidence.is_recording and functions.is_own(key) and not hot.lines:
         amount = duration(cost.self_ns) if 20 * cost.library_ns > cost.time_ns else "That"
-        lines.append(f"{amount} is in its own lines, or in {evidence.unseen_calls}.")
+        lines.append(
+            hot_lines.without_a_hot_line(evidence, spots)
+            or f"{amount} is in its own lines, or in {evidence.unseen_calls}."
+        )
+    lines += hot.sentences
     path = _usual_callers(evidence, key)
     if path:
         lines.append(f"It is mostly called from {functions.path(path)}.")
-    return _about(evidence, key, cost.time_ns, lines)
+    finding = _about(evidence, key, cost.time_ns, lines)
+    hot.place(evidence, finding)
+    return finding
 
 
 def _usual_callers(evidence: Evidence, key: int) -> list[int]:
@@ -192,10 +215,14 @@ def _spread_out(evidence: Evidence, all_costs: list[Cost], least_ns: int) -> lis
         return []
     parts = [f"{functions.label(cost.key)}, {duration(cost.time_ns)}" for cost in largest]
     lines = [f"No one function stands out. The most time is in {'; '.join(parts)}."]
+    spots = hot_lines.spots_of_function(evidence, largest[0].key, largest[0].time_ns)
+    hot = hot_lines.of_spots(evidence, spots)
+    lines += hot.sentences[:1]
     if path := _usual_callers(evidence, largest[0].key):
         lines.append(f"The first is mostly called from {functions.path(path)}.")
     finding = _about(evidence, largest[0].key, largest[0].time_ns, lines)
     finding.command = evidence.commands.stats(mine=True)
+    hot.place(evidence, finding)
     return [finding]
 
 

@@ -13,6 +13,8 @@ from tracereel._analysis.explain.episodes import Episode, build_trees
 from tracereel._analysis.explain.evidence import Call, Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.native_outliers import stands_out
+from tracereel._analysis.explain.sampling.hot_lines import spots_of_episode
+from tracereel._analysis.explain.sampling.spots import State, in_state, time_of
 from tracereel._analysis.explain.subjects import Subject
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import stretch_of
@@ -34,8 +36,10 @@ class _Outliers(NamedTuple):
     slow: list[Episode]
 
 
-def find(evidence: Evidence, blocked: Sequence[Call]) -> Iterator[Finding]:
-    """What was slow while the event loop was `blocked` is left to the finding about that."""
+def find(
+    evidence: Evidence, blocked: Sequence[Call], contended: Sequence[Finding]
+) -> Iterator[Finding]:
+    """What was slow through a `blocked` event loop, the GIL or a lock is left to that finding."""
     chosen: list[_Outliers] = []
     for subject in _subjects(evidence):
         # A native program's other slow calls often have other causes, which are worth naming.
@@ -53,7 +57,9 @@ def find(evidence: Evidence, blocked: Sequence[Call]) -> Iterator[Finding]:
     compared = [(Comparison(evidence, subject, slow[0]), slow) for subject, slow in chosen]
     for comparison, slow in compared:
         others = [other for other, _ in compared if other is not comparison]
-        if _is_telling(evidence, comparison) and not _waited_for_another(comparison, others):
+        if not _is_telling(evidence, comparison) or _waited_for_another(comparison, others):
+            continue
+        if not any(_is_explained_by(evidence, comparison, other) for other in contended):
             yield _finding(evidence, comparison, slow)
 
 
@@ -151,6 +157,20 @@ def _is_telling(evidence: Evidence, comparison: Comparison) -> bool:
     return extra_ns >= min(
         4 * _LEAST_IF_LONGER_NS, max(_LEAST_IF_LONGER_NS, evidence.busy_ns // 100)
     )
+
+
+def _is_explained_by(evidence: Evidence, comparison: Comparison, contention: Finding) -> bool:
+    """Whether it lost most of its time in the waits that this finding is about."""
+    assert contention.waits is not None
+    spots = spots_of_episode(evidence, comparison.slow)
+    waits = in_state(spots, State(contention.waits["state"][0]))
+    waited_ns = time_of(waits[np.isin(waits["lock"], contention.waits["lock"])])
+    if waited_ns and contention.kind == "gil":
+        # Its own work takes longer by the GIL too, and is then what differs.
+        if 10 * time_of(in_state(spots, State.RUNNING)) > comparison.extra_ns:
+            return False
+        waited_ns += time_of(in_state(spots, State.CPU))
+    return 2 * waited_ns >= comparison.extra_ns
 
 
 def _waited_for_another(comparison: Comparison, others: list[Comparison]) -> bool:

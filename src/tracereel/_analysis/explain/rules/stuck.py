@@ -9,13 +9,15 @@ from tracereel._analysis.explain.last_moments import (
     Moment,
     Stack,
     is_long,
-    last_moments,
     unanswered,
 )
 from tracereel._analysis.explain.long_zones import LongZone
-from tracereel._analysis.explain.rules import stuck_async
+from tracereel._analysis.explain.rules import deadlock, stuck_async
+from tracereel._analysis.explain.rules.deadlock import Blockage
+from tracereel._analysis.explain.sampling.last_doings import last_doing
+from tracereel._analysis.explain.sampling.words import as_opening, thread_in_words
 from tracereel._analysis.own_code import roles
-from tracereel._util.wording import counted, duration, shortened
+from tracereel._util.wording import counted, duration
 
 _MOST_FINDINGS = 3
 # A thread in one of these waits for other threads to end, and those tell more.
@@ -25,16 +27,23 @@ _JOINS = ("join", "result", "shutdown", "_shutdown", "__exit__", "as_completed",
 _Group = list[Stack]
 
 
-def find(evidence: Evidence) -> Iterator[Finding]:
-    for moment in last_moments(evidence):
+def find(evidence: Evidence, moments: list[Moment], blockages: list[Blockage]) -> Iterator[Finding]:
+    on_locks = list(deadlock.find(evidence, blockages))
+    blocked = {track for blockage in blockages for track in blockage.tracks}
+    yield from on_locks
+    for moment in moments:
         stacks = [work for stack in moment.stacks if (work := _own_work(evidence, stack))]
         found = list(stuck_async.find(evidence, moment, stacks)) if moment.is_of_all else []
-        groups = _groups(evidence, moment, stacks, is_explained=bool(found))
+        is_blocked = any(blockage.moment is moment for blockage in blockages)
+        if is_blocked:
+            stacks = [stack for stack in stacks if stack[0].track not in blocked]
+        groups = _groups(evidence, moment, stacks, is_explained=bool(found) or is_blocked)
         odd = [group for group in groups if not _is_ordinary(evidence, group)]
         shown = (odd if odd or found else groups)[: max(0, _MOST_FINDINGS - len(found))]
+        shown = [] if is_blocked else shown
         found = ranked([*found, *(_finding(evidence, moment, group) for group in shown)])
         for group in [g for g in groups if all(g is not other for other in shown)][:_MOST_FINDINGS]:
-            _mention(evidence, group, found[0])
+            _mention(evidence, group, (on_locks if is_blocked else found)[0])
         yield from found
 
 
@@ -98,10 +107,7 @@ def _held(evidence: Evidence, stack: Stack) -> LongZone:
 
 
 def _who(evidence: Evidence, group: _Group) -> str:
-    track = group[0][0].track
-    name = shortened(evidence.thread_name(track))
-    if "thread" not in name.lower() and evidence.tracks[track]["kind"] == "thread":
-        name = f"The thread {name}"
+    name = as_opening(thread_in_words(evidence, group[0][0].track))
     return name if len(group) == 1 else f"{name} and {counted(len(group) - 1, 'other')}"
 
 
@@ -120,22 +126,26 @@ def _finding(evidence: Evidence, moment: Moment, group: _Group) -> Finding:
     where = f"in {functions.label(held.site)} for {duration(held.dur_ns)}{serving}"
     path = functions.path([zone.site for zone in stack], 6)
     is_still = is_long(evidence, last.dur_ns) and 2 * last.self_ns >= last.dur_ns
+    doing = last_doing(evidence, held.track, held.start_ns, min(held.end_ns, moment.time_ns))
     if not is_still:
-        how = f"It was still making calls, inside {path}."
-    elif functions.is_own(last.site) and evidence.is_recording:
-        how = f"It was looping, or waiting in a built-in such as a lock, in {path}."
+        how = [f"It was still making calls, inside {path}."]
+    elif not functions.is_own(last.site) or not evidence.is_recording:
+        how = [f"The last {duration(last.dur_ns)} were in {path}."]
+    elif not doing:
+        how = [f"It was looping, or waiting in a built-in such as a lock, in {path}."]
     else:
-        how = f"The last {duration(last.dur_ns)} were in {path}."
+        how = [f"Its stack was {path}."] if " > " in path else []
+    how += [f"At the end it {doing.words}."] if doing else []
     command = evidence.commands.info()
     if held.finished:  # It was unwound, so `info` does not list it.
         thread, within = evidence.thread_option(held.track), (held.start_ns, held.end_ns)
         command = evidence.commands.stats(mine=True, tree=True, thread=thread, within=within)
-    return Finding(
+    finding = Finding(
         kind="stuck",
         at_stake_ns=held.dur_ns,
         lines=[
             f"{_who(evidence, group)} had been {where} {moment.words}.",
-            how,
+            *how,
             *unanswered(evidence, held.end_ns - 1, "track", held.track),
         ],
         command=command,
@@ -146,3 +156,6 @@ def _finding(evidence: Evidence, moment: Moment, group: _Group) -> Finding:
         accounts_for=frozenset(z.site for z in stack if is_still and z.depth >= held.depth),
         **functions.place(held.site),
     )
+    if doing and doing.spot["key"] == held.site and doing.spot["line"] > 0:
+        finding.line = int(doing.spot["line"])
+    return finding

@@ -1,0 +1,1 @@
+"""What the rules learn from a recording's samples: lines, and what threads waited for."""

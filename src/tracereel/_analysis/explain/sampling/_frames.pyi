@@ -1,0 +1,5 @@
+from tracereel._model.columns import NumpyArray
+
+def pick_frames(
+    offsets: NumpyArray, sites: NumpyArray, lines: NumpyArray, kinds: NumpyArray, picked: NumpyArray
+) -> None: ...

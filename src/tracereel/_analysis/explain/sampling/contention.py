@@ -1,0 +1,93 @@
+"""What the findings about the GIL and about a lock have in common."""
+
+import numpy as np
+
+from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.finding import MS, Finding
+from tracereel._analysis.explain.sampling import words
+from tracereel._analysis.explain.sampling.spots import (
+    Spot,
+    Spots,
+    State,
+    alike,
+    in_state,
+    joined,
+    time_of,
+    totals_by,
+)
+from tracereel._analysis.own_code.roles import OUTSIDE_NAME
+from tracereel._model.rows import TimeRange
+from tracereel._util.wording import counted
+
+# Examples are taken from this much time.
+_LOOKED_AT_NS = 20_000 * MS
+_MOST_OTHERS = 2
+
+
+def by_function(waits: Spots) -> Spots:
+    """Each with its line that waits most. All that is outside own code is one."""
+    return totals_by(totals_by(waits, "key", "line"), "key")
+
+
+def busy_ns_of_threads(evidence: Evidence, waits: Spots) -> int:
+    """Outside own code, only the time in which they ran or wanted to."""
+    spots = evidence.samples.spots
+    outside = in_state(spots[spots["key"] < 0], State.RUNNING, State.CPU, State.GIL, State.MUTEX)
+    spots = joined([evidence.busy_spots, outside])
+    return time_of(spots[np.isin(spots["track"], waits["track"])])
+
+
+def waiter_in_words(evidence: Evidence, waits: Spots, waiter: Spot) -> str:
+    """Such as "f (app.py:3) waits about 2 s, 70% of its time,"."""
+    tracks = sorted(set(alike(waits, waiter, "key")["track"].tolist()))
+    amount = f"about {words.estimate(waiter['weight_ns'])}"
+    if waiter["key"] < 0:
+        who = words.as_opening(words.threads_in_words(evidence, tracks))
+        return f"{who}, outside own code, {'waits' if len(tracks) == 1 else 'wait'} {amount}"
+    amount += f" on {len(tracks):,} threads" if len(tracks) > 1 else ""
+    if waiter["count"] >= words.FEWEST_FOR_SHARES:
+        share = waiter["weight_ns"] / time_of(alike(evidence.samples.spots, waiter, "key"))
+        amount += f", {5 * round(20 * share)}% of its time,"
+    return f"{words.spot_label(evidence, waiter)} waits {amount}"
+
+
+def other_waiters_lines(evidence: Evidence, waits: Spots, others: Spots) -> list[str]:
+    def label(waiter: Spot) -> str:
+        return words.spot_label(evidence, waiter) if waiter["key"] >= 0 else "libraries"
+
+    named = others[20 * others["weight_ns"] >= time_of(waits)]
+    named = named[named["count"] >= words.FEWEST_TO_NAME][:_MOST_OTHERS]
+    parts = [f"{label(waiter)}, {words.estimate(waiter['weight_ns'])}" for waiter in named]
+    if 20 * (rest_ns := time_of(others) - time_of(named)) >= time_of(waits):
+        parts.append(f"{counted(len(others) - len(named), 'other')}, {words.estimate(rest_ns)}")
+    return [f"Also waiting for it: {'; '.join(parts)}."] if len(named) else []
+
+
+def examples_of(evidence: Evidence, waits: Spots) -> list[TimeRange]:
+    """In order: the times of some of the single waits that the largest of these spots has."""
+    most = waits[waits["weight_ns"].argmax()]
+    start_ns = int(most["first_ns"])
+    window = start_ns, min(int(most["last_ns"]) + 1, start_ns + _LOOKED_AT_NS)
+    rows = evidence.samples.rows_like(most, window)
+    # The threads of one tick are read one after another, so each time is widened a little.
+    margin_ns = np.minimum(MS, rows["weight_ns"] // rows["count"] // 4)
+    starts, ends = rows["first_ns"] - margin_ns, rows["last_ns"] + margin_ns + 1
+    starts[1:] = np.maximum(starts[1:], ends[:-1])
+    return list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+
+def finding(evidence: Evidence, kind: str, waits: Spots, waiter: Spot, lines: list[str]) -> Finding:
+    key = int(waiter["key"])
+    place = (
+        evidence.functions.place(key) if key >= 0 else {"name": OUTSIDE_NAME}
+    )
+    found = Finding(kind, at_stake_ns=time_of(waits), lines=lines, command="", waits=waits, **place)
+    if key >= 0 and waiter["line"] > 0:
+        found.line = int(waiter["line"])
+    its = alike(waits, waiter, "key")
+    found.track = track = int(its[its["weight_ns"].argmax()]["track"])
+    start_ns, end_ns = max(examples_of(evidence, its), key=lambda times: times[1] - times[0])
+    found.start_ns, found.dur_ns = start_ns, end_ns - start_ns
+    if request := evidence.context.request_text(track, start_ns, end_ns):
+        found.lines.append(f"One such wait was during {request}.")
+    return found

@@ -1,0 +1,90 @@
+"""The waits in own code that cost the program nothing, and that no known function gives away."""
+
+import numpy as np
+
+from tracereel._analysis.explain.context import Context
+from tracereel._analysis.explain.functions import Functions
+from tracereel._analysis.explain.sampling.spots import (
+    Spots,
+    State,
+    alike,
+    in_state,
+    is_in_state,
+    time_of,
+    totals_by,
+)
+from tracereel._analysis.own_code import roles
+from tracereel._model.columns import NumpyArray
+from tracereel._model.rows import Row
+
+_MOST_THREADS, _MOST_FUNCTIONS = 200, 50
+_AT_WORK = (State.RUNNING, State.CPU, State.GIL)
+_WAITING_OUTSIDE = (State.SLEEP, State.IO, State.OTHER)
+
+
+def are_idle(spots: Spots, tracks: list[Row], context: Context) -> NumpyArray:
+    """For each spot. Others wait for a thread that serves requests, or holds their lock."""
+    needed = np.append(context.work["track"], in_state(spots, State.MUTEX)["holder_track"])
+    is_candidate = (spots["key"] >= 0) & ~np.isin(spots["track"], needed)
+    is_notified = is_candidate & is_in_state(spots, State.NOTIFICATION)
+    is_outside = is_candidate & is_in_state(spots, *_WAITING_OUTSIDE)
+    in_python = totals_by(spots[spots["leaf"] >= 0], "track", "state", "setting", "key")
+    notified = [
+        waits["track"]
+        for waits in totals_by(spots[is_notified], "track")[:_MOST_THREADS]
+        if _waits_for_python(waits, in_python, tracks[waits["track"]]["name"] == "MainThread")
+    ]
+    in_the_background = [
+        waits["track"]
+        for waits in totals_by(spots[is_outside], "track")[:_MOST_THREADS]
+        if _is_in_the_background(waits, in_python, is_service=bool(len(context.requests)))
+    ]
+    is_notified &= np.isin(spots["track"], notified)
+    return np.asarray(is_notified | is_outside & np.isin(spots["track"], in_the_background))
+
+
+def idle_shares(
+    spots: Spots,
+    is_idle: NumpyArray,
+    functions: Functions,
+    callers: NumpyArray,
+    callees: NumpyArray,
+) -> NumpyArray:
+    """For each pair of a caller and a callee, the share of the callee's self time that is idle."""
+    is_own, owners = functions.are_own[callees], np.append(functions.owners, -1)
+    keys = np.where(is_own, owners[callees], owners[callers])
+    libraries = np.where(is_own, -1, callees),
+    )
+    shares, is_waiting = np.zeros(len(callees)), functions.having(roles.WAIT, roles.IDLE)
+    for idle in totals_by(spots[is_idle], "key", "callee")[:_MOST_FUNCTIONS]:
+        is_its = (keys == idle["key"]) & (libraries == idle["callee"]) & ~is_waiting[callees]
+        shares[is_its] = idle["weight_ns"] / max(1, time_of(alike(spots, idle, "key", "callee")))
+    return shares
+
+
+def _waits_for_python(waits: np.void, spots: Spots, is_main: bool) -> bool:
+    """Else it waits for a native library's threads, and its line is where that work shows."""
+    is_wanted = ~is_in_state(spots, State.NOTIFICATION)
+    if is_main:  # Beside it, a thread that only sleeps is a timer, and not what it waits for.
+        is_wanted &= ~is_in_state(spots, State.SLEEP)
+    others = spots[is_wanted & (spots["track"] != waits["track"])]
+    return bool(2 * _times_during(others, waits).sum() >= waits["weight_ns"])
+
+
+def _is_in_the_background(waits: np.void, spots: Spots, is_service: bool) -> bool:
+    """Whether it does little but wait beside a thread that works, or sleep in a service."""
+    is_its = spots["track"] == waits["track"]
+    if 10 * time_of(spots[is_its & is_in_state(spots, State.RUNNING)]) > waits["weight_ns"]:
+        return False
+    if is_service and waits["state"] == State.SLEEP:
+        return True
+    working = spots[~is_its & is_in_state(spots, *_AT_WORK)]
+    by_track = np.bincount(working["track"], _times_during(working, waits))
+    return bool(by_track.max(initial=0) >= 0.7 * (waits["last_ns"] - waits["first_ns"]) > 0)
+
+
+def _times_during(spots: Spots, other: np.void) -> NumpyArray:
+    """Each one's time between another's first and last sample, if it were evenly spread."""
+    starts = np.maximum(spots["first_ns"], other["first_ns"])
+    shared = (np.minimum(spots["last_ns"], other["last_ns"]) - starts + 1).clip(min=0)
+    return np.asarray(spots["weight_ns"] * (shared / (spots["last_ns"] - spots["first_ns"] + 1)))

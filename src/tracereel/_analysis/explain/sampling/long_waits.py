@@ -1,0 +1,119 @@
+"""Threads that waited long for each other, and the chains that such waits form."""
+
+import dataclasses
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.finding import MS
+from tracereel._analysis.explain.sampling.spots import Spot, Spots, State, totals_by
+from tracereel._analysis.explain.sampling.words import FEWEST_TO_NAME
+
+#: Threads are not read at one instant, so a shorter overlap of waits proves nothing.
+SHORTEST_NS = 200 * MS
+#: The last samples of a wait may be in a row that was too short to be kept.
+SLACK_NS = 150 * MS
+_SAME_WAIT = ("track", "state", "key", "line", "leaf", "lock", "holder_track", "is_timed")
+
+
+@dataclass(eq=False)
+class Wait:
+    """As far as samples show, it had no break, and a lock had the same holder throughout."""
+
+    spot: Spot
+    start_ns: int
+    end_ns: int
+    count: int
+
+    @property
+    def track(self) -> int:
+        return int(self.spot["track"])
+
+    @property
+    def is_for_a_lock(self) -> bool:
+        return bool(self.spot["state"] == State.MUTEX)
+
+
+@dataclass
+class Chain:
+    """Each thread waits for a lock that the next one holds, all during one time range."""
+
+    waits: list[Wait]
+    start_ns: int
+    end_ns: int
+
+    @property
+    def holder(self) -> int:
+        """The track that the last one waits for, or -1 if that is not known."""
+        last = self.waits[-1]
+        return int(last.spot["holder_track"]) if last.is_for_a_lock else -1
+
+    @property
+    def cycle(self) -> list[Wait]:
+        """Those that wait for each other. The others only lead to them."""
+        tracks = [wait.track for wait in self.waits]
+        return self.waits[tracks.index(self.holder) :] if self.holder in tracks else []
+
+
+class LongWaits:
+    def __init__(self, evidence: Evidence) -> None:
+        self._by_track: dict[int, list[Wait]] = defaultdict(list)
+        rows = evidence.samples.long_waits
+        if not (rows["state"] == State.MUTEX).any():
+            return
+        for wait in _whole_waits(rows[rows["track"] >= 0]):
+            self._by_track[wait.track].append(wait)
+        if evidence.source.checked_metadata.is_unfinished_recording:
+            self._extend_to_the_end(evidence)
+
+    def for_locks(self) -> list[Wait]:
+        """The longest first."""
+        waits = (w for of_track in self._by_track.values() for w in of_track if w.is_for_a_lock)
+        return sorted(waits, key=lambda wait: wait.start_ns - wait.end_ns)
+
+    def latest_during(self, track: int, start_ns: int, end_ns: int) -> Wait | None:
+        for wait in reversed(self._by_track.get(track, [])):
+            if min(wait.end_ns, end_ns) - max(wait.start_ns, start_ns) >= SHORTEST_NS:
+                return wait
+        return None
+
+    def chain_from(self, first: Wait, until_ns: int) -> Chain:
+        """As it was when that wait ended, or at this time if that is earlier."""
+        chain = Chain([first], first.start_ns, min(first.end_ns, until_ns))
+        seen = {first.track}
+        while chain.holder >= 0 and chain.holder not in seen:
+            wait = self.latest_during(chain.holder, chain.start_ns, chain.end_ns)
+            if not wait or wait.end_ns < chain.end_ns - SLACK_NS:
+                break
+            seen.add(wait.track)
+            chain.waits.append(wait)
+            chain.start_ns = max(chain.start_ns, wait.start_ns)
+        return chain
+
+    def _extend_to_the_end(self, evidence: Evidence) -> None:
+        """A wait that goes on is stored only now and then, so a file that is growing lags."""
+        alive = {zone.track for zone in evidence.long_zones.zones if not zone.finished}
+        for thread in totals_by(evidence.samples.spots, "track"):
+            waits = self._by_track.get(int(thread["track"]))
+            if waits and waits[-1].track in alive and waits[-1].end_ns >= thread["last_ns"]:
+                waits[-1] = dataclasses.replace(waits[-1], end_ns=evidence.end_ns)
+
+
+def _whole_waits(rows: Spots) -> list[Wait]:
+    """One wait may be stored as several rows."""
+    rows = rows[np.lexsort((rows["first_ns"], rows["track"]))]
+    # A row's weight reaches back to the sample before it, over any moments that were missed.
+    interval_ns = rows["weight_ns"] // rows["count"]
+    goes_on = (rows["last_ns"] - rows["weight_ns"] - interval_ns)[1:] <= rows["last_ns"][:-1]
+    for name in _SAME_WAIT:
+        goes_on &= rows[name][1:] == rows[name][:-1]
+    firsts = np.flatnonzero(np.append(True, ~goes_on))
+    lasts = np.append(firsts[1:], len(rows)) - 1
+    starts, ends = rows["first_ns"][firsts], rows["last_ns"][lasts]
+    counts = np.add.reduceat(rows["count"], firsts)
+    return [
+        Wait(rows[lasts[n]], int(starts[n]), int(ends[n]), int(counts[n]))
+        for n in np.flatnonzero((ends - starts >= SHORTEST_NS) & (counts >= FEWEST_TO_NAME))
+    ]
