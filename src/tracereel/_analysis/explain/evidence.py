@@ -135,7 +135,9 @@ class Evidence:
         """For each of `pairs`: its self time, less the share in which samples found it idle."""
         if not self._is_spot_idle.any():
             return self.pairs.self_ns
-        shares = idle_shares(self.samples.spots, self._is_spot_idle, self.functions, *self.pairs[:2])
+        shares = idle_shares(
+            self.samples.spots, self._is_spot_idle, self.functions, *self.pairs[:2]
+        )
         return np.asarray(self.pairs.self_ns - (self.pairs.self_ns * shares).astype(np.int64))
 
     @functools.cached_property

@@ -70,9 +70,7 @@ def _finding(evidence: Evidence, waits: Spots) -> Finding:
     is_victim &= 10 * waiters["weight_ns"] >= waiters["weight_ns"][0]
     first = int(is_victim.argmax())
     named = [words.holder_label(evidence, holder) or "" for holder in holders]
-    held = (
-        f", which {words.hold(named)}" if named else ""
-    )
+    held = f", which {words.hold(named)}" if named else ""
     lines = [f"{contention.waiter_in_words(evidence, waits, waiters[first])} for the GIL{held}."]
     if len(holders):
         its = known[np.isin(known["holder_key"], holders["holder_key"])]

@@ -82,11 +82,7 @@ def _finding(evidence: Evidence, waits: Spots) -> Finding:
     holders = totals_by(known, "holder_key") if 4 * time_of(known) >= time_of(waits) else known[:0]
     holders = holders[5 * holders["weight_ns"] >= holders["weight_ns"].max(initial=0)]
     named = [words.holder_label(evidence, holder) or "" for holder in holders]
-    lock = (
-        f"a lock that {words.hold(named)}"
-        if named
-        else "a lock"
-    )
+    lock = f"a lock that {words.hold(named)}" if named else "a lock"
     lines = [f"{contention.waiter_in_words(evidence, waits, waiters[0])} for {lock}."]
     if len(holders):
         its = alike(known, holders[0], "holder_key")

@@ -43,7 +43,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if others:
         lines.append(f"Next: {'; '.join(f'{label(n)}, {a / whole:.0%}' for n, a in others)}.")
     command = evidence.commands.stats(of="samples")
-    yield Finding("hot_code", name, amount if site_times.any() else 0, lines, command, *places[name])
+    yield Finding(
+        "hot_code", name, amount if site_times.any() else 0, lines, command, *places[name]
+    )
 
 
 def _running(evidence: Evidence, site_count: int) -> Iterator[tuple[NumpyArray, ...]]:

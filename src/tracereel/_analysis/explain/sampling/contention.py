@@ -78,9 +78,7 @@ def examples_of(evidence: Evidence, waits: Spots) -> list[TimeRange]:
 
 def finding(evidence: Evidence, kind: str, waits: Spots, waiter: Spot, lines: list[str]) -> Finding:
     key = int(waiter["key"])
-    place = (
-        evidence.functions.place(key) if key >= 0 else {"name": OUTSIDE_NAME}
-    )
+    place = evidence.functions.place(key) if key >= 0 else {"name": OUTSIDE_NAME}
     found = Finding(kind, at_stake_ns=time_of(waits), lines=lines, command="", waits=waits, **place)
     if key >= 0 and waiter["line"] > 0:
         found.line = int(waiter["line"])

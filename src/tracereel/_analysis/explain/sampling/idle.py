@@ -53,8 +53,7 @@ def idle_shares(
     """For each pair of a caller and a callee, the share of the callee's self time that is idle."""
     is_own, owners = functions.are_own[callees], np.append(functions.owners, -1)
     keys = np.where(is_own, owners[callees], owners[callers])
-    libraries = np.where(is_own, -1, callees),
-    )
+    libraries = np.where(is_own, -1, callees)
     shares, is_waiting = np.zeros(len(callees)), functions.having(roles.WAIT, roles.IDLE)
     for idle in totals_by(spots[is_idle], "key", "callee")[:_MOST_FUNCTIONS]:
         is_its = (keys == idle["key"]) & (libraries == idle["callee"]) & ~is_waiting[callees]

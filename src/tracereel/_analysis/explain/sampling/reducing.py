@@ -24,9 +24,7 @@ _STATES = {
     "io": State.IO,
     "sleep": State.SLEEP,
 }
-_SYSTEM_BINARY = re.compile(
-    r"(?:lib)?python[\d.]*|lib(?:c|m|pthread|stdc\+\+)[.-]|ld-|.*vdso"
-)
+_SYSTEM_BINARY = re.compile(r"(?:lib)?python[\d.]*|lib(?:c|m|pthread|stdc\+\+)[.-]|ld-|.*vdso")
 # Of the known waits, these take a lock for their caller. In the others, a lock guards a queue.
 _TAKE_A_LOCK = ("multiprocessing.synchronize:SemLock.__enter__",)
 

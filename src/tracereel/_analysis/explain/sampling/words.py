@@ -59,7 +59,6 @@ def threads_in_words(evidence: Evidence, tracks: Sequence[int]) -> str:
     if len(set(names)) < len(names):
         return f"{len(names):,} threads"
     return listed(names) if "thread" in names[0].lower() else f"the threads {listed(names)}"
-    )
 
 
 def as_opening(words: str) -> str:
@@ -113,7 +112,6 @@ def states_in_words(evidence: Evidence, spots: Spots) -> str:
     if not others:
         how = "mostly" if shares[0] > 0.5 else "partly"
         return words[0] if shares[0] >= 0.85 else f"{how} {words[0]}"
-        )
     if count_of(spots) >= FEWEST_FOR_SHARES:
         words = [f"{5 * round(20 * share)}% {w}" for share, w in zip(shares, words, strict=True)]
     return listed(words)
