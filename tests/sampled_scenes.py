@@ -33,11 +33,11 @@ class SampledScene(Scene):
     def at_line(self, line):
         self._frames[self.track][-1][1] = line
 
-    def wait(self, ms, line=None, reason=None, holder=None, lock=None):
+    def wait(self, ms, line=None, reason=None, holder=None, lock=None, timed=None):
         """A holder is a thread, a function and a line. A wait with a reason is one row."""
         if line:
             self.at_line(line)
-        fields = {"reason": reason, "lock": lock}
+        fields = {"reason": reason, "lock": lock, "timed": timed}
         if holder:
             thread, function, fields["holder_line"] = holder
             fields["holder_track"] = thread and self._tracks[thread]

@@ -162,7 +162,7 @@ def test_a_deadlock_that_is_killed():
     summary = process.communicate(timeout=60)[1]
     assert re.search(r"transfer.* and .*audit.* had been in a deadlock .* by SIGTERM", summary)
     stuck = [row for row in command_json("explain", "run.reel") if row["kind"] == "stuck"]
-    assert {(row["name"], row["line"]) for row in stuck} == {("transfer", 4), ("audit", 8)}
+    assert {(row["name"], row["line"]) for row in stuck} == {("transfer", 7)}
 
 
 ASYNC_DEADLOCK = """

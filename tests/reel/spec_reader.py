@@ -126,7 +126,9 @@ def samples(data):
                 stack.append(called[choice - 1])
             stacks.append(stack)
         track, time = 0, chunk.start
-        for row in zip(*(numbers(number, chunk.rows) for number in range(1, 12)), strict=True):
+        for row in zip(
+            *(numbers(number, chunk.rows) for number in (*range(1, 12), 17)), strict=True
+        ):
             track += row[0] >> 1 ^ -(row[0] & 1)
             time += 10_000 * (row[1] >> 1 ^ -(row[1] & 1))
             last_used += not row[5]
@@ -145,4 +147,5 @@ def samples(data):
                 "holder_track": row[8] - 1 if row[8] else None,
                 "holder_site": row[9] - 1 if row[9] else None,
                 "holder_line": row[10] if row[9] else None,
+                "timed": bool(row[11]) if row[6] == 2 else None,
             }

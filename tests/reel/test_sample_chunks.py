@@ -28,7 +28,8 @@ def made_up_rows(chance, second):
         )
         holder = chance.choice([None, 0, 2]), chance.choice([None, (0, 0), (8, 300)])
         lock = chance.choice([None, 1, 500])
-        yield chance.randrange(3), *times, stack, chance.choice(REASONS), lock, *holder
+        wait = chance.choice(REASONS), lock, *holder, number % 2 == 1
+        yield chance.randrange(3), *times, stack, *wait
 
 
 def write(change=lambda payload: payload, chunks=CHUNKS):
@@ -47,11 +48,13 @@ def write(change=lambda payload: payload, chunks=CHUNKS):
 
 
 def as_columns(row):
-    track, first_ns, last_ns, count, intervals, stack, reason, lock, holder_track, place = row
+    track, first_ns, last_ns, count, intervals, stack, *wait = row
+    reason, lock, holder_track, place, timed = wait
     sites, lines = map(list, zip(*reversed(stack), strict=True))
     found = {"track": track, "ts_ns": first_ns, "last_ns": last_ns, "count": count}
     found |= {"weight_ns": intervals * 10 * MS, "stack": sites, "lines": lines, "lock": lock}
     found |= {"waiting": reason is not None, "reason": reason, "holder_track": holder_track}
+    found["timed"] = timed if reason == "lock" else None
     return found | dict(zip(("holder_site", "holder_line"), place or (None, None), strict=True))
 
 

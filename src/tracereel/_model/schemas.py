@@ -39,7 +39,8 @@ _COLUMNS = {
     " free_track:i32 stack_id:i32 free_stack_id:i32 weight_bytes:i64 merged_bytes:i64"
     " merged_count:i64",
     "samples": "track:i32 ts_ns:i64 stack:sites waiting:bool lines:lines weight_ns:i64 count:i64"
-    " last_ns:i64 reason:str lock:i64 holder_track:i32 holder_site:i32 holder_line:i32",
+    " last_ns:i64 reason:str lock:i64 holder_track:i32 holder_site:i32 holder_line:i32"
+    " timed:bool",
     "stacks": "id:i32 stack:sites lines:lines",
     "images": "ts_ns:i64 width:i32 height:i32 data:bytes format:str flipped:bool",
     "stalls": "track:i32 start_ns:i64 dur_ns:i64",

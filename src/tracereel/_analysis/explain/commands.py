@@ -29,8 +29,7 @@ class Commands:
 
     def explain(self, name: str) -> str:
         pattern = self._pattern(name)
-        # As a plain word it might be taken for an option, or for more traces.
-        if pattern.startswith("-") or glob.escape(pattern) != pattern or os.path.lexists(pattern):
+        if _is_ambiguous(pattern):
             return self._line("explain", {**self._keywords, "name": pattern})
         return self._line("explain", self._keywords, [pattern])
 
@@ -45,6 +44,13 @@ class Commands:
             keywords |= self._since_and_until(within)
         given = {name: value for name, value in keywords.items() if value is not None}
         return self._line("stats", {**self._keywords, **given})
+
+    def source_of(self, name: str) -> str:
+        """A function's source, with the time beside each line."""
+        pattern = self._pattern(name)
+        if _is_ambiguous(pattern):
+            return self.stats(of="lines", callees=name)
+        return self._line("stats", {**self._keywords, "of": "lines"}, [pattern])
 
     def by_trace(self, names: Sequence[str]) -> str:
         """A row for each trace of a collection, over the functions of these names or over all."""
@@ -99,6 +105,11 @@ class Commands:
             if not any(fnmatchcase(other, pattern) for other in others):
                 return pattern
         return _escaped(name) if "\0" in name else name
+
+
+def _is_ambiguous(pattern: str) -> bool:
+    """As a plain word it might be taken for an option, or for more traces."""
+    return pattern.startswith("-") or glob.escape(pattern) != pattern or os.path.lexists(pattern)
 
 
 def _patterns(name: str, others: Sequence[str]) -> Iterator[str]:

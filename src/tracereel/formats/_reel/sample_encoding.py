@@ -11,9 +11,19 @@ from tracereel.formats._reel.payloads import SECTION_HEADER, Payload
 #: A site and a line.
 Place = tuple[int, int]
 #: A track; the first and the last moment; the number of samples and of intervals; the stack,
-#: outermost first; the reason; the lock; and the holder's track and place.
+#: outermost first; the reason; the lock; the holder's track and place; and whether it is timed.
 StoredSample = tuple[
-    int, int, int, int, int, tuple[Place, ...], str | None, int | None, int | None, Place | None
+    int,
+    int,
+    int,
+    int,
+    int,
+    tuple[Place, ...],
+    str | None,
+    int | None,
+    int | None,
+    Place | None,
+    bool,
 ]
 
 REASONS = (None, "gil", "lock", "io", "sleep", "cpu", "other")
@@ -45,6 +55,7 @@ class Section(enum.IntEnum):
     CHOICE = 14
     NEW_SITE = 15
     NEW_LINE = 16
+    TIMED = 17
 
 
 class SampleEncoder:
@@ -79,7 +90,8 @@ class SampleEncoder:
                 break
             numbers.append(self._stack_numbers.get(row[5]) or self._define(row[5], sections))
         columns = zip(*rows[: len(numbers)], strict=True)
-        tracks, firsts, lasts, counts, intervals, _, reasons, locks, holders, places = columns
+        tracks, firsts, lasts, counts, intervals, _, *waits = columns
+        reasons, locks, holders, places, timed = waits
         start_ns = min(firsts)
         starts = [(time_ns - start_ns) // TIME_UNIT_NS for time_ns in firsts]
         ends = [(time_ns - start_ns) // TIME_UNIT_NS for time_ns in lasts]
@@ -94,6 +106,7 @@ class SampleEncoder:
             Section.HOLDER_TRACK: [0 if track is None else track + 1 for track in holders],
             Section.HOLDER_SITE: [place[0] + 1 if place else 0 for place in places],
             Section.HOLDER_LINE: [place[1] if place else 0 for place in places],
+            Section.TIMED: list(map(int, timed)),
         }
         self._series = self._series or start_ns
         sizes = (len(sections[s]) for s in (Section.DROPPED, Section.CHOICE, Section.NEW_SITE))

@@ -26,7 +26,7 @@ from tracereel.formats._reel.sample_encoding import (
 _BATCH_FRAMES = 1 << 20
 _HEADER_WORDS = 6
 _LONGEST_INTERVAL_NS = 1 << 42
-_ROW_SECTIONS = [section for section in Section if Section.HEADER < section < Section.DROPPED]
+_ROW_SECTIONS = [*(s for s in Section if Section.HEADER < s < Section.DROPPED), Section.TIMED]
 _Columns = dict[str, NumpyArray]
 
 
@@ -172,6 +172,7 @@ class _Series:
             "holder_track": values[Section.HOLDER_TRACK] - 1,
             "holder_site": values[Section.HOLDER_SITE] - 1,
             "holder_line": values[Section.HOLDER_LINE],
+            "timed": values[Section.TIMED] > 0,
         }
 
 
@@ -191,6 +192,7 @@ def _batch(columns: _Columns, sites: pa.Array, lines: pa.Array) -> pa.RecordBatc
         ),
         "holder_site": to_arrow(columns["holder_site"].astype(np.int32), has_site),
         "holder_line": to_arrow(columns["holder_line"].astype(np.int32), has_site),
+        "timed": to_arrow(columns["timed"], reasons == REASONS.index("lock")),
     }
     schema = SCHEMAS["samples"]
     return pa.RecordBatch.from_arrays([arrays[name] for name in schema.names], schema=schema)

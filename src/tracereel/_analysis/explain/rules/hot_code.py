@@ -189,6 +189,8 @@ def _finding(evidence: Evidence, cost: Cost) -> Finding:
         lines.append(f"It is mostly called from {functions.path(path)}.")
     finding = _about(evidence, key, cost.time_ns, lines)
     hot.place(evidence, finding)
+    if hot.lines and cost.self_ns >= cost.library_ns:
+        finding.command = evidence.commands.source_of(functions.names[hot.lines[0]["key"]])
     return finding
 
 

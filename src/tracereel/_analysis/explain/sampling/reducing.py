@@ -73,9 +73,7 @@ class Reducer:
         return columns | {
             "track": _known(batch["track"], self._track_count),
             "state": _states(batch, lock, columns["setting"]),
-            "is_timed": to_numpy(batch["timed"], False)
-            if "timed" in batch.schema.names
-            else np.zeros(len(batch), np.bool_),
+            "is_timed": to_numpy(batch["timed"], False),
             "lock": lock,
             "holder_track": _known(batch["holder_track"], self._track_count),
             "holder_key": self._owners.take(_known(batch["holder_site"], len(self._kinds))),

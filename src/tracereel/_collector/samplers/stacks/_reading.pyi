@@ -32,6 +32,7 @@ class Thread:
     time_ns: int
     call: int
     argument: int
+    fourth_argument: int
     interrupted_call: int
     stack_pointer: int
     program_counter: int

@@ -479,6 +479,8 @@ cdef class Thread:
     #: The system call that it is blocked in, with its first argument and its registers.
     cdef readonly int64_t call
     cdef readonly uint64_t argument, stack_pointer, program_counter
+    #: Its fourth argument. That of a futex is its timeout, or 0.
+    cdef readonly uint64_t fourth_argument
     #: The last call that a stop for `--native` interrupted. It may go on as `restart_syscall`.
     cdef public int64_t interrupted_call
     #: The time that it has had on a CPU, and has waited for one. The kernel adds to both late.
@@ -532,6 +534,7 @@ cdef class Thread:
         cdef char[256] text
         cdef char *at = text
         cdef uint64_t value
+        cdef int position = 1
         if self.state_file is None or not self.state_file.read(text, sizeof(text)):
             self.is_gone = True
         elif text[0] == b"r":
@@ -546,6 +549,9 @@ cdef class Thread:
             while at[0] == b" ":
                 value = strtoull(at + 1, &at, 16)
                 self.stack_pointer, self.program_counter = self.program_counter, value
+                position += 1
+                if position == 4:
+                    self.fourth_argument = value
 
     cdef void remember_blocks(self) noexcept:
         """Keep those that were used, in order, so that neighbours are read as one piece."""

@@ -128,7 +128,8 @@ class SampledProcess:
             self._idle_cpu_ns = None
             return
         reason = reason_of(raw.call, raw.argument, self._gil)
-        thread.sighting = Sighting(thread.stack, reason)
+        is_timed = reason == "lock" and raw.call in FUTEX_CALLS and bool(raw.fourth_argument)
+        thread.sighting = Sighting(thread.stack, reason, timed=is_timed)
         if reason == "gil":
             self._gil_waiters.add(thread)
         elif raw.call in FUTEX_CALLS:
@@ -148,7 +149,7 @@ class SampledProcess:
                 readable = (other for other in self._by_tid.values() if other.sighting)
                 holders[mutex] = self._locks.holder_of(mutex, readable)
             if old.lock is None or old.holder != holders[mutex]:
-                thread.sighting = Sighting(old.stack, "lock", mutex.address, holders[mutex])
+                thread.sighting = old._replace(lock=mutex.address, holder=holders[mutex])
                 changed.append(thread)
         return changed
 

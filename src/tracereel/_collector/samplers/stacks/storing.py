@@ -25,7 +25,8 @@ class SampleStore:
         self._lock_numbers = Interner[int](1)
 
     def add(self, rows: list[SampleRow], track_at: Callable[[int, int], int | None]) -> None:
-        for tid, first_ns, last_ns, count, intervals, (stack, reason, lock, holder, _) in rows:
+        for tid, first_ns, last_ns, count, intervals, sighting in rows:
+            stack, reason, lock, holder, timed, _ = sighting
             if (track := track_at(tid, first_ns)) is None:
                 continue
             places = self._stacks.get(stack) or self._places_of(stack)
@@ -33,7 +34,8 @@ class SampleStore:
             holder_place = self._place_of(holder.frame) if holder and holder.frame else None
             number = self._lock_numbers[lock] if lock else None
             times = first_ns, last_ns, count, intervals
-            self._rows.append((track, *times, places, reason, number, holder_track, holder_place))
+            wait = reason, number, holder_track, holder_place, timed
+            self._rows.append((track, *times, places, *wait))
             self.taken += count
 
     def end_round(self, is_due: bool) -> None:

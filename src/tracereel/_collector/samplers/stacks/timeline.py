@@ -29,6 +29,7 @@ class Sighting(NamedTuple):
     reason: str | None
     lock: int | None = None
     holder: Holder | None = None
+    timed: bool = False
     #: With `--native`, what takes the place of `stack`.
     late: LateStack | None = None
 
