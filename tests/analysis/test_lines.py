@@ -158,6 +158,23 @@ def test_idle_threads_do_not_bury_the_work():
     assert len(idle.splitlines()) == 7
 
 
+@pytest.mark.parametrize("mine", [False, True])
+def test_a_background_loop_is_idle_but_not_the_work_that_it_calls(mine):
+    scene = SampledScene()
+    scene.on("beat")
+    with scene.inside("heartbeat", ends=False):
+        scene.wait(90, line=7, reason="sleep")
+        scene.wait(1, line=7, reason="gil")
+        with scene.inside("db/cursor:execute"):
+            scene.wait(8, reason="io")
+        with scene.inside("report", ends=False):
+            scene.wait(2, reason="io")
+    scene.on("job", at_ms=0)
+    with scene.inside("download"):
+        scene.wait(50, reason="io")
+    assert in_ms(scene.open().stats(of="lines", mine=mine), "idle_ns") == {("heartbeat", 7): 90}
+
+
 @pytest.mark.parametrize("words", ["load", "--match load", "--callees load", "--slowest load"])
 def test_a_functions_source_has_the_time_beside_each_line(words):
     Path("job.py").write_text(SOURCE)

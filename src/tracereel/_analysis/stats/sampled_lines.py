@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.own_code import roles
-from tracereel._analysis.own_code.imports import Imports
-from tracereel._analysis.own_code.stacks import StackFolder
+from tracereel._analysis.stats.idle_samples import IdleSamples
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.lookup import hash_combine
 from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy
@@ -17,7 +16,6 @@ from tracereel._model.samples import (
     SiteLines,
     Stacks,
     counts_of,
-    has_reason,
     reasons_of,
     stacks_of,
     usual_interval_ns,
@@ -85,16 +83,13 @@ class LineFinder:
             yield self._locate(samples, sites)
 
     def _locate(self, samples: pa.RecordBatch, sites: "_Sites") -> Located:
-        is_passive, waits_for_lock = waits_for_outside(samples), has_reason(samples, "lock")
-        keys = hash_combine(_hashes(stacks_of(samples)), is_passive)
+        keys = hash_combine(_hashes(stacks_of(samples)), waits_for_outside(samples))
         _, first_rows, stack_numbers = np.unique(keys, return_index=True, return_inverse=True)
         distinct = take(samples, first_rows)
         stacks = sites.with_lines(distinct)
         numbers = sites.numbers_of(stacks, has_lines=distinct["lines"].null_count == 0)
         innermost = np.where(stacks.depths > 0, stacks.offsets[:-1], len(numbers))
         lines = np.append(numbers, self._line_numbers[NO_LINE])[innermost]
-        is_idle = sites.is_idle(distinct, is_passive[first_rows])
-        is_idle |= np.append(sites.is_idle_site[stacks.sites], False)[innermost]
         empty = np.flatnonzero(stacks.depths == 0)
         positions, reasons = reasons_of(samples)
         return Located(
@@ -102,7 +97,7 @@ class LineFinder:
             counts_of(samples),
             weights_of(samples, usual_interval_ns(samples)),
             to_numpy(samples["waiting"], False),
-            is_idle[stack_numbers] | (is_passive & waits_for_lock),
+            sites.idle.among(samples, distinct, stack_numbers),
             np.array([self._reason_numbers[reason] for reason in reasons])[positions],
             lines[stack_numbers],
             stack_numbers,
@@ -128,13 +123,7 @@ class _Sites:
         self.rows, self._site_lines = table.to_pylist(), SiteLines(table)
         is_folded = np.array([row["category"] in _CALLED_BY_OWN_CODE for row in self.rows], bool)
         self._has_no_own_line = self._site_lines.is_native | is_folded
-        #: Only the own-code view has such a site.
-        self.is_idle_site = np.array([row["category"] == roles.IDLE for row in self.rows], bool)
-        own_code = roles.Roles(source, (), ())
-        self._folder = StackFolder(own_code, Imports(source, own_code))
-        waits = [site["id"] for site in own_code.sites if site["category"] == roles.WAIT]
-        idle = [site["id"] for site in own_code.sites if site["category"] == roles.IDLE]
-        self._idle_sites = np.array(waits + idle)
+        self.idle = IdleSamples(source, self._site_lines)
 
     def with_lines(self, samples: pa.RecordBatch) -> Stacks:
         """The frames that time is charged to. A stack with no such frame keeps its innermost."""
@@ -156,16 +145,6 @@ class _Sites:
         site, has_lines, line = self.rows[frame >> 32], frame >> 31 & 1, frame & 2**31 - 1
         function_line = site["line"] if has_lines else None
         return self._number_of(Line(site["name"] or "", site["file"], line or None, function_line))
-
-    def is_idle(self, samples: pa.RecordBatch, is_passive: NumpyArray) -> NumpyArray:
-        """Whether the own-code view ends a stack with idling, or with a wait for other threads."""
-        found = []
-        for folded in map(stacks_of, self._folder.fold(filter_rows(samples, is_passive))):
-            innermost = np.append(folded.sites, -1)[folded.offsets[:-1]]
-            found.append(np.isin(innermost, self._idle_sites) | (folded.depths == 0))
-        is_idle = np.zeros(len(samples), np.bool_)
-        is_idle[is_passive] = np.concatenate([is_idle[:0], *found])
-        return is_idle
 
 
 def _hashes(stacks: Stacks) -> NumpyArray:
