@@ -33,8 +33,7 @@ class Comparison:
             path = ["No zone inside it holds the difference."]
         lines = [f"{self._headline()} {remark}".strip(), activity, *(path or self._in_libraries())]
         hot = self.hot_lines
-        if not activity or hot.are_held_up:  # A statement comes with its line.
-            lines += hot.sentences
+        lines += hot.beside(self._evidence, activity)
         finding = Finding(
             kind="slow_call",
             at_stake_ns=at_stake_ns,

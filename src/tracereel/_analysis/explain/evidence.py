@@ -235,7 +235,11 @@ class Evidence:
     @functools.cached_property
     def _is_spot_idle(self) -> NumpyArray:
         spots = self.samples.spots
-        return are_idle(spots, self.tracks, self.context) if len(spots) else np.zeros(0, np.bool_)
+        return (
+            are_idle(spots, self.functions, self.tracks, self.context)
+            if len(spots)
+            else np.zeros(0, np.bool_)
+        )
 
     def _time_without_zones(self) -> NumpyArray:
         """For each key. A function that began the recording has samples, but no zone."""

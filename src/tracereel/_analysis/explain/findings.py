@@ -3,11 +3,8 @@
 from collections.abc import Mapping
 from typing import cast
 
-import numpy as np
-
 from tracereel._analysis.explain import other_tools
-from tracereel._analysis.explain.episodes import of_call
-from tracereel._analysis.explain.evidence import Call, Evidence
+from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding, ranked
 from tracereel._analysis.explain.last_moments import last_moments
 from tracereel._analysis.explain.rules import (
@@ -24,7 +21,8 @@ from tracereel._analysis.explain.rules import (
     slow_import,
     stuck,
 )
-from tracereel._analysis.explain.sampling.spots import time_of
+from tracereel._analysis.explain.sampling import contention
+from tracereel._analysis.explain.sampling.words import STARVED
 from tracereel._analysis.part import PartListener, part_of
 from tracereel._analysis.part_options import OwnCodeOptions, Part
 from tracereel._model.source import Source
@@ -52,23 +50,17 @@ def all_findings(evidence: Evidence) -> list[Finding]:
     found = [
         *stuck.find(evidence, moments, blockages),
         *blocked_loop.find(evidence, steps),
-        *(finding for finding in contended if not _blocks_the_loop(evidence, finding, blocked)),
         *slow_call.find(evidence, blocked, contended),
         *repeated_query.find(evidence),
         *slow_import.find(evidence),
         *garbage.find(evidence),
     ]
+    found += [one for one in contended if not contention.is_an_echo(evidence, one, found, blocked)]
     if not any(finding.kind == "stuck" for finding in found):
         found += long_await.find(evidence)
     found += hot_code.find(evidence, list(found))
     found += memory.find(evidence)
-    return ranked(found) if evidence.is_recording else other_tools.completed(evidence, found)
-
-
-def _blocks_the_loop(evidence: Evidence, contention: Finding, steps: list[Call]) -> bool:
-    """Then the finding about the event loop says for which lock it waited."""
-    if contention.kind != "lock" or contention.waits is None or not steps:
-        return False
-    spots = evidence.samples.during([of_call(step).stretches[0] for step in sorted(steps)])
-    waits = spots[np.isin(spots["lock"], contention.waits["lock"])]
-    return 2 * time_of(waits) >= contention.at_stake_ns
+    found = ranked(found) if evidence.is_recording else other_tools.completed(evidence, found)
+    for finding in [finding for finding in found if STARVED in finding.lines][1:]:
+        finding.lines.remove(STARVED)
+    return found

@@ -116,7 +116,7 @@ def _finding(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -
         lines += difference.lines(is_brief=activity is not None)
     elif not hot.lines:
         lines.append(f"The time is in its own lines, or in {evidence.unseen_calls}.")
-    lines += hot.sentences if not activity or hot.are_held_up else []
+    lines += hot.beside(evidence, activity)
     lines += filter(None, [activity, _held_up(evidence, longest, request)])
     within, thread = (start_ns, end_ns), evidence.thread_option(track)
     finding = Finding(

@@ -19,6 +19,7 @@ from tracereel._analysis.explain.sampling.long_waits import (
 )
 from tracereel._analysis.explain.sampling.spots import State, is_in_state, joined, totals_by
 from tracereel._analysis.stretches import Stretch
+from tracereel._model.source import LATEST
 from tracereel._util.wording import counted, duration
 
 _MOST_WAITS, _MOST_FINDINGS, _MOST_LINES = 2000, 3, 6
@@ -27,6 +28,8 @@ _JOINS = (
     *(".join", "Future.result", "Future.exception", "Executor.__exit__", "Executor.shutdown"),
     *("result_iterator", "concurrent: wait", "as_completed"),
 )
+
+_SETTLE_FUTURES = ("concurrent.futures.thread:_worker", "concurrent.futures.process:", "asyncio.")
 
 
 @dataclass
@@ -79,6 +82,8 @@ def blockages(evidence: Evidence, moments: list[Moment]) -> list[Blockage]:
         chain = long_waits.chain_from(wait, moment.time_ns if moment else wait.end_ns)
         if chain.end_ns - chain.start_ns < SHORTEST_NS or not (moment or chain.cycle):
             continue
+        if wait.spot["key"] < 0 and wait.spot["holder_track"] < 0:
+            continue  # A library's thread may wait for its next job in that way.
         holder = int(next(w for w in reversed(chain.waits) if w.is_for_a_lock).spot["holder_track"])
         blockage = found[frozenset(chain.cycle) or (evidence.context.pids[wait.track], holder)]
         blockage.chains.append(chain)
@@ -126,9 +131,7 @@ def _finding(evidence: Evidence, blockage: Blockage) -> Finding:
         tracks += [blockage.holder] if is_deadlock else []
     who = words.as_opening(words.threads_in_words(evidence, tracks))
     what = "been in a deadlock" if is_deadlock else "waited for a lock"
-    when = f"until {duration(end_ns - evidence.origin_ns)} into the trace"
-    when = blockage.moment.words if blockage.moment else when
-    headline = f"{who} had {what} for {duration(end_ns - start_ns)} {when}."
+    headline = f"{who} had {what} for {duration(end_ns - start_ns)} {_when(evidence, blockage)}."
     first = next((wait.spot for wait in core if wait.spot["key"] >= 0), core[0].spot)
     is_own, key = first["key"] >= 0, max(first["key"], first["leaf"] if first["key"] < 0 else -1)
     place = evidence.functions.place(key) if key >= 0 else {"name": "lock"}
@@ -146,6 +149,16 @@ def _finding(evidence: Evidence, blockage: Blockage) -> Finding:
     )
     finding.line = int(first["line"]) if is_own and first["line"] > 0 else finding.line
     return finding
+
+
+def _when(evidence: Evidence, blockage: Blockage) -> str:
+    if blockage.moment:
+        return blockage.moment.words
+    (_, end_ns), track = blockage.times, blockage.core[0].track
+    ends = (z.end_ns for z in evidence.long_zones.zones if z.track == track and not z.finished)
+    if end_ns + SLACK_NS >= max(ends, default=LATEST) and not evidence.cuts:
+        return "when the recording of their process ended"
+    return f"at {duration(end_ns - evidence.origin_ns)} into the trace"
 
 
 def _waiting_lines(evidence: Evidence, blockage: Blockage) -> Iterator[str]:
@@ -219,6 +232,10 @@ def _with_its_holder(evidence: Evidence, blockage: Blockage) -> tuple[bool, list
     is_join = bool(callee and callee.endswith(_JOINS) and "Queue" not in callee)
     if is_join:  # Nobody waits for the main thread to end.
         others = [track for track in others if evidence.thread_name(track) != "MainThread"]
+    if is_join and callee and callee.startswith("concurrent: "):
+        working = _tracks_that_settle_futures(evidence, blockage.times[1])
+        if not working.isdisjoint(wait.track for wait in blockage.waits):
+            others = [track for track in others if track in working]
     # Without a known function, it may be waiting for a native library's threads.
     if callee and not others:
         return True, [f"{waits}, and no thread that could end this wait can go on."]
@@ -244,11 +261,22 @@ def _tracks_that_can_go_on(evidence: Evidence, blockage: Blockage) -> list[int]:
     ]
 
 
+def _tracks_that_settle_futures(evidence: Evidence, time_ns: int) -> set[int]:
+    """An executor's threads, and event loops."""
+    functions = evidence.roles.functions
+    return {
+        zone.track
+        for zone in evidence.stored_long_zones.zones
+        if zone.start_ns < time_ns <= zone.end_ns + SLACK_NS
+        if (functions[zone.site] or "").startswith(_SETTLE_FUTURES)
+    }
+
+
 def _victims_lines(evidence: Evidence, blockage: Blockage) -> list[str]:
     victims = [w for w in blockage.waits if w.is_for_a_lock and w not in blockage.core]
     if not victims:
         return []
-    who = words.as_opening(words.threads_in_words(evidence, [wait.track for wait in victims]))
+    who = words.as_opening(words.threads_in_words(evidence, sorted(w.track for w in victims)))
     places = list(dict.fromkeys(words.spot_label(evidence, wait.spot) for wait in victims))
     verb = "queues" if len(victims) == 1 else "queue"
     return [f"{who} only {verb} behind that, in {words.listed(places, 2)}."]

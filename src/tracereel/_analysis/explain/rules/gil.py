@@ -8,7 +8,7 @@ from tracereel._analysis.explain import clients
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.sampling import contention, words
-from tracereel._analysis.explain.sampling.holders import with_own_holders, without_imports
+from tracereel._analysis.explain.sampling.holders import contended
 from tracereel._analysis.explain.sampling.spots import (
     Spots,
     State,
@@ -23,13 +23,14 @@ from tracereel._analysis.explain.sampling.spots import (
 _LEAST_NS, _FEWEST_SAMPLES = 250 * MS, 20
 # Of the time of the functions that wait, and of the whole run.
 _LEAST_SHARE, _LEAST_SHARE_OF_THE_RUN = 0.25, 0.1
+# A thread that starts others, or collects their results, has nothing to do until they are done.
+_MANAGING = ("concurrent: ", "threading: Thread.")
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    waits = in_state(evidence.samples.spots, State.GIL)
-    if time_of(waits) < _LEAST_NS:
+    if time_of(in_state(evidence.samples.spots, State.GIL)) < _LEAST_NS:
         return
-    waits = _of_those_held_up(evidence, without_imports(with_own_holders(evidence, waits)))
+    waits = _of_those_held_up(evidence, contended(evidence, State.GIL))
     least_ns = max(_LEAST_NS, _LEAST_SHARE_OF_THE_RUN * (evidence.end_ns - evidence.start_ns))
     if time_of(waits) >= least_ns and count_of(waits) >= _FEWEST_SAMPLES:
         yield _finding(evidence, waits)
@@ -40,9 +41,8 @@ def _of_those_held_up(evidence: Evidence, waits: Spots) -> Spots:
     functions, size = evidence.functions, len(evidence.functions)
     if len(evidence.context.requests):
         waits = waits[~np.isin(waits["track"], _client_tracks(evidence, waits))]
-    if evidence.roles.has_own_code:  # Else nothing of the user's waits, and nothing of it holds.
-        has_own_holder = np.append(functions.are_own, False)[waits["holder_key"]]
-        waits = waits[(waits["key"] >= 0) | has_own_holder]
+    hands_out_work = np.array([*(name.startswith(_MANAGING) for name in functions.names), False])
+    waits = waits[~hands_out_work[waits["callee"]]]
     whole_ns = times_by(evidence.samples.spots, "key", size)
     whole_ns[-1] = contention.busy_ns_of_threads(evidence, waits[waits["key"] < 0])
     is_held_up = times_by(waits, "key", size) >= _LEAST_SHARE * whole_ns
@@ -77,6 +77,7 @@ def _finding(evidence: Evidence, waits: Spots) -> Finding:
         tracks = sorted(set(its["holder_track"].tolist()) - {-1})
         share = f"{time_of(its) / time_of(waits):.0%}"
         on = f", on {words.threads_in_words(evidence, tracks)}" if tracks else ""
+        on = f", on {len(tracks):,} threads" if len(tracks) > 2 else on
         subject = "That function holds" if len(holders) == 1 else "Those functions hold"
         lines.append(f"{subject} it in {share} of the waits{on}.")
     elif len(known):
@@ -85,6 +86,8 @@ def _finding(evidence: Evidence, waits: Spots) -> Finding:
     lines += contention.other_waiters_lines(evidence, waits, np.delete(waiters, first))
     if np.isin(waiters["key"][0], holders["holder_key"]) or not len(holders):
         lines.append("Threads take turns to run Python, so more of them do not make it faster.")
+    spots = in_state(evidence.samples.spots, State.RUNNING, State.CPU)
+    lines += words.starved_lines(spots[np.isin(spots["key"], holders["holder_key"])])
     finding = contention.finding(evidence, "gil", waits, waiters[first], lines)
     finding.command = evidence.commands.stats(of="waits")
     return finding

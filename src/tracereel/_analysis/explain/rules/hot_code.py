@@ -96,7 +96,7 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
     all_costs = [cost for cost in all_costs if all(cost is not other for other in victims)]
     hot = [cost for cost in all_costs if cost.time_ns >= least_ns][:_MOST_FINDINGS]
     found = [_finding(evidence, cost) for cost in hot]
-    for finding in found or ([] if victims else _spread_out(evidence, all_costs, 2 * least_ns)):
+    for finding in found or _spread_out(evidence, all_costs, 2 * least_ns):
         same = [other for other in others if finding.accounts_for & other.accounts_for]
         is_stuck = any(other.kind == "stuck" for other in same)
         if not is_stuck and 2 * sum(other.at_stake_ns for other in same) < finding.at_stake_ns:
@@ -111,8 +111,9 @@ def _owners(evidence: Evidence) -> dict[int, int]:
 
 
 def _is_a_victim(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> bool:
-    """Whether it does little work, and its time is in a contention that has its finding."""
-    waits = joined(other.waits for other in others if other.waits is not None)
+    """Whether it does little work, and its time goes to the GIL or to a lock that has a finding."""
+    waits = joined(o.waits for o in others if o.kind == "lock" and o.waits is not None)
+    waits = joined([waits, in_state(evidence.busy_spots, State.GIL)])
     if not len(waits):
         return False
     spots = evidence.busy_spots

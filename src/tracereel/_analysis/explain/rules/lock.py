@@ -8,13 +8,12 @@ from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.rules.deadlock import Blockage
 from tracereel._analysis.explain.sampling import contention, words
-from tracereel._analysis.explain.sampling.holders import with_own_holders, without_imports
+from tracereel._analysis.explain.sampling.holders import contended
 from tracereel._analysis.explain.sampling.spots import (
     Spots,
     State,
     alike,
     count_of,
-    in_state,
     only,
     time_of,
     totals_by,
@@ -30,9 +29,7 @@ _MOST_FINDINGS = 3
 
 def find(evidence: Evidence, blockages: list[Blockage]) -> Iterator[Finding]:
     """The locks of the `blockages` have their findings."""
-    waits = without_imports(
-        with_own_holders(evidence, in_state(evidence.samples.spots, State.MUTEX))
-    )
+    waits = contended(evidence, State.MUTEX)
     pids = evidence.context.pids
     for pid, lock in {(pids[w.track], w.spot["lock"]) for b in blockages for w in b.waits}:
         waits = waits[(pids[waits["track"]] != pid) | (waits["lock"] != lock)]

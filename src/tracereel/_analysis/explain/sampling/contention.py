@@ -1,8 +1,11 @@
 """What the findings about the GIL and about a lock have in common."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.episodes import of_call
+from tracereel._analysis.explain.evidence import Call, Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.sampling import words
 from tracereel._analysis.explain.sampling.spots import (
@@ -89,3 +92,19 @@ def finding(evidence: Evidence, kind: str, waits: Spots, waiter: Spot, lines: li
     if request := evidence.context.request_text(track, start_ns, end_ns):
         found.lines.append(f"One such wait was during {request}.")
     return found
+
+
+def is_an_echo(
+    evidence: Evidence, contention: Finding, others: Sequence[Finding], blocked: Sequence[Call]
+) -> bool:
+    """Whether another finding has its cause. `blocked` are the steps that blocked an event loop."""
+    waits = contention.waits
+    assert waits is not None
+    if contention.kind == "lock":  # The finding about the loop says for which lock it waited.
+        spots = evidence.samples.during([of_call(step).stretches[0] for step in sorted(blocked)])
+        return 2 * time_of(spots[np.isin(spots["lock"], waits["lock"])]) >= time_of(waits)
+    # A slow call holds up whatever else runs, which is news only if that is own code.
+    has_own_victims = 2 * time_of(waits[waits["key"] >= 0]) >= time_of(waits)
+    kinds = ("gc",) if has_own_victims else ("gc", "slow_call", "blocked_loop", "stuck")
+    holders = [key for other in others if other.kind in kinds for key in other.accounts_for]
+    return 2 * time_of(waits[np.isin(waits["holder_key"], holders)]) > time_of(waits)

@@ -3,7 +3,14 @@
 import numpy as np
 
 from tracereel._analysis.explain.evidence import Evidence
-from tracereel._analysis.explain.sampling.spots import Setting, Spots, only, totals_by
+from tracereel._analysis.explain.sampling.spots import (
+    Setting,
+    Spots,
+    State,
+    in_state,
+    only,
+    totals_by,
+)
 
 _MOST_HOLDERS = 2000
 
@@ -37,6 +44,12 @@ def with_own_holders(evidence: Evidence, waits: Spots) -> Spots:
     return waits
 
 
-def without_imports(waits: Spots) -> Spots:
-    """A wait in an import, or for one, is part of what the import costs."""
-    return only(waits, waits["setting"] & Setting.IN_IMPORT.value == 0)
+def contended(evidence: Evidence, state: State) -> Spots:
+    """The waits for the GIL or for locks in which own code is the waiter or the holder.
+
+    A wait in an import, or for one, is part of what the import costs.
+    """
+    waits = with_own_holders(evidence, in_state(evidence.samples.spots, state))
+    is_own = evidence.functions.are_own | (not evidence.roles.has_own_code)
+    is_wanted = (waits["key"] >= 0) | np.append(is_own, False)[waits["holder_key"]]
+    return only(waits, is_wanted & (waits["setting"] & Setting.IN_IMPORT.value == 0))

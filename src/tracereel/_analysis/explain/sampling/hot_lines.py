@@ -1,5 +1,6 @@
 """The lines of a hot function, and those in which a slow episode lost its time."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from tracereel._analysis.explain.sampling.spots import (
     time_of,
     totals_by,
 )
+from tracereel._util.wording import location
 
 _MOST_LINES = 3
 # The first line needs more of the time than those that follow it.
@@ -41,18 +43,22 @@ class HotLines(NamedTuple):
             if (site["name"], site["file"]) == (finding.name, finding.file):
                 finding.line = int(line["line"])
 
-    @property
-    def are_held_up(self) -> bool:
-        """Whether they mostly waited for their turn, which says nothing about what they do."""
-        waits = in_state(self.spots, State.GIL, State.MUTEX, State.CPU)
-        return 2 * time_of(waits) > time_of(self.spots)
+    def beside(self, evidence: Evidence, activity: str | None) -> list[str]:
+        """The sentences, unless that about a statement or an HTTP call has the line already."""
+        if not activity or not self.lines:
+            return self.sentences
+        first = self.lines[0]
+        place = location(evidence.functions.sites[first["key"]]["file"], int(first["line"]))
+        is_held_up = 2 * time_of(in_state(self.spots, State.GIL, State.MUTEX)) > time_of(self.spots)
+        is_repeated = re.search(rf"{re.escape(place)}\b", activity) and not is_held_up
+        return [] if is_repeated else self.sentences
 
 
 def spots_of_function(evidence: Evidence, key: int, time_ns: int) -> Spots:
     """Those of its busy time. No stack has a mark, or a library's function as its own code."""
     spots = only(evidence.busy_spots, evidence.busy_spots["key"] == key)
     if not evidence.samples or 2 * time_of(spots) >= time_ns or not evidence.functions.is_own(key):
-        return spots
+        return _within(spots, time_ns)
     # So look at the time of its calls, as also where a filter has left out the calls that it made.
     pairs = evidence.pairs
     is_callee = (pairs.caller == key) & evidence.functions.are_own[pairs.callee]
@@ -91,7 +97,14 @@ def of_episode(
 
 
 def spots_of_episode(evidence: Evidence, episode: Episode) -> Spots:
-    return evidence.samples.during(episode.stretches)
+    return _within(evidence.samples.during(episode.stretches), episode.dur_ns)
+
+
+def _within(spots: Spots, exact_ns: int) -> Spots:
+    """By chance, samples may stand for a little more than the time that zones have measured."""
+    if exact_ns < time_of(spots) < 1.25 * exact_ns:
+        spots["weight_ns"] = spots["weight_ns"] * (exact_ns / time_of(spots))
+    return spots
 
 
 def _hottest(

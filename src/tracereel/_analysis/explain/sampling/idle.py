@@ -18,11 +18,12 @@ from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row
 
 _MOST_THREADS, _MOST_FUNCTIONS = 200, 50
+_ACCEPT, _SOCKETS = "socket: socket.accept", ("socket: ", "ssl: ", "selectors: ")
 _AT_WORK = (State.RUNNING, State.CPU, State.GIL)
 _WAITING_OUTSIDE = (State.SLEEP, State.IO, State.OTHER)
 
 
-def are_idle(spots: Spots, tracks: list[Row], context: Context) -> NumpyArray:
+def are_idle(spots: Spots, functions: Functions, tracks: list[Row], context: Context) -> NumpyArray:
     """For each spot. Others wait for a thread that serves requests, or holds their lock."""
     needed = np.append(context.work["track"], in_state(spots, State.MUTEX)["holder_track"])
     is_candidate = (spots["key"] >= 0) & ~np.isin(spots["track"], needed)
@@ -34,13 +35,19 @@ def are_idle(spots: Spots, tracks: list[Row], context: Context) -> NumpyArray:
         for waits in totals_by(spots[is_notified], "track")[:_MOST_THREADS]
         if _waits_for_python(waits, in_python, tracks[waits["track"]]["name"] == "MainThread")
     ]
-    in_the_background = [
-        waits["track"]
+    quiet = [
+        waits
         for waits in totals_by(spots[is_outside], "track")[:_MOST_THREADS]
-        if _is_in_the_background(waits, in_python, is_service=bool(len(context.requests)))
+        if 10 * _running_ns(in_python, waits["track"]) <= waits["weight_ns"]
     ]
-    is_notified &= np.isin(spots["track"], notified)
-    return np.asarray(is_notified | is_outside & np.isin(spots["track"], in_the_background))
+    is_service = bool(len(context.requests))
+    in_the_background = [
+        w["track"] for w in quiet if _is_in_the_background(w, in_python, is_service)
+    ]
+    is_idle = is_notified & np.isin(spots["track"], notified)
+    is_idle |= is_outside & np.isin(spots["track"], in_the_background)
+    is_quiet = is_outside & np.isin(spots["track"], [waits["track"] for waits in quiet])
+    return np.asarray(is_idle | is_quiet & _may_wait_for_a_client(spots, functions))
 
 
 def idle_shares(
@@ -70,14 +77,23 @@ def _waits_for_python(waits: np.void, spots: Spots, is_main: bool) -> bool:
     return bool(2 * _times_during(others, waits).sum() >= waits["weight_ns"])
 
 
+def _running_ns(spots: Spots, track: int) -> int:
+    return time_of(spots[(spots["track"] == track) & (spots["state"] == State.RUNNING)])
+
+
+def _may_wait_for_a_client(spots: Spots, functions: Functions) -> NumpyArray:
+    """For each spot: whether it reads without a client's library, in a program that listens."""
+    if _ACCEPT not in functions.names:
+        return np.zeros(len(spots), np.bool_)
+    is_plain = np.array([*(name.startswith(_SOCKETS) for name in functions.names), True])
+    return np.asarray(is_plain[spots["callee"]] & (spots["state"] == State.IO))
+
+
 def _is_in_the_background(waits: np.void, spots: Spots, is_service: bool) -> bool:
-    """Whether it does little but wait beside a thread that works, or sleep in a service."""
-    is_its = spots["track"] == waits["track"]
-    if 10 * time_of(spots[is_its & is_in_state(spots, State.RUNNING)]) > waits["weight_ns"]:
-        return False
+    """Whether it waits beside a thread that works, or sleeps in a service."""
     if is_service and waits["state"] == State.SLEEP:
         return True
-    working = spots[~is_its & is_in_state(spots, *_AT_WORK)]
+    working = spots[(spots["track"] != waits["track"]) & is_in_state(spots, *_AT_WORK)]
     by_track = np.bincount(working["track"], _times_during(working, waits))
     return bool(by_track.max(initial=0) >= 0.7 * (waits["last_ns"] - waits["first_ns"]) > 0)
 

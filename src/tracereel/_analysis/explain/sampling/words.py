@@ -21,6 +21,7 @@ from tracereel._util.wording import counted, duration, location, shortened
 #: It takes this many samples to name a line or a state, and this many to give their shares.
 FEWEST_TO_NAME, FEWEST_FOR_SHARES = 3, 20
 _LEAST_SHARE_OF_A_STATE, _SHARE_IF_STARVED = 0.15, 0.4
+STARVED = "The machine had too few CPUs for all that ran, or the container's quota was used up."
 _MOST_NAMED = 3
 _STATES = {
     State.RUNNING: "running",
@@ -121,7 +122,7 @@ def starved_lines(spots: Spots) -> list[str]:
     starved = in_state(spots, State.CPU)
     if count_of(starved) < FEWEST_TO_NAME or time_of(starved) < _SHARE_IF_STARVED * time_of(spots):
         return []
-    return ["The machine had too few CPUs for all that ran, or the container's quota was used up."]
+    return [STARVED]
 
 
 def _state_in_words(evidence: Evidence, spots: Spots) -> str:
