@@ -7,8 +7,9 @@
 #ifndef TRACEREEL_ALLOCATIONS_H
 #define TRACEREEL_ALLOCATIONS_H
 
-#include "key_tables.h"
 #include "probe.h"
+
+#include "key_tables.h"
 
 #pragma GCC visibility push(hidden)
 

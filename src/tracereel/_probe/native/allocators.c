@@ -71,6 +71,18 @@ static uint64_t pass_points(Line *line)
 
 /* malloc */
 
+static inline uint64_t *resize_slot(uintptr_t address) { return &resized[(address >> 4 ^ address >> 12) % RESIZE_SLOTS]; }
+
+/* A block's address, and its size as the low 6 bits of a double's exponent and the 6 bits that follow. */
+static inline uint64_t resize_mark(uintptr_t address, uint64_t size)
+{
+    union {
+        double real;
+        uint64_t bits;
+    } number = {(double)(int64_t)size};
+    return address << SIZE_CLASS_BITS | (number.bits >> 46) % (1 << SIZE_CLASS_BITS);
+}
+
 static inline bool is_passed_over(size_t size)
 {
     return likely(size < INTERVAL) && likely((malloc_line.until_point -= (int64_t)size) >= 0);
@@ -87,8 +99,10 @@ static __attribute__((noinline)) void *sample(void *block, uint64_t size)
     }
     else if (size < INTERVAL)
         weight = pass_points(&malloc_line);
-    if (block && weight)
+    if (block && weight) {
+        __atomic_store_n(resize_slot((uintptr_t)block), 0, __ATOMIC_RELAXED); /* An older block's may be there. */
         allocation_made((uintptr_t)block, size, weight);
+    }
     return block;
 }
 
@@ -113,15 +127,6 @@ static int hook_posix_memalign(void **block, size_t alignment, size_t size)
     return error;
 }
 
-static inline uint64_t *resize_slot(uintptr_t address) { return &resized[(address >> 4 ^ address >> 12) % RESIZE_SLOTS]; }
-
-/* A block's address, and the exponent and the first 7 bits of its size. */
-static inline uint64_t resize_mark(uintptr_t address, uint64_t size)
-{
-    unsigned shift = 57 - (unsigned)__builtin_clzll(size | 64);
-    return address << SIZE_CLASS_BITS | ((shift << 6) + (size >> shift));
-}
-
 static inline void forget(void *block)
 {
     uint64_t *slot = resize_slot((uintptr_t)block);
@@ -137,19 +142,25 @@ static void hook_free(void *block)
     real.free(block);
 }
 
-/* A resize is a free and an allocation. But `text += word` resizes at every step, so a block counts
- * as the same while it stays in its place, and within 1/64 of its size. */
-static void *hook_realloc(void *old, size_t size)
+static __attribute__((noinline)) void *resize(void *old, size_t size, bool is_slight)
 {
     void *block = real.realloc(old, size);
-    if (unlikely(!block) && size)
-        return NULL;
-    uint64_t mark = resize_mark((uintptr_t)block, size), *slot = resize_slot((uintptr_t)block);
-    if (block == old && __atomic_load_n(slot, __ATOMIC_RELAXED) == mark)
+    if ((!block && size) || (block == old && is_slight))
         return block;
     forget(old); /* If another thread has sampled that address meanwhile, it loses one sample. */
-    __atomic_store_n(slot, mark, __ATOMIC_RELAXED);
-    return is_passed_over(size) ? block : sample(block, size);
+    if (!is_passed_over(size))
+        sample(block, size);
+    __atomic_store_n(resize_slot((uintptr_t)block), resize_mark((uintptr_t)block, size), __ATOMIC_RELAXED);
+    return block;
+}
+
+/* A resize is a free and an allocation. But `text += word` resizes at every step, so a block counts
+ * as the same while it stays within 1/64 of its size, unless it is a sample and moves. */
+static void *hook_realloc(void *old, size_t size)
+{
+    uintptr_t address = (uintptr_t)old;
+    bool is_slight = __atomic_load_n(resize_slot(address), __ATOMIC_RELAXED) == resize_mark(address, size);
+    return is_slight && !may_be_sampled(old) ? real.realloc(old, size) : resize(old, size, is_slight);
 }
 
 static void *hook_reallocarray(void *old, size_t count, size_t size) { return hook_realloc(old, product(count, size)); }
@@ -197,10 +208,8 @@ static __attribute__((noinline)) void *calloc_object(void *context, size_t count
 }
 
 /* A block from malloc stays there when it shrinks, and must not be weighed twice. */
-static inline void *realloc_object(void *context, void *old, size_t size, const PyMemAllocatorEx *inner)
+static __attribute__((noinline)) void *realloc_object(void *context, void *old, size_t size, const PyMemAllocatorEx *inner)
 {
-    if (size > LARGEST_POOLED)
-        return inner->realloc(context, old, size);
     uint64_t weight = object_is_passed_over(size) ? 0 : object_weight(size);
     open_passage(size, weight);
     return close_passage(inner->realloc(context, old, weight ? LARGEST_POOLED + 1 : size));
@@ -221,7 +230,8 @@ static inline void *realloc_object(void *context, void *old, size_t size, const 
     }                                                                                               \
     static void *domain##_realloc(void *context, void *old, size_t size)                            \
     {                                                                                               \
-        return realloc_object(context, old, size, &domain##_inner);                                 \
+        return size > LARGEST_POOLED ? domain##_inner.realloc(context, old, size)                   \
+                                     : realloc_object(context, old, size, &domain##_inner);         \
     }
 
 DEFINE_HOOKS(objects)

@@ -1,7 +1,7 @@
 /* hash_table.h without its Python errors, and apart from probe.h, whose names it would clash with. */
-#include "key_tables.h"
-
 #include "tracereel/_util/hash_table.h"
+
+#include "key_tables.h"
 
 static Table tables[KEY_TABLES];
 
