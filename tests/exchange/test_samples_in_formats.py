@@ -123,7 +123,8 @@ def test_perfetto_has_every_sample_with_its_thread_and_stack(path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "fault", [{"stack_indices": [99]}, {"rows": {"ts_ns": ["soon"]}}, {"stacks": 3}, {"rows": []}]
+    "fault",
+    [{"stack_numbers": [0]}, {"rows": {"ts_ns": ["soon"]}}, {"stacks": {"0": 3}}, {"rows": []}],
 )
 def test_a_malformed_note_of_samples_is_refused(fault):
     sampled_trace("job.reel").save("out.json")
@@ -132,6 +133,17 @@ def test_a_malformed_note_of_samples_is_refused(fault):
     Path("out.json").write_text(json.dumps(whole))
     with pytest.raises(tracereel.FormatError, match="samples in its notes"):
         tracereel.open("out.json")
+
+
+def test_samples_whose_stack_was_in_a_lost_note_are_damage(monkeypatch):
+    monkeypatch.setattr("tracereel.formats._shared.trace_events.profiles._SAMPLES_PER_CHUNK", 20)
+    sampled_trace("job.reel").save("out.json")
+    whole = json.loads(Path("out.json").read_text())
+    whole["traceEvents"].remove(next(e for e in whole["traceEvents"] if "Chunk" in e["name"]))
+    Path("out.json").write_text(json.dumps(whole))
+    with pytest.warns(tracereel.TraceWarning, match="lost their stack"):
+        trace = tracereel.open("out.json")
+    assert sum(trace.samples["count"].to_pylist()) == 145 - 30
 
 
 def test_tracy_keeps_the_running_lines_and_the_weight():

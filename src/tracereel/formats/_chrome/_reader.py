@@ -31,7 +31,7 @@ from tracereel.formats._chrome.threads import ThreadKey, Threads, parse_id
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.events import Events, Label, Phases
 from tracereel.formats._shared.trace_events.importer import EventImporter
-from tracereel.formats._shared.trace_events.profiles import read_note
+from tracereel.formats._shared.trace_events.profiles import NoteReader
 from tracereel.formats._shared.trace_events.roundtrip import as_text
 
 _SKIPPED_SECTIONS = ("samples", "systemTraceEvents", "powerTraceAsString")
@@ -53,6 +53,7 @@ class ChromeSource(EventImporter):
 
     def __init__(self, path: str, name: str, strict: bool) -> None:
         super().__init__(name, strict)
+        self._notes = NoteReader(self, self.stored_site)
         self._threads, self._stacks = Threads(self), Stacks(self)
         self._skip_counter = SkipCounter(self)
         self._timeless = 0
@@ -157,7 +158,7 @@ class ChromeSource(EventImporter):
         is_own_profile = (phase == ord("P")) & self.is_roundtrip
         for row in np.flatnonzero(is_own_profile).tolist():
             if note := parse_json(block.args[row].as_py() or "{}").get(NOTE):
-                read_note(self, note, self.stored_site)
+                self._notes.add(note)
         self._skip_counter.count_kinds(phase[~is_own_profile])
         ts_ns = ts_ns + self.origin_ns
         text, args = pa.nulls(len(rows), pa.string()), block.args

@@ -20,7 +20,10 @@ class ProfileEvents:
         self._origin_ns = origin_ns
         self._head: Row = {"ph": "P", "cat": "disabled-by-default-v8.cpu_profiler"}
         self._head |= {"id": hex(track.number + 1), "pid": track.pid, "tid": track.tid}
-        self._nodes: dict[tuple[int, Frame], int] = {}
+        #: A node is a function under its parent, whichever line it is at.
+        self._nodes: dict[tuple[int, str, str, int], int] = {}
+        #: By a stack's number: its innermost node, and its line.
+        self._leaves: dict[int, tuple[int, int]] = {}
         self._new_nodes: list[Row] = [{"id": _ROOT, "callFrame": _call_frame(Frame("(root)"))}]
         self._last_us: int | None = None
 
@@ -29,8 +32,10 @@ class ProfileEvents:
         if self._last_us is None:
             self._last_us = int(times_us[0])
             yield self._event("Profile", self._last_us, {"data": {"startTime": self._last_us}})
-        leaves = np.array(list(map(self._leaf, chunk.stacks)))
-        lines = np.array([_last_line(stack) for stack in chunk.stacks])
+        for number, stack in chunk.stacks.items():
+            if number not in self._leaves:
+                self._leaves[number] = self._leaf(stack), _last_line(stack)
+        leaves, lines = np.array([self._leaves[number] for number in chunk.stacks]).T
         profile = {"nodes": self._new_nodes, "samples": leaves[chunk.stack_indices].tolist()}
         data = {
             "cpuProfile": profile,
@@ -46,7 +51,7 @@ class ProfileEvents:
     def _leaf(self, stack: tuple[Frame, ...]) -> int:
         node = _ROOT
         for frame in stack:
-            key = node, frame._replace(line=0)  # A node is a function, whichever line it is at.
+            key = node, frame.name, frame.file, frame.first_line
             if key not in self._nodes:
                 id_ = self._nodes[key] = _ROOT + 1 + len(self._nodes)
                 self._new_nodes.append({"id": id_, "parent": node, "callFrame": _call_frame(frame)})

@@ -29,7 +29,7 @@ from tracereel.formats._shared.protobuf.decoding import Message, Messages
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.events import Events, Label, Phases
 from tracereel.formats._shared.trace_events.importer import EventImporter
-from tracereel.formats._shared.trace_events.profiles import read_note
+from tracereel.formats._shared.trace_events.profiles import NoteReader
 
 # Chrome's letter for each type of event.
 _PHASES = np.frombuffer(b"\0BEiC?", np.uint8)
@@ -55,6 +55,7 @@ class PerfettoSource(EventImporter):
 
     def __init__(self, path: str, name: str, strict: bool) -> None:
         super().__init__(name, strict)
+        self._notes = NoteReader(self, self.stored_site)
         self._tracks = Tracks(self)
         self._sequences = Sequences(self._tracks)
         self._malformed = self._unusable = 0
@@ -101,7 +102,7 @@ class PerfettoSource(EventImporter):
         for row in np.flatnonzero(packets.has(Packet.SAMPLES_NOTE)).tolist():
             text = packets.one(row).text(Packet.SAMPLES_NOTE) or ""
             if note := self._unless_malformed(json.loads, text):
-                read_note(self, note, self.stored_site)
+                self._notes.add(note)
         for row in np.flatnonzero(packets.has(Packet.STATS)).tolist():
             self._unless_malformed(self._take_stats, packets.one(row))
         is_event = events.has(Event.TYPE, Event.LEGACY)

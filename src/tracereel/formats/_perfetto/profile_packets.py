@@ -32,7 +32,7 @@ class ProfilePackets:
         self._names = Interner[str](1, self._add_name)
         self._files = Interner[str](1, self._add_file)
         self._frames = Interner[Frame](1, self._add_frame)
-        self._stacks = Interner[tuple[Frame, ...]](1, self._add_stack)
+        self._known_stacks: set[int] = set()
 
     def of(self, chunk: ProfileChunk) -> Iterator[bytes]:
         track, times_us = self._track, np.maximum(0, chunk.ts_ns - self._origin_ns) // 1000
@@ -42,7 +42,10 @@ class ProfilePackets:
             thread += field(Owner.THREAD_NAME, track.name)
             thread += field(Owner.REFERENCE_US, self._last_us)
             yield self._packet(fields.CLEARS_STATE, field(Packet.THREAD, thread))
-        iids = np.array([self._stacks[stack] for stack in chunk.stacks])
+        for number in sorted(chunk.stacks.keys() - self._known_stacks):
+            self._add_stack(chunk.stacks[number], number + 1)
+        self._known_stacks.update(chunk.stacks)
+        iids = np.array(list(chunk.stacks)) + 1
         profile = _repeated(Profile.STACK_IID, iids[chunk.stack_indices])
         profile += _repeated(Profile.DELTA_US, np.diff(times_us, prepend=self._last_us))
         interned = field(Packet.INTERNED, b"".join(self._new_entries))

@@ -28,8 +28,7 @@ class StackList:
 
     def add(self, batch: pa.RecordBatch) -> NumpyArray:
         """Add a batch's stacks. Returns each one's number: 0 if it is empty, or finds no room."""
-        found = stacks_of(batch)
-        found = found.only((found.sites >= 0) & (found.sites < len(self._builder.sites)))
+        found = stacks_of(batch).among(len(self._builder.sites))
         places = found.sites.astype(np.int64) << 32 | found.lines.clip(0)
         distinct, positions = np.unique(places, return_inverse=True)
         numbers = np.array([self._places[place] for place in distinct.tolist()], np.int64)

@@ -1,9 +1,10 @@
 """Samples as profiles of threads, which viewers show, and as notes, which tracereel reads back.
 
 A profile has only moments and stacks. So a wait is a frame on top of its stack, and the note beside
-each chunk of a profile has the exact rows.
+each chunk of a profile has the exact rows. A note defines the stacks that no earlier one has.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -13,8 +14,9 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import rebatch, split_by
 from tracereel._errors import FormatError
-from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, filter_rows, to_arrow, to_numpy
 from tracereel._model.rows import Row
+from tracereel._model.samples import stacks_of
 from tracereel._model.schemas import SCHEMAS, batch_from_columns, with_columns
 from tracereel._model.source import Source, times_of
 from tracereel._model.validation import valid_rows
@@ -24,9 +26,11 @@ from tracereel.formats._shared.sample_moments import single_samples
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.importer import EventImporter
 
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 8 << 20
 _SAMPLES_PER_CHUNK = 5000
 _STACK_COLUMNS = ("stack", "lines")
+
+_StackKey = tuple[bytes, bytes | None, str | None]
 
 
 class Frame(NamedTuple):
@@ -41,9 +45,9 @@ class ProfileChunk(NamedTuple):
     """Some samples of one track, by time."""
 
     track: int
-    #: The distinct stacks, each outermost first.
-    stacks: list[tuple[Frame, ...]]
-    #: By sample: its index into `stacks`, and its moment.
+    #: Its distinct stacks, each outermost first, by a number that is the same in all chunks.
+    stacks: dict[int, tuple[Frame, ...]]
+    #: By sample: the position of its stack in `stacks`, and its moment.
     stack_indices: NumpyArray
     ts_ns: NumpyArray
     note: Row
@@ -68,43 +72,56 @@ def profile_chunks(source: Source, omissions: Omissions) -> Iterator[ProfileChun
 
 class _Chunks:
     def __init__(self, source: Source) -> None:
-
         self.tracks: list[Row] = source.table("tracks").to_pylist()
         self._sites: list[Row] = source.table("sites").to_pylist()
+        self._frame = functools.cache(self._make_frame)
+        #: A stack is known by its sites, its lines if it has any, and the reason for waiting.
+        self._numbers = Interner[_StackKey](on_new=self._add_stack)
+        self._stacks: list[tuple[Frame, ...]] = []
+        self._new_stacks: dict[int, tuple[list[int], list[int] | None]] = {}
 
     def make(
         self, track: int, batch: pa.RecordBatch, rows: NumpyArray, ts_ns: NumpyArray
     ) -> ProfileChunk:
-        columns = {n: batch[n].to_pylist() for n in batch.column_names if _has_values(batch[n])}
-        nothing = [None] * len(batch)
-        stacks, lines, reasons = (columns.get(n, nothing) for n in (*_STACK_COLUMNS, "reason"))
-        distinct = Interner[tuple[Any, ...]]()
-        indices = [
-            distinct[tuple(sites or ()), running and tuple(running), reason]
-            for sites, running, reason in zip(stacks, lines, reasons, strict=True)
-        ]
-        sites = itertools.chain(columns.get("holder_site", ()), *(key[0] for key in distinct))
+        numbers = [self._numbers[key] for key in self._keys(batch)]
+        others = (name for name in batch.column_names if name not in _STACK_COLUMNS)
+        columns = {name: batch[name].to_pylist() for name in others if _has_values(batch[name])}
+        new_stacks, self._new_stacks = self._new_stacks, {}
+        sites = {*columns.get("holder_site", ())}.union(*(new for new, _ in new_stacks.values()))
         note = {
             "tracks": _rows_of(self.tracks, {track, *columns.get("holder_track", ())}),
-            "sites": _rows_of(self._sites, set(sites)),
-            "stacks": [key[:2] for key in distinct],
-            "rows": {n: v for n, v in columns.items() if n not in _STACK_COLUMNS},
-            "stack_indices": indices,
+            "sites": _rows_of(self._sites, sites),
+            "stacks": new_stacks,
+            "stack_numbers": numbers,
+            "rows": columns,
         }
-        frames = list(itertools.starmap(self._frames, distinct))
-        return ProfileChunk(track, frames, np.array(indices)[rows], ts_ns, note)
+        distinct, indices = np.unique(numbers, return_inverse=True)
+        stacks = {number: self._stacks[number] for number in distinct.tolist()}
+        return ProfileChunk(track, stacks, indices[rows], ts_ns, note)
 
-    def _frames(
-        self, sites: tuple[int | None, ...], lines: tuple[int, ...] | None, reason: str | None
-    ) -> tuple[Frame, ...]:
-        frames = [Frame(f"(waiting: {reason})")] if reason else []
-        for number, line in itertools.zip_longest(sites, lines or ()):
-            if number is not None and 0 <= number < len(self._sites):
-                site = self._sites[number]
-                first_line = site["line"] or 0
-                place = site["file"] or "", first_line, line or first_line
-                frames.append(Frame(site["name"] or "", *place))
-        return tuple(reversed(frames)) or (Frame("(no frame)"),)
+    def _keys(self, batch: pa.RecordBatch) -> Iterator[_StackKey]:
+        stacks = stacks_of(batch).among(len(self._sites))
+        sites, lines = stacks.sites.tobytes(), stacks.lines.tobytes()
+        edges = itertools.pairwise((4 * stacks.offsets).tolist())
+        states = zip(
+            batch["lines"].is_valid().to_pylist(), batch["reason"].to_pylist(), strict=True
+        )
+        for (start, stop), (has_lines, reason) in zip(edges, states, strict=True):
+            yield sites[start:stop], lines[start:stop] if has_lines else None, reason
+
+    def _add_stack(self, key: _StackKey, number: int) -> None:
+        sites, reason = np.frombuffer(key[0], np.int32).tolist(), key[2]
+        lines = None if key[1] is None else np.frombuffer(key[1], np.int32).tolist()
+        self._new_stacks[number] = sites, lines
+        frames = list(map(self._frame, sites, lines or itertools.repeat(0)))[::-1]
+        if reason:
+            frames.append(Frame(f"(waiting: {reason})"))
+        self._stacks.append(tuple(frames) or (Frame("(no frame)"),))
+
+    def _make_frame(self, number: int, line: int) -> Frame:
+        site = self._sites[number]
+        first_line = site["line"] or 0
+        return Frame(site["name"] or "", site["file"] or "", first_line, line or first_line)
 
 
 def _has_values(column: pa.Array) -> bool:
@@ -116,33 +133,44 @@ def _rows_of(table: list[Row], ids: set[int | None]) -> list[Row]:
     return [{k: v for k, v in table[id_].items() if v is not None} for id_ in known]
 
 
-def read_note(trace: EventImporter, note: Any, site_of: Callable[[Row], int]) -> None:
-    """Add the samples of a chunk's note. `site_of` finds a stored row of `sites` in the trace."""
+class NoteReader:
+    """Adds the samples of notes to a trace. `site_of` finds a stored row of `sites` there."""
 
-    def new_ids(table: str, id_of: Callable[[Row], int]) -> dict[Any, int]:
+    def __init__(self, trace: EventImporter, site_of: Callable[[Row], int]) -> None:
+        self._trace, self._site_of = trace, site_of
+        #: By its number, as a text: a stack's sites and lines.
+        self._stacks: dict[str, tuple[list[int | None], Any]] = {}
+
+    def add(self, note: Any) -> None:
+        trace = self._trace
+        tracks = self._new_ids(note, "tracks", trace.roundtrip_track)
+        sites = self._new_ids(note, "sites", self._site_of)
+        try:
+            stored = self._rows(note, sites)
+        except (LookupError, TypeError, ValueError, OverflowError, pa.ArrowException) as error:
+            raise FormatError(f"{trace.name}: the samples in its notes are malformed") from error
+        is_whole = to_numpy(stored["ts_ns"].is_valid()) & to_numpy(stored["stack"].is_valid())
+        if not is_whole.all():
+            trace.report_damage([{"reason": "some samples have lost their stack or their time"}])
+        renumbered = {
+            name: pa.array(map(ids.get, stored[name].to_pylist()), pa.int32())
+            for name, ids in (("track", tracks), ("holder_track", tracks), ("holder_site", sites))
+        }
+        samples = filter_rows(with_columns(stored, **renumbered), is_whole)
+        for batch in valid_rows("samples", [samples], trace.report_damage):
+            trace.extend_time_range(np.append(*times_of(batch)))
+            trace.store("samples", batch)
+
+    def _new_ids(self, note: Any, table: str, id_of: Callable[[Row], int]) -> dict[Any, int]:
         stored = roundtrip.member(note, table, list)
-        rows = (roundtrip.checked_row(trace.name, table, row) for row in stored)
+        rows = (roundtrip.checked_row(self._trace.name, table, row) for row in stored)
         return {row["id"]: id_of(row) for row in rows if row.get("id") is not None}
 
-    tracks, sites = new_ids("tracks", trace.roundtrip_track), new_ids("sites", site_of)
-    stored = _stored_rows(trace.name, note)
-    renumbered = {
-        name: pa.array(map(ids.get, stored[name].to_pylist()), pa.int32())
-        for name, ids in (("track", tracks), ("holder_track", tracks), ("holder_site", sites))
-    }
-    stacks = [list(map(sites.get, stack or ())) for stack in stored["stack"].to_pylist()]
-    samples = with_columns(stored, **renumbered, stack=pa.array(stacks, stored["stack"].type))
-    for batch in valid_rows("samples", [samples], trace.report_damage):
-        trace.extend_time_range(np.append(*times_of(batch)))
-        trace.store("samples", batch)
-
-
-def _stored_rows(file_name: str, note: Any) -> pa.RecordBatch:
-    try:
-        stacks = [note["stacks"][index] for index in note["stack_indices"]]
-        columns = {"stack": [sites for sites, _ in stacks], "lines": [lines for _, lines in stacks]}
+    def _rows(self, note: Any, sites: dict[Any, int]) -> pa.RecordBatch:
+        for number, (stack, lines) in roundtrip.member(note, "stacks", dict).items():
+            self._stacks[number] = [sites[site] for site in stack], lines
+        stacks = [self._stacks.get(str(number), (None, None)) for number in note["stack_numbers"]]
+        columns = {"stack": [stack for stack, _ in stacks], "lines": [lines for _, lines in stacks]}
         batch = batch_from_columns(SCHEMAS["samples"], note["rows"] | columns)
         batch.validate()
-    except (LookupError, TypeError, ValueError, OverflowError, pa.ArrowException) as error:
-        raise FormatError(f"{file_name}: the samples in its notes are malformed") from error
-    return batch.filter(batch["ts_ns"].is_valid())
+        return batch
