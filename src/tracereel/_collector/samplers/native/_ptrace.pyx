@@ -10,7 +10,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.errno cimport EINTR, ESRCH, errno
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from posix.signal cimport siginfo_t
 from posix.uio cimport iovec
 
@@ -56,11 +56,19 @@ cdef enum:
     RED_ZONE = 128  # A function may keep things this far below the stack pointer.
     LARGEST_COPY = 1 << 20
     LARGEST_STACK = 1 << 26
+    # Of a long stretch without Python, which is mostly one array, only the two ends are copied.
+    INNER_END = 48 << 10
+    OUTER_END = 16 << 10
+    KEPT_PAGES = 13
     MOST_FRAMES = 1024  # as in stacks/_reading.pyx
 
 
 ctypedef struct PythonFrame:
     uint64_t address, code, instruction, bytecode_copy
+
+ctypedef struct Piece:
+    uint64_t start
+    Py_ssize_t size
 
 # One call of the interpreter's evaluation loop, which runs one or more Python frames.
 ctypedef struct Evaluation:
@@ -100,13 +108,12 @@ cdef class Copier:
     cdef Layout at
     cdef int tid
     cdef char *stack_bytes
-    cdef Py_ssize_t stack_size
-    cdef readonly uint64_t stack_start
+    cdef Piece inner, outer
     cdef PythonFrame[MOST_FRAMES] frames
     cdef Evaluation[MOST_FRAMES] loops
     cdef int frame_count, loop_count
-    cdef char[PAGE] page
-    cdef uint64_t page_address
+    cdef char[KEPT_PAGES][PAGE] pages
+    cdef uint64_t[KEPT_PAGES] page_addresses
     #: Whether the Python frames could not be read.
     cdef readonly bint is_torn
 
@@ -124,7 +131,11 @@ cdef class Copier:
         self.copy(state, sp, usual_size)
 
     def stack(self):
-        return PyBytes_FromStringAndSize(self.stack_bytes, self.stack_size)
+        """Two pieces, each as an address and bytes. The outer one is mostly empty."""
+        return (
+            (self.inner.start, self.stack_bytes[:self.inner.size]),
+            (self.outer.start, self.stack_bytes[self.inner.size:self.inner.size + self.outer.size]),
+        )
 
     def python_frames(self):
         """(address, code, instruction, copy of the bytecode) for each, innermost first."""
@@ -137,19 +148,27 @@ cdef class Copier:
         return [(loop.stack_address, loop.inner_frames) for loop in self.loops[:self.loop_count]]
 
     cdef void copy(self, uint64_t state, uint64_t sp, uint64_t size) noexcept nogil:
-        self.frame_count = self.loop_count = self.page_address = 0
+        cdef uint64_t first, last = 0
+        self.frame_count = self.loop_count = self.outer.size = self.outer.start = 0
         self.is_torn = False
+        memset(self.page_addresses, 0, sizeof(self.page_addresses))
         if state:
             self.walk_frames(state)
         # What called the outermost evaluation loop is not shown, so it is not needed.
         if self.loop_count and self.loops[self.loop_count - 1].stack_address - sp < LARGEST_STACK:
-            size = self.loops[self.loop_count - 1].stack_address - sp + 8
-        size = min(size + RED_ZONE, <uint64_t>LARGEST_COPY)
-        self.stack_start = sp - RED_ZONE
-        self.stack_size = read_into(self.stack_bytes, self.tid, self.stack_start, size)
-        if not self.stack_size:  # The stack has not grown into its red zone yet.
-            self.stack_start = sp
-            self.stack_size = read_into(self.stack_bytes, self.tid, sp, size)
+            first, last = self.loops[0].stack_address, self.loops[self.loop_count - 1].stack_address
+            size = last - sp + 8
+            if sp + INNER_END + OUTER_END < first <= last:
+                size, self.outer.start = INNER_END, first - OUTER_END
+        self.read_piece(&self.inner, 0, sp - RED_ZONE, size + RED_ZONE)
+        if not self.inner.size:  # The stack has not grown into its red zone yet.
+            self.read_piece(&self.inner, 0, sp, size)
+        if self.outer.start:
+            self.read_piece(&self.outer, self.inner.size, self.outer.start, last + 8 - self.outer.start)
+
+    cdef void read_piece(self, Piece *piece, Py_ssize_t at, uint64_t start, uint64_t size) noexcept nogil:
+        piece.start = start
+        piece.size = read_into(self.stack_bytes + at, self.tid, start, min(size, <uint64_t>(LARGEST_COPY - at)))
 
     cdef void walk_frames(self, uint64_t state) noexcept nogil:
         """Before Python 3.13 each loop has a `_PyCFrame` on the C stack, which points to its
@@ -190,14 +209,15 @@ cdef class Copier:
     cdef uint64_t number(self, uint64_t address, int size) noexcept nogil:
         """Frames lie side by side, so one page serves many."""
         cdef uint64_t offset = address % PAGE, value = 0
-        if address - offset != self.page_address:
-            self.page_address = address - offset
-            if read_into(self.page, self.tid, self.page_address, PAGE) != PAGE:
-                self.page_address = 0
-        if not self.page_address or address % size:
+        cdef int place = address // PAGE % KEPT_PAGES
+        if self.page_addresses[place] != address - offset:
+            self.page_addresses[place] = address - offset
+            if read_into(self.pages[place], self.tid, address - offset, PAGE) != PAGE:
+                self.page_addresses[place] = 0
+        if address < PAGE or not self.page_addresses[place] or address % size:
             self.is_torn = True
         else:
-            memcpy(&value, &self.page[offset], size)
+            memcpy(&value, &self.pages[place][offset], size)
         return value
 
 

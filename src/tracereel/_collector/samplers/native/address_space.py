@@ -3,8 +3,8 @@
 import bisect
 import os
 import time
+from array import array
 from collections import OrderedDict, deque
-from typing import NamedTuple
 
 from tracereel._collector import procfs
 from tracereel._collector.samplers.native._ptrace import read_memory
@@ -31,17 +31,29 @@ class Region:
         self.checked_ns = time.monotonic_ns()
 
 
-class Location(NamedTuple):
+class Location:
     """What is known of one instruction."""
 
-    region: Region
-    #: None unless a symbol covers it.
-    name: str | None
-    #: Where its function begins in the process, if that is known.
-    start: int | None
-    rule: Rule | None
-    #: Whether it only jumps on to another library.
-    is_stub: bool
+    __slots__ = ("is_stub", "name", "region", "rule", "start", "step")
+
+    def __init__(self, region: Region, address: int) -> None:
+        self.region = region
+        #: None unless a symbol covers it.
+        self.name: str | None = None
+        #: Where its function begins in the process, if that is known.
+        self.start: int | None = None
+        self.rule: Rule | None = None
+        #: Whether it only jumps on to another library.
+        self.is_stub = False
+        if library := region.library:
+            in_file = address - region.bias
+            if rules := library.rules.function_at(in_file):
+                self.start, self.rule = rules.start + region.bias, rules.rule_at(in_file)
+            if function := library.function_at(in_file):
+                self.start, self.name = function.start + region.bias, function.name
+            else:
+                self.is_stub = library.is_stub(in_file)
+        self.step = self.rule.as_step() if self.rule else None
 
 
 class Libraries:
@@ -81,6 +93,10 @@ class AddressSpace:
         self._mappings: list[Mapping] = []
         #: The mappings of code, after their starts.
         self._code: tuple[list[int], list[Mapping]] = [], []
+        #: Where each of them starts and ends, as words.
+        self.code_bounds = b""
+        #: For `call_sites`: its answers, by return address and callee.
+        self.known_calls: dict[tuple[int, int | Region], bool] = {}
         self._regions: dict[Mapping, Region] = {}
         self._unparsed: deque[bytes] = deque(maxlen=1)
         self._read_ns = self._in_vain_ns = 0
@@ -91,19 +107,9 @@ class AddressSpace:
             return found
         if not (code := self.code_at(address)):
             return None
-        region = self._region(code)
-        name = start = rule = None
-        is_stub = False
-        if library := region.library:
-            in_file = address - region.bias
-            is_stub = library.is_stub(in_file)
-            if rules := library.rules.function_at(in_file):
-                start, rule = rules.start + region.bias, rules.rule_at(in_file)
-            if function := library.function_at(in_file):
-                start, name = function.start + region.bias, function.name
-        if len(self.locations) > _MOST_LOCATIONS:
-            self.locations.clear()
-        found = self.locations[address] = Location(region, name, start, rule, is_stub)
+        if len(self.locations) + len(self.known_calls) > _MOST_LOCATIONS:
+            self._forget_code()
+        found = self.locations[address] = Location(self._region(code), address)
         return found
 
     def expect(self, address: int) -> None:
@@ -163,9 +169,13 @@ class AddressSpace:
             image = region.library.file.image if region.library else None
             if isinstance(image, FileImage) and image.was_rewritten():
                 del self._regions[mapping]
-                self.locations.clear()
+                self._forget_code()
             return True
         return not os.path.exists(f"/proc/{self._proc_id}/exe")  # It has ended.
+
+    def _forget_code(self) -> None:
+        self.locations.clear()
+        self.known_calls.clear()
 
     def _region(self, code: Mapping) -> Region:
         if code not in self._regions:
@@ -184,6 +194,7 @@ class AddressSpace:
         self._mappings = parse_mappings(self._unparsed.pop())
         code = [mapping for mapping in self._mappings if mapping.is_executable]
         self._code = [mapping.start for mapping in code], code
+        self.code_bounds = array("Q", [at for m in code for at in (m.start, m.end)]).tobytes()
         # A file that has been deleted since is still the same library.
         kept = {mapping._replace(label=mapping.path): mapping for mapping in code}
         regions, self._regions = self._regions, {}
@@ -192,4 +203,4 @@ class AddressSpace:
                 region.mapping = new
                 self._regions[new] = region
         if len(self._regions) < len(regions):
-            self.locations.clear()
+            self._forget_code()

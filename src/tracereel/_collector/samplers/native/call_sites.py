@@ -18,6 +18,13 @@ _LONGEST_STUB = 11
 
 
 def may_lead_to(space: AddressSpace, return_address: int, callee: Location) -> bool:
+    key = return_address, callee.start or callee.region
+    if key not in space.known_calls:
+        space.known_calls[key] = _may_lead_to(space, return_address, callee)
+    return space.known_calls[key]
+
+
+def _may_lead_to(space: AddressSpace, return_address: int, callee: Location) -> bool:
     call = space.read_code(return_address - _LONGEST_CALL, _LONGEST_CALL)
     if len(call) < _LONGEST_CALL:
         return False
@@ -33,9 +40,8 @@ def may_lead_to(space: AddressSpace, return_address: int, callee: Location) -> b
 
 
 def _points_to(space: AddressSpace, pointer: int, callee: Location) -> bool:
-    """True too if the process has ended, and the pointer cannot be read."""
     target = space.read_pointer(pointer)
-    return target is None or _may_be(space, target, callee)
+    return target is not None and _may_be(space, target, callee)
 
 
 def _may_be(space: AddressSpace, target: int, callee: Location) -> bool:

@@ -10,6 +10,7 @@ import io
 import struct
 from typing import Any, NamedTuple
 
+from tracereel._collector.samplers.native._stepping import Step
 from tracereel._collector.samplers.native.elf_file import ElfFile
 
 #: DWARF's numbers for the registers of x86-64.
@@ -41,6 +42,16 @@ class Rule(NamedTuple):
     is_outermost: bool
     #: Whether the "caller" was interrupted by a signal, so that its RIP follows no call.
     is_signal_frame: bool
+
+    def as_step(self) -> Step | None:
+        """None unless it is of the usual kind."""
+        offsets = {register: place for register, place in self.saved if isinstance(place, int)}
+        is_odd = self.base_expression or self.moved or self.is_signal_frame
+        if is_odd or self.base_register not in (RSP, RBP) or len(offsets) < len(self.saved):
+            return None
+        are_small = all(0 < abs(number) < 2**31 for number in (self.base_offset, *offsets.values()))
+        is_usual = are_small and RIP in offsets
+        return Step(self.base_register, self.base_offset, offsets) if is_usual else None
 
 
 class FunctionRules(NamedTuple):

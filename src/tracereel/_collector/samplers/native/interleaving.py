@@ -34,7 +34,7 @@ _PLUMBING = re.compile(
 )
 _PROBE = re.compile(r".*/tracereel/_probe/_native\.[^/]*so")
 _SYSTEM = re.compile(r"\[vdso\]|.*/(libc|libpthread|ld-linux-x86-64|ld-musl-x86_64)[-.][^/]*")
-_MOST_REMEMBERED = 100_000
+_MOST_REMEMBERED = 50_000
 
 
 def native_frame(name: str, path: str | None = None) -> Frame:
@@ -72,9 +72,13 @@ class Interleaver:
     def __init__(self, space: AddressSpace, address_in_interpreter: int) -> None:
         self._space, self._address_in_interpreter = space, address_in_interpreter
         self._labels: dict[tuple[Region, str | None], _Label] = {}
+        self._between_loops: dict[tuple[Location, ...], list[Frame]] = {}
 
     def merge(self, native: Unwound, sp: int, python: PythonFrames, waits_for_gil: bool) -> Stack:
         """What called the outermost Python frame is left out, since it is the same every time."""
+        if len(self._labels) + len(self._between_loops) > _MOST_REMEMBERED:
+            self._labels.clear()
+            self._between_loops.clear()
         merged: list[Frame | None] = []
         first = taken = 0
         for address, inner_frames in python.evaluations or [(0, 0)]:
@@ -83,14 +87,22 @@ class Interleaver:
             taken = inner_frames
             if loop is None and native.is_whole and first:
                 break
-            merged += self._shown(native.locations[first:loop], not first, waits_for_gil)
+            locations = tuple(native.locations[first:loop])
+            if not first:
+                merged += self._shown(locations, True, waits_for_gil)
+            elif (shown := self._between_loops.get(locations)) is not None:
+                merged += shown
+            else:
+                merged += self._between_loops.setdefault(locations, self._shown(locations))
             if loop is None:
                 break
             first = loop + 1
         merged += python.frames[taken:]
         return (*python.root, *filter(None, reversed(merged)))
 
-    def _shown(self, locations: list[Location], is_innermost: bool, waits: bool) -> list[Frame]:
+    def _shown(
+        self, locations: tuple[Location, ...], is_innermost: bool = False, waits: bool = False
+    ) -> list[Frame]:
         """Of the frames between two evaluation loops, or inside the innermost."""
         known = self._labels
         labels = [
@@ -118,8 +130,6 @@ class Interleaver:
                 kind = _Kind.PLUMBING
         path = os.fsencode(path).decode(errors="backslashreplace")
         frame = native_frame(name or os.path.basename(path) or "(generated code)", path or None)
-        if len(self._labels) > _MOST_REMEMBERED:
-            self._labels.clear()
         label = self._labels[location.region, name] = _Label(kind, frame, bool(name))
         return label
 

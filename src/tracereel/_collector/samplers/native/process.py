@@ -1,5 +1,7 @@
 """Looking at all the threads of one process, with their native frames."""
 
+import os
+
 from tracereel._collector import procfs
 from tracereel._collector._pool import Pool
 from tracereel._collector.process_ids import ProcessIds
@@ -22,7 +24,9 @@ class NativeProcess(SampledProcess):
         #: By inner tid.
         self.tasks: dict[int, Task] = {}
         self._stacks = NativeStacks(pid, ids.proc_id, pool, self._interpreter, helpers)
+        self._folder = f"/proc/{ids.proc_id}/task"
         self._listed: list[int] = []
+        self._has_listed = False
         self._start_values = procfs.read(ids.proc_id, "auxv")
         self._has_our_ids = ids.proc_id == pid == pool.pid
 
@@ -31,18 +35,39 @@ class NativeProcess(SampledProcess):
         self._set_tasks([])
 
     def _look(self, weight_ns: int) -> None:
-        if (listed := procfs.numbers_in(f"{self._ids.proc_id}/task") or []) != self._listed:
-            self._set_tasks(listed)
+        """Listing the threads is slow. If their number is the same, one must have ended."""
+        self._has_listed = False
+        if self._count_tasks() != len(self._listed):
+            self._list_tasks()
         super()._look(weight_ns)
+        tasks = set(self.tasks.values())
+        if not self._look_without_python(tasks, weight_ns):
+            self._list_tasks()
+            self._look_without_python(set(self.tasks.values()) - tasks, weight_ns)
+
+    def _look_without_python(self, tasks: set[Task], weight_ns: int) -> bool:
+        """False if one of them has ended."""
         threads = {}
-        for tid, task in self.tasks.items():
-            if tid in self._by_tid:
+        for task in tasks:
+            if task.inner_tid in self._by_tid:
                 self._forget_without_python(task)
             elif thread := task.without_python or self._begin_without_python(task):
                 threads[thread.raw] = thread
         for raw in self._interpreter.look(list(threads), len(self.tasks) <= FEW_THREADS):
             self._update(threads[raw], weight_ns)
             self._add_to_timeline(threads[raw])
+        return not any(raw.is_gone for raw in threads)
+
+    def _count_tasks(self) -> int:
+        try:
+            return os.stat(self._folder).st_nlink - 2
+        except OSError:
+            return 0
+
+    def _list_tasks(self) -> None:
+        if not self._has_listed:
+            self._has_listed = True
+            self._set_tasks(procfs.numbers_in(f"{self._ids.proc_id}/task") or [])
 
     def _set_tasks(self, listed: list[int]) -> None:
         known = {task.proc_id: task for task in self.tasks.values()}
@@ -60,11 +85,11 @@ class NativeProcess(SampledProcess):
             return None
         if task.name is None:
             task.read_name()
-        if task.name is None or task.name.startswith(_KERNEL_WORKER):
+        if task.name and task.name.startswith(_KERNEL_WORKER):
             return None
         thread = task.without_python = SampledThread(0, 0)
         thread.raw.tid = task.inner_tid
-        thread.open_files(f"/proc/{self._ids.proc_id}/task/{task.proc_id}")
+        thread.open_files(f"{self._folder}/{task.proc_id}")
         self.native_tasks[task.inner_tid] = task
         return thread
 
@@ -76,6 +101,8 @@ class NativeProcess(SampledProcess):
     def _update(self, thread: SampledThread, weight_ns: int) -> None:
         super()._update(thread, weight_ns)
         raw, sighting = thread.raw, thread.sighting
+        if sighting and raw.tid not in self.tasks:
+            self._list_tasks()
         if not (task := self.tasks.get(raw.tid)):
             return
         if not sighting or (thread.instructions and not thread.stack):  # The code is hidden.

@@ -7,15 +7,20 @@ from collections.abc import Callable
 
 # Of the copies of stacks that wait their turn.
 _MOST_WAITING_BYTES = 1 << 26
+_BATCH_SECONDS = 0.05
+
+#: With the size of its copy.
+_Job = tuple[Callable[[], object], int]
 
 
 class Resolver:
     def __init__(self) -> None:
         self.failure: Exception | None = None
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], object], int] | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._waiting_bytes = 0
         self._is_closed = False
+        self._is_awaited = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tracereel-unwind", daemon=True)
 
     @property
@@ -34,14 +39,22 @@ class Resolver:
         if self._thread.is_alive():
             done = threading.Event()
             self._jobs.put((done.set, 0))
+            self._is_awaited.set()
             done.wait(max(0, deadline - time.monotonic()))
+            self._is_awaited.clear()
 
     def close(self) -> None:
         self._is_closed = True
         self._jobs.put(None)
 
+    def _next_job(self) -> _Job | None:
+        """Jobs take half the time in batches, when their code and tables are in the CPU's cache."""
+        if self._jobs.empty():
+            self._is_awaited.wait(_BATCH_SECONDS)
+        return self._jobs.get()
+
     def _run(self) -> None:
-        while (entry := self._jobs.get()) and not self._is_closed:
+        while (entry := self._next_job()) and not self._is_closed:
             job, size = entry
             try:
                 job()

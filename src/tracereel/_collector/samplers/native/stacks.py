@@ -134,17 +134,26 @@ class NativeStacks:
         if tracer.is_torn or (tracer.blocking_call >= 0 and thread.raw.address):
             return False
         stopped = task.when_stopped = task.when_stopped or SampledThread(0, 0)
-        if not self._interpreter.adopt_frames(stopped.raw, tracer.python_frames()):
+        # Other code may have had the same addresses, but then the sampler has seen it too.
+        found = tracer.python_frames(), stack.frames
+        if found != task.found_when_stopped:
+            task.found_when_stopped = found if self._adopt(stopped, found[0]) else None
+            if not task.found_when_stopped:
+                return False
+        if stopped.instructions and not stopped.stack:  # All its code is hidden.
+            return False
+        copy = _stack_copy(tracer, registers.by_dwarf_number(tracer.registers))
+        self._resolve_later(task, stack, copy, _python_frames(stopped, tracer), False, None)
+        return True
+
+    def _adopt(self, stopped: SampledThread, frames: list[tuple[int, int, int, int]]) -> bool:
+        if not self._interpreter.adopt_frames(stopped.raw, frames):
             return False
         try:
             with self._instructions_lock:
                 stopped.update_stack(self._instructions)
         except Torn:
             return False
-        if stopped.instructions and not stopped.stack:  # All its code is hidden.
-            return False
-        copy = _stack_copy(tracer, registers.by_dwarf_number(tracer.registers))
-        self._resolve_later(task, stack, copy, _python_frames(stopped, tracer), False, None)
         return True
 
     def _note_failure(self, task: Task, error: OSError) -> None:
@@ -176,13 +185,13 @@ class NativeStacks:
             stack.is_ready = True
 
         self._space.expect(copy.registers[RIP])
-        self._helpers.resolver.add(resolve, len(copy.data))
+        self._helpers.resolver.add(resolve, copy.size)
 
 
 def _stack_copy(copier: Copier, known: dict[int, int]) -> StackCopy:
     evaluations = copier.evaluations()
     last_address = evaluations[-1][0] if evaluations else 0
-    return StackCopy(time.monotonic_ns(), known, copier.stack_start, copier.stack(), last_address)
+    return StackCopy(time.monotonic_ns(), known, copier.stack(), last_address)
 
 
 def _python_frames(thread: SampledThread, copier: Copier) -> PythonFrames:

@@ -5,7 +5,9 @@ from tracereel._collector.samplers.stacks.thread import SampledThread
 from tracereel._collector.samplers.stacks.timeline import LateStack
 from tracereel._model.rows import Row
 
-_USUAL_STACK_SIZE = 16384
+# Copying ends early at the top of most stacks, since a guard page follows.
+_USUAL_STACK_SIZE, _LARGEST_STACK_SIZE = 48 << 10, 256 << 10
+_SPARE_STACK_SIZE = 4 << 10
 
 
 class Task:
@@ -25,6 +27,8 @@ class Task:
         self.stopping: LateStack | None = None
         #: Its Python frames at the last stop.
         self.when_stopped: SampledThread | None = None
+        #: What those were made from.
+        self.found_when_stopped: object = None
         #: How many stops in a row were denied, and when to try again.
         self.failures = self.retry_ns = 0
 
@@ -33,7 +37,7 @@ class Task:
             self.name = name.removesuffix(b"\n").decode(errors="backslashreplace")
 
     def note_stack_size(self, size: int) -> None:
-        self.stack_size = max(self.stack_size, size + _USUAL_STACK_SIZE)
+        self.stack_size = max(self.stack_size, min(size + _SPARE_STACK_SIZE, _LARGEST_STACK_SIZE))
 
 
 def find_task(proc_id: int, has_our_ids: bool) -> Task | None:

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tracereel._collector.samplers.native._stepping import find_word_in, take_steps
 from tracereel._collector.samplers.native.address_space import AddressSpace, Location
 from tracereel._collector.samplers.native.call_sites import may_lead_to
 from tracereel._collector.samplers.native.expressions import evaluate
@@ -12,8 +13,9 @@ from tracereel._collector.samplers.native.frame_rules import RBP, RBX, RIP, RSP,
 _WORD = struct.Struct("Q")
 _MOST_FRAMES = 2048
 _LARGEST_FRAME = 1 << 26
-_MOST_SEARCHED_BYTES = 1 << 16
 _MOST_GUESSES = 8
+# What a function saves before it moves the stack pointer far.
+_SAVED_BYTES = 256
 
 #: By DWARF's numbers. One that is not known is absent.
 Registers = dict[int, int]
@@ -22,15 +24,21 @@ Registers = dict[int, int]
 class StackCopy(NamedTuple):
     time_ns: int
     registers: Registers
-    start: int
-    data: bytes
+    #: Addresses, and the bytes from there on.
+    pieces: tuple[tuple[int, bytes], ...]
     #: An address in the outermost frame that is wanted, or 0 for all frames.
     last_address: int = 0
 
     def bytes_at(self, address: int, size: int) -> bytes:
         """Fewer, or none, outside the copy."""
-        offset = address - self.start
-        return self.data[offset : offset + size] if offset >= 0 else b""
+        for start, data in self.pieces:
+            if 0 <= (offset := address - start) < len(data):
+                return data[offset : offset + size]
+        return b""
+
+    @property
+    def size(self) -> int:
+        return sum(len(data) for _, data in self.pieces)
 
 
 class Unwound(NamedTuple):
@@ -65,10 +73,14 @@ class _Unwinder:
     def follow(self, registers: Registers, may_guess: bool, is_caller: bool = False) -> Unwound:
         locations: list[Location] = []
         bases: list[int] = []
-        known, last_address = self._space.locations, self._copy.last_address
+        known, pieces = self._space.locations, self._copy.pieces
+        last_address = self._copy.last_address
         # A return address may be the first of the next function, so the call itself is looked up.
         location = self._space.locate(registers[RIP] - is_caller)
         while location and len(locations) < _MOST_FRAMES:
+            location, registers = take_steps(
+                location, registers, known, pieces, last_address, locations, bases, _MOST_FRAMES
+            )
             locations.append(location)
             rule, sp, caller = location.rule, registers[RSP], None
             if rule:
@@ -76,7 +88,9 @@ class _Unwinder:
                     base = self._base(rule, registers)
                     if sp <= last_address < base or rule.is_outermost:
                         return Unwound(locations, [*bases, base], True)
-                    if sp <= base < sp + _LARGEST_FRAME or rule.is_signal_frame:
+                    # A signal's handler may have another stack.
+                    is_plausible = 0 <= base - sp < _LARGEST_FRAME or rule.is_signal_frame
+                    if is_plausible and 0 <= base < 2**63:
                         registers = self._caller(rule, registers, base)
                         address = registers[RIP] - (not rule.is_signal_frame)
                         caller = known.get(address) or self._space.locate(address)
@@ -119,7 +133,7 @@ class _Unwinder:
         rules. So the stack is searched for a return address whose call may lead here. It counts
         only if the rules then lead all the way out.
         """
-        for slot, address in self._code_addresses_from(sp):
+        for slot, address in self._likely_return_addresses(sp):
             if not may_lead_to(self._space, address, location):
                 continue
             self._guesses += 1
@@ -138,18 +152,28 @@ class _Unwinder:
                 return Unwound(rest.locations, [base, *rest.bases], True)
         return None
 
-    def _code_addresses_from(self, sp: int) -> Iterator[tuple[int, int]]:
-        data = self._copy.bytes_at(sp, _MOST_SEARCHED_BYTES)
-        code_at = self._space.code_at
-        for number, word in enumerate(memoryview(data)[: len(data) & -_WORD.size].cast("Q")):
-            if 0xFFFF < word < 1 << 47 and code_at(word):
-                yield sp + number * _WORD.size, word
+    def _likely_return_addresses(self, sp: int) -> Iterator[tuple[int, int]]:
+        """A large frame is full of old ones. But its function keeps its start in a register."""
+        registers = self._copy.registers
+        if sp == registers[RSP]:
+            for kept in (registers.get(RBX, 0), registers.get(RBP, 0)):
+                if kept > sp:
+                    yield from self._code_addresses(kept, self._copy.bytes_at(kept, _SAVED_BYTES))
+        for start, data in self._copy.pieces:
+            yield from self._code_addresses(start, data, max(0, sp - start))
+
+    def _code_addresses(self, start: int, data: bytes, at: int = 0) -> Iterator[tuple[int, int]]:
+        """Each with the address of its slot."""
+        while (at := find_word_in(self._space.code_bounds, data, at)) >= 0:
+            yield start + at, _WORD.unpack_from(data, at)[0]
+            at += _WORD.size
 
     def _word_at(self, address: int) -> int:
-        offset, data = address - self._copy.start, self._copy.data
         word: int | None
-        if 0 <= offset <= len(data) - _WORD.size:
-            word = _WORD.unpack_from(data, offset)[0]
+        for start, data in self._copy.pieces:
+            if 0 <= address - start <= len(data) - _WORD.size:
+                word = _WORD.unpack_from(data, address - start)[0]
+                break
         else:  # Beyond the copy are the outer frames, which change least.
             word = self._space.read_pointer(address)
         if word is None:
