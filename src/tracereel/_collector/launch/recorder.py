@@ -21,6 +21,7 @@ from tracereel._collector.retention import Retention
 from tracereel._collector.samplers.descendants import DescendantTracker
 from tracereel._collector.samplers.stacks.sampler import StackSampler
 from tracereel._collector.session import Session
+from tracereel._collector.tables import Tables
 from tracereel._errors import FileError, TraceError, UsageError
 from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
@@ -80,7 +81,6 @@ class Recorder:
         self._window, shortest_ns = options.window(), options.shortest_ns()
         interval_ns, use_cycles = options.metrics_interval_ns(), kernel_trusts_cycles()
         sample_interval_ns = options.sample_interval_ns()
-        sampler_class = _native_sampler_class(warn) if options.native else StackSampler
         for_probe, clock = options.for_probe(use_cycles), Clock(use_cycles)
         if self._window and path and os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"{path}: keeping only the last stretch needs a regular file")
@@ -117,7 +117,7 @@ class Recorder:
         )
         self._metrics = self._start_metrics(interval_ns) if interval_ns else None
         if sample_interval_ns:
-            self._sample_stacks(sampler_class, sample_interval_ns)
+            self._sample_stacks(sample_interval_ns)
         self.server = self._make_server(listening) if listening else None
 
     @property
@@ -149,12 +149,25 @@ class Recorder:
         if self._descendants:
             self._descendants.follow(pid)
 
-    def _sample_stacks(self, sampler_class: type[StackSampler], interval_ns: int) -> None:
-        sampler = sampler_class(self.collector.tables, interval_ns, forgets=bool(self._window))
+    def _sample_stacks(self, interval_ns: int) -> None:
+        make = self._native_sampler if self.options.native else StackSampler
+        sampler = make(self.collector.tables, interval_ns, bool(self._window))
         self._resources.callback(sampler.close)
         self.collector.samplers.append(sampler)
         self.collector.stack_sampler = sampler
         self._appender.set_metadata(sampler.metadata())
+
+    def _native_sampler(self, tables: Tables, interval_ns: int, forgets: bool) -> StackSampler:
+        """The plain one, with a refusal, if this machine cannot give native frames."""
+        from tracereel._collector.samplers.native.refusals import explain_unavailable
+
+        if refusal := explain_unavailable():
+            sampler = StackSampler(tables, interval_ns, forgets)
+            sampler.refusal = refusal
+            return sampler
+        from tracereel._collector.samplers.native.sampler import NativeSampler
+
+        return NativeSampler(tables, interval_ns, forgets, self.options.sample_interval is not None)
 
     def _follow_switches(self, pid: int | None) -> None:
         from tracereel._collector.samplers.switches import Switches, explain_refusal
@@ -356,18 +369,6 @@ class Recorder:
             "session": self.session.folder,
             "clock": [line.ticks, line.ns, line.slope],
         }
-
-
-def _native_sampler_class(warn: Callable[[str], None]) -> type[StackSampler]:
-    """The plain sampler, after a warning, if this machine cannot give native frames."""
-    from tracereel._collector.samplers.native.refusals import explain_unavailable
-
-    if refusal := explain_unavailable():
-        warn(refusal)
-        return StackSampler
-    from tracereel._collector.samplers.native.sampler import NativeSampler
-
-    return NativeSampler
 
 
 @contextmanager

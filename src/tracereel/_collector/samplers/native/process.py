@@ -21,6 +21,8 @@ class NativeProcess(SampledProcess):
         assert ids.proc_id
         #: By inner tid: those that have been seen without Python. The sampler removes them.
         self.native_tasks: dict[int, Task] = {}
+        #: How many of its threads had a CPU or wanted one, since the sampler last set this to 0.
+        self.busy_threads = 0
         #: By inner tid.
         self.tasks: dict[int, Task] = {}
         self._stacks = NativeStacks(pid, ids.proc_id, pool, self._interpreter, helpers)
@@ -101,6 +103,7 @@ class NativeProcess(SampledProcess):
     def _update(self, thread: SampledThread, weight_ns: int) -> None:
         super()._update(thread, weight_ns)
         raw, sighting = thread.raw, thread.sighting
+        self.busy_threads += bool(sighting) and raw.call == NOT_BLOCKED
         if sighting and raw.tid not in self.tasks:
             self._list_tasks()
         if not (task := self.tasks.get(raw.tid)):

@@ -1,8 +1,9 @@
 """The sampler of stacks with `--native`. It holds rows back until their frames have names."""
 
+import os
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tracereel._collector._pool import Pool
 from tracereel._collector.process import TracedProcess
@@ -21,6 +22,9 @@ _LONGEST_HOLD_NS = 30_000_000_000
 _LONGEST_WAIT_AT_END_SECONDS = 10
 _LONGEST_WAIT_FOR_COPY_SECONDS = 0.2
 _LONGEST_WAIT_FOR_STOPS_SECONDS = 1
+# How many intervals a sample stands for while the program needs every CPU.
+_CROWDED_STEP = 4
+_SMOOTHED_TICKS = 8
 
 
 class _HeldRow(NamedTuple):
@@ -34,10 +38,14 @@ class _HeldRow(NamedTuple):
 
 
 class NativeSampler(StackSampler):
-    def __init__(self, tables: Tables, interval_ns: int, forgets: bool) -> None:
+    def __init__(self, tables: Tables, interval_ns: int, forgets: bool, is_strict: bool) -> None:
+        """`is_strict` keeps to the interval even while the program needs every CPU."""
         super().__init__(tables, interval_ns, forgets)
         self._tables, self._helpers = tables, Helpers()
         self._held: list[_HeldRow] = []
+        self._is_strict, self._cpu_count = is_strict, len(os.sched_getaffinity(0))
+        #: The share of the latest ticks that found no CPU to spare.
+        self._crowding = 0.0
 
     def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
         helpers = self._helpers
@@ -52,10 +60,8 @@ class NativeSampler(StackSampler):
 
     def live_tracks(self) -> list[Row]:
         tasks = {held.task for held in self._held if held.task}
-        with self._lock:
-            for followed in self._followed.values():
-                assert isinstance(followed.sampled, NativeProcess)
-                tasks.update(followed.sampled.native_tasks.values())
+        for sampled in self._processes():
+            tasks.update(list(sampled.native_tasks.values()))
         return super().live_tracks() + [task.track for task in tasks if task.track]
 
     def begin_new_file(self) -> None:
@@ -71,6 +77,21 @@ class NativeSampler(StackSampler):
 
     def _new_process(self, pid: int, pool: Pool, ids: ProcessIds) -> SampledProcess:
         return NativeProcess(pid, pool, ids, self._helpers)
+
+    def _tick(self, intervals: int) -> bool:
+        """Without a spare CPU, all of the collector's time is taken from the program."""
+        goes_on, busy_threads = super()._tick(intervals), 0
+        for sampled in self._processes():
+            busy_threads, sampled.busy_threads = busy_threads + sampled.busy_threads, 0
+        self._crowding += ((busy_threads >= self._cpu_count) - self._crowding) / _SMOOTHED_TICKS
+        if not self._is_strict:
+            self._ticker.least_step = 1 + round(self._crowding * (_CROWDED_STEP - 1))
+        return goes_on
+
+    def _processes(self) -> list[NativeProcess]:
+        with self._lock:
+            sampled = [followed.sampled for followed in self._followed.values()]
+        return cast(list[NativeProcess], sampled)
 
     def _add_rows(
         self,

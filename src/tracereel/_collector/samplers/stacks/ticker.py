@@ -28,6 +28,8 @@ class Ticker:
     def __init__(self, interval_ns: int, tick: Callable[[int], bool]) -> None:
         #: The intervals that no tick stands for.
         self.missed = 0
+        #: More than 1 makes ticks rarer, each standing for so many intervals.
+        self.least_step = 1
         self.failure: Exception | None = None
         self._interval_ns, self._tick = interval_ns, tick
         self._is_closed = False
@@ -62,6 +64,7 @@ class Ticker:
     def _tick_while_needed(self) -> None:
         interval_ns, most = self._interval_ns, max(1, _LONGEST_WEIGHT_NS // self._interval_ns)
         covered_until_ns, step, cpu_ns = time.monotonic_ns(), 1, time.thread_time_ns()
+        affordable_step = 1
         for number in itertools.count(1):
             due_ns = covered_until_ns + int(random.random() * step * interval_ns)
             while not self._is_closed and (left_ns := due_ns - time.monotonic_ns()) > 0:
@@ -77,4 +80,5 @@ class Ticker:
             if number % _TICKS_PER_REVIEW == 0:
                 before_ns, cpu_ns = cpu_ns, time.thread_time_ns()
                 cost_ns = (cpu_ns - before_ns) / _TICKS_PER_REVIEW
-                step = int(cost_ns / (_MOST_BUSY_SHARE * interval_ns)) + 1
+                affordable_step = int(cost_ns / (_MOST_BUSY_SHARE * interval_ns)) + 1
+            step = max(affordable_step, self.least_step)
