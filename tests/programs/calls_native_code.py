@@ -102,6 +102,10 @@ def in_assembly():
     load("work").calls_assembly(MS)
 
 
+def in_kernel():
+    load("work").calls_kernel(MS)
+
+
 def asleep():
     load("work").c_sleep(MS)
 

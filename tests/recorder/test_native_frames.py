@@ -23,7 +23,7 @@ PROGRAM = program("calls_native_code")
 SCENES = """
     in_c in_turns in_cpp stripped with_debug_file with_wrong_debug_file with_embedded_symbols
     deleted replaced unloaded called_back large_frame in_handler in_assembly asleep in_thread
-    in_short_threads in_bytecode in_small_calls in_built_in in_fork
+    in_kernel in_short_threads in_bytecode in_small_calls in_built_in in_fork
 """.split()  # noqa: SIM905
 RUST_SCENES = ["in_old_rust", "in_new_rust"] if shutil.which("rustc") else []
 IN_WORK = names_in("libwork.so")
@@ -111,6 +111,7 @@ def test_rust_is_demangled(samples, scene, library):
         ("large_frame", "libwork.so", ("light", "large_frame", "has_large_frame")),
         ("in_handler", "libwork.so", ("light", "handler", "is_signalled")),
         ("in_assembly", "libwork.so", ("without_rules", "calls_assembly")),
+        ("in_kernel", "libwork.so", ("moves_stack", "calls_kernel")),
         ("asleep", "libwork.so", ("sleeps_in_sized_frame", "c_sleep")),
         ("in_fork", "libwork.so", ("named_first",)),
         ("in_c_after_exec", "libsecond.so", ("named_second",)),
@@ -119,6 +120,10 @@ def test_rust_is_demangled(samples, scene, library):
 def test_awkward_libraries_and_frames(samples, scene, library, names):
     inside = [sample for sample in under(samples, scene) if names_in(library)(sample)]
     assert usual(inside, names_in(library)) == names
+
+
+def test_an_old_return_address_is_not_taken_for_a_caller(samples):
+    assert usual(under(samples, "without_rules"), lambda s: s.names[1]) == "calls_assembly"
 
 
 def test_a_library_that_takes_the_place_of_another_has_its_own_names(samples):
@@ -198,3 +203,11 @@ def test_a_library_that_only_the_programs_mount_namespace_has(folder):
     run(TRACEREEL, "record", "--quiet", "--native", "-o", OUTPUT, "--", *inside, *scene)
     found = [sample for sample in samples_of(whole_trace()) if IN_WORK(sample)]
     assert usual(found, IN_WORK) == ("named_first",)
+
+
+def test_samples_get_rarer_while_the_program_needs_every_cpu(folder):
+    one_cpu = "taskset", "-c", min(os.sched_getaffinity(0))
+    run(*one_cpu, TRACEREEL, "record", "-q", "--native", "-o", OUTPUT, PROGRAM, folder, "in_c")
+    found = under(samples_of(whole_trace()), "c_work")
+    assert len(found) < 40  # It lasts for 64 intervals.
+    assert sum(sample.weight_ns for sample in found) == pytest.approx(640e6, rel=0.3)

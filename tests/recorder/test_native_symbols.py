@@ -79,7 +79,7 @@ def test_the_names_of_the_c_library_are_the_known_ones():
 
 def test_a_damaged_library_raises_nothing(path):
     sound, chance = path.read_bytes(), random.Random(0)
-    for _ in range(int(os.environ.get("DAMAGED_LIBRARIES", 40))):
+    for _ in range(40):
         data = bytearray(sound[: chance.choice([None, None, chance.randrange(len(sound))])])
         for _ in range(chance.choice([5, 50, 200]) if data else 0):
             data[chance.randrange(len(data))] = chance.choice([0, 255, chance.randrange(256)])

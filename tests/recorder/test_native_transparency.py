@@ -93,11 +93,18 @@ time.sleep(0.2)
 
 def test_the_job_stops_and_continues():
     process, pid = start_recorded(*OFTEN, "-c", SPINS, process_group=0)
+    launcher = psutil.Process(process.pid)
+
+    def has_settled():
+        """Else it may pass the last SIGCONT on after the next stop."""
+        time.sleep(0.1)
+        return launcher.status() == "sleeping"
+
     for _ in range(5):
-        time.sleep(0.05)
+        wait_until(has_settled)
         os.killpg(process.pid, signal.SIGTSTP)
         assert os.WSTOPSIG(os.waitpid(process.pid, os.WUNTRACED)[1]) == signal.SIGTSTP
-        assert psutil.Process(int(pid)).status() in ("stopped", "tracing-stop")
+        wait_until(lambda: psutil.Process(int(pid)).status() in ("stopped", "tracing-stop"))
         os.killpg(process.pid, signal.SIGCONT)
     Path("end").touch()
     assert process.communicate(timeout=60) == ("", "")

@@ -33,7 +33,7 @@ class Status(NamedTuple):
 
     @property
     def is_stopped(self) -> bool:
-        return self.state == "T"
+        return self.state in "Tt"  # The second is for a tracer, such as `--native`.
 
     @property
     def is_fork(self) -> bool:

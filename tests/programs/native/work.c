@@ -76,7 +76,18 @@ void c_sleep(int ms) { sleeps_in_sized_frame(ms); STAY(); }
 __asm__(".text\n.type without_rules, @function\nwithout_rules:\n"
         "sub $40, %rsp\n1: dec %rdi\njnz 1b\nadd $40, %rsp\nret\n"
         ".size without_rules, . - without_rules\n");
-__attribute__((visibility("hidden"))) void without_rules(long turns);
+/* As the kernels of OpenBLAS do. The room that it takes is full of old return addresses. */
+__asm__(".type moves_stack, @function\nmoves_stack:\n"
+        "push %rbx\nmov %rsp, %rbx\nsub $28000, %rsp\nand $-4096, %rsp\n1: dec %rdi\njnz 1b\n"
+        "mov %rbx, %rsp\npop %rbx\nret\n.size moves_stack, . - moves_stack\n");
+__attribute__((visibility("hidden"))) void without_rules(long turns), moves_stack(long turns);
+
+void calls_kernel(int ms)
+{
+    for (double end = now_ms() + ms; now_ms() < end;)
+        moves_stack(100000);
+}
+
 void calls_assembly(int ms)
 {
     for (double end = now_ms() + ms; now_ms() < end;)

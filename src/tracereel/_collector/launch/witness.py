@@ -73,7 +73,10 @@ def _serve(questions: int, answer: int, program_proc_id: int | None) -> NoReturn
 
 def _wake_with_program(questions: int, launcher: int, program_proc_id: int | None) -> None:
     """Continue the launcher when the program runs. Only that stopped parent would be told."""
+    looks = 0
     while not descriptors.is_readable(questions, _WAIT_SECONDS):
         status = procfs.status(program_proc_id)
-        if status and not status.is_stopped:
+        looks = looks + 1 if status and not status.is_stopped else 0
+        # A stopped thread that `--native` lets go of is runnable until it has stopped again.
+        if looks > 1:
             os.kill(launcher, signal.SIGCONT)

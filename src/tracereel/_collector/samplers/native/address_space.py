@@ -34,10 +34,10 @@ class Region:
 class Location:
     """What is known of one instruction."""
 
-    __slots__ = ("is_stub", "name", "region", "rule", "start", "step")
+    __slots__ = ("address", "is_stub", "name", "region", "rule", "start", "step")
 
     def __init__(self, region: Region, address: int) -> None:
-        self.region = region
+        self.region, self.address = region, address
         #: None unless a symbol covers it.
         self.name: str | None = None
         #: Where its function begins in the process, if that is known.
@@ -96,7 +96,7 @@ class AddressSpace:
         #: Where each of them starts and ends, as words.
         self.code_bounds = b""
         #: For `call_sites`: its answers, by return address and callee.
-        self.known_calls: dict[tuple[int, int | Region], bool] = {}
+        self.known_calls: dict[tuple[int, int | Region], bool | None] = {}
         self._regions: dict[Mapping, Region] = {}
         self._unparsed: deque[bytes] = deque(maxlen=1)
         self._read_ns = self._in_vain_ns = 0

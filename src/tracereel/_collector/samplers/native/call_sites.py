@@ -1,8 +1,9 @@
-"""Whether a word on the stack may be a function's return address, by the x86-64 code before it."""
+"""Reading x86-64 code, to find a return address on the stack where no rule says where it is."""
 
 import re
 
 from tracereel._collector.samplers.native.address_space import AddressSpace, Location
+from tracereel._collector.samplers.native.frame_rules import RBP, RBX, RSP
 
 _LONGEST_CALL = 7
 _DIRECT_CALL = 0xE8
@@ -15,16 +16,27 @@ _INDIRECT_CALL = re.compile(
 # A stub that jumps to another library: perhaps `endbr64` and `bnd`, and then `jmp *`.
 _STUB = re.compile(rb"(\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(.{4})", re.DOTALL)
 _LONGEST_STUB = 11
+# `mov %rsp, %rbx` and `mov %rsp, %rbp`.
+_KEEPING_MOVES = {b"\x48\x89\xe3": RBX, b"\x48\x89\xe5": RBP}
+_LONGEST_PROLOGUE = 64
 
 
-def may_lead_to(space: AddressSpace, return_address: int, callee: Location) -> bool:
+def stack_pointer_keeper(space: AddressSpace, function: Location) -> int:
+    """The register into which a function copies the stack pointer as it begins. Else RSP."""
+    start = function.start or function.address
+    prologue = space.read_code(start, min(function.address - start, _LONGEST_PROLOGUE))
+    return next((register for move, register in _KEEPING_MOVES.items() if move in prologue), RSP)
+
+
+def leads_to(space: AddressSpace, return_address: int, callee: Location) -> bool | None:
+    """Whether the call before this address calls this function. None if it calls a pointer."""
     key = return_address, callee.start or callee.region
     if key not in space.known_calls:
-        space.known_calls[key] = _may_lead_to(space, return_address, callee)
+        space.known_calls[key] = _leads_to(space, return_address, callee)
     return space.known_calls[key]
 
 
-def _may_lead_to(space: AddressSpace, return_address: int, callee: Location) -> bool:
+def _leads_to(space: AddressSpace, return_address: int, callee: Location) -> bool | None:
     call = space.read_code(return_address - _LONGEST_CALL, _LONGEST_CALL)
     if len(call) < _LONGEST_CALL:
         return False
@@ -36,7 +48,7 @@ def _may_lead_to(space: AddressSpace, return_address: int, callee: Location) -> 
             return _may_be(space, target, callee)
     if call[-6:-4] == b"\xff\x15":
         return _points_to(space, return_address + _signed(call[-4:]), callee)
-    return bool(_INDIRECT_CALL.search(call))
+    return None if _INDIRECT_CALL.search(call) else False
 
 
 def _points_to(space: AddressSpace, pointer: int, callee: Location) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tracereel._collector.samplers.native._stepping import find_word_in, take_steps
 from tracereel._collector.samplers.native.address_space import AddressSpace, Location
-from tracereel._collector.samplers.native.call_sites import may_lead_to
+from tracereel._collector.samplers.native.call_sites import leads_to, stack_pointer_keeper
 from tracereel._collector.samplers.native.expressions import evaluate
 from tracereel._collector.samplers.native.frame_rules import RBP, RBX, RIP, RSP, Rule
 
@@ -133,8 +133,9 @@ class _Unwinder:
         rules. So the stack is searched for a return address whose call may lead here. It counts
         only if the rules then lead all the way out.
         """
-        for slot, address in self._likely_return_addresses(sp):
-            if not may_lead_to(self._space, address, location):
+        for slot, address in self._likely_return_addresses(location, sp):
+            is_its_call = leads_to(self._space, address, location)
+            if is_its_call is False:
                 continue
             self._guesses += 1
             if self._guesses > _MOST_GUESSES:
@@ -146,19 +147,25 @@ class _Unwinder:
             registers = {RIP: address, RSP: base}
             rule = location.rule
             if rule and rule.base_register == RBP and slot > sp:
-                registers[RBP] = self._word_at(slot - _WORD.size)
+                saved = self._copy.bytes_at(slot - _WORD.size, _WORD.size)
+                registers[RBP] = int.from_bytes(saved, "little")
             rest = self.follow(registers, may_guess=RBP not in registers, is_caller=True)
-            if rest.is_whole:
+            if rest.is_whole and (is_its_call or self._was_called_from_its_caller(rest)):
                 return Unwound(rest.locations, [base, *rest.bases], True)
         return None
 
-    def _likely_return_addresses(self, sp: int) -> Iterator[tuple[int, int]]:
-        """A large frame is full of old ones. But its function keeps its start in a register."""
+    def _was_called_from_its_caller(self, found: Unwound) -> bool:
+        """Not if its innermost frame is left over from an earlier call by the same caller."""
+        callee, *callers = found.locations
+        return not callers or leads_to(self._space, callers[0].address + 1, callee) is not False
+
+    def _likely_return_addresses(self, location: Location, sp: int) -> Iterator[tuple[int, int]]:
+        """A large frame is full of old ones, but its function keeps its start in a register."""
         registers = self._copy.registers
         if sp == registers[RSP]:
-            for kept in (registers.get(RBX, 0), registers.get(RBP, 0)):
-                if kept > sp:
-                    yield from self._code_addresses(kept, self._copy.bytes_at(kept, _SAVED_BYTES))
+            kept = registers.get(stack_pointer_keeper(self._space, location), 0)
+            if kept > sp:
+                yield from self._code_addresses(kept, self._copy.bytes_at(kept, _SAVED_BYTES))
         for start, data in self._copy.pieces:
             yield from self._code_addresses(start, data, max(0, sp - start))
 
