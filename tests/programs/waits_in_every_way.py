@@ -102,6 +102,12 @@ def awaits_an_item():
     queue.SimpleQueue().get()
 
 
+def awaits_a_thread():
+    thread = threading.Thread(target=time.sleep, args=(100,), daemon=True)
+    thread.start()
+    thread.join()
+
+
 def start(*prefixes):
     for name, function in list(globals().items()):
         if name.startswith(prefixes):

@@ -158,6 +158,7 @@ def last_waits(tmp_path_factory):
         ("awaits_a_child", "other"),
         ("awaits_an_event", "lock"),
         ("awaits_an_item", "lock"),
+        ("awaits_a_thread", "lock"),
     ],
 )
 def test_a_wait_has_its_reason_and_only_a_mutex_has_a_lock(last_waits, thread, reason):
@@ -194,6 +195,12 @@ def test_each_mutex_has_a_number_of_its_own(last_waits):
     locks = {thread: row["lock"] for thread, row in last_waits.items() if row["lock"]}
     assert locks.pop("acquires_plain") == locks["wants_plain"]
     assert len(set(locks.values())) == len(locks) == 6
+
+
+def test_the_wait_for_threads_at_the_exit_is_for_no_mutex():
+    job = write("import threading\nthreading.Thread(target=time.sleep, args=(0.3,)).start()")
+    rows = [row for row in samples_of(record(job)) if row["names"][0] == "_shutdown"]
+    assert {row["lock"] for row in rows} == {None}
 
 
 @needs_gil

@@ -86,11 +86,13 @@ class Code:
 class Instruction:
     """Where a frame is. `frame` is None if samples leave it out."""
 
-    __slots__ = ("code", "frame", "offset")
-
     def __init__(self, code: Code, offset: int) -> None:
         self.code, self.offset = code, offset
         self.frame = None if code.is_hidden or offset < 0 else code.frame_at(offset)
+
+    @functools.cached_property
+    def guarded_slots(self) -> int:
+        return self.code.guarded_slots(self.offset)
 
 
 class Instructions(dict[tuple[int, int], Instruction]):

@@ -8,7 +8,6 @@ import struct
 from collections.abc import Container, Iterable
 
 from tracereel._collector.samplers.stacks._reading import Interpreter
-from tracereel._collector.samplers.stacks.code import Instruction
 from tracereel._collector.samplers.stacks.thread import Mutex, SampledThread
 from tracereel._collector.samplers.stacks.timeline import Holder
 
@@ -16,7 +15,7 @@ _WORD = 8
 _MOST_SLOTS = 256
 _LONGEST_CLASS_NAME = 32
 #: These use a plain Lock to be notified, so nobody holds it.
-_WAIT_TO_BE_NOTIFIED = ("Condition.wait", "Thread._wait_for_tstate_lock")
+_WAIT_TO_BE_NOTIFIED = ("Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown")
 #: A mutex of glibc's begins with its state, a count and its owner's tid.
 _PTHREAD_MUTEX = struct.Struct("iIi")
 _CONTENDED = 2
@@ -88,16 +87,13 @@ class Locks:
     def _entered_by(self, thread: SampledThread) -> dict[int, int]:
         """The objects whose `with` blocks the thread is in, each with its frame's depth."""
         entered: dict[int, int] = {}
-        for depth, instruction in enumerate(thread.instructions):
-            if slots := self._guarded_slots(thread, depth, instruction):
+        for depth, at in enumerate(thread.instructions):
+            if at.guarded_slots:
+                slots = self._slots(thread, depth, at.code.variable_count, at.guarded_slots)
                 # From Python 3.14 the object has a slot of its own, beside its method.
                 entered |= dict.fromkeys([*slots, *self._bound_objects(slots)], depth)
         entered.pop(0, None)
         return entered
-
-    def _guarded_slots(self, thread: SampledThread, depth: int, at: Instruction) -> list[int]:
-        count = at.code.guarded_slots(at.offset)
-        return self._slots(thread, depth, at.code.variable_count, count) if count else []
 
     def _slots(self, thread: SampledThread, depth: int, first: int, count: int) -> list[int]:
         start = thread.raw.frame(depth)[0] + self._slots_offset + _WORD * first

@@ -124,10 +124,9 @@ class SampledProcess:
             thread.sighting, self._idle_cpu_ns = None, None
             return
         if raw.call == NOT_BLOCKED:
-            thread.sighting = Sighting(thread.stack, "cpu" if thread.lacks_cpu(weight_ns) else None)
-            self._idle_cpu_ns = None
-            return
-        reason = reason_of(raw.call, raw.argument, self._gil)
+            reason, self._idle_cpu_ns = self._reason_if_not_blocked(thread, weight_ns), None
+        else:
+            reason = reason_of(raw.call, raw.argument, self._gil)
         is_timed = reason == "lock" and raw.call in FUTEX_CALLS and bool(raw.fourth_argument)
         thread.sighting = Sighting(thread.stack, reason, timed=is_timed)
         if reason == "gil":
@@ -136,6 +135,16 @@ class SampledProcess:
             thread.mutex = self._locks.awaited_by(thread, self._by_tid)
             if thread.mutex:
                 self._mutex_waiters.add(thread)
+
+    def _reason_if_not_blocked(self, thread: SampledThread, weight_ns: int) -> str | None:
+        if not thread.lacks_cpu(weight_ns):
+            return None
+        # A thread that waits for the GIL wakes every few milliseconds, only to ask for it again.
+        before = thread.sighting
+        was_waiting_here = before and before.reason == "gil" and before.stack == thread.stack
+        if was_waiting_here and self._interpreter.gil_holder() != thread.raw.address:
+            return "gil"
+        return "cpu"
 
     def _name_lock_holders(self) -> list[SampledThread]:
         """Returns the waiters whose sightings have changed."""
