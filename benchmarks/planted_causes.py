@@ -9,6 +9,7 @@ those that it has already are only read again.
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,22 +21,46 @@ PLANTED = Path(__file__).parent / "planted"
 TRACEREEL = Path(sys.executable).with_name("tracereel")
 
 
-def findings_of(python, program, folder, *arguments):
+def findings_of(python, program, options, folder, *arguments):
     path = Path(folder, f"{program.parent.name}-{program.stem}{''.join(arguments)}.reel")
     if not path.exists():
-        command = [TRACEREEL, "record", "-q", "-o", path, "--", python, program, *arguments]
+        command = [
+            TRACEREEL,
+            "record",
+            "-q",
+            *options,
+            "-o",
+            path,
+            "--",
+            python,
+            program,
+            *arguments,
+        ]
         subprocess.run(command, capture_output=True, timeout=120, cwd=folder, check=False)
     with tracereel.open(path) as trace:
         return trace.explain().to_pylist()
+
+
+def names_the_cause(finding, answer):
+    """Where the answer has a line, a holder or a cycle of functions, it must give those too."""
+    text = finding["text"]
+    needed = [*answer.get("functions", []), *([answer["holder"]] if "holder" in answer else [])]
+    has_line = "source" not in answer or re.search(rf"(:|line ){answer['line']}\b", text)
+    return (
+        any(name in text for name in answer["names"])
+        and all(n in text for n in needed)
+        and has_line
+    )
 
 
 def score(python, programs, folder):
     answers = json.loads((programs / "answers.json").read_text())
     named = of_its_kind = spared = quiet = 0
     for file, answer in sorted(answers.items()):
-        first = findings_of(python, programs / file, folder)[:3]
-        naming = [row for row in first if any(name in row["text"] for name in answer["names"])]
-        of_twin = [row["kind"] for row in findings_of(python, programs / file, folder, "--healthy")]
+        recording = python, programs / file, answer.get("options", []), folder
+        first = findings_of(*recording)[:3]
+        naming = [row for row in first if names_the_cause(row, answer)]
+        of_twin = [row["kind"] for row in findings_of(*recording, "--healthy")]
         named += bool(naming)
         of_its_kind += any(row["kind"] == answer["kind"] for row in naming)
         spared += answer["kind"] not in of_twin
