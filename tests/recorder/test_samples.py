@@ -221,6 +221,25 @@ def test_a_wait_for_the_gil_names_its_holder():
     assert (row["holder_thread"], row["holder"]) == ("MainThread", "spin")
 
 
+@needs_gil
+def test_a_waiter_that_has_got_the_lock_and_lacks_the_gil_is_its_holder():
+    job = write("""
+        import sys, threading
+        lock = threading.Lock()
+        def wants():
+            with lock:
+                pass
+        sys.setswitchinterval(10)
+        with lock:
+            for _ in range(2):
+                threading.Thread(target=wants).start()
+            time.sleep(0.2)
+        spin(0.4)
+    """)
+    rows = [row for row in samples_of(record(job)) if row["lock"]]
+    assert {"<module>", "wants"} <= {row["holder"] for row in rows}
+
+
 def test_processes_that_share_one_cpu_wait_for_it():
     job = write("""
         import os

@@ -48,12 +48,16 @@ class Locks:
         ident = self._owner_ident(mutex.address) if mutex.is_python else None
         tid = None if mutex.is_python else self._pthread_owner(mutex.address)
         for thread in threads:
+            if not thread.sighting:  # Its stack was torn.
+                continue
             if thread.entered is None:
                 thread.entered = self._entered_by(thread)
             for manager in mutex.managers:
                 if manager in thread.entered:
                     return Holder(thread.raw.tid, thread.frame_near(thread.entered[manager]))
-            if thread.raw.ident == ident or thread.raw.tid == tid:
+            # A waiter that has just got it needs the GIL before it can enter its block.
+            has_just_got_it = thread.mutex == mutex and thread.sighting.reason == "gil"
+            if has_just_got_it or thread.raw.ident == ident or thread.raw.tid == tid:
                 return thread.as_holder()
         return None
 

@@ -155,8 +155,7 @@ class SampledProcess:
             assert mutex
             assert old
             if mutex not in holders:
-                readable = (other for other in self._by_tid.values() if other.sighting)
-                holders[mutex] = self._locks.holder_of(mutex, readable)
+                holders[mutex] = self._locks.holder_of(mutex, self._by_tid.values())
             if old.lock is None or old.holder != holders[mutex]:
                 thread.sighting = old._replace(lock=mutex.address, holder=holders[mutex])
                 changed.append(thread)

@@ -35,6 +35,7 @@ class SampledThread:
         #: None if the last look at it was torn.
         self.sighting: Sighting | None = None
         self.stack: Stack = ()
+        #: The one that it waits for, or last waited for if it has not moved since.
         self.mutex: Mutex | None = None
         #: What `Locks` has found in its frames, until it runs again.
         self.entered: dict[int, int] | None = None
@@ -61,7 +62,7 @@ class SampledThread:
         self.entered = None
         if not keys and kept == len(self.instructions):
             return
-        self._is_out_of_step = True
+        self._is_out_of_step, self.mutex = True, None
         changed = [
             known.get(key) or known.add(*key, *self.raw.frame(depth)[1:])
             for depth, key in enumerate(keys, kept)
