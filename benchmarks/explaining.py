@@ -1,15 +1,21 @@
 """The cost of findings: `python benchmarks/explaining.py [SECTION ...]`. It needs SymPy."""
 
 import json
+import random
 import statistics
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 from measure import ENVIRONMENT, TRACEREEL, heading, row, run, run_sections, verdict
+from sample_reports import cpu_seconds
 
 import tracereel
+from tracereel.formats._reel.appender import Appender, parse_settings
+from tracereel.formats._reel.payloads import Payload
+from tracereel.formats._reel.sample_encoding import SampleEncoder
 
 HERE = Path(__file__).parent
 WORKLOADS = HERE / "workloads.py"
@@ -40,6 +46,27 @@ threading.Thread(target=server.run, args=[[listener]]).start()
 for _ in range(int(sys.argv[1])):
     web["visit"](listener.getsockname()[1])
 server.should_exit = True
+"""
+# Every switch of the GIL begins a new row of samples for each thread that waits.
+CONTENDING = """
+import json, sys, threading, time
+lock, end = threading.Lock(), time.monotonic() + float(sys.argv[1])
+def descend(depth):
+    if depth: return descend(depth - 1)
+    sum(range(200_000))
+    with lock: json.dumps(list(range(300)), indent=1)
+def work():
+    while time.monotonic() < end: descend(20)
+for _ in range(100): threading.Thread(target=work).start()
+"""
+#: It prints the CPU time of the summary's reading, in a process that has done its imports.
+SUMMARY = """
+import sys, time, numpy.ma, pyarrow.compute, tracereel, tracereel._analysis.explain.digest
+from tracereel._cli.summary.answer import answer_lines
+pyarrow.array([""])
+start = time.process_time()
+answer_lines(tracereel.open(sys.argv[1]))
+print(time.process_time() - start)
 """
 
 
@@ -121,5 +148,51 @@ def long_run(folder):
             )
 
 
+def write_a_million_rows(path):
+    """As the collector stores them: 100 threads, and 5,000 stacks of 30 frames in 500 functions."""
+    chance, encoder = random.Random(1), SampleEncoder(10**7)
+    places = [(site, site + 1) for site in range(500)]
+    stacks = [(*places[:15], *chance.choices(places, k=15)) for _ in range(5000)]
+    stacks_of = [chance.choices(stacks, k=200) for _ in range(100)]
+    with open(path, "wb") as file, Appender(file, parse_settings()) as appender:
+        appender.set_metadata({"python": "3.11.7", "sampling": {"interval_ns": 10**7}})
+        appender.define(
+            "tracks", [{"id": n, "kind": "thread", "name": f"t{n}"} for n in range(100)]
+        )
+        names = ({"id": site, "name": f"f{site}", "function": f"f{site}"} for site, _ in places)
+        appender.define("sites", [name | {"file": "/app/a.py", "line": 1} for name in names])
+        for second in range(1, 101):
+            rows = []
+            for ns, track in product(
+                range(second * 10**9, (second + 1) * 10**9, 10**7), range(100)
+            ):
+                wait = chance.choice([None, "io"]), None, None, None, False
+                rows.append((track, ns, ns, 1, 1, chance.choice(stacks_of[track]), *wait))
+            for payload in encoder.encode(rows):
+                appender.add(Payload, *payload)
+        appender.finish()
+
+
+def samples(folder):
+    commands = {"`stats --of lines`": ("stats", "--of", "lines"), "`explain`": ("explain",)}
+    columns = "Samples", "Rows", *commands, "The summary", "MB of `explain`"
+    heading("Many samples, CPU seconds", "Trace", *columns)
+    paths = {"100 threads": folder / "threads.reel", "Made up": folder / "made_up.reel"}
+    options = "-q", "--sample-interval", "1ms", "-o", paths["100 threads"]
+    run(TRACEREEL, "record", *options, "--", sys.executable, "-c", CONTENDING, 15)
+    write_a_million_rows(paths["Made up"])
+    for name, path in paths.items():
+        with tracereel.open(path) as trace:
+            counts = trace.sql("select sum(coalesce(count, 1))::bigint n, count(*) r from samples")
+        seconds = []
+        for words in commands.values():
+            before = cpu_seconds()
+            peak_mb = run(TRACEREEL, *words, path, watch_memory=True).own_mb
+            seconds.append(cpu_seconds() - before)
+        seconds.append(float(run(sys.executable, "-c", SUMMARY, path).output))
+        sizes = (f"{number:,}" for number in counts.to_pylist()[0].values())
+        row(name, *sizes, *(f"{each:.2f}" for each in seconds), f"{peak_mb:.0f}")
+
+
 if __name__ == "__main__":
-    run_sections(summary, long_run)
+    run_sections(summary, long_run, samples)

@@ -91,6 +91,7 @@ class Evidence:
         ]
         self.commands = Commands(whole.name, self.origin_ns, opening, part)
         self.commands.names = self.functions.names
+        self._is_of_some_threads = bool(part.get("thread"))
         #: Calls of Python last longer, and are disturbed more, than the zones of a C++ program.
         self.is_recording = whole.checked_metadata.python is not None
         self.is_python = self.is_recording or self.roles.has_libraries
@@ -105,6 +106,17 @@ class Evidence:
         """Whether a function that has no zone did not run."""
         is_cut = self._is_part or self.source.checked_metadata.kept_since_ns is not None
         return not (is_cut or self.is_filtered or self.source.row_count("losses"))
+
+    @property
+    def samples_every_thread(self) -> bool:
+        """A filter may hide the whole of a thread's stack, and then it has no samples."""
+        sampling = self.source.checked_metadata.sampling
+        return not (self._is_of_some_threads or self.is_filtered or (sampling and sampling.refusal))
+
+    @property
+    def may_lack_last_samples(self) -> bool:
+        """A wait that goes on is stored only now and then, until the recording ends."""
+        return self.source.checked_metadata.ending is None
 
     @property
     def unseen_calls(self) -> str:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 #: A recording with more calls would keep its user waiting.
 MOST_CALLS = 12_000_000
-_CALLS_PER_ROW_OF_CONTEXT = 30
+_CALLS_PER_ROW_OF_CONTEXT, _CALLS_PER_ROW_OF_SAMPLES = 30, 4
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[1:]; "
     "from tracereel._cli.summary.answerer import main; main()"
@@ -94,7 +94,8 @@ def _interruptible() -> Iterator[None]:
 def _in_calls(trace: "Trace") -> int:
     """How long it takes to read, as a number of calls."""
     rows = sum(map(trace._row_count, ("requests", "request_work", "queries", "http_calls")))
-    return trace._row_count("zones") + _CALLS_PER_ROW_OF_CONTEXT * rows
+    in_samples = _CALLS_PER_ROW_OF_SAMPLES * trace._row_count("samples")
+    return trace._row_count("zones") + _CALLS_PER_ROW_OF_CONTEXT * rows + in_samples
 
 
 def main() -> None:

@@ -208,7 +208,13 @@ def _without_a_holder(evidence: Evidence, blockage: Blockage) -> tuple[bool, lis
         )
     if any(wait.spot["is_timed"] for wait in core):
         return False, lines
-    if not _tracks_that_can_go_on(evidence, blockage):
+    # A lock of `multiprocessing` may be another process's to release.
+    is_alone = len(set(evidence.context.pids.tolist())) == 1
+    if (
+        is_alone
+        and evidence.samples_every_thread
+        and not _tracks_that_can_go_on(evidence, blockage)
+    ):
         return True, [*lines, "No thread of the process can go on."]
     if lock_count > 1:
         lines.append("If these threads hold each other's locks, that is a deadlock.")
@@ -237,7 +243,7 @@ def _with_its_holder(evidence: Evidence, blockage: Blockage) -> tuple[bool, list
         if not working.isdisjoint(wait.track for wait in blockage.waits):
             others = [track for track in others if track in working]
     # Without a known function, it may be waiting for a native library's threads.
-    if callee and not others:
+    if callee and evidence.samples_every_thread and not others and "multiprocessing" not in callee:
         return True, [f"{waits}, and no thread that could end this wait can go on."]
     guess = "If it waits for a thread that needs its lock, that is a deadlock."
     return False, [f"{waits}.", *([guess] if is_join else [])]
@@ -247,7 +253,7 @@ def _tracks_that_can_go_on(evidence: Evidence, blockage: Blockage) -> list[int]:
     """Those of the process that were last seen doing anything but waiting for another for good."""
     pids, (start_ns, end_ns) = evidence.context.pids, blockage.times
     tracks = [t for t, pid in enumerate(pids.tolist()) if pid == pids[blockage.core[0].track]]
-    if evidence.source.checked_metadata.is_unfinished_recording:
+    if evidence.may_lack_last_samples:
         start_ns = evidence.start_ns  # The waits that began earliest lag most.
     spots = evidence.samples.during([Stretch(track, start_ns, end_ns) for track in tracks])
     alive = {zone.track for zone in evidence.long_zones.zones if zone.end_ns >= end_ns - SLACK_NS}

@@ -11,7 +11,15 @@ from tracereel._analysis.explain.activities import activity_line
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.sampling import hot_lines
-from tracereel._analysis.explain.sampling.spots import State, in_state, joined, time_of
+from tracereel._analysis.explain.sampling.spots import (
+    Spots,
+    State,
+    in_state,
+    is_in_state,
+    joined,
+    time_of,
+)
+from tracereel._analysis.explain.sampling.words import estimate
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.own_code.roles import Role
 from tracereel._model.columns import NumpyArray
@@ -95,7 +103,7 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
     victims = [c for c in all_costs[:_MOST_LOOKED_AT] if _is_a_victim(evidence, c, others)]
     all_costs = [cost for cost in all_costs if all(cost is not other for other in victims)]
     hot = [cost for cost in all_costs if cost.time_ns >= least_ns][:_MOST_FINDINGS]
-    found = [_finding(evidence, cost) for cost in hot]
+    found = [_finding(evidence, cost, others) for cost in hot]
     for finding in found or _spread_out(evidence, all_costs, 2 * least_ns):
         same = [other for other in others if finding.accounts_for & other.accounts_for]
         is_stuck = any(other.kind == "stuck" for other in same)
@@ -110,10 +118,13 @@ def _owners(evidence: Evidence) -> dict[int, int]:
     return {key: int(owners[key]) for key in np.flatnonzero(is_moved).tolist()}
 
 
+def _waits_for_locks(findings: Sequence[Finding]) -> Spots:
+    return joined(f.waits for f in findings if f.kind == "lock" and f.waits is not None)
+
+
 def _is_a_victim(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> bool:
     """Whether it does little work, and its time goes to the GIL or to a lock that has a finding."""
-    waits = joined(o.waits for o in others if o.kind == "lock" and o.waits is not None)
-    waits = joined([waits, in_state(evidence.busy_spots, State.GIL)])
+    waits = joined([_waits_for_locks(others), in_state(evidence.busy_spots, State.GIL)])
     if not len(waits):
         return False
     spots = evidence.busy_spots
@@ -143,6 +154,8 @@ def _is_left_running(evidence: Evidence, cost: Cost) -> bool:
     ending = evidence.source.checked_metadata.ending
     if not ending or not evidence.is_recording or evidence.numbers["count"][cost.key]:
         return False
+    if not evidence.numbers["unfinished"][cost.key]:  # Only samples have it.
+        return False
     is_stopped_service = ending.returncode == -signal.SIGTERM and len(evidence.context.requests)
     is_in_order = (ending.is_clean and ending.returncode is not None) or is_stopped_service
     return bool(is_in_order) and cost.self_ns > cost.library_ns
@@ -159,14 +172,22 @@ def _is_start_up(evidence: Evidence, cost: Cost, import_ns: int) -> bool:
     return bool(is_over) and 3 * cost.time_ns < import_ns
 
 
-def _finding(evidence: Evidence, cost: Cost) -> Finding:
+def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Finding:
     functions, key = evidence.functions, cost.key
     count = int(evidence.numbers["count"][key] + evidence.numbers["unfinished"][key])
     share = f"{cost.time_ns / evidence.busy_ns:.0%} of the busy time"
     calls = f", in {counted(count, 'call')}" if functions.is_own(key) and count else ""
     spots = hot_lines.spots_of_function(evidence, key, cost.time_ns)
-    hot = hot_lines.of_spots(evidence, spots)
     lines = [f"{functions.label(key)} takes {duration(cost.time_ns)}, {share}{calls}."]
+    waits = _waits_for_locks(others)
+    locks = waits["lock"][waits["key"] == key]
+    is_told = is_in_state(spots, State.MUTEX) & np.isin(spots["lock"], locks)
+    told_ns = min(cost.time_ns, time_of(spots[is_told]))
+    if 20 * told_ns > cost.time_ns:
+        lines.append(
+            f"About {estimate(told_ns)} is spent waiting for a lock, which has its finding."
+        )
+    hot = hot_lines.of_spots(evidence, spots := spots[~is_told])
     if cost.library_ns > cost.self_ns:
         largest = sorted(cost.libraries.items(), key=lambda item: -item[1][1])[:2]
         parts = [
@@ -188,7 +209,7 @@ def _finding(evidence: Evidence, cost: Cost) -> Finding:
     path = _usual_callers(evidence, key)
     if path:
         lines.append(f"It is mostly called from {functions.path(path)}.")
-    finding = _about(evidence, key, cost.time_ns, lines)
+    finding = _about(evidence, key, cost.time_ns - told_ns, lines)
     hot.place(evidence, finding)
     if hot.lines and cost.self_ns >= cost.library_ns:
         finding.command = evidence.commands.source_of(functions.names[hot.lines[0]["key"]])

@@ -84,9 +84,13 @@ def _finding(evidence: Evidence, waits: Spots) -> Finding:
     if len(holders):
         its = alike(known, holders[0], "holder_key")
         lines += _holder_lines(evidence, its)
+    elif count_of(known) >= words.FEWEST_TO_NAME:
+        most = words.holder_label(evidence, totals_by(known, "holder_key")[0])
+        lines.append(f"The trace seldom tells who holds it. Where it does, that is mostly {most}.")
     else:
         lines.append(
-            "The trace cannot tell who holds it: that shows only for a `with` block or an RLock."
+            "The trace cannot tell who holds it: that shows only inside a `with` block, or for an"
+            " RLock."
         )
     lines += contention.other_waiters_lines(evidence, waits, waiters[1:])
     finding = contention.finding(evidence, "lock", waits, waiters[0], lines)

@@ -11,6 +11,7 @@ from tracereel._analysis.explain.sampling.spots import (
     in_state,
     is_in_state,
     time_of,
+    times_by,
     totals_by,
 )
 from tracereel._analysis.own_code import roles
@@ -35,10 +36,11 @@ def are_idle(spots: Spots, functions: Functions, tracks: list[Row], context: Con
         for waits in totals_by(spots[is_notified], "track")[:_MOST_THREADS]
         if _waits_for_python(waits, in_python, tracks[waits["track"]]["name"] == "MainThread")
     ]
+    running_ns = times_by(in_state(in_python, State.RUNNING), "track", len(tracks))
     quiet = [
         waits
         for waits in totals_by(spots[is_outside], "track")[:_MOST_THREADS]
-        if 10 * _running_ns(in_python, waits["track"]) <= waits["weight_ns"]
+        if 10 * running_ns[waits["track"]] <= waits["weight_ns"]
     ]
     is_service = bool(len(context.requests))
     in_the_background = [
@@ -75,10 +77,6 @@ def _waits_for_python(waits: np.void, spots: Spots, is_main: bool) -> bool:
         is_wanted &= ~is_in_state(spots, State.SLEEP)
     others = spots[is_wanted & (spots["track"] != waits["track"])]
     return bool(2 * _times_during(others, waits).sum() >= waits["weight_ns"])
-
-
-def _running_ns(spots: Spots, track: int) -> int:
-    return time_of(spots[(spots["track"] == track) & (spots["state"] == State.RUNNING)])
 
 
 def _may_wait_for_a_client(spots: Spots, functions: Functions) -> NumpyArray:

@@ -33,8 +33,7 @@ def last_doing(evidence: Evidence, track: int, start_ns: int, end_ns: int) -> Do
     """From the last second of this time range that has samples."""
     spots = evidence.samples.spots
     last_ns = int(spots["last_ns"][spots["track"] == track].max(initial=start_ns - 1))
-    is_growing = evidence.source.checked_metadata.is_unfinished_recording
-    if last_ns < end_ns - (_LONGEST_LAG_NS if is_growing else _LAST_NS):
+    if last_ns < end_ns - (_LONGEST_LAG_NS if evidence.may_lack_last_samples else _LAST_NS):
         return None
     end_ns = min(end_ns, last_ns + 1)
     interval_ns = time_of(spots) // max(1, count_of(spots))

@@ -1,6 +1,6 @@
 """Threads that waited long for each other, and the chains that such waits form."""
 
-import dataclasses
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -27,13 +27,13 @@ class Wait:
     end_ns: int
     count: int
 
-    @property
+    @functools.cached_property
     def track(self) -> int:
         return int(self.spot["track"])
 
-    @property
+    @functools.cached_property
     def is_for_a_lock(self) -> bool:
-        return bool(self.spot["state"] == State.MUTEX)
+        return int(self.spot["state"]) == State.MUTEX
 
 
 @dataclass
@@ -65,7 +65,7 @@ class LongWaits:
             return
         for wait in _whole_waits(rows[rows["track"] >= 0]):
             self._by_track[wait.track].append(wait)
-        if evidence.source.checked_metadata.is_unfinished_recording:
+        if evidence.may_lack_last_samples:
             self._extend_to_the_end(evidence)
 
     def for_locks(self) -> list[Wait]:
@@ -93,12 +93,12 @@ class LongWaits:
         return chain
 
     def _extend_to_the_end(self, evidence: Evidence) -> None:
-        """A wait that goes on is stored only now and then, so a file that is growing lags."""
-        alive = {zone.track for zone in evidence.long_zones.zones if not zone.finished}
+        """For each thread that is alive, and whose last samples are of a wait."""
+        alive = {z.track: z.end_ns for z in evidence.long_zones.zones if not z.finished}
         for thread in totals_by(evidence.samples.spots, "track"):
             waits = self._by_track.get(int(thread["track"]))
             if waits and waits[-1].track in alive and waits[-1].end_ns >= thread["last_ns"]:
-                waits[-1] = dataclasses.replace(waits[-1], end_ns=evidence.end_ns)
+                waits[-1].end_ns = max(waits[-1].end_ns, alive[waits[-1].track])
 
 
 def _whole_waits(rows: Spots) -> list[Wait]:

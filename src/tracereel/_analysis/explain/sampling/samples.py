@@ -14,6 +14,7 @@ from tracereel._analysis.explain.sampling.spots import (
     State,
     alike,
     joined,
+    only,
     spots_of,
     summed,
     totals_by,
@@ -23,6 +24,7 @@ from tracereel._model.columns import filter_rows, to_numpy
 from tracereel._model.rows import TimeRange
 from tracereel._model.samples import cut_rows
 from tracereel._model.source import EARLIEST, Source, times_of
+from tracereel._util.parallel import prefetch
 
 # Batches up to this size stay in memory, so that a closer look costs nothing.
 _MOST_KEPT_BYTES = 48 << 20
@@ -72,10 +74,9 @@ class Samples:
 
     def _survey(self, reducer: Reducer) -> Iterator[SpotColumns]:
         size = 0
-        for batch in self._read(None):
+        for batch, columns in prefetch((b, reducer.columns_of(b)) for b in self._read(None)):
             size += batch.get_total_buffer_size()
             self._kept = [*(self._kept or []), batch] if size <= _MOST_KEPT_BYTES else None
-            columns = reducer.columns_of(batch)
             self._note_long_waits(columns)
             yield columns
 
@@ -106,4 +107,4 @@ def _sum_of(batches: Iterable[SpotColumns]) -> Spots:
             pieces = [totals_by(joined(pieces))]
             limit = max(limit, 2 * len(pieces[0]))
     spots = totals_by(joined(pieces))
-    return spots[spots["track"] >= 0]
+    return only(spots, spots["track"] >= 0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tracereel._columnar.lookup import hash_combine
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.source import EARLIEST, LATEST
 
 
 class State(enum.IntEnum):
@@ -67,38 +68,53 @@ def spots_of(columns: SpotColumns, rows: NumpyArray) -> Spots:
 
 
 def joined(pieces: Iterable[Spots]) -> Spots:
-    return np.concatenate([np.empty(0, _TYPE), *pieces])
+    # As bytes, since NumPy would copy records field by field.
+    as_bytes = (np.ascontiguousarray(piece).view(np.uint8) for piece in pieces)
+    return np.concatenate([np.empty(0, np.uint8), *as_bytes]).view(_TYPE)
 
 
 def summed(columns: SpotColumns) -> Spots:
     """One spot for all the rows that differ only in their amounts."""
-    return _summed(columns, IDENTITY_FIELDS)
+    rows, amounts = _sums(columns, IDENTITY_FIELDS)
+    return _with_amounts(spots_of(columns, rows), amounts)
 
 
 def totals_by(spots: Spots, *fields: str) -> Spots:
     """A sum for each value of these fields, the largest first. The rest is its largest spot's."""
-    order = np.argsort(spots["weight_ns"], kind="stable")
     names = fields or IDENTITY_FIELDS
-    totals = _summed({name: spots[name][order] for name in _TYPE.names or ()}, names)
-    return totals[np.argsort(-totals["weight_ns"], kind="stable")]
+    rows, amounts = _sums({name: spots[name].copy() for name in (*names, *_AMOUNT_FIELDS)}, names)
+    order = np.argsort(-amounts["weight_ns"], kind="stable")
+    return _with_amounts(spots.take(rows[order]), {n: v[order] for n, v in amounts.items()})
 
 
-def _summed(columns: SpotColumns, fields: Iterable[str]) -> Spots:
-    """The other fields are those of each sum's last row."""
-    if not (count := len(columns["count"])):
-        return joined([])
-    varying = [columns[name] for name in fields if (columns[name] != columns[name][0]).any()]
-    groups = np.zeros(count, np.int32)
+def _sums(columns: SpotColumns, fields: Iterable[str]) -> tuple[NumpyArray, SpotColumns]:
+    """For each group of rows that agree in these fields: its heaviest row, and its amounts."""
+    weights = columns["weight_ns"]
+    varying = [columns[name] for name in fields if (columns[name] != columns[name][:1]).any()]
+    groups = np.zeros(len(weights), np.intp)
     if varying:
-        groups = to_numpy(to_arrow(hash_combine(*varying)).dictionary_encode().indices)
-    last_rows = np.zeros(groups.max() + 1, np.int64)
-    np.maximum.at(last_rows, groups, np.arange(count))
-    sums = spots_of(columns, last_rows)
-    for name, combine in zip(_AMOUNT_FIELDS, (np.add, np.add, np.minimum, np.maximum), strict=True):
-        values = np.zeros(len(sums), np.int64) if combine is np.add else sums[name].copy()
-        combine.at(values, groups, columns[name])
-        sums[name] = values
-    return sums
+        encoded = to_arrow(hash_combine(*varying)).dictionary_encode()
+        groups = to_numpy(encoded.indices).astype(np.intp)
+
+    def combined(values: NumpyArray, combine: np.ufunc, start: int) -> NumpyArray:
+        found = np.full(groups.max(initial=-1) + 1, start, np.int64)
+        combine.at(found, groups, values)
+        return found
+
+    is_heaviest = weights == combined(weights, np.maximum, EARLIEST)[groups]
+    rows = combined(np.where(is_heaviest, np.arange(len(groups)), LATEST), np.minimum, LATEST)
+    return rows, {
+        "count": combined(columns["count"], np.add, 0),
+        "weight_ns": combined(weights, np.add, 0),
+        "first_ns": combined(columns["first_ns"], np.minimum, LATEST),
+        "last_ns": combined(columns["last_ns"], np.maximum, EARLIEST),
+    }
+
+
+def _with_amounts(spots: Spots, amounts: SpotColumns) -> Spots:
+    for name, values in amounts.items():
+        spots[name] = values
+    return spots
 
 
 def only(spots: Spots, is_wanted: NumpyArray) -> Spots:
@@ -114,16 +130,16 @@ def count_of(spots: Spots) -> int:
 
 
 def is_in_state(spots: Spots, *states: State) -> NumpyArray:
-    return np.isin(spots["state"], states)
+    return np.array([state in states for state in State]).take(spots["state"])
 
 
 def in_state(spots: Spots, *states: State) -> Spots:
-    return spots[is_in_state(spots, *states)]
+    return only(spots, is_in_state(spots, *states))
 
 
 def alike(spots: Spots, model: Spot, *fields: str) -> Spots:
     """Those that have the model's values in these fields."""
-    return spots[np.logical_and.reduce([spots[name] == model[name] for name in fields])]
+    return only(spots, np.logical_and.reduce([spots[name] == model[name] for name in fields]))
 
 
 def times_by(spots: Spots, field: str, size: int) -> NumpyArray:

@@ -142,16 +142,21 @@ def _native_sentence(evidence: Evidence, spots: Spots) -> str:
     running = running[running["native"] >= 0]
     if count_of(running) < FEWEST_TO_NAME or 4 * time_of(running) < time_of(spots):
         return ""
-    first, *others = totals_by(running, "native")
-    named = [first, *(o for o in others[:1] if 5 * o["weight_ns"] >= time_of(running))]
-    is_most = 2 * sum(spot["weight_ns"] for spot in named) > time_of(running)
-    names = listed([_native_label(evidence, spot["native"]) for spot in named])
+    innermost = totals_by(running, "native")[:2]
+    is_clear = (innermost["count"] >= FEWEST_TO_NAME) & (
+        6 * innermost["weight_ns"] >= time_of(running)
+    )
+    named = innermost[is_clear]
+    # Where the interpreter or libc does the work, the library that asked for it tells more.
     caller = totals_by(running, "extension")[0]
-    is_news = caller["extension"] >= 0 and all(caller["extension"] != n["native"] for n in named)
-    under = ""
-    if is_news and 2 * caller["weight_ns"] > time_of(running):
-        under = f", under {_native_label(evidence, caller['extension'])}"
-    return f" It runs {'mostly' if is_most else 'partly'} in {names}{under}."
+    is_news = caller["extension"] >= 0 and caller["extension"] not in named["native"]
+    has_caller = is_news and 2 * caller["weight_ns"] > time_of(running)
+    under = f"under {_native_label(evidence, caller['extension'])}" if has_caller else ""
+    if not len(named):
+        return f" It runs mostly {under}." if under else ""
+    how = "mostly" if 2 * time_of(named) > time_of(running) else "partly"
+    names = listed([_native_label(evidence, spot["native"]) for spot in named])
+    return f" It runs {how} in {names}{under and ', '}{under}."
 
 
 def _native_label(evidence: Evidence, key: int) -> str:
