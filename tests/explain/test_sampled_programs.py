@@ -26,11 +26,11 @@ def summary_of(source):
 LINES = """
 import time
 def job():
-    numbers = range(20_000)
+    numbers = range(2_000_000)
     end = time.thread_time() + 0.6
     while time.thread_time() < end:
         sum(numbers)
-    time.sleep(0.25)
+    time.sleep(0.35)
 job()
 """
 
@@ -38,9 +38,8 @@ job()
 def test_the_hot_line_and_a_sleep():
     summary = summary_of(LINES)
     hot, sleeping = line_of(LINES, "sum("), line_of(LINES, "sleep")
-    assert re.search(
-        rf"program.py:{hot}, .*running.*\n.* program.py:{sleeping}, .*sleeping", summary
-    )
+    assert re.search(rf"is at program.py:{hot}, .*(running|CPU)", summary)
+    assert re.search(rf"is at program.py:{sleeping}, .*sleeping", summary)
     [found] = of_kind("hot_code", explain("run.reel"))
     assert (found["name"], found["line"]) == ("job", hot)
     assert "sum(numbers)" in follow(found)

@@ -333,7 +333,7 @@ def test_a_wait_that_is_stored_in_pieces_is_one():
             for ms in (100, 150, 1000, 120):
                 scene.wait(ms, 20, "lock", (other, other, 10), lock)
     [found] = scene.explain()
-    assert ("deadlock" in found["text"], in_ms(found)) == (True, 1369)
+    assert ("deadlock" in found["text"], in_ms(found)) == (True, 1370)
 
 
 def test_a_deadlock_is_found_though_the_samples_of_a_growing_file_lag():
@@ -344,6 +344,16 @@ def test_a_deadlock_is_found_though_the_samples_of_a_growing_file_lag():
     spend(scene, "MainThread", "tick", 1, 7, at_ms=20_000)
     [found] = scene.explain()
     assert "in a deadlock for 3.00 s" in found["text"]
+
+
+def test_a_deadlock_lasts_until_the_kill_though_the_last_samples_were_missed():
+    scene = killed()
+    hang(scene, "a", "b", 1, until_ms=400)
+    hang(scene, "b", "a", 2, until_ms=400)
+    scene.on("MainThread", 900)
+    scene.call("tick")
+    [found] = scene.explain()
+    assert "in a deadlock for 900 ms when the program was killed" in found["text"]
 
 
 def test_a_deadlock_comes_first_in_the_summary():

@@ -109,7 +109,9 @@ def test_a_data_loader_in_pytorchs_trace(is_live):
 def test_a_killed_service():
     record, last_records = commands("What was a killed service doing")
     first_finding = shell(record, status=None).stderr.strip().partition("\n\n")[0]
-    assert re.search(r"had been in post .*\n.* work > refund > post", first_finding)
+    assert re.search(
+        r"in a deadlock .*\n.* work > refund > post .* itself in refund", first_finding
+    )
     header, *stacks = shell("tracereel info service.reel").stdout.split("Still running on ")
     assert "killed by SIGKILL" in header
     _, odd_one, idle = sorted(stacks, key=lambda s: (s.startswith("worker"), "6 more" in s))

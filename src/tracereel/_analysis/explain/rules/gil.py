@@ -21,7 +21,7 @@ from tracereel._analysis.explain.sampling.spots import (
 )
 
 _LEAST_NS, _FEWEST_SAMPLES = 250 * MS, 20
-# Of the time of the functions that wait, and of the whole run.
+# Of the time of the functions that wait, and of the run or its busy time.
 _LEAST_SHARE, _LEAST_SHARE_OF_THE_RUN = 0.25, 0.1
 # A thread that starts others, or collects their results, has nothing to do until they are done.
 _MANAGING = ("concurrent: ", "threading: Thread.")
@@ -31,7 +31,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if time_of(in_state(evidence.samples.spots, State.GIL)) < _LEAST_NS:
         return
     waits = _of_those_held_up(evidence, contended(evidence, State.GIL))
-    least_ns = max(_LEAST_NS, _LEAST_SHARE_OF_THE_RUN * (evidence.end_ns - evidence.start_ns))
+    run_ns = min(evidence.end_ns - evidence.start_ns, evidence.busy_ns)
+    least_ns = max(_LEAST_NS, _LEAST_SHARE_OF_THE_RUN * run_ns)
     if time_of(waits) >= least_ns and count_of(waits) >= _FEWEST_SAMPLES:
         yield _finding(evidence, waits)
 

@@ -115,6 +115,7 @@ def _holder_lines(evidence: Evidence, waits: Spots) -> list[str]:
         return []
     most = totals_by(spots, "key", "line")[0]
     where = ""
-    if 2 * most["weight_ns"] > time_of(spots):
+    is_news = (most["key"], most["line"]) != (holder["holder_key"], holder["holder_line"])
+    if is_news and 2 * most["weight_ns"] > time_of(spots):
         where = f" in {words.spot_label(evidence, most)},"
     return [f"Meanwhile {who} is{where} {words.states_in_words(evidence, spots)}."]

@@ -40,7 +40,8 @@ def find(evidence: Evidence, moments: list[Moment], blockages: list[Blockage]) -
         groups = _groups(evidence, moment, stacks, is_explained=bool(found) or is_blocked)
         odd = [group for group in groups if not _is_ordinary(evidence, group)]
         shown = (odd if odd or found else groups)[: max(0, _MOST_FINDINGS - len(found))]
-        shown = [] if is_blocked else shown
+        if is_blocked:  # That is the cause, and the others are at most worth a mention.
+            groups, shown = odd, []
         found = ranked([*found, *(_finding(evidence, moment, group) for group in shown)])
         for group in [g for g in groups if all(g is not other for other in shown)][:_MOST_FINDINGS]:
             _mention(evidence, group, (on_locks if is_blocked else found)[0])

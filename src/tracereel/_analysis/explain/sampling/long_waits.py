@@ -15,6 +15,8 @@ from tracereel._analysis.explain.sampling.words import FEWEST_TO_NAME
 SHORTEST_NS = 200 * MS
 #: The last samples of a wait may be in a row that was too short to be kept.
 SLACK_NS = 150 * MS
+# The interval may be long, or the collector may have had no CPU just before the end.
+_LONGEST_GAP_NS = 2000 * MS
 _SAME_WAIT = ("track", "state", "key", "line", "leaf", "lock", "holder_track", "is_timed")
 
 
@@ -65,8 +67,7 @@ class LongWaits:
             return
         for wait in _whole_waits(rows[rows["track"] >= 0]):
             self._by_track[wait.track].append(wait)
-        if evidence.may_lack_last_samples:
-            self._extend_to_the_end(evidence)
+        self._extend_to_the_end(evidence)
 
     def for_locks(self) -> list[Wait]:
         """The longest first."""
@@ -98,7 +99,9 @@ class LongWaits:
         for thread in totals_by(evidence.samples.spots, "track"):
             waits = self._by_track.get(int(thread["track"]))
             if waits and waits[-1].track in alive and waits[-1].end_ns >= thread["last_ns"]:
-                waits[-1].end_ns = max(waits[-1].end_ns, alive[waits[-1].track])
+                last, end_ns = waits[-1], alive[waits[-1].track]
+                if evidence.may_lack_last_samples or end_ns - last.end_ns <= _LONGEST_GAP_NS:
+                    last.end_ns = max(last.end_ns, end_ns)
 
 
 def _whole_waits(rows: Spots) -> list[Wait]:
