@@ -18,6 +18,8 @@ POOL = {"name": "app", "pid": 7, "streams": [[0, -1, 0, -1], [1, 0, 0, 0]], "dro
 POOL |= {"description": {"hook": "none"}, "sites": [1, [0]], "frames": {"tick": 5}}
 CHECKPOINT = {"time_ns": 1000, "chunks": 1, "clock": [0, 0, 1.0], "pools": {"a.pool": POOL}}
 CHECKPOINT |= {"stacks": [[0, 0, [ZONE]]], "spans": [[1, 0, [ZONE]]]}
+BLOCKS = {"freed": [8], "stacks": [[0, 3]], "live": [[16, 0, 100, 64, 65536, 0]]}
+CHECKPOINT |= {"allocations": {"a.pool": BLOCKS}, "stack_count": 1}
 CHUNKS = [
     ([1, 0, "", 0, 0, 0], {"clock": [0, 0, 1.0], "ending": {"clean": False}}),
     ([2, 0, "tracks", 2, 0, 0], {"id": [0, 1], "name": ["a", "a spans"], "pid": [7, 7]}),

@@ -46,6 +46,17 @@ def test_a_leak_that_begins_after_a_load():
     assert [found["name"] for found in findings(work)] == ["handle"]
 
 
+def test_a_leak_after_imports_that_take_most_of_the_run():
+    def work(scene, number):
+        if not number:
+            scene.allocate(100_000, "<module>")
+            with scene.importing("pandas"):
+                scene.wait(20_000)
+        scene.allocate(MB, "handle")
+
+    assert [found["name"] for found in findings(work)] == ["handle"]
+
+
 def test_one_block_that_is_resized_and_freed_at_the_end():
     blocks = []
 

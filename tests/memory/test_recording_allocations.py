@@ -325,12 +325,12 @@ def test_a_full_pool_drops_samples_but_no_free():
     program.process.communicate()
     with warnings_said():
         trace = tracereel.open(OUTPUT)
-        [loss] = trace.losses.to_pylist()
+        [(reason, lost)] = rows(trace, "select reason, sum(count)::int from losses group by all")
         totals = Counter()
         for row in trace.stats(of="allocations", match="genexpr").to_pylist():
             totals.update(total=row["total_bytes"], leaked=row["leaked_bytes"])
-    assert "allocations" in loss["reason"]
-    assert totals["total"] / 70_033 + loss["count"] == pytest.approx(120_000, abs=300)
+    assert "allocations" in reason
+    assert totals["total"] / 70_033 + lost == pytest.approx(120_000, abs=300)
     assert totals["leaked"] == 0
 
 

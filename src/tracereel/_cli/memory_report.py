@@ -78,5 +78,5 @@ def _why_none(
     if "match" in choices:
         return f"There are no allocations that match {choices['match']!r}."
     if metadata and metadata.options.get("allocations"):
-        return "There are no allocations to report on; small blocks give one sample in 64 KiB."
+        return "No allocation was sampled here; blocks under 64 KiB give one sample for that much."
     return f"There are no allocations to report on{'' if metadata else f'; {_HOW_TO_RECORD}'}."

@@ -65,10 +65,6 @@ cdef class Pool:
         return self.header.dropped
 
     @property
-    def dropped_allocations(self):
-        return self.header.dropped_allocations
-
-    @property
     def orphaned_ticks(self):
         return self.header.orphaned_ticks
 
@@ -91,6 +87,10 @@ cdef class Pool:
     @property
     def takes_samples(self):
         return LOAD_ACQUIRE(self.header.takes_samples) != 0
+
+    def take_dropped_allocations(self):
+        """How many samples of allocations found no room since the last call."""
+        return exchange(&self.header.dropped_allocations, 0, 0)
 
     def take_frame_ticks(self):
         """The longest and the mean frame since the last call, or None.

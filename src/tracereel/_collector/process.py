@@ -67,6 +67,9 @@ class TracedProcess:
         self.state.store_frames()
         if self.allocations:
             self.allocations.end_round()
+        if self.pool and 0 < (count := self.pool.take_dropped_allocations()) < 2**63:
+            end_ns = max(line.ns, self.latest_ns())
+            self._tables.add_loss(_ALLOCATIONS_DROPPED, line.ns, end_ns, count=count)
         self.threads.finish_expired_greenlets()
 
     def close(self, time_ns: int, runs_on: bool) -> None:
@@ -85,8 +88,6 @@ class TracedProcess:
         if not self.pool:
             return
         self.pool.close()
-        if 0 < (count := self.pool.dropped_allocations) < 2**63:
-            self._tables.add_loss(_ALLOCATIONS_DROPPED, state.start_ns, time_ns, count=count)
         if 0 < unreported < 2**63:
             self._tables.add_loss(POOL_WAS_FULL, end_ns=time_ns, count=unreported)
         if self.pool.orphaned_ticks:

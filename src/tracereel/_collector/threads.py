@@ -186,7 +186,7 @@ class Threads:
         self._pending: list[_ZoneAction] = []
         self._last_pending: list[_ZoneAction] = []
         self._has_greenlets = False
-        #: By inner tid: the tracks of the latest threads that have allocated, and sent no event.
+        #: By inner tid: the tracks of the latest threads that have samples, and sent no event.
         self.tracks_without_stream: dict[int, Row] = {}
 
     def add(self, number: int, track: Row) -> ThreadStream:

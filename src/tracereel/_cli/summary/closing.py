@@ -112,6 +112,8 @@ def _print_summary(
         say(f"Next: tracereel explain {path}")
     else:
         next_command = f"stats {path} --mine --tree" if ending["clean"] else f"info {path}"
+        if recorder.options.allocations:
+            next_command = f"stats {path} --of allocations --mine"
         say(f"Next: tracereel {next_command}")
 
 

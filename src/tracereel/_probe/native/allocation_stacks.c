@@ -113,7 +113,7 @@ int allocation_stack(AllocationFrame frames[MOST_ALLOCATION_FRAMES])
     Frame *frame = state ? current_frame(state) : NULL;
     int count = 0;
     for (int left = MOST_FRAMES_SEARCHED; frame && left-- && count < MOST_ALLOCATION_FRAMES; frame = frame->previous) {
-        if (!is_python_frame(frame))
+        if (!frame_code(frame) || !is_python_frame(frame)) /* From 3.14, one that is ending has no code. */
             continue;
         PyCodeObject *code = frame_code(frame);
         int offset = frame_offset(frame);

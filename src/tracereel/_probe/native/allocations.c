@@ -19,10 +19,18 @@ uint8_t sampled_filter[FILTER_SIZE];
 THREAD_LOCAL bool is_inside_malloc;
 
 static THREAD_LOCAL uint32_t known_tid;
+static THREAD_LOCAL int cancel_state;
 static pthread_mutex_t sending = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool is_following;
 static Stream stream;
 static LateFree *late_frees, **late_frees_end = &late_frees;
+
+static void leave(void)
+{
+    pthread_mutex_unlock(&sending);
+    pthread_setcancelstate(cancel_state, NULL);
+    is_inside_malloc = false;
+}
 
 /* False if there is nothing to do, or if the probe itself has called malloc. */
 static bool enter(void)
@@ -30,17 +38,12 @@ static bool enter(void)
     if (!is_following || is_inside_malloc)
         return false;
     is_inside_malloc = true;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state); /* It may wait, with the lock. */
     pthread_mutex_lock(&sending);
     if (is_following)
         return true;
-    pthread_mutex_unlock(&sending);
-    return is_inside_malloc = false;
-}
-
-static void leave(void)
-{
-    pthread_mutex_unlock(&sending);
-    is_inside_malloc = false;
+    leave();
+    return false;
 }
 
 static uint32_t this_tid(void) { return known_tid ? known_tid : (known_tid = (uint32_t)syscall(SYS_gettid)); }

@@ -20,6 +20,8 @@ from tracereel._model.source import LATEST
 STEPS = 40
 #: A server's run is measured by its requests, since it may idle before and after them.
 _FEWEST_REQUESTS = 20
+#: With less, the program does its work inside an import.
+_LEAST_SHARE_OUTSIDE_IMPORTS = 0.02
 _NO_STACK, _IN_IMPORT = -1, -2
 
 
@@ -65,7 +67,7 @@ def holdings(evidence: Evidence) -> list[Holding]:
 
 
 def moments_of(evidence: Evidence, pid: int, first_ns: int, last_ns: int) -> NumpyArray:
-    """The moments that divide a process's work into steps, within what the trace has whole."""
+    """The moments that divide a process's work into steps. Imports are no part of its work."""
     kept_since_ns = evidence.source.checked_metadata.kept_since_ns or first_ns
     first_ns = max(first_ns, kept_since_ns, start_of_part(evidence.source))
     last_ns = max(first_ns, min(last_ns, evidence.end_ns) - 1)
@@ -74,7 +76,23 @@ def moments_of(evidence: Evidence, pid: int, first_ns: int, last_ns: int) -> Num
     ends = ends[(first_ns <= ends) & (ends <= last_ns)]
     if len(ends) >= _FEWEST_REQUESTS:
         return np.asarray(ends[np.arange(STEPS + 1) * (len(ends) - 1) // STEPS])
-    return np.array([first_ns + (last_ns - first_ns) * n // STEPS for n in range(STEPS + 1)])
+    starts, ends = _between_imports(evidence, pid, first_ns, last_ns)
+    if (ends - starts).sum() < _LEAST_SHARE_OUTSIDE_IMPORTS * (last_ns - first_ns):
+        starts, ends = np.array([first_ns]), np.array([last_ns])
+    passed_ns = np.cumsum(ends - starts)
+    wanted_ns = np.array([int(passed_ns[-1]) * step // STEPS for step in range(STEPS + 1)])
+    stretches = np.searchsorted(passed_ns, wanted_ns)
+    return np.asarray(ends[stretches] - (passed_ns[stretches] - wanted_ns))
+
+
+def _between_imports(
+    evidence: Evidence, pid: int, first_ns: int, last_ns: int
+) -> tuple[NumpyArray, NumpyArray]:
+    """The starts and ends of the stretches of a time range in which a process imported nothing."""
+    imports = evidence.context.imports
+    is_own = evidence.context.pids[imports["track"]] == pid
+    starts = np.maximum.accumulate(np.append(first_ns, imports.end_ns[is_own])).clip(max=last_ns)
+    return starts, np.append(imports["start_ns"][is_own], last_ns).clip(starts, last_ns)
 
 
 def _add(found: dict[tuple[int, int], Holding], owned: _Owned, moments: NumpyArray) -> None:

@@ -138,8 +138,8 @@ class NativeSampler(StackSampler):
             return
         if task := held.task:
             if not task.track:
-                fields = held.process.state.track_fields("thread", task.name or "", task.tid)
-                task.track = self._tables.new_track(**fields)
+                task.track = held.process.threads.track_before_events(tid)
+                self._tables.update_track(task.track, name=task.name or "", tid=task.tid)
             held.tracks[tid] = task.track["id"]
         row = tid, first_ns, last_ns, count, intervals, sighting
         self._store.add([row], lambda tid, _: held.tracks[tid])
