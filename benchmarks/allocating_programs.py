@@ -15,7 +15,7 @@ def sympy():
 
 def dicts_and_strings():
     def work():
-        for _ in range(12):
+        for _ in range(8):
             table = {f"key {n}": {"number": n, "words": f"a b {n}".split()} for n in range(20_000)}
             json.loads(json.dumps(table))
 
@@ -49,7 +49,7 @@ def arrays():
 
     def work():
         values = np.arange(20_000.0)
-        for _ in range(8_000):
+        for _ in range(4_000):
             np.sqrt(values * values + 1.0).sum()
 
     return work

@@ -15,30 +15,34 @@ from whole_programs import recording, results
 PROGRAMS = Path(__file__).resolve().parent / "allocating_programs.py"
 HAS_MEMRAY = find_spec("memray") is not None
 CLOCK = 1 if os.environ.get("CPU") else 0
-ROUNDS = int(os.environ.get("ROUNDS", "5"))
+ROUNDS = int(os.environ.get("ROUNDS", "6"))
 
 
-def memray(folder, *flags):
-    return sys.executable, "-m", "memray", "run", "-q", "-f", "-o", folder / "memray.bin", *flags
+def memray(folder):
+    """As it runs by default, which leaves out Python's small objects."""
+    return sys.executable, "-m", "memray", "run", "-q", "-f", "-o", folder / "memray.bin"
+
+
+def least_seconds(name, *launchers, rounds):
+    """Of runs that take turns, so that a busy moment costs every side."""
+    times = [
+        [results(run(*how, PROGRAMS, name).output)[CLOCK] for how in launchers]
+        for _ in range(rounds)
+    ]
+    return map(min, zip(*times, strict=True))
 
 
 def cost(folder):
-    columns = "Recorded, s", "With `--allocations`, % more", "kB more"
-    heading("The least of several runs", "Program", *columns, "Bare, s", "memray, % more")
+    columns = "Recorded, s", "With `--allocations`, % more", "memray, % more than untraced"
+    heading("The least of several runs", "Program", *columns)
     for name in ("sympy", "dicts_and_strings", "integers", "growing_text", "arrays"):
-        launchers = [recording(folder), recording(folder, "--allocations"), (sys.executable,)]
-        seconds, sizes = [[] for _ in launchers], [0] * len(launchers)
-        for _ in range(ROUNDS):
-            for number, how in enumerate(launchers):
-                seconds[number].append(results(run(*how, PROGRAMS, name).output)[CLOCK])
-                sizes[number] = (folder / "run.reel").stat().st_size
-        plain, sampled, bare = map(min, seconds)
-        theirs = "-"
+        both = recording(folder), recording(folder, "--allocations")
+        plain, sampled = least_seconds(name, *both, rounds=ROUNDS)
+        theirs = "not installed"
         if HAS_MEMRAY:
-            outputs = (run(*memray(folder), PROGRAMS, name).output for _ in range(ROUNDS // 2))
-            theirs = f"{100 * (min(results(o)[CLOCK] for o in outputs) / bare - 1):.0f}"
-        ours, added_kb = verdict(100 * (sampled / plain - 1), 5, 1), (sizes[1] - sizes[0]) / 1e3
-        row(name, f"{plain:.2f}", ours, f"{added_kb:,.0f}", f"{bare:.2f}", theirs)
+            bare, traced = least_seconds(name, (sys.executable,), memray(folder), rounds=2)
+            theirs = f"{100 * (traced / bare - 1):.0f}"
+        row(name, f"{plain:.2f}", verdict(100 * (sampled / plain - 1), 5, 1), theirs)
 
 
 def leaks(folder):

@@ -68,10 +68,12 @@ static uint32_t define(const char *name, const char *file, int line)
     for (int tries = 0; !definitions_try_to_lock(); sched_yield())
         if (++tries == TRIES_TO_DEFINE)
             return 0;
+    int cancel_state = hold_off_cancellation();
     bool is_sent = note_write_plain(&probe.definitions, "ssssiiO", "site", name, name, file, (int64_t)line,
                                     (int64_t)-1, NULL);
     uint32_t site = is_sent ? ++probe.last_site : 0;
     definitions_unlock();
+    pthread_setcancelstate(cancel_state, NULL);
     return site;
 }
 

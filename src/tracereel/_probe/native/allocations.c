@@ -3,7 +3,6 @@
 #include "allocations.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,7 +18,6 @@ uint8_t sampled_filter[FILTER_SIZE];
 THREAD_LOCAL bool is_inside_malloc;
 
 static THREAD_LOCAL uint32_t known_tid;
-static THREAD_LOCAL int cancel_state;
 static pthread_mutex_t sending = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool is_following;
 static Stream stream;
@@ -28,7 +26,6 @@ static LateFree *late_frees, **late_frees_end = &late_frees;
 static void leave(void)
 {
     pthread_mutex_unlock(&sending);
-    pthread_setcancelstate(cancel_state, NULL);
     is_inside_malloc = false;
 }
 
@@ -38,7 +35,6 @@ static bool enter(void)
     if (!is_following || is_inside_malloc)
         return false;
     is_inside_malloc = true;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state); /* It may wait, with the lock. */
     pthread_mutex_lock(&sending);
     if (is_following)
         return true;
@@ -49,10 +45,18 @@ static bool enter(void)
 static uint32_t this_tid(void) { return known_tid ? known_tid : (known_tid = (uint32_t)syscall(SYS_gettid)); }
 static uint32_t this_greenlet(void) { return this_thread ? this_thread->greenlet.id : 0; }
 
+static bool make_room(void)
+{
+    int cancel_state = hold_off_cancellation();
+    bool has_chunk = stream_make_room(&stream, true);
+    pthread_setcancelstate(cancel_state, NULL);
+    return has_chunk;
+}
+
 static bool send_event(Slot head, const void *body, size_t size)
 {
     size_t slots = 1 + (size + sizeof(Slot) - 1) / sizeof(Slot);
-    if ((size_t)(stream.limit - stream.cursor) < slots && !stream_make_room(&stream, true))
+    if ((size_t)(stream.limit - stream.cursor) < slots && !make_room())
         return false;
     *stream.cursor = head;
     memcpy(stream.cursor + 1, body, size);

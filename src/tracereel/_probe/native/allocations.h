@@ -9,9 +9,19 @@
 
 #include "probe.h"
 
+#include <pthread.h>
+
 #include "key_tables.h"
 
 #pragma GCC visibility push(hidden)
+
+/* For a wait for the pool: nobody expects a thread to be cancelled inside malloc. Returns the old state. */
+static inline int hold_off_cancellation(void)
+{
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    return state;
+}
 
 /* redirection.c */
 
