@@ -174,8 +174,13 @@ class Captures:
         """Wait until all have begun or ceased to record. False if that takes too long."""
 
         def have_switched() -> bool:
-            pools = [process.pool for process in self._processes() if process.pool]
-            return bool(pools) and all(pool.is_idle != self.is_capturing for pool in pools)
+            # A process describes itself only once its hooks are in place.
+            switched = [
+                process.pool.is_idle != self.is_capturing and bool(process.state.description)
+                for process in self._processes()
+                if process.pool
+            ]
+            return bool(switched) and all(switched)
 
         deadline = time.monotonic() + _SWITCH_SECONDS
         while self._between_rounds(have_switched) is False:
