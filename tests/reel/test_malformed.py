@@ -45,6 +45,26 @@ def read():
         return trace.zones["dur_ns"].to_pylist(), trace.frames, trace.losses["reason"].to_pylist()
 
 
+@pytest.mark.parametrize(
+    ("numbers", "stacks"),
+    [
+        ((7, 2, 0, 0, 3, 0, 9), [{"id": 7, "stack": [0, 0], "lines": [3, 9]}]),
+        ((7, 3, 0, 0, 3, 0, 9), []),
+        ((2**31, 2, 0, 0, 3, 0, 9), []),
+        ((7,), []),
+    ],
+)
+def test_a_chunk_of_stacks_must_add_up(numbers, stacks):
+    write()
+    raw = struct.pack(f"<{len(numbers)}I", *numbers)
+    header = layout.Chunk(9, 0, 0, "stacks", 6, 2, 0, 10, len(raw), len(raw), zlib.crc32(raw))
+    with open("a.reel", "ab") as file:
+        file.write(header.pack() + raw)
+    with warnings_said(), tracereel.open("a.reel") as trace:
+        assert trace.stacks.to_pylist()[:1] == stacks
+        assert len(trace.losses) == (1 if stacks else 2)
+
+
 def test_the_sound_file_is_read_and_recovered():
     write()
     lengths, frames, (reason,) = read()

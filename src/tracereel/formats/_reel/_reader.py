@@ -23,7 +23,7 @@ from tracereel._model.validation import valid_rows
 from tracereel._util import progress
 from tracereel._util.parallel import parallel_map
 from tracereel.formats._reel import replay
-from tracereel.formats._reel.batches import event_name, from_arrow, from_json
+from tracereel.formats._reel.batches import event_name, from_arrow, from_json, from_stacks
 from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
 from tracereel.formats._reel.layout import HAS_UNFINISHED, TYPED_EVENTS, Chunk, Kind
 from tracereel.formats._reel.lifts import LIFTS, Lifts
@@ -36,7 +36,7 @@ from tracereel.formats._reel.zones import decode_zones
 _VERIFY_AT_ONCE_BYTES = 64 << 20
 _JOINED_ROWS = 4096
 _MEMORY_TABLES = ("allocations", "stacks")
-_TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES, Kind.SAMPLES)
+_TABLE_KINDS = (Kind.ROWS, Kind.ARROW, Kind.ZONES, Kind.SAMPLES, Kind.STACKS)
 #: The tables that only this format has.
 _INTERNAL_SCHEMAS = {
     "spans": UNNESTED_ZONES,
@@ -88,7 +88,7 @@ class ReelSource(Source):
         elif table == "samples":
             yield from self._sound_rows(table, self._read_samples(chunks))
         else:
-            has_small_chunks = table in (*CONTEXT_TABLES, *_MEMORY_TABLES)
+            has_small_chunks = table in (*CONTEXT_TABLES, "allocations")
             read = self._decode_together if has_small_chunks else self._decode_all
             yield from self._sound_rows(table, read(chunks))
             if running := self._unended_rows(table):
@@ -246,6 +246,8 @@ class ReelSource(Source):
             if has_unknown_ids and not self._has_placeholders:
                 raise Malformed("it refers to a track or site that is not defined")
             return batch
+        if chunk.kind == Kind.STACKS and chunk.table == "stacks":
+            return from_stacks(self._file.payload(chunk), chunk.rows)
         schema = _INTERNAL_SCHEMAS.get(chunk.table) or SCHEMAS.get(chunk.table)
         if schema and chunk.kind == Kind.ROWS:
             return from_json(schema, self._file.columns(chunk))

@@ -12,6 +12,7 @@ from tracereel.formats._reel.layout import Kind
 from tracereel.formats._reel.payloads import Payload, json_payload
 
 POOL = "heap"
+FRAME_SIZE = 8
 #: It leaves room for the stacks of the live blocks, which a reader numbers.
 STACK_ID_LIMIT = 2**30
 
@@ -56,21 +57,13 @@ def allocations_payload(rows: Sequence[StoredBlock]) -> Payload:
 
 def stacks_payload(first_id: int, stacks: Sequence[bytes], users: Sequence[StoredBlock]) -> Payload:
     """It has the times of the rows that use it, so that it is kept for as long as they are."""
-    payload = json_payload(Kind.ROWS, _stack_columns(first_id, stacks))
-    return payload._replace(table="stacks", rows=len(stacks), time_range=_time_range(users))
+    head = array("I", [first_id, *(len(frames) // FRAME_SIZE for frames in stacks)])
+    raw = b"".join([head.tobytes(), *stacks])
+    return Payload(Kind.STACKS, raw, "stacks", len(stacks), _time_range(users))
 
 
 def _time_range(rows: Sequence[StoredBlock]) -> TimeRange:
     return min(row[1] for row in rows), max(row[1] + row[2] for row in rows)
-
-
-def _stack_columns(first_id: int, stacks: Sequence[bytes]) -> dict[str, list[Any]]:
-    numbers = [memoryview(frames).cast("i") for frames in stacks]
-    return {
-        "id": list(range(first_id, first_id + len(stacks))),
-        "stack": [stack[0::2].tolist() for stack in numbers],
-        "lines": [stack[1::2].tolist() for stack in numbers],
-    }
 
 
 class LiveAllocations:
@@ -104,9 +97,8 @@ class LiveAllocations:
         stacks = Interner[bytes](self.stack_count)
         ids = [stacks[block.frames] if block.frames else None for block in blocks]
         if table == "stacks":
-            columns = _stack_columns(self.stack_count, list(stacks))
-            rows = zip(*columns.values(), strict=True)
-            return [dict(zip(columns, row, strict=True)) for row in rows]
+            numbers = {id_: array("i", frames).tolist() for frames, id_ in stacks.items()}
+            return [{"id": id_, "stack": n[0::2], "lines": n[1::2]} for id_, n in numbers.items()]
         return [
             block._asdict()
             | {"pool": POOL, "dur_ns": max(0, end_ns - block.start_ns), "freed": False}

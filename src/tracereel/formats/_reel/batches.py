@@ -1,15 +1,18 @@
-"""A chunk of rows, in JSON or in Arrow's stream format, as a batch.
+"""A chunk of rows, in JSON, in Arrow's stream format or as packed stacks, as a batch.
 
 Only calls into pyarrow stand inside a `try`, since it reports bad input with common exceptions.
 """
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tracereel._model.checks import Malformed
-from tracereel._model.schemas import batch_from_rows, conform
+from tracereel._model.columns import to_arrow
+from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, conform
 from tracereel._model.validation import is_event_schema
+from tracereel.formats._reel.allocations import FRAME_SIZE
 
 
 def from_json(schema: pa.Schema, columns: dict[str, list[Any]]) -> pa.RecordBatch:
@@ -49,6 +52,24 @@ def from_arrow(schema: pa.Schema | None, payload: bytes) -> pa.RecordBatch:
                 raise _wrong_column(field) from None
             batch = batch.set_column(names.index(field.name), field, column)
     return conform(schema, batch)
+
+
+def from_stacks(payload: bytes, rows: int) -> pa.RecordBatch:
+    """The rows of a chunk of the kind STACKS."""
+    head_size = 4 * (1 + rows)
+    if len(payload) < head_size:
+        raise Malformed("it does not hold its stated number of rows")
+    head = np.frombuffer(payload, "<u4", 1 + rows).astype(np.int64)
+    first_id, offsets = int(head[0]), np.append(0, np.cumsum(head[1:]))
+    if len(payload) != head_size + FRAME_SIZE * offsets[-1] or first_id + rows > 2**31:
+        raise Malformed("its stacks do not add up to its size, or their ids are out of range")
+    frames = np.frombuffer(payload, "<i4", offset=head_size).reshape(-1, 2)
+    sites, lines = (
+        pa.ListArray.from_arrays(to_arrow(offsets.astype(np.int32)), to_arrow(column.copy()))
+        for column in frames.T
+    )
+    ids = to_arrow(np.arange(first_id, first_id + rows).astype(np.int32))
+    return batch_from_arrays(SCHEMAS["stacks"], id=ids, stack=sites, lines=lines)
 
 
 def event_name(schema: pa.Schema) -> str:

@@ -39,6 +39,7 @@ class Kind(enum.IntEnum):
     INDEX = 6
     END = 7
     SAMPLES = 8
+    STACKS = 9
 
 
 class Chunk(NamedTuple):
