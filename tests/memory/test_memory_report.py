@@ -47,6 +47,7 @@ def test_each_line_has_its_total_its_share_of_the_peak_and_its_leak(trace):
         ("(no stack)", None): (100_000, 0, 100_000, 1, 0),
     }
     assert table["name"].to_pylist()[:2] == ["ones", "keep"]
+    assert trace.stats(of="allocations", sort="total")["name"][0].as_py() == "early"
     assert table == trace.stats(of="memory")
     by_name = trace.stats(of="allocations", by="name", sort="leaked_bytes", top=1)
     assert numbers(by_name, "leaked_bytes", "max_bytes") == {("keep", None): (3_064_000, 2 * MB)}

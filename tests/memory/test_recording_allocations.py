@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -68,9 +67,10 @@ def trace(run):
 def test_large_blocks_are_exact(trace):
     kept, freed = at_line(trace, "(200_000 - _HEADER)"), at_line(trace, "(5 * MB - _HEADER)")
     assert kept["name"] == "blocks"
-    # The list's growth may add a sample of 64 KiB.
+    # A small object on the same line may add a sample of 64 KiB.
     assert 20 * MB <= kept["leaked_bytes"] <= kept["total_bytes"] <= 20.3 * MB
-    assert (freed["total_bytes"], freed["count"], freed["leaked_bytes"]) == (50 * MB, 10, 0)
+    assert 50 * MB <= freed["total_bytes"] <= 50.3 * MB
+    assert (freed["max_bytes"], freed["leaked_bytes"]) == (5 * MB, 0)
     query = "select count(*), sum(weight_bytes) from allocations where size = 200000 and not freed"
     assert rows(trace, query) == [(100, 20 * MB)]
 
@@ -326,12 +326,12 @@ def test_a_full_pool_drops_samples_but_no_free():
     with warnings_said():
         trace = tracereel.open(OUTPUT)
         [(reason, lost)] = rows(trace, "select reason, sum(count)::int from losses group by all")
-        totals = Counter()
-        for row in trace.stats(of="allocations", match="genexpr").to_pylist():
-            totals.update(total=row["total_bytes"], leaked=row["leaked_bytes"])
+        query = """select sum(weight_bytes + merged_bytes)::bigint, count(*) filter (not freed)
+                   from allocations where size = 70033"""
+        [(total_bytes, leaked)] = rows(trace, query)
     assert "allocations" in reason
-    assert totals["total"] / 70_033 + lost == pytest.approx(120_000, abs=300)
-    assert totals["leaked"] == 0
+    assert total_bytes / 70_033 + lost == pytest.approx(120_000, abs=300)
+    assert leaked == 0
 
 
 @needs_gil
