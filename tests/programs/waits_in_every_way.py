@@ -1,6 +1,7 @@
 """Threads that each wait in another way, until the program ends after half a second."""
 
 import ctypes
+import multiprocessing
 import os
 import queue
 import select
@@ -12,6 +13,8 @@ import time
 plain, unnamed, reentrant = threading.Lock(), threading.Lock(), threading.RLock()
 own, condition = threading.Lock(), threading.Condition(threading.Lock())
 libc, native_mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+forking = multiprocessing.get_context("fork")
+shared, tasks = forking.Lock(), forking.SimpleQueue()
 holding = threading.Barrier(5)
 
 
@@ -106,6 +109,29 @@ def awaits_a_thread():
     thread = threading.Thread(target=time.sleep, args=(100,), daemon=True)
     thread.start()
     thread.join()
+
+
+def awaits_room():
+    full = forking.Queue(1)
+    full.put(1)
+    full.put(2)
+
+
+def awaits_a_permit():
+    with (permits := forking.Semaphore(2)), permits, permits:
+        pass
+
+
+def awaits_a_task():
+    tasks._rlock.acquire()  # as by the idle worker whose turn it is to read
+    tasks.get()
+
+
+def wants_shared():
+    shared._semlock.acquire()
+    shared._semlock._after_fork()  # It now looks as it does while another process holds it.
+    with shared:
+        pass
 
 
 def start(*prefixes):

@@ -30,6 +30,7 @@ from test_containers import OWN_PIDS, skip_unless_it_runs
 from waiting import trace_so_far
 
 import tracereel
+from tracereel._collector.samplers.stacks.thread import SampledThread
 
 MS = 1_000_000
 FAST = "--sample-interval", "1ms"
@@ -99,13 +100,16 @@ def test_a_program_with_the_samplers_period_is_found_at_all_its_lines():
             while (time.monotonic_ns() % 2_000_000 < 1_000_000) == fraction:
                 pass
         def job():
+            began, in_first = time.perf_counter(), 0
             for _ in range(500):
-                until(True)  # first
-                until(False)  # second
+                in_first += -time.perf_counter() + (until(True), time.perf_counter())[1]  # first
+                until(False)
+            print(in_first / (time.perf_counter() - began))  # Half, unless it lacks a CPU.
         job()
     """)
-    found = weights_by_line(record("--sample-interval", "2ms", job), "job")
-    assert 0.25 < found[line_of(job, "first")] / sum(found.values()) < 0.75
+    share = float(run_recorded("--sample-interval", "2ms", job).stdout)
+    found = weights_by_line(whole_trace(), "job")
+    assert found[line_of(job, "first")] / found.total() == pytest.approx(share, abs=0.2)
 
 
 def test_samples_are_taken_by_default_and_have_the_sites_of_zones():
@@ -159,6 +163,9 @@ def last_waits(tmp_path_factory):
         ("awaits_an_event", "lock"),
         ("awaits_an_item", "lock"),
         ("awaits_a_thread", "lock"),
+        ("awaits_room", "lock"),
+        ("awaits_a_permit", "lock"),
+        ("awaits_a_task", "lock"),
     ],
 )
 def test_a_wait_has_its_reason_and_only_a_mutex_has_a_lock(last_waits, thread, reason):
@@ -177,6 +184,7 @@ def test_a_wait_has_its_reason_and_only_a_mutex_has_a_lock(last_waits, thread, r
         ("wants_reentrant", "holds_reentrant", "hold", None),
         ("wants_native", "holds_native", "hold", None),
         ("wants_unnamed", None, None, None),
+        ("wants_shared", None, None, None),
     ],
 )
 def test_a_mutex_has_its_holder(last_waits, thread, holding_thread, function, marker):
@@ -194,13 +202,36 @@ def test_a_mutex_has_its_holder(last_waits, thread, holding_thread, function, ma
 def test_each_mutex_has_a_number_of_its_own(last_waits):
     locks = {thread: row["lock"] for thread, row in last_waits.items() if row["lock"]}
     assert locks.pop("acquires_plain") == locks["wants_plain"]
-    assert len(set(locks.values())) == len(locks) == 6
+    assert len(set(locks.values())) == len(locks) == 7
 
 
 def test_the_wait_for_threads_at_the_exit_is_for_no_mutex():
     job = write("import threading\nthreading.Thread(target=time.sleep, args=(0.3,)).start()")
     rows = [row for row in samples_of(record(job)) if row["names"][0] == "_shutdown"]
     assert {row["lock"] for row in rows} == {None}
+
+
+def test_gevents_idle_threads_wait_for_no_mutex():
+    pytest.importorskip("gevent")
+    job = write("import gevent\ngevent.get_hub().threadpool.apply(int)\ntime.sleep(0.3)")
+    rows = [row for row in samples_of(record(job)) if "_Condition.wait" in row["names"]]
+    assert {row["lock"] for row in rows if row["reason"] == "lock"} == {None}
+
+
+def test_a_thread_that_ends_long_before_the_next_look_keeps_its_last_wait():
+    job = write("""
+        import os, threading
+        def nap(): time.sleep(0.8)
+        for _ in range(8):
+            threading.Thread(target=nap).start()
+            time.sleep(0.05)
+        for _ in range(60):  # Each child that begins or ends brings on a round.
+            os.waitpid(os.fork() or os._exit(0), 0)
+            time.sleep(0.02)
+    """)
+    rows = samples_of(record("--sample-interval", "200ms", job))
+    assert len({row["track"] for row in rows if row["names"][0] == "nap"}) == 8
+    assert sum(row["weight_ns"] for row in rows if row["names"][0] == "nap") > 8 * 600 * MS
 
 
 @needs_gil
@@ -433,3 +464,23 @@ def test_where_reading_is_denied_the_rest_is_recorded_and_one_line_says_why(in_c
     assert "SYS_PTRACE" in line
     assert trace.metadata["sampling"]["refusal"] in line
     assert (counts(trace)["spin"], len(trace.samples)) == (1, 0)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_change_of_user_is_a_refusal_only_while_the_process_is_recorded(is_recorded):
+    without_ptrace = "setpriv", "--bounding-set=-sys_ptrace"
+    skip_unless_it_runs(*without_ptrace)
+    change = 'os.execvp("setpriv", ["setpriv", "--reuid=65534", "sleep", "0.5"])'
+    change = "os.setuid(65534)\ntime.sleep(1)" if is_recorded else change
+    job = write(f"import os\nspin(0.3)\n{change}")
+    said = run(*without_ptrace, TRACEREEL, "record", "--quiet", "-o", OUTPUT, *FAST, job).stderr
+    assert ("has changed its user" in said) == is_recorded
+    assert "spin" in sampled_functions(whole_trace())
+
+
+def test_the_files_of_a_thread_that_is_ending_are_no_refusal(tmp_path):
+    (tmp_path / "stat").write_text("7 (python) Z")
+    assert SampledThread(0, 0).open_files(str(tmp_path)) is None
+    (tmp_path / "exe").symlink_to(sys.executable)
+    assert isinstance(SampledThread(0, 0).open_files(str(tmp_path)), FileNotFoundError)

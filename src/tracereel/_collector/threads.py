@@ -1,5 +1,7 @@
 """The streams of a process's threads and greenlets, and what their notes mean."""
 
+import bisect
+from array import array
 from collections.abc import Callable
 
 from tracereel._collector.arguments import add_members
@@ -31,7 +33,7 @@ class ThreadStream(ContextStream):
         self.outer_tid: int | None = None
         self.inner_tid: int | None = None
         #: For a thread, its latest switches: when, and the track of the greenlet or of itself.
-        self.switches: list[tuple[int, int]] = []
+        self._switch_times, self._switch_tracks = array("q"), array("i")
         #: For a greenlet, the thread that runs it.
         self.thread: Stream = self
 
@@ -41,10 +43,17 @@ class ThreadStream(ContextStream):
             self.tables.update_track(self.span_track, name=f"{name} spans")
 
     def switch_to(self, stream: Stream) -> None:
-        if len(self.switches) > _MOST_SWITCHES:
-            del self.switches[: _MOST_SWITCHES // 2]
-        self.switches.append((self.running.stack.time, stream.stack.track))
+        if len(self._switch_times) > _MOST_SWITCHES:
+            del self._switch_times[: _MOST_SWITCHES // 2]
+            del self._switch_tracks[: _MOST_SWITCHES // 2]
+        self._switch_times.append(self.running.stack.time)
+        self._switch_tracks.append(stream.stack.track)
         self.running = stream
+
+    def track_at(self, time_ns: int) -> int:
+        """That of the greenlet which this thread was running at a recent time, or else its own."""
+        index = bisect.bisect(self._switch_times, time_ns)
+        return self._switch_tracks[index - 1] if index else self.stack.track
 
     def thread_ended(self) -> None:
         self.thread.has_ended = True

@@ -15,7 +15,17 @@ _WORD = 8
 _MOST_SLOTS = 256
 _LONGEST_CLASS_NAME = 32
 #: These use a plain Lock to be notified, so nobody holds it.
-_WAIT_TO_BE_NOTIFIED = ("Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown")
+_WAIT_TO_BE_NOTIFIED = (
+    "Condition.wait",
+    "Thread._wait_for_tstate_lock",
+    "_shutdown",
+    "acquire_with_timeout",  # gevent's idle threads
+    "WorkerThread._work",  # Trio's
+)
+#: In multiprocessing, these wait for room, or for their turn to wait for an item.
+_WAIT_FOR_A_QUEUE = ("Queue.put", "JoinableQueue.put", "Queue.get", "SimpleQueue.get")
+#: A SemLock of multiprocessing's begins with a handle, an ident, a count and its greatest value.
+_SEMLOCK = struct.Struct("PLii")
 #: A mutex of glibc's begins with its state, a count and its owner's tid.
 _PTHREAD_MUTEX = struct.Struct("iIi")
 _CONTENDED = 2
@@ -38,14 +48,14 @@ class Locks:
         slots = self._slots(thread, depth, code.variable_count, code.stack_size)
         lock = self._lock_among(slots, futex)
         wrappers = self._slots(thread, depth, 0, 1) if name.endswith(".__enter__") else []
-        if lock and name not in _WAIT_TO_BE_NOTIFIED:
-            return Mutex(lock, True, frozenset([lock, *wrappers]))
-        if not lock and (wrappers or self._pthread_owner(futex) in tids):
-            return Mutex(futex, False, frozenset(wrappers))
+        if lock:
+            return self._as_mutex(lock, thread, wrappers)
+        if wrappers or self._pthread_owner(futex) in tids:
+            return Mutex(futex, False, False, frozenset(wrappers))
         return None
 
     def holder_of(self, mutex: Mutex, threads: Iterable[SampledThread]) -> Holder | None:
-        ident = self._owner_ident(mutex.address) if mutex.is_python else None
+        ident = self._owner_ident(mutex.address) if mutex.is_reentrant else None
         tid = None if mutex.is_python else self._pthread_owner(mutex.address)
         for thread in threads:
             if not thread.sighting:  # Its stack was torn.
@@ -60,6 +70,18 @@ class Locks:
             if has_just_got_it or thread.raw.ident == ident or thread.raw.tid == tid:
                 return thread.as_holder()
         return None
+
+    def _as_mutex(self, lock: int, thread: SampledThread, wrappers: list[int]) -> Mutex | None:
+        names = [at.code.site.name for at in thread.instructions[-2:]]
+        class_name = self._class_name(lock)
+        if names[-1] in _WAIT_TO_BE_NOTIFIED:
+            return None
+        if class_name.endswith(b"SemLock"):
+            data = self._interpreter.read(lock + self._body, _SEMLOCK.size)
+            is_binary = data and _SEMLOCK.unpack(data)[-1] == 1
+            if not is_binary or any(name in _WAIT_FOR_A_QUEUE for name in names):
+                return None
+        return Mutex(lock, True, class_name.endswith(b"RLock"), frozenset([lock, *wrappers]))
 
     def _lock_among(self, slots: list[int], futex: int) -> int | None:
         """A lock points to its semaphore. Or it is a PyMutex, whose waiters note its address just
@@ -80,7 +102,7 @@ class Locks:
         return (self._interpreter.read(name, _LONGEST_CLASS_NAME) or b"").partition(b"\0")[0]
 
     def _owner_ident(self, lock: int) -> int:
-        """An RLock's. A plain Lock has a null there, or something that is no thread's ident."""
+        """Only an RLock's. A SemLock has its last owner in this process, even after a release."""
         return self._interpreter.words([lock], self._body + _WORD)[0]
 
     def _pthread_owner(self, futex: int) -> int | None:

@@ -1,10 +1,8 @@
 """The sampler of stacks, as the collector sees it: it follows processes, and hands over rows."""
 
-import bisect
 import threading
 import time
 from collections.abc import Callable
-from operator import itemgetter
 
 from tracereel._collector import procfs
 from tracereel._collector._pool import Pool
@@ -29,7 +27,9 @@ class _Followed:
     def __init__(self, sampled: SampledProcess) -> None:
         self.sampled = sampled
         self.is_readable = True
-        #: By inner tid: the threads of the last round, which may have ended since.
+        #: Why it cannot be read and since when, until that is known to be worth a warning.
+        self.denial: tuple[str, int] | None = None
+        #: By inner tid: the threads of the last round, and ended ones that still have samples due.
         self.threads: dict[int, ThreadStream] = {}
 
 
@@ -106,7 +106,10 @@ class StackSampler:
         if not isinstance(error, ProcessLookupError) and ids and ids.proc_id and ids.is_alive():
             may_look = procfs.may_look_at(ids.proc_id)
             refusal = refusals.explain_unreadable(error, process.state.pid, may_look)
-            self.refusal = self.refusal or refusal
+            if may_look:
+                self.refusal = self.refusal or refusal
+            else:  # It may have become another program, such as sudo, which is not recorded.
+                followed.denial = refusal, time.monotonic_ns()
 
     def _take_rows(self, drained_ns: int, takes_all: bool) -> None:
         second, last_second = time.monotonic_ns() // _SECOND_NS, self._second
@@ -128,6 +131,8 @@ class StackSampler:
                 sampled.timeline.rows = later
                 taken.append((process, followed, rows))
                 self._torn, sampled.torn = self._torn + sampled.torn, 0
+                if followed.denial and followed.denial[1] < drained_ns and not is_over:
+                    self.refusal = self.refusal or followed.denial[0]
                 if sampled.hidden_calls and not self.refusal:
                     self.refusal = refusals.explain_hidden_calls(sampled.hidden_calls)
         for process, followed, rows in taken:
@@ -143,14 +148,12 @@ class StackSampler:
         """A thread that has sent no event has no track, and its samples are left out."""
         recent = {t.inner_tid: t for t in process.threads.recent().values() if t.inner_tid}
         threads = followed.threads | recent
-        followed.threads = recent
+        with self._lock:
+            due = followed.sampled.timeline.tids() if len(threads) > len(recent) else ()
+        followed.threads = {tid: threads[tid] for tid in due if tid in threads} | recent
 
         def track_at(tid: int, time_ns: int) -> int | None:
-            if not (thread := threads.get(tid)):
-                return None
-            switches = thread.switches
-            index = bisect.bisect(switches, time_ns, key=itemgetter(0)) if switches else 0
-            return switches[index - 1][1] if index else thread.stack.track
+            return threads[tid].track_at(time_ns) if tid in threads else None
 
         self._add_rows(process, followed.sampled, rows, track_at)
 

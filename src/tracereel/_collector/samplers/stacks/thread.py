@@ -23,6 +23,8 @@ class Mutex(NamedTuple):
     #: Of the Python lock, or else of the futex.
     address: int
     is_python: bool
+    #: Whether it is an RLock, which knows its owner.
+    is_reentrant: bool
     #: The lock, and the object whose `__enter__` is taking it, such as a Condition.
     managers: frozenset[int]
 
@@ -52,7 +54,8 @@ class SampledThread:
                 file.read()
         except OSError as error:
             self.raw.state_file = _open(f"{folder}/stat")
-            return error if self.raw.state_file else None  # Else the thread has ended.
+            # The files of a thread that is ending are root's. By then it has no `exe`.
+            return error if os.path.exists(f"{folder}/exe") else None
         self.raw.state_file = _open(f"{folder}/syscall")
         return None
 

@@ -98,6 +98,13 @@ class Timeline:
                 self._waits[tid] = _Wait(wait.sighting, wait.began_ns, None, *totals)
                 self._without_first.append(tid)
 
+    def tids(self) -> set[int]:
+        """Those of the threads and the holders in its rows, and in the waits that go on."""
+        found = [(tid, wait.sighting) for tid, wait in self._waits.items()]
+        found += [(row[0], row[-1]) for row in self.rows]
+        holders = {sighting.holder.tid for _, sighting in found if sighting.holder}
+        return holders | {tid for tid, _ in found}
+
     def _add_row(self, tid: int, wait: _Wait) -> None:
         sighting, _, first_ns, ticks, intervals = wait
         if first_ns is not None and (count := self._ticks - ticks):
