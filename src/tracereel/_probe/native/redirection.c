@@ -10,6 +10,13 @@
 #include <link.h>
 #include <unistd.h>
 
+/* Compilers without this attribute make the jump too, from -O2 up. */
+#if __has_attribute(musttail)
+#define MUST_JUMP __attribute__((musttail))
+#else
+#define MUST_JUMP
+#endif
+
 typedef struct dl_phdr_info Library;
 typedef void Visit(const Library *library, const char *name, void **slot, bool is_call, void *argument);
 
@@ -150,7 +157,7 @@ static void *hook_dlsym(void *handle, const char *name)
 {
     if (handle != RTLD_NEXT && handle != RTLD_DEFAULT)
         redirect_new_libraries();
-    return real_dlsym(handle, name);
+    MUST_JUMP return real_dlsym(handle, name);
 }
 
 static void cross_out(const Library *library, const char *name, void **slot, bool is_call, void *wanted)
