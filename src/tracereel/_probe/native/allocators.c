@@ -49,7 +49,7 @@ static uint64_t resized[RESIZE_SLOTS];
 static void draw_point(Line *line)
 {
     line->random = line->random * 6364136223846793005u + 1442695040888963407u;
-    int64_t point = (int64_t)(line->random >> 32) % INTERVAL;
+    int64_t point = (int64_t)((line->random >> 32) * INTERVAL >> 32);
     line->until_point += line->after_point + point;
     line->after_point = INTERVAL - point;
 }
