@@ -23,7 +23,7 @@ def test_a_recordings_samples_bring_no_warning(name):
     assert said == []
 
 
-@pytest.mark.parametrize("path", ["out.prof", "out.folded"])
+@pytest.mark.parametrize("path", ["out.prof", "out.folded", "out.json"])
 def test_leaving_out_another_tools_samples_does(path):
     with warnings_said() as said:
         tracereel.open(DATA / "tracy/demo-0.11.1-sampled.tracy").save(path)
@@ -33,7 +33,7 @@ def test_leaving_out_another_tools_samples_does(path):
 @pytest.mark.parametrize("name", ["reel", "parquet", "ctf", "chrome", "perfetto"])
 def test_every_column_comes_back(name):
     trace = sampled_trace("job.reel")
-    trace.save("out", name)
+    trace.save("out", name, **({"of": "both"} if name == "chrome" else {}))
     assert named_samples(tracereel.open("out", strict=True)) == named_samples(trace)
 
 
@@ -81,7 +81,8 @@ def test_what_cannot_be_written_of_samples():
     sampled_trace("none.reel", [])
     for arguments, said in [
         (["out.folded", "--of", "samples"], "no samples"),
-        (["out.json", "--of", "locks"], "zones or samples"),
+        (["out.json", "--of", "locks"], "zones, samples or both"),
+        (["out.folded", "--of", "both"], "zones or samples"),
         (["out.tracy", "--of", "samples"], "no option 'of'"),
     ]:
         assert said in command("convert", "none.reel", *arguments, status=2).stderr
@@ -97,11 +98,29 @@ def test_a_timeline_may_be_of_zones_or_of_samples_alone(path):
         assert len(getattr(copy, left_out)) == 0
 
 
+def json_events(trace, **options):
+    trace.save("out.json", **options)
+    return json.loads(Path("out.json").read_text())["traceEvents"]
+
+
+def test_json_has_profiles_only_on_request_or_for_want_of_zones():
+    assert {event["ph"] for event in json_events(sampled_trace("job.reel"))} == {"M", "X"}
+    only_samples = json_events(sampled_trace("only.reel", with_zones=False))
+    assert {event["ph"] for event in only_samples} == {"M", "P"}
+
+
+def test_speedscope_is_led_to_the_profiles_only_if_there_are_no_zones():
+    """It takes a file with profiles for Chrome's timeline if the first event has a category."""
+    trace = sampled_trace("job.reel")
+    assert "cat" in json_events(trace, of="samples")[0]
+    assert "cat" not in json_events(trace, of="both")[0]
+
+
 @needs_perfetto
 @pytest.mark.parametrize("path", ["out.json", "out.pftrace"])
 def test_perfetto_has_every_sample_with_its_thread_and_stack(path, monkeypatch):
     monkeypatch.setattr("tracereel.formats._shared.trace_events.profiles._SAMPLES_PER_CHUNK", 30)
-    sampled_trace("job.reel").save(path)
+    sampled_trace("job.reel").save(path, of="both")
     [found] = ask_perfetto(
         path,
         """with recursive paths(id, path) as (
@@ -127,7 +146,7 @@ def test_perfetto_has_every_sample_with_its_thread_and_stack(path, monkeypatch):
     [{"stack_numbers": [0]}, {"rows": {"ts_ns": ["soon"]}}, {"stacks": {"0": 3}}, {"rows": []}],
 )
 def test_a_malformed_note_of_samples_is_refused(fault):
-    sampled_trace("job.reel").save("out.json")
+    sampled_trace("job.reel").save("out.json", of="both")
     whole = json.loads(Path("out.json").read_text())
     whole["traceEvents"][-1]["args"]["tracereel"] |= fault
     Path("out.json").write_text(json.dumps(whole))
@@ -137,7 +156,7 @@ def test_a_malformed_note_of_samples_is_refused(fault):
 
 def test_samples_whose_stack_was_in_a_lost_note_are_damage(monkeypatch):
     monkeypatch.setattr("tracereel.formats._shared.trace_events.profiles._SAMPLES_PER_CHUNK", 20)
-    sampled_trace("job.reel").save("out.json")
+    sampled_trace("job.reel").save("out.json", of="both")
     whole = json.loads(Path("out.json").read_text())
     whole["traceEvents"].remove(next(e for e in whole["traceEvents"] if "Chunk" in e["name"]))
     Path("out.json").write_text(json.dumps(whole))

@@ -88,7 +88,7 @@ class _TracyOptions(_CompressionOptions, total=False):
 class _OfOptions(TypedDict, total=False):
     of: Annotated[
         str | None,
-        Option("zones|samples", "For .folded, .pstats, .json and .pftrace: write only these."),
+        Option("zones|samples|both", "For .json and .pftrace; .folded and .pstats take one."),
     ]
 
 

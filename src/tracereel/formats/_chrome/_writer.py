@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.lanes import coalesce_batches
 from tracereel._columnar.lookup import factorize, map_numbers
+from tracereel._columnar.sampled_calls import has_only_samples
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
 from tracereel._util.parallel import prefetch
 from tracereel.formats._chrome.profile_events import ProfileEvents
-from tracereel.formats._shared.omissions import Omissions
+from tracereel.formats._shared.omissions import Omissions, rows_to_mention
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.exporter import EventExporter
 from tracereel.formats._shared.trace_events.flow_points import END
@@ -36,6 +37,11 @@ _SCOPES: dict[str | None, int] = {"process": 1, "none": 2}
 
 def write(source: Source, path: str, of: str | None = None) -> None:
     omissions = Omissions()
+    if of is None:
+        # Programs that read the events expect no profiles, and an idle thread's would be large.
+        of = "samples" if has_only_samples(source) else "zones"
+        if of == "zones":
+            omissions.left_out("samples (--of both keeps them)", rows_to_mention(source, "samples"))
     with atomic_file(path) as file, ExitStack() as stack:
         out: BinaryIO | gzip.GzipFile = file
         if path.lower().endswith(".gz"):
@@ -52,11 +58,13 @@ def write(source: Source, path: str, of: str | None = None) -> None:
 
 
 class _Encoder:
-    def __init__(self, source: Source, omissions: Omissions, of: str | None) -> None:
+    def __init__(self, source: Source, omissions: Omissions, of: str) -> None:
         self._source, self._omissions = source, omissions
         self._exporter = EventExporter(source, omissions, of)
         start, end = source.time_range() or (0, 0)
         self._origin_ns = start if start < 0 or end > _LATEST_EXACT_NS else 0
+        # speedscope shows the profiles, in place of the zones, if the first event has a category.
+        self._metadata_head = {"ph": "M", "cat": "__metadata"} if of == "samples" else {"ph": "M"}
         self._named_processes: set[int] = set()
         self._counter_owners: dict[tuple[int, str], int] = {}
         self._last_start: tuple[int, int] | None = None  # a track's number, and a time
@@ -84,7 +92,7 @@ class _Encoder:
     def _new_tracks(self) -> pa.Array:
         events: list[Row] = []
         for track in self._exporter.tracks.take_new():
-            about = {"ph": "M", "pid": track.pid, "tid": track.tid}
+            about: Row = self._metadata_head | {"pid": track.pid, "tid": track.tid}
             if track.process and track.pid not in self._named_processes:
                 self._named_processes.add(track.pid)
                 events.append(about | {"name": "process_name", "args": {"name": track.process}})

@@ -45,7 +45,7 @@ _LANE, _PROCESS, _SERIES = 1, 2, 3
 def write(source: Source, path: str, of: str | None = None) -> None:
     omissions = Omissions()
     with atomic_file(path) as file:
-        file.writelines(_Encoder(source, omissions, of).packets())
+        file.writelines(_Encoder(source, omissions, of or "both").packets())
     omissions.warn(path)
 
 
@@ -60,7 +60,7 @@ class _EventBatch(NamedTuple):
 
 
 class _Encoder:
-    def __init__(self, source: Source, omissions: Omissions, of: str | None) -> None:
+    def __init__(self, source: Source, omissions: Omissions, of: str) -> None:
         self._source, self._omissions = source, omissions
         self._exporter = EventExporter(source, omissions, of)
         self._origin_ns = omissions.origin_for((source.time_range() or (0, 0))[0])

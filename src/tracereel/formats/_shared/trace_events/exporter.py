@@ -9,7 +9,7 @@ import pyarrow as pa
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.lanes import SHAPE, Lanes
 from tracereel._columnar.nesting import nest
-from tracereel._columnar.sampled_calls import check_profile_table
+from tracereel._errors import UsageError
 from tracereel._model.columns import ZONE_TEXTS, NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import ACTIVITY_TABLES, nulls
@@ -40,9 +40,10 @@ class EventExporter:
     Take `instants` before `slices`, since a flow's point prefers an instant at its very time.
     """
 
-    def __init__(self, source: Source, omissions: Omissions, of: str | None) -> None:
-        """`of` is "zones" or "samples", to write that table without the other."""
-        check_profile_table(of)
+    def __init__(self, source: Source, omissions: Omissions, of: str) -> None:
+        """`of` is "both", or "zones" or "samples" to write that table without the other."""
+        if of not in ("zones", "samples", "both"):
+            raise UsageError(f"`of` must be zones, samples or both here, not {of!r}")
         self._source, self._omissions, self._of = source, omissions, of
         tracks: list[Row] = source.table("tracks").to_pylist()
         self.sites: list[Row] = source.zone_sites().to_pylist()
