@@ -14,6 +14,7 @@ from support import DATA
 import tracereel
 from tracereel._viewer import flames
 from tracereel._viewer.detail_levels import ITEM
+from tracereel._viewer.details import _source_lines
 from tracereel._viewer.index import Index
 from tracereel._viewer.report import notebook_html
 from tracereel._viewer.routes import Routes
@@ -89,6 +90,11 @@ def test_a_picture_has_every_zone_once_in_items_that_follow_the_cells(crowd, shi
         held = np.searchsorted(start, row["end"]) - np.searchsorted(start, row["start"])
         assert row["count"].tolist() == held.tolist()
         assert len(row) <= 2 * 802
+
+
+def test_source_is_shown_in_the_encoding_that_it_declares():
+    Path("old.py").write_bytes("# coding: latin-1\nname = 'café'\n".encode("latin-1"))
+    assert _source_lines("old.py", 2)[1] == (2, "name = 'café'")
 
 
 def test_a_picture_needs_no_finished_index(crowd):

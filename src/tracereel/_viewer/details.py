@@ -1,13 +1,13 @@
 """The details of one zone or mark, and finding the one that a row of SQL results refers to."""
 
 import itertools
-import os
 from contextlib import suppress
 
 import numpy as np
 
 from tracereel._model.rows import Row, TimeRange
 from tracereel._model.source import times_of
+from tracereel._util.source_code import NoSourceError, read_source
 from tracereel._util.wording import location
 from tracereel._viewer.index import Index
 from tracereel._viewer.outline import cut
@@ -16,7 +16,6 @@ from tracereel._viewer.viewport import arrows_from_origin
 _LONGEST_TEXT = 20_000
 _MOST_ARROWS = 50
 _LINES_BEFORE, _LINES_AFTER = 1, 6
-_LARGEST_SOURCE = 4 << 20
 # A trace may name any path, so nothing but source code is ever opened.
 _SOURCE_SUFFIXES = "py pyx pyi c cc cpp cxx h hh hpp cu hip rs go js ts lua zig"
 _SHOWN_ELSEWHERE = ("track", "site", "name", "text", "args", "depth", "finished")
@@ -133,10 +132,8 @@ def _describe_samples(index: Index, samples: Row) -> tuple[str, dict[str, str]]:
 
 def _source_lines(file: str | None, line: int | None) -> list[tuple[int, str | None]]:
     if file and line and file.rpartition(".")[2] in _SOURCE_SUFFIXES.split():
-        with suppress(OSError, ValueError):
-            if os.path.isfile(file) and os.path.getsize(file) <= _LARGEST_SOURCE:
-                with open(file, encoding="utf-8", errors="replace") as source:
-                    lines = list(enumerate(source, 1))
-                shown = lines[max(0, line - 1 - _LINES_BEFORE) : max(0, line + _LINES_AFTER)]
-                return [(number, cut(text.rstrip())) for number, text in shown]
+        with suppress(NoSourceError):
+            lines = list(enumerate(read_source(file).lines, 1))
+            shown = lines[max(0, line - 1 - _LINES_BEFORE) : max(0, line + _LINES_AFTER)]
+            return [(number, cut(text.rstrip())) for number, text in shown]
     return []
