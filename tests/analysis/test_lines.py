@@ -80,6 +80,15 @@ def test_a_librarys_time_goes_to_the_own_line_that_called_it():
     assert in_ms(job().stats(of="lines", mine=True), "self_ns") == own
 
 
+def test_people_also_see_their_own_lines_if_libraries_have_most_of_the_time():
+    job()
+    first, own = command("stats", "scene.reel", "--of", "lines").stdout.split("\n\n")
+    assert "decode" in first.splitlines()[1]
+    assert own.splitlines()[2].split()[:3] == ["60.0", "ms", "60.0%"]
+    assert "job.py:7" in own.splitlines()[2]
+    assert "\n\n" not in command("stats", "scene.reel", "--of", "lines", "--until", "45ms").stdout
+
+
 def test_a_recursion_counts_once_for_a_line():
     scene = SampledScene()
     with scene.inside("walk", line=7), scene.inside("walk", line=7), scene.inside("walk"):
@@ -269,6 +278,8 @@ def test_a_name_without_samples_is_told_from_an_unknown_one():
     assert (
         "No sample found brief" in command("stats", "scene.reel", "--of", "lines", "brief").stderr
     )
+    said = command("stats", "scene.reel", "--of", "lines", "--slowest", "brief").stderr
+    assert "shorter --sample-interval" in said
     refused = command("stats", "scene.reel", "--of", "lines", "breif", status=2).stderr
     assert "no function matches 'breif'; it has 'brief'" in refused
 

@@ -152,6 +152,63 @@ def test_without_weights_a_sample_lasts_until_the_next_and_a_switch_is_no_sample
     assert (row["samples"], row["self_ns"], row["wait_ns"]) == (10, 30 * MS, 0)
 
 
+@pytest.mark.parametrize(
+    ("metadata", "gap_ns", "weight_ns"),
+    [({"sampling_period_ns": MS}, 0, MS), ({}, 3 * MS, 3 * MS), ({}, 0, 1)],
+)
+def test_without_weights_every_report_and_part_weighs_a_sample_alike(metadata, gap_ns, weight_ns):
+    built = TraceBuilder("old")
+    built.metadata = metadata
+    built.add("sites", (0, "spin", None, "a.c", 7))
+    for number, name in enumerate(("often", "once")):
+        built.add("tracks", (number, "thread", name))
+    for number in range(10):
+        built.add("samples", (0, number * gap_ns, [0], False))
+    built.add("samples", (1, 0, [0], False))
+    trace = tracereel.Trace(built)
+    for of in ("samples", "lines"):
+        assert trace.stats(of=of)["self_ns"].to_pylist() == [11 * weight_ns]
+        assert trace.stats(of=of, thread="once")["self_ns"].to_pylist() == [weight_ns]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "game::draw(int)",
+        "draw<int>",
+        "game::(anonymous namespace)::World::draw(long) const",
+        "void game::draw<std::vector<int, std::allocator<int> > >(int)",
+    ],
+)
+def test_a_cpp_function_goes_by_its_plain_name_and_is_the_root_of_its_zone(frame):
+    built = TraceBuilder("game")
+    built.add("tracks", (0, "thread", "main"))
+    built.add("sites", (0, "draw", "draw", "game.cpp", 3))
+    for number, name in enumerate(("main", frame, "game::redraw(int)"), 1):
+        built.add("sites", (number, name, name, "/src/game.cpp", 10 * number))
+    built.add("zones", (0, 0, None, 0, 5 * MS))
+    for number in range(4):
+        built.add("samples", (0, number * MS, [3, 2, 1][number % 2 :], False))
+    trace = tracereel.Trace(built)
+    assert trace.callees("draw", of="lines")["name"].to_pylist() == [frame]
+    assert trace.callers("draw", of="samples")["name"].to_pylist() == ["main"]
+    tree = trace.tree(of="samples", slowest="draw")
+    assert tree["name"].to_pylist() == [frame, "game::redraw(int)"]
+    trace.save("game.reel")
+    printed = command("stats", "game.reel", "--of", "lines", "--slowest", "draw").stdout
+    assert "2.00 ms of self time" in printed
+
+
+@pytest.mark.parametrize("of", ["samples", "lines"])
+def test_samples_without_times_are_not_taken_for_none(of):
+    arguments = "stats", DATA / "tracy/demo-0.11.1-sampled.tracy", "--of", of
+    for choice in (["--slowest", "burn"], ["--until", "1ms"]):
+        said = command(*arguments, *choice).stderr
+        assert "its samples have no times" in said
+        assert "No sample" not in said
+    assert "no times" not in command(*arguments).stderr
+
+
 def test_a_trace_without_samples_says_why():
     sampled_trace("none.reel", [], metadata={"sampling": None, "options": {"samples": False}})
     for arguments, status in [(["stats"], 0), (["stats", "--tree"], 0), (["diff", "none.reel"], 2)]:

@@ -50,12 +50,9 @@ def test_people_see_the_contention_first_and_are_told_of_an_unknown_holder():
     assert "cannot tell" in unknown
     assert "Condition.wait" in idle
     assert "cannot tell" not in sleep + idle
-    assert "cannot tell who held the lock" in result.stderr
     assert "acquire()" in result.stderr
-    assert (
-        "cannot tell"
-        not in command("stats", "scene.reel", "--of", "waits", "--until", "9ms").stderr
-    )
+    for words in (["--until", "9ms"], ["--top", 1]):
+        assert "acquire()" not in command("stats", "scene.reel", "--of", "waits", *words).stderr
 
 
 def test_the_locks_of_a_recording_are_its_sampled_waits_for_mutexes():

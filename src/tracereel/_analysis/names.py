@@ -1,5 +1,6 @@
 """What a name given by a user stands for."""
 
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -7,6 +8,7 @@ from tracereel._errors import UsageError
 from tracereel._model.source import Source
 
 _MOST_SUGGESTED = 5
+_NO_PART_OF_A_NAME = re.compile(r"\(anonymous namespace\)::|<[^<>]*>")
 
 
 def names_matching(wanted: str, names: Sequence[str]) -> list[str]:
@@ -27,6 +29,25 @@ def names_like(wanted: str, names: Sequence[str]) -> list[str]:
     endings = f".{wanted}", f": {wanted}"
     methods = [] if wanted in names else [name for name in names if name.endswith(endings)]
     return methods or names_matching(wanted, names)
+
+
+def function_names(sources: Sequence[Source], wanted: str) -> set[str]:
+    """The names of sampled functions that `wanted` stands for. It is an error if there are none."""
+    known = list(dict.fromkeys(site_names(sources)))
+    native = (name for name in known if is_native_name(name, wanted))
+    if not (names := {*names_like(wanted, known), *native}):
+        raise no_such(sources[0], "function", wanted, known)
+    return names
+
+
+def is_native_name(name: str, wanted: str) -> bool:
+    """Whether `wanted` is "draw" or "game::draw", for such as "void game::draw<int>(int)"."""
+    plain = name
+    while (shorter := _NO_PART_OF_A_NAME.sub("", plain)) != plain:
+        plain = shorter
+    if "(" in plain:
+        plain = plain.partition("(")[0].rpartition(" ")[2]
+    return name == wanted or f"::{plain}".endswith(f"::{wanted}")
 
 
 def site_names(sources: Iterable[Source]) -> list[str]:

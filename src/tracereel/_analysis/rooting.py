@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.names import is_native_name
 from tracereel._analysis.own_code.roles import IMPORT, LIBRARY, OUTSIDE, WAIT
 from tracereel._model.columns import NumpyArray, filter_rows
 from tracereel._model.rows import OUTER_FRAMES, Row
@@ -37,7 +38,7 @@ class CallRoot:
         #: A mark may outlive its function, and a C++ function may have been inlined.
         self._may_be_missing = not (is_recording and is_call)
         self._site, self._cut_sites = site_id, cut_sites(sites)
-        self._holding_sites = [other["id"] for other in sites if _holds(other, site)]
+        self._holding_sites = [other["id"] for other in sites if is_frame_of(other, site)]
 
     def apply(self, samples: pa.RecordBatch) -> pa.RecordBatch:
         stacks = stacks_of(samples)
@@ -57,10 +58,9 @@ def is_function(site: Row) -> bool:
     return bool(site["file"]) and site["function"] in (None, site["name"]) and not site["category"]
 
 
-def _holds(frame: Row, mark: Row) -> bool:
+def is_frame_of(frame: Row, mark: Row) -> bool:
     """A C++ frame's name has its scope and its parameters, and its file may be spelled longer."""
     if not (frame["file"] and mark["file"] and mark["function"]):
         return False
-    name = (frame["function"] or frame["name"] or "").partition("(")[0]
-    is_named_so = name == mark["function"] or name.endswith(f"::{mark['function']}")
-    return is_named_so and bool(frame["file"].endswith(mark["file"]))
+    name = frame.get("function") or frame["name"] or ""
+    return bool(frame["file"].endswith(mark["file"])) and is_native_name(name, mark["function"])

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tracereel._model.samples import gaps_of
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
 from tracereel._util.wording import duration
@@ -13,6 +14,8 @@ class SamplingNotes(NamedTuple):
     why_none: str | None
     #: If it has some, but the system denied a part of the sampling.
     refusal: str | None
+    #: Whether its samples all have the same moment, as Tracy's do in some virtual machines.
+    are_timeless: bool
     interval_ns: int | None
     #: Whether it is a recording of Python, whose locks only samples can see.
     is_recording: bool
@@ -29,10 +32,20 @@ def sampling_notes(part: Source) -> SamplingNotes:
         source.name,
         None if has_samples else _why_none(source),
         sampling.refusal if sampling and has_samples else None,
-        sampling.interval_ns if sampling else None,
+        has_samples and not sampling and _are_timeless(source),
+        sampling.interval_ns if sampling else metadata.sampling_period_ns,
         metadata.python is not None or sampling is not None,
         offset_ns + times[0] if offset_ns and times else None,
     )
+
+
+def _are_timeless(source: Source) -> bool:
+    has_repeats = False
+    for gaps in map(gaps_of, source.batches("samples")):
+        if gaps.any():
+            return False
+        has_repeats |= len(gaps) > 0
+    return has_repeats
 
 
 def _why_none(source: Source) -> str:

@@ -42,13 +42,22 @@ def print_busy_and_idle(
     rows: Sequence[Row], busy_ns: int, sources: Sources, limit: int | None
 ) -> bool:
     """Idle threads would bury the lines that do the work. Returns whether some were left out."""
-    busy = [_without_idle(row, busy_ns) for row in rows if row["self_ns"] > row["idle_ns"]]
-    busy.sort(key=lambda row: -row["self_ns"])
+    busy = busy_rows(rows, busy_ns)
     print_lines(busy[:limit], sources)
     if idle := sorted((row for row in rows if row["idle_ns"]), key=lambda row: -row["idle_ns"]):
         print(f"\n{IDLE_TITLE}" if busy else IDLE_TITLE)
         print_cells([_idle_cells(row, sources) for row in idle[: limit and MOST_IDLE_ROWS]])
     return limit is not None and len(busy) > limit
+
+
+def busy_time(rows: Sequence[Row]) -> int:
+    return sum(row["self_ns"] - row["idle_ns"] for row in rows)
+
+
+def busy_rows(rows: Sequence[Row], busy_ns: int) -> list[Row]:
+    """Without their idle time, and the longest first. Shares are of `busy_ns`."""
+    busy = [_without_idle(row, busy_ns) for row in rows if row["self_ns"] > row["idle_ns"]]
+    return sorted(busy, key=lambda row: -row["self_ns"])
 
 
 def _without_idle(row: Row, busy_ns: int) -> Row:

@@ -1,7 +1,7 @@
 """`stats --of lines`, `waits` and `locks`: their forms, and what samples cannot tell."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tracereel
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 _MOST_NOTED_TRACES = 3
 _ROWS_BELOW_A_LISTING = 10
+_OWN_ROWS = 5
+_TO_SEE_SOURCE = "Add a function's name to see its source."
 _FOLDING = {"mine", "include", "exclude"}
+_BY_TIME = {"since", "until", "slowest", "during"}
 #: Such a function is part of the source of the one that holds it.
 _ANONYMOUS = re.compile(r"(?:\.<locals>)?\.<(?:listcomp|setcomp|dictcomp|genexpr|lambda)>.*")
 
@@ -38,7 +41,7 @@ def report_lines(
     opened: "tracereel.Trace | tracereel.Traces", name: str | None, form: Form, **choices: Any
 ) -> None:
     """With a `name`, several traces have been opened together, as one."""
-    slowest_sites = _note_slowest(opened) if "slowest" in choices else []
+    slowest = _Slowest(opened)
     is_whole_table = form.output == "table" and not choices.get("by_trace")
     # Shares are of all lines, and a listing has all of its function's.
     pattern = compile_match(choices.pop("match", None)) if is_whole_table else None
@@ -60,16 +63,22 @@ def report_lines(
     elif rows and is_by_line and (name is not None or (pattern and _is_one_function(rows))):
         line_table.print_listings(line_table.by_function(rows), sources)
     elif rows:
-        root = _rows_of_root(rows, slowest_sites) if is_by_line else []
+        root = _rows_of_root(rows, slowest.site) if is_by_line and slowest.site else []
         _print_lines(rows, root, every_row, sources, form, choices)
-    if not say_what_is_missing(notes) and not rows:
+        if not root:
+            has_own = not pattern and _print_own_lines(rows, opened, sources, choices)
+            hints = [_TO_SEE_SOURCE] if any(row["line"] for row in rows) else []
+            _say_how_to_go_on([] if has_own else rows[: form.limit], choices, *hints)
+    if not say_what_is_missing(notes, choices) and not rows:
         found = f"found {name} running" if name else "lies in this part of the trace"
         found = f"is in a function that matches {pattern.pattern!r}" if pattern else found
         say(f"No sample {found}{_how_often(notes)}.")
-        if "slowest" in choices:
-            say("A task or a span has no samples of its own; --during has those of all threads.")
         if (name or pattern) and _FOLDING & choices.keys():
             say("The own-code view has no lines of libraries.")
+        elif "slowest" in choices and not slowest.is_on_a_thread:
+            say("Only threads have samples; --during has those of all threads in that time.")
+        elif "slowest" in choices and any(note.is_recording for note in notes):
+            say("A shorter --sample-interval finds shorter calls.")
 
 
 def _print_lines(
@@ -93,12 +102,35 @@ def _print_lines(
         line_table.print_lines(rows[:limit], sources)
         is_cut = limit is not None and len(rows) > limit
     else:
-        busy_ns = sum(row["self_ns"] - row["idle_ns"] for row in every_row)
+        busy_ns = line_table.busy_time(every_row)
         is_cut = line_table.print_busy_and_idle(rows, busy_ns, sources, limit)
     if is_cut and limit and not form.has_top:
         say_cut(limit)
-    if not root:
-        _say_how_to_go_on(rows[:limit], choices, "Add a function's name to see its source.")
+
+
+def _print_own_lines(
+    rows: Sequence[Row],
+    opened: "tracereel.Trace | tracereel.Traces",
+    sources: Sources,
+    choices: dict[str, Any],
+) -> bool:
+    """If libraries have most of the time, print the lines that called them. Returns if it did."""
+    library_ns = line_table.busy_time([row for row in rows if _is_in_library(row)])
+    has_other_wish = {*_FOLDING, "sort", "by", "slowest", "during"} & choices.keys()
+    if has_other_wish or 2 * library_ns <= line_table.busy_time(rows):
+        return False
+    if not isinstance(opened, tracereel.Trace):  # Each of many would give its warnings again.
+        return False
+    folded = opened.stats(of="lines", mine=True, **choices).to_pylist()
+    busy = line_table.busy_rows(folded, line_table.busy_time(folded))
+    if own := [row for row in busy if row["line"] and not _is_in_library(row)]:
+        print("\nYour own lines, with the time of the libraries that they called (--mine):")
+        line_table.print_lines(own[:_OWN_ROWS], sources)
+    return bool(own)
+
+
+def _is_in_library(row: Row) -> bool:
+    return is_library_file(row["file"]) or (row["file"] or "").startswith("<frozen ")
 
 
 def report_waits(opened: "tracereel.Trace | tracereel.Traces", form: Form, **choices: Any) -> None:
@@ -112,10 +144,11 @@ def report_waits(opened: "tracereel.Trace | tracereel.Traces", form: Form, **cho
         limit = form.limit if is_whole_table else None
         if wait_table.print_waits(rows, limit, sets_idle_apart) and limit and not form.has_top:
             say_cut(limit)
-        _say_how_to_go_on(rows[:limit], choices)
+        rows = [row for row in rows if not (sets_idle_apart and row["idle"])][:limit] or rows
+        _say_how_to_go_on(rows, choices)
     if any(map(wait_table.has_unknown_holder, rows)):
         say_after_table(wait_table.WHY_NO_HOLDER)
-    if not say_what_is_missing(notes) and not rows:
+    if not say_what_is_missing(notes, choices) and not rows:
         where = f" in a function that matches {choices['match']!r}" if "match" in choices else ""
         say(f"No sample found a thread waiting{where}{_how_often(notes)}.")
         if not any(note.is_recording for note in notes):
@@ -138,10 +171,8 @@ def report_locks(opened: "tracereel.Trace | tracereel.Traces", form: Form, **cho
         say_cut(len(rows))
     if any(row["holder"] is None for row in sampled):
         say_after_table(wait_table.WHY_NO_HOLDER)
-    if say_what_is_missing(notes):
-        say(
-            "So it cannot tell whether locks were contended: a recording sees them only in samples."
-        )
+    if say_what_is_missing(notes, choices):
+        say("A recording sees locks only in samples, so they may have been contended.")
     elif sampled:
         say_after_table(f"These waits were sampled{_how_often(notes)}. {wait_table.NOT_LOCKS}")
     elif notes:
@@ -150,24 +181,31 @@ def report_locks(opened: "tracereel.Trace | tracereel.Traces", form: Form, **cho
         say(f"Brief or rare waits may lie between samples. {wait_table.NOT_LOCKS}")
 
 
-def _note_slowest(opened: "tracereel.Trace | tracereel.Traces") -> list[Row]:
-    """A list that will have the site of the slowest zone, once that has been found."""
-    found: list[Row] = []
+class _Slowest:
+    """Learns of the zone that `--slowest` chooses, once a report has found it."""
 
-    def listen(source: "Source", part: "Part", slowest: "Slowest | None") -> None:
+    def __init__(self, opened: "tracereel.Trace | tracereel.Traces") -> None:
+        self.site: Row | None = None
+        self.is_on_a_thread = False
+        if isinstance(opened, tracereel.Trace):
+            opened._part_listener = self._listen
+
+    def _listen(self, source: "Source", part: "Part", slowest: "Slowest | None") -> None:
         describe_part(source, part, slowest)
-        if slowest and slowest.site >= 0:
-            found.extend(source.table("sites").slice(slowest.site, 1).to_pylist())
-
-    if isinstance(opened, tracereel.Trace):
-        opened._part_listener = listen
-    return found
+        if part.get("slowest") and slowest and slowest.site >= 0 and slowest.track is not None:
+            self.site = source.table("sites").slice(slowest.site, 1).to_pylist()[0]
+            self.is_on_a_thread = source.table("tracks")["kind"][slowest.track].as_py() == "thread"
 
 
-def _rows_of_root(rows: Sequence[Row], sites: Sequence[Row]) -> list[Row]:
+def _rows_of_root(rows: Sequence[Row], site: Row) -> list[Row]:
     """Those of the site's function. For a mark, that is the function which it is in."""
-    wanted = {(site[name], site["file"]) for site in sites for name in ("name", "function")}
-    functions = line_table.by_function([r for r in rows if (r["name"], r["file"]) in wanted])
+    from tracereel._analysis.rooting import is_frame_of
+
+    def is_root(row: Row) -> bool:
+        is_itself = (row["name"], row["file"]) == (site["name"], site["file"])
+        return is_itself or is_frame_of(row, site)
+
+    functions = line_table.by_function(list(filter(is_root, rows)))
     return functions[0] if functions else []
 
 
@@ -176,15 +214,19 @@ def _is_one_function(rows: Sequence[Row]) -> bool:
 
 
 def _say_how_to_go_on(rows: Sequence[Row], choices: dict[str, Any], *hints: str) -> None:
-    if not _FOLDING & choices.keys() and any(is_library_file(row["file"]) for row in rows):
+    if not _FOLDING & choices.keys() and any(map(_is_in_library, rows)):
         hints = (*hints, "--mine gives a library's time to your line that called it.")
     if hints:
         say_after_table(" ".join(hints))
 
 
-def say_what_is_missing(notes: Sequence["SamplingNotes"]) -> bool:
-    """Returns whether there are traces, and none of them has samples."""
+def say_what_is_missing(notes: Sequence["SamplingNotes"], choices: Mapping[str, Any]) -> bool:
+    """Returns whether there are traces, and none of them has samples that can be chosen so."""
     lines = [f"{note.trace} has no samples: {note.why_none}." for note in notes if note.why_none]
+    if _BY_TIME & choices.keys():
+        cause = "its samples have no times, as Tracy's lack them in some virtual machines"
+        timeless = (note.trace for note in notes if note.are_timeless)
+        lines += [f"{trace}: {cause}. Only --thread can choose among them." for trace in timeless]
     has_none = 0 < len(lines) == len(notes)
     lines += [f"{note.trace}: {note.refusal}." for note in notes if note.refusal]
     for line in lines[:_MOST_NOTED_TRACES]:
@@ -196,4 +238,4 @@ def say_what_is_missing(notes: Sequence["SamplingNotes"]) -> bool:
 
 def _how_often(notes: Sequence["SamplingNotes"]) -> str:
     intervals = [note.interval_ns for note in notes if note.interval_ns]
-    return f"; each thread was looked at every {duration(max(intervals))}" if intervals else ""
+    return f" (one sample every {duration(max(intervals))})" if intervals else ""

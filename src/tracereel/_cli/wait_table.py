@@ -8,11 +8,8 @@ from tracereel._model.rows import Row
 from tracereel._util.wording import location
 
 _UNKNOWN = "(cannot tell)"
-WHY_NO_HOLDER = (
-    "For some waits the trace cannot tell who held the lock: a Lock has no owner, so its holder"
-    " shows only while inside `with lock:`, and not after `acquire()` or while it changes hands."
-)
-NOT_LOCKS = "For the GIL, and for events, conditions and queues, see --of waits."
+WHY_NO_HOLDER = "A Lock's holder shows only inside `with lock:`, and not after `acquire()`."
+NOT_LOCKS = "--of waits also has the GIL, events and queues."
 
 
 def has_unknown_holder(row: Row) -> bool:

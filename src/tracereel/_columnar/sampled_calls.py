@@ -19,7 +19,7 @@ from tracereel._columnar.keys import FunctionKeys
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row, ZoneColumns
-from tracereel._model.samples import counts_of, usual_interval_ns, weights_of
+from tracereel._model.samples import counts_of, weighed_samples, weights_of
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
@@ -76,10 +76,10 @@ def stretches(
     most_bytes = _BATCH_BYTES * (4 if only_sums else 1)
     for source in sources:
         frames = _FrameKeys(source.table("sites").to_pylist(), keys)
-        for batch in rebatch(map(_needed_columns, source.batches("samples")), most_bytes):
-            if len(batch := _weighed_in_order(batch)):
-                batch = _with_equal_stacks_joined(batch) if only_sums else batch
-                yield _stretches_of(batch, *frames.of(batch))
+        for batch in rebatch(map(_needed_columns, weighed_samples(source)), most_bytes):
+            batch = _by_track_and_time(batch)
+            batch = _with_equal_stacks_joined(batch) if only_sums else batch
+            yield _stretches_of(batch, *frames.of(batch))
 
 
 def sampled_paths(sources: Iterable[Source], keys: FunctionKeys) -> npt.NDArray[np.int64]:
@@ -99,12 +99,9 @@ def _needed_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.select(_COLUMNS).append_column("has_lines", batch["lines"].is_valid())
 
 
-def _weighed_in_order(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """By track and time. A wait without a weight is left out: Tracy takes it at a switch."""
-    is_timed = to_numpy(batch["weight_ns"].is_valid()) | ~to_numpy(batch["waiting"], False)
+def _by_track_and_time(batch: pa.RecordBatch) -> pa.RecordBatch:
     order = np.lexsort((to_numpy(batch["ts_ns"], 0), to_numpy(batch["track"], -1)))
-    batch = batch.take(to_arrow(order[is_timed[order]]))
-    return with_columns(batch, weight_ns=to_arrow(weights_of(batch, usual_interval_ns(batch))))
+    return batch.take(to_arrow(order))
 
 
 def _with_equal_stacks_joined(batch: pa.RecordBatch) -> pa.RecordBatch:

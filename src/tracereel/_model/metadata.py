@@ -13,6 +13,9 @@ _Value = TypeVar("_Value")
 # Files without the key `returncode` have it only in `how`, in these words, which cannot change.
 _STORED_RETURNCODE = re.compile(r"exit status (\d{1,3})\b|killed by (?:signal (\d{1,3})|(\w+))")
 
+#: A longer sampling period is damage, and sums of it might overflow.
+LONGEST_PERIOD_NS = 3600 * 10**9
+
 
 class Ending(NamedTuple):
     """How a recording ended."""
@@ -86,12 +89,15 @@ class CheckedMetadata(NamedTuple):
     crash: Crash | None
     #: None if no samples were asked for.
     sampling: Sampling | None
+    #: That of a Tracy capture.
+    sampling_period_ns: int | None
     #: Whether its collector has not finished it: it is running, or it died.
     is_unfinished_recording: bool
 
 
 def check_metadata(metadata: Metadata) -> CheckedMetadata:
     sections = (s for s in _entry(metadata, "sections", list) or [] if isinstance(s, dict))
+    period_ns = _int64(metadata, "sampling_period_ns") or 0
     return CheckedMetadata(
         unix_offset_ns=_int64(metadata, "unix_offset_ns"),
         kept_since_ns=_int64(metadata, "kept_since_ns"),
@@ -113,6 +119,7 @@ def check_metadata(metadata: Metadata) -> CheckedMetadata:
         asked_to_end_ns=_int64(metadata, "asked_to_end_ns"),
         crash=_crash(_entry(metadata, "crash", dict) or {}),
         sampling=_sampling(_entry(metadata, "sampling", dict)),
+        sampling_period_ns=period_ns if 0 < period_ns < LONGEST_PERIOD_NS else None,
         is_unfinished_recording="session" in metadata,
     )
 

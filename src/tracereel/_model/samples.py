@@ -3,15 +3,17 @@
 A row may stand for several samples, whose moments are evenly spread from `ts_ns` to `last_ns`.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, take, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy
 from tracereel._model.rows import Row, TimeRange
 from tracereel._model.schemas import with_columns
-from tracereel._model.source import times_of
+from tracereel._model.source import Source, times_of
+from tracereel._model.wrapper import unwrapped
 
 #: The category of the sites of C, C++ and Rust functions in a recording's stacks.
 NATIVE = "native"
@@ -33,14 +35,45 @@ def weights_of(samples: pa.RecordBatch, interval_ns: int = 0) -> NumpyArray:
     return np.where(stated < 0, counts_of(samples) * interval_ns, stated)
 
 
-def usual_interval_ns(samples: pa.RecordBatch) -> int:
-    """For a batch that lacks weights: the usual time between two samples of a thread. Else 0."""
-    if not samples["weight_ns"].null_count:
-        return 0
+def is_at_a_switch(samples: pa.RecordBatch) -> NumpyArray:
+    """Tracy takes a sample at each context switch. It stands for no time, so no report has it."""
+    return np.where(to_numpy(samples["waiting"], False), ~has_weight(samples), False)
+
+
+def has_weight(samples: pa.RecordBatch) -> NumpyArray:
+    return to_numpy(samples["weight_ns"].is_valid())
+
+
+def weighed_samples(source: Source) -> Iterator[pa.RecordBatch]:
+    """The samples that stand for some time, each with a weight. Older files state none."""
+    interval_ns = 0
+    for batch in source.batches("samples"):
+        if batch["weight_ns"].null_count:
+            interval_ns = interval_ns or usual_interval_ns(source)
+            batch = filter_rows(batch, ~is_at_a_switch(batch))
+            batch = with_columns(batch, weight_ns=to_arrow(weights_of(batch, interval_ns)))
+        if len(batch):
+            yield batch
+
+
+def usual_interval_ns(part: Source) -> int:
+    """What a sample without a weight stands for. It is the same in every part of a trace."""
+    source = unwrapped(part)
+    if period_ns := source.checked_metadata.sampling_period_ns:
+        return period_ns
+    for batch in source.batches("samples"):
+        gaps = gaps_of(filter_rows(batch, ~has_weight(batch) & ~is_at_a_switch(batch)))
+        if gaps.any():
+            return int(np.median(gaps[gaps > 0]))
+    return 1  # Nothing tells the times, but the shares are right.
+
+
+def gaps_of(samples: pa.RecordBatch) -> NumpyArray:
+    """The times from each row to the next of its track."""
     tracks, moments = to_numpy(samples["track"], -1), to_numpy(samples["ts_ns"], 0)
     order = np.lexsort((moments, tracks))
-    gaps = np.diff(moments[order])[np.diff(tracks[order]) == 0]
-    return int(np.median(gaps)) if len(gaps) else 0
+    gaps: NumpyArray = np.diff(moments[order])[np.diff(tracks[order]) == 0]
+    return gaps
 
 
 def reasons_of(samples: pa.RecordBatch) -> tuple[NumpyArray, list[str | None]]:

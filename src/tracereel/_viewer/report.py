@@ -113,7 +113,8 @@ class _Samples:
 def _hot_line(row: Row) -> Row:
     site = {"name": cut(row["name"]), "file": cut(row["file"]), "line": row["line"], "color": None}
     times = {"running": row["running_ns"], "waiting": row["wait_ns"] - row["idle_ns"]}
-    return {"site": site, "reason": cut(row["reason"])} | times
+    reason = None if row["idle_ns"] else row["reason"]  # It may be that of the idle time.
+    return {"site": site, "reason": cut(reason)} | times
 
 
 def _timeline(index: Index, whole: Row, scale: float) -> Row:

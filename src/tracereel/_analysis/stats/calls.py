@@ -23,7 +23,7 @@ def call_tree(sources: Sequence[Source], ranking: Ranking, root: str | None = No
     """A row for each path of calls, parents first. With `root`, the paths begin at that name."""
     keys, column = SiteKeys(ranking.by), ranking.sort_column("total", SUMS)
     nodes = call_paths(sources, keys)
-    roots = None if root is None else existing_names(sources, root, keys)
+    roots = None if root is None else _existing_names(sources, root, keys)
     return tree_table(nodes, keys, SUMS, ranking, column, roots)
 
 
@@ -69,7 +69,7 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
         if new := [known in wanted for known in keys.names[len(is_wanted) :]]:
             is_wanted = np.append(is_wanted, new)
         totals.add(zones, is_wanted.take(zones.site))
-    existing_names(sources, name, keys)
+    _existing_names(sources, name, keys)
     table = np.empty((len(keys) + 1, len(SUMS)), np.int64)
     totals.fill(len(keys), table)
     if ranking.counts_recursion_once and totals.has_recursion:
@@ -97,13 +97,11 @@ def outermost_calls(nodes: npt.NDArray[np.int64], is_wanted: Sequence[bool]) -> 
     return np.array(rows, np.int64)
 
 
-def existing_names(
-    sources: Sequence[Source], name: str, keys: SiteKeys, what: str = "zone"
-) -> set[str]:
+def _existing_names(sources: Sequence[Source], name: str, keys: SiteKeys) -> set[str]:
     """The names that `name` stands for. It is an error if the traces have none of them."""
     wanted, known = zone_names(sources, name), [*keys.names, *site_names(sources)]
     if wanted.isdisjoint(known):
-        raise no_such(sources[0], what, name, known)
+        raise no_such(sources[0], "zone", name, known)
     return wanted
 
 

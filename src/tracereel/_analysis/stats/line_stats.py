@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.names import names_like, no_such, site_names
+from tracereel._analysis.names import function_names
 from tracereel._analysis.ranking import Ranking, ranked_rows
 from tracereel._analysis.stats.sampled_lines import LineFinder, Located
 from tracereel._columnar.arrays import sorted_unique
@@ -42,9 +42,7 @@ def line_stats(sources: Sequence[Source], ranking: Ranking, name: str | None = N
     whole_ns = sum(total.self_ns for total in totals.values())
     rows = [finder.lines[line]._asdict() | _row(total, whole_ns) for line, total in totals.items()]
     if name is not None:
-        known = list(dict.fromkeys(site_names(sources)))
-        if not (wanted := set(names_like(name, known))):
-            raise no_such(sources[0], "function", name, known)
+        wanted = function_names(sources, name)
         rows = [row for row in rows if row["name"] in wanted]
     rows.sort(key=lambda row: (-row["total_ns"], row["name"], row["file"] or "", row["line"] or 0))
     return ranked_rows(rows, _SCHEMA, ranking, "self")

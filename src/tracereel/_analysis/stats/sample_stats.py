@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.names import function_names
 from tracereel._analysis.ranking import Ranking, sorted_rows
 from tracereel._analysis.stats._site_totals import SiteTotals
-from tracereel._analysis.stats.calls import NO_CALLER, existing_names, outermost_calls, tree_table
+from tracereel._analysis.stats.calls import NO_CALLER, outermost_calls, tree_table
 from tracereel._analysis.stats.site_stats import columns_of
 from tracereel._columnar.keys import FunctionKeys
 from tracereel._columnar.sampled_calls import SUMS, has_only_samples, sampled_paths, stretches
@@ -55,7 +56,7 @@ def sample_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
 def sample_tree(sources: Sequence[Source], ranking: Ranking, root: str | None = None) -> pa.Table:
     keys, column = FunctionKeys(ranking.by), ranking.sort_column("total", SUMS)
     paths = sampled_paths(sources, keys)
-    roots = None if root is None else existing_names(sources, root, keys, "function")
+    roots = None if root is None else function_names(sources, root)
     return tree_table(paths, keys, SUMS, ranking, column, roots)
 
 
@@ -63,7 +64,7 @@ def sample_callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa
     """However deep a recursion is, a sample counts once for each caller."""
     keys, column = FunctionKeys(ranking.by), ranking.sort_column("total", SUMS)
     paths = sampled_paths(sources, keys)
-    wanted = existing_names(sources, name, keys, "function")
+    wanted = function_names(sources, name)
     is_wanted = np.array([known in wanted for known in keys.names], np.bool_)
     parents, path_keys, _, *sums = paths.T
     caller_keys = np.where(parents < 0, keys.add_label(NO_CALLER), path_keys[parents])

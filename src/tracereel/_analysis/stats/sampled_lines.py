@@ -18,8 +18,8 @@ from tracereel._model.samples import (
     counts_of,
     reasons_of,
     stacks_of,
-    usual_interval_ns,
     waits_for_outside,
+    weighed_samples,
     weights_of,
 )
 from tracereel._model.source import Source
@@ -76,7 +76,8 @@ class LineFinder:
         self._reason_numbers = Interner[str | None](on_new=lambda r, _: self.reasons.append(r))
 
     def located(self, source: Source, is_wanted: Filter | None = None) -> Iterator[Located]:
-        wanted = (_timed(batch, is_wanted) for batch in cancellable(source.batches("samples")))
+        batches = cancellable(weighed_samples(source))
+        wanted = (filter_rows(b, is_wanted(b)) for b in batches) if is_wanted else batches
         sites = None
         for samples in rebatch(filter(len, wanted), _BATCH_BYTES):
             sites = sites or _Sites(source, self._number_of)
@@ -95,7 +96,7 @@ class LineFinder:
         return Located(
             samples,
             counts_of(samples),
-            weights_of(samples, usual_interval_ns(samples)),
+            weights_of(samples),
             to_numpy(samples["waiting"], False),
             sites.idle.among(samples, distinct, stack_numbers),
             np.array([self._reason_numbers[reason] for reason in reasons])[positions],
@@ -106,12 +107,6 @@ class LineFinder:
 
     def _number_of(self, line: Line) -> int:
         return self._line_numbers[Line(line.name) if self._by_name else line]
-
-
-def _timed(samples: pa.RecordBatch, is_wanted: Filter | None) -> pa.RecordBatch:
-    """Tracy takes a sample at each context switch, and that stands for no time."""
-    is_timed = ~to_numpy(samples["waiting"], False) | to_numpy(samples["weight_ns"].is_valid())
-    return filter_rows(samples, is_timed & is_wanted(samples) if is_wanted else is_timed)
 
 
 class _Sites:

@@ -123,7 +123,8 @@ def stats(
             print_arrow(output, table)
         elif len(table):
             _print_report(table, of, by_trace, given.get("sort", ""))
-        elif of != "samples" or not say_what_is_missing(opened._sampling_notes()):
+        is_explained = of == "samples" and say_what_is_missing(opened._sampling_notes(), choices)
+        if output == "table" and not len(table) and not is_explained:
             which = f"that match {given['match']!r}" if "match" in given else "to report on"
             say(f"There are no {of} {which}.")
         if top is None and len(table) == limit:

@@ -16,7 +16,7 @@ from tracereel._columnar.database import query, stream_of
 from tracereel._columnar.lookup import IntegerMap
 from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import BATCH_ROWS, Row
-from tracereel._model.samples import counts_of, weights_of
+from tracereel._model.samples import counts_of, has_weight, weights_of
 from tracereel._util.ids import Interner
 from tracereel.formats._shared.sample_moments import single_samples
 from tracereel.formats.tracy import _tables
@@ -325,8 +325,9 @@ def _samples(builder: CaptureBuilder, stacks: StackList) -> int:
                 samples.add(dt=times[has_stack] - builder.origin, stack=numbers[rows][has_stack])
                 kept += int(np.count_nonzero(numbers))
             if name == "samples":
-                weighed += int(counts_of(whole)[to_numpy(whole["weight_ns"].is_valid())].sum())
+                weighed += int(counts_of(whole)[has_weight(whole)].sum())
                 total_ns += int(weights_of(whole).sum())
         thread[name] = samples.finish()
-    builder.capture["sampling_period"] = max(0, total_ns // max(1, weighed))
+    stated_ns = builder.source.checked_metadata.sampling_period_ns or 0
+    builder.capture["sampling_period"] = max(0, total_ns // weighed) if weighed else stated_ns
     return kept

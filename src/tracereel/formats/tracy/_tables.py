@@ -10,6 +10,7 @@ import pyarrow as pa
 from tracereel._columnar.arrays import slices_within
 from tracereel._columnar.lookup import IntegerMap
 from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.metadata import LONGEST_PERIOD_NS
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel.formats.tracy import _layout
@@ -34,7 +35,6 @@ NO_STATE = 100
 _SYSTEM_LOAD = 2
 _HOLD = np.dtype([(name, np.int64) for name in HOLD_COLUMNS])
 _MOST_FRAMES_PER_BATCH = 4 << 20
-_LONGEST_PERIOD_NS = 3600 * 10**9
 
 
 def _batch(table: str, **columns: NumpyArray | pa.Array | str | int | None) -> pa.RecordBatch:
@@ -225,7 +225,7 @@ class Tables:
     def samples(self) -> Batches:
         """Those of waiting threads are taken at a context switch, so they stand for no time."""
         period_ns = self.capture.get("sampling_period", 0)
-        weights = {"samples": period_ns if 0 < period_ns < _LONGEST_PERIOD_NS else None}
+        weights = {"samples": period_ns if 0 < period_ns < LONGEST_PERIOD_NS else None}
         for track, thread in enumerate(self._each("threads", "id")):
             for name in ("samples", "waiting_samples"):
                 for rows, times in arrays_with_times(get_list(thread, name)):

@@ -16,7 +16,7 @@ from tracereel._columnar.arrays import rebatch, split_by
 from tracereel._errors import FormatError
 from tracereel._model.columns import NumpyArray, filter_rows, to_arrow, to_numpy
 from tracereel._model.rows import Row
-from tracereel._model.samples import stacks_of
+from tracereel._model.samples import is_at_a_switch, stacks_of
 from tracereel._model.schemas import SCHEMAS, batch_from_columns, with_columns
 from tracereel._model.source import Source, times_of
 from tracereel._model.validation import valid_rows
@@ -61,7 +61,7 @@ def profile_chunks(source: Source, omissions: Omissions) -> Iterator[ProfileChun
         is_placed = (tracks >= 0) & (tracks < len(chunks.tracks))
         is_placed &= to_numpy(batch["ts_ns"].is_valid())
         omissions.left_out("samples without a thread or a time", np.sum(~is_placed))
-        is_switch = to_numpy(batch["waiting"], False) & to_numpy(batch["weight_ns"].is_null())
+        is_switch = is_at_a_switch(batch)
         omissions.left_out("samples at context switches", np.sum(is_placed & is_switch))
         order = np.lexsort((times, tracks))
         batch = batch.take(to_arrow(order[(is_placed & ~is_switch)[order]]))
