@@ -91,6 +91,16 @@ time.sleep(0.2)
     run_recorded(*OFTEN, "-c", code, status=status)
 
 
+def test_threads_forks_and_greenlets_come_and_go():
+    pytest.importorskip("greenlet")
+    flags = *OFTEN, "--min-duration", "1ms"
+    assert run_recorded(*flags, program("churns_threads"), 1.5).stdout == "done\n"
+    trace = whole_trace()
+    assert any("builtin_sum" in sample.native_names for sample in samples_of(trace))
+    names = {track["name"].split()[0].split("-")[0] for track in trace.tracks.to_pylist()}
+    assert names == {"MainThread", "Thread", "greenlet"}
+
+
 def test_the_job_stops_and_continues():
     process, pid = start_recorded(*OFTEN, "-c", SPINS, process_group=0)
     launcher = psutil.Process(process.pid)

@@ -100,14 +100,15 @@ class Interleaver:
         merged += python.frames[taken:]
         return (*python.root, *filter(None, reversed(merged)))
 
+    def has_library_code(self, native: Unwound) -> bool:
+        """Whether it has more than the system and the interpreter."""
+        return any(self._label(at).kind is _Kind.LIBRARY for at in native.locations)
+
     def _shown(
         self, locations: tuple[Location, ...], is_innermost: bool = False, waits: bool = False
     ) -> list[Frame]:
         """Of the frames between two evaluation loops, or inside the innermost."""
-        known = self._labels
-        labels = [
-            known.get((at.region, at.name)) or self._label(at) for at in locations if not at.is_stub
-        ]
+        labels = [self._label(location) for location in locations if not location.is_stub]
         first = _first_of_the_program(labels, waits) if is_innermost else 0
         shown: list[Frame] = []
         for index, (kind, frame, has_name) in enumerate(labels[first:], first):
@@ -120,6 +121,8 @@ class Interleaver:
         return shown
 
     def _label(self, location: Location) -> _Label:
+        if known := self._labels.get((location.region, location.name)):
+            return known
         path, name = location.region.mapping.path, location.name
         kind = _Kind.SYSTEM if _SYSTEM.fullmatch(path) else _Kind.LIBRARY
         if _PROBE.fullmatch(path):

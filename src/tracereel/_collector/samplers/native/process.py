@@ -52,6 +52,7 @@ class NativeProcess(SampledProcess):
         threads = {}
         for task in tasks:
             if task.inner_tid in self._by_tid:
+                task.has_run_python = True
                 self._forget_without_python(task)
             elif thread := task.without_python or self._begin_without_python(task):
                 threads[thread.raw] = thread

@@ -110,7 +110,7 @@ class NativeSampler(StackSampler):
             tasks.add(task)
         for task in filter(None, tasks):  # A thread names itself only once it runs.
             task.read_name()
-            if task.track and task.track["name"] != task.name:
+            if task.track and not task.has_run_python and task.track["name"] != task.name:
                 self._tables.update_track(task.track, name=task.name)
         with self._lock:
             wanted = sampled.tasks.keys() | {row[0] for row in sampled.timeline.rows}
@@ -138,6 +138,8 @@ class NativeSampler(StackSampler):
             return
         if task := held.task:
             if not task.track:
+                if not task.is_worth_a_track(last_ns, sighting.reason):
+                    return
                 task.track = held.process.threads.track_before_events(tid)
                 self._tables.update_track(task.track, name=task.name or "", tid=task.tid)
             held.tracks[tid] = task.track["id"]

@@ -177,6 +177,8 @@ class NativeStacks:
             found, sp = unwind(self._space, copy, returns is not None), copy.registers[RSP]
             if found.is_whole and not python.evaluations:
                 task.note_stack_size(found.bases[-1] - sp)
+            if not task.has_library_code:
+                task.has_library_code = self._interleaver.has_library_code(found)
             if returns is not None:
                 slots = (base - _WORD.size for base in found.bases)
                 returns.update({slot: copy.bytes_at(slot, _WORD.size) for slot in slots})

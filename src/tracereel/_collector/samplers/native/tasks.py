@@ -1,5 +1,7 @@
 """A process's threads as the kernel lists them, whether or not they run Python."""
 
+import time
+
 from tracereel._collector import procfs
 from tracereel._collector.samplers.stacks.thread import SampledThread
 from tracereel._collector.samplers.stacks.timeline import LateStack
@@ -8,6 +10,7 @@ from tracereel._model.rows import Row
 # Copying ends early at the top of most stacks, since a guard page follows.
 _USUAL_STACK_SIZE, _LARGEST_STACK_SIZE = 48 << 10, 256 << 10
 _SPARE_STACK_SIZE = 4 << 10
+_LONGEST_START_NS = 500_000_000
 
 
 class Task:
@@ -17,6 +20,8 @@ class Task:
         #: What the sampler looks at while it has no Python thread state.
         self.without_python: SampledThread | None = None
         self.name: str | None = None
+        self.has_library_code = self.has_run_python = False
+        self._found_ns = time.monotonic_ns()
         #: Only if it has had samples, and no track of the probe's.
         self.track: Row | None = None
         #: How much of its stack to copy, if no Python frame tells.
@@ -35,6 +40,11 @@ class Task:
     def read_name(self) -> None:
         if name := procfs.read(self.proc_id, "comm"):
             self.name = name.removesuffix(b"\n").decode(errors="backslashreplace")
+
+    def is_worth_a_track(self, time_ns: int, reason: str | None) -> bool:
+        """Not if it may be a thread of Python's, before its first event or after its last."""
+        is_lasting = time_ns - self._found_ns > _LONGEST_START_NS and reason != "gil"
+        return self.has_library_code or (is_lasting and not self.has_run_python)
 
     def note_stack_size(self, size: int) -> None:
         self.stack_size = max(self.stack_size, min(size + _SPARE_STACK_SIZE, _LARGEST_STACK_SIZE))
