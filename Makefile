@@ -55,6 +55,7 @@ bench: $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/whole_programs.py
 	$(BIN)/python benchmarks/context.py
 	$(BIN)/python benchmarks/allocations.py
+	$(BIN)/python benchmarks/native_frames.py
 	$(BIN)/python benchmarks/explaining.py
 	$(BIN)/python benchmarks/tracy_captures.py
 	$(BIN)/python benchmarks/ctf_traces.py

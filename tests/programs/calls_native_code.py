@@ -115,7 +115,7 @@ def in_thread():
 
 
 def in_short_threads():
-    load("work").runs_short_threads(MS)
+    load("work").runs_short_threads(2 * MS)
 
 
 def in_bytecode():

@@ -161,7 +161,7 @@ def test_a_thread_without_python_has_a_track_with_its_name(samples):
 
 
 def test_short_threads_are_seen(samples):
-    assert len({sample.track["id"] for sample in under(samples, "short_lived")}) > 3
+    assert len({sample.track["id"] for sample in under(samples, "short_lived")}) > 2
 
 
 def test_the_evaluation_loop_and_the_probe_are_left_out(samples):

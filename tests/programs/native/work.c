@@ -125,7 +125,7 @@ void runs_thread(int ms) { run_thread(cruncher, ms); }
 void runs_short_threads(int ms)
 {
     for (double end = now_ms() + ms; now_ms() < end;)
-        run_thread(short_lived, 3);
+        run_thread(short_lived, 10);
 }
 
 /* Any stop makes `epoll_wait` fail, even without a handler. */
