@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memset
 from posix.signal cimport siginfo_t
 from posix.uio cimport iovec
 
-from tracereel._collector._pool cimport Layout, Pool
+from tracereel._collector._pool cimport Layout, Pool, monotonic_ns
 
 cdef extern from "<sys/uio.h>" nogil:
     ssize_t process_vm_readv(int, iovec *, unsigned long, iovec *, unsigned long, unsigned long)
@@ -51,6 +51,7 @@ cdef enum:
     RESTART_UNLESS_HANDLED = 514
     LAST_RESTART = 516
     HIGHEST_SIGNAL = 64
+    EAGER_NS = 50_000
 
     PAGE = 4096
     RED_ZONE = 128  # A function may keep things this far below the stack pointer.
@@ -148,23 +149,29 @@ cdef class Copier:
         return [(loop.stack_address, loop.inner_frames) for loop in self.loops[:self.loop_count]]
 
     cdef void copy(self, uint64_t state, uint64_t sp, uint64_t size) noexcept nogil:
-        cdef uint64_t first, last = 0
+        """`size` is a guess. The stack comes first, since the Python frames' walk needs it too."""
+        cdef uint64_t first, last, wanted
         self.frame_count = self.loop_count = self.outer.size = self.outer.start = 0
         self.is_torn = False
         memset(self.page_addresses, 0, sizeof(self.page_addresses))
-        if state:
-            self.walk_frames(state)
-        # What called the outermost evaluation loop is not shown, so it is not needed.
-        if self.loop_count and self.loops[self.loop_count - 1].stack_address - sp < LARGEST_STACK:
-            first, last = self.loops[0].stack_address, self.loops[self.loop_count - 1].stack_address
-            size = last - sp + 8
-            if sp + INNER_END + OUTER_END < first <= last:
-                size, self.outer.start = INNER_END, first - OUTER_END
         self.read_piece(&self.inner, 0, sp - RED_ZONE, size + RED_ZONE)
         if not self.inner.size:  # The stack has not grown into its red zone yet.
             self.read_piece(&self.inner, 0, sp, size)
+        if state:
+            self.walk_frames(state)
+        if not self.loop_count or self.loops[self.loop_count - 1].stack_address - sp > LARGEST_STACK:
+            return
+        # What called the outermost evaluation loop is not shown, so it is not needed.
+        first, last = self.loops[0].stack_address, self.loops[self.loop_count - 1].stack_address + 8
+        wanted = last - self.inner.start
+        if sp + INNER_END + OUTER_END < first < last:
+            wanted, self.outer.start = INNER_END, first - OUTER_END
+        if wanted > <uint64_t>self.inner.size:
+            self.read_piece(&self.inner, 0, self.inner.start, wanted)
+        else:
+            self.inner.size = wanted
         if self.outer.start:
-            self.read_piece(&self.outer, self.inner.size, self.outer.start, last + 8 - self.outer.start)
+            self.read_piece(&self.outer, self.inner.size, self.outer.start, last - self.outer.start)
 
     cdef void read_piece(self, Piece *piece, Py_ssize_t at, uint64_t start, uint64_t size) noexcept nogil:
         piece.start = start
@@ -210,6 +217,9 @@ cdef class Copier:
         """Frames lie side by side, so one page serves many."""
         cdef uint64_t offset = address % PAGE, value = 0
         cdef int place = address // PAGE % KEPT_PAGES
+        if self.inner.size >= size and address - self.inner.start <= <uint64_t>(self.inner.size - size):
+            memcpy(&value, self.stack_bytes + (address - self.inner.start), size)
+            return value
         if self.page_addresses[place] != address - offset:
             self.page_addresses[place] = address - offset
             if read_into(self.pages[place], self.tid, address - offset, PAGE) != PAGE:
@@ -280,6 +290,13 @@ cdef class Tracer(Copier):
             return False
         self.is_attached = True
         ptrace(PTRACE_INTERRUPT, self.tid, NULL, NULL)
+        # A thread on another CPU stops sooner than this one could fall asleep and be woken.
+        cdef uint64_t until_ns = monotonic_ns() + EAGER_NS
+        while monotonic_ns() < until_ns:
+            if not self.wait(WNOHANG):
+                return False
+            if self.status:
+                return True
         return self.wait(0)
 
     cdef bint wait(self, int options) noexcept nogil:

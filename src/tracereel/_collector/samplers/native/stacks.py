@@ -186,6 +186,8 @@ class NativeStacks:
                 stack.frames = self._interleaver.merge(found, sp, python, waits_for_gil)
             stack.is_ready = True
 
+        if python.evaluations:
+            task.expect_stack_size(len(copy.pieces[0][1]))
         self._space.expect(copy.registers[RIP])
         self._helpers.resolver.add(resolve, copy.size)
 

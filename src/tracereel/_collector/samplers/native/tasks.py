@@ -24,7 +24,7 @@ class Task:
         self._found_ns = time.monotonic_ns()
         #: Only if it has had samples, and no track of the probe's.
         self.track: Row | None = None
-        #: How much of its stack to copy, if no Python frame tells.
+        #: How much of its stack to copy at first.
         self.stack_size = _USUAL_STACK_SIZE
         #: The stack that its last look found.
         self.stack: LateStack | None = None
@@ -45,6 +45,10 @@ class Task:
         """Not if it may be a thread of Python's, before its first event or after its last."""
         is_lasting = time_ns - self._found_ns > _LONGEST_START_NS and reason != "gil"
         return self.has_library_code or (is_lasting and not self.has_run_python)
+
+    def expect_stack_size(self, size: int) -> None:
+        """For a thread with Python frames, which will tell if that is too little."""
+        self.stack_size = size + _SPARE_STACK_SIZE
 
     def note_stack_size(self, size: int) -> None:
         self.stack_size = max(self.stack_size, min(size + _SPARE_STACK_SIZE, _LARGEST_STACK_SIZE))
