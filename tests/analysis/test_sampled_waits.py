@@ -108,6 +108,15 @@ def test_a_killed_programs_stacks_have_their_last_lines_and_waits():
     assert "Refused    no /proc" in printed
 
 
+@pytest.mark.parametrize(("count", "lock", "holder"), [(1, 1, "audit"), (2, 1, None), (1, 2, None)])
+def test_a_holder_outlasts_only_the_look_that_the_kill_cut_short(count, lock, holder):
+    scene = killed()
+    with scene.inside("transfer", ends=False):
+        scene.wait(5, line=8, reason="lock", lock=1, holder=("other", "audit", 12))
+        scene.wait(count, line=8, reason="lock", lock=lock)
+    assert [sample["holder_name"] for sample in last_lines(scene)[1]] == [holder]
+
+
 def test_a_line_from_before_the_running_call_is_not_shown():
     scene = killed()
     with scene.inside("main", ends=False, line=20), scene.inside("job", ends=False):

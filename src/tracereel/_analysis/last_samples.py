@@ -1,5 +1,6 @@
 """Where each thread was when its trace ended, by its last sample."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -12,20 +13,22 @@ from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 
 #: While a file is being written, the rows of a long wait lag behind by about a minute at most.
 _SEARCHED_NS = 100 * 10**9
+_HOLDER = ("holder_track", "holder_site", "holder_line")
 
 
 class LastSamples:
     """The last of each track, among those that are not much older than `end_ns`."""
 
     def __init__(self, source: Source, end_ns: int) -> None:
-        self._rows: dict[int, Row] = {}
+        last_two = defaultdict[int, list[Row]](list)
         for batch in source.batches("samples", (max(EARLIEST, end_ns - _SEARCHED_NS), LATEST)):
-            moments = times_of(batch)[1]
-            order = np.argsort(moments, kind="stable")[::-1]
-            last = order[np.unique(to_numpy(batch["track"], -1)[order], return_index=True)[1]]
+            moments, tracks = times_of(batch)[1], to_numpy(batch["track"], -1)
+            order = np.lexsort((moments, tracks))
+            last = order[tracks[order] != np.append(tracks[order], [-2, -2])[2:]]
             for row, ts_ns in zip(take(batch, last).to_pylist(), moments[last], strict=True):
-                if ts_ns >= self._rows.get(row["track"], {"ts_ns": EARLIEST})["ts_ns"]:
-                    self._rows[row["track"]] = row | {"ts_ns": int(ts_ns)}
+                rows = [*last_two[row["track"]], row | {"ts_ns": int(ts_ns)}]
+                last_two[row["track"]] = sorted(rows, key=lambda each: each["ts_ns"])[-2:]
+        self._rows = {track: _with_holder(rows[-1], rows[0]) for track, rows in last_two.items()}
         self._sites: dict[int, Row] = dict(enumerate(source.table("sites").to_pylist()))
         self._tracks = range(source.row_count("tracks"))
 
@@ -91,3 +94,11 @@ class LastSamples:
             lines = [None] * len(stack)
         frames = zip(stack, lines, strict=True)
         return [(self._sites[s], line or None) for s, line in frames if s in self._sites][::-1]
+
+
+def _with_holder(last: Row, previous: Row) -> Row:
+    """A process may die during the last look, before the holder of a mutex has been read."""
+    is_same_wait = last["lock"] is not None and last["lock"] == previous["lock"]
+    if is_same_wait and (last["count"] or 1) == 1 and all(last[name] is None for name in _HOLDER):
+        return last | {name: previous[name] for name in _HOLDER}
+    return last
