@@ -291,6 +291,7 @@ def test_a_name_without_samples_is_told_from_an_unknown_one():
         ({"sampling": None, "options": {"samples": False}}, "with --no-samples"),
         ({"sampling": None}, "recorded without them"),
         ({"sampling": {"refusal": "seccomp forbids it"}}, "seccomp forbids it"),
+        ({"options": {"include": ["unused"]}}, "hide less"),
         ({}, "a shorter --sample-interval"),
     ],
 )

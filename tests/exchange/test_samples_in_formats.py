@@ -52,6 +52,17 @@ def test_a_merge_moves_holders_and_the_ends_of_waits():
     assert named_samples(merged) == moved
 
 
+def test_a_merge_still_tells_that_its_locks_were_only_sampled():
+    for path, interval in (("a.reel", 10 * MS), ("b.reel", 20 * MS)):
+        sampled_trace(path, metadata={"sampling": {"interval_ns": interval, "taken": 145}})
+    tracereel.merge(["a.reel", "b.reel"], "both.reel", align="start")
+    assert tracereel.open("both.reel").metadata["sampling"] == {
+        "interval_ns": 20 * MS,
+        "taken": 290,
+    }
+    assert "may lie between samples" in command("stats", "both.reel", "--of", "locks").stderr
+
+
 def frames_of(stack):
     return [tuple(frame.split(":")) for frame in stack.split()]
 

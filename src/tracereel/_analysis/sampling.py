@@ -55,6 +55,8 @@ def _why_none(source: Source) -> str:
             return sampling.refusal
         if sampling.taken:
             return "they were left out when it was converted or cut; use the recording itself"
+        if metadata.options.get("include") or metadata.options.get("exclude"):
+            return "none found a thread in recorded code; hide less with --include and --exclude"
         every = (
             f", which comes every {duration(sampling.interval_ns)}" if sampling.interval_ns else ""
         )

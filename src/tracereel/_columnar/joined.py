@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tracereel._columnar.lookup import map_to_texts
 from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.metadata import Metadata, Sampling
 from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source
@@ -54,6 +55,9 @@ class JoinedSource(Source):
         types = (member.source.checked_metadata.counter_types for member in members)
         if counter_types := {counter: kind for known in types for counter, kind in known.items()}:
             self.metadata["counter_types"] = counter_types
+        samplings = (member.source.checked_metadata.sampling for member in members)
+        if stated := list(filter(None, samplings)):
+            self.metadata["sampling"] = _joined_sampling(stated)
         # Only if all have them: else the threads of some would seem never to have waited.
         self.metadata["switches"] = all(member.source.has_switches() for member in members)
         self._id_offsets: dict[str, list[int]] = {}
@@ -171,3 +175,14 @@ def _plus(column: pa.Array, amount: int) -> pa.Array:
 
 def _move_stack_ids(args: str, offset: int) -> str:
     return re.sub(_STACK_ID, lambda found: f"{found[1]}{int(found[2]) + offset}", args)
+
+
+def _joined_sampling(samplings: Sequence[Sampling]) -> Metadata:
+    """The longest interval, the first refusal, and the sums of the counts that all have."""
+    joined: Metadata = {"interval_ns": max(sampling.interval_ns or 0 for sampling in samplings)}
+    for name in ("taken", "torn", "missed"):
+        if None not in (counts := [getattr(sampling, name) for sampling in samplings]):
+            joined[name] = sum(counts)
+    if refusals := [sampling.refusal for sampling in samplings if sampling.refusal]:
+        joined["refusal"] = refusals[0]
+    return joined
