@@ -121,8 +121,7 @@ def in_short_threads():
 def in_bytecode():
     for _ in repeat():
         for flag in [True, False] * 5000:
-            flag = not flag
-            flag = not flag
+            flag = flag is flag is flag is flag is flag is flag is flag is flag
 
 
 def in_small_calls():

@@ -16,7 +16,9 @@ from native_samples import (
     times_by,
     usual,
 )
-from support import OUTPUT, TRACEREEL, cli, program, record_in_code, run, whole_trace
+from support import OUTPUT, TRACEREEL, cli, program, record, record_in_code, run, start, whole_trace
+
+import tracereel
 
 pytestmark = needs_x86_64
 PROGRAM = program("calls_native_code")
@@ -167,9 +169,11 @@ def test_short_threads_are_seen(samples):
 def test_the_evaluation_loop_and_the_probe_are_left_out(samples):
     native = [f for sample in samples for f in sample.frames if f["category"] == "native"]
     assert not [f for f in native if "EvalFrame" in f["name"] or "/_probe/" in (f["file"] or "")]
-    for scene in ("in_bytecode", "in_small_calls"):
-        times = times_by(under(samples, scene), lambda sample: bool(sample.native_names))
-        assert times[False] > times[True]
+    comparing = "flag = flag" + " is flag" * 7
+    for scene, text in {"in_bytecode": comparing, "in_small_calls": "small()"}.items():
+        line = line_of(text)
+        on_line = [s for s in under(samples, scene) if any(f["at"] == line for f in s.frames)]
+        assert not usual(on_line, lambda sample: bool(sample.native_names))
 
 
 def test_the_work_of_a_built_in_shows(samples):
@@ -211,3 +215,38 @@ def test_samples_get_rarer_while_the_program_needs_every_cpu(folder):
     found = under(samples_of(whole_trace()), "c_work")
     assert len(found) < 40  # It lasts for 64 intervals.
     assert sum(sample.weight_ns for sample in found) == pytest.approx(640e6, rel=0.3)
+
+
+def test_a_listening_programs_watcher_gets_no_track():
+    code = """
+import hashlib, tracereel
+print(tracereel.listen(0, native=True).address, flush=True)
+while True:
+    (lambda: hashlib.sha1(bytes(1 << 20)))()
+"""
+    process, address = start(sys.executable, "-c", code)
+    try:
+        tracereel.capture(address, "capture.reel", seconds=1)
+    finally:
+        process.kill()
+    samples = samples_of(tracereel.open("capture.reel"))
+    assert any(sample.native_names for sample in samples)
+    assert {sample.track["name"] for sample in samples} == {"MainThread"}
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="BLAS needs two CPUs of x86-64")
+def test_the_threads_of_blas():
+    code = """
+import time, numpy
+matrix, end = numpy.ones((700, 700)), time.monotonic() + 0.8
+while time.monotonic() < end:
+    matrix @ matrix
+"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    trace = record("--native", "--sample-interval", "5ms", "-c", code, env=environment)
+    in_kernel = [s for s in samples_of(trace) if s.names[0].startswith("dgemm_kernel")]
+    main = [sample for sample in in_kernel if sample.track["name"] == "MainThread"]
+    workers = [sample for sample in in_kernel if sample not in main]
+    assert usual(main, lambda sample: "DOUBLE_matmul" in sample.names)
+    assert {innermost_python(sample)["at"] for sample in main} == {5}
+    assert usual(workers, lambda sample: "blas_thread_server" in sample.names)

@@ -104,6 +104,11 @@ class Interleaver:
         """Whether it has more than the system and the interpreter."""
         return any(self._label(at).kind is _Kind.LIBRARY for at in native.locations)
 
+    def is_probes_thread(self, native: Unwound) -> bool:
+        """That of `--listen`, whose first function is the probe's."""
+        kinds = (self._label(location).kind for location in reversed(native.locations))
+        return next((kind for kind in kinds if kind is not _Kind.SYSTEM), None) is _Kind.PROBE
+
     def _shown(
         self, locations: tuple[Location, ...], is_innermost: bool = False, waits: bool = False
     ) -> list[Frame]:

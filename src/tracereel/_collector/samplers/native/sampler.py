@@ -134,7 +134,7 @@ class NativeSampler(StackSampler):
         tid, first_ns, last_ns, count, intervals, sighting = held.row
         if sighting.late:
             sighting = sighting._replace(stack=sighting.late.frames)
-        if not sighting.stack:  # It is a thread of our probe's.
+        if not sighting.stack or (held.task and held.task.is_probes):
             return
         if task := held.task:
             if not task.track:

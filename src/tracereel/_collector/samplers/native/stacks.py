@@ -177,6 +177,7 @@ class NativeStacks:
             found, sp = unwind(self._space, copy, returns is not None), copy.registers[RSP]
             if found.is_whole and not python.evaluations:
                 task.note_stack_size(found.bases[-1] - sp)
+                task.is_probes |= self._interleaver.is_probes_thread(found)
             if not task.has_library_code:
                 task.has_library_code = self._interleaver.has_library_code(found)
             if returns is not None:

@@ -20,7 +20,7 @@ class Task:
         #: What the sampler looks at while it has no Python thread state.
         self.without_python: SampledThread | None = None
         self.name: str | None = None
-        self.has_library_code = self.has_run_python = False
+        self.has_library_code = self.has_run_python = self.is_probes = False
         self._found_ns = time.monotonic_ns()
         #: Only if it has had samples, and no track of the probe's.
         self.track: Row | None = None
