@@ -44,12 +44,12 @@ def growing_text():
 
 
 def arrays():
-    """Each operator makes an array of 160 kB, so every one is a sample."""
+    """Each operator makes an array of 80 kB, so every one is a sample."""
     import numpy as np
 
     def work():
-        values = np.arange(20_000.0)
-        for _ in range(4_000):
+        values = np.arange(10_000.0)
+        for _ in range(12_000):
             np.sqrt(values * values + 1.0).sum()
 
     return work
