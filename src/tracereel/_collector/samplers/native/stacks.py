@@ -178,7 +178,7 @@ class NativeStacks:
             if found.is_whole and not python.evaluations:
                 task.note_stack_size(found.bases[-1] - sp)
                 task.is_probes |= self._interleaver.is_probes_thread(found)
-            if not task.has_library_code:
+            if not task.has_library_code and not python.evaluations:
                 task.has_library_code = self._interleaver.has_library_code(found)
             if returns is not None:
                 slots = (base - _WORD.size for base in found.bases)
