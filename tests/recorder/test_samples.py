@@ -363,6 +363,36 @@ def test_a_recording_in_code_has_the_frames_that_were_running_and_so_has_a_snaps
     assert line_of(job, "first") not in second
 
 
+def test_threads_that_hung_before_the_recording_have_samples_and_idle_ones_have_no_track():
+    job = write("""
+        import threading, tracereel
+        lock, is_held = threading.Lock(), threading.Event()
+        def holds():
+            with lock:
+                is_held.set()
+                time.sleep(100)
+        def wants():
+            is_held.wait()
+            lock.acquire()
+        def loops():
+            while True:
+                pass
+        def idles():
+            time.sleep(100)
+        for target in (holds, wants, idles, loops):
+            threading.Thread(target=target, daemon=True).start()
+            time.sleep(0.1)
+        with tracereel.record("run.reel"):
+            time.sleep(0.5)
+    """)
+    assert python(job).stderr == ""
+    rows = samples_of(whole_trace())
+    tracks = {row["names"][0]: row["track"] for row in rows}
+    assert len({tracks[name] for name in ("<module>", "holds", "wants", "loops")}) == 4
+    assert {row["holder_track"] for row in rows if row["lock"]} == {tracks["holds"]}
+    assert "idles" not in tracks
+
+
 def test_the_last_stretch_keeps_its_samples():
     job = write("def early(): spin(1)\ndef late(): spin(1.5)\nearly()\nlate()")
     trace = record("--last", "500ms", job)

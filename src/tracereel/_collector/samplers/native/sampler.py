@@ -102,10 +102,12 @@ class NativeSampler(StackSampler):
     ) -> None:
         assert isinstance(sampled, NativeProcess)
         now_ns, tasks = time.monotonic_ns(), set()
+        without_stream = process.threads.tracks_without_stream
         for row in rows:
             tid, first_ns, holder = row[0], row[1], row[-1].holder
             tracks = {n: track_at(n, first_ns) for n in (tid, holder.tid if holder else tid)}
-            task = sampled.native_tasks.get(tid) if tracks[tid] is None else None
+            has_stream = tracks[tid] is not None and tid not in without_stream
+            task = None if has_stream else sampled.native_tasks.get(tid)
             self._held.append(_HeldRow(row, now_ns, process, tracks, task))
             tasks.add(task)
         for task in filter(None, tasks):  # A thread names itself only once it runs.

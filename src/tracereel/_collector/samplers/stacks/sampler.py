@@ -145,15 +145,20 @@ class StackSampler:
     def _put_on_tracks(
         self, process: TracedProcess, followed: _Followed, rows: list[SampleRow]
     ) -> None:
-        """A thread that has sent no event has no track, and its samples are left out."""
+        """A thread that has sent no event and only idles has no track, and is left out."""
         recent = {t.inner_tid: t for t in process.threads.recent().values() if t.inner_tid}
         threads = followed.threads | recent
         with self._lock:
             due = followed.sampled.timeline.tids() if len(threads) > len(recent) else ()
         followed.threads = {tid: threads[tid] for tid in due if tid in threads} | recent
+        for tid in sorted(_tids_worth_a_track(rows, process.state.inner_pid) - threads.keys()):
+            process.threads.track_before_events(tid)
 
         def track_at(tid: int, time_ns: int) -> int | None:
-            return threads[tid].track_at(time_ns) if tid in threads else None
+            if tid in threads:
+                return threads[tid].track_at(time_ns)
+            track = process.threads.tracks_without_stream.get(tid)
+            return track["id"] if track else None
 
         self._add_rows(process, followed.sampled, rows, track_at)
 
@@ -165,6 +170,18 @@ class StackSampler:
         track_at: Callable[[int, int], int | None],
     ) -> None:
         self._store.add(rows, track_at)
+
+
+def _tids_worth_a_track(rows: list[SampleRow], main_tid: int) -> set[int]:
+    """The main thread, and those that run Python code, wait for a mutex or hold one."""
+    found = set()
+    for tid, _, _, _, _, sighting in rows:
+        is_active = sighting.lock or sighting.reason in (None, "gil", "cpu")
+        if sighting.stack and (is_active or tid == main_tid):
+            found.add(tid)
+        if sighting.lock and sighting.holder and sighting.holder.frame:
+            found.add(sighting.holder.tid)
+    return found
 
 
 def _stored_waits_began_after(last_second: int, second: int) -> int:
