@@ -101,8 +101,9 @@ class Interleaver:
         return (*python.root, *filter(None, reversed(merged)))
 
     def has_library_code(self, native: Unwound) -> bool:
-        """Whether it has more than the system and the interpreter."""
-        return any(self._label(at).kind is _Kind.LIBRARY for at in native.locations)
+        """Whether it has a library's frames, and none of the interpreter's."""
+        kinds = {self._label(location).kind for location in native.locations}
+        return kinds - {_Kind.SYSTEM} == {_Kind.LIBRARY}
 
     def is_probes_thread(self, native: Unwound) -> bool:
         """That of `--listen`, whose first function is the probe's."""
