@@ -21,6 +21,7 @@ from support import (
     record,
     run,
     run_recorded,
+    start,
     start_recorded,
     wait_until,
     whole_trace,
@@ -391,6 +392,26 @@ def test_threads_that_hung_before_the_recording_have_samples_and_idle_ones_have_
     assert len({tracks[name] for name in ("<module>", "holds", "wants", "loops")}) == 4
     assert {row["holder_track"] for row in rows if row["lock"]} == {tracks["holds"]}
     assert "idles" not in tracks
+
+
+def test_a_later_capture_has_its_holders_on_its_own_tracks():
+    job = write("""
+        import threading
+        lock = threading.Lock()
+        with lock:
+            threading.Thread(target=lambda: lock.acquire(), daemon=True).start()
+            print("hung", flush=True)
+            input()
+    """)
+    process, _ = start(TRACEREEL, "record", "--listen", "127.0.0.1:0", "-o", "all.reel", job)
+    try:
+        address = process.stderr.readline().split()[2].rstrip(";")
+        for _ in range(2):
+            tracereel.capture(address, OUTPUT, seconds=0.4)
+    finally:
+        process.communicate("\n", timeout=60)
+    rows = samples_of(tracereel.open(OUTPUT))
+    assert {row["holder_thread"] for row in rows if row["lock"]} == {"MainThread"}
 
 
 def test_the_last_stretch_keeps_its_samples():

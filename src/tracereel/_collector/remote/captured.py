@@ -12,7 +12,7 @@ from tracereel._model.schemas import SCHEMAS, UNTIMED_TABLES, with_columns
 from tracereel._model.source import LATEST, TIME_RANGE_TABLES, Source, time_range_of_batch, times_of
 from tracereel._model.wrapper import SourceWrapper
 
-_TRACK_COLUMNS = ("track", "free_track")
+_TRACK_COLUMNS = ("track", "free_track", "holder_track")
 _TIMED_TABLES = SCHEMAS.keys() - UNTIMED_TABLES
 
 
