@@ -87,6 +87,7 @@ def test_each_line_has_the_share_that_the_programs_own_clock_gives():
             times.append((time.sleep(0.1), time.perf_counter())[1])  # sleeps
             times.append((spin(0.2), time.perf_counter())[1])  # calls
             return [b - a for a, b in zip(times, times[1:])]
+        time.sleep(0.3)  # On a busy machine, the collector is late.
         print([sum(column) for column in zip(job(), job(), job())])
     """)
     clocked = json.loads(run_recorded(*FAST, job).stdout)
@@ -292,6 +293,26 @@ def test_processes_that_share_one_cpu_wait_for_it():
             by_reason[row["reason"]] += row["weight_ns"]
     assert set(by_reason) == {None, "cpu"}
     assert by_reason[None] / by_reason.total() == pytest.approx(sum(ran) / 4, abs=0.15)
+
+
+def test_a_sleeper_that_wakes_to_a_busy_cpu_waits_for_it():
+    job = write("""
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        if os.fork():
+            spin(1.2)
+        else:
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+            end = time.monotonic() + 1
+            while time.monotonic() < end:
+                time.sleep(0.005)  # sleeps
+            os._exit(0)
+    """)
+    by_reason = Counter()
+    for row in samples_of(record(*FAST, job)):
+        if row["lines"][0] == line_of(job, "sleeps"):
+            by_reason[row["reason"]] += row["weight_ns"]
+    assert by_reason[None] < 0.15 * by_reason.total()
 
 
 def test_an_idle_thread_takes_a_few_rows():

@@ -175,7 +175,7 @@ class Stacks:
 
 
 def _lists(lengths: NumpyArray, values: pa.Array) -> pa.ListArray:
-    offsets = np.cumsum(np.append(0, lengths)).astype(np.int32)
+    offsets = np.append(0, np.cumsum(lengths, dtype=np.int64)).astype(np.int32)
     return pa.ListArray.from_arrays(to_arrow(offsets), values)
 
 

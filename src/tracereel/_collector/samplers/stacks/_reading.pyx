@@ -217,6 +217,7 @@ cdef class Interpreter:
         if not thread.tid:
             self.find_tid(thread)
             return thread.tid or thread.is_gone
+        thread.has_only_been_woken = False
         if was_blocked and self.waits_for_gil(thread):
             # Such a thread wakes every few milliseconds, so its times would tell nothing.
             thread.read_state()
@@ -231,6 +232,7 @@ cdef class Interpreter:
             thread.read_state()
             if thread.call == call:
                 return False
+            thread.has_only_been_woken = True
         thread.is_known = not thread.is_gone and (not thread.address or self.read_stack(thread))
         if not (was_blocked and thread.is_known and thread.call == call and not thread.has_moved):
             return True
@@ -485,7 +487,10 @@ cdef class Thread:
     cdef public int64_t interrupted_call
     #: The time that it has had on a CPU, and has waited for one. The kernel adds to both late.
     cdef readonly int64_t running_ns, queued_ns
-    cdef int64_t turns
+    #: How often it has been given a CPU. That is counted at once.
+    cdef readonly int64_t turns
+    #: Whether its wait has ended, and it has had no CPU since.
+    cdef readonly bint has_only_been_woken
 
     cdef Frame *frames  # outermost first
     cdef int frame_count, capacity

@@ -42,7 +42,7 @@ class SampledThread:
         #: What `Locks` has found in its frames, until it runs again.
         self.entered: dict[int, int] | None = None
         self._is_out_of_step = False
-        self._running_ns = self._queued_ns = self._progress_ns = 0
+        self._running_ns = self._queued_ns = self._turns = self._progress_ns = 0
         #: Its time in the queue for a CPU that no sample has been labelled for.
         self._owed_ns = 0
 
@@ -88,15 +88,18 @@ class SampledThread:
         The kernel tells only afterwards how long a thread has waited. So a long wait shows by the
         thread making no progress, and short ones are made up for by the next samples.
         """
-        raw, was_blocked = self.raw, self.sighting and self.sighting.reason not in (None, "cpu")
-        has_stood_still = raw.running_ns == self._running_ns and raw.running_ns > 0
-        if not has_stood_still:
+        raw = self.raw
+        if raw.running_ns != self._running_ns or raw.turns != self._turns or not raw.turns:
             owed_ns = self._owed_ns + raw.queued_ns - self._queued_ns if self._running_ns else 0
             self._owed_ns = min(max(owed_ns, -weight_ns), _MOST_OWED_INTERVALS * weight_ns)
-            self._running_ns, self._queued_ns = raw.running_ns, raw.queued_ns
+            self._running_ns, self._queued_ns, self._turns = (
+                raw.running_ns,
+                raw.queued_ns,
+                raw.turns,
+            )
             self._progress_ns = raw.time_ns
-        elif was_blocked:
-            self._progress_ns = raw.time_ns
+        if raw.has_only_been_woken:
+            self._progress_ns = 0
         is_stuck = raw.time_ns - self._progress_ns > _LONGEST_KERNEL_TICK_NS
         if is_stuck or 2 * self._owed_ns > weight_ns:
             self._owed_ns -= weight_ns
