@@ -80,8 +80,8 @@ def _total_ns(evidence: Evidence, key: int) -> int:
     if not evidence.numbers["unfinished"][key]:
         return finished_ns
     running: dict[int, int] = {}  # By track. The outermost comes last.
-    for zone in evidence.long_zones.zones:
-        if zone.site == key and not zone.finished:
+    for zone in evidence.long_zones.unfinished:
+        if zone.site == key:
             running[zone.track] = zone.dur_ns
     has_recursion = (evidence.pairs.caller == key) & (evidence.pairs.callee == key)
     if np.any(has_recursion):  # Its finished calls may lie inside the running ones.

@@ -88,7 +88,7 @@ def _interrupt_ns(evidence: Evidence, ending: Ending) -> int | None:
 
 
 def _unfinished(evidence: Evidence) -> list[Stack]:
-    return _by_track(evidence, [zone for zone in evidence.long_zones.zones if not zone.finished])
+    return _by_track(evidence, evidence.long_zones.unfinished)
 
 
 def _running_at(evidence: Evidence, time_ns: int) -> list[Stack]:

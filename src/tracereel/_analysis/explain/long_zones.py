@@ -77,6 +77,16 @@ class LongZones:
             stack.append(zone)
         return zones
 
+    @functools.cached_property
+    def unfinished(self) -> list[LongZone]:
+        """In the same order, without parents and children. Making all zones takes far longer."""
+        return [LongZone(*row) for rows in self._batches for row in rows[rows[:, 6] == 0].tolist()]
+
+    def of_sites(self, is_wanted: NumpyArray) -> list[LongZone]:
+        """Likewise without parents and children."""
+        chosen = (rows[is_wanted[rows[:, 1]]] for rows in self._batches)
+        return [LongZone(*row) for rows in chosen for row in rows.tolist()]
+
     def _keep_the_longer_half(self) -> None:
         table = np.concatenate(self._batches)
         dur_ns, finished = table[:, 3], table[:, 6]

@@ -49,10 +49,10 @@ def find(evidence: Evidence, groups: list[list[Call]]) -> Iterator[Finding]:
 
 def _long_steps(evidence: Evidence) -> Iterator[tuple[Call, list[LongZone]]]:
     """Each with the chain of calls that holds half of its time."""
-    functions, zones = evidence.roles.functions, evidence.stored_long_zones.zones
+    functions, long_zones = evidence.roles.functions, evidence.stored_long_zones
     has_python_loop = known.LOOP_STEP in functions
     if has_python_loop or not known.RUN_EVENT_LOOP.isdisjoint(functions):
-        for zone in zones:
+        for zone in long_zones.zones:
             if _is_step(evidence, zone, has_python_loop):
                 yield (
                     Call(zone.track, zone.start_ns, zone.dur_ns, zone.depth),
@@ -61,8 +61,9 @@ def _long_steps(evidence: Evidence) -> Iterator[tuple[Call, list[LongZone]]]:
         return
     # A filter has left asyncio out of the recording, but the requests' steps are known.
     work = evidence.context.work
-    outermost = {(zone.track, zone.end_ns // MS): zone for zone in zones}
-    for row in np.flatnonzero((work["task"] != NONE) & (work["dur_ns"] >= _SHORT_STEP_NS)).tolist():
+    rows = np.flatnonzero((work["task"] != NONE) & (work["dur_ns"] >= _SHORT_STEP_NS)).tolist()
+    outermost = {(z.track, z.end_ns // MS): z for z in long_zones.zones} if rows else {}
+    for row in rows:
         step = Call._make([*(work.value(name, row) for name in ("track", "start_ns", "dur_ns")), 0])
         near = (outermost.get((step.track, step.end_ns // MS - back)) for back in range(3))
         inside = [zone for zone in near if zone and zone.start_ns >= step.start_ns]

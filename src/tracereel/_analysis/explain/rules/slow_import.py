@@ -71,7 +71,7 @@ def _imports(evidence: Evidence) -> list[_Import]:
         names = "name", "track", "start_ns", "dur_ns", "file", "line"
         rows = np.flatnonzero(table["dur_ns"] >= _SHORTEST_NS).tolist()
         return [_Import(*(table.value(name, row) for name in names)) for row in rows]
-    zones = [z for z in evidence.long_zones.zones if functions.category(z.site) == roles.IMPORT]
+    zones = evidence.long_zones.of_sites(functions.having(roles.IMPORT))
     return [
         _Import(
             functions.names[z.site].partition(" ")[2] or "a module", z.track, z.start_ns, z.dur_ns

@@ -95,7 +95,7 @@ class LongWaits:
 
     def _extend_to_the_end(self, evidence: Evidence) -> None:
         """For each thread that is alive, and whose last samples are of a wait."""
-        alive = {z.track: z.end_ns for z in evidence.long_zones.zones if not z.finished}
+        alive = {z.track: z.end_ns for z in evidence.long_zones.unfinished}
         for thread in totals_by(evidence.samples.spots, "track"):
             waits = self._by_track.get(int(thread["track"]))
             if waits and waits[-1].track in alive and waits[-1].end_ns >= thread["last_ns"]:
