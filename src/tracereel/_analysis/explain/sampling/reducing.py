@@ -13,7 +13,7 @@ from tracereel._analysis.explain.sampling.spots import PLACE_FIELDS, Setting, Sp
 from tracereel._analysis.own_code import known_functions as known
 from tracereel._analysis.own_code.roles import Role, Roles
 from tracereel._model.columns import NumpyArray, to_numpy
-from tracereel._model.samples import counts_of, is_native_frame, stacks_of, weights_of
+from tracereel._model.samples import counts_of, is_native_frame, reasons_of, stacks_of, weights_of
 from tracereel._model.source import times_of
 
 _STATES = {
@@ -100,9 +100,8 @@ def _frame_kinds(roles: Roles) -> NumpyArray:
 
 
 def _states(batch: pa.RecordBatch, lock: NumpyArray, settings: NumpyArray) -> NumpyArray:
-    reasons = batch["reason"].dictionary_encode(null_encoding="encode")
-    known_states = [_STATES.get(reason, State.OTHER) for reason in reasons.dictionary.to_pylist()]
-    states = np.array(known_states, np.int32).take(to_numpy(reasons.indices))
+    numbers, reasons = reasons_of(batch)
+    states = np.array([_STATES.get(r, State.OTHER) for r in reasons], np.int32).take(numbers)
     is_mutex = (states == State.NOTIFICATION) & (lock >= 0)
     states[is_mutex & (settings & Setting.IN_KNOWN_WAIT.value == 0)] = State.MUTEX
     return states
