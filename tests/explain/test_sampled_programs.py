@@ -73,7 +73,9 @@ def test_the_gil_and_a_lock():
     found = explain("run.reel")
     [lock], [gil] = of_kind("lock", found), of_kind("gil", found)
     assert (lock["name"], lock["line"]) == ("read", line_of(CONTENDING, "with lock: return"))
-    assert re.search(r"for a lock that flush \(program.py:\d+\) holds", lock["text"])
+    assert re.search(
+        r"for a lock that is held in (repeat > )?flush \(program.py:\d+\)", lock["text"]
+    )
     assert gil["name"] == "poll"
     assert f"which crunch (program.py:{line_of(CONTENDING, 'range')}) holds" in gil["text"]
     assert gil["text"].partition("\n")[0] in summary

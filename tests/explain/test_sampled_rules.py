@@ -160,7 +160,7 @@ def test_a_loop_that_is_blocked_by_a_lock_has_one_finding():
     found = scene.explain()
     [blocked] = of_kind(found, "blocked_loop")
     assert blocked["line"] == 12
-    assert "app.py:12, waiting for a lock held by flush (/app/app.py:41)." in blocked["text"]
+    assert "app.py:12, waiting for a lock held in flush (/app/app.py:41)." in blocked["text"]
     assert not of_kind(found, "lock")
 
 
@@ -176,7 +176,7 @@ def test_a_contended_lock_names_its_holder_and_what_that_does():
     assert (found["kind"], found["name"], found["line"], in_ms(found)) == ("lock", "read", 12, 903)
     assert lines_of(found) == [
         "read (/app/app.py:12) waits about 900 ms, 100% of its time, for a lock that"
-        " flush (/app/app.py:40) holds.",
+        " is held in flush (/app/app.py:40).",
         "Meanwhile the thread writer is in flush (/app/app.py:41), waiting for I/O.",
     ]
     assert 47 <= in_ms(found, "dur_ns") <= 48
@@ -199,7 +199,16 @@ def test_a_librarys_lock_is_charged_to_the_own_line_that_called_it():
         lock=1,
     )
     [found] = of_kind(scene.explain(), "lock")
-    assert "a lock that export (/app/app.py:30) holds" in found["text"]
+    assert "a lock that is held in export (/app/app.py:30)" in found["text"]
+
+
+def test_a_holder_that_is_known_only_by_its_thread_has_its_callers():
+    scene = SampledScene()
+    with scene.inside("main"), scene.inside("change"), scene.inside("derive"):
+        scene.wait(600, 30)
+    spend(scene, "reader", "read", 600, 12, "lock", holder=("MainThread", "derive", 30), lock=1)
+    [found] = of_kind(scene.explain(), "lock")
+    assert lines_of(found)[0].endswith("that is held in main > change > derive (/app/app.py:30).")
 
 
 def test_a_lock_without_a_known_holder_says_so():
@@ -252,6 +261,19 @@ def test_the_gil_names_its_victim_before_those_that_compete():
     assert "gil" in follow(gil).lower()
 
 
+def test_an_event_loop_that_waits_for_the_gil_is_not_judged_by_the_workers_time():
+    scene = SampledScene()
+    with scene.inside("selectors:EpollSelector.select"):
+        scene.wait(400, 468, "io")
+        scene.wait(600, 468, "gil", ("one", "crunch", 9))
+    for thread in ("one", "two"):
+        spend(scene, thread, "crunch", 1000, 9)
+        with scene.inside("concurrent/futures/thread:_worker"):
+            scene.wait(5, 83, "gil", ("one", "crunch", 9))
+    [found] = of_kind(scene.explain(), "gil")
+    assert found["text"].startswith("MainThread, outside own code, waits about 600 ms for the GIL")
+
+
 def test_threads_that_mostly_wait_for_io_have_no_finding_about_the_gil():
     scene = SampledScene()
     for thread in "abcdefgh":
@@ -293,6 +315,36 @@ def test_a_wait_that_the_program_waits_for_is_not_idle(reason):
             scene.wait(1000, 1139, "lock")
     spend(scene, "helper", "query", 1000, 21, reason, at_ms=1000)
     assert {found["name"] for found in scene.explain()} == {"main", "query"}
+
+
+@pytest.mark.parametrize(
+    ("thread", "calls", "pause_ms", "is_hot"),
+    [
+        ("gate", 1, 10, False),
+        ("MainThread", 1, 10, True),
+        ("gate", 2, 10, True),
+        ("gate", 1, 50, True),
+    ],
+)
+def test_a_loop_that_only_keeps_pace_is_not_hot(thread, calls, pause_ms, is_hot):
+    scene = SampledScene()
+    scene.on(thread, 0)
+    for _ in range(calls):
+        with scene.inside("run"):
+            for _ in range(100):
+                scene.wait(pause_ms, 11, "sleep")
+                scene.call("admit", 1)
+    assert [found["name"] for found in scene.explain()] == ["run"] * is_hot
+
+
+def test_a_main_thread_that_keeps_pace_gives_way_to_a_lock():
+    scene = SampledScene()
+    with scene.inside("run"):
+        for _ in range(100):
+            scene.wait(10, 11, "sleep")
+            with scene.inside("admit"):
+                scene.wait(4, 12, "lock", lock=1)
+    assert [found["kind"] for found in scene.explain()] == ["lock"]
 
 
 def test_a_server_that_waits_for_its_clients_is_idle():
@@ -415,6 +467,38 @@ def test_a_holder_that_waits_for_the_waiter(function, has_timeout, has_another_t
     assert "for a lock that MainThread holds in main (/app/app.py:10)" in found["text"]
     assert "MainThread waits in main (/app/app.py:11), in " in found["text"]
     assert verdict in found["text"] if verdict else "deadlock" not in found["text"]
+
+
+@pytest.mark.parametrize(
+    ("third", "timed", "is_exhausted"),
+    [
+        (None, False, True),
+        (None, True, False),
+        (("pool_9", None), False, False),
+        (("other_0", None), False, True),
+        (("other_0", "io"), False, False),
+    ],
+)
+def test_a_pool_whose_workers_all_wait_for_futures(third, timed, is_exhausted):
+    scene, worker = killed(), "concurrent/futures/thread:_worker"
+    with scene.inside("main", ends=False), scene.inside(RESULT, ends=False):
+        scene.wait(3000, 451, "lock")
+    for number in range(3):
+        scene.on(f"pool_{number}", 100)
+        with scene.inside(worker, ends=False), scene.inside("export", ends=False):  # noqa: SIM117
+            with scene.inside(RESULT, ends=False):
+                scene.wait(2900, 451, "lock", timed=timed)
+    if third:
+        scene.on(third[0], 100)
+        with scene.inside(worker, ends=False):
+            if third[1]:
+                with scene.inside("concurrent/futures/thread:_WorkItem.run", ends=False):
+                    scene.wait(2900, 58, third[1])
+            else:
+                scene.wait(2900, 81, "lock")
+    found = scene.explain()
+    assert ("Every worker of that pool waits" in str(found)) == is_exhausted
+    assert [row["name"] for row in of_kind(found, "stuck")] == ["export"]
 
 
 def test_without_holders_only_a_standstill_of_all_threads_is_a_deadlock():

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
+from tracereel._analysis.explain import pools
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding
 from tracereel._analysis.explain.last_moments import Moment, is_long, unanswered
@@ -28,8 +29,6 @@ _JOINS = (
     *(".join", "Future.result", "Future.exception", "Executor.__exit__", "Executor.shutdown"),
     *("result_iterator", "concurrent: wait", "as_completed"),
 )
-
-_SETTLE_FUTURES = ("concurrent.futures.thread:_worker", "concurrent.futures.process:", "asyncio.")
 
 
 @dataclass
@@ -155,7 +154,7 @@ def _when(evidence: Evidence, blockage: Blockage) -> str:
     if blockage.moment:
         return blockage.moment.words
     (_, end_ns), track = blockage.times, blockage.core[0].track
-    ends = (z.end_ns for z in evidence.long_zones.zones if z.track == track and not z.finished)
+    ends = (z.end_ns for z in evidence.long_zones.unfinished if z.track == track)
     if end_ns + SLACK_NS >= max(ends, default=LATEST) and not evidence.cuts:
         return "when the recording of their process ended"
     return f"at {duration(end_ns - evidence.origin_ns)} into the trace"
@@ -181,19 +180,13 @@ def _waiting_lines(evidence: Evidence, blockage: Blockage) -> Iterator[str]:
             lock += f" that {by or words.thread_in_words(evidence, holder) + ' holds'}"
         if spot["holder_key"] >= 0:
             held_in = words.line_label(evidence, spot["holder_key"], spot["holder_line"])
-            lock += f" in {held_in}" if holder >= 0 else f" that {held_in} holds"
+            lock += f" in {held_in}" if holder >= 0 else f" that is held in {held_in}"
         verb = "waits" if len(waits) == 1 else "wait"
-        callers = _callers(evidence, [key for key, _ in stack], int(spot["key"]))
+        callers = words.callers_in_words(evidence, [key for key, _ in stack], int(spot["key"]))
         yield f"{who} {verb} in {callers}{words.spot_label(evidence, spot)} for {lock}."
     if len(groups) > len(shown):
         more = sum(map(len, groups.values())) - sum(map(len, shown))
         yield f"{counted(more, 'more thread')} {'waits' if more == 1 else 'wait'} in the same way."
-
-
-def _callers(evidence: Evidence, stack: list[int], key: int) -> str:
-    functions = evidence.functions
-    own = [k for k in stack if functions.is_named_own(k) and functions.name(k) != "<module>"]
-    return "".join(f"{functions.name(k)} > " for k in own[-3:-1]) if own[-1:] == [key] else ""
 
 
 def _without_a_holder(evidence: Evidence, blockage: Blockage) -> tuple[bool, list[str]]:
@@ -239,7 +232,7 @@ def _with_its_holder(evidence: Evidence, blockage: Blockage) -> tuple[bool, list
     if is_join:  # Nobody waits for the main thread to end.
         others = [track for track in others if evidence.thread_name(track) != "MainThread"]
     if is_join and callee and callee.startswith("concurrent: "):
-        working = _tracks_that_settle_futures(evidence, blockage.times[1])
+        working = pools.settling_tracks(evidence, blockage.times[1] - SLACK_NS)
         if not working.isdisjoint(wait.track for wait in blockage.waits):
             others = [track for track in others if track in working]
     # Without a known function, it may be waiting for a native library's threads.
@@ -265,17 +258,6 @@ def _tracks_that_can_go_on(evidence: Evidence, blockage: Blockage) -> list[int]:
         if active["last_ns"] > last_ns[track := int(active["track"])] - SHORTEST_NS
         if track in alive or last_ns[track] >= end_ns - SLACK_NS
     ]
-
-
-def _tracks_that_settle_futures(evidence: Evidence, time_ns: int) -> set[int]:
-    """An executor's threads, and event loops."""
-    functions = evidence.roles.functions
-    return {
-        zone.track
-        for zone in evidence.stored_long_zones.zones
-        if zone.start_ns < time_ns <= zone.end_ns + SLACK_NS
-        if (functions[zone.site] or "").startswith(_SETTLE_FUTURES)
-    }
 
 
 def _victims_lines(evidence: Evidence, blockage: Blockage) -> list[str]:

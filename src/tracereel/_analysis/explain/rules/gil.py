@@ -45,9 +45,14 @@ def _of_those_held_up(evidence: Evidence, waits: Spots) -> Spots:
     hands_out_work = np.array([*(name.startswith(_MANAGING) for name in functions.names), False])
     waits = waits[~hands_out_work[waits["callee"]]]
     whole_ns = times_by(evidence.samples.spots, "key", size)
-    whole_ns[-1] = contention.busy_ns_of_threads(evidence, waits[waits["key"] < 0])
     is_held_up = times_by(waits, "key", size) >= _LEAST_SHARE * whole_ns
-    return only(waits, is_held_up[waits["key"]])
+    # Outside own code each thread is judged alone, since one may be an event loop among workers.
+    outside_ns = times_by(waits[waits["key"] < 0], "track", len(evidence.tracks))
+    is_thread_held_up = outside_ns >= _LEAST_SHARE * contention.busy_ns_by_track(evidence)
+    is_own = waits["key"] >= 0
+    return only(
+        waits, np.where(is_own, is_held_up[waits["key"]], is_thread_held_up[waits["track"]])
+    )
 
 
 def _client_tracks(evidence: Evidence, waits: Spots) -> list[int]:

@@ -17,7 +17,10 @@ from tracereel._analysis.explain.sampling.spots import (
     in_state,
     is_in_state,
     joined,
+    only,
     time_of,
+    times_by,
+    totals_by,
 )
 from tracereel._analysis.explain.sampling.words import estimate
 from tracereel._analysis.own_code import roles
@@ -31,6 +34,8 @@ _SHORT_NS, _SHARE_IF_SHORT = 500 * MS, 0.3
 # Beyond this, half of the share will do: a busy service has several causes at once.
 _LONG_NS = 2000 * MS
 _MOST_FINDINGS, _MOST_LOOKED_AT = 3, 20
+# A loop that only keeps pace. Fewer or longer sleeps are more likely retries, or a limit on a rate.
+_SHARE_OF_PAUSES, _FEWEST_TURNS, _LONGEST_PAUSE_NS = 0.8, 20, 40 * MS
 
 
 @dataclass
@@ -99,6 +104,7 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
         least_ns = max(least_ns, min(_SHORT_NS, max(_LEAST_NS, int(_SHARE_IF_SHORT * busy_ns))))
     least_ns = max(least_ns, 1)
     left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _is_start_up(evidence, c, import_ns)]
+    left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _only_keeps_pace(evidence, c, others)]
     all_costs = [cost for cost in all_costs if all(cost is not other for other in left_out)]
     victims = [c for c in all_costs[:_MOST_LOOKED_AT] if _is_a_victim(evidence, c, others)]
     all_costs = [cost for cost in all_costs if all(cost is not other for other in victims)]
@@ -159,6 +165,31 @@ def _is_left_running(evidence: Evidence, cost: Cost) -> bool:
     is_stopped_service = ending.returncode == -signal.SIGTERM and len(evidence.context.requests)
     is_in_order = (ending.is_clean and ending.returncode is not None) or is_stopped_service
     return bool(is_in_order) and cost.self_ns > cost.library_ns
+
+
+def _only_keeps_pace(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> bool:
+    """Whether it is the whole life of its threads, and does little but sleep between many turns.
+
+    The main thread's sleeps may be why the run took long, unless the `others` have a better cause.
+    """
+    spots, pairs = evidence.busy_spots, evidence.pairs
+    spots = only(spots, spots["key"] == cost.key)
+    sleeps = in_state(spots[spots["callee"] < 0], State.SLEEP)
+    held_up_ns = time_of(in_state(spots, State.GIL, State.CPU))
+    if not len(sleeps) or time_of(sleeps) < _SHARE_OF_PAUSES * (time_of(spots) - held_up_ns):
+        return False
+    threads = totals_by(spots, "track")
+    lives_ns = times_by(evidence.samples.spots, "track", len(evidence.tracks))[threads["track"]]
+    calls = evidence.numbers["count"][cost.key] + evidence.numbers["unfinished"][cost.key]
+    turns = pairs.count_of[pairs.caller == cost.key].max(initial=0)
+    is_on_main = any(evidence.thread_name(track) == "MainThread" for track in threads["track"])
+    return bool(
+        calls <= len(threads)
+        and turns >= max(_FEWEST_TURNS * len(threads), time_of(sleeps) / _LONGEST_PAUSE_NS)
+        and (threads["last_ns"] - threads["first_ns"] >= 0.8 * lives_ns).all()
+        and not np.isin(threads["track"], evidence.context.work["track"]).any()
+        and (not is_on_main or any(other.kind in ("lock", "gil") for other in others))
+    )
 
 
 def _is_start_up(evidence: Evidence, cost: Cost, import_ns: int) -> bool:

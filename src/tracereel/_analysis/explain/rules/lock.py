@@ -10,6 +10,7 @@ from tracereel._analysis.explain.rules.deadlock import Blockage
 from tracereel._analysis.explain.sampling import contention, words
 from tracereel._analysis.explain.sampling.holders import contended
 from tracereel._analysis.explain.sampling.spots import (
+    Spot,
     Spots,
     State,
     alike,
@@ -24,7 +25,7 @@ from tracereel._model.columns import NumpyArray
 _LEAST_NS, _FEWEST_SAMPLES = 150 * MS, 10
 # Of the busy time of the threads that wait.
 _LEAST_SHARE = 0.1
-_MOST_FINDINGS = 3
+_MOST_FINDINGS, _MOST_STACKS = 3, 3
 
 
 def find(evidence: Evidence, blockages: list[Blockage]) -> Iterator[Finding]:
@@ -47,7 +48,7 @@ def _without_parked(evidence: Evidence, waits: Spots) -> Spots:
     """A lock that nobody is known to hold, and that a thread never got, serves it as a signal."""
     last_ns = np.zeros(len(evidence.tracks), np.int64)
     np.maximum.at(last_ns, evidence.samples.spots["track"], evidence.samples.spots["last_ns"])
-    alive = [zone.track for zone in evidence.long_zones.zones if not zone.finished]
+    alive = [zone.track for zone in evidence.long_zones.unfinished]
     is_last = (waits["last_ns"] >= last_ns[waits["track"]]) & np.isin(waits["track"], alive)
     is_one_wait = waits["last_ns"] - waits["first_ns"] <= 1.1 * waits["weight_ns"]
     return only(waits, ~(is_last & is_one_wait & (waits["holder_key"] < 0)))
@@ -70,7 +71,8 @@ def _causes(evidence: Evidence, waits: Spots) -> NumpyArray:
 def _matters(evidence: Evidence, waits: Spots) -> bool:
     if time_of(waits) < _LEAST_NS or count_of(waits) < _FEWEST_SAMPLES:
         return False
-    return time_of(waits) >= _LEAST_SHARE * contention.busy_ns_of_threads(evidence, waits)
+    busy_ns = contention.busy_ns_by_track(evidence)[np.unique(waits["track"])].sum()
+    return bool(time_of(waits) >= _LEAST_SHARE * busy_ns)
 
 
 def _finding(evidence: Evidence, waits: Spots) -> Finding:
@@ -78,15 +80,16 @@ def _finding(evidence: Evidence, waits: Spots) -> Finding:
     known = waits[(waits["holder_key"] >= 0) | (waits["holder_track"] >= 0)]
     holders = totals_by(known, "holder_key") if 4 * time_of(known) >= time_of(waits) else known[:0]
     holders = holders[5 * holders["weight_ns"] >= holders["weight_ns"].max(initial=0)]
-    named = [words.holder_label(evidence, holder) or "" for holder in holders]
-    lock = f"a lock that {words.hold(named)}" if named else "a lock"
+    examples = _examples(evidence, alike(known, holders[0], "holder_key")) if len(holders) else []
+    named = [words.where_held(evidence, h, _callers(evidence, h, examples)) for h in holders[:1]]
+    named += [words.where_held(evidence, holder) for holder in holders[1:]]
+    lock = f"a lock that is held {words.listed(named, 2)}" if named else "a lock"
     lines = [f"{contention.waiter_in_words(evidence, waits, waiters[0])} for {lock}."]
     if len(holders):
-        its = alike(known, holders[0], "holder_key")
-        lines += _holder_lines(evidence, its)
+        lines += _holder_lines(evidence, alike(known, holders[0], "holder_key"), examples)
     elif count_of(known) >= words.FEWEST_TO_NAME:
-        most = words.holder_label(evidence, totals_by(known, "holder_key")[0])
-        lines.append(f"The trace seldom tells who holds it. Where it does, that is mostly {most}.")
+        most = words.where_held(evidence, totals_by(known, "holder_key")[0])
+        lines.append(f"The trace seldom tells who holds it. Where it does, it is held {most}.")
     else:
         lines.append(
             "The trace cannot tell who holds it: that shows only inside a `with` block, or for an"
@@ -98,24 +101,36 @@ def _finding(evidence: Evidence, waits: Spots) -> Finding:
     return finding
 
 
-def _holder_lines(evidence: Evidence, waits: Spots) -> list[str]:
+def _examples(evidence: Evidence, waits: Spots) -> list[Stretch]:
+    """Some times in which the thread that mostly holds the lock held it."""
+    for holder in totals_by(waits[waits["holder_track"] >= 0], "holder_track")[:1]:
+        examples = contention.examples_of(evidence, alike(waits, holder, "holder_track"))
+        return [Stretch(int(holder["holder_track"]), *times) for times in examples]
+    return []
+
+
+def _callers(evidence: Evidence, holder: Spot, examples: list[Stretch]) -> str:
+    """After `acquire()` only the thread is known, and any of these may have taken the lock."""
+    longest = sorted(examples, key=lambda e: e.start_ns - e.end_ns)[:_MOST_STACKS]
+    key = int(holder["holder_key"])
+    for stack in evidence.stacks_at([(e.track, (e.start_ns + e.end_ns) // 2) for e in longest]):
+        keys = [int(evidence.functions.owners[k]) for k, _ in stack]
+        if key in keys:
+            return words.callers_in_words(evidence, keys[: keys.index(key) + 1], key)
+    return ""
+
+
+def _holder_lines(evidence: Evidence, waits: Spots, examples: list[Stretch]) -> list[str]:
     """What the holder did during some of these waits."""
-    waits = waits[waits["holder_track"] >= 0]
-    if not len(waits):
-        return []
-    holder = totals_by(waits, "holder_track")[0]
-    examples = contention.examples_of(evidence, alike(waits, holder, "holder_track"))
-    track = int(holder["holder_track"])
-    spots = evidence.samples.during([Stretch(track, *times) for times in examples])
-    holder_count = len(set(waits["holder_track"].tolist()))
-    who = (
-        words.thread_in_words(evidence, track) if holder_count == 1 else "the thread that holds it"
-    )
+    spots = evidence.samples.during(examples)
     if count_of(spots) < words.FEWEST_TO_NAME:
         return []
+    holders = totals_by(waits[waits["holder_track"] >= 0], "holder_track")
+    who = "the thread that holds it"
+    who = words.thread_in_words(evidence, examples[0].track) if len(holders) == 1 else who
     most = totals_by(spots, "key", "line")[0]
     where = ""
-    is_news = (most["key"], most["line"]) != (holder["holder_key"], holder["holder_line"])
+    is_news = (most["key"], most["line"]) != (holders[0]["holder_key"], holders[0]["holder_line"])
     if is_news and 2 * most["weight_ns"] > time_of(spots):
         where = f" in {words.spot_label(evidence, most)},"
     return [f"Meanwhile {who} is{where} {words.states_in_words(evidence, spots)}."]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from tracereel._analysis.explain import pools
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding, ranked
 from tracereel._analysis.explain.last_moments import (
@@ -22,6 +23,10 @@ from tracereel._util.wording import counted, duration
 _MOST_FINDINGS = 3
 # A thread in one of these waits for other threads to end, and those tell more.
 _JOINS = ("join", "result", "shutdown", "_shutdown", "__exit__", "as_completed", "result_iterator")
+_EXHAUSTED = (
+    "Every worker of that pool waits for a future. If those are queued in the same pool, that is"
+    " a deadlock."
+)
 
 #: Threads that have the same stack.
 _Group = list[Stack]
@@ -37,12 +42,14 @@ def find(evidence: Evidence, moments: list[Moment], blockages: list[Blockage]) -
         is_blocked = any(blockage.moment is moment for blockage in blockages)
         if is_blocked:
             stacks = [stack for stack in stacks if stack[0].track not in blocked]
-        groups = _groups(evidence, moment, stacks, is_explained=bool(found) or is_blocked)
-        odd = [group for group in groups if not _is_ordinary(evidence, group)]
+        exhausted = pools.exhausted_workers(evidence, stacks, moment.time_ns)
+        groups = _groups(evidence, moment, stacks, exhausted, bool(found) or is_blocked)
+        in_pools = [group for group in groups if group[0][0].track in exhausted]
+        odd = in_pools or [group for group in groups if not _is_ordinary(evidence, group)]
         shown = (odd if odd or found else groups)[: max(0, _MOST_FINDINGS - len(found))]
         if is_blocked:  # That is the cause, and the others are at most worth a mention.
             groups, shown = odd, []
-        found = ranked([*found, *(_finding(evidence, moment, group) for group in shown)])
+        found = ranked([*found, *(_finding(evidence, moment, g, bool(in_pools)) for g in shown)])
         for group in [g for g in groups if all(g is not other for other in shown)][:_MOST_FINDINGS]:
             _mention(evidence, group, (on_locks if is_blocked else found)[0])
         yield from found
@@ -59,7 +66,7 @@ def _own_work(evidence: Evidence, stack: Stack) -> Stack:
 
 
 def _groups(
-    evidence: Evidence, moment: Moment, stacks: list[Stack], is_explained: bool
+    evidence: Evidence, moment: Moment, stacks: list[Stack], exhausted: set[int], is_explained: bool
 ) -> list[_Group]:
     """The stacks that may be stuck, with the one that has been still for longest first."""
     chosen = [stack for stack in stacks if is_long(evidence, stack[0].dur_ns)]
@@ -67,9 +74,13 @@ def _groups(
         chosen = [stack for stack in chosen if not _is_in_the_background(evidence, stack)]
     if moment.is_crash and not chosen and not is_explained:
         chosen = [stack for stack in stacks if not is_long(evidence, stack[0].dur_ns)]
-    telling = [stack for stack in chosen if not _waits_for_the_others(evidence, stack)]
+    telling = [
+        s for s in chosen if s[0].track in exhausted or not _waits_for_the_others(evidence, s)
+    ]
+    if not telling and not is_explained:  # All wait for others, and the main thread for those.
+        telling = [s for s in chosen if evidence.thread_name(s[0].track) != "MainThread"] or chosen
     by_path = defaultdict(list)
-    for stack in telling if telling or is_explained else chosen:
+    for stack in telling:
         by_path[tuple(zone.site for zone in stack)].append(stack)
     return sorted(by_path.values(), key=lambda group: -group[0][-1].dur_ns)
 
@@ -119,7 +130,7 @@ def _mention(evidence: Evidence, group: _Group, finding: Finding) -> None:
     finding.accounts_for |= frozenset(keys[-1:])
 
 
-def _finding(evidence: Evidence, moment: Moment, group: _Group) -> Finding:
+def _finding(evidence: Evidence, moment: Moment, group: _Group, is_exhausted: bool) -> Finding:
     functions, stack = evidence.functions, group[0]
     held, last = _held(evidence, stack), stack[-1]
     request = evidence.context.request_text(held.track, held.start_ns, held.end_ns)
@@ -137,6 +148,7 @@ def _finding(evidence: Evidence, moment: Moment, group: _Group) -> Finding:
     else:
         how = [f"Its stack was {path}."] if " > " in path else []
     how += [f"At the end it {doing.words}."] if doing else []
+    how += [_EXHAUSTED] if is_exhausted and not (doing and doing.spot["is_timed"]) else []
     command = evidence.commands.info()
     if held.finished:  # It was unwound, so `info` does not list it.
         thread, within = evidence.thread_option(held.track), (held.start_ns, held.end_ns)

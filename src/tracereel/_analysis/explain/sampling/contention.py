@@ -16,9 +16,11 @@ from tracereel._analysis.explain.sampling.spots import (
     in_state,
     joined,
     time_of,
+    times_by,
     totals_by,
 )
 from tracereel._analysis.own_code.roles import OUTSIDE_NAME
+from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import TimeRange
 from tracereel._util.wording import counted
 
@@ -32,12 +34,11 @@ def by_function(waits: Spots) -> Spots:
     return totals_by(totals_by(waits, "key", "line"), "key")
 
 
-def busy_ns_of_threads(evidence: Evidence, waits: Spots) -> int:
+def busy_ns_by_track(evidence: Evidence) -> NumpyArray:
     """Outside own code, only the time in which they ran or wanted to."""
     spots = evidence.samples.spots
     outside = in_state(spots[spots["key"] < 0], State.RUNNING, State.CPU, State.GIL, State.MUTEX)
-    spots = joined([evidence.busy_spots, outside])
-    return time_of(spots[np.isin(spots["track"], waits["track"])])
+    return times_by(joined([evidence.busy_spots, outside]), "track", len(evidence.tracks))
 
 
 def waiter_in_words(evidence: Evidence, waits: Spots, waiter: Spot) -> str:

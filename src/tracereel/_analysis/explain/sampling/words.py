@@ -88,6 +88,18 @@ def holder_label(evidence: Evidence, wait: Spot) -> str | None:
     return thread_in_words(evidence, wait["holder_track"]) if wait["holder_track"] >= 0 else None
 
 
+def where_held(evidence: Evidence, wait: Spot, callers: str = "") -> str:
+    """For a lock. The function need not have taken it: it may only be its thread's innermost."""
+    return f"{'in' if wait['holder_key'] >= 0 else 'by'} {callers}{holder_label(evidence, wait)}"
+
+
+def callers_in_words(evidence: Evidence, stack: list[int], key: int) -> str:
+    """Such as "main > load > ", if that function is the stack's innermost own one."""
+    functions = evidence.functions
+    own = [k for k in stack if functions.is_named_own(k) and functions.name(k) != "<module>"]
+    return "".join(f"{functions.name(k)} > " for k in own[-3:-1]) if own[-1:] == [key] else ""
+
+
 def hold(holders: Sequence[str]) -> str:
     return f"{listed(holders, 2)} {'holds' if len(holders) == 1 else 'hold'}"
 
@@ -134,7 +146,8 @@ def _state_in_words(evidence: Evidence, spots: Spots) -> str:
     is_rival = state == State.GIL and most["holder_key"] == spots[0]["key"]
     if not holder or is_rival or 2 * most["weight_ns"] <= time_of(spots):
         return _STATES[state]
-    return f"{_STATES[state]} held by {holder}"
+    held = f"by {holder}" if state == State.GIL else where_held(evidence, most)
+    return f"{_STATES[state]} held {held}"
 
 
 def _native_sentence(evidence: Evidence, spots: Spots) -> str:
