@@ -154,6 +154,13 @@ def test_threads_that_run_no_python(trace):
     assert found == [(400 * MB, 0, pytest.approx(4 * MB, rel=0.1))] * 4
 
 
+@needs_gil
+def test_looking_functions_up_with_ctypes():
+    compile_library(PROGRAMS / "calls_malloc.c", "calls_malloc.so", "-ldl")
+    trace = record("--allocations", ALLOCATES, "through_ctypes", "while_libraries_are_listed")
+    assert rows(trace, BLOCKS) == [(MB, True), (2 * MB, False), (3 * MB, True), (4 * MB, False)]
+
+
 @pytest.mark.parametrize("name", ["copy.reel", "copy.parquet", "copy.ctf", "copy.tracy"])
 def test_exports_keep_what_was_never_freed(trace, name):
     with warnings_said():

@@ -1,5 +1,6 @@
 """Runs the functions that its arguments name. Each says how much it keeps."""
 
+import _ctypes
 import ctypes
 import os
 import signal
@@ -96,6 +97,35 @@ def native():
     library.use_every_function()
     library.churn_on_four_threads()
     print(library.fail_to_grow(), library.finds_itself())
+
+
+def through_ctypes():
+    """Keeps 2 MB from the C library, and 4 MB from a library's second loading. Frees 1 and 3 MB."""
+    libc = ctypes.CDLL(None)
+    libc.malloc(2 * MB)
+    for size in (MB, 3 * MB):
+        library = ctypes.CDLL(os.path.abspath("calls_malloc.so"))
+        library.make.restype = ctypes.c_void_p
+        libc.free(ctypes.c_void_p(library.make(size)))
+        if size > MB:
+            library.make(4 * MB)
+        _ctypes.dlclose(library._handle)
+
+
+def while_libraries_are_listed():
+    """Looks a function up while another thread holds the loader's lock, and needs the GIL."""
+    libc, is_inside, is_done = ctypes.CDLL(None), threading.Event(), threading.Event()
+
+    @ctypes.CFUNCTYPE(ctypes.c_int)
+    def visit():
+        is_inside.set()
+        return is_done.wait()
+
+    threading.Thread(target=libc.dl_iterate_phdr, args=(visit, None)).start()
+    is_inside.wait()
+    signal.alarm(20)
+    libc.getpid()
+    is_done.set()
 
 
 def paused():

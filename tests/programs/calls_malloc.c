@@ -46,6 +46,8 @@ void churn_on_four_threads(void)
         pthread_join(threads[index], NULL);
 }
 
+void *make(size_t size) { return malloc(size); }
+
 /* The block must stay, and errno must tell why it did not grow. */
 int fail_to_grow(void)
 {

@@ -17,18 +17,26 @@
 #define MUST_JUMP
 #endif
 
+#define MOST_EXTENTS 4096
+
 typedef struct dl_phdr_info Library;
 typedef void Visit(const Library *library, const char *name, void **slot, bool is_call, void *argument);
 
 static const Redirect *redirects;
 static size_t redirect_count;
 static void *(*real_dlsym)(void *, const char *);
+static int (*real_dlclose)(void *);
 
 static pthread_mutex_t rewriting = PTHREAD_MUTEX_INITIALIZER;
-/* The loader's counts of loads and unloads at the last pass, and how many libraries that covered. */
-static _Atomic unsigned long long seen_loads;
+/* The loader's counts at the last pass, how many libraries that covered, and where those lie. */
+static _Atomic unsigned long long seen_changes;
 static unsigned long long seen_unloads;
-static size_t rewritten_libraries;
+static _Atomic size_t rewritten_libraries;
+static struct {
+    _Atomic uintptr_t start, end;
+} extents[MOST_EXTENTS];
+/* Since that pass. Another library may then have taken the place of one of them. */
+static _Atomic bool has_closed;
 
 static const Elf64_Phdr *segment_at(const Library *library, uint32_t type, const void *address)
 {
@@ -95,11 +103,19 @@ static void write_slot(const Library *library, void **slot, void *value)
 
 static void *hook_dlsym(void *handle, const char *name);
 
+static int hook_dlclose(void *handle)
+{
+    int result = real_dlclose(handle);
+    has_closed = true;
+    return result;
+}
+
 static void redirect_slot(const Library *library, const char *name, void **slot, bool is_call, void *unused)
 {
-    static const Redirect lookup = {"dlsym", hook_dlsym, (void **)&real_dlsym};
-    for (size_t index = 0; index <= redirect_count; index++) {
-        const Redirect *redirect = index < redirect_count ? &redirects[index] : &lookup;
+    static const Redirect own[] = {{"dlsym", hook_dlsym, (void **)&real_dlsym},
+                                   {"dlclose", hook_dlclose, (void **)&real_dlclose}};
+    for (size_t index = 0; index < redirect_count + sizeof own / sizeof *own; index++) {
+        const Redirect *redirect = index < redirect_count ? &redirects[index] : &own[index - redirect_count];
         if (*name != *redirect->name || strcmp(name, redirect->name) || (uintptr_t)slot % sizeof *slot)
             continue;
         /* Until its first use, a call's slot may lead to a stub. Any other value is someone's choice. */
@@ -108,21 +124,46 @@ static void redirect_slot(const Library *library, const char *name, void **slot,
     }
 }
 
+static void note_extent(const Library *library, size_t index)
+{
+    uintptr_t start = UINTPTR_MAX, end = 0;
+    for (const Elf64_Phdr *segment = library->dlpi_phdr; segment < library->dlpi_phdr + library->dlpi_phnum; segment++)
+        if (segment->p_type == PT_LOAD) {
+            start = Py_MIN(start, library->dlpi_addr + segment->p_vaddr);
+            end = Py_MAX(end, library->dlpi_addr + segment->p_vaddr + segment->p_memsz);
+        }
+    if (index < MOST_EXTENTS) {
+        extents[index].start = start;
+        extents[index].end = end;
+    }
+}
+
+static bool is_in_rewritten_library(uintptr_t address)
+{
+    size_t count = has_closed ? 0 : rewritten_libraries;
+    for (size_t index = 0; index < Py_MIN(count, MOST_EXTENTS); index++)
+        if (extents[index].start <= address && address < extents[index].end)
+            return true;
+    return false;
+}
+
 typedef struct {
-    unsigned long long loads;
+    unsigned long long changes;
     size_t position;
 } Pass;
 
-static int count_loads(Library *library, size_t size, void *pass)
+static unsigned long long loads_and_unloads(const Library *any) { return any->dlpi_adds + any->dlpi_subs; }
+
+static int count_changes(Library *library, size_t size, void *pass)
 {
-    ((Pass *)pass)->loads = library->dlpi_adds;
+    ((Pass *)pass)->changes = loads_and_unloads(library);
     return true;
 }
 
 static int redirect_library(Library *library, size_t size, void *argument)
 {
     Pass *pass = argument;
-    if (library->dlpi_adds != pass->loads)
+    if (loads_and_unloads(library) != pass->changes)
         return true;
     pthread_mutex_lock(&rewriting);
     if (library->dlpi_subs != seen_unloads) {
@@ -132,31 +173,49 @@ static int redirect_library(Library *library, size_t size, void *argument)
     if (pass->position++ == rewritten_libraries) {
         if (!segment_at(library, PT_LOAD, &redirects))
             visit_imports(library, redirect_slot, NULL);
+        note_extent(library, rewritten_libraries);
         rewritten_libraries++;
     }
     pthread_mutex_unlock(&rewriting);
     return false;
 }
 
-static __attribute__((noinline)) void redirect_new_libraries(void)
+static void redirect_new_libraries(void)
 {
     int error = errno;
-    for (Pass pass = {0}; dl_iterate_phdr(count_loads, &pass), pass.loads != seen_loads; pass.position = 0) {
+    has_closed = false;
+    for (Pass pass = {0}; dl_iterate_phdr(count_changes, &pass), pass.changes != seen_changes; pass.position = 0) {
         /* A library is listed before its slots are filled. This waits for another thread's dlopen. */
         dladdr(&redirects, &(Dl_info){0});
         if (!dl_iterate_phdr(redirect_library, &pass))
-            seen_loads = pass.loads;
+            seen_changes = pass.changes;
     }
     errno = error;
 }
 
+/* A pass takes the lock on the list of libraries, as dlopen does and dlsym does not. Its holder may
+ * be waiting for our GIL, as threadpoolctl does, and a child of fork would inherit it locked. */
+static __attribute__((noinline)) void *look_up(void *handle, const char *name)
+{
+    void *found = real_dlsym(handle, name);
+    if (!found)
+        return NULL;
+    if (!is_in_rewritten_library((uintptr_t)found))
+        redirect_new_libraries();
+    /* ctypes and cffi call what they find here, and a `free` without its hook would leave a false leak. */
+    for (const Redirect *redirect = redirects; redirect < redirects + redirect_count; redirect++)
+        if (found == *redirect->original && !strcmp(name, redirect->name))
+            return redirect->hook;
+    return found;
+}
+
 /* A library that is loaded later is entered through dlsym. A hook on dlopen would come as early, but
  * would change where libraries are searched, which depends on the caller. So does the meaning of
- * RTLD_NEXT, but here the last call is a jump, and leaves the caller as it was. */
+ * RTLD_NEXT, but here that call is a jump, and leaves the caller as it was. */
 static void *hook_dlsym(void *handle, const char *name)
 {
     if (handle != RTLD_NEXT && handle != RTLD_DEFAULT)
-        redirect_new_libraries();
+        return look_up(handle, name);
     MUST_JUMP return real_dlsym(handle, name);
 }
 
@@ -205,6 +264,7 @@ void redirect_calls(const Redirect *wanted, size_t count)
     for (size_t index = 0; index < count; index++)
         *wanted[index].original = find_definition(wanted[index].name);
     real_dlsym = find_definition("dlsym");
+    real_dlclose = find_definition("dlclose");
     dlerror();
     redirects = wanted;
     redirect_count = count;
