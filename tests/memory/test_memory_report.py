@@ -53,6 +53,23 @@ def test_each_line_has_its_total_its_share_of_the_peak_and_its_leak(trace):
     assert numbers(by_name, "leaked_bytes", "max_bytes") == {("keep", None): (3_064_000, 2 * MB)}
 
 
+def test_a_stray_sample_of_small_blocks_does_not_swamp_the_count_of_large_ones():
+    scene = MemoryScene()
+    for function, size in (("large", 10 * MB), ("mixed", MB), ("leaking", 10 * MB)):
+        scene.free(scene.allocate(size, function))
+        small = scene.allocate(32, function, weight=64_000)
+        if function != "leaking":
+            scene.free(small)
+    scene.allocate(10 * MB, "keeping")
+    scene.allocate(32, "keeping", weight=64_000)
+    assert numbers(scene.open().stats(of="allocations"), "count", "freed", "leaked") == {
+        ("large", 7): (1, 1, 0),
+        ("mixed", 7): (2_001, 2_001, 0),
+        ("leaking", 7): (2_001, 1, 2_000),
+        ("keeping", 7): (1, 0, 1),
+    }
+
+
 def test_a_part_has_the_blocks_that_were_allocated_in_it(trace):
     def totals(**part):
         return numbers(trace.stats(of="allocations", **part), "peak_bytes", "leaked_bytes")

@@ -28,6 +28,11 @@ _SCHEMA = make_schema(
     " peak_bytes:i64 leaked_bytes:i64"
 )
 _NUMBERS = _SCHEMA.names[3:]
+#: The part of the freed and the leaked blocks that is estimated from samples of small ones.
+_SMALL = ("small_freed", "small_freed_bytes", "small_leaked", "small_leaked_bytes")
+_SUMS = (*(name for name in _NUMBERS if name != "count"), *_SMALL)
+#: Below this share of the bytes, small blocks are not counted. One sample stands for thousands.
+_LEAST_COUNTED_SHARE = 0.01
 _HIGHEST = ("max_bytes", "peak_bytes")
 #: In the own-code view, what these allocate belongs to the line which called them.
 _CALLED_BY_OWN_CODE = (roles.LIBRARY, roles.WAIT, roles.IMPORT)
@@ -51,7 +56,7 @@ def allocation_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
     if ranking.sort in ("total", "max", "peak"):
         ranking = dataclasses.replace(ranking, sort=f"{ranking.sort}_bytes")
     ranking.column_of(_SCHEMA, "peak_bytes")
-    totals = defaultdict[_Line, dict[str, float]](lambda: dict.fromkeys(_NUMBERS, 0))
+    totals = defaultdict[_Line, dict[str, float]](lambda: dict.fromkeys(_SUMS, 0))
     for source in sources:
         for line, numbers in _numbers_by_line(source, ranking.by).items():
             for name, value in numbers.items():
@@ -64,8 +69,11 @@ def allocation_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
 
 def _row(line: _Line, numbers: dict[str, float]) -> Row:
     """Only damage gives a sum beyond 64 bits, and it becomes null."""
-    whole = {name: round(value) for name, value in numbers.items()}
-    whole["freed"] = whole["count"] - whole["leaked"]
+    whole = {name: round(value) for name, value in numbers.items() if name not in _SMALL}
+    for fate, all_bytes in (("freed", "total_bytes"), ("leaked", "leaked_bytes")):
+        if numbers[f"small_{fate}_bytes"] < numbers[all_bytes] * _LEAST_COUNTED_SHARE:
+            whole[fate] = round(numbers[fate] - numbers[f"small_{fate}"])
+    whole["count"] = whole["freed"] + whole["leaked"]
     shown = {name: value if abs(value) < 2**63 else None for name, value in whole.items()}
     return dict(zip(_SCHEMA.names, line, strict=False)) | shown
 
@@ -83,7 +91,7 @@ def _numbers_by_line(source: Source, by: str) -> dict[_Line, dict[str, float]]:
     lines = [_line(sites, place, by) for place in places.tolist()]
     numbers_of_lines = {line: number for number, line in enumerate(dict.fromkeys(lines))}
     line_of_place = np.array([numbers_of_lines[line] for line in lines])
-    sums = {name: np.zeros(len(numbers_of_lines)) for name in _NUMBERS}
+    sums = {name: np.zeros(len(numbers_of_lines)) for name in _SUMS}
     is_used = np.zeros(len(numbers_of_lines), np.bool_)
     for batch in batches():
         rows = line_of_place[place_of_stack(to_numpy(batch["stack_id"], -1))]
@@ -100,13 +108,20 @@ def _numbers_by_line(source: Source, by: str) -> dict[_Line, dict[str, float]]:
 def _amounts(blocks: Blocks, peak_ns: int) -> dict[str, NumpyArray]:
     is_at_peak = (blocks.start_ns < peak_ns) & (peak_ns < blocks.end_ns)
     is_at_peak |= blocks.start_ns == peak_ns
+    is_small = blocks.live_bytes > blocks.size
+    leaked, leaked_bytes = (a * ~blocks.is_freed for a in (blocks.live_count, blocks.live_bytes))
+    freed = blocks.total_count - leaked
     return {
-        "count": blocks.total_count,
-        "leaked": blocks.live_count * ~blocks.is_freed,
+        "freed": freed,
+        "leaked": leaked,
         "total_bytes": blocks.total_bytes,
         "max_bytes": blocks.size,
         "peak_bytes": blocks.live_bytes * is_at_peak,
-        "leaked_bytes": blocks.live_bytes * ~blocks.is_freed,
+        "leaked_bytes": leaked_bytes,
+        "small_freed": freed * is_small,
+        "small_freed_bytes": (blocks.total_bytes - leaked_bytes) * is_small,
+        "small_leaked": leaked * is_small,
+        "small_leaked_bytes": leaked_bytes * is_small,
     }
 
 

@@ -176,13 +176,17 @@ cdef class Blocks:
 
 
 cdef list merge(list blocks, Py_ssize_t group_size):
-    """One block for every `group_size` of the same owner and stack: the largest."""
+    """One block for every `group_size` of the same owner and stack: the largest.
+
+    Those that were recorded exactly stay apart from samples of small ones, as do their counts.
+    """
     cdef Block block, largest
     cdef dict groups = {}
     cdef list alike, kept = []
     cdef Py_ssize_t start
     for block in blocks:
-        (<list>groups.setdefault((block.owner, block.frames), [])).append(block)
+        key = block.owner, block.frames, block.weight > block.size
+        (<list>groups.setdefault(key, [])).append(block)
     for alike in groups.values():
         for start in range(0, len(alike), group_size):
             largest = alike[start]
