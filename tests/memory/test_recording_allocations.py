@@ -161,6 +161,25 @@ def test_looking_functions_up_with_ctypes():
     assert rows(trace, BLOCKS) == [(MB, True), (2 * MB, False), (3 * MB, True), (4 * MB, False)]
 
 
+@needs_gil
+@pytest.mark.skipif(not hasattr(os, "RTLD_DEEPBIND"), reason="it needs glibc")
+def test_a_lazily_bound_library_keeps_an_allocator_of_its_own():
+    Path("arena.c").write_text("""
+        static char arena[4096];
+        void *malloc(unsigned long size) { return arena + 2048; }
+        void free(void *block) {}""")
+    Path("user.c").write_text("""
+        #include <Python.h>
+        static void *volatile block;
+        __attribute__((constructor)) static void begin(void) { block = malloc(8); }
+        static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "user"};
+        PyObject *PyInit_user(void) { free(block); return PyModuleDef_Init(&definition); }""")
+    compile_library("arena.c", "arena.so")
+    compile_library("user.c", "user.so", "-Wl,-z,lazy,--no-as-needed", "./arena.so")
+    code = "import os, sys; sys.setdlopenflags(os.RTLD_LAZY | os.RTLD_DEEPBIND); import user"
+    record("--allocations", "--", sys.executable, "-c", code)
+
+
 @pytest.mark.parametrize("name", ["copy.reel", "copy.parquet", "copy.ctf", "copy.tracy"])
 def test_exports_keep_what_was_never_freed(trace, name):
     with warnings_said():

@@ -125,6 +125,7 @@ def while_libraries_are_listed():
     is_inside.wait()
     signal.alarm(20)
     libc.getpid()
+    signal.alarm(0)
     is_done.set()
 
 

@@ -110,7 +110,22 @@ static int hook_dlclose(void *handle)
     return result;
 }
 
-static void redirect_slot(const Library *library, const char *name, void **slot, bool is_call, void *unused)
+/* Until its first use, a call's slot may lead to a stub. */
+static bool is_unbound(const Library *library, void **slot, bool is_call)
+{
+    return is_call && segment_at(library, PT_LOAD, *slot);
+}
+
+/* With RTLD_DEEPBIND, a library may have another allocator than the program's. */
+static void notice_other_binding(const Library *library, const char *name, void **slot, bool is_call, void *binds_elsewhere)
+{
+    for (const Redirect *redirect = redirects; is_call && redirect < redirects + redirect_count; redirect++)
+        if (*name == *redirect->name && !strcmp(name, redirect->name) && *slot != *redirect->original
+            && *slot != redirect->hook && !is_unbound(library, slot, is_call))
+            *(bool *)binds_elsewhere = true;
+}
+
+static void redirect_slot(const Library *library, const char *name, void **slot, bool is_call, void *binds_elsewhere)
 {
     static const Redirect own[] = {{"dlsym", hook_dlsym, (void **)&real_dlsym},
                                    {"dlclose", hook_dlclose, (void **)&real_dlclose}};
@@ -118,8 +133,9 @@ static void redirect_slot(const Library *library, const char *name, void **slot,
         const Redirect *redirect = index < redirect_count ? &redirects[index] : &own[index - redirect_count];
         if (*name != *redirect->name || strcmp(name, redirect->name) || (uintptr_t)slot % sizeof *slot)
             continue;
-        /* Until its first use, a call's slot may lead to a stub. Any other value is someone's choice. */
-        if (*redirect->original && (*slot == *redirect->original || (is_call && segment_at(library, PT_LOAD, *slot))))
+        /* Any other value is someone's choice. */
+        bool would_bind_here = !*(bool *)binds_elsewhere && is_unbound(library, slot, is_call);
+        if (*redirect->original && (*slot == *redirect->original || would_bind_here))
             write_slot(library, slot, redirect->hook);
     }
 }
@@ -171,8 +187,10 @@ static int redirect_library(Library *library, size_t size, void *argument)
         rewritten_libraries = 0;
     }
     if (pass->position++ == rewritten_libraries) {
+        bool binds_elsewhere = false;
+        visit_imports(library, notice_other_binding, &binds_elsewhere);
         if (!segment_at(library, PT_LOAD, &redirects))
-            visit_imports(library, redirect_slot, NULL);
+            visit_imports(library, redirect_slot, &binds_elsewhere);
         note_extent(library, rewritten_libraries);
         rewritten_libraries++;
     }
