@@ -108,6 +108,15 @@ def test_healthy_memory_is_no_finding(healthy):
     assert findings(with_a_start) == []
 
 
+def test_a_comprehension_leaks_for_its_function():
+    def work(scene, _):
+        scene.allocate(MB, "handle")
+        scene.allocate(MB, "handle.<locals>.<listcomp>")
+
+    [found] = findings(work)
+    assert (found["name"], "processes" in found["text"]) == ("handle", False)
+
+
 def test_one_loop_that_leaks_for_the_whole_run():
     [found] = findings(lambda scene, _: scene.allocate(MB, "<module>"))
     assert found["name"] == "<module>"

@@ -43,7 +43,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for holding in held:
         growth = _steady_growth(holding.moments, holding.live_bytes, _LEAST_BYTES)
         if growth and holding.key >= 0 and not _is_one_load(evidence, holding.key, growth):
-            by_function[holding.key].append((holding, growth))
+            by_function[int(evidence.functions.owners[holding.key])].append((holding, growth))
     largest = sorted(by_function.values(), key=lambda found: -sum(g.size for _, g in found))
     yield from (_of_function(evidence, found) for found in largest[:_MOST_FINDINGS])
     if not largest and evidence.is_recording:
@@ -76,14 +76,15 @@ def _is_one_load(evidence: Evidence, key: int, growth: _Growth) -> bool:
 
 
 def _of_function(evidence: Evidence, found: list[tuple[Holding, _Growth]]) -> Finding:
-    """`found` has an entry for each process in which it grows."""
+    """`found` has an entry for each process in which it, or a comprehension in it, grows."""
     worst, growth = max(found, key=lambda pair: pair[1].size)
-    functions, key = evidence.functions, worst.key
+    functions, key = evidence.functions, int(evidence.functions.owners[worst.key])
     size, leaked = sum(g.size for _, g in found), sum(h.leaked_bytes for h, _ in found)
     lines = sum((holding.bytes_by_line for holding, _ in found), Counter[int]())
     line = max(lines, key=lines.__getitem__, default=0) or functions.sites[key]["line"]
     where = location(functions.sites[key]["file"], line)
-    processes = f" in {len(found):,} processes" if len(found) > 1 else ""
+    process_count = len({holding.pid for holding, _ in found})
+    processes = f" in {process_count:,} processes" if process_count > 1 else ""
     headline = (
         f"Memory keeps growing: {functions.name(key)} ({where}) gained {file_size(size)}"
         f"{processes} in {duration(growth.dur_ns)}."
