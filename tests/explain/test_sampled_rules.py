@@ -430,12 +430,32 @@ def test_waits_for_each_other_at_different_times_are_no_deadlock():
     assert lines_of(stuck)[-1] == "The thread a was in work (/app/app.py:30), running."
 
 
+@pytest.mark.parametrize(("thread", "is_deadlock"), [("worker", False), ("MainThread", True)])
+def test_only_a_signal_can_end_a_deadlock(thread, is_deadlock):
+    scene = SampledScene()
+    spend(scene, thread, "job", 1500, 20, "lock", holder=(thread, "job", 20), lock=1)
+    spend(scene, thread, "rest", 500, 30, at_ms=1500)
+    assert ("in a deadlock" in str(scene.explain())) == is_deadlock
+
+
 def test_a_cycle_with_a_timeout_is_no_deadlock():
     scene = killed()
     hang(scene, "a", "b", 1)
     hang(scene, "b", "a", 2, timed=True)
     [found] = scene.explain()
     assert ("deadlock" in found["text"], "timeout" in found["text"]) == (False, True)
+
+
+def test_a_retry_that_waits_for_a_cpu_does_not_end_the_wait():
+    scene = killed()
+    hang(scene, "a", "b", 1, until_ms=3060)
+    scene.on("b", 0)
+    with scene.inside("b", ends=False):
+        for _ in range(30):
+            scene.wait(2, 20, "cpu")
+            scene.wait(100, 20, "lock", ("a", "a", 10), lock=2, timed=True)
+    [found] = of_kind(scene.explain(), "stuck")
+    assert found["text"].startswith("The threads a and b had waited for a lock for 3.06 s")
 
 
 def join_while_holding(scene, function, **wait):

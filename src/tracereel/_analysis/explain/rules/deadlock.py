@@ -112,8 +112,20 @@ def _is_waiting_at(wait: Wait, moment: Moment) -> bool:
 def _is_stuck(evidence: Evidence, blockage: Blockage) -> bool:
     start_ns, end_ns = blockage.times
     if not blockage.moment:
-        return blockage.is_deadlock and is_long(evidence, end_ns - start_ns)
+        is_lasting = blockage.is_deadlock and is_long(evidence, end_ns - start_ns)
+        return is_lasting and not _ended_by_itself(evidence, blockage)
     return blockage.is_deadlock or is_long(evidence, end_ns - start_ns)
+
+
+def _ended_by_itself(evidence: Evidence, blockage: Blockage) -> bool:
+    """Then it was none: another thread had the lock, or released it inside its holder's `with`."""
+    tracks = {wait.track for wait in blockage.core}
+    if any(evidence.thread_name(track) == "MainThread" for track in tracks):
+        return False  # A signal's handler may have raised an exception there.
+    spots, alive = evidence.samples.spots, {z.track for z in evidence.long_zones.unfinished}
+    going_on = spots[spots["last_ns"] > max(wait.end_ns for wait in blockage.core) + SLACK_NS]
+    has_ended = not evidence.cuts and not tracks <= alive
+    return has_ended or not tracks.isdisjoint(going_on["track"].tolist())
 
 
 def _finding(evidence: Evidence, blockage: Blockage) -> Finding:

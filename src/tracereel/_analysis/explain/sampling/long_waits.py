@@ -17,6 +17,8 @@ SHORTEST_NS = 200 * MS
 SLACK_NS = 150 * MS
 # The interval may be long, or the collector may have had no CPU just before the end.
 _LONGEST_GAP_NS = 2000 * MS
+# After a timeout, a thread may wait for a CPU or the GIL before it tries again.
+_SAMPLES_OF_A_RETRY = 4
 _SAME_WAIT = ("track", "state", "key", "line", "leaf", "lock", "holder_track", "is_timed")
 
 
@@ -108,8 +110,8 @@ def _whole_waits(rows: Spots) -> list[Wait]:
     """One wait may be stored as several rows."""
     rows = rows[np.lexsort((rows["first_ns"], rows["track"]))]
     # A row's weight reaches back to the sample before it, over any moments that were missed.
-    interval_ns = rows["weight_ns"] // rows["count"]
-    goes_on = (rows["last_ns"] - rows["weight_ns"] - interval_ns)[1:] <= rows["last_ns"][:-1]
+    gap_ns = rows["weight_ns"] // rows["count"] * np.where(rows["is_timed"], _SAMPLES_OF_A_RETRY, 1)
+    goes_on = (rows["last_ns"] - rows["weight_ns"] - gap_ns)[1:] <= rows["last_ns"][:-1]
     for name in _SAME_WAIT:
         goes_on &= rows[name][1:] == rows[name][:-1]
     firsts = np.flatnonzero(np.append(True, ~goes_on))
