@@ -38,6 +38,7 @@ def test_waits_have_a_line_a_reason_and_a_holder():
     ]
     assert command_json("stats", "scene.reel", "--of", "waits") == rows
     assert trace.stats(of="waits", mine=True)["line"][0].as_py() == 50
+    assert trace.stats(of="waits", match="gil").to_pylist() == [rows[2]]
     [cut] = trace.stats(of="waits", thread="MainThread", until="10ms").to_pylist()
     assert (cut["total_ns"], cut["samples"]) == (10 * MS, 10)
 
@@ -45,7 +46,8 @@ def test_waits_have_a_line_a_reason_and_a_holder():
 def test_people_see_the_contention_first_and_are_told_of_an_unknown_holder():
     contended()
     result = command("stats", "scene.reel", "--of", "waits")
-    _header, known, _gil, unknown, sleep, _gap, _title, _header, idle = result.stdout.splitlines()
+    _header, known, _gil, unknown, sleep, totals, *_, idle = result.stdout.splitlines()
+    assert totals == "In all: lock 49.0 ms, gil 27.0 ms, sleep 3.00 ms."
     assert known.endswith("flush on thread writer, at line 12")
     assert "cannot tell" in unknown
     assert "Condition.wait" in idle

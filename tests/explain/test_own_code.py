@@ -1,6 +1,7 @@
 """`--mine`, against a plain recursive fold and against real recordings."""
 
 import json
+import os
 import sys
 from collections import Counter
 from pathlib import Path
@@ -310,3 +311,14 @@ def test_a_time_range_without_own_code_has_the_same_root():
 def test_code_given_as_text_is_own_code():
     trace = record("--", sys.executable, "-c", "import json\ndef f(): json.dumps(1)\nf()")
     assert ("<module>", "f", "json: dumps") in self_times(trace.tree(mine=True))
+
+
+@pytest.mark.parametrize(
+    ("script", "name"), [("app.py", "helper: work"), ("vendor/app.py", "work")]
+)
+def test_a_folder_that_pip_filled_has_libraries_unless_the_program_is_in_it(script, name):
+    Path("vendor/helper-1.0.dist-info").mkdir(parents=True)
+    Path("vendor/helper.py").write_text("def work(): pass")
+    Path(script).write_text("import helper\nhelper.work()")
+    trace = record(script, env=os.environ | {"PYTHONPATH": os.path.abspath("vendor")})
+    assert name in trace.stats(mine=True)["name"].to_pylist()

@@ -1,5 +1,6 @@
 """The reports of `stats --of waits` and `--of locks`, for people."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from tracereel._cli.figures import figure, print_figures
@@ -21,10 +22,21 @@ def print_waits(rows: Sequence[Row], limit: int | None, sets_idle_apart: bool) -
     idle = [row for row in rows if row["idle"]] if sets_idle_apart else []
     rows = [row for row in rows if not row["idle"]] if sets_idle_apart else rows
     print_cells(list(map(_wait_cells, rows[:limit])))
+    if len(rows) > 1:
+        print(_totals_by_reason(rows))
     if idle:
         print(f"\n{IDLE_TITLE}" if rows else IDLE_TITLE)
         print_cells(list(map(_wait_cells, idle[: limit and MOST_IDLE_ROWS])))
     return limit is not None and len(rows) > limit
+
+
+def _totals_by_reason(rows: Sequence[Row]) -> str:
+    """Waits for the GIL are spread over every line, and may have no row near the top."""
+    totals = Counter[str]()
+    for row in rows:
+        totals[row["reason"]] += row["total_ns"]
+    parts = (f"{reason} {figure('_ns', total_ns)}" for reason, total_ns in totals.most_common())
+    return f"In all: {', '.join(parts)}."
 
 
 def _wait_cells(row: Row) -> dict[str, str]:

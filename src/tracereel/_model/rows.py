@@ -12,6 +12,8 @@ TimeRange = tuple[int, int]
 BATCH_ROWS = 65_536
 #: The name of the outermost site of a sampled stack that was too deep to be read whole.
 OUTER_FRAMES = "(outer frames)"
+#: The values of `samples.reason`. A .reel stores their positions.
+WAIT_REASONS = ("gil", "lock", "io", "sleep", "cpu", "other")
 
 
 class ZoneColumns(NamedTuple):

@@ -10,9 +10,22 @@ def library_folders() -> list[str]:
     """The standard library's, those of installed packages and their commands, and tracereel's."""
     folders = [os.path.dirname(getattr(os, "__file__", "")), PACKAGE_FOLDER]
     for entry in sys.path:
-        if type(entry) is str and os.path.basename(entry) in ("site-packages", "dist-packages"):
+        if type(entry) is str and _has_installed_packages(entry):
             folders.append(entry)
     commands = os.path.dirname(sys.executable or "")
     if os.path.basename(commands) == "bin":
         folders.append(commands)
     return [folder for folder in folders if os.path.isabs(folder)]
+
+
+def _has_installed_packages(folder: str) -> bool:
+    """`pip install --target` may fill any folder, but that of the program stays its own."""
+    if os.path.basename(folder) in ("site-packages", "dist-packages"):
+        return True
+    try:
+        starts = [os.getcwd(), *map(os.path.abspath, sys.orig_argv[1:])]
+        if any(f"{start}/".startswith(f"{folder}/") for start in starts):
+            return False
+        return any(name.endswith(".dist-info") for name in os.listdir(folder))
+    except (OSError, ValueError):
+        return False

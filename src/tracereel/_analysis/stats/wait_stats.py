@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from tracereel._analysis.ranking import Ranking, ranked_rows
 from tracereel._analysis.stats.sampled_lines import Filter, Line, LineFinder
 from tracereel._columnar.grouped_sums import GroupedSums
 from tracereel._model.columns import to_numpy
-from tracereel._model.rows import Row
+from tracereel._model.rows import WAIT_REASONS, Row
 from tracereel._model.samples import waits_for_mutex
 from tracereel._model.schemas import make_schema
 from tracereel._model.source import Source
@@ -50,6 +50,9 @@ class _Totals:
 def wait_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
     ranking.column_of(_SCHEMA, "total")
     rows = _wait_rows(sources, ranking.by, lambda samples: to_numpy(samples["waiting"], False))
+    if ranking.match in WAIT_REASONS:
+        rows = [row for row in rows if row["reason"] == ranking.match]
+        ranking = replace(ranking, match=None)
     return ranked_rows(rows, _SCHEMA, ranking, "total")
 
 

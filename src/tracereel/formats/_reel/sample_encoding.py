@@ -5,6 +5,7 @@ import operator
 from array import array
 from collections.abc import Iterable, Sequence
 
+from tracereel._model.rows import WAIT_REASONS
 from tracereel.formats._reel.layout import CONTINUES, Kind
 from tracereel.formats._reel.payloads import SECTION_HEADER, Payload
 
@@ -26,7 +27,7 @@ StoredSample = tuple[
     bool,
 ]
 
-REASONS = (None, "gil", "lock", "io", "sleep", "cpu", "other")
+REASONS = (None, *WAIT_REASONS)
 #: Reading a stack takes longer than this.
 TIME_UNIT_NS = 10_000
 MOST_ROWS = 1 << 16

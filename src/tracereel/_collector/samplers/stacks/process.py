@@ -137,7 +137,7 @@ class SampledProcess:
                 self._mutex_waiters.add(thread)
 
     def _reason_if_not_blocked(self, thread: SampledThread, weight_ns: int) -> str | None:
-        if not thread.lacks_cpu(weight_ns):
+        if not thread.cpu_account.is_waiting(thread.raw, weight_ns):
             return None
         # A thread that waits for the GIL wakes every few milliseconds, only to ask for it again.
         before = thread.sighting

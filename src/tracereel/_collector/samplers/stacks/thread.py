@@ -1,4 +1,4 @@
-"""One sampled thread: its stack, and whether it had a CPU."""
+"""One sampled thread: its files in /proc, and its stack."""
 
 import os
 from typing import NamedTuple
@@ -6,15 +6,13 @@ from typing import NamedTuple
 from tracereel._collector.descriptors import is_one_of_the_last
 from tracereel._collector.samplers.stacks._reading import ProcFile, Thread
 from tracereel._collector.samplers.stacks.code import Frame, Instruction, Instructions
+from tracereel._collector.samplers.stacks.cpu_account import CpuAccount
 from tracereel._collector.samplers.stacks.timeline import Holder, Sighting, Stack
 from tracereel._collector.tables import Site
 from tracereel._model.rows import OUTER_FRAMES
 
 #: The root of a stack that was too deep to be read whole.
 _DEEPER = Frame(Site(OUTER_FRAMES, None, None, None, None, None), 0)
-# The kernel adds to a running thread's time at each tick of its own, at least 100 times a second.
-_LONGEST_KERNEL_TICK_NS = 11_000_000
-_MOST_OWED_INTERVALS = 3
 # The collector's other work needs descriptors more, however many the system allows.
 _MOST_DESCRIPTORS = 8192
 
@@ -41,10 +39,8 @@ class SampledThread:
         self.mutex: Mutex | None = None
         #: What `Locks` has found in its frames, until it runs again.
         self.entered: dict[int, int] | None = None
+        self.cpu_account = CpuAccount()
         self._is_out_of_step = False
-        self._running_ns = self._queued_ns = self._turns = self._progress_ns = 0
-        #: Its time in the queue for a CPU that no sample has been labelled for.
-        self._owed_ns = 0
 
     def open_files(self, folder: str) -> OSError | None:
         """Returns why the system calls of this thread cannot be seen, if they cannot."""
@@ -81,30 +77,6 @@ class SampledThread:
 
     def as_holder(self) -> Holder:
         return Holder(self.raw.tid, self.stack[-1] if self.stack else None)
-
-    def lacks_cpu(self, weight_ns: int) -> bool:
-        """Whether a thread that is not blocked counts as waiting for a CPU in this sample.
-
-        The kernel tells only afterwards how long a thread has waited. So a long wait shows by the
-        thread making no progress, and short ones are made up for by the next samples.
-        """
-        raw = self.raw
-        if raw.running_ns != self._running_ns or raw.turns != self._turns or not raw.turns:
-            owed_ns = self._owed_ns + raw.queued_ns - self._queued_ns if self._running_ns else 0
-            self._owed_ns = min(max(owed_ns, -weight_ns), _MOST_OWED_INTERVALS * weight_ns)
-            self._running_ns, self._queued_ns, self._turns = (
-                raw.running_ns,
-                raw.queued_ns,
-                raw.turns,
-            )
-            self._progress_ns = raw.time_ns
-        if raw.has_only_been_woken:
-            self._progress_ns = 0
-        is_stuck = raw.time_ns - self._progress_ns > _LONGEST_KERNEL_TICK_NS
-        if is_stuck or 2 * self._owed_ns > weight_ns:
-            self._owed_ns -= weight_ns
-            return True
-        return False
 
 
 def _open(path: str) -> ProcFile | None:
