@@ -54,6 +54,7 @@ bench: $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/whole_programs.py
 	$(BIN)/python benchmarks/context.py
+	$(BIN)/python benchmarks/sampling.py shares cost size
 	$(BIN)/python benchmarks/allocations.py
 	$(BIN)/python benchmarks/native_frames.py
 	$(BIN)/python benchmarks/explaining.py
@@ -70,6 +71,7 @@ bench: $(VENV)/.extra-test $(VENV)/.extra-bench
 endurance: $(VENV)/.extra-test
 	$(BIN)/python benchmarks/limits.py
 	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python benchmarks/sampling.py endurance
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/scaling.py
 

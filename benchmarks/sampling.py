@@ -25,7 +25,7 @@ from tracereel.formats._reel.chunk_file import ChunkFile
 PROGRAMS = Path(__file__).with_name("sampled_programs.py")
 WORKLOADS = Path(__file__).with_name("workloads.py")
 SECONDS = 10
-PAIRS_OF_PROCESSES, ROUNDS = 4, 12
+PAIRS_OF_PROCESSES, ROUNDS = 4, 10
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
 #: Idle threads, threads that wake ten times a second, and busy threads; and the collector's target.
 THREADS = {
@@ -73,15 +73,17 @@ def py_spy_shares(pid, path):
 
 
 def shares(scratch):
-    heading("Largest error of a line's share, in points", "Program", "Own clock", "py-spy")
-    for name in ("timed_lines", "short_calls"):
+    columns = "Program", "Interval", "Own clock", "py-spy"
+    heading("Largest error of a line's share, in points", *columns)
+    for name, every in (("timed_lines", "10ms"), ("short_calls", "10ms"), ("short_calls", "1ms")):
         path = scratch / f"{name}.reel"
-        process = subprocess.Popen(recording(path, PROGRAMS, name, SECONDS), **PIPES)
+        command = recording(path, "--sample-interval", every, PROGRAMS, name, SECONDS)
+        process = subprocess.Popen(command, **PIPES)
         theirs = py_spy_shares(process.stdout.readline().strip(), scratch / "py-spy.txt")
         clocked = {int(line): time for line, time in json.loads(process.communicate()[0]).items()}
         ours = our_shares(path)
         by_clock = verdict(largest_difference(ours, as_percent(clocked)), 3, 1) if clocked else ""
-        row(name, by_clock, verdict(largest_difference(ours, theirs), 3, 1))
+        row(name, every, by_clock, verdict(largest_difference(ours, theirs), 3, 1))
 
 
 def take_turns(scratch, threads, seconds, collector_shares):
