@@ -138,8 +138,8 @@ def size(scratch):
     programs = {
         "timed_lines": (PROGRAMS, "timed_lines", SECONDS),
         "100 idle threads": (PROGRAMS, "idle_threads", 100, SECONDS),
-        "Pygments": (WORKLOADS, "pygments", 60),
-        "SymPy": (WORKLOADS, "sympy", 50),
+        "Pygments": (WORKLOADS, "pygments", 50),
+        "SymPy": (WORKLOADS, "sympy", 12),
     }
     for name, program in programs.items():
         run(*recording(path := scratch / "size.reel", *program))
