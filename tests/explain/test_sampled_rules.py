@@ -238,6 +238,17 @@ def test_a_lock_that_costs_its_threads_little_is_no_finding():
     assert not of_kind(scene.explain(), "lock")
 
 
+def test_a_lock_that_costs_one_route_much_is_a_finding_though_its_thread_does_more():
+    scene = SampledScene()
+    for _ in range(10):
+        with scene.serving("/price", "/price"), scene.inside("price"):
+            scene.wait(30, 5, "lock", lock=1, holder=("refresher", "refresh", 9))
+        with scene.serving("/report", "/report"), scene.inside("report"):
+            scene.wait(1000, 8)
+    [found] = of_kind(scene.explain(), "lock")
+    assert (found["name"], in_ms(found)) == ("price", 300)
+
+
 def test_the_gil_names_its_victim_before_those_that_compete():
     scene = SampledScene()
     for thread, other, first in (("one", "two", 0), ("two", "one", 1)):
@@ -364,7 +375,9 @@ def test_a_cycle_of_any_length_is_one_finding(length):
     hang(scene, "later", "late", lock=99, at_ms=1500)
     [found] = scene.explain()
     assert (found["kind"], found["name"], found["line"]) == ("stuck", "step0", 20)
-    assert in_ms(found) == pytest.approx(3000 - 100 * (length - 1), abs=2)
+    assert in_ms(found, "dur_ns") == pytest.approx(3000 - 100 * (length - 1), abs=2)
+    all_waits_ms = sum(3000 - 100 * number for number in range(length)) + 2000 + 1500
+    assert in_ms(found) == pytest.approx(all_waits_ms, abs=2 * (length + 2))
     headline, first, *_, last = lines_of(found)
     assert "had been in a deadlock" in headline
     assert "late" not in headline
@@ -373,7 +386,7 @@ def test_a_cycle_of_any_length_is_one_finding(length):
         f"The thread step0 waits in step0 (/app/app.py:20) for a lock that {holder}"
         " (/app/app.py:10)."
     )
-    assert last.startswith("The threads late and later only queue behind that")
+    assert last.startswith("The threads late and later only queue behind that, in late (")
     assert "step0" in follow(found)
 
 
@@ -385,7 +398,7 @@ def test_a_wait_that_is_stored_in_pieces_is_one():
             for ms in (100, 150, 1000, 120):
                 scene.wait(ms, 20, "lock", (other, other, 10), lock)
     [found] = scene.explain()
-    assert ("deadlock" in found["text"], in_ms(found)) == (True, 1370)
+    assert ("deadlock" in found["text"], in_ms(found, "dur_ns")) == (True, 1370)
 
 
 def test_a_deadlock_is_found_though_the_samples_of_a_growing_file_lag():

@@ -89,6 +89,7 @@ def _print_summary(
     if answer is None and totals:
         metadata = {"command": command, **recorder.collector.description}
         lines = totals_lines(totals, sites, metadata)
+        lines.append("Findings are left out here, so as not to keep you waiting.")
     for line in lines:
         say(line)
     if not ending["clean"]:

@@ -146,9 +146,10 @@ def _finding(evidence: Evidence, blockage: Blockage) -> Finding:
     first = next((wait.spot for wait in core if wait.spot["key"] >= 0), core[0].spot)
     is_own, key = first["key"] >= 0, max(first["key"], first["leaf"] if first["key"] < 0 else -1)
     place = evidence.functions.place(key) if key >= 0 else {"name": "lock"}
+    held_up = [wait for wait in blockage.waits if wait.is_for_a_lock]
     finding = Finding(
         kind="stuck",
-        at_stake_ns=end_ns - start_ns,
+        at_stake_ns=max(end_ns - start_ns, sum(wait.end_ns - wait.start_ns for wait in held_up)),
         lines=[headline, *lines, *verdict, *_victims_lines(evidence, blockage)],
         command=evidence.commands.stats(of="waits", within=(start_ns, end_ns)),
         track=core[0].track,
@@ -276,7 +277,8 @@ def _victims_lines(evidence: Evidence, blockage: Blockage) -> list[str]:
     victims = [w for w in blockage.waits if w.is_for_a_lock and w not in blockage.core]
     if not victims:
         return []
-    who = words.as_opening(words.threads_in_words(evidence, sorted(w.track for w in victims)))
+    victims.sort(key=lambda wait: wait.track)
+    who = words.as_opening(words.threads_in_words(evidence, [wait.track for wait in victims]))
     places = list(dict.fromkeys(words.spot_label(evidence, wait.spot) for wait in victims))
     verb = "queues" if len(victims) == 1 else "queue"
     return [f"{who} only {verb} behind that, in {words.listed(places, 2)}."]

@@ -95,5 +95,5 @@ def _finding(evidence: Evidence, waits: Spots) -> Finding:
     spots = in_state(evidence.samples.spots, State.RUNNING, State.CPU)
     lines += words.starved_lines(spots[np.isin(spots["key"], holders["holder_key"])])
     finding = contention.finding(evidence, "gil", waits, waiters[first], lines)
-    finding.command = evidence.commands.stats(of="waits")
+    finding.command = evidence.commands.stats(of="waits", match="gil")
     return finding

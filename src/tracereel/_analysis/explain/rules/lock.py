@@ -1,5 +1,6 @@
 """A lock that keeps threads waiting, and what its holder does meanwhile."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,7 +24,7 @@ from tracereel._analysis.stretches import Stretch
 from tracereel._model.columns import NumpyArray
 
 _LEAST_NS, _FEWEST_SAMPLES = 150 * MS, 10
-# Of the busy time of the threads that wait.
+# Of the busy time of the threads that wait, or of the route.
 _LEAST_SHARE = 0.1
 _MOST_FINDINGS, _MOST_STACKS = 3, 3
 
@@ -72,7 +73,19 @@ def _matters(evidence: Evidence, waits: Spots) -> bool:
     if time_of(waits) < _LEAST_NS or count_of(waits) < _FEWEST_SAMPLES:
         return False
     busy_ns = contention.busy_ns_by_track(evidence)[np.unique(waits["track"])].sum()
-    return bool(time_of(waits) >= _LEAST_SHARE * busy_ns)
+    return bool(time_of(waits) >= _LEAST_SHARE * min(busy_ns, _time_of_route(evidence, waits)))
+
+
+def _time_of_route(evidence: Evidence, waits: Spots) -> float:
+    """Of the route that waits most, or infinite. The threads may spend far more on other routes."""
+    context, track = evidence.context, int(waits[waits["weight_ns"].argmax()]["track"])
+    if not len(context.requests):
+        return math.inf
+    start_ns, end_ns = max(contention.examples_of(evidence, waits), key=lambda t: t[1] - t[0])
+    if (request := context.request_during(track, start_ns, end_ns)) is None:
+        return math.inf
+    routes = context.requests["name"]
+    return int(context.requests["dur_ns"][routes == routes[request]].sum())
 
 
 def _finding(evidence: Evidence, waits: Spots) -> Finding:
