@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tracereel._analysis.rooting import is_function
-from tracereel._model.columns import take, to_numpy
+from tracereel._model.columns import appended, take, to_numpy
 from tracereel._model.rows import OUTER_FRAMES, Row
 from tracereel._model.samples import is_native_frame
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
@@ -24,7 +24,7 @@ class LastSamples:
         for batch in source.batches("samples", (max(EARLIEST, end_ns - _SEARCHED_NS), LATEST)):
             moments, tracks = times_of(batch)[1], to_numpy(batch["track"], -1)
             order = np.lexsort((moments, tracks))
-            last = order[tracks[order] != np.append(tracks[order], [-2, -2])[2:]]
+            last = order[tracks[order] != appended(tracks[order], [-2, -2])[2:]]
             for row, ts_ns in zip(take(batch, last).to_pylist(), moments[last], strict=True):
                 rows = [*last_two[row["track"]], row | {"ts_ns": int(ts_ns)}]
                 last_two[row["track"]] = sorted(rows, key=lambda each: each["ts_ns"])[-2:]

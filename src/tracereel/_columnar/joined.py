@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.lookup import map_to_texts
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import appended, to_arrow, to_numpy
 from tracereel._model.metadata import Metadata, Sampling
 from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, with_columns
@@ -165,7 +165,7 @@ def _plus(column: pa.Array, amount: int) -> pa.Array:
     """Add to each integer, also within lists. Nulls stay, and an overflow wraps around."""
     if pa.types.is_list(column.type):
         items = _plus(column.flatten(), amount)
-        offsets = np.append(0, np.cumsum(to_numpy(column.value_lengths(), 0))).astype(np.int32)
+        offsets = appended(0, np.cumsum(to_numpy(column.value_lengths(), 0))).astype(np.int32)
         is_null = column.is_null()
         return pa.ListArray.from_arrays(to_arrow(offsets), items, column.type, mask=is_null)
     values = to_numpy(column)

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
 
 _Result = TypeVar("_Result")
 
@@ -19,7 +19,7 @@ class IntegerMap:
 
     def __init__(self, keys: npt.ArrayLike, values: npt.ArrayLike, missing: int = 0) -> None:
         self._keys, first = np.unique(np.asarray(keys, np.uint64), return_index=True)
-        self._values = np.append(np.asarray(values, np.int64)[first], missing)
+        self._values = appended(np.asarray(values, np.int64)[first], missing)
 
     def __call__(self, keys: npt.ArrayLike) -> NumpyArray:
         keys = np.asarray(keys, np.uint64)

@@ -11,6 +11,7 @@ from tracereel._columnar.sorter import Sorter
 from tracereel._model.columns import (
     ZONE_TEXTS,
     NumpyArray,
+    appended,
     new_zone_columns,
     to_arrow,
     to_numpy,
@@ -80,7 +81,7 @@ def _parents_first(batch: pa.RecordBatch) -> NumpyArray:
         order = np.argsort(track.astype("u2") if track.max() < 2**16 else track, kind="stable")
         track, start = track[order], start[order]
     ties_with_next = (start[1:] == start[:-1]) & (track[1:] == track[:-1])
-    tied = np.flatnonzero(np.append(ties_with_next, False) | np.append(False, ties_with_next))
+    tied = np.flatnonzero(appended(ties_with_next, False) | appended(False, ties_with_next))
     rows = order[tied]
     order[tied] = rows[np.lexsort((finished[rows], -dur[rows], start[tied], track[tied]))]
     return order

@@ -17,7 +17,7 @@ from tracereel._columnar.binaries import binaries
 from tracereel._columnar.call_paths import finished_paths
 from tracereel._columnar.keys import FunctionKeys
 from tracereel._errors import UsageError
-from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
 from tracereel._model.rows import Row, ZoneColumns
 from tracereel._model.samples import counts_of, weighed_samples, weights_of
 from tracereel._model.schemas import with_columns
@@ -49,7 +49,7 @@ class Stretches(NamedTuple):
 
     def zones(self, amounts: NumpyArray) -> ZoneColumns:
         """A zone for each stretch, if each row of samples lasted for its amount."""
-        edges = np.append(0, np.cumsum(amounts))
+        edges = appended(0, np.cumsum(amounts))
         rows, starts = len(self.keys), edges[self.first_rows]
         own = np.zeros(rows + 1, np.int64)  # The last is for empty stacks.
         np.add.at(own, self.innermost, amounts)
@@ -107,7 +107,7 @@ def _by_track_and_time(batch: pa.RecordBatch) -> pa.RecordBatch:
 def _with_equal_stacks_joined(batch: pa.RecordBatch) -> pa.RecordBatch:
     sites = to_numpy(batch["stack"].flatten(), -1)
     ends = np.cumsum(to_numpy(batch["stack"].value_lengths(), 0)) * sites.itemsize
-    stacks = binaries(np.append(0, ends), sites.data).dictionary_encode()
+    stacks = binaries(appended(0, ends), sites.data).dictionary_encode()
     kinds = 2 * to_numpy(batch["waiting"], False) + to_numpy(batch["has_lines"])
     identities = 4 * to_numpy(stacks.indices) + kinds
     _, first_rows, groups = np.unique(identities, return_index=True, return_inverse=True)

@@ -47,6 +47,11 @@ def to_arrow(values: NumpyArray, valid: npt.NDArray[np.bool_] | None = None) -> 
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+def appended(first: npt.ArrayLike, second: npt.ArrayLike) -> NumpyArray:
+    """`np.append`, with Python's integers as 64 bits. From NumPy 2.6, that warns of a change."""
+    return np.concatenate([np.ravel(first), np.ravel(second)])
+
+
 def take(batch: pa.RecordBatch, rows: NumpyArray) -> pa.RecordBatch:
     """Like `batch.take`, which is as slow on a column of nulls as on a full one."""
 

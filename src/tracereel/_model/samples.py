@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, filter_rows, take, to_arrow, to_numpy
 from tracereel._model.rows import Row, TimeRange
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source, times_of
@@ -176,19 +176,19 @@ class Stacks(NamedTuple):
 
     def innermost(self, is_wanted: NumpyArray) -> NumpyArray:
         """For each row, the index of the first of its frames that is wanted, or -1."""
-        wanted = np.append(np.flatnonzero(is_wanted), len(self.sites))
+        wanted = appended(np.flatnonzero(is_wanted), len(self.sites))
         found = wanted[np.searchsorted(wanted, self.offsets[:-1])]
         return np.where(found < self.offsets[1:], found, -1)
 
     def outermost(self, is_wanted: NumpyArray) -> NumpyArray:
         """For each row, the index of the last of its frames that is wanted, or -1."""
-        wanted = np.append(-1, np.flatnonzero(is_wanted))
+        wanted = appended(-1, np.flatnonzero(is_wanted))
         found = wanted[np.searchsorted(wanted, self.offsets[1:]) - 1]
         return np.where(found >= self.offsets[:-1], found, -1)
 
     def only(self, is_kept: NumpyArray) -> "Stacks":
         """The same rows, with only some of their frames."""
-        offsets = np.append(0, np.cumsum(is_kept))[self.offsets]
+        offsets = appended(0, np.cumsum(is_kept))[self.offsets]
         return Stacks(offsets, self.sites[is_kept], self.lines[is_kept])
 
     def among(self, site_count: int) -> "Stacks":
@@ -206,7 +206,7 @@ def stacks_of(batch: pa.RecordBatch) -> Stacks:
     else:
         fits, lines = depths == line_counts, np.zeros(len(sites), np.int32)
         lines[np.repeat(fits, depths)] = stated[np.repeat(fits, line_counts)]
-    return Stacks(np.append(0, np.cumsum(depths)), sites, lines)
+    return Stacks(appended(0, np.cumsum(depths)), sites, lines)
 
 
 def with_stacks(batch: pa.RecordBatch, stacks: Stacks) -> pa.RecordBatch:
@@ -254,4 +254,4 @@ class SiteLines:
         """
         frames = stacks.innermost(~self.is_native[stacks.sites])
         frames = np.where((frames < 0) & (stacks.depths > 0), stacks.offsets[:-1], frames)
-        return np.append(stacks.sites, -1)[frames], np.append(stacks.lines, 0)[frames]
+        return appended(stacks.sites, -1)[frames], appended(stacks.lines, 0)[frames]

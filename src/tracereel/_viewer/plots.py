@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.spill_buffer import ByteRange
-from tracereel._model.columns import NumpyArray, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.rows import TimeRange
 from tracereel._viewer.index_store import IndexStore
 from tracereel._viewer.marks import distinct_values
@@ -91,5 +91,5 @@ def _merge(steps: NumpyArray, firsts: NumpyArray) -> NumpyArray:
     merged: NumpyArray = steps[firsts]
     merged["least"] = np.minimum.reduceat(steps["least"], firsts)
     merged["most"] = np.maximum.reduceat(steps["most"], firsts)
-    merged["last"] = steps["last"][np.append(firsts[1:], len(steps)) - 1]
+    merged["last"] = steps["last"][appended(firsts[1:], len(steps)) - 1]
     return merged

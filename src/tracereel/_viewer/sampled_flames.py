@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from tracereel._columnar.keys import FunctionKeys
 from tracereel._columnar.sampled_calls import sampled_paths
+from tracereel._model.columns import appended
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.wording import location
@@ -22,7 +23,7 @@ class SampledFlameGraphs:
     def widest(self, most: int, with_waits: bool) -> Row:
         """Both graphs. A box has its parent, function, width, self time and time in waits."""
         parents, keys, _, _, total, self_, waits = self._paths.T
-        own_waits = np.append(waits, 0)
+        own_waits = appended(waits, 0)
         np.subtract.at(own_waits, parents, waits)
         own_waits = own_waits[:-1]
         if not with_waits:

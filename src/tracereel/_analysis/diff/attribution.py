@@ -13,7 +13,7 @@ import numpy as np
 from tracereel._analysis.diff.call_graph import CallGraph
 from tracereel._analysis.diff.change import Change
 from tracereel._analysis.diff.site_kinds import SiteKind
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, appended
 
 #: The added calls need not cost what the others do. With N times the calls, a cost of up to
 #: N ** 1.5 times is all put down to their number: 2.8 times for 2, and 1,000 times for 100.
@@ -44,21 +44,21 @@ class Attribution(NamedTuple):
 def attribute(graph: CallGraph) -> Attribution:
     # A site's self cost is treated as one more pair, whose callee is the spare site -1.
     sites = np.arange(len(graph.places))
-    callers = np.append(graph.callers, sites)
-    callees = np.append(graph.callees, np.full(len(sites), -1))
+    callers = appended(graph.callers, sites)
+    callees = appended(graph.callees, np.full(len(sites), -1))
     counts = Change(*map(np.append, graph.pair_counts, graph.counts))
     costs = Change(*map(np.append, graph.pair_costs, graph.self_costs))
     pairs = _Pairs(callers, callees, len(sites))
 
-    may_pass = (counts.delta != 0) & ~np.append(_has_moved(graph), False)[callees]
-    deepening = np.append(_deepening(graph), 1)[callees]
+    may_pass = (counts.delta != 0) & ~appended(_has_moved(graph), False)[callees]
+    deepening = appended(_deepening(graph), 1)[callees]
     rise = pairs.explained_rise(may_pass, counts, costs, deepening)
     fall = pairs.explained_rise(may_pass, counts.swapped(), costs.swapped(), 1 / deepening)
     if graph.is_by_count:  # The added calls count, even if they make fewer calls than the others.
         rise = np.maximum(rise, counts.delta * may_pass)
         fall = np.maximum(fall, -counts.delta * may_pass)
     at_callee = _begins_at_callee(graph)
-    is_handed_on = ~np.append(at_callee, np.zeros(len(sites), bool))
+    is_handed_on = ~appended(at_callee, np.zeros(len(sites), bool))
     passed = pairs.without_surplus(rise - fall, is_handed_on)
     net = pairs.by_caller(passed * is_handed_on) - pairs.by_callee(passed * is_handed_on)
     net, passed, passed_to_self = net[:-1], passed[: len(at_callee)], passed[len(at_callee) :]

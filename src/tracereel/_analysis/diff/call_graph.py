@@ -10,7 +10,7 @@ from tracereel._analysis.diff.run_summary import COUNT, OUTER, SELF
 from tracereel._analysis.diff.runs import MatchedRuns, Run
 from tracereel._analysis.diff.unfinished import IdleWaits
 from tracereel._columnar._call_pairs import COLUMNS as PAIR_COLUMNS
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, appended
 from tracereel._model.rows import Row
 
 _COMPREHENSION = re.compile(r"(.+?)(?:\.<locals>)?(?:\.<(?:listcomp|setcomp|dictcomp|genexpr)>)+")
@@ -73,7 +73,7 @@ def call_graph(
     host_floors = floors[self_column].copy()
     np.maximum.at(host_floors, hosts, floors[self_column])
     is_kept = hosts[callees] == callees
-    hosted_ids = _joined(np.append(hosts, -1)[callers], callees)[is_kept]
+    hosted_ids = _joined(appended(hosts, -1)[callers], callees)[is_kept]
     ids, positions = np.unique(hosted_ids, return_inverse=True)
     old, new = (_summed(side[..., is_kept], positions, len(ids)) for side in pairs)
     by_pair = compare(old, new, floors[[COUNT, total_column]][:, _split(ids)[1]])
@@ -127,7 +127,7 @@ def _take_out(
             sites = stack.all_sites
             numbers[run, SELF, sites[-1]] -= wait_ns
             numbers[run, OUTER, np.unique(sites)] -= wait_ns
-            wanted = _joined(np.append(-1, sites[:-1]), sites)
+            wanted = _joined(appended(-1, sites[:-1]), sites)
             positions = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
             np.subtract.at(pair_costs[run], positions[ids[positions] == wanted], wait_ns)
     np.maximum(numbers, 0, out=numbers)

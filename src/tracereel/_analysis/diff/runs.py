@@ -27,7 +27,7 @@ from tracereel._analysis.ranking import SITE_COLUMNS, Ranking
 from tracereel._analysis.stats.calls import call_tree
 from tracereel._analysis.stats.sample_stats import sample_tree
 from tracereel._errors import UsageError
-from tracereel._model.columns import NumpyArray, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
 from tracereel._model.schemas import batch_from_columns, make_schema
@@ -185,7 +185,7 @@ class MatchedRuns:
             np.array([[np.bincount(ids, t, len(nodes)) for t in times] for ids, times in side])
             for side in sides
         )
-        floors = np.append(self.noise_floors(floor_ns)[0][OUTER], floor_ns)
+        floors = appended(self.noise_floors(floor_ns)[0][OUTER], floor_ns)
         times = compare(old, new, floors[[self._sites.get(site, -1) for _, site in nodes]])
         columns = {name: [place[name] for place in places.values()] for name in _PATHS.names[:5]}
         numbers = times.old[0], times.new[0], times.old[1], times.new[1], times.noise[0]

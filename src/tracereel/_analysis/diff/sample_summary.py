@@ -34,7 +34,7 @@ from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._columnar.keys import FunctionKeys
 from tracereel._columnar.sampled_calls import Stretches, stretches
-from tracereel._model.columns import NumpyArray, zone_columns
+from tracereel._model.columns import NumpyArray, appended, zone_columns
 from tracereel._model.source import EARLIEST, Source
 from tracereel._model.wrapper import unwrapped
 
@@ -100,8 +100,8 @@ class _Chance:
         entered = found.keys[found.innermost[entries]]
         self._sums[0] += np.bincount(entered, squares[entries], key_count)
         self._sums[1] += np.bincount(found.keys, squares[found.first_rows], key_count)
-        counts = np.append(is_matched[found.keys], False)[found.innermost]
-        follows_one = np.append(False, counts[:-1] & (np.diff(found.tracks) == 0))
+        counts = appended(is_matched[found.keys], False)[found.innermost]
+        follows_one = appended(False, counts[:-1] & (np.diff(found.tracks) == 0))
         self._of_matched += squares[counts & ~follows_one].sum()
         self._samples += int(found.counts.sum())
         self._weight_ns += int(found.weights_ns.sum())

@@ -15,7 +15,7 @@ import numpy as np
 
 from tracereel._analysis.diff.run_summary import OUTER, SELF, TOTAL, OpenStack
 from tracereel._analysis.diff.runs import Run, RunSet
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, appended
 
 #: A call hangs once it has run this many times as long as all calls of its site took in an old run.
 _HANG_FACTOR = 2
@@ -136,7 +136,7 @@ class OpenStacks:
         Neither a median nor a count would show them. Each stack ends with the call that hung.
         """
         # A site that `match` leaves out is -1. Like a new one, it has no time to compare with.
-        longest_ns = np.append(self._old.numbers[:, OUTER].max(0), 0).astype(float)
+        longest_ns = appended(self._old.numbers[:, OUTER].max(0), 0).astype(float)
         longest_ns[longest_ns == 0] = np.inf
         factor = max(_HANG_FACTOR, 1 + percent / 100)
         found = []
@@ -161,7 +161,7 @@ class OpenStacks:
             for run in self._new.runs
             for stack in run.stacks
             if stack.is_childs_main_thread
-            and np.append(is_faster, False)[stack.sites[self._depth_shared_with_old(stack) :]].any()
+            and appended(is_faster, False)[stack.sites[self._depth_shared_with_old(stack) :]].any()
         )
 
     def _depth_shared_with_old(self, stack: OpenStack) -> int:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tracereel._analysis.diff._idle import IdleTimes
 from tracereel._analysis.own_code.roles import IDLE, IDLE_NAME
-from tracereel._model.columns import filter_rows, to_arrow, zone_columns
+from tracereel._model.columns import appended, filter_rows, to_arrow, zone_columns
 from tracereel._model.rows import TimeRange
 from tracereel._model.samples import stacks_of, weights_of
 from tracereel._model.schemas import with_columns
@@ -76,7 +76,7 @@ class SamplesWithoutIdle(SourceWrapper):
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         for batch in self._source.batches(table, window):
             stacks = stacks_of(batch)
-            innermost = np.append(stacks.sites, -1)[stacks.offsets[:-1]]
+            innermost = appended(stacks.sites, -1)[stacks.offsets[:-1]]
             is_idle = (stacks.depths > 0) & (innermost == self._idle_site)
             self.idle_ns += int(weights_of(batch)[is_idle].sum())
             yield filter_rows(batch, ~is_idle)

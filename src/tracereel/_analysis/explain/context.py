@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, filter_rows, to_numpy
+from tracereel._model.columns import NumpyArray, appended, filter_rows, to_numpy
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._model.wrapper import unwrapped
@@ -203,4 +203,4 @@ def covered_ns(time_ranges: NumpyArray, start_ns: int, end_ns: int) -> int:
     """How much of a time range these others cover."""
     starts, ends = time_ranges[np.argsort(time_ranges[:, 0])].clip(start_ns, end_ns).T
     reach = np.maximum.accumulate(ends)
-    return int((reach - np.maximum(starts, np.append(starts[:1], reach[:-1]))).clip(0).sum())
+    return int((reach - np.maximum(starts, appended(starts[:1], reach[:-1]))).clip(0).sum())

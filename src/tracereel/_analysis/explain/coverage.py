@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, appended
 
 # Beyond this many ranges, the earlier half is added up, and no longer checked for overlaps.
 _MOST_RANGES = 1_000_000
@@ -22,8 +22,8 @@ class Coverage:
         ranges = np.concatenate([self._ranges, time_ranges])
         starts, ends = ranges[np.argsort(ranges[:, 0], kind="stable")].T
         reach = np.maximum.accumulate(ends)
-        firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1]))
-        lasts = np.append(firsts[1:], len(starts)) - 1
+        firsts = np.flatnonzero(appended(True, starts[1:] > reach[:-1]))
+        lasts = appended(firsts[1:], len(starts)) - 1
         self._ranges = np.column_stack([starts[firsts], reach[lasts]])
         if len(self._ranges) > _MOST_RANGES:
             earlier, self._ranges = np.split(self._ranges, [len(self._ranges) // 2])

@@ -24,7 +24,7 @@ from tracereel._analysis.stats._site_totals import SiteTotals
 from tracereel._analysis.stats.site_stats import columns_of
 from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
-from tracereel._model.columns import NumpyArray, zone_columns
+from tracereel._model.columns import NumpyArray, appended, zone_columns
 from tracereel._model.rows import Row, TimeRange, ZoneColumns
 from tracereel._model.selection import resolve_time
 from tracereel._model.source import LATEST, Source
@@ -139,7 +139,7 @@ class Evidence:
     def busy_spots(self) -> Spots:
         """Those of own code that are part of the busy time."""
         spots = self.samples.spots
-        is_waiting = np.append(self.functions.having(roles.WAIT), False)[spots["callee"]]
+        is_waiting = appended(self.functions.having(roles.WAIT), False)[spots["callee"]]
         return only(spots, (spots["key"] >= 0) & ~is_waiting & ~self._is_spot_idle)
 
     @functools.cached_property

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.columns import NumpyArray, appended, to_arrow
 from tracereel._model.series import Block, Metric, Series
 from tracereel._model.source import LATEST
 from tracereel._util.parallel import prefetch
@@ -36,7 +36,7 @@ class SampleRanges(NamedTuple):
         group, first, end = self.take(np.lexsort((self.first, self.group)))
         # With each group moved past the one before it, one running maximum serves them all.
         base = group * (end.max(initial=0) + 1)
-        reach = np.append(0, np.maximum.accumulate(base + end))[:-1] - base
+        reach = appended(0, np.maximum.accumulate(base + end))[:-1] - base
         first = np.maximum(first, reach)
         return SampleRanges(group, first, end).take(first < end)
 
@@ -177,8 +177,8 @@ def _list_rows(
         sizes = end - first
         positions = np.arange(sizes.sum()) + np.repeat(first - (np.cumsum(sizes) - sizes), sizes)
         strays = np.flatnonzero(with_strays & (np.bincount(positions, minlength=len(times)) == 0))
-        group = np.append(np.repeat(group, sizes), np.full(len(strays), group_count))
-        found = times[np.append(positions, strays)]
+        group = appended(np.repeat(group, sizes), np.full(len(strays), group_count))
+        found = times[appended(positions, strays)]
         pieces.append((group, np.full(len(group), track), found, np.ones(len(group), np.bool_)))
     empty = np.flatnonzero(is_empty)
     zeros = np.zeros_like(empty)

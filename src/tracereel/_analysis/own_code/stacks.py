@@ -9,7 +9,7 @@ from tracereel._analysis.own_code._folding import Folder, Straddlers
 from tracereel._analysis.own_code.imports import Imports
 from tracereel._analysis.own_code.roles import Role, Roles
 from tracereel._columnar.arrays import slices_within
-from tracereel._model.columns import NumpyArray, new_zone_columns, to_numpy
+from tracereel._model.columns import NumpyArray, appended, new_zone_columns, to_numpy
 from tracereel._model.rows import ZoneColumns
 from tracereel._model.samples import Stacks, stacks_of, waits_for_outside, with_stacks
 from tracereel._model.source import EARLIEST, LATEST
@@ -97,9 +97,9 @@ class StackFolder:
         # The line of an import is that of the first frame above it that is not importlib's.
         is_caller = ~is_import & (self._role_of_site[stored.sites] != Role.HIDDEN)
         imports, callers = np.flatnonzero(is_import), np.flatnonzero(is_caller)
-        above = np.append(callers, len(stored.sites))[np.searchsorted(callers, imports)]
+        above = appended(callers, len(stored.sites))[np.searchsorted(callers, imports)]
         has_caller = above < stored.offsets[stored.rows[imports] + 1]
-        lines = np.where(has_caller, np.append(stored.lines, 0)[above], -1).tolist()
+        lines = np.where(has_caller, appended(stored.lines, 0)[above], -1).tolist()
         edges = np.searchsorted(imports, stored.offsets).tolist()
         tracks, moments = to_numpy(batch["track"], -1), to_numpy(batch["ts_ns"], 0)
         positions = np.searchsorted(imports, origins[unnamed]).tolist()
@@ -118,7 +118,7 @@ class StackFolder:
             return folded
         places = folded.offsets[:-1][is_idle]
         return Stacks(
-            folded.offsets + np.append(0, np.cumsum(is_idle)),
+            folded.offsets + appended(0, np.cumsum(is_idle)),
             np.insert(folded.sites, places, roles.idle_site),
             np.insert(folded.lines, places, 0),
         )

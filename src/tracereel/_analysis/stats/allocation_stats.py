@@ -12,7 +12,7 @@ from tracereel._analysis.ranking import Ranking, ranked_rows
 from tracereel._columnar.database import BatchStream, query
 from tracereel._columnar.lookup import IntegerMap
 from tracereel._model.allocations import Blocks, blocks_of
-from tracereel._model.columns import NumpyArray, filter_rows, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, filter_rows, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.samples import SiteLines
 from tracereel._model.schemas import make_schema
@@ -159,7 +159,7 @@ def _places(source: Source, sites: pa.Table) -> tuple[NumpyArray, IntegerMap]:
         frames = np.where((frames < 0) & (stacks.depths > 0), stacks.offsets[:-1], frames)
         packed = stacks.sites.astype(np.int64) << 32 | stacks.lines.clip(0, 2**31 - 1)
         ids.append(to_numpy(batch["id"], -1))
-        places.append(np.append(packed, _NO_PLACE)[frames])
+        places.append(appended(packed, _NO_PLACE)[frames])
     distinct, positions = np.unique(np.concatenate(places), return_inverse=True)
     return distinct, IntegerMap(np.concatenate(ids), positions)
 

@@ -12,7 +12,7 @@ from tracereel._analysis.stats.site_stats import ranked_table
 from tracereel._columnar._calls import SUMS, Callers
 from tracereel._columnar.call_paths import call_paths, each_path
 from tracereel._columnar.keys import SiteKeys
-from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.columns import NumpyArray, appended, to_arrow
 from tracereel._model.source import Source
 from tracereel._util.ids import Interner
 
@@ -67,7 +67,7 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
     totals = Callers()
     for zones in keys.zones(sources):
         if new := [known in wanted for known in keys.names[len(is_wanted) :]]:
-            is_wanted = np.append(is_wanted, new)
+            is_wanted = appended(is_wanted, new)
         totals.add(zones, is_wanted.take(zones.site))
     _existing_names(sources, name, keys)
     table = np.empty((len(keys) + 1, len(SUMS)), np.int64)
@@ -77,7 +77,7 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
         parents, node_keys, _, _, total_ns, *_ = nodes.T
         rows, times = outermost_calls(nodes, is_wanted.tolist()), table[:, SUMS.index("total_ns")]
         times[:] = 0
-        np.add.at(times, np.append(node_keys, -1)[parents[rows]] + 1, total_ns[rows])
+        np.add.at(times, appended(node_keys, -1)[parents[rows]] + 1, total_ns[rows])
     keys.add_label(NO_CALLER)  # Its row is the first of `table`, and its key the last.
     numbers = dict(zip(SUMS, np.roll(table, -1, axis=0).T, strict=True))
     return ranked_table(sources[0].name, keys, numbers, ranking, column)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.own_code.imports import Imports
 from tracereel._analysis.own_code.stacks import StackFolder
-from tracereel._model.columns import NumpyArray, filter_rows, to_numpy
+from tracereel._model.columns import NumpyArray, appended, filter_rows, to_numpy
 from tracereel._model.samples import SiteLines, has_reason, stacks_of, waits_for_outside
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
@@ -45,7 +45,7 @@ class IdleSamples:
         is_passive, wanted = waits_for_outside(samples), self._idle_sites + self._waiting_sites
         found = [np.zeros(0, np.bool_)]
         for folded in map(stacks_of, self._folder.fold(filter_rows(samples, is_passive))):
-            innermost = np.append(folded.sites, -1)[folded.offsets[:-1]]
+            innermost = appended(folded.sites, -1)[folded.offsets[:-1]]
             found.append(np.isin(innermost, wanted) | (folded.depths == 0))
         is_idle = np.zeros(len(samples), np.bool_)
         is_idle[is_passive] = np.concatenate(found)

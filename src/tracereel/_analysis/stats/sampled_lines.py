@@ -11,7 +11,7 @@ from tracereel._analysis.own_code import roles
 from tracereel._analysis.stats.idle_samples import IdleSamples
 from tracereel._columnar.arrays import rebatch
 from tracereel._columnar.lookup import hash_combine
-from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, filter_rows, take, to_arrow, to_numpy
 from tracereel._model.samples import (
     SiteLines,
     Stacks,
@@ -90,7 +90,7 @@ class LineFinder:
         stacks = sites.with_lines(distinct)
         numbers = sites.numbers_of(stacks, has_lines=distinct["lines"].null_count == 0)
         innermost = np.where(stacks.depths > 0, stacks.offsets[:-1], len(numbers))
-        lines = np.append(numbers, self._line_numbers[NO_LINE])[innermost]
+        lines = appended(numbers, self._line_numbers[NO_LINE])[innermost]
         empty = np.flatnonzero(stacks.depths == 0)
         positions, reasons = reasons_of(samples)
         return Located(
@@ -102,7 +102,7 @@ class LineFinder:
             np.array([self._reason_numbers[reason] for reason in reasons])[positions],
             lines[stack_numbers],
             stack_numbers,
-            (np.append(stacks.rows, empty), np.append(numbers, lines[empty])),
+            (appended(stacks.rows, empty), appended(numbers, lines[empty])),
         )
 
     def _number_of(self, line: Line) -> int:
@@ -146,5 +146,5 @@ def _hashes(stacks: Stacks) -> NumpyArray:
     """64 bits for each row, which tell its stack from all others."""
     levels = np.arange(len(stacks.sites)) - np.repeat(stacks.offsets[:-1], stacks.depths)
     frames = hash_combine(stacks.sites.astype(np.int64) << 32 ^ stacks.lines, levels)
-    sums = np.append(np.uint64(0), np.cumsum(frames))
+    sums = appended(np.uint64(0), np.cumsum(frames))
     return np.diff(sums[stacks.offsets])

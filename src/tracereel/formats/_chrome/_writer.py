@@ -14,7 +14,7 @@ from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.lanes import coalesce_batches
 from tracereel._columnar.lookup import factorize, map_numbers
 from tracereel._columnar.sampled_calls import has_only_samples
-from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
@@ -185,9 +185,9 @@ class _Encoder:
     def _hidden_starts(self, tracks: NumpyArray, starts: NumpyArray) -> NumpyArray:
         """Which zones are the outermost of several that start together, or may be."""
         with_next = (starts[1:] == starts[:-1]) & (tracks[1:] == tracks[:-1])
-        with_last = np.append(self._last_start == (tracks[0], starts[0]), with_next)
+        with_last = appended(self._last_start == (tracks[0], starts[0]), with_next)
         self._last_start = int(tracks[-1]), int(starts[-1])
-        return np.asarray(np.append(with_next, True) & ~with_last & (starts > self._origin_ns))
+        return np.asarray(appended(with_next, True) & ~with_last & (starts > self._origin_ns))
 
     def _with_flows(
         self, lines: pa.Array, slices: pa.RecordBatch, ids: pa.Array, is_hidden: NumpyArray
@@ -218,7 +218,7 @@ class _Encoder:
             _member("tr", to_arrow(sites, sites >= 0).cast(pa.string())) if flows.has_sites else "",
             "}",
         )
-        order = np.argsort(np.append(np.arange(len(lines)), to_numpy(owners)), kind="stable")
+        order = np.argsort(appended(np.arange(len(lines)), to_numpy(owners)), kind="stable")
         return pa.concat_arrays([lines, more]).take(to_arrow(order))
 
     def _times(self, ts_ns: NumpyArray) -> pa.Array:

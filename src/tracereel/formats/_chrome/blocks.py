@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracereel._model.columns import NumpyArray, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.rows import Row
 from tracereel._util import progress
 from tracereel._util.files import release_pages
@@ -139,7 +139,7 @@ def _integer(digits: str) -> int | float:
 
 def _texts(ends: NumpyArray, data: bytes) -> pa.Array:
     """Cut `data` into a column of bytes, in which an empty row is null."""
-    offsets = np.append(np.int32(0), ends)
+    offsets = appended(np.int32(0), ends)
     valid = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
     buffers = [pa.py_buffer(buffer) for buffer in (valid, offsets, data)]
     return pa.Array.from_buffers(pa.binary(), len(ends), buffers)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tracereel._columnar.binaries import offsets_and_data
 from tracereel._columnar.lanes import SHAPE, Lane, Lanes, coalesce_batches
 from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
-from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import LATEST, Source
 from tracereel._util.files import atomic_file
@@ -179,8 +179,8 @@ class _CaptureWriter:
             # They all go into the track's first lane.
             moments, leaves = points.take(lane.track, times[-1] - 1, wanted=not lane.number)
             after = np.searchsorted(times, moments, "right")
-            fits = np.append(depth, depths)[after] < _DEEPEST
-            order = np.argsort(np.append(2 * after[fits], 2 * rows + 1), kind="stable")
+            fits = appended(depth, depths)[after] < _DEEPEST
+            order = np.argsort(appended(2 * after[fits], 2 * rows + 1), kind="stable")
             records = pa.concat_arrays([leaves.filter(to_arrow(fits)), blocks])
             self._add(target, records.take(to_arrow(order)))
             too_deep = is_ending.sum() - len(rows) + np.sum(~fits)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import valid_utf8
 from tracereel._errors import FormatError, UsageError
-from tracereel._model.columns import NumpyArray, new_zone_columns
+from tracereel._model.columns import NumpyArray, appended, new_zone_columns
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
 from tracereel._util.files import release_pages
 from tracereel.formats._easy_profiler import CPROFILE_DUMP, layout
@@ -105,11 +105,11 @@ class ProfFile:
     def strings(self, starts: NumpyArray, ends: NumpyArray) -> pa.Array:
         """The strings between these offsets, each up to its first NUL."""
         sizes = np.maximum(0, ends - starts)
-        edges = np.cumsum(np.append(0, sizes))
+        edges = np.cumsum(appended(0, sizes))
         data = self.numbers(np.repeat(starts - edges[:-1], sizes) + np.arange(edges[-1]), "u1")
-        nuls = np.cumsum(np.append(0, data == 0))
+        nuls = np.cumsum(appended(0, data == 0))
         is_kept = nuls[1:] == np.repeat(nuls[edges[:-1]], sizes)
-        offsets = np.cumsum(np.append(0, is_kept))[edges].astype(np.int32)
+        offsets = np.cumsum(appended(0, is_kept))[edges].astype(np.int32)
         return valid_utf8(pa.string(), offsets, data[is_kept])
 
     def names(self, records: NumpyArray) -> pa.Array:

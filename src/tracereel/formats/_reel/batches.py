@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.checks import Malformed
-from tracereel._model.columns import to_arrow
+from tracereel._model.columns import appended, to_arrow
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, conform
 from tracereel._model.validation import is_event_schema
 from tracereel.formats._reel.allocations import FRAME_SIZE
@@ -60,7 +60,7 @@ def from_stacks(payload: bytes, rows: int) -> pa.RecordBatch:
     if len(payload) < head_size:
         raise Malformed("it does not hold its stated number of rows")
     head = np.frombuffer(payload, "<u4", 1 + rows).astype(np.int64)
-    first_id, offsets = int(head[0]), np.append(0, np.cumsum(head[1:]))
+    first_id, offsets = int(head[0]), appended(0, np.cumsum(head[1:]))
     if len(payload) != head_size + FRAME_SIZE * offsets[-1] or first_id + rows > 2**31:
         raise Malformed("its stacks do not add up to its size, or their ids are out of range")
     frames = np.frombuffer(payload, "<i4", offset=head_size).reshape(-1, 2)

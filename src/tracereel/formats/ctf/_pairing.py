@@ -13,6 +13,7 @@ from tracereel._columnar.pairing import Pairs, Repair, pair
 from tracereel._model.columns import (
     ZONE_TEXTS,
     NumpyArray,
+    appended,
     numpy_type,
     take,
     to_arrow,
@@ -127,7 +128,7 @@ class RulePass:
             unmatched = order[pairs.unmatched_ends]
             may_match = times[unmatched] >= times.max(initial=0)
             self.unmatched_ends += int((~may_match).sum())
-            waiting = take(edges, np.sort(np.append(order[pairs.still_open], unmatched[may_match])))
+            waiting = take(edges, np.sort(appended(order[pairs.still_open], unmatched[may_match])))
             closed = pairs.closed[np.argsort(order[pairs.closed])]
             begin_rows, end_rows = order[closed], order[pairs.partners[closed]]
             yield _unnested(take(edges, begin_rows), to_arrow(times[end_rows] - times[begin_rows]))

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tracereel._columnar.binaries import as_binaries, binaries, join_binaries, offsets_and_data
 from tracereel._errors import UsageError
-from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
 
 #: Each type of number, as `struct` and NumPy spell it.
 _NUMBERS = {
@@ -171,7 +171,7 @@ def pack_column(field: Field, column: pa.Array) -> pa.Array:
     else:
         lengths = to_numpy(column.value_lengths())
         offsets, data = offsets_and_data(_pack_elements(field.element, column.flatten()))
-        bodies = binaries(offsets[np.cumsum(np.append(0, lengths))], data)
+        bodies = binaries(offsets[np.cumsum(appended(0, lengths))], data)
     return join_binaries(as_binaries(lengths.astype(np.uint32)), bodies)
 
 
@@ -182,6 +182,6 @@ def pack_records(event_id: int, clocks: NumpyArray, columns: Sequence[pa.Array])
 
 
 def spilled_batch(clocks: bytes, ends: bytes, data: bytes, first: int) -> pa.RecordBatch:
-    records = binaries(np.append(0, np.frombuffer(ends, np.int64)), data)
+    records = binaries(appended(0, np.frombuffer(ends, np.int64)), data)
     times, arrivals = np.frombuffer(clocks, np.int64), first + np.arange(len(records))
     return pa.record_batch([to_arrow(times), to_arrow(arrivals), records], SPILLED)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tracereel._columnar.arrays import sorted_unique
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, appended
 from tracereel._model.series import Metric, Series
 from tracereel.formats._shared.metric_rules import SUM, rule_of
 from tracereel.formats._shared.omissions import Omissions
@@ -74,7 +74,7 @@ def _finish(path: str, times: NumpyArray, metrics: Sequence[Metric]) -> int:
                 latest[number] = everything["value"][first, number]
             if not is_set[:, number].all():
                 rows_set = np.where(is_set[:, number], np.arange(1, len(cells) + 1), 0)
-                values = np.append(latest[number], cells["value"][:, number])
+                values = appended(latest[number], cells["value"][:, number])
                 cells["value"][:, number] = values[np.maximum.accumulate(rows_set)]
             latest[number] = cells["value"][-1, number]
         cells["tag"], cells["padding"] = tags_of(metrics), 0

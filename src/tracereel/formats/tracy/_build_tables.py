@@ -14,7 +14,7 @@ import pyarrow as pa
 from tracereel._columnar.arrays import group_by
 from tracereel._columnar.database import query, stream_of
 from tracereel._columnar.lookup import IntegerMap
-from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.columns import appended, to_arrow, to_numpy
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel._model.samples import counts_of, has_weight, weights_of
 from tracereel._util.ids import Interner
@@ -155,7 +155,7 @@ def _frames(builder: CaptureBuilder) -> int:
         if first["name"] == _tables.DEFAULT_FRAMES and is_continuous:
             # The default set begins with two made-up frames, which these may have already.
             has_made_up = len(starts) > 1 and starts[0] == 0 < starts[1]
-            marks = starts if has_made_up else np.append(marks, starts)
+            marks = starts if has_made_up else appended(marks, starts)
             builder.capture["frame_offset"] = int(len(starts) > 2 and not is_known[:2].any())
             builder.capture["on_demand"] = builder.capture["frame_offset"]
             kept += len(starts)
@@ -289,7 +289,7 @@ def _switches(builder: CaptureBuilder) -> int:
         for batch in batches:
             left = builder.times(batch, "start_ns")
             returned = left + to_numpy(batch.column("dur_ns"), 0)
-            ends = np.maximum.accumulate(np.append(resumed, returned))
+            ends = np.maximum.accumulate(appended(resumed, returned))
             resumed, is_kept = ends[-1], ends[:-1] <= left
             cpus = to_numpy(batch.column("cpu"), 0)[is_kept] % 256
             preempted = to_numpy(batch.column("preempted").cast(pa.int8()), -1)[is_kept]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tracereel._columnar.lookup import IntegerMap
 from tracereel._columnar.spill_buffer import ByteRange, SpillBuffer
 from tracereel._errors import UsageError
-from tracereel._model.columns import NumpyArray, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
 from tracereel._util.ids import UniqueIds
@@ -221,7 +221,7 @@ class CaptureBuilder:
             np.array([thread[field] for thread in self._threads.values()], np.int64)
             for field in ("id", "name", "pid", "process")
         )
-        self._set_list("local_threads", id=np.append(0, ids))
+        self._set_list("local_threads", id=appended(0, ids))
         self._set_list("external_threads", id=[0])
         self._set_list("thread_names", id=ids, name=names)
         self._set_list("processes", id=ids[pids > 0], pid=pids[pids > 0])

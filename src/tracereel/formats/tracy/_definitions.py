@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tracereel._columnar.lookup import IntegerMap
 from tracereel._errors import FormatError
-from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.columns import NumpyArray, appended, to_arrow
 from tracereel._model.rows import Row
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import RAGGED, Record, all_rows, dtype_of, get_list, widen
@@ -32,7 +32,7 @@ class Locations:
     def __init__(self, capture: Record, strings: Strings) -> None:
         static, keys = all_rows(capture, "static_locations"), all_rows(capture, "expansions")["key"]
         order = IntegerMap(static["key"], np.arange(len(static)), -1)(keys[1:_MOST_LOCATIONS])
-        static = np.append(static, np.zeros(1, static.dtype))[order]  # An unknown key is blank.
+        static = appended(static, np.zeros(1, static.dtype))[order]  # An unknown key is blank.
         dynamic = all_rows(capture, "dynamic_locations")[:_MOST_LOCATIONS]
         rows = np.concatenate([_layout.with_dtype(static, dynamic.dtype), dynamic])
         #: By a location's 16 bits, signed or not: its site, or -1.
@@ -58,7 +58,7 @@ class Tracks:
         self._capture = capture
         names, external = all_rows(capture, "thread_names"), all_rows(capture, "external_names")
         named = np.concatenate([names["id"], external["id"]])
-        self._names = IntegerMap(named, strings.of_keys(np.append(names["name"], external["name"])))
+        self._names = IntegerMap(named, strings.of_keys(appended(names["name"], external["name"])))
         self._programs = IntegerMap(external["id"], strings.of_keys(external["process"]))
         processes = all_rows(capture, "processes")
         self._pids = IntegerMap(processes["id"], processes["pid"])
@@ -78,7 +78,7 @@ class Tracks:
         unlisted = sorted(others - self._ids.keys() - {0})
         self._add_threads(unlisted, [False] * len(unlisted))
         self.of_ids = IntegerMap(list(self._ids), list(self._ids.values()), -1)
-        self._local = np.append(self.of_ids(local), -1)
+        self._local = appended(self.of_ids(local), -1)
 
     def of_local(self, positions: NumpyArray) -> pa.Array:
         """A column of tracks, from positions in the table of local threads."""
@@ -151,9 +151,9 @@ class Stacks:
             site["id"] = number
 
         # A frame is one address. It stands for several calls where some were inlined.
-        sites = np.append(site_of_call, np.arange(len(distinct), len(self.sites))) + first_site
-        lengths = np.append(lengths, np.ones(len(nameless), np.int64))
-        row_of_frame = IntegerMap(np.append(heads["id"], nameless), np.arange(len(lengths)))
+        sites = appended(site_of_call, np.arange(len(distinct), len(self.sites))) + first_site
+        lengths = appended(lengths, np.ones(len(nameless), np.int64))
+        row_of_frame = IntegerMap(appended(heads["id"], nameless), np.arange(len(lengths)))
         rows = row_of_frame(frame_ids["id"])
         if lengths[rows].sum() > min(2**31 - 1, (1 << 22) + _MOST_INLINED * len(rows)):
             raise FormatError(
@@ -163,7 +163,7 @@ class Stacks:
         used = _lists(lengths, to_arrow(sites.astype(np.int32))).take(to_arrow(rows))
         ends = np.frombuffer(used.offsets.buffers()[1], np.int32, len(used) + 1)
         #: Each stack's depth, by its number. Number 0 stands for no stack, and is empty.
-        self.depths = np.diff(ends[np.cumsum(np.append([0, 0], depths))])
+        self.depths = np.diff(ends[np.cumsum(appended([0, 0], depths))])
         self._lists = _lists(self.depths, used.flatten())
 
     def column(self, numbers: NumpyArray) -> pa.Array:
@@ -175,7 +175,7 @@ class Stacks:
 
 
 def _lists(lengths: NumpyArray, values: pa.Array) -> pa.ListArray:
-    offsets = np.append(0, np.cumsum(lengths, dtype=np.int64)).astype(np.int32)
+    offsets = appended(0, np.cumsum(lengths, dtype=np.int64)).astype(np.int32)
     return pa.ListArray.from_arrays(to_arrow(offsets), values)
 
 

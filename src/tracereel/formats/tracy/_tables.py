@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import slices_within
 from tracereel._columnar.lookup import IntegerMap
-from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.columns import NumpyArray, appended, to_arrow
 from tracereel._model.metadata import LONGEST_PERIOD_NS
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
@@ -140,7 +140,7 @@ class Tables:
             last = None
             for turns, times in arrays_with_times(thread["runs"]):
                 if last:
-                    turns, times = np.append(last[0], turns), np.vstack([last[1], times])
+                    turns, times = appended(last[0], turns), np.vstack([last[1], times])
                 last = turns[-1:], times[-1:]
                 # Tracy 0.12 gives a fiber's turn a wake-up time, and a start of 0.
                 left, resumed = times[:-1, 2], times[1:, :2].max(axis=1)
@@ -180,7 +180,7 @@ class Tables:
             site = int(site_of[lock["location"]])
             name = name or (sites[site]["name"] if site >= 0 else f"lock {lock['id']}")
             thread_ids = all_rows(lock, "lock_threads")["id"][:256]
-            tracks = np.append(self.all_tracks.of_ids(thread_ids), -1)
+            tracks = appended(self.all_tracks.of_ids(thread_ids), -1)
             # No wait or hold outlasts its lock.
             last_time = lock["ended"] if 0 < lock["ended"] < self.last_time else self.last_time
             for holds in _holds(lock):

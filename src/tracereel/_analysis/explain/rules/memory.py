@@ -13,7 +13,7 @@ from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding
 from tracereel._analysis.explain.rules.memory_owners import STEPS, Holding, holdings, moments_of
 from tracereel._model.allocations import has_sampled_allocations
-from tracereel._model.columns import NumpyArray, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._util.wording import counted, duration, file_size, location
 
 _LEAST_BYTES = 8_000_000
@@ -154,5 +154,5 @@ def _resident_sizes(evidence: Evidence) -> dict[int, tuple[NumpyArray, NumpyArra
         own = pids[imports["track"]] == pids[track]
         begun = np.searchsorted(imports["start_ns"][own], times[1:])
         ended = np.searchsorted(np.sort(imports.end_ns[own]), times[:-1])
-        found[track] = times, np.append(0, np.cumsum(np.diff(sizes) * (begun == ended)))
+        found[track] = times, appended(0, np.cumsum(np.diff(sizes) * (begun == ended)))
     return found

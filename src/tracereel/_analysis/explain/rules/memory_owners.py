@@ -11,7 +11,7 @@ from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.own_code.roles import Role
 from tracereel._columnar.lookup import IntegerMap
 from tracereel._model.allocations import Blocks, blocks_of
-from tracereel._model.columns import NumpyArray, filter_rows, to_numpy
+from tracereel._model.columns import NumpyArray, appended, filter_rows, to_numpy
 from tracereel._model.samples import stacks_of
 from tracereel._model.selection import start_of_part
 from tracereel._model.source import LATEST
@@ -91,8 +91,8 @@ def _between_imports(
     """The starts and ends of the stretches of a time range in which a process imported nothing."""
     imports = evidence.context.imports
     is_own = evidence.context.pids[imports["track"]] == pid
-    starts = np.maximum.accumulate(np.append(first_ns, imports.end_ns[is_own])).clip(max=last_ns)
-    return starts, np.append(imports["start_ns"][is_own], last_ns).clip(starts, last_ns)
+    starts = np.maximum.accumulate(appended(first_ns, imports.end_ns[is_own])).clip(max=last_ns)
+    return starts, appended(imports["start_ns"][is_own], last_ns).clip(starts, last_ns)
 
 
 def _add(found: dict[tuple[int, int], Holding], owned: _Owned, moments: NumpyArray) -> None:
@@ -142,5 +142,5 @@ def _owners_of_stacks(evidence: Evidence) -> IntegerMap:
         keys = evidence.functions.key_of_site[stacks.sites].astype(np.int64)
         packed = np.where(is_import[stacks.sites], _IN_IMPORT, keys << 32 | stacks.lines.clip(0))
         ids.append(to_numpy(batch["id"], -1))
-        owners.append(np.append(packed, _NO_STACK)[frames])
+        owners.append(appended(packed, _NO_STACK)[frames])
     return IntegerMap(np.concatenate(ids), np.concatenate(owners), _NO_STACK)

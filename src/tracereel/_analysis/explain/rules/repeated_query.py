@@ -12,7 +12,7 @@ from tracereel._analysis.explain.episodes import Episode
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.own_code import roles
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, appended
 from tracereel._model.source import LATEST
 from tracereel._util.wording import duration, short_statement
 
@@ -53,7 +53,7 @@ def _tally(evidence: Evidence) -> NumpyArray:
     """A row for each _Runs with enough runs. A request's other rows go once it has ended."""
     requests = evidence.context.requests
     order = np.argsort(requests["id"])
-    ids, ends = np.append(requests["id"][order], NONE), np.append(requests.end_ns[order], LATEST)
+    ids, ends = appended(requests["id"][order], NONE), appended(requests.end_ns[order], LATEST)
     under_way, repeated = np.zeros((0, len(_Runs._fields)), np.int64), []
     for piece in evidence.context.queries.pieces():
         ones = np.ones(len(piece), np.int64)
@@ -69,7 +69,7 @@ def _tally(evidence: Evidence) -> NumpyArray:
 
 def _added_up(tally: NumpyArray) -> NumpyArray:
     tally = tally[np.lexsort((tally[:, 1], tally[:, 0]))]
-    firsts = np.flatnonzero(np.append(True, np.diff(tally[:, :2], axis=0).any(axis=1)))
+    firsts = np.flatnonzero(appended(True, np.diff(tally[:, :2], axis=0).any(axis=1)))
     sums = tally[firsts]
     for column, operation in enumerate((np.add, np.minimum, np.maximum), 2):
         sums[:, column] = operation.reduceat(tally[:, column], firsts)

@@ -14,6 +14,7 @@ from tracereel._analysis.explain.finding import Finding, ranked
 from tracereel._analysis.explain.steps import STEP_NAME, Step
 from tracereel._analysis.names import names_matching
 from tracereel._analysis.own_code import roles
+from tracereel._model.columns import appended
 from tracereel._util.wording import counted, duration
 
 # Steps repeat the same work, so less is needed than for a call. Two say little of their spread.
@@ -155,8 +156,8 @@ def _longest_gap(step: Step) -> tuple[int, int]:
     """The longest time of the step in which the GPU ran nothing."""
     ranges = steps.time_ranges(step.gpu)
     starts, ends = ranges[np.argsort(ranges[:, 0])].T
-    gap_starts = np.maximum.accumulate(np.append(step.call.start_ns, ends))
-    gap_ends = np.append(starts, step.call.end_ns)
+    gap_starts = np.maximum.accumulate(appended(step.call.start_ns, ends))
+    gap_ends = appended(starts, step.call.end_ns)
     longest = int((gap_ends - gap_starts).argmax())
     return int(gap_starts[longest]), int(gap_ends[longest])
 

@@ -11,6 +11,7 @@ from tracereel._analysis.explain.sampling.spots import (
     only,
     totals_by,
 )
+from tracereel._model.columns import appended
 
 _MOST_HOLDERS = 2000
 
@@ -20,7 +21,7 @@ def with_own_holders(evidence: Evidence, waits: Spots) -> Spots:
 
     A wait for a thread that was importing gets the setting of an import.
     """
-    is_own = np.append(evidence.functions.are_own, True)
+    is_own = appended(evidence.functions.are_own, True)
     rows = np.flatnonzero(~is_own[waits["holder_key"]])
     if not len(rows):
         return waits
@@ -51,5 +52,5 @@ def contended(evidence: Evidence, state: State) -> Spots:
     """
     waits = with_own_holders(evidence, in_state(evidence.samples.spots, state))
     is_own = evidence.functions.are_own | (not evidence.roles.has_own_code)
-    is_wanted = (waits["key"] >= 0) | np.append(is_own, False)[waits["holder_key"]]
+    is_wanted = (waits["key"] >= 0) | appended(is_own, False)[waits["holder_key"]]
     return only(waits, is_wanted & (waits["setting"] & Setting.IN_IMPORT.value == 0))

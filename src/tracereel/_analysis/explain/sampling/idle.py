@@ -15,7 +15,7 @@ from tracereel._analysis.explain.sampling.spots import (
     totals_by,
 )
 from tracereel._analysis.own_code import roles
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, appended
 from tracereel._model.rows import Row
 
 _MOST_THREADS, _MOST_FUNCTIONS = 200, 50
@@ -26,7 +26,7 @@ _WAITING_OUTSIDE = (State.SLEEP, State.IO, State.OTHER)
 
 def are_idle(spots: Spots, functions: Functions, tracks: list[Row], context: Context) -> NumpyArray:
     """For each spot. Others wait for a thread that serves requests, or holds their lock."""
-    needed = np.append(context.work["track"], in_state(spots, State.MUTEX)["holder_track"])
+    needed = appended(context.work["track"], in_state(spots, State.MUTEX)["holder_track"])
     is_candidate = (spots["key"] >= 0) & ~np.isin(spots["track"], needed)
     is_notified = is_candidate & is_in_state(spots, State.NOTIFICATION)
     is_outside = is_candidate & is_in_state(spots, *_WAITING_OUTSIDE)
@@ -60,7 +60,7 @@ def idle_shares(
     callees: NumpyArray,
 ) -> NumpyArray:
     """For each pair of a caller and a callee, the share of the callee's self time that is idle."""
-    is_own, owners = functions.are_own[callees], np.append(functions.owners, -1)
+    is_own, owners = functions.are_own[callees], appended(functions.owners, -1)
     keys = np.where(is_own, owners[callees], owners[callers])
     libraries = np.where(is_own, -1, callees)
     shares, is_waiting = np.zeros(len(callees)), functions.having(roles.WAIT, roles.IDLE)

@@ -10,6 +10,7 @@ from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS
 from tracereel._analysis.explain.sampling.spots import Spot, Spots, State, totals_by
 from tracereel._analysis.explain.sampling.words import FEWEST_TO_NAME
+from tracereel._model.columns import appended
 
 #: Threads are not read at one instant, so a shorter overlap of waits proves nothing.
 SHORTEST_NS = 200 * MS
@@ -114,8 +115,8 @@ def _whole_waits(rows: Spots) -> list[Wait]:
     goes_on = (rows["last_ns"] - rows["weight_ns"] - gap_ns)[1:] <= rows["last_ns"][:-1]
     for name in _SAME_WAIT:
         goes_on &= rows[name][1:] == rows[name][:-1]
-    firsts = np.flatnonzero(np.append(True, ~goes_on))
-    lasts = np.append(firsts[1:], len(rows)) - 1
+    firsts = np.flatnonzero(appended(True, ~goes_on))
+    lasts = appended(firsts[1:], len(rows)) - 1
     starts, ends = rows["first_ns"][firsts], rows["last_ns"][lasts]
     counts = np.add.reduceat(rows["count"], firsts)
     return [

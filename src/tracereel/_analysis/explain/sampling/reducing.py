@@ -12,7 +12,7 @@ from tracereel._analysis.explain.sampling._frames import pick_frames
 from tracereel._analysis.explain.sampling.spots import PLACE_FIELDS, Setting, SpotColumns, State
 from tracereel._analysis.own_code import known_functions as known
 from tracereel._analysis.own_code.roles import Role, Roles
-from tracereel._model.columns import NumpyArray, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.samples import counts_of, is_native_frame, reasons_of, stacks_of, weights_of
 from tracereel._model.source import times_of
 
@@ -57,8 +57,8 @@ class Reducer:
     def __init__(self, roles: Roles, functions: Functions, track_count: int) -> None:
         self._kinds, self._track_count = _frame_kinds(roles), track_count
         # With a last entry for the site -1.
-        self._keys = np.append(functions.key_of_site[: len(self._kinds)], np.int32(-1))
-        self._owners = np.append(functions.owners, np.int32(-1))[self._keys]
+        self._keys = appended(functions.key_of_site[: len(self._kinds)], np.int32(-1))
+        self._owners = appended(functions.owners, np.int32(-1))[self._keys]
 
     def columns_of(self, batch: pa.RecordBatch) -> SpotColumns:
         stacks = stacks_of(batch)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.binaries import as_binaries, binaries, join_binaries, offsets_and_data
-from tracereel._model.columns import NumpyArray, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel.formats._shared.protobuf import _wire
 
 _VARINT, _FIXED_64, _BYTES = 0, 1, 2
@@ -45,7 +45,7 @@ def repeated_fields(fields: pa.Array, lists: pa.Array) -> pa.Array:
     """Join the fields of each list's items. `fields` has one for each item of all the lists."""
     offsets, data = offsets_and_data(fields)
     counts = to_numpy(lists.value_lengths(), 0)
-    return binaries(offsets[np.append(0, np.cumsum(counts))], data)
+    return binaries(offsets[appended(0, np.cumsum(counts))], data)
 
 
 def _tag(number: int, wire_type: int) -> pa.Scalar:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._columnar.arrays import sorted_unique
-from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
 from tracereel._model.schemas import nulls
 from tracereel._model.source import EARLIEST, Source
 
@@ -64,14 +64,14 @@ class FlowPoints:
                 claims.append(self._claim(track, rows, sites, first, np.maximum(last, first + 1)))
                 if depths is not None and (is_root := depths[rows] == 0).any():
                     rows, first, last = rows[is_root], first[is_root], last[is_root]
-                    before = np.append(EARLIEST, first[:-1])
+                    before = appended(EARLIEST, first[:-1])
                     claims.append(self._claim(track, rows, sites, before, first, only_ends=True))
                     claims.append(self._claim(track, rows, sites, last, last + 1))
         if not claims:
             return nulls(len(tracks), list_type)
         owners, points = map(np.concatenate, zip(*claims, strict=True))
         counts = np.bincount(owners, minlength=len(tracks))
-        offsets = to_arrow(np.append(0, counts.cumsum()).astype(np.int32))
+        offsets = to_arrow(appended(0, counts.cumsum()).astype(np.int32))
         points = to_arrow(points[np.argsort(owners, kind="stable")])
         return pa.ListArray.from_arrays(offsets, points, list_type, mask=to_arrow(counts == 0))
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tracereel._columnar.arrays import rebatch, split_by
 from tracereel._errors import FormatError
-from tracereel._model.columns import NumpyArray, filter_rows, to_arrow, to_numpy
+from tracereel._model.columns import NumpyArray, appended, filter_rows, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.samples import is_at_a_switch, stacks_of
 from tracereel._model.schemas import SCHEMAS, batch_from_columns, with_columns
@@ -158,7 +158,7 @@ class NoteReader:
         }
         samples = filter_rows(with_columns(stored, **renumbered), is_whole)
         for batch in valid_rows("samples", [samples], trace.report_damage):
-            trace.extend_time_range(np.append(*times_of(batch)))
+            trace.extend_time_range(appended(*times_of(batch)))
             trace.store("samples", batch)
 
     def _new_ids(self, note: Any, table: str, id_of: Callable[[Row], int]) -> dict[Any, int]:
