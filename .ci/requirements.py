@@ -11,6 +11,7 @@ from pathlib import Path
 
 
 def lowest(requirement):
+    requirement = requirement.partition(";")[0]  # The Makefile splits words, as a marker has.
     if not re.fullmatch(r"[\w.-]+>=[\d.]+", requirement):
         sys.exit(f"pyproject.toml: {requirement!r} must have a lower bound, and nothing else")
     return requirement.replace(">=", "==")
