@@ -34,7 +34,9 @@ def check_sending(name, ends, send, receive=lambda end: os.read(end, 1 << 16)):
         nonlocal received
         while data := receive(reading):
             received = zlib.crc32(data, received)
-            os.kill(os.getpid(), signal.SIGWINCH)  # It is ignored, but wakes a traced thread.
+            # These are ignored, but wake a traced thread.
+            os.kill(os.getpid(), signal.SIGWINCH)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGCONT)
         os.close(reading)
 
     reader = threading.Thread(target=read)

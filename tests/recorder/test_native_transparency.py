@@ -55,25 +55,29 @@ def test_a_recording_that_ends_lets_go_of_a_write_that_it_was_finishing():
     code = f"""
 import os, threading, time, tracereel
 reading, writing = os.pipe()
-data, counts = os.urandom(1 << 24), []
+data, counts, received = os.urandom(1 << 24), [], bytearray()
 
 def write():
     while sum(counts) < len(data):
         counts.append(os.write(writing, memoryview(data)[sum(counts):]))
 
-tracereel.record({OUTPUT!r}, native=True, sample_interval="200us")
+def is_held():
+    with open(f"/proc/self/task/{{writer.native_id}}/status") as status:
+        return "TracerPid:\\t0" not in status.read()
+
 writer = threading.Thread(target=write)
-writer.start()
-received = bytearray()
-while len(received) < len(data) // 2:
-    received += os.read(reading, 4096)
-tracereel.stop()
+with tracereel.record({OUTPUT!r}, native=True, sample_interval="200us"):
+    writer.start()
+    while not (is_held() and (time.sleep(0.3) or is_held())):
+        received += os.read(reading, 4096)
+        time.sleep(0.0005)
+print(is_held())
 while len(received) < len(data):
     received += os.read(reading, 1 << 16)
 writer.join()
-print(received == data, sum(counts) == len(data))
+print(received == data, len(counts))
 """
-    assert run(sys.executable, "-c", code).stdout == "True True\n"
+    assert run(sys.executable, "-c", code).stdout == "False\nTrue 2\n"
 
 
 @pytest.mark.parametrize(("ending", "status"), [("os._exit(7)", 7), ("os.abort()", -6)])
@@ -120,6 +124,31 @@ def test_the_job_stops_and_continues():
     Path("end").touch()
     assert process.communicate(timeout=60) == ("", "")
     assert process.returncode == 0
+
+
+def test_a_launcher_that_stops_with_the_program_holds_no_thread():
+    """Else a SIGCONT for the program alone could wake neither of them."""
+    code = """
+import os
+program = os.getpid()
+if not os.fork():
+    print(program, os.getpid(), flush=True)
+while not os.path.exists("end"): pass
+"""
+    process, pids = start_recorded(*OFTEN, "-c", code, process_group=0)
+    launcher, (parent, child) = psutil.Process(process.pid), map(int, pids.split())
+    tracers = set()
+    for _ in range(15):
+        time.sleep(0.05)
+        os.kill(parent, signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        status = Path(f"/proc/{child}/status").read_text()
+        tracers.add(status.partition("TracerPid:")[2].split()[0])
+        os.kill(parent, signal.SIGCONT)
+        wait_until(lambda: launcher.status() != "stopped")
+    Path("end").touch()
+    process.communicate(timeout=60)
+    assert (tracers, process.returncode) == ({"0"}, 0)
 
 
 def test_the_program_runs_on_if_the_collector_is_killed_during_a_stop():

@@ -12,8 +12,7 @@ cdef extern from "<unistd.h>":
 
 cdef extern from "<sys/wait.h>" nogil:
     enum:
-        P_PID, WEXITED, WSTOPPED, WNOHANG, WNOWAIT, CLD_STOPPED, CLD_TRAPPED
-    int waitid(int kind, int id, siginfo_t *info, int options)
+        CLD_STOPPED, CLD_TRAPPED
 
 cdef extern from "<sys/syscall.h>":
     long SYS_clone
@@ -54,22 +53,6 @@ def catch_signals(numbers, int descriptor):
     signal_descriptor = descriptor
     for number in numbers:
         sigaction(number, &action, NULL)
-
-
-def take_change(int child):
-    """`si_code` and `si_status` if a child has ended or stopped, and else None.
-
-    `waitpid` would also take the stops that another thread of ours has made with ptrace, and that
-    thread would wait for them for ever. It cannot begin another while this has the GIL.
-    """
-    cdef siginfo_t info
-    cdef int options
-    for options in (WEXITED | WSTOPPED | WNOHANG | WNOWAIT, WEXITED | WSTOPPED | WNOHANG):
-        info.si_pid = 0
-        checked(waitid(P_PID, child, &info, options))
-        if not info.si_pid or info.si_code == CLD_TRAPPED:
-            return None
-    return info.si_code, info.si_status
 
 
 def pidfd_open(long pid):

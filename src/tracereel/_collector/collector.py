@@ -5,6 +5,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from tracereel._collector import procfs
@@ -48,6 +49,8 @@ class StackSampler(Sampler, Protocol):
     def store_all_in_next_round(self) -> None: ...
 
     def begin_new_file(self) -> None: ...
+
+    def holding_no_thread(self) -> AbstractContextManager[None]: ...
 
     def metadata(self, with_counts: bool = False) -> dict[str, object]: ...
 

@@ -33,7 +33,7 @@ class Status(NamedTuple):
 
     @property
     def is_stopped(self) -> bool:
-        return self.state in "Tt"  # The second is for a tracer, such as `--native`.
+        return self.state == "T"
 
     @property
     def is_fork(self) -> bool:

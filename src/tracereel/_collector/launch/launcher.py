@@ -6,10 +6,10 @@ import resource
 import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NoReturn
 
-from tracereel._collector import _system, descriptors
+from tracereel._collector import descriptors
 from tracereel._collector.launch.endings import Ending, describe_exit
 from tracereel._collector.launch.recorder import Recorder
 from tracereel._collector.launch.relay import SignalRelay
@@ -22,6 +22,7 @@ from tracereel._util.files import allow_many_open_files
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 # __WNOTHREAD: another thread's children are that thread's to wait for.
 _OF_THIS_THREAD = 0x20000000
+_JUST_LOOK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 # A shorter run gets only the warning at its end.
 _EARLY_WARNING_SECONDS = 1
 
@@ -29,11 +30,13 @@ _EARLY_WARNING_SECONDS = 1
 class Program:
     """A running program. Signals meant for it reach it, and it alone holds what it inherited."""
 
-    def __init__(self, command: list[str], session: Folders) -> None:
+    def __init__(self, command: list[str], recorder: Recorder) -> None:
+        sampler = recorder.collector.stack_sampler
+        self._holding_no_thread = sampler.holding_no_thread if sampler else nullcontext
         #: As `subprocess` gives it: negative for death by a signal.
         self.returncode: int | None = None
         self.relay = SignalRelay()
-        environment, mask = _environment(session), self.relay.old_mask
+        environment, mask = _environment(recorder.session.folders), self.relay.old_mask
         self.pid = os.posix_spawnp(
             command[0], command, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON
         )
@@ -47,13 +50,11 @@ class Program:
             self.relay.pass_on_signals()
             self._standard_error.follow_program()
             self._reap_orphans()
-            match _system.take_change(self.pid):
-                case os.CLD_STOPPED, number:
-                    self.relay.stop_with_program(number)
-                case os.CLD_EXITED, status:
-                    self.returncode = status
-                case _, number:
-                    self.returncode = -number
+            # `waitpid` would also take a stop that `--native` has made, and is waiting for.
+            change = os.waitid(os.P_PID, self.pid, _JUST_LOOK | os.WSTOPPED)
+            if change and change.si_code != os.CLD_TRAPPED:
+                with self._holding_no_thread():
+                    self._take_change()
         return self.returncode is not None
 
     def wait(self) -> int:
@@ -63,10 +64,16 @@ class Program:
         assert self.returncode is not None
         return self.returncode
 
+    def _take_change(self) -> None:
+        pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED)
+        if pid and os.WIFSTOPPED(status):
+            self.relay.stop_with_program(os.WSTOPSIG(status))
+        elif pid:
+            self.returncode = os.waitstatus_to_exitcode(status)
+
     def _reap_orphans(self) -> None:
         """A container's first process adopts them, and they would stay as zombies."""
-        just_look = os.WEXITED | os.WNOHANG | os.WNOWAIT | _OF_THIS_THREAD
-        while ended := os.waitid(os.P_ALL, 0, just_look):
+        while ended := os.waitid(os.P_ALL, 0, _JUST_LOOK | _OF_THIS_THREAD):
             is_orphan = ended.si_pid not in (self.pid, self.relay.witness.pid)
             if not is_orphan or ended.si_code == os.CLD_TRAPPED:  # `--native` has stopped it.
                 return
@@ -79,7 +86,7 @@ def record_program(
     """The program's return code, and how it ended: None if the file could not be finished."""
     recorder.start_samplers(None)
     try:
-        program = Program(command, recorder.session.folders)
+        program = Program(command, recorder)
     except OSError as error:
         recorder.discard()
         raise FileError(f"{command[0]}: cannot run it: {error.strerror}") from error

@@ -35,7 +35,7 @@ _NO_CALL = 2**64 - 1
 _AT_CALL = signal.SIGTRAP | 0x80
 # EINTR, and the kernel's own numbers for repeating a call.
 _INTERRUPTED = {2**64 - number for number in (errno.EINTR, 512, 513, 514, 516)}
-_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH)
+_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.00002, 0.02
 
 #: A call's number and its arguments.

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import NamedTuple, cast
 
 from tracereel._collector._pool import Pool
@@ -69,6 +70,9 @@ class NativeSampler(StackSampler):
         super().begin_new_file()
         live = {None, *(track["id"] for track in self.live_tracks())}
         self._held = [held for held in self._held if live.issuperset(held.tracks.values())]
+
+    def holding_no_thread(self) -> AbstractContextManager[None]:
+        return self._helpers.stoppers.paused(time.monotonic() + _LONGEST_WAIT_FOR_STOPS_SECONDS)
 
     def close(self) -> None:
         super().close()

@@ -7,13 +7,14 @@ of the collector to itself, and neither the sampler nor another stop ever waits 
 import queue
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from tracereel._collector.samplers.native._ptrace import Tracer
 
 _MOST_THREADS = 256
 _IDLE_SECONDS = 10
+_POLL_SECONDS = 0.001
 
 
 class Stoppers:
@@ -21,13 +22,13 @@ class Stoppers:
         self.failure: Exception | None = None
         self.closing = threading.Event()
         self._jobs: queue.SimpleQueue[Callable[[Tracer], None] | None] = queue.SimpleQueue()
-        self._lock = threading.Lock()
+        self._lock, self._admission = threading.Lock(), threading.Lock()
         self._threads: set[threading.Thread] = set()
         #: Those that are waiting or running.
         self._job_count = 0
 
     def add(self, job: Callable[[Tracer], None]) -> None:
-        with self._lock:
+        with self._admission, self._lock:
             self._job_count += 1
             if len(self._threads) < min(self._job_count, _MOST_THREADS):
                 thread = threading.Thread(target=self._run, name="tracereel-stop", daemon=True)
@@ -35,6 +36,14 @@ class Stoppers:
                     thread.start()
                     self._threads.add(thread)
         self._jobs.put(job)
+
+    @contextmanager
+    def paused(self, deadline: float) -> Iterator[None]:
+        """No stop begins, and those under way have until the deadline to end."""
+        with self._admission:
+            while self._job_count and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            yield
 
     def close(self, deadline: float) -> None:
         """A thread that does not stop by then is let go when the collector ends."""

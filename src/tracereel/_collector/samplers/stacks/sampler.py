@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from tracereel._collector import procfs
 from tracereel._collector._pool import Pool
@@ -81,6 +82,10 @@ class StackSampler:
         if with_counts:
             found |= {"taken": self._store.taken, "torn": self._torn, "missed": self._ticker.missed}
         return {"sampling": found | {"refusal": self.refusal} if self.refusal else found}
+
+    def holding_no_thread(self) -> AbstractContextManager[None]:
+        """Within this the collector may stop itself. Only `--native` ever holds a thread."""
+        return nullcontext()
 
     def close(self) -> None:
         self._ticker.close()
