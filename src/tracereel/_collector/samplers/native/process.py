@@ -36,6 +36,9 @@ class NativeProcess(SampledProcess):
         super().stop()
         self._set_tasks([])
 
+    def get_ready_to_look_ahead(self) -> None:
+        """A native stack must be copied at once."""
+
     def _look(self, weight_ns: int) -> None:
         """Listing the threads is slow. If their number is the same, one must have ended."""
         self._has_listed = False

@@ -89,7 +89,7 @@ class NativeSampler(StackSampler):
             busy_threads, sampled.busy_threads = busy_threads + sampled.busy_threads, 0
         self._crowding += ((busy_threads >= self._cpu_count) - self._crowding) / _SMOOTHED_TICKS
         if not self._is_strict:
-            self._ticker.least_step = 1 + round(self._crowding * (_CROWDED_STEP - 1))
+            self._ticker.beat.least_step = 1 + round(self._crowding * (_CROWDED_STEP - 1))
         return goes_on
 
     def _processes(self) -> list[NativeProcess]:

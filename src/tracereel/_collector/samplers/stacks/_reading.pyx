@@ -6,8 +6,9 @@ from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.errno cimport EFAULT, errno
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport strtoll, strtoull
-from libc.string cimport memcmp, memcpy, strrchr, strstr
+from libc.string cimport memcpy, strrchr, strstr
 from posix.fcntl cimport O_CLOEXEC, O_RDONLY, open as open_file
+from posix.time cimport clock_gettime, timespec
 from posix.uio cimport iovec
 from posix.unistd cimport close, pread
 
@@ -27,6 +28,7 @@ cdef enum:
     MOST_FRAMES = 1024
     MOST_THREADS = 65536
     MOST_CORRECTIONS = 32
+    MOST_KEPT_LOOKS = 1000
     TRIES = 6
     LONGEST_READ_NS = 300_000
     RUNNING = -2  # in the place of a system call's number, as -1 is for a wait outside any
@@ -135,9 +137,16 @@ cdef class Interpreter:
     cdef Layout at
     cdef uint32_t code_count
     cdef uint64_t[2] newest_thread
+    cdef int64_t idle_cpu_ns  # 0 unless all threads were blocked at the last look
+    #: The address of the thread state that had it last, when the list of threads was checked.
+    cdef readonly uint64_t gil_holder
+    cdef list threads, kept_looks
+    cdef dict known_codes
+    cdef bint checks_sleepers
 
     def __init__(self, int pid, Pool pool):
         self.pid, self.pool, self.at = pid, pool, pool.header.layout
+        self.kept_looks = []
 
     @property
     def layout(self):
@@ -167,15 +176,13 @@ cdef class Interpreter:
 
     def threads_if_changed(self, bint even_if_not):
         """(address, serial) of each thread state, or None if none is new or the list is torn."""
-        cdef uint64_t[2] likely = [self.at.first_thread, self.newest_thread[0] + self.at.thread_serial]
-        forget(self.pid)
-        load(likely, 2)
-        cdef uint64_t state = word_at(self.at.first_thread)
-        cdef uint64_t[2] newest = [state, word_at(state + self.at.thread_serial) if state else 0]
+        cdef bint has_changed = self.has_another_first_thread()
         if has_failed:
             self.read(self.at.first_thread, 8)  # It raises, if the cause is not the address.
-        if not even_if_not and not memcmp(newest, self.newest_thread, sizeof(newest)):
+        if not even_if_not and not has_changed:
             return None
+        cdef uint64_t state = word_at(self.at.first_thread)
+        cdef uint64_t[2] newest = [state, word_at(state + self.at.thread_serial) if state else 0]
         found = {}
         while state and state not in found and len(found) < MOST_THREADS and not has_failed:
             forget(self.pid)
@@ -187,10 +194,57 @@ cdef class Interpreter:
         self.newest_thread = newest
         return list(found.items())
 
-    def gil_holder(self):
-        """The address of the thread state that has the GIL, or has just let go of it."""
+    cdef bint has_another_first_thread(self) noexcept:
+        """A new thread comes first. Who has the GIL is read in the same call."""
+        cdef uint64_t first = self.newest_thread[0]
+        cdef uint64_t[3] likely = [self.at.first_thread, self.at.gil_holder, first + self.at.thread_serial]
         forget(self.pid)
-        return word_at(self.at.gil_holder)
+        load(likely, 3)
+        self.gil_holder = word_at(self.at.gil_holder)
+        if word_at(self.at.first_thread) != first or has_failed:
+            return True
+        return first and word_at(first + self.at.thread_serial) != self.newest_thread[1]
+
+    def has_been_idle(self):
+        """Whether no thread has run since the last call. One question can save one for each."""
+        cdef timespec used
+        cdef int64_t before_ns = self.idle_cpu_ns
+        cdef bint is_known = not clock_gettime(~self.pid << 3 | 2, &used)  # as clock_getcpuclockid
+        self.idle_cpu_ns = used.tv_sec * 1_000_000_000 + used.tv_nsec if is_known else 0
+        return before_ns != 0 and before_ns == self.idle_cpu_ns
+
+    def forget_idleness(self):
+        self.idle_cpu_ns = 0
+
+    def prepare(self, list threads, bint checks_sleepers, dict known_codes):
+        """For `look_for_later`. The keys of `known_codes` are stamps."""
+        self.threads, self.checks_sleepers, self.known_codes = threads, checks_sleepers, known_codes
+
+    def has_the_same_threads(self):
+        return self.pool.header.takes_samples and not self.has_another_first_thread()
+
+    def look_for_later(self, weight):
+        """Keep a look for `take_kept_looks`. False if that should be called at once, since more
+        must be read while it is still there."""
+        cdef Thread thread
+        cdef bint can_wait = len(self.kept_looks) < MOST_KEPT_LOOKS
+        time_ns, found = monotonic_ns(), []
+        if self.checks_sleepers or not self.has_been_idle():
+            for thread in self.look(self.threads, self.checks_sleepers):
+                changes = thread.take_changes(False) if thread.is_known else None
+                found.append((thread, thread.state(changes)))
+                if changes is None or (thread.call == SYS_futex and not self.waits_for_gil(thread)):
+                    can_wait = False
+                else:
+                    for stamp, _ in changes[1]:
+                        can_wait &= stamp in self.known_codes
+        self.kept_looks.append((time_ns, weight, self.gil_holder, found))
+        return can_wait
+
+    def take_kept_looks(self):
+        """For each: its time, its weight, who had the GIL, and the threads with their states."""
+        taken, self.kept_looks = self.kept_looks, []
+        return taken
 
     def look(self, list threads, bint checks_sleepers):
         """Look at each thread, and return those that are not simply in the same wait as before.
@@ -234,6 +288,8 @@ cdef class Interpreter:
                 return False
             thread.has_only_been_woken = True
         thread.is_known = not thread.is_gone and (not thread.address or self.read_stack(thread))
+        if thread.call == RUNNING:
+            self.idle_cpu_ns = 0
         if not (was_blocked and thread.is_known and thread.call == call and not thread.has_moved):
             return True
         # Between two waits at one place, a thread may have taken or released a lock.
@@ -393,6 +449,7 @@ cdef class Interpreter:
         thread.has_moved = kept < max(count, thread.frame_count)
         thread.code_count = self.code_count
         thread.make_room(count)
+        thread.is_cut = count == MOST_FRAMES
         for i in range(kept, count):
             thread.frames[i] = walked[count - 1 - i]
         thread.frame_count, thread.unchanged = count, min(kept, thread.unchanged)
@@ -476,7 +533,7 @@ cdef class Thread:
     cdef public ProcFile times_file, state_file
     cdef readonly bint is_gone
     #: Whether its stack could be read, and when.
-    cdef readonly bint is_known
+    cdef public bint is_known
     cdef readonly int64_t time_ns
     #: The system call that it is blocked in, with its first argument and its registers.
     cdef readonly int64_t call
@@ -492,6 +549,10 @@ cdef class Thread:
     #: Whether its wait has ended, and it has had no CPU since.
     cdef readonly bint has_only_been_woken
 
+    #: Whether it may have more frames than were read.
+    cdef readonly bint is_cut
+
+    cdef tuple recalled_changes
     cdef Frame *frames  # outermost first
     cdef int frame_count, capacity
     cdef int unchanged  # since `take_changes`
@@ -506,16 +567,23 @@ cdef class Thread:
     def __dealloc__(self):
         PyMem_Free(self.frames)
 
-    @property
-    def is_cut(self):
-        """Whether it may have more frames than were read."""
-        return self.frame_count == MOST_FRAMES
-
     def take_changes(self, bint everything):
         """How many of its outermost frames are as they were, and (stamp, offset) for the rest."""
+        recalled, self.recalled_changes = self.recalled_changes, None
+        if recalled is not None:
+            return recalled
         cdef int first = 0 if everything else self.unchanged, i
         self.unchanged = self.frame_count
         return first, [(self.frames[i].stamp, self.frames[i].offset) for i in range(first, self.frame_count)]
+
+    cdef tuple state(self, changes):
+        return (changes, self.is_known, self.is_cut, self.time_ns, self.call, self.argument, self.fourth_argument,
+                self.running_ns, self.queued_ns, self.turns, self.has_only_been_woken)
+
+    def recall(self, tuple state):
+        """Be as at a look that was kept. Recalling all in their order ends at the present."""
+        (self.recalled_changes, self.is_known, self.is_cut, self.time_ns, self.call, self.argument,
+         self.fourth_argument, self.running_ns, self.queued_ns, self.turns, self.has_only_been_woken) = state
 
     def frame(self, int depth):
         """A frame's address, that of its code, and whether the recording hides that."""

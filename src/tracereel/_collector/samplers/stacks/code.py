@@ -101,19 +101,25 @@ class Instructions(dict[tuple[int, int], Instruction]):
     def __init__(self, interpreter: Interpreter) -> None:
         self._interpreter = interpreter
         self._reader = _ObjectReader(interpreter)
-        self._codes: dict[int, Code] = {}
+        #: By their stamps.
+        self.codes: dict[int, Code] = {}
 
-    def add(self, stamp: int, offset: int, address: int, is_hidden: bool) -> Instruction:
+    def __missing__(self, key: tuple[int, int]) -> Instruction:
+        """KeyError unless its code has been read."""
+        stamp, offset = key
+        found = self[key] = Instruction(self.codes[stamp], offset)
+        return found
+
+    def read_code(self, stamp: int, address: int, is_hidden: bool) -> None:
+        code = Code(self._reader, address, is_hidden)
+        if self._interpreter.stamp_of(address) != stamp:
+            raise Torn
+        self.codes[stamp] = code
+
+    def forget_if_too_many(self) -> None:
         if len(self) > _MOST_REMEMBERED:
             self.clear()
-            self._codes.clear()
-        if stamp not in self._codes:
-            code = Code(self._reader, address, is_hidden)
-            if self._interpreter.stamp_of(address) != stamp:
-                raise Torn
-            self._codes[stamp] = code
-        found = self[stamp, offset] = Instruction(self._codes[stamp], offset)
-        return found
+            self.codes.clear()
 
 
 class _ObjectReader:

@@ -2,7 +2,6 @@
 
 import time
 
-from tracereel._collector import procfs
 from tracereel._collector._pool import Pool
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.samplers.stacks._reading import NOT_BLOCKED, Interpreter, Thread
@@ -33,7 +32,9 @@ class SampledProcess:
         self._gil_waiters: set[SampledThread] = set()
         self._mutex_waiters: set[SampledThread] = set()
         self._list_is_stale = True
-        self._idle_cpu_ns: int | None = None
+        self._has_torn_thread = False
+        #: The address of its thread state, at the look that is being dealt with.
+        self._gil_holder = 0
 
     def tick(self, intervals: int, interval_ns: int) -> None:
         """Take a sample of each thread. OSError if the process has gone, or may not be read."""
@@ -41,38 +42,53 @@ class SampledProcess:
             self.stop()
             return
         self.timeline.begin_tick(time.monotonic_ns(), intervals)
-        if not self._has_been_idle():
+        self._instructions.forget_if_too_many()
+        if len(self._threads) <= FEW_THREADS or not self._interpreter.has_been_idle():
             self._look(intervals * interval_ns)
         self.timeline.end_tick()
+
+    def get_ready_to_look_ahead(self) -> Interpreter | None:
+        """None if each look must be dealt with at once, as a lock's holder must be found."""
+        if self._mutex_waiters or self._has_torn_thread or self._list_is_stale:
+            return None
+        has_few = len(self._threads) <= FEW_THREADS
+        self._interpreter.prepare(self._raw_threads, has_few, self._instructions.codes)
+        return self._interpreter
+
+    def catch_up(self, interval_ns: int) -> None:
+        """Deal with the looks that were kept for later. OSError as for `tick`."""
+        for time_ns, intervals, gil_holder, found in self._interpreter.take_kept_looks():
+            self.timeline.begin_tick(time_ns, intervals)
+            for raw, state in found:
+                raw.recall(state)
+            self._deal_with([raw for raw, _ in found], gil_holder, intervals * interval_ns)
+            self.timeline.end_tick()
 
     def stop(self) -> None:
         """End all waits, and start afresh at the next tick."""
         self.timeline.end_waits()
         self._set_threads({})
-        self._list_is_stale, self._idle_cpu_ns = True, None
-
-    def _has_been_idle(self) -> bool:
-        """One question can save one for each thread."""
-        if len(self._threads) <= FEW_THREADS:
-            return False
-        before_ns, self._idle_cpu_ns = self._idle_cpu_ns, procfs.cpu_ns(self._pid)
-        return before_ns is not None and before_ns == self._idle_cpu_ns
+        self._list_is_stale = True
+        self._interpreter.forget_idleness()
 
     def _look(self, weight_ns: int) -> None:
         if (found := self._interpreter.threads_if_changed(self._list_is_stale)) is not None:
             self._list_is_stale = False
             self._set_threads({address: self._thread(address, serial) for address, serial in found})
-        holder_address = self._interpreter.gil_holder() if self._gil_waiters else 0
         looked = self._interpreter.look(self._raw_threads, len(self._threads) <= FEW_THREADS)
+        self._deal_with(looked, self._interpreter.gil_holder, weight_ns)
+
+    def _deal_with(self, looked: list[Thread], gil_holder: int, weight_ns: int) -> None:
+        self._gil_holder, self._has_torn_thread = gil_holder, False
         changed = [self._threads[raw.address] for raw in looked]
         if new := [thread for thread in changed if self._has_just_begun(thread)]:
             self._interpreter.look([thread.raw for thread in new], True)
         for thread in changed:
             self._update(thread, weight_ns)
-        if changed:
+        if changed and self._mutex_waiters:
             changed += self._name_lock_holders()
         if self._gil_waiters:
-            changed += self._name_gil_holder(holder_address or self._interpreter.gil_holder())
+            changed += self._name_gil_holder()
         for thread in changed:
             self._add_to_timeline(thread)
 
@@ -121,10 +137,11 @@ class SampledProcess:
             thread.update_stack(self._instructions)
         except Torn:
             self.torn += 1
-            thread.sighting, self._idle_cpu_ns = None, None
+            thread.sighting, raw.is_known, self._has_torn_thread = None, False, True
+            self._interpreter.forget_idleness()
             return
         if raw.call == NOT_BLOCKED:
-            reason, self._idle_cpu_ns = self._reason_if_not_blocked(thread, weight_ns), None
+            reason = self._reason_if_not_blocked(thread, weight_ns)
         else:
             reason = reason_of(raw.call, raw.argument, self._gil)
         is_timed = reason == "lock" and raw.call in FUTEX_CALLS and bool(raw.fourth_argument)
@@ -142,7 +159,7 @@ class SampledProcess:
         # A thread that waits for the GIL wakes every few milliseconds, only to ask for it again.
         before = thread.sighting
         was_waiting_here = before and before.reason == "gil" and before.stack == thread.stack
-        if was_waiting_here and self._interpreter.gil_holder() != thread.raw.address:
+        if was_waiting_here and self._gil_holder != thread.raw.address:
             return "gil"
         return "cpu"
 
@@ -161,9 +178,9 @@ class SampledProcess:
                 changed.append(thread)
         return changed
 
-    def _name_gil_holder(self, address: int) -> list[SampledThread]:
+    def _name_gil_holder(self) -> list[SampledThread]:
         """Returns the waiters whose sightings have changed."""
-        holding = self._threads.get(address)
+        holding = self._threads.get(self._gil_holder)
         holder = holding.as_holder() if holding and holding.sighting else None
         changed = []
         for thread in self._gil_waiters:

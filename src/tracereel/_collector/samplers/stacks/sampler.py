@@ -10,6 +10,8 @@ from tracereel._collector._pool import Pool
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.samplers.stacks import refusals
+from tracereel._collector.samplers.stacks._reading import Interpreter
+from tracereel._collector.samplers.stacks._ticking import Beat, look_ahead
 from tracereel._collector.samplers.stacks.process import SampledProcess
 from tracereel._collector.samplers.stacks.storing import SampleStore
 from tracereel._collector.samplers.stacks.ticker import Ticker
@@ -41,8 +43,10 @@ class StackSampler:
         self.refusal = ""
         self._interval_ns = interval_ns
         self._store = SampleStore(tables, interval_ns, forgets)
-        self._ticker = Ticker(interval_ns, self._tick)
+        self._ticker = Ticker(interval_ns, self._sample_while_needed)
         self._followed: dict[TracedProcess, _Followed] = {}
+        #: Those of all processes, while their looks can be dealt with later. Else it is empty.
+        self._ahead: list[Interpreter] = []
         self._lock = threading.Lock()
         self._torn = 0
         self._second = time.monotonic_ns() // _SECOND_NS
@@ -57,6 +61,7 @@ class StackSampler:
             return
         with self._lock:
             self._followed[process] = _Followed(self._new_process(ids.pid, pool, ids))
+            self._ahead.clear()
         self._ticker.wake()
 
     def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
@@ -80,7 +85,11 @@ class StackSampler:
     def metadata(self, with_counts: bool = False) -> dict[str, object]:
         found: dict[str, object] = {"interval_ns": self._interval_ns}
         if with_counts:
-            found |= {"taken": self._store.taken, "torn": self._torn, "missed": self._ticker.missed}
+            found |= {
+                "taken": self._store.taken,
+                "torn": self._torn,
+                "missed": self._ticker.beat.missed,
+            }
         return {"sampling": found | {"refusal": self.refusal} if self.refusal else found}
 
     def holding_no_thread(self) -> AbstractContextManager[None]:
@@ -94,17 +103,34 @@ class StackSampler:
     def _new_process(self, pid: int, pool: Pool, ids: ProcessIds) -> SampledProcess:
         return SampledProcess(pid, pool, ids)
 
+    def _sample_while_needed(self, beat: Beat) -> None:
+        """Most looks are only kept, and the round deals with them together at far less cost."""
+        while (intervals := look_ahead(self._ahead, beat, self._lock)) != 0:
+            if not self._tick(intervals or 0):
+                return
+
     def _tick(self, intervals: int) -> bool:
+        """With no intervals, only catch up. Returns whether there is anything to look at."""
         with self._lock:
-            for process, followed in self._followed.items():
-                if followed.is_readable:
-                    try:
-                        followed.sampled.tick(intervals, self._interval_ns)
-                    except OSError as error:
-                        self._give_up(process, followed, error)
+            self._catch_up(intervals)
+            ahead = [f.sampled.get_ready_to_look_ahead() for f in self._readable().values()]
+            self._ahead[:] = filter(None, ahead) if all(ahead) else ()
             return bool(self._followed)
 
+    def _readable(self) -> dict[TracedProcess, _Followed]:
+        return {process: f for process, f in self._followed.items() if f.is_readable}
+
+    def _catch_up(self, intervals: int = 0) -> None:
+        for process, followed in self._readable().items():
+            try:
+                followed.sampled.catch_up(self._interval_ns)
+                if intervals:
+                    followed.sampled.tick(intervals, self._interval_ns)
+            except OSError as error:
+                self._give_up(process, followed, error)
+
     def _give_up(self, process: TracedProcess, followed: _Followed, error: OSError) -> None:
+        self._ahead.clear()
         followed.is_readable = False
         followed.sampled.stop()
         ids = process.ids
@@ -122,11 +148,13 @@ class StackSampler:
         began_after_ns = 0 if takes_all else _stored_waits_began_after(last_second, second)
         taken = []
         with self._lock:
+            self._catch_up()
             for process, followed in list(self._followed.items()):
                 sampled, is_over = followed.sampled, process.is_ending
                 if is_over:
                     sampled.stop()
                     del self._followed[process]
+                    self._ahead.clear()
                 elif takes_all or second > last_second:
                     sampled.timeline.store_waits(began_after_ns)
                 rows, later = sampled.timeline.rows, []

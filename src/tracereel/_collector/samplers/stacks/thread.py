@@ -62,12 +62,11 @@ class SampledThread:
         if not keys and kept == len(self.instructions):
             return
         self._is_out_of_step, self.mutex = True, None
-        changed = [
-            known.get(key) or known.add(*key, *self.raw.frame(depth)[1:])
-            for depth, key in enumerate(keys, kept)
-        ]
+        for depth, (stamp, _) in enumerate(keys, kept):
+            if stamp not in known.codes:
+                known.read_code(stamp, *self.raw.frame(depth)[1:])
         self._is_out_of_step = False
-        self.instructions[kept:] = changed
+        self.instructions[kept:] = map(known.__getitem__, keys)
         frames = [instruction.frame for instruction in self.instructions if instruction.frame]
         self.stack = (_DEEPER, *frames) if self.raw.is_cut else tuple(frames)
 
