@@ -27,7 +27,7 @@ cdef extern from "pool.h" nogil:
         uint64_t total, count, longest
 
     ctypedef struct Layout:
-        uint64_t first_thread, gil, gil_end, gil_holder, code_class
+        uint64_t first_thread, gil, gil_end, gil_is_locked, gil_holder, code_class
         uint64_t thread_next, thread_serial, thread_ident, thread_tid
         uint64_t thread_frame, cframe_frame
         uint64_t has_cframes

@@ -28,6 +28,7 @@ static void find_threads_and_gil(Layout *layout, PyThreadState *state)
 #endif
     layout->gil = (uintptr_t)gil;
     layout->gil_end = (uintptr_t)(gil + 1);
+    layout->gil_is_locked = (uintptr_t)&gil->locked;
     layout->gil_holder = (uintptr_t)&gil->last_holder;
 }
 

@@ -9,8 +9,8 @@
 #include <stdint.h>
 
 typedef struct {
-    /* Addresses. `gil` is 0 if there is none. */
-    uint64_t first_thread, gil, gil_end, gil_holder, code_class;
+    /* Addresses. A free-threaded build has a GIL too, which it does not use. */
+    uint64_t first_thread, gil, gil_end, gil_is_locked, gil_holder, code_class;
 
     uint64_t thread_next, thread_serial, thread_ident, thread_tid;
     uint64_t thread_frame, cframe_frame; /* Before 3.13, a thread points to a "cframe" instead. */

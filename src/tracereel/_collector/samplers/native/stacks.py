@@ -151,6 +151,7 @@ class NativeStacks:
             return False
         try:
             with self._instructions_lock:
+                self._instructions.forget_if_too_many()
                 stopped.update_stack(self._instructions)
         except Torn:
             return False

@@ -140,6 +140,7 @@ cdef class Interpreter:
     cdef int64_t idle_cpu_ns  # 0 unless all threads were blocked at the last look
     #: The address of the thread state that had it last, when the list of threads was checked.
     cdef readonly uint64_t gil_holder
+    cdef bint is_gil_locked
     cdef list threads, kept_looks
     cdef dict known_codes
     cdef bint checks_sleepers
@@ -201,6 +202,7 @@ cdef class Interpreter:
         forget(self.pid)
         load(likely, 3)
         self.gil_holder = word_at(self.at.gil_holder)
+        self.is_gil_locked = int_at(self.at.gil_is_locked) == 1
         if word_at(self.at.first_thread) != first or has_failed:
             return True
         return first and word_at(first + self.at.thread_serial) != self.newest_thread[1]
@@ -278,7 +280,11 @@ cdef class Interpreter:
             if not self.waits_for_gil(thread):
                 thread.read_times()
                 thread.read_state()
-        elif thread.read_times() or not was_blocked:
+        elif thread.read_times():
+            # One that ran, has run since and has the GIL is running. If not, the next look tells.
+            if call != RUNNING or not thread.turns or thread.address != self.gil_holder or not self.is_gil_locked:
+                thread.read_state()
+        elif not was_blocked:
             thread.read_state()
         elif not checks_sleepers:
             return False

@@ -7,6 +7,8 @@ from tracereel._collector._pool cimport monotonic_ns
 
 cdef enum:
     TICKS_PER_REVIEW = 16
+    # Looks cost more for a while, as when the program starts and all its code is new.
+    MOST_SAVED_NS = 100_000_000
 
 
 cdef class Beat:
@@ -19,7 +21,8 @@ cdef class Beat:
     #: The intervals that no tick stands for.
     cdef readonly int64_t missed
     cdef object bell
-    cdef int64_t interval_ns, heaviest, affordable_ns, affordable_step, covered_until_ns, cpu_ns
+    cdef int64_t interval_ns, heaviest, affordable_ns, affordable_step, covered_until_ns
+    cdef int64_t cpu_ns, reviewed_ns, saved_ns
     cdef uint64_t ticks, chance
 
     def __init__(self, interval_ns, heaviest, affordable_ns, bell, seed):
@@ -31,14 +34,13 @@ cdef class Beat:
     def start(self):
         self.covered_until_ns, self.cpu_ns = monotonic_ns(), thread_cpu_ns()
         self.ticks, self.affordable_step = 0, 1
+        self.reviewed_ns, self.saved_ns = self.covered_until_ns, MOST_SAVED_NS
 
     cpdef int64_t wait(self) except -1:
         """Sleep until the next tick, and return how many intervals it stands for. 0 once closed."""
-        cdef int64_t before_ns = self.cpu_ns
         self.ticks += 1
         if self.ticks % TICKS_PER_REVIEW == 0:
-            self.cpu_ns = thread_cpu_ns()
-            self.affordable_step = (self.cpu_ns - before_ns) // TICKS_PER_REVIEW // self.affordable_ns + 1
+            self.review_cost()
         cdef int64_t step = max(self.affordable_step, self.least_step), now_ns = monotonic_ns()
         self.chance = self.chance * 6364136223846793005ULL + 1  # Knuth's multiplier
         cdef int64_t due_ns = self.covered_until_ns + (self.chance >> 16) % <uint64_t>(step * self.interval_ns)
@@ -52,6 +54,13 @@ cdef class Beat:
         self.covered_until_ns += intervals * self.interval_ns
         self.missed += intervals - weight
         return weight
+
+    cdef void review_cost(self) noexcept:
+        cdef int64_t used_ns = thread_cpu_ns() - self.cpu_ns
+        cdef int64_t intervals = (self.covered_until_ns - self.reviewed_ns) // self.interval_ns
+        self.cpu_ns, self.reviewed_ns = self.cpu_ns + used_ns, self.covered_until_ns
+        self.saved_ns = min(self.saved_ns + intervals * self.affordable_ns - used_ns, <int64_t>MOST_SAVED_NS)
+        self.affordable_step = 1 if self.saved_ns > 0 else used_ns // TICKS_PER_REVIEW // self.affordable_ns + 1
 
 
 def look_ahead(list interpreters, Beat beat, lock):

@@ -11,7 +11,8 @@ from tracereel._collector.samplers.stacks._ticking import Beat
 # After a longer silence, as when the collector was stopped, nobody knows what the threads did.
 _LONGEST_WEIGHT_NS = 250_000_000
 # With so many threads that a look takes longer than this share of the time, looks get rarer.
-_MOST_BUSY_SHARE = 0.25
+# Whoever asks for an interval below the usual one may have more.
+_USUAL_INTERVAL_NS, _USUAL_BUSY_SHARE, _MOST_BUSY_SHARE = 10_000_000, 0.07, 0.25
 # The longest that draining keeps the GIL from a look. Looks that are put off while the program
 # makes many calls would land on whatever it does next.
 _SWITCH_SECONDS = 0.0003
@@ -26,7 +27,8 @@ class Ticker:
         self._bell = threading.Lock()
         self._bell.acquire()
         heaviest = max(1, _LONGEST_WEIGHT_NS // interval_ns)
-        affordable_ns = int(_MOST_BUSY_SHARE * interval_ns)
+        share = _MOST_BUSY_SHARE if interval_ns < _USUAL_INTERVAL_NS else _USUAL_BUSY_SHARE
+        affordable_ns = int(share * interval_ns)
         self.beat = Beat(interval_ns, heaviest, affordable_ns, self._bell, time.monotonic_ns())
         self._thread = threading.Thread(target=self._run, name="tracereel-sample", daemon=True)
 
