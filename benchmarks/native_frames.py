@@ -1,6 +1,6 @@
-"""What `--native` costs a program, beside `py-spy record --native`. It takes under 2 minutes.
+"""What `--native` costs a program, beside `py-spy record --native`.
 
-py-spy is found on the PATH, or through PY_SPY. Each workload times itself for a second.
+py-spy is found on the PATH, or through PY_SPY. Each workload times itself for two seconds.
 """
 
 import os
@@ -11,9 +11,9 @@ import time
 
 from measure import TRACEREEL, heading, row, run, run_sections, verdict
 
-SECONDS = 1.0
-WARM_UP_SECONDS = 0.2
-ROUNDS = 4
+SECONDS = 2.0
+WARM_UP_SECONDS = 1.0
+ROUNDS = 6
 # A turn of the loop that watches the clock takes a small part of this.
 SHORTEST_PAUSE_NS = 5000
 

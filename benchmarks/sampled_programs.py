@@ -55,27 +55,29 @@ def compute(steps):
 
 def rounds(idle, napping, busy):
     """For each line of input: a fixed amount of work, and the seconds that it took."""
-    start, done = threading.Barrier(int(busy) + 1), threading.Barrier(int(busy) + 1)
+    start, done = threading.Barrier(int(busy)), threading.Barrier(int(busy))
+
+    def do_a_share():
+        start.wait()
+        for _ in range(100 // int(busy)):
+            compute(20_000)
+        done.wait()
 
     def work():
         while True:
-            start.wait()
-            for _ in range(400 // int(busy)):
-                compute(20_000)
-            done.wait()
+            do_a_share()
 
     def nap():
         while True:
             time.sleep(random.uniform(0.05, 0.15))
             compute(100)
 
-    for target, count in ((threading.Event().wait, idle), (nap, napping), (work, busy)):
+    for target, count in ((threading.Event().wait, idle), (nap, napping), (work, busy - 1)):
         for _ in range(int(count)):
             threading.Thread(target=target, daemon=True).start()
     for _ in sys.stdin:
         began = time.perf_counter()
-        start.wait()
-        done.wait()
+        do_a_share()
         print(time.perf_counter() - began, flush=True)
 
 

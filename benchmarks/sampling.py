@@ -25,7 +25,7 @@ from tracereel.formats._reel.chunk_file import ChunkFile
 PROGRAMS = Path(__file__).with_name("sampled_programs.py")
 WORKLOADS = Path(__file__).with_name("workloads.py")
 SECONDS = 10
-PAIRS_OF_PROCESSES, ROUNDS = 4, 10
+PAIRS_OF_PROCESSES, ROUNDS = 4, 30
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
 #: Idle threads, threads that wake ten times a second, and busy threads; and the collector's target.
 THREADS = {
@@ -86,51 +86,60 @@ def shares(scratch):
         row(name, every, by_clock, verdict(largest_difference(ours, theirs), 3, 1))
 
 
-def take_turns(scratch, threads, seconds, collector_shares):
+def start_rounds(scratch, threads, has_samples):
+    options = [] if has_samples else ["--no-samples"]
+    command = recording(scratch / f"{has_samples}.reel", *options, PROGRAMS, "rounds", *threads)
+    process = subprocess.Popen(command, start_new_session=True, **PIPES)
+    do_round(process)
+    return process
+
+
+def do_round(process):
+    print(file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def take_turns(scratch, threads):
     """Two recordings do short rounds in turn. The other is stopped meanwhile, collector and all."""
-    processes = {
-        side: subprocess.Popen(
-            recording(scratch / f"{side}.reel", *option, PROGRAMS, "rounds", *threads),
-            start_new_session=True,
-            **PIPES,
-        )
-        for side, option in ((False, ["--no-samples"]), (True, []))
-    }
-
-    def do_round(process):
-        os.killpg(process.pid, signal.SIGCONT)
-        time.sleep(0.05)
-        began_ns, cpu_ns = time.monotonic_ns(), procfs.cpu_ns(process.pid)
-        print(file=process.stdin, flush=True)
-        took = float(process.stdout.readline())
-        share = (procfs.cpu_ns(process.pid) - cpu_ns) / (time.monotonic_ns() - began_ns)
+    processes = [start_rounds(scratch, threads, has_samples) for has_samples in (False, True)]
+    for process in processes:
         os.killpg(process.pid, signal.SIGSTOP)
-        return took, share
-
-    for process in processes.values():
-        do_round(process)
     for number in range(ROUNDS):
-        for side in sorted(processes, reverse=number % 2 == 1):
-            took, share = do_round(processes[side])
-            seconds[side].append(took)
-            collector_shares[side].append(share)
-    for process in processes.values():
+        seconds = {}
+        for process in processes[:: 1 if number % 2 else -1]:
+            os.killpg(process.pid, signal.SIGCONT)
+            time.sleep(0.02)
+            seconds[process] = do_round(process)
+            os.killpg(process.pid, signal.SIGSTOP)
+        yield 100 * (seconds[processes[1]] / seconds[processes[0]] - 1)
+    for process in processes:
         os.killpg(process.pid, signal.SIGCONT)
         process.communicate()
+
+
+def collector_percent(scratch, threads, has_samples):
+    process = start_rounds(scratch, threads, has_samples)
+    began_ns, cpu_ns = time.monotonic_ns(), procfs.cpu_ns(process.pid)
+    while (elapsed_ns := time.monotonic_ns() - began_ns) < SECONDS * 10**9:
+        do_round(process)
+    percent = 100 * (procfs.cpu_ns(process.pid) - cpu_ns) / elapsed_ns
+    process.communicate()
+    return percent
 
 
 def cost(scratch):
     columns = "The program, % slower", "95% interval", "The collector, % of a core more"
     heading("Beside recording without samples", "Threads", *columns)
     for name, (*threads, target) in THREADS.items():
-        seconds, collector_shares = {False: [], True: []}, {False: [], True: []}
-        for _ in range(PAIRS_OF_PROCESSES):
-            take_turns(scratch, threads, seconds, collector_shares)
-        slower = sorted(100 * (b / a - 1) for a, b in zip(*seconds.values(), strict=True))
-        without, with_ = map(statistics.mean, collector_shares.values())
+        slower = sorted(p for _ in range(PAIRS_OF_PROCESSES) for p in take_turns(scratch, threads))
+        without, with_ = (collector_percent(scratch, threads, side) for side in (False, True))
         bounds = "{:.1f} to {:.1f}".format(*interval(slower))
-        more = verdict(100 * (with_ - without), target, 1)
+        more = verdict(with_ - without, target, 1)
         row(name, verdict(statistics.median(slower), 1, 1), bounds, more)
+    began = time.thread_time()
+    for _ in range(300):
+        time.sleep(0.01)
+    row("A loop that only sleeps 10 ms", "", "", f"{100 * (time.thread_time() - began) / 3:.1f}")
 
 
 def size(scratch):

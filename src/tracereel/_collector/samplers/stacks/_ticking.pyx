@@ -8,7 +8,7 @@ from tracereel._collector._pool cimport monotonic_ns
 cdef enum:
     TICKS_PER_REVIEW = 16
     # Looks cost more for a while, as when the program starts and all its code is new.
-    MOST_SAVED_NS = 100_000_000
+    MOST_SAVED_NS = 50_000_000
 
 
 cdef class Beat:
@@ -22,7 +22,7 @@ cdef class Beat:
     cdef readonly int64_t missed
     cdef object bell
     cdef int64_t interval_ns, heaviest, affordable_ns, affordable_step, covered_until_ns
-    cdef int64_t cpu_ns, reviewed_ns, saved_ns
+    cdef int64_t cpu_ns, saved_ns
     cdef uint64_t ticks, chance
 
     def __init__(self, interval_ns, heaviest, affordable_ns, bell, seed):
@@ -33,8 +33,7 @@ cdef class Beat:
 
     def start(self):
         self.covered_until_ns, self.cpu_ns = monotonic_ns(), thread_cpu_ns()
-        self.ticks, self.affordable_step = 0, 1
-        self.reviewed_ns, self.saved_ns = self.covered_until_ns, MOST_SAVED_NS
+        self.ticks, self.affordable_step, self.saved_ns = 0, 1, MOST_SAVED_NS
 
     cpdef int64_t wait(self) except -1:
         """Sleep until the next tick, and return how many intervals it stands for. 0 once closed."""
@@ -53,13 +52,13 @@ cdef class Beat:
         cdef int64_t weight = min(intervals, max(step, self.heaviest))
         self.covered_until_ns += intervals * self.interval_ns
         self.missed += intervals - weight
+        self.saved_ns += weight * self.affordable_ns
         return weight
 
     cdef void review_cost(self) noexcept:
         cdef int64_t used_ns = thread_cpu_ns() - self.cpu_ns
-        cdef int64_t intervals = (self.covered_until_ns - self.reviewed_ns) // self.interval_ns
-        self.cpu_ns, self.reviewed_ns = self.cpu_ns + used_ns, self.covered_until_ns
-        self.saved_ns = min(self.saved_ns + intervals * self.affordable_ns - used_ns, <int64_t>MOST_SAVED_NS)
+        self.cpu_ns += used_ns
+        self.saved_ns = min(self.saved_ns - used_ns, <int64_t>MOST_SAVED_NS)
         self.affordable_step = 1 if self.saved_ns > 0 else used_ns // TICKS_PER_REVIEW // self.affordable_ns + 1
 
 
