@@ -16,7 +16,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --no-compile
 # Each worker takes a run of neighbouring tests, so that few of them repeat a module's fixtures.
 PYTEST := $(BIN)/python -m pytest -q -rfEs -n $(WORKERS) --maxprocesses 4 --dist worksteal
-NATIVE := $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
+NATIVE := $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.px[di]')
 LOWEST := $(abspath $(VENV))/lowest
 SANITIZED := $(CURDIR)/build/sanitized
 # Python's and Arrow's own allocators would hide their blocks' edges from ASan.

@@ -315,6 +315,20 @@ def test_a_sleeper_that_wakes_to_a_busy_cpu_waits_for_it():
     assert by_reason[None] < 0.15 * by_reason.total()
 
 
+def test_a_thread_that_ends_keeps_its_last_samples():
+    job = write("""
+        import threading
+        time.sleep(0.3)  # On a busy machine, the collector is late.
+        for _ in range(8):
+            threading.Thread(target=spin, args=(0.1,)).start()
+            threading.Thread(target=time.sleep, args=(9,), daemon=True).start()  # Now the newest.
+            time.sleep(0.15)
+    """)
+    trace = record(job)
+    clocked_ns = sum(zone["dur_ns"] for zone in zones_named(trace, "spin"))
+    assert weights_by_line(trace, "spin").total() == pytest.approx(clocked_ns, rel=0.25)
+
+
 def test_an_idle_thread_takes_a_few_rows():
     job = write("""
         import threading
