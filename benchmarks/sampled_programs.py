@@ -134,7 +134,7 @@ def awkward(seconds):
     sys.setswitchinterval(0.0005)
     threading.stack_size(64 << 20)
     end, jobs = time.monotonic() + seconds, (recurse, start_threads, fork, switch, make_code)
-    for job in jobs * 2:
+    for job in jobs * 4:
         threading.Thread(target=repeat, args=(job,)).start()
 
 

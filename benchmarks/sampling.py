@@ -1,6 +1,7 @@
 """Sampling lines and waits: how right it is, what it costs, its size, and whether it holds up.
 
-Usage: sampling.py [shares] [cost] [size] [endurance]. The first needs py-spy.
+Usage: sampling.py [shares] [cost] [size] [endurance]. The first needs py-spy. The last takes a
+million samples, or as many as the variable SAMPLES says.
 """
 
 import itertools
@@ -38,7 +39,7 @@ THREADS = {
 CALLERS = {
     "compute": ["descend"],
     "descend": ["descend", "recurse", "bounce", "run", "(outer frames)"],
-    "recurse": ["repeat", "fork"],
+    "recurse": ["repeat", "fork", "(outer frames)"],
     "made": ["<module>"],
     **{name: ["repeat"] for name in ("start_threads", "fork", "switch", "make_code")},
 }
@@ -167,7 +168,7 @@ def size(scratch):
 def endurance(scratch):
     heading("Awkward programs", "Runs", "Samples", "Torn", "Stacks that cannot be")
     totals = Counter()
-    while totals["taken"] < 1_000_000:
+    while totals["taken"] < int(os.environ.get("SAMPLES", 1_000_000)):
         path = scratch / "awkward.reel"
         run(*recording(path, "--sample-interval", "200us", PROGRAMS, "awkward", 20))
         with tracereel.open(path, strict=True) as trace:
