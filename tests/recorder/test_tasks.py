@@ -138,3 +138,15 @@ def test_a_recording_stops_while_the_probe_asks_a_task():
     """
     python("-c", code)
     whole_trace()
+
+
+def test_a_thread_without_greenlets_gets_no_state_in_that_library():
+    """Its end would take a lock that a child of fork may inherit."""
+    pytest.importorskip("greenlet")
+    source = """
+import contextvars, threading, greenlet._greenlet as g
+def count(): print(g.get_total_main_greenlets() - before)
+before = g.get_total_main_greenlets()
+threading.Thread(target=contextvars.Context().run, args=(count,)).start()
+"""
+    assert run_recorded("-c", source).stdout == "0\n"

@@ -90,6 +90,15 @@ static inline Frame *current_frame(PyThreadState *state)
 #endif
 }
 
+/* It lasts as long as its thread state, and each greenlet has another. NULL before the first call. */
+static inline void *first_frame_block(const PyThreadState *state)
+{
+    _PyStackChunk *block = state->datastack_chunk;
+    while (block && block->previous)
+        block = block->previous;
+    return block;
+}
+
 static inline Frame *running_frame(void) { return current_frame(PyThreadState_Get()); }
 
 /* A new reference to the running Python code, or NULL. */

@@ -99,6 +99,8 @@ typedef struct Thread {
     uint64_t context_version; /* changes with each step of a task and each switch of greenlets */
     uintptr_t owner;          /* tells the thread's tasks and greenlets apart, without asking them */
     TaskHandle task, greenlet;
+    void *own_frames;     /* the `first_frame_block()` of the thread's own greenlet, or NULL */
+    uint64_t own_state_id; /* of the thread state that had it */
     uint32_t reported_task; /* the task that the stream last named */
     bool task_is_stale;
     Calls thread_calls; /* the thread's own, kept here while a greenlet runs */

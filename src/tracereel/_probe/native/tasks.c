@@ -153,6 +153,14 @@ void look_for_greenlets(void)
     Py_XDECREF(module);
 }
 
+/* Asking greenlet would give the thread a state there. Its end then takes a lock of greenlet's, and
+ * a child that is forked just then hangs. */
+static bool runs_own_greenlet(const Thread *thread)
+{
+    const PyThreadState *state = PyThreadState_Get();
+    return thread->own_frames && thread->own_state_id == state->id && thread->own_frames == first_frame_block(state);
+}
+
 /* The running greenlet, which is announced if it is new. NULL for the thread's own. */
 static Task *running_greenlet(void)
 {
@@ -205,7 +213,7 @@ void context_changed(Thread *thread)
     SavedError saved = error_save();
     look_for_greenlets();
     if (probe.has_greenlets) {
-        Task *greenlet = running_greenlet();
+        Task *greenlet = runs_own_greenlet(thread) ? NULL : running_greenlet();
         follow_switch(thread, greenlet);
         Py_XDECREF(greenlet);
     }

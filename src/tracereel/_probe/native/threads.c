@@ -89,6 +89,9 @@ Thread *thread_create(bool runs_python)
     unlock_threads();
     pthread_setspecific(end_key, thread);
     if (runs_python) {
+        PyThreadState *state = PyThreadState_Get();
+        thread->own_frames = state->context_ver == FIRST_CONTEXT_VERSION ? first_frame_block(state) : NULL;
+        thread->own_state_id = state->id;
         thread->state = state_variable();
         this_python_thread = thread;
     }
