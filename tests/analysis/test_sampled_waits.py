@@ -168,3 +168,15 @@ def test_the_reports_of_a_real_program_that_was_killed():
     last_line = {zone["name"]: zone["last_line"] for zone in facts["unfinished"]}
     assert last_line["descend"] == at["waits"]
     assert "held by thread MainThread in hold" in command("info", OUTPUT).stdout
+
+
+def test_only_a_known_line_sets_a_running_stack_apart():
+    scene = SampledScene("killed by SIGKILL", -9)
+    for thread, line in (("a", 7), ("b", None), ("c", 7), ("d", 8)):
+        scene.on(thread, at_ms=0)
+        with scene.inside("hang", ends=False):
+            if line:
+                scene.wait(100, line=line, reason="sleep")
+    scene.open()
+    info = command("info", "scene.reel").stdout
+    assert (info.count("Still running on"), info.count("and 2 more with this stack")) == (2, 1)

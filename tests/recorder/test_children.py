@@ -96,7 +96,8 @@ def test_exec_keeps_the_pid_and_ends_what_was_running():
 
 
 def test_terminated_and_killed_children_keep_their_events():
-    trace = record(program("pool_is_terminated"))
+    # The children die at once, so their last samples may be of different lines.
+    trace = record("--no-samples", program("pool_is_terminated"))
     assert steps_by_process(trace) == [1000, 2000, 4000]
     (after,) = zones_named(trace, "after")
     hanging = zones_named(trace, "hang")

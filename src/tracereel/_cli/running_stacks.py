@@ -42,12 +42,10 @@ class RunningStacks:
             if track not in stacks and sample["stack"]:
                 stacks[track] = [_as_zone(frame, track) for frame in sample["stack"]]
         # A pool's idle threads would bury the one that matters.
-        alike = defaultdict(list)
-        for track in sorted(stacks, key=lambda track: self._tracks[track]["kind"] != "thread"):
-            alike[self._likeness(stacks[track])].append(stacks[track])
-        groups = list(alike.values())
+        tracks = sorted(stacks, key=lambda track: self._tracks[track]["kind"] != "thread")
+        groups = self._grouped([stacks[track] for track in tracks])
         for group in groups[:_MOST_STACKS]:
-            zones = max(group, key=lambda zones: zones[-1]["dur_ns"] or 0)
+            zones = max(group, key=lambda zones: (len(_lines(zones)), zones[-1]["dur_ns"] or 0))
             others = f" and {len(group) - 1:,} more with this stack" if len(group) > 1 else ""
             yield ""
             yield f"Still running on {self._label(zones[0]['track'])}{others}, innermost last"
@@ -59,10 +57,26 @@ class RunningStacks:
             yield ""
             yield f"... and on {left_out:,} more tracks; --format json lists all"
 
+    def _grouped(self, stacks: list[list[Row]]) -> list[list[list[Row]]]:
+        """A line that is not known, as of a call that no sample found, sets no stack apart."""
+        groups: list[list[list[Row]]] = []
+        alike: dict[Hashable, list[tuple[dict[int, int], list[list[Row]]]]] = defaultdict(list)
+        for zones in stacks:
+            lines, candidates = _lines(zones), alike[self._likeness(zones)]
+            for known, group in candidates:
+                if all(known.get(depth, line) == line for depth, line in lines.items()):
+                    known.update(lines)
+                    group.append(zones)
+                    break
+            else:
+                groups.append([zones])
+                candidates.append((lines, groups[-1]))
+        return groups
+
     def _likeness(self, zones: Sequence[Row]) -> Hashable:
         """Threads that take turns on a CPU or with the GIL are alike, whichever has its turn."""
         sample = self._samples.get(zones[0]["track"], {})
-        calls = ((z["name"], z["file"], z["line"], z["text"], z["last_line"]) for z in zones)
+        calls = ((z["name"], z["file"], z["line"], z["text"]) for z in zones)
         return *calls, sample.get("lock") and sample["holder_track"]
 
     def _label(self, track: int) -> str:
@@ -106,6 +120,11 @@ class RunningStacks:
         if holder:
             return f"{state}, held {' '.join(holder)}"
         return f"{state}, whose holder the trace cannot tell" if is_mutex else state
+
+
+def _lines(zones: Sequence[Row]) -> dict[int, int]:
+    """The last lines that are known, by depth."""
+    return {depth: zone["last_line"] for depth, zone in enumerate(zones) if zone["last_line"]}
 
 
 def _as_zone(frame: Row, track: int) -> Row:
