@@ -48,8 +48,9 @@ def kill_and_wait(pid):
 
 
 def is_zombie(process):
+    """Its first thread is one while the others are still ending, and hold its files."""
     try:
-        return process.status() == psutil.STATUS_ZOMBIE
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     except psutil.NoSuchProcess:
         return True
 
