@@ -23,7 +23,7 @@ _TYPES: dict[str, pa.DataType] = {
 _SHARED_NULLS = 4 * BATCH_ROWS
 _COLUMNS = {
     "tracks": "id:i32 kind:str name:str pid:i64 tid:i64 process:str",
-    "sites": "id:i32 name:str function:str file:str line:i64 color:i32 category:str",
+    "sites": "id:i32 name:str function:str file:str line:i64 color:i32 category:str muted:bool",
     "zones": "track:i32 site:i32 name:str start_ns:i64 dur_ns:i64 self_ns:i64 depth:i32"
     " finished:bool text:str args:str",
     "instants": "track:i32 name:str ts_ns:i64 level:str args:str",

@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # Importing it would slow the start of every recording.
 OnDamage = Callable[[Chunk, Malformed], None]
 
 #: The columns of `tracks` and `sites` beside `id`, for code without pyarrow and its schemas.
-#: An integer has its number of bits, and a text None.
+#: An integer has its number of bits, a flag 1, and a text None.
 DEFINITION_COLUMNS: dict[str, dict[str, int | None]] = {
     "tracks": {"kind": None, "name": None, "pid": 64, "tid": 64, "process": None},
     "sites": {
@@ -35,6 +35,7 @@ DEFINITION_COLUMNS: dict[str, dict[str, int | None]] = {
         "line": 64,
         "color": 32,
         "category": None,
+        "muted": 1,
     },
 }
 
@@ -158,7 +159,10 @@ def _check_definitions(table: str, columns: dict[str, list[Any]], spare_ids: int
     for name, bits in DEFINITION_COLUMNS[table].items():
         values = [value for value in columns.get(name, ()) if value is not None]
         what = f"a value of the column {name!r}"
-        if bits:
+        if bits == 1:
+            if not set(map(type, values)) <= {bool}:
+                raise Malformed(f"{what} is neither true nor false")
+        elif bits:
             _check_integers(values, what, -(2 ** (bits - 1)), 2 ** (bits - 1))
         elif set(map(type, values)) <= {str}:
             as_utf8("".join(values), what)

@@ -50,6 +50,8 @@ def checked_row(file_name: str, table: str, row: Any) -> Row:
             continue
         if column.type == pa.string():
             wanted, fits = "a text", isinstance(value, str) and as_text(value) == value
+        elif column.type == pa.bool_():
+            wanted, fits = "true or false", isinstance(value, bool)
         else:
             bits = column.type.bit_width
             wanted = f"an integer of {bits} bits"
