@@ -1,0 +1,58 @@
+"""What recording an event adds to the program's CPU time, on this machine.
+
+The figures are those of real programs, whose caches are cold when a hook runs. They were measured
+on one machine, and are scaled by how long a short loop takes here.
+"""
+
+import time
+
+# The loop's time on the machine where `benchmarks/overhead.py` measured the costs.
+_REFERENCE_LOOP_NS = 27_000
+_LOOP_TURNS, _LOOP_TRIES = 300, 12
+_RECALIBRATE_AFTER_NS = 1_000_000_000
+# A shared machine's speed changes by the second, so a new reading only moves the mean.
+_NEW_READING_WEIGHT = 0.2
+
+_CALL_NS = {"evaluator": 70.0, "profile": 200.0, "monitoring": 100.0, "traps": 300.0}
+_ROW_NS = 3000.0
+
+
+def call_cost_ns(hook: str, python: str) -> float:
+    """What one recorded call adds to the program. `python` is a version, such as "3.13.1"."""
+    return _CALL_NS.get(hook, _CALL_NS["monitoring"]) * _machine.slowness()
+
+
+def row_cost_ns(hook: str, python: str) -> float:
+    """What one row of context adds to the program, beyond the call that it comes from."""
+    return _ROW_NS * _machine.slowness()
+
+
+class _Machine:
+    def __init__(self) -> None:
+        self._slowness = 0.0
+        self._measured_ns = 0
+
+    def slowness(self) -> float:
+        """How many times as long this machine takes as the one that gave the figures."""
+        now_ns = time.monotonic_ns()
+        if not self._slowness or now_ns - self._measured_ns >= _RECALIBRATE_AFTER_NS:
+            # Each try is far shorter than a time slice, so the best one was not interrupted.
+            reading = min(_time_loop() for _ in range(_LOOP_TRIES)) / _REFERENCE_LOOP_NS
+            weight = _NEW_READING_WEIGHT if self._slowness else 1.0
+            self._slowness += weight * (reading - self._slowness)
+            self._measured_ns = now_ns
+        return self._slowness
+
+
+def _time_loop() -> int:
+    start_ns = time.perf_counter_ns()
+    for number in range(_LOOP_TURNS):
+        _pair(number)
+    return max(1, time.perf_counter_ns() - start_ns)
+
+
+def _pair(number: int) -> tuple[int, int]:
+    return number, number & 7
+
+
+_machine = _Machine()
