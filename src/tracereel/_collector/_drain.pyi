@@ -24,6 +24,9 @@ class _Listener(Protocol):
 class ZoneSink:
     shortest_ns: int
     unfinished: int
+    call_count: int
+    mark_count: int
+    row_count: int
     def take(self) -> list[tuple[ZoneColumns, dict[int, _Details]]]: ...
     def recycle(self, columns: ZoneColumns) -> None: ...
     def count(self, site: int, dur: int, self_ns: int) -> None: ...

@@ -94,6 +94,8 @@ cdef class ZoneSink:
     #: A finished zone that is shorter than this is left out, and adds to its parent's self time.
     cdef public int64_t shortest_ns
     cdef readonly int64_t unfinished
+    #: For the estimate of overhead, kept or not: calls, zones made by hand, and rows of context.
+    cdef readonly int64_t call_count, mark_count, row_count
 
     def __init__(self):
         self.full, self.spare = [], []
@@ -252,6 +254,7 @@ cdef class Stack:
                     site_count = len(sites)
                     site_of = <int32_t *>items_of(sites, site_count, 4)
                 elif kind == EVENT_ROW_END and 0 <= argument < 2**16:
+                    self.sink.row_count += 1
                     self.listener.row_ended(slot.id, argument)
                 elif kind == EVENT_TASK:
                     self.task = slot.id
@@ -264,6 +267,7 @@ cdef class Stack:
             elif not 0 < slot.id < site_count or self.track < 0:
                 self.faults += 1
             elif kind == EVENT_CALL:
+                self.sink.call_count += 1
                 if top and top.level >= argument:
                     self.end_lost_calls(previous_time, argument)
                 self.open(site_of[slot.id], argument, NO_TOKEN)
@@ -273,8 +277,10 @@ cdef class Stack:
                 else:
                     self.return_out_of_turn(argument, previous_time)
             elif kind == EVENT_ZONE_BEGIN:
+                self.sink.mark_count += 1
                 self.open(site_of[slot.id], NO_LEVEL, argument)
             elif kind == EVENT_SPAN_BEGIN:
+                self.sink.mark_count += 1
                 self.listener.zone_escaped(argument, site_of[slot.id], self.time, {}, self.task)
             elif top and top.token == argument:
                 self.close(True)

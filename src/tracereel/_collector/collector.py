@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from tracereel._collector import procfs
 from tracereel._collector._pool import NotAPool, Pool, TickConverter
 from tracereel._collector.helper_processes import is_helper, is_resource_tracker
+from tracereel._collector.overhead import OverheadMeter
 from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.session import Session
@@ -69,6 +70,7 @@ class Collector:
         recovering: bool = False,
     ) -> None:
         self.tables = Tables()
+        self.meter = OverheadMeter(self.tables)
         self.samplers: list[Sampler] = []
         self.stack_sampler: StackSampler | None = None
         self.processes: dict[str, TracedProcess] = {}
@@ -136,6 +138,8 @@ class Collector:
             self.description = self.description or process.state.description
             self.last_event_ns = max(self.last_event_ns, process.latest_ns())
         self.time_ns = max(self.time_ns, time_ns, self.last_event_ns)
+        if not self._recovering:
+            self.meter.add_round(processes, self.description)
         for sampler in self.samplers:
             sampler.sample(processes, self.time_ns if is_last else started_ns, is_last)
         for process, used in zip(processes, in_use, strict=True):

@@ -4,6 +4,7 @@ The figures are those of real programs, whose caches are cold when a hook runs. 
 on one machine, and are scaled by how long a short loop takes here.
 """
 
+import math
 import time
 
 # The loop's time on the machine where `benchmarks/overhead.py` measured the costs.
@@ -15,11 +16,25 @@ _NEW_READING_WEIGHT = 0.2
 
 _CALL_NS = {"evaluator": 70.0, "profile": 200.0, "monitoring": 100.0, "traps": 300.0}
 _ROW_NS = 3000.0
+_MARK_NS = 100.0
+_ARGUMENTS_NS = 800.0
 
 
-def call_cost_ns(hook: str, python: str) -> float:
-    """What one recorded call adds to the program. `python` is a version, such as "3.13.1"."""
-    return _CALL_NS.get(hook, _CALL_NS["monitoring"]) * _machine.slowness()
+def call_cost_ns(hook: str, python: str, spacing_ns: float = math.inf) -> float:
+    """What one recorded call adds to the program. `python` is a version, such as "3.13.1".
+
+    `spacing_ns` is the program's CPU time for each recorded call. By default they are far apart.
+    """
+    return min(spacing_ns / 2, _CALL_NS.get(hook, _CALL_NS["monitoring"]) * _machine.slowness())
+
+
+def mark_cost_ns() -> float:
+    return _MARK_NS * _machine.slowness()
+
+
+def arguments_cost_ns() -> float:
+    """What `--args` adds for a call's arguments, and again for its result."""
+    return _ARGUMENTS_NS * _machine.slowness()
 
 
 def row_cost_ns(hook: str, python: str) -> float:

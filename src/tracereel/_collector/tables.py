@@ -53,6 +53,8 @@ class Tables:
         self.lost = 0
         self.loss_reasons: set[str] = set()
         self.stalled_ns = 0
+        #: For the estimate of overhead: the marks that are no zones, and the notes of `--args`.
+        self.mark_count = self.argument_count = 0
         #: The numbers of those patterns of `--args` that have chosen a function.
         self.matched_args: set[int] = set()
         #: For the latest processes that were not recorded: the cause, by pid.
@@ -122,6 +124,9 @@ class Tables:
 
     def all_sites(self) -> list[Row]:
         return [{"id": id_, **site._asdict()} for site, id_ in self.site_ids.items()]
+
+    def count_muted(self) -> int:
+        return sum(bool(site.get("muted")) for site in self.all_sites())
 
     def take_definitions(self) -> dict[str, list[Row]]:
         taken, self._definitions = self._definitions, defaultdict(dict)

@@ -109,6 +109,7 @@ class ThreadStream(ContextStream):
         self._send_detail(token, "args", args_json(counts))
 
     def on_args(self, level: Int32, members: str) -> None:
+        self.tables.argument_count += 1
         depth = self.stack.depth_of_call(level)
         if depth is not None:  # Else its start was dropped, or came during a pause.
             add_members(self.stack.details_at(depth), members)
@@ -128,6 +129,7 @@ class ThreadStream(ContextStream):
         self._add_point("instants", name=text, level=level, args=args_json(args))
 
     def on_frame(self, name: str) -> None:
+        self.tables.mark_count += 1
         self.process.frame_ends.append((self.stack.time, name))
 
     def on_gap(
@@ -171,12 +173,14 @@ class ThreadStream(ContextStream):
         return track.get("id") if track else None
 
     def _send_detail(self, token: int, name: str, text: object) -> None:
+        self.tables.mark_count += 1
         track = self._current_span_track()
         self._threads.act_on_zone(
             self, lambda owner: owner.add_detail(token, name, str(text), track)
         )
 
     def _add_point(self, table: str, **row: object) -> None:
+        self.tables.mark_count += 1
         self.tables.add(table, track=self.stack.track, ts_ns=self.stack.time, **row)
 
 

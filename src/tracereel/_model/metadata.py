@@ -54,6 +54,26 @@ class Sampling(NamedTuple):
     refusal: str | None
 
 
+class Overhead(NamedTuple):
+    """What a recording cost, over its whole run and all its processes."""
+
+    #: An estimate of how much longer the program was busy than it would have been untraced.
+    percent: float
+    #: The same without the start, in which a budget settles. None if the run was too short.
+    settled_percent: float | None
+    #: The program's measured CPU time, which has the next three estimates in it.
+    busy_ns: int
+    calls_ns: int
+    marks_ns: int
+    context_ns: int
+    #: The rest is measured: the waits for the collector, its CPU time, and how long it ran.
+    stalls_ns: int
+    collector_ns: int
+    elapsed_ns: int
+    #: How many functions a budget muted at some time.
+    muted: int
+
+
 class CheckedMetadata(NamedTuple):
     """The entries that tracereel acts on. One that is missing or odd is None or empty."""
 
@@ -89,6 +109,7 @@ class CheckedMetadata(NamedTuple):
     crash: Crash | None
     #: None if no samples were asked for.
     sampling: Sampling | None
+    overhead: Overhead | None
     #: That of a Tracy capture.
     sampling_period_ns: int | None
     #: Whether its collector has not finished it: it is running, or it died.
@@ -119,6 +140,7 @@ def check_metadata(metadata: Metadata) -> CheckedMetadata:
         asked_to_end_ns=_int64(metadata, "asked_to_end_ns"),
         crash=_crash(_entry(metadata, "crash", dict) or {}),
         sampling=_sampling(_entry(metadata, "sampling", dict)),
+        overhead=_overhead(_entry(metadata, "overhead", dict) or {}),
         sampling_period_ns=period_ns if 0 < period_ns < LONGEST_PERIOD_NS else None,
         is_unfinished_recording="session" in metadata,
     )
@@ -146,6 +168,19 @@ def _sampling(stated: Metadata | None) -> Sampling | None:
         return None
     interval_ns, taken, torn, missed = (_int64(stated, key) for key in Sampling._fields[:4])
     return Sampling(interval_ns, taken, torn, missed, _entry(stated, "refusal", str) or None)
+
+
+def _overhead(stated: Metadata) -> Overhead | None:
+    percent, settled_percent = (_percent(stated, key) for key in Overhead._fields[:2])
+    if percent is None:
+        return None
+    amounts = (max(0, _int64(stated, key) or 0) for key in Overhead._fields[2:])
+    return Overhead(percent, settled_percent, *amounts)
+
+
+def _percent(values: Metadata, key: str) -> float | None:
+    number = values.get(key)
+    return float(number) if isinstance(number, int | float) and 0 <= number < 2**63 else None
 
 
 def _tracer(environment: Metadata) -> str | None:

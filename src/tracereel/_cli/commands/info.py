@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from tracereel._cli import options
+from tracereel._cli import options, overhead
 from tracereel._cli.reading import open_trace
 from tracereel._model.metadata import Sampling, check_metadata
 from tracereel._util.files import size_on_disk
@@ -84,6 +84,10 @@ def _header(facts: "Overview") -> Iterator[str]:
     }
     if facts["stalled_ns"]:
         lines["Stalls"] = f"{duration(facts['stalled_ns'])} of waiting for the collector"
+    if cost := metadata.overhead:
+        lines["Overhead"] = f"an estimated {overhead.slowdown(cost, metadata.options)}"
+        lines["Collector"] = overhead.collector_time(cost)
+        lines["Budget"] = overhead.budget_outcome(cost, metadata.options)
     yield from (f"{label:<11}{text}" for label, text in lines.items() if text)
 
 

@@ -5,6 +5,7 @@ import re
 import sys
 from collections import defaultdict
 
+from tracereel._cli import overhead
 from tracereel._cli.summary.answerer import MOST_CALLS, Answerer
 from tracereel._cli.summary.totals import totals_lines
 from tracereel._cli.terminal import say, warn
@@ -108,6 +109,9 @@ def _print_summary(
     say(f"Recorded {recorded} into {recorder.path} ({file_size(recorder.size)}){kept}.")
     if not recorder.collector.pool_count:
         return  # There is nothing to look at, and a warning has said why.
+    if recorder.overhead:
+        for line in overhead.summary_lines(recorder.overhead, recorder.options.changed()):
+            say(line)
     path = quoted(f"./{recorder.path}" if recorder.path.startswith("-") else recorder.path)
     if answer is None and os.path.isfile(recorder.path):
         say(f"Next: tracereel explain {path}")

@@ -23,7 +23,7 @@ from tracereel._collector.samplers.stacks.sampler import StackSampler
 from tracereel._collector.session import Session
 from tracereel._collector.tables import Tables
 from tracereel._errors import FileError, TraceError, UsageError
-from tracereel._model.metadata import Metadata
+from tracereel._model.metadata import Metadata, Overhead
 from tracereel._model.rows import Row
 from tracereel._probe.folders import pid_namespace
 from tracereel._util.bugs import report_bug
@@ -76,6 +76,8 @@ class Recorder:
         self.failure: str | None = None
         #: HOST:PORT, if it listens for clients.
         self.address: str | None = None
+        #: What the file says that the recording has cost.
+        self.overhead: Overhead | None = None
         self._descendants: DescendantTracker | None = None
         self._settings = parse_settings(options.compression, options.streams)
         self._window, shortest_ns = options.window(), options.shortest_ns()
@@ -261,11 +263,18 @@ class Recorder:
         if request:
             self.collector.store_all_in_next_round()
         self.collector.run_round()
+        if request or self.collector.meter.is_worth_storing():
+            self._store_overhead()
         if request:
             self._snapshots.begin(request, self._unwritten_losses())
         self._snapshots.finish()
         if self.server:
             self.server.captures.after_round()
+
+    def _store_overhead(self) -> None:
+        if self.collector.pool_count:
+            self.overhead = self.collector.meter.figures()
+            self._appender.set_metadata({"overhead": self.overhead._asdict()})
 
     def _unwritten_losses(self) -> list[Row]:
         return self._descendants.unwritten_losses() if self._descendants else []
@@ -274,6 +283,7 @@ class Recorder:
         if self._metrics:
             seconds = min(seconds, (self._metrics.due_ns - time.monotonic_ns()) / 1e9)
         self._sleeper.sleep(seconds)
+        self.collector.meter.read_clocks()
 
     def _wait_for_children(self) -> None:
         deadline = time.monotonic() + _GRACE_SECONDS
@@ -288,6 +298,7 @@ class Recorder:
         self._snapshots.finish(waiting=True)
         self._retention.drop_successor()
         self.collector.run_round(is_last=True)
+        self._store_overhead()
         self.collector.finish(ending := describe_ending())
         self._close_file()
         return ending
