@@ -4,9 +4,9 @@ import enum
 
 import numpy as np
 
-from tracereel._analysis.own_code import known_functions as known
 from tracereel._analysis.own_code import roles
 from tracereel._columnar.keys import SiteKeys
+from tracereel._model import known_functions as known
 from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row
 from tracereel._model.source import Source

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tracereel._analysis.own_code import known_functions as known
-from tracereel._analysis.own_code.origins import Origin, Origins
+from tracereel._model import known_functions as known
 from tracereel._model.columns import NumpyArray
+from tracereel._model.origins import Origin, Origins
 from tracereel._model.rows import Row
 from tracereel._model.samples import is_native_frame
 from tracereel._model.schemas import SCHEMAS

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from tracereel._analysis.own_code import known_functions as known
-from tracereel._analysis.own_code.origins import Origins
 from tracereel._collector.tables import Site
+from tracereel._model import known_functions as known
 from tracereel._model.metadata import Metadata, check_metadata
+from tracereel._model.origins import Origins
 from tracereel._util.wording import duration, location, shortened, table_lines
 
 _MOST_ROWS = 10

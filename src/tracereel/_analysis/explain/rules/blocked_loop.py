@@ -14,8 +14,8 @@ from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.long_zones import LongZone
 from tracereel._analysis.explain.sampling import hot_lines
 from tracereel._analysis.explain.sampling.hot_lines import HotLines
-from tracereel._analysis.own_code import known_functions as known
 from tracereel._analysis.own_code.roles import Role
+from tracereel._model import known_functions as known
 from tracereel._util.wording import duration
 
 # One step of the first length is a finding, as in asyncio's debug mode. Shorter ones must recur.

@@ -9,9 +9,9 @@ from tracereel._analysis.explain.episodes import AWAITING, Episode
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.long_zones import LongZone
-from tracereel._analysis.own_code import known_functions as known
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import Stretch
+from tracereel._model import known_functions as known
 from tracereel._util.wording import counted, duration
 
 _LEAST_NS, _LEAST_SHARE = 300 * MS, 0.25

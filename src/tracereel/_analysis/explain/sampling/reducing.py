@@ -10,8 +10,8 @@ import pyarrow as pa
 from tracereel._analysis.explain.functions import Functions
 from tracereel._analysis.explain.sampling._frames import pick_frames
 from tracereel._analysis.explain.sampling.spots import PLACE_FIELDS, Setting, SpotColumns, State
-from tracereel._analysis.own_code import known_functions as known
 from tracereel._analysis.own_code.roles import Role, Roles
+from tracereel._model import known_functions as known
 from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.samples import counts_of, is_native_frame, reasons_of, stacks_of, weights_of
 from tracereel._model.source import times_of
