@@ -44,7 +44,12 @@ cdef extern from "pool.h" nogil:
         uint64_t text_state, text_ascii_data, text_compact_data
         uint64_t text_kind_bit, text_compact_bit, text_ascii_bit
 
+    ctypedef struct SiteLoad:
+        pass
+
     ctypedef struct PoolHeader:
+        uint64_t watched_calls
+        uint32_t load_count, limits_raised
         uint64_t magic, start_ticks, dropped, orphaned_ticks, pid_namespace, dropped_allocations
         uint32_t pid, program_state, holds_lock, is_closed, is_idle, takes_samples, code_count
         Layout layout
@@ -74,6 +79,8 @@ cdef class Pool:
     cdef Chunk *chunks
     cdef Py_ssize_t count
     cdef int frame_source
+    #: The SiteLoads, as bytes.
+    cdef readonly object loads
 
     cdef Chunk *chunk_at(self, Py_ssize_t index) except NULL
 

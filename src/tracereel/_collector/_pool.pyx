@@ -43,7 +43,11 @@ cdef class Pool:
         if self.view.len < POOL_HEADER_SIZE or self.header.magic != POOL_MAGIC:
             raise NotAPool("it is not a pool of this release")
         self.chunks = <Chunk *>(<char *>self.view.buf + POOL_HEADER_SIZE)
-        self.count = (self.view.len - POOL_HEADER_SIZE) // sizeof(Chunk)
+        cdef Py_ssize_t loads_start = self.view.len - <Py_ssize_t>(self.header.load_count * sizeof(SiteLoad))
+        if loads_start < POOL_HEADER_SIZE:
+            loads_start = self.view.len
+        self.loads = memoryview(memory)[loads_start:]
+        self.count = (loads_start - POOL_HEADER_SIZE) // sizeof(Chunk)
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
@@ -87,6 +91,13 @@ cdef class Pool:
     @property
     def takes_samples(self):
         return LOAD_ACQUIRE(self.header.takes_samples) != 0
+
+    @property
+    def watched_calls(self):
+        return self.header.watched_calls
+
+    def announce_raised_limits(self):
+        STORE_RELEASE(self.header.limits_raised, self.header.limits_raised + 1)
 
     def take_dropped_allocations(self):
         """How many samples of allocations found no room since the last call."""

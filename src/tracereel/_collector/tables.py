@@ -40,6 +40,10 @@ class Tables:
         self.zones = ZoneSink()
         #: Looking a new site up defines it. All processes share the ids.
         self.site_ids = Interner[Site](on_new=self._define_site)
+        #: The same, by id.
+        self.sites: dict[int, Site] = {}
+        #: The ids of those that a budget has muted at any time.
+        self.muted_sites: set[int] = set()
         self.track_count = 0
         #: How many processes have served requests.
         self.server_count = 0
@@ -75,6 +79,13 @@ class Tables:
         # The stand-ins for lost sites are all alike, but each has taken an id.
         self.site_ids = Interner(len(sites) - len(known), self._define_site)
         self.site_ids.update(known)
+        self.sites = {id_: site for site, id_ in known.items()}
+        self.muted_sites = {site["id"] for site in sites if site.get("muted")}
+
+    def mark_muted(self, site_id: int) -> None:
+        if site_id not in self.muted_sites:
+            self.muted_sites.add(site_id)
+            self._definitions["sites"][site_id] = self._site_row(site_id)
 
     def new_track(self, **fields: object) -> Row:
         id_ = self.free_tracks.pop() if self.free_tracks else self.track_count
@@ -123,7 +134,7 @@ class Tables:
         return f"{who} not recorded: {causes}" if count else ""
 
     def all_sites(self) -> list[Row]:
-        return [{"id": id_, **site._asdict()} for site, id_ in self.site_ids.items()]
+        return [self._site_row(id_) for id_ in self.sites]
 
     def count_muted(self) -> int:
         return sum(bool(site.get("muted")) for site in self.all_sites())
@@ -148,7 +159,12 @@ class Tables:
         yield from last_chunks
 
     def _define_site(self, site: Site, id_: int) -> None:
-        self._definitions["sites"][id_] = {"id": id_, **site._asdict()}
+        self.sites[id_] = site
+        self._definitions["sites"][id_] = self._site_row(id_)
+
+    def _site_row(self, id_: int) -> Row:
+        row = {"id": id_, **self.sites[id_]._asdict()}
+        return row | {"muted": True} if id_ in self.muted_sites else row
 
     def _zones_payload(self, columns: ZoneColumns, details: dict[int, dict[str, str]]) -> Payload:
         names = {name for texts in details.values() for name in texts}

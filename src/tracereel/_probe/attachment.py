@@ -5,7 +5,7 @@ import marshal
 import os
 import sys
 
-from tracereel._probe import _native, environment, folders, hooks, listeners, pools
+from tracereel._probe import _native, budget_hooks, environment, folders, hooks, listeners, pools
 from tracereel._probe.control import Control
 from tracereel._probe.library_folders import library_folders
 
@@ -95,7 +95,7 @@ def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
     atexit.unregister(_before_exit)
     atexit.register(_before_exit)
     _take_pool(joined, at_start_up, is_quiet=is_fork)
-    _watch_for_clients()
+    _start_watcher()
 
 
 def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool) -> None:
@@ -113,7 +113,10 @@ def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool) -> No
     pools.map_pool(joined, options["spare_folder"], at_start_up, is_idle, native)
     os.stat(f"{joined.reachable()}/options")  # Else the collector's last look may have missed it.
     if options["hook"] != "none" and not is_idle:
-        _hook, remark = hooks.install(options["hook"], native["c_calls"])
+        if native["has_budget"]:
+            _hook, remark = budget_hooks.install()
+        else:
+            _hook, remark = hooks.install(options["hook"], native["c_calls"])
         if remark and not is_quiet:
             warn(remark)
     if options["allocations"] and not is_idle and not _native.sample_allocations():
@@ -133,6 +136,7 @@ def _refuse_allocations(is_quiet: bool) -> None:
 def _leave_pool() -> None:
     global _hook
     if _hook != "none":
+        budget_hooks.remove()
         hooks.remove()
     _native.detach()
     listeners.remove()
@@ -168,12 +172,18 @@ def _say_why_not(reason: str) -> None:
         return  # The warning will have to do.
 
 
-def _watch_for_clients() -> None:
-    if session and _options and _options["attach"]["is_listening"]:
-        try:
-            _native.watch(os.fsencode(f"{session.lasting()}/capturing"), _start_or_stop_capture)
-        except OSError as error:
+def _start_watcher() -> None:
+    native = _options.get("attach")
+    if not session or not native or not (native["is_listening"] or native["has_budget"]):
+        return
+    path = os.fsencode(f"{session.lasting()}/capturing") if native["is_listening"] else None
+    try:
+        _native.watch(path, _start_or_stop_capture)
+    except OSError as error:
+        if path:
             _say_why_not(f"no thread could be started to wait for captures: {error.strerror}")
+        else:
+            warn(f"muted functions stay muted, since no thread could start: {error.strerror}")
 
 
 def _start_or_stop_capture() -> None:
@@ -201,7 +211,7 @@ def _process_name() -> str:
 
 
 def _check_hook() -> None:
-    if _hook != "none" and _native.is_recording() and not hooks.is_installed():
+    if _hook not in ("none", "traps") and _native.is_recording() and not hooks.is_installed():
         _native.note_unrecorded("another tool took the hook that reports calls")
 
 
@@ -224,6 +234,6 @@ def _attach_in_child() -> None:
 # Python warns of a fork with a second thread, which might also be between two pools just then.
 os.register_at_fork(
     before=_native.stop_watching,
-    after_in_parent=_watch_for_clients,
+    after_in_parent=_start_watcher,
     after_in_child=_attach_in_child,
 )

@@ -4,6 +4,10 @@ import sys
 
 from tracereel._probe import _native
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 if sys.version_info >= (3, 12):
     _EVENTS = sys.monitoring.events
     _CALLBACKS = {
@@ -23,33 +27,35 @@ if sys.version_info >= (3, 12):
     _TOOL_IDS = (4, 3, 5, 2)
     _has_been_installed = False
 
-    def _tool_named(name: str | None) -> int | None:
+    def tool_named(name: str | None) -> int | None:
         return next((i for i in _TOOL_IDS if sys.monitoring.get_tool(i) == name), None)
 
     def install(wanted: str, c_calls: bool) -> tuple[str, str | None]:
         """Return the hook's name, and what the user should know if it is not the best one."""
+        return install_callbacks(_CALLBACKS | _C_CALLBACKS if c_calls else _CALLBACKS)
+
+    def install_callbacks(callbacks: "dict[int, Callable[..., object]]") -> tuple[str, str | None]:
         global _has_been_installed
-        tool = _tool_named("tracereel")  # A child of `fork` has it already.
+        tool = tool_named("tracereel")  # A child of `fork` has it already.
         if tool is None:
-            tool = _tool_named(None)
+            tool = tool_named(None)
             if tool is None:
                 return "none", "other tools hold every sys.monitoring id, so no calls are recorded"
             sys.monitoring.use_tool_id(tool, "tracereel")
         if _has_been_installed:
             sys.monitoring.restart_events()  # for the code that an earlier recording left out
         _has_been_installed = True
-        callbacks = _CALLBACKS | _C_CALLBACKS if c_calls else _CALLBACKS
         for event, callback in callbacks.items():
             sys.monitoring.register_callback(tool, event, callback)
         sys.monitoring.set_events(tool, sum(callbacks))
         return "monitoring", None
 
     def is_installed() -> bool:
-        tool = _tool_named("tracereel")
+        tool = tool_named("tracereel")
         return tool is not None and sys.monitoring.get_events(tool) != 0
 
     def remove() -> None:
-        tool = _tool_named("tracereel")
+        tool = tool_named("tracereel")
         if tool is not None:
             sys.monitoring.set_events(tool, 0)
             for event in _CALLBACKS | _C_CALLBACKS:

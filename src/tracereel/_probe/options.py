@@ -84,6 +84,9 @@ class _Fields:
 class RecordOptions(_Fields):
     path: "Path | None" = None
     _: "KW_ONLY"
+    budget: float | str | None = _option(
+        None, LESS, "Slow the program by at most this, by muting short functions.", "PERCENT"
+    )
     manual: bool = _option(False, LESS, "Only the marks made by hand, and no calls.")
     compression: str = _option(
         "zstd",

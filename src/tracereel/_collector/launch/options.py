@@ -1,5 +1,6 @@
 """What a recording's options mean to the collector. `_probe/options.py` declares them."""
 
+import math
 from typing import Any
 
 from tracereel._collector.arguments import compile_function_patterns
@@ -38,6 +39,7 @@ class Options(RecordOptions):
                 "tracing_calls": not self.manual,
                 "c_calls": self.c_calls and not self.manual,
                 "tasks": self.tasks,
+                "has_budget": self.budget_share() is not None and not self.manual,
                 "max_depth": min(depth, _NO_DEPTH_LIMIT),
                 "include": compile_patterns(pattern_texts(self.include)),
                 "exclude": compile_patterns(pattern_texts(self.exclude)),
@@ -52,6 +54,21 @@ class Options(RecordOptions):
             for name, value in self.keywords().items()
             if value not in (OPTIONS[name].default, None, [])
         }
+
+    def budget_share(self) -> float | None:
+        """How much slower the program may get: 0.03 for `--budget 3`. None if there is no limit."""
+        if self.budget is None:
+            return None
+        try:
+            percent = float(str(self.budget).removesuffix("%"))
+        except ValueError:
+            percent = math.nan
+        if not 0 < percent < math.inf:
+            raise UsageError(f"a budget is a percentage above 0, such as 3, not {self.budget!r}")
+        if self.c_calls or self.hook == "profile":
+            flag = "--c-calls" if self.c_calls else "--hook profile"
+            raise UsageError(f"{flag} slows every call, so --budget cannot be kept; leave one out")
+        return percent / 100
 
     def shortest_ns(self) -> int:
         return min(parse_duration(self.min_duration or 0), 2**62)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import tracereel
 from tracereel._collector.arguments import describe_unmatched
+from tracereel._collector.budget import Budget
 from tracereel._collector.clock import Clock, kernel_trusts_cycles
 from tracereel._collector.collector import Collector
 from tracereel._collector.launch import output
@@ -120,6 +121,8 @@ class Recorder:
         self._metrics = self._start_metrics(interval_ns) if interval_ns else None
         if sample_interval_ns:
             self._sample_stacks(sample_interval_ns)
+        if for_probe["attach"]["has_budget"] and (share := options.budget_share()):
+            self.collector.samplers.append(Budget(self.collector.tables, share))
         self.server = self._make_server(listening) if listening else None
 
     @property

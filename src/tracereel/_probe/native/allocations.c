@@ -132,7 +132,7 @@ static bool begin_block(uintptr_t address, uint64_t size, uint64_t weight)
 void allocation_made(uintptr_t address, uint64_t size, uint64_t weight)
 {
     int error = errno;
-    if (taking_marks() && !probe.awaiting_main && enter()) {
+    if (taking_marks() && !probe.awaiting_main && !is_for_trap(size) && enter()) {
         if (may_be_sampled((void *)address))
             end_block(address); /* Code that has no hook has freed it. */
         if (!begin_block(address, size, weight) && probe.recording)

@@ -7,7 +7,7 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"path", "pid_namespace", "own_prefix", "awaiting_main", "is_idle",
                             "is_listening", "use_cycles", "wait_when_full", "tracing_calls",
-                            "c_calls", "tasks", "max_depth", "include", "exclude", "args", NULL};
+                            "c_calls", "tasks", "has_budget", "max_depth", "include", "exclude", "args", NULL};
     int awaiting_main, is_idle, is_listening;
     const char *path;
     unsigned long long pid_namespace;
@@ -15,11 +15,11 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     EXCLUDE_OTHERS();
     if (probe.pool)
         return PyErr_Format(PyExc_RuntimeError, "the probe has a pool already");
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yKUppppppppiOOO!", names, &path, &pid_namespace,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yKUpppppppppiOOO!", names, &path, &pid_namespace,
                                      &own_prefix, &awaiting_main, &is_idle, &is_listening,
                                      &probe.use_cycles, &probe.wait_when_full, &probe.tracing_calls,
-                                     &probe.c_calls, &probe.tasks, &probe.max_depth, &include, &exclude,
-                                     &PyTuple_Type, &functions))
+                                     &probe.c_calls, &probe.tasks, &probe.has_budget, &probe.max_depth,
+                                     &include, &exclude, &PyTuple_Type, &functions))
         return NULL;
     if (probe.code_slot < 0 && (probe.code_slot = PyUnstable_Eval_RequestCodeExtraIndex(NULL)) < 0)
         return PyErr_Format(PyExc_RuntimeError, "other tools have taken every slot on code objects");
@@ -27,6 +27,7 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     probe.is_listening = is_listening;
     probe.tracing_calls &= !is_idle;
     probe.tasks &= !is_idle;
+    probe.has_budget &= !is_idle;
     sites_begin();
     tasks_begin();
     if (pool_attach(path, pid_namespace) < 0)
@@ -36,7 +37,7 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     Py_XSETREF(probe.exclude, Py_NewRef(exclude));
     Py_XSETREF(probe.args, Py_NewRef(functions));
     probe.sees_every_await = probe.tracing_calls && include == Py_None && exclude == Py_None
-                             && probe.max_depth == INT32_MAX;
+                             && probe.max_depth == INT32_MAX && !probe.has_budget;
     probe.awaiting_main = awaiting_main && probe.tracing_calls;
     threads_forget_calls();
     look_for_greenlets();
@@ -136,9 +137,9 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = PyModule_Create(&definition);
     if (!module || hooks_init(module) < 0 || zone_init(module) < 0 || spans_init(module) < 0
         || marks_init(module) < 0 || switching_init(module) < 0 || collections_init(module) < 0
-        || listening_init(module) < 0 || doorbell_init(module) < 0 || shared_memory_init(module) < 0
+        || watcher_init(module) < 0 || doorbell_init(module) < 0 || shared_memory_init(module) < 0
         || exit_init(module) < 0 || layout_init(module) < 0 || watches_init(module) < 0
-        || allocations_init(module) < 0 || sites_init() < 0 || tasks_init() < 0
+        || muting_init(module) < 0 || allocations_init(module) < 0 || sites_init() < 0 || tasks_init() < 0
         || PyModule_AddIntConstant(module, "POOL_HEADER_SIZE", POOL_HEADER_SIZE) < 0) {
         Py_XDECREF(module);
         return NULL;

@@ -1,6 +1,6 @@
 /* The pool: the file that one traced process and the collector both map.
  *
- *   | PoolHeader, padded to POOL_HEADER_SIZE | Chunk 0 | Chunk 1 | ... |
+ *   | PoolHeader, padded to POOL_HEADER_SIZE | Chunk 0 | Chunk 1 | ... | with --budget, SiteLoads |
  *
  * Each thread writes one stream of 16-byte slots, cut into chunks. Stream 0 belongs to no thread
  * and carries the definitions, and the last stream has all threads' allocations.
@@ -101,6 +101,15 @@ typedef struct {
     uint64_t total, count, longest;
 } FrameTimes;
 
+/* What --budget knows of a site. Only `limit` is the collector's to write. */
+typedef struct {
+    uint64_t calls;
+    uint64_t limit; /* Its code is muted once it has this many calls. 0 is no limit. */
+    uint32_t open_calls;
+    uint8_t is_pinned; /* The probe cannot do without its calls. */
+    uint8_t is_muted, was_revived;
+} SiteLoad;
+
 typedef struct {
     uint64_t magic;
     uint32_t pid;
@@ -117,6 +126,10 @@ typedef struct {
     uint32_t code_count;    /* changes whenever a hook meets a new code object */
     Layout layout;
     uint64_t dropped_allocations;
+    uint32_t load_count;      /* of the SiteLoads at the pool's end, which a site's number indexes */
+    uint32_t limits_raised;   /* changed by the collector, when it wants muted code back */
+    uint32_t limits_followed; /* what that was when the probe last looked */
+    uint64_t watched_calls;   /* with --budget: calls that may have made a row of context */
 } PoolHeader;
 
 static inline uint64_t monotonic_ns(void)

@@ -140,6 +140,10 @@ typedef struct {
     bool sees_every_await; /* else a zone in a task must be a span at once, in case it covers an await */
     PoolHeader *pool;
     size_t pool_size;
+    int has_budget;
+    bool has_traps;
+    SiteLoad *loads;
+    uint32_t load_count;
     Stream definitions;
     PyObject *own_prefix; /* the package's folder: calls into it are not recorded */
     PyObject *include, *exclude; /* each None, or shell patterns as (for modules, for paths) */
@@ -515,18 +519,26 @@ bool record_builtin(Thread *thread, Frame *frame, PyCodeObject *caller, PyObject
 /* Each of these adds its names to the module. */
 
 int hooks_init(PyObject *module); /* evaluator.c on 3.11, monitoring.c from 3.12 */
+int muting_init(PyObject *module);
+int muting_hooks_init(PyObject *module); /* traps.c on 3.11, mutable_monitoring.c from 3.12 */
 int zone_init(PyObject *module);
 int spans_init(PyObject *module);
 int marks_init(PyObject *module);
 int switching_init(PyObject *module);
 int collections_init(PyObject *module);
-int listening_init(PyObject *module);
+int watcher_init(PyObject *module);
 int doorbell_init(PyObject *module);
 int exit_init(PyObject *module);
 int layout_init(PyObject *module);
 int shared_memory_init(PyObject *module);
 int watches_init(PyObject *module);
 void watches_forget_work(void);
+
+/* muting.c; muting.h has what the files of --budget share. */
+
+bool muting_has_news(void);
+void muting_follow_limits(void);
+bool is_for_trap(size_t allocated); /* whether it is the frame object that a trap causes */
 
 /* layout.c */
 

@@ -10,6 +10,7 @@
 #define LONGEST_WAIT_NS 5000000000ULL
 #define NAP_NS 100000
 #define MOST_NAPS_AT_ONCE 1000
+#define LOADS_SHARE 4 /* They take this fraction of a pool. */
 #define RINGS_PER_POOL 4
 
 static Chunk *chunks;
@@ -57,12 +58,15 @@ int pool_attach(const char *path, uint64_t pid_namespace)
     }
     fault_in(memory, size);
     chunks = (Chunk *)((char *)memory + POOL_HEADER_SIZE);
-    chunk_count = (uint32_t)((size - POOL_HEADER_SIZE) / sizeof(Chunk));
+    probe.load_count = probe.has_budget ? (uint32_t)(size / LOADS_SHARE / sizeof(SiteLoad)) : 0;
+    probe.loads = (SiteLoad *)((char *)memory + size) - probe.load_count;
+    chunk_count = (uint32_t)(((char *)probe.loads - (char *)chunks) / sizeof(Chunk));
     next_chunk = claims = chunks_held = 0;
     gave_up_waiting = false;
     probe.pool_size = size;
     probe.pool = memory;
     probe.pool->holds_lock = is_still_locked(path);
+    probe.pool->load_count = probe.load_count;
     probe.pool->pid = (uint32_t)getpid();
     probe.pool->pid_namespace = pid_namespace;
     probe.pool->is_idle = (uint32_t)probe.is_idle;

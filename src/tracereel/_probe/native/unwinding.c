@@ -34,8 +34,8 @@ static void stop_tracing(void)
     Py_CLEAR(latest);
 }
 
-/* An evaluator acts while the caller runs. */
-static bool is_in_profile_hook(const Event *event) { return running_frame() == event->frame; }
+/* An evaluator acts while the caller runs. A trap sees the exception by itself. */
+static bool is_in_profile_hook(const Event *event) { return running_frame() == event->frame && !probe.has_traps; }
 
 void unwinding_watch(const Event *event)
 {

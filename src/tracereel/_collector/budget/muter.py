@@ -1,0 +1,130 @@
+"""Choosing the sites that a process mutes, and those that it tries again."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tracereel._collector.budget.loads import Loads
+from tracereel._collector.tables import Tables
+
+#: For each of the file's sites: how many zones have ended, their total time, and their self time.
+SiteTotals = dict[int, tuple[int, int, int]]
+
+# A site is never muted before it has had this many calls, or while they are this long on average.
+FEWEST_CALLS = 100
+LONG_CALL_NS = 1_000_000
+# A call of own code counts as this many times as long, so libraries are muted first.
+_OWN_CODE_WEIGHT = 30
+# A site whose trial has calls this long is worth whatever they cost, until the credit runs out.
+_WORTHWHILE_CALL_NS = 100_000
+_TRIAL_CALLS = range(100, 2000 + 1)
+_NO_ZONES = (0, 0, 0)
+
+
+class _Activity(NamedTuple):
+    """A site since the last review."""
+
+    site: int
+    calls: int
+    #: None if all of the calls are still running.
+    mean_ns: float | None
+
+
+class Muter:
+    def __init__(self, loads: Loads, file_sites: Sequence[int], tables: Tables) -> None:
+        """`file_sites` has the file's id for each of the probe's sites, and grows with them."""
+        self._loads, self._file_sites, self._tables = loads, file_sites, tables
+        self._calls: list[int] = []
+        self._totals: SiteTotals = {}
+        #: Own code and libraries, each in the order in which they were muted.
+        self._muted: dict[bool, dict[int, None]] = {True: {}, False: {}}
+        #: How many calls each may have between two reviews.
+        self._on_trial: dict[int, int] = {}
+        self._has_raised_limits = False
+
+    @property
+    def has_muted(self) -> bool:
+        return bool(self._calls)
+
+    def take_has_raised_limits(self) -> bool:
+        has_raised, self._has_raised_limits = self._has_raised_limits, False
+        return has_raised
+
+    def review(self, calls: list[int], totals: SiteTotals, affordable_calls: float | None) -> None:
+        """Judge the trials, and mute all but so many of the calls since the last review."""
+        pairs = enumerate(itertools.zip_longest(calls, self._calls, fillvalue=0))
+        counts = [(site, now - before) for site, (now, before) in pairs if now > before and site]
+        active = [self._activity(site, count, totals) for site, count in counts]
+        self._calls, self._totals = calls, totals
+        for activity in active:
+            if activity.site in self._on_trial:
+                self._judge_trial(activity)
+        if affordable_calls is not None:
+            self._mute_down_to(affordable_calls, active)
+
+    def begin_trials(self, affordable_calls: float) -> None:
+        """Allow some calls to those that were muted longest ago."""
+        count = max(2, int(affordable_calls) // _TRIAL_CALLS.start)
+        own, library = self._muted[True], self._muted[False]
+        chosen = list(itertools.islice(own, max(count // 2, count - len(library))))
+        chosen += itertools.islice(library, count - len(chosen))
+        for site in chosen:
+            (own if site in own else library).pop(site)
+            allowance = int(affordable_calls) // len(chosen)
+            self._on_trial[site] = min(max(allowance, _TRIAL_CALLS.start), _TRIAL_CALLS[-1])
+            self._loads.allow(site, self._on_trial[site])
+            self._has_raised_limits = True
+
+    def _activity(self, site: int, calls: int, totals: SiteTotals) -> _Activity:
+        file_site = self._file_sites[site]
+        count, total_ns, _ = totals.get(file_site, _NO_ZONES)
+        earlier_count, earlier_ns, _ = self._totals.get(file_site, _NO_ZONES)
+        # The totals are those of all processes, but lack the calls that `--min-duration` left out.
+        ended = max(count - earlier_count, calls - self._loads.open_calls(site))
+        return _Activity(site, calls, (total_ns - earlier_ns) / ended if ended > 0 else None)
+
+    def _judge_trial(self, activity: _Activity) -> None:
+        site = activity.site
+        if activity.mean_ns is None or activity.mean_ns >= _WORTHWHILE_CALL_NS:
+            del self._on_trial[site]
+            self._has_raised_limits |= self._loads.is_at_limit(site)
+            self._loads.allow_all(site)
+        elif self._loads.is_at_limit(site):
+            self._mute(site)
+        else:
+            self._loads.allow(site, self._on_trial[site])
+
+    def _mute_down_to(self, affordable_calls: float, active: list[_Activity]) -> None:
+        recorded = [each for each in active if not self._is_muted(each.site)]
+        excess = sum(each.calls for each in recorded) - affordable_calls
+        for activity in sorted(filter(self._may_mute, recorded), key=self._cost_for_what_it_tells)[
+            ::-1
+        ]:
+            if excess <= 0:
+                break
+            self._mute(activity.site)
+            excess -= activity.calls
+
+    def _may_mute(self, activity: _Activity) -> bool:
+        site, _, mean_ns = activity
+        is_short = mean_ns is not None and mean_ns < LONG_CALL_NS
+        return is_short and self._calls[site] >= FEWEST_CALLS and not self._loads.is_pinned(site)
+
+    def _cost_for_what_it_tells(self, activity: _Activity) -> float:
+        weight = _OWN_CODE_WEIGHT if self._is_own(activity.site) else 1
+        return activity.calls / (weight * max(activity.mean_ns or 0, 1))
+
+    def _mute(self, site: int) -> None:
+        self._on_trial.pop(site, None)
+        self._muted[self._is_own(site)][site] = None
+        self._tables.mark_muted(self._file_sites[site])
+        self._loads.mute(site)
+
+    def _is_muted(self, site: int) -> bool:
+        return site in self._muted[True] or site in self._muted[False]
+
+    def _is_own(self, site: int) -> bool:
+        file = self._tables.sites[self._file_sites[site]].file or ""
+        return not file.startswith(
+            ("<frozen ", *(f"{each}/" for each in self._tables.library_folders))
+        )

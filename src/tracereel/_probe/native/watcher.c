@@ -1,0 +1,134 @@
+/* A thread that watches for what no hook would notice: the file that starts a capture, while a
+ * program listens, and the collector's wish to hear of muted code again, under a budget. */
+#include "probe.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <unistd.h>
+
+#define FILE_INTERVAL_NS 20000000
+#define BUDGET_INTERVAL_NS 200000000
+
+typedef struct {
+    pthread_t thread;
+    sem_t wake_up;
+    _Atomic bool must_stop;
+    bool exists;
+    pid_t pid;
+    PyObject *path, *callback; /* The path may be None. */
+} Watcher;
+
+static Watcher *_Atomic running;
+
+static void look_at_file(Watcher *watcher)
+{
+    if (!access(PyBytes_AS_STRING(watcher->path), F_OK) == watcher->exists)
+        return;
+    watcher->exists = !watcher->exists;
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!watcher->must_stop)
+        Py_XDECREF(PyObject_CallNoArgs(watcher->callback));
+    if (PyErr_Occurred())
+        PyErr_WriteUnraisable(watcher->callback);
+    /* The file may have changed again while this thread waited for the GIL. */
+    if (probe.recording)
+        watcher->exists = !probe.is_idle;
+    PyGILState_Release(state);
+}
+
+static void look_at_limits(const Watcher *watcher)
+{
+    if (!muting_has_news())
+        return;
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!watcher->must_stop)
+        muting_follow_limits();
+    PyGILState_Release(state);
+}
+
+static void *keep_watch(void *argument)
+{
+    Watcher *watcher = argument;
+    bool has_file = watcher->path != Py_None;
+    while (!watcher->must_stop) {
+        if (has_file)
+            look_at_file(watcher);
+        look_at_limits(watcher);
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_nsec += has_file ? FILE_INTERVAL_NS : BUDGET_INTERVAL_NS;
+        until.tv_sec += until.tv_nsec / 1000000000;
+        until.tv_nsec %= 1000000000;
+        sem_timedwait(&watcher->wake_up, &until);
+    }
+    return NULL;
+}
+
+/* Ends the thread, and waits for a callback that has begun, unless that is the caller. */
+static void stop_watcher(Watcher *watcher)
+{
+    if (!watcher || watcher->pid != getpid())
+        return;
+    watcher->must_stop = true;
+    if (pthread_equal(watcher->thread, pthread_self())) {
+        pthread_detach(watcher->thread);
+        return;
+    }
+    sem_post(&watcher->wake_up);
+    Py_BEGIN_ALLOW_THREADS
+    pthread_join(watcher->thread, NULL);
+    Py_END_ALLOW_THREADS
+    Py_DECREF(watcher->path);
+    Py_DECREF(watcher->callback);
+    free(watcher);
+}
+
+static PyObject *stop_watching(PyObject *module, PyObject *unused)
+{
+    while (running)
+        stop_watcher(atomic_exchange(&running, NULL));
+    Py_RETURN_NONE;
+}
+
+/* watch(path, callback): call back, on a thread of ours, when the file exists and the probe is
+ * idle, or the other way round. With None for a path, that thread serves only the budget. */
+static PyObject *watch(PyObject *module, PyObject *args)
+{
+    PyObject *path, *callback;
+    if (!PyArg_ParseTuple(args, "OO", &path, &callback))
+        return NULL;
+    if (path != Py_None && !PyBytes_Check(path))
+        return PyErr_Format(PyExc_TypeError, "the path must be bytes or None");
+    Py_DECREF(stop_watching(module, NULL));
+    Watcher *watcher = malloc(sizeof *watcher);
+    if (!watcher)
+        return PyErr_NoMemory();
+    *watcher = (Watcher){.exists = !probe.is_idle, .pid = getpid(), .path = path, .callback = callback};
+    sem_init(&watcher->wake_up, 0, 0);
+    /* The program's signals must go to its own threads. */
+    sigset_t all, old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    int error = pthread_create(&watcher->thread, NULL, keep_watch, watcher);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    if (error) {
+        free(watcher);
+        errno = error;
+        return PyErr_SetFromErrno(PyExc_OSError);
+    }
+    Py_INCREF(path);
+    Py_INCREF(callback);
+    stop_watcher(atomic_exchange(&running, watcher)); /* Another thread may have started one. */
+    Py_RETURN_NONE;
+}
+
+int watcher_init(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"watch", watch, METH_VARARGS, NULL},
+        {"stop_watching", stop_watching, METH_NOARGS, NULL},
+        {NULL},
+    };
+    return PyModule_AddFunctions(module, functions);
+}
