@@ -7,18 +7,24 @@ position among the open zones here. A zone made by hand has a token instead of a
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy, memmove, memset
 
 from tracereel._collector._pool cimport (
     CHUNK_SLOTS, KIND_BITS, NOTE_FIRST, NOTE_LAST, EVENT_CALL, EVENT_RETURN, EVENT_ZONE_BEGIN,
     EVENT_SPAN_BEGIN, EVENT_TASK, EVENT_GREENLET, EVENT_NOTE, EVENT_THREAD_END, EVENT_ROW_END,
     FIELD_NONE, FIELD_INT, FIELD_UINT, FIELD_FLOAT, FIELD_TEXT, TickConverter, Pool, Slot, ns_at,
+    RESOLUTION_NS,
 )
-from tracereel._util.native cimport Cursor, Vector, item_at, items_of, push, take
+from tracereel._util.native cimport Cursor, Vector, Zones, item_at, items_of, push, take, zones_of
 
 from mmap import MAP_PRIVATE, mmap
 
 from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
+
+cdef extern from "tracereel/_util/native.h":
+    bint RARELY(bint condition) nogil
+    void prefetch "__builtin_prefetch"(const void *)
+    ctypedef unsigned long long uint128 "unsigned __int128"
 
 
 class BadNote(Exception):
@@ -79,15 +85,9 @@ cdef class ZoneSink:
     cdef list full  # of (ZoneColumns, details by row)
     cdef object columns
     cdef dict details
-    cdef Py_ssize_t length, capacity
+    cdef Zones batch  # what `columns` holds so far
+    cdef Py_ssize_t capacity
     cdef int64_t earlier_rows
-    cdef int32_t *track
-    cdef int32_t *site
-    cdef int64_t *start
-    cdef int64_t *dur
-    cdef int64_t *self_ns
-    cdef int32_t *depth
-    cdef uint8_t *finished
     cdef Vector totals
     cdef list spare
     cdef int64_t taken_rows
@@ -133,11 +133,21 @@ cdef class ZoneSink:
         total.self += self_ns
         return 0
 
+    cdef inline void add_finished_rows(self, int32_t track, Py_ssize_t count) noexcept:
+        """Take in rows whose other columns have been filled."""
+        cdef int32_t *tracks = self.batch.track + self.batch.rows
+        cdef Py_ssize_t row
+        if count:
+            for row in range(count):
+                tracks[row] = track
+            memset(self.batch.finished + self.batch.rows, True, count)
+            self.batch.rows += count
+
     cdef int finish_batch(self) except -1:
-        if self.length:
-            self.full.append((self.columns._replace(rows=self.length), self.details))
-            self.earlier_rows += self.length
-            self.length = self.capacity = 0
+        if self.batch.rows:
+            self.full.append((self.columns._replace(rows=self.batch.rows), self.details))
+            self.earlier_rows += self.batch.rows
+            self.batch.rows = self.capacity = 0
         return 0
 
     cdef int start_batch(self) except -1:
@@ -150,19 +160,14 @@ cdef class ZoneSink:
             self.columns = ZoneColumns(0, *[mmap(-1, size, MAP_PRIVATE) for size in sizes])
         self.details = {}
         self.capacity = BATCH_ROWS
-        self.track = <int32_t *>items_of(self.columns.track, self.capacity, 4)
-        self.site = <int32_t *>items_of(self.columns.site, self.capacity, 4)
-        self.start = <int64_t *>items_of(self.columns.start_ns, self.capacity, 8)
-        self.dur = <int64_t *>items_of(self.columns.dur_ns, self.capacity, 8)
-        self.self_ns = <int64_t *>items_of(self.columns.self_ns, self.capacity, 8)
-        self.depth = <int32_t *>items_of(self.columns.depth, self.capacity, 4)
-        self.finished = <uint8_t *>items_of(self.columns.finished, self.capacity, 1)
+        self.batch = zones_of(self.columns._replace(rows=self.capacity))
+        self.batch.rows = 0
         return 0
 
     cdef int lift_descendants(self, int32_t track, int64_t first_row) except -1:
         """Take 1 from the depths of a track's rows from `first_row` on, which lost an ancestor."""
         cdef int64_t end = self.earlier_rows
-        lift_rows(self.track, self.depth, track, first_row - end, self.length)
+        lift_rows(self.batch.track, self.batch.depth, track, first_row - end, self.batch.rows)
         for columns, _ in reversed(self.full):
             if end <= first_row:
                 break
@@ -203,6 +208,44 @@ cdef struct OpenZone:
     bint has_details
 
 
+cdef enum:
+    FRACTION_BITS = 23
+    SLOTS_AHEAD = 48  # The program wrote them on another core.
+
+# A TickConverter for the minutes after its known moment, which needs no float and no division.
+cdef struct WholeLine:
+    uint64_t ticks
+    uint64_t reach  # in ticks
+    uint64_t head_start  # the part of a step that has passed at `ticks`, in fractions of a tick
+    uint64_t steps_per_tick  # times 2**64, where a step is RESOLUTION_NS
+    int64_t steps  # at `ticks`
+
+
+cdef WholeLine in_whole_numbers(TickConverter line) noexcept:
+    if not 0.01 < line.slope < 2:
+        return WholeLine(0, 0, 0, 0, 0)
+    cdef int64_t ns = line.ns + RESOLUTION_NS // 2
+    cdef uint128 slope = <uint128><uint64_t>(line.slope * 2.0**62) << 2
+    return WholeLine(
+        line.ticks,
+        1ULL << (63 - FRACTION_BITS),
+        <uint64_t>((ns % RESOLUTION_NS << FRACTION_BITS) / line.slope),
+        slope // RESOLUTION_NS + 1,
+        ns // RESOLUTION_NS,
+    )
+
+
+cdef inline bint is_near(const WholeLine *line, uint64_t ticks) noexcept:
+    return ticks - line.ticks < line.reach
+
+
+cdef inline int64_t near_ns_at(const WholeLine *line, uint64_t ticks) noexcept:
+    """What `ns_at` gives, unless the time is within a millionth of a nanosecond of a step."""
+    cdef uint64_t fractions = ((ticks - line.ticks) << FRACTION_BITS) + line.head_start
+    cdef int64_t steps = (<uint128>fractions * line.steps_per_tick) >> (64 + FRACTION_BITS)
+    return (line.steps + steps) * RESOLUTION_NS
+
+
 cdef class Stack:
     """One stream's open zones. Whatever is not a plain begin or end goes to its listener."""
 
@@ -240,9 +283,13 @@ cdef class Stack:
         cdef int32_t argument
         cdef int64_t previous_time
         cdef OpenZone *top
+        cdef WholeLine whole = in_whole_numbers(line)
         if first < 0 or end > CHUNK_SLOTS:
             raise IndexError(end)
         while first < end:
+            first = self.pair_plain_calls(slots + first, slots + end, site_of, site_count, whole) - slots
+            if first == end:
+                break
             slot = slots[first]
             first += 1
             kind, argument = slot.head & ((1 << KIND_BITS) - 1), slot.head >> KIND_BITS
@@ -288,23 +335,87 @@ cdef class Stack:
                 self.listener.zone_ended_out_of_turn(argument)
         return first, None
 
+    cdef const Slot *pair_plain_calls(self, const Slot *slot, const Slot *end, const int32_t *site_of,
+                                      size_t site_count, WholeLine line) noexcept:
+        """Do what `feed` would for calls and returns in their turn, up to the first other event.
+
+        Nearly all events are such. Since this calls nothing, its state stays in registers.
+        """
+        if not self.open_zones.length or not site_count or self.track < 0:
+            return slot
+        cdef OpenZone *outermost = <OpenZone *>self.open_zones.items
+        cdef OpenZone *last_place = outermost + self.open_zones.capacity - 1
+        cdef OpenZone *top = self.top()
+        cdef Py_ssize_t depth = top - outermost, unchanged = self.unchanged
+        cdef Zones rows = self.sink.batch
+        cdef Py_ssize_t row = rows.rows, first_row = row, capacity = self.sink.capacity
+        cdef Total *totals = <Total *>self.sink.totals.items
+        cdef size_t total_count = self.sink.totals.length
+        cdef int64_t earlier_rows = self.sink.earlier_rows, shortest_ns = self.sink.shortest_ns
+        cdef int64_t time = self.time, now, dur, self_ns
+        cdef const Slot *first = slot
+        cdef Slot event
+        cdef int32_t kind, level
+        while slot < end:
+            event = slot[0]
+            kind, level = event.head & ((1 << KIND_BITS) - 1), event.head >> KIND_BITS
+            prefetch(slot + SLOTS_AHEAD)
+            if RARELY(<uint32_t>(event.id - 1) >= site_count - 1 or not is_near(&line, event.ticks)):
+                break
+            now = max(time, near_ns_at(&line, event.ticks))
+            if kind == EVENT_CALL:
+                if RARELY(top.level >= level or top == last_place):
+                    break
+                top += 1
+                depth += 1
+                top.start, top.covered, top.first_row = now, 0, earlier_rows + row
+                top.site, top.level, top.token, top.task = site_of[event.id], level, NO_TOKEN, self.task
+                top.hidden_level = top.hidden_zones = top.has_details = 0
+            else:
+                if RARELY(kind != EVENT_RETURN or top.level != level or not depth or row == capacity
+                          or top.hidden_level | top.hidden_zones | top.has_details
+                          or <size_t>top.site >= total_count):
+                    break
+                dur = now - top.start
+                if dur >= shortest_ns:
+                    self_ns = dur - top.covered
+                    totals[top.site].count += 1
+                    totals[top.site].total += dur
+                    totals[top.site].self += self_ns
+                    rows.site[row], rows.depth[row] = top.site, depth
+                    rows.start[row], rows.dur[row], rows.self[row] = top.start, dur, self_ns
+                    row += 1
+                    (top - 1).covered += dur
+                    unchanged = min(unchanged, depth - 1)
+                else:
+                    unchanged = min(unchanged, depth)
+                top -= 1
+                depth -= 1
+            time = now
+            slot += 1
+        self.sink.call_count += (slot - first + depth + 1 - self.open_zones.length) // 2
+        self.time, self.open_zones.length, self.unchanged = time, depth + 1, unchanged
+        self.sink.add_finished_rows(self.track, row - first_row)
+        return slot
+
     cdef inline OpenZone *top(self) noexcept:
         if not self.open_zones.length:
             return NULL
         return <OpenZone *>self.open_zones.items + self.open_zones.length - 1
 
     cdef inline int open(self, int32_t site, int32_t level, int32_t token) except -1:
-        cdef int64_t row = self.sink.earlier_rows + self.sink.length
+        cdef int64_t row = self.sink.earlier_rows + self.sink.batch.rows
         (<OpenZone *>push(&self.open_zones, sizeof(OpenZone)))[0] = OpenZone(
             self.time, 0, row, 0, 0, 0, site, level, token, self.task, False
         )
         return 0
 
     cdef inline int close(self, bint finished) except -1:
-        if self.sink.length == self.sink.capacity:
+        if self.sink.batch.rows == self.sink.capacity:
             self.sink.start_batch()
         cdef OpenZone *zone = self.top()
-        cdef Py_ssize_t depth = self.open_zones.length - 1, row = self.sink.length
+        cdef Zones *batch = &self.sink.batch
+        cdef Py_ssize_t depth = self.open_zones.length - 1, row = batch.rows
         cdef int64_t dur = self.time - zone.start
         if zone.hidden_level or zone.hidden_zones:
             self.stop_hiding(zone)
@@ -314,11 +425,11 @@ cdef class Stack:
             self.open_zones.length = depth
             self.mark_changed(depth)
             return 0
-        self.sink.track[row], self.sink.site[row] = self.track, zone.site
-        self.sink.start[row], self.sink.dur[row] = zone.start, dur
-        self.sink.self_ns[row] = dur - zone.covered
-        self.sink.depth[row], self.sink.finished[row] = depth, finished
-        self.sink.length += 1
+        batch.track[row], batch.site[row] = self.track, zone.site
+        batch.start[row], batch.dur[row] = zone.start, dur
+        batch.self[row] = dur - zone.covered
+        batch.depth[row], batch.finished[row] = depth, finished
+        batch.rows += 1
         if finished:
             self.sink.add_to_totals(zone.site, dur, dur - zone.covered)
         else:

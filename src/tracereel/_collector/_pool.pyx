@@ -3,6 +3,9 @@
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport isfinite
 
+cdef extern from "pool.h":
+    enum: DEFINITIONS_STREAM
+
 
 def read_clocks(bint use_cycles):
     """The probe's ticks and the monotonic clock at one moment: the tightest of a few tries."""
@@ -122,8 +125,11 @@ cdef class Pool:
         """Tell the probe that nothing more will be read."""
         STORE_RELEASE(self.header.is_closed, 1)
 
-    def scan(self, bint drained_too):
-        """(stream, position, index, length, sealed, tid) for each chunk that holds events."""
+    def scan(self, bint drained_too, bint of_definitions):
+        """(stream, position, index, length, sealed, tid) for each chunk that holds events.
+
+        It gives either the chunks of the stream of definitions, or those of all others.
+        """
         cdef Py_ssize_t index
         cdef Chunk *chunk
         cdef uint32_t state
@@ -132,9 +138,10 @@ cdef class Pool:
             chunk = &self.chunks[index]
             state = LOAD_ACQUIRE(chunk.state)
             if state in (CHUNK_WRITING, CHUNK_SEALED) or (drained_too and state == CHUNK_DRAINED):
-                length = min(LOAD_ACQUIRE(chunk.length), <uint32_t>CHUNK_SLOTS)
-                sealed = state != CHUNK_WRITING
-                found.append((chunk.stream, chunk.position, index, length, sealed, chunk.tid))
+                if (chunk.stream == DEFINITIONS_STREAM) == of_definitions:
+                    length = min(LOAD_ACQUIRE(chunk.length), <uint32_t>CHUNK_SLOTS)
+                    sealed = state != CHUNK_WRITING
+                    found.append((chunk.stream, chunk.position, index, length, sealed, chunk.tid))
         return found
 
     def mark_drained(self, Py_ssize_t index):

@@ -1,5 +1,8 @@
 """One traced process, as the collector sees it: a pool, whose chunks feed its streams."""
 
+import itertools
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 from tracereel._collector._pool import Pool, TickConverter
@@ -51,15 +54,15 @@ class TracedProcess:
         """The chunks to drain. Definitions are looked at last and read first, so none is late."""
         if not self.pool:
             return []
-        events = [chunk for chunk in self.pool.scan(drained_too) if chunk[0] != DEFINITIONS]
-        return sorted(events + [c for c in self.pool.scan(drained_too) if c[0] == DEFINITIONS])
+        events = self.pool.scan(drained_too, of_definitions=False)
+        return sorted(self.pool.scan(drained_too, of_definitions=True) + events)
 
     def drain(self, chunks: list[FoundChunk], line: TickConverter, is_last: bool) -> None:
         self.state.line = line
         if self.pool and not self.state.start_ns:
             self.state.start_ns = line.to_ns(self.pool.start_ticks)
-        for chunk in chunks:
-            self._drain_chunk(chunk, is_last)
+        for number, of_stream in itertools.groupby(chunks, operator.itemgetter(0)):
+            self._drain_stream(number, of_stream, is_last)
         self.threads.retry_pending()
         self.state.rows.retry_pending()
         for stream in self.threads.changed.values():
@@ -160,39 +163,43 @@ class TracedProcess:
         self.state.sites.extend(sites)
         self._sites_in_checkpoints = len(self.state.sites)
 
-    def _drain_chunk(self, chunk: FoundChunk, is_last: bool) -> None:
-        assert self.pool
-        number, position, index, length, is_sealed, tid = chunk
-        stream: Stream = self.definitions
-        if number == ALLOCATIONS:
-            stream = self.allocation_stream()
-        elif number != DEFINITIONS:
-            stream = self.threads.thread(number, tid)
-        if position > stream.position:
-            if not is_last:
-                return  # The chunk before this one grew after it was looked at.
-            self._skip_to(stream, position)
-        if position <= stream.position < position + length:
-            self._feed(stream, index, stream.position - position, length)
-            stream.position = position + length
-            self.threads.changed[number] = stream
-        if is_sealed:
-            self.pool.mark_drained(index)
-            self._drained_chunks.append(index)
-            if stream.has_ended:
-                for ended in self.threads.with_greenlets(stream):
-                    del self.threads.live[ended.number]
+    def _drain_stream(self, number: int, chunks: Iterable[FoundChunk], is_last: bool) -> None:
+        pool, stream = self.pool, None
+        assert pool
+        for _, position, index, length, is_sealed, tid in chunks:
+            stream = stream or self._stream(number, tid)
+            if position > stream.position:
+                if not is_last:
+                    return  # The chunk before this one grew after it was looked at.
+                self._skip_to(stream, position)
+            if position <= stream.position < position + length:
+                self._feed(pool, stream, index, stream.position - position, length)
+                stream.position = position + length
+                self.threads.changed[number] = stream
+            if is_sealed:
+                pool.mark_drained(index)
+                self._drained_chunks.append(index)
+                if stream.has_ended:
+                    for ended in self.threads.with_greenlets(stream):
+                        del self.threads.live[ended.number]
+                    stream = None
 
-    def _feed(self, stream: Stream, index: int, first: int, end: int) -> None:
-        assert self.pool
+    def _stream(self, number: int, tid: int) -> Stream:
+        if number == DEFINITIONS:
+            return self.definitions
+        if number == ALLOCATIONS:
+            return self.allocation_stream()
+        return self.threads.thread(number, tid)
+
+    def _feed(self, pool: Pool, stream: Stream, index: int, first: int, end: int) -> None:
         if isinstance(stream, AllocationStream):
-            stream.feed(self.pool, index, first, end)
+            stream.feed(pool, index, first, end)
             return
         sites, line = self.state.sites, self.state.line
         while first < end:
             running = stream.running
             self.threads.changed[running.number] = running
-            first, greenlet = running.stack.feed(self.pool, index, first, end, sites, line)
+            first, greenlet = running.stack.feed(pool, index, first, end, sites, line)
             if greenlet is not None:
                 stream.switch_to(self.threads.greenlet(greenlet, stream) if greenlet else stream)
 
