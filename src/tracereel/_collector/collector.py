@@ -145,7 +145,8 @@ class Collector:
         for process, used in zip(processes, in_use, strict=True):
             if process.is_ending:
                 self._close(process, bool(used))
-        self._commit()
+        with self._appender.together():
+            self._commit()
 
     def store_all_in_next_round(self) -> None:
         """Samples otherwise wait for up to a second, and those of a long wait for longer."""

@@ -1,10 +1,15 @@
-"""Appending chunks to a file: compressed in parallel, written in order."""
+"""Appending chunks to a file: written in order by one thread.
+
+That thread also packs them while it keeps up, since handing a chunk from thread to thread can cost
+more than packing it. When it falls behind, others pack in parallel.
+"""
 
 import functools
 import threading
 import zlib
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from tracereel._errors import UsageError
@@ -15,11 +20,18 @@ from tracereel.formats._reel.layout import Chunk, Kind
 from tracereel.formats._reel.payloads import Payload, json_payload, rows_payload
 from tracereel.formats._shared.compression import Compression, parse_compression, parse_streams
 
-if TYPE_CHECKING:  # Importing it would slow the start of every recording.
+if TYPE_CHECKING:  # Importing them would slow the start of every recording.
+    from concurrent.futures import ThreadPoolExecutor
+
     from tracereel._model.metadata import Metadata
 
 # A definition's copy is written this far from it, so that one bad sector cannot take both.
 _COPY_DISTANCE = 256 << 10
+# The writer is behind once so many jobs are not done.
+_BACKLOG_JOBS = 2
+_MOST_ACTIONS_IN_A_JOB = 16
+
+_Action = Callable[[], object]
 
 
 class Settings(NamedTuple):
@@ -63,28 +75,54 @@ class Appender:
         self.metadata: Metadata = {}
         self.has_definitions = False
         self._compression = settings.compression
-        self._compressors = ThreadPoolExecutor(settings.streams, "tracereel-compress")
-        self._writer = ThreadPoolExecutor(1, "tracereel-write")
-        self._queue_slots = threading.Semaphore(16 + 2 * settings.streams)
+        self._streams = settings.streams
+        self._compressors: ThreadPoolExecutor | None = None
+        #: Each job is a list of actions. None ends the writer.
+        self._jobs: SimpleQueue[list[_Action] | None] = SimpleQueue()
+        #: Gets an item for each job that is done.
+        self._receipts: SimpleQueue[None] = SimpleQueue()
+        self._jobs_without_receipt = 0
+        #: The next job, while `together` gathers it.
+        self._gathered: list[_Action] | None = None
         self._failure: BaseException | None = None
         #: What waits for its second copy: rows by table and id, and under "" the metadata.
         self._uncopied: dict[str, dict[Any, Any]] = {}
         self._uncopied_since = 0
         self._stored_bytes = 0
+        self._writer = threading.Thread(target=self._do_jobs, name="tracereel-write", daemon=True)
+        self._writer.start()
 
     def __enter__(self) -> "Appender":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._failure = self._failure or ValueError("the file is closed")
-        self._writer.shutdown()
-        self._compressors.shutdown(cancel_futures=True)
+        self._jobs.put(None)
+        self._writer.join()
+        if self._compressors:
+            self._compressors.shutdown(cancel_futures=True)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """What is added within this wakes the writer only once, at its end."""
+        self._gathered = []
+        try:
+            yield
+        finally:
+            self._submit_gathered()
+            self._gathered = None
 
     def add(self, make_payload: Callable[..., Payload], *arguments: Any) -> None:
-        """Append the chunk that `make_payload(*arguments)` gives on a compressor's thread."""
+        """Append the chunk that `make_payload(*arguments)` gives on another thread."""
+        self.raise_failure()
         outputs = self.outputs
-        packed = self._compressors.submit(lambda: self._pack(make_payload(*arguments)))
-        self.then(lambda: self._write_chunk(outputs, *packed.result()))
+
+        def pack() -> tuple[Chunk, bytes]:
+            return self._pack(make_payload(*arguments))
+
+        is_behind = self._jobs_without_receipt - self._receipts.qsize() >= _BACKLOG_JOBS
+        packed = self._started_compressors().submit(pack).result if is_behind else pack
+        self.then(lambda: self._write_chunk(outputs, *packed()))
 
     def add_stored(self, chunk: Chunk, stored: bytes) -> None:
         """Append another file's chunk as it is."""
@@ -106,14 +144,20 @@ class Appender:
         if self._stored_bytes - self._uncopied_since >= _COPY_DISTANCE or waiting >= BATCH_ROWS:
             self.copy_definitions()
 
-    def then(self, action: Callable[[], object]) -> Future[None]:
+    def then(self, action: _Action) -> None:
         """Run `action` once all that was added is in the file. It is skipped after a failure."""
         self.raise_failure()
-        self._queue_slots.acquire()
-        return self._writer.submit(self._run, action)
+        if self._gathered is None:
+            self._submit([action])
+            return
+        self._gathered.append(action)
+        if len(self._gathered) == _MOST_ACTIONS_IN_A_JOB:
+            self._submit_gathered()
 
     def flush(self) -> None:
-        self.then(lambda: None).result()
+        self.raise_failure()
+        self._submit_gathered()
+        self._wait_until_at_most(0)
         self.raise_failure()
 
     def raise_failure(self) -> None:
@@ -122,7 +166,8 @@ class Appender:
 
     def finish(self) -> None:
         """Write the last copies of definitions, the index and the end marker."""
-        self.copy_definitions()
+        with self.together():
+            self.copy_definitions()
         self.flush()
         (output,) = self.outputs
         index_offset = 0
@@ -150,14 +195,37 @@ class Appender:
             else:
                 self.add(json_payload, Kind.METADATA, items, layout.IS_COPY)
 
-    def _run(self, action: Callable[[], object]) -> None:
-        try:
-            if not self._failure:
-                action()
-        except Exception as error:
-            self._failure = error
-        finally:
-            self._queue_slots.release()
+    def _started_compressors(self) -> "ThreadPoolExecutor":
+        if not self._compressors:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._compressors = ThreadPoolExecutor(self._streams, "tracereel-compress")
+        return self._compressors
+
+    def _submit_gathered(self) -> None:
+        if self._gathered:
+            job, self._gathered = self._gathered, []
+            self._submit(job)
+
+    def _submit(self, job: list[_Action]) -> None:
+        self._wait_until_at_most(15 + 2 * self._streams)
+        self._jobs.put(job)
+        self._jobs_without_receipt += 1
+
+    def _wait_until_at_most(self, jobs: int) -> None:
+        while self._jobs_without_receipt > jobs:
+            self._receipts.get()
+            self._jobs_without_receipt -= 1
+
+    def _do_jobs(self) -> None:
+        for job in iter(self._jobs.get, None):
+            job.reverse()
+            try:
+                while job and not self._failure:
+                    job.pop()()  # Popped, so that its chunk's memory goes at once.
+            except BaseException as error:
+                self._failure = error
+            self._receipts.put(None)
 
     def _pack(self, payload: Payload) -> tuple[Chunk, bytes]:
         raw = payload.raw
@@ -166,7 +234,7 @@ class Appender:
         if payload.kind == Kind.END:
             codec, stored = layout.STORED, raw
         else:
-            codec, stored = codecs.compress(raw, self._compression)
+            codec, stored = codecs.compress(raw, self._compression, payload.is_planes)
         flags = payload.flags | (layout.HAS_TIMES if payload.time_range else 0)
         header = (payload.kind, codec, flags, payload.table, 0, payload.rows)
         sizes = (len(raw), len(stored), zlib.crc32(stored))

@@ -6,15 +6,18 @@ from tracereel.formats._shared.compression import (
     Compression,
     compress_lz4,
     compress_zstd,
+    compress_zstd_locally,
     decompress_lz4,
     decompress_zstd,
 )
 
 
-def compress(raw: bytes, compression: Compression) -> tuple[int, bytes]:
+def compress(raw: bytes, compression: Compression, is_planes: bool) -> tuple[int, bytes]:
     """The codec's number and the stored bytes."""
     if compression.codec == "lz4":
         codec, stored = LZ4, compress_lz4(raw, compression.level)
+    elif is_planes and compression.level == 1:
+        codec, stored = ZSTD, compress_zstd_locally(raw)
     else:
         codec, stored = ZSTD, compress_zstd(raw, compression.level)
     return (codec, stored) if len(stored) < len(raw) else (STORED, raw)

@@ -27,6 +27,8 @@ class Payload(NamedTuple):
     rows: int = 0
     time_range: TimeRange | None = None
     flags: int = 0
+    #: Whether it has only byte planes, and no texts.
+    is_planes: bool = False
 
 
 def json_payload(kind: Kind, value: Mapping[str, Any], flags: int = 0) -> Payload:
@@ -70,4 +72,5 @@ def zones_payload(columns: ZoneColumns, texts: Mapping[str, Texts]) -> Payload:
         if data:
             pieces += [SECTION_HEADER.pack(number, len(data)), data]
     flags = HAS_UNFINISHED if has_unfinished else 0
-    return Payload(Kind.ZONES, b"".join(pieces), "zones", columns.rows, time_range, flags)
+    raw = b"".join(pieces)
+    return Payload(Kind.ZONES, raw, "zones", columns.rows, time_range, flags, is_planes=not texts)

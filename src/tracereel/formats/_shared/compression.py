@@ -70,6 +70,19 @@ def compress_zstd(raw: bytes, level: int) -> bytes:
     return stored
 
 
+def compress_zstd_locally(raw: bytes) -> bytes:
+    """As level 1, with tables that fit the nearest cache: for data whose repeats are close."""
+    import zstandard
+
+    if not hasattr(_per_thread, "local_compressor"):
+        parameters = zstandard.ZstdCompressionParameters(
+            strategy=zstandard.STRATEGY_FAST, window_log=16, hash_log=10, min_match=7
+        )
+        _per_thread.local_compressor = zstandard.ZstdCompressor(compression_params=parameters)
+    stored: bytes = _per_thread.local_compressor.compress(raw)
+    return stored
+
+
 def decompress_zstd(stored: bytes, most: int) -> bytes:
     """One whole frame. Raises as `decompress_lz4` does."""
     import zstandard
