@@ -3,6 +3,7 @@
 import itertools
 from typing import TypedDict
 
+from tracereel._analysis.muting import has_muted_sites
 from tracereel._analysis.public_tables import name_zones
 from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
@@ -31,6 +32,8 @@ class Overview(TypedDict):
     last_samples: list[Row]
     #: For `requests`, `queries` and `http_calls`, the rows that never ended.
     unfinished_context: dict[str, list[Row]]
+    #: The `name`, `file` and `line` of each function that a budget muted.
+    muted: list[Row]
 
 
 def overview(source: Source) -> Overview:
@@ -52,7 +55,16 @@ def overview(source: Source) -> Overview:
         "unfinished": [{k: v for k, v in zone.items() if k != "site"} for zone in unfinished],
         "last_samples": last_samples,
         "unfinished_context": {name: _unfinished_rows(source, name) for name in ACTIVITY_TABLES},
+        "muted": _muted_functions(source),
     }
+
+
+def _muted_functions(source: Source) -> list[Row]:
+    if not has_muted_sites(source):
+        return []
+    sites = source.zone_sites().to_pylist()
+    places = dict.fromkeys((s["name"], s["file"], s["line"]) for s in sites if s["muted"])
+    return [dict(zip(("name", "file", "line"), place, strict=True)) for place in places]
 
 
 def stalled_ns(source: Source) -> int:

@@ -10,7 +10,7 @@ from tracereel._analysis.names import names_matching, no_such, site_names, zone_
 from tracereel._analysis.part_options import OwnCodeOptions, Part
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, take, to_arrow, to_numpy, zone_columns
-from tracereel._model.rows import TimeRange
+from tracereel._model.rows import ESTIMATED, TimeRange
 from tracereel._model.schemas import with_columns
 from tracereel._model.selection import Selection, resolve_time, select
 from tracereel._model.source import Source
@@ -110,6 +110,12 @@ def _find_slowest(source: Source, wanted: str) -> Slowest:
             return found
     sites = site_names([source])
     if zone_names([source], wanted) & set(sites):
+        muted = (site["name"] for site in source.zone_sites().to_pylist() if site["muted"])
+        if zone_names([source], wanted).intersection(muted):
+            raise UsageError(
+                f"{source.name}: {wanted!r} was muted, and this part has no recorded call of it;"
+                " choose its caller, or record without --budget"
+            )
         raise UsageError(f"{source.name}: no zone in this part of it is named {wanted!r}")
     batches = (batch for table in ("frames", "requests") for batch in source.batches(table))
     others = (name for batch in batches for name in _distinct(batch["name"]))
@@ -129,6 +135,7 @@ def _long_zones(source: Source, wanted: str) -> Iterator[Slowest]:
     for batch in source.zone_times():
         zones = zone_columns(batch)
         rows = np.flatnonzero(is_wanted[zones.site] | _is_named(batch["name"], wanted))
+        rows = rows[zones.finished[rows] != ESTIMATED]
         if len(rows):
             rows = rows[zones.dur_ns[rows] == zones.dur_ns[rows].max()]
             row = rows[np.lexsort((zones.depth[rows], zones.start_ns[rows]))[0]]

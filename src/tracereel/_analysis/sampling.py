@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tracereel._analysis.muting import has_muted_sites
 from tracereel._model.samples import gaps_of
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
@@ -21,6 +22,8 @@ class SamplingNotes(NamedTuple):
     is_recording: bool
     #: When it began, counted from 1970. A source file that is newer may not be the one that ran.
     unix_start_ns: int | None
+    #: Whether a budget muted functions, whose time only samples can tell.
+    has_muted_sites: bool = False
 
 
 def sampling_notes(part: Source) -> SamplingNotes:
@@ -36,6 +39,7 @@ def sampling_notes(part: Source) -> SamplingNotes:
         sampling.interval_ns if sampling else metadata.sampling_period_ns,
         metadata.python is not None or sampling is not None,
         offset_ns + times[0] if offset_ns and times else None,
+        has_muted_sites(source),
     )
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import pyarrow as pa
 
 from tracereel._analysis import overview, raw_events
+from tracereel._analysis.muting import has_muted_sites, with_estimates
 from tracereel._analysis.part import PartListener, in_words, part_in, part_of
 from tracereel._analysis.part_options import (
     ExplainOptions,
@@ -182,7 +183,7 @@ class Trace:
         from tracereel._analysis.stats.site_stats import site_stats
         from tracereel._analysis.stats.table_stats import table_stats
 
-        parts, ranking = self._parts(options), self._ranking(by, sort, options)
+        parts, ranking = self._parts(options, of), self._ranking(by, sort, options)
         if of in (None, "zones"):
             return self._of_zones_or_samples(of, site_stats, sample_stats, parts, ranking)
         return table_stats(parts, of, ranking)
@@ -214,7 +215,7 @@ class Trace:
         from tracereel._analysis.stats.sample_stats import sample_callers
 
         reports = partial(callers, name=name), partial(sample_callers, name=name)
-        parts, ranking = self._parts(options), self._ranking(by, sort, options)
+        parts, ranking = self._parts(options, of), self._ranking(by, sort, options)
         return self._of_zones_or_samples(of, *reports, parts, ranking)
 
     @spell_out_keywords
@@ -231,7 +232,7 @@ class Trace:
         if of == "lines":
             from tracereel._analysis.stats.line_stats import line_stats
 
-            return line_stats(self._parts(options), self._ranking(by, sort, options), name)
+            return line_stats(self._parts(options, of), self._ranking(by, sort, options), name)
         return self._tree(name, of, self._ranking(by, sort, options), options)
 
     @spell_out_keywords
@@ -311,9 +312,10 @@ class Trace:
     def _ranking(self, by: str, sort: str | None, options: RowOptions) -> Ranking:
         return Ranking.of(by, sort, options, self._is_for_people)
 
-    def _parts(self, options: Mapping[str, object]) -> Sequence[Source]:
+    def _parts(self, options: Mapping[str, object], of: str | None) -> Sequence[Source]:
         """What statistics are taken of. Traces that are read together override it."""
-        return [self._part(options)]
+        whole = with_estimates(self._source) if of in (None, "zones") else self._source
+        return [part_of(whole, part_in(options), self._part_listener)]
 
     def _tree(
         self, root: str | None, of: str | None, ranking: Ranking, options: Mapping[str, object]
@@ -322,7 +324,7 @@ class Trace:
         from tracereel._analysis.stats.sample_stats import sample_tree
 
         reports = partial(call_tree, root=root), partial(sample_tree, root=root)
-        return self._of_zones_or_samples(of, *reports, self._parts(options), ranking)
+        return self._of_zones_or_samples(of, *reports, self._parts(options, of), ranking)
 
     def _of_zones_or_samples(
         self,
@@ -368,7 +370,10 @@ class Trace:
     def _sampling_notes(self) -> list["SamplingNotes"]:
         from tracereel._analysis.sampling import sampling_notes
 
-        return [sampling_notes(part) for part in self._parts({})]
+        return [sampling_notes(part) for part in self._parts({}, "samples")]
+
+    def _has_muted_sites(self) -> bool:
+        return has_muted_sites(self._source)
 
     def _faults(self) -> list[str]:
         """Decode everything, to find all the damage."""

@@ -128,7 +128,8 @@ class Traces(trace_set.TraceSet):
     @contextmanager
     def _together(self, options: Mapping[str, object]) -> Iterator[Trace]:
         """All open at once and cut to a part, for a command's `tree`, `callers` or `callees`."""
-        with trace_set.open_all(self, "a report of calls", part_in(options)) as parts:
+        work = "a report of calls"
+        with trace_set.open_all(self, work, part_in(options), estimates=True) as parts:
             yield _Together(parts)
 
 
@@ -139,7 +140,7 @@ class _Together(Trace):
         super().__init__(parts[0])
         self._chosen_parts = parts
 
-    def _parts(self, options: Mapping[str, object]) -> Sequence[Source]:
+    def _parts(self, options: Mapping[str, object], of: str | None) -> Sequence[Source]:
         return self._chosen_parts
 
 

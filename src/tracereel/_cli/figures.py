@@ -41,4 +41,4 @@ def _label(row: Mapping[str, Any], label: str) -> str:
     indent = "  " * min(depth, _DEEPEST_INDENT)
     if depth > _DEEPEST_INDENT:
         indent += f"[{depth}] "
-    return indent + (text if label == "trace" else shortened(text))
+    return indent + (text if label == "trace" else shortened(text) + str(row.get("mark", "")))

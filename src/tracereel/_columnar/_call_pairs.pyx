@@ -17,6 +17,7 @@ COLUMNS = ("caller", "callee", "count", "total_ns", "self_ns", "all_calls")
 cdef enum:
     NO_CALLER = -1
     FEWEST_TO_MERGE = 64
+    ESTIMATED = 2  # as in rows.py
 
 
 cdef struct Sums:
@@ -69,11 +70,13 @@ cdef class CallPairs:
         cdef Track *track
         cdef Waiting call
         cdef Waiting *last
+        cdef bint is_call
         with nogil:
             for row in range(zones.rows):
                 track = <Track *>item_at(&self.tracks, zones.track[row], sizeof(Track))
                 call.depth, call.key = zones.depth[row], zones.site[row]
-                call.sums = Sums(1, zones.dur[row], zones.self[row], 1)
+                is_call = zones.finished[row] != ESTIMATED
+                call.sums = Sums(is_call, zones.dur[row], zones.self[row], is_call)
                 call.sums.all_calls += self.credit_caller(track, call.depth, call.key)
                 last = <Waiting *>track.waiting.items + track.waiting.length - 1
                 if track.waiting.length and last.depth == call.depth and last.key == call.key:

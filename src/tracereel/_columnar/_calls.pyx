@@ -25,8 +25,8 @@ cdef inline void add_sums(Sums *target, const Sums *more) noexcept nogil:
 
 
 cdef inline Sums sums_of(Zones *zones, Py_ssize_t row) noexcept nogil:
-    cdef bint finished = zones.finished[row]
-    return Sums(finished, zones.dur[row], zones.self[row], not finished)
+    cdef uint8_t finished = zones.finished[row]  # An ESTIMATED zone is neither 1 nor 0.
+    return Sums(finished == 1, zones.dur[row], zones.self[row], finished == 0)
 
 
 # Node 0 is the root, so 0 also stands for none.

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, to_numpy, zone_columns
-from tracereel._model.rows import Row, ZoneColumns
+from tracereel._model.rows import ESTIMATED, Row, ZoneColumns
 from tracereel._model.source import Source
 from tracereel._util.ids import Interner
 
@@ -29,6 +29,7 @@ class SiteKeys:
         self._keys: Interner[Hashable] = Interner()
         self.names: list[str] = []
         self.track_count = 0
+        self._muted: set[int] = set()
         # By name, a key whose zones come from several places has no file and line.
         self._places: list[_Place] = []
 
@@ -47,6 +48,10 @@ class SiteKeys:
                 keys = columns.site if keys_are_ids else site_keys.take(columns.site)
                 if self._uses_zone_names and batch.column("name").null_count < len(batch):
                     keys = self._with_zone_names(keys, batch.column("name"), columns.site, sites)
+                if batch.column("finished").null_count:  # A view may show them under any site.
+                    self._muted.update(
+                        np.flatnonzero(np.bincount(keys[columns.finished == ESTIMATED])).tolist()
+                    )
                 tracks = columns.track + np.int32(first_track) if first_track else columns.track
                 yield columns._replace(site=keys, track=tracks)
             # Asked last, as some formats know their tracks only once their zones have been read.
@@ -61,6 +66,12 @@ class SiteKeys:
             "line": pa.array([self._places[key][1] for key in rows], pa.int64()),
         }
 
+    def are_muted(self) -> npt.NDArray[np.bool_]:
+        """For each key, whether its zones are only some of its calls."""
+        found = np.zeros(len(self), np.bool_)
+        found[list(self._muted)] = True
+        return found
+
     def add_label(self, name: str) -> int:
         """A key for a row that stands for no site."""
         return self._key_of(object(), name, (None, None))
@@ -72,12 +83,17 @@ class SiteKeys:
     def key(self, site: Row) -> int:
         name, place = site["name"] or "", (site["file"], site["line"])
         identity = name if self._by_name else tuple(site[field] for field in _IDENTITY)
-        return self._key_of(identity, name, place)
+        key = self._key_of(identity, name, place)
+        if site.get("muted"):
+            self._muted.add(key)
+        return key
 
     def absorb(self, other: "SiteKeys") -> npt.NDArray[np.int32]:
         """Take in the keys of another trace. Returns, for each of them, its key here."""
         entries = zip(other._keys, other.names, other._places, strict=True)
-        return np.array([self._key_of(*entry) for entry in entries], np.int32)
+        keys = [self._key_of(*entry) for entry in entries]
+        self._muted.update(keys[key] for key in other._muted)
+        return np.array(keys, np.int32)
 
     def _key_of(self, identity: Hashable, name: str, place: _Place) -> int:
         key = self._keys[identity]

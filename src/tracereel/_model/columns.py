@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracereel._model.rows import ZONE_COLUMN_SIZES, ZoneColumns
+from tracereel._model.rows import ESTIMATED, ZONE_COLUMN_SIZES, ZoneColumns
 from tracereel._model.schemas import SCHEMAS, nulls
 
 #: A NumPy array of any type.
@@ -77,14 +77,23 @@ def new_zone_columns(rows: int) -> ZoneColumns:
 
 
 def zone_columns(batch: pa.RecordBatch) -> ZoneColumns:
-    columns = (to_numpy(batch.column(name)) for name in ZoneColumns._fields[1:])
-    return ZoneColumns(batch.num_rows, *columns)
+    *columns, finished = (to_numpy(batch.column(name)) for name in ZoneColumns._fields[1:])
+    if batch.column("finished").null_count:
+        finished = np.where(_is_valid(batch.column("finished")), finished, np.uint8(ESTIMATED))
+    return ZoneColumns(batch.num_rows, *columns, finished)
+
+
+def _is_valid(array: pa.Array) -> npt.NDArray[np.bool_]:
+    """`array.is_valid()` would import pyarrow.compute."""
+    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(np.bool_)
 
 
 def zone_batch(columns: ZoneColumns, texts: Mapping[str, pa.Array]) -> pa.RecordBatch:
     """A batch of `zones`. Those of ZONE_TEXTS that `texts` lacks are null."""
     arrays = {name: to_arrow(getattr(columns, name)) for name in _ZONE_NUMBERS}
-    arrays["finished"] = to_arrow(columns.finished.view(np.bool_))
+    is_call = columns.finished != ESTIMATED if columns.finished.max(initial=0) > 1 else None
+    arrays["finished"] = to_arrow(columns.finished.view(np.bool_), is_call)
     for name in ZONE_TEXTS:
         arrays[name] = texts[name] if name in texts else nulls(columns.rows, pa.string())
     schema = SCHEMAS["zones"]

@@ -14,6 +14,9 @@ BATCH_ROWS = 65_536
 OUTER_FRAMES = "(outer frames)"
 #: The values of `samples.reason`. A .reel stores their positions.
 WAIT_REASONS = ("gil", "lock", "io", "sleep", "cpu", "other")
+#: The `finished` of a zone that stands for a muted function's sampled time, and for no one call.
+#: Only analyses make such zones. In a batch, their `finished` is null.
+ESTIMATED = 2
 
 
 class ZoneColumns(NamedTuple):

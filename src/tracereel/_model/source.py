@@ -177,7 +177,7 @@ class Source(ABC):
 
 
 def only_unfinished(batch: pa.RecordBatch) -> pa.RecordBatch:
-    return batch.filter(to_arrow(~to_numpy(batch.column("finished"))))
+    return batch.filter(to_arrow(~to_numpy(batch.column("finished"), True)))
 
 
 def times_of(batch: pa.RecordBatch) -> tuple[NumpyArray, NumpyArray]:

@@ -40,14 +40,14 @@ cdef class Instances:
         free(self.keys.items)
 
     def add(self, columns):
-        """Take zones with keys in place of their sites. Unfinished ones are passed over."""
+        """Take zones with keys in place of their sites. Only finished calls count."""
         cdef Zones zones = zones_of(columns)
         cdef Py_ssize_t row
         cdef Key *key
         cdef Call call
         with nogil:
             for row in range(zones.rows):
-                if not zones.finished[row]:
+                if zones.finished[row] != 1:
                     continue
                 key = <Key *>item_at(&self.keys, zones.site[row], sizeof(Key))
                 call = Call(zones.start[row], zones.dur[row], zones.track[row], zones.depth[row])

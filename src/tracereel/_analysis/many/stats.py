@@ -20,7 +20,7 @@ from tracereel._model.source import Source
 _SUMS = ("count", "total_ns", "self_ns", "unfinished")
 _ROW = make_schema(
     "span_ns:i64 count:i64 total_ns:i64 self_ns:i64 mean_ns:i64 min_ns:i64 max_ns:i64"
-    " unfinished:i64 hottest:str hottest_ns:i64"
+    " unfinished:i64 hottest:str hottest_ns:i64 muted:bool"
 )
 
 
@@ -29,7 +29,7 @@ def summed_stats(traces: TraceSet, part: Part, of: str, ranking: Ranking) -> pa.
         with open_all(traces, f"stats of {of}", part) as sources:
             return table_stats(sources, of, ranking)
     job = partial(subtotals, by=ranking.by, counts_recursion_once=ranking.counts_recursion_once)
-    results = run_on_each(traces, job, part)
+    results = run_on_each(traces, job, part, estimates=True)
     return summed_site_stats(traces.paths[0], (result for _, result in results), ranking)
 
 
@@ -38,7 +38,7 @@ def stats_by_trace(traces: TraceSet, part: Part, of: str, ranking: Ranking) -> p
         return rows_by_trace(traces, partial(_table_stats_of_one, of, ranking), part)
     numbers = [field.name for field in _ROW if field.type == pa.int64()]
     column = ranking.sort_column("self", numbers, ["trace"])
-    rows = rows_by_trace(traces, partial(_row_of_zones, ranking), part)
+    rows = rows_by_trace(traces, partial(_row_of_zones, ranking), part, estimates=True)
     if column != "trace":  # They come in the order of their names.
         rows = rows.sort_by([(column, "descending")])
     return ranking.top_rows(rows)
@@ -68,12 +68,16 @@ def _row_of_zones(ranking: Ranking, source: Source) -> pa.Table:
     start, end = source.time_range() or (0, 0)
     row: dict[str, object] = {"span_ns": end - start}
     sums = {name: int(numbers[name][is_wanted].sum()) for name in _SUMS}
-    if len(seen := np.flatnonzero(is_wanted & (numbers["count"] > 0))):
-        hottest = seen[np.argmax(numbers["self_ns"][seen])]
-        row |= {"min_ns": numbers["min_ns"][seen].min(), "max_ns": numbers["max_ns"][seen].max()}
+    row["muted"] = bool((keys.are_muted() & is_wanted).any())
+    if len(
+        timed := np.flatnonzero(is_wanted & ((numbers["count"] > 0) | (numbers["self_ns"] > 0)))
+    ):
+        hottest = timed[np.argmax(numbers["self_ns"][timed])]
         row |= {"hottest": keys.names[hottest], "hottest_ns": numbers["self_ns"][hottest]}
+    if len(seen := np.flatnonzero(is_wanted & (numbers["count"] > 0))):
+        row |= {"min_ns": numbers["min_ns"][seen].min(), "max_ns": numbers["max_ns"][seen].max()}
         sum_ns = sums["total_ns"]
-        if ranking.counts_recursion_once:  # The mean is still that of every call.
+        if ranking.counts_recursion_once or row["muted"]:  # The mean is that of every counted call.
             sum_ns = int((numbers["mean_ns"] * numbers["count"])[seen].sum())
         row["mean_ns"] = sum_ns // sums["count"]
     return pa.table(batch_from_rows(_ROW, [row | sums]))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tracereel._analysis.many import workers
 from tracereel._analysis.many.tasks import Task
+from tracereel._analysis.muting import with_estimates
 from tracereel._analysis.part import check_times, part_of
 from tracereel._analysis.part_options import Part
 from tracereel._columnar.joined import traces_in
@@ -50,11 +51,17 @@ class TraceSet:
 
 
 def run_on_each(
-    traces: TraceSet, job: Job[_Result] | Sequence[Job[_Result]], part: Part
+    traces: TraceSet,
+    job: Job[_Result] | Sequence[Job[_Result]],
+    part: Part,
+    estimates: bool = False,
 ) -> Iterator[tuple[str, _Result]]:
-    """Each readable trace's path and result. `job` is one for all, or a list with one for each."""
+    """Each readable trace's path and result. `job` is one for all, or a list with one for each.
+
+    With `estimates`, here and below, it gets the trace as `with_estimates` gives it.
+    """
     jobs = job if isinstance(job, Sequence) else [job] * len(traces.paths)
-    on_parts = (functools.partial(_run_on_part, job, part) for job in jobs)
+    on_parts = (functools.partial(_run_on_part, job, part, estimates) for job in jobs)
     tasks = [
         Task(path, traces._strict, traces._options, on_part, traces._afterwards)
         for path, on_part in zip(traces.paths, on_parts, strict=True)
@@ -76,9 +83,11 @@ def run_on_each(
     _check_that_some_were_read(traces)
 
 
-def rows_by_trace(traces: TraceSet, job: Job[pa.Table], part: Part) -> pa.Table:
+def rows_by_trace(
+    traces: TraceSet, job: Job[pa.Table], part: Part, estimates: bool = False
+) -> pa.Table:
     """The job's rows for every trace, also for those in a collection, with a column `trace`."""
-    on_members = functools.partial(_run_on_members, job, part)
+    on_members = functools.partial(_run_on_members, job, part, estimates)
     tables = [
         table.add_column(0, "trace", pa.repeat(label or path_as_text(path), len(table)))
         for path, members in run_on_each(traces, on_members, {})
@@ -92,7 +101,9 @@ def rows_by_trace(traces: TraceSet, job: Job[pa.Table], part: Part) -> pa.Table:
 
 
 @contextmanager
-def open_all(traces: TraceSet, work: str, part: Part) -> Iterator[list[Source]]:
+def open_all(
+    traces: TraceSet, work: str, part: Part, estimates: bool = False
+) -> Iterator[list[Source]]:
     """That part of each trace, for `work` that needs them all at once, in this process."""
     refuse_scheduler(traces, work)
     check_times(part)
@@ -102,7 +113,7 @@ def open_all(traces: TraceSet, work: str, part: Part) -> Iterator[list[Source]]:
             try:
                 source = open_among_others(path, traces._strict, traces._options)
                 stack.enter_context(closing(source))
-                opened.append((source, part_of(source, part)))
+                opened.append((source, _part(source, part, estimates)))
             except TraceError as error:
                 _pass_over(traces, path, error)
         _check_that_some_were_read(traces)
@@ -129,11 +140,17 @@ def _check_that_some_were_read(traces: TraceSet) -> None:
         raise FormatError(f"{traces.paths[0]}: neither it nor any other trace can be used{advice}")
 
 
-def _run_on_part(job: Job[_Result], part: Part, source: Source) -> _Result:
-    return job(part_of(source, part))
+def _part(source: Source, part: Part, estimates: bool) -> Source:
+    return part_of(with_estimates(source) if estimates else source, part)
+
+
+def _run_on_part(job: Job[_Result], part: Part, estimates: bool, source: Source) -> _Result:
+    return job(_part(source, part, estimates))
 
 
 def _run_on_members(
-    job: Job[_Result], part: Part, source: Source
+    job: Job[_Result], part: Part, estimates: bool, source: Source
 ) -> list[tuple[str | None, _Result]]:
-    return [(label, _run_on_part(job, part, trace)) for label, trace in traces_in(source)]
+    return [
+        (label, _run_on_part(job, part, estimates, trace)) for label, trace in traces_in(source)
+    ]

@@ -94,6 +94,9 @@ class Roles:
         names_imports = not source.row_count("imports")
         #: A row for each stored site, as `Folder` takes them.
         self.table = self._table(stored, names_imports)
+        for site in stored:
+            if site["muted"]:
+                self.sites[self.table[site["id"], 1]]["muted"] = True
         #: For `stacks`, whose imports can only be named after the code of their modules.
         self.table_without_moments = self.table
         if not names_imports and source.row_count("stacks"):

@@ -103,7 +103,8 @@ class OwnCode(SourceWrapper):
             kept, origins = new_zone_columns(rows), np.empty(rows, np.int32)
             folder.fill(kept, origins)
             is_stored = origins >= 0
-            kept.finished[:] = zones.finished.all() or zones.finished.take(origins) | ~is_stored
+            is_plain = (zones.finished == 1).all()
+            kept.finished[:] = is_plain or np.where(is_stored, zones.finished.take(origins), 1)
             self._imports.name_zones(kept)
             texts = {
                 name: batch[name].take(to_arrow(origins, is_stored))

@@ -33,10 +33,12 @@ cdef enum:
     # From this many zones on, a key counts in an array, which is faster than the shared table.
     OWN_BUCKETS_FROM = 4096
     MERGE_EVERY = 32
+    ESTIMATED = 2  # as in rows.py
 
 
 cdef struct Total:
     int64_t count, total, self, outer, shortest, longest, unfinished
+    int64_t estimated  # time that belongs to the total, but to none of the counted calls
     # Squares are of the distance from the first duration, which keeps them exact for longer.
     int64_t first
     double squares
@@ -109,12 +111,17 @@ cdef class SiteTotals:
                     total.unfinished += 1
                     continue
                 dur = zones.dur[row]
+                total.self += zones.self[row]
+                if total.track != zones.track[row]:
+                    self.change_track(total, zones.site[row], zones.track[row])
+                self.add_outer(total, stack, zones.depth[row], first, dur)
+                if zones.finished[row] == ESTIMATED:
+                    total.estimated += dur
+                    continue
                 if not total.count:
                     total.first = total.shortest = dur
-                    total.track = zones.track[row]
                 total.count += 1
                 total.total += dur
-                total.self += zones.self[row]
                 total.shortest, total.longest = min(total.shortest, dur), max(total.longest, dur)
                 distance = dur - total.first
                 total.squares += distance * distance
@@ -124,9 +131,6 @@ cdef class SiteTotals:
                     value_at(&self.histogram, pair_key(zones.site[row], bucket_of(dur)))[0] += 1
                     if total.count == OWN_BUCKETS_FROM:
                         total.buckets = <int64_t *>calloc(BUCKETS, 8)
-                if total.track != zones.track[row]:
-                    self.change_track(total, zones.site[row], zones.track[row])
-                self.add_outer(total, stack, zones.depth[row], first, dur)
 
     cdef int change_track(self, Total *total, int32_t key, int32_t track) except -1 nogil:
         if total.claim:
@@ -201,7 +205,8 @@ cdef class SiteTotals:
         for key in range(self.totals.length):
             total = <Total *>self.totals.items + key
             out[COUNT * keys + key], out[UNFINISHED * keys + key] = total.count, total.unfinished
-            out[TOTAL * keys + key], out[SELF * keys + key] = total.total, total.self
+            out[TOTAL * keys + key] = total.total + total.estimated
+            out[SELF * keys + key] = total.self
             out[MIN * keys + key], out[MAX * keys + key] = total.shortest, total.longest
             out[OUTER * keys + key] = total.outer
             out[MEAN * keys + key] = total.total // max(1, total.count)
@@ -283,6 +288,9 @@ cdef class SiteTotals:
 
 cdef void add_total(Total *total, const Total *other) noexcept:
     total.unfinished += other.unfinished
+    total.estimated += other.estimated
+    total.self += other.self
+    total.outer += other.outer
     if not other.count:
         return
     if not total.count:
@@ -292,8 +300,6 @@ cdef void add_total(Total *total, const Total *other) noexcept:
     total.squares += other.squares + shift * (2 * distances + other.count * shift)
     total.count += other.count
     total.total += other.total
-    total.self += other.self
-    total.outer += other.outer
     total.shortest = min(total.shortest, other.shortest)
     total.longest = max(total.longest, other.longest)
 

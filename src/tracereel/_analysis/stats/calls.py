@@ -52,6 +52,8 @@ def tree_table(
     if column not in shown:
         shown = keys.columns(node_keys[rows])
     rows = _depth_first(rows[sorted_rows(shown, column)], parents)
+    if "count" in numbers:  # Samples are whole, whatever was muted.
+        numbers["muted"] = keys.are_muted()[node_keys]
     return pa.table(
         {"depth": to_arrow(depths[rows])}
         | keys.columns(node_keys[rows])
@@ -80,7 +82,11 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
         np.add.at(times, appended(node_keys, -1)[parents[rows]] + 1, total_ns[rows])
     keys.add_label(NO_CALLER)  # Its row is the first of `table`, and its key the last.
     numbers = dict(zip(SUMS, np.roll(table, -1, axis=0).T, strict=True))
-    return ranked_table(sources[0].name, keys, numbers, ranking, column)
+    found = ranked_table(sources[0].name, keys, numbers, ranking, column)
+    if keys.are_muted()[: len(is_wanted)][is_wanted].any():  # Each row counts calls of `name`.
+        all_rows = to_arrow(np.ones(len(found), np.bool_))
+        return found.set_column(found.column_names.index("muted"), "muted", all_rows)
+    return found
 
 
 def outermost_calls(nodes: npt.NDArray[np.int64], is_wanted: Sequence[bool]) -> NumpyArray:

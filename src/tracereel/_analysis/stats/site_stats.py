@@ -100,11 +100,16 @@ def ranked_table(
     """From columns with a row for every key: the wanted keys that have zones, in order."""
     if column in waiting.COLUMNS and column not in numbers:
         raise UsageError(f"{trace_name}: it has no context switches; record with --switches")
-    has_zones = numbers["count"] + numbers["unfinished"] > 0
-    rows = np.flatnonzero(keys.matching(ranking.pattern) & has_zones)
+    rows = np.flatnonzero(keys.matching(ranking.pattern) & have_zones(numbers))
     columns = keys.columns(rows) | {name: values[rows] for name, values in numbers.items()}
     rows = rows[sorted_rows(columns, column)[: ranking.top or None]]
-    return pa.table(keys.columns(rows) | {n: _column(n, v[rows]) for n, v in numbers.items()})
+    figures = {name: _column(name, values[rows]) for name, values in numbers.items()}
+    return pa.table(keys.columns(rows) | figures | {"muted": to_arrow(keys.are_muted()[rows])})
+
+
+def have_zones(numbers: Numbers) -> npt.NDArray[np.bool_]:
+    """For each key. A muted function may have time from samples, and no recorded call."""
+    return (numbers["count"] + numbers["unfinished"] > 0) | (numbers["total_ns"] > 0)
 
 
 def _column(name: str, values: npt.NDArray[np.int64]) -> pa.Array:

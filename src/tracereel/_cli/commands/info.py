@@ -50,6 +50,7 @@ def info(trace: str, output: str = "table", **opening: Any) -> None:
             _header(facts),
             _tracks(facts),
             _losses(facts),
+            _muted(facts),
             _running_context(facts),
             RunningStacks(facts).lines(),
         )
@@ -79,6 +80,7 @@ def _header(facts: "Overview") -> Iterator[str]:
         "Rows": rows or "none",
         "Sampling": _sampling(metadata.sampling) if metadata.sampling else None,
         "Refused": metadata.sampling.refusal if metadata.sampling else None,
+        "Muted": _how_many_muted(facts),
         "Not read": ", ".join(f"{n:,} {what}" for what, n in metadata.skipped.items()),
         "Losses": counted(len(facts["losses"]), "gap") if facts["losses"] else "none",
     }
@@ -89,6 +91,18 @@ def _header(facts: "Overview") -> Iterator[str]:
         lines["Collector"] = overhead.collector_time(cost)
         lines["Budget"] = overhead.budget_outcome(cost, metadata.options)
     yield from (f"{label:<11}{text}" for label, text in lines.items() if text)
+
+
+def _how_many_muted(facts: "Overview") -> str:
+    if not facts["muted"]:
+        return ""
+    rest = "samples tell their time" if facts["rows"]["samples"] else "no samples tell their time"
+    return f"{counted(len(facts['muted']), 'function')}, with zones for only some calls; {rest}"
+
+
+def _muted(facts: "Overview") -> Iterator[str]:
+    rows = [[shortened(s["name"] or ""), location(s["file"], s["line"])] for s in facts["muted"]]
+    yield from _listing("Muted functions", ("name", "where"), rows, 0)
 
 
 def _sampling(sampling: Sampling) -> str:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import tracereel
-from tracereel._cli import options
+from tracereel._cli import muting, options
 from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import describe_part, refuse_part_of_one_trace
@@ -118,11 +118,14 @@ def stats(
         of = of or ("samples" if "wait_ns" in table.column_names else "zones")
         has_unfinished = counts_unfinished and of == "zones"
         unfinished = sum(table["unfinished"].to_pylist()) if has_unfinished else 0
+        has_estimates = _has_estimates(opened, table)
         table = table.slice(0, limit) if counts_unfinished else table
         if output != "table":
             print_arrow(output, table)
         elif len(table):
-            _print_report(table, of, by_trace, given.get("sort", ""))
+            _print_report(table, of, by_trace, given.get("sort", ""), bool(has_estimates))
+        if has_estimates is not None and len(table) and (output == "table" or not has_estimates):
+            say_after_table(muting.explanation(has_estimates))
         is_explained = of == "samples" and say_what_is_missing(opened._sampling_notes(), choices)
         if output == "table" and not len(table) and not is_explained:
             which = f"that match {given['match']!r}" if "match" in given else "to report on"
@@ -132,6 +135,17 @@ def stats(
         if unfinished:
             zones = counted(unfinished, "unfinished zone")
             say_after_table(f"The times leave out {zones}; those of --tree do not.")
+
+
+def _has_estimates(opened: "tracereel.Trace | tracereel.Traces", table: "pa.Table") -> bool | None:
+    """Whether samples tell the time of muted functions. None if no muting changed the table."""
+    if "muted" not in table.column_names:
+        return None
+    # Their callers' self times change even where they have no row themselves.
+    is_affected = isinstance(opened, tracereel.Trace) and opened._has_muted_sites()
+    if not is_affected and not any(table["muted"].to_pylist()):
+        return None
+    return not any(notes.why_none for notes in opened._sampling_notes() if notes.has_muted_sites)
 
 
 @contextmanager
@@ -186,7 +200,9 @@ def _calls(
     return trace.tree(**choices) if callees is None else trace.callees(callees, **choices)
 
 
-def _print_report(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None:
+def _print_report(
+    table: "pa.Table", of: str, by_trace: bool, sort: str, has_estimates: bool
+) -> None:
     if of in _CONTEXT:
         _print_context(table, of, by_trace, sort)
     elif of == "samples":
@@ -196,9 +212,9 @@ def _print_report(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None
         numbers = [name for name in table.column_names if name not in (*labels, "file", "line")]
         _print_table(table.to_pylist(), numbers, labels)
     elif by_trace:
-        _print_table(table.to_pylist(), _BY_TRACE_COLUMNS, ("trace", "hottest"))
+        _print_table(table.to_pylist(), _BY_TRACE_COLUMNS, ("trace", "hottest"), has_estimates)
     else:
-        _print_stats(table, sort)
+        _print_stats(table, sort, has_estimates)
 
 
 def _print_context(table: "pa.Table", of: str, by_trace: bool, sort: str) -> None:
@@ -216,25 +232,38 @@ def _print_context(table: "pa.Table", of: str, by_trace: bool, sort: str) -> Non
     _print_table(rows, [name for name in dict.fromkeys(wanted) if name in numbers], labels)
 
 
-def _print_stats(table: "pa.Table", sort: str) -> None:
+def _print_stats(table: "pa.Table", sort: str, has_estimates: bool) -> None:
     """Print a table of sites or calls, with the usual columns and the one it is sorted by."""
     names = [name for name in _USUAL_COLUMNS if name in table.column_names]
-    if "depth" in table.column_names or "mean_ns" not in names:
+    is_of_callers = "mean_ns" not in names and "depth" not in table.column_names
+    if "mean_ns" not in names:
         names[:2] = names[1::-1]  # A report of calls has the total before the self time.
     names += [
         name for name in (sort, f"{sort}_ns") if name.endswith("_ns") and name in table.column_names
     ]
     if any(table["unfinished"].to_pylist()):
         names.append("unfinished")
-    _print_table(table.to_pylist(), list(dict.fromkeys(names)))
+    rows = table.to_pylist()
+    # The calls of a muted function make the row of every caller inexact, muted or not.
+    if not is_of_callers or not all(row["muted"] for row in rows):
+        rows = [row | {"mark": muting.MARK} if row["muted"] else row for row in rows]
+    _print_table(rows, list(dict.fromkeys(names)), has_estimates=has_estimates)
 
 
 def _print_table(
-    rows: Sequence["Row"], numbers: Sequence[str], labels: Sequence[str] = ("name",)
+    rows: Sequence["Row"],
+    numbers: Sequence[str],
+    labels: Sequence[str] = ("name",),
+    has_estimates: bool = False,
 ) -> None:
     def cell(row: "Row", name: str) -> str:
         has_no_time = name.endswith("_ns") and not (row[name] or row["count"])
-        return figure(name, None if has_no_time else row[name])
+        text = figure(name, None if has_no_time else row[name])
+        if row.get("muted") and name == "count":
+            return muting.partial_count(text)
+        if row.get("muted") and name in (*_TIMES, "outer_ns"):
+            return muting.muted_time(text, has_estimates)
+        return text
 
     figures = [(name.removesuffix("_ns"), [cell(row, name) for row in rows]) for name in numbers]
     print_figures(figures, rows, labels)

@@ -1,0 +1,157 @@
+"""A trace in which samples stand in for the zones that a budget left out.
+
+Time is only moved, from the self time of a recorded zone into estimated zones inside it. Such a
+zone may be many calls or a part of one, so it counts towards times and never towards counts.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tracereel._analysis.muting._splicing import Splicer
+from tracereel._analysis.muting.sampled_moments import SampledMoments
+from tracereel._analysis.muting.sightings import Sightings, sightings_of
+from tracereel._model.columns import (
+    ZONE_TEXTS,
+    NumpyArray,
+    filter_rows,
+    new_zone_columns,
+    to_arrow,
+    to_numpy,
+    zone_batch,
+    zone_columns,
+)
+from tracereel._model.rows import BATCH_ROWS, TimeRange, ZoneColumns
+from tracereel._model.samples import cut_to_range, weights_of
+from tracereel._model.source import EARLIEST, LATEST, Source, times_of
+from tracereel._model.wrapper import SourceWrapper
+from tracereel._util.parallel import cancellable
+
+_Read = Callable[[], Iterator[pa.RecordBatch]]
+_ALWAYS = EARLIEST, LATEST
+
+
+class Estimates(SourceWrapper):
+    """The `finished` of an estimated zone is null, which `zone_columns` gives as ESTIMATED."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source, ["zones"])
+        #: The widest time range so far. Its parts use its sightings too, so that they agree.
+        self._known: tuple[TimeRange, Sightings] | None = None
+        #: For each way to read the whole trace, since each may cut it into other batches.
+        self._parents: dict[str, _LateParents] = {}
+
+    def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        if window is None:
+            return self._spliced(functools.partial(self._source.batches, table), _ALWAYS, "batches")
+        return self._spliced(functools.partial(self._touching, window), window, None)
+
+    def zone_times(self) -> Iterator[pa.RecordBatch]:
+        return self._spliced(self._source.zone_times, _ALWAYS, "times")
+
+    def time_range(self) -> TimeRange | None:
+        return self._source.time_range()
+
+    def _touching(self, window: TimeRange) -> Iterator[pa.RecordBatch]:
+        """The zones in a time range. No other is sure to come with its ancestors."""
+        for batch in self._source.batches("zones", window):
+            start, end = times_of(batch)
+            yield filter_rows(batch, (start < window[1]) & (end >= window[0]))
+
+    def _spliced(self, read: _Read, window: TimeRange, way: str | None) -> Iterator[pa.RecordBatch]:
+        parents = self._parents.get(way or "") or self._survey(read, window)
+        if way:
+            self._parents[way] = parents
+        assert self._known
+        splicer, in_order = Splicer(self._known[1], window), parents.putting_first()
+        for number, batch in enumerate(cancellable(read())):
+            count = splicer.add(*in_order(zone_columns(batch), number), number)
+            yield from _batches(splicer, count, batch)
+        yield from _batches(splicer, splicer.finish(), None)
+
+    def _survey(self, read: _Read, window: TimeRange) -> "_LateParents":
+        is_known = self._known and self._known[0][0] <= window[0] and window[1] <= self._known[0][1]
+        sites = [] if is_known else self._source.table("sites").to_pylist()
+        moments = None if is_known else SampledMoments(self._samples(window), sites)
+        parents = _LateParents()
+        for number, zones in enumerate(map(zone_columns, cancellable(read()))):
+            parents.add(zones, number)
+            if moments:
+                moments.add(zones)
+        if moments:
+            self._known = window, sightings_of(moments, sites, self.time_range() or (0, 0))
+        return parents
+
+    def _samples(self, window: TimeRange) -> Iterator[pa.RecordBatch]:
+        for batch in self._source.batches("samples", None if window == _ALWAYS else window):
+            batch = filter_rows(
+                batch, (weights_of(batch) > 0) & to_numpy(batch["ts_ns"].is_valid())
+            )
+            yield batch if window == _ALWAYS else cut_to_range(batch, window)
+
+
+def _batches(
+    splicer: Splicer, count: int, stored: pa.RecordBatch | None
+) -> Iterator[pa.RecordBatch]:
+    zones, origins = new_zone_columns(count), np.empty(count, np.int32)
+    if count:
+        splicer.fill(zones, origins)
+    names = [n for n in ZONE_TEXTS if stored is not None and stored[n].null_count < len(stored)]
+    for first in range(0, count, BATCH_ROWS):
+        rows = slice(first, min(count, first + BATCH_ROWS))
+        taken = to_arrow(origins[rows], origins[rows] >= 0)
+        yield zone_batch(zones.take(rows), {n: stored[n].take(taken) for n in names if stored})
+
+
+class _LateParents:
+    """The zones that are stored in a later batch than the first zone inside them. They are few.
+
+    With those known, zones can be put in the order of their starts a batch at a time.
+    """
+
+    def __init__(self) -> None:
+        self._latest_starts = _LatestStarts()
+        #: Each has a row for each column of the zones, then for their batch and their row in it.
+        self._found = [np.zeros((9, 0), np.int64)]
+
+    def add(self, zones: ZoneColumns, batch: int) -> None:
+        rows = np.flatnonzero(self._latest_starts.add(zones))
+        columns = [*(column[rows] for column in zones[1:]), np.full(len(rows), batch), rows]
+        self._found.append(np.array(columns, np.int64))
+
+    def putting_first(
+        self,
+    ) -> Callable[[ZoneColumns, int], tuple[ZoneColumns, NumpyArray, NumpyArray]]:
+        """A function that takes each batch again, and gives the arguments of `Splicer.add`."""
+        latest_starts, waiting = _LatestStarts(), np.hstack(self._found)
+
+        def in_order(zones: ZoneColumns, batch: int) -> tuple[ZoneColumns, NumpyArray, NumpyArray]:
+            nonlocal waiting
+            rows = np.flatnonzero(~latest_starts.add(zones))
+            is_due = latest_starts.have_reached(waiting[0], waiting[2])
+            due, waiting = waiting[:, is_due], waiting[:, ~is_due]
+            own = [*(column[rows] for column in zones[1:]), np.full(len(rows), batch), rows]
+            joined = [np.concatenate([a, b.astype(a.dtype)]) for a, b in zip(own, due, strict=True)]
+            order = np.lexsort((joined[5], joined[2]))
+            *columns, batches, stored_rows = (column[order] for column in joined)
+            return ZoneColumns(len(order), *columns), batches, stored_rows
+
+        return in_order
+
+
+class _LatestStarts:
+    def __init__(self) -> None:
+        self._by_track = np.zeros(0, np.int64)
+
+    def add(self, zones: ZoneColumns) -> NumpyArray:
+        """For each zone, whether an earlier batch had one on its track that starts no earlier."""
+        is_late = self.have_reached(zones.track, zones.start_ns)
+        np.maximum.at(self._by_track, zones.track, zones.start_ns)
+        return is_late
+
+    def have_reached(self, tracks: NumpyArray, starts: NumpyArray) -> NumpyArray:
+        if (missing := int(tracks.max(initial=0)) + 1 - len(self._by_track)) > 0:
+            self._by_track = np.concatenate([self._by_track, np.full(missing, EARLIEST)])
+        return np.asarray(starts <= self._by_track[tracks])

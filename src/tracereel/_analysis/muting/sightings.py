@@ -1,0 +1,114 @@
+"""What samples saw of the calls that have no zones because their functions were muted.
+
+A *sighting* is the muted frames, perhaps none, that one sample had between a recorded caller and
+its recorded callee, or below its innermost recorded call. That pair of sites is its *kind*.
+"""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereel._analysis.muting.sampled_moments import SampledMoments, Surroundings
+from tracereel._analysis.rooting import is_frame_of
+from tracereel._model.columns import NumpyArray
+from tracereel._model.rows import Row, TimeRange
+from tracereel._model.source import LATEST
+from tracereel._util.ids import Interner
+
+#: As a caller: no zone was open. As a callee: the caller's self time.
+_NONE = -1
+_ANY_TRACK = 2**31 - 1
+# By chance a sample is the nearest to more time than it weighs. Far more means that none was taken.
+_MOST_TIMES_ITS_WEIGHT = 4
+_CALLER, _CALLEE, _TRACK, _FIRST, _LAST, _UNTIL = range(6)
+
+
+class Sightings(NamedTuple):
+    #: With the fields of `Sighting` in _splicing.pyx, sorted by kind, track and time.
+    rows: NumpyArray
+    #: The lists of muted frames, end to end, each outermost first.
+    path_offsets: NumpyArray
+    path_sites: NumpyArray
+    #: By track: the time that its samples stand for.
+    lives: dict[int, TimeRange]
+
+
+def sightings_of(moments: SampledMoments, sites: list[Row], whole: TimeRange) -> Sightings:
+    """`moments` must have been given all the zones."""
+    paths, readings = Interner[tuple[int, ...]](), Interner[tuple[int, Surroundings]]()
+    is_recorded = (moments.has_zones & ~moments.is_muted).tolist()
+    splitter = _StackSplitter(sites, moments.is_muted.tolist(), is_recorded)
+    pairs = zip(moments.stack_ids.tolist(), moments.surroundings(), strict=True)
+    reading_of_sample = np.fromiter(map(readings.__getitem__, pairs), np.int64)
+    parts = [
+        (reading, caller, callee, paths[path])
+        for reading, (stack, around) in enumerate(readings)
+        for caller, callee, path in splitter.split(moments.stacks[stack], around)
+    ]
+    offsets = np.cumsum([0, *map(len, paths)], dtype=np.int64)
+    found = np.array(parts, np.int64).reshape(-1, 4)
+    # Most kinds never have a muted frame, and are left as they were recorded.
+    kinds = found[:, 1] << 32 | found[:, 2] + 1
+    found = found[np.isin(kinds, kinds[np.diff(offsets)[found[:, 3]] > 0])]
+    edges = np.searchsorted(found[:, 0], np.arange(len(readings) + 1))
+    samples, numbers = moments.expanded(edges[reading_of_sample], edges[reading_of_sample + 1])
+    _, callers, callees, path_ids = found[numbers].T
+    times = moments.tracks[samples], moments.first_ns[samples], moments.last_ns[samples]
+    most_ns = moments.weights_ns[samples].clip(max=LATEST // 8) * _MOST_TIMES_ITS_WEIGHT
+    rest = most_ns, path_ids, moments.is_last_wait[samples]
+    rows = np.column_stack([callers, callees, *times, np.full(len(samples), LATEST), *rest])
+    path_sites = np.fromiter(itertools.chain.from_iterable(paths), np.int64)
+    return Sightings(_in_order(rows), offsets, path_sites, moments.lives(whole))
+
+
+def _in_order(rows: NumpyArray) -> NumpyArray:
+    """With a copy of each for the tracks that have none of its kind, and with their `until`."""
+    # Outside all zones a thread may not even exist, so only its own samples count there.
+    for_others = rows[(rows[:, _CALLER] != _NONE) | (rows[:, _CALLEE] != _NONE)]
+    for_others[:, _TRACK], for_others[:, -1] = _ANY_TRACK, False
+    rows = np.concatenate([rows, for_others])
+    rows = rows[np.lexsort(rows.T[_FIRST::-1])]
+    has_next = np.flatnonzero((rows[1:, :_FIRST] == rows[:-1, :_FIRST]).all(1))
+    following = rows[has_next + 1, _FIRST]
+    last = np.minimum(rows[has_next, _LAST], following)
+    rows[has_next, _UNTIL] = last + (following - last) // 2
+    return rows
+
+
+class _StackSplitter:
+    def __init__(self, sites: list[Row], is_muted: list[bool], is_recorded: list[bool]) -> None:
+        self._is_muted, self._is_recorded = is_muted, is_recorded
+        self._has_place = [bool(site["file"]) for site in sites]
+        self._holds = functools.cache(lambda frame, mark: is_frame_of(sites[frame], sites[mark]))
+
+    def split(
+        self, stack: tuple[int, ...], around: Surroundings
+    ) -> Iterator[tuple[int, int, tuple[int, ...]]]:
+        """Each sighting's caller, callee and muted frames. `stack` is outermost first."""
+        running, marks = Counter(around.running), list(around.marks)
+        caller, depth, muted = _NONE, 0, list[int]()
+        for site in (*stack, _NONE):
+            if site != _NONE and not self._is_recorded[site]:
+                if not self._is_muted[site]:
+                    continue  # It is native, or began before the recording.
+                running[site] -= 1
+                if running[site] < 0 and site not in around.nearby:
+                    muted.append(site)
+                    continue
+            while marks and (marks[0][0] <= depth or site == _NONE):
+                _, mark = marks.pop(0)
+                outer = self._frames_around(mark, muted)
+                yield caller, mark, tuple(muted[:outer])
+                caller, depth, muted = mark, depth + 1, muted[outer:]
+            yield caller, site, tuple(muted)
+            caller, depth, muted = site, depth + 1, []
+
+    def _frames_around(self, mark: int, muted: list[int]) -> int:
+        """How many of these frames are outside a zone that has no frame."""
+        if not self._has_place[mark]:  # A built-in or a collection is called by the innermost.
+            return len(muted)
+        return next((n + 1 for n, frame in enumerate(muted) if self._holds(frame, mark)), 0)

@@ -1,0 +1,25 @@
+"""How tables for people show functions that a budget muted."""
+
+MARK = " (muted)"
+_ESTIMATED = (
+    "A muted function had only some calls recorded: its count (+) and its figures for one call are"
+    " of those alone. Samples divide the time between it (~) and its callers."
+)
+_UNSAMPLED = (
+    "A muted function had only some calls recorded, and its figures (+) are of those alone. Without"
+    " samples, the time of the others is in its callers' self time."
+)
+
+
+def explanation(has_estimates: bool) -> str:
+    return _ESTIMATED if has_estimates else _UNSAMPLED
+
+
+def partial_count(count: str) -> str:
+    return f"{count}+"
+
+
+def muted_time(time: str, is_estimate: bool) -> str:
+    if time == "-":
+        return time
+    return f"~{time}" if is_estimate else f"{time}+"
