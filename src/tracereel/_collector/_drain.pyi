@@ -3,6 +3,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from tracereel._collector._pool import Pool, TickConverter
+from tracereel._collector.context._rows import RowLoops
 from tracereel._model.rows import ZoneColumns
 
 _Details = dict[str, str]
@@ -13,7 +14,6 @@ class BadNote(Exception): ...
 class _Listener(Protocol):
     @property
     def note_handlers(self) -> Mapping[tuple[Any, ...], Any]: ...
-    def row_ended(self, number: int, status: int) -> None: ...
     def thread_ended(self) -> None: ...
     def zone_ended_out_of_turn(self, token: int) -> None: ...
     def zone_escaped(
@@ -37,6 +37,7 @@ class Stack:
     time: int
     task: int
     faults: int
+    rows: RowLoops | None
     def __init__(self, track: int, sink: ZoneSink, listener: _Listener) -> None: ...
     def feed(
         self, pool: Pool, index: int, first: int, end: int, sites: array[int], line: TickConverter

@@ -261,6 +261,8 @@ cdef class Stack:
     cdef readonly uint32_t task
     #: Events that made no sense, or calls whose return never came.
     cdef public int64_t faults
+    #: Its process's open rows of context, if it is a stream that may have any.
+    cdef public object rows
 
     def __init__(self, track, ZoneSink sink not None, listener):
         self.track, self.sink, self.listener = track, sink, listener
@@ -300,9 +302,9 @@ cdef class Stack:
                     first += self.take_note(slots + first, end - first, slot.id, argument)
                     site_count = len(sites)
                     site_of = <int32_t *>items_of(sites, site_count, 4)
-                elif kind == EVENT_ROW_END and 0 <= argument < 2**16:
+                elif kind == EVENT_ROW_END and 0 <= argument < 2**16 and self.rows is not None:
                     self.sink.row_count += 1
-                    self.listener.row_ended(slot.id, argument)
+                    self.rows.end(slot.id, self.time, argument)
                 elif kind == EVENT_TASK:
                     self.task = slot.id
                 elif kind == EVENT_GREENLET and self.track >= 0:
@@ -526,11 +528,17 @@ cdef class Stack:
             self.note_fragments.append(note)
         if flags == NOTE_LAST:
             note, self.note_fragments = b"".join(self.note_fragments), []
-        if flags & NOTE_LAST and note:
-            try:
-                deliver_note(self.listener, parse_note(note))
-            except BadNote:
-                self.faults += 1
+        if not flags & NOTE_LAST or not note:
+            return count
+        if self.rows is not None and self.rows.begin_again(note, self.track, self.time):
+            return count
+        try:
+            deliver_note(self.listener, parse_note(note))
+        except BadNote:
+            self.faults += 1
+        else:
+            if self.rows is not None:
+                self.rows.remember_begun()
         return count
 
     def depth_of(self, int32_t token):

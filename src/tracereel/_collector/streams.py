@@ -37,9 +37,6 @@ class Stream:
     def switch_to(self, stream: "Stream") -> None:
         self.running = stream
 
-    def row_ended(self, number: int, status: int) -> None:
-        self.stack.faults += 1
-
     def thread_ended(self) -> None:
         self.stack.faults += 1
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tracereel._collector._drain import ZoneSink
+from tracereel._collector.context._rows import EarlierRows
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
 from tracereel._util.ids import Interner
 from tracereel.formats._reel.payloads import (
@@ -70,6 +71,7 @@ class Tables:
         self._rows: dict[str, list[Row]] = defaultdict(list)
         #: By table, as `context_payload` takes them.
         self.context_rows: dict[str, list[tuple[object, ...]]] = defaultdict(list)
+        self.earlier_rows = EarlierRows()
         self.sample_chunks: list[Payload] = []
 
     def restore(self, tracks: list[Row], sites: list[Row]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+from tracereel._collector.context._rows import RowLoops
 from tracereel._collector.context.columns import route_columns
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
@@ -14,8 +15,8 @@ from tracereel.formats._reel.running_rows import BEGIN_COLUMNS
 
 #: The probe counts a process's requests. Each process that serves any gets this many ids.
 _REQUEST_IDS_PER_PROCESS = 10**12
-#: Where all tables have their start, and the column that a row is nothing without.
-_START, _ESSENTIAL = 1, 2
+#: Where all tables have the column that a row is nothing without.
+_ESSENTIAL = 2
 _METHOD = list(BEGIN_COLUMNS["requests"]).index("method")
 
 #: A table, and the values of its `BEGIN_COLUMNS`.
@@ -24,11 +25,12 @@ _OpenRow = tuple[str, tuple[Any, ...]]
 _Change = tuple[int, Callable[[], None]]
 
 
-class OpenRows:
+class OpenRows(RowLoops):
+    """A row begins by being put into `running`."""
+
     def __init__(self, tables: Tables) -> None:
+        super().__init__(tables)
         self._tables = tables
-        #: By the probe's number. A row begins by being put here.
-        self.running: dict[int, _OpenRow] = {}
         #: Its place among the recording's processes that serve requests, once it has served one.
         self.server_number: int | None = None
         #: The open rows as the checkpoints have them.
@@ -65,16 +67,8 @@ class OpenRows:
         if number in self.running and self.running[number][0] == "queries":
             self._replace_name(number, *self.mask(sql))
 
-    def end(self, number: int, time_ns: int, status: int, is_finished: bool = True) -> None:
-        row = self.running.pop(number, None)
-        if row is None:
-            self._pending.append((number, partial(self.end, number, time_ns, status)))
-            return
-        table, values = row
-        if values[_ESSENTIAL] is not None:
-            dur_ns = time_ns - values[_START]
-            ending = dur_ns if dur_ns > 0 else 0, is_finished, status or None
-            self._tables.context_rows[table].append(values + ending)
+    def end_later(self, number: int, time_ns: int, status: int) -> None:
+        self._pending.append((number, partial(self.end, number, time_ns, status)))
 
     def retry_pending(self) -> None:
         """Once a round. A row's end can be seen a round before its begin on another thread is."""

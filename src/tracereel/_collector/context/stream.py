@@ -4,6 +4,7 @@ from typing import Annotated
 
 from tracereel._collector.context.columns import http_call_columns, request_columns, route_columns
 from tracereel._collector.notes import Count, Id, Int32, Ticks
+from tracereel._collector.process_state import ProcessState
 from tracereel._collector.streams import Stream
 
 #: A status or a port, or 0 for none.
@@ -16,7 +17,14 @@ _HTTPS_PORT = 443
 
 
 class ContextStream(Stream):
-    """The part of a thread's stream that takes those notes. `number` is always a row's."""
+    """The part of a thread's stream that takes those notes. `number` is always a row's.
+
+    A note that begins a row comes here only if `RowLoops.begin_again` knows none like it.
+    """
+
+    def __init__(self, process: ProcessState, number: int, track: int) -> None:
+        super().__init__(process, number, track)
+        self.stack.rows = process.rows
 
     def on_request(
         self, number: Id, request: Count, method: str, path: str, script_name: str | None
@@ -62,9 +70,6 @@ class ContextStream(Stream):
 
     def on_import(self, number: Id, file: str | None, line: Line, name: str) -> None:
         self._begin(number, "imports", (name[:_LONGEST_MODULE_NAME], file, line or None))
-
-    def row_ended(self, number: int, status: int) -> None:
-        self.process.rows.end(number, self.stack.time, status)
 
     def on_row_end(
         self,

@@ -1,13 +1,14 @@
 """Making the payload of each kind of chunk that needs no pyarrow."""
 
+import itertools
 import json
-import operator
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tracereel._model.rows import Row, TimeRange, ZoneColumns, join_ranges, time_range_of_row
 from tracereel.formats._reel import _zone_codec
+from tracereel.formats._reel._json_columns import json_columns, time_range_of
 from tracereel.formats._reel.layout import HAS_UNFINISHED, Kind
 from tracereel.formats._reel.running_rows import BEGIN_COLUMNS, END_COLUMNS
 
@@ -36,29 +37,18 @@ def json_payload(kind: Kind, value: Mapping[str, Any], flags: int = 0) -> Payloa
 
 
 def rows_payload(table: str, rows: Sequence[Row], flags: int = 0) -> Payload:
-    names = dict.fromkeys(name for row in rows for name in row)
-    payload = json_payload(Kind.ROWS, {name: [row.get(name) for row in rows] for name in names})
-    time_range = join_ranges(map(time_range_of_row, rows))
-    return payload._replace(table=table, rows=len(rows), time_range=time_range, flags=flags)
+    names = dict.fromkeys(itertools.chain.from_iterable(rows))
+    raw = _to_json({name: [row.get(name) for row in rows] for name in names}).encode()
+    has_times = "ts_ns" in names or "start_ns" in names
+    time_range = join_ranges(map(time_range_of_row, rows)) if has_times else None
+    return Payload(Kind.ROWS, raw, table, len(rows), time_range, flags)
 
 
-def context_payload(table: str, rows: Sequence[tuple[Any, ...]]) -> Payload:
+def context_payload(table: str, rows: list[tuple[Any, ...]]) -> Payload:
     """Each row has its table's BEGIN_COLUMNS, then its END_COLUMNS, and perhaps values to spare."""
     names = *BEGIN_COLUMNS[table], *END_COLUMNS[table]
-    columns = dict(zip(names, zip(*rows, strict=True), strict=False))
-    members = (f'"{name}":{_json_column(values)}' for name, values in columns.items())
-    starts = columns["start_ns"]
-    time_range = min(starts), max(map(operator.add, starts, columns["dur_ns"]))
-    return Payload(Kind.ROWS, f"{{{','.join(members)}}}".encode(), table, len(rows), time_range)
-
-
-def _json_column(values: tuple[Any, ...]) -> str:
-    """Of values of one type, or None. Most columns repeat a few, and each is encoded only once."""
-    distinct = set(values)
-    if len(distinct) > len(values) // 4:
-        return _to_json(values)
-    encoded = {value: _to_json(value) for value in distinct}
-    return f"[{','.join(map(encoded.__getitem__, values))}]"
+    time_range = time_range_of(rows, names.index("start_ns"), names.index("dur_ns"))
+    return Payload(Kind.ROWS, json_columns(names, rows, _to_json), table, len(rows), time_range)
 
 
 def zones_payload(columns: ZoneColumns, texts: Mapping[str, Texts]) -> Payload:
