@@ -14,6 +14,7 @@ from tracereel._model.rows import ESTIMATED, TimeRange
 from tracereel._model.schemas import with_columns
 from tracereel._model.selection import Selection, resolve_time, select
 from tracereel._model.source import Source
+from tracereel._model.values import array_of
 from tracereel._util.text import pattern_texts
 
 if TYPE_CHECKING:
@@ -171,7 +172,7 @@ def _is_named(names: pa.Array, wanted: str) -> NumpyArray:
         return np.zeros(len(names), np.bool_)
     import pyarrow.compute as pc
 
-    return to_numpy(pc.is_in(names, pa.array(found, names.type)))
+    return to_numpy(pc.is_in(names, array_of(found, names.type)))
 
 
 class _OneZone(Selection):

@@ -8,6 +8,7 @@ from tracereel._columnar.arrays import slices_within
 from tracereel._model.columns import to_numpy
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
+from tracereel._model.values import whole_column
 
 _MOST_NAME_BYTES = 16 << 20
 
@@ -22,7 +23,7 @@ def name_zones(source: Source, batches: Iterable[pa.RecordBatch]) -> Iterator[pa
     import pyarrow.compute as pc
 
     with_names = zone_namer(source)
-    sizes = to_numpy(pc.binary_length(source.zone_sites()["name"].combine_chunks()), 0).astype("i8")
+    sizes = to_numpy(pc.binary_length(whole_column(source.zone_sites()["name"])), 0).astype("i8")
     longest = int(sizes.max(initial=0))
     for batch in batches:
         if longest * len(batch) <= _MOST_NAME_BYTES:
@@ -35,7 +36,7 @@ def name_zones(source: Source, batches: Iterable[pa.RecordBatch]) -> Iterator[pa
 def zone_namer(source: Source) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
     import pyarrow.compute as pc
 
-    site_names = source.zone_sites()["name"].combine_chunks()
+    site_names = whole_column(source.zone_sites()["name"])
 
     def with_names(batch: pa.RecordBatch) -> pa.RecordBatch:
         names = site_names.take(batch.column("site"))

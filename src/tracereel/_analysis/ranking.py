@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self, TypedDict
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,7 @@ from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray
 from tracereel._model.rows import Row
 from tracereel._model.schemas import batch_from_rows
+from tracereel._model.values import table_of
 
 SITE_COLUMNS = ("name", "file", "line")
 
@@ -24,10 +24,7 @@ class RowOptions(TypedDict, total=False):
     match: str | None
 
 
-@dataclass(frozen=True)
-class Ranking:
-    """The options `by`, `sort`, `top` and `match`, checked before any long work begins."""
-
+class _Choices(NamedTuple):
     by: str = "site"
     sort: str | None = None
     top: int | None = None
@@ -35,7 +32,11 @@ class Ranking:
     #: As in tables for people: a total leaves out the calls that lie inside others of its row.
     counts_recursion_once: bool = False
 
-    def __post_init__(self) -> None:
+
+class Ranking(_Choices):
+    """The options `by`, `sort`, `top` and `match`, checked before any long work begins."""
+
+    def __init__(self, *choices: object, **named_choices: object) -> None:
         check_grouping(self.by)
         compile_match(self.match)
         check_top(self.top)
@@ -75,7 +76,7 @@ def ranked_rows(rows: Iterable[Row], schema: pa.Schema, ranking: Ranking, defaul
     known = (row for row in rows if row.get(column) is not None)
     ranked = sorted(known, key=lambda row: row[column], reverse=not rises)
     ranked += [row for row in rows if row.get(column) is None]
-    return pa.table(batch_from_rows(schema, ranked[: ranking.top or None]))
+    return table_of(batch_from_rows(schema, ranked[: ranking.top or None]))
 
 
 def sorted_table(table: pa.Table, sort: str) -> pa.Table:

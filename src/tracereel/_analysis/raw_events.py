@@ -10,6 +10,7 @@ from tracereel._columnar.keys import compile_match
 from tracereel._errors import UsageError
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._model.values import array_of
 
 _ROWS_AT_ONCE = 1024
 
@@ -69,7 +70,7 @@ def events_in_order(
         fields.pop("ts_ns", None)
         return fields
 
-    wanted = pa.array(names, pa.string())
+    wanted = array_of(names, pa.string())
     for batch in source.batches("events"):
         batch = batch.filter(pc.is_in(batch.column("name"), wanted))
         for name, time, stream in zip(*batch.to_pydict().values(), strict=True):

@@ -15,6 +15,7 @@ from tracereel._errors import UsageError
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS
 from tracereel._model.source import Source
+from tracereel._model.values import repeated
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
@@ -102,7 +103,7 @@ def _with_trace_column(source: JoinedSource, table: str) -> BatchStream:
     def batches() -> Iterator[pa.RecordBatch]:
         with_names = zone_namer(source) if table == "zones" else lambda batch: batch
         for label, batch in source.labelled(table, None):
-            yield with_names(batch).append_column("trace", pa.repeat(label, len(batch)))
+            yield with_names(batch).append_column("trace", repeated(label, len(batch)))
 
     return BatchStream(SCHEMAS[table].append(pa.field("trace", pa.string())), batches)
 

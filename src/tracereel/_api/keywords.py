@@ -9,7 +9,6 @@ from tracereel.formats._registry import READER_OPTIONS, WRITER_OPTIONS
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_hints_of = functools.cache(get_type_hints)
 
 
 def spell_out_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -19,13 +18,8 @@ def spell_out_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arg
     """
     signature = inspect.signature(function)
     *parameters, rest = signature.parameters.values()
-    hints = _hints_of(get_args(rest.annotation)[0])
-    of_formats = hints.keys() & (READER_OPTIONS | WRITER_OPTIONS)
-    parameters += [
-        inspect.Parameter(name, rest.KEYWORD_ONLY, default=None, annotation=hint)
-        for name, hint in hints.items()
-        if name not in of_formats
-    ]
+    keywords_of_set, of_formats = _keywords_of(get_args(rest.annotation)[0])
+    parameters += keywords_of_set
     known = {parameter.name for parameter in parameters}
     if of_formats:
         parameters.append(rest)
@@ -39,3 +33,16 @@ def spell_out_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arg
 
     vars(checked)["__signature__"] = signature.replace(parameters=parameters)
     return checked
+
+
+@functools.cache
+def _keywords_of(options: type) -> tuple[list[inspect.Parameter], set[str]]:
+    """The parameters for a set of options, and the names of those that belong to formats."""
+    hints = get_type_hints(options)
+    of_formats = hints.keys() & (READER_OPTIONS | WRITER_OPTIONS)
+    parameters = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+        for name, hint in hints.items()
+        if name not in of_formats
+    ]
+    return parameters, of_formats

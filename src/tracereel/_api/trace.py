@@ -179,13 +179,13 @@ class Trace:
         `during` what all threads did meanwhile. Without `of`, another tool's trace that has only
         samples gives those.
         """
-        from tracereel._analysis.stats.sample_stats import sample_stats
         from tracereel._analysis.stats.site_stats import site_stats
-        from tracereel._analysis.stats.table_stats import table_stats
 
         parts, ranking = self._parts(options, of), self._ranking(by, sort, options)
         if of in (None, "zones"):
-            return self._of_zones_or_samples(of, site_stats, sample_stats, parts, ranking)
+            return self._of_zones_or_samples(of, site_stats, _sample_stats, parts, ranking)
+        from tracereel._analysis.stats.table_stats import table_stats
+
         return table_stats(parts, of, ranking)
 
     @spell_out_keywords
@@ -334,16 +334,17 @@ class Trace:
         parts: Sequence[Source],
         ranking: Ranking,
     ) -> pa.Table:
-        from tracereel._analysis.stats.sample_stats import samples_stand_in
-
         if of == "samples":
             return of_samples(parts, ranking)
         if of not in (None, "zones"):
             raise UsageError(f"trees and callers are reports of zones or samples, not of {of}")
         # Zones come first, since asking whether there are any may take a pass over the file.
         table = of_zones(parts, ranking)
-        if of is None and not len(table) and samples_stand_in(parts, self._is_for_people):
-            return of_samples(parts, ranking)
+        if of is None and not len(table):
+            from tracereel._analysis.stats.sample_stats import samples_stand_in
+
+            if samples_stand_in(parts, self._is_for_people):
+                return of_samples(parts, ranking)
         return table
 
     # The rest is what the commands need beyond the public methods.
@@ -401,6 +402,13 @@ class Trace:
         from tracereel._analysis.sql import query_batches
 
         return query_batches(self._source, query)
+
+
+def _sample_stats(parts: Sequence[Source], ranking: Ranking) -> pa.Table:
+    """Imported only now, since most traces have zones."""
+    from tracereel._analysis.stats.sample_stats import sample_stats
+
+    return sample_stats(parts, ranking)
 
 
 def open(

@@ -1,6 +1,5 @@
 """Printing rows as a table, as CSV or as JSON."""
 
-import csv
 import decimal
 import json
 import math
@@ -109,6 +108,8 @@ def _print_json(names: Sequence[str], rows: Rows) -> None:
 
 
 def _print_csv(names: Sequence[str], rows: Rows) -> None:
+    import csv
+
     to_terminal = sys.stdout.isatty()
 
     def cell(value: Any) -> Any:

@@ -10,6 +10,7 @@ from tracereel._columnar.binaries import Buffer
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import nulls
+from tracereel._model.values import array_of
 
 
 def concat(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
@@ -32,7 +33,7 @@ def valid_utf8(kind: pa.DataType, offsets: NumpyArray, data: Buffer) -> pa.Array
         strings.validate(full=True)
     except pa.ArrowInvalid:
         pairs = itertools.pairwise(offsets.tolist())
-        return pa.array((str(data[a:b], "utf-8", "backslashreplace") for a, b in pairs), kind)
+        return array_of((str(data[a:b], "utf-8", "backslashreplace") for a, b in pairs), kind)
     return strings
 
 

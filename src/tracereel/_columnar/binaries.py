@@ -1,18 +1,21 @@
 """Arrow arrays of bytes, from which the writers join their records a column at a time."""
 
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray
+from tracereel._model.values import scalar_of
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 #: Bytes in memory, in any form that `memoryview` takes, such as a NumPy array.
 Buffer: TypeAlias = "bytes | bytearray | memoryview | pa.Buffer"
 
 
-def binaries(offsets: npt.ArrayLike, data: Buffer) -> pa.Array:
+def binaries(offsets: "ArrayLike", data: Buffer) -> pa.Array:
     """An array whose value `i` is `data[offsets[i] : offsets[i + 1]]`."""
     offsets = np.ascontiguousarray(offsets, np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
@@ -35,4 +38,4 @@ def join_binaries(*columns: "pa.Array | pa.Scalar") -> pa.Array:
     """For each row, the bytes of these columns one after another."""
     import pyarrow.compute as pc
 
-    return pc.binary_join_element_wise(*columns, pa.scalar(b"", pa.large_binary()))
+    return pc.binary_join_element_wise(*columns, scalar_of(b"", pa.large_binary()))

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 from tracereel._columnar._calls import SUMS, CallTree
 from tracereel._columnar.keys import SiteKeys
+from tracereel._model.columns import ArrayOf
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.source import Source
 
@@ -24,7 +24,7 @@ class CallPath(NamedTuple):
     unfinished: int
 
 
-def call_paths(sources: Iterable[Source], keys: SiteKeys) -> npt.NDArray[np.int64]:
+def call_paths(sources: Iterable[Source], keys: SiteKeys) -> ArrayOf[np.int64]:
     """A row for each path, depth first, with the fields of CallPath as its columns."""
     tree = CallTree()
     for zones in keys.zones(sources):
@@ -32,12 +32,12 @@ def call_paths(sources: Iterable[Source], keys: SiteKeys) -> npt.NDArray[np.int6
     return finished_paths(tree)
 
 
-def finished_paths(tree: CallTree) -> npt.NDArray[np.int64]:
+def finished_paths(tree: CallTree) -> ArrayOf[np.int64]:
     paths = np.empty((tree.finish(), 3 + len(SUMS)), np.int64)
     tree.fill(len(paths), paths)
     return paths
 
 
-def each_path(paths: npt.NDArray[np.int64]) -> Iterator[CallPath]:
+def each_path(paths: ArrayOf[np.int64]) -> Iterator[CallPath]:
     for start in range(0, len(paths), BATCH_ROWS):
         yield from map(CallPath._make, paths[start : start + BATCH_ROWS].tolist())

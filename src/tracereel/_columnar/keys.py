@@ -4,13 +4,13 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._errors import UsageError
-from tracereel._model.columns import NumpyArray, to_numpy, zone_columns
+from tracereel._model.columns import ArrayOf, NumpyArray, to_numpy, zone_columns
 from tracereel._model.rows import ESTIMATED, Row, ZoneColumns
 from tracereel._model.source import Source
+from tracereel._model.values import array_of
 from tracereel._util.ids import Interner
 
 _IDENTITY = ("name", "file", "line", "category", "color")
@@ -61,12 +61,12 @@ class SiteKeys:
         """The name, file and line of these keys."""
         rows = keys.tolist()
         return {
-            "name": pa.array([self.names[key] for key in rows], pa.string()),
-            "file": pa.array([self._places[key][0] for key in rows], pa.string()),
-            "line": pa.array([self._places[key][1] for key in rows], pa.int64()),
+            "name": array_of([self.names[key] for key in rows], pa.string()),
+            "file": array_of([self._places[key][0] for key in rows], pa.string()),
+            "line": array_of([self._places[key][1] for key in rows], pa.int64()),
         }
 
-    def are_muted(self) -> npt.NDArray[np.bool_]:
+    def are_muted(self) -> ArrayOf[np.bool_]:
         """For each key, whether its zones are only some of its calls."""
         found = np.zeros(len(self), np.bool_)
         found[list(self._muted)] = True
@@ -76,7 +76,7 @@ class SiteKeys:
         """A key for a row that stands for no site."""
         return self._key_of(object(), name, (None, None))
 
-    def matching(self, pattern: re.Pattern[str] | None) -> npt.NDArray[np.bool_]:
+    def matching(self, pattern: re.Pattern[str] | None) -> ArrayOf[np.bool_]:
         """For each key, whether its name matches. Without a pattern, all do."""
         return np.array([not pattern or bool(pattern.search(n)) for n in self.names], np.bool_)
 
@@ -88,7 +88,7 @@ class SiteKeys:
             self._muted.add(key)
         return key
 
-    def absorb(self, other: "SiteKeys") -> npt.NDArray[np.int32]:
+    def absorb(self, other: "SiteKeys") -> ArrayOf[np.int32]:
         """Take in the keys of another trace. Returns, for each of them, its key here."""
         entries = zip(other._keys, other.names, other._places, strict=True)
         keys = [self._key_of(*entry) for entry in entries]

@@ -3,13 +3,16 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
+from tracereel._model.values import array_of
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
 
 _Result = TypeVar("_Result")
 
@@ -17,11 +20,11 @@ _Result = TypeVar("_Result")
 class IntegerMap:
     """A dict from integers to integers, for whole columns. Of equal keys, the first counts."""
 
-    def __init__(self, keys: npt.ArrayLike, values: npt.ArrayLike, missing: int = 0) -> None:
+    def __init__(self, keys: "ArrayLike", values: "ArrayLike", missing: int = 0) -> None:
         self._keys, first = np.unique(np.asarray(keys, np.uint64), return_index=True)
         self._values = appended(np.asarray(values, np.int64)[first], missing)
 
-    def __call__(self, keys: npt.ArrayLike) -> NumpyArray:
+    def __call__(self, keys: "ArrayLike") -> NumpyArray:
         keys = np.asarray(keys, np.uint64)
         indices = np.searchsorted(self._keys, keys)
         is_found = self._keys.take(indices, mode="clip") == keys if len(self._keys) else False
@@ -37,18 +40,18 @@ def is_in(column: NumpyArray, wanted: bytes) -> NumpyArray:
 
 
 def take_texts(texts: Iterable[str | None], indices: NumpyArray) -> pa.Array:
-    return pa.array(texts, pa.string()).take(to_arrow(indices))
+    return array_of(texts, pa.string()).take(to_arrow(indices))
 
 
 def map_to_texts(values: pa.Array, function: Callable[[Any], str | None]) -> pa.Array:
     """`function` of each value. A null stays null."""
     encoded = values.dictionary_encode()
-    texts = pa.array(map(function, encoded.dictionary.to_pylist()), pa.string())
+    texts = array_of(map(function, encoded.dictionary.to_pylist()), pa.string())
     return texts.take(encoded.indices)
 
 
 def map_numbers(
-    numbers: NumpyArray, function: Callable[[int], int], dtype: npt.DTypeLike = np.int32
+    numbers: NumpyArray, function: Callable[[int], int], dtype: "DTypeLike" = np.int32
 ) -> NumpyArray:
     """`function` of each number. They index a table, so they must be small and not negative."""
     table = np.zeros(int(numbers.max(initial=0)) + 1, dtype)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar._calls import CallTree
@@ -17,7 +16,7 @@ from tracereel._columnar.binaries import binaries
 from tracereel._columnar.call_paths import finished_paths
 from tracereel._columnar.keys import FunctionKeys
 from tracereel._errors import UsageError
-from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
+from tracereel._model.columns import ArrayOf, NumpyArray, appended, to_arrow, to_numpy
 from tracereel._model.rows import Row, ZoneColumns
 from tracereel._model.samples import counts_of, weighed_samples, weights_of
 from tracereel._model.schemas import with_columns
@@ -82,7 +81,7 @@ def stretches(
             yield _stretches_of(batch, *frames.of(batch))
 
 
-def sampled_paths(sources: Iterable[Source], keys: FunctionKeys) -> npt.NDArray[np.int64]:
+def sampled_paths(sources: Iterable[Source], keys: FunctionKeys) -> ArrayOf[np.int64]:
     """Like `call_paths`, with SUMS as the last columns. Times are wall time, so waits count."""
     trees = CallTree(), CallTree()
     for found in stretches(sources, keys, only_sums=True):

@@ -1,27 +1,33 @@
 """Moving between Arrow batches and the plain buffers of the native loops, without copying."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._model.rows import ESTIMATED, ZONE_COLUMN_SIZES, ZoneColumns
 from tracereel._model.schemas import SCHEMAS, nulls
+from tracereel._model.values import fill_null
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_Item = TypeVar("_Item", bound=np.generic)
+#: `numpy.typing.NDArray`, whose import would slow every start.
+ArrayOf = np.ndarray[tuple[Any, ...], np.dtype[_Item]]
 #: A NumPy array of any type.
-NumpyArray = npt.NDArray[Any]
+NumpyArray = ArrayOf[Any]
 
 #: The columns of `zones` that hold strings.
 ZONE_TEXTS = ("name", "text", "args")
 _ZONE_NUMBERS = ZoneColumns._fields[1:-1]
 
 
-def to_numpy(array: pa.Array, null: int | None = None) -> npt.NDArray[Any]:
+def to_numpy(array: pa.Array, null: int | None = None) -> NumpyArray:
     """An Arrow array of numbers or booleans, in NumPy. If it may have nulls, give their value."""
     if null is not None and array.null_count:
-        array = array.fill_null(null)
+        array = fill_null(array, null)
     data = array.buffers()[1] or b""
     if array.type == pa.bool_():
         bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
@@ -39,17 +45,17 @@ def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
     return np.dtype(f"{letter}{kind.byte_width}")
 
 
-def to_arrow(values: NumpyArray, valid: npt.NDArray[np.bool_] | None = None) -> pa.Array:
-    """Like `pa.array`, which would spend a third of a second importing pandas if it is there."""
+def to_arrow(values: NumpyArray, valid: ArrayOf[np.bool_] | None = None) -> pa.Array:
+    """Like `pa.array`, which would import pandas: see `values.py`."""
     data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else values
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     buffers = [validity, pa.py_buffer(np.require(data, requirements=["C", "A"]))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def appended(first: npt.ArrayLike, second: npt.ArrayLike) -> NumpyArray:
+def appended(first: "ArrayLike", second: "ArrayLike") -> NumpyArray:
     """`np.append`, with Python's integers as 64 bits. From NumPy 2.6, that warns of a change."""
-    return np.concatenate([np.ravel(first), np.ravel(second)])
+    return np.concatenate([np.asarray(first).ravel(), np.asarray(second).ravel()])
 
 
 def take(batch: pa.RecordBatch, rows: NumpyArray) -> pa.RecordBatch:
@@ -83,7 +89,7 @@ def zone_columns(batch: pa.RecordBatch) -> ZoneColumns:
     return ZoneColumns(batch.num_rows, *columns, finished)
 
 
-def _is_valid(array: pa.Array) -> npt.NDArray[np.bool_]:
+def _is_valid(array: pa.Array) -> ArrayOf[np.bool_]:
     """`array.is_valid()` would import pyarrow.compute."""
     bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
     return bits[array.offset : array.offset + len(array)].view(np.bool_)

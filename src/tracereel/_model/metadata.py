@@ -11,7 +11,7 @@ Metadata = dict[str, Any]
 _Value = TypeVar("_Value")
 
 # Files without the key `returncode` have it only in `how`, in these words, which cannot change.
-_STORED_RETURNCODE = re.compile(r"exit status (\d{1,3})\b|killed by (?:signal (\d{1,3})|(\w+))")
+_STORED_RETURNCODE = r"exit status (\d{1,3})\b|killed by (?:signal (\d{1,3})|(\w+))"
 
 #: A longer sampling period is damage, and sums of it might overflow.
 LONGEST_PERIOD_NS = 3600 * 10**9
@@ -213,7 +213,7 @@ def _ending_of(metadata: Metadata) -> Ending | None:
 
 
 def _stored_returncode(how: str) -> int | None:
-    if not (found := _STORED_RETURNCODE.match(how)):
+    if not (found := re.match(_STORED_RETURNCODE, how)):
         return None
     status, number, name = found.groups()
     if status or number:

@@ -10,6 +10,8 @@ TimeRange = tuple[int, int]
 
 #: Zones per batch: about 3 MB of columns.
 BATCH_ROWS = 65_536
+#: So many are read sooner than threads would have started.
+FEW_BATCHES = 8
 #: The name of the outermost site of a sampled stack that was too deep to be read whole.
 OUTER_FRAMES = "(outer frames)"
 #: The values of `samples.reason`. A .reel stores their positions.

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tracereel._errors import UsageError
 from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.values import array_of
 
 _TYPES: dict[str, pa.DataType] = {
     "bool": pa.bool_(),
@@ -87,7 +88,7 @@ def batch_from_columns(schema: pa.Schema, columns: Mapping[str, Sequence[Any]]) 
     """A batch from Python lists. Missing columns become nulls, and unknown ones are ignored."""
     rows = len(next(iter(columns.values()), ()))
     arrays = {
-        field.name: pa.array(columns[field.name], field.type)
+        field.name: array_of(columns[field.name], field.type)
         for field in schema
         if field.name in columns
     }

@@ -4,7 +4,6 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -34,11 +33,20 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-def prefetch(items: Iterator[_Item]) -> Iterator[_Item]:
-    """Another thread makes each item while the one before is in use. None is no item."""
+def prefetch(items: Iterator[_Item], after: int = 0) -> Iterator[_Item]:
+    """Another thread makes each item while the one before is in use. None is no item.
+
+    It starts only `after` so many items, which spares a short pass its cost and its imports.
+    """
     if is_on_one_core():
         yield from items
         return
+    for _ in range(after):
+        if (item := next(items, None)) is None:
+            return
+        yield item
+    from concurrent.futures import ThreadPoolExecutor
+
     has_left = threading.Event()
     takers = (*getattr(_thread, "takers", ()), has_left)
     with ThreadPoolExecutor(1, "tracereel-read", setattr, (_thread, "takers", takers)) as thread:
@@ -55,6 +63,8 @@ def cancellable(items: Iterable[_Item]) -> Iterator[_Item]:
     """For a long pass that makes one item of `prefetch`: else Ctrl-C would wait for its end."""
     for item in items:
         if any(has_left.is_set() for has_left in getattr(_thread, "takers", ())):
+            from concurrent.futures import CancelledError
+
             raise CancelledError
         yield item
 
@@ -63,6 +73,8 @@ def parallel_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -
     if is_on_one_core():
         yield from map(function, items)
         return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
     workers = min(core_count(), 4)
     pending: deque[Future[_Result]] = deque()
     executor = ThreadPoolExecutor(workers, "tracereel-read")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 # Control characters, those that reorder or break a line, and lone surrogates.
-_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _LIBRARY = re.compile(r".*/(?:site-packages|dist-packages|lib/python3\.\d+t?)/")
 _NAME_ENDS = (70, 27)
 _LONGEST_KEPT_LIST = 20
@@ -15,7 +15,9 @@ _LIST_ENDS = {"SELECT": ("FROM",), "SET": ("WHERE", "FROM", "RETURNING")}
 
 
 def printable(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+    if text.isprintable():  # Most runs then never compile the pattern, which takes long.
+        return text
+    return re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text)
 
 
 def duration(ns: int) -> str:

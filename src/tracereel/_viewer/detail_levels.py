@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.spill_buffer import ByteRange
-from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.columns import ArrayOf, NumpyArray, to_arrow
 from tracereel._model.rows import TimeRange, ZoneColumns
 from tracereel._viewer._cells import Cells, survey
 from tracereel._viewer.index_store import IndexStore, Reader
@@ -56,15 +55,15 @@ class Summary(NamedTuple):
     levels: list[Level]
     #: From its lowest track to its highest.
     tracks: range
-    sites: npt.NDArray[np.int32]
-    site_counts: npt.NDArray[np.uint32]
+    sites: ArrayOf[np.int32]
+    site_counts: ArrayOf[np.uint32]
     #: Evenly picked starts, for the overview strip.
-    starts: npt.NDArray[np.int64]
+    starts: ArrayOf[np.int64]
     has_texts: bool
     #: Those of its longest zones, by row.
     labels: dict[int, Label]
 
-    def site_weights(self) -> npt.NDArray[np.float32]:
+    def site_weights(self) -> ArrayOf[np.float32]:
         return _site_weights(self.sites, self.site_counts)
 
     def may_have(self, tracks: list[int]) -> bool:
@@ -97,7 +96,7 @@ class IndexedBatch:
 
 def summarise(
     number: int, batch: pa.RecordBatch, zones: ZoneColumns, store: IndexStore
-) -> tuple[Summary, npt.NDArray[np.int32]]:
+) -> tuple[Summary, ArrayOf[np.int32]]:
     """The batch's summary, and for each track: its id, its rows, and whether zones overlap."""
     counted, first_end, last_end, rows = survey(zones)
     counts = np.frombuffer(counted, np.uint32)
@@ -136,7 +135,7 @@ def labels_of(batch: pa.RecordBatch, rows: NumpyArray) -> list[Label]:
     return list(zip(column("name"), column("text"), strict=True))
 
 
-def _site_weights(sites: NumpyArray, counts: NumpyArray) -> npt.NDArray[np.float32]:
+def _site_weights(sites: NumpyArray, counts: NumpyArray) -> ArrayOf[np.float32]:
     """The rarer a site, the more it weighs, so that a crowd does not hide its one short zone."""
     weights = np.zeros(sites[-1] + 1 if len(sites) else 0, np.float32)
     weights[sites] = 1 / counts

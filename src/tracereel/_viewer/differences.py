@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tracereel._model.columns import to_numpy
+from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
+from tracereel._model.values import whole_column
 from tracereel._util.ids import Interner
 from tracereel._viewer import flames
 from tracereel._viewer.outline import cut
@@ -38,8 +39,9 @@ class Differences:
         found, most = self._comparison, max(1, rows // _ROWS_PER_CAUSE)
         # The table begins with the causes, however little their own rows changed.
         is_cause = np.array([role == "cause" for role in found.table["role"].to_pylist()])
-        ranks = np.where(is_cause, found.table["cause_row"].fill_null(0), len(self._groups))
-        shown = found.table.take(np.argsort(ranks, kind="stable")[:rows])
+        cause_rows = [row or 0 for row in found.table["cause_row"].to_pylist()]
+        ranks = np.where(is_cause, cause_rows, len(self._groups))
+        shown = found.table.take(to_arrow(np.argsort(ranks, kind="stable")[:rows]))
         return {
             "runs": [_named(found.old_runs), _named(found.new_runs)],
             "of": found.of,
@@ -63,11 +65,11 @@ class Differences:
     def _flame(self, most: int) -> Row:
         """The widest boxes. Each has its parent, its name's number, its larger total and _TIMES."""
         paths = self._paths
-        parents, *times = (to_numpy(paths[name].combine_chunks()) for name in ("parent", *_TIMES))
+        parents, *times = (to_numpy(whole_column(paths[name])) for name in ("parent", *_TIMES))
         numbers = np.column_stack([np.maximum(times[0], times[1]), *times])
         boxes = flames.top_down(parents, np.arange(len(paths)), numbers, most)
         numbered = Interner[str | None]()
-        names = paths["name"].take(boxes[:, 1]).to_pylist()
+        names = paths["name"].take(to_arrow(boxes[:, 1])).to_pylist()
         boxes[:, 1] = [numbered[cut(name)] for name in names]
         return {"boxes": boxes.tolist(), "names": list(numbered)}
 

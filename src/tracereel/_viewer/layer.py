@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.arrays import sorted_unique
-from tracereel._model.columns import NumpyArray, zone_columns
+from tracereel._model.columns import ArrayOf, NumpyArray, zone_columns
 from tracereel._model.rows import TimeRange, ZoneColumns, join_ranges
 from tracereel._util.parallel import parallel_map
 from tracereel._viewer._cells import Cells
@@ -112,7 +111,7 @@ class Layer:
         tracks, _, overlaps = np.frombuffer(cells.shapes(), np.int32).reshape(-1, 3).T
         return self._overlapping | set(tracks[overlaps > 0].tolist())
 
-    def items_in(self, window: TimeRange, shift: int, wanted: npt.NDArray[np.int32]) -> NumpyArray:
+    def items_in(self, window: TimeRange, shift: int, wanted: ArrayOf[np.int32]) -> NumpyArray:
         """The ITEMs in the window, with cells of 2**shift ns.
 
         `wanted` has, for each track, its first row to draw and one past its last.

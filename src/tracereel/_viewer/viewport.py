@@ -5,9 +5,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-import numpy.typing as npt
 
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import ArrayOf, NumpyArray
 from tracereel._model.rows import Row, TimeRange
 from tracereel._viewer.detail_levels import LONGEST_LABEL, Label
 from tracereel._viewer.index import Index
@@ -66,7 +65,7 @@ def arrows_from_origin(arrows: NumpyArray, origin: int) -> list[list[int]]:
     return list((arrows - np.array([0, origin, 0, origin])).tolist())
 
 
-def _wanted_rows(index: Index, layer: str, strips: Sequence[Strip]) -> npt.NDArray[np.int32]:
+def _wanted_rows(index: Index, layer: str, strips: Sequence[Strip]) -> ArrayOf[np.int32]:
     wanted = np.zeros((len(index.layers[layer].row_counts), 2), np.int32)
     for track, first, last in strips:
         if 0 <= track < len(wanted):

@@ -21,10 +21,11 @@ from tracereel._analysis.part_options import Part
 from tracereel._analysis.ranking import SITE_COLUMNS, Ranking
 from tracereel._columnar.sampled_calls import check_profile_table
 from tracereel._errors import UsageError
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import Row
 from tracereel._model.schemas import batch_from_columns, make_schema
 from tracereel._model.selection import Time
+from tracereel._model.values import table_of
 from tracereel._util.units import parse_duration
 
 #: The default noise floor is the larger of these.
@@ -139,7 +140,7 @@ class Comparison:
         self._verdict = replace(self._verdict, causes=self._causes_to_name(has_grown))
         self.causes = self._outline.cause_table()
         self._order = self._row_order(sites, is_changed, is_regression)
-        self.table = self._table(sites, changes, is_regression).take(self._order)
+        self.table = self._table(sites, changes, is_regression).take(to_arrow(self._order))
         self.failed = self._verdict.failed
         self.verdict = "" if fail_above is None else self._verdict.describe()
         short = [run.path for run in self._verdict.cut_short if not run.has_losses]
@@ -230,7 +231,7 @@ class Comparison:
             columns[f"{name.removesuffix('_ns')}_percent"] = percents
         lists = {name: values.tolist() for name, values in columns.items()}
         lists |= {key: [place[key] for place in self._runs.places] for key in SITE_COLUMNS}
-        return pa.table(batch_from_columns(_TABLE, lists | self._outline.site_columns()))
+        return table_of(batch_from_columns(_TABLE, lists | self._outline.site_columns()))
 
     def _row_order(
         self, sites: Change, is_changed: NumpyArray, is_regression: NumpyArray

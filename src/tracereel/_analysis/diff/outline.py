@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.diff.cause import Cause, Role
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import Row
 from tracereel._model.schemas import batch_from_rows, make_schema
+from tracereel._model.values import table_of
 
 _CAUSES = make_schema(
     "name:str file:str line:i64 kind:str regression:bool change_ns:i64 change_count:i64"
@@ -59,7 +60,7 @@ class Outline:
         ]
 
     def cause_table(self) -> pa.Table:
-        return pa.table(batch_from_rows(_CAUSES, list(map(self._cause_row, self.causes))))
+        return table_of(batch_from_rows(_CAUSES, list(map(self._cause_row, self.causes))))
 
     def site_columns(self) -> dict[str, list[Any]]:
         """By site: the name of its cause, the cause's row in `cause_table`, and its role."""
@@ -75,7 +76,9 @@ class Outline:
         is_wanted = self._is_changed.copy()
         is_wanted[[cause.site for cause in self.causes if cause.site < len(order)]] = True
         positions = np.flatnonzero(is_wanted[order])
-        rows = dict(zip(order[positions].tolist(), table.take(positions).to_pylist(), strict=True))
+        rows = dict(
+            zip(order[positions].tolist(), table.take(to_arrow(positions)).to_pylist(), strict=True)
+        )
         groups = []
         for cause in self.causes:
             members = self._members[cause.site]

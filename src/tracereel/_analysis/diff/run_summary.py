@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._analysis.diff.matching import bare_name
@@ -18,7 +17,7 @@ from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._columnar.keys import SiteKeys
 from tracereel._columnar.sampled_calls import has_only_samples
-from tracereel._model.columns import NumpyArray, zone_columns
+from tracereel._model.columns import ArrayOf, NumpyArray, zone_columns
 from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
@@ -40,7 +39,7 @@ class OpenStack(NamedTuple):
     #: The same, whatever `match` says.
     all_sites: NumpyArray
     #: For each of those, how long it had run; and its name, file and line.
-    lengths_ns: npt.NDArray[np.int64]
+    lengths_ns: ArrayOf[np.int64]
     places: list[Row]
     #: The innermost call's self time. Every call on the stack has it in its total.
     last_ns: int
@@ -83,11 +82,11 @@ class RunSummary(NamedTuple):
     #: Each site's SiteKind.
     kinds: NumpyArray
     #: By column and site. An unfinished call counts, with the time that it had run.
-    numbers: npt.NDArray[np.int64]
+    numbers: ArrayOf[np.int64]
     #: The same for finished calls alone, but only SELF and COUNT.
-    finished: npt.NDArray[np.int64]
+    finished: ArrayOf[np.int64]
     #: A row for each caller and callee, as `CallPairs` gives them.
-    pairs: npt.NDArray[np.int64]
+    pairs: ArrayOf[np.int64]
     #: The self time of finished calls by their name, even if `match` leaves them out.
     finished_by_name: Counter[str]
     stacks: list[OpenStack]
@@ -160,7 +159,7 @@ def ending_of(source: Source) -> Ending | None:
     return metadata.ending or (_NO_END if metadata.is_unfinished_recording else None)
 
 
-def _totals(source: Source, keys: SiteKeys) -> tuple[npt.NDArray[np.int64], ...]:
+def _totals(source: Source, keys: SiteKeys) -> tuple[ArrayOf[np.int64], ...]:
     """The COLUMNS by key, the pairs of keys, and the unfinished zones.
 
     Of those it gives the track, depth, key, self time and length.
@@ -182,7 +181,7 @@ def _totals(source: Source, keys: SiteKeys) -> tuple[npt.NDArray[np.int64], ...]
     )
 
 
-def keep_only_last_waits(unfinished: npt.NDArray[np.int64], unfolded: Source) -> None:
+def keep_only_last_waits(unfinished: ArrayOf[np.int64], unfolded: Source) -> None:
     """Cut each self time down to that of its track's innermost call before the fold.
 
     A folded call has all that its library ever did, which must not pass for one idle wait.
@@ -199,7 +198,7 @@ def keep_only_last_waits(unfinished: npt.NDArray[np.int64], unfolded: Source) ->
 
 def open_stacks(
     source: Source,
-    unfinished: npt.NDArray[np.int64],
+    unfinished: ArrayOf[np.int64],
     places: list[Row],
     names: list[str],
     positions: NumpyArray,

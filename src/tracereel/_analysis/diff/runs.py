@@ -32,6 +32,7 @@ from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
 from tracereel._model.schemas import batch_from_columns, make_schema
 from tracereel._model.source import Source
+from tracereel._model.values import table_of, whole_column
 from tracereel._util.ids import Interner
 
 _SHARE_OF_A_LARGE_SITE, _FEWEST_LARGE_SITES = 0.005, 3
@@ -173,7 +174,7 @@ class MatchedRuns:
                 places[node] = row | {"parent": stack[-1]}
                 stack.append(node)
                 found.append(node)
-            times = [to_numpy(tree[name].combine_chunks()) for name in ("total_ns", "self_ns")]
+            times = [to_numpy(whole_column(tree[name])) for name in ("total_ns", "self_ns")]
             return np.array(found, np.int64), np.array(times) / pace
 
         sides = []
@@ -191,7 +192,7 @@ class MatchedRuns:
         numbers = times.old[0], times.new[0], times.old[1], times.new[1], times.noise[0]
         for name, values in zip(_PATHS.names[5:], numbers, strict=True):
             columns[name] = values.round().astype(np.int64).tolist()
-        return pa.table(batch_from_columns(_PATHS, columns))
+        return table_of(batch_from_columns(_PATHS, columns))
 
     def _summaries(self) -> tuple[list[tuple[str, RunSummary]], ...]:
         is_mine = any(self._part.get(option) for option in ("mine", "include", "exclude"))

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tracereel._model.columns import NumpyArray, appended, filter_rows, to_numpy
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
+from tracereel._model.values import whole_column
 from tracereel._model.wrapper import unwrapped
 from tracereel._util.ids import Interner
 from tracereel._util.wording import short_statement, shortened
@@ -144,7 +145,7 @@ class Context:
     @functools.cached_property
     def pids(self) -> NumpyArray:
         """For each track, its process."""
-        return to_numpy(self._source.table("tracks")["pid"].combine_chunks(), NONE)
+        return to_numpy(whole_column(self._source.table("tracks")["pid"]), NONE)
 
     @functools.cached_property
     def import_ns(self) -> int:

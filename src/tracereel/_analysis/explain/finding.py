@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray
 from tracereel._model.schemas import batch_from_rows, make_schema
+from tracereel._model.values import table_of
 from tracereel._util.wording import printable
 
 MS = 10**6
@@ -46,4 +47,4 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 def as_table(findings: Iterable[Finding]) -> pa.Table:
     # A line break in a name must not pass for one of ours.
     rows = [vars(f) | {"text": "\n".join(map(printable, f.lines))} for f in findings]
-    return pa.table(batch_from_rows(SCHEMA, rows))
+    return table_of(batch_from_rows(SCHEMA, rows))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from tracereel._analysis.public_tables import named_batches
 from tracereel._errors import TraceWarning, UsageError
 from tracereel._model.source import Source
+from tracereel._model.values import scalar_of
 from tracereel._util.text import path_as_text
 
 # A time that lies between 2001 and 2096 if it counts from 1970 is taken to do so.
@@ -48,7 +49,7 @@ def _time_of_mark(source: Source, name: str) -> int:
     for table, column in (("instants", "ts_ns"), ("zones", "start_ns"), ("events", "ts_ns")):
         batches = named_batches(source, table)
         firsts = (
-            pc.min(b[column].filter(pc.equal(b["name"], path_as_text(name)))).as_py()
+            pc.min(b[column].filter(pc.equal(b["name"], scalar_of(path_as_text(name))))).as_py()
             for b in batches
         )
         if times := [time for time in firsts if time is not None]:

@@ -12,6 +12,7 @@ from tracereel._columnar.joined import JoinedSource, Member, traces_in
 from tracereel._errors import TraceWarning, UsageError
 from tracereel._model.schemas import with_columns
 from tracereel._model.source import Source
+from tracereel._model.values import array_of, scalar_of
 from tracereel._util.ids import UniqueIds
 from tracereel._util.text import path_as_text
 
@@ -63,7 +64,7 @@ class MergedSource(JoinedSource):
                 f"{label}: {name}" if name else label for name in batch["process"].to_pylist()
             ]
             ids = {name: self._renumbered(name, number, batch[name]) for name in self._new_ids}
-            return with_columns(batch, process=pa.array(processes, pa.string()), **ids)
+            return with_columns(batch, process=array_of(processes, pa.string()), **ids)
         if table == "switches":
             return with_columns(batch, next_tid=self._renumbered("tid", number, batch["next_tid"]))
         if (column := _SHARED_NAMES.get(table)) and self._is_in_several(table):
@@ -86,13 +87,15 @@ class MergedSource(JoinedSource):
     def _renumbered(self, name: str, number: int, ids: pa.Array) -> pa.Array:
         new_ids, encoded = self._new_ids[name][number], ids.dictionary_encode()
         values = [new_ids.get(old, old) for old in encoded.dictionary.to_pylist()]
-        return pa.array(values, pa.int64()).take(encoded.indices)
+        return array_of(values, pa.int64()).take(encoded.indices)
 
 
 def _prefixed(label: str, names: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
-    return pc.binary_join_element_wise(label, names, ": ", null_handling="skip")
+    return pc.binary_join_element_wise(
+        scalar_of(label), names, scalar_of(": "), null_handling="skip"
+    )
 
 
 def _kept_apart(ids_of_traces: list[list[int | None]]) -> list[dict[int, int]]:

@@ -16,6 +16,7 @@ from tracereel._columnar.keys import SiteKeys
 from tracereel._errors import TraceWarning
 from tracereel._model.schemas import batch_from_rows, make_schema
 from tracereel._model.source import Source
+from tracereel._model.values import table_of
 
 _SUMS = ("count", "total_ns", "self_ns", "unfinished")
 _ROW = make_schema(
@@ -80,4 +81,4 @@ def _row_of_zones(ranking: Ranking, source: Source) -> pa.Table:
         if ranking.counts_recursion_once or row["muted"]:  # The mean is that of every counted call.
             sum_ns = int((numbers["mean_ns"] * numbers["count"])[seen].sum())
         row["mean_ns"] = sum_ns // sums["count"]
-    return pa.table(batch_from_rows(_ROW, [row | sums]))
+    return table_of(batch_from_rows(_ROW, [row | sums]))

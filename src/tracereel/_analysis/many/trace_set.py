@@ -16,6 +16,7 @@ from tracereel._analysis.part_options import Part
 from tracereel._columnar.joined import traces_in
 from tracereel._errors import FormatError, TraceError, TraceWarning, UsageError
 from tracereel._model.source import Source
+from tracereel._model.values import repeated
 from tracereel._util import progress
 from tracereel._util.text import path_as_text
 from tracereel.formats._registry import open_among_others
@@ -89,7 +90,7 @@ def rows_by_trace(
     """The job's rows for every trace, also for those in a collection, with a column `trace`."""
     on_members = functools.partial(_run_on_members, job, part, estimates)
     tables = [
-        table.add_column(0, "trace", pa.repeat(label or path_as_text(path), len(table)))
+        table.add_column(0, "trace", repeated(label or path_as_text(path), len(table)))
         for path, members in run_on_each(traces, on_members, {})
         for label, table in members
     ]

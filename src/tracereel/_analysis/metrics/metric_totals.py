@@ -4,10 +4,9 @@ A group is a name, a site or a single zone, and is known by its number.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray, appended, to_arrow
@@ -15,6 +14,9 @@ from tracereel._model.series import Block, Metric, Series
 from tracereel._model.source import LATEST
 from tracereel._util.parallel import prefetch
 from tracereel.formats._shared.metric_rules import FIRST, LEVEL, MEAN, ZERO, rule_of
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 class SampleRanges(NamedTuple):
@@ -83,7 +85,7 @@ class _Total:
         return to_arrow(divide(self.sums, weights), self.weights > 0)
 
 
-def _sums(values: NumpyArray, edges: NumpyArray, kind: npt.DTypeLike) -> NumpyArray:
+def _sums(values: NumpyArray, edges: NumpyArray, kind: "DTypeLike") -> NumpyArray:
     padded = np.zeros(len(values) + 1, kind)
     padded[:-1] = values
     return np.add.reduceat(padded, edges)[::2]

@@ -15,6 +15,7 @@ from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.series import Metric
 from tracereel._model.source import Source
+from tracereel._model.values import array_of, fill_null
 from tracereel.formats._shared.metric_rules import counter_tracks_seen
 from tracereel.formats._shared.series import series_of
 
@@ -99,7 +100,7 @@ class _MetricTables:
             (rows.group == len(zones.key)) & (rows.track >= 0) & (rows.track < len(self._tracks))
         )
         strays = self._track_names().take(to_arrow(rows.track, is_named))
-        labels["track"] = labels["track"].fill_null(strays)
+        labels["track"] = fill_null(labels["track"], strays)
         return self._table(labels | {"ts_ns": to_arrow(rows.time, rows.has_time)}, columns)
 
     def _batches(self, outer_times: OuterTimes | None = None) -> Iterator[_Zones]:
@@ -144,11 +145,11 @@ class _MetricTables:
         return found
 
     def _track_names(self) -> pa.Array:
-        return pa.array([track["name"] for track in self._tracks], pa.string())
+        return array_of([track["name"] for track in self._tracks], pa.string())
 
     def _zone_labels(self, zones: _Zones) -> dict[str, pa.Array]:
         return {
-            "name": pa.array(self._keys.names, pa.string()).take(to_arrow(zones.key)),
+            "name": array_of(self._keys.names, pa.string()).take(to_arrow(zones.key)),
             "track": self._track_names().take(to_arrow(zones.track)),
             "start_ns": to_arrow(zones.start),
             "dur_ns": to_arrow(zones.dur),

@@ -4,7 +4,7 @@ from tracereel._model.source import Source
 
 
 def has_muted_sites(source: Source) -> bool:
-    return any(source.zone_sites()["muted"].drop_null().to_pylist())
+    return any(source.zone_sites()["muted"].to_pylist())
 
 
 def with_estimates(whole: Source) -> Source:

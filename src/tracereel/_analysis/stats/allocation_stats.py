@@ -1,6 +1,5 @@
 """`stats --of memory`: what each line allocated, had alive at the peak, and never freed."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -54,7 +53,7 @@ _Line = tuple[str, str | None, int | None]
 def allocation_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
     """Of several traces, `peak_bytes` is the highest that a line had at any one's peak."""
     if ranking.sort in ("total", "max", "peak"):
-        ranking = dataclasses.replace(ranking, sort=f"{ranking.sort}_bytes")
+        ranking = ranking._replace(sort=f"{ranking.sort}_bytes")
     ranking.column_of(_SCHEMA, "peak_bytes")
     totals = defaultdict[_Line, dict[str, float]](lambda: dict.fromkeys(_SUMS, 0))
     for source in sources:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._analysis.names import no_such, site_names, zone_names
@@ -12,7 +11,7 @@ from tracereel._analysis.stats.site_stats import ranked_table
 from tracereel._columnar._calls import SUMS, Callers
 from tracereel._columnar.call_paths import call_paths, each_path
 from tracereel._columnar.keys import SiteKeys
-from tracereel._model.columns import NumpyArray, appended, to_arrow
+from tracereel._model.columns import ArrayOf, NumpyArray, appended, to_arrow
 from tracereel._model.source import Source
 from tracereel._util.ids import Interner
 
@@ -28,7 +27,7 @@ def call_tree(sources: Sequence[Source], ranking: Ranking, root: str | None = No
 
 
 def tree_table(
-    nodes: npt.NDArray[np.int64],
+    nodes: ArrayOf[np.int64],
     keys: SiteKeys,
     sum_names: Sequence[str],
     ranking: Ranking,
@@ -89,7 +88,7 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
     return found
 
 
-def outermost_calls(nodes: npt.NDArray[np.int64], is_wanted: Sequence[bool]) -> NumpyArray:
+def outermost_calls(nodes: ArrayOf[np.int64], is_wanted: Sequence[bool]) -> NumpyArray:
     """The rows of the wanted paths that lie inside no other such path with the same caller."""
     rows = []
     stack: list[tuple[int, frozenset[int]]] = []  # A path's key, and the callers counted in it.
@@ -111,7 +110,7 @@ def _existing_names(sources: Sequence[Source], name: str, keys: SiteKeys) -> set
     return wanted
 
 
-def _from_roots(nodes: npt.NDArray[np.int64], is_root: Sequence[bool]) -> npt.NDArray[np.int64]:
+def _from_roots(nodes: ArrayOf[np.int64], is_root: Sequence[bool]) -> ArrayOf[np.int64]:
     """The subtrees of the outermost nodes with those keys, added up whoever called them."""
     new_rows = [-1] * len(nodes)
     paths = Interner[tuple[int, int]]()

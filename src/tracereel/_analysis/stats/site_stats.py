@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._analysis.ranking import Ranking, sorted_rows
@@ -12,14 +11,15 @@ from tracereel._analysis.stats import waiting
 from tracereel._analysis.stats._site_totals import COLUMNS, SiteTotals
 from tracereel._columnar.keys import SiteKeys
 from tracereel._errors import UsageError
-from tracereel._model.columns import to_arrow
+from tracereel._model.columns import ArrayOf, to_arrow
+from tracereel._model.rows import FEW_BATCHES
 from tracereel._model.source import Source
 from tracereel._util.parallel import prefetch
 
 _SORTABLE = COLUMNS + waiting.COLUMNS
 
 #: Columns by their name, each with a row for every key.
-Numbers = dict[str, npt.NDArray[np.int64]]
+Numbers = dict[str, ArrayOf[np.int64]]
 
 
 class Subtotals(NamedTuple):
@@ -70,7 +70,7 @@ def _totals(
     sources: Sequence[Source], keys: SiteKeys, counts_recursion_once: bool
 ) -> tuple[SiteTotals, Numbers]:
     totals = SiteTotals()
-    for zones in prefetch(keys.zones(sources)):
+    for zones in prefetch(keys.zones(sources), after=FEW_BATCHES + 1):
         totals.add(zones)
     # A pass of its own, since a format may keep its switches behind its zones.
     if with_switches := [source for source in sources if source.has_switches()]:
@@ -87,7 +87,7 @@ def columns_of(totals: SiteTotals, keys: Sized, counts_recursion_once: bool = Fa
     return numbers
 
 
-def _padded(times: npt.NDArray[np.int64] | None, count: int) -> npt.NDArray[np.int64]:
+def _padded(times: ArrayOf[np.int64] | None, count: int) -> ArrayOf[np.int64]:
     padded = np.full(count, waiting.UNKNOWN, np.int64)
     if times is not None:
         padded[: len(times)] = times
@@ -100,19 +100,19 @@ def ranked_table(
     """From columns with a row for every key: the wanted keys that have zones, in order."""
     if column in waiting.COLUMNS and column not in numbers:
         raise UsageError(f"{trace_name}: it has no context switches; record with --switches")
-    rows = np.flatnonzero(keys.matching(ranking.pattern) & have_zones(numbers))
+    (rows,) = np.nonzero(keys.matching(ranking.pattern) & have_zones(numbers))
     columns = keys.columns(rows) | {name: values[rows] for name, values in numbers.items()}
     rows = rows[sorted_rows(columns, column)[: ranking.top or None]]
     figures = {name: _column(name, values[rows]) for name, values in numbers.items()}
     return pa.table(keys.columns(rows) | figures | {"muted": to_arrow(keys.are_muted()[rows])})
 
 
-def have_zones(numbers: Numbers) -> npt.NDArray[np.bool_]:
+def have_zones(numbers: Numbers) -> ArrayOf[np.bool_]:
     """For each key. A muted function may have time from samples, and no recorded call."""
     return (numbers["count"] + numbers["unfinished"] > 0) | (numbers["total_ns"] > 0)
 
 
-def _column(name: str, values: npt.NDArray[np.int64]) -> pa.Array:
+def _column(name: str, values: ArrayOf[np.int64]) -> pa.Array:
     if name in waiting.COLUMNS:
-        return pa.array(values, mask=values == waiting.UNKNOWN)
+        return to_arrow(values, values != waiting.UNKNOWN)
     return to_arrow(values)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -52,7 +52,7 @@ def wait_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
     rows = _wait_rows(sources, ranking.by, lambda samples: to_numpy(samples["waiting"], False))
     if ranking.match in WAIT_REASONS:
         rows = [row for row in rows if row["reason"] == ranking.match]
-        ranking = replace(ranking, match=None)
+        ranking = ranking._replace(match=None)
     return ranked_rows(rows, _SCHEMA, ranking, "total")
 
 

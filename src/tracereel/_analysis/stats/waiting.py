@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 
 import numpy as np
-import numpy.typing as npt
 
 from tracereel._analysis.stats._waiting import Timelines
 from tracereel._analysis.stats.outer_times import OuterTimes
 from tracereel._columnar.keys import SiteKeys
-from tracereel._model.columns import to_numpy
+from tracereel._model.columns import ArrayOf, to_numpy
 from tracereel._model.source import EARLIEST, Source
 
 COLUMNS = ("on_cpu_ns", "off_cpu_ns")
@@ -17,7 +16,7 @@ UNKNOWN = -1
 
 def cpu_times(
     sources: Iterable[Source], keys: SiteKeys, counts_recursion_once: bool
-) -> dict[str, npt.NDArray[np.int64]]:
+) -> dict[str, ArrayOf[np.int64]]:
     """The COLUMNS for each key. `keys` must have seen these sources' zones already.
 
     A key that has no zone on a track whose switches are known gets UNKNOWN.

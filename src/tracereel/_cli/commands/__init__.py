@@ -1,9 +1,9 @@
 """The commands. Each is a module with its ARGUMENTS and a function of its name."""
 
 import importlib
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import tracereel
 from tracereel._cli.parsing import Parser
@@ -46,13 +46,25 @@ def run(words: Sequence[str]) -> int:
     command = getattr(module, name)
     if name == "record":
         return command(words[1:]) or 0  # Its options end where the program's begin.
-    # No command does linear algebra, and NumPy's idle threads would spin on a core that we need.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     parser = Parser(
         name, {"": module.ARGUMENTS}, description=_SUMMARIES[name], epilog=command.__doc__
     )
     with ending_cleanly():
-        return command(**parser.parse(words[1:])) or 0
+        arguments = parser.parse(words[1:])
+        with _reading(name, arguments):
+            return command(**arguments) or 0
+
+
+def _reading(name: str, arguments: Mapping[str, object]) -> AbstractContextManager[None]:
+    """Import what reading takes. Inside the block, pyarrow and DuckDB do not find pandas."""
+    from tracereel._columnar import fast_start
+
+    fast_start.use_one_blas_thread()
+    # The first two may read nothing, and Dask compares its packages with those of its workers.
+    if name in ("capture", "recover") or "scheduler" in arguments:
+        return nullcontext()
+    fast_start.import_libraries()
+    return fast_start.hidden("pandas")
 
 
 def _print_help() -> None:

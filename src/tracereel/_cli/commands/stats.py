@@ -79,7 +79,6 @@ def stats(
     **given: Any,
 ) -> None:
     from tracereel._cli.rows import print_arrow, row_limit
-    from tracereel._cli.sampled_reports import say_what_is_missing
 
     if of in ("lines", "waits", "locks", "allocations", "memory") and not tree and callers is None:
         name = callees
@@ -126,7 +125,7 @@ def stats(
             _print_report(table, of, by_trace, given.get("sort", ""), bool(has_estimates))
         if has_estimates is not None and len(table) and (output == "table" or not has_estimates):
             say_after_table(muting.explanation(has_estimates))
-        is_explained = of == "samples" and say_what_is_missing(opened._sampling_notes(), choices)
+        is_explained = of == "samples" and _say_what_samples_lack(opened, choices)
         if output == "table" and not len(table) and not is_explained:
             which = f"that match {given['match']!r}" if "match" in given else "to report on"
             say(f"There are no {of} {which}.")
@@ -190,6 +189,14 @@ def _report_on_samples(
             sampled_reports.report_locks(opened, form, **choices)
         else:
             memory_report.report_memory(opened, of, form, **choices)
+
+
+def _say_what_samples_lack(
+    opened: "tracereel.Trace | tracereel.Traces", choices: dict[str, Any]
+) -> bool:
+    from tracereel._cli.sampled_reports import say_what_is_missing
+
+    return say_what_is_missing(opened._sampling_notes(), choices)
 
 
 def _calls(

@@ -100,8 +100,17 @@ def _in_calls(trace: "Trace") -> int:
 
 def main() -> None:
     """Read a path from standard input, and reply with the lines."""
+    from tracereel._columnar import fast_start
+
+    fast_start.import_libraries()
+    gc.disable()  # It ends soon, and collections would take a tenth of its time.
+    with fast_start.hidden("pandas"):
+        _answer()
+
+
+def _answer() -> None:
     import numpy.ma  # noqa: F401
-    import pyarrow.compute
+    import pyarrow.compute  # noqa: F401
     import zstandard  # noqa: F401
 
     import tracereel._analysis.explain.digest
@@ -111,9 +120,7 @@ def main() -> None:
     from tracereel._cli.summary.answer import answer_lines
     from tracereel._util.bugs import report_bug
 
-    gc.disable()  # It ends soon, and collections would take a tenth of its time.
     sys.setswitchinterval(0.0002)  # Its threads hand each other many short batches.
-    pyarrow.array([""])  # Its first use imports pandas, where that is installed.
     has_input, _, _ = select.select([0], [], [], _LONGEST_WAIT_SECONDS)
     if not has_input or not (path := os.fsdecode(sys.stdin.buffer.read())):
         os._exit(0)

@@ -16,6 +16,7 @@ from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.limits import TIME_LIMIT, check_nesting
 from tracereel._model.rows import Row, TimeRange, counter_values
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, make_schema
+from tracereel._model.values import fill_null
 from tracereel._util.files import mapped_file, release_pages
 from tracereel._util.parallel import prefetch
 from tracereel.formats._chrome import _splitter, mending
@@ -278,7 +279,7 @@ def _members(text: bytes, backslashes: Backslashes | None) -> Row | None:
 
 def _counter_rows(events: pa.RecordBatch) -> pa.RecordBatch:
     """A row for each of an event's args. The event's id joins the name, as in Perfetto."""
-    all_args = parse_json(f"[{','.join(events['args'].fill_null('{}').to_pylist())}]")
+    all_args = parse_json(f"[{','.join(fill_null(events['args'], '{}').to_pylist())}]")
     rows = []
     for event, args in zip(events.drop_columns("args").to_pylist(), all_args, strict=True):
         counter = event["name"]

@@ -17,6 +17,7 @@ from tracereel._columnar.sampled_calls import has_only_samples
 from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._model.values import array_of, fill_null, scalar_of
 from tracereel._util.files import atomic_file
 from tracereel._util.parallel import prefetch
 from tracereel.formats._chrome.profile_events import ProfileEvents
@@ -30,7 +31,7 @@ from tracereel.formats._shared.trace_events.roundtrip import args_with_text, quo
 # Viewers read microseconds into a double, which past this no longer holds each nanosecond.
 _LATEST_EXACT_NS = 2**50
 _TEXT = pa.large_string()
-_FRACTIONS = pa.array([f".{rest:03}".rstrip(".0") for rest in range(1000)], _TEXT)
+_FRACTIONS = array_of([f".{rest:03}".rstrip(".0") for rest in range(1000)], _TEXT)
 # Indices into "tpg", the letters of an instant's scope, by the kind of its track.
 _SCOPES: dict[str | None, int] = {"process": 1, "none": 2}
 
@@ -98,7 +99,7 @@ class _Encoder:
                 events.append(about | {"name": "process_name", "args": {"name": track.process}})
             about |= {"name": "thread_name", "args": {"name": track.name}, "tr": track.row}
             events.append(about)
-        return pa.array((f",\n{_compact(event)}" for event in events), _TEXT)
+        return array_of((f",\n{_compact(event)}" for event in events), _TEXT)
 
     def _instants(self) -> Iterator[pa.Array]:
         for tracks, batch in self._exporter.instants():
@@ -106,7 +107,7 @@ class _Encoder:
             ids = _ids(map(self._exporter.tracks.get, used.tolist())).take(to_arrow(indices))
             lines = _join(
                 self._instant_heads(tracks, batch["flows"]),
-                quoted(batch["name"].fill_null("")),
+                quoted(fill_null(batch["name"], "")),
                 ids,
                 self._times(to_numpy(batch["ts_ns"])),
                 _member("cat", quoted(batch["level"])),
@@ -121,12 +122,12 @@ class _Encoder:
 
         # A viewer looks for a flow's slice only on a thread.
         scopes = np.where(to_numpy(flows.is_null()), map_numbers(tracks, scope), 0)
-        heads = pa.array([f',\n{{"ph":"i","s":"{letter}","name":' for letter in "tpg"], _TEXT)
+        heads = array_of([f',\n{{"ph":"i","s":"{letter}","name":' for letter in "tpg"], _TEXT)
         return heads.take(to_arrow(scopes))
 
     def _counters(self) -> Iterator[pa.Array]:
         for indices, series, batch in self._exporter.counters():
-            heads = pa.array(map(self._counter_head, series), _TEXT).take(to_arrow(indices))
+            heads = array_of(map(self._counter_head, series), _TEXT).take(to_arrow(indices))
             exact = (batch[name].cast(_TEXT) for name in ("int_value", "uint_value"))
             doubles = pc.replace_substring_regex(batch["value"].cast(_TEXT), r"^-?\d+$", r"\0.0")
             times = self._times(to_numpy(batch["ts_ns"]))
@@ -148,8 +149,8 @@ class _Encoder:
 
     def _slices(self) -> Iterator[pa.Array]:
         sites = self._exporter.sites
-        names = quoted(pa.array((site["name"] or "" for site in sites), pa.string()))
-        categories = quoted(pa.array((site.get("category") for site in sites), pa.string()))
+        names = quoted(array_of((site["name"] or "" for site in sites), pa.string()))
+        categories = quoted(array_of((site.get("category") for site in sites), pa.string()))
         about = _join(',"tr":', to_arrow(np.arange(len(sites))), _member("cat", categories))
         for tracks, owners, edges in coalesce_batches(self._exporter.slices(with_lengths=True)):
             zones = edges.filter(edges["begins"])
@@ -158,12 +159,16 @@ class _Encoder:
             finished = zones["unfinished"].is_null()
             lengths = _join(',"dur":', _microseconds(to_numpy(zones["length"])))
             lines = _join(
-                pc.if_else(finished, ',\n{"ph":"X","name":', ',\n{"ph":"B","name":'),
+                pc.if_else(
+                    finished, scalar_of(',\n{"ph":"X","name":'), scalar_of(',\n{"ph":"B","name":')
+                ),
                 pc.coalesce(quoted(zones["name"]), names.take(zones["site"])),
                 about.take(zones["site"]),
                 ids,
                 self._times(to_numpy(zones["ts_ns"])),
-                pc.if_else(finished, lengths, None) if finished.false_count else lengths,
+                pc.if_else(finished, lengths, scalar_of(None, _TEXT))
+                if finished.false_count
+                else lengths,
                 _member("args", args_with_text(zones["text"], zones["args"])),
                 "}",
             )
@@ -180,7 +185,7 @@ class _Encoder:
             if track.number not in profiles:
                 profiles[track.number] = ProfileEvents(track, self._origin_ns)
             events = profiles[track.number].of(chunk)
-            yield pa.array((f",\n{_compact(event)}" for event in events), _TEXT)
+            yield array_of((f",\n{_compact(event)}" for event in events), _TEXT)
 
     def _hidden_starts(self, tracks: NumpyArray, starts: NumpyArray) -> NumpyArray:
         """Which zones are the outermost of several that start together, or may be."""
@@ -207,10 +212,12 @@ class _Encoder:
         is_early = (steps == END) & (sites >= 0) & (times == starts) & flows.is_later[points]
         is_early &= is_hidden[to_numpy(owners)]
         phases = *(f'"{phase}","bp":"e"' for phase in "stf"), '"f"'
-        kinds = pa.array([f',\n{{"ph":{phase},"cat":"flow","name":' for phase in phases])
+        kinds = array_of(
+            [f',\n{{"ph":{phase},"cat":"flow","name":' for phase in phases], pa.string()
+        )
         more = _join(
             kinds.take(to_arrow(steps + is_early)),
-            quoted(flows.names.take(to_arrow(flows.flow[points] - 1)).fill_null("")),
+            quoted(fill_null(flows.names.take(to_arrow(flows.flow[points] - 1)), "")),
             ',"id":',
             to_arrow(flows.flow[points]),
             ids.take(owners),
@@ -230,7 +237,7 @@ def _compact(event: Row) -> str:
 
 
 def _ids(tracks: Iterable[OutputTrack]) -> pa.Array:
-    return pa.array((f',"pid":{track.pid},"tid":{track.tid}' for track in tracks), _TEXT)
+    return array_of((f',"pid":{track.pid},"tid":{track.tid}' for track in tracks), _TEXT)
 
 
 def _microseconds(ns: NumpyArray) -> pa.Array:
@@ -241,10 +248,10 @@ def _microseconds(ns: NumpyArray) -> pa.Array:
 def _member(key: str, values: pa.Array) -> pa.Array | str:
     if values.null_count == len(values):
         return ""
-    return pc.binary_join_element_wise(f',"{key}":', values, "")
+    return pc.binary_join_element_wise(scalar_of(f',"{key}":'), values, scalar_of(""))
 
 
 def _join(*pieces: pa.Array | str) -> pa.Array:
     """Join texts and columns row by row. Nulls add nothing."""
-    texts = [pa.scalar(p, _TEXT) if isinstance(p, str) else p.cast(_TEXT) for p in (*pieces, "")]
+    texts = [scalar_of(p, _TEXT) if isinstance(p, str) else p.cast(_TEXT) for p in (*pieces, "")]
     return pc.binary_join_element_wise(*texts, null_handling="replace")

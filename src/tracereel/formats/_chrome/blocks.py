@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.rows import Row
+from tracereel._model.values import array_of, fill_null
 from tracereel._util import progress
 from tracereel._util.files import release_pages
 from tracereel.formats._chrome import mending
@@ -150,7 +151,7 @@ def _as_strings(texts: pa.Array) -> pa.Array:
     try:
         strings.validate(full=True)
     except pa.ArrowInvalid:
-        return pa.array((text and as_utf8(text) for text in texts.to_pylist()), pa.string())
+        return array_of((text and as_utf8(text) for text in texts.to_pylist()), pa.string())
     return strings
 
 
@@ -158,10 +159,10 @@ def _changed(texts: pa.Array, change: Callable[[bytes], bytes], is_changed: Nump
     """Apply `change` to the texts that have a backslash, and set `is_changed` where it matters."""
     import pyarrow.compute as pc
 
-    has_backslash = pc.match_substring(texts, "\\").fill_null(False)
+    has_backslash = fill_null(pc.match_substring(texts, "\\"), False)
     encoded = texts.filter(has_backslash).dictionary_encode()
     old = encoded.dictionary
-    new = pa.array(map(change, old.to_pylist()), pa.binary())
+    new = array_of(map(change, old.to_pylist()), pa.binary())
     if new.equals(old):
         return texts
     is_changed[to_numpy(has_backslash)] |= to_numpy(pc.not_equal(old, new).take(encoded.indices))

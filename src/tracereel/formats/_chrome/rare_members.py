@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tracereel._columnar.lookup import is_in, map_pairs, take_texts
 from tracereel._model.columns import NumpyArray
+from tracereel._model.values import fill_null
 from tracereel.formats._chrome.blocks import distinct_values
 from tracereel.formats._chrome.skipped import SkipCounter
 from tracereel.formats._chrome.stacks import Stacks
@@ -25,7 +26,7 @@ class RareMembers:
     """The rare members of one block's events."""
 
     def __init__(self, texts: pa.Array) -> None:
-        self._indices, self._values = distinct_values(texts.fill_null(_EMPTY))
+        self._indices, self._values = distinct_values(fill_null(texts, _EMPTY))
 
     def counter_ids(self) -> pa.Array:
         ids = [_counter_id(members[_COUNTER_ID]) for members in self._values]

@@ -15,6 +15,7 @@ from tracereel._columnar.database import BatchStream, query, stream_of
 from tracereel._model.checks import Malformed, parse_object
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.source import LATEST, Source
+from tracereel._model.values import array_of, fill_null, repeated, scalar_of
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler.layout import Descriptors
 from tracereel.formats._easy_profiler.points import NUMBER_TYPES, STRING, VALUE_FIELDS
@@ -24,7 +25,7 @@ NO_TRACK = -1
 
 _HEAD = [("length", "<u2"), ("begin", "<u8"), ("end", "<u8"), ("descriptor", "<u4")]
 _POINTS = pa.schema([("track", pa.int64()), ("ts_ns", pa.int64()), ("record", pa.large_binary())])
-_NUL = pa.scalar(b"\0", pa.large_binary())
+_NUL = scalar_of(b"\0", pa.large_binary())
 
 
 def _pack_records(
@@ -84,7 +85,7 @@ class SortedPoints:
             if count < len(batch) or until == LATEST:
                 break
         if not pieces:
-            return np.zeros(0, np.int64), pa.array([], pa.large_binary())
+            return np.zeros(0, np.int64), array_of([], pa.large_binary())
         taken = pa.concat_batches(pieces)
         return to_numpy(taken.column("ts_ns")), taken.column("record").cast(pa.large_binary())
 
@@ -111,7 +112,9 @@ class Encoder:
         return _pack_records(times - lengths, times, descriptors, names)
 
     def event(self, time: int, name: str) -> pa.Array:
-        return _pack_records(time, time, self._descriptors.message, self._strings(pa.array([name])))
+        return _pack_records(
+            time, time, self._descriptors.message, self._strings(array_of([name], pa.string()))
+        )
 
     def switches(self) -> Iterator[tuple[int, pa.Array]]:
         if not self._source.row_count("switches"):
@@ -136,7 +139,9 @@ class Encoder:
     def bookmarks(self) -> list[bytes]:
         found = []
         for batch in self._source.batches("instants"):
-            for mark in batch.filter(pc.equal(batch.column("level"), layout.BOOKMARK)).to_pylist():
+            for mark in batch.filter(
+                pc.equal(batch.column("level"), scalar_of(layout.BOOKMARK))
+            ).to_pylist():
                 color = _parse_color(_parse_args(mark["args"]).get("color"))
                 time = max(0, (mark["ts_ns"] or 0) - self._origin)
                 head = layout.BOOKMARK_HEAD.pack(time, color | 0xFF000000)
@@ -147,10 +152,12 @@ class Encoder:
         for batch in self._source.batches("counters"):
             yield self._counters(batch)
         for batch in self._source.batches("instants"):
-            levels = batch.column("level").fill_null("")
-            is_text = pc.equal(levels, layout.TEXT_VALUE)
+            levels = fill_null(batch.column("level"), "")
+            is_text = pc.equal(levels, scalar_of(layout.TEXT_VALUE))
             yield self._text_values(batch.filter(is_text))
-            events = batch.filter(pc.invert(pc.or_(is_text, pc.equal(levels, layout.BOOKMARK))))
+            events = batch.filter(
+                pc.invert(pc.or_(is_text, pc.equal(levels, scalar_of(layout.BOOKMARK))))
+            )
             self._omissions.left_out("args of instants", len(events) - events["args"].null_count)
             messages = np.full(len(events), self._descriptors.message)
             yield self._points(events, messages, self._strings(events.column("name")))
@@ -171,11 +178,11 @@ class Encoder:
             if "value" in (members := _parse_args(args)):
                 texts[row] = str(members["value"]).encode(errors="replace").decode()
         descriptors = self._value_descriptors(batch)
-        payloads = self._strings(pa.array(texts, pa.string()))
+        payloads = self._strings(array_of(texts, pa.string()))
         return self._points(batch, descriptors, _pack_values(STRING, payloads, descriptors))
 
     def _value_descriptors(self, batch: pa.RecordBatch) -> NumpyArray:
-        names = batch.column("name").fill_null("").dictionary_encode()
+        names = fill_null(batch.column("name"), "").dictionary_encode()
         sites = [{"name": name} for name in names.dictionary.to_pylist()]
         ids = [self._descriptors.id_of(layout.VALUE, site) for site in sites]
         return np.array(ids, np.int64).take(to_numpy(names.indices))
@@ -196,13 +203,13 @@ class Encoder:
     def _strings(self, column: pa.Array) -> pa.Array:
         """Texts as the file has them: not too long, and each ended by its only NUL."""
         if column.null_count == len(column):
-            return pa.repeat(_NUL, len(column))
-        texts = column.fill_null("")
+            return repeated(b"\0", len(column), pa.large_binary())
+        texts = fill_null(column, "")
         is_odd = pc.or_(
-            pc.greater(pc.binary_length(texts), layout.LONGEST_STRING),
+            pc.greater(pc.binary_length(texts), scalar_of(layout.LONGEST_STRING)),
             pc.match_substring(texts, "\0"),
         )
         if count := is_odd.true_count:
             self._omissions.left_out("ends of very long names, or NULs in names", count)
-            return pa.array(map(layout.to_string, texts.to_pylist()), pa.large_binary())
+            return array_of(map(layout.to_string, texts.to_pylist()), pa.large_binary())
         return join_binaries(texts.cast(pa.large_string()).cast(pa.large_binary()), _NUL)

@@ -9,6 +9,7 @@ from tracereel._columnar.arrays import counter_columns, slices_within
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import BATCH_ROWS, args_json
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays
+from tracereel._model.values import array_of, repeated
 from tracereel.formats._easy_profiler import layout
 from tracereel.formats._easy_profiler.prof_file import ProfFile
 
@@ -47,7 +48,7 @@ class Points:
         if len(events := self.of_kind(records, layout.EVENT)):
             pairs = zip(self._file.names(events).to_pylist(), self._names(events), strict=True)
             names = [given or static for given, static in pairs]
-            yield _batch("instants", track, events["start"], name=pa.array(names, pa.string()))
+            yield _batch("instants", track, events["start"], name=array_of(names, pa.string()))
         values, types, sizes = self.values(records)
         if len(values := values[types == STRING]):
             starts = values["offset"] + _PAYLOAD_OFFSET
@@ -56,9 +57,9 @@ class Points:
                 "instants",
                 track,
                 values["start"],
-                name=pa.array(self._names(values), pa.string()),
-                level=pa.repeat(layout.TEXT_VALUE, len(values)),
-                args=pa.array([args_json({"value": text}) for text in texts], pa.string()),
+                name=array_of(self._names(values), pa.string()),
+                level=repeated(layout.TEXT_VALUE, len(values)),
+                args=array_of([args_json({"value": text}) for text in texts], pa.string()),
             )
 
     def counters(self, track: int, records: NumpyArray) -> Iterator[pa.RecordBatch]:
@@ -87,7 +88,7 @@ class Points:
         for key in distinct.tolist():
             name, element = self._file.descriptors[key >> 20]["name"], key % 2**20
             names.append(f"{name}[{element - 1}]" if element else name)
-        return pa.array(names, pa.string()).take(to_arrow(positions))
+        return array_of(names, pa.string()).take(to_arrow(positions))
 
 
 def _batch(table: str, track: int, times: NumpyArray, **columns: pa.Array) -> pa.RecordBatch:

@@ -24,6 +24,7 @@ from tracereel._model.schemas import (
 )
 from tracereel._model.source import Source
 from tracereel._model.validation import is_event_schema, valid_rows
+from tracereel._model.values import fill_null, scalar_of, whole_column
 from tracereel._util import parallel, progress
 from tracereel.formats._parquet import MANIFEST, VERSION, file_name, is_dataset
 from tracereel.formats._parquet.manifest import Entry, read_manifest
@@ -154,14 +155,17 @@ class ParquetSource(Source):
 
     def _zones(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         footer = self._footer("zones")
-        site_names = self._definitions["sites"]["name"].combine_chunks().fill_null("")
+        site_names = fill_null(whole_column(self._definitions["sites"]["name"]), "")
         zones = (_without_site_names(batch, site_names) for batch in batches)
         if not footer or os.path.getsize(self._path("zones")) == self.entry.zones_bytes:
             return zones
         # Another tool wrote it, in an order of its own.
         _, end_ns = self.time_range() or (0, 0)
         unnested = (
-            with_columns(z, dur_ns=pc.if_else(z["finished"], z["dur_ns"], None)) for z in zones
+            with_columns(
+                z, dur_ns=pc.if_else(z["finished"], z["dur_ns"], scalar_of(None, pa.int64()))
+            )
+            for z in zones
         )
         ends = dict.fromkeys(range(len(self._definitions["tracks"])), end_ns)
         return nest((conform(UNNESTED_ZONES, batch) for batch in unnested), ends)
@@ -172,7 +176,9 @@ def _without_site_names(zones: pa.RecordBatch, site_names: pa.Array) -> pa.Recor
     differs = pc.not_equal(zones["name"], site_names.take(zones["site"]))
     if not differs.true_count:
         return with_columns(zones, name=nulls(len(zones), pa.string()))
-    return with_columns(zones, name=pc.if_else(differs, zones["name"], None))
+    return with_columns(
+        zones, name=pc.if_else(differs, zones["name"], scalar_of(None, pa.string()))
+    )
 
 
 def _may_touch(group: pq.RowGroupMetaData, window: TimeRange | None) -> bool:

@@ -17,6 +17,7 @@ from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
+from tracereel._model.values import array_of
 from tracereel._util.files import atomic_file, atomic_folder, file_errors
 from tracereel._util.ids import Interner
 from tracereel._util.parallel import prefetch
@@ -107,7 +108,7 @@ def _named_zones(source: Source) -> Iterator[pa.RecordBatch]:
     name_ids = Interner[str]()
     site_names = source.zone_sites()["name"].to_pylist()
     name_of_site = np.array([name_ids[name or ""] for name in site_names], np.int32)
-    dictionary = pa.array(list(name_ids), pa.string())
+    dictionary = array_of(list(name_ids), pa.string())
     for batch in source.batches("zones"):
         numbers = to_arrow(name_of_site.take(to_numpy(batch["site"])))
         names = pa.DictionaryArray.from_arrays(numbers, dictionary, safe=False)
@@ -120,7 +121,9 @@ def _labelled(batch: pa.RecordBatch, label: str | None) -> pa.RecordBatch:
     if label is None:
         return batch
     zeros = to_arrow(np.zeros(len(batch), np.int32))
-    return batch.append_column("trace", pa.DictionaryArray.from_arrays(zeros, pa.array([label])))
+    return batch.append_column(
+        "trace", pa.DictionaryArray.from_arrays(zeros, array_of([label], pa.string()))
+    )
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

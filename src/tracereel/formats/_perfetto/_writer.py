@@ -13,6 +13,7 @@ from tracereel._columnar.lookup import map_numbers
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._model.values import fill_null, scalar_of
 from tracereel._util.files import atomic_file
 from tracereel._util.ids import Interner
 from tracereel._util.parallel import parallel_map
@@ -133,7 +134,7 @@ class _Encoder:
     def _instants(self) -> Iterator[_EventBatch]:
         for tracks, batch in self._exporter.instants():
             extras = encoding.join_fields(
-                bytes_fields(Event.NAME, batch["name"].fill_null("")),
+                bytes_fields(Event.NAME, fill_null(batch["name"], "")),
                 bytes_fields(Event.CATEGORY, batch["level"]),
                 _annotations(None, batch["args"]),
                 self._flows(batch["flows"]),
@@ -184,7 +185,7 @@ class _Encoder:
                 self._flows(edges["flows"]),
             )
             if (extras := encoding.join_fields(*details)) is not None:
-                extras = extras.take(to_arrow(np.arange(len(edges)), begins)).fill_null(b"")
+                extras = fill_null(extras.take(to_arrow(np.arange(len(edges)), begins)), b"")
             uuid = _uuid(_LANE, track.number)
             yield _EventBatch(edges["ts_ns"], uuid, table, np.where(begins, body, 0), extras)
 
@@ -216,7 +217,7 @@ def _annotations(text: pa.Array | None, args: pa.Array) -> pa.Array | None:
     args = args_with_text(text, args)
     if args.null_count == len(args):
         return None
-    name = pa.scalar(field(Annotation.NAME, roundtrip.ARGS), encoding.BINARY)
+    name = scalar_of(field(Annotation.NAME, roundtrip.ARGS), encoding.BINARY)
     return bytes_fields(Event.ANNOTATION, join_binaries(name, bytes_fields(Annotation.JSON, args)))
 
 

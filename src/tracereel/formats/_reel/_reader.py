@@ -10,7 +10,7 @@ from tracereel._columnar.arrays import slices_within
 from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._model.checks import Malformed
 from tracereel._model.limits import is_valid_range
-from tracereel._model.rows import BATCH_ROWS, Row, TimeRange, join_ranges
+from tracereel._model.rows import BATCH_ROWS, FEW_BATCHES, Row, TimeRange, join_ranges
 from tracereel._model.schemas import (
     CONTEXT_TABLES,
     DEFINITION_TABLES,
@@ -178,7 +178,8 @@ class ReelSource(Source):
             return
         with progress.task(f"Reading {chunks[0].table}", sum(c.rows for c in chunks)) as advance:
             # Parsing JSON holds the GIL, so threads would only get in each other's way.
-            mapper = map if chunks[0].kind == Kind.ROWS else parallel_map
+            is_serial = chunks[0].kind == Kind.ROWS or len(chunks) <= FEW_BATCHES
+            mapper = map if is_serial else parallel_map
             for chunk, result in zip(chunks, mapper(self._try_decode, chunks), strict=True):
                 if isinstance(result, Malformed):
                     self._report_chunk(chunk, result)

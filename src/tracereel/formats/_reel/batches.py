@@ -12,6 +12,7 @@ from tracereel._model.checks import Malformed
 from tracereel._model.columns import appended, to_arrow
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows, conform
 from tracereel._model.validation import is_event_schema
+from tracereel._model.values import array_of
 from tracereel.formats._reel.allocations import FRAME_SIZE
 
 
@@ -23,7 +24,7 @@ def from_json(schema: pa.Schema, columns: dict[str, list[Any]]) -> pa.RecordBatc
     for field in schema:
         if (values := columns.get(field.name)) is not None:
             try:
-                arrays[field.name] = pa.array(values, field.type)
+                arrays[field.name] = array_of(values, field.type)
             except (pa.ArrowException, TypeError, ValueError, OverflowError, RecursionError):
                 raise _wrong_column(field) from None
     return conform(schema, pa.record_batch(arrays))

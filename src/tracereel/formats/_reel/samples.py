@@ -11,6 +11,7 @@ from tracereel._model.checks import Malformed
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.limits import is_valid_range
 from tracereel._model.schemas import SCHEMAS
+from tracereel._model.values import array_of
 from tracereel.formats._reel import _zone_codec
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import CONTINUES, Chunk
@@ -185,7 +186,7 @@ def _batch(columns: _Columns, sites: pa.Array, lines: pa.Array) -> pa.RecordBatc
         "stack": sites.take(stacks),
         "lines": lines.take(stacks),
         "waiting": to_arrow(reasons > 0),
-        "reason": _reason_names().take(to_arrow(reasons, reasons > 0)),
+        "reason": array_of(REASONS, pa.string()).take(to_arrow(reasons, reasons > 0)),
         "lock": to_arrow(columns["lock"], columns["lock"] > 0),
         "holder_track": to_arrow(
             columns["holder_track"].astype(np.int32), columns["holder_track"] >= 0
@@ -196,14 +197,6 @@ def _batch(columns: _Columns, sites: pa.Array, lines: pa.Array) -> pa.RecordBatc
     }
     schema = SCHEMAS["samples"]
     return pa.RecordBatch.from_arrays([arrays[name] for name in schema.names], schema=schema)
-
-
-def _reason_names() -> pa.Array:
-    """Without `pa.array`, which imports pandas if it is there."""
-    names = [(reason or "").encode() for reason in REASONS]
-    offsets = np.cumsum([0, *map(len, names)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(names))]
-    return pa.Array.from_buffers(pa.string(), len(names), buffers)
 
 
 def _numbers(sections: dict[int, memoryview], section: Section, count: int) -> NumpyArray:

@@ -10,6 +10,7 @@ from tracereel._columnar.database import BatchStream, query, stream_of
 from tracereel._model.columns import to_numpy
 from tracereel._model.series import Block, Metric, Series
 from tracereel._model.source import Source
+from tracereel._model.values import array_of
 from tracereel.formats._shared.metric_rules import WEIGHT
 
 NO_TRACK = -1
@@ -76,8 +77,8 @@ def _sorted_series(source: Source) -> Series:
         track: np.concatenate([to_numpy(batch.column("ts_ns")) for batch in batches])
         for track, batches in group_by(moments, "track")
     }
-    names = pa.array([metric.name for metric in metrics], pa.string())
-    numbers = pa.record_batch({"name": names, "number": pa.array(range(len(names)), pa.int64())})
+    names = array_of([metric.name for metric in metrics], pa.string())
+    numbers = pa.record_batch({"name": names, "number": array_of(range(len(names)), pa.int64())})
 
     def blocks() -> Iterator[Block]:
         named = BatchStream(numbers.schema, lambda: [numbers])

@@ -4,12 +4,12 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 from tracereel._columnar.call_paths import call_paths
 from tracereel._columnar.keys import FunctionKeys, SiteKeys
 from tracereel._columnar.sampled_calls import check_profile_table, has_only_samples, sampled_paths
 from tracereel._errors import TraceWarning, UsageError
+from tracereel._model.columns import ArrayOf
 from tracereel._model.schemas import ANNOTATION_TABLES, DEFINITION_TABLES, SCHEMAS
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
@@ -21,7 +21,7 @@ class Totals(NamedTuple):
     of: str
     keys: SiteKeys
     #: As `call_paths` gives them. Each sample counts as a finished call.
-    paths: npt.NDArray[np.int64]
+    paths: ArrayOf[np.int64]
 
 
 def totals_of(source: Source, of: str | None, by: str) -> Totals:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tracereel._columnar.arrays import valid_utf8
 from tracereel._columnar.lookup import map_to_texts
 from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.values import array_of
 from tracereel.formats.ctf._types import Number
 
 #: Gives a column's bytes by its number.
@@ -64,7 +65,7 @@ def texts(column: int, encoding: str | None) -> ArrayBuilder:
         if encoding:
             pairs = itertools.pairwise(offsets.tolist())
             decoded = (str(data[a:b], encoding, "backslashreplace") for a, b in pairs)
-            return pa.array(decoded, pa.string())
+            return array_of(decoded, pa.string())
         return pa.Array.from_buffers(pa.binary(), count, [None, pa.py_buffer(offsets), data])
 
     return build

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tracereel._columnar.lookup import map_distinct_rows, map_to_texts
 from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.rows import Row
+from tracereel._model.values import fill_null, scalar_of
 from tracereel._util.ids import Interner
 from tracereel.formats.ctf._events import Events, Group
 
@@ -37,15 +38,18 @@ def json_objects(fields: Iterable[tuple[str, pa.Array]]) -> pa.Array | None:
     """A column of args from those fields that are integers, booleans or strings, if any are."""
     import pyarrow.compute as pc
 
-    pieces: list[str | pa.Array] = []
+    pieces: list[pa.Scalar | pa.Array] = []
     for name, values in fields:
         if values.type == pa.string():
             values = map_to_texts(values, json.dumps)
         elif not pa.types.is_integer(values.type) and values.type != pa.bool_():
             continue
         before = ", " if pieces else "{"
-        pieces += [f"{before}{json.dumps(name)}: ", values.cast(pa.string()).fill_null("null")]
-    return pc.binary_join_element_wise(*pieces, "}", "") if pieces else None
+        pieces += [
+            scalar_of(f"{before}{json.dumps(name)}: "),
+            fill_null(values.cast(pa.string()), "null"),
+        ]
+    return pc.binary_join_element_wise(*pieces, scalar_of("}"), scalar_of("")) if pieces else None
 
 
 def _in_context(group: Group, names: Container[str]) -> Group:

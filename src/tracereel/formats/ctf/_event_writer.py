@@ -7,10 +7,9 @@ import struct
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.binaries import offsets_and_data
@@ -19,10 +18,14 @@ from tracereel._columnar.spill_buffer import SpillBuffer, SpilledBatches
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.rows import BATCH_ROWS
+from tracereel._model.values import array_of, table_of
 from tracereel._util.files import atomic_file, file_errors, make_empty_folder
 from tracereel.formats.ctf import _records
 from tracereel.formats.ctf._queues import PACKET_HEADER_SIZE, Queues
 from tracereel.formats.ctf._records import declaration, quoted
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _SMALLEST_PACKET = PACKET_HEADER_SIZE + 24
 _BAD_VALUE = (struct.error, TypeError, ValueError, OverflowError, pa.ArrowException)
@@ -281,7 +284,7 @@ class EventType:
         `clocks` is an array of integers, or the name of a further column that has them.
         """
         try:
-            table = pa.table(self._with_wide_integers(batch) if isinstance(batch, dict) else batch)
+            table = self._as_table(batch)
         except _BAD_VALUE as error:
             raise UsageError(f"{self.name}: the batch is not a table: {error}") from None
         if isinstance(clocks, str):
@@ -296,15 +299,20 @@ class EventType:
         for rows, records in zip(slices, packed, strict=True):
             self._stream._add_all(clocks[rows], records)
 
+    def _as_table(self, batch: Any) -> pa.Table:
+        if isinstance(batch, pa.RecordBatch):
+            return table_of(batch)
+        return pa.table(self._with_wide_integers(batch) if isinstance(batch, dict) else batch)
+
     def _with_wide_integers(self, columns: dict[str, Any]) -> dict[str, Any]:
         """Make arrays of the lists for u64 fields, which Arrow would take for signed."""
         return columns | {
-            name: pa.array(columns[name], pa.list_(pa.uint64()) if is_list else pa.uint64())
+            name: array_of(columns[name], pa.list_(pa.uint64()) if is_list else pa.uint64())
             for name, element, is_list in self._fields
             if element in ("u64", "ptr") and isinstance(columns.get(name), list)
         }
 
-    def _clocks(self, given: npt.ArrayLike, rows: int | None) -> NumpyArray:
+    def _clocks(self, given: "ArrayLike", rows: int | None) -> NumpyArray:
         clocks = np.asarray(given)
         if clocks.ndim != 1 or rows not in (None, len(clocks)):
             raise UsageError(f"{self.name}: there must be one clock for each row")

@@ -14,6 +14,7 @@ from tracereel._model.rows import TimeRange, join_ranges
 from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel._model.source import EARLIEST, Source
 from tracereel._model.validation import valid_rows
+from tracereel._model.values import array_of
 from tracereel.formats.ctf._derived import DerivedTables, ZoneOptions
 from tracereel.formats.ctf._events import Events, time_column
 from tracereel.formats.ctf._folders import METADATA
@@ -105,8 +106,8 @@ class CtfSource(Source):
         return TypedTables(self._events)
 
     def _event_rows(self, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
-        names = pa.array([kind.event.name for kind in self._events.kinds], pa.string())
-        files = pa.array([file.name for file in self._events.files], pa.string())
+        names = array_of([kind.event.name for kind in self._events.kinds], pa.string())
+        files = array_of([file.name for file in self._events.files], pa.string())
         wanted = dict.fromkeys(self._events.counts, ())
         for batch in self._events.batches(wanted, window, grouped=False):
             yield batch_from_arrays(

@@ -14,6 +14,7 @@ import pyarrow as pa
 from tracereel._columnar.binaries import as_binaries, binaries, join_binaries, offsets_and_data
 from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
+from tracereel._model.values import scalar_of
 
 #: Each type of number, as `struct` and NumPy spell it.
 _NUMBERS = {
@@ -154,7 +155,7 @@ def _pack_elements(element: str, column: pa.Array) -> pa.Array:
     offsets, data = offsets_and_data(texts)
     if not np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]].all():
         raise ValueError("a string cannot hold a NUL")
-    return join_binaries(texts, pa.scalar(b"\0", pa.large_binary()))
+    return join_binaries(texts, scalar_of(b"\0", pa.large_binary()))
 
 
 def pack_column(field: Field, column: pa.Array) -> pa.Array:

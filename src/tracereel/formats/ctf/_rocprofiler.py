@@ -10,6 +10,7 @@ from tracereel._columnar.arrays import counter_columns
 from tracereel._columnar.lookup import map_distinct_rows, map_to_texts
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays
+from tracereel._model.values import repeated
 from tracereel.formats.ctf._definitions import (
     THREAD_FIELDS,
     Definitions,
@@ -69,7 +70,7 @@ class Rocprofiler:
             columns = {"id": flow_ids, "track": self._tracks(group), "ts_ns": times}
             keep = launched.take(np.searchsorted(launched, flow_ids), mode="clip") == flow_ids
             arrays = {name: to_arrow(values[keep]) for name, values in columns.items()}
-            names = pa.repeat("launch", keep.sum())
+            names = repeated("launch", keep.sum())
             yield batch_from_arrays(SCHEMAS["flows"], name=names, **arrays)
 
     def instants(self) -> _Batches:

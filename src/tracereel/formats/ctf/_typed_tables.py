@@ -9,6 +9,7 @@ import pyarrow as pa
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import conform
+from tracereel._model.values import array_of
 from tracereel.formats.ctf._arrays import unique_names
 from tracereel.formats.ctf._events import Events, Group, time_column
 from tracereel.formats.ctf._plan import EVERYTHING
@@ -23,7 +24,7 @@ class TypedTables:
 
     def __init__(self, events: Events) -> None:
         self._events = events
-        self._file_names = pa.array([file.name for file in events.files], pa.string())
+        self._file_names = array_of([file.name for file in events.files], pa.string())
         self._column_names: dict[int, list[str]] = {}
         fields: dict[str, dict[str, pa.Field]] = defaultdict(dict)
         for group in events.empty_groups(events.present):

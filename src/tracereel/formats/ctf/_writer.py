@@ -13,6 +13,7 @@ from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.rows import join_ranges
 from tracereel._model.schemas import CONTEXT_TABLES, DEFINITION_TABLES, SCHEMAS
 from tracereel._model.source import Source, time_range_of_tables
+from tracereel._model.values import array_of, fill_null, scalar_of, whole_column
 from tracereel._util.files import atomic_folder
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats.ctf import _roundtrip
@@ -74,12 +75,12 @@ class _Encoder:
         begin = stream.event_type(_roundtrip.ZONE_BEGIN, begin_types)
         del types["start_ns"]
         end = stream.event_type(_roundtrip.ZONE_END, {"id": "i64"} | types | {"missing": "u16"})
-        site_names = self._filled(self._source.zone_sites()["name"].combine_chunks())
+        site_names = self._filled(whole_column(self._source.zone_sites()["name"]))
         pieces = ((lane.track, edges) for lane in lanes.lanes for edges in lanes.edges(lane))
         for tracks, owners, edges in coalesce_batches(pieces):
             columns = {n: edges.column(n) for n in schema.names if n not in SHAPE}
             columns |= {name: edges.column(f"zone_{name}") for name in ("dur_ns", "depth")}
-            columns["track"] = pa.array(tracks, pa.int32()).take(owners)
+            columns["track"] = array_of(tracks, pa.int32()).take(owners)
             begins, clocks = to_numpy(edges.column("begins")), self._clocks(edges["ts_ns"])
             missing = _missing(schema, columns)
             columns["name"] = pc.coalesce(columns["name"], site_names.take(columns["site"]))
@@ -135,12 +136,12 @@ class _Encoder:
             if count := pc.sum(pc.count_substring(column, "\0")).as_py():
                 self._omissions.left_out("NUL characters", count)
                 column = pc.replace_substring(column, "\0", "")
-            return column.fill_null(_NO_TEXT)
+            return fill_null(column, _NO_TEXT)
         if not column.null_count:
             return column
         if pa.types.is_list(column.type):
-            return pc.coalesce(column, pa.scalar([], column.type))
-        return column.fill_null({pa.binary(): b"", pa.bool_(): False}.get(column.type, 0))
+            return pc.coalesce(column, scalar_of([], column.type))
+        return fill_null(column, {pa.binary(): b"", pa.bool_(): False}.get(column.type, 0))
 
 
 def _missing(schema: pa.Schema, columns: dict[str, pa.Array]) -> pa.Array:

@@ -17,6 +17,7 @@ from tracereel._model.rows import TimeRange, args_json, join_ranges
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
 from tracereel._model.series import Block, Metric, Series
 from tracereel._model.source import Source
+from tracereel._model.values import array_of, repeated
 from tracereel._util.files import file_errors
 from tracereel.formats._shared.metric_rules import weight_column
 from tracereel.formats.oneprof import _names, _result
@@ -167,7 +168,7 @@ class ResultSource(Source):
                 site=found["kernel"],
                 start_ns=found["start"],
                 dur_ns=to_arrow(to_numpy(found["end"]) - to_numpy(found["start"])),
-                args=pa.array(args, pa.string()),
+                args=array_of(args, pa.string()),
             )
 
     def _blocks(self) -> Iterator[Block]:
@@ -184,6 +185,6 @@ class ResultSource(Source):
             shared["ts_ns"] = to_arrow(block.times)
             for number, (name, unit, kind, _) in enumerate(self._metrics):
                 labels = {"name": name, "unit": unit, "kind": kind}
-                texts = {k: pa.repeat(pa.scalar(v, pa.string()), size) for k, v in labels.items()}
+                texts = {k: repeated(v, size, pa.string()) for k, v in labels.items()}
                 values = counter_columns(block.columns[number])
                 yield batch_from_arrays(SCHEMAS["counters"], **shared, **texts, **values)

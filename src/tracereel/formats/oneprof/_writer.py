@@ -17,6 +17,7 @@ from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.metadata import Metadata
 from tracereel._model.series import Metric, Series
 from tracereel._model.source import Source
+from tracereel._model.values import array_of, fill_null
 from tracereel._util.files import atomic_folder
 from tracereel._util.ids import Interner
 from tracereel.formats._shared.metric_rules import counter_tracks_seen
@@ -157,7 +158,7 @@ def _write_launches(
         rows["end"] = starts + lengths
         rows["sub_device"] = np.array([devices[track] for track in tracks.tolist()])[indices]
         heads = join_binaries(_kernel_fields(result, kernels), as_binaries(sizes.astype(np.uint64)))
-        heads = heads.take(to_arrow(np.arange(len(sizes)), sizes > 0)).fill_null(b"")
+        heads = fill_null(heads.take(to_arrow(np.arange(len(sizes)), sizes > 0)), b"")
         offsets, data = offsets_and_data(join_binaries(heads, as_binaries(rows)))
         file.write(data[offsets[0] : offsets[-1]])
         count += int(np.sum(sizes > 0))
@@ -169,7 +170,7 @@ def _write_launches(
 def _kernel_fields(result: _result.Result, kernels: NumpyArray) -> pa.Array:
     if result.layout == _result.NEWER:
         return as_binaries(kernels)
-    names = pa.array(map(_result.pack_string, result.kernels), pa.large_binary())
+    names = array_of(map(_result.pack_string, result.kernels), pa.large_binary())
     return names.take(to_arrow(kernels))
 
 

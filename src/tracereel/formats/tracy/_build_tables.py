@@ -17,6 +17,7 @@ from tracereel._columnar.lookup import IntegerMap
 from tracereel._model.columns import appended, to_arrow, to_numpy
 from tracereel._model.rows import BATCH_ROWS, Row
 from tracereel._model.samples import counts_of, has_weight, weights_of
+from tracereel._model.values import fill_null
 from tracereel._util.ids import Interner
 from tracereel.formats._shared.sample_moments import single_samples
 from tracereel.formats.tracy import _tables
@@ -88,7 +89,7 @@ def _messages(builder: CaptureBuilder) -> int:
     for _, batches in _sorted_groups(builder, "instants", "null", "ts_ns"):
         for batch in batches:
             colors, stacks, from_tracy, rest = split_args(builder, batch.column("args"))
-            levels = batch.column("level").fill_null("info").dictionary_encode()
+            levels = fill_null(batch.column("level"), "info").dictionary_encode()
             known = np.array([_LEVELS.get(n.lower(), -1) for n in levels.dictionary.to_pylist()])
             severities = known[to_numpy(levels.indices)]
             builder.omissions.left_out("args of instants", len(rest) - rest.null_count)
@@ -96,7 +97,7 @@ def _messages(builder: CaptureBuilder) -> int:
             messages.add(
                 key=messages.rows + 1 + np.arange(len(batch)),
                 dt=builder.times(batch, "ts_ns"),
-                **ref_columns("text", builder.strings(batch.column("name").fill_null(""))),
+                **ref_columns("text", builder.strings(fill_null(batch.column("name"), ""))),
                 color=np.where(colors < 0, _tables.NO_COLOR, colors | 0xFF000000),
                 stack=stacks,
                 source=from_tracy,

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from tracereel._columnar.lanes import Lane, Lanes
 from tracereel._model.checks import Malformed, parse_object
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
+from tracereel._model.values import array_of, scalar_of
 from tracereel.formats.tracy._capture_builder import MOST_THREADS, OTHER_SITES, CaptureBuilder
 from tracereel.formats.tracy._layout import LazyList, encode_open_end, make_list, swap_red_and_blue
 from tracereel.formats.tracy._loops import encode_edges
@@ -33,7 +34,7 @@ def split_args(
     )
     rows = to_numpy(encoded.indices, len(colors) - 1)
     colors, stacks, from_tracy = (np.array(c, np.int64)[rows] for c in (colors, stacks, from_tracy))
-    others = pa.array(rest, pa.string()).take(to_arrow(rows))
+    others = array_of(rest, pa.string()).take(to_arrow(rows))
     return colors, builder.stack_numbers(stacks), from_tracy, others
 
 
@@ -118,7 +119,7 @@ class _ZoneEncoder:
         self.locations: dict[bool, set[int]] = {False: set(), True: set()}
         self._location_of = np.zeros(len(builder.sites), np.int16)
         self._has_location = np.ones(len(builder.sites), np.bool_)
-        self._site_names = pa.array([site["name"] for site in builder.sites], pa.string())
+        self._site_names = array_of([site["name"] for site in builder.sites], pa.string())
         self._extras = builder.row_list("extras")
         self._extras.add(stack=[0])  # Number 0 stands for no extra.
         self._with_args = 0
@@ -177,7 +178,7 @@ class _ZoneEncoder:
             return numbers
         colors, stacks, _, rest = split_args(builder, args)
         self._with_args += int(np.sum(to_numpy(rest.is_valid()) & ~is_gpu))
-        texts = pc.coalesce(pc.binary_join_element_wise(texts, rest, "\n"), texts, rest)
+        texts = pc.coalesce(pc.binary_join_element_wise(texts, rest, scalar_of("\n")), texts, rest)
         has_details = to_numpy(names.is_valid()) | to_numpy(texts.is_valid()) | (colors > 0)
         builder.omissions.left_out(
             "names, texts and args of GPU zones", np.sum(has_details & is_gpu)
@@ -185,7 +186,8 @@ class _ZoneEncoder:
         rows = np.flatnonzero((has_details | (stacks > 0)) & ~is_gpu)
         numbers[rows] = self._extras.rows + np.arange(len(rows))
         numbers[is_gpu] = stacks[is_gpu]
-        name, text = (builder.short_numbers(builder.strings(c.take(rows))) for c in (names, texts))
+        chosen = (column.take(to_arrow(rows)) for column in (names, texts))
+        name, text = (builder.short_numbers(builder.strings(column)) for column in chosen)
         self._extras.add(
             stack=stacks[rows], text=text, name=name, color=np.maximum(0, colors[rows])
         )

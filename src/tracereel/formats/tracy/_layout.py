@@ -7,12 +7,14 @@ u64 and its u8 `name_flags`. Fields called `dt...` are differences from the time
 import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-import numpy.typing as npt
 
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import ArrayOf, NumpyArray
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 Version = tuple[int, ...]
 #: A section or one of its items, by field. What a cut file or an old version lacks is missing.
@@ -260,7 +262,7 @@ def dtype_of(fields: str, version: Version = (0, 14, 0)) -> np.dtype[Any]:
     return np.dtype(kept)
 
 
-def widen(column: NumpyArray) -> npt.NDArray[np.int64]:
+def widen(column: NumpyArray) -> ArrayOf[np.int64]:
     """A u24 or an i48 as int64."""
     wide = np.zeros(len(column), [("low", column.dtype), ("high", f"V{8 - column.itemsize}")])
     wide["low"] = column
@@ -268,13 +270,13 @@ def widen(column: NumpyArray) -> npt.NDArray[np.int64]:
     return values << 16 >> 16 if column.itemsize == 6 else values
 
 
-def narrow(values: npt.ArrayLike, size: int) -> NumpyArray:
+def narrow(values: "ArrayLike", size: int) -> NumpyArray:
     """Integers as raw bytes, `size` for each."""
     wide = np.array(values, np.int64, ndmin=1)
     return wide.view([("low", f"V{size}"), ("high", f"V{8 - size}")])["low"]
 
 
-def make_rows(fields: str, **columns: npt.ArrayLike) -> NumpyArray:
+def make_rows(fields: str, **columns: "ArrayLike") -> NumpyArray:
     """Rows of the newest version. The first column gives their number, and missing ones are 0."""
     rows = np.zeros(np.size(next(iter(columns.values()))), dtype_of(fields))
     for name, values in columns.items():
@@ -298,7 +300,7 @@ def lazy_list_of(rows: NumpyArray) -> LazyList:
     return LazyList(len(rows), lambda: iter([rows.tobytes()] if len(rows) else []), rows.dtype)
 
 
-def make_list(name: str, /, **columns: npt.ArrayLike) -> LazyList:
+def make_list(name: str, /, **columns: "ArrayLike") -> LazyList:
     """One of the lists in ROWS, from columns as `make_rows` takes them."""
     return lazy_list_of(make_rows(ROWS[name], **columns))
 
@@ -340,7 +342,7 @@ def with_dtype(rows: NumpyArray, dtype: np.dtype[Any]) -> NumpyArray:
     return changed
 
 
-def encode_open_end(values: NumpyArray, latest: NumpyArray | int) -> npt.NDArray[np.int64]:
+def encode_open_end(values: NumpyArray, latest: NumpyArray | int) -> ArrayOf[np.int64]:
     """What to store for the ends or lifetimes of things that never ended.
 
     Tracy stores -1, which is read as `latest`. That is too late in a merged trace or a part of one.
@@ -349,7 +351,7 @@ def encode_open_end(values: NumpyArray, latest: NumpyArray | int) -> npt.NDArray
     return np.where(values < latest, -2 - values, -1)
 
 
-def decode_open_end(stored: NumpyArray, latest: NumpyArray | int) -> npt.NDArray[np.int64]:
+def decode_open_end(stored: NumpyArray, latest: NumpyArray | int) -> ArrayOf[np.int64]:
     """The reverse of `encode_open_end`. ZoneTree does the same for the zones of threads."""
     return np.asarray(np.where(stored == -1, latest, np.minimum(-2 - stored, latest)), np.int64)
 

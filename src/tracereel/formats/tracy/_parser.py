@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from tracereel._errors import FormatError
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import ArrayOf, NumpyArray
 from tracereel._model.rows import BATCH_ROWS
 from tracereel.formats.tracy import _layout, _versions
 from tracereel.formats.tracy._layout import LazyList, Ragged, Record, dtype_of
@@ -195,7 +194,7 @@ def peek_at_least(cursor: Cursor, size: int, largest: int = 2**62) -> memoryview
 
 def ragged_items(
     cursor: Cursor, shape: Ragged, count: int, largest: int = 2**62
-) -> Iterator[tuple[memoryview, npt.NDArray[np.int64]]]:
+) -> Iterator[tuple[memoryview, ArrayOf[np.int64]]]:
     """A ragged list in pieces of whole items, each with the offsets at which they start and end."""
     needed = 1
     while count:
@@ -210,8 +209,8 @@ def ragged_items(
 
 
 def split_items(
-    data: memoryview, edges: npt.NDArray[np.int64], head_size: int
-) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.uint8]]:
+    data: memoryview, edges: ArrayOf[np.int64], head_size: int
+) -> tuple[ArrayOf[np.uint8], ArrayOf[np.uint8]]:
     """The bytes of the items' heads, and those of what follows them."""
     is_head = np.zeros(len(data), np.bool_)
     is_head[edges[:-1, None] + np.arange(head_size)] = True

@@ -1,19 +1,22 @@
 """A capture's strings. Each has a number from 1, and 0 is none."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._columnar.arrays import slices_within, valid_utf8
 from tracereel._columnar.lookup import IntegerMap
 from tracereel._columnar.spill_buffer import SpillBuffer
-from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.columns import ArrayOf, NumpyArray, to_arrow
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import RAGGED, Record, all_rows, get_list
 from tracereel.formats.tracy._parser import ragged_items, split_items
 from tracereel.formats.tracy._payload import Cursor
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _MOST_TEXT_PER_BATCH = 16 << 20
 _KEYS_AT_ONCE = 1 << 18
@@ -62,7 +65,7 @@ class Strings:
         self._data.release()
         return texts
 
-    def texts(self, numbers: npt.ArrayLike) -> list[str | None]:
+    def texts(self, numbers: "ArrayLike") -> list[str | None]:
         """These strings as Python's. Rows that have the same string share one object."""
         distinct, indices = np.unique(np.asarray(numbers, np.int64), return_inverse=True)
         texts = [
@@ -80,7 +83,7 @@ class Strings:
         sizes = np.sum([offsets[numbers + 1] - offsets[numbers] for numbers in known], axis=0)
         return slices_within(sizes, _MOST_TEXT_PER_BATCH)
 
-    def _exist(self, numbers: NumpyArray) -> npt.NDArray[np.bool_]:
+    def _exist(self, numbers: NumpyArray) -> ArrayOf[np.bool_]:
         return (numbers > 0) & (numbers <= self._count)
 
     def _add(self, data: memoryview, edges: NumpyArray) -> None:

@@ -13,6 +13,7 @@ from tracereel._model.columns import NumpyArray, appended, to_arrow
 from tracereel._model.metadata import LONGEST_PERIOD_NS
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.schemas import SCHEMAS, batch_from_arrays, batch_from_rows
+from tracereel._model.values import array_of, repeated
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._definitions import Locations, Stacks, Tracks
 from tracereel.formats.tracy._layout import Record, all_rows, arrays_with_times, get_list, widen
@@ -41,10 +42,11 @@ def _batch(table: str, **columns: NumpyArray | pa.Array | str | int | None) -> p
     """A batch from arrays, and from single values that hold for every row."""
     arrays = {n: to_arrow(c) if isinstance(c, np.ndarray) else c for n, c in columns.items()}
     rows = next(len(array) for array in arrays.values() if isinstance(array, pa.Array))
-    return batch_from_arrays(
-        SCHEMAS[table],
-        **{n: a if isinstance(a, pa.Array) else pa.repeat(a, rows) for n, a in arrays.items()},
-    )
+    schema = SCHEMAS[table]
+    for name, value in arrays.items():
+        if not isinstance(value, pa.Array):
+            arrays[name] = repeated(value, rows, schema.field(name).type)
+    return batch_from_arrays(schema, **arrays)
 
 
 def _null_where(missing: int, values: NumpyArray) -> pa.Array:
@@ -82,7 +84,7 @@ class Tables:
         keys = [all_rows(thread, "message_keys")["key"] for thread in self._each("threads", "id")]
         owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
         track_of = IntegerMap(np.concatenate([np.zeros(0, np.uint64), *keys]), owners, -1)
-        levels = pa.array(SEVERITIES)
+        levels = array_of(SEVERITIES, pa.string())
         for messages, times in arrays_with_times(get_list(self.capture, "messages")):
             texts = self.strings.of_refs(messages, "text")
             for some in self.strings.batch_slices(texts):

@@ -11,6 +11,7 @@ from tracereel._model.columns import NumpyArray, new_zone_columns, to_arrow, zon
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns, args_json
 from tracereel._model.schemas import batch_from_arrays
+from tracereel._model.values import array_of
 from tracereel.formats.tracy import _layout
 from tracereel.formats.tracy._layout import Record, get_list, widen
 from tracereel.formats.tracy._loops import ZoneTree
@@ -97,7 +98,7 @@ def args_column(
     colors, from_tracy = np.asarray(colors, np.int64), np.asarray(from_tracy, np.int64)
     keys = stacks | (colors + 1) << 24 | from_tracy << 50
     distinct, indices = np.unique(keys, return_inverse=True)
-    return pa.array(map(_args_of_key, distinct.tolist()), pa.string()).take(to_arrow(indices))
+    return array_of(map(_args_of_key, distinct.tolist()), pa.string()).take(to_arrow(indices))
 
 
 def _args_of_key(key: int) -> str | None:

@@ -14,6 +14,7 @@ from tracereel._analysis.explain.many.one_trace import Answer, Question
 from tracereel._analysis.explain.many.peers import peer_groups
 from tracereel._analysis.explain.many.profiles import Profile, Site
 from tracereel._analysis.explain.many.stragglers import Straggler
+from tracereel._model.values import array_of
 
 
 @dataclass
@@ -55,7 +56,7 @@ def findings_table(question: Question, answers: Iterable[Answer], top: int | Non
     else:
         found = by_name.find(list(kept.values()), least_ns(kept) // 5, command_of)
     found = found[: top or None]
-    labels = pa.array([label for label, _ in found], pa.string())
+    labels = array_of([label for label, _ in found], pa.string())
     return as_table(finding for _, finding in found).append_column("trace", labels)
 
 

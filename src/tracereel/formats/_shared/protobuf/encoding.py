@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from tracereel._columnar.binaries import as_binaries, binaries, join_binaries, offsets_and_data
 from tracereel._model.columns import NumpyArray, appended, to_numpy
+from tracereel._model.values import fill_null, scalar_of
 from tracereel.formats._shared.protobuf import _wire
 
 _VARINT, _FIXED_64, _BYTES = 0, 1, 2
@@ -37,7 +38,7 @@ def bytes_fields(number: int, values: pa.Array) -> pa.Array:
 
 def join_fields(*columns: pa.Array | None) -> pa.Array | None:
     """The fields that each row has, one after the other. It is None if all the columns are."""
-    present = [column.fill_null(b"") for column in columns if column is not None]
+    present = [fill_null(column, b"") for column in columns if column is not None]
     return join_binaries(*present) if present else None
 
 
@@ -49,7 +50,7 @@ def repeated_fields(fields: pa.Array, lists: pa.Array) -> pa.Array:
 
 
 def _tag(number: int, wire_type: int) -> pa.Scalar:
-    return pa.scalar(_varint(number << 3 | wire_type), BINARY)
+    return scalar_of(_varint(number << 3 | wire_type), BINARY)
 
 
 def _varints(values: NumpyArray) -> pa.Array:

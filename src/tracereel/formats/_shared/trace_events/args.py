@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from tracereel._model.values import array_of, fill_null, scalar_of
+
 #: Columns that zones and instants carry until they are read, and the args that they then become.
 THREAD_TIMES = {"thread_ns": "thread_ts_ns", "thread_dur_ns": "thread_dur_ns"}
 
@@ -14,11 +16,13 @@ def with_members(args: pa.Array, members: pa.Array) -> pa.Array:
     """Append to each row its `members`: null, or text such as `"a":1`. No row may be `{}`."""
     import pyarrow.compute as pc
 
-    opening = "{"
+    opening = scalar_of("{")
     if args.null_count < len(args):
         unclosed = pc.utf8_replace_slice(args, start=-1, stop=2**31, replacement=",")
-        opening = unclosed.fill_null("{")
-    return pc.coalesce(pc.binary_join_element_wise(opening, members, "}", ""), args)
+        opening = fill_null(unclosed, "{")
+    return pc.coalesce(
+        pc.binary_join_element_wise(opening, members, scalar_of("}"), scalar_of("")), args
+    )
 
 
 def with_thread_times(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -31,8 +35,8 @@ def with_thread_times(batch: pa.RecordBatch) -> pa.RecordBatch:
     columns = {name: batch[name] for name in batch.column_names if name not in names}
     args = columns.get("args", pa.nulls(len(batch), pa.string()))
     for name in names:
-        key, digits = f'"{THREAD_TIMES[name]}":', batch[name].cast(pa.string())
-        args = with_members(args, pc.binary_join_element_wise(key, digits, ""))
+        key, digits = scalar_of(f'"{THREAD_TIMES[name]}":'), batch[name].cast(pa.string())
+        args = with_members(args, pc.binary_join_element_wise(key, digits, scalar_of("")))
     return pa.record_batch(columns | {"args": args})
 
 
@@ -42,7 +46,7 @@ def merge_args(first: pa.Array, second: pa.Array) -> pa.Array:
 
     both = pc.and_(first.is_valid(), second.is_valid())
     texts = map(_merged_text, first.filter(both).to_pylist(), second.filter(both).to_pylist())
-    return pc.replace_with_mask(pc.coalesce(first, second), both, pa.array(texts, pa.string()))
+    return pc.replace_with_mask(pc.coalesce(first, second), both, array_of(texts, pa.string()))
 
 
 def _merged_text(first: str, second: str) -> str:

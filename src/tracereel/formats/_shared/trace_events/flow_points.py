@@ -7,6 +7,7 @@ from tracereel._columnar.arrays import sorted_unique
 from tracereel._model.columns import NumpyArray, appended, to_arrow, to_numpy
 from tracereel._model.schemas import nulls
 from tracereel._model.source import EARLIEST, Source
+from tracereel._model.values import whole_column
 
 #: The steps of a flow.
 START, MIDDLE, END = range(3)
@@ -18,7 +19,7 @@ class FlowPoints:
     def __init__(self, source: Source) -> None:
         points = source.table("flows")
         ids, tracks, times, sites = (
-            to_numpy(points[name].combine_chunks(), -1) for name in ("id", "track", "ts_ns", "site")
+            to_numpy(whole_column(points[name]), -1) for name in ("id", "track", "ts_ns", "site")
         )
         order = np.lexsort((times, ids))
         is_first = np.diff(ids[order], prepend=~ids[order[:1]]) != 0
@@ -32,7 +33,7 @@ class FlowPoints:
         self.is_later = np.zeros(len(ids), np.bool_)
         self.is_later[order[1:]] = np.diff(times[order]) > 0
         #: By the flow's number less 1: the name of its first point.
-        self.names = points["name"].combine_chunks().take(to_arrow(order[is_first]))
+        self.names = whole_column(points["name"]).take(to_arrow(order[is_first]))
         order = np.lexsort((times, tracks))
         used, starts = np.unique(tracks[order], return_index=True)
         # For each track, the points that have no slice yet, by time.

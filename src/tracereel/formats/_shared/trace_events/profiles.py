@@ -20,6 +20,7 @@ from tracereel._model.samples import is_at_a_switch, stacks_of
 from tracereel._model.schemas import SCHEMAS, batch_from_columns, with_columns
 from tracereel._model.source import Source, times_of
 from tracereel._model.validation import valid_rows
+from tracereel._model.values import array_of
 from tracereel._util.ids import Interner
 from tracereel.formats._shared.omissions import Omissions
 from tracereel.formats._shared.sample_moments import single_samples
@@ -153,7 +154,7 @@ class NoteReader:
         if not is_whole.all():
             trace.report_damage([{"reason": "some samples have lost their stack or their time"}])
         renumbered = {
-            name: pa.array(map(ids.get, stored[name].to_pylist()), pa.int32())
+            name: array_of(map(ids.get, stored[name].to_pylist()), pa.int32())
             for name, ids in (("track", tracks), ("holder_track", tracks), ("holder_site", sites))
         }
         samples = filter_rows(with_columns(stored, **renumbered), is_whole)

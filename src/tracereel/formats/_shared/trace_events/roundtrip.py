@@ -11,6 +11,7 @@ from tracereel._errors import FormatError
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
+from tracereel._model.values import array_of, fill_null, scalar_of
 
 #: The kind of a track whose slices are frames.
 FRAMES = "frames"
@@ -79,14 +80,17 @@ def args_with_text(text: pa.Array | None, args: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
     if args.null_count < len(args):
-        is_odd = pc.match_substring_regex(args, "NaN|Infinity").fill_null(False)
-        mended = pa.array(map(strict_json, args.filter(is_odd).to_pylist()), pa.string())
+        is_odd = fill_null(pc.match_substring_regex(args, "NaN|Infinity"), False)
+        mended = array_of(map(strict_json, args.filter(is_odd).to_pylist()), pa.string())
         args = pc.replace_with_mask(args, is_odd, mended)
     if not has_text:
         return args
     members = pc.replace_substring_regex(args, r'^\s*\{\s*"', ',"')
-    rest = pc.if_else(pc.starts_with(members, ","), members, "}").fill_null("}")
-    return pc.coalesce(pc.binary_join_element_wise(f'{{"{TEXT}":', quoted(text), rest, ""), args)
+    rest = fill_null(pc.if_else(pc.starts_with(members, ","), members, scalar_of("}")), "}")
+    return pc.coalesce(
+        pc.binary_join_element_wise(scalar_of(f'{{"{TEXT}":'), quoted(text), rest, scalar_of("")),
+        args,
+    )
 
 
 def text_and_args(args: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -98,7 +102,11 @@ def text_and_args(args: pa.Array) -> tuple[pa.Array, pa.Array]:
     found = pc.extract_regex(args, _LEADING_TEXT)
     texts = map_to_texts(pc.struct_field(found, "text"), lambda text: as_text(json.loads(text)))
     rest = found.field("rest")
-    rest = pc.if_else(pc.equal(rest, "}"), None, pc.binary_join_element_wise("{", rest, ""))
+    rest = pc.if_else(
+        pc.equal(rest, scalar_of("}")),
+        scalar_of(None, pa.string()),
+        pc.binary_join_element_wise(scalar_of("{"), rest, scalar_of("")),
+    )
     return texts, pc.if_else(found.is_valid(), rest, args)
 
 
