@@ -52,6 +52,7 @@ lint: $(VENV)/.extra-lint node_modules/.package-lock.json
 
 bench: $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/recording.py
+	$(BIN)/python benchmarks/overhead.py times
 	$(BIN)/python benchmarks/whole_programs.py
 	$(BIN)/python benchmarks/context.py
 	$(BIN)/python benchmarks/sampling.py shares cost size

@@ -67,6 +67,7 @@ with connection.schema_editor() as editor:
     editor.create_model(Item)
 Item.objects.bulk_create(Item(name=f"item {number}", price=number) for number in range(10))
 serve(20)
-for count in sys.argv[1:] or sys.stdin:
-    serve(int(count))
-    print(*cpu_seconds(), flush=True)
+if __name__ == "__main__":
+    for count in sys.argv[1:] or sys.stdin:
+        serve(int(count))
+        print(*cpu_seconds(), flush=True)
