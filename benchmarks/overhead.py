@@ -266,7 +266,13 @@ def count_instructions(python, program, tool, options):
                 loops, _ = loops_for(group[tool], TURN_SECONDS)
                 group[tool].run_for(options.settle + 1, loops)
             wrappers["launcher"] = REPLAY, "replay", muted
-        callgrind = "valgrind", "-q", "--tool=callgrind", "--instr-atstart=no"
+        callgrind = (
+            "valgrind",
+            "-q",
+            "--tool=callgrind",
+            "--instr-atstart=no",
+            "--trace-children=yes",
+        )
         wrappers["under"] = *callgrind, f"--callgrind-out-file={counts}.%p"
         loops = COUNTED_LOOPS.get(program, 1)
         with started(python, program, plan, options.budget, **wrappers) as [group]:
