@@ -10,10 +10,9 @@ import sys
 import time
 from pathlib import Path
 
+from tracereel._cli.main import main
 from tracereel._collector.budget import Budget
 from tracereel._collector.budget.loads import Loads
-
-from tracereel._cli.main import main
 
 # A function that is being tried again has been muted within this time, or soon is.
 RECENT_SECONDS = 1.5
