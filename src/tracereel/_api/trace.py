@@ -87,6 +87,11 @@ class Trace:
     http_calls = _Table()
     imports = _Table()
     collections = _Table()
+    kept_ranges = _Table()
+    left_out_zones = _Table()
+    left_out_calls = _Table()
+    left_out_paths = _Table()
+    left_out_rows = _Table()
 
     def __init__(self, source: Source) -> None:
         self._source_even_if_closed = source

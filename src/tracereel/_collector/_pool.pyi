@@ -12,6 +12,7 @@ class TickConverter:
 class NotAPool(Exception): ...
 
 class Pool:
+    chunk_count: int
     pid: int
     pid_namespace: int
     start_ticks: int

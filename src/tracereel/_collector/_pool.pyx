@@ -56,6 +56,10 @@ cdef class Pool:
         PyBuffer_Release(&self.view)
 
     @property
+    def chunk_count(self):
+        return self.count
+
+    @property
     def pid(self):
         return self.header.pid
 

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from tracereel._collector import procfs
 from tracereel._collector._pool import NotAPool, Pool, TickConverter
@@ -16,11 +16,15 @@ from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.session import Session
 from tracereel._collector.tables import Tables
+from tracereel._model.metadata import check_metadata
 from tracereel._model.rows import Row
 from tracereel._probe._native import map_file
 from tracereel.formats._reel.appender import Appender
 from tracereel.formats._reel.layout import Kind
 from tracereel.formats._reel.payloads import Payload, json_payload
+
+if TYPE_CHECKING:  # Importing it would slow the start of every recording.
+    from tracereel._collector.keeping.keeper import Keeper
 
 Calibrate = Callable[[], tuple[TickConverter, int]]
 
@@ -73,6 +77,8 @@ class Collector:
         self.meter = OverheadMeter(self.tables)
         self.samplers: list[Sampler] = []
         self.stack_sampler: StackSampler | None = None
+        #: With `--keep-slow`, what decides which rows go into the file.
+        self.keeper: Keeper | None = None
         self.processes: dict[str, TracedProcess] = {}
         self.known_pools: set[str] = set()
         self.pool_count = 0
@@ -145,13 +151,23 @@ class Collector:
         for process, used in zip(processes, in_use, strict=True):
             if process.is_ending:
                 self._close(process, bool(used))
-        with self._appender.together():
-            self._commit()
+        if self._is_commit_due(processes, is_last):
+            with self._appender.together():
+                self._commit()
+        else:
+            self._release_crowded_pools()
+
+    def store_totals(self) -> None:
+        """Between rounds: end the period of the totals, so that a new file can begin its own."""
+        if self.keeper:
+            self._commit(ends_period=True)
 
     def store_all_in_next_round(self) -> None:
         """Samples otherwise wait for up to a second, and those of a long wait for longer."""
         if self.stack_sampler:
             self.stack_sampler.store_all_in_next_round()
+        if self.keeper:
+            self.keeper.settle_in_next_round()
 
     def append_full_state(self) -> None:
         """Between rounds: append all that a new file must know to carry on from here."""
@@ -169,9 +185,17 @@ class Collector:
         return [track for holder in holders for track in holder.live_tracks()]
 
     def finish(self, ending: object) -> None:
+        if self.keeper:
+            stated = check_metadata({"ending": ending}).ending
+            chunks = self.keeper.last_chunks(has_failed=not stated or stated.is_abnormal)
+            self._append_definitions()
+            for chunk in chunks:
+                self._appender.add(chunk)
         sampling = self.stack_sampler.metadata(with_counts=True) if self.stack_sampler else {}
         self._appender.set_metadata({**self.description, **sampling, "ending": ending})
         self._appender.finish()
+        if self.keeper:
+            self.keeper.remove_tail()
 
     def _map_pool(self, name: str) -> Pool:
         assert self._session
@@ -207,6 +231,8 @@ class Collector:
         if process.pool and process.ids and process.ids.pid == self.main_pid:
             has_called_exec = not runs_on and process.ids.is_alive()
             self.main_left_in_order = process.pool.is_leaving_in_order or has_called_exec
+        if self.keeper and not runs_on and process.has_died():
+            self.keeper.note_death(process.state.pid == self.main_pid)
         # After an exec, the process ended when its successor began, at the latest.
         successors = [
             other.state.start_ns
@@ -239,6 +265,8 @@ class Collector:
             checkpoint["servers"] = self.tables.server_count
         if self.tables.stack_count:
             checkpoint["stack_count"] = self.tables.stack_count
+        if self.keeper and self.keeper.tail_mark:
+            checkpoint["tail"] = self.keeper.tail_mark
         self._appender.add(json_payload, Kind.CHECKPOINT, checkpoint)
 
     def _is_idle_checkpoint_due(self) -> bool:
@@ -247,26 +275,48 @@ class Collector:
         is_due = self.time_ns - self._checkpoint_ns >= interval_ns
         return is_due and any(process.threads.live for process in self.processes.values())
 
-    def _commit(self) -> None:
-        """Append the round to the file, and free the pools' chunks once that is done."""
-        checkpoint = self._checkpoint()
+    def _is_commit_due(self, processes: list[TracedProcess], is_last: bool) -> bool:
+        if not self.keeper:
+            return True
+        # A stream of allocations remembers only one round's changes.
+        is_needed = is_last or any(p.is_closed or p.allocations for p in processes)
+        return self.keeper.end_round(processes, self.time_ns, self.last_event_ns, is_needed)
+
+    def _release_crowded_pools(self) -> None:
+        """The program must not wait for a commit. If none comes, `recover` reports the gap."""
+        for process in self.processes.values():
+            if process.pool and (drained := process.take_chunks_if_crowded()):
+                process.pool.release(drained)
+
+    def _append_definitions(self) -> None:
         if self.tables.library_folders != self._stored_library_folders:
             self._stored_library_folders = self.tables.library_folders
             self._appender.set_metadata({"library_folders": self._stored_library_folders})
         for table, rows in self.tables.take_definitions().items():
             self._appender.define(table, rows)
+
+    def _commit(self, ends_period: bool = False) -> None:
+        """Append the round to the file, and free the pools' chunks once that is done."""
+        checkpoint = self._checkpoint()
         chunks = list(self.tables.take_chunks())
+        if self.keeper:
+            chunks += self.keeper.take_chunks(ends_period)
         if chunks or checkpoint["pools"] or checkpoint["spans"] or "rows" in checkpoint:
             self._changed_ns = self.time_ns
         # An idle program has samples too, so they are no sign of change.
         samples, self.tables.sample_chunks = self.tables.sample_chunks, []
         chunks += [functools.partial(Payload, *payload) for payload in samples]
-        if chunks or self._changed_ns == self.time_ns or self._is_idle_checkpoint_due():
+        is_due = chunks or self._changed_ns == self.time_ns or self._is_idle_checkpoint_due()
+        write_tail = self.keeper.prepare_tail() if self.keeper and is_due else None
+        self._append_definitions()
+        if is_due:
             self._checkpoint_ns = self.time_ns
             # First, so that a cut file never shows a zone both as running and as ended.
             self._append_checkpoint(checkpoint, len(chunks))
             for chunk in chunks:
                 self._appender.add(chunk)
+        if write_tail:
+            self._appender.then(write_tail)
         for name, process in list(self.processes.items()):
             if process.is_closed:
                 del self.processes[name]

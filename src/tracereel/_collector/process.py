@@ -16,6 +16,7 @@ from tracereel._collector.threads import POOL_WAS_FULL, Threads
 from tracereel._model.rows import Row
 
 _ANY_LEVEL = 2**31 - 1
+_CROWDED_SHARE = 1 / 4
 _ALLOCATIONS_DROPPED = f"{POOL_WAS_FULL}, so samples of allocations are missing"
 
 #: A chunk's stream, its position there, its index in the pool, its slots, whether it is sealed,
@@ -48,6 +49,7 @@ class TracedProcess:
         self.allocations: AllocationStream | None = None
         self._tables = tables
         self._drained_chunks: list[int] = []
+        self._drained_definitions: list[int] = []
         self._sites_in_checkpoints = 1
 
     def scan(self, drained_too: bool = False) -> list[FoundChunk]:
@@ -118,8 +120,22 @@ class TracedProcess:
         return self.allocations
 
     def take_drained_chunks(self) -> list[int]:
+        drained = self._drained_chunks + self._drained_definitions
+        self._drained_chunks, self._drained_definitions = [], []
+        return drained
+
+    def take_chunks_if_crowded(self) -> list[int]:
+        """Those that cannot wait for the next commit. `recover` could not skip definitions."""
+        if not self.pool or len(self._drained_chunks) < _CROWDED_SHARE * self.pool.chunk_count:
+            return []
         drained, self._drained_chunks = self._drained_chunks, []
         return drained
+
+    def has_died(self) -> bool:
+        """Asked as it ends. A forked worker also leaves without a word, but from no known call."""
+        threads = self.threads.live.values()
+        is_in_a_call = any(t.stack.zones() for t in threads if t.inner_tid == self.state.inner_pid)
+        return bool(self.pool and not self.pool.is_leaving_in_order and is_in_a_call)
 
     def add_to_checkpoint(self, checkpoint: Checkpoint, in_full: bool) -> None:
         """Add what has changed since the last one, or everything. `resume.py` reads it back."""
@@ -178,7 +194,9 @@ class TracedProcess:
                 self.threads.changed[number] = stream
             if is_sealed:
                 pool.mark_drained(index)
-                self._drained_chunks.append(index)
+                is_definitions = number == DEFINITIONS
+                drained = self._drained_definitions if is_definitions else self._drained_chunks
+                drained.append(index)
                 if stream.has_ended:
                     for ended in self.threads.with_greenlets(stream):
                         del self.threads.live[ended.number]

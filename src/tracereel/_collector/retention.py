@@ -47,6 +47,7 @@ class Retention:
     def begin_successor(self) -> None:
         """From here on, write a second file that knows nothing earlier but what is running."""
         appender, collector = self._appender, self._collector
+        collector.store_totals()
         self.drop_successor()
         appender.copy_definitions()
         file = open(self._successor_path, "xb", buffering=0)  # noqa: SIM115

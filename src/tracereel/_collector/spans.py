@@ -69,6 +69,11 @@ class Spans:
     def tracks(self) -> list[Row]:
         return [spans[0].track for spans in self._by_track.values()]
 
+    def running(self) -> list[tuple[int, int, int]]:
+        """The track, site and start of each open span."""
+        by_track = self._by_track.items()
+        return [(track, span.site, span.start_ns) for track, spans in by_track for span in spans]
+
     def changes(self, in_full: bool) -> list[object]:
         """For a checkpoint: all the open spans of each track on which something happened."""
         changed, self._changed_tracks = self._changed_tracks, set()

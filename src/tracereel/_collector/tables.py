@@ -2,9 +2,9 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracereel._collector._drain import ZoneSink
 from tracereel._collector.context._rows import EarlierRows
@@ -17,6 +17,7 @@ from tracereel.formats._reel.payloads import (
     rows_payload,
     zones_payload,
 )
+from tracereel.formats._reel.running_rows import BEGIN_COLUMNS
 
 # With long statements, a whole batch could exceed the largest size of a chunk.
 _CONTEXT_BATCH_ROWS = 4096
@@ -45,6 +46,8 @@ class Tables:
         self.sites: dict[int, Site] = {}
         #: The ids of those that a budget has muted at any time.
         self.muted_sites: set[int] = set()
+        #: Whether `--keep-of` names a site, which a budget then must not mute.
+        self.is_chosen: Callable[[int], bool] = lambda site: False
         self.track_count = 0
         #: How many processes have served requests.
         self.server_count = 0
@@ -103,6 +106,10 @@ class Tables:
     def add(self, table: str, **row: object) -> None:
         self._rows[table].append(row)
 
+    def take_rows(self, table: str) -> list[Row]:
+        """Those that were added, which then do not go into the file."""
+        return self._rows.pop(table, [])
+
     def add_library_folders(self, folders: list[str]) -> None:
         known = dict.fromkeys([*self.library_folders, *filter(None, folders)])
         self.library_folders = list(known)[:_MOST_LIBRARY_FOLDERS]
@@ -150,13 +157,9 @@ class Tables:
         for columns, details in self.zones.take():
             yield partial(self._zones_payload, columns, details)
         taken, self._rows = self._rows, defaultdict(list)
-        for table, rows in taken.items():
-            for start in range(0, len(rows), BATCH_ROWS):
-                yield partial(rows_payload, table, rows[start : start + BATCH_ROWS])
         context, self.context_rows = self.context_rows, defaultdict(list)
-        for table, tuples in context.items():
-            for start in range(0, len(tuples), _CONTEXT_BATCH_ROWS):
-                yield partial(context_payload, table, tuples[start : start + _CONTEXT_BATCH_ROWS])
+        for table, rows in [*taken.items(), *context.items()]:
+            yield from chunks_of_rows(table, rows)
         last_chunks, self.last_chunks = self.last_chunks, []
         yield from last_chunks
 
@@ -169,10 +172,22 @@ class Tables:
         return row | {"muted": True} if id_ in self.muted_sites else row
 
     def _zones_payload(self, columns: ZoneColumns, details: dict[int, dict[str, str]]) -> Payload:
-        names = {name for texts in details.values() for name in texts}
-        payload = zones_payload(columns, {n: _texts(details, n, columns.rows) for n in names})
+        payload = detailed_zones_payload(columns, details)
         self.zones.recycle(columns)
         return payload
+
+
+def chunks_of_rows(table: str, rows: Sequence[Any]) -> Iterator[Callable[[], Payload]]:
+    """The rows are tuples in a table that `context_payload` takes, and else dicts."""
+    make = context_payload if table in BEGIN_COLUMNS else rows_payload
+    size = _CONTEXT_BATCH_ROWS if table in BEGIN_COLUMNS else BATCH_ROWS
+    for start in range(0, len(rows), size):
+        yield partial(make, table, rows[start : start + size])
+
+
+def detailed_zones_payload(columns: ZoneColumns, details: dict[int, dict[str, str]]) -> Payload:
+    names = {name for texts in details.values() for name in texts}
+    return zones_payload(columns, {name: _texts(details, name, columns.rows) for name in names})
 
 
 def unrecorded_reason(pid: int, cause: str) -> str:

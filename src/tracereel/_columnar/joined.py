@@ -20,7 +20,7 @@ _TIMES = ("ts_ns", "start_ns", "end_ns", "last_ns")
 #: For each table that defines ids: its column that has them, and the columns that refer to them.
 _IDS = {
     "tracks": ("id", ("track", "free_track", "holder_track")),
-    "sites": ("id", ("site", "stack", "holder_site")),
+    "sites": ("id", ("site", "stack", "holder_site", "caller")),
     "stacks": ("id", ("stack_id", "free_stack_id")),
     "flows": ("id", ()),
     "locks": ("lock", ()),

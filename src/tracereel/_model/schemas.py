@@ -20,6 +20,7 @@ _TYPES: dict[str, pa.DataType] = {
     "bytes": pa.binary(),
     "sites": pa.list_(pa.int32()),
     "lines": pa.list_(pa.int32()),
+    "counts": pa.list_(pa.int64()),
 }
 _SHARED_NULLS = 4 * BATCH_ROWS
 _COLUMNS = {
@@ -55,6 +56,16 @@ _COLUMNS = {
     " file:str line:i64 status:i32",
     "imports": "track:i32 name:str start_ns:i64 dur_ns:i64 finished:bool file:str line:i64",
     "collections": "track:i32 start_ns:i64 dur_ns:i64 generation:i32 collected:i64",
+    "kept_ranges": "start_ns:i64 dur_ns:i64",
+    "left_out_zones": "site:i32 start_ns:i64 dur_ns:i64 count:i64 total_ns:i64 self_ns:i64"
+    " outer_ns:i64 min_ns:i64 max_ns:i64 squares:f64 histogram:counts",
+    "left_out_calls": "caller:i32 site:i32 start_ns:i64 dur_ns:i64 count:i64 total_ns:i64"
+    " self_ns:i64 all_calls:i64",
+    "left_out_paths": "depth:i32 site:i32 start_ns:i64 dur_ns:i64 count:i64 total_ns:i64"
+    " self_ns:i64",
+    "left_out_rows": "kind:str name:str file:str line:i64 start_ns:i64 dur_ns:i64 count:i64"
+    " total_ns:i64 min_ns:i64 max_ns:i64 squares:f64 histogram:counts errors:i64 queries:i64"
+    " max_queries:i64",
 }
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tracereel._errors import UsageError
 from tracereel._model._clipping import Clipper
 from tracereel._model.columns import NumpyArray, filter_rows, take, to_arrow, to_numpy, zone_columns
-from tracereel._model.rows import TimeRange, join_ranges
+from tracereel._model.rows import TOTALS_TABLES, TimeRange, join_ranges
 from tracereel._model.samples import cut_to_range
 from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS, UNTIMED_TABLES, with_columns
 from tracereel._model.source import (
@@ -107,6 +107,8 @@ class Selection(SourceWrapper):
         self._window, self._tracks, self._shortest_ns = window, tracks, shortest_ns
 
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        if table in TOTALS_TABLES:  # They cannot be cut, so a part has only the kept detail.
+            return iter(())
         batches = self._source.batches(table, _overlap(self._window, window))
         if table == "requests" and self._tracks is not None:
             return self._select_requests(batches)

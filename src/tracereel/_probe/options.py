@@ -42,14 +42,14 @@ class Declaration:
         refusal: str = "{flag} is {choices}, not {value!r}",
     ) -> None:
         """`value` is what --help shows after the flag: N for a whole number, a|b for a choice,
-        PATTERN for what may be repeated, or any other word. A switch has none.
+        PATTERN or NAME for what may be repeated, or any other word. A switch has none.
 
         A rare option comes last in its section. `refusal` is the error for a wrong choice.
         """
         self.default, self.section, self.text = default, section, text
         self.value, self.is_rare, self.refusal = value, is_rare, refusal
         self.choices = value.split("|") if value and value.islower() else []
-        self.is_repeatable = value == "PATTERN"
+        self.is_repeatable = value in ("PATTERN", "NAME")
 
     def __set_name__(self, owner: type, name: str) -> None:
         prefix = "--no-" if self.default is True else "--"
@@ -86,6 +86,12 @@ class RecordOptions(_Fields):
     _: "KW_ONLY"
     budget: float | str | None = _option(
         None, LESS, "Slow the program by at most this, by muting short functions.", "PERCENT"
+    )
+    keep_slow: str | int | None = _option(
+        None, LESS, "Detail only around requests that take this long; totals for the rest.", "TIME"
+    )
+    keep_of: "str | Iterable[str]" = _option(
+        (), LESS, "The same for calls of this function or zone, not requests. Repeatable.", "NAME"
     )
     manual: bool = _option(False, LESS, "Only the marks made by hand, and no calls.")
     compression: str = _option(

@@ -9,12 +9,12 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, qsort
 
 from tracereel._columnar.siblings cimport Siblings, join_siblings
+from tracereel._model.buckets cimport BUCKETS, PRECISION, bucket_of
 from tracereel._util.hash_table cimport Entry, Table, pair_key, take_value, value_at
 from tracereel._util.native cimport Vector, Zones, clear_vectors, item_at, items_of, push, zones_of
 
 
 cdef extern from *:
-    int __builtin_clzll(unsigned long long) nogil
     ctypedef long long int128 "__int128"
 
 
@@ -26,10 +26,7 @@ COLUMNS = (
 cdef enum:
     COUNT, TOTAL, SELF, OUTER, MEAN, MIN, MAX, STD, P50, P99, UNFINISHED, COLUMN_COUNT
 
-# Each doubling of the duration has 2**6 buckets, so a bucket's middle is within 0.8% of its edges.
 cdef enum:
-    PRECISION = 6
-    BUCKETS = (64 - PRECISION + 1) << PRECISION
     # From this many zones on, a key counts in an array, which is faster than the shared table.
     OWN_BUCKETS_FROM = 4096
     MERGE_EVERY = 32
@@ -55,11 +52,6 @@ cdef struct Claim:
     int64_t row
     int64_t time
     int64_t older  # 0 for none
-
-
-cdef inline int64_t bucket_of(uint64_t dur) noexcept nogil:
-    cdef int shift = max(0, 63 - PRECISION - __builtin_clzll(dur | 1))
-    return (shift << PRECISION) + (dur >> shift)
 
 
 cdef inline int64_t middle_of(int64_t bucket) noexcept nogil:

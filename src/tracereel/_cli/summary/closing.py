@@ -65,6 +65,8 @@ def _warn_of_gaps(recorder: Recorder, command: list[str]) -> None:
         warn(refusal)
     if recorder.collector.pool_count and (unmatched := recorder.describe_unmatched_args()):
         warn(unmatched)
+    for problem in recorder.describe_keeping_problems():
+        warn(problem)
 
 
 def _why_nothing_was_traced(command: list[str]) -> str:

@@ -107,6 +107,8 @@ class Muter:
 
     def _may_mute(self, activity: _Activity) -> bool:
         site, _, mean_ns = activity
+        if self._tables.is_chosen(self._file_sites[site]):
+            return False
         is_short = mean_ns is not None and mean_ns < LONG_CALL_NS
         return is_short and self._calls[site] >= FEWEST_CALLS and not self._loads.is_pinned(site)
 

@@ -70,6 +70,24 @@ class Options(RecordOptions):
             raise UsageError(f"{flag} slows every call, so --budget cannot be kept; leave one out")
         return percent / 100
 
+    def slow_ns(self) -> int | None:
+        """From which length on a request or call is kept in detail. None if everything is."""
+        names = pattern_texts(self.keep_of)
+        if self.keep_slow is None and not names:
+            return None
+        flag = "--keep-of" if names else "--keep-slow"
+        if not all(name.strip() for name in names):
+            raise UsageError("--keep-of takes the name of a function or a zone, not an empty text")
+        if self.listen is not None:
+            raise UsageError(f"a capture has every call, so {flag} cannot go with --listen")
+        if not names and (self.manual or not self.context):
+            hiding = "--manual" if self.manual else "--no-context"
+            raise UsageError(
+                f"{hiding} records no requests, so --keep-slow would keep nothing;"
+                " name a function or a zone with --keep-of"
+            )
+        return min(parse_duration(0 if self.keep_slow is None else self.keep_slow), 2**62)
+
     def shortest_ns(self) -> int:
         return min(parse_duration(self.min_duration or 0), 2**62)
 

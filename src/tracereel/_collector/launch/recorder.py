@@ -83,7 +83,7 @@ class Recorder:
         self._settings = parse_settings(options.compression, options.streams)
         self._window, shortest_ns = options.window(), options.shortest_ns()
         interval_ns, use_cycles = options.metrics_interval_ns(), kernel_trusts_cycles()
-        sample_interval_ns = options.sample_interval_ns()
+        sample_interval_ns, slow_ns = options.sample_interval_ns(), options.slow_ns()
         for_probe, clock = options.for_probe(use_cycles), Clock(use_cycles)
         if self._window and path and os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"{path}: keeping only the last stretch needs a regular file")
@@ -113,6 +113,8 @@ class Recorder:
         )
         self.collector = Collector(self.session, self._appender, clock.calibrate)
         self.collector.tables.zones.shortest_ns = shortest_ns
+        if slow_ns is not None:
+            self._keep_only_slow(slow_ns, command)
         self.collector.on_new_process = self._sleeper.watch_exit
         self._retention = Retention(self.path, self._window, self.collector, self._appender)
         self._snapshots = Snapshots(
@@ -153,6 +155,15 @@ class Recorder:
         self.collector.main_pid = pid
         if self._descendants:
             self._descendants.follow(pid)
+
+    def _keep_only_slow(self, slow_ns: int, command: Sequence[str]) -> None:
+        from tracereel._collector.keeping.keeper import Keeper, Rule
+        from tracereel._collector.keeping.tail_file import TailFile
+
+        rule = Rule(slow_ns, pattern_texts(self.options.keep_of))
+        tail = TailFile(self.path) if os.path.isfile(self.path) else None
+        window_ns = self._window.ns if self._window else None
+        self.collector.keeper = Keeper(self.collector.tables, rule, command, tail, window_ns)
 
     def _sample_stacks(self, interval_ns: int) -> None:
         make = self._native_sampler if self.options.native else StackSampler
@@ -232,7 +243,7 @@ class Recorder:
             return None
         if self.session.control:
             remarks = [self.collector.tables.describe_unrecorded(), self.describe_unmatched_args()]
-            remarks.append(self.describe_sampling_refusal())
+            remarks += [self.describe_sampling_refusal(), *self.describe_keeping_problems()]
             self.session.control.set_warning("; ".join(filter(None, remarks)))
         self.session.remove()
         return ending
@@ -243,6 +254,10 @@ class Recorder:
         if self.server and not tables.site_ids:
             return ""
         return describe_unmatched(pattern_texts(self.options.args), tables.matched_args)
+
+    def describe_keeping_problems(self) -> list[str]:
+        keeper = self.collector.keeper
+        return keeper.describe_problems() if keeper and self.collector.pool_count else []
 
     def describe_sampling_refusal(self) -> str:
         return self.collector.stack_sampler.refusal if self.collector.stack_sampler else ""

@@ -6,7 +6,7 @@ from tracereel._collector.recovery.resume import resume
 from tracereel._collector.retention import Window
 from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed
-from tracereel._model.rows import Row
+from tracereel._model.rows import TOTALS_TABLES, Row
 from tracereel._util.files import atomic_file
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.appender import Appender, Settings
@@ -16,6 +16,7 @@ from tracereel.formats._reel.payloads import rows_payload
 
 # For the running zones, the last metadata and the end marker.
 _SPARE_BYTES = 4096
+_OF_ZONES = ("zones", "left_out_zones")
 
 
 def write_excerpt(
@@ -67,6 +68,9 @@ def _latest(chunks: list[Chunk], window: Window | None, end_ns: int, used: int) 
     """The chunks that fit in the window, of whose size `used` bytes are taken already."""
     if window and window.ns:
         start_ns = end_ns - window.ns
+        # Totals cannot be cut, so the window grows to where their period begins.
+        periods = (chunk for chunk in chunks if chunk.table in TOTALS_TABLES)
+        start_ns = min([start_ns, *(c.start_ns + 1 for c in periods if c.end_ns >= start_ns)])
         return [chunk for chunk in chunks if not chunk.time_range or chunk.end_ns >= start_ns]
     if not window or not window.size:
         return chunks
@@ -74,7 +78,7 @@ def _latest(chunks: list[Chunk], window: Window | None, end_ns: int, used: int) 
     while first:
         used += chunks[first - 1].stored_size + 2 * CHUNK_HEADER_SIZE  # The index has a copy.
         # The zones that enclose all others come last, and are kept whatever the size.
-        if used > window.size and any(chunk.table == "zones" for chunk in chunks[first:]):
+        if used > window.size and any(chunk.table in _OF_ZONES for chunk in chunks[first:]):
             break
         first -= 1
     return chunks[first:]

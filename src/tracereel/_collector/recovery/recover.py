@@ -22,6 +22,7 @@ from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
 from tracereel.formats._reel.layout import Chunk, Kind
 from tracereel.formats._reel.payloads import rows_payload
+from tracereel.formats._reel.tail import remove_tail
 
 
 class Recovery(NamedTuple):
@@ -58,7 +59,7 @@ def recover(path: str, name: str, output: str | None) -> Recovery:
         elif not in_place:
             refuse_to_replace(output, name)
         with atomic_file(output) as target, Appender(target, parse_settings()) as appender:
-            kept = _whole_rounds(file) if session else file.chunks
+            kept = _whole_rounds(file) if session and not file.has_tail else file.chunks
             _copy(file, kept, appender)
             if faults:
                 appender.add(rows_payload, "losses", faults)
@@ -71,6 +72,8 @@ def recover(path: str, name: str, output: str | None) -> Recovery:
         session.remove()
         with suppress(OSError):
             os.unlink(successor_path(name))
+    if output == name:
+        remove_tail(name)
     return Recovery(output, len(kept), pools, faults)
 
 

@@ -1,18 +1,26 @@
 """Finding a file's sound chunks, and saying what is missing."""
 
 import mmap
+import os
 import zlib
+from contextlib import suppress
 from typing import Any
 
-from tracereel._errors import UsageError
-from tracereel._model.checks import Malformed, as_list, parse_object
+from tracereel._errors import FormatError, UsageError
+from tracereel._model.checks import Malformed, as_integer, as_list, parse_object, required
 from tracereel._model.rows import Row
 from tracereel._util import progress
 from tracereel._util.files import is_locked, release_pages
 from tracereel.formats._reel import codecs, layout
 from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk, Kind
+from tracereel.formats._reel.tail import tail_path
 
 STILL_BEING_WRITTEN = "the recording is still being written"
+TAIL_IS_MISSING = (
+    "the hidden file beside it (.NAME.tail) is missing or out of date, and with it the latest"
+    " totals and detail of --keep-slow"
+)
+_MOST_CHECKPOINTS_AFTER_TAIL = 16
 _DESCRIPTIONS: dict[int, str] = {
     Kind.METADATA: "one copy of the metadata",
     Kind.CHECKPOINT: "a checkpoint",
@@ -24,12 +32,14 @@ _DESCRIPTIONS: dict[int, str] = {
 class ChunkFile:
     """A mapped .reel file, as long as it was when it was opened."""
 
-    def __init__(self, path: str, name: str, size: int = 0) -> None:
+    def __init__(self, path: str, name: str, size: int = 0, is_tail: bool = False) -> None:
         """`size` is the file's size between two of its collector's rounds.
 
         With it only that much is read, and the missing end marker is no fault.
         """
         self.name, self._ends_between_rounds = name, size > 0
+        # Before the file itself, which then has the checkpoint that the tail follows.
+        self._tail = None if size or is_tail else _open_tail(path, name)
         with open(path, "rb") as file:
             self.version = layout.read_version(file.read(layout.FILE_HEADER_SIZE), name)
             self.is_being_written = is_locked(file.fileno())
@@ -40,6 +50,8 @@ class ChunkFile:
         #: Whether the writer got as far as the index or the end marker.
         self.is_finished = False
         self.is_scanned = False
+        #: Whether `chunks` ends with those of the tail, whose offsets follow the file's.
+        self.has_tail = False
         self._unsound_bytes = 0
         self._indexed = self._read_index()
         if self._indexed:
@@ -47,9 +59,13 @@ class ChunkFile:
 
     def close(self) -> None:
         self._map.close()
+        if self._tail:
+            self._tail.close()
 
     def stored(self, chunk: Chunk) -> bytes:
         """A chunk's stored bytes. Raises Malformed if they have changed."""
+        if self._tail and chunk.offset >= self.size:
+            return self._tail.stored(chunk._replace(offset=chunk.offset - self.size))
         try:
             data = self._map[chunk.offset + CHUNK_HEADER_SIZE : chunk.end_offset]
             release_pages(self._map, chunk.offset, chunk.end_offset)
@@ -91,12 +107,40 @@ class ChunkFile:
                     break
         self.chunks, self.is_scanned = sound, True
         self.is_finished = any(chunk.kind in (Kind.INDEX, Kind.END) for chunk in sound[-2:])
+        if not self.is_finished:
+            faults += self._add_tail()
         if not sound or sound[-1].kind != Kind.END:
             if offset < self.size or not self._ends_between_rounds:
                 faults.append(self._fault_at_end(offset))
         elif offset < self.size:
             faults.append({"reason": f"{self.size - offset:,} stray bytes follow its end marker"})
         return faults
+
+    def _add_tail(self) -> list[Row]:
+        """Go back to the checkpoint that the tail follows, and add its chunks. Returns faults."""
+        checkpoints = [chunk for chunk in self.chunks if chunk.kind == Kind.CHECKPOINT]
+        latest = {}
+        for chunk in checkpoints[-_MOST_CHECKPOINTS_AFTER_TAIL:]:
+            with suppress(Malformed):
+                latest[chunk] = self.json(chunk)
+        marked = {chunk: state for chunk, state in latest.items() if "tail" in state}
+        if not marked:
+            return []
+        with suppress(Malformed):
+            if self._tail and self._tail.is_finished and not self._tail.scan():
+                follows = self._tail.json(self._tail.chunks[0]).get("follows")
+                for chunk, state in reversed(marked.items()):
+                    if state["tail"] == follows:
+                        last = chunk.number + as_integer(required(state, "chunks"), "'chunks'")
+                        self._continue_in_tail(last, self._tail.chunks)
+                        return []
+        return [{"reason": TAIL_IS_MISSING}]
+
+    def _continue_in_tail(self, last_number: int, chunks: list[Chunk]) -> None:
+        self.chunks = [chunk for chunk in self.chunks if chunk.number <= last_number]
+        for number, chunk in enumerate((c for c in chunks if c.table), last_number + 1):
+            self.chunks.append(chunk._replace(number=number, offset=self.size + chunk.offset))
+        self.has_tail = True
 
     def _header_at(self, offset: int) -> Chunk | None:
         return layout.unpack_chunk(self._map[offset : offset + CHUNK_HEADER_SIZE], offset)
@@ -173,6 +217,13 @@ class ChunkFile:
             reason += ", and whatever followed is missing"
         last = max((chunk.end_ns for chunk in self.chunks if chunk.time_range), default=None)
         return {"start_ns": last, "reason": reason}
+
+
+def _open_tail(path: str, name: str) -> ChunkFile | None:
+    with suppress(OSError, FormatError):
+        if os.path.isfile(tail := tail_path(path)):
+            return ChunkFile(tail, name, is_tail=True)
+    return None
 
 
 def describe_damage(chunk: Chunk, cause: str) -> Row:

@@ -1,0 +1,60 @@
+"""What each site is to a recording that keeps only some detail."""
+
+import itertools
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from tracereel._collector.tables import Site, Tables
+from tracereel._model import known_functions as known
+from tracereel._model.metadata import check_metadata
+from tracereel._model.origins import Origins
+
+#: The libraries' functions that the own-code view treats in a way of their own.
+_KNOWN = frozenset(
+    [known.IMPORT, *known.WAIT, *known.SERVE, *known.SERVE_AND_WAIT, *known.FORWARD]
+).union(known.RUN_DECLARATIONS)
+
+
+class SiteFlags:
+    """A byte for each site."""
+
+    def __init__(self, tables: Tables, names: Sequence[str], command: Sequence[str]) -> None:
+        self._tables, self._names, self._command = tables, names, list(command)
+        #: Whether one of the `names` of `--keep-of` is its name.
+        self.are_chosen = bytearray()
+        #: Whether the own-code view needs it in a path.
+        self.shapers = bytearray()
+
+    def is_chosen(self, site: int) -> bool:
+        self.update()
+        return bool(self.are_chosen[site])
+
+    def update(self) -> None:
+        """Take in the new sites."""
+        sites = self._tables.site_ids
+        if len(sites) == len(self.shapers):
+            return
+        metadata = {"command": self._command, "library_folders": self._tables.library_folders}
+        origins = Origins(check_metadata(metadata | {"python": ""}), (), ())
+        new = list(itertools.islice(sites, len(self.shapers), None))
+        by_file = {file: origins.of(file) for file in {site.file for site in new} if file}
+        for site in new:
+            is_own, module = by_file[site.file] if site.file else (site.category != "builtin", "")
+            is_known = f"{module}:{site.function or site.name}" in _KNOWN
+            is_mark = bool(site.file) and site.name != site.function
+            self.shapers.append(is_own or is_known or is_mark)
+            self.are_chosen.append(any(is_named(site, name) for name in self._names))
+
+
+def is_named(site: Site, wanted: str) -> bool:
+    """By its name, or by the end of module.Class.function. A pattern is as in the shell."""
+    name = site.name or ""
+    if name == wanted or fnmatchcase(name, wanted):
+        return True
+    if site.name != site.function:  # A mark's name is any text.
+        return False
+    module = (site.file or "").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    dotted = wanted.replace(".py:", ".").replace(":", ".").replace("/", ".")
+    if "." not in dotted:
+        return fnmatchcase(name.rpartition(".")[2], dotted)
+    return fnmatchcase(f".{module}.{name}", f"*.{dotted.lstrip('.')}")
