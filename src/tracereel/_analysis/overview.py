@@ -3,6 +3,7 @@
 import itertools
 from typing import TypedDict
 
+from tracereel._analysis.left_out.coverage import Kept, what_is_kept
 from tracereel._analysis.muting import has_muted_sites
 from tracereel._analysis.public_tables import name_zones
 from tracereel._model.metadata import Metadata
@@ -32,6 +33,8 @@ class Overview(TypedDict):
     last_samples: list[Row]
     #: For `requests`, `queries` and `http_calls`, the rows that never ended.
     unfinished_context: dict[str, list[Row]]
+    #: None unless it was recorded with `--keep-slow` or `--keep-of`.
+    kept: Kept | None
     #: The `name`, `file` and `line` of each function that a budget muted.
     muted: list[Row]
 
@@ -55,6 +58,7 @@ def overview(source: Source) -> Overview:
         "unfinished": [{k: v for k, v in zone.items() if k != "site"} for zone in unfinished],
         "last_samples": last_samples,
         "unfinished_context": {name: _unfinished_rows(source, name) for name in ACTIVITY_TABLES},
+        "kept": what_is_kept(source),
         "muted": _muted_functions(source),
     }
 

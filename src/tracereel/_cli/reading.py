@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import tracereel
+from tracereel._cli.kept import Scope, mention_kept
 from tracereel._cli.progress_bar import show_progress
 from tracereel._cli.terminal import say
 from tracereel._errors import TraceWarning
@@ -20,14 +22,14 @@ _STALL_WORTH_A_WORD = 0.02
 
 @contextmanager
 def open_trace(
-    path: str, *, mention_losses: bool = True, **opening: Any
+    path: str, *, mention_losses: bool = True, scope: Scope = Scope.DETAIL, **opening: Any
 ) -> Iterator["tracereel.Trace"]:
     """`tracereel.open`. Its gaps are mentioned at the end, when reading has found them all."""
     show_progress()
     with tracereel.open(path, **opening) as trace:
         yield trace
         if mention_losses:
-            mention_gaps(trace._source)
+            mention_gaps(trace._source, scope)
 
 
 @contextmanager
@@ -58,12 +60,14 @@ def for_many_traces(given: dict[str, Any]) -> dict[str, Any]:
     """Get ready for `open_many`, `merge` or `diff`, and add the keyword that mentions gaps."""
     show_progress()
     allow_many_open_files()
-    return given | {"_afterwards": mention_gaps}
+    others = {name: value for name, value in given.items() if name != "scope"}
+    return others | {"_afterwards": partial(mention_gaps, scope=given.get("scope", Scope.DETAIL))}
 
 
-def mention_gaps(source: "Source") -> None:
+def mention_gaps(source: "Source", scope: Scope = Scope.DETAIL) -> None:
     _mention_losses(source)
     _mention_stalls(source)
+    mention_kept(source, scope)
     since_ns = source.checked_metadata.kept_since_ns
     if since_ns is not None and (time_range := source.time_range()):
         kept = duration(max(0, time_range[1] - since_ns))

@@ -58,6 +58,8 @@ class JoinedSource(Source):
         samplings = (member.source.checked_metadata.sampling for member in members)
         if stated := list(filter(None, samplings)):
             self.metadata["sampling"] = _joined_sampling(stated)
+        if any(member.source.checked_metadata.keeps_slow for member in members):
+            self.metadata["keeps_slow"] = True
         # Only if all have them: else the threads of some would seem never to have waited.
         self.metadata["switches"] = all(member.source.has_switches() for member in members)
         self._id_offsets: dict[str, list[int]] = {}

@@ -81,6 +81,8 @@ class CheckedMetadata(NamedTuple):
     unix_offset_ns: int | None
     #: From when on the trace is complete, if its start was left out on purpose.
     kept_since_ns: int | None
+    #: Whether it was recorded with `--keep-slow` or `--keep-of`, or is made from one that was.
+    keeps_slow: bool
     #: When a capture of easy_profiler began, and the frequency of its clock.
     begin_ns: int | None
     ticks_per_second: int | None
@@ -122,6 +124,7 @@ def check_metadata(metadata: Metadata) -> CheckedMetadata:
     return CheckedMetadata(
         unix_offset_ns=_int64(metadata, "unix_offset_ns"),
         kept_since_ns=_int64(metadata, "kept_since_ns"),
+        keeps_slow=metadata.get("keeps_slow") is True,
         begin_ns=_int64(metadata, "begin_ns"),
         ticks_per_second=_int64(metadata, "ticks_per_second"),
         switches=_entry(metadata, "switches", bool),

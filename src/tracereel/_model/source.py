@@ -53,6 +53,8 @@ class Source(ABC):
     version = ""
     #: Whether a recording is still adding to the file.
     is_being_written = False
+    #: Whether the calls inside libraries have been folded away.
+    is_own_code_view = False
 
     def __init__(self, name: str, strict: bool = False) -> None:
         self.name = name

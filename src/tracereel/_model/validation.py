@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.limits import TIME_LIMIT
-from tracereel._model.rows import Row
+from tracereel._model.rows import TOTALS_TABLES, Row
 from tracereel._model.schemas import CONTEXT_TABLES
 
 #: Each column's least value, and one more than its greatest.
@@ -19,6 +19,7 @@ _BOUNDS: _Bounds = {
 }
 _NEEDED_BY_UNNESTED_ZONES = ["track", "site", "start_ns"]
 _NEEDED_BY_ZONES = [*_NEEDED_BY_UNNESTED_ZONES, "dur_ns", "self_ns", "depth", "finished"]
+_NEEDED_BY_TOTALS = ("site", "depth", "kind", "start_ns", "dur_ns", "count")
 _NEEDED_BY_CONTEXT = ("id", "track", "name", "start_ns", "dur_ns", "finished")
 
 
@@ -30,8 +31,8 @@ def valid_rows(
 ) -> Iterator[pa.RecordBatch]:
     """The batches without the rows that break the limits, which are reported as damage.
 
-    `counts` has the numbers of tracks and sites. Only zones and context are checked against them,
-    since other rows still make sense without their definitions.
+    `counts` has the numbers of tracks and sites. Only zones, context and totals are checked
+    against them, since other rows still make sense without their definitions.
     """
     bounds = dict(_BOUNDS)
     if table == "events":  # None may be dropped: they match their typed fields row for row.
@@ -40,6 +41,9 @@ def valid_rows(
         bounds |= {"track": (0, counts["tracks"]), "site": (0, counts["sites"])}
     elif table in CONTEXT_TABLES and counts:
         bounds |= {"track": (0, counts["tracks"])}
+    elif table in TOTALS_TABLES:
+        bounds |= {"count": (0, 2**48)}
+        bounds |= dict.fromkeys(("site", "caller"), (0, counts["sites"])) if counts else {}
     for number, batch in enumerate(batches):
         if len(batch) and (faults := list(_faults(table, batch, bounds))):
             is_invalid = np.logical_or.reduce(faults)
@@ -82,4 +86,6 @@ def _needed_columns(table: str, names: list[str]) -> list[str]:
     if table in CONTEXT_TABLES:
         needed = [name for name in names if name in _NEEDED_BY_CONTEXT]
         return [*needed, "request"] if table == "request_work" else needed
-    return names if table in ("lifts", "span_ends") else []
+    if table in TOTALS_TABLES:
+        return [name for name in names if name in _NEEDED_BY_TOTALS]
+    return names if table in ("lifts", "span_ends", "kept_ranges") else []

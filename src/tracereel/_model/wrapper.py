@@ -26,6 +26,7 @@ class SourceWrapper(Source):
         super().__init__(source.name, source.is_strict)
         self.format, self.version = source.format, source.version
         self.is_being_written = source.is_being_written
+        self.is_own_code_view = source.is_own_code_view
         self.side_files, self.damage = source.side_files, source.damage
         self._source, self._changed_tables = source, frozenset(changed_tables)
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tracereel._analysis.diff.matching import bare_name
 from tracereel._analysis.diff.site_kinds import SiteKind, site_kinds
 from tracereel._analysis.diff.without_idle import WithoutIdle
+from tracereel._analysis.left_out import sums
 from tracereel._analysis.ranking import Ranking
 from tracereel._analysis.stats._site_totals import SiteTotals
 from tracereel._analysis.stats.site_stats import columns_of
@@ -173,10 +174,11 @@ def _totals(source: Source, keys: SiteKeys) -> tuple[ArrayOf[np.int64], ...]:
             zones = zones._replace(finished=np.ones_like(zones.finished))
         totals.add(zones)
         pairs.add(zones)
+    sums.add_zones(totals, left_out := sums.keyed([source], keys))
     by_name = columns_of(totals, keys)
     return (
         np.array([by_name[name] for name in COLUMNS]),
-        finished_pairs(pairs),
+        sums.with_calls(finished_pairs(pairs), left_out),
         np.hstack(unfinished),
     )
 

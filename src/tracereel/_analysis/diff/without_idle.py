@@ -1,11 +1,13 @@
 """The own-code view without its idle time, which says how long a run was left going and no more."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.diff._idle import IdleTimes
+from tracereel._analysis.left_out.idle import idle_corrections
 from tracereel._analysis.own_code.roles import IDLE, IDLE_NAME
 from tracereel._model.columns import appended, filter_rows, to_arrow, zone_columns
 from tracereel._model.rows import TimeRange
@@ -24,9 +26,13 @@ class WithoutIdle(SourceWrapper):
     def __init__(self, source: Source) -> None:
         self._sites = source.zone_sites()  # Several ask for them, and a reader may not keep them.
         self._idle_site = _idle_site(self._sites)
-        super().__init__(source, ("sites",) if self._idle_site is None else ("sites", "zones"))
+        changed = [] if self._idle_site is None else ["zones"]
+        self._corrections: dict[str, pa.RecordBatch] = {}
         #: All that has been taken out so far.
         self.idle_ns = 0
+        if self._idle_site is not None and source.checked_metadata.keeps_slow:
+            self.idle_ns, self._corrections = idle_corrections(source, self._idle_site)
+        super().__init__(source, ["sites", *changed, *self._corrections])
 
     @property
     def has_idle_site(self) -> bool:
@@ -37,6 +43,8 @@ class WithoutIdle(SourceWrapper):
         if table == "sites":
             batches: list[pa.RecordBatch] = self._sites.to_batches()
             return iter(batches)
+        if table in self._corrections:
+            return itertools.chain(self._source.batches(table), [self._corrections[table]])
         return self._shortened(self._source.batches(table, window))
 
     def zone_sites(self) -> pa.Table:

@@ -76,7 +76,9 @@ def _row_of_zones(ranking: Ranking, source: Source) -> pa.Table:
         hottest = timed[np.argmax(numbers["self_ns"][timed])]
         row |= {"hottest": keys.names[hottest], "hottest_ns": numbers["self_ns"][hottest]}
     if len(seen := np.flatnonzero(is_wanted & (numbers["count"] > 0))):
-        row |= {"min_ns": numbers["min_ns"][seen].min(), "max_ns": numbers["max_ns"][seen].max()}
+        shortest_ns, longest_ns = numbers["min_ns"][seen].min(), numbers["max_ns"][seen].max()
+        if shortest_ns >= 0:  # Else some are unknown.
+            row |= {"min_ns": shortest_ns, "max_ns": longest_ns}
         sum_ns = sums["total_ns"]
         if ranking.counts_recursion_once or row["muted"]:  # The mean is that of every counted call.
             sum_ns = int((numbers["mean_ns"] * numbers["count"])[seen].sum())

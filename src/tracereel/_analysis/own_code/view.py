@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tracereel._analysis.own_code._folding import Folder, Straddlers
 from tracereel._analysis.own_code.imports import Imports
+from tracereel._analysis.own_code.left_out import FoldedTotals
 from tracereel._analysis.own_code.roles import Roles
 from tracereel._analysis.own_code.stacks import StackFolder
 from tracereel._errors import TraceWarning
@@ -28,6 +29,7 @@ from tracereel._model.wrapper import SourceWrapper
 from tracereel._util.parallel import cancellable
 
 _Read = Callable[[], Iterator[pa.RecordBatch]]
+_TOTALS_OF_ZONES = ["left_out_zones", "left_out_calls", "left_out_paths"]
 
 
 class OwnCode(SourceWrapper):
@@ -40,7 +42,12 @@ class OwnCode(SourceWrapper):
         changed = ["zones"] if roles.has_libraries else []
         if roles.has_libraries or roles.has_binary_libraries:
             changed += ["sites", "samples", "stacks"]
+        if roles.has_libraries and source.checked_metadata.keeps_slow:
+            changed += _TOTALS_OF_ZONES
         super().__init__(source, changed)
+        self.is_own_code_view = True
+        #: Whether the paths that `--keep-slow` left out have all the frames that this view needs.
+        self.can_fold_totals = not roles.has_libraries or (roles.has_own_code and not include)
         self._imports = Imports(source, roles)
         #: For each way to read the whole trace, since each may cut it into other batches.
         self._straddlers: dict[str, Straddlers] = {}
@@ -52,6 +59,8 @@ class OwnCode(SourceWrapper):
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "sites":
             return iter([batch_from_rows(SCHEMAS["sites"], self.roles.sites)])
+        if table in _TOTALS_OF_ZONES:
+            return self._folded_totals.read(table) if self._folded_totals else iter(())
         if table in ("samples", "stacks"):
             folder, batches = StackFolder(self.roles, self._imports), self._source.batches
             return chain.from_iterable(map(folder.fold, cancellable(batches(table, window))))
@@ -71,6 +80,11 @@ class OwnCode(SourceWrapper):
 
     def time_range(self) -> TimeRange | None:
         return self._source.time_range()  # The outermost zones all stay.
+
+    @functools.cached_property
+    def _folded_totals(self) -> FoldedTotals | None:
+        has_any = self.can_fold_totals and self._source.row_count("left_out_paths")
+        return FoldedTotals(self._source, self.roles) if has_any else None
 
     def _warn_of_no_match(self, option: str) -> None:
         text = f"{self.name}: nothing in it matches --{option}; give a module's name, or a path"

@@ -7,6 +7,7 @@ recursion twice: a zone adds only what the zones of its key inside it have not a
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, qsort
+from libc.string cimport memset
 
 from tracereel._columnar.siblings cimport Siblings, join_siblings
 from tracereel._model.buckets cimport BUCKETS, PRECISION, bucket_of
@@ -30,12 +31,14 @@ cdef enum:
     # From this many zones on, a key counts in an array, which is faster than the shared table.
     OWN_BUCKETS_FROM = 4096
     MERGE_EVERY = 32
+    UNKNOWN = -1  # as in waiting.py
     ESTIMATED = 2  # as in rows.py
 
 
 cdef struct Total:
     int64_t count, total, self, outer, shortest, longest, unfinished
     int64_t estimated  # time that belongs to the total, but to none of the counted calls
+    bint lacks_histogram  # of some calls, which are known only by their sums
     # Squares are of the distance from the first duration, which keeps them exact for longer.
     int64_t first
     double squares
@@ -189,7 +192,7 @@ cdef class SiteTotals:
     def fill(self, Py_ssize_t keys, table):
         """Write the COLUMNS into a zeroed int64 array of shape (len(COLUMNS), keys)."""
         cdef int64_t *out = <int64_t *>items_of(table, COLUMN_COUNT * keys, 8)
-        cdef Py_ssize_t key
+        cdef Py_ssize_t key, column
         cdef Total *total
         cdef double shifted
         if keys < self.totals.length:
@@ -208,6 +211,41 @@ cdef class SiteTotals:
                 out[STD * keys + key] = <int64_t>min(sqrt(shifted / (total.count - 1)) + 0.5, 9e18)
         self.move_buckets_to_histogram()
         self.fill_percentiles(out + P50 * keys, out + P99 * keys)
+        for key in range(self.totals.length):
+            if (<Total *>self.totals.items)[key].lacks_histogram:
+                for column in range(MIN, P99 + 1):
+                    out[column * keys + key] = UNKNOWN
+
+    def add_sums(self, table, squares):
+        """Add calls that are known by their sums. No zones may be added after these.
+
+        A row of int64 has a key, count, total, self, outer, min, max, and whether `add_buckets`
+        gets its calls. `squares` has a double for each: of the distances from its mean.
+        """
+        cdef Py_ssize_t i, rows = len(table)
+        cdef const int64_t *row = <int64_t *>items_of(table, 8 * rows, 8)
+        cdef const double *around_mean = <double *>items_of(squares, rows, 8)
+        cdef Total other
+        cdef double rest
+        for i in range(rows):
+            memset(&other, 0, sizeof(Total))
+            other.count, other.self, other.outer = row[1], row[3], row[4]
+            if other.count > 0:
+                other.total, other.shortest, other.longest = row[2], row[5], row[6]
+                other.first, rest = other.total // other.count, other.total % other.count
+                other.squares = around_mean[i] + rest * rest / other.count
+                other.lacks_histogram = not row[7]
+            else:
+                other.estimated = row[2]
+            add_total(<Total *>item_at(&self.totals, row[0], sizeof(Total)), &other)
+            row += 8
+
+    def add_buckets(self, table):
+        """A row of int64 has a key that `add_sums` has had, a bucket and a count."""
+        cdef Py_ssize_t i
+        cdef const int64_t *rows = <int64_t *>items_of(table, 3 * len(table), 8)
+        for i in range(0, 3 * len(table), 3):
+            value_at(&self.histogram, pair_key(rows[i], rows[i + 1]))[0] += rows[i + 2]
 
     def exported(self):
         """The totals and the histogram as bytes, for `merge`, which may be in another process."""
@@ -281,6 +319,7 @@ cdef class SiteTotals:
 cdef void add_total(Total *total, const Total *other) noexcept:
     total.unfinished += other.unfinished
     total.estimated += other.estimated
+    total.lacks_histogram |= other.lacks_histogram
     total.self += other.self
     total.outer += other.outer
     if not other.count:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.left_out import sums as left_out
 from tracereel._analysis.names import no_such, site_names, zone_names
 from tracereel._analysis.ranking import Ranking, sorted_rows
 from tracereel._analysis.stats.site_stats import ranked_table
@@ -22,6 +23,9 @@ def call_tree(sources: Sequence[Source], ranking: Ranking, root: str | None = No
     """A row for each path of calls, parents first. With `root`, the paths begin at that name."""
     keys, column = SiteKeys(ranking.by), ranking.sort_column("total", SUMS)
     nodes = call_paths(sources, keys)
+    # Paths that were left out lack the calls inside libraries, so only that view can have them.
+    own_views = (source for source in sources if source.is_own_code_view)
+    nodes = left_out.with_paths(nodes, left_out.keyed(own_views, keys))
     roots = None if root is None else _existing_names(sources, root, keys)
     return tree_table(nodes, keys, SUMS, ranking, column, roots)
 
@@ -70,7 +74,9 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
         if new := [known in wanted for known in keys.names[len(is_wanted) :]]:
             is_wanted = appended(is_wanted, new)
         totals.add(zones, is_wanted.take(zones.site))
+    more_calls = left_out.with_calls(np.zeros((0, 6), np.int64), left_out.keyed(sources, keys))
     _existing_names(sources, name, keys)
+    is_wanted = np.array([known in wanted for known in keys.names], np.bool_)
     table = np.empty((len(keys) + 1, len(SUMS)), np.int64)
     totals.fill(len(keys), table)
     if ranking.counts_recursion_once and totals.has_recursion:
@@ -79,6 +85,8 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
         rows, times = outermost_calls(nodes, is_wanted.tolist()), table[:, SUMS.index("total_ns")]
         times[:] = 0
         np.add.at(times, appended(node_keys, -1)[parents[rows]] + 1, total_ns[rows])
+    more_calls = more_calls[is_wanted[more_calls[:, 1]]]
+    np.add.at(table[:, :3], more_calls[:, 0] + 1, more_calls[:, 2:5])
     keys.add_label(NO_CALLER)  # Its row is the first of `table`, and its key the last.
     numbers = dict(zip(SUMS, np.roll(table, -1, axis=0).T, strict=True))
     found = ranked_table(sources[0].name, keys, numbers, ranking, column)

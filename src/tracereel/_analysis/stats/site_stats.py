@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.left_out import sums
 from tracereel._analysis.ranking import Ranking, sorted_rows
 from tracereel._analysis.stats import waiting
 from tracereel._analysis.stats._site_totals import COLUMNS, SiteTotals
@@ -17,6 +18,8 @@ from tracereel._model.source import Source
 from tracereel._util.parallel import prefetch
 
 _SORTABLE = COLUMNS + waiting.COLUMNS
+#: These are unknown where calls were left out, and the own-code view shows only some of them.
+_OF_ONE_CALL = ("min_ns", "max_ns", "std_ns", "p50_ns", "p99_ns")
 
 #: Columns by their name, each with a row for every key.
 Numbers = dict[str, ArrayOf[np.int64]]
@@ -44,11 +47,11 @@ def summed_site_stats(name: str, traces: Iterable[Subtotals], ranking: Ranking) 
         new_keys = keys.absorb(trace.keys)
         totals.merge(trace.totals, new_keys)
         for wait, times in trace.waiting.items():
-            is_known, sums = times != waiting.UNKNOWN, _padded(waits.get(wait), len(keys))
+            is_known, added = times != waiting.UNKNOWN, _padded(waits.get(wait), len(keys))
             rows = new_keys[is_known]
-            sums[rows] = np.maximum(0, sums[rows]) + times[is_known]
-            waits[wait] = sums
-    waits = {wait: _padded(sums, len(keys)) for wait, sums in waits.items()}
+            added[rows] = np.maximum(0, added[rows]) + times[is_known]
+            waits[wait] = added
+    waits = {wait: _padded(added, len(keys)) for wait, added in waits.items()}
     numbers = columns_of(totals, keys, ranking.counts_recursion_once) | waits
     return ranked_table(name, keys, numbers, ranking, column)
 
@@ -72,6 +75,9 @@ def _totals(
     totals = SiteTotals()
     for zones in prefetch(keys.zones(sources), after=FEW_BATCHES + 1):
         totals.add(zones)
+    if left_out := sums.keyed(sources, keys):
+        sums.add_zones(totals, left_out)
+        return totals, {}  # Only the kept detail has switches.
     # A pass of its own, since a format may keep its switches behind its zones.
     if with_switches := [source for source in sources if source.has_switches()]:
         return totals, waiting.cpu_times(with_switches, keys, counts_recursion_once)
@@ -113,6 +119,6 @@ def have_zones(numbers: Numbers) -> ArrayOf[np.bool_]:
 
 
 def _column(name: str, values: ArrayOf[np.int64]) -> pa.Array:
-    if name in waiting.COLUMNS:
+    if name in waiting.COLUMNS or name in _OF_ONE_CALL:
         return to_arrow(values, values != waiting.UNKNOWN)
     return to_arrow(values)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.left_out import context_stats
 from tracereel._analysis.ranking import Ranking, ranked_rows
 from tracereel._analysis.stats.allocation_stats import allocation_stats
 from tracereel._analysis.stats.line_stats import line_stats
@@ -177,11 +178,15 @@ def _queried(sources: Sequence[Source], of: str, ranking: Ranking) -> pa.Table:
     # Only damage gives a sum beyond 64 bits, and it becomes null.
     kinds = {f.name: "double" if pa.types.is_floating(f.type) else "bigint" for f in numbers}
     shown = [f'try_cast("{name}" as {kind}) as "{name}"' for name, kind in kinds.items()]
-    rows = stats.sql.format(by_site=ranking.by == "site")
+    rows, streams = stats.sql, {}
+    if context_stats.has_totals(sources, of):
+        rows = context_stats.query_with_totals(of, _PERCENTILES, _PLACE)
+        streams = context_stats.streams(sources, of)
+    rows = rows.format(by_site=ranking.by == "site")
     sql = f"""select {", ".join(labels.names + shown)} from ({rows})
               order by "{column}" {direction}, {", ".join(labels.names)}"""
     schema = pa.unify_schemas([labels, numbers])
-    streams = {table: _stream(sources, table) for table in (of, "sites")}
+    streams |= {table: _stream(sources, table) for table in (of, "sites")}
     streams["all_queries"] = _stream(list(map(unwrapped, sources)), "queries")
     batches = query(sql, **streams)
     table = pa.Table.from_batches((conform(schema, batch) for batch in batches), schema)

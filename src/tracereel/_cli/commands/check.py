@@ -4,6 +4,7 @@ import shlex
 import warnings
 
 from tracereel._cli import options
+from tracereel._cli.kept import Scope
 from tracereel._cli.reading import open_trace
 from tracereel._errors import TraceWarning
 from tracereel._util.wording import counted, printable
@@ -13,7 +14,7 @@ ARGUMENTS = (options.TRACE,)
 
 def check(trace: str) -> int:
     warnings.simplefilter("ignore", TraceWarning)
-    with open_trace(trace) as opened:
+    with open_trace(trace, scope=Scope.NONE_LEFT_OUT) as opened:
         if not (faults := opened._faults()):
             held = counted(opened._row_count("zones"), "zone")
             if events := opened._row_count("events"):

@@ -8,6 +8,7 @@ from tracereel._cli import options
 from tracereel._cli.diff_lines import Layout
 from tracereel._cli.diff_markdown import print_markdown
 from tracereel._cli.diff_table import print_layout
+from tracereel._cli.kept import Scope, scope_with_totals
 from tracereel._cli.markdown import as_code
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces
@@ -59,7 +60,8 @@ def diff(
         for path in tracereel.open_many([old, new]).paths:
             refuse_to_replace(html, path)
     limit = row_limit(top, output, options.TABLE_ROWS)
-    found = tracereel.diff(old, new, **for_many_traces(given))
+    scope = Scope.NONE_LEFT_OUT if given.get("of") == "samples" else scope_with_totals(given)
+    found = tracereel.diff(old, new, **for_many_traces(given | {"scope": scope}))
     if html:
         from tracereel._viewer.report import write_comparison
 

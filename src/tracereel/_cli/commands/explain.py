@@ -4,6 +4,7 @@ from typing import Any
 
 import tracereel
 from tracereel._cli import options
+from tracereel._cli.kept import scope_with_totals
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import describe_part
 from tracereel._cli.reading import open_one_or_many, split_off_name
@@ -49,7 +50,9 @@ def explain(
     if name is None:
         traces, name = split_off_name(traces)
     opening, choices = options.split_opening(given)
-    with open_one_or_many(traces, **opening) as opened:
+    with open_one_or_many(
+        traces, scope=scope_with_totals(choices | {"mine": True}), **opening
+    ) as opened:
         if isinstance(opened, tracereel.Trace):
             opened._part_listener = describe_part
         table = opened.explain(name, **choices)

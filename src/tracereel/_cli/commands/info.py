@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tracereel._cli import options, overhead
+from tracereel._cli.kept import Scope, kept_lines
 from tracereel._cli.reading import open_trace
 from tracereel._model.metadata import Sampling, check_metadata
+from tracereel._model.rows import TOTALS_TABLES
 from tracereel._util.files import size_on_disk
 from tracereel._util.wording import (
     counted,
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from tracereel._analysis.overview import Overview
 
 _MOST_LISTED = 20
+_TOLD_APART = ("kept_ranges", *TOTALS_TABLES)
 _SINGULARS = {"losses": "loss", "switches": "switch", "queries": "query"}
 _CONTEXT_TITLES = {"requests": "Requests", "queries": "Queries", "http_calls": "HTTP calls"}
 
@@ -39,7 +42,9 @@ def info(trace: str, output: str = "table", **opening: Any) -> None:
     from tracereel._cli.rows import for_json, print_data
     from tracereel._cli.running_stacks import RunningStacks
 
-    with open_trace(trace, mention_losses=output != "table", **opening) as opened:
+    with open_trace(
+        trace, mention_losses=output != "table", scope=Scope.NONE_LEFT_OUT, **opening
+    ) as opened:
         facts = opened._overview()
     if output == "json":
         print(json.dumps(for_json(facts), indent=2))
@@ -61,7 +66,8 @@ def _header(facts: "Overview") -> Iterator[str]:
     metadata = check_metadata(facts["metadata"])
     python, hook = metadata.python, metadata.hook
     start_ns, end_ns = facts["start_ns"], facts["end_ns"]
-    rows = ", ".join(_rows(n, table) for table, n in facts["rows"].items() if n)
+    counts = (item for item in facts["rows"].items() if item[0] not in _TOLD_APART)
+    rows = ", ".join(_rows(n, table) for table, n in counts if n)
     since_ns = metadata.kept_since_ns
     kept_ns = None if since_ns is None or end_ns is None else end_ns - since_ns
     lines = {
@@ -77,6 +83,7 @@ def _header(facts: "Overview") -> Iterator[str]:
         "Sections": ", ".join(metadata.section_names[:_MOST_LISTED]),
         "Time span": None if start_ns is None or end_ns is None else duration(end_ns - start_ns),
         "Kept": None if kept_ns is None else f"the last {duration(kept_ns)}",
+        **(kept_lines(facts["kept"]) if facts["kept"] else {}),
         "Rows": rows or "none",
         "Sampling": _sampling(metadata.sampling) if metadata.sampling else None,
         "Refused": metadata.sampling.refusal if metadata.sampling else None,

@@ -3,6 +3,7 @@
 import warnings
 
 from tracereel._cli import options
+from tracereel._cli.kept import Scope
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import open_trace
 from tracereel._errors import TraceWarning, UsageError
@@ -35,7 +36,7 @@ def recover(trace: str, output: str | None = None) -> None:
         return
     for fault in result.faults:
         print(printable(f"{trace}: {fault['reason']}"))
-    with open_trace(result.path) as recovered:
+    with open_trace(result.path, scope=Scope.NONE_LEFT_OUT) as recovered:
         zones = counted(recovered._row_count("zones"), "zone")
     chunks, pools = counted(result.kept_chunks, "sound chunk"), counted(result.used_pools, "pool")
     print(printable(f"Wrote {result.path}: {zones}, from {chunks} and {pools}."))

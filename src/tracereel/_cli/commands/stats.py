@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import tracereel
 from tracereel._cli import muting, options
 from tracereel._cli.figures import figure, print_figures
+from tracereel._cli.kept import Scope, scope_with_totals
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import describe_part, refuse_part_of_one_trace
 from tracereel._cli.reading import open_one_or_many, split_off_name
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from tracereel._model.rows import Row
 
 _TREE_ROWS = 60
+#: What `--keep-slow` leaves out and adds up.
+_OF_TOTALS = (None, "zones", "requests", "queries", "http_calls")
 _TIMES = ("self_ns", "total_ns", "on_cpu_ns", "off_cpu_ns")
 _USUAL_COLUMNS = (*_TIMES, "count", "mean_ns", "p50_ns", "p99_ns", "max_ns")
 _CONTEXT = ("requests", "queries", "http_calls", "imports")
@@ -101,6 +104,10 @@ def stats(
     counts_unfinished = output == "table" and of in (None, "zones")
     counts_unfinished &= not is_of_calls and not by_trace
     opening, choices = options.split_opening(given)
+    has_totals = of in _OF_TOTALS and (not is_tree or "mine" in choices or "exclude" in choices)
+    opening["scope"] = scope_with_totals(choices) if has_totals else Scope.DETAIL
+    if of not in _OF_TOTALS:
+        opening["scope"] = Scope.NONE_LEFT_OUT
     choices["top"] = None if counts_unfinished else limit
     if by_trace:
         choices["by_trace"] = True
@@ -175,6 +182,7 @@ def _report_on_samples(
         raise UsageError("a function's source and --by-trace are different reports; choose one")
     form = sampled_reports.Form(output, row_limit(top, output, options.TABLE_ROWS), top is not None)
     opening, choices = options.split_opening(given)
+    opening["scope"] = Scope.NONE_LEFT_OUT
     if by_trace:
         choices["by_trace"] = True
     with ExitStack() as stack:

@@ -163,6 +163,7 @@ class Recorder:
         rule = Rule(slow_ns, pattern_texts(self.options.keep_of))
         tail = TailFile(self.path) if os.path.isfile(self.path) else None
         window_ns = self._window.ns if self._window else None
+        self._appender.set_metadata({"keeps_slow": True})
         self.collector.keeper = Keeper(self.collector.tables, rule, command, tail, window_ns)
 
     def _sample_stacks(self, interval_ns: int) -> None:

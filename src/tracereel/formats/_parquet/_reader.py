@@ -13,7 +13,7 @@ from tracereel._columnar.joined import JoinedSource, Member
 from tracereel._columnar.nesting import UNNESTED_ZONES, nest
 from tracereel._errors import FormatError
 from tracereel._model.columns import to_numpy
-from tracereel._model.rows import BATCH_ROWS, TimeRange
+from tracereel._model.rows import BATCH_ROWS, TOTALS_TABLES, TimeRange
 from tracereel._model.schemas import (
     CONTEXT_TABLES,
     DEFINITION_TABLES,
@@ -61,7 +61,7 @@ class ParquetSource(Source):
         if table in DEFINITION_TABLES:
             return (batch for batch in self._definitions[table].to_batches())
         batches = self._batches(table, SCHEMAS[table], None if table == "losses" else window)
-        if table not in ("zones", *CONTEXT_TABLES):
+        if table not in ("zones", *CONTEXT_TABLES, *TOTALS_TABLES):
             return valid_rows(table, batches, self.report_damage)
         counts = {name: len(rows) for name, rows in self._definitions.items()}
         batches = valid_rows(table, batches, self.report_damage, counts)

@@ -1,0 +1,58 @@
+"""Which part of a run has its detail in the trace."""
+
+from collections import Counter
+from typing import TypedDict
+
+import numpy as np
+
+from tracereel._model.columns import NumpyArray, appended, to_numpy
+from tracereel._model.rows import TimeRange
+from tracereel._model.source import Source, times_of
+from tracereel._util.wording import counted, duration
+
+
+class Kept(TypedDict):
+    """`info --format json` prints it as it is."""
+
+    #: How many time ranges have their detail, and their length in all.
+    ranges: int
+    dur_ns: int
+    #: By table, how many rows are only in totals.
+    left_out: dict[str, int]
+
+
+class KeptRanges:
+    """The table `kept_ranges`, in order, and with those that touch joined."""
+
+    def __init__(self, source: Source) -> None:
+        pieces = [np.stack(times_of(batch)) for batch in source.batches("kept_ranges")]
+        times = np.hstack([np.zeros((2, 0), np.int64), *pieces])
+        starts, ends = times[:, np.argsort(times[0])]
+        reach = np.maximum.accumulate(ends)
+        is_first = appended(True, starts[1:] > reach[:-1])[: len(starts)]
+        self.starts, self.ends = starts[is_first], reach[np.roll(is_first, -1)]
+
+    def hold(self, starts: NumpyArray, ends: NumpyArray) -> NumpyArray:
+        """For each of these time ranges, whether all of it was kept."""
+        latest = np.searchsorted(self.starts, starts, "right") - 1
+        return np.asarray((latest >= 0) & (ends <= appended(self.ends, 0)[latest]))
+
+
+def what_is_kept(source: Source) -> Kept | None:
+    """None for a trace that was recorded in full."""
+    if not source.checked_metadata.keeps_slow:
+        return None
+    ranges, left_out = KeptRanges(source), Counter[str]()
+    for batch in source.batches("left_out_zones"):
+        left_out["zones"] += int(to_numpy(batch["count"]).sum())
+    for batch in source.batches("left_out_rows"):
+        for table, count in zip(batch["kind"].to_pylist(), batch["count"].to_pylist(), strict=True):
+            left_out[table] += count
+    dur_ns = int((ranges.ends - ranges.starts).sum())
+    return {"ranges": len(ranges.starts), "dur_ns": dur_ns, "left_out": dict(left_out)}
+
+
+def describe_kept(kept: Kept, whole: TimeRange | None) -> str:
+    start_ns, end_ns = whole or (0, 0)
+    ranges, kept_ns = counted(kept["ranges"], "time range"), min(kept["dur_ns"], end_ns - start_ns)
+    return f"the detail of {ranges}, {duration(kept_ns)} of {duration(end_ns - start_ns)}"

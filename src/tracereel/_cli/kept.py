@@ -1,0 +1,66 @@
+"""What commands say of a recording that has the detail of only its slow requests."""
+
+import enum
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from tracereel._analysis.part_options import Part
+from tracereel._cli.terminal import say
+from tracereel._util.wording import counted, duration
+
+if TYPE_CHECKING:
+    from tracereel._analysis.left_out.coverage import Kept
+    from tracereel._model.source import Source
+
+_NOUNS = {
+    "zones": ("call", "calls"),
+    "requests": ("request", "requests"),
+    "queries": ("query", "queries"),
+    "http_calls": ("HTTP call", "HTTP calls"),
+    "instants": ("message", "messages"),
+    "counters": ("counter's value", "counters' values"),
+    "switches": ("switch", "switches"),
+}
+
+
+class Scope(enum.Enum):
+    """What a command's output covers of such a recording."""
+
+    DETAIL = enum.auto()
+    WITH_TOTALS = enum.auto()
+    #: With the totals, if the own-code view can fold them.
+    OWN_CODE_WITH_TOTALS = enum.auto()
+    #: It is of tables that are whole, or it tells what is kept in its own way.
+    NONE_LEFT_OUT = enum.auto()
+
+
+def scope_with_totals(given: Mapping[str, object]) -> Scope:
+    """That of a report which takes the totals in, unless these options choose a part."""
+    chosen = {name for name in Part.__annotations__ if given.get(name) not in (None, False)}
+    if chosen - {"mine", "exclude"}:
+        return Scope.DETAIL
+    return Scope.OWN_CODE_WITH_TOTALS if chosen else Scope.WITH_TOTALS
+
+
+def mention_kept(source: "Source", scope: Scope) -> None:
+    if scope == Scope.NONE_LEFT_OUT or not source.checked_metadata.keeps_slow:
+        return
+    from tracereel._analysis.left_out.coverage import describe_kept, what_is_kept
+    from tracereel._analysis.part import own_code_of
+
+    kept = what_is_kept(source)
+    assert kept
+    is_whole = scope != Scope.DETAIL and bool(kept["left_out"])
+    if is_whole and scope == Scope.OWN_CODE_WITH_TOTALS:
+        is_whole = own_code_of(source, {}).can_fold_totals
+    covers = "Its totals for the rest are included." if is_whole else "This covers only those."
+    say(f"{source.name} has {describe_kept(kept, source.time_range())}. {covers}")
+
+
+def kept_lines(kept: "Kept") -> dict[str, str]:
+    """For `info`."""
+    counts = ((kept["left_out"].get(table), nouns) for table, nouns in _NOUNS.items())
+    return {
+        "Detail": f"{duration(kept['dur_ns'])}, in {counted(kept['ranges'], 'time range')}",
+        "In totals": ", ".join(f"{n:,} {nouns[n > 1]}" for n, nouns in counts if n),
+    }
