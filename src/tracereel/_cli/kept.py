@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tracereel._analysis.left_out.coverage import Kept
     from tracereel._model.source import Source
 
+_HOLDING_TOTALS = ("reel", "parquet", "ctf")
 _NOUNS = {
     "zones": ("call", "calls"),
     "requests": ("request", "requests"),
@@ -40,6 +41,10 @@ def scope_with_totals(given: Mapping[str, object]) -> Scope:
     if chosen - {"mine", "exclude"}:
         return Scope.DETAIL
     return Scope.OWN_CODE_WITH_TOTALS if chosen else Scope.WITH_TOTALS
+
+
+def scope_of_copy(format_name: str, given: Mapping[str, object]) -> Scope:
+    return scope_with_totals(given) if format_name in _HOLDING_TOTALS else Scope.DETAIL
 
 
 def mention_kept(source: "Source", scope: Scope) -> None:

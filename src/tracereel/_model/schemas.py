@@ -61,8 +61,8 @@ _COLUMNS = {
     " outer_ns:i64 min_ns:i64 max_ns:i64 squares:f64 histogram:counts",
     "left_out_calls": "caller:i32 site:i32 start_ns:i64 dur_ns:i64 count:i64 total_ns:i64"
     " self_ns:i64 all_calls:i64",
-    "left_out_paths": "depth:i32 site:i32 start_ns:i64 dur_ns:i64 count:i64 total_ns:i64"
-    " self_ns:i64",
+    "left_out_paths": "depth:i32 site:i32 name:str start_ns:i64 dur_ns:i64 count:i64"
+    " total_ns:i64 self_ns:i64",
     "left_out_rows": "kind:str name:str file:str line:i64 start_ns:i64 dur_ns:i64 count:i64"
     " total_ns:i64 min_ns:i64 max_ns:i64 squares:f64 histogram:counts errors:i64 queries:i64"
     " max_queries:i64",

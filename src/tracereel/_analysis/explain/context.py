@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.left_out.routes import Lengths, lengths_left_out
 from tracereel._model.columns import NumpyArray, appended, filter_rows, to_numpy
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
@@ -152,6 +153,22 @@ class Context:
         """The time in which some thread was importing."""
         times = np.stack([self.imports["start_ns"], self.imports.end_ns], 1)
         return covered_ns(times, EARLIEST, LATEST)
+
+    @functools.cached_property
+    def left_out(self) -> dict[str | None, Lengths]:
+        """By route, the requests that `--keep-slow` has only in totals."""
+        return lengths_left_out(self._source)
+
+    def lengths_of_route(self, rows: NumpyArray) -> Lengths:
+        """Of these requests of one route, and of those of it that were left out."""
+        kept = Lengths.of(self.requests["dur_ns"][rows])
+        more = self.left_out.get(self.requests.value("name", rows[0]))
+        return kept.joined(more) if more else kept
+
+    def lengths_like(self, request: int) -> Lengths:
+        """Of all requests of this one's route."""
+        names = self.requests["name"]
+        return self.lengths_of_route(np.flatnonzero(names == names[request]))
 
     def rows_of_request(self, table: Columns, request: int) -> NumpyArray:
         """A table's rows that belong to the request in this row of `requests`."""

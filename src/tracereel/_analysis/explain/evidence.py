@@ -16,6 +16,8 @@ from tracereel._analysis.explain.sampling.idle import are_idle, idle_shares
 from tracereel._analysis.explain.sampling.reducing import Reducer
 from tracereel._analysis.explain.sampling.samples import Samples
 from tracereel._analysis.explain.sampling.spots import Spots, only, time_of, times_by
+from tracereel._analysis.left_out import sums
+from tracereel._analysis.left_out.coverage import KeptRanges
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.own_code.roles import Role
 from tracereel._analysis.part import own_code_of
@@ -74,6 +76,9 @@ class Evidence:
         self._keys_are_sites = np.array_equal(key_of_site, np.arange(len(key_of_site)))
         self._can_seek = any(True for _ in whole.independent_zones())
         self._is_part = selected is not whole
+        #: Whether most calls and requests are only in totals.
+        self.keeps_slow = whole.checked_metadata.keeps_slow
+        self._kept_ranges = KeptRanges(selected) if self.keeps_slow else None
         self._instances = Instances()
         #: The long zones of the own-code view, with keys as their sites.
         self.long_zones = LongZones()
@@ -105,6 +110,7 @@ class Evidence:
     def has_every_call(self) -> bool:
         """Whether a function that has no zone did not run."""
         is_cut = self._is_part or self.source.checked_metadata.kept_since_ns is not None
+        is_cut |= self.keeps_slow
         return not (is_cut or self.is_filtered or self.source.row_count("losses"))
 
     @property
@@ -200,6 +206,12 @@ class Evidence:
     def latest(self, key: int) -> list[Call]:
         return list(map(Call._make, self._instances.latest(key)))
 
+    def have_detail(self, starts: NumpyArray, lengths: NumpyArray) -> NumpyArray:
+        """For each time range, whether the trace has the zones in it."""
+        if self._kept_ranges is None:
+            return np.ones(len(starts), np.bool_)
+        return self._kept_ranges.hold(starts, lengths)
+
     def thread_name(self, track: int) -> str:
         return str(self.tracks[track]["name"] or f"track {track}")
 
@@ -274,9 +286,13 @@ class Evidence:
             self._first_zone_ns = int(zones.start_ns.min(initial=self._first_zone_ns))
             kept = [*kept, zones] if count <= _MOST_KEPT_ZONES else []
         self._kept = kept if count <= _MOST_KEPT_ZONES else None
+        left_out = [(self._view, self.functions.key_of_site)] if self.keeps_slow else []
+        sums.add_zones(totals, left_out)
         #: The columns of `stats`, with a row for each key.
         self.numbers = columns_of(totals, self.functions)
-        self.pairs = Pairs(*finished_pairs(pairs).T[: len(Pairs._fields)])
+        self.pairs = Pairs(
+            *sums.with_calls(finished_pairs(pairs), left_out).T[: len(Pairs._fields)]
+        )
 
     def _with_instances_noted(self) -> Iterator[ZoneColumns]:
         for zones in map(self._with_keys, map(zone_columns, self._view.zone_times())):

@@ -14,7 +14,7 @@ from tracereel._analysis.explain.finding import Finding, ranked
 from tracereel._analysis.explain.subjects import Subject
 from tracereel._analysis.names import names_like, names_matching, no_such
 from tracereel._errors import UsageError
-from tracereel._util.wording import counted
+from tracereel._util.wording import counted, duration
 
 _MOST_SUBJECTS, _MOST_OF_EACH = 3, 3
 
@@ -37,6 +37,15 @@ def _slow_ones(subject: Subject) -> list[Episode]:
 
 
 def subjects_named(evidence: Evidence, wanted: str) -> list[Subject]:
+    if found := [subject for subject in _all_named(evidence, wanted) if subject.slowest]:
+        return found
+    raise NoSuchNameError(
+        f"{evidence.source.name}: it has only totals for {wanted!r}, which `stats` shows;"
+        " to keep its detail, record with --keep-of"
+    )
+
+
+def _all_named(evidence: Evidence, wanted: str) -> list[Subject]:
     requests, functions = evidence.context.requests, evidence.functions
     routes = {requests.value("name", rows[0]): rows for rows in subjects.routes(evidence)}
     frames = {subject.name: subject for subject in subjects.of_frames(evidence)}
@@ -62,6 +71,8 @@ def subjects_named(evidence: Evidence, wanted: str) -> list[Subject]:
     found += [frames[name] for name in names_matching(wanted, list(frames))]
     if found := found or _of_path(evidence, wanted):
         return found
+    if names_matching(wanted, list(filter(None, evidence.context.left_out))):
+        return []
     known = [*routes, *frames, *(functions.names[key] for key in keys)]
     what = "finished call of own code, request or frame"
     raise NoSuchNameError(*no_such(evidence.source, what, wanted, known).args)
@@ -100,6 +111,15 @@ def _of_path(evidence: Evidence, wanted: str) -> list[Subject]:
     return found
 
 
+def _longest_ns(evidence: Evidence, subject: Subject) -> int:
+    """With those that `--keep-slow` left out; or 0 for a trace that has them all."""
+    if not evidence.keeps_slow:
+        return 0
+    if subject.lengths:
+        return int(subject.lengths.values.max())
+    return int(evidence.numbers["max_ns"][subject.key])
+
+
 def _finding(evidence: Evidence, comparison: Comparison) -> Finding:
     subject, slow = comparison.subject, comparison.slow
     remark = ""
@@ -107,6 +127,8 @@ def _finding(evidence: Evidence, comparison: Comparison) -> Finding:
         remark = (
             f"There {'is' if subject.count == 1 else 'are'} {counted(subject.count, subject.noun)}."
         )
+        if (longest_ns := _longest_ns(evidence, subject)) > 1.01 * slow.dur_ns:
+            remark += f" The slowest, of {duration(longest_ns)}, was not kept in detail."
     tracks = {stretch.track for stretch in slow.stretches}
     threads = None if subject.noun == "frame" else list(map(evidence.thread_option, sorted(tracks)))
     within = slow.start_ns, slow.end_ns

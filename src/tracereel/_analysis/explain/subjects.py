@@ -1,14 +1,16 @@
 """Things that happen many times, so that a slow one has usual ones to compare with."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from tracereel._analysis.explain import episodes
-from tracereel._analysis.explain.context import whole_table
+from tracereel._analysis.explain.context import Columns, whole_table
 from tracereel._analysis.explain.episodes import Episode
-from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.evidence import Call, Evidence
 from tracereel._analysis.explain.frame_threads import narrow_to_one_thread
+from tracereel._analysis.left_out.routes import Lengths
 from tracereel._model.columns import NumpyArray
 
 _MOST_SLOW, _MOST_USUAL = 8, 3
@@ -22,7 +24,7 @@ class Subject:
     name: str
     count: int
     median_ns: int
-    #: The slowest come first.
+    #: The slowest come first. There are none if `--keep-slow` kept the detail of none.
     slowest: list[Episode]
     #: A few whose lengths are near the median.
     usual: list[Episode]
@@ -30,20 +32,22 @@ class Subject:
     #: For a function.
     key: int | None = None
     #: The lengths of all, where they are known.
-    lengths: NumpyArray | None = None
+    lengths: Lengths | None = None
 
 
 def of_function(evidence: Evidence, key: int) -> Subject:
     median_ns, sampled = int(evidence.numbers["p50_ns"][key]), evidence.sampled(key)
-    usual = sorted(sampled, key=lambda call: abs(call.dur_ns - median_ns))[:_MOST_USUAL]
+    if median_ns < 0:  # Only its sums are known.
+        median_ns = int(evidence.numbers["mean_ns"][key])
+    usual = sorted(_with_detail(evidence, sampled), key=lambda call: abs(call.dur_ns - median_ns))
     return Subject(
         "call",
         evidence.functions.names[key],
         int(evidence.numbers["count"][key]),
         median_ns,
-        list(map(episodes.of_call, evidence.slowest(key))),
-        list(map(episodes.of_call, usual)),
-        sampled[0].start_ns,
+        list(map(episodes.of_call, _with_detail(evidence, evidence.slowest(key)))),
+        list(map(episodes.of_call, usual[:_MOST_USUAL])),
+        sampled[0].start_ns if sampled else -1,
         key,
     )
 
@@ -56,12 +60,13 @@ def routes(evidence: Evidence) -> list[NumpyArray]:
 
 def of_route(evidence: Evidence, rows: NumpyArray) -> Subject:
     requests = evidence.context.requests
-    lengths = requests["dur_ns"][rows]
-    median_ns, slowest, usual = _slowest_and_usual(lengths)
+    lengths = evidence.context.lengths_of_route(rows)
+    median_ns = lengths.median_ns
+    slowest, usual = _slowest_and_usual(evidence, requests, rows, median_ns)
     return Subject(
         "request",
         requests.value("name", rows[0]),
-        len(rows),
+        lengths.number,
         median_ns,
         [episodes.of_request(evidence, row) for row in rows[slowest].tolist()],
         [episodes.of_request(evidence, row) for row in rows[usual].tolist()],
@@ -82,22 +87,34 @@ def of_frames(evidence: Evidence) -> list[Subject]:
     found = []
     for rows in frames.groups("name", np.flatnonzero(is_whole)):
         starts, lengths = frames["start_ns"][rows], frames["dur_ns"][rows]
-        median_ns, *chosen = _slowest_and_usual(lengths)
+        median_ns = Lengths.of(lengths).median_ns
+        chosen = _slowest_and_usual(evidence, frames, rows, median_ns)
         slowest, usual = (
             [episodes.of_time_range(evidence, int(starts[n]), int(lengths[n])) for n in numbers]
             for numbers in chosen
         )
         name = frames.value("name", rows[0]) or "frame"
         found.append(
-            Subject("frame", name, len(rows), median_ns, slowest, usual, -1, None, lengths)
+            Subject(
+                "frame", name, len(rows), median_ns, slowest, usual, -1, None, Lengths.of(lengths)
+            )
         )
+    found = [subject for subject in found if subject.slowest]
     narrow_to_one_thread(evidence, [(subject.slowest, subject.usual) for subject in found])
     return found
 
 
-def _slowest_and_usual(lengths: NumpyArray) -> tuple[int, NumpyArray, NumpyArray]:
-    """The median by nearest rank, and the positions of the slowest and of those nearest to it."""
-    order = np.argsort(-lengths, kind="stable")
-    median_ns = int(lengths[order[len(order) // 2]])
+def _slowest_and_usual(
+    evidence: Evidence, table: Columns, rows: NumpyArray, median_ns: int
+) -> tuple[NumpyArray, NumpyArray]:
+    """Among those rows that have their detail: the slowest, and those nearest to the median."""
+    positions = np.flatnonzero(evidence.have_detail(table["start_ns"][rows], table["dur_ns"][rows]))
+    lengths = table["dur_ns"][rows[positions]]
+    slowest = np.argsort(-lengths, kind="stable")[:_MOST_SLOW]
     usual = np.argsort(np.abs(lengths - median_ns), kind="stable")[:_MOST_USUAL]
-    return median_ns, order[:_MOST_SLOW], usual
+    return positions[slowest], positions[usual]
+
+
+def _with_detail(evidence: Evidence, calls: list[Call]) -> list[Call]:
+    times = np.array([(call.start_ns, call.dur_ns) for call in calls], np.int64).reshape(-1, 2)
+    return list(itertools.compress(calls, evidence.have_detail(*times.T)))

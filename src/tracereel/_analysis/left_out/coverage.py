@@ -7,8 +7,11 @@ import numpy as np
 
 from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.rows import TimeRange
-from tracereel._model.source import Source, times_of
+from tracereel._model.source import EARLIEST, Source, times_of
 from tracereel._util.wording import counted, duration
+
+# A handler's caller begins just before its request does.
+_NEARLY_ALL = 0.9
 
 
 class Kept(TypedDict):
@@ -32,10 +35,15 @@ class KeptRanges:
         is_first = appended(True, starts[1:] > reach[:-1])[: len(starts)]
         self.starts, self.ends = starts[is_first], reach[np.roll(is_first, -1)]
 
-    def hold(self, starts: NumpyArray, ends: NumpyArray) -> NumpyArray:
-        """For each of these time ranges, whether all of it was kept."""
-        latest = np.searchsorted(self.starts, starts, "right") - 1
-        return np.asarray((latest >= 0) & (ends <= appended(self.ends, 0)[latest]))
+    def hold(self, starts: NumpyArray, lengths: NumpyArray) -> NumpyArray:
+        """For each of these time ranges, whether it was kept, but perhaps for its very edges."""
+        kept_ns = self._time_before(starts + lengths) - self._time_before(starts)
+        return np.asarray(kept_ns >= _NEARLY_ALL * lengths)
+
+    def _time_before(self, times: NumpyArray) -> NumpyArray:
+        begun = np.searchsorted(self.starts, times, "right")
+        unreached_ns = (appended(EARLIEST, self.ends)[begun].clip(times, None)) - times
+        return np.asarray(appended(0, np.cumsum(self.ends - self.starts))[begun] - unreached_ns)
 
 
 def what_is_kept(source: Source) -> Kept | None:

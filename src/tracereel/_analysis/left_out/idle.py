@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from tracereel._analysis.left_out.sums import left_out_paths
+from tracereel._analysis.left_out.sums import NO_PATHS, added_paths, stored_paths
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
 from tracereel._model.source import Source
@@ -10,7 +10,8 @@ from tracereel._model.source import Source
 
 def idle_corrections(view: Source, idle_site: int) -> tuple[int, dict[str, pa.RecordBatch]]:
     """The idle time in an own-code view's totals, and by table the rows that cancel it."""
-    paths, all_idle_ns = left_out_paths(view).tolist(), 0
+    stored = ((depth, site, *sums) for depth, site, _, *sums in stored_paths(view))
+    paths, all_idle_ns = added_paths(NO_PATHS, stored).tolist(), 0
     rows: list[Row] = []
     for parent, site, _, _, _, idle_ns, _ in paths:
         if site != idle_site or not idle_ns:

@@ -1,6 +1,7 @@
 """Adding the totals of the zones that were left out to those of the zones that were kept."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from tracereel._analysis.left_out.histograms import buckets_of
 from tracereel._analysis.stats._site_totals import SiteTotals
+from tracereel._columnar.call_paths import CallPath
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.source import Source
@@ -16,6 +18,7 @@ from tracereel._util.ids import Interner
 _Table = npt.NDArray[np.int64]
 #: A trace, and the key of each of its sites.
 Keyed = tuple[Source, NumpyArray]
+NO_PATHS = np.zeros((0, len(CallPath._fields)), np.int64)
 
 
 def keyed(sources: Iterable[Source], keys: SiteKeys) -> list[Keyed]:
@@ -58,30 +61,36 @@ def with_paths(nodes: _Table, traces: Sequence[Keyed]) -> _Table:
     """The rows of `call_paths`, with the paths that were left out. Parents come first."""
     if not traces:
         return nodes
-    rows = nodes.tolist()
+    paths = (
+        (depth, int(key_of_site[site]), *sums)
+        for source, key_of_site in traces
+        for depth, site, _, *sums in stored_paths(source)
+    )
+    return added_paths(nodes, paths)
+
+
+def added_paths(nodes: _Table, paths: Iterable[tuple[Any, ...]]) -> _Table:
+    """`paths` come depth first, each as its depth, key, count, total and self time."""
+    rows, above = nodes.tolist(), list[int]()
     positions = Interner[tuple[int, int]]()
     positions.update({(parent, key): row for row, (parent, key, *_) in enumerate(rows)})
-    for source, key_of_site in traces:
-        keys, above = key_of_site.tolist(), list[int]()
-        for depth, site, *sums in _path_rows(source):
-            del above[depth:]
-            parent = above[-1] if above else -1
-            if (row := positions[parent, keys[site]]) == len(rows):
-                rows.append([parent, keys[site], len(above), 0, 0, 0, 0])
-            rows[row][3:6] = [old + new for old, new in zip(rows[row][3:6], sums, strict=True)]
-            above.append(row)
-    return np.array(rows, np.int64).reshape(-1, nodes.shape[1])
+    for depth, key, *sums in paths:
+        del above[depth:]
+        parent = above[-1] if above else -1
+        if (row := positions[parent, key]) == len(rows):
+            rows.append([parent, key, len(above), 0, 0, 0, 0])
+        rows[row][3:6] = [old + new for old, new in zip(rows[row][3:6], sums, strict=True)]
+        above.append(row)
+    return np.array(rows, np.int64).reshape(-1, NO_PATHS.shape[1])
 
 
-def left_out_paths(source: Source) -> _Table:
-    """As `call_paths` gives them, with sites as their keys, and all periods added up."""
-    sites = np.arange(source.row_count("sites"))
-    return with_paths(np.zeros((0, 7), np.int64), [(source, sites)])
-
-
-def _path_rows(source: Source) -> Iterator[list[int]]:
+def stored_paths(source: Source) -> Iterator[tuple[Any, ...]]:
+    """The depth, site, name, count, total and self time of each row of `left_out_paths`."""
     for batch in source.batches("left_out_paths"):
-        yield from np.column_stack(_columns(batch, "depth site count total_ns self_ns")).tolist()
+        depths, sites, *sums = (
+            c.tolist() for c in _columns(batch, "depth site count total_ns self_ns")
+        )
+        yield from zip(depths, sites, batch["name"].to_pylist(), *sums, strict=True)
 
 
 def _columns(batch: pa.RecordBatch, names: str) -> list[NumpyArray]:

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.left_out.sums import left_out_paths
+from tracereel._analysis.left_out.sums import NO_PATHS, added_paths, stored_paths
 from tracereel._analysis.own_code._folding import Folder, Straddlers
 from tracereel._analysis.own_code.roles import Role, Roles
 from tracereel._model.columns import filter_rows, new_zone_columns, to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS, batch_from_rows, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source, time_range_of_tables
+from tracereel._util.ids import Interner
 
 #: What a function that stands in for others calls first, whichever it stands in for.
 _HELPERS = ("get_queryset",)
@@ -29,6 +30,8 @@ class _Node:
     total_ns: int = 0
     self_ns: int = 0
     children: list["_Node"] = field(default_factory=list)
+    #: What an import loaded.
+    module: str | None = None
 
 
 class FoldedTotals:
@@ -86,8 +89,13 @@ class FoldedTotals:
 
 
 def _stored_tree(source: Source, roles: Roles) -> _Node:
-    paths, root = left_out_paths(source).tolist(), _Node(-1)
-    nodes = [_Node(site, count, total, self_ns) for _, site, _, count, total, self_ns, _ in paths]
+    keys, root = Interner[tuple[int, str | None]](), _Node(-1)
+    stored = ((depth, keys[site, name], *sums) for depth, site, name, *sums in stored_paths(source))
+    paths, named_sites = added_paths(NO_PATHS, stored).tolist(), list(keys)
+    nodes = [
+        _Node(named_sites[key][0], count, total_ns, self_ns, module=named_sites[key][1])
+        for _, key, _, count, total_ns, self_ns, _ in paths
+    ]
     for node, (parent, *_) in zip(nodes, paths, strict=True):
         (nodes[parent] if parent >= 0 else root).children.append(node)
     for node in [*nodes, root]:
@@ -151,6 +159,8 @@ def _folded(root: _Node, roles: Roles) -> list[Row]:
         del above[depth:]
         # A wait between a server's calls has no zone of its own, and is counted once.
         node = posed[origin][0] if origin >= 0 else _Node(site, 1, self_ns)
+        if site == roles.unnamed_import_site and node.module:
+            site = roles.known_import_site(node.module)
         sums = {"count": node.count, "total_ns": node.total_ns, "self_ns": self_ns}
         rows.append({"depth": depth, "site": site, "caller": above[-1] if above else None, **sums})
         above.append(site)

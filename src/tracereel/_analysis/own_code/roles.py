@@ -108,6 +108,10 @@ class Roles:
     def import_site(self, module: str) -> int:
         return self._added[f"import {module}", IMPORT]
 
+    def known_import_site(self, module: str) -> int:
+        """Once the sites have been given out, no more may be added."""
+        return self._added.get((f"import {module}", IMPORT), self.unnamed_import_site)
+
     def _find_origins(self, sites: list[Row]) -> list[Origin]:
         with_functions = {site["file"] for site in sites if _function_of(site) != "<module>"}
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import tracereel
 from tracereel._cli import options
+from tracereel._cli.kept import scope_of_copy
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import refuse_part_of_one_trace
 from tracereel._cli.reading import for_many_traces, open_one_or_many
@@ -39,7 +40,8 @@ def convert(
     if not traces:
         raise UsageError("name the file to write too: `tracereel convert TRACE FILE`")
     opening, saving = options.split_opening(given)
-    with open_one_or_many(traces, **opening) as opened:
+    scope = scope_of_copy(format_for(output, format).name, saving)
+    with open_one_or_many(traces, scope=scope, **opening) as opened:
         if isinstance(opened, tracereel.Trace):
             opened.save(output, format, **saving)
         elif format_for(output, format).name == "parquet":
@@ -53,5 +55,5 @@ def convert(
             raise UsageError(f"{output}: it exists, and may be an input; {advice}")
         else:
             given.pop("jobs", None)
-            tracereel.merge(traces, output, format, **for_many_traces(given))
+            tracereel.merge(traces, output, format, **for_many_traces(given | {"scope": scope}))
     say_written(output)

@@ -4,9 +4,11 @@ from typing import Any
 
 import tracereel
 from tracereel._cli import options
+from tracereel._cli.kept import scope_of_copy
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces
 from tracereel._cli.terminal import say_written
+from tracereel.formats._registry import format_for
 
 ARGUMENTS = (
     options.TRACES,
@@ -25,5 +27,6 @@ ARGUMENTS = (
 
 
 def merge(traces: list[str], output: str, **given: Any) -> None:
-    tracereel.merge(traces, output, **for_many_traces(given))
+    scope = scope_of_copy(format_for(output, given.get("format")).name, given)
+    tracereel.merge(traces, output, **for_many_traces(given | {"scope": scope}))
     say_written(output)

@@ -41,7 +41,7 @@ class Summary:
         totals = recorder.collector.tables.zones.site_totals()
         is_too_long = sum(count for count, _, _ in totals.values()) > MOST_CALLS
         answer = None
-        may_be_short = not is_too_long or recorder.options.last
+        may_be_short = not is_too_long or recorder.options.last or recorder.collector.keeper
         if self._has_answer(recorder) and recorder.collector.pool_count and may_be_short:
             answer = self._answerer.lines(recorder.path)
         _print_summary(recorder, ending, self._command, answer)
@@ -108,6 +108,8 @@ def _print_summary(
     if recorder.collector.pool_count > 1 and not recorder.server:
         recorded += f" of {recorder.collector.pool_count:,} processes"
     kept = f", which keeps the last {recorder.options.last}" if recorder.options.last else ""
+    if keeper := recorder.collector.keeper:
+        kept += f"{' and' if kept else ', which keeps'} {keeper.chooser.describe_slow_ones()}"
     say(f"Recorded {recorded} into {recorder.path} ({file_size(recorder.size)}){kept}.")
     if not recorder.collector.pool_count:
         return  # There is nothing to look at, and a warning has said why.

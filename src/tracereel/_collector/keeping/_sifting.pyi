@@ -8,6 +8,7 @@ _Details = dict[int, dict[str, str]]
 _Link = tuple[int, int, int, int, int, int]
 
 CUT: int
+IMPORTS: int
 
 class Durations:
     def add(self, key: int, dur: int) -> None: ...
@@ -43,5 +44,9 @@ class Sifter:
         self, left_out: LeftOutZones, ranges: array[int], shapers: bytes, horizon: int
     ) -> None: ...
     def sift(
-        self, track: TrackZones, running: Iterable[Sequence[Any]], kept: TrackZones
+        self,
+        track: TrackZones,
+        running: Iterable[Sequence[Any]],
+        imports: array[int],
+        kept: TrackZones,
     ) -> None: ...

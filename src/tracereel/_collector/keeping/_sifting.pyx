@@ -19,6 +19,8 @@ include "totals.pxi"
 
 #: In a path, it stands for the outer frames that were cut off.
 CUT = CUT_SITE
+#: The byte in `shapers` of the function that imports a module.
+IMPORTS = IMPORTING
 
 
 cdef struct Zone:
@@ -33,8 +35,16 @@ cdef enum:
     FLAG_BITS = 2
 
 
+cdef enum:
+    IMPORTING = 2
+
+
 cdef struct Range:
     int64_t start, end
+
+
+cdef struct Import:
+    int64_t start, stand_in
 
 
 cdef class TrackZones:
@@ -194,7 +204,7 @@ cdef struct Level:
     int64_t start
     int64_t counted_before
     int32_t depth, site, pair, path
-    bint shapes
+    uint8_t shapes
 
 
 cdef class Sifter:
@@ -210,6 +220,8 @@ cdef class Sifter:
     cdef const uint8_t *shapes
     cdef Py_ssize_t range_count, site_count
     cdef int64_t horizon
+    cdef const Import *imports  # of the track that is being walked
+    cdef Py_ssize_t import_count
     cdef Vector levels
     cdef Vector inside  # by site: in how many of its zones the walk is
 
@@ -223,14 +235,19 @@ cdef class Sifter:
         free(self.levels.items)
         free(self.inside.items)
 
-    def sift(self, TrackZones track not None, running, TrackZones kept not None):
-        """`running` has the site and the start of the track's open zones, outermost first."""
+    def sift(self, TrackZones track not None, running, imports, TrackZones kept not None):
+        """`running` has the site and the start of the track's open zones, outermost first.
+
+        `imports` has int64 pairs in order: an import's start, and what stands for it in a path.
+        """
         cdef Py_ssize_t at, decided = track.count_before(self.horizon)
         cdef Zone *zones = <Zone *>track.zones.items
         if not decided:
             return
+        self.import_count = len(imports) // 2
+        self.imports = <Import *>items_of(imports, self.import_count, sizeof(Import))
         for depth, zone in enumerate(running):
-            self.enter(zone[0], zone[1], depth)
+            self.enter(zone[0], zone[1], INT64_MAX, depth)
         self.walk(zones, track.zones.length, decided)
         while self.levels.length:
             self.leave()
@@ -252,7 +269,7 @@ cdef class Sifter:
                 self.top().depth >= depth or self.top().start > zone.start
             ):
                 self.leave()
-            has_own_path = self.enter(zone.site, zone.start, depth)
+            has_own_path = self.enter(zone.site, zone.start, zone.end, depth)
             if at >= decided:
                 continue
             while latest_range >= 0 and self.ranges[latest_range].start > zone.end:
@@ -268,21 +285,35 @@ cdef class Sifter:
     cdef inline Level *top(self) noexcept:
         return <Level *>self.levels.items + self.levels.length - 1
 
-    cdef inline int enter(self, int32_t site, int64_t start, int32_t depth) except -1:
+    cdef inline int enter(self, int32_t site, int64_t start, int64_t end, int32_t depth) except -1:
         """Returns whether the zone has a path of its own, and not just that of its parent."""
         cdef Level *level = <Level *>push(&self.levels, sizeof(Level))
         cdef bint is_root = self.levels.length == 1
         cdef int32_t caller = NONE if is_root else (level - 1).site
         level.start, level.depth, level.site = start, depth, site
         level.counted_before = self.left_out.count
-        level.shapes = site >= self.site_count or self.shapes[site]
+        level.shapes = self.shapes[site] if site < self.site_count else True
         level.pair = link_between(&self.left_out.by_caller, caller, site)
         level.path = NONE if is_root else (level - 1).path
         (<int32_t *>item_at(&self.inside, site, 4))[0] += 1
         if is_root or level.shapes or (level - 1).shapes:
+            if level.shapes == IMPORTING:
+                site = self.first_import_in(start, end, site)
             level.path = self.left_out.path_below(level.path, site)
             return True
         return False
+
+    cdef int32_t first_import_in(self, int64_t start, int64_t end, int32_t default) noexcept:
+        cdef Py_ssize_t low = 0, high = self.import_count, middle
+        while low < high:
+            middle = (low + high) // 2
+            if self.imports[middle].start < start:
+                low = middle + 1
+            else:
+                high = middle
+        if low < self.import_count and self.imports[low].start <= end:
+            return self.imports[low].stand_in
+        return default
 
     cdef inline void leave(self) noexcept:
         cdef Level *level = self.top()

@@ -6,11 +6,12 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from tracereel._collector.keeping._sifting import chosen_zones
 from tracereel._collector.keeping.examples import FIRST_EXAMPLES, Examples
 from tracereel._collector.keeping.ranges import KeptRanges
-from tracereel._collector.keeping.rows import ContextRow, columns_getter
+from tracereel._collector.keeping.rows import ContextRow, columns_getter, running_rows
 from tracereel._collector.keeping.sites import SiteFlags, is_named
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.tables import Site
 from tracereel._model.rows import Row, ZoneColumns
+from tracereel._util.wording import counted, duration
 
 _ENDED_REQUEST = columns_getter("requests", "name start_ns dur_ns finished")
 _RUNNING_REQUEST = columns_getter("requests", "id start_ns")
@@ -25,7 +26,7 @@ class Chooser:
         self.slow_ns, self.names = slow_ns, names
         self.ranges = KeptRanges()
         #: How many were slow or never ended.
-        self.slow_count = 0
+        self._slow_count = 0
         self._flags = flags
         self._examples = Examples(example_interval_ns)
         self._has_seen_any = False
@@ -62,6 +63,11 @@ class Chooser:
                 earliest_ns = min(earliest_ns, start_ns)
         return earliest_ns
 
+    def describe_slow_ones(self) -> str:
+        which = counted(self._slow_count, "call" if self.names else "request")
+        length = f" of {duration(self.slow_ns)} or more" if self.slow_ns else ""
+        return f"the detail of {which}{length}, and totals for the rest"
+
     def describe_unmatched(self, sites: Iterable[Site]) -> str:
         """A warning if there was nothing to choose from. Else it is empty."""
         if not self.names and not self._has_seen_any:
@@ -82,7 +88,7 @@ class Chooser:
     def _note(self, name: Hashable, start_ns: int, end_ns: int, is_finished: bool = True) -> None:
         self._has_seen_any = True
         if end_ns - start_ns >= self.slow_ns or not is_finished:
-            self.slow_count += 1
+            self._slow_count += 1
             self._examples.note_slow_one(name)
         elif not self._examples.takes(name, end_ns):
             return
@@ -102,5 +108,4 @@ class Chooser:
 
 def running_requests(process: TracedProcess) -> dict[int, int]:
     """Their starts, by their ids."""
-    rows = process.state.rows.running.values()
-    return dict(_RUNNING_REQUEST(values) for table, values in rows if table == "requests")
+    return dict(map(_RUNNING_REQUEST, running_rows(process, "requests")))

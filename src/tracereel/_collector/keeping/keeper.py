@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 from tracereel._collector.keeping._sifting import HeldZones, Sifter
 from tracereel._collector.keeping.choosing import Chooser, running_requests
+from tracereel._collector.keeping.imports import RecentImports
 from tracereel._collector.keeping.rows import HeldRows
 from tracereel._collector.keeping.sites import SiteFlags
 from tracereel._collector.keeping.spans import HeldSpans
 from tracereel._collector.keeping.tail_file import TailFile
 from tracereel._collector.keeping.totals import Totals
 from tracereel._collector.process import TracedProcess
-from tracereel._collector.tables import Site, Tables, chunks_of_rows, detailed_zones_payload
-from tracereel._model.rows import OUTER_FRAMES, TimeRange
+from tracereel._collector.tables import Tables, chunks_of_rows, detailed_zones_payload
+from tracereel._model.rows import TimeRange
 from tracereel.formats._reel.payloads import Payload
 
 _MakePayload = Callable[[], Payload]
@@ -69,7 +70,7 @@ class Keeper:
         self.chooser = Chooser(*rule, self._flags, example_interval_ns)
         self._period_ns = min(_LONGEST_PERIOD_NS, (window_ns or 2**62) // 5)
         self._zones, self._rows, self._spans = HeldZones(), HeldRows(tables), HeldSpans()
-        self._totals = Totals(0)
+        self._totals, self._imports = Totals(0), RecentImports()
         #: What has been decided since the last commit, and is kept.
         self._kept_zones = HeldZones()
         self._kept_rows: dict[str, list[Any]] = {}
@@ -121,7 +122,7 @@ class Keeper:
         ranges = self.chooser.ranges.between(self._listed_ns, until_ns)
         chunks = list(_detail(kept_zones, 0, kept_rows.items(), ranges))
         if ends_period or self._settles or self._is_period_over():
-            chunks += self._totals.chunks(until_ns, self._cut_site)
+            chunks += self._totals.chunks(until_ns, self._flags)
             self._totals, self._period_began_ns = Totals(until_ns), self._now_ns
         self._listed_ns, self._committed_ns, self._settles = until_ns, self._now_ns, False
         self.chooser.ranges.forget_before(until_ns)
@@ -154,7 +155,7 @@ class Keeper:
             rows.append(("losses", [loss]))
         held = max(since_ns, self._horizon_ns), self._now_ns
         ranges = [held] if 0 < held[0] < held[1] else []
-        totals = self._totals.chunks(min(self._horizon_ns, self._now_ns), self._cut_site)
+        totals = self._totals.chunks(min(self._horizon_ns, self._now_ns), self._flags)
         return [*_detail(self._zones, since_ns, rows, ranges), *totals]
 
     def _take_new(self) -> None:
@@ -167,6 +168,8 @@ class Keeper:
         self.chooser.note_requests(self._rows.take_new())
         self.chooser.note_spans(spans := self._tables.take_rows("spans"), self._now_ns)
         self._spans.add(spans)
+        self._imports.add(imports := self._tables.context_rows.pop("imports", []))
+        self._kept_rows.setdefault("imports", []).extend(imports)
 
     def _last_moments_ns(self) -> int:
         """When they begin. They end with the last event, however long ago that was."""
@@ -195,9 +198,11 @@ class Keeper:
             self._totals.zones, ranges.as_array(), bytes(self._flags.shapers), horizon_ns
         )
         stacks = {t.stack.track: t.stack for p in processes for t in p.threads.live.values()}
+        imports = self._imports.by_track(processes, self._totals.imports)
+        self._imports.forget_before(horizon_ns)
         for track, zones in list(self._zones.tracks.items()):
             running = stacks[track].zones() if track in stacks else ()
-            sifter.sift(zones, running, self._kept_zones.of_track(track))
+            sifter.sift(zones, running, imports[track], self._kept_zones.of_track(track))
             if not zones:
                 del self._zones.tracks[track]
         undecided = {
@@ -221,9 +226,6 @@ class Keeper:
             return age_ns >= min(_FIRST_PERIOD_NS, self._period_ns)
         is_large = totals.zones.count >= _MOST_ZONES_PER_PERIOD or totals.row_count >= _MOST_ROWS
         return is_large or age_ns >= self._period_ns
-
-    def _cut_site(self) -> int:
-        return self._tables.site_ids[Site(OUTER_FRAMES, OUTER_FRAMES, None, None, None, None)]
 
 
 def _latest_first(span: tuple[int, int, int]) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tracereel._collector.keeping.ranges import KeptRanges
 from tracereel._collector.keeping.totals import Totals
+from tracereel._collector.process import TracedProcess
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row, time_range_of_row
 from tracereel.formats._reel.running_rows import BEGIN_COLUMNS, END_COLUMNS
@@ -22,6 +23,11 @@ def columns_getter(table: str, names: str) -> "operator.itemgetter[Any]":
     """Gives those columns of a row of context."""
     columns = [*BEGIN_COLUMNS[table], *END_COLUMNS[table]]
     return operator.itemgetter(*map(columns.index, names.split()))
+
+
+def running_rows(process: TracedProcess, table: str) -> list[ContextRow]:
+    """They have only the columns of their begin."""
+    return [values for own, values in process.state.rows.running.values() if own == table]
 
 
 _REQUEST = columns_getter("requests", "start_ns dur_ns finished name id status")

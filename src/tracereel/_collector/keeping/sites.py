@@ -4,15 +4,15 @@ import itertools
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from tracereel._collector.keeping._sifting import IMPORTS
 from tracereel._collector.tables import Site, Tables
 from tracereel._model import known_functions as known
 from tracereel._model.metadata import check_metadata
 from tracereel._model.origins import Origins
+from tracereel._model.rows import OUTER_FRAMES
 
-#: The libraries' functions that the own-code view treats in a way of their own.
-_KNOWN = frozenset(
-    [known.IMPORT, *known.WAIT, *known.SERVE, *known.SERVE_AND_WAIT, *known.FORWARD]
-).union(known.RUN_DECLARATIONS)
+#: Beside the one that imports, the libraries' functions that the own-code view tells apart.
+_KNOWN = known.WAIT | known.SERVE | known.SERVE_AND_WAIT | known.FORWARD | known.RUN_DECLARATIONS
 
 
 class SiteFlags:
@@ -29,6 +29,13 @@ class SiteFlags:
         self.update()
         return bool(self.are_chosen[site])
 
+    def import_site(self) -> int:
+        return self.shapers.index(IMPORTS)
+
+    def cut_site(self) -> int:
+        """The root of the paths that were cut short."""
+        return self._tables.site_ids[Site(OUTER_FRAMES, OUTER_FRAMES, None, None, None, None)]
+
     def update(self) -> None:
         """Take in the new sites."""
         sites = self._tables.site_ids
@@ -40,9 +47,10 @@ class SiteFlags:
         by_file = {file: origins.of(file) for file in {site.file for site in new} if file}
         for site in new:
             is_own, module = by_file[site.file] if site.file else (site.category != "builtin", "")
-            is_known = f"{module}:{site.function or site.name}" in _KNOWN
+            function = f"{module}:{site.function or site.name}"
             is_mark = bool(site.file) and site.name != site.function
-            self.shapers.append(is_own or is_known or is_mark)
+            shapes = is_own or is_mark or function in _KNOWN
+            self.shapers.append(IMPORTS if function == known.IMPORT else shapes)
             self.are_chosen.append(any(is_named(site, name) for name in self._names))
 
 

@@ -4,6 +4,7 @@ A reader works out their self times from the spans that it finds. So those that 
 a family, are all kept or all left out.
 """
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
@@ -48,7 +49,7 @@ class HeldSpans:
                 ):
                     yield from family
                 else:
-                    sifter.sift(zones, (), TrackZones())
+                    sifter.sift(zones, (), array("q"), TrackZones())
         for track in self._kept_until.keys() - running.keys() - self._by_track.keys():
             del self._kept_until[track]
 

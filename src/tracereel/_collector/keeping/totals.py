@@ -7,16 +7,18 @@ from functools import partial
 from typing import Any
 
 from tracereel._collector.keeping._sifting import CUT, Durations, LeftOutZones
+from tracereel._collector.keeping.sites import SiteFlags
 from tracereel._model.rows import BATCH_ROWS, TimeRange
 from tracereel._util.ids import Interner
 from tracereel.formats._reel.layout import Kind
 from tracereel.formats._reel.payloads import Payload
 
+_FIRST_IMPORT = 1 << 30
 _TIMES = "min_ns max_ns squares histogram"
 _COLUMNS = {
     "left_out_zones": f"site count total_ns self_ns outer_ns {_TIMES}",
     "left_out_calls": "caller site count total_ns self_ns all_calls",
-    "left_out_paths": "depth site count total_ns self_ns",
+    "left_out_paths": "depth site name count total_ns self_ns",
     "left_out_rows": f"kind name file line count total_ns {_TIMES} errors queries max_queries",
 }
 
@@ -31,6 +33,8 @@ class Totals:
         self.zones = LeftOutZones()
         #: Of the tables whose rows are only counted.
         self.counts = Counter[str]()
+        #: By a module's name, what stands for its import in a path.
+        self.imports = Interner[str](_FIRST_IMPORT)
         self._start_ns = start_ns
         self._row_keys = Interner[RowKey]()
         self._durations = Durations()
@@ -50,7 +54,7 @@ class Totals:
             self._queries[number] += queries
             self._most_queries[number] = max(self._most_queries[number], queries)
 
-    def chunks(self, end_ns: int, cut_site: Callable[[], int]) -> Iterator[Callable[[], Payload]]:
+    def chunks(self, end_ns: int, sites: SiteFlags) -> Iterator[Callable[[], Payload]]:
         """As they are now, for a period that ends at this time."""
         if self.zones.count:  # So the trace has the time range that it would have had.
             end_ns = min(end_ns, self.zones.end_ns)
@@ -59,25 +63,31 @@ class Totals:
         tables: dict[str, Sequence[_Values]] = {
             "left_out_zones": self.zones.by_site.rows(),
             "left_out_calls": sorted(calls, key=lambda call: (call[0] or 0, call[1])),
-            "left_out_paths": list(self._paths(cut_site)),
+            "left_out_paths": list(self._paths(sites)),
             "left_out_rows": list(self._rows()),
         }
         for table, rows in tables.items():
             for first in range(0, len(rows), BATCH_ROWS):
                 yield partial(_payload, table, rows[first : first + BATCH_ROWS], (start_ns, end_ns))
 
-    def _paths(self, cut_site: Callable[[], int]) -> Iterator[_Values]:
+    def _paths(self, sites: SiteFlags) -> Iterator[_Values]:
         """Those with some call or time in or below them, depth first."""
         paths, children = self.zones.paths(), defaultdict(list)
         for position in reversed(range(len(paths))):
             parent, _, count, _, self_ns, _ = paths[position]
             if count or self_ns or position in children:
                 children[parent].append(position)
+        modules = list(self.imports)
         waiting = [(0, position) for position in children[-1]]
         while waiting:
             depth, position = waiting.pop()
             _, site, count, total_ns, self_ns, _ = paths[position]
-            yield depth, cut_site() if site == CUT else site, count, total_ns, self_ns
+            name = None
+            if site == CUT:
+                site = sites.cut_site()
+            elif site >= _FIRST_IMPORT:
+                site, name = sites.import_site(), modules[site - _FIRST_IMPORT]
+            yield depth, site, name, count, total_ns, self_ns
             waiting += [(depth + 1, child) for child in children[position]]
 
     def _rows(self) -> Iterator[_Values]:

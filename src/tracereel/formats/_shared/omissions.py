@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.rows import TOTALS_TABLES
 from tracereel._model.schemas import ANNOTATION_TABLES, SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
 
@@ -28,7 +29,8 @@ class Omissions:
         """Count the rows of the timed tables, except the `whole` ones and those that were kept."""
         for table in SCHEMAS:
             if table not in (*UNTIMED_TABLES, *ANNOTATION_TABLES, *whole):
-                self.left_out(table, max(0, rows_to_mention(source, table) - kept.get(table, 0)))
+                count = max(0, rows_to_mention(source, table) - kept.get(table, 0))
+                self.left_out(rows_called(table), count)
 
     def moved_overlapping_zones(self, count: int, destination: str) -> None:
         """For a format whose zones must nest. `destination` is its word for tracks."""
@@ -69,4 +71,11 @@ def rows_to_mention(source: Source, table: str) -> int:
     """
     if table in ("samples", "stacks"):
         return sum(batch["lines"].null_count for batch in source.batches(table))
-    return source.row_count(table)
+    if table == "left_out_zones" and source.checked_metadata.keeps_slow:
+        return sum(int(to_numpy(batch["count"]).sum()) for batch in source.batches(table))
+    # The other totals say more about the same calls.
+    return 0 if table in (*TOTALS_TABLES, "kept_ranges") else source.row_count(table)
+
+
+def rows_called(table: str) -> str:
+    return "calls that --keep-slow has only in totals" if table == "left_out_zones" else table

@@ -13,7 +13,7 @@ from tracereel._model.columns import ArrayOf
 from tracereel._model.schemas import ANNOTATION_TABLES, DEFINITION_TABLES, SCHEMAS
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
-from tracereel.formats._shared.omissions import rows_to_mention
+from tracereel.formats._shared.omissions import rows_called, rows_to_mention
 
 
 class Totals(NamedTuple):
@@ -45,7 +45,7 @@ def warn_of_the_rest(source: Source, of: str, path: str) -> None:
     """Zones are not mentioned beside samples, since only a choice leaves them out."""
     unmentioned = {*DEFINITION_TABLES, *ANNOTATION_TABLES, "zones", of}
     counts = {t: rows_to_mention(source, t) for t in SCHEMAS if t not in unmentioned}
-    left_out = ", ".join(f"{count:,} {table}" for table, count in counts.items() if count)
+    left_out = ", ".join(f"{count:,} {rows_called(t)}" for t, count in counts.items() if count)
     if left_out:
         text = f"{path}: the format holds only the totals of {of}; left out: {left_out}"
         warnings.warn(text, TraceWarning, stacklevel=2)

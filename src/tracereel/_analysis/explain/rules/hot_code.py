@@ -229,7 +229,9 @@ def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Findi
         lines.append(f"Of that, {', and '.join(parts)}.")
         for longest in map(episodes.of_call, evidence.slowest(key)[:1]):
             if activity := activity_line(evidence, longest, [], longest.dur_ns):
-                lines.append(f"In its longest call: {activity}")
+                lines.append(
+                    f"In its longest {'kept ' if evidence.keeps_slow else ''}call: {activity}"
+                )
     elif evidence.is_recording and functions.is_own(key) and not hot.lines:
         amount = duration(cost.self_ns) if 20 * cost.library_ns > cost.time_ns else "That"
         lines.append(

@@ -84,8 +84,7 @@ def _time_of_route(evidence: Evidence, waits: Spots) -> float:
     start_ns, end_ns = max(contention.examples_of(evidence, waits), key=lambda t: t[1] - t[0])
     if (request := context.request_during(track, start_ns, end_ns)) is None:
         return math.inf
-    routes = context.requests["name"]
-    return int(context.requests["dur_ns"][routes == routes[request]].sum())
+    return context.lengths_like(request).total_ns
 
 
 def _finding(evidence: Evidence, waits: Spots) -> Finding:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracereel._analysis.explain import episodes
+from tracereel._analysis.explain import episodes, subjects
 from tracereel._analysis.explain.activities import from_where
 from tracereel._analysis.explain.context import NONE, Columns
 from tracereel._analysis.explain.episodes import Episode
@@ -18,6 +18,7 @@ from tracereel._util.wording import duration, short_statement
 
 _FEWEST_IN_A_REQUEST, _FEWEST_IN_A_CALL = 10, 50
 _MOST_FINDINGS = 5
+_SPREAD_OF_ALIKE = 3
 # To FETCH many times is how one cursor is read.
 _BOOKKEEPING = ("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "PRAGMA", "SET ", "FETCH")
 # A table's rows are nearly in the order of their ends.
@@ -90,12 +91,25 @@ def _of_requests(evidence: Evidence, tally: NumpyArray) -> Finding:
     who = "One request" if request is None else context.text_of(request)
     episode = None if request is None else episodes.of_request(evidence, request)
     _, _, runs, starts, ends = tally.T
-    after_the_first_ns = int(((ends - starts) * (1 - 1 / runs)).sum())
+    weights = _requests_stood_for(evidence, tally[:, 0])
+    after_the_first_ns = int(((ends - starts) * (1 - 1 / runs) * weights).sum())
     finding = _finding(evidence, who, *_rows_of(evidence, worst), episode, after_the_first_ns)
-    if len(tally) > 1:
-        many = f"{len(tally):,} requests ran it {_FEWEST_IN_A_REQUEST} times or more"
+    if (count := round(weights.sum())) > 1:
+        about = "About " if count > len(tally) else ""
+        many = f"{about}{count:,} requests ran it {_FEWEST_IN_A_REQUEST} times or more"
         finding.lines.append(f"{many}, for about {duration(finding.at_stake_ns)} in all.")
     return finding
+
+
+def _requests_stood_for(evidence: Evidence, ids: NumpyArray) -> NumpyArray:
+    """Those that `--keep-slow` left out are taken to be like the kept ones of their length."""
+    requests, weights = evidence.context.requests, np.ones(len(ids))
+    for rows in subjects.routes(evidence) if evidence.context.left_out else ():
+        if left_out := evidence.context.left_out.get(requests.value("name", rows[0])):
+            lengths = requests["dur_ns"][rows]
+            alike = rows[lengths <= _SPREAD_OF_ALIKE * left_out.median_ns]
+            weights[np.isin(ids, requests["id"][alike])] += left_out.number / max(1, len(alike))
+    return weights
 
 
 def _of_one_call(evidence: Evidence, runs: _Runs) -> Iterator[Finding]:

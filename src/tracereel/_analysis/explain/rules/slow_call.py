@@ -16,6 +16,7 @@ from tracereel._analysis.explain.native_outliers import stands_out
 from tracereel._analysis.explain.sampling.hot_lines import spots_of_episode
 from tracereel._analysis.explain.sampling.spots import State, in_state, time_of
 from tracereel._analysis.explain.subjects import Subject
+from tracereel._analysis.left_out.routes import Lengths
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import stretch_of
 from tracereel._util.wording import duration
@@ -66,7 +67,8 @@ def find(
 def _subjects(evidence: Evidence) -> Iterator[Subject]:
     """Requests and frames, and then functions from the outside in, as each may hold the next."""
     least_ns, lengths = _least_ns(evidence), evidence.context.requests["dur_ns"]
-    routes = [rows for rows in subjects.routes(evidence) if len(rows) >= _FEWEST]
+    routes = subjects.routes(evidence)
+    routes = [rows for rows in routes if evidence.context.lengths_of_route(rows).number >= _FEWEST]
     for rows in sorted(routes, key=lambda rows: -lengths[rows].max()):
         if lengths[rows].max() >= least_ns:
             yield subjects.of_route(evidence, rows)
@@ -122,8 +124,8 @@ def _is_usual_for_its_route(evidence: Evidence, subject: Subject, call: Episode)
         return False
     if (request := context.request_during(call.track, call.start_ns, call.end_ns)) is None:
         return False
-    lengths = requests["dur_ns"][requests["name"] == requests["name"][request]]
-    return len(lengths) >= 3 and bool(_TIMES_USUAL["request"] * np.median(lengths) > call.dur_ns)
+    lengths = context.lengths_like(request)
+    return lengths.number >= 3 and _TIMES_USUAL["request"] * lengths.median_ns > call.dur_ns
 
 
 def _is_inside(call: Episode, chosen: list[_Outliers]) -> bool:
@@ -191,18 +193,18 @@ def _finding(evidence: Evidence, comparison: Comparison, slow: list[Episode]) ->
     # The others are not looked into, so they count only if they are beyond doubt.
     least_ns = subject.median_ns + min(comparison.extra_ns // 2, 2 * _LEAST_IF_LONGER_NS)
     others = [e for e in slow[1:] if e.dur_ns >= least_ns and e.start_ns != subject.first_start_ns]
-    lengths = np.array([episode.dur_ns for episode in (slow[0], *others)])
+    lengths = Lengths.of(np.array([episode.dur_ns for episode in (slow[0], *others)]))
     at_least = ""
-    if lengths.min() == subject.slowest[-1].dur_ns:  # There may be more.
+    if lengths.values.min() == subject.slowest[-1].dur_ns:  # There may be more.
         if subject.lengths is None:
             at_least = "At least "
         else:
-            lengths = subject.lengths[subject.lengths >= lengths.min()]
+            lengths = subject.lengths.at_least(lengths.values.min())
     remark = ""
-    if len(lengths) > 1:
-        counts = f"{len(lengths):,} of {subject.count:,} {subject.noun}s"
-        remark = f"{at_least}{counts} took {duration(int(lengths.min()))} or more."
-    at_stake_ns = int((lengths - subject.median_ns).sum())
+    if lengths.number > 1:
+        counts = f"{lengths.number:,} of {subject.count:,} {subject.noun}s"
+        remark = f"{at_least}{counts} took {duration(int(lengths.values.min()))} or more."
+    at_stake_ns = lengths.total_ns - lengths.number * subject.median_ns
     finding = comparison.finding(at_stake_ns, remark, evidence.commands.explain(subject.name))
     finding.lines += arguments_line(evidence, comparison.slow, comparison.difference.keys)
     return finding
