@@ -28,7 +28,7 @@ SHORTCUTS = {
 }
 ALWAYS_FORWARDED = {"verify": (), "close": (), "report_damage": ([{"reason": "cut"}], "advice")}
 SHARED_ATTRIBUTES = {"name", "format", "version", "is_strict", "side_files", "damage", "metadata"}
-SHARED_ATTRIBUTES |= {"is_being_written"}
+SHARED_ATTRIBUTES |= {"is_being_written", "is_own_code_view"}
 #: These use only other members, so they are right for a wrapper as they are.
 DERIVED = {"table", "check", "checked_metadata", "refuse_to_be_replaced", "remove_when_closed"}
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tracereel._analysis.part_options import Part
 from tracereel._cli.terminal import say
 from tracereel._util.wording import counted, duration
+from tracereel.formats._registry import format_for
 
 if TYPE_CHECKING:
     from tracereel._analysis.left_out.coverage import Kept
@@ -43,8 +44,9 @@ def scope_with_totals(given: Mapping[str, object]) -> Scope:
     return Scope.OWN_CODE_WITH_TOTALS if chosen else Scope.WITH_TOTALS
 
 
-def scope_of_copy(format_name: str, given: Mapping[str, object]) -> Scope:
-    return scope_with_totals(given) if format_name in _HOLDING_TOTALS else Scope.DETAIL
+def scope_of_copy(path: str, format: str | None, given: Mapping[str, object]) -> Scope:
+    holds_totals = format_for(path, format).name in _HOLDING_TOTALS
+    return scope_with_totals(given) if holds_totals else Scope.DETAIL
 
 
 def mention_kept(source: "Source", scope: Scope) -> None:

@@ -40,7 +40,7 @@ def convert(
     if not traces:
         raise UsageError("name the file to write too: `tracereel convert TRACE FILE`")
     opening, saving = options.split_opening(given)
-    scope = scope_of_copy(format_for(output, format).name, saving)
+    scope = scope_of_copy(output, format, saving)
     with open_one_or_many(traces, scope=scope, **opening) as opened:
         if isinstance(opened, tracereel.Trace):
             opened.save(output, format, **saving)

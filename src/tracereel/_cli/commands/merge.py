@@ -8,7 +8,6 @@ from tracereel._cli.kept import scope_of_copy
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces
 from tracereel._cli.terminal import say_written
-from tracereel.formats._registry import format_for
 
 ARGUMENTS = (
     options.TRACES,
@@ -27,6 +26,6 @@ ARGUMENTS = (
 
 
 def merge(traces: list[str], output: str, **given: Any) -> None:
-    scope = scope_of_copy(format_for(output, given.get("format")).name, given)
+    scope = scope_of_copy(output, given.get("format"), given)
     tracereel.merge(traces, output, **for_many_traces(given | {"scope": scope}))
     say_written(output)

@@ -82,7 +82,7 @@ class Chooser:
         options = " or ".join(f"--keep-of {shlex.quote(name)}" for name in unmatched)
         return (
             f"no function or zone that was recorded matches {options};"
-            " give a name such as save, Cart.save or shop.cart:save"
+            " give a name such as save, Cart.save or shop.cart:Cart.save"
         )
 
     def _note(self, name: Hashable, start_ns: int, end_ns: int, is_finished: bool = True) -> None:

@@ -15,7 +15,7 @@ from tracereel._model.rows import Row
 from tracereel._model.schemas import ACTIVITY_TABLES, nulls
 from tracereel._model.source import EARLIEST, Source
 from tracereel._util import progress
-from tracereel.formats._shared.omissions import Omissions, rows_to_mention
+from tracereel.formats._shared.omissions import Omissions, rows_called, rows_to_mention
 from tracereel.formats._shared.trace_events import roundtrip
 from tracereel.formats._shared.trace_events.flow_points import FlowPoints
 from tracereel.formats._shared.trace_events.output_tracks import OutputTrack, OutputTracks
@@ -65,6 +65,7 @@ class EventExporter:
         self._last_stray = np.zeros(len(tracks), np.int64)
         for table in _NOT_WRITTEN:
             omissions.left_out(table, rows_to_mention(source, table))
+        omissions.left_out(rows_called("left_out_zones"), rows_to_mention(source, "left_out_zones"))
 
     def instants(self) -> Iterator[tuple[NumpyArray, pa.RecordBatch]]:
         """For each batch: its rows' tracks, and the batch with a further column `flows`."""

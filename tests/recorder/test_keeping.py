@@ -1,0 +1,321 @@
+"""`--keep-slow` and `--keep-of`. The expected values are those of the same events in full."""
+
+import os
+import shutil
+import signal
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from in_process import command, command_json
+from support import (
+    OUTPUT,
+    cli,
+    counts,
+    end_of,
+    program,
+    python,
+    run_recorded,
+    start_recorded,
+    wait_until,
+    whole_trace,
+    zones_named,
+)
+
+import tracereel
+from tracereel._collector.keeping.examples import Examples
+from tracereel._collector.keeping.ranges import KeptRanges
+from tracereel._collector.keeping.sites import is_named
+from tracereel._collector.tables import Site
+
+SLOW_NS = 300_000_000
+JOBS = program("handles_jobs")
+OF_JOBS = ("--keep-of", "job", "--keep-slow", "300ms")
+TAIL = f".{OUTPUT}.tail"
+SUMS = ("count", "total_ns", "self_ns", "unfinished")
+
+
+def record_twice(folder, *arguments, **options):
+    """The recording, and the same events in full."""
+    python(program("records_twice"), "--quiet", *arguments, cwd=folder, **options)
+    return whole_trace(Path(folder, OUTPUT)), whole_trace(Path(folder, "full.reel"))
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    pytest.importorskip("django")
+    folder = tmp_path_factory.mktemp("service")
+    return record_twice(folder, "--keep-slow", "300ms", program("has_slow_requests"))
+
+
+def by_place(table, columns=None):
+    return {
+        (row["name"], row.get("file"), row.get("line")): {n: row[n] for n in columns or row}
+        for row in table.to_pylist()
+    }
+
+
+def by_path(tree):
+    found, path = {}, []
+    for row in tree.to_pylist():
+        path[row["depth"] :] = [row["name"]]
+        found[tuple(path)] = [row[name] for name in SUMS]
+    return found
+
+
+def assert_same_stats(found, expected, percentile_error=0.0):
+    found, expected = by_place(found), by_place(expected)
+    assert found.keys() == expected.keys()
+    for place, row in expected.items():
+        near = {
+            name: pytest.approx(row[name], rel=percentile_error) for name in row if name[0] == "p"
+        }
+        near["std_ns"] = pytest.approx(row["std_ns"], rel=1e-6, abs=1)
+        assert found[place] == row | near
+
+
+def tell(process, line):
+    print(line, file=process.stdin, flush=True)
+    assert process.stdout.readline() == "done\n"
+
+
+def read_unfinished(path=OUTPUT):
+    with warnings.catch_warnings(action="ignore", category=tracereel.TraceWarning):
+        return tracereel.open(path)
+
+
+def test_stats_are_those_of_a_full_recording(service):
+    kept, full = service
+    assert len(kept.zones) < len(full.zones) / 2
+    assert_same_stats(kept.stats(), full.stats())
+    assert counts(kept)["orders"] == 300
+    for name in ("depth_of", "look_up", "pause", "CursorWrapper.execute"):
+        assert by_place(kept.callers(name)) == by_place(full.callers(name))
+
+
+@pytest.mark.parametrize("of", ["requests", "queries"])
+def test_stats_of_context_are_those_of_a_full_recording(service, of):
+    kept, full = service
+    assert len(getattr(kept, of)) < len(getattr(full, of)) == 600
+    assert_same_stats(kept.stats(of=of), full.stats(of=of), percentile_error=0.008)
+
+
+def test_every_threads_rows_during_a_slow_request_are_kept(service):
+    kept, full = service
+    slow = [request for request in full.requests.to_pylist() if request["dur_ns"] >= SLOW_NS]
+    assert {"/orders/50", "/orders/150", "/orders/250"} <= {request["path"] for request in slow}
+
+    def during_slow_ones(trace, table):
+        is_point = table in ("instants", "counters")
+        start, end = ("ts_ns", "ts_ns") if is_point else ("start_ns", "start_ns + dur_ns")
+        overlaps = [f"({start} <= {end_of(r)} and {end} >= {r['start_ns']})" for r in slow]
+        columns = "* exclude (text)" if table == "zones" else "*"  # The full copy has no texts.
+        query = f"select {columns} from {table} where {' or '.join(overlaps)} order by all"
+        return trace.sql(query).to_pylist()
+
+    for table in ("zones", "requests", "queries", "request_work", "instants", "counters"):
+        assert during_slow_ones(kept, table) == during_slow_ones(full, table) != []
+    assert {zone["text"] for zone in zones_named(kept, "heartbeat")} == {"a text"}
+    assert kept.samples == full.samples
+    routes = Counter(r["name"] for r in kept.requests.to_pylist() if r["dur_ns"] < SLOW_NS)
+    assert len(routes) == 2
+    assert min(routes.values()) >= 3
+
+
+def test_the_own_code_view_covers_the_whole_run(service):
+    kept, full = service
+    found, expected = by_path(kept.tree(mine=True)), by_path(full.tree(mine=True))
+    below_handlers = [path for path in expected if {"orders", "health"} & {*path}]
+    assert [found[path] for path in below_handlers] == [expected[path] for path in below_handlers]
+    importing = [path for path in expected if path[-1] == "import django.core.wsgi"]
+    assert [found[path] for path in importing] == [expected[path] for path in importing] != []
+    assert sum(row[2] for row in found.values()) == sum(row[2] for row in expected.values())
+    own = "^(orders|look_up|depth_of)$"
+    assert_same_stats(kept.stats(mine=True, match=own), full.stats(mine=True, match=own))
+
+
+def test_explain_knows_the_true_usual_time(service):
+    kept, _ = service
+    found, expected = (trace.explain("look_up")["text"][0].as_py() for trace in service)
+    assert found.partition(", but")[0] == expected.partition(", but")[0]
+    assert "There are 300 calls." in found
+    slow = "".join(kept.explain("GET /orders/<int:user>")["text"].to_pylist())
+    assert "There are 300 requests." in slow
+    assert "wait_for_stock" in slow
+    hottest = [trace._digest(0, 100).hottest for trace in service]
+    found, expected = ([row for row in rows if row["name"] == "look_up"] for rows in hottest)
+    assert found == expected != []
+
+
+def test_diff_finds_no_difference_from_the_full_recording(service):
+    kept, full = service
+    table = tracereel.diff(full.path, kept.path).table.to_pylist()
+    assert table
+    for name in ("count", "self_ns", "total_ns"):
+        assert [row[f"old_{name}"] for row in table] == [row[f"new_{name}"] for row in table]
+
+
+@pytest.mark.parametrize("copy", ["copy.reel", "copy.parquet"])
+def test_a_copy_keeps_the_totals(service, copy):
+    kept, _ = service
+    kept.save(copy)
+    assert tracereel.open(copy).stats() == kept.stats()
+    assert tracereel.open(copy).stats(of="requests") == kept.stats(of="requests")
+
+
+def test_many_traces_add_up(service):
+    kept, _ = service
+    shutil.copy(kept.path, "other.reel")
+    tracereel.merge([kept.path, "other.reel"], "merged.reel")
+    for both in (
+        tracereel.open_many([kept.path, "other.reel"], jobs=1),
+        whole_trace("merged.reel"),
+    ):
+        assert both.stats(match="^orders$")["count"].to_pylist() == [600]
+        assert both.stats(of="requests")["count"].to_pylist() == [600, 600]
+    assert whole_trace("merged.reel").callers("look_up")["count"].to_pylist() == [600]
+
+
+def test_commands_say_what_they_cover(service):
+    kept, full = service
+    assert "totals for the rest are included" in command("stats", kept.path).stderr
+    assert "covers only those" in command("stats", kept.path, "--tree").stderr
+    assert "covers only those" in command("stats", kept.path, "--since", "1ms").stderr
+    assert "only in totals" in command("convert", kept.path, "copy.json").stderr
+    facts = command_json("info", kept.path)
+    for table, count in facts["kept"]["left_out"].items():
+        assert facts["rows"][table] + count == len(getattr(full, table))
+    assert counts(kept, since="1ms")["orders"] == len(zones_named(kept, "orders"))
+
+
+def test_recursion_with_too_many_paths_still_adds_up():
+    kept, full = record_twice(".", *OF_JOBS, JOBS, input="branch(14); job(0.3); branch(3)\n")
+    assert "(outer frames)" in kept.tree(mine=True)["name"].to_pylist()
+    assert_same_stats(kept.stats(), full.stats())
+    assert_same_stats(kept.stats(mine=True, match="twig"), full.stats(mine=True, match="twig"))
+
+
+def test_keep_of_alone_keeps_every_call_and_names_what_matched_nothing():
+    options = "--keep-of", "handles_jobs:job", "--keep-of", "nothing"
+    said = run_recorded(*options, JOBS, input="jobs(50); branch(3)\n").stderr
+    assert "matches --keep-of nothing;" in said
+    assert len(zones_named(whole_trace(), "job")) == len(zones_named(whole_trace(), "step")) == 50
+
+
+def test_a_program_without_requests_is_told_of_keep_of():
+    said = run_recorded("--keep-slow", "1s", JOBS, input="jobs(50)\n").stderr
+    assert "served no requests" in said
+    assert "--keep-of" in said
+    assert not len(whole_trace().zones)
+    assert counts(whole_trace())["job"] == 50
+    assert "only totals for 'job'" in command("explain", OUTPUT, "job", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"keep_slow": "1s", "listen": 0}, "--listen"),
+        ({"keep_slow": "1s", "context": False}, "--no-context records no requests"),
+        ({"keep_slow": "soon"}, "not a time"),
+        ({"keep_of": ""}, "not an empty text"),
+    ],
+)
+def test_what_cannot_work_is_refused(options, reason):
+    with pytest.raises(tracereel.UsageError, match=reason):
+        tracereel.start(OUTPUT, **options)
+
+
+def test_the_last_moments_before_a_kill_are_kept():
+    run_recorded(*OF_JOBS, JOBS, input="jobs(40_000); die()\n", status=None)
+    trace = whole_trace()
+    assert len(zones_named(trace, "last_words")) == 1
+    assert [zone["finished"] for zone in zones_named(trace, "die")] == [False]
+    assert len(zones_named(trace, "job")) < counts(trace)["job"] == 40_000
+    assert not os.path.exists(TAIL)
+
+
+def test_a_running_recording_is_whole_and_so_is_one_whose_collector_died():
+    process, pid = start_recorded("--quiet", *OF_JOBS, JOBS)
+    with process:
+        tell(process, "jobs(20_000); hang()")
+
+        def has_all(trace):
+            steps = [zone for zone in zones_named(trace, "step") if zone["thread"] == "hanging"]
+            return len(steps) == 1 and counts(trace)["step"] == 20_001
+
+        wait_until(lambda: os.path.exists(TAIL) and has_all(read_unfinished()))
+        tell(process, "snapshot('snapshot.reel'); jobs(10)")
+        assert has_all(whole_trace("snapshot.reel"))
+        wait_until(lambda: counts(read_unfinished())["job"] == 20_010)
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+        tell(process, "jobs(5)")
+        os.kill(int(pid), signal.SIGKILL)
+    shutil.copy(OUTPUT, "alone.reel")
+    assert any(
+        ".tail" in reason for reason in read_unfinished("alone.reel").losses["reason"].to_pylist()
+    )
+    wait_until(lambda: cli("recover", OUTPUT, status=None).returncode == 0)
+    trace = tracereel.open(OUTPUT, strict=True)
+    assert counts(trace)["job"] == 20_015
+    assert [z["thread"] for z in zones_named(trace, "job") if not z["finished"]] == ["hanging"]
+    assert not os.path.exists(TAIL)
+
+
+def test_snapshots_that_clear_count_each_call_once():
+    lines = "jobs(30_000); snapshot('first.reel', clear=True); jobs(20_000)\n"
+    run_recorded(*OF_JOBS, JOBS, input=lines)
+    assert counts(whole_trace("first.reel"))["job"] == 30_000
+    assert counts(whole_trace())["job"] == 20_000
+
+
+def test_last_forgets_old_totals_and_old_detail():
+    process, _ = start_recorded("--quiet", "--last", "1s", *OF_JOBS, JOBS)
+    with process:
+        tell(process, "job(0.3); branch(5)")
+
+        def has_forgotten():
+            tell(process, "jobs(10_000)")
+            found = counts(read_unfinished())
+            return found["job"] and not found["branch"]
+
+        wait_until(has_forgotten)
+    trace = whole_trace()
+    assert not counts(trace)["branch"]
+    assert not os.path.exists(TAIL)
+
+
+def test_a_budget_does_not_mute_what_keep_of_names():
+    run_recorded("--budget", "0.1", *OF_JOBS, JOBS, input="jobs(300_000)\n")
+    assert counts(whole_trace())["job"] == 300_000
+
+
+def test_ranges_join_and_old_ones_are_forgotten():
+    ranges, second = KeptRanges(), 10**9
+    for start, end in ((50, 60), (10, 20), (30, 40), (15, 35)):
+        ranges.add(start * second, end * second)
+    assert list(ranges.as_array()) == [n * second for n in (10, 40, 50, 60)]
+    assert ranges.touch(45 * second, 50 * second)
+    assert not ranges.touch(41 * second, 49 * second)
+    ranges.forget_before(100 * second)
+    assert ranges.between(0, 55 * second) == [(50 * second, 55 * second)]
+
+
+def test_examples_get_rarer_and_one_follows_a_slow_request():
+    examples = Examples(interval_ns=10_000)
+    assert [n for n in range(1000) if examples.takes("GET /", n)] == [1, 2, 3, 4, 16, 64, 256]
+    examples.note_slow_one("GET /")
+    assert [examples.takes("GET /", n) for n in (2000, 2001, 12_000)] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_chosen"),
+    [
+        *[(name, True) for name in ("save", "Cart.save", "cart.Cart.save", "shop.cart:Cart.*")],
+        *[(name, False) for name in ("ave", "art.save", "Cart", "other:Cart.save")],
+    ],
+)
+def test_names(name, is_chosen):
+    site = Site("Cart.save", "Cart.save", "/srv/shop/cart.py", 1, None, None)
+    assert is_named(site, name) == is_chosen
