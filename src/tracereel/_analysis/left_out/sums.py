@@ -4,18 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracereel._analysis.left_out.histograms import buckets_of
 from tracereel._analysis.stats._site_totals import SiteTotals
 from tracereel._columnar.call_paths import CallPath
 from tracereel._columnar.keys import SiteKeys
-from tracereel._model.columns import NumpyArray, appended, to_numpy
+from tracereel._model.columns import ArrayOf, NumpyArray, appended, to_numpy
 from tracereel._model.source import Source
 from tracereel._util.ids import Interner
 
-_Table = npt.NDArray[np.int64]
+_Table = ArrayOf[np.int64]
 #: A trace, and the key of each of its sites.
 Keyed = tuple[Source, NumpyArray]
 NO_PATHS = np.zeros((0, len(CallPath._fields)), np.int64)
