@@ -29,6 +29,8 @@ cdef enum:
     MOST_THREADS = 65536
     MOST_CORRECTIONS = 32
     MOST_KEPT_LOOKS = 1000
+    KNOWN_SIZES = 1024
+    LOOKS_PER_EPOCH = 500
     TRIES = 6
     LONGEST_READ_NS = 300_000
     RUNNING = -2  # in the place of a system call's number, as -1 is for a wait outside any
@@ -45,9 +47,14 @@ ctypedef struct Frame:
     bint is_hidden
 
 
+ctypedef struct KnownSize:
+    uint64_t code, epoch, slots
+
+
 cdef Frame[MOST_FRAMES] walked
 
 include "snapshot.pxi"
+include "objects.pxi"
 include "thread.pxi"
 
 
@@ -71,6 +78,8 @@ cdef class Interpreter:
     cdef list threads, kept_looks
     cdef dict known_codes
     cdef bint checks_sleepers
+    cdef uint64_t look_count
+    cdef KnownSize[KNOWN_SIZES] sizes
 
     def __init__(self, int pid, Pool pool):
         self.pid, self.pool, self.at = pid, pool, pool.header.layout
@@ -101,6 +110,26 @@ cdef class Interpreter:
         forget(self.pid)
         self.describe_code(&frame)
         return None if has_failed else frame.stamp
+
+    def read_code(self, uint64_t code):
+        """A code object's name, file, table of lines and of exceptions, first line, number of
+        variables and stack size. None if it is torn, and OSError as for `read`."""
+        cdef Layout *at = &self.at
+        forget(self.pid)
+        cdef uint64_t[4] parts = [
+            word_at(code + at.code_name), word_at(code + at.code_file),
+            word_at(code + at.code_line_table), word_at(code + at.code_exception_table),
+        ]
+        load(parts, 4)
+        found = (
+            text_at(at, parts[0]), text_at(at, parts[1]), table_at(at, parts[2]), table_at(at, parts[3]),
+            int_at(code + at.code_first_line), number_at(code + at.code_variable_count, 4),
+            number_at(code + at.code_stack_size, 4),
+        )
+        if not has_failed and None not in found and found[4] >= 0:
+            return found
+        self.read(code, 8)  # It raises, if the cause is not the address.
+        return None
 
     def threads_if_changed(self, bint even_if_not):
         """(address, serial) of each thread state, or None if none is new or the list is torn."""
@@ -183,6 +212,7 @@ cdef class Interpreter:
         """
         cdef Thread thread
         self.code_count = self.pool.header.code_count
+        self.look_count += 1
         return [thread for thread in threads if self.look_at(thread, checks_sleepers)]
 
     def adopt_frames(self, Thread thread, list frames):
@@ -331,7 +361,14 @@ cdef class Interpreter:
         return 0
 
     cdef uint64_t slot_count(self, uint64_t code) noexcept:
-        return number_at(code + self.at.code_variable_count, 4) + number_at(code + self.at.code_stack_size, 4)
+        """Reading each frame's code would be most of a look. A count that has gone stale only ends
+        a search early, and is soon forgotten."""
+        cdef KnownSize *known = &self.sizes[mix(0, code) % KNOWN_SIZES]
+        cdef uint64_t epoch = self.code_count + self.look_count // LOOKS_PER_EPOCH
+        if not code or known.code != code or known.epoch != epoch:
+            known.slots = number_at(code + self.at.code_variable_count, 4) + number_at(code + self.at.code_stack_size, 4)
+            known.code, known.epoch = 0 if has_failed else code, epoch
+        return known.slots
 
     cdef int walk(self, Thread thread, uint64_t address) noexcept:
         """Fill `walked`, innermost first, and return the number of frames. -1 if it is torn."""
@@ -360,7 +397,7 @@ cdef class Interpreter:
     cdef bint keep_frames(self, Thread thread, int count) except -1:
         """Check the walked frames that are new, and make them the thread's. False if one is bad."""
         cdef int kept = 0, i
-        cdef uint64_t[MOST_FRAMES] addresses
+        cdef uint64_t[2 * MOST_FRAMES] addresses
         while kept < min(count, thread.frame_count) and is_same(&thread.frames[kept], &walked[count - 1 - kept]):
             kept += 1
         # New code may have the address of freed code. The probe counts it, if it has a hook.
@@ -368,8 +405,9 @@ cdef class Interpreter:
         if not self.code_count or thread.code_count != self.code_count:
             count_to_check = count
         for i in range(count_to_check):
-            addresses[i] = walked[i].code + self.at.code_first_line
-        load(addresses, count_to_check)
+            addresses[2 * i] = walked[i].code + self.at.object_class
+            addresses[2 * i + 1] = walked[i].code + self.at.code_bytecode - 1
+        load(addresses, 2 * count_to_check)
         for i in range(count_to_check):
             addresses[i] = word_at(walked[i].code + self.at.code_extra)
         load(addresses, count_to_check)

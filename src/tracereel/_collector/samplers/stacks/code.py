@@ -9,10 +9,7 @@ from tracereel._collector.samplers.stacks._reading import Interpreter
 from tracereel._collector.tables import Site
 
 _OWN_PREFIX = os.path.dirname(sys.modules["tracereel"].__file__ or "") + os.sep
-_LONGEST_TEXT = 1 << 16
-_LONGEST_TABLE = 1 << 26
 _MOST_REMEMBERED = 50_000
-_ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 # The tables have had one format since Python 3.11, so our own interpreter can read them.
 _EMPTY_CODE = compile("", "", "exec")
 
@@ -31,21 +28,15 @@ class Frame:
 
 
 class Code:
-    def __init__(self, reader: "_ObjectReader", address: int, is_hidden: bool) -> None:
-        layout = reader.layout
-        name = reader.text(reader.number(address + layout["code_name"]))
-        file = reader.text(reader.number(address + layout["code_file"]))
-        first_line = reader.number(address + layout["code_first_line"], 4)
-        if first_line >= 2**31:
+    def __init__(self, interpreter: Interpreter, address: int, is_hidden: bool) -> None:
+        if not (parts := interpreter.read_code(address)):
             raise Torn
+        name, file, lines, exceptions, first_line, self.variable_count, self.stack_size = parts
+        name, file = _as_the_probe_sends(name), _as_the_probe_sends(file)
         self.site = Site(name, name, file, first_line, None, None)
         self.is_hidden = is_hidden or file.startswith(_OWN_PREFIX)
-        self.variable_count = reader.number(address + layout["code_variable_count"], 4)
-        self.stack_size = reader.number(address + layout["code_stack_size"], 4)
         self._tables = _EMPTY_CODE.replace(
-            co_firstlineno=first_line,
-            co_linetable=reader.table(reader.number(address + layout["code_line_table"])),
-            co_exceptiontable=reader.table(reader.number(address + layout["code_exception_table"])),
+            co_firstlineno=first_line, co_linetable=lines, co_exceptiontable=exceptions
         )
         self._starts: list[int] = []
         self._lines: list[int] = []
@@ -100,7 +91,6 @@ class Instructions(dict[tuple[int, int], Instruction]):
 
     def __init__(self, interpreter: Interpreter) -> None:
         self._interpreter = interpreter
-        self._reader = _ObjectReader(interpreter)
         #: By their stamps.
         self.codes: dict[int, Code] = {}
 
@@ -111,7 +101,7 @@ class Instructions(dict[tuple[int, int], Instruction]):
         return found
 
     def read_code(self, stamp: int, address: int, is_hidden: bool) -> None:
-        code = Code(self._reader, address, is_hidden)
+        code = Code(self._interpreter, address, is_hidden)
         if self._interpreter.stamp_of(address) != stamp:
             raise Torn
         self.codes[stamp] = code
@@ -122,43 +112,5 @@ class Instructions(dict[tuple[int, int], Instruction]):
             self.codes.clear()
 
 
-class _ObjectReader:
-    """Each method raises Torn if what it finds is no such object."""
-
-    def __init__(self, interpreter: Interpreter) -> None:
-        self._interpreter = interpreter
-        self.layout = interpreter.layout
-
-    def number(self, address: int, size: int = 8) -> int:
-        return int.from_bytes(self._read(address, size), sys.byteorder)
-
-    def text(self, address: int) -> str:
-        layout = self.layout
-        length = self.number(address + layout["object_body"])
-        state = self.number(address + layout["text_state"], 4)
-        width = state // (layout["text_kind_bit"] or 1) & 7
-        if length > _LONGEST_TEXT or width not in _ENCODINGS:
-            raise Torn
-        if not state & layout["text_compact_bit"]:  # A subclass of str keeps it apart.
-            data = self.number(address + layout["text_compact_data"])
-        elif state & layout["text_ascii_bit"]:
-            data = address + layout["text_ascii_data"]
-        else:
-            data = address + layout["text_compact_data"]
-        try:
-            text = self._read(data, length * width).decode(_ENCODINGS[width], "surrogatepass")
-        except UnicodeDecodeError:
-            raise Torn from None
-        return text.encode(errors="backslashreplace").decode()  # as the probe sends it
-
-    def _read(self, address: int, size: int) -> bytes:
-        data = self._interpreter.read(address, size) if address < 2**63 else None
-        if data is None:
-            raise Torn
-        return data
-
-    def table(self, address: int) -> bytes:
-        length = self.number(address + self.layout["object_body"])
-        if length > _LONGEST_TABLE:
-            raise Torn
-        return self._read(address + self.layout["bytes_data"], length)
+def _as_the_probe_sends(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
