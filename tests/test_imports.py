@@ -93,6 +93,12 @@ def test_the_collector_loads_no_heavy_library():
     assert loaded & HEAVY_LIBRARIES == set()
 
 
+def test_a_quiet_recording_starts_without_slow_parts_of_the_standard_library():
+    loaded = modules_loaded_by("-c", "import tracereel._cli.commands.record")
+    assert "tracereel._collector.collector" in loaded
+    assert loaded & {"logging", "pathlib", "subprocess", "tempfile"} <= modules_loaded_by("-c", "")
+
+
 def test_help_loads_no_heavy_library():
     loaded = modules_loaded_by("-m", "tracereel", "--help")
     assert "tracereel._cli.commands" in loaded

@@ -23,8 +23,8 @@ import marshal
 import os
 import re
 import stat
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tracereel._probe.control import CONTROL_BYTES, Control
@@ -46,6 +46,7 @@ class Session:
         self.guest_folder: str | None = None
         #: None in recovery.
         self.control: Control | None = None
+        self._listing: list[tuple[str, str]] | None = None
 
     @classmethod
     def create(cls, wanted_name: str | None = None) -> "Session":
@@ -57,7 +58,8 @@ class Session:
         os.mkdir(session.folder, 0o700)
         try:
             os.mkfifo(session.path("doorbell"), 0o600)
-            Path(session.path("control")).write_bytes(bytes(CONTROL_BYTES))
+            with open(session.path("control"), "wb") as file:
+                file.write(bytes(CONTROL_BYTES))
             session.control = Control(session.folder)
             if os.geteuid() == 0:
                 session._make_guest_folder([parent, *_usual_parents()])
@@ -114,13 +116,27 @@ class Session:
 
     def names(self, suffix: str = POOL_SUFFIX) -> list[str]:
         """The names of its files with this suffix, the guests' included."""
-        found = []
-        prefixes = ("", f"{_GUEST}/") if self.guest_folder else ("",)
-        for prefix in prefixes:
-            with suppress(FileNotFoundError):
-                names = filter(_SESSION_FILE.fullmatch, os.listdir(self.path(prefix)))
-                found += [prefix + name for name in names if name.endswith(suffix)]
+        listing = self._list() if self._listing is None else self._listing
+        found = (
+            prefix + n for prefix, n in listing if n.endswith(suffix) and _SESSION_FILE.fullmatch(n)
+        )
         return sorted(found)
+
+    @contextmanager
+    def listed_once(self) -> Iterator[None]:
+        """Within this, `names` gives the files that were there at its start."""
+        self._listing = self._list()
+        try:
+            yield
+        finally:
+            self._listing = None
+
+    def _list(self) -> list[tuple[str, str]]:
+        found = []
+        for prefix in ("", f"{_GUEST}/") if self.guest_folder else ("",):
+            with suppress(FileNotFoundError):
+                found += [(prefix, name) for name in os.listdir(f"{self.folder}/{prefix}")]
+        return found
 
     def open_pool(self, name: str, flags: int) -> int:
         if not self.belongs_to_guest(name):
@@ -153,9 +169,14 @@ class Session:
 
     def is_in_use(self, pool_name: str) -> bool:
         """Whether a process holds the pool's lock. One that cannot be asked counts as in use."""
-        with suppress(OSError), open(self.open_pool(pool_name, os.O_RDONLY), "rb", 0) as file:
-            return is_locked(file.fileno())
-        return True
+        try:
+            descriptor = self.open_pool(pool_name, os.O_RDONLY)
+        except OSError:
+            return True
+        try:
+            return is_locked(descriptor)
+        finally:
+            os.close(descriptor)
 
     def was_stopped(self) -> bool:
         return bool(self.control and self.control.wants_to_stop)
@@ -268,5 +289,9 @@ def _roomiest(folders: list[str]) -> str:
 
 
 def _anyone_can_enter(folder: str) -> bool:
-    path = Path(folder).resolve()
-    return all(each.stat().st_mode & stat.S_IXOTH for each in (path, *path.parents))
+    path = os.path.realpath(folder)
+    while os.stat(path).st_mode & stat.S_IXOTH:
+        if path == "/":
+            return True
+        path = os.path.dirname(path)
+    return False

@@ -25,8 +25,8 @@ _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 REPLY_MARK = b"\0reply\0"
 # It is run with -P, and gets the program's search path for packages without the program's folder.
 _COLLECTOR_CODE = (
-    "import sys; sys.path.extend(sys.argv[1:]);"
-    "from tracereel._collector.launch.detached import main; main()"
+    "import gc, sys; gc.disable(); sys.path.extend(sys.argv[1:]);"
+    "from tracereel._collector.launch.detached import main; gc.freeze(); gc.enable(); main()"
 )
 
 

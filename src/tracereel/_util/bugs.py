@@ -1,8 +1,6 @@
 """Reporting our own bugs where a traceback cannot simply be printed, as in a server."""
 
 import sys
-import tempfile
-import traceback
 
 import tracereel
 from tracereel._util.scratch import users_temporary_folder
@@ -10,6 +8,9 @@ from tracereel._util.scratch import users_temporary_folder
 
 def report_bug(error: BaseException) -> str:
     """Save the traceback, and return the words that tell the user where it is."""
+    import tempfile
+    import traceback
+
     summary = f"a bug in tracereel ({type(error).__name__}: {error})"
     trace = "".join(traceback.format_exception(error))
     try:

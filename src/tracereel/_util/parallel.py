@@ -1,4 +1,7 @@
-"""Working ahead on other threads, with results in order and memory bounded."""
+"""Working ahead on other threads, with results in order and memory bounded.
+
+`concurrent.futures` is imported late, since it would slow every recording's start.
+"""
 
 import os
 import threading

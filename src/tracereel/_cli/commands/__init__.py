@@ -1,5 +1,6 @@
 """The commands. Each is a module with its ARGUMENTS and a function of its name."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Mapping, Sequence
@@ -42,10 +43,10 @@ def run(words: Sequence[str]) -> int:
         raise UsageError(f"there is no command {name!r}; the commands are {', '.join(_SUMMARIES)}")
     if name in ("record", "recover") and sys.platform != "linux":
         raise UsageError(f"{name} needs Linux; the commands that read a trace work here")
+    if name == "record":
+        return _record(words[1:])  # Its options end where the program's begin.
     module = importlib.import_module(f"tracereel._cli.commands.{name}")
     command = getattr(module, name)
-    if name == "record":
-        return command(words[1:]) or 0  # Its options end where the program's begin.
     parser = Parser(
         name, {"": module.ARGUMENTS}, description=_SUMMARIES[name], epilog=command.__doc__
     )
@@ -53,6 +54,14 @@ def run(words: Sequence[str]) -> int:
         arguments = parser.parse(words[1:])
         with _reading(name, arguments):
             return command(**arguments) or 0
+
+
+def _record(words: Sequence[str]) -> int:
+    gc.disable()  # What imports make is never garbage, so no collection need look at it.
+    module = importlib.import_module("tracereel._cli.commands.record")
+    gc.freeze()
+    gc.enable()
+    return module.record(words) or 0
 
 
 def _reading(name: str, arguments: Mapping[str, object]) -> AbstractContextManager[None]:

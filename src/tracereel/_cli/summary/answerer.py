@@ -9,7 +9,6 @@ import json
 import os
 import select
 import signal
-import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
@@ -19,6 +18,8 @@ from typing import TYPE_CHECKING
 from tracereel._probe.environment import withdraw
 
 if TYPE_CHECKING:
+    import subprocess  # A quiet recording has no need of it.
+
     from tracereel import Trace
 
 #: A recording with more calls would keep its user waiting.
@@ -49,6 +50,8 @@ class Answerer:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
+        import subprocess
+
         environment = {**_ENVIRONMENT, **os.environ}
         withdraw(environment)
         with suppress(OSError):  # With no process to spare, the summary is the plain one.
@@ -63,6 +66,8 @@ class Answerer:
 
     def lines(self, path: str) -> list[str] | None:
         """None if there is no answer in good time. Ctrl-C gives up waiting."""
+        import subprocess
+
         if not self._process or self._process.poll() is not None:
             self.start()
         if not self._process:

@@ -3,9 +3,8 @@
 import os
 import re
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tracereel._collector.retention import Retention, Window
 from tracereel._collector.session import Session, open_guest_file
@@ -16,6 +15,9 @@ from tracereel._util.bugs import report_bug
 from tracereel._util.files import file_errors
 from tracereel.formats._reel.appender import Appender, Settings
 from tracereel.formats._reel.chunk_file import ChunkFile
+
+if TYPE_CHECKING:  # Importing it would slow the start of every recording.
+    from concurrent.futures import Future
 
 _REQUEST = re.compile(r"([01]) ([0-9]{1,18}) (/.*)", re.DOTALL)
 
@@ -41,7 +43,6 @@ class Snapshots:
         self._session, self._path = session, path
         self._window, self._settings = window, settings
         self._appender, self._retention = appender, retention
-        self._copier = ThreadPoolExecutor(1, "tracereel-snapshot")
         self._job: tuple[_Request, Future[None]] | None = None
 
     @property
@@ -54,6 +55,8 @@ class Snapshots:
 
     def begin(self, name: str, losses: list[Row]) -> None:
         """Start copying for a request. `losses` are those that the file does not have yet."""
+        from concurrent.futures import ThreadPoolExecutor
+
         request = self._take_request(name)
         if not request:
             return
@@ -67,7 +70,9 @@ class Snapshots:
         except TraceError as error:
             self._reply(request, error)
             return
-        copy = self._copier.submit(self._copy, file, request, losses)
+        copier = ThreadPoolExecutor(1, "tracereel-snapshot")
+        copy = copier.submit(self._copy, file, request, losses)
+        copier.shutdown(wait=False)
         copy.add_done_callback(lambda _: self._session.ring())
         self._job = request, copy
         if request.clear:
@@ -78,7 +83,7 @@ class Snapshots:
         if not self._job:
             return
         request, copy = self._job
-        if not wait([copy], None if waiting else 0).done:
+        if not waiting and not copy.done():
             return
         self._job, failure = None, copy.exception()
         if request.clear and failure:

@@ -115,14 +115,12 @@ class Appender:
     def add(self, make_payload: Callable[..., Payload], *arguments: Any) -> None:
         """Append the chunk that `make_payload(*arguments)` gives on another thread."""
         self.raise_failure()
+        if self._jobs_without_receipt - self._receipts.qsize() < _BACKLOG_JOBS:
+            self._add_for_writer(make_payload, *arguments)
+            return
         outputs = self.outputs
-
-        def pack() -> tuple[Chunk, bytes]:
-            return self._pack(make_payload(*arguments))
-
-        is_behind = self._jobs_without_receipt - self._receipts.qsize() >= _BACKLOG_JOBS
-        packed = self._started_compressors().submit(pack).result if is_behind else pack
-        self.then(lambda: self._write_chunk(outputs, *packed()))
+        packed = self._started_compressors().submit(lambda: self._pack(make_payload(*arguments)))
+        self.then(lambda: self._write_chunk(outputs, *packed.result()))
 
     def add_stored(self, chunk: Chunk, stored: bytes) -> None:
         """Append another file's chunk as it is."""
@@ -130,7 +128,7 @@ class Appender:
 
     def set_metadata(self, metadata: Mapping[str, Any]) -> None:
         self.metadata |= metadata
-        self.add(json_payload, Kind.METADATA, dict(metadata))
+        self._add_for_writer(json_payload, Kind.METADATA, dict(metadata))
         self._copy_later("", metadata)
 
     def define(self, table: str, rows: list[Row]) -> None:
@@ -176,9 +174,13 @@ class Appender:
             output.append(*self._pack(Payload(Kind.INDEX, index)))
         output.append(*self._pack(Payload(Kind.END, layout.OFFSET.pack(index_offset))))
 
+    def _add_for_writer(self, make_payload: Callable[..., Payload], *arguments: Any) -> None:
+        outputs = self.outputs
+        self.then(lambda: self._write_chunk(outputs, *self._pack(make_payload(*arguments))))
+
     def _add_rows(self, table: str, rows: list[Row], flags: int) -> None:
         for start in range(0, len(rows), BATCH_ROWS):
-            self.add(rows_payload, table, rows[start : start + BATCH_ROWS], flags)
+            self._add_for_writer(rows_payload, table, rows[start : start + BATCH_ROWS], flags)
 
     def _copy_later(self, table: str, items: Mapping[Any, Any]) -> None:
         if not items:
@@ -193,7 +195,7 @@ class Appender:
             if table:
                 self._add_rows(table, list(items.values()), layout.IS_COPY)
             else:
-                self.add(json_payload, Kind.METADATA, items, layout.IS_COPY)
+                self._add_for_writer(json_payload, Kind.METADATA, items, layout.IS_COPY)
 
     def _started_compressors(self) -> "ThreadPoolExecutor":
         if not self._compressors:
