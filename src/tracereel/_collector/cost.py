@@ -14,8 +14,16 @@ _RECALIBRATE_AFTER_NS = 1_000_000_000
 # A shared machine's speed changes by the second, so a new reading only moves the mean.
 _NEW_READING_WEIGHT = 0.2
 
-_CALL_NS = {"evaluator": 70.0, "profile": 200.0, "monitoring": 100.0, "traps": 300.0}
-_ROW_NS = 3000.0
+# The more work lies between two recorded calls, the less of the hook is still in the caches and the
+# branch predictor. For each hook: a call's cost at these two spacings.
+_DENSE_NS, _SPARSE_NS = 200, 5000
+_CALL_NS = {
+    "evaluator": (55, 120),
+    "profile": (150, 300),
+    "monitoring": (80, 200),
+    "traps": (250, 700),
+}
+_ROW_NS = 5000.0
 _MARK_NS = 100.0
 _ARGUMENTS_NS = 800.0
 
@@ -25,7 +33,11 @@ def call_cost_ns(hook: str, python: str, spacing_ns: float = math.inf) -> float:
 
     `spacing_ns` is the program's CPU time for each recorded call. By default they are far apart.
     """
-    return min(spacing_ns / 2, _CALL_NS.get(hook, _CALL_NS["monitoring"]) * _machine.slowness())
+    dense_ns, sparse_ns = _CALL_NS.get(hook, _CALL_NS["monitoring"])
+    slowness = _machine.slowness()
+    spacing_ns = min(max(spacing_ns / slowness, _DENSE_NS), _SPARSE_NS)
+    coldness = math.log(spacing_ns / _DENSE_NS, _SPARSE_NS / _DENSE_NS)
+    return (dense_ns + coldness * (sparse_ns - dense_ns)) * slowness
 
 
 def mark_cost_ns() -> float:
