@@ -1,12 +1,13 @@
 """What context costs on a Django request with ten queries, over recording without it.
 
-Usage: context.py [times] [instructions]. The second needs Valgrind.
+Usage: context.py [times] [instructions] [under_budget]. The second needs Valgrind.
 """
 
 import re
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from measure import ENVIRONMENT, TRACEREEL, heading, interval, row, run, run_sections, verdict
@@ -15,6 +16,7 @@ PROGRAM = Path(__file__).with_name("django_requests.py")
 PAIRS_OF_PROCESSES, ROUNDS, REQUESTS = 5, 40, 60
 FEW_REQUESTS, MORE_REQUESTS = 10, 110
 TARGET_PERCENT = 3
+SETTLING_SECONDS, MEASURED_SECONDS, TARGET_PERCENT_OF_CORE = 4, 8, 5
 PARTS = "The program", "The collector", "Both"
 
 
@@ -106,5 +108,26 @@ def instructions(scratch):
         row(part, f"{without:,.0f}", f"{with_:,.0f}", judged)
 
 
+def under_budget(scratch):
+    """The collector's work, while the program serves requests without a pause."""
+    command = TRACEREEL, "record", "-q", "--budget", "3", "-o", scratch / "budget.reel", PROGRAM
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
+    with subprocess.Popen(command, **pipes) as process:
+
+        def serve_for(seconds):
+            requests, start = 0, time.monotonic()
+            while time.monotonic() - start < seconds:
+                print(REQUESTS, file=process.stdin, flush=True)
+                _, collector = map(float, process.stdout.readline().split())
+                requests += REQUESTS
+            return requests, time.monotonic() - start, collector
+
+        *_, before = serve_for(SETTLING_SECONDS)
+        requests, seconds, after = serve_for(MEASURED_SECONDS)
+    heading("The collector with --budget 3", "Requests a second", "µs for each", "% of a core")
+    share = verdict(100 * (after - before) / seconds, TARGET_PERCENT_OF_CORE, 1)
+    row(f"{requests / seconds:.0f}", f"{1e6 * (after - before) / requests:.0f}", share)
+
+
 if __name__ == "__main__":
-    run_sections(times, instructions)
+    run_sections(times, instructions, under_budget)

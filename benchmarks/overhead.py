@@ -41,7 +41,7 @@ TITLES = {
 }
 # These cost so much that fewer processes and rounds tell enough.
 COARSE = ("earlier", "py-spy", "pyinstrument", "cProfile")
-TURN_SECONDS = 0.03
+TURN_SECONDS, WARM_UP_SECONDS = 0.03, 0.1
 # How long a tool's own process is watched while its program works without a pause.
 WATCH_SECONDS = {"budget": 1.0, "all": 0.4, "earlier": 0.4, "py-spy": 0.3, "sampler": 0.3}
 DRAIN_SECONDS = 0.25
@@ -101,6 +101,14 @@ def loops_for(worker, seconds):
     return max(1, round(seconds * 1e9 / loop_ns)), loop_ns / 1e9
 
 
+def warm_up(workers, loops, seconds_by_tool):
+    def seconds(worker):
+        return seconds_by_tool.get(worker.tool, WARM_UP_SECONDS)
+
+    longest_first = sorted(workers, key=seconds, reverse=True)
+    in_parallel(lambda worker: worker.run_for(seconds(worker), loops), longest_first)
+
+
 def take_rounds(groups, loops, count):
     """For each tool and group: (the untraced turn, the tool's) of each round that it was in."""
     rounds = {tool: [[] for group in groups if tool in group] for tool in groups[0]}
@@ -138,6 +146,7 @@ def watch_tools(workers, loops):
         tool_ns = worker.tool_cpu_ns() - before_ns
         return tool_ns / cpu_ns, tool_ns / elapsed_ns
 
+    time.sleep(DRAIN_SECONDS)
     return {worker.tool: watch(worker) for worker in workers if worker.tool_pid}
 
 
@@ -147,13 +156,7 @@ def time_program(python, program, tools, options):
     with started(python, program, plan, options.budget) as groups:
         loops, loop_seconds = loops_for(groups[0]["untraced"], TURN_SECONDS)
         workers = [worker for group in groups for worker in group.values()]
-        workers.sort(key=lambda worker: worker.tool != "budget")
-        in_parallel(
-            lambda worker: worker.run_for(
-                options.settle if worker.tool == "budget" else 0.1, loops
-            ),
-            workers,
-        )
+        warm_up(workers, loops, {"budget": options.settle})
         rounds = take_rounds(groups, loops, max(6, round(options.seconds / (loops * loop_seconds))))
         shares = watch_tools(groups[0].values(), 4 * loops)
         for worker in workers:
@@ -313,7 +316,7 @@ def check_estimate(python, program, tools, options):
         loops, loop_seconds = loops_for(groups[0]["untraced"], TURN_SECONDS)
         workers = [worker for group in groups for worker in group.values()]
         # `settled_percent` is then of this work alone, and needs a second of it.
-        in_parallel(lambda w: w.run_for(0.1 if w.tool == "untraced" else 2.1, loops), workers)
+        warm_up(workers, loops, dict.fromkeys(tools, 2.1))
         seconds = max(options.seconds, 1.3)
         rounds = take_rounds(groups, loops, max(6, round(seconds / (loops * loop_seconds))))
         end(workers)
@@ -348,8 +351,7 @@ def prepare(executable, options):
     libraries = options.libraries.resolve() / f"python{version}" / "site-packages"
     if not libraries.exists():
         requirements = Path(__file__).with_name("overhead-requirements.txt")
-        pip = sys.executable, "-m", "pip", "--python", executable
-        run(*pip, "install", "--target", libraries, "-r", requirements)
+        run(executable, "-m", "pip", "install", "--target", libraries, "-r", requirements)
     python = Python(executable, version, libraries, options.earlier)
     if "earlier" in tools_for(python, options.tools):
         return python._replace(earlier=build_earlier(options.earlier, executable))

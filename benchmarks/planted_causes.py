@@ -1,10 +1,10 @@
 """Does `explain` name the cause that was planted in a program, and spare its healthy twin?
 
-    python benchmarks/planted_causes.py PYTHON [SET ...] [--keep FOLDER]
+    python benchmarks/planted_causes.py PYTHON [SET ...] [--keep FOLDER] [--budget PERCENT]
 
 Each set is a folder in `planted`, with twenty programs and their `answers.json`. PYTHON must have
 the packages of the set's `requirements.txt`. With `--keep`, the recordings stay in that folder, and
-those that it has already are only read again.
+those that it has already are only read again. With `--budget`, the programs are recorded under it.
 """
 
 import argparse
@@ -22,7 +22,8 @@ TRACEREEL = Path(sys.executable).with_name("tracereel")
 
 
 def findings_of(python, program, options, folder, *arguments):
-    path = Path(folder, f"{program.parent.name}-{program.stem}{''.join(arguments)}.reel")
+    budget = "".join(option for option in options if option.startswith("--budget"))
+    path = Path(folder, f"{program.parent.name}-{program.stem}{''.join(arguments)}{budget}.reel")
     if not path.exists():
         command = [
             TRACEREEL,
@@ -53,11 +54,11 @@ def names_the_cause(finding, answer):
     )
 
 
-def score(python, programs, folder):
+def score(python, programs, folder, options):
     answers = json.loads((programs / "answers.json").read_text())
     named = of_its_kind = spared = quiet = 0
     for file, answer in sorted(answers.items()):
-        recording = python, programs / file, answer.get("options", []), folder
+        recording = python, programs / file, [*answer.get("options", []), *options], folder
         first = findings_of(*recording)[:3]
         naming = [row for row in first if names_the_cause(row, answer)]
         of_twin = [row["kind"] for row in findings_of(*recording, "--healthy")]
@@ -79,12 +80,14 @@ def main():
     parser.add_argument("python", type=lambda path: Path(path).absolute())
     parser.add_argument("sets", nargs="*", default=sorted(p.name for p in PLANTED.glob("*/")))
     parser.add_argument("--keep", type=lambda path: Path(path).absolute())
+    parser.add_argument("--budget", metavar="PERCENT")
     given = parser.parse_args()
+    options = [f"--budget={given.budget}"] if given.budget else []
     with tempfile.TemporaryDirectory() as scratch:
         folder = given.keep or Path(scratch)
         folder.mkdir(exist_ok=True)
         for name in given.sets:
-            score(given.python, (PLANTED / name).absolute(), folder)
+            score(given.python, (PLANTED / name).absolute(), folder, options)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """The cost of recording, beside VizTracer and cProfile. Arguments pick sections; none runs all.
 
 RELEASE_PYTHON names the Python of an environment that has the last release, with its `bench` extra.
+EARLIER_CHECKOUT names a checkout of an earlier commit that was built in place, for `collector`.
 """
 
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -23,6 +25,20 @@ IN_PROCESS = HERE / "in_process.py"
 # that the difference is close to the noise, and needs more tries.
 SHORT = {"fib": (27, 1), "pygments": (1, 5), "sympy": (1, 1)}
 THREE_MILLION = {"fib": 30, "pygments": 55, "sympy": 2}
+FOR_THE_COLLECTOR = {
+    "fib": (WORKLOADS, "fib", 33),
+    "sympy": (WORKLOADS, "sympy", 3),
+    "django": (HERE / "django_requests.py", 1000),
+}
+# It ends at once, so that all the CPU time that it does not print is the collector's.
+TIMED_PROGRAM = """
+import os, runpy, sys, time
+if sys.argv[1:]:
+    del sys.argv[0]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+print(time.process_time(), flush=True)
+os._exit(0)
+"""
 
 
 def count_calls(path):
@@ -77,6 +93,56 @@ def rise_per_call(folder, *pythons, turns=100):
     calls = 2 * 28_657 - 1  # F(23)
     assert all(count_calls(output) >= turns * calls for output in outputs)
     return rise / calls
+
+
+def collector(folder):
+    if "EARLIER_CHECKOUT" not in os.environ:
+        print("\nEARLIER_CHECKOUT is not set, so there is no collector to compare with.")
+        return
+    checkouts = Path(os.environ["EARLIER_CHECKOUT"]).absolute(), HERE.parent
+    output = folder / "collector.reel"
+
+    def children_seconds():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    def seconds(checkout, *program):
+        record = (
+            TRACEREEL,
+            "record",
+            "-q",
+            "--no-samples",
+            "-o",
+            output,
+            "-c",
+            TIMED_PROGRAM,
+            *program,
+        )
+        before = children_seconds()
+        printed = run("env", f"PYTHONPATH={checkout / 'src'}", *record).output
+        return children_seconds() - before - float(printed.split()[-1])
+
+    def compare(title, figure, rounds):
+        pairs = [[figure(checkout) for checkout in checkouts] for _ in range(rounds)]
+        medians = [statistics.median(side) for side in zip(*pairs, strict=True)]
+        ratio = statistics.median(ours / earlier for earlier, ours in pairs)
+        row(title, *(f"{median:.0f}" for median in medians), f"{ratio:.2f}")
+        return dict(zip(checkouts, medians, strict=True))
+
+    heading("The collector's CPU time, without samples", "Measure", "Earlier", "Now", "Ratio")
+    fixed_ms = compare("Start and end, ms", lambda checkout: 1e3 * seconds(checkout), 9)
+    for name, program in FOR_THE_COLLECTOR.items():
+
+        def ns_per_call(checkout, program=program):
+            return (1e9 * seconds(checkout, *program) - 1e6 * fixed_ms[checkout]) / count_zones(
+                output
+            )
+
+        compare(f"A call of {name}, ns", ns_per_call, 3)
+
+
+def count_zones(path):
+    with tracereel.open(path) as trace:
+        return trace._row_count("zones")
 
 
 def wall_time(folder):
@@ -204,5 +270,13 @@ def compression(folder):
 
 if __name__ == "__main__":
     run_sections(
-        per_call, beside_release, wall_time, zones, arguments, long_run, one_core, compression
+        per_call,
+        beside_release,
+        collector,
+        wall_time,
+        zones,
+        arguments,
+        long_run,
+        one_core,
+        compression,
     )

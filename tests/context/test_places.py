@@ -189,14 +189,18 @@ assert not ran
 """
 
 
-@pytest.mark.parametrize("hook", HOOKS)
-def test_values_that_do_not_fit_cost_only_their_place_and_run_no_code(hook):
+def write_changed_libraries():
     for name, code in CHANGED_LIBRARIES.items():
         path = Path("site-packages", name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(code)
         for package in path.parents[:-2]:
             (package / "__init__.py").touch()
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+def test_values_that_do_not_fit_cost_only_their_place_and_run_no_code(hook):
+    write_changed_libraries()
     Path("program.py").write_text(ODD_PROGRAM)
     rows = record("--hook", hook, "program.py").queries.to_pylist()
     lines = ODD_PROGRAM.splitlines()
@@ -204,3 +208,33 @@ def test_values_that_do_not_fit_cost_only_their_place_and_run_no_code(hook):
     assert len(passed) == 9
     assert all("select passed" in line for line in passed)
     assert [row["line"] for row in rows if row["text"] == "select lineless"] == [None] * 10
+
+
+MANY_PLACES = """
+import os, sys
+sys.path.insert(0, "site-packages")
+from django.db.backends.utils import CursorWrapper
+
+run = CursorWrapper()._execute
+for number in range(1500):
+    # Their names and tables of lines are alike, and a freed one's address is soon used again.
+    source = "\\n" * (number % 7) + "def ask(then):\\n then(); run(sql)\\n run(sql)"
+    folder = "site-packages" if number % 3 == 0 else "mine"
+    names = {"run": run, "sql": f"select c{number}"}
+    exec(compile(source, os.path.abspath(f"{folder}/f{number}.py"), "exec"), names)
+    names["ask"](int)
+"""
+
+
+def test_more_places_than_the_probe_remembers():
+    write_changed_libraries()
+    Path("program.py").write_text(MANY_PLACES)
+    found = [(row["text"], *origin(row)) for row in record("program.py").queries.to_pylist()]
+    expected = []
+    for number in range(1500):
+        for line in (2, 3):
+            place = f"mine/f{number}.py", line + number % 7
+            if number % 3 == 0:
+                place = "program.py", len(MANY_PLACES.splitlines())
+            expected.append((f"select c{number}", str(Path(place[0]).resolve()), place[1]))
+    assert found == expected

@@ -79,7 +79,12 @@ def test_small_objects_are_weighed(trace):
     kept, freed = at_line(trace, 'places[index] = b"x"'), at_line(trace, 'len(b"y" * size)')
     assert kept["leaked_bytes"] == pytest.approx(40 * MB, rel=0.17)
     assert kept["leaked"] == pytest.approx(500_000, rel=0.17)
-    assert (kept["max_bytes"], freed["leaked_bytes"]) == (80, 0)
+    # On either line, Python may also enlarge its table of arenas, which it keeps.
+    query = f"""select distinct lines[1], freed from allocations join stacks on id = stack_id
+                where size = 80 and lines[1] in ({kept["line"]}, {freed["line"]})
+                and stack[1] in (select id from sites where name = 'small_objects') order by 1"""
+    assert rows(trace, query) == [(kept["line"], False), (freed["line"], True)]
+    assert freed["leaked_bytes"] < 0.2 * MB
     assert freed["total_bytes"] == pytest.approx(40 * MB, rel=0.17)
 
 

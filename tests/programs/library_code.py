@@ -55,7 +55,8 @@ elif sys.argv[1] == "builtins":
         work()
     print(json.dumps([(e.code, e.callcount) for e in profile.getstats() if type(e.code) is str]))
 else:
-    options = {"c_calls": True} if sys.argv[1] == "c_calls" else {"hook": sys.argv[1]}
+    special = {"c_calls": {"c_calls": True}, "budget": {"budget": 100_000}}
+    options = special.get(sys.argv[1], {"hook": sys.argv[1]})
     with tracereel.record("run.reel", **options):
         work()
 loop.close()

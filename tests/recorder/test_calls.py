@@ -30,7 +30,7 @@ def cprofiles_counts():
     return found
 
 
-@each_hook
+@pytest.mark.parametrize("hook", [*HOOKS, "budget"])
 def test_counts_equal_cprofiles_on_library_code(hook, cprofiles_counts):
     python(program("library_code"), hook)
     rows = whole_trace().stats().to_pylist()

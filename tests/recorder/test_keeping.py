@@ -28,6 +28,8 @@ from tracereel._collector.keeping.examples import Examples
 from tracereel._collector.keeping.ranges import KeptRanges
 from tracereel._collector.keeping.sites import is_named
 from tracereel._collector.tables import Site
+from tracereel.formats._reel.appender import Appender, parse_settings
+from tracereel.formats._reel.payloads import rows_payload
 
 SLOW_NS = 300_000_000
 JOBS = program("handles_jobs")
@@ -156,10 +158,10 @@ def test_diff_finds_no_difference_from_the_full_recording(service):
         assert [row[f"old_{name}"] for row in table] == [row[f"new_{name}"] for row in table]
 
 
-@pytest.mark.parametrize("copy", ["copy.reel", "copy.parquet"])
+@pytest.mark.parametrize("copy", ["copy.reel", "copy.parquet", "copy"])
 def test_a_copy_keeps_the_totals(service, copy):
     kept, _ = service
-    kept.save(copy)
+    kept.save(copy, None if "." in copy else "ctf")
     assert tracereel.open(copy).stats() == kept.stats()
     assert tracereel.open(copy).stats(of="requests") == kept.stats(of="requests")
 
@@ -289,6 +291,44 @@ def test_last_forgets_old_totals_and_old_detail():
 def test_a_budget_does_not_mute_what_keep_of_names():
     run_recorded("--budget", "0.1", *OF_JOBS, JOBS, input="jobs(300_000)\n")
     assert counts(whole_trace())["job"] == 300_000
+
+
+def test_samples_divide_left_out_time_between_a_muted_function_and_its_caller():
+    period, site = {"start_ns": 0, "dur_ns": 1000}, {"file": "/srv/app.py", "line": 1}
+    sums = period | {"site": 0, "count": 10, "total_ns": 800, "self_ns": 800}
+    tables = {
+        "tracks": [{"id": 0, "kind": "thread", "name": "main"}],
+        "sites": [
+            site | {"id": 0, "name": "job", "function": "job"},
+            site | {"id": 1, "name": "step", "function": "step", "muted": True},
+            {"id": 2, "name": "dumps", "function": "dumps", "file": "/lib/python3.11/json.py"},
+        ],
+        "left_out_zones": [sums | {"outer_ns": 800}],
+        "left_out_calls": [sums | {"all_calls": 10}],
+        "left_out_paths": [sums | {"depth": 0}],
+        "kept_ranges": [{"start_ns": 900, "dur_ns": 100}],
+        "samples": [
+            {"track": 0, "ts_ns": time_ns, "weight_ns": 100, "stack": stack}
+            for time_ns, stack in (
+                (100, [0]),
+                (200, [1, 0]),
+                (300, [1, 0]),
+                (400, [1, 0]),
+                (950, [0]),
+            )
+        ],
+    }
+    with open(OUTPUT, "wb") as file, Appender(file, parse_settings()) as appender:
+        appender.set_metadata({"keeps_slow": True})
+        for table, rows in tables.items():
+            appender.add(rows_payload, table, rows)
+        appender.finish()
+    for is_mine in (False, True):
+        rows = whole_trace().stats(mine=is_mine).select(["name", "count", "total_ns", "self_ns"])
+        assert [[*row.values()] for row in rows.to_pylist()] == [
+            ["step", 0, 600, 600],
+            ["job", 10, 800, 200],
+        ]
 
 
 def test_ranges_join_and_old_ones_are_forgotten():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import pyarrow as pa
 
 from tracereel._analysis import overview, raw_events
-from tracereel._analysis.muting import has_muted_sites, with_estimates
+from tracereel._analysis.muting import has_muted_sites, warn_of_export, with_estimates
 from tracereel._analysis.part import PartListener, in_words, part_in, part_of
 from tracereel._analysis.part_options import (
     ExplainOptions,
@@ -290,7 +290,13 @@ class Trace:
 
             refuse_to_replace(path, os.fsdecode(switch_log))
             source = WithSwitchLog(source, os.fsdecode(switch_log))
-        write(part_of(source, part_in(part)), path, **writing)
+        entry = _registry.format_for(path, format)
+        hides_muting = not entry.shows_muting and writing.get("of") != "samples"
+        # The formats that cannot be read hold only totals, which need no single calls.
+        estimated = with_estimates(source) if hides_muting and not entry.is_readable else source
+        write(part_of(estimated, part_in(part)), path, **writing)
+        if hides_muting:
+            warn_of_export(source, path, has_estimates=estimated is not source)
 
     @spell_out_keywords
     def report(self, path: str | os.PathLike[str], **part: Unpack[PartOptions]) -> None:
@@ -298,12 +304,13 @@ class Trace:
         from tracereel._viewer.report import write_report
 
         self._source.refuse_to_be_replaced(os.fsdecode(path))
-        write_report(self._part_to_show(part), os.fsdecode(path), in_words(part_in(part)))
+        shown, estimated = self._part_to_show(part), self._estimates_to_show(part)
+        write_report(shown, os.fsdecode(path), in_words(part_in(part)), estimated)
 
     def _repr_html_(self) -> str:
         from tracereel._viewer.report import notebook_html
 
-        return notebook_html(self._source)
+        return notebook_html(self._source, self._estimates_to_show({}))
 
     @property
     def _source(self) -> Source:
@@ -359,6 +366,11 @@ class Trace:
         from tracereel._analysis.many.merge import label_processes
 
         return part_of(label_processes(self._source), part_in(options), self._part_listener)
+
+    def _estimates_to_show(self, options: Mapping[str, object]) -> Source | None:
+        """The same part for a page's totals, if samples tell the time of muted functions."""
+        estimated = with_estimates(self._source)
+        return None if estimated is self._source else part_of(estimated, part_in(options))
 
     def _evidence(self, options: Mapping[str, object]) -> "Evidence":
         from tracereel._analysis.explain.findings import gather_evidence

@@ -16,6 +16,10 @@ _MOST_OTHERS = 5
 #: The titles of the columns. People get the total with recursion counted once.
 _TIMES = {"self": "self_ns", "total": "outer_ns"}
 _COUNTS = {"count": "count"}
+_ABOUT_MUTING = (
+    "Muted functions have no whole count (?). Changes that the chance of sampling or the cost of"
+    " recording them may explain are ignored."
+)
 
 
 class SiteLine(NamedTuple):
@@ -28,6 +32,7 @@ class SiteLine(NamedTuple):
     is_folded: bool = False
     #: For a cause, what it does.
     why: str = ""
+    is_muted: bool = False
 
 
 #: A line of words belongs to the cause above it.
@@ -58,9 +63,14 @@ class Layout:
             )
         elif limit and any(map(_is_abridged, groups)):
             self.notes.append("--top 0 shows a row for each site under its cause.")
+        has_muted = any(found.table["muted"].to_pylist())
         if not self.blocks:
-            what = "No count" if self._is_by_count else "Nothing"
+            what = (
+                ("No whole count" if has_muted else "No count") if self._is_by_count else "Nothing"
+            )
             self.notes.append(f"{what} changed by more than noise.")
+        if has_muted and not self._is_by_count:
+            self.notes.append(_ABOUT_MUTING)
 
     def _lines_of(self, group: "Group") -> Iterator[Line]:
         if group.row:
@@ -99,11 +109,13 @@ class Layout:
     def _line(self, row: Row) -> SiteLine:
         change = row["change"]
         if self._is_by_count and change not in ("new", "gone"):
-            added = row["new_count"] - row["old_count"]
+            added = 0 if row["muted"] else row["new_count"] - row["old_count"]
             change = "more calls" if added > 0 else "fewer calls" if added else "same"
         figures = [_figure(row, column) for column in self.measures.values()]
         where = location(row["file"], row["line"])
-        return SiteLine(change, row["regression"], figures, row["name"], where)
+        return SiteLine(
+            change, row["regression"], figures, row["name"], where, is_muted=row["muted"]
+        )
 
 
 def _is_abridged(group: "Group") -> bool:
@@ -111,6 +123,8 @@ def _is_abridged(group: "Group") -> bool:
 
 
 def _figure(row: Row, column: str) -> tuple[str, str]:
+    if column == "count" and row["muted"]:
+        return "?", ""
     text = duration if column.endswith("_ns") else "{:,}".format
     old, new = row[f"old_{column}"], row[f"new_{column}"]
     if row["change"] in ("new", "gone") or old == new:

@@ -2,6 +2,7 @@
 
 from tracereel._cli.diff_lines import Layout, SiteLine
 from tracereel._cli.markdown import as_code
+from tracereel._util import muted_words
 
 _FOLDED = "↳"
 
@@ -34,4 +35,5 @@ def _cells(line: SiteLine) -> list[str]:
     figures = [f"{value} ({percent})" if percent else value for value, percent in line.figures]
     figures = [figure.replace("->", "→") for figure in figures]
     why = f"{_FOLDED} the same cause" if line.is_folded else line.why
-    return [change, as_code(line.name), *figures, as_code(line.where), why]
+    name = as_code(line.name) + (muted_words.MARK if line.is_muted else "")
+    return [change, name, *figures, as_code(line.where), why]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tracereel._cli.diff_lines import Layout, Line, SiteLine
+from tracereel._util import muted_words
 from tracereel._util.wording import shortened, table_lines
 
 _INDENT = "  "
@@ -43,4 +44,5 @@ def _rows(block: list[Line]) -> Iterator[list[str]]:
             is_marked = True
         indent = _INDENT if line.is_folded else ""
         figures = [cell for figure in line.figures for cell in figure]
-        yield [indent + change, *figures, indent + shortened(line.name), line.where]
+        name = indent + shortened(line.name) + (muted_words.MARK if line.is_muted else "")
+        yield [indent + change, *figures, name, line.where]

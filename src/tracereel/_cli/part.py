@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tracereel._analysis.part_options import Part, PartOptions, SelectionOptions
-from tracereel._cli import muting
 from tracereel._cli.terminal import say
 from tracereel._errors import UsageError
+from tracereel._util import muted_words
 from tracereel._util.wording import duration, shortened
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def describe_part(source: "Source", part: Part, slowest: "Slowest | None") -> No
             where = f" on {track['name']}{tid}"
         name, length = shortened(slowest.name or ""), duration(slowest.dur_ns)
         if slowest.site >= 0 and source.zone_sites()["muted"][slowest.site].as_py():
-            name = f"recorded call of {name}{muting.MARK}"
+            name = f"recorded call of {name}{muted_words.MARK}"
         say(f"The slowest {name} took {length}{where}: --since {start} --until {end}")
     since = part.get("since")
     if since and (times := source.time_range()) and resolve_time(since, times) > times[1]:

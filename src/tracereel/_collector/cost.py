@@ -8,7 +8,7 @@ import math
 import time
 
 # The loop's time on the machine where `benchmarks/overhead.py` measured the costs.
-_REFERENCE_LOOP_NS = 27_000
+_REFERENCE_LOOP_NS = 15_000
 _LOOP_TURNS, _LOOP_TRIES = 300, 12
 _RECALIBRATE_AFTER_NS = 1_000_000_000
 # A shared machine's speed changes by the second, so a new reading only moves the mean.
@@ -16,16 +16,17 @@ _NEW_READING_WEIGHT = 0.2
 
 # The more work lies between two recorded calls, the less of the hook is still in the caches and the
 # branch predictor. For each hook: a call's cost at these two spacings.
-_DENSE_NS, _SPARSE_NS = 200, 5000
+_DENSE_NS, _SPARSE_NS = 330, 1700
 _CALL_NS = {
-    "evaluator": (55, 120),
-    "profile": (150, 300),
-    "monitoring": (80, 200),
-    "traps": (250, 700),
+    "evaluator": (35, 220),
+    "profile": (70, 250),
+    "monitoring": (65, 250),
+    "traps": (195, 400),
 }
-_ROW_NS = 5000.0
-_MARK_NS = 100.0
-_ARGUMENTS_NS = 800.0
+_EVALUATOR_OF_3_11_NS = (24, 110)
+_ROW_NS = 2800.0
+_MARK_NS = 45.0
+_ARGUMENTS_NS = 380.0
 
 
 def call_cost_ns(hook: str, python: str, spacing_ns: float = math.inf) -> float:
@@ -34,9 +35,11 @@ def call_cost_ns(hook: str, python: str, spacing_ns: float = math.inf) -> float:
     `spacing_ns` is the program's CPU time for each recorded call. By default they are far apart.
     """
     dense_ns, sparse_ns = _CALL_NS.get(hook, _CALL_NS["monitoring"])
+    if hook == "evaluator" and python.startswith("3.11"):
+        dense_ns, sparse_ns = _EVALUATOR_OF_3_11_NS
     slowness = _machine.slowness()
     spacing_ns = min(max(spacing_ns / slowness, _DENSE_NS), _SPARSE_NS)
-    coldness = math.log(spacing_ns / _DENSE_NS, _SPARSE_NS / _DENSE_NS)
+    coldness = (spacing_ns - _DENSE_NS) / (_SPARSE_NS - _DENSE_NS)
     return (dense_ns + coldness * (sparse_ns - dense_ns)) * slowness
 
 

@@ -85,6 +85,10 @@ class DefinitionStream(Stream):
         site = Site(name, function, file, _if_valid(line), _if_valid(color), category)
         self.process.sites.append(self.tables.site_ids[site])
 
+    def on_muted(self, site: Id) -> None:
+        if 0 < site < len(self.process.sites):
+            self.tables.mark_muted(self.process.sites[site])
+
     def on_args_matched(self, pattern: Id) -> None:
         self.tables.matched_args.add(pattern)
 

@@ -1,7 +1,6 @@
 """Looking up and hashing a column at a time. A Python function runs once per distinct value."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -113,6 +112,8 @@ def rows_by(*keys: NumpyArray) -> Iterator[NumpyArray]:
 @functools.lru_cache(4096)
 def text_hash(text: str | None) -> int:
     """A hash that, unlike `hash`, is the same in every process. It is 0 for no text."""
+    import hashlib  # It loads OpenSSL.
+
     digest = hashlib.blake2b(text.encode(), digest_size=8).digest() if text else b""
     return int.from_bytes(digest, signed=True)
 

@@ -83,10 +83,10 @@ def new_zone_columns(rows: int) -> ZoneColumns:
 
 
 def zone_columns(batch: pa.RecordBatch) -> ZoneColumns:
-    *columns, finished = (to_numpy(batch.column(name)) for name in ZoneColumns._fields[1:])
-    if batch.column("finished").null_count:
-        finished = np.where(_is_valid(batch.column("finished")), finished, np.uint8(ESTIMATED))
-    return ZoneColumns(batch.num_rows, *columns, finished)
+    columns = [to_numpy(batch.column(name)) for name in ZoneColumns._fields[1:]]
+    if (finished := batch.column("finished")).null_count:
+        columns[-1] = np.where(_is_valid(finished), columns[-1], np.uint8(ESTIMATED))
+    return ZoneColumns(batch.num_rows, *columns)
 
 
 def _is_valid(array: pa.Array) -> ArrayOf[np.bool_]:

@@ -15,7 +15,8 @@ FEW_BATCHES = 8
 #: The name of the outermost site of a sampled stack that was too deep to be read whole.
 OUTER_FRAMES = "(outer frames)"
 #: What `--keep-slow` keeps of the rows that it leaves out. Each row is of one period.
-TOTALS_TABLES = ("left_out_zones", "left_out_calls", "left_out_paths", "left_out_rows")
+ZONE_TOTALS_TABLES = ("left_out_zones", "left_out_calls", "left_out_paths")
+TOTALS_TABLES = (*ZONE_TOTALS_TABLES, "left_out_rows")
 #: The values of `samples.reason`. A .reel stores their positions.
 WAIT_REASONS = ("gil", "lock", "io", "sleep", "cpu", "other")
 #: The `finished` of a zone that stands for a muted function's sampled time, and for no one call.

@@ -94,11 +94,11 @@ def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
             inherited[0].tell_exit(waits_for_file=os.getpid() == 1)
     atexit.unregister(_before_exit)
     atexit.register(_before_exit)
-    _take_pool(joined, at_start_up, is_quiet=is_fork)
+    _take_pool(joined, at_start_up, is_quiet=is_fork, is_fork=is_fork)
     _start_watcher()
 
 
-def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool) -> None:
+def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool, is_fork: bool) -> None:
     global _hook
     name, options = _process_name(), _options
     native = options["attach"]
@@ -107,7 +107,7 @@ def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool) -> No
         _leave_pool()  # A child of `fork` has its parent's hook.
     else:
         listeners.install(options["gc"], bool(options["watches"]), options["logging"])
-    libraries = library_folders()
+    libraries = library_folders(is_fork)
     prefixes = tuple([folder + os.sep for folder in libraries])
     _native.set_watches(() if is_idle else options["watches"], prefixes)
     pools.map_pool(joined, options["spare_folder"], at_start_up, is_idle, native)
@@ -192,7 +192,7 @@ def _start_or_stop_capture() -> None:
     def change_pools() -> None:
         if session and _options:
             _leave_pool()
-            _take_pool(session, at_start_up=False, is_quiet=True)
+            _take_pool(session, at_start_up=False, is_quiet=True, is_fork=False)
 
     _attempt(change_pools)
 

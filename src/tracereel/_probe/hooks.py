@@ -25,6 +25,7 @@ if sys.version_info >= (3, 12):
     }
     # The ids that are not reserved for any kind of tool come first.
     _TOOL_IDS = (4, 3, 5, 2)
+    _CAN_BYPASS = hasattr(_native, "begin_bypass")
     _has_been_installed = False
 
     def tool_named(name: str | None) -> int | None:
@@ -32,7 +33,10 @@ if sys.version_info >= (3, 12):
 
     def install(wanted: str, c_calls: bool) -> tuple[str, str | None]:
         """Return the hook's name, and what the user should know if it is not the best one."""
-        return install_callbacks(_CALLBACKS | _C_CALLBACKS if c_calls else _CALLBACKS)
+        hook, remark = install_callbacks(_CALLBACKS | _C_CALLBACKS if c_calls else _CALLBACKS)
+        if hook != "none" and wanted == "auto" and _CAN_BYPASS and _native.begin_bypass():
+            return "evaluator", None
+        return hook, remark
 
     def install_callbacks(callbacks: "dict[int, Callable[..., object]]") -> tuple[str, str | None]:
         global _has_been_installed
@@ -55,6 +59,8 @@ if sys.version_info >= (3, 12):
         return tool is not None and sys.monitoring.get_events(tool) != 0
 
     def remove() -> None:
+        if _CAN_BYPASS:
+            _native.end_bypass()
         tool = tool_named("tracereel")
         if tool is not None:
             sys.monitoring.set_events(tool, 0)
@@ -66,7 +72,7 @@ else:
 
     def install(wanted: str, c_calls: bool) -> tuple[str, str | None]:
         """Return the hook's name, and what the user should know if it is not the best one."""
-        needs_profile = wanted == "profile" or c_calls  # An evaluator sees no built-ins.
+        needs_profile = wanted != "auto" or c_calls  # An evaluator sees no built-ins.
         if not needs_profile and _native.install_evaluator():
             return "evaluator", None
         if not _native.install_profile_hook():

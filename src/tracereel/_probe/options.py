@@ -107,8 +107,8 @@ class RecordOptions(_Fields):
     hook: str = _option(
         "auto",
         MORE,
-        "On Python 3.11, profile forces the slower hook.",
-        "auto|profile",
+        "Use no frame evaluator, but the slower profile hook (3.11) or sys.monitoring (later).",
+        "auto|profile|monitoring",
         is_rare=True,
         refusal="there is no hook {value!r}; choose {choices}",
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from tracereel._model.rows import Row, TimeRange
 from tracereel._model.source import times_of
+from tracereel._util.muted_words import MARK
 from tracereel._util.source_code import NoSourceError, read_source
 from tracereel._util.wording import location
 from tracereel._viewer.index import Index
@@ -57,7 +58,9 @@ def details(index: Index, layer: str, batch_number: int, row: int) -> Row:
 
 def site_details(index: Index, id_: int) -> Row:
     site = index.sites[id_]
-    texts = {name: cut(site[name]) for name in ("name", "file", "category")}
+    texts: Row = {name: cut(site[name]) for name in ("name", "file", "category")}
+    if site["muted"]:
+        texts |= {"name": f"{texts['name'] or ''}{MARK}", "muted": True}
     return {"id": id_, "line": site["line"], "color": site["color"]} | texts
 
 

@@ -9,6 +9,7 @@ from tracereel._model.columns import to_arrow, to_numpy
 from tracereel._model.rows import Row
 from tracereel._model.values import whole_column
 from tracereel._util.ids import Interner
+from tracereel._util.muted_words import MARK
 from tracereel._viewer import flames
 from tracereel._viewer.outline import cut
 
@@ -70,7 +71,9 @@ class Differences:
         boxes = flames.top_down(parents, np.arange(len(paths)), numbers, most)
         numbered = Interner[str | None]()
         names = paths["name"].take(to_arrow(boxes[:, 1])).to_pylist()
-        boxes[:, 1] = [numbered[cut(name)] for name in names]
+        table = self._comparison.table
+        muted = set(table["name"].filter(table["muted"]).to_pylist())
+        boxes[:, 1] = [numbered[f"{cut(n)}{MARK}" if n in muted else cut(n)] for n in names]
         return {"boxes": boxes.tolist(), "names": list(numbered)}
 
 
@@ -95,4 +98,6 @@ def _cause(group: "Group", most_folded: int) -> Row:
 
 def _with_site(row: Row) -> Row:
     site = {"name": cut(row["name"]), "file": cut(row["file"]), "line": row["line"], "color": None}
+    if row["muted"]:
+        site |= {"name": f"{site['name']}{MARK}", "muted": True}
     return {"site": site, "cause": cut(row["cause"])} | {name: row[name] for name in _SHOWN}

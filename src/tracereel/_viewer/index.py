@@ -35,8 +35,10 @@ _BATCH_BYTES = 8 << 20
 
 
 class Index:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, estimated: Source | None = None) -> None:
         self.source = label_processes(source)
+        #: The same with muted functions' time from samples. Totals use it, and the timeline not.
+        self.estimated = estimated
         self.store = IndexStore()
         self.zones = Layer(self.store)
         #: A second copy of the tracks whose zones overlap, with rows for depths.

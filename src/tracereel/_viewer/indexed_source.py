@@ -8,6 +8,7 @@ import pyarrow as pa
 from tracereel._errors import TraceError
 from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
+from tracereel._model.source import Source
 from tracereel._model.wrapper import SourceWrapper
 from tracereel._util.parallel import parallel_map
 from tracereel._viewer.index import Index
@@ -23,6 +24,22 @@ class Abandoned(TraceError):
 def wait_until_built(index: Index, check: Check) -> None:
     while not index.is_built.wait(0.05):
         check()
+
+
+def source_for_totals(index: Index, check: Check) -> Source:
+    indexed = IndexedSource(index, check)
+    return _Checked(index.estimated, check) if index.estimated else indexed
+
+
+class _Checked(SourceWrapper):
+    def __init__(self, source: Source, check: Check) -> None:
+        super().__init__(source, ["zones"])
+        self._check = check
+
+    def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        for batch in self._source.batches(table, window):
+            self._check()
+            yield batch
 
 
 class IndexedSource(SourceWrapper):

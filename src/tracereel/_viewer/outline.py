@@ -6,9 +6,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from tracereel._analysis.left_out.coverage import KeptRanges, describe_kept, what_is_kept
 from tracereel._model.rows import Row
 from tracereel._util.files import size_on_disk
 from tracereel._util.ids import Interner
+from tracereel._util.wording import counted
 from tracereel._viewer.index import Index
 from tracereel._viewer.marks import ROW_COLUMNS
 
@@ -36,6 +38,7 @@ def outline(index: Index) -> Row:
         "arrows": len(index.arrows),
         "lanes": _lanes(index),
         "losses": [_loss(row, start) for row in index.losses[:_MOST_LOSSES]],
+        "kept": _kept(index) if is_built else None,
         "lossCount": len(index.losses),
         "activity": _activity(index, start, end),
     }
@@ -113,6 +116,21 @@ def _loss(row: Row, origin: int) -> Row:
     return {"track": row["track"], "start": start, "end": end, "count": row["count"], "why": reason}
 
 
+def _kept(index: Index) -> Row | None:
+    """For a recording of `--keep-slow`: a sentence, and the longest ranges without detail."""
+    if not (kept := what_is_kept(index.source)):
+        return None
+    gaps = KeptRanges(index.source).gaps(whole := index.time_range)
+    longest = sorted(gaps, key=lambda gap: gap[0] - gap[1])[:_MOST_LOSSES]
+    text = f"It has {describe_kept(kept, whole)}."
+    if "zones" in kept["left_out"]:
+        text += " Only the statistics of the whole trace have the calls of the rest."
+    return {
+        "text": text,
+        "gaps": [{"start": a - whole[0], "end": b - whole[0]} for a, b in longest],
+    }
+
+
 def _activity(index: Index, start: int, end: int) -> list[int]:
     """For the overview: how many zones begin in each bin of time; or marks, if there are none."""
     layers = [index.zones] if index.zones.batches else index.marks.values()
@@ -137,6 +155,8 @@ def _facts(index: Index) -> list[tuple[str, str | None]]:
         "Python": metadata.python,
         "Ended": metadata.ending.how if metadata.ending else None,
     }
+    if muted := sum(bool(site["muted"]) for site in index.sites):
+        known["Muted"] = f"{counted(muted, 'function')}; the timeline has only some of their calls"
     facts = [(label, cut(text)) for label, text in known.items() if text]
     counts = {name: sum(b.rows for b in marks.batches) for name, marks in index.marks.items()}
     counts["samples"] = index.sample_count

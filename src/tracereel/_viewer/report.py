@@ -15,7 +15,7 @@ from tracereel._model.source import Source
 from tracereel._util.files import atomic_file, refuse_to_replace
 from tracereel._viewer.differences import Differences
 from tracereel._viewer.index import Index
-from tracereel._viewer.indexed_source import IndexedSource
+from tracereel._viewer.indexed_source import source_for_totals
 from tracereel._viewer.outline import cut, outline
 from tracereel._viewer.pages import page
 from tracereel._viewer.sampled_flames import SampledFlameGraphs
@@ -35,12 +35,14 @@ _FEW_ZONES = 20_000
 _SHRINKING = 0.7
 
 
-def write_report(source: Source, path: str | os.PathLike[str], part: str = "") -> None:
+def write_report(
+    source: Source, path: str | os.PathLike[str], part: str = "", estimated: Source | None = None
+) -> None:
     """Write a trace's report. `part` says in words which part of its trace the source is."""
     path = os.fsdecode(path)
     _refuse_to_replace_trace(path)
     with atomic_file(path) as file:
-        file.write(_report(source, _MOST_BYTES, part).encode())
+        file.write(_report(source, _MOST_BYTES, part, estimated).encode())
 
 
 def write_comparison(comparison: "Comparison", path: str | os.PathLike[str]) -> None:
@@ -63,9 +65,9 @@ def _refuse_to_replace_trace(path: str) -> None:
         raise UsageError(f"{path}: it is a trace, which a page would replace; pick another name")
 
 
-def notebook_html(source: Source) -> str:
+def notebook_html(source: Source, estimated: Source | None = None) -> str:
     """The report in a frame of its own, where it can neither see nor restyle the notebook."""
-    document = html.escape(_report(source, _MOST_IN_NOTEBOOK))
+    document = html.escape(_report(source, _MOST_IN_NOTEBOOK, "", estimated))
     style = "width: 100%; height: 720px; border: 0; resize: vertical"
     return (
         f'<iframe title="tracereel report" sandbox="allow-scripts" style="{style}"'
@@ -73,10 +75,12 @@ def notebook_html(source: Source) -> str:
     )
 
 
-def _report(source: Source, most_bytes: int, part: str = "") -> str:
-    with closing(Index(source)) as index:
+def _report(
+    source: Source, most_bytes: int, part: str = "", estimated: Source | None = None
+) -> str:
+    with closing(Index(source, estimated)) as index:
         index.build(is_watched=False)
-        indexed = IndexedSource(index, lambda: None)
+        indexed = source_for_totals(index, lambda: None)
         whole = outline(index)
         statistics, graphs = Statistics(index, indexed), FlameGraphs(index, indexed)
         sampled = _Samples(indexed) if index.sample_count else None

@@ -9,7 +9,12 @@ from tracereel._model.selection import Selection
 from tracereel._model.source import Source
 from tracereel._viewer import details, outline, viewport
 from tracereel._viewer.index import Index
-from tracereel._viewer.indexed_source import Check, IndexedSource, wait_until_built
+from tracereel._viewer.indexed_source import (
+    Check,
+    IndexedSource,
+    source_for_totals,
+    wait_until_built,
+)
 from tracereel._viewer.parameters import bad_parameter, check_position
 from tracereel._viewer.search import Cursor, Search
 
@@ -126,7 +131,7 @@ class Routes:
         """`compute` of the part. The result for the whole trace is remembered under `name`."""
         known = {} if part else self._of_whole_trace
         if name not in known:
-            source = self._select(IndexedSource(self._index, self._pausing(check)), part)
+            source = self._select(source_for_totals(self._index, self._pausing(check)), part)
             known[name] = compute(source)
         return known[name]
 

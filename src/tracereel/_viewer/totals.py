@@ -1,13 +1,16 @@
 """Statistics, flame graphs and a site's histogram, of a whole trace or of a selection."""
 
+import itertools
+
 import numpy as np
 
-from tracereel._analysis.stats.site_stats import site_numbers
+from tracereel._analysis.stats.site_stats import have_zones, site_numbers
 from tracereel._columnar.call_paths import call_paths
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import NumpyArray, zone_columns
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
+from tracereel._util.muted_words import explanation
 from tracereel._viewer import flames
 from tracereel._viewer.details import locate, site_details
 from tracereel._viewer.index import Index
@@ -21,19 +24,23 @@ class Statistics:
 
     def __init__(self, index: Index, source: Source) -> None:
         self._index = index
-        self._numbers = site_numbers([source], SiteKeys("site"))
+        self._numbers = site_numbers([source], keys := SiteKeys("site"))
+        self._are_muted = keys.are_muted()
 
     def top(self, most: int) -> Row:
         numbers = self._numbers
-        keys = np.flatnonzero(numbers["count"] + numbers["unfinished"] > 0)
+        keys = np.flatnonzero(have_zones(numbers))
         count = len(keys)
         keys = keys[leading_rows([values[keys] for values in numbers.values()], most)]
         columns = zip(*(values[keys].tolist() for values in numbers.values()), strict=True)
-        rows = [
+        rows: list[Row] = [
             {"site": site_details(self._index, site), "values": values}
             for site, values in zip(_first_sites(self._index)[keys].tolist(), columns, strict=True)
         ]
-        return {"columns": list(numbers), "rows": rows, "count": count}
+        for row in itertools.compress(rows, self._are_muted[keys]):
+            row["muted"] = True
+        found = {"columns": list(numbers), "rows": rows, "count": count}
+        return found | _about_muting(self._index, self._are_muted)
 
 
 class FlameGraphs:
@@ -41,7 +48,8 @@ class FlameGraphs:
 
     def __init__(self, index: Index, source: Source) -> None:
         self._index = index
-        self._paths = call_paths([source], SiteKeys("site"))
+        self._paths = call_paths([source], keys := SiteKeys("site"))
+        self._are_muted = keys.are_muted()
 
     def widest(self, most: int) -> Row:
         """Both graphs. A box has its parent, site, width, self time and number of calls."""
@@ -50,7 +58,17 @@ class FlameGraphs:
         down = flames.top_down(parents, sites, np.column_stack([total, self_, calls]), most)
         up = flames.bottom_up(parents, sites, np.column_stack([self_, self_, calls]), most)
         labels = names_and_colors(self._index, np.union1d(down[:, 1], up[:, 1]))
-        return {"down": down.tolist(), "up": up.tolist(), "sites": labels}
+        graphs = {"down": down.tolist(), "up": up.tolist(), "sites": labels}
+        if self._are_muted.any():
+            graphs["muted"] = [s for s in labels if self._are_muted[self._index.site_keys[s]]]
+        return graphs | _about_muting(self._index, self._are_muted)
+
+
+def _about_muting(index: Index, are_muted: NumpyArray) -> Row:
+    if not are_muted.any():
+        return {}
+    has_estimates = index.estimated is not None
+    return {"muting": {"note": explanation(has_estimates), "hasEstimates": has_estimates}}
 
 
 def leading_rows(columns: list[NumpyArray], most: int) -> NumpyArray:

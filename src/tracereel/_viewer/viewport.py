@@ -8,6 +8,7 @@ import numpy as np
 
 from tracereel._model.columns import ArrayOf, NumpyArray
 from tracereel._model.rows import Row, TimeRange
+from tracereel._util.muted_words import MARK
 from tracereel._viewer.detail_levels import LONGEST_LABEL, Label
 from tracereel._viewer.index import Index
 from tracereel._viewer.outline import cut
@@ -58,7 +59,11 @@ def pack_viewport(
 def names_and_colors(index: Index, ids: Iterable[int]) -> dict[int, tuple[str, int | None]]:
     """For each of these sites, its name, and its colour if it has one."""
     sites = {id_: index.sites[id_] for id_ in map(int, ids)}
-    return {i: (cut(s["name"], LONGEST_LABEL) or "", s["color"]) for i, s in sites.items()}
+    return {id_: (_site_label(site), site["color"]) for id_, site in sites.items()}
+
+
+def _site_label(site: Row) -> str:
+    return (cut(site["name"], LONGEST_LABEL) or "") + (MARK if site["muted"] else "")
 
 
 def arrows_from_origin(arrows: NumpyArray, origin: int) -> list[list[int]]:

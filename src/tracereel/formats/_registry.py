@@ -107,6 +107,8 @@ class Format(NamedTuple):
     is_readable: bool = True
     reader_options: type = _NoOptions
     writer_options: type = _NoOptions
+    #: Whether those who read it see which sites are muted.
+    shows_muting: bool = False
 
     def module(self, name: str = "") -> ModuleType:
         """The package itself, or its "reader" or "writer"."""
@@ -115,9 +117,9 @@ class Format(NamedTuple):
 
 
 FORMATS = (
-    Format("reel", "_reel", (".reel",), writer_options=_CompressionOptions),
+    Format("reel", "_reel", (".reel",), writer_options=_CompressionOptions, shows_muting=True),
     Format("tracy", "tracy", (".tracy",), writer_options=_TracyOptions),
-    Format("parquet", "_parquet", (".parquet",)),
+    Format("parquet", "_parquet", (".parquet",), shows_muting=True),
     Format("ctf", "ctf", (), reader_options=_CtfOptions),
     Format("easy_profiler", "_easy_profiler", (".prof",)),
     Format("chrome", "_chrome", (".json", ".json.gz"), writer_options=_OfOptions),

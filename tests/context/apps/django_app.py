@@ -94,5 +94,15 @@ if __name__ == "__main__" and sys.argv[1] == "client":
     asyncio.run(AsyncClient().get("/waits"))
     Client().get("/batch")
     mark("nobody")
+elif __name__ == "__main__" and sys.argv[1] == "crowd":
+    client = Client()
+    for number in range(200):
+        client.get(f"/users/{number % 5}/orders")
+
+    async def ask_at_once():
+        await asyncio.gather(*(AsyncClient().get("/waits") for _ in range(80)))
+
+    for _ in range(2):
+        asyncio.run(ask_at_once())
 elif __name__ == "__main__":
     execute_from_command_line()

@@ -173,7 +173,12 @@ def _begins_at_callee(graph: CallGraph) -> NumpyArray:
     is_on_one_side = (fewer == 0) & np.isin(graph.kinds, (SiteKind.OWN, SiteKind.IMPORT))
     has_steady_caller = ((more < 2 * fewer) & (graph.kinds != SiteKind.IMPORTER))[callers]
     is_one_step = np.abs(graph.pair_counts.delta) <= more[callers]
-    return np.asarray((callers < 0) | is_on_one_side[callees] & has_steady_caller & is_one_step)
+    # Where muted calls lie between, nobody can tell which caller makes more of them.
+    has_no_known_caller = (graph.has_uncounted_caller & ~graph.is_uncounted)[callees]
+    has_no_known_caller &= _has_other_rate(graph, np.sign(graph.pair_counts.delta))
+    is_new_or_gone = is_on_one_side[callees] & ~graph.is_uncounted[callees]
+    is_new_or_gone &= has_steady_caller & is_one_step
+    return np.asarray((callers < 0) | is_new_or_gone | has_no_known_caller)
 
 
 def _has_other_rate(graph: CallGraph, signs: NumpyArray) -> NumpyArray:

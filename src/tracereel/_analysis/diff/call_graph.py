@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracereel._analysis.diff.change import Change, compare
+from tracereel._analysis.diff.muting import caller_shares, with_steady_rates
 from tracereel._analysis.diff.run_summary import COUNT, OUTER, SELF
 from tracereel._analysis.diff.runs import MatchedRuns, Run
 from tracereel._analysis.diff.unfinished import IdleWaits
@@ -41,6 +42,9 @@ class CallGraph(NamedTuple):
     pair_counts: Change
     #: With all that ran inside those calls.
     pair_costs: Change
+    #: By site. Muting has spoiled the count of the first, and how it splits by caller for both.
+    is_uncounted: NumpyArray
+    has_uncounted_caller: NumpyArray
 
 
 def call_graph(
@@ -53,6 +57,10 @@ def call_graph(
     pairs = [np.array([_by_pair(run, ids, is_by_count) for run in side.runs]) for side in sides]
     if runs.of == "samples":  # They tell no number of calls, so none may seem to have changed.
         pairs[0][:, 0] = pairs[1][:, 0] = 1
+    is_uncounted, has_uncounted_caller = runs.muting.is_uncounted, np.zeros(site_count, np.bool_)
+    has_uncounted_caller[_split(ids)[1][appended(is_uncounted, False)[_split(ids)[0]]]] = True
+    if is_uncounted.any():
+        _replace_muted_counts(is_uncounted, has_uncounted_caller, ids, numbers, pairs, is_by_count)
     if not is_by_count:
         for side in range(2):
             _take_out(idle_waits[side], numbers[side], pairs[side][:, 1], ids)
@@ -89,7 +97,34 @@ def call_graph(
         *_split(ids),
         by_pair.at(0),
         by_pair.at(1),
+        is_uncounted,
+        has_uncounted_caller,
     )
+
+
+def _replace_muted_counts(
+    is_uncounted: NumpyArray,
+    has_uncounted_caller: NumpyArray,
+    ids: NumpyArray,
+    numbers: list[NumpyArray],
+    pairs: list[NumpyArray],
+    is_by_count: bool,
+) -> None:
+    """With counts that do not depend on what was muted when. Both lists are by side."""
+    callees, old_runs = _split(ids)[1], len(numbers[0])
+    costs = np.concatenate(pairs)[:, 0 if is_by_count else 1].sum(0)
+    counts = np.concatenate(numbers)[:, COUNT]
+    if is_by_count:  # What is not counted must not seem to change.
+        counts, shares = np.where(is_uncounted, 1, counts), caller_shares(callees, costs)
+        pair_counts = counts[:, callees] * shares
+    else:
+        counts, pair_counts = with_steady_rates(is_uncounted, _split(ids), costs, counts)
+    is_replaced = (is_uncounted | has_uncounted_caller)[callees]
+    for side, runs in enumerate((slice(old_runs), slice(old_runs, None))):
+        numbers[side][:, COUNT] = counts[runs]
+        pairs[side][:, 0, is_replaced] = pair_counts[runs][:, is_replaced]
+        if is_by_count:  # The calls inside a call have the muted ones among them.
+            pairs[side][:, 1] = pairs[side][:, 0]
 
 
 def _joined(callers: NumpyArray, callees: NumpyArray) -> NumpyArray:

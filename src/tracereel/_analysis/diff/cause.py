@@ -98,7 +98,8 @@ class Cause:
             case Kind.NEW | Kind.GONE:
                 return f"is {reason.kind}"
             case Kind.RAN_LONGER | Kind.RAN_SHORTER:
-                return f"itself {reason.kind}"
+                often = f" or {more} often (it is muted)" if self.place.get("muted") else ""
+                return f"itself {reason.kind}{often}"
             case Kind.SPREAD:
                 return "changed by many small amounts in what it calls"
             case Kind.LIBRARY | Kind.IMPORTS:

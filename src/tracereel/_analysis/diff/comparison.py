@@ -37,6 +37,7 @@ _TABLE = make_schema(
     " old_total_ns:i64 new_total_ns:i64 total_percent:f64"
     " old_count:i64 new_count:i64 count_percent:f64 noise_ns:i64"
     " old_outer_ns:i64 new_outer_ns:i64 outer_percent:f64 cause:str cause_row:i64 role:str"
+    " muted:bool"
 )
 
 
@@ -94,6 +95,12 @@ class Comparison:
         of = "zones" if on == "count" else of
         self._runs = MatchedRuns(sides, Ranking(by, match=match), selection, of)
         self.of = self._runs.of
+        is_uncounted = self._runs.muting.is_uncounted[: len(self._runs.places)]
+        if on == "count" and fail_above is not None and is_uncounted.all():
+            raise UsageError(
+                "no count can be judged, since a budget muted all the functions in question;"
+                " record without --budget, or judge by time"
+            )
         if relative:
             self._runs.even_out_pace()
         old, new = self._runs.old, self._runs.new
@@ -198,8 +205,16 @@ class Comparison:
             unfinished=stacks.at_end_of(short[0]) if short else hangs or in_regressions,
             most_grown=self._most_grown(short[0]) if short else None,
             cut_children=stacks.children_cut_short(changes == "faster"),
+            uncounted=self._uncounted() if self.on == "count" else [],
             longer_idle=[] if self.on == "count" else stacks.longer_idle(percent, floor_ns),
         )
+
+    def _uncounted(self) -> list[Row]:
+        """The sites whose counts a budget has spoiled, with the most time first."""
+        old, new = self._runs.old, self._runs.new
+        sites = np.flatnonzero(self._runs.muting.is_uncounted[: len(old.has_site)])
+        times = np.maximum(old.numbers[:, SELF].max(0), new.numbers[:, SELF].max(0))[sites]
+        return [self._runs.places[site] for site in sites[np.argsort(-times, kind="stable")]]
 
     def _causes_to_name(self, has_grown: bool) -> list[Cause]:
         causes = self._outline.causes
@@ -223,12 +238,19 @@ class Comparison:
     def _table(self, sites: Change, changes: NumpyArray, is_regression: NumpyArray) -> pa.Table:
         columns = {"change": changes, "regression": is_regression}
         columns["noise_ns"] = sites.noise[SELF].astype(int)
+        muting, matched = self._runs.muting, slice(len(changes))
         for column in (SELF, TOTAL, OUTER, *([COUNT] if self.of == "zones" else [])):
             name, old, new = COLUMNS[column], sites.old[column], sites.new[column]
             columns[f"old_{name}"], columns[f"new_{name}"] = np.round([old, new]).astype(int)
             percents = np.round(100 * (new - old) / np.where(old, old, 1), 1).astype(object)
             percents[old == 0] = None
             columns[f"{name.removesuffix('_ns')}_percent"] = percents
+        if self.of == "zones":  # Their `count_percent` stays null.
+            for name, counts in zip(
+                ("old_count", "new_count"), muting.recorded_counts, strict=True
+            ):
+                columns[name] = counts[matched].round().astype(int)
+        columns["muted"] = muting.is_uncounted[matched]
         lists = {name: values.tolist() for name, values in columns.items()}
         lists |= {key: [place[key] for place in self._runs.places] for key in SITE_COLUMNS}
         return table_of(batch_from_columns(_TABLE, lists | self._outline.site_columns()))

@@ -70,7 +70,8 @@ class Reasons:
         return [Reason(Kind.SPREAD, change)]
 
     def _is_on_one_side(self, site: int) -> bool:
-        return not (self._graph.counts.old[site] and self._graph.counts.new[site])
+        graph = self._graph
+        return not (graph.is_uncounted[site] or (graph.counts.old[site] and graph.counts.new[site]))
 
     def _new_or_gone(self, site: int, change: float) -> Reason:
         return Reason(Kind.NEW if self._graph.counts.new[site] else Kind.GONE, change)
@@ -94,7 +95,9 @@ class Reasons:
         counted = min(pair, wrapped, key=lambda row: abs(counts.delta[row]))
         calls = round(counts.old[counted]), round(counts.new[counted])
         kind = Kind.CALLS_MORE if counts.delta[pair] > 0 else Kind.CALLS_LESS
-        return Reason(kind, change, graph.places[graph.callees[wrapped]], calls)
+        callee = graph.callees[wrapped]
+        is_known = not (graph.is_uncounted | graph.has_uncounted_caller)[graph.callees[counted]]
+        return Reason(kind, change, graph.places[callee], calls if is_known else None)
 
     def _behind_wrapper(self, pair: int) -> int:
         """A decorator's inner function tells nobody what was called. Gives the pair that does."""
@@ -115,6 +118,8 @@ class Reasons:
 
 def own_count(graph: CallGraph, site: int, change: float) -> Reason:
     """That the site ran more or less often, with no caller to blame."""
+    if graph.is_uncounted[site]:
+        return Reason(Kind.RAN_LONGER if change > 0 else Kind.RAN_SHORTER, change)
     old, new = round(graph.counts.old[site]), round(graph.counts.new[site])
     if not old or not new:
         return Reason(Kind.NEW if new else Kind.GONE, change)

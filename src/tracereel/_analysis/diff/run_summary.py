@@ -1,5 +1,6 @@
 """All that a comparison needs of one run, from one pass over its zones. A worker can send it."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from tracereel._columnar.sampled_calls import has_only_samples
 from tracereel._model.columns import ArrayOf, NumpyArray, zone_columns
 from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
+from tracereel._model.samples import counts_of, weights_of
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
 from tracereel._util.parallel import prefetch
@@ -101,6 +103,11 @@ class RunSummary(NamedTuple):
     #: Only a summary of samples has these.
     why_no_samples: str | None = None
     variance: SamplingVariance | None = None
+    #: Only a summary of zones has these: whether each site is muted, the names of all that are,
+    #: even those without time here, and a `MutedSide.sample_ns`.
+    are_muted: NumpyArray | None = None
+    muted_names: frozenset[str] = frozenset()
+    sample_ns: int | None = 0
 
 
 def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
@@ -124,7 +131,9 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
     if is_mine and unfinished.size:
         keep_only_last_waits(unfinished, unwrapped(whole))
     is_idle = kinds == SiteKind.IDLE
-    kept, matched, positions = sites_to_keep(numbers, keys.matching(ranking.pattern) & ~is_idle)
+    are_muted = keys.are_muted()
+    is_matched, has_only_time = keys.matching(ranking.pattern) & ~is_idle, numbers[TOTAL] > 0
+    kept, matched, positions = sites_to_keep(numbers, is_matched, are_muted & has_only_time)
     numbers[COUNT, is_idle] = pairs[is_idle[pairs[:, 1]], 2:] = 0
     pairs[:, :2] = positions[pairs[:, :2]]
     return RunSummary(
@@ -141,14 +150,24 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
         source.row_count("losses") > 0,
         ending_of(source),
         has_only_samples=not len(kept) and has_only_samples(whole),
+        are_muted=(are_muted & ~is_idle)[kept],
+        muted_names=frozenset(itertools.compress(names, are_muted & ~is_idle)),
+        sample_ns=_sample_ns(whole) if are_muted.any() else 0,
     )
 
 
+def _sample_ns(part: Source) -> int | None:
+    """The usual weight, which is more than the interval if the collector could not keep up."""
+    batches = (batch for batch in unwrapped(part).batches("samples") if len(batch))
+    sums = [(weights_of(batch).sum(), counts_of(batch).sum()) for batch in batches]
+    return int(sum(ns for ns, _ in sums) // sum(count for _, count in sums)) if sums else None
+
+
 def sites_to_keep(
-    numbers: NumpyArray, is_matched: NumpyArray
+    numbers: NumpyArray, is_matched: NumpyArray, has_estimates: NumpyArray | bool = False
 ) -> tuple[NumpyArray, int, NumpyArray]:
     """The keys in the order of `places`, how many are matched, and each key's position or -1."""
-    kept = np.flatnonzero(numbers[COUNT] > 0)
+    kept = np.flatnonzero((numbers[COUNT] > 0) | has_estimates)
     kept = kept[np.lexsort((-numbers[SELF, kept], ~is_matched[kept]))]
     positions = np.full(len(is_matched) + 1, -1)  # So that -1 stays -1.
     positions[kept] = np.arange(len(kept))
@@ -171,7 +190,7 @@ def _totals(source: Source, keys: SiteKeys) -> tuple[ArrayOf[np.int64], ...]:
             rows = np.flatnonzero(zones.finished == 0)
             columns = zones.track, zones.depth, zones.site, zones.self_ns, zones.dur_ns
             unfinished.append(np.array([column[rows] for column in columns], np.int64))
-            zones = zones._replace(finished=np.ones_like(zones.finished))
+            zones = zones._replace(finished=np.maximum(zones.finished, 1, dtype=np.uint8))
         totals.add(zones)
         pairs.add(zones)
     sums.add_zones(totals, left_out := sums.keyed([source], keys))

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tracereel._analysis.diff.change import compare
 from tracereel._analysis.diff.matching import FileMatcher, SiteIdentity, bare_name
+from tracereel._analysis.diff.muting import MutedSide, Muting
 from tracereel._analysis.diff.run_summary import (
     COLUMNS,
     COUNT,
@@ -20,6 +21,7 @@ from tracereel._analysis.diff.run_summary import (
     summarise_run,
 )
 from tracereel._analysis.diff.sample_summary import summarise_samples
+from tracereel._analysis.diff.site_kinds import SiteKind
 from tracereel._analysis.diff.without_idle import SamplesWithoutIdle, WithoutIdle
 from tracereel._analysis.many.trace_set import TraceSet, run_on_each
 from tracereel._analysis.part_options import Part
@@ -102,6 +104,7 @@ class MatchedRuns:
     ) -> None:
         """Without `of`, zones are compared, unless all runs have only samples."""
         self._traces, self._ranking, self._part = sides, ranking, part
+        self._is_mine = any(part.get(option) for option in ("mine", "include", "exclude"))
         self._files = FileMatcher()
         self._sites = Interner[SiteIdentity]()
         #: Each site's name, file and line, as the last run that has it gives them.
@@ -122,14 +125,22 @@ class MatchedRuns:
         ]
         self.old = self._run_set(old, sites[: len(old)])
         self.new = self._run_set(new, sites[len(old) :])
+        self.muting = self._muting(summaries, sites)
+        self._set_aside_muted_counts(summaries)
+        for site in np.flatnonzero(self.muting.is_muted).tolist():
+            self.all_places[site]["muted"] = True
 
     def noise_floors(self, floor_ns: int) -> tuple[NumpyArray, NumpyArray]:
         """The changes that chance explains: by column and site, and by column for all together."""
         floors = np.array([floor_ns if name.endswith("_ns") else 0 for name in COLUMNS], float)
         errors = _SAMPLING_ERRORS * np.sqrt(self.old.variances + self.new.variances)
         errors[COUNT] = 0
-        floors = np.maximum(floors[:, np.newaxis], errors)
+        floors = np.maximum(floors[:, np.newaxis], errors + self._muting_floors)
         return floors[:, :-1], floors[:, -1]
+
+    @functools.cached_property
+    def _muting_floors(self) -> NumpyArray:
+        return self.muting.noise_floors(_SAMPLING_ERRORS)
 
     def even_out_pace(self) -> None:
         """Scale each run, so that its typical site takes as long for a call as in the old runs."""
@@ -180,7 +191,7 @@ class MatchedRuns:
         sides = []
         for side, traces in zip((self.old, self.new), self._traces, strict=True):
             paces = {run.path: run.pace for run in side.runs}
-            trees = run_on_each(traces, job, self._part)
+            trees = run_on_each(traces, job, self._part, estimates=self.of == "zones")
             sides.append([paths_in(tree, paces.get(path, 1)) for path, tree in trees])
         old, new = (
             np.array([[np.bincount(ids, t, len(nodes)) for t in times] for ids, times in side])
@@ -195,10 +206,43 @@ class MatchedRuns:
         return table_of(batch_from_columns(_PATHS, columns))
 
     def _summaries(self) -> tuple[list[tuple[str, RunSummary]], ...]:
-        is_mine = any(self._part.get(option) for option in ("mine", "include", "exclude"))
         summarise = summarise_samples if self.of == "samples" else summarise_run
-        job = functools.partial(summarise, self._ranking, is_mine)
-        return tuple(list(run_on_each(side, job, self._part)) for side in self._traces)
+        job = functools.partial(summarise, self._ranking, self._is_mine)
+        estimates = self.of == "zones"
+        return tuple(list(run_on_each(side, job, self._part, estimates)) for side in self._traces)
+
+    def _muting(self, summaries: list[RunSummary], site_ids: list[list[int]]) -> Muting:
+        is_muted = np.zeros(len(self.all_places), np.bool_)
+        for run, sites in zip(summaries, site_ids, strict=True):
+            if run.muted_names and run.are_muted is not None:
+                lacks = ~np.isin(np.arange(len(is_muted)), sites)
+                is_muted |= lacks & [place["name"] in run.muted_names for place in self.all_places]
+                is_muted[np.array(sites, np.int64)[run.are_muted]] = True
+        # Which library function the own-code view shows depends on the muted frames above it.
+        is_library = np.isin(self.kinds, (SiteKind.LIBRARY, SiteKind.WAIT, SiteKind.DISPATCHER))
+        is_view_inexact = self._is_mine and any(run.muted_names for run in summaries)
+        sample_ns = iter([run.sample_ns for run in summaries])
+        sides = (
+            MutedSide(
+                s.all_numbers.copy(), [r.pairs for r in s.runs], [next(sample_ns) for _ in s.runs]
+            )
+            for s in (self.old, self.new)
+        )
+        return Muting(is_muted, is_muted | is_library & is_view_inexact, *sides)
+
+    def _set_aside_muted_counts(self, summaries: list[RunSummary]) -> None:
+        """A muted function that no sample met may have run all the same."""
+        is_uncounted = self.muting.is_uncounted
+        is_matched_and_uncounted = is_uncounted[: len(self.places)]
+        count = len(self.old.runs)
+        for side, runs in ((self.old, summaries[:count]), (self.new, summaries[count:])):
+            side.all_numbers[:, COUNT, is_uncounted] = 0
+            side.finished[:, COUNT, is_matched_and_uncounted] = 1
+            if names := frozenset().union(*(run.muted_names for run in runs)):
+                side.has_site[[place["name"] in names for place in self.places]] = True
+                side.has_site[
+                    is_matched_and_uncounted & ~self.muting.is_muted[: len(self.places)]
+                ] = True
 
     def _with_identities(self, table: pa.Table) -> list[tuple[Row, SiteIdentity]]:
         rows = [r | {"name": bare_name(r["name"], r["file"], r["line"])} for r in table.to_pylist()]

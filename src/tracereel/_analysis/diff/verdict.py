@@ -38,6 +38,8 @@ class Verdict:
     cut_children: list[StackInRun]
     #: Where both sides waited at their end, and the new side for longer.
     longer_idle: list[StackInRun]
+    #: If counts are judged: the sites whose counts are not whole, and so were left out.
+    uncounted: Sequence[Row] = ()
     #: Where the regressions begin. Without a gate, where any change does.
     causes: Sequence[Cause] = ()
 
@@ -60,6 +62,13 @@ class Verdict:
             sentences.append(f"At the end, {_whereabouts(self.unfinished, quote)}.")
         if self.percent is not None and not self.failed:
             sentences += self._doubts(quote)
+        if self.uncounted:
+            names = [quote(shortened(place["name"])) for place in self.uncounted[:_MOST_CAUSES]]
+            others = len(self.uncounted) - len(names)
+            sentences.append(
+                f"A budget's muting left no whole count of {_sites(len(self.uncounted))}, which"
+                f" went unjudged: {', '.join(names)}{f' and {others:,} more' if others else ''}."
+            )
         return " ".join(sentences)
 
     def _reason(self, quote: Quote) -> str:

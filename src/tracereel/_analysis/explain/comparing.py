@@ -1,6 +1,7 @@
 """A slow episode beside its usual ones, as a finding."""
 
 import functools
+import statistics
 
 from tracereel._analysis.explain.activities import activity_line
 from tracereel._analysis.explain.difference import Difference, Step
@@ -22,7 +23,7 @@ class Comparison:
     def __init__(self, evidence: Evidence, subject: Subject, slow: Episode) -> None:
         self._evidence, self.subject, self.slow = evidence, subject, slow
         self.usual = usual_ones(subject, slow)
-        self.difference = Difference(evidence.functions, slow, self.usual)
+        self.difference = Difference(evidence.functions, slow, self.usual, subject.key)
         self.extra_ns = slow.dur_ns - subject.median_ns if self.usual else slow.dur_ns
 
     def finding(self, at_stake_ns: int, remark: str, command: str) -> Finding:
@@ -62,7 +63,7 @@ class Comparison:
         took, usually = duration(slow.dur_ns), duration(subject.median_ns)
         key = self._key()
         if subject.noun == "request" and (handler := self._handler()):
-            took, usually = duration(handler.slow.total_ns), duration(handler.usual_ns)
+            took, usually = duration(handler.slow.total_ns), duration(self._usual_ns(handler))
         name = shortened(subject.name) if key is None else evidence.functions.label(key)
         when = f", {duration(slow.start_ns - evidence.origin_ns)} into the trace"
         if slow.request is not None:
@@ -73,6 +74,16 @@ class Comparison:
         if not self.usual:
             return f"{name} took {took}{when}."
         return f"{name} usually takes {usually}, but took {took}{when}."
+
+    def _usual_ns(self, handler: Step) -> int:
+        """The few ordinary requests that `--keep-slow` kept may all be off the true median."""
+        evidence, subject = self._evidence, self.subject
+        if not evidence.keeps_slow or not self.usual:
+            return handler.usual_ns
+        if evidence.numbers["count"][handler.key] == subject.count:
+            return int(evidence.numbers["p50_ns"][handler.key])
+        examples_ns = statistics.median(usual.dur_ns for usual in self.usual)
+        return int(handler.usual_ns * subject.median_ns / max(1, examples_ns))
 
     def _place(self) -> Row:
         key = self._key()
@@ -90,7 +101,7 @@ class Comparison:
             step = max(inner, key=lambda child: child.slow.total_ns)
             is_on_the_way = functions.name(step.key).lower().endswith(_ON_THE_WAY)
             if functions.is_own(step.key) and not is_on_the_way:
-                is_comparable = step.usual_count or not self.usual
+                is_comparable = (step.usual_count or not self.usual) and not step.is_muted
                 return step if is_comparable and 2 * step.extra_ns >= self.extra_ns else None
         return None
 
@@ -112,7 +123,8 @@ class Comparison:
             )
         zone = min(inside, key=lambda zone: zone.dur_ns)
         name = evidence.functions.name(int(evidence.functions.key_of_site[zone.site]))
-        return [f"{duration(zone.dur_ns)} of it is outside own code, in {name}."]
+        about = "About " if zone.is_estimated else ""
+        return [f"{about}{duration(zone.dur_ns)} of it is outside own code, in {name}."]
 
 
 def usual_ones(subject: Subject, slow: Episode) -> list[Episode]:

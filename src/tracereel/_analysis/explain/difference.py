@@ -21,6 +21,12 @@ class Step:
     key: int
     slow: Node
     usual: list[Node]
+    #: The keys whose counts are not whole, and so say nothing.
+    muted: frozenset[int] = frozenset()
+
+    @property
+    def is_muted(self) -> bool:
+        return self.key in self.muted
 
     @property
     def usual_ns(self) -> int:
@@ -46,14 +52,14 @@ class Step:
     def ran_more_often(self) -> bool:
         """Whether the number of calls grew more than the length of each."""
         count, usual_count = self.slow.count, self.usual_count
-        if self.key < 0 or count < max(3, 2 * usual_count):
+        if self.key < 0 or self.is_muted or count < max(3, 2 * usual_count):
             return False
         return not usual_count or (count / usual_count) ** 2 * self.usual_ns >= self.slow.total_ns
 
     def children(self) -> "list[Step]":
         """The one that grew most comes first."""
         steps = [
-            Step(key, node, [usual.children.get(key, _NOTHING) for usual in self.usual])
+            Step(key, node, [usual.children.get(key, _NOTHING) for usual in self.usual], self.muted)
             for key, node in self.slow.children.items()
         ]
         return sorted(steps, key=lambda step: -step.extra_ns)
@@ -62,9 +68,13 @@ class Step:
 class Difference:
     """Without usual episodes, it is where the slow one spent its time."""
 
-    def __init__(self, functions: Functions, slow: Episode, usual: Sequence[Episode]) -> None:
+    def __init__(
+        self, functions: Functions, slow: Episode, usual: Sequence[Episode], key: int | None = None
+    ) -> None:
+        """`key` is the function that the episodes are recorded calls of, if they are."""
         self._functions = functions
-        self.root = Step(AWAITING, slow.tree, [episode.tree for episode in usual])
+        muted = frozenset(functions.are_muted.nonzero()[0].tolist()) - {key}
+        self.root = Step(AWAITING, slow.tree, [episode.tree for episode in usual], muted)
         #: From the outermost call down to the one that holds the difference.
         self.path: list[Step] = []
         step = self.root
@@ -114,6 +124,8 @@ class Difference:
             return self._spread(self.root, "It is spread over")
         what = "of the difference" if self.root.usual else "of it"
         amount = f"{duration(min(self.last.extra_ns, self.root.extra_ns))} {what}"
+        if self.last.is_muted:
+            amount = f"About {amount}"
         where = self._functions.path(self.keys)
         if self.last.key == NO_FREE_THREAD:
             return [f"{amount} is spent waiting for a free thread."]
@@ -135,6 +147,10 @@ class Difference:
             if step.usual:
                 usual = duration(step.usual_ns) if step.usual_count else "-"
                 numbers = [numbers[0], usual, numbers[1], f"{step.usual_count:,}"]
+            if step.is_muted:
+                half = len(numbers) // 2
+                times = [step.slow.total_ns, step.usual_ns][:half]
+                numbers = [*(f"~{duration(time)}" if time else "-" for time in times), *"?" * half]
             rows.append((*numbers, "  " * depth + name))
             waiting += [(child, depth + 1) for child in reversed(step.children())]
         header = ("time", "usual", "count", "usual") if self.root.usual else ("time", "count")
@@ -153,7 +169,8 @@ class Difference:
         name = self._functions.name
         last = next((step for step in reversed(self.path) if step.key >= 0), self.last)
         if not self.root.usual:
-            often = [step for step in self.path if step.key >= 0 and step.slow.count >= 3][:1]
+            counted = (step for step in self.path if step.key >= 0 and not step.is_muted)
+            often = [step for step in counted if step.slow.count >= 3][:1]
             counts = [f"{name(step.key)} ran {step.slow.count:,} times." for step in often]
             return counts + self._spread(self.last, "Inside it are")
         if step := self.more_frequent:
@@ -161,8 +178,12 @@ class Difference:
                 f"{step.slow.count:,} times, and usually {how_often(step.usual_count)}"
             )
             return [f"{name(step.key)} ran more often: {counts_in_words}."]
+        if last.is_muted:
+            unknown = f"Samples cannot tell whether {name(last.key)} ran longer or more often."
+            return [unknown, *self._spread(self.last, "It is spread over")]
         if not last.usual_count:
-            first = next(step for step in self.path if not step.usual_count and step.key >= 0)
+            counted = (step for step in self.path if step.key >= 0 and not step.is_muted)
+            first = next(step for step in counted if not step.usual_count)
             return [f"The usual ones do not call {name(first.key)} there."]
         times = f"{duration(last.slow.total_ns)}, and usually {duration(last.usual_ns)}"
         sentence = f"{name(last.key)} ran longer: {times}."

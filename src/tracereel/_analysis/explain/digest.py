@@ -18,7 +18,7 @@ class Digest(NamedTuple):
     findings: list[Row]
     more_findings: int
     #: Own functions, or packages if there are none, with the most time first. Each has `name`,
-    #: `file`, `line`, `count`, `self_ns`, `library_ns` and `total_ns`.
+    #: `file`, `line`, `count`, `self_ns`, `library_ns`, `total_ns` and `muted`.
     hottest: list[Row]
     has_own_code: bool
     busy_ns: int
@@ -28,6 +28,9 @@ class Digest(NamedTuple):
     #: The time that is not busy.
     idle_ns: int
     waiting_ns: int
+    #: Whether a budget muted any function, and whether samples then tell its time.
+    has_muted: bool
+    has_samples: bool
 
 
 def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
@@ -37,6 +40,7 @@ def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
         functions.place(cost.key)
         | {"self_ns": cost.self_ns, "library_ns": cost.library_ns}
         | {"count": int(numbers["count"][cost.key] + numbers["unfinished"][cost.key])}
+        | {"muted": functions.is_muted(cost.key)}
         | {"total_ns": _total_ns(evidence, cost.key) or cost.time_ns}
         for cost in all_costs[:most_rows]
     ]
@@ -59,6 +63,8 @@ def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
         outside_ns=max(0, evidence.busy_ns - in_rows_ns - self_ns(roles.IMPORT)),
         idle_ns=self_ns(roles.IDLE) + int((evidence.pairs.self_ns - evidence.work_ns).sum()),
         waiting_ns=self_ns(roles.WAIT),
+        has_muted=bool(functions.are_muted.any()),
+        has_samples=bool(evidence.samples),
     )
 
 

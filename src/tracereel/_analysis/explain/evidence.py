@@ -27,7 +27,7 @@ from tracereel._analysis.stats.site_stats import columns_of
 from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._model.columns import NumpyArray, appended, zone_columns
-from tracereel._model.rows import Row, TimeRange, ZoneColumns
+from tracereel._model.rows import ESTIMATED, Row, TimeRange, ZoneColumns
 from tracereel._model.selection import resolve_time
 from tracereel._model.source import LATEST, Source
 from tracereel._model.wrapper import unwrapped
@@ -64,7 +64,12 @@ class Pairs(NamedTuple):
 
 class Evidence:
     def __init__(
-        self, whole: Source, selected: Source, part: Part, opening: Mapping[str, object]
+        self,
+        whole: Source,
+        selected: Source,
+        part: Part,
+        opening: Mapping[str, object],
+        is_part: bool,
     ) -> None:
         """`selected` is the `part` of `whole`, with its libraries not yet folded away."""
         self.source = stored = NotingLongZones(selected)
@@ -75,9 +80,10 @@ class Evidence:
         key_of_site = self.functions.key_of_site
         self._keys_are_sites = np.array_equal(key_of_site, np.arange(len(key_of_site)))
         self._can_seek = any(True for _ in whole.independent_zones())
-        self._is_part = selected is not whole
+        self._is_part = is_part
         #: Whether most calls and requests are only in totals.
         self.keeps_slow = whole.checked_metadata.keeps_slow
+        self.left_out: list[sums.Keyed] = [(self._view, key_of_site)] if self.keeps_slow else []
         self._kept_ranges = KeptRanges(selected) if self.keeps_slow else None
         self._instances = Instances()
         #: The long zones of the own-code view, with keys as their sites.
@@ -85,6 +91,7 @@ class Evidence:
         self._survey()
         #: The long zones as they are stored, without those of libraries that wait.
         self.stored_long_zones = stored.long_zones
+        self.muting_cost = stored.muting_cost
         self.context = Context(selected)
         self.start_ns, self.end_ns = selected.time_range() or (0, 0)
         whole_range = whole.time_range() or (0, 0)
@@ -127,9 +134,9 @@ class Evidence:
     @property
     def unseen_calls(self) -> str:
         """What else a function's self time has in it."""
-        return (
-            "calls that were not recorded" if self.is_filtered else "built-ins such as time.sleep"
-        )
+        if self.is_filtered or (self.functions.are_muted.any() and not self.samples):
+            return "calls that were not recorded"
+        return "built-ins such as time.sleep"
 
     @functools.cached_property
     def tracks(self) -> list[Row]:
@@ -286,18 +293,19 @@ class Evidence:
             self._first_zone_ns = int(zones.start_ns.min(initial=self._first_zone_ns))
             kept = [*kept, zones] if count <= _MOST_KEPT_ZONES else []
         self._kept = kept if count <= _MOST_KEPT_ZONES else None
-        left_out = [(self._view, self.functions.key_of_site)] if self.keeps_slow else []
-        sums.add_zones(totals, left_out)
+        sums.add_zones(totals, self.left_out)
         #: The columns of `stats`, with a row for each key.
         self.numbers = columns_of(totals, self.functions)
         self.pairs = Pairs(
-            *sums.with_calls(finished_pairs(pairs), left_out).T[: len(Pairs._fields)]
+            *sums.with_calls(finished_pairs(pairs), self.left_out).T[: len(Pairs._fields)]
         )
 
     def _with_instances_noted(self) -> Iterator[ZoneColumns]:
         for zones in map(self._with_keys, map(zone_columns, self._view.zone_times())):
             self._instances.add(zones)
             self.long_zones.add(zones)
+            if zones.finished.max(initial=0) == ESTIMATED:  # The view may show them under any key.
+                self.functions.are_muted[zones.site[zones.finished == ESTIMATED]] = True
             yield zones
 
     def _all_zones(self) -> Iterator[ZoneColumns]:

@@ -23,6 +23,7 @@ from tracereel._analysis.explain.rules import (
 )
 from tracereel._analysis.explain.sampling import contention
 from tracereel._analysis.explain.sampling.words import STARVED
+from tracereel._analysis.muting import with_estimates
 from tracereel._analysis.part import PartListener, part_of
 from tracereel._analysis.part_options import OwnCodeOptions, Part
 from tracereel._model.source import Source
@@ -37,7 +38,9 @@ def gather_evidence(
 ) -> Evidence:
     """`opening` has the reader's keywords, which the findings' commands must repeat."""
     _, selection = split_keywords(part, OwnCodeOptions.__annotations__)
-    return Evidence(source, part_of(source, cast(Part, selection), listener), part, opening)
+    estimated = with_estimates(source)
+    selected = part_of(estimated, cast(Part, selection), listener)
+    return Evidence(source, selected, part, opening, is_part=selected is not estimated)
 
 
 def all_findings(evidence: Evidence) -> list[Finding]:

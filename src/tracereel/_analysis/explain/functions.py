@@ -36,6 +36,9 @@ class Functions:
         self._categories = np.array([site["category"] for site in self.sites], object)
         #: For each key, whether it is own code.
         self.are_own: NumpyArray = ~self.having(*_NOT_OWN)
+        #: For each key, whether only some of its calls were recorded.
+        self.are_muted: NumpyArray = np.zeros(len(self.sites), np.bool_)
+        self.are_muted[self.key_of_site[[bool(site.get("muted")) for site in sites]]] = True
 
     @functools.cached_property
     def owners(self) -> NumpyArray:
@@ -60,6 +63,9 @@ class Functions:
     def is_own(self, key: int) -> bool:
         return bool(self.are_own[key])
 
+    def is_muted(self, key: int) -> bool:
+        return key >= 0 and bool(self.are_muted[key])
+
     def is_nameless(self, key: int) -> bool:
         """Whether it is a comprehension or a lambda."""
         return self.written_in(key) is not None
@@ -72,6 +78,14 @@ class Functions:
         found = _NAMELESS.fullmatch(self.name(key)) if self.is_own(key) else None
         return found and (found[1] or "<module>")
 
+    def at_line(self, file: str, line: int) -> int | None:
+        """The named own function that begins last up to that line, of those that ever ran."""
+        in_file = (key for key, site in enumerate(self.sites) if site["file"] == file)
+        before = [
+            k for k in in_file if self.is_named_own(k) and 0 < (self.sites[k]["line"] or 0) <= line
+        ]
+        return max(before, key=lambda key: self.sites[key]["line"], default=None)
+
     def name(self, key: int) -> str:
         """For a sentence. A trace of VizTracer or PyTorch has the place in the name already."""
         site = self.sites[key]
@@ -83,7 +97,9 @@ class Functions:
         """The name, and for own code also its place."""
         site = self.sites[key]
         where = location(site["file"], site["line"]) if self.is_own(key) else ""
-        return f"{self.name(key)} ({where})" if where else self.name(key)
+        is_marked = self.is_muted(key) and self.category(key) not in (roles.OUTSIDE, roles.IDLE)
+        about = ", ".join(filter(None, [where, "muted" if is_marked else ""]))
+        return f"{self.name(key)} ({about})" if about else self.name(key)
 
     def place(self, key: int) -> Row:
         """The `name`, `file` and `line` of a finding about it."""

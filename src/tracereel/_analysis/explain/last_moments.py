@@ -95,7 +95,7 @@ def _running_at(evidence: Evidence, time_ns: int) -> list[Stack]:
     """The long zones that hold this time, cut off there."""
     cut = []
     for zone in evidence.long_zones.zones:
-        if zone.start_ns < time_ns < zone.end_ns:
+        if zone.start_ns < time_ns < zone.end_ns and not zone.is_estimated:
             dur_ns = time_ns - zone.start_ns
             cut.append(dataclasses.replace(zone, dur_ns=dur_ns, self_ns=min(zone.self_ns, dur_ns)))
     return _by_track(evidence, cut)

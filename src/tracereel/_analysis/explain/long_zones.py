@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.explain.finding import MS
+from tracereel._analysis.explain.muting_cost import MutingCost
 from tracereel._model.columns import NumpyArray, zone_columns
-from tracereel._model.rows import TimeRange, ZoneColumns
+from tracereel._model.rows import ESTIMATED, TimeRange, ZoneColumns
 from tracereel._model.source import Source
 from tracereel._model.wrapper import SourceWrapper
 
@@ -25,13 +26,19 @@ class LongZone:
     dur_ns: int
     self_ns: int
     depth: int
-    finished: bool
+    #: 0, 1 or ESTIMATED.
+    finished: int
     parent: "LongZone | None" = None
     children: "list[LongZone]" = field(default_factory=list)
 
     @property
     def end_ns(self) -> int:
         return self.start_ns + self.dur_ns
+
+    @property
+    def is_estimated(self) -> bool:
+        """Whether it is a muted function's sampled time, which may be that of many calls."""
+        return self.finished == ESTIMATED
 
     def heaviest_chain(self) -> "list[LongZone]":
         """This zone, and then each next one that holds half of its time."""
@@ -102,6 +109,8 @@ class NotingLongZones(SourceWrapper):
     def __init__(self, source: Source) -> None:
         super().__init__(source, ())
         self.long_zones = LongZones()
+        flags = source.zone_sites()["muted"].to_pylist()
+        self.muting_cost = MutingCost(np.array(list(map(bool, flags)), np.bool_))
         self.is_dull: NumpyArray | None = None
         self._has_been_read = False
 
@@ -112,5 +121,7 @@ class NotingLongZones(SourceWrapper):
         is_first, self._has_been_read = not self._has_been_read, True
         for batch in self._source.zone_times():
             if is_first:
-                self.long_zones.add(zone_columns(batch), self.is_dull)
+                zones = zone_columns(batch)
+                self.long_zones.add(zones, self.is_dull)
+                self.muting_cost.add(zones)
             yield batch

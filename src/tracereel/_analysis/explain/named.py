@@ -124,9 +124,8 @@ def _finding(evidence: Evidence, comparison: Comparison) -> Finding:
     subject, slow = comparison.subject, comparison.slow
     remark = ""
     if slow is subject.slowest[0]:
-        remark = (
-            f"There {'is' if subject.count == 1 else 'are'} {counted(subject.count, subject.noun)}."
-        )
+        verb = "is" if subject.count == 1 else "are"
+        remark = f"There {verb} {counted(subject.count, subject.counted_noun)}."
         if (longest_ns := _longest_ns(evidence, subject)) > 1.01 * slow.dur_ns:
             remark += f" The slowest, of {duration(longest_ns)}, was not kept in detail."
     tracks = {stretch.track for stretch in slow.stretches}

@@ -20,9 +20,9 @@ _FEWEST_REGULAR = 10
 def stands_out(evidence: Evidence, subject: Subject, slow: Episode) -> bool:
     extra_ns = slow.dur_ns - subject.median_ns
     if subject.key is None:
-        if subject.lengths is None or not _alternate(subject.lengths):
+        if subject.lengths is None or not _alternate(subject.lengths.values):
             return True
-        return bool(slow.dur_ns >= 1.5 * np.quantile(subject.lengths, 0.7))
+        return bool(slow.dur_ns >= 1.5 * np.quantile(subject.lengths.values, 0.7))
     if extra_ns >= min(_ALWAYS_NS, _SHARE_OF_THE_TRACE * (evidence.end_ns - evidence.start_ns)):
         return True
     lengths = [call.dur_ns for call in evidence.sampled(subject.key)]

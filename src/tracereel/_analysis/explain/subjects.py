@@ -33,6 +33,12 @@ class Subject:
     key: int | None = None
     #: The lengths of all, where they are known.
     lengths: Lengths | None = None
+    #: Whether these are only the calls that a budget let be recorded.
+    is_muted: bool = False
+
+    @property
+    def counted_noun(self) -> str:
+        return f"recorded {self.noun}" if self.is_muted else self.noun
 
 
 def of_function(evidence: Evidence, key: int) -> Subject:
@@ -49,6 +55,7 @@ def of_function(evidence: Evidence, key: int) -> Subject:
         list(map(episodes.of_call, usual[:_MOST_USUAL])),
         sampled[0].start_ns if sampled else -1,
         key,
+        is_muted=evidence.functions.is_muted(key),
     )
 
 

@@ -37,8 +37,20 @@ class KeptRanges:
 
     def hold(self, starts: NumpyArray, lengths: NumpyArray) -> NumpyArray:
         """For each of these time ranges, whether it was kept, but perhaps for its very edges."""
-        kept_ns = self._time_before(starts + lengths) - self._time_before(starts)
-        return np.asarray(kept_ns >= _NEARLY_ALL * lengths)
+        return self.shares_of(starts, lengths) >= _NEARLY_ALL
+
+    def shares_of(self, starts: NumpyArray, lengths: NumpyArray) -> NumpyArray:
+        """How much of each of these time ranges was kept, from 0 to 1."""
+        lengths = lengths.clip(1)
+        return np.asarray(
+            (self._time_before(starts + lengths) - self._time_before(starts)) / lengths
+        )
+
+    def gaps(self, whole: TimeRange) -> list[TimeRange]:
+        """The time ranges that were not kept."""
+        starts, ends = appended(whole[0], self.ends), appended(self.starts, whole[1])
+        pairs = zip(starts.clip(*whole).tolist(), ends.clip(*whole).tolist(), strict=True)
+        return [(start, end) for start, end in pairs if start < end]
 
     def _time_before(self, times: NumpyArray) -> NumpyArray:
         begun = np.searchsorted(self.starts, times, "right")

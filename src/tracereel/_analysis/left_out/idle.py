@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from tracereel._analysis.left_out.sums import NO_PATHS, added_paths, stored_paths
-from tracereel._model.rows import Row
+from tracereel._model.rows import ZONE_TOTALS_TABLES, Row
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
 from tracereel._model.source import Source
 
@@ -29,5 +29,5 @@ def idle_corrections(view: Source, idle_site: int) -> tuple[int, dict[str, pa.Re
                 "self_ns": -idle_ns if depth == len(sites) - 1 else 0,
             }
             rows.append(place | times | {"count": 0})
-    tables = "left_out_zones", "left_out_calls", "left_out_paths"
-    return all_idle_ns, {table: batch_from_rows(SCHEMAS[table], rows) for table in tables if rows}
+    tables = ZONE_TOTALS_TABLES if rows else ()
+    return all_idle_ns, {table: batch_from_rows(SCHEMAS[table], rows) for table in tables}

@@ -37,7 +37,7 @@ def add_zones(totals: SiteTotals, traces: Iterable[Keyed]) -> None:
             sums = _columns(batch, "count total_ns self_ns outer_ns min_ns max_ns")
             is_measured = to_numpy(batch["histogram"].is_valid())
             table = np.column_stack([keys, *sums, is_measured])
-            totals.add_sums(table, np.nan_to_num(to_numpy(batch["squares"], 0.0)).clip(0))
+            totals.add_sums(table, np.nan_to_num(to_numpy(batch["squares"], 0)).clip(0))
             rows, numbers, counts = buckets_of(batch)
             totals.add_buckets(np.column_stack([keys[rows], numbers, counts]))
 

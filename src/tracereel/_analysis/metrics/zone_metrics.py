@@ -78,6 +78,8 @@ class _MetricTables:
         keys = keys[np.argsort(-lengths[keys], kind="stable")][: top or None]
         labels = self._keys.columns(keys)
         labels |= {"count": to_arrow(counts[keys]), "total_ns": to_arrow(lengths[keys])}
+        if (are_muted := self._keys.are_muted()).any():  # All their figures are of some calls.
+            labels["muted"] = to_arrow(are_muted[keys])
         totals = Totals(self._series, self._wanted, ranges, len(counts))
         labels["samples"] = to_arrow(totals.samples[keys])
         return self._table(labels, (column.take(to_arrow(keys)) for column in totals.columns()))

@@ -25,9 +25,14 @@ cdef struct Sighting:
     int64_t caller, callee, track, first, last, until, left, path, is_last_wait
 
 
+cdef struct Cut:
+    int64_t track, time
+
+
 cdef struct Zone:
     int64_t start, end, self
     int64_t done_until  # for a recorded one: how far its time has been dealt with
+    int64_t next_cut  # for an estimated one: from when on it takes no more
     int64_t batch
     int32_t row, track, site, depth
     int32_t host  # the level of the innermost recorded zone: itself, or one around it
@@ -37,7 +42,7 @@ cdef struct Zone:
 cdef class Splicer:
     """Takes zones by their start, parents first, and gives them in a Source's order."""
 
-    cdef Vector sightings, path_offsets, path_sites
+    cdef Vector sightings, path_offsets, path_sites, cuts
     cdef Table kinds  # (caller + 1, callee + 1) -> first sighting << 32 | the one after the last
     cdef Vector stacks  # for each track, a Vector of Zone. The first stands for the track itself.
     cdef Vector closed
@@ -52,6 +57,7 @@ cdef class Splicer:
         copy(&self.sightings, sightings.rows, sizeof(Sighting))
         copy(&self.path_offsets, sightings.path_offsets, 8)
         copy(&self.path_sites, sightings.path_sites, 8)
+        copy(&self.cuts, sightings.cuts, sizeof(Cut))
         for i in range(len(sightings.rows)):
             seen = <Sighting *>self.sightings.items + i
             found = value_at(&self.kinds, pair_key(seen.caller + 1, seen.callee + 1))
@@ -65,6 +71,7 @@ cdef class Splicer:
         free(self.sightings.items)
         free(self.path_offsets.items)
         free(self.path_sites.items)
+        free(self.cuts.items)
         free(self.kinds.entries)
         clear_vectors(&self.stacks)
         free(self.closed.items)
@@ -84,7 +91,7 @@ cdef class Splicer:
             for i in range(zones.rows):
                 self.enter(self.stack_of(zones.track[i]), Zone(
                     zones.start[i], zones.start[i] + zones.dur[i], zones.self[i], zones.start[i],
-                    its_batch[i], its_row[i], zones.track[i], zones.site[i], zones.depth[i], 0,
+                    0, its_batch[i], its_row[i], zones.track[i], zones.site[i], zones.depth[i], 0,
                     zones.finished[i],
                 ))
             for i in range(self.stacks.length):
@@ -122,7 +129,7 @@ cdef class Splicer:
         cdef Vector *stack = <Vector *>item_at(&self.stacks, track, sizeof(Vector))
         if not stack.length:
             (<Zone *>push(stack, sizeof(Zone)))[0] = Zone(
-                INT64_MIN, INT64_MIN, 0, INT64_MIN, INT64_MAX, NONE, track, NONE, NONE, 0, True
+                INT64_MIN, INT64_MIN, 0, INT64_MIN, 0, INT64_MAX, NONE, track, NONE, NONE, 0, True
             )
         return stack
 
@@ -163,7 +170,7 @@ cdef class Splicer:
             seen = self.nearest(host.site, NONE, host.track, at)
             if not seen:
                 break
-            stop = min(end, seen.until)
+            stop = min(end, seen.until, self.cut_after(host.track, at))
             given = min(stop - at, seen.left, host.self)
             if given > 0 and self.path_length(seen):
                 start = seen.first + (seen.last - seen.first - given) // 2
@@ -196,17 +203,31 @@ cdef class Splicer:
         if length:
             sites += (<int64_t *>self.path_offsets.items)[seen.path]
         while shared < min(length, stack.length - host - 1):
-            if estimated[shared].site != sites[shared]:
+            if estimated[shared].site != sites[shared] or estimated[shared].next_cut <= start:
                 break
             shared += 1
         while stack.length > host + 1 + shared:
             top_of(stack).end = end
             self.close(stack)
+        cdef int64_t next_cut = self.cut_after(track, start) if shared < length else 0
         for i in range(shared, length):
             (<Zone *>push(stack, sizeof(Zone)))[0] = Zone(
-                start, start, 0, start, NONE, NONE, track, sites[i], 0, host, finished
+                start, start, 0, start, next_cut, NONE, NONE, track, sites[i], 0, host, finished
             )
         return 0
+
+    cdef inline int64_t cut_after(self, int32_t track, int64_t time) noexcept nogil:
+        cdef const Cut *cuts = <Cut *>self.cuts.items
+        cdef Py_ssize_t count = self.cuts.length // sizeof(Cut), low = 0, high = count, middle
+        while low < high:
+            middle = (low + high) // 2
+            if cuts[middle].track < track or (
+                cuts[middle].track == track and cuts[middle].time <= time
+            ):
+                low = middle + 1
+            else:
+                high = middle
+        return cuts[low].time if low < count and cuts[low].track == track else INT64_MAX
 
     cdef inline Py_ssize_t path_length(self, Sighting *seen) noexcept nogil:
         cdef int64_t *offsets = <int64_t *>self.path_offsets.items

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.muting._splicing import Splicer
+from tracereel._analysis.muting.left_out import EstimatedTotals
 from tracereel._analysis.muting.sampled_moments import SampledMoments
 from tracereel._analysis.muting.sightings import Sightings, sightings_of
 from tracereel._model.columns import (
@@ -23,7 +24,7 @@ from tracereel._model.columns import (
     zone_batch,
     zone_columns,
 )
-from tracereel._model.rows import BATCH_ROWS, TimeRange, ZoneColumns
+from tracereel._model.rows import BATCH_ROWS, ZONE_TOTALS_TABLES, TimeRange, ZoneColumns
 from tracereel._model.samples import cut_to_range, weights_of
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._model.wrapper import SourceWrapper
@@ -37,13 +38,17 @@ class Estimates(SourceWrapper):
     """The `finished` of an estimated zone is null, which `zone_columns` gives as ESTIMATED."""
 
     def __init__(self, source: Source) -> None:
-        super().__init__(source, ["zones"])
-        #: The widest time range so far. Its parts use its sightings too, so that they agree.
+        has_totals = source.checked_metadata.keeps_slow and source.row_count("left_out_zones")
+        super().__init__(source, ["zones", *(ZONE_TOTALS_TABLES if has_totals else ())])
+        self._totals = EstimatedTotals(source) if has_totals else None
+        #: The latest time range that was surveyed. Its parts use its sightings too, to agree.
         self._known: tuple[TimeRange, Sightings] | None = None
         #: For each way to read the whole trace, since each may cut it into other batches.
-        self._parents: dict[str, _LateParents] = {}
+        self._parents: dict[str | None, _LateParents] = {}
 
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
+        if self._totals and table != "zones":
+            return self._totals.read(table)
         if window is None:
             return self._spliced(functools.partial(self._source.batches, table), _ALWAYS, "batches")
         return self._spliced(functools.partial(self._touching, window), window, None)
@@ -61,28 +66,45 @@ class Estimates(SourceWrapper):
             yield filter_rows(batch, (start < window[1]) & (end >= window[0]))
 
     def _spliced(self, read: _Read, window: TimeRange, way: str | None) -> Iterator[pa.RecordBatch]:
-        parents = self._parents.get(way or "") or self._survey(read, window)
+        known = self._known  # The viewer reads on several threads.
+        is_known = known and known[0][0] <= window[0] and window[1] <= known[0][1]
+        sightings, parents = known[1] if known and is_known else None, self._parents.get(way)
+        if not (sightings and parents):
+            sightings, parents = self._survey(read, window, sightings)
         if way:
             self._parents[way] = parents
-        assert self._known
-        splicer, in_order = Splicer(self._known[1], window), parents.putting_first()
+        splicer, in_order = Splicer(sightings, window), parents.putting_first()
         for number, batch in enumerate(cancellable(read())):
             count = splicer.add(*in_order(zone_columns(batch), number), number)
             yield from _batches(splicer, count, batch)
         yield from _batches(splicer, splicer.finish(), None)
 
-    def _survey(self, read: _Read, window: TimeRange) -> "_LateParents":
-        is_known = self._known and self._known[0][0] <= window[0] and window[1] <= self._known[0][1]
-        sites = [] if is_known else self._source.table("sites").to_pylist()
-        moments = None if is_known else SampledMoments(self._samples(window), sites)
+    def _survey(
+        self, read: _Read, window: TimeRange, sightings: Sightings | None
+    ) -> tuple[Sightings, "_LateParents"]:
+        sites = [] if sightings else self._source.table("sites").to_pylist()
+        moments = SampledMoments(() if sightings else self._samples(window), sites)
+        if self._totals and not sightings:
+            moments.has_zones |= self._totals.has_calls
         parents = _LateParents()
         for number, zones in enumerate(map(zone_columns, cancellable(read()))):
             parents.add(zones, number)
-            if moments:
+            if not sightings:
                 moments.add(zones)
-        if moments:
-            self._known = window, sightings_of(moments, sites, self.time_range() or (0, 0))
-        return parents
+        if not sightings:
+            sightings = sightings_of(
+                moments, sites, self.time_range() or (0, 0), self._cuts(window)
+            )
+            self._known = window, sightings
+        return sightings, parents
+
+    def _cuts(self, window: TimeRange) -> NumpyArray:
+        """Where work for a request begins or ends, as a zone belongs to the work it starts in."""
+        found = [np.zeros((0, 2), np.int64)]
+        for work in self._source.batches("request_work", None if window == _ALWAYS else window):
+            found += [np.column_stack([to_numpy(work["track"], -1), t]) for t in times_of(work)]
+        cuts = np.concatenate(found)
+        return cuts[np.lexsort(cuts.T[::-1])]
 
     def _samples(self, window: TimeRange) -> Iterator[pa.RecordBatch]:
         for batch in self._source.batches("samples", None if window == _ALWAYS else window):

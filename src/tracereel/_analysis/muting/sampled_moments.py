@@ -45,6 +45,7 @@ class SampledMoments:
         self._counts, is_waiting = rows[5:]
         #: Each distinct stack, outermost first.
         self.stacks = list(stacks)
+        self._has_no_frame[list(set().union(*self.stacks))] = False
         self.is_last_wait = self._last_waits(is_waiting > 0)
         # One number sorts by track and by time, which may take 63 bits but has only so many ranks.
         moments = self.first_ns + (self.last_ns - self.first_ns) // 2

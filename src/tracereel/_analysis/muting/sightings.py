@@ -35,9 +35,13 @@ class Sightings(NamedTuple):
     path_sites: NumpyArray
     #: By track: the time that its samples stand for.
     lives: dict[int, TimeRange]
+    #: Sorted rows of a track and a time, across which no estimated zone goes on.
+    cuts: NumpyArray
 
 
-def sightings_of(moments: SampledMoments, sites: list[Row], whole: TimeRange) -> Sightings:
+def sightings_of(
+    moments: SampledMoments, sites: list[Row], whole: TimeRange, cuts: NumpyArray
+) -> Sightings:
     """`moments` must have been given all the zones."""
     paths, readings = Interner[tuple[int, ...]](), Interner[tuple[int, Surroundings]]()
     is_recorded = (moments.has_zones & ~moments.is_muted).tolist()
@@ -62,7 +66,7 @@ def sightings_of(moments: SampledMoments, sites: list[Row], whole: TimeRange) ->
     rest = most_ns, path_ids, moments.is_last_wait[samples]
     rows = np.column_stack([callers, callees, *times, np.full(len(samples), LATEST), *rest])
     path_sites = np.fromiter(itertools.chain.from_iterable(paths), np.int64)
-    return Sightings(_in_order(rows), offsets, path_sites, moments.lives(whole))
+    return Sightings(_in_order(rows), offsets, path_sites, moments.lives(whole), cuts)
 
 
 def _in_order(rows: NumpyArray) -> NumpyArray:

@@ -64,33 +64,43 @@ class FoldedTotals:
 
     def _zones(self) -> Iterator[pa.RecordBatch]:
         """A site keeps its histogram if all of its calls stay. Else only its sums are known."""
-        sums: dict[int, Counter[str]] = defaultdict(Counter)
+        sums: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
         above: list[int] = []
         for path in self._paths:
+            site, count, total_ns = path["site"], path["count"], path["total_ns"]
             del above[path["depth"] :]
-            sums[path["site"]].update(
-                {name: path[name] for name in ("count", "total_ns", "self_ns")}
-            )
-            sums[path["site"]]["outer_ns"] += 0 if path["site"] in above else path["total_ns"]
-            above.append(path["site"])
+            outer_ns = 0 if site in above else total_ns
+            sums[site, count > 0].update(count=count, total_ns=total_ns, outer_ns=outer_ns)
+            sums[site, False]["self_ns"] += path["self_ns"]
+            above.append(site)
         stored = np.zeros((self._source.row_count("sites"), 2), np.int64)
-        for batch in self._source.batches("left_out_zones"):
-            numbers = np.column_stack([to_numpy(batch["count"]), to_numpy(batch["total_ns"])])
+        for batch in self._stored_with_calls():
+            numbers = np.column_stack([to_numpy(batch["count"]), to_numpy(batch["total_ns"], 0)])
             np.add.at(stored, to_numpy(batch["site"]), numbers)
         is_whole = np.zeros(len(stored), np.bool_)
-        for site, own in sums.items():
-            if site < len(stored) and stored[site].tolist() == [own["count"], own["total_ns"]]:
+        for site in np.flatnonzero(stored[:, 0]).tolist():
+            own = sums.get((site, True))
+            if own and stored[site].tolist() == [own["count"], own["total_ns"]]:
                 is_whole[site] = True
-                own["count"] = own["total_ns"] = own["outer_ns"] = 0
-        for batch in self._source.batches("left_out_zones"):
+                del sums[site, True]
+        for batch in self._stored_with_calls():
             whole = filter_rows(batch, is_whole[to_numpy(batch["site"])])
             yield with_columns(whole, self_ns=to_arrow(np.zeros(len(whole), np.int64)))
-        yield self._batch("left_out_zones", [{"site": site, **own} for site, own in sums.items()])
+        rows = [{"site": site, **own} for (site, _), own in sums.items()]
+        yield self._batch("left_out_zones", rows)
+
+    def _stored_with_calls(self) -> Iterator[pa.RecordBatch]:
+        for batch in self._source.batches("left_out_zones"):
+            yield filter_rows(batch, to_numpy(batch["count"]) > 0)
 
 
 def _stored_tree(source: Source, roles: Roles) -> _Node:
-    keys, root = Interner[tuple[int, str | None]](), _Node(-1)
-    stored = ((depth, keys[site, name], *sums) for depth, site, name, *sums in stored_paths(source))
+    # Estimated time, which has no calls, stays apart from that of the calls.
+    keys, root = Interner[tuple[int, str | None, bool]](), _Node(-1)
+    stored = (
+        (depth, keys[site, name, total_ns and not count], count, total_ns, self_ns)
+        for depth, site, name, count, total_ns, self_ns in stored_paths(source)
+    )
     paths, named_sites = added_paths(NO_PATHS, stored).tolist(), list(keys)
     nodes = [
         _Node(named_sites[key][0], count, total_ns, self_ns, module=named_sites[key][1])

@@ -22,14 +22,13 @@ from tracereel._model.columns import (
     zone_batch,
     zone_columns,
 )
-from tracereel._model.rows import TimeRange
+from tracereel._model.rows import ZONE_TOTALS_TABLES, TimeRange
 from tracereel._model.schemas import SCHEMAS, batch_from_rows, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._model.wrapper import SourceWrapper
 from tracereel._util.parallel import cancellable
 
 _Read = Callable[[], Iterator[pa.RecordBatch]]
-_TOTALS_OF_ZONES = ["left_out_zones", "left_out_calls", "left_out_paths"]
 
 
 class OwnCode(SourceWrapper):
@@ -43,7 +42,7 @@ class OwnCode(SourceWrapper):
         if roles.has_libraries or roles.has_binary_libraries:
             changed += ["sites", "samples", "stacks"]
         if roles.has_libraries and source.checked_metadata.keeps_slow:
-            changed += _TOTALS_OF_ZONES
+            changed += ZONE_TOTALS_TABLES
         super().__init__(source, changed)
         self.is_own_code_view = True
         #: Whether the paths that `--keep-slow` left out have all the frames that this view needs.
@@ -59,7 +58,7 @@ class OwnCode(SourceWrapper):
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "sites":
             return iter([batch_from_rows(SCHEMAS["sites"], self.roles.sites)])
-        if table in _TOTALS_OF_ZONES:
+        if table in ZONE_TOTALS_TABLES:
             return self._folded_totals.read(table) if self._folded_totals else iter(())
         if table in ("samples", "stacks"):
             folder, batches = StackFolder(self.roles, self._imports), self._source.batches

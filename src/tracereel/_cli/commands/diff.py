@@ -87,7 +87,8 @@ def _summary(found: "tracereel.Comparison", quote: Callable[[str], str] = printa
     is_by_count, runs = found.on == "count", len(found.old_runs) + len(found.new_runs)
     if is_by_count:
         old, new = found._call_counts
-        lines = [f"Calls in all: {_from_to(old, new, '{:,}'.format)}."]
+        which = ", but for muted ones" if any(found.table["muted"].to_pylist()) else ""
+        lines = [f"Calls in all{which}: {_from_to(old, new, '{:,}'.format)}."]
     else:
         lines = [f"Time in all {found.of}: {_from_to(found.old_ns, found.new_ns, duration)}."]
     if max(found._idle_ns) > found.noise_floor_ns and not is_by_count:

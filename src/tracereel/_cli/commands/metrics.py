@@ -7,7 +7,8 @@ from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.parsing import Argument
 from tracereel._cli.part import describe_part
 from tracereel._cli.reading import open_trace
-from tracereel._cli.terminal import say, say_cut
+from tracereel._cli.terminal import say, say_after_table, say_cut
+from tracereel._util import muted_words
 from tracereel._util.wording import file_size
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def _print_table(table: "pa.Table", counters: list["pa.Field"], sort: str | None
     for name in zones.column_names:
         if name in _MOMENTS:
             figures.append((name, [figure("", value) for value in zones[name].to_pylist()]))
-        elif name not in _NOT_NUMBERS:
+        elif name not in (*_NOT_NUMBERS, "muted"):
             cells = [figure(name, value) for value in zones[name].to_pylist()]
             figures.append((name.removesuffix("_ns"), cells))
     for field, column in zip(table.schema, table.columns, strict=True):
@@ -77,7 +78,10 @@ def _print_table(table: "pa.Table", counters: list["pa.Field"], sort: str | None
             title = field.name if unit in ("", "bytes") else f"{field.name}[{unit}]"
             figures.append((title, [_counter_value(value, unit) for value in column.to_pylist()]))
     labels = [name for name in ("track", "name") if name in zones.column_names]
-    print_figures(figures, zones.to_pylist(), labels)
+    rows = [r | {"mark": muted_words.MARK} if r.get("muted") else r for r in zones.to_pylist()]
+    print_figures(figures, rows, labels)
+    if any(row.get("muted") for row in rows):
+        say_after_table("A muted function's figures are only those of its recorded calls.")
 
 
 def _counter_value(value: float | None, unit: str) -> str:

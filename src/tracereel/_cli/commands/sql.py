@@ -10,7 +10,7 @@ from tracereel._cli import options
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces, open_one_or_many
 from tracereel._cli.signals import end_on_signals, interrupt_once
-from tracereel._cli.terminal import say_cut
+from tracereel._cli.terminal import say_after_table, say_cut
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -54,6 +54,11 @@ def sql(
         end_on_signals()
         # Printing stays on this thread, since no signal would end another's wait for a full pipe.
         _print(schema, batches, output, limit, top is None)
+        if "zones" in query.lower() and "muted" not in query.lower() and opened._has_muted_sites():
+            say_after_table(
+                "`zones` has only some calls of the `sites` that are `muted`, and the time of the"
+                " others in their callers' `self_ns`. `tracereel stats` estimates it."
+            )
 
 
 def _print(

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import tracereel
-from tracereel._cli import muting, options
+from tracereel._cli import options
 from tracereel._cli.figures import figure, print_figures
 from tracereel._cli.kept import Scope, scope_with_totals
 from tracereel._cli.parsing import Argument
@@ -14,6 +14,7 @@ from tracereel._cli.reading import open_one_or_many, split_off_name
 from tracereel._cli.sample_table import print_samples
 from tracereel._cli.terminal import say, say_after_table, say_cut
 from tracereel._errors import UsageError
+from tracereel._util import muted_words
 from tracereel._util.wording import counted, location, short_statement
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ def stats(
         elif len(table):
             _print_report(table, of, by_trace, given.get("sort", ""), bool(has_estimates))
         if has_estimates is not None and len(table) and (output == "table" or not has_estimates):
-            say_after_table(muting.explanation(has_estimates))
+            say_after_table(muted_words.explanation(has_estimates))
         is_explained = of == "samples" and _say_what_samples_lack(opened, choices)
         if output == "table" and not len(table) and not is_explained:
             which = f"that match {given['match']!r}" if "match" in given else "to report on"
@@ -261,7 +262,7 @@ def _print_stats(table: "pa.Table", sort: str, has_estimates: bool) -> None:
     rows = table.to_pylist()
     # The calls of a muted function make the row of every caller inexact, muted or not.
     if not is_of_callers or not all(row["muted"] for row in rows):
-        rows = [row | {"mark": muting.MARK} if row["muted"] else row for row in rows]
+        rows = [row | {"mark": muted_words.MARK} if row["muted"] else row for row in rows]
     _print_table(rows, list(dict.fromkeys(names)), has_estimates=has_estimates)
 
 
@@ -275,9 +276,9 @@ def _print_table(
         has_no_time = name.endswith("_ns") and not (row[name] or row["count"])
         text = figure(name, None if has_no_time else row[name])
         if row.get("muted") and name == "count":
-            return muting.partial_count(text)
+            return muted_words.partial_count(text)
         if row.get("muted") and name in (*_TIMES, "outer_ns"):
-            return muting.muted_time(text, has_estimates)
+            return muted_words.muted_time(text, has_estimates)
         return text
 
     figures = [(name.removesuffix("_ns"), [cell(row, name) for row in rows]) for name in numbers]

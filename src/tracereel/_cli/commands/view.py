@@ -46,7 +46,7 @@ def view(
         with _announcing_url(url, browser, None if strict else _PATIENCE_SECONDS):
             opened = stack.enter_context(open_trace(trace, mention_losses=False, **opening))
             opened._part_listener = describe_part
-            index = Index(opened._part_to_show(part))
+            index = Index(opened._part_to_show(part), opened._estimates_to_show(part))
             routes.set_result(Routes(index))
             if strict:
                 index.build(is_watched=False)  # Only reading finds all the damage.

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tracereel._cli.findings import finding_lines
+from tracereel._util import muted_words
 from tracereel._util.wording import counted, duration, location, shortened, table_lines
 
 if TYPE_CHECKING:
     from tracereel import Trace
     from tracereel._analysis.explain.digest import Digest
+    from tracereel._model.rows import Row
 
 _MOST_FINDINGS = 3
 # Beyond the fewest, a row is left out if its share would read as 0.0%.
@@ -22,19 +24,25 @@ def answer_lines(trace: "Trace") -> list[str]:
         lines += [f"`tracereel explain` has {counted(digest.more_findings, 'more finding')}.", ""]
     if digest.hottest or digest.import_ns:
         lines += [*_table(digest), *_other_time(digest)]
+        if digest.has_muted:
+            lines.append(muted_words.explanation(digest.has_samples))
     return [*lines, ""] if lines and lines[-1] else lines
 
 
 def _table(digest: "Digest") -> list[str]:
+    def time(row: "Row", column: str) -> str:
+        text = duration(row[column])
+        return muted_words.muted_time(text, digest.has_samples) if row["muted"] else text
+
     header = ["self", "libraries", "share", "total", "count", "name", "where"]
     rows = [
         [
-            duration(row["self_ns"]),
-            duration(row["library_ns"]) if row["library_ns"] else "-",
+            time(row, "self_ns"),
+            time(row, "library_ns") if row["library_ns"] else "-",
             f"{(row['self_ns'] + row['library_ns']) / digest.busy_ns:.1%}",
-            duration(row["total_ns"]),
-            f"{row['count']:,}",
-            shortened(row["name"]),
+            time(row, "total_ns"),
+            muted_words.partial_count(f"{row['count']:,}") if row["muted"] else f"{row['count']:,}",
+            shortened(row["name"]) + (muted_words.MARK if row["muted"] else ""),
             location(row["file"], row["line"]),
         ]
         for number, row in enumerate(digest.hottest)

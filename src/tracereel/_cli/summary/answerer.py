@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 #: A recording with more calls would keep its user waiting.
 MOST_CALLS = 12_000_000
 _CALLS_PER_ROW_OF_CONTEXT, _CALLS_PER_ROW_OF_SAMPLES = 30, 4
+# Estimates for muted functions add zones, and look at each sample's stack.
+_CALLS_PER_CALL_IF_MUTED, _CALLS_PER_SAMPLE_IF_MUTED = 5, 300
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[1:]; "
     "from tracereel._cli.summary.answerer import main; main()"
@@ -100,7 +102,21 @@ def _in_calls(trace: "Trace") -> int:
     """How long it takes to read, as a number of calls."""
     rows = sum(map(trace._row_count, ("requests", "request_work", "queries", "http_calls")))
     in_samples = _CALLS_PER_ROW_OF_SAMPLES * trace._row_count("samples")
-    return trace._row_count("zones") + _CALLS_PER_ROW_OF_CONTEXT * rows + in_samples
+    in_zones = trace._row_count("zones")
+    if in_samples and trace._has_muted_sites():
+        in_zones *= _CALLS_PER_CALL_IF_MUTED
+        in_samples = _CALLS_PER_SAMPLE_IF_MUTED * trace._row_count("samples")
+    return in_zones + _CALLS_PER_ROW_OF_CONTEXT * rows + in_samples
+
+
+def _lines(trace: "Trace") -> list[str] | None:
+    from tracereel._cli.summary.answer import answer_lines
+    from tracereel._cli.summary.sampled import sampled_lines
+
+    if _in_calls(trace) <= MOST_CALLS:
+        return answer_lines(trace)
+    has_few_samples = _CALLS_PER_ROW_OF_CONTEXT * trace._row_count("samples") <= MOST_CALLS
+    return sampled_lines(trace) if has_few_samples and trace._has_muted_sites() else None
 
 
 def main() -> None:
@@ -121,8 +137,8 @@ def _answer() -> None:
     import tracereel._analysis.explain.digest
     import tracereel._analysis.own_code.view
     import tracereel._api.trace
+    import tracereel._cli.summary.answer
     import tracereel.formats._reel._reader
-    from tracereel._cli.summary.answer import answer_lines
     from tracereel._util.bugs import report_bug
 
     sys.setswitchinterval(0.0002)  # Its threads hand each other many short batches.
@@ -131,8 +147,7 @@ def _answer() -> None:
         os._exit(0)
     warnings.simplefilter("ignore", tracereel.TraceWarning)  # The collector has told of the gaps.
     try:
-        trace = tracereel.open(path)
-        lines = answer_lines(trace) if _in_calls(trace) <= MOST_CALLS else None
+        lines = _lines(tracereel.open(path))
     except tracereel.TraceError:
         lines = None
     except Exception as error:

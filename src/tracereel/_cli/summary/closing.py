@@ -41,7 +41,9 @@ class Summary:
         totals = recorder.collector.tables.zones.site_totals()
         is_too_long = sum(count for count, _, _ in totals.values()) > MOST_CALLS
         answer = None
-        may_be_short = not is_too_long or recorder.options.last or recorder.collector.keeper
+        may_be_short = not is_too_long or bool(recorder.options.last or recorder.collector.keeper)
+        # Only samples tell the time of muted functions, and they are few.
+        may_be_short = may_be_short or bool(recorder.collector.tables.muted_sites)
         if self._has_answer(recorder) and recorder.collector.pool_count and may_be_short:
             answer = self._answerer.lines(recorder.path)
         _print_summary(recorder, ending, self._command, answer)
@@ -91,7 +93,7 @@ def _print_summary(
     lines = answer or []
     if answer is None and totals:
         metadata = {"command": command, **recorder.collector.description}
-        lines = totals_lines(totals, sites, metadata)
+        lines = totals_lines(totals, sites, metadata, tables.muted_sites)
         lines.append("Findings are left out here, so as not to keep you waiting.")
     for line in lines:
         say(line)

@@ -67,16 +67,16 @@ class _Account:
 
     def settle(self, totals: Callable[[], SiteTotals]) -> None:
         hook, python = self._state.description["hook"], self._state.description["python"]
-        call_ns = call_cost_ns(hook, python)
         calls = self._loads.calls(len(self._state.sites))
-        busy_ns = self._take_busy_ns()
+        busy_ns, new_calls = self._take_busy_ns(), sum(calls) - self._calls
+        self._calls += new_calls
         budget_ns = busy_ns * self._share
         context_ns = self._take_watched_calls() * _ROWS_PER_WATCHED_CALL * row_cost_ns(hook, python)
         earned_ns = max(
             _SPENDABLE_SHARE * budget_ns - context_ns, _LEAST_SHARE_FOR_CALLS * budget_ns
         )
-        spent_ns = (sum(calls) - self._calls) * call_ns
-        self._calls = sum(calls)
+        spent_ns = new_calls * call_cost_ns(hook, python, busy_ns / max(new_calls, 1))
+        call_ns = call_cost_ns(hook, python)
         self._credit_ns = min(self._credit_ns + earned_ns - spent_ns, _MOST_CREDIT_NS)
         self._busy_ns += busy_ns
         self._earned_ns += earned_ns

@@ -5,6 +5,7 @@ A track's zones come in the order of their ends. So walking them backwards, from
 still running, meets each parent before its children, and nothing is remembered between two walks.
 """
 
+cimport cython
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.stdlib cimport free
 from libc.string cimport memmove
@@ -47,6 +48,7 @@ cdef struct Import:
     int64_t start, stand_in
 
 
+@cython.final
 cdef class TrackZones:
     """One track's zones, in the order of their ends."""
 
@@ -205,8 +207,16 @@ cdef struct Level:
     int64_t counted_before
     int32_t depth, site, pair, path
     uint8_t shapes
+    uint8_t has_own_path  # Else `path` is that of its parent.
 
 
+cdef struct SiteState:
+    int32_t inside  # in how many of its zones the walk is
+    # Its latest pair + 1, and that pair's caller. Most functions have the same caller again.
+    int32_t pair, caller
+
+
+@cython.final
 cdef class Sifter:
     """One sifting. It moves the zones that ended before `horizon` to `kept` or to `left_out`.
 
@@ -222,8 +232,9 @@ cdef class Sifter:
     cdef int64_t horizon
     cdef const Import *imports  # of the track that is being walked
     cdef Py_ssize_t import_count
+    cdef bint keeps_any
     cdef Vector levels
-    cdef Vector inside  # by site: in how many of its zones the walk is
+    cdef Vector sites  # of SiteState
 
     def __init__(self, LeftOutZones left_out not None, ranges, shapers, int64_t horizon):
         self.left_out, self.buffers, self.horizon = left_out, (ranges, shapers), horizon
@@ -233,7 +244,7 @@ cdef class Sifter:
 
     def __dealloc__(self):
         free(self.levels.items)
-        free(self.inside.items)
+        free(self.sites.items)
 
     def sift(self, TrackZones track not None, running, imports, TrackZones kept not None):
         """`running` has the site and the start of the track's open zones, outermost first.
@@ -248,10 +259,11 @@ cdef class Sifter:
         self.imports = <Import *>items_of(imports, self.import_count, sizeof(Import))
         for depth, zone in enumerate(running):
             self.enter(zone[0], zone[1], INT64_MAX, depth)
+        self.keeps_any = False
         self.walk(zones, track.zones.length, decided)
         while self.levels.length:
-            self.leave()
-        for at in range(decided):
+            self.leave(self.top())
+        for at in range(decided if self.keeps_any else 0):
             if zones[at].depth_and_flags & KEPT:
                 kept.add(zones[at], track.details.get(at) if track.details else None)
         track.drop_first(decided)
@@ -259,17 +271,18 @@ cdef class Sifter:
     cdef int walk(self, Zone *zones, Py_ssize_t count, Py_ssize_t decided) except -1:
         cdef Py_ssize_t at, latest_range = self.range_count - 1
         cdef Zone *zone
+        cdef Level *level
         cdef int32_t depth
-        cdef bint has_own_path
         for at in range(count - 1, -1, -1):
             zone = zones + at
-            depth = zone.depth_and_flags >> FLAG_BITS
+            if at >= decided and zone.start > zones[decided - 1].end:
+                continue  # It is the parent of none that is decided.
+            depth, level = zone.depth_and_flags >> FLAG_BITS, self.top()
             # The depth alone is wrong where a parent has since turned out to be a span.
-            while self.levels.length and (
-                self.top().depth >= depth or self.top().start > zone.start
-            ):
-                self.leave()
-            has_own_path = self.enter(zone.site, zone.start, zone.end, depth)
+            while self.levels.length and (level.depth >= depth or level.start > zone.start):
+                self.leave(level)
+                level -= 1
+            level = self.enter(zone.site, zone.start, zone.end, depth)
             if at >= decided:
                 continue
             while latest_range >= 0 and self.ranges[latest_range].start > zone.end:
@@ -278,30 +291,42 @@ cdef class Sifter:
                 latest_range >= 0 and self.ranges[latest_range].end >= zone.start
             ):
                 zone.depth_and_flags |= KEPT
+                self.keeps_any = True
             else:
-                self.leave_out(zone, has_own_path)
+                self.leave_out(zone, level)
         return 0
 
     cdef inline Level *top(self) noexcept:
         return <Level *>self.levels.items + self.levels.length - 1
 
-    cdef inline int enter(self, int32_t site, int64_t start, int64_t end, int32_t depth) except -1:
-        """Returns whether the zone has a path of its own, and not just that of its parent."""
+    cdef inline Level *enter(self, int32_t site, int64_t start, int64_t end,
+                             int32_t depth) except NULL:
         cdef Level *level = <Level *>push(&self.levels, sizeof(Level))
+        cdef SiteState *state = <SiteState *>item_at(&self.sites, site, sizeof(SiteState))
         cdef bint is_root = self.levels.length == 1
         cdef int32_t caller = NONE if is_root else (level - 1).site
-        level.start, level.depth, level.site = start, depth, site
+        if state.caller != caller or not state.pair:
+            self.find_pair(state, caller, site)
+        state.inside += 1
+        level.start, level.depth, level.site, level.pair = start, depth, site, state.pair - 1
         level.counted_before = self.left_out.count
         level.shapes = self.shapes[site] if site < self.site_count else True
-        level.pair = link_between(&self.left_out.by_caller, caller, site)
         level.path = NONE if is_root else (level - 1).path
-        (<int32_t *>item_at(&self.inside, site, 4))[0] += 1
-        if is_root or level.shapes or (level - 1).shapes:
-            if level.shapes == IMPORTING:
-                site = self.first_import_in(start, end, site)
-            level.path = self.left_out.path_below(level.path, site)
-            return True
-        return False
+        level.has_own_path = is_root or level.shapes or (level - 1).shapes
+        if level.has_own_path:
+            self.find_path(level, end)
+        return level
+
+    cdef int find_pair(self, SiteState *state, int32_t caller, int32_t site) except -1:
+        state.caller, state.pair = caller, 1 + link_between(&self.left_out.by_caller, caller, site)
+        return 0
+
+    cdef int find_path(self, Level *level, int64_t end) except -1:
+        cdef int32_t site = level.site
+        if level.shapes == IMPORTING:
+            site = self.first_import_in(level.start, end, site)
+        level.path = self.left_out.path_below(level.path, site)
+        return 0
 
     cdef int32_t first_import_in(self, int64_t start, int64_t end, int32_t default) noexcept:
         cdef Py_ssize_t low = 0, high = self.import_count, middle
@@ -315,26 +340,25 @@ cdef class Sifter:
             return self.imports[low].stand_in
         return default
 
-    cdef inline void leave(self) noexcept:
-        cdef Level *level = self.top()
+    cdef inline void leave(self, const Level *level) noexcept:
         cdef int64_t inner_calls = self.left_out.count - level.counted_before
         link_at(&self.left_out.by_caller, level.pair).all_calls += inner_calls
-        (<int32_t *>self.inside.items)[level.site] -= 1
+        (<SiteState *>self.sites.items)[level.site].inside -= 1
         self.levels.length -= 1
 
-    cdef inline int leave_out(self, const Zone *zone, bint has_own_path) except -1:
+    cdef inline int leave_out(self, const Zone *zone, const Level *level) except -1:
         cdef int64_t dur = max(0, zone.end - zone.start)
         cdef Total *total = self.left_out.by_site.add_one(zone.site, dur)
-        cdef Link *pair = link_at(&self.left_out.by_caller, self.top().pair)
-        cdef Link *path = link_at(&self.left_out.by_path, self.top().path)
+        cdef Link *pair = link_at(&self.left_out.by_caller, level.pair)
+        cdef Link *path = link_at(&self.left_out.by_path, level.path)
         total.self += zone.self
-        if (<int32_t *>self.inside.items)[zone.site] == 1:
+        if (<SiteState *>self.sites.items)[zone.site].inside == 1:
             total.outer += dur
         pair.count += 1
         pair.total += dur
         pair.self += zone.self
         path.self += zone.self
-        if has_own_path:
+        if level.has_own_path:
             path.count += 1
             path.total += dur
         self.left_out.count += 1

@@ -29,7 +29,7 @@ class Chooser:
         self._slow_count = 0
         self._flags = flags
         self._examples = Examples(example_interval_ns)
-        self._has_seen_any = False
+        self.has_seen_any = False
 
     def note_zones(self, columns: ZoneColumns, unfinished: list[tuple[int, int, int]]) -> None:
         for site, start_ns, end_ns in unfinished:
@@ -70,7 +70,7 @@ class Chooser:
 
     def describe_unmatched(self, sites: Iterable[Site]) -> str:
         """A warning if there was nothing to choose from. Else it is empty."""
-        if not self.names and not self._has_seen_any:
+        if not self.names and not self.has_seen_any:
             return (
                 "the program served no requests, so --keep-slow kept only totals;"
                 " name a function or a zone with --keep-of"
@@ -86,7 +86,7 @@ class Chooser:
         )
 
     def _note(self, name: Hashable, start_ns: int, end_ns: int, is_finished: bool = True) -> None:
-        self._has_seen_any = True
+        self.has_seen_any = True
         if end_ns - start_ns >= self.slow_ns or not is_finished:
             self._slow_count += 1
             self._examples.note_slow_one(name)

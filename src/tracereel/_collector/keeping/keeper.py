@@ -25,8 +25,10 @@ from tracereel.formats._reel.payloads import Payload
 _MakePayload = Callable[[], Payload]
 
 _SECOND_NS = 1_000_000_000
-# A checkpoint in every round would be most of the file.
-_COMMIT_INTERVAL_NS = _SECOND_NS
+# A checkpoint in every round would be most of the file. While a program works steadily and nothing
+# is kept, they are rarer still.
+_SIFTING_INTERVAL_NS, _LONGEST_COMMIT_INTERVAL_NS = _SECOND_NS, 5 * _SECOND_NS
+_ZONES_PER_COMMIT = 1_000_000
 # Threads are read one after the other, so a request can be seen after others' later events.
 _LATENESS_NS = 20_000_000
 _LAST_MOMENTS_NS, _LAST_MOMENTS_ZONES = _SECOND_NS, 30_000
@@ -34,8 +36,8 @@ _DEATH_INTERVAL_NS = 10 * _SECOND_NS
 _ZONES_PER_SIFTING = 200_000
 _MOST_HELD_ZONES, _MOST_HELD_ROWS = 2_000_000, 200_000
 _MOST_TAIL_ZONES = 500_000
-_EXAMPLE_INTERVAL_NS = 60 * _SECOND_NS
-_LONGEST_PERIOD_NS, _MOST_ZONES_PER_PERIOD = 300 * _SECOND_NS, 50_000_000
+_EXAMPLE_INTERVAL_NS = 300 * _SECOND_NS
+_LONGEST_PERIOD_NS, _MOST_ZONES_PER_PERIOD = 900 * _SECOND_NS, 50_000_000
 # Imports make many rows of totals, which should not be written into every tail.
 _FIRST_PERIOD_NS, _MANY_ROWS, _MOST_ROWS = 10 * _SECOND_NS, 5_000, 50_000
 
@@ -76,7 +78,7 @@ class Keeper:
         self._kept_rows: dict[str, list[Any]] = {}
         self._horizon_ns = self._listed_ns = self._now_ns = self._last_event_ns = 0
         self._began_ns = self._committed_ns = self._period_began_ns = self._death_ns = 0
-        self._new_zones = 0
+        self._sifted_ns = self._unsifted_zones = self._uncommitted_zones = 0
         self._settles = self._has_had_death = False
 
     def describe_problems(self) -> list[str]:
@@ -103,16 +105,18 @@ class Keeper:
         self, processes: list[TracedProcess], now_ns: int, last_event_ns: int, must_commit: bool
     ) -> bool:
         """Take over the round's rows. Returns whether it is time for a commit."""
+        is_quiet = last_event_ns == self._last_event_ns
         self._now_ns, self._last_event_ns = now_ns, last_event_ns
         self._began_ns = self._began_ns or now_ns
         self._take_new()
         if self._has_had_death:
             self._has_had_death = False
             self.chooser.ranges.add(self._last_moments_ns(), now_ns)
-        is_due = must_commit or self._settles or now_ns - self._committed_ns >= _COMMIT_INTERVAL_NS
-        if is_due or self._new_zones >= _ZONES_PER_SIFTING:
+        must_commit |= self._settles
+        is_due = must_commit or now_ns - self._sifted_ns >= _SIFTING_INTERVAL_NS
+        if is_due or self._unsifted_zones >= _ZONES_PER_SIFTING:
             self._sift(processes, self._next_horizon(processes))
-        return is_due or len(self._kept_zones) >= _ZONES_PER_SIFTING
+        return must_commit or self._is_worth_a_commit(is_quiet)
 
     def take_chunks(self, ends_period: bool = False) -> list[_MakePayload]:
         """For a commit: what is kept, and the totals if their period is over."""
@@ -125,6 +129,7 @@ class Keeper:
             chunks += self._totals.chunks(until_ns, self._flags)
             self._totals, self._period_began_ns = Totals(until_ns), self._now_ns
         self._listed_ns, self._committed_ns, self._settles = until_ns, self._now_ns, False
+        self._uncommitted_zones = 0
         self.chooser.ranges.forget_before(until_ns)
         return chunks
 
@@ -158,12 +163,23 @@ class Keeper:
         totals = self._totals.chunks(min(self._horizon_ns, self._now_ns), self._flags)
         return [*_detail(self._zones, since_ns, rows, ranges), *totals]
 
+    def _is_worth_a_commit(self, is_quiet: bool) -> bool:
+        waited_ns = self._now_ns - self._committed_ns
+        if self._sifted_ns != self._now_ns:  # The tail would have to hold too much.
+            return False
+        if waited_ns < _SIFTING_INTERVAL_NS:
+            return len(self._kept_zones) >= _ZONES_PER_SIFTING
+        is_keeping = self.chooser.ranges.touch(self._listed_ns, self._now_ns)
+        is_much = self._uncommitted_zones >= _ZONES_PER_COMMIT
+        return is_quiet or is_keeping or is_much or waited_ns >= _LONGEST_COMMIT_INTERVAL_NS
+
     def _take_new(self) -> None:
         self._flags.update()
         sink = self._tables.zones
         for columns, details in sink.take():
             self.chooser.note_zones(columns, self._zones.add(columns, details))
-            self._new_zones += columns.rows
+            self._unsifted_zones += columns.rows
+            self._uncommitted_zones += columns.rows
             sink.recycle(columns)
         self.chooser.note_requests(self._rows.take_new())
         self.chooser.note_spans(spans := self._tables.take_rows("spans"), self._now_ns)
@@ -192,7 +208,7 @@ class Keeper:
         return max(horizon_ns, affordable_ns, self._horizon_ns)
 
     def _sift(self, processes: list[TracedProcess], horizon_ns: int) -> None:
-        self._horizon_ns, self._new_zones = horizon_ns, 0
+        self._horizon_ns, self._sifted_ns, self._unsifted_zones = horizon_ns, self._now_ns, 0
         ranges = self.chooser.ranges
         sifter = Sifter(
             self._totals.zones, ranges.as_array(), bytes(self._flags.shapers), horizon_ns
@@ -223,7 +239,7 @@ class Keeper:
     def _is_period_over(self) -> bool:
         totals, age_ns = self._totals, self._now_ns - (self._period_began_ns or self._began_ns)
         if not self._period_began_ns and totals.row_count >= _MANY_ROWS:
-            return age_ns >= min(_FIRST_PERIOD_NS, self._period_ns)
+            return self.chooser.has_seen_any or age_ns >= min(_FIRST_PERIOD_NS, self._period_ns)
         is_large = totals.zones.count >= _MOST_ZONES_PER_PERIOD or totals.row_count >= _MOST_ROWS
         return is_large or age_ns >= self._period_ns
 

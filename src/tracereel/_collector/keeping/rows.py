@@ -44,7 +44,7 @@ class HeldRows:
         self._others: dict[str, list[Row]] = {table: [] for table in _OTHER_TABLES}
 
     def __len__(self) -> int:
-        return sum(map(len, [*self._context.values(), *self._others.values()]))
+        return sum(map(len, self._context.values())) + sum(map(len, self._others.values()))
 
     def take_new(self) -> list[ContextRow]:
         """Take over those that have ended in this round. Returns its requests."""

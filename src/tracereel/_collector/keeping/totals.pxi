@@ -16,6 +16,7 @@ cdef struct Total:
     uint32_t pages[BUCKETS >> PRECISION]  # By doubling: 1 + its place in `counts`, or 0.
 
 
+@cython.final
 cdef class Durations:
     """For each key, the sums and the histogram of fewer than 2**32 durations."""
 
@@ -127,6 +128,7 @@ cdef list rows_of_links(Links *links):
     return rows
 
 
+@cython.final
 cdef class LeftOutZones:
     """The totals of zones by their site, by their caller, and by their path."""
 

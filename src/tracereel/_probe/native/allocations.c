@@ -163,7 +163,8 @@ void allocations_stop(void)
     for (; late_frees; drop_first_late_free())
         count_loss();
     stream_seal(&stream);
-    key_tables_clear();
+    key_table_clear(LIVE_BLOCKS);
+    key_table_clear(CODE_SITES);
     leave();
 }
 
@@ -174,7 +175,8 @@ static void after_fork_in_parent(void) { is_inside_malloc = false; }
 static void after_fork_in_child(void)
 {
     pthread_mutex_init(&sending, NULL);
-    key_tables_abandon();
+    key_table_abandon(LIVE_BLOCKS);
+    key_table_abandon(CODE_SITES);
     late_frees = NULL;
     late_frees_end = &late_frees;
     known_tid = 0;

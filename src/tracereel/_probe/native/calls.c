@@ -75,7 +75,8 @@ void record_call_slowly(const Event *event, PyObject *globals)
 {
     Thread *thread = event->thread;
     PyCodeObject *code = event->code;
-    if (!probe.recording || tag_is_idle(code_tag(code)))
+    if (!probe.recording || tag_is_idle(code_tag(code))
+        || try_call(thread, event->frame, tag_for_call(thread, state_of(thread), code_tag(code))))
         return;
     SavedError saved = error_save();
     if (probe.awaiting_main && starts_program(code, !globals)) {
@@ -109,6 +110,8 @@ void record_return_slowly(const Event *event)
     Thread *thread = event->thread;
     Frame *frame = event->frame;
     uint64_t tag = code_tag(event->code);
+    if (try_return(thread, frame, tag_for_return(thread, frame, tag)))
+        return;
     if (!tag_is_current(tag)) {
         /* Another tool that takes a slot on running code wipes out our tag. A return is paired by
          * its level, so any site will do. */

@@ -36,6 +36,13 @@ typedef struct _PyInterpreterFrame Frame;
 /* From 3.14, the low bits of a reference in a frame say how it is counted. */
 #define STACK_REFERENCE_TAGS ((uintptr_t)3)
 
+/* bypass.c knows how these versions make frames and pass arguments. */
+#if PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED) && !defined(Py_DEBUG)
+#define CAN_BYPASS 1
+#else
+#define CAN_BYPASS 0
+#endif
+
 /* Linux 5.14 has this, but the headers of glibc before 2.35, which wheels are built on, do not. */
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -72,8 +79,6 @@ static inline PyObject *dict_get_named(PyObject *dict, const char *name)
     Py_XDECREF(key);
     return value;
 }
-
-static inline PyObject *imported(const char *name) { return dict_get_named(PySys_GetObject("modules"), name); }
 
 /* What a code object's `co_extra` points to. */
 typedef struct {
@@ -136,7 +141,7 @@ static inline PyCodeObject *frame_code(const Frame *frame)
 /* Of the running instruction, in bytes. */
 static inline int frame_offset(Frame *frame)
 {
-#if PY_VERSION_HEX >= 0x030C0000
+#if PY_VERSION_HEX >= 0x030E0000
     return PyUnstable_InterpreterFrame_GetLasti(frame);
 #else
     return _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT);

@@ -4,11 +4,9 @@
  * stack, the evaluator steps aside until that call returns, and the profile hook records
  * meanwhile. It stays until the calls whose start it recorded have returned.
  */
-#include "probe.h"
+#include "evaluation.h"
 
 #if PY_VERSION_HEX < 0x030C0000
-
-#include <pthread.h>
 
 static enum { HOOK_NONE, HOOK_EVALUATOR, HOOK_PROFILE } chosen;
 static bool profiling; /* chosen, or standing in */
@@ -16,16 +14,7 @@ static uint64_t newest_profiled_thread;
 
 static int profile_hook(PyObject *unused, PyFrameObject *frame, int what, PyObject *argument);
 static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int throwing);
-
-static _PyFrameEvalFunction installed_evaluator(void)
-{
-    return _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get());
-}
-
-static void set_evaluator(_PyFrameEvalFunction evaluator)
-{
-    _PyInterpreterState_SetEvalFrameFunc(PyInterpreterState_Get(), evaluator);
-}
+static PyObject *call_function(PyObject *callable, PyObject *const *args, size_t nargsf, PyObject *names);
 
 static void set_profile(PyThreadState *state, Py_tracefunc hook)
 {
@@ -56,13 +45,13 @@ static bool start_profiling(void)
     return profile_new_threads();
 }
 
-static __attribute__((noinline)) void record_unusual_call(Thread *thread, Frame *frame, PyObject *globals)
+COLD_PATH void record_unusual_call(Thread *thread, Frame *frame, PyObject *globals)
 {
     bool has_run = _PyInterpreterFrame_LASTI(frame) > frame->f_code->_co_firsttraceable;
     record_call_slowly(&(Event){thread, frame, frame->f_code, has_run ? RESUMES : STARTS}, globals);
 }
 
-static __attribute__((noinline)) void record_unusual_return(Thread *thread, Frame *frame, PyObject *result)
+COLD_PATH void record_unusual_return(Thread *thread, Frame *frame, PyObject *result)
 {
     Event event = {thread, frame, frame->f_code, RETURNS, result};
     if (!result) {
@@ -123,28 +112,7 @@ static int profile_hook(PyObject *unused, PyFrameObject *frame_object, int what,
     return 0;
 }
 
-static void measure_stack(Thread *thread)
-{
-    pthread_attr_t attributes;
-    void *low;
-    size_t size;
-    thread->stack_guard = 0;
-    if (pthread_getattr_np(pthread_self(), &attributes))
-        return;
-    if (!pthread_attr_getstack(&attributes, &low, &size)) {
-        thread->stack_low = (uintptr_t)low;
-        thread->stack_guard = size - Py_MIN(size / 4, 16 << 20);
-    }
-    pthread_attr_destroy(&attributes);
-}
-
-static inline bool past_guard(Thread *thread)
-{
-    return (uintptr_t)__builtin_frame_address(0) - thread->stack_low < thread->stack_guard;
-}
-
-static __attribute__((noinline)) PyObject *
-evaluate_aside(Thread *thread, PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
+COLD_PATH PyObject *evaluate_aside(Thread *thread, PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
 {
     uint64_t start = now();
     set_evaluator(_PyEval_EvalFrameDefault);
@@ -164,27 +132,102 @@ evaluate_aside(Thread *thread, PyThreadState *state, _PyInterpreterFrame *frame,
     return result;
 }
 
-static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
+COLD_PATH PyObject *evaluate_in_full(PyThreadState *state, Frame *frame, int throwing)
 {
     PyCodeObject *code = frame->f_code;
     ENTER(thread);
-    bool makes_generator = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)
-                           && frame->owner != FRAME_OWNED_BY_GENERATOR;
-    if (unlikely(makes_generator || !thread))
+    if (!thread)
         return _PyEval_EvalFrameDefault(state, frame, throwing);
-    if (unlikely(past_guard(thread))) {
-        if (thread->stack_guard == UINTPTR_MAX)
-            measure_stack(thread);
-        /* Under another tool's evaluator, which calls this one, stepping aside saves nothing. */
-        if (past_guard(thread) && installed_evaluator() == evaluate)
-            return evaluate_aside(thread, state, frame, throwing);
-    }
-    if (unlikely(state->c_profilefunc == profile_hook || tag_is_idle(code_tag(code))))
+    /* Under another tool's evaluator, which calls this one, stepping aside saves nothing. */
+    if (may_be_short_of_stack(thread) && is_short_of_stack(thread) && installed_evaluator() == evaluate)
+        return evaluate_aside(thread, state, frame, throwing);
+    if (state->c_profilefunc == profile_hook || tag_is_idle(code_tag(code)))
         return _PyEval_EvalFrameDefault(state, frame, throwing);
     record_call(thread, frame, code, frame->f_globals);
     PyObject *result = _PyEval_EvalFrameDefault(state, frame, throwing);
     follow_greenlets(thread);
     record_return(thread, frame, code, result);
+    return result;
+}
+
+COLD_PATH void record_return_in_full(Thread *thread, Frame *frame, PyObject *result)
+{
+    follow_greenlets(thread);
+    record_return(thread, frame, frame->f_code, result);
+}
+
+HOT_PATH PyObject *evaluate_frame(Thread *thread, PyThreadState *state, Frame *frame, int throwing)
+{
+    PyCodeObject *code = frame->f_code;
+    if (unlikely(makes_generator(frame, code)))
+        return _PyEval_EvalFrameDefault(state, frame, throwing);
+    if (unlikely(!thread || may_be_short_of_stack(thread) || state->c_profilefunc)
+        || may_have_switched_greenlets(thread, state))
+        return evaluate_in_full(state, frame, throwing);
+    uint64_t tag = code->co_flags & ANY_GENERATOR ? tag_for_call(thread, state, code_tag(code)) : code_tag(code);
+    if (unlikely(!try_call(thread, frame, tag)))
+        return tag_is_idle(tag) ? _PyEval_EvalFrameDefault(state, frame, throwing) : evaluate_in_full(state, frame, throwing);
+    PyObject *result = _PyEval_EvalFrameDefault(state, frame, throwing);
+    if (may_have_switched_greenlets(thread, state) || unlikely(!try_return(thread, frame, tag)))
+        record_return_in_full(thread, frame, result);
+    return result;
+}
+
+static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
+{
+    PyFunctionObject *function = frame->f_func;
+    if (function->vectorcall == _PyFunction_Vectorcall && has_plain_parameters(frame->f_code))
+        function->vectorcall = call_function;
+    return evaluate_frame(this_python_thread, state, frame, throwing);
+}
+
+/* A finalizer runs within the call, so an endless chain of them meets the recursion limit. */
+COLD_PATH void drop_last_reference(PyThreadState *state, PyObject *object)
+{
+    state->recursion_remaining--;
+    Py_DECREF(object);
+    state->recursion_remaining++;
+}
+
+HOT_PATH void drop_reference(PyThreadState *state, PyObject *object)
+{
+    if (likely(Py_REFCNT(object) != 1))
+        Py_DECREF(object);
+    else
+        drop_last_reference(state, object);
+}
+
+/* Undoes `push_frame`, unless the program has had a look at the frame. */
+HOT_PATH void end_frame(PyThreadState *state, Frame *frame)
+{
+    if (unlikely(frame->frame_obj || frame->f_locals)) {
+        let_interpreter_end_frame(state, frame);
+        return;
+    }
+    for (Py_ssize_t i = 0, count = frame->stacktop; i < count; i++)
+        if (frame->localsplus[i])
+            drop_reference(state, frame->localsplus[i]);
+    drop_reference(state, (PyObject *)frame->f_func);
+    drop_reference(state, (PyObject *)frame->f_code);
+    state->datastack_top = (PyObject **)frame;
+}
+
+static PyObject *call_function(PyObject *callable, PyObject *const *args, size_t nargsf, PyObject *names)
+{
+    PyFunctionObject *function = (PyFunctionObject *)callable;
+    Py_ssize_t count = PyVectorcall_NARGS(nargsf);
+    Thread *thread = this_python_thread;
+    if (unlikely(*evaluator_field != evaluate && function->vectorcall == call_function))
+        function->vectorcall = _PyFunction_Vectorcall;
+    if (unlikely(!thread || *evaluator_field != evaluate))
+        return _PyFunction_Vectorcall(callable, args, nargsf, names);
+    PyThreadState *state = state_of(thread);
+    if (!is_plain_call(state, function, count, names))
+        return _PyFunction_Vectorcall(callable, args, nargsf, names);
+    Frame *frame = push_frame(state, function, count);
+    copy_arguments(frame, args, count);
+    PyObject *result = evaluate_frame(thread, state, frame, 0);
+    end_frame(state, frame);
     return result;
 }
 
@@ -247,7 +290,7 @@ int hooks_init(PyObject *module)
         {"remove_hook", remove_hook, METH_NOARGS, NULL},
         {NULL},
     };
-    return PyModule_AddFunctions(module, functions);
+    return stand_in_init(module) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }
 
 #endif

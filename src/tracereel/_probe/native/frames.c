@@ -56,6 +56,8 @@ static bool has_ended(const Calls *calls, FrameId starting, Frame *caller)
     FrameId outer = calls->level > 1 ? calls->frames[calls->level - 2] : 0;
     if (innermost == starting)
         return true; /* A new frame has its address. */
+    if (probe.is_bypassing)
+        return false; /* An evaluated call is open while its variables are freed, but is no caller then. */
     for (int count = 0; caller && count < MOST_CALLERS_SEARCHED; count++, caller = caller->previous) {
         if (innermost == frame_id(caller) || innermost == builtin_id(caller))
             return false;

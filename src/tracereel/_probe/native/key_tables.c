@@ -21,11 +21,10 @@ int64_t key_get(KeyTable table, uint64_t key)
 
 int64_t key_take(KeyTable table, uint64_t key) { return take_value(&tables[table], key); }
 
-void key_tables_clear(void)
+void key_table_clear(KeyTable table)
 {
-    for (int table = 0; table < KEY_TABLES; table++)
-        free(tables[table].entries);
-    key_tables_abandon();
+    free(tables[table].entries);
+    key_table_abandon(table);
 }
 
-void key_tables_abandon(void) { memset(tables, 0, sizeof tables); }
+void key_table_abandon(KeyTable table) { tables[table] = (Table){0}; }

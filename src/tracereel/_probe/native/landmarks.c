@@ -38,6 +38,14 @@ void landmarks_add(const Watch *watch, Locator *locate)
     name_lengths |= length_bit(watch->function);
 }
 
+bool is_landmarks_name(PyObject *name)
+{
+    for (int i = 0; name_lengths & length_bit(name) && i < landmark_count; i++)
+        if (is_same_text(name, landmarks[i].watch->function))
+            return true;
+    return false;
+}
+
 /* Whether the frame settles the origin, which it then sets. */
 bool landmark_origin(Frame *frame, Origin *origin)
 {

@@ -135,7 +135,7 @@ PyMODINIT_FUNC PyInit__native(void)
         .m_methods = functions,
     };
     PyObject *module = PyModule_Create(&definition);
-    if (!module || hooks_init(module) < 0 || zone_init(module) < 0 || spans_init(module) < 0
+    if (!module || imported_init() < 0 || hooks_init(module) < 0 || zone_init(module) < 0 || spans_init(module) < 0
         || marks_init(module) < 0 || switching_init(module) < 0 || collections_init(module) < 0
         || watcher_init(module) < 0 || doorbell_init(module) < 0 || shared_memory_init(module) < 0
         || exit_init(module) < 0 || layout_init(module) < 0 || watches_init(module) < 0

@@ -44,6 +44,17 @@ static inline bool needs_no_calls(const Thread *thread)
            && likely(probe.use_cycles);
 }
 
+/* Code that the evaluator has recorded comes back to the callbacks if the bypass ends. */
+static inline bool is_bypassed(PyCodeObject *code)
+{
+    uint64_t tag = code_tag(code);
+    if (!CAN_BYPASS || !(tag_flags(tag) & TAG_BYPASSED) || !tag_is_current(tag))
+        return false;
+    if (!probe.is_bypassing)
+        code_set_flags(code, tag_flags(tag) & ~(uint32_t)TAG_BYPASSED);
+    return probe.is_bypassing;
+}
+
 static inline bool has_value(Moment moment) { return moment != STARTS && moment != RESUMES; }
 
 /* Code that is left out is not reported again, by the events that allow it. */
@@ -54,6 +65,8 @@ static inline bool has_value(Moment moment) { return moment != STARTS && moment 
         ENTER(thread);                                                                                          \
         if (unlikely(!thread))                                                                                  \
             Py_RETURN_NONE;                                                                                     \
+        if (is_bypassed(code))                                                                                  \
+            return Py_NewRef(may_disable ? disable : Py_None);                                                  \
         Frame *frame = thread->state ? current_frame(*thread->state) : running_frame();                         \
         if (try_usual(thread, frame, code_tag(code)))                                                           \
             Py_RETURN_NONE;                                                                                     \
@@ -143,7 +156,7 @@ int hooks_init(PyObject *module)
 {
     PyObject *monitoring = PySys_GetObject("monitoring");
     disable = PyObject_GetAttrString(monitoring ? monitoring : Py_None, "DISABLE");
-    bool failed = !disable || PyType_Ready(&CallbackType) < 0
+    bool failed = !disable || PyType_Ready(&CallbackType) < 0 || bypass_init(module, monitoring) < 0
                   || add_callback(module, "on_start", on_start) < 0
                   || add_callback(module, "on_resume", on_resume) < 0
                   || add_callback(module, "on_yield", on_yield) < 0

@@ -7,6 +7,8 @@
 
 #if PY_VERSION_HEX >= 0x030C0000
 
+#define MOST_NEEDLESS_RETURNS 50021 /* A prime, so that no function in a cycle is always passed over. */
+
 typedef enum { FIRST_TOOL, SECOND_TOOL, CANNOT_DISABLE } Listener;
 
 static PyObject *monitoring, *disable, *revived_code;
@@ -59,8 +61,13 @@ static PyObject *hear_start(const Event *event, SiteLoad *load, Listener listene
 /* A call that was recorded gets its true end, so returns are heard while there is any. */
 static PyObject *hear_return(const Event *event, SiteLoad *load, Listener listener)
 {
-    if (!load || !load->is_muted || is_innermost(&event->thread->calls, frame_id(event->frame)))
+    static THREAD_LOCAL unsigned needless_returns;
+    if (frame_end_is_watched(event->frame))
+        record_return_slowly(event);
+    else if (!load || !load->is_muted || is_innermost(&event->thread->calls, frame_id(event->frame)))
         record_counted_return(event);
+    else if (load->open_calls && ++needless_returns % MOST_NEEDLESS_RETURNS == 0)
+        watch_frame_ends(event->thread, event->code);
     load = load_of(event->code); /* The recording may have ended meanwhile. */
     bool is_unwanted = load && (load->is_muted || (listener == FIRST_TOOL && load->was_revived));
     if (is_unwanted && !load->open_calls)
@@ -148,7 +155,8 @@ int muting_hooks_init(PyObject *module)
     };
     monitoring = Py_XNewRef(PySys_GetObject("monitoring"));
     disable = PyObject_GetAttrString(monitoring ? monitoring : Py_None, "DISABLE");
-    bool failed = !disable || !(revived_code = PyDict_New()) || PyType_Ready(&MutableCallbackType) < 0;
+    bool failed = !disable || !(revived_code = PyDict_New()) || PyType_Ready(&MutableCallbackType) < 0
+                  || frame_ends_init() < 0;
     return failed ? -1 : PyModule_AddFunctions(module, functions);
 }
 

@@ -53,6 +53,15 @@ void record_counted_return(const Event *event)
         count_return((uint32_t)tag);
 }
 
+/* Without the collector's word, so it is told. */
+void mute_at_once(SiteLoad *load)
+{
+    SavedError saved = error_save();
+    if (!load->is_muted && !load->is_pinned)
+        load->is_muted = note_define(note_pack("si", "muted", (int64_t)(load - probe.loads)));
+    error_restore(saved);
+}
+
 void code_set_add(PyObject *set, PyCodeObject *code)
 {
     SavedError saved = error_save();

@@ -35,6 +35,7 @@ static inline bool is_muted(SiteLoad *load)
 void record_counted_call(const Event *event, PyObject *globals);
 void record_counted_return(const Event *event);
 void count_return(uint32_t site);
+void mute_at_once(SiteLoad *load);
 void remember_muted(PyCodeObject *code);
 void revive_all(void);
 
@@ -62,6 +63,14 @@ extern PyInterpreterState *trapped_interpreter; /* NULL while another hook recor
 /* resumptions.c */
 
 void resumptions_watch(void);
+
+#else
+
+/* frame_ends.c */
+
+int frame_ends_init(void);
+void watch_frame_ends(Thread *thread, PyCodeObject *code);
+bool frame_end_is_watched(const Frame *frame);
 
 #endif
 

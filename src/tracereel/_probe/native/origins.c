@@ -3,6 +3,8 @@
 
 #define ANY_COROUTINE (CO_COROUTINE | CO_ASYNC_GENERATOR)
 #define REMEMBERED_TASKS 8192
+#define REMEMBERED_FUNCTIONS 1024
+#define REMEMBERED_LINES 256
 
 static PyObject *library_folders; /* a tuple of texts that end in a slash */
 static PyObject *own_files, *library_files; /* each name -> itself. These keep an Origin's file alive. */
@@ -16,6 +18,25 @@ static struct {
 } tasks[REMEMBERED_TASKS];
 static BriefLock tasks_lock;
 
+/* Most statements come the same way as the last few, so these two remember what a walk has found.
+ * They hold the objects by which they know a function, whose addresses thus stay unique. */
+
+typedef struct {
+    PyObject *file, *name;
+    PyObject *own_file; /* as `own_file_named` gives it */
+    bool may_be_landmark;
+} KnownFunction;
+
+typedef struct {
+    PyObject *line_table;
+    int first_line, offset, line;
+} KnownLine;
+
+static KnownFunction known_functions[REMEMBERED_FUNCTIONS];
+static KnownLine known_lines[REMEMBERED_LINES];
+
+static size_t index_for(uintptr_t key, size_t count) { return (key * 0x9E3779B97F4A7C15u >> 40) % count; }
+
 int origins_init(void)
 {
     bool is_done = (main_name = PyUnicode_InternFromString("__main__"))
@@ -23,7 +44,14 @@ int origins_init(void)
     return is_done && (own_files = PyDict_New()) && (library_files = PyDict_New()) ? 0 : -1;
 }
 
-void origins_set_library_folders(PyObject *folders) { Py_XSETREF(library_folders, Py_NewRef(folders)); }
+/* A new table of watches comes with them. */
+void origins_set_library_folders(PyObject *folders)
+{
+    Py_XSETREF(library_folders, Py_NewRef(folders));
+    for (KnownFunction *known = known_functions; known < known_functions + REMEMBERED_FUNCTIONS; known++)
+        if (known->name)
+            Py_CLEAR(known->name);
+}
 
 static bool is_library_file(PyObject *file)
 {
@@ -67,13 +95,44 @@ static PyObject *own_file_of(Frame *frame)
     return own_file_named(file);
 }
 
+/* NULL if the answers depend on more than the code's names, or other threads could change them. */
+static const KnownFunction *known_function(PyCodeObject *code)
+{
+    PyObject *file = code->co_filename, *name = code->co_qualname;
+    KnownFunction *known = &known_functions[index_for((uintptr_t)name + 3 * (uintptr_t)file, REMEMBERED_FUNCTIONS)];
+    if (likely(known->name == name && known->file == file))
+        return known;
+    if (FREE_THREADED || !PyUnicode_CheckExact(file) || !PyUnicode_CheckExact(name) || !PyUnicode_GET_LENGTH(file)
+        || PyUnicode_READ_CHAR(file, 0) == '<')
+        return NULL;
+    Py_XSETREF(known->file, Py_NewRef(file));
+    Py_XSETREF(known->name, Py_NewRef(name));
+    known->own_file = own_file_named(file);
+    known->may_be_landmark = is_landmarks_name(name);
+    return known;
+}
+
+/* The interpreter finds a line by decoding the function's table from its start. */
+static int line_at(PyCodeObject *code, int offset)
+{
+    PyObject *table = code->co_linetable;
+    if (FREE_THREADED || !PyBytes_CheckExact(table))
+        return PyCode_Addr2Line(code, offset);
+    KnownLine *known = &known_lines[index_for((uintptr_t)table + (uintptr_t)offset, REMEMBERED_LINES)];
+    if (known->line_table != table || known->first_line != code->co_firstlineno || known->offset != offset) {
+        Py_XDECREF(known->line_table);
+        *known = (KnownLine){Py_NewRef(table), code->co_firstlineno, offset, PyCode_Addr2Line(code, offset)};
+    }
+    return known->line;
+}
+
 static Origin origin_at(Frame *frame, PyObject *file)
 {
-    int line = PyCode_Addr2Line(frame_code(frame), frame_offset(frame));
+    int line = line_at(frame_code(frame), frame_offset(frame));
     return (Origin){file, Py_MAX(line, 0)};
 }
 
-static size_t task_index(const Frame *frame) { return ((uintptr_t)frame * 0x9E3779B97F4A7C15u >> 40) % REMEMBERED_TASKS; }
+static size_t task_index(const Frame *frame) { return index_for((uintptr_t)frame, REMEMBERED_TASKS); }
 
 static Origin origin_of_task(Frame *frame)
 {
@@ -104,9 +163,10 @@ Origin own_origin(const Event *event)
         if (!caller || (frame_id(frame) == scope.sent_frame && has_sender))
             return scope.sender;
         Origin origin = {0};
-        if (landmark_origin(caller, &origin))
+        const KnownFunction *known = known_function(frame_code(caller));
+        if ((!known || known->may_be_landmark) && landmark_origin(caller, &origin))
             return origin;
-        PyObject *file = own_file_of(caller);
+        PyObject *file = known ? known->own_file : own_file_of(caller);
         if (file) {
             origin = origin_at(caller, file);
             correct_template_line(caller, &origin);

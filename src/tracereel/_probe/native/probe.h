@@ -137,6 +137,7 @@ typedef struct {
     SHARED int is_listening, is_idle; /* it records only on request; it has no request now */
     SHARED uint32_t last_site;
     int tracing_calls, c_calls, tasks, wait_when_full;
+    bool is_bypassing;     /* see bypass.c */
     bool sees_every_await; /* else a zone in a task must be a span at once, in case it covers an await */
     PoolHeader *pool;
     size_t pool_size;
@@ -248,10 +249,21 @@ bool definitions_try_to_lock(void);
 void definitions_unlock(void);
 void definitions_unlock_in_child(void);
 
+/* imported.c. Each gives a new reference to a module, or NULL and no error. */
+
+int imported_init(void);
+PyObject *imported(const char *name);
+PyObject *imported_as(PyObject *name);
+
 /* state_variable.c */
 
 void state_variable_init(void);
 PyThreadState **state_variable(void); /* the calling thread's, or NULL if it was not found */
+
+static inline PyThreadState *state_of(const Thread *thread)
+{
+    return likely(thread->state) ? *thread->state : PyThreadState_Get();
+}
 
 /* threads.c */
 
@@ -393,8 +405,9 @@ enum {
     TAG_RUNS_TASK = 8,
     TAG_MAY_BEGIN_STEP = 16, /* of a task that belongs to a request */
     TAG_HAS_ARGS = 32,
-    TAG_FIRST_WATCH = 64,    /* The flags' highest bits are the number of the code's watch, or 0. */
-    EPOCH_STEP = 8192,
+    TAG_BYPASSED = 64,       /* The evaluator records it, and not sys.monitoring; see bypass.c. */
+    TAG_FIRST_WATCH = 128,   /* The flags' highest bits are the number of the code's watch, or 0. */
+    EPOCH_STEP = 16384,
     TAG_CONTEXT = TAG_MAY_BEGIN_STEP | (EPOCH_STEP - TAG_FIRST_WATCH),
     MOST_WATCHES = EPOCH_STEP / TAG_FIRST_WATCH - 1,
 };
@@ -402,6 +415,7 @@ enum {
 uint64_t code_classify(PyCodeObject *code, PyObject *globals);
 uint32_t code_site(PyCodeObject *code);
 void code_give_up_name(PyCodeObject *code);
+void code_set_flags(PyCodeObject *code, uint32_t flags);
 void code_set_site(PyCodeObject *code, uint32_t site);
 
 /* PyUnstable_Code_GetExtra, without its call and its checks. sites.c explains the size of 0. */
@@ -501,10 +515,27 @@ static inline bool try_return(Thread *thread, Frame *frame, uint64_t tag)
 uint32_t watch_flags(PyCodeObject *code, PyObject *globals);
 void watch_outside_zone(const Event *event, uint32_t flags);
 void watch_inside_zone(const Event *event, uint32_t flags);
+bool step_may_begin(const Thread *thread, const PyThreadState *state);
+bool has_scope(const Thread *thread, const Frame *frame);
 void scopes_switch_out(Thread *thread);
 void scopes_switch_in(Thread *thread, const Scopes *left);
 void send_late_ends(Thread *thread);
 void end_unread_requests(Thread *thread);
+
+/* Of a server's coroutines, only the outermost of a task's step concerns context. For the others,
+ * these give the tag of ordinary code, which the fast paths take. */
+
+#define STEP_BIT ((uint64_t)TAG_MAY_BEGIN_STEP << 32)
+
+static inline uint64_t tag_for_call(const Thread *thread, const PyThreadState *state, uint64_t tag)
+{
+    return unlikely(tag & STEP_BIT) && !step_may_begin(thread, state) ? tag ^ STEP_BIT : tag;
+}
+
+static inline uint64_t tag_for_return(const Thread *thread, const Frame *frame, uint64_t tag)
+{
+    return unlikely(tag & STEP_BIT) && !has_scope(thread, frame) ? tag ^ STEP_BIT : tag;
+}
 
 /* arguments.c */
 
@@ -521,6 +552,7 @@ bool record_builtin(Thread *thread, Frame *frame, PyCodeObject *caller, PyObject
 int hooks_init(PyObject *module); /* evaluator.c on 3.11, monitoring.c from 3.12 */
 int muting_init(PyObject *module);
 int muting_hooks_init(PyObject *module); /* traps.c on 3.11, mutable_monitoring.c from 3.12 */
+int bypass_init(PyObject *module, PyObject *monitoring);
 int zone_init(PyObject *module);
 int spans_init(PyObject *module);
 int marks_init(PyObject *module);

@@ -31,6 +31,7 @@ static PyObject *variable;
 static PyObject *live;     /* id -> Request */
 static PyObject *by_frame; /* the address of the frame that serves it -> Request */
 static PyObject *by_body;  /* the address of its body -> Request */
+static Request *last_found; /* in `live`, which holds the reference. Only with the GIL. */
 static SHARED uint64_t last_id;
 static Frame streaming; /* stands for the server's frames while they send a WSGI response's body */
 
@@ -63,13 +64,22 @@ int requests_init(void)
 
 void requests_clear(void)
 {
+    last_found = NULL;
     PyDict_Clear(live);
     PyDict_Clear(by_frame);
     PyDict_Clear(by_body);
 }
 
 /* A Request is always given as a new reference, or NULL. */
-static Request *live_request(uint64_t id) { return id ? (Request *)numbered_get(live, id) : NULL; }
+static Request *live_request(uint64_t id)
+{
+    if (last_found && last_found->id == id)
+        return (Request *)Py_NewRef(last_found);
+    Request *request = id ? (Request *)numbered_get(live, id) : NULL;
+    if (!FREE_THREADED && request)
+        last_found = request;
+    return request;
+}
 
 static Request *request_in_variable(void)
 {
@@ -155,15 +165,19 @@ static uint32_t task_number(Request *request, const void *context, bool is_new)
     return number;
 }
 
+bool step_may_begin(const Thread *thread, const PyThreadState *state)
+{
+    return PyDict_GET_SIZE(live) && state->context != context_of_scope(thread);
+}
+
 /* A coroutine starts or resumes. If it is the first to do so in its context, a task's step begins. */
 void follow_step(const Event *event)
 {
-    if (!PyDict_GET_SIZE(live))
+    const PyThreadState *state = state_of(event->thread);
+    if (!step_may_begin(event->thread, state))
         return;
     Scope outer = current_scope(event->thread);
-    const void *context = PyThreadState_Get()->context;
-    if (context == outer.context)
-        return;
+    const void *context = state->context;
     Request *request = request_in_variable();
     if (!request && !outer.task) /* A job may run an event loop of its own. */
         request = live_request(outer.request);
@@ -188,6 +202,8 @@ static void finish(Thread *thread, Request *request)
     brief_unlock(&request->lock);
     if (had_ended)
         return;
+    if (last_found == request)
+        last_found = NULL;
     Py_XDECREF(numbered_pop(live, request->id));
     if (request->body)
         Py_XDECREF(numbered_pop(by_body, request->body));

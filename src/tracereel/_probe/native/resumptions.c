@@ -119,8 +119,7 @@ static void finalize(PyObject *self)
     set_resuming(interpreter, was_resuming);
 }
 
-/* Each of these two returns the function that it replaces. */
-
+/* Returns the function that it replaces. */
 static void *wrap_method(PyTypeObject *type, const char *name, int flags, void *wrapper)
 {
     for (PyMethodDef *method = type->tp_methods; method->ml_name; method++)
@@ -132,11 +131,24 @@ static void *wrap_method(PyTypeObject *type, const char *name, int flags, void *
     return NULL;
 }
 
-static iternextfunc wrap_next(PyTypeObject *type, iternextfunc wrapper)
+static void wrap_special_method(PyTypeObject *type, const char *name, void *wrapper)
 {
-    PyObject *method = PyDict_GetItemString(type->tp_dict, "__next__");
+    PyObject *method = PyDict_GetItemString(type->tp_dict, name);
     if (method && Py_IS_TYPE(method, &PyWrapperDescr_Type))
         ((PyWrapperDescrObject *)method)->d_wrapped = wrapper;
+}
+
+static void wrap_finalize(PyTypeObject *type)
+{
+    wrap_special_method(type, "__del__", finalize);
+    plain_finalize = type->tp_finalize;
+    type->tp_finalize = finalize;
+}
+
+/* Returns the function that it replaces. */
+static iternextfunc wrap_next(PyTypeObject *type, iternextfunc wrapper)
+{
+    wrap_special_method(type, "__next__", wrapper);
     iternextfunc plain = type->tp_iternext;
     type->tp_iternext = wrapper;
     return plain;
@@ -163,8 +175,9 @@ void resumptions_watch(void)
     PyGen_Type.tp_as_async->am_send = generator_send_slot;
     plain_coroutine_send_slot = PyCoro_Type.tp_as_async->am_send;
     PyCoro_Type.tp_as_async->am_send = coroutine_send_slot;
-    plain_finalize = PyGen_Type.tp_finalize;
-    PyGen_Type.tp_finalize = PyCoro_Type.tp_finalize = PyAsyncGen_Type.tp_finalize = finalize;
+    wrap_finalize(&PyGen_Type);
+    wrap_finalize(&PyCoro_Type);
+    wrap_finalize(&PyAsyncGen_Type);
 }
 
 #endif

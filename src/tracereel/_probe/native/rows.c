@@ -5,17 +5,17 @@
  */
 #include "watch.h"
 
+#include "key_tables.h"
+
 typedef struct LateEnd {
     struct LateEnd *next;
     PyObject *packed;
 } LateEnd;
 
 static SHARED uint64_t last_row;
-static PyObject *open_rows; /* the address of a frame or an object -> the number of its row */
+static BriefLock open_rows_lock; /* on OPEN_ROWS: the address of a frame or an object -> the number of its row */
 static LateEnd *late_ends;
 static BriefLock late_ends_lock;
-
-int rows_init(void) { return (open_rows = PyDict_New()) ? 0 : -1; }
 
 static void keep_for_later(LateEnd *end)
 {
@@ -44,7 +44,7 @@ static void free_late_end(LateEnd *end)
 
 void rows_clear(void)
 {
-    PyDict_Clear(open_rows);
+    key_table_clear(OPEN_ROWS);
     for (LateEnd *end; (end = take_late_end());)
         free_late_end(end);
 }
@@ -82,14 +82,24 @@ void row_end(Thread *thread, RowNumber row, int32_t status)
         row_end_by_note(thread, row, status, NULL, NULL, 0);
 }
 
-RowNumber row_open_at(uintptr_t key) { return (RowNumber)take_number(numbered_get(open_rows, key)); }
+static RowNumber look_up(int64_t (*operation)(KeyTable, uint64_t), uintptr_t key)
+{
+    brief_lock(&open_rows_lock);
+    RowNumber row = key ? (RowNumber)operation(OPEN_ROWS, key) : 0;
+    brief_unlock(&open_rows_lock);
+    return row;
+}
 
-RowNumber row_take(uintptr_t key) { return (RowNumber)take_number(numbered_pop(open_rows, key)); }
+RowNumber row_open_at(uintptr_t key) { return look_up(key_get, key); }
+
+RowNumber row_take(uintptr_t key) { return look_up(key_take, key); }
 
 /* A row that still has this address lost its end, as when a coroutine was never resumed. */
 void row_keep_open(Thread *thread, uintptr_t key, RowNumber row)
 {
     row_end(thread, row_take(key), 0);
-    if (row)
-        numbered_put(open_rows, key, PyLong_FromUnsignedLongLong(row));
+    brief_lock(&open_rows_lock);
+    if (row && key)
+        key_put(OPEN_ROWS, key, row);
+    brief_unlock(&open_rows_lock);
 }

@@ -24,6 +24,21 @@ Scope current_scope(const Thread *thread)
     return scopes && scopes->count ? scopes->items[scopes->count - 1] : (Scope){0};
 }
 
+const void *context_of_scope(const Thread *thread)
+{
+    const Scopes *scopes = thread->calls.scopes;
+    return scopes && scopes->count ? scopes->items[scopes->count - 1].context : NULL;
+}
+
+bool has_scope(const Thread *thread, const Frame *frame)
+{
+    const Scopes *scopes = thread->calls.scopes;
+    for (int i = 0; scopes && i < scopes->count; i++)
+        if (scopes->items[i].frame == frame_id(frame))
+            return true;
+    return false;
+}
+
 static void end_work(Thread *thread, Scopes *scopes)
 {
     /* The end of a request has ended all its work already. */

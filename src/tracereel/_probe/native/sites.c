@@ -127,6 +127,13 @@ uint64_t code_classify(PyCodeObject *code, PyObject *globals)
     return code_tag(code);
 }
 
+void code_set_flags(PyCodeObject *code, uint32_t flags)
+{
+    uint64_t tag = code_tag(code);
+    if (tag_is_current(tag))
+        code_replace_tag(code, tag, flags, (uint32_t)tag);
+}
+
 void code_set_site(PyCodeObject *code, uint32_t site)
 {
     uint64_t tag = code_tag(code);

@@ -48,6 +48,24 @@ void state_variable_init(void)
 
 PyThreadState **state_variable(void) { return variable.module ? __tls_get_addr(&variable) : NULL; }
 
+#elif PY_VERSION_HEX < 0x030C0000
+
+#define Py_BUILD_CORE
+#undef _PyGC_FINALIZED /* The public headers have another. */
+#include <internal/pycore_runtime.h>
+#undef Py_BUILD_CORE
+
+/* On 3.11 one variable serves all threads, since only the one with the GIL reads it. */
+static PyThreadState **variable;
+
+void state_variable_init(void)
+{
+    PyThreadState **expected = (PyThreadState **)&_PyRuntime.gilstate.tstate_current;
+    variable = *expected == PyThreadState_Get() ? expected : NULL;
+}
+
+PyThreadState **state_variable(void) { return variable; }
+
 #else
 
 void state_variable_init(void) {}

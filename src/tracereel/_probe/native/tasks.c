@@ -16,6 +16,7 @@ typedef struct {
 
 static PyTypeObject TaskType;
 static PyObject *tasks; /* address -> Task */
+static PyObject *greenlet_name;
 static SHARED uint32_t last_id;
 
 /* A Task is always given as a new reference: another thread may end it at any moment. */
@@ -102,7 +103,11 @@ static PyTypeObject TaskType = {
     .tp_call = object_died,
 };
 
-int tasks_init(void) { return (tasks = PyDict_New()) ? PyType_Ready(&TaskType) : -1; }
+int tasks_init(void)
+{
+    bool is_done = (tasks = PyDict_New()) && (greenlet_name = PyUnicode_InternFromString("greenlet"));
+    return is_done ? PyType_Ready(&TaskType) : -1;
+}
 
 void tasks_begin(void)
 {
@@ -147,7 +152,7 @@ static void announce(Task *task, PyObject *name, uint32_t life_site)
 
 void look_for_greenlets(void)
 {
-    PyObject *module = probe.has_greenlets ? NULL : imported("greenlet");
+    PyObject *module = probe.has_greenlets ? NULL : imported_as(greenlet_name);
     if (module)
         probe.has_greenlets = true;
     Py_XDECREF(module);

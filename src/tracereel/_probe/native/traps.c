@@ -13,6 +13,7 @@
 #define USUAL_TRAP_SIZE (32 << 10)
 #define ARENA_SIZE (1 << 20)
 #define MOST_SPARE_BLOCKS 128
+#define MOST_NESTED_TRAPS 2000 /* Each takes a few pages of memory. */
 
 /* Lies right after a chunk whose frame has started. The chunk's size is then no power of two. */
 typedef struct {
@@ -116,7 +117,10 @@ static void record_start(Trap *trap, PyFrameObject *frame_object)
     ENTER(thread);
     if (!thread)
         return;
-    if (!probe.recording || is_muted(load_of(code)) || tag_is_idle(code_tag(code))) {
+    SiteLoad *load = load_of(code);
+    if (load && thread->calls.level >= MOST_NESTED_TRAPS)
+        mute_at_once(load);
+    if (!probe.recording || is_muted(load) || tag_is_idle(code_tag(code))) {
         disarm(code);
         remember_muted(code);
         return;

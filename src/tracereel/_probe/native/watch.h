@@ -51,9 +51,6 @@ static inline Frame *caller_of(const Event *event)
     return python_frame_from(running == event->frame ? running->previous : running);
 }
 
-/* A new reference, or NULL. PyImport_GetModuleDict would abort once the interpreter has let go of its modules. */
-static inline PyObject *imported_as(PyObject *name) { return dict_get(PySys_GetObject("modules"), name); }
-
 /* Dicts whose keys are numbers or addresses. The first two give a new reference, or NULL. */
 
 static inline PyObject *numbered_get(PyObject *dict, uint64_t number)
@@ -133,6 +130,7 @@ typedef bool Locator(const Watch *watch, const Event *event, Origin *origin);
 int landmarks_init(void);
 void landmarks_clear(void);
 void landmarks_add(const Watch *watch, Locator *locate);
+bool is_landmarks_name(PyObject *name);
 bool landmark_origin(Frame *frame, Origin *origin);
 void correct_template_line(Frame *frame, Origin *origin);
 Locator locate_by_fields, locate_by_class, locate_in_template, locate_nowhere;
@@ -142,7 +140,6 @@ Locator locate_by_fields, locate_by_class, locate_in_template, locate_nowhere;
 typedef uint32_t RowNumber; /* 0 is none. The numbers come round again. */
 #define OTHERS_ROW UINT32_MAX /* is never a row's number: it stands for a row that another greenlet has */
 
-int rows_init(void);
 void rows_clear(void);
 RowNumber row_next_number(void);
 void row_end(Thread *thread, RowNumber row, int32_t status);
@@ -168,6 +165,7 @@ typedef struct {
 } Scope;
 
 Scope current_scope(const Thread *thread);
+const void *context_of_scope(const Thread *thread);
 void scope_enter(Thread *thread, Frame *frame, Scope scope);
 void scope_leave(Thread *thread, Frame *frame);
 void scopes_change_owner(Thread *thread, uint64_t old_request, uint64_t request, uint32_t task);

@@ -45,6 +45,17 @@ static PyObject *table; /* owns all that `watches` points to */
 static PyObject *name_key;
 static SHARED bool has_server;
 
+/* Each new function is looked for in the table. Most have a name whose length and end no watch's has. */
+static uint64_t name_ends[64]; /* for each length, a bit for each last character */
+
+static uint64_t *ends_for_length(PyObject *name) { return &name_ends[PyUnicode_GET_LENGTH(name) % 64]; }
+
+static uint64_t end_bit(PyObject *name)
+{
+    Py_ssize_t length = PyUnicode_GET_LENGTH(name);
+    return (uint64_t)1 << (length ? PyUnicode_READ_CHAR(name, length - 1) % 64 : 0);
+}
+
 static int parse_watch(PyObject *entry, Watch *watch)
 {
     const char *role;
@@ -52,6 +63,7 @@ static int parse_watch(PyObject *entry, Watch *watch)
     if (!PyArg_ParseTuple(entry, "sUUO!IO!", &role, &watch->module, &watch->function, &PyTuple_Type, &watch->callers,
                           &watch->moments, &PyDict_Type, &fields))
         return -1;
+    *ends_for_length(watch->function) |= end_bit(watch->function);
     bool is_known = false;
     for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
         if (!strcmp(roles[i].name, role)) {
@@ -90,6 +102,7 @@ static PyObject *set_watches(PyObject *module, PyObject *args)
     if (probe.pool)
         return PyErr_Format(PyExc_RuntimeError, "the probe has a pool already");
     memset(watches, 0, sizeof watches);
+    memset(name_ends, 0, sizeof name_ends);
     landmarks_clear();
     Py_XSETREF(table, Py_NewRef(entries));
     for (watch_count = 0; watch_count < PyTuple_GET_SIZE(entries); watch_count++)
@@ -133,6 +146,8 @@ static bool may_serve_requests(void)
 uint32_t watch_flags(PyCodeObject *code, PyObject *globals)
 {
     uint32_t flags = code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR) && may_serve_requests() ? TAG_MAY_BEGIN_STEP : 0;
+    if (!(*ends_for_length(code->co_qualname) & end_bit(code->co_qualname)))
+        return flags;
     for (int i = 1; i <= watch_count; i++)
         if (watches[i].act && is_same_text(code->co_qualname, watches[i].function)
             && is_in_module(globals, watches[i].module))
@@ -186,7 +201,7 @@ void watch_inside_zone(const Event *event, uint32_t flags)
 int watches_init(PyObject *module)
 {
     static PyMethodDef functions[] = {{"set_watches", set_watches, METH_VARARGS, NULL}, {NULL}};
-    bool failed = !(name_key = PyUnicode_InternFromString("__name__")) || origins_init() < 0 || rows_init() < 0
+    bool failed = !(name_key = PyUnicode_InternFromString("__name__")) || origins_init() < 0
                   || requests_init() < 0 || jobs_init() < 0 || landmarks_init() < 0;
     return failed ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -44,8 +44,9 @@ function changeOf(old, now) {
 const fromTo = (old, now, text = duration) => `${text(old)} → ${text(now)}  ${changeOf(old, now)}`;
 
 /** @param {Row} row */
-function changeIn({ change, old_count: old, new_count: now }) {
+function changeIn({ site, change, old_count: old, new_count: now }) {
   if (!data.calls || change === "new" || change === "gone") return change;
+  if (site.muted) return "not judged";
   return now === old ? "same" : now > old ? "more calls" : "fewer calls";
 }
 
@@ -85,7 +86,8 @@ function figures() {
 
 /** @param {Row} row */
 function foldedLine(row) {
-  const calls = row.old_count !== row.new_count && fromTo(row.old_count, row.new_count, whole);
+  const hasOtherCount = !row.site.muted && row.old_count !== row.new_count;
+  const calls = hasOtherCount && fromTo(row.old_count, row.new_count, whole);
   return make(
     "li",
     "",
@@ -154,19 +156,21 @@ function flameCard() {
 function measure(title, name, text) {
   /** @param {Row} row */
   const sides = (row) => [row[`old_${name}`], row[`new_${name}`]];
+  /** @param {Row} row */
+  const isUnknown = (row) => name === "count" && row.site.muted;
   return [
     {
       title,
       kind: "number",
       value: (row) => sides(row)[1],
-      show: (row) => [...new Set(sides(row))].map(text).join(" → "),
+      show: (row) => (isUnknown(row) ? "?" : [...new Set(sides(row))].map(text).join(" → ")),
     },
     {
       title: `Δ ${title}`,
       kind: "number",
       hint: "Sorts by the size of the change, not by its percentage",
-      value: (row) => sides(row)[1] - sides(row)[0],
-      show: (row) => changeOf(sides(row)[0], sides(row)[1]),
+      value: (row) => (isUnknown(row) ? 0 : sides(row)[1] - sides(row)[0]),
+      show: (row) => (isUnknown(row) ? "" : changeOf(sides(row)[0], sides(row)[1])),
     },
   ];
 }

@@ -34,6 +34,14 @@ export function drawGaps({ context, scale, state, picture, top, bottom }, visibl
     const left = scale.x(start);
     wash(context, hatch(theme.muted), 0.22, left, top, scale.x(end) - left, bottom - top);
   }
+  for (const { start, end } of state.outline.kept?.gaps ?? []) {
+    if (end < scale.start || start > scale.end) continue;
+    const left = Math.max(scale.x(start), 0);
+    const width = Math.min(scale.x(end), scale.width) - left;
+    wash(context, theme.surface, 0.6, left, top, width, bottom - top);
+    context.fillStyle = theme.muted;
+    if (width > 90) writeWithin(context, "Detail not kept", left + 5, bottom - 12, width - 10);
+  }
   for (const loss of state.outline.losses) {
     const span = spanOfLoss(loss, state.whole);
     if (!span || span.end < scale.start || span.start > scale.end) continue;

@@ -3,7 +3,7 @@
 import { paintOf } from "./colors.js";
 import { choice, fill, make, notice } from "./dom.js";
 import { Flame } from "./flame.js";
-import { duration, percent, whole } from "./format.js";
+import { duration, mutedTime, percent, whole } from "./format.js";
 
 const SOURCES = { zones: "Zones", samples: "Samples", running: "Samples that ran" };
 
@@ -46,7 +46,10 @@ export class FlameView {
 
   /** @param {Flames} flames */
   show(flames) {
-    const { down, up, sites, places } = flames;
+    const { down, up, sites, places, muting } = flames;
+    const muted = new Set(flames.muted);
+    /** @type {(site: number, ns: number) => string} */
+    const time = (site, ns) => (muted.has(site) ? mutedTime(duration(ns), muting) : duration(ns));
     const isBottomUp = this.#isBottomUp;
     this.#flames = flames;
     const hasTime = down.some(([, , width]) => width > 0);
@@ -56,12 +59,13 @@ export class FlameView {
     this.flame.show(isBottomUp ? up : down, {
       name: ([, site]) => sites[site][0],
       paint: ([, site]) => paintOf(sites[site]),
-      note: ([, , width]) => duration(width),
+      note: ([, site, width]) => time(site, width),
       total: duration,
       facts: ([parent, site, width, self, callsOrWaits], all) => [
-        [widthName(isBottomUp, parent), `${duration(width)} (${percent(width / all)})`],
-        ["Self", !isBottomUp && `${duration(self)} (${percent(self / all)})`],
-        ["Calls", !places && whole(callsOrWaits)],
+        [widthName(isBottomUp, parent), `${time(site, width)} (${percent(width / all)})`],
+        ["Self", !isBottomUp && `${time(site, self)} (${percent(self / all)})`],
+        ["Calls", !places && whole(callsOrWaits) + (muted.has(site) ? "+" : "")],
+        ["Muted", muted.has(site) && "Only some of its calls were recorded"],
         ["Waiting", !!places && callsOrWaits > 0 && duration(callsOrWaits)],
         ["Source", places?.[site] || false],
       ],

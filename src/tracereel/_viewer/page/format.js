@@ -88,3 +88,10 @@ export function place({ file, line }) {
  * @param {number} most
  */
 export const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
+
+/**
+ * A muted function's time, which is an estimate, or else only that of its recorded calls.
+ * @param {string} time
+ * @param {Muting | undefined} muting
+ */
+export const mutedTime = (time, muting) => (muting?.hasEstimates ? `~${time}` : `${time}+`);

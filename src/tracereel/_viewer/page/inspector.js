@@ -55,6 +55,7 @@ export class Inspector {
   #showSite(histogram) {
     const { site, count, total, slowest } = histogram;
     const where = this.state.range ? " in the range" : "";
+    const call = site.muted ? "recorded call" : "call";
     const jump = slowest && (() => this.state.jumpTo(slowest));
     fill(
       this.#site,
@@ -62,8 +63,8 @@ export class Inspector {
       make(
         "p",
         "muted",
-        count ? `${counted(count, "call")}${where}, ${duration(total)} in all. ` : "",
-        jump ? button("Go to the slowest", jump, "link") : `No call of it ended${where}.`,
+        count ? `${counted(count, call)}${where}, ${duration(total)} in all. ` : "",
+        jump ? button("Go to the slowest", jump, "link") : `No ${call} of it ended${where}.`,
       ),
       count > 0 && histogramOf(histogram),
     );

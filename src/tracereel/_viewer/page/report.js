@@ -65,6 +65,7 @@ const parts = [
     facts.get("Program") ?? outline.format,
   ),
   figures,
+  outline.kept && make("p", "", outline.kept.text),
   timelineCard(),
   card("Flame graph", "Click a box to widen it.", flame.tools, flame.element),
   (outline.zonesRead > 0 || !sampled) && card("Statistics", null, table.tools, table.element),

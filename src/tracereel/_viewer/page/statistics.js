@@ -2,7 +2,7 @@
 
 import { swatch } from "./colors.js";
 import { fill, make, notice, searchBox } from "./dom.js";
-import { counted, duration, place, shortPlace, whole } from "./format.js";
+import { counted, duration, mutedTime, place, shortPlace, whole } from "./format.js";
 import { Table } from "./table.js";
 
 /** @import { Column } from "./table.js" */
@@ -21,6 +21,7 @@ const COLUMNS = [
   ["max_ns", "Max", ""],
   ["unfinished", "Unfinished", "Zones that never ended. No other column counts them."],
 ];
+const SUMS = ["self_ns", "outer_ns", "on_cpu_ns", "off_cpu_ns"];
 
 /** @type {Column<{site: Site}>} */
 export const NAME_COLUMN = {
@@ -63,7 +64,11 @@ export class StatisticsView {
     const part = rows.length < count ? `the top ${whole(rows.length)} of ` : "";
     this.#count.textContent = part + counted(count, "site");
     this.#filter.oninput = showRows;
-    fill(this.element, count ? this.table.element : notice("empty", "There are no zones here."));
+    fill(
+      this.element,
+      statistics.muting && make("p", "muted footnote", statistics.muting.note),
+      count ? this.table.element : notice("empty", "There are no zones here."),
+    );
     showRows();
   }
 }
@@ -72,15 +77,19 @@ export class StatisticsView {
  * @param {Statistics} statistics
  * @returns {Column<Row>[]}
  */
-function numberColumns({ columns, rows }) {
+function numberColumns({ columns, rows, muting }) {
   const calls = columns.indexOf("count");
   return COLUMNS.flatMap(([name, title, hint]) => {
     const at = columns.indexOf(name);
     const most = rows.reduce((most, { values }) => Math.max(most, values[at]), 0);
     if (at < 0 || (name === "unfinished" && !most)) return [];
     /** @param {Row} row */
-    const show = ({ values }) => {
+    const show = ({ values, muted }) => {
+      if (muted && name === "count") return `${whole(values[at])}+`;
       if (!name.endsWith("_ns")) return whole(values[at]);
+      if (muted && SUMS.includes(name) && values[at] >= 0) {
+        return mutedTime(duration(values[at]), muting);
+      }
       return values[calls] && values[at] >= 0 ? duration(values[at]) : "–";
     };
     /** @param {Row} row */

@@ -17,7 +17,8 @@ export function summaryOf(outline) {
     ...outline.facts,
     ["Starts at", `${outline.origin} ns on its own clock`],
   ]);
-  return make("div", "summary", facts, outline.lossCount > 0 && lossesOf(outline));
+  const kept = outline.kept && make("p", "", outline.kept.text);
+  return make("div", "summary", facts, kept, outline.lossCount > 0 && lossesOf(outline));
 }
 
 /** @param {Outline} outline */

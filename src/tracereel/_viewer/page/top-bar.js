@@ -15,15 +15,16 @@ export function topBar(state, search, showHelp) {
   const about = make("div", "about");
   const help = button(icon("help"), showHelp, "plain", "Keyboard help");
   const show = () => {
-    const { name, format, zones, lossCount, isBuilt } = state.outline;
+    const { name, format, zones, lossCount, kept, isBuilt } = state.outline;
     const facts = [format, duration(state.outline.duration), zones && counted(zones, "zone")];
-    const showLosses = () => state.set({ tab: "summary" });
+    const showSummary = () => state.set({ tab: "summary" });
     document.title = `${name} · tracereel`;
     fill(
       about,
       make("h1", "", name),
       make("span", "muted", facts.filter(Boolean).join(" · ")),
-      lossCount > 0 && button(counted(lossCount, "gap"), showLosses, "chip danger"),
+      lossCount > 0 && button(counted(lossCount, "gap"), showSummary, "chip danger"),
+      kept && button("Only some detail was kept", showSummary, "chip note"),
       !isBuilt && notice("loading", progressOf(state.outline)),
     );
   };

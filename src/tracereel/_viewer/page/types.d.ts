@@ -48,6 +48,8 @@ interface Outline {
   lanes: Lane[];
   losses: Loss[];
   lossCount: number;
+  /** For a recording of `--keep-slow`. `gaps` are the times without detail. */
+  kept: { text: string; gaps: Span[] } | null;
   activity: number[];
 }
 
@@ -58,6 +60,14 @@ interface Site {
   line: number | null;
   color: number | null;
   category: string | null;
+  /** Whether a budget recorded only some of its calls. Its name then says so. */
+  muted?: boolean;
+}
+
+/** Totals have it if a budget muted any function. */
+interface Muting {
+  note: string;
+  hasEstimates: boolean;
 }
 
 type Look = [name: string, color: number | null];
@@ -104,8 +114,9 @@ interface PictureRequest extends Span {
 
 interface Statistics {
   columns: string[];
-  rows: { site: Site; values: number[] }[];
+  rows: { site: Site; values: number[]; muted?: boolean }[];
   count: number;
+  muting?: Muting;
 }
 
 type Box = [parent: number, site: number, width: number, ...numbers: number[]];
@@ -116,6 +127,8 @@ interface Flames {
   sites: Record<number, Look>;
   /** Only those of samples have it. Their boxes name functions, which are no sites. */
   places?: Record<number, string>;
+  muted?: number[];
+  muting?: Muting;
 }
 
 interface HotLine {

@@ -51,8 +51,8 @@ def labels(values: pa.Array, number: Number) -> pa.Array:
 
 
 def _offsets(ends: NumpyArray) -> NumpyArray:
-    offsets = np.zeros(len(ends) + 1, np.int32)
-    offsets[1:] = ends
+    offsets = np.frombuffer(pa.allocate_buffer(4 * (len(ends) + 1)), np.int32)
+    offsets[0], offsets[1:] = 0, ends
     return offsets
 
 
@@ -61,6 +61,10 @@ def texts(column: int, encoding: str | None) -> ArrayBuilder:
         offsets = _offsets(np.frombuffer(column_bytes(column), np.int32))
         data = column_bytes(column + 1)
         if encoding == "utf-8":
+            if np.frombuffer(data, np.uint8).max(initial=0) < 128:
+                return pa.Array.from_buffers(
+                    pa.string(), count, [None, pa.py_buffer(offsets), data]
+                )
             return valid_utf8(pa.string(), offsets, data)
         if encoding:
             pairs = itertools.pairwise(offsets.tolist())

@@ -35,13 +35,15 @@ _UNITS = {"utf-16be": 2, "utf-16le": 2, "utf-32be": 4, "utf-32le": 4}
 
 @dataclass(eq=False)
 class Op:
-    """An operation of _decoder.pyx. It first aligns, and makes sure that `size` bits are left.
+    """An operation of _decoder.pyx. It first aligns, passes over a `gap` of bits, and makes sure
+    that `size` more are left.
 
     An Op as `target` becomes a distance when the program is laid out.
     """
 
     code: int
     align: int = 1
+    gap: int = 0
     size: int = 0
     flags: int = 0
     column: int = -1

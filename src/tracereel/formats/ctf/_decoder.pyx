@@ -1,5 +1,7 @@
+# distutils: extra_compile_args = -O3 --param=max-inline-insns-single=600
 """Decoding stream files, by executing a plan (see _plan.py). Positions in a packet are in bits."""
 
+cimport cython
 from libc.errno cimport errno
 from libc.stdint cimport (
     INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
@@ -16,11 +18,13 @@ import os
 
 cdef extern from *:
     uint64_t __builtin_bswap64(uint64_t) nogil
+    int __builtin_ctzll(uint64_t) nogil
+    void __builtin_prefetch(const void *) nogil
     ctypedef unsigned long long uint128 "unsigned __int128"
 
 
 cpdef enum Code:
-    END, SKIP, COPY, NUMBER, VARINT, STRING, BYTES, LOOP, REPEAT, SWITCH, JUMP
+    END, SKIP, COPY, PLAIN_NUMBER, NUMBER, VARINT, STRING, BYTES, LOOP, REPEAT, SWITCH, JUMP
     TAG, RECALL, ASSIGN, FORGET
 
 cpdef enum Flag:
@@ -29,6 +33,7 @@ cpdef enum Flag:
     REVERSED = 4
     IS_CLOCK = 8
     IS_TEXT = 16
+    BEGINS_FLAT = 32
 
 cpdef enum Fault:
     SOUND, OVERRUN, NO_OPTION, TOO_LONG, NO_CLASS, EMPTY_EVENT, BAD_TIME
@@ -44,7 +49,7 @@ cdef enum:
     MAX_EVENT_BYTES = 1 << 28
     ID_SHIFT = 22
 
-OP_FIELDS = ("code", "align", "size", "flags", "column", "slot", "role", "target", "count")
+OP_FIELDS = ("code", "align", "gap", "size", "flags", "column", "slot", "role", "target", "count")
 PACKET_FIELDS = (
     "offset", "size", "content", "clock", "stream_class", "stream", "sequence", "discarded",
     "begin_ns", "end_ns", "first_ns", "last_ns", "events", "classes", "fault", "fault_offset",
@@ -54,7 +59,7 @@ cdef uint64_t UNSET = <uint64_t>-1
 
 
 cdef struct Op:
-    int64_t code, align, size, flags, column, slot, role, target, count
+    int64_t code, align, gap, size, flags, column, slot, role, target, count
 
 cdef struct Choice:
     uint64_t low, high, target
@@ -80,6 +85,7 @@ cdef struct Packet:
 cdef struct Stream:
     const uint8_t *file
     int64_t file_size, released, trace
+    int32_t file_number
     const uint8_t *base
     uint64_t at, end, clock
     uint64_t *slots
@@ -90,6 +96,10 @@ cdef struct Stream:
     int64_t event_class, time
     # Of the last program. One that reads nothing can fill a column all the same.
     uint64_t steps
+
+
+class ChangedFile(Exception):
+    """The decoder has refused a packet that the survey found sound."""
 
 
 cdef class MappedFile:
@@ -129,6 +139,13 @@ cdef inline void release_behind(Stream *s, int64_t max_resident) noexcept nogil:
         s.released = offset
 
 
+cdef inline void release_rest(Stream *s) noexcept nogil:
+    # Not the whole file, since other threads may be reading other parts of it.
+    cdef int64_t offset = s.base - s.file + (s.at >> 3)
+    cdef int64_t end = min(s.file_size, offset + (1 << 16))
+    release_pages(s.file, min(s.released, end), end)
+
+
 cdef inline uint8_t *extend(Vector *column, size_t size) except NULL nogil:
     if column.length + <Py_ssize_t>size + 8 > column.capacity:
         grow(column, column.length + size + 8, 1)
@@ -160,6 +177,12 @@ cdef inline uint64_t load(const uint8_t *source, size_t size) noexcept nogil:
     return value
 
 
+cdef inline uint64_t load_with_excess(const uint8_t *source, size_t size,
+                                      const uint8_t *limit) noexcept nogil:
+    # Above its `size` bytes the result may have those that follow, which spares a branch.
+    return load(source, 8) if limit - source >= 8 else load(source, size)
+
+
 cdef inline uint64_t read_bits(const uint8_t *base, uint64_t at, int size,
                                int flags) noexcept nogil:
     cdef const uint8_t *source = base + (at >> 3)
@@ -185,8 +208,13 @@ cdef inline uint64_t read_bits(const uint8_t *base, uint64_t at, int size,
 cdef inline uint64_t text_length(const uint8_t *text, uint64_t size, uint64_t unit) noexcept nogil:
     # The bytes before the first NUL, or `size` without one.
     cdef const uint8_t *nul
-    cdef uint64_t length = 0
+    cdef uint64_t length = 0, word
     if unit == 1:
+        if size >= 8:  # Most texts are short. This sets the top bit of the first byte that is 0.
+            word = load(text, 8)
+            word = (word - 0x0101010101010101ULL) & ~word & 0x8080808080808080ULL
+            if word:
+                return __builtin_ctzll(word) >> 3
         nul = <uint8_t *>memchr(text, 0, size)
         return nul - text if nul else size
     while length + unit <= size:
@@ -204,6 +232,67 @@ cdef inline uint64_t advance_clock(uint64_t clock, uint64_t value, int size) noe
     return (clock & ~mask | value) + (<uint64_t>(value < clock & mask) << size)
 
 
+cdef inline int copy_run(Vector *columns, const Op *op, const uint8_t *source,
+                         const uint8_t *limit) except -1 nogil:
+    # Does a COPY and the `target` others that follow it. Its size covers them all.
+    cdef size_t size
+    for _ in range(op.target + 1):
+        size = op.count
+        put(&columns[op.column], load_with_excess(source, size, limit), size)
+        source += size
+        op += 1
+    return 0
+
+
+cdef inline int put_bytes(Vector *ends, const uint8_t *source, size_t size,
+                          const uint8_t *limit) except -1 nogil:
+    # The column after `ends` has the bytes.
+    if size <= 8 and limit - source >= 8:
+        put(ends + 1, load(source, 8), size)
+    else:
+        memcpy(extend(ends + 1, size), source, size)
+    return put(ends, ends[1].length, 4)
+
+
+cdef inline void keep_number(Stream *s, const Op *op, const uint8_t *source,
+                             const uint8_t *limit) noexcept nogil:
+    cdef uint64_t value = load_with_excess(source, op.count, limit) & <uint64_t>-1 >> 64 - op.size
+    if op.flags & IS_CLOCK:
+        s.clock = advance_clock(s.clock, value, op.size)
+    s.slots[op.slot] = s.slots[op.role] = value
+
+
+cdef inline int execute_flat(Stream *s, const Op *op, Vector *columns) except -1 nogil:
+    # A faster `Decoder.execute_any`, for a program of only whole bytes and no jumps.
+    cdef const uint8_t *base = s.base
+    cdef const uint8_t *limit = s.file + s.file_size
+    cdef uint64_t at = s.at + 7 & ~7, end = s.end, size, length
+    cdef const Op *first = op
+    while True:
+        at += op.gap
+        if at + op.size > end:
+            return OVERRUN
+        if op.code == STRING:
+            size = (end - at) >> 3
+            length = text_length(base + (at >> 3), size, 1)
+            if length == size:
+                return OVERRUN
+            if op.column >= 0:
+                put_bytes(&columns[op.column], base + (at >> 3), length, limit)
+            at += (length + 1) << 3
+        elif op.code == END:
+            s.at, s.steps = at, op - first + 1
+            return SOUND
+        elif op.code == COPY:
+            copy_run(columns, op, base + (at >> 3), limit)
+            at += op.size
+            op += op.target
+        else:
+            keep_number(s, op, base + (at >> 3), limit)
+            at += op.size
+        op += 1
+
+
 cdef inline int64_t nanoseconds(const StreamClass *kind, uint64_t clock) noexcept nogil:
     # INT64_MIN without a clock, and INT64_MAX for what does not fit.
     if not kind.frequency:
@@ -216,6 +305,7 @@ cdef inline int64_t nanoseconds(const StreamClass *kind, uint64_t clock) noexcep
     return <uint64_t>ns + kind.seconds_ns
 
 
+@cython.final
 cdef class Decoder:
     """Either surveys files for their packets, or merges streams into columns by time."""
 
@@ -264,18 +354,29 @@ cdef class Decoder:
         cdef Py_ssize_t i
         for i in range(self.column_count if self.columns else 0):
             free(self.columns[i].items)
-        for i in range(self.streams.length):
-            free((<Stream *>self.streams.items)[i].slots)
+        self.free_streams()
         free(self.columns)
         free(self.streams.items)
         free(self.heap.items)
         free(self.stream_class_ids.entries)
         free(self.event_class_ids.entries)
 
+    cdef void free_streams(self) noexcept:
+        cdef Py_ssize_t i
+        for i in range(self.streams.length):
+            free((<Stream *>self.streams.items)[i].slots)
+        self.streams.length = self.heap.length = 0
+
+    def drop_streams(self):
+        """Get ready for other streams. The columns keep their memory."""
+        self.free_streams()
+        self.files = []
+
     cdef Stream *new_stream(self, MappedFile file, Py_ssize_t trace) except NULL:
         if not 0 <= trace < self.trace_count:
             raise IndexError(trace)
         cdef Stream *s = <Stream *>push(&self.streams, sizeof(Stream))
+        memset(s, 0, sizeof(Stream))
         self.files.append(file)
         s.file, s.base, s.file_size, s.trace = file.data, file.data, file.size, trace
         s.slots = <uint64_t *>calloc(self.slot_count, 8)
@@ -283,11 +384,18 @@ cdef class Decoder:
             raise MemoryError()
         return s
 
-    cdef int execute(self, Stream *s, int64_t start) except -1 nogil:
+    cdef inline int execute(self, Stream *s, int64_t start) except -1 nogil:
         # Executes the operations from `start` to the next END. Returns a Fault.
+        if self.ops[start].flags & BEGINS_FLAT:
+            return execute_flat(s, self.ops + start, self.columns)
+        return self.execute_any(s, start)
+
+    cdef int execute_any(self, Stream *s, int64_t start) except -1 nogil:
         cdef const Op *op = self.ops + start - 1
         cdef const uint8_t *base = s.base
+        cdef const uint8_t *limit = s.file + s.file_size
         cdef const uint8_t *source
+        cdef Vector *columns = self.columns
         cdef uint64_t *slots = s.slots
         cdef uint64_t at = s.at, end = s.end, value, size, kept, idle_turns = 0, steps = 0
         cdef const Choice *choice
@@ -296,11 +404,16 @@ cdef class Decoder:
             op += 1
             steps += 1
             code = op.code
-            at = (at + op.align - 1) & -op.align
+            at = ((at + op.align - 1) & -op.align) + op.gap
             if at + op.size > end:
                 return OVERRUN
             if code == COPY:
-                put(&self.columns[op.column], load(base + (at >> 3), op.count), op.count)
+                copy_run(columns, op, base + (at >> 3), limit)
+                at += op.size
+                steps += op.target
+                op += op.target
+            elif code == PLAIN_NUMBER:
+                keep_number(s, op, base + (at >> 3), limit)
                 at += op.size
             elif code == SKIP:
                 at += op.size
@@ -334,7 +447,7 @@ cdef class Decoder:
                     value = <int64_t>(value << 64 - size) >> 64 - size
                 slots[op.slot] = slots[op.role] = value
                 if op.column >= 0:
-                    put(&self.columns[op.column], value, op.count)
+                    put(&columns[op.column], value, op.count)
             elif code == STRING or code == BYTES:
                 source, size = base + (at >> 3), (end - at) >> 3
                 if code == STRING:
@@ -352,8 +465,7 @@ cdef class Decoder:
                         kept = text_length(source, size, op.flags >> 8)
                 at += size << 3
                 if op.column >= 0:
-                    memcpy(extend(&self.columns[op.column + 1], kept), source, kept)
-                    put(&self.columns[op.column], self.columns[op.column + 1].length, 4)
+                    put_bytes(&columns[op.column], source, kept, limit)
             elif code == SWITCH:
                 value = slots[op.slot] ^ <uint64_t>(op.flags & SIGNED) << 63
                 choice = self.choices + op.target
@@ -366,16 +478,16 @@ cdef class Decoder:
             elif code == JUMP:
                 op += op.target - 1
             elif code == RECALL:
-                put(&self.columns[op.column], slots[op.slot], op.count)
+                put(&columns[op.column], slots[op.slot], op.count)
             elif code == TAG:
-                put(&self.columns[op.column], op.target, 4)
+                put(&columns[op.column], op.target, 4)
             elif code == LOOP:
                 # Its two slots, from `role` on, have the turns left and where this one began.
                 value = slots[op.slot] if op.slot else op.count
                 if value > end - at + MAX_IDLE_TURNS:
                     return OVERRUN
                 if op.column >= 0:
-                    put(&self.columns[op.column], value, 4)
+                    put(&columns[op.column], value, 4)
                 slots[op.role], slots[op.role + 1] = value, at
                 if not value:
                     op += op.target - 1
@@ -413,6 +525,7 @@ cdef class Decoder:
         return CUT_HEADER if self.execute(s, s.kind.context) else SOUND
 
     cdef inline int read_header(self, Stream *s) except -1 nogil:
+        __builtin_prefetch(s.base + (s.at >> 3) + 2048)  # The processor's own stops at each page.
         s.slots[<int>EVENT_CLASS] = s.kind.default_event
         cdef int fault = self.execute(s, s.kind.header)
         if fault:
@@ -425,8 +538,9 @@ cdef class Decoder:
             return NO_CLASS
         return BAD_TIME if s.time == INT64_MAX else SOUND
 
-    def survey(self, MappedFile file, trace, int64_t offset, uint64_t clock, counts):
-        """Find the packets from `offset` on, up to the first bad header. Returns bytes of Packets.
+    def survey(self, MappedFile file, trace, int64_t offset, int64_t stop, uint64_t clock, counts):
+        """Find the packets that begin from `offset` on and before `stop`, up to the first bad
+        header. Returns bytes of Packets.
 
         The plan has no columns. `counts` gains the sound packets' events, for each class.
         """
@@ -437,7 +551,7 @@ cdef class Decoder:
         s.clock, s.released = clock, offset
         try:
             with nogil:
-                while 0 <= offset < s.file_size:
+                while 0 <= offset < min(stop, s.file_size):
                     packet = <Packet *>push(&packets, sizeof(Packet))
                     packet.offset, packet.clock = offset, s.clock
                     packet.fault = self.open_packet(s, offset) or self.read_sizes(s, packet)
@@ -445,7 +559,7 @@ cdef class Decoder:
                         break
                     self.survey_events(s, packet, count)
                     offset += packet.size
-                release_pages(s.file, 0, s.file_size)
+                release_rest(s)
             return (<char *>packets.items)[:packets.length * sizeof(Packet)]
         finally:
             free(packets.items)
@@ -504,12 +618,14 @@ cdef class Decoder:
             release_behind(s, 4 << 20)
         return SOUND
 
-    def add_stream(self, MappedFile file, trace, packets):
+    def add_stream(self, MappedFile file, file_number, trace, packets):
         """Add a file to those that `merge` reads. `packets` are sound ones from the survey."""
         cdef Stream *s = self.new_stream(file, trace)
         self.files.append(packets)
+        s.file_number = file_number
         s.packets_left = len(packets)
         s.packets = <Packet *>items_of(packets, s.packets_left, sizeof(Packet))
+        s.released = s.packets.offset if s.packets_left else 0
         cdef int32_t *heap
         cdef Py_ssize_t index = self.heap.length
         if self.next_event(s):
@@ -519,13 +635,17 @@ cdef class Decoder:
                 heap[index] = heap[(index - 1) // 2]
                 index = (index - 1) // 2
             heap[index] = self.streams.length - 1
-        release_pages(s.file, 0, s.file_size)
+        release_rest(s)
 
-    def merge(self, Py_ssize_t max_events, classes, times, streams):
+    @property
+    def is_done(self):
+        return not self.heap.length
+
+    def merge(self, Py_ssize_t max_events, classes, times, files):
         """Decode the next wanted events by time into the columns. Returns how many, or 0."""
         cdef int32_t *class_of = <int32_t *>items_of(classes, max_events, 4)
         cdef int64_t *time_of = <int64_t *>items_of(times, max_events, 8)
-        cdef int32_t *stream_of = <int32_t *>items_of(streams, max_events, 4)
+        cdef int32_t *file_of = <int32_t *>items_of(files, max_events, 4)
         cdef int32_t *heap = <int32_t *>self.heap.items
         cdef int64_t bits_left = 8 * (16 << 20)
         cdef int64_t resident = max(1 << 16, (16 << 20) // (self.streams.length + 1))
@@ -540,12 +660,12 @@ cdef class Decoder:
                 check_unchanged(self.execute(s, kind.body))
                 if kind.is_wanted:
                     class_of[count], time_of[count] = s.event_class, s.time
-                    stream_of[count] = heap[0]
+                    file_of[count] = s.file_number
                     count += 1
                     bits_left -= max(s.at - start, 32 * s.steps)
                 release_behind(s, resident)
                 if not self.next_event(s):
-                    release_pages(s.file, 0, s.file_size)
+                    release_rest(s)
                     self.heap.length -= 1
                     heap[0] = heap[self.heap.length]
                 self.sift_down()
@@ -601,8 +721,7 @@ cdef inline int64_t look_up(Table *table, uint64_t id, int64_t owner) noexcept n
 
 
 cdef inline int check_unchanged(int fault) except -1 nogil:
-    # The survey found no fault in these packets.
     if fault:
         with gil:
-            raise ValueError("it changed while it was being read")
+            raise ChangedFile("it changed while it was being read")
     return 0

@@ -24,7 +24,7 @@ def integers(group: Group, *names: str, missing: int = -1) -> NumpyArray:
     found = group.get(*names)
     if found is None or not pa.types.is_integer(found.type):
         return np.full(len(group.rows), missing)
-    return to_numpy(found, missing).astype(np.int64)
+    return to_numpy(found, missing).astype(np.int64, copy=False)
 
 
 def strings(group: Group, name: str) -> pa.Array:

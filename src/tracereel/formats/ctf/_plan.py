@@ -126,6 +126,8 @@ class Plan:
         """Add a compiler's operations as a program, and return where that starts."""
         self.slot_count = max(self.slot_count, compiler.slot_count)
         ops, positions = _optimise([*compiler.ops, Op(Code.END)])
+        if ops[0].align == 8 and all(map(_is_flat, ops)):
+            ops[0].flags |= Flag.BEGINS_FLAT
         start, choices = len(self._rows["ops"]), self._rows["choices"]
         for position, op in enumerate(ops):
             if op.code == Code.SWITCH:
@@ -142,6 +144,7 @@ def _optimise(ops: list[Op]) -> tuple[list[Op], dict[Op, int]]:
     kept: list[Op] = []
     positions: dict[Op, int] = {}
     pending_align, may_join = 1, False
+    copies, copies_at = ops[0], 0  # The first of a run of copies, which does them all.
     for op in ops:
         _simplify(op)
         if op.code == Code.SKIP and not op.size and not op.is_target:
@@ -155,21 +158,40 @@ def _optimise(ops: list[Op]) -> tuple[list[Op], dict[Op, int]]:
         kept += [Op(Code.FORGET, slot=slot) for slot in op.forgotten]
         op.align, pending_align = max(op.align, pending_align), 1
         last = kept[-1] if may_join else None
-        if last and last.code == op.code == Code.SKIP and not (last.align | last.size) % op.align:
-            last.size = min(last.size + op.size, _MORE_BITS_THAN_A_PACKET)
-        else:
+        if last and last.code == Code.SKIP and _leaves_aligned(last, op.align):
+            op.align, op.gap = last.align, min(last.gap + last.size, _MORE_BITS_THAN_A_PACKET)
+            kept.pop()
+        elif last and last.code == op.code == Code.COPY and _leaves_aligned(copies, op.align):
+            copies.size += op.size
+            copies.target = len(kept) - copies_at
             kept.append(op)
+            continue
+        copies, copies_at = op, len(kept)
+        kept.append(op)
         may_join = True
     return kept, positions
 
 
+def _is_flat(op: Op) -> bool:
+    is_plain = op.code in (Code.COPY, Code.PLAIN_NUMBER, Code.END)
+    is_text = op.code == Code.STRING and op.count == 1
+    return (is_plain or is_text) and op.align <= 8 and op.gap % 8 == 0
+
+
+def _leaves_aligned(op: Op, align: int) -> bool:
+    return not (op.align | op.gap + op.size) % align
+
+
 def _simplify(op: Op) -> None:
     """Skip a value that nothing needs, and copy one that needs no conversion."""
+    is_whole_bytes = op.code == Code.NUMBER and op.align >= 8 and op.size == 8 * op.count
     if op.slot or op.role:
+        if is_whole_bytes and op.column < 0 and not op.flags & ~int(Flag.IS_CLOCK):
+            op.code = Code.PLAIN_NUMBER
         return
     if op.code == Code.BYTES and op.column < 0 and isinstance(op.target, int):
         op.code, op.size = Code.SKIP, 8 * op.count * op.target
     elif op.code == Code.NUMBER and op.column < 0:
         op.code = Code.SKIP
-    elif op.code == Code.NUMBER and op.align >= 8 and op.size == 8 * op.count:
+    elif is_whole_bytes:
         op.code = Code.NUMBER if op.flags & ~int(Flag.SIGNED) else Code.COPY

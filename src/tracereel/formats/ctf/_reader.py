@@ -80,6 +80,11 @@ class CtfSource(Source):
             yield batch_from_rows(SCHEMAS[table], losses)
         yield from valid_rows(table, self._tables.read(table), self.report_damage)
 
+    def zone_times(self) -> Iterator[pa.RecordBatch]:
+        if isinstance(self._tables, RoundtripTables):
+            return filter(len, self._tables.zones(without=("text", "args")))
+        return super().zone_times()
+
     def row_count(self, table: str) -> int:
         if table == "events":
             return self._events.counts.total()

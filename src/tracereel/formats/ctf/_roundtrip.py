@@ -4,15 +4,14 @@ A table's row is one event, at the row's time. CTF 1.8 has no nulls, so `missing
 of the table's columns. A zone is two events, and its end has all of its row.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from tracereel._columnar.database import BatchStream, query
 from tracereel._errors import FormatError
 from tracereel._model.checks import Malformed, as_text, parse_metadata
-from tracereel._model.columns import NumpyArray, to_arrow
+from tracereel._model.columns import NumpyArray, to_arrow, to_numpy
 from tracereel._model.metadata import Metadata
 from tracereel._model.rows import Row
 from tracereel._model.schemas import (
@@ -21,6 +20,7 @@ from tracereel._model.schemas import (
     SCHEMAS,
     batch_from_rows,
     conform,
+    nulls,
 )
 from tracereel._model.validation import valid_rows
 from tracereel.formats.ctf._definitions import integers
@@ -71,11 +71,19 @@ class RoundtripTables:
             yield from valid_rows(table, self._rows(table), self._report_damage, counts)
         elif table != "zones":
             yield from self._rows(table)
-        elif self._env.get(IN_ORDER):
-            yield from (zones.drop_columns("id") for zones in self._zones())
         else:
-            stream = BatchStream(NUMBERED_ZONES, self._zones)
-            yield from (conform(SCHEMAS[table], z) for z in query("from z order by id", z=stream))
+            yield from self.zones()
+
+    def zones(self, without: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
+        """The columns that they are `without` are not decoded, and are null."""
+        fields = {"missing", *NUMBERED_ZONES.names}.difference(without)
+        if self._env.get(IN_ORDER):
+            yield from (zones.drop_columns("id") for zones in self._zones(fields - {"id"}))
+        else:
+            from tracereel._columnar.database import BatchStream, query
+
+            stream = BatchStream(NUMBERED_ZONES, lambda: self._zones(fields))
+            yield from (conform(SCHEMAS["zones"], z) for z in query("from z order by id", z=stream))
 
     def zone_count(self) -> int:
         return sum(self._events.counts[kind.number] for kind in self._events.named(ZONE_END))
@@ -93,33 +101,41 @@ class RoundtripTables:
         most = 100_000 + sum(file.mapped.size for file in self._events.files) // 16
         return min(stated, most) if isinstance(stated, int) else 0
 
-    def _groups(self, name: str) -> Iterator[tuple[NumpyArray, Group]]:
-        return self._events.groups(self._events.named(name), EVERYTHING)
+    def _groups(
+        self, name: str, fields: Container[str] = EVERYTHING
+    ) -> Iterator[tuple[NumpyArray, Group]]:
+        return self._events.groups(self._events.named(name), fields)
 
     def _rows(self, table: str) -> Iterator[pa.RecordBatch]:
         for times, group in self._groups(PREFIX + table):
             time = time_field(table)
             yield self._batch(SCHEMAS[table], group, {time: to_arrow(times)} if time else {})
 
-    def _zones(self) -> Iterator[pa.RecordBatch]:
+    def _zones(self, fields: Container[str]) -> Iterator[pa.RecordBatch]:
         zones = (
             self._batch(NUMBERED_ZONES, g, {"start_ns": to_arrow(ends - integers(g, "dur_ns"))})
-            for ends, g in self._groups(ZONE_END)
+            for ends, g in self._groups(ZONE_END, fields)
         )
         counts = {table: self._count(table) for table in DEFINITION_TABLES}
         return valid_rows("zones", zones, self._report_damage, counts)
 
     def _batch(self, schema: pa.Schema, group: Group, more: dict[str, pa.Array]) -> pa.RecordBatch:
         given, missing = dict(group.payload) | more, integers(group, "missing", missing=0)
+        in_some, in_all = np.bitwise_or.reduce(missing), np.bitwise_and.reduce(missing)
         arrays = {}
         for bit, field in enumerate(schema):
-            if (values := given.get(field.name)) is not None:
-                is_valid = missing >> bit & 1 == 0
-                if field.type == pa.binary() and values.type == pa.list_(pa.uint8()):
-                    buffers = [None, values.buffers()[1], values.buffers()[3]]
-                    values = pa.Array.from_buffers(pa.binary(), len(values), buffers)
-                rows = to_arrow(np.arange(len(values)), is_valid)
-                arrays[field.name] = values if is_valid.all() else values.take(rows)
+            if (values := given.get(field.name)) is None:
+                continue
+            if in_all >> bit & 1:
+                values = nulls(len(values), field.type)
+            elif field.type == pa.bool_() and values.type == pa.uint8():
+                values = to_arrow(to_numpy(values) != 0)
+            elif field.type == pa.binary() and values.type == pa.list_(pa.uint8()):
+                buffers = [None, values.buffers()[1], values.buffers()[3]]
+                values = pa.Array.from_buffers(pa.binary(), len(values), buffers)
+            if (in_some & ~in_all) >> bit & 1:
+                values = values.take(to_arrow(np.arange(len(values)), missing >> bit & 1 == 0))
+            arrays[field.name] = values
         try:
             return conform(schema, pa.record_batch(arrays))
         except pa.ArrowException as error:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracereel._model.columns import NumpyArray
+from tracereel._model.columns import NumpyArray, appended
 from tracereel._model.rows import Row
 from tracereel._model.source import EARLIEST, LATEST
 from tracereel._util import progress
 from tracereel._util.files import file_errors
-from tracereel._util.parallel import parallel_map
+from tracereel._util.parallel import core_count, parallel_map
 from tracereel._util.text import path_as_text
 from tracereel.formats.ctf._decoder import PACKET_FIELDS, Decoder, Fault, MappedFile
 from tracereel.formats.ctf._folders import STREAM_MAGICS, Trace
@@ -35,6 +35,7 @@ _CAUSES = {
     Fault.CUT_HEADER: "the file is cut short",
     Fault.CUT: "the file is cut short, or its size is wrong",
 }
+_LEAST_PART_BYTES = 8 << 20
 _MOST_FAULTS_PER_FILE = 1000
 
 
@@ -56,7 +57,9 @@ def survey(root: str, traces: Sequence[Trace], plan: Plan) -> list[StreamFile]:
         trace, path = item
         with file_errors(path, "read"), open(path, "rb") as file:
             mapped = MappedFile(file)
-        return _survey_file(path_as_text(os.path.relpath(path, root)), trace, mapped, plan)
+        name = path_as_text(os.path.relpath(path, root))
+        sound = _survey_in_parts(name, trace, mapped, plan)
+        return sound or _survey_file(name, trace, mapped, plan)
 
     files = []
     with progress.task("Verifying", len(paths)) as advance:
@@ -95,7 +98,7 @@ def _survey_file(
     damage: list[Row] = []
     clock = 0
     while offset < mapped.size and len(damage) < _MOST_FAULTS_PER_FILE:
-        packets = np.frombuffer(decoder.survey(mapped, trace, offset, clock, counts), _PACKET)
+        packets = _packets(decoder, mapped, trace, (offset, mapped.size), clock, counts)
         last = packets[-1]
         is_lost = last["fault"] >= Fault.BAD_MAGIC
         packets = packets[:-1] if is_lost else packets
@@ -109,7 +112,7 @@ def _survey_file(
         start = end + 1 if before is None else int(before["offset"] + (before["content"] + 7) // 8)
         if (offset := _next_magic(mapped, start)) == end:
             offset = _next_magic(mapped, end + 1)
-        clock = int(last["clock"]) % 2**64
+        clock = int(last["clock"])
         if before is not None and offset < min(end, mapped.size):
             reason = f"{name}: its packet at byte {before['offset']:,} has a wrong size"
             damage.append({"count": 0, "reason": reason})
@@ -117,9 +120,54 @@ def _survey_file(
             damage.append(_lost_bytes(name, mapped, last, offset))
         else:
             damage.append({"count": 0, "reason": f"{name} is cut short, in a packet's padding"})
-    present = np.flatnonzero(counts)
-    found = dict(zip(present.tolist(), counts[present].tolist(), strict=True))
-    return StreamFile(name, trace, mapped, np.concatenate(sound), found, damage)
+    return StreamFile(name, trace, mapped, np.concatenate(sound), _present(counts), damage)
+
+
+def _survey_in_parts(name: str, trace: int, mapped: MappedFile, plan: Plan) -> StreamFile | None:
+    """Survey a large file on several threads. None unless that gives just what one pass would."""
+    if (count := min(core_count(), 4, mapped.size // _LEAST_PART_BYTES)) < 2:
+        return None
+    # Each is a guess, since an event may hold the bytes that a packet begins with.
+    starts = [0, *(_next_magic(mapped, mapped.size * n // count) for n in range(1, count))]
+    ranges = list(itertools.pairwise([*starts, mapped.size]))
+    if any(start >= stop for start, stop in ranges):
+        return None
+    counts = np.zeros((count, len(plan.event_classes) + 16), np.int64)  # No cache line is shared.
+
+    def survey_part(number: int) -> NumpyArray:
+        return _packets(Decoder(plan), mapped, trace, ranges[number], 0, counts[number])
+
+    parts = list(parallel_map(survey_part, range(count)))
+    for part, (_, stop) in zip(parts, ranges, strict=True):
+        if len(part) < 2 or part["fault"].any() or part[-1]["offset"] + part[-1]["size"] != stop:
+            return None
+    for before, part in itertools.pairwise(parts):
+        # A part began with its clock at 0, which must have made no difference. So go over the seam.
+        seam, clock = (before[-1]["offset"], part[1]["offset"] + 1), int(before[-1]["clock"])
+        again = _packets(Decoder(plan), mapped, trace, seam, clock, np.zeros_like(counts[0]))[1:]
+        if len(again) != 2:
+            return None
+        part["clock"][0] = again["clock"][0]
+        if again.tobytes() != part[:2].tobytes():
+            return None
+    return StreamFile(name, trace, mapped, np.concatenate(parts), _present(counts.sum(0)), [])
+
+
+def _packets(
+    decoder: Decoder,
+    mapped: MappedFile,
+    trace: int,
+    offsets: tuple[int, int],
+    clock: int,
+    counts: NumpyArray,
+) -> NumpyArray:
+    found = decoder.survey(mapped, trace, *offsets, clock % 2**64, counts)
+    return np.frombuffer(bytearray(found), _PACKET)
+
+
+def _present(counts: NumpyArray) -> dict[int, int]:
+    (kinds,) = np.nonzero(counts)
+    return dict(zip(kinds.tolist(), counts[kinds].tolist(), strict=True))
 
 
 def _next_magic(mapped: MappedFile, offset: int) -> int:
@@ -187,7 +235,7 @@ def tracer_losses(traces: Sequence[Trace], files: Sequence[StreamFile]) -> Itera
         # A trace that begins in mid-stream did not lose what was discarded before it.
         before = packets["discarded"][0] if packets["sequence"][0] > 0 else 0
         discarded = _increases(packets["discarded"], _bits(stream, Role.DISCARDED), before)
-        for index in np.flatnonzero((gaps > 1) | (discarded > 0)).tolist():
+        for index in np.nonzero((gaps > 1) | (discarded > 0))[0].tolist():
             packet, file = packets[index], stream_files[owners[index]]
             since = _time(packets[index - 1]["end_ns"] if index else packet["begin_ns"])
             if gaps[index] > 1 and not file.damage:
@@ -208,5 +256,5 @@ def _bits(stream: StreamClass, role: Role) -> int:
 
 def _increases(counter: NumpyArray, bits: int, before: int) -> NumpyArray:
     """A counter's steps. A narrow one wraps, a wide one that falls was reset, and -1 is none."""
-    steps = np.where(counter == -1, 0, np.diff(counter, prepend=before))
+    steps = np.where(counter == -1, 0, counter - appended(before, counter[:-1]))
     return np.asarray(steps % (1 << bits) if bits < 63 else steps)

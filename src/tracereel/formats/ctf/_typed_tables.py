@@ -46,7 +46,7 @@ class TypedTables:
                 by_name[group.kind.event.name].append(group)
             for name, groups in by_name.items():
                 batches = [
-                    self._batch(group, batch.times[group.rows], batch.files[group.rows])
+                    self._batch(group, group.rows_of(batch.times), group.rows_of(batch.files))
                     for group in groups
                 ]
                 if len(batches) > 1:

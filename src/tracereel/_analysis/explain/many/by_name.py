@@ -65,7 +65,7 @@ def _table(calls: dict[Profile, NamedCalls], lacking: int) -> list[str]:
     """The traces with the most time and those with the least."""
     rows = [
         (
-            *(duration(its.total_ns), f"{its.count_of:,}"),
+            *(duration(its.total_ns), f"{its.count_of:,}{'+' if its.is_muted else ''}"),
             *(duration(its.median_ns), duration(its.max_ns), profile.label),
         )
         for profile, its in sorted(calls.items(), key=lambda item: -item[1].total_ns)

@@ -28,7 +28,8 @@ class Contrast:
         for profile in (slow, *usual):
             sites = {site.name: site for site in profile.sites} | sites
         self._sites = list(sites.values())
-        self.functions = Functions([site.as_row() for site in self._sites])
+        muted = {site.name for profile in (slow, *usual) for site in profile.sites if site.muted}
+        self.functions = Functions([s.as_row() | {"muted": s.name in muted} for s in self._sites])
         keys = {name: key for key, name in enumerate(sites)}
         episodes = [Episode(0, 0, None, [], tree=_tree(p, keys)) for p in (slow, *usual)]
         if behind_ns is not None:
@@ -42,6 +43,7 @@ class Contrast:
 
     def lines(self) -> list[str]:
         is_unknown = not self.difference.last.usual_count and bool(self.difference.path)
+        is_unknown &= not self.difference.last.is_muted
         if is_unknown and not all(profile.has_all_paths for profile in self._usual):
             return [*self.difference.lines(is_brief=True), "The usual ones spend next to none."]
         return self.difference.lines()

@@ -29,6 +29,7 @@ class NamedCalls(NamedTuple):
     total_ns: int
     median_ns: int
     max_ns: int
+    is_muted: bool
 
 
 def calls_named(evidence: Evidence, name: str, profile: Profile, most_paths: int) -> NamedCalls:
@@ -52,12 +53,20 @@ def calls_named(evidence: Evidence, name: str, profile: Profile, most_paths: int
         place, label = functions.place(key), functions.label(key)
         is_wait = is_collective(functions.sites[key]) or functions.category(key) == roles.WAIT
     numbers = subject.count, _total_ns(evidence, subject), subject.median_ns
-    return NamedCalls(subject.noun, place, label, is_wait, *numbers, subject.slowest[0].dur_ns)
+    return NamedCalls(
+        subject.counted_noun,
+        place,
+        label,
+        is_wait,
+        *numbers,
+        subject.slowest[0].dur_ns,
+        subject.is_muted,
+    )
 
 
 def _total_ns(evidence: Evidence, subject: Subject) -> int:
     if subject.lengths is not None:
-        return int(subject.lengths.sum())
+        return subject.lengths.total_ns
     return int(evidence.numbers["outer_ns"][subject.key])
 
 

@@ -10,6 +10,7 @@ from tracereel._analysis.explain.coverage import Coverage
 from tracereel._analysis.explain.episodes import Node
 from tracereel._analysis.explain.evidence import Call, Evidence, rows_of
 from tracereel._analysis.explain.many.waits import is_collective
+from tracereel._analysis.left_out import sums
 from tracereel._analysis.own_code import roles
 from tracereel._columnar._calls import SUMS, CallTree
 from tracereel._model.columns import NumpyArray
@@ -24,6 +25,7 @@ class Site(NamedTuple):
     category: str | None
     #: Whether its time is that of waiting for other ranks or threads.
     is_wait: bool
+    muted: bool = False
 
     def as_row(self) -> Row:
         return self._asdict() | {"color": None}
@@ -72,9 +74,15 @@ class Profile:
         keys, sites = np.unique(table[rows, 1], return_inverse=True)
         self.paths = np.column_stack([new_rows[table[rows, 0]], sites, table[rows, 2:]])
         is_wait = _waits(evidence)
-        fields = Site._fields[:-1]
+        fields, functions = Site._fields[:-2], evidence.functions
         self.sites = [
-            Site._make([*(evidence.functions.sites[key][f] for f in fields), bool(is_wait[key])])
+            Site._make(
+                [
+                    *(functions.sites[key][f] for f in fields),
+                    bool(is_wait[key]),
+                    functions.is_muted(key),
+                ]
+            )
             for key in keys.tolist()
         ]
         calls = [[*evidence.slowest(key), Call(-1, -1, -1, -1)][0] for key in keys.tolist()]
@@ -92,7 +100,9 @@ def profiles_of(
         for owner in np.flatnonzero(np.bincount(owners)).tolist():
             builders[owner].add(zones if len(labels) == 1 else rows_of(zones, owners == owner))
     pairs = zip(builders, labels, strict=True)
-    return [builder.finish(evidence, label, most_paths) for builder, label in pairs]
+    # Totals do not say which track they are of.
+    left_out = evidence.left_out if len(labels) == 1 else []
+    return [builder.finish(evidence, label, most_paths, left_out) for builder, label in pairs]
 
 
 def table_of(tree: Node) -> NumpyArray:
@@ -121,11 +131,15 @@ class _Builder:
         if len(rows := np.flatnonzero(self._is_collective_key.take(zones.site))):
             self._waits.add(np.column_stack([zones.start_ns[rows], ends[rows]]))
 
-    def finish(self, evidence: Evidence, label: str, most_paths: int) -> Profile:
+    def finish(
+        self, evidence: Evidence, label: str, most_paths: int, left_out: list[sums.Keyed]
+    ) -> Profile:
         paths = np.empty((self._tree.finish(), 3 + len(SUMS)), np.int64)
         self._tree.fill(len(paths), paths)
-        parents, keys, _, counts, total_ns, self_ns, unfinished = paths.T
+        parents, keys, _, counts, total_ns, self_ns, unfinished = sums.with_paths(paths, left_out).T
         start_ns, end_ns = self._edges or (0, 0)
+        if left_out:
+            start_ns, end_ns = evidence.start_ns, evidence.end_ns
         profile = Profile(label, end_ns - start_ns, int(self_ns[~_waits(evidence)[keys]].sum()))
         import_ns = int(self_ns[evidence.functions.having(roles.IMPORT)[keys]].sum())
         profile.import_ns = min(profile.span_ns, import_ns)

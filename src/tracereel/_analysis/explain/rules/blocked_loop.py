@@ -14,7 +14,10 @@ from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.long_zones import LongZone
 from tracereel._analysis.explain.sampling import hot_lines
 from tracereel._analysis.explain.sampling.hot_lines import HotLines
+from tracereel._analysis.explain.sampling.spots import State, count_of, in_state, time_of
+from tracereel._analysis.explain.sampling.words import FEWEST_TO_NAME
 from tracereel._analysis.own_code.roles import Role
+from tracereel._analysis.stretches import Stretch
 from tracereel._model import known_functions as known
 from tracereel._util.wording import duration
 
@@ -54,10 +57,8 @@ def _long_steps(evidence: Evidence) -> Iterator[tuple[Call, list[LongZone]]]:
     if has_python_loop or not known.RUN_EVENT_LOOP.isdisjoint(functions):
         for zone in long_zones.zones:
             if _is_step(evidence, zone, has_python_loop):
-                yield (
-                    Call(zone.track, zone.start_ns, zone.dur_ns, zone.depth),
-                    zone.heaviest_chain(),
-                )
+                for one in _unbroken(evidence, zone):
+                    yield Call(one.track, one.start_ns, one.dur_ns, one.depth), one.heaviest_chain()
         return
     # A filter has left asyncio out of the recording, but the requests' steps are known.
     work = evidence.context.work
@@ -82,12 +83,33 @@ def _is_step(evidence: Evidence, zone: LongZone, has_python_loop: bool) -> bool:
     return is_task and zone.depth == parent.depth + 1
 
 
+def _unbroken(evidence: Evidence, zone: LongZone) -> Iterator[LongZone]:
+    """An estimated step may be many short ones. Only a recorded call or a wait shows a long one."""
+    waiting = [zone]
+    while waiting:
+        zone = waiting.pop()
+        if not zone.is_estimated or _is_one_wait(evidence, zone):
+            yield zone
+        else:
+            waiting += zone.children
+
+
+def _is_one_wait(evidence: Evidence, zone: LongZone) -> bool:
+    chain = zone.heaviest_chain()
+    if not chain[-1].is_estimated or 2 * chain[-1].self_ns < zone.dur_ns:
+        return False
+    spots = evidence.samples.during([Stretch(zone.track, zone.start_ns, zone.end_ns)])
+    waits = in_state(spots, State.SLEEP, State.IO, State.MUTEX)
+    return count_of(waits) >= FEWEST_TO_NAME and 10 * time_of(waits) >= 8 * zone.dur_ns
+
+
 def _blocking_ns(evidence: Evidence, step: Call, chain: list[LongZone]) -> int:
     """Its length, less what has a finding of its own or is the recording's doing."""
     if any(evidence.roles.role_of(zone.site) == Role.IMPORT for zone in chain):
         return 0
     times = step.start_ns, step.end_ns
-    return step.dur_ns - covered_ns(evidence.context.disturbances(*times, [step.track]), *times)
+    disturbed_ns = covered_ns(evidence.context.disturbances(*times, [step.track]), *times)
+    return step.dur_ns - disturbed_ns - evidence.muting_cost.during([Stretch(step.track, *times)])
 
 
 def _is_worth_it(steps: list[Call], has_own_code: bool) -> bool:

@@ -1,5 +1,6 @@
 """Where own code spends its time."""
 
+import math
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -182,6 +183,8 @@ def _only_keeps_pace(evidence: Evidence, cost: Cost, others: Sequence[Finding]) 
     lives_ns = times_by(evidence.samples.spots, "track", len(evidence.tracks))[threads["track"]]
     calls = evidence.numbers["count"][cost.key] + evidence.numbers["unfinished"][cost.key]
     turns = pairs.count_of[pairs.caller == cost.key].max(initial=0)
+    if evidence.functions.are_muted[pairs.callee[pairs.caller == cost.key]].any():
+        turns = math.inf  # Only what is called very often is muted.
     is_on_main = any(evidence.thread_name(track) == "MainThread" for track in threads["track"])
     return bool(
         calls <= len(threads)
@@ -198,7 +201,7 @@ def _is_start_up(evidence: Evidence, cost: Cost, import_ns: int) -> bool:
     if evidence.is_filtered and functions.name(cost.key) == "<module>":
         # Its self time has the imports in it.
         return 2 * evidence.context.import_ns > cost.time_ns
-    calls = evidence.latest(cost.key) if len(requests) else []
+    calls = evidence.latest(cost.key) if len(requests) and not functions.is_muted(cost.key) else []
     is_over = calls and max(call.end_ns for call in calls) < requests["start_ns"][0]
     return bool(is_over) and 3 * cost.time_ns < import_ns
 
@@ -208,8 +211,11 @@ def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Findi
     count = int(evidence.numbers["count"][key] + evidence.numbers["unfinished"][key])
     share = f"{cost.time_ns / evidence.busy_ns:.0%} of the busy time"
     calls = f", in {counted(count, 'call')}" if functions.is_own(key) and count else ""
+    time = duration(cost.time_ns)
+    if functions.is_muted(key):
+        time, calls = f"about {time}" if evidence.samples else f"at least {time}", ""
     spots = hot_lines.spots_of_function(evidence, key, cost.time_ns)
-    lines = [f"{functions.label(key)} takes {duration(cost.time_ns)}, {share}{calls}."]
+    lines = [f"{functions.label(key)} takes {time}, {share}{calls}."]
     waits = _waits_for_locks(others)
     locks = waits["lock"][waits["key"] == key]
     is_told = is_in_state(spots, State.MUTEX) & np.isin(spots["lock"], locks)
@@ -222,12 +228,13 @@ def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Findi
     if cost.library_ns > cost.self_ns:
         largest = sorted(cost.libraries.items(), key=lambda item: -item[1][1])[:2]
         parts = [
-            f"{duration(time_ns)} is {counted(calls_made, 'call')} of {functions.name(library)}"
+            _in_library(evidence, library, calls_made, time_ns)
             for library, (calls_made, time_ns) in largest
             if 5 * time_ns >= cost.time_ns or library == largest[0][0]
         ]
         lines.append(f"Of that, {', and '.join(parts)}.")
-        for longest in map(episodes.of_call, evidence.slowest(key)[:1]):
+        longest_calls = [] if functions.is_muted(key) else evidence.slowest(key)[:1]
+        for longest in map(episodes.of_call, longest_calls):
             if activity := activity_line(evidence, longest, [], longest.dur_ns):
                 lines.append(
                     f"In its longest {'kept ' if evidence.keeps_slow else ''}call: {activity}"
@@ -247,6 +254,12 @@ def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Findi
     if hot.lines and cost.self_ns >= cost.library_ns:
         finding.command = evidence.commands.source_of(functions.names[hot.lines[0]["key"]])
     return finding
+
+
+def _in_library(evidence: Evidence, key: int, calls: int, time_ns: int) -> str:
+    if evidence.functions.is_muted(key):
+        return f"about {duration(time_ns)} is in {evidence.functions.label(key)}"
+    return f"{duration(time_ns)} is {counted(calls, 'call')} of {evidence.functions.name(key)}"
 
 
 def _usual_callers(evidence: Evidence, key: int) -> list[int]:

@@ -45,7 +45,9 @@ def _idle_zones(evidence: Evidence) -> list[LongZone]:
     found = [
         zone
         for zone in evidence.long_zones.zones
-        if zone.finished and evidence.functions.category(zone.site) == roles.IDLE
+        if zone.finished
+        and not zone.is_estimated
+        and evidence.functions.category(zone.site) == roles.IDLE
     ]
     return sorted(found, key=lambda zone: -zone.dur_ns)[:_MOST_WAITS]
 

@@ -72,7 +72,8 @@ def _calls_of(evidence: Evidence, key: int) -> int:
 def _is_one_load(evidence: Evidence, key: int, growth: _Growth) -> bool:
     is_whole_run = growth.end_share >= _EARLIEST_END_OF_ONE_CALL
     is_long = growth.dur_ns >= _SHORTEST_CALL_NS
-    return _calls_of(evidence, key) < _MANY_CALLS and not (is_whole_run and is_long)
+    has_few_calls = _calls_of(evidence, key) < _MANY_CALLS and not evidence.functions.is_muted(key)
+    return has_few_calls and not (is_whole_run and is_long)
 
 
 def _of_function(evidence: Evidence, found: list[tuple[Holding, _Growth]]) -> Finding:
@@ -93,7 +94,7 @@ def _of_function(evidence: Evidence, found: list[tuple[Holding, _Growth]]) -> Fi
     if 2 * leaked >= size:
         fate = f"{file_size(round(leaked))} of what it allocated was never freed."
     calls = _calls_of(evidence, key)
-    if calls >= _MANY_CALLS and evidence.has_every_call:
+    if calls >= _MANY_CALLS and evidence.has_every_call and not functions.is_muted(key):
         fate += f" That is {file_size(size // calls)} for each of {counted(calls, 'call')}."
     order = "leaked_bytes" if 2 * leaked >= size else None
     command = evidence.commands.stats(of="allocations", mine=functions.is_own(key), sort=order)

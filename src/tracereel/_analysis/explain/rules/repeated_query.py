@@ -117,7 +117,9 @@ def _of_one_call(evidence: Evidence, runs: _Runs) -> Iterator[Finding]:
     functions = evidence.functions
     table, rows = _rows_of(evidence, runs._replace(start_ns=runs.end_ns))
     [stack] = evidence.stacks_at([(table.value("track", rows[0]), runs.end_ns - 1)])
-    own = [(k, call) for k, call in stack if functions.is_named_own(k)]
+    own = [
+        (k, call) for k, call in stack if functions.is_named_own(k) and not functions.is_muted(k)
+    ]
     for key, call in own[:-3:-1]:
         table, rows = _rows_of(evidence, runs._replace(start_ns=call.start_ns, end_ns=call.end_ns))
         if len(rows := rows[table["track"][rows] == call.track]) >= _FEWEST_IN_A_CALL:
@@ -145,6 +147,8 @@ def _finding(
     stack = _stack_of(evidence, table, int(from_its_line[len(from_its_line) // 2]), episode)
     named = [key for key in stack if functions.is_named_own(key)]
     library = [key for key in stack[-1:] if functions.category(key) == roles.LIBRARY]
+    if where and (functions.are_muted & functions.are_own).any():
+        named = _by_line(evidence, named, file, table.value("line", row))
     if named and where and functions.sites[named[-1]]["file"] == file:
         where += f" in {functions.name(named[-1])}"
     elif library:
@@ -173,6 +177,15 @@ def _finding(
         dur_ns=span_ns,
         accounts_for=frozenset(key for key in stack if functions.category(key) != roles.OUTSIDE),
     )
+
+
+def _by_line(evidence: Evidence, named: list[int], file: str, line: int | None) -> list[int]:
+    """A stack's muted frames are another sample's, or are missing. The line is exact."""
+    functions = evidence.functions
+    key = functions.at_line(file, line or 0)
+    if key is not None and functions.is_muted(key):
+        return [key]
+    return [] if named and functions.is_muted(named[-1]) else named
 
 
 def _stack_of(evidence: Evidence, table: Columns, row: int, episode: Episode | None) -> list[int]:

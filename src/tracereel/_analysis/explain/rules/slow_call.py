@@ -114,7 +114,8 @@ def _explained_ns(evidence: Evidence, episode: Episode, blocked: Sequence[Call])
     steps = [step for step in steps if pids[step.track] in pids[tracks]]
     in_steps = np.array([(step.start_ns, step.end_ns) for step in steps], np.int64)
     found = evidence.context.disturbances(*times, tracks), in_steps
-    return covered_ns(np.concatenate([ranges.reshape(-1, 2) for ranges in found]), *times)
+    in_ranges_ns = covered_ns(np.concatenate([ranges.reshape(-1, 2) for ranges in found]), *times)
+    return in_ranges_ns + evidence.muting_cost.during(episode.stretches)
 
 
 def _is_usual_for_its_route(evidence: Evidence, subject: Subject, call: Episode) -> bool:
@@ -142,6 +143,7 @@ def _is_telling(evidence: Evidence, comparison: Comparison) -> bool:
     if not evidence.is_python:
         return True
     extra_ns = comparison.extra_ns - difference.time_in(roles.IMPORT, "gc")
+    extra_ns -= evidence.muting_cost.during(slow.stretches)
     if subject.noun == "call" and not difference.ends_in_own_code:
         is_sending = any(clients.is_client_library(evidence, key) for key in difference.keys)
         [(track, start_ns, end_ns, _)] = slow.stretches
@@ -202,7 +204,7 @@ def _finding(evidence: Evidence, comparison: Comparison, slow: list[Episode]) ->
             lengths = subject.lengths.at_least(lengths.values.min())
     remark = ""
     if lengths.number > 1:
-        counts = f"{lengths.number:,} of {subject.count:,} {subject.noun}s"
+        counts = f"{lengths.number:,} of {subject.count:,} {subject.counted_noun}s"
         remark = f"{at_least}{counts} took {duration(int(lengths.values.min()))} or more."
     at_stake_ns = lengths.total_ns - lengths.number * subject.median_ns
     finding = comparison.finding(at_stake_ns, remark, evidence.commands.explain(subject.name))

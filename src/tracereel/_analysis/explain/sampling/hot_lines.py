@@ -63,7 +63,11 @@ def spots_of_function(evidence: Evidence, key: int, time_ns: int) -> Spots:
     pairs = evidence.pairs
     is_callee = (pairs.caller == key) & evidence.functions.are_own[pairs.callee]
     calls = sorted({*evidence.slowest(key), *evidence.sampled(key)})
-    if not calls or 2 * pairs.total_ns[is_callee].sum() > time_ns:
+    if (
+        not calls
+        or evidence.functions.is_muted(key)
+        or 2 * pairs.total_ns[is_callee].sum() > time_ns
+    ):
         return spots
     outermost = [calls[0]]
     for call in calls[1:]:

@@ -76,14 +76,14 @@ cdef class Interpreter:
     cdef readonly uint64_t gil_holder
     cdef bint is_gil_locked
     cdef list threads, kept_looks
-    cdef dict known_codes
+    cdef dict known_codes, kept_codes
     cdef bint checks_sleepers
     cdef uint64_t look_count
     cdef KnownSize[KNOWN_SIZES] sizes
 
     def __init__(self, int pid, Pool pool):
         self.pid, self.pool, self.at = pid, pool, pool.header.layout
-        self.kept_looks = []
+        self.kept_looks, self.kept_codes = [], {}
 
     @property
     def layout(self):
@@ -114,6 +114,12 @@ cdef class Interpreter:
     def read_code(self, uint64_t code):
         """A code object's name, file, table of lines and of exceptions, first line, number of
         variables and stack size. None if it is torn, and OSError as for `read`."""
+        found = self.parts_of_code(code)
+        if found is None:
+            self.read(code, 8)  # It raises, if the cause is not the address.
+        return found
+
+    cdef tuple parts_of_code(self, uint64_t code):
         cdef Layout *at = &self.at
         forget(self.pid)
         cdef uint64_t[4] parts = [
@@ -126,10 +132,7 @@ cdef class Interpreter:
             int_at(code + at.code_first_line), number_at(code + at.code_variable_count, 4),
             number_at(code + at.code_stack_size, 4),
         )
-        if not has_failed and None not in found and found[4] >= 0:
-            return found
-        self.read(code, 8)  # It raises, if the cause is not the address.
-        return None
+        return None if has_failed or None in found or found[4] < 0 else found
 
     def threads_if_changed(self, bint even_if_not):
         """(address, serial) of each thread state, or None if none is new or the list is torn."""
@@ -194,10 +197,28 @@ cdef class Interpreter:
                 if changes is None or (thread.call == SYS_futex and not self.waits_for_gil(thread)):
                     can_wait = False
                 else:
-                    for stamp, _ in changes[1]:
-                        can_wait &= stamp in self.known_codes
+                    can_wait &= self.keep_new_codes(thread, changes[0])
         self.kept_looks.append((time_ns, weight, self.gil_holder, found))
         return can_wait
+
+    cdef bint keep_new_codes(self, Thread thread, int first_frame) except -1:
+        """Read the code of these frames while it is there, unless it is known. False if it is torn."""
+        cdef Frame *frame
+        cdef int i
+        for i in range(first_frame, thread.frame_count):
+            frame = &thread.frames[i]
+            stamp = <object>frame.stamp
+            if stamp not in self.known_codes and stamp not in self.kept_codes:
+                parts = self.parts_of_code(frame.code)
+                if parts is None or self.stamp_of(frame.code) != stamp:
+                    return False
+                self.kept_codes[stamp] = parts, frame.is_hidden
+        return True
+
+    def take_kept_codes(self):
+        """For the kept looks, by their stamps: what `read_code` gives, and whether it is hidden."""
+        taken, self.kept_codes = self.kept_codes, {}
+        return taken
 
     def take_kept_looks(self):
         """For each: its time, its weight, who had the GIL, and the threads with their states."""

@@ -28,9 +28,10 @@ class Frame:
 
 
 class Code:
-    def __init__(self, interpreter: Interpreter, address: int, is_hidden: bool) -> None:
-        if not (parts := interpreter.read_code(address)):
-            raise Torn
+    def __init__(
+        self, parts: tuple[str, str, bytes, bytes, int, int, int], is_hidden: bool
+    ) -> None:
+        """`parts` are what `Interpreter.read_code` gives."""
         name, file, lines, exceptions, first_line, self.variable_count, self.stack_size = parts
         name, file = _as_the_probe_sends(name), _as_the_probe_sends(file)
         self.site = Site(name, name, file, first_line, None, None)
@@ -101,10 +102,14 @@ class Instructions(dict[tuple[int, int], Instruction]):
         return found
 
     def read_code(self, stamp: int, address: int, is_hidden: bool) -> None:
-        code = Code(self._interpreter, address, is_hidden)
-        if self._interpreter.stamp_of(address) != stamp:
+        parts = self._interpreter.read_code(address)
+        if not parts or self._interpreter.stamp_of(address) != stamp:
             raise Torn
-        self.codes[stamp] = code
+        self.codes[stamp] = Code(parts, is_hidden)
+
+    def add_kept_codes(self) -> None:
+        for stamp, (parts, is_hidden) in self._interpreter.take_kept_codes().items():
+            self.codes[stamp] = Code(parts, is_hidden)
 
     def forget_if_too_many(self) -> None:
         if len(self) > _MOST_REMEMBERED:

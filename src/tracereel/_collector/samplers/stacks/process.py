@@ -42,7 +42,6 @@ class SampledProcess:
             self.stop()
             return
         self.timeline.begin_tick(time.monotonic_ns(), intervals)
-        self._instructions.forget_if_too_many()
         if len(self._threads) <= FEW_THREADS or not self._interpreter.has_been_idle():
             self._look(intervals * interval_ns)
         self.timeline.end_tick()
@@ -57,12 +56,14 @@ class SampledProcess:
 
     def catch_up(self, interval_ns: int) -> None:
         """Deal with the looks that were kept for later. OSError as for `tick`."""
+        self._instructions.add_kept_codes()
         for time_ns, intervals, gil_holder, found in self._interpreter.take_kept_looks():
             self.timeline.begin_tick(time_ns, intervals)
             for raw, state in found:
                 raw.recall(state)
             self._deal_with([raw for raw, _ in found], gil_holder, intervals * interval_ns)
             self.timeline.end_tick()
+        self._instructions.forget_if_too_many()
 
     def stop(self) -> None:
         """End all waits, and start afresh at the next tick."""

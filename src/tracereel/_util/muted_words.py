@@ -1,4 +1,4 @@
-"""How tables for people show functions that a budget muted."""
+"""How tables and pages show functions that a budget muted."""
 
 MARK = " (muted)"
 _ESTIMATED = (

@@ -1,0 +1,117 @@
+"""`explain` under a budget: nothing comes from the muting, and samples find what it hides."""
+
+import pytest
+from explain.scenes import MS, in_ms, of_kind
+from muted_scenes import MutedScene
+
+LOOP = "asyncio/base_events:BaseEventLoop.run_forever"
+STEP = "asyncio/events:Handle._run"
+
+
+def test_hot_code_is_the_muted_function_and_not_its_caller():
+    scene = MutedScene(["score", "re/__init__:match"])
+    with scene.inside("rank"):
+        with scene.on_trial():
+            scene.brief("score", 100)
+        with scene.inside("score"):
+            scene.wait(200, line=8)
+            scene.call("re/__init__:match", 600)
+    [finding] = scene.explain()
+    assert (finding["kind"], finding["name"], in_ms(finding)) == ("hot_code", "score", 800)
+    assert "score (/app/app.py:5, muted) takes about 800 ms" in finding["text"]
+    assert "about 600 ms is in re: match (muted)" in finding["text"]
+    assert "100 calls" not in finding["text"]
+
+
+@pytest.mark.parametrize("is_muted", [True, False])
+def test_a_call_that_was_slow_only_by_being_recorded_is_no_finding(is_muted):
+    scene = MutedScene(["tiny"] if is_muted else [])
+    with scene.inside("main"):
+        for number in range(10):
+            with scene.inside("batch"):
+                scene.wait(2)
+                for _ in range(60_000 if number == 1 else 0):
+                    scene._trace.add("zones", (0, scene._sites["tiny"], None, scene.now, 400))
+                    scene.now += 900
+    assert len(of_kind(scene.explain(), "slow_call")) == (not is_muted)
+
+
+def test_a_slow_request_is_traced_into_muted_code_without_a_count():
+    scene = MutedScene(["view", "lookup"])
+    for number in range(10):
+        request = scene.serving("GET /u/{id}", f"GET /u/{number}")
+        with request, scene.inside("web/app:wsgi"), scene.inside("view"):
+            scene.wait(1)
+            with scene.inside("lookup"):
+                scene.wait(300 if number == 6 else 0, line=9)
+    [finding] = of_kind(scene.explain(), "slow_call")
+    assert "but took 301 ms for GET /u/6" in finding["text"]
+    assert (
+        "About 300 ms of the difference is in view > lookup (/app/app.py:5, muted)"
+        in finding["text"]
+    )
+    assert "cannot tell whether lookup ran longer or more often" in finding["text"]
+    assert "do not call" not in finding["text"]
+    [named] = scene.explain("GET /u/6")
+    assert named["text"].splitlines()[-1].split()[:5] == ["~300", "ms", "-", "?", "?"]
+
+
+@pytest.mark.parametrize(
+    ("muted", "reason", "is_blocked"),
+    [([STEP, "tick"], None, False), ([STEP, "tick"], "sleep", True), ([STEP], None, True)],
+)
+def test_muted_steps_block_the_loop_only_if_one_was_surely_long(muted, reason, is_blocked):
+    scene = MutedScene(muted)
+    with scene.inside("main"), scene.inside(LOOP), scene.inside(STEP), scene.inside("tick"):
+        scene.wait(400, reason=reason)
+    found = of_kind(scene.explain(), "blocked_loop")
+    assert [finding["name"] for finding in found] == ["tick"] * is_blocked
+
+
+@pytest.mark.parametrize(("reason", "held"), [("io", "fetch"), (None, "job")])
+def test_a_killed_program_was_stuck_in_a_muted_function_only_if_it_waited(reason, held):
+    scene = MutedScene(["fetch"], "killed by SIGKILL", -9)
+    with scene.inside("job", ends=False):
+        scene.wait(10)
+        with scene.inside("fetch"):
+            scene.wait(2000, reason=reason)
+    [finding] = of_kind(scene.explain(), "stuck")
+    assert finding["name"] == held
+    assert "fetch" in finding["text"]
+
+
+def test_a_repeated_query_is_placed_by_its_line_and_not_by_another_sample():
+    scene = MutedScene(["home", "orders"])
+    scene.places = {"home": ("/app/app.py", 10), "orders": ("/app/app.py", 20)}
+    with scene.serving("GET /", "GET /"), scene.inside("web/app:wsgi"), scene.inside("home"):
+        scene.query("SELECT 1", 2, line=11)
+    with scene.serving("GET /o", "GET /o"), scene.inside("web/app:wsgi"), scene.inside("orders"):
+        for _ in range(300):
+            scene.query("SELECT x FROM items WHERE id = ?", 0, line=21)
+            scene.now += MS
+    [finding] = of_kind(scene.explain(), "repeated_query")
+    assert "app.py:21 in orders" in finding["text"]
+
+
+def test_a_recorded_call_of_a_muted_function_is_exact():
+    scene = MutedScene(["lookup"])
+    with scene.inside("main"), scene.on_trial():
+        for number in range(10):
+            scene.call("lookup", 200 if number in (4, 6) else 1)
+    [finding] = of_kind(scene.explain(), "slow_call")
+    assert "2 of 10 recorded calls took 200 ms or more" in finding["text"]
+    assert "lookup ran longer: 200 ms" in finding["text"]
+
+
+def test_a_request_gets_none_of_the_muted_work_that_follows_its_step():
+    scene = MutedScene(["tick"])
+    with scene.inside("main"):
+        for number in range(6):
+            with scene.serving("GET /", f"GET /{number}"), scene.inside("tick"):
+                scene.wait(100 if number == 3 else 2)
+            scene.call("tick", 50)
+    trace = scene.open()
+    [tick] = trace.tree(slowest="GET /3").to_pylist()
+    assert (tick["name"], round(tick["total_ns"] / MS)) == ("tick", 100)
+    [finding] = trace.explain("GET /3").to_pylist()
+    assert "About 98.0 ms of the difference is in tick" in finding["text"]

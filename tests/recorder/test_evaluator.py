@@ -1,0 +1,52 @@
+"""The frame evaluator makes frames and passes arguments itself, and a program cannot tell."""
+
+import sys
+
+import pytest
+from support import counts, program, python, record, run_recorded, whole_trace, zones_named
+
+needs_monitoring = pytest.mark.skipif(sys.version_info < (3, 12), reason="3.11 has no such hook")
+
+
+def test_calls_of_every_shape_behave_as_they_do_untraced():
+    script = program("calls_of_every_shape")
+    assert run_recorded(script).stdout == python(script).stdout
+    trace = whole_trace()
+    assert trace.metadata["hook"] == "evaluator"
+    found = counts(trace)
+    # Python 3.13 enters these without the evaluator once their callers are warm.
+    assert (found["Point.__init__"], found["Renamed.reset"]) == (100, 100)
+    assert (found["Mortal.__del__"], found["holds_a_mortal"]) == (100, 100)
+    assert all(zone["finished"] for zone in zones_named(trace, "holds_a_mortal"))
+    assert not len(trace.losses)
+
+
+@needs_monitoring
+def test_arguments_die_and_recursion_in_c_ends_where_they_do_untraced():
+    script = program("counts_on_inlined_calls")
+    expected = python(script).stdout
+    assert "alive" not in expected
+    assert run_recorded(script).stdout == expected
+
+
+@needs_monitoring
+def test_monitoring_takes_over_when_another_tool_takes_the_evaluator():
+    code = (
+        "import ctypes as c\ndef step(): pass\n"
+        "def steps():\n    for _ in range(50): step()\n"
+        "def main():\n    steps()\n    api = c.pythonapi\n"
+        "    api.PyInterpreterState_Get.restype = c.c_void_p\n"
+        "    interpreter = c.c_void_p(api.PyInterpreterState_Get())\n"
+        "    api._PyInterpreterState_SetEvalFrameFunc(interpreter, api._PyEval_EvalFrameDefault)\n"
+        "    steps()\nmain()\nsteps()"
+    )
+    trace = record("-c", code)
+    assert counts(trace, match="^(main|steps?)$") == {"main": 1, "steps": 3, "step": 150}
+    assert [zone["depth"] for zone in zones_named(trace, "steps")] == [2, 2, 1]
+
+
+@needs_monitoring
+@pytest.mark.parametrize("flags", [("--hook", "monitoring"), ("--exclude", "json")])
+def test_monitoring_alone_records_when_it_is_asked_for_or_cheaper(flags):
+    trace = record(*flags, "-c", "def step(): pass\nfor _ in range(50): step()")
+    assert (trace.metadata["hook"], counts(trace)["step"]) == ("monitoring", 50)
