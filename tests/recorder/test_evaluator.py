@@ -21,6 +21,22 @@ def test_calls_of_every_shape_behave_as_they_do_untraced():
     assert not len(trace.losses)
 
 
+@pytest.mark.parametrize("case", ["frames", "finalizers", "small_stack", "profiled", "greenlets"])
+def test_a_program_that_strains_it_behaves_as_it_does_untraced(case):
+    command = program("strains_the_evaluator"), case
+    printed = python(*command).stdout
+    assert run_recorded(*command).stdout == printed
+    assert counts(whole_trace())["step"] == int(printed.split()[-1])
+
+
+def test_calls_that_were_specialised_before_the_recording_are_recorded():
+    python(program("strains_the_evaluator"), "warm")
+    names = "__init__", "__getitem__", "size", "__getattribute__", "method", "once", "delegates"
+    found = {name.split(".")[-1]: count for name, count in counts(whole_trace()).items()}
+    # A generator has a zone for each time that it runs.
+    assert [found[name] for name in names] == [200, 200, 200, 200, 200, 800, 400]
+
+
 @needs_monitoring
 def test_arguments_die_and_recursion_in_c_ends_where_they_do_untraced():
     script = program("counts_on_inlined_calls")

@@ -49,10 +49,37 @@ static void withdraw(void)
     function_watcher = -1;
 }
 
+/* Only once they are specialised do these instructions run a generator, a property or the like without
+ * taking C stack. Under an evaluator that fails, and each failure doubles their wait for the next try. */
+static bool may_inline(int opcode)
+{
+#ifdef BINARY_SUBSCR
+    if (opcode == BINARY_SUBSCR)
+        return true;
+#endif
+    return opcode == FOR_ITER || opcode == LOAD_ATTR || opcode == BINARY_OP || opcode == CALL;
+}
+
+void specialise_soon(PyCodeObject *code)
+{
+    SavedError saved = error_save();
+    PyObject *plain = PyCode_GetCode(code); /* It has zeros for the counters, which could look like instructions. */
+    const uint8_t *written = plain ? (uint8_t *)PyBytes_AS_STRING(plain) : NULL;
+    uint8_t *running = (uint8_t *)code->co_code_adaptive;
+    for (Py_ssize_t at = 0; plain && at < PyBytes_GET_SIZE(plain); at += 2)
+        if (may_inline(written[at]) && running[at] == written[at])
+            running[at + 2] = running[at + 3] = 0;
+    Py_XDECREF(plain);
+    error_restore(saved);
+}
+
 static void hand_back_to_monitoring(void)
 {
     SavedError saved = error_save();
     withdraw();
+    for (Frame *frame = python_frame_from(running_frame()); frame; frame = python_frame_from(frame->previous))
+        if (!(tag_flags(code_tag(frame_code(frame))) & TAG_BYPASSED)) /* The callbacks see to the others. */
+            specialise_soon(frame_code(frame));
     /* Not through the object, whose check of recursion might fail just here. */
     Py_XDECREF(PyCFunction_GET_FUNCTION(restart_events)(PyCFunction_GET_SELF(restart_events), NULL));
     error_restore(saved);
@@ -88,7 +115,7 @@ static bool may_run_behind_evaluator(Frame *frame)
         return false;
     if (code->co_name == init_name)
         return true;
-    PyObject *initializer = class_attribute(Py_TYPE(frame_slot(frame, 0)), init_name);
+    PyObject *self = frame_slot(frame, 0), *initializer = self ? class_attribute(Py_TYPE(self), init_name) : NULL;
     bool is_initializer = initializer && PyFunction_Check(initializer) && PyFunction_GET_CODE(initializer) == (PyObject *)code;
     Py_XDECREF(initializer);
     return is_initializer;
@@ -169,7 +196,7 @@ HOT_PATH Reference *arguments_on_stack(PyThreadState *state, PyObject *function,
 #if PY_VERSION_HEX >= 0x030E0000
     /* `args` is a copy. The stack ends with the function, `self` or a gap, the others, and any names. */
     _Py_CODEUNIT instruction = *caller->instr_ptr;
-    if (instruction.op.code != (has_names ? CALL_KW : CALL))
+    if (instruction.op.code != (has_names ? CALL_KW : CALL) || !caller->stackpointer)
         return NULL;
     Reference *call = caller->stackpointer - has_names - instruction.op.arg - 2;
     if (call < caller->localsplus || object_of(call[0]) != function || count != instruction.op.arg + !is_empty(call[1]))
@@ -351,5 +378,6 @@ int bypass_init(PyObject *module, PyObject *monitoring)
 #else
 
 int bypass_init(PyObject *module, PyObject *monitoring) { return 0; }
+void specialise_soon(PyCodeObject *code) {}
 
 #endif

@@ -50,8 +50,10 @@ static inline bool is_bypassed(PyCodeObject *code)
     uint64_t tag = code_tag(code);
     if (!CAN_BYPASS || !(tag_flags(tag) & TAG_BYPASSED) || !tag_is_current(tag))
         return false;
-    if (!probe.is_bypassing)
+    if (!probe.is_bypassing) {
         code_set_flags(code, tag_flags(tag) & ~(uint32_t)TAG_BYPASSED);
+        specialise_soon(code);
+    }
     return probe.is_bypassing;
 }
 

@@ -547,6 +547,10 @@ void arguments_on_exit(const Event *event, const SavedError *error);
 
 bool record_builtin(Thread *thread, Frame *frame, PyCodeObject *caller, PyObject *callable, bool is_return);
 
+/* bypass.c */
+
+void specialise_soon(PyCodeObject *code);
+
 /* Each of these adds its names to the module. */
 
 int hooks_init(PyObject *module); /* evaluator.c on 3.11, monitoring.c from 3.12 */
