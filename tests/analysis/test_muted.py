@@ -4,6 +4,7 @@ import json
 import pstats
 import random
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from tracereel._cli.summary.sampled import sampled_lines
 from tracereel._cli.summary.totals import totals_lines
 from tracereel._collector.tables import Site
 from tracereel._model.columns import zone_columns
+from tracereel._model.schemas import SCHEMAS, batch_from_rows
 from tracereel._model.wrapper import SourceWrapper
 
 MUTED = "parse", "token", "json/encoder:dumps"
@@ -317,3 +319,49 @@ def test_a_report_has_the_estimates_and_the_marks(muted):
     widths = [box[2] for box in flames["down"] if box[1] == token["site"]["id"]]
     assert round(sum(widths) / MS) == 167
     assert statistics["muting"]["hasEstimates"]
+
+
+def test_totals_that_were_left_out_have_estimates_too(whole):
+    """All turns but the two recorded whole are only in totals, as `--keep-slow` stores them."""
+    scene = MutedScene(MUTED, keeps_slow=True)
+    service(scene)
+    source = scene.open("all.reel")._source
+    names = source.table("sites")["name"].to_pylist()
+    zones = source.table("zones").to_pylist()
+    first_turn = next(z for z in zones if names[z["site"]] == "handle")
+    end_ns = first_turn["start_ns"] + first_turn["dur_ns"]
+    trial = [z for z in zones if names[z["site"]] == "parse"][-1]
+    kept = [
+        (0, end_ns),
+        (trial["start_ns"] - 2_001_000, trial["start_ns"] + trial["dur_ns"] + 1000),
+    ]
+    rows = {"kept_ranges": [{"start_ns": a, "dur_ns": b - a} for a, b in kept], "zones": []}
+    by_path, above = {}, {}
+    for zone in reversed(zones):
+        path = above[zone["track"]] = (*above.get(zone["track"], ())[: zone["depth"]], zone["site"])
+        sums = by_path.setdefault(path, Counter())
+        start, end = zone["start_ns"], zone["start_ns"] + zone["dur_ns"]
+        if any(start < b and end > a for a, b in kept):
+            rows["zones"].insert(0, zone)
+        else:
+            sums.update(count=1, total_ns=zone["dur_ns"], self_ns=zone["self_ns"])
+    period = {"start_ns": end_ns, "dur_ns": 0, "count": 0, "total_ns": 0, "self_ns": 0}
+    paths = [
+        period | {"depth": len(p) - 1, "site": p[-1], "caller": (None, *p)[-2], **by_path[p]}
+        for p in sorted(by_path)
+    ]
+    rows["left_out_paths"] = rows["left_out_calls"] = paths
+    rows["left_out_zones"] = [row | {"outer_ns": row["total_ns"]} for row in paths]
+
+    class Sifted(SourceWrapper):
+        def read_changed(self, table, window):
+            return iter([batch_from_rows(SCHEMAS[table], rows[table])])
+
+    trace = tracereel.Trace(Sifted(source, rows))
+    assert len(trace.zones) < len(zones) / 3
+    for report, options in (("stats", {}), ("stats", {"mine": True}), ("tree", {"mine": True})):
+        found, expected = (getattr(t, report)(**options) for t in (trace, whole))
+        assert_alike(times(found), times(expected))
+        assert sum(found["self_ns"].to_pylist()) == sum(expected["self_ns"].to_pylist())
+    for name in ("token", "store"):
+        assert_alike(times(trace.callers(name)), times(whole.callers(name)))

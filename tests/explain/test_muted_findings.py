@@ -115,3 +115,18 @@ def test_a_request_gets_none_of_the_muted_work_that_follows_its_step():
     assert (tick["name"], round(tick["total_ns"] / MS)) == ("tick", 100)
     [finding] = trace.explain("GET /3").to_pylist()
     assert "About 98.0 ms of the difference is in tick" in finding["text"]
+
+
+@pytest.mark.parametrize("is_resumed", [True, False])
+def test_a_long_await_is_found_though_the_loop_is_muted(is_resumed):
+    select = "selectors:EpollSelector.select"
+    scene = MutedScene([STEP, select, "fetch"])
+    with scene.inside("asyncio/runners:Runner.run"), scene.inside(LOOP):
+        with scene.inside(STEP), scene.inside("main"), scene.inside("fetch"):
+            scene.brief("back_off")
+        with scene.inside(select):
+            scene.wait(900, reason="io")
+        with scene.inside(STEP), scene.inside("main"), scene.inside("fetch"):
+            scene.brief("back_off" if is_resumed else "report")
+    found = of_kind(scene.explain(), "long_await")
+    assert [(f["name"], in_ms(f)) for f in found] == [("back_off", 900)] * is_resumed

@@ -15,6 +15,11 @@ def explanation(has_estimates: bool) -> str:
     return _ESTIMATED if has_estimates else _UNSAMPLED
 
 
+def mark_for(name: str | None) -> str:
+    """A row such as "(idle)" has muted functions' time, but is no function."""
+    return "" if (name or "").startswith("(") else MARK
+
+
 def partial_count(count: str) -> str:
     return f"{count}+"
 

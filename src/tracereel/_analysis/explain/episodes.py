@@ -11,7 +11,7 @@ from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import Stretch, stretch_of
 from tracereel._columnar._calls import SUMS, CallTree
 from tracereel._model.columns import NumpyArray
-from tracereel._model.rows import ZoneColumns
+from tracereel._model.rows import ESTIMATED, ZoneColumns
 
 #: Keys for time in which no zone of a request ran.
 AWAITING, NO_FREE_THREAD = -1, -2
@@ -61,6 +61,8 @@ class Episode:
     usual: "list[Episode]" = field(default_factory=list)
     #: Sentences that a finding about it ends with.
     remarks: list[str] = field(default_factory=list)
+    #: Whether its tree has the muted functions that samples suggest.
+    has_estimates: bool = True
 
     @property
     def end_ns(self) -> int:
@@ -125,6 +127,8 @@ class _TreeBuilder:
     def add(self, zones: ZoneColumns) -> None:
         episode = self.episode
         is_near = (zones.start_ns >= episode.start_ns) & (zones.start_ns <= episode.end_ns)
+        if not episode.has_estimates:
+            is_near &= zones.finished != ESTIMATED
         zones = rows_of(zones, is_near & (zones.depth >= episode.depth))
         # With a track for each stretch, the zones of one are never taken for another's children.
         stretches = stretch_of(episode.stretches, zones.track, zones.start_ns)

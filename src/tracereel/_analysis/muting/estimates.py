@@ -5,15 +5,16 @@ zone may be many calls or a part of one, so it counts towards times and never to
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.muting import left_out
 from tracereel._analysis.muting._splicing import Splicer
-from tracereel._analysis.muting.left_out import EstimatedTotals
 from tracereel._analysis.muting.sampled_moments import SampledMoments
-from tracereel._analysis.muting.sightings import Sightings, sightings_of
+from tracereel._analysis.muting.sightings import Sightings, sightings_of, split_stacks
 from tracereel._model.columns import (
     ZONE_TEXTS,
     NumpyArray,
@@ -24,9 +25,10 @@ from tracereel._model.columns import (
     zone_batch,
     zone_columns,
 )
-from tracereel._model.rows import BATCH_ROWS, ZONE_TOTALS_TABLES, TimeRange, ZoneColumns
+from tracereel._model.rows import BATCH_ROWS, ZONE_TOTALS_TABLES, Row, TimeRange, ZoneColumns
 from tracereel._model.samples import cut_to_range, weights_of
-from tracereel._model.source import EARLIEST, LATEST, Source, times_of
+from tracereel._model.schemas import SCHEMAS, batch_from_rows
+from tracereel._model.source import EARLIEST, LATEST, Source, time_range_of_tables, times_of
 from tracereel._model.wrapper import SourceWrapper
 from tracereel._util.parallel import cancellable
 
@@ -38,17 +40,19 @@ class Estimates(SourceWrapper):
     """The `finished` of an estimated zone is null, which `zone_columns` gives as ESTIMATED."""
 
     def __init__(self, source: Source) -> None:
-        has_totals = source.checked_metadata.keeps_slow and source.row_count("left_out_zones")
-        super().__init__(source, ["zones", *(ZONE_TOTALS_TABLES if has_totals else ())])
-        self._totals = EstimatedTotals(source) if has_totals else None
+        self._keeps_slow = source.checked_metadata.keeps_slow
+        super().__init__(source, ["zones", *(ZONE_TOTALS_TABLES if self._keeps_slow else ())])
+        self._left_out_weights: left_out.Weights | None = None
         #: The latest time range that was surveyed. Its parts use its sightings too, to agree.
         self._known: tuple[TimeRange, Sightings] | None = None
         #: For each way to read the whole trace, since each may cut it into other batches.
         self._parents: dict[str | None, _LateParents] = {}
 
     def read_changed(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
-        if self._totals and table != "zones":
-            return self._totals.read(table)
+        if table == "left_out_paths":
+            return iter([self._totals[table]])
+        if table != "zones":
+            return itertools.chain(self._source.batches(table), [self._totals[table]])
         if window is None:
             return self._spliced(functools.partial(self._source.batches, table), _ALWAYS, "batches")
         return self._spliced(functools.partial(self._touching, window), window, None)
@@ -58,6 +62,25 @@ class Estimates(SourceWrapper):
 
     def time_range(self) -> TimeRange | None:
         return self._source.time_range()
+
+    def row_count(self, table: str) -> int:
+        """That of totals only tells whether there are any, which needs no survey."""
+        return self._source.row_count(table) if table != "zones" else super().row_count(table)
+
+    @functools.cached_property
+    def _totals(self) -> dict[str, pa.RecordBatch]:
+        """All the paths, and for the other tables the rows that correct them."""
+        if self._left_out_weights is None:
+            self._survey(self._source.zone_times, _ALWAYS, None)
+        source, weights = self._source, self._left_out_weights or left_out.Weights()
+        tables = left_out.corrections(source, weights)
+        tables["left_out_paths"] = list(left_out.paths_with_estimates(source, weights))
+        start_ns, end_ns = time_range_of_tables(source, ZONE_TOTALS_TABLES) or (0, 0)
+        period = {"start_ns": start_ns, "dur_ns": end_ns - start_ns}
+        return {
+            table: batch_from_rows(SCHEMAS[table], [row | period for row in rows])
+            for table, rows in tables.items()
+        }
 
     def _touching(self, window: TimeRange) -> Iterator[pa.RecordBatch]:
         """The zones in a time range. No other is sure to come with its ancestors."""
@@ -84,19 +107,28 @@ class Estimates(SourceWrapper):
     ) -> tuple[Sightings, "_LateParents"]:
         sites = [] if sightings else self._source.table("sites").to_pylist()
         moments = SampledMoments(() if sightings else self._samples(window), sites)
-        if self._totals and not sightings:
-            moments.has_zones |= self._totals.has_calls
         parents = _LateParents()
         for number, zones in enumerate(map(zone_columns, cancellable(read()))):
             parents.add(zones, number)
             if not sightings:
                 moments.add(zones)
         if not sightings:
-            sightings = sightings_of(
-                moments, sites, self.time_range() or (0, 0), self._cuts(window)
-            )
+            sightings = self._sightings(moments, sites, window)
             self._known = window, sightings
         return sightings, parents
+
+    def _sightings(self, moments: SampledMoments, sites: list[Row], window: TimeRange) -> Sightings:
+        if self._keeps_slow:
+            moments.note_left_out(self._source)
+        stacks, of_sample = split_stacks(moments, sites)
+        if self._keeps_slow and window == _ALWAYS:
+            weights = np.bincount(of_sample, moments.weights_ns * moments.is_left_out).tolist()
+            by_stack = left_out.Weights()
+            for stack, weight in zip(stacks, weights, strict=True):
+                by_stack[stack] += int(weight)
+            self._left_out_weights = +by_stack
+        whole = self.time_range() or (0, 0)
+        return sightings_of(moments, stacks, of_sample, whole, self._cuts(window))
 
     def _cuts(self, window: TimeRange) -> NumpyArray:
         """Where work for a request begins or ends, as a zone belongs to the work it starts in."""

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tracereel._analysis.left_out.coverage import KeptRanges
 from tracereel._analysis.rooting import is_function
 from tracereel._model.columns import NumpyArray, appended, to_numpy
 from tracereel._model.rows import Row, TimeRange, ZoneColumns
 from tracereel._model.samples import counts_of, stacks_of, weights_of
-from tracereel._model.source import times_of
+from tracereel._model.source import Source, times_of
 from tracereel._util.ids import Interner
 
 # A stack is read a moment after its time, when other calls have followed a short one.
@@ -51,6 +52,7 @@ class SampledMoments:
         moments = self.first_ns + (self.last_ns - self.first_ns) // 2
         self._times = np.unique(moments)
         self._keys = np.maximum.accumulate(self._key(self.tracks, moments))
+        self.is_left_out = np.zeros(len(moments), np.bool_)
         self._running: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._nearby: dict[int, set[int]] = defaultdict(set)
 
@@ -66,6 +68,12 @@ class SampledMoments:
         found, samples = self._during(tracks, starts - _NEARBY_NS, starts + _NEARBY_NS)
         for pair in np.unique(samples << 32 | sites[found]).tolist():
             self._nearby[pair >> 32].add(pair & 0xFFFFFFFF)
+
+    def note_left_out(self, source: Source) -> None:
+        """For a trace of `--keep-slow`, in which most calls are only in totals."""
+        self.is_left_out = ~KeptRanges(source).hold(self.first_ns, self.last_ns - self.first_ns + 1)
+        for batch in source.batches("left_out_zones"):
+            self.has_zones[to_numpy(batch["site"])] = True
 
     def surroundings(self) -> Iterator[Surroundings]:
         """For each sample."""

@@ -95,7 +95,7 @@ class Roles:
         #: A row for each stored site, as `Folder` takes them.
         self.table = self._table(stored, names_imports)
         for site in stored:
-            if site["muted"]:
+            if site["muted"] and self.table[site["id"], 1] != self.outside_site:
                 self.sites[self.table[site["id"], 1]]["muted"] = True
         #: For `stacks`, whose imports can only be named after the code of their modules.
         self.table_without_moments = self.table

@@ -110,6 +110,10 @@ def ranked_table(
     columns = keys.columns(rows) | {name: values[rows] for name, values in numbers.items()}
     rows = rows[sorted_rows(columns, column)[: ranking.top or None]]
     figures = {name: _column(name, values[rows]) for name, values in numbers.items()}
+    if "p50_ns" in numbers:  # Folded totals have sampled time in a sum with the counted calls'.
+        is_mixed = keys.are_muted() & (numbers["p50_ns"] == waiting.UNKNOWN)
+        if is_mixed.any():
+            figures["mean_ns"] = to_arrow(numbers["mean_ns"][rows], ~is_mixed[rows])
     return pa.table(keys.columns(rows) | figures | {"muted": to_arrow(keys.are_muted()[rows])})
 
 

@@ -262,7 +262,10 @@ def _print_stats(table: "pa.Table", sort: str, has_estimates: bool) -> None:
     rows = table.to_pylist()
     # The calls of a muted function make the row of every caller inexact, muted or not.
     if not is_of_callers or not all(row["muted"] for row in rows):
-        rows = [row | {"mark": muted_words.MARK} if row["muted"] else row for row in rows]
+        rows = [
+            row | {"mark": muted_words.mark_for(row["name"])} if row["muted"] else row
+            for row in rows
+        ]
     _print_table(rows, list(dict.fromkeys(names)), has_estimates=has_estimates)
 
 

@@ -45,19 +45,22 @@ def _idle_zones(evidence: Evidence) -> list[LongZone]:
     found = [
         zone
         for zone in evidence.long_zones.zones
-        if zone.finished
-        and not zone.is_estimated
-        and evidence.functions.category(zone.site) == roles.IDLE
+        if zone.finished and evidence.functions.category(zone.site) == roles.IDLE
     ]
     return sorted(found, key=lambda zone: -zone.dur_ns)[:_MOST_WAITS]
 
 
 def _with_its_steps(wait: LongZone) -> Episode:
-    """The calls that both steps have in common are those that were awaiting."""
+    """The calls that both steps have in common are those that were awaiting.
+
+    No sample meets a step as short as these, so only its recorded calls are sure.
+    """
     before = Stretch(wait.track, wait.start_ns - _NEAR_NS, wait.start_ns, task=0)
     after = Stretch(wait.track, wait.end_ns, wait.end_ns + _NEAR_NS, task=0)
     dur_ns = after.end_ns - before.start_ns
-    return Episode(before.start_ns, dur_ns, wait.track, [before, after], wait.depth)
+    return Episode(
+        before.start_ns, dur_ns, wait.track, [before, after], wait.depth, has_estimates=False
+    )
 
 
 def _is_telling(evidence: Evidence, path: list[int]) -> bool:
