@@ -115,8 +115,38 @@ def test_counts_and_figures_of_one_call_are_those_of_the_recorded_calls(muted):
 def test_callers_have_the_time_of_calls_that_were_not_recorded(whole, muted):
     for name in ("token", "store"):
         assert_alike(times(muted.callers(name)), times(whole.callers(name)))
-    assert set(muted.callers("token")["muted"].to_pylist()) == {True}
-    assert muted.callers("handle")["muted"].to_pylist() == [False]
+
+
+def test_counts_by_caller_say_how_accurate_they_are(whole, muted):
+    def accuracies(table):
+        return {(row["name"], row["muted"], row["accuracy"]) for row in table.to_pylist()}
+
+    assert accuracies(muted.callers("handle")) == {("main", False, "exact")}
+    assert accuracies(muted.callers("store")) == {("parse", True, "estimated")}
+    assert accuracies(muted.callers("token")) == {
+        *(("parse", True, "partial"), ("store", False, "partial"), ("work", False, "partial"))
+    }
+    found = {row["name"]: row["accuracy"] for row in muted.tree().to_pylist()}
+    assert [found[name] for name in ("handle", "parse", "store")] == [
+        *("exact", "partial", "estimated")
+    ]
+    assert muted.callees("store")["accuracy"].to_pylist() == ["exact", "partial"]
+    assert "accuracy" not in whole.tree().column_names + whole.callers("store").column_names
+    done = command("stats", "muted.reel", "--callers", "store")
+    assert re.search(r"~20 +parse \(muted\)", done.stdout)
+    assert "counts by caller (~) are estimates" in done.stderr
+
+
+def test_a_call_that_no_sample_met_is_not_passed_off_as_its_recorded_parents():
+    scene = MutedScene(MUTED)
+    with scene.inside("main"):
+        with scene.on_trial(), scene.inside("parse"):
+            scene.brief("store")
+        scene.wait(5)
+        with scene.inside("parse"):
+            scene.brief("store", 9)
+    row = by_name(scene.open().callers("store"))["main"]
+    assert (row["count"], row["accuracy"]) == (9, "estimated")
 
 
 def test_the_slowest_call_of_a_muted_function_is_a_recorded_one(muted):
@@ -282,9 +312,17 @@ def test_the_closing_summary_in_each_of_its_forms(muted):
 
 
 @pytest.mark.parametrize("path", ["copy.reel", "copy.parquet"])
-def test_own_formats_keep_the_flag(muted, path):
+def test_own_formats_keep_the_flag_and_a_version_that_older_readers_refuse(whole, muted, path):
     muted.save(path)
     assert tracereel.open(path).stats() == muted.stats()
+    whole.save(f"whole-{path}")
+    versions = [
+        json.loads(Path(name, "tracereel.json").read_text())["version"]
+        if Path(name).is_dir()
+        else Path(name).read_bytes()[8]
+        for name in (f"whole-{path}", path)
+    ]
+    assert versions == [1, 2]
 
 
 def test_a_copy_of_the_own_code_view_has_its_estimates(whole, muted):
@@ -297,12 +335,14 @@ def test_a_copy_of_the_own_code_view_has_its_estimates(whole, muted):
 @pytest.mark.parametrize("suffix", ["json", "tracy", "pftrace", "prof", "pstats", "folded"])
 def test_other_formats_warn(muted, suffix):
     assert "a budget muted 3 functions" in command("convert", "muted.reel", f"o.{suffix}").stderr
-    if suffix == "pstats":
+    if suffix not in ("pstats", "folded"):
+        assert " token (muted)  " in command("stats", f"o.{suffix}").stdout
+    elif suffix == "pstats":
         _, calls, self_s, *_ = pstats.Stats("o.pstats").stats["/app/app.py", 5, "token (muted)"]
         assert (calls, round(self_s * 1000)) == (4, 167)
-    elif suffix == "folded":
+    else:
         [line] = [
-            n for n in Path("o.folded").read_text().splitlines() if n.startswith("work;token")
+            n for n in Path("o.folded").read_text().splitlines() if "work;token (muted) " in n
         ]
         assert round(int(line.split()[-1]) / MS) == 30
 
@@ -319,6 +359,7 @@ def test_a_report_has_the_estimates_and_the_marks(muted):
     widths = [box[2] for box in flames["down"] if box[1] == token["site"]["id"]]
     assert round(sum(widths) / MS) == 167
     assert statistics["muting"]["hasEstimates"]
+    assert "store" in {flames["sites"][str(site)][0] for site in flames["guessed"]}
 
 
 def test_totals_that_were_left_out_have_estimates_too(whole):

@@ -159,7 +159,7 @@ def test_a_cut_or_damaged_file_gives_the_rest():
     with warnings_said() as said:
         trace = opened(*start, *marks[:500], b"\xff" * 50, *marks[501:], marks[0][:-3])
     assert trace.instants["ts_ns"].to_pylist() == [*range(1000, 1500), *range(1501, 2000)]
-    assert "are not packets (and 1 more faults)" in said[0]
+    assert "are not packets (and 1 more fault)" in said[0]
 
 
 def test_chromium_gives_what_perfetto_counts():

@@ -130,3 +130,14 @@ def test_a_long_await_is_found_though_the_loop_is_muted(is_resumed):
             scene.brief("back_off" if is_resumed else "report")
     found = of_kind(scene.explain(), "long_await")
     assert [(f["name"], in_ms(f)) for f in found] == [("back_off", 900)] * is_resumed
+
+
+def test_without_samples_a_slow_call_may_be_a_muted_ones():
+    scene = MutedScene(["look_up"], has_samples=False)
+    with scene.on_trial():
+        scene.brief("look_up")
+    for number in range(30):
+        with scene.inside("job"):
+            scene.call("look_up", 250 if number == 20 else 1)
+    [finding] = scene.open().explain("job").to_pylist()
+    assert "may be in a muted function that it calls" in finding["text"]

@@ -1,5 +1,6 @@
 """`--keep-slow` and `--keep-of`. The expected values are those of the same events in full."""
 
+import gzip
 import os
 import shutil
 import signal
@@ -25,10 +26,14 @@ from support import (
 
 import tracereel
 from tracereel._collector.keeping.examples import Examples
+from tracereel._collector.keeping.keeper import Keeper, Rule
 from tracereel._collector.keeping.ranges import KeptRanges
 from tracereel._collector.keeping.sites import is_named
-from tracereel._collector.tables import Site
+from tracereel._collector.recovery.excerpt import _latest
+from tracereel._collector.retention import Window
+from tracereel._collector.tables import Site, Tables
 from tracereel.formats._reel.appender import Appender, parse_settings
+from tracereel.formats._reel.layout import Chunk
 from tracereel.formats._reel.payloads import rows_payload
 
 SLOW_NS = 300_000_000
@@ -185,6 +190,8 @@ def test_commands_say_what_they_cover(service):
     assert "covers only those" in command("stats", kept.path, "--tree").stderr
     assert "covers only those" in command("stats", kept.path, "--since", "1ms").stderr
     assert "only in totals" in command("convert", kept.path, "copy.json").stderr
+    assert "only the detail that --keep-slow kept" in command("stats", "copy.json").stderr
+    assert not command("sql", kept.path, "select count(*) from left_out_zones").stderr
     facts = command_json("info", kept.path)
     for table, count in facts["kept"]["left_out"].items():
         assert facts["rows"][table] + count == len(getattr(full, table))
@@ -255,12 +262,17 @@ def test_a_running_recording_is_whole_and_so_is_one_whose_collector_died():
         tell(process, "jobs(5)")
         os.kill(int(pid), signal.SIGKILL)
     shutil.copy(OUTPUT, "alone.reel")
-    assert any(
-        ".tail" in reason for reason in read_unfinished("alone.reel").losses["reason"].to_pylist()
-    )
+    Path("packed.reel.gz").write_bytes(gzip.compress(Path(OUTPUT).read_bytes()))
+    Path(".another.reel.tail").write_text("no recording")
+    assert [counts(read_unfinished(p))["job"] for p in ("alone.reel", "packed.reel.gz")] == [
+        20_010
+    ] * 2
+    os.renames("alone.reel", "elsewhere/alone.reel")
+    assert "(.*.tail) beside the original" in command("info", "elsewhere/alone.reel").stderr
     wait_until(lambda: cli("recover", OUTPUT, status=None).returncode == 0)
     trace = tracereel.open(OUTPUT, strict=True)
     assert counts(trace)["job"] == 20_015
+    assert [Path(path).read_bytes()[8] for path in (OUTPUT, "snapshot.reel")] == [2, 2]
     assert [z["thread"] for z in zones_named(trace, "job") if not z["finished"]] == ["hanging"]
     assert not os.path.exists(TAIL)
 
@@ -288,9 +300,31 @@ def test_last_forgets_old_totals_and_old_detail():
     assert not os.path.exists(TAIL)
 
 
+@pytest.mark.parametrize(
+    ("size_kb", "left"), [(9, "zT"), (29, "zT"), (45, "zT"), (65, "zzTzT"), (99, "zzTzzTzT")]
+)
+def test_last_size_keeps_a_periods_totals_only_with_all_its_detail(size_kb, left):
+    tables = {"z": "zones", "T": "left_out_zones"}
+    blank = Chunk(*[0] * len(Chunk._fields))
+    chunks = [blank._replace(table=tables[letter], stored_size=10_000) for letter in "zzTzzTzT"]
+    kept = _latest(chunks, Window(size=size_kb * 1000), end_ns=0, used=0)
+    assert [chunk.table for chunk in kept] == [tables[letter] for letter in left]
+
+
+def test_periods_of_totals_double_in_length():
+    keeper, ends = Keeper(Tables(), Rule(SLOW_NS, ["job"]), ["job.py"], None, None), []
+    for second in range(1, 100):
+        keeper.end_round([], second * 10**9, second * 10**9, must_commit=True)
+        ends += [second - 1] * keeper._is_period_over()
+        keeper.take_chunks()
+    assert ends == [10, 20, 40, 80]
+
+
 def test_a_budget_does_not_mute_what_keep_of_names():
     run_recorded("--budget", "0.1", *OF_JOBS, JOBS, input="jobs(300_000)\n")
     assert counts(whole_trace())["job"] == 300_000
+    said = command("stats", OUTPUT, shutil.copy(OUTPUT, "other.reel"), "--jobs", "1").stderr
+    assert said.count("other.reel has the detail of") == 1
 
 
 def test_samples_divide_left_out_time_between_a_muted_function_and_its_caller():

@@ -4,9 +4,9 @@ import itertools
 from typing import TypedDict
 
 from tracereel._analysis.left_out.coverage import Kept, what_is_kept
-from tracereel._analysis.muting import has_muted_sites
 from tracereel._analysis.public_tables import name_zones
 from tracereel._model.metadata import Metadata
+from tracereel._model.missing_calls import has_muted_sites
 from tracereel._model.rows import Row
 from tracereel._model.schemas import ACTIVITY_TABLES, SCHEMAS
 from tracereel._model.source import Source, only_unfinished

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tracereel._analysis.muting import has_muted_sites
+from tracereel._model.missing_calls import has_muted_sites
 from tracereel._model.samples import gaps_of
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import pyarrow as pa
 
 from tracereel._analysis import overview, raw_events
-from tracereel._analysis.muting import has_muted_sites, warn_of_export, with_estimates
+from tracereel._analysis.muting import warn_of_export, with_estimates, with_marked_names
 from tracereel._analysis.part import PartListener, in_words, part_in, part_of
 from tracereel._analysis.part_options import (
     ExplainOptions,
@@ -23,6 +23,7 @@ from tracereel._analysis.ranking import Ranking, RowOptions, check_top
 from tracereel._api.keywords import spell_out_keywords
 from tracereel._errors import UsageError
 from tracereel._model.metadata import Metadata
+from tracereel._model.missing_calls import has_muted_sites
 from tracereel._model.rows import Row
 from tracereel._model.schemas import schema_of
 from tracereel._model.source import Source
@@ -294,7 +295,10 @@ class Trace:
         hides_muting = not entry.shows_muting and writing.get("of") != "samples"
         # The formats that cannot be read hold only totals, which need no single calls.
         estimated = with_estimates(source) if hides_muting and not entry.is_readable else source
-        write(part_of(estimated, part_in(part)), path, **writing)
+        written = part_of(estimated, part_in(part))
+        if hides_muting and not entry.carries_muting:
+            written = with_marked_names(written)
+        write(written, path, **writing)
         if hides_muting:
             warn_of_export(source, path, has_estimates=estimated is not source)
 

@@ -1,5 +1,6 @@
 """`tracereel.open_many` and `Traces`."""
 
+import copy
 import functools
 import os
 import tempfile
@@ -108,8 +109,10 @@ class Traces(trace_set.TraceSet):
             finish(folder, [entry for _, entry in trace_set.run_on_each(self, jobs, part_in(part))])
 
     def _sampling_notes(self) -> list[SamplingNotes]:
-        with warnings.catch_warnings(action="ignore", category=TraceWarning):  # A report gave them.
-            return [notes for _, notes in trace_set.run_on_each(self, sampling_notes, {})]
+        quiet = copy.copy(self)  # A report has given the warnings and the remarks already.
+        quiet._afterwards = _say_nothing
+        with warnings.catch_warnings(action="ignore", category=TraceWarning):
+            return [notes for _, notes in trace_set.run_on_each(quiet, sampling_notes, {})]
 
     @contextmanager
     def _as_one(self) -> Iterator[Trace]:
@@ -142,6 +145,10 @@ class _Together(Trace):
 
     def _parts(self, options: Mapping[str, object], of: str | None) -> Sequence[Source]:
         return self._chosen_parts
+
+
+def _say_nothing(source: Source) -> None:
+    """It is no lambda, since workers get it by its name."""
 
 
 def _warn_of_losses(source: Source) -> None:

@@ -57,6 +57,13 @@ def mention_kept(source: "Source", scope: Scope) -> None:
 
     kept = what_is_kept(source)
     assert kept
+    if not kept["ranges"] and not kept["left_out"]:
+        if source.row_count("zones"):  # It has been through a format that holds neither.
+            say(
+                f"{source.name} has only the detail that --keep-slow kept. The other calls are"
+                " missing, and their time may be in their callers' self time."
+            )
+        return
     is_whole = scope != Scope.DETAIL and bool(kept["left_out"])
     if is_whole and scope == Scope.OWN_CODE_WITH_TOTALS:
         is_whole = own_code_of(source, {}).can_fold_totals

@@ -52,7 +52,8 @@ class Retention:
         appender.copy_definitions()
         file = open(self._successor_path, "xb", buffering=0)  # noqa: SIM115
         lock(file)
-        current, successor = appender.outputs[0], Output(file)
+        current = appender.outputs[0]
+        successor = Output(file, current.version)
         appender.outputs = (successor,)
         appender.set_metadata(appender.metadata | {"kept_since_ns": collector.time_ns})
         collector.append_full_state()

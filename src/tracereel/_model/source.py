@@ -18,6 +18,7 @@ from tracereel._model.rows import Row, TimeRange, join_ranges
 from tracereel._model.schemas import CONTEXT_TABLES, SCHEMAS, UNTIMED_TABLES, batch_from_rows
 from tracereel._model.series import Series
 from tracereel._util.files import refuse_to_replace
+from tracereel._util.wording import counted
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
@@ -171,7 +172,7 @@ class Source(ABC):
             return
         self.damage += new
         self._reported.update(tuple(row.items()) for row in new)
-        more = f" (and {len(new) - 1:,} more faults)" if len(new) > 1 else ""
+        more = f" (and {counted(len(new) - 1, 'more fault')})" if len(new) > 1 else ""
         text = f"{self.name}: {new[0]['reason']}{more}"
         if self.is_strict:
             raise DamageError(f"{text}; without strict, its sound parts are read")

@@ -1,6 +1,12 @@
 """How tables and pages show functions that a budget muted."""
 
 MARK = " (muted)"
+#: The values of the column `accuracy`, in call trees and tables of callers.
+ACCURACIES = ("exact", "estimated", "partial")
+GUESSED_CALLERS = (
+    "Which muted function made a call is not recorded, so counts by caller (~) are estimates, and a"
+    " call may show under that function's own caller."
+)
 _ESTIMATED = (
     "A muted function had only some calls recorded: its count (+) and its figures for one call are"
     " of those alone. Samples divide the time between it (~) and its callers."

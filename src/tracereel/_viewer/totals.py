@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from tracereel._analysis.muting.accuracy import are_called_by_muted
 from tracereel._analysis.stats.site_stats import have_zones, site_numbers
 from tracereel._columnar.call_paths import call_paths
 from tracereel._columnar.keys import SiteKeys
@@ -49,6 +50,7 @@ class FlameGraphs:
     def __init__(self, index: Index, source: Source) -> None:
         self._index = index
         self._paths = call_paths([source], keys := SiteKeys("site"))
+        self._has_muted_caller = are_called_by_muted(self._paths[:, 0], self._paths[:, 1], keys)
         self._are_muted = keys.are_muted()
 
     def widest(self, most: int) -> Row:
@@ -60,7 +62,9 @@ class FlameGraphs:
         labels = names_and_colors(self._index, np.union1d(down[:, 1], up[:, 1]))
         graphs = {"down": down.tolist(), "up": up.tolist(), "sites": labels}
         if self._are_muted.any():
-            graphs["muted"] = [s for s in labels if self._are_muted[self._index.site_keys[s]]]
+            key_of = self._index.site_keys
+            graphs["muted"] = [site for site in labels if self._are_muted[key_of[site]]]
+            graphs["guessed"] = [site for site in labels if self._has_muted_caller[key_of[site]]]
         return graphs | _about_muting(self._index, self._are_muted)
 
 

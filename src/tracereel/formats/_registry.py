@@ -109,6 +109,8 @@ class Format(NamedTuple):
     writer_options: type = _NoOptions
     #: Whether those who read it see which sites are muted.
     shows_muting: bool = False
+    #: Whether it has that flag for tracereel alone, which would mark a marked name again.
+    carries_muting: bool = False
 
     def module(self, name: str = "") -> ModuleType:
         """The package itself, or its "reader" or "writer"."""
@@ -120,9 +122,11 @@ FORMATS = (
     Format("reel", "_reel", (".reel",), writer_options=_CompressionOptions, shows_muting=True),
     Format("tracy", "tracy", (".tracy",), writer_options=_TracyOptions),
     Format("parquet", "_parquet", (".parquet",), shows_muting=True),
-    Format("ctf", "ctf", (), reader_options=_CtfOptions),
+    Format("ctf", "ctf", (), reader_options=_CtfOptions, carries_muting=True),
     Format("easy_profiler", "_easy_profiler", (".prof",)),
-    Format("chrome", "_chrome", (".json", ".json.gz"), writer_options=_OfOptions),
+    Format(
+        "chrome", "_chrome", (".json", ".json.gz"), writer_options=_OfOptions, carries_muting=True
+    ),
     Format("perfetto", "_perfetto", (".pftrace", ".perfetto-trace"), writer_options=_OfOptions),
     Format("oneprof", "oneprof", (), reader_options=_OneprofOptions),
     Format("pstats", "_pstats", (".pstats",), is_readable=False, writer_options=_OfOptions),

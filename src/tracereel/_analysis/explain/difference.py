@@ -187,6 +187,8 @@ class Difference:
             return [f"The usual ones do not call {name(first.key)} there."]
         times = f"{duration(last.slow.total_ns)}, and usually {duration(last.usual_ns)}"
         sentence = f"{name(last.key)} ran longer: {times}."
+        if self._functions.hides_muted_time and last.is_mostly_self_time:
+            sentence += " That may be in a muted function that it calls; samples would tell."
         large = (step for step in last.children() if 20 * step.extra_ns > last.extra_ns)
         if busier := [step for step in large if step.ran_more_often][:1]:
             counts_in_words = f"{busier[0].slow.count:,} times, and usually"

@@ -77,6 +77,8 @@ class Evidence:
         self.roles = self._view.roles
         stored.is_dull = np.isin(self.roles.table[:, 0], _WAITING)
         self.functions = Functions(overlays.with_overlays_as_waits(self.roles.sites))
+        if self.functions.are_muted.any():
+            self.functions.hides_muted_time = not whole.row_count("samples")
         key_of_site = self.functions.key_of_site
         self._keys_are_sites = np.array_equal(key_of_site, np.arange(len(key_of_site)))
         self._can_seek = any(True for _ in whole.independent_zones())

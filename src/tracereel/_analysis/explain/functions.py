@@ -39,6 +39,8 @@ class Functions:
         #: For each key, whether only some of its calls were recorded.
         self.are_muted: NumpyArray = np.zeros(len(self.sites), np.bool_)
         self.are_muted[self.key_of_site[[bool(site.get("muted")) for site in sites]]] = True
+        #: Whether muted functions' time is in their callers' self time, for want of samples.
+        self.hides_muted_time = False
 
     @functools.cached_property
     def owners(self) -> NumpyArray:

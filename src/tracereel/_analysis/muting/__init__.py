@@ -3,15 +3,12 @@
 import warnings
 
 from tracereel._errors import TraceWarning
+from tracereel._model.missing_calls import has_muted_sites
 from tracereel._model.source import Source
 from tracereel._util.wording import counted
 
 #: What recording one call may have added to the times of a trace, on a slow machine.
 MOST_CALL_COST_NS = 1000
-
-
-def has_muted_sites(source: Source) -> bool:
-    return any(source.zone_sites()["muted"].to_pylist())
 
 
 def with_estimates(whole: Source) -> Source:
@@ -21,6 +18,12 @@ def with_estimates(whole: Source) -> Source:
     from tracereel._analysis.muting.estimates import Estimates
 
     return Estimates(whole)
+
+
+def with_marked_names(source: Source) -> Source:
+    from tracereel._analysis.muting.marked_names import MarkedNames
+
+    return MarkedNames(source) if has_muted_sites(source) else source
 
 
 def warn_of_export(source: Source, path: str, has_estimates: bool) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.left_out import sums as left_out
+from tracereel._analysis.muting import accuracy
 from tracereel._analysis.names import no_such, site_names, zone_names
 from tracereel._analysis.ranking import Ranking, sorted_rows
 from tracereel._analysis.stats.site_stats import ranked_table
@@ -14,6 +15,7 @@ from tracereel._columnar.call_paths import call_paths, each_path
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import ArrayOf, NumpyArray, appended, to_arrow
 from tracereel._model.source import Source
+from tracereel._model.values import array_of
 from tracereel._util.ids import Interner
 
 NO_CALLER = "(no caller)"
@@ -39,8 +41,14 @@ def tree_table(
     roots: set[str] | None,
 ) -> pa.Table:
     """The wanted paths, with siblings sorted by `column`. `sum_names` name their last columns."""
+    has_muted = "count" in sum_names and keys.are_muted().any()  # Samples are always whole.
+    is_guessed = np.zeros(len(keys), np.bool_)
+    if has_muted:
+        is_guessed = accuracy.are_called_by_muted(nodes[:, 0], nodes[:, 1], keys)
     if roots is not None:
-        nodes = _from_roots(nodes, [name in roots for name in keys.names])
+        is_root = [name in roots for name in keys.names]
+        nodes = _from_roots(nodes, is_root)
+        is_guessed &= ~np.array(is_root, np.bool_)  # A root has its calls from every caller.
     parents, node_keys, depths, *sums = nodes.T
     numbers = dict(zip(sum_names, sums, strict=True))
 
@@ -55,13 +63,15 @@ def tree_table(
     if column not in shown:
         shown = keys.columns(node_keys[rows])
     rows = _depth_first(rows[sorted_rows(shown, column)], parents)
-    if "count" in numbers:  # Samples are whole, whatever was muted.
+    if "count" in numbers:
         numbers["muted"] = keys.are_muted()[node_keys]
-    return pa.table(
-        {"depth": to_arrow(depths[rows])}
-        | keys.columns(node_keys[rows])
-        | {name: to_arrow(values[rows]) for name, values in numbers.items()}
-    )
+    columns = {"depth": to_arrow(depths[rows])} | keys.columns(node_keys[rows])
+    columns |= {name: to_arrow(values[rows]) for name, values in numbers.items()}
+    if has_muted:
+        columns["accuracy"] = accuracy.in_words(
+            accuracy.of_paths(parents, node_keys, is_guessed, keys)[rows]
+        )
+    return pa.table(columns)
 
 
 def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
@@ -90,10 +100,11 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
     keys.add_label(NO_CALLER)  # Its row is the first of `table`, and its key the last.
     numbers = dict(zip(SUMS, np.roll(table, -1, axis=0).T, strict=True))
     found = ranked_table(sources[0].name, keys, numbers, ranking, column)
-    if keys.are_muted()[: len(is_wanted)][is_wanted].any():  # Each row counts calls of `name`.
-        all_rows = to_arrow(np.ones(len(found), np.bool_))
-        return found.set_column(found.column_names.index("muted"), "muted", all_rows)
-    return found
+    if not keys.are_muted().any():
+        return found
+    is_caller = np.count_nonzero(np.roll(table, -1, axis=0), axis=1) > 0
+    word = accuracy.of_callers(appended(is_wanted, False), is_caller, keys)
+    return found.append_column("accuracy", array_of([word] * len(found), pa.string()))
 
 
 def outermost_calls(nodes: ArrayOf[np.int64], is_wanted: Sequence[bool]) -> NumpyArray:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import tracereel
 from tracereel._cli import options
+from tracereel._cli.kept import Scope
 from tracereel._cli.parsing import Argument
 from tracereel._cli.reading import for_many_traces, open_one_or_many
 from tracereel._cli.signals import end_on_signals, interrupt_once
@@ -40,6 +41,8 @@ def sql(
     from tracereel._cli.rows import row_limit
 
     limit = row_limit(top, output, _TABLE_ROWS)
+    if "left_out_" in query.lower():  # Its author knows what is where.
+        opening["scope"] = Scope.NONE_LEFT_OUT
     if by_trace:
         table = tracereel.open_many(traces, **for_many_traces(opening)).sql(query, by_trace=True)
         _print(table.schema, table.to_batches(), output, limit, top is None)

@@ -133,6 +133,8 @@ def stats(
             _print_report(table, of, by_trace, given.get("sort", ""), bool(has_estimates))
         if has_estimates is not None and len(table) and (output == "table" or not has_estimates):
             say_after_table(muted_words.explanation(has_estimates))
+        if output == "table" and "accuracy" in table.column_names:
+            _mention_guessed_callers(table)
         is_explained = of == "samples" and _say_what_samples_lack(opened, choices)
         if output == "table" and not len(table) and not is_explained:
             which = f"that match {given['match']!r}" if "match" in given else "to report on"
@@ -142,6 +144,11 @@ def stats(
         if unfinished:
             zones = counted(unfinished, "unfinished zone")
             say_after_table(f"The times leave out {zones}; those of --tree do not.")
+
+
+def _mention_guessed_callers(table: "pa.Table") -> None:
+    if "estimated" in table["accuracy"].to_pylist():
+        say_after_table(muted_words.GUESSED_CALLERS)
 
 
 def _has_estimates(opened: "tracereel.Trace | tracereel.Traces", table: "pa.Table") -> bool | None:
@@ -251,7 +258,6 @@ def _print_context(table: "pa.Table", of: str, by_trace: bool, sort: str) -> Non
 def _print_stats(table: "pa.Table", sort: str, has_estimates: bool) -> None:
     """Print a table of sites or calls, with the usual columns and the one it is sorted by."""
     names = [name for name in _USUAL_COLUMNS if name in table.column_names]
-    is_of_callers = "mean_ns" not in names and "depth" not in table.column_names
     if "mean_ns" not in names:
         names[:2] = names[1::-1]  # A report of calls has the total before the self time.
     names += [
@@ -259,13 +265,10 @@ def _print_stats(table: "pa.Table", sort: str, has_estimates: bool) -> None:
     ]
     if any(table["unfinished"].to_pylist()):
         names.append("unfinished")
-    rows = table.to_pylist()
-    # The calls of a muted function make the row of every caller inexact, muted or not.
-    if not is_of_callers or not all(row["muted"] for row in rows):
-        rows = [
-            row | {"mark": muted_words.mark_for(row["name"])} if row["muted"] else row
-            for row in rows
-        ]
+    rows = [
+        row | {"mark": muted_words.mark_for(row["name"])} if row["muted"] else row
+        for row in table.to_pylist()
+    ]
     _print_table(rows, list(dict.fromkeys(names)), has_estimates=has_estimates)
 
 
@@ -278,10 +281,14 @@ def _print_table(
     def cell(row: "Row", name: str) -> str:
         has_no_time = name.endswith("_ns") and not (row[name] or row["count"])
         text = figure(name, None if has_no_time else row[name])
-        if row.get("muted") and name == "count":
+        accuracy = row.get("accuracy", "partial" if row.get("muted") else "exact")
+        is_time = name in (*_TIMES, "outer_ns")
+        if accuracy == "partial" and name == "count":
             return muted_words.partial_count(text)
-        if row.get("muted") and name in (*_TIMES, "outer_ns"):
+        if accuracy == "partial" and is_time:
             return muted_words.muted_time(text, has_estimates)
+        if accuracy == "estimated" and (is_time or name == "count"):
+            return muted_words.muted_time(text, is_estimate=True)
         return text
 
     figures = [(name.removesuffix("_ns"), [cell(row, name) for row in rows]) for name in numbers]

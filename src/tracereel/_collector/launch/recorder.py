@@ -31,6 +31,7 @@ from tracereel._util.bugs import report_bug
 from tracereel._util.text import pattern_texts
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.chunk_file import ChunkFile
+from tracereel.formats._reel.layout import version_for
 
 if TYPE_CHECKING:
     import socket
@@ -340,7 +341,8 @@ class Recorder:
             self._resources.enter_context(file)
             if os.path.isfile(self.path):
                 undo.callback(os.unlink, self.path)
-            self._appender = Appender(file, self._settings)
+            lacks_calls = self.options.slow_ns() is not None or bool(self.options.budget_share())
+            self._appender = Appender(file, self._settings, version_for(lacks_calls))
             self._resources.callback(self._close_file)
             self._resources.enter_context(self._appender)
             self._appender.set_metadata(metadata)

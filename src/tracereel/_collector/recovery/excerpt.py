@@ -42,7 +42,7 @@ def write_excerpt(
         for table in ("tracks", "sites")
     }
     rows = [chunk for chunk in file.chunks if chunk.table and chunk.table not in definitions]
-    with atomic_file(path) as target, Appender(target, settings) as appender:
+    with atomic_file(path) as target, Appender(target, settings, file.version) as appender:
         appender.set_metadata(replay.without_pools(metadata))
         for table, defined in definitions.items():
             appender.define(table, defined)
@@ -81,4 +81,18 @@ def _latest(chunks: list[Chunk], window: Window | None, end_ns: int, used: int) 
         if used > window.size and any(chunk.table in _OF_ZONES for chunk in chunks[first:]):
             break
         first -= 1
-    return chunks[first:]
+    return chunks[_start_of_a_period(chunks, first) :]
+
+
+def _start_of_a_period(chunks: list[Chunk], first: int) -> int:
+    """Where to cut instead, so that a period's totals stay only with all of its detail.
+
+    They are stored after it. Either without the other would make the slow calls look too few or
+    too many. The last period stays whatever its size.
+    """
+    are_totals = [chunk.table in TOTALS_TABLES for chunk in chunks]
+    if not any(are_totals):
+        return first
+    last = max((n for n, chunk in enumerate(chunks) if chunk.table in _OF_ZONES), default=0)
+    starts = [0, *(n for n in range(1, last + 1) if are_totals[n - 1] and not are_totals[n])]
+    return next((start for start in starts if start >= first), starts[-1])

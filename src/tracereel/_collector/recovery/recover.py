@@ -58,7 +58,10 @@ def recover(path: str, name: str, output: str | None) -> Recovery:
             output = name if in_place else _unused_name(name)
         elif not in_place:
             refuse_to_replace(output, name)
-        with atomic_file(output) as target, Appender(target, parse_settings()) as appender:
+        with (
+            atomic_file(output) as target,
+            Appender(target, parse_settings(), file.version) as appender,
+        ):
             kept = _whole_rounds(file) if session and not file.has_tail else file.chunks
             _copy(file, kept, appender)
             if faults:

@@ -50,6 +50,12 @@ export class FlameView {
     const muted = new Set(flames.muted);
     /** @type {(site: number, ns: number) => string} */
     const time = (site, ns) => (muted.has(site) ? mutedTime(duration(ns), muting) : duration(ns));
+    const guessed = new Set(flames.guessed);
+    /** @type {(site: number, count: number) => string} */
+    const calls = (site, count) => {
+      if (muted.has(site)) return `${whole(count)}+`;
+      return guessed.has(site) ? `~${whole(count)}` : whole(count);
+    };
     const isBottomUp = this.#isBottomUp;
     this.#flames = flames;
     const hasTime = down.some(([, , width]) => width > 0);
@@ -64,7 +70,7 @@ export class FlameView {
       facts: ([parent, site, width, self, callsOrWaits], all) => [
         [widthName(isBottomUp, parent), `${time(site, width)} (${percent(width / all)})`],
         ["Self", !isBottomUp && `${time(site, self)} (${percent(self / all)})`],
-        ["Calls", !places && whole(callsOrWaits) + (muted.has(site) ? "+" : "")],
+        ["Calls", !places && calls(site, callsOrWaits)],
         ["Muted", muted.has(site) && "Only some of its calls were recorded"],
         ["Waiting", !!places && callsOrWaits > 0 && duration(callsOrWaits)],
         ["Source", places?.[site] || false],

@@ -128,6 +128,8 @@ interface Flames {
   /** Only those of samples have it. Their boxes name functions, which are no sites. */
   places?: Record<number, string>;
   muted?: number[];
+  /** The sites that a muted function calls, whose counts by caller are estimates. */
+  guessed?: number[];
   muting?: Muting;
 }
 

@@ -3,7 +3,8 @@
 import os
 
 MANIFEST = "tracereel.json"
-VERSION = 1
+#: A folder gets the later one only if some trace's zones lack calls, as a .reel does.
+PLAIN_VERSION, VERSION = 1, 2
 TYPED_EVENTS = "typed_events"
 
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from tracereel._columnar.joined import traces_in
 from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.missing_calls import lacks_calls
 from tracereel._model.rows import Row
 from tracereel._model.schemas import SCHEMAS
 from tracereel._model.source import Source
@@ -21,7 +22,7 @@ from tracereel._model.values import array_of
 from tracereel._util.files import atomic_file, atomic_folder, file_errors
 from tracereel._util.ids import Interner
 from tracereel._util.parallel import prefetch
-from tracereel.formats._parquet import MANIFEST, TYPED_EVENTS, VERSION, file_name
+from tracereel.formats._parquet import MANIFEST, PLAIN_VERSION, TYPED_EVENTS, VERSION, file_name
 from tracereel.formats._shared.omissions import Omissions
 
 _GROUP_BYTES = 32 << 20
@@ -48,6 +49,8 @@ def write_trace(source: Source, folder: str, number: int, label: str | None) -> 
                 rows[table] = rows.get(table, 0) + len(group)
     metadata = {key: value for key, value in source.metadata.items() if key != "session"}
     entry = {"number": number, "trace": label, "metadata": metadata, "span": source.time_range()}
+    if lacks_calls(source):
+        entry["lacks_calls"] = True
     if "zones" in rows:
         entry["zones_bytes"] = os.path.getsize(os.path.join(folder, "zones", file_name(number)))
     return entry | {"rows": rows, "events": _write_events(source, folder, number)}
@@ -69,8 +72,9 @@ def finish(folder: str, entries: Sequence[Row]) -> None:
             schema = schema.append(pa.field("trace", pa.string()))
         with _open_writer(folder, table, entries[0]["number"], schema):
             pass
+    version = VERSION if any("lacks_calls" in entry for entry in entries) else PLAIN_VERSION
     with open(os.path.join(folder, MANIFEST), "w", encoding="utf-8") as file:
-        json.dump({"version": VERSION, "parts": entries}, file, indent=1)
+        json.dump({"version": version, "parts": entries}, file, indent=1)
 
 
 @contextmanager

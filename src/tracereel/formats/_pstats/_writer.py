@@ -14,7 +14,6 @@ from tracereel._columnar.call_paths import CallPath, each_path
 from tracereel._errors import UsageError
 from tracereel._model.source import Source
 from tracereel._util.files import atomic_file
-from tracereel._util.muted_words import MARK
 from tracereel.formats._shared.totals import Totals, totals_of, warn_of_the_rest
 
 Function = tuple[str, int, str]  # its file, line and name
@@ -59,8 +58,6 @@ def _add_up(found: Totals) -> tuple[dict[Function, _Totals], dict[Edge, _Totals]
     """The totals of each function, and of each pair of a caller and a function."""
     of, keys, paths = found
     names, files, lines = (c.to_pylist() for c in keys.columns(np.arange(len(keys))).values())
-    if of == "zones":  # Else their counts would pass for whole.
-        names = [n + MARK if muted else n for n, muted in zip(names, keys.are_muted(), strict=True)]
     # "~" is what cProfile gives as the file of a built-in.
     functions = [(f or "~", n or 0, name) for f, n, name in zip(files, lines, names, strict=True)]
     by_function: dict[Function, _Totals] = defaultdict(_Totals)

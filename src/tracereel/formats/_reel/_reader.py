@@ -24,7 +24,7 @@ from tracereel._util import progress
 from tracereel._util.parallel import parallel_map
 from tracereel.formats._reel import replay
 from tracereel.formats._reel.batches import event_name, from_arrow, from_json, from_stacks
-from tracereel.formats._reel.chunk_file import ChunkFile, describe_damage
+from tracereel.formats._reel.chunk_file import TAIL_IS_MISSING, ChunkFile, describe_damage
 from tracereel.formats._reel.layout import HAS_UNFINISHED, TYPED_EVENTS, Chunk, Kind
 from tracereel.formats._reel.lifts import LIFTS, Lifts
 from tracereel.formats._reel.replay import OpenZones
@@ -154,6 +154,8 @@ class ReelSource(Source):
         advice = ""
         if self.is_being_written:
             advice = "what it holds so far is read"
+        elif {"reason": TAIL_IS_MISSING} in self._scan_faults:
+            advice = "copy the two together, or read the original"
         elif not self._file.is_finished and self.checked_metadata.is_unfinished_recording:
             advice = "the rest is read, and `tracereel recover` may find more"
         self.report_damage(self._scan_faults, advice)

@@ -5,12 +5,13 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from tracereel._columnar.arrays import rebatch
+from tracereel._model.missing_calls import lacks_calls
 from tracereel._model.rows import TimeRange
 from tracereel._model.schemas import DEFINITION_TABLES, SCHEMAS
 from tracereel._model.source import Source, time_range_of_batch
 from tracereel._util.files import atomic_file
 from tracereel.formats._reel.appender import Appender, Settings, parse_settings
-from tracereel.formats._reel.layout import TYPED_EVENTS, Kind
+from tracereel.formats._reel.layout import TYPED_EVENTS, Kind, version_for
 from tracereel.formats._reel.payloads import Payload
 from tracereel.formats._reel.replay import without_pools
 from tracereel.formats._reel.zones import encode_zones
@@ -25,7 +26,7 @@ def write(source: Source, path: str, compression: str = "zstd", streams: int | N
 
 
 def write_into(source: Source, file: BinaryIO, settings: Settings) -> None:
-    with Appender(file, settings) as appender:
+    with Appender(file, settings, version_for(lacks_calls(source))) as appender:
         appender.set_metadata(without_pools(source.metadata))
         for table in SCHEMAS:
             for batch in rebatch(source.batches(table), _CHUNK_BYTES):

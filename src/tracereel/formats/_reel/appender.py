@@ -46,12 +46,12 @@ def parse_settings(compression: str = "zstd", streams: int | None = None) -> Set
 class Output:
     """One file: its chunks' numbers and its index. Only the writing thread changes it."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self.file = file
+    def __init__(self, file: BinaryIO, version: int) -> None:
+        self.file, self.version = file, version
         self.size = 0
         self.index = IndexLog()
         self._chunks = 0
-        self._write(layout.file_header())
+        self._write(layout.file_header(version))
 
     def append(self, chunk: Chunk, stored: bytes) -> None:
         header = chunk._replace(number=self._chunks).pack()
@@ -69,9 +69,11 @@ class Output:
 class Appender:
     """Writes a .reel file. A failure on one of its threads is raised by the next call."""
 
-    def __init__(self, file: BinaryIO, settings: Settings) -> None:
+    def __init__(
+        self, file: BinaryIO, settings: Settings, version: int = layout.PLAIN_VERSION
+    ) -> None:
         #: The files that get the chunks added from now on.
-        self.outputs: tuple[Output, ...] = (Output(file),)
+        self.outputs: tuple[Output, ...] = (Output(file, version),)
         self.metadata: Metadata = {}
         self.has_definitions = False
         self._compression = settings.compression

@@ -13,12 +13,12 @@ from tracereel._util import progress
 from tracereel._util.files import is_locked, release_pages
 from tracereel.formats._reel import codecs, layout
 from tracereel.formats._reel.layout import CHUNK_HEADER_SIZE, Chunk, Kind
-from tracereel.formats._reel.tail import tail_path
+from tracereel.formats._reel.tail import tail_path, tails_beside
 
 STILL_BEING_WRITTEN = "the recording is still being written"
 TAIL_IS_MISSING = (
-    "the hidden file beside it (.NAME.tail) is missing or out of date, and with it the latest"
-    " totals and detail of --keep-slow"
+    "it lacks the latest totals and detail of --keep-slow, which were in a hidden file (.*.tail)"
+    " beside the original"
 )
 _MOST_CHECKPOINTS_AFTER_TAIL = 16
 _DESCRIPTIONS: dict[int, str] = {
@@ -39,7 +39,7 @@ class ChunkFile:
         """
         self.name, self._ends_between_rounds = name, size > 0
         # Before the file itself, which then has the checkpoint that the tail follows.
-        self._tail = None if size or is_tail else _open_tail(path, name)
+        self._tail = None if size or is_tail else _open_tail(tail_path(path), name)
         with open(path, "rb") as file:
             self.version = layout.read_version(file.read(layout.FILE_HEADER_SIZE), name)
             self.is_being_written = is_locked(file.fileno())
@@ -126,15 +126,27 @@ class ChunkFile:
         marked = {chunk: state for chunk, state in latest.items() if "tail" in state}
         if not marked:
             return []
+        others = iter(tails_beside(self.name))
+        while not self._use_tail(marked):
+            if self._tail:
+                self._tail.close()
+                self._tail = None
+            if not (path := next(others, None)):
+                return [{"reason": TAIL_IS_MISSING}]
+            self._tail = _open_tail(path, self.name)
+        return []
+
+    def _use_tail(self, checkpoints: dict[Chunk, dict[str, Any]]) -> bool:
+        """Returns whether the open tail follows one of these checkpoints."""
         with suppress(Malformed):
             if self._tail and self._tail.is_finished and not self._tail.scan():
                 follows = self._tail.json(self._tail.chunks[0]).get("follows")
-                for chunk, state in reversed(marked.items()):
+                for chunk, state in reversed(checkpoints.items()):
                     if state["tail"] == follows:
                         last = chunk.number + as_integer(required(state, "chunks"), "'chunks'")
                         self._continue_in_tail(last, self._tail.chunks)
-                        return []
-        return [{"reason": TAIL_IS_MISSING}]
+                        return True
+        return False
 
     def _continue_in_tail(self, last_number: int, chunks: list[Chunk]) -> None:
         self.chunks = [chunk for chunk in self.chunks if chunk.number <= last_number]
@@ -221,8 +233,8 @@ class ChunkFile:
 
 def _open_tail(path: str, name: str) -> ChunkFile | None:
     with suppress(OSError, FormatError):
-        if os.path.isfile(tail := tail_path(path)):
-            return ChunkFile(tail, name, is_tail=True)
+        if os.path.isfile(path):
+            return ChunkFile(path, name, is_tail=True)
     return None
 
 

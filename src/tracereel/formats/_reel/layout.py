@@ -9,7 +9,9 @@ from tracereel._errors import FormatError
 from tracereel._model.rows import TimeRange
 
 MAGIC = b"\x89REEL\r\n\x1a"
-VERSION = 1
+#: A file gets the later one only if its zones lack calls, through `--budget` or `--keep-slow`.
+#: A reader that knows neither would pass their counts off as whole.
+PLAIN_VERSION, VERSION = 1, 2
 SYNC = b"\xf7RL\x9e"
 
 _CRC = struct.Struct("<I")
@@ -82,8 +84,12 @@ def unpack_chunk(header: bytes, offset: int) -> Chunk | None:
     return Chunk._make((kind, codec, flags, table, *numbers, offset))
 
 
-def file_header() -> bytes:
-    return _with_crc(_FILE_HEADER.pack(MAGIC, VERSION))
+def version_for(lacks_calls: bool) -> int:
+    return VERSION if lacks_calls else PLAIN_VERSION
+
+
+def file_header(version: int = PLAIN_VERSION) -> bytes:
+    return _with_crc(_FILE_HEADER.pack(MAGIC, version))
 
 
 def read_version(header: bytes, name: str) -> int:

@@ -13,6 +13,15 @@ def tail_path(path: str) -> str:
     return os.path.join(folder, f".{name[-200:]}.tail")
 
 
+def tails_beside(path: str) -> list[str]:
+    """All in its folder. A recording that was renamed, copied or gzipped there may own one."""
+    folder = os.path.dirname(os.path.realpath(path))
+    with suppress(OSError):
+        names = (name for name in os.listdir(folder) if name[0] == "." and name.endswith(".tail"))
+        return [os.path.join(folder, name) for name in sorted(names)]
+    return []
+
+
 def unfinished_tail_path(path: str) -> str:
     return f"{tail_path(path)}.new"
 
