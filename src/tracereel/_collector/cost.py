@@ -27,6 +27,8 @@ _EVALUATOR_OF_3_11_NS = (24, 110)
 _ROW_NS = 2800.0
 _MARK_NS = 45.0
 _ARGUMENTS_NS = 380.0
+# Even a loop around an empty function spends this share of its recorded time on its own work.
+_LEAST_OWN_SHARE = 0.25
 
 
 def call_cost_ns(hook: str, python: str, spacing_ns: float = math.inf) -> float:
@@ -55,6 +57,11 @@ def arguments_cost_ns() -> float:
 def row_cost_ns(hook: str, python: str) -> float:
     """What one row of context adds to the program, beyond the call that it comes from."""
     return _ROW_NS * _machine.slowness()
+
+
+def untraced_ns(busy_ns: float, added_ns: float) -> float:
+    """A program's CPU time without what recording is estimated to have added."""
+    return max(busy_ns - added_ns, _LEAST_OWN_SHARE * busy_ns)
 
 
 class _Machine:

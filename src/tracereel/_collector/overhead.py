@@ -13,8 +13,6 @@ from tracereel._model.metadata import Overhead
 # A budget first has to see what a process calls. This much of its CPU time counts as settling.
 _SETTLING_NS = 2_000_000_000
 _SHORTEST_SETTLED_NS = 1_000_000_000
-# Even a loop around an empty function spends this share of its recorded time on its own work.
-_LEAST_OWN_SHARE = 0.25
 
 
 class _Counts(NamedTuple):
@@ -141,5 +139,5 @@ def _percent(times: Counter[str]) -> float:
     """By how much the program's busy time is longer than it would be untraced."""
     added_ns = times["calls_ns"] + times["marks_ns"] + times["context_ns"]
     busy_ns = max(1, times["busy_ns"])
-    untraced_ns = max(busy_ns - added_ns, _LEAST_OWN_SHARE * busy_ns)
+    untraced_ns = cost.untraced_ns(busy_ns, added_ns)
     return round(100 * ((busy_ns + times["stalls_ns"]) / untraced_ns - 1), 2)

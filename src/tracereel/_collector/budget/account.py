@@ -1,7 +1,7 @@
 """Each process's account: what its budget has earned it, less what recording has cost it.
 
-A process earns a share of its busy time. Sites are muted when its credit runs out, and tried again
-while it has some to spare.
+A process earns a share of the CPU time that it would take untraced. Sites are muted when its credit
+runs out, and tried again while it has some to spare.
 """
 
 import functools
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from tracereel._collector._pool import Pool
 from tracereel._collector.budget.loads import Loads
 from tracereel._collector.budget.muter import Muter, SiteTotals
-from tracereel._collector.cost import call_cost_ns, row_cost_ns
+from tracereel._collector.cost import call_cost_ns, row_cost_ns, untraced_ns
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
@@ -36,7 +36,7 @@ class Budget:
 
     def __init__(self, tables: Tables, share: float) -> None:
         self._tables = tables
-        self._share = share / (1 + share)  # Busy time includes the cost.
+        self._share = share
         self._accounts: dict[str, _Account] = {}
 
     def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
@@ -63,22 +63,22 @@ class _Account:
         self._settled_ns = self._reviewed_ns = process.state.start_ns
         self._cpu_ns = self._calls = self._watched_calls = 0
         # Since the last review.
-        self._busy_ns = self._earned_ns = 0.0
+        self._budget_ns = self._earned_ns = 0.0
 
     def settle(self, totals: Callable[[], SiteTotals]) -> None:
         hook, python = self._state.description["hook"], self._state.description["python"]
         calls = self._loads.calls(len(self._state.sites))
         busy_ns, new_calls = self._take_busy_ns(), sum(calls) - self._calls
         self._calls += new_calls
-        budget_ns = busy_ns * self._share
         context_ns = self._take_watched_calls() * _ROWS_PER_WATCHED_CALL * row_cost_ns(hook, python)
+        spent_ns = new_calls * call_cost_ns(hook, python, busy_ns / max(new_calls, 1))
+        budget_ns = self._share * untraced_ns(busy_ns, spent_ns + context_ns)
         earned_ns = max(
             _SPENDABLE_SHARE * budget_ns - context_ns, _LEAST_SHARE_FOR_CALLS * budget_ns
         )
-        spent_ns = new_calls * call_cost_ns(hook, python, busy_ns / max(new_calls, 1))
         call_ns = call_cost_ns(hook, python)
         self._credit_ns = min(self._credit_ns + earned_ns - spent_ns, _MOST_CREDIT_NS)
-        self._busy_ns += busy_ns
+        self._budget_ns += budget_ns
         self._earned_ns += earned_ns
         if self._credit_ns < 0:
             self._muter.review(calls, totals(), _AIM_SHARE * self._earned_ns / call_ns)
@@ -86,13 +86,13 @@ class _Account:
         elif self._settled_ns - self._reviewed_ns >= _REVIEW_INTERVAL_NS and self._muter.has_muted:
             self._muter.review(calls, totals(), None)
             if self._credit_ns > _MOST_CREDIT_NS / 2:
-                trial_ns = max(_TRIAL_SHARE * self._share * self._busy_ns, _LEAST_TRIAL_NS)
+                trial_ns = max(_TRIAL_SHARE * self._budget_ns, _LEAST_TRIAL_NS)
                 self._muter.begin_trials(trial_ns / call_ns)
         else:
             return
         if self._muter.take_has_raised_limits():
             self._pool.announce_raised_limits()
-        self._reviewed_ns, self._busy_ns, self._earned_ns = self._settled_ns, 0.0, 0.0
+        self._reviewed_ns, self._budget_ns, self._earned_ns = self._settled_ns, 0.0, 0.0
 
     def _take_watched_calls(self) -> int:
         before, self._watched_calls = self._watched_calls, self._pool.watched_calls

@@ -97,9 +97,8 @@ class Muter:
     def _mute_down_to(self, affordable_calls: float, active: list[_Activity]) -> None:
         recorded = [each for each in active if not self._is_muted(each.site)]
         excess = sum(each.calls for each in recorded) - affordable_calls
-        for activity in sorted(filter(self._may_mute, recorded), key=self._cost_for_what_it_tells)[
-            ::-1
-        ]:
+        candidates = filter(self._may_mute, recorded)
+        for activity in sorted(candidates, key=self._cost_for_what_it_tells, reverse=True):
             if excess <= 0:
                 break
             self._mute(activity.site)
