@@ -103,6 +103,21 @@ def small_stack():
     print(down(900))
 
 
+def closures():
+    """No function of the chain is called twice."""
+
+    def wrap(inner):
+        return lambda *values: inner(*values) + 1
+
+    sys.setrecursionlimit(100_000)
+    chain = abs
+    for _ in range(30_000):
+        chain = wrap(chain)
+    step()
+    if sys.version_info >= (3, 12):  # Before, such calls take C stack untraced too.
+        print(chain(0))
+
+
 def profiled():
     import cProfile
     import pstats

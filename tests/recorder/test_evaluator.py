@@ -21,7 +21,9 @@ def test_calls_of_every_shape_behave_as_they_do_untraced():
     assert not len(trace.losses)
 
 
-@pytest.mark.parametrize("case", ["frames", "finalizers", "small_stack", "profiled", "greenlets"])
+@pytest.mark.parametrize(
+    "case", ["frames", "finalizers", "small_stack", "closures", "profiled", "greenlets"]
+)
 def test_a_program_that_strains_it_behaves_as_it_does_untraced(case):
     command = program("strains_the_evaluator"), case
     printed = python(*command).stdout

@@ -39,16 +39,6 @@ HOT_PATH PyObject *run_frame(PyThreadState *state, Frame *frame, int throwing)
 #endif
 }
 
-static void withdraw(void)
-{
-    probe.is_bypassing = false;
-    if (installed_evaluator() == evaluate)
-        set_evaluator(_PyEval_EvalFrameDefault);
-    if (function_watcher >= 0)
-        PyFunction_ClearWatcher(function_watcher);
-    function_watcher = -1;
-}
-
 /* Only once they are specialised do these instructions run a generator, a property or the like without
  * taking C stack. Under an evaluator that fails, and each failure doubles their wait for the next try. */
 static bool may_inline(int opcode)
@@ -73,13 +63,37 @@ void specialise_soon(PyCodeObject *code)
     error_restore(saved);
 }
 
+static int give_back(PyObject *object, void *last_code)
+{
+    PyFunctionObject *function = (PyFunctionObject *)object;
+    if (PyFunction_Check(object) && function->vectorcall == call_function) {
+        function->vectorcall = general_call;
+        PyCodeObject *code = (PyCodeObject *)function->func_code;
+        if (code != *(PyCodeObject **)last_code && code_tag(code)) /* Without a tag it has not run. */
+            specialise_soon(code);
+        *(PyCodeObject **)last_code = code;
+    }
+    return true;
+}
+
+static void withdraw(void)
+{
+    probe.is_bypassing = false;
+    if (installed_evaluator() == evaluate)
+        set_evaluator(_PyEval_EvalFrameDefault);
+    if (function_watcher < 0)
+        return;
+    PyFunction_ClearWatcher(function_watcher);
+    function_watcher = -1;
+    /* The interpreter inlines no call of an adopted function, so a long chain of closures would fill
+     * the C stack. Those that `gc.freeze` hides are given back at their next call. */
+    PyUnstable_GC_VisitObjects(give_back, &(PyCodeObject *){NULL});
+}
+
 static void hand_back_to_monitoring(void)
 {
     SavedError saved = error_save();
     withdraw();
-    for (Frame *frame = python_frame_from(running_frame()); frame; frame = python_frame_from(frame->previous))
-        if (!(tag_flags(code_tag(frame_code(frame))) & TAG_BYPASSED)) /* The callbacks see to the others. */
-            specialise_soon(frame_code(frame));
     /* Not through the object, whose check of recursion might fail just here. */
     Py_XDECREF(PyCFunction_GET_FUNCTION(restart_events)(PyCFunction_GET_SELF(restart_events), NULL));
     error_restore(saved);
