@@ -20,8 +20,10 @@ class IntegerMap:
     """A dict from integers to integers, for whole columns. Of equal keys, the first counts."""
 
     def __init__(self, keys: "ArrayLike", values: "ArrayLike", missing: int = 0) -> None:
-        self._keys, first = np.unique(np.asarray(keys, np.uint64), return_index=True)
-        self._values = appended(np.asarray(values, np.int64)[first], missing)
+        keys = np.asarray(keys, np.uint64)
+        order = np.argsort(keys, kind="stable")
+        self._keys = keys[order]
+        self._values = appended(np.asarray(values, np.int64)[order], missing)
 
     def __call__(self, keys: "ArrayLike") -> NumpyArray:
         keys = np.asarray(keys, np.uint64)

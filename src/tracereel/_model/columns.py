@@ -1,5 +1,6 @@
 """Moving between Arrow batches and the plain buffers of the native loops, without copying."""
 
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,6 +37,7 @@ def to_numpy(array: pa.Array, null: int | None = None) -> NumpyArray:
     return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
 
 
+@functools.cache
 def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
     """The dtype of Arrow's numbers or booleans. `to_pandas_dtype` needs pandas before Arrow 26."""
     if kind == pa.bool_():
@@ -49,7 +51,11 @@ def to_arrow(values: NumpyArray, valid: ArrayOf[np.bool_] | None = None) -> pa.A
     """Like `pa.array`, which would import pandas: see `values.py`."""
     data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else values
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    buffers = [validity, pa.py_buffer(np.require(data, requirements=["C", "A"]))]
+    flags = data.flags
+    buffers = [
+        validity,
+        pa.py_buffer(data if flags.c_contiguous and flags.aligned else data.copy()),
+    ]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 

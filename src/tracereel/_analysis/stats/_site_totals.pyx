@@ -4,6 +4,7 @@ A key is the number by which zones are grouped. `outer` is a key's total time wi
 recursion twice: a zone adds only what the zones of its key inside it have not added.
 """
 
+cimport cython
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, qsort
@@ -31,6 +32,7 @@ cdef enum:
     # From this many zones on, a key counts in an array, which is faster than the shared table.
     OWN_BUCKETS_FROM = 4096
     MERGE_EVERY = 32
+    LONGEST_RUN = 2048
     UNKNOWN = -1  # as in waiting.py
     ESTIMATED = 2  # as in rows.py
 
@@ -46,6 +48,7 @@ cdef struct Total:
     int64_t track
     int64_t claim
     int64_t claims_until_merge
+    int64_t fresh_claim  # its row
     int64_t *buckets
 
 
@@ -57,6 +60,13 @@ cdef struct Claim:
     int64_t older  # 0 for none
 
 
+# Each zone of a run on one track first gets one of these, which takes no decision. Those that a
+# later parent can still take over become Claims when the run ends.
+cdef struct FreshClaim:
+    int64_t time
+    int64_t older  # its row, which may be before the run
+
+
 cdef inline int64_t middle_of(int64_t bucket) noexcept nogil:
     cdef int shift = max(0, (bucket >> PRECISION) - 1)
     return ((bucket - (shift << PRECISION)) << shift) + ((<int64_t>1 << shift) >> 1)
@@ -66,6 +76,7 @@ cdef int compare_entries(const void *a, const void *b) noexcept nogil:
     return ((<Entry *>a).key > (<Entry *>b).key) - ((<Entry *>a).key < (<Entry *>b).key)
 
 
+@cython.final
 cdef class SiteTotals:
     """The COLUMNS for each key."""
 
@@ -75,7 +86,8 @@ cdef class SiteTotals:
     cdef Table newest_claims  # (track, key) -> claim, where the key's Total does not have it
     cdef Vector claims
     cdef int64_t free_claim
-    cdef int64_t row
+    cdef FreshClaim fresh[LONGEST_RUN]
+    cdef int64_t row  # the number of the last zone, from 1
 
     def __dealloc__(self):
         cdef Py_ssize_t key
@@ -90,42 +102,62 @@ cdef class SiteTotals:
     def add(self, columns):
         """Take zones in a Source's order, with keys in place of their sites."""
         cdef Zones zones = zones_of(columns)
-        cdef Py_ssize_t row
-        cdef Total *total
+        cdef Py_ssize_t start = 0, stop
         cdef Vector *stack
-        cdef int64_t dur, first
-        cdef double distance
         with nogil:
             item_at(&self.claims, 0, sizeof(Claim))
-            for row in range(zones.rows):
-                self.row += 1
-                stack = <Vector *>item_at(&self.tracks, zones.track[row], sizeof(Vector))
-                first = join_siblings(stack, zones.depth[row], self.row)
-                total = <Total *>item_at(&self.totals, zones.site[row], sizeof(Total))
-                if not zones.finished[row]:
-                    total.unfinished += 1
-                    continue
-                dur = zones.dur[row]
+            while start < zones.rows:
+                stack = <Vector *>item_at(&self.tracks, zones.track[start], sizeof(Vector))
+                stop = self.add_run(zones, start, stack)
+                self.keep_claims(zones.site + start, stop - start, stack)
+                self.row += stop - start
+                start = stop
+
+    cdef Py_ssize_t add_run(self, Zones zones, Py_ssize_t start, Vector *stack) except -1 nogil:
+        # Adds zones from `start` on while they are on its track. Returns where it stopped.
+        cdef Py_ssize_t row = start, stop = min(zones.rows, start + LONGEST_RUN)
+        cdef int32_t track = zones.track[start]
+        cdef int64_t run_first = self.row + 1, number, first, dur, inner
+        cdef FreshClaim *fresh
+        cdef Total *total
+        while row < stop and zones.track[row] == track:
+            number = run_first + row - start
+            first = join_siblings(stack, zones.depth[row], number)
+            total = <Total *>item_at(&self.totals, zones.site[row], sizeof(Total))
+            if total.track != track:
+                self.change_track(total, zones.site[row], track)
+            fresh = &self.fresh[row - start]
+            if zones.finished[row]:
+                dur, inner = zones.dur[row], self.take_claims(total, first, run_first)
+                fresh[0] = FreshClaim(max(dur, inner), total.fresh_claim)
+                total.fresh_claim = number
+                total.outer += fresh.time - inner
                 total.self += zones.self[row]
-                if total.track != zones.track[row]:
-                    self.change_track(total, zones.site[row], zones.track[row])
-                self.add_outer(total, stack, zones.depth[row], first, dur)
                 if zones.finished[row] == ESTIMATED:
                     total.estimated += dur
-                    continue
-                if not total.count:
-                    total.first = total.shortest = dur
-                total.count += 1
-                total.total += dur
-                total.shortest, total.longest = min(total.shortest, dur), max(total.longest, dur)
-                distance = dur - total.first
-                total.squares += distance * distance
-                if total.buckets:
-                    total.buckets[bucket_of(dur)] += 1
                 else:
-                    value_at(&self.histogram, pair_key(zones.site[row], bucket_of(dur)))[0] += 1
-                    if total.count == OWN_BUCKETS_FROM:
-                        total.buckets = <int64_t *>calloc(BUCKETS, 8)
+                    self.count_call(total, zones.site[row], dur)
+            else:
+                fresh.time = 0
+                total.unfinished += 1
+            row += 1
+        return row
+
+    cdef inline int count_call(self, Total *total, int32_t key, int64_t dur) except -1 nogil:
+        if not total.count:
+            total.first = total.shortest = dur
+        total.count += 1
+        total.total += dur
+        total.shortest, total.longest = min(total.shortest, dur), max(total.longest, dur)
+        cdef double distance = dur - total.first
+        total.squares += distance * distance
+        if total.buckets:
+            total.buckets[bucket_of(dur)] += 1
+        else:
+            value_at(&self.histogram, pair_key(key, bucket_of(dur)))[0] += 1
+            if total.count == OWN_BUCKETS_FROM:
+                total.buckets = <int64_t *>calloc(BUCKETS, 8)
+        return 0
 
     cdef int change_track(self, Total *total, int32_t key, int32_t track) except -1 nogil:
         if total.claim:
@@ -135,32 +167,57 @@ cdef class SiteTotals:
         total.claim = take_value(&self.newest_claims, pair_key(track, key))
         return 0
 
-    cdef inline int add_outer(self, Total *total, Vector *stack, int32_t depth, int64_t first,
-                              int64_t dur) except -1 nogil:
+    cdef inline int64_t take_claims(self, Total *total, int64_t first,
+                                    int64_t run_first) noexcept nogil:
         # Takes over the claims of the rows from `first` on, which lie inside this zone.
+        cdef int64_t inner = 0
+        cdef FreshClaim *fresh
+        while total.fresh_claim >= max(first, run_first):
+            fresh = &self.fresh[total.fresh_claim - run_first]
+            inner += fresh.time
+            fresh.time, total.fresh_claim = 0, fresh.older
+        if first < run_first:
+            while (<Claim *>self.claims.items)[total.claim].row >= first:
+                inner += self.drop_claim(total)
+        return inner
+
+    cdef int keep_claims(self, const int32_t *keys, Py_ssize_t count,
+                         Vector *stack) except -1 nogil:
+        # Turns a run's fresh claims into Claims, for one group of siblings after another.
         cdef Siblings *groups = <Siblings *>stack.items
+        cdef int64_t run_first = self.row + 1
+        cdef Py_ssize_t group = stack.length - 1, index, stop
+        cdef Total *total
         cdef Claim *claim
-        cdef int64_t index, inner = 0
-        while (<Claim *>self.claims.items)[total.claim].row >= first:
-            inner += self.drop_claim(total)
-        dur = max(dur, inner)
-        total.outer += dur - inner
-        if not depth:
-            return 0
-        claim = <Claim *>self.claims.items + total.claim
-        if claim.row >= groups[stack.length - 1].first:  # It is a sibling's, or under one.
-            claim.time += dur
-            return 0
+        while groups[group].first > run_first and group:
+            group -= 1
+        for group in range(group, stack.length):
+            if not groups[group].depth:  # Nothing can take over from a root.
+                continue
+            stop = groups[group + 1].first - run_first if group + 1 < stack.length else count
+            for index in range(max(0, groups[group].first - run_first), stop):
+                total = <Total *>self.totals.items + keys[index]
+                claim = <Claim *>self.claims.items + total.claim
+                if claim.row >= groups[group].first:  # It is a sibling's, or under one.
+                    claim.time += self.fresh[index].time
+                else:
+                    self.add_claim(total, groups, run_first + index, self.fresh[index].time)
+        return 0
+
+    cdef int add_claim(self, Total *total, Siblings *groups, int64_t row,
+                       int64_t time) except -1 nogil:
+        cdef Claim *claim = <Claim *>self.claims.items + total.claim
+        cdef int64_t index
         if total.claim and not groups[0].depth and claim.row < groups[1].first:
             # Its root has ended, so nothing can take it over, and it is used again.
-            claim.row, claim.time = self.row, dur
+            claim.row, claim.time = row, time
             return 0
         if not self.free_claim:
             (<Claim *>push(&self.claims, sizeof(Claim))).older = 0
             self.free_claim = self.claims.length - 1
         claim = <Claim *>self.claims.items + self.free_claim
         index, self.free_claim = self.free_claim, claim.older
-        claim[0] = Claim(self.row, dur, total.claim)
+        claim[0] = Claim(row, time, total.claim)
         total.claim = index
         total.claims_until_merge -= 1
         if total.claims_until_merge < 0:

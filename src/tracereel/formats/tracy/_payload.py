@@ -12,6 +12,7 @@ from tracereel.formats.tracy._streams import BLOCK, Streams, decompressor, parse
 
 _NOTHING = memoryview(b"")
 _ROUNDS_AHEAD = 2
+_JOINED_BLOCKS = 8
 # Neither codec grows a block by more than a hundredth.
 _MOST_STORED = 2 * BLOCK
 
@@ -79,6 +80,23 @@ class MappedContainer:
                 release_pages(self._map, released, offset)
                 released = offset
             yield block
+
+
+def joined(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Fewer and larger blocks, since copying one takes less than a reader spends on each."""
+    waiting: list[bytes] = []
+    try:
+        for block in blocks:
+            waiting.append(block)
+            if len(waiting) == _JOINED_BLOCKS:
+                yield b"".join(waiting)
+                waiting.clear()
+    except DamageError:
+        if waiting:
+            yield b"".join(waiting)
+        raise
+    if waiting:
+        yield b"".join(waiting)
 
 
 class Cursor:

@@ -24,7 +24,7 @@ from tracereel.formats.tracy._layout import Record
 from tracereel.formats.tracy._loops import ZoneTree
 from tracereel.formats.tracy._metadata import read_metadata
 from tracereel.formats.tracy._parser import Parser, StopParsing
-from tracereel.formats.tracy._payload import MappedContainer, Rereader
+from tracereel.formats.tracy._payload import MappedContainer, Rereader, joined
 from tracereel.formats.tracy._strings import Strings
 from tracereel.formats.tracy._tables import Tables
 
@@ -73,14 +73,16 @@ class TracySource(Source):
 
     def read(self, table: str, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         if table == "zones":
-            for filled in self._walk():
-                yield from self._extras.batches(*filled)
-            yield from self._gpu_zones()
+            yield from self._all_zones(only_names=False)
         elif hasattr(Tables, table):
             batches = rebatch(getattr(self.tables, table)(), _BATCH_BYTES)
             yield from valid_rows(table, batches, self.report_damage)
         else:
             self.verify()
+        self._rereader.drop_cursor()
+
+    def zone_times(self) -> Iterator[pa.RecordBatch]:
+        yield from self._all_zones(only_names=True)
         self._rereader.drop_cursor()
 
     def zone_sites(self) -> pa.Table:
@@ -136,6 +138,11 @@ class TracySource(Source):
     def _extras(self) -> _zones.Extras:
         return _zones.Extras(self.head, self._strings, self.file_version)
 
+    def _all_zones(self, only_names: bool) -> Iterator[pa.RecordBatch]:
+        for columns, numbers in self._walk():
+            yield from self._extras.batches(columns, numbers, only_names)
+        yield from self._gpu_zones()
+
     def _trees(self) -> list[ZoneTree]:
         return [t["walked"] for t in self.tables.capture.get("threads", ()) if "walked" in t]
 
@@ -148,7 +155,11 @@ class TracySource(Source):
         with (
             progress.task("Reading", self._container.size) as advance,
             closing(
-                Parser(self._container, self._rereader, through(self._container.blocks(advance)))
+                Parser(
+                    self._container,
+                    self._rereader,
+                    through(joined(self._container.blocks(advance))),
+                )
             ) as parser,
         ):
             try:

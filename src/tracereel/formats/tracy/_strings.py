@@ -67,11 +67,9 @@ class Strings:
 
     def texts(self, numbers: "ArrayLike") -> list[str | None]:
         """These strings as Python's. Rows that have the same string share one object."""
-        distinct, indices = np.unique(np.asarray(numbers, np.int64), return_inverse=True)
-        texts = [
-            self._array[n].as_py() if 0 < n <= self._count else None for n in distinct.tolist()
-        ]
-        return [texts[index] for index in indices.tolist()]
+        wanted = np.asarray(numbers, np.int64).tolist()
+        texts = {n: self._array[n].as_py() for n in set(wanted) if 0 < n <= self._count}
+        return list(map(texts.get, wanted))
 
     def literal(self, key: int) -> str | None:
         return self.texts(self.of_literals([key]))[0]

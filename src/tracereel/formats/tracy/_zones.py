@@ -74,13 +74,18 @@ class Extras:
         for piece in get_list(capture, "extras").pieces():
             self._spill_buffer.add(piece)
 
-    def batches(self, columns: ZoneColumns, numbers: NumpyArray) -> Iterator[pa.RecordBatch]:
-        if not numbers.any():
+    def batches(
+        self, columns: ZoneColumns, numbers: NumpyArray, only_names: bool
+    ) -> Iterator[pa.RecordBatch]:
+        if not numbers.max(initial=0):
             yield zone_batch(columns, {})
             return
         extras = np.frombuffer(self._spill_buffer.view(), _layout.dtype_of(_layout.ROWS["extras"]))
         extras = extras.take(numbers)
         self._spill_buffer.release()
+        if only_names:
+            yield from self._with_names(columns, widen(extras["name"]))
+            return
         stack, text, name, color = (widen(extras[field]) for field in extras.dtype.names or ())
         color = _layout.swap_red_and_blue(color) if self._has_red_low else color
         for rows in self._strings.batch_slices(text, name):
@@ -88,6 +93,13 @@ class Extras:
             texts["text"] = self._strings.column(text[rows])
             texts["args"] = args_column(stack[rows], np.where(color[rows], color[rows], -1))
             yield zone_batch(columns.take(rows), texts)
+
+    def _with_names(self, columns: ZoneColumns, names: NumpyArray) -> Iterator[pa.RecordBatch]:
+        if not names.any():
+            yield zone_batch(columns, {})
+            return
+        for rows in self._strings.batch_slices(names):
+            yield zone_batch(columns.take(rows), {"name": self._strings.column(names[rows])})
 
 
 def args_column(
