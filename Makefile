@@ -59,6 +59,7 @@ bench: $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/allocations.py
 	$(BIN)/python benchmarks/native_frames.py
 	$(BIN)/python benchmarks/explaining.py
+	$(BIN)/python benchmarks/starting.py
 	$(BIN)/python benchmarks/tracy_captures.py
 	$(BIN)/python benchmarks/ctf_traces.py
 	$(BIN)/python benchmarks/easy_profiler_peer.py

@@ -1,7 +1,7 @@
-"""Reading and writing CTF, beside Babeltrace, on a trace that LTTng records first.
+"""Reading and writing CTF, beside Babeltrace, on traces that LTTng and tracereel make first.
 
-It needs Debian's lttng-tools, liblttng-ust-dev, babeltrace2 and python3-bt2, and no running
-session daemon.
+It needs Debian's babeltrace2. All sections but `own` also need lttng-tools, liblttng-ust-dev and
+python3-bt2, and no running session daemon.
 """
 
 import functools
@@ -12,6 +12,8 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 from measure import TRACEREEL, heading, medians, peak_mb, row, run, run_sections, verdict
 
 import tracereel
@@ -20,6 +22,8 @@ from tracereel.formats import ctf
 EVENTS = 5_000_000
 SOURCES = Path(__file__).with_name("lttng")
 PAIR = ("--pair", "app:work_begin", "app:work_end")
+#: 2.7 million calls, which are 5.4 million events.
+FIB = "def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nfib(30)"
 ALL_FIELDS = "import sys, tracereel; tracereel.open(sys.argv[1]).events_by_name()"
 BATCHES = """import sys, tracereel
 trace = tracereel.open(sys.argv[1])
@@ -69,9 +73,30 @@ def read(scratch):
     folder = recorded(scratch)
     ours, theirs = medians((sys.executable, "-c", ALL_FIELDS, folder), dummy(folder), rounds=7)
     heading("All fields, whole process", "peer", "its time", "tracereel", "ratio")
-    row("babeltrace2 -o dummy", f"{theirs:.2f} s", f"{ours:.2f} s", verdict(ours / theirs, 0.333))
+    row("babeltrace2 -o dummy", f"{theirs:.2f} s", f"{ours:.2f} s", verdict(ours / theirs, 0.25))
     theirs = run("/usr/bin/python3", "-c", BT2, folder).seconds
     row("bt2", f"{theirs:.0f} s", f"{ours:.2f} s", verdict(ours / theirs, 0.01, 4))
+
+
+def own(scratch):
+    recording, converted, written = scratch / "fib.reel", scratch / "converted", scratch / "events"
+    run(TRACEREEL, "record", "-q", "-o", recording, "-c", FIB)
+    run(TRACEREEL, "convert", recording, converted, "--to", "ctf")
+    with ctf.Writer(written) as writer:
+        fields = {"id": "i64", "name": "string", "value": "f64"}
+        event_type = writer.stream_type("app").event_type("reading", fields)
+        ids, names = np.arange(EVENTS), pa.array([f"sensor {n}" for n in range(100)])
+        event_type.add_batch(
+            100 * ids, {"id": ids, "name": names.take(ids % 100), "value": ids / 7}
+        )
+    heading("Our own CTF, whole process", "", "tracereel", "babeltrace2 -o dummy", "ratio")
+    for name, folder, command in (
+        ("stats of a converted recording", converted, (TRACEREEL, "stats")),
+        ("All fields of that", converted, (sys.executable, "-c", ALL_FIELDS)),
+        ("All fields of ctf.Writer's events", written, (sys.executable, "-c", ALL_FIELDS)),
+    ):
+        ours, theirs = medians((*command, folder), dummy(folder), rounds=5)
+        row(name, f"{ours:.2f} s", f"{theirs:.2f} s", verdict(ours / theirs, 0.25))
 
 
 def memory(scratch):
@@ -113,7 +138,7 @@ def write(scratch):
 
 
 if __name__ == "__main__":
-    if not shutil.which("lttng-sessiond") or not shutil.which("babeltrace2"):
+    if not shutil.which("babeltrace2"):
         print(f"Skipped: {__doc__}")
         sys.exit()
-    run_sections(read, memory, write)
+    run_sections(own, *([read, memory, write] if shutil.which("lttng-sessiond") else []))
