@@ -8,6 +8,7 @@ from pathlib import Path
 import by_hand
 import numpy as np
 import pytest
+import zstandard
 from by_hand import BLOCK
 from hypothesis import given
 from hypothesis import strategies as st
@@ -120,6 +121,21 @@ def test_a_block_of_the_wrong_size_is_damage(blocks, cause):
         with pytest.raises(tracereel.DamageError, match=rf"hand\.tracy: block 1 .*{cause}"):
             file.read()
         assert file.read(BLOCK) == bytes(BLOCK)
+
+
+@pytest.mark.parametrize("sound", [63, 64, 70])
+@pytest.mark.parametrize(("size", "cause"), [(BLOCK + 1, "more than 64 KiB"), (9, "only 9 bytes")])
+def test_every_block_of_a_stream_before_a_damaged_one_is_read(sound, size, cause):
+    blocks = [bytes([number]) * BLOCK for number in range(sound)]
+    stream, data = zstandard.ZstdCompressor().compressobj(), b"tr\xfdP\1\1"
+    for block in (*blocks, bytes(size), *blocks[:3]):
+        stored = stream.compress(block) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+        data += struct.pack("<I", len(stored)) + stored
+    Path("damaged").write_bytes(data)
+    with container.open("damaged") as file:
+        assert file.read(sound * BLOCK) == b"".join(blocks)
+        with pytest.raises(tracereel.DamageError, match=f"block {sound} .*{cause}"):
+            file.read(1)
 
 
 def test_a_cut_block_is_damage():

@@ -29,7 +29,7 @@ class Parser:
     """The Walker that reads. It raises StopParsing at damage, and leaves what it has read."""
 
     def __init__(
-        self, container: MappedContainer, rereader: Rereader, blocks: Iterator[bytes]
+        self, container: MappedContainer, rereader: Rereader, blocks: Iterator[memoryview]
     ) -> None:
         self.cursor = Cursor(blocks)
         self._rereader = rereader

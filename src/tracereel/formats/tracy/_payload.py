@@ -2,8 +2,11 @@
 
 import itertools
 import mmap
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
+
+import pyarrow as pa
 
 from tracereel._errors import DamageError, FileError, UsageError
 from tracereel._util.files import release_pages
@@ -12,7 +15,6 @@ from tracereel.formats.tracy._streams import BLOCK, Streams, decompressor, parse
 
 _NOTHING = memoryview(b"")
 _ROUNDS_AHEAD = 2
-_JOINED_BLOCKS = 8
 # Neither codec grows a block by more than a hundredth.
 _MOST_STORED = 2 * BLOCK
 
@@ -31,38 +33,51 @@ class MappedContainer:
     def has_more_blocks_than(self, count: int) -> bool:
         return any(itertools.islice(self._stored_blocks(), count, None))
 
-    def blocks(self, advance: Advance = lambda size: None) -> Generator[bytes, None, None]:
-        """The payload's blocks, decompressed. At damage, a DamageError follows the sound ones.
+    def blocks(self, advance: Advance = lambda size: None) -> Generator[memoryview, None, None]:
+        """The payload, many blocks at a time. At damage, a DamageError follows the sound ones.
 
-        `advance` gets the stored size of each.
+        `advance` gets their stored size.
         """
-        ends: list[int] = [len(self.header.pack())]
-        number = 0
+        ends = deque([len(self.header.pack())])
+        outputs: deque[memoryview] = deque()
+        number, filled, start, fault = 0, 0, ends[0], None
         try:
-            for block in self._decompressed(ends):
-                if len(block) < BLOCK and (not block or len(ends) > 2):
-                    raise ValueError(f"it expands to only {len(block):,} bytes")
-                advance(ends[1] - ends.pop(0))
-                yield block
-                number += 1
+            for size in self._decompress(ends, outputs):
+                if size < BLOCK and (not size or len(ends) > 2):
+                    raise ValueError(f"it expands to only {size:,} bytes")
+                ends.popleft()
+                number, filled = number + 1, filled + size
+                if filled == len(outputs[0]):
+                    advance(ends[0] - start)
+                    filled, start = 0, ends[0]
+                    yield outputs.popleft()
         except UsageError:
             raise
         except ValueError as error:
-            raise DamageError(
-                f"block {number:,} at byte {ends[0]:,} is damaged ({error})"
-            ) from None
+            fault = f"block {number:,} at byte {ends[0]:,} is damaged ({error})"
+        if filled:
+            advance(ends[0] - start)
+            yield outputs[0][:filled]
         if ends[0] < self.size:
-            raise DamageError(f"the file is cut short or damaged after byte {ends[0]:,}")
+            raise DamageError(fault or f"the file is cut short or damaged after byte {ends[0]:,}")
 
-    def _decompressed(self, ends: list[int]) -> Iterator[bytes]:
-        """Decompress ahead on other threads, adding to `ends` where each stored block ends."""
+    def _decompress(self, ends: deque[int], outputs: deque[memoryview]) -> Iterator[int]:
+        """Decompress ahead on other threads, and give each block's size.
+
+        `ends` gains where each stored block ends. `outputs` gains the memory of each round, whose
+        blocks lie side by side: a reader spends much on each piece, and joining would copy them.
+        """
         stored = self._stored_blocks()
         streams = Streams(self.header.streams, lambda: decompressor(self.header.codec))
         with closing(streams):
             while blocks := list(itertools.islice(stored, streams.round_size)):
+                # Arrow's allocator keeps its pages. Fresh ones from malloc would fault.
+                output = memoryview(pa.allocate_buffer(len(blocks) * BLOCK + 1)).cast("B")
+                outputs.append(output[:-1])
                 for block in blocks:
                     ends.append(ends[-1] + 4 + len(block))
-                streams.submit(blocks)
+                rooms = (output[n * BLOCK : (n + 1) * BLOCK + 1] for n in range(len(blocks)))
+                streams.submit(list(zip(blocks, rooms, strict=True)))
                 yield from streams.results(_ROUNDS_AHEAD)
             yield from streams.results(0)
 
@@ -80,23 +95,6 @@ class MappedContainer:
                 release_pages(self._map, released, offset)
                 released = offset
             yield block
-
-
-def joined(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Fewer and larger blocks, since copying one takes less than a reader spends on each."""
-    waiting: list[bytes] = []
-    try:
-        for block in blocks:
-            waiting.append(block)
-            if len(waiting) == _JOINED_BLOCKS:
-                yield b"".join(waiting)
-                waiting.clear()
-    except DamageError:
-        if waiting:
-            yield b"".join(waiting)
-        raise
-    if waiting:
-        yield b"".join(waiting)
 
 
 class Cursor:

@@ -24,7 +24,7 @@ from tracereel.formats.tracy._layout import Record
 from tracereel.formats.tracy._loops import ZoneTree
 from tracereel.formats.tracy._metadata import read_metadata
 from tracereel.formats.tracy._parser import Parser, StopParsing
-from tracereel.formats.tracy._payload import MappedContainer, Rereader, joined
+from tracereel.formats.tracy._payload import MappedContainer, Rereader
 from tracereel.formats.tracy._strings import Strings
 from tracereel.formats.tracy._tables import Tables
 
@@ -119,10 +119,10 @@ class TracySource(Source):
     def survey_and_copy(self, write: Callable[[memoryview], object]) -> None:
         """Survey the file, and give `write` all the payload that follows the head, unchanged."""
 
-        def copying(blocks: Iterator[bytes]) -> Iterator[bytes]:
+        def copying(blocks: Iterator[memoryview]) -> Iterator[memoryview]:
             offset = self._head_size or 0
             for block in blocks:
-                write(memoryview(block)[offset:])
+                write(block[offset:])
                 offset = max(0, offset - len(block))
                 yield block
 
@@ -147,7 +147,7 @@ class TracySource(Source):
         return [t["walked"] for t in self.tables.capture.get("threads", ()) if "walked" in t]
 
     def _walk(
-        self, through: Callable[[Iterator[bytes]], Iterator[bytes]] = iter
+        self, through: Callable[[Iterator[memoryview]], Iterator[memoryview]] = iter
     ) -> Iterator[_zones.ZonesAndExtras]:
         """The threads' zones. The first walk goes on to the file's end, and so is the survey."""
         capture: Record = {}
@@ -155,11 +155,7 @@ class TracySource(Source):
         with (
             progress.task("Reading", self._container.size) as advance,
             closing(
-                Parser(
-                    self._container,
-                    self._rereader,
-                    through(joined(self._container.blocks(advance))),
-                )
+                Parser(self._container, self._rereader, through(self._container.blocks(advance)))
             ) as parser,
         ):
             try:

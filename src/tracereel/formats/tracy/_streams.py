@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from tracereel._errors import FormatError
 from tracereel._util.parallel import core_count, is_on_one_core
@@ -12,11 +12,12 @@ from tracereel.formats.tracy import _LEGACY_MAGICS, _MAGIC
 
 BLOCK = 65_536
 _CODECS = ("lz4", "zstd")
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
-#: One stream's work on its next block. Decompressing raises ValueError if the block is damaged.
-Codec = Callable[[bytes], bytes]
-#: A round's blocks. Each is replaced by its result, or by its error.
-_Round = list[bytes | ValueError]
+_Block = TypeVar("_Block")
+_Result = TypeVar("_Result")
+#: A stored block, and where to put what it expands to: BLOCK bytes, and one that shows an excess.
+StoredAndRoom = tuple[bytes, memoryview]
 
 
 class Header(NamedTuple):
@@ -41,7 +42,7 @@ def parse_header(head: bytes, name: str) -> Header:
     return Header(_CODECS[head[4]], head[5], legacy=False)
 
 
-def compressor(compression: Compression) -> Codec:
+def compressor(compression: Compression) -> Callable[[bytes], bytes]:
     if compression.codec == "zstd":
         import zstandard
 
@@ -70,26 +71,29 @@ def compressor(compression: Compression) -> Codec:
     return compress
 
 
-def decompressor(codec: str) -> Codec:
+def decompressor(codec: str) -> Callable[[StoredAndRoom], int]:
+    """It returns the size of a stream's next block, or raises ValueError if that is damaged."""
     return _ZstdDecompressor() if codec == "zstd" else _Lz4Decompressor()
 
 
 class _Lz4Decompressor:
     _previous = b""
 
-    def __call__(self, stored: bytes) -> bytes:
+    def __call__(self, block: StoredAndRoom) -> int:
+        stored, room = block
         self._previous = decompress_lz4(stored, BLOCK, self._previous)
-        return self._previous
+        room[: len(self._previous)] = self._previous
+        return len(self._previous)
 
 
-class _OneBlock(list[bytes]):
-    """Takes zstd's output, and stops it early if a block expands without bound."""
+class _OneBlock:
+    """Gives zstd its input, which must expand to something before it asks again."""
 
-    def write(self, data: bytes) -> int:
-        if self or len(data) > BLOCK:
-            raise ValueError("it expands to more than 64 KiB")
-        self.append(data)
-        return len(data)
+    stored = b""
+
+    def read(self, size: int = -1) -> bytes:
+        stored, self.stored = self.stored, b""
+        return stored
 
 
 class _ZstdDecompressor:
@@ -97,63 +101,75 @@ class _ZstdDecompressor:
         import zstandard
 
         self._error = zstandard.ZstdError
-        self._output = _OneBlock()
-        self._stream = zstandard.ZstdDecompressor().stream_writer(self._output, BLOCK + 1)
+        self._input = _OneBlock()
+        self._stream = zstandard.ZstdDecompressor().stream_reader(
+            self._input, read_across_frames=True
+        )
 
-    def __call__(self, stored: bytes) -> bytes:
-        self._output.clear()
+    def __call__(self, block: StoredAndRoom) -> int:
+        stored, room = block
+        self._input.stored = stored
+        # For a whole frame zstd works in its output, and the room's last byte is the next block's.
+        output = memoryview(bytearray(len(room))) if stored.startswith(_ZSTD_MAGIC) else room
         try:
-            self._stream.write(stored)
+            size: int = self._stream.readinto1(output)
         except self._error as error:
             raise ValueError(str(error)) from None
-        return b"".join(self._output)
+        if size > BLOCK:
+            raise ValueError("it expands to more than 64 KiB")
+        if self._input.stored:
+            raise ValueError("the stream's block before it has stray bytes")
+        if output is not room:
+            room[:size] = output[:size]
+        return size
 
 
-class Streams:
+class Streams(Generic[_Block, _Result]):
     """Gives blocks to the streams in turn, a round at a time, and their results back in order."""
 
-    def __init__(self, count: int, make_codec: Callable[[], Codec]) -> None:
+    def __init__(self, count: int, make_codec: Callable[[], Callable[[_Block], _Result]]) -> None:
+        """A codec does one stream's work on its next block. It raises ValueError at damage."""
         self._codecs = [make_codec() for _ in range(count)]
         # A stream stays with one thread, which keeps its blocks in order.
         cores = 1 if is_on_one_core() else core_count()
         threads = count if count < 2 * cores else cores
         self._threads = [ThreadPoolExecutor(1, "tracereel-stream") for _ in range(threads)]
-        self._rounds: deque[tuple[_Round, list[Future[None]]]] = deque()
+        self._rounds: deque[tuple[dict[int, _Result | ValueError], list[Future[None]]]] = deque()
         self._submitted = 0
         self.round_size = max(64, 2 * threads)
 
-    def submit(self, blocks: Sequence[bytes]) -> None:
+    def submit(self, blocks: Sequence[_Block]) -> None:
         """Start work on a round of blocks."""
-        results: _Round = list(blocks)
-        shares: list[list[tuple[int, Codec, bytes]]] = [[] for _ in self._threads]
+        results: dict[int, _Result | ValueError] = {}
+
+        def work(share: deque[tuple[int, int, _Block]]) -> None:
+            while share:
+                index, stream, block = share.popleft()  # Each is let go as soon as it is done.
+                try:
+                    results[index] = self._codecs[stream](block)
+                except ValueError as error:
+                    results[index] = error
+
+        shares: list[deque[tuple[int, int, _Block]]] = [deque() for _ in self._threads]
         for index, block in enumerate(blocks):
             stream = (self._submitted + index) % len(self._codecs)
-            shares[stream % len(shares)].append((index, self._codecs[stream], block))
+            shares[stream % len(shares)].append((index, stream, block))
         self._submitted += len(blocks)
         pairs = zip(self._threads, shares, strict=True)
-        jobs = [thread.submit(_work, share, results) for thread, share in pairs if share]
+        jobs = [thread.submit(work, share) for thread, share in pairs if share]
         self._rounds.append((results, jobs))
 
-    def results(self, keep_ahead: int) -> Iterator[bytes]:
-        """The blocks of all rounds but the last `keep_ahead`. An error is raised in its turn."""
+    def results(self, keep_ahead: int) -> Iterator[_Result]:
+        """The results of all rounds but the last `keep_ahead`. An error is raised in its turn."""
         while len(self._rounds) > keep_ahead:
             results, jobs = self._rounds.popleft()
             for job in jobs:
                 job.result()
-            for result in results:
-                if isinstance(result, ValueError):
+            for index in range(len(results)):
+                if isinstance(result := results[index], ValueError):
                     raise result
                 yield result
 
     def close(self) -> None:
         for thread in self._threads:
             thread.shutdown(wait=False, cancel_futures=True)
-
-
-def _work(share: list[tuple[int, Codec, bytes]], results: _Round) -> None:
-    while share:
-        index, codec, block = share.pop(0)  # Each block is let go as soon as it is done.
-        try:
-            results[index] = codec(block)
-        except ValueError as error:
-            results[index] = error
