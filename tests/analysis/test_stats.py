@@ -3,7 +3,7 @@
 import math
 import random
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 from forests import forests, trace_of
@@ -12,6 +12,9 @@ from hypothesis import strategies as st
 from support import assert_nested
 
 import tracereel
+from tracereel._analysis.stats._site_totals import SiteTotals
+from tracereel._analysis.stats.site_stats import columns_of
+from tracereel._model.columns import new_zone_columns
 
 shares_a_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -96,3 +99,34 @@ def test_percentiles_over_many_batches():
     assert job["p50_ns"] == pytest.approx(nearest_rank(lengths, 50), rel=0.01)
     assert job["p99_ns"] == pytest.approx(nearest_rank(lengths, 99), rel=0.01)
     assert max(len(batch) for batch in trace.batches("zones")) <= 65_536
+
+
+@pytest.mark.parametrize(("turn", "batch"), [(1, 50), (30, 7), (5000, 3000)])
+def test_recursion_counts_once_however_tracks_and_batches_are_cut(turn, batch):
+    """Three tracks take turns of up to `turn` steps. In a step, a zone begins or ends."""
+    generator = random.Random(turn)
+    stacks, rows, expected, now = [[], [], []], [], Counter(), 0
+
+    def end(track):
+        site, start = stacks[track].pop()
+        rows.append((track, site, start, now - start, 0, len(stacks[track]), True))
+        if all(site != outer for outer, _ in stacks[track]):
+            expected[site] += now - start
+
+    while len(rows) < 10_000:
+        track = generator.randrange(3)
+        for _ in range(generator.randint(1, turn)):
+            now += generator.randint(1, 9)
+            if generator.random() < len(stacks[track]) / 12:
+                end(track)
+            else:
+                stacks[track].append((generator.randrange(8), now))
+    for track, stack in enumerate(stacks):
+        while stack:
+            end(track)
+    columns, totals = new_zone_columns(len(rows)), SiteTotals()
+    for column, values in zip(columns[1:], zip(*rows, strict=True), strict=True):
+        column[:] = values
+    for start in range(0, len(rows), batch):
+        totals.add(columns.take(slice(start, min(start + batch, len(rows)))))
+    assert dict(enumerate(columns_of(totals, range(8))["outer_ns"].tolist())) == expected
