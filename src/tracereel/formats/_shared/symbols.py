@@ -1,7 +1,6 @@
 """Names for addresses, from ELF files or from a JSON object of addresses and names."""
 
 import bisect
-import ctypes
 import functools
 import json
 import os
@@ -80,6 +79,8 @@ def _as_utf8(name: str) -> str:
 def _demangled(name: str) -> str:
     if not name.startswith("_Z"):
         return name
+    import ctypes
+
     demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     # The result is never freed, which costs no more than keeping it does.
     demangle.restype = ctypes.c_char_p

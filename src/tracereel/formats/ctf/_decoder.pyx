@@ -47,6 +47,7 @@ cdef enum:
 cdef enum:
     MAX_IDLE_TURNS = 4096
     MAX_EVENT_BYTES = 1 << 28
+    ID_BITS = 40
     ID_SHIFT = 22
 
 OP_FIELDS = ("code", "align", "gap", "size", "flags", "column", "slot", "role", "target", "count")
@@ -94,6 +95,7 @@ cdef struct Stream:
     int64_t packets_left
     # Of the event whose header has been read.
     int64_t event_class, time
+    uint64_t class_minus_id  # as last looked up
     # Of the last program. One that reads nothing can fill a column all the same.
     uint64_t steps
 
@@ -530,13 +532,25 @@ cdef class Decoder:
         cdef int fault = self.execute(s, s.kind.header)
         if fault:
             return fault
-        s.event_class = look_up(
-            &self.event_class_ids, s.slots[<int>EVENT_CLASS], s.kind - self.stream_classes
-        )
+        s.event_class = self.event_class_of(s, s.slots[<int>EVENT_CLASS])
         s.time = nanoseconds(s.kind, s.clock)
         if s.event_class < 0:
             return NO_CLASS
         return BAD_TIME if s.time == INT64_MAX else SOUND
+
+    cdef inline int64_t event_class_of(self, Stream *s, uint64_t id) noexcept nogil:
+        # Ids mostly count up as the classes do. The processor need not wait to check that guess,
+        # as it must for a hash table.
+        cdef int64_t stream_class = s.kind - self.stream_classes
+        cdef uint64_t number = id + s.class_minus_id
+        cdef const EventClass *guess
+        if number < <uint64_t>self.class_count and not id >> ID_BITS:
+            guess = self.event_classes + number
+            if guess.id == <int64_t>id and guess.stream_class == stream_class and guess.body >= 0:
+                return number
+        number = look_up(&self.event_class_ids, id, stream_class)
+        s.class_minus_id = number - id
+        return number
 
     def survey(self, MappedFile file, trace, int64_t offset, int64_t stop, uint64_t clock, counts):
         """Find the packets that begin from `offset` on and before `stop`, up to the first bad
@@ -717,7 +731,7 @@ cdef inline uint64_t id_key(uint64_t id, int64_t owner) noexcept nogil:
 
 
 cdef inline int64_t look_up(Table *table, uint64_t id, int64_t owner) noexcept nogil:
-    return -1 if id >> 40 else find_entry(table, id_key(id, owner)).value - 1
+    return -1 if id >> ID_BITS else find_entry(table, id_key(id, owner)).value - 1
 
 
 cdef inline int check_unchanged(int fault) except -1 nogil:
