@@ -135,6 +135,33 @@ def profiled():
     print(sorted((name, row[0]) for (_, _, name), row in found.items() if "disable" not in name))
 
 
+def traced():
+    class Numbers:
+        left = 3
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            self.left -= 1
+            if not self.left:
+                raise StopAsyncIteration
+            return self.left
+
+    async def total():
+        return sum([number async for number in Numbers()])
+
+    def trace(frame, event, value):
+        print(frame.f_code.co_name, event, frame.f_lineno)
+        return trace
+
+    sys.settrace(trace)
+    try:
+        total().send(None)
+    except StopIteration:
+        sys.settrace(None)
+
+
 def greenlets():
     from greenlet import getcurrent, greenlet
 

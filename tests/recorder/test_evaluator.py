@@ -1,6 +1,7 @@
 """The frame evaluator makes frames and passes arguments itself, and a program cannot tell."""
 
 import sys
+from pathlib import Path
 
 import pytest
 from support import counts, program, python, record, run_recorded, whole_trace, zones_named
@@ -37,6 +38,35 @@ def test_calls_that_were_specialised_before_the_recording_are_recorded():
     found = {name.split(".")[-1]: count for name, count in counts(whole_trace()).items()}
     # A generator has a zone for each time that it runs.
     assert [found[name] for name in names] == [200, 200, 200, 200, 200, 800, 400]
+
+
+SUBSCRIPTS = """
+class Written:
+    def __getitem__(self, index): pass
+def assigned(self, index): pass
+Made = type("Made", (), {"__getitem__": assigned})
+def warm_before_it_meets(box):
+    for _ in range(100): pass
+    for index in range(100): box[index]
+def cold(box):
+    for index in range(100): box[index]
+warm_before_it_meets(Written())
+cold(Made())
+"""
+
+
+def test_subscripts_are_recorded_also_on_the_patch_release_of_the_system():
+    # Debian 12 has 3.11.2, which specialises them whatever evaluates frames.
+    system = Path("/usr/bin/python3.11")
+    is_usable = sys.version_info < (3, 12) and system.exists()
+    found = counts(record("--", system if is_usable else sys.executable, "-c", SUBSCRIPTS))
+    assert (found["Written.__getitem__"], found["assigned"]) == (100, 100)
+
+
+@needs_monitoring
+def test_a_trace_function_gets_the_events_that_it_does_untraced():
+    command = program("strains_the_evaluator"), "traced"
+    assert run_recorded(*command).stdout == python(*command).stdout
 
 
 @needs_monitoring

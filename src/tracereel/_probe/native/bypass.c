@@ -4,8 +4,9 @@
  * registered, and disable themselves in code that has TAG_BYPASSED. They record all other code: that
  * whose variables are read at its return, for one, since the evaluator gets its frame back empty.
  *
- * The bypass ends for the rest of the recording when a thread runs short of C stack, or another tool
- * evaluates frames. The callbacks then record everything.
+ * The bypass ends for the rest of the recording when a thread runs short of C stack, another tool
+ * evaluates frames, or a trace function is set, which would get other events than it does untraced.
+ * The callbacks then record everything.
  */
 #include "evaluation.h"
 
@@ -166,7 +167,7 @@ COLD_PATH PyObject *evaluate_in_full(PyThreadState *state, Frame *frame, int thr
     ENTER(thread);
     if (!probe.is_bypassing) /* A tool that wrapped this evaluator may have put it back. */
         withdraw();
-    else if (thread && (*evaluator_field != evaluate || is_short_of_stack(thread)))
+    else if (thread && (*evaluator_field != evaluate || state->c_tracefunc || is_short_of_stack(thread)))
         hand_back_to_monitoring();
     PyCodeObject *code = frame_code(frame);
     /* sys.monitoring does not report what another tool's callback calls, and so neither do we. */
@@ -182,7 +183,8 @@ COLD_PATH PyObject *evaluate_in_full(PyThreadState *state, Frame *frame, int thr
 
 HOT_PATH bool is_ready(const Thread *thread, const PyThreadState *state)
 {
-    return likely(!may_be_short_of_stack(thread)) && likely(!state->tracing) && !may_have_switched_greenlets(thread, state);
+    return likely(!may_be_short_of_stack(thread)) && likely(!state->tracing) && likely(!state->c_tracefunc)
+           && !may_have_switched_greenlets(thread, state);
 }
 
 /* Arguments. An inlined call takes them from its caller's stack, so one that the function lets go of

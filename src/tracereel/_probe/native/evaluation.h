@@ -31,6 +31,15 @@ _PyFrameEvalFunction installed_evaluator(void);
 void set_evaluator(_PyFrameEvalFunction evaluator);
 bool is_short_of_stack(Thread *thread);
 
+/* subscripts.c */
+
+#define SUBSCRIPTS_IGNORE_EVALUATOR (Py_Version < 0x030B0400)
+
+int subscripts_init(void);
+void subscripts_guard_all(void);
+void subscripts_guard_class(PyTypeObject *type);
+void subscripts_guard_members(PyObject *members);
+
 /* stand_in.c */
 
 int stand_in_init(PyObject *module);

@@ -173,11 +173,25 @@ HOT_PATH PyObject *evaluate_frame(Thread *thread, PyThreadState *state, Frame *f
     return result;
 }
 
+/* That of a class, perhaps. */
+COLD_PATH PyObject *evaluate_body(PyThreadState *state, Frame *frame, int throwing)
+{
+    PyObject *result = evaluate_frame(this_python_thread, state, frame, throwing);
+    if (result)
+        subscripts_guard_members(frame->f_locals);
+    return result;
+}
+
 static PyObject *evaluate(PyThreadState *state, _PyInterpreterFrame *frame, int throwing)
 {
     PyFunctionObject *function = frame->f_func;
-    if (function->vectorcall == _PyFunction_Vectorcall && has_plain_parameters(frame->f_code))
+    if (unlikely(frame->f_locals) && SUBSCRIPTS_IGNORE_EVALUATOR)
+        return evaluate_body(state, frame, throwing);
+    if (function->vectorcall == _PyFunction_Vectorcall && has_plain_parameters(frame->f_code)) {
         function->vectorcall = call_function;
+        if (SUBSCRIPTS_IGNORE_EVALUATOR && frame->f_code->co_argcount == 2 && frame->localsplus[0])
+            subscripts_guard_class(Py_TYPE(frame->localsplus[0]));
+    }
     return evaluate_frame(this_python_thread, state, frame, throwing);
 }
 
@@ -231,23 +245,6 @@ static PyObject *call_function(PyObject *callable, PyObject *const *args, size_t
     return result;
 }
 
-/* An `x[i]` that was specialised before the evaluator came calls __getitem__ behind its back,
- * for as long as that function keeps its version. */
-static void forget_getitem_versions(PyTypeObject *type)
-{
-    if (type->tp_flags & Py_TPFLAGS_HEAPTYPE) {
-        PyObject *function = PyDict_GetItemString(type->tp_dict, "__getitem__");
-        if (function && PyFunction_Check(function))
-            ((PyFunctionObject *)function)->func_version = 0;
-    }
-    PyObject *reference;
-    for (Py_ssize_t i = 0; type->tp_subclasses && PyDict_Next(type->tp_subclasses, &i, NULL, &reference);) {
-        PyObject *subclass = PyWeakref_GET_OBJECT(reference);
-        if (subclass != Py_None && ((PyTypeObject *)subclass)->tp_base == type)
-            forget_getitem_versions((PyTypeObject *)subclass);
-    }
-}
-
 static PyObject *install_evaluator(PyObject *module, PyObject *unused)
 {
     /* A tool that wrapped this evaluator may have put it back after the last recording. */
@@ -255,7 +252,7 @@ static PyObject *install_evaluator(PyObject *module, PyObject *unused)
         Py_RETURN_FALSE;
     chosen = HOOK_EVALUATOR;
     set_evaluator(evaluate);
-    forget_getitem_versions(&PyBaseObject_Type);
+    subscripts_guard_all();
     Py_RETURN_TRUE;
 }
 
@@ -290,7 +287,7 @@ int hooks_init(PyObject *module)
         {"remove_hook", remove_hook, METH_NOARGS, NULL},
         {NULL},
     };
-    return stand_in_init(module) < 0 ? -1 : PyModule_AddFunctions(module, functions);
+    return stand_in_init(module) < 0 || subscripts_init() < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }
 
 #endif
