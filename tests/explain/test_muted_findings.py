@@ -141,3 +141,16 @@ def test_without_samples_a_slow_call_may_be_a_muted_ones():
             scene.call("look_up", 250 if number == 20 else 1)
     [finding] = scene.open().explain("job").to_pylist()
     assert "may be in a muted function that it calls" in finding["text"]
+
+
+def test_the_muted_function_that_made_the_calls_is_named_by_its_line():
+    scene = MutedScene(["fetch_page"])
+    with scene.on_trial():
+        scene.brief("fetch_page")
+    for number in range(9):
+        with scene.serving("GET /", f"GET /{number}"):
+            for _ in range(50 if number == 5 else 1):
+                with scene.row("http_calls", name="GET carrier", file="/app/app.py", line=7):
+                    scene.now += 4 * MS
+    [finding] = scene.open().explain("GET /").to_pylist()
+    assert "50 times, from /app/app.py:7 in fetch_page." in finding["text"]

@@ -7,6 +7,7 @@ import signal
 import warnings
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from in_process import command, command_json
@@ -25,10 +26,11 @@ from support import (
 )
 
 import tracereel
+from tracereel._collector.keeping.choosing import Chooser
 from tracereel._collector.keeping.examples import Examples
 from tracereel._collector.keeping.keeper import Keeper, Rule
 from tracereel._collector.keeping.ranges import KeptRanges
-from tracereel._collector.keeping.sites import is_named
+from tracereel._collector.keeping.sites import SiteFlags, is_named
 from tracereel._collector.recovery.excerpt import _latest
 from tracereel._collector.retention import Window
 from tracereel._collector.tables import Site, Tables
@@ -210,6 +212,45 @@ def test_keep_of_alone_keeps_every_call_and_names_what_matched_nothing():
     said = run_recorded(*options, JOBS, input="jobs(50); branch(3)\n").stderr
     assert "matches --keep-of nothing;" in said
     assert len(zones_named(whole_trace(), "job")) == len(zones_named(whole_trace(), "step")) == 50
+
+
+def test_keep_of_chooses_requests_by_their_route():
+    pytest.importorskip("django")
+    options = "--keep-of", "GET /orders/*", "--keep-of", "/nowhere", "--keep-slow", "300ms"
+    said = run_recorded(*options, program("has_slow_requests")).stderr
+    paths = whole_trace().requests["path"].to_pylist()
+    assert {"/orders/50", "/orders/150", "/orders/250"} <= {*paths}
+    assert len(paths) < 600
+    assert "matches --keep-of /nowhere;" in said
+
+
+def test_keep_of_warns_of_a_coroutine_unless_a_zone_covers_its_awaits():
+    Path("shop.py").write_text(
+        "import asyncio, tracereel\n"
+        "async def bare(): await asyncio.sleep(0.05)\n"
+        "@tracereel.zone()\n"
+        "async def marked(): await bare()\n"
+        "asyncio.run(marked())\n"
+    )
+    said = run_recorded("--keep-of", "bare", "--keep-slow", "40ms", "shop.py").stderr
+    assert "bare is a coroutine" in said
+    said = run_recorded("--keep-of", "marked", "--keep-slow", "40ms", "shop.py").stderr
+    assert "is a coroutine" not in said
+    assert max(zone["dur_ns"] for zone in zones_named(whole_trace(), "marked")) >= 40_000_000
+
+
+def test_only_the_first_minute_around_a_request_that_hangs_is_kept():
+    second = 10**9
+    chooser = Chooser(SLOW_NS, [], SiteFlags(Tables(), [], []), second)
+    row = (0, second, "GET /hang", "/hang", 1, "GET /hang", "GET", "/hang")
+    rows = SimpleNamespace(running={1: ("requests", row)})
+    for now in (2, 30, 100, 500):
+        process = SimpleNamespace(state=SimpleNamespace(rows=rows))
+        assert chooser.undecided_since([process], now * second) == now * second
+    chooser.note_requests([(*row, 599 * second, False, None)])
+    assert chooser.ranges.between(0, 700 * second) == [(second, 61 * second)]
+    assert chooser.ranges.touch(600 * second, 600 * second)
+    assert "GET /hang ran for more than 60.0 s" in chooser.describe_problems([])[0]
 
 
 def test_a_program_without_requests_is_told_of_keep_of():

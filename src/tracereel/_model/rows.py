@@ -17,6 +17,8 @@ OUTER_FRAMES = "(outer frames)"
 #: What `--keep-slow` keeps of the rows that it leaves out. Each row is of one period.
 ZONE_TOTALS_TABLES = ("left_out_zones", "left_out_calls", "left_out_paths")
 TOTALS_TABLES = (*ZONE_TOTALS_TABLES, "left_out_rows")
+#: Of a request that runs on and on, `--keep-slow` keeps the detail of this much at least.
+KEPT_OF_A_LONG_ONE_NS = 60_000_000_000
 #: The values of `samples.reason`. A .reel stores their positions.
 WAIT_REASONS = ("gil", "lock", "io", "sleep", "cpu", "other")
 #: The `finished` of a zone that stands for a muted function's sampled time, and for no one call.

@@ -23,7 +23,7 @@ def activity_line(
         usual_runs = [_runs_of(evidence, activity, episode) for episode in usual if groups]
         for rows in groups:
             lengths = [durs[names == table["name"][rows[0]]] for names, durs in usual_runs]
-            found.append(_compared(activity, table, rows, lengths))
+            found.append(_compared(evidence, activity, table, rows, lengths))
     at_stake_ns, line = max(found, default=(0, None))
     return line if 3 * at_stake_ns >= extra_ns else None
 
@@ -48,11 +48,20 @@ def _runs_of(
 
 
 def _compared(
-    activity: Activity, table: Columns, rows: NumpyArray, usual: list[NumpyArray]
+    evidence: Evidence,
+    activity: Activity,
+    table: Columns,
+    rows: NumpyArray,
+    usual: list[NumpyArray],
 ) -> tuple[int, str]:
     """`usual` has the lengths of the same statement or call in each usual episode."""
     name = activity.short(table.value("name", rows[0]))
-    _, where = from_where(table, rows)
+    row, where = from_where(table, rows)
+    functions = evidence.functions
+    if where and functions.are_muted.any():  # No path of calls may name a muted function.
+        key = functions.at_line(table.value("file", row), table.value("line", row) or 0)
+        if key is not None and functions.is_muted(key):
+            where += f" in {functions.name(key)}"
     usual_count = statistics.median_low([len(other) for other in usual] or [0])
     if len(rows) >= max(3, 2 * usual_count):
         usually = f" Usually {how_often(usual_count)}." if usual else ""

@@ -130,6 +130,9 @@ class _TreeBuilder:
         if not episode.has_estimates:
             is_near &= zones.finished != ESTIMATED
         zones = rows_of(zones, is_near & (zones.depth >= episode.depth))
+        if episode.request is not None:  # A client's step in the same task goes on after it.
+            lengths = np.minimum(zones.dur_ns, episode.end_ns - zones.start_ns)
+            zones = zones._replace(dur_ns=lengths, self_ns=np.minimum(zones.self_ns, lengths))
         # With a track for each stretch, the zones of one are never taken for another's children.
         stretches = stretch_of(episode.stretches, zones.track, zones.start_ns)
         zones = rows_of(zones._replace(track=stretches), stretches >= 0)

@@ -69,7 +69,16 @@ def _of_the_program(evidence: Evidence) -> Iterator[Moment]:
         # A main thread that never returned is that of a child which was killed, or was left behind.
         stacks = [s for s in unfinished if evidence.thread_name(s[0].track) == "MainThread"]
         quiet = [stack for stack in stacks if 2 * stack[-1].self_ns > stack[-1].dur_ns]
-        yield Moment("when the recording of its process ended", last_ns, quiet, is_of_all=False)
+        serving = [s for s in unfinished if s not in quiet and _is_unanswered(evidence, s)]
+        words = "when the recording of its process ended"
+        yield Moment(words, last_ns, [*quiet, *serving], is_of_all=False)
+
+
+def _is_unanswered(evidence: Evidence, stack: Stack) -> bool:
+    """Whether its thread was serving a request that never ended."""
+    last, context = stack[-1], evidence.context
+    request = context.request_during(last.track, last.start_ns, last.end_ns)
+    return request is not None and not context.requests["finished"][request]
 
 
 def _in_words(ending: Ending) -> str:

@@ -73,6 +73,12 @@ def _all_named(evidence: Evidence, wanted: str) -> list[Subject]:
         return found
     if names_matching(wanted, list(filter(None, evidence.context.left_out))):
         return []
+    unfinished = np.flatnonzero(~requests["finished"]).tolist()
+    if names_matching(wanted, [requests.value("name", row) for row in unfinished]):
+        raise NoSuchNameError(
+            f"{evidence.source.name}: no request for {wanted!r} ever ended, so there is none to"
+            " compare; `explain` without a name says where it was stuck"
+        )
     known = [*routes, *frames, *(functions.names[key] for key in keys)]
     what = "finished call of own code, request or frame"
     raise NoSuchNameError(*no_such(evidence.source, what, wanted, known).args)

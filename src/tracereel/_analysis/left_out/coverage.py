@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from tracereel._model.columns import NumpyArray, appended, to_numpy
-from tracereel._model.rows import TimeRange
+from tracereel._model.rows import KEPT_OF_A_LONG_ONE_NS, TimeRange
 from tracereel._model.source import EARLIEST, Source, times_of
 from tracereel._util.wording import counted, duration
 
@@ -36,8 +36,11 @@ class KeptRanges:
         self.starts, self.ends = starts[is_first], reach[np.roll(is_first, -1)]
 
     def hold(self, starts: NumpyArray, lengths: NumpyArray) -> NumpyArray:
-        """For each of these time ranges, whether it was kept, but perhaps for its very edges."""
-        return self.shares_of(starts, lengths) >= _NEARLY_ALL
+        """For each of these time ranges, whether it was kept, but perhaps for its very edges.
+
+        Of a very long one only the start is kept, which has the calls that it waited in.
+        """
+        return self.shares_of(starts, lengths.clip(max=KEPT_OF_A_LONG_ONE_NS)) >= _NEARLY_ALL
 
     def shares_of(self, starts: NumpyArray, lengths: NumpyArray) -> NumpyArray:
         """How much of each of these time ranges was kept, from 0 to 1."""

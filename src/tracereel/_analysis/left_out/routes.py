@@ -1,13 +1,15 @@
 """The lengths of a route's requests, with those that were left out."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from tracereel._analysis.left_out.context_stats import rows_left_out
 from tracereel._analysis.left_out.histograms import durations_of
-from tracereel._model.columns import NumpyArray
+from tracereel._analysis.left_out.sums import Keyed
+from tracereel._model.columns import NumpyArray, filter_rows, to_numpy
 from tracereel._model.source import Source
 
 
@@ -52,3 +54,13 @@ def lengths_left_out(source: Source) -> dict[str | None, Lengths]:
         for name, first, stop in zip(batch["name"].to_pylist(), edges, edges[1:], strict=False):
             pieces[name].append(np.stack([values[first:stop], counts[first:stop]]))
     return {name: Lengths(*np.hstack(some)) for name, some in pieces.items()}
+
+
+def lengths_of_calls(traces: Iterable[Keyed], key: int) -> Lengths:
+    """Those of one function's calls that were left out."""
+    found = [np.zeros((2, 0), np.int64)]
+    for source, key_of_site in traces:
+        for batch in source.batches("left_out_zones"):
+            its_rows = filter_rows(batch, key_of_site[to_numpy(batch["site"])] == key)
+            found.append(np.stack(durations_of(its_rows)[1:]))
+    return Lengths(*np.hstack(found))

@@ -1,24 +1,32 @@
 """Which time ranges to keep: those of slow or unfinished requests or calls, and of examples."""
 
+import itertools
+import re
 import shlex
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from tracereel._collector.keeping._sifting import chosen_zones
 from tracereel._collector.keeping.examples import FIRST_EXAMPLES, Examples
 from tracereel._collector.keeping.ranges import KeptRanges
 from tracereel._collector.keeping.rows import ContextRow, columns_getter, running_rows
-from tracereel._collector.keeping.sites import SiteFlags, is_named
+from tracereel._collector.keeping.sites import SiteFlags, is_coroutine, is_named
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.tables import Site
-from tracereel._model.rows import Row, ZoneColumns
+from tracereel._model.rows import KEPT_OF_A_LONG_ONE_NS, Row, ZoneColumns
 from tracereel._util.wording import counted, duration
 
 _ENDED_REQUEST = columns_getter("requests", "name start_ns dur_ns finished")
+_NAME_AND_START = columns_getter("requests", "name start_ns")
+_NAMES = columns_getter("requests", "name route text path")
 _RUNNING_REQUEST = columns_getter("requests", "id start_ns")
+# A route, perhaps after its method.
+_ROUTE = re.compile(r"([A-Z*]+ )?/")
+_MOST_TIMES_SLOW = 10
 
 
 class Chooser:
-    """It looks at the zones that `names` choose, or at the requests if there are no names."""
+    """It looks at the zones and requests that `names` choose, or at all requests without names."""
 
     def __init__(
         self, slow_ns: int, names: Sequence[str], flags: SiteFlags, example_interval_ns: int
@@ -30,6 +38,11 @@ class Chooser:
         self._flags = flags
         self._examples = Examples(example_interval_ns)
         self.has_seen_any = False
+        self._routes = list(filter(_ROUTE.match, names))
+        self._matched_routes: set[str] = set()
+        #: One that hangs, or a stream, would otherwise make it a full recording from then on.
+        self._most_ns = max(KEPT_OF_A_LONG_ONE_NS, _MOST_TIMES_SLOW * slow_ns) if slow_ns else 2**62
+        self._first_too_long: Hashable | None = None
 
     def note_zones(self, columns: ZoneColumns, unfinished: list[tuple[int, int, int]]) -> None:
         for site, start_ns, end_ns in unfinished:
@@ -49,40 +62,59 @@ class Chooser:
                 self._note(row["site"], row["start_ns"], end_ns, is_finished)
 
     def note_requests(self, rows: list[ContextRow]) -> None:
-        if not self.names:
-            for name, start_ns, dur_ns, is_finished in map(_ENDED_REQUEST, rows):
-                self._note(name, start_ns, start_ns + dur_ns, is_finished)
+        for name, start_ns, dur_ns, is_finished in map(_ENDED_REQUEST, self._chosen(rows)):
+            self._note(name, start_ns, start_ns + dur_ns, is_finished)
 
     def undecided_since(self, processes: Iterable[TracedProcess], now_ns: int) -> int:
         """Keep the running ones that are slow by now. Returns when the first other one began."""
         earliest_ns = now_ns
-        for start_ns in self._running_starts(processes):
+        for name, start_ns in self._running(processes):
             if now_ns - start_ns >= self.slow_ns:
-                self.ranges.add(start_ns, max(start_ns, now_ns))
+                self._keep(name, start_ns, max(start_ns, now_ns))
             else:
                 earliest_ns = min(earliest_ns, start_ns)
         return earliest_ns
 
     def describe_slow_ones(self) -> str:
-        which = counted(self._slow_count, "call" if self.names else "request")
+        noun = "request" if len(self._routes) == len(self.names) else "call"
+        which = counted(self._slow_count, noun)
         length = f" of {duration(self.slow_ns)} or more" if self.slow_ns else ""
         return f"the detail of {which}{length}, and totals for the rest"
 
-    def describe_unmatched(self, sites: Iterable[Site]) -> str:
+    def describe_problems(self, sites: Sequence[Site]) -> list[str]:
+        chosen = list(itertools.compress(sites, self._flags.are_chosen))
+        problems = [self._describe_unmatched(chosen)]
+        if coroutine := next(filter(is_coroutine, chosen), None):
+            problems.append(
+                f"{coroutine.name} is a coroutine, and --keep-of saw only its steps and not its"
+                " awaits; name its route instead, or decorate it with @tracereel.zone()"
+            )
+        if (name := self._first_too_long) is not None:
+            name = sites[name].name if isinstance(name, int) else name
+            problems.append(
+                f"{name} ran for more than {duration(self._most_ns)}, and only that much of the"
+                " detail around it was kept"
+            )
+        return list(filter(None, problems))
+
+    def _describe_unmatched(self, chosen: list[Site]) -> str:
         """A warning if there was nothing to choose from. Else it is empty."""
         if not self.names and not self.has_seen_any:
             return (
                 "the program served no requests, so --keep-slow kept only totals;"
                 " name a function or a zone with --keep-of"
             )
-        chosen = [site for site, flag in zip(sites, self._flags.are_chosen, strict=False) if flag]
-        unmatched = [n for n in self.names if not any(is_named(site, n) for site in chosen)]
+        unmatched = [
+            name
+            for name in self.names
+            if name not in self._matched_routes and not any(is_named(s, name) for s in chosen)
+        ]
         if not unmatched:
             return ""
         options = " or ".join(f"--keep-of {shlex.quote(name)}" for name in unmatched)
         return (
-            f"no function or zone that was recorded matches {options};"
-            " give a name such as save, Cart.save or shop.cart:Cart.save"
+            f"no function, zone or route that was recorded matches {options};"
+            " give a name such as save, Cart.save, shop.cart:Cart.save or 'GET /cart/*'"
         )
 
     def _note(self, name: Hashable, start_ns: int, end_ns: int, is_finished: bool = True) -> None:
@@ -92,18 +124,35 @@ class Chooser:
             self._examples.note_slow_one(name)
         elif not self._examples.takes(name, end_ns):
             return
-        self.ranges.add(start_ns, end_ns)
+        self._keep(name, start_ns, end_ns)
+        self.ranges.add(end_ns, end_ns)  # Its own row is kept, however long it is.
 
-    def _running_starts(self, processes: Iterable[TracedProcess]) -> Iterator[int]:
+    def _keep(self, name: Hashable, start_ns: int, end_ns: int) -> None:
+        if end_ns - start_ns > self._most_ns and self._first_too_long is None:
+            self._first_too_long = name
+        self.ranges.add(start_ns, min(end_ns, start_ns + self._most_ns))
+
+    def _chosen(self, requests: list[ContextRow]) -> list[ContextRow]:
+        if not self.names:
+            return requests
+        return list(filter(self._has_chosen_route, requests)) if self._routes else []
+
+    def _has_chosen_route(self, request: ContextRow) -> bool:
+        texts = list(filter(None, _NAMES(request)))
+        matched = [r for r in self._routes if any(r == t or fnmatchcase(t, r) for t in texts)]
+        self._matched_routes.update(matched)
+        return bool(matched)
+
+    def _running(self, processes: Iterable[TracedProcess]) -> Iterator[tuple[Hashable, int]]:
+        """The name or the site, and the start, of each that may have to be kept."""
         are_chosen = self._flags.are_chosen
         for process in processes:
-            if not self.names:
-                yield from running_requests(process).values()
-            elif 1 in are_chosen:
+            yield from map(_NAME_AND_START, self._chosen(running_rows(process, "requests")))
+            if 1 in are_chosen:
                 for thread in process.threads.live.values():
-                    yield from (zone[1] for zone in thread.stack.zones() if are_chosen[zone[0]])
+                    yield from ((z[0], z[1]) for z in thread.stack.zones() if are_chosen[z[0]])
                 spans = process.state.spans.running()
-                yield from (start_ns for _, site, start_ns in spans if are_chosen[site])
+                yield from ((site, start_ns) for _, site, start_ns in spans if are_chosen[site])
 
 
 def running_requests(process: TracedProcess) -> dict[int, int]:

@@ -84,13 +84,13 @@ class Keeper:
 
     def describe_problems(self) -> list[str]:
         """Warnings for the end of the recording."""
-        problems = [self.chooser.describe_unmatched(self._tables.site_ids)]
+        problems = self.chooser.describe_problems(list(self._tables.site_ids))
         if self.has_overflowed:
             problems.append(
                 "some detail was kept though it may not be slow, since it was too much to hold"
                 " back for as long as --keep-slow takes; give a shorter time"
             )
-        return list(filter(None, problems))
+        return problems
 
     def settle_in_next_round(self) -> None:
         """For a snapshot: keep the last moments and what is running, and store the totals."""

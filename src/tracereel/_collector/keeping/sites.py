@@ -1,7 +1,10 @@
 """What each site is to a recording that keeps only some detail."""
 
 import itertools
+import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from tracereel._collector.keeping._sifting import IMPORTS
@@ -13,6 +16,8 @@ from tracereel._model.rows import OUTER_FRAMES
 
 #: Beside the one that imports, the libraries' functions that the own-code view tells apart.
 _KNOWN = known.WAIT | known.SERVE | known.SERVE_AND_WAIT | known.FORWARD | known.RUN_DECLARATIONS
+_DEFINITION = re.compile(rb"\s*(async\s+)?def\s")
+_ZONE_DECORATOR = re.compile(rb"\s*@(\w+\.)?zone\b")
 
 
 class SiteFlags:
@@ -66,3 +71,18 @@ def is_named(site: Site, wanted: str) -> bool:
     if "." not in dotted:
         return fnmatchcase(name.rpartition(".")[2], dotted)
     return fnmatchcase(f".{module}.{name}", f"*.{dotted.lstrip('.')}")
+
+
+def is_coroutine(site: Site) -> bool:
+    """By its source, since a site does not say. One that a `zone` decorates is seen whole."""
+    if site.name != site.function or not site.file or "<" in (site.name or "").rpartition(".")[2]:
+        return False
+    if not os.path.isfile(site.file):
+        return False
+    with suppress(OSError), open(site.file, "rb") as file:
+        for line in itertools.islice(file, max(0, (site.line or 0) - 1), None):
+            if found := _DEFINITION.match(line):
+                return bool(found[1])
+            if _ZONE_DECORATOR.match(line):
+                break
+    return False

@@ -32,6 +32,8 @@ def blocking_steps(evidence: Evidence) -> list[list[Call]]:
     requests = evidence.context.requests
     by_function: dict[int | None, list[Call]] = defaultdict(list)
     for step, chain in _long_steps(evidence):
+        if not evidence.have_detail(np.array([step.start_ns]), np.array([step.dur_ns]))[0]:
+            continue  # Most of its calls were left out, so they cannot say what held it up.
         is_start_up = len(requests) and step.end_ns < requests["start_ns"][0]
         if not is_start_up and _blocking_ns(evidence, step, chain) >= _SHORT_STEP_NS:
             own = [zone.site for zone in chain if evidence.roles.role_of(zone.site) == Role.OWN]
@@ -133,6 +135,8 @@ def _finding(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -
     if len(steps) > 1:
         how_long = f"{len(steps):,} times, for {duration(total_ns)} in all and once {how_long}"
     lines = [f"{who} blocked the event loop {how_long}."]
+    if evidence.keeps_slow:
+        lines[0] += " That is in the kept detail alone."
     activity = activity_line(evidence, longest, [], longest.dur_ns)
     hot = _hot_lines(evidence, steps, longest)
     if difference.keys != own[:1] or not own or not difference.is_mostly_self_time:

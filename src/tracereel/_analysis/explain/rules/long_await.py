@@ -88,6 +88,7 @@ def _finding(evidence: Evidence, path: list[int], waits: list[LongZone]) -> Find
     total_ns = sum(wait.dur_ns for wait in waits)
     share = f"{total_ns / (evidence.end_ns - evidence.start_ns):.0%} of the run"
     within = longest.start_ns - _NEAR_NS, longest.end_ns + _NEAR_NS
+    which = " in the kept detail alone," if evidence.keeps_slow else ""
     thread = evidence.thread_option(longest.track)
     return Finding(
         kind="long_await",
@@ -95,7 +96,7 @@ def _finding(evidence: Evidence, path: list[int], waits: list[LongZone]) -> Find
         lines=[
             f"{functions.label(key)} awaited for {duration(total_ns)}, {share},"
             " while the event loop was idle.",
-            f"That is {counted(len(waits), 'wait')} of up to {duration(longest.dur_ns)},"
+            f"That is {counted(len(waits), 'wait')}{which} of up to {duration(longest.dur_ns)},"
             f" in {functions.path(path, 6)}.",
         ],
         command=evidence.commands.stats(mine=True, tree=True, thread=thread, within=within),

@@ -16,7 +16,7 @@ from tracereel._analysis.explain.native_outliers import stands_out
 from tracereel._analysis.explain.sampling.hot_lines import spots_of_episode
 from tracereel._analysis.explain.sampling.spots import State, in_state, time_of
 from tracereel._analysis.explain.subjects import Subject
-from tracereel._analysis.left_out.routes import Lengths
+from tracereel._analysis.left_out.routes import Lengths, lengths_of_calls
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.stretches import stretch_of
 from tracereel._util.wording import duration
@@ -202,6 +202,11 @@ def _finding(evidence: Evidence, comparison: Comparison, slow: list[Episode]) ->
             at_least = "At least "
         else:
             lengths = subject.lengths.at_least(lengths.values.min())
+    elif evidence.keeps_slow and subject.lengths is not None:
+        lengths = subject.lengths.at_least(lengths.values.min())
+    if evidence.keeps_slow and subject.key is not None:
+        left_out = lengths_of_calls(evidence.left_out, subject.key)
+        lengths = lengths.joined(left_out.at_least(lengths.values.min()))
     remark = ""
     if lengths.number > 1:
         counts = f"{lengths.number:,} of {subject.count:,} {subject.counted_noun}s"
