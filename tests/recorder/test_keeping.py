@@ -200,6 +200,12 @@ def test_commands_say_what_they_cover(service):
     assert counts(kept, since="1ms")["orders"] == len(zones_named(kept, "orders"))
 
 
+def test_a_flame_graph_says_that_it_has_only_the_kept_detail(service):
+    for trace, has_note in zip(service, (True, False), strict=True):
+        trace.report("report.html")
+        assert ("Only the kept detail" in Path("report.html").read_text()) == has_note
+
+
 def test_recursion_with_too_many_paths_still_adds_up():
     kept, full = record_twice(".", *OF_JOBS, JOBS, input="branch(14); job(0.3); branch(3)\n")
     assert "(outer frames)" in kept.tree(mine=True)["name"].to_pylist()
@@ -352,13 +358,13 @@ def test_last_size_keeps_a_periods_totals_only_with_all_its_detail(size_kb, left
     assert [chunk.table for chunk in kept] == [tables[letter] for letter in left]
 
 
-def test_periods_of_totals_double_in_length():
+def test_periods_of_totals_grow_with_the_run():
     keeper, ends = Keeper(Tables(), Rule(SLOW_NS, ["job"]), ["job.py"], None, None), []
-    for second in range(1, 100):
+    for second in range(1, 2400, 10):
         keeper.end_round([], second * 10**9, second * 10**9, must_commit=True)
         ends += [second - 1] * keeper._is_period_over()
         keeper.take_chunks()
-    assert ends == [10, 20, 40, 80]
+    assert ends == [30, 120, 480, 1380, 2280]
 
 
 def test_a_budget_does_not_mute_what_keep_of_names():
@@ -368,29 +374,28 @@ def test_a_budget_does_not_mute_what_keep_of_names():
     assert said.count("other.reel has the detail of") == 1
 
 
-def test_samples_divide_left_out_time_between_a_muted_function_and_its_caller():
+@pytest.mark.parametrize("recorded_ns", [0, 400])
+def test_samples_divide_left_out_time_between_muted_functions_and_their_caller(recorded_ns):
+    """Those in the recorded calls of one must not count again."""
     period, site = {"start_ns": 0, "dur_ns": 1000}, {"file": "/srv/app.py", "line": 1}
-    sums = period | {"site": 0, "count": 10, "total_ns": 800, "self_ns": 800}
+    job = {"site": 0, "depth": 0, "count": 10, "total_ns": 800, "self_ns": 800 - recorded_ns}
+    step = {"site": 1, "depth": 1, "caller": 0, "count": recorded_ns // 100}
+    step |= {"total_ns": recorded_ns, "self_ns": recorded_ns}
+    sums = [period | row | {"outer_ns": row["total_ns"]} for row in (job, step) if row["count"]]
+    stacks = [[0], [0], [3, 0], *[[1, 0]] * 5]
     tables = {
         "tracks": [{"id": 0, "kind": "thread", "name": "main"}],
         "sites": [
             site | {"id": 0, "name": "job", "function": "job"},
             site | {"id": 1, "name": "step", "function": "step", "muted": True},
             {"id": 2, "name": "dumps", "function": "dumps", "file": "/lib/python3.11/json.py"},
+            site | {"id": 3, "name": "check", "function": "check", "muted": True},
         ],
-        "left_out_zones": [sums | {"outer_ns": 800}],
-        "left_out_calls": [sums | {"all_calls": 10}],
-        "left_out_paths": [sums | {"depth": 0}],
+        **dict.fromkeys(("left_out_zones", "left_out_calls", "left_out_paths"), sums),
         "kept_ranges": [{"start_ns": 900, "dur_ns": 100}],
         "samples": [
             {"track": 0, "ts_ns": time_ns, "weight_ns": 100, "stack": stack}
-            for time_ns, stack in (
-                (100, [0]),
-                (200, [1, 0]),
-                (300, [1, 0]),
-                (400, [1, 0]),
-                (950, [0]),
-            )
+            for time_ns, stack in [*zip(range(50, 850, 100), stacks, strict=True), (950, [0])]
         ],
     }
     with open(OUTPUT, "wb") as file, Appender(file, parse_settings()) as appender:
@@ -401,8 +406,9 @@ def test_samples_divide_left_out_time_between_a_muted_function_and_its_caller():
     for is_mine in (False, True):
         rows = whole_trace().stats(mine=is_mine).select(["name", "count", "total_ns", "self_ns"])
         assert [[*row.values()] for row in rows.to_pylist()] == [
-            ["step", 0, 600, 600],
+            ["step", recorded_ns // 100, 500, 500],
             ["job", 10, 800, 200],
+            ["check", 0, 100, 100],
         ]
 
 

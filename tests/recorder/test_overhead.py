@@ -123,6 +123,13 @@ def test_a_budget_says_what_it_muted_and_whether_it_was_kept(figures, ending):
     assert "--budget" not in text
 
 
+def test_it_suggests_no_budget_beside_an_option_that_refuses_one():
+    text = said(
+        {"c_calls": True, "hook": "profile"}, percent=50, busy_ns=9 * SECOND, calls_ns=SECOND
+    )
+    assert "--budget 3 in place of --c-calls and --hook profile would" in text
+
+
 def test_it_says_what_the_estimate_leaves_out():
     text = said({"exclude": ["json"], "max_depth": 3, "allocations": True})
     assert "not counting calls that were filtered out and --allocations." in text

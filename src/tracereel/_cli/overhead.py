@@ -31,7 +31,16 @@ def summary_lines(overhead: Overhead, options: Mapping[str, object]) -> Iterator
         and overhead.busy_ns >= _LONG_ENOUGH_NS
         and 2 * overhead.calls_ns >= overhead.marks_ns + overhead.context_ns
     ):
-        yield f"--budget {_SUGGESTED_BUDGET} would cut that, by muting short and frequent calls."
+        advice = f"--budget {_SUGGESTED_BUDGET}{_in_place_of(options)}"
+        yield f"{advice} would cut that, by muting short and frequent calls."
+
+
+def _in_place_of(options: Mapping[str, object]) -> str:
+    """The options that a budget refuses."""
+    refused = ["--c-calls"] if options.get("c_calls") else []
+    if options.get("hook") == "profile":
+        refused.append("--hook profile")
+    return f" in place of {' and '.join(refused)}" if refused else ""
 
 
 def slowdown(overhead: Overhead, options: Mapping[str, object]) -> str:

@@ -91,7 +91,7 @@ class RecordOptions(_Fields):
         None, LESS, "Detail only around requests that take this long; totals for the rest.", "TIME"
     )
     keep_of: "str | Iterable[str]" = _option(
-        (), LESS, "The same for calls of this function or zone, not requests. Repeatable.", "NAME"
+        (), LESS, "The same for only this function, zone or route. Repeatable.", "NAME"
     )
     manual: bool = _option(False, LESS, "Only the marks made by hand, and no calls.")
     compression: str = _option(

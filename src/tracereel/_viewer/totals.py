@@ -18,6 +18,10 @@ from tracereel._viewer.index import Index
 from tracereel._viewer.viewport import names_and_colors
 
 _BUCKETS_PER_DOUBLING = 8
+_ONLY_KEPT_DETAIL = (
+    "Only the kept detail: a box lacks the calls in it that were left out. Samples cover the whole"
+    " run."
+)
 
 
 class Statistics:
@@ -50,6 +54,7 @@ class FlameGraphs:
     def __init__(self, index: Index, source: Source) -> None:
         self._index = index
         self._paths = call_paths([source], keys := SiteKeys("site"))
+        self._is_of_kept_detail = source.checked_metadata.keeps_slow
         self._has_muted_caller = are_called_by_muted(self._paths[:, 0], self._paths[:, 1], keys)
         self._are_muted = keys.are_muted()
 
@@ -65,6 +70,8 @@ class FlameGraphs:
             key_of = self._index.site_keys
             graphs["muted"] = [site for site in labels if self._are_muted[key_of[site]]]
             graphs["guessed"] = [site for site in labels if self._has_muted_caller[key_of[site]]]
+        if self._is_of_kept_detail:
+            graphs["note"] = _ONLY_KEPT_DETAIL
         return graphs | _about_muting(self._index, self._are_muted)
 
 

@@ -20,14 +20,22 @@ _Kind = tuple[int, int]
 def corrections(source: Source, weights: Weights) -> dict[str, list[Row]]:
     """For `left_out_zones` and `left_out_calls`, the rows that move time to muted functions."""
     stored, sampled = _stored_kinds(source), Counter[_Kind]()
+    recorded_shares = _recorded_shares(source, weights)
     # Each with those of its frames that have no caller of their own site.
     sightings = Counter[tuple[_Kind, Path, frozenset[int]]]()
     for stack, weight in weights.items():
         above: set[int] = set()
         for caller, callee, path in stack:
-            sampled[caller, callee] += weight
-            if path:
-                sightings[(caller, callee), path, frozenset(path) - above] += weight
+            left = weight
+            while left:  # Part of it may have been in a recorded call of its first muted frame.
+                recorded = int(left * recorded_shares[path[0]]) if path else 0
+                sampled[caller, callee] += left - recorded
+                if path and left > recorded:
+                    sightings[(caller, callee), path, frozenset(path) - above] += left - recorded
+                if left := recorded:
+                    sampled[caller, path[0]] += recorded
+                    above.add(path[0])
+                    caller, path = path[0], path[1:]
             above.update(path, [callee])
     zones, calls = (
         defaultdict[int, Counter[str]](Counter),
@@ -60,6 +68,17 @@ def corrections(source: Source, weights: Weights) -> dict[str, list[Row]]:
             if any(sums.values())
         ],
     }
+
+
+def _recorded_shares(source: Source, weights: Weights) -> dict[int, float]:
+    """By muted site: how much of its sampled time is in the totals already, from 0 to 1."""
+    sampled, stored = Counter[int](), Counter[int]()
+    for stack, weight in weights.items():
+        sampled.update({site: weight for _, _, path in stack for site in path})
+    for batch in source.batches("left_out_zones"):
+        for row in batch.select(["site", "outer_ns"]).to_pylist():
+            stored[row["site"]] += row["outer_ns"] or 0
+    return {site: min(1, max(0, stored[site] / ns)) for site, ns in sampled.items()}
 
 
 def _stored_kinds(source: Source) -> dict[_Kind, Counter[str]]:
@@ -109,9 +128,9 @@ class _Node:
 
 def paths_with_estimates(source: Source, weights: Weights) -> Iterator[Row]:
     """All rows of `left_out_paths`, depth first. A path may have several."""
-    root = _stored_tree(source)
+    root, recorded_shares = _stored_tree(source), _recorded_shares(source, weights)
     for stack, weight in weights.items():
-        _note(root, stack, weight)
+        _note(root, stack, weight, recorded_shares)
     waiting = [(0, child) for child in root.children.values()]
     while waiting:
         depth, node = waiting.pop()
@@ -142,15 +161,30 @@ def _stored_tree(source: Source) -> _Node:
     return stack[0]
 
 
-def _note(node: _Node, stack: SplitStack, weight: int) -> None:
-    between: Path = ()
-    for _, callee, path in stack:
-        between += path
-        if child := node.children.get((callee, None)):
-            child.above[between] += weight
-            node, between = child, ()
-        elif any(site == callee for site, _ in node.children):
-            return  # It is an import, and the sample does not say which.
-        elif callee != NONE:
-            between += (callee,)
-    node.below[between] += weight
+def _note(root: _Node, stack: SplitStack, weight: int, recorded_shares: dict[int, float]) -> None:
+    frames = [site for _, callee, path in stack for site in (*path, callee) if site != NONE]
+    muted = {site for _, _, path in stack for site in path}
+    # A muted frame that has a stored path divides the weight, unless it is below an unrecorded one.
+    waiting = [(root, 0, weight)]
+    while waiting:
+        node, first, weight = waiting.pop()
+        between: Path = ()
+        may_divide = True
+        for position, site in enumerate(frames[first:], first):
+            child = node.children.get((site, None))
+            if site in muted:
+                if child and may_divide and (recorded := int(weight * recorded_shares[site])):
+                    child.above[between] += recorded
+                    waiting.append((child, position + 1, recorded))
+                    weight -= recorded
+                between, may_divide = (*between, site), False
+            elif child:
+                child.above[between] += weight
+                node, between = child, ()
+            elif any(known == site for known, _ in node.children):
+                break  # It is an import, and the sample does not say which.
+            else:
+                between += (site,)
+        else:
+            if weight:
+                node.below[between] += weight

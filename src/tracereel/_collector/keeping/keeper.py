@@ -37,7 +37,7 @@ _ZONES_PER_SIFTING = 200_000
 _MOST_HELD_ZONES, _MOST_HELD_ROWS = 2_000_000, 200_000
 _MOST_TAIL_ZONES = 500_000
 _EXAMPLE_INTERVAL_NS = 300 * _SECOND_NS
-_FIRST_PERIOD_NS, _LONGEST_PERIOD_NS = 10 * _SECOND_NS, 900 * _SECOND_NS
+_FIRST_PERIOD_NS, _LONGEST_PERIOD_NS = 30 * _SECOND_NS, 900 * _SECOND_NS
 _MOST_ZONES_PER_PERIOD = 50_000_000
 # Imports make many rows of totals, which should not be written into every tail.
 _MANY_ROWS, _MOST_ROWS = 5_000, 50_000
@@ -243,8 +243,9 @@ class Keeper:
         if has_imported and self.chooser.has_seen_any:
             return True
         is_large = totals.zones.count >= _MOST_ZONES_PER_PERIOD or totals.row_count >= _MOST_ROWS
-        # Periods double, so that a file which is parted from its tail has half of the run or more.
-        length_ns = min(self._period_ns, max(_FIRST_PERIOD_NS, began_ns - self._began_ns))
+        # A file that is parted from its tail then has a quarter of the run or more. Shorter periods
+        # would make it large, as each has a histogram for every site.
+        length_ns = min(self._period_ns, max(_FIRST_PERIOD_NS, 3 * (began_ns - self._began_ns)))
         return is_large or self._now_ns - began_ns >= length_ns
 
 

@@ -60,7 +60,11 @@ export class FlameView {
     this.#flames = flames;
     const hasTime = down.some(([, , width]) => width > 0);
     const nothing = places ? "There are no such samples here." : "No time is spent in zones here.";
-    fill(this.element, hasTime ? this.flame.surface.element : notice("empty", nothing));
+    fill(
+      this.element,
+      !!flames.note && make("p", "muted footnote", flames.note),
+      hasTime ? this.flame.surface.element : notice("empty", nothing),
+    );
     this.flame.choose = places ? () => {} : ([, site]) => this.chooseSite(site);
     this.flame.show(isBottomUp ? up : down, {
       name: ([, site]) => sites[site][0],

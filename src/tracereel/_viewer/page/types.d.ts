@@ -130,6 +130,8 @@ interface Flames {
   muted?: number[];
   /** The sites that a muted function calls, whose counts by caller are estimates. */
   guessed?: number[];
+  /** What the graph lacks. */
+  note?: string;
   muting?: Muting;
 }
 
