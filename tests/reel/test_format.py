@@ -29,7 +29,8 @@ def test_a_reader_written_from_the_specification_agrees(compression):
     assert len(zones) > 50
     assert zones == trace.zones.drop_columns("name").to_pylist()[: len(zones)]
     assert len(trace.zones) == len(zones) + sum(c.rows for c in chunks if c.table == "spans")
-    assert list(spec_reader.definitions(data, "sites").values()) == trace.sites.to_pylist()
+    sites = spec_reader.definitions(data, "sites").values()
+    assert [{"muted": None} | site for site in sites] == trace.sites.to_pylist()
     *listed, index, end = chunks
     assert end.payload == struct.pack("<Q", index.offset)
     assert index.payload == b"".join(data[c.offset : c.offset + 64] for c in listed)
