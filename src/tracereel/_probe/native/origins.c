@@ -99,12 +99,19 @@ static PyObject *own_file_of(Frame *frame)
 static const KnownFunction *known_function(PyCodeObject *code)
 {
     PyObject *file = code->co_filename, *name = code->co_qualname;
-    KnownFunction *known = &known_functions[index_for((uintptr_t)name + 3 * (uintptr_t)file, REMEMBERED_FUNCTIONS)];
+    /* Each has two places, or two functions of one stack would often keep driving each other out. */
+    size_t index = index_for((uintptr_t)name + 3 * (uintptr_t)file, REMEMBERED_FUNCTIONS);
+    KnownFunction *known = &known_functions[index], *earlier = &known_functions[index ^ 1];
     if (likely(known->name == name && known->file == file))
         return known;
+    if (earlier->name == name && earlier->file == file)
+        return earlier;
     if (FREE_THREADED || !PyUnicode_CheckExact(file) || !PyUnicode_CheckExact(name) || !PyUnicode_GET_LENGTH(file)
         || PyUnicode_READ_CHAR(file, 0) == '<')
         return NULL;
+    KnownFunction dropped = *earlier;
+    *earlier = *known;
+    *known = dropped;
     Py_XSETREF(known->file, Py_NewRef(file));
     Py_XSETREF(known->name, Py_NewRef(name));
     known->own_file = own_file_named(file);
