@@ -78,3 +78,27 @@ def test_a_request_that_never_ended_is_a_finding_though_the_program_ended_well()
     assert "for 3.00 s, serving GET /hang," in finding["text"]
     with pytest.raises(tracereel.UsageError, match="ever ended"):
         scene.explain("GET /hang")
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_a_route_that_is_rare_or_always_slow_is_a_finding(count):
+    scene = Scene(keeps_slow=True, options={"keep_slow": "250ms"})
+    for number in range(count):
+        with scene.serving("GET /report", "GET /report"), scene.inside("report"):
+            scene.call("render", 400 + number)
+    keep(scene, ORIGIN)
+    [finding] = of_kind(scene.explain(), "slow_call")
+    assert f"took {399 + count} ms for GET /report" in finding["text"]
+    assert "report > render" in finding["text"]
+
+
+def test_the_counts_in_a_call_that_was_kept_only_in_part_are_said_to_be_so():
+    scene = Scene(keeps_slow=True)
+    for _ in range(5):
+        scene.call("job", 10)
+    with scene.inside("job"):
+        scene.call("fetch", 60_000)
+        keep(scene, ORIGIN)
+        scene.wait(20_000)
+    [finding] = scene.explain("job")
+    assert "Only 60.0 s of it were kept" in finding["text"]

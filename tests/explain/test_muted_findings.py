@@ -154,3 +154,16 @@ def test_the_muted_function_that_made_the_calls_is_named_by_its_line():
                     scene.now += 4 * MS
     [finding] = scene.open().explain("GET /").to_pylist()
     assert "50 times, from /app/app.py:7 in fetch_page." in finding["text"]
+
+
+def test_a_request_that_no_sample_met_is_not_blamed_on_its_neighbours_function():
+    scene = MutedScene(["item"])
+    with scene.inside("serve"):
+        for pause_ns in (10_000, 10_000, 400_000, 10_000):
+            with scene.serving("GET /item", "GET /item"):
+                scene.call("item", 1)
+            with scene.serving("GET /ping", "GET /ping"):
+                scene.now += pause_ns
+    [finding] = scene.open().explain("GET /ping").to_pylist()
+    assert "item" not in finding["text"]
+    assert "No sample met it" in finding["text"]

@@ -9,6 +9,8 @@ from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from in_process import command, command_json
 from support import (
@@ -26,6 +28,7 @@ from support import (
 )
 
 import tracereel
+from tracereel._analysis.left_out.sums import with_paths
 from tracereel._collector.keeping.choosing import Chooser
 from tracereel._collector.keeping.examples import Examples
 from tracereel._collector.keeping.keeper import Keeper, Rule
@@ -171,6 +174,24 @@ def test_a_copy_keeps_the_totals(service, copy):
     kept.save(copy, None if "." in copy else "ctf")
     assert tracereel.open(copy).stats() == kept.stats()
     assert tracereel.open(copy).stats(of="requests") == kept.stats(of="requests")
+
+
+def test_a_copy_of_the_own_code_view_is_sound_and_whole(service):
+    kept, _ = service
+    kept.save("mine.reel", mine=True)
+    command("check", "mine.reel")
+    found, expected = whole_trace("mine.reel").stats(), kept.stats(mine=True)
+    assert by_place(found, SUMS) == by_place(expected, SUMS)
+
+
+def test_paths_with_the_totals_come_depth_first_so_that_runs_can_be_compared():
+    stored = pa.table({"depth": [0, 1, 2], "site": [0, 1, 2], "name": [None] * 3})
+    for name in ("count", "total_ns", "self_ns"):
+        stored = stored.append_column(name, [[1] * 3])
+    source = SimpleNamespace(batches=lambda table: stored.to_batches())
+    kept = np.array([[-1, 0, 0, 1, 9, 9, 0], [-1, 3, 0, 1, 9, 8, 0], [1, 1, 1, 1, 1, 1, 0]])
+    paths = with_paths(kept, [(source, np.arange(4))])
+    assert paths[:, :3].tolist() == [[-1, 0, 0], [0, 1, 1], [1, 2, 2], [-1, 3, 0], [3, 1, 1]]
 
 
 def test_many_traces_add_up(service):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import tracereel
-from tracereel._cli.kept import Scope, mention_kept
+from tracereel._cli.kept import AnyScope, Scope, mention_kept
 from tracereel._cli.progress_bar import show_progress
 from tracereel._cli.terminal import say
 from tracereel._errors import TraceWarning
@@ -22,7 +22,7 @@ _STALL_WORTH_A_WORD = 0.02
 
 @contextmanager
 def open_trace(
-    path: str, *, mention_losses: bool = True, scope: Scope = Scope.DETAIL, **opening: Any
+    path: str, *, mention_losses: bool = True, scope: AnyScope = Scope.DETAIL, **opening: Any
 ) -> Iterator["tracereel.Trace"]:
     """`tracereel.open`. Its gaps are mentioned at the end, when reading has found them all."""
     show_progress()
@@ -64,7 +64,7 @@ def for_many_traces(given: dict[str, Any]) -> dict[str, Any]:
     return others | {"_afterwards": partial(mention_gaps, scope=given.get("scope", Scope.DETAIL))}
 
 
-def mention_gaps(source: "Source", scope: Scope = Scope.DETAIL) -> None:
+def mention_gaps(source: "Source", scope: AnyScope = Scope.DETAIL) -> None:
     _mention_losses(source)
     _mention_stalls(source)
     mention_kept(source, scope)

@@ -136,6 +136,7 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
     kept, matched, positions = sites_to_keep(numbers, is_matched, are_muted & has_only_time)
     numbers[COUNT, is_idle] = pairs[is_idle[pairs[:, 1]], 2:] = 0
     pairs[:, :2] = positions[pairs[:, :2]]
+    pairs = pairs[pairs[:, 1] >= 0]  # Totals may name a site only as the way to others.
     return RunSummary(
         pa.table(keys.columns(kept)),
         matched,

@@ -10,7 +10,7 @@ from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding
 from tracereel._analysis.explain.sampling.hot_lines import HotLines, of_episode
 from tracereel._analysis.explain.subjects import Subject
-from tracereel._model.rows import Row
+from tracereel._model.rows import KEPT_OF_A_LONG_ONE_NS, Row
 from tracereel._util.wording import duration, shortened
 
 # The last words of functions that a request passes through on its way to its handler.
@@ -35,6 +35,11 @@ class Comparison:
         lines = [f"{self._headline()} {remark}".strip(), activity, *(path or self._in_libraries())]
         hot = self.hot_lines
         lines += hot.beside(self._evidence, activity)
+        kept_ns = self._evidence.kept_ns(self.slow.start_ns, self.slow.dur_ns)
+        if self.slow.dur_ns > KEPT_OF_A_LONG_ONE_NS and 100 * kept_ns < 99 * self.slow.dur_ns:
+            lines.append(
+                f"Only {duration(kept_ns)} of it were kept, and counts are of those alone."
+            )
         finding = Finding(
             kind="slow_call",
             at_stake_ns=at_stake_ns,

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +27,14 @@ from tracereel._analysis.stats._site_totals import SiteTotals
 from tracereel._analysis.stats.site_stats import columns_of
 from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
+from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, appended, zone_columns
 from tracereel._model.rows import ESTIMATED, Row, TimeRange, ZoneColumns
 from tracereel._model.selection import resolve_time
 from tracereel._model.source import LATEST, Source
 from tracereel._model.wrapper import unwrapped
 from tracereel._util.parallel import prefetch
+from tracereel._util.units import parse_duration
 
 # Up to this many zones of own code stay in memory, so that a closer look costs nothing.
 _MOST_KEPT_ZONES = 1_500_000
@@ -220,6 +223,22 @@ class Evidence:
         if self._kept_ranges is None:
             return np.ones(len(starts), np.bool_)
         return self._kept_ranges.hold(starts, lengths)
+
+    def kept_ns(self, start_ns: int, dur_ns: int) -> int:
+        """How much of a time range the trace has the zones of."""
+        if self._kept_ranges is None:
+            return dur_ns
+        return int(
+            dur_ns * self._kept_ranges.shares_of(np.array([start_ns]), np.array([dur_ns]))[0]
+        )
+
+    @functools.cached_property
+    def keep_slow_ns(self) -> int | None:
+        """The time that `--keep-slow` was given."""
+        given = self.source.checked_metadata.options.get("keep_slow")
+        with suppress(UsageError):  # A file's options may hold anything.
+            return parse_duration(given) if isinstance(given, str | int) else None
+        return None
 
     def thread_name(self, track: int) -> str:
         return str(self.tracks[track]["name"] or f"track {track}")

@@ -26,6 +26,10 @@ class NoSuchNameError(UsageError):
 def explain_named(evidence: Evidence, name: str) -> list[Finding]:
     found = sorted(subjects_named(evidence, name), key=lambda subject: -subject.slowest[0].dur_ns)
     chosen = [(s, slow) for s in found[:_MOST_SUBJECTS] for slow in _slow_ones(s)]
+    for _, slow in chosen if evidence.functions.are_muted.any() else ():
+        if evidence.samples and not len(evidence.samples.during(slow.stretches)):
+            slow.has_estimates = False  # They would be those of its neighbours' samples.
+            slow.remarks.append("No sample met it, so muted functions' time in it is unknown.")
     build_trees(evidence, list({e for s, slow in chosen for e in (slow, *usual_ones(s, slow))}))
     return ranked(_finding(evidence, Comparison(evidence, *pair)) for pair in chosen)
 

@@ -1,5 +1,6 @@
 """Adding the totals of the zones that were left out to those of the zones that were kept."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -57,7 +58,7 @@ def with_calls(pairs: _Table, traces: Iterable[Keyed]) -> _Table:
 
 
 def with_paths(nodes: _Table, traces: Sequence[Keyed]) -> _Table:
-    """The rows of `call_paths`, with the paths that were left out. Parents come first."""
+    """The rows of `call_paths`, with the paths that were left out. Like those, depth first."""
     if not traces:
         return nodes
     paths = (
@@ -65,7 +66,20 @@ def with_paths(nodes: _Table, traces: Sequence[Keyed]) -> _Table:
         for source, key_of_site in traces
         for depth, site, _, *sums in stored_paths(source)
     )
-    return added_paths(nodes, paths)
+    return _depth_first(added_paths(nodes, paths))
+
+
+def _depth_first(nodes: _Table) -> _Table:
+    children = defaultdict[int, list[int]](list)
+    for row, parent in reversed(list(enumerate(nodes[:, 0].tolist()))):
+        children[parent].append(row)
+    order, waiting = [], children[-1]
+    while waiting:
+        order.append(waiting.pop())
+        waiting += children[order[-1]]
+    ordered = nodes[order]
+    ordered[:, 0] = appended(np.argsort(order), -1)[ordered[:, 0]]
+    return ordered
 
 
 def added_paths(nodes: _Table, paths: Iterable[tuple[Any, ...]]) -> _Table:

@@ -41,6 +41,12 @@ class FoldedTotals:
         self._period = {"start_ns": start_ns, "dur_ns": end_ns - start_ns}
         #: Depth first, as rows of `left_out_paths`, and each with its `caller`.
         self._paths = _folded(_stored_tree(source, roles), roles)
+        #: The stored sites of the outermost zones that have own code in them here.
+        self.roots_of_own_code = [
+            path["stored_site"]
+            for path in self._paths
+            if not path["depth"] and path["site"] == roles.outside_site
+        ]
 
     def read(self, table: str) -> Iterator[pa.RecordBatch]:
         if table == "left_out_zones":
@@ -86,7 +92,10 @@ class FoldedTotals:
         for batch in self._stored_with_calls():
             whole = filter_rows(batch, is_whole[to_numpy(batch["site"])])
             yield with_columns(whole, self_ns=to_arrow(np.zeros(len(whole), np.int64)))
-        rows = [{"site": site, **own} for (site, _), own in sums.items()]
+        rows = [
+            {"site": site, "count": 0, "total_ns": 0, "self_ns": 0, **own}
+            for (site, _), own in sums.items()
+        ]
         yield self._batch("left_out_zones", rows)
 
     def _stored_with_calls(self) -> Iterator[pa.RecordBatch]:
@@ -172,7 +181,8 @@ def _folded(root: _Node, roles: Roles) -> list[Row]:
         if site == roles.unnamed_import_site and node.module:
             site = roles.known_import_site(node.module)
         sums = {"count": node.count, "total_ns": node.total_ns, "self_ns": self_ns}
-        rows.append({"depth": depth, "site": site, "caller": above[-1] if above else None, **sums})
+        place = {"site": site, "stored_site": node.site, "caller": above[-1] if above else None}
+        rows.append({"depth": depth, **place, **sums})
         above.append(site)
     return rows
 

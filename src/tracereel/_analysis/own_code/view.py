@@ -11,18 +11,21 @@ import pyarrow as pa
 from tracereel._analysis.own_code._folding import Folder, Straddlers
 from tracereel._analysis.own_code.imports import Imports
 from tracereel._analysis.own_code.left_out import FoldedTotals
-from tracereel._analysis.own_code.roles import Roles
+from tracereel._analysis.own_code.roles import Role, Roles
 from tracereel._analysis.own_code.stacks import StackFolder
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import (
     ZONE_TEXTS,
+    NumpyArray,
     filter_rows,
     new_zone_columns,
     to_arrow,
+    to_numpy,
     zone_batch,
     zone_columns,
 )
-from tracereel._model.rows import ZONE_TOTALS_TABLES, TimeRange
+from tracereel._model.rows import ZONE_TOTALS_TABLES, TimeRange, ZoneColumns
+from tracereel._model.samples import stacks_of
 from tracereel._model.schemas import SCHEMAS, batch_from_rows, with_columns
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
 from tracereel._model.wrapper import SourceWrapper
@@ -82,8 +85,27 @@ class OwnCode(SourceWrapper):
 
     @functools.cached_property
     def _folded_totals(self) -> FoldedTotals | None:
-        has_any = self.can_fold_totals and self._source.row_count("left_out_paths")
+        can_fold = self.can_fold_totals and self._source.checked_metadata.keeps_slow
+        has_any = can_fold and self._source.row_count("left_out_paths")
         return FoldedTotals(self._source, self.roles) if has_any else None
+
+    def _name_roots(
+        self, kept: ZoneColumns, stored_sites: NumpyArray, totals: FoldedTotals
+    ) -> None:
+        """An outermost zone may have all its own code in totals, which do not name the thread."""
+        rows = np.flatnonzero((kept.depth == 0) & np.isin(stored_sites, totals.roots_of_own_code))
+        if len(rows) and self._source.row_count("samples"):
+            rows = rows[np.isin(kept.track[rows], self._tracks_sampled_in_own_code)]
+        kept.site[rows] = self.roles.outside_site
+
+    @functools.cached_property
+    def _tracks_sampled_in_own_code(self) -> list[int]:
+        is_own, tracks = self.roles.table[:, 0] == Role.OWN, set[int]()
+        for batch in self._source.batches("samples"):
+            stacks = stacks_of(batch).among(len(is_own))
+            of_frames = np.repeat(to_numpy(batch["track"], -1), stacks.depths)
+            tracks.update(np.unique(of_frames[is_own[stacks.sites]]).tolist())
+        return list(tracks)
 
     def _warn_of_no_match(self, option: str) -> None:
         text = f"{self.name}: nothing in it matches --{option}; give a module's name, or a path"
@@ -119,6 +141,8 @@ class OwnCode(SourceWrapper):
             is_plain = (zones.finished == 1).all()
             kept.finished[:] = is_plain or np.where(is_stored, zones.finished.take(origins), 1)
             self._imports.name_zones(kept)
+            if self._folded_totals:
+                self._name_roots(kept, zones.site.take(origins), self._folded_totals)
             texts = {
                 name: batch[name].take(to_arrow(origins, is_stored))
                 for name in ZONE_TEXTS

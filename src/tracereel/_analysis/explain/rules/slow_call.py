@@ -1,5 +1,6 @@
 """A call, request or frame that took far longer than its usual ones."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -68,9 +69,15 @@ def _subjects(evidence: Evidence) -> Iterator[Subject]:
     """Requests and frames, and then functions from the outside in, as each may hold the next."""
     least_ns, lengths = _least_ns(evidence), evidence.context.requests["dur_ns"]
     routes = subjects.routes(evidence)
-    routes = [rows for rows in routes if evidence.context.lengths_of_route(rows).number >= _FEWEST]
     for rows in sorted(routes, key=lambda rows: -lengths[rows].max()):
-        if lengths[rows].max() >= least_ns:
+        longest_ns, of_route = lengths[rows].max(), evidence.context.lengths_of_route(rows)
+        if longest_ns < least_ns:
+            continue
+        has_usual = of_route.number >= _FEWEST
+        is_outlier = has_usual and longest_ns >= _TIMES_USUAL["request"] * of_route.median_ns
+        if evidence.keep_slow_ns and longest_ns >= evidence.keep_slow_ns and not is_outlier:
+            yield _without_usual_ones(subjects.of_route(evidence, rows), evidence.keep_slow_ns)
+        elif has_usual:
             yield subjects.of_route(evidence, rows)
     yield from (frames for frames in subjects.of_frames(evidence) if frames.count >= _FEWEST)
     numbers, functions = evidence.numbers, evidence.functions
@@ -87,6 +94,12 @@ def _subjects(evidence: Evidence) -> Iterator[Subject]:
     for key in keys[np.argsort(-numbers["max_ns"][keys])[:_MOST_FUNCTIONS]].tolist():
         if not functions.is_nameless(key) and not functions.name(key).endswith("<module>"):
             yield subjects.of_function(evidence, key)
+
+
+def _without_usual_ones(route: Subject, slow_ns: int) -> Subject:
+    """For one that is rare or always slow. The user has said what is too slow."""
+    slow = [episode for episode in route.slowest if episode.dur_ns >= slow_ns]
+    return dataclasses.replace(route, slowest=slow, usual=[], median_ns=0)
 
 
 def _least_ns(evidence: Evidence) -> int:
