@@ -4,6 +4,7 @@ collector has seen it before it ends."""
 import asyncio
 import cProfile
 import gc
+import marshal
 import os
 import pstats
 import select
@@ -11,6 +12,7 @@ import sys
 import threading
 import time
 import types
+import warnings
 
 import tracereel
 
@@ -55,12 +57,20 @@ def mixed():
         passes_on(rare)
 
 
-def fib(n):
+def fib(n, kept_frames=None):
+    if kept_frames is not None:
+        kept_frames.append(sys._getframe())
     return n if n < 2 else fib(n - 1) + fib(n - 2)
 
 
 def recursion():
     fib(30)
+    rare()
+
+
+def recursion_whose_frame_is_kept():
+    kept_frames = []
+    fib(30, kept_frames)
     rare()
 
 
@@ -80,6 +90,87 @@ def forks():
         list(numbers(9))
         os._exit(0)
     os.wait()
+
+
+def forks_and_turns_slow():
+    import logging  # noqa: F401  It has handlers of the fork that come after ours.
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            if not os.fork():
+                os._exit(0)
+            os.wait()
+    assert not caught, caught[0].message
+    turns_slow()
+
+
+def until_told(work):
+    print("working", flush=True)
+    while not select.select([sys.stdin], [], [], 0)[0]:
+        work()
+
+
+def below_the_depth():
+    until_told(lambda: [passes_on(tiny) for _ in range(1000)])
+
+
+def in_a_pause():
+    tracereel.pause()
+    below_the_depth()
+
+
+def waits_amid_a_crowd(hub):
+    hub.switch()
+
+
+def crowd():
+    """Each call lasts for a whole round, in which all other greenlets make theirs."""
+    import greenlet
+
+    def serve():
+        while True:
+            waits_amid_a_crowd(hub)
+
+    def one_round():
+        for each in greenlets:
+            each.switch()
+        time.sleep(0.002)
+
+    hub, greenlets = greenlet.getcurrent(), [greenlet.greenlet(serve) for _ in range(500)]
+    until_told(one_round)
+
+
+def parks(depth, hub):
+    return parks(depth - 1, hub) if depth else hub.switch()
+
+
+def many_open_calls():
+    import greenlet
+
+    greenlets = [greenlet.greenlet(parks) for _ in range(1000)]
+    for each in greenlets:
+        each.switch(20, greenlet.getcurrent())
+    rare()
+
+
+async def step():
+    pass
+
+
+def awaited_and_then_a_task():
+    async def main():
+        for _ in range(FLOOD):
+            await step()
+        await asyncio.gather(*(step() for _ in range(77)))
+
+    asyncio.run(main())
+
+
+def marshals():
+    data = marshal.dumps({"codes": [rare.__code__, has_cells.__code__]}, 2)
+    print(data.hex())
+    rare()
 
 
 def records_twice():

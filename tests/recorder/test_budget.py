@@ -52,8 +52,9 @@ def test_a_budget_that_allows_it_mutes_nothing():
     assert (zone_counts(trace)["tiny"], muted(trace)) == (FLOOD, set())
 
 
-def test_a_call_that_was_running_when_it_was_muted_keeps_its_end():
-    trace = record("--budget", 3, PROGRAM, "recursion")
+@pytest.mark.parametrize("scene", ["recursion", "recursion_whose_frame_is_kept"])
+def test_a_call_that_was_running_when_it_was_muted_keeps_its_end(scene):
+    trace = record("--budget", 3, PROGRAM, scene)
     assert muted(trace) >= {"fib"}
     query = "select start_ns + dur_ns from zones where name = 'fib' order by depth limit 1"
     [(outermost_end_ns,)], [after] = rows(trace, query), zones_named(trace, "rare")
@@ -61,19 +62,48 @@ def test_a_call_that_was_running_when_it_was_muted_keeps_its_end():
     assert (
         rows(trace, "select max(start_ns) from zones where name = 'fib'")[0][0] < outermost_end_ns
     )
-    assert outermost_end_ns <= after["start_ns"] < end_of(*zones_named(trace, "recursion"))
+    assert outermost_end_ns <= after["start_ns"] < end_of(*zones_named(trace, scene))
 
 
-def test_a_muted_function_comes_back_once_it_is_slow():
-    def slow_calls():
-        with warnings_said():
-            query = "select count(*) from zones where name = 'tiny' and dur_ns > 9e6 and finished"
-            return rows(tracereel.open(OUTPUT), query)[0][0]
+def rows_so_far(query):
+    with warnings_said():
+        return rows(tracereel.open(OUTPUT), query)
 
-    process, _ = start_recorded("--quiet", "--budget", 3, PROGRAM, "turns_slow")
+
+@pytest.mark.parametrize("scene", ["turns_slow", "forks_and_turns_slow"])
+def test_a_muted_function_comes_back_once_it_is_slow(scene):
+    query = "select count(*) from zones where name = 'tiny' and dur_ns > 9e6 and finished"
+    process, line = start_recorded("--quiet", "--budget", 3, PROGRAM, scene)
     with process:
-        wait_until(lambda: slow_calls() > 50)
+        assert "flooded" in line
+        wait_until(lambda: rows_so_far(query)[0][0] > 50)
     assert "tiny" in muted(whole_trace())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        (("--max-depth", 2, PROGRAM, "below_the_depth"), "tiny"),
+        ((PROGRAM, "in_a_pause"), "tiny"),
+        ((PROGRAM, "crowd"), "waits_amid_a_crowd"),
+    ],
+)
+def test_frequent_calls_are_muted_if_they_have_no_zones_or_wait_in_a_crowd(arguments, name):
+    process, _ = start_recorded("--quiet", "--budget", 3, *arguments)
+    with process:
+        wait_until(lambda: (name,) in rows_so_far("select name from sites where muted"))
+
+
+def test_a_coroutine_is_muted_until_it_is_made_a_task():
+    trace = record("--budget", 3, "--tasks", PROGRAM, "awaited_and_then_a_task")
+    assert "step" in muted(trace)
+    assert trace.stats(match="^task step$")["count"].to_pylist() == [77]
+
+
+def test_marshal_writes_code_as_it_does_untraced():
+    recorded = run_recorded("--budget", 3, PROGRAM, "marshals")
+    assert recorded.stdout == python(PROGRAM, "marshals").stdout
+    assert zone_counts(whole_trace())["rare"] == 1
 
 
 def test_a_child_of_fork_starts_with_nothing_muted():
@@ -117,10 +147,11 @@ def test_chosen_arguments_keep_their_function_from_being_muted():
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="only traps take memory for each level")
-def test_very_deep_recursion_is_muted_at_once():
+def test_a_function_with_very_many_open_calls_is_muted_at_once():
     trace = record("--budget", 100_000, program("deep_recursion"))
-    assert muted(trace) == {"down"}
-    assert zone_counts(trace)["after"] == 2
+    assert (muted(trace), zone_counts(trace)["after"]) == ({"down"}, 2)
+    trace = record("--budget", 100_000, PROGRAM, "many_open_calls")
+    assert (muted(trace), zone_counts(trace)["rare"]) == ({"parks"}, 1)
 
 
 @pytest.mark.parametrize(

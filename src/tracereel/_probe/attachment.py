@@ -234,6 +234,6 @@ def _attach_in_child() -> None:
 # Python warns of a fork with a second thread, which might also be between two pools just then.
 os.register_at_fork(
     before=_native.stop_watching,
-    after_in_parent=_start_watcher,
+    after_in_parent=_native.deferred_after_fork(_start_watcher),
     after_in_child=_attach_in_child,
 )

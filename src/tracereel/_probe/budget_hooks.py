@@ -48,6 +48,9 @@ else:
 
     def install() -> tuple[str, str | None]:
         """Return the hook's name, and what the user should know about it."""
+        if hasattr(sys, "gettotalrefcount"):  # It asserts that a frame's size never changes.
+            hook, _ = hooks.install("auto", c_calls=False)
+            return hook, "--budget mutes nothing in a debug build of Python 3.11; use a normal one"
         _native.install_traps()
         return "traps", None
 

@@ -80,11 +80,12 @@ class _Account:
         self._credit_ns = min(self._credit_ns + earned_ns - spent_ns, _MOST_CREDIT_NS)
         self._budget_ns += budget_ns
         self._earned_ns += earned_ns
+        elapsed_ns = self._settled_ns - self._reviewed_ns
         if self._credit_ns < 0:
-            self._muter.review(calls, totals(), _AIM_SHARE * self._earned_ns / call_ns)
+            self._muter.review(calls, totals(), elapsed_ns, _AIM_SHARE * self._earned_ns / call_ns)
             self._credit_ns = 0
-        elif self._settled_ns - self._reviewed_ns >= _REVIEW_INTERVAL_NS and self._muter.has_muted:
-            self._muter.review(calls, totals(), None)
+        elif elapsed_ns >= _REVIEW_INTERVAL_NS and self._muter.has_muted:
+            self._muter.review(calls, totals(), elapsed_ns, None)
             if self._credit_ns > _MOST_CREDIT_NS / 2:
                 trial_ns = max(_TRIAL_SHARE * self._budget_ns, _LEAST_TRIAL_NS)
                 self._muter.begin_trials(trial_ns / call_ns)

@@ -10,7 +10,8 @@ from tracereel._collector.tables import Tables
 #: For each of the file's sites: how many zones have ended, their total time, and their self time.
 SiteTotals = dict[int, tuple[int, int, int]]
 
-# A site is never muted before it has had this many calls, or while they are this long on average.
+# A site is never muted before it has had this many calls, or while they are this long on average
+# and not crowded.
 FEWEST_CALLS = 100
 LONG_CALL_NS = 1_000_000
 # A call of own code counts as this many times as long, so libraries are muted first.
@@ -28,6 +29,14 @@ class _Activity(NamedTuple):
     calls: int
     #: None if all of the calls are still running.
     mean_ns: float | None
+    #: The time from one call's start to the next one's.
+    spacing_ns: float
+
+    @property
+    def is_crowded(self) -> bool:
+        """Its calls are long only because many threads or greenlets wait in them at once."""
+        mean_ns = self.mean_ns or 0
+        return mean_ns >= _WORTHWHILE_CALL_NS and self.spacing_ns < min(mean_ns, LONG_CALL_NS) / 2
 
 
 class Muter:
@@ -40,6 +49,8 @@ class Muter:
         self._muted: dict[bool, dict[int, None]] = {True: {}, False: {}}
         #: How many calls each may have between two reviews.
         self._on_trial: dict[int, int] = {}
+        #: Those that were crowded when they were muted.
+        self._crowded: set[int] = set()
         self._has_raised_limits = False
 
     @property
@@ -50,11 +61,13 @@ class Muter:
         has_raised, self._has_raised_limits = self._has_raised_limits, False
         return has_raised
 
-    def review(self, calls: list[int], totals: SiteTotals, affordable_calls: float | None) -> None:
+    def review(
+        self, calls: list[int], totals: SiteTotals, elapsed_ns: int, affordable_calls: float | None
+    ) -> None:
         """Judge the trials, and mute all but so many of the calls since the last review."""
         pairs = enumerate(itertools.zip_longest(calls, self._calls, fillvalue=0))
         counts = [(site, now - before) for site, (now, before) in pairs if now > before and site]
-        active = [self._activity(site, count, totals) for site, count in counts]
+        active = [self._activity(site, count, totals, elapsed_ns) for site, count in counts]
         self._calls, self._totals = calls, totals
         for activity in active:
             if activity.site in self._on_trial:
@@ -70,22 +83,27 @@ class Muter:
         chosen += itertools.islice(library, count - len(chosen))
         for site in chosen:
             (own if site in own else library).pop(site)
-            allowance = int(affordable_calls) // len(chosen)
+            # A trial that is cut short cannot show a crowd, so it is long enough to hold any less.
+            is_crowded = site in self._crowded
+            allowance = _TRIAL_CALLS[-1] if is_crowded else int(affordable_calls) // len(chosen)
             self._on_trial[site] = min(max(allowance, _TRIAL_CALLS.start), _TRIAL_CALLS[-1])
             self._loads.allow(site, self._on_trial[site])
             self._has_raised_limits = True
 
-    def _activity(self, site: int, calls: int, totals: SiteTotals) -> _Activity:
+    def _activity(self, site: int, calls: int, totals: SiteTotals, elapsed_ns: int) -> _Activity:
         file_site = self._file_sites[site]
         count, total_ns, _ = totals.get(file_site, _NO_ZONES)
         earlier_count, earlier_ns, _ = self._totals.get(file_site, _NO_ZONES)
         # The totals are those of all processes, but lack the calls that `--min-duration` left out.
         ended = max(count - earlier_count, calls - self._loads.open_calls(site))
-        return _Activity(site, calls, (total_ns - earlier_ns) / ended if ended > 0 else None)
+        mean_ns = (total_ns - earlier_ns) / ended if ended > 0 else None
+        return _Activity(site, calls, mean_ns, elapsed_ns / calls)
 
     def _judge_trial(self, activity: _Activity) -> None:
         site = activity.site
-        if activity.mean_ns is None or activity.mean_ns >= _WORTHWHILE_CALL_NS:
+        is_worthwhile = activity.mean_ns is None or activity.mean_ns >= _WORTHWHILE_CALL_NS
+        if is_worthwhile and not (site in self._crowded and self._loads.is_at_limit(site)):
+            self._crowded.discard(site)
             del self._on_trial[site]
             self._has_raised_limits |= self._loads.is_at_limit(site)
             self._loads.allow_all(site)
@@ -102,13 +120,15 @@ class Muter:
             if excess <= 0:
                 break
             self._mute(activity.site)
+            if activity.is_crowded:
+                self._crowded.add(activity.site)
             excess -= activity.calls
 
     def _may_mute(self, activity: _Activity) -> bool:
-        site, _, mean_ns = activity
+        site, mean_ns = activity.site, activity.mean_ns
         if self._tables.is_chosen(self._file_sites[site]):
             return False
-        is_short = mean_ns is not None and mean_ns < LONG_CALL_NS
+        is_short = activity.is_crowded or (mean_ns is not None and mean_ns < LONG_CALL_NS)
         return is_short and self._calls[site] >= FEWEST_CALLS and not self._loads.is_pinned(site)
 
     def _cost_for_what_it_tells(self, activity: _Activity) -> float:

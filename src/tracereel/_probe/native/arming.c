@@ -18,7 +18,7 @@
 /* More slots than an ordinary chunk has, and than the code could use, since it has fewer
  * instructions. So armed code is known by its size alone, even in a copy. The steps keep a chunk
  * from having the size of an arena of objects. */
-static int padding(PyCodeObject *code)
+int padding(PyCodeObject *code)
 {
     if (Py_SIZE(code) < SMALLEST_PADDING)
         return SMALLEST_PADDING;
@@ -28,7 +28,7 @@ static int padding(PyCodeObject *code)
     return slots;
 }
 
-static bool is_armed(PyCodeObject *code) { return code->co_stacksize >= padding(code); }
+bool is_armed(PyCodeObject *code) { return code->co_stacksize >= padding(code); }
 
 void arm(PyCodeObject *code)
 {
@@ -114,23 +114,6 @@ static void spare_id_the_audit(void)
         definition->ml_meth = id_without_audit;
     }
     Py_XDECREF(function);
-}
-
-static PyObject *true_stack_size(PyObject *object, void *unused)
-{
-    PyCodeObject *code = (PyCodeObject *)object;
-    return PyLong_FromLong(code->co_stacksize - (is_armed(code) ? padding(code) : 0));
-}
-
-/* cloudpickle would send armed code to processes in which each call of it then maps memory. */
-static int hide_padding(void)
-{
-    static PyGetSetDef definition = {"co_stacksize", true_stack_size};
-    PyObject *descriptor = PyDescr_NewGetSet(&PyCode_Type, &definition);
-    int result = descriptor ? PyDict_SetItemString(PyCode_Type.tp_dict, definition.name, descriptor) : -1;
-    Py_XDECREF(descriptor);
-    PyType_Modified(&PyCode_Type);
-    return result;
 }
 
 int arming_begin(void)

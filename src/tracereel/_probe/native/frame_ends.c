@@ -44,23 +44,19 @@ static PyTypeObject FrameEndType = {
     .tp_call = trace_nothing,
 };
 
-static bool is_open(const Calls *calls, Frame *frame)
-{
-    for (int32_t level = 0; level < calls->level; level++)
-        if (calls->frames[level] == frame_id(frame))
-            return true;
-    return false;
-}
+/* Beside its frame and the caller. It then outlives its call, and so do those of all outer frames. */
+static bool has_other_owner(PyFrameObject *holder) { return Py_REFCNT(holder) > 2; }
 
 /* Those of the thread's recorded calls of this code no longer count as open. */
 void watch_frame_ends(Thread *thread, PyCodeObject *code)
 {
     SavedError saved = error_save();
     PyFrameObject *holder = PyThreadState_GetFrame(PyThreadState_Get());
-    while (holder) {
+    for (int32_t level = thread->calls.level; holder && level && !has_other_owner(holder);) {
         Frame *frame = holder->f_frame;
-        bool is_wanted = frame_code(frame) == code && frame->owner == FRAME_OWNED_BY_THREAD && !holder->f_trace
-                         && is_open(&thread->calls, frame);
+        bool is_open = thread->calls.frames[level - 1] == frame_id(frame);
+        level -= is_open;
+        bool is_wanted = is_open && frame_code(frame) == code && frame->owner == FRAME_OWNED_BY_THREAD && !holder->f_trace;
         FrameEnd *end = is_wanted ? PyObject_New(FrameEnd, &FrameEndType) : NULL;
         if (end) {
             *end = (FrameEnd){end->ob_base, frame, frame->previous, (uint32_t)code_tag(code)};
@@ -69,6 +65,7 @@ void watch_frame_ends(Thread *thread, PyCodeObject *code)
         }
         Py_SETREF(holder, PyFrame_GetBack(holder));
     }
+    Py_XDECREF(holder);
     error_restore(saved);
 }
 

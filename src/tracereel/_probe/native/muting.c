@@ -10,19 +10,30 @@
 #endif
 
 /* The hook does more for such code than to record its call. */
-#define ALWAYS_NEEDED (TAG_RENAMES_THREAD | TAG_RUNS_TASK | TAG_HAS_ARGS | (TAG_CONTEXT & ~TAG_MAY_BEGIN_STEP))
+#define ALWAYS_NEEDED (TAG_RENAMES_THREAD | TAG_HAS_ARGS | (TAG_CONTEXT & ~TAG_MAY_BEGIN_STEP))
 
 static PyObject *muted_code;
+
+/* Calls in a pause or below --max-depth have no zones, but cost as much, and only a site can be muted. */
+static void give_site(PyCodeObject *code)
+{
+    SavedError saved = error_save();
+    code_site(code);
+    error_restore(saved);
+}
 
 void record_counted_call(const Event *event, PyObject *globals)
 {
     Thread *thread = event->thread;
-    int32_t level = thread->calls.level;
+    uint64_t context_version = thread->context_version;
     bool is_plain = try_call(thread, event->frame, code_tag(event->code));
     if (!is_plain)
         record_call_slowly(event, globals);
+    bool has_begun = is_innermost(&thread->calls, frame_id(event->frame));
+    if (!is_plain && has_begun && probe.recording)
+        give_site(event->code);
     SiteLoad *load = load_of(event->code);
-    if (load && thread->calls.level > level) {
+    if (load && has_begun) {
         ADD(load->calls, 1);
         ADD(load->open_calls, 1);
     }
@@ -30,8 +41,11 @@ void record_counted_call(const Event *event, PyObject *globals)
         return;
     uint32_t flags = tag_flags(code_tag(event->code));
     bool begins_step = flags & TAG_MAY_BEGIN_STEP && current_scope(thread).frame == frame_id(event->frame);
-    if (load && (flags & ALWAYS_NEEDED || begins_step))
+    bool resumes_task = flags & TAG_RUNS_TASK && thread->context_version != context_version;
+    if (load && (flags & ALWAYS_NEEDED || begins_step || resumes_task))
         load->is_pinned = true;
+    if (flags & NEEDED_IN_TASKS)
+        watch_new_tasks();
     if (flags >= TAG_FIRST_WATCH || begins_step)
         ADD(probe.pool->watched_calls, 1);
 }
@@ -105,6 +119,16 @@ void revive_all(void)
         }
     }
     Py_XDECREF(members);
+}
+
+void pin(SiteLoad *load)
+{
+    load->is_pinned = true;
+    if (load->is_muted) {
+        load->is_muted = false;
+        load->was_revived = true;
+        revive_all();
+    }
 }
 
 /* It needs no GIL. */

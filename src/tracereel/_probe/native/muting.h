@@ -1,4 +1,4 @@
-/* What the files of --budget share. The collector decides which sites to mute; see budget.py there.
+/* What the files of --budget share. The collector decides which sites to mute; see `budget` there.
  *
  * Under a budget a hook hears only of code that it has not muted, so muted code costs nothing.
  */
@@ -38,6 +38,7 @@ void count_return(uint32_t site);
 void mute_at_once(SiteLoad *load);
 void remember_muted(PyCodeObject *code);
 void revive_all(void);
+void pin(SiteLoad *load); /* It is never muted from now on. */
 
 /* The hook's own: it hears of this code again. */
 void revive(PyCodeObject *code);
@@ -47,14 +48,26 @@ bool can_revive(void);
 void code_set_add(PyObject *set, PyCodeObject *code);
 PyObject *code_set_members(PyObject *set); /* A new list, or NULL. It drops those that have died. */
 
+/* new_tasks.c */
+
+#define NEEDED_IN_TASKS (TAG_MAY_BEGIN_STEP | TAG_RUNS_TASK)
+
+void watch_new_tasks(void);
+
 #if PY_VERSION_HEX < 0x030C0000
 
 /* arming.c */
 
+bool is_armed(PyCodeObject *code);
+int padding(PyCodeObject *code);
 void arm(PyCodeObject *code);
 void disarm(PyCodeObject *code);
 int arming_begin(void);
 void arming_end(void);
+
+/* hidden_padding.c */
+
+int hide_padding(void);
 
 /* traps.c */
 
@@ -63,6 +76,7 @@ extern PyInterpreterState *trapped_interpreter; /* NULL while another hook recor
 /* resumptions.c */
 
 void resumptions_watch(void);
+void *wrap_method(PyMethodDef *methods, const char *name, int flags, void *wrapper);
 
 #else
 

@@ -120,9 +120,9 @@ static void finalize(PyObject *self)
 }
 
 /* Returns the function that it replaces. */
-static void *wrap_method(PyTypeObject *type, const char *name, int flags, void *wrapper)
+void *wrap_method(PyMethodDef *methods, const char *name, int flags, void *wrapper)
 {
-    for (PyMethodDef *method = type->tp_methods; method->ml_name; method++)
+    for (PyMethodDef *method = methods; method->ml_name; method++)
         if (!strcmp(method->ml_name, name) && method->ml_flags == flags) {
             void *plain = method->ml_meth;
             method->ml_meth = wrapper;
@@ -154,10 +154,10 @@ static iternextfunc wrap_next(PyTypeObject *type, iternextfunc wrapper)
     return plain;
 }
 
-#define WRAP_METHODS(name, type)                                                  \
-    plain_##name##_send = wrap_method(&type, "send", METH_O, name##_send);        \
-    plain_##name##_throw = wrap_method(&type, "throw", METH_FASTCALL, name##_throw); \
-    plain_##name##_close = wrap_method(&type, "close", METH_NOARGS, name##_close)
+#define WRAP_METHODS(name, type)                                                               \
+    plain_##name##_send = wrap_method(type.tp_methods, "send", METH_O, name##_send);           \
+    plain_##name##_throw = wrap_method(type.tp_methods, "throw", METH_FASTCALL, name##_throw); \
+    plain_##name##_close = wrap_method(type.tp_methods, "close", METH_NOARGS, name##_close)
 
 /* The wrappers stay for good. */
 void resumptions_watch(void)

@@ -10,10 +10,10 @@
 #if PY_VERSION_HEX < 0x030C0000
 
 #define ORDINARY_CHUNK_SIZE (16 << 10)
-#define USUAL_TRAP_SIZE (32 << 10)
 #define ARENA_SIZE (1 << 20)
-#define MOST_SPARE_BLOCKS 128
-#define MOST_NESTED_TRAPS 2000 /* Each takes a few pages of memory. */
+/* Each open trap takes a few pages of memory. Past this many, sites that have a crowd are muted. */
+#define MOST_OPEN_TRAPS 5000
+#define CROWD_OF_CALLS 32
 
 /* Lies right after a chunk whose frame has started. The chunk's size is then no power of two. */
 typedef struct {
@@ -26,7 +26,11 @@ typedef struct {
 PyInterpreterState *trapped_interpreter;
 
 static PyObjectArenaAllocator next_allocator;
-static void *spare_blocks[MOST_SPARE_BLOCKS];
+static _Atomic int open_traps;
+
+/* Mapping a block takes a hundred times as long as the rest of a trap. There is a list for each
+ * size, which is a power of two, linked through the blocks' first words. */
+static void *spare_blocks[64];
 static int spare_count;
 
 /* A finalizer or a signal handler may run between a chunk's allocation and its frame's start. */
@@ -64,12 +68,29 @@ static void stop_awaiting(PyThreadState *state)
     }
 }
 
+static void *take_block(size_t size)
+{
+    void **spares = &spare_blocks[__builtin_ctzl(size)], *block = *spares;
+    if (!block)
+        return next_allocator.alloc(next_allocator.ctx, size);
+    *spares = *(void **)block;
+    spare_count--;
+    return block;
+}
+
+static void keep_block(void *block, size_t size)
+{
+    void **spares = &spare_blocks[__builtin_ctzl(size)];
+    *(void **)block = *spares;
+    *spares = block;
+    spare_count++;
+}
+
 static void *allocate(void *context, size_t size)
 {
     if (!is_trap_size(size))
         return next_allocator.alloc(next_allocator.ctx, size);
-    bool has_spare = size == USUAL_TRAP_SIZE && spare_count;
-    void *block = has_spare ? spare_blocks[--spare_count] : next_allocator.alloc(next_allocator.ctx, size);
+    void *block = take_block(size);
     PyThreadState *state = _PyThreadState_UncheckedGet();
     if (block && state && state->interp == trapped_interpreter && !state->tracing)
         await_frame(state);
@@ -107,6 +128,7 @@ static Trap *start_trap(PyThreadState *state, Frame *frame)
     chunk->size = (size_t)(end - (char *)chunk);
     state->datastack_limit = (PyObject **)end;
     *trap_of(chunk) = trap;
+    open_traps++;
     return trap_of(chunk);
 }
 
@@ -118,7 +140,7 @@ static void record_start(Trap *trap, PyFrameObject *frame_object)
     if (!thread)
         return;
     SiteLoad *load = load_of(code);
-    if (load && thread->calls.level >= MOST_NESTED_TRAPS)
+    if (load && open_traps > MOST_OPEN_TRAPS && load->open_calls > CROWD_OF_CALLS)
         mute_at_once(load);
     if (!probe.recording || is_muted(load) || tag_is_idle(code_tag(code))) {
         disarm(code);
@@ -130,7 +152,7 @@ static void record_start(Trap *trap, PyFrameObject *frame_object)
     if (tag_is_current(tag) && tag_flags(tag) & ~(TAG_HIDDEN | TAG_NO_SITE))
         trap->held = (PyFrameObject *)Py_NewRef(frame_object);
     else if (is_innermost(&thread->calls, frame_id(frame)))
-        trap->site = (uint32_t)tag ? (uint32_t)tag : probe.last_site;
+        trap->site = (uint32_t)tag;
 }
 
 static int hear_start(PyObject *profiler, PyFrameObject *frame_object, int what, PyObject *argument)
@@ -189,8 +211,10 @@ static void release(void *context, void *block, size_t size)
         record_return(state, &trap, (Frame *)chunk->data);
         Py_XDECREF(trap.held);
     }
-    if (is_popped && trap.block_size == USUAL_TRAP_SIZE && spare_count < MOST_SPARE_BLOCKS)
-        spare_blocks[spare_count++] = trap.block;
+    if (has_started(size))
+        open_traps--;
+    if (is_popped && trapped_interpreter && trap.block_size < ARENA_SIZE && spare_count < MOST_OPEN_TRAPS)
+        keep_block(trap.block, trap.block_size);
     else
         next_allocator.free(next_allocator.ctx, trap.block, trap.block_size);
 }

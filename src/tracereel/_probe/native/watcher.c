@@ -9,6 +9,7 @@
 
 #define FILE_INTERVAL_NS 20000000
 #define BUDGET_INTERVAL_NS 200000000
+#define MOST_DELAYS_AFTER_FORK 10000
 
 typedef struct {
     pthread_t thread;
@@ -20,6 +21,7 @@ typedef struct {
 } Watcher;
 
 static Watcher *_Atomic running;
+static _Atomic bool has_watched;
 
 static void look_at_file(Watcher *watcher)
 {
@@ -117,10 +119,54 @@ static PyObject *watch(PyObject *module, PyObject *args)
         errno = error;
         return PyErr_SetFromErrno(PyExc_OSError);
     }
+    has_watched = true;
     Py_INCREF(path);
     Py_INCREF(callback);
     stop_watcher(atomic_exchange(&running, watcher)); /* Another thread may have started one. */
     Py_RETURN_NONE;
+}
+
+static Frame *forking_frame;
+static int delays_left;
+
+static bool is_inside_fork(void)
+{
+    for (Frame *frame = running_frame(); frame; frame = frame->previous)
+        if (frame->previous == forking_frame)
+            return true;
+    return false;
+}
+
+/* Other modules' handlers of the fork run pending calls too. */
+static int call_once_fork_returns(void *callback)
+{
+    if (delays_left-- > 0 && is_inside_fork() && !Py_AddPendingCall(call_once_fork_returns, callback))
+        return 0;
+    PyObject *result = PyObject_CallNoArgs(callback);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+static PyObject *call_after_fork(PyObject *callback, PyObject *unused)
+{
+    if (!has_watched)
+        Py_RETURN_NONE;
+    /* 3.11 never warns. Only the main thread runs pending calls, and another's fork is warned of anyway. */
+    if (PY_VERSION_HEX >= 0x030C0000 && (pid_t)PyThread_get_thread_native_id() == getpid()) {
+        forking_frame = running_frame();
+        delays_left = MOST_DELAYS_AFTER_FORK;
+        if (!Py_AddPendingCall(call_once_fork_returns, callback))
+            Py_RETURN_NONE;
+    }
+    return PyObject_CallNoArgs(callback);
+}
+
+/* deferred_after_fork(callback): a handler for the parent of a fork, which calls back once `os.fork`
+ * has returned. Python counts the threads for its warning after the handlers. */
+static PyObject *deferred_after_fork(PyObject *module, PyObject *callback)
+{
+    static PyMethodDef definition = {"call_after_fork", call_after_fork, METH_NOARGS, NULL};
+    return PyCFunction_New(&definition, callback);
 }
 
 int watcher_init(PyObject *module)
@@ -128,6 +174,7 @@ int watcher_init(PyObject *module)
     static PyMethodDef functions[] = {
         {"watch", watch, METH_VARARGS, NULL},
         {"stop_watching", stop_watching, METH_NOARGS, NULL},
+        {"deferred_after_fork", deferred_after_fork, METH_O, NULL},
         {NULL},
     };
     return PyModule_AddFunctions(module, functions);
