@@ -184,6 +184,34 @@ def greenlets():
     print([other.switch(1000) for other in others])
 
 
+def outlasts():
+    """A call begins in an ordinary recording, and raises during one with a budget."""
+    import tracereel
+
+    is_inside, may_end = threading.Event(), threading.Event()
+
+    def job(held):
+        if held:
+            is_inside.set()
+            may_end.wait()
+            raise ValueError
+
+    def work():
+        job([])
+        try:
+            job([1])
+        except ValueError as error:
+            print(error.__traceback__.tb_next.tb_frame.f_locals["held"])
+
+    thread = threading.Thread(target=work)
+    with tracereel.record("first.reel"):
+        thread.start()
+        is_inside.wait()
+    with tracereel.record("second.reel", budget=3):
+        may_end.set()
+        thread.join()
+
+
 def warm():
     import tracereel
 

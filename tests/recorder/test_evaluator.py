@@ -23,7 +23,8 @@ def test_calls_of_every_shape_behave_as_they_do_untraced():
 
 
 @pytest.mark.parametrize(
-    "case", ["frames", "finalizers", "small_stack", "closures", "profiled", "greenlets"]
+    "case",
+    ["frames", "finalizers", "small_stack", "closures", "profiled", "greenlets"],
 )
 def test_a_program_that_strains_it_behaves_as_it_does_untraced(case):
     command = program("strains_the_evaluator"), case
@@ -38,6 +39,10 @@ def test_calls_that_were_specialised_before_the_recording_are_recorded():
     found = {name.split(".")[-1]: count for name, count in counts(whole_trace()).items()}
     # A generator has a zone for each time that it runs.
     assert [found[name] for name in names] == [200, 200, 200, 200, 200, 800, 400]
+
+
+def test_a_call_may_outlast_its_recording_and_raise_under_a_budget():
+    assert python(program("strains_the_evaluator"), "outlasts").stdout == "[1]\n0\n"
 
 
 SUBSCRIPTS = """

@@ -9,7 +9,8 @@
 
 #if PY_VERSION_HEX < 0x030C0000
 
-/* It has no variables, so its frame fits wherever another did, and leaves that one's variables alone. */
+/* It has no variables and no stack, so its frame fits wherever another did, and leaves
+ * that one's variables alone. */
 static PyObject *empty_function;
 
 /* No other code runs until these have been put back. */
@@ -23,6 +24,10 @@ int stand_in_init(PyObject *module)
 {
     PyObject *code = (PyObject *)PyCode_NewEmpty("", "", 0);
     empty_function = code ? PyFunction_New(code, PyModule_GetDict(module)) : NULL;
+    if (empty_function) {
+        ((PyCodeObject *)code)->co_stacksize = 0; /* It never runs. */
+        PyObject_GC_UnTrack(empty_function);      /* Else a budget would find it, and enlarge its frame. */
+    }
     Py_XDECREF(code);
     return empty_function ? 0 : -1;
 }
