@@ -54,7 +54,7 @@ def arguments_cost_ns() -> float:
     return _ARGUMENTS_NS * _machine.slowness()
 
 
-def row_cost_ns(hook: str, python: str) -> float:
+def row_cost_ns() -> float:
     """What one row of context adds to the program, beyond the call that it comes from."""
     return _ROW_NS * _machine.slowness()
 

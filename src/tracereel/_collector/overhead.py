@@ -131,7 +131,7 @@ def _price(new: _Counts, busy_ns: int, description: dict[str, str]) -> dict[str,
         marks_ns = new.marks * cost.mark_cost_ns() + new.argument_lists * cost.arguments_cost_ns()
         times["calls_ns"] = round(new.calls * call_ns)
         times["marks_ns"] = round(marks_ns)
-        times["context_ns"] = round(new.rows * cost.row_cost_ns(hook, python))
+        times["context_ns"] = round(new.rows * cost.row_cost_ns())
     return times
 
 

@@ -8,6 +8,7 @@ import functools
 import time
 from collections.abc import Callable
 
+from tracereel._collector import procfs
 from tracereel._collector._pool import Pool
 from tracereel._collector.budget.loads import Loads
 from tracereel._collector.budget.muter import Muter, SiteTotals
@@ -70,7 +71,7 @@ class _Account:
         calls = self._loads.calls(len(self._state.sites))
         busy_ns, new_calls = self._take_busy_ns(), sum(calls) - self._calls
         self._calls += new_calls
-        context_ns = self._take_watched_calls() * _ROWS_PER_WATCHED_CALL * row_cost_ns(hook, python)
+        context_ns = self._take_watched_calls() * _ROWS_PER_WATCHED_CALL * row_cost_ns()
         spent_ns = new_calls * call_cost_ns(hook, python, busy_ns / max(new_calls, 1))
         budget_ns = self._share * untraced_ns(busy_ns, spent_ns + context_ns)
         earned_ns = max(
@@ -84,7 +85,7 @@ class _Account:
         if self._credit_ns < 0:
             self._muter.review(calls, totals(), elapsed_ns, _AIM_SHARE * self._earned_ns / call_ns)
             self._credit_ns = 0
-        elif elapsed_ns >= _REVIEW_INTERVAL_NS and self._muter.has_muted:
+        elif elapsed_ns >= _REVIEW_INTERVAL_NS and self._muter.has_reviewed:
             self._muter.review(calls, totals(), elapsed_ns, None)
             if self._credit_ns > _MOST_CREDIT_NS / 2:
                 trial_ns = max(_TRIAL_SHARE * self._budget_ns, _LEAST_TRIAL_NS)
@@ -103,10 +104,7 @@ class _Account:
         """Its CPU time since the last call, but no more than one thread could have had."""
         before_ns, self._settled_ns = self._settled_ns, time.monotonic_ns()
         elapsed_ns = self._settled_ns - before_ns
-        try:
-            cpu_ns = time.clock_gettime_ns(~self._pid << 3 | 2) if self._pid else None
-        except OSError:
-            cpu_ns = None  # It has just ended, or the system has no clocks for other processes.
+        cpu_ns = procfs.cpu_ns(self._pid) if self._pid else None
         if cpu_ns is None:
             return elapsed_ns
         before_cpu_ns, self._cpu_ns = self._cpu_ns, cpu_ns

@@ -54,7 +54,7 @@ class Muter:
         self._has_raised_limits = False
 
     @property
-    def has_muted(self) -> bool:
+    def has_reviewed(self) -> bool:
         return bool(self._calls)
 
     def take_has_raised_limits(self) -> bool:

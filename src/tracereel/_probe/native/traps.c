@@ -19,7 +19,7 @@
 typedef struct {
     void *block;
     size_t block_size;
-    uint32_t site;       /* or 0 if the call has no zone */
+    uint64_t tag;        /* of its code at the start, or 0 if the call has no zone */
     PyFrameObject *held; /* keeps the variables of watched code alive until its return is handled */
 } Trap;
 
@@ -152,7 +152,7 @@ static void record_start(Trap *trap, PyFrameObject *frame_object)
     if (tag_is_current(tag) && tag_flags(tag) & ~(TAG_HIDDEN | TAG_NO_SITE))
         trap->held = (PyFrameObject *)Py_NewRef(frame_object);
     else if (is_innermost(&thread->calls, frame_id(frame)))
-        trap->site = (uint32_t)tag;
+        trap->tag = tag;
 }
 
 static int hear_start(PyObject *profiler, PyFrameObject *frame_object, int what, PyObject *argument)
@@ -182,13 +182,13 @@ static void record_return(PyThreadState *state, const Trap *trap, Frame *frame)
     ENTER(thread);
     if (thread && trapped_interpreter && trap->held)
         record_watched_return(state, thread, frame);
-    else if (thread && trapped_interpreter && probe.recording) {
-        if (!try_return(thread, frame, (uint64_t)probe.epoch << 32 | trap->site)) {
+    else if (thread && trapped_interpreter && probe.recording && tag_is_current(trap->tag)) {
+        if (!try_return(thread, frame, trap->tag)) {
             SavedError saved = error_save();
-            leave_call(thread, frame_id(frame), trap->site);
+            leave_call(thread, frame_id(frame), (uint32_t)trap->tag);
             error_restore(saved);
         }
-        count_return(trap->site);
+        count_return((uint32_t)trap->tag);
     }
 }
 
@@ -205,7 +205,7 @@ static void release(void *context, void *block, size_t size)
     bool is_popped = state && chunk->previous && state->datastack_chunk == chunk->previous;
     if (is_popped && !has_started(size) && !state->tracing)
         stop_awaiting(state);
-    if (is_popped && (trap.site || trap.held)) {
+    if (is_popped && (trap.tag || trap.held)) {
         /* The interpreter does this only afterwards, and finalizers may run here. */
         state->datastack_limit = (PyObject **)((char *)chunk->previous + chunk->previous->size);
         record_return(state, &trap, (Frame *)chunk->data);
