@@ -15,6 +15,7 @@ from tracereel.formats.tracy._streams import BLOCK, Streams, decompressor, parse
 
 _NOTHING = memoryview(b"")
 _ROUNDS_AHEAD = 2
+_FIRST_ROUND_SIZES = (4, 12, 16, 32)
 # Neither codec grows a block by more than a hundredth.
 _MOST_STORED = 2 * BLOCK
 
@@ -70,7 +71,9 @@ class MappedContainer:
         stored = self._stored_blocks()
         streams = Streams(self.header.streams, lambda: decompressor(self.header.codec))
         with closing(streams):
-            while blocks := list(itertools.islice(stored, streams.round_size)):
+            # The first rounds are short, since opening a file reads only its head.
+            sizes = itertools.chain(_FIRST_ROUND_SIZES, itertools.repeat(streams.round_size))
+            while blocks := list(itertools.islice(stored, next(sizes))):
                 # Arrow's allocator keeps its pages. Fresh ones from malloc would fault.
                 output = memoryview(pa.allocate_buffer(len(blocks) * BLOCK + 1)).cast("B")
                 outputs.append(output[:-1])

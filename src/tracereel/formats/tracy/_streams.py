@@ -150,10 +150,12 @@ class Streams(Generic[_Block, _Result]):
                 except ValueError as error:
                     results[index] = error
 
+        # A thread takes one stream after another, so that each history stays in its cache.
         shares: list[deque[tuple[int, int, _Block]]] = [deque() for _ in self._threads]
-        for index, block in enumerate(blocks):
-            stream = (self._submitted + index) % len(self._codecs)
-            shares[stream % len(shares)].append((index, stream, block))
+        for first in range(min(len(self._codecs), len(blocks))):
+            stream = (self._submitted + first) % len(self._codecs)
+            indices = range(first, len(blocks), len(self._codecs))
+            shares[stream % len(shares)] += [(index, stream, blocks[index]) for index in indices]
         self._submitted += len(blocks)
         pairs = zip(self._threads, shares, strict=True)
         jobs = [thread.submit(work, share) for thread, share in pairs if share]
