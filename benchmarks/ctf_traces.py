@@ -1,7 +1,7 @@
 """Reading and writing CTF, beside Babeltrace, on traces that LTTng and tracereel make first.
 
-It needs Debian's babeltrace2. All sections but `own` also need lttng-tools, liblttng-ust-dev and
-python3-bt2, and no running session daemon.
+It needs Debian's babeltrace2. All sections but `own` and `own_long` also need lttng-tools,
+liblttng-ust-dev and python3-bt2, and no running session daemon.
 """
 
 import functools
@@ -22,13 +22,15 @@ from tracereel.formats import ctf
 EVENTS = 5_000_000
 SOURCES = Path(__file__).with_name("lttng")
 PAIR = ("--pair", "app:work_begin", "app:work_end")
-#: 2.7 million calls, which are 5.4 million events.
-FIB = "def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nfib(30)"
+#: fib(30) has 2.7 million calls, which are 5.4 million events. fib(33) has 23 million events.
+FIB = "def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nfib({})"
 ALL_FIELDS = "import sys, tracereel; tracereel.open(sys.argv[1]).events_by_name()"
 BATCHES = """import sys, tracereel
 trace = tracereel.open(sys.argv[1])
 for batches in trace.batches("events"), trace.event_batches("app:work_begin"):
     sum(map(len, batches))"""
+READINGS = """import sys, tracereel
+sum(map(len, tracereel.open(sys.argv[1]).event_batches("reading")))"""
 BT2 = """import sys, bt2
 for message in bt2.TraceCollectionMessageIterator(sys.argv[1]):
     if type(message) is bt2._EventMessageConst:
@@ -78,25 +80,48 @@ def read(scratch):
     row("bt2", f"{theirs:.0f} s", f"{ours:.2f} s", verdict(ours / theirs, 0.01, 4))
 
 
-def own(scratch):
-    recording, converted, written = scratch / "fib.reel", scratch / "converted", scratch / "events"
-    run(TRACEREEL, "record", "-q", "-o", recording, "-c", FIB)
-    run(TRACEREEL, "convert", recording, converted, "--to", "ctf")
-    with ctf.Writer(written) as writer:
+def written(folder, events):
+    with ctf.Writer(folder) as writer:
         fields = {"id": "i64", "name": "string", "value": "f64"}
         event_type = writer.stream_type("app").event_type("reading", fields)
-        ids, names = np.arange(EVENTS), pa.array([f"sensor {n}" for n in range(100)])
-        event_type.add_batch(
-            100 * ids, {"id": ids, "name": names.take(ids % 100), "value": ids / 7}
-        )
-    heading("Our own CTF, whole process", "", "tracereel", "babeltrace2 -o dummy", "ratio")
-    for name, folder, command in (
-        ("stats of a converted recording", converted, (TRACEREEL, "stats")),
-        ("All fields of that", converted, (sys.executable, "-c", ALL_FIELDS)),
-        ("All fields of ctf.Writer's events", written, (sys.executable, "-c", ALL_FIELDS)),
+        names = pa.array([f"sensor {n}" for n in range(100)])
+        for ids in np.array_split(np.arange(events), 100):
+            columns = {"id": ids, "name": names.take(ids % 100), "value": ids / 7}
+            event_type.add_batch(100 * ids, columns)
+    return folder
+
+
+def converted(folder, program):
+    recording = folder.with_suffix(".reel")
+    run(TRACEREEL, "record", "-q", "-o", recording, "-c", program)
+    run(TRACEREEL, "convert", recording, folder, "--to", "ctf")
+    return folder
+
+
+def compare_own(title, recording, events, rounds):
+    heading(f"{title}, whole process", "", "tracereel", "babeltrace2 -o dummy", "ratio")
+    python = sys.executable, "-c"
+    of_recording = {"stats": (TRACEREEL, "stats"), "every field": (*python, ALL_FIELDS)}
+    of_events = {"in batches": (*python, READINGS), "every field": (*python, ALL_FIELDS)}
+    for kind, folder, commands in (
+        ("A converted recording", recording, of_recording),
+        ("From ctf.Writer", events, of_events),
     ):
-        ours, theirs = medians((*command, folder), dummy(folder), rounds=5)
-        row(name, f"{ours:.2f} s", f"{theirs:.2f} s", verdict(ours / theirs, 0.25))
+        sides = [(*command, folder) for command in commands.values()]
+        *our_times, theirs = medians(*sides, dummy(folder), rounds=rounds)
+        for name, ours in zip(commands, our_times, strict=True):
+            row(f"{kind}: {name}", f"{ours:.2f} s", f"{theirs:.2f} s", verdict(ours / theirs, 0.25))
+        shutil.rmtree(folder)
+
+
+def own(scratch):
+    folders = converted(scratch / "fib", FIB.format(30)), written(scratch / "events", EVENTS)
+    compare_own("Our own CTF, 5 million events", *folders, rounds=5)
+
+
+def own_long(scratch):
+    folders = converted(scratch / "long", FIB.format(33)), written(scratch / "more", 4 * EVENTS)
+    compare_own("Our own CTF, 20 million events", *folders, rounds=3)
 
 
 def memory(scratch):
@@ -141,4 +166,4 @@ if __name__ == "__main__":
     if not shutil.which("babeltrace2"):
         print(f"Skipped: {__doc__}")
         sys.exit()
-    run_sections(own, *([read, memory, write] if shutil.which("lttng-sessiond") else []))
+    run_sections(own, own_long, *([read, memory, write] if shutil.which("lttng-sessiond") else []))

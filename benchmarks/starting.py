@@ -14,6 +14,11 @@ PROGRAM = """import json
 def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
 json.dumps(fib(16))"""
 API = "import sys, tracereel; tracereel.open(sys.argv[1]).stats()"
+LIBRARIES = """import os
+from tracereel._columnar import fast_start
+fast_start.use_one_blas_thread()
+fast_start.import_libraries()
+os._exit(0)"""
 
 
 @functools.cache
@@ -24,10 +29,13 @@ def recording_in(scratch):
     return path
 
 
-def compare(name, command, rounds, target=None):
+def compare(name, command, rounds, target=None, earlier_command=None):
     for pandas in dict.fromkeys(["", os.environ.get("PANDAS_FOLDER", "")]):
-        folders = [pandas], [os.environ["EARLIER_SOURCE"], pandas]
-        sides = [("env", f"PYTHONPATH={':'.join(filter(None, f))}", *command) for f in folders]
+        earlier_path = ":".join(filter(None, [os.environ["EARLIER_SOURCE"], pandas]))
+        sides = (
+            ("env", f"PYTHONPATH={pandas}", *command),
+            ("env", f"PYTHONPATH={earlier_path}", *(earlier_command or command)),
+        )
         medians(*sides, rounds=1)  # Both get their bytecode.
         now, earlier = medians(*sides, rounds=rounds)
         ratio = verdict(now / earlier, target) if target else f"{now / earlier:.2f}"
@@ -35,9 +43,11 @@ def compare(name, command, rounds, target=None):
 
 
 def stats(scratch):
-    path = recording_in(scratch)
+    command = TRACEREEL, "stats", recording_in(scratch)
     heading("Whole process", "", "pandas", "now", "earlier", "ratio")
-    compare("stats", (TRACEREEL, "stats", path), rounds=15, target=0.5)
+    compare("stats", command, rounds=15, target=0.5)
+    imports = sys.executable, "-c", LIBRARIES
+    compare("Only importing NumPy and pyarrow", imports, rounds=7, earlier_command=command)
 
 
 def others(scratch):
