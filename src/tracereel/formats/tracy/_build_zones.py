@@ -29,11 +29,9 @@ def split_args(
 ) -> tuple[NumpyArray, NumpyArray, NumpyArray, pa.Array]:
     """From a column of `args`: colours (-1 for none), stacks, which Tracy sent, and the rest."""
     encoded = column.dictionary_encode()
-    colors, stacks, from_tracy, rest = zip(
-        *map(_split, [*encoded.dictionary.to_pylist(), "{}"]), strict=True
-    )
-    rows = to_numpy(encoded.indices, len(colors) - 1)
-    colors, stacks, from_tracy = (np.array(c, np.int64)[rows] for c in (colors, stacks, from_tracy))
+    *numbers, rest = zip(*map(_split, [*encoded.dictionary.to_pylist(), "{}"]), strict=True)
+    rows = to_numpy(encoded.indices, len(rest) - 1)
+    colors, stacks, from_tracy = (np.array(values, np.int64)[rows] for values in numbers)
     others = array_of(rest, pa.string()).take(to_arrow(rows))
     return colors, builder.stack_numbers(stacks), from_tracy, others
 
