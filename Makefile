@@ -75,6 +75,7 @@ endurance: $(VENV)/.extra-test
 	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/sampling.py endurance
 	$(BIN)/python benchmarks/soak.py
+	$(BIN)/python benchmarks/keep_slow.py 1800 50
 	$(BIN)/python benchmarks/scaling.py
 
 fuzz: $(VENV)/.extra-test $(VENV)/.extra-fuzz sanitized
