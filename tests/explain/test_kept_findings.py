@@ -41,6 +41,19 @@ def test_slow_ones_are_counted_with_those_in_totals(noun):
     assert f"32 of 300 {noun}s took 200 ms or more" in finding["text"]
 
 
+@pytest.mark.parametrize("has_slower_in_totals", [False, True])
+def test_the_slowest_request_is_said_to_be_missing_only_if_it_is(has_slower_in_totals):
+    scene = Scene(keeps_slow=True)
+    for number, ms in enumerate((1, 1, 1, 700, 1, 200)):
+        with scene.serving("GET /{n}", f"GET /{number}"):
+            scene.call("job", ms)
+    keep(scene, ORIGIN)
+    totals = left_out(3, 900 if has_slower_in_totals else 1)
+    scene._add("left_out_rows", kind="requests", name="GET /{n}", **totals)
+    [finding] = scene.explain("GET /5")
+    assert ("was not kept in detail" in finding["text"]) == has_slower_in_totals
+
+
 def test_a_blocked_loop_is_told_only_of_steps_that_were_kept():
     scene = Scene(keeps_slow=True)
     with scene.inside(RUN):
@@ -53,7 +66,7 @@ def test_a_blocked_loop_is_told_only_of_steps_that_were_kept():
         keep(scene, since_ns)
     [finding] = of_kind(scene.explain(), "blocked_loop")
     assert finding["name"] == "crunch"
-    assert "in the kept detail alone" in finding["text"]
+    assert "where no detail was kept" in finding["text"]
 
 
 def test_a_step_that_outlasts_its_request_is_not_blamed_for_it():

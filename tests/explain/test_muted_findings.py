@@ -167,3 +167,29 @@ def test_a_request_that_no_sample_met_is_not_blamed_on_its_neighbours_function()
     [finding] = scene.open().explain("GET /ping").to_pylist()
     assert "item" not in finding["text"]
     assert "No sample met it" in finding["text"]
+
+
+def test_an_await_is_not_placed_by_the_samples_of_other_requests():
+    scene = MutedScene(["busy", "ship"])
+    with scene.inside("main"), scene.inside(LOOP):
+        for number in range(8):
+            with scene.step():
+                scene.call("busy", 30)
+            with scene.serving("GET /ship", f"GET /ship/{number}", is_async=True):
+                for awaited_ms in (600 if number == 5 else 1, 0):
+                    with scene.step():
+                        scene.brief("ship")
+                    scene.now += awaited_ms * MS
+    [finding] = of_kind(scene.explain(), "slow_call")
+    assert "awaiting, in a muted function or outside own code" in finding["text"]
+
+
+def test_a_method_of_a_manager_is_not_named_by_another_calls_sample():
+    method = "BaseManager._get_queryset_methods.<locals>.create_method.<locals>.manager_method"
+    query = "django/db/models/query:QuerySet"
+    scene = MutedScene([f"{query}.filter"])
+    for view, name in (("lists", "filter"), ("adds", "create")):
+        with scene.inside(view), scene.inside(f"django/db/models/manager:{method}"):
+            scene.call(f"{query}.{name}", 50)
+    names = scene.open().tree(mine=True)["name"].to_pylist()
+    assert names[names.index("adds") + 1] == "django: QuerySet.create"

@@ -20,6 +20,7 @@ from support import (
     end_of,
     program,
     python,
+    rows,
     run_recorded,
     start_recorded,
     wait_until,
@@ -37,6 +38,7 @@ from tracereel._collector.keeping.sites import SiteFlags, is_named
 from tracereel._collector.recovery.excerpt import _latest
 from tracereel._collector.retention import Window
 from tracereel._collector.tables import Site, Tables
+from tracereel._util.units import parse_duration
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.layout import Chunk
 from tracereel.formats._reel.payloads import rows_payload
@@ -218,6 +220,11 @@ def test_commands_say_what_they_cover(service):
     facts = command_json("info", kept.path)
     for table, count in facts["kept"]["left_out"].items():
         assert facts["rows"][table] + count == len(getattr(full, table))
+    least_ns = parse_duration(facts["metadata"]["options"]["keep_slow"])
+    query = f"select text from requests where finished and dur_ns >= {least_ns} order by -dur_ns"
+    slow = [text for (text,) in rows(full, query)]
+    assert [request["text"] for request in facts["slow_requests"]] == slow
+    assert slow[0] in command("info", kept.path).stdout.partition("Slow requests")[2]
     assert counts(kept, since="1ms")["orders"] == len(zones_named(kept, "orders"))
 
 

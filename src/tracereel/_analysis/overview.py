@@ -3,7 +3,7 @@
 import itertools
 from typing import TypedDict
 
-from tracereel._analysis.left_out.coverage import Kept, what_is_kept
+from tracereel._analysis.left_out.coverage import Kept, slow_requests, what_is_kept
 from tracereel._analysis.public_tables import name_zones
 from tracereel._model.metadata import Metadata
 from tracereel._model.missing_calls import has_muted_sites
@@ -35,6 +35,8 @@ class Overview(TypedDict):
     unfinished_context: dict[str, list[Row]]
     #: None unless it was recorded with `--keep-slow` or `--keep-of`.
     kept: Kept | None
+    #: The rows of `requests` that reached the time of `--keep-slow`, the longest first.
+    slow_requests: list[Row]
     #: The `name`, `file` and `line` of each function that a budget muted.
     muted: list[Row]
 
@@ -59,6 +61,7 @@ def overview(source: Source) -> Overview:
         "last_samples": last_samples,
         "unfinished_context": {name: _unfinished_rows(source, name) for name in ACTIVITY_TABLES},
         "kept": what_is_kept(source),
+        "slow_requests": slow_requests(source),
         "muted": _muted_functions(source),
     }
 

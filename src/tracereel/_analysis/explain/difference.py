@@ -130,7 +130,9 @@ class Difference:
         if self.last.key == NO_FREE_THREAD:
             return [f"{amount} is spent waiting for a free thread."]
         if self.last.key == AWAITING and not self.keys:
-            return [f"{amount} is spent awaiting, outside own code."]
+            may_be_muted = (self._functions.are_muted & self._functions.are_own).any()
+            muted = "in a muted function or " if may_be_muted else ""
+            return [f"{amount} is spent awaiting, {muted}outside own code."]
         verb = "is spent awaiting in" if self.last.key == AWAITING else "is in"
         return [f"{amount} {verb} {where}.", *([] if is_brief else self._how())]
 

@@ -68,6 +68,15 @@ class Episode:
     def end_ns(self) -> int:
         return self.start_ns + self.dur_ns
 
+    @property
+    def is_async(self) -> bool:
+        return any(stretch.task != NONE for stretch in self.stretches)
+
+    def lacks_samples(self, evidence: Evidence) -> bool:
+        """Whether the muted functions in it would be guessed from its neighbours' samples alone."""
+        has_guesses = evidence.functions.are_muted.any() and evidence.samples
+        return bool(has_guesses) and not len(evidence.samples.during(self.stretches))
+
     def rows_of(self, evidence: Evidence, table: Columns) -> NumpyArray:
         """Its rows among some statements or HTTP calls."""
         if self.request is not None:
@@ -103,6 +112,10 @@ def build_trees(evidence: Evidence, episodes: Sequence[Episode]) -> None:
     """All in one pass over the zones, or over the chunks that hold them."""
     if not episodes:
         return
+    for episode in episodes:
+        # A guess about a step of microseconds would be charged with all of the wait after it.
+        if episode.is_async and episode.lacks_samples(evidence):
+            episode.has_estimates = False
     is_idle = evidence.functions.having(roles.IDLE)
     builders = [_TreeBuilder(episode, is_idle) for episode in episodes]
     for zones in evidence.zones_starting_in([(e.start_ns, e.end_ns + 1) for e in episodes]):
@@ -119,7 +132,7 @@ class _TreeBuilder:
     def __init__(self, episode: Episode, is_idle: NumpyArray) -> None:
         self.episode, self._is_idle = episode, is_idle
         self._calls = CallTree()
-        self._is_async = any(stretch.task != NONE for stretch in episode.stretches)
+        self._is_async = episode.is_async
         #: For each step of an async request, its zones' depths and keys.
         self._steps: dict[int, list[tuple[int, int]]] = {}
         self._step_zones = 0

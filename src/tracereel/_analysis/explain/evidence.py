@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from tracereel._analysis.explain.sampling.reducing import Reducer
 from tracereel._analysis.explain.sampling.samples import Samples
 from tracereel._analysis.explain.sampling.spots import Spots, only, time_of, times_by
 from tracereel._analysis.left_out import sums
-from tracereel._analysis.left_out.coverage import KeptRanges
+from tracereel._analysis.left_out.coverage import KeptRanges, keep_slow_ns
 from tracereel._analysis.own_code import roles
 from tracereel._analysis.own_code.roles import Role
 from tracereel._analysis.part import own_code_of
@@ -27,14 +26,12 @@ from tracereel._analysis.stats._site_totals import SiteTotals
 from tracereel._analysis.stats.site_stats import columns_of
 from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
-from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, appended, zone_columns
 from tracereel._model.rows import ESTIMATED, Row, TimeRange, ZoneColumns
 from tracereel._model.selection import resolve_time
 from tracereel._model.source import LATEST, Source
 from tracereel._model.wrapper import unwrapped
 from tracereel._util.parallel import prefetch
-from tracereel._util.units import parse_duration
 
 # Up to this many zones of own code stay in memory, so that a closer look costs nothing.
 _MOST_KEPT_ZONES = 1_500_000
@@ -234,11 +231,7 @@ class Evidence:
 
     @functools.cached_property
     def keep_slow_ns(self) -> int | None:
-        """The time that `--keep-slow` was given."""
-        given = self.source.checked_metadata.options.get("keep_slow")
-        with suppress(UsageError):  # A file's options may hold anything.
-            return parse_duration(given) if isinstance(given, str | int) else None
-        return None
+        return keep_slow_ns(self.source)
 
     def thread_name(self, track: int) -> str:
         return str(self.tracks[track]["name"] or f"track {track}")

@@ -26,9 +26,9 @@ class NoSuchNameError(UsageError):
 def explain_named(evidence: Evidence, name: str) -> list[Finding]:
     found = sorted(subjects_named(evidence, name), key=lambda subject: -subject.slowest[0].dur_ns)
     chosen = [(s, slow) for s in found[:_MOST_SUBJECTS] for slow in _slow_ones(s)]
-    for _, slow in chosen if evidence.functions.are_muted.any() else ():
-        if evidence.samples and not len(evidence.samples.during(slow.stretches)):
-            slow.has_estimates = False  # They would be those of its neighbours' samples.
+    for _, slow in chosen:
+        if slow.lacks_samples(evidence):
+            slow.has_estimates = False
             slow.remarks.append("No sample met it, so muted functions' time in it is unknown.")
     build_trees(evidence, list({e for s, slow in chosen for e in (slow, *usual_ones(s, slow))}))
     return ranked(_finding(evidence, Comparison(evidence, *pair)) for pair in chosen)
@@ -130,13 +130,22 @@ def _longest_ns(evidence: Evidence, subject: Subject) -> int:
     return int(evidence.numbers["max_ns"][subject.key])
 
 
+def _longest_kept_ns(evidence: Evidence, slowest: Episode) -> int:
+    """A request that was chosen by its path may not be its route's slowest."""
+    if slowest.request is None:
+        return slowest.dur_ns
+    requests = evidence.context.requests
+    return int(requests["dur_ns"][requests["name"] == requests["name"][slowest.request]].max())
+
+
 def _finding(evidence: Evidence, comparison: Comparison) -> Finding:
     subject, slow = comparison.subject, comparison.slow
     remark = ""
     if slow is subject.slowest[0]:
         verb = "is" if subject.count == 1 else "are"
         remark = f"There {verb} {counted(subject.count, subject.counted_noun)}."
-        if (longest_ns := _longest_ns(evidence, subject)) > 1.01 * slow.dur_ns:
+        longest_ns = _longest_ns(evidence, subject)
+        if longest_ns > 1.01 * _longest_kept_ns(evidence, slow):
             remark += f" The slowest, of {duration(longest_ns)}, was not kept in detail."
     tracks = {stretch.track for stretch in slow.stretches}
     threads = None if subject.noun == "frame" else list(map(evidence.thread_option, sorted(tracks)))

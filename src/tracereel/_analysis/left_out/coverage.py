@@ -1,13 +1,16 @@
 """Which part of a run has its detail in the trace."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import TypedDict
 
 import numpy as np
 
+from tracereel._errors import UsageError
 from tracereel._model.columns import NumpyArray, appended, to_numpy
-from tracereel._model.rows import KEPT_OF_A_LONG_ONE_NS, TimeRange
+from tracereel._model.rows import KEPT_OF_A_LONG_ONE_NS, Row, TimeRange
 from tracereel._model.source import EARLIEST, Source, times_of
+from tracereel._util.units import parse_duration
 from tracereel._util.wording import counted, duration
 
 # A handler's caller begins just before its request does.
@@ -59,6 +62,24 @@ class KeptRanges:
         begun = np.searchsorted(self.starts, times, "right")
         unreached_ns = (appended(EARLIEST, self.ends)[begun].clip(times, None)) - times
         return np.asarray(appended(0, np.cumsum(self.ends - self.starts))[begun] - unreached_ns)
+
+
+def keep_slow_ns(source: Source) -> int | None:
+    """The time that `--keep-slow` was given."""
+    given = source.checked_metadata.options.get("keep_slow")
+    with suppress(UsageError):  # A file's options may hold anything.
+        return parse_duration(given) if isinstance(given, str | int) else None
+    return None
+
+
+def slow_requests(source: Source) -> list[Row]:
+    """Those that ended after that time or more, the longest first."""
+    least_ns, found = keep_slow_ns(source), []
+    for batch in source.batches("requests") if least_ns else ():
+        starts, ends = times_of(batch)
+        slow = np.flatnonzero(ends - starts >= least_ns).tolist()
+        found += [row for number in slow for row in batch.slice(number, 1).to_pylist()]
+    return sorted((row for row in found if row["finished"]), key=lambda row: -row["dur_ns"])
 
 
 def what_is_kept(source: Source) -> Kept | None:

@@ -19,6 +19,7 @@ cdef enum:
 
 cdef enum:
     NONE = -1
+    ESTIMATED = 2  # as in rows.py
     SHORTEST_IDLE_NS = 20_000
 
 
@@ -89,6 +90,7 @@ cdef struct OpenZone:
     int64_t row
     int64_t self  # of all that has been folded into it
     int64_t waiting_since, unspent_self  # only for SERVE_AND_WAIT
+    int64_t naming_dur  # only for FORWARD: the length of the call that it is named after
     int32_t host  # the level of the zone that it is folded into, or its own if it stays
     int32_t depth  # of that host, after the fold
     int32_t site, role
@@ -312,6 +314,7 @@ cdef class Folder:
         cdef OpenZone *host
         cdef bint stays = True
         zone.row, zone.self, zone.site, zone.role = row, 0, site.shown_as, role
+        zone.naming_dur = 0
         zone.is_working, zone.is_named, zone.depth = False, False, 0
         if level:
             if (zone - 1).role == SERVE_AND_WAIT:
@@ -349,7 +352,9 @@ cdef class Folder:
         if stack.length:
             (zone - 1).waiting_since = end
             if (zone - 1).role == FORWARD and zone.role == LIBRARY and stack.length > 1:
-                (zone - 1).site = zone.site
+                # A sliver of a muted function may come from another call's sample.
+                if zones.finished[i] != ESTIMATED or zones.dur[i] >= (zone - 1).naming_dur:
+                    (zone - 1).site, (zone - 1).naming_dur = zone.site, zones.dur[i]
         elif zone.role == LIBRARY and (zones.start[i] < self.since or end > self.until):
             zone.site = self.outside_site  # Its own code is likely to be among the missing zones.
         (<OpenZone *>stack.items)[zone.host].self += self_ns

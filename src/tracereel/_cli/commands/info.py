@@ -53,6 +53,7 @@ def info(trace: str, output: str = "table", **opening: Any) -> None:
     else:
         sections = (
             _header(facts),
+            _slow_requests(facts),
             _tracks(facts),
             _losses(facts),
             _muted(facts),
@@ -105,6 +106,15 @@ def _how_many_muted(facts: "Overview") -> str:
         return ""
     rest = "samples tell their time" if facts["rows"]["samples"] else "no samples tell their time"
     return f"{counted(len(facts['muted']), 'function')}, with zones for only some calls; {rest}"
+
+
+def _slow_requests(facts: "Overview") -> Iterator[str]:
+    rows = []
+    for request in facts["slow_requests"]:
+        since_ns = request["start_ns"] - (facts["start_ns"] or 0)
+        text = shortened(request["text"] or request["name"] or "")
+        rows.append([duration(request["dur_ns"]), f"{since_ns / 1e9:.3f}s", text])
+    yield from _listing("Slow requests", ("took", "since", "what"), rows, 2)
 
 
 def _muted(facts: "Overview") -> Iterator[str]:

@@ -16,6 +16,8 @@ FEWEST_CALLS = 100
 LONG_CALL_NS = 1_000_000
 # A call of own code counts as this many times as long, so libraries are muted first.
 _OWN_CODE_WEIGHT = 30
+# This share of the calls is set aside for own code's rarest functions, such as handlers.
+_OWN_CODE_SHARE = 0.5
 # A site whose trial has calls this long is worth whatever they cost, until the credit runs out.
 _WORTHWHILE_CALL_NS = 100_000
 _TRIAL_CALLS = range(100, 2000 + 1)
@@ -115,7 +117,8 @@ class Muter:
     def _mute_down_to(self, affordable_calls: float, active: list[_Activity]) -> None:
         recorded = [each for each in active if not self._is_muted(each.site)]
         excess = sum(each.calls for each in recorded) - affordable_calls
-        candidates = filter(self._may_mute, recorded)
+        spared = self._rarest_own(recorded, _OWN_CODE_SHARE * affordable_calls)
+        candidates = [each for each in recorded if self._may_mute(each) and each.site not in spared]
         for activity in sorted(candidates, key=self._cost_for_what_it_tells, reverse=True):
             if excess <= 0:
                 break
@@ -123,6 +126,11 @@ class Muter:
             if activity.is_crowded:
                 self._crowded.add(activity.site)
             excess -= activity.calls
+
+    def _rarest_own(self, recorded: list[_Activity], most_calls: float) -> set[int]:
+        own = sorted((each.calls, each.site) for each in recorded if self._is_own(each.site))
+        sums = itertools.accumulate(calls for calls, _ in own)
+        return {site for (_, site), total in zip(own, sums, strict=True) if total <= most_calls}
 
     def _may_mute(self, activity: _Activity) -> bool:
         site, mean_ns = activity.site, activity.mean_ns

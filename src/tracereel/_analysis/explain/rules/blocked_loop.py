@@ -136,7 +136,7 @@ def _finding(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -
         how_long = f"{len(steps):,} times, for {duration(total_ns)} in all and once {how_long}"
     lines = [f"{who} blocked the event loop {how_long}."]
     if evidence.keeps_slow:
-        lines[0] += " That is in the kept detail alone."
+        lines[0] += " It may also have done so where no detail was kept."
     activity = activity_line(evidence, longest, [], longest.dur_ns)
     hot = _hot_lines(evidence, steps, longest)
     if difference.keys != own[:1] or not own or not difference.is_mostly_self_time:
