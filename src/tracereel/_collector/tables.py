@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -158,7 +158,8 @@ class Tables:
             yield partial(self._zones_payload, columns, details)
         taken, self._rows = self._rows, defaultdict(list)
         context, self.context_rows = self.context_rows, defaultdict(list)
-        for table, rows in [*taken.items(), *context.items()]:
+        by_table: list[tuple[str, list[Any]]] = [*taken.items(), *context.items()]
+        for table, rows in by_table:
             yield from chunks_of_rows(table, rows)
         last_chunks, self.last_chunks = self.last_chunks, []
         yield from last_chunks
@@ -177,7 +178,7 @@ class Tables:
         return payload
 
 
-def chunks_of_rows(table: str, rows: Sequence[Any]) -> Iterator[Callable[[], Payload]]:
+def chunks_of_rows(table: str, rows: list[Any]) -> Iterator[Callable[[], Payload]]:
     """The rows are tuples in a table that `context_payload` takes, and else dicts."""
     make = context_payload if table in BEGIN_COLUMNS else rows_payload
     size = _CONTEXT_BATCH_ROWS if table in BEGIN_COLUMNS else BATCH_ROWS

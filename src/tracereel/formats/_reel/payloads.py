@@ -58,9 +58,9 @@ def zones_payload(columns: ZoneColumns, texts: Mapping[str, Texts]) -> Payload:
         sections[lengths_id] = _zone_codec.encode_lengths(lengths, columns.rows)
         sections[data_id] = data
     pieces = []
-    for number, data in sections.items():
-        if data:
-            pieces += [SECTION_HEADER.pack(number, len(data)), data]
+    for number, section in sections.items():
+        if section:
+            pieces += [SECTION_HEADER.pack(number, len(section)), section]
     flags = HAS_UNFINISHED if has_unfinished else 0
     raw = b"".join(pieces)
     return Payload(Kind.ZONES, raw, "zones", columns.rows, time_range, flags, is_planes=not texts)
