@@ -386,13 +386,16 @@ def test_last_size_keeps_a_periods_totals_only_with_all_its_detail(size_kb, left
     assert [chunk.table for chunk in kept] == [tables[letter] for letter in left]
 
 
-def test_periods_of_totals_grow_with_the_run():
+@pytest.mark.parametrize(("rows", "expected"), [(1, [10, 40, 160, 640, 1540]), (200, [900, 1800])])
+def test_periods_grow_with_the_run_if_the_totals_are_small(rows, expected):
     keeper, ends = Keeper(Tables(), Rule(SLOW_NS, ["job"]), ["job.py"], None, None), []
     for second in range(1, 2400, 10):
         keeper.end_round([], second * 10**9, second * 10**9, must_commit=True)
+        for number in range(rows):
+            keeper._totals.add_row(("queries", str(number), None, None), 1, is_error=False)
         ends += [second - 1] * keeper._is_period_over()
         keeper.take_chunks()
-    assert ends == [30, 120, 480, 1380, 2280]
+    assert ends == expected
 
 
 def test_a_budget_does_not_mute_what_keep_of_names():

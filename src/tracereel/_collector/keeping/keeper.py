@@ -37,10 +37,10 @@ _ZONES_PER_SIFTING = 200_000
 _MOST_HELD_ZONES, _MOST_HELD_ROWS = 2_000_000, 200_000
 _MOST_TAIL_ZONES = 500_000
 _EXAMPLE_INTERVAL_NS = 300 * _SECOND_NS
-_FIRST_PERIOD_NS, _LONGEST_PERIOD_NS = 30 * _SECOND_NS, 900 * _SECOND_NS
+_FIRST_PERIOD_NS, _LONGEST_PERIOD_NS = 10 * _SECOND_NS, 900 * _SECOND_NS
 _MOST_ZONES_PER_PERIOD = 50_000_000
 # Imports make many rows of totals, which should not be written into every tail.
-_MANY_ROWS, _MOST_ROWS = 5_000, 50_000
+_FEW_ROWS, _MANY_ROWS, _MOST_ROWS = 100, 5_000, 50_000
 
 
 class Rule(NamedTuple):
@@ -239,14 +239,15 @@ class Keeper:
 
     def _is_period_over(self) -> bool:
         totals, began_ns = self._totals, self._period_began_ns or self._began_ns
-        has_imported = not self._period_began_ns and totals.row_count >= _MANY_ROWS
-        if has_imported and self.chooser.has_seen_any:
-            return True
+        age_ns, length_ns = self._now_ns - began_ns, self._period_ns
+        if not self._period_began_ns and totals.row_count >= _MANY_ROWS:
+            return self.chooser.has_seen_any or age_ns >= min(_FIRST_PERIOD_NS, length_ns)
+        if totals.row_count < _FEW_ROWS:
+            # A file that is parted from its tail then has a quarter of the run or more. A web
+            # framework's histograms are too large to be stored that often.
+            length_ns = min(length_ns, max(_FIRST_PERIOD_NS, 3 * (began_ns - self._began_ns)))
         is_large = totals.zones.count >= _MOST_ZONES_PER_PERIOD or totals.row_count >= _MOST_ROWS
-        # A file that is parted from its tail then has a quarter of the run or more. Shorter periods
-        # would make it large, as each has a histogram for every site.
-        length_ns = min(self._period_ns, max(_FIRST_PERIOD_NS, 3 * (began_ns - self._began_ns)))
-        return is_large or self._now_ns - began_ns >= length_ns
+        return is_large or age_ns >= length_ns
 
 
 def _latest_first(span: tuple[int, int, int]) -> int:
