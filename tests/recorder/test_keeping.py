@@ -431,8 +431,8 @@ def test_samples_divide_left_out_time_between_muted_functions_and_their_caller(r
     }
     with open(OUTPUT, "wb") as file, Appender(file, parse_settings()) as appender:
         appender.set_metadata({"keeps_slow": True})
-        for table, rows in tables.items():
-            appender.add(rows_payload, table, rows)
+        for table, its_rows in tables.items():
+            appender.add(rows_payload, table, its_rows)
         appender.finish()
     for is_mine in (False, True):
         rows = whole_trace().stats(mine=is_mine).select(["name", "count", "total_ns", "self_ns"])
