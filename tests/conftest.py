@@ -30,7 +30,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 _OPTIONAL = re.compile(
     r"""
     \bTracy\b | easy_profiler | PyTorch | TRACEREEL_CORPUS  # other projects' programs and files
-    | \bGIL\b | free-threaded | rustc | x86-64
+    | \bGIL\b | free-threaded | rustc | x86-64 | \bPython\ 3\.\d+
     | \broot\b | namespace | perf_event_open | descriptors  # privileges and limits
     """,
     re.IGNORECASE | re.VERBOSE,

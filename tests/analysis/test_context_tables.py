@@ -188,7 +188,7 @@ def test_other_formats_name_only_the_activity_that_they_leave_out(web, extension
 
 
 def test_older_files_have_no_context():
-    for path in (DATA / "parquet-1", *DATA.glob("version-*.reel")):
+    for path in (DATA / "parquet-1", *DATA.glob("version-1*.reel")):
         with warnings_said():
             trace = tracereel.open(path)
         assert [len(getattr(trace, table)) for table in CONTEXT_TABLES] == [0] * 6

@@ -38,7 +38,7 @@ def test_stats_has_the_columns_of_the_contract():
     lines = cli("stats", "known.reel", "--format", "csv").stdout.splitlines()
     assert lines[0] == (
         "name,file,line,count,total_ns,self_ns,outer_ns,mean_ns,min_ns,max_ns,std_ns,p50_ns,p99_ns,"
-        "unfinished"
+        "unfinished,muted"
     )
     assert lines[1].startswith("run,app.py,1,1,100000000,70000000,100000000,")
 
@@ -127,7 +127,7 @@ def test_record_ends_with_the_hottest_function_and_a_command_that_works():
     lines = result.stderr.strip().splitlines()
     assert result.stdout == ""
     assert "slow" in lines[1]
-    assert re.search(r"my run.reel \([\d.]+ (kB|bytes)\)", lines[-2])
+    assert re.search(r"my run.reel \([\d.]+ (kB|bytes)\)", lines[-4])
     assert "slow" in cli(*shlex.split(lines[-1])[2:]).stdout
 
 

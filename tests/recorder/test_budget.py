@@ -146,7 +146,7 @@ def test_chosen_arguments_keep_their_function_from_being_muted():
     assert zones_named(trace, "chosen")[-1]["args"].replace(" ", "") == '{"n":299,"return":300}'
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 12), reason="only traps take memory for each level")
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="only Python 3.11 has traps")
 def test_a_function_with_very_many_open_calls_is_muted_at_once():
     trace = record("--budget", 100_000, program("deep_recursion"))
     assert (muted(trace), zone_counts(trace)["after"]) == ({"down"}, 2)

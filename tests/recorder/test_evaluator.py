@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import counts, program, python, record, run_recorded, whole_trace, zones_named
 
-needs_monitoring = pytest.mark.skipif(sys.version_info < (3, 12), reason="3.11 has no such hook")
+needs_monitoring = pytest.mark.skipif(sys.version_info < (3, 12), reason="it needs Python 3.12")
 
 
 def test_calls_of_every_shape_behave_as_they_do_untraced():

@@ -14,7 +14,8 @@ Chunk = namedtuple("Chunk", "offset size kind flags table rows start end payload
 
 def chunks(data):
     magic, version, crc = struct.unpack_from("<8sII", data)
-    assert (magic, version, crc) == (b"\x89REEL\r\n\x1a", 1, zlib.crc32(data[:12]))
+    assert (magic, crc) == (b"\x89REEL\r\n\x1a", zlib.crc32(data[:12]))
+    assert version in (1, 2)
     offset, expected_number = 16, 0
     while offset < len(data):
         sync, kind, codec, flags, table, number, rows, start, end, raw_size, size, crc, own_crc = (

@@ -40,7 +40,7 @@ def in_order(columns):
     return sorted(zip(*columns.values(), strict=True), key=repr)
 
 
-@pytest.mark.parametrize("path", sorted(DATA.glob("version-*.reel")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(DATA.glob("version-1*.reel")), ids=lambda path: path.name)
 def test_golden_files_open_whole(path):
     trace = tracereel.open(path, strict=True)
     version = path.name.partition(".")[0]
@@ -51,6 +51,23 @@ def test_golden_files_open_whole(path):
         assert in_order(getattr(trace, table).select(list(columns)).to_pydict()) == in_order(
             columns
         )
+
+
+@pytest.mark.parametrize("name", ["version-2.reel", "parquet-2"])
+def test_golden_files_that_lack_calls_open_whole(name):
+    """Their program ran 300 jobs of 20,000 calls of `tiny`, and one job also slept for 0.4 s."""
+    trace = tracereel.open(DATA / name, strict=True)
+    stats = {row["name"]: row for row in trace.stats().to_pylist()}
+    assert (stats["job"]["count"], stats["job"]["muted"], stats["tiny"]["muted"]) == (
+        300,
+        False,
+        True,
+    )
+    assert stats["stall"]["count"] == 1
+    assert 400e6 < stats["stall"]["total_ns"] < 410e6
+    stored = spec_reader.all_zones((DATA / "version-2.reel").read_bytes())
+    assert {zone["start_ns"] for zone in stored} <= set(trace.zones["start_ns"].to_pylist())
+    assert 1 < trace.zones["name"].to_pylist().count("job") < 300
 
 
 def test_unknown_kinds_of_chunk_are_skipped():

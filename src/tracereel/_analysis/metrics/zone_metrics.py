@@ -15,7 +15,7 @@ from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import NumpyArray, to_arrow
 from tracereel._model.series import Metric
 from tracereel._model.source import Source
-from tracereel._model.values import array_of, fill_null
+from tracereel._model.values import array_of
 from tracereel.formats._shared.metric_rules import counter_tracks_seen
 from tracereel.formats._shared.series import series_of
 
@@ -102,7 +102,7 @@ class _MetricTables:
             (rows.group == len(zones.key)) & (rows.track >= 0) & (rows.track < len(self._tracks))
         )
         strays = self._track_names().take(to_arrow(rows.track, is_named))
-        labels["track"] = fill_null(labels["track"], strays)
+        labels["track"] = labels["track"].fill_null(strays)
         return self._table(labels | {"ts_ns": to_arrow(rows.time, rows.has_time)}, columns)
 
     def _batches(self, outer_times: OuterTimes | None = None) -> Iterator[_Zones]:
