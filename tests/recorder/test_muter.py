@@ -13,16 +13,17 @@ SECOND = 10**9
 def muted_of(affordable_calls, **functions):
     """Each function is its calls in one second, and their mean length in ns."""
     names, muted = [None, *functions], set()
+    totals = {n: (calls, calls * ns) for n, (calls, ns) in enumerate(functions.values(), 1)}
     tables = SimpleNamespace(
+        zones=SimpleNamespace(totals_of=totals.get),
         sites=[SimpleNamespace(file="/app.py" if "own" in str(n) else "/lib/a.py") for n in names],
         library_folders=["/lib"],
         is_chosen=lambda site: False,
         mark_muted=lambda site: muted.add(names[site]),
     )
     loads = Loads(SimpleNamespace(loads=memoryview(bytearray(24 * len(names)))))
-    totals = {n: (calls, calls * ns, 0) for n, (calls, ns) in enumerate(functions.values(), 1)}
     calls = [0, *(calls for calls, _ in functions.values())]
-    Muter(loads, range(len(names)), tables).review(calls, totals, SECOND, affordable_calls)
+    Muter(loads, range(len(names)), tables).review(calls, SECOND, affordable_calls)
     return muted
 
 

@@ -126,6 +126,13 @@ cdef class ZoneSink:
             if totals[site].count
         }
 
+    def totals_of(self, Py_ssize_t site):
+        """(count, total_ns) of one site's finished zones."""
+        cdef Total *totals = <Total *>self.totals.items
+        if not 0 <= site < self.totals.length:
+            return 0, 0
+        return totals[site].count, totals[site].total
+
     cdef inline int add_to_totals(self, int32_t site, int64_t dur, int64_t self_ns) except -1:
         cdef Total *total = <Total *>item_at(&self.totals, site, sizeof(Total))
         total.count += 1

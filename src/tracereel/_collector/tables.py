@@ -146,7 +146,7 @@ class Tables:
         return [self._site_row(id_) for id_ in self.sites]
 
     def count_muted(self) -> int:
-        return sum(bool(site.get("muted")) for site in self.all_sites())
+        return len(self.muted_sites)
 
     def take_definitions(self) -> dict[str, list[Row]]:
         taken, self._definitions = self._definitions, defaultdict(dict)

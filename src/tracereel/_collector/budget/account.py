@@ -4,21 +4,19 @@ A process earns a share of the CPU time that it would take untraced. Sites are m
 runs out, and tried again while it has some to spare.
 """
 
-import functools
 import time
-from collections.abc import Callable
 
 from tracereel._collector import procfs
 from tracereel._collector._pool import Pool
 from tracereel._collector.budget.loads import Loads
-from tracereel._collector.budget.muter import Muter, SiteTotals
+from tracereel._collector.budget.muter import Muter
 from tracereel._collector.cost import call_cost_ns, row_cost_ns, untraced_ns
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.tables import Tables
 from tracereel._model.rows import Row
 
 # The rest of the budget is for being sampled, and for the error in the costs.
-_SPENDABLE_SHARE = 0.6
+_SPENDABLE_SHARE = 0.45
 # However much context costs, calls get this much. Muting the last of them would gain little.
 _LEAST_SHARE_FOR_CALLS = 0.15
 # Muting goes this far below what is earned, so that the next burst does not mute more.
@@ -41,14 +39,13 @@ class Budget:
         self._accounts: dict[str, _Account] = {}
 
     def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
-        totals = functools.cache(self._tables.zones.site_totals)
         earlier, self._accounts = self._accounts, {}
         for process in processes:
             name, pool = process.pool_name, process.pool
             if pool and pool.loads and process.state.description and not process.is_ending:
                 account = earlier.get(name) or _Account(process, pool, self._tables, self._share)
                 self._accounts[name] = account
-                account.settle(totals)
+                account.settle()
 
     def live_tracks(self) -> list[Row]:
         return []
@@ -66,7 +63,7 @@ class _Account:
         # Since the last review.
         self._budget_ns = self._earned_ns = 0.0
 
-    def settle(self, totals: Callable[[], SiteTotals]) -> None:
+    def settle(self) -> None:
         hook, python = self._state.description["hook"], self._state.description["python"]
         calls = self._loads.calls(len(self._state.sites))
         busy_ns, new_calls = self._take_busy_ns(), sum(calls) - self._calls
@@ -83,10 +80,10 @@ class _Account:
         self._earned_ns += earned_ns
         elapsed_ns = self._settled_ns - self._reviewed_ns
         if self._credit_ns < 0:
-            self._muter.review(calls, totals(), elapsed_ns, _AIM_SHARE * self._earned_ns / call_ns)
+            self._muter.review(calls, elapsed_ns, _AIM_SHARE * self._earned_ns / call_ns)
             self._credit_ns = 0
         elif elapsed_ns >= _REVIEW_INTERVAL_NS and self._muter.has_reviewed:
-            self._muter.review(calls, totals(), elapsed_ns, None)
+            self._muter.review(calls, elapsed_ns, None)
             if self._credit_ns > _MOST_CREDIT_NS / 2:
                 trial_ns = max(_TRIAL_SHARE * self._budget_ns, _LEAST_TRIAL_NS)
                 self._muter.begin_trials(trial_ns / call_ns)

@@ -7,9 +7,6 @@ from typing import NamedTuple
 from tracereel._collector.budget.loads import Loads
 from tracereel._collector.tables import Tables
 
-#: For each of the file's sites: how many zones have ended, their total time, and their self time.
-SiteTotals = dict[int, tuple[int, int, int]]
-
 # A site is never muted before it has had this many calls, or while they are this long on average
 # and not crowded.
 FEWEST_CALLS = 100
@@ -21,7 +18,6 @@ _OWN_CODE_SHARE = 0.5
 # A site whose trial has calls this long is worth whatever they cost, until the credit runs out.
 _WORTHWHILE_CALL_NS = 100_000
 _TRIAL_CALLS = range(100, 2000 + 1)
-_NO_ZONES = (0, 0, 0)
 
 
 class _Activity(NamedTuple):
@@ -46,7 +42,8 @@ class Muter:
         """`file_sites` has the file's id for each of the probe's sites, and grows with them."""
         self._loads, self._file_sites, self._tables = loads, file_sites, tables
         self._calls: list[int] = []
-        self._totals: SiteTotals = {}
+        #: By site, at its last review: how many zones had ended, and their total time.
+        self._totals: dict[int, tuple[int, int]] = {}
         #: Own code and libraries, each in the order in which they were muted.
         self._muted: dict[bool, dict[int, None]] = {True: {}, False: {}}
         #: How many calls each may have between two reviews.
@@ -63,14 +60,12 @@ class Muter:
         has_raised, self._has_raised_limits = self._has_raised_limits, False
         return has_raised
 
-    def review(
-        self, calls: list[int], totals: SiteTotals, elapsed_ns: int, affordable_calls: float | None
-    ) -> None:
+    def review(self, calls: list[int], elapsed_ns: int, affordable_calls: float | None) -> None:
         """Judge the trials, and mute all but so many of the calls since the last review."""
         pairs = enumerate(itertools.zip_longest(calls, self._calls, fillvalue=0))
         counts = [(site, now - before) for site, (now, before) in pairs if now > before and site]
-        active = [self._activity(site, count, totals, elapsed_ns) for site, count in counts]
-        self._calls, self._totals = calls, totals
+        active = [self._activity(site, count, elapsed_ns) for site, count in counts]
+        self._calls = calls
         for activity in active:
             if activity.site in self._on_trial:
                 self._judge_trial(activity)
@@ -92,10 +87,9 @@ class Muter:
             self._loads.allow(site, self._on_trial[site])
             self._has_raised_limits = True
 
-    def _activity(self, site: int, calls: int, totals: SiteTotals, elapsed_ns: int) -> _Activity:
-        file_site = self._file_sites[site]
-        count, total_ns, _ = totals.get(file_site, _NO_ZONES)
-        earlier_count, earlier_ns, _ = self._totals.get(file_site, _NO_ZONES)
+    def _activity(self, site: int, calls: int, elapsed_ns: int) -> _Activity:
+        earlier_count, earlier_ns = self._totals.get(site, (0, 0))
+        count, total_ns = self._totals[site] = self._tables.zones.totals_of(self._file_sites[site])
         # The totals are those of all processes, but lack the calls that `--min-duration` left out.
         ended = max(count - earlier_count, calls - self._loads.open_calls(site))
         mean_ns = (total_ns - earlier_ns) / ended if ended > 0 else None
@@ -154,6 +148,5 @@ class Muter:
 
     def _is_own(self, site: int) -> bool:
         file = self._tables.sites[self._file_sites[site]].file or ""
-        return not file.startswith(
-            ("<frozen ", *(f"{each}/" for each in self._tables.library_folders))
-        )
+        libraries = (f"{folder}/" for folder in self._tables.library_folders)
+        return not file.startswith(("<frozen ", *libraries))

@@ -22,6 +22,7 @@ _WAIT_TO_BE_NOTIFIED = (
     "acquire_with_timeout",  # gevent's idle threads
     "WorkerThread._work",  # Trio's
 )
+_THREAD_POOL_FILE = "concurrent/futures/thread.py"
 #: In multiprocessing, these wait for room, or for their turn to wait for an item.
 _WAIT_FOR_A_QUEUE = ("Queue.put", "JoinableQueue.put", "Queue.get", "SimpleQueue.get")
 #: A SemLock of multiprocessing's begins with a handle, an ident, a count and its greatest value.
@@ -45,6 +46,8 @@ class Locks:
             return None
         depth, code = len(thread.instructions) - 1, thread.instructions[-1].code
         name = code.site.name or ""
+        if name == "_worker" and (code.site.file or "").endswith(_THREAD_POOL_FILE):
+            return None  # It waits for its next job, which a busy pool does at most samples.
         slots = self._slots(thread, depth, code.variable_count, code.stack_size)
         lock = self._lock_among(slots, futex)
         wrappers = self._slots(thread, depth, 0, 1) if name.endswith(".__enter__") else []
