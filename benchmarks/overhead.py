@@ -395,9 +395,9 @@ def main():
     add("--budget", default="3", help="in percent")
     add("--earlier", help="a commit, or the folder of a checkout that has been built")
     add("--clock", choices=("time", "cpu"), default="time", help="CPU time leaves out stalls")
-    add("--pairs", type=int, default=3, help="how many processes a tool gets")
+    add("--pairs", type=int, default=4, help="how many processes a tool gets")
     add("--seconds", type=float, default=0.6, help="the length of a process's turns together")
-    add("--settle", type=float, default=2.5, help="the CPU seconds that a budget gets first")
+    add("--settle", type=float, default=4.0, help="the CPU seconds that a budget gets first")
     add("--libraries", type=Path, default=ROOT / "build" / "overhead", help="where to install")
     options = parser.parse_args()
     pythons = [prepare(os.path.abspath(shutil.which(p) or p), options) for p in options.pythons]
