@@ -73,7 +73,8 @@ def pools(tmp_path, tmp_path_factory, monkeypatch):
         with suppress(psutil.NoSuchProcess):
             child.kill()
     for link in folder.glob("*/guest"):  # of a collector that ran as root, and was killed
-        shutil.rmtree(link.readlink().parent, ignore_errors=True)
+        with suppress(FileNotFoundError):  # A detached collector may be tidying up just now.
+            shutil.rmtree(link.readlink().parent, ignore_errors=True)
 
 
 _QUERY = """
