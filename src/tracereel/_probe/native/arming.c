@@ -50,12 +50,11 @@ void revive(PyCodeObject *code)
         arm(code);
 }
 
+/* Muted code was remembered when a trap disarmed it. A template may run it again at every node. */
 static void arm_unless_muted(PyCodeObject *code)
 {
     if (!tag_is_idle(code_tag(code)) && !is_muted(load_of(code)))
         arm(code);
-    else if (load_of(code))
-        remember_muted(code);
 }
 
 static void with_nested_code(PyObject *code, void (*apply)(PyCodeObject *))
