@@ -58,7 +58,8 @@ def call_graph(
     if runs.of == "samples":  # They tell no number of calls, so none may seem to have changed.
         pairs[0][:, 0] = pairs[1][:, 0] = 1
     is_uncounted, has_uncounted_caller = runs.muting.is_uncounted, np.zeros(site_count, np.bool_)
-    has_uncounted_caller[_split(ids)[1][appended(is_uncounted, False)[_split(ids)[0]]]] = True
+    all_callers, all_callees = _split(ids)
+    has_uncounted_caller[all_callees[appended(is_uncounted, False)[all_callers]]] = True
     if is_uncounted.any():
         _replace_muted_counts(is_uncounted, has_uncounted_caller, ids, numbers, pairs, is_by_count)
     if not is_by_count:

@@ -114,7 +114,7 @@ def build_trees(evidence: Evidence, episodes: Sequence[Episode]) -> None:
         return
     for episode in episodes:
         # A guess about a step of microseconds would be charged with all of the wait after it.
-        if episode.is_async and episode.lacks_samples(evidence):
+        if episode.has_estimates and episode.is_async and episode.lacks_samples(evidence):
             episode.has_estimates = False
     is_idle = evidence.functions.having(roles.IDLE)
     builders = [_TreeBuilder(episode, is_idle) for episode in episodes]
