@@ -367,7 +367,8 @@ def test_last_forgets_old_totals_and_old_detail():
         def has_forgotten():
             tell(process, "jobs(10_000)")
             found = counts(read_unfinished())
-            return found["job"] and not found["branch"]
+            # The first job alone may be in the file before `branch` is.
+            return found["job"] >= 10_000 and not found["branch"]
 
         wait_until(has_forgotten)
     trace = whole_trace()
