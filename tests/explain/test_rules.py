@@ -405,6 +405,44 @@ def test_garbage_collection(pause_ms, expected):
         assert "400" in run_its_command(finding)
 
 
+def collecting(**pauses_ms):
+    scene = Scene()
+    for function, pauses in pauses_ms.items():
+        with scene.inside(function):
+            for pause_ms in pauses:
+                with scene.row("collections", generation=2, collected=0):
+                    scene.wait(pause_ms)
+    return scene
+
+
+def test_collections_are_placed_by_their_time_and_not_by_the_longest():
+    [finding] = of_kind(collecting(keep=[70, 60, 60], tidy=[45] * 40).explain(), "gc")
+    assert "The longest took 70.0 ms. Most of the pausing began in tidy" in finding["text"]
+
+
+def test_scattered_collections_are_not_said_to_be_mostly_in_one_place():
+    scene = collecting(load=[30] * 10, parse=[40] * 10, store=[20] * 10)
+    [finding] = of_kind(scene.explain(), "gc")
+    assert "Some of the pausing began in parse" in finding["text"]
+
+
+def test_a_long_pause_in_a_request_is_placed_by_itself():
+    scene = collecting(tidy=[10] * 30)
+    scene.call("crunch", 5000)
+    with scene.serving("GET /x", "GET /x"), scene.inside("view"), scene.row("collections"):
+        scene.wait(200)
+    [finding] = of_kind(scene.explain(), "gc")
+    assert "The longest took 200 ms during GET /x. It began in view" in finding["text"]
+
+
+def test_collections_outside_calls_take_no_more_than_all_the_time():
+    scene = collecting(tidy=[45] * 10)
+    with scene.row("collections", generation=2, collected=0):
+        scene.wait(50)
+    [finding] = of_kind(scene.explain(), "gc")
+    assert "500 ms, 100% of the" in finding["text"]
+
+
 def test_a_collection_concerns_only_its_own_process():
     scene = jobs(lambda scene: scene.wait(300))
     for process in (2, 3):

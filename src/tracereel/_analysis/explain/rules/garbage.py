@@ -13,7 +13,8 @@ from tracereel._util.wording import counted, duration
 _LEAST_NS, _LEAST_SHARE = 150 * MS, 0.15
 #: One collection of this length is a finding if a request had to wait for it.
 _LONG_PAUSE_NS = 150 * MS
-_MOST_STACKS = 5
+#: At how many moments of the collections' time the stack is looked up.
+_MOMENTS = 9
 _BY_GENERATION = (
     "select generation, count(*) as count, sum(dur_ns) / 1e6 as total_ms,"
     " max(dur_ns) / 1e6 as max_ms, sum(collected) as collected from collections group by all"
@@ -34,28 +35,35 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         command = evidence.commands.stats(match="^gc generation")
     if total_ns < _LEAST_NS:
         return
-    longest = table[np.argsort(-table[:, 2])[:_MOST_STACKS]]
-    track, start_ns, dur_ns = longest[0].tolist()
+    track, start_ns, dur_ns = table[np.argmax(table[:, 2])].tolist()
     request = evidence.context.request_text(track, start_ns, start_ns + dur_ns)
     is_long_pause = request is not None and dur_ns >= _LONG_PAUSE_NS
     # A collection stops all threads of its process, so their number must not thin its share out.
     processes = len(np.unique(evidence.context.pids[table[:, 0]]))
     whole_ns = min(evidence.busy_ns, processes * (evidence.end_ns - evidence.start_ns))
-    if total_ns < _LEAST_SHARE * whole_ns and not is_long_pause:
+    is_large_share = total_ns >= _LEAST_SHARE * whole_ns
+    if not is_large_share and not is_long_pause:
         return
     during = f" during {request}" if request else ""
     whole = "busy time" if whole_ns == evidence.busy_ns else "run"
     if whole == "run" and processes > 1:
         whole = f"time of {processes:,} processes"
-    share = f"{total_ns / max(1, whole_ns):.0%} of the {whole}"
+    # A collection outside every busy call, as at the exit, is busy time too.
+    share = f"{total_ns / max(total_ns, whole_ns):.0%} of the {whole}"
     lines = [
         f"Garbage collection takes {duration(total_ns)}, {share}, in {counted(count, 'pause')}.",
         f"The longest took {duration(dur_ns)}{during}.",
     ]
     finding = Finding("gc", "garbage collection", total_ns, lines, command)
     finding.track, finding.start_ns, finding.dur_ns = track, start_ns, dur_ns
-    if path := _usual_path(evidence, longest):
-        lines[-1] += f" The long ones mostly began in {functions.path(list(path))}."
+    starts = _starts_spread_by_time(table) if is_large_share else [(track, start_ns)]
+    path, times_met = _usual_path(evidence, starts)
+    if path:
+        if count == 1 or not is_large_share:
+            which = "It"
+        else:
+            which = "Most of the pausing" if 2 * times_met > len(starts) else "Some of the pausing"
+        lines[-1] += f" {which} began in {functions.path(list(path))}."
         finding.file, finding.line = (functions.sites[path[-1]][n] for n in ("file", "line"))
         finding.accounts_for = frozenset(path[-1:])
     yield finding
@@ -72,11 +80,16 @@ def _are_in_imports(evidence: Evidence, collections: NumpyArray) -> NumpyArray:
     return found
 
 
-def _usual_path(evidence: Evidence, collections: NumpyArray) -> tuple[int, ...]:
-    """The own functions that were running as most of these collections' time began."""
-    functions, times = evidence.functions, Counter[tuple[int, ...]]()
-    stacks = evidence.stacks_at([(track, start) for track, start, _ in collections.tolist()])
-    for stack, dur_ns in zip(stacks, collections[:, 2].tolist(), strict=True):
-        keys = (k for k, _ in stack if functions.is_named_own(k))
-        times[tuple(keys)] += dur_ns
-    return times.most_common(1)[0][0]
+def _starts_spread_by_time(collections: NumpyArray) -> list[tuple[int, int]]:
+    """Tracks and starts, each for an equal part of the time. The longest few are often chance."""
+    in_order = collections[np.lexsort((collections[:, 1], collections[:, 0]))]
+    sums_ns = np.cumsum(in_order[:, 2])
+    rows = np.searchsorted(sums_ns, (np.arange(_MOMENTS) + 0.5) * sums_ns[-1] / _MOMENTS)
+    return [(track, start_ns) for track, start_ns, _ in in_order[rows].tolist()]
+
+
+def _usual_path(evidence: Evidence, starts: list[tuple[int, int]]) -> tuple[tuple[int, ...], int]:
+    """The own functions that were running at most of these moments, and at how many."""
+    is_own = evidence.functions.is_named_own
+    paths = (tuple(key for key, _ in stack if is_own(key)) for stack in evidence.stacks_at(starts))
+    return Counter(paths).most_common(1)[0]
