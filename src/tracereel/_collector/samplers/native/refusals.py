@@ -3,12 +3,11 @@
 import importlib.util
 import os
 import sys
-from contextlib import suppress
 
 from tracereel._collector import procfs
+from tracereel._collector.samplers.permission import remedy_for_denial
 
 _PACKAGES = {"elftools": "pyelftools", "pycxxfilt": "pycxxfilt"}
-_YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 
 def explain_unavailable() -> str:
@@ -27,19 +26,10 @@ def explain_unstoppable(error: OSError, pid: int, thread_proc_id: int) -> str:
     status = procfs.status(thread_proc_id)
     if not status or not status.is_alive or status.state in "ZX":
         return ""
-    scope = 0
-    with suppress(OSError, ValueError), open(_YAMA) as file:
-        scope = int(file.read())
     if tracer := sum(procfs.field(procfs.read(thread_proc_id, "status"), b"TracerPid")):
         name = (procfs.read(tracer, "comm") or b"?").decode(errors="backslashreplace").strip()
         remedy = f"{name!r} (pid {tracer}) is tracing it already; detach that debugger"
-    elif not procfs.may_look_at(thread_proc_id):
-        remedy = "it has changed its user or hidden its memory; record as root, with SYS_PTRACE"
-    elif scope > 1:
-        remedy = f"kernel.yama.ptrace_scope is {scope}; set it to 1 with sysctl"
     else:
-        remedy = (
-            "a seccomp filter or a security module forbids it; in Docker add --cap-add SYS_PTRACE"
-        )
+        remedy = remedy_for_denial(procfs.may_look_at(thread_proc_id))
     cause = f"ptrace: {error.strerror}"
     return f"running threads of process {pid} have no native frames: {cause}; {remedy}"

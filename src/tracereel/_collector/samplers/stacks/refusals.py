@@ -1,25 +1,18 @@
 """Saying why a process could not be sampled, and what to do about it."""
 
 import errno
-from contextlib import suppress
 
-_YAMA = "/proc/sys/kernel/yama/ptrace_scope"
+from tracereel._collector.samplers.permission import remedy_for_denial
+
 _OR_STOP = "--no-samples does not try"
 
 
 def explain_unreadable(error: OSError, pid: int, may_look: bool) -> str:
     """`may_look` is whether the process's private files in /proc are open to us."""
-    scope = 0
-    with suppress(OSError, ValueError), open(_YAMA) as file:
-        scope = int(file.read())
     if error.errno == errno.ENOSYS:
         remedy = "this kernel or sandbox lacks it"
-    elif not may_look:
-        remedy = "it has changed its user or hidden its memory; record as root, with SYS_PTRACE"
-    elif scope > 1:
-        remedy = f"kernel.yama.ptrace_scope is {scope}; set it to 1 with sysctl"
     else:
-        remedy = "seccomp or a security module forbids it; in Docker add --cap-add SYS_PTRACE"
+        remedy = remedy_for_denial(may_look)
     cause = f"process_vm_readv: {error.strerror}"
     return f"lines and waits of process {pid} are not sampled: {cause}; {remedy} ({_OR_STOP})"
 
