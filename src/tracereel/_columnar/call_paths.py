@@ -7,7 +7,7 @@ import numpy as np
 
 from tracereel._columnar._calls import SUMS, CallTree
 from tracereel._columnar.keys import SiteKeys
-from tracereel._model.columns import ArrayOf
+from tracereel._model.columns import ArrayOf, NumpyArray
 from tracereel._model.rows import BATCH_ROWS
 from tracereel._model.source import Source
 
@@ -41,3 +41,16 @@ def finished_paths(tree: CallTree) -> ArrayOf[np.int64]:
 def each_path(paths: ArrayOf[np.int64]) -> Iterator[CallPath]:
     for start in range(0, len(paths), BATCH_ROWS):
         yield from map(CallPath._make, paths[start : start + BATCH_ROWS].tolist())
+
+
+def depth_first(ranked: NumpyArray, parents: NumpyArray) -> NumpyArray:
+    """The `ranked` rows with each below its parent, and siblings in their given order."""
+    children: dict[int, list[int]] = {}
+    for row, parent in zip(ranked[::-1].tolist(), parents[ranked[::-1]].tolist(), strict=True):
+        children.setdefault(parent, []).append(row)
+    order = []
+    waiting = children.get(-1, [])
+    while waiting:
+        order.append(waiting.pop())
+        waiting += children.get(order[-1], ())
+    return np.array(order, np.int64)

@@ -1,6 +1,5 @@
 """Adding the totals of the zones that were left out to those of the zones that were kept."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 
 from tracereel._analysis.left_out.histograms import buckets_of
 from tracereel._analysis.stats._site_totals import SiteTotals
-from tracereel._columnar.call_paths import CallPath
+from tracereel._columnar.call_paths import CallPath, depth_first
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import ArrayOf, NumpyArray, appended, to_numpy
 from tracereel._model.source import Source
@@ -66,17 +65,8 @@ def with_paths(nodes: _Table, traces: Sequence[Keyed]) -> _Table:
         for source, key_of_site in traces
         for depth, site, _, *sums in stored_paths(source)
     )
-    return _depth_first(added_paths(nodes, paths))
-
-
-def _depth_first(nodes: _Table) -> _Table:
-    children = defaultdict[int, list[int]](list)
-    for row, parent in reversed(list(enumerate(nodes[:, 0].tolist()))):
-        children[parent].append(row)
-    order, waiting = [], children[-1]
-    while waiting:
-        order.append(waiting.pop())
-        waiting += children[order[-1]]
+    nodes = added_paths(nodes, paths)
+    order = depth_first(np.arange(len(nodes)), nodes[:, 0])
     ordered = nodes[order]
     ordered[:, 0] = appended(np.argsort(order), -1)[ordered[:, 0]]
     return ordered

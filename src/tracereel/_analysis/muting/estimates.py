@@ -72,10 +72,8 @@ class Estimates(SourceWrapper):
         """All the paths, and for the other tables the rows that correct them."""
         if self._left_out_weights is None:
             self._survey(self._source.zone_times, _ALWAYS, None)
-        source, weights = self._source, self._left_out_weights or left_out.Weights()
-        tables = left_out.corrections(source, weights)
-        tables["left_out_paths"] = list(left_out.paths_with_estimates(source, weights))
-        start_ns, end_ns = time_range_of_tables(source, ZONE_TOTALS_TABLES) or (0, 0)
+        tables = left_out.estimates(self._source, self._left_out_weights or left_out.Weights())
+        start_ns, end_ns = time_range_of_tables(self._source, ZONE_TOTALS_TABLES) or (0, 0)
         period = {"start_ns": start_ns, "dur_ns": end_ns - start_ns}
         return {
             table: batch_from_rows(SCHEMAS[table], [row | period for row in rows])

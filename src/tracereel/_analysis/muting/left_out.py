@@ -17,10 +17,18 @@ Weights = Counter[SplitStack]
 _Kind = tuple[int, int]
 
 
-def corrections(source: Source, weights: Weights) -> dict[str, list[Row]]:
+def estimates(source: Source, weights: Weights) -> dict[str, list[Row]]:
+    """The rows to add to `left_out_zones` and `left_out_calls`, and all of `left_out_paths`."""
+    recorded_shares = _recorded_shares(source, weights)
+    paths = list(_paths_with_estimates(source, weights, recorded_shares))
+    return _corrections(source, weights, recorded_shares) | {"left_out_paths": paths}
+
+
+def _corrections(
+    source: Source, weights: Weights, recorded_shares: dict[int, float]
+) -> dict[str, list[Row]]:
     """For `left_out_zones` and `left_out_calls`, the rows that move time to muted functions."""
     stored, sampled = _stored_kinds(source), Counter[_Kind]()
-    recorded_shares = _recorded_shares(source, weights)
     # Each with those of its frames that have no caller of their own site.
     sightings = Counter[tuple[_Kind, Path, frozenset[int]]]()
     for stack, weight in weights.items():
@@ -126,9 +134,11 @@ class _Node:
     below: Counter[Path] = field(default_factory=Counter)
 
 
-def paths_with_estimates(source: Source, weights: Weights) -> Iterator[Row]:
+def _paths_with_estimates(
+    source: Source, weights: Weights, recorded_shares: dict[int, float]
+) -> Iterator[Row]:
     """All rows of `left_out_paths`, depth first. A path may have several."""
-    root, recorded_shares = _stored_tree(source), _recorded_shares(source, weights)
+    root = _stored_tree(source)
     for stack, weight in weights.items():
         _note(root, stack, weight, recorded_shares)
     waiting = [(0, child) for child in root.children.values()]

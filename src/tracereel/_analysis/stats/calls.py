@@ -11,7 +11,7 @@ from tracereel._analysis.names import no_such, site_names, zone_names
 from tracereel._analysis.ranking import Ranking, sorted_rows
 from tracereel._analysis.stats.site_stats import ranked_table
 from tracereel._columnar._calls import SUMS, Callers
-from tracereel._columnar.call_paths import call_paths, each_path
+from tracereel._columnar.call_paths import call_paths, depth_first, each_path
 from tracereel._columnar.keys import SiteKeys
 from tracereel._model.columns import ArrayOf, NumpyArray, appended, to_arrow
 from tracereel._model.source import Source
@@ -62,7 +62,7 @@ def tree_table(
     shown = {name: values[rows] for name, values in numbers.items()}
     if column not in shown:
         shown = keys.columns(node_keys[rows])
-    rows = _depth_first(rows[sorted_rows(shown, column)], parents)
+    rows = depth_first(rows[sorted_rows(shown, column)], parents)
     if "count" in numbers:
         numbers["muted"] = keys.are_muted()[node_keys]
     columns = {"depth": to_arrow(depths[rows])} | keys.columns(node_keys[rows])
@@ -152,15 +152,3 @@ def _with_ancestors(rows: NumpyArray, parents: NumpyArray) -> NumpyArray:
         rows = np.unique(parents[rows])
         rows = rows[(rows >= 0) & ~kept[rows]]
     return np.flatnonzero(kept)
-
-
-def _depth_first(ranked: NumpyArray, parents: NumpyArray) -> NumpyArray:
-    children: dict[int, list[int]] = {}
-    for row, parent in zip(ranked[::-1].tolist(), parents[ranked[::-1]].tolist(), strict=True):
-        children.setdefault(parent, []).append(row)
-    order = []
-    waiting = children.get(-1, [])
-    while waiting:
-        order.append(waiting.pop())
-        waiting += children.get(order[-1], ())
-    return np.array(order, np.int64)
