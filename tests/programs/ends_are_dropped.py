@@ -4,14 +4,10 @@ import asyncio
 import os
 import signal
 
+from rounds import wait_for_rounds
 from work import steps
 
 import tracereel
-
-
-def wait_for_rounds(count):
-    for _ in range(count):
-        tracereel.snapshot("so-far.reel")  # Each takes a round of the collector's.
 
 
 async def busy():

@@ -24,7 +24,7 @@ from support import (
     whole_trace,
 )
 
-from tracereel._collector.samplers import _perf, switches
+from tracereel._collector.samplers import _perf, metrics, switches
 
 MS = 10**6
 MOCKS = Path(__file__).parents[1] / "mocks"
@@ -59,7 +59,9 @@ def test_working_is_told_from_waiting(in_code):
     for name, slept in {"nap": 300, "thread_nap": 200, "child_nap": 200}.items():
         assert rows[name]["off_cpu_ns"] > 0.9 * slept * MS
         assert rows[name]["on_cpu_ns"] + rows[name]["off_cpu_ns"] == rows[name]["total_ns"]
-    naps = "select count(*) from switches where not preempted and dur_ns between 25e6 and 190e6"
+    naps = """select count(*) from switches s join zones z on z.track = s.track and z.name = 'nap'
+              where s.start_ns between z.start_ns and z.start_ns + z.dur_ns
+              and not preempted and s.dur_ns > 25e6"""
     assert trace.sql(naps)[0][0].as_py() >= 10
     assert "off_cpu" in command("stats", OUTPUT).stdout
 
@@ -134,6 +136,24 @@ def test_metrics():
     assert 50e6 <= found["bytes_read"][1] < 55e6
     assert found["cpu"][0] < 5 < 30 < found["cpu"][1] < 200
     assert found["rss"][2] > 10
+
+
+def test_a_stall_of_the_collector_between_the_two_clocks_makes_up_no_load(monkeypatch):
+    """The process always has one whole CPU."""
+    now_ns, stalls_ns = 0, iter([0, 0, 300 * MS, 0, 0])
+
+    def cpu_ns(pid):
+        nonlocal now_ns
+        reading_ns, now_ns = now_ns, now_ns + next(stalls_ns)
+        return reading_ns
+
+    monkeypatch.setattr(metrics, "time", SimpleNamespace(monotonic_ns=lambda: now_ns))
+    monkeypatch.setattr(metrics, "procfs", SimpleNamespace(cpu_ns=cpu_ns))
+    meter, loads = metrics._ProcessMeter(Mock(), os.getpid(), Mock()), []
+    for _ in range(5):
+        now_ns += 20 * MS
+        loads += [value for name, value, _ in meter.read() if name == "cpu"]
+    assert loads == [100] * 3
 
 
 def test_each_child_is_sampled():

@@ -12,6 +12,8 @@ from tracereel._model.rows import Row, counter_values
 
 # A running process's CPU clock moves at the scheduler's ticks, which would swamp a shorter time.
 _SHORTEST_LOAD_NS = 15_000_000
+# With more between the readings of the two clocks, the collector has lost its CPU there.
+_LONGEST_READING_NS = 2_000_000
 _KINDS = dict.fromkeys(("bytes_read", "bytes_written"), "cumulative")
 
 
@@ -89,9 +91,11 @@ class _ProcessMeter:
 
     def _load(self) -> Readings:
         # psutil's times come in steps of 10 ms.
-        cpu_ns, wall_ns = procfs.cpu_ns(self._pid), time.monotonic_ns()
+        wall_ns, cpu_ns = time.monotonic_ns(), procfs.cpu_ns(self._pid)
+        if cpu_ns is None or time.monotonic_ns() - wall_ns > _LONGEST_READING_NS:
+            return []
         earlier = self._earlier
-        if cpu_ns is None or (earlier and wall_ns - earlier[1] < _SHORTEST_LOAD_NS):
+        if earlier and wall_ns - earlier[1] < _SHORTEST_LOAD_NS:
             return []
         self._earlier = cpu_ns, wall_ns
         if not earlier:
