@@ -5,9 +5,12 @@ import ctypes
 import os
 import shutil
 import sys
-import time
 
-MS = 160
+from pace import looks, until_seen, until_stopped, wait_for_looks, wait_for_names
+
+# One turn of a scene. It is so short that `c_work` spends all of it in `heavy`.
+MS = 3
+STOPS = 30
 folder = sys.argv[1]
 
 
@@ -19,107 +22,126 @@ def load_copy(name, copy):
     return ctypes.CDLL(shutil.copy(os.path.join(folder, f"lib{name}.so"), copy))
 
 
-def repeat(ms=MS):
-    end = time.monotonic() + ms / 1000
-    while time.monotonic() < end:
-        yield
+def repeat(function, stops=STOPS):
+    for _ in until_stopped(stops):
+        function(MS)
 
 
 def in_c():
-    load("work").c_work(4 * MS)
+    work = load("work")
+    for _ in until_stopped(60):
+        work.c_work(12)
+
+
+def briefly_in_c():
+    repeat(load("work").c_work)
+
+
+def for_a_while():
+    """It needs no stop to end."""
+    work = load("work")
+    wait_for_looks()
+    for _ in until_seen(10):
+        work.c_work(60)
 
 
 def in_turns():
     work = load("work")
-    for _ in repeat(2 * MS):
+    for _ in until_stopped(150):
         work.brief_one()
         work.brief_other()
 
 
 def in_cpp():
-    load("cpp").cpp_work(MS)
+    repeat(load("cpp").cpp_work)
 
 
 def in_old_rust():
-    load("legacy").rust_work(MS)
+    repeat(load("legacy").rust_work)
 
 
 def in_new_rust():
-    load("v0").rust_work(MS)
+    repeat(load("v0").rust_work)
 
 
 def stripped():
-    load("stripped").c_work(MS)
+    repeat(load("stripped").c_work)
 
 
 def with_debug_file():
-    load("linked").c_work(MS)
+    repeat(load("linked").c_work)
 
 
 def with_wrong_debug_file():
-    load("mislinked").c_work(MS)
+    repeat(load("mislinked").c_work)
 
 
 def with_embedded_symbols():
-    load("embedded").c_work(MS)
+    repeat(load("embedded").c_work)
 
 
 def deleted():
     library = load_copy("work", "./libdeleted.so")
     os.unlink("libdeleted.so")
-    library.c_work(MS)
+    repeat(library.c_work)
 
 
 def replaced():
     library = load_copy("work", "./libreplaced.so")
     os.replace(shutil.copy(os.path.join(folder, "libsecond.so"), "new"), "libreplaced.so")
-    library.named_first(MS)
+    repeat(library.named_first)
 
 
 def unloaded():
     first = load_copy("work", "./libunloaded.so")
-    first.named_first(3 * MS)
+    repeat(first.named_first)
+    wait_for_names()
     _ctypes.dlclose(first._handle)
-    load("second").named_second(3 * MS)
+    # The old names may last for 50 ms.
+    repeat(load("second").named_second, 3 * STOPS)
 
 
 def called_back():
     def callback():
-        load("work").named_first(MS)
+        repeat(load("work").named_first)
 
     load("work").calls_back(ctypes.CFUNCTYPE(None)(callback))
 
 
 def large_frame():
-    load("work").has_large_frame(MS)
+    repeat(load("work").has_large_frame)
 
 
 def in_handler():
-    load("work").is_signalled(MS)
+    repeat(load("work").is_signalled)
 
 
 def in_assembly():
-    load("work").calls_assembly(MS)
+    repeat(load("work").calls_assembly)
 
 
 def in_kernel():
-    load("work").calls_kernel(MS)
+    repeat(load("work").calls_kernel)
 
 
 def asleep():
-    load("work").c_sleep(MS)
+    work = load("work")
+    for _ in until_seen(3):
+        work.c_sleep(50)
 
 
 def in_thread():
-    load("work").runs_thread(MS)
+    load("work").runs_thread(ctypes.byref(ctypes.c_long.from_buffer(looks)))
 
 
 def in_short_threads():
-    load("work").runs_short_threads(2 * MS)
+    work = load("work")
+    for _ in until_seen(STOPS):
+        work.runs_short_thread()
 
 
 def in_bytecode():
-    for _ in repeat():
+    for _ in until_stopped(2 * STOPS):
         for flag in [True, False] * 5000:
             flag = flag is flag is flag is flag is flag is flag is flag is flag
 
@@ -128,30 +150,33 @@ def in_small_calls():
     def small():
         pass
 
-    for _ in repeat():
+    for _ in until_stopped(2 * STOPS):
         for _ in [None] * 1000:
             small()
 
 
 def in_built_in():
-    for _ in repeat():
+    for _ in until_stopped(STOPS):
         pow(3, 100_000)
 
 
 def in_fork():
     if not os.fork():
-        load("work").named_first(4 * MS)
+        repeat(load("work").named_first)
+        wait_for_names()
         os._exit(0)
     os.wait()
 
 
 def after_exec():
+    wait_for_names()
     os.execv(sys.executable, [sys.executable, __file__, folder, "in_c_after_exec"])
 
 
 def in_c_after_exec():
-    load("second").named_second(4 * MS)
+    repeat(load("second").named_second)
 
 
 for scene in sys.argv[2:]:
     globals()[scene]()
+wait_for_names()

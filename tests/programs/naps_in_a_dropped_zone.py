@@ -1,4 +1,6 @@
-"""While its collector is stopped, it fills the pool and begins a zone. Prints `outer`'s own time.
+"""While its collector is stopped, it fills the pool and begins a zone.
+
+It prints how long that zone lasted, and the time that `outer` took after it.
 
 naps_in_a_dropped_zone.py KIND, where KIND says what makes that zone: python, native or gc.
 """
@@ -9,15 +11,21 @@ import os
 import sys
 import time
 
+from rounds import wait_for_rounds
+
 from tracereel import zone
 
 
 def nap():
+    global nap_seconds
+    began = time.monotonic()
     os.write(1, b"napping\n")
-    time.sleep(0.5)
+    wait_for_rounds(2)
+    time.sleep(0.3)
     with zone("inner"):
         time.sleep(0.05)
-    time.sleep(0.5)
+    time.sleep(0.3)
+    nap_seconds = time.monotonic() - began
 
 
 class Garbage:
@@ -49,4 +57,4 @@ with zone("outer"):
     began = time.monotonic()
     time.sleep(0.1)
     own_seconds = time.monotonic() - began
-print(own_seconds)
+print(nap_seconds, own_seconds)

@@ -5,6 +5,8 @@ import time
 
 from work import steps
 
+import tracereel
+
 
 def nap():
     time.sleep(0.6)
@@ -13,9 +15,11 @@ def nap():
 def outer():
     steps(400_000)
     nap()
-    os.write(1, b"napped\n")
     began = time.monotonic()
-    time.sleep(0.6)
+    os.write(1, b"napped\n")
+    for _ in range(2):  # Each takes a round. A call of our own would be dropped too.
+        tracereel.snapshot("so-far.reel")
+    time.sleep(0.1)
     return time.monotonic() - began
 
 

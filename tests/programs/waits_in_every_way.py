@@ -1,4 +1,7 @@
-"""Threads that each wait in another way, until the program ends after half a second."""
+"""Threads that each wait in another way, until the program ends.
+
+It prints a time at which all had blocked, and had been seen.
+"""
 
 import ctypes
 import multiprocessing
@@ -9,6 +12,8 @@ import socket
 import subprocess
 import threading
 import time
+
+import pace
 
 plain, unnamed, reentrant = threading.Lock(), threading.Lock(), threading.RLock()
 own, condition = threading.Lock(), threading.Condition(threading.Lock())
@@ -144,5 +149,7 @@ unnamed.acquire()
 start("holds_")
 holding.wait()
 start("wants_", "acquires_", "sleeps", "selects_", "receives", "awaits_")
-time.sleep(0.5)
+pace.wait_until_other_threads_block()
+pace.wait_for_looks(5)
+print(time.monotonic_ns(), flush=True)
 os._exit(0)

@@ -46,15 +46,9 @@ def samples_of(trace):
     ]
 
 
-def times_by(samples, key):
-    times = Counter()
-    for sample in samples:
-        times[key(sample)] += sample.weight_ns
-    return times
-
-
 def usual(samples, key):
-    return times_by(samples, key).most_common(1)[0][0]
+    """By rows and not by time, since one row can have the whole time of a stall."""
+    return Counter(map(key, samples)).most_common(1)[0][0]
 
 
 def names_in(library):

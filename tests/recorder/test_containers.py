@@ -110,9 +110,13 @@ def test_a_containers_first_process_leaves_a_whole_file(own_pids, flags):
 
 
 @pytest.mark.parametrize("flags", [[], ["--exec"]], ids=" ".join)
-@pytest.mark.parametrize("handler", ["lambda *_: print('handled')", "signal.SIG_DFL"])
-def test_a_program_that_signals_its_containers_first_process_means_itself(own_pids, handler, flags):
-    code = f"import os, signal, time; signal.signal(15, {handler}); os.kill(1, 15); time.sleep(0.5)"
+@pytest.mark.parametrize("handles", [True, False])
+def test_a_program_that_signals_its_containers_first_process_means_itself(own_pids, handles, flags):
+    handler, seconds = (
+        ("lambda *_: exit(print('handled'))", 30) if handles else ("signal.SIG_DFL", 0.5)
+    )
+    code = f"import os, signal, time; signal.signal(15, {handler}); os.kill(1, 15)"
+    code += f"; time.sleep({seconds})"
     plain, recorded = (
         subprocess.Popen([*own_pids, "--mount-proc", *launcher, "-c", code], stdout=subprocess.PIPE)
         for launcher in ([sys.executable], [*RECORD, *flags])

@@ -12,6 +12,7 @@ from support import (
     compile_library,
     counts,
     counts_by,
+    end_of,
     python,
     record,
     rows,
@@ -122,7 +123,7 @@ def enter(): lib.around(callback(switch))
 first, second = greenlet.greenlet(enter), greenlet.greenlet(enter)
 first.switch(); second.switch(); first.switch(); time.sleep(0.1); second.switch()"""
     first, second = zones_named(record("-c", LOAD + code), "around")
-    assert second["dur_ns"] - first["dur_ns"] > 50e6
+    assert end_of(second) - end_of(first) > 50e6
 
 
 def test_pausing_covers_native_zones(library):

@@ -179,7 +179,7 @@ def test_time_in_a_gap_is_nobodys_self_time():
     with warnings_said():
         (outer,) = zones_named(tracereel.open(OUTPUT), "outer")
     assert outer["dur_ns"] / 1e9 > own_seconds + 0.6
-    assert outer["self_ns"] / 1e9 == pytest.approx(own_seconds, abs=0.3)
+    assert own_seconds <= outer["self_ns"] / 1e9 < own_seconds + 0.4
 
 
 @pytest.mark.parametrize("kind", ["python", "native", "gc"])
@@ -192,8 +192,9 @@ def test_time_in_a_zone_whose_begin_was_dropped_is_nobodys_self_time(kind):
     print(file=process.stdin, flush=True)
     process.stdout.readline()
     process.send_signal(signal.SIGCONT)
-    own_seconds = float(process.communicate()[0])
+    nap_seconds, own_seconds = map(float, process.communicate()[0].split())
     with warnings_said():
-        (outer,) = zones_named(tracereel.open(OUTPUT), "outer")
-    assert outer["dur_ns"] / 1e9 > own_seconds + 1.05
-    assert own_seconds <= outer["self_ns"] / 1e9 < own_seconds + 0.4
+        trace = tracereel.open(OUTPUT)
+        (outer,), (steps,) = zones_named(trace, "outer"), trace.stats(match="^step$").to_pylist()
+    most_seconds = (outer["dur_ns"] - steps["total_ns"]) / 1e9 - nap_seconds
+    assert own_seconds <= outer["self_ns"] / 1e9 <= most_seconds

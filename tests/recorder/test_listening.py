@@ -190,7 +190,7 @@ def test_only_captures_are_recorded_and_a_named_file_keeps_them():
     with serving("--listen", "127.0.0.1:0", "-o", "all.reel") as address:
         wait_for_frames("i")
         before_ns = time.monotonic_ns()
-        cli("capture", address, "-o", "1.reel", "--seconds", "0.2")
+        cli("capture", address, "-o", "1.reel", "--seconds", "0.5")
         with warnings_said():
             tracereel.capture(address, "2.tracy", seconds=0.01, on_start=wait_for_frames)
     for name in ("1.reel", "2.tracy"):

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import sysconfig
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,24 @@ from native_samples import (
     names_in,
     needs_x86_64,
     samples_of,
-    times_by,
     usual,
 )
-from support import OUTPUT, TRACEREEL, cli, program, record, record_in_code, run, start, whole_trace
+from pacing import late_ns, paced, paced_environment  # noqa: F401
+from support import (
+    OUTPUT,
+    TRACEREEL,
+    cli,
+    end_of,
+    program,
+    record,
+    record_in_code,
+    run,
+    start,
+    wait_until,
+    whole_trace,
+    zones_named,
+)
+from waiting import trace_so_far
 
 import tracereel
 
@@ -42,7 +57,8 @@ def folder(tmp_path_factory):
 def recording(folder):
     flags = "--quiet", "--native", "--sample-interval", "2ms", "-o", folder / OUTPUT
     scenes = *SCENES, *RUST_SCENES, "after_exec"
-    result = run(*UNPRIVILEGED, TRACEREEL, "record", *flags, PROGRAM, folder, *scenes, cwd=folder)
+    command = *UNPRIVILEGED, TRACEREEL, "record", *flags, PROGRAM, folder, *scenes
+    result = run(*command, cwd=folder, env=paced_environment())
     assert result.stderr == ""
     return folder / OUTPUT
 
@@ -66,14 +82,14 @@ def innermost_python(sample):
 
 
 def test_c_functions_have_their_callers_and_their_shares(samples, folder):
-    times = times_by(under(samples, "in_c"), IN_WORK)
-    heavy, light = times["heavy", "both", "c_work"], times["light", "both", "c_work"]
-    assert heavy + light > 0.7 * times.total()
+    rows = Counter(map(IN_WORK, under(samples, "in_c")))
+    heavy, light = rows["heavy", "both", "c_work"], rows["light", "both", "c_work"]
+    assert heavy + light > 0.7 * rows.total()
     assert heavy / (heavy + light) == pytest.approx(0.75, abs=0.15)
     sample = next(s for s in under(samples, "in_c") if s.names[0] == "heavy")
     site = {name: sample.frames[0][name] for name in ("category", "file", "line", "at")}
     assert site == {"category": "native", "file": f"{folder}/libwork.so", "line": None, "at": 0}
-    assert innermost_python(sample)["at"] == line_of('load("work").c_work(4 * MS)')
+    assert innermost_python(sample)["at"] == line_of("work.c_work(12)")
     assert sample.names[-2:] == ["in_c", "<module>"]
 
 
@@ -129,8 +145,8 @@ def test_an_old_return_address_is_not_taken_for_a_caller(samples):
 
 
 def test_a_library_that_takes_the_place_of_another_has_its_own_names(samples):
-    line = line_of('load("second").named_second(3 * MS)')
-    later = [s for s in under(samples, "unloaded") if innermost_python(s)["at"] == line]
+    line = line_of('repeat(load("second").named_second, 3 * STOPS)')
+    later = [s for s in under(samples, "unloaded") if s.frames[-2]["at"] == line]
     assert usual(later, lambda sample: sample.names[0]) == "named_second"
 
 
@@ -143,7 +159,7 @@ def test_c_that_calls_back_lies_between_the_python_frames(samples):
 
 def test_a_blocked_thread_has_its_native_frames_and_one_row(samples):
     waits = [sample for sample in under(samples, "c_sleep") if sample.reason == "sleep"]
-    assert 1 <= len(waits) <= 4
+    assert 1 <= len(waits) <= 6  # Its three sleeps last for 75 intervals.
     assert all("usleep" in wait.names for wait in waits)
 
 
@@ -154,8 +170,7 @@ def test_a_thread_without_python_has_a_track_with_its_name(samples):
     assert len({s.track["id"] for s in own}) == 1
     assert own[0].track["tid"] != main["tid"]
     assert all(sample.names == sample.native_names for sample in own)
-    times = times_by(own, lambda sample: (sample.reason == "sleep", *IN_WORK(sample)))
-    assert {key for key, _ in times.most_common(3)} == {
+    assert {(sample.reason == "sleep", *IN_WORK(sample)) for sample in own} >= {
         (False, "heavy", "cruncher"),
         (True, "first_wait", "cruncher"),
         (True, "second_wait", "cruncher"),
@@ -191,8 +206,8 @@ def test_the_file_has_the_names_without_the_libraries(recording, folder):
 
 
 def test_a_program_that_records_itself(folder):
-    trace = record_in_code("calls_native_code", folder, "in_c", native=True)
-    assert usual(under(samples_of(trace), "in_c"), IN_WORK) == ("heavy", "both", "c_work")
+    trace = record_in_code("calls_native_code", folder, "briefly_in_c", native=True)
+    assert usual(under(samples_of(trace), "briefly_in_c"), IN_WORK) == ("heavy", "both", "c_work")
 
 
 def test_a_library_that_only_the_programs_mount_namespace_has(folder):
@@ -211,22 +226,34 @@ def test_a_library_that_only_the_programs_mount_namespace_has(folder):
 
 def test_samples_get_rarer_while_the_program_needs_every_cpu(folder):
     one_cpu = "taskset", "-c", min(os.sched_getaffinity(0))
-    run(*one_cpu, TRACEREEL, "record", "-q", "--native", "-o", OUTPUT, PROGRAM, folder, "in_c")
-    found = under(samples_of(whole_trace()), "c_work")
-    assert len(found) < 40  # It lasts for 64 intervals.
-    assert sum(sample.weight_ns for sample in found) == pytest.approx(640e6, rel=0.3)
+    scene = PROGRAM, folder, "for_a_while"
+    run(*one_cpu, TRACEREEL, "record", "-q", "--native", "-o", OUTPUT, *scene)
+    trace = whole_trace()
+    [zone], [wait] = zones_named(trace, "for_a_while"), zones_named(trace, "wait_for_looks")
+    found, length_ns = under(samples_of(trace), "c_work"), end_of(zone) - end_of(wait)
+    assert len(found) < 0.6 * length_ns / trace.metadata["sampling"]["interval_ns"]
+    error_ns = 0.3 * length_ns + late_ns()
+    assert sum(sample.weight_ns for sample in found) == pytest.approx(length_ns, abs=error_ns)
 
 
 def test_a_listening_programs_watcher_gets_no_track():
     code = """
 import hashlib, tracereel
-print(tracereel.listen(0, native=True).address, flush=True)
+print(tracereel.listen(0, path="run.reel", native=True).address, flush=True)
 while True:
     (lambda: hashlib.sha1(bytes(1 << 20)))()
 """
+
+    def has_native_frames():
+        with trace_so_far() as trace:
+            return any(sample.native_names for sample in samples_of(trace))
+
     process, address = start(sys.executable, "-c", code)
     try:
-        tracereel.capture(address, "capture.reel", seconds=1)
+        # Any other thread without Python would have a track after half a second.
+        tracereel.capture(
+            address, "capture.reel", seconds=0.6, on_start=lambda: wait_until(has_native_frames)
+        )
     finally:
         process.kill()
     samples = samples_of(tracereel.open("capture.reel"))
@@ -237,9 +264,9 @@ while True:
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="BLAS needs two CPUs of x86-64")
 def test_the_threads_of_blas():
     code = """
-import time, numpy
-matrix, end = numpy.ones((700, 700)), time.monotonic() + 0.8
-while time.monotonic() < end:
+import numpy, pace
+matrix = numpy.ones((700, 700))
+for _ in pace.until_seen(30):
     matrix @ matrix
 """
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from native_samples import SOURCES, build_c, names_in, needs_x86_64, samples_of, usual
+from native_samples import SOURCES, build_c, names_in, needs_x86_64, samples_of
+from pacing import paced  # noqa: F401
 from support import (
     OUTPUT,
     TRACEREEL,
@@ -36,11 +37,12 @@ def library(tmp_path_factory):
 
 def test_calls_are_not_interrupted_and_signals_arrive_once(library):
     code = f"""
-import ctypes
+import ctypes, pace
 work = ctypes.CDLL({str(library)!r})
-print(work.count_interruptions(700), work.count_wrong_signals(500))
+for count in (work.count_interruptions, work.count_wrong_signals):
+    print(sum(count(50) for _ in pace.until_seen(12)))
 """
-    assert run_recorded(*OFTEN, "-c", code).stdout == "0 0\n"
+    assert run_recorded(*OFTEN, "-c", code).stdout == "0\n0\n"
     samples = samples_of(whole_trace())
     stopped_in = {name for s in samples if s.reason in (None, "cpu") for name in IN_WORK(s)}
     assert {"count_interruptions", "count_wrong_signals"} <= stopped_in
@@ -68,7 +70,7 @@ def is_held():
 writer = threading.Thread(target=write)
 with tracereel.record({OUTPUT!r}, native=True, sample_interval="200us"):
     writer.start()
-    while not (is_held() and (time.sleep(0.3) or is_held())):
+    while not (received and is_held() and (time.sleep(0.3) or is_held())):
         received += os.read(reading, 4096)
         time.sleep(0.0005)
 print(is_held())
@@ -113,8 +115,12 @@ def test_the_job_stops_and_continues():
     def has_settled():
         """Else it may pass the last SIGCONT on after the next stop."""
         time.sleep(0.1)
-        return launcher.status() == "sleeping"
+        (witness,) = (child for child in launcher.children() if child.pid != int(pid))
+        pending = Path(f"/proc/{witness.pid}/status").read_text().partition("ShdPnd:")[2].split()[0]
+        was_asked = not int(pending, 16) & 1 << signal.SIGCONT - 1
+        return was_asked and witness.status() == launcher.status() == "sleeping"
 
+    wait_until(lambda: len(launcher.children()) == 2)
     for _ in range(5):
         wait_until(has_settled)
         os.killpg(process.pid, signal.SIGTSTP)
@@ -169,13 +175,14 @@ def test_the_program_runs_on_if_the_collector_is_killed_during_a_stop():
 
 
 def test_a_debugger_is_named_and_the_rest_is_recorded(library):
-    scenes = sys.executable, program("calls_native_code"), library.parent, "in_c", "asleep"
+    scenes = sys.executable, program("calls_native_code"), library.parent, "for_a_while", "asleep"
     debugger = """
 import ctypes, subprocess, sys
 ctypes.CDLL(None).prctl(15, b"toy-debugger")  # PR_SET_NAME
-child = subprocess.Popen(sys.argv[1:])
+held_back = "sh", "-c", 'read line; exec "$@"', "sh"
+child = subprocess.Popen([*held_back, *sys.argv[1:]], stdin=subprocess.PIPE)
 assert not ctypes.CDLL(None).ptrace(0x4206, child.pid, None, None)  # PTRACE_SEIZE
-child.wait()
+child.communicate(b"\\n")
 """
     [warning] = run_recorded("--native", "-c", debugger, *scenes).stderr.splitlines()
     assert "have no native frames: ptrace: Operation not permitted; 'toy-debugger' (pid" in warning
@@ -183,17 +190,19 @@ child.wait()
     trace = tracereel.open(OUTPUT)
     assert trace.metadata["sampling"]["refusal"] in warning
     samples = samples_of(trace)
-    assert {sample.names[0] for sample in samples if sample.reason is None} >= {"in_c"}
+    assert "for_a_while" in {s.names[0] for s in samples if s.reason in (None, "cpu")}
     assert ("sleeps_in_sized_frame", "c_sleep") in map(IN_WORK, samples)
 
 
 def test_a_sandbox_that_denies_ptrace_is_named(library):
     run("cc", SOURCES / "denies_ptrace.c", "-o", "sandbox")
-    scene = program("calls_native_code"), library.parent, "in_c"
+    scene = program("calls_native_code"), library.parent, "for_a_while"
     command = TRACEREEL, "record", "--quiet", "--native", "-o", OUTPUT, *scene
     [warning] = run("./sandbox", *command).stderr.splitlines()
     assert warning.endswith("--cap-add SYS_PTRACE")
-    assert usual(samples_of(tracereel.open(OUTPUT)), lambda sample: sample.names[0]) == "in_c"
+    running = [s for s in samples_of(tracereel.open(OUTPUT)) if s.reason in (None, "cpu")]
+    assert "for_a_while" in {sample.names[0] for sample in running}
+    assert not any(map(IN_WORK, running))
 
 
 def test_native_needs_samples():
@@ -203,9 +212,11 @@ def test_native_needs_samples():
 
 def test_with_manual_it_asks_for_samples(library):
     code = f"""
-import ctypes, tracereel
+import ctypes, pace, tracereel
+work = ctypes.CDLL({str(library)!r})
 with tracereel.zone("work"):
-    ctypes.CDLL({str(library)!r}).c_work(400)
+    for _ in pace.until_stopped(10):
+        work.c_work(3)
 """
     trace = record("--native", "--manual", "-c", code)
     assert ("heavy", "both", "c_work") in map(IN_WORK, samples_of(trace))

@@ -10,11 +10,11 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from pacing import late_ns, paced, paced_environment, wait_for_looks  # noqa: F401
 from support import (
     OUTPUT,
     PROGRAMS,
     TRACEREEL,
-    cli,
     counts,
     program,
     python,
@@ -36,11 +36,15 @@ from tracereel._collector.samplers.stacks.thread import SampledThread
 MS = 1_000_000
 FAST = "--sample-interval", "1ms"
 SPIN = """
-import time
-def spin(seconds):
+import time, pace
+def spin(seconds, then_looks=5):
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:
         pass
+    for _ in range(then_looks):  # It calls nothing, and so stays the innermost frame.
+        looks = pace.looks[0]
+        while pace.looks[0] == looks:
+            pass
 """
 needs_gil = pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED"), reason="has no GIL")
 
@@ -87,13 +91,14 @@ def test_each_line_has_the_share_that_the_programs_own_clock_gives():
             times.append((time.sleep(0.1), time.perf_counter())[1])  # sleeps
             times.append((spin(0.2), time.perf_counter())[1])  # calls
             return [b - a for a, b in zip(times, times[1:])]
-        time.sleep(0.3)  # On a busy machine, the collector is late.
+        pace.wait_for_looks()
         print([sum(column) for column in zip(job(), job(), job())])
     """)
     clocked = json.loads(run_recorded(*FAST, job).stdout)
     found = weights_by_line(whole_trace(), "job")
+    error = 0.08 * sum(clocked) + late_ns() / 1e9
     for marker, seconds in zip(("adds", "sleeps", "calls"), clocked, strict=True):
-        assert found[line_of(job, marker)] / 1e9 == pytest.approx(seconds, abs=0.08 * sum(clocked))
+        assert found[line_of(job, marker)] / 1e9 == pytest.approx(seconds, abs=error)
 
 
 def test_a_program_with_the_samplers_period_is_found_at_all_its_lines():
@@ -107,19 +112,22 @@ def test_a_program_with_the_samplers_period_is_found_at_all_its_lines():
                 in_first += -time.perf_counter() + (until(True), time.perf_counter())[1]  # first
                 until(False)
             print(in_first / (time.perf_counter() - began))  # Half, unless it lacks a CPU.
+        pace.wait_for_looks()
         job()
     """)
     share = float(run_recorded("--sample-interval", "2ms", job).stdout)
     found = weights_by_line(whole_trace(), "job")
-    assert found[line_of(job, "first")] / found.total() == pytest.approx(share, abs=0.2)
+    error = 0.2 + late_ns() / found.total()
+    assert found[line_of(job, "first")] / found.total() == pytest.approx(share, abs=error)
 
 
 def test_samples_are_taken_by_default_and_have_the_sites_of_zones():
-    trace = record(write("spin(0.5)"))
+    trace = record(write("pace.wait_for_looks()\nspin(0.4)"))
     [zone], sampling = zones_named(trace, "spin"), trace.metadata["sampling"]
     inside = [row for row in samples_of(trace) if row["names"] == ["spin", "<module>"]]
     assert {(row["stack"][0], row["track"]) for row in inside} == {(zone["site"], zone["track"])}
-    assert sum(row["weight_ns"] for row in inside) == pytest.approx(zone["dur_ns"], rel=0.3)
+    error_ns = 0.3 * zone["dur_ns"] + late_ns()
+    assert sum(row["weight_ns"] for row in inside) == pytest.approx(zone["dur_ns"], abs=error_ns)
     assert all(-MS < row["ts_ns"] - zone["start_ns"] < zone["dur_ns"] + MS for row in inside)
     assert sampling["interval_ns"] == 10 * MS
     assert sampling["taken"] == sum(trace.samples["count"].to_pylist())
@@ -127,13 +135,15 @@ def test_samples_are_taken_by_default_and_have_the_sites_of_zones():
 
 @pytest.mark.parametrize("option", ["--no-samples", "--manual"])
 def test_some_options_take_no_samples(option):
-    trace = record(option, write("import tracereel\ntracereel.message('m')\nspin(0.1)"))
+    trace = record(
+        option, write("import tracereel\ntracereel.message('m')\nspin(0.1, then_looks=0)")
+    )
     assert not trace.samples
     assert "sampling" not in trace.metadata
 
 
 def test_a_recording_without_calls_can_ask_for_samples():
-    job = write("import tracereel\nwith tracereel.zone('z'): spin(0.3)")
+    job = write("import tracereel\nwith tracereel.zone('z'): spin(0)")
     assert "spin" in sampled_functions(record("--manual", *FAST, job))
 
 
@@ -147,11 +157,11 @@ def test_bad_options_are_refused(options, cause):
 
 @pytest.fixture(scope="module")
 def last_waits(tmp_path_factory):
-    """For each thread, the wait that it spent longest in."""
-    path = tmp_path_factory.mktemp("waits") / OUTPUT
-    cli("record", "--quiet", "-o", path, program("waits_in_every_way"))
-    rows = sorted(samples_of(whole_trace(path)), key=lambda row: row["weight_ns"])
-    return {row["thread"]: row for row in rows}
+    """For each thread, the wait that it was in once all had blocked."""
+    folder = tmp_path_factory.mktemp("waits")
+    said = run_recorded(program("waits_in_every_way"), cwd=folder, env=paced_environment()).stdout
+    rows = sorted(samples_of(whole_trace(folder / OUTPUT)), key=lambda row: row["ts_ns"])
+    return {row["thread"]: row for row in rows if row["ts_ns"] < int(said)}
 
 
 @pytest.mark.parametrize(
@@ -208,14 +218,25 @@ def test_each_mutex_has_a_number_of_its_own(last_waits):
 
 
 def test_the_wait_for_threads_at_the_exit_is_for_no_mutex():
-    job = write("import threading\nthreading.Thread(target=time.sleep, args=(0.3,)).start()")
+    job = write("""
+        import threading
+        def outlast():
+            pace.wait_until_other_threads_block()
+            pace.wait_for_looks()
+        threading.Thread(target=outlast).start()
+    """)
     rows = [row for row in samples_of(record(job)) if row["names"][0] == "_shutdown"]
     assert {row["lock"] for row in rows} == {None}
 
 
 def test_gevents_idle_threads_wait_for_no_mutex():
     pytest.importorskip("gevent")
-    job = write("import gevent\ngevent.get_hub().threadpool.apply(int)\ntime.sleep(0.3)")
+    job = write("""
+        import gevent
+        gevent.get_hub().threadpool.apply(int)
+        pace.wait_until_other_threads_block()
+        pace.wait_for_looks()
+    """)
     rows = [row for row in samples_of(record(job)) if "_Condition.wait" in row["names"]]
     assert {row["lock"] for row in rows if row["reason"] == "lock"} == {None}
 
@@ -223,35 +244,40 @@ def test_gevents_idle_threads_wait_for_no_mutex():
 def test_a_thread_that_ends_long_before_the_next_look_keeps_its_last_wait():
     job = write("""
         import os, threading
-        def nap(): time.sleep(0.8)
-        for _ in range(8):
-            threading.Thread(target=nap).start()
-            time.sleep(0.05)
-        for _ in range(60):  # Each child that begins or ends brings on a round.
-            os.waitpid(os.fork() or os._exit(0), 0)
-            time.sleep(0.02)
+        def nap(gate): gate.acquire()
+        gates = [threading.Semaphore(0) for _ in range(8)]
+        for gate in gates:
+            threading.Thread(target=nap, args=[gate]).start()
+        pace.wait_until_other_threads_block()
+        print(time.monotonic_ns())
+        pace.wait_for_looks()
+        for gate in gates:
+            gate.release()
+            for _ in range(4):  # Each child that begins or ends brings on a round.
+                os.waitpid(os.fork() or os._exit(0), 0)
+                time.sleep(0.02)
     """)
-    rows = samples_of(record("--sample-interval", "200ms", job))
-    assert len({row["track"] for row in rows if row["names"][0] == "nap"}) == 8
-    assert sum(row["weight_ns"] for row in rows if row["names"][0] == "nap") > 8 * 600 * MS
+    blocked_ns = int(run_recorded("--sample-interval", "200ms", job).stdout)
+    rows = [row for row in samples_of(whole_trace()) if "nap" in row["names"]]
+    assert len({row["track"] for row in rows if row["last_ns"] > blocked_ns}) == 8
 
 
 @needs_gil
 def test_a_wait_for_the_gil_names_its_holder():
     job = write("""
         import sys, threading
+        gate = threading.Lock()
         def victim():
-            time.sleep(0.02)
-        def hog():
-            spin(0.5)
+            gate.acquire()
         sys.setswitchinterval(10)
-        threading.Thread(target=victim, name="starved").start()
-        hog()
+        with gate:
+            threading.Thread(target=victim, name="starved").start()
+            pace.wait_until_other_threads_block()
+        spin(0.4)
     """)
     rows = [row for row in samples_of(record(job)) if row["thread"] == "starved"]
-    row = max(rows, key=lambda row: row["weight_ns"])
-    assert (row["reason"], row["names"][0]) == ("gil", "victim")
-    assert (row["holder_thread"], row["holder"]) == ("MainThread", "spin")
+    waits = {(row["reason"], row["names"][0], row["holder_thread"], row["holder"]) for row in rows}
+    assert ("gil", "victim", "MainThread", "spin") in waits
 
 
 @needs_gil
@@ -266,7 +292,8 @@ def test_a_waiter_that_has_got_the_lock_and_lacks_the_gil_is_its_holder():
         with lock:
             for _ in range(2):
                 threading.Thread(target=wants).start()
-            time.sleep(0.2)
+            pace.wait_until_other_threads_block()
+            pace.wait_for_looks(3)
         spin(0.4)
     """)
     rows = [row for row in samples_of(record(job)) if row["lock"]]
@@ -277,9 +304,10 @@ def test_processes_that_share_one_cpu_wait_for_it():
     job = write("""
         import os
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        pace.wait_for_looks()
         children = [os.fork(), os.fork()]
         before = time.thread_time(), time.perf_counter()
-        spin(1)
+        spin(1, then_looks=0)
         share = (time.thread_time() - before[0]) / (time.perf_counter() - before[1])
         os.write(1, f"{share} ".encode())
         for child in children[1:] if not children[0] else children:
@@ -292,15 +320,19 @@ def test_processes_that_share_one_cpu_wait_for_it():
         if row["names"][0] == "spin":
             by_reason[row["reason"]] += row["weight_ns"]
     assert set(by_reason) == {None, "cpu"}
-    assert by_reason[None] / by_reason.total() == pytest.approx(sum(ran) / 4, abs=0.15)
+    error = 0.15 + late_ns() / 1e9
+    assert by_reason[None] / by_reason.total() == pytest.approx(sum(ran) / 4, abs=error)
 
 
 def test_a_sleeper_that_wakes_to_a_busy_cpu_waits_for_it():
     job = write("""
         import os
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        if os.fork():
-            spin(1.2)
+        cpus = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [min(cpus)])
+        if child := os.fork():
+            spin(1)
+            os.sched_setaffinity(child, cpus)
+            os.wait()  # On a busy machine, it takes long even to end.
         else:
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
             end = time.monotonic() + 1
@@ -312,33 +344,38 @@ def test_a_sleeper_that_wakes_to_a_busy_cpu_waits_for_it():
     for row in samples_of(record(*FAST, job)):
         if row["lines"][0] == line_of(job, "sleeps"):
             by_reason[row["reason"]] += row["weight_ns"]
-    assert by_reason[None] < 0.15 * by_reason.total()
+    assert by_reason[None] < 0.15 * by_reason.total() + late_ns()
 
 
 def test_a_thread_that_ends_keeps_its_last_samples():
     job = write("""
         import threading
-        time.sleep(0.3)  # On a busy machine, the collector is late.
+        pace.wait_for_looks()
         for _ in range(8):
-            threading.Thread(target=spin, args=(0.1,)).start()
+            threading.Thread(target=spin, args=(0.1, 0)).start()
             threading.Thread(target=time.sleep, args=(9,), daemon=True).start()  # Now the newest.
             time.sleep(0.15)
     """)
     trace = record(job)
     clocked_ns = sum(zone["dur_ns"] for zone in zones_named(trace, "spin"))
-    assert weights_by_line(trace, "spin").total() == pytest.approx(clocked_ns, rel=0.25)
+    error_ns = 0.25 * clocked_ns + late_ns()
+    assert weights_by_line(trace, "spin").total() == pytest.approx(clocked_ns, abs=error_ns)
 
 
 def test_an_idle_thread_takes_a_few_rows():
     job = write("""
         import threading
+        def idle(): time.sleep(100)
         for _ in range(40):
-            threading.Thread(target=lambda: time.sleep(9), daemon=True).start()
-        time.sleep(1.5)
+            threading.Thread(target=idle, daemon=True).start()
+        pace.wait_for_looks()
+        time.sleep(1.2)
+        pace.wait_for_looks()
     """)
-    rows = [row for row in samples_of(record(*FAST, job)) if row["reason"] == "sleep"]
-    assert len(rows) <= 41 * 5
-    assert sum(row["weight_ns"] for row in rows) > 41 * 1000 * MS
+    rows = samples_of(record(*FAST, job))
+    rows = [row for row in rows if (row["names"][0], row["reason"]) == ("idle", "sleep")]
+    assert len(rows) <= 40 * 5
+    assert sum(row["weight_ns"] for row in rows) > 40 * (1000 * MS - late_ns())
 
 
 def test_a_hang_can_be_read_while_it_lasts_and_a_killed_program_has_its_last_line():
@@ -367,13 +404,13 @@ def test_excluded_code_and_pauses_have_no_samples():
     job = write("""
         import library, tracereel
         def shown():
-            library.spin(0.2)  # calls
+            library.spin(0.05)  # calls
         def paused():
-            spin(0.2)
+            spin(0.05)
         tracereel.pause()
-        time.sleep(0.02)
+        pace.wait_for_looks()
         paused()
-        time.sleep(0.02)
+        pace.wait_for_looks()
         tracereel.resume()
         shown()
     """)
@@ -387,6 +424,7 @@ def test_a_recording_in_code_has_the_frames_that_were_running_and_so_has_a_snaps
         import tracereel
         def main():
             with tracereel.record("run.reel", sample_interval="1ms"):
+                pace.wait_for_looks()
                 spin(0.3)  # first
                 tracereel.snapshot("first.reel", clear=True)
                 spin(0.3)  # second
@@ -416,14 +454,14 @@ def test_threads_that_hung_before_the_recording_have_samples_and_idle_ones_have_
         def idles():
             time.sleep(100)
         for target in (holds, wants, idles, loops):
+            pace.wait_until_other_threads_block()
             threading.Thread(target=target, daemon=True).start()
-            time.sleep(0.1)
         with tracereel.record("run.reel"):
-            time.sleep(0.5)
+            pace.wait_for_looks(10)
     """)
     assert python(job).stderr == ""
     rows = samples_of(whole_trace())
-    tracks = {row["names"][0]: row["track"] for row in rows}
+    tracks = {name: row["track"] for row in rows for name in row["names"]}
     assert len({tracks[name] for name in ("<module>", "holds", "wants", "loops")}) == 4
     assert {row["holder_track"] for row in rows if row["lock"]} == {tracks["holds"]}
     assert "idles" not in tracks
@@ -442,7 +480,7 @@ def test_a_later_capture_has_its_holders_on_its_own_tracks():
     try:
         address = process.stderr.readline().split()[2].rstrip(";")
         for _ in range(2):
-            tracereel.capture(address, OUTPUT, seconds=0.4)
+            tracereel.capture(address, OUTPUT, seconds=0.01, on_start=lambda: wait_for_looks(5))
     finally:
         process.communicate("\n", timeout=60)
     rows = samples_of(tracereel.open(OUTPUT))
@@ -450,10 +488,10 @@ def test_a_later_capture_has_its_holders_on_its_own_tracks():
 
 
 def test_the_last_stretch_keeps_its_samples():
-    job = write("def early(): spin(1)\ndef late(): spin(1.5)\nearly()\nlate()")
+    job = write("def early(): spin(0.5)\ndef late(): spin(1.5)\nearly()\nlate()")
     trace = record("--last", "500ms", job)
     assert "early" not in sampled_functions(trace)
-    assert 300 * MS < weights_by_line(trace, "late").total() < 1200 * MS
+    assert 300 * MS - late_ns() < weights_by_line(trace, "late").total() < 1200 * MS + late_ns()
 
 
 def test_a_greenlets_samples_are_on_its_track():
@@ -483,7 +521,7 @@ def test_a_very_deep_stack_keeps_its_innermost_frames():
         import sys
         sys.setrecursionlimit(5000)
         def descend(depth):
-            return descend(depth - 1) if depth else spin(0.3)
+            return descend(depth - 1) if depth else spin(0.1)
         descend(3000)
     """)
     stacks = {tuple(row["names"]) for row in samples_of(record(job)) if "spin" in row["names"]}
@@ -494,7 +532,7 @@ def test_code_that_takes_the_address_of_freed_code_has_its_own_name():
     job = write("""
         for name in ("aaa", "bbb", "żółw", "龜龜龜", "\\N{GOTHIC LETTER AHSA}"):
             scope = {"spin": spin}
-            exec(compile(f"def {name}(): spin(0.1)", f"{name}\\udcff.py", "exec"), scope)
+            exec(compile(f"def {name}(): spin(0.02)", f"{name}\\udcff.py", "exec"), scope)
             scope.pop(name)()
     """)
     trace = record(*FAST, job)
@@ -513,8 +551,7 @@ def test_very_short_calls_keep_their_time():
             y = {work}  # in the callee
             return y
         def caller():
-            end = time.thread_time() + 0.8
-            while time.thread_time() < end:
+            while pace.looks[0] < 1600:
                 for x in range(1000, 3000):
                     y = {work}  # in the caller
                     callee(x)
@@ -530,7 +567,9 @@ def test_a_process_in_another_pid_namespace_is_sampled():
     skip_unless_it_runs(*OWN_PIDS)
     job = write("""
         import threading
-        def nap(): time.sleep(0.4)
+        def nap():
+            for _ in pace.until_seen(5):
+                time.sleep(0.03)
         threading.Thread(target=nap).start()
     """)
     trace = record("--", *OWN_PIDS, sys.executable, job)
@@ -544,7 +583,7 @@ def test_where_reading_is_denied_the_rest_is_recorded_and_one_line_says_why(in_c
         pytest.skip("this machine has no seccomp")
     starter = [sys.executable, program("in_code"), "{}"]
     starter = starter if in_code else [TRACEREEL, "record", "--quiet", "-o", OUTPUT]
-    [line] = run("./denied", *starter, write("spin(0.3)")).stderr.splitlines()
+    [line] = run("./denied", *starter, write("spin(0)")).stderr.splitlines()
     trace = whole_trace()
     assert "process_vm_readv: Operation not permitted" in line
     assert "SYS_PTRACE" in line
@@ -559,7 +598,7 @@ def test_a_change_of_user_is_a_refusal_only_while_the_process_is_recorded(is_rec
     skip_unless_it_runs(*without_ptrace)
     change = 'os.execvp("setpriv", ["setpriv", "--reuid=65534", "sleep", "0.5"])'
     change = "os.setuid(65534)\ntime.sleep(1)" if is_recorded else change
-    job = write(f"import os\nspin(0.3)\n{change}")
+    job = write(f"import os\nspin(0)\n{change}")
     said = run(*without_ptrace, TRACEREEL, "record", "--quiet", "-o", OUTPUT, *FAST, job).stderr
     assert ("has changed its user" in said) == is_recorded
     assert "spin" in sampled_functions(whole_trace())

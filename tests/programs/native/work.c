@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -98,35 +99,46 @@ void calls_assembly(int ms)
 OWN_FRAME static void first_wait(int ms) { usleep(ms * 1000); STAY(); }
 OWN_FRAME static void second_wait(int ms) { usleep(ms * 1000); STAY(); }
 
-static void *cruncher(void *ms)
+INLINE long count_stops(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+INLINE void until_seen(void (*wait)(int), volatile long *looks)
+{
+    for (int times = 0; times < 5; times++)
+        for (long last = *looks; *looks == last;)
+            wait(30);
+}
+
+static void *cruncher(void *looks)
 {
     pthread_setname_np(pthread_self(), "cruncher");
-    heavy((long)ms);
-    first_wait((long)ms);
-    second_wait((long)ms);
+    while (count_stops() < 30)
+        heavy(3);
+    until_seen(first_wait, looks);
+    until_seen(second_wait, looks);
     return NULL;
 }
 
-static void *short_lived(void *ms)
+static void *short_lived(void *unused)
 {
-    light((long)ms);
+    light(10);
     return NULL;
 }
 
-static void run_thread(void *(*function)(void *), long ms)
+static void run_thread(void *(*function)(void *), void *argument)
 {
     pthread_t thread;
-    pthread_create(&thread, NULL, function, (void *)ms);
+    pthread_create(&thread, NULL, function, argument);
     pthread_join(thread, NULL);
 }
 
-void runs_thread(int ms) { run_thread(cruncher, ms); }
-
-void runs_short_threads(int ms)
-{
-    for (double end = now_ms() + ms; now_ms() < end;)
-        run_thread(short_lived, 10);
-}
+/* `looks` counts those of the sampler. */
+void runs_thread(long *looks) { run_thread(cruncher, looks); }
+void runs_short_thread(void) { run_thread(short_lived, NULL); }
 
 /* Any stop makes `epoll_wait` fail, even without a handler. */
 int count_interruptions(int ms)
@@ -147,7 +159,7 @@ static void count_signal(int number) { received++; }
 /* Real-time signals are queued, so each must arrive exactly once. */
 int count_wrong_signals(int ms)
 {
-    int sent = 0;
+    int sent = received = 0;
     signal(SIGRTMIN, count_signal);
     for (double end = now_ms() + ms; now_ms() < end; sent++)
         raise(SIGRTMIN);
