@@ -126,7 +126,8 @@ def test_record_ends_with_the_hottest_function_and_a_command_that_works():
     result = cli("record", "-o", "my run.reel", "-c", code)
     lines = result.stderr.strip().splitlines()
     assert result.stdout == ""
-    assert "slow" in lines[1]
+    [header] = (number for number, line in enumerate(lines) if line.split()[:1] == ["self"])
+    assert "slow" in lines[header + 1]
     assert re.search(r"my run.reel \([\d.]+ (kB|bytes)\)", lines[-4])
     assert "slow" in cli(*shlex.split(lines[-1])[2:]).stdout
 

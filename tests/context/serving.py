@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-from support import OUTPUT, TRACEREEL, end_of, run, wait_until, whole_trace
+from support import OUTPUT, TRACEREEL, end_of, reserved_port, run, wait_until, whole_trace
 
 from tracereel.formats._reel.chunk_file import ChunkFile
 
@@ -24,11 +24,6 @@ SECRET = "hunter2"
 
 def environment(folder):
     return os.environ | {"PYTHONPATH": str(APPS), "TRACEREEL_POOL_DIR": str(folder)}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def record_app(folder, name, *arguments, options=()):
@@ -71,7 +66,11 @@ class Server:
 @contextmanager
 def serving(folder, command, *options, stop=signal.SIGINT):
     """`command` is for `python`, with PORT in it. After the block, the server has its `trace`."""
-    server = Server(free_port())
+    with reserved_port() as port:
+        yield from _serve(Server(port), folder, command, options, stop)
+
+
+def _serve(server, folder, command, options, stop):
     program = sys.executable, *command.replace("PORT", str(server.port)).split()
     words = TRACEREEL, "record", "-q", "-o", OUTPUT, *options, "--", *program
     with open(folder / "log", "w") as log:

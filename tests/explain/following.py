@@ -21,6 +21,18 @@ def of_kind(kind, findings):
     return [finding for finding in findings if finding["kind"] == kind]
 
 
+def assert_opens_with_findings(summary, explained):
+    """A closing summary has three of those that `explain` printed, or all of them."""
+
+    def headlines(text):
+        blocks = (block.strip().splitlines() for block in text.strip().split("\n\n"))
+        return [lines[0] for lines in blocks if lines[-1].startswith("  tracereel ")]
+
+    shown, found = headlines(summary), headlines(explained)
+    assert len(shown) == min(3, len(found)) > 0, summary
+    assert shown == [headline for headline in found if headline in shown], summary
+
+
 def words_of(line, shell="sh"):
     """The arguments that a real shell hands to tracereel for this line."""
     script = f"tracereel() {{ printf '%s\\0' \"$@\"; }}\n{line}"

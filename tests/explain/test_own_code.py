@@ -199,7 +199,7 @@ def test_tables_for_people_count_recursion_once():
 
 
 PROGRAM = """
-import dataclasses, json, threading, time
+import dataclasses, json, sys, threading, time
 from concurrent.futures import ThreadPoolExecutor
 
 @dataclasses.dataclass
@@ -214,7 +214,10 @@ def job():
     return json.dumps([Point(1), Point(2)], default=encode)
 
 with ThreadPoolExecutor(1) as pool:
+    worker = pool.submit(threading.get_ident).result()
     pool.submit(job).result()
+    while sys._current_frames()[worker].f_code.co_name != "_worker":
+        time.sleep(0.001)
     time.sleep(0.2)
 """
 

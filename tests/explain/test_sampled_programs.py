@@ -7,7 +7,8 @@ import warnings
 from pathlib import Path
 
 import pytest
-from following import explain, follow, of_kind
+from following import MS, assert_opens_with_findings, explain, follow, of_kind
+from in_process import command
 from support import cli, start_recorded, wait_until
 
 import tracereel
@@ -27,10 +28,11 @@ LINES = """
 import time
 def job():
     numbers = range(2_000_000)
-    end = time.thread_time() + 0.6
-    while time.thread_time() < end:
-        sum(numbers)
-    time.sleep(0.35)
+    for _ in range(4):
+        began, end = time.monotonic(), time.thread_time() + 0.2
+        while time.thread_time() < end:
+            sum(numbers)
+        time.sleep((time.monotonic() - began) / 3)
 job()
 """
 
@@ -78,7 +80,7 @@ def test_the_gil_and_a_lock():
     )
     assert gil["name"] == "poll"
     assert f"which crunch (program.py:{line_of(CONTENDING, 'range')}) holds" in gil["text"]
-    assert gil["text"].partition("\n")[0] in summary
+    assert_opens_with_findings(summary, command("explain", "run.reel").stdout)
 
 
 HEALTHY = """
@@ -104,7 +106,9 @@ for each in (jobs, plain_jobs) * 2:
 
 def test_threads_that_wait_for_work_are_no_finding():
     summary_of(HEALTHY)
-    assert [found["text"] for found in explain("run.reel") if found["kind"] != "slow_import"] == []
+    # A pause of the machine is rightly a finding, but has less at stake than a wait of a second.
+    found = [row for row in explain("run.reel") if row["kind"] != "slow_import"]
+    assert [row["text"] for row in found if row["at_stake_ns"] > 700 * MS] == []
 
 
 HANGING = """

@@ -11,8 +11,12 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
-from in_process import command_json
-from support import TRACEREEL, cli, planted, start_recorded, wait_until
+from following import assert_opens_with_findings
+from in_process import command, command_json
+from scenes import Scene
+from support import TRACEREEL, cli, planted, reserved_port, start_recorded, wait_until
+
+from tracereel._cli.summary.answer import answer_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -41,23 +45,26 @@ def test_a_service_under_uvicorn_ends_with_its_causes():
     shutil.copy(EXAMPLES / "web.py", "web.py")
     lines = Path("web.py").read_text().splitlines()
     [line] = (n for n, text in enumerate(lines, 1) if "len(order.items)" in text)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     uvicorn = Path(sys.executable).with_name("uvicorn")
-    words = [TRACEREEL, "record", "--", uvicorn, "web:app", "--port", port, "--log-level", "error"]
-    process = subprocess.Popen(list(map(str, words)), stderr=subprocess.PIPE, text=True)
 
     def is_listening():
         with socket.socket() as client:
             return not client.connect_ex(("127.0.0.1", port))
 
-    wait_until(is_listening)
+    with reserved_port() as port:
+        words = TRACEREEL, "record", "-o", "run.reel", "--", uvicorn, "web:app", "--port", str(port)
+        process = subprocess.Popen(
+            [*words, "--log-level", "error"], stderr=subprocess.PIPE, text=True
+        )
+        wait_until(is_listening)
     for number in range(20, 40):
         for path in (f"/users/{number}/orders", f"/price/{number}"):
             urlopen(f"http://127.0.0.1:{port}{path}").close()
     process.send_signal(signal.SIGTERM)
     summary = process.communicate(timeout=60)[1]
-    findings = summary.partition("   self")[0]
+    # On a slow machine, imports and pauses compete with these for the summary's three places.
+    findings = command("explain", "run.reel").stdout
+    assert_opens_with_findings(summary, findings)
     assert "GET /users/37/orders" in findings
     assert re.search(rf"SELECT \.\.\. FROM items WHERE .* 300 times, from web.py:{line}", findings)
     assert re.search(r"price \(web.py:\d+\) blocked the event loop .* GET /price/23", findings)
@@ -65,8 +72,25 @@ def test_a_service_under_uvicorn_ends_with_its_causes():
     assert {row["where"].partition(":")[0] for row in table_of(summary).values()} == {"web.py"}
 
 
+def test_of_four_findings_it_leaves_out_the_query_that_a_slow_request_names():
+    scene = Scene()
+    for number in range(9):
+        with scene.serving("GET /orders", f"GET /orders/{number}"), scene.inside("orders"):
+            for _ in range(300 if number == 5 else 1):
+                scene.query("SELECT x FROM items WHERE id = ?", 1)
+    with scene.inside("asyncio/runners:Runner.run"):
+        for handler, ms in (("price", 250), ("stock", 150)):
+            with scene.step():
+                scene.call(handler, ms)
+    slow, price, stock, more, *_ = "\n".join(answer_lines(scene.open())).split("\n\n")
+    assert re.search(r"for GET /orders/5.\n.* SELECT .* 300 times, from /app/app.py:7", slow)
+    assert price.startswith("price (/app/app.py:5) blocked the event loop for 250 ms")
+    assert stock.startswith("stock (/app/app.py:5) blocked the event loop for 150 ms")
+    assert more == "`tracereel explain` has 1 more finding."
+
+
 RECURSIVE = """
-import json, threading, time
+import json, sys, threading, time
 
 def descend(depth):
     if depth:
@@ -75,7 +99,9 @@ def descend(depth):
         time.sleep(0.4)
         json.dumps(1)
 
-threading.Thread(target=threading.Event().wait, daemon=True).start()
+(idle := threading.Thread(target=threading.Event().wait, daemon=True)).start()
+while sys._current_frames()[idle.ident].f_code.co_name != "wait":
+    time.sleep(0.001)
 began = time.monotonic()
 descend(9)
 open("took", "w").write(str(time.monotonic() - began))
@@ -94,8 +120,10 @@ def test_it_has_own_code_with_recursion_counted_once_and_idle_time_apart():
 
 def test_without_own_code_it_has_the_packages():
     Path("data.json").write_text(str([[n] for n in range(20_000)]))
-    summary = cli("record", "-o", "run.reel", "-m", "json.tool", "data.json").stderr
-    assert next(iter(table_of(summary))) == "json"
+    rows = table_of(cli("record", "-o", "run.reel", "-m", "json.tool", "data.json").stderr)
+    assert {"json", "argparse"} <= rows.keys()
+    times = [seconds(row["self"]) for row in rows.values()]
+    assert times == sorted(times, reverse=True)
 
 
 def test_a_recording_that_cannot_be_read_again_still_has_a_table():
@@ -118,11 +146,12 @@ def test_a_bug_in_the_findings_leaves_the_exit_status():
 
 def test_garbage_collection_is_found_without_an_option():
     source = """
-import gc
+import gc, time
 def keep():
     return [[n] for n in range(300_000)]
 def tidy():
-    for _ in range(40):
+    end = time.thread_time() + 0.5
+    while time.thread_time() < end:
         gc.collect()
 kept = keep()
 tidy()

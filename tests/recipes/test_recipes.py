@@ -11,7 +11,9 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import in_process
 import pytest
+from explain.following import assert_opens_with_findings
 from support import DATA, cli, run
 
 import tracereel
@@ -65,7 +67,9 @@ def hottest(rows):
 def test_a_slow_web_request():
     pytest.importorskip("fastapi")
     record, compared, routes, statements = commands("Why is a web request slow")
-    assert "blocked the event loop" in shell(record).stderr
+    summary, findings = shell(record).stderr, in_process.command("explain", "web.reel").stdout
+    assert_opens_with_findings(summary, findings)
+    assert "blocked the event loop" in findings
     assert re.search(r" 600 +2 +sqlalchemy: InstrumentedAttribute", shell(compared).stdout)
     counts = {row["name"]: row["count"] for row in table(routes)}
     assert counts == {"GET /users/{user}/orders": "50", "GET /price/{product}": "50"}
@@ -131,26 +135,36 @@ def test_a_gate_on_counts():
     assert "Passed" in shell(gate.replace("head.reel", "base.reel")).stdout
 
 
+# It sleeps, since a busy machine spreads the times of short work too far to blame a site.
+STEADY_BENCH = """
+import functools, time
+def parse(): time.sleep(0.02)
+def check(): time.sleep(0.02)
+def render(): time.sleep(0.02)
+@functools.cache
+def tax_rate(): time.sleep(0.02)
+parse(), check()
+for _ in range(6): tax_rate()
+render()
+"""
+
+
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_the_script_for_ci(monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", os.path.abspath("summary.md"))
     for name in [name for name in os.environ if name.startswith("GIT_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    Path("bench.py").write_text(STEADY_BENCH)
     shell(
-        """git init -q -b main upstream; cp examples/bench.py upstream; git -C upstream add .
+        """git init -q -b main upstream; mv bench.py upstream; git -C upstream add .
         git -C upstream -c user.name=a -c user.email=a@example.org commit -qm base
         git clone -q upstream clone; sed -i /@functools.cache/d clone/bench.py"""
     )
-    # The runs last a tenth of a second, so a busy moment can spread them too far to blame a site.
-    for _ in range(4):
-        shell("rm -rf base clone/runs summary.md; git -C clone worktree prune")
-        shell("cd clone\n" + script("In CI", "using/diff.md"), status=1)
-        summary = Path("summary.md").read_text()
-        if is_blamed := "| **regression** | `tax_rate` |" in summary:
-            break
+    shell("cd clone\n" + script("In CI", "using/diff.md"), status=1)
+    summary = Path("summary.md").read_text()
     assert summary.startswith("**Failed")
-    assert is_blamed
+    assert "| **regression** | `tax_rate` |" in summary
 
 
 def test_frames():

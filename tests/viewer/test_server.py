@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
-from support import TRACEREEL, cli, start, wait_until
+from support import TRACEREEL, cli, reserved_port, start, wait_until
 from viewing import EPOCH, ask, fetch, serving
 
 import tracereel
@@ -114,11 +114,16 @@ def test_a_query_that_is_given_up_stops_running(scene):
         assert ask(url, "sql", query="select count(*) from zones")["rows"] == [["27"]]
 
 
-def test_it_binds_loopback_and_ctrl_c_leaves_nothing(scene, tmp_path):
+@pytest.fixture
+def port():
+    with reserved_port() as port:
+        yield port
+
+
+def test_it_binds_loopback_and_ctrl_c_leaves_nothing(scene, port, tmp_path):
     Path("scene.gz").write_bytes(gzip.compress(scene.read_bytes()))
     os.mkdir("temporary")
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
+    with socket.create_server(("127.0.0.1", port)):
         assert "pick another --port" in cli("view", scene, "--port", port, status=2).stderr
     environment = os.environ | {"TMPDIR": str(tmp_path / "temporary")}
     with serving("scene.gz", "--port", port, env=environment) as (process, url):
