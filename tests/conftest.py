@@ -10,11 +10,18 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 import tracereel
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+    database=None,
+    max_examples=40,
+)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("support", "serving")
 # A shell's background job ignores these, and the tests' programs would inherit that.

@@ -111,6 +111,7 @@ def test_last_keeps_what_is_still_running():
 
     program = Program("--include", "__main__", "--last", "200ms")
     program.get_stuck()
+    program.wait_until_stored()
     wait_until(has_forgotten)
     with trace_so_far() as trace:
         assert_is_stuck(trace)

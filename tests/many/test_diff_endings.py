@@ -7,19 +7,18 @@ import signal
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 from in_process import command
-from support import TRACEREEL, cli, cli_json, program, start
+from support import TRACEREEL, cli, cli_json, program, start, wait_until, warnings_said
 
 import tracereel
 from tracereel._model.metadata import check_metadata
 
 MS = 1_000_000
 MEASURES = ("time", "self", "total", "count")
-# Far above what a busy machine adds to a sleep, and far below a planted hang.
-GATE = {"fail_above": 50, "noise_floor": "250ms"}
-FLAGS = ("--fail-above", "50", "--noise-floor", "250ms")
+# Above what a pause of the machine adds to a sleep, and below a planted hang.
+GATE = {"fail_above": 50, "noise_floor": "500ms"}
+FLAGS = ("--fail-above", "50", "--noise-floor", "500ms")
 
 
 def record(path, way="plain", seconds=0.05, helpers=0, status=0):
@@ -37,16 +36,22 @@ def plain_run(path):
     return path
 
 
+def has_query(path):
+    with warnings_said(), tracereel.open(path) as trace:
+        return "query" in trace.zones["name"].to_pylist()
+
+
 def record_killed(path, number, after=0.8, whole_group=False):
     """`query` has slept for `after` seconds when the signal comes."""
     command = TRACEREEL, "record", "-o", path, program("may_hang"), "plain", 60, 0
-    process, _ = start(*command, start_new_session=True)
+    process, pid = start(*command, start_new_session=True)
     time.sleep(after)
+    if number == signal.SIGKILL and whole_group:  # The collector will write no more.
+        wait_until(lambda: has_query(path))
     if whole_group:  # As `timeout` does.
         os.killpg(process.pid, number)
     else:
-        for child in psutil.Process(process.pid).children():
-            child.send_signal(number)
+        os.kill(int(pid), number)
     process.communicate(timeout=30)
     return path
 
@@ -133,11 +138,11 @@ def test_a_run_that_ends_with_an_error_does_not_pass_for_a_fast_one():
 
 
 def test_a_service_may_be_left_running_for_longer():
-    old = record_killed("old.reel", signal.SIGTERM, 0.1)
-    found = tracereel.diff(old, record_killed("new.reel", signal.SIGTERM, 1.5), **GATE)
+    old = record_killed("old.reel", signal.SIGTERM, 0.05)
+    found = tracereel.diff(old, record_killed("new.reel", signal.SIGTERM, 1.2), **GATE)
     assert not found.failed
     assert "not judged, though it grew: MainThread had been in" in found.verdict
-    assert rows_of(found)["query"]["new_self_ns"] > 1490 * MS
+    assert rows_of(found)["query"]["new_self_ns"] > 1190 * MS
 
 
 @pytest.mark.parametrize(("way", "helpers"), [("daemons", (2, 6)), ("pool", (4, 4))])

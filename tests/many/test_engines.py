@@ -155,9 +155,10 @@ def has_a_bug(source):
 
 
 def test_a_bug_in_a_worker_comes_out_with_its_traceback():
+    earlier = set(psutil.Process().children())  # Other tests may have left zombies.
     with pytest.raises(ZeroDivisionError, match="in has_a_bug"):
         list(workers.outcomes(tasks(has_a_bug, 2), 2, None))
-    assert psutil.Process().children() == []
+    assert set(psutil.Process().children()) <= earlier
 
 
 def blocked_signals(source):

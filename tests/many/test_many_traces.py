@@ -163,14 +163,20 @@ def test_waiting_is_added_up_over_those_that_know_it():
     assert found == {"f": 40, "a.reel": 0, "b.reel": None, "c.reel": 0}
 
 
-# The third time that a worker is about to read a trace, the one that has this preloaded stops.
+# The first worker that is about to read its third trace gets stuck, and leaves its pid.
 STOPPER = """
-import itertools, os, signal
+import contextlib, itertools, os, time
 from tracereel._analysis.many import tasks
+
+def get_stuck(_):
+    os.mkdir(f"stuck-{{os.getpid()}}")
+    time.sleep(100)
 
 def attempt(task, turns=itertools.count(1), plain=tasks.attempt):
     if os.path.exists({armed!r}) and next(turns) == 3:
-        task = task._replace(afterwards=lambda _: os.kill(os.getpid(), signal.SIGSTOP))
+        with contextlib.suppress(FileNotFoundError):
+            os.remove({armed!r})
+            task = task._replace(afterwards=get_stuck)
     return plain(task)
 
 tasks.attempt = attempt
@@ -190,21 +196,16 @@ def cluster(tmp_path):
         command += ["--scheduler-file", tmp_path / "scheduler.json", *words]
         return subprocess.Popen(command, cwd="elsewhere", stderr=subprocess.DEVNULL)
 
-    def start_worker(*words):
-        return start("worker", "--no-nanny", "--nthreads", "1", "--local-directory", ".", *words)
-
     start("scheduler", "--port", "0")
-    start_worker()
-    victim = start_worker("--preload", tmp_path / "stopper.py")
+    options = "--no-nanny", "--nthreads", "1", "--local-directory", "."
+    workers = [start("worker", *options, "--preload", tmp_path / "stopper.py") for _ in range(2)]
     with distributed.Client(scheduler_file="scheduler.json", timeout=60) as client:
         client.wait_for_workers(2)
-        return client.scheduler.address, victim
+        return client.scheduler.address, workers
 
 
 def test_a_cluster_gives_the_same_even_if_a_worker_is_killed_midway(cluster):
-    import psutil
-
-    address, victim = cluster
+    address, workers = cluster
     write_ranks(24)
     Path("ranks/bad.json").write_text("no trace")
     local = command("stats", "ranks", "--format", "json").stdout
@@ -220,7 +221,8 @@ def test_a_cluster_gives_the_same_even_if_a_worker_is_killed_midway(cluster):
     Path("armed").touch()
     words = [TRACEREEL, "convert", "ranks", "remote", "--to", "parquet", "--scheduler", address]
     converting = subprocess.Popen(words, stderr=subprocess.DEVNULL)
-    wait_until(lambda: psutil.Process(victim.pid).status() == psutil.STATUS_STOPPED)
+    wait_until(lambda: any(Path("elsewhere").glob("stuck-*")))
+    [victim] = (worker for worker in workers if os.path.exists(f"elsewhere/stuck-{worker.pid}"))
     assert converting.poll() is None
     victim.send_signal(signal.SIGKILL)
     assert converting.wait(60) == 0

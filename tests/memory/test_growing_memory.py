@@ -166,7 +166,11 @@ def test_the_closing_summary_names_a_real_leak():
 cache = {}
 def remember(key): cache[key] = b"x" * 200_000
 def scratch(): time.sleep(0.003); return len(b"y" * 5_000_000)
-for key in range(200): remember(key); scratch()
+began = time.monotonic()
+while len(cache) < 200:
+    scratch()
+    # It keeps up with the clock, so that a pause of the machine does not end the growth.
+    while len(cache) < 300 * (time.monotonic() - began): remember(len(cache))
 """)
     summary = cli("record", "--allocations", "leak.py").stderr
     assert "Memory keeps growing: remember (leak.py:3)" in summary

@@ -106,11 +106,13 @@ def test_a_resized_block_counts_with_its_last_size(trace):
 def test_a_flood_shares_rows_but_keeps_its_total_and_its_peak(trace):
     flood = at_line(trace, "bytes(100_000 - _HEADER)")
     assert flood["total_bytes"] == pytest.approx(5_000 * MB, abs=3 * MB)
-    query = """select count(*), sum(weight_bytes + merged_bytes), max(start_ns) - min(start_ns)
+    query = """select count(*), sum(weight_bytes + merged_bytes),
+                      max(start_ns) - (select min(start_ns) from zones)
                from allocations where size = 100000 and weight_bytes = size and track = 0"""
     [(stored, total, span_ns)] = rows(trace, query)
     assert total == pytest.approx(5_000 * MB, abs=3 * MB)
-    assert stored < 25_000 or span_ns > 10**9  # A slow machine has no flood.
+    # The allowance is 20,000 rows a second, up to the end of the collector's round.
+    assert stored < 20_000 * (span_ns / 10**9 + 0.75)
     assert at_line(trace, "for _ in range(300)")["peak_bytes"] == pytest.approx(
         300 * MB, abs=0.2 * MB
     )
@@ -326,8 +328,9 @@ def test_live_blocks_are_in_an_unfinished_file_a_snapshot_and_a_recovery(pools):
 def test_the_last_window_has_the_older_blocks_that_are_alive(window):
     program = Obeying("--last", window, "--manual")
     program.do("t = threading.Thread(target=block, args=[MB]); t.start(); t.join()")
-    program.do("block(2 * MB); KEPT.pop()")
-    wait_until(lambda: (2, True) in blocks_in(OUTPUT))
+    program.do("block(2 * MB)")
+    wait_until(lambda: (2, False) in blocks_in(OUTPUT))
+    program.do("KEPT.pop()")
 
     def is_forgotten():
         program.do("[len(bytes(100_000)) for _ in range(500)]")

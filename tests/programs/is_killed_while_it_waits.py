@@ -11,7 +11,7 @@ lock, has_arrived = threading.Lock(), threading.Event()
 
 def handle(is_slow):
     if is_slow:
-        time.sleep(0.6)  # slow
+        time.sleep(0.8)  # slow
     else:
         time.sleep(0.03)  # usual
 

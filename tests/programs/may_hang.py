@@ -1,12 +1,15 @@
 """Does three steps, and then `query` in the way that the first argument names.
 
-`query` sleeps for the second argument's seconds, and says when it has begun.
+`query` sleeps for the second argument's seconds, and prints its pid when it has begun.
 """
 
 import multiprocessing
+import os
 import sys
 import threading
 import time
+
+beginnings, has_begun = os.pipe()
 
 
 def load():
@@ -22,7 +25,8 @@ def render():
 
 
 def query(seconds):
-    print("in query", flush=True)
+    print(os.getpid(), flush=True)
+    os.write(has_begun, b".")
     time.sleep(seconds)
 
 
@@ -40,10 +44,10 @@ def main(way, seconds, helpers):
     if way == "child":
         child = multiprocessing.get_context("fork").Process(target=query, args=[seconds])
         child.start()
-        child.join(1)
+        os.read(beginnings, 1)
+        child.join(0.8)
         child.kill()
         child.join()
-        time.sleep(max(0, 1 - seconds))  # So that this process takes as long either way.
     else:
         query(seconds)
     if way == "pool":

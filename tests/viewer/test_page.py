@@ -62,6 +62,8 @@ def in_address(page, name, before=None):
         "([n, old]) => ![null, old].includes(new URLSearchParams(location.hash.slice(1)).get(n))",
         arg=[name, old],
     )
+    # It may be from the middle of a gesture. A timer fires after the page's earlier, shorter one.
+    page.evaluate("() => new Promise((resolve) => setTimeout(resolve, 81))")
     return list(map(int, parse_qs(page.evaluate("location.hash")[1:])[name][0].split("_")))
 
 
