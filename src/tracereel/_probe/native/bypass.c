@@ -150,8 +150,7 @@ static void classify(Frame *frame)
 static PyObject *run_unusual(Thread *thread, PyThreadState *state, Frame *frame, int throwing)
 {
     PyCodeObject *code = (PyCodeObject *)Py_NewRef(frame_code(frame));
-    bool has_run = frame_offset(frame) > 2 * code->_co_firsttraceable;
-    Event event = {thread, frame, code, has_run ? RESUMES : STARTS};
+    Event event = {thread, frame, code, frame_has_run(frame) ? RESUMES : STARTS};
     record_call_slowly(&event, frame->f_globals);
     PyObject *result = run_frame(state, frame, throwing);
     follow_greenlets(thread);

@@ -148,6 +148,16 @@ static inline int frame_offset(Frame *frame)
 #endif
 }
 
+/* Whether a frame that is about to be evaluated resumes, and does not start. */
+static inline bool frame_has_run(Frame *frame)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    return frame_offset(frame) > 2 * frame_code(frame)->_co_firsttraceable;
+#else
+    return _PyInterpreterFrame_LASTI(frame) > frame->f_code->_co_firsttraceable;
+#endif
+}
+
 /* Borrowed, or NULL: what the frame holds for the variable with this index in `co_localsplusnames`. */
 static inline PyObject *frame_slot(const Frame *frame, int index)
 {
@@ -220,6 +230,15 @@ static inline void allow_collections(bool were_held_off)
     if (were_held_off)
         PyGC_Enable();
 }
+
+#if PY_VERSION_HEX < 0x030C0000
+/* Borrowed: the exception that is being raised, or its class if it has no instance yet. */
+static inline PyObject *raised_exception(const PyThreadState *state)
+{
+    bool has_instance = state->curexc_value && PyExceptionInstance_Check(state->curexc_value);
+    return has_instance ? state->curexc_value : state->curexc_type;
+}
+#endif
 
 /* Hooks run while an exception travels. It is set aside, and errors of our own are dropped. */
 typedef struct {

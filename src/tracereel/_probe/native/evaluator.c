@@ -47,18 +47,15 @@ static bool start_profiling(void)
 
 COLD_PATH void record_unusual_call(Thread *thread, Frame *frame, PyObject *globals)
 {
-    bool has_run = _PyInterpreterFrame_LASTI(frame) > frame->f_code->_co_firsttraceable;
-    record_call_slowly(&(Event){thread, frame, frame->f_code, has_run ? RESUMES : STARTS}, globals);
+    record_call_slowly(&(Event){thread, frame, frame->f_code, frame_has_run(frame) ? RESUMES : STARTS}, globals);
 }
 
 COLD_PATH void record_unusual_return(Thread *thread, Frame *frame, PyObject *result)
 {
     Event event = {thread, frame, frame->f_code, RETURNS, result};
     if (!result) {
-        PyThreadState *state = PyThreadState_Get();
-        bool has_instance = state->curexc_value && PyExceptionInstance_Check(state->curexc_value);
         event.moment = RAISES;
-        event.value = has_instance ? state->curexc_value : state->curexc_type;
+        event.value = raised_exception(PyThreadState_Get());
     }
     else if (frame->owner == FRAME_OWNED_BY_GENERATOR && _PyFrame_GetGenerator(frame)->gi_frame_state == FRAME_SUSPENDED)
         event.moment = YIELDS;

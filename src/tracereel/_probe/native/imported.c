@@ -22,7 +22,9 @@ PyObject *imported_as(PyObject *name)
 
 PyObject *imported(const char *name)
 {
-    PyObject *modules = dict_get(sys_members, modules_key), *module = dict_get_named(modules, name);
-    Py_XDECREF(modules);
+    PyObject *key = PyUnicode_FromString(name), *module = imported_as(key);
+    if (!key)
+        PyErr_Clear();
+    Py_XDECREF(key);
     return module;
 }

@@ -40,9 +40,8 @@ static void record_end(PyThreadState *state, Thread *thread, Frame *frame, PyObj
 {
     Event event = {thread, frame, frame->f_code, RETURNS, result};
     if (!result) {
-        bool has_instance = state->curexc_value && PyExceptionInstance_Check(state->curexc_value);
         event.moment = RAISES;
-        event.value = has_instance ? state->curexc_value : state->curexc_type;
+        event.value = raised_exception(state);
     }
     else if (_PyFrame_GetGenerator(frame)->gi_frame_state == FRAME_SUSPENDED)
         event.moment = YIELDS;
@@ -58,10 +57,8 @@ static PyObject *evaluate(PyThreadState *state, Frame *frame, int throwing)
     bool is_heard = frame->owner == FRAME_OWNED_BY_GENERATOR && is_wanted(code) && !state->tracing
                     && state->interp == trapped_interpreter;
     Thread *thread = is_heard ? thread_enter() : NULL;
-    if (thread) {
-        bool has_run = _PyInterpreterFrame_LASTI(frame) > code->_co_firsttraceable;
-        record_counted_call(&(Event){thread, frame, code, has_run ? RESUMES : STARTS}, frame->f_globals);
-    }
+    if (thread)
+        record_counted_call(&(Event){thread, frame, code, frame_has_run(frame) ? RESUMES : STARTS}, frame->f_globals);
     PyObject *result = run(state, frame, throwing);
     if (thread && trapped_interpreter)
         record_end(state, thread, frame, result);

@@ -170,9 +170,8 @@ static void record_watched_return(PyThreadState *state, Thread *thread, Frame *f
 {
     Event event = {thread, frame, frame->f_code, RETURNS, frame->localsplus[frame->f_code->co_nlocalsplus]};
     if (state->curexc_type) {
-        bool has_instance = state->curexc_value && PyExceptionInstance_Check(state->curexc_value);
         event.moment = RAISES;
-        event.value = has_instance ? state->curexc_value : state->curexc_type;
+        event.value = raised_exception(state);
     }
     record_counted_return(&event);
 }
