@@ -25,6 +25,7 @@ if sys.version_info >= (3, 12):
     }
     # The ids that are not reserved for any kind of tool come first.
     _TOOL_IDS = (4, 3, 5, 2)
+    _ALL_TOOL_IDS = range(6)
     _CAN_BYPASS = hasattr(_native, "begin_bypass")
     _has_been_installed = False
 
@@ -34,9 +35,14 @@ if sys.version_info >= (3, 12):
     def install(wanted: str, c_calls: bool) -> tuple[str, str | None]:
         """Return the hook's name, and what the user should know if it is not the best one."""
         hook, remark = install_callbacks(_CALLBACKS | _C_CALLBACKS if c_calls else _CALLBACKS)
-        if hook != "none" and wanted == "auto" and _CAN_BYPASS and _native.begin_bypass():
+        may_bypass = hook != "none" and wanted == "auto" and _CAN_BYPASS and _is_the_only_tool()
+        if may_bypass and _native.begin_bypass():
             return "evaluator", None
         return hook, remark
+
+    def _is_the_only_tool() -> bool:
+        """Under an evaluator, another tool would get other events than it does untraced."""
+        return all(sys.monitoring.get_tool(i) in (None, "tracereel") for i in _ALL_TOOL_IDS)
 
     def install_callbacks(callbacks: "dict[int, Callable[..., object]]") -> tuple[str, str | None]:
         global _has_been_installed

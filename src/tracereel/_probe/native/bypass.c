@@ -5,8 +5,8 @@
  * whose variables are read at its return, for one, since the evaluator gets its frame back empty.
  *
  * The bypass ends for the rest of the recording when a thread runs short of C stack, another tool
- * evaluates frames, or a trace function is set, which would get other events than it does untraced.
- * The callbacks then record everything.
+ * evaluates frames, a trace function is set, or another tool takes an id of sys.monitoring. The last
+ * two would get other events than they do untraced. The callbacks then record everything.
  */
 #include "evaluation.h"
 
@@ -23,6 +23,8 @@
 static vectorcallfunc general_call; /* what a function's `vectorcall` is without us */
 static int function_watcher = -1;
 static PyObject *restart_events, *init_name;
+static PyCFunctionObject *use_tool_id; /* NULL if the program has replaced it */
+static PyMethodDef *plain_use_tool_id, watched_use_tool_id;
 
 static PyObject *evaluate(PyThreadState *state, Frame *frame, int throwing);
 static PyObject *call_function(PyObject *callable, PyObject *const *args, size_t nargsf, PyObject *names);
@@ -80,6 +82,8 @@ static int give_back(PyObject *object, void *last_code)
 static void withdraw(void)
 {
     probe.is_bypassing = false;
+    if (use_tool_id)
+        use_tool_id->m_ml = plain_use_tool_id;
     if (installed_evaluator() == evaluate)
         set_evaluator(_PyEval_EvalFrameDefault);
     if (function_watcher < 0)
@@ -98,6 +102,29 @@ static void hand_back_to_monitoring(void)
     /* Not through the object, whose check of recursion might fail just here. */
     Py_XDECREF(PyCFunction_GET_FUNCTION(restart_events)(PyCFunction_GET_SELF(restart_events), NULL));
     error_restore(saved);
+}
+
+/* Under an evaluator, that tool would get C_RETURN for Python functions, and no STOP_ITERATION. */
+static PyObject *give_way_to_tool(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    PyObject *result = ((_PyCFunctionFast)(void *)plain_use_tool_id->ml_meth)(module, args, count);
+    if (result && probe.is_bypassing)
+        hand_back_to_monitoring();
+    return result;
+}
+
+static void find_use_tool_id(PyObject *monitoring)
+{
+    PyObject *function = PyObject_GetAttrString(monitoring, "use_tool_id");
+    if (!function || !PyCFunction_Check(function) || PyCFunction_GET_FLAGS(function) != METH_FASTCALL) {
+        Py_XDECREF(function);
+        PyErr_Clear();
+        return;
+    }
+    use_tool_id = (PyCFunctionObject *)function;
+    plain_use_tool_id = use_tool_id->m_ml;
+    watched_use_tool_id = *plain_use_tool_id;
+    watched_use_tool_id.ml_meth = (PyCFunction)(void *)give_way_to_tool;
 }
 
 /* Recording */
@@ -358,6 +385,8 @@ static PyObject *begin_bypass(PyObject *module, PyObject *unused)
     }
     set_evaluator(evaluate);
     probe.is_bypassing = true;
+    if (use_tool_id)
+        use_tool_id->m_ml = &watched_use_tool_id;
     Py_RETURN_TRUE;
 }
 
@@ -384,6 +413,7 @@ int bypass_init(PyObject *module, PyObject *monitoring)
         {"end_bypass", end_bypass, METH_NOARGS, NULL},
         {NULL},
     };
+    find_use_tool_id(monitoring);
     bool failed = !(general_call = find_general_call(PyModule_GetDict(module)))
                   || !(init_name = PyUnicode_InternFromString("__init__"))
                   || !(restart_events = PyObject_GetAttrString(monitoring, "restart_events"));
