@@ -49,9 +49,15 @@ else:
     def install() -> tuple[str, str | None]:
         """Return the hook's name, and what the user should know about it."""
         if hasattr(sys, "gettotalrefcount"):  # It asserts that a frame's size never changes.
-            hook, _ = hooks.install("auto", c_calls=False)
-            return hook, "--budget mutes nothing in a debug build of Python 3.11; use a normal one"
-        _native.install_traps()
-        return "traps", None
+            remark = "--budget mutes nothing in a debug build of Python 3.11; use a normal one"
+        elif not _native.install_traps():
+            remark = (
+                "--budget mutes nothing, since an audit hook refused tracereel's;"
+                " start recording before that hook is added, or use Python 3.12 or later"
+            )
+        else:
+            return "traps", None
+        hook, _ = hooks.install("auto", c_calls=False)
+        return hook, remark
 
     remove = _native.remove_traps

@@ -83,9 +83,34 @@ static void with_all_code(void (*apply)(PyCodeObject *))
     with_code_in(&collector->permanent_generation.head, apply);
 }
 
+/* An evaluator for one frame. That frame was made before its code could be armed, so it is left
+ * unused, and the code runs in a new one. */
+static PyObject *run_program_armed(PyThreadState *state, Frame *frame, int throwing)
+{
+    if (state->tracing) /* another audit hook */
+        return _PyEval_EvalFrameDefault(state, frame, throwing);
+    _PyInterpreterState_SetEvalFrameFunc(state->interp, _PyEval_EvalFrameDefault);
+    if (!trapped_interpreter || current_frame(state) || frame->f_locals != frame->f_globals)
+        return _PyEval_EvalFrameDefault(state, frame, throwing);
+    with_nested_code((PyObject *)frame->f_code, arm);
+    return PyEval_EvalCode((PyObject *)frame->f_code, frame->f_globals, frame->f_locals);
+}
+
+/* A .pyc that is given as the program is read by C, and then run without the event "exec". */
+static void notice_compiled_program(const char *event)
+{
+    PyInterpreterState *interpreter = PyInterpreterState_Get();
+    bool is_read = !strncmp(event, "marshal.load", strlen("marshal.load")) && !running_frame();
+    bool has_evaluator = _PyInterpreterState_GetEvalFrameFunc(interpreter) != _PyEval_EvalFrameDefault;
+    if (is_read && interpreter == trapped_interpreter && !has_evaluator)
+        _PyInterpreterState_SetEvalFrameFunc(interpreter, run_program_armed);
+}
+
 /* These events are the ways in which new code gets to run. The code is their last argument. */
 static int arm_new_code(const char *event, PyObject *args, void *unused)
 {
+    if (event[0] == 'm' && probe.awaiting_main)
+        notice_compiled_program(event);
     if (event[0] != 'e' && event[0] != 'f' && event[0] != 'o')
         return 0;
     bool has_code = !strcmp(event, "exec") || !strcmp(event, "function.__new__") || !strcmp(event, "object.__setattr__");
@@ -115,11 +140,28 @@ static void spare_id_the_audit(void)
     Py_XDECREF(function);
 }
 
+/* 1 if we have our audit hook, 0 if another has refused it, or -1 with an error. */
+int arming_add_audit_hook(void)
+{
+    static bool has_asked;
+    if (!has_asked && PySys_AddAuditHook(arm_new_code, NULL) < 0) {
+        if (!PyErr_ExceptionMatches(PyExc_Exception))
+            return -1;
+        PyErr_Clear();
+    }
+    has_asked = true;
+    /* A refusal by RuntimeError is reported as success. */
+    for (const _Py_AuditHookEntry *entry = _PyRuntime.audit_hook_head; entry; entry = entry->next)
+        if (entry->hookCFunction == arm_new_code)
+            return 1;
+    return 0;
+}
+
 int arming_begin(void)
 {
     static bool is_prepared;
     if (!is_prepared) {
-        if (PySys_AddAuditHook(arm_new_code, NULL) < 0 || hide_padding() < 0)
+        if (hide_padding() < 0)
             return -1;
         spare_id_the_audit();
         is_prepared = true;

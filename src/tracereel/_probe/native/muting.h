@@ -62,6 +62,7 @@ bool is_armed(PyCodeObject *code);
 int padding(PyCodeObject *code);
 void arm(PyCodeObject *code);
 void disarm(PyCodeObject *code);
+int arming_add_audit_hook(void);
 int arming_begin(void);
 void arming_end(void);
 

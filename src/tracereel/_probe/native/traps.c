@@ -218,9 +218,12 @@ static void release(void *context, void *block, size_t size)
         next_allocator.free(next_allocator.ctx, trap.block, trap.block_size);
 }
 
-/* The allocator stays for good, since frames that have started need it. */
+/* False if new code could not be armed. The allocator stays for good, since frames that have started need it. */
 static PyObject *install_traps(PyObject *module, PyObject *unused)
 {
+    int has_audit_hook = arming_add_audit_hook();
+    if (has_audit_hook <= 0)
+        return has_audit_hook < 0 ? NULL : Py_NewRef(Py_False);
     if (!next_allocator.alloc) {
         PyObject_GetArenaAllocator(&next_allocator);
         PyObject_SetArenaAllocator(&(PyObjectArenaAllocator){NULL, allocate, release});
@@ -232,7 +235,7 @@ static PyObject *install_traps(PyObject *module, PyObject *unused)
     trapped_interpreter = PyInterpreterState_Get();
     probe.has_traps = true;
     revive_all();
-    Py_RETURN_NONE;
+    Py_RETURN_TRUE;
 }
 
 static PyObject *remove_traps(PyObject *module, PyObject *unused)
