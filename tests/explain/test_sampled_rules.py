@@ -401,6 +401,20 @@ def test_a_wait_that_is_stored_in_pieces_is_one():
     assert ("deadlock" in found["text"], in_ms(found, "dur_ns")) == (True, 1370)
 
 
+@pytest.mark.parametrize(("has_run", "ms"), [(False, 1700), (True, 300)])
+def test_a_wait_goes_on_through_a_pause_of_the_sampler_unless_the_thread_ran(has_run, ms):
+    scene = killed()
+    for name, other, lock in (("a", "b", 1), ("b", "a", 2)):
+        scene.on(name, 0)
+        with scene.inside(name, ends=False):
+            scene.wait(1000, 20, "lock", (other, other, 10), lock)
+            scene.wait(int(has_run), 20)
+            scene.now += (400 - has_run) * MS
+            scene.wait(300, 20, "lock", (other, other, 10), lock)
+    [found] = of_kind(scene.explain(), "stuck")
+    assert ("deadlock" in found["text"], in_ms(found, "dur_ns")) == (True, pytest.approx(ms, abs=1))
+
+
 def test_a_deadlock_is_found_though_the_samples_of_a_growing_file_lag():
     scene = SampledScene()
     del scene._trace.metadata["ending"]
@@ -459,16 +473,17 @@ def test_a_cycle_with_a_timeout_is_no_deadlock():
     assert ("deadlock" in found["text"], "timeout" in found["text"]) == (False, True)
 
 
-def test_a_retry_that_waits_for_a_cpu_does_not_end_the_wait():
+@pytest.mark.parametrize(("for_a_cpu_ms", "length"), [(2, "3.06 s"), (53, "3.01 s")])
+def test_a_retry_that_waits_for_a_cpu_does_not_end_the_wait(for_a_cpu_ms, length):
     scene = killed()
     hang(scene, "a", "b", 1, until_ms=3060)
     scene.on("b", 0)
     with scene.inside("b", ends=False):
-        for _ in range(30):
-            scene.wait(2, 20, "cpu")
+        for _ in range(3060 // (100 + for_a_cpu_ms)):
+            scene.wait(for_a_cpu_ms, 20, "cpu")
             scene.wait(100, 20, "lock", ("a", "a", 10), lock=2, timed=True)
     [found] = of_kind(scene.explain(), "stuck")
-    assert found["text"].startswith("The threads a and b had waited for a lock for 3.06 s")
+    assert found["text"].startswith(f"The threads a and b had waited for a lock for {length}")
 
 
 def join_while_holding(scene, function, **wait):

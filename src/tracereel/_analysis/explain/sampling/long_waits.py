@@ -8,18 +8,21 @@ import numpy as np
 
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS
-from tracereel._analysis.explain.sampling.spots import Spot, Spots, State, totals_by
+from tracereel._analysis.explain.sampling.samples import Samples
+from tracereel._analysis.explain.sampling.spots import Spot, Spots, State, is_in_state, totals_by
 from tracereel._analysis.explain.sampling.words import FEWEST_TO_NAME
-from tracereel._model.columns import appended
+from tracereel._analysis.stretches import Stretch
+from tracereel._model.columns import NumpyArray, appended
 
 #: Threads are not read at one instant, so a shorter overlap of waits proves nothing.
 SHORTEST_NS = 200 * MS
 #: The last samples of a wait may be in a row that was too short to be kept.
 SLACK_NS = 150 * MS
-# The interval may be long, or the collector may have had no CPU just before the end.
+# The interval may be long, or the collector may have had no CPU for a while.
 _LONGEST_GAP_NS = 2000 * MS
 # After a timeout, a thread may wait for a CPU or the GIL before it tries again.
 _SAMPLES_OF_A_RETRY = 4
+_MOST_GAPS_LOOKED_AT = 200
 _SAME_WAIT = ("track", "state", "key", "line", "leaf", "lock", "holder_track", "is_timed")
 
 
@@ -65,10 +68,10 @@ class Chain:
 class LongWaits:
     def __init__(self, evidence: Evidence) -> None:
         self._by_track: dict[int, list[Wait]] = defaultdict(list)
-        rows = evidence.samples.long_waits
+        rows = evidence.samples.long_waits[evidence.samples.long_waits["track"] >= 0]
         if not (rows["state"] == State.MUTEX).any():
             return
-        for wait in _whole_waits(rows[rows["track"] >= 0]):
+        for wait in _whole_waits(evidence.samples, rows):
             self._by_track[wait.track].append(wait)
         self._extend_to_the_end(evidence)
 
@@ -107,14 +110,16 @@ class LongWaits:
                     last.end_ns = max(last.end_ns, end_ns)
 
 
-def _whole_waits(rows: Spots) -> list[Wait]:
+def _whole_waits(samples: Samples, rows: Spots) -> list[Wait]:
     """One wait may be stored as several rows."""
     rows = rows[np.lexsort((rows["first_ns"], rows["track"]))]
-    # A row's weight reaches back to the sample before it, over any moments that were missed.
+    # A row's weight reaches back to the sample before it, unless very many were missed.
     gap_ns = rows["weight_ns"] // rows["count"] * np.where(rows["is_timed"], _SAMPLES_OF_A_RETRY, 1)
     goes_on = (rows["last_ns"] - rows["weight_ns"] - gap_ns)[1:] <= rows["last_ns"][:-1]
-    for name in _SAME_WAIT:
-        goes_on &= rows[name][1:] == rows[name][:-1]
+    is_same = np.all([rows[name][1:] == rows[name][:-1] for name in _SAME_WAIT], axis=0)
+    goes_on &= is_same
+    is_near = rows["first_ns"][1:] - rows["last_ns"][:-1] <= _LONGEST_GAP_NS
+    goes_on[_bridged(samples, rows, np.flatnonzero(is_same & is_near & ~goes_on))] = True
     firsts = np.flatnonzero(appended(True, ~goes_on))
     lasts = appended(firsts[1:], len(rows)) - 1
     starts, ends = rows["first_ns"][firsts], rows["last_ns"][lasts]
@@ -123,3 +128,22 @@ def _whole_waits(rows: Spots) -> list[Wait]:
         Wait(rows[lasts[n]], int(starts[n]), int(ends[n]), int(counts[n]))
         for n in np.flatnonzero((ends - starts >= SHORTEST_NS) & (counts >= FEWEST_TO_NAME))
     ]
+
+
+def _bridged(samples: Samples, rows: Spots, gaps: NumpyArray) -> list[int]:
+    """Of the latest gaps, each after one of the rows, those with no sign that its wait ended."""
+    latest = np.sort(gaps[np.argsort(-rows["last_ns"][gaps])[:_MOST_GAPS_LOOKED_AT]]).tolist()
+    stretches = [
+        Stretch(int(rows["track"][n]), int(rows["last_ns"][n]) + 1, int(rows["first_ns"][n + 1]))
+        for n in latest
+    ]
+    in_gaps, found = samples.rows_during(stretches), []
+    for number, gap in zip(latest, stretches, strict=True):
+        is_inside = (in_gaps["first_ns"] >= gap.start_ns) & (in_gaps["first_ns"] < gap.end_ns)
+        seen, wait = in_gaps[is_inside & (in_gaps["track"] == gap.track)], rows[number]
+        is_waiting = np.all([seen[name] == wait[name] for name in _SAME_WAIT], axis=0)
+        is_retrying = is_in_state(seen, State.CPU, State.GIL) & (wait["is_timed"] != 0)
+        is_retrying &= (seen["key"] == wait["key"]) & (seen["line"] == wait["line"])
+        if (is_waiting | is_retrying).all():
+            found.append(number)
+    return found

@@ -47,14 +47,12 @@ class Samples:
 
     def during(self, stretches: Sequence[Stretch]) -> Spots:
         """The spots of some stretches. Those of one track come in order, and do not overlap."""
-        if not self or not stretches or not self._reducer:
-            return joined([])
-        window = min(s.start_ns for s in stretches), max(s.end_ns for s in stretches)
-        pieces = (
-            cut_rows(batch, *overlaps(stretches, to_numpy(batch["track"], -1), *times_of(batch)))
-            for batch in self._batches(window)
-        )
-        return _sum_of(map(self._reducer.columns_of, filter(len, pieces)))
+        return _sum_of(self._columns_during(stretches))
+
+    def rows_during(self, stretches: Sequence[Stretch]) -> Spots:
+        """The same, not added up."""
+        pieces = self._columns_during(stretches)
+        return joined(spots_of(columns, np.arange(len(columns["track"]))) for columns in pieces)
 
     def rows_like(self, spot: Spot, window: TimeRange) -> Spots:
         """The rows of one spot that begin in a time range, in order and not added up."""
@@ -68,6 +66,16 @@ class Samples:
                 pieces.append(alike(rows, spot, "state", "key", "line", "lock", "holder_track"))
         rows = joined(pieces)
         return rows[np.argsort(rows["first_ns"])]
+
+    def _columns_during(self, stretches: Sequence[Stretch]) -> Iterable[SpotColumns]:
+        if not self or not stretches or not self._reducer:
+            return []
+        window = min(s.start_ns for s in stretches), max(s.end_ns for s in stretches)
+        pieces = (
+            cut_rows(batch, *overlaps(stretches, to_numpy(batch["track"], -1), *times_of(batch)))
+            for batch in self._batches(window)
+        )
+        return map(self._reducer.columns_of, filter(len, pieces))
 
     def _batches(self, window: TimeRange) -> Iterable[pa.RecordBatch]:
         return self._read(window) if self._kept is None else self._kept
