@@ -134,7 +134,8 @@ DJANGO_ROUTES = {
     "/fails": "/fails",
     "/missing": None,
 }
-GUNICORN = "-m gunicorn --no-control-socket --bind 127.0.0.1:PORT"
+# A worker that is just starting misses the signal to end, and is killed after that timeout.
+GUNICORN = "-m gunicorn --no-control-socket --graceful-timeout 8 --bind 127.0.0.1:PORT"
 DJANGO_SERVERS = {
     "runserver": f"{APPS}/django_app.py runserver --noreload 127.0.0.1:PORT",
     "gunicorn": f"{GUNICORN} --preload --workers 2 --max-requests 3 django_app:wsgi",

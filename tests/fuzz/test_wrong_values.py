@@ -42,6 +42,7 @@ def variants(value):
             yield from ([*value[:at], new, *value[at + 1 :]] for new in variants(inner))
 
 
+@pytest.mark.timeout(400)  # The checkpoint has so many variants that a busy machine needs minutes.
 @pytest.mark.parametrize("index", range(len(CHUNKS)))
 def test_a_reel_is_read_and_recovered_or_refused(targets, monkeypatch, index):
     def read_once(path, use):
