@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -22,6 +23,7 @@ from support import (
     wait_until,
     whole_trace,
 )
+from waiting import is_pending
 
 both_ways = pytest.mark.parametrize("flags", [[], ["--exec"]], ids=" ".join)
 
@@ -68,6 +70,33 @@ def test_a_program_that_suspends_itself_stops_its_job(name, continued, flags):
     os.kill(targets[continued], signal.SIGCONT)
     assert process.communicate(timeout=60) == ("woke\n", "")
     assert counts(whole_trace())["woke"] == 1
+
+
+def test_a_job_that_is_continued_and_stopped_while_the_launcher_is_busy_stays_stopped():
+    launcher = """import os, time
+from tracereel._cli.main import main
+from tracereel._collector.launch.relay import SignalRelay
+def late(relay, inner=SignalRelay.pass_on_signals):
+    if os.path.exists("busy"):
+        os.mkdir("is busy")
+    while os.path.exists("busy"):
+        time.sleep(0.01)
+    inner(relay)
+SignalRelay.pass_on_signals = late
+main()"""
+    words = "record", "--quiet", "-o", OUTPUT, program("obeys")
+    process, pid = start(sys.executable, "-c", launcher, *words, process_group=0)
+    Path("busy").touch()
+    wait_until(Path("is busy").exists)
+    os.killpg(process.pid, signal.SIGCONT)
+    wait_until(lambda: not is_pending(signal.SIGCONT, process.pid))
+    os.killpg(process.pid, signal.SIGTSTP)
+    wait_until(lambda: psutil.Process(int(pid)).status() == "stopped")
+    Path("busy").unlink()
+    wait_until(lambda: psutil.Process(process.pid).status() == "stopped")
+    assert psutil.Process(int(pid)).status() == "stopped"
+    os.killpg(process.pid, signal.SIGCONT)
+    assert process.communicate("1\n", timeout=60) == ("done\n", "")
 
 
 @both_ways

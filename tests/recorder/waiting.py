@@ -3,6 +3,7 @@
 import time
 import warnings
 from contextlib import contextmanager
+from pathlib import Path
 
 from support import OUTPUT, wait_until
 
@@ -13,6 +14,12 @@ import tracereel
 def trace_so_far(path=OUTPUT):
     with warnings.catch_warnings(action="ignore"), tracereel.open(path) as trace:
         yield trace
+
+
+def is_pending(number, pid):
+    """Whether a signal has been sent to a process, and not yet taken."""
+    mask = Path(f"/proc/{pid}/status").read_text().partition("ShdPnd:")[2].split()[0]
+    return bool(int(mask, 16) >> (number - 1) & 1)
 
 
 def wait_until_forgotten(path=OUTPUT):

@@ -31,7 +31,7 @@ class SignalRelay:
         self._ignored = {n for n in _RELAYED if signal.getsignal(n) == signal.SIG_IGN}
         _system.catch_signals([*_RELAYED - self._ignored, signal.SIGCHLD], self._writer)
         self.old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
-        self._owes_continue = False
+        self._owes_continue = self._owes_stop = False
         #: When the program was first asked to end, unless it then ran on for long.
         self.asked_to_end_ns: int | None = None
 
@@ -44,12 +44,10 @@ class SignalRelay:
 
     def pass_on_signals(self) -> None:
         with suppress(BlockingIOError):
-            for number, sender in _CAUGHT.iter_unpack(os.read(self.wake_up, 512 * _CAUGHT.size)):
-                # Our own writes raise SIGPIPE and SIGXFSZ, and our own CPU time SIGXCPU.
-                is_ours = sender in (os.getpid(), self.witness.pid)
-                is_ours |= number == signal.SIGXCPU and sender == _FROM_KERNEL
-                if number != signal.SIGCHLD and not is_ours:
-                    self._pass_on(number, sender)
+            self._pass_on_caught()
+            if self._owes_stop:  # That stop may have come while the witness was being asked.
+                self._pass_on_caught()
+        self._owes_stop = False
 
     def stop_with_program(self, number: int) -> None:
         """Stop by the signal that stopped the program, until either of us is continued."""
@@ -69,6 +67,14 @@ class SignalRelay:
         for number in _STOPPING:
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
 
+    def _pass_on_caught(self) -> None:
+        for number, sender in _CAUGHT.iter_unpack(os.read(self.wake_up, 512 * _CAUGHT.size)):
+            # Our own writes raise SIGPIPE and SIGXFSZ, and our own CPU time SIGXCPU.
+            is_ours = sender in (os.getpid(), self.witness.pid)
+            is_ours |= number == signal.SIGXCPU and sender == _FROM_KERNEL
+            if number != signal.SIGCHLD and not is_ours:
+                self._pass_on(number, sender)
+
     def _pass_on(self, number: int, sender: int) -> None:
         if number in _ASKING_TO_END and not self.was_just_asked_to_end():
             self.asked_to_end_ns = time.monotonic_ns()
@@ -81,7 +87,11 @@ class SignalRelay:
         # A SIGCONT makes the witness forget a stop, which we may then have passed on late.
         if number == signal.SIGCONT and self._owes_continue:
             has_arrived = self._owes_continue = False
+        # Likewise a stop makes it forget a SIGCONT, and passing that on late has undone the stop.
+        if number in _STOPPING and self._owes_stop:
+            has_arrived = self._owes_stop = False
         if not has_arrived:
+            self._owes_stop |= number == signal.SIGCONT
             self._owes_continue |= number in _STOPPING
             with suppress(PermissionError):  # It has become another user, as sudo does.
                 os.kill(self._program, number)
