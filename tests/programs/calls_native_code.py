@@ -29,7 +29,7 @@ def repeat(function, stops=STOPS):
 
 def in_c():
     work = load("work")
-    for _ in until_stopped(60):
+    for _ in until_stopped(50):
         work.c_work(12)
 
 

@@ -7,6 +7,9 @@ import sys
 import threading
 import time
 
+import pace
+
+pace.wait_for_looks()
 end = time.monotonic() + float(sys.argv[1])
 
 
@@ -47,6 +50,7 @@ for worker in workers:
 repeat(fork)
 for worker in workers:
     worker.join()
+pace.wait_for_names()
 command = [sys.executable, "-c", "print('done')"]
 threading.Thread(target=os.execv, args=(sys.executable, command)).start()
 while True:

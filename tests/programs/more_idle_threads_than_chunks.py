@@ -1,3 +1,4 @@
+import sys
 import threading
 
 THREADS = 700
@@ -14,6 +15,8 @@ def work():
     step()
 
 
+# Else they all ask for the GIL every 5 ms, which leaves a busy machine's collector no CPU.
+sys.setswitchinterval(1)
 threading.stack_size(256 << 10)
 for _ in range(THREADS):
     threading.Thread(target=work).start()

@@ -1,4 +1,7 @@
-"""While its collector is stopped, it fills the pool and naps. Prints `outer`'s own time."""
+"""While its collector is stopped, it fills the pool and naps.
+
+It prints the time that `outer` took after the nap, and the part of it that had no calls.
+"""
 
 import os
 import time
@@ -19,10 +22,12 @@ def outer():
     os.write(1, b"napped\n")
     for _ in range(2):  # Each takes a round. A call of our own would be dropped too.
         tracereel.snapshot("so-far.reel")
+    caught_up = time.monotonic()
     time.sleep(0.1)
-    return time.monotonic() - began
+    ended = time.monotonic()
+    return ended - began, ended - caught_up
 
 
 print(flush=True)
 input()
-print(outer())
+print(*outer())

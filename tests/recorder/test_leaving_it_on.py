@@ -175,11 +175,11 @@ def test_time_in_a_gap_is_nobodys_self_time():
     print(file=process.stdin, flush=True)
     process.stdout.readline()
     process.send_signal(signal.SIGCONT)
-    own_seconds = float(process.communicate()[0])
+    later_seconds, own_seconds = map(float, process.communicate()[0].split())
     with warnings_said():
         (outer,) = zones_named(tracereel.open(OUTPUT), "outer")
-    assert outer["dur_ns"] / 1e9 > own_seconds + 0.6
-    assert own_seconds <= outer["self_ns"] / 1e9 < own_seconds + 0.4
+    assert outer["dur_ns"] / 1e9 > later_seconds + 0.6
+    assert own_seconds <= outer["self_ns"] / 1e9 < later_seconds + 0.2
 
 
 @pytest.mark.parametrize("kind", ["python", "native", "gc"])

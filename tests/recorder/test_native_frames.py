@@ -266,8 +266,9 @@ def test_the_threads_of_blas():
     code = """
 import numpy, pace
 matrix = numpy.ones((700, 700))
-for _ in pace.until_seen(30):
+for _ in pace.until_seen(20):
     matrix @ matrix
+    pace.wait_for_names()
 """
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
     trace = record("--native", "--sample-interval", "5ms", "-c", code, env=environment)

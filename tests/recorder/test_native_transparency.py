@@ -21,6 +21,7 @@ from support import (
     wait_until,
     whole_trace,
 )
+from waiting import is_pending
 
 import tracereel
 
@@ -41,6 +42,7 @@ import ctypes, pace
 work = ctypes.CDLL({str(library)!r})
 for count in (work.count_interruptions, work.count_wrong_signals):
     print(sum(count(50) for _ in pace.until_seen(12)))
+pace.wait_for_names()
 """
     assert run_recorded(*OFTEN, "-c", code).stdout == "0\n0\n"
     samples = samples_of(whole_trace())
@@ -116,8 +118,7 @@ def test_the_job_stops_and_continues():
         """Else it may pass the last SIGCONT on after the next stop."""
         time.sleep(0.1)
         (witness,) = (child for child in launcher.children() if child.pid != int(pid))
-        pending = Path(f"/proc/{witness.pid}/status").read_text().partition("ShdPnd:")[2].split()[0]
-        was_asked = not int(pending, 16) & 1 << signal.SIGCONT - 1
+        was_asked = not is_pending(signal.SIGCONT, witness.pid)
         return was_asked and witness.status() == launcher.status() == "sleeping"
 
     wait_until(lambda: len(launcher.children()) == 2)
@@ -217,6 +218,7 @@ work = ctypes.CDLL({str(library)!r})
 with tracereel.zone("work"):
     for _ in pace.until_stopped(10):
         work.c_work(3)
+pace.wait_for_names()
 """
     trace = record("--native", "--manual", "-c", code)
     assert ("heavy", "both", "c_work") in map(IN_WORK, samples_of(trace))

@@ -1,4 +1,4 @@
-/* Work with known callers, for `--native`. Each function takes milliseconds of wall time. */
+/* Work with known callers, for `--native`. Each function takes so many milliseconds. */
 #define _GNU_SOURCE
 #include <alloca.h>
 #include <errno.h>
@@ -17,12 +17,14 @@
 #define NAMED named_first
 #endif
 
-INLINE double now_ms(void)
+INLINE double ms_on(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
 }
+
+INLINE double now_ms(void) { return ms_on(CLOCK_MONOTONIC); }
 
 INLINE void spin(double ms)
 {
@@ -30,10 +32,17 @@ INLINE void spin(double ms)
         for (volatile int i = 0; i < 5000; i++) {}
 }
 
+/* In CPU time, so that two functions have the same shares on a busy machine. */
+INLINE void work(double ms)
+{
+    for (double end = ms_on(CLOCK_THREAD_CPUTIME_ID) + ms; ms_on(CLOCK_THREAD_CPUTIME_ID) < end;)
+        for (volatile int i = 0; i < 50000; i++) {}
+}
+
 /* The hidden functions follow an exported one, whose name they must not get when stripped. */
 OWN_FRAME void exported_neighbour(void) { STAY(); }
-OWN_FRAME static void heavy(int ms) { spin(ms); }
-OWN_FRAME static void light(int ms) { spin(ms); }
+OWN_FRAME static void heavy(int ms) { work(ms); }
+OWN_FRAME static void light(int ms) { work(ms); }
 OWN_FRAME static void both(int ms) { heavy(ms * 3 / 4); light(ms / 4); STAY(); }
 void c_work(int ms) { both(ms); STAY(); }
 

@@ -9,7 +9,7 @@ import resource
 import time
 from contextlib import suppress
 
-_file = os.open("progress", os.O_RDWR | os.O_CREAT)
+_file = os.open("progress", os.O_RDWR | os.O_CREAT, 0o666)
 os.ftruncate(_file, 32)
 _words = memoryview(mmap.mmap(_file, 32)).cast("q")
 os.close(_file)
@@ -45,7 +45,7 @@ def wait_for_looks(count=2):
 
 
 def wait_for_names():
-    """Some libraries can be read only while the process has them."""
+    """Until all native stacks so far have them, which may need the process's memory."""
     wanted = copied[0]
     while named[0] < wanted:
         time.sleep(0.01)
