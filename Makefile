@@ -85,9 +85,15 @@ fuzz: $(VENV)/.extra-test $(VENV)/.extra-fuzz sanitized
 	$(BIN)/python fuzz/run.py build/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # Each process writes its reports to a file, since a test may expect its program to die.
-sanitize: $(VENV)/.extra-test sanitized
+# greenlet copies the C stack, which ASan's checks of that stack would take for a fault.
+# Many tests set PYTHONPATH, so a .pth file leads their programs to the build.
+sanitize: $(VENV)/.extra-test
+	$(MAKE) sanitized SANITIZER_FLAGS='-mllvm -asan-stack=0 -Qunused-arguments'
 	rm -rf $(SANITIZED)/reports && mkdir $(SANITIZED)/reports
-	$(WITH_SANITIZERS) LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) \
+	echo 'import os, sys; "SANITIZED_LIB" in os.environ and sys.path.insert(0, os.environ["SANITIZED_LIB"])' \
+	> "$$(echo $(VENV)/lib/*/site-packages)/sanitized.pth"
+	$(WITH_SANITIZERS) SANITIZED_LIB=$(SANITIZED)/lib \
+	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) \
 	ASAN_OPTIONS=detect_leaks=0:handle_segv=0:log_path=$(SANITIZED)/reports/asan \
 	UBSAN_OPTIONS=print_stacktrace=1:log_path=$(SANITIZED)/reports/ubsan \
 	$(PYTEST) -n 0 $(if $(filter tests,$(TESTS)),tests/recorder,$(TESTS)); \
@@ -97,7 +103,7 @@ sanitize: $(VENV)/.extra-test sanitized
 sanitized: $(VENV)/.build-tools
 	@echo "==> Compiling with sanitizers, into $(SANITIZED)"
 	@CC=clang LDSHARED='clang -shared' \
-	CFLAGS='-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fno-omit-frame-pointer' \
+	CFLAGS='-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fno-omit-frame-pointer $(SANITIZER_FLAGS)' \
 	CCC_OVERRIDE_OPTIONS='# s/-O[23]/-O1/ s/-g0/-gline-tables-only/' \
 	$(BIN)/python -W ignore setup.py -q build -b $(SANITIZED) --build-lib $(SANITIZED)/lib
 

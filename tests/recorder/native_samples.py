@@ -83,7 +83,8 @@ def build_all(folder):
             # The older mangling is the default only up to some version, and is unstable as a flag.
             flags = "-O", "--crate-type=cdylib", f"-Csymbol-mangling-version={mangling}"
             output = "-Zunstable-options", "-o", folder / f"lib{mangling}.so"
-            run("rustc", *flags, *output, SOURCES / "work.rs", env=os.environ | _UNSTABLE)
+            run("rustc", *flags, *output, SOURCES / "work.rs", env=os.environ | _RUSTC_VARIABLES)
 
 
-_UNSTABLE = {"RUSTC_BOOTSTRAP": "1"}
+# It crashes under a preloaded sanitizer.
+_RUSTC_VARIABLES = {"RUSTC_BOOTSTRAP": "1", "LD_PRELOAD": ""}
