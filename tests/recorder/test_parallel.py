@@ -76,6 +76,37 @@ def test_recordings_start_and_stop_beside_threads():
         assert_inner_is_in_its_zone(trace)
 
 
+def test_a_thread_that_runs_while_the_hooks_are_removed_loses_no_return():
+    """On Python 3.13, an evaluator reports the outer call, and sys.monitoring the inner one."""
+    code = """
+import threading, tracereel
+from tracereel._probe import hooks
+inside, may_return = threading.Lock(), threading.Lock()
+class Inner:
+    def __init__(self):
+        inside.release()
+        may_return.acquire()
+def outer(): Inner()
+def remove(remove=hooks.remove):
+    remove()
+    may_return.release()
+    thread.join()
+hooks.remove, thread = remove, threading.Thread(target=outer)
+inside.acquire(), may_return.acquire()
+with tracereel.record("run.reel"):
+    thread.start()
+    inside.acquire()
+"""
+    assert not python("-c", code).stderr
+    trace = whole_trace()
+    finished = [
+        zone["finished"]
+        for name in ("outer", "Inner.__init__")
+        for _, zone in each(trace, name, "name")
+    ]
+    assert finished == [False, False]
+
+
 def test_threads_race_to_start_and_stop(pools):
     assert not python(program("changes_beside_threads"), "race_to_start", 1).stderr
     assert [whole_trace(path) for path in os.listdir()]

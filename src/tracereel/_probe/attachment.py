@@ -135,10 +135,11 @@ def _refuse_allocations(is_quiet: bool) -> None:
 
 def _leave_pool() -> None:
     global _hook
+    # First, since other threads run between the next steps, and would have only some events.
+    _native.detach()
     if _hook != "none":
         budget_hooks.remove()
         hooks.remove()
-    _native.detach()
     listeners.remove()
     _hook = "none"
 
