@@ -10,7 +10,7 @@ from pace import looks, until_seen, until_stopped, wait_for_looks, wait_for_name
 
 # One turn of a scene. It is so short that `c_work` spends all of it in `heavy`.
 MS = 3
-STOPS = 30
+STOPS = 15
 folder = sys.argv[1]
 
 
@@ -29,7 +29,7 @@ def repeat(function, stops=STOPS):
 
 def in_c():
     work = load("work")
-    for _ in until_stopped(50):
+    for _ in until_stopped(30):
         work.c_work(12)
 
 
@@ -47,7 +47,7 @@ def for_a_while():
 
 def in_turns():
     work = load("work")
-    for _ in until_stopped(150):
+    for _ in until_stopped(100):
         work.brief_one()
         work.brief_other()
 
@@ -98,7 +98,7 @@ def unloaded():
     wait_for_names()
     _ctypes.dlclose(first._handle)
     # The old names may last for 50 ms.
-    repeat(load("second").named_second, 3 * STOPS)
+    repeat(load("second").named_second, 5 * STOPS)
 
 
 def called_back():

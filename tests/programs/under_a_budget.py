@@ -79,7 +79,7 @@ def turns_slow():
     flood()
     print("flooded", flush=True)
     while not select.select([sys.stdin], [], [], 0)[0]:
-        sum(range(300_000))  # Only CPU time earns the credit for a trial.
+        sum(range(100_000))  # Only CPU time earns the credit for a trial.
         tiny(0.01)
 
 

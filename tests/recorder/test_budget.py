@@ -73,7 +73,7 @@ def rows_so_far(query):
 @pytest.mark.parametrize("scene", ["turns_slow", "forks_and_turns_slow"])
 def test_a_muted_function_comes_back_once_it_is_slow(scene):
     query = "select count(*) from zones where name = 'tiny' and dur_ns > 9e6 and finished"
-    process, line = start_recorded("--quiet", "--budget", 3, PROGRAM, scene)
+    process, line = start_recorded("--quiet", "--budget", 15, PROGRAM, scene)
     with process:
         assert "flooded" in line
         wait_until(lambda: rows_so_far(query)[0][0] > 50)

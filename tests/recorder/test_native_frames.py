@@ -145,7 +145,7 @@ def test_an_old_return_address_is_not_taken_for_a_caller(samples):
 
 
 def test_a_library_that_takes_the_place_of_another_has_its_own_names(samples):
-    line = line_of('repeat(load("second").named_second, 3 * STOPS)')
+    line = line_of('repeat(load("second").named_second, 5 * STOPS)')
     later = [s for s in under(samples, "unloaded") if s.frames[-2]["at"] == line]
     assert usual(later, lambda sample: sample.names[0]) == "named_second"
 
