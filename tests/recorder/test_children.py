@@ -12,6 +12,7 @@ import pytest
 from in_process import command, command_json
 from support import (
     OUTPUT,
+    TRACEREEL,
     assert_nested,
     counts,
     counts_by,
@@ -20,6 +21,7 @@ from support import (
     python,
     record,
     record_in_code,
+    run,
     run_recorded,
     wait_until,
     whole_trace,
@@ -86,8 +88,23 @@ def test_a_fork_inside_a_zone():
     )
 
 
-def test_exec_keeps_the_pid_and_ends_what_was_running():
-    trace = record(program("execs_itself"), 2)
+STALLS_ONCE_IT_HAS_LISTED_A_POOL = """import os
+from tracereel._cli.main import main
+from tracereel._collector.collector import Collector
+def late(collector, process, inner=Collector._is_in_use):
+    if os.path.exists(f"/proc/{collector.main_pid}"):
+        os.waitid(os.P_PID, collector.main_pid, os.WEXITED | os.WNOWAIT)
+    return inner(collector, process)
+Collector._is_in_use = late
+main()"""
+
+
+@pytest.mark.parametrize("stalls", [False, True])
+def test_exec_keeps_the_pid_and_ends_what_was_running(stalls):
+    launcher = [sys.executable, "-c", STALLS_ONCE_IT_HAS_LISTED_A_POOL] if stalls else [TRACEREEL]
+    words = "record", "--quiet", "-o", OUTPUT, program("execs_itself"), 2
+    assert run(*launcher, *words).stderr == ""
+    trace = whole_trace()
     assert steps_by_process(trace) == [300]
     first, second = zones_named(trace, "replace")
     assert not first["finished"]

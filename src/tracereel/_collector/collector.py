@@ -128,6 +128,7 @@ class Collector:
         if is_last and self._session and not self._recovering:
             self._session.withdraw_options()
         self.adopt_new_pools()
+        listed_ns = self._session.listed_ns if self._session and not self._recovering else None
         self._note_skipped_processes()
         processes = list(self.processes.values())
         for process in processes:
@@ -150,7 +151,7 @@ class Collector:
             sampler.sample(processes, self.time_ns if is_last else started_ns, is_last)
         for process, used in zip(processes, in_use, strict=True):
             if process.is_ending:
-                self._close(process, bool(used))
+                self._close(process, bool(used), listed_ns if used is False else None)
         if self._is_commit_due(processes, is_last):
             with self._appender.together():
                 self._commit()
@@ -224,7 +225,8 @@ class Collector:
             readable = os.fsencode(cause).decode(errors="backslashreplace")
             self.tables.add_unrecorded(pid, readable, self.time_ns or None)
 
-    def _close(self, process: TracedProcess, runs_on: bool) -> None:
+    def _close(self, process: TracedProcess, runs_on: bool, listed_ns: int | None) -> None:
+        """If it is known to have ended, `listed_ns` is when this round listed the pools."""
         for thread in process.threads.live.values():
             if sites := [zone[0] for zone in thread.stack.zones()]:
                 self.last_stacks.append(LastStack(thread.track, sites))
@@ -239,6 +241,8 @@ class Collector:
             for other in self.processes.values()
             if other.identity == process.identity and other.state.start_ns > process.state.start_ns
         ]
+        if listed_ns:  # One may have begun since then.
+            successors.append(max(listed_ns, process.latest_ns()))
         process.close(min([self.time_ns, *successors]), runs_on and self._is_cut_short(process))
 
     def _is_cut_short(self, process: TracedProcess) -> bool:

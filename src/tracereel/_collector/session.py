@@ -23,6 +23,7 @@ import marshal
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -47,6 +48,8 @@ class Session:
         #: None in recovery.
         self.control: Control | None = None
         self._listing: list[tuple[str, str]] | None = None
+        #: When the latest listing began. It lacks no pool that had events by then.
+        self.listed_ns = 0
 
     @classmethod
     def create(cls, wanted_name: str | None = None) -> "Session":
@@ -132,7 +135,7 @@ class Session:
             self._listing = None
 
     def _list(self) -> list[tuple[str, str]]:
-        found = []
+        found, self.listed_ns = [], time.monotonic_ns()
         for prefix in ("", f"{_GUEST}/") if self.guest_folder else ("",):
             with suppress(FileNotFoundError):
                 found += [(prefix, name) for name in os.listdir(f"{self.folder}/{prefix}")]
