@@ -193,3 +193,22 @@ def test_with_exec_what_cannot_start_is_an_error_and_leaves_nothing(pools):
     refused = cli("record", "--exec", "-o", "no/such.reel", "-c", "print('ran')", status=2)
     assert (refused.stdout, "no/such.reel" in refused.stderr) == ("", True)
     wait_until(lambda: (os.listdir(), os.listdir(pools)) == (["no-shebang"], []))
+
+
+def test_a_witness_that_is_stopped_while_it_is_asked_makes_no_signal_up():
+    code = """import os, signal, threading, time
+from tracereel._collector.launch import witness
+def pause():
+    time.sleep(0.1)
+    os.kill(asked.pid, signal.SIGSTOP)
+    time.sleep(0.3)
+    os.kill(asked.pid, signal.SIGCONT)
+witness._WAIT_SECONDS = 0.3
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+asked = witness.Witness(os.getpid())
+pausing = threading.Thread(target=pause)
+pausing.start()
+print(asked.got(signal.SIGUSR1))
+pausing.join()
+asked.close()"""
+    assert python("-c", code).stdout == "False\n"

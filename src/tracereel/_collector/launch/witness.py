@@ -6,6 +6,7 @@ whether it got the signal too. It also wakes a stopped launcher when the program
 
 import os
 import signal
+import time
 import warnings
 from contextlib import suppress
 from typing import NoReturn
@@ -65,10 +66,20 @@ def _serve(questions: int, answer: int, program_proc_id: int | None) -> NoReturn
             if question[0] == _WATCH_PROGRAM:
                 _wake_with_program(questions, launcher, program_proc_id)
             elif question[0] != _STOP_WATCHING:
-                got = signal.sigtimedwait(question, _WAIT_SECONDS)
+                got = _await_signal(question[0])
                 os.write(answer, b"y" if got and got.si_pid != launcher else b"n")
     finally:
         os._exit(0)
+
+
+def _await_signal(number: int) -> "signal.struct_siginfo | None":
+    """Given a timeout, `sigtimedwait` makes a signal up if the process is stopped past it."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        is_last_look = time.monotonic() >= deadline
+        if (got := signal.sigtimedwait([number], 0)) or is_last_look:
+            return got
+        time.sleep(0.001)
 
 
 def _wake_with_program(questions: int, launcher: int, program_proc_id: int | None) -> None:
