@@ -112,6 +112,14 @@ def test_exec_keeps_the_pid_and_ends_what_was_running(stalls):
     assert trace.metadata["ending"]["clean"]
 
 
+def test_a_program_that_is_killed_while_the_collector_stalls_keeps_its_last_calls_length():
+    code = "import os, time\ndef die(): time.sleep(0.3); os.kill(os.getpid(), 9)\ndie()"
+    launcher = sys.executable, "-c", STALLS_ONCE_IT_HAS_LISTED_A_POOL
+    run(*launcher, "record", "--quiet", "-o", OUTPUT, "-c", code, status=None)
+    [die] = zones_named(whole_trace(), "die")
+    assert die["dur_ns"] >= 0.3e9
+
+
 def test_terminated_and_killed_children_keep_their_events():
     # The children die at once, so their last samples may be of different lines.
     trace = record("--no-samples", program("pool_is_terminated"))

@@ -241,7 +241,11 @@ class Collector:
             for other in self.processes.values()
             if other.identity == process.identity and other.state.start_ns > process.state.start_ns
         ]
-        if listed_ns:  # One may have begun since then.
+        if (
+            listed_ns
+            and self._session
+            and self._session.has_newer_pool(process.pool_name, self.known_pools)
+        ):
             successors.append(max(listed_ns, process.latest_ns()))
         process.close(min([self.time_ns, *successors]), runs_on and self._is_cut_short(process))
 

@@ -125,6 +125,14 @@ class Session:
         )
         return sorted(found)
 
+    def has_newer_pool(self, name: str, known: set[str]) -> bool:
+        """Whether the pid in this pool's name now has another pool, which is not known yet."""
+        pid = os.path.basename(name).partition("-")[0]
+        return any(
+            n.startswith(f"{pid}-") and n.endswith(POOL_SUFFIX) and prefix + n not in known
+            for prefix, n in self._list()
+        )
+
     @contextmanager
     def listed_once(self) -> Iterator[None]:
         """Within this, `names` gives the files that were there at its start."""
