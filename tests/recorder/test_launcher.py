@@ -72,20 +72,31 @@ def test_a_program_that_suspends_itself_stops_its_job(name, continued, flags):
     assert counts(whole_trace())["woke"] == 1
 
 
-def test_a_job_that_is_continued_and_stopped_while_the_launcher_is_busy_stays_stopped():
-    launcher = """import os, time
+DAWDLING_LAUNCHER = """import os, signal, time
 from tracereel._cli.main import main
-from tracereel._collector.launch.relay import SignalRelay
-def late(relay, inner=SignalRelay.pass_on_signals):
-    if os.path.exists("busy"):
-        os.mkdir("is busy")
-    while os.path.exists("busy"):
+from tracereel._collector.launch.relay import SignalRelay, Witness
+def wait_while(name):
+    if os.path.exists(name):
+        os.mkdir(f"is {name}")
+    while os.path.exists(name):
         time.sleep(0.01)
+def late(relay, inner=SignalRelay.pass_on_signals):
+    wait_while("busy")
     inner(relay)
-SignalRelay.pass_on_signals = late
+    if os.path.exists("is asking"):
+        time.sleep(0.1)  # for the program to stop, if it has been told to
+        os.rename("is asking", "has asked")
+def slowly(witness, number, inner=Witness.got):
+    if number == signal.SIGTSTP:
+        wait_while("asking")
+    return inner(witness, number)
+SignalRelay.pass_on_signals, Witness.got = late, slowly
 main()"""
+
+
+def continued_and_stopped_while_the_launcher_is_busy():
     words = "record", "--quiet", "-o", OUTPUT, program("obeys")
-    process, pid = start(sys.executable, "-c", launcher, *words, process_group=0)
+    process, pid = start(sys.executable, "-c", DAWDLING_LAUNCHER, *words, process_group=0)
     Path("busy").touch()
     wait_until(Path("is busy").exists)
     os.killpg(process.pid, signal.SIGCONT)
@@ -93,6 +104,22 @@ main()"""
     os.killpg(process.pid, signal.SIGTSTP)
     wait_until(lambda: psutil.Process(int(pid)).status() == "stopped")
     Path("busy").unlink()
+    return process, pid
+
+
+def test_a_job_that_is_continued_while_the_launcher_deals_with_its_stop_runs():
+    Path("asking").touch()
+    process, _ = continued_and_stopped_while_the_launcher_is_busy()
+    wait_until(Path("is asking").exists)
+    os.killpg(process.pid, signal.SIGCONT)
+    wait_until(lambda: not is_pending(signal.SIGCONT, process.pid))
+    Path("asking").unlink()
+    wait_until(Path("has asked").exists)
+    assert process.communicate("1\n", timeout=30) == ("done\n", "")
+
+
+def test_a_job_that_is_continued_and_stopped_while_the_launcher_is_busy_stays_stopped():
+    process, pid = continued_and_stopped_while_the_launcher_is_busy()
     wait_until(lambda: psutil.Process(process.pid).status() == "stopped")
     assert psutil.Process(int(pid)).status() == "stopped"
     os.killpg(process.pid, signal.SIGCONT)

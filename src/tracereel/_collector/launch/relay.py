@@ -1,7 +1,8 @@
 """Standing between the program and its parent, as if `tracereel record` were not there.
 
 A signal for this process reaches the program exactly once, and one from the program goes on to our
-parent. When the program stops, so do we, since a shell watches its own child alone.
+parent. When the program stops, so do we, since a shell watches its own child alone. Only a stop and
+a SIGCONT within moments of each other may be repeated, so that the later one holds.
 """
 
 import os
@@ -45,7 +46,8 @@ class SignalRelay:
     def pass_on_signals(self) -> None:
         with suppress(BlockingIOError):
             self._pass_on_caught()
-            if self._owes_stop:  # That stop may have come while the witness was being asked.
+            # What is owed may have come while the witness was being asked.
+            while self._owes_stop or self._owes_continue:
                 self._pass_on_caught()
         self._owes_stop = False
 
