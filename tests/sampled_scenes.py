@@ -33,7 +33,7 @@ class SampledScene(Scene):
     def at_line(self, line):
         self._frames[self.track][-1][1] = line
 
-    def wait(self, ms, line=None, reason=None, holder=None, lock=None, timed=None):
+    def wait(self, ms, line=None, reason=None, holder=None, lock=None, timed=None, late_ms=0):
         """A holder is a thread, a function and a line. A wait with a reason is one row."""
         if line:
             self.at_line(line)
@@ -43,15 +43,22 @@ class SampledScene(Scene):
             fields["holder_track"] = thread and self._tracks[thread]
             fields["holder_site"] = self._sites[function]
         for count in [ms] if reason else [1] * ms:
-            self.sample(self.now + MS // 2, count, **fields)
+            self.sample(self.now + MS // 2, count, late_ms, **fields)
             self.now += count * MS
 
-    def sample(self, ts_ns, count=1, **fields):
+    def sample(self, ts_ns, count=1, late_ms=0, **fields):
+        """A sampler that was late gives the first sample that much more weight."""
         frames = self._frames.get(self.track, [])[::-1]
         fields |= {"stack": [site for site, _ in frames], "lines": [line for _, line in frames]}
         fields |= {"ts_ns": ts_ns, "last_ns": ts_ns + (count - 1) * MS, "count": count}
         is_waiting = fields.get("reason") is not None
-        self._add("samples", track=self.track, weight_ns=count * MS, waiting=is_waiting, **fields)
+        self._add(
+            "samples",
+            track=self.track,
+            weight_ns=(count + late_ms) * MS,
+            waiting=is_waiting,
+            **fields,
+        )
 
     def _define_site(self, function, id_):
         """A name such as "/lib/libz.so:inflate" is that of a native frame."""

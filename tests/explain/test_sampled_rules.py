@@ -401,8 +401,12 @@ def test_a_wait_that_is_stored_in_pieces_is_one():
     assert ("deadlock" in found["text"], in_ms(found, "dur_ns")) == (True, 1370)
 
 
-@pytest.mark.parametrize(("has_run", "ms"), [(False, 1700), (True, 300)])
-def test_a_wait_goes_on_through_a_pause_of_the_sampler_unless_the_thread_ran(has_run, ms):
+@pytest.mark.parametrize(
+    ("has_run", "late_ms", "ms"),
+    [(False, 250, 1700), (True, 250, 300), (False, 0, 300)],
+    ids=["the sampler stalled", "the thread ran", "the program paused the recording"],
+)
+def test_a_wait_goes_on_through_a_gap_only_if_the_sampler_stalled(has_run, late_ms, ms):
     scene = killed()
     for name, other, lock in (("a", "b", 1), ("b", "a", 2)):
         scene.on(name, 0)
@@ -410,7 +414,7 @@ def test_a_wait_goes_on_through_a_pause_of_the_sampler_unless_the_thread_ran(has
             scene.wait(1000, 20, "lock", (other, other, 10), lock)
             scene.wait(int(has_run), 20)
             scene.now += (400 - has_run) * MS
-            scene.wait(300, 20, "lock", (other, other, 10), lock)
+            scene.wait(300, 20, "lock", (other, other, 10), lock, late_ms=late_ms)
     [found] = of_kind(scene.explain(), "stuck")
     assert ("deadlock" in found["text"], in_ms(found, "dur_ns")) == (True, pytest.approx(ms, abs=1))
 

@@ -23,6 +23,7 @@ _LONGEST_GAP_NS = 2000 * MS
 # After a timeout, a thread may wait for a CPU or the GIL before it tries again.
 _SAMPLES_OF_A_RETRY = 4
 _MOST_GAPS_LOOKED_AT = 200
+_WEIGHT_AFTER_A_STALL_NS = 125 * MS
 _SAME_WAIT = ("track", "state", "key", "line", "leaf", "lock", "holder_track", "is_timed")
 
 
@@ -144,6 +145,18 @@ def _bridged(samples: Samples, rows: Spots, gaps: NumpyArray) -> list[int]:
         is_waiting = np.all([seen[name] == wait[name] for name in _SAME_WAIT], axis=0)
         is_retrying = is_in_state(seen, State.CPU, State.GIL) & (wait["is_timed"] != 0)
         is_retrying &= (seen["key"] == wait["key"]) & (seen["line"] == wait["line"])
-        if (is_waiting | is_retrying).all():
+        if (is_waiting | is_retrying).all() and not _has_pause(wait, seen, rows[number + 1]):
             found.append(number)
     return found
+
+
+def _has_pause(before: Spot, between: Spots, after: Spot) -> bool:
+    """The sample after a stall of the sampler is heavy, and the one after a `pause()` is not."""
+    end_ns = before["last_ns"]
+    for row in (*between[np.argsort(between["first_ns"])], after):
+        covered_from_ns = row["last_ns"] - row["weight_ns"]
+        is_after_stall = row["first_ns"] - covered_from_ns > _WEIGHT_AFTER_A_STALL_NS
+        if covered_from_ns - end_ns > SLACK_NS and not is_after_stall:
+            return True
+        end_ns = row["last_ns"]
+    return False
