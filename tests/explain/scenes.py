@@ -111,6 +111,9 @@ class Scene:
         self._add("tracks", id=id_, kind="thread", name=name, pid=pid, tid=100 + id_)
 
     def _define_site(self, function, id_):
+        if function.startswith("gc generation"):
+            self._add("sites", id=id_, name=function, category="gc")
+            return
         module, _, name = function.rpartition(":")
         file = module if module.startswith(("<", "/")) else f"{LIBRARY}/{module}.py"
         place = {"file": file if module else "/app/app.py", "line": 5}

@@ -426,6 +426,16 @@ def test_scattered_collections_are_not_said_to_be_mostly_in_one_place():
     assert "Some of the pausing began in parse" in finding["text"]
 
 
+def test_collections_that_are_zones_are_placed_only_by_the_longest_few():
+    scene = Scene()
+    for function, pause_ms, count in ("keep", 70, 20), ("tidy", 45, 40):
+        with scene.inside(function):
+            for _ in range(count):
+                scene.call("gc generation 2", pause_ms)
+    [finding] = of_kind(scene.explain(), "gc")
+    assert "Most of the longest few began in keep" in finding["text"]
+
+
 def test_a_long_pause_in_a_request_is_placed_by_itself():
     scene = collecting(tidy=[10] * 30)
     scene.call("crunch", 5000)

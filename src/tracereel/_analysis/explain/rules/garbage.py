@@ -59,10 +59,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     starts = _starts_spread_by_time(table) if is_large_share else [(track, start_ns)]
     path, times_met = _usual_path(evidence, starts)
     if path:
-        if count == 1 or not is_large_share:
-            which = "It"
-        else:
-            which = "Most of the pausing" if 2 * times_met > len(starts) else "Some of the pausing"
+        most = "Most" if 2 * times_met > len(starts) else "Some"
+        known = "the pausing" if len(table) == count else "the longest few"
+        which = f"{most} of {known}" if is_large_share and count > 1 else "It"
         lines[-1] += f" {which} began in {functions.path(list(path))}."
         finding.file, finding.line = (functions.sites[path[-1]][n] for n in ("file", "line"))
         finding.accounts_for = frozenset(path[-1:])
