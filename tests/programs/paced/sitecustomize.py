@@ -1,6 +1,7 @@
 """Makes the collector count its progress for `pace`."""
 
 import os
+import time
 
 # On any busy machine, a look is a time slice or two late.
 VERY_LATE_NS = 25_000_000
@@ -17,11 +18,16 @@ def count_progress():
             super().__init__(interval_ns, *others)
             self.interval_ns, self.has_looked = interval_ns, False
 
+        def start(self):
+            super().start()
+            self.woke_ns = time.monotonic_ns()
+
         def wait(self):
+            """Lateness is by the clock, so that a wrong weight cannot excuse itself."""
             pace.looks[0] += self.has_looked
-            missed = self.missed
             weight = super().wait()
-            late_ns = (weight + self.missed - missed - self.least_step) * self.interval_ns
+            before_ns, self.woke_ns = self.woke_ns, time.monotonic_ns()
+            late_ns = self.woke_ns - before_ns - self.least_step * self.interval_ns
             if late_ns > VERY_LATE_NS:
                 pace.late_ns[0] += late_ns
             self.has_looked = bool(weight)
