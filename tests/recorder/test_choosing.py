@@ -62,6 +62,20 @@ def test_frozen_modules_are_excluded_by_their_names(hook):
     assert {os.path.basename(file) for file in files} >= {"colorsys.py", "<frozen posixpath>"}
 
 
+@pytest.mark.parametrize("hook", ["auto", "profile"])
+def test_excluded_code_is_not_sampled_while_the_hook_decides_about_it(hook):
+    code = """if True:
+        import types
+        hidden = compile("def fresh(): pass", "/hidden/library.py", "exec").co_consts[0]
+        functions = [types.FunctionType(hidden.replace(), {}) for _ in range(100_000)]
+        for function in functions:
+            function()
+    """
+    trace = record("--exclude", "/hidden/", "--hook", hook, "--sample-interval", "1ms", "-c", code)
+    assert len(trace.samples)
+    assert "fresh" not in trace.sites["name"].to_pylist()
+
+
 def test_a_frozen_module_is_excluded_by_its_folder():
     library = os.path.join(os.path.dirname(json.__path__[0]), "")
     trace = record("--exclude", library, "-c", "import colorsys, os.path; os.path.join('a', 'b')")

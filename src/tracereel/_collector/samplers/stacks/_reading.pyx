@@ -464,8 +464,14 @@ cdef class Interpreter:
             has_failed = True
         elif frame.instruction and not -2 <= frame.offset < <int64_t>size:
             has_failed = True
-        elif frame.offset < 2 * <int64_t>int_at(code + self.at.code_first_traceable):
+        # At its first instruction, the hook may still be deciding whether new code is hidden.
+        elif frame.offset < 2 * (<int64_t>int_at(code + self.at.code_first_traceable) + self.is_undecided(tag)):
             frame.offset = -1
+
+    cdef bint is_undecided(self, uint64_t tag) noexcept:
+        """Whether the tag is not of this recording. The mask's lowest bit is the one for hiding."""
+        cdef uint64_t epoch_mask = self.at.hidden_tag_mask & (self.at.hidden_tag_mask - 1)
+        return (tag >> 32 ^ self.at.hidden_tag) & epoch_mask != 0
 
     cdef uint64_t tag_of(self, uint64_t code) noexcept:
         """As `code_tag` in probe.h finds it."""
