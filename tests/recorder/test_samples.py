@@ -528,6 +528,25 @@ def test_a_very_deep_stack_keeps_its_innermost_frames():
     assert stacks == {("spin", *["descend"] * 1023, "(outer frames)")}
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="it needs Python 3.12")
+def test_frames_that_are_read_as_a_ring_are_no_deep_stack():
+    """A torn read can give one. This ring has the frame that Python adds for a call from C."""
+    job = write("""
+        import ctypes, sys, time
+        def address(frame):
+            return ctypes.c_size_t.from_address(id(frame) + object.__basicsize__ + 8).value
+        def inner(_):
+            caller_of_outer = ctypes.c_size_t.from_address(address(sys._getframe(2)) + 8)
+            true_caller, caller_of_outer.value = caller_of_outer.value, address(sys._getframe())
+            time.sleep(0.2)
+            caller_of_outer.value = true_caller
+        def middle(): list(map(inner, [0]))
+        def outer(): middle()
+        outer()
+    """)
+    assert "(outer frames)" not in record("--hook", "monitoring", job).sites["name"].to_pylist()
+
+
 def test_code_that_takes_the_address_of_freed_code_has_its_own_name():
     job = write("""
         for name in ("aaa", "bbb", "żółw", "龜龜龜", "\\N{GOTHIC LETTER AHSA}"):

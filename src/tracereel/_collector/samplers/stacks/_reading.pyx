@@ -413,7 +413,8 @@ cdef class Interpreter:
         # A generator that has just yielded has no caller any more.
         if has_failed or (owner == self.at.generator_owner and not address and thread.call == RUNNING):
             return -1
-        return -1 if address and is_among_walked(address, count) else count
+        # In a ring, the last frame has been met before.
+        return -1 if address and is_among_walked(walked[count - 1].address, count - 1) else count
 
     cdef bint keep_frames(self, Thread thread, int count) except -1:
         """Check the walked frames that are new, and make them the thread's. False if one is bad."""
