@@ -210,6 +210,7 @@ def test_only_the_cpus_that_are_online_are_opened(monkeypatch):
     assert [call.args[1] for call in follow.call_args_list] == [1, 4, 5, 6, 9]
 
 
+@pytest.mark.skipif("SANITIZED_LIB" in os.environ, reason="ASan faults in pages of its own")
 def test_calls_fault_in_no_page_of_the_pool():
     code = """
 import resource
