@@ -9,6 +9,8 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -332,11 +334,16 @@ def test_the_last_window_has_the_older_blocks_that_are_alive(window):
     wait_until(lambda: (2, False) in blocks_in(OUTPUT))
     program.do("KEPT.pop()")
 
-    def is_forgotten():
+    def has_forgotten(time_ns):
         program.do("[len(bytes(100_000)) for _ in range(500)]")
-        return blocks_in(OUTPUT) == [(1, False)]
+        with warnings_said(), tracereel.open(OUTPUT) as trace:
+            return trace.metadata.get("kept_since_ns", 0) > time_ns
 
-    wait_until(is_forgotten)
+    # Its absence proves nothing: a freed block leaves the checkpoints before its row is written.
+    # That may be just after the first of these moments.
+    for _ in range(2):
+        wait_until(partial(has_forgotten, time.monotonic_ns()))
+    assert blocks_in(OUTPUT) == [(1, False)]
     program.process.communicate()
     assert blocks_in(OUTPUT) == [(1, False)]
     query = "select kind from allocations join tracks on id = track where size = 1000000"
