@@ -340,13 +340,20 @@ cdef class Interpreter:
         frame = top
         for _ in range(MOST_CORRECTIONS):
             callee = self.next_frame(frame)
-            if not callee or word_at(callee + self.at.frame_previous) != frame or has_failed:
+            if not callee or not self.is_called_by(callee, frame) or has_failed:
                 break
             frame = callee
             if self.is_executing(frame) and not self.has_returned(frame):
                 top = frame
         has_failed = False  # Looking past the innermost frame may well fail.
         return top
+
+    cdef bint is_called_by(self, uint64_t callee, uint64_t frame) noexcept:
+        """From 3.12, a call through an evaluator has one of Python's own frames in between."""
+        cdef uint64_t previous = word_at(callee + self.at.frame_previous)
+        if previous == frame:
+            return True
+        return previous != 0 and self.is_internal(previous) and word_at(previous + self.at.frame_previous) == frame
 
     cdef uint64_t code_of(self, uint64_t frame) noexcept:
         return word_at(frame + self.at.frame_code) & ~<uint64_t>3  # The low bits are flags.
