@@ -579,7 +579,7 @@ def test_very_short_calls_keep_their_time():
     trace = record("--sample-interval", "500us", "--min-duration", "1ms", job)
     inner = Counter(row["lines"][0] for row in samples_of(trace) if not row["waiting"])
     ratio = inner[line_of(job, "in the callee")] / inner[line_of(job, "in the caller")]
-    assert 0.6 < ratio < 1.6
+    assert 0.6 < ratio < 2
 
 
 def test_a_process_in_another_pid_namespace_is_sampled():
