@@ -2,9 +2,11 @@
 
 import os
 import resource
+import select
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -43,6 +45,20 @@ for _ in range(1_000_000): step()
     process.send_signal(number)
     assert process.communicate(timeout=60) == ("", "")
     assert counts(whole_trace())["step"] == 1_000_000
+
+
+@pytest.mark.parametrize("name", ["SIGCONT", "SIGWINCH"])
+def test_a_stream_of_signals_for_the_launcher_does_not_hold_up_the_recording(name):
+    process, _ = start_recorded("--quiet", program("obeys"))
+    for _ in range(300):  # Each that the witness lacks could cost a wait.
+        process.send_signal(signal.Signals[name])
+        time.sleep(0.001)
+    process.stdin.write("3000000\n")  # More calls than a pool holds.
+    process.stdin.flush()
+    while not select.select([process.stdout], [], [], 0.002)[0]:
+        process.send_signal(signal.Signals[name])
+    assert process.communicate(timeout=60) == ("done\n", "")
+    assert counts(whole_trace())["step"] == 3_000_000
 
 
 @both_ways
@@ -86,10 +102,10 @@ def late(relay, inner=SignalRelay.pass_on_signals):
     if os.path.exists("is asking"):
         time.sleep(0.1)  # for the program to stop, if it has been told to
         os.rename("is asking", "has asked")
-def slowly(witness, number, inner=Witness.got):
+def slowly(witness, number, inner=Witness.got, **options):
     if number == signal.SIGTSTP:
         wait_while("asking")
-    return inner(witness, number)
+    return inner(witness, number, **options)
 SignalRelay.pass_on_signals, Witness.got = late, slowly
 main()"""
 
@@ -235,7 +251,7 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 asked = witness.Witness(os.getpid())
 pausing = threading.Thread(target=pause)
 pausing.start()
-print(asked.got(signal.SIGUSR1))
+print(asked.got(signal.SIGUSR1, may_be_on_its_way=True))
 pausing.join()
 asked.close()"""
     assert python("-c", code).stdout == "False\n"

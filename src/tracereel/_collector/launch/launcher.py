@@ -50,8 +50,9 @@ class Program:
             self.relay.pass_on_signals()
             self._standard_error.follow_program()
             self._reap_orphans()
+            stops = 0 if self.relay.may_have_caught_continue() else os.WSTOPPED
             # `waitpid` would also take a stop that `--native` has made, and is waiting for.
-            change = os.waitid(os.P_PID, self.pid, _JUST_LOOK | os.WSTOPPED)
+            change = os.waitid(os.P_PID, self.pid, _JUST_LOOK | stops)
             if change and change.si_code != os.CLD_TRAPPED:
                 with self._holding_no_thread():
                     self._take_change()

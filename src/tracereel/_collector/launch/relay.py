@@ -11,7 +11,7 @@ import struct
 import time
 from contextlib import suppress
 
-from tracereel._collector import _system, procfs
+from tracereel._collector import _system, descriptors, procfs
 from tracereel._collector.launch.witness import Witness
 
 _RELAYED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
@@ -44,12 +44,15 @@ class SignalRelay:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _RELAYED)
 
     def pass_on_signals(self) -> None:
+        """Only those caught so far, or a stream of signals would leave no time for recording."""
         with suppress(BlockingIOError):
             self._pass_on_caught()
-            # What is owed may have come while the witness was being asked.
-            while self._owes_stop or self._owes_continue:
-                self._pass_on_caught()
-        self._owes_stop = False
+        # What is owed may have come while the witness was being asked.
+        self._owes_stop &= descriptors.is_readable(self.wake_up)
+
+    def may_have_caught_continue(self) -> bool:
+        """Whether a stop that was passed on may be undone by a signal that waits its turn."""
+        return self._owes_continue and descriptors.is_readable(self.wake_up)
 
     def stop_with_program(self, number: int) -> None:
         """Stop by the signal that stopped the program, until either of us is continued."""
@@ -70,17 +73,19 @@ class SignalRelay:
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
 
     def _pass_on_caught(self) -> None:
+        has_waited = False  # One wait gives all these signals time to reach the witness.
         for number, sender in _CAUGHT.iter_unpack(os.read(self.wake_up, 512 * _CAUGHT.size)):
             # Our own writes raise SIGPIPE and SIGXFSZ, and our own CPU time SIGXCPU.
             is_ours = sender in (os.getpid(), self.witness.pid)
             is_ours |= number == signal.SIGXCPU and sender == _FROM_KERNEL
             if number != signal.SIGCHLD and not is_ours:
-                self._pass_on(number, sender)
+                group_got_it = self.witness.got(number, may_be_on_its_way=not has_waited)
+                has_waited |= not group_got_it
+                self._pass_on(number, sender, group_got_it)
 
-    def _pass_on(self, number: int, sender: int) -> None:
+    def _pass_on(self, number: int, sender: int, group_got_it: bool) -> None:
         if number in _ASKING_TO_END and not self.was_just_asked_to_end():
             self.asked_to_end_ns = time.monotonic_ns()
-        group_got_it = self.witness.got(number)
         if sender == self._program:
             if not group_got_it:
                 self._pass_to_parent(number)

@@ -14,8 +14,8 @@ from typing import NoReturn
 from tracereel._collector import descriptors, procfs
 
 _WAIT_SECONDS = 0.02
-# A question is a signal's number, or one of these.
-_WATCH_PROGRAM, _STOP_WATCHING = 254, 255
+# A question is a signal's number, which may have the flag, or one of the other two.
+_AT_ONCE, _WATCH_PROGRAM, _STOP_WATCHING = 128, 254, 255
 
 
 class Witness:
@@ -33,10 +33,10 @@ class Witness:
         os.close(questions)
         os.close(answer)
 
-    def got(self, number: int) -> bool:
+    def got(self, number: int, may_be_on_its_way: bool) -> bool:
         """Whether it got this signal too, and so the whole group did."""
         try:
-            self._send(number)
+            self._send(number if may_be_on_its_way else number | _AT_ONCE)
             return os.read(self._answers, 1) == b"y"
         except OSError:
             return False
@@ -66,15 +66,16 @@ def _serve(questions: int, answer: int, program_proc_id: int | None) -> NoReturn
             if question[0] == _WATCH_PROGRAM:
                 _wake_with_program(questions, launcher, program_proc_id)
             elif question[0] != _STOP_WATCHING:
-                got = _await_signal(question[0])
+                seconds = 0 if question[0] & _AT_ONCE else _WAIT_SECONDS
+                got = _await_signal(question[0] & ~_AT_ONCE, seconds)
                 os.write(answer, b"y" if got and got.si_pid != launcher else b"n")
     finally:
         os._exit(0)
 
 
-def _await_signal(number: int) -> "signal.struct_siginfo | None":
+def _await_signal(number: int, seconds: float) -> "signal.struct_siginfo | None":
     """Given a timeout, `sigtimedwait` makes a signal up if the process is stopped past it."""
-    deadline = time.monotonic() + _WAIT_SECONDS
+    deadline = time.monotonic() + seconds
     while True:
         is_last_look = time.monotonic() >= deadline
         if (got := signal.sigtimedwait([number], 0)) or is_last_look:
