@@ -15,6 +15,9 @@ _STORED_RETURNCODE = r"exit status (\d{1,3})\b|killed by (?:signal (\d{1,3})|(\w
 
 #: A longer sampling period is damage, and sums of it might overflow.
 LONGEST_PERIOD_NS = 3600 * 10**9
+#: The most that a recording's sample stands for, unless its interval is longer. After a longer
+#: silence, as when the collector was stopped, nobody knows what the threads did.
+LONGEST_WEIGHT_NS = 250_000_000
 
 
 class Ending(NamedTuple):

@@ -13,6 +13,7 @@ from tracereel._analysis.explain.sampling.spots import Spot, Spots, State, is_in
 from tracereel._analysis.explain.sampling.words import FEWEST_TO_NAME
 from tracereel._analysis.stretches import Stretch
 from tracereel._model.columns import NumpyArray, appended
+from tracereel._model.metadata import LONGEST_WEIGHT_NS
 
 #: Threads are not read at one instant, so a shorter overlap of waits proves nothing.
 SHORTEST_NS = 200 * MS
@@ -23,7 +24,8 @@ _LONGEST_GAP_NS = 2000 * MS
 # After a timeout, a thread may wait for a CPU or the GIL before it tries again.
 _SAMPLES_OF_A_RETRY = 4
 _MOST_GAPS_LOOKED_AT = 200
-_WEIGHT_AFTER_A_STALL_NS = 125 * MS
+# The longest weight is rounded down to whole intervals, so over half of it remains.
+_WEIGHT_AFTER_A_STALL_NS = LONGEST_WEIGHT_NS // 2
 _SAME_WAIT = ("track", "state", "key", "line", "leaf", "lock", "holder_track", "is_timed")
 
 

@@ -7,9 +7,8 @@ import time
 from collections.abc import Callable
 
 from tracereel._collector.samplers.stacks._ticking import Beat
+from tracereel._model.metadata import LONGEST_WEIGHT_NS
 
-# After a longer silence, as when the collector was stopped, nobody knows what the threads did.
-_LONGEST_WEIGHT_NS = 250_000_000
 # With so many threads that a look takes longer than this share of the time, looks get rarer.
 # Whoever asks for an interval below the usual one may have more.
 _USUAL_INTERVAL_NS, _USUAL_BUSY_SHARE, _MOST_BUSY_SHARE = 10_000_000, 0.07, 0.25
@@ -26,7 +25,7 @@ class Ticker:
         self._sample = sample
         self._bell = threading.Lock()
         self._bell.acquire()
-        heaviest = max(1, _LONGEST_WEIGHT_NS // interval_ns)
+        heaviest = max(1, LONGEST_WEIGHT_NS // interval_ns)
         share = _MOST_BUSY_SHARE if interval_ns < _USUAL_INTERVAL_NS else _USUAL_BUSY_SHARE
         affordable_ns = int(share * interval_ns)
         self.beat = Beat(interval_ns, heaviest, affordable_ns, self._bell, time.monotonic_ns())
