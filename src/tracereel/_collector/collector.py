@@ -14,7 +14,7 @@ from tracereel._collector.helper_processes import is_helper, is_resource_tracker
 from tracereel._collector.overhead import OverheadMeter
 from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.process_ids import ProcessIds
-from tracereel._collector.session import Session
+from tracereel._collector.session import Listing, Session, pid_in
 from tracereel._collector.tables import Tables
 from tracereel._model.metadata import check_metadata
 from tracereel._model.rows import Row
@@ -99,9 +99,8 @@ class Collector:
         self._calibrate = calibrate
         self._recovering = recovering
 
-    def adopt_new_pools(self) -> None:
-        names = self._session.names() if self._session else []
-        new = []
+    def adopt_new_pools(self, listing: Listing | None = None) -> None:
+        names, new = (listing or self._list_files()).names(), []
         for name in names:
             if name not in self.known_pools:
                 try:
@@ -122,14 +121,15 @@ class Collector:
             if self.stack_sampler:
                 self.stack_sampler.follow(process)
 
-    def run_round(self, is_last: bool = False) -> None:
+    def run_round(self, is_last: bool = False, listing: Listing | None = None) -> None:
+        """A caller that has just listed the session's files may spare it that."""
         started_ns = time.monotonic_ns()
         # A process that still finds itself recorded can count on the last round to read that far.
         if is_last and self._session and not self._recovering:
             self._session.withdraw_options()
-        self.adopt_new_pools()
-        listed_ns = self._session.listed_ns if self._session and not self._recovering else None
-        self._note_skipped_processes()
+        listing = listing or self._list_files()
+        self.adopt_new_pools(listing)
+        self._note_skipped_processes(listing)
         processes = list(self.processes.values())
         for process in processes:
             if is_last and process.pool:
@@ -149,9 +149,11 @@ class Collector:
             self.meter.add_round(processes, self.description)
         for sampler in self.samplers:
             sampler.sample(processes, self.time_ns if is_last else started_ns, is_last)
+        renewed = self._pids_with_new_pools() if False in in_use and not self._recovering else ()
         for process, used in zip(processes, in_use, strict=True):
             if process.is_ending:
-                self._close(process, bool(used), listed_ns if used is False else None)
+                is_renewed = used is False and pid_in(process.pool_name) in renewed
+                self._close(process, bool(used), listing.began_ns if is_renewed else None)
         if self._is_commit_due(processes, is_last):
             with self._appender.together():
                 self._commit()
@@ -198,6 +200,13 @@ class Collector:
         if self.keeper:
             self.keeper.remove_tail()
 
+    def _list_files(self) -> Listing:
+        return self._session.list_files() if self._session else Listing(0, [])
+
+    def _pids_with_new_pools(self) -> set[int]:
+        """Those that have made one since this round listed the pools, as after an `exec`."""
+        return {pid_in(name) for name in self._list_files().names() if name not in self.known_pools}
+
     def _map_pool(self, name: str) -> Pool:
         assert self._session
         descriptor = self._session.open_pool(name, os.O_RDWR)
@@ -216,17 +225,16 @@ class Collector:
             return self._session.is_in_use(process.pool_name)
         return False if pool.has_stopped else ids.uses_pool()
 
-    def _note_skipped_processes(self) -> None:
+    def _note_skipped_processes(self, listing: Listing) -> None:
         if not self._session:
             return
-        for name in self._session.names(".skipped"):
+        for name in listing.names(".skipped"):
             cause = self._session.take_message(name) or "it did not say why"
-            pid = int(os.path.basename(name).partition("-")[0])
             readable = os.fsencode(cause).decode(errors="backslashreplace")
-            self.tables.add_unrecorded(pid, readable, self.time_ns or None)
+            self.tables.add_unrecorded(pid_in(name), readable, self.time_ns or None)
 
-    def _close(self, process: TracedProcess, runs_on: bool, listed_ns: int | None) -> None:
-        """If it is known to have ended, `listed_ns` is when this round listed the pools."""
+    def _close(self, process: TracedProcess, runs_on: bool, renewed_ns: int | None) -> None:
+        """If it has a successor that is not known yet, that began no sooner than `renewed_ns`."""
         for thread in process.threads.live.values():
             if sites := [zone[0] for zone in thread.stack.zones()]:
                 self.last_stacks.append(LastStack(thread.track, sites))
@@ -241,12 +249,8 @@ class Collector:
             for other in self.processes.values()
             if other.identity == process.identity and other.state.start_ns > process.state.start_ns
         ]
-        if (
-            listed_ns
-            and self._session
-            and self._session.has_newer_pool(process.pool_name, self.known_pools)
-        ):
-            successors.append(max(listed_ns, process.latest_ns()))
+        if renewed_ns:
+            successors.append(max(renewed_ns, process.latest_ns()))
         process.close(min([self.time_ns, *successors]), runs_on and self._is_cut_short(process))
 
     def _is_cut_short(self, process: TracedProcess) -> bool:

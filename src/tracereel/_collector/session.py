@@ -24,9 +24,8 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from tracereel._probe.control import CONTROL_BYTES, Control
 from tracereel._probe.folders import Folders, leave_message
@@ -41,15 +40,24 @@ _SESSION_FILE = re.compile(
 )
 
 
+class Listing(NamedTuple):
+    """A session's files, the guests' included."""
+
+    #: It lacks no pool that had events by this time.
+    began_ns: int
+    files: list[str]
+
+    def names(self, suffix: str = POOL_SUFFIX) -> list[str]:
+        with_suffix = (name for name in self.files if name.endswith(suffix))
+        return sorted(n for n in with_suffix if _SESSION_FILE.fullmatch(os.path.basename(n)))
+
+
 class Session:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.guest_folder: str | None = None
         #: None in recovery.
         self.control: Control | None = None
-        self._listing: list[tuple[str, str]] | None = None
-        #: When the latest listing began. It lacks no pool that had events by then.
-        self.listed_ns = 0
 
     @classmethod
     def create(cls, wanted_name: str | None = None) -> "Session":
@@ -117,37 +125,12 @@ class Session:
             return False
         return True
 
-    def names(self, suffix: str = POOL_SUFFIX) -> list[str]:
-        """The names of its files with this suffix, the guests' included."""
-        listing = self._list() if self._listing is None else self._listing
-        found = (
-            prefix + n for prefix, n in listing if n.endswith(suffix) and _SESSION_FILE.fullmatch(n)
-        )
-        return sorted(found)
-
-    def has_newer_pool(self, name: str, known: set[str]) -> bool:
-        """Whether the pid in this pool's name now has another pool, which is not known yet."""
-        pid = os.path.basename(name).partition("-")[0]
-        return any(
-            n.startswith(f"{pid}-") and n.endswith(POOL_SUFFIX) and prefix + n not in known
-            for prefix, n in self._list()
-        )
-
-    @contextmanager
-    def listed_once(self) -> Iterator[None]:
-        """Within this, `names` gives the files that were there at its start."""
-        self._listing = self._list()
-        try:
-            yield
-        finally:
-            self._listing = None
-
-    def _list(self) -> list[tuple[str, str]]:
-        found, self.listed_ns = [], time.monotonic_ns()
+    def list_files(self) -> Listing:
+        files, began_ns = [], time.monotonic_ns()
         for prefix in ("", f"{_GUEST}/") if self.guest_folder else ("",):
             with suppress(FileNotFoundError):
-                found += [(prefix, name) for name in os.listdir(f"{self.folder}/{prefix}")]
-        return found
+                files += [prefix + name for name in os.listdir(f"{self.folder}/{prefix}")]
+        return Listing(began_ns, files)
 
     def open_pool(self, name: str, flags: int) -> int:
         if not self.belongs_to_guest(name):
@@ -266,6 +249,11 @@ class Session:
             folder = os.readlink(self.path(_GUEST))
             if _GUEST_FOLDER.fullmatch(folder) and stat.S_ISDIR(os.lstat(folder).st_mode):
                 self.guest_folder = folder
+
+
+def pid_in(name: str) -> int:
+    """Of the process that made this file of a session, as it knows itself."""
+    return int(os.path.basename(name).partition("-")[0])
 
 
 def open_guest_file(path: str, flags: int, uid: int | None = None) -> int:

@@ -279,13 +279,13 @@ class Recorder:
             os.unlink(self.path)
 
     def _run_round(self) -> None:
-        with self.session.listed_once():
-            request = self._snapshots.next_request()
-            if not request:
-                self.collector.run_round()
-        if request:  # Its round lists the pools anew, and so has all that came before it.
+        listing = self.session.list_files()
+        if request := self._snapshots.next_request(listing):
+            # Its round lists the pools anew, and so has all that came before it.
             self.collector.store_all_in_next_round()
             self.collector.run_round()
+        else:
+            self.collector.run_round(listing=listing)
         if request or self.collector.meter.is_worth_storing():
             self._store_overhead()
         if request:

@@ -51,7 +51,7 @@ def recover(path: str, name: str, output: str | None) -> Recovery:
         remove_abandoned_parts(name)
         if not faults and output is None:
             return Recovery(None, len(file.chunks), 0, [])
-        if session and session.names():
+        if session and session.list_files().names():
             faults.pop()  # The pools hold what the missing end would have held.
         in_place = bool(session) and not faults and path == name
         if output is None:

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
 from tracereel._collector.retention import Retention, Window
-from tracereel._collector.session import Session, open_guest_file
+from tracereel._collector.session import Listing, Session, open_guest_file
 from tracereel._errors import FileError, RecordingError, TraceError, UsageError
 from tracereel._model.rows import Row
 from tracereel._probe.snapshots import SAVED, guest_file_path
@@ -49,9 +49,9 @@ class Snapshots:
     def is_busy(self) -> bool:
         return self._job is not None
 
-    def next_request(self) -> str | None:
+    def next_request(self, listing: Listing) -> str | None:
         """A waiting request's name. Ask before a round, which then has all that preceded it."""
-        return None if self._job else next(iter(self._session.names(".request")), None)
+        return None if self._job else next(iter(listing.names(".request")), None)
 
     def begin(self, name: str, losses: list[Row]) -> None:
         """Start copying for a request. `losses` are those that the file does not have yet."""
