@@ -9,8 +9,9 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
-from contextlib import chdir, closing
+from contextlib import chdir, closing, suppress
 from pathlib import Path
 
 import targets
@@ -54,7 +55,7 @@ SCENE = {
     "locks": [(0, "lock", 3000, 100, 10, False, True, 1, 0)],
     "allocations": [(0, "heap", 3100, 100, 4096, 64, True, 0, 1, 1)],
     "samples": [
-        (0, 3200, [1, 0], False),
+        (0, 3200, [1, 0], False, *[None] * 9),
         (1, 3300, [1, 0], True, [7, 2], 300, 3, 3500, "gil", None, 0, 1, 7),
     ],
     "stacks": [(1, [1, 0])],
@@ -112,6 +113,7 @@ def _read(folder, pattern):
 def _chunks(path, as_rows=False):
     """A .reel's chunks. `as_rows` gives JSON, where mutations go further than in Arrow."""
     with closing(ChunkFile(path, path)) as file, tracereel.open(path) as trace:
+        file.scan()  # An unfinished file has no index.
         for c in file.chunks:
             kind, raw = c.kind, file.payload(c)
             if as_rows and kind == Kind.ARROW and c.table != "images":
@@ -129,7 +131,8 @@ def _reel():
     yield "reel-file", gzip.compress(Path("scene.reel").read_bytes())
     for compression in ("fast", "zstd"):
         raw = json.dumps({"a": [0] * 100}).encode()
-        codec, stored = codecs.compress(raw, parse_settings(compression).compression)
+        wanted = parse_settings(compression).compression
+        codec, stored = codecs.compress(raw, wanted, is_planes=False)
         yield "reel-chunks", b'[1, 0, "", 0, 0, 0, %d, %d]' % (codec, len(raw)), stored
     # Writers read back what other formats put into the metadata.
     for path in (DATA / "tracy/demo-0.14.0-crash.tracy", DATA / "oneprof/two-tiles"):
@@ -137,25 +140,30 @@ def _reel():
             metadata = json.dumps(trace.metadata).encode()
         head, _, *rest = _chunks(_write_scene(["zones", "counters"]), as_rows=True)
         yield "reel-chunks", head, metadata, *rest
-    for tables in _FEW_TABLES:
+    for tables in (*_FEW_TABLES, SCENE):
         yield "reel-chunks", *_chunks(_write_scene(tables), as_rows=True)
+    for name in ("sampled.reel", "version-2.reel"):
+        yield "reel-chunks", *_chunks(_converted("reel", DATA / name), as_rows=True)
+
+
+def _record_and_copy_midway():
+    command = sys.executable, HERE / "samples/program.py"
+    environment = os.environ | {"TRACEREEL_POOL_DIR": os.getcwd()}
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE) as process:
+        while not _copy_if_waiting("run.reel", "cut.reel"):
+            assert process.poll() is None
+            time.sleep(0.1)
+
+
+def _copy_if_waiting(path, copy):
+    not_begun = FileNotFoundError, tracereel.FormatError
+    with suppress(*not_begun), tracereel.open(shutil.copy(path, copy)) as trace:
+        return "waits" in trace.zones["name"].to_pylist()
+    return False
 
 
 def _recording():
-    command = "record", "--quiet", "--tasks", "--gc", "--logging", "--include", "__main__"
-    subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "tracereel",
-            *command,
-            "-o",
-            "run.reel",
-            HERE / "samples/program.py",
-        ],
-        env=os.environ | {"TRACEREEL_POOL_DIR": os.getcwd()},
-        check=True,
-    )
+    _record_and_copy_midway()
     (path,) = Path().glob("*.pool")
     data = path.read_bytes()
     pool = [data[:128]]
@@ -163,6 +171,7 @@ def _recording():
         if slots := struct.unpack_from("<I", data, start + 4)[0]:
             pool.append(b"\3" + data[start + 1 : start + 64 + 16 * slots])  # sealed
     yield "pool", *pool
+    yield "pool-keep-slow", *pool
     with tracereel.open("cut.reel") as trace:
         session = trace.metadata["session"].encode()
     cut = [

@@ -4,6 +4,7 @@ An input's first byte picks one of `uses.USES`. What follows is one or more piec
 files of a folder. Checksums and compression are added here, so that mutations get past them.
 """
 
+import functools
 import io
 import json
 import os
@@ -23,6 +24,7 @@ from uses import read_and_use
 import tracereel
 from tracereel._collector._pool import TickConverter
 from tracereel._collector.collector import Collector
+from tracereel._collector.keeping.keeper import Keeper, Rule
 from tracereel._collector.launch.options import Options
 from tracereel._collector.recovery.recover import recover
 from tracereel._collector.remote import server
@@ -88,11 +90,17 @@ def reel_recover(use, *pieces):
     read_and_use(recover(path, path, "recovered.reel").path, use)
 
 
-def pool(use, header, *chunks):
+def pool(use, header, *chunks, keeps_slow=False):
     """Whatever the program wrote there, the collector must write a sound file."""
-    session = _session_with_pool(header, *chunks)
-    with open("trace", "wb") as file, Appender(file, parse_settings("fast", 1)) as appender:
+    session, version = _session_with_pool(header, *chunks), layout.version_for(keeps_slow)
+    with (
+        open("trace", "wb") as file,
+        Appender(file, parse_settings("fast", 1), version) as appender,
+    ):
         collector = Collector(session, appender, lambda: (TickConverter(0, 0, 2.5), 0))
+        if keeps_slow:
+            appender.set_metadata({"keeps_slow": True})
+            collector.keeper = Keeper(collector.tables, Rule(1000, ["outer"]), ["app"], None, None)
         for _ in range(4):
             collector.run_round()
         Captures(session, collector, "trace", print, print, list, print).frame_times_us()
@@ -274,6 +282,7 @@ TARGETS = {
     "reel-chunks": reel_chunks,
     "reel-recover": reel_recover,
     "pool": pool,
+    "pool-keep-slow": functools.partial(pool, keeps_slow=True),
     "tracy-container": tracy_container,
     "tracy-payload": tracy_payload,
     "ctf-tsdl": ctf,

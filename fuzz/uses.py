@@ -1,6 +1,7 @@
 """What is done with a trace that opens. Native loops everywhere take the readers' values."""
 
 import io
+import itertools
 from contextlib import closing, redirect_stderr, redirect_stdout, suppress
 
 import tracereel
@@ -44,6 +45,33 @@ def _other_statistics(trace):
     for table in ("frames", "locks", "allocations", "samples"):
         if trace._source.row_count(table):
             trace.stats(of=table)
+
+
+def _statistics_of(*kinds):
+    def use(trace):
+        for kind, mine in itertools.product(kinds, (False, True)):
+            with suppress(tracereel.UsageError):  # The trace has none of these.
+                trace.stats(of=kind, mine=mine)
+
+    return use
+
+
+def _own_code(trace):
+    for of in ("zones", "samples"):
+        with suppress(tracereel.UsageError):
+            trace.tree(of=of, mine=True)
+
+
+def _explain(trace):
+    trace.explain()
+    for name in trace.stats(top=1)["name"].to_pylist():
+        trace.explain(name or "")
+
+
+def _compare(trace):
+    for of in ("zones", "samples"):
+        with suppress(tracereel.UsageError):
+            tracereel.diff(trace.path, trace.path, of=of)
 
 
 def _metrics(trace):
@@ -90,6 +118,11 @@ USES = {
     b"f": _convert("folded"),
     b"s": _select,
     b"S": _other_statistics,
+    b"l": _statistics_of("lines", "waits", "memory"),
+    b"R": _statistics_of("zones", "requests", "queries", "http_calls", "imports"),
+    b"O": _own_code,
+    b"x": _explain,
+    b"d": _compare,
     b"m": _metrics,
     b"v": _view,
     b"i": _commands,

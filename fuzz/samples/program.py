@@ -1,12 +1,12 @@
-"""Sends every kind of event, and copies its pool and its unfinished file."""
+"""Sends every kind of event, waits for its input to end, and copies its pool."""
 
 import asyncio
 import gc
+import importlib
 import logging
 import shutil
+import sys
 import threading
-import time
-import warnings
 from pathlib import Path
 
 import tracereel
@@ -21,14 +21,10 @@ def begin():
     return tracereel.zone("escapes").__enter__()
 
 
-def copy_file():
-    warnings.simplefilter("ignore")
-    while "escapes" not in tracereel.open("run.reel").zones["name"].to_pylist():
-        time.sleep(0.05)
-    shutil.copy("run.reel", "cut.reel")
-
-
 gc.disable()
+# Only now, since the imports above would make the seeds too large.
+tracereel.start("run.reel", tasks=True, gc=True, logging=True, allocations=True, include="__main__")
+importlib.import_module("colorsys")
 asyncio.run(wait())
 escaped = begin()
 with tracereel.zone("outer") as zone:
@@ -40,7 +36,10 @@ with tracereel.zone("outer") as zone:
     logging.getLogger("app").addHandler(logging.NullHandler())
     logging.getLogger("app").error("logged")
     gc.collect()
-    copy_file()
+    blocks = [bytes(100_000) for _ in range(3)]
+    blocks.pop()
+    with tracereel.zone("waits"):
+        sys.stdin.read()
 thread = threading.Thread(target=escaped.__exit__, args=[None] * 3, name="other")
 thread.start()
 thread.join()

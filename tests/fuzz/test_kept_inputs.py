@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from support import python
 
 HERE = Path(__file__).parent
 INPUTS = sorted(path for path in HERE.glob("*/*") if path.parent.name != "__pycache__")
@@ -16,3 +17,9 @@ def test_only_a_trace_error_comes_out(targets, path):
 def test_every_target_still_fits_the_code_that_it_calls(targets):
     for name in targets.TARGETS:
         targets.run(name, b"-rubbish")
+
+
+def test_every_target_gets_seeds_that_are_not_empty(targets):
+    python(Path(targets.__file__).with_name("seeds.py"), "seeds")
+    assert {path.name for path in Path("seeds").iterdir()} == set(targets.TARGETS)
+    assert all(path.stat().st_size > 1 for path in Path("seeds").glob("*/*"))
