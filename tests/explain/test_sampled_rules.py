@@ -419,6 +419,33 @@ def test_a_wait_goes_on_through_a_gap_only_if_the_sampler_stalled(has_run, late_
     assert ("deadlock" in found["text"], in_ms(found, "dur_ns")) == (True, pytest.approx(ms, abs=1))
 
 
+def test_a_wait_goes_on_into_a_row_within_which_the_sampler_stalled():
+    scene = killed()
+    for name, other, lock in (("a", "b", 1), ("b", "a", 2)):
+        scene.on(name, 0)
+        with scene.inside(name, ends=False):
+            scene.wait(1000, 20, "lock", (other, other, 10), lock)
+            scene.wait(1000, 20, "lock", (other, other, 10), lock, late_ms=-400)
+    [found] = of_kind(scene.explain(), "stuck")
+    assert "in a deadlock for 2.00 s when the program was killed" in found["text"]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason", "ms", "is_until_the_kill"),
+    [(20, "cpu", 1, True), (20, None, 1, True), (21, None, 1, False), (20, None, 200, False)],
+)
+def test_the_kill_that_wakes_a_thread_does_not_end_its_wait(line, reason, ms, is_until_the_kill):
+    scene = killed()
+    hang(scene, "a", "b", 1, until_ms=1300)
+    scene.on("b", 0)
+    with scene.inside("b", ends=False):
+        scene.wait(1000, 20, "lock", ("a", "a", 10), 2)
+        scene.wait(ms, line, reason)
+    texts = [found["text"] for found in scene.explain()]
+    wanted = "in a deadlock for 1.30 s when the program was killed"
+    assert any(wanted in text for text in texts) == is_until_the_kill
+
+
 def test_a_deadlock_is_found_though_the_samples_of_a_growing_file_lag():
     scene = SampledScene()
     del scene._trace.metadata["ending"]

@@ -105,12 +105,21 @@ class LongWaits:
     def _extend_to_the_end(self, evidence: Evidence) -> None:
         """For each thread that is alive, and whose last samples are of a wait."""
         alive = {z.track: z.end_ns for z in evidence.long_zones.unfinished}
-        for thread in totals_by(evidence.samples.spots, "track"):
+        spots = evidence.samples.spots
+        for thread in totals_by(spots, "track"):
             waits = self._by_track.get(int(thread["track"]))
-            if waits and waits[-1].track in alive and waits[-1].end_ns >= thread["last_ns"]:
+            if waits and waits[-1].track in alive and _is_last(waits[-1], thread["last_ns"], spots):
                 last, end_ns = waits[-1], alive[waits[-1].track]
                 if evidence.may_lack_last_samples or end_ns - last.end_ns <= _LONGEST_GAP_NS:
                     last.end_ns = max(last.end_ns, end_ns)
+
+
+def _is_last(wait: Wait, last_seen_ns: int, spots: Spots) -> bool:
+    """A fatal signal wakes each thread, which may then be seen for a moment where it waited."""
+    if not wait.end_ns < last_seen_ns <= wait.end_ns + SLACK_NS:
+        return bool(last_seen_ns <= wait.end_ns)
+    later = spots[(spots["track"] == wait.track) & (spots["last_ns"] > wait.end_ns)]
+    return bool(((later["key"] == wait.spot["key"]) & (later["line"] == wait.spot["line"])).all())
 
 
 def _whole_waits(samples: Samples, rows: Spots) -> list[Wait]:
@@ -158,7 +167,9 @@ def _has_pause(before: Spot, between: Spots, after: Spot) -> bool:
     for row in (*between[np.argsort(between["first_ns"])], after):
         covered_from_ns = row["last_ns"] - row["weight_ns"]
         is_after_stall = row["first_ns"] - covered_from_ns > _WEIGHT_AFTER_A_STALL_NS
-        if covered_from_ns - end_ns > SLACK_NS and not is_after_stall:
+        # A stall within the row leaves its weight short of its length.
+        silence_ns = min(row["first_ns"], covered_from_ns) - end_ns
+        if silence_ns > SLACK_NS and not is_after_stall:
             return True
         end_ns = row["last_ns"]
     return False
