@@ -61,6 +61,42 @@ def test_a_stream_of_signals_for_the_launcher_does_not_hold_up_the_recording(nam
     assert counts(whole_trace())["step"] == 3_000_000
 
 
+def test_the_launcher_stops_with_the_program_amid_other_signals():
+    process, _ = start_recorded("--quiet", program("obeys"), process_group=0)
+    process.send_signal(signal.SIGTSTP)
+    deadline = time.monotonic() + 30
+    while not os.waitpid(process.pid, os.WUNTRACED | os.WNOHANG)[0]:
+        assert time.monotonic() < deadline
+        os.kill(process.pid, signal.SIGWINCH)
+        time.sleep(0.002)
+    os.killpg(process.pid, signal.SIGCONT)
+    assert process.communicate("1\n", timeout=60) == ("done\n", "")
+
+
+def test_only_the_launchers_main_thread_takes_signals():
+    """Else they could be noted out of their order, and a stop be undone by an earlier SIGCONT."""
+    process, _ = start_recorded("--quiet", "--listen", "127.0.0.1:0", program("obeys"))
+    folder = Path(f"/proc/{process.pid}/task")
+    others = [task for task in folder.iterdir() if task.name != str(process.pid)]
+    masks = [(task / "status").read_text().partition("SigBlk:")[2].split()[0] for task in others]
+    process.communicate(timeout=60)
+    assert {int(mask, 16) >> (signal.SIGCONT - 1) & 1 for mask in masks} == {1}
+
+
+def test_the_programs_last_signal_reaches_the_parent():
+    child = "import os, time\nfor n in (10, 12): time.sleep(0.008), os.kill(os.getppid(), n)"
+    command = [TRACEREEL, "record", "--quiet", "-o", OUTPUT, "-c", f"{child}\nos._exit(0)"]
+    parent = f"""
+import signal, subprocess
+got = set()
+for number in (10, 12):
+    signal.signal(number, lambda number, _: got.add(number))
+subprocess.run({command})
+print(*sorted(got))
+"""
+    assert python("-c", parent).stdout == "10 12\n"
+
+
 @both_ways
 def test_a_signal_to_the_parent_reaches_it_and_does_not_come_back(flags):
     child = "import os, time; os.kill(os.getppid(), 10); time.sleep(0.3)"

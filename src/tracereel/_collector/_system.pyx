@@ -4,7 +4,7 @@ from cpython.exc cimport PyErr_SetFromErrno
 from libc.errno cimport errno
 from libc.signal cimport SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGSEGV, SIG_DFL, signal
 from libc.string cimport memset
-from posix.signal cimport SA_RESTART, SA_SIGINFO, sigaction, sigaction_t, siginfo_t
+from posix.signal cimport SA_RESTART, SA_SIGINFO, sigaction, sigaction_t, sigfillset, siginfo_t
 from posix.unistd cimport write
 
 cdef extern from "<unistd.h>":
@@ -50,6 +50,7 @@ def catch_signals(numbers, int descriptor):
     cdef sigaction_t action
     memset(&action, 0, sizeof(action))
     action.sa_sigaction, action.sa_flags = on_signal, SA_SIGINFO | SA_RESTART
+    sigfillset(&action.sa_mask)  # Else a later signal's handler could write first.
     signal_descriptor = descriptor
     for number in numbers:
         sigaction(number, &action, NULL)

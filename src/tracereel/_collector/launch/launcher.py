@@ -54,6 +54,8 @@ class Program:
             # `waitpid` would also take a stop that `--native` has made, and is waiting for.
             change = os.waitid(os.P_PID, self.pid, _JUST_LOOK | stops)
             if change and change.si_code != os.CLD_TRAPPED:
+                if change.si_code != os.CLD_STOPPED:
+                    self.relay.pass_on_signals()  # Its last ones, while its pid is still its own.
                 with self._holding_no_thread():
                     self._take_change()
         return self.returncode is not None

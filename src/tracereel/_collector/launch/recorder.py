@@ -22,6 +22,7 @@ from tracereel._collector.retention import Retention
 from tracereel._collector.samplers.descendants import DescendantTracker
 from tracereel._collector.samplers.stacks.sampler import StackSampler
 from tracereel._collector.session import Session
+from tracereel._collector.signal_mask import signals_blocked
 from tracereel._collector.tables import Tables
 from tracereel._errors import FileError, TraceError, UsageError
 from tracereel._model.metadata import Metadata, Overhead
@@ -342,7 +343,8 @@ class Recorder:
             if os.path.isfile(self.path):
                 undo.callback(os.unlink, self.path)
             lacks_calls = self.options.slow_ns() is not None or bool(self.options.budget_share())
-            self._appender = Appender(file, self._settings, version_for(lacks_calls))
+            with signals_blocked():
+                self._appender = Appender(file, self._settings, version_for(lacks_calls))
             self._resources.callback(self._close_file)
             self._resources.enter_context(self._appender)
             self._appender.set_metadata(metadata)

@@ -16,10 +16,12 @@ from tracereel._collector.launch.witness import Witness
 
 _RELAYED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
 _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_OPPOSITES: dict[int, int] = {signal.SIGTSTP: signal.SIGCONT, signal.SIGCONT: signal.SIGTSTP}
 _ASKING_TO_END = {signal.SIGINT, signal.SIGTERM}
 _LONGEST_SHUTDOWN_NS = 60 * 10**9
 _FROM_KERNEL = -1
 _CAUGHT = struct.Struct("ii")
+_PIPE_BYTES = 65536
 
 
 class SignalRelay:
@@ -32,7 +34,8 @@ class SignalRelay:
         self._ignored = {n for n in _RELAYED if signal.getsignal(n) == signal.SIG_IGN}
         _system.catch_signals([*_RELAYED - self._ignored, signal.SIGCHLD], self._writer)
         self.old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
-        self._owes_continue = self._owes_stop = False
+        #: SIGCONT or SIGTSTP, if the next of that kind must be passed on whoever else got it.
+        self._debts: set[int] = set()
         #: When the program was first asked to end, unless it then ran on for long.
         self.asked_to_end_ns: int | None = None
 
@@ -45,14 +48,16 @@ class SignalRelay:
 
     def pass_on_signals(self) -> None:
         """Only those caught so far, or a stream of signals would leave no time for recording."""
+        old_debts, self._debts = self._debts, set()
         with suppress(BlockingIOError):
-            self._pass_on_caught()
-        # What is owed may have come while the witness was being asked.
-        self._owes_stop &= descriptors.is_readable(self.wake_up)
+            self._pass_on_caught(old_debts)
+        # What is owed may have come while the witness was being asked, but no later.
+        if not descriptors.is_readable(self.wake_up):
+            self._debts.clear()
 
     def may_have_caught_continue(self) -> bool:
         """Whether a stop that was passed on may be undone by a signal that waits its turn."""
-        return self._owes_continue and descriptors.is_readable(self.wake_up)
+        return signal.SIGCONT in self._debts
 
     def stop_with_program(self, number: int) -> None:
         """Stop by the signal that stopped the program, until either of us is continued."""
@@ -72,34 +77,35 @@ class SignalRelay:
         for number in _STOPPING:
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
 
-    def _pass_on_caught(self) -> None:
+    def _pass_on_caught(self, old_debts: set[int]) -> None:
         has_waited = False  # One wait gives all these signals time to reach the witness.
-        for number, sender in _CAUGHT.iter_unpack(os.read(self.wake_up, 512 * _CAUGHT.size)):
+        for number, sender in _CAUGHT.iter_unpack(os.read(self.wake_up, _PIPE_BYTES)):
             # Our own writes raise SIGPIPE and SIGXFSZ, and our own CPU time SIGXCPU.
             is_ours = sender in (os.getpid(), self.witness.pid)
             is_ours |= number == signal.SIGXCPU and sender == _FROM_KERNEL
-            if number != signal.SIGCHLD and not is_ours:
-                group_got_it = self.witness.got(number, may_be_on_its_way=not has_waited)
-                has_waited |= not group_got_it
-                self._pass_on(number, sender, group_got_it)
-
-    def _pass_on(self, number: int, sender: int, group_got_it: bool) -> None:
-        if number in _ASKING_TO_END and not self.was_just_asked_to_end():
-            self.asked_to_end_ns = time.monotonic_ns()
-        if sender == self._program:
-            if not group_got_it:
+            if number == signal.SIGCHLD or is_ours:
+                continue
+            if number in _ASKING_TO_END and not self.was_just_asked_to_end():
+                self.asked_to_end_ns = time.monotonic_ns()
+            group_got_it = self.witness.got(number, may_be_on_its_way=not has_waited)
+            has_waited |= not group_got_it
+            if sender != self._program:
+                self._pass_to_program(number, group_got_it, old_debts)
+            elif not group_got_it:
                 self._pass_to_parent(number)
-            return
-        has_arrived = group_got_it and os.getpgid(self._program) == os.getpgrp()
-        # A SIGCONT makes the witness forget a stop, which we may then have passed on late.
-        if number == signal.SIGCONT and self._owes_continue:
-            has_arrived = self._owes_continue = False
-        # Likewise a stop makes it forget a SIGCONT, and passing that on late has undone the stop.
-        if number in _STOPPING and self._owes_stop:
-            has_arrived = self._owes_stop = False
-        if not has_arrived:
-            self._owes_stop |= number == signal.SIGCONT
-            self._owes_continue |= number in _STOPPING
+
+    def _pass_to_program(self, number: int, group_got_it: bool, old_debts: set[int]) -> None:
+        """A stop and a SIGCONT each make the witness forget the other.
+
+        The earlier one is then passed on late, and undoes the later one, which is therefore owed.
+        """
+        kind = signal.SIGTSTP if number in _STOPPING else number
+        is_owed = kind in self._debts | old_debts
+        self._debts.discard(kind)
+        old_debts.discard(kind)
+        if is_owed or not group_got_it or os.getpgid(self._program) != os.getpgrp():
+            if kind in _OPPOSITES:
+                self._debts.add(_OPPOSITES[kind])
             with suppress(PermissionError):  # It has become another user, as sudo does.
                 os.kill(self._program, number)
 

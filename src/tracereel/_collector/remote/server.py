@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from tracereel._collector.remote.captures import CaptureError, Captures
+from tracereel._collector.signal_mask import signals_blocked
 from tracereel._errors import RecordingError
 from tracereel._util.bugs import report_bug
 from tracereel.formats._easy_profiler import layout, protocol
@@ -70,7 +71,8 @@ class Server:
         self._is_low_priority = False
 
     def start(self) -> None:
-        threading.Thread(target=self._accept, name="tracereel-accept", daemon=True).start()
+        with signals_blocked():
+            threading.Thread(target=self._accept, name="tracereel-accept", daemon=True).start()
 
     def close(self) -> None:
         """Once the file is whole: send each running capture, and hang up."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tracereel._collector.retention import Retention, Window
 from tracereel._collector.session import Listing, Session, open_guest_file
+from tracereel._collector.signal_mask import signals_blocked
 from tracereel._errors import FileError, RecordingError, TraceError, UsageError
 from tracereel._model.rows import Row
 from tracereel._probe.snapshots import SAVED, guest_file_path
@@ -71,7 +72,8 @@ class Snapshots:
             self._reply(request, error)
             return
         copier = ThreadPoolExecutor(1, "tracereel-snapshot")
-        copy = copier.submit(self._copy, file, request, losses)
+        with signals_blocked():
+            copy = copier.submit(self._copy, file, request, losses)
         copier.shutdown(wait=False)
         copy.add_done_callback(lambda _: self._session.ring())
         self._job = request, copy

@@ -1,12 +1,12 @@
 """The thread that decides when to look."""
 
-import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
 
 from tracereel._collector.samplers.stacks._ticking import Beat
+from tracereel._collector.signal_mask import signals_blocked
 from tracereel._model.metadata import LONGEST_WEIGHT_NS
 
 # With so many threads that a look takes longer than this share of the time, looks get rarer.
@@ -35,7 +35,8 @@ class Ticker:
         """There is something to look at."""
         if self._thread.ident is None:
             sys.setswitchinterval(_SWITCH_SECONDS)
-            self._thread.start()
+            with signals_blocked():
+                self._thread.start()
         elif self._bell.locked():
             self._bell.release()
 
@@ -46,7 +47,6 @@ class Ticker:
             self._thread.join()
 
     def _run(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             while not self.beat.is_closed:
                 self.beat.start()
