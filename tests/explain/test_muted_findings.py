@@ -1,8 +1,12 @@
 """`explain` under a budget: nothing comes from the muting, and samples find what it hides."""
 
+from unittest import mock
+
 import pytest
 from explain.scenes import MS, in_ms, of_kind
 from muted_scenes import MutedScene
+
+from tracereel._analysis.explain.sampling import samples
 
 LOOP = "asyncio/base_events:BaseEventLoop.run_forever"
 STEP = "asyncio/events:Handle._run"
@@ -66,6 +70,19 @@ def test_muted_steps_block_the_loop_only_if_one_was_surely_long(muted, reason, i
         scene.wait(400, reason=reason)
     found = of_kind(scene.explain(), "blocked_loop")
     assert [finding["name"] for finding in found] == ["tick"] * is_blocked
+
+
+def test_many_muted_steps_take_few_looks_at_the_samples():
+    scene = MutedScene([STEP, "tick", "nap"])
+    with scene.inside("main"), scene.inside(LOOP):
+        for number in range(100):
+            with scene.inside(STEP), scene.inside("nap" if number == 70 else "tick"):
+                scene.wait(*((150, None, "sleep") if number == 70 else (20,)))
+            scene.wait(5, reason="io")
+    with mock.patch.object(samples, "cut_rows", wraps=samples.cut_rows) as look:
+        [finding] = of_kind(scene.explain(), "blocked_loop")
+    assert (finding["name"], in_ms(finding)) == ("nap", 150)
+    assert look.call_count < 20
 
 
 @pytest.mark.parametrize(("reason", "held"), [("io", "fetch"), (None, "job")])

@@ -14,10 +14,10 @@ from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._analysis.explain.long_zones import LongZone
 from tracereel._analysis.explain.sampling import hot_lines
 from tracereel._analysis.explain.sampling.hot_lines import HotLines
-from tracereel._analysis.explain.sampling.spots import State, count_of, in_state, time_of
+from tracereel._analysis.explain.sampling.spots import State, in_state
 from tracereel._analysis.explain.sampling.words import FEWEST_TO_NAME
 from tracereel._analysis.own_code.roles import Role
-from tracereel._analysis.stretches import Stretch
+from tracereel._analysis.stretches import Stretch, stretch_of
 from tracereel._model import known_functions as known
 from tracereel._util.wording import duration
 
@@ -57,10 +57,9 @@ def _long_steps(evidence: Evidence) -> Iterator[tuple[Call, list[LongZone]]]:
     functions, long_zones = evidence.roles.functions, evidence.stored_long_zones
     has_python_loop = known.LOOP_STEP in functions
     if has_python_loop or not known.RUN_EVENT_LOOP.isdisjoint(functions):
-        for zone in long_zones.zones:
-            if _is_step(evidence, zone, has_python_loop):
-                for one in _unbroken(evidence, zone):
-                    yield Call(one.track, one.start_ns, one.dur_ns, one.depth), one.heaviest_chain()
+        steps = [zone for zone in long_zones.zones if _is_step(evidence, zone, has_python_loop)]
+        for one in _unbroken(evidence, steps):
+            yield Call(one.track, one.start_ns, one.dur_ns, one.depth), one.heaviest_chain()
         return
     # A filter has left asyncio out of the recording, but the requests' steps are known.
     work = evidence.context.work
@@ -85,24 +84,34 @@ def _is_step(evidence: Evidence, zone: LongZone, has_python_loop: bool) -> bool:
     return is_task and zone.depth == parent.depth + 1
 
 
-def _unbroken(evidence: Evidence, zone: LongZone) -> Iterator[LongZone]:
+def _unbroken(evidence: Evidence, zones: list[LongZone]) -> Iterator[LongZone]:
     """An estimated step may be many short ones. Only a recorded call or a wait shows a long one."""
-    waiting = [zone]
-    while waiting:
-        zone = waiting.pop()
-        if not zone.is_estimated or _is_one_wait(evidence, zone):
-            yield zone
-        else:
-            waiting += zone.children
+    while zones:
+        waits = _single_waits(evidence, [zone for zone in zones if _may_be_one_wait(zone)])
+        broken = [zone for zone in zones if zone.is_estimated and zone not in waits]
+        yield from (zone for zone in zones if not zone.is_estimated or zone in waits)
+        zones = [child for zone in broken for child in zone.children]
 
 
-def _is_one_wait(evidence: Evidence, zone: LongZone) -> bool:
-    chain = zone.heaviest_chain()
-    if not chain[-1].is_estimated or 2 * chain[-1].self_ns < zone.dur_ns:
-        return False
-    spots = evidence.samples.during([Stretch(zone.track, zone.start_ns, zone.end_ns)])
-    waits = in_state(spots, State.SLEEP, State.IO, State.MUTEX)
-    return count_of(waits) >= FEWEST_TO_NAME and 10 * time_of(waits) >= 8 * zone.dur_ns
+def _may_be_one_wait(zone: LongZone) -> bool:
+    innermost = zone.heaviest_chain()[-1]
+    return zone.is_estimated and innermost.is_estimated and 2 * innermost.self_ns >= zone.dur_ns
+
+
+def _single_waits(evidence: Evidence, zones: list[LongZone]) -> set[LongZone]:
+    """Those that samples show waiting. They are looked up together, for speed."""
+    zones = sorted(zones, key=lambda zone: zone.start_ns)
+    stretches = [Stretch(zone.track, zone.start_ns, zone.end_ns) for zone in zones]
+    rows = in_state(evidence.samples.rows_during(stretches), State.SLEEP, State.IO, State.MUTEX)
+    numbers = stretch_of(stretches, rows["track"], rows["first_ns"])
+    counts, times = (
+        np.bincount(numbers + 1, rows[name], len(zones) + 1)[1:] for name in ("count", "weight_ns")
+    )
+    return {
+        zone
+        for zone, count, waited_ns in zip(zones, counts, times, strict=True)
+        if count >= FEWEST_TO_NAME and 10 * waited_ns >= 8 * zone.dur_ns
+    }
 
 
 def _blocking_ns(evidence: Evidence, step: Call, chain: list[LongZone]) -> int:

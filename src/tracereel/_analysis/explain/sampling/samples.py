@@ -20,6 +20,7 @@ from tracereel._analysis.explain.sampling.spots import (
     totals_by,
 )
 from tracereel._analysis.stretches import Stretch, overlaps
+from tracereel._columnar.arrays import rebatch
 from tracereel._model.columns import filter_rows, to_numpy
 from tracereel._model.rows import TimeRange
 from tracereel._model.samples import cut_rows
@@ -28,6 +29,8 @@ from tracereel._util.parallel import prefetch
 
 # Batches up to this size stay in memory, so that a closer look costs nothing.
 _MOST_KEPT_BYTES = 48 << 20
+# A recording has few rows in each batch, and a look at a batch has a high fixed cost.
+_BATCH_BYTES = 1 << 20
 _MOST_UNSUMMED, _MOST_LONG_WAITS = 200_000, 100_000
 _LONG_WAIT_NS = 50 * MS
 
@@ -36,7 +39,8 @@ class Samples:
     def __init__(self, source: Source, reducer: Reducer | None) -> None:
         """Without a reducer it reads nothing, and is as for a trace that has no samples."""
         self._source, self._reducer = source, reducer
-        self._kept: list[pa.RecordBatch] | None = []
+        #: Each with the times of its first and its last sample.
+        self._kept: list[tuple[pa.RecordBatch, int, int]] | None = []
         #: Rows, not yet added up, in which a thread waited long for a lock or a notification.
         self.long_waits = joined([])
         #: Those of the whole trace.
@@ -78,19 +82,25 @@ class Samples:
         return map(self._reducer.columns_of, filter(len, pieces))
 
     def _batches(self, window: TimeRange) -> Iterable[pa.RecordBatch]:
-        return self._read(window) if self._kept is None else self._kept
+        if self._kept is None:
+            return self._read(window)
+        return (b for b, first, last in self._kept if first <= window[1] and last >= window[0])
 
     def _survey(self, reducer: Reducer) -> Iterator[SpotColumns]:
         size = 0
         for batch, columns in prefetch((b, reducer.columns_of(b)) for b in self._read(None)):
             size += batch.get_total_buffer_size()
-            self._kept = [*(self._kept or []), batch] if size <= _MOST_KEPT_BYTES else None
+            if size > _MOST_KEPT_BYTES:
+                self._kept = None
+            elif self._kept is not None:
+                firsts, lasts = times_of(batch)
+                self._kept.append((batch, int(firsts.min()), int(lasts.max())))
             self._note_long_waits(columns)
             yield columns
 
     def _read(self, window: TimeRange | None) -> Iterator[pa.RecordBatch]:
         """Only our own sampler gives lines, and says why a thread waits."""
-        for batch in self._source.batches("samples", window):
+        for batch in rebatch(self._source.batches("samples", window), _BATCH_BYTES):
             if batch["lines"].null_count:
                 batch = filter_rows(batch, to_numpy(batch["lines"].is_valid()))
             if len(batch):
