@@ -69,6 +69,7 @@ def test_a_service_under_uvicorn_ends_with_its_causes():
     assert re.search(rf"SELECT \.\.\. FROM items WHERE .* 300 times, from web.py:{line}", findings)
     assert re.search(r"price \(web.py:\d+\) blocked the event loop .* GET /price/23", findings)
     assert "had been in" not in findings
+    assert "abruptly" not in summary
     assert {row["where"].partition(":")[0] for row in table_of(summary).values()} == {"web.py"}
 
 

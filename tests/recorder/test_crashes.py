@@ -236,3 +236,23 @@ def test_fork_inside_a_zone_leaves_the_parent_whole(in_code):
         trace, match="^(in_parent|in_child|around)", thread=trace.tracks["tid"][0].as_py()
     )
     assert found == {"in_parent": 300_000, "around the fork": 1}
+
+
+@pytest.mark.parametrize("shuts_down", [True, False])
+def test_sigterm_is_no_crash_if_uvicorn_shuts_down_first(shuts_down):
+    pytest.importorskip("uvicorn")
+    code = f"""
+import signal, uvicorn
+async def app(scope, receive, send):
+    if not {shuts_down}:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    print(flush=True)
+uvicorn.run(app, host="127.0.0.1", port=0, log_level="error")
+"""
+    process, _ = start_recorded("--quiet", "-c", code)
+    process.terminate()
+    process.communicate(timeout=60)
+    assert process.returncode == -signal.SIGTERM
+    assert whole_trace().metadata["ending"]["clean"] == shuts_down
+    run_recorded("-c", "pass")
+    assert Path("run.1.reel").exists() != shuts_down

@@ -15,7 +15,7 @@ from tracereel._collector.overhead import OverheadMeter
 from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.session import Listing, Session, pid_in
-from tracereel._collector.tables import Tables
+from tracereel._collector.tables import Site, Tables
 from tracereel._model.metadata import check_metadata
 from tracereel._model.rows import Row
 from tracereel._probe._native import map_file
@@ -186,6 +186,11 @@ class Collector:
     def live_tracks(self) -> list[Row]:
         holders: list[Sampler | TracedProcess] = [*self.processes.values(), *self.samplers]
         return [track for holder in holders for track in holder.live_tracks()]
+
+    def last_calls_of_main_process(self) -> list[Site]:
+        """The calls that it died in."""
+        ids = {id_ for s in self.last_stacks if s.track["pid"] == self.main_pid for id_ in s.sites}
+        return [site for site, id_ in self.tables.site_ids.items() if id_ in ids]
 
     def finish(self, ending: object) -> None:
         if self.keeper:

@@ -172,7 +172,8 @@ def _record(
             return {"clean": True, "how": "stopped by the program"}
         seen = program.returncode() if returncode is None else returncode
         code = reported if seen is None else seen
-        in_order = recorder.collector.main_left_in_order
-        return describe_unknown_exit(in_order) if code is None else describe_exit(code, in_order)
+        if code is None:
+            return describe_unknown_exit(recorder.collector.main_left_in_order)
+        return describe_exit(code, recorder.collector)
 
     return recorder.record(program.wake_up, has_ended, describe_ending)

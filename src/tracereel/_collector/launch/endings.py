@@ -3,6 +3,9 @@
 import signal
 from typing import NotRequired, TypedDict
 
+from tracereel._collector.collector import Collector
+from tracereel._collector.tables import Site
+
 
 class Ending(TypedDict):
     #: Whether the program shut down in order.
@@ -11,12 +14,16 @@ class Ending(TypedDict):
     returncode: NotRequired[int]
 
 
-def describe_exit(returncode: int, left_in_order: bool) -> Ending:
+def describe_exit(returncode: int, collector: Collector) -> Ending:
     """The ending of a program whose return code is known. It is negative for death by a signal."""
+    left_in_order = collector.main_left_in_order
     if returncode < 0:
         # After a KeyboardInterrupt, Python shuts down in order and then dies by SIGINT.
         is_clean = left_in_order and returncode == -signal.SIGINT
         how = f"killed by {_signal_name(-returncode)}"
+        last_calls = collector.last_calls_of_main_process()
+        if returncode == -signal.SIGTERM and any(map(_raises_signal_again, last_calls)):
+            is_clean, how = True, f"{how}, after uvicorn had shut down"
     elif left_in_order:
         is_clean, how = True, f"exit status {returncode}"
     else:
@@ -28,6 +35,12 @@ def describe_exit(returncode: int, left_in_order: bool) -> Ending:
 def describe_unknown_exit(left_in_order: bool) -> Ending:
     how = "the program ended" if left_in_order else "the program died while recording"
     return {"clean": left_in_order, "how": how}
+
+
+def _raises_signal_again(site: Site) -> bool:
+    """uvicorn ends so, once it has finished its requests."""
+    is_in_uvicorn = (site.file or "").endswith("/uvicorn/server.py")
+    return is_in_uvicorn and site.function == "Server.capture_signals"
 
 
 def _signal_name(number: int) -> str:

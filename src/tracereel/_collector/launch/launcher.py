@@ -111,7 +111,7 @@ def record_program(
     def describe_ending() -> Ending:
         if program.relay.was_just_asked_to_end():
             recorder.add_metadata({"asked_to_end_ns": program.relay.asked_to_end_ns})
-        return describe_exit(program.returncode or 0, recorder.collector.main_left_in_order)
+        return describe_exit(program.returncode or 0, recorder.collector)
 
     ending = recorder.record([program.relay.wake_up], has_ended, describe_ending)
     if recorder.failure:
