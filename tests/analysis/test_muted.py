@@ -256,7 +256,7 @@ def test_any_forest_keeps_its_zones_and_its_time_however_it_is_stored(seed):
 def test_tables_for_people_mark_and_explain(whole, muted):
     done = command("stats", "muted.reel")
     assert re.search(r"~16\d ms +~16\d ms +4\+ .* token \(muted\)", done.stdout)
-    assert re.search(r" 80.\d ms +120 ms +20 .* store ", done.stdout)
+    assert re.search(r"~80.\d ms +120 ms +20 .* store ", done.stdout)
     assert done.stderr.count("Samples divide the time") == 1
     callers = command("stats", "muted.reel", "--callers", "token").stdout
     assert re.search(r"2\+ +store  ", callers)
@@ -264,7 +264,9 @@ def test_tables_for_people_mark_and_explain(whole, muted):
         vars(command("stats", "whole.reel"))[s] for s in ("stdout", "stderr")
     )
     assert (
-        command("stats", "muted.reel", "--format", "csv").stdout.splitlines()[0].endswith(",muted")
+        command("stats", "muted.reel", "--format", "csv")
+        .stdout.splitlines()[0]
+        .endswith(",muted,calls_muted")
     )
 
 

@@ -4,10 +4,9 @@ Those totals have no times of their own, so each is shared out among all its sam
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container
 
-from tracereel._analysis.left_out.sums import stored_paths
+from tracereel._analysis.muting.left_out_paths import paths_with_estimates
 from tracereel._analysis.muting.sightings import NONE, Path, SplitStack
 from tracereel._model.rows import Row
 from tracereel._model.source import Source
@@ -15,41 +14,59 @@ from tracereel._model.source import Source
 #: The weight of each stack that was sampled outside the kept time ranges.
 Weights = Counter[SplitStack]
 _Kind = tuple[int, int]
+#: With its muted frames, and those of them that have no caller of their own site.
+_Sighting = tuple[_Kind, Path, frozenset[int]]
+# Dividing a sample's weight more finely, or further down a run of muted frames, would be slow.
+_LEAST_SHARE, _MOST_DIVIDING_FRAMES = 0.02, 80
 
 
 def estimates(source: Source, weights: Weights) -> dict[str, list[Row]]:
     """The rows to add to `left_out_zones` and `left_out_calls`, and all of `left_out_paths`."""
+    stored = _stored_kinds(source)
+    weights = _without_inherited_frames(weights, stored)
     recorded_shares = _recorded_shares(source, weights)
-    paths = list(_paths_with_estimates(source, weights, recorded_shares))
-    return _corrections(source, weights, recorded_shares) | {"left_out_paths": paths}
+    paths = list(paths_with_estimates(source, weights, recorded_shares))
+    return _corrections(stored, weights, recorded_shares) | {"left_out_paths": paths}
+
+
+def _without_inherited_frames(weights: Weights, stored: Container[_Kind]) -> Weights:
+    """A forked process has its parent's frames on its stacks, but only the parent has their zones.
+
+    They end at a call that the totals have as an outermost one, and never under that caller.
+    """
+    found = Weights()
+    for stack, weight in weights.items():
+        own = stack
+        for position, (caller, callee, path) in enumerate(stack):
+            has_caller = any((site, callee) in stored for site in (caller, *path))
+            if (NONE, callee) in stored and not has_caller:
+                own = ((NONE, callee, path), *stack[position + 1 :])
+        found[own] += weight
+    return found
 
 
 def _corrections(
-    source: Source, weights: Weights, recorded_shares: dict[int, float]
+    stored: dict[_Kind, Counter[str]], weights: Weights, recorded_shares: dict[int, float]
 ) -> dict[str, list[Row]]:
     """For `left_out_zones` and `left_out_calls`, the rows that move time to muted functions."""
-    stored, sampled = _stored_kinds(source), Counter[_Kind]()
-    # Each with those of its frames that have no caller of their own site.
-    sightings = Counter[tuple[_Kind, Path, frozenset[int]]]()
-    for stack, weight in weights.items():
-        above: set[int] = set()
-        for caller, callee, path in stack:
-            left = weight
-            while left:  # Part of it may have been in a recorded call of its first muted frame.
-                recorded = int(left * recorded_shares[path[0]]) if path else 0
-                sampled[caller, callee] += left - recorded
-                if path and left > recorded:
-                    sightings[(caller, callee), path, frozenset(path) - above] += left - recorded
-                if left := recorded:
-                    sampled[caller, path[0]] += recorded
-                    above.add(path[0])
-                    caller, path = path[0], path[1:]
-            above.update(path, [callee])
+    # A share depends on the caller, since functions are often on trial together.
+    _, reached = _divided(weights, lambda kind: recorded_shares[kind[1]] if kind in stored else 0)
+    shares = {
+        kind: min(1, stored[kind]["total_ns"] / weight)
+        for kind, weight in reached.items()
+        if kind in stored
+    }
+    sightings, _ = _divided(weights, lambda kind: shares.get(kind, 0))
+    sampled = Counter[_Kind]()
+    for (kind, _, _), weight in sightings.items():
+        sampled[kind] += weight
     zones, calls = (
         defaultdict[int, Counter[str]](Counter),
         defaultdict[_Kind, Counter[str]](Counter),
     )
     for ((caller, callee), path, outermost), weight in sightings.items():
+        if not path:
+            continue
         share = {
             name: n * weight // sampled[caller, callee]
             for name, n in stored[caller, callee].items()
@@ -76,6 +93,43 @@ def _corrections(
             if any(sums.values())
         ],
     }
+
+
+def _divided(
+    weights: Weights, recorded_share: Callable[[_Kind], float]
+) -> tuple[Counter[_Sighting], Counter[_Kind]]:
+    """The sightings, given that any muted frame may have been a recorded call after all.
+
+    Also, for each muted site under each recorded caller, the weight that it has there.
+    """
+    sightings, reached = Counter[_Sighting](), Counter[_Kind]()
+    for stack, weight in weights.items():
+        above: set[int] = set()
+        for caller, callee, path in stack:
+            # By position in `callers`: the weight for which that call was recorded.
+            callers, as_caller = (caller, *path), [weight] + [0] * len(path)
+            for first, outer in enumerate(callers):
+                above.add(outer)
+                if not (left := as_caller[first]):
+                    continue
+                passed: set[int] = set()
+                for position, site in enumerate(path[first:_MOST_DIVIDING_FRAMES], first):
+                    if site in passed:
+                        continue
+                    reached[outer, site] += left
+                    recorded = int(left * recorded_share((outer, site)))
+                    if recorded > weight * _LEAST_SHARE:
+                        between = path[first:position]
+                        sightings[(outer, site), between, frozenset(passed - above)] += recorded
+                        as_caller[position + 1] += recorded
+                        left -= recorded
+                    if left <= weight * _LEAST_SHARE:
+                        break
+                    passed.add(site)
+                if left:
+                    rest = path[first:]
+                    sightings[(outer, callee), rest, frozenset(rest) - above] += left
+    return sightings, reached
 
 
 def _recorded_shares(source: Source, weights: Weights) -> dict[int, float]:
@@ -119,82 +173,3 @@ def _take_from_callers_pairs(
             taken_ns = surplus_ns * self_ns // max(1, held_ns)
             calls[kind]["self_ns"] -= taken_ns
             surplus_ns, held_ns = surplus_ns - taken_ns, held_ns - self_ns
-
-
-@dataclass(eq=False)
-class _Node:
-    """A stored path, which lacks most frames of libraries, and what samples saw around its end."""
-
-    site: int = NONE
-    name: str | None = None
-    sums: Counter[str] = field(default_factory=Counter)
-    children: dict[tuple[int, str | None], "_Node"] = field(default_factory=dict)
-    #: By weight: the frames between its parent and it, and those that ran in its self time.
-    above: Counter[Path] = field(default_factory=Counter)
-    below: Counter[Path] = field(default_factory=Counter)
-
-
-def _paths_with_estimates(
-    source: Source, weights: Weights, recorded_shares: dict[int, float]
-) -> Iterator[Row]:
-    """All rows of `left_out_paths`, depth first. A path may have several."""
-    root = _stored_tree(source)
-    for stack, weight in weights.items():
-        _note(root, stack, weight, recorded_shares)
-    waiting = [(0, child) for child in root.children.values()]
-    while waiting:
-        depth, node = waiting.pop()
-        # Its calls stay together, so that their count stays whole.
-        for site in max(node.above, key=node.above.__getitem__, default=()):
-            yield _row(depth, site, node.sums["total_ns"])
-            depth += 1
-        self_ns, sampled_ns = node.sums["self_ns"], node.below.total()
-        shares = {path: self_ns * ns // sampled_ns for path, ns in node.below.items() if path}
-        own = {"name": node.name, "count": node.sums["count"]}
-        yield _row(depth, node.site, node.sums["total_ns"], self_ns - sum(shares.values())) | own
-        for path, time_ns in shares.items():
-            for level, site in enumerate(path if time_ns else (), 1):
-                yield _row(depth + level, site, time_ns, time_ns if level == len(path) else 0)
-        waiting += [(depth + 1, child) for child in node.children.values()]
-
-
-def _row(depth: int, site: int, total_ns: int, self_ns: int = 0) -> Row:
-    return {"depth": depth, "site": site, "count": 0, "total_ns": total_ns, "self_ns": self_ns}
-
-
-def _stored_tree(source: Source) -> _Node:
-    stack = [_Node()]
-    for depth, site, name, count, total_ns, self_ns in stored_paths(source):
-        del stack[depth + 1 :]
-        stack.append(stack[-1].children.setdefault((site, name), _Node(site, name)))
-        stack[-1].sums.update(count=count, total_ns=total_ns, self_ns=self_ns)
-    return stack[0]
-
-
-def _note(root: _Node, stack: SplitStack, weight: int, recorded_shares: dict[int, float]) -> None:
-    frames = [site for _, callee, path in stack for site in (*path, callee) if site != NONE]
-    muted = {site for _, _, path in stack for site in path}
-    # A muted frame that has a stored path divides the weight, unless it is below an unrecorded one.
-    waiting = [(root, 0, weight)]
-    while waiting:
-        node, first, weight = waiting.pop()
-        between: Path = ()
-        may_divide = True
-        for position, site in enumerate(frames[first:], first):
-            child = node.children.get((site, None))
-            if site in muted:
-                if child and may_divide and (recorded := int(weight * recorded_shares[site])):
-                    child.above[between] += recorded
-                    waiting.append((child, position + 1, recorded))
-                    weight -= recorded
-                between, may_divide = (*between, site), False
-            elif child:
-                child.above[between] += weight
-                node, between = child, ()
-            elif any(known == site for known, _ in node.children):
-                break  # It is an import, and the sample does not say which.
-            else:
-                between += (site,)
-        else:
-            if weight:
-                node.below[between] += weight

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tracereel._analysis.left_out import sums as left_out
 from tracereel._analysis.muting import accuracy
+from tracereel._analysis.muting.callers import CallersOfMuted
 from tracereel._analysis.names import no_such, site_names, zone_names
 from tracereel._analysis.ranking import Ranking, sorted_rows
 from tracereel._analysis.stats.site_stats import ranked_table
@@ -68,6 +69,7 @@ def tree_table(
     columns = {"depth": to_arrow(depths[rows])} | keys.columns(node_keys[rows])
     columns |= {name: to_arrow(values[rows]) for name, values in numbers.items()}
     if has_muted:
+        columns["calls_muted"] = to_arrow(np.isin(rows, parents[numbers["muted"]]))
         columns["accuracy"] = accuracy.in_words(
             accuracy.of_paths(parents, node_keys, is_guessed, keys)[rows]
         )
@@ -79,11 +81,12 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
     keys, column = SiteKeys(ranking.by), ranking.sort_column("total", SUMS)
     wanted = zone_names(sources, name)
     is_wanted = np.zeros(0, np.bool_)
-    totals = Callers()
+    totals, callers_of_muted = Callers(), CallersOfMuted(sources, keys)
     for zones in keys.zones(sources):
         if new := [known in wanted for known in keys.names[len(is_wanted) :]]:
             is_wanted = appended(is_wanted, new)
         totals.add(zones, is_wanted.take(zones.site))
+        callers_of_muted.add(zones)
     more_calls = left_out.with_calls(np.zeros((0, 6), np.int64), left_out.keyed(sources, keys))
     _existing_names(sources, name, keys)
     is_wanted = np.array([known in wanted for known in keys.names], np.bool_)
@@ -97,9 +100,12 @@ def callers(sources: Sequence[Source], ranking: Ranking, name: str) -> pa.Table:
         np.add.at(times, appended(node_keys, -1)[parents[rows]] + 1, total_ns[rows])
     more_calls = more_calls[is_wanted[more_calls[:, 1]]]
     np.add.at(table[:, :3], more_calls[:, 0] + 1, more_calls[:, 2:5])
+    # Each row's self time is that of the wanted function.
+    calls_muted = is_wanted[callers_of_muted.finish()].any()
     keys.add_label(NO_CALLER)  # Its row is the first of `table`, and its key the last.
     numbers = dict(zip(SUMS, np.roll(table, -1, axis=0).T, strict=True))
-    found = ranked_table(sources[0].name, keys, numbers, ranking, column)
+    marked = np.arange(len(keys) if calls_muted else 0)
+    found = ranked_table(sources[0].name, keys, numbers, ranking, column, marked)
     if not keys.are_muted().any():
         return found
     is_caller = np.count_nonzero(np.roll(table, -1, axis=0), axis=1) > 0

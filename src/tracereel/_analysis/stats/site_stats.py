@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._analysis.left_out import sums
+from tracereel._analysis.muting.callers import CallersOfMuted
 from tracereel._analysis.ranking import Ranking, sorted_rows
 from tracereel._analysis.stats import waiting
 from tracereel._analysis.stats._site_totals import COLUMNS, SiteTotals
 from tracereel._columnar.keys import SiteKeys
 from tracereel._errors import UsageError
-from tracereel._model.columns import ArrayOf, to_arrow
+from tracereel._model.columns import ArrayOf, NumpyArray, to_arrow
 from tracereel._model.rows import FEW_BATCHES
 from tracereel._model.source import Source
 from tracereel._util.parallel import prefetch
@@ -31,21 +32,26 @@ class Subtotals(NamedTuple):
     keys: SiteKeys
     totals: tuple[bytes, bytes]
     waiting: Numbers
+    callers_of_muted: NumpyArray
 
 
 def site_stats(sources: Sequence[Source], ranking: Ranking) -> pa.Table:
     keys, column = SiteKeys(ranking.by), ranking.sort_column("self", _SORTABLE)
-    numbers = site_numbers(sources, keys, ranking.counts_recursion_once)
-    return ranked_table(sources[0].name, keys, numbers, ranking, column)
+    callers = CallersOfMuted(sources, keys)
+    totals, waits = _totals(sources, keys, ranking.counts_recursion_once, callers)
+    numbers = columns_of(totals, keys, ranking.counts_recursion_once) | waits
+    return ranked_table(sources[0].name, keys, numbers, ranking, column, callers.finish())
 
 
 def summed_site_stats(name: str, traces: Iterable[Subtotals], ranking: Ranking) -> pa.Table:
     """`site_stats` from each trace's `subtotals`. An error begins with `name`."""
     keys, column = SiteKeys(ranking.by), ranking.sort_column("self", _SORTABLE)
     totals, waits = SiteTotals(), Numbers()
+    callers_of_muted = np.zeros(0, np.int64)
     for trace in traces:
         new_keys = keys.absorb(trace.keys)
         totals.merge(trace.totals, new_keys)
+        callers_of_muted = np.union1d(callers_of_muted, new_keys[trace.callers_of_muted])
         for wait, times in trace.waiting.items():
             is_known, added = times != waiting.UNKNOWN, _padded(waits.get(wait), len(keys))
             rows = new_keys[is_known]
@@ -53,7 +59,7 @@ def summed_site_stats(name: str, traces: Iterable[Subtotals], ranking: Ranking) 
             waits[wait] = added
     waits = {wait: _padded(added, len(keys)) for wait, added in waits.items()}
     numbers = columns_of(totals, keys, ranking.counts_recursion_once) | waits
-    return ranked_table(name, keys, numbers, ranking, column)
+    return ranked_table(name, keys, numbers, ranking, column, callers_of_muted)
 
 
 def site_numbers(
@@ -65,16 +71,22 @@ def site_numbers(
 
 def subtotals(source: Source, by: str, counts_recursion_once: bool = False) -> Subtotals:
     keys = SiteKeys(by)
-    totals, waits = _totals([source], keys, counts_recursion_once)
-    return Subtotals(keys, totals.exported(), waits)
+    callers = CallersOfMuted([source], keys)
+    totals, waits = _totals([source], keys, counts_recursion_once, callers)
+    return Subtotals(keys, totals.exported(), waits, callers.finish())
 
 
 def _totals(
-    sources: Sequence[Source], keys: SiteKeys, counts_recursion_once: bool
+    sources: Sequence[Source],
+    keys: SiteKeys,
+    counts_recursion_once: bool,
+    callers: CallersOfMuted | None = None,
 ) -> tuple[SiteTotals, Numbers]:
     totals = SiteTotals()
     for zones in prefetch(keys.zones(sources), after=FEW_BATCHES + 1):
         totals.add(zones)
+        if callers:
+            callers.add(zones)
     if left_out := sums.keyed(sources, keys):
         sums.add_zones(totals, left_out)
         return totals, {}  # Only the kept detail has switches.
@@ -101,9 +113,17 @@ def _padded(times: ArrayOf[np.int64] | None, count: int) -> ArrayOf[np.int64]:
 
 
 def ranked_table(
-    trace_name: str, keys: SiteKeys, numbers: Numbers, ranking: Ranking, column: str
+    trace_name: str,
+    keys: SiteKeys,
+    numbers: Numbers,
+    ranking: Ranking,
+    column: str,
+    callers_of_muted: NumpyArray,
 ) -> pa.Table:
-    """From columns with a row for every key: the wanted keys that have zones, in order."""
+    """From columns with a row for every key: the wanted keys that have zones, in order.
+
+    `callers_of_muted` are the keys whose self time depends on muted functions.
+    """
     if column in waiting.COLUMNS and column not in numbers:
         raise UsageError(f"{trace_name}: it has no context switches; record with --switches")
     (rows,) = np.nonzero(keys.matching(ranking.pattern) & have_zones(numbers))
@@ -114,7 +134,10 @@ def ranked_table(
         is_mixed = keys.are_muted() & (numbers["p50_ns"] == waiting.UNKNOWN)
         if is_mixed.any():
             figures["mean_ns"] = to_arrow(numbers["mean_ns"][rows], ~is_mixed[rows])
-    return pa.table(keys.columns(rows) | figures | {"muted": to_arrow(keys.are_muted()[rows])})
+    figures["muted"] = to_arrow(keys.are_muted()[rows])
+    if keys.are_muted().any():
+        figures["calls_muted"] = to_arrow(np.isin(rows, callers_of_muted))
+    return pa.table(keys.columns(rows) | figures)
 
 
 def have_zones(numbers: Numbers) -> ArrayOf[np.bool_]:

@@ -289,6 +289,8 @@ def _print_table(
             return muted_words.muted_time(text, has_estimates)
         if accuracy == "estimated" and (is_time or name == "count"):
             return muted_words.muted_time(text, is_estimate=True)
+        if name == "self_ns" and has_estimates and row.get("calls_muted"):
+            return muted_words.muted_time(text, is_estimate=True)
         return text
 
     figures = [(name.removesuffix("_ns"), [cell(row, name) for row in rows]) for name in numbers]
