@@ -302,3 +302,33 @@ def test_a_trace_without_samples_says_why(of, metadata, cause):
     result = command("stats", "scene.reel", "--of", of, "--format", "json")
     assert result.stdout.split() == ["[", "]"]
     assert cause in result.stderr
+
+
+def namesakes(own_name):
+    scene = SampledScene()
+    with scene.inside("main"):
+        scene.call(own_name, 7)
+        scene.call("re/_parser:parse", 2)
+        scene.call("email/parser:Parser.parse", 1)
+    return scene.open()
+
+
+@pytest.mark.parametrize("own_name", ["parse", "Reader.parse"])
+def test_a_name_means_own_code_and_tells_how_to_reach_a_librarys(own_name):
+    trace = namesakes(own_name)
+    done = command("stats", "scene.reel", "--of", "lines", "parse")
+    assert done.stdout.startswith(f"{own_name} (/app/app.py:5): 7.00 ms of self time")
+    assert "_parser.py" not in done.stdout
+    assert "give it as re/_parser.py:parse\n" in done.stderr
+    assert sum(trace.callees("parse", of="lines")["self_ns"].to_pylist()) == (7 + 2) * MS
+
+
+@pytest.mark.parametrize(
+    ("name", "ms"),
+    [("re/_parser.py:parse", 2), ("app.py:parse", 7), ("parser.py:parse", 1), ("pp.py:parse", 0)],
+)
+def test_a_name_may_follow_its_file(name, ms):
+    trace = namesakes("parse")
+    assert sum(trace.callees(name, of="lines")["self_ns"].to_pylist()) == ms * MS
+    done = command("stats", "scene.reel", "--of", "lines", name)
+    assert f"{ms}.00 ms of self time" in done.stdout if ms else "No sample found" in done.stderr

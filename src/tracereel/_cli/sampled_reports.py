@@ -1,6 +1,7 @@
 """`stats --of lines`, `waits` and `locks`: their forms, and what samples cannot tell."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,7 +13,7 @@ from tracereel._cli.source_listing import Sources
 from tracereel._cli.terminal import say, say_after_table, say_cut
 from tracereel._columnar.keys import compile_match
 from tracereel._model.rows import Row
-from tracereel._util.wording import duration, is_library_file
+from tracereel._util.wording import duration, is_library_file, location
 
 if TYPE_CHECKING:
     from tracereel._analysis.part import Slowest
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _MOST_NOTED_TRACES = 3
 _ROWS_BELOW_A_LISTING = 10
 _OWN_ROWS = 5
+_MOST_NAMED_FUNCTIONS = 3
 _TO_SEE_SOURCE = "Add a function's name to see its source."
 _FOLDING = {"mine", "include", "exclude"}
 _BY_TIME = {"since", "until", "slowest", "during"}
@@ -60,7 +62,9 @@ def report_lines(
         print_arrow(form.output, table)
     elif not is_whole_table:
         line_table.print_lines(rows, sources)
-    elif rows and is_by_line and (name is not None or (pattern and _is_one_function(rows))):
+    elif rows and is_by_line and name is not None and isinstance(opened, tracereel.Trace):
+        _print_named(rows, opened, sources, is_folded=bool(_FOLDING & choices.keys()))
+    elif rows and is_by_line and pattern and _is_one_function(rows):
         line_table.print_listings(line_table.by_function(rows), sources)
     elif rows:
         root = _rows_of_root(rows, slowest.site) if is_by_line and slowest.site else []
@@ -79,6 +83,25 @@ def report_lines(
             say("Only threads have samples; --during has those of all threads in that time.")
         elif "slowest" in choices and any(note.is_recording for note in notes):
             say("A shorter --sample-interval finds shorter calls.")
+
+
+def _print_named(
+    rows: list[Row], trace: "tracereel.Trace", sources: Sources, is_folded: bool
+) -> None:
+    """If a name fits own code, that is meant. The libraries' functions are then only mentioned."""
+    from tracereel._analysis.stats.line_stats import are_own
+
+    flags = are_own(rows, trace._source)
+    own = [row for row, is_own in zip(rows, flags, strict=True) if is_own or is_folded]
+    line_table.print_listings(line_table.by_function(own or rows), sources)
+    if own and len(own) < len(rows):
+        others = [row for row, is_own in zip(rows, flags, strict=True) if not is_own]
+        functions = [lines[0] for lines in line_table.by_function(others)]
+        names = [f"{location(row['file'], None)}:{row['name']}" for row in functions]
+        listed = ", ".join(map(shlex.quote, names[:_MOST_NAMED_FUNCTIONS]))
+        if len(names) > _MOST_NAMED_FUNCTIONS:
+            listed += f", and {len(names) - _MOST_NAMED_FUNCTIONS:,} more"
+        say_after_table(f"The name also fits library code. To see that, give it as {listed}")
 
 
 def _print_lines(

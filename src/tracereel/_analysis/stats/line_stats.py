@@ -1,5 +1,7 @@
 """`stats --of lines`: the time that samples found at each line of source code."""
 
+import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,12 +9,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tracereel._analysis.names import function_names
+from tracereel._analysis.names import function_names, site_names
 from tracereel._analysis.ranking import Ranking, ranked_rows
 from tracereel._analysis.stats.sampled_lines import LineFinder, Located
 from tracereel._columnar.arrays import sorted_unique
 from tracereel._columnar.grouped_sums import GroupedSums
+from tracereel._errors import UsageError
 from tracereel._model.columns import to_numpy
+from tracereel._model.origins import Origins
 from tracereel._model.rows import Row
 from tracereel._model.schemas import make_schema
 from tracereel._model.source import Source
@@ -21,6 +25,7 @@ _SCHEMA = make_schema(
     "name:str file:str line:i64 samples:i64 self_ns:i64 self_percent:f64 total_ns:i64"
     " running_ns:i64 wait_ns:i64 idle_ns:i64 reason:str threads:i64 function_line:i64"
 )
+_FILE_AND_NAME = re.compile(r"([^:]+\.\w+|<frozen [\w.]+>):([^: ].*)")
 
 
 @dataclass
@@ -42,10 +47,37 @@ def line_stats(sources: Sequence[Source], ranking: Ranking, name: str | None = N
     whole_ns = sum(total.self_ns for total in totals.values())
     rows = [finder.lines[line]._asdict() | _row(total, whole_ns) for line, total in totals.items()]
     if name is not None:
-        wanted = function_names(sources, name)
-        rows = [row for row in rows if row["name"] in wanted]
+        rows = _rows_of(name, rows, sources, by_name=ranking.by == "name")
     rows.sort(key=lambda row: (-row["total_ns"], row["name"], row["file"] or "", row["line"] or 0))
     return ranked_rows(rows, _SCHEMA, ranking, "self")
+
+
+def are_own(rows: Sequence[Row], source: Source) -> list[bool]:
+    """For each line, whether it is own code."""
+    origins = Origins(source.checked_metadata, (), ())
+    files = {row["file"] for row in rows}
+    own_files = {file for file in files if not file or origins.of(file).is_own}
+    return [row["file"] in own_files for row in rows]
+
+
+def _rows_of(name: str, rows: list[Row], sources: Sequence[Source], by_name: bool) -> list[Row]:
+    """The name may follow the end of its file's path, as in "re/_parser.py:parse"."""
+    if (qualified := _FILE_AND_NAME.fullmatch(name)) and name not in site_names(sources):
+        if by_name:
+            raise UsageError(f"--by name has no files, so give the name alone: {qualified[2]}")
+        file, name = qualified.groups()
+        ending = "/" + file.removeprefix("./").lstrip("/")
+        rows = [row for row in rows if f"/{row['file']}".endswith(ending)]
+    wanted = function_names(sources, name)
+    found = [row for row in rows if row["name"] in wanted]
+    if any(are_own(found, sources[0])):
+        return found
+    # A library's function of that very name must not hide a method that was meant.
+    methods = [
+        row for row in rows if row["name"].endswith(f".{name}") and row["name"] not in wanted
+    ]
+    own_methods = list(itertools.compress(methods, are_own(methods, sources[0])))
+    return found + (methods if qualified and not found else own_methods)
 
 
 def _add_up(sources: Sequence[Source], finder: LineFinder) -> dict[int, _Totals]:
