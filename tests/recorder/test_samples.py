@@ -570,14 +570,17 @@ def test_very_short_calls_keep_their_time():
             y = {work}  # in the callee
             return y
         def caller():
-            while pace.looks[0] < 1600:
+            enough = pace.looks[0] + 400
+            while pace.looks[0] < enough:
                 for x in range(1000, 3000):
                     y = {work}  # in the caller
                     callee(x)
         caller()
     """)
-    trace = record("--sample-interval", "500us", "--min-duration", "1ms", job)
-    inner = Counter(row["lines"][0] for row in samples_of(trace) if not row["waiting"])
+    inner = Counter()
+    for _ in range(5):  # The shares vary more between processes than within one.
+        trace = record("--sample-interval", "500us", "--min-duration", "1ms", job)
+        inner.update(row["lines"][0] for row in samples_of(trace) if not row["waiting"])
     ratio = inner[line_of(job, "in the callee")] / inner[line_of(job, "in the caller")]
     assert 0.6 < ratio < 2
 
