@@ -12,8 +12,8 @@ _ESTIMATED = (
     " of those alone. Samples divide the time between it (~) and its callers."
 )
 _UNSAMPLED = (
-    "A muted function had only some calls recorded, and its figures (+) are of those alone. Without"
-    " samples, the time of the others is in its callers' self time."
+    "A muted function had only some calls recorded, and its figures (+) are of those alone. No"
+    " samples are used here, so the time of the others is in its callers' self time."
 )
 
 
