@@ -61,10 +61,10 @@ class Scene:
         )
 
     @contextmanager
-    def serving(self, route, path, is_async=False, finished=True):
+    def serving(self, route, path, is_async=False, finished=True, status=None):
         self.request = self._requests = self._requests + 1
         fields = {"id": self.request, "name": route, "text": path, "finished": finished}
-        with self.row("requests", **fields):
+        with self.row("requests", status=status, **fields):
             if is_async:
                 yield
             else:

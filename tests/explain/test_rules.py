@@ -529,6 +529,32 @@ def test_an_interrupt_that_is_caught_is_seen_at_the_time_of_its_signal():
     assert "transfer" in run_its_command(finding)
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("ends_at_ms", "status", "is_stuck"),
+    [
+        *[(1930, 200, False), (1930, 504, False)],
+        # It was unwound before the launcher had noted the signal.
+        *[(1995, None, True), (1995, 500, True)],
+        # A graceful shutdown waited for it.
+        (2400, 200, True),
+    ],
+)
+def test_a_request_that_was_answered_before_an_interrupt_is_not_stuck(
+    ends_at_ms, status, is_stuck, is_async
+):
+    scene = Scene(asked_to_end_ns=ORIGIN + 2000 * MS)
+    with scene.inside("asyncio/base_events:BaseEventLoop.run_forever"):
+        with scene.serving("GET /pay", "GET /pay", is_async, status=status):
+            if is_async:
+                with scene.step(), scene.inside("pay"):
+                    scene.call("asyncio/locks:Lock.acquire")
+            scene.call(SELECT if is_async else "pay", ends_at_ms)
+        scene.call(SELECT, 300)
+    found = of_kind(scene.explain(), "stuck")
+    assert [(f["name"], in_ms(f)) for f in found] == [("pay", 1900)] * is_stuck
+
+
 def test_a_child_that_was_killed_is_stuck():
     scene = Scene()
     scene.call("multiprocessing/process:BaseProcess.join", 2000)

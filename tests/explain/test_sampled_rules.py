@@ -636,3 +636,12 @@ def test_a_trace_of_samples_alone_goes_by_their_weights():
     [found] = tracereel.Trace(trace).explain().to_pylist()
     assert (found["name"], in_ms(found)) == ("long", 225)
     assert "was running in 75% of 100 samples" in found["text"]
+
+
+@pytest.mark.parametrize(("asked_at_ms", "is_stuck"), [(2070, False), (1800, True)])
+def test_a_wait_for_a_lock_is_not_stuck_once_its_request_is_answered(asked_at_ms, is_stuck):
+    scene = SampledScene(asked_to_end_ns=ORIGIN + asked_at_ms * MS)
+    with scene.serving("GET /pay", "GET /pay", status=200), scene.inside("pay"):
+        scene.wait(2000, reason="lock", lock=1)
+    scene.call("selectors:EpollSelector.select", 300)
+    assert len(of_kind(scene.explain(), "stuck")) == is_stuck

@@ -133,7 +133,7 @@ def _touching(batch: pa.RecordBatch, start_ns: int, end_ns: int) -> pa.RecordBat
 class Context:
     def __init__(self, source: Source) -> None:
         times = "track start_ns dur_ns"
-        self.requests = whole_table(source, "requests", f"{times} id name text finished")
+        self.requests = whole_table(source, "requests", f"{times} id name text finished status")
         self.work = whole_table(source, "request_work", f"{times} request task")
         self.imports = whole_table(source, "imports", f"{times} name file line")
         self.collections = whole_table(source, "collections", f"{times} generation")

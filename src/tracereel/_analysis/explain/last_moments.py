@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracereel._analysis.explain.context import NONE
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS
 from tracereel._analysis.explain.long_zones import LongZone
@@ -20,6 +21,8 @@ Stack = list[LongZone]
 # A program may have begun to unwind this long before the time that is known of its signal.
 _REACTION_NS = 100 * MS
 _ASKING_SIGNALS = (-signal.SIGINT, -signal.SIGTERM)
+# A request that a signal unwinds has no status, or that of any other exception.
+_UNWOUND_STATUSES = (NONE, 500)
 _GUNICORN_TIMEOUT = "gunicorn: Worker.handle_abort"
 
 
@@ -34,6 +37,16 @@ class Moment:
     is_crash: bool = False
     #: Whether it concerns the whole program, and not only these stacks.
     is_of_all: bool = True
+    #: How long after `time_ns` the signal may have come.
+    leeway_ns: int = 0
+
+    def follows_answer(self, evidence: Evidence, request: int | None) -> bool:
+        """Whether that request had ended by itself, however shortly before."""
+        requests = evidence.context.requests
+        if request is None or requests["status"][request] in _UNWOUND_STATUSES:
+            return False
+        has_ended = requests.end_ns[request] <= self.time_ns + self.leeway_ns
+        return bool(has_ended and requests["finished"][request])
 
 
 def last_moments(evidence: Evidence) -> Iterator[Moment]:
@@ -63,8 +76,7 @@ def _of_the_program(evidence: Evidence) -> Iterator[Moment]:
     elif ending.how.endswith("ran on"):
         yield Moment("when the recording was taken", last_ns, unfinished)
     elif (asked_ns := metadata.asked_to_end_ns or _interrupt_ns(evidence, ending)) is not None:
-        time_ns = asked_ns - _REACTION_NS
-        yield Moment("when the program was interrupted", time_ns, _running_at(evidence, time_ns))
+        yield _interrupted(evidence, asked_ns)
     else:
         # A main thread that never returned is that of a child which was killed, or was left behind.
         stacks = [s for s in unfinished if evidence.thread_name(s[0].track) == "MainThread"]
@@ -72,6 +84,16 @@ def _of_the_program(evidence: Evidence) -> Iterator[Moment]:
         serving = [s for s in unfinished if s not in quiet and _is_unanswered(evidence, s)]
         words = "when the recording of its process ended"
         yield Moment(words, last_ns, [*quiet, *serving], is_of_all=False)
+
+
+def _interrupted(evidence: Evidence, asked_ns: int) -> Moment:
+    time_ns = asked_ns - _REACTION_NS
+    moment = Moment("when the program was interrupted", time_ns, [], leeway_ns=_REACTION_NS)
+    for stack in _running_at(evidence, time_ns):
+        request = evidence.context.request_during(stack[0].track, time_ns - 1, time_ns)
+        if not moment.follows_answer(evidence, request):
+            moment.stacks.append(stack)
+    return moment
 
 
 def _is_unanswered(evidence: Evidence, stack: Stack) -> bool:

@@ -77,7 +77,7 @@ def blockages(evidence: Evidence, moments: list[Moment]) -> list[Blockage]:
     long_waits = LongWaits(evidence)
     found: dict[Hashable, Blockage] = defaultdict(Blockage)
     for wait in long_waits.for_locks()[:_MOST_WAITS]:
-        moment = next((m for m in moments if _is_waiting_at(wait, m)), None)
+        moment = next((m for m in moments if _is_waiting_at(evidence, wait, m)), None)
         chain = long_waits.chain_from(wait, moment.time_ns if moment else wait.end_ns)
         if chain.end_ns - chain.start_ns < SHORTEST_NS or not (moment or chain.cycle):
             continue
@@ -104,9 +104,12 @@ def find(evidence: Evidence, found: list[Blockage]) -> Iterator[Finding]:
             yield finding
 
 
-def _is_waiting_at(wait: Wait, moment: Moment) -> bool:
+def _is_waiting_at(evidence: Evidence, wait: Wait, moment: Moment) -> bool:
     is_concerned = moment.is_of_all or any(s[0].track == wait.track for s in moment.stacks)
-    return is_concerned and wait.start_ns < moment.time_ns <= wait.end_ns + SLACK_NS
+    if not is_concerned or not wait.start_ns < moment.time_ns <= wait.end_ns + SLACK_NS:
+        return False
+    request = evidence.context.request_during(wait.track, wait.start_ns, wait.end_ns)
+    return not moment.follows_answer(evidence, request)
 
 
 def _is_stuck(evidence: Evidence, blockage: Blockage) -> bool:

@@ -35,6 +35,7 @@ def _requests(evidence: Evidence, moment: Moment, stacks: list[Stack]) -> Iterat
     ages = np.minimum(requests.end_ns, moment.time_ns) - requests["start_ns"]
     rows = [row for row in np.flatnonzero(is_open).tolist() if row not in running]
     rows = [row for row in rows if is_long(evidence, ages[row])]
+    rows = [row for row in rows if not moment.follows_answer(evidence, row)]
     routes = requests.groups("name", np.array(rows, np.int64))[:_MOST_ROUTES]
     oldest = [episodes.of_request(evidence, int(same[0])) for same in routes]
     episodes.build_trees(evidence, oldest)
