@@ -1,11 +1,13 @@
 """`explain` under a budget: nothing comes from the muting, and samples find what it hides."""
 
+from contextlib import ExitStack, nullcontext
 from unittest import mock
 
 import pytest
 from explain.scenes import MS, in_ms, of_kind
 from muted_scenes import MutedScene
 
+import tracereel
 from tracereel._analysis.explain.sampling import samples
 
 LOOP = "asyncio/base_events:BaseEventLoop.run_forever"
@@ -210,3 +212,75 @@ def test_a_method_of_a_manager_is_not_named_by_another_calls_sample():
             scene.call(f"{query}.{name}", 50)
     names = scene.open().tree(mine=True)["name"].to_pylist()
     assert names[names.index("adds") + 1] == "django: QuerySet.create"
+
+
+def looking_up(is_served, recorded, slow_ms=300):
+    """Ten jobs, of which number 6 is slow in `lookup`. Only some of its calls are recorded."""
+    scene = MutedScene(["lookup", "cached"])
+    for number in range(10):
+        request = scene.serving("GET /u/{id}", f"GET /u/{number}")
+        with request if is_served else nullcontext(), scene.inside("job"):
+            scene.wait(20, line=3)
+            trial = scene.on_trial() if number in recorded else nullcontext()
+            with scene.inside("cached"), trial, scene.inside("lookup"):
+                scene.wait(slow_ms if number == 6 else 0, line=9)
+    return scene
+
+
+@pytest.mark.parametrize("recorded", [(), (0, 1, 2)])
+@pytest.mark.parametrize(("is_served", "where"), [(True, "for GET /u/6"), (False, "under job")])
+def test_a_muted_function_is_explained_by_what_only_samples_saw(is_served, where, recorded):
+    first, *others = looking_up(is_served, recorded).explain("lookup")
+    assert (first["name"], first["line"], in_ms(first)) == ("lookup", 9, 300)
+    assert f"lookup (/app/app.py:5, muted) took about 300 ms {where}" in first["text"]
+    assert "About 300 ms is at /app/app.py:9" in first["text"]
+    assert "app.py:3" not in first["text"]
+    assert ("3 recorded calls is 2.0" in first["text"]) == bool(recorded)
+    assert ["about 300 ms in all" in f["text"] for f in others] == [True] * bool(recorded)
+
+
+@pytest.mark.parametrize("is_served", [True, False])
+def test_a_slow_call_that_was_recorded_ran_longer_however_it_is_asked_for(is_served):
+    scene = looking_up(is_served, recorded=(0, 1, 2, 6))
+    [overall], [named] = of_kind(scene.explain(), "slow_call"), scene.explain("lookup")
+    for finding in (overall, named):
+        assert "lookup ran longer: 300 ms, and usually 2.0" in finding["text"]
+
+
+def test_a_rare_call_of_its_usual_length_did_not_run_longer():
+    [finding] = of_kind(looking_up(True, recorded=(6,)).explain(), "slow_call")
+    assert "One call of lookup took 300 ms." in finding["text"]
+
+
+def test_a_short_recorded_call_says_nothing_of_the_others_beside_it():
+    scene = MutedScene(["lookup"])
+    for number in range(10):
+        with scene.inside("job"):
+            with scene.on_trial():
+                scene.call("lookup", 20 if number == 6 else 1)
+            scene.wait(1)
+            scene.call("lookup", 300 if number == 6 else 0)
+    [finding] = of_kind(scene.explain(), "slow_call")
+    assert "cannot tell whether lookup ran longer" in finding["text"]
+    assert in_ms(scene.explain("lookup")[0]) == 320
+
+
+@pytest.mark.parametrize("callers", [[], ["rank"], ["web/app:run"], ["main"], ["main", "rank"]])
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_hot_muted_function_is_explained_whoever_called_it(callers, ends):
+    scene = MutedScene(["score", "rank"])
+    scene.call("start", 1)
+    with ExitStack() as stack:
+        for caller in callers:
+            stack.enter_context(scene.inside(caller, ends))
+        scene.call("score", 800)
+        scene.call("report", 1)
+    assert [(f["name"], in_ms(f)) for f in scene.explain("score")] == [("score", 800)]
+
+
+def test_a_muted_function_that_one_sample_met_is_said_to_have_no_recorded_call():
+    scene = MutedScene(["score"])
+    with scene.inside("main"):
+        scene.call("score", 1)
+    with pytest.raises(tracereel.UsageError, match="a budget muted 'score'"):
+        scene.explain("score")

@@ -72,7 +72,7 @@ class Difference:
         self, functions: Functions, slow: Episode, usual: Sequence[Episode], key: int | None = None
     ) -> None:
         """`key` is the function that the episodes are recorded calls of, if they are."""
-        self._functions = functions
+        self._functions, self._recorded = functions, slow.recorded
         muted = frozenset(functions.are_muted.nonzero()[0].tolist()) - {key}
         self.root = Step(AWAITING, slow.tree, [episode.tree for episode in usual], muted)
         #: From the outermost call down to the one that holds the difference.
@@ -181,8 +181,7 @@ class Difference:
             )
             return [f"{name(step.key)} ran more often: {counts_in_words}."]
         if last.is_muted:
-            unknown = f"Samples cannot tell whether {name(last.key)} ran longer or more often."
-            return [unknown, *self._spread(self.last, "It is spread over")]
+            return [self._how_if_muted(last), *self._spread(self.last, "It is spread over")]
         if not last.usual_count:
             counted = (step for step in self.path if step.key >= 0 and not step.is_muted)
             first = next(step for step in counted if not step.usual_count)
@@ -197,6 +196,16 @@ class Difference:
             usually = how_often(busier[0].usual_count)
             return [f"{sentence} It called {name(busier[0].key)} {counts_in_words} {usually}."]
         return [sentence, *self._spread(self.last, "It is spread over")]
+
+    def _how_if_muted(self, step: Step) -> str:
+        """The call that holds the difference may be among those that were recorded."""
+        name, calls = self._functions.name(step.key), self._recorded.get(step.key)
+        if not calls or not step.slow.count or 2 * calls.longest_ns < step.slow.total_ns:
+            return f"Samples cannot tell whether {name} ran longer or more often."
+        longest = duration(min(calls.longest_ns, step.slow.total_ns))
+        if 0 <= 2 * calls.median_ns <= calls.longest_ns:
+            return f"{name} ran longer: {longest}, and usually {duration(calls.median_ns)}."
+        return f"One call of {name} took {longest}."
 
     def _spread(self, step: Step, opening: str) -> list[str]:
         """The largest callees of a step whose time is not mostly its own."""

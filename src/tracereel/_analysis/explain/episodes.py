@@ -44,6 +44,30 @@ class Node:
                     waiting.append(node)
         return total_ns
 
+    def calls_of(self, key: int) -> "Node":
+        """A tree with that function as its one root: its outermost calls, whoever made them."""
+        root = Node()
+        waiting: list[tuple[int, Node, Node | None]] = [(*c, None) for c in self.children.items()]
+        while waiting:
+            own_key, node, parent = waiting.pop()
+            target = (parent or root).child(own_key) if parent or own_key == key else None
+            if target:
+                target.count += node.count
+                target.total_ns += node.total_ns
+                target.self_ns += node.self_ns
+            waiting += [(*child, target) for child in node.children.items()]
+        return root
+
+
+@dataclass(slots=True)
+class RecordedCalls:
+    """Those calls of a muted function that an episode has exactly, and not from samples."""
+
+    #: Of its recorded calls in the whole trace, or -1 if that is not known.
+    median_ns: int
+    longest_ns: int = 0
+    total_ns: int = 0
+
 
 @dataclass(eq=False)
 class Episode:
@@ -63,6 +87,8 @@ class Episode:
     remarks: list[str] = field(default_factory=list)
     #: Whether its tree has the muted functions that samples suggest.
     has_estimates: bool = True
+    #: By key. `build_trees` fills it in.
+    recorded: dict[int, RecordedCalls] = field(default_factory=dict)
 
     @property
     def end_ns(self) -> int:
@@ -117,7 +143,7 @@ def build_trees(evidence: Evidence, episodes: Sequence[Episode]) -> None:
         if episode.has_estimates and episode.is_async and episode.lacks_samples(evidence):
             episode.has_estimates = False
     is_idle = evidence.functions.having(roles.IDLE)
-    builders = [_TreeBuilder(episode, is_idle) for episode in episodes]
+    builders = [_TreeBuilder(evidence, episode, is_idle) for episode in episodes]
     for zones in evidence.zones_starting_in([(e.start_ns, e.end_ns + 1) for e in episodes]):
         if zones.rows:
             first_ns, last_ns = zones.start_ns.min(), zones.start_ns.max()
@@ -129,8 +155,9 @@ def build_trees(evidence: Evidence, episodes: Sequence[Episode]) -> None:
 
 
 class _TreeBuilder:
-    def __init__(self, episode: Episode, is_idle: NumpyArray) -> None:
-        self.episode, self._is_idle = episode, is_idle
+    def __init__(self, evidence: Evidence, episode: Episode, is_idle: NumpyArray) -> None:
+        self._evidence, self.episode, self._is_idle = evidence, episode, is_idle
+        episode.recorded = {}
         self._calls = CallTree()
         self._is_async = episode.is_async
         #: For each step of an async request, its zones' depths and keys.
@@ -150,6 +177,7 @@ class _TreeBuilder:
         stretches = stretch_of(episode.stretches, zones.track, zones.start_ns)
         zones = rows_of(zones._replace(track=stretches), stretches >= 0)
         self._calls.add(zones)
+        self._note_recorded(zones)
         self._step_zones += zones.rows
         if self._is_async and self._step_zones <= _MOST_STEP_ZONES:
             zones = rows_of(zones, ~self._is_idle[zones.site])
@@ -165,6 +193,15 @@ class _TreeBuilder:
         if self._is_async:
             self._add_waits(root)
         root.self_ns = max(0, root.total_ns - sum(n.total_ns for n in root.children.values()))
+
+    def _note_recorded(self, zones: ZoneColumns) -> None:
+        is_wanted = self._evidence.functions.are_muted[zones.site] & (zones.finished != ESTIMATED)
+        keys, lengths = zones.site[is_wanted], zones.dur_ns[is_wanted]
+        for key in np.unique(keys).tolist():
+            median_ns, its = int(self._evidence.numbers["p50_ns"][key]), lengths[keys == key]
+            calls = self.episode.recorded.setdefault(key, RecordedCalls(median_ns))
+            calls.longest_ns = max(calls.longest_ns, int(its.max()))
+            calls.total_ns += int(its.sum())
 
     def _add_waits(self, root: Node) -> None:
         """Charge each time in which nothing ran to the coroutines that went on after it."""

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from tracereel._analysis.explain import subjects
+from tracereel._analysis.explain import subjects, unrecorded
 from tracereel._analysis.explain.arguments import arguments_line
 from tracereel._analysis.explain.comparing import Comparison, usual_ones
 from tracereel._analysis.explain.context import NONE
@@ -24,26 +24,45 @@ class NoSuchNameError(UsageError):
 
 
 def explain_named(evidence: Evidence, name: str) -> list[Finding]:
-    found = sorted(subjects_named(evidence, name), key=lambda subject: -subject.slowest[0].dur_ns)
-    chosen = [(s, slow) for s in found[:_MOST_SUBJECTS] for slow in _slow_ones(s)]
+    named = _all_named(evidence, name)
+    sampled = [f for s in named if s.is_muted for f in unrecorded.find(evidence, s)]
+    found = [subject for subject in named if subject.slowest]
+    if not found and not sampled:
+        raise _only_totals(evidence, name, named)
+    found.sort(key=lambda subject: -subject.slowest[0].dur_ns)
+    least_ns = max((finding.at_stake_ns for finding in sampled), default=0) // 10
+    chosen = [(s, slow) for s in found[:_MOST_SUBJECTS] for slow in _slow_ones(s, least_ns)]
     for _, slow in chosen:
         if slow.lacks_samples(evidence):
             slow.has_estimates = False
             slow.remarks.append("No sample met it, so muted functions' time in it is unknown.")
     build_trees(evidence, list({e for s, slow in chosen for e in (slow, *usual_ones(s, slow))}))
-    return ranked(_finding(evidence, Comparison(evidence, *pair)) for pair in chosen)
+    return ranked([*sampled, *(_finding(evidence, Comparison(evidence, *p)) for p in chosen)])
 
 
-def _slow_ones(subject: Subject) -> list[Episode]:
-    """The slowest, and those of the next that take twice the usual time."""
+def _slow_ones(subject: Subject, least_ns: int) -> list[Episode]:
+    """The slowest, and those of the next that take twice the usual time and `least_ns`."""
     first, *others = subject.slowest[:_MOST_OF_EACH]
-    return [first, *(other for other in others if other.dur_ns >= 2 * subject.median_ns)]
+    return [
+        first,
+        *(other for other in others if other.dur_ns >= max(least_ns, 2 * subject.median_ns)),
+    ]
 
 
 def subjects_named(evidence: Evidence, wanted: str) -> list[Subject]:
-    if found := [subject for subject in _all_named(evidence, wanted) if subject.slowest]:
+    named = _all_named(evidence, wanted)
+    if found := [subject for subject in named if subject.slowest]:
         return found
-    raise NoSuchNameError(
+    raise _only_totals(evidence, wanted, named)
+
+
+def _only_totals(evidence: Evidence, wanted: str, named: list[Subject]) -> NoSuchNameError:
+    if named and not any(subject.count for subject in named):
+        return NoSuchNameError(
+            f"{evidence.source.name}: a budget muted {wanted!r}, and no finished call of it was"
+            " recorded; `stats` shows its sampled time"
+        )
+    return NoSuchNameError(
         f"{evidence.source.name}: it has only totals for {wanted!r}, which `stats` shows;"
         " to keep its detail, record with --keep-of"
     )
@@ -53,7 +72,8 @@ def _all_named(evidence: Evidence, wanted: str) -> list[Subject]:
     requests, functions = evidence.context.requests, evidence.functions
     routes = {requests.value("name", rows[0]): rows for rows in subjects.routes(evidence)}
     frames = {subject.name: subject for subject in subjects.of_frames(evidence)}
-    keys = np.flatnonzero(evidence.numbers["count"]).tolist()
+    was_sampled = functions.are_muted & (evidence.numbers["total_ns"] > 0)
+    keys = np.flatnonzero((evidence.numbers["count"] > 0) | was_sampled).tolist()
     # A route may be named without its method.
     route_names = [name for name in routes if wanted in (name, name.partition(" ")[2])]
     if route_names:
@@ -146,7 +166,10 @@ def _finding(evidence: Evidence, comparison: Comparison) -> Finding:
         remark = f"There {verb} {counted(subject.count, subject.counted_noun)}."
         longest_ns = _longest_ns(evidence, subject)
         if longest_ns > 1.01 * _longest_kept_ns(evidence, slow):
-            remark += f" The slowest, of {duration(longest_ns)}, was not kept in detail."
+            which = "slowest of those" if subject.is_muted else "slowest"
+            remark += f" The {which}, of {duration(longest_ns)}, was not kept in detail."
+        if subject.is_muted and (total := unrecorded.total_in_words(evidence, subject)):
+            remark += f" {total}"
     tracks = {stretch.track for stretch in slow.stretches}
     threads = None if subject.noun == "frame" else list(map(evidence.thread_option, sorted(tracks)))
     within = slow.start_ns, slow.end_ns

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracereel._analysis.explain import episodes
 from tracereel._analysis.explain.context import whole_table
-from tracereel._analysis.explain.episodes import Episode, Node
+from tracereel._analysis.explain.episodes import Episode
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.many.profiles import Profile, table_of
 from tracereel._analysis.explain.many.waits import is_collective
@@ -45,7 +45,7 @@ def calls_named(evidence: Evidence, name: str, profile: Profile, most_paths: int
     if key is None:
         everything.stretches = _stretches(evidence, subject, everything)
     episodes.build_trees(evidence, [everything])
-    tree = everything.tree if key is None else _below(everything.tree, key)
+    tree = everything.tree if key is None else everything.tree.calls_of(key)
     profile.keep_tree(evidence, table_of(tree), most_paths)
     place: Row = {"name": subject.name, "file": None, "line": None}
     label, is_wait = subject.name, False
@@ -82,18 +82,3 @@ def _stretches(evidence: Evidence, subject: Subject, everything: Episode) -> lis
     start_ns = evidence.first_zone_ns
     end_ns = int(frames.end_ns[frames.end_ns < evidence.end_ns].max(initial=start_ns))
     return [Stretch(stretch.track, start_ns, end_ns) for stretch in everything.stretches]
-
-
-def _below(tree: Node, key: int) -> Node:
-    """A tree with that function as its one root: its outermost calls, whoever made them."""
-    root = Node()
-    waiting: list[tuple[int, Node, Node | None]] = [(*c, None) for c in tree.children.items()]
-    while waiting:
-        own_key, node, parent = waiting.pop()
-        target = (parent or root).child(own_key) if parent or own_key == key else None
-        if target:
-            target.count += node.count
-            target.total_ns += node.total_ns
-            target.self_ns += node.self_ns
-        waiting += [(*child, target) for child in node.children.items()]
-    return root
