@@ -306,6 +306,8 @@ def test_info_and_sql(muted):
 
 def test_the_closing_summary_in_each_of_its_forms(muted):
     assert re.search(r"~16\d ms .* 4\+ +token \(muted\)", "\n".join(answer_lines(muted)))
+    [caller] = (line.split() for line in answer_lines(muted) if re.search(r"\d +handle ", line))
+    assert (caller[0][0], caller[-5][0].isdigit()) == ("~", True)  # Its total is exact.
     assert re.search(r"~167 ms .* token \(muted\)", "\n".join(sampled_lines(muted)))
     sites = {0: Site("token", "token", "/app/app.py", 5, None, None)}
     lines = totals_lines({0: (4, 10 * MS, 10 * MS)}, sites, {}, {0})

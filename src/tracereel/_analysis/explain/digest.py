@@ -18,7 +18,7 @@ class Digest(NamedTuple):
     findings: list[Row]
     more_findings: int
     #: Own functions, or packages if there are none, with the most time first. Each has `name`,
-    #: `file`, `line`, `count`, `self_ns`, `library_ns`, `total_ns` and `muted`.
+    #: `file`, `line`, `count`, `self_ns`, `library_ns`, `total_ns`, `muted` and `calls_muted`.
     hottest: list[Row]
     has_own_code: bool
     busy_ns: int
@@ -36,11 +36,12 @@ class Digest(NamedTuple):
 def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
     functions, numbers = evidence.functions, evidence.numbers
     all_costs = costs(evidence)
+    callers_of_muted = evidence.pairs.caller[functions.are_muted[evidence.pairs.callee]]
     hottest = [
         functions.place(cost.key)
         | {"self_ns": cost.self_ns, "library_ns": cost.library_ns}
         | {"count": int(numbers["count"][cost.key] + numbers["unfinished"][cost.key])}
-        | {"muted": functions.is_muted(cost.key)}
+        | {"muted": functions.is_muted(cost.key), "calls_muted": cost.key in callers_of_muted}
         | {"total_ns": _total_ns(evidence, cost.key) or cost.time_ns}
         for cost in all_costs[:most_rows]
     ]

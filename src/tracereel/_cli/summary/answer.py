@@ -32,7 +32,9 @@ def answer_lines(trace: "Trace") -> list[str]:
 def _table(digest: "Digest") -> list[str]:
     def time(row: "Row", column: str) -> str:
         text = duration(row[column])
-        return muted_words.muted_time(text, digest.has_samples) if row["muted"] else text
+        is_divided = row["calls_muted"] and digest.has_samples and column != "total_ns"
+        is_inexact = row["muted"] or is_divided
+        return muted_words.muted_time(text, digest.has_samples) if is_inexact else text
 
     header = ["self", "libraries", "share", "total", "count", "name", "where"]
     rows = [
