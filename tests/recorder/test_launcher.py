@@ -73,10 +73,18 @@ def test_the_launcher_stops_with_the_program_amid_other_signals():
     assert process.communicate("1\n", timeout=60) == ("done\n", "")
 
 
-def test_only_the_launchers_main_thread_takes_signals():
+@pytest.mark.parametrize("flags", [[], ["--listen", "127.0.0.1:0"]], ids=["samples", "listens"])
+def test_only_the_launchers_main_thread_takes_signals(flags):
     """Else they could be noted out of their order, and a stop be undone by an earlier SIGCONT."""
-    process, _ = start_recorded("--quiet", "--listen", "127.0.0.1:0", program("obeys"))
+    always_behind = """from tracereel._cli.main import main
+from tracereel.formats._reel import appender
+appender._BACKLOG_JOBS = 0
+main()"""
+    words = "record", "--quiet", *flags, "-o", OUTPUT, program("obeys")
+    process, _ = start(sys.executable, "-c", always_behind, *words)
     folder = Path(f"/proc/{process.pid}/task")
+    # Beside the main one: the writer, a compressor, and the sampler or the server.
+    wait_until(lambda: len(os.listdir(folder)) >= 4)
     others = [task for task in folder.iterdir() if task.name != str(process.pid)]
     masks = [(task / "status").read_text().partition("SigBlk:")[2].split()[0] for task in others]
     process.communicate(timeout=60)
@@ -138,10 +146,10 @@ def late(relay, inner=SignalRelay.pass_on_signals):
     if os.path.exists("is asking"):
         time.sleep(0.1)  # for the program to stop, if it has been told to
         os.rename("is asking", "has asked")
-def slowly(witness, number, inner=Witness.got, **options):
+def slowly(witness, number, may_be_on_its_way, inner=Witness.got):
     if number == signal.SIGTSTP:
         wait_while("asking")
-    return inner(witness, number, **options)
+    return inner(witness, number, may_be_on_its_way)
 SignalRelay.pass_on_signals, Witness.got = late, slowly
 main()"""
 

@@ -343,8 +343,8 @@ class Recorder:
             if os.path.isfile(self.path):
                 undo.callback(os.unlink, self.path)
             lacks_calls = self.options.slow_ns() is not None or bool(self.options.budget_share())
-            with signals_blocked():
-                self._appender = Appender(file, self._settings, version_for(lacks_calls))
+            version = version_for(lacks_calls)
+            self._appender = Appender(file, self._settings, version, signals_blocked)
             self._resources.callback(self._close_file)
             self._resources.enter_context(self._appender)
             self._appender.set_metadata(metadata)

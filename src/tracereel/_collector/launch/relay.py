@@ -78,7 +78,8 @@ class SignalRelay:
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
 
     def _pass_on_caught(self, old_debts: set[int]) -> None:
-        has_waited = False  # One wait gives all these signals time to reach the witness.
+        # One wait gives all these signals time to reach the witness, so its no is final.
+        not_for_group: set[int] = set()
         for number, sender in _CAUGHT.iter_unpack(os.read(self.wake_up, _PIPE_BYTES)):
             # Our own writes raise SIGPIPE and SIGXFSZ, and our own CPU time SIGXCPU.
             is_ours = sender in (os.getpid(), self.witness.pid)
@@ -87,8 +88,10 @@ class SignalRelay:
                 continue
             if number in _ASKING_TO_END and not self.was_just_asked_to_end():
                 self.asked_to_end_ns = time.monotonic_ns()
-            group_got_it = self.witness.got(number, may_be_on_its_way=not has_waited)
-            has_waited |= not group_got_it
+            has_waited = bool(not_for_group)
+            if number not in not_for_group and not self.witness.got(number, not has_waited):
+                not_for_group.add(number)
+            group_got_it = number not in not_for_group
             if sender != self._program:
                 self._pass_to_program(number, group_got_it, old_debts)
             elif not group_got_it:

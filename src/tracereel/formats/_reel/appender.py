@@ -8,7 +8,7 @@ import functools
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
@@ -70,8 +70,13 @@ class Appender:
     """Writes a .reel file. A failure on one of its threads is raised by the next call."""
 
     def __init__(
-        self, file: BinaryIO, settings: Settings, version: int = layout.PLAIN_VERSION
+        self,
+        file: BinaryIO,
+        settings: Settings,
+        version: int = layout.PLAIN_VERSION,
+        around_new_threads: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
+        self._around_new_threads = around_new_threads
         #: The files that get the chunks added from now on.
         self.outputs: tuple[Output, ...] = (Output(file, version),)
         self.metadata: Metadata = {}
@@ -92,7 +97,8 @@ class Appender:
         self._uncopied_since = 0
         self._stored_bytes = 0
         self._writer = threading.Thread(target=self._do_jobs, name="tracereel-write", daemon=True)
-        self._writer.start()
+        with around_new_threads():
+            self._writer.start()
 
     def __enter__(self) -> "Appender":
         return self
@@ -120,8 +126,9 @@ class Appender:
         if self._jobs_without_receipt - self._receipts.qsize() < _BACKLOG_JOBS:
             self._add_for_writer(make_payload, *arguments)
             return
-        outputs = self.outputs
-        packed = self._started_compressors().submit(lambda: self._pack(make_payload(*arguments)))
+        outputs, compressors = self.outputs, self._started_compressors()
+        with self._around_new_threads():
+            packed = compressors.submit(lambda: self._pack(make_payload(*arguments)))
         self.then(lambda: self._write_chunk(outputs, *packed.result()))
 
     def add_stored(self, chunk: Chunk, stored: bytes) -> None:
