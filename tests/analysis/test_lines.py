@@ -323,6 +323,14 @@ def test_a_name_means_own_code_and_tells_how_to_reach_a_librarys(own_name):
     assert sum(trace.callees("parse", of="lines")["self_ns"].to_pylist()) == (7 + 2) * MS
 
 
+def test_a_name_may_follow_the_name_of_generated_code():
+    scene = SampledScene()
+    scene.places["parse"] = "<string>", 1
+    scene.call("parse", 3)
+    scene.call("re/_parser:parse", 2)
+    assert sum(scene.open().callees("<string>:parse", of="lines")["self_ns"].to_pylist()) == 3 * MS
+
+
 @pytest.mark.parametrize(
     ("name", "ms"),
     [("re/_parser.py:parse", 2), ("app.py:parse", 7), ("parser.py:parse", 1), ("pp.py:parse", 0)],

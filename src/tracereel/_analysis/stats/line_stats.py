@@ -25,7 +25,7 @@ _SCHEMA = make_schema(
     "name:str file:str line:i64 samples:i64 self_ns:i64 self_percent:f64 total_ns:i64"
     " running_ns:i64 wait_ns:i64 idle_ns:i64 reason:str threads:i64 function_line:i64"
 )
-_FILE_AND_NAME = re.compile(r"([^:]+\.\w+|<frozen [\w.]+>):([^: ].*)")
+_FILE_AND_NAME = re.compile(r"([^:]+\.\w+|<[^:>]+>):([^: ].*)")
 
 
 @dataclass
