@@ -284,3 +284,20 @@ def test_a_muted_function_that_one_sample_met_is_said_to_have_no_recorded_call()
         scene.call("score", 1)
     with pytest.raises(tracereel.UsageError, match="a budget muted 'score'"):
         scene.explain("score")
+
+
+def test_a_muted_function_is_explained_in_a_request_that_never_ended():
+    scene = MutedScene(["lookup"], "killed by SIGKILL", -9)
+    with scene.serving("GET /", "GET /", finished=False), scene.inside("view", ends=False):
+        scene.call("lookup", 3000)
+    assert [(f["name"], in_ms(f)) for f in scene.explain("lookup")] == [("lookup", 3000)]
+
+
+def test_a_helper_of_an_async_route_does_not_stand_for_it():
+    scene = MutedScene()
+    for number in range(10):
+        with scene.serving("GET /", "GET /", is_async=True), scene.step(), scene.inside("view"):
+            scene.wait(100 if number == 3 else 1)
+            for call in range(5):
+                scene.call("price", 20 if (number, call) == (6, 2) else 1)
+    assert scene.explain("price")[0]["text"].startswith("price (/app/app.py:5) usually takes 1.00")

@@ -118,12 +118,18 @@ def _of_function(evidence: Evidence, key: int) -> Subject:
             request = context.request_with_id(int(context.work["request"][work]))
             if request is not None and context.requests["finished"][request]:
                 routes[int(context.requests["name"][request])] += 1
-    if len(routes) == 1 and 2 * routes.total() > len(calls):
+    if len(routes) == 1 and 2 * routes.total() > len(calls) and not _is_helper(evidence, key):
         is_its = (context.requests["name"] == next(iter(routes))) & context.requests["finished"]
         route = subjects.of_route(evidence, np.flatnonzero(is_its))
         if route.count < evidence.numbers["count"][key]:  # Else it never awaits.
             return route
     return subjects.of_function(evidence, key)
+
+
+def _is_helper(evidence: Evidence, key: int) -> bool:
+    """Of calls that await, a task's step has only two: one that it resumes, and the next."""
+    steps = Counter(evidence.context.work_at(c.track, c.start_ns) for c in evidence.latest(key))
+    return any(count > 2 for step, count in steps.items() if step is not None)
 
 
 def _of_path(evidence: Evidence, wanted: str) -> list[Subject]:

@@ -14,6 +14,7 @@ from tracereel._analysis.explain.sampling import hot_lines
 from tracereel._analysis.explain.sampling.spots import Spots, count_of, only, time_of
 from tracereel._analysis.explain.sampling.words import FEWEST_TO_NAME
 from tracereel._analysis.explain.subjects import Subject
+from tracereel._analysis.stretches import Stretch
 from tracereel._util.wording import counted, duration
 
 _SHORTEST_NS = 10 * MS
@@ -25,7 +26,8 @@ def find(evidence: Evidence, subject: Subject) -> Iterator[Finding]:
     key = subject.key
     if key is None or not evidence.samples:
         return
-    around = dict([*_requests(evidence), *_callers(evidence, key)])
+    around = dict(_requests(evidence))
+    around |= _callers(evidence, key, [s for request in around for s in request.stretches])
     episodes.build_trees(evidence, list(around))
     times = {episode: _unrecorded_ns(episode, key) for episode in around}
     longest = sorted(times, key=lambda episode: -times[episode])[:_MOST_FINDINGS]
@@ -55,9 +57,9 @@ def _requests(evidence: Evidence) -> Iterator[tuple[Episode, str]]:
                     yield episode, f"for {evidence.context.text_of(episode.request)}"
 
 
-def _callers(evidence: Evidence, key: int) -> Iterator[tuple[Episode, str]]:
-    """Likewise the longest calls of its nearest callers that are not muted, outside requests."""
-    functions, pairs, work = evidence.functions, evidence.pairs, evidence.context.work
+def _callers(evidence: Evidence, key: int, taken: list[Stretch]) -> Iterator[tuple[Episode, str]]:
+    """Likewise the longest calls of its nearest callers that are not muted, outside `taken`."""
+    functions, pairs = evidence.functions, evidence.pairs
     is_caller, inner = np.zeros(len(functions), np.bool_), np.array([key])
     while len(inner):
         callers = pairs.caller[np.isin(pairs.callee, inner) & (pairs.caller >= 0)]
@@ -72,8 +74,8 @@ def _callers(evidence: Evidence, key: int) -> Iterator[tuple[Episode, str]]:
     chosen: list[Call] = []
     for zone in zones[:_MOST_CALLERS][::-1]:  # The inner one of two tells more.
         call = Call(zone.track, zone.start_ns, zone.dur_ns, zone.depth)
-        is_meanwhile = (work["start_ns"] < call.end_ns) & (work.end_ns > call.start_ns)
-        is_serving = (is_meanwhile & (work["track"] == call.track)).any()
+        meanwhile = (s for s in taken if s.start_ns < call.end_ns and s.end_ns > call.start_ns)
+        is_serving = any(stretch.track == call.track for stretch in meanwhile)
         inside = [c for c in chosen if call.start_ns <= c.start_ns < call.end_ns]
         if (
             not is_serving
