@@ -332,9 +332,11 @@ cdef class Interpreter:
         global has_failed
         cdef uint64_t frame, callee
         for _ in range(MOST_CORRECTIONS):
-            if not self.has_returned(top):
+            # From 3.12, a call through an evaluator has one of Python's own frames below it.
+            frame = word_at(top + self.at.frame_previous) if self.is_internal(top) else top
+            if not frame or not self.has_returned(frame):
                 break
-            top = word_at(top + self.at.frame_previous)
+            top = word_at(frame + self.at.frame_previous)
         if has_failed:
             return top
         frame = top
