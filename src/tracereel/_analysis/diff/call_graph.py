@@ -142,7 +142,7 @@ def _pair_ids(run: Run) -> NumpyArray:
 
 def _summed(values: NumpyArray, groups: NumpyArray, count: int) -> NumpyArray:
     """Adds up along the last axis."""
-    rows = values.reshape(-1, len(groups))
+    rows = values.reshape(np.prod(values.shape[:-1], dtype=int), len(groups))
     sums = [np.bincount(groups, row, count) for row in rows]
     return np.reshape(sums, (*values.shape[:-1], count))
 

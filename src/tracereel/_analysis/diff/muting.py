@@ -51,7 +51,8 @@ class Muting:
             return floors
         old, new = (np.median(side.numbers, 0) for side in self._sides)
         added_ns = (self._calls(self._sides[1]) - self._calls(self._sides[0])) * MOST_CALL_COST_NS
-        variances = sum(self._variances(side, (old + new) / 2) for side in self._sides)
+        middle = np.maximum(0, (old + new) / 2)  # Totals that disagree can give a negative time.
+        variances = sum(self._variances(side, middle) for side in self._sides)
         is_estimated = np.array([self._is_caller() | self.is_uncounted, self.is_uncounted])
         errors = np.minimum(_UNKNOWN, sampling_errors * np.sqrt(variances)) * is_estimated
         # Recording only ever adds time, so it explains no change in the other direction.
