@@ -1,7 +1,6 @@
 """`stats --of lines`, `waits` and `locks`: their forms, and what samples cannot tell."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +12,7 @@ from tracereel._cli.source_listing import Sources
 from tracereel._cli.terminal import say, say_after_table, say_cut
 from tracereel._columnar.keys import compile_match
 from tracereel._model.rows import Row
+from tracereel._util.shell import quoted
 from tracereel._util.wording import duration, is_library_file, location
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def _print_named(
         others = [row for row, is_own in zip(rows, flags, strict=True) if not is_own]
         functions = [lines[0] for lines in line_table.by_function(others)]
         names = [f"{location(row['file'], None)}:{row['name']}" for row in functions]
-        listed = ", ".join(map(shlex.quote, names[:_MOST_NAMED_FUNCTIONS]))
+        listed = ", ".join(map(quoted, names[:_MOST_NAMED_FUNCTIONS]))
         if len(names) > _MOST_NAMED_FUNCTIONS:
             listed += f", and {len(names) - _MOST_NAMED_FUNCTIONS:,} more"
         say_after_table(f"The name also fits library code. To see that, give it as {listed}")

@@ -4,7 +4,6 @@ import signal
 from typing import NotRequired, TypedDict
 
 from tracereel._collector.collector import Collector
-from tracereel._collector.tables import Site
 
 
 class Ending(TypedDict):
@@ -21,8 +20,7 @@ def describe_exit(returncode: int, collector: Collector) -> Ending:
         # After a KeyboardInterrupt, Python shuts down in order and then dies by SIGINT.
         is_clean = left_in_order and returncode == -signal.SIGINT
         how = f"killed by {_signal_name(-returncode)}"
-        last_calls = collector.last_calls_of_main_process()
-        if returncode == -signal.SIGTERM and any(map(_raises_signal_again, last_calls)):
+        if returncode == -signal.SIGTERM and _has_uvicorn_shut_down(collector):
             is_clean, how = True, f"{how}, after uvicorn had shut down"
     elif left_in_order:
         is_clean, how = True, f"exit status {returncode}"
@@ -37,10 +35,13 @@ def describe_unknown_exit(left_in_order: bool) -> Ending:
     return {"clean": left_in_order, "how": how}
 
 
-def _raises_signal_again(site: Site) -> bool:
-    """uvicorn ends so, once it has finished its requests."""
-    is_in_uvicorn = (site.file or "").endswith("/uvicorn/server.py")
-    return is_in_uvicorn and site.function == "Server.capture_signals"
+def _has_uvicorn_shut_down(collector: Collector) -> bool:
+    """Once it has finished its requests, it raises the signal again in this function."""
+    return any(
+        site.function == "Server.capture_signals"
+        and (site.file or "").endswith("/uvicorn/server.py")
+        for site in collector.last_calls_of_main_process()
+    )
 
 
 def _signal_name(number: int) -> str:

@@ -94,8 +94,10 @@ def _unbroken(evidence: Evidence, zones: list[LongZone]) -> Iterator[LongZone]:
 
 
 def _may_be_one_wait(zone: LongZone) -> bool:
+    if not zone.is_estimated:
+        return False
     innermost = zone.heaviest_chain()[-1]
-    return zone.is_estimated and innermost.is_estimated and 2 * innermost.self_ns >= zone.dur_ns
+    return innermost.is_estimated and 2 * innermost.self_ns >= zone.dur_ns
 
 
 def _single_waits(evidence: Evidence, zones: list[LongZone]) -> set[LongZone]:
