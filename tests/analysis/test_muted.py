@@ -19,7 +19,7 @@ from tracereel._analysis.stats.site_stats import site_stats
 from tracereel._cli.summary.answer import answer_lines
 from tracereel._cli.summary.sampled import sampled_lines
 from tracereel._cli.summary.totals import totals_lines
-from tracereel._collector.tables import Site
+from tracereel._collector.site import Site
 from tracereel._model.columns import zone_columns
 from tracereel._model.schemas import SCHEMAS, batch_from_rows
 from tracereel._model.wrapper import SourceWrapper

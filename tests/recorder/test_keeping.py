@@ -37,7 +37,8 @@ from tracereel._collector.keeping.ranges import KeptRanges
 from tracereel._collector.keeping.sites import SiteFlags, is_named
 from tracereel._collector.recovery.excerpt import _latest
 from tracereel._collector.retention import Window
-from tracereel._collector.tables import Site, Tables
+from tracereel._collector.site import Site
+from tracereel._collector.tables import Tables
 from tracereel._util.units import parse_duration
 from tracereel.formats._reel.appender import Appender, parse_settings
 from tracereel.formats._reel.layout import Chunk

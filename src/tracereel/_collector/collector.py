@@ -15,7 +15,8 @@ from tracereel._collector.overhead import OverheadMeter
 from tracereel._collector.process import Checkpoint, TracedProcess
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.session import Listing, Session, pid_in
-from tracereel._collector.tables import Site, Tables
+from tracereel._collector.site import Site
+from tracereel._collector.tables import Tables
 from tracereel._model.metadata import check_metadata
 from tracereel._model.rows import Row
 from tracereel._probe._native import map_file

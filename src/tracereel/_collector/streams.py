@@ -9,7 +9,7 @@ from collections.abc import Callable
 from tracereel._collector._drain import Stack
 from tracereel._collector.notes import Id, Ticks, handlers_of
 from tracereel._collector.process_state import ProcessState
-from tracereel._collector.tables import Site
+from tracereel._collector.site import Site
 
 #: The number of a process's DefinitionStream.
 DEFINITIONS = 0

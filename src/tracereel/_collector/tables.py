@@ -4,10 +4,11 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from tracereel._collector._drain import ZoneSink
 from tracereel._collector.context._rows import EarlierRows
+from tracereel._collector.site import Site
 from tracereel._model.rows import BATCH_ROWS, Row, ZoneColumns
 from tracereel._util.ids import Interner
 from tracereel.formats._reel.payloads import (
@@ -24,17 +25,6 @@ _CONTEXT_BATCH_ROWS = 4096
 _MOST_LIBRARY_FOLDERS = 256
 _MOST_REASONS = 3
 _MOST_UNRECORDED = 4096
-
-
-class Site(NamedTuple):
-    """A row of `sites` without its id."""
-
-    name: str | None
-    function: str | None
-    file: str | None
-    line: int | None
-    color: int | None
-    category: str | None
 
 
 class Tables:

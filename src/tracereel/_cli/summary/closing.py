@@ -12,7 +12,7 @@ from tracereel._cli.terminal import say, warn
 from tracereel._collector.collector import Collector
 from tracereel._collector.launch.endings import Ending
 from tracereel._collector.launch.recorder import Recorder
-from tracereel._collector.tables import Site
+from tracereel._collector.site import Site
 from tracereel._util.parallel import core_count
 from tracereel._util.shell import quoted
 from tracereel._util.wording import counted, duration, file_size

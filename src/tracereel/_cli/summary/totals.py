@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from tracereel._collector.tables import Site
+from tracereel._collector.site import Site
 from tracereel._model import known_functions as known
 from tracereel._model.metadata import Metadata, check_metadata
 from tracereel._model.origins import Origins

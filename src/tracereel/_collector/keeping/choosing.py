@@ -12,7 +12,7 @@ from tracereel._collector.keeping.ranges import KeptRanges
 from tracereel._collector.keeping.rows import ContextRow, columns_getter, running_rows
 from tracereel._collector.keeping.sites import SiteFlags, is_coroutine, is_named
 from tracereel._collector.process import TracedProcess
-from tracereel._collector.tables import Site
+from tracereel._collector.site import Site
 from tracereel._model.rows import KEPT_OF_A_LONG_ONE_NS, Row, ZoneColumns
 from tracereel._util.wording import counted, duration
 

@@ -8,7 +8,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from tracereel._collector.keeping._sifting import IMPORTS
-from tracereel._collector.tables import Site, Tables
+from tracereel._collector.site import Site
+from tracereel._collector.tables import Tables
 from tracereel._model import known_functions as known
 from tracereel._model.metadata import check_metadata
 from tracereel._model.origins import Origins

@@ -7,13 +7,13 @@ from array import array
 from collections import OrderedDict, deque
 
 from tracereel._collector import procfs
+from tracereel._collector.mappings import Mapping, parse_mappings
 from tracereel._collector.samplers.native._ptrace import read_memory
 from tracereel._collector.samplers.native.elf_file import read_elf
 from tracereel._collector.samplers.native.file_systems import ProcessFiles
 from tracereel._collector.samplers.native.frame_rules import Rule
 from tracereel._collector.samplers.native.images import FileImage, MemoryImage, find_image
 from tracereel._collector.samplers.native.library import Library
-from tracereel._collector.samplers.native.mappings import Mapping, parse_mappings
 
 # A wrong turn in unwinding finds addresses that are in no mapping, and reading them all is slow.
 _AFTER_VAIN_REREAD_NS = 250_000_000

@@ -8,9 +8,9 @@ import os
 import stat
 from collections.abc import Iterator
 
+from tracereel._collector.mappings import Mapping
 from tracereel._collector.samplers.native._ptrace import read_memory
 from tracereel._collector.samplers.native.file_systems import ProcessFiles
-from tracereel._collector.samplers.native.mappings import Mapping
 
 _PAGE = 4096
 # No table is this large, but a damaged header may say so.

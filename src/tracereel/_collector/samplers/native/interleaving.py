@@ -9,7 +9,7 @@ from tracereel._collector.samplers.native.address_space import AddressSpace, Loc
 from tracereel._collector.samplers.native.unwinding import Unwound
 from tracereel._collector.samplers.stacks.code import Frame
 from tracereel._collector.samplers.stacks.timeline import Stack
-from tracereel._collector.tables import Site
+from tracereel._collector.site import Site
 
 # The interpreter's evaluation loop, and the functions that only get from one call to the next.
 _PLUMBING = re.compile(

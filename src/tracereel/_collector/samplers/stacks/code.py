@@ -6,7 +6,7 @@ import os
 import sys
 
 from tracereel._collector.samplers.stacks._reading import Interpreter
-from tracereel._collector.tables import Site
+from tracereel._collector.site import Site
 
 _OWN_PREFIX = os.path.dirname(sys.modules["tracereel"].__file__ or "") + os.sep
 _MOST_REMEMBERED = 50_000

@@ -8,7 +8,7 @@ from tracereel._collector.samplers.stacks._reading import ProcFile, Thread
 from tracereel._collector.samplers.stacks.code import Frame, Instruction, Instructions
 from tracereel._collector.samplers.stacks.cpu_account import CpuAccount
 from tracereel._collector.samplers.stacks.timeline import Holder, Sighting, Stack
-from tracereel._collector.tables import Site
+from tracereel._collector.site import Site
 from tracereel._model.rows import OUTER_FRAMES
 
 #: The root of a stack that was too deep to be read whole.
