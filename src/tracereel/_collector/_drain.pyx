@@ -19,7 +19,9 @@ from tracereel._util.native cimport Cursor, Vector, Zones, item_at, items_of, pu
 
 from mmap import MAP_PRIVATE, mmap
 
-from tracereel._model.rows import BATCH_ROWS, ZONE_COLUMN_SIZES, ZoneColumns
+from tracereel._model.rows import (
+    BATCH_ROWS, BEGAN_EARLIER, BEGAN_EARLIER_AND_RETURNED, ZONE_COLUMN_SIZES, ZoneColumns,
+)
 
 cdef extern from "tracereel/_util/native.h":
     bint RARELY(bint condition) nogil
@@ -193,9 +195,11 @@ cdef void lift_rows(int32_t *tracks, int32_t *depths, int32_t track, int64_t fir
             depths[row] -= 1
 
 
-# A call has the token NO_TOKEN, and a zone made by hand has the level NO_LEVEL.
+# A call has the token NO_TOKEN, and a zone made by hand has the level NO_LEVEL. A call that was
+# already running when its capture began has the token EARLIER.
 cdef enum:
     NO_TOKEN = -1
+    EARLIER = -2
     NO_LEVEL = -(1 << 30)
 
 cdef struct OpenZone:
@@ -426,6 +430,10 @@ cdef class Stack:
         cdef Zones *batch = &self.sink.batch
         cdef Py_ssize_t depth = self.open_zones.length - 1, row = batch.rows
         cdef int64_t dur = self.time - zone.start
+        cdef bint has_ended = finished
+        if RARELY(zone.token == EARLIER) and has_ended:
+            self.mark_as_returned(depth)
+            finished = False  # Its length is not known.
         if zone.hidden_level or zone.hidden_zones:
             self.stop_hiding(zone)
         if dur < self.sink.shortest_ns and finished:
@@ -441,7 +449,7 @@ cdef class Stack:
         batch.rows += 1
         if finished:
             self.sink.add_to_totals(zone.site, dur, dur - zone.covered)
-        else:
+        elif not has_ended:
             self.sink.unfinished += 1
         if zone.has_details:
             self.sink.details[row] = self.details.pop(depth)
@@ -451,13 +459,25 @@ cdef class Stack:
         self.mark_changed(depth - 1)
         return 0
 
+    cdef int mark_as_returned(self, Py_ssize_t depth) except -1:
+        details = self.details_at(depth)
+        members = details.get("args", BEGAN_EARLIER).removeprefix(BEGAN_EARLIER[:-1])
+        details["args"] = BEGAN_EARLIER_AND_RETURNED[:-1] + members
+        return 0
+
     cdef inline void mark_changed(self, Py_ssize_t depth) noexcept:
         self.unchanged = max(0, min(self.unchanged, depth))
 
     cdef int end_lost_calls(self, int64_t last_seen, int32_t from_level) except -1:
         """End the calls from this level up as unfinished, since their returns never came."""
-        self.faults += 1
-        self.abandon(last_seen, from_level)
+        cdef Py_ssize_t depth = self.open_zones.length - 1
+        while depth > 0 and self.zone_at(depth).level == NO_LEVEL:
+            depth -= 1
+        if self.zone_at(depth).token == EARLIER:  # A hook need not hear of such a return.
+            last_seen = self.time
+        else:
+            self.faults += 1
+        self.abandon(last_seen, from_level, have_returned=True)
         return 0
 
     cdef int return_out_of_turn(self, int32_t level, int64_t previous_time) except -1:
@@ -593,6 +613,19 @@ cdef class Stack:
             self.sink.lift_descendants(self.track, zone.first_row)
         return zone.token, zone.site, zone.start, details, zone.task
 
+    def open_earlier_calls(self, int64_t time, sites):
+        """Begin the calls that were already running, outermost first.
+
+        A call that began just before them is among them, so its own zone is dropped.
+        """
+        self.evict_zones()
+        while self.open_zones.length:
+            self.evict(self.open_zones.length - 1)
+        self.time = max(self.time, time)
+        for depth, site in enumerate(sites):
+            self.open(site, depth + 1, EARLIER)
+            self.details_at(depth)["args"] = BEGAN_EARLIER
+
     def evict_zones(self):
         """Take out every zone made by hand: on another thread, it may yet end."""
         cdef Py_ssize_t depth
@@ -600,8 +633,12 @@ cdef class Stack:
             if self.zone_at(depth).level == NO_LEVEL:
                 self.listener.zone_escaped(*self.evict(depth))
 
-    def abandon(self, int64_t time, int32_t from_level=NO_LEVEL, from_depth=None):
-        """End as unfinished the calls from a level up, the zone at a depth, and all inside them."""
+    def abandon(self, int64_t time, int32_t from_level=NO_LEVEL, from_depth=None,
+                bint have_returned=False):
+        """End as unfinished the calls from a level up, the zone at a depth, and all inside them.
+
+        `have_returned` says that they are known to be over, which an earlier call's `args` tell.
+        """
         cdef Py_ssize_t depth = self.open_zones.length if from_depth is None else from_depth
         cdef Py_ssize_t keep = depth
         cdef int32_t level
@@ -617,7 +654,7 @@ cdef class Stack:
         cdef int64_t latest = max(self.time, time)
         self.time = time
         while self.open_zones.length > keep:
-            self.close(False)
+            self.close(have_returned and self.top().token == EARLIER)
         self.time = latest
 
     def changes(self, bint all_again=False):

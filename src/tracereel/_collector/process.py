@@ -44,7 +44,7 @@ class TracedProcess:
         self.is_closed = False
         self.state = ProcessState(tables, inner_pid, ids)
         self.threads = Threads(self.state)
-        self.definitions = DefinitionStream(self.state, self.threads.rename)
+        self.definitions = DefinitionStream(self.state, self.threads)
         #: None until it has sent an allocation.
         self.allocations: AllocationStream | None = None
         self._tables = tables

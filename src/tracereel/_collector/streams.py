@@ -4,7 +4,7 @@ A note is any event but a begin or an end. The probe writes one with `note_pack`
 kind `x` calls the stream's method `on_x`.
 """
 
-from collections.abc import Callable
+from typing import Annotated, Protocol
 
 from tracereel._collector._drain import Stack
 from tracereel._collector.notes import Id, Ticks, handlers_of
@@ -13,6 +13,8 @@ from tracereel._collector.site import Site
 
 #: The number of a process's DefinitionStream.
 DEFINITIONS = 0
+# The last number is that of the allocations.
+_ThreadNumber = Annotated[int, range(DEFINITIONS + 1, 2**32 - 1)]
 
 
 class Stream:
@@ -65,13 +67,21 @@ class Stream:
         self.tables.stalled_ns += dur_ns
 
 
+class _Threads(Protocol):
+    """What the definitions say of a process's threads, which they know by their streams."""
+
+    def rename(self, number: int, name: str) -> None: ...
+
+    def open_earlier_calls(self, number: int, tid: int, ticks: int, site_numbers: str) -> None: ...
+
+
 class DefinitionStream(Stream):
     #: A position past all events. Once a definition is missing, later ones would get wrong numbers.
     BROKEN = 2**63
 
-    def __init__(self, process: ProcessState, rename_thread: Callable[[int, str], None]) -> None:
+    def __init__(self, process: ProcessState, threads: _Threads) -> None:
         super().__init__(process, DEFINITIONS, -1)
-        self._rename_thread = rename_thread
+        self._threads = threads
 
     def on_site(
         self,
@@ -93,7 +103,10 @@ class DefinitionStream(Stream):
         self.tables.matched_args.add(pattern)
 
     def on_thread_name(self, stream: int, name: str) -> None:
-        self._rename_thread(stream, name)
+        self._threads.rename(stream, name)
+
+    def on_earlier_calls(self, stream: _ThreadNumber, tid: Id, ticks: Ticks, sites: str) -> None:
+        self._threads.open_earlier_calls(stream, tid, ticks, sites)
 
     def on_process(self, name: str, python: str, hook: str, library_folders: str = "") -> None:
         self.tables.add_library_folders(library_folders.split("\0"))

@@ -4,6 +4,7 @@ import bisect
 from array import array
 from collections.abc import Callable
 
+from tracereel._collector._drain import BadNote
 from tracereel._collector.arguments import add_members
 from tracereel._collector.context.stream import ContextStream
 from tracereel._collector.notes import Count, Int32, Ticks
@@ -63,7 +64,7 @@ class ThreadStream(ContextStream):
     def finish(self, time_ns: int) -> None:
         """Its open zones become spans, which others may still end, and its calls unfinished."""
         self.stack.evict_zones()
-        self.stack.abandon(time_ns)
+        self.stack.abandon(time_ns, have_returned=True)
 
     def zone_escaped(
         self, token: int, site: int, start_ns: int, details: dict[str, str], task: int
@@ -114,6 +115,17 @@ class ThreadStream(ContextStream):
         if depth is not None:  # Else its start was dropped, or came during a pause.
             add_members(self.stack.details_at(depth), members)
 
+    def on_earlier_calls(self, ticks: Ticks, site_numbers: str) -> None:
+        """The calls that were running when a capture began, outermost first."""
+        known = self.process.sites
+        try:
+            numbers = [int(word) for word in site_numbers.split()]
+        except ValueError:
+            raise BadNote("its sites are no numbers") from None
+        if not all(0 < number < len(known) for number in numbers):
+            raise BadNote("it has a site that is not defined")
+        self.stack.open_earlier_calls(self.process.line.to_ns(ticks), [known[n] for n in numbers])
+
     def on_counter(self, name: str, value: int | float, unit: str | None) -> None:
         self._add_point("counters", name=name, unit=unit, **counter_values(value))
 
@@ -154,7 +166,7 @@ class ThreadStream(ContextStream):
         if last_token >= 0:
             self.process.tasks.dropped_end_ns = self.stack.time
             ended_depth = self.stack.depth_of(last_token)
-        self.stack.abandon(start_ns, lowest_return, ended_depth)
+        self.stack.abandon(start_ns, lowest_return, ended_depth, have_returned=True)
         self.stack.hide(start_ns, end_ns, level, zones)
         self.process.reported_drops += count
         self.tables.add_loss(POOL_WAS_FULL, start_ns, end_ns, track=self.stack.track, count=count)
@@ -247,6 +259,11 @@ class Threads:
             self.live[number].rename(name)
         else:
             self._early_names[number] = name
+
+    def open_earlier_calls(self, number: int, tid: int, ticks: int, site_numbers: str) -> None:
+        """For a thread that has sent no event, and may never do so."""
+        stream = self.changed[number] = self.thread(number, tid)
+        stream.on_earlier_calls(ticks, site_numbers)
 
     def recent(self) -> dict[int, ThreadStream]:
         """The live ones, and those that ended in this round."""

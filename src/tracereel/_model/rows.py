@@ -24,6 +24,10 @@ WAIT_REASONS = ("gil", "lock", "io", "sleep", "cpu", "other")
 #: The `finished` of a zone that stands for a muted function's sampled time, and for no one call.
 #: Only analyses make such zones. In a batch, their `finished` is null.
 ESTIMATED = 2
+#: The `args` of a call that was already running when its capture began, until it returns and after.
+#: It is never `finished`, since its length is not known. `--args` may add members.
+BEGAN_EARLIER = '{"began_earlier": true, "returned": false}'
+BEGAN_EARLIER_AND_RETURNED = '{"began_earlier": true, "returned": true}'
 
 
 class ZoneColumns(NamedTuple):

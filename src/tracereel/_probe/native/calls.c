@@ -27,6 +27,7 @@ static void notice_pause(Calls *calls)
 bool enter_call(Thread *thread, FrameId frame)
 {
     Calls *calls = &thread->calls;
+    earlier_calls_check(thread, frame);
     if (!calls_make_room(calls)) {
         thread_drop(thread, 1);
         return false;
@@ -91,7 +92,9 @@ void record_call_slowly(const Event *event, PyObject *globals)
     }
     if (flags & TAG_CONTEXT)
         watch_outside_zone(event, flags);
-    if (!(flags & TAG_HIDDEN) && enter_call(thread, frame_id(event->frame))) {
+    if (flags & TAG_HIDDEN)
+        earlier_calls_check(thread, frame_id(event->frame));
+    else if (enter_call(thread, frame_id(event->frame))) {
         put_call(thread, code_site(code));
         if (flags & TAG_HAS_ARGS)
             arguments_on_entry(event);

@@ -74,6 +74,14 @@ bool frame_end_is_watched(const Frame *frame)
     return frame->frame_obj && frame->frame_obj->f_trace && Py_IS_TYPE(frame->frame_obj->f_trace, &FrameEndType);
 }
 
+void stop_watching_frame_end(Frame *frame)
+{
+    if (!frame_end_is_watched(frame))
+        return;
+    ((FrameEnd *)frame->frame_obj->f_trace)->frame = NULL; /* It has not ended. */
+    Py_CLEAR(frame->frame_obj->f_trace);
+}
+
 int frame_ends_init(void) { return PyType_Ready(&FrameEndType); }
 
 #endif

@@ -26,6 +26,7 @@ void calls_clear(Calls *calls)
 {
     free(calls->frames);
     free(calls->scopes);
+    free(calls->earlier);
     *calls = (Calls){0};
 }
 
@@ -67,9 +68,10 @@ static bool has_ended(const Calls *calls, FrameId starting, Frame *caller)
     return false;
 }
 
-/* Before a call starts: it must not lie inside one whose return was never reported. */
+/* Before a call starts: it must not lie inside one whose return was never reported. Earlier
+ * calls have a check of their own. */
 void calls_drop_ended(Calls *calls, FrameId starting, Frame *caller)
 {
-    while (calls->level && has_ended(calls, starting, caller))
+    while (calls->level && !is_in_earlier_call(calls) && has_ended(calls, starting, caller))
         calls->level--;
 }

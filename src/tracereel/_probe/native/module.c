@@ -140,6 +140,7 @@ PyMODINIT_FUNC PyInit__native(void)
         || watcher_init(module) < 0 || doorbell_init(module) < 0 || shared_memory_init(module) < 0
         || exit_init(module) < 0 || layout_init(module) < 0 || watches_init(module) < 0
         || muting_init(module) < 0 || allocations_init(module) < 0 || sites_init() < 0 || tasks_init() < 0
+        || earlier_calls_init(module) < 0
         || PyModule_AddIntConstant(module, "POOL_HEADER_SIZE", POOL_HEADER_SIZE) < 0) {
         Py_XDECREF(module);
         return NULL;

@@ -50,6 +50,13 @@ void record_counted_call(const Event *event, PyObject *globals)
         ADD(probe.pool->watched_calls, 1);
 }
 
+/* For an earlier call. Its return is then heard even if its site is muted. */
+void count_open_call(uint32_t site)
+{
+    if (probe.recording && site < probe.load_count)
+        ADD(probe.loads[site].open_calls, 1);
+}
+
 void count_return(uint32_t site)
 {
     if (probe.recording && site < probe.load_count && probe.loads[site].open_calls)

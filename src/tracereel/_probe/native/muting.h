@@ -34,6 +34,7 @@ static inline bool is_muted(SiteLoad *load)
 
 void record_counted_call(const Event *event, PyObject *globals);
 void record_counted_return(const Event *event);
+void count_open_call(uint32_t site);
 void count_return(uint32_t site);
 void mute_at_once(SiteLoad *load);
 void remember_muted(PyCodeObject *code);
@@ -86,6 +87,7 @@ void *wrap_method(PyMethodDef *methods, const char *name, int flags, void *wrapp
 int frame_ends_init(void);
 void watch_frame_ends(Thread *thread, PyCodeObject *code);
 bool frame_end_is_watched(const Frame *frame);
+void stop_watching_frame_end(Frame *frame);
 
 #endif
 

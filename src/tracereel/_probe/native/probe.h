@@ -36,15 +36,23 @@ static inline FrameId builtin_id(const Frame *caller) { return (FrameId)caller +
 
 typedef struct Scopes Scopes; /* see scopes.c */
 
+/* A call that was already running when a capture began; see earlier_calls.c. */
+typedef struct {
+    const PyCodeObject *code; /* only compared: it may have been freed */
+    uint32_t site;
+} EarlierCall;
+
 /* Where a thread, or one of its greenlets, is in its calls. Hidden code does not count. */
 typedef struct {
-    int32_t level;        /* open calls that began during this recording */
+    int32_t level;        /* open calls that began during this recording, or that it took in */
     int32_t capacity;
     FrameId *frames;      /* of those calls, outermost first */
     int32_t paused_level; /* calls up to this level began before pause number `pause` */
     uint32_t pause;
     int32_t profiled_level; /* of the outermost open call that the profile hook recorded, or 0 */
+    int32_t above_earlier;  /* the open calls below this level are earlier ones; 0 if there are none */
     Scopes *scopes;         /* or NULL */
+    EarlierCall *earlier;   /* outermost first, or NULL */
 } Calls;
 
 /* A time range in which a thread's events are dropped. Times are in ticks. */
@@ -101,6 +109,7 @@ typedef struct Thread {
     TaskHandle task, greenlet;
     void *own_frames;     /* the `first_frame_block()` of the thread's own greenlet, or NULL */
     uint64_t own_state_id; /* of the thread state that had it */
+    void *earlier_frames;  /* the same of the greenlet that has the earlier calls, or NULL */
     uint32_t reported_task; /* the task that the stream last named */
     bool task_is_stale;
     Calls thread_calls; /* the thread's own, kept here while a greenlet runs */
@@ -110,6 +119,7 @@ typedef struct Thread {
     uint8_t holder; /* a lock on `stream`, for when the GIL is not held; see extensions.c */
     int depth;      /* on a free-threaded build, how many times over it holds that lock itself */
     bool runs_python, is_main;
+    uint32_t reserved_for; /* the tid of a thread that has not come for this yet, or 0 */
     NativeZones native;
     uint64_t frame_start; /* of its outermost zone, if a client may ask for frame times */
 
@@ -275,7 +285,10 @@ void unlock_threads(void);
 
 void threads_init(void);
 Thread *thread_create(bool runs_python);
+Thread *thread_find(unsigned long ident);
+Thread *thread_find_or_reserve(unsigned long ident, uint32_t tid);
 void thread_join_recording(Thread *thread);
+void thread_join_recording_as(Thread *thread, uint32_t tid);
 void threads_seal(void);
 void threads_forget_calls(void);
 void threads_leave_pool(void);
@@ -463,6 +476,35 @@ static inline void check_caller(Thread *thread, FrameId starting, Frame *caller)
         calls_drop_ended(&thread->calls, starting, caller);
 }
 
+/* earlier_calls.c and end_notices.c */
+
+void earlier_calls_check(Thread *thread, FrameId ignored);
+void earlier_calls_release(void);
+int end_notices_init(void);
+void end_notice_add(Frame *frame);
+void end_notice_remove(Frame *frame);
+
+/* Whether the innermost open call is an earlier one, or the last of those has just returned. */
+static inline bool is_in_earlier_call(const Calls *calls) { return unlikely(calls->level < calls->above_earlier); }
+
+static inline bool is_earlier_call(const Calls *calls, int32_t level, const Frame *frame)
+{
+    return calls->frames[level - 1] == frame_id(frame) && calls->earlier[level - 1].code == frame_code(frame);
+}
+
+/* The usual case of `earlier_calls_check`: the innermost one makes this call. It may lie behind the
+ * starting frame, and behind one of the interpreter's own. */
+static inline bool is_called_by_earlier(const Thread *thread, const Frame *starting)
+{
+    const Calls *calls = &thread->calls;
+    const Frame *frame = thread->state && calls->level + 1 == calls->above_earlier ? current_frame(*thread->state) : NULL;
+    if (frame && frame == starting)
+        frame = frame->previous;
+    if (frame && frame_id(frame) != calls->frames[calls->level - 1])
+        frame = frame->previous;
+    return frame && is_earlier_call(calls, calls->level, frame);
+}
+
 /* calls.c: where all hooks meet. `globals` is NULL if the code's frame is the current one. */
 
 typedef enum { STARTS, RESUMES, YIELDS, RETURNS, RAISES } Moment;
@@ -490,7 +532,8 @@ static inline bool try_call(Thread *thread, Frame *frame, uint64_t tag)
 {
     int32_t level = thread->calls.level + 1;
     if (unlikely(tag >> 32 != probe.open_gate) || unlikely(!has_room(thread)) || unlikely(thread->name_tries)
-        || unlikely(level > thread->calls.capacity))
+        || unlikely(level > thread->calls.capacity)
+        || (is_in_earlier_call(&thread->calls) && !is_called_by_earlier(thread, frame)))
         return false;
     thread->calls.frames[level - 1] = frame_id(frame);
     thread->calls.level = level;
@@ -557,6 +600,7 @@ int hooks_init(PyObject *module); /* evaluator.c on 3.11, monitoring.c from 3.12
 int muting_init(PyObject *module);
 int muting_hooks_init(PyObject *module); /* traps.c on 3.11, mutable_monitoring.c from 3.12 */
 int bypass_init(PyObject *module, PyObject *monitoring);
+int earlier_calls_init(PyObject *module);
 int zone_init(PyObject *module);
 int spans_init(PyObject *module);
 int marks_init(PyObject *module);

@@ -159,20 +159,23 @@ void look_for_greenlets(void)
 }
 
 /* Asking greenlet would give the thread a state there. Its end then takes a lock of greenlet's, and
- * a child that is forked just then hangs. */
+ * a child that is forked just then hangs. The greenlet with the earlier calls counts as the thread's
+ * own, since those lie on the thread's track. */
 static bool runs_own_greenlet(const Thread *thread)
 {
     const PyThreadState *state = PyThreadState_Get();
+    if (thread->earlier_frames)
+        return thread->earlier_frames == first_frame_block(state);
     return thread->own_frames && thread->own_state_id == state->id && thread->own_frames == first_frame_block(state);
 }
 
 /* The running greenlet, which is announced if it is new. NULL for the thread's own. */
-static Task *running_greenlet(void)
+static Task *running_greenlet(const Thread *thread)
 {
     PyObject *module = imported("greenlet._greenlet"), *greenlet = call_method(module, "getcurrent", NULL);
     Task *task = task_at(greenlet);
     PyObject *parent = task ? NULL : attribute(greenlet, "parent");
-    bool is_new = parent && parent != Py_None;
+    bool is_new = parent && (parent != Py_None || thread->earlier_frames);
     /* gevent makes up a name when it is asked for one, so only a given name is looked up. */
     PyObject *members = is_new ? attribute(greenlet, "__dict__") : NULL;
     if (is_new && (task = add_task(greenlet))) {
@@ -218,7 +221,7 @@ void context_changed(Thread *thread)
     SavedError saved = error_save();
     look_for_greenlets();
     if (probe.has_greenlets) {
-        Task *greenlet = runs_own_greenlet(thread) ? NULL : running_greenlet();
+        Task *greenlet = runs_own_greenlet(thread) ? NULL : running_greenlet(thread);
         follow_switch(thread, greenlet);
         Py_XDECREF(greenlet);
     }

@@ -16,11 +16,41 @@ static pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t end_key;
 Thread *threads;
 static _Atomic uint32_t last_stream;
+static bool has_reserved;
 
 void lock_threads(void) { pthread_mutex_lock(&threads_lock); }
 void unlock_threads(void) { pthread_mutex_unlock(&threads_lock); }
 
 static uint32_t native_id(void) { return (uint32_t)syscall(SYS_gettid); }
+
+/* The list must be locked for these two. */
+
+static Thread *add_thread(unsigned long ident, uint32_t tid)
+{
+    Thread *thread = calloc(1, sizeof *thread);
+    if (!thread)
+        return NULL;
+    thread->ident = ident;
+    thread->is_main = tid == (uint32_t)getpid();
+    thread->context_version = FIRST_CONTEXT_VERSION;
+    thread->stack_guard = UINTPTR_MAX; /* not measured yet */
+    thread->next = threads;
+    if (threads)
+        threads->previous = thread;
+    return threads = thread;
+}
+
+static void remove_thread(Thread *thread)
+{
+    *(thread->previous ? &thread->previous->next : &threads) = thread->next;
+    if (thread->next)
+        thread->next->previous = thread->previous;
+    calls_clear(&thread->calls);
+    calls_clear(&thread->thread_calls);
+    free(thread->native.open);
+    free(thread->given_name);
+    free(thread);
+}
 
 static void thread_ended(void *argument)
 {
@@ -32,16 +62,9 @@ static void thread_ended(void *argument)
         stream_put(&thread->stream, EVENT_THREAD_END, 0, 0);
     }
     stream_seal(&thread->stream);
-    *(thread->previous ? &thread->previous->next : &threads) = thread->next;
-    if (thread->next)
-        thread->next->previous = thread->previous;
-    unlock_threads();
     this_thread = this_python_thread = NULL;
-    calls_clear(&thread->calls);
-    calls_clear(&thread->thread_calls);
-    free(thread->native.open);
-    free(thread->given_name);
-    free(thread);
+    remove_thread(thread);
+    unlock_threads();
 }
 
 /* The child shares the parent's mapping, and must never write to it. */
@@ -69,24 +92,27 @@ void threads_init(void)
     pthread_atfork(lock_threads, unlock_threads, leave_pool_in_child);
 }
 
+/* The list must be locked. */
+static Thread *claim_or_add_thread(void)
+{
+    uint32_t tid = native_id();
+    for (Thread *thread = has_reserved ? threads : NULL; thread; thread = thread->next)
+        if (thread->reserved_for == tid) {
+            thread->reserved_for = 0;
+            return thread;
+        }
+    return add_thread((unsigned long)pthread_self(), tid);
+}
+
 Thread *thread_create(bool runs_python)
 {
-    Thread *thread = this_thread ? this_thread : calloc(1, sizeof *thread);
+    lock_threads();
+    Thread *thread = this_thread ? this_thread : claim_or_add_thread();
+    if (thread)
+        thread->runs_python |= runs_python;
+    unlock_threads();
     if (!thread)
         return NULL;
-    lock_threads();
-    thread->runs_python = runs_python;
-    if (!this_thread) {
-        thread->ident = (unsigned long)pthread_self();
-        thread->is_main = native_id() == (uint32_t)getpid();
-        thread->context_version = FIRST_CONTEXT_VERSION;
-        thread->stack_guard = UINTPTR_MAX; /* not measured yet */
-        thread->next = threads;
-        if (threads)
-            threads->previous = thread;
-        threads = thread;
-    }
-    unlock_threads();
     pthread_setspecific(end_key, thread);
     if (runs_python) {
         PyThreadState *state = PyThreadState_Get();
@@ -98,12 +124,50 @@ Thread *thread_create(bool runs_python)
     return this_thread = thread;
 }
 
-/* Gives the thread a stream in the current recording, if it has none. */
+/* The list must be locked. A thread that ends may leave its `ident` to a later one, which is listed first. */
+static Thread *thread_with(unsigned long ident)
+{
+    Thread *thread = threads;
+    while (thread && thread->ident != ident)
+        thread = thread->next;
+    return thread;
+}
+
+/* These two are for another thread, which must be in a Python call and so cannot end. */
+
+Thread *thread_find(unsigned long ident)
+{
+    lock_threads();
+    Thread *thread = thread_with(ident);
+    unlock_threads();
+    return thread;
+}
+
+/* If it does not claim the state by calling the probe, that is freed when the recording ends. */
+Thread *thread_find_or_reserve(unsigned long ident, uint32_t tid)
+{
+    lock_threads();
+    Thread *thread = thread_with(ident);
+    if (!thread && (thread = add_thread(ident, tid))) {
+        thread->reserved_for = tid;
+        has_reserved = true;
+    }
+    if (thread)
+        thread->runs_python = true;
+    unlock_threads();
+    return thread;
+}
+
+/* Gives the calling thread a stream in the current recording, if it has none. */
 void thread_join_recording(Thread *thread)
 {
-    if (thread->epoch == probe.epoch)
-        return;
-    thread->stream = (Stream){.id = ++last_stream, .tid = native_id()};
+    if (thread->epoch != probe.epoch)
+        thread_join_recording_as(thread, native_id());
+}
+
+void thread_join_recording_as(Thread *thread, uint32_t tid)
+{
+    thread->stream = (Stream){.id = ++last_stream, .tid = tid};
     thread->gap.start = 0;
     thread->name_hash = -1;
     thread->name_tries = NAME_TRIES;
@@ -143,8 +207,20 @@ bool threads_are_inside(void)
     return thread;
 }
 
+/* The list must be locked. */
+static void remove_reserved_threads(void)
+{
+    for (Thread *thread = threads, *next; thread; thread = next) {
+        next = thread->next;
+        if (thread->reserved_for)
+            remove_thread(thread);
+    }
+    has_reserved = false;
+}
+
 void threads_leave_pool(void)
 {
+    earlier_calls_release();
     lock_threads();
     probe.recording = false;
     update_gate();
@@ -157,16 +233,19 @@ void threads_leave_pool(void)
         if (is_held)
             thread_release(thread);
     }
+    remove_reserved_threads();
     unlock_threads();
 }
 
 void threads_forget_calls(void)
 {
+    earlier_calls_release(); /* A child of `fork` has its parent's. */
     lock_threads();
     for (Thread *thread = threads; thread; thread = thread->next) {
         calls_clear(&thread->calls);
         calls_clear(&thread->thread_calls);
         thread->task = thread->greenlet = (TaskHandle){0};
+        thread->earlier_frames = NULL;
         thread->reported_task = 0;
         thread->context_version = FIRST_CONTEXT_VERSION;
     }

@@ -145,6 +145,8 @@ static inline uint32_t put_begin(Thread *thread, Zone *zone)
             return 0;
     }
     learn_site(zone);
+    if (is_in_earlier_call(&thread->calls))
+        earlier_calls_check(thread, 0);
     if (unlikely(zone->module) && zone->site && lend_site_to_call(thread, zone))
         return 0;
     int kind = EVENT_ZONE_BEGIN;

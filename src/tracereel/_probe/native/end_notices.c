@@ -1,0 +1,95 @@
+/* Python 3.11: learning of the end of a frame that no hook of ours started.
+ *
+ * Once a frame has begun, the interpreter never looks at its function again, and only lets go of it
+ * at the end. So an object of ours holds the function in its place, and dies with the frame. Unlike
+ * `f_trace`, that place needs no frame object, and neither the program nor a debugger can see it.
+ */
+#include "muting.h"
+
+#if PY_VERSION_HEX < 0x030C0000
+
+typedef struct {
+    PyObject_HEAD
+    PyFunctionObject *function; /* NULL once the frame has it back */
+    Frame *caller;
+} EndNotice;
+
+static void check_thread(Frame *ending)
+{
+    SavedError saved = error_save();
+    ENTER(thread);
+    if (thread)
+        earlier_calls_check(thread, frame_id(ending));
+    error_restore(saved);
+}
+
+/* A traceback may keep what the frame held, so this can come at any later time, on any thread. */
+static void frame_has_ended(PyObject *self)
+{
+    EndNotice *notice = (EndNotice *)self;
+    PyObject_GC_UnTrack(self);
+    if (notice->function && probe.recording) {
+        Frame *running = running_frame();
+        /* Python 3.11.0 clears a frame while that is still the running one. */
+        bool is_still_linked = running && running->f_func == (PyFunctionObject *)self;
+        if (is_still_linked || running == notice->caller)
+            check_thread(is_still_linked ? running : NULL);
+    }
+    Py_XDECREF(notice->function);
+    PyObject_GC_Del(self);
+}
+
+static int visit_function(PyObject *self, visitproc visit, void *arg)
+{
+    Py_VISIT(((EndNotice *)self)->function);
+    return 0;
+}
+
+static PyTypeObject EndNoticeType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "tracereel._probe._native.EndNotice",
+    .tp_basicsize = sizeof(EndNotice),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_dealloc = frame_has_ended,
+    .tp_traverse = visit_function,
+};
+
+static bool has_notice(const Frame *frame) { return Py_IS_TYPE((PyObject *)frame->f_func, &EndNoticeType); }
+
+/* A generator's frame outlives its yield, and the evaluator needs its function when it resumes. */
+void end_notice_add(Frame *frame)
+{
+    if (frame->owner != FRAME_OWNED_BY_THREAD || has_notice(frame))
+        return;
+    EndNotice *notice = PyObject_GC_New(EndNotice, &EndNoticeType);
+    if (!notice) {
+        PyErr_Clear();
+        return;
+    }
+    *notice = (EndNotice){notice->ob_base, frame->f_func, frame->previous};
+    frame->f_func = (PyFunctionObject *)notice;
+    PyObject_GC_Track(notice);
+}
+
+void end_notice_remove(Frame *frame)
+{
+    if (!has_notice(frame))
+        return;
+    EndNotice *notice = (EndNotice *)frame->f_func;
+    frame->f_func = notice->function;
+    notice->function = NULL;
+    Py_DECREF(notice);
+}
+
+int end_notices_init(void) { return PyType_Ready(&EndNoticeType); }
+
+#else
+
+void end_notice_add(Frame *frame) {}
+
+/* A budget may have given the frame one of those in frame_ends.c. */
+void end_notice_remove(Frame *frame) { stop_watching_frame_end(frame); }
+
+int end_notices_init(void) { return 0; }
+
+#endif
