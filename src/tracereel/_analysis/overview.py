@@ -5,6 +5,7 @@ from typing import TypedDict
 
 from tracereel._analysis.left_out.coverage import Kept, slow_requests, what_is_kept
 from tracereel._analysis.public_tables import name_zones
+from tracereel._model.earlier_calls import began_earlier, still_running, which_began_earlier
 from tracereel._model.metadata import Metadata
 from tracereel._model.missing_calls import has_muted_sites
 from tracereel._model.rows import Row
@@ -29,6 +30,8 @@ class Overview(TypedDict):
     stalled_ns: int
     losses: list[Row]
     unfinished: list[Row]
+    #: How many zones were already running when their capture began.
+    earlier_calls: int
     #: Of the threads that were still running, where it fits their running zones.
     last_samples: list[Row]
     #: For `requests`, `queries` and `http_calls`, the rows that never ended.
@@ -58,6 +61,7 @@ def overview(source: Source) -> Overview:
         "stalled_ns": stalled_ns(source),
         "losses": source.table("losses").to_pylist(),
         "unfinished": [{k: v for k, v in zone.items() if k != "site"} for zone in unfinished],
+        "earlier_calls": _count_earlier_calls(source),
         "last_samples": last_samples,
         "unfinished_context": {name: _unfinished_rows(source, name) for name in ACTIVITY_TABLES},
         "kept": what_is_kept(source),
@@ -90,15 +94,20 @@ def _unfinished_rows(source: Source, table: str) -> list[Row]:
     return sorted(rows, key=lambda row: row["start_ns"])
 
 
+def _count_earlier_calls(source: Source) -> int:
+    batches = source.unfinished_zones() if source.checked_metadata.python else ()
+    return sum(int(which_began_earlier(batch).sum()) for batch in batches)
+
+
 def _unfinished(source: Source) -> list[Row]:
     """The zones that never ended: by track, outermost first."""
-    batches = [batch for batch in source.unfinished_zones() if len(batch)]
+    batches = [batch for batch in still_running(source) if len(batch)]
     if not batches:
         return []
     sites = source.table("sites").to_pylist()
     zones = [
         {name: zone[name] for name in ("track", "depth", "name", "start_ns", "dur_ns", "text")}
-        | {"site": zone["site"], "last_line": None}
+        | {"site": zone["site"], "last_line": None, "began_earlier": began_earlier(zone["args"])}
         | {name: sites[zone["site"]][name] for name in ("file", "line")}
         for batch in name_zones(source, batches)
         for zone in batch.to_pylist()

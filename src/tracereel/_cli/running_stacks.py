@@ -103,6 +103,7 @@ class RunningStacks:
             source = cut_short(self._sources.text_of(place | {"line": line}), _WIDEST_SOURCE)
             last_line = f"{os.path.basename(file or '')}:{line}  {source}".rstrip()
         length = "?" if zone["dur_ns"] is None else duration(zone["dur_ns"])
+        length = f"at least {length}" if zone["began_earlier"] else length
         name, where = shortened(zone["name"] or ""), location(file, zone["line"])
         return [length, name, where, last_line, zone["text"] or ""]
 
@@ -129,5 +130,5 @@ def _lines(zones: Sequence[Row]) -> dict[int, int]:
 
 def _as_zone(frame: Row, track: int) -> Row:
     """For a call that began before the recording, and so has no zone."""
-    unknown = dict.fromkeys(("line", "dur_ns", "text"))
+    unknown = dict.fromkeys(("line", "dur_ns", "text", "began_earlier"))
     return frame | unknown | {"track": track, "last_line": frame["line"]}

@@ -44,7 +44,10 @@ def nest(
 def nest_sorted(
     by_start: Iterable[pa.RecordBatch], track_ends: Mapping[int, int]
 ) -> Iterator[pa.RecordBatch]:
-    """Like `nest`, for zones that a Sorter has already sorted by their start."""
+    """Like `nest`, for zones that a Sorter has already sorted by their start.
+
+    They may have a column `finished`, which is false for those whose length is a lower bound.
+    """
     nester, still_open = Nester(), None
     for batch in by_start:
         batch = _with_ends(batch, track_ends)
@@ -67,6 +70,8 @@ def _with_ends(batch: pa.RecordBatch, track_ends: Mapping[int, int]) -> pa.Recor
         pairs = zip(tracks.tolist(), starts.tolist(), strict=True)
         dur_ns[~finished] = [min(max(0, track_ends.get(t, s) - s), 2**63 - 1) for t, s in pairs]
         lengths = to_arrow(dur_ns)
+    if "finished" in columns:
+        finished = finished & to_numpy(columns["finished"])
     return pa.record_batch(columns | {"dur_ns": lengths, "finished": to_arrow(finished.view("i1"))})
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from tracereel._model.earlier_calls import began_earlier, has_returned
 from tracereel._model.rows import Row, TimeRange
 from tracereel._model.source import times_of
 from tracereel._util.muted_words import MARK
@@ -36,6 +37,7 @@ def details(index: Index, layer: str, batch_number: int, row: int) -> Row:
     fields = {k: str(v) for k, v in values.items() if k not in _SHOWN_ELSEWHERE and v is not None}
     if layer == "samples":
         values["text"], fields = _describe_samples(index, values)
+    is_finished = values.get("finished") is not False
     return {
         "layer": layer,
         "piece": batch_number,
@@ -45,7 +47,9 @@ def details(index: Index, layer: str, batch_number: int, row: int) -> Row:
         "start": start - origin,
         "end": end - origin,
         "self": values.get("self_ns"),
-        "finished": values.get("finished") is not False,
+        "finished": is_finished,
+        "began_earlier": not is_finished and began_earlier(values.get("args")),
+        "returned": is_finished or has_returned(values.get("args")),
         "name": cut(values.get("name") or site_name, _LONGEST_TEXT),
         "text": cut(values.get("text"), _LONGEST_TEXT),
         "args": cut(values.get("args"), _LONGEST_TEXT),

@@ -20,6 +20,7 @@ from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._columnar.keys import SiteKeys
 from tracereel._columnar.sampled_calls import has_only_samples
 from tracereel._model.columns import ArrayOf, NumpyArray, zone_columns
+from tracereel._model.earlier_calls import EarlierCalls, still_running, which_still_run
 from tracereel._model.metadata import Ending
 from tracereel._model.rows import Row
 from tracereel._model.samples import counts_of, weights_of
@@ -128,6 +129,8 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
         finished_by_name[name] += self_ns
 
     kinds = site_kinds(source, keys, is_mine or source.has_idle_site)
+    if unfinished.size and EarlierCalls(unwrapped(whole)):
+        unfinished = unfinished[:, which_still_run(list(source.unfinished_zones()))]
     if is_mine and unfinished.size:
         keep_only_last_waits(unfinished, unwrapped(whole))
     is_idle = kinds == SiteKind.IDLE
@@ -209,7 +212,7 @@ def keep_only_last_waits(unfinished: ArrayOf[np.int64], unfolded: Source) -> Non
     A folded call has all that its library ever did, which must not pass for one idle wait.
     """
     innermost: dict[int, tuple[int, int]] = {}
-    for zones in map(zone_columns, unfolded.unfinished_zones()):
+    for zones in map(zone_columns, still_running(unfolded)):
         rows = np.column_stack([zones.track, zones.depth, zones.self_ns]).tolist()
         for track, depth, self_ns in rows:
             innermost[track] = max(innermost.get(track, (0, 0)), (depth, self_ns))

@@ -35,6 +35,7 @@ from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._columnar.keys import FunctionKeys
 from tracereel._columnar.sampled_calls import Stretches, stretches
 from tracereel._model.columns import NumpyArray, appended, zone_columns
+from tracereel._model.earlier_calls import still_running
 from tracereel._model.source import EARLIEST, Source
 from tracereel._model.wrapper import unwrapped
 
@@ -148,5 +149,5 @@ class _LastWaits:
 
 
 def _unfinished_zones(source: Source) -> Iterator[NumpyArray]:
-    for zones in map(zone_columns, source.unfinished_zones()):
+    for zones in map(zone_columns, still_running(source)):
         yield np.array([zones.track, zones.depth, zones.site, zones.self_ns, zones.dur_ns])

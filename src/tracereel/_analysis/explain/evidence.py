@@ -27,6 +27,7 @@ from tracereel._analysis.stats.site_stats import columns_of
 from tracereel._columnar._call_pairs import CallPairs
 from tracereel._columnar.call_pairs import finished_pairs
 from tracereel._model.columns import NumpyArray, appended, zone_columns
+from tracereel._model.earlier_calls import EarlierCalls
 from tracereel._model.rows import ESTIMATED, Row, TimeRange, ZoneColumns
 from tracereel._model.selection import resolve_time
 from tracereel._model.source import LATEST, Source
@@ -72,7 +73,8 @@ class Evidence:
         is_part: bool,
     ) -> None:
         """`selected` is the `part` of `whole`, with its libraries not yet folded away."""
-        self.source = stored = NotingLongZones(selected)
+        self.earlier_calls = EarlierCalls(whole, selected)
+        self.source = stored = NotingLongZones(selected, self.earlier_calls)
         self._view = own_code_of(stored, part)
         self.roles = self._view.roles
         stored.is_dull = np.isin(self.roles.table[:, 0], _WAITING)
@@ -89,7 +91,7 @@ class Evidence:
         self._kept_ranges = KeptRanges(selected) if self.keeps_slow else None
         self._instances = Instances()
         #: The long zones of the own-code view, with keys as their sites.
-        self.long_zones = LongZones()
+        self.long_zones = LongZones(self.earlier_calls)
         self._survey()
         #: The long zones as they are stored, without those of libraries that wait.
         self.stored_long_zones = stored.long_zones

@@ -119,7 +119,7 @@ def _interrupt_ns(evidence: Evidence, ending: Ending) -> int | None:
 
 
 def _unfinished(evidence: Evidence) -> list[Stack]:
-    return _by_track(evidence, evidence.long_zones.unfinished)
+    return _by_track(evidence, evidence.long_zones.still_running)
 
 
 def _running_at(evidence: Evidence, time_ns: int) -> list[Stack]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tracereel._analysis.explain.finding import MS
 from tracereel._analysis.explain.muting_cost import MutingCost
 from tracereel._model.columns import NumpyArray, zone_columns
+from tracereel._model.earlier_calls import EarlierCalls
 from tracereel._model.rows import ESTIMATED, TimeRange, ZoneColumns
 from tracereel._model.source import Source
 from tracereel._model.wrapper import SourceWrapper
@@ -28,6 +29,8 @@ class LongZone:
     depth: int
     #: 0, 1 or ESTIMATED.
     finished: int
+    #: Whether it was already running when its capture began. It is then never `finished`.
+    began_earlier: bool = False
     parent: "LongZone | None" = None
     children: "list[LongZone]" = field(default_factory=list)
 
@@ -51,7 +54,8 @@ class LongZone:
 class LongZones:
     """It also keeps the unfinished ones. Where there are too many, it asks for longer zones."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: EarlierCalls) -> None:
+        self._earlier = earlier
         self._shortest_ns = 10 * MS
         self._batches: list[NumpyArray] = []
         self._count, self._limit = 0, _MOST_ZONES
@@ -73,7 +77,7 @@ class LongZones:
     @functools.cached_property
     def zones(self) -> list[LongZone]:
         """Each comes after its children."""
-        zones = [LongZone(*row) for batch in self._batches for row in batch.tolist()]
+        zones = [self._zone(row) for batch in self._batches for row in batch.tolist()]
         waiting: dict[int, list[LongZone]] = defaultdict(list)
         for zone in zones:
             stack = waiting[zone.track]
@@ -87,12 +91,30 @@ class LongZones:
     @functools.cached_property
     def unfinished(self) -> list[LongZone]:
         """In the same order, without parents and children. Making all zones takes far longer."""
-        return [LongZone(*row) for rows in self._batches for row in rows[rows[:, 6] == 0].tolist()]
+        chosen = (rows[rows[:, 6] == 0] for rows in self._batches)
+        return [self._zone(row) for rows in chosen for row in rows.tolist()]
+
+    @functools.cached_property
+    def still_running(self) -> list[LongZone]:
+        """Those, without the earlier calls that returned."""
+        return [z for z in self.unfinished if not self._earlier.returned_by(z.track, z.end_ns)]
+
+    @functools.cached_property
+    def by_track(self) -> dict[int, list[LongZone]]:
+        found = defaultdict(list)
+        for zone in self.zones:
+            found[zone.track].append(zone)
+        return dict(found)
 
     def of_sites(self, is_wanted: NumpyArray) -> list[LongZone]:
         """Likewise without parents and children."""
         chosen = (rows[is_wanted[rows[:, 1]]] for rows in self._batches)
-        return [LongZone(*row) for rows in chosen for row in rows.tolist()]
+        return [self._zone(row) for rows in chosen for row in rows.tolist()]
+
+    def _zone(self, row: list[int]) -> LongZone:
+        zone = LongZone(*row)  # type: ignore[arg-type]
+        zone.began_earlier = not zone.finished and self._earlier.began_by(zone.track, zone.start_ns)
+        return zone
 
     def _keep_the_longer_half(self) -> None:
         table = np.concatenate(self._batches)
@@ -106,9 +128,9 @@ class LongZones:
 class NotingLongZones(SourceWrapper):
     """Notes the long zones during the first pass that another reader makes, which saves one."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, earlier: EarlierCalls) -> None:
         super().__init__(source, ())
-        self.long_zones = LongZones()
+        self.long_zones = LongZones(earlier)
         flags = source.zone_sites()["muted"].to_pylist()
         self.muting_cost = MutingCost(np.array(list(map(bool, flags)), np.bool_))
         self.is_dull: NumpyArray | None = None

@@ -9,6 +9,7 @@ from tracereel._analysis.own_code import roles
 from tracereel._analysis.own_code.imports import Imports
 from tracereel._analysis.own_code.stacks import StackFolder
 from tracereel._model.columns import NumpyArray, appended, filter_rows, to_numpy
+from tracereel._model.earlier_calls import still_running
 from tracereel._model.samples import SiteLines, has_reason, stacks_of, waits_for_outside
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
@@ -56,7 +57,7 @@ class IdleSamples:
         """As `track << 32 | site`: the calls, such as a heartbeat's, that a thread never left."""
         tracks = self._whole.table("tracks").to_pylist()
         others = {track["id"] for track in tracks if track["tid"] != track["pid"]}
-        batches = self._whole.unfinished_zones() if others else ()
+        batches = still_running(self._whole) if others else ()
         zones = [z for batch in batches for z in batch.to_pylist() if z["track"] in others]
         lives = {zone["track"]: zone["dur_ns"] for zone in zones if not zone["depth"]}
         lifelong = (z for z in zones if z["dur_ns"] >= _LIFELONG * lives.get(z["track"], 0))

@@ -86,6 +86,7 @@ def _header(facts: "Overview") -> Iterator[str]:
         "Kept": None if kept_ns is None else f"the last {duration(kept_ns)}",
         **(kept_lines(facts["kept"]) if facts["kept"] else {}),
         "Rows": rows or "none",
+        "Earlier": _how_many_earlier(facts),
         "Sampling": _sampling(metadata.sampling) if metadata.sampling else None,
         "Refused": metadata.sampling.refusal if metadata.sampling else None,
         "Muted": _how_many_muted(facts),
@@ -99,6 +100,13 @@ def _header(facts: "Overview") -> Iterator[str]:
         lines["Collector"] = overhead.collector_time(cost)
         lines["Budget"] = overhead.budget_outcome(cost, metadata.options)
     yield from (f"{label:<11}{text}" for label, text in lines.items() if text)
+
+
+def _how_many_earlier(facts: "Overview") -> str:
+    if not facts["earlier_calls"]:
+        return ""
+    calls = counted(facts["earlier_calls"], "call")
+    return f"{calls} began before the trace; their lengths are lower bounds, and in no statistics"
 
 
 def _how_many_muted(facts: "Overview") -> str:

@@ -14,7 +14,7 @@ from tracereel.formats._easy_profiler import layout
 from tracereel.formats._reel._reader import ReelSource
 from tracereel.formats._reel._writer import write_into
 from tracereel.formats._reel.appender import parse_settings
-from tracereel.formats._shared.omissions import Omissions
+from tracereel.formats._shared.omissions import EARLIER_CALLS, Omissions
 
 _BOOKMARK_COLOR = 0xFFE53935
 _HEADER_BYTES = 72
@@ -64,6 +64,7 @@ def _write_prof(
     omissions = Omissions()
     clipped = Selection(source, (request.since_ns or LATEST, LATEST), None)
     write_capture(clipped, file, descriptors, omissions, request.with_switches)
+    omissions.keep_quiet_about(EARLIER_CALLS)  # Every capture has them, and a C++ program's none.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TraceWarning)
         # An empty one says so itself.

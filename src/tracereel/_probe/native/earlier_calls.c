@@ -50,7 +50,14 @@ void earlier_calls_check(Thread *thread, FrameId ignored)
 
 /* Taking them in */
 
-static PyThreadState *first_state(void) { return PyInterpreterState_ThreadHead(PyInterpreterState_Main()); }
+/* The interpreter lists them newest first. Tracks are numbered in this order. */
+static PyThreadState *oldest_state(void)
+{
+    PyThreadState *state = PyInterpreterState_ThreadHead(PyInterpreterState_Main());
+    while (state && state->next)
+        state = state->next;
+    return state;
+}
 
 /* The thread that starts a capture is ours. */
 static Frame *innermost_frame(PyThreadState *state)
@@ -70,7 +77,7 @@ static uint32_t tid_of(const PyThreadState *state)
 static PyObject *find_running_code(void)
 {
     PyObject *found = PyDict_New();
-    for (PyThreadState *state = first_state(); found && state; state = PyThreadState_Next(state))
+    for (PyThreadState *state = oldest_state(); found && state; state = state->prev)
         for (Frame *frame = innermost_frame(state); frame; frame = python_frame_from(frame->previous)) {
             PyObject *address = PyLong_FromVoidPtr(frame_code(frame));
             PyObject *pair = PyTuple_Pack(2, frame_code(frame), frame->f_globals);
@@ -200,7 +207,7 @@ static PyObject *take_in_running_calls(PyObject *module, PyObject *unused)
     has_taken_in = true;
     bool was_collecting = hold_off_collections();
     uint64_t ticks = now();
-    for (PyThreadState *state = first_state(); state && may_take_in(); state = PyThreadState_Next(state))
+    for (PyThreadState *state = oldest_state(); state && may_take_in(); state = state->prev)
         take_in_thread(state, ticks);
     allow_collections(was_collecting);
     threads_refresh_names();
@@ -227,7 +234,7 @@ void earlier_calls_release(void)
     if (!has_taken_in)
         return;
     has_taken_in = false;
-    for (PyThreadState *state = first_state(); state; state = PyThreadState_Next(state)) {
+    for (PyThreadState *state = oldest_state(); state; state = state->prev) {
         if (probe.recording)
             check_other_thread(state);
         for (Frame *frame = python_frame_from(current_frame(state)); frame; frame = python_frame_from(frame->previous))

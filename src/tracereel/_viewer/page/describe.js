@@ -12,16 +12,18 @@ export function titleOf({ layer, name, fields }) {
 }
 
 /**
- * @param {Span & {self?: number | null, finished: boolean}} zone
+ * @param {Span & {self?: number | null, finished: boolean} & Partial<Details>} zone
  * @returns {[string, string | false][]}
  */
-export function timesOf({ start, end, self = null, finished }) {
+export function timesOf({ start, end, self = null, finished, began_earlier, returned }) {
   const isMoment = end === start && self === null;
   const length = duration(end - start);
+  const why = [began_earlier && "began earlier", returned === false && "never ended"];
+  const reason = why.some(Boolean) ? `: it ${why.filter(Boolean).join(", and ")}` : "";
   return [
-    ["Duration", !isMoment && (finished ? length : `at least ${length}: it never ended`)],
+    ["Duration", !isMoment && (finished ? length : `at least ${length}${reason}`)],
     ["Self", self !== null && duration(self)],
-    [isMoment ? "At" : "Start", moment(start)],
+    [isMoment ? "At" : "Start", began_earlier ? `before ${moment(start)}` : moment(start)],
   ];
 }
 

@@ -105,7 +105,7 @@ function drawBox({ context, scale, picture }, band, items, item, paint) {
     const name = picture.zoneName(items, item) + (text ? ` · ${text}` : "");
     const length = duration(items.end(item) - items.start(item));
     context.fillStyle = paint.ink;
-    writeLabel(context, name, isUnfinished ? `unfinished, ${length}` : length, from, to, top + 9);
+    writeLabel(context, name, isUnfinished ? `at least ${length}` : length, from, to, top + 9);
   }
 }
 

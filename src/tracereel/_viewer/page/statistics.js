@@ -19,7 +19,7 @@ const COLUMNS = [
   ["p50_ns", "Median", "Within 1%"],
   ["p99_ns", "P99", "Within 1%"],
   ["max_ns", "Max", ""],
-  ["unfinished", "Unfinished", "Zones that never ended. No other column counts them."],
+  ["unfinished", "Unfinished", "Zones that lack a start or an end. No other column has them."],
 ];
 const SUMS = ["self_ns", "outer_ns", "on_cpu_ns", "off_cpu_ns"];
 

@@ -88,6 +88,8 @@ interface Details extends Address {
   end: number;
   self: number | null;
   finished: boolean;
+  began_earlier: boolean;
+  returned: boolean;
   name: string | null;
   text: string | null;
   args: string | null;

@@ -9,9 +9,12 @@ import pyarrow as pa
 
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import to_arrow, to_numpy
+from tracereel._model.earlier_calls import which_began_earlier
 from tracereel._model.rows import TOTALS_TABLES
 from tracereel._model.schemas import ANNOTATION_TABLES, SCHEMAS, UNTIMED_TABLES
 from tracereel._model.source import Source
+
+EARLIER_CALLS = "calls that began earlier"
 
 
 class Omissions:
@@ -24,6 +27,9 @@ class Omissions:
 
     def left_out(self, what: str, count: SupportsInt) -> None:
         self._left_out[what] += int(count)
+
+    def keep_quiet_about(self, what: str) -> None:
+        del self._left_out[what]
 
     def left_out_rows(self, source: Source, whole: Collection[str], **kept: int) -> None:
         """Count the rows of the timed tables, except the `whole` ones and those that were kept."""
@@ -49,7 +55,9 @@ class Omissions:
     def finished_zones(self, zones: pa.RecordBatch) -> pa.RecordBatch:
         """The zones that ended, for a format that has neither open zones nor texts and args."""
         is_finished = to_numpy(zones.column("finished"))
-        self.left_out("zones that never ended", (~is_finished).sum())
+        is_earlier = which_began_earlier(zones)
+        self.left_out(EARLIER_CALLS, is_earlier.sum())
+        self.left_out("zones that never ended", (~is_finished & ~is_earlier).sum())
         zones = zones if is_finished.all() else zones.filter(to_arrow(is_finished))
         for name, what in (("text", "texts of zones"), ("args", "args of zones")):
             self.left_out(what, len(zones) - zones.column(name).null_count)

@@ -125,7 +125,7 @@ def _ended_by_itself(evidence: Evidence, blockage: Blockage) -> bool:
     tracks = {wait.track for wait in blockage.core}
     if any(evidence.thread_name(track) == "MainThread" for track in tracks):
         return False  # A signal's handler may have raised an exception there.
-    spots, alive = evidence.samples.spots, {z.track for z in evidence.long_zones.unfinished}
+    spots, alive = evidence.samples.spots, {z.track for z in evidence.long_zones.still_running}
     going_on = spots[spots["last_ns"] > max(wait.end_ns for wait in blockage.core) + SLACK_NS]
     has_ended = not evidence.cuts and not tracks <= alive
     return has_ended or not tracks.isdisjoint(going_on["track"].tolist())
@@ -145,7 +145,9 @@ def _finding(evidence: Evidence, blockage: Blockage) -> Finding:
         tracks += [blockage.holder] if is_deadlock else []
     who = words.as_opening(words.threads_in_words(evidence, tracks))
     what = "been in a deadlock" if is_deadlock else "waited for a lock"
-    headline = f"{who} had {what} for {duration(end_ns - start_ns)} {_when(evidence, blockage)}."
+    began_earlier = evidence.earlier_calls.began_by(core[0].track, start_ns - SLACK_NS)
+    length = f"{'at least ' if began_earlier else ''}{duration(end_ns - start_ns)}"
+    headline = f"{who} had {what} for {length} {_when(evidence, blockage)}."
     first = next((wait.spot for wait in core if wait.spot["key"] >= 0), core[0].spot)
     is_own, key = first["key"] >= 0, max(first["key"], first["leaf"] if first["key"] < 0 else -1)
     place = evidence.functions.place(key) if key >= 0 else {"name": "lock"}
@@ -170,7 +172,7 @@ def _when(evidence: Evidence, blockage: Blockage) -> str:
     if blockage.moment:
         return blockage.moment.words
     (_, end_ns), track = blockage.times, blockage.core[0].track
-    ends = (z.end_ns for z in evidence.long_zones.unfinished if z.track == track)
+    ends = (z.end_ns for z in evidence.long_zones.still_running if z.track == track)
     if end_ns + SLACK_NS >= max(ends, default=LATEST) and not evidence.cuts:
         return "when the recording of their process ended"
     return f"at {duration(end_ns - evidence.origin_ns)} into the trace"

@@ -97,6 +97,7 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
     has_server = bool(others) and clients.has_plain_server(evidence)
     left_out = [c for c in all_costs[:_MOST_LOOKED_AT] if _is_client(evidence, c, has_server)]
     left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _is_left_running(evidence, c)]
+    left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _only_stands_by(evidence, c, left_out)]
     busy_ns = evidence.busy_ns - sum(cost.time_ns for cost in left_out)
     import_ns = int(evidence.self_ns[evidence.functions.having(roles.IMPORT)].sum())
     least_ns = int(_LEAST_SHARE * max(busy_ns - import_ns, busy_ns / 2))
@@ -168,6 +169,19 @@ def _is_left_running(evidence: Evidence, cost: Cost) -> bool:
     return bool(is_in_order) and cost.self_ns > cost.library_ns
 
 
+def _only_stands_by(evidence: Evidence, cost: Cost, left_out: list[Cost]) -> bool:
+    """Whether it sleeps through a capture of a service, as a heartbeat or a parked thread does."""
+    if not evidence.earlier_calls or any(cost is other for other in left_out):
+        return False
+    zones = [zone for zone in evidence.long_zones.still_running if zone.site == cost.key]
+    if evidence.numbers["count"][cost.key] or not any(zone.began_earlier for zone in zones):
+        return False
+    spots = only(evidence.busy_spots, evidence.busy_spots["key"] == cost.key)
+    asleep_ns = time_of(in_state(spots, State.SLEEP, State.NOTIFICATION))
+    waits = evidence.functions.having(roles.IDLE, roles.WAIT)
+    return bool(evidence.self_ns[waits].any()) and asleep_ns > _SHARE_OF_PAUSES * time_of(spots)
+
+
 def _only_keeps_pace(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> bool:
     """Whether it is the whole life of its threads, and does little but sleep between many turns.
 
@@ -212,7 +226,12 @@ def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Findi
     share = f"{cost.time_ns / evidence.busy_ns:.0%} of the busy time"
     calls = f", in {counted(count, 'call')}" if functions.is_own(key) and count else ""
     time = duration(cost.time_ns)
+    if earlier := sum(z.began_earlier for z in evidence.long_zones.unfinished if z.site == key):
+        time = f"at least {time}"
+        if calls:
+            calls += " that began earlier" if earlier == count else f", {earlier:,} begun earlier"
     if functions.is_muted(key):
+        time = duration(cost.time_ns)
         time, calls = f"about {time}" if evidence.samples else f"at least {time}", ""
     spots = hot_lines.spots_of_function(evidence, key, cost.time_ns)
     lines = [f"{functions.label(key)} takes {time}, {share}{calls}."]

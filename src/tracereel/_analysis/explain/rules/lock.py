@@ -49,7 +49,7 @@ def _without_parked(evidence: Evidence, waits: Spots) -> Spots:
     """A lock that nobody is known to hold, and that a thread never got, serves it as a signal."""
     last_ns = np.zeros(len(evidence.tracks), np.int64)
     np.maximum.at(last_ns, evidence.samples.spots["track"], evidence.samples.spots["last_ns"])
-    alive = [zone.track for zone in evidence.long_zones.unfinished]
+    alive = [zone.track for zone in evidence.long_zones.still_running]
     is_last = (waits["last_ns"] >= last_ns[waits["track"]]) & np.isin(waits["track"], alive)
     is_one_wait = waits["last_ns"] - waits["first_ns"] <= 1.1 * waits["weight_ns"]
     return only(waits, ~(is_last & is_one_wait & (waits["holder_key"] < 0)))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tracereel._analysis.explain import pools
+from tracereel._analysis.explain import earlier_stacks, pools
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding, ranked
 from tracereel._analysis.explain.last_moments import (
@@ -70,8 +70,7 @@ def _groups(
 ) -> list[_Group]:
     """The stacks that may be stuck, with the one that has been still for longest first."""
     chosen = [stack for stack in stacks if is_long(evidence, stack[0].dur_ns)]
-    if len(evidence.context.requests):
-        chosen = [stack for stack in chosen if not _is_in_the_background(evidence, stack)]
+    chosen = [s for s in chosen if _may_be_stuck(evidence, moment, s, s[0].track in exhausted)]
     if moment.is_crash and not chosen and not is_explained:
         chosen = [stack for stack in stacks if not is_long(evidence, stack[0].dur_ns)]
     telling = [
@@ -83,6 +82,14 @@ def _groups(
     for stack in telling:
         by_path[tuple(zone.site for zone in stack)].append(stack)
     return sorted(by_path.values(), key=lambda group: -group[0][-1].dur_ns)
+
+
+def _may_be_stuck(evidence: Evidence, moment: Moment, stack: Stack, is_exhausted: bool) -> bool:
+    held = _held(evidence, stack)
+    if held.began_earlier:
+        return is_exhausted or earlier_stacks.may_be_stuck(evidence, moment, held, stack[-1])
+    is_service = len(evidence.context.requests) or stack[0].began_earlier
+    return not (is_service and _is_in_the_background(evidence, stack))
 
 
 def _is_in_the_background(evidence: Evidence, stack: Stack) -> bool:
@@ -123,6 +130,10 @@ def _who(evidence: Evidence, group: _Group) -> str:
     return name if len(group) == 1 else f"{name} and {counted(len(group) - 1, 'other')}"
 
 
+def _length(zone: LongZone) -> str:
+    return f"{'at least ' if zone.began_earlier else ''}{duration(zone.dur_ns)}"
+
+
 def _mention(evidence: Evidence, group: _Group, finding: Finding) -> None:
     keys = [zone.site for zone in group[0]]
     verb = "was" if len(group) == 1 else "were"
@@ -135,12 +146,14 @@ def _finding(evidence: Evidence, moment: Moment, group: _Group, is_exhausted: bo
     held, last = _held(evidence, stack), stack[-1]
     request = evidence.context.request_text(held.track, held.start_ns, held.end_ns)
     serving = f", serving {request}," if request else ""
-    where = f"in {functions.label(held.site)} for {duration(held.dur_ns)}{serving}"
+    where = f"in {functions.label(held.site)} for {_length(held)}{serving}"
     path = functions.path([zone.site for zone in stack], 6)
     is_still = is_long(evidence, last.dur_ns) and 2 * last.self_ns >= last.dur_ns
     doing = last_doing(evidence, held.track, held.start_ns, min(held.end_ns, moment.time_ns))
     if not is_still:
         how = [f"It was still making calls, inside {path}."]
+    elif last.began_earlier and not functions.is_own(last.site):
+        how = [f"All of that time was in {path}."]
     elif not functions.is_own(last.site) or not evidence.is_recording:
         how = [f"The last {duration(last.dur_ns)} were in {path}."]
     elif not doing:
@@ -150,7 +163,8 @@ def _finding(evidence: Evidence, moment: Moment, group: _Group, is_exhausted: bo
     how += [f"At the end it {doing.words}."] if doing else []
     how += [_EXHAUSTED] if is_exhausted and not (doing and doing.spot["is_timed"]) else []
     command = evidence.commands.info()
-    if held.finished:  # It was unwound, so `info` does not list it.
+    has_returned = evidence.earlier_calls.returned_by(held.track, held.end_ns)
+    if held.finished or has_returned:  # It was unwound, so `info` does not list it.
         thread, within = evidence.thread_option(held.track), (held.start_ns, held.end_ns)
         command = evidence.commands.stats(mine=True, tree=True, thread=thread, within=within)
     finding = Finding(

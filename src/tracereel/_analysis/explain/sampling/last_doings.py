@@ -27,6 +27,8 @@ class Doing(NamedTuple):
     spot: Spot
     #: Whether it did little but wait there.
     is_one_wait: bool
+    #: The `State` with the most time on that line.
+    state: int
 
 
 def last_doing(evidence: Evidence, track: int, start_ns: int, end_ns: int) -> Doing | None:
@@ -43,9 +45,11 @@ def last_doing(evidence: Evidence, track: int, start_ns: int, end_ns: int) -> Do
         return None
     most = totals_by(spots, "key", "line")[0]
     its, label = alike(spots, most, "key", "line"), words.spot_label(evidence, most)
+    state = totals_by(its, "state")[0]
     if 10 * most["weight_ns"] >= 9 * time_of(spots):
-        state = totals_by(its, "state")[0]
         is_one_wait = state["state"] > State.GIL and 10 * state["weight_ns"] >= 9 * time_of(its)
-        return Doing(f"was in {label}, {words.states_in_words(evidence, its)}", most, is_one_wait)
+        text = f"was in {label}, {words.states_in_words(evidence, its)}"
+        return Doing(text, most, is_one_wait, int(state["state"]))
     how = "mostly" if 2 * most["weight_ns"] > time_of(spots) else "partly"
-    return Doing(f"was {words.states_in_words(evidence, spots)}, {how} in {label}", most, False)
+    text = f"was {words.states_in_words(evidence, spots)}, {how} in {label}"
+    return Doing(text, most, False, int(state["state"]))

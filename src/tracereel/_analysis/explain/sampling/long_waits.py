@@ -104,7 +104,7 @@ class LongWaits:
 
     def _extend_to_the_end(self, evidence: Evidence) -> None:
         """For each thread that is alive, and whose last samples are of a wait."""
-        alive = {z.track: z.end_ns for z in evidence.long_zones.unfinished}
+        alive = {z.track: z.end_ns for z in evidence.long_zones.still_running}
         spots = evidence.samples.spots
         for thread in totals_by(spots, "track"):
             waits = self._by_track.get(int(thread["track"]))

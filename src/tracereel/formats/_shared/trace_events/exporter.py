@@ -11,6 +11,7 @@ from tracereel._columnar.lanes import SHAPE, Lanes
 from tracereel._columnar.nesting import nest
 from tracereel._errors import UsageError
 from tracereel._model.columns import ZONE_TEXTS, NumpyArray, to_arrow, to_numpy
+from tracereel._model.earlier_calls import which_returned
 from tracereel._model.rows import Row
 from tracereel._model.schemas import ACTIVITY_TABLES, nulls
 from tracereel._model.source import EARLIEST, Source
@@ -142,7 +143,7 @@ class EventExporter:
             for batch in filter(len, batches):
                 tracks, starts, lengths = (to_numpy(batch.column(name)) for name in SHAPE[:3])
                 columns = {name: batch.column(name) for name in (*SHAPE, "site", *ZONE_TEXTS)}
-                columns["unfinished"] = self._number_unfinished(tracks, batch.column("finished"))
+                columns["unfinished"] = self._number_unfinished(tracks, _have_ended(batch))
                 sites, depths = to_numpy(batch["site"]), to_numpy(batch["depth"])
                 columns["flows"] = self.flows.bind(tracks, starts, lengths, sites, depths)
                 if with_lengths:
@@ -174,3 +175,11 @@ class EventExporter:
             edges = edges.filter(to_arrow((numbers == 0) | begins & ~is_stray))
         if len(edges):
             yield self.tracks.get(track, lane), edges
+
+
+def _have_ended(zones: pa.RecordBatch) -> pa.Array:
+    """An earlier call that returned is written whole. Its args tell the importer what it is."""
+    finished = zones.column("finished")
+    if not finished.false_count:
+        return finished
+    return to_arrow(to_numpy(finished) | which_returned(zones))

@@ -17,6 +17,7 @@ from tracereel._columnar.sorter import Sorter
 from tracereel._columnar.spill_buffer import SpillBuffer, SpilledBatches
 from tracereel._errors import TraceWarning
 from tracereel._model.columns import ZONE_TEXTS, NumpyArray, to_arrow, to_numpy
+from tracereel._model.earlier_calls import which_have_the_mark
 from tracereel._model.limits import TIME_LIMIT
 from tracereel._model.rows import Row, TimeRange, join_ranges
 from tracereel._model.schemas import SCHEMAS, batch_from_rows, conform, make_schema, with_columns
@@ -189,7 +190,8 @@ class EventImporter(Source):
         return iter(stored)
 
     def zone_times(self) -> Iterator[pa.RecordBatch]:
-        return self._nested_zones(without=("text", "args", *THREAD_TIMES))
+        args = () if self.is_roundtrip else ("args",)  # They tell which calls began earlier.
+        return self._nested_zones(without=("text", *args, *THREAD_TIMES))
 
     def row_count(self, table: str) -> int:
         if table in ("flows", "instants"):
@@ -207,7 +209,8 @@ class EventImporter(Source):
     def _nested_zones(self, without: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
         _, end_ns = self._time_range or (0, 0)
         ends = dict.fromkeys(range(len(self.tracks)), end_ns) | self._track_ends
-        return nest_sorted(map(with_thread_times, self._zones.batches(without)), ends)
+        batches = map(with_thread_times, self._zones.batches(without))
+        return nest_sorted(map(_with_finished, batches) if self.is_roundtrip else batches, ends)
 
     def _move_ends_to_next_zones(self) -> None:
         flows = self._tables.pop("flows")
@@ -338,3 +341,9 @@ def _point_columns(events: Events, labels: Sequence[Label]) -> _Columns:
         "name": take_texts([label.name for label in labels], events.label),
         "ts_ns": to_arrow(events.ts_ns),
     }
+
+
+def _with_finished(zones: pa.RecordBatch) -> pa.RecordBatch:
+    if "args" not in zones.column_names:
+        return zones
+    return zones.append_column("finished", to_arrow(~which_have_the_mark(zones.column("args"))))
