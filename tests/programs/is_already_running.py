@@ -106,9 +106,7 @@ def let_go():
 
 
 def traces_of_a_capture():
-    frames = [frame.f_trace for frame in sys._current_frames().values()]
-    objects = [o for o in gc.get_objects() if type(o).__name__ == "EndNotice"]
-    return len(objects) + sum(trace is not None for trace in frames)
+    return sum(type(one).__name__ == "EndNotice" for one in gc.get_objects())
 
 
 def fork():

@@ -144,8 +144,22 @@ def test_a_call_that_returned_is_marked_everywhere_and_is_not_still_running():
         command("convert", "out.reel", "-o", path)
         assert marked(copy := tracereel.open(path)) == marked(trace), path
         assert counts(copy) == counts(trace)
+    command("convert", "out.reel", "-o", "copy.tracy")
+    in_tracy = json.loads(command("info", "copy.tracy", "--format", "json").stdout)["unfinished"]
+    assert {zone["name"]: zone["began_earlier"] for zone in in_tracy} == still_running
     said = command("convert", "out.reel", "-o", "copy.prof").stderr
     assert "28 calls that began earlier" in said
+
+
+def test_diff_takes_a_call_that_returned_neither_for_a_whole_one_nor_for_a_hang():
+    for path, seconds in (("old.reel", 0), ("new.reel", 0.4)):
+        with listening() as running:
+            running.ask("park_all()")
+            running.capture(f"time.sleep({seconds}) or let_go()", path)
+    for options in ((), ("--mine",)):
+        said = command("diff", "old.reel", "new.reel", "--format", "json", *options).stdout
+        assert '"returns"' not in said
+        assert '"raises"' not in said
 
 
 def test_a_prof_that_is_sent_is_valid_and_has_no_remark_about_them():

@@ -107,7 +107,7 @@ def _unfinished(source: Source) -> list[Row]:
     sites = source.table("sites").to_pylist()
     zones = [
         {name: zone[name] for name in ("track", "depth", "name", "start_ns", "dur_ns", "text")}
-        | {"site": zone["site"], "last_line": None, "began_earlier": began_earlier(zone["args"])}
+        | {"site": zone["site"], "last_line": None, "began_earlier": began_earlier(zone)}
         | {name: sites[zone["site"]][name] for name in ("file", "line")}
         for batch in name_zones(source, batches)
         for zone in batch.to_pylist()

@@ -12,21 +12,21 @@ import numpy as np
 import pyarrow as pa
 
 from tracereel._model.columns import NumpyArray, filter_rows, to_numpy
+from tracereel._model.rows import Row
 from tracereel._model.source import EARLIEST, Source
 
 # BEGAN_EARLIER in rows.py, with whatever spacing another format has given it.
 _MARK = r'^\{\s*"began_earlier":\s*true,\s*"returned":\s*(true|false)'
+_TEXTS = ("args", "text")
 
 
-def began_earlier(args: str | None) -> bool:
-    """From the `args` of a zone that is not `finished`."""
-    return bool(re.match(_MARK, args or ""))
+def began_earlier(zone: Row) -> bool:
+    return _mark_of(zone) is not None
 
 
-def has_returned(args: str | None) -> bool:
-    """From the same: whether it is an earlier call, and is over."""
-    mark = re.match(_MARK, args or "")
-    return bool(mark and mark[1] == "true")
+def has_returned(zone: Row) -> bool:
+    """Whether it is an earlier call, and is over."""
+    return _mark_of(zone) == "true"
 
 
 def which_began_earlier(zones: pa.RecordBatch) -> NumpyArray:
@@ -47,8 +47,10 @@ def which_have_the_mark(args: pa.Array) -> NumpyArray:
 
 
 def which_still_run(unfinished: list[pa.RecordBatch]) -> NumpyArray:
-    """For all the rows of `Source.unfinished_zones`. One that comes before the return of an earlier
-    call on its track is over too."""
+    """For all the rows of `Source.unfinished_zones`.
+
+    One that comes before the return of an earlier call on its track is over too.
+    """
     tracks = np.concatenate([np.zeros(0, np.int32), *(to_numpy(b["track"]) for b in unfinished)])
     returned = np.flatnonzero(np.concatenate([[], *map(which_returned, unfinished)]))
     last_returns = np.full(tracks.max(initial=0) + 1, -1)
@@ -95,16 +97,23 @@ class EarlierCalls:
         for batch in self._whole.unfinished_zones() if is_recording else ():
             for zone in filter_rows(batch, which_began_earlier(batch)).to_pylist():
                 _, returned_ns = times.get(zone["track"], (0, EARLIEST))
-                if has_returned(zone["args"]):
+                if has_returned(zone):
                     returned_ns = max(returned_ns, zone["start_ns"] + zone["dur_ns"])
                 times[zone["track"]] = zone["start_ns"], returned_ns
         return times
 
 
-def _among_unfinished(zones: pa.RecordBatch, test: Callable[[str | None], bool]) -> NumpyArray:
+def _mark_of(zone: Row) -> str | None:
+    """Tracy's files have no args, and keep them as the text."""
+    mark = re.match(_MARK, zone.get("args") or zone.get("text") or "")
+    return mark[1] if mark and zone.get("finished") is False else None
+
+
+def _among_unfinished(zones: pa.RecordBatch, test: Callable[[Row], bool]) -> NumpyArray:
     found = np.zeros(len(zones), np.bool_)
-    args, finished = zones.column("args"), zones.column("finished")
-    if args.null_count < len(args) and finished.false_count:
-        for row in np.flatnonzero(~to_numpy(finished, True)).tolist():
-            found[row] = test(args[row].as_py())
+    finished = zones.column("finished")
+    if finished.false_count and any(zones[name].null_count < len(zones) for name in _TEXTS):
+        is_unfinished = ~to_numpy(finished, True)
+        unfinished = filter_rows(zones.select(["finished", *_TEXTS]), is_unfinished)
+        found[is_unfinished] = list(map(test, unfinished.to_pylist()))
     return found

@@ -22,7 +22,7 @@ from tracereel._columnar.sampled_calls import has_only_samples
 from tracereel._model.columns import ArrayOf, NumpyArray, zone_columns
 from tracereel._model.earlier_calls import EarlierCalls, still_running, which_still_run
 from tracereel._model.metadata import Ending
-from tracereel._model.rows import Row
+from tracereel._model.rows import ESTIMATED, Row
 from tracereel._model.samples import counts_of, weights_of
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
@@ -115,12 +115,13 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
     source = WithoutIdle(whole)
     start, end = source.time_range() or (0, 0)
     keys = SiteKeys(ranking.by)
-    numbers, pairs, unfinished = _totals(source, keys)
+    numbers, pairs, unfinished, still_run = _totals(source, keys)
     finished = np.zeros_like(numbers)
     finished[[SELF, COUNT]] = numbers[[SELF, COUNT]]
     _, _, open_keys, open_self_ns, _ = unfinished
     np.subtract.at(finished[SELF], open_keys, open_self_ns)
-    np.subtract.at(finished[COUNT], open_keys, 1)
+    np.subtract.at(finished[COUNT], open_keys[still_run], 1)
+    unfinished = unfinished[:, still_run]
 
     places = pa.table(keys.columns(np.arange(len(keys)))).to_pylist()
     names = [bare_name(**place) for place in places]
@@ -129,8 +130,6 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
         finished_by_name[name] += self_ns
 
     kinds = site_kinds(source, keys, is_mine or source.has_idle_site)
-    if unfinished.size and EarlierCalls(unwrapped(whole)):
-        unfinished = unfinished[:, which_still_run(list(source.unfinished_zones()))]
     if is_mine and unfinished.size:
         keep_only_last_waits(unfinished, unwrapped(whole))
     is_idle = kinds == SiteKind.IDLE
@@ -183,18 +182,24 @@ def ending_of(source: Source) -> Ending | None:
     return metadata.ending or (_NO_END if metadata.is_unfinished_recording else None)
 
 
-def _totals(source: Source, keys: SiteKeys) -> tuple[ArrayOf[np.int64], ...]:
-    """The COLUMNS by key, the pairs of keys, and the unfinished zones.
+def _totals(source: Source, keys: SiteKeys) -> tuple[NumpyArray, ...]:
+    """The COLUMNS by key, the pairs of keys, the unfinished zones, and which of those still run.
 
-    Of those it gives the track, depth, key, self time and length.
+    Of those it gives the track, depth, key, self time and length. An earlier call that returned is
+    only the end of a call, so it has its time, and is not counted.
     """
     totals, pairs, unfinished = SiteTotals(), CallPairs(), [np.zeros((5, 0), np.int64)]
+    has_earlier_calls, seen = bool(EarlierCalls(unwrapped(source))), 0
+    still_run = which_still_run(list(source.unfinished_zones())) if has_earlier_calls else None
     for zones in prefetch(keys.zones([source])):
         if not zones.finished.all():
             rows = np.flatnonzero(zones.finished == 0)
             columns = zones.track, zones.depth, zones.site, zones.self_ns, zones.dur_ns
             unfinished.append(np.array([column[rows] for column in columns], np.int64))
             zones = zones._replace(finished=np.maximum(zones.finished, 1, dtype=np.uint8))
+            if still_run is not None:
+                zones.finished[rows[~still_run[seen : seen + len(rows)]]] = ESTIMATED
+            seen += len(rows)
         totals.add(zones)
         pairs.add(zones)
     sums.add_zones(totals, left_out := sums.keyed([source], keys))
@@ -203,6 +208,7 @@ def _totals(source: Source, keys: SiteKeys) -> tuple[ArrayOf[np.int64], ...]:
         np.array([by_name[name] for name in COLUMNS]),
         sums.with_calls(finished_pairs(pairs), left_out),
         np.hstack(unfinished),
+        np.ones(seen, np.bool_) if still_run is None else still_run,
     )
 
 
