@@ -92,6 +92,7 @@ def test_each_thread_has_its_running_calls_and_they_end_when_they_do(options):
         assert running.ask("kept.clear() or traces_of_a_capture()") == 0
     assert_nested(trace)
     assert {row["name"]: row["tid"] for row in trace.tracks.to_pylist()}.items() >= tids.items()
+    assert set(trace.tracks["process"].to_pylist()) == {"is_already_running.py"}
     assert names(earlier_calls(trace, "MainThread")) == ["<module>", "serve"]
     stuck = earlier_calls(trace, "stuck")
     assert names(stuck) == [*IN_A_THREAD, "descend", "descend", "descend"]

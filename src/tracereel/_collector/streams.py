@@ -72,6 +72,8 @@ class _Threads(Protocol):
 
     def rename(self, number: int, name: str) -> None: ...
 
+    def name_process(self) -> None: ...
+
     def open_earlier_calls(self, number: int, tid: int, ticks: int, site_numbers: str) -> None: ...
 
 
@@ -111,6 +113,7 @@ class DefinitionStream(Stream):
     def on_process(self, name: str, python: str, hook: str, library_folders: str = "") -> None:
         self.tables.add_library_folders(library_folders.split("\0"))
         self.process.name = name
+        self._threads.name_process()
         self.process.description = {"python": python, "hook": hook}
 
     def on_task(self, number: Id, name: str | None, tid: Id, life_site: int) -> None:

@@ -260,6 +260,11 @@ class Threads:
         else:
             self._early_names[number] = name
 
+    def name_process(self) -> None:
+        """The threads with earlier calls have their tracks before the process gives its name."""
+        for stream in self.live.values():
+            self._process.tables.update_track(stream.track, process=self._process.name)
+
     def open_earlier_calls(self, number: int, tid: int, ticks: int, site_numbers: str) -> None:
         """For a thread that has sent no event, and may never do so."""
         stream = self.changed[number] = self.thread(number, tid)

@@ -21,13 +21,14 @@ def may_be_stuck(evidence: Evidence, moment: Moment, held: LongZone, last: LongZ
 
     It must stand still: anywhere within a request or a job, and else in I/O.
     """
-    stored = _stored_stack(evidence, held.track, moment.time_ns)
+    end_ns = min(last.end_ns, moment.time_ns)  # Each process leaves a capture at its own time.
+    stored = _stored_stack(evidence, held.track, end_ns)
     if not stored or not _stands_still(evidence, stored[-1]):
         return False
     is_a_job = _is_a_job(evidence, stored)
     if evidence.functions.category(last.site) == roles.WAIT:
         return is_a_job and not evidence.functions.names[last.site].endswith(_WAITS_FOR_A_JOB)
-    doing = last_doing(evidence, held.track, held.start_ns, min(held.end_ns, moment.time_ns))
+    doing = last_doing(evidence, held.track, held.start_ns, end_ns)
     if not doing:
         return is_a_job
     if not doing.is_one_wait:

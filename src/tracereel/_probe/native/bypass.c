@@ -163,8 +163,8 @@ static bool may_run_behind_evaluator(Frame *frame)
     return is_initializer;
 }
 
-/* Only code that the callbacks have not met is taken from them, so no call has an event from each. */
-static void classify(Frame *frame)
+/* Only for code of which the callbacks have begun no call, so that no call has an event from each. */
+void classify_for_bypass(Frame *frame)
 {
     PyCodeObject *code = frame_code(frame);
     SavedError saved = error_save();
@@ -201,7 +201,7 @@ COLD_PATH PyObject *evaluate_in_full(PyThreadState *state, Frame *frame, int thr
         || makes_generator(frame, code))
         return run_frame(state, frame, throwing);
     if (!tag_is_current(code_tag(code)))
-        classify(frame);
+        classify_for_bypass(frame);
     if (!(tag_flags(code_tag(code)) & TAG_BYPASSED))
         return run_frame(state, frame, throwing);
     return run_unusual(thread, state, frame, throwing);
@@ -424,5 +424,6 @@ int bypass_init(PyObject *module, PyObject *monitoring)
 
 int bypass_init(PyObject *module, PyObject *monitoring) { return 0; }
 void specialise_soon(PyCodeObject *code) {}
+void classify_for_bypass(Frame *frame) {}
 
 #endif

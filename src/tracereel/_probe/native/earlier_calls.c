@@ -12,7 +12,8 @@
 
 #define LONGEST_SITE_NUMBER 11 /* with the space after it */
 
-static bool has_taken_in;
+/* For each site up to `site_count`: its earlier calls that may be open. NULL if none were taken in. */
+static uint32_t *open_counts, site_count;
 
 /* Ending them */
 
@@ -30,6 +31,8 @@ static void end_innermost(Thread *thread)
     uint32_t site = calls->earlier[calls->level - 1].site;
     leave_call(thread, calls->frames[calls->level - 1], site);
     count_return(site);
+    if (site < site_count)
+        open_counts[site]--;
 }
 
 static void end_those_that_left(Thread *thread, Frame *innermost, FrameId ignored)
@@ -40,12 +43,27 @@ static void end_those_that_left(Thread *thread, Frame *innermost, FrameId ignore
     calls->above_earlier = calls->level ? calls->level + 1 : 0;
 }
 
-/* Ends those that are no longer on the calling thread's stack. A frame that is just starting or
- * resuming must be `ignored`, since it may have the address and the code of one. */
+/* Ends those that are no longer on the calling thread's stack. A frame that is just ending must
+ * be `ignored`, and so must one that starts or resumes: it may have the address and the code of one. */
 void earlier_calls_check(Thread *thread, FrameId ignored)
 {
     if (is_in_earlier_call(&thread->calls) && probe.recording)
         end_those_that_left(thread, current_frame(state_of(thread)), ignored);
+}
+
+/* For a return or a yield of code whose other calls the evaluator of bypass.c records. False once
+ * the code has no earlier call left, so that it need not be heard again. */
+bool earlier_calls_hear_return(Thread *thread, PyCodeObject *code)
+{
+    uint32_t site = (uint32_t)code_tag(code);
+    if (site >= site_count || !open_counts[site])
+        return false;
+    if (is_in_earlier_call(&thread->calls)) {
+        SavedError saved = error_save();
+        earlier_calls_check(thread, frame_id(running_frame()));
+        error_restore(saved);
+    }
+    return true;
 }
 
 /* Taking them in */
@@ -90,8 +108,7 @@ static PyObject *find_running_code(void)
     return found;
 }
 
-/* Other threads may run meanwhile, so this is done before their frames are listed. From 3.12, the
- * evaluator leaves code that it has not classified itself to sys.monitoring. */
+/* Other threads may run meanwhile, so this is done before their frames are listed. */
 static void classify_running_code(void)
 {
     bool was_collecting = hold_off_collections();
@@ -175,7 +192,10 @@ static void open_calls(Thread *thread, PyThreadState *state, Calls *calls)
     for (Frame *frame = innermost_frame(state); frame; frame = python_frame_from(frame->previous))
         if (site_of(frame)) {
             end_notice_add(frame);
+            open_counts[site_of(frame)]++;
             count_open_call(site_of(frame));
+            if (probe.is_bypassing)
+                classify_for_bypass(frame);
         }
 }
 
@@ -201,10 +221,12 @@ static bool may_take_in(void) { return probe.tracing_calls && taking_marks() && 
 /* Without a GIL, other threads' frames would change while they are read. */
 static PyObject *take_in_running_calls(PyObject *module, PyObject *unused)
 {
-    if (FREE_THREADED || has_taken_in || !may_take_in())
+    if (FREE_THREADED || open_counts || !may_take_in())
         Py_RETURN_NONE;
     classify_running_code();
-    has_taken_in = true;
+    if (!(open_counts = calloc(probe.last_site + 1, sizeof *open_counts)))
+        Py_RETURN_NONE;
+    site_count = probe.last_site + 1;
     bool was_collecting = hold_off_collections();
     uint64_t ticks = now();
     for (PyThreadState *state = oldest_state(); state && may_take_in(); state = state->prev)
@@ -231,15 +253,17 @@ static void check_other_thread(PyThreadState *state)
 /* As a recording ends: sends the ends that nothing has found yet, and leaves the frames as they were. */
 void earlier_calls_release(void)
 {
-    if (!has_taken_in)
+    if (!open_counts)
         return;
-    has_taken_in = false;
     for (PyThreadState *state = oldest_state(); state; state = state->prev) {
         if (probe.recording)
             check_other_thread(state);
         for (Frame *frame = python_frame_from(current_frame(state)); frame; frame = python_frame_from(frame->previous))
             end_notice_remove(frame);
     }
+    free(open_counts);
+    open_counts = NULL;
+    site_count = 0;
 }
 
 int earlier_calls_init(PyObject *module)

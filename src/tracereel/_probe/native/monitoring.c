@@ -67,8 +67,10 @@ static inline bool has_value(Moment moment) { return moment != STARTS && moment 
         ENTER(thread);                                                                                          \
         if (unlikely(!thread))                                                                                  \
             Py_RETURN_NONE;                                                                                     \
-        if (is_bypassed(code))                                                                                  \
-            return Py_NewRef(may_disable ? disable : Py_None);                                                  \
+        if (is_bypassed(code)) {                                                                                \
+            bool is_needed = has_value(moment) && earlier_calls_hear_return(thread, code);                      \
+            return Py_NewRef(may_disable && !is_needed ? disable : Py_None);                                    \
+        }                                                                                                       \
         Frame *frame = thread->state ? current_frame(*thread->state) : running_frame();                         \
         if (try_usual(thread, frame, code_tag(code)))                                                           \
             Py_RETURN_NONE;                                                                                     \

@@ -479,6 +479,7 @@ static inline void check_caller(Thread *thread, FrameId starting, Frame *caller)
 /* earlier_calls.c and end_notices.c */
 
 void earlier_calls_check(Thread *thread, FrameId ignored);
+bool earlier_calls_hear_return(Thread *thread, PyCodeObject *code);
 void earlier_calls_release(void);
 int end_notices_init(void);
 void end_notice_add(Frame *frame);
@@ -593,6 +594,7 @@ bool record_builtin(Thread *thread, Frame *frame, PyCodeObject *caller, PyObject
 /* bypass.c */
 
 void specialise_soon(PyCodeObject *code);
+void classify_for_bypass(Frame *frame);
 
 /* Each of these adds its names to the module. */
 
