@@ -47,11 +47,13 @@ __all__ = [
     "Traces",
     "UsageError",
     "Writer",
+    "attach",
     "begin",
     "capture",
     "counter",
     "diff",
     "disable_zones",
+    "dump",
     "enable_zones",
     "end",
     "frame",
@@ -88,8 +90,10 @@ def load_ipython_extension(shell: object) -> None:
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tracereel._analysis.diff.comparison import Comparison
+    from tracereel._api.attach import attach
     from tracereel._api.capture import capture
     from tracereel._api.diff import diff
+    from tracereel._api.dump import dump
     from tracereel._api.merge import merge
     from tracereel._api.trace import Trace, open
     from tracereel._api.traces import Traces, open_many
@@ -100,8 +104,10 @@ else:
         "Trace": "_api.trace",
         "Traces": "_api.traces",
         "Writer": "_api.writer",
+        "attach": "_api.attach",
         "capture": "_api.capture",
         "diff": "_api.diff",
+        "dump": "_api.dump",
         "merge": "_api.merge",
         "open": "_api.trace",
         "open_many": "_api.traces",

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tracereel._cli.figures import figure
-from tracereel._cli.source_listing import Sources, cut_short, print_listing
+from tracereel._cli.source_listing import Sources, print_listing
 from tracereel._cli.terminal import say_after_table
 from tracereel._model.rows import Row
-from tracereel._util.wording import counted, location, shortened, table_lines
+from tracereel._util.wording import counted, cut_short, location, shortened, table_lines
 
 IDLE_TITLE = "Idle, or waiting for another thread:"
 MOST_IDLE_ROWS = 5

@@ -22,6 +22,11 @@ class Argument:
         kind = {"metavar": value} if value else {"action": "store_true"}
         self.settings: dict[str, Any] = kind | {"help": text} | settings
 
+    def in_group(self, title: str) -> "Argument":
+        moved = object.__new__(Argument)
+        vars(moved).update(vars(self), group=title)
+        return moved
+
     def in_usage(self) -> list[str]:
         """Only what must be given is spelled out."""
         if self._usage:

@@ -28,7 +28,7 @@ def split_options(words: Sequence[str], *more: Argument) -> tuple[dict[str, Any]
     program begins: at its script, its -m, its -c or a `--`.
     """
     usage = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE | -c CODE | -- COMMAND) [ARGS]..."
-    groups = {**_sections(), "Running and viewing": more}
+    groups = {**recording_sections(), "Running and viewing": more}
     parser = Parser("record", groups, usage=usage, description=DESCRIPTION)
     ours, rest = [], list(words)
     while rest and not _begins_program(rest[0]):
@@ -48,11 +48,23 @@ def parse_line(line: str, *more: Argument) -> dict[str, Any]:
     return chosen
 
 
+def take_viewing(given: dict[str, Any]) -> dict[str, Any] | None:
+    """Take out what VIEW and SERVING gave. Returns the viewer's keywords, if it is wanted."""
+    serving = {name: given.pop(name) for name in ("port", "browser") if name in given}
+    if not given.pop("view", False):
+        if serving:
+            raise UsageError("--port and --no-browser are for the viewer; add --view")
+        return None
+    if given.get("listen") is not None and given.get("path") is None:
+        raise UsageError("--listen keeps no file to view; name one with -o")
+    return serving
+
+
 def _begins_program(word: str) -> bool:
     return word in ("-", "--") or word.startswith(("-m", "-c")) or not word.startswith("-")
 
 
-def _sections() -> dict[str, list[Argument]]:
+def recording_sections() -> dict[str, list[Argument]]:
     # The other commands import this module too, and they also run where there is no probe.
     from tracereel._probe.options import LESS, MORE, OPTIONS, OUTPUT
 

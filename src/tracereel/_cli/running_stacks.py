@@ -6,25 +6,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tracereel._cli.source_listing import Sources, cut_short
+from tracereel._cli.source_listing import Sources
+from tracereel._cli.stack_words import describe_state, without_the_middle
 from tracereel._model.metadata import check_metadata
 from tracereel._model.rows import Row
-from tracereel._util.wording import duration, location, shortened, table_lines
+from tracereel._util.wording import cut_short, duration, location, shortened, table_lines
 
 if TYPE_CHECKING:
     from tracereel._analysis.overview import Overview
 
 _MOST_STACKS = 64
-#: How many of a deep stack's outermost and innermost calls are shown.
-_STACK_ENDS = (10, 30)
 _WIDEST_SOURCE = 60
-_WAITS = {
-    "gil": "waiting for the GIL",
-    "lock": "waiting to be notified, or for another thread to end",
-    "io": "waiting for I/O",
-    "sleep": "sleeping",
-    "cpu": "waiting for a CPU",
-}
 
 
 class RunningStacks:
@@ -85,13 +77,8 @@ class RunningStacks:
         return f"{row['name']}{process}"
 
     def _table(self, zones: Sequence[Row]) -> list[str]:
-        outer, inner = _STACK_ENDS
         header = ["for", "name", "where", "last line", ""]
-        if len(zones) > outer + inner + 1:
-            gap = ["", f"... {len(zones) - outer - inner:,} more", "", "", ""]
-            rows = [*map(self._cells, zones[:outer]), gap, *map(self._cells, zones[-inner:])]
-        else:
-            rows = list(map(self._cells, zones))
+        rows = without_the_middle(zones, self._cells, name_column=1)
         if not any(zone["last_line"] for zone in zones):
             header, *rows = ([*row[:3], row[4]] for row in (header, *rows))
         return table_lines(header, rows, [title == "for" for title in header])
@@ -108,19 +95,13 @@ class RunningStacks:
         return [length, name, where, last_line, zone["text"] or ""]
 
     def _state(self, sample: Row) -> str:
-        if sample["reason"] is None:
-            return "running"
         is_mutex = sample["reason"] == "lock" and sample["lock"] is not None
-        state = "waiting for a lock" if is_mutex else _WAITS.get(sample["reason"], "waiting")
-        holder = []
-        if sample["holder_track"] is not None:
-            holder.append(f"by thread {self._tracks[sample['holder_track']]['name']}")
-        if sample["holder_name"]:
-            where = location(sample["holder_file"], sample["holder_line"])
-            holder.append(f"in {shortened(sample['holder_name'])} ({where})")
-        if holder:
-            return f"{state}, held {' '.join(holder)}"
-        return f"{state}, whose holder the trace cannot tell" if is_mutex else state
+        track = sample["holder_track"]
+        thread = None if track is None else self._tracks[track]["name"]
+        place = sample["holder_name"], sample["holder_file"], sample["holder_line"]
+        state = describe_state(sample["reason"], is_mutex, thread, *place)
+        is_unknown = is_mutex and track is None and not sample["holder_name"]
+        return f"{state}, whose holder the trace cannot tell" if is_unknown else state
 
 
 def _lines(zones: Sequence[Row]) -> dict[int, int]:

@@ -7,7 +7,15 @@ from tracereel._cli.figures import figure
 from tracereel._cli.terminal import say_after_table
 from tracereel._model.rows import Row
 from tracereel._util.source_code import NoSourceError, SourceFile, read_source
-from tracereel._util.wording import counted, duration, location, printable, shortened, table_lines
+from tracereel._util.wording import (
+    counted,
+    cut_short,
+    duration,
+    location,
+    printable,
+    shortened,
+    table_lines,
+)
 
 #: Of a longer function, only the lines around those that were sampled are shown.
 _LONGEST_WHOLE = 60
@@ -111,7 +119,3 @@ def _texts(rows: Sequence[Row], sources: Sources) -> tuple[dict[int, str], str |
     if sources.is_newer(file):
         return texts, f"{path} is newer than the recording, so these may not be the lines that ran."
     return texts, None
-
-
-def cut_short(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."

@@ -92,6 +92,10 @@ cdef class Pool:
         return self.header.holds_lock != 0
 
     @property
+    def is_closed(self):
+        return self.header.is_closed != 0
+
+    @property
     def is_idle(self):
         return self.header.is_idle != 0
 
@@ -129,6 +133,10 @@ cdef class Pool:
         """Tell the probe that nothing more will be read."""
         STORE_RELEASE(self.header.is_closed, 1)
 
+    def mark_stopped(self):
+        """For a pool without a probe: its process is sampled no longer."""
+        self.header.program_state, self.header.takes_samples = PROGRAM_STOPPED, False
+
     def scan(self, bint drained_too, bint of_definitions):
         """(stream, position, index, length, sealed, tid) for each chunk that holds events.
 
@@ -159,3 +167,12 @@ cdef class Pool:
         if not 0 <= index < self.count:
             raise IndexError(index)
         return &self.chunks[index]
+
+
+def pool_without_probe(uint32_t pid, uint64_t pid_namespace, uint64_t start_ticks, Layout layout):
+    """One that has only a header, for sampling a process that sends no events."""
+    cdef bytearray memory = bytearray(POOL_HEADER_SIZE)
+    cdef PoolHeader *header = <PoolHeader *><char *>memory
+    header.magic, header.pid, header.pid_namespace = POOL_MAGIC, pid, pid_namespace
+    header.start_ticks, header.layout, header.takes_samples = start_ticks, layout, True
+    return Pool(memory)

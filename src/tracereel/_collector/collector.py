@@ -113,14 +113,17 @@ class Collector:
                     new.append((pool.start_ticks, name, pool))
         self.known_pools = set(names)
         for _, name, pool in sorted(new):
-            ids = ProcessIds(name, pool)
-            process = self.processes[name] = TracedProcess(name, pool, self.tables, ids)
-            process.is_resource_tracker = is_resource_tracker(procfs.status(ids.proc_id))
-            self.pool_count += 1
-            if ids.pid:
-                self.on_new_process(ids.pid)
-            if self.stack_sampler:
-                self.stack_sampler.follow(process)
+            self.add_process(name, pool, ProcessIds(name, pool))
+
+    def add_process(self, name: str, pool: Pool, ids: ProcessIds) -> TracedProcess:
+        process = self.processes[name] = TracedProcess(name, pool, self.tables, ids)
+        process.is_resource_tracker = is_resource_tracker(procfs.status(ids.proc_id))
+        self.pool_count += 1
+        if ids.pid:
+            self.on_new_process(ids.pid)
+        if self.stack_sampler:
+            self.stack_sampler.follow(process)
+        return process
 
     def run_round(self, is_last: bool = False, listing: Listing | None = None) -> None:
         """A caller that has just listed the session's files may spare it that."""
@@ -262,6 +265,8 @@ class Collector:
     def _is_cut_short(self, process: TracedProcess) -> bool:
         """Whether it is a loss that this process runs on. What follows `stop` was not asked for."""
         if process.is_resource_tracker:  # It runs none of the program's code, and is slow to end.
+            return False
+        if self._session and self._session.programs_run_on:
             return False
         control = self._session.control if self._session else None
         if not control or not control.wants_to_stop:

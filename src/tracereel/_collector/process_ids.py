@@ -10,12 +10,15 @@ from tracereel._probe.folders import pid_namespace
 
 
 class ProcessIds:
-    def __init__(self, pool_name: str, pool: Pool) -> None:
+    def __init__(self, pool_name: str, pool: Pool, proc_id: int | None = None) -> None:
+        """`proc_id` is given for a process that has no probe, and so maps no pool."""
         self._pool_stem = pool_name.rpartition("/")[2].partition(".")[0].encode()
         self._inner_pid = pool.pid
         self._shares_our_ids = pool.pid_namespace == pid_namespace()
         #: Its name in /proc, and its outer pid. None if it cannot be found.
-        self.proc_id = procfs.proc_id_of(pool.pid) if self._shares_our_ids else self._search()
+        self.proc_id = proc_id or (
+            procfs.proc_id_of(pool.pid) if self._shares_our_ids else self._search()
+        )
         self.pid: int | None = pool.pid
         if not self._shares_our_ids:
             self.pid = procfs.pid_of(self.proc_id) if self.proc_id else None
@@ -24,7 +27,7 @@ class ProcessIds:
         if not pool.holds_lock:
             # In this order, an `exec` between the two readings is noticed.
             self._first_status = procfs.status(self.proc_id)
-            if self.proc_id is not None:
+            if self.proc_id is not None and not proc_id:
                 self._has_left_pool = self._maps_pool(self.proc_id) is False
 
     def uses_pool(self) -> bool | None:

@@ -73,6 +73,23 @@ def words(proc_id: int, name: str) -> list[str] | None:
     return None if data is None else [os.fsdecode(word) for word in data.split(b"\0") if word]
 
 
+def name(proc_id: int) -> str:
+    return (read(proc_id, "comm") or b"?").decode(errors="backslashreplace").strip()
+
+
+def namespace(proc_id: int | str, kind: str) -> int:
+    """A number that identifies its namespace of this kind, or 0."""
+    try:
+        return os.stat(f"/proc/{proc_id}/ns/{kind}").st_ino
+    except OSError:
+        return 0
+
+
+def has_capability(number: int) -> bool:
+    """Whether this process has it."""
+    return any(mask >> number & 1 for mask in field(read("self", "status"), b"CapEff", 16))
+
+
 def status(proc_id: int | None) -> Status | None:
     data = read(proc_id, "stat") if proc_id else None
     if not proc_id or not data:
@@ -81,6 +98,12 @@ def status(proc_id: int | None) -> Status | None:
     fields = dict(enumerate(data.rpartition(b")")[2].split(), 3))
     values = (int(fields.get(field, 0)) for field in (4, 9, 20, 22, 28, 52))
     return Status(proc_id, fields[3].decode(), *values)
+
+
+def started_unix_ns(process: Status) -> int:
+    """The latest time at which it may have begun: the kernel tells it only to a tick."""
+    since_boot_ns = (process.start_time + 1) * 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+    return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + since_boot_ns
 
 
 def status_if_alive(proc_id: int | None) -> Status | None:

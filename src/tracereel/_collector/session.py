@@ -53,6 +53,9 @@ class Listing(NamedTuple):
 
 
 class Session:
+    #: Whether its processes are meant to outlive the recording.
+    programs_run_on = False
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.guest_folder: str | None = None
@@ -98,16 +101,15 @@ class Session:
         """The path of one of its files. A guest's file has the name `guest/NAME`."""
         return os.path.join(self.folder, name)
 
-    @staticmethod
-    def belongs_to_guest(name: str) -> bool:
+    def belongs_to_guest(self, name: str) -> bool:
         return name.startswith(f"{_GUEST}/")
 
     def set_options(self, options: dict[str, Any]) -> None:
         spare = os.environ.get("TRACEREEL_POOL_DIR") or os.environ.get("TMPDIR") or "/tmp"
         folders = {"spare_folder": os.path.abspath(spare), "guest_folder": self.guest_folder}
         for path in self._in_each_folder("options"):
-            with open(path, "wb", opener=_create) as file:
-                marshal.dump(options | folders, file, 4)
+            with open(path, "wb", opener=create_for_guests) as file:
+                marshal.dump(folders | options, file, 4)
 
     def withdraw_options(self) -> None:
         for path in self._in_each_folder("options"):
@@ -116,7 +118,7 @@ class Session:
 
     def open_doorbells(self) -> list[int]:
         paths = self._in_each_folder("doorbell")
-        return [os.open(path, os.O_RDWR | os.O_NONBLOCK) for path in paths]
+        return [os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW) for path in paths]
 
     def has_collector(self) -> bool:
         try:
@@ -157,7 +159,7 @@ class Session:
     def ring(self) -> None:
         """Wake the collector."""
         with suppress(OSError):
-            descriptor = os.open(self.path("doorbell"), os.O_RDWR | os.O_NONBLOCK)
+            descriptor = os.open(self.path("doorbell"), os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
             with open(descriptor, "wb", buffering=0) as bell:
                 bell.write(b"\0")
 
@@ -179,14 +181,14 @@ class Session:
         for path in self._in_each_folder("capturing"):
             with suppress(OSError):
                 if is_on:
-                    os.close(_create(path, os.O_WRONLY))
+                    os.close(create_for_guests(path, os.O_WRONLY))
                 else:
                     os.unlink(path)
 
     def set_failure(self, text: str) -> None:
         for path in self._in_each_folder("failure"):
             # Not truncated first: on a full disk, the old text's block is the only room there is.
-            with suppress(OSError), open(path, "r+b", opener=_create) as file:
+            with suppress(OSError), open(path, "r+b", opener=create_for_guests) as file:
                 file.write(f"tracereel: warning: {text}\n".encode(errors="backslashreplace"))
                 file.truncate()
 
@@ -199,8 +201,8 @@ class Session:
         """Remove a file, and the pool in another folder that it may link to."""
         with suppress(OSError):
             target = os.readlink(self.path(name))
-            # A guest's name has a slash, and so never passes this.
-            if os.path.basename(target) == SPARE_PREFIX + name.partition(".")[0] + POOL_SUFFIX:
+            spare_name = SPARE_PREFIX + name.partition(".")[0] + POOL_SUFFIX
+            if os.path.basename(target) == spare_name and not self.belongs_to_guest(name):
                 os.unlink(target)
         self._unlink(name)
 
@@ -266,7 +268,7 @@ def open_guest_file(path: str, flags: int, uid: int | None = None) -> int:
     return descriptor
 
 
-def _create(path: str, flags: int) -> int:
+def create_for_guests(path: str, flags: int) -> int:
     """Open or make a file that guests can read, whatever the umask."""
     descriptor = open_guest_file(path, flags | os.O_CREAT)
     os.fchmod(descriptor, 0o644)

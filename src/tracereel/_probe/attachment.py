@@ -14,10 +14,24 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+
+class Visit:
+    """What `tracereel attach` does differently. The program's standard error is not its user's."""
+
+    def __init__(self, tell: "Callable[[str, str], None]", end: "Callable[[], None]") -> None:
+        #: Takes a text, and the suffix that says what kind of message it is.
+        self.tell = tell
+        #: Called once the recording is over, or its collector has gone.
+        self.end = end
+
+
 #: The session that this process has joined, even if it is over: its children may find a new one.
 session: folders.Folders | None = None
 #: If this process began the recording and then called `exec`: its control, and what it is.
 inherited: "tuple[Control, dict[str, Any]] | None" = None
+visit: Visit | None = None
+#: That of its latest pool, in the session.
+pool_name = ""
 _options: "dict[str, Any]" = {}
 _hook = "none"
 _has_started_up = False
@@ -39,16 +53,25 @@ def attach(joined: folders.Folders, *, at_start_up: bool = False, is_fork: bool 
     session = joined
     if not _attempt(lambda: _join(joined, at_start_up, is_fork)):
         detach()
-        session = joined
+        session = None if visit else joined
 
 
 def detach() -> None:
-    global session, inherited, _options
+    global _options
     _options = {}
     _native.stop_watching()
+    leave_session()
+
+
+def leave_session() -> None:
+    """All of `detach` but ending the watcher's thread."""
+    global session, inherited, _options
+    _options = {}
     _check_hook()
     _leave_pool()
     session = inherited = None
+    if visit:
+        atexit.unregister(_before_exit)
 
 
 def end_recording(control: Control, is_exiting: bool) -> None:
@@ -60,6 +83,9 @@ def end_recording(control: Control, is_exiting: bool) -> None:
 
 
 def warn(text: str) -> None:
+    if visit:
+        visit.tell(text, folders.REMARK_SUFFIX)
+        return
     try:
         os.write(2, os.fsencode(f"tracereel: warning: {text}\n"))
     except OSError:
@@ -73,11 +99,13 @@ def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
         _options = marshal.load(file)
     joined.guest = _options["guest_folder"]
     namespace, collector_pid = _options["collector"]
-    is_beside_collector = namespace == folders.pid_namespace()
+    # For a visit, the doorbell alone tells whether the collector is there.
+    is_beside_collector = not visit and namespace == folders.pid_namespace()
     paths = os.fsencode(joined.main), os.fsencode(joined.guest or "")
     _native.find_collector(*paths, collector_pid if is_beside_collector else 0)
     if not _options["children"]:
-        environment.withdraw(os.environ)
+        if not visit:
+            environment.withdraw(os.environ)
         if is_fork:
             detach()
             return
@@ -99,7 +127,7 @@ def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
 
 
 def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool, is_fork: bool) -> None:
-    global _hook
+    global _hook, pool_name
     name, options = _process_name(), _options
     native = options["attach"]
     is_idle = native["is_listening"] and not os.access(f"{joined.lasting()}/capturing", os.F_OK)
@@ -110,7 +138,7 @@ def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool, is_fo
     libraries = library_folders(is_fork)
     prefixes = tuple([folder + os.sep for folder in libraries])
     _native.set_watches(() if is_idle else options["watches"], prefixes)
-    pools.map_pool(joined, options["spare_folder"], at_start_up, is_idle, native)
+    pool_name = pools.map_pool(joined, options, at_start_up, is_idle)
     os.stat(f"{joined.reachable()}/options")  # Else the collector's last look may have missed it.
     if options["hook"] != "none" and not is_idle:
         if native["has_budget"]:
@@ -167,6 +195,9 @@ def _attempt(step: "Callable[[], None]") -> bool:
 
 
 def _say_why_not(reason: str) -> None:
+    if visit:
+        visit.tell(reason, folders.REFUSAL_SUFFIX)
+        return
     warn(f"running untraced: {reason}")
     try:
         if session:
@@ -177,13 +208,17 @@ def _say_why_not(reason: str) -> None:
 
 def _start_watcher() -> None:
     native = _options.get("attach")
-    if not session or not native or not (native["is_listening"] or native["has_budget"]):
+    if not session or not native or not (native["is_listening"] or native["has_budget"] or visit):
         return
-    path = os.fsencode(f"{session.lasting()}/capturing") if native["is_listening"] else None
+    path = f"{session.lasting()}/capturing" if native["is_listening"] else None
+    options_path, end = (f"{session.main}/options", visit.end) if visit else (None, None)
     try:
-        _native.watch(path, _start_or_stop_capture)
+        _native.watch(path, _start_or_stop_capture, options_path, end)
     except OSError as error:
-        if path:
+        if visit:  # Nothing else would remove the hook.
+            leave_session()
+            _say_why_not(f"no thread could be started there: {error.strerror}")
+        elif path:
             _say_why_not(f"no thread could be started to wait for captures: {error.strerror}")
         else:
             warn(f"muted functions stay muted, since no thread could start: {error.strerror}")

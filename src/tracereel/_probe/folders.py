@@ -2,6 +2,8 @@
 
 import os
 
+#: These end the names of the probe's messages to `tracereel attach`: a warning, and why it gave up.
+REMARK_SUFFIX, REFUSAL_SUFFIX = ".remark", ".refusal"
 # The target of a symbolic link is at most 4,095 bytes.
 _LONGEST_MESSAGE = 4000
 
@@ -24,7 +26,7 @@ class Folders:
 
     def lasting(self) -> str:
         """The one that stays in reach if this process becomes another user."""
-        return self.guest if self.guest and os.path.isdir(self.guest) else self.main
+        return self.guest if self.guest and os.access(self.guest, os.F_OK) else self.main
 
 
 def new_name() -> str:

@@ -21,14 +21,17 @@ _PLENTY_OF_SHARED_MEMORY = 2 << 30
 
 def map_pool(
     session: folders.Folders,
-    spare_folder: str,
+    options: "dict[str, Any]",
     at_start_up: bool,
     is_idle: bool,
-    settings: "dict[str, Any]",
-) -> None:
-    """Start the native side on a new pool. From then on, all code but tracereel's is recorded."""
+) -> str:
+    """Start the native side on a new pool, and return its name in the session.
+
+    From then on, all code but tracereel's is recorded.
+    """
+    spare_folder, settings = options["spare_folder"], options["attach"]
     folder, name = session.reachable(), folders.new_name()
-    is_guest = folder != session.main  # The collector follows no link of another user's.
+    is_guest = folder == session.guest  # The collector follows no link of another user's.
     path = entry = f"{folder}/{name}"
     size = pool_size_in(folder)
     if size < POOL_BYTES and not is_guest and (spare_size := pool_size_in(spare_folder)) > size:
@@ -39,7 +42,8 @@ def map_pool(
         os.stat(folder)  # It is gone if the recording is over.
         raise OSError(errno.ENOSPC, "what room is left is the program's")
     try:
-        _create(path, _SMALLEST_POOL_BYTES if is_idle else size, is_guest)
+        is_shared = is_guest and options.get("shares_pools", True)
+        _create(path, _SMALLEST_POOL_BYTES if is_idle else size, is_shared)
         namespace = folders.pid_namespace()
         _native.attach(
             os.fsencode(path), namespace, PACKAGE_FOLDER + os.sep, at_start_up, is_idle, **settings
@@ -50,9 +54,10 @@ def map_pool(
         if os.path.lexists(path):
             os.unlink(path)
         raise
+    return name + POOL_SUFFIX
 
 
-def pool_size_in(folder: str) -> int:
+def pool_size_in(folder: str, is_shared_memory: bool = False) -> int:
     """How large a new pool may be there, so that the program keeps the room that it counts on."""
     try:
         usage = os.statvfs(folder)
@@ -61,7 +66,7 @@ def pool_size_in(folder: str) -> int:
     free = usage.f_bavail * usage.f_frsize
     size = free // 8
     # A program gets no error when shared memory runs out, but SIGBUS. Docker gives it 64 MB.
-    if free < _PLENTY_OF_SHARED_MEMORY and _is_shared_memory(folder):
+    if free < _PLENTY_OF_SHARED_MEMORY and (is_shared_memory or _is_shared_memory(folder)):
         size = _SMALLEST_POOL_BYTES if usage.f_bavail > 0.9 * usage.f_blocks else 0
     elif free >= 2 * _SMALLEST_POOL_BYTES:
         size = max(size, _SMALLEST_POOL_BYTES)
@@ -75,11 +80,11 @@ def _is_shared_memory(folder: str) -> bool:
         return False
 
 
-def _create(path: str, size: int, is_guest: bool) -> None:
+def _create(path: str, size: int, is_shared: bool) -> None:
     """Make the file and allocate all of it, since touching a page with no room would be SIGBUS."""
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        if is_guest:
+        if is_shared:
             os.fchmod(fd, 0o666)  # In a container, root may be bound by permissions too.
         os.posix_fallocate(fd, 0, _native.POOL_HEADER_SIZE + size)
     finally:

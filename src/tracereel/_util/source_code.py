@@ -1,6 +1,5 @@
 """Reading the source files that a trace names. It may name any path, and files change."""
 
-import inspect
 import io
 import os
 import re
@@ -38,6 +37,8 @@ class SourceFile(NamedTuple):
         definition = next(filter(None, map(_DEFINITION.match, candidates)), None)
         if not definition or definition[1] != name.rpartition(": ")[2]:
             return None
+        import inspect  # `dump` reads sources too, and must start fast.
+
         try:
             block = inspect.getblock([f"{line}\n" for line in rest])
         except (tokenize.TokenError, SyntaxError):

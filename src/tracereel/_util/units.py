@@ -36,3 +36,11 @@ def _amount(text: object, units: dict[str, int]) -> int | None:
     if digits and match[3] not in units:  # Zero needs no unit.
         return None
     return int(digits * units.get(match[3], 0) // 10 ** len(match[2]))
+
+
+def parse_seconds(text: str) -> float:
+    """A plain number of seconds, or a time with a unit."""
+    try:
+        return float(text)
+    except ValueError:
+        return parse_duration(text) / 1e9

@@ -50,6 +50,10 @@ def shortened(name: str) -> str:
     return name if len(name) <= head + tail + 3 else f"{name[:head]}...{name[-tail:]}"
 
 
+def cut_short(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
 def short_statement(statement: str) -> str:
     """A masked SQL statement without its long lists of columns, which hide what it is about."""
     pieces, position = [], 0

@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
 
 import tracereel
 from tracereel._cli.parsing import Parser
@@ -14,6 +15,8 @@ from tracereel._errors import UsageError
 
 _SUMMARIES = {
     "record": DESCRIPTION,
+    "attach": "Record a Python process that is already running, and then leave it as it was.",
+    "dump": "Show what each thread of a running Python process is doing, or waiting for.",
     "capture": "Capture from a running program that listens: tracereel's, or easy_profiler's.",
     "explain": "Say why it was slow: slow requests, repeated queries, hot code and more.",
     "info": "Show what a trace holds, what it lacks, and what was running when it ended.",
@@ -41,27 +44,30 @@ def run(words: Sequence[str]) -> int:
         return 0 if name else 2
     if name not in _SUMMARIES:
         raise UsageError(f"there is no command {name!r}; the commands are {', '.join(_SUMMARIES)}")
-    if name in ("record", "recover") and sys.platform != "linux":
+    if name in ("record", "attach", "dump", "recover") and sys.platform != "linux":
         raise UsageError(f"{name} needs Linux; the commands that read a trace work here")
     if name == "record":
-        return _record(words[1:])  # Its options end where the program's begin.
-    module = importlib.import_module(f"tracereel._cli.commands.{name}")
+        # Its options end where the program's begin.
+        return _import_command(name).record(words[1:]) or 0
+    module = _import_command(name)
     command = getattr(module, name)
     parser = Parser(
         name, {"": module.ARGUMENTS}, description=_SUMMARIES[name], epilog=command.__doc__
     )
+    if name in ("attach", "dump"):  # They read no trace, and must start fast.
+        return command(**parser.parse(words[1:])) or 0
     with ending_cleanly():
         arguments = parser.parse(words[1:])
         with _reading(name, arguments):
             return command(**arguments) or 0
 
 
-def _record(words: Sequence[str]) -> int:
+def _import_command(name: str) -> ModuleType:
     gc.disable()  # What imports make is never garbage, so no collection need look at it.
-    module = importlib.import_module("tracereel._cli.commands.record")
+    module = importlib.import_module(f"tracereel._cli.commands.{name}")
     gc.freeze()
     gc.enable()
-    return module.record(words) or 0
+    return module
 
 
 def _reading(name: str, arguments: Mapping[str, object]) -> AbstractContextManager[None]:

@@ -8,15 +8,7 @@ from tracereel._cli.parsing import Argument
 from tracereel._cli.signals import interrupt_once
 from tracereel._cli.terminal import say, say_written
 from tracereel._errors import UsageError
-from tracereel._util.units import parse_duration
-
-
-def _seconds(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return parse_duration(text) / 1e9
-
+from tracereel._util.units import parse_seconds
 
 ARGUMENTS = (
     Argument("address", "HOST[:PORT]", "Where the program listens. The usual port is 28077."),
@@ -30,7 +22,7 @@ ARGUMENTS = (
 def capture(
     address: str, output: str, seconds: str | None = None, fetch: bool = False, **writing: Any
 ) -> None:
-    length = None if seconds is None else _seconds(seconds)
+    length = None if seconds is None else parse_seconds(seconds)
     if fetch and length:
         raise UsageError("--fetch takes no time; give either it or --seconds")
 

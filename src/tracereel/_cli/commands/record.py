@@ -5,7 +5,7 @@ import shlex
 import sys
 from typing import Any
 
-from tracereel._cli.record_options import EXEC, SERVING, VIEW, split_options
+from tracereel._cli.record_options import EXEC, SERVING, VIEW, split_options, take_viewing
 from tracereel._cli.summary.closing import Summary
 from tracereel._cli.terminal import warn
 from tracereel._collector.launch.command import Job, parse_command, record_as_child
@@ -19,15 +19,11 @@ _TOOL_RECEIPTS = ("uv-receipt.toml", "pipx_metadata.json")
 
 def record(words: list[str]) -> None:
     given, program = split_options(words, EXEC, VIEW, *SERVING)
-    is_quiet, views, keeps_pid = (given.pop(name, False) for name in ("quiet", "view", "exec"))
-    serving: dict[str, Any] = {n: given.pop(n) for n in ("port", "browser") if n in given}
-    options = Options(**given)
-    if views and keeps_pid:
+    is_quiet, keeps_pid = (given.pop(name, False) for name in ("quiet", "exec"))
+    if keeps_pid and given.get("view"):
         raise UsageError("--exec leaves no process to show the viewer; run `tracereel view` later")
-    if serving and not views:
-        raise UsageError("--port and --no-browser are for the viewer; add --view")
-    if views and options.listen is not None and options.path is None:
-        raise UsageError("--listen keeps no file to view; name one with -o")
+    serving = take_viewing(given)
+    options = Options(**given)
     command = parse_command(program)
     if command.arguments != command.words:
         _warn_if_beside_a_project()
@@ -38,9 +34,9 @@ def record(words: list[str]) -> None:
 
         record_and_exec(job)
     # The program gets stdout to itself, and the viewer's URL needs it back.
-    stdout = os.dup(1) if views and sys.__stdout__ else None
+    stdout = os.dup(1) if serving is not None and sys.__stdout__ else None
     returncode, path = record_as_child(job)
-    if path and views:
+    if path and serving is not None:
         _view(path, stdout, serving, returncode)
     end_as(returncode)
 

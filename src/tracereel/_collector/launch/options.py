@@ -13,6 +13,8 @@ from tracereel._util.text import pattern_texts
 from tracereel._util.units import parse_duration, parse_size
 
 _NO_DEPTH_LIMIT = 2**31 - 1
+#: For room in the pool. After that, the collector counts as stalled, and events are dropped.
+_LONGEST_WAIT_NS = 5_000_000_000
 _DEFAULT_INTERVAL_NS = 100_000_000
 _SHORTEST_INTERVAL_NS = 1_000_000
 _DEFAULT_SAMPLE_INTERVAL_NS = 10_000_000
@@ -35,7 +37,7 @@ class Options(RecordOptions):
             "attach": {
                 "is_listening": self.listen is not None,
                 "use_cycles": use_cycles,
-                "wait_when_full": self.on_full == "wait",
+                "longest_wait_ns": _LONGEST_WAIT_NS if self.on_full == "wait" else 0,
                 "tracing_calls": not self.manual,
                 "c_calls": self.c_calls and not self.manual,
                 "tasks": self.tasks,

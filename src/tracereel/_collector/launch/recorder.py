@@ -97,7 +97,7 @@ class Recorder:
             wanted_path = os.path.abspath(path) if path else path
             with _as_cannot_record():
                 path = self._temporary_path() if self.is_temporary else path
-                self.session = Session.create(owner.session_name if owner else None)
+                self.session = self._create_session(owner)
                 undo.callback(self.session.remove)
             self.path = path or output.default_name(command)
             self._begin_file(path is not None, self._first_metadata(command, clock), undo)
@@ -157,6 +157,9 @@ class Recorder:
         self.collector.main_pid = pid
         if self._descendants:
             self._descendants.follow(pid)
+
+    def _create_session(self, owner: Owner | None) -> Session:
+        return Session.create(owner.session_name if owner else None)
 
     def _keep_only_slow(self, slow_ns: int, command: Sequence[str]) -> None:
         from tracereel._collector.keeping.keeper import Keeper, Rule
@@ -230,7 +233,7 @@ class Recorder:
             ended_ns = time.monotonic_ns()
             for descriptor in wake_up:
                 self._sleeper.forget(descriptor)
-            self._wait_for_children()
+            self._wind_down()
             ending = self._finish(describe_ending)
             # The end may have been noticed late, and the window must not slide past the program.
             alive_ns = 0 if self.server else alive_ns
@@ -309,7 +312,8 @@ class Recorder:
         self._sleeper.sleep(seconds)
         self.collector.meter.read_clocks()
 
-    def _wait_for_children(self) -> None:
+    def _wind_down(self) -> None:
+        """Wait for the children that follow the program out."""
         deadline = time.monotonic() + _GRACE_SECONDS
         while not self.session.was_stopped() and time.monotonic() < deadline:
             self._run_round()

@@ -48,17 +48,21 @@ static bool collector_is_gone(int error)
     return collector ? kill(collector, 0) < 0 && errno == ESRCH : error == ENOENT;
 }
 
+bool collector_is_there(void)
+{
+    int check = open_in_session("doorbell", O_WRONLY | O_NONBLOCK);
+    if (check >= 0)
+        close(check);
+    return check >= 0 || !collector_is_gone(errno);
+}
+
 /* Wakes the collector. False if it is gone. */
 bool ring_collector(void)
 {
-    int check = open_in_session("doorbell", O_WRONLY | O_NONBLOCK);
-    if (check < 0) {
-        if (!collector_is_gone(errno))
-            return true;
+    if (!collector_is_there()) {
         tell_user_once();
         return false;
     }
-    close(check);
     /* Being a reader too rules out SIGPIPE. */
     int bell = open_in_session("doorbell", O_RDWR | O_NONBLOCK);
     if (bell >= 0) {

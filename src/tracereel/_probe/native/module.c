@@ -3,10 +3,16 @@
 
 Probe probe = {.open_gate = UINT32_MAX, .code_slot = -1};
 
+/* `tracereel attach` may load a second probe, which must not take the first one's tags for its own. */
+static uint32_t epoch_before_first(void)
+{
+    return (uint32_t)((uintptr_t)&probe * 0x9E3779B97F4A7C15ULL >> 33) / EPOCH_STEP * EPOCH_STEP;
+}
+
 static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"path", "pid_namespace", "own_prefix", "awaiting_main", "is_idle",
-                            "is_listening", "use_cycles", "wait_when_full", "tracing_calls",
+                            "is_listening", "use_cycles", "longest_wait_ns", "tracing_calls",
                             "c_calls", "tasks", "has_budget", "max_depth", "include", "exclude", "args", NULL};
     int awaiting_main, is_idle, is_listening;
     const char *path;
@@ -15,9 +21,9 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     EXCLUDE_OTHERS();
     if (probe.pool)
         return PyErr_Format(PyExc_RuntimeError, "the probe has a pool already");
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yKUpppppppppiOOO!", names, &path, &pid_namespace,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yKUppppKppppiOOO!", names, &path, &pid_namespace,
                                      &own_prefix, &awaiting_main, &is_idle, &is_listening,
-                                     &probe.use_cycles, &probe.wait_when_full, &probe.tracing_calls,
+                                     &probe.use_cycles, &probe.longest_wait_ns, &probe.tracing_calls,
                                      &probe.c_calls, &probe.tasks, &probe.has_budget, &probe.max_depth,
                                      &include, &exclude, &PyTuple_Type, &functions))
         return NULL;
@@ -41,7 +47,7 @@ static PyObject *attach(PyObject *module, PyObject *args, PyObject *keywords)
     probe.awaiting_main = awaiting_main && probe.tracing_calls;
     threads_forget_calls();
     look_for_greenlets();
-    probe.epoch += EPOCH_STEP;
+    probe.epoch = (probe.epoch ? probe.epoch : epoch_before_first()) + EPOCH_STEP;
     layout_publish(&probe.pool->layout);
     probe.recording = true;
     update_gate();
@@ -148,7 +154,10 @@ PyMODINIT_FUNC PyInit__native(void)
 #ifdef Py_GIL_DISABLED
     PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
 #endif
-    threads_init();
+    static bool is_loaded; /* The program may import, by another path, what `attach` has loaded. */
+    if (!is_loaded)
+        threads_init();
+    is_loaded = true;
     if (extensions_init() < 0)
         Py_CLEAR(module);
     return module;

@@ -146,7 +146,8 @@ typedef struct {
     SHARED bool paused, awaiting_main, has_greenlets, has_late_ends;
     SHARED int is_listening, is_idle; /* it records only on request; it has no request now */
     SHARED uint32_t last_site;
-    int tracing_calls, c_calls, tasks, wait_when_full;
+    int tracing_calls, c_calls, tasks;
+    unsigned long long longest_wait_ns; /* for room in the pool */
     bool is_bypassing;     /* see bypass.c */
     bool sees_every_await; /* else a zone in a task must be a span at once, in case it covers an await */
     PoolHeader *pool;
@@ -192,6 +193,7 @@ void allocations_stop(void);
 /* doorbell.c */
 
 bool ring_collector(void);
+bool collector_is_there(void);
 
 /* stream.c: chunks, waiting and dropping. A thread that holds its own lock needs no GIL here. */
 

@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LONGEST_WAIT_NS 5000000000ULL
 #define NAP_NS 100000
 #define MOST_NAPS_AT_ONCE 1000
 #define LOADS_SHARE 4 /* They take this fraction of a pool. */
@@ -145,7 +144,7 @@ static bool stop_if_closed(void)
 static bool nap_until_chunk(Stream *stream)
 {
     static _Atomic unsigned naps;
-    uint64_t deadline = monotonic_ns() + LONGEST_WAIT_NS;
+    uint64_t deadline = monotonic_ns() + probe.longest_wait_ns;
     for (bool must_ring = true;;) {
         if (stop_if_closed())
             return false;
@@ -155,7 +154,7 @@ static bool nap_until_chunk(Stream *stream)
             update_gate();
             return false;
         }
-        if (!probe.wait_when_full || gave_up_waiting || monotonic_ns() > deadline) {
+        if (!probe.longest_wait_ns || gave_up_waiting || monotonic_ns() > deadline) {
             gave_up_waiting = true;
             return false;
         }

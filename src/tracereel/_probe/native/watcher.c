@@ -1,5 +1,6 @@
 /* A thread that watches for what no hook would notice: the file that starts a capture, while a
- * program listens, and the collector's wish to hear of muted code again, under a budget. */
+ * program listens; the collector's wish to hear of muted code again, under a budget; and the end of
+ * `tracereel attach`. */
 #include "probe.h"
 
 #include <pthread.h>
@@ -17,11 +18,20 @@ typedef struct {
     _Atomic bool must_stop;
     bool exists;
     pid_t pid;
-    PyObject *path, *callback; /* The path may be None. */
+    PyObject *path, *callback;      /* The path may be NULL. */
+    PyObject *session_path, *leave; /* and so may this one */
 } Watcher;
 
 static Watcher *_Atomic running;
 static _Atomic bool has_watched;
+
+static void call_back(const Watcher *watcher, PyObject *callback)
+{
+    if (!watcher->must_stop)
+        Py_XDECREF(PyObject_CallNoArgs(callback));
+    if (PyErr_Occurred())
+        PyErr_WriteUnraisable(callback);
+}
 
 static void look_at_file(Watcher *watcher)
 {
@@ -29,10 +39,7 @@ static void look_at_file(Watcher *watcher)
         return;
     watcher->exists = !watcher->exists;
     PyGILState_STATE state = PyGILState_Ensure();
-    if (!watcher->must_stop)
-        Py_XDECREF(PyObject_CallNoArgs(watcher->callback));
-    if (PyErr_Occurred())
-        PyErr_WriteUnraisable(watcher->callback);
+    call_back(watcher, watcher->callback);
     /* The file may have changed again while this thread waited for the GIL. */
     if (probe.recording)
         watcher->exists = !probe.is_idle;
@@ -49,12 +56,24 @@ static void look_at_limits(const Watcher *watcher)
     PyGILState_Release(state);
 }
 
+static bool leave_if_over(const Watcher *watcher)
+{
+    if (!access(PyBytes_AS_STRING(watcher->session_path), F_OK) && collector_is_there())
+        return false;
+    PyGILState_STATE state = PyGILState_Ensure();
+    call_back(watcher, watcher->leave);
+    PyGILState_Release(state);
+    return true;
+}
+
 static void *keep_watch(void *argument)
 {
     Watcher *watcher = argument;
-    bool has_file = watcher->path != Py_None;
-    while (!watcher->must_stop) {
-        if (has_file)
+    bool has_file = watcher->path || watcher->session_path;
+    if (watcher->session_path) /* `attach` waits until no thread has this name. */
+        pthread_setname_np(pthread_self(), "tracereel-probe");
+    while (!watcher->must_stop && !(watcher->session_path && leave_if_over(watcher))) {
+        if (watcher->path)
             look_at_file(watcher);
         look_at_limits(watcher);
         struct timespec until;
@@ -65,6 +84,15 @@ static void *keep_watch(void *argument)
         sem_timedwait(&watcher->wake_up, &until);
     }
     return NULL;
+}
+
+static void free_watcher(Watcher *watcher)
+{
+    Py_XDECREF(watcher->path);
+    Py_XDECREF(watcher->session_path);
+    Py_DECREF(watcher->callback);
+    Py_DECREF(watcher->leave);
+    free(watcher);
 }
 
 /* Ends the thread, and waits for a callback that has begun, unless that is the caller. */
@@ -81,9 +109,7 @@ static void stop_watcher(Watcher *watcher)
     Py_BEGIN_ALLOW_THREADS
     pthread_join(watcher->thread, NULL);
     Py_END_ALLOW_THREADS
-    Py_DECREF(watcher->path);
-    Py_DECREF(watcher->callback);
-    free(watcher);
+    free_watcher(watcher);
 }
 
 static PyObject *stop_watching(PyObject *module, PyObject *unused)
@@ -93,20 +119,30 @@ static PyObject *stop_watching(PyObject *module, PyObject *unused)
     Py_RETURN_NONE;
 }
 
-/* watch(path, callback): call back, on a thread of ours, when the file exists and the probe is
- * idle, or the other way round. With None for a path, that thread serves only the budget. */
+static int encode_path(PyObject *path, PyObject **encoded)
+{
+    return path == Py_None || (*encoded = PyUnicode_EncodeFSDefault(path));
+}
+
+/* watch(path, callback, session_path, leave) starts a thread. It calls `callback` when the first file
+ * exists and the probe is idle, or the other way round. Once the second file or the collector has
+ * gone, it calls `leave` and ends. With None for both paths, it serves only the budget. */
 static PyObject *watch(PyObject *module, PyObject *args)
 {
-    PyObject *path, *callback;
-    if (!PyArg_ParseTuple(args, "OO", &path, &callback))
+    PyObject *path, *callback, *session_path, *leave;
+    if (!PyArg_ParseTuple(args, "OOOO", &path, &callback, &session_path, &leave))
         return NULL;
-    if (path != Py_None && !PyBytes_Check(path))
-        return PyErr_Format(PyExc_TypeError, "the path must be bytes or None");
     Py_DECREF(stop_watching(module, NULL));
     Watcher *watcher = malloc(sizeof *watcher);
     if (!watcher)
         return PyErr_NoMemory();
-    *watcher = (Watcher){.exists = !probe.is_idle, .pid = getpid(), .path = path, .callback = callback};
+    *watcher = (Watcher){
+        .exists = !probe.is_idle, .pid = getpid(), .callback = Py_NewRef(callback), .leave = Py_NewRef(leave),
+    };
+    if (!encode_path(path, &watcher->path) || !encode_path(session_path, &watcher->session_path)) {
+        free_watcher(watcher);
+        return NULL;
+    }
     sem_init(&watcher->wake_up, 0, 0);
     /* The program's signals must go to its own threads. */
     sigset_t all, old;
@@ -115,13 +151,11 @@ static PyObject *watch(PyObject *module, PyObject *args)
     int error = pthread_create(&watcher->thread, NULL, keep_watch, watcher);
     pthread_sigmask(SIG_SETMASK, &old, NULL);
     if (error) {
-        free(watcher);
+        free_watcher(watcher);
         errno = error;
         return PyErr_SetFromErrno(PyExc_OSError);
     }
     has_watched = true;
-    Py_INCREF(path);
-    Py_INCREF(callback);
     stop_watcher(atomic_exchange(&running, watcher)); /* Another thread may have started one. */
     Py_RETURN_NONE;
 }

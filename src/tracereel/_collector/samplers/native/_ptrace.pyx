@@ -21,7 +21,7 @@ cdef extern from "<sys/uio.h>" nogil:
 
 cdef extern from "<sys/ptrace.h>" nogil:
     enum:
-        PTRACE_SEIZE, PTRACE_INTERRUPT, PTRACE_DETACH, PTRACE_SYSCALL
+        PTRACE_SEIZE, PTRACE_INTERRUPT, PTRACE_DETACH, PTRACE_SYSCALL, PTRACE_POKETEXT
         PTRACE_GETREGSET, PTRACE_SETREGSET, PTRACE_O_TRACESYSGOOD
     long ptrace(int request, int tid, void *address, void *data)
 
@@ -256,6 +256,25 @@ cdef class Tracer(Copier):
                 self.copy(state, self.values[RSP], usual_size)
                 has_worked = self.repeat_interrupted_call() and (self.may_be_cut() or self.detach())
         self.check(has_worked)
+
+    def seize(self, int tid):
+        """Become its tracer. It runs on until `interrupt`."""
+        self.tid = tid
+        self.check(not ptrace(PTRACE_SEIZE, tid, NULL, <void *>PTRACE_O_TRACESYSGOOD))
+        self.is_attached = True
+
+    def write(self, uint64_t address, bytes data):
+        """Whole words, also into code. False if there is no such memory."""
+        cdef Py_ssize_t offset
+        cdef uint64_t word
+        for offset in range(0, len(data) - 7, 8):
+            memcpy(&word, PyBytes_AS_STRING(data) + offset, 8)
+            if ptrace(PTRACE_POKETEXT, self.tid, <void *>(address + offset), <void *>word):
+                return False
+        return True
+
+    def may_have_cut_a_call(self):
+        return self.may_be_cut()
 
     @property
     def registers(self):

@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 from tracereel._collector import procfs
 from tracereel._collector.samplers.native._ptrace import Tracer, read_memory
-from tracereel._collector.samplers.native.registers import ARGUMENTS, CALL, RAX, RIP
+from tracereel._collector.samplers.native.registers import ARGUMENTS, CALL, NO_CALL, RAX, RIP
 
 _READ, _WRITE, _WRITEV, _SENDFILE, _SENDTO, _RECVFROM, _SENDMSG = 0, 1, 20, 40, 44, 45, 46
 _GETRANDOM, _COPY_FILE_RANGE = 318, 326
@@ -31,7 +31,6 @@ _VECTOR_ENTRY, _MESSAGE_VECTOR = struct.Struct("QQ"), struct.Struct("16xQQ")
 _MOST_VECTOR_ENTRIES = 1024
 
 _CALL_INSTRUCTION = b"\x0f\x05"
-_NO_CALL = 2**64 - 1
 _AT_CALL = signal.SIGTRAP | 0x80
 # EINTR, and the kernel's own numbers for repeating a call.
 _INTERRUPTED = {2**64 - number for number in (errno.EINTR, 512, 513, 514, 516)}
@@ -56,7 +55,7 @@ def finish_cut_call(tracer: Tracer, tid: int, proc_id: int, closing: threading.E
     try:
         while (call := rest(done)) and _may_go_on(tracer.status, proc_id) and not closing.is_set():
             registers = list(original)
-            registers[RIP], registers[CALL] = address, _NO_CALL
+            registers[RIP], registers[CALL] = address, NO_CALL
             for at, value in zip((RAX, *ARGUMENTS), call, strict=False):
                 registers[at] = value
             tracer.set_registers(registers)

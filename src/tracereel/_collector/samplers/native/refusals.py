@@ -5,7 +5,7 @@ import os
 import sys
 
 from tracereel._collector import procfs
-from tracereel._collector.samplers.permission import remedy_for_denial
+from tracereel._collector.samplers.permission import explain_debugger, remedy_for_denial
 
 _PACKAGES = {"elftools": "pyelftools", "pycxxfilt": "pycxxfilt"}
 
@@ -26,10 +26,7 @@ def explain_unstoppable(error: OSError, pid: int, thread_proc_id: int) -> str:
     status = procfs.status(thread_proc_id)
     if not status or not status.is_alive or status.state in "ZX":
         return ""
-    if tracer := sum(procfs.field(procfs.read(thread_proc_id, "status"), b"TracerPid")):
-        name = (procfs.read(tracer, "comm") or b"?").decode(errors="backslashreplace").strip()
-        remedy = f"{name!r} (pid {tracer}) is tracing it already; detach that debugger"
-    else:
-        remedy = remedy_for_denial(procfs.may_look_at(thread_proc_id))
+    may_look = procfs.may_look_at(thread_proc_id)
+    remedy = explain_debugger(thread_proc_id) or remedy_for_denial(may_look)
     cause = f"ptrace: {error.strerror}"
     return f"running threads of process {pid} have no native frames: {cause}; {remedy}"

@@ -74,7 +74,7 @@ cdef class Interpreter:
     cdef int64_t idle_cpu_ns  # 0 unless all threads were blocked at the last look
     #: The address of the thread state that had it last, when the list of threads was checked.
     cdef readonly uint64_t gil_holder
-    cdef bint is_gil_locked
+    cdef readonly bint is_gil_locked
     cdef list threads, kept_looks
     cdef dict known_codes, kept_codes
     cdef bint checks_sleepers
@@ -103,6 +103,11 @@ cdef class Interpreter:
         cdef uint64_t address
         forget(self.pid)
         return [word_at(address + offset) for address in addresses]
+
+    def text(self, uint64_t address):
+        """None if there is no text at this address."""
+        forget(self.pid)
+        return text_at(&self.at, address)
 
     def stamp_of(self, uint64_t code):
         cdef Frame frame

@@ -65,6 +65,30 @@ class SampledProcess:
             self.timeline.end_tick()
         self._instructions.forget_if_too_many()
 
+    def threads(self) -> list[SampledThread]:
+        """As the last tick found them."""
+        return list(self._by_tid.values())
+
+    def add_threads_without_frames(self) -> bool:
+        """Have the next tick look at those too, which samples leave out. False if none is new."""
+        layout, is_any_new = self._interpreter.layout, False
+        for thread in self._threads.values():
+            raw = thread.raw
+            if not raw.tid and not raw.is_gone:
+                fields = layout["thread_tid"], layout["thread_ident"]
+                tid, ident = self._interpreter.words(fields, raw.address)
+                if tid and tid not in self._by_tid:  # A new one has its maker's.
+                    raw.tid, raw.ident = tid, ident
+                    is_any_new |= self._has_just_begun(thread)
+        return is_any_new
+
+    def is_whole(self) -> bool:
+        """Whether the last tick could read the list of threads, and each one's stack."""
+        return not self._list_is_stale and all(thread.sighting for thread in self.threads())
+
+    def has_gil(self, thread: SampledThread) -> bool:
+        return self._interpreter.is_gil_locked and self._gil_holder == thread.raw.address
+
     def stop(self) -> None:
         """End all waits, and start afresh at the next tick."""
         self.timeline.end_waits()

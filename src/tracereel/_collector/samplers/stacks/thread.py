@@ -12,7 +12,7 @@ from tracereel._collector.site import Site
 from tracereel._model.rows import OUTER_FRAMES
 
 #: The root of a stack that was too deep to be read whole.
-_DEEPER = Frame(Site(OUTER_FRAMES, None, None, None, None, None), 0)
+DEEPER = Frame(Site(OUTER_FRAMES, None, None, None, None, None), 0)
 # The collector's other work needs descriptors more, however many the system allows.
 _MOST_DESCRIPTORS = 8192
 
@@ -68,7 +68,7 @@ class SampledThread:
         self._is_out_of_step = False
         self.instructions[kept:] = map(known.__getitem__, keys)
         frames = [instruction.frame for instruction in self.instructions if instruction.frame]
-        self.stack = (_DEEPER, *frames) if self.raw.is_cut else tuple(frames)
+        self.stack = (DEEPER, *frames) if self.raw.is_cut else tuple(frames)
 
     def frame_near(self, depth: int) -> Frame | None:
         """The frame at this depth, or its nearest caller that is not hidden."""

@@ -1,0 +1,1 @@
+"""Recording a process that is already running, for `tracereel attach`."""

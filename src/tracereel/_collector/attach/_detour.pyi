@@ -1,0 +1,2 @@
+CODE: bytes
+HAS_XSAVE: bool

@@ -1,0 +1,142 @@
+"""The session of `tracereel attach`: one folder for guests, in the target's own file system.
+
+Whoever rules there may move or replace any path. So the collector makes the folder and holds it by
+a descriptor, and follows no link on the way to it.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from tracereel._collector import procfs
+from tracereel._collector.session import Listing, Session, create_for_guests
+from tracereel._probe.pools import SHARED_MEMORY, pool_size_in
+
+BUNDLE = "bundle"
+_SCRIPT = "start.py"
+_FOLDER_PREFIX = "tracereel-attach-"
+_PARENTS = (SHARED_MEMORY, "/tmp", "/var/tmp", "/run")
+_OUTER_NAME = re.compile(_FOLDER_PREFIX + "[0-9a-f]{16}")
+_AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# A folder that is younger may belong to a command that has not locked it yet.
+_ABANDONED_AFTER_SECONDS = 2
+_DAC_OVERRIDE = 1
+
+
+class AttachSession(Session):
+    programs_run_on = True
+
+    def __init__(self, proc_id: int) -> None:
+        """OSError if that process has no folder with room."""
+        with ExitStack() as undo:
+            parent_path, self._parent = _open_roomiest_parent(proc_id)
+            undo.callback(os.close, self._parent)
+            _remove_abandoned(self._parent)
+            self._outer_name, secret = _FOLDER_PREFIX + os.urandom(8).hex(), os.urandom(16).hex()
+            # Neither can be listed, and a guest cannot replace another user's file.
+            outer = _make_folder(self._parent, self._outer_name, 0o711, undo)
+            fcntl.flock(outer, fcntl.LOCK_EX)
+            super().__init__(f"/proc/self/fd/{_make_folder(outer, secret, 0o1733, undo)}")
+            os.mkfifo(self.path("doorbell"), 0o600)
+            self._undo = undo.pop_all()
+        #: The folder's path, as the target knows it.
+        self.inner_folder = os.path.join(parent_path, self._outer_name, secret)
+        owners = set(procfs.field(procfs.read(proc_id, "status"), b"Uid"))
+        self._reads_any_pool = owners == {os.geteuid()} or procfs.has_capability(_DAC_OVERRIDE)
+
+    def belongs_to_guest(self, name: str) -> bool:
+        return True
+
+    def list_files(self) -> Listing:
+        """Without requests for snapshots, whose paths would be of another file system."""
+        began_ns, files = super().list_files()
+        return Listing(began_ns, [name for name in files if not name.endswith(".request")])
+
+    def is_in_reach_of(self, proc_id: int) -> bool:
+        try:
+            return os.path.samefile(f"/proc/{proc_id}/root{self.inner_folder}", self.folder)
+        except OSError:
+            return False
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        own = {"guest_folder": self.inner_folder, "shares_pools": not self._reads_any_pool}
+        super().set_options(options | own)
+
+    def add_bundle(self, data: bytes) -> os.stat_result:
+        with open(self.path(BUNDLE), "wb", opener=create_for_guests) as file:
+            file.write(data)
+            file.flush()
+            return os.fstat(file.fileno())
+
+    def add_script(self, source: str) -> str:
+        """Returns its path, as the target knows it."""
+        with open(self.path(_SCRIPT), "w", opener=create_for_guests) as file:
+            file.write(source)
+        return os.path.join(self.inner_folder, _SCRIPT)
+
+    def open_doorbells(self) -> list[int]:
+        [doorbell] = super().open_doorbells()
+        os.fchmod(doorbell, 0o666)
+        return [doorbell]
+
+    def set_failure(self, text: str) -> None:
+        """The target's standard error is not the place to tell this command's user anything."""
+
+    def remove(self) -> None:
+        self._undo.close()
+        self.folder = os.devnull  # The descriptor's number may be used again.
+
+
+def _open_roomiest_parent(proc_id: int) -> tuple[str, int]:
+    chosen = os.environ.get("TRACEREEL_POOL_DIR")
+    paths = [os.path.realpath(chosen)] if chosen else _PARENTS
+    sizes = {}
+    for path in paths:
+        with suppress(OSError), ExitStack() as stack:
+            stack.callback(os.close, descriptor := _open_inside(proc_id, path))
+            if os.access(".", os.W_OK | os.X_OK, dir_fd=descriptor, effective_ids=True):
+                sizes[path] = pool_size_in(f"/proc/self/fd/{descriptor}", path == SHARED_MEMORY)
+    path = max(sizes, key=sizes.__getitem__, default=paths[0])
+    return path, _open_inside(proc_id, path)
+
+
+def _open_inside(proc_id: int, path: str) -> int:
+    descriptor = os.open(f"/proc/{proc_id}/root", os.O_RDONLY | os.O_DIRECTORY)
+    for name in filter(None, path.split("/")):
+        try:
+            inner = os.open(name, _AS_FOLDER, dir_fd=descriptor)
+        finally:
+            os.close(descriptor)
+        descriptor = inner
+    return descriptor
+
+
+def _make_folder(parent: int, name: str, mode: int, undo: ExitStack) -> int:
+    os.mkdir(name, 0o700, dir_fd=parent)
+    undo.callback(_remove_folder, parent, name)
+    descriptor = os.open(name, _AS_FOLDER, dir_fd=parent)
+    undo.callback(os.close, descriptor)
+    if os.fstat(descriptor).st_uid != os.geteuid() or os.listdir(descriptor):
+        raise PermissionError(1, "another user has replaced the new folder")
+    os.fchmod(descriptor, mode)
+    return descriptor
+
+
+def _remove_folder(parent: int, name: str) -> None:
+    shutil.rmtree(name, ignore_errors=True, dir_fd=parent)
+
+
+def _remove_abandoned(parent: int) -> None:
+    """What a killed command has left, unless its target could remove that."""
+    for name in filter(_OUTER_NAME.fullmatch, os.listdir(parent)):
+        with suppress(OSError), ExitStack() as stack:
+            stack.callback(os.close, descriptor := os.open(name, _AS_FOLDER, dir_fd=parent))
+            status = os.fstat(descriptor)
+            is_old = time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS
+            if is_old and status.st_uid == os.geteuid():
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _remove_folder(parent, name)

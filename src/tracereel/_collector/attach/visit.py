@@ -1,0 +1,117 @@
+"""One process of an attachment. It has the probe, or else is sampled from outside."""
+
+import time
+from collections.abc import Callable
+
+from tracereel._collector._pool import read_clocks
+from tracereel._collector.attach.entering import Entrance
+from tracereel._collector.attach.injection import CannotInject
+from tracereel._collector.clock import kernel_trusts_cycles
+from tracereel._collector.collector import Collector
+from tracereel._collector.outside.target import Target
+from tracereel._collector.process import TracedProcess
+from tracereel._probe.folders import new_name
+
+#: Samples begin if the probe has not started after this long. It may still start later.
+_PATIENCE_SECONDS = 0.6
+_NAMING_INTERVAL_SECONDS = 1
+
+
+class Visit:
+    def __init__(
+        self,
+        target: Target,
+        make_entrance: Callable[[Target], Entrance],
+        collector: Collector,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.target = target
+        self.has_had_probe = False
+        #: Why it has no probe, once that has been said.
+        self.cause = ""
+        self._collector, self._warn = collector, warn
+        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
+        self._sampled: TracedProcess | None = None
+        self._cause_since_ns = 0
+        self._named_at = 0.0
+        self._entrance: Entrance | None = None
+        try:
+            self._entrance = make_entrance(target)
+        except CannotInject as refusal:
+            self.give_up(str(refusal))
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether nothing of it is being recorded yet, but may be soon."""
+        return not self.has_had_probe and not self.cause
+
+    def has_pool(self, process: TracedProcess) -> bool:
+        """Whether that is a pool of its probe's."""
+        is_its_own = process.ids and process.ids.proc_id == self.target.proc_id
+        return bool(is_its_own) and process is not self._sampled
+
+    def tend(self) -> None:
+        if self._entrance and not self.has_had_probe:
+            try:
+                self._entrance.advance()
+            except CannotInject as refusal:
+                self.give_up(str(refusal))
+            else:
+                if time.monotonic() > self._patient_until:
+                    self._fall_back(self._entrance.obstacle)
+        if self._sampled and time.monotonic() > self._named_at + _NAMING_INTERVAL_SECONDS:
+            self._name_threads(self._sampled)
+
+    def note_probe(self, start_ns: int) -> None:
+        if self.cause:
+            self._warn(
+                f"process {self.target.pid} has let the probe in, and its calls are recorded"
+            )
+        self._end_samples(start_ns)
+        self.has_had_probe, self._entrance = True, None
+
+    def give_up(self, cause: str) -> None:
+        self._entrance = None
+        self._fall_back(cause)
+
+    def close(self) -> None:
+        self._end_samples(time.monotonic_ns())
+        self.target.close()
+
+    def _fall_back(self, cause: str) -> None:
+        if self.cause:
+            return
+        self.cause, self._cause_since_ns = cause, time.monotonic_ns()
+        self._warn(self._describe_gap())
+        if self._collector.stack_sampler:
+            pool, ids = self.target.new_pool(read_clocks(kernel_trusts_cycles())[0])
+            self._sampled = process = self._collector.add_process(new_name(), pool, ids)
+            process.state.name = self.target.program_name()
+            process.state.description = {"python": self.target.full_version, "hook": "none"}
+            self._name_threads(process)
+
+    def _describe_gap(self) -> str:
+        outcome = "has only samples" if self._collector.stack_sampler else "is not recorded"
+        return f"process {self.target.pid} {outcome}, since {self.cause}"
+
+    def _end_samples(self, end_ns: int) -> None:
+        if self.cause:
+            times = self._cause_since_ns, max(self._cause_since_ns, end_ns)
+            self._collector.tables.add_loss(self._describe_gap(), *times)
+        if self._sampled and self._sampled.pool:
+            self._sampled.pool.mark_stopped()
+        self.cause = ""
+
+    def _name_threads(self, process: TracedProcess) -> None:
+        """This also gives idle threads a track, which would otherwise be left out."""
+        self._named_at = time.monotonic()
+        if not process.pool or process.pool.has_stopped:
+            return
+        try:
+            names = self.target.thread_names()
+        except OSError:
+            return  # The sampler tells if it may not be read any more.
+        for tid, name in names.items():
+            track = process.threads.track_before_events(tid)
+            if name and track["name"] != name:
+                self._collector.tables.update_track(track, name=name)

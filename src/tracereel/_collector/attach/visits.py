@@ -1,0 +1,139 @@
+"""All the processes of an attachment: finding them, and leaving them."""
+
+import os
+import time
+from collections.abc import Callable
+
+from tracereel._collector import procfs
+from tracereel._collector.attach.bundle import provide_probe
+from tracereel._collector.attach.entering import Entrance, has_our_thread
+from tracereel._collector.attach.readiness import check_is_free
+from tracereel._collector.attach.session import AttachSession
+from tracereel._collector.attach.visit import Visit
+from tracereel._collector.collector import Collector
+from tracereel._collector.helper_processes import is_resource_tracker
+from tracereel._collector.outside import refusals
+from tracereel._collector.outside.target import Target, descendants_of
+from tracereel._collector.session import pid_in
+from tracereel._errors import RecordingError
+from tracereel._probe.folders import REFUSAL_SUFFIX, REMARK_SUFFIX
+
+_SEARCH_INTERVAL_SECONDS = 0.3
+# Meanwhile no pool is drained.
+_LONGEST_TENDING_SECONDS = 0.01
+
+
+class Visits:
+    def __init__(
+        self,
+        first: procfs.Status,
+        children: bool,
+        session: AttachSession,
+        collector: Collector,
+        warn: Callable[[str], None],
+    ) -> None:
+        #: By their names in /proc.
+        self.current: dict[int, Visit] = {}
+        self._first, self._children = first, children
+        self._session, self._collector, self._warn = session, collector, warn
+        self._source = provide_probe(session)
+        #: The programs that cannot be recorded. A process is another one after `exec`.
+        self._passed_over: set[tuple[int, int, int]] = set()
+        self._remarks: set[str] = set()
+        self._searched_at = time.monotonic()
+
+    @property
+    def are_pending(self) -> bool:
+        return any(visit.is_pending for visit in self.current.values())
+
+    def add(self, target: Target) -> None:
+        self.current[target.proc_id] = Visit(target, self._entrance, self._collector, self._warn)
+
+    def tend(self) -> None:
+        """Between rounds."""
+        self._take_messages()
+        for proc_id, visit in list(self.current.items()):
+            if not visit.target.runs_the_same_program():
+                self.current.pop(proc_id).close()
+        if time.monotonic() > self._searched_at + _SEARCH_INTERVAL_SECONDS:
+            self._search()
+        for process in list(self._collector.processes.values()):
+            found = self.current.get(process.ids.proc_id or 0) if process.ids else None
+            if found and not found.has_had_probe and found.has_pool(process):
+                found.note_probe(process.state.start_ns)
+        deadline = time.monotonic() + _LONGEST_TENDING_SECONDS
+        for proc_id in list(self.current):
+            # It goes to the end of the line, in case there is no time for the others.
+            visit = self.current[proc_id] = self.current.pop(proc_id)
+            visit.tend()
+            if time.monotonic() > deadline:
+                return
+
+    def still_occupied(self) -> list[int]:
+        """The pids of those that have a thread of ours."""
+        with_pools = (p.ids.proc_id for p in self._collector.processes.values() if p.ids)
+        proc_ids = filter(has_our_thread, filter(None, {*self.current, *with_pools}))
+        return sorted(procfs.pid_of(proc_id) or proc_id for proc_id in proc_ids)
+
+    def close(self) -> None:
+        while self.current:
+            self.current.popitem()[1].close()
+
+    def _entrance(self, target: Target) -> Entrance:
+        return Entrance(target, self._session, self._source)
+
+    def _take_messages(self) -> None:
+        listing = self._session.list_files()
+        for name in listing.names(REMARK_SUFFIX):
+            if (remark := self._take_message(name)) not in self._remarks:
+                self._remarks.add(remark)
+                self._warn(remark)
+        for name in listing.names(REFUSAL_SUFFIX):
+            cause = self._take_message(name)
+            for visit in self.current.values():
+                if visit.target.inner_pid == pid_in(name):
+                    visit.give_up(cause)
+
+    def _take_message(self, name: str) -> str:
+        return os.fsencode(self._session.take_message(name)).decode(errors="backslashreplace")
+
+    def _search(self) -> None:
+        """For new children, and for processes that have called `exec`."""
+        first = procfs.status_if_alive(self._first.proc_id)
+        found = [first] if first and first.start_time == self._first.start_time else []
+        if self._children:
+            found += descendants_of({*self.current, *(status.proc_id for status in found)})
+        programs = {(s.proc_id, s.start_time, s.stack): s for s in found}
+        self._passed_over &= programs.keys()
+        for program, status in programs.items():
+            is_new = status.proc_id not in self.current and program not in self._passed_over
+            if is_new and not self._consider(status):
+                self._passed_over.add(program)
+        self._searched_at = time.monotonic()
+
+    def _consider(self, status: procfs.Status) -> bool:
+        """False if it need not be looked at again."""
+        if is_resource_tracker(status):
+            return False
+        try:
+            target = Target(status)
+        except (refusals.NotReady, refusals.HasEnded):
+            return True
+        except refusals.NotPython:
+            # Just after `exec`, a Python has not loaded its library yet.
+            return procfs.name(status.proc_id).startswith("python")
+        except RecordingError as error:
+            self.leave_out(error)
+            return False
+        try:
+            check_is_free(target, self._session.inner_folder)
+        except RecordingError as error:
+            target.close()
+            self.leave_out(error)
+            return False
+        self.add(target)
+        return True
+
+    def leave_out(self, error: RecordingError) -> None:
+        self._warn(f"left out: {error}")
+        self._collector.tables.add_loss(f"left out: {error}", time.monotonic_ns())

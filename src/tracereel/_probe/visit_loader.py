@@ -1,0 +1,105 @@
+"""What `tracereel attach` runs first in a process. It loads the probe from a bundle.
+
+The probe's modules stay out of `sys.modules`: the program may have another tracereel, or import one
+later. They are kept for the next time, since a library cannot be unloaded.
+"""
+
+import _imp
+import builtins
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+    #: `_collector/attach/bundle.py` makes it, and the source that runs this file defines it.
+    BUNDLE: dict[str, Any]
+
+_NATIVE = "tracereel._probe._native"
+_Module = type(sys)
+
+
+class _Importer:
+    def __init__(self, bundle: "dict[str, Any]") -> None:
+        self._codes = bundle["codes"]
+        self._builtins = vars(builtins) | {"__import__": self._import}
+        self._modules = {_NATIVE: _load_native(bundle)}
+        vars(self.module("tracereel"))["__version__"] = bundle["version"]
+
+    def module(self, name: str) -> "ModuleType":
+        """A package is empty."""
+        if name not in self._modules:
+            module = _Module(name)
+            if code := self._codes.get(name):
+                vars(module).update(__builtins__=self._builtins, __file__=code.co_filename)
+                exec(code, vars(module))
+            self._modules[name] = module
+        return self._modules[name]
+
+    def _import(
+        self, name: str, scope: object = None, _: object = None, names: "Any" = (), level: int = 0
+    ) -> "ModuleType":
+        if name.partition(".")[0] != "tracereel":
+            return __import__(name, fromlist=names)
+        module = self.module(name)
+        for member in names or ():
+            if f"{name}.{member}" in (_NATIVE, *self._codes):
+                setattr(module, member, self.module(f"{name}.{member}"))
+        return module
+
+
+def _load_native(bundle: "dict[str, Any]") -> "ModuleType":
+    """If the program's tracereel is the same as ours, they share it, and its marks are recorded."""
+    theirs = sys.modules.get(_NATIVE)
+    path = getattr(theirs, "__file__", bundle["library_path"])
+    if _holds(path, bundle["library"]):
+        return theirs or _load_library(path)
+    # In memory, since the session's folder may forbid running code. The loader knows a library by
+    # its path, so that must be one which nothing else will ever have.
+    link = f"{bundle['folder']}/{os.getpid()}-{os.urandom(4).hex()}.so"
+    with open(os.memfd_create("tracereel"), "wb") as file:
+        file.write(bundle["library"])
+        file.flush()
+        os.symlink(f"/proc/self/fd/{file.fileno()}", link)
+        try:
+            return _load_library(link)
+        finally:
+            os.unlink(link)
+
+
+def _holds(path: str, library: bytes) -> bool:
+    """Not if an older file of that name is loaded, which the loader would give in its place."""
+    replaced = os.fsencode(f"/{os.path.basename(path)} (deleted)\n")
+    try:
+        with open(path, "rb") as file, open("/proc/self/maps", "rb") as maps:
+            return file.read() == library and replaced not in maps.read()
+    except OSError:
+        return False
+
+
+def _load_library(path: str) -> "ModuleType":
+    theirs = sys.modules.get(_NATIVE)
+    spec: Any = type(sys.implementation)(name=_NATIVE, origin=path)
+    module = _imp.create_dynamic(spec)
+    sys.modules.pop(_NATIVE, None)
+    if theirs:
+        sys.modules[_NATIVE] = theirs
+    return module
+
+
+def _main(bundle: "dict[str, Any]") -> None:
+    name = f"_tracereel_attached_{bundle['build']:08x}"
+    try:
+        if name not in sys.modules:
+            sys.modules[name] = _Importer(bundle).module("tracereel._probe.visit")
+    except Exception as error:  # Such as a C library that is older than ours, or an audit hook's.
+        reason = os.fsencode(f"tracereel's probe does not load there: {error}")
+        os.symlink(reason[:4000], f"{bundle['folder']}/{os.getpid()}-00000000.refusal")
+    else:
+        sys.modules[name].begin(bundle["folder"])
+
+
+if "BUNDLE" in globals():
+    _main(globals().pop("BUNDLE"))
