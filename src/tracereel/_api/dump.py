@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def dump(pid: int, *, children: bool = False) -> list[dict[str, Any]]:
     """A row for each thread of a running Python process, which is neither stopped nor changed.
 
-    A row has `pid`, `tid`, `thread`, `state`, `has_gil`, `lock`, `timed`, `holder` and `stack`.
+    A row has `pid`, `tid`, `thread`, `state`, `has_gil`, `lock`, `holder` and `stack`.
     The last is a list of `name`, `file` and `line`, innermost first. `children` adds descendants.
     """
     return [row for process in dump_processes(pid, children) for row in process.threads]

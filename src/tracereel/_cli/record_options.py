@@ -50,7 +50,7 @@ def parse_line(line: str, *more: Argument) -> dict[str, Any]:
 
 def take_viewing(given: dict[str, Any]) -> dict[str, Any] | None:
     """Take out what VIEW and SERVING gave. Returns the viewer's keywords, if it is wanted."""
-    serving = {name: given.pop(name) for name in ("port", "browser") if name in given}
+    serving: dict[str, Any] = {n: given.pop(n) for n in ("port", "browser") if n in given}
     if not given.pop("view", False):
         if serving:
             raise UsageError("--port and --no-browser are for the viewer; add --view")

@@ -40,23 +40,9 @@ def _overview(process: "ProcessDump") -> Iterator[str]:
     waiting = sum(thread["state"] == "gil" for thread in process.threads)
     waiters = f", and {waiting:,} {'waits' if waiting == 1 else 'wait'} for it" if waiting else ""
     yield f"  {holder['thread'] if holder else 'No thread'} has the GIL{waiters}."
-    for cycle in _deadlocks(process.threads):
-        names = [thread["thread"] for thread in cycle]
-        holders = ", which waits for ".join([*names[1:], names[0]]) if cycle[1:] else "itself"
+    for names in process.deadlocks:
+        holders = ", which waits for ".join([*names[1:], names[0]]) if names[1:] else "itself"
         yield f"  Deadlock: {names[0]} waits for {holders}."
-
-
-def _deadlocks(threads: list[_Thread]) -> Iterator[list[_Thread]]:
-    """The cycles of threads that wait for each other's locks, with no timeout."""
-    unvisited = {t["tid"]: t for t in threads if t["lock"] and t["holder"] and not t["timed"]}
-    while unvisited:
-        chain, tid = [], next(iter(unvisited))
-        while thread := unvisited.pop(tid, None):
-            chain.append(thread)
-            tid = thread["holder"]["tid"]
-        tids = [thread["tid"] for thread in chain]
-        if tid in tids:
-            yield chain[tids.index(tid) :]
 
 
 def _likeness(thread: _Thread) -> Hashable:

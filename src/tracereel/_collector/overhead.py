@@ -61,7 +61,11 @@ class OverheadMeter:
         self._counts = _Counts()
         #: By the fields of `Overhead`: for the whole run, and for the rounds after settling.
         self._totals, self._settled = Counter[str](), Counter[str]()
-        self._given_busy_ns = 0
+        self._given_busy_ns = self._earlier_work_ns = 0
+
+    def leave_out_earlier_work(self) -> None:
+        """For a collector whose process has done other things before."""
+        self._earlier_work_ns = time.process_time_ns()
 
     def read_clocks(self) -> None:
         """On waking, before the program is reaped: an ended process has a clock until then."""
@@ -102,7 +106,7 @@ class OverheadMeter:
             marks_ns=totals["marks_ns"],
             context_ns=totals["context_ns"],
             stalls_ns=totals["stalls_ns"],
-            collector_ns=time.process_time_ns(),
+            collector_ns=time.process_time_ns() - self._earlier_work_ns,
             elapsed_ns=time.monotonic_ns() - self._started_ns,
             muted=self._tables.count_muted(),
         )

@@ -81,7 +81,8 @@ def _holds(path: str, library: bytes) -> bool:
 
 def _load_library(path: str) -> "ModuleType":
     theirs = sys.modules.get(_NATIVE)
-    spec: Any = type(sys.implementation)(name=_NATIVE, origin=path)
+    spec: Any = _Module(_NATIVE)  # `importlib` may not have been imported, and any object does.
+    spec.name, spec.origin = _NATIVE, path
     module = _imp.create_dynamic(spec)
     sys.modules.pop(_NATIVE, None)
     if theirs:

@@ -42,9 +42,7 @@ def attach(
         who = f"process {recorder.pid} ({command})"
         who += f" and {others:,} more" if others else ""
         if recorder.address:
-            say(
-                f"Listening on {recorder.address} for {who}; `tracereel capture` records it."
-            )
+            say(f"Listening on {recorder.address} for {who}; `tracereel capture` records it.")
         elif not quiet:
             say(f"Recording {who} {'until Ctrl-C' if length is None else f'for {length:g} s'}.")
 

@@ -106,8 +106,10 @@ def _print_summary(
         waited = duration(tables.stalled_ns)
         warn(f"the program waited {waited} for the collector; try --compression fast")
     recorded = counted(sum(count for count, _, _ in totals.values()), "call")
+    if not totals and recorder.collector.stack_sampler and recorder.session.programs_run_on:
+        recorded = "stacks and samples, but no whole call,"
     # A process that listens has a new pool for each capture.
-    if recorder.collector.pool_count > 1 and not recorder.server:
+    elif recorder.collector.pool_count > 1 and not recorder.server:
         recorded += f" of {recorder.collector.pool_count:,} processes"
     kept = f", which keeps the last {recorder.options.last}" if recorder.options.last else ""
     if keeper := recorder.collector.keeper:

@@ -79,6 +79,8 @@ class AttachRecorder(Recorder):
             self._resources.callback(os.close, descriptor)
         children, warn = job.options.children, job.warn
         self.visits = Visits(first, children, self.session, self.collector, warn)
+        self.collector.on_new_process = self._on_new_process
+        self.collector.meter.leave_out_earlier_work()
         self._deadline: float | None = None
         self._returncode: int | None = None
         self._program_has_ended = False
@@ -99,12 +101,18 @@ class AttachRecorder(Recorder):
             raise RecordingError(self.failure)
         if not self.collector.pool_count:
             self.discard()
-            causes = "; ".join(sorted(self.collector.tables.loss_reasons))
-            raise RecordingError(causes or f"process {self.pid}: nothing was recorded in that time")
+            cause = "the command was stopped, or the process ended, before the probe had started"
+            if not self.collector.stack_sampler:
+                cause = "the probe did not start, and samples are switched off"
+            raise RecordingError(f"process {self.pid}: nothing was recorded, since {cause}")
         return ending
 
     def _create_session(self, owner: Owner | None) -> Session:
         return AttachSession(self._host.proc_id)
+
+    def _on_new_process(self, pid: int) -> None:
+        self._sleeper.watch_exit(pid)
+        self.visits.note_probes()
 
     def _has_ended(self) -> bool:
         self.visits.tend()

@@ -36,9 +36,8 @@ class SafePoints:
         unsafe = [lib for lib in libraries if lib.is_c_library or lib.address_of("malloc")]
         self._unsafe = [segment for library in unsafe for segment in library.code()]
         self._unsafe += [range(m.start, m.end) for m in target.mappings if m.label == "[vdso]"]
-        self._loader = [
-            s for lib in libraries if lib.name.startswith("ld-linux") for s in lib.code()
-        ]
+        loaders = [library for library in libraries if library.name.startswith("ld-linux")]
+        self._loader = [segment for library in loaders for segment in library.code()]
         #: For each thread that waits on a plain futex: how often it had run, and since when.
         self._futex_waits: dict[int, tuple[bytes | None, float]] = {}
 

@@ -45,11 +45,6 @@ class Visit:
         """Whether nothing of it is being recorded yet, but may be soon."""
         return not self.has_had_probe and not self.cause
 
-    def has_pool(self, process: TracedProcess) -> bool:
-        """Whether that is a pool of its probe's."""
-        is_its_own = process.ids and process.ids.proc_id == self.target.proc_id
-        return bool(is_its_own) and process is not self._sampled
-
     def tend(self) -> None:
         if self._entrance and not self.has_had_probe:
             try:
@@ -62,12 +57,14 @@ class Visit:
         if self._sampled and time.monotonic() > self._named_at + _NAMING_INTERVAL_SECONDS:
             self._name_threads(self._sampled)
 
-    def note_probe(self, start_ns: int) -> None:
+    def note_probe(self, process: TracedProcess) -> None:
+        """If it has been sampled so far, this comes before the pool is first drained."""
         if self.cause:
-            self._warn(
-                f"process {self.target.pid} has let the probe in, and its calls are recorded"
-            )
-        self._end_samples(start_ns)
+            self._warn(f"process {self.target.pid} has let the probe in, so its calls follow")
+        if self._sampled:  # It stays one process, with one track for each thread.
+            self._collector.pool_count -= 1
+            process.threads.tracks_without_stream |= self._sampled.threads.tracks_without_stream
+        self._end_samples()
         self.has_had_probe, self._entrance = True, None
 
     def give_up(self, cause: str) -> None:
@@ -75,7 +72,7 @@ class Visit:
         self._fall_back(cause)
 
     def close(self) -> None:
-        self._end_samples(time.monotonic_ns())
+        self._end_samples()
         self.target.close()
 
     def _fall_back(self, cause: str) -> None:
@@ -94,10 +91,11 @@ class Visit:
         outcome = "has only samples" if self._collector.stack_sampler else "is not recorded"
         return f"process {self.target.pid} {outcome}, since {self.cause}"
 
-    def _end_samples(self, end_ns: int) -> None:
+    def _end_samples(self) -> None:
         if self.cause:
-            times = self._cause_since_ns, max(self._cause_since_ns, end_ns)
-            self._collector.tables.add_loss(self._describe_gap(), *times)
+            times = {"start_ns": self._cause_since_ns, "end_ns": time.monotonic_ns()}
+            # Not with `add_loss`, or the closing summary would say it again.
+            self._collector.tables.add("losses", **times, reason=self._describe_gap())
         if self._sampled and self._sampled.pool:
             self._sampled.pool.mark_stopped()
         self.cause = ""
@@ -112,6 +110,5 @@ class Visit:
         except OSError:
             return  # The sampler tells if it may not be read any more.
         for tid, name in names.items():
-            track = process.threads.track_before_events(tid)
-            if name and track["name"] != name:
+            if name and (track := process.threads.track_before_events(tid))["name"] != name:
                 self._collector.tables.update_track(track, name=name)

@@ -57,10 +57,7 @@ class Visits:
                 self.current.pop(proc_id).close()
         if time.monotonic() > self._searched_at + _SEARCH_INTERVAL_SECONDS:
             self._search()
-        for process in list(self._collector.processes.values()):
-            found = self.current.get(process.ids.proc_id or 0) if process.ids else None
-            if found and not found.has_had_probe and found.has_pool(process):
-                found.note_probe(process.state.start_ns)
+        self.note_probes()
         deadline = time.monotonic() + _LONGEST_TENDING_SECONDS
         for proc_id in list(self.current):
             # It goes to the end of the line, in case there is no time for the others.
@@ -68,6 +65,13 @@ class Visits:
             visit.tend()
             if time.monotonic() > deadline:
                 return
+
+    def note_probes(self) -> None:
+        for process in self._collector.processes.values():
+            visit = self.current.get(process.ids.proc_id or 0) if process.ids else None
+            has_probe = process.pool and process.pool.chunk_count
+            if visit and has_probe and not visit.has_had_probe:
+                visit.note_probe(process)
 
     def still_occupied(self) -> list[int]:
         """The pids of those that have a thread of ours."""
@@ -135,5 +139,5 @@ class Visits:
         return True
 
     def leave_out(self, error: RecordingError) -> None:
-        self._warn(f"left out: {error}")
-        self._collector.tables.add_loss(f"left out: {error}", time.monotonic_ns())
+        self._warn(reason := f"left out {error}")
+        self._collector.tables.add("losses", start_ns=time.monotonic_ns(), reason=reason)

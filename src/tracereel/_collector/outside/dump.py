@@ -23,6 +23,8 @@ class ProcessDump(NamedTuple):
     sources: ProcessSources
     #: The rows of `tracereel.dump`.
     threads: list[dict[str, Any]]
+    #: For each cycle of threads that wait for each other's locks, their names.
+    deadlocks: list[list[str]]
 
 
 def dump_process(target: Target) -> ProcessDump:
@@ -54,6 +56,7 @@ def dump_process(target: Target) -> ProcessDump:
         target.status.is_stopped,
         ProcessSources(target.status),
         rows,
+        [[names[inner] for inner in cycle] for cycle in _deadlocks(threads)],
     )
 
 
@@ -73,13 +76,33 @@ def _look_until_whole(target: Target, process: SampledProcess) -> None:
         raise RecordingError(f"process {target.pid}: {cause}; try again")
 
 
+def _deadlocks(threads: dict[int, SampledThread]) -> list[list[int]]:
+    """Threads are read one after another, so a cycle counts only if none of them has run since."""
+    holders = {
+        tid: sighting.holder.tid
+        for tid, thread in threads.items()
+        if (sighting := thread.sighting)
+        and sighting.lock
+        and sighting.holder
+        and not sighting.timed
+    }
+    cycles = []
+    while holders:
+        chain, tid = [], min(holders)
+        while tid in holders:
+            chain.append(tid)
+            tid = holders.pop(tid)
+        if tid in chain:
+            cycles.append(chain[chain.index(tid) :])
+    return [cycle for cycle in cycles if not any(threads[tid].raw.has_run() for tid in cycle)]
+
+
 def _state(thread: SampledThread, process: SampledProcess) -> dict[str, Any]:
     sighting = thread.sighting
     return {
         "state": (sighting.reason or "running") if sighting else "running",
         "has_gil": process.has_gil(thread),
         "lock": sighting.lock if sighting else None,
-        "timed": sighting.timed if sighting else False,
     }
 
 

@@ -252,7 +252,7 @@ cdef class Interpreter:
     cdef bint look_at(self, Thread thread, bint checks_sleepers) except -1:
         cdef int64_t call = thread.call
         cdef uint64_t argument = thread.argument
-        cdef bint was_blocked = call != RUNNING and thread.is_known
+        cdef bint was_blocked = call != RUNNING and thread.is_known, has_gil
         if not thread.tid:
             self.find_tid(thread)
             return thread.tid or thread.is_gone
@@ -265,7 +265,8 @@ cdef class Interpreter:
                 thread.read_state()
         elif thread.read_times():
             # One that ran, has run since and has the GIL is running. If not, the next look tells.
-            if call != RUNNING or not thread.turns or thread.address != self.gil_holder or not self.is_gil_locked:
+            has_gil = thread.address == self.gil_holder and self.is_gil_locked
+            if call != RUNNING or not thread.turns or not has_gil or not thread.is_known:
                 thread.read_state()
         elif not was_blocked:
             thread.read_state()

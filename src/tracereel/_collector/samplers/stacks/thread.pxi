@@ -92,6 +92,10 @@ cdef class Thread:
             raise IndexError(depth)
         return self.frames[depth].address, self.frames[depth].code, self.frames[depth].is_hidden
 
+    def has_run(self):
+        """Since the last look. It is False if the kernel does not tell."""
+        return self.times_file is not None and self.read_times() and self.turns != 0
+
     cdef bint read_times(self) noexcept:
         """Whether it may have run since they were last read."""
         cdef char[128] text
