@@ -74,7 +74,9 @@ def _noting(numbers: list[signal.Signals]) -> Iterator[int]:
         stack.callback(os.close, writable)
         os.set_blocking(writable, False)
         for number in numbers if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+            handler = signal.getsignal(number)
+            is_under_nohup = number == signal.SIGHUP and handler == signal.SIG_IGN
+            if handler is not None and not is_under_nohup:
                 old = signal.signal(number, lambda *_: os.write(writable, b"!"))
                 stack.callback(signal.signal, number, old)
         yield readable

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     #: `_collector/attach/bundle.py` makes it, and the source that runs this file defines it.
     BUNDLE: dict[str, Any]
 
-_NATIVE = "tracereel._probe._native"
+_NATIVE, _VISIT = "tracereel._probe._native", "tracereel._probe.visit"
 _Module = type(sys)
 
 
@@ -25,18 +25,18 @@ class _Importer:
     def __init__(self, bundle: "dict[str, Any]") -> None:
         self._codes = bundle["codes"]
         self._builtins = vars(builtins) | {"__import__": self._import}
-        self._modules = {_NATIVE: _load_native(bundle)}
+        self.modules: dict[str, ModuleType] = {}
         vars(self.module("tracereel"))["__version__"] = bundle["version"]
 
     def module(self, name: str) -> "ModuleType":
         """A package is empty."""
-        if name not in self._modules:
+        if name not in self.modules:
             module = _Module(name)
             if code := self._codes.get(name):
                 vars(module).update(__builtins__=self._builtins, __file__=code.co_filename)
                 exec(code, vars(module))
-            self._modules[name] = module
-        return self._modules[name]
+            self.modules[name] = module
+        return self.modules[name]
 
     def _import(
         self, name: str, scope: object = None, _: object = None, names: "Any" = (), level: int = 0
@@ -92,14 +92,27 @@ def _load_library(path: str) -> "ModuleType":
 
 def _main(bundle: "dict[str, Any]") -> None:
     name = f"_tracereel_attached_{bundle['build']:08x}"
+    kept = vars(sys.modules.setdefault(name, _Module(name)))
+    importer: _Importer = kept.get("importer") or kept.setdefault("importer", _Importer(bundle))
+    hurry = importer.module("tracereel._probe.hurry")
+    hurry.begin()
     try:
-        if name not in sys.modules:
-            sys.modules[name] = _Importer(bundle).module("tracereel._probe.visit")
+        if _load(importer, bundle):
+            importer.module(_VISIT).begin(bundle["folder"])
+    finally:
+        hurry.end()
+
+
+def _load(importer: _Importer, bundle: "dict[str, Any]") -> bool:
+    try:
+        if _NATIVE not in importer.modules:
+            importer.modules[_NATIVE] = _load_native(bundle)
+        importer.module(_VISIT)
     except Exception as error:  # Such as a C library that is older than ours, or an audit hook's.
         reason = os.fsencode(f"tracereel's probe does not load there: {error}")
         os.symlink(reason[:4000], f"{bundle['folder']}/{os.getpid()}-00000000.refusal")
-    else:
-        sys.modules[name].begin(bundle["folder"])
+        return False
+    return True
 
 
 if "BUNDLE" in globals():

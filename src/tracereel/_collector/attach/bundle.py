@@ -1,5 +1,6 @@
 """The probe as one file, for a process that lacks tracereel or may not read ours."""
 
+import _imp
 import importlib.util
 import marshal
 import os
@@ -8,23 +9,27 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 
 import tracereel
-from tracereel._collector.attach.session import BUNDLE, AttachSession
+from tracereel._collector.attach.session import AttachSession
 from tracereel._probe import _native
 
 _LOADER = "tracereel._probe.visit_loader"
 _MODULES = (
     *("_probe.attachment", "_probe.budget_hooks", "_probe.control", "_probe.environment"),
     *("_probe.folders", "_probe.hooks", "_probe.library_folders", "_probe.listeners"),
-    *("_probe.pools", "_probe.visit", "_util.bugs", "_util.scratch"),
+    *("_probe.hurry", "_probe.pools", "_probe.visit", "_util.bugs", "_util.scratch"),
 )
-# The process may run this long after the folder has gone, and anyone could then make its path anew.
-# But nobody can give a new file the old one's time of change.
+# The process may run this long after the folder has gone, when anyone could make its path anew. So
+# it checks the bundle with a secret key. `source_hash` is SipHash, and needs no library.
+# `_probe/hurry.py` explains the switch interval.
 _SOURCE = """\
-import marshal,posix as p
-f=p.open({path!a},p.O_NONBLOCK)
-try:s=p.fstat(f);d=(s.st_ino,s.st_ctime_ns)=={identity} and p.read(f,s.st_size)
-finally:p.close(f)
-c,BUNDLE=marshal.loads(d);exec(c)
+import _imp,marshal,sys,posix as p
+i=sys.getswitchinterval();sys.setswitchinterval(2e-4)
+try:
+ f=p.open({path!a},p.O_NONBLOCK)
+ try:d=p.read(f,{size})
+ finally:p.close(f)
+finally:sys.setswitchinterval(i+5e-7)
+if _imp.source_hash({key},d)=={digest!a}:c,b=marshal.loads(d);exec(c,{{"BUNDLE":b}})
 """
 
 
@@ -42,9 +47,9 @@ def provide_probe(session: AttachSession) -> str:
         "library_path": _native.__file__,
         "folder": session.inner_folder,
     }
-    status = session.add_bundle(marshal.dumps((_compiled(_LOADER), contents)))
-    path = os.fsencode(os.path.join(session.inner_folder, BUNDLE))
-    return _SOURCE.format(path=path, identity=(status.st_ino, status.st_ctime_ns))
+    data, key = marshal.dumps((_compiled(_LOADER), contents)), int.from_bytes(os.urandom(8)) >> 1
+    path = os.fsencode(session.add_file(data))
+    return _SOURCE.format(path=path, size=len(data), key=key, digest=_imp.source_hash(key, data))
 
 
 def _compiled(name: str) -> CodeType:

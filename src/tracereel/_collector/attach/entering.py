@@ -22,7 +22,8 @@ _GIL_IS_HELD = "one of its threads does not release the GIL"
 _YOUNG_FORK_NS = 200_000_000
 # The numbers of clone, vfork and clone3 on x86-64.
 _FORKING_CALLS = (b"56", b"58", b"435")
-_THREAD_START_SECONDS = 0.3
+#: For a sign of progress. After that samples should begin, though the probe may still start.
+_PATIENCE_SECONDS = 0.6
 
 
 class Entrance:
@@ -32,7 +33,8 @@ class Entrance:
         #: Why the probe has not started yet.
         self.obstacle = "it is just starting"
         self._target, self._session, self._source = target, session, source
-        self._asked_at: float | None = None
+        self._has_asked, self._handovers = False, 0
+        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
         if target.runtime.version != _OUR_VERSION:
             raise CannotInject(
                 f"it runs Python {target.runtime.version}, and this tracereel is built for"
@@ -46,10 +48,14 @@ class Entrance:
         self._gil = GilWatch(target)
         self._injector: Injector | None = None
 
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self._patient_until
+
     def advance(self) -> None:
         try:
-            if self._asked_at is not None:
-                self._check_progress(self._asked_at)
+            if self._has_asked:
+                self._check_progress()
             elif not _is_new_fork(self._target.status):
                 self._ask()
         except (Unreadable, ProcessLookupError):
@@ -70,7 +76,8 @@ class Entrance:
         else:
             self._injector = self._injector or Injector(self._target, self._source)
             if self._injector.try_once(self._gil.inner_tids()):
-                self._asked_at, self.obstacle = time.monotonic(), _GIL_IS_HELD
+                self._has_asked, self._handovers = True, self._gil.handovers()
+                self._patient_until = time.monotonic() + _PATIENCE_SECONDS
             else:
                 self.obstacle = "none of its threads came to a point where it is safe to stop"
 
@@ -78,18 +85,24 @@ class Entrance:
         """Only the main thread would run this, and only once it runs Python code."""
         if sys.version_info >= (3, 14):
             try:
-                sys.remote_exec(self._target.pid, self._session.add_script(self._source))
+                sys.remote_exec(self._target.pid, self._session.add_file(self._source.encode()))
             except RuntimeError as error:
                 raise CannotInject(f"sys.remote_exec: {error}") from None
-            self._asked_at, self.obstacle = float("inf"), "its main thread runs no Python code"
+            self._has_asked, self.obstacle = True, "its main thread runs no Python code"
 
-    def _check_progress(self, asked_at: float) -> None:
-        is_overdue = time.monotonic() - asked_at > _THREAD_START_SECONDS
-        if is_overdue and not has_our_thread(self._target.proc_id):
+    def _check_progress(self) -> None:
+        if not self._injector:
+            return
+        if not has_our_thread(self._target.proc_id):
             self.obstacle = (
                 "the probe did not start: a limit on threads or descriptors, or an audit hook,"
                 " may have refused it"
             )
+            return
+        self.obstacle = _GIL_IS_HELD
+        if (handovers := self._gil.handovers()) != self._handovers:  # Ours will get its turn.
+            self._handovers = handovers
+            self._patient_until = time.monotonic() + _PATIENCE_SECONDS
 
 
 def has_our_thread(proc_id: int) -> bool:

@@ -20,6 +20,10 @@ class GilWatch:
         tids = (thread.raw.tid for thread in self._process.threads())
         return list(dict.fromkeys([self._target.inner_pid, *tids]))
 
+    def handovers(self) -> int:
+        """How often it has gone from one thread to another."""
+        return self._target.memory.word(self._target.runtime.layout["gil_holder"] + _SWITCH_NUMBER)
+
     def seems_stuck(self) -> bool:
         """Whether its holder is blocked or keeps others waiting, and has not been seen to go on."""
         self._process.tick(1, 1)
@@ -27,9 +31,7 @@ class GilWatch:
         holder = next((thread.raw for thread in threads if self._process.has_gil(thread)), None)
         if not holder:
             return False
-        gil_holder = self._target.runtime.layout["gil_holder"]
-        handovers = self._target.memory.word(gil_holder + _SWITCH_NUMBER)
-        before = self._doubted
+        handovers, before = self.handovers(), self._doubted
         if before and before[0] != handovers:
             return False
         has_waiters = any(t.sighting and t.sighting.reason == "gil" for t in threads)

@@ -108,7 +108,7 @@ class AttachRecorder(Recorder):
         return ending
 
     def _create_session(self, owner: Owner | None) -> Session:
-        return AttachSession(self._host.proc_id)
+        return AttachSession(self._host.proc_id, self.options.children)
 
     def _on_new_process(self, pid: int) -> None:
         self._sleeper.watch_exit(pid)

@@ -4,11 +4,14 @@ Whoever rules there may move or replace any path. So the collector makes the fol
 a descriptor, and follows no link on the way to it.
 """
 
+import errno
 import fcntl
 import os
 import re
 import shutil
+import stat
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -16,8 +19,6 @@ from tracereel._collector import procfs
 from tracereel._collector.session import Listing, Session, create_for_guests
 from tracereel._probe.pools import SHARED_MEMORY, pool_size_in
 
-BUNDLE = "bundle"
-_SCRIPT = "start.py"
 _FOLDER_PREFIX = "tracereel-attach-"
 _PARENTS = (SHARED_MEMORY, "/tmp", "/var/tmp", "/run")
 _OUTER_NAME = re.compile(_FOLDER_PREFIX + "[0-9a-f]{16}")
@@ -30,10 +31,14 @@ _DAC_OVERRIDE = 1
 class AttachSession(Session):
     programs_run_on = True
 
-    def __init__(self, proc_id: int) -> None:
+    def __init__(self, proc_id: int, children: bool) -> None:
         """OSError if that process has no folder with room."""
+        owners = set(procfs.field(procfs.read(proc_id, "status"), b"Uid"))
+        is_ours = owners == {os.geteuid()}
+        self._reads_any_pool = is_ours or procfs.has_capability(_DAC_OVERRIDE)
+        must_be_public = not is_ours or (children and 0 in owners)
         with ExitStack() as undo:
-            parent_path, self._parent = _open_roomiest_parent(proc_id)
+            parent_path, self._parent = _open_roomiest_parent(proc_id, must_be_public)
             undo.callback(os.close, self._parent)
             _remove_abandoned(self._parent)
             self._outer_name, secret = _FOLDER_PREFIX + os.urandom(8).hex(), os.urandom(16).hex()
@@ -45,8 +50,6 @@ class AttachSession(Session):
             self._undo = undo.pop_all()
         #: The folder's path, as the target knows it.
         self.inner_folder = os.path.join(parent_path, self._outer_name, secret)
-        owners = set(procfs.field(procfs.read(proc_id, "status"), b"Uid"))
-        self._reads_any_pool = owners == {os.geteuid()} or procfs.has_capability(_DAC_OVERRIDE)
 
     def belongs_to_guest(self, name: str) -> bool:
         return True
@@ -66,17 +69,12 @@ class AttachSession(Session):
         own = {"guest_folder": self.inner_folder, "shares_pools": not self._reads_any_pool}
         super().set_options(options | own)
 
-    def add_bundle(self, data: bytes) -> os.stat_result:
-        with open(self.path(BUNDLE), "wb", opener=create_for_guests) as file:
+    def add_file(self, data: bytes) -> str:
+        """Returns its path as the target knows it, which nobody can guess."""
+        name = os.urandom(8).hex()
+        with open(self.path(name), "wb", opener=create_for_guests) as file:
             file.write(data)
-            file.flush()
-            return os.fstat(file.fileno())
-
-    def add_script(self, source: str) -> str:
-        """Returns its path, as the target knows it."""
-        with open(self.path(_SCRIPT), "w", opener=create_for_guests) as file:
-            file.write(source)
-        return os.path.join(self.inner_folder, _SCRIPT)
+        return os.path.join(self.inner_folder, name)
 
     def open_doorbells(self) -> list[int]:
         [doorbell] = super().open_doorbells()
@@ -91,23 +89,33 @@ class AttachSession(Session):
         self.folder = os.devnull  # The descriptor's number may be used again.
 
 
-def _open_roomiest_parent(proc_id: int) -> tuple[str, int]:
+def _open_roomiest_parent(proc_id: int, must_be_public: bool) -> tuple[str, int]:
     chosen = os.environ.get("TRACEREEL_POOL_DIR")
-    paths = [os.path.realpath(chosen)] if chosen else _PARENTS
+    sizes = _pool_sizes(proc_id, [os.path.realpath(chosen)] if chosen else [], must_be_public)
+    sizes = sizes or _pool_sizes(proc_id, _PARENTS, must_be_public)
+    if not sizes:
+        raise OSError(errno.EROFS, "none can be written", f"its {', '.join(_PARENTS)}/")
+    path = max(sizes, key=sizes.__getitem__)
+    return path, _open_inside(proc_id, path, must_be_public)
+
+
+def _pool_sizes(proc_id: int, paths: Sequence[str], must_be_public: bool) -> dict[str, int]:
+    """For each of these folders that will do."""
     sizes = {}
     for path in paths:
         with suppress(OSError), ExitStack() as stack:
-            stack.callback(os.close, descriptor := _open_inside(proc_id, path))
+            stack.callback(os.close, descriptor := _open_inside(proc_id, path, must_be_public))
             if os.access(".", os.W_OK | os.X_OK, dir_fd=descriptor, effective_ids=True):
                 sizes[path] = pool_size_in(f"/proc/self/fd/{descriptor}", path == SHARED_MEMORY)
-    path = max(sizes, key=sizes.__getitem__, default=paths[0])
-    return path, _open_inside(proc_id, path)
+    return sizes
 
 
-def _open_inside(proc_id: int, path: str) -> int:
+def _open_inside(proc_id: int, path: str, must_be_public: bool) -> int:
     descriptor = os.open(f"/proc/{proc_id}/root", os.O_RDONLY | os.O_DIRECTORY)
     for name in filter(None, path.split("/")):
         try:
+            if must_be_public and not os.lstat(name, dir_fd=descriptor).st_mode & stat.S_IXOTH:
+                raise PermissionError(errno.EACCES, "other users cannot enter it", path)
             inner = os.open(name, _AS_FOLDER, dir_fd=descriptor)
         finally:
             os.close(descriptor)
@@ -121,7 +129,7 @@ def _make_folder(parent: int, name: str, mode: int, undo: ExitStack) -> int:
     descriptor = os.open(name, _AS_FOLDER, dir_fd=parent)
     undo.callback(os.close, descriptor)
     if os.fstat(descriptor).st_uid != os.geteuid() or os.listdir(descriptor):
-        raise PermissionError(1, "another user has replaced the new folder")
+        raise PermissionError(errno.EPERM, "another user has replaced the new folder")
     os.fchmod(descriptor, mode)
     return descriptor
 

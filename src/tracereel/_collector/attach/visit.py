@@ -12,8 +12,6 @@ from tracereel._collector.outside.target import Target
 from tracereel._collector.process import TracedProcess
 from tracereel._probe.folders import new_name
 
-#: Samples begin if the probe has not started after this long. It may still start later.
-_PATIENCE_SECONDS = 0.6
 _NAMING_INTERVAL_SECONDS = 1
 
 
@@ -30,7 +28,6 @@ class Visit:
         #: Why it has no probe, once that has been said.
         self.cause = ""
         self._collector, self._warn = collector, warn
-        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
         self._sampled: TracedProcess | None = None
         self._cause_since_ns = 0
         self._named_at = 0.0
@@ -52,7 +49,7 @@ class Visit:
             except CannotInject as refusal:
                 self.give_up(str(refusal))
             else:
-                if time.monotonic() > self._patient_until:
+                if self._entrance.is_overdue:
                     self._fall_back(self._entrance.obstacle)
         if self._sampled and time.monotonic() > self._named_at + _NAMING_INTERVAL_SECONDS:
             self._name_threads(self._sampled)
