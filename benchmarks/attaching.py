@@ -161,11 +161,11 @@ def kills(scratch):
             recording = stopped = longest = 0
             for number in range(KILLS):
                 path = scratch / f"{name}-{number}.reel"
-                options = "--children", "--seconds", 0.05
+                options = "--children", "--seconds", 0.2
                 command = subprocess.Popen(attach_command(process, path, *options), env=ENVIRONMENT)
                 while not path.exists():  # The probe is started within milliseconds of that.
                     time.sleep(0.0005)
-                time.sleep(chance.choice((0.02, 0.15)) * chance.random())
+                time.sleep(chance.choice((0.03, 0.35)) * chance.random())
                 recording += has_pool(processes)
                 command.kill()
                 command.wait()

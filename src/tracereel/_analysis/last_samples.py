@@ -7,9 +7,10 @@ import numpy as np
 
 from tracereel._analysis.rooting import is_function
 from tracereel._model.columns import appended, take, to_numpy
-from tracereel._model.rows import OUTER_FRAMES, Row
+from tracereel._model.rows import Row
 from tracereel._model.samples import is_native_frame
 from tracereel._model.source import EARLIEST, LATEST, Source, times_of
+from tracereel._util.text import OUTER_FRAMES
 
 #: While a file is being written, the rows of a long wait lag behind by about a minute at most.
 _SEARCHED_NS = 100 * 10**9

@@ -8,9 +8,10 @@ import pyarrow as pa
 from tracereel._analysis.names import is_native_name
 from tracereel._analysis.own_code.roles import IMPORT, LIBRARY, OUTSIDE, WAIT
 from tracereel._model.columns import NumpyArray, filter_rows
-from tracereel._model.rows import OUTER_FRAMES, Row
+from tracereel._model.rows import Row
 from tracereel._model.samples import Stacks, stacks_of, with_stacks
 from tracereel._model.source import Source
+from tracereel._util.text import OUTER_FRAMES
 
 _FOLDED_CALLS = (LIBRARY, WAIT, IMPORT, OUTSIDE)
 

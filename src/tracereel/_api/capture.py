@@ -53,7 +53,15 @@ def capture(
         tempfile.NamedTemporaryFile(dir=folder, prefix=".tracereel-") as file,
         undone_on_signal(lambda: os.unlink(file.name)),
     ):
-        received = receive_capture(address, file, seconds, on_start)
+        try:
+            received = receive_capture(address, file, seconds, on_start)
+        except (RecordingError, UsageError) as error:
+            if not _is_a_pid(str(address)):
+                raise
+            hint = (
+                f"That number is taken for a port; `tracereel attach {address}` records a process"
+            )
+            raise type(error)(f"{error}. {hint}") from None
         file.flush()
         notes = list(received.warnings)
         if not received.is_whole:
@@ -85,6 +93,12 @@ def capture(
     # Last, so that the capture is saved also where warnings are errors.
     for text in notes + gaps:
         warnings.warn(f"{address}: {text}", TraceWarning, stacklevel=2)
+
+
+def _is_a_pid(address: str) -> bool:
+    import psutil
+
+    return address.isdecimal() and 0 < int(address) < 2**31 and psutil.pid_exists(int(address))
 
 
 def _is_empty(source: Source) -> bool:

@@ -1,6 +1,7 @@
 """A command's arguments as data, and parsing them."""
 
 import argparse
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -46,6 +47,8 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             f"tracereel {command}",
             allow_abbrev=False,
+            # Each new argument makes a formatter, and asking for the screen's width imports shutil.
+            formatter_class=functools.partial(argparse.HelpFormatter, width=80),
             argument_default=argparse.SUPPRESS,
             **settings,
         )
@@ -62,6 +65,10 @@ class Parser(argparse.ArgumentParser):
                 self._value_counts |= dict.fromkeys(argument.flags, argument.value_count)
                 needed += argument.in_usage()
         self.usage = self.usage or " ".join(["%(prog)s [OPTIONS]", *needed])
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.HelpFormatter
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         message = message.replace(_VALUE_MARK, "").replace(repr(_VALUE_MARK)[:-1], "'")

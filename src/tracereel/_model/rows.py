@@ -12,8 +12,6 @@ TimeRange = tuple[int, int]
 BATCH_ROWS = 65_536
 #: So many are read sooner than threads would have started.
 FEW_BATCHES = 8
-#: The name of the outermost site of a sampled stack that was too deep to be read whole.
-OUTER_FRAMES = "(outer frames)"
 #: What `--keep-slow` keeps of the rows that it leaves out. Each row is of one period.
 ZONE_TOTALS_TABLES = ("left_out_zones", "left_out_calls", "left_out_paths")
 TOTALS_TABLES = (*ZONE_TOTALS_TABLES, "left_out_rows")

@@ -147,11 +147,12 @@ def _take_pool(joined: folders.Folders, at_start_up: bool, is_quiet: bool, is_fo
             _hook, remark = hooks.install(options["hook"], native["c_calls"])
         if remark and not is_quiet:
             warn(remark)
-        if native["is_listening"] and not at_start_up and not is_fork and _hook != "none":
-            _native.take_in_running_calls()
     if options["allocations"] and not is_idle and not _native.sample_allocations():
         _refuse_allocations(is_quiet)
     _native.describe_process(name, sys.version.partition(" ")[0], _hook, "\0".join(libraries))
+    is_capture = native["is_listening"] and not at_start_up and not is_fork
+    if (is_capture or visit) and _hook != "none":
+        _native.take_in_running_calls()
     _native.ring()
 
 

@@ -1,7 +1,8 @@
 """What `tracereel attach` runs first in a process. It loads the probe from a bundle.
 
 The probe's modules stay out of `sys.modules`: the program may have another tracereel, or import one
-later. They are kept for the next time, since a library cannot be unloaded.
+later. This one stays there under a name of its own, and keeps them for the next time, since a
+library cannot be unloaded.
 """
 
 import _imp
@@ -14,11 +15,9 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    #: `_collector/attach/bundle.py` makes it, and the source that runs this file defines it.
-    BUNDLE: dict[str, Any]
-
 _NATIVE, _VISIT = "tracereel._probe._native", "tracereel._probe.visit"
 _Module = type(sys)
+_importer: "_Importer | None" = None
 
 
 class _Importer:
@@ -90,15 +89,15 @@ def _load_library(path: str) -> "ModuleType":
     return module
 
 
-def _main(bundle: "dict[str, Any]") -> None:
-    name = f"_tracereel_attached_{bundle['build']:08x}"
-    kept = vars(sys.modules.setdefault(name, _Module(name)))
-    importer: _Importer = kept.get("importer") or kept.setdefault("importer", _Importer(bundle))
-    hurry = importer.module("tracereel._probe.hurry")
+def main(bundle: "dict[str, Any]") -> None:
+    """`_collector/attach/bundle.py` makes the bundle."""
+    global _importer
+    _importer = _importer or _Importer(bundle)
+    hurry = _importer.module("tracereel._probe.hurry")
     hurry.begin()
     try:
-        if _load(importer, bundle):
-            importer.module(_VISIT).begin(bundle["folder"])
+        if _load(_importer, bundle):
+            _importer.module(_VISIT).begin(bundle["folder"])
     finally:
         hurry.end()
 
@@ -113,7 +112,3 @@ def _load(importer: _Importer, bundle: "dict[str, Any]") -> bool:
         os.symlink(reason[:4000], f"{bundle['folder']}/{os.getpid()}-00000000.refusal")
         return False
     return True
-
-
-if "BUNDLE" in globals():
-    _main(globals().pop("BUNDLE"))

@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from os import PathLike
 
+#: The name of the outermost site of a sampled stack that was too deep to be read whole.
+OUTER_FRAMES = "(outer frames)"
+
 
 def path_as_text(path: str) -> str:
     """A file's name need not be UTF-8, and a column's text must."""

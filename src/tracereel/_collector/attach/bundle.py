@@ -1,7 +1,6 @@
 """The probe as one file, for a process that lacks tracereel or may not read ours."""
 
 import _imp
-import importlib.util
 import marshal
 import os
 import zlib
@@ -11,6 +10,7 @@ from types import CodeType
 import tracereel
 from tracereel._collector.attach.session import AttachSession
 from tracereel._probe import _native
+from tracereel._probe.library_folders import PACKAGE_FOLDER
 
 _LOADER = "tracereel._probe.visit_loader"
 _MODULES = (
@@ -29,7 +29,10 @@ try:
  try:d=p.read(f,{size})
  finally:p.close(f)
 finally:sys.setswitchinterval(i+5e-7)
-if _imp.source_hash({key},d)=={digest!a}:c,b=marshal.loads(d);exec(c,{{"BUNDLE":b}})
+if _imp.source_hash({key},d)=={digest!a}:
+ c,n,b=marshal.loads(d);m=sys.modules.get(n) or type(sys)(n)
+ if n not in sys.modules:exec(c,vars(m));sys.modules[n]=m
+ m.main(b)
 """
 
 
@@ -39,23 +42,22 @@ def provide_probe(session: AttachSession) -> str:
     with open(_native.__file__, "rb") as file:
         library = file.read()
     times = [(code.co_filename, os.path.getmtime(code.co_filename)) for code in codes.values()]
+    name = f"_tracereel_attached_{zlib.crc32(ascii(times).encode() + library):08x}"
     contents = {
-        "build": zlib.crc32(ascii(times).encode() + library),
         "version": tracereel.__version__,
         "codes": codes,
         "library": library,
         "library_path": _native.__file__,
         "folder": session.inner_folder,
     }
-    data, key = marshal.dumps((_compiled(_LOADER), contents)), int.from_bytes(os.urandom(8)) >> 1
+    data = marshal.dumps((_compiled(_LOADER), name, contents))
+    key = int.from_bytes(os.urandom(8)) >> 1
     path = os.fsencode(session.add_file(data))
     return _SOURCE.format(path=path, size=len(data), key=key, digest=_imp.source_hash(key, data))
 
 
 def _compiled(name: str) -> CodeType:
-    spec = importlib.util.find_spec(name)
-    assert spec
-    assert isinstance(spec.loader, SourceFileLoader)
-    code = spec.loader.get_code(name)
+    path = os.path.join(os.path.dirname(PACKAGE_FOLDER), *name.split(".")) + ".py"
+    code = SourceFileLoader(name, path).get_code(name)
     assert code
     return code

@@ -24,7 +24,8 @@ class Visit:
         warn: Callable[[str], None],
     ) -> None:
         self.target = target
-        self.has_had_probe = False
+        #: What the collector has made of its probe's first pool.
+        self.probed: TracedProcess | None = None
         #: Why it has no probe, once that has been said.
         self.cause = ""
         self._collector, self._warn = collector, warn
@@ -40,10 +41,12 @@ class Visit:
     @property
     def is_pending(self) -> bool:
         """Whether nothing of it is being recorded yet, but may be soon."""
-        return not self.has_had_probe and not self.cause
+        if self.probed:  # The probe describes its process once its hook is in place.
+            return not self.probed.state.description and not self.probed.is_closed
+        return not self.cause
 
     def tend(self) -> None:
-        if self._entrance and not self.has_had_probe:
+        if self._entrance:
             try:
                 self._entrance.advance()
             except CannotInject as refusal:
@@ -62,7 +65,7 @@ class Visit:
             self._collector.pool_count -= 1
             process.threads.tracks_without_stream |= self._sampled.threads.tracks_without_stream
         self._end_samples()
-        self.has_had_probe, self._entrance = True, None
+        self.probed, self._entrance = process, None
 
     def give_up(self, cause: str) -> None:
         self._entrance = None

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 
 from tracereel._collector import procfs
-from tracereel._collector.attach.bundle import provide_probe
 from tracereel._collector.attach.entering import Entrance, has_our_thread
 from tracereel._collector.attach.readiness import check_is_free
 from tracereel._collector.attach.session import AttachSession
@@ -29,14 +28,16 @@ class Visits:
         first: procfs.Status,
         children: bool,
         session: AttachSession,
+        source: str,
         collector: Collector,
         warn: Callable[[str], None],
     ) -> None:
+        """`source` is what starts the probe in a process."""
         #: By their names in /proc.
         self.current: dict[int, Visit] = {}
         self._first, self._children = first, children
         self._session, self._collector, self._warn = session, collector, warn
-        self._source = provide_probe(session)
+        self._source = source
         #: The programs that cannot be recorded. A process is another one after `exec`.
         self._passed_over: set[tuple[int, int, int]] = set()
         self._remarks: set[str] = set()
@@ -70,7 +71,7 @@ class Visits:
         for process in self._collector.processes.values():
             visit = self.current.get(process.ids.proc_id or 0) if process.ids else None
             has_probe = process.pool and process.pool.chunk_count
-            if visit and has_probe and not visit.has_had_probe:
+            if visit and has_probe and not visit.probed:
                 visit.note_probe(process)
 
     def still_occupied(self) -> list[int]:

@@ -13,7 +13,7 @@ from tracereel._collector.tables import Tables
 from tracereel._model import known_functions as known
 from tracereel._model.metadata import check_metadata
 from tracereel._model.origins import Origins
-from tracereel._model.rows import OUTER_FRAMES
+from tracereel._util.text import OUTER_FRAMES
 
 #: Beside the one that imports, the libraries' functions that the own-code view tells apart.
 _KNOWN = known.WAIT | known.SERVE | known.SERVE_AND_WAIT | known.FORWARD | known.RUN_DECLARATIONS

@@ -9,7 +9,7 @@ from tracereel._collector.samplers.stacks.code import Frame, Instruction, Instru
 from tracereel._collector.samplers.stacks.cpu_account import CpuAccount
 from tracereel._collector.samplers.stacks.timeline import Holder, Sighting, Stack
 from tracereel._collector.site import Site
-from tracereel._model.rows import OUTER_FRAMES
+from tracereel._util.text import OUTER_FRAMES
 
 #: The root of a stack that was too deep to be read whole.
 DEEPER = Frame(Site(OUTER_FRAMES, None, None, None, None, None), 0)
