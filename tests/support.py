@@ -191,6 +191,7 @@ def warnings_said():
     texts = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", ResourceWarning)  # of an earlier test's garbage
         yield texts
     texts += [str(warning.message) for warning in caught]
 

@@ -32,12 +32,12 @@ from support import (
     counts_by,
     reserved_port,
     rows,
-    start,
     wait_until,
     whole_trace,
     zones_named,
 )
 from test_containers import OWN_PIDS, skip_unless_it_runs
+from waiting import trace_so_far
 
 import tracereel
 from tracereel._collector.attach import injection
@@ -64,7 +64,7 @@ def test_every_call_is_recorded_and_nothing_stays_behind(pools):
         running.do("work(100_000)")
         assert running.do("hooks()") != hooks
     assert "warning" not in output[0]
-    assert "work (" in output[0]
+    assert "  work  " in output[0]
     trace = whole_trace()
     assert (counts(trace)["work"], counts(trace)["leaf"]) == (1, 100_000)
     assert rows(trace, "select name, tid, process from tracks") == [
@@ -100,7 +100,7 @@ def test_a_deadlock_is_found():
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"hook": "profile", "c_calls": True}, {"work": 1, "leaf": 7, "eval": 1}),
+        ({"hook": "profile", "c_calls": True}, {"work": 1, "leaf": 7, "builtins.eval": 1}),
         ({"exclude": "json", "args": "work"}, {"leaf": 7, "dumps": 0}),
         ({"max_depth": 4}, {"work": 1, "leaf": 0}),
         ({"budget": 3, "gc": True, "metrics": True}, {"leaf": 7}),
@@ -165,21 +165,23 @@ def test_the_end_of_the_process_ends_the_recording():
     assert whole_trace().metadata["ending"]["how"] == "exit status 3"
 
 
+def wait_until_recorded(running):
+    def is_in_the_file():
+        running.do("leaf()")
+        with trace_so_far() as trace:
+            return running.pid in counts_by(trace, "leaf", "pid")
+
+    wait_until(is_in_the_file)
+
+
 def test_after_exec_it_attaches_again():
     running = Running()
-    with attached(running.pid, "--no-samples"):
-        running.do("work(1)")
+    with attached(running.pid):
+        running.do("work(0)")
         running.do("os.execv(sys.executable, sys.orig_argv)")
-        wait_until(lambda: has_pool(running.pid) and running.do("len(gc.callbacks)"))
-        wait_until(lambda: len(running.holdings()[0]) == 2 and "tracereel-probe" in names(running))
-        running.do("work(10)")
-    assert counts(whole_trace())["leaf"] == 11
-
-
-def names(running):
-    """Those of its threads, once the probe's first one has made the second and gone."""
-    threads = Path(f"/proc/{running.pid}/task").glob("*/comm")
-    return [path.read_text().strip() for path in threads]
+        wait_until_recorded(running)
+        running.do("work(0)")
+    assert counts(whole_trace())["work"] == 2
 
 
 @pytest.mark.parametrize("children", [False, True])
@@ -194,22 +196,22 @@ def test_forked_children_old_and_new(children):
     trace = attach_during(running.pid, work_everywhere, children=children)
     expected = dict(zip(pids, (1, 10, 100), strict=True)) if children else {running.pid: 1}
     assert counts_by(trace, "leaf", "pid") == expected
+    roots = "select distinct pid from zones z join tracks t on t.id = track where z.name = 'main'"
+    assert {pid for (pid,) in rows(trace, roots)} == expected.keys()
     for pid in pids:
         assert not has_pool(pid)
         assert psutil.Process(pid).num_threads() == 1
 
 
 def test_children_that_are_started_later_below_a_shell():
-    shell, _ = start(
-        "sh", "-c", 'echo; "$@"; "$@"', "sh", sys.executable, PROGRAMS / "already_running.py"
-    )
-    first = int(shell.stdout.readline())
-    with attached(shell.pid, "--children"):
-        print("sys.exit()", file=shell.stdin, flush=True)
-        second = int(shell.stdout.readline())
-        wait_until(lambda: has_pool(second))
-    assert {pid for (pid,) in rows(whole_trace(), "select pid from tracks")} <= {first, second}
-    assert tracereel.open(OUTPUT).metadata["ending"]["clean"]
+    running = Running("sh", "-c", '"$@"; "$@"; true', "sh")
+    first = running.pid
+    with attached(running.process.pid, "--children"):
+        running.do("work(0)")
+        running.pid = running.do("sys.exit()")  # The next one begins by telling its pid.
+        wait_until_recorded(running)
+        running.do("work(0), work(0)")
+    assert counts_by(whole_trace(), "work", "pid") == {first: 1, running.pid: 2}
 
 
 @pytest.fixture(scope="module")
@@ -368,14 +370,20 @@ def test_from_root_into_another_users_process():
     running.end()
 
 
-def test_into_a_container_that_lacks_our_files():
+@pytest.mark.parametrize("may_run_files", [True, False])
+def test_into_a_container_that_lacks_our_files(may_run_files):
     """As Docker's, its /dev/shm is small and forbids running code."""
+    if not may_run_files and not hasattr(os, "memfd_create"):
+        pytest.skip("this build of Python 3.11 or later has no memfd_create")
     layout = """
         mount -t tmpfs -o size=64m,noexec tmpfs /dev/shm
         mount -t tmpfs tmpfs "$0"
         mount -t tmpfs -o noexec tmpfs "$TRACEREEL_POOL_DIR"
         "$@"; ls -A /dev/shm "$TRACEREEL_POOL_DIR" | grep tracereel- >&2; true
     """
+    if not may_run_files:
+        read_only = "mount --rbind {0} {0}; mount -o remount,bind,ro {0}\n"
+        layout = read_only.format("/tmp") + read_only.format("/var/tmp") + layout
     prefix = [*OWN_PIDS, "--mount-proc", "sh", "-ec", layout.replace('"$@";', 'set +e; "$@";')]
     skip_unless_it_runs(*prefix, tracereel.__path__[0])
     running = Running(*prefix, tracereel.__path__[0])

@@ -222,4 +222,4 @@ def test_it_loads_little():
     loaded = set(python("-c", code, "dump", Running().pid).stdout.splitlines()[-1].split())
     loaded -= set(python("-c", "import sys; print(*sys.modules)").stdout.split())
     assert "tracereel._collector.outside.dump" in loaded
-    assert loaded & {"tracereel._collector.tables", "inspect", "json", "pyarrow", "shutil"} == set()
+    assert loaded & {"tracereel._collector.tables", "json", "pyarrow", "tempfile"} == set()

@@ -244,7 +244,8 @@ class Collector:
 
     def _close(self, process: TracedProcess, runs_on: bool, renewed_ns: int | None) -> None:
         """If it has a successor that is not known yet, that began no sooner than `renewed_ns`."""
-        for thread in process.threads.live.values():
+        has_stopped = process.pool and process.pool.has_stopped
+        for thread in () if has_stopped else process.threads.live.values():
             if sites := [zone[0] for zone in thread.stack.zones()]:
                 self.last_stacks.append(LastStack(thread.track, sites))
         if process.pool and process.ids and process.ids.pid == self.main_pid:

@@ -250,7 +250,9 @@ def _process_name() -> str:
 
 
 def _check_hook() -> None:
-    if _hook not in ("none", "traps") and _native.is_recording() and not hooks.is_installed():
+    # Before 3.12 the profile hook is each thread's own, and a visit ends on one that never had it.
+    unknown = ("none", "traps", "profile") if visit else ("none", "traps")
+    if _hook not in unknown and _native.is_recording() and not hooks.is_installed():
         _native.note_unrecorded("another tool took the hook that reports calls")
 
 

@@ -13,7 +13,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
-    from typing import Any
+    from typing import Any, BinaryIO
 
 _NATIVE, _VISIT = "tracereel._probe._native", "tracereel._probe.visit"
 _Module = type(sys)
@@ -55,17 +55,30 @@ def _load_native(bundle: "dict[str, Any]") -> "ModuleType":
     path = getattr(theirs, "__file__", bundle["library_path"])
     if _holds(path, bundle["library"]):
         return theirs or _load_library(path)
-    # In memory, since the session's folder may forbid running code. The loader knows a library by
-    # its path, so that must be one which nothing else will ever have.
-    link = f"{bundle['folder']}/{os.getpid()}-{os.urandom(4).hex()}.so"
-    with open(os.memfd_create("tracereel"), "wb") as file:
-        file.write(bundle["library"])
+    # The loader knows a library by its path, so the copy's is one that nothing else will have.
+    name = f"tracereel-{os.urandom(8).hex()}.so"
+    for folder in (bundle["folder"], "/tmp", "/var/tmp"):
+        if os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_NOEXEC:
+            with open(f"{folder}/{name}", "xb", opener=_create_private) as file:
+                return _load_copy(file, f"{folder}/{name}", bundle["library"])
+    if not hasattr(os, "memfd_create"):
+        raise ImportError("it has no temporary folder that allows running code")
+    with open(os.memfd_create(name), "wb") as file:
+        os.symlink(f"/proc/self/fd/{file.fileno()}", link := f"{bundle['folder']}/{name}")
+        return _load_copy(file, link, bundle["library"])
+
+
+def _create_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _load_copy(file: "BinaryIO", path: str, library: bytes) -> "ModuleType":
+    try:
+        file.write(library)
         file.flush()
-        os.symlink(f"/proc/self/fd/{file.fileno()}", link)
-        try:
-            return _load_library(link)
-        finally:
-            os.unlink(link)
+        return _load_library(path)
+    finally:
+        os.unlink(path)
 
 
 def _holds(path: str, library: bytes) -> bool:

@@ -41,6 +41,7 @@ _RESTART_SYSCALL = 219
 _CALL_AGAIN = {2**64 - number for number in (512, 513, 514)}
 _GO_ON = 2**64 - 516
 _STOPPED_BY_US = signal.SIGTRAP | 128 << 8
+_MOST_STOPS_AT_ONCE = 20
 _LONGEST_WAIT_SECONDS, _EAGER_SECONDS, _POLL_SECONDS = 0.5, 0.0002, 0.0001
 
 
@@ -76,31 +77,41 @@ class Injector:
         return result.result()
 
     def _trace(self, tid: int, proc_id: int, result: Future[bool]) -> None:
-        tracer = Tracer()
+        """A running thread may be inside the C library at most stops, so it gets several."""
+        tracer, has_worked = Tracer(), False
         try:
-            blocked_before = _blocked_signals(proc_id)
-            has_stopped = _stop(tracer, tid)
-            # A signal's handler may have interrupted anything, and it runs with another mask.
-            is_safe = has_stopped and _blocked_signals(proc_id) == blocked_before
-            is_safe = is_safe and tracer.status == _STOPPED_BY_US and self._is_safe(tracer, proc_id)
-            has_worked = is_safe and self._send_on_detour(tracer)
-            if has_stopped and not has_worked and tracer.may_have_cut_a_call():
-                result.set_result(False)
-                finish_cut_call(tracer, tid, proc_id, threading.Event())
-                return
-            if has_stopped:
+            for _ in range(_MOST_STOPS_AT_ONCE):
+                blocked_before = _blocked_signals(proc_id)
+                if not _stop(tracer, tid):
+                    break
+                if self._is_safe(tracer, proc_id, blocked_before):
+                    has_worked = self._send_on_detour(tracer)
+                elif tracer.may_have_cut_a_call():
+                    result.set_result(False)
+                    finish_cut_call(tracer, tid, proc_id, threading.Event())
+                    return
+                was_running = tracer.registers[CALL] == NO_CALL
                 tracer.let_go()
-            result.set_result(has_worked)
+                if has_worked or not was_running:
+                    break
+                time.sleep(_POLL_SECONDS)
+        except ProcessLookupError:
+            pass  # The thread has ended.
         except Exception as error:
             if not result.done():
-                is_gone = isinstance(error, ProcessLookupError)
-                result.set_result(False) if is_gone else result.set_exception(error)
+                result.set_exception(error)
+        if not result.done():
+            result.set_result(has_worked)
 
-    def _is_safe(self, tracer: Tracer, proc_id: int) -> bool:
-        is_same_thread = os.path.exists(f"/proc/{self._target.proc_id}/task/{proc_id}")
-        if not is_same_thread or not self._target.runs_the_same_program():
-            return False
-        return self._safe_points.is_safe(tracer.registers, proc_id)
+    def _is_safe(self, tracer: Tracer, proc_id: int, blocked_before: list[int]) -> bool:
+        return (
+            tracer.status == _STOPPED_BY_US
+            and self._safe_points.is_safe(tracer.registers, proc_id)
+            # A signal's handler may have interrupted anything, and it runs with another mask.
+            and _blocked_signals(proc_id) == blocked_before
+            and os.path.exists(f"/proc/{self._target.proc_id}/task/{proc_id}")
+            and self._target.runs_the_same_program()
+        )
 
     def _send_on_detour(self, tracer: Tracer) -> bool:
         """The program notices none of these steps but the last, which is one system call."""

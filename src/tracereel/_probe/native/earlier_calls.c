@@ -77,11 +77,7 @@ static PyThreadState *oldest_state(void)
     return state;
 }
 
-/* The thread that starts a capture is ours. */
-static Frame *innermost_frame(PyThreadState *state)
-{
-    return state == PyThreadState_Get() ? NULL : python_frame_from(current_frame(state));
-}
+static Frame *innermost_frame(PyThreadState *state) { return python_frame_from(current_frame(state)); }
 
 static uint32_t tid_of(const PyThreadState *state)
 {
