@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import select
 import sys
 import threading
 import time
@@ -93,6 +94,23 @@ def busy_threads(count):
         threading.Thread(target=work, daemon=True).start()
     print(flush=True)
     work()
+
+
+def event_loop(calls):
+    """It releases the GIL after each stretch of work, and at once takes it again."""
+    print(flush=True)
+    while not select.select([0], [], [], 0)[0]:
+        for _ in range(int(calls)):
+            bill()
+
+
+def native_calls(length):
+    def step():
+        return sum(range(int(length)))
+
+    print(flush=True)
+    while True:
+        step()
 
 
 def idle_threads(count):

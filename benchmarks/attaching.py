@@ -222,16 +222,23 @@ def speed(scratch):
 
 def delay(scratch):
     heading("From the command to the first recorded call, of 10", "Target", "Median s", "Longest s")
-    for threads in (1, 4, 16):
+    for name, arguments in {
+        "One busy thread": ("busy_threads", 1),
+        "16 busy threads": ("busy_threads", 16),
+        "An event loop, with 10 calls in a turn": ("event_loop", 10),
+        "An event loop, with 200 calls in a turn": ("event_loop", 200),
+        "`sum(range(300_000))` over and over": ("native_calls", 300_000),
+        "`sum(range(5_000_000))` over and over": ("native_calls", 5_000_000),
+    }.items():
         delays = []
         for _ in range(10):
-            with program("busy_threads", threads) as process:
+            with program(*arguments) as process:
                 began_ns = time.monotonic_ns()
                 run(*attach_command(process, scratch / "delay.reel", "--seconds", 0.5))
                 with tracereel.open(scratch / "delay.reel") as trace:
                     first = trace.sql("select min(start_ns) from zones where finished")[0][0]
                 delays.append((first.as_py() - began_ns) / 1e9)
-        row(f"{threads} busy threads", f"{statistics.median(delays):.2f}", verdict(max(delays), 1))
+        row(name, f"{statistics.median(delays):.2f}", verdict(max(delays), 1))
 
 
 def dump(scratch):

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import json
 import os
+import select
 import sys
 import threading
 import time  # noqa: F401  The tests use it.
@@ -56,6 +57,13 @@ def hold_the_gil():
     """Until a byte of input comes."""
     print("null", flush=True)
     ctypes.PyDLL(None).read(0, ctypes.create_string_buffer(1), 1)
+
+
+def starve_waiters():
+    """As a busy event loop does, it releases the GIL often and for no time. Until input comes."""
+    print("null", flush=True)
+    while not select.select([0], [], [], 0)[0]:
+        work(3000)
 
 
 def hooks():

@@ -235,6 +235,18 @@ def test_a_running_thread_is_not_disturbed(native_code, function):
     assert running.reply() == 0
 
 
+def test_a_busy_event_loop_lets_the_probe_in_and_out():
+    running = Running()
+    hooks, holdings = running.do("hooks()"), running.holdings()
+    running.do("starve_waiters()")
+    for _ in range(3):
+        tracereel.attach(running.pid, OUTPUT, seconds=0.02)  # A warning would be an error.
+        assert running.holdings() == holdings
+    running.do("None")
+    assert running.reply() is None
+    assert running.do("hooks()") == hooks
+
+
 def test_a_wait_goes_on_to_its_own_end(native_code):
     waiting = []
     for function in ("sleep_for", "poll_for"):

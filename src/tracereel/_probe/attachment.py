@@ -95,8 +95,8 @@ def warn(text: str) -> None:
 def _join(joined: folders.Folders, at_start_up: bool, is_fork: bool) -> None:
     global inherited, _options
     inherited = None
-    with open(f"{joined.reachable()}/options", "rb") as file:
-        _options = marshal.load(file)
+    with open(f"{joined.reachable()}/options", "rb", buffering=0) as file:
+        _options = marshal.loads(file.read())
     joined.guest = _options["guest_folder"]
     namespace, collector_pid = _options["collector"]
     # For a visit, the doorbell alone tells whether the collector is there.

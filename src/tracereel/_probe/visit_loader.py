@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, BinaryIO
 
-_NATIVE, _VISIT = "tracereel._probe._native", "tracereel._probe.visit"
+_NATIVE = "tracereel._probe._native"
+# native/gil.c explains the first. The second is Python's default.
+_SHORT_INTERVAL_US, _USUAL_INTERVAL = 21, 0.005
 _Module = type(sys)
 _importer: "_Importer | None" = None
 
@@ -49,12 +51,12 @@ class _Importer:
         return module
 
 
-def _load_native(bundle: "dict[str, Any]") -> "ModuleType":
+def _load_native(bundle: "dict[str, Any]", has_our_library: bool) -> "ModuleType":
     """If the program's tracereel is the same as ours, they share it, and its marks are recorded."""
-    theirs = sys.modules.get(_NATIVE)
-    path = getattr(theirs, "__file__", bundle["library_path"])
-    if _holds(path, bundle["library"]):
-        return theirs or _load_library(path)
+    if has_our_library and _NATIVE in sys.modules:
+        return sys.modules[_NATIVE]
+    if has_our_library and os.access(bundle["library_path"], os.R_OK):
+        return _load_library(bundle["library_path"])
     # The loader knows a library by its path, so the copy's is one that nothing else will have.
     name = f"tracereel-{os.urandom(8).hex()}.so"
     for folder in (bundle["folder"], "/tmp", "/var/tmp"):
@@ -81,16 +83,6 @@ def _load_copy(file: "BinaryIO", path: str, library: bytes) -> "ModuleType":
         os.unlink(path)
 
 
-def _holds(path: str, library: bytes) -> bool:
-    """Not if an older file of that name is loaded, which the loader would give in its place."""
-    replaced = os.fsencode(f"/{os.path.basename(path)} (deleted)\n")
-    try:
-        with open(path, "rb") as file, open("/proc/self/maps", "rb") as maps:
-            return file.read() == library and replaced not in maps.read()
-    except OSError:
-        return False
-
-
 def _load_library(path: str) -> "ModuleType":
     theirs = sys.modules.get(_NATIVE)
     spec: Any = _Module(_NATIVE)  # `importlib` may not have been imported, and any object does.
@@ -102,26 +94,25 @@ def _load_library(path: str) -> "ModuleType":
     return module
 
 
-def main(bundle: "dict[str, Any]") -> None:
+def main(bundle: "dict[str, Any]", has_our_library: bool) -> None:
     """`_collector/attach/bundle.py` makes the bundle."""
     global _importer
     _importer = _importer or _Importer(bundle)
-    hurry = _importer.module("tracereel._probe.hurry")
-    hurry.begin()
     try:
-        if _load(_importer, bundle):
-            _importer.module(_VISIT).begin(bundle["folder"])
-    finally:
-        hurry.end()
-
-
-def _load(importer: _Importer, bundle: "dict[str, Any]") -> bool:
-    try:
-        if _NATIVE not in importer.modules:
-            importer.modules[_NATIVE] = _load_native(bundle)
-        importer.module(_VISIT)
+        if _NATIVE not in _importer.modules:
+            _importer.modules[_NATIVE] = _load_native(bundle, has_our_library)
+        visit = _importer.module("tracereel._probe.visit")
     except Exception as error:  # Such as a C library that is older than ours, or an audit hook's.
         reason = os.fsencode(f"tracereel's probe does not load there: {error}")
         os.symlink(reason[:4000], f"{bundle['folder']}/{os.getpid()}-00000000.refusal")
-        return False
-    return True
+    else:
+        visit.begin(bundle["folder"])
+
+
+def _end_hurry_in_child() -> None:
+    """The thread that has shortened the switch interval is not there to put it back."""
+    if round(sys.getswitchinterval() * 1e6) == _SHORT_INTERVAL_US:
+        sys.setswitchinterval(_USUAL_INTERVAL)
+
+
+os.register_at_fork(after_in_child=_end_hurry_in_child)

@@ -9,6 +9,7 @@ from types import CodeType
 
 import tracereel
 from tracereel._collector.attach.session import AttachSession
+from tracereel._collector.outside.target import Target
 from tracereel._probe import _native
 from tracereel._probe.library_folders import PACKAGE_FOLDER
 
@@ -16,44 +17,64 @@ _LOADER = "tracereel._probe.visit_loader"
 _MODULES = (
     *("_probe.attachment", "_probe.budget_hooks", "_probe.control", "_probe.environment"),
     *("_probe.folders", "_probe.hooks", "_probe.library_folders", "_probe.listeners"),
-    *("_probe.hurry", "_probe.pools", "_probe.visit", "_util.bugs", "_util.scratch"),
+    *("_probe.pools", "_probe.visit", "_util.bugs", "_util.scratch"),
 )
 # The process may run this long after the folder has gone, when anyone could make its path anew. So
 # it checks the bundle with a secret key. `source_hash` is SipHash, and needs no library.
-# `_probe/hurry.py` explains the switch interval.
 _SOURCE = """\
 import _imp,marshal,sys,posix as p
-i=sys.getswitchinterval();sys.setswitchinterval(2e-4)
-try:
- f=p.open({path!a},p.O_NONBLOCK)
- try:d=p.read(f,{size})
- finally:p.close(f)
-finally:sys.setswitchinterval(i+5e-7)
+f=p.open({path!a},p.O_NONBLOCK)
+try:d=p.read(f,{size})
+finally:p.close(f)
 if _imp.source_hash({key},d)=={digest!a}:
  c,n,b=marshal.loads(d);m=sys.modules.get(n) or type(sys)(n)
  if n not in sys.modules:exec(c,vars(m));sys.modules[n]=m
- m.main(b)
+ m.main(b,{shares})
 """
 
 
-def provide_probe(session: AttachSession) -> str:
-    """Put the probe into the session. Returns the source that starts it from there."""
-    codes = {f"tracereel.{name}": _compiled(f"tracereel.{name}") for name in _MODULES}
-    with open(_native.__file__, "rb") as file:
-        library = file.read()
-    times = [(code.co_filename, os.path.getmtime(code.co_filename)) for code in codes.values()]
-    name = f"_tracereel_attached_{zlib.crc32(ascii(times).encode() + library):08x}"
-    contents = {
-        "version": tracereel.__version__,
-        "codes": codes,
-        "library": library,
-        "library_path": _native.__file__,
-        "folder": session.inner_folder,
-    }
-    data = marshal.dumps((_compiled(_LOADER), name, contents))
-    key = int.from_bytes(os.urandom(8)) >> 1
-    path = os.fsencode(session.add_file(data))
-    return _SOURCE.format(path=path, size=len(data), key=key, digest=_imp.source_hash(key, data))
+class Bundle:
+    def __init__(self, session: AttachSession) -> None:
+        """Puts the probe into the session."""
+        codes = {f"tracereel.{name}": _compiled(f"tracereel.{name}") for name in _MODULES}
+        with open(_native.__file__, "rb") as file:
+            self._library = file.read()
+        times = [(code.co_filename, os.path.getmtime(code.co_filename)) for code in codes.values()]
+        name = f"_tracereel_attached_{zlib.crc32(ascii(times).encode() + self._library):08x}"
+        contents = {
+            "version": tracereel.__version__,
+            "codes": codes,
+            "library": self._library,
+            "library_path": _native.__file__,
+            "folder": session.inner_folder,
+        }
+        data = marshal.dumps((_compiled(_LOADER), name, contents))
+        key = int.from_bytes(os.urandom(8)) >> 1
+        self._fields = {
+            "path": os.fsencode(session.add_file(data)),
+            "size": len(data),
+            "key": key,
+            "digest": _imp.source_hash(key, data),
+        }
+
+    def source_for(self, target: Target) -> str:
+        """What starts the probe in that process."""
+        return _SOURCE.format(**self._fields, shares=self._has_our_library(target))
+
+    def _has_our_library(self, target: Target) -> bool:
+        """Whether it has loaded one just like ours, or else has loaded none and can reach ours."""
+        name, root = f"/{os.path.basename(_native.__file__)}", f"/proc/{target.proc_id}/root"
+        loaded = [m for m in target.mappings if m.path.endswith(f"/_probe{name}")]
+        try:
+            if not loaded:
+                return os.path.samefile(root + _native.__file__, _native.__file__)
+            path = root + loaded[0].label  # That of a file which has been replaced names nothing.
+            if os.path.getsize(path) != len(self._library):
+                return False
+            with open(path, "rb") as file:
+                return file.read(len(self._library)) == self._library
+        except OSError:
+            return False
 
 
 def _compiled(name: str) -> CodeType:

@@ -5,7 +5,8 @@
  * below its red zone. It starts a thread, puts all of its own state back, and returns. So nothing
  * is left for tracereel to undo, and it may be killed at any moment.
  *
- * The new thread takes the GIL, and runs the Python source that follows the table.
+ * The new thread starts another, which takes the GIL and runs the Python source that follows the
+ * table. Meanwhile the first does what `keep_hurrying` in _probe/native/gil.c does.
  */
 #include <stddef.h>
 
@@ -43,7 +44,7 @@ __asm__(
     "    call .Lset_mask\n"
     "    mov %rsp, %rdi\n"
     "    xor %esi, %esi\n"
-    "    lea .Lnew_thread(%rip), %rdx\n"
+    "    lea .Lhurrying_thread(%rip), %rdx\n"
     "    call *.Lpthread_create(%rip)\n"
     "    test %eax, %eax\n"
     "    jnz 3f\n"
@@ -74,14 +75,72 @@ __asm__(
     "    syscall\n"
     "    ret\n"
 
-    ".Lnew_thread:\n"
+    /* It sleeps for r13 milliseconds, and returns 0 as soon as the thread in rbx has ended. */
+    ".Lnap:\n"
+    "    push %rax\n"
+    "8:  mov $1000, %edi\n"
+    "    call *.Lusleep(%rip)\n"
+    "    mov %rbx, %rdi\n"
+    "    xor %esi, %esi\n"
+    "    call *.Lpthread_tryjoin_np(%rip)\n"
+    "    test %eax, %eax\n"
+    "    jz 9f\n"
+    "    dec %r13d\n"
+    "    jnz 8b\n"
+    "9:  pop %rdx\n"
+    "    ret\n"
+
+    ".Lhurrying_thread:\n"
+    "    .irp name, rbx, r12, r13, r14, rax\n"
+    "    push %\\name\n"
+    "    .endr\n"
+    "    mov $157, %eax\n" /* prctl */
+    "    mov $15, %edi\n" /* PR_SET_NAME */
+    "    lea .Lthread_name(%rip), %rsi\n"
+    "    syscall\n"
+    "    mov $157, %eax\n"
+    "    mov $29, %edi\n" /* PR_SET_TIMERSLACK */
+    "    mov $1, %esi\n"
+    "    syscall\n"
+    "    mov %rsp, %rdi\n"
+    "    xor %esi, %esi\n"
+    "    lea .Lpython_thread(%rip), %rdx\n"
+    "    call *.Lpthread_create(%rip)\n"
+    "    test %eax, %eax\n"
+    "    jnz 13f\n"
+    "    mov (%rsp), %rbx\n"
+    "    mov $10, %r13d\n"
+    "10: call .Lnap\n"
+    "    test %eax, %eax\n"
+    "    jz 13f\n"
+    "    mov .Lswitch_interval(%rip), %rdx\n"
+    "    mov $21, %r12d\n"
+    "    xchg %r12, (%rdx)\n"
+    "11: mov .Lswitch_number(%rip), %rdx\n"
+    "    mov (%rdx), %r14\n"
+    "    mov $6, %r13d\n"
+    "    call .Lnap\n"
+    "    mov %eax, %ecx\n"
+    "    test %eax, %eax\n"
+    "    jz 12f\n"
+    "    mov .Lswitch_number(%rip), %rdx\n"
+    "    cmp (%rdx), %r14\n"
+    "    jne 11b\n"
+    "12: mov .Lswitch_interval(%rip), %rdx\n"
+    "    mov $21, %eax\n"
+    "    lock cmpxchg %r12, (%rdx)\n"
+    "    mov $50, %r13d\n"
+    "    test %ecx, %ecx\n"
+    "    jnz 10b\n"
+    "13: .irp name, rax, r14, r13, r12, rbx\n"
+    "    pop %\\name\n"
+    "    .endr\n"
+    "    ret\n"
+
+    ".Lpython_thread:\n"
     "    push %rbx\n"
     "    push %r12\n"
     "    push %r13\n"
-    "    mov $157, %eax\n" /* prctl */
-    "    mov $15, %edi\n"  /* PR_SET_NAME */
-    "    lea .Lthread_name(%rip), %rsi\n"
-    "    syscall\n"
     "    call *.LPy_IsInitialized(%rip)\n"
     "    test %eax, %eax\n"
     "    jz 7f\n"
@@ -120,9 +179,10 @@ __asm__(
     /* injection.py fills this table in. After it come the name of the source's file, and the source. */
     ".balign 8\n"
     "detour_table:\n"
-    "    .irp name, errno_location, pthread_create, pthread_detach, Py_IsInitialized, PyGILState_Ensure,"
+    "    .irp name, errno_location, pthread_create, pthread_detach, pthread_tryjoin_np, usleep,"
+    "               Py_IsInitialized, PyGILState_Ensure,"
     "               Py_CompileString, PyDict_New, PyEval_EvalCode, Py_DecRef, PyErr_Clear, PyGILState_Release,"
-    "               saved_state, blocked_signals, source_offset\n"
+    "               switch_interval, switch_number, saved_state, blocked_signals, source_offset\n"
     ".L\\name: .quad 0\n"
     "    .endr\n"
     ".Lthread_name: .zero 16\n"

@@ -24,6 +24,7 @@ _YOUNG_FORK_NS = 200_000_000
 _FORKING_CALLS = (b"56", b"58", b"435")
 #: For a sign of progress. After that samples should begin, though the probe may still start.
 _PATIENCE_SECONDS = 0.6
+_LONGEST_START_SECONDS = 5
 
 
 class Entrance:
@@ -34,6 +35,7 @@ class Entrance:
         self.obstacle = "it is just starting"
         self._target, self._session, self._source = target, session, source
         self._has_asked, self._handovers = False, 0
+        self._latest_start = time.monotonic() + _LONGEST_START_SECONDS
         self._patient_until = time.monotonic() + _PATIENCE_SECONDS
         if target.runtime.version != _OUR_VERSION:
             raise CannotInject(
@@ -50,7 +52,7 @@ class Entrance:
 
     @property
     def is_overdue(self) -> bool:
-        return time.monotonic() > self._patient_until
+        return time.monotonic() > min(self._patient_until, self._latest_start)
 
     def advance(self) -> None:
         try:

@@ -4,9 +4,6 @@ from tracereel._collector.outside.target import Target
 from tracereel._collector.samplers.stacks._reading import NOT_BLOCKED
 from tracereel._collector.samplers.stacks.process import SampledProcess
 
-#: From the field for the GIL's holder to its count of handovers.
-_SWITCH_NUMBER = 16
-
 
 class GilWatch:
     def __init__(self, target: Target) -> None:
@@ -22,7 +19,7 @@ class GilWatch:
 
     def handovers(self) -> int:
         """How often it has gone from one thread to another."""
-        return self._target.memory.word(self._target.runtime.layout["gil_holder"] + _SWITCH_NUMBER)
+        return self._target.memory.word(self._target.runtime.switch_number)
 
     def seems_stuck(self) -> bool:
         """Whether its holder is blocked or keeps others waiting, and has not been seen to go on."""

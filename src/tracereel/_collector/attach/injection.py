@@ -13,6 +13,7 @@ from tracereel._collector.attach import _detour
 from tracereel._collector.attach.safe_points import SafePoints
 from tracereel._collector.outside.libraries import Library
 from tracereel._collector.outside.target import Target, first_address
+from tracereel._collector.outside.versions import Runtime
 from tracereel._collector.samplers.native._ptrace import Tracer
 from tracereel._collector.samplers.native.cut_calls import finish_cut_call
 from tracereel._collector.samplers.native.registers import CALL, NO_CALL, RAX, RIP, RSP
@@ -23,12 +24,14 @@ from tracereel._probe.library_folders import PACKAGE_FOLDER
 THREAD_NAME = "tracereel-probe"
 
 # In the order of the table in detour.h.
-_C_FUNCTIONS = ("__errno_location", "pthread_create", "pthread_detach")
+_C_FUNCTIONS = (
+    *("__errno_location", "pthread_create", "pthread_detach", "pthread_tryjoin_np", "usleep"),
+)
 _PYTHON_FUNCTIONS = (
     *("Py_IsInitialized", "PyGILState_Ensure", "Py_CompileString", "PyDict_New"),
     *("PyEval_EvalCode", "Py_DecRef", "PyErr_Clear", "PyGILState_Release"),
 )
-_TABLE = struct.Struct("14Q16s")
+_TABLE = struct.Struct("18Q16s")
 # x87, SSE, AVX, AVX-512 and APX: all that the C library may change.
 _SAVED_STATE = 0x800E7
 # All but the three that C libraries send to every thread, as for `setuid`.
@@ -61,7 +64,7 @@ class Injector:
         libraries = list(target.libraries())
         self._target = target
         self._safe_points = SafePoints(target, libraries)
-        self._code = _place(_assemble(libraries, source), libraries)
+        self._code = _place(_assemble(libraries, target.runtime, source), libraries)
 
     def try_once(self, inner_tids: list[int]) -> bool:
         """False if none of these threads was at a safe point. OSError if ptrace is refused."""
@@ -147,24 +150,25 @@ def _stop(tracer: Tracer, tid: int) -> bool:
     return True
 
 
-def _assemble(libraries: list[Library], source: str) -> bytes:
+def _assemble(libraries: list[Library], runtime: Runtime, source: str) -> bytes:
     c_libraries = [library for library in libraries if library.is_c_library]
     addresses = {name: first_address(name, c_libraries) for name in _C_FUNCTIONS}
     addresses |= {name: first_address(name, libraries) for name in _PYTHON_FUNCTIONS}
     if missing := [name for name, address in addresses.items() if not address]:
         raise CannotInject(f"none of its libraries exports {missing[0]}")
     settings = _SAVED_STATE if _detour.HAS_XSAVE else 0, _BLOCKED_SIGNALS, len(_FILE_NAME)
-    table = _TABLE.pack(*addresses.values(), *settings, THREAD_NAME.encode())
+    gil = runtime.switch_interval, runtime.switch_number
+    table = _TABLE.pack(*addresses.values(), *gil, *settings, THREAD_NAME.encode())
     data = _detour.CODE + table + _FILE_NAME + source.encode()
     return data + bytes(_WORD - len(data) % _WORD)
 
 
 def _place(data: bytes, libraries: list[Library]) -> _Code:
-    """Only Python's and C's own libraries are certain not to be unloaded."""
-    for library in libraries:
-        padding = library.padding_after_code()
-        is_lasting = library is libraries[0] or library.is_c_library or "python" in library.name
-        if is_lasting and len(padding) >= len(data):
+    """Python's and C's own libraries come first, since they are certain not to be unloaded."""
+    for library in sorted(
+        libraries, key=lambda lib: not (lib.is_c_library or "python" in lib.name)
+    ):
+        if len(padding := library.padding_after_code()) >= len(data):
             return _Code(padding.stop - len(data), data)
     raise CannotInject("none of its libraries has room for the code that starts the probe")
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from tracereel._collector import descriptors, procfs
-from tracereel._collector.attach.bundle import provide_probe
+from tracereel._collector.attach.bundle import Bundle
 from tracereel._collector.attach.readiness import check_is_free
 from tracereel._collector.attach.session import AttachSession
 from tracereel._collector.attach.visits import Visits
@@ -79,12 +79,12 @@ class AttachRecorder(Recorder):
         for descriptor in self._program.wake_up:
             self._resources.callback(os.close, descriptor)
         try:
-            source = provide_probe(self.session)
+            bundle = Bundle(self.session)
         except OSError as error:
             self.discard()
             raise CannotRecord(f"the probe cannot be put there: {error.strerror}") from error
         children, warn = job.options.children, job.warn
-        self.visits = Visits(first, children, self.session, source, self.collector, warn)
+        self.visits = Visits(first, children, self.session, bundle, self.collector, warn)
         self.collector.on_new_process = self._on_new_process
         self.collector.meter.leave_out_earlier_work()
         self._deadline: float | None = None

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from tracereel._collector import procfs
+from tracereel._collector.attach.bundle import Bundle
 from tracereel._collector.attach.entering import Entrance, has_our_thread
 from tracereel._collector.attach.readiness import check_is_free
 from tracereel._collector.attach.session import AttachSession
@@ -28,16 +29,15 @@ class Visits:
         first: procfs.Status,
         children: bool,
         session: AttachSession,
-        source: str,
+        bundle: Bundle,
         collector: Collector,
         warn: Callable[[str], None],
     ) -> None:
-        """`source` is what starts the probe in a process."""
         #: By their names in /proc.
         self.current: dict[int, Visit] = {}
         self._first, self._children = first, children
         self._session, self._collector, self._warn = session, collector, warn
-        self._source = source
+        self._bundle = bundle
         #: The programs that cannot be recorded. A process is another one after `exec`.
         self._passed_over: set[tuple[int, int, int]] = set()
         self._remarks: set[str] = set()
@@ -85,7 +85,7 @@ class Visits:
             self.current.popitem()[1].close()
 
     def _entrance(self, target: Target) -> Entrance:
-        return Entrance(target, self._session, self._source)
+        return Entrance(target, self._session, self._bundle.source_for(target))
 
     def _take_messages(self) -> None:
         listing = self._session.list_files()

@@ -76,6 +76,8 @@ class Runtime:
         #: The address of `sys.modules`, or 0 while the interpreter starts or ends.
         self.modules = memory.word(interpreter + modules)
         holder = gil + self.offsets["gil_last_holder"]
+        #: The addresses of these two fields of the GIL.
+        self.switch_interval, self.switch_number = holder - 8, holder + 16
         self.layout = self.offsets | {
             "first_thread": interpreter + threads,
             "gil": gil,

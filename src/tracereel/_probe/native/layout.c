@@ -32,6 +32,14 @@ static void find_threads_and_gil(Layout *layout, PyThreadState *state)
     layout->gil_holder = (uintptr_t)&gil->last_holder;
 }
 
+GilFields find_gil_fields(void)
+{
+    Layout layout;
+    find_threads_and_gil(&layout, PyThreadState_Get());
+    struct _gil_runtime_state *gil = (void *)layout.gil;
+    return (GilFields){&gil->interval, &gil->switch_number};
+}
+
 static void describe_threads(Layout *layout)
 {
     layout->thread_next = offsetof(PyThreadState, next);

@@ -624,8 +624,17 @@ bool muting_has_news(void);
 void muting_follow_limits(void);
 bool is_for_trap(size_t allocated); /* whether it is the frame object that a trap causes */
 
+/* gil.c, for a thread that does not hold the GIL */
+
+typedef struct {
+    unsigned long *interval, *handovers;
+} GilFields;
+
+void run_with_gil(GilFields gil, void (*work)(void *), void *argument);
+
 /* layout.c */
 
+GilFields find_gil_fields(void);
 void layout_publish(Layout *layout);
 
 /* listening.c */

@@ -18,6 +18,7 @@ typedef struct {
     _Atomic bool must_stop;
     bool exists;
     pid_t pid;
+    GilFields gil;
     PyObject *path, *callback;      /* The path may be NULL. */
     PyObject *session_path, *leave; /* and so may this one */
 } Watcher;
@@ -33,37 +34,38 @@ static void call_back(const Watcher *watcher, PyObject *callback)
         PyErr_WriteUnraisable(callback);
 }
 
-static void look_at_file(Watcher *watcher)
+/* These three run with the GIL. */
+
+static void follow_file(void *argument)
 {
-    if (!access(PyBytes_AS_STRING(watcher->path), F_OK) == watcher->exists)
-        return;
-    watcher->exists = !watcher->exists;
-    PyGILState_STATE state = PyGILState_Ensure();
+    Watcher *watcher = argument;
     call_back(watcher, watcher->callback);
     /* The file may have changed again while this thread waited for the GIL. */
     if (probe.recording)
         watcher->exists = !probe.is_idle;
-    PyGILState_Release(state);
 }
 
-static void look_at_limits(const Watcher *watcher)
+static void follow_limits(void *argument)
 {
-    if (!muting_has_news())
-        return;
-    PyGILState_STATE state = PyGILState_Ensure();
+    const Watcher *watcher = argument;
     if (!watcher->must_stop)
         muting_follow_limits();
-    PyGILState_Release(state);
 }
 
-static bool leave_if_over(const Watcher *watcher)
+static void leave(void *argument)
 {
-    if (!access(PyBytes_AS_STRING(watcher->session_path), F_OK) && collector_is_there())
-        return false;
-    PyGILState_STATE state = PyGILState_Ensure();
+    const Watcher *watcher = argument;
     call_back(watcher, watcher->leave);
-    PyGILState_Release(state);
-    return true;
+}
+
+static bool has_file_changed(const Watcher *watcher)
+{
+    return watcher->path && !access(PyBytes_AS_STRING(watcher->path), F_OK) != watcher->exists;
+}
+
+static bool is_visit_over(const Watcher *watcher)
+{
+    return watcher->session_path && (access(PyBytes_AS_STRING(watcher->session_path), F_OK) || !collector_is_there());
 }
 
 static void *keep_watch(void *argument)
@@ -72,10 +74,17 @@ static void *keep_watch(void *argument)
     bool has_file = watcher->path || watcher->session_path;
     if (watcher->session_path) /* `attach` waits until no thread has this name. */
         pthread_setname_np(pthread_self(), "tracereel-probe");
-    while (!watcher->must_stop && !(watcher->session_path && leave_if_over(watcher))) {
-        if (watcher->path)
-            look_at_file(watcher);
-        look_at_limits(watcher);
+    while (!watcher->must_stop) {
+        if (is_visit_over(watcher)) {
+            run_with_gil(watcher->gil, leave, watcher);
+            break;
+        }
+        if (has_file_changed(watcher)) {
+            watcher->exists = !watcher->exists;
+            run_with_gil(watcher->gil, follow_file, watcher);
+        }
+        if (muting_has_news())
+            run_with_gil(watcher->gil, follow_limits, watcher);
         struct timespec until;
         clock_gettime(CLOCK_REALTIME, &until);
         until.tv_nsec += has_file ? FILE_INTERVAL_NS : BUDGET_INTERVAL_NS;
@@ -129,15 +138,16 @@ static int encode_path(PyObject *path, PyObject **encoded)
  * gone, it calls `leave` and ends. With None for both paths, it serves only the budget. */
 static PyObject *watch(PyObject *module, PyObject *args)
 {
-    PyObject *path, *callback, *session_path, *leave;
-    if (!PyArg_ParseTuple(args, "OOOO", &path, &callback, &session_path, &leave))
+    PyObject *path, *callback, *session_path, *on_end;
+    if (!PyArg_ParseTuple(args, "OOOO", &path, &callback, &session_path, &on_end))
         return NULL;
     Py_DECREF(stop_watching(module, NULL));
     Watcher *watcher = malloc(sizeof *watcher);
     if (!watcher)
         return PyErr_NoMemory();
     *watcher = (Watcher){
-        .exists = !probe.is_idle, .pid = getpid(), .callback = Py_NewRef(callback), .leave = Py_NewRef(leave),
+        .exists = !probe.is_idle, .pid = getpid(), .callback = Py_NewRef(callback), .leave = Py_NewRef(on_end),
+        .gil = find_gil_fields(),
     };
     if (!encode_path(path, &watcher->path) || !encode_path(session_path, &watcher->session_path)) {
         free_watcher(watcher);
