@@ -58,6 +58,7 @@ bench: $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/sampling.py shares cost size
 	$(BIN)/python benchmarks/allocations.py
 	$(BIN)/python benchmarks/native_frames.py
+	$(BIN)/python benchmarks/attaching.py delay dump pause speed
 	$(BIN)/python benchmarks/explaining.py
 	$(BIN)/python benchmarks/starting.py
 	$(BIN)/python benchmarks/tracy_captures.py
@@ -74,6 +75,7 @@ endurance: $(VENV)/.extra-test
 	$(BIN)/python benchmarks/limits.py
 	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/sampling.py endurance
+	$(BIN)/python benchmarks/attaching.py rounds kills
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/keep_slow.py 1800 50
 	$(BIN)/python benchmarks/scaling.py

@@ -64,7 +64,8 @@ def test_no_files_import_each_other_in_a_circle():
 
 
 def test_no_package_of_the_collector_imports_one_above_it():
-    order = ["samplers", "recovery", "remote", "launch"]  # All are above its top-level files.
+    # All are above its top-level files.
+    order = ["samplers", "outside", "recovery", "remote", "launch", "attach"]
 
     def rank(module):
         return order.index(module[1]) if module[1:] and module[1] in order else -1

@@ -64,6 +64,6 @@ def test_viewing_without_linux():
     assert process.wait() == 0
 
 
-@pytest.mark.parametrize("command", ["record", "recover"])
+@pytest.mark.parametrize("command", ["record", "attach", "dump", "recover"])
 def test_recording_says_that_it_needs_linux(command):
     assert f"{command} needs Linux" in elsewhere(command, os.devnull, status=2).stderr

@@ -18,6 +18,9 @@ BEHIND_THE_API = ("formats", "_columnar", "_analysis", "_viewer", "_api")
 EXCEPTIONS = {
     # The output's format decides whether several traces are merged or become one dataset.
     "convert": {"formats._registry"},
+    # They share the API's work, but need more than its result in order to print.
+    "attach": {"_api.attach"},
+    "dump": {"_api.dump"},
     # The type of what `Trace._overview` returns.
     "info": {"_analysis.overview"},
     # The API neither serves a timeline nor writes the page of a comparison.

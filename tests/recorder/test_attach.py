@@ -279,6 +279,17 @@ def test_killing_the_command_ends_the_recording_in_the_process(pools, options):
     running.end()
 
 
+def test_a_stopped_command_does_not_hold_the_process_up():
+    running = Running()
+    with attached(running.pid) as output:
+        [command] = [p for p in psutil.Process().children() if p.pid != running.pid]
+        command.suspend()
+        seconds = running.do("-time.monotonic() + (work(1_000_000) or time.monotonic())")
+        command.resume()
+    assert "events lost: the pool was full" in output[0]
+    assert seconds < 4  # `record` waits for 5.
+
+
 def test_what_an_early_kill_left_is_removed_by_the_next_command(pools):
     old = pools / "tracereel-attach-0123456789abcdef"
     (old / "secret").mkdir(parents=True)

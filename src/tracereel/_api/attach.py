@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from tracereel._collector.attach.recorder import AttachRecorder
     from tracereel._collector.launch.endings import Ending
 
+# A service that did not choose to be recorded must not stall if this command does.
+_LONGEST_WAIT_NS = 40_000_000
+
 
 def attach(
     pid: int,
@@ -61,6 +64,8 @@ def record_process(
     if seconds is not None and not (math.isfinite(seconds) and 0 < seconds < 1e9):
         raise UsageError(f"a recording cannot last {seconds} seconds")
     options = Options(**keywords)
+    if "on_full" not in keywords:
+        options.longest_wait_ns = _LONGEST_WAIT_NS
     with _noting(ending_signals) as signalled:
         return record_attached(Attachment(pid, options, seconds, signalled, warn, on_start))
 

@@ -13,8 +13,6 @@ from tracereel._util.text import pattern_texts
 from tracereel._util.units import parse_duration, parse_size
 
 _NO_DEPTH_LIMIT = 2**31 - 1
-#: For room in the pool. After that, the collector counts as stalled, and events are dropped.
-_LONGEST_WAIT_NS = 5_000_000_000
 _DEFAULT_INTERVAL_NS = 100_000_000
 _SHORTEST_INTERVAL_NS = 1_000_000
 _DEFAULT_SAMPLE_INTERVAL_NS = 10_000_000
@@ -23,6 +21,9 @@ _SAMPLE_INTERVALS_NS = range(100_000, 60_000_000_000 + 1)
 
 class Options(RecordOptions):
     """Each method raises UsageError if the options that it reads are bad."""
+
+    #: For room in the pool. After that, the collector counts as stalled, and events are dropped.
+    longest_wait_ns = 5_000_000_000
 
     def for_probe(self, use_cycles: bool) -> dict[str, Any]:
         """What `_probe/attachment.py` reads: all options, and the keywords of `_native.attach`."""
@@ -37,7 +38,7 @@ class Options(RecordOptions):
             "attach": {
                 "is_listening": self.listen is not None,
                 "use_cycles": use_cycles,
-                "longest_wait_ns": _LONGEST_WAIT_NS if self.on_full == "wait" else 0,
+                "longest_wait_ns": self.longest_wait_ns if self.on_full == "wait" else 0,
                 "tracing_calls": not self.manual,
                 "c_calls": self.c_calls and not self.manual,
                 "tasks": self.tasks,
