@@ -7,7 +7,7 @@ import os
 import select
 import sys
 import threading
-import time  # noqa: F401  The tests use it.
+import time
 import traceback
 
 first_lock, second_lock = threading.Lock(), threading.Lock()
@@ -66,13 +66,23 @@ def starve_waiters():
         work(3000)
 
 
+def list_libraries():
+    """As threadpoolctl does."""
+    callback = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: time.sleep(0.001) or 0)
+    ctypes.CDLL(None).dl_iterate_phdr(callback, None)
+
+
 def hooks():
+    allocator = (ctypes.c_void_p * 5)()
+    ctypes.pythonapi.PyMem_GetAllocator(2, allocator)
     interpreter = ctypes.pythonapi.PyInterpreterState_Get
     evaluator = ctypes.pythonapi._PyInterpreterState_GetEvalFrameFunc
     interpreter.restype = evaluator.restype = ctypes.c_void_p
     tools = map(sys.monitoring.get_tool, range(6)) if hasattr(sys, "monitoring") else ()
     return {
         "evaluator": evaluator(ctypes.c_void_p(interpreter())),
+        "allocator": list(allocator),
+        "malloc": ctypes.cast(ctypes.CDLL("libc.so.6").malloc, ctypes.c_void_p).value,
         "profile": repr(sys.getprofile()),
         "tools": list(tools),
         "gc": len(gc.callbacks),

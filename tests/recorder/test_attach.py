@@ -111,10 +111,27 @@ def test_a_deadlock_is_found():
 )
 def test_the_options_of_record(options, expected):
     running = Running()
+    hooks = running.do("hooks()")
     found = counts(attach_during(running.pid, lambda: running.do("work(7)"), **options))
+    assert running.do("hooks()") == hooks
     assert {name: found[name] for name in expected} == expected
     assert counts(attach_during(running.pid, lambda: running.do("work(2)")))["leaf"] == 2
     running.end()
+
+
+def test_allocations_are_found_each_time():
+    running = Running()
+    for size in (5_000_000, 7_000_000):
+        keep = f"globals().update(kept_{size}=bytearray({size}))"
+        trace = attach_during(running.pid, lambda keep=keep: running.do(keep), allocations=True)
+        assert rows(trace, "select size from allocations where size > 1e6") == [(size + 1,)]
+
+
+def test_a_thread_that_holds_the_loaders_lock_is_waited_for():
+    running = Running()
+    loop = "while True: list_libraries(); time.sleep(0.002)"
+    running.do(f"start(exec, 'lister', {loop!r}, globals())")
+    assert counts(attach_during(running.pid, lambda: running.do("work(1)"), allocations=True))
 
 
 def test_requests_and_queries_of_libraries_that_were_imported_before():
@@ -281,12 +298,12 @@ def test_killing_the_command_ends_the_recording_in_the_process(pools, options):
 
 def test_a_stopped_command_does_not_hold_the_process_up():
     running = Running()
-    with attached(running.pid) as output:
-        [command] = [p for p in psutil.Process().children() if p.pid != running.pid]
-        command.suspend()
-        seconds = running.do("-time.monotonic() + (work(1_000_000) or time.monotonic())")
-        command.resume()
-    assert "events lost: the pool was full" in output[0]
+    command, _ = start_attach(running.pid, "--seconds", "100")
+    command.send_signal(signal.SIGSTOP)
+    seconds = running.do("-time.monotonic() + (work(1_000_000) or time.monotonic())")
+    command.terminate()
+    command.send_signal(signal.SIGCONT)
+    assert "events lost: the pool was full" in command.stderr.read()
     assert seconds < 4  # `record` waits for 5.
 
 

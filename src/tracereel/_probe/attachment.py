@@ -72,6 +72,7 @@ def leave_session() -> None:
     session = inherited = None
     if visit:
         atexit.unregister(_before_exit)
+        _native.unhook_allocators()
 
 
 def end_recording(control: Control, is_exiting: bool) -> None:

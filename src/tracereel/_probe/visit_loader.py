@@ -9,15 +9,17 @@ import _imp
 import builtins
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import ModuleType
+    from types import FrameType, ModuleType
     from typing import Any, BinaryIO
 
 _NATIVE = "tracereel._probe._native"
 # native/gil.c explains the first. The second is Python's default.
 _SHORT_INTERVAL_US, _USUAL_INTERVAL = 21, 0.005
+_LONGEST_WAIT_SECONDS = 2
 _Module = type(sys)
 _importer: "_Importer | None" = None
 
@@ -83,10 +85,25 @@ def _load_copy(file: "BinaryIO", path: str, library: bytes) -> "ModuleType":
         os.unlink(path)
 
 
+def _is_listing_libraries() -> bool:
+    """threadpoolctl does. It holds the loader's lock then, and needs the GIL to give it back."""
+    for innermost in sys._current_frames().values():
+        frame: FrameType | None = innermost
+        while frame:
+            if "dl_iterate_phdr" in frame.f_code.co_names:
+                return True
+            frame = frame.f_back
+    return False
+
+
 def _load_library(path: str) -> "ModuleType":
     theirs = sys.modules.get(_NATIVE)
     spec: Any = _Module(_NATIVE)  # `importlib` may not have been imported, and any object does.
     spec.name, spec.origin = _NATIVE, path
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while "_ctypes" in sys.modules and _is_listing_libraries():
+        if time.monotonic() > deadline:
+            raise ImportError("one of its threads keeps the loader's lock")
     module = _imp.create_dynamic(spec)
     sys.modules.pop(_NATIVE, None)
     if theirs:

@@ -213,8 +213,18 @@ static PyObject *sample_allocations(PyObject *module, PyObject *unused)
     Py_RETURN_TRUE;
 }
 
+static PyObject *unhook_allocators(PyObject *module, PyObject *unused)
+{
+    allocators_unhook();
+    Py_RETURN_NONE;
+}
+
 int allocations_init(PyObject *module)
 {
-    static PyMethodDef functions[] = {{"sample_allocations", sample_allocations, METH_NOARGS, NULL}, {NULL}};
+    static PyMethodDef functions[] = {
+        {"sample_allocations", sample_allocations, METH_NOARGS, NULL},
+        {"unhook_allocators", unhook_allocators, METH_NOARGS, NULL},
+        {NULL},
+    };
     return PyModule_AddFunctions(module, functions);
 }

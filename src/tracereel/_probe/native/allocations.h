@@ -31,12 +31,14 @@ typedef struct {
     void **original; /* where the function that the hook replaces is put */
 } Redirect;
 
-/* Sends every library's calls of these functions to their hooks, for good. Call it only once. */
+/* Sends every library's calls of these functions to their hooks, until `restore_calls`. */
 void redirect_calls(const Redirect *redirects, size_t count);
+void restore_calls(void);
 
 /* allocators.c. False if Python's objects come from an allocator that cannot be followed. */
 
 bool allocators_hook(void);
+void allocators_unhook(void);
 
 /* allocations.c */
 

@@ -6,7 +6,8 @@
  * Python keeps small objects in pools of its own. One that is chosen is asked for with a size too
  * large for those, so that it comes from malloc. Freeing the others thus needs no hook at all.
  *
- * The hooks stay for good: another tool may have put its own on top, and threads may be inside.
+ * The hooks keep working after they have been removed: another tool may have put its own on top, and
+ * threads may be inside.
  */
 #include "allocations.h"
 
@@ -256,8 +257,12 @@ static bool are_tracemallocs(const PyMemAllocatorEx *objects, const PyMemAllocat
     return is_tracing && buffers->ctx && objects->ctx == (PyMemAllocatorEx *)buffers->ctx + 2;
 }
 
+static bool is_python_hooked;
+
 static bool hook_python(void)
 {
+    if (is_python_hooked)
+        return true;
     PyMemAllocatorEx objects, buffers;
     PyMem_GetAllocator(PYMEM_DOMAIN_OBJ, &objects);
     PyMem_GetAllocator(PYMEM_DOMAIN_MEM, &buffers);
@@ -276,10 +281,26 @@ static bool hook_python(void)
         PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &HOOKS_OVER(objects));
         PyMem_SetAllocator(PYMEM_DOMAIN_MEM, &HOOKS_OVER(buffers));
     }
-    return true;
+    return is_python_hooked = true;
+}
+
+static void unhook_python(void)
+{
+    PyMemAllocatorEx objects, buffers;
+    PyMem_GetAllocator(PYMEM_DOMAIN_OBJ, &objects);
+    PyMem_GetAllocator(PYMEM_DOMAIN_MEM, &buffers);
+    if (objects.malloc == objects_malloc && buffers.malloc == buffers_malloc) {
+        PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &objects_inner);
+        PyMem_SetAllocator(PYMEM_DOMAIN_MEM, &buffers_inner);
+        is_python_hooked = false;
+    }
 }
 
 #define REDIRECT(name) {#name, hook_##name, (void **)&real.name}
+
+static bool has_tried, is_hooked;
+
+/* Both let go of the GIL to list the libraries, since another thread that does so may wait for it. */
 
 bool allocators_hook(void)
 {
@@ -287,13 +308,25 @@ bool allocators_hook(void)
         REDIRECT(malloc),       REDIRECT(calloc),        REDIRECT(realloc),  REDIRECT(free),
         REDIRECT(reallocarray), REDIRECT(aligned_alloc), REDIRECT(memalign), REDIRECT(posix_memalign),
     };
-    static bool has_tried, is_hooked;
     if (!has_tried && !FREE_THREADED) {
         has_tried = true;
+        Py_BEGIN_ALLOW_THREADS
         redirect_calls(redirects, sizeof redirects / sizeof *redirects);
+        Py_END_ALLOW_THREADS
         is_hooked = hook_python();
     }
     /* Children of one parent must not all choose the same blocks. */
     object_line = malloc_line = (Line){0};
     return is_hooked;
+}
+
+void allocators_unhook(void)
+{
+    if (!has_tried)
+        return;
+    has_tried = false;
+    unhook_python();
+    Py_BEGIN_ALLOW_THREADS
+    restore_calls();
+    Py_END_ALLOW_THREADS
 }

@@ -37,6 +37,7 @@ static struct {
 } extents[MOST_EXTENTS];
 /* Since that pass. Another library may then have taken the place of one of them. */
 static _Atomic bool has_closed;
+static _Atomic bool is_redirecting;
 
 static const Elf64_Phdr *segment_at(const Library *library, uint32_t type, const void *address)
 {
@@ -125,19 +126,32 @@ static void notice_other_binding(const Library *library, const char *name, void 
             *(bool *)binds_elsewhere = true;
 }
 
-static void redirect_slot(const Library *library, const char *name, void **slot, bool is_call, void *binds_elsewhere)
+/* NULL unless this is a slot to rewrite. */
+static const Redirect *redirect_of(const char *name, void **slot)
 {
     static const Redirect own[] = {{"dlsym", hook_dlsym, (void **)&real_dlsym},
                                    {"dlclose", hook_dlclose, (void **)&real_dlclose}};
     for (size_t index = 0; index < redirect_count + sizeof own / sizeof *own; index++) {
         const Redirect *redirect = index < redirect_count ? &redirects[index] : &own[index - redirect_count];
-        if (*name != *redirect->name || strcmp(name, redirect->name) || (uintptr_t)slot % sizeof *slot)
-            continue;
-        /* Any other value is someone's choice. */
-        bool would_bind_here = !*(bool *)binds_elsewhere && is_unbound(library, slot, is_call);
-        if (*redirect->original && (*slot == *redirect->original || would_bind_here))
-            write_slot(library, slot, redirect->hook);
+        if (*name == *redirect->name && !strcmp(name, redirect->name))
+            return *redirect->original && !((uintptr_t)slot % sizeof *slot) ? redirect : NULL;
     }
+    return NULL;
+}
+
+static void redirect_slot(const Library *library, const char *name, void **slot, bool is_call, void *binds_elsewhere)
+{
+    const Redirect *redirect = redirect_of(name, slot);
+    /* Any other value is someone's choice. */
+    if (redirect && (*slot == *redirect->original || (!*(bool *)binds_elsewhere && is_unbound(library, slot, is_call))))
+        write_slot(library, slot, redirect->hook);
+}
+
+static void restore_slot(const Library *library, const char *name, void **slot, bool is_call, void *unused)
+{
+    const Redirect *redirect = redirect_of(name, slot);
+    if (redirect && *slot == redirect->hook)
+        write_slot(library, slot, *redirect->original);
 }
 
 static void note_extent(const Library *library, size_t index)
@@ -186,7 +200,7 @@ static int redirect_library(Library *library, size_t size, void *argument)
         seen_unloads = library->dlpi_subs;
         rewritten_libraries = 0;
     }
-    if (pass->position++ == rewritten_libraries) {
+    if (pass->position++ == rewritten_libraries && is_redirecting) {
         bool binds_elsewhere = false;
         visit_imports(library, notice_other_binding, &binds_elsewhere);
         if (!segment_at(library, PT_LOAD, &redirects))
@@ -216,8 +230,8 @@ static void redirect_new_libraries(void)
 static __attribute__((noinline)) void *look_up(void *handle, const char *name)
 {
     void *found = real_dlsym(handle, name);
-    if (!found)
-        return NULL;
+    if (!found || !is_redirecting)
+        return found;
     if (!is_in_rewritten_library((uintptr_t)found))
         redirect_new_libraries();
     /* ctypes and cffi call what they find here, and a `free` without its hook would leave a false leak. */
@@ -284,8 +298,25 @@ void redirect_calls(const Redirect *wanted, size_t count)
     real_dlsym = find_definition("dlsym");
     real_dlclose = find_definition("dlclose");
     dlerror();
+    if (!redirects)
+        pthread_atfork(NULL, NULL, unlock_in_child);
     redirects = wanted;
     redirect_count = count;
-    pthread_atfork(NULL, NULL, unlock_in_child);
+    seen_changes = rewritten_libraries = 0;
+    is_redirecting = true;
     redirect_new_libraries();
+}
+
+static int restore_library(Library *library, size_t size, void *unused)
+{
+    pthread_mutex_lock(&rewriting);
+    visit_imports(library, restore_slot, NULL);
+    pthread_mutex_unlock(&rewriting);
+    return false;
+}
+
+void restore_calls(void)
+{
+    is_redirecting = false;
+    dl_iterate_phdr(restore_library, NULL);
 }
