@@ -58,7 +58,7 @@ bench: $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/sampling.py shares cost size
 	$(BIN)/python benchmarks/allocations.py
 	$(BIN)/python benchmarks/native_frames.py
-	$(BIN)/python benchmarks/attaching.py delay dump pause speed
+	$(BIN)/python benchmarks/attaching.py delay dump frames pause speed
 	$(BIN)/python benchmarks/explaining.py
 	$(BIN)/python benchmarks/starting.py
 	$(BIN)/python benchmarks/tracy_captures.py

@@ -1,13 +1,18 @@
 """`attach` and `dump` against their targets: `attaching.py [SECTION]...`.
 
-The sections are delay, dump, pause, speed, rounds and kills. ROUNDS and KILLS set how many of those
-there are, and TARGET_PYTHON names another build of this Python for the programs. It exits with 1 if
-a target was harmed.
+The sections are delay, dump, frames, pause, speed, rounds and kills. The second and third need
+py-spy. It exits with 1 if a target was harmed. These variables change what is run:
+
+    ROUNDS, KILLS  how many of those there are
+    TARGET_PYTHON  another build of this version of Python, for the targets
+    PROGRAMS       for `frames`: arguments of Python's, with semicolons between the programs
 """
 
+import json
 import os
 import random
 import shutil
+import signal
 import socket
 import statistics
 import subprocess
@@ -27,6 +32,7 @@ import tracereel
 PYTHON = os.environ.get("TARGET_PYTHON", sys.executable)
 ROUNDS, KILLS = int(os.environ.get("ROUNDS", 500)), int(os.environ.get("KILLS", 100))
 SEARCH_PATH = os.pathsep.join([str(Path(__file__).parent), str(Path(psutil.__file__).parents[1])])
+PY_SPY = shutil.which("py-spy", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 harm = []
 
 
@@ -207,10 +213,10 @@ def speed(scratch):
         time.sleep(0.7)
         return read_stopwatch(process)[1]
 
-    heading("The fastest batch after, over that before; median of 9", "Options", "Ratio")
+    heading("The fastest batch after, over that before; median of 15", "Options", "Ratio")
     for options in (None, [], ["--budget", 3], ["--allocations"]):
         ratios = []
-        for _ in range(9):
+        for _ in range(15):
             with program("stopwatch", "calls") as process:
                 before = fastest_batch(process)
                 if options is not None:
@@ -241,8 +247,34 @@ def delay(scratch):
         row(name, f"{statistics.median(delays):.2f}", verdict(max(delays), 1))
 
 
+def frames(scratch):
+    """Each program is stopped at random moments, so that both tools see the same."""
+
+    def places(stack, file):
+        return [(frame["name"], frame[file], frame["line"]) for frame in stack]
+
+    chance = random.Random(0)
+    heading("Frames and lines beside py-spy's", "Program", "Moments", "The same")
+    for words in os.environ.get("PROGRAMS", f"{attach_targets.__file__} busy_threads 4").split(";"):
+        outcomes = []
+        for _ in range(10):
+            with started(*words.split()) as process:
+                time.sleep(chance.uniform(0.1, 1.5))
+                process.send_signal(signal.SIGSTOP)
+                time.sleep(0.05)
+                if process.poll() is None:
+                    reply = run(PY_SPY, "dump", "--json", "--nonblocking", "--pid", process.pid)
+                    threads = json.loads(reply.output)
+                    theirs = {t["os_thread_id"]: places(t["frames"], "filename") for t in threads}
+                    ours = {
+                        t["tid"]: places(t["stack"], "file") for t in tracereel.dump(process.pid)
+                    }
+                    outcomes.append(ours == theirs)
+                process.kill()
+        row(" ".join(map(os.path.basename, words.split())), len(outcomes), sum(outcomes))
+
+
 def dump(scratch):
-    spy = shutil.which("py-spy", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     columns = (
         "`dump`, ms",
         "`py-spy dump`, ms",
@@ -254,7 +286,7 @@ def dump(scratch):
         with program("idle_threads", threads) as process:
             ours, peer, start = medians(
                 [TRACEREEL, "dump", process.pid],
-                [spy, "dump", "--pid", process.pid],
+                [PY_SPY, "dump", "--pid", process.pid],
                 [sys.executable, "-c", "pass"],
                 rounds=41,
             )
@@ -263,5 +295,5 @@ def dump(scratch):
 
 
 if __name__ == "__main__":
-    run_sections(delay, dump, pause, speed, rounds, kills)
+    run_sections(delay, dump, frames, pause, speed, rounds, kills)
     sys.exit(f"Harmed: {', '.join(harm)}" if harm else 0)

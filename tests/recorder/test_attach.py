@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import signal
 import stat
 import sys
 import threading
