@@ -31,16 +31,15 @@ def test_a_deadlock_that_is_older_than_the_capture_is_named():
 
 
 def test_threads_that_wait_for_work_are_no_finding():
-    assert findings_about("idle_pool", "consume", "heartbeat", "parked") == []
+    jobs = "idle_pool", "parked_job", "consuming_job"
+    assert findings_about(*jobs, "consume", "heartbeat", "parked", "selects") == []
     assert tracereel.open("out.reel").explain(since="100ms").to_pylist() == []
 
 
-def test_a_job_that_stands_still_is_stuck_and_so_is_a_read():
-    findings = findings_about("parked_job", "fetch", "parked")
-    stuck = {finding["name"]: finding["text"] for finding in findings if finding["kind"] == "stuck"}
-    assert stuck.keys() == {"parked", "fetch"}
-    assert stuck["parked"].startswith("ThreadPoolExecutor-0_0 had been in parked")
-    assert all("for at least" in text for text in stuck.values())
+def test_a_client_that_gets_no_answer_is_stuck():
+    (finding,) = findings_about("fetch", "parked")
+    assert (finding["kind"], finding["name"]) == ("stuck", "fetch")
+    assert "for at least" in finding["text"]
 
 
 def test_one_long_computation_is_hot_code():

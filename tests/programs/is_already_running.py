@@ -52,7 +52,7 @@ def yields(gate):
 
 
 def run(name, gate):
-    """It makes no call for a while after the end, so an end that is only found then is late."""
+    """It makes no call for a while after the end, so an end may only be found much later."""
     if name == "returns":
         returns(gate)
     elif name == "yields":

@@ -1,6 +1,8 @@
 """Has threads that are healthy or stuck, as argv says. It prints its address once they are so."""
 
+import http.client
 import queue
+import select
 import socket
 import sys
 import threading
@@ -51,9 +53,22 @@ def parked():
 
 
 def fetch():
+    server = socket.create_server(("127.0.0.1", 0))
+    connection = http.client.HTTPConnection(*server.getsockname())
+    connection.request("GET", "/")
+    arrived.release()
+    connection.getresponse()
+
+
+def selects():
     one, _other = socket.socketpair()
     arrived.release()
-    one.recv(1)
+    select.select([one], [], [])
+
+
+def consume_simply():
+    arrived.release()
+    queue.SimpleQueue().get()
 
 
 def crunch():
@@ -63,12 +78,14 @@ def crunch():
         number = (number * 31 + 7) % 1_000_003
 
 
-pool = ThreadPoolExecutor(1)
+pool = ThreadPoolExecutor(3)
 for name in sys.argv[1:]:
     if name == "idle_pool":
         pool.submit(arrived.release).result()
     elif name == "parked_job":
         pool.submit(parked)
+    elif name == "consuming_job":
+        pool.submit(consume_simply)
     else:
         threading.Thread(target=globals()[name], name=name, daemon=True).start()
 for _ in sys.argv[1:]:

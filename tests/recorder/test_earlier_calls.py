@@ -99,15 +99,15 @@ def test_each_thread_has_its_running_calls_and_they_end_when_they_do(options):
     assert [(z["depth"], z["args"], z["finished"]) for z in stuck] == [
         (depth, RUNNING, False) for depth in range(6)
     ]
-    for thread, (before_ns, after_ns, next_call_ns) in times.items():
+    for thread, (before_ns, after_ns, _) in times.items():
         *outer, call = earlier_calls(trace, thread)
         assert names(outer) == [*IN_A_THREAD, "run"]
         assert [zone["args"] for zone in outer] == [RUNNING] * 4
         assert call["name"] == ("raises" if thread == "keeps" else thread)
         assert (call["args"], call["finished"]) == (RETURNED, False)
-        is_found_late = thread in ("keeps", "yields") and sys.version_info < (3, 12)
-        latest_ns = next_call_ns if is_found_late else after_ns
-        assert before_ns - SLACK_NS <= end_of(call) <= latest_ns + SLACK_NS, thread
+        is_found_late = thread != "returns" and sys.version_info < (3, 12)
+        earliest_ns = call["start_ns"] if is_found_late else before_ns - SLACK_NS
+        assert earliest_ns <= end_of(call) <= after_ns + SLACK_NS, thread
     steps = sorted((zone["thread"], zone["depth"]) for zone in zones_named(trace, "step"))
     assert steps == [
         *(("keeps", 4), ("raises", 4), ("returns", 4)),
@@ -121,6 +121,39 @@ def test_each_thread_has_its_running_calls_and_they_end_when_they_do(options):
         1,
         6,
     ]
+
+
+def test_an_end_that_is_found_late_is_at_the_last_sample_that_has_the_call():
+    with listening() as running:
+        running.ask("park_all()")
+        trace, times = running.capture("time.sleep(0.3) or let_go()")
+    sites = trace.sites["name"].to_pylist()
+    for thread in ("keeps", "yields"):
+        call, (_, after_ns, _) = earlier_calls(trace, thread)[-1], times[thread]
+        seen_ns = [
+            sample["last_ns"] or sample["ts_ns"]
+            for sample in trace.samples.to_pylist()
+            if sample["track"] == call["track"]
+            and sample["ts_ns"] < after_ns
+            and call["name"] in [sites[site] for site in sample["stack"]]
+        ]
+        assert max(seen_ns) - SLACK_NS <= end_of(call) <= after_ns + SLACK_NS
+
+
+def test_without_samples_the_time_until_an_end_is_found_is_not_the_callers():
+    with listening(samples=False) as running:
+        running.ask("park_all()")
+        trace, times = running.capture("time.sleep(0.1) or let_go()")
+    *_, caller, call = earlier_calls(trace, "keeps")
+    before_ns, after_ns, _ = times["keeps"]
+    assert end_of(call) <= after_ns + SLACK_NS
+    assert caller["self_ns"] <= end_of(caller) - before_ns + SLACK_NS
+
+
+def test_keep_slow_keeps_the_request_that_was_under_way():
+    pytest.importorskip("flask")
+    python(program("takes_in_a_request"))
+    assert len(zones_named(whole_trace(), "query")) == 30
 
 
 def test_a_call_that_returned_is_marked_everywhere_and_is_not_still_running():
@@ -159,8 +192,9 @@ def test_diff_takes_a_call_that_returned_neither_for_a_whole_one_nor_for_a_hang(
             running.capture(f"time.sleep({seconds}) or let_go()", path)
     for options in ((), ("--mine",)):
         said = command("diff", "old.reel", "new.reel", "--format", "json", *options).stdout
-        assert '"returns"' not in said
-        assert '"raises"' not in said
+        assert '"returns"' in said
+    rows = tracereel.diff("old.reel", "new.reel", fail_above=10).table.to_pylist()
+    assert not {row["name"] for row in rows if row["regression"]} & {"returns", "raises"}
 
 
 def test_a_prof_that_is_sent_is_valid_and_has_no_remark_about_them():

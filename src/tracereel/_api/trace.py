@@ -386,6 +386,16 @@ class Trace:
 
         return digest(self._evidence({}), most_findings, most_rows)
 
+    def _standing_by(self, options: Mapping[str, object]) -> list[str]:
+        """Lines about the threads that waited throughout a capture."""
+        from tracereel._analysis.explain.findings import gather_evidence
+        from tracereel._analysis.explain.standing_by import mention
+        from tracereel._model.earlier_calls import EarlierCalls
+
+        if not EarlierCalls(self._source):
+            return []
+        return mention(gather_evidence(self._source, part_in(options), self._opening))
+
     def _overview(self) -> overview.Overview:
         return overview.overview(self._source)
 

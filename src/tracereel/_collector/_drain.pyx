@@ -5,7 +5,7 @@ position among the open zones here. A zone made by hand has a token instead of a
 """
 
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memmove, memset
 
@@ -267,6 +267,8 @@ cdef class Stack:
     cdef list note_fragments
     # How many zones were open at the last `changes`, and how many of them are still as they were.
     cdef Py_ssize_t reported, unchanged
+    # When a zone last began or ended. A zone around it cannot end before that.
+    cdef int64_t last_zone_time
     cdef readonly int32_t track
     cdef readonly int64_t time
     cdef readonly uint32_t task
@@ -408,6 +410,8 @@ cdef class Stack:
             slot += 1
         self.sink.call_count += (slot - first + depth + 1 - self.open_zones.length) // 2
         self.time, self.open_zones.length, self.unchanged = time, depth + 1, unchanged
+        if slot != first:
+            self.last_zone_time = time
         self.sink.add_finished_rows(self.track, row - first_row)
         return slot
 
@@ -418,6 +422,7 @@ cdef class Stack:
 
     cdef inline int open(self, int32_t site, int32_t level, int32_t token) except -1:
         cdef int64_t row = self.sink.earlier_rows + self.sink.batch.rows
+        self.last_zone_time = self.time
         (<OpenZone *>push(&self.open_zones, sizeof(OpenZone)))[0] = OpenZone(
             self.time, 0, row, 0, 0, 0, site, level, token, self.task, False
         )
@@ -431,6 +436,7 @@ cdef class Stack:
         cdef Py_ssize_t depth = self.open_zones.length - 1, row = batch.rows
         cdef int64_t dur = self.time - zone.start
         cdef bint has_ended = finished
+        self.last_zone_time = self.time
         if RARELY(zone.token == EARLIER) and has_ended:
             self.mark_as_returned(depth)
             finished = False  # Its length is not known.
@@ -626,6 +632,15 @@ cdef class Stack:
             self.open(site, depth + 1, EARLIER)
             self.details_at(depth)["args"] = BEGAN_EARLIER
 
+    def end_unheard_call(self, Py_ssize_t depth, int64_t last_seen):
+        """End a call that was found gone, at the last time that it is known to have run."""
+        cdef OpenZone *zone = self.zone_at(depth)
+        cdef int64_t now = self.time
+        self.time = min(now, max(last_seen, self.last_zone_time, zone.start + zone.covered))
+        self.return_out_of_turn(zone.level, self.time)
+        ended, self.time = self.time, now
+        return ended
+
     def evict_zones(self):
         """Take out every zone made by hand: on another thread, it may yet end."""
         cdef Py_ssize_t depth
@@ -682,6 +697,7 @@ cdef class Stack:
         self.time = max(self.time, start + covered)
         self.open(site, level, token)
         self.top().start, self.top().covered, self.top().first_row = start, covered, -1
+        self.last_zone_time = INT64_MAX  # A checkpoint does not say.
         self.reported = self.unchanged = self.open_zones.length
         if details:
             self.details_at(self.open_zones.length - 1).update(details)

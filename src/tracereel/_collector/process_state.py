@@ -1,6 +1,8 @@
 """What a traced process has told the collector so far. All its streams add to it."""
 
 from array import array
+from collections import Counter
+from collections.abc import Callable
 
 from tracereel._collector._pool import TickConverter
 from tracereel._collector.context.open_rows import OpenRows
@@ -9,6 +11,9 @@ from tracereel._collector.spans import Spans
 from tracereel._collector.tables import Tables
 from tracereel._collector.tasks import Tasks
 from tracereel._model.rows import Row
+
+#: For each of a thread's latest stacks: how often it has each site, and when it was last seen.
+SampledSites = list[tuple[Counter[int], int]]
 
 
 class ProcessState:
@@ -33,6 +38,8 @@ class ProcessState:
         self.frame_ends: list[tuple[int, str]] = []
         #: How many dropped events have their row in `losses`.
         self.reported_drops = 0
+        #: By a thread's inner id, up to a time. A sampler that follows the process replaces it.
+        self.sampled_sites: Callable[[int, int], SampledSites] = lambda tid, until_ns: []
 
     def outer_tid(self, inner_tid: int) -> int | None:
         """The id by which the collector knows one of its threads, if it does."""

@@ -2,6 +2,7 @@
 
 import bisect
 from array import array
+from collections import Counter
 from collections.abc import Callable
 
 from tracereel._collector._drain import BadNote
@@ -37,6 +38,7 @@ class ThreadStream(ContextStream):
         self._switch_times, self._switch_tracks = array("q"), array("i")
         #: For a greenlet, the thread that runs it.
         self.thread: Stream = self
+        self.has_earlier_calls = False
 
     def rename(self, name: str) -> None:
         self.tables.update_track(self.track, name=name)
@@ -125,6 +127,25 @@ class ThreadStream(ContextStream):
         if not all(0 < number < len(known) for number in numbers):
             raise BadNote("it has a site that is not defined")
         self.stack.open_earlier_calls(self.process.line.to_ns(ticks), [known[n] for n in numbers])
+        self.has_earlier_calls = True
+
+    def on_unheard_ends(self, first_level: Int32) -> None:
+        """The earlier calls from this level up have ended, at some time before now.
+
+        Each ends when it was last seen, so that its length stays a lower bound.
+        """
+        now_ns, zones = self.stack.time, self.stack.zones()
+        sampled = self.process.sampled_sites(self.inner_tid or 0, now_ns)
+        calls_of = Counter(site for site, *_ in zones)
+        ended_ns = now_ns
+        for depth, (site, _, _, _, level, _) in reversed(list(enumerate(zones))):
+            if level >= max(1, first_level):
+                # In a recursion, a sample has this call only if it has the outer ones too.
+                seen = (time_ns for sites, time_ns in sampled if sites[site] >= calls_of[site])
+                ended_ns = self.stack.end_unheard_call(depth, max(seen, default=0))
+            calls_of[site] -= 1
+        if not sampled:  # Nothing says that the time since was the caller's.
+            self.stack.hide(ended_ns, now_ns)
 
     def on_counter(self, name: str, value: int | float, unit: str | None) -> None:
         self._add_point("counters", name=name, unit=unit, **counter_values(value))

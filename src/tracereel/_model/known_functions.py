@@ -81,6 +81,32 @@ SERVE_AND_WAIT = RUN_EVENT_LOOP | _functions(
     werkzeug___reloader="ReloaderLoop.run",
 )
 
+#: They serve, but what they run may be a consumer or a timer, which waits for ever.
+RUN_IN_THE_BACKGROUND = _functions(
+    concurrent__futures__thread="_worker", multiprocessing__process="BaseProcess._bootstrap"
+)
+
+#: A framework's one call for each request.
+HANDLE_A_REQUEST = _functions(
+    aiohttp__web_protocol="RequestHandler._handle_request",
+    django__core__handlers__asgi="ASGIHandler.__call__",
+    django__core__handlers__wsgi="WSGIHandler.__call__",
+    flask__app="Flask.wsgi_app",
+    starlette__applications="Starlette.__call__",
+)
+
+#: A client waits for whatever own code runs under one of these.
+SERVE_A_REQUEST = HANDLE_A_REQUEST | _functions(
+    asgiref__sync="SyncToAsync.thread_handler",
+    anyio___backends___asyncio="WorkerThread.run",
+    gunicorn__workers__base_async="AsyncWorker.handle_request",
+    gunicorn__workers__gthread="ThreadWorker.handle_request",
+    gunicorn__workers__sync="SyncWorker.handle_request",
+    http__server="BaseHTTPRequestHandler.handle_one_request",
+    waitress__task="WSGITask.execute",
+    wsgiref__handlers="BaseHandler.run",
+)
+
 #: A middleware hands its request back to the framework with these. What follows is not its doing.
 HAND_ON = _functions(
     django__core__handlers__exception="convert_exception_to_response.<locals>.inner",

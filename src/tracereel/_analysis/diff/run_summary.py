@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from tracereel._columnar.sampled_calls import has_only_samples
 from tracereel._model.columns import ArrayOf, NumpyArray, zone_columns
 from tracereel._model.earlier_calls import EarlierCalls, still_running, which_still_run
 from tracereel._model.metadata import Ending
-from tracereel._model.rows import ESTIMATED, Row
+from tracereel._model.rows import Row
 from tracereel._model.samples import counts_of, weights_of
 from tracereel._model.source import Source
 from tracereel._model.wrapper import unwrapped
@@ -30,6 +30,8 @@ from tracereel._util.parallel import prefetch
 
 COLUMNS = ("self_ns", "total_ns", "outer_ns", "count")
 SELF, TOTAL, OUTER, COUNT = range(4)
+# Each has its whole stack, and in a deep recursion most have next to no time.
+_MOST_CUT_CALLS = 1000
 _NO_END = Ending(False, None, "its file has no end")
 
 
@@ -68,6 +70,14 @@ class OpenStack(NamedTuple):
         )
 
 
+class CutCall(NamedTuple):
+    """A call that a capture has only a part of. The roots that last throughout are none."""
+
+    #: It is the innermost here.
+    stack: OpenStack
+    has_returned: bool
+
+
 class SamplingVariance(NamedTuple):
     """How far chance may have moved a run's sampled times, in square nanoseconds."""
 
@@ -91,7 +101,7 @@ class RunSummary(NamedTuple):
     finished: ArrayOf[np.int64]
     #: A row for each caller and callee, as `CallPairs` gives them.
     pairs: ArrayOf[np.int64]
-    #: The self time of finished calls by their name, even if `match` leaves them out.
+    #: The self time of the calls that ended by their name, even if `match` leaves them out.
     finished_by_name: Counter[str]
     stacks: list[OpenStack]
     duration_ns: int
@@ -109,24 +119,31 @@ class RunSummary(NamedTuple):
     are_muted: NumpyArray | None = None
     muted_names: frozenset[str] = frozenset()
     sample_ns: int | None = 0
+    cut_calls: Sequence[CutCall] = ()
 
 
 def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
     source = WithoutIdle(whole)
     start, end = source.time_range() or (0, 0)
     keys = SiteKeys(ranking.by)
-    numbers, pairs, unfinished, still_run = _totals(source, keys)
+    numbers, pairs, parts, starts_ns = _totals(source, keys)
+    earlier = EarlierCalls(unwrapped(source), source)
+    still_run = np.ones(len(starts_ns), np.bool_)
+    if earlier:
+        still_run = which_still_run(list(source.unfinished_zones()))
     finished = np.zeros_like(numbers)
     finished[[SELF, COUNT]] = numbers[[SELF, COUNT]]
-    _, _, open_keys, open_self_ns, _ = unfinished
+    _, _, open_keys, open_self_ns, _ = parts
     np.subtract.at(finished[SELF], open_keys, open_self_ns)
-    np.subtract.at(finished[COUNT], open_keys[still_run], 1)
-    unfinished = unfinished[:, still_run]
+    np.subtract.at(finished[COUNT], open_keys, 1)
+    unfinished = parts[:, still_run]
+    ended_ns = numbers[SELF].copy()
+    np.subtract.at(ended_ns, open_keys[still_run], open_self_ns[still_run])
 
     places = pa.table(keys.columns(np.arange(len(keys)))).to_pylist()
     names = [bare_name(**place) for place in places]
     finished_by_name = Counter[str]()
-    for name, self_ns in zip(names, finished[SELF].tolist(), strict=True):
+    for name, self_ns in zip(names, ended_ns.tolist(), strict=True):
         finished_by_name[name] += self_ns
 
     kinds = site_kinds(source, keys, is_mine or source.has_idle_site)
@@ -139,6 +156,13 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
     numbers[COUNT, is_idle] = pairs[is_idle[pairs[:, 1]], 2:] = 0
     pairs[:, :2] = positions[pairs[:, :2]]
     pairs = pairs[pairs[:, 1] >= 0]  # Totals may name a site only as the way to others.
+    tracks, cut_calls = source.table("tracks").to_pylist() if parts.size else [], []
+    if earlier:
+        began_earlier = list(map(earlier.began_by, parts[0].tolist(), starts_ns.tolist()))
+        is_throughout, has_callees = still_run & began_earlier, open_self_ns < parts[-1]
+        for rows in _stacks_of_cut_calls(parts, ~(is_throughout & has_callees)):
+            (stack,) = open_stacks(tracks, parts[:, rows], places, names, positions, matched)
+            cut_calls.append(CutCall(stack, not still_run[rows[-1]]))
     return RunSummary(
         pa.table(keys.columns(kept)),
         matched,
@@ -147,7 +171,7 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
         finished[:, kept],
         pairs,
         finished_by_name,
-        list(open_stacks(source, unfinished, places, names, positions, matched)),
+        list(open_stacks(tracks, unfinished, places, names, positions, matched)),
         end - start,
         source.idle_ns,
         source.row_count("losses") > 0,
@@ -156,7 +180,23 @@ def summarise_run(ranking: Ranking, is_mine: bool, whole: Source) -> RunSummary:
         are_muted=(are_muted & ~is_idle)[kept],
         muted_names=frozenset(itertools.compress(names, are_muted & ~is_idle)),
         sample_ns=_sample_ns(whole) if are_muted.any() else 0,
+        cut_calls=cut_calls,
     )
+
+
+def _stacks_of_cut_calls(parts: NumpyArray, is_cut: NumpyArray) -> Iterator[list[int]]:
+    """For each of those unfinished zones: the rows of its unfinished callers, and then its own."""
+    tracks, depths, _, self_ns, _ = parts
+    rows = np.flatnonzero(is_cut)
+    longest = set(rows[np.argsort(-self_ns[rows], kind="stable")[:_MOST_CUT_CALLS]].tolist())
+    stacks: dict[int, list[int]] = {}
+    for row in reversed(range(len(tracks))):
+        stack = stacks.setdefault(tracks[row], [])
+        while stack and depths[stack[-1]] >= depths[row]:
+            stack.pop()
+        stack.append(row)
+        if row in longest:
+            yield stack.copy()
 
 
 def _sample_ns(part: Source) -> int | None:
@@ -183,32 +223,26 @@ def ending_of(source: Source) -> Ending | None:
 
 
 def _totals(source: Source, keys: SiteKeys) -> tuple[NumpyArray, ...]:
-    """The COLUMNS by key, the pairs of keys, the unfinished zones, and which of those still run.
+    """The COLUMNS by key, the pairs of keys, the unfinished zones, and their starts.
 
-    Of those it gives the track, depth, key, self time and length. An earlier call that returned is
-    only the end of a call, so it has its time, and is not counted.
+    Of those zones it gives the track, depth, key, self time and length.
     """
-    totals, pairs, unfinished = SiteTotals(), CallPairs(), [np.zeros((5, 0), np.int64)]
-    has_earlier_calls, seen = bool(EarlierCalls(unwrapped(source))), 0
-    still_run = which_still_run(list(source.unfinished_zones())) if has_earlier_calls else None
+    totals, pairs, unfinished = SiteTotals(), CallPairs(), [np.zeros((6, 0), np.int64)]
     for zones in prefetch(keys.zones([source])):
         if not zones.finished.all():
             rows = np.flatnonzero(zones.finished == 0)
             columns = zones.track, zones.depth, zones.site, zones.self_ns, zones.dur_ns
-            unfinished.append(np.array([column[rows] for column in columns], np.int64))
+            unfinished.append(np.array([c[rows] for c in (*columns, zones.start_ns)], np.int64))
             zones = zones._replace(finished=np.maximum(zones.finished, 1, dtype=np.uint8))
-            if still_run is not None:
-                zones.finished[rows[~still_run[seen : seen + len(rows)]]] = ESTIMATED
-            seen += len(rows)
         totals.add(zones)
         pairs.add(zones)
     sums.add_zones(totals, left_out := sums.keyed([source], keys))
-    by_name = columns_of(totals, keys)
+    by_name, parts = columns_of(totals, keys), np.hstack(unfinished)
     return (
         np.array([by_name[name] for name in COLUMNS]),
         sums.with_calls(finished_pairs(pairs), left_out),
-        np.hstack(unfinished),
-        np.ones(seen, np.bool_) if still_run is None else still_run,
+        parts[:-1],
+        parts[-1],
     )
 
 
@@ -228,7 +262,7 @@ def keep_only_last_waits(unfinished: ArrayOf[np.int64], unfolded: Source) -> Non
 
 
 def open_stacks(
-    source: Source,
+    tracks: list[Row],
     unfinished: ArrayOf[np.int64],
     places: list[Row],
     names: list[str],
@@ -239,7 +273,6 @@ def open_stacks(
     if not unfinished.size:
         return
     track_ids, _, open_keys, self_ns, lengths_ns = unfinished[:, np.lexsort(unfinished[1::-1])]
-    tracks = source.table("tracks").to_pylist()
     main_id = next((t["id"] for t in tracks if t["tid"] and t["tid"] == t["pid"]), 0)
     ids, firsts, depths = np.unique(track_ids, return_index=True, return_counts=True)
     for id_, first, stop in np.column_stack([ids, firsts, firsts + depths]).tolist():

@@ -16,6 +16,7 @@ from tracereel._analysis.diff.run_summary import (
     OUTER,
     SELF,
     TOTAL,
+    CutCall,
     OpenStack,
     RunSummary,
     summarise_run,
@@ -60,6 +61,8 @@ class Run(NamedTuple):
     stacks: list[OpenStack]
     #: Those of its `RunSummary`, with the sites numbered likewise.
     pairs: NumpyArray
+    #: Likewise. Only a capture has any.
+    cut_calls: list[CutCall]
     #: What its times in `RunSet.numbers` have been divided by.
     pace: float = 1
 
@@ -288,13 +291,11 @@ class MatchedRuns:
                 # A function that no sample met may have run all the same.
                 has_site |= [place["name"] in run.finished_by_name for place in self.places]
                 numbers[row, COUNT] = finished[row, COUNT] = 1
-            stacks = [
-                stack._replace(sites=renumbered[stack.sites], all_sites=renumbered[stack.all_sites])
-                for stack in run.stacks
-            ]
+            stacks = [_renumber(stack, renumbered) for stack in run.stacks]
+            cut_calls = [c._replace(stack=_renumber(c.stack, renumbered)) for c in run.cut_calls]
             pairs = np.hstack([renumbered[run.pairs[:, :2]], run.pairs[:, 2:]])
             facts = run.duration_ns, run.idle_ns, run.has_losses, run.ending, run.finished_by_name
-            runs.append(Run(path, *facts, stacks, pairs))
+            runs.append(Run(path, *facts, stacks, pairs, cut_calls))
         variances[TOTAL] = variances[OUTER]
         return RunSet(runs, numbers, finished, has_site, variances / len(runs) ** 2)
 
@@ -309,6 +310,10 @@ class MatchedRuns:
         if run.has_only_samples:
             cause += "; --of samples compares its samples"
         return UsageError(f"{path}: it has {what}, so there is nothing to compare{cause}")
+
+
+def _renumber(stack: OpenStack, numbers: NumpyArray) -> OpenStack:
+    return stack._replace(sites=numbers[stack.sites], all_sites=numbers[stack.all_sites])
 
 
 def _call_tree_of(of: str, by: str, source: Source) -> pa.Table:

@@ -68,6 +68,7 @@ def summarise_samples(ranking: Ranking, is_mine: bool, whole: Source) -> RunSumm
     for name, self_ns in zip(names, finished[SELF].clip(0).tolist(), strict=True):
         finished_by_name[name] += self_ns
     start, end = source.time_range() or (0, 0)
+    tracks = source.table("tracks").to_pylist()
     return RunSummary(
         pa.table(keys.columns(kept)),
         matched,
@@ -76,7 +77,7 @@ def summarise_samples(ranking: Ranking, is_mine: bool, whole: Source) -> RunSumm
         finished[:, kept].clip(0),
         pairs,
         finished_by_name,
-        list(open_stacks(source, unfinished, places, names, positions, matched)),
+        list(open_stacks(tracks, unfinished, places, names, positions, matched)),
         end - start,
         source.idle_ns,
         source.row_count("losses") > 0,

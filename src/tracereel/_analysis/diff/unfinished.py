@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracereel._analysis.diff.run_summary import OUTER, SELF, TOTAL, OpenStack
+from tracereel._analysis.diff import cut_calls
+from tracereel._analysis.diff.run_summary import COUNT, OUTER, SELF, TOTAL, OpenStack
 from tracereel._analysis.diff.runs import Run, RunSet
 from tracereel._model.columns import NumpyArray, appended
 
@@ -61,6 +62,7 @@ class OpenStacks:
         in_new = {names for run in new.runs for names in _names(_may_be_idle(run))}
         # One old run that hung must not excuse the new ones.
         self._idle = {names for names in in_new if 2 * in_old[names] >= len(old.runs)}
+        self._idle -= cut_calls.long_calls(old, new)
 
     def old_busy_ns(self) -> NumpyArray:
         """Each old run's time in zones, less every wait that may be idle."""
@@ -71,17 +73,48 @@ class OpenStacks:
         return np.asarray(self._old.numbers[:, SELF].sum(1) - waits_ns).clip(0)
 
     def without_idle_time(self) -> tuple[NumpyArray, NumpyArray]:
-        """Each side's `numbers`, less the last wait of each idle track."""
-        if not self._idle:
+        """Each side's `numbers`, less the `unjudged_waits`."""
+        if not self._idle and not any(run.cut_calls for run in self._new.runs):
             return self._old.numbers, self._new.numbers
+        # The old side keeps its cut calls. Else their callers could seem to have become slower.
+        old, new = self._without(
+            (self._last_waits()[0], self._with_cut_calls(self._last_waits())[1])
+        )
+        for run, columns, whole in zip(self._new.runs, new, self._new.finished, strict=True):
+            columns -= cut_calls.further_calls(self._old, run, columns, whole[COUNT])
+        return old, new
+
+    def unjudged_waits(self) -> tuple[IdleWaits, IdleWaits]:
+        """On the old side and on the new: idle tracks' last waits, and parts of cut calls."""
+        old, new = self._last_waits()
+        if any(run.cut_calls for run in self._new.runs):
+            # A capture's last call may be work, which must not pass for time saved.
+            old_ns, new_ns = (side[:, SELF] for side in self._without((old, new)))
+            savings = (np.median(old_ns, 0) - new_ns).clip(0)
+            new = list(map(_less_savings, new, savings))
+        return self._with_cut_calls((old, new))
+
+    def _with_cut_calls(self, waits: tuple[IdleWaits, IdleWaits]) -> tuple[IdleWaits, IdleWaits]:
+        sides = self._old, self._new
+        if any(run.cut_calls for side in sides for run in side.runs):
+            self_ns = [side[:, SELF] for side in self._without(waits)]
+            for side, other in ((0, 1), (1, 0)):
+                gains = self_ns[side] - np.median(self_ns[other], 0)
+                for run, found, gains_ns in zip(sides[side].runs, waits[side], gains, strict=True):
+                    found += cut_calls.unjudged_times(
+                        sides[side], sides[other], run, gains_ns, self._idle
+                    )
+        return waits
+
+    def _without(self, unjudged: tuple[IdleWaits, IdleWaits]) -> tuple[NumpyArray, NumpyArray]:
         old, new = self._old.numbers.astype(float), self._new.numbers.astype(float)
-        for side, waits_by_run in zip((old, new), self.unjudged_waits(), strict=True):
+        for side, waits_by_run in zip((old, new), unjudged, strict=True):
             for columns, waits in zip(side, waits_by_run, strict=True):
                 for stack, wait_ns in waits:
                     _subtract_wait(columns, stack, wait_ns)
         return old.clip(0), new.clip(0)
 
-    def unjudged_waits(self) -> tuple[IdleWaits, IdleWaits]:
+    def _last_waits(self) -> tuple[IdleWaits, IdleWaits]:
         """The last wait of each idle track, on the old side and on the new."""
         new = [[(s, s.last_ns / run.pace) for s in self._idle_in(run)] for run in self._new.runs]
         # Whether a wait finishes just before the end is chance, in a loop that polls or a pool that
@@ -105,7 +138,9 @@ class OpenStacks:
         """The idle stacks whose wait would be a regression if it were judged."""
         old, new = (list(map(self._idle_waits, side.runs)) for side in (self._old, self._new))
         longer = set()
-        for names in self._idle:
+        runs = [*self._old.runs, *self._new.runs]
+        ending = {call.stack.names for run in runs for call in run.cut_calls if call.has_returned}
+        for names in self._idle - ending:
             old_ns, new_ns = (np.median([waits[names] for waits in side]) for side in (old, new))
             if new_ns - old_ns > max(floor_ns, old_ns * percent / 100):
                 longer.add(names)
@@ -138,6 +173,7 @@ class OpenStacks:
         # A site that `match` leaves out is -1. Like a new one, it has no time to compare with.
         longest_ns = appended(self._old.numbers[:, OUTER].max(0), 0).astype(float)
         longest_ns[longest_ns == 0] = np.inf
+        longest_ns[:-1][cut_calls.seen_only_in_part(self._old)] = np.inf
         factor = max(_HANG_FACTOR, 1 + percent / 100)
         found = []
         for run in self._new.runs:
@@ -184,6 +220,17 @@ class OpenStacks:
         for stack in self._idle_in(run):
             waits[stack.names] += stack.last_ns / run.pace
         return waits
+
+
+def _less_savings(
+    waits: list[tuple[OpenStack, float]], savings_ns: NumpyArray
+) -> list[tuple[OpenStack, float]]:
+    savings_ns, shorter = appended(savings_ns, 0), []
+    for stack, wait_ns in waits:
+        kept_ns = min(wait_ns, savings_ns[stack.sites[-1]])
+        savings_ns[stack.sites[-1]] -= kept_ns
+        shorter.append((stack, wait_ns - kept_ns))
+    return shorter
 
 
 def _subtract_wait(columns: NumpyArray, stack: OpenStack, wait_ns: float) -> None:

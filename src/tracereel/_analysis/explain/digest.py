@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracereel._analysis.explain import standing_by
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding, as_table
 from tracereel._analysis.explain.findings import all_findings
@@ -31,16 +32,18 @@ class Digest(NamedTuple):
     #: Whether a budget muted any function, and whether samples then tell its time.
     has_muted: bool
     has_samples: bool
+    #: Lines about the threads that waited throughout a capture, unless any is stuck.
+    standing_by: list[str]
 
 
 def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
-    functions, numbers = evidence.functions, evidence.numbers
+    functions = evidence.functions
     all_costs = costs(evidence)
     callers_of_muted = evidence.pairs.caller[functions.are_muted[evidence.pairs.callee]]
     hottest = [
         functions.place(cost.key)
         | {"self_ns": cost.self_ns, "library_ns": cost.library_ns}
-        | {"count": int(numbers["count"][cost.key] + numbers["unfinished"][cost.key])}
+        | {"count": evidence.call_count(cost.key)}
         | {"muted": functions.is_muted(cost.key), "calls_muted": cost.key in callers_of_muted}
         | {"total_ns": _total_ns(evidence, cost.key) or cost.time_ns}
         for cost in all_costs[:most_rows]
@@ -54,6 +57,7 @@ def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
     first = (findings if len(findings) <= most_findings else _without_echoes(findings))[
         :most_findings
     ]
+    is_stuck = any(finding.kind == "stuck" for finding in findings)
     return Digest(
         findings=as_table(first).to_pylist(),
         more_findings=len(findings) - len(first),
@@ -66,6 +70,7 @@ def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
         waiting_ns=self_ns(roles.WAIT),
         has_muted=bool(functions.are_muted.any()),
         has_samples=bool(evidence.samples),
+        standing_by=[] if is_stuck else standing_by.mention(evidence),
     )
 
 

@@ -206,6 +206,11 @@ class Evidence:
 
         return np.array([number_of(track["process"] or "") for track in self.tracks], np.int64)
 
+    def call_count(self, key: int) -> int:
+        """With those that never ended. In a capture these are only parts, as `stats` has it."""
+        unfinished = 0 if self.earlier_calls else self.numbers["unfinished"][key]
+        return int(self.numbers["count"][key] + unfinished)
+
     def slowest(self, key: int) -> list[Call]:
         """A few calls, the slowest first."""
         return sorted(map(Call._make, self._instances.slowest(key)), key=lambda c: -c.dur_ns)

@@ -12,6 +12,7 @@ from tracereel._analysis.explain.context import NONE
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS
 from tracereel._analysis.explain.long_zones import LongZone
+from tracereel._analysis.own_code import roles
 from tracereel._model.metadata import Ending
 from tracereel._model.wrapper import unwrapped
 from tracereel._util.wording import duration, location, shortened
@@ -138,6 +139,16 @@ def _by_track(evidence: Evidence, zones: list[LongZone]) -> list[Stack]:
         if evidence.functions.category(zone.site) != "task":
             stacks[zone.track].append(zone)
     return list(stacks.values())
+
+
+def own_work(evidence: Evidence, stack: Stack) -> Stack:
+    """The stack from its first own function inside the innermost server or event loop."""
+    functions = evidence.functions
+    is_idle = [evidence.serves[z.site] or functions.category(z.site) == roles.IDLE for z in stack]
+    stack = stack[max((n + 1 for n, idle in enumerate(is_idle) if idle), default=0) :]
+    if not evidence.roles.has_own_code:
+        return stack
+    return next((stack[n:] for n, zone in enumerate(stack) if functions.is_own(zone.site)), [])
 
 
 def is_long(evidence: Evidence, dur_ns: int) -> bool:

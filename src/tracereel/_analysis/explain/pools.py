@@ -17,7 +17,7 @@ def settling_tracks(evidence: Evidence, time_ns: int) -> set[int]:
 
 def exhausted_workers(evidence: Evidence, stacks: list[Stack], time_ns: int) -> set[int]:
     """Those of pools whose workers all wait for futures, while no other pool has work."""
-    waiting = {stack[0].track for stack in stacks if _waits_for_a_future(evidence, stack)}
+    waiting = {stack[0].track for stack in stacks if waits_for_a_future(evidence, stack)}
     if not waiting:
         return set()
     workers, pids = _tracks_in(evidence, time_ns, _WORKER), evidence.context.pids
@@ -37,7 +37,7 @@ def _tracks_in(evidence: Evidence, time_ns: int, *prefixes: str) -> set[int]:
     return {zone.track for zone in zones if zone.start_ns < time_ns <= zone.end_ns}
 
 
-def _waits_for_a_future(evidence: Evidence, stack: Stack) -> bool:
+def waits_for_a_future(evidence: Evidence, stack: Stack) -> bool:
     name = evidence.functions.names[stack[-1].site]
     is_wait = name.startswith("concurrent: ") and name.endswith(_WAITS)
     return is_wait and is_long(evidence, stack[-1].dur_ns)

@@ -57,6 +57,8 @@ def explain(
             opened._part_listener = describe_part
         table = opened.explain(name, **choices)
         nothing = _NOTHING if len(table) or _has_zones(opened) else _NO_ZONES
+        if not len(table) and name is None and isinstance(opened, tracereel.Trace):
+            nothing = "\n".join([nothing, *opened._standing_by(choices)])
     if output in ("csv", "json"):
         print_arrow(output, table.slice(0, limit))
         return

@@ -22,6 +22,8 @@ def answer_lines(trace: "Trace") -> list[str]:
     lines = list(finding_lines(digest.findings))
     if digest.more_findings:
         lines += [f"`tracereel explain` has {counted(digest.more_findings, 'more finding')}.", ""]
+    if digest.standing_by:
+        lines += [*digest.standing_by, ""]
     if digest.hottest or digest.import_ns:
         lines += [*_table(digest), *_other_time(digest)]
         if digest.has_muted:

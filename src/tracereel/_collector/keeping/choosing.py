@@ -3,6 +3,7 @@
 import itertools
 import re
 import shlex
+import struct
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
@@ -13,7 +14,13 @@ from tracereel._collector.keeping.rows import ContextRow, columns_getter, runnin
 from tracereel._collector.keeping.sites import SiteFlags, is_coroutine, is_named
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.site import Site
-from tracereel._model.rows import KEPT_OF_A_LONG_ONE_NS, Row, ZoneColumns
+from tracereel._model.rows import (
+    BEGAN_EARLIER,
+    BEGAN_EARLIER_AND_RETURNED,
+    KEPT_OF_A_LONG_ONE_NS,
+    Row,
+    ZoneColumns,
+)
 from tracereel._util.wording import counted, duration
 
 _ENDED_REQUEST = columns_getter("requests", "name start_ns dur_ns finished")
@@ -23,6 +30,9 @@ _RUNNING_REQUEST = columns_getter("requests", "id start_ns")
 # A route, perhaps after its method.
 _ROUTE = re.compile(r"([A-Z*]+ )?/")
 _MOST_TIMES_SLOW = 10
+_EARLIER_REQUEST = "a request that was under way"
+# How the `args` of an earlier call begin.
+_RUNNING, _RETURNED = BEGAN_EARLIER[:-1], BEGAN_EARLIER_AND_RETURNED[:-1]
 
 
 class Chooser:
@@ -43,6 +53,10 @@ class Chooser:
         #: One that hangs, or a stream, would otherwise make it a full recording from then on.
         self._most_ns = max(KEPT_OF_A_LONG_ONE_NS, _MOST_TIMES_SLOW * slow_ns) if slow_ns else 2**62
         self._first_too_long: Hashable | None = None
+        #: A request that was under way has no row and no known route, so it may be any.
+        self._takes_earlier_requests = not names or bool(self._routes)
+        #: The tracks whose one has been noted. An application may be mounted in another.
+        self._with_earlier_request: set[int] = set()
 
     def note_zones(self, columns: ZoneColumns, unfinished: list[tuple[int, int, int]]) -> None:
         for site, start_ns, end_ns in unfinished:
@@ -53,6 +67,21 @@ class Chooser:
             found = chosen_zones(columns, self._flags.are_chosen, self.slow_ns, FIRST_EXAMPLES + 1)
             for zone in found:
                 self._note(*zone)
+
+    def note_earlier_requests(
+        self, columns: ZoneColumns, details: dict[int, dict[str, str]]
+    ) -> None:
+        """Those that were under way when a capture began, which are known by their handlers."""
+        for row, texts in details.items() if self._takes_earlier_requests else ():
+            if not _began_earlier(texts):
+                continue
+            track, site = (_value_at(column, "i", row) for column in (columns.track, columns.site))
+            if self._flags.handle_requests[site] and track not in self._with_earlier_request:
+                self._with_earlier_request.add(track)
+                start_ns = _value_at(columns.start_ns, "q", row)
+                end_ns = start_ns + _value_at(columns.dur_ns, "q", row)
+                has_returned = texts["args"].startswith(_RETURNED)
+                self._note(_EARLIER_REQUEST, start_ns, end_ns, has_returned)
 
     def note_spans(self, rows: list[Row], now_ns: int) -> None:
         for row in rows:
@@ -148,11 +177,29 @@ class Chooser:
         are_chosen = self._flags.are_chosen
         for process in processes:
             yield from map(_NAME_AND_START, self._chosen(running_rows(process, "requests")))
+            if self._takes_earlier_requests:
+                yield from self._running_earlier_requests(process)
             if 1 in are_chosen:
                 for thread in process.threads.live.values():
                     yield from ((z[0], z[1]) for z in thread.stack.zones() if are_chosen[z[0]])
                 spans = process.state.spans.running()
                 yield from ((site, start_ns) for _, site, start_ns in spans if are_chosen[site])
+
+    def _running_earlier_requests(self, process: TracedProcess) -> Iterator[tuple[Hashable, int]]:
+        for thread in process.threads.live.values():
+            for site, start_ns, _, texts, *_ in (
+                thread.stack.zones() if thread.has_earlier_calls else ()
+            ):
+                if self._flags.handle_requests[site] and _began_earlier(texts):
+                    yield _EARLIER_REQUEST, start_ns
+
+
+def _began_earlier(texts: dict[str, str]) -> bool:
+    return texts.get("args", "").startswith((_RUNNING, _RETURNED))
+
+
+def _value_at(column: bytes, code: str, row: int) -> int:
+    return int(struct.unpack_from(code, column, row * struct.calcsize(code))[0])
 
 
 def running_requests(process: TracedProcess) -> dict[int, int]:

@@ -178,6 +178,7 @@ class Keeper:
         self._flags.update()
         sink = self._tables.zones
         for columns, details in sink.take():
+            self.chooser.note_earlier_requests(columns, details)
             self.chooser.note_zones(columns, self._zones.add(columns, details))
             self._unsifted_zones += columns.rows
             self._uncommitted_zones += columns.rows

@@ -28,6 +28,8 @@ class SiteFlags:
         self._tables, self._names, self._command = tables, names, list(command)
         #: Whether one of the `names` of `--keep-of` is its name.
         self.are_chosen = bytearray()
+        #: Whether it is a framework's call for a request.
+        self.handle_requests = bytearray()
         #: Whether the own-code view needs it in a path.
         self.shapers = bytearray()
 
@@ -57,6 +59,7 @@ class SiteFlags:
             is_mark = bool(site.file) and site.name != site.function
             shapes = is_own or is_mark or function in _KNOWN
             self.shapers.append(IMPORTS if function == known.IMPORT else shapes)
+            self.handle_requests.append(function in known.HANDLE_A_REQUEST)
             self.are_chosen.append(any(is_named(site, name) for name in self._names))
 
 

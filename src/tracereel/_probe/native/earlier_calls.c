@@ -2,7 +2,8 @@
  *
  * They become each thread's outermost open calls. From 3.12, sys.monitoring reports their ends, as
  * it does for any call. The hooks of 3.11 hear only of frames that they started; see end_notices.c.
- * An end that nothing reports is found when the thread's next call has other callers.
+ * An end that nothing reports is found when the thread's next call has other callers. The collector
+ * is told that its time is not known.
  */
 #include "muting.h"
 
@@ -35,20 +36,39 @@ static void end_innermost(Thread *thread)
         open_counts[site]--;
 }
 
-static void end_those_that_left(Thread *thread, Frame *innermost, FrameId ignored)
+/* With `one_is_ending`, the outermost of those that left ends just now. The others ended before. */
+static void end_those_that_left(Thread *thread, Frame *innermost, FrameId ignored, bool one_is_ending)
 {
     Calls *calls = &thread->calls;
-    while (calls->level && !is_on_stack(calls, calls->level, innermost, ignored))
+    int32_t staying = calls->level;
+    while (staying && !is_on_stack(calls, staying, innermost, ignored))
+        staying--;
+    int32_t first_unheard = staying + 1 + one_is_ending;
+    if (first_unheard <= calls->level && thread_make_room(thread))
+        note_write_plain(&thread->stream, "si", "unheard_ends", (int64_t)first_unheard);
+    while (calls->level > staying)
         end_innermost(thread);
     calls->above_earlier = calls->level ? calls->level + 1 : 0;
 }
 
-/* Ends those that are no longer on the calling thread's stack. A frame that is just ending must
- * be `ignored`, and so must one that starts or resumes: it may have the address and the code of one. */
+/* Ends those that are no longer on the calling thread's stack. A frame that starts or resumes must
+ * be `ignored`: it may have the address and the code of one. */
 void earlier_calls_check(Thread *thread, FrameId ignored)
 {
     if (is_in_earlier_call(&thread->calls) && probe.recording)
-        end_those_that_left(thread, current_frame(state_of(thread)), ignored);
+        end_those_that_left(thread, current_frame(state_of(thread)), ignored, false);
+}
+
+/* The same, as a frame ends. That need not be an earlier call's. */
+void earlier_calls_end_frame(Thread *thread, FrameId ending)
+{
+    Calls *calls = &thread->calls;
+    if (!is_in_earlier_call(calls) || !probe.recording)
+        return;
+    int32_t level = calls->level;
+    while (level && calls->frames[level - 1] != ending)
+        level--;
+    end_those_that_left(thread, current_frame(state_of(thread)), ending, level != 0);
 }
 
 /* For a return or a yield of code whose other calls the evaluator of bypass.c records. False once
@@ -60,7 +80,7 @@ bool earlier_calls_hear_return(Thread *thread, PyCodeObject *code)
         return false;
     if (is_in_earlier_call(&thread->calls)) {
         SavedError saved = error_save();
-        earlier_calls_check(thread, frame_id(running_frame()));
+        earlier_calls_end_frame(thread, frame_id(running_frame()));
         error_restore(saved);
     }
     return true;
@@ -242,7 +262,7 @@ static void check_other_thread(PyThreadState *state)
     if (probe.has_greenlets && first_frame_block(state) != thread->earlier_frames)
         return; /* Another greenlet is running. */
     thread_hold(thread, HELD_BRIEFLY);
-    end_those_that_left(thread, current_frame(state), 0);
+    end_those_that_left(thread, current_frame(state), 0, false);
     thread_release(thread);
 }
 

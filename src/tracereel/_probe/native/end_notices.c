@@ -2,7 +2,8 @@
  *
  * Once a frame has begun, the interpreter never looks at its function again, and only lets go of it
  * at the end. So an object of ours holds the function in its place, and dies with the frame. Unlike
- * `f_trace`, that place needs no frame object, and neither the program nor a debugger can see it.
+ * `f_trace`, that place needs no frame object, and no attribute of a frame shows it. Only the
+ * functions of `gc` that list objects do.
  */
 #include "muting.h"
 
@@ -11,15 +12,25 @@
 typedef struct {
     PyObject_HEAD
     PyFunctionObject *function; /* NULL once the frame has it back */
-    Frame *caller;
+    Frame *frame, *caller;      /* only to compare with */
 } EndNotice;
 
-static void check_thread(Frame *ending)
+/* The interpreter clears a frame before it gives the frame's memory back. */
+static bool is_being_cleared(const Frame *frame)
+{
+    const PyThreadState *state = PyThreadState_Get();
+    uintptr_t address = (uintptr_t)frame;
+    return (uintptr_t)state->datastack_chunk < address && address < (uintptr_t)state->datastack_top;
+}
+
+static void check_thread(Frame *frame)
 {
     SavedError saved = error_save();
     ENTER(thread);
-    if (thread)
-        earlier_calls_check(thread, frame_id(ending));
+    if (thread && is_being_cleared(frame))
+        earlier_calls_end_frame(thread, frame_id(frame));
+    else if (thread)
+        earlier_calls_check(thread, 0);
     error_restore(saved);
 }
 
@@ -33,7 +44,7 @@ static void frame_has_ended(PyObject *self)
         /* Python 3.11.0 clears a frame while that is still the running one. */
         bool is_still_linked = running && running->f_func == (PyFunctionObject *)self;
         if (is_still_linked || running == notice->caller)
-            check_thread(is_still_linked ? running : NULL);
+            check_thread(notice->frame);
     }
     Py_XDECREF(notice->function);
     PyObject_GC_Del(self);
@@ -66,7 +77,7 @@ void end_notice_add(Frame *frame)
         PyErr_Clear();
         return;
     }
-    *notice = (EndNotice){notice->ob_base, frame->f_func, frame->previous};
+    *notice = (EndNotice){notice->ob_base, frame->f_func, frame, frame->previous};
     frame->f_func = (PyFunctionObject *)notice;
     PyObject_GC_Track(notice);
 }

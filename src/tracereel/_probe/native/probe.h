@@ -481,6 +481,7 @@ static inline void check_caller(Thread *thread, FrameId starting, Frame *caller)
 /* earlier_calls.c and end_notices.c */
 
 void earlier_calls_check(Thread *thread, FrameId ignored);
+void earlier_calls_end_frame(Thread *thread, FrameId ending);
 bool earlier_calls_hear_return(Thread *thread, PyCodeObject *code);
 void earlier_calls_release(void);
 int end_notices_init(void);

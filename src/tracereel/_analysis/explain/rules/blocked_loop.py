@@ -35,7 +35,9 @@ def blocking_steps(evidence: Evidence) -> list[list[Call]]:
         if not evidence.have_detail(np.array([step.start_ns]), np.array([step.dur_ns]))[0]:
             continue  # Most of its calls were left out, so they cannot say what held it up.
         is_start_up = len(requests) and step.end_ns < requests["start_ns"][0]
-        if not is_start_up and _blocking_ns(evidence, step, chain) >= _SHORT_STEP_NS:
+        if is_start_up and not _began_earlier(evidence, step):
+            continue
+        if _blocking_ns(evidence, step, chain) >= _SHORT_STEP_NS:
             own = [zone.site for zone in chain if evidence.roles.role_of(zone.site) == Role.OWN]
             by_function[own[-1] if own else None].append(step)
     groups = [steps for site, steps in by_function.items() if _is_worth_it(steps, site is not None)]
@@ -74,7 +76,10 @@ def _long_steps(evidence: Evidence) -> Iterator[tuple[Call, list[LongZone]]]:
 
 def _is_step(evidence: Evidence, zone: LongZone, has_python_loop: bool) -> bool:
     functions, parent = evidence.roles.functions, zone.parent
-    if not zone.finished:
+    has_returned = zone.began_earlier and evidence.earlier_calls.returned_by(
+        zone.track, zone.end_ns
+    )
+    if not zone.finished and not has_returned:
         return False  # That is for the finding about a stuck program.
     if functions[zone.site] == known.LOOP_STEP:
         return True
@@ -82,6 +87,10 @@ def _is_step(evidence: Evidence, zone: LongZone, has_python_loop: bool) -> bool:
         return False
     is_task = not has_python_loop or evidence.roles.role_of(zone.site) == Role.OWN
     return is_task and zone.depth == parent.depth + 1
+
+
+def _began_earlier(evidence: Evidence, step: Call) -> bool:
+    return evidence.earlier_calls.began_by(step.track, step.start_ns)
 
 
 def _unbroken(evidence: Evidence, zones: list[LongZone]) -> Iterator[LongZone]:
@@ -142,7 +151,8 @@ def _finding(evidence: Evidence, steps: list[Call], longest: episodes.Episode) -
     during = "" if request is None else f" during {context.text_of(request)}"
     who = functions.label(own[0]) if own else "A library"
     total_ns = sum(step.dur_ns for step in steps)
-    how_long = f"for {duration(longest.dur_ns)}{during}"
+    at_least = "at least " if evidence.earlier_calls.began_by(track, start_ns) else ""
+    how_long = f"for {at_least}{duration(longest.dur_ns)}{during}"
     if len(steps) > 1:
         how_long = f"{len(steps):,} times, for {duration(total_ns)} in all and once {how_long}"
     lines = [f"{who} blocked the event loop {how_long}."]

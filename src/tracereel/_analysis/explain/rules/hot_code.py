@@ -2,12 +2,13 @@
 
 import math
 import signal
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tracereel._analysis.explain import clients, episodes
+from tracereel._analysis.explain import clients, episodes, standing_by
 from tracereel._analysis.explain.activities import activity_line
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
@@ -98,6 +99,7 @@ def find(evidence: Evidence, others: Sequence[Finding]) -> Iterator[Finding]:
     left_out = [c for c in all_costs[:_MOST_LOOKED_AT] if _is_client(evidence, c, has_server)]
     left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _is_left_running(evidence, c)]
     left_out += [c for c in all_costs[:_MOST_LOOKED_AT] if _only_stands_by(evidence, c, left_out)]
+    left_out += _in_one_wait(evidence, [c for c in all_costs if c not in left_out])
     busy_ns = evidence.busy_ns - sum(cost.time_ns for cost in left_out)
     import_ns = int(evidence.self_ns[evidence.functions.having(roles.IMPORT)].sum())
     least_ns = int(_LEAST_SHARE * max(busy_ns - import_ns, busy_ns / 2))
@@ -182,6 +184,15 @@ def _only_stands_by(evidence: Evidence, cost: Cost, left_out: list[Cost]) -> boo
     return bool(evidence.self_ns[waits].any()) and asleep_ns > _SHARE_OF_PAUSES * time_of(spots)
 
 
+def _in_one_wait(evidence: Evidence, all_costs: list[Cost]) -> list[Cost]:
+    """Those whose time is that of threads which waited throughout a capture."""
+    waited_ns = Counter[int]()
+    for stack in standing_by.waiting_stacks(evidence):
+        own = [zone for zone in stack if evidence.functions.is_own(zone.site)] or stack
+        waited_ns[own[-1].site] += own[-1].dur_ns
+    return [c for c in all_costs if waited_ns[c.key] > _SHARE_OF_PAUSES * c.time_ns]
+
+
 def _only_keeps_pace(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> bool:
     """Whether it is the whole life of its threads, and does little but sleep between many turns.
 
@@ -222,14 +233,12 @@ def _is_start_up(evidence: Evidence, cost: Cost, import_ns: int) -> bool:
 
 def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Finding:
     functions, key = evidence.functions, cost.key
-    count = int(evidence.numbers["count"][key] + evidence.numbers["unfinished"][key])
     share = f"{cost.time_ns / evidence.busy_ns:.0%} of the busy time"
-    calls = f", in {counted(count, 'call')}" if functions.is_own(key) and count else ""
+    earlier = sum(z.began_earlier for z in evidence.long_zones.unfinished if z.site == key)
+    calls = _in_calls(evidence, key, earlier) if functions.is_own(key) else ""
     time = duration(cost.time_ns)
-    if earlier := sum(z.began_earlier for z in evidence.long_zones.unfinished if z.site == key):
+    if earlier:
         time = f"at least {time}"
-        if calls:
-            calls += " that began earlier" if earlier == count else f", {earlier:,} begun earlier"
     if functions.is_muted(key):
         time = duration(cost.time_ns)
         time, calls = f"about {time}" if evidence.samples else f"at least {time}", ""
@@ -273,6 +282,19 @@ def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Findi
     if hot.lines and cost.self_ns >= cost.library_ns:
         finding.command = evidence.commands.source_of(functions.names[hot.lines[0]["key"]])
     return finding
+
+
+def _in_calls(evidence: Evidence, key: int, earlier: int) -> str:
+    count = evidence.call_count(key)
+    parts = int(evidence.numbers["count"][key] + evidence.numbers["unfinished"][key]) - count
+    if count:
+        more = f" and {'part' if parts == 1 else 'parts'} of {parts:,} more" if parts else ""
+        return f", in {counted(count, 'call')}{more}"
+    if not parts:
+        return ""
+    if parts == earlier:
+        return f", in {counted(parts, 'call')} that began earlier"
+    return f", in {'part' if parts == 1 else 'parts'} of {counted(parts, 'call')}"
 
 
 def _in_library(evidence: Evidence, key: int, calls: int, time_ns: int) -> str:

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tracereel._analysis.explain import earlier_stacks, pools
+from tracereel._analysis.explain import pools
+from tracereel._analysis.explain.earlier_stacks import EarlierStacks
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding, ranked
 from tracereel._analysis.explain.last_moments import (
     Moment,
     Stack,
     is_long,
+    own_work,
     unanswered,
 )
 from tracereel._analysis.explain.long_zones import LongZone
@@ -37,7 +39,7 @@ def find(evidence: Evidence, moments: list[Moment], blockages: list[Blockage]) -
     blocked = {track for blockage in blockages for track in blockage.tracks}
     yield from on_locks
     for moment in moments:
-        stacks = [work for stack in moment.stacks if (work := _own_work(evidence, stack))]
+        stacks = [work for stack in moment.stacks if (work := own_work(evidence, stack))]
         found = list(stuck_async.find(evidence, moment, stacks)) if moment.is_of_all else []
         is_blocked = any(blockage.moment is moment for blockage in blockages)
         if is_blocked:
@@ -55,22 +57,13 @@ def find(evidence: Evidence, moments: list[Moment], blockages: list[Blockage]) -
         yield from found
 
 
-def _own_work(evidence: Evidence, stack: Stack) -> Stack:
-    """The stack from its first own function inside the innermost server or event loop."""
-    functions = evidence.functions
-    is_idle = [evidence.serves[z.site] or functions.category(z.site) == roles.IDLE for z in stack]
-    stack = stack[max((n + 1 for n, idle in enumerate(is_idle) if idle), default=0) :]
-    if not evidence.roles.has_own_code:
-        return stack
-    return next((stack[n:] for n, zone in enumerate(stack) if functions.is_own(zone.site)), [])
-
-
 def _groups(
     evidence: Evidence, moment: Moment, stacks: list[Stack], exhausted: set[int], is_explained: bool
 ) -> list[_Group]:
     """The stacks that may be stuck, with the one that has been still for longest first."""
     chosen = [stack for stack in stacks if is_long(evidence, stack[0].dur_ns)]
-    chosen = [s for s in chosen if _may_be_stuck(evidence, moment, s, s[0].track in exhausted)]
+    earlier = EarlierStacks(evidence, moment)
+    chosen = [s for s in chosen if _may_be_stuck(evidence, earlier, s, s[0].track in exhausted)]
     if moment.is_crash and not chosen and not is_explained:
         chosen = [stack for stack in stacks if not is_long(evidence, stack[0].dur_ns)]
     telling = [
@@ -84,10 +77,11 @@ def _groups(
     return sorted(by_path.values(), key=lambda group: -group[0][-1].dur_ns)
 
 
-def _may_be_stuck(evidence: Evidence, moment: Moment, stack: Stack, is_exhausted: bool) -> bool:
-    held = _held(evidence, stack)
-    if held.began_earlier:
-        return is_exhausted or earlier_stacks.may_be_stuck(evidence, moment, held, stack[-1])
+def _may_be_stuck(
+    evidence: Evidence, earlier: EarlierStacks, stack: Stack, is_exhausted: bool
+) -> bool:
+    if _held(evidence, stack).began_earlier:
+        return is_exhausted or earlier.is_stuck(stack)
     is_service = len(evidence.context.requests) or stack[0].began_earlier
     return not (is_service and _is_in_the_background(evidence, stack))
 

@@ -2,20 +2,23 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 from tracereel._collector import procfs
 from tracereel._collector._pool import Pool
 from tracereel._collector.process import TracedProcess
 from tracereel._collector.process_ids import ProcessIds
+from tracereel._collector.process_state import SampledSites
 from tracereel._collector.samplers.stacks import refusals
 from tracereel._collector.samplers.stacks._reading import Interpreter
 from tracereel._collector.samplers.stacks._ticking import Beat, look_ahead
 from tracereel._collector.samplers.stacks.process import SampledProcess
 from tracereel._collector.samplers.stacks.storing import SampleStore
 from tracereel._collector.samplers.stacks.ticker import Ticker
-from tracereel._collector.samplers.stacks.timeline import SampleRow
+from tracereel._collector.samplers.stacks.timeline import SampleRow, Stack
 from tracereel._collector.tables import Tables
 from tracereel._collector.threads import ThreadStream
 from tracereel._model.rows import Row
@@ -24,6 +27,8 @@ _SECOND_NS = 1_000_000_000
 # A wait that goes on is stored again after 1, 2, 4 or more seconds, up to this many, and after no
 # more than a quarter of its length. So an idle thread costs next to nothing.
 _LONGEST_SILENCE = 64
+# They matter only since a thread's last call, and those differ in little but their last line.
+_MOST_REMEMBERED_STACKS = 100
 
 
 class _Followed:
@@ -34,6 +39,21 @@ class _Followed:
         self.denial: tuple[str, int] | None = None
         #: By inner tid: the threads of the last round, and ended ones that still have samples due.
         self.threads: dict[int, ThreadStream] = {}
+        #: By inner tid, for a thread with earlier calls: when its latest stacks were last seen.
+        self.last_seen: dict[int, dict[Stack, int]] = {}
+
+    def remember_stacks(self, rows: list[SampleRow]) -> None:
+        self.last_seen = {
+            tid: self.last_seen.get(tid, {})
+            for tid, thread in self.threads.items()
+            if thread.has_earlier_calls
+        }
+        for tid, _, last_ns, _, _, sighting in rows if self.last_seen else ():
+            if (stacks := self.last_seen.get(tid)) is not None:
+                stacks.pop(sighting.stack, None)
+                stacks[sighting.stack] = last_ns
+                if len(stacks) > _MOST_REMEMBERED_STACKS:
+                    del stacks[next(iter(stacks))]
 
 
 class StackSampler:
@@ -41,7 +61,7 @@ class StackSampler:
         """`forgets` is whether the start of the file may be cut off."""
         #: What the system did not allow, as a warning.
         self.refusal = ""
-        self._interval_ns = interval_ns
+        self._tables, self._interval_ns = tables, interval_ns
         self._store = SampleStore(tables, interval_ns, forgets)
         self._ticker = Ticker(interval_ns, self._sample_while_needed)
         self._followed: dict[TracedProcess, _Followed] = {}
@@ -62,6 +82,7 @@ class StackSampler:
         with self._lock:
             self._followed[process] = _Followed(self._new_process(ids.pid, pool, ids))
             self._ahead.clear()
+        process.state.sampled_sites = partial(self._sampled_sites, process)
         self._ticker.wake()
 
     def sample(self, processes: list[TracedProcess], drained_ns: int, is_last: bool) -> None:
@@ -102,6 +123,19 @@ class StackSampler:
 
     def _new_process(self, pid: int, pool: Pool, ids: ProcessIds) -> SampledProcess:
         return SampledProcess(pid, pool, ids)
+
+    def _sampled_sites(self, process: TracedProcess, tid: int, until_ns: int) -> SampledSites:
+        with self._lock:
+            if not (followed := self._followed.get(process)):
+                return []
+            self._catch_up()
+            stacks = followed.sampled.timeline.stacks_of(tid, until_ns)
+        latest = dict([*followed.last_seen.get(tid, {}).items(), *stacks])
+        site_ids = self._tables.site_ids
+        return [
+            (Counter(site_ids[frame.site] for frame in stack), time_ns)
+            for stack, time_ns in latest.items()
+        ]
 
     def _sample_while_needed(self, beat: Beat) -> None:
         """Most looks are only kept, and the round deals with them together at far less cost."""
@@ -184,6 +218,7 @@ class StackSampler:
         with self._lock:
             due = followed.sampled.timeline.tids() if len(threads) > len(recent) else ()
         followed.threads = {tid: threads[tid] for tid in due if tid in threads} | recent
+        followed.remember_stacks(rows)
         for tid in sorted(_tids_worth_a_track(rows, process.state.inner_pid) - threads.keys()):
             process.threads.track_before_events(tid)
 

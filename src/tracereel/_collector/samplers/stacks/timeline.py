@@ -105,6 +105,17 @@ class Timeline:
         holders = {sighting.holder.tid for _, sighting in found if sighting.holder}
         return holders | {tid for tid, _ in found}
 
+    def stacks_of(self, tid: int, until_ns: int) -> list[tuple[Stack, int]]:
+        """Those of a thread's rows and of its wait, each with when it was last seen by then."""
+        seen = [(row[-1], row[1], row[2]) for row in self.rows if row[0] == tid]
+        if wait := self._waits.get(tid):
+            seen.append((wait.sighting, wait.began_ns, self._last_ns))
+        return [
+            (sighting.stack, min(last_ns, until_ns))
+            for sighting, first_ns, last_ns in seen
+            if first_ns < until_ns
+        ]
+
     def _add_row(self, tid: int, wait: _Wait) -> None:
         sighting, _, first_ns, ticks, intervals = wait
         if first_ns is not None and (count := self._ticks - ticks):
