@@ -177,7 +177,7 @@ class Chooser:
         are_chosen = self._flags.are_chosen
         for process in processes:
             yield from map(_NAME_AND_START, self._chosen(running_rows(process, "requests")))
-            if self._takes_earlier_requests:
+            if self._takes_earlier_requests and 1 in self._flags.handle_requests:
                 yield from self._running_earlier_requests(process)
             if 1 in are_chosen:
                 for thread in process.threads.live.values():
@@ -187,9 +187,8 @@ class Chooser:
 
     def _running_earlier_requests(self, process: TracedProcess) -> Iterator[tuple[Hashable, int]]:
         for thread in process.threads.live.values():
-            for site, start_ns, _, texts, *_ in (
-                thread.stack.zones() if thread.has_earlier_calls else ()
-            ):
+            zones = thread.stack.zones() if thread.has_earlier_calls else []
+            for site, start_ns, _, texts, *_ in zones:
                 if self._flags.handle_requests[site] and _began_earlier(texts):
                     yield _EARLIER_REQUEST, start_ns
 
