@@ -372,12 +372,14 @@ def test_a_refusal_inside_the_process_is_told_to_the_command_alone():
     running.end()
 
 
-def test_a_changed_bundle_is_not_run(monkeypatch):
-    def add_changed_file(session, data):
-        return add_file(session, data.replace(b"_tracereel_attached_", b"_tracereel_tampered_"))
+def test_a_copy_of_the_bundle_in_its_place_is_not_run(monkeypatch):
+    def add_and_replace_file(session, data):
+        path, status = add_file(session, data)
+        os.replace(add_file(session, data)[0], path)
+        return path, status
 
     add_file = AttachSession.add_file
-    monkeypatch.setattr(AttachSession, "add_file", add_changed_file)
+    monkeypatch.setattr(AttachSession, "add_file", add_and_replace_file)
     running = Running()
     with pytest.warns(tracereel.TraceWarning, match="the probe did not start"):
         tracereel.attach(running.pid, OUTPUT, seconds=0.001)

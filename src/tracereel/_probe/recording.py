@@ -69,6 +69,7 @@ class Recording:
             doing = f"recording to {_current.path}" if _current.path else "recording or listening"
             raise RecordingError(f"already {doing}; call stop() first")
         self._control = session = None
+        _native.end_visit()  # `tracereel attach` gives way, so that the program does as ever.
         if attachment.inherited and self._matches_inherited(attachment.inherited[1]):
             self._adopt_inherited()
         elif _native.is_recording() and not _stop_inherited():

@@ -14,14 +14,14 @@ import time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType, ModuleType
-    from typing import Any, BinaryIO
+    from typing import Any
 
 _NATIVE = "tracereel._probe._native"
-# native/gil.c explains the first. The second is Python's default.
-_SHORT_INTERVAL_US, _USUAL_INTERVAL = 21, 0.005
+_SHORT_INTERVAL_US = 21  # as in native/gil.c
 _LONGEST_WAIT_SECONDS = 2
 _Module = type(sys)
 _importer: "_Importer | None" = None
+_usual_interval_us = 0
 
 
 class _Importer:
@@ -59,30 +59,24 @@ def _load_native(bundle: "dict[str, Any]", has_our_library: bool) -> "ModuleType
         return sys.modules[_NATIVE]
     if has_our_library and os.access(bundle["library_path"], os.R_OK):
         return _load_library(bundle["library_path"])
-    # The loader knows a library by its path, so the copy's is one that nothing else will have.
-    name = f"tracereel-{os.urandom(8).hex()}.so"
-    for folder in (bundle["folder"], "/tmp", "/var/tmp"):
+    with open(_nameless_file(bundle["folder"]), "wb") as file:
+        file.write(bundle["library"])
+        file.flush()
+        # The loader knows a library by its path, and no other will have one with this thread's id.
+        return _load_library(f"/proc/{os.readlink('/proc/thread-self')}/fd/{file.fileno()}")
+
+
+def _nameless_file(session_folder: str) -> int:
+    """A descriptor. The file may be run, and nobody can replace it."""
+    for folder in (session_folder, "/tmp", "/var/tmp"):
         if os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_NOEXEC:
-            with open(f"{folder}/{name}", "xb", opener=_create_private) as file:
-                return _load_copy(file, f"{folder}/{name}", bundle["library"])
+            path = f"{folder}/tracereel-{os.urandom(8).hex()}.so"
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            os.unlink(path)
+            return descriptor
     if not hasattr(os, "memfd_create"):
         raise ImportError("it has no temporary folder that allows running code")
-    with open(os.memfd_create(name), "wb") as file:
-        os.symlink(f"/proc/self/fd/{file.fileno()}", link := f"{bundle['folder']}/{name}")
-        return _load_copy(file, link, bundle["library"])
-
-
-def _create_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def _load_copy(file: "BinaryIO", path: str, library: bytes) -> "ModuleType":
-    try:
-        file.write(library)
-        file.flush()
-        return _load_library(path)
-    finally:
-        os.unlink(path)
+    return os.memfd_create("tracereel")  # Last, since some sandboxes kill a process for it.
 
 
 def _is_listing_libraries() -> bool:
@@ -111,10 +105,10 @@ def _load_library(path: str) -> "ModuleType":
     return module
 
 
-def main(bundle: "dict[str, Any]", has_our_library: bool) -> None:
-    """`_collector/attach/bundle.py` makes the bundle."""
-    global _importer
-    _importer = _importer or _Importer(bundle)
+def main(bundle: "dict[str, Any]", has_our_library: bool, switch_interval_us: int) -> None:
+    """`_collector/attach/bundle.py` makes these."""
+    global _importer, _usual_interval_us
+    _importer, _usual_interval_us = _importer or _Importer(bundle), switch_interval_us
     try:
         if _NATIVE not in _importer.modules:
             _importer.modules[_NATIVE] = _load_native(bundle, has_our_library)
@@ -129,7 +123,7 @@ def main(bundle: "dict[str, Any]", has_our_library: bool) -> None:
 def _end_hurry_in_child() -> None:
     """The thread that has shortened the switch interval is not there to put it back."""
     if round(sys.getswitchinterval() * 1e6) == _SHORT_INTERVAL_US:
-        sys.setswitchinterval(_USUAL_INTERVAL)
+        sys.setswitchinterval((_usual_interval_us + 0.5) / 1e6)
 
 
 os.register_at_fork(after_in_child=_end_hurry_in_child)

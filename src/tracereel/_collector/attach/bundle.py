@@ -1,6 +1,5 @@
 """The probe as one file, for a process that lacks tracereel or may not read ours."""
 
-import _imp
 import marshal
 import os
 import zlib
@@ -19,17 +18,16 @@ _MODULES = (
     *("_probe.folders", "_probe.hooks", "_probe.library_folders", "_probe.listeners"),
     *("_probe.pools", "_probe.visit", "_util.bugs", "_util.scratch"),
 )
-# The process may run this long after the folder has gone, when anyone could make its path anew. So
-# it checks the bundle with a secret key. `source_hash` is SipHash, and needs no library.
+# The process may run this after the folder has gone, when anyone could have made its path anew. But
+# nobody can give a new file the old one's time of change.
 _SOURCE = """\
-import _imp,marshal,sys,posix as p
+import marshal,sys,posix as p
 f=p.open({path!a},p.O_NONBLOCK)
-try:d=p.read(f,{size})
+try:s=p.fstat(f);d=(s.st_ino,s.st_ctime_ns)=={identity} and p.read(f,s.st_size)
 finally:p.close(f)
-if _imp.source_hash({key},d)=={digest!a}:
- c,n,b=marshal.loads(d);m=sys.modules.get(n) or type(sys)(n)
- if n not in sys.modules:exec(c,vars(m));sys.modules[n]=m
- m.main(b,{shares})
+c,n,b=marshal.loads(d);m=sys.modules.get(n) or type(sys)(n)
+if n not in sys.modules:exec(c,vars(m));sys.modules[n]=m
+m.main(b,{has_library},{interval_us})
 """
 
 
@@ -49,17 +47,17 @@ class Bundle:
             "folder": session.inner_folder,
         }
         data = marshal.dumps((_compiled(_LOADER), name, contents))
-        key = int.from_bytes(os.urandom(8)) >> 1
-        self._fields = {
-            "path": os.fsencode(session.add_file(data)),
-            "size": len(data),
-            "key": key,
-            "digest": _imp.source_hash(key, data),
-        }
+        self._path, status = session.add_file(data)
+        self._identity = status.st_ino, status.st_ctime_ns
 
     def source_for(self, target: Target) -> str:
-        """What starts the probe in that process."""
-        return _SOURCE.format(**self._fields, shares=self._has_our_library(target))
+        """What starts the probe in that process. Raises Unreadable if it has ended."""
+        return _SOURCE.format(
+            path=os.fsencode(self._path),
+            identity=self._identity,
+            has_library=self._has_our_library(target),
+            interval_us=target.memory.word(target.runtime.switch_interval),
+        )
 
     def _has_our_library(self, target: Target) -> bool:
         """Whether it has loaded one just like ours, or else has loaded none and can reach ours."""

@@ -7,6 +7,7 @@ import time
 
 from tracereel._collector import procfs
 from tracereel._collector.attach import injection
+from tracereel._collector.attach.bundle import Bundle
 from tracereel._collector.attach.gil import GilWatch
 from tracereel._collector.attach.injection import CannotInject, Injector
 from tracereel._collector.attach.session import AttachSession
@@ -24,19 +25,21 @@ _YOUNG_FORK_NS = 200_000_000
 _FORKING_CALLS = (b"56", b"58", b"435")
 #: For a sign of progress. After that samples should begin, though the probe may still start.
 _PATIENCE_SECONDS = 0.6
+#: So many looks must also have found none, since the whole machine may have stood still.
+_PATIENCE_LOOKS = 30
 _LONGEST_START_SECONDS = 5
 
 
 class Entrance:
     """`advance` is called until the process has a pool. Both raise CannotInject to give up."""
 
-    def __init__(self, target: Target, session: AttachSession, source: str) -> None:
+    def __init__(self, target: Target, session: AttachSession, bundle: Bundle) -> None:
         #: Why the probe has not started yet.
         self.obstacle = "it is just starting"
-        self._target, self._session, self._source = target, session, source
+        self._target, self._session, self._bundle = target, session, bundle
         self._has_asked, self._handovers = False, 0
-        self._latest_start = time.monotonic() + _LONGEST_START_SECONDS
-        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
+        self._began_at = self._progress_at = time.monotonic()
+        self._looks_without_progress = 0
         if target.runtime.version != _OUR_VERSION:
             raise CannotInject(
                 f"it runs Python {target.runtime.version}, and this tracereel is built for"
@@ -52,9 +55,12 @@ class Entrance:
 
     @property
     def is_overdue(self) -> bool:
-        return time.monotonic() > min(self._patient_until, self._latest_start)
+        now, has_looked = time.monotonic(), self._looks_without_progress >= _PATIENCE_LOOKS
+        is_stalled = has_looked and now > self._progress_at + _PATIENCE_SECONDS
+        return is_stalled or now > self._began_at + _LONGEST_START_SECONDS
 
     def advance(self) -> None:
+        self._looks_without_progress += 1
         try:
             if self._has_asked:
                 self._check_progress()
@@ -76,10 +82,11 @@ class Entrance:
         elif has_our_thread(self._target.proc_id) or self._gil.seems_stuck():
             self.obstacle = _GIL_IS_HELD
         else:
-            self._injector = self._injector or Injector(self._target, self._source)
+            if not self._injector:
+                self._injector = Injector(self._target, self._bundle.source_for(self._target))
             if self._injector.try_once(self._gil.inner_tids()):
-                self._has_asked, self._handovers = True, self._gil.handovers()
-                self._patient_until = time.monotonic() + _PATIENCE_SECONDS
+                self._has_asked = True
+                self._note_progress()
             else:
                 self.obstacle = "none of its threads came to a point where it is safe to stop"
 
@@ -87,7 +94,8 @@ class Entrance:
         """Only the main thread would run this, and only once it runs Python code."""
         if sys.version_info >= (3, 14):
             try:
-                sys.remote_exec(self._target.pid, self._session.add_file(self._source.encode()))
+                path, _ = self._session.add_file(self._bundle.source_for(self._target).encode())
+                sys.remote_exec(self._target.pid, path)
             except RuntimeError as error:
                 raise CannotInject(f"sys.remote_exec: {error}") from None
             self._has_asked, self.obstacle = True, "its main thread runs no Python code"
@@ -97,14 +105,17 @@ class Entrance:
             return
         if not has_our_thread(self._target.proc_id):
             self.obstacle = (
-                "the probe did not start: a limit on threads or descriptors, or an audit hook,"
-                " may have refused it"
+                "the probe did not start; its interpreter may be ending, or a limit on threads or"
+                " descriptors or an audit hook may have refused it"
             )
             return
         self.obstacle = _GIL_IS_HELD
-        if (handovers := self._gil.handovers()) != self._handovers:  # Ours will get its turn.
-            self._handovers = handovers
-            self._patient_until = time.monotonic() + _PATIENCE_SECONDS
+        if self._gil.handovers() != self._handovers:  # Ours will get its turn.
+            self._note_progress()
+
+    def _note_progress(self) -> None:
+        self._handovers = self._gil.handovers()
+        self._progress_at, self._looks_without_progress = time.monotonic(), 0
 
 
 def has_our_thread(proc_id: int) -> bool:

@@ -28,10 +28,12 @@ _C_FUNCTIONS = (
     *("__errno_location", "pthread_create", "pthread_detach", "pthread_tryjoin_np", "usleep"),
 )
 _PYTHON_FUNCTIONS = (
-    *("Py_IsInitialized", "PyGILState_Ensure", "Py_CompileString", "PyDict_New"),
+    *("Py_IsInitialized", "PyGILState_Ensure", "PyImport_GetModuleDict", "PyDict_GetItemString"),
+    *("PyObject_CallMethod", "PyGC_Disable", "PyGC_Enable", "Py_CompileString", "PyDict_New"),
     *("PyEval_EvalCode", "Py_DecRef", "PyErr_Clear", "PyGILState_Release"),
 )
-_TABLE = struct.Struct("18Q16s")
+_TABLE = struct.Struct("23Q16s")
+_PUSHED = struct.Struct("3Q")
 # x87, SSE, AVX, AVX-512 and APX: all that the C library may change.
 _SAVED_STATE = 0x800E7
 # All but the three that C libraries send to every thread, as for `setuid`.
@@ -75,9 +77,9 @@ class Injector:
         # Only a tracer's own end lets go of a thread that has died, or that will not stop.
         result = Future[bool]()
         tracer = threading.Thread(target=self._trace, args=(tid, proc_id, result), daemon=True)
-        with signals_blocked():
+        with signals_blocked():  # Ctrl-Z would keep the thread stopped.
             tracer.start()
-        return result.result()
+            return result.result()
 
     def _trace(self, tid: int, proc_id: int, result: Future[bool]) -> None:
         """A running thread may be inside the C library at most stops, so it gets several."""
@@ -101,7 +103,8 @@ class Injector:
         except ProcessLookupError:
             pass  # The thread has ended.
         except Exception as error:
-            if not result.done():
+            is_ending = isinstance(error, PermissionError) and not procfs.status_if_alive(proc_id)
+            if not result.done() and not is_ending:
                 result.set_exception(error)
         if not result.done():
             result.set_result(has_worked)
@@ -117,18 +120,19 @@ class Injector:
         )
 
     def _send_on_detour(self, tracer: Tracer) -> bool:
-        """The program notices none of these steps but the last, which is one system call."""
-        registers = tracer.registers
-        resume = registers[RIP]
+        """The program notices none of the steps before its registers are set."""
+        registers, repeated = tracer.registers, 0
         # What the kernel would do for an interrupted call, were the thread to go on from here.
         if registers[CALL] != NO_CALL and registers[RAX] in (*_CALL_AGAIN, _GO_ON):
-            resume -= _CALL_INSTRUCTION_BYTES
+            repeated = _CALL_INSTRUCTION_BYTES
             registers[RAX] = _RESTART_SYSCALL if registers[RAX] == _GO_ON else registers[CALL]
-        registers[RSP] -= _RED_ZONE + _WORD
+        pushed = _PUSHED.pack(tracer.signal_mask, repeated, registers[RIP] - repeated)
+        registers[RSP] -= _RED_ZONE + len(pushed)
         registers[RIP], registers[CALL] = self._code.address, NO_CALL
-        if not tracer.write(*self._code) or not tracer.write(registers[RSP], _word(resume)):
+        if not tracer.write(*self._code) or not tracer.write(registers[RSP], pushed):
             return False
         tracer.set_registers(registers)
+        tracer.signal_mask = _BLOCKED_SIGNALS  # So that the detour sees those that are pending.
         return True
 
 
@@ -171,10 +175,6 @@ def _place(data: bytes, libraries: list[Library]) -> _Code:
         if len(padding := library.padding_after_code()) >= len(data):
             return _Code(padding.stop - len(data), data)
     raise CannotInject("none of its libraries has room for the code that starts the probe")
-
-
-def _word(value: int) -> bytes:
-    return value.to_bytes(_WORD, "little")
 
 
 def _blocked_signals(proc_id: int) -> list[int]:

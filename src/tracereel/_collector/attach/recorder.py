@@ -68,13 +68,14 @@ def record_attached(job: Attachment) -> tuple["AttachRecorder", Ending]:
 
 
 class AttachRecorder(Recorder):
+    session: AttachSession
+
     def __init__(self, job: Attachment, first: procfs.Status, host: Target) -> None:
         """The session lies in the file system of `host`."""
         self._job, self._host = job, host
         self.command = host.command()
         self.pid = procfs.pid_of(first.proc_id) or first.proc_id
         super().__init__(host.arguments(), job.options, job.warn)
-        assert isinstance(self.session, AttachSession)
         self._program = ExitWatcher(self.pid)
         for descriptor in self._program.wake_up:
             self._resources.callback(os.close, descriptor)
@@ -83,8 +84,7 @@ class AttachRecorder(Recorder):
         except OSError as error:
             self.discard()
             raise CannotRecord(f"the probe cannot be put there: {error.strerror}") from error
-        children, warn = job.options.children, job.warn
-        self.visits = Visits(first, children, self.session, bundle, self.collector, warn)
+        self.visits = Visits(first, job.options, self.session, bundle, self.collector, job.warn)
         self.collector.on_new_process = self._on_new_process
         self.collector.meter.leave_out_earlier_work()
         self._deadline: float | None = None
@@ -107,8 +107,10 @@ class AttachRecorder(Recorder):
             raise RecordingError(self.failure)
         if not self.collector.pool_count:
             self.discard()
-            cause = "the command was stopped, or the process ended, before the probe had started"
-            if not self.collector.stack_sampler:
+            cause = "the command was stopped before the probe had started"
+            if self._program_has_ended:
+                cause = f"it ended before the probe had started: {ending['how']}"
+            elif not self.collector.stack_sampler:
                 cause = "the probe did not start, and samples are switched off"
             raise RecordingError(f"process {self.pid}: nothing was recorded, since {cause}")
         return ending
@@ -146,13 +148,15 @@ class AttachRecorder(Recorder):
         """Tell the probes to leave, and drain their pools until they have."""
         self.session.withdraw_options()
         deadline = time.monotonic() + _LONGEST_LEAVING_SECONDS
-        while (pids := self.visits.still_occupied()) and time.monotonic() < deadline:
+        while (occupied := self.visits.still_occupied()) and time.monotonic() < deadline:
             self._run_round()
             super()._sleep(_EAGER_SECONDS)
-        for pid in pids:
+        for status in filter(None, map(procfs.status_if_alive, occupied)):
+            self.session.must_keep_its_path = True
+            obstacle = "is stopped" if status.is_stopped else "does not release the GIL"
             self._warn(
-                f"process {pid} does not release the GIL; a thread of tracereel's waits for it"
-                " there, and then leaves by itself"
+                f"process {procfs.pid_of(status.proc_id)} {obstacle}; a thread of tracereel's"
+                " waits there, and leaves by itself as soon as it can"
             )
         self.visits.close()
 

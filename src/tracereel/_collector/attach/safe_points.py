@@ -45,8 +45,12 @@ class SafePoints:
         """The name in /proc of the one to stop, or None if none is worth it now."""
         ranked = []
         for proc_id in filter(None, map(self._ids.proc_id_of_thread, inner_tids)):
-            if (rank := self._rank(proc_id)) == _BEST and proc_id != self._proc_id:
-                return proc_id  # Not the main thread, whose waits a signal must be able to end.
+            rank = self._rank(proc_id)
+            # While the main thread is stopped, its signals go to others, and do not end its wait.
+            if rank is not None and proc_id == self._proc_id:
+                rank = _RUNNING
+            if rank == _BEST:
+                return proc_id
             if rank is not None:
                 ranked.append((rank, random.random(), proc_id))
         return min(ranked)[-1] if ranked else None

@@ -30,6 +30,8 @@ _DAC_OVERRIDE = 1
 
 class AttachSession(Session):
     programs_run_on = True
+    #: If a probe may still use the path, the empty outer folder stays, so that nobody takes it.
+    must_keep_its_path = False
 
     def __init__(self, proc_id: int, children: bool) -> None:
         """OSError if that process has no folder with room."""
@@ -43,9 +45,13 @@ class AttachSession(Session):
             _remove_abandoned(self._parent)
             self._outer_name, secret = _FOLDER_PREFIX + os.urandom(8).hex(), os.urandom(16).hex()
             # Neither can be listed, and a guest cannot replace another user's file.
-            outer = _make_folder(self._parent, self._outer_name, 0o711, undo)
+            os.mkdir(self._outer_name, 0o700, dir_fd=self._parent)
+            undo.callback(self._remove_outer_folder)
+            outer = _open_new_folder(self._parent, self._outer_name, 0o711, undo)
             fcntl.flock(outer, fcntl.LOCK_EX)
-            super().__init__(f"/proc/self/fd/{_make_folder(outer, secret, 0o1733, undo)}")
+            os.mkdir(secret, 0o700, dir_fd=outer)
+            undo.callback(_remove_folder, outer, secret)
+            super().__init__(f"/proc/self/fd/{_open_new_folder(outer, secret, 0o1733, undo)}")
             os.mkfifo(self.path("doorbell"), 0o600)
             self._undo = undo.pop_all()
         #: The folder's path, as the target knows it.
@@ -69,12 +75,13 @@ class AttachSession(Session):
         own = {"guest_folder": self.inner_folder, "shares_pools": not self._reads_any_pool}
         super().set_options(options | own)
 
-    def add_file(self, data: bytes) -> str:
-        """Returns its path as the target knows it, which nobody can guess."""
+    def add_file(self, data: bytes) -> tuple[str, os.stat_result]:
+        """Returns its path as the target knows it, which nobody can guess, and its status."""
         name = os.urandom(8).hex()
         with open(self.path(name), "wb", opener=create_for_guests) as file:
             file.write(data)
-        return os.path.join(self.inner_folder, name)
+            file.flush()
+            return os.path.join(self.inner_folder, name), os.fstat(file.fileno())
 
     def open_doorbells(self) -> list[int]:
         [doorbell] = super().open_doorbells()
@@ -87,6 +94,10 @@ class AttachSession(Session):
     def remove(self) -> None:
         self._undo.close()
         self.folder = os.devnull  # The descriptor's number may be used again.
+
+    def _remove_outer_folder(self) -> None:
+        if not self.must_keep_its_path:
+            _remove_folder(self._parent, self._outer_name)
 
 
 def _open_roomiest_parent(proc_id: int, must_be_public: bool) -> tuple[str, int]:
@@ -123,9 +134,7 @@ def _open_inside(proc_id: int, path: str, must_be_public: bool) -> int:
     return descriptor
 
 
-def _make_folder(parent: int, name: str, mode: int, undo: ExitStack) -> int:
-    os.mkdir(name, 0o700, dir_fd=parent)
-    undo.callback(_remove_folder, parent, name)
+def _open_new_folder(parent: int, name: str, mode: int, undo: ExitStack) -> int:
     descriptor = os.open(name, _AS_FOLDER, dir_fd=parent)
     undo.callback(os.close, descriptor)
     if os.fstat(descriptor).st_uid != os.geteuid() or os.listdir(descriptor):

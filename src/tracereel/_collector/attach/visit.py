@@ -61,9 +61,8 @@ class Visit:
         """If it has been sampled so far, this comes before the pool is first drained."""
         if self.cause:
             self._warn(f"process {self.target.pid} has let the probe in, so its calls follow")
-        if self._sampled:  # It stays one process, with one track for each thread.
-            self._collector.pool_count -= 1
-            process.threads.tracks_without_stream |= self._sampled.threads.tracks_without_stream
+        if self._sampled:
+            self._hand_over_tracks(self._sampled, process)
         self._end_samples()
         self.probed, self._entrance = process, None
 
@@ -76,16 +75,24 @@ class Visit:
         self.target.close()
 
     def _fall_back(self, cause: str) -> None:
-        if self.cause:
+        if self.cause or not self.target.runs_the_same_program():  # Its end explains any failure.
             return
         self.cause, self._cause_since_ns = cause, time.monotonic_ns()
         self._warn(self._describe_gap())
         if self._collector.stack_sampler:
             pool, ids = self.target.new_pool(read_clocks(kernel_trusts_cycles())[0])
             self._sampled = process = self._collector.add_process(new_name(), pool, ids)
+            if self.probed:
+                self._hand_over_tracks(self.probed, process)
             process.state.name = self.target.program_name()
             process.state.description = {"python": self.target.full_version, "hook": "none"}
             self._name_threads(process)
+
+    def _hand_over_tracks(self, old: TracedProcess, new: TracedProcess) -> None:
+        """It stays one process, with one track for each thread."""
+        self._collector.pool_count -= 1
+        threads = {tid: track for tid, track in old.threads.tracks_by_owner().items() if tid > 0}
+        new.threads.tracks_without_stream |= old.threads.tracks_without_stream | threads
 
     def _describe_gap(self) -> str:
         outcome = "has only samples" if self._collector.stack_sampler else "is not recorded"

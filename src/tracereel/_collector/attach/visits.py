@@ -12,8 +12,10 @@ from tracereel._collector.attach.session import AttachSession
 from tracereel._collector.attach.visit import Visit
 from tracereel._collector.collector import Collector
 from tracereel._collector.helper_processes import is_resource_tracker
+from tracereel._collector.launch.options import Options
 from tracereel._collector.outside import refusals
 from tracereel._collector.outside.target import Target, descendants_of
+from tracereel._collector.process import TracedProcess
 from tracereel._collector.session import pid_in
 from tracereel._errors import RecordingError
 from tracereel._probe.folders import REFUSAL_SUFFIX, REMARK_SUFFIX
@@ -21,13 +23,14 @@ from tracereel._probe.folders import REFUSAL_SUFFIX, REMARK_SUFFIX
 _SEARCH_INTERVAL_SECONDS = 0.3
 # Meanwhile no pool is drained.
 _LONGEST_TENDING_SECONDS = 0.01
+_LEFT_EARLY = "the probe has left, as it does if the program records itself or changes its root"
 
 
 class Visits:
     def __init__(
         self,
         first: procfs.Status,
-        children: bool,
+        options: Options,
         session: AttachSession,
         bundle: Bundle,
         collector: Collector,
@@ -35,11 +38,13 @@ class Visits:
     ) -> None:
         #: By their names in /proc.
         self.current: dict[int, Visit] = {}
-        self._first, self._children = first, children
+        self._first, self._children = first, options.children
+        self._listens = options.listen is not None
         self._session, self._collector, self._warn = session, collector, warn
         self._bundle = bundle
         #: The programs that cannot be recorded. A process is another one after `exec`.
         self._passed_over: set[tuple[int, int, int]] = set()
+        self._told_to_leave: set[int] = set()
         self._remarks: set[str] = set()
         self._searched_at = time.monotonic()
 
@@ -56,6 +61,8 @@ class Visits:
         for proc_id, visit in list(self.current.items()):
             if not visit.target.runs_the_same_program():
                 self.current.pop(proc_id).close()
+            elif visit.probed and visit.probed.is_closed and not self._listens:
+                visit.give_up(_LEFT_EARLY)
         if time.monotonic() > self._searched_at + _SEARCH_INTERVAL_SECONDS:
             self._search()
         self.note_probes()
@@ -68,24 +75,29 @@ class Visits:
                 return
 
     def note_probes(self) -> None:
-        for process in self._collector.processes.values():
-            visit = self.current.get(process.ids.proc_id or 0) if process.ids else None
-            has_probe = process.pool and process.pool.chunk_count
-            if visit and has_probe and not visit.probed:
+        for proc_id, process in self._with_probes().items():
+            if (visit := self.current.get(proc_id)) and not visit.probed:
                 visit.note_probe(process)
 
     def still_occupied(self) -> list[int]:
-        """The pids of those that have a thread of ours."""
-        with_pools = (p.ids.proc_id for p in self._collector.processes.values() if p.ids)
-        proc_ids = filter(has_our_thread, filter(None, {*self.current, *with_pools}))
-        return sorted(procfs.pid_of(proc_id) or proc_id for proc_id in proc_ids)
+        """The names in /proc of those that have a pool or a thread of ours."""
+        with_pools = self._with_probes().keys()
+        self._told_to_leave |= {*self.current, *with_pools}
+        return sorted({*with_pools, *filter(has_our_thread, self._told_to_leave)})
+
+    def _with_probes(self) -> dict[int, TracedProcess]:
+        return {
+            process.ids.proc_id: process
+            for process in self._collector.processes.values()
+            if process.ids and process.ids.proc_id and process.pool and process.pool.chunk_count
+        }
 
     def close(self) -> None:
         while self.current:
             self.current.popitem()[1].close()
 
     def _entrance(self, target: Target) -> Entrance:
-        return Entrance(target, self._session, self._bundle.source_for(target))
+        return Entrance(target, self._session, self._bundle)
 
     def _take_messages(self) -> None:
         listing = self._session.list_files()

@@ -88,6 +88,9 @@ class Target:
     def explain(self, error: OSError) -> RecordingError:
         if not procfs.status_if_alive(self.proc_id):
             return refusals.has_ended(self.pid)
+        if self.status.state == "Z":
+            cause = "its main thread has ended, and without it /proc does not show its memory"
+            return RecordingError(f"process {self.pid}: {cause}")
         if isinstance(error, PermissionError):
             return refusals.denied(self.pid, self.proc_id, error)
         return RecordingError(f"process {self.pid}: its memory cannot be read: {error.strerror}")

@@ -17,6 +17,7 @@
 #define FIRST_WAIT_MS 10
 #define TRIAL_MS 6
 #define REST_MS 50
+#define MOST_TRIALS 500
 
 typedef struct {
     GilFields gil;
@@ -37,12 +38,13 @@ static bool nap(Hurry *hurry, long milliseconds)
 static void *keep_hurrying(void *argument)
 {
     Hurry *hurry = argument;
+    int trials_left = MOST_TRIALS;
     for (bool is_needed = nap(hurry, FIRST_WAIT_MS); is_needed; is_needed = is_needed && nap(hurry, REST_MS)) {
         unsigned long usual = __atomic_exchange_n(hurry->gil.interval, SHORT_INTERVAL_US, __ATOMIC_SEQ_CST);
         unsigned long handovers, expected = SHORT_INTERVAL_US;
         do {
             handovers = LOAD_ACQUIRE(*hurry->gil.handovers);
-            is_needed = nap(hurry, TRIAL_MS);
+            is_needed = nap(hurry, TRIAL_MS) && --trials_left;
         } while (is_needed && handovers != LOAD_ACQUIRE(*hurry->gil.handovers));
         /* One that the program has set meanwhile stays. */
         __atomic_compare_exchange_n(hurry->gil.interval, &expected, usual, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
@@ -62,9 +64,14 @@ void run_with_gil(GilFields gil, void (*work)(void *), void *argument)
         sem_init(&hurry->finished, 0, 0);
         has_helper = !pthread_create(&helper, NULL, keep_hurrying, hurry);
     }
-    PyGILState_STATE state = PyGILState_Ensure();
-    work(argument);
-    PyGILState_Release(state);
+    if (Py_IsInitialized()) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        bool was_collecting = PyGC_Disable(); /* The program's finalizers must not run on this thread. */
+        work(argument);
+        if (was_collecting)
+            PyGC_Enable();
+        PyGILState_Release(state);
+    }
     if (has_helper) {
         sem_post(&hurry->finished);
         pthread_join(helper, NULL);

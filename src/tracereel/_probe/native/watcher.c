@@ -15,8 +15,8 @@
 typedef struct {
     pthread_t thread;
     sem_t wake_up;
-    _Atomic bool must_stop;
-    bool exists;
+    _Atomic bool must_stop, has_lost_interpreter;
+    bool exists, has_left;
     pid_t pid;
     GilFields gil;
     PyObject *path, *callback;      /* The path may be NULL. */
@@ -26,10 +26,9 @@ typedef struct {
 static Watcher *_Atomic running;
 static _Atomic bool has_watched;
 
-static void call_back(const Watcher *watcher, PyObject *callback)
+static void call_back(PyObject *callback)
 {
-    if (!watcher->must_stop)
-        Py_XDECREF(PyObject_CallNoArgs(callback));
+    Py_XDECREF(PyObject_CallNoArgs(callback));
     if (PyErr_Occurred())
         PyErr_WriteUnraisable(callback);
 }
@@ -39,7 +38,8 @@ static void call_back(const Watcher *watcher, PyObject *callback)
 static void follow_file(void *argument)
 {
     Watcher *watcher = argument;
-    call_back(watcher, watcher->callback);
+    if (!watcher->must_stop)
+        call_back(watcher->callback);
     /* The file may have changed again while this thread waited for the GIL. */
     if (probe.recording)
         watcher->exists = !probe.is_idle;
@@ -54,8 +54,10 @@ static void follow_limits(void *argument)
 
 static void leave(void *argument)
 {
-    const Watcher *watcher = argument;
-    call_back(watcher, watcher->leave);
+    Watcher *watcher = argument;
+    watcher->has_left = true;
+    call_back(watcher->leave);
+    has_watched = false; /* From now on, a fork runs no code of ours in the parent. */
 }
 
 static bool has_file_changed(const Watcher *watcher)
@@ -74,11 +76,12 @@ static void *keep_watch(void *argument)
     bool has_file = watcher->path || watcher->session_path;
     if (watcher->session_path) /* `attach` waits until no thread has this name. */
         pthread_setname_np(pthread_self(), "tracereel-probe");
-    while (!watcher->must_stop) {
-        if (is_visit_over(watcher)) {
+    while (!watcher->has_lost_interpreter) {
+        /* Also if it must stop, as it always must in a program that forks all the time. */
+        if (is_visit_over(watcher))
             run_with_gil(watcher->gil, leave, watcher);
+        if (watcher->must_stop || watcher->has_left)
             break;
-        }
         if (has_file_changed(watcher)) {
             watcher->exists = !watcher->exists;
             run_with_gil(watcher->gil, follow_file, watcher);
@@ -128,6 +131,30 @@ static PyObject *stop_watching(PyObject *module, PyObject *unused)
     Py_RETURN_NONE;
 }
 
+/* For a program that begins a recording of its own. */
+static PyObject *end_visit(PyObject *module, PyObject *unused)
+{
+    Watcher *watcher = running;
+    if (!watcher || !watcher->session_path || watcher->pid != getpid())
+        Py_RETURN_NONE;
+    PyObject *on_end = Py_NewRef(watcher->leave);
+    Py_DECREF(stop_watching(module, NULL));
+    PyObject *result = probe.pool ? PyObject_CallNoArgs(on_end) : Py_NewRef(Py_None);
+    Py_DECREF(on_end);
+    return result;
+}
+
+static bool hears_of_exit;
+
+/* A watcher that was started during `atexit` is still running when the interpreter has gone. */
+static void abandon_watcher(void)
+{
+    Watcher *watcher = atomic_exchange(&running, NULL);
+    if (watcher)
+        watcher->has_lost_interpreter = true;
+    hears_of_exit = false;
+}
+
 static int encode_path(PyObject *path, PyObject **encoded)
 {
     return path == Py_None || (*encoded = PyUnicode_EncodeFSDefault(path));
@@ -166,6 +193,7 @@ static PyObject *watch(PyObject *module, PyObject *args)
         return PyErr_SetFromErrno(PyExc_OSError);
     }
     has_watched = true;
+    hears_of_exit = hears_of_exit || !Py_AtExit(abandon_watcher);
     stop_watcher(atomic_exchange(&running, watcher)); /* Another thread may have started one. */
     Py_RETURN_NONE;
 }
@@ -218,6 +246,7 @@ int watcher_init(PyObject *module)
     static PyMethodDef functions[] = {
         {"watch", watch, METH_VARARGS, NULL},
         {"stop_watching", stop_watching, METH_NOARGS, NULL},
+        {"end_visit", end_visit, METH_NOARGS, NULL},
         {"deferred_after_fork", deferred_after_fork, METH_O, NULL},
         {NULL},
     };

@@ -19,6 +19,7 @@ class Tracer(Copier):
     status: int
     blocking_call: int
     registers: list[int]
+    signal_mask: int
     def stop_and_copy(
         self, tid: int, layout: PythonLayout, state: int, usual_size: int
     ) -> None: ...

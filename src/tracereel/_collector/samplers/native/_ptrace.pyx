@@ -23,6 +23,7 @@ cdef extern from "<sys/ptrace.h>" nogil:
     enum:
         PTRACE_SEIZE, PTRACE_INTERRUPT, PTRACE_DETACH, PTRACE_SYSCALL, PTRACE_POKETEXT
         PTRACE_GETREGSET, PTRACE_SETREGSET, PTRACE_O_TRACESYSGOOD
+        PTRACE_GETSIGMASK "0x420a", PTRACE_SETSIGMASK "0x420b"  # Older headers lack them.
     long ptrace(int request, int tid, void *address, void *data)
 
 cdef extern from "<sys/wait.h>" nogil:
@@ -272,6 +273,17 @@ cdef class Tracer(Copier):
             if ptrace(PTRACE_POKETEXT, self.tid, <void *>(address + offset), <void *>word):
                 return False
         return True
+
+    @property
+    def signal_mask(self):
+        """During `ppoll` and the like, the one that it goes back to."""
+        cdef uint64_t mask = 0
+        self.check(not ptrace(PTRACE_GETSIGMASK, self.tid, <void *>sizeof(mask), &mask))
+        return mask
+
+    @signal_mask.setter
+    def signal_mask(self, uint64_t mask):
+        self.check(not ptrace(PTRACE_SETSIGMASK, self.tid, <void *>sizeof(mask), &mask))
 
     def may_have_cut_a_call(self):
         return self.may_be_cut()
