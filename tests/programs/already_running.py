@@ -107,6 +107,35 @@ def fork(count):
     os._exit(0)
 
 
+def fork_until_input():
+    """Returns in how many different states its children were, once they had started."""
+    print("null", flush=True)
+    states = set()
+    while not select.select([0], [], [], 0)[0]:
+        reading, writing = os.pipe()
+        if not (pid := os.fork()):
+            state = hooks(), gc.isenabled(), len(os.listdir("/proc/self/fd"))
+            os.write(writing, b"%d" % hash(repr(state)))
+            os._exit(0)
+        os.waitpid(pid, 0)
+        states.add(os.read(reading, 100))
+        os.close(reading)
+        os.close(writing)
+    return len(states)
+
+
+class Garbage:
+    """Only a collection frees it."""
+
+    finalized_by = ()
+
+    def __init__(self):
+        self.cycle = self
+
+    def __del__(self):
+        Garbage.finalized_by += (threading.get_native_id(),)
+
+
 def order_child():
     os.write(orders, b"!")
     os.read(reports, 1)

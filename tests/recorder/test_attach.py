@@ -275,6 +275,68 @@ def test_a_wait_goes_on_to_its_own_end(native_code):
     assert min(running.reply() for running in waiting) >= 1000
 
 
+def test_a_signal_during_the_stop_ends_the_wait(monkeypatch):
+    def signal_first(injector, tracer):
+        os.kill(running.pid, signal.SIGUSR1)
+        return send_on_detour(injector, tracer)
+
+    send_on_detour = injection.Injector._send_on_detour
+    monkeypatch.setattr(injection.Injector, "_send_on_detour", signal_first)
+    running = Running()
+    running.do(f"__import__('signal').signal({signal.SIGUSR1:d}, lambda *_: os.write(1, b'7\\n'))")
+    running.wait_until_blocked()
+    attach_during(running.pid, lambda: None)
+    assert running.reply() == 7
+
+
+def test_the_programs_finalizers_do_not_run_on_the_probes_thread():
+    running = Running()
+    running.do("gc.collect(), gc.set_threshold(300), bool(Garbage())")
+    running.wait_until_blocked()
+    attach_during(running.pid, lambda: None)
+    assert running.do("gc.collect(), gc.isenabled(), Garbage.finalized_by")[1:] == [
+        True,
+        [running.pid],
+    ]
+
+
+def test_children_that_are_forked_at_any_moment_inherit_nothing():
+    running = Running(python=[sys.executable, "-W", "ignore::DeprecationWarning"])
+    attach_during(running.pid, lambda: None)  # From now on `hooks` shows the same modules.
+    holdings = running.holdings()
+    running.do("fork_until_input()")
+    for _ in range(5):
+        tracereel.attach(running.pid, OUTPUT, seconds=0.001)
+        assert not has_pool(running.pid)
+    assert running.do("None") == 1
+    assert (running.reply(), running.holdings()) == (None, holdings)
+
+
+def test_a_process_that_is_in_its_exit_handlers():
+    running = Running()
+    # C's handlers run once the interpreter has gone. This one waits for a byte of input.
+    running.do("ctypes.CDLL(None).on_exit(ctypes.CDLL(None).getchar, None)")
+    running.do("__import__('atexit').register(lambda: print(1, flush=True) or os.read(0, 1))")
+    running.do("sys.exit()")
+    with attached(running.pid):
+        running.send("")
+        wait_until(lambda: len(running.holdings()[0]) == 1)
+    running.end()
+
+
+def test_the_programs_own_recording_takes_over():
+    running = Running(python=[sys.executable])
+    running.do("exec('import tracereel', globals())")
+    command, _ = start_attach(running.pid)
+    running.do("work(3), tracereel.start('own.reel'), work(4), tracereel.stop()")
+    assert "has only samples, since the probe has left" in command.stderr.readline()
+    command.terminate()
+    assert command.wait() == 0
+    assert counts(whole_trace("own.reel"))["leaf"] == 4
+    assert {row["name"]: row["count"] for row in cli_json("stats", OUTPUT)}["leaf"] == 3
+    running.end()
+
+
 def test_a_blocked_write_is_not_cut_short():
     running = Running()
     running.send("os.write(1, b'1' * 999_999 + b'\\n')")
@@ -483,9 +545,28 @@ def test_bad_arguments():
     assert "cannot write" in cli("attach", running.pid, "-o", "no/folder.reel", status=2).stderr
     with pytest.raises(tracereel.UsageError, match=r"use `tracereel\.record`"):
         tracereel.attach(os.getpid())
-    with pytest.raises(TypeError, match="sconds"):
+    with pytest.raises(TypeError, match=r"attach\(\) got an unexpected keyword argument 'sconds'"):
         tracereel.attach(running.pid, sconds=1)
+    assert f"`tracereel attach {running.pid}`" in cli("record", running.pid, status=2).stderr
     assert os.listdir() == os.listdir(os.environ["TRACEREEL_POOL_DIR"]) == []
+
+
+def test_an_error_in_on_start_is_the_callers_and_comes_after_detaching():
+    running = Running()
+    holdings = running.holdings()
+    with pytest.raises(ZeroDivisionError):
+        tracereel.attach(running.pid, OUTPUT, seconds="1h", on_start=lambda: 1 / 0)
+    assert running.holdings() == holdings
+    assert whole_trace().metadata["ending"]["clean"]
+
+
+@pytest.mark.parametrize("words", [["dump"], ["attach", "--seconds", "1ms"]], ids=" ".join)
+def test_forgotten_children_are_mentioned(words):
+    running = Running()
+    hint = "It has 2 Python child processes, as a server's workers are; --children adds those."
+    running.do("fork(1), fork(1)")
+    assert hint in cli(*words, running.pid).stderr
+    assert "--children" not in cli(*words, running.pid, "--children").stderr
 
 
 def test_capture_of_a_pid_points_to_attach(monkeypatch):

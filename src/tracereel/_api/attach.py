@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tracereel._errors import TraceWarning, UsageError
+from tracereel._util.units import parse_seconds
 
 if TYPE_CHECKING:
     from tracereel._collector.attach.recorder import AttachRecorder
@@ -24,7 +25,7 @@ def attach(
     pid: int,
     path: str | os.PathLike[str] | None = None,
     *,
-    seconds: float | None = None,
+    seconds: float | str | None = None,
     children: bool = False,
     on_start: Callable[[], object] = lambda: None,
     **options: Any,
@@ -35,6 +36,7 @@ def attach(
     keywords are those of `record`.
     """
     remarks: list[str] = []
+    seconds = parse_seconds(seconds) if isinstance(seconds, str) else seconds
     keywords = {"path": path, "children": children, **options}
     try:
         recorder, _ = record_process(
@@ -60,9 +62,12 @@ def record_process(
         raise UsageError("attach needs Linux; the commands that read a trace work here")
     from tracereel._collector.attach.recorder import Attachment, record_attached
     from tracereel._collector.launch.options import Options
+    from tracereel._probe.options import OPTIONS
 
     if seconds is not None and not (math.isfinite(seconds) and 0 < seconds < 1e9):
         raise UsageError(f"a recording cannot last {seconds} seconds")
+    if unknown := keywords.keys() - {"path", *OPTIONS}:
+        raise TypeError(f"attach() got an unexpected keyword argument {min(unknown)!r}")
     options = Options(**keywords)
     if "on_full" not in keywords:
         options.longest_wait_ns = _LONGEST_WAIT_NS

@@ -31,3 +31,9 @@ def say_after_table(line: str) -> None:
 
 def say_cut(rows: int) -> None:
     say_after_table(f"The table stops at {counted(rows, 'row')}; --top 0 shows all.")
+
+
+def say_children_left_out(count: int) -> None:
+    if count:
+        who = "a Python child process" if count == 1 else f"{count:,} Python child processes"
+        say_after_table(f"It has {who}, as a server's workers are; --children adds those.")

@@ -39,7 +39,8 @@ def _overview(process: "ProcessDump") -> Iterator[str]:
     holder = next((thread for thread in process.threads if thread["has_gil"]), None)
     waiting = sum(thread["state"] == "gil" for thread in process.threads)
     waiters = f", and {waiting:,} {'waits' if waiting == 1 else 'wait'} for it" if waiting else ""
-    yield f"  {holder['thread'] if holder else 'No thread'} has the GIL{waiters}."
+    nobody = "A thread that is not listed" if process.is_gil_locked else "No thread"
+    yield f"  {holder['thread'] if holder else nobody} has the GIL{waiters}."
     for names in process.deadlocks:
         holders = ", which waits for ".join([*names[1:], names[0]]) if names[1:] else "itself"
         yield f"  Deadlock: {names[0]} waits for {holders}."

@@ -7,7 +7,7 @@ from tracereel._api.attach import record_process
 from tracereel._cli.parsing import Argument
 from tracereel._cli.record_options import SERVING, VIEW, recording_sections, take_viewing
 from tracereel._cli.summary.closing import Summary
-from tracereel._cli.terminal import say, warn
+from tracereel._cli.terminal import say, say_children_left_out, warn
 from tracereel._util.files import allow_many_open_files
 from tracereel._util.units import parse_seconds
 from tracereel._util.wording import cut_short
@@ -45,6 +45,8 @@ def attach(
             say(f"Listening on {recorder.address} for {who}; `tracereel capture` records it.")
         elif not quiet:
             say(f"Recording {who} {'until Ctrl-C' if length is None else f'for {length:g} s'}.")
+        if not quiet and not children:
+            say_children_left_out(recorder.python_children)
 
     signals = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
     keywords = given | {"children": children}

@@ -2,6 +2,7 @@
 
 from tracereel._api.dump import dump_processes
 from tracereel._cli.parsing import Argument
+from tracereel._cli.terminal import say_children_left_out
 from tracereel._cli.thread_stacks import dump_lines
 from tracereel._util.wording import printable
 
@@ -24,6 +25,8 @@ def dump(pid: int, children: bool = False, output: str = "table") -> None:
     processes = dump_processes(pid, children)
     if output == "table":
         print("\n".join(map(printable, dump_lines(processes))))
+        if not children:
+            say_children_left_out(processes[0].python_children)
         return
     rows = [row for process in processes for row in process.threads]
     if output == "json":

@@ -23,6 +23,8 @@ from tracereel._errors import RecordingError, UsageError
 _EAGER_SECONDS = 0.005
 # The probe needs the GIL in order to leave.
 _LONGEST_LEAVING_SECONDS = 2
+# For a thread that has been waiting for the GIL all along.
+_BRIEF_SECONDS = 0.2
 
 
 class Attachment(NamedTuple):
@@ -73,7 +75,7 @@ class AttachRecorder(Recorder):
     def __init__(self, job: Attachment, first: procfs.Status, host: Target) -> None:
         """The session lies in the file system of `host`."""
         self._job, self._host = job, host
-        self.command = host.command()
+        self.command, self.python_children = host.command(), host.count_python_children()
         self.pid = procfs.pid_of(first.proc_id) or first.proc_id
         super().__init__(host.arguments(), job.options, job.warn)
         self._program = ExitWatcher(self.pid)
@@ -90,6 +92,7 @@ class AttachRecorder(Recorder):
         self._deadline: float | None = None
         self._returncode: int | None = None
         self._program_has_ended = False
+        self._callers_error: Exception | None = None
 
     def run(self, targets: list[Target], refusals: list[RecordingError]) -> Ending:
         self.collector.main_pid = self.pid
@@ -103,6 +106,8 @@ class AttachRecorder(Recorder):
             ending = self.record([self._job.interruption], self._has_ended, self._describe_ending)
         finally:
             self.visits.close()
+        if self._callers_error:
+            raise self._callers_error
         if not ending:
             raise RecordingError(self.failure)
         if not self.collector.pool_count:
@@ -127,7 +132,10 @@ class AttachRecorder(Recorder):
         if self._deadline is None and self.collector.pool_count and not self.visits.are_pending:
             seconds = self._job.seconds
             self._deadline = math.inf if seconds is None else time.monotonic() + seconds
-            self._job.on_start(self)
+            try:
+                self._job.on_start(self)
+            except Exception as error:  # It is the caller's, and is raised again after detaching.
+                self._callers_error, self._deadline = error, time.monotonic()
         if not self._program_has_ended and self._program.has_ended():
             self._program_has_ended, self._returncode = True, self._program.returncode()
         has_children = self.options.children and (self.visits.current or self.collector.processes)
@@ -147,7 +155,8 @@ class AttachRecorder(Recorder):
     def _wind_down(self) -> None:
         """Tell the probes to leave, and drain their pools until they have."""
         self.session.withdraw_options()
-        deadline = time.monotonic() + _LONGEST_LEAVING_SECONDS
+        has_probes = any(not visit.cause for visit in self.visits.current.values())
+        deadline = time.monotonic() + (_LONGEST_LEAVING_SECONDS if has_probes else _BRIEF_SECONDS)
         while (occupied := self.visits.still_occupied()) and time.monotonic() < deadline:
             self._run_round()
             super()._sleep(_EAGER_SECONDS)

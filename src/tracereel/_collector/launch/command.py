@@ -72,5 +72,9 @@ def parse_command(words: list[str]) -> Command:
     if words in (["-m"], ["-c"]):
         raise UsageError(f"{first} needs {'a module' if first == '-m' else 'some code'} to run")
     if not first.startswith("-") and not os.path.exists(first):
+        if first.isdecimal():
+            raise FileError(
+                f"{first}: no such script; `tracereel attach {first}` records a process"
+            )
         raise FileError(f"{first}: no such script; {_ADVICE}")
     return Command(words, [sys.executable, *words])

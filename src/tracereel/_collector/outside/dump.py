@@ -20,7 +20,10 @@ class ProcessDump(NamedTuple):
     command: list[str]
     python: str
     is_stopped: bool
+    #: Its holder may be a thread that is not listed, as a sub-interpreter's is not.
+    is_gil_locked: bool
     sources: ProcessSources
+    python_children: int
     #: The rows of `tracereel.dump`.
     threads: list[dict[str, Any]]
     #: For each cycle of threads that wait for each other's locks, their names.
@@ -54,7 +57,9 @@ def dump_process(target: Target) -> ProcessDump:
         target.command(),
         target.full_version,
         target.status.is_stopped,
+        process.is_gil_locked,
         ProcessSources(target.status),
+        target.count_python_children(),
         rows,
         [[names[inner] for inner in cycle] for cycle in _deadlocks(threads)],
     )

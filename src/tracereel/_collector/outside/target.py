@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tracereel._collector import procfs
 from tracereel._collector._pool import Pool, pool_without_probe
+from tracereel._collector.helper_processes import is_resource_tracker
 from tracereel._collector.mappings import parse_mappings
 from tracereel._collector.outside import refusals
 from tracereel._collector.outside.libraries import Library, loaded_libraries
@@ -57,6 +58,17 @@ class Target:
         if first == "-m" and rest:
             return rest[0]
         return "python" if first == "-c" else os.path.basename(first)
+
+    def count_python_children(self) -> int:
+        """For a hint, so it asks only for those that run the same executable, and does not search."""
+        threads = procfs.numbers_in(f"{self.proc_id}/task") or []
+        lists = (procfs.read(self.proc_id, f"task/{thread}/children") or b"" for thread in threads)
+        children = {int(word) for words in lists for word in words.split()} - {os.getpid()}
+        return sum(
+            procfs.link(child, "exe") == self._executable
+            and not is_resource_tracker(procfs.status(child))
+            for child in children
+        )
 
     def new_pool(self, start_ticks: int = 0) -> tuple[Pool, ProcessIds]:
         """What a sampler needs, in the place of the probe's."""

@@ -86,8 +86,12 @@ class SampledProcess:
         """Whether the last tick could read the list of threads, and each one's stack."""
         return not self._list_is_stale and all(thread.sighting for thread in self.threads())
 
+    @property
+    def is_gil_locked(self) -> bool:
+        return self._interpreter.is_gil_locked
+
     def has_gil(self, thread: SampledThread) -> bool:
-        return self._interpreter.is_gil_locked and self._gil_holder == thread.raw.address
+        return self.is_gil_locked and self._gil_holder == thread.raw.address
 
     def stop(self) -> None:
         """End all waits, and start afresh at the next tick."""
