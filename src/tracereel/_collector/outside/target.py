@@ -60,7 +60,7 @@ class Target:
         return "python" if first == "-c" else os.path.basename(first)
 
     def count_python_children(self) -> int:
-        """For a hint, so it asks only for those that run the same executable, and does not search."""
+        """For a hint, so it counts only those with the same executable, and does not search."""
         threads = procfs.numbers_in(f"{self.proc_id}/task") or []
         lists = (procfs.read(self.proc_id, f"task/{thread}/children") or b"" for thread in threads)
         children = {int(word) for words in lists for word in words.split()} - {os.getpid()}
