@@ -40,6 +40,13 @@ class CapturedScene(SampledScene):
         with self.already_in(*functions):
             self.wait(ms, reason=reason)
 
+    @contextmanager
+    def without_probe(self, pid=1):
+        start = self.now
+        yield
+        reason = f"process {pid} has only samples, since it is stopped"
+        self._add("losses", start_ns=start, end_ns=self.now, reason=reason)
+
     def open(self, path="scene.reel"):
         self._trace.track_ends = dict.fromkeys(self._tracks.values(), self._end)
         writer_for(path, None, {})(_Marked(self._trace, self._earlier), path)

@@ -1,9 +1,11 @@
 """What `explain` and `diff` make of made-up captures, whose times follow from arithmetic."""
 
+from contextlib import nullcontext
+
 import pytest
 from captured_scenes import CapturedScene
 from in_process import command
-from scenes import MS, in_ms
+from scenes import MS, in_ms, of_kind
 
 import tracereel
 from tracereel._cli.summary.answer import answer_lines
@@ -151,3 +153,52 @@ def test_diff_names_a_function_whose_only_call_began_earlier(mine):
     [row] = [row for row in comparison.table.to_pylist() if row["name"] == "slow"]
     assert (row["change"], row["new_self_ns"]) == ("new", 2400 * MS)
     assert not mine or comparison.causes["name"].to_pylist() == ["slow"]
+
+
+def in_a_regex(scene):
+    with scene.frame("main"), scene.frame("validate"):
+        scene.wait(100)
+        with scene.frame("re/__init__:match"):
+            scene.wait(1400)
+
+
+@pytest.mark.parametrize("where", ["alone", "killed", "before the calls", "beside the calls"])
+def test_samples_stand_in_for_the_calls_of_a_process_without_a_probe(where):
+    scene, has_calls = CapturedScene(), where.endswith("calls")
+    with nullcontext() if where == "killed" else scene.without_probe():
+        in_a_regex(scene)
+    if where == "beside the calls":
+        scene.on("process 2: MainThread", 0)
+    if has_calls:
+        with scene.already_in("main"), scene.inside("crunch"), scene.inside("re/__init__:match"):
+            scene.wait(500)
+    first = scene.explain()[0]
+    assert (first["kind"], first["name"], in_ms(first)) == ("hot_code", "validate", 1500)
+    assert f"about 1.50 s, {75 if has_calls else 100}% of the busy time." in first["text"]
+    assert "about 1.40 s is in re: match" in first["text"]
+    row = scene.open()._digest(3, 1).hottest[0]
+    times = [row[name] // MS for name in ("self_ns", "library_ns", "total_ns")]
+    assert times == [100, 1400, 1500]
+
+
+@pytest.mark.parametrize(("ms", "expected"), [(1000, [("hot_code", "encode")]), (3, [])])
+def test_samples_without_own_code_name_the_function_that_ran(ms, expected):
+    scene = CapturedScene()
+    with scene.without_probe(), scene.frame("json/encoder:encode"):
+        scene.wait(ms)
+    assert kinds_and_names(scene) == expected
+
+
+def test_a_total_has_both_calls_at_the_edges_of_a_capture():
+    trace = capture_of_a_loop("run.reel", {"phase": 300}, 100, 1200)
+    [row] = trace._digest(3, 1).hottest
+    assert round(row["total_ns"] / MS) == round(row["self_ns"] / MS) == 1200
+
+
+def test_a_thread_is_named_with_its_process_if_there_are_several():
+    scene = CapturedScene()
+    scene.waits("MainThread", "crunch", reason=None)
+    client = "http/client:HTTPConnection.getresponse", "socket:SocketIO.readinto"
+    scene.waits("process 2: MainThread", "fetch", *client, reason="io")
+    [stuck] = of_kind(scene.explain(), "stuck")
+    assert stuck["text"].startswith("MainThread of process 2 ")

@@ -26,6 +26,8 @@ ESTIMATED = 2
 #: It is never `finished`, since its length is not known. `--args` may add members.
 BEGAN_EARLIER = '{"began_earlier": true, "returned": false}'
 BEGAN_EARLIER_AND_RETURNED = '{"began_earlier": true, "returned": true}'
+#: What follows "process PID" in the reason of a loss, for the time in which it had no probe.
+ONLY_SAMPLES = "has only samples"
 
 
 class ZoneColumns(NamedTuple):

@@ -8,7 +8,7 @@ from tracereel._analysis.explain import standing_by
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding, as_table
 from tracereel._analysis.explain.findings import all_findings
-from tracereel._analysis.explain.rules.hot_code import costs
+from tracereel._analysis.explain.rules.hot_code import Cost, costs
 from tracereel._analysis.own_code import roles
 from tracereel._model.rows import Row
 from tracereel._util.wording import short_statement
@@ -45,7 +45,7 @@ def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
         | {"self_ns": cost.self_ns, "library_ns": cost.library_ns}
         | {"count": evidence.call_count(cost.key)}
         | {"muted": functions.is_muted(cost.key), "calls_muted": cost.key in callers_of_muted}
-        | {"total_ns": _total_ns(evidence, cost.key) or cost.time_ns}
+        | {"total_ns": _total_ns(evidence, cost)}
         for cost in all_costs[:most_rows]
     ]
 
@@ -86,16 +86,25 @@ def _without_echoes(findings: list[Finding]) -> list[Finding]:
     return [f for f in findings if f.kind != "repeated_query" or not is_echo(f)]
 
 
-def _total_ns(evidence: Evidence, key: int) -> int:
+def _total_ns(evidence: Evidence, cost: Cost) -> int:
     """With recursion counted once, and with what unfinished calls had run."""
-    finished_ns = int(evidence.numbers["outer_ns"][key])
-    if not evidence.numbers["unfinished"][key]:
-        return finished_ns
-    running: dict[int, int] = {}  # By track. The outermost comes last.
-    for zone in evidence.long_zones.unfinished:
-        if zone.site == key:
-            running[zone.track] = zone.dur_ns
-    has_recursion = (evidence.pairs.caller == key) & (evidence.pairs.callee == key)
-    if np.any(has_recursion):  # Its finished calls may lie inside the running ones.
-        return max(finished_ns, sum(running.values()))
-    return finished_ns + sum(running.values())
+    key, pairs = cost.key, evidence.pairs
+    finished_ns, unfinished_ns = int(evidence.numbers["outer_ns"][key]), 0
+    if evidence.numbers["unfinished"][key]:
+        unfinished_ns = _outermost_unfinished_ns(evidence, key)
+    total_ns = finished_ns + unfinished_ns
+    if np.any((pairs.caller == key) & (pairs.callee == key)):
+        total_ns = max(finished_ns, unfinished_ns)  # The ones may lie inside the others.
+    if key in evidence.partly_sampled:
+        return max(total_ns, cost.time_ns)
+    return total_ns or cost.time_ns
+
+
+def _outermost_unfinished_ns(evidence: Evidence, key: int) -> int:
+    """In a capture a thread may have several: one that began earlier, and one that runs on."""
+    total_ns, starts_by_track = 0, dict[int, int]()
+    for zone in reversed(evidence.long_zones.unfinished):
+        if zone.site == key and zone.end_ns <= starts_by_track.get(zone.track, zone.end_ns):
+            starts_by_track[zone.track] = zone.start_ns
+            total_ns += zone.dur_ns
+    return total_ns

@@ -12,6 +12,7 @@ from tracereel._analysis.explain.commands import Commands
 from tracereel._analysis.explain.context import Context
 from tracereel._analysis.explain.functions import Functions
 from tracereel._analysis.explain.long_zones import LongZones, NotingLongZones
+from tracereel._analysis.explain.sampling import stand_ins
 from tracereel._analysis.explain.sampling.idle import are_idle, idle_shares
 from tracereel._analysis.explain.sampling.reducing import Reducer
 from tracereel._analysis.explain.sampling.samples import Samples
@@ -33,6 +34,7 @@ from tracereel._model.selection import resolve_time
 from tracereel._model.source import LATEST, Source
 from tracereel._model.wrapper import unwrapped
 from tracereel._util.parallel import prefetch
+from tracereel._util.wording import shortened
 
 # Up to this many zones of own code stay in memory, so that a closer look costs nothing.
 _MOST_KEPT_ZONES = 1_500_000
@@ -111,6 +113,10 @@ class Evidence:
         #: Calls of Python last longer, and are disturbed more, than the zones of a C++ program.
         self.is_recording = whole.checked_metadata.python is not None
         self.is_python = self.is_recording or self.roles.has_libraries
+        #: The keys of the functions that ran where there are only samples.
+        self.partly_sampled: set[int] = set()
+        if self.is_recording:
+            self._add_time_without_probe()
 
     @functools.cached_property
     def is_filtered(self) -> bool:
@@ -243,6 +249,12 @@ class Evidence:
     def thread_name(self, track: int) -> str:
         return str(self.tracks[track]["name"] or f"track {track}")
 
+    def thread_label(self, track: int) -> str:
+        """Its name, and its process if a recording has threads of several."""
+        name, pid = shortened(self.thread_name(track)), self.tracks[track]["pid"]
+        has_others = self.is_recording and any(other["pid"] != pid for other in self.tracks)
+        return f"{name} of process {pid}" if has_others and pid is not None else name
+
     def thread_option(self, track: int) -> str:
         """What `--thread` takes to choose this track."""
         name, tid = self.thread_name(track), self.tracks[track]["tid"]
@@ -301,6 +313,17 @@ class Evidence:
         # A filter or a mark may have given that time to another zone.
         uncovered_ns = time_of(self.samples.spots) - self.pairs.self_ns.sum()
         return np.where(2 * uncovered_ns >= times.sum(), times, 0)
+
+    def _add_time_without_probe(self) -> None:
+        if not len(self.pairs.callee):  # A killed `attach` has not said what it lacks.
+            spots = self.samples.spots
+        elif stretches := stand_ins.stretches_without_probe(self.source):
+            spots = self.samples.during(stretches)
+        else:
+            return
+        added = stand_ins.as_pairs(spots)
+        self.partly_sampled = set(added[:, :2].flat) - {-1}
+        self.pairs = Pairs(*map(np.concatenate, zip(self.pairs, added.T, strict=True)))
 
     def _survey(self) -> None:
         totals, pairs = SiteTotals(), CallPairs()

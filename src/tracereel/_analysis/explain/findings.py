@@ -17,6 +17,7 @@ from tracereel._analysis.explain.rules import (
     long_await,
     memory,
     repeated_query,
+    sampled_code,
     slow_call,
     slow_import,
     stuck,
@@ -62,6 +63,8 @@ def all_findings(evidence: Evidence) -> list[Finding]:
     if not any(finding.kind == "stuck" for finding in found):
         found += long_await.find(evidence)
     found += hot_code.find(evidence, list(found))
+    if evidence.is_recording and not found and not evidence.roles.has_own_code:
+        found += sampled_code.find(evidence)
     found += memory.find(evidence)
     found = ranked(found) if evidence.is_recording else other_tools.completed(evidence, found)
     for finding in [finding for finding in found if STARVED in finding.lines][1:]:

@@ -28,7 +28,7 @@ def mention(evidence: Evidence) -> list[str]:
     threads_by_path = defaultdict(list)
     for stack in waiting_stacks(evidence):
         path = evidence.functions.path([zone.site for zone in stack])
-        threads_by_path[path].append(evidence.thread_name(stack[0].track))
+        threads_by_path[path].append(evidence.thread_label(stack[0].track))
     if not threads_by_path:
         return []
     lines = ["These threads were in one wait throughout, perhaps only for work:"]

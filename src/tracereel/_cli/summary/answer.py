@@ -38,6 +38,11 @@ def _table(digest: "Digest") -> list[str]:
         is_inexact = row["muted"] or is_divided
         return muted_words.muted_time(text, digest.has_samples) if is_inexact else text
 
+    def count(row: "Row") -> str:
+        if row["muted"]:
+            return muted_words.partial_count(f"{row['count']:,}")
+        return f"{row['count']:,}" if row["count"] else "-"
+
     header = ["self", "libraries", "share", "total", "count", "name", "where"]
     rows = [
         [
@@ -45,7 +50,7 @@ def _table(digest: "Digest") -> list[str]:
             time(row, "library_ns") if row["library_ns"] else "-",
             f"{(row['self_ns'] + row['library_ns']) / digest.busy_ns:.1%}",
             time(row, "total_ns"),
-            muted_words.partial_count(f"{row['count']:,}") if row["muted"] else f"{row['count']:,}",
+            count(row),
             shortened(row["name"]) + (muted_words.MARK if row["muted"] else ""),
             location(row["file"], row["line"]),
         ]

@@ -10,6 +10,7 @@ from tracereel._collector.clock import kernel_trusts_cycles
 from tracereel._collector.collector import Collector
 from tracereel._collector.outside.target import Target
 from tracereel._collector.process import TracedProcess
+from tracereel._model.rows import ONLY_SAMPLES
 from tracereel._probe.folders import new_name
 
 _NAMING_INTERVAL_SECONDS = 1
@@ -95,7 +96,7 @@ class Visit:
         new.threads.tracks_without_stream |= old.threads.tracks_without_stream | threads
 
     def _describe_gap(self) -> str:
-        outcome = "has only samples" if self._collector.stack_sampler else "is not recorded"
+        outcome = ONLY_SAMPLES if self._collector.stack_sampler else "is not recorded"
         return f"process {self.target.pid} {outcome}, since {self.cause}"
 
     def _end_samples(self) -> None:

@@ -239,7 +239,7 @@ def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Findi
     time = duration(cost.time_ns)
     if earlier:
         time = f"at least {time}"
-    if functions.is_muted(key):
+    if functions.is_muted(key) or key in evidence.partly_sampled:
         time = duration(cost.time_ns)
         time, calls = f"about {time}" if evidence.samples else f"at least {time}", ""
     spots = hot_lines.spots_of_function(evidence, key, cost.time_ns)
@@ -279,7 +279,7 @@ def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Findi
         lines.append(f"It is mostly called from {functions.path(path)}.")
     finding = _about(evidence, key, cost.time_ns - told_ns, lines)
     hot.place(evidence, finding)
-    if hot.lines and cost.self_ns >= cost.library_ns:
+    if hot.lines and (cost.self_ns >= cost.library_ns or key in evidence.partly_sampled):
         finding.command = evidence.commands.source_of(functions.names[hot.lines[0]["key"]])
     return finding
 
@@ -298,7 +298,7 @@ def _in_calls(evidence: Evidence, key: int, earlier: int) -> str:
 
 
 def _in_library(evidence: Evidence, key: int, calls: int, time_ns: int) -> str:
-    if evidence.functions.is_muted(key):
+    if evidence.functions.is_muted(key) or key in evidence.partly_sampled:
         return f"about {duration(time_ns)} is in {evidence.functions.label(key)}"
     return f"{duration(time_ns)} is {counted(calls, 'call')} of {evidence.functions.name(key)}"
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import Finding
+from tracereel._analysis.explain.sampling.words import FEWEST_FOR_SHARES
 from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.samples import counts_of, stacks_of, weighed_samples, weights_of
 from tracereel._util.wording import counted, location, shortened
@@ -23,9 +24,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for innermost, row_counts, weights_ns in _running(evidence, len(sites)):
         np.add.at(site_counts, innermost, row_counts)
         np.add.at(site_times, innermost, weights_ns)
-    if not site_times.any():
-        return
     total = int(site_counts.sum())
+    if not site_times.any() or (evidence.is_recording and total < FEWEST_FOR_SHARES):
+        return
     places, shares = {}, Counter[str]()
     for site in np.argsort(site_times, kind="stable")[-np.count_nonzero(site_times) :].tolist():
         shares[sites[site]["name"] or ""] += int(site_times[site])

@@ -48,7 +48,7 @@ def listed(words: Sequence[str], most: int = _MOST_NAMED) -> str:
 
 
 def thread_in_words(evidence: Evidence, track: int) -> str:
-    name = shortened(evidence.thread_name(track))
+    name = evidence.thread_label(track)
     is_plain = "thread" not in name.lower() and evidence.tracks[track]["kind"] == "thread"
     return f"the thread {name}" if is_plain else name
 
@@ -59,6 +59,8 @@ def threads_in_words(evidence: Evidence, tracks: Sequence[int]) -> str:
     names = [shortened(evidence.thread_name(track)) for track in tracks]
     if len(set(names)) < len(names):
         return f"{len(names):,} threads"
+    if len({evidence.tracks[track]["pid"] for track in tracks}) == 1:
+        names[-1] = evidence.thread_label(tracks[-1])
     return listed(names) if "thread" in names[0].lower() else f"the threads {listed(names)}"
 
 
