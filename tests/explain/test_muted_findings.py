@@ -112,6 +112,21 @@ def test_a_repeated_query_is_placed_by_its_line_and_not_by_another_sample():
     assert "app.py:21 in orders" in finding["text"]
 
 
+def test_the_cost_of_repeated_queries_does_not_rest_on_one_request_with_few_samples():
+    scene = MutedScene(["orm/related:get"])
+    for number in range(41):
+        with scene.serving("GET /", "GET /"), scene.inside("web/app:wsgi"), scene.inside("orders"):
+            for _ in range(20 if number else 21):
+                with scene.inside("orm/related:get"):
+                    scene.query("SELECT x FROM items WHERE id = ?", 0)
+                    if number:
+                        scene.wait(1)
+                    else:  # No sample meets the request with the most runs.
+                        scene.now += MS
+    [finding] = of_kind(scene.explain(), "repeated_query")
+    assert in_ms(finding) == pytest.approx(40 * 19 + 20, rel=0.1)
+
+
 def test_a_recorded_call_of_a_muted_function_is_exact():
     scene = MutedScene(["lookup"])
     with scene.inside("main"), scene.on_trial():

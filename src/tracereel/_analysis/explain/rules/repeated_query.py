@@ -155,7 +155,10 @@ def _finding(
         where += f", under {functions.name(library[0])}"
     in_statement_ns, span_ns = int(table["dur_ns"][rows].sum()), max(1, end_ns - start_ns)
     its_ns = span_ns
-    if library and episode:  # An ORM's time between the runs is their doing, and own code's is not.
+    # An ORM's time between the runs is their doing, and own code's is not.
+    if library and stack[:-1] and functions.are_muted.any():
+        its_ns = max(in_statement_ns, int(span_ns * _share_in_libraries(evidence, stack[-2])))
+    elif library and episode:
         episodes.build_trees(evidence, [episode])
         its_ns = min(span_ns, max(in_statement_ns, episode.tree.time_of(library[0])))
     request = episode.request if episode else None
@@ -177,6 +180,14 @@ def _finding(
         dur_ns=span_ns,
         accounts_for=frozenset(key for key in stack if functions.category(key) != roles.OUTSIDE),
     )
+
+
+def _share_in_libraries(evidence: Evidence, caller: int) -> float:
+    """Over all its calls, since one has too few samples to divide its time."""
+    pairs = evidence.pairs
+    is_library = (pairs.caller == caller) & evidence.functions.having(roles.LIBRARY)[pairs.callee]
+    total_ns = pairs.total_ns[(pairs.callee == caller) & (pairs.caller != caller)].sum()
+    return min(1.0, float(pairs.total_ns[is_library].sum() / max(1, total_ns)))
 
 
 def _by_line(evidence: Evidence, named: list[int], file: str, line: int | None) -> list[int]:
