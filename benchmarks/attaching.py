@@ -50,6 +50,7 @@ def started(*arguments, **options):
         yield process
     finally:
         process.terminate()
+        process.send_signal(signal.SIGCONT)
         process.wait()
 
 
@@ -262,9 +263,10 @@ def frames(scratch):
                 time.sleep(chance.uniform(0.1, 1.5))
                 process.send_signal(signal.SIGSTOP)
                 time.sleep(0.05)
-                if process.poll() is None:
-                    reply = run(PY_SPY, "dump", "--json", "--nonblocking", "--pid", process.pid)
-                    threads = json.loads(reply.output)
+                peer = [PY_SPY, "dump", "--json", "--nonblocking", "--pid", str(process.pid)]
+                reply = subprocess.run(peer, capture_output=True, check=False)
+                if not reply.returncode:  # The program may have ended, and py-spy fails at times.
+                    threads = json.loads(reply.stdout)
                     theirs = {t["os_thread_id"]: places(t["frames"], "filename") for t in threads}
                     ours = {
                         t["tid"]: places(t["stack"], "file") for t in tracereel.dump(process.pid)

@@ -112,10 +112,11 @@ def _state(thread: SampledThread, process: SampledProcess) -> dict[str, Any]:
 
 
 def _stack(thread: SampledThread) -> list[dict[str, Any]]:
-    """Unlike a sample, it has tracereel's own frames too."""
+    """Unlike a sample, it has tracereel's own frames, and a call that is just being entered."""
     if not thread.sighting:
         return []
-    frames = [at.code.frame_at(at.offset) for at in reversed(thread.instructions) if at.offset >= 0]
+    begun = [at for at in thread.instructions[:-1] if at.offset >= 0]
+    frames = [at.code.frame_at(at.offset) for at in reversed(begun + thread.instructions[-1:])]
     return list(map(_place, [*frames, DEEPER] if thread.raw.is_cut else frames))
 
 
