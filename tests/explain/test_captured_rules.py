@@ -1,6 +1,7 @@
 """What `explain` and `diff` make of made-up captures, whose times follow from arithmetic."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
+from itertools import product
 
 import pytest
 from captured_scenes import CapturedScene
@@ -162,10 +163,13 @@ def in_a_regex(scene):
             scene.wait(1400)
 
 
-@pytest.mark.parametrize("where", ["alone", "killed", "before the calls", "beside the calls"])
-def test_samples_stand_in_for_the_calls_of_a_process_without_a_probe(where):
+@pytest.mark.parametrize(
+    ("where", "is_killed"),
+    [("before the calls", False), *product(["alone", "beside the calls"], [False, True])],
+)
+def test_samples_stand_in_for_the_calls_of_a_process_without_a_probe(where, is_killed):
     scene, has_calls = CapturedScene(), where.endswith("calls")
-    with nullcontext() if where == "killed" else scene.without_probe():
+    with nullcontext() if is_killed else scene.without_probe():
         in_a_regex(scene)
     if where == "beside the calls":
         scene.on("process 2: MainThread", 0)
@@ -181,11 +185,13 @@ def test_samples_stand_in_for_the_calls_of_a_process_without_a_probe(where):
     assert times == [100, 1400, 1500]
 
 
-@pytest.mark.parametrize(("ms", "expected"), [(1000, [("hot_code", "encode")]), (3, [])])
+@pytest.mark.parametrize(("ms", "expected"), [(3000, [("hot_code", "encode")]), (300, [])])
 def test_samples_without_own_code_name_the_function_that_ran(ms, expected):
     scene = CapturedScene()
     with scene.without_probe(), scene.frame("json/encoder:encode"):
         scene.wait(ms)
+        scene.wait(10_000, reason="io")
+        scene.wait(1)
     assert kinds_and_names(scene) == expected
 
 
@@ -202,3 +208,40 @@ def test_a_thread_is_named_with_its_process_if_there_are_several():
     scene.waits("process 2: MainThread", "fetch", *client, reason="io")
     [stuck] = of_kind(scene.explain(), "stuck")
     assert stuck["text"].startswith("MainThread of process 2 ")
+
+
+@pytest.mark.parametrize(
+    ("library", "reason", "is_finding"),
+    [
+        ([], "sleep", False),
+        (["subprocess:run"], "other", False),
+        (["http/client:HTTPConnection.getresponse"], "io", True),
+    ],
+)
+def test_a_sampled_thread_that_may_wait_for_work_is_only_mentioned(library, reason, is_finding):
+    scene = CapturedScene()
+    with scene.without_probe(), scene.frame("serve"), ExitStack() as frames:
+        for function in library:
+            frames.enter_context(scene.frame(function))
+        scene.wait(2000, reason=reason)
+    assert kinds_and_names(scene) == [("hot_code", "serve")] * is_finding
+    assert ("MainThread in serve" in command("explain", "scene.reel").stdout) != is_finding
+
+
+def test_a_merge_keeps_the_samples_that_stand_in():
+    sampled, traced = CapturedScene(), CapturedScene()
+    with sampled.without_probe():
+        in_a_regex(sampled)
+    traced.on("process 2: MainThread")
+    traced.call("crunch", 500)
+    sampled.open("a.reel"), traced.open("b.reel")
+    command("merge", "a.reel", "b.reel", "-o", "both.reel")
+    first = tracereel.open("both.reel").explain().to_pylist()[0]
+    assert (first["name"], in_ms(first)) == ("validate", 1500)
+
+
+def test_threads_of_several_processes_are_not_put_down_to_one():
+    scene = CapturedScene()
+    for thread in ("MainThread", "process 2: MainThread", "process 2: reader"):
+        scene.waits(thread, "read", reason="io")
+    assert "3 threads of 2 processes in read" in "\n".join(answer_lines(scene.open()))

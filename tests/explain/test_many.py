@@ -258,7 +258,7 @@ def test_a_name():
         " and 100 ms for 10 calls in the usual trace."
     )
     assert "load ran more often: 30 times, and usually 10 times." in lines
-    assert lines[-1] == "It is not in 1 other trace."
+    assert lines[-1] == "It has no calls in 1 other trace."
     (wait,) = explain_many("barrier")
     assert (wait["trace"], wait["at_stake_ns"]) == ("runs/rank1.reel", 200 * MS)
     (even,) = explain_many("compute")

@@ -116,6 +116,8 @@ def test_the_cost_of_repeated_queries_does_not_rest_on_one_request_with_few_samp
     scene = MutedScene(["orm/related:get"])
     for number in range(41):
         with scene.serving("GET /", "GET /"), scene.inside("web/app:wsgi"), scene.inside("orders"):
+            scene.wait(30, line=6)
+            scene.at_line(7)
             for _ in range(20 if number else 21):
                 with scene.inside("orm/related:get"):
                     scene.query("SELECT x FROM items WHERE id = ?", 0)

@@ -392,7 +392,7 @@ class Trace:
         from tracereel._analysis.explain.standing_by import mention
         from tracereel._model.earlier_calls import EarlierCalls
 
-        if not EarlierCalls(self._source):
+        if not EarlierCalls(self._source) and not self._source.row_count("losses"):
             return []
         return mention(gather_evidence(self._source, part_in(options), self._opening))
 

@@ -6,6 +6,7 @@ Its time is the server's once more, and the findings about the server tell more.
 import re
 
 from tracereel._analysis.explain.evidence import Evidence
+from tracereel._analysis.explain.sampling.spots import Spot
 
 _CLIENT_LIBRARY = re.compile(
     r"(?:http|urllib3?|requests|httpx|httpcore|aiohttp|socket|subprocess): |.*(?:Client|Factory)\b"
@@ -15,6 +16,13 @@ _CLIENT_LIBRARY = re.compile(
 def is_client_library(evidence: Evidence, key: int) -> bool:
     functions = evidence.functions
     return not functions.is_own(key) and bool(_CLIENT_LIBRARY.match(functions.names[key]))
+
+
+def awaits_an_answer(evidence: Evidence, wait: Spot) -> bool:
+    """Whether it is in an HTTP client. A plain socket may as well wait for work."""
+    name = evidence.functions.names[wait["callee"]] if wait["callee"] >= 0 else ""
+    is_plain = name.startswith(("socket: ", "subprocess: "))
+    return bool(name) and not is_plain and is_client_library(evidence, wait["callee"])
 
 
 def waits_for_a_request(

@@ -19,7 +19,8 @@ class Digest(NamedTuple):
     findings: list[Row]
     more_findings: int
     #: Own functions, or packages if there are none, with the most time first. Each has `name`,
-    #: `file`, `line`, `count`, `self_ns`, `library_ns`, `total_ns`, `muted` and `calls_muted`.
+    #: `file`, `line`, `count`, `self_ns`, `library_ns`, `total_ns`, `muted`, `calls_muted` and
+    #: `partly_sampled`.
     hottest: list[Row]
     has_own_code: bool
     busy_ns: int
@@ -45,6 +46,7 @@ def digest(evidence: Evidence, most_findings: int, most_rows: int) -> Digest:
         | {"self_ns": cost.self_ns, "library_ns": cost.library_ns}
         | {"count": evidence.call_count(cost.key)}
         | {"muted": functions.is_muted(cost.key), "calls_muted": cost.key in callers_of_muted}
+        | {"partly_sampled": cost.key in evidence.partly_sampled}
         | {"total_ns": _total_ns(evidence, cost)}
         for cost in all_costs[:most_rows]
     ]
@@ -94,10 +96,8 @@ def _total_ns(evidence: Evidence, cost: Cost) -> int:
         unfinished_ns = _outermost_unfinished_ns(evidence, key)
     total_ns = finished_ns + unfinished_ns
     if np.any((pairs.caller == key) & (pairs.callee == key)):
-        total_ns = max(finished_ns, unfinished_ns)  # The ones may lie inside the others.
-    if key in evidence.partly_sampled:
-        return max(total_ns, cost.time_ns)
-    return total_ns or cost.time_ns
+        total_ns = max(finished_ns, unfinished_ns)  # Finished calls may lie in unfinished ones.
+    return max(total_ns, cost.time_ns)
 
 
 def _outermost_unfinished_ns(evidence: Evidence, key: int) -> int:

@@ -16,7 +16,7 @@ from tracereel._analysis.explain.sampling import stand_ins
 from tracereel._analysis.explain.sampling.idle import are_idle, idle_shares
 from tracereel._analysis.explain.sampling.reducing import Reducer
 from tracereel._analysis.explain.sampling.samples import Samples
-from tracereel._analysis.explain.sampling.spots import Spots, only, time_of, times_by
+from tracereel._analysis.explain.sampling.spots import Spots, joined, only, time_of, times_by
 from tracereel._analysis.left_out import sums
 from tracereel._analysis.left_out.coverage import KeptRanges, keep_slow_ns
 from tracereel._analysis.own_code import roles
@@ -113,10 +113,12 @@ class Evidence:
         #: Calls of Python last longer, and are disturbed more, than the zones of a C++ program.
         self.is_recording = whole.checked_metadata.python is not None
         self.is_python = self.is_recording or self.roles.has_libraries
-        #: The keys of the functions that ran where there are only samples.
-        self.partly_sampled: set[int] = set()
-        if self.is_recording:
-            self._add_time_without_probe()
+        #: The spots of the time that has only samples. `pairs` has their time too.
+        self.stand_ins = self._spots_without_calls()
+        added = Pairs(**stand_ins.as_pairs(self.stand_ins))
+        self.pairs: Pairs = Pairs(*map(np.concatenate, zip(self.pairs, added, strict=True)))
+        #: The keys of the functions that ran in that time.
+        self.partly_sampled = {*added.caller.tolist(), *added.callee.tolist()} - {-1}
 
     @functools.cached_property
     def is_filtered(self) -> bool:
@@ -314,26 +316,25 @@ class Evidence:
         uncovered_ns = time_of(self.samples.spots) - self.pairs.self_ns.sum()
         return np.where(2 * uncovered_ns >= times.sum(), times, 0)
 
-    def _add_time_without_probe(self) -> None:
-        if not len(self.pairs.callee):  # A killed `attach` has not said what it lacks.
-            spots = self.samples.spots
-        elif stretches := stand_ins.stretches_without_probe(self.source):
-            spots = self.samples.during(stretches)
-        else:
-            return
-        added = stand_ins.as_pairs(spots)
-        self.partly_sampled = set(added[:, :2].flat) - {-1}
-        self.pairs = Pairs(*map(np.concatenate, zip(self.pairs, added.T, strict=True)))
+    def _spots_without_calls(self) -> Spots:
+        if not self.is_python or not unwrapped(self.source).row_count("samples"):
+            return joined([])
+        # Under `--keep-slow`, all of a process's calls may be in the totals.
+        has_totals = self.keeps_slow and len(self.pairs.callee)
+        with_calls = {t["pid"] for t in self.tracks if has_totals or t["id"] in self._with_zones}
+        stretches = stand_ins.stretches_without_calls(self.source, self.tracks, with_calls)
+        return self.samples.during(stretches) if stretches else joined([])
 
     def _survey(self) -> None:
         totals, pairs = SiteTotals(), CallPairs()
         as_work = overlays.without_async_self_time(self.tracks)
         kept: list[ZoneColumns] = []
-        count, self._first_zone_ns = 0, LATEST
+        count, self._first_zone_ns, self._with_zones = 0, LATEST, set[int]()
         for zones in prefetch(self._with_instances_noted()):
             totals.add(zones)
             pairs.add(as_work(zones))
             count += zones.rows
+            self._with_zones.update(np.flatnonzero(np.bincount(zones.track)).tolist())
             self._first_zone_ns = int(zones.start_ns.min(initial=self._first_zone_ns))
             kept = [*kept, zones] if count <= _MOST_KEPT_ZONES else []
         self._kept = kept if count <= _MOST_KEPT_ZONES else None

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 _MOST_FINDINGS = 3
 # Beyond the fewest, a row is left out if its share would read as 0.0%.
 _FEWEST_ROWS, _MOST_ROWS = 5, 10
+_PARTLY_SAMPLED = (
+    "Times from samples alone (~) are estimates. They have no counts, and add to a total only what"
+    " is in self and libraries."
+)
 
 
 def answer_lines(trace: "Trace") -> list[str]:
@@ -28,18 +32,22 @@ def answer_lines(trace: "Trace") -> list[str]:
         lines += [*_table(digest), *_other_time(digest)]
         if digest.has_muted:
             lines.append(muted_words.explanation(digest.has_samples))
+        if any(row["partly_sampled"] for row in digest.hottest):
+            lines.append(_PARTLY_SAMPLED)
     return [*lines, ""] if lines and lines[-1] else lines
 
 
 def _table(digest: "Digest") -> list[str]:
     def time(row: "Row", column: str) -> str:
         text = duration(row[column])
+        if row["partly_sampled"]:
+            return muted_words.muted_time(text if row[column] else "-", is_estimate=True)
         is_divided = row["calls_muted"] and digest.has_samples and column != "total_ns"
         is_inexact = row["muted"] or is_divided
         return muted_words.muted_time(text, digest.has_samples) if is_inexact else text
 
     def count(row: "Row") -> str:
-        if row["muted"]:
+        if row["muted"] or (row["partly_sampled"] and row["count"]):
             return muted_words.partial_count(f"{row['count']:,}")
         return f"{row['count']:,}" if row["count"] else "-"
 

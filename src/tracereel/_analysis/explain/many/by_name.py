@@ -74,4 +74,4 @@ def _table(calls: dict[Profile, NamedCalls], lacking: int) -> list[str]:
         half = _MOST_TABLE_ROWS // 2
         rows[half:-half] = [("", "", "", "", f"... {len(rows) - 2 * half:,} more")]
     lines = table_lines(("total", "count", "p50", "max", "trace"), rows, [*[True] * 4, False])
-    return [*lines, f"It is not in {counted(lacking, 'other trace')}."] if lacking else lines
+    return [*lines, f"It has no calls in {counted(lacking, 'other trace')}."] if lacking else lines

@@ -190,6 +190,8 @@ def _in_one_wait(evidence: Evidence, all_costs: list[Cost]) -> list[Cost]:
     for stack in standing_by.waiting_stacks(evidence):
         own = [zone for zone in stack if evidence.functions.is_own(zone.site)] or stack
         waited_ns[own[-1].site] += own[-1].dur_ns
+    for wait in standing_by.sampled_waits(evidence):
+        waited_ns[int(wait["key"])] += int(wait["weight_ns"])
     return [c for c in all_costs if waited_ns[c.key] > _SHARE_OF_PAUSES * c.time_ns]
 
 

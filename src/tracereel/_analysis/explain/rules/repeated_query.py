@@ -11,6 +11,7 @@ from tracereel._analysis.explain.context import NONE, Columns
 from tracereel._analysis.explain.episodes import Episode
 from tracereel._analysis.explain.evidence import Evidence
 from tracereel._analysis.explain.finding import MS, Finding
+from tracereel._analysis.explain.sampling.spots import time_of
 from tracereel._analysis.own_code import roles
 from tracereel._model.columns import NumpyArray, appended
 from tracereel._model.source import LATEST
@@ -155,12 +156,13 @@ def _finding(
         where += f", under {functions.name(library[0])}"
     in_statement_ns, span_ns = int(table["dur_ns"][rows].sum()), max(1, end_ns - start_ns)
     its_ns = span_ns
-    # An ORM's time between the runs is their doing, and own code's is not.
-    if library and stack[:-1] and functions.are_muted.any():
-        its_ns = max(in_statement_ns, int(span_ns * _share_in_libraries(evidence, stack[-2])))
-    elif library and episode:
+    if library and episode:  # An ORM's time between the runs is their doing, and own code's is not.
         episodes.build_trees(evidence, [episode])
         its_ns = min(span_ns, max(in_statement_ns, episode.tree.time_of(library[0])))
+    at_stake_ns = all_repeats_ns * its_ns // span_ns
+    if functions.are_muted.any():  # One episode may have too few samples to divide its time.
+        sampled_ns = _in_libraries_at(evidence, file, table.value("line", row))
+        at_stake_ns = max(at_stake_ns, min(all_repeats_ns, sampled_ns))
     request = episode.request if episode else None
     text = None if request is None else evidence.context.requests.value("text", request)
     span, in_statement = duration(span_ns), duration(in_statement_ns)
@@ -169,7 +171,7 @@ def _finding(
         name=statement,
         file=file,
         line=table.value("line", row),
-        at_stake_ns=all_repeats_ns * its_ns // span_ns,
+        at_stake_ns=at_stake_ns,
         lines=[
             f"{who} ran {short_statement(statement)} {len(rows):,} times{where}.",
             f"The runs span {span}, with {in_statement} in the statement.",
@@ -182,12 +184,12 @@ def _finding(
     )
 
 
-def _share_in_libraries(evidence: Evidence, caller: int) -> float:
-    """Over all its calls, since one has too few samples to divide its time."""
-    pairs = evidence.pairs
-    is_library = (pairs.caller == caller) & evidence.functions.having(roles.LIBRARY)[pairs.callee]
-    total_ns = pairs.total_ns[(pairs.callee == caller) & (pairs.caller != caller)].sum()
-    return min(1.0, float(pairs.total_ns[is_library].sum() / max(1, total_ns)))
+def _in_libraries_at(evidence: Evidence, file: str | None, line: int | None) -> int:
+    """The sampled time of all the library calls that one own line made."""
+    spots = evidence.samples.spots
+    in_file = [key for key, site in enumerate(evidence.functions.sites) if site["file"] == file]
+    is_there = np.isin(spots["key"], in_file) & (spots["line"] == line)
+    return time_of(spots[is_there & (spots["callee"] >= 0)])
 
 
 def _by_line(evidence: Evidence, named: list[int], file: str, line: int | None) -> list[int]:

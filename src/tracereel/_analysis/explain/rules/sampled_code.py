@@ -6,17 +6,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from tracereel._analysis.explain.evidence import Evidence
-from tracereel._analysis.explain.finding import Finding
-from tracereel._analysis.explain.sampling.words import FEWEST_FOR_SHARES
+from tracereel._analysis.explain.finding import MS, Finding
 from tracereel._model.columns import NumpyArray, to_numpy
 from tracereel._model.samples import counts_of, stacks_of, weighed_samples, weights_of
 from tracereel._util.wording import counted, location, shortened
 
 _MOST_NAMED = 3
+# An idle service runs now and then too.
+_LEAST_SHARE, _LEAST_NS = 0.1, 150 * MS
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
     if evidence.numbers["count"].any() or evidence.numbers["unfinished"].any():
+        return
+    if evidence.partly_sampled:  # The rule for hot code has had these samples.
         return
     sites = evidence.source.table("sites").to_pylist()
     # A stack's sites are lines, and several may be of one function.
@@ -24,9 +27,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for innermost, row_counts, weights_ns in _running(evidence, len(sites)):
         np.add.at(site_counts, innermost, row_counts)
         np.add.at(site_times, innermost, weights_ns)
-    total = int(site_counts.sum())
-    if not site_times.any() or (evidence.is_recording and total < FEWEST_FOR_SHARES):
+    least_ns = max(_LEAST_NS, _LEAST_SHARE * (evidence.end_ns - evidence.start_ns))
+    if not site_times.any() or (evidence.is_recording and site_times.sum() < least_ns):
         return
+    total = int(site_counts.sum())
     places, shares = {}, Counter[str]()
     for site in np.argsort(site_times, kind="stable")[-np.count_nonzero(site_times) :].tolist():
         shares[sites[site]["name"] or ""] += int(site_times[site])

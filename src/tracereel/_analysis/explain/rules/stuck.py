@@ -18,9 +18,9 @@ from tracereel._analysis.explain.long_zones import LongZone
 from tracereel._analysis.explain.rules import deadlock, stuck_async
 from tracereel._analysis.explain.rules.deadlock import Blockage
 from tracereel._analysis.explain.sampling.last_doings import last_doing
-from tracereel._analysis.explain.sampling.words import as_opening, thread_in_words
+from tracereel._analysis.explain.sampling.words import as_opening, thread_in_words, with_others
 from tracereel._analysis.own_code import roles
-from tracereel._util.wording import counted, duration
+from tracereel._util.wording import duration
 
 _MOST_FINDINGS = 3
 # A thread in one of these waits for other threads to end, and those tell more.
@@ -120,8 +120,8 @@ def _held(evidence: Evidence, stack: Stack) -> LongZone:
 
 
 def _who(evidence: Evidence, group: _Group) -> str:
-    name = as_opening(thread_in_words(evidence, group[0][0].track))
-    return name if len(group) == 1 else f"{name} and {counted(len(group) - 1, 'other')}"
+    tracks = [stack[0].track for stack in group]
+    return with_others(evidence, as_opening(thread_in_words(evidence, tracks[0])), tracks)
 
 
 def _length(zone: LongZone) -> str:

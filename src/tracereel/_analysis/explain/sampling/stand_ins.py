@@ -8,30 +8,45 @@ import numpy as np
 from tracereel._analysis.explain.sampling.spots import Spots, only, totals_by
 from tracereel._analysis.stretches import Stretch
 from tracereel._model.columns import NumpyArray
-from tracereel._model.rows import ONLY_SAMPLES
-from tracereel._model.source import Source
+from tracereel._model.rows import ONLY_SAMPLES, Row
+from tracereel._model.source import EARLIEST, LATEST, Source
 
 _GAP = re.compile(rf"process (\d+) {ONLY_SAMPLES}")
 
 
-def stretches_without_probe(source: Source) -> list[Stretch]:
-    return sorted(_stretches(source), key=lambda stretch: stretch.start_ns)
+def stretches_without_calls(
+    source: Source, tracks: list[Row], with_calls: set[int | None]
+) -> list[Stretch]:
+    """`with_calls` has the pids that have any."""
+    found = [
+        Stretch(track["id"], start_ns, end_ns)
+        for pid, start_ns, end_ns in _gaps(source, {track["pid"] for track in tracks}, with_calls)
+        for track in tracks
+        if track["pid"] == pid
+    ]
+    return sorted(found, key=lambda stretch: stretch.start_ns)
 
 
-def _stretches(source: Source) -> Iterator[Stretch]:
+def _gaps(
+    source: Source, pids: set[int | None], with_calls: set[int | None]
+) -> Iterator[tuple[int | None, int, int]]:
+    # The losses alone would not do, since a killed `attach` has written none.
+    for pid in pids - with_calls:
+        yield pid, EARLIEST, LATEST
     for loss in source.table("losses").to_pylist():
-        gap = _GAP.match(loss["reason"] or "")
-        if gap and loss["start_ns"] is not None and loss["end_ns"] is not None:
-            for track in source.table("tracks").to_pylist():
-                if track["pid"] == int(gap[1]):
-                    yield Stretch(track["id"], loss["start_ns"], loss["end_ns"])
+        gap, times = _GAP.search(loss["reason"] or ""), (loss["start_ns"], loss["end_ns"])
+        if gap and int(gap[1]) in with_calls and None not in times:
+            yield int(gap[1]), *times
 
 
-def as_pairs(spots: Spots) -> NumpyArray:
-    """Rows for `Pairs`, without counts. A sample does not say who called its own function."""
+def as_pairs(spots: Spots) -> dict[str, NumpyArray]:
+    """The columns of `Pairs`. A spot says neither who called its own function, nor how often."""
     sums = totals_by(only(spots, spots["key"] >= 0), "key", "callee")
     is_own = sums["callee"] < 0
-    callers = np.where(is_own, -1, sums["key"])
-    callees = np.where(is_own, sums["key"], sums["callee"])
-    times = sums["weight_ns"]
-    return np.stack([callers, callees, np.zeros_like(times), times, times], 1)
+    return {
+        "caller": np.where(is_own, -1, sums["key"]),
+        "callee": np.where(is_own, sums["key"], sums["callee"]),
+        "count_of": np.zeros(len(sums), np.int64),
+        "total_ns": sums["weight_ns"],
+        "self_ns": sums["weight_ns"],
+    }

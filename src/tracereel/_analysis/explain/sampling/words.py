@@ -64,6 +64,16 @@ def threads_in_words(evidence: Evidence, tracks: Sequence[int]) -> str:
     return listed(names) if "thread" in names[0].lower() else f"the threads {listed(names)}"
 
 
+def with_others(evidence: Evidence, first: str, tracks: Sequence[int]) -> str:
+    """`first` names the first of these threads."""
+    if len(tracks) == 1:
+        return first
+    pids = {evidence.tracks[track]["pid"] for track in tracks}
+    if len(pids) > 1:
+        return f"{len(tracks):,} threads of {len(pids):,} processes"
+    return f"{first} and {counted(len(tracks) - 1, 'other')}"
+
+
 def as_opening(words: str) -> str:
     """For the start of a sentence. A name keeps its case."""
     return f"T{words[1:]}" if words.startswith("the thread") else words
