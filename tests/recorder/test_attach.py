@@ -401,6 +401,8 @@ def test_a_held_gil_gives_samples_and_leaves_no_thread():
 
 def test_the_probe_starts_once_the_gil_is_released():
     running = Running()
+    # So that samples are taken while the probe's thread is in code of the program's.
+    running.do("sys.addaudithook(lambda name, _: name == 'marshal.loads' and sum(range(10**7)))")
     running.hold_the_gil()
     command, said = start_attach(running.pid)
     assert "has only samples" in said

@@ -1,8 +1,11 @@
-"""Recognising the processes that only serve a program, and so end only after it has."""
+"""Recognising the processes and threads that only serve a program, and are no part of it."""
 
 import re
 
 from tracereel._collector import procfs
+
+#: As /proc shows it, and as native/watcher.c has it.
+PROBE_THREAD_NAME = "tracereel-probe"
 
 _RESOURCE_TRACKER = re.compile(r"\.resource_tracker import main; ?main\(")
 _FORK_SERVER = re.compile(r"\.forkserver import main; ?main\(")
@@ -10,6 +13,7 @@ _COLLECTOR = re.compile(r"tracereel\._collector")
 
 
 def is_helper(status: procfs.Status | None) -> bool:
+    """Such a process ends only after the program has."""
     command = _command_of(status)
     return any(helper.search(command) for helper in (_RESOURCE_TRACKER, _FORK_SERVER, _COLLECTOR))
 
@@ -20,6 +24,10 @@ def is_resource_tracker(status: procfs.Status | None) -> bool:
 
 def is_fork_server(status: procfs.Status) -> bool:
     return bool(_FORK_SERVER.search(_command_of(status)))
+
+
+def is_probe_thread(proc_id: int) -> bool:
+    return procfs.name(proc_id) == PROBE_THREAD_NAME
 
 
 def _command_of(status: procfs.Status | None) -> str:

@@ -11,6 +11,7 @@ from tracereel._collector.attach.bundle import Bundle
 from tracereel._collector.attach.gil import GilWatch
 from tracereel._collector.attach.injection import CannotInject, Injector
 from tracereel._collector.attach.session import AttachSession
+from tracereel._collector.helper_processes import is_probe_thread
 from tracereel._collector.outside.memory import Unreadable
 from tracereel._collector.outside.target import Target
 from tracereel._collector.samplers.permission import explain_debugger, remedy_for_denial
@@ -119,7 +120,7 @@ class Entrance:
 
 
 def has_our_thread(proc_id: int) -> bool:
-    return any(procfs.name(thread) == injection.THREAD_NAME for thread in _threads(proc_id))
+    return any(map(is_probe_thread, _threads(proc_id)))
 
 
 def _threads(proc_id: int) -> list[int]:

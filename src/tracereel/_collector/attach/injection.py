@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tracereel._collector import procfs
 from tracereel._collector.attach import _detour
 from tracereel._collector.attach.safe_points import SafePoints
+from tracereel._collector.helper_processes import PROBE_THREAD_NAME
 from tracereel._collector.outside.libraries import Library
 from tracereel._collector.outside.target import Target, first_address
 from tracereel._collector.outside.versions import Runtime
@@ -19,9 +20,6 @@ from tracereel._collector.samplers.native.cut_calls import finish_cut_call
 from tracereel._collector.samplers.native.registers import CALL, NO_CALL, RAX, RIP, RSP
 from tracereel._collector.signal_mask import signals_blocked
 from tracereel._probe.library_folders import PACKAGE_FOLDER
-
-#: That of tracereel's threads in the process, as /proc shows it.
-THREAD_NAME = "tracereel-probe"
 
 # In the order of the table in detour.h.
 _C_FUNCTIONS = (
@@ -162,7 +160,7 @@ def _assemble(libraries: list[Library], runtime: Runtime, source: str) -> bytes:
         raise CannotInject(f"none of its libraries exports {missing[0]}")
     settings = _SAVED_STATE if _detour.HAS_XSAVE else 0, _BLOCKED_SIGNALS, len(_FILE_NAME)
     gil = runtime.switch_interval, runtime.switch_number
-    table = _TABLE.pack(*addresses.values(), *gil, *settings, THREAD_NAME.encode())
+    table = _TABLE.pack(*addresses.values(), *gil, *settings, PROBE_THREAD_NAME.encode())
     data = _detour.CODE + table + _FILE_NAME + source.encode()
     return data + bytes(_WORD - len(data) % _WORD)
 

@@ -3,6 +3,7 @@
 import time
 
 from tracereel._collector._pool import Pool
+from tracereel._collector.helper_processes import is_probe_thread
 from tracereel._collector.process_ids import ProcessIds
 from tracereel._collector.samplers.stacks._reading import NOT_BLOCKED, Interpreter, Thread
 from tracereel._collector.samplers.stacks.code import Instructions, Torn
@@ -148,7 +149,9 @@ class SampledProcess:
         if other := self._by_tid.get(raw.tid):  # Each call from C may get a new thread state.
             self._forget(other)
         self._by_tid[raw.tid] = thread
-        folder = f"/proc/{self._ids.proc_id}/task/{self._ids.proc_id_of_thread(raw.tid)}"
+        proc_id = self._ids.proc_id_of_thread(raw.tid)
+        thread.is_ours = proc_id is not None and is_probe_thread(proc_id)
+        folder = f"/proc/{self._ids.proc_id}/task/{proc_id}"
         self.hidden_calls = thread.open_files(folder) or self.hidden_calls
         return True
 
@@ -210,7 +213,9 @@ class SampledProcess:
     def _name_gil_holder(self) -> list[SampledThread]:
         """Returns the waiters whose sightings have changed."""
         holding = self._threads.get(self._gil_holder)
-        holder = holding.as_holder() if holding and holding.sighting else None
+        holder = (
+            holding.as_holder() if holding and holding.sighting and not holding.is_ours else None
+        )
         changed = []
         for thread in self._gil_waiters:
             assert thread.sighting

@@ -40,6 +40,8 @@ class SampledThread:
         #: What `Locks` has found in its frames, until it runs again.
         self.entered: dict[int, int] | None = None
         self.cpu_account = CpuAccount()
+        #: Whether it is the probe's own, which samples leave out whatever it calls.
+        self.is_ours = False
         self._is_out_of_step = False
 
     def open_files(self, folder: str) -> OSError | None:
@@ -67,6 +69,8 @@ class SampledThread:
                 known.read_code(stamp, *self.raw.frame(depth)[1:])
         self._is_out_of_step = False
         self.instructions[kept:] = map(known.__getitem__, keys)
+        if self.is_ours:
+            return
         frames = [instruction.frame for instruction in self.instructions if instruction.frame]
         self.stack = (DEEPER, *frames) if self.raw.is_cut else tuple(frames)
 
