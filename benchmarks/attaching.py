@@ -265,8 +265,9 @@ def frames(scratch):
                 time.sleep(0.05)
                 peer = [PY_SPY, "dump", "--json", "--nonblocking", "--pid", str(process.pid)]
                 reply = subprocess.run(peer, capture_output=True, check=False)
-                if not reply.returncode:  # The program may have ended, and py-spy fails at times.
-                    threads = json.loads(reply.stdout)
+                # The program may be ending, and py-spy fails at times.
+                threads = [] if reply.returncode else json.loads(reply.stdout)
+                if any(thread["frames"] for thread in threads):
                     theirs = {t["os_thread_id"]: places(t["frames"], "filename") for t in threads}
                     ours = {
                         t["tid"]: places(t["stack"], "file") for t in tracereel.dump(process.pid)
