@@ -321,20 +321,23 @@ class Evidence:
             return joined([])
         # Under `--keep-slow`, all of a process's calls may be in the totals.
         has_totals = self.keeps_slow and len(self.pairs.callee)
-        with_calls = {t["pid"] for t in self.tracks if has_totals or t["id"] in self._with_zones}
-        stretches = stand_ins.stretches_without_calls(self.source, self.tracks, with_calls)
+        without_any = set() if has_totals else self._pids_without_zones
+        stretches = stand_ins.stretches_without_calls(self.source, self.tracks, without_any)
         return self.samples.during(stretches) if stretches else joined([])
 
     def _survey(self) -> None:
         totals, pairs = SiteTotals(), CallPairs()
         as_work = overlays.without_async_self_time(self.tracks)
         kept: list[ZoneColumns] = []
-        count, self._first_zone_ns, self._with_zones = 0, LATEST, set[int]()
+        count, self._first_zone_ns = 0, LATEST
+        self._pids_without_zones = {track["pid"] for track in self.tracks}
         for zones in prefetch(self._with_instances_noted()):
             totals.add(zones)
             pairs.add(as_work(zones))
             count += zones.rows
-            self._with_zones.update(np.flatnonzero(np.bincount(zones.track)).tolist())
+            if self._pids_without_zones:
+                tracks = np.flatnonzero(np.bincount(zones.track)).tolist()
+                self._pids_without_zones -= {self.tracks[track]["pid"] for track in tracks}
             self._first_zone_ns = int(zones.start_ns.min(initial=self._first_zone_ns))
             kept = [*kept, zones] if count <= _MOST_KEPT_ZONES else []
         self._kept = kept if count <= _MOST_KEPT_ZONES else None

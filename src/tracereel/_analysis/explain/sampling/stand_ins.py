@@ -15,27 +15,25 @@ _GAP = re.compile(rf"process (\d+) {ONLY_SAMPLES}")
 
 
 def stretches_without_calls(
-    source: Source, tracks: list[Row], with_calls: set[int | None]
+    source: Source, tracks: list[Row], without_any: set[int | None]
 ) -> list[Stretch]:
-    """`with_calls` has the pids that have any."""
+    """`without_any` has the pids of the processes that have no calls at all."""
     found = [
         Stretch(track["id"], start_ns, end_ns)
-        for pid, start_ns, end_ns in _gaps(source, {track["pid"] for track in tracks}, with_calls)
+        for pid, start_ns, end_ns in _gaps(source, without_any)
         for track in tracks
         if track["pid"] == pid
     ]
     return sorted(found, key=lambda stretch: stretch.start_ns)
 
 
-def _gaps(
-    source: Source, pids: set[int | None], with_calls: set[int | None]
-) -> Iterator[tuple[int | None, int, int]]:
+def _gaps(source: Source, without_any: set[int | None]) -> Iterator[tuple[int | None, int, int]]:
     # The losses alone would not do, since a killed `attach` has written none.
-    for pid in pids - with_calls:
+    for pid in without_any:
         yield pid, EARLIEST, LATEST
     for loss in source.table("losses").to_pylist():
         gap, times = _GAP.search(loss["reason"] or ""), (loss["start_ns"], loss["end_ns"])
-        if gap and int(gap[1]) in with_calls and None not in times:
+        if gap and int(gap[1]) not in without_any and None not in times:
             yield int(gap[1]), *times
 
 
