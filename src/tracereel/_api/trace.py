@@ -389,10 +389,11 @@ class Trace:
     def _standing_by(self, options: Mapping[str, object]) -> list[str]:
         """Lines about the threads that waited throughout a capture."""
         from tracereel._analysis.explain.findings import gather_evidence
+        from tracereel._analysis.explain.sampling.stand_ins import has_gaps
         from tracereel._analysis.explain.standing_by import mention
         from tracereel._model.earlier_calls import EarlierCalls
 
-        if not EarlierCalls(self._source) and not self._source.row_count("losses"):
+        if not EarlierCalls(self._source) and not has_gaps(self._source):
             return []
         return mention(gather_evidence(self._source, part_in(options), self._opening))
 

@@ -51,7 +51,7 @@ class ProcessIds:
             return self.pid
         if inner_tid not in self._outer_tids and self.proc_id:
             self._outer_tids = {inner_tid: None}
-            for thread in procfs.numbers_in(f"{self.proc_id}/task") or ():
+            for thread in procfs.threads(self.proc_id):
                 if ids := procfs.namespace_ids(thread):
                     self._outer_tids[ids[-1]] = procfs.pid_of(thread)
         return self._outer_tids.get(inner_tid)
@@ -60,7 +60,7 @@ class ProcessIds:
         """The name of one of its threads in /proc."""
         if self._shares_our_ids and self.proc_id == self._inner_pid:
             return inner_tid
-        for thread in reversed(procfs.numbers_in(f"{self.proc_id}/task") or []):
+        for thread in reversed(procfs.threads(self.proc_id)):
             if procfs.namespace_ids(thread)[-1:] == [inner_tid]:
                 return thread
         return None

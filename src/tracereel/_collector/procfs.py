@@ -67,6 +67,11 @@ def numbers_in(folder: str = "") -> list[int] | None:
         return None
 
 
+def threads(proc_id: int | None) -> list[int]:
+    """The names in /proc of a process's threads. Empty if it has gone."""
+    return numbers_in(f"{proc_id}/task") or []
+
+
 def words(proc_id: int, name: str) -> list[str] | None:
     """The entries of the file `cmdline` or `environ`."""
     data = read(proc_id, name)

@@ -20,9 +20,10 @@ def is_client_library(evidence: Evidence, key: int) -> bool:
 
 def awaits_an_answer(evidence: Evidence, wait: Spot) -> bool:
     """Whether it is in an HTTP client. A plain socket may as well wait for work."""
-    name = evidence.functions.names[wait["callee"]] if wait["callee"] >= 0 else ""
-    is_plain = name.startswith(("socket: ", "subprocess: "))
-    return bool(name) and not is_plain and is_client_library(evidence, wait["callee"])
+    if (callee := wait["callee"]) < 0:
+        return False
+    is_plain = evidence.functions.names[callee].startswith(("socket: ", "subprocess: "))
+    return not is_plain and is_client_library(evidence, callee)
 
 
 def waits_for_a_request(

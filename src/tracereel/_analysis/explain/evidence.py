@@ -156,7 +156,7 @@ class Evidence:
 
     @functools.cached_property
     def samples(self) -> Samples:
-        if not self.is_python or not unwrapped(self.source).row_count("samples"):
+        if not self._has_python_samples:
             return Samples(self.source, None)
         return Samples(self.source, Reducer(self.roles, self.functions, len(self.tracks)))
 
@@ -218,6 +218,10 @@ class Evidence:
         """With those that never ended. In a capture these are only parts, as `stats` has it."""
         unfinished = 0 if self.earlier_calls else self.numbers["unfinished"][key]
         return int(self.numbers["count"][key] + unfinished)
+
+    def lacks_calls(self, key: int) -> bool:
+        """Whether some of its calls were muted, or were made where there are only samples."""
+        return self.functions.is_muted(key) or key in self.partly_sampled
 
     def slowest(self, key: int) -> list[Call]:
         """A few calls, the slowest first."""
@@ -299,6 +303,10 @@ class Evidence:
         return stacks
 
     @functools.cached_property
+    def _has_python_samples(self) -> bool:
+        return self.is_python and bool(unwrapped(self.source).row_count("samples"))
+
+    @functools.cached_property
     def _is_spot_idle(self) -> NumpyArray:
         spots = self.samples.spots
         return (
@@ -317,7 +325,7 @@ class Evidence:
         return np.where(2 * uncovered_ns >= times.sum(), times, 0)
 
     def _spots_without_calls(self) -> Spots:
-        if not self.is_python or not unwrapped(self.source).row_count("samples"):
+        if not self._has_python_samples:
             return joined([])
         # Under `--keep-slow`, all of a process's calls may be in the totals.
         has_totals = self.keeps_slow and len(self.pairs.callee)

@@ -70,7 +70,8 @@ class Entrance:
         except (Unreadable, ProcessLookupError):
             return  # It has ended or called `exec`, which the caller finds out.
         except OSError as error:
-            debugger = next(filter(None, map(explain_debugger, _threads(self._target.proc_id))), "")
+            threads = procfs.threads(self._target.proc_id)
+            debugger = next(filter(None, map(explain_debugger, threads)), "")
             remedy = debugger or remedy_for_denial(procfs.may_look_at(self._target.proc_id))
             raise CannotInject(f"ptrace: {error.strerror}; {remedy}") from None
 
@@ -120,17 +121,13 @@ class Entrance:
 
 
 def has_our_thread(proc_id: int) -> bool:
-    return any(map(is_probe_thread, _threads(proc_id)))
-
-
-def _threads(proc_id: int) -> list[int]:
-    return procfs.numbers_in(f"{proc_id}/task") or []
+    return any(map(is_probe_thread, procfs.threads(proc_id)))
 
 
 def _is_new_fork(status: procfs.Status) -> bool:
     """A child of `vfork` even has its parent's memory, for as long as that waits in the call."""
     if not status.is_fork:
         return False
-    calls = (procfs.read(thread, "syscall") or b"" for thread in _threads(status.parent))
+    calls = (procfs.read(thread, "syscall") or b"" for thread in procfs.threads(status.parent))
     is_young = time.time_ns() - procfs.started_unix_ns(status) < _YOUNG_FORK_NS
     return is_young or any(call.partition(b" ")[0] in _FORKING_CALLS for call in calls)

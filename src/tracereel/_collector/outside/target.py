@@ -61,7 +61,7 @@ class Target:
 
     def count_python_children(self) -> int:
         """For a hint, so it counts only those with the same executable, and does not search."""
-        threads = procfs.numbers_in(f"{self.proc_id}/task") or []
+        threads = procfs.threads(self.proc_id)
         lists = (procfs.read(self.proc_id, f"task/{thread}/children") or b"" for thread in threads)
         children = {int(word) for words in lists for word in words.split()} - {os.getpid()}
         return sum(

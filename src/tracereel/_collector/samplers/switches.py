@@ -162,7 +162,7 @@ def _online_cpus() -> list[int]:
 
 
 def _tids_of(pid: int) -> list[int]:
-    threads = procfs.numbers_in(f"{procfs.proc_id_of(pid)}/task") or ()
+    threads = procfs.threads(procfs.proc_id_of(pid))
     return list(filter(None, map(procfs.pid_of, threads))) or [pid]
 
 

@@ -239,11 +239,10 @@ def _finding(evidence: Evidence, cost: Cost, others: Sequence[Finding]) -> Findi
     earlier = sum(z.began_earlier for z in evidence.long_zones.unfinished if z.site == key)
     calls = _in_calls(evidence, key, earlier) if functions.is_own(key) else ""
     time = duration(cost.time_ns)
-    if earlier:
-        time = f"at least {time}"
-    if functions.is_muted(key) or key in evidence.partly_sampled:
-        time = duration(cost.time_ns)
+    if evidence.lacks_calls(key):
         time, calls = f"about {time}" if evidence.samples else f"at least {time}", ""
+    elif earlier:
+        time = f"at least {time}"
     spots = hot_lines.spots_of_function(evidence, key, cost.time_ns)
     lines = [f"{functions.label(key)} takes {time}, {share}{calls}."]
     waits = _waits_for_locks(others)
@@ -300,7 +299,7 @@ def _in_calls(evidence: Evidence, key: int, earlier: int) -> str:
 
 
 def _in_library(evidence: Evidence, key: int, calls: int, time_ns: int) -> str:
-    if evidence.functions.is_muted(key) or key in evidence.partly_sampled:
+    if evidence.lacks_calls(key):
         return f"about {duration(time_ns)} is in {evidence.functions.label(key)}"
     return f"{duration(time_ns)} is {counted(calls, 'call')} of {evidence.functions.name(key)}"
 

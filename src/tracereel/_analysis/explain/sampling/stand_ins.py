@@ -27,6 +27,11 @@ def stretches_without_calls(
     return sorted(found, key=lambda stretch: stretch.start_ns)
 
 
+def has_gaps(source: Source) -> bool:
+    """Whether its losses say that a process had only samples. It reads no zones."""
+    return any(_gaps(source, set()))
+
+
 def _gaps(source: Source, without_any: set[int | None]) -> Iterator[tuple[int | None, int, int]]:
     # The losses alone would not do, since a killed `attach` has written none.
     for pid in without_any:

@@ -73,7 +73,7 @@ class NativeProcess(SampledProcess):
     def _list_tasks(self) -> None:
         if not self._has_listed:
             self._has_listed = True
-            self._set_tasks(procfs.numbers_in(f"{self._ids.proc_id}/task") or [])
+            self._set_tasks(procfs.threads(self._ids.proc_id))
 
     def _set_tasks(self, listed: list[int]) -> None:
         known = {task.proc_id: task for task in self.tasks.values()}
